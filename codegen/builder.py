@@ -1,0 +1,226 @@
+"""Writes kernel IR from scalar expressions, with Python's `with` for control flow.
+
+An expression is a vector if any of its leaves is. Scalars beside a vector are splatted.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import LocationAttr, ModuleOp
+from xdsl.ir import Attribute, Block
+
+from refc.dialects import func, kernel
+from refc.dialects.core.op import Op, Value
+from refc.dialects.core.types import INDEX, ElementType, element_of, lanes_of, lanes_type
+from refc.dialects.scalar.conversion import Emitter
+from refc.dialects.scalar.expression import (
+    TRUE,
+    Index,
+    Operand,
+    Scalar,
+    apply,
+    as_scalar,
+    captured,
+    constant,
+)
+
+# Writes a helper's body, from a builder and the helper's arguments, and returns its results.
+Definition = Callable[["KernelBuilder", Sequence[Value]], Sequence[Scalar]]
+# Gives an op's value in terms of simpler ones, or None if the target has that op.
+Expansion = Callable[["KernelBuilder", str, Sequence[Value], ElementType], Scalar | None]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Lane(Scalar):
+    """The vector 0, 1, 2 and so on."""
+
+    lanes: int
+
+
+def lane_numbers(lanes: int, type: ElementType = INDEX) -> Scalar:
+    return Lane(type, (), lanes) if lanes > 1 else constant(0, type)
+
+
+class KernelModule:
+    """The kernels of one program, and the helpers that they share."""
+
+    def __init__(self, expand: Expansion) -> None:
+        self.module = ModuleOp([])
+        self.expand = expand
+        self.functions: dict[str, func.Function] = {}
+
+    def add(self, function: func.Function) -> None:
+        self.functions[function.sym_name] = function
+        self.module.body.block.add_op(function)
+
+
+@dataclass(frozen=True)
+class Variable:
+    builder: KernelBuilder
+    slot: Value
+    type: Attribute
+    lanes: int
+
+    def get(self) -> Scalar:
+        return captured(self.builder.insert(kernel.Get.build(self.type, variable=self.slot)).result)
+
+    def set(self, value: Scalar) -> None:
+        spread = self.builder.vector(value, self.lanes)
+        self.builder.insert(kernel.Set.build(variable=self.slot, value=spread))
+
+
+class KernelBuilder(Emitter):
+    def __init__(self, module: KernelModule, location: LocationAttr) -> None:
+        super().__init__(self._append)
+        self.module, self.location = module, location
+        self.body = self._block = Block()
+
+    def _append(self, op: Op) -> None:
+        op.location = self.location
+        self._block.add_op(op)
+
+    def argument(self, type: Attribute, name: str | None = None) -> Value:
+        value = self.body.insert_arg(type, len(self.body.args))
+        value.name_hint = name
+        return value
+
+    def finish(
+        self, cls: type[func.Function], name: str, results: Sequence[Scalar] = (), **fields: object
+    ) -> None:
+        self.insert(func.Return.build(values=list(map(self.emit, results))))
+        function = cls.define(name, self.body, **fields)
+        function.location = self.location
+        self.module.add(function)
+
+    # Values
+
+    def emit_node(self, node: Scalar) -> Value:
+        if isinstance(node, Lane):
+            return self.insert(kernel.LaneNumbers.build(lanes_type(node.lanes, node.type))).result
+        return super().emit_node(node)
+
+    def arithmetic(self, primitive: str, args: list[Value], type: ElementType) -> Value:
+        lanes = max(map(lanes_of, args))
+        args = [self._splat(arg, lanes) for arg in args]
+        expanded = self.module.expand(self, primitive, args, type)
+        return super().arithmetic(primitive, args, type) if expanded is None else self.emit(expanded)
+
+    def _splat(self, value: Value, lanes: int) -> Value:
+        if lanes_of(value) == lanes:
+            return value
+        return self.insert(kernel.Splat.build(lanes_type(lanes, element_of(value)), value=value)).result
+
+    def vector(self, value: Operand, lanes: int) -> Value:
+        return self._splat(self.emit(as_scalar(value)), lanes)
+
+    def lanes(self, value: Scalar) -> int:
+        return lanes_of(self.emit(value))
+
+    def named(self, value: Scalar, name: str) -> Scalar:
+        """Computes `value` here, under a name for the reader of the generated code."""
+        if value.args:
+            self.emit(value).name_hint = name
+            return captured(self.emit(value))
+        return value
+
+    def variable(self, initial: Operand, name: str, lanes: int = 1) -> Variable:
+        value = self.vector(initial, lanes)
+        slot = self.insert(kernel.Variable.build(kernel.VariableType(value.type), initial=value)).result
+        slot.name_hint = name
+        return Variable(self, slot, value.type, lanes)
+
+    def shuffle(self, lhs: Scalar, rhs: Scalar, lanes: Sequence[int]) -> Scalar:
+        type = lanes_type(len(lanes), lhs.type)
+        op = kernel.Shuffle.build(type, lhs=self.emit(lhs), rhs=self.emit(rhs), lanes=tuple(lanes))
+        return captured(self.insert(op).result)
+
+    def across_lanes(self, primitive: str, x: Scalar) -> Scalar:
+        """Combines all lanes into a scalar."""
+        lanes = self.lanes(x)
+        if lanes == 1:
+            return x
+        half = lanes // 2
+        low, high = self.shuffle(x, x, range(half)), self.shuffle(x, x, range(half, 2 * half))
+        total = self.across_lanes(primitive, apply(primitive, low, high))
+        return apply(primitive, total, self.shuffle(x, x, [lanes - 1])) if lanes % 2 else total
+
+    # Memory
+
+    def offset(
+        self, pointer: Value, by: Index | int, element: ElementType | None = None, name: str | None = None
+    ) -> Value:
+        type = kernel.PointerType(element) if element else pointer.type
+        result = self.insert(kernel.Offset.build(type, pointer=pointer, offset=self.vector(by, 1))).result
+        result.name_hint = name
+        return result
+
+    def load(self, pointer: Value, offset: Index | int, lanes: int = 1, mask: Scalar = TRUE) -> Scalar:
+        type, at = lanes_type(lanes, kernel.pointee(pointer)), self.emit(as_scalar(offset))
+        op = kernel.Load.build(type, pointer=pointer, offset=at, mask=self._mask(mask, lanes))
+        return captured(self.insert(op).result)
+
+    def store(
+        self, pointer: Value, offset: Index | int, value: Scalar, lanes: int = 1, mask: Scalar = TRUE
+    ) -> None:
+        at, spread = self.emit(as_scalar(offset)), self.vector(value, lanes)
+        self.insert(kernel.Store.build(pointer=pointer, offset=at, value=spread, mask=self._mask(mask, lanes)))
+
+    def _mask(self, mask: Scalar, lanes: int) -> list[Value]:
+        return [] if mask is TRUE else [self.vector(mask, lanes)]
+
+    def prefetch(self, pointer: Value, offset: Index | int) -> None:
+        self.insert(kernel.Prefetch.build(pointer=pointer, offset=self.vector(offset, 1)))
+
+    # Control
+
+    @contextmanager
+    def _inside(self, block: Block) -> Iterator[None]:
+        outer, self._block = self._block, block
+        with self.scope():
+            yield
+        self._block = outer
+
+    @contextmanager
+    def loop(self, name: str, start: Index | int, stop: Index | int, step: Index | int = 1) -> Iterator[Index]:
+        """A loop that is known to run once is just its body."""
+        start, stop, step = map(as_scalar, (start, stop, step))
+        if 0 < ((stop - start).known or 0) <= (step.known or 0):
+            yield start
+            return
+        body = Block(arg_types=[INDEX])
+        body.args[0].name_hint = name
+        self.insert(kernel.For.build(start=self.emit(start), stop=self.emit(stop), step=self.emit(step), body=body))
+        with self._inside(body):
+            yield captured(body.args[0])
+
+    @contextmanager
+    def when(self, condition: Scalar) -> Iterator[None]:
+        if condition is TRUE:
+            yield
+            return
+        op = self.insert(kernel.If.build(condition=self.emit(condition), body=Block()))
+        with self._inside(op.body):
+            yield
+
+    @contextmanager
+    def as_long_as(self, test: Callable[[], Scalar]) -> Iterator[None]:
+        op = self.insert(kernel.While.build(test=Block(), body=Block()))
+        with self._inside(op.test):
+            self.insert(kernel.Condition.build(values=[self.emit(test())]))
+        with self._inside(op.body):
+            yield
+
+    def call(
+        self, name: str, arguments: Sequence[Value | Operand], define: Definition, inline: bool = True
+    ) -> list[Scalar]:
+        """Calls the helper `name`, which `define` writes if it is not yet in the module."""
+        values = [x if isinstance(x, Value) else self.emit(as_scalar(x)) for x in arguments]
+        if name not in self.module.functions:
+            helper = KernelBuilder(self.module, self.location)
+            results = define(helper, [helper.argument(value.type) for value in values])
+            helper.finish(kernel.Func, name, results, sym_visibility="private", inline=inline)
+        op = kernel.Call.build(*self.module.functions[name].outputs, callee=name, arguments=values)
+        return list(map(captured, self.insert(op).results))

@@ -1,0 +1,109 @@
+"""The primitives that processors have, as LLVM instructions. Each is total, as its meaning is."""
+
+from collections.abc import Callable
+
+from llvmlite import ir
+from numba.core import cgutils
+
+from refc.codegen.cpu.lanes import Builder, Lanes, Native, call_llvm
+from refc.dialects.core.types import BOOL
+
+Instruction = Callable[..., Native]  # takes a builder, the operands' type, and the operands
+
+
+def _plain(on_floats: str, on_integers: str) -> Instruction:
+    return lambda b, t, *xs: getattr(b, on_floats if t.element.is_float else on_integers)(*xs)
+
+
+def _intrinsic(*extra: Native, **names: str) -> Instruction:
+    """`names` are by kind of element."""
+
+    def write(b: Builder, t: Lanes, *xs: Native) -> Native:
+        name = next(name for kinds, name in names.items() if t.element.kind in kinds)
+        flags = () if t.element.is_float else extra
+        return call_llvm(b, f"llvm.{name}.{t.suffix}", t.native, *xs, *flags)
+
+    return write
+
+
+def _compare(symbol: str) -> Instruction:
+    def write(b: Builder, t: Lanes, x: Native, y: Native) -> Native:
+        if t.element.is_float:
+            return (b.fcmp_unordered if symbol == "!=" else b.fcmp_ordered)(symbol, x, y)
+        return (b.icmp_signed if t.element.kind == "i" else b.icmp_unsigned)(symbol, x, y)
+
+    return write
+
+
+def _division(is_remainder: bool) -> Instruction:
+    """LLVM leaves dividing by 0, and the least integer by -1, undefined: those divide by 1."""
+
+    def write(b: Builder, t: Lanes, x: Native, y: Native) -> Native:
+        if t.element.is_float:
+            return b.fdiv(x, y)
+        is_zero = is_avoided = b.icmp_signed("==", y, t.constant(0))
+        if t.element.kind == "i":
+            is_least = b.icmp_signed("==", x, t.constant(t.element.limits[0]))
+            is_avoided = b.or_(is_zero, b.and_(is_least, b.icmp_signed("==", y, t.constant(-1))))
+        name = ("s" if t.element.kind == "i" else "u") + ("rem" if is_remainder else "div")
+        result = getattr(b, name)(x, b.select(is_avoided, t.constant(1), y))
+        return b.select(is_zero, x if is_remainder else t.constant(-1), result)
+
+    return write
+
+
+def _shift(name: str) -> Instruction:
+    def write(b: Builder, t: Lanes, x: Native, count: Native) -> Native:
+        last = t.constant(t.element.bits - 1)
+        beyond = b.ashr(x, last) if name == "ashr" else t.constant(0)
+        return b.select(b.icmp_unsigned("<=", count, last), getattr(b, name)(x, count), beyond)
+
+    return write
+
+
+INSTRUCTIONS: dict[str, Instruction] = {
+    "add": _plain("fadd", "add"),
+    "sub": _plain("fsub", "sub"),
+    "mul": _plain("fmul", "mul"),
+    "div": _division(is_remainder=False),
+    "rem": _division(is_remainder=True),
+    "max": _intrinsic(f="maximum", i="smax", u="umax"),
+    "min": _intrinsic(f="minimum", i="smin", u="umin"),
+    "and": _plain("", "and_"),
+    "or": _plain("", "or_"),
+    "xor": _plain("", "xor"),
+    "shift_left": _shift("shl"),
+    "shift_right_logical": _shift("lshr"),
+    "shift_right_arithmetic": _shift("ashr"),
+    "eq": _compare("=="),
+    "ne": _compare("!="),
+    "lt": _compare("<"),
+    "le": _compare("<="),
+    "gt": _compare(">"),
+    "ge": _compare(">="),
+    "neg": _plain("fneg", ""),
+    "abs": _intrinsic(cgutils.false_bit, f="fabs", i="abs"),
+    "popcount": _intrinsic(iu="ctpop"),
+    "leading_zeros": _intrinsic(cgutils.false_bit, iu="ctlz"),
+    "fma": _intrinsic(f="fma"),
+    "copysign": _intrinsic(f="copysign"),
+    "floor": _intrinsic(f="floor"),
+    "ceil": _intrinsic(f="ceil"),
+    "round_even": _intrinsic(f="roundeven"),
+    "sqrt": _intrinsic(f="sqrt"),
+}
+
+
+def convert(b: Builder, source: Lanes, to: Lanes, x: Native) -> Native:
+    old, new = source.element, to.element
+    if new is BOOL:
+        return INSTRUCTIONS["ne"](b, source, x, ir.Constant(source.native, None))
+    if old.is_float and new.is_float:
+        return (b.fpext if old.bits < new.bits else b.fptrunc)(x, to.native)
+    if old.is_float:
+        name = f"llvm.fpto{'si' if new.kind == 'i' else 'ui'}.sat.{to.suffix}.{source.suffix}"
+        return call_llvm(b, name, to.native, x)
+    if new.is_float:
+        return (b.sitofp if old.kind == "i" else b.uitofp)(x, to.native)
+    widen = b.sext if old.kind == "i" else b.zext
+    return (widen if old.bits < new.bits else b.trunc)(x, to.native)

@@ -1,0 +1,208 @@
+"""Encodes a function of stream IR as commands for the native replay. `abi.py` has the format."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from xdsl.ir import Block
+
+from refc.codegen.cpu import abi
+from refc.dialects import arith, flow, func, scf, stream, tensor
+from refc.dialects.core.attributes import NumberAttr
+from refc.dialects.core.op import Op, Value, ops_of, yielded
+from refc.dialects.core.types import BOOL, INDEX, ElementType, element_of, type_of
+from refc.dialects.scalar.conversion import expression_of
+
+_COMMANDS = {
+    "add": abi.ADD, "sub": abi.SUB, "div": abi.DIV, "rem": abi.REM, "min": abi.MIN, "max": abi.MAX,
+    "and": abi.AND, "or": abi.OR, "xor": abi.XOR, "eq": abi.EQ, "lt": abi.LT, "select": abi.SELECT,
+}  # fmt: skip
+
+
+class Encoder:
+    """`kernels` gives each executable's plan and symbol. `add_blob` stores a constant."""
+
+    def __init__(
+        self, kernels: Mapping[str, tuple[func.Function, str]], add_blob: Callable[[bytes], int]
+    ) -> None:
+        self._kernels, self._add_blob = kernels, add_blob
+        self.words: list[int] = []
+        self.initial = [0] * abi.FIXED_REGISTERS  # of every register
+        self._registers: dict[Value, int] = {}
+        self._numbers: dict[int, int] = {}
+        self._symbols: dict[str, int] = {}
+        self._constants: list[tuple[int, int]] = []
+        self._requests: list[dict[str, Any]] = []
+        self._inputs: dict[Value, dict[str, Any]] = {}
+        self._results: dict[Value, int] = {}  # the request that allocates each
+        self._most_arguments, self._is_parallel = 0, False
+
+    def encode(self, function: func.Func) -> dict[str, Any]:
+        """Fills `words` and `initial`, and returns what else the driver needs to know."""
+        for argument in function.body.args:
+            sizes = [(d, self._fresh()) for d, n in enumerate(type_of(argument).shape) if n is None]
+            self._inputs[argument] = {"address": self._fresh(), "sizes": sizes}
+        self._block(function.body)
+        self.words += [abi.RETURN, 0, 0]
+        exports = [op for value in yielded(function.body) if isinstance(op := value.owner, stream.Export)]
+        return {
+            "inputs": list(self._inputs.values()),
+            "outputs": [{"request": self._results[op.source], "sizes": self._all(op.sizes)} for op in exports],
+            "symbols": self._symbols,
+            "constants": self._constants,
+            "requests": self._requests,
+            "most_arguments": self._most_arguments,
+            "is_parallel": self._is_parallel,
+        }
+
+    def _fresh(self, value: int = 0) -> int:
+        self.initial.append(value)
+        return len(self.initial) - 1
+
+    def _number(self, value: int) -> int:
+        if value not in self._numbers:
+            self._numbers[value] = self._fresh(value)
+        return self._numbers[value]
+
+    def _all(self, values: Sequence[Value]) -> list[int]:
+        return [self._registers[value] for value in values]
+
+    def _compute(self, command: int, *operands: int) -> int:
+        result = self._fresh()
+        self.words += [command, result, *operands, *[self._number(0)] * (3 - len(operands))]
+        return result
+
+    def _negated(self, condition: int) -> int:
+        return self._compute(abi.XOR, condition, self._number(1))
+
+    def _wrapped(self, value: int, type: ElementType) -> int:
+        is_exact = type is BOOL or type.bits == 64
+        return value if is_exact else self._compute(abi.WRAP, value, self._number(type.bits))
+
+    def _ask_unless(self, condition: int, **request: Any) -> None:
+        self.words += [abi.ASK_UNLESS, condition, len(self._requests)]
+        self._requests.append(request)
+
+    def _reserve(self, kind: str, size: int, address: int, capacity: int) -> None:
+        """Memory that the driver keeps between calls, and replaces when it is too small."""
+        fits = self._negated(self._compute(abi.LT, capacity, size))
+        self._ask_unless(fits, kind=kind, size=size, address=address, capacity=capacity)
+
+    def _jump_unless(self, condition: int) -> Callable[[], None]:
+        """Returns a function to call at the place to jump to."""
+        self.words += [abi.JUMP_UNLESS, condition, 0]
+        hole = len(self.words) - 1
+        return lambda: self.words.__setitem__(hole, len(self.words))
+
+    def _block(self, block: Block) -> None:
+        for op in ops_of(block):
+            if (register := self._encode(op)) is not None:
+                self._registers[op.result] = register
+
+    def _encode(self, op: Op) -> int | None:
+        """Returns the register of the op's first result, if it has one."""
+        registers = self._registers
+        match op:
+            case arith.Constant(value=NumberAttr() as number) if not number.element.is_float:
+                return self._number(int(number.value))
+            case arith.Arithmetic():
+                return self._arithmetic(op)
+            case tensor.Dim():
+                d = expression_of(op.index).known or 0
+                size = type_of(op.source).shape[d]
+                return dict[int, int](self._inputs[op.source]["sizes"])[d] if size is None else self._number(size)
+            case flow.Assert():
+                values = self._all(op.values)
+                self._ask_unless(registers[op.condition], kind="fail", message=op.message, values=values, location=op.where)
+            case stream.Import():
+                return int(self._inputs[op.tensor]["address"])
+            case stream.Constant():
+                self._constants.append((self._fresh(), self._add_blob(op.value.array.tobytes())))
+                return self._constants[-1][0]
+            case stream.Alloc():
+                self._results[op.result], address = len(self._requests), self._fresh()
+                self._ask_unless(self._number(0), kind="result", size=registers[op.size], address=address)
+                return address
+            case stream.Alloca():
+                address = self._fresh()
+                self._reserve("arena", registers[op.size], address, self._fresh())
+                return address
+            case stream.Subview():
+                return self._compute(abi.ADD, registers[op.source], registers[op.offset])
+            case stream.Load():
+                address = self._compute(abi.ADD, registers[op.source], registers[op.offset])
+                return self._load(address, op.element_type)
+            case stream.CmdExecute():
+                self._block(op.body)  # the host is the device, so every timepoint is reached at once
+            case stream.CmdDispatch():
+                self._dispatch(op)
+            case stream.CmdCopy():
+                self._copy(op)
+            case scf.While():
+                start = len(self.words)
+                self._block(op.before)
+                leave = self._jump_unless(registers[yielded(op.before)[0]])
+                self._block(op.after)
+                self.words += [abi.JUMP_UNLESS, self._number(0), start]
+                leave()
+            case scf.IndexSwitch():
+                self._switch(op)
+            case _ if not (op.is_terminator or isinstance(op, stream.Await | stream.Dealloca | stream.Export)):
+                raise op.error("cannot run on the cpu target's host")
+        return None
+
+    def _arithmetic(self, op: arith.Arithmetic) -> int:
+        primitive, operands, type = op.primitive, self._all(op.arguments), op.element_type
+        if primitive == "convert" and type is BOOL:
+            return self._negated(self._compute(abi.EQ, operands[0], self._number(0)))
+        if primitive == "convert":
+            return self._wrapped(operands[0], type)
+        if primitive == "mul":
+            return self._wrapped(self._compute(abi.MUL, *operands, self._number(int(type is INDEX))), type)
+        if primitive in ("gt", "le"):
+            operands.reverse()
+        if primitive in ("ne", "le", "ge"):
+            return self._negated(self._compute(abi.EQ if primitive == "ne" else abi.LT, *operands))
+        if element_of(op.arguments[-1]).kind not in "bi" or primitive not in (*_COMMANDS, "gt"):
+            raise op.error("cannot run on the cpu target's host")
+        return self._wrapped(self._compute(_COMMANDS.get(primitive, abi.LT), *operands), type)
+
+    def _load(self, address: int, type: ElementType) -> int:
+        value = self._compute(abi.LOAD, address, self._number(type.bytes))
+        if type is BOOL:
+            return self._compute(abi.LT, self._number(0), value)
+        return self._wrapped(value, type) if type.kind == "i" else value
+
+    def _switch(self, op: scf.IndexSwitch) -> None:
+        exits = []
+        for case, block in zip(op.cases, op.blocks[1:], strict=True):
+            skip = self._jump_unless(self._compute(abi.EQ, self._registers[op.selector], self._number(case)))
+            self._block(block)
+            exits.append(self._jump_unless(self._number(0)))
+            skip()
+        self._block(op.default)
+        for leave in exits:
+            leave()
+
+    def _dispatch(self, op: stream.CmdDispatch) -> None:
+        plan, symbol = self._kernels[op.callee]
+        self._registers.update(zip(plan.body.args, self._all(op.scalars), strict=True))
+        self._block(plan.body)
+        tasks, scratch = self._all(yielded(plan.body))
+        if scratch != self._number(0):
+            self._reserve("scratch", scratch, abi.SCRATCH, abi.SCRATCH_BYTES)
+        self._launch(symbol, tasks, self._all(op.operands))
+
+    def _copy(self, op: stream.CmdCopy) -> None:
+        size, step = self._registers[op.size], abi.COPY_BYTES_PER_TASK
+        if (known := expression_of(op.size).known) is None:
+            tasks = self._compute(abi.DIV, self._compute(abi.ADD, size, self._number(step - 1)), self._number(step))
+        else:
+            tasks = self._number(max(1, -(-known // step)))
+        self._launch(abi.COPY_SYMBOL, tasks, [size, *self._all([op.source, op.outs])])
+
+    def _launch(self, symbol: str, tasks: int, arguments: list[int]) -> None:
+        if symbol not in self._symbols:
+            self._symbols[symbol] = self._fresh()
+        self.words += [abi.DISPATCH, self._symbols[symbol], tasks, len(arguments), *arguments]
+        self._most_arguments = max(self._most_arguments, len(arguments))
+        self._is_parallel |= tasks != self._number(1)

@@ -1,0 +1,116 @@
+"""A Numba type for one scalar or SIMD vector of an exact element type, and how values convert.
+
+Numba's own numbers stand for an index or a boolean, or for a literal beside typed values.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import models, register_model
+
+from refc.dialects.core.types import BOOL, F64, INDEX, ElementType
+
+Builder = Any  # llvmlite's
+Native = Any  # an LLVM value
+
+
+class Lanes(types.Type):  # type: ignore[misc]
+    def __init__(self, element: ElementType, count: int = 1) -> None:
+        self.element, self.count = element, count
+        super().__init__(f"{element}x{count}")
+
+    @property
+    def is_native_float(self) -> bool:
+        """Narrower floats are only moved about, as integers."""
+        return self.element.is_float and self.element.bits >= 32
+
+    @property
+    def scalar(self) -> Any:
+        if self.is_native_float:
+            return ir.DoubleType() if self.element is F64 else ir.FloatType()
+        return ir.IntType(self.element.bits)
+
+    @property
+    def native(self) -> Any:
+        return self.of(self.scalar)
+
+    @property
+    def suffix(self) -> str:
+        """As in the names of LLVM's intrinsics."""
+        return f"v{self.count}" * (self.count > 1) + f"{'f' if self.is_native_float else 'i'}{self.element.bits}"
+
+    @property
+    def numba(self) -> Any:
+        plain = {INDEX: types.int64, BOOL: types.boolean}
+        return plain.get(self.element, self) if self.count == 1 else self
+
+    def of(self, scalar: Any) -> Any:
+        return ir.VectorType(scalar, self.count) if self.count > 1 else scalar
+
+    def constant(self, value: float) -> Native:
+        one = ir.Constant(self.scalar, value)
+        return ir.Constant(self.native, [one] * self.count) if self.count > 1 else one
+
+
+class Pointer(types.Type):  # type: ignore[misc]
+    def __init__(self, element: ElementType) -> None:
+        self.element = element
+        super().__init__(f"pointer({element})")
+
+    @property
+    def stored(self) -> Any:
+        """Booleans take a byte each."""
+        return ir.IntType(8) if self.element is BOOL else Lanes(self.element).scalar
+
+    @property
+    def native(self) -> Any:
+        return self.stored.as_pointer()
+
+
+@register_model(Lanes)
+@register_model(Pointer)
+class _Model(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, type: Lanes | Pointer) -> None:
+        super().__init__(manager, type, type.native)
+
+
+def lanes_in(type: Any) -> Lanes:
+    if isinstance(type, Lanes):
+        return type
+    return Lanes(BOOL if isinstance(type, types.Boolean) else F64 if isinstance(type, types.Float) else INDEX)
+
+
+def common(operands: Sequence[Any]) -> Lanes:
+    """The type that all operands take: that of the typed ones, with the most lanes."""
+    typed = [type for type in operands if isinstance(type, Lanes)] or list(map(lanes_in, operands))
+    return Lanes(typed[0].element, max(type.count for type in typed))
+
+
+def coerce(builder: Builder, value: Native, to: Lanes) -> Native:
+    """Narrows a literal and splats a scalar, as needed."""
+    if isinstance(value.type, ir.VectorType):
+        return value
+    if value.type != to.scalar:
+        value = (builder.fptrunc if to.is_native_float else builder.trunc)(value, to.scalar)
+    if to.count == 1:
+        return value
+    first = builder.insert_element(ir.Constant(to.native, None), value, cgutils.int32_t(0))
+    return builder.shuffle_vector(first, first, ir.Constant(to.of(cgutils.int32_t), None))
+
+
+def call_llvm(builder: Builder, name: str, result: Any, *arguments: Native) -> Native:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def lowered(result: Any, operands: Sequence[Any], write: Callable[..., Native]) -> tuple[Any, Any]:
+    """What a Numba intrinsic returns. `write` takes a builder and the operands' values."""
+
+    def generate(context: Any, builder: Builder, signature: Any, values: Sequence[Native]) -> Native:
+        value = write(builder, *values)
+        return context.get_dummy_value() if result is types.void else value
+
+    return result(*operands), generate

@@ -1,0 +1,162 @@
+"""The native half of the runtime: replays a function's commands, and shares dispatches out.
+
+It is compiled as kernels are, and like them it calls no library. Whatever needs the operating
+system, it asks of the host by returning; the host then calls again to go on.
+"""
+
+from typing import Any
+
+from refc.codegen.cpu import abi
+from refc.codegen.cpu.language import VOCABULARY, function, pointer, subroutine
+from refc.codegen.cpu.memory import (
+    acquire,
+    address_of,
+    fetch_add,
+    load,
+    relax,
+    release,
+    run_kernel,
+    store,
+)
+
+index, f64, ui8, div, rem, minimum, maximum = map(VOCABULARY.get, "index f64 ui8 div rem minimum maximum".split())
+index_at, ui8_at, absolute = map(VOCABULARY.get, ("index_at", "ui8_at", "absolute"))
+Int: Any = index
+Words: Any = pointer(index)
+Bytes: Any = pointer(ui8)
+
+_IDLE_SPINS = 1 << 13  # some hundred microseconds
+_JUMPS_PER_PAUSE = 1 << 12
+_LOW_HALF = 0xFFFFFFFF
+
+
+@subroutine
+def take_tasks(pool: Words, thread: Int) -> None:
+    """Works through the thread's own queue, then through the others'."""
+    threads, done = load(pool, abi.THREADS, 1), 0
+    for distance in range(threads):
+        queue = abi.QUEUES + rem(thread + distance, threads) * abi.LINE
+        state = acquire(pool, queue)
+        while state & _LOW_HALF < state >> 32:
+            state = fetch_add(pool, queue, 1)
+            if state & _LOW_HALF < state >> 32:
+                # The job cannot change while this task is unfinished, so it is safe to read now.
+                registers = index_at(load(pool, abi.JOB_REGISTERS, 1))
+                scratch = load(registers, abi.SCRATCH, 1) + thread * load(registers, abi.SCRATCH_BYTES, 1)
+                run_kernel(load(pool, abi.JOB_KERNEL, 1), state & _LOW_HALF, scratch, load(registers, abi.ARGUMENTS, 1))
+                done = done + 1
+                state = state + 1
+    if done > 0:
+        fetch_add(pool, abi.TASKS_DONE, done)
+
+
+@subroutine
+def work(pool: Words, thread: Int) -> None:
+    """A worker thread's loop. It returns, to sleep, once the pool has been unused for a while."""
+    seen, idle = -1, 0
+    while idle < _IDLE_SPINS:
+        job = acquire(pool, abi.JOB_NUMBER)
+        if job != seen:
+            seen, idle = job, 0
+            take_tasks(pool, thread)
+        idle = idle + 1 - acquire(pool, abi.IS_IN_USE)
+        relax()
+
+
+@function
+def dispatch(pool: Words, registers: Words, kernel: Int, tasks: Int) -> None:
+    threads = load(pool, abi.THREADS, 1)
+    if threads == 1 or tasks == 1:
+        for task in range(tasks):
+            run_kernel(kernel, task, load(registers, abi.SCRATCH, 1), load(registers, abi.ARGUMENTS, 1))
+        return
+    store(pool, abi.JOB_KERNEL, kernel)
+    store(pool, abi.JOB_REGISTERS, address_of(registers))
+    release(pool, abi.TASKS_DONE, 0)
+    # A thread gets the same share of each dispatch, so it tends to find its data in its cache.
+    for thread in range(threads):
+        first, end = div(thread * tasks, threads), div((thread + 1) * tasks, threads)
+        release(pool, abi.QUEUES + thread * abi.LINE, end << 32 | first)
+    release(pool, abi.JOB_NUMBER, load(pool, abi.JOB_NUMBER, 1) + 1)
+    take_tasks(pool, 0)
+    while acquire(pool, abi.TASKS_DONE) < tasks:
+        relax()
+
+
+@function
+def compute(command: Int, x: Int, y: Int, z: Int) -> Int:
+    if command == abi.ADD:
+        return x + y
+    if command == abi.SUB:
+        return x - y
+    if command == abi.MUL:
+        return x * y
+    if command == abi.DIV:
+        return div(x, y)
+    if command == abi.REM:
+        return rem(x, y)
+    if command == abi.MIN:
+        return minimum(x, y)
+    if command == abi.MAX:
+        return maximum(x, y)
+    if command == abi.AND:
+        return x & y
+    if command == abi.OR:
+        return x | y
+    if command == abi.XOR:
+        return x ^ y
+    if command == abi.EQ:
+        return index(x == y)
+    if command == abi.LT:
+        return index(x < y)
+    if command == abi.SELECT:
+        return y if x != 0 else z
+    if command == abi.WRAP:
+        return x << (64 - y) >> (64 - y)
+    value = 0
+    for byte in range(y):  # abi.LOAD
+        value = value | index(load(ui8_at(x), byte, 1)) << 8 * byte
+    return value
+
+
+@subroutine
+def replay(commands: Words, registers: Words, pool: Words) -> Int:
+    at, jumps = load(registers, abi.POSITION, 1), 0
+    while True:
+        command, first, second = load(commands, at, 1), load(commands, at + 1, 1), load(commands, at + 2, 1)
+        if command <= abi.LOAD:
+            x, y = load(registers, second, 1), load(registers, load(commands, at + 3, 1), 1)
+            z = load(registers, load(commands, at + 4, 1), 1)
+            if command == abi.MUL and z != 0 and absolute(f64(x) * f64(y)) > 2.0**62:
+                return abi.OVERFLOWED
+            store(registers, first, compute(command, x, y, z))
+            at = at + 5
+        elif command == abi.DISPATCH:
+            count, arguments = load(commands, at + 3, 1), index_at(load(registers, abi.ARGUMENTS, 1))
+            for n in range(count):
+                store(arguments, n, load(registers, load(commands, at + 4 + n, 1), 1))
+            dispatch(pool, registers, load(registers, first, 1), load(registers, second, 1))
+            at = at + 4 + count
+        elif command == abi.RETURN:
+            return abi.FINISHED
+        elif load(registers, first, 1) != 0:
+            at = at + 3
+        elif command == abi.ASK_UNLESS:
+            store(registers, abi.POSITION, at + 3)
+            return second
+        elif jumps < _JUMPS_PER_PAUSE:
+            at, jumps = second, jumps + 1
+        else:
+            store(registers, abi.POSITION, second)
+            return abi.PAUSED
+
+
+@function
+def copy(task: Int, scratch: Bytes, size: Int, source: Bytes, target: Bytes) -> None:
+    start = task * abi.COPY_BYTES_PER_TASK
+    stop = minimum(start + abi.COPY_BYTES_PER_TASK, size)
+    whole = stop - (stop & 63)
+    for at in range(start, whole, 64):
+        store(target, at, load(source, at, 64))
+    for at in range(whole, stop):
+        store(target, at, load(source, at, 1))

@@ -1,0 +1,79 @@
+"""Compiles a module of stream IR for the CPU."""
+
+from array import array
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, cached_property
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from refc.codegen.cache import cached, digest
+from refc.codegen.cpu import abi, processors
+from refc.codegen.cpu.commands import Encoder
+from refc.codegen.cpu.emitter import kernel_source
+from refc.codegen.kernels import build_kernels
+from refc.codegen.machine import Machine
+from refc.dialects.func import entry_points
+
+if TYPE_CHECKING:
+    from refc.codegen.cpu.toolchain import Toolchain
+
+
+def machine_for(instruction_set: str) -> Machine:
+    facts = processors.INSTRUCTION_SETS[instruction_set]
+    return Machine(facts.vector_bytes, facts.vector_registers, facts.cache_bytes, processors.thread_count())
+
+
+@cache
+def _toolchain_digest() -> str:
+    sources = (path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob("*.py")))
+    return digest(version("numba"), version("llvmlite"), *sources)
+
+
+class CpuProgram:
+    def __init__(self, module: ModuleOp, instruction_set: str) -> None:
+        self._module, self._instruction_set = module, processors.resolve(instruction_set)
+        self.kernels, self._names = build_kernels(module, machine_for(self._instruction_set))
+
+    @cached_property
+    def sources(self) -> dict[str, str]:
+        """Each kernel's Python. Its function is always `kernel`, so equal ones share a cache entry."""
+        return {name: kernel_source(self.kernels.functions[name], "kernel") for name in self._names.values()}
+
+    @cached_property
+    def _toolchain(self) -> "Toolchain":
+        from refc.codegen.cpu.toolchain import Toolchain  # Numba is slow to import, and a warm cache needs none
+
+        return Toolchain(self._instruction_set)
+
+    def _key(self, source: str) -> str:
+        return digest(_toolchain_digest(), processors.triple(self._instruction_set), self._instruction_set, source)
+
+    def build(
+        self, add_blob: Callable[[bytes], int], track: Callable[[Sequence[str]], Iterable[str]]
+    ) -> dict[str, Any]:
+        """The target's part of the manifest. `track` shows progress through the kernels."""
+        symbols, objects = {}, {}
+        for name in track(list(self.sources)):
+            key = self._key(source := self.sources[name])
+            symbols[name] = symbol = f"refc_{key}"
+            if symbol not in objects:
+                objects[symbol] = add_blob(cached(key, lambda: self._toolchain.kernel(source, symbol)))
+        functions = self.kernels.functions
+        kernels = {old: (functions[f"{name}_plan"], symbols[name]) for old, name in self._names.items()}
+        encoded = {}
+        for function in entry_points(self._module):
+            encoder = Encoder(kernels, add_blob)
+            encoded[function.sym_name] = encoder.encode(function) | {
+                "commands": add_blob(array("q", encoder.words).tobytes()),
+                "registers": add_blob(array("q", encoder.initial).tobytes()),
+            }
+        return {
+            "instruction_set": self._instruction_set,
+            "triple": processors.triple(self._instruction_set),
+            "replay": add_blob(cached(self._key(abi.REPLAY_SYMBOL), lambda: self._toolchain.replay())),
+            "objects": list(objects.values()),
+            "functions": encoded,
+        }

@@ -1,0 +1,30 @@
+"""The kernel level of a whole program."""
+
+import re
+
+from xdsl.dialects.builtin import ModuleOp
+
+from refc.codegen import math
+from refc.codegen.builder import KernelModule
+from refc.codegen.machine import Machine
+from refc.codegen.schedules import schedule
+from refc.dialects import flow, kernel
+from refc.dialects.core.op import walk
+from refc.dialects.core.verifier import verify
+
+
+def build_kernels(module: ModuleOp, machine: Machine) -> tuple[KernelModule, dict[str, str]]:
+    """A kernel for each executable, and the kernel's name for each executable's."""
+    kernels, names = KernelModule(math.expand), {}
+    for number, executable in enumerate(op for op in module.ops if isinstance(op, flow.Executable)):
+        # Names from the IR do not reach generated code, unless they are plainly our own.
+        is_plain = re.fullmatch(r"(map|reduce|contract|scatter|sort)_[0-9]{1,9}", executable.sym_name)
+        names[executable.sym_name] = name = executable.sym_name if is_plain else f"dispatch_{number}"
+        schedule(executable, name, kernels, machine)
+    for op in reversed(walk(kernels.module)):
+        is_removable = op.is_pure or isinstance(op, kernel.Get | kernel.Load)
+        if is_removable and not op.result.uses:
+            op.detach()
+            op.erase()
+    verify(kernels.module)
+    return kernels, names

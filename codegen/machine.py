@@ -1,0 +1,16 @@
+"""What a schedule needs to know about a processor."""
+
+from dataclasses import dataclass
+
+from refc.dialects.core.types import ElementType
+
+
+@dataclass(frozen=True)
+class Machine:
+    vector_bytes: int
+    vector_registers: int
+    cache_bytes: int  # of the largest cache that a core has to itself
+    threads: int  # a hint for dividing work: the code runs on any number
+
+    def lanes(self, element: ElementType) -> int:
+        return self.vector_bytes // max(element.bytes, 4)

@@ -1,0 +1,63 @@
+"""The primitives that processors lack, written once for every target and vector width.
+
+`spec/numerics.md` states their error bounds.
+"""
+
+from collections.abc import Callable, Sequence
+
+from refc.codegen.builder import KernelBuilder
+from refc.codegen.math import exponential, integral, narrow, special, trigonometric
+from refc.dialects.core.op import Value
+from refc.dialects.core.types import F32, ElementType, element_of, lanes_of
+from refc.dialects.scalar.expression import Scalar, apply, captured
+
+Formula = Callable[..., Scalar]
+
+_FORMULAS: dict[str, Formula] = {
+    "exp": exponential.exp,
+    "expm1": exponential.expm1,
+    "log": exponential.log,
+    "log1p": exponential.log1p,
+    "pow": exponential.power,
+    "tanh": exponential.tanh,
+    "cbrt": exponential.cbrt,
+    "rsqrt": lambda x: 1 / apply("sqrt", x),
+    "atan2": trigonometric.atan2,
+    "erf": special.erf,
+    "erfc": special.erfc,
+    "round_away": integral.round_away,
+}
+_WITH_LOOPS: dict[str, Formula] = {  # these take the builder first
+    "sin": trigonometric.sin,
+    "cos": trigonometric.cos,
+    "tan": trigonometric.tan,
+    "rem": integral.float_remainder,
+    "integer_power": integral.integer_power,
+}
+
+
+def expand(b: KernelBuilder, primitive: str, args: Sequence[Value], type: ElementType) -> Scalar | None:
+    """An op as a call of a helper, or in f32 if it is on narrower floats. None if it can stay."""
+    source, xs = element_of(args[-1]), list(map(captured, args))
+
+    def call(name: str, formula: Formula, takes_builder: bool = False) -> Scalar:
+        def define(helper: KernelBuilder, parameters: Sequence[Value]) -> list[Scalar]:
+            for parameter, letter in zip(parameters, "xy", strict=False):
+                parameter.name_hint = letter
+            return [formula(*[helper] * takes_builder, *map(captured, parameters))]
+
+        lanes = lanes_of(args[0])
+        return b.call(f"{name}_{source}" + f"x{lanes}" * (lanes > 1), args, define)[0]
+
+    if (narrow.is_narrow(source) or narrow.is_narrow(type)) and primitive not in ("select", "bitcast"):
+        if primitive != "convert":
+            wide = apply(primitive, *(x.to(F32) for x in xs))
+            return wide.to(type)
+        if F32 not in (source, type):
+            return xs[0].to(F32).to(type)
+        return call(f"{type}_from", narrow.CONVERSIONS[source.data, type.data])
+    if primitive in _FORMULAS:
+        return call(primitive, _FORMULAS[primitive])
+    if primitive in _WITH_LOOPS and (source.is_float or primitive != "rem"):
+        return call(primitive, _WITH_LOOPS[primitive], takes_builder=True)
+    return None

@@ -1,0 +1,136 @@
+"""exp, log and the functions built on them. Each reduces its argument, then sums a Taylor series."""
+
+import math
+from fractions import Fraction
+
+from refc.codegen.math.floats import (
+    LN2,
+    Format,
+    by_width,
+    exact_product,
+    exact_sum,
+    held_within,
+    is_negative,
+    nearest_integer,
+    polynomial,
+    power_of_two,
+    split,
+    with_sign_of,
+)
+from refc.dialects.core.types import F32, F64, I32
+from refc.dialects.scalar.expression import Scalar, apply, constant, fma, select
+
+
+def _reduced_exp(x: Scalar, tail: Scalar | None = None) -> tuple[Scalar, Scalar]:
+    """k and m, where exp(x + tail) = 2^k (1 + m)."""
+    multiple, k = nearest_integer(x, 1 / LN2)
+    high, low = split(-LN2, x.type, 2)
+    r = fma(multiple, low, fma(multiple, high, x))
+    if tail is not None:
+        r = r + tail
+    series = polynomial(r, (1 / math.factorial(n) for n in range(2, by_width(x, 8, 14))))
+    return k, fma(r * r, series, r)
+
+
+def exp(x: Scalar, tail: Scalar | None = None) -> Scalar:
+    """`tail` is a small correction to `x`."""
+    format = Format.of(x)
+    least, greatest = -(format.bias + format.mantissa + 1) * math.log(2), (format.bias + 2) * math.log(2)
+    k, m = _reduced_exp(held_within(x, least, greatest), tail)
+    # A plain zero, since underflowing to it is slow. Two factors reach the subnormals and infinity.
+    half = k >> 1
+    return select(x < least, 0, m + 1) * power_of_two(half, x) * power_of_two(k - half, x)
+
+
+def _moderate_expm1(x: Scalar) -> Scalar:
+    k, m = _reduced_exp(x)
+    scale = power_of_two(k, x)
+    return fma(scale, m, scale - 1)
+
+
+def expm1(x: Scalar) -> Scalar:
+    moderate = _moderate_expm1(held_within(x, -50, 50))
+    return select(x > 50, apply("exp", x), select(x.eq(0), x, moderate))
+
+
+def tanh(x: Scalar) -> Scalar:
+    grown = _moderate_expm1(select(abs(x) > 20, 40, 2 * abs(x)))
+    return with_sign_of(grown / (grown + 2), x)
+
+
+def _reduced_log(x: Scalar) -> tuple[Scalar, Scalar]:
+    """e and f, where x = 2^e (1 + f) and 1 + f is between the square roots of 1/2 and 2."""
+    format = Format.of(x)
+    is_subnormal = x < 2.0 ** (1 - format.bias)
+    bits = select(is_subnormal, x * 2.0**format.mantissa, x).bitcast(format.integer)
+    e = (bits - constant(math.sqrt(0.5), x.type).bitcast(format.integer)) >> format.mantissa
+    f = (bits - (e << format.mantissa)).bitcast(x.type) - 1
+    exponent = e.to(I32).to(x.type)
+    return select(is_subnormal, exponent - format.mantissa, exponent), f
+
+
+def _atanh_series(square: Scalar, first: int, last: int) -> Scalar:
+    return polynomial(square, (Fraction(2, 2 * n + 1) for n in range(first, last + 1)))
+
+
+def _log_corners(x: Scalar, ordinary: Scalar) -> Scalar:
+    unusual = select(x.eq(0), -math.inf, select(x < 0, math.nan, x))
+    return select((x > 0) & (x < math.inf), ordinary, unusual)
+
+
+def log(x: Scalar, tail: Scalar | None = None) -> Scalar:
+    """log(1 + f) = 2 atanh(s) = f - s (f - s^2 (2/3 + ...)), where s = f / (2 + f)."""
+    e, f = _reduced_log(x)
+    s = f / (2 + f)
+    high, low = split(LN2, x.type, 2)
+    small = e * low if tail is None else fma(e, low, tail)
+    small = fma(s, fma(s * s, _atanh_series(s * s, 1, by_width(x, 4, 10)), -f), small)
+    return _log_corners(x, fma(e, high, f + small))
+
+
+def log1p(x: Scalar) -> Scalar:
+    rounded, lost = exact_sum(x, constant(1, x.type))
+    return select(x.eq(0), x, log(rounded, lost / rounded))
+
+
+def _long_log(x: Scalar) -> tuple[Scalar, Scalar]:
+    """log(x) as the sum of two f64, good to about 65 bits."""
+    e, f = _reduced_log(x)
+    divisor, divisor_low = exact_sum(f, constant(2, F64))
+    s = f / divisor
+    s_low = fma(-s, divisor_low, fma(-s, divisor, f)) / divisor
+    square, square_low = exact_product(s, s)
+    cube, cube_low = exact_product(square, s)
+    two_thirds, two_thirds_low = split(Fraction(2, 3), F64, 2)
+    term, term_low = exact_product(cube, two_thirds)
+    term_low = term_low + cube * two_thirds_low + (cube_low + square_low * s) * two_thirds
+    rest = cube * square * _atanh_series(square, 2, 12) + 2 * s_low / (1 - square)
+    ln2, ln2_low = split(LN2, F64, 2)
+    total, low = exact_product(e, ln2)
+    for part in (2 * s, term):
+        total, lost = exact_sum(total, part)
+        low = low + lost
+    return exact_sum(total, low + (term_low + rest + e * ln2_low))
+
+
+def power(x: Scalar, y: Scalar) -> Scalar:
+    """exp(y log |x|), with the logarithm in more than working precision, and IEEE's corners."""
+    size = abs(x)
+    if x.type is F32:
+        magnitude = apply("exp", y.to(F64) * apply("log", size.to(F64))).to(F32)
+    else:
+        high, low = _long_log(size)
+        product, lost = exact_product(_log_corners(size, high), y)
+        magnitude = exp(product, select(abs(product) < 1000, fma(low, y, lost), 0))
+    is_whole = apply("floor", y).eq(y)
+    is_odd = is_whole & apply("floor", y * 0.5).ne(y * 0.5)
+    magnitude = select(y.eq(0) | (size.eq(1) & (x.eq(1) | y.eq(y))), 1, magnitude)
+    signed = select(is_odd & is_negative(x), -magnitude, magnitude)
+    return select((x < 0) & (size < math.inf) & ~is_whole, math.nan, signed)
+
+
+def cbrt(x: Scalar) -> Scalar:
+    """An estimate through the logarithm, and one step of Newton's method."""
+    guess = apply("exp", apply("log", abs(x)) * (1 / 3))
+    root = fma(abs(x) / (guess * guess) - guess, 1 / 3, guess)
+    return select(x.ne(0) & (abs(x) < math.inf), with_sign_of(root, x), x)

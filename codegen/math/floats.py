@@ -1,0 +1,98 @@
+"""Tools for writing accurate formulas in f32 and f64."""
+
+from collections.abc import Iterable
+from decimal import Decimal
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from refc.dialects.core.types import F32, ElementType, integer_type
+from refc.dialects.scalar.expression import Operand, Scalar, apply, constant, fma, select
+
+Exact = Fraction | Decimal | float
+
+
+def _inverse_series(n: int, alternating: bool, bits: int = 1400) -> Fraction:
+    """atan(1/n) or atanh(1/n), in fixed point."""
+    sign = -1 if alternating else 1
+    terms = (sign**k * ((1 << bits) // n ** (2 * k + 1) // (2 * k + 1)) for k in range(bits // 2))
+    return Fraction(sum(terms), 1 << bits)
+
+
+PI = 16 * _inverse_series(5, True) - 4 * _inverse_series(239, True)
+LN2 = 2 * _inverse_series(3, False)
+
+
+class Format(NamedTuple):
+    mantissa: int  # bits that are stored
+    bias: int
+    integer: ElementType  # of the same width
+
+    @staticmethod
+    def of(x: Scalar) -> "Format":
+        info = np.finfo(x.type.dtype)
+        return Format(info.nmant, info.maxexp - 1, integer_type(x.type.bits))
+
+
+def by_width(x: Scalar, in_f32: int, in_f64: int) -> int:
+    return in_f32 if x.type is F32 else in_f64
+
+
+def split(value: Exact, type: ElementType, parts: int) -> list[float]:
+    """Floats of `type` that add up to `value`, each holding what the earlier ones miss."""
+    rest, found = Fraction(value), []
+    for _ in range(parts):
+        found.append(float(type.dtype.type(float(rest))))
+        rest -= Fraction(found[-1])
+    return found
+
+
+def polynomial(x: Scalar, coefficients: Iterable[Exact]) -> Scalar:
+    """From the constant term up."""
+    *lower, highest = map(float, coefficients)
+    total = constant(highest, x.type)
+    for coefficient in reversed(lower):
+        total = fma(total, x, coefficient)
+    return total
+
+
+def nearest_integer(x: Scalar, factor: Exact) -> tuple[Scalar, Scalar]:
+    """A small `x * factor` rounded, as a float and as an integer. Adding a large number rounds it."""
+    format = Format.of(x)
+    large = constant(3 << (format.mantissa - 1), x.type)
+    shifted = fma(x, float(factor), large)
+    return shifted - large, shifted.bitcast(format.integer) - large.bitcast(format.integer)
+
+
+def power_of_two(exponent: Scalar, like: Scalar) -> Scalar:
+    format = Format.of(like)
+    return ((exponent + format.bias) << format.mantissa).bitcast(like.type)
+
+
+def held_within(x: Scalar, least: float, greatest: float) -> Scalar:
+    """A clamp that passes NaN on, at one instruction a bound."""
+    x = select(x < least, least, x)
+    return select(x > greatest, greatest, x)
+
+
+def with_sign_of(magnitude: Operand, sign: Scalar) -> Scalar:
+    return apply("copysign", magnitude, sign)
+
+
+def is_negative(x: Scalar) -> Scalar:
+    """Whether the sign bit is set, as it is in -0."""
+    return x.bitcast(Format.of(x).integer) < 0
+
+
+def exact_sum(x: Scalar, y: Scalar) -> tuple[Scalar, Scalar]:
+    """The rounded sum, and what the rounding lost."""
+    total = x + y
+    taken = total - x
+    return total, (x - (total - taken)) + (y - taken)
+
+
+def exact_product(x: Scalar, y: Operand) -> tuple[Scalar, Scalar]:
+    """The rounded product, and what the rounding lost."""
+    product = x * y
+    return product, fma(x, y, -product)

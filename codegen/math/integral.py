@@ -1,0 +1,42 @@
+"""Functions with exact results: rounding, remainders and integer powers."""
+
+import math
+
+from refc.codegen.builder import KernelBuilder
+from refc.codegen.math.floats import with_sign_of
+from refc.dialects.scalar.expression import Scalar, apply, constant, fma, select
+
+_QUOTIENT_STEP = 2.0**20  # a quotient below it is a whole number in any float type that gets here
+
+
+def round_away(x: Scalar) -> Scalar:
+    whole = apply("floor", abs(x))
+    return with_sign_of(select(abs(x) - whole >= 0.5, whole + 1, whole), x)
+
+
+def float_remainder(b: KernelBuilder, x: Scalar, y: Scalar) -> Scalar:
+    """Long division, twenty bits of the quotient at a time. Every step is exact."""
+    lanes, is_defined = b.lanes(x), (abs(x) < math.inf) & (abs(y) > 0)
+    rest = b.variable(select(is_defined, abs(x), math.nan), "rest", lanes)
+    with b.as_long_as(lambda: b.across_lanes("or", rest.get() >= abs(y))):
+        r, divisor = rest.get(), b.variable(abs(y), "divisor", lanes)
+        with b.as_long_as(lambda: b.across_lanes("or", divisor.get() * _QUOTIENT_STEP <= r)):
+            larger = divisor.get() * _QUOTIENT_STEP
+            divisor.set(select(larger <= r, larger, divisor.get()))
+        d = divisor.get()
+        left = fma(-apply("floor", r / d), d, r)
+        rest.set(select(r >= d, select(left < 0, left + d, left), r))
+    return with_sign_of(rest.get(), x)
+
+
+def integer_power(b: KernelBuilder, x: Scalar, y: Scalar) -> Scalar:
+    """By repeated squaring. A negative power is 0, except of 1 and -1."""
+    lanes = b.lanes(x)
+    result, base = b.variable(constant(1, x.type), "result", lanes), b.variable(x, "base", lanes)
+    bits = b.variable(y, "bits", lanes)
+    with b.as_long_as(lambda: b.across_lanes("or", bits.get().ne(0))):
+        factor, so_far = base.get(), result.get()
+        result.set(select((bits.get() & 1).eq(0), so_far, so_far * factor))
+        base.set(factor * factor)
+        bits.set(apply("shift_right_logical", bits.get(), 1))
+    return select((y < 0) & x.ne(1) & x.ne(-1), 0, result.get())

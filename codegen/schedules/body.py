@@ -1,0 +1,163 @@
+"""A nest in terms of memory: flat addresses in place of indices, and guards in place of ranges."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import NamedTuple
+
+from refc.codegen.schedules.dispatch import Dispatch, size_of
+from refc.dialects.core.op import Value
+from refc.dialects.core.types import I32, INDEX, element_of
+from refc.dialects.linalg import Nest
+from refc.dialects.linalg.grouping import Output
+from refc.dialects.scalar.expression import (
+    TRUE,
+    ZERO,
+    Apply,
+    Index,
+    Linear,
+    Loop,
+    Read,
+    Scalar,
+    all_of,
+    nodes,
+    rewrite,
+    substitute,
+    terms_of,
+)
+from refc.dialects.scalar.ranges import bounds, within
+from refc.dialects.tensor import sizes_of
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Element(Scalar):
+    """The element of a buffer at an address. Where the guard is false, memory is not touched."""
+
+    pointer: Value
+
+    @property
+    def address(self) -> Index:
+        return self.args[0]
+
+    @property
+    def guard(self) -> Scalar:
+        return self.args[1]
+
+    def with_args(self, args: tuple[Scalar, ...]) -> Scalar:
+        return Element(self.type, args, self.pointer)
+
+
+class Store(NamedTuple):
+    place: Element
+    value: Scalar
+
+
+@dataclass(frozen=True)
+class Body:
+    """For each point of the `parallel` loops: fold `steps` over the `ordered` loops, then store.
+
+    A scatter has no steps. It stores at each point of both kinds of loop.
+    """
+
+    parallel: tuple[Index, ...]
+    ordered: tuple[Index, ...]
+    initial: tuple[Scalar, ...]
+    steps: tuple[Scalar, ...]
+    stores: tuple[Store, ...]
+
+    @property
+    def stored(self) -> list[Scalar]:
+        """The places and values of all stores."""
+        return [part for store in self.stores for part in store]
+
+    @property
+    def roots(self) -> list[Scalar]:
+        return [*self.initial, *self.steps, *self.stored]
+
+    def with_roots(self, roots: Sequence[Scalar]) -> Body:
+        count = len(self.steps)
+        pairs = zip(roots[2 * count :: 2], roots[2 * count + 1 :: 2], strict=True)
+        stores = tuple(Store(place, value) for place, value in pairs if isinstance(place, Element))
+        return replace(self, initial=tuple(roots[:count]), steps=tuple(roots[count : 2 * count]), stores=stores)
+
+    def substituted(self, replacements: Mapping[Scalar, Scalar]) -> Body:
+        return self.with_roots(substitute(self.roots, replacements))
+
+
+def element_of_buffer(dispatch: Dispatch, tensor: Value, index: Sequence[Index]) -> Element:
+    skipped = dispatch.row_dims.get(tensor, 0)
+    pairs = list(zip(index, sizes_of(tensor), strict=True))[skipped:]
+    address = ZERO
+    for i, size in pairs:
+        address = address * size + i
+    guard = all_of(within(i, size) for i, size in pairs)
+    return Element(element_of(tensor), (address, guard), dispatch.pointers[tensor])
+
+
+def addressed(dispatch: Dispatch, roots: Sequence[Scalar]) -> list[Scalar]:
+    def change(node: Scalar) -> Scalar:
+        if isinstance(node, Read):
+            return element_of_buffer(dispatch, node.tensor, node.args)
+        if isinstance(node, Apply) and node.type.is_float and node.args[0].type is INDEX:
+            low, high = bounds(node.args[0])  # vectors of i32 convert much faster
+            if I32.limits[0] <= low and high <= I32.limits[1]:
+                return node.args[0].to(I32).to(node.type)
+        return node
+
+    return rewrite(roots, change)
+
+
+def flatten(dispatch: Dispatch, nest: Nest, outputs: Sequence[Output], fixed: int = 0) -> Body:
+    """The first `fixed` parallel loops are left for the caller to run."""
+    stores = []
+    outputs = [output for output in outputs if output.tensor in dispatch.pointers]
+    for tensor, value, position in outputs:
+        place = element_of_buffer(dispatch, tensor, addressed(dispatch, position))
+        if not nest.destinations:  # a result has exactly its loops' sizes
+            place = Element(place.type, (place.address, TRUE), place.pointer)
+        stores.append(Store(place, value))
+    steps = nest.values if nest.initial else ()
+    loops = tuple(nest.parallel_loops[fixed:]), tuple(nest.ordered_loops)
+    body = Body(*loops, nest.initial, steps, tuple(stores))
+    body = body.with_roots(addressed(dispatch, body.roots))
+    if nest.destinations:
+        body = body.substituted(dict(zip(nest.accumulators, body.stored[::2], strict=True)))
+    return _coalesced(body)
+
+
+def _coalesced(body: Body) -> Body:
+    """Merges neighbouring loops that every address runs through as one."""
+    for outer, inner in (*pairwise(body.parallel), *pairwise(body.ordered)):
+        if isinstance(inner, Loop) and _run_as_one(body, outer, inner):
+            merged = Loop(INDEX, (), inner.position, size_of(outer) * inner.size)
+            parallel, ordered = (
+                tuple(merged if loop is inner else loop for loop in loops if loop is not outer)
+                for loops in (body.parallel, body.ordered)
+            )
+            body = body.substituted({outer: ZERO, inner: merged})
+            return _coalesced(replace(body, parallel=parallel, ordered=ordered))
+    return body
+
+
+def _run_as_one(body: Body, outer: Index, inner: Loop) -> bool:
+    if not inner.size.known:
+        return False
+    for node in nodes(body.roots):
+        if outer in node.args or inner in node.args:
+            terms = terms_of(node)[0]
+            if not isinstance(node, Linear) or terms.get(outer, 0) != terms.get(inner, 0) * inner.size.known:
+                return False
+    return True
+
+
+def stride(address: Index, loop: Index) -> int | None:
+    """How far the address moves with each step of the loop, if that is a constant."""
+    terms = terms_of(address)[0]
+    others = [term for term in terms if term is not loop]
+    return None if loop in nodes(others) else terms.get(loop, 0)
+
+
+def elements_in(*roots: Scalar) -> list[Element]:
+    return [node for node in nodes(roots) if isinstance(node, Element)]

@@ -1,0 +1,104 @@
+"""One kernel under construction: its arguments, its scratch memory and its division into tasks."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from refc.codegen.builder import KernelBuilder, KernelModule
+from refc.codegen.machine import Machine
+from refc.dialects import flow, kernel, linalg
+from refc.dialects.core.op import Value, ops_of, yielded
+from refc.dialects.core.types import ELEMENTS, INDEX, ElementType, element_of
+from refc.dialects.scalar.expression import (
+    ONE,
+    ZERO,
+    Index,
+    Loop,
+    Scalar,
+    as_scalar,
+    captured,
+    ceil_div,
+    clamp,
+    maximum,
+    minimum,
+    product,
+)
+
+TYPICAL_SIZE = 256  # stands for a dynamic size in estimates
+TASK_CYCLES = 4000  # less work than this is not worth handing to another thread
+_TASKS_PER_THREAD = 16
+_CACHE_LINE = 64
+
+
+def estimate(size: Index) -> int:
+    return TYPICAL_SIZE if size.known is None else size.known
+
+
+def size_of(loop: Index) -> Index:
+    return loop.size if isinstance(loop, Loop) else ONE
+
+
+def unravel(position: Index, sizes: Sequence[Index]) -> list[Index]:
+    """The row-major index of a flat position."""
+    index = []
+    for size in reversed(sizes[1:]):
+        index.append(position % size)
+        position = position // size
+    return [position, *reversed(index)][: len(sizes)]
+
+
+class Dispatch:
+    def __init__(self, executable: flow.Executable, module: KernelModule, machine: Machine) -> None:
+        self.machine = machine
+        self.b = b = KernelBuilder(module, executable.location)
+        self.task = captured(b.argument(INDEX, "task"))
+        self._scratch = b.argument(kernel.PointerType(ELEMENTS["ui8"]), "scratch")
+        self._scratch_bytes, self._tasks = ZERO, ONE
+        self._scalars = [x for x in executable.body.args if isinstance(x.type, ElementType)]
+        for scalar in self._scalars:
+            b.values[captured(scalar)] = b.argument(scalar.type, "size")
+
+        ops = ops_of(executable.body)
+        updated = [out for op in ops if isinstance(op, linalg.Scatter) for out in op.outs]
+        tensors = executable.body.args[len(self._scalars) : len(executable.body.args) - len(updated)]
+        self.pointers: dict[Value, Value] = {}
+        for name, values in (("source", tensors), ("result", yielded(executable.body))):
+            for value in values:
+                self.pointers[value] = b.argument(kernel.PointerType(element_of(value)), name)
+        for op in ops:
+            if isinstance(op, flow.TieShape) and op.source in self.pointers:
+                self.pointers[op.result] = self.pointers[op.source]
+        self.row_dims: dict[Value, int] = {}  # of tensors in scratch: leading dimensions not stored
+
+    def scratch(self, element: ElementType, count: Index | int, name: str) -> Value:
+        """Memory that is the running thread's own."""
+        pointer = self.b.offset(self._scratch, self._scratch_bytes, element, name)
+        self._scratch_bytes += ceil_div(as_scalar(count) * element.bytes, _CACHE_LINE) * _CACHE_LINE
+        return pointer
+
+    @contextmanager
+    def distribute(self, counts: Sequence[Index], cycles: Index | int) -> Iterator[list[Index]]:
+        """Loops over a grid of independent units, of which each task takes a run.
+
+        `cycles` is a guess at the cost of one unit.
+        """
+        units, threads = product(counts), self.machine.threads
+        tasks = clamp(units * cycles // TASK_CYCLES, 1, threads * _TASKS_PER_THREAD)
+        if tasks.known is not None and tasks.known > threads:
+            tasks -= tasks % threads
+        self._tasks = tasks = maximum(minimum(tasks, units), 1)
+        task = ZERO if tasks is ONE else self.task
+        if units.known and tasks.known and units.known % tasks.known == 0:
+            first, last = task * (units // tasks), (task + 1) * (units // tasks)
+        else:
+            first, last = task * units // tasks, (task + 1) * units // tasks
+        with self.b.loop("unit", first, last) as unit:
+            varying = iter(unravel(unit, [count for count in counts if count is not ONE]))
+            yield [ZERO if count is ONE else self.b.named(next(varying), "i") for count in counts]
+
+    def finish(self, name: str) -> None:
+        plan = KernelBuilder(self.b.module, self.b.location)
+        for scalar in self._scalars:
+            plan.values[captured(scalar)] = plan.argument(scalar.type, "size")
+        needs: list[Scalar] = [self._tasks, self._scratch_bytes]
+        plan.finish(kernel.Func, f"{name}_plan", needs, sym_visibility="private")
+        self.b.finish(kernel.Entry, name, plan=f"{name}_plan")

@@ -1,0 +1,66 @@
+"""The register tile at the heart of every contraction."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from refc.codegen.builder import KernelBuilder, lane_numbers
+from refc.dialects.core.op import Value
+from refc.dialects.core.types import I32, ElementType
+from refc.dialects.scalar.expression import TRUE, Index, Scalar, captured, constant, fma, minimum
+
+_PARAMETERS = "a a_row a_step b b_step c c_row depth rows columns adds".split()
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A block of results that stays in registers while the sum runs."""
+
+    element: ElementType
+    rows: int
+    vectors: int
+    lanes: int
+
+    @property
+    def columns(self) -> int:
+        return self.vectors * self.lanes
+
+    def multiply(self, caller: KernelBuilder, *, is_masked: bool, **arguments: Value | Scalar | int) -> None:
+        """c[i, j] = the sum over k < depth of a[i, k] * b[k, j], added to c[i, j] if `adds`.
+
+        `a_row`, `a_step`, `b_step` and `c_row` are strides. All of the tile is written to c, but
+        only `rows` rows of a are read and, if `is_masked`, only `columns` columns of b.
+        """
+        name = f"tile_{self.rows}x{self.columns}_{self.element}" + "_masked" * is_masked
+        values = [arguments[parameter] for parameter in _PARAMETERS]
+        caller.call(name, values, lambda helper, args: self._define(helper, args, is_masked), inline=False)
+
+    def _define(self, k: KernelBuilder, arguments: Sequence[Value], is_masked: bool) -> list[Scalar]:
+        for argument, name in zip(arguments, _PARAMETERS, strict=True):
+            argument.name_hint = name
+        a, b, c = arguments[0], arguments[3], arguments[5]
+        a_row, a_step, b_step, c_row, depth, rows, columns, adds = (
+            captured(argument) for argument in arguments if argument not in (a, b, c)
+        )
+        lanes, starts = self.lanes, range(0, self.columns, self.lanes)
+        sums = {
+            (i, j): k.variable(constant(0, self.element), f"sum{i}x{j}", lanes)
+            for i in range(self.rows)
+            for j in starts
+        }
+        row_starts: list[Index] = [k.named(minimum(i, rows - 1) * a_row, "row") for i in range(self.rows)]
+        masks = {
+            j: k.named(lane_numbers(lanes, I32) < (columns - j).to(I32), "mask") if is_masked else TRUE
+            for j in starts
+        }
+        with k.loop("k", 0, depth) as step:
+            rights = {j: k.load(b, step * b_step + j, lanes, masks[j]) for j in starts}
+            for i, row in enumerate(row_starts):
+                left = k.load(a, row + step * a_step)
+                for j in starts:
+                    sums[i, j].set(fma(left, rights[j], sums[i, j].get()))
+        with k.when(adds):
+            for (i, j), total in sums.items():
+                total.set(total.get() + k.load(c, c_row * i + j, lanes))
+        for (i, j), total in sums.items():
+            k.store(c, c_row * i + j, total.get(), lanes)
+        return []

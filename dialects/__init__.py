@@ -1,0 +1,1 @@
+"""What ops are: their syntax, constraints and NumPy meaning."""

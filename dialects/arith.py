@@ -1,0 +1,205 @@
+"""The `arith` and `math` ops on scalars and vectors: the primitives as MLIR spells them.
+
+Unlike MLIR's, integers here keep their signedness in their type, and no op has undefined cases.
+"""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from xdsl.ir import Attribute
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+
+from refc.dialects.core import syntax
+from refc.dialects.core.attributes import DenseAttr, NumberAttr
+from refc.dialects.core.interpreter import Interpreter
+from refc.dialects.core.kinds import INT, Kind
+from refc.dialects.core.op import Op, Operands, Property, Value
+from refc.dialects.core.types import (
+    BOOL,
+    INDEX,
+    ElementType,
+    VectorType,
+    element_of,
+    lanes_of,
+    lanes_type,
+)
+from refc.dialects.scalar.primitives import COMPARISONS, PRIMITIVES, compute
+
+SCALARS = ElementType | VectorType
+_LITERAL = Kind[NumberAttr | DenseAttr](
+    "a number or a dense tensor",
+    lambda a: a if isinstance(a, NumberAttr | DenseAttr) else None,
+    lambda a: a,
+)
+
+
+class Constant(Op):
+    name = "arith.constant"
+    result_accepts = Attribute
+    is_elementwise = True
+    value = Property(_LITERAL)
+
+    @classmethod
+    def of(cls, value: NumberAttr | DenseAttr) -> Self:
+        return cls.build(_type_of_literal(value), value=value)
+
+    def check(self) -> None:
+        self.require(self.result.type == _type_of_literal(self.value), "the value has its type")
+
+    def evaluate(self, env: Interpreter) -> Any:
+        value = self.value
+        return value.array if isinstance(value, DenseAttr) else np.asarray(value.value)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        attributes = parser.parse_optional_attr_dict()
+        position, value = parser.pos, _LITERAL.decode(parser.parse_attribute())
+        if value is None:
+            parser.raise_error(f"expected {_LITERAL.description}", position)
+        return syntax.assemble(cls, [], [_type_of_literal(value)], attributes | {"value": value})
+
+    def print(self, printer: Printer) -> None:
+        syntax.print_attributes(self, printer, ["value"])
+        printer.print_string(f" {self.value}")
+
+
+def _type_of_literal(value: NumberAttr | DenseAttr) -> Attribute:
+    return value.type if isinstance(value, DenseAttr) else value.element
+
+
+class Arithmetic(Op):
+    """An op that applies one primitive. `build_arithmetic` picks the class."""
+
+    result_accepts = SCALARS
+    arguments = Operands(SCALARS)
+    primitives: ClassVar[tuple[str, ...]]
+
+    @property
+    def primitive(self) -> str:
+        return self.primitives[0]
+
+    def check(self) -> None:
+        primitive, arguments = self.primitive, self.arguments
+        arity = PRIMITIVES[primitive].arity if primitive in PRIMITIVES else 1
+        self.require(len(arguments) == arity, f"it has {arity} operands")
+        element = element_of(arguments[-1])
+        self.require(_op_name(primitive, element, self.element_type) == self.name, "types suit it")
+        lanes = lanes_of(self.result)
+        inputs = [lanes_type(lanes, element)] * arity
+        if primitive == "select":
+            inputs[0] = lanes_type(lanes, BOOL)
+        self.require(list(self.operand_types) == inputs, "its operands have matching types")
+        if primitive in PRIMITIVES:
+            output = BOOL if primitive in COMPARISONS else element
+            self.require(self.element_type is output, f"it gives {output}")
+
+    def evaluate(self, env: Interpreter) -> Any:
+        return compute(self.primitive, env.all(self.arguments), self.element_type)
+
+
+class _Select(Arithmetic):
+    def print(self, printer: Printer) -> None:
+        syntax.print_operands(printer, self.operands)
+        printer.print_string(f" : {self.arguments[0].type}, {self.result.type}")
+
+
+class _Cast(Arithmetic):
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        operands = syntax.parse_typed_operands(parser)
+        parser.parse_keyword("to")
+        return cls.build(parser.parse_type(), arguments=operands)
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        syntax.print_typed_operands(printer, self.arguments)
+        printer.print_string(f" to {self.result.type}")
+
+
+# MLIR's numbers for the predicates, in the order of COMPARISONS.
+_PREDICATES = {
+    "f": {"oeq": 1, "une": 13, "olt": 4, "ole": 5, "ogt": 2, "oge": 3},
+    "i": {"eq": 0, "ne": 1, "slt": 2, "sle": 3, "sgt": 4, "sge": 5},
+    "u": {"eq": 0, "ne": 1, "ult": 6, "ule": 7, "ugt": 8, "uge": 9},
+}
+
+
+def _predicates(value: Value) -> dict[str, int]:
+    return _PREDICATES.get(element_of(value).kind, _PREDICATES["u"])
+
+
+class _Compare(Arithmetic):
+    predicate = Property(INT)
+
+    @property
+    def primitive(self) -> str:
+        self.require(self.arguments, "it has 2 operands")
+        numbers = list(_predicates(self.arguments[0]).values())
+        self.require(self.predicate in numbers, "its predicate suits its operands")
+        return COMPARISONS[numbers.index(self.predicate)]
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        position, word = parser.pos, parser.parse_identifier()
+        parser.parse_punctuation(",")
+        operands = syntax.parse_operands(parser)
+        parser.parse_punctuation(":")
+        values = parser.resolve_operands(operands, [parser.parse_type()] * 2, position)
+        if not isinstance(values[0].type, SCALARS) or word not in _predicates(values[0]):
+            parser.raise_error(f"{cls.name} {word} on {values[0].type} is not supported", position)
+        result = lanes_type(lanes_of(values[0]), BOOL)
+        return cls.build(result, arguments=values, predicate=_predicates(values[0])[word])
+
+    def print(self, printer: Printer) -> None:
+        word = list(_predicates(self.arguments[0]))[COMPARISONS.index(self.primitive)]
+        printer.print_string(f" {word},")
+        syntax.print_operands(printer, self.operands)
+        printer.print_string(f" : {self.arguments[0].type}")
+
+
+def _op_name(primitive: str, source: ElementType, result: ElementType) -> str | None:
+    if primitive in PRIMITIVES:
+        return PRIMITIVES[primitive].ops.get(source.kind)
+    if primitive == "bitcast":
+        return "arith.bitcast" if source.bits == result.bits else None
+    if source.is_float and result.is_float:
+        by_width = "extf" if source.bits < result.bits else "truncf"
+        return "arith." + ("convertf" if source.bits == result.bits else by_width)
+    if source.is_float or result.is_float:
+        sign = "si" if "i" in (source.kind, result.kind) else "ui"
+        return f"arith.fpto{sign}" if source.is_float else f"arith.{sign}tofp"
+    if INDEX in (source, result):
+        return "arith.index_cast"
+    if source.bits >= result.bits:
+        return "arith.trunci"
+    return "arith.extsi" if source.kind == "i" else "arith.extui"
+
+
+def _define_ops() -> dict[str, type[Arithmetic]]:
+    conversions = "extf truncf convertf fptosi fptoui sitofp uitofp index_cast trunci extsi extui"
+    table: dict[str, tuple[type, str]] = {
+        f"arith.{name}": (_Cast, "convert") for name in conversions.split()
+    }
+    table["arith.bitcast"] = (_Cast, "bitcast")
+    for primitive, definition in PRIMITIVES.items():
+        base = _Compare if primitive in COMPARISONS else Arithmetic
+        for name in definition.ops.values():
+            table[name] = (_Select if primitive == "select" else base, primitive)
+    return {
+        name: type(name, (base,), {"name": name, "primitives": (primitive,)})
+        for name, (base, primitive) in table.items()
+    }
+
+
+ARITHMETIC = _define_ops()
+
+
+def build_arithmetic(primitive: str, arguments: list[Value], result: ElementType) -> Arithmetic:
+    last = arguments[-1]
+    name = _op_name(primitive, element_of(last), result)
+    assert name, (primitive, last.type)
+    fields = {}
+    if primitive in COMPARISONS:
+        fields["predicate"] = list(_predicates(last).values())[COMPARISONS.index(primitive)]
+    return ARITHMETIC[name].build(lanes_type(lanes_of(last), result), arguments=arguments, **fields)

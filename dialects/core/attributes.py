@@ -1,0 +1,125 @@
+"""Numbers, arrays and dense tensors. All hold exact bytes, so NaN payloads and -0 survive."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from refc.dialects.core.types import (
+    BOOL,
+    I64,
+    Builtin,
+    ElementType,
+    TensorType,
+    tensor_type,
+)
+from refc.elements import Array
+
+_LONGEST_DECIMAL_LIST = 100
+
+
+def spell_number(value: Any, element: ElementType) -> str:
+    """The shortest literal that reads back as the same bits."""
+    if element is BOOL:
+        return "true" if value else "false"
+    if not element.is_float:
+        return str(int(value))
+    if not np.isfinite(value):
+        bits = int(np.asarray(value).view(f"u{element.bytes}"))
+        return f"0x{bits:0{2 * element.bytes}X}"
+    exact = value if element.bytes >= 4 else np.float32(value)
+    return np.format_float_scientific(exact, trim="0")
+
+
+class NumberAttr(Builtin[tuple[bytes, ElementType]]):
+    """`1 : i32`, `0.5 : f32` or `true`."""
+
+    name = "number"
+
+    @staticmethod
+    def of(value: Any, element: ElementType = I64) -> NumberAttr:
+        return NumberAttr((np.asarray(value, element.dtype).tobytes(), element))
+
+    @property
+    def element(self) -> ElementType:
+        return self.data[1]
+
+    @property
+    def value(self) -> Any:
+        return np.frombuffer(self.data[0], self.element.dtype)[0]
+
+    def __str__(self) -> str:
+        literal = spell_number(self.value, self.element)
+        return literal if self.element is BOOL else f"{literal} : {self.element}"
+
+
+class IntsAttr(Builtin[tuple[tuple[int, ...], ElementType]]):
+    """`array<i64: 1, 2>`."""
+
+    name = "array"
+
+    @staticmethod
+    def of(values: Iterable[int], element: ElementType = I64) -> IntsAttr:
+        return IntsAttr((tuple(values), element))
+
+    @property
+    def values(self) -> tuple[int, ...]:
+        return self.data[0]
+
+    def __str__(self) -> str:
+        values, element = self.data
+        items = ", ".join(spell_number(value, element) for value in values)
+        return f"array<{element}: {items}>" if values else f"array<{element}>"
+
+
+class DenseAttr(Builtin[tuple[bytes, TensorType]]):
+    """`dense<...> : tensor<...>`. A splat holds one element, however large its type."""
+
+    name = "dense"
+
+    @staticmethod
+    def of(array: Array, element: ElementType) -> DenseAttr:
+        return DenseAttr.packed(array.astype(element.dtype), tensor_type(array.shape, element))
+
+    @staticmethod
+    def packed(elements: Array, type: TensorType) -> DenseAttr:
+        """From all the elements of `type`, or from the one that they all equal."""
+        bits = elements.reshape(-1).view(f"u{type.element.bytes}")
+        is_splat = bits.size and (bits == bits[0]).all()
+        return DenseAttr(((bits[:1] if is_splat else bits).tobytes(), type))
+
+    @property
+    def type(self) -> TensorType:
+        return self.data[1]
+
+    @property
+    def is_splat(self) -> bool:
+        return len(self.data[0]) == self.type.element.bytes
+
+    @property
+    def elements(self) -> Array:
+        """What is stored, flat."""
+        return np.frombuffer(self.data[0], self.type.element.dtype)
+
+    @property
+    def array(self) -> Array:
+        shape = self.type.static_shape
+        if self.is_splat:
+            return np.broadcast_to(self.elements.reshape(()), shape)
+        return self.elements.reshape(shape)
+
+    def __str__(self) -> str:
+        def nested(array: Array) -> str:
+            if np.ndim(array) == 0:
+                return spell_number(array, self.type.element)
+            return "[" + ", ".join(map(nested, array)) + "]"
+
+        if self.is_splat:
+            literal = nested(self.elements[0])
+        elif self.elements.size > _LONGEST_DECIMAL_LIST:
+            literal = f'"0x{self.data[0].hex().upper()}"'
+        else:
+            literal = nested(self.array) if self.elements.size else ""
+        return f"dense<{literal}> : {self.type}"

@@ -1,0 +1,247 @@
+"""The base of every op, and the fields that ops declare.
+
+    class Reverse(Op):
+        name = "stablehlo.reverse"
+        operand = Operand()
+        dimensions = Property(INTS, keyword="dims")
+
+Fields read as plain Python values. `check` holds an op's constraints, `evaluate` its meaning.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
+
+from xdsl.dialects.builtin import FileLineColLoc
+from xdsl.ir import Attribute, Block, Operation, OpResult, OpTraits, Region, SSAValue
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+
+from refc.dialects.core import syntax
+from refc.dialects.core.attributes import IntsAttr
+from refc.dialects.core.kinds import Kind
+from refc.dialects.core.types import I32, ElementType, TensorType, element_of, type_of
+from refc.errors import CompileError
+
+if TYPE_CHECKING:
+    from refc.dialects.core.interpreter import Interpreter
+
+T = TypeVar("T")
+Value = SSAValue
+
+
+
+class Field:
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+
+class OperandField(Field):
+    """`accepts` is the class of type that the operands must have."""
+
+    def __init__(self, accepts: Any = TensorType) -> None:
+        self.accepts = accepts
+
+
+class Operand(OperandField):
+    def __get__(self, op: Op, owner: type) -> Value:
+        return op.group(self.name)[0]
+
+
+class Operands(OperandField):
+    def __get__(self, op: Op, owner: type) -> tuple[Value, ...]:
+        return op.group(self.name)
+
+
+class Body(Field):
+    """The one block of a region."""
+
+    def __get__(self, op: Op, owner: type) -> Block:
+        return op.regions[op.body_fields.index(self)].block
+
+
+class Property(Field, Generic[T]):
+    """Without a default, it is required. `keyword` introduces it in the pretty syntax."""
+
+    def __init__(
+        self, kind: Kind[T], keyword: str | None = None, default: T | None = None, key: str = ""
+    ) -> None:
+        self.kind, self.keyword, self.default, self._key = kind, keyword, default, key
+
+    @property
+    def key(self) -> str:
+        """Its name in the IR."""
+        return self._key or self.name
+
+    def __get__(self, op: Op, owner: type) -> T:
+        attribute = op.properties.get(self.key)
+        value = self.default if attribute is None else self.kind.decode(attribute)
+        if value is None:
+            raise op.error(f"needs '{self.key}' to be {self.kind.description}")
+        return value
+
+
+class Op(Operation):
+    traits = OpTraits(tuple)
+
+    is_pure: ClassVar[bool] = True  # may be dropped when unused, and merged with an equal op
+    is_isolated: ClassVar[bool] = False  # its regions cannot see outside values
+    is_terminator: ClassVar[bool] = False
+    is_elementwise: ClassVar[bool] = False  # its meaning on scalars also holds for whole arrays
+    result_count: ClassVar[int | None] = 1  # None: any number
+    result_accepts: ClassVar[Any] = TensorType
+    terminator: ClassVar[type[Op] | None] = None  # what its regions end with
+    has_equal_groups: ClassVar[bool] = False  # all its `Operands` are equally long
+    has_more_regions: ClassVar[bool] = False  # any number follow the declared bodies
+
+    operand_fields: ClassVar[tuple[OperandField, ...]] = ()
+    property_fields: ClassVar[tuple[Property[Any], ...]] = ()
+    body_fields: ClassVar[tuple[Body, ...]] = ()
+
+    def __init_subclass__(cls) -> None:
+        declared = {name: f for base in reversed(cls.__mro__) for name, f in vars(base).items()}
+        cls.operand_fields = tuple(f for f in declared.values() if isinstance(f, OperandField))
+        cls.property_fields = tuple(f for f in declared.values() if isinstance(f, Property))
+        cls.body_fields = tuple(f for f in declared.values() if isinstance(f, Body))
+
+    @classmethod
+    def build(cls, *result_types: Attribute, more: Sequence[Block] = (), **fields: Any) -> Self:
+        """A new op, from its result types and its fields by name."""
+        groups = [
+            [fields.pop(f.name)] if isinstance(f, Operand) else list(fields.pop(f.name, ()))
+            for f in cls.operand_fields
+        ]
+        properties = {
+            f.key: f.kind.encode(fields.pop(f.name))
+            for f in cls.property_fields
+            if f.name in fields
+        }
+        if cls.has_segments():
+            properties[syntax.SEGMENT_SIZES] = IntsAttr.of(map(len, groups), I32)
+        blocks = [*(fields.pop(f.name) for f in cls.body_fields), *more]
+        assert not fields, fields
+        return cls.create(
+            operands=[value for group in groups for value in group],
+            result_types=result_types,
+            properties=properties,
+            regions=[Region(block) for block in blocks],
+        )
+
+    @classmethod
+    def has_segments(cls) -> bool:
+        """Whether the op must record how its operands divide into groups."""
+        variadic = sum(isinstance(f, Operands) for f in cls.operand_fields)
+        return variadic > 1 and not cls.has_equal_groups
+
+    def group_sizes(self) -> tuple[int, ...]:
+        if isinstance(sizes := self.properties.get(syntax.SEGMENT_SIZES), IntsAttr):
+            return sizes.values
+        is_single = [isinstance(f, Operand) for f in self.operand_fields]
+        share = max(0, len(self._operands) - sum(is_single)) // (is_single.count(False) or 1)
+        return tuple(1 if single else share for single in is_single)
+
+    def group(self, name: str) -> tuple[Value, ...]:
+        start = 0
+        for field, size in zip(self.operand_fields, self.group_sizes(), strict=True):
+            if field.name == name:
+                return tuple(self._operands)[start : start + size]
+            start += size
+        raise AttributeError(name)
+
+    @property
+    def result(self) -> OpResult:
+        return self.results[0]
+
+    @property
+    def type(self) -> TensorType:
+        """The type of the first result, for ops that give tensors."""
+        return type_of(self.result)
+
+    @property
+    def element_type(self) -> ElementType:
+        return element_of(self.result)
+
+    @property
+    def blocks(self) -> list[Block]:
+        return [region.block for region in self.regions]
+
+    @property
+    def where(self) -> str | None:
+        return describe_location(self.location)
+
+    def error(self, cause: str) -> CompileError:
+        return CompileError(f"{self.name} {cause}", self.where)
+
+    def require(self, holds: object, constraint: str) -> None:
+        if not holds:
+            raise self.error(f"breaks a constraint: {constraint}")
+
+    def check(self) -> None:
+        """Raises if a constraint fails. Counts and classes of fields are already checked."""
+
+    def evaluate(self, env: Interpreter) -> Any:
+        """The result, or a list of them, from the operands' values in `env`."""
+        raise self.error("cannot be interpreted")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        return syntax.parse_op(cls, parser)
+
+    def print(self, printer: Printer) -> None:
+        syntax.print_op(self, printer)
+
+
+class Terminator(Op):
+    """Ends a block and hands `values` to the op that owns it."""
+
+    is_pure = False
+    is_terminator = True
+    result_count = 0
+    values = Operands(Attribute)
+
+
+def describe_location(location: Attribute) -> str | None:
+    if not isinstance(location, FileLineColLoc):
+        return None
+    return f"{location.filename.data}:{location.line.data}:{location.column.data}"
+
+
+def ops_of(block: Block) -> list[Op]:
+    """A snapshot, so the block may change while it is walked."""
+    return [op for op in block.ops if isinstance(op, Op)]
+
+
+def walk(root: Operation | Block) -> list[Op]:
+    """A snapshot of all ops in `root`, each before those nested in it."""
+    found: list[Op] = []
+
+    def visit(op: Operation) -> None:
+        if isinstance(op, Op):
+            found.append(op)
+        for region in op.regions:
+            for block in region.blocks:
+                for nested in block.ops:
+                    visit(nested)
+
+    for op in root.ops if isinstance(root, Block) else [root]:
+        visit(op)
+    return found
+
+
+def last_op(block: Block) -> Op:
+    assert isinstance(block.last_op, Op)
+    return block.last_op
+
+
+def yielded(block: Block) -> tuple[Value, ...]:
+    return tuple(last_op(block).operands)
+
+
+def captures(op: Op) -> list[Value]:
+    """The outside values that an op's regions use, in order of first use."""
+    nested = walk(op)[1:]
+    inside: set[Value] = {result for inner in nested for result in inner.results}
+    inside.update(arg for inner in (op, *nested) for block in inner.blocks for arg in block.args)
+    used = (value for inner in nested for value in inner.operands)
+    return list(dict.fromkeys(value for value in used if value not in inside))

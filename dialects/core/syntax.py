@@ -1,0 +1,222 @@
+"""The pretty syntax that an op has unless it defines its own. It is StableHLO's convention:
+
+    name %a, %b, keyword = value {other attributes} : types {regions}
+
+An op with several groups of operands labels them: `name ins(%a) outs(%b)`. The types are one
+shared type, a list of operand types when there is no result, or a function type.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from xdsl.dialects.builtin import FunctionType
+from xdsl.ir import Attribute, Region, SSAValue
+from xdsl.parser import Parser, UnresolvedOperand
+from xdsl.printer import Printer
+
+from refc.dialects.core.attributes import IntsAttr
+from refc.dialects.core.kinds import Kind
+from refc.dialects.core.types import I32
+
+if TYPE_CHECKING:
+    from refc.dialects.core.op import Op
+
+OpT = TypeVar("OpT", bound="Op")
+SEGMENT_SIZES = "operandSegmentSizes"
+
+
+def parse_op(cls: type[OpT], parser: Parser) -> OpT:
+    attributes: dict[str, Attribute] = {}
+    if cls.has_segments():
+        groups = [
+            parse_operands_in_parens(parser) if parser.parse_optional_keyword(field.name) else []
+            for field in cls.operand_fields
+        ]
+        attributes[SEGMENT_SIZES] = IntsAttr.of(map(len, groups), I32)
+        operands = [operand for group in groups for operand in group]
+        parser.parse_optional_punctuation(",")
+    else:
+        operands = parse_operands(parser)
+    return parse_rest(cls, parser, operands, attributes | parse_keywords(cls, parser))
+
+
+def parse_keywords(cls: type[Op], parser: Parser) -> dict[str, Attribute]:
+    fields = {field.keyword: field for field in cls.property_fields if field.keyword}
+    found = {}
+    while keyword := parser.parse_optional_keyword_in(fields):
+        found[fields[keyword].key] = parse_value(fields[keyword].kind, parser)
+        parser.parse_optional_punctuation(",")
+    return found
+
+
+def parse_value(kind: Kind[Any], parser: Parser) -> Attribute:
+    """`= value`."""
+    parser.parse_punctuation("=")
+    return kind.encode(kind.read(parser)) if kind.read else parser.parse_attribute()
+
+
+def parse_operands(parser: Parser) -> list[UnresolvedOperand]:
+    """Operands with a comma after each, which the last may lack."""
+    operands = []
+    while operand := parser.parse_optional_unresolved_operand():
+        operands.append(operand)
+        if not parser.parse_optional_punctuation(","):
+            break
+    return operands
+
+
+def parse_operands_in_parens(parser: Parser) -> list[UnresolvedOperand]:
+    with parser.in_parens():
+        return parse_operands(parser)
+
+
+def parse_bindings(
+    parser: Parser,
+) -> tuple[list[Parser.UnresolvedArgument], list[UnresolvedOperand]]:
+    """`(%argument = %operand, ...)`."""
+
+    def binding() -> tuple[Parser.UnresolvedArgument, UnresolvedOperand]:
+        argument = parser.parse_argument(expect_type=False)
+        parser.parse_punctuation("=")
+        return argument, parser.parse_unresolved_operand()
+
+    pairs = parser.parse_comma_separated_list(parser.Delimiter.PAREN, binding)
+    return [argument for argument, _ in pairs], [operand for _, operand in pairs]
+
+
+def parse_types(parser: Parser) -> list[Attribute]:
+    return parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type)
+
+
+def parse_result_types(parser: Parser) -> list[Attribute]:
+    """`-> T`, `-> (T, U)` or nothing."""
+    if not parser.parse_optional_punctuation("->"):
+        return []
+    listed = parser.parse_optional_comma_separated_list(parser.Delimiter.PAREN, parser.parse_type)
+    return [parser.parse_type()] if listed is None else list(listed)
+
+
+def parse_typed_operands(parser: Parser) -> Sequence[SSAValue]:
+    """`%a, %b : A, B` or nothing."""
+    if not (operands := parse_operands(parser)):
+        return []
+    parser.parse_punctuation(":")
+    return parser.resolve_operands(operands, parse_types(parser), parser.pos)
+
+
+def parse_rest(
+    cls: type[OpT],
+    parser: Parser,
+    operands: Sequence[UnresolvedOperand],
+    attributes: dict[str, Attribute],
+) -> OpT:
+    """The attribute dictionary, the types and the regions."""
+    attributes |= parser.parse_optional_attr_dict()
+    inputs, outputs = [], []
+    position = parser.pos
+    if parser.parse_optional_punctuation(":"):
+        inputs, outputs = _parse_signature(cls, parser, len(operands))
+    values = parser.resolve_operands(operands, inputs, position)
+    regions = [parser.parse_region() for _ in cls.body_fields]
+    while cls.has_more_regions and (region := parser.parse_optional_region()):
+        regions.append(region)
+    return assemble(cls, values, outputs, attributes, regions)
+
+
+def _parse_signature(
+    cls: type[Op], parser: Parser, operand_count: int
+) -> tuple[list[Attribute], list[Attribute]]:
+    types = parse_types(parser)
+    if isinstance(types[0], FunctionType):
+        return list(types[0].inputs), list(types[0].outputs)
+    if cls.result_count == 0:
+        return types, []
+    if outputs := parse_result_types(parser):  # CHLO's `A, B -> C`
+        return types, outputs
+    # The last type stands for the remaining operands and for the result.
+    return (types + [types[-1]] * operand_count)[:operand_count], types[-1:]
+
+
+def assemble(
+    cls: type[OpT],
+    operands: Sequence[SSAValue],
+    result_types: Sequence[Attribute],
+    attributes: dict[str, Attribute],
+    regions: Sequence[Region] = (),
+) -> OpT:
+    op = cls.create(
+        operands=operands, result_types=result_types, attributes=attributes, regions=regions
+    )
+    claim_properties(op)
+    return op
+
+
+def claim_properties(op: Op) -> None:
+    """Older and pretty spellings write properties among the attributes."""
+    for key in (SEGMENT_SIZES, *(field.key for field in op.property_fields)):
+        if key in op.attributes:
+            op.properties[key] = op.attributes.pop(key)
+
+
+def print_op(op: Op, printer: Printer) -> None:
+    if op.has_segments():
+        for group in op.operand_fields:
+            if values := op.group(group.name):
+                printer.print_string(f" {group.name}")
+                printer.print_operands(values)
+    else:
+        print_operands(printer, op.operands)
+    if keywords := spell_keywords(op):
+        printer.print_string(f", {keywords}" if op.operands else f" {keywords}")
+    print_rest(op, printer, [field.key for field in op.property_fields if field.keyword])
+
+
+def spell_keywords(op: Op) -> str:
+    return ", ".join(
+        f"{f.keyword} = {f.kind.spell(getattr(op, f.name)) if f.kind.spell else op.properties[f.key]}"
+        for f in op.property_fields
+        if f.keyword and f.key in op.properties
+    )
+
+
+def print_operands(printer: Printer, values: Sequence[SSAValue]) -> None:
+    if values:
+        printer.print_string(" ")
+        printer.print_list(values, printer.print_ssa_value)
+
+
+def spell_types(types: Iterable[Attribute]) -> str:
+    return ", ".join(map(str, types))
+
+
+def print_typed_operands(printer: Printer, values: Sequence[SSAValue]) -> None:
+    if values:
+        printer.print_list(values, printer.print_ssa_value)
+        printer.print_string(" : " + spell_types(value.type for value in values))
+
+
+def print_attributes(
+    op: Op, printer: Printer, shown: Iterable[str] = (), keyword: bool = False
+) -> None:
+    printer.print_op_attributes(
+        op.properties | op.attributes,
+        reserved_attr_names=(SEGMENT_SIZES, *shown),
+        print_keyword=keyword,
+    )
+
+
+def print_rest(op: Op, printer: Printer, shown: Iterable[str] = (), short: bool = True) -> None:
+    """The counterpart of `parse_rest`. `shown` are the properties that are already printed."""
+    print_attributes(op, printer, shown)
+    if short and op.result_count == 0 and (op.operands or not op.regions):
+        printer.print_string(f" : {spell_types(op.operand_types)}" if op.operands else "")
+    elif short and len(op.results) == 1 and len({*op.operand_types, op.result.type}) == 1:
+        printer.print_string(f" : {op.result.type}")
+    else:
+        printer.print_string(" : ")
+        printer.print_function_type(op.operand_types, op.result_types)
+    for region in op.regions:
+        printer.print_string(" ")
+        printer.print_region(region)

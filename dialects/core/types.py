@@ -1,0 +1,166 @@
+"""Element, tensor and vector types, as plain values that are cheap to compare."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterable
+from functools import cache, cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+from xdsl.ir import BuiltinAttribute, Data, SSAValue, TypeAttribute
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+
+from refc.elements import DTYPES, describe
+
+Shape = tuple[int | None, ...]  # None is a dynamic dimension
+Content = TypeVar("Content", bound=Hashable)
+
+
+class Builtin(Data[Content], BuiltinAttribute):
+    """A builtin attribute that our parser reads in place of xDSL's, and that prints as `str`."""
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Content:
+        parser.raise_error(f"{cls.name} has builtin syntax")
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(str(self))
+
+    def print_builtin(self, printer: Printer) -> None:
+        self.print_parameter(printer)
+
+
+class ElementType(Builtin[str], TypeAttribute):
+    """`f32`, `ui8`, `i1`, `index` and so on. There is one instance of each, in `ELEMENTS`."""
+
+    name = "element"
+
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:
+        return DTYPES["i64" if self.data == "index" else self.data]
+
+    @cached_property
+    def kind(self) -> str:
+        """`b`oolean, signed `i`nteger, `u`nsigned integer or `f`loat."""
+        return "f" if self.data == "bf16" else self.dtype.kind
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind == "f"
+
+    @property
+    def is_integer(self) -> bool:
+        return self.kind in "iu"
+
+    @property
+    def bytes(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def bits(self) -> int:
+        return 1 if self.kind == "b" else 8 * self.bytes
+
+    @cached_property
+    def limits(self) -> tuple[int, int]:
+        """The least and the greatest value of an integer or boolean type."""
+        least = -(2 ** (self.bits - 1)) if self.kind == "i" else 0
+        return least, least + 2**self.bits - 1
+
+    def __str__(self) -> str:
+        return self.data
+
+
+ELEMENTS = {name: ElementType(name) for name in (*DTYPES, "index")}
+BOOL, INDEX = ELEMENTS["i1"], ELEMENTS["index"]
+I32, I64, F32, F64 = ELEMENTS["i32"], ELEMENTS["i64"], ELEMENTS["f32"], ELEMENTS["f64"]
+
+
+def integer_type(bits: int, signed: bool = True) -> ElementType:
+    return ELEMENTS[f"i{bits}" if signed else f"ui{bits}"]
+
+
+class TensorType(Builtin[tuple[Shape, ElementType]], TypeAttribute):
+    name = "tensor"
+
+    @property
+    def shape(self) -> Shape:
+        return self.data[0]
+
+    @property
+    def element(self) -> ElementType:
+        return self.data[1]
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def is_static(self) -> bool:
+        return None not in self.shape
+
+    @property
+    def static_shape(self) -> tuple[int, ...]:
+        """The sizes that are known."""
+        return tuple(size for size in self.shape if size is not None)
+
+    @property
+    def count(self) -> int | None:
+        return math.prod(self.static_shape) if self.is_static else None
+
+    def __str__(self) -> str:
+        sizes = describe(self.shape, self.element.dtype).rpartition("x")
+        return f"tensor<{sizes[0]}{sizes[1]}{self.element}>"
+
+
+class VectorType(Builtin[tuple[int, ElementType]], TypeAttribute):
+    """The lanes of one SIMD value, at the kernel level."""
+
+    name = "vector"
+
+    @property
+    def lanes(self) -> int:
+        return self.data[0]
+
+    @property
+    def element(self) -> ElementType:
+        return self.data[1]
+
+    def __str__(self) -> str:
+        return f"vector<{self.lanes}x{self.element}>"
+
+
+def tensor_type(shape: Iterable[int | None], element: ElementType) -> TensorType:
+    return TensorType((tuple(shape), element))
+
+
+@cache
+def lanes_type(lanes: int, element: ElementType) -> ElementType | VectorType:
+    return element if lanes == 1 else VectorType((lanes, element))
+
+
+def type_of(value: SSAValue) -> TensorType:
+    """The type of a value that verification has shown to be a tensor."""
+    assert isinstance(value.type, TensorType), value.type
+    return value.type
+
+
+def element_of(value: SSAValue) -> ElementType:
+    """The element type of a scalar, a vector or a tensor."""
+    if isinstance(value.type, TensorType | VectorType):
+        return value.type.element
+    assert isinstance(value.type, ElementType), value.type
+    return value.type
+
+
+def lanes_of(value: SSAValue) -> int:
+    return value.type.lanes if isinstance(value.type, VectorType) else 1
+
+
+def compatible(*shapes: Iterable[int | None]) -> bool:
+    """Whether the shapes can be equal once their dynamic dimensions are known."""
+    shapes = tuple(tuple(shape) for shape in shapes)
+    if len({len(tuple(shape)) for shape in shapes}) > 1:
+        return False
+    return all(len(set(sizes) - {None}) <= 1 for sizes in zip(*shapes, strict=True))

@@ -1,0 +1,76 @@
+"""Checks that a module is well formed, and that each op's constraints hold."""
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation
+
+from refc.dialects.core.op import Op, Operand, Value, describe_location
+from refc.errors import CompileError
+
+
+def verify(module: ModuleOp) -> None:
+    if len(module.body.blocks) != 1:
+        raise CompileError("a module has one block", describe_location(module.location))
+    symbols: set[str] = set()
+    for op in map(_as_op, module.ops):
+        if not op.is_isolated:
+            raise op.error("must stand inside a function")
+        _verify_fields(op)  # first, since a call looks at its callee
+        if (symbol := str(op.properties["sym_name"])) in symbols:
+            raise op.error(f"defines {symbol} a second time")
+        symbols.add(symbol)
+    for op in map(_as_op, module.ops):
+        _verify_op(op, set())
+
+
+def _as_op(op: Operation) -> Op:
+    if not isinstance(op, Op):
+        raise CompileError(f"{op.name} cannot be nested", describe_location(op.location))
+    return op
+
+
+def _verify_op(op: Op, visible: set[Value]) -> None:
+    if not visible.issuperset(op.operands):
+        raise op.error("uses a value that is not defined before it")
+    _verify_fields(op)
+    for block in op.blocks:
+        _verify_block(op, block, visible)
+    op.check()
+
+
+def _verify_block(owner: Op, block: Block, visible: set[Value]) -> None:
+    defined: list[Value] = list(block.args)
+    visible.update(defined)
+    for op in map(_as_op, block.ops):
+        if op.is_isolated or (op.is_terminator and op.next_op is not None):
+            raise op.error("cannot stand here")
+        _verify_op(op, visible)
+        visible.update(op.results)
+        defined += op.results
+    if owner.terminator and not isinstance(block.last_op, owner.terminator):
+        raise owner.error(f"has a region that does not end with {owner.terminator.name}")
+    visible.difference_update(defined)
+
+
+def _verify_fields(op: Op) -> None:
+    sizes = op.group_sizes()
+    if len(sizes) != len(op.operand_fields) or sum(sizes) != len(op.operands):
+        raise op.error(f"cannot take {len(op.operands)} operands")
+    operands = iter(op.operands)
+    for field, size in zip(op.operand_fields, sizes, strict=True):
+        if size < 0 or (isinstance(field, Operand) and size != 1):
+            raise op.error(f"cannot take {size} operands as '{field.name}'")
+        for _ in range(size):
+            if not isinstance(type := next(operands).type, field.accepts):
+                raise op.error(f"cannot take {type} as '{field.name}'")
+    if op.result_count not in (None, len(op.results)):
+        raise op.error(f"cannot give {len(op.results)} results")
+    for type in op.result_types:
+        if not isinstance(type, op.result_accepts):
+            raise op.error(f"cannot give {type}")
+    for declared in op.property_fields:
+        getattr(op, declared.name)
+    extra = len(op.regions) - len(op.body_fields)
+    if extra < 0 or (extra and not op.has_more_regions):
+        raise op.error(f"cannot have {len(op.regions)} regions")
+    if op.successors or any(len(region.blocks) != 1 for region in op.regions):
+        raise op.error("must have one block in each region: branches are not supported")

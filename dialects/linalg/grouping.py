@@ -1,0 +1,98 @@
+"""The two ways in which several nests can run as one kernel.
+
+Flow asks these questions to form dispatches, and the schedules ask again to write the loops.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from refc.dialects.core.op import Value
+from refc.dialects.core.types import type_of
+from refc.dialects.linalg.nest import Nest
+from refc.dialects.scalar.expression import (
+    Index,
+    Loop,
+    Read,
+    Scalar,
+    loops_in,
+    reads_in,
+    substitute,
+)
+
+
+class Stage(NamedTuple):
+    nest: Nest
+    results: tuple[Value, ...]
+
+
+class Output(NamedTuple):
+    tensor: Value
+    element: Scalar
+    position: tuple[Index, ...]
+
+
+def as_epilogue(stages: Sequence[Stage]) -> list[Output] | None:
+    """Every result in terms of the first nest's loops, if the others follow it point by point.
+
+    The accumulators stand for the results of a first nest that reduces.
+    """
+    root, results = stages[0]
+    values = root.accumulators if root.initial else root.values
+    outputs = {r: Output(r, value, root.index) for r, value in zip(results, values, strict=True)}
+    for nest, results in stages[1:]:
+        reads = [node for node in reads_in(*nest.roots) if node.tensor in outputs]
+        pairs = {
+            pair
+            for node in reads
+            for pair in zip(node.args, outputs[node.tensor].position, strict=True)
+            if pair[0] is not pair[1] or pair[0].known is None
+        }
+        renamed: dict[Scalar, Scalar] = dict(pairs)
+        is_one_to_one = len(pairs) == len(renamed) == len(set(renamed.values()))
+        covers = set(renamed) == set(nest.parallel_loops) and all(map(_same_size, pairs))
+        if root.destinations or not (nest.is_map and reads and is_one_to_one and covers):
+            return None
+        renamed |= {node: outputs[node.tensor].element for node in reads}
+        position = tuple(substitute(nest.index, renamed))
+        for result, value in zip(results, substitute(nest.values, renamed), strict=True):
+            outputs[result] = Output(result, value, position)
+    return list(outputs.values())
+
+
+def _same_size(pair: tuple[Index, Index]) -> bool:
+    first, second = pair
+    return isinstance(first, Loop) and isinstance(second, Loop) and first.size is second.size
+
+
+def shared_rows(stages: Sequence[Stage]) -> int:
+    """How many leading loops the nests share, such that each row needs only its own results."""
+    inside = {result for stage in stages for result in stage.results}
+    count = min(len(stage.nest.parallel_loops) for stage in stages)
+    first = stages[0].nest.parallel_loops
+    for nest, _ in stages:
+        if nest.destinations or nest.factors():
+            return 0
+        loops = nest.parallel_loops
+        count = _common(count, list(map(_same_size, zip(first, loops, strict=False))))
+        for node in reads_in(*nest.roots):
+            if node.tensor in inside:
+                pairs = zip(significant(node), loops, strict=False)
+                count = _common(count, [index is counter for index, counter in pairs])
+    crosses = (_crosses_rows(stage.nest, count) for stage in stages)
+    return 0 if any(crosses) else count
+
+
+def _common(limit: int, agree: list[bool]) -> int:
+    return min(limit, [*agree, False].index(False))
+
+
+def significant(node: Read) -> list[Index]:
+    """A read's index without the dimensions of size 1."""
+    return [i for i, size in zip(node.args, type_of(node.tensor).shape, strict=True) if size != 1]
+
+
+def _crosses_rows(nest: Nest, count: int) -> bool:
+    """Whether a row lies scattered in memory, as in a reduction over columns."""
+    rows = loops_in(*nest.parallel_loops[:count])
+    indices = (significant(node) for node in reads_in(*nest.roots))
+    return any(loops_in(*index[-1:]) & rows and loops_in(*index) - rows for index in indices)

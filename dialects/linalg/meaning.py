@@ -1,0 +1,117 @@
+"""Runs a nest on NumPy arrays, with each loop as one axis."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from refc.dialects.core.algorithms import collision_free_rounds, contract, fold
+from refc.dialects.core.interpreter import Interpreter
+from refc.dialects.core.types import ElementType
+from refc.dialects.linalg.nest import Nest, combiners
+from refc.dialects.scalar.evaluation import evaluate
+from refc.dialects.scalar.expression import Accumulator, Captured, Read, Scalar, loops_in, nodes
+from refc.dialects.scalar.primitives import compute
+from refc.dialects.tensor import gather
+from refc.elements import Array
+
+Step = Callable[[Sequence[Array], Any], list[Array]]  # from what is held, and an index of points
+
+
+def evaluate_in(
+    env: Interpreter, roots: Sequence[Scalar], known: Mapping[Scalar, Any]
+) -> list[Array]:
+    def resolve(node: Scalar, args: list[Array]) -> Any:
+        if isinstance(node, Read):
+            return gather(env[node.tensor], args)
+        assert isinstance(node, Captured), node
+        return env[node.value]
+
+    return evaluate(roots, known, resolve)
+
+
+def run_nest(nest: Nest, env: Interpreter) -> list[Array]:
+    sizes = tuple(map(int, evaluate_in(env, nest.sizes, {})))
+    shape = sizes[: nest.parallel]
+    grid = dict(zip(nest.loops, np.indices(sizes, np.int64, sparse=True), strict=True))
+    grid = {counter: axis for counter, axis in grid.items() if counter.known is None}
+
+    def everywhere(roots: Sequence[Scalar]) -> list[Array]:
+        return [np.broadcast_to(x, sizes) for x in evaluate_in(env, roots, grid)]
+
+    if nest.is_map:
+        return everywhere(nest.values)
+    if nest.destinations:
+        return _scatter(nest, env, sizes, evaluate_in(env, nest.target, grid), everywhere)
+    once = shape + (1,) * (len(sizes) - len(shape))
+    initial = [np.broadcast_to(x, once).reshape(shape) for x in evaluate_in(env, nest.initial, grid)]
+    if 0 in sizes:
+        return initial
+    if factors := nest.factors():
+        return [initial[0] + _contract(factors, evaluate_in(env, factors, grid), sizes, len(shape))]
+    if parts := combiners(nest.values):
+        terms = [x.reshape(*shape, -1) for x in everywhere([term for _, term in parts])]
+        return [
+            fold(partial(_combine, primitive, term.type), [first], [items])[0]
+            for (primitive, term), first, items in zip(parts, initial, terms, strict=True)
+        ]
+    step = _stepper(nest, env, everywhere)
+    for point in np.ndindex(sizes[len(shape) :]):
+        initial = step(initial, (..., *point))
+    return [np.broadcast_to(x, shape) for x in initial]
+
+
+def _combine(primitive: str, type: ElementType, left: list[Array], right: list[Array]) -> list[Array]:
+    return [compute(primitive, left + right, type)]
+
+
+def _contract(
+    factors: Sequence[Scalar], arrays: list[Array], sizes: tuple[int, ...], parallel: int
+) -> Array:
+    operands = []
+    for factor, array in zip(factors, arrays, strict=True):
+        loops = sorted(loops_in(factor) | set(range(parallel, len(sizes))))
+        spread = np.broadcast_to(array, [n if d in loops else 1 for d, n in enumerate(sizes)])
+        operands.append((spread.reshape([sizes[d] for d in loops]), loops))
+    used = loops_in(*factors)
+    total = contract(*operands[0], *operands[1], [d for d in range(parallel) if d in used])
+    return total.reshape([sizes[d] if d in used else 1 for d in range(parallel)])
+
+
+def _stepper(
+    nest: Nest, env: Interpreter, everywhere: Callable[[Sequence[Scalar]], list[Array]]
+) -> Step:
+    """Computes up front all that does not depend on the accumulators."""
+    dependent: set[Scalar] = set()
+    for node in nodes(nest.values):
+        if isinstance(node, Accumulator) or not dependent.isdisjoint(node.args):
+            dependent.add(node)
+    inputs = [x for x in (*nest.values, *(a for n in dependent for a in n.args)) if x not in dependent]
+    arrays = dict(zip(inputs, everywhere(inputs), strict=True))
+
+    def step(held: Sequence[Array], points: Any) -> list[Array]:
+        known = {node: array[points] for node, array in arrays.items()}
+        return evaluate_in(env, nest.values, known | dict(zip(nest.accumulators, held, strict=True)))
+
+    return step
+
+
+def _scatter(
+    nest: Nest,
+    env: Interpreter,
+    sizes: tuple[int, ...],
+    targets: list[Array],
+    everywhere: Callable[[Sequence[Scalar]], list[Array]],
+) -> list[Array]:
+    results = [env[destination].copy() for destination in nest.destinations]
+    if not math.prod(sizes):
+        return results
+    step = _stepper(nest, env, everywhere)
+    for source, target in collision_free_rounds(sizes, targets, results[0].shape):
+        held = [result.reshape(-1)[target] for result in results]
+        values = step(held, np.unravel_index(source, sizes) if sizes else ...)
+        for result, value in zip(results, values, strict=True):
+            result.reshape(-1)[target] = value
+    return results

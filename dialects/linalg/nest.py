@@ -1,0 +1,109 @@
+"""A loop nest as expressions: what a `linalg.generic` or a scatter computes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from refc.dialects.core.op import Value
+from refc.dialects.core.types import ElementType
+from refc.dialects.scalar.expression import (
+    ZERO,
+    Accumulator,
+    Apply,
+    Index,
+    Scalar,
+    loop,
+    loops_in,
+    nodes,
+)
+
+_REORDERABLE = ("add", "mul", "max", "min", "and", "or", "xor")
+
+
+def loops_over(sizes: Sequence[Index]) -> tuple[Index, ...]:
+    return tuple(loop(position, size) for position, size in enumerate(sizes))
+
+
+def accumulators(types: Sequence[ElementType]) -> list[Scalar]:
+    return [Accumulator(type, (), position) for position, type in enumerate(types)]
+
+
+@dataclass(frozen=True)
+class Nest:
+    """At each point of the loops, an element of each output becomes one of `values`.
+
+    The first `parallel` loops touch different elements. The rest run in order, and `values` see
+    what the element held so far as an `Accumulator`. There are three kinds:
+
+    - a map has only parallel loops, and they index its outputs;
+    - a reduction has more loops, and each element starts from `initial`;
+    - a scatter updates `destinations` at `target`, and skips points that are out of range.
+    """
+
+    sizes: tuple[Index, ...]
+    parallel: int
+    values: tuple[Scalar, ...]
+    initial: tuple[Scalar, ...] = ()
+    target: tuple[Index, ...] = ()
+    destinations: tuple[Value, ...] = ()
+
+    @property
+    def is_map(self) -> bool:
+        return not self.initial and not self.destinations
+
+    @property
+    def loops(self) -> tuple[Index, ...]:
+        """A loop of size 1 is the constant 0."""
+        return loops_over(self.sizes)
+
+    @property
+    def index(self) -> tuple[Index, ...]:
+        """Where the outputs are written."""
+        return self.target if self.destinations else self.loops[: self.parallel]
+
+    @property
+    def parallel_loops(self) -> list[Index]:
+        return [counter for counter in self.loops[: self.parallel] if counter is not ZERO]
+
+    @property
+    def ordered_loops(self) -> list[Index]:
+        return [counter for counter in self.loops[self.parallel :] if counter is not ZERO]
+
+    @property
+    def accumulators(self) -> list[Scalar]:
+        return accumulators([value.type for value in self.values])
+
+    @property
+    def roots(self) -> tuple[Scalar, ...]:
+        return self.values + self.initial + self.target
+
+    def with_roots(self, roots: Sequence[Scalar]) -> Nest:
+        first, second = len(self.values), len(self.values + self.initial)
+        values, initial, target = roots[:first], roots[first:second], roots[second:]
+        return replace(self, values=tuple(values), initial=tuple(initial), target=tuple(target))
+
+    def factors(self) -> tuple[Scalar, Scalar] | None:
+        return contraction_factors(self.values, self.ordered_loops) if self.initial else None
+
+
+def combiners(steps: Sequence[Scalar]) -> list[tuple[str, Scalar]] | None:
+    """If each step is `primitive(its accumulator, term)`, and may run in any order: those two."""
+    found = []
+    for step, accumulator in zip(steps, accumulators([step.type for step in steps]), strict=True):
+        if not isinstance(step, Apply) or step.primitive not in _REORDERABLE:
+            return None
+        terms = [arg for arg in step.args if arg is not accumulator]
+        if len(terms) != 1 or any(isinstance(node, Accumulator) for node in nodes(terms)):
+            return None
+        found.append((step.primitive, terms[0]))
+    return found
+
+
+def contraction_factors(steps: Sequence[Scalar], summed: Sequence[Index]) -> tuple[Scalar, Scalar] | None:
+    """If the steps are one sum of products that uses a factor for many results: the factors."""
+    match combiners(steps):
+        case [("add", Apply(primitive="mul", args=(lhs, rhs)))]:
+            unshared = loops_in(lhs) ^ loops_in(rhs)
+            return (lhs, rhs) if unshared and not unshared & loops_in(*summed) else None
+    return None

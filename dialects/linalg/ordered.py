@@ -1,0 +1,85 @@
+"""Scatter and sort, which `linalg.generic` cannot express."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from refc.dialects.core.algorithms import merge_sort
+from refc.dialects.core.interpreter import Interpreter
+from refc.dialects.core.kinds import INT
+from refc.dialects.core.op import Body, Operands, Property, Value, last_op
+from refc.dialects.core.types import BOOL, INDEX, ElementType, element_of, type_of
+from refc.dialects.linalg.generic import Structured, Yield
+from refc.dialects.linalg.meaning import evaluate_in
+from refc.dialects.linalg.nest import Nest, accumulators, loops_over
+from refc.dialects.scalar.conversion import expression_of, lift
+from refc.dialects.scalar.expression import Scalar, captured
+from refc.dialects.tensor import Sized, dynamic_sizes
+from refc.elements import Array
+
+
+class Scatter(Structured):
+    """Updates `outs` at computed indices, once for each point of loops of the given `sizes`.
+
+    The body takes the loop counters and the elements that are there now. It yields the index,
+    which must not depend on those elements, and the new elements.
+    """
+
+    name = "linalg_ext.scatter"
+    sizes = Operands(ElementType)
+    outs = Operands()
+    parallel = Property(INT, "parallel")
+    body = Body()
+
+    def check(self) -> None:
+        self.check_outs()
+        counters, elements = (INDEX,) * len(self.sizes), tuple(map(element_of, self.outs))
+        self.require(tuple(size.type for size in self.sizes) == counters, "the sizes are indices")
+        self.require(0 <= self.parallel <= len(counters), "the parallel loops are among its loops")
+        self.require(self.body.arg_types == counters + elements, "the body takes counters and elements")
+        yields = last_op(self.body).operand_types == (INDEX,) * self.type.rank + elements
+        self.require(yields, "the body yields an index and elements")
+
+    @property
+    def nest(self) -> Nest:
+        sizes, rank = tuple(map(expression_of, self.sizes)), self.type.rank
+        held = accumulators(list(map(element_of, self.outs)))
+        roots = tuple(lift(self.body, [*loops_over(sizes), *held]))
+        return Nest(sizes, self.parallel, roots[rank:], (), roots[:rank], self.outs)
+
+
+class Sort(Sized):
+    """A stable sort. The comparator takes two elements of each input, and yields `precedes`."""
+
+    name = "linalg_ext.sort"
+    result_count = None
+    terminator = Yield
+    ins = Operands()
+    dimension = Property(INT, "dimension")
+    comparator = Body()
+
+    def dynamic_sizes(self, position: int) -> Sequence[Value]:
+        return dynamic_sizes(self.ins[position])
+
+    def check(self) -> None:
+        self.require(self.ins and self.operand_types == self.result_types, "the types are kept")
+        self.require(len({type_of(x).shape for x in self.ins}) == 1, "the inputs have one shape")
+        self.require(0 <= self.dimension < self.type.rank, "the dimension is in range")
+        takes = tuple(element_of(value) for value in self.ins for _ in range(2))
+        fits = self.comparator.arg_types == takes and last_op(self.comparator).operand_types == (BOOL,)
+        self.require(fits, "the comparator takes two elements of each input and yields an i1")
+
+    def precedes(self, left: Sequence[Scalar], right: Sequence[Scalar]) -> Scalar:
+        return lift(self.comparator, [x for pair in zip(left, right, strict=True) for x in pair])[0]
+
+    def evaluate(self, env: Interpreter) -> Any:
+        arguments = list(map(captured, self.comparator.args))
+        leaves = arguments[::2] + arguments[1::2]
+        test = self.precedes(arguments[::2], arguments[1::2])
+
+        def precedes(left: list[Array], right: list[Array]) -> Array:
+            return evaluate_in(env, [test], dict(zip(leaves, left + right, strict=True)))[0]
+
+        rows = [np.moveaxis(x, self.dimension, -1) for x in env.all(self.ins)]
+        return [np.moveaxis(x, -1, self.dimension) for x in merge_sort(precedes, rows)]

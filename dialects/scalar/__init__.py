@@ -1,0 +1,1 @@
+"""Scalar computation, shared by linalg bodies, size arithmetic and kernels."""

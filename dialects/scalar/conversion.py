@@ -1,0 +1,113 @@
+"""Between scalar expressions and `arith` ops."""
+
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
+
+from xdsl.ir import Block
+
+from refc.dialects import arith, tensor
+from refc.dialects.core.attributes import NumberAttr
+from refc.dialects.core.op import Op, Value, ops_of
+from refc.dialects.core.types import INDEX, ElementType
+from refc.dialects.scalar.expression import (
+    Apply,
+    Captured,
+    Constant,
+    Linear,
+    Read,
+    Scalar,
+    apply,
+    captured,
+    cast,
+    constant,
+    nodes,
+    read,
+)
+
+OpT = TypeVar("OpT", bound=Op)
+
+
+class Emitter:
+    """Writes expressions as ops, each node once. `insert` puts an op where it belongs."""
+
+    def __init__(self, insert: Callable[[Op], object]) -> None:
+        self._insert = insert
+        self.values: ChainMap[Scalar, Value] = ChainMap()
+
+    def insert(self, op: OpT) -> OpT:
+        self._insert(op)
+        return op
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """For a nested block, whose values cannot be used after it."""
+        self.values = self.values.new_child()
+        yield
+        self.values = self.values.parents
+
+    def emit(self, root: Scalar) -> Value:
+        for node in nodes([root], self.values.__contains__):
+            self.values[node] = self.emit_node(node)
+        return self.values[root]
+
+    def emit_node(self, node: Scalar) -> Value:
+        args = [self.values[arg] for arg in node.args]
+        if isinstance(node, Captured):
+            return node.value
+        if isinstance(node, Constant):
+            return self.insert(arith.Constant.of(NumberAttr((node.bits, node.type)))).result
+        if isinstance(node, Read):
+            return self.insert(tensor.Extract.build(node.type, tensor=node.tensor, indices=args)).result
+        if isinstance(node, Linear):
+            return self._emit_sum(node)
+        assert isinstance(node, Apply), node
+        return self.arithmetic(node.primitive, args, node.type)
+
+    def arithmetic(self, primitive: str, args: list[Value], type: ElementType) -> Value:
+        return self.insert(arith.build_arithmetic(primitive, args, type)).result
+
+    def _emit_sum(self, node: Linear) -> Value:
+        """Adds one term to the sum of the others, so that sums which start alike share ops."""
+        terms = [arg * factor for arg, factor in zip(node.args, node.factors, strict=True)]
+        last, factor = (constant(1), node.offset) if node.offset else (node.args[-1], node.factors[-1])
+        if len(terms) == 1 and not node.offset:
+            primitive, operands = "mul", [last, constant(factor)]
+        else:
+            primitive, operands = "add" if factor > 0 else "sub", [node - last * factor, last * abs(factor)]
+        return self.arithmetic(primitive, list(map(self.emit, operands)), INDEX)
+
+
+def lift(
+    block: Block, arguments: Sequence[Scalar], other: Callable[[Op], Scalar] | None = None
+) -> list[Scalar]:
+    """What a block of scalar ops yields. `other` gives the expression of any op unknown here."""
+    known: dict[Value, Scalar] = dict(zip(block.args, arguments, strict=True))
+
+    def lifted(values: Sequence[Value]) -> list[Scalar]:
+        return [known[value] if value in known else expression_of(value) for value in values]
+
+    *ops, terminator = ops_of(block)
+    for op in ops:
+        if isinstance(op, arith.Arithmetic):
+            args = lifted(op.operands)
+            is_cast = op.primitive in ("convert", "bitcast")
+            node = cast(op.primitive, args[0], op.element_type) if is_cast else apply(op.primitive, *args)
+        elif isinstance(op, tensor.Extract):
+            node = read(op.tensor, lifted(op.indices))
+        elif isinstance(op, arith.Constant) and isinstance(op.value, NumberAttr):
+            node = expression_of(op.result)
+        elif other:
+            node = other(op)
+        else:
+            raise op.error("is not supported in a scalar body")
+        known[op.result] = node
+    return lifted(terminator.operands)
+
+
+def expression_of(value: Value) -> Scalar:
+    """A scalar of the IR as a leaf: a constant if it is one."""
+    if isinstance(op := value.owner, arith.Constant) and isinstance(op.value, NumberAttr):
+        return Constant(op.value.element, (), op.value.data[0])
+    return captured(value)

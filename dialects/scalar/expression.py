@@ -1,0 +1,329 @@
+"""Scalar expressions: the form in which lowerings, fusion and schedules compute.
+
+An expression is an immutable graph, built with Python's operators. Equal expressions are one
+object, so `is` and `==` compare structure, and common subexpressions are shared for free; use
+`.eq()` to compare values. Index arithmetic is kept as a `Linear` sum, so strides can be read off.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from threading import Lock
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from refc.dialects.core.op import Value
+from refc.dialects.core.types import BOOL, INDEX, ElementType, element_of
+from refc.dialects.scalar.primitives import COMPARISONS, ON_BOOLEANS, compute
+
+
+class _Interned(type):
+    _nodes: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
+    _lock = Lock()
+
+    def __call__(cls, *fields: Any) -> Any:
+        key = (cls, *fields)
+        if (node := cls._nodes.get(key)) is None:
+            with cls._lock:
+                node = cls._nodes.setdefault(key, super().__call__(*fields))
+        return node
+
+
+def _operator(primitive: str, reflected: bool = False) -> Callable[[Scalar, Operand], Scalar]:
+    return lambda x, y: apply(primitive, y, x) if reflected else apply(primitive, x, y)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scalar(metaclass=_Interned):
+    type: ElementType
+    args: tuple[Scalar, ...]
+
+    @property
+    def known(self) -> int | None:
+        """The value of an integer or boolean constant."""
+        return None
+
+    def with_args(self, args: tuple[Scalar, ...]) -> Scalar:
+        """The same node over other arguments, simplified."""
+        return self
+
+    def to(self, type: ElementType) -> Scalar:
+        return cast("convert", self, type)
+
+    def bitcast(self, type: ElementType) -> Scalar:
+        return cast("bitcast", self, type)
+
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", True)
+    __floordiv__, __mod__ = _operator("div"), _operator("rem")  # these truncate, as in C
+    __and__, __or__, __xor__ = _operator("and"), _operator("or"), _operator("xor")
+    __lt__, __le__, eq = _operator("lt"), _operator("le"), _operator("eq")
+    __gt__, __ge__, ne = _operator("gt"), _operator("ge"), _operator("ne")
+    __lshift__ = _operator("shift_left")
+
+    def __rshift__(self, count: Operand) -> Scalar:
+        signed = self.type.kind == "i"
+        return apply("shift_right_arithmetic" if signed else "shift_right_logical", self, count)
+
+    def __neg__(self) -> Scalar:
+        return apply("neg", self) if self.type.is_float else 0 - self
+
+    def __invert__(self) -> Scalar:
+        return self ^ -1
+
+    def __abs__(self) -> Scalar:
+        return apply("abs", self)
+
+    def __bool__(self) -> bool:
+        raise TypeError("an expression has no truth value until it runs")
+
+
+Operand = Scalar | int | float
+Index = Scalar  # of type index
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Constant(Scalar):
+    bits: bytes
+
+    @property
+    def value(self) -> Any:
+        return np.frombuffer(self.bits, self.type.dtype)[0]
+
+    @property
+    def known(self) -> int | None:
+        signed = self.type.kind == "i"
+        return None if self.type.is_float else int.from_bytes(self.bits, "little", signed=signed)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Captured(Scalar):
+    """A scalar that the IR has already computed."""
+
+    value: Value
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Loop(Scalar):
+    """The counter of a loop, from 0 to below `size`."""
+
+    position: int
+    size: Index
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Accumulator(Scalar):
+    """What an output of a reduction or a scatter holds so far."""
+
+    position: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Read(Scalar):
+    """`tensor[args]`. Outside the tensor it is some value that must be selected away."""
+
+    tensor: Value
+
+    def with_args(self, args: tuple[Scalar, ...]) -> Scalar:
+        return Read(self.type, args, self.tensor)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Apply(Scalar):
+    primitive: str
+
+    def with_args(self, args: tuple[Scalar, ...]) -> Scalar:
+        if self.primitive in ("convert", "bitcast"):
+            return cast(self.primitive, args[0], self.type)
+        return apply(self.primitive, *args)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Linear(Scalar):
+    """The index `offset + sum(factor * arg)`."""
+
+    factors: tuple[int, ...]
+    offset: int
+
+    def with_args(self, args: tuple[Scalar, ...]) -> Scalar:
+        return linear(zip(args, self.factors, strict=True), self.offset)
+
+
+def constant(value: Any, type: ElementType = INDEX) -> Scalar:
+    if type.is_float:
+        with np.errstate(over="ignore"):
+            return Constant(type, (), np.asarray(value, type.dtype).tobytes())
+    return Constant(type, (), (int(value) % 2**type.bits).to_bytes(type.bytes, "little"))
+
+
+def as_scalar(value: Operand, type: ElementType = INDEX) -> Scalar:
+    return value if isinstance(value, Scalar) else constant(value, type)
+
+
+ZERO, ONE, TRUE = constant(0), constant(1), constant(True, BOOL)
+
+
+def captured(value: Value) -> Scalar:
+    return Captured(element_of(value), (), value)
+
+
+def loop(position: int, size: Index) -> Index:
+    return ZERO if size is ONE else Loop(INDEX, (), position, size)
+
+
+def read(tensor: Value, index: Iterable[Index | int]) -> Scalar:
+    return Read(element_of(tensor), tuple(map(as_scalar, index)), tensor)
+
+
+def terms_of(index: Index) -> tuple[dict[Scalar, int], int]:
+    """An index as its terms with their factors, and an offset."""
+    if isinstance(index, Linear):
+        return dict(zip(index.args, index.factors, strict=True)), index.offset
+    return ({index: 1}, 0) if index.known is None else ({}, index.known)
+
+
+def linear(terms: Iterable[tuple[Index, int]], offset: int = 0) -> Index:
+    merged: dict[Scalar, int] = {}
+    for term, factor in terms:
+        inner, inner_offset = terms_of(term)
+        offset += factor * inner_offset
+        for atom, inner_factor in inner.items():
+            merged[atom] = merged.get(atom, 0) + factor * inner_factor
+    atoms = [atom for atom, factor in merged.items() if factor]
+    atoms.sort(key=lambda atom: atom.position if isinstance(atom, Loop) else -1)
+    factors = tuple(merged[atom] for atom in atoms)
+    if factors == (1,) and offset == 0:
+        return atoms[0]
+    return Linear(INDEX, tuple(atoms), factors, offset) if atoms else constant(offset)
+
+
+def apply(primitive: str, *operands: Operand) -> Scalar:
+    """Python numbers take the type of the expression beside them."""
+    values = operands[1:] if primitive == "select" else operands
+    type = next((value.type for value in values if isinstance(value, Scalar)), INDEX)
+    args = tuple(as_scalar(operand, type) for operand in operands)
+    if type is BOOL:
+        primitive = ON_BOOLEANS.get(primitive, primitive)
+    if not type.is_float or primitive == "select":  # floats are left exactly as written
+        simpler = _simplify(primitive, args, type)
+        if simpler is not None:
+            return simpler
+    return Apply(BOOL if primitive in COMPARISONS else type, args, primitive)
+
+
+def _simplify(primitive: str, args: tuple[Scalar, ...], type: ElementType) -> Scalar | None:
+    x, y = args[0], args[-1]
+    if primitive == "select":
+        return (y if y is args[1] else None) if x.known is None else args[2 - x.known]
+    if type is INDEX and primitive in ("add", "sub"):
+        return linear([(x, 1), (y, 1 if primitive == "add" else -1)])
+    for variable, fixed in ((x, y), (y, x)):
+        if fixed.known is not None and type is INDEX and primitive == "mul":
+            return linear([(variable, fixed.known)])
+        if fixed.known is not None and type is BOOL and primitive in ("and", "or"):
+            return variable if fixed.known == (primitive == "and") else fixed
+    constants = [arg.value for arg in args if isinstance(arg, Constant)]
+    if len(constants) == len(args):
+        result = BOOL if primitive in COMPARISONS else type
+        return constant(compute(primitive, constants, result), result)
+    if x is y and primitive in COMPARISONS:
+        return constant(primitive in ("eq", "le", "ge"), BOOL)
+    if (primitive, y.known) in (("div", 1), ("mul", 1), ("add", 0), ("sub", 0)):
+        return x
+    return constant(0, type) if (primitive, y.known) == ("rem", 1) else None
+
+
+def cast(primitive: str, x: Scalar, type: ElementType) -> Scalar:
+    if x.type is type:
+        return x
+    if isinstance(x, Constant):
+        return constant(compute(primitive, [x.value], type), type)
+    if x.type.is_integer and type.is_integer and x.type.bits == type.bits:
+        primitive = "convert"
+    return Apply(type, (x,), primitive)
+
+
+def select(condition: Scalar, if_true: Operand, if_false: Operand) -> Scalar:
+    return apply("select", condition, if_true, if_false)
+
+
+def maximum(x: Operand, y: Operand) -> Scalar:
+    return apply("max", x, y)
+
+
+def minimum(x: Operand, y: Operand) -> Scalar:
+    return apply("min", x, y)
+
+
+def clamp(x: Operand, least: Operand, greatest: Operand) -> Scalar:
+    return minimum(maximum(x, least), greatest)
+
+
+def fma(x: Operand, y: Operand, z: Operand) -> Scalar:
+    """`x * y + z`, rounded once."""
+    type = next(value.type for value in (x, y, z) if isinstance(value, Scalar))
+    return apply("fma", x, y, z) if type.is_float else apply("mul", x, y) + z
+
+
+def ceil_div(x: Index | int, y: Index | int) -> Index:
+    return (as_scalar(x) + y - 1) // y
+
+
+def product(factors: Iterable[Index | int]) -> Index:
+    result = ONE
+    for factor in factors:
+        result = result * factor
+    return result
+
+
+def all_of(conditions: Iterable[Scalar]) -> Scalar:
+    result = TRUE
+    for condition in conditions:
+        result = result & condition
+    return result
+
+
+def nodes(roots: Iterable[Scalar], skip: Callable[[Scalar], bool] | None = None) -> list[Scalar]:
+    """Every node once, arguments first. It does not recurse, since chains can be long."""
+    order: dict[Scalar, None] = {}
+    stack = [(root, False) for root in roots][::-1]
+    while stack:
+        node, is_ready = stack.pop()
+        if is_ready:
+            order[node] = None
+        elif node not in order and not (skip and skip(node)):
+            stack.append((node, True))
+            stack += [(arg, False) for arg in reversed(node.args)]
+    return list(order)
+
+
+def rewrite(
+    roots: Iterable[Scalar],
+    change: Callable[[Scalar], Scalar] | None = None,
+    replacements: Mapping[Scalar, Scalar] | None = None,
+) -> list[Scalar]:
+    """Rebuilds from the leaves up, with `replacements` put in and `change` applied to the rest."""
+    roots = list(roots)
+    new = dict(replacements or {})
+    for node in nodes(roots, new.__contains__):
+        args = tuple(new[arg] for arg in node.args)
+        rebuilt = node if args == node.args else node.with_args(args)
+        new[node] = change(rebuilt) if change else rebuilt
+    return [new[root] for root in roots]
+
+
+def substitute(roots: Iterable[Scalar], replacements: Mapping[Scalar, Scalar]) -> list[Scalar]:
+    return rewrite(roots, None, replacements)
+
+
+def loops_in(*roots: Scalar) -> set[int]:
+    return {node.position for node in nodes(roots) if isinstance(node, Loop)}
+
+
+def reads_in(*roots: Scalar) -> list[Read]:
+    return [node for node in nodes(roots) if isinstance(node, Read)]

@@ -1,0 +1,8 @@
+"""StableHLO and CHLO. Constraints carry their numbers from the StableHLO specification."""
+
+from refc.dialects.stablehlo.contraction import *
+from refc.dialects.stablehlo.control import *
+from refc.dialects.stablehlo.elementwise import *
+from refc.dialects.stablehlo.indexing import *
+from refc.dialects.stablehlo.movement import *
+from refc.dialects.stablehlo.reduction import *

@@ -1,0 +1,167 @@
+"""Loops, branches, barriers and custom calls."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+from xdsl.dialects.builtin import StringAttr
+from xdsl.ir import Block, Operation
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+
+from refc.dialects.core import syntax
+from refc.dialects.core.interpreter import Interpreter
+from refc.dialects.core.kinds import STRING
+from refc.dialects.core.op import Body, Op, Operand, Operands, Property, Value, yielded
+from refc.dialects.core.types import BOOL, I32, TensorType, element_of, tensor_type
+from refc.dialects.stablehlo.common import Return, rank_of, same_type
+from refc.errors import failed_assertion
+
+__all__ = ["Branching", "Case", "CustomCall", "If", "OptimizationBarrier", "While"]
+
+
+def _match(first: Sequence[Value], second: Sequence[Value]) -> bool:
+    are_tensors = all(isinstance(value.type, TensorType) for value in (*first, *second))
+    return are_tensors and len(first) == len(second) and all(map(same_type, first, second))
+
+
+class While(Op):
+    name = "stablehlo.while"
+    is_pure = False
+    result_count = None
+    terminator = Return
+    inits = Operands()
+    cond = Body()
+    body = Body()
+
+    def check(self) -> None:
+        decides = [value.type for value in yielded(self.cond)] == [tensor_type((), BOOL)]
+        self.require(decides and _match(self.inits, self.cond.args), "(C1) cond tests the operands")
+        steps = _match(self.inits, self.body.args) and _match(self.inits, yielded(self.body))
+        self.require(steps, "(C2) the body takes and gives the operands' types")
+        self.require(_match(self.inits, self.results), "(C3) the results have the operands' types")
+
+    def evaluate(self, env: Interpreter) -> Any:
+        values = env.all(self.inits)
+        while env.run(self.cond, values)[0]:
+            values = env.run(self.body, values)
+        return values
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        names, operands = syntax.parse_bindings(parser)
+        types = syntax.parse_types(parser) if parser.parse_optional_punctuation(":") else []
+        values = parser.resolve_operands(operands, types, parser.pos)
+        extra = parser.parse_optional_attr_dict_with_keyword()
+        arguments = [name.resolve(type) for name, type in zip(names, types, strict=True)]
+        regions = []
+        for keyword in ("cond", "do"):
+            parser.parse_keyword(keyword)
+            regions.append(parser.parse_region(arguments))
+        return syntax.assemble(cls, values, types, dict(extra.data) if extra else {}, regions)
+
+    print = Operation.print  # generic, since xDSL cannot give two blocks' arguments one name
+
+
+class Branching(Op):
+    is_pure = False
+    result_count = None
+    terminator = Return
+    selector = Operand()
+    print = Operation.print  # StableHLO has only the generic form
+
+    def branch(self, selector: int) -> Block:
+        raise NotImplementedError
+
+    def check_branches(self, takes: str, gives: str) -> None:
+        self.require(not any(b.args for b in self.blocks), f"({takes}) branches take no arguments")
+        match = all(_match(yielded(block), self.results) for block in self.blocks)
+        self.require(match, f"({gives}) each branch gives the results' types")
+
+    def evaluate(self, env: Interpreter) -> Any:
+        return env.run(self.branch(int(env[self.selector])))
+
+
+class If(Branching):
+    name = "stablehlo.if"
+    true_branch = Body()
+    false_branch = Body()
+
+    def check(self) -> None:
+        self.require(self.selector.type == tensor_type((), BOOL), "pred is a tensor<i1>")
+        self.check_branches("C1", "C3")
+
+    def branch(self, selector: int) -> Block:
+        return self.true_branch if selector else self.false_branch
+
+
+class Case(Branching):
+    name = "stablehlo.case"
+    has_more_regions = True
+
+    def check(self) -> None:
+        self.require(self.selector.type == tensor_type((), I32), "the index is a tensor<i32>")
+        self.require(self.regions, "(C1) there is a branch")
+        self.check_branches("C2", "C4")
+
+    def branch(self, selector: int) -> Block:
+        return self.blocks[selector if 0 <= selector < len(self.blocks) else -1]
+
+
+class OptimizationBarrier(Op):
+    name = "stablehlo.optimization_barrier"
+    result_count = None
+    values = Operands()
+
+    def check(self) -> None:
+        self.require(_match(self.values, self.results), "(C1) the types are kept")
+
+    def evaluate(self, env: Interpreter) -> Any:
+        return env.all(self.values)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        attributes = parser.parse_optional_attr_dict()
+        if not (operands := syntax.parse_typed_operands(parser)):
+            parser.parse_punctuation("(")
+            parser.parse_punctuation(")")
+        return syntax.assemble(cls, operands, [value.type for value in operands], attributes)
+
+    def print(self, printer: Printer) -> None:
+        syntax.print_attributes(self, printer)
+        printer.print_string(" " if self.values else "()")
+        syntax.print_typed_operands(printer, self.values)
+
+
+class CustomCall(Op):
+    """The one target is `@shape_assertion(condition, values...)`, which `jax.export` emits."""
+
+    name = "stablehlo.custom_call"
+    is_pure = False
+    result_count = None
+    inputs = Operands()
+    call_target_name = Property(STRING)
+    error_message = Property(STRING, default="a shape assertion failed")
+
+    def check(self) -> None:
+        if self.call_target_name != "shape_assertion":
+            raise self.error(f"to @{self.call_target_name} is not supported")
+        kinds = "".join(element_of(value).kind for value in self.inputs if not rank_of(value))
+        fits = kinds == "b" + "i" * (len(self.inputs) - 1) and not self.results
+        self.require(fits, "@shape_assertion takes a condition and integer scalars")
+
+    def evaluate(self, env: Interpreter) -> Any:
+        holds, *values = env.ints(self.inputs)
+        if not holds:
+            raise failed_assertion(self.error_message, values, self.where)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        target = parser.parse_symbol_name()
+        operands = syntax.parse_operands_in_parens(parser)
+        return syntax.parse_rest(cls, parser, operands, {"call_target_name": target})
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        printer.print_symbol_name(StringAttr(self.call_target_name))
+        printer.print_operands(self.operands)
+        syntax.print_rest(self, printer, ["call_target_name"], short=False)

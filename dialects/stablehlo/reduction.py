@@ -1,0 +1,232 @@
+"""Ops that combine or order elements with a function of the program's own."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from xdsl.ir import Attribute, Block, Operation, Region
+from xdsl.parser import Parser, UnresolvedOperand
+from xdsl.printer import Printer
+
+from refc.dialects.core import syntax
+from refc.dialects.core.algorithms import fold, merge_sort
+from refc.dialects.core.interpreter import Interpreter
+from refc.dialects.core.kinds import FLAG, INT, INTS, read_ints
+from refc.dialects.core.op import Body, Op, Operands, Property, yielded
+from refc.dialects.core.types import BOOL, compatible, element_of
+from refc.dialects.scalar.primitives import compute
+from refc.dialects.stablehlo.attributes import PADDING
+from refc.dialects.stablehlo.common import (
+    Return,
+    Window,
+    in_range,
+    is_combiner,
+    is_unique,
+    others,
+    pick,
+    rank_of,
+    same_element,
+    same_shape,
+    same_type,
+    scalar_types,
+    shape_of,
+    sliding,
+)
+from refc.elements import Array
+
+__all__ = ["Reduce", "ReduceWindow", "Reducing", "Sort"]
+
+
+class Reducing(Op):
+    result_count = None
+    has_equal_groups = True
+    terminator = Return
+    inputs = Operands()
+    init_values = Operands()
+    body = Body()
+
+    def check_operands(self, count: str, shapes: str, elements: str, body: str) -> None:
+        inputs, inits = self.inputs, self.init_values
+        self.require(len(inputs) == len(self.results) > 0, f"({count}) each input has a result")
+        self.require(same_shape(*inputs), f"({shapes}) the inputs have the same shape")
+        self.require(not any(map(rank_of, inits)), "the initial values are scalars")
+        same = all(map(same_element, inputs, inits))
+        self.require(same, f"({elements}) the initial values have the inputs' element types")
+        self.require(is_combiner(self.body, self, inputs), f"({body}) the body combines elements")
+
+    def reduce_trailing(self, env: Interpreter, arrays: Sequence[Array], kept: int) -> list[Array]:
+        """Reduces all but the first `kept` dimensions."""
+
+        def widened(values: Sequence[Array]) -> list[Array]:
+            pairs = zip(values, self.results, strict=True)
+            return [compute("convert", [value], element_of(result)) for value, result in pairs]
+
+        env.require_equal(self, *(env[value].shape for value in self.inputs))
+        rows = [x.reshape(*x.shape[:kept], math.prod(x.shape[kept:])) for x in arrays]
+        return fold(
+            lambda left, right: env.run_elementwise(self.body, left + right),
+            widened(env.all(self.init_values)),
+            widened(rows),
+        )
+
+
+class Reduce(Reducing):
+    name = "stablehlo.reduce"
+    dimensions = Property(INTS)
+
+    def check(self) -> None:
+        self.check_operands("C3", "C1", "C2", "C6")
+        shape = shape_of(self.inputs[0])
+        self.require(in_range(self.dimensions, len(shape)), "(C4) the dimensions are in range")
+        self.require(is_unique(self.dimensions), "(C5) the dimensions are unique")
+        kept = pick(shape, others(len(shape), self.dimensions))
+        self.require(compatible(kept, *map(shape_of, self.results)), f"(C7) the shape is {kept}")
+
+    def evaluate(self, env: Interpreter) -> Any:
+        kept = others(rank_of(self.inputs[0]), self.dimensions)
+        arrays = [x.transpose((*kept, *sorted(self.dimensions))) for x in env.all(self.inputs)]
+        return self.reduce_trailing(env, arrays, len(kept))
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        def input_and_init() -> tuple[UnresolvedOperand, UnresolvedOperand]:
+            with parser.in_parens():
+                value = parser.parse_unresolved_operand()
+                parser.parse_keyword("init")
+                parser.parse_punctuation(":")
+                return value, parser.parse_unresolved_operand()
+
+        pairs = parser.parse_comma_separated_list(parser.Delimiter.NONE, input_and_init)
+        applied = parser.parse_identifier() if parser.parse_optional_keyword("applies") else None
+        for word in ("across", "dimensions", "="):
+            parser.parse_characters(word)
+        attributes = {"dimensions": INTS.encode(read_ints(parser))}
+        attributes |= parser.parse_optional_attr_dict()
+        parser.parse_punctuation(":")
+        position, signature = parser.pos, parser.parse_function_type()
+        names = [value for value, _ in pairs] + [init for _, init in pairs]
+        operands = parser.resolve_operands(names, signature.inputs.data, position)
+        body = _applying(parser, applied, operands[-1].type) if applied else _reducer(parser)
+        return syntax.assemble(cls, operands, signature.outputs.data, attributes, [body])
+
+    def print(self, printer: Printer) -> None:
+        def print_pair(pair: Sequence[Any]) -> None:
+            with printer.in_parens():
+                printer.print_list(pair, printer.print_ssa_value, " init: ")
+
+        def print_arguments(position: int) -> None:
+            with printer.in_parens():
+                pair = self.body.args[position :: len(self.inputs)]
+                printer.print_list(pair, printer.print_block_argument)
+
+        printer.print_list(zip(self.inputs, self.init_values, strict=True), print_pair)
+        printer.print_string(f" across dimensions = {list(self.dimensions)}")
+        syntax.print_attributes(self, printer, ["dimensions"])
+        printer.print_string(" : ")
+        printer.print_function_type(self.operand_types, self.result_types)
+        printer.print_string(" reducer")
+        printer.print_list(range(len(self.inputs)), print_arguments, " ")
+        printer.print_string(" ")
+        printer.print_region(self.regions[0], print_entry_block_args=False)
+
+
+def _applying(parser: Parser, name: str, scalar: Attribute) -> Region:
+    """The body that `applies name` stands for."""
+    combiner = parser.ctx.get_op(name)
+    if not issubclass(combiner, Op):
+        parser.raise_error(f"unknown or unsupported op {name}")
+    block = Block(arg_types=[scalar, scalar])
+    combined = combiner.create(operands=block.args, result_types=[scalar])
+    block.add_ops([combined, Return.build(values=combined.results)])
+    return Region(block)
+
+
+def _reducer(parser: Parser) -> Region:
+    """`reducer(%a0, %b0) (%a1, %b1) {...}`, whose block takes all the a's and then the b's."""
+
+    def argument() -> Parser.Argument:
+        parsed = parser.parse_argument()
+        parser.parse_optional_location()
+        return parsed
+
+    parser.parse_keyword("reducer")
+    arguments: list[Parser.Argument] = []
+    while pair := parser.parse_optional_comma_separated_list(parser.Delimiter.PAREN, argument):
+        arguments += pair
+    return parser.parse_region(arguments[::2] + arguments[1::2])
+
+
+class ReduceWindow(Reducing):
+    name = "stablehlo.reduce_window"
+    print = Operation.print
+    window_dimensions = Property(INTS)
+    window_strides = Property(INTS, default=())
+    base_dilations = Property(INTS, default=())
+    window_dilations = Property(INTS, default=())
+    padding = Property(PADDING, default=())
+
+    @property
+    def windows(self) -> list[Window]:
+        return Window.each(
+            len(self.window_dimensions),
+            self.window_strides,
+            self.padding,
+            self.base_dilations,
+            self.window_dilations,
+        )
+
+    def check(self) -> None:
+        self.check_operands("C1", "C2", "C3", "C13")
+        shape = shape_of(self.inputs[0])
+        self.require(len(self.window_dimensions) == len(shape), "(C4) the window has the inputs' rank")
+        self.require(min(self.window_dimensions, default=1) > 0, "(C5) the window is not empty")
+        for number, name in ((6, "window_strides"), (8, "base_dilations"), (10, "window_dilations")):
+            steps = getattr(self, name)
+            self.require(len(steps) in (0, len(shape)), f"(C{number}) {name} cover each dimension")
+            self.require(min(steps, default=1) > 0, f"(C{number + 1}) {name} are positive")
+        self.require(len(self.padding) in (0, len(shape)), "(C12) padding covers each dimension")
+        counts = list(map(Window.positions, self.windows, shape, self.window_dimensions))
+        self.require(compatible(counts, *map(shape_of, self.results)), f"(C15) the shape is {counts}")
+
+    def evaluate(self, env: Interpreter) -> Any:
+        arrays = [
+            sliding(env[value], env[init], self.windows, self.window_dimensions)
+            for value, init in zip(self.inputs, self.init_values, strict=True)
+        ]
+        return self.reduce_trailing(env, arrays, len(self.window_dimensions))
+
+
+class Sort(Op):
+    """Always stable, whatever `is_stable` says."""
+
+    name = "stablehlo.sort"
+    print = Operation.print
+    result_count = None
+    terminator = Return
+    inputs = Operands()
+    dimension = Property(INT, default=-1)
+    is_stable = Property(FLAG, default=False)
+    comparator = Body()
+
+    def check(self) -> None:
+        inputs, body = self.inputs, self.comparator
+        self.require(inputs, "(C1) there is an input")
+        kept = len(inputs) == len(self.results) and all(map(same_type, inputs, self.results))
+        self.require(kept, "(C2) the types are kept")
+        self.require(same_shape(*inputs), "(C3) the shapes are the same")
+        rank = self.type.rank
+        self.require(-rank <= self.dimension < rank, "(C4) the dimension is in range")
+        takes = scalar_types(element_of(value) for value in inputs for _ in range(2))
+        gives = tuple(value.type for value in yielded(body))
+        fits = body.arg_types == takes and gives == scalar_types([BOOL])
+        self.require(fits, "(C5) the comparator takes two elements of each input and gives an i1")
+
+    def evaluate(self, env: Interpreter) -> Any:
+        def precedes(left: list[Array], right: list[Array]) -> Array:
+            pairs = [x for pair in zip(left, right, strict=True) for x in pair]
+            return env.run_elementwise(self.comparator, pairs)[0]
+
+        env.require_equal(self, *(env[value].shape for value in self.inputs))
+        rows = [np.moveaxis(x, self.dimension, -1) for x in env.all(self.inputs)]
+        return [np.moveaxis(x, -1, self.dimension) for x in merge_sort(precedes, rows)]

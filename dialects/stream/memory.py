@@ -1,0 +1,100 @@
+"""Resources and timepoints: their types, and how the interpreter models them.
+
+The model is strict, so that a wrong pass shows: fresh and freed bytes are poisoned, and bytes
+cannot be touched before the timepoint of the work that writes them is reached.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+from xdsl.ir import Data, TypeAttribute
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+
+from refc.dialects.core.op import Op
+from refc.elements import Array
+from refc.errors import ExecutionError
+
+POISON = 0xFF  # a NaN in every float type
+
+
+class ResourceType(Data[str], TypeAttribute):
+    """Untyped bytes, with a lifetime."""
+
+    name = "stream.resource"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> str:
+        with parser.in_angle_brackets():
+            lifetimes = ("external", "constant", "transient")
+            return parser.parse_optional_punctuation("*") or parser.parse_keyword_in(lifetimes)
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{self.data}>")
+
+
+class TimepointType(Data[None], TypeAttribute):
+    """The moment at which some work is complete."""
+
+    name = "stream.timepoint"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> None:
+        return None
+
+    def print_parameter(self, printer: Printer) -> None:
+        pass
+
+
+UNPLACED = ResourceType("*")  # not decided yet
+EXTERNAL = ResourceType("external")  # an argument or a result
+CONSTANT = ResourceType("constant")  # lives as long as the module
+TRANSIENT = ResourceType("transient")  # lives within one call
+TIMEPOINT = TimepointType(None)
+
+
+@dataclass(eq=False)
+class Timepoint:
+    after: list[Timepoint] = field(default_factory=list)
+    is_reached: bool = False
+
+    def history(self) -> list[Timepoint]:
+        """Itself and what it waits for, as far as those are not yet reached."""
+        if self.is_reached:
+            return []
+        return [self, *(point for earlier in self.after for point in earlier.history())]
+
+
+@dataclass(eq=False)
+class Storage:
+    pending: Timepoint | None = None  # of the last work that wrote it
+    is_freed: bool = False
+
+
+@dataclass(eq=False)
+class Resource:
+    bytes: Array
+    storage: Storage = field(default_factory=Storage)
+
+    @staticmethod
+    def holding(array: Array) -> Resource:
+        """A read-only resource."""
+        contents = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+        contents.flags.writeable = False
+        return Resource(contents)
+
+    @staticmethod
+    def fresh(size: int) -> Resource:
+        return Resource(np.full(size, POISON, np.uint8))
+
+    def ready(self, op: Op, awaited: Iterable[Timepoint] = ()) -> Array:
+        """The bytes, for an op on the host or for work that waits for `awaited`."""
+        if self.storage.is_freed:
+            raise ExecutionError(f"{op.name} uses a resource that is freed", op.where)
+        pending = self.storage.pending
+        if pending and not pending.is_reached and all(pending not in t.history() for t in awaited):
+            raise ExecutionError(f"{op.name} uses a resource before its timepoint", op.where)
+        return self.bytes

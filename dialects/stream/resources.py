@@ -1,0 +1,166 @@
+"""Stream ops that the host runs: they make, view, read and free resources."""
+
+from typing import Any
+
+import numpy as np
+
+from refc.dialects.core.interpreter import Interpreter
+from refc.dialects.core.kinds import DENSE
+from refc.dialects.core.op import Op, Operand, Operands, Property
+from refc.dialects.core.types import ElementType
+from refc.dialects.stream.memory import (
+    POISON,
+    TIMEPOINT,
+    TRANSIENT,
+    Resource,
+    ResourceType,
+    Timepoint,
+    TimepointType,
+)
+from refc.dialects.tensor import Sized
+
+__all__ = [
+    "Alloc",
+    "Alloca",
+    "AsyncAlloca",
+    "Await",
+    "Constant",
+    "Dealloca",
+    "Export",
+    "Import",
+    "Load",
+    "Source",
+    "Subview",
+]
+
+
+class Source(Op):
+    """An op that brings `size` bytes into being."""
+
+    result_accepts = ResourceType
+    size = Operand(ElementType)
+
+
+class Import(Source):
+    """The bytes of an argument. They belong to the caller, and are never written."""
+
+    name = "stream.tensor.import"
+    tensor = Operand()
+
+    def evaluate(self, env: Interpreter) -> Any:
+        return Resource.holding(env[self.tensor])
+
+
+class Constant(Source):
+    name = "stream.resource.constant"
+    value = Property(DENSE)
+
+    def evaluate(self, env: Interpreter) -> Any:
+        return Resource.holding(self.value.array)
+
+
+class AsyncAlloca(Source):
+    """Bytes that have no place yet."""
+
+    name = "stream.async.alloca"
+    is_pure = False  # two of them are different storage
+
+    def evaluate(self, env: Interpreter) -> Any:
+        return Resource.fresh(int(env[self.size]))
+
+
+class Alloc(AsyncAlloca):
+    """Bytes for a result, which the caller will own."""
+
+    name = "stream.resource.alloc"
+
+
+class Alloca(Source):
+    """Bytes for this call alone, usable from the timepoint that it also gives."""
+
+    name = "stream.resource.alloca"
+    is_pure = False
+    result_count = 2
+    result_accepts = ResourceType | TimepointType
+
+    def check(self) -> None:
+        self.require(self.result_types == (TRANSIENT, TIMEPOINT), "it gives bytes and a timepoint")
+
+    def evaluate(self, env: Interpreter) -> Any:
+        resource = Resource.fresh(int(env[self.size]))
+        resource.storage.pending = Timepoint()
+        return [resource, resource.storage.pending]
+
+
+class Dealloca(Op):
+    name = "stream.resource.dealloca"
+    is_pure = False
+    result_count = 0
+    source = Operand(ResourceType)
+    awaits = Operands(TimepointType)
+
+    def evaluate(self, env: Interpreter) -> Any:
+        resource = env[self.source]
+        resource.ready(self, env.all(self.awaits))[:] = POISON
+        resource.storage.is_freed = True
+
+
+class Subview(Op):
+    name = "stream.resource.subview"
+    result_accepts = ResourceType
+    source = Operand(ResourceType)
+    offset = Operand(ElementType)
+    size = Operand(ElementType)
+
+    def evaluate(self, env: Interpreter) -> Any:
+        whole, (offset, size) = env[self.source], env.ints([self.offset, self.size])
+        if not 0 <= offset <= offset + size <= len(whole.bytes):
+            raise ValueError("the range is outside the resource")
+        return Resource(whole.bytes[offset : offset + size], whole.storage)
+
+
+class Load(Op):
+    """Reads the element at a byte offset."""
+
+    name = "stream.resource.load"
+    is_pure = False  # the bytes may change
+    result_accepts = ElementType
+    source = Operand(ResourceType)
+    offset = Operand(ElementType)
+
+    def evaluate(self, env: Interpreter) -> Any:
+        contents = env[self.source].ready(self)
+        return np.frombuffer(contents, self.element_type.dtype, 1, int(env[self.offset]))[0]
+
+
+class Export(Sized):
+    """Hands bytes to the caller as a tensor."""
+
+    name = "stream.tensor.export"
+    source = Operand(ResourceType)
+    sizes = Operands(ElementType)
+
+    def check(self) -> None:
+        self.check_sizes()
+
+    def evaluate(self, env: Interpreter) -> Any:
+        return env[self.source].ready(self).view(self.element_type.dtype).reshape(self.shape(env))
+
+
+class Await(Op):
+    """The host waits for a timepoint, and gives back the resources that are then complete."""
+
+    name = "stream.timepoint.await"
+    is_pure = False
+    result_count = None
+    result_accepts = ResourceType
+    timepoint = Operand(TimepointType)
+    resources = Operands(ResourceType)
+
+    def check(self) -> None:
+        self.require(self.operand_types[1:] == self.result_types, "it gives its resources back")
+
+    def evaluate(self, env: Interpreter) -> Any:
+        for timepoint in env[self.timepoint].history():
+            timepoint.is_reached = True
+        return env.all(self.resources)

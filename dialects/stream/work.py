@@ -1,0 +1,164 @@
+"""Stream ops that a device runs.
+
+`async` ops treat resources as values: each gives a new value for the storage of its `outs`.
+`cmd` ops are the same work once storage is assigned, and they write in place.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from refc.dialects.core.interpreter import Interpreter
+from refc.dialects.core.op import Body, Op, Operand, Operands, Terminator, Value, captures, ops_of, yielded
+from refc.dialects.core.types import ElementType, TensorType
+from refc.dialects.flow import Executable
+from refc.dialects.func import Caller
+from refc.dialects.stream.memory import TIMEPOINT, Resource, ResourceType, Timepoint, TimepointType
+from refc.elements import Array
+
+__all__ = [
+    "AsyncClone",
+    "AsyncCopy",
+    "AsyncDispatch",
+    "AsyncExecute",
+    "CmdCopy",
+    "CmdDispatch",
+    "CmdExecute",
+    "Work",
+    "Yield",
+]
+
+
+class Work(Op):
+    result_accepts = ResourceType
+    is_async = True
+
+    @property
+    def written(self) -> Sequence[Value]:
+        """The operands whose storage it writes."""
+        return self.group("outs")
+
+    def write(self, env: Interpreter, outs: list[Array]) -> None:
+        raise NotImplementedError
+
+    def check(self) -> None:
+        types = tuple(value.type for value in self.written) if self.is_async else ()
+        self.require(self.result_types == types, "each of its outs has a result, until allocation")
+
+    def evaluate(self, env: Interpreter) -> Any:
+        outs = env.all(self.written)
+        if self.is_async:
+            outs = [Resource(out.bytes.copy()) for out in outs]
+        self.write(env, [out.bytes for out in outs])
+        return outs if self.is_async else []
+
+
+class _Dispatch(Work, Caller):
+    scalars = Operands(ElementType)
+    ins = Operands(ResourceType)
+    outs = Operands(ResourceType)
+
+    @property
+    def updates(self) -> bool:
+        """Whether the executable reads what `outs` hold, rather than only writing them."""
+        return len(self.function.inputs) > len(self.scalars + self.ins)
+
+    def check(self) -> None:
+        super().check()
+        function, outs = self.function, len(self.outs)
+        self.require(isinstance(function, Executable), "it names an executable")
+        missing = len(function.inputs) - len(self.scalars + self.ins)
+        self.require(missing in (0, outs) and len(function.outputs) == outs, "operands match the executable")
+
+    def write(self, env: Interpreter, outs: list[Array]) -> None:
+        function = self.function
+        contents = [*env.all(self.scalars), *(x.bytes for x in env.all(self.ins)), *outs]
+        arguments = [
+            # A dynamic tensor stays flat until the executable ties its sizes to it.
+            x.view(t.element.dtype).reshape(t.shape if t.is_static else -1)
+            if isinstance(t, TensorType)
+            else x
+            for x, t in zip(contents, function.inputs, strict=False)
+        ]
+        for out, result in zip(outs, env.run(function.body, arguments), strict=True):
+            out.view(result.dtype).reshape(result.shape)[...] = result
+
+
+class AsyncDispatch(_Dispatch):
+    name = "stream.async.dispatch"
+
+
+class CmdDispatch(_Dispatch):
+    name = "stream.cmd.dispatch"
+    is_async = is_pure = False
+
+
+class _Copy(Work):
+    result_count = None
+    source = Operand(ResourceType)
+    outs = Operand(ResourceType)
+    size = Operand(ElementType)
+
+    def write(self, env: Interpreter, outs: list[Array]) -> None:
+        size = int(env[self.size])
+        outs[0][:size] = env[self.source].bytes[:size]
+
+
+class AsyncCopy(_Copy):
+    name = "stream.async.copy"
+
+
+class CmdCopy(_Copy):
+    name = "stream.cmd.copy"
+    is_async = is_pure = False
+
+
+class AsyncClone(Op):
+    """The same bytes in storage of their own."""
+
+    name = "stream.async.clone"
+    is_pure = False  # two of them are different storage
+    result_accepts = ResourceType
+    source = Operand(ResourceType)
+    size = Operand(ElementType)
+
+    def evaluate(self, env: Interpreter) -> Any:
+        return Resource(env[self.source].bytes.copy())
+
+
+class Yield(Terminator):
+    name = "stream.yield"
+
+
+class _Execute(Op):
+    """Submits its work, in order, to start after `awaits`. Its last result says when it ends."""
+
+    is_pure = False
+    result_count = None
+    result_accepts = ResourceType | TimepointType
+    terminator = Yield
+    awaits = Operands(TimepointType)
+    body = Body()
+
+    def check(self) -> None:
+        self.require(all(isinstance(op, Work | Yield) for op in self.body.ops), "it holds only work")
+        types = (*(value.type for value in yielded(self.body)), TIMEPOINT)
+        self.require(self.result_types == types, "it gives what it yields, then a timepoint")
+
+    def evaluate(self, env: Interpreter) -> Any:
+        awaited = env.all(self.awaits)
+        for value in captures(self):
+            if isinstance(value.type, ResourceType):
+                env[value].ready(self, awaited)
+        in_place = [op for op in ops_of(self.body) if isinstance(op, Work) and not op.is_async]
+        results, done = env.run(self.body), Timepoint(awaited)
+        for resource in results + env.all(out for op in in_place for out in op.written):
+            resource.storage.pending = done
+        return [*results, done]
+
+
+class AsyncExecute(_Execute):
+    name = "stream.async.execute"
+
+
+class CmdExecute(_Execute):
+    name = "stream.cmd.execute"

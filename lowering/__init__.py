@@ -1,0 +1,1 @@
+"""IR to IR. `pipeline.py` lists every pass in order."""

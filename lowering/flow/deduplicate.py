@@ -1,0 +1,26 @@
+"""Deduplication of executables."""
+
+from collections.abc import Hashable
+
+from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
+
+from refc.dialects import flow
+from refc.dialects.core.op import ops_of
+from refc.dialects.func import functions
+from refc.lowering.cleanup import host_ops
+from refc.lowering.rewriting import erase, fingerprint
+
+
+def deduplicate_executables(module: ModuleOp) -> None:
+    """Keeps one of the executables that are equal but for names and locations."""
+    first_names: dict[Hashable, str] = {}
+    renamed = {}
+    for op in ops_of(module.body.block):
+        if isinstance(op, flow.Executable):
+            renamed[op.sym_name] = first_names.setdefault(fingerprint(op, "sym_name"), op.sym_name)
+            if renamed[op.sym_name] != op.sym_name:
+                erase(op)
+    for function in functions(module):
+        for op in host_ops(function.body):
+            if isinstance(op, flow.Dispatch):
+                op.properties["callee"] = SymbolRefAttr(renamed[op.callee])

@@ -1,0 +1,117 @@
+"""Dispatch formation."""
+
+import math
+from dataclasses import dataclass, field
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block
+
+from refc.dialects import arith, flow, linalg, tensor
+from refc.dialects.core.op import Op, Value, captures, ops_of, walk
+from refc.dialects.core.types import ElementType, element_of, type_of
+from refc.dialects.func import functions
+from refc.dialects.linalg.grouping import Stage, as_epilogue, shared_rows
+from refc.dialects.tensor import dynamic_sizes
+from refc.lowering.cleanup import host_blocks, remove_dead_code
+from refc.lowering.rewriting import Inserter, is_used_outside, move_to_end
+
+_MOST_STAGES = 12
+_MOST_ROW_BYTES = 1 << 17  # a row's intermediate results should stay in the cache
+
+
+@dataclass(eq=False)
+class _Group:
+    ops: list[Op] = field(default_factory=list)
+    stages: list[Stage] = field(default_factory=list)
+    is_open: bool = True  # nothing outside has used its results yet, so it can still move down
+
+    def accepts(self, stage: Stage) -> bool:
+        stages = [*self.stages, stage]
+        if not (self.is_open and 1 < len(stages) <= _MOST_STAGES):
+            return False
+        if as_epilogue(stages) is not None:
+            return True
+        return any(not nest.is_map for nest, _ in stages) and shared_rows(stages) > 0
+
+
+def form_dispatches(module: ModuleOp) -> None:
+    """Wraps each nest in a dispatch region, with the consumers that can run in its loops."""
+    for function in functions(module):
+        for block in host_blocks(function.body):
+            for group in _group_ops(block):
+                _wrap(group, block)
+        remove_dead_code(function.body)
+
+
+def _group_ops(block: Block) -> list[_Group]:
+    groups: list[_Group] = []
+    numbers: dict[Value, int] = {}  # of the group that produces each value
+    for op in ops_of(block):
+        used = (*op.operands, *captures(op))
+        producers = [groups[n] for n in sorted({numbers[v] for v in used if v in numbers}, reverse=True)]
+        home = None
+        if isinstance(op, linalg.Structured):
+            stage = Stage(op.nest, tuple(op.results))
+            home = next((group for group in producers if group.accepts(stage)), _Group())
+            home.stages.append(stage)
+        elif isinstance(op, linalg.Sort):
+            home = _Group()
+        for group in producers:
+            group.is_open &= group is home
+        if home:
+            if not home.ops:
+                groups.append(home)
+            number = numbers[home.ops[0].result] if home.ops else len(groups) - 1
+            home.ops.append(op)
+            numbers.update(dict.fromkeys(op.results, number))
+    return groups
+
+
+def _wrap(group: _Group, block: Block) -> None:
+    members = set(group.ops)
+    rows = shared_rows(group.stages) if len(members) > 1 and not as_epilogue(group.stages) else 0
+    results = [
+        result
+        for op in group.ops
+        for result in op.results
+        if is_used_outside(result, members, block)
+        or not isinstance(op, linalg.Generic)
+        or (rows and _row_bytes(result, rows) > _MOST_ROW_BYTES)
+    ]
+    sizes = [size for result in results for size in dynamic_sizes(result)]
+    body = Block()
+    region = flow.DispatchRegion.build(*(r.type for r in results), sizes=sizes, body=body)
+    Inserter(group.ops[-1]).insert(region)
+    region.location = group.ops[0].location
+    move_to_end(group.ops, body)
+    for old, new in zip(results, region.results, strict=True):
+        old.replace_uses_with_if(new, lambda use: not body.is_ancestor(use.operation))
+    body.add_op(flow.Return.build(values=results))
+    ops_of(body)[-1].location = region.location
+    _copy_in_helpers(body)
+
+
+def _row_bytes(value: Value, rows: int) -> float:
+    sizes = [size for size in type_of(value).shape if size != 1][rows:]
+    return math.prod(math.inf if n is None else n for n in sizes) * element_of(value).bytes
+
+
+def _copy_in_helpers(body: Block) -> None:
+    """Gives the region its own scalar constants, and its own outs where those are only shapes."""
+    first = Inserter(ops_of(body)[0])
+    copies: dict[Value, Value] = {}
+
+    def copy(value: Value) -> Value:
+        op = value.owner
+        is_scalar = isinstance(value.type, ElementType)
+        if not isinstance(op, arith.Constant if is_scalar else tensor.Empty | linalg.Fill):
+            return value
+        assert isinstance(op, Op)
+        if value not in copies and not body.is_ancestor(op):
+            operands = {operand: copy(operand) for operand in op.operands}
+            copies[value] = first.insert(op.clone(operands)).result
+        return copies.get(value, value)
+
+    for op in walk(body):
+        kept = op.outs if isinstance(op, linalg.Scatter) else ()
+        op.operands = [value if value in kept else copy(value) for value in op.operands]

@@ -1,0 +1,157 @@
+"""Fusion of maps into the nests that read them."""
+
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field, replace as with_fields
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block
+
+from refc.dialects import flow, linalg
+from refc.dialects.core.op import Op, Value
+from refc.dialects.core.types import BOOL, INDEX
+from refc.dialects.func import functions
+from refc.dialects.linalg import Nest
+from refc.dialects.scalar.expression import Apply, Index, Read, Scalar, nodes, reads_in, rewrite
+from refc.lowering.cleanup import host_ops, remove_dead_code
+from refc.lowering.linalg.inlining import element_at, through_reshapes
+from refc.lowering.linalg.nests import emit_nest
+from refc.lowering.rewriting import Inserter
+
+_MOST_NODES = 600  # in one fused nest: compile time grows faster than size
+_MOST_FREE_NODES = 24
+_TYPICAL_SIZE = 1009  # stands for a dynamic size in estimates
+
+
+class _Site(NamedTuple):
+    """A place where a value is read: a nest that stays, and an index in terms of its loops."""
+
+    root: Op
+    read: Read
+
+
+def fuse_elementwise(module: ModuleOp) -> None:
+    """Computes a map where it is read, if that repeats no real work, so it needs no memory."""
+    for function in functions(module):
+        _Fusion(function.body).run()
+        remove_dead_code(function.body)
+
+
+@dataclass
+class _Fusion:
+    body: Block
+    nests: dict[Op, Nest] = field(default_factory=dict)
+    sites: dict[Value, dict[_Site, None]] = field(default_factory=lambda: defaultdict(dict))
+    in_memory: set[Value] = field(default_factory=set)
+    inlined: dict[Read, Scalar] = field(default_factory=dict)
+    root_sizes: Counter[Op] = field(default_factory=Counter)
+
+    def run(self) -> None:
+        ops = host_ops(self.body)
+        self.nests = {op: op.nest for op in ops if isinstance(op, linalg.Structured)}
+        free = self._free_maps()
+        for op in reversed(ops):
+            self._plan(op, op in free)
+        self._rebuild(ops)
+
+    def _free_maps(self) -> set[Op]:
+        """Maps that cost no more to compute again than to read: views, and small formulas of indices."""
+        free, formula_sizes = set(), {}
+        for op, nest in self.nests.items():
+            if nest.is_map:
+                parts = nodes(nest.values)
+                reads = [through_reshapes(node) for node in parts if isinstance(node, Read)]
+                owners = [node.tensor.owner for node in reads if isinstance(node, Read)]
+                size = sum(isinstance(node, Apply) for node in parts)
+                size += sum(formula_sizes.get(owner, _MOST_FREE_NODES + 1) for owner in owners)
+                if size <= _MOST_FREE_NODES and all(map(_is_quick, parts)):
+                    formula_sizes[op] = size
+                from_memory = sum(owner not in formula_sizes for owner in owners)
+                if op in formula_sizes or (from_memory <= 1 and all(map(_only_moves, parts))):
+                    free.add(op)
+        return free
+
+    def _plan(self, op: Op, is_free: bool) -> None:
+        """Decides on `op`, whose readers are all decided, and notes where it reads in turn."""
+        sites = [site for result in op.results for site in self.sites[result]]
+        is_needed = any(result in self.in_memory for result in op.results)
+        if op not in self.nests:
+            if sites or is_needed or not isinstance(op, flow.Reshape | linalg.Fill):
+                self.in_memory.update(op.operands)
+                if isinstance(op, linalg.Sort):
+                    self.in_memory.update(v for inner in op.comparator.ops for v in inner.operands)
+            return
+        nest = self.nests[op]
+        if nest.is_map and (is_free or (not is_needed and self._is_read_once(op, sites))):
+            size = len(nodes(nest.values))
+            for root, node in sites:
+                if not is_free or self.root_sizes[root] < 2 * _MOST_NODES or not reads_in(*nest.values):
+                    element = element_at(nest, op.results.index(node.tensor), node.args)
+                    self.inlined[node] = self._note_reads(root, [element])[0]
+                    self.root_sizes[root] += size - 1
+        if is_needed or any(site.read not in self.inlined for site in sites):
+            self.in_memory.update((*op.results, *nest.destinations))
+            self.nests[op] = nest.with_roots(self._note_reads(op, nest.roots))
+
+    def _note_reads(self, root: Op, expressions: tuple[Scalar, ...] | list[Scalar]) -> list[Scalar]:
+        expressions = rewrite(expressions, through_reshapes)
+        for node in reads_in(*expressions):
+            self.sites[node.tensor][_Site(root, node)] = None
+        return expressions
+
+    def _is_read_once(self, op: Op, sites: list[_Site]) -> bool:
+        """Whether all its readers together would compute each element at most once."""
+        computed = sum(_points(self.nests[root].sizes) for root, _ in sites)
+        has_room = all(self.root_sizes[root] < _MOST_NODES for root, _ in sites)
+        is_near = all(root.parent is op.parent for root, _ in sites)
+        return has_room and is_near and computed <= _points(self.nests[op].sizes)
+
+    def _rebuild(self, ops: list[Op]) -> None:
+        new: dict[Value, Value] = {}
+        for op in ops:
+            if op in self.nests and op.results[0] in self.in_memory:
+                nest = self.nests[op]
+                roots = self._expanded(nest.roots, new)
+                destinations = tuple(new.get(value, value) for value in nest.destinations)
+                fused = with_fields(nest.with_roots(roots), destinations=destinations)
+                for old, result in zip(op.results, emit_nest(Inserter(op), fused), strict=True):
+                    old.replace_all_uses_with(result)
+                    new[old] = result
+
+    def _expanded(self, roots: tuple[Scalar, ...], new: dict[Value, Value]) -> list[Scalar]:
+        """`roots` with the inlined maps put in, and with reads of nests that are rebuilt."""
+        done: dict[Scalar, Scalar] = {}
+        stack = list(roots)
+        while stack:
+            node = stack[-1]
+            inlined = self.inlined.get(node) if isinstance(node, Read) else None
+            parts = node.args if inlined is None else (inlined,)
+            if missing := [part for part in parts if part not in done]:
+                stack += missing
+                continue
+            stack.pop()
+            args = tuple(done[part] for part in parts)
+            if inlined is not None:
+                done[node] = args[0]
+            elif isinstance(node, Read):
+                done[node] = Read(node.type, args, new.get(node.tensor, node.tensor))
+            else:
+                done[node] = node.with_args(args)
+        return [done[root] for root in roots]
+
+
+def _points(sizes: tuple[Index, ...]) -> int:
+    return math.prod(_TYPICAL_SIZE if size.known is None else size.known for size in sizes)
+
+
+def _only_moves(node: Scalar) -> bool:
+    """Whether it takes part in finding or converting an element, and in no arithmetic on one."""
+    if not isinstance(node, Apply) or node.primitive in ("select", "convert", "bitcast"):
+        return not isinstance(node, Read) or not reads_in(*node.args)
+    return node.args[0].type is INDEX or (node.type is BOOL and node.primitive == "and")
+
+
+def _is_quick(node: Scalar) -> bool:
+    slow = isinstance(node, Apply) and node.type.is_float
+    return not slow or (isinstance(node, Apply) and node.primitive in ("add", "sub", "mul", "select", "convert"))

@@ -1,0 +1,77 @@
+"""Outlining of dispatch regions."""
+
+from collections.abc import Iterator
+from itertools import count
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block
+
+from refc.dialects import flow, func, linalg
+from refc.dialects.core.op import Op, Value, captures, ops_of, walk, yielded
+from refc.dialects.core.types import TensorType
+from refc.dialects.func import Function, functions
+from refc.dialects.tensor import dynamic_sizes
+from refc.lowering.cleanup import host_ops
+from refc.lowering.rewriting import Inserter, move_to_end, replace
+
+
+def outline_dispatches(module: ModuleOp) -> None:
+    """Turns each region into an executable, whose arguments are what the region captured."""
+    taken = {op.sym_name for op in module.ops if isinstance(op, Function)}
+    numbers = count()
+    for function in functions(module):
+        for op in host_ops(function.body):
+            if isinstance(op, flow.DispatchRegion):
+                names = (f"{_kind(op)}_{number}" for number in numbers)
+                _outline(op, next(name for name in names if name not in taken), Inserter(function))
+
+
+def _kind(region: flow.DispatchRegion) -> str:
+    ops = ops_of(region.body)
+    nests = [op.nest for op in ops if isinstance(op, linalg.Structured)]
+    if not nests or nests[0].destinations:
+        return "scatter" if nests else "sort"
+    return "contract" if nests[0].factors() else "map" if all(n.is_map for n in nests) else "reduce"
+
+
+def _outline(region: flow.DispatchRegion, name: str, before_function: Inserter) -> None:
+    scatter = next((op for op in ops_of(region.body) if isinstance(op, linalg.Scatter)), None)
+    outs = scatter.outs if scatter else ()
+    if scatter:  # so that a tensor which is both read and updated is captured as read, too
+        scatter.operands = scatter.sizes
+    used = captures(region)
+    ins = [value for value in used if isinstance(value.type, TensorType)]
+    sizes = [size for value in (*ins, *outs) for size in dynamic_sizes(value)]
+    scalars = [value for value in dict.fromkeys((*used, *sizes)) if value not in ins]
+
+    body = Block(arg_types=[value.type for value in (*scalars, *ins, *outs)])
+    inside: dict[Value, Value] = dict(zip(scalars, body.args, strict=False))
+    tensors = list(_tied(body, (*ins, *outs), inside))
+    inside.update(zip(ins, tensors, strict=False))
+    move_to_end(ops_of(region.body)[:-1], body)
+    body.add_op(func.Return.build(values=yielded(region.body)))
+    for op in walk(body):
+        op.operands = [inside.get(value, value) for value in op.operands]
+        if op.where is None:
+            op.location = region.location
+    if scatter:
+        scatter.operands = [*scatter.operands, *tensors[len(ins) :]]
+
+    executable = flow.Executable.define(name, body, sym_visibility="private")
+    executable.location = region.location
+    before_function.insert(executable)
+    dispatch = flow.Dispatch.build(
+        *region.result_types, callee=name, scalars=scalars, ins=ins, outs=outs, sizes=region.sizes
+    )
+    replace(region, Inserter(region).insert(dispatch).results)
+
+
+def _tied(body: Block, tensors: tuple[Value, ...], scalars: dict[Value, Value]) -> Iterator[Value]:
+    """The arguments that stand for `tensors`, each with its dynamic sizes."""
+    for value, argument in zip(tensors, body.args[len(scalars) :], strict=True):
+        if sizes := [scalars[size] for size in dynamic_sizes(value)]:
+            tie: Op = flow.TieShape.build(value.type, source=argument, sizes=sizes)
+            body.add_op(tie)
+            yield tie.result
+        else:
+            yield argument

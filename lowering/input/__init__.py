@@ -1,0 +1,1 @@
+"""Brings a program to one spelling."""

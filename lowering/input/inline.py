@@ -1,0 +1,42 @@
+"""Inlining."""
+
+from xdsl.dialects.builtin import ModuleOp
+
+from refc.dialects.core.op import Op, Value, ops_of, walk
+from refc.dialects.func import Call, Function, entry_points, functions
+from refc.lowering.rewriting import Inserter, erase, replace
+
+MAX_OPS = 1_000_000
+
+
+def inline(module: ModuleOp) -> None:
+    """Replaces every call by the callee's body, and drops the private functions."""
+    entries = entry_points(module)
+    sizes: dict[Op, int] = {}
+    for function in entries:
+        if _inlined_size(function, sizes) > MAX_OPS:
+            raise function.error(f"has more than {MAX_OPS} ops once its calls are inlined")
+    for function in sizes:  # callees come before their callers
+        for call in walk(function):
+            if isinstance(call, Call):
+                _inline_call(call)
+    for function in functions(module):
+        if function not in entries:
+            erase(function)
+
+
+def _inlined_size(function: Function, sizes: dict[Op, int]) -> int:
+    if function not in sizes:
+        ops = walk(function)
+        callees = (op.function for op in ops if isinstance(op, Call))
+        sizes[function] = len(ops) + sum(_inlined_size(callee, sizes) for callee in callees)
+    return sizes[function]
+
+
+def _inline_call(call: Call) -> None:
+    body, inserter = call.function.body, Inserter(call)
+    copies: dict[Value, Value] = dict(zip(body.args, call.arguments, strict=True))
+    *ops, returning = ops_of(body)
+    for op in ops:
+        inserter.insert(op.clone(copies))
+    replace(call, [copies[value] for value in returning.operands])

@@ -1,0 +1,191 @@
+"""The few tools that make each lowering from StableHLO short."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from xdsl.ir import Block
+
+from refc.dialects import flow, stablehlo
+from refc.dialects.core.op import Op, Value, ops_of
+from refc.dialects.core.types import INDEX, ElementType, element_of, type_of
+from refc.dialects.linalg.nest import Nest, accumulators, loops_over
+from refc.dialects.scalar.expression import (
+    TRUE,
+    Constant,
+    Index,
+    Scalar,
+    as_scalar,
+    captured,
+    clamp,
+    minimum,
+    read,
+    substitute,
+)
+from refc.dialects.tensor import sizes_of
+from refc.lowering.linalg.host import HostValues
+from refc.lowering.linalg.nests import emit_nest, type_with
+from refc.lowering.rewriting import Inserter, replace
+
+OpT = TypeVar("OpT", bound=Op)
+Sizes = Sequence[Index | int]
+Lowering = Callable[[OpT, "Builder"], Value | Sequence[Value]]
+LOWERINGS: dict[type[Op], Lowering[Any]] = {}
+
+
+def lowers(cls: type[OpT]) -> Callable[[Lowering[OpT]], Lowering[OpT]]:
+    """Registers the lowering of `cls` and its subclasses."""
+    return lambda lowering: LOWERINGS.setdefault(cls, lowering)
+
+
+class Builder(Inserter):
+    """Inserts ops before the op being lowered. Every size it hands out is a constant or a leaf."""
+
+    def __init__(self, anchor: Op) -> None:
+        super().__init__(anchor)
+        self.host = HostValues()
+
+    def lower_block(self, block: Block) -> None:
+        for op in ops_of(block):
+            self.anchor = op
+            lowering = next((LOWERINGS[cls] for cls in type(op).__mro__ if cls in LOWERINGS), None)
+            if lowering:
+                values = lowering(op, self)
+                values = [values] if isinstance(values, Value) else values
+                replace(op, list(map(self._refined, values, op.results)))
+            elif op.dialect_name() in ("stablehlo", "chlo", "func") and not op.is_terminator:
+                raise op.error("has no lowering to linalg")
+
+    # Sizes
+
+    def shape(self, value: Value) -> tuple[Index, ...]:
+        return sizes_of(value)
+
+    def size(self, size: Index | int) -> Index:
+        size = as_scalar(size)
+        if size.known is None:
+            return captured(self.emit(size))
+        self.require(size >= 0, "has the negative size {0}", size)
+        return size if size.known >= 0 else as_scalar(0)
+
+    def on_host(self, value: Value, *index: int, type: ElementType = INDEX) -> Scalar:
+        """An element of an integer or boolean tensor, for the host to use."""
+        return self.host.resolve(read(value, index).to(type))
+
+    def sizes_in(self, shape: Value) -> list[Index]:
+        """The elements of a shape tensor."""
+        sizes = [self.size(self.on_host(shape, d)) for d in range(type_of(shape).static_shape[0])]
+        for size in sizes:
+            self.require(size >= 0, "has the negative size {0}", size)
+        return sizes
+
+    def require(self, condition: Scalar, complaint: str, *values: Scalar) -> None:
+        """Checks, when the program runs, what dynamic sizes hid from the verifier."""
+        self.check(condition, f"{self.anchor.name} {complaint}", values)
+
+    def check(self, condition: Scalar, message: str, values: Sequence[Scalar]) -> None:
+        if condition is TRUE:
+            return
+        holds = self.emit(condition)
+        asserts = (use.operation for use in holds.uses if isinstance(use.operation, flow.Assert))
+        if not any(op.parent and op.parent.is_ancestor(self.anchor) for op in asserts):
+            operands = [self.emit(value) for value in values]
+            self.insert(flow.Assert.build(condition=holds, values=operands, message=message))
+
+    def equal(self, *sizes: Index | int) -> Index:
+        """The one size that all of these must be."""
+        first, *rest = sorted(map(self.size, sizes), key=lambda size: size.known is None)
+        for size in rest:
+            self.require(size.eq(first), "needs equal sizes, but has {0} and {1}", first, size)
+        return first
+
+    def common_shape(self, *values: Value) -> list[Index]:
+        return [self.equal(*sizes) for sizes in zip(*map(sizes_of, values), strict=True)]
+
+    def reshape(self, value: Value, sizes: Sizes, declared: Any = None) -> Value:
+        """`declared` is a type to give, which may leave static sizes dynamic."""
+        shape = list(map(self.size, sizes))
+        type = declared or type_with(shape, element_of(value))
+        if type == value.type and tuple(shape) == sizes_of(value):
+            return value
+        dynamic = [self.emit(size) for size, n in zip(shape, type.shape, strict=True) if n is None]
+        return self.insert(flow.Reshape.build(type, source=value, sizes=dynamic)).result
+
+    def _refined(self, value: Value, declared: Value) -> Value:
+        """`value`, with the static sizes that the program declares for it."""
+        pairs = zip(sizes_of(value), type_of(declared).shape, strict=True)
+        return self.reshape(value, [size if n is None else self.equal(n, size) for size, n in pairs])
+
+    # Elements
+
+    def extract(self, value: Value, index: Sequence[Index | int] = ()) -> Scalar:
+        return read(value, index)
+
+    def offset(self, value: Value, index: Sequence[Index] = ()) -> Index:
+        """An element that is an index. One far out of range is held where sums cannot wrap."""
+        element, limit = read(value, index), 2**52
+        if element.type.bits == 64:
+            element = clamp(element, -limit, limit) if element.type.kind == "i" else minimum(element, limit)
+        return element.to(INDEX)
+
+    def inline(self, body: Block, arguments: Sequence[Scalar]) -> list[Scalar]:
+        """What a StableHLO region on scalar tensors returns."""
+        known: dict[Value, Scalar] = dict(zip(body.args, arguments, strict=True))
+
+        def elements(op: Op) -> list[Scalar]:
+            return [known[x] if x in known else read(x, ()) for x in op.operands]
+
+        *ops, returning = ops_of(body)
+        for op in ops:
+            if any(type_of(value).rank for value in (*op.operands, *op.results)):
+                raise op.error("is not supported in a reducer or comparator, except on scalars")
+            if isinstance(op, stablehlo.Constant):
+                known[op.result] = Constant(op.element_type, (), op.value.data[0])
+            elif isinstance(op, stablehlo.Elementwise):
+                known[op.result] = op.formula(*elements(op))
+            elif isinstance(op, stablehlo.BroadcastInDim | stablehlo.Reshape):
+                known[op.result] = elements(op)[0]
+            else:
+                raise op.error("is not supported in a reducer or comparator")
+        return elements(returning)
+
+    # Nests
+
+    def tabulate(self, sizes: Sizes, element: Callable[..., Scalar]) -> Value:
+        """result[i] = element(*i)."""
+        shape = tuple(map(self.size, sizes))
+        return emit_nest(self, Nest(shape, len(shape), (element(*loops_over(shape)),)))[0]
+
+    def fold(
+        self,
+        sizes: Sizes,
+        reduced: Sizes,
+        initial: Sequence[Scalar],
+        step: Callable[[list[Scalar], Sequence[Index], Sequence[Index]], Sequence[Scalar]],
+    ) -> Sequence[Value]:
+        """results[i] start as `initial`, and for each k in `reduced` become step(results[i], i, k)."""
+        shape = tuple(map(self.size, (*sizes, *reduced)))
+        loops, held = loops_over(shape), accumulators([start.type for start in initial])
+        values = tuple(step(held, loops[: len(sizes)], loops[len(sizes) :]))
+        if all(size.known == 1 for size in shape[len(sizes) :]):
+            once = substitute(values, dict(zip(held, initial, strict=True)))
+            return emit_nest(self, Nest(shape[: len(sizes)], len(sizes), tuple(once)))
+        return emit_nest(self, Nest(shape, len(sizes), values, tuple(initial)))
+
+    def update(
+        self,
+        destinations: Sequence[Value],
+        sizes: Sizes,
+        ordered: Sequence[int],
+        step: Callable[[list[Scalar], Sequence[Index]], tuple[Sequence[Index], Sequence[Scalar]]],
+    ) -> Sequence[Value]:
+        """For each i in `sizes`, step(elements, i) says where they are and what they become.
+
+        Only points that differ in no dimension but the `ordered` ones may reach the same element.
+        """
+        order = sorted(range(len(sizes)), key=ordered.__contains__)
+        shape = tuple(self.size(sizes[d]) for d in order)
+        index = [loops_over(shape)[order.index(d)] for d in range(len(sizes))]
+        target, values = step(accumulators(list(map(element_of, destinations))), index)
+        parallel = len(sizes) - len(ordered)
+        nest = Nest(shape, parallel, tuple(values), (), tuple(target), tuple(destinations))
+        return emit_nest(self, nest)

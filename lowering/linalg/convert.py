@@ -1,0 +1,43 @@
+"""The pass that runs the lowerings."""
+
+from xdsl.dialects.builtin import ModuleOp
+
+from refc.dialects import tensor
+from refc.dialects.core.op import Value, last_op, ops_of
+from refc.dialects.core.types import INDEX, type_of
+from refc.dialects.func import Func, functions
+from refc.dialects.scalar.expression import constant
+from refc.lowering.cleanup import remove_dead_code
+from refc.lowering.linalg import control, indexing, movement, reductions
+from refc.lowering.linalg.builder import Builder
+from refc.lowering.linalg.nests import emit_tie
+
+# Importing these is what registers their lowerings.
+_MODULES = (control, indexing, movement, reductions)
+
+
+def convert_to_linalg(module: ModuleOp) -> None:
+    """Rewrites each StableHLO op as loop nests, and its sizes as index values."""
+    for function in functions(module):
+        _convert(function)
+
+
+def _convert(function: Func) -> None:
+    b = Builder(ops_of(function.body)[0])
+    for argument in function.body.args:
+        _tie_argument(argument, b)
+    b.lower_block(function.body)
+    returning = last_op(function.body)
+    returning.operands = [
+        b.reshape(value, b.shape(value), declared)
+        for value, declared in zip(returning.operands, function.outputs, strict=True)
+    ]
+    remove_dead_code(function.body)
+
+
+def _tie_argument(argument: Value, b: Builder) -> None:
+    dynamic = [d for d, size in enumerate(type_of(argument).shape) if size is None]
+    dims = [b.insert(tensor.Dim.build(INDEX, source=argument, index=b.emit(constant(d)))) for d in dynamic]
+    emit_tie(b, argument, [dim.result for dim in dims])
+    for dim in dims:
+        dim.operands[0] = argument

@@ -1,0 +1,99 @@
+"""Lowerings of ops that read and write at computed indices."""
+
+from collections.abc import Sequence
+
+from refc.dialects import stablehlo
+from refc.dialects.core.op import Value
+from refc.dialects.core.types import ElementType, element_of
+from refc.dialects.scalar.expression import ZERO, Index, Scalar, as_scalar, clamp, maximum
+from refc.dialects.stablehlo.common import pick
+from refc.lowering.linalg.builder import Builder, Sizes, lowers
+
+
+def _require_fit(b: Builder, sizes: Sizes, whole: Sequence[Index]) -> None:
+    for size, limit in zip(map(as_scalar, sizes), whole, strict=True):
+        b.require(size <= limit, "has a slice of {0} in a size of {1}", size, limit)
+
+
+def _clamped_starts(b: Builder, starts: Sequence[Value], sizes: Sizes, operand: Value) -> list[Index]:
+    _require_fit(b, sizes, b.shape(operand))
+    slacks = [whole - size for whole, size in zip(b.shape(operand), sizes, strict=True)]
+    return [
+        slack if slack is ZERO else clamp(b.offset(start), 0, slack)
+        for start, slack in zip(starts, slacks, strict=True)
+    ]
+
+
+@lowers(stablehlo.DynamicSlice)
+def dynamic_slice(op: stablehlo.DynamicSlice, b: Builder) -> Value:
+    """result[i] = operand[start + i], with the start clamped so that the slice fits."""
+    starts = _clamped_starts(b, op.start_indices, op.slice_sizes, op.operand)
+
+    def element(*index: Index) -> Scalar:
+        return b.extract(op.operand, [s + i for s, i in zip(starts, index, strict=True)])
+
+    return b.tabulate(op.slice_sizes, element)
+
+
+@lowers(stablehlo.DynamicUpdateSlice)
+def dynamic_update_slice(op: stablehlo.DynamicUpdateSlice, b: Builder) -> Sequence[Value]:
+    """result[start + i] = update[i], with the start clamped so that the update fits."""
+    sizes = b.shape(op.update)
+    starts = _clamped_starts(b, op.start_indices, sizes, op.operand)
+
+    def step(_: list[Scalar], index: Sequence[Index]) -> tuple[list[Index], list[Scalar]]:
+        return [s + i for s, i in zip(starts, index, strict=True)], [b.extract(op.update, index)]
+
+    return b.update([op.operand], sizes, [], step)
+
+
+def _require_batches(b: Builder, slices: stablehlo.Slices, operand: Value, indices: Value) -> None:
+    for d, paired in zip(slices.operand_batching_dims, slices.indices_batching_dims, strict=True):
+        b.equal(b.shape(operand)[d], b.shape(indices)[paired])
+
+
+@lowers(stablehlo.Gathering)
+def gather(op: stablehlo.Gathering, b: Builder) -> Value:
+    """result[i] = operand[start + offset], with the start read from the indices and clamped."""
+    slices, whole, indices = op.slices, b.shape(op.operand), b.shape(op.start_indices)
+    sizes = list(map(as_scalar, op.sizes)) if isinstance(op.sizes, tuple) else b.sizes_in(op.sizes)
+    _require_fit(b, sizes, whole)
+    _require_batches(b, slices, op.operand, op.start_indices)
+
+    def element(*index: Index) -> Scalar:
+        source, starts = slices.locate(index, len(whole), len(indices))
+        for d, at in starts.items():
+            start = clamp(b.offset(op.start_indices, at), 0, whole[d] - maximum(sizes[d], 1))
+            source[d] = start + source.get(d, 0)
+        return b.extract(op.operand, [source.get(d, 0) for d in range(len(whole))])
+
+    return b.tabulate(slices.shape(indices, pick(sizes, slices.spanned_dims(len(whole)))), element)
+
+
+@lowers(stablehlo.Scatter)
+def scatter(op: stablehlo.Scatter, b: Builder) -> Sequence[Value]:
+    """results[start + offset] = body(results[start + offset], updates[i]), where that is in range."""
+    slices, types = op.slices, list(map(element_of, op.results))
+    whole, sizes = b.common_shape(*op.inputs), b.common_shape(*op.updates)
+    indices = b.shape(op.scatter_indices)
+    _require_batches(b, slices, op.inputs[0], op.scatter_indices)
+    sizes = list(map(b.equal, sizes, slices.shape(indices, pick(sizes, slices.window_dims))))
+
+    def step(held: list[Scalar], index: Sequence[Index]) -> tuple[list[Index], list[Scalar]]:
+        target, starts = slices.locate(index, len(whole), len(indices))
+        for d, at in starts.items():
+            target[d] = b.offset(op.scatter_indices, at) + target.get(d, 0)
+        updates = [b.extract(u, index).to(type) for u, type in zip(op.updates, types, strict=True)]
+        combined = b.inline(op.update_computation, held + updates)
+        return [target.get(d, ZERO) for d in range(len(whole))], combined
+
+    def widened(value: Value, type: ElementType) -> Value:
+        if element_of(value) is type:
+            return b.reshape(value, whole)
+        return b.tabulate(whole, lambda *index: b.extract(value, index).to(type))
+
+    # A dimension that alone decides an index of the result can never bring two updates together.
+    follows, _ = slices.locate(range(len(sizes)), len(whole), len(indices))
+    apart = [dim for d, dim in follows.items() if d not in slices.start_dims]
+    ordered = [d for d in range(len(sizes)) if d not in apart]
+    return b.update(list(map(widened, op.inputs, types)), sizes, ordered, step)

@@ -1,0 +1,141 @@
+"""Lowerings of reductions, contractions and sort."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from refc.dialects import linalg, stablehlo
+from refc.dialects.core.op import Value
+from refc.dialects.core.types import element_of
+from refc.dialects.linalg.nest import accumulators
+from refc.dialects.scalar.expression import ONE, Index, Scalar, constant, select
+from refc.dialects.stablehlo.common import Window, others, pick
+from refc.dialects.stablehlo.contraction import Contracting
+from refc.lowering.linalg.builder import Builder, lowers
+from refc.lowering.linalg.movement import dilated_size, padded_element
+from refc.lowering.linalg.nests import emit_body
+
+T = TypeVar("T")
+Indices = Sequence[Index]
+
+
+def _widened(op: stablehlo.Reducing, elements: Sequence[Scalar]) -> list[Scalar]:
+    return [x.to(element_of(result)) for x, result in zip(elements, op.results, strict=True)]
+
+
+@lowers(stablehlo.Reduce)
+def reduce(op: stablehlo.Reduce, b: Builder) -> Sequence[Value]:
+    """results[i] = the body folded over inputs[i, k] for all k, from the initial values."""
+    sizes, reduced = b.common_shape(*op.inputs), sorted(op.dimensions)
+    kept = others(len(sizes), reduced)
+
+    def step(held: list[Scalar], i: Indices, k: Indices) -> list[Scalar]:
+        by_dimension = dict(zip((*kept, *reduced), (*i, *k), strict=True))
+        index = pick(by_dimension, range(len(sizes)))
+        return b.inline(op.body, held + _widened(op, [b.extract(x, index) for x in op.inputs]))
+
+    initial = _widened(op, list(map(b.extract, op.init_values)))
+    return b.fold(pick(sizes, kept), pick(sizes, reduced), initial, step)
+
+
+def _positions(window: Window, size: Index, extent: Index) -> Index:
+    room = window.low + dilated_size(size, window.base_dilation) + window.high
+    span = dilated_size(extent, window.dilation)
+    return select(room.eq(0) | (span > room), 0, (room - span) // window.stride + 1)
+
+
+def _in_window(
+    b: Builder, operand: Value, windows: Sequence[Window], i: Indices, k: Indices, fill: Scalar | int
+) -> Scalar:
+    """Element `k` of window `i` of the padded and dilated operand."""
+    index = [at * w.stride + inside * w.dilation for w, at, inside in zip(windows, i, k, strict=True)]
+    low, steps = [w.low for w in windows], [w.base_dilation for w in windows]
+    return padded_element(b, operand, index, low, steps, fill)
+
+
+@lowers(stablehlo.ReduceWindow)
+def reduce_window(op: stablehlo.ReduceWindow, b: Builder) -> Sequence[Value]:
+    """results[i] = the body folded over window i of the inputs, padded with the initial values."""
+    extents, fills = list(map(constant, op.window_dimensions)), list(map(b.extract, op.init_values))
+    sizes = list(map(_positions, op.windows, b.common_shape(*op.inputs), extents))
+
+    def step(held: list[Scalar], i: Indices, k: Indices) -> list[Scalar]:
+        pairs = zip(op.inputs, fills, strict=True)
+        elements = [_in_window(b, x, op.windows, i, k, fill) for x, fill in pairs]
+        return b.inline(op.body, held + _widened(op, elements))
+
+    return b.fold(sizes, extents, _widened(op, fills), step)
+
+
+def _rounded(op: Contracting, b: Builder, total: Value) -> Value:
+    if op.sum_type is op.element_type:
+        return total
+    return b.tabulate(b.shape(total), lambda *index: b.extract(total, index).to(op.element_type))
+
+
+@lowers(stablehlo.DotGeneral)
+def dot_general(op: stablehlo.DotGeneral, b: Builder) -> Value:
+    """result[batch, m, n] = the sum over k of lhs[batch, m, k] * rhs[batch, k, n]."""
+    lhs_loops, rhs_loops = op.loops()
+    placed = list(zip(lhs_loops + rhs_loops, b.shape(op.lhs) + b.shape(op.rhs), strict=True))
+    loops = sorted({*lhs_loops, *rhs_loops})
+    sizes = [b.equal(*(size for n, size in placed if n == loop)) for loop in loops]
+
+    def step(held: list[Scalar], i: Indices, k: Indices) -> list[Scalar]:
+        lhs = b.extract(op.lhs, pick((*i, *k), lhs_loops))
+        rhs = b.extract(op.rhs, pick((*i, *k), rhs_loops))
+        return [held[0] + lhs.to(op.sum_type) * rhs.to(op.sum_type)]
+
+    rank = op.type.rank
+    return _rounded(op, b, b.fold(sizes[:rank], sizes[rank:], [constant(0, op.sum_type)], step)[0])
+
+
+@lowers(stablehlo.Convolution)
+def convolution(op: stablehlo.Convolution, b: Builder) -> Value:
+    """result[n, i, g, f] = the sum over k and c of window i of lhs[n, g] at k, c * rhs[k, c, g, f].
+
+    The output features are two loops, group and feature, which a reshape then merges.
+    """
+    layout, groups = op.dimension_numbers, op.feature_group_count * op.batch_group_count
+    batch, channels, *image = pick(b.shape(op.lhs), layout.input)
+    filters, depth, *extents = pick(b.shape(op.rhs), layout.kernel)
+    images, group_filters = b.size(batch // op.batch_group_count), b.size(filters // groups)
+    b.equal(channels, depth * op.feature_group_count)
+    b.equal(batch, images * op.batch_group_count)
+    b.equal(filters, group_filters * groups)
+    sizes = _placed([images, filters, *map(_positions, op.windows, image, extents)], layout.output)
+    split = layout.output[1]
+    windows = _placed([Window(), Window(), *op.windows], layout.input)
+    # The loops that are summed run in the order of the input's dimensions, as its memory does.
+    summed = [d for d in range(len(sizes)) if d != layout.input[0]]
+
+    def step(held: list[Scalar], i: Indices, k: Indices) -> list[Scalar]:
+        group = i[split]
+        n, f, *at = pick([*i[:split], *i[split + 1 :]], layout.output)
+        c, *inside = pick(dict(zip(summed, k, strict=True)), layout.input[1:])
+        first = [n + group * images, c] if op.batch_group_count > 1 else [n, c + group * depth]
+        offsets = _placed([constant(0), constant(0), *inside], layout.input)
+        lhs = _in_window(b, op.lhs, windows, _placed([*first, *at], layout.input), offsets, 0)
+        taps = [extents[d] - 1 - x if d in op.reversed_dims else x for d, x in enumerate(inside)]
+        rhs = b.extract(op.rhs, _placed([group * group_filters + f, c, *taps], layout.kernel))
+        return [held[0] + lhs.to(op.sum_type) * rhs.to(op.sum_type)]
+
+    loops = [*sizes[:split], constant(groups), group_filters, *sizes[split + 1 :]]
+    reduced = pick(_placed([ONE, depth, *extents], layout.input), summed)
+    [total] = b.fold(loops, reduced, [constant(0, op.sum_type)], step)
+    return _rounded(op, b, b.reshape(total, sizes))
+
+
+def _placed(items: Sequence[T], dims: Sequence[int]) -> list[T]:
+    """`items[n]` at position `dims[n]`."""
+    return [items[dims.index(d)] for d in range(len(dims))]
+
+
+@lowers(stablehlo.Sort)
+def sort(op: stablehlo.Sort, b: Builder) -> Sequence[Value]:
+    """The same sort, with a comparator on scalars."""
+    sizes = b.common_shape(*op.inputs)
+    inputs = [b.reshape(value, sizes) for value in op.inputs]
+    arguments = accumulators(list(map(element_of, op.comparator.args)))
+    comparator = emit_body(arguments, b.inline(op.comparator, arguments))
+    types, dimension = (value.type for value in inputs), op.dimension % len(sizes)
+    return b.insert(linalg.Sort.build(*types, ins=inputs, dimension=dimension, comparator=comparator)).results

@@ -1,0 +1,90 @@
+"""Small tools that passes share. Whatever they insert keeps a source location."""
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from xdsl.ir import Block, Operation
+
+from refc.dialects.core.op import Op, Value, ops_of, walk
+from refc.dialects.scalar.conversion import Emitter
+
+
+class Inserter(Emitter):
+    """Inserts ops, and scalar expressions, before `anchor` and with its location.
+
+    The anchor may move forward within a block, or into a nested one under `scope`.
+    """
+
+    def __init__(self, anchor: Operation) -> None:
+        super().__init__(self._place)
+        self.anchor = anchor
+
+    def _place(self, op: Op) -> None:
+        assert self.anchor.parent
+        for new in walk(op):
+            if new.where is None:
+                new.location = self.anchor.location
+        self.anchor.parent.insert_op_before(op, self.anchor)
+
+    @contextmanager
+    def nested(self) -> Iterator[None]:
+        outer = self.anchor
+        with self.scope():
+            yield
+        self.anchor = outer
+
+
+def erase(op: Operation) -> None:
+    op.detach()
+    op.erase()
+
+
+def replace(op: Operation, values: Sequence[Value]) -> None:
+    for old, new in zip(op.results, values, strict=True):
+        old.name_hint = None
+        old.replace_all_uses_with(new)
+    erase(op)
+
+
+def move_to_end(ops: Iterable[Operation], block: Block) -> None:
+    for op in ops:
+        op.detach()
+        block.add_op(op)
+
+
+def move_before(ops: Iterable[Operation], anchor: Operation) -> None:
+    assert anchor.parent
+    for op in ops:
+        op.detach()
+        anchor.parent.insert_op_before(op, anchor)
+
+
+def users_in(block: Block, value: Value) -> list[Operation]:
+    """The ops of `block` that use `value`, themselves or in their regions."""
+    found = (block.find_ancestor_op_in_block(use.operation) for use in value.uses)
+    return [op for op in found if op is not None]
+
+
+def positions_in(block: Block) -> dict[Operation, int]:
+    return {op: position for position, op in enumerate(block.ops)}
+
+
+def is_used_outside(value: Value, ops: set[Op], block: Block) -> bool:
+    return not ops.issuperset(users_in(block, value))
+
+
+def fingerprint(op: Op, ignoring: str = "") -> Hashable:
+    """Equal for ops that differ only in locations, value names and the property `ignoring`."""
+    numbers: dict[Value, int] = {}
+
+    def define(values: Sequence[Value]) -> Hashable:
+        numbers.update({value: len(numbers) + n for n, value in enumerate(values)})
+        return tuple(value.type for value in values)
+
+    def describe(op: Op) -> Hashable:
+        operands = tuple(numbers.get(value, value) for value in op.operands)
+        properties = frozenset(item for item in op.properties.items() if item[0] != ignoring)
+        blocks = tuple((define(b.args), *map(describe, ops_of(b))) for b in op.blocks)
+        return op.name, operands, properties, blocks, define(op.results)
+
+    return describe(op)

@@ -1,0 +1,112 @@
+"""Allocation: from values to storage, and from async work to commands."""
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation
+
+from refc.dialects import scf, stream
+from refc.dialects.core.op import Op, Value, captures, last_op, ops_of, walk
+from refc.dialects.func import Func, functions
+from refc.dialects.scalar.conversion import expression_of
+from refc.dialects.stream import EXTERNAL, TIMEPOINT, TRANSIENT
+from refc.lowering.cleanup import CONTROL_FLOW, host_ops, remove_dead_code
+from refc.lowering.rewriting import Inserter, erase, replace
+from refc.lowering.stream.hoist_sizes import early_ops
+from refc.lowering.stream.packing import Buffer, pack
+from refc.lowering.stream.storage import is_resource, origin
+
+_COMMANDS: dict[type[Op], type[Op]] = {
+    stream.AsyncDispatch: stream.CmdDispatch,
+    stream.AsyncCopy: stream.CmdCopy,
+    stream.AsyncExecute: stream.CmdExecute,
+}
+
+
+def allocate(module: ModuleOp) -> None:
+    """Tied values share storage, results get their own, and the rest are packed into one arena."""
+    for function in functions(module):
+        _use_storage_directly(function)
+        _place(function)
+        _await_allocations(function)
+        remove_dead_code(function.body)
+
+
+def _use_storage_directly(function: Func) -> None:
+    """Every op names storage, so none needs to give or carry resources any more."""
+    ops = walk(function.body)
+    storage = {value: origin(value) for op in ops for value in op.operands if is_resource(value)}
+    for op in ops:
+        forwards = op.is_terminator or isinstance(op, scf.While | stream.Await)
+        op.operands = [storage.get(v, v) for v in op.operands if not (forwards and v in storage)]
+    for op in reversed(ops):
+        if type(op) in _COMMANDS or isinstance(op, (*CONTROL_FLOW, stream.Await)):
+            for block in op.blocks:
+                for argument in block.args:
+                    block.erase_arg(argument)
+            kept = [result for result in op.results if not is_resource(result)]
+            command = _COMMANDS.get(type(op), type(op)).create(
+                operands=op.operands,
+                result_types=[result.type for result in kept],
+                properties=op.properties,
+                regions=[op.detach_region(region) for region in op.regions],
+                location=op.location,
+            )
+            assert op.parent
+            op.parent.insert_op_before(command, op)
+            for old, new in zip(kept, command.results, strict=True):
+                old.replace_all_uses_with(new)
+            erase(op)
+
+
+def _place(function: Func) -> None:
+    early = early_ops(function)
+    known = {result for op in early for result in op.results}
+    steps = {op: step for step, op in enumerate(walk(function.body))}
+    packed: dict[stream.AsyncAlloca, Buffer] = {}
+    for op in host_ops(function.body):
+        if type(op) is not stream.AsyncAlloca:
+            continue
+        if op.result.type == EXTERNAL:
+            replace(op, Inserter(op).insert(stream.Alloc.build(EXTERNAL, size=op.size)).results)
+        elif not op.result.uses:
+            erase(op)
+        elif op.size in known:
+            packed[op] = Buffer(expression_of(op.size), *_live_range(op, steps))
+        else:  # its size depends on data
+            replace(op, [_allocate_until_block_ends(Inserter(op), op.size)])
+    if packed:
+        hoisted = set(early)
+        top = Inserter(next(op for op in ops_of(function.body) if op not in hoisted))
+        offsets, size = pack(list(packed.values()))
+        arena = _allocate_until_block_ends(top, top.emit(size))
+        for op, offset in [(op, top.emit(offset)) for op, offset in zip(packed, offsets, strict=True)]:
+            view = stream.Subview.build(TRANSIENT, source=arena, offset=offset, size=op.size)
+            replace(op, Inserter(op).insert(view).results)
+
+
+def _live_range(alloca: Op, steps: dict[Op, int]) -> tuple[int, int]:
+    """Storage that a loop uses, and that is from outside it, is live for the whole loop."""
+    touched = []
+    for use in alloca.result.uses:
+        user: Operation = use.operation
+        outer = user
+        while (parent := outer.parent_op()) and outer.parent is not alloca.parent:
+            user, outer = parent if isinstance(parent, scf.While) else user, parent
+        assert isinstance(user, Op)
+        touched += [steps[user], steps[last_op(user.blocks[-1]) if user.regions else user]]
+    return min(touched), max(touched)
+
+
+def _allocate_until_block_ends(inserter: Inserter, size: Value) -> Value:
+    resource, ready = inserter.insert(stream.Alloca.build(TRANSIENT, TIMEPOINT, size=size)).results
+    block = inserter.anchor.parent
+    assert isinstance(block, Block)
+    Inserter(last_op(block)).insert(stream.Dealloca.build(source=resource, awaits=[ready]))
+    return resource
+
+
+def _await_allocations(function: Func) -> None:
+    for op in host_ops(function.body):
+        if isinstance(op, stream.CmdExecute):
+            owners = (value.owner for value in captures(op))
+            sources = (o.source.owner if isinstance(o, stream.Subview) else o for o in owners)
+            op.operands = [s.results[1] for s in dict.fromkeys(sources) if isinstance(s, stream.Alloca)]

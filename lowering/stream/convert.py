@@ -1,0 +1,151 @@
+"""From tensors to resources."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block
+
+from refc.dialects import arith, flow, func, scf, stream, tensor
+from refc.dialects.core.attributes import DenseAttr
+from refc.dialects.core.op import Op, Value, ops_of, yielded
+from refc.dialects.core.types import TensorType, element_of
+from refc.dialects.func import functions
+from refc.dialects.scalar.conversion import Emitter, expression_of
+from refc.dialects.scalar.expression import ZERO, Captured, Index, Scalar, nodes, product, substitute
+from refc.dialects.stream import UNPLACED
+from refc.dialects.tensor import dynamic_sizes, sizes_of
+from refc.lowering.cleanup import remove_dead_code
+from refc.lowering.stream.storage import allocation, copying
+
+
+def convert_to_stream(module: ModuleOp) -> None:
+    """Replaces tensors by sized bytes. Each dispatch gets its outs, and reshapes disappear."""
+    for function in functions(module):
+        old, new = function.body, Block(arg_types=function.inputs)
+        converter = _Converter(new, function)
+        converter.mapped.update(zip(old.args, new.args, strict=True))
+        returning = converter.convert_block(old)
+        converter.insert(func.Return.build(values=list(map(converter.export, returning.operands))))
+        function.regions[0].add_block(new)
+        function.regions[0].erase_block(old, safe_erase=False)
+        remove_dead_code(new)
+
+
+class _Converter(Emitter):
+    """Builds a new body beside the old one, which still knows the tensors' sizes."""
+
+    def __init__(self, block: Block, source: Op) -> None:
+        super().__init__(self._append)
+        self.block, self.source = block, source
+        self.mapped: dict[Value, Value] = {}  # a tensor to its resource, a scalar to its copy
+
+    def _append(self, op: Op) -> None:
+        op.location = self.source.location
+        self.block.add_op(op)
+
+    def convert_block(self, block: Block) -> Op:
+        """Converts all but the terminator, and returns that."""
+        *ops, terminator = ops_of(block)
+        for op in ops:
+            self.source = op
+            self.mapped.update(zip(op.results, self._convert(op), strict=True))
+        self.source = terminator
+        return terminator
+
+    def _convert(self, op: Op) -> Sequence[Value]:
+        match op:
+            case flow.Reshape():
+                return [self._resource(op.source, op.result)]
+            case tensor.Empty():
+                return [self._allocate(op.result)]
+            case arith.Constant(value=DenseAttr() as value):
+                size = self._bytes(op.result)
+                return self.insert(stream.Constant.build(UNPLACED, size=size, value=value)).results
+            case flow.Dispatch():
+                outs = list(map(self._resource, op.outs)) or list(map(self._allocate, op.results))
+                dispatch = stream.AsyncDispatch.build(
+                    *(out.type for out in outs),
+                    callee=op.callee,
+                    scalars=[self.mapped[value] for value in op.scalars],
+                    ins=list(map(self._resource, op.ins)),
+                    outs=outs,
+                )
+                return self.insert(dispatch).results
+            case tensor.Extract():
+                return self._load(op)
+            case scf.While():
+                return self._loop(op)
+            case scf.IndexSwitch():
+                return self._switch(op)
+            case tensor.Dim() | flow.Assert() | arith.Arithmetic() | arith.Constant():
+                operands = {value: self.mapped[value] for value in op.operands}
+                return self.insert(op.clone(operands)).results
+        raise op.error("is outside any dispatch, and cannot run on the host")
+
+    def _index(self, index: Index) -> Value:
+        leaves = [node for node in nodes([index]) if isinstance(node, Captured)]
+        new: dict[Scalar, Scalar] = {leaf: expression_of(self.mapped[leaf.value]) for leaf in leaves}
+        return self.emit(substitute([index], new)[0])
+
+    def _bytes(self, value: Value) -> Value:
+        return self._index(product(sizes_of(value)) * element_of(value).bytes)
+
+    def _allocate(self, value: Value) -> Value:
+        return self.insert(allocation(self._bytes(value))).result
+
+    def _resource(self, value: Value, shaped: Value | None = None) -> Value:
+        """Arguments are imported where they are first needed. `shaped` knows the sizes."""
+        resource = self.mapped[value]
+        if isinstance(resource.type, TensorType):
+            size = self._bytes(shaped if shaped and not resource.type.is_static else value)
+            return self.insert(stream.Import.build(UNPLACED, tensor=resource, size=size)).result
+        return resource
+
+    def export(self, value: Value) -> Value:
+        sizes = [self.mapped[size] for size in dynamic_sizes(value)]
+        return self.insert(stream.Export.build(value.type, source=self._resource(value), sizes=sizes)).result
+
+    def _load(self, op: tensor.Extract) -> Sequence[Value]:
+        position = ZERO
+        for index, size in zip(op.indices, sizes_of(op.tensor), strict=True):
+            position = position * size + expression_of(index)
+        offset = self._index(position * op.element_type.bytes)
+        load = stream.Load.build(op.element_type, source=self._resource(op.tensor), offset=offset)
+        return self.insert(load).results
+
+    @contextmanager
+    def _nested(self, old: Block) -> Iterator[tuple[Block, Op]]:
+        """Converts a region's block. Gives the new block, still open, and the old terminator."""
+        outer, new = (self.block, self.source), Block(arg_types=[UNPLACED] * len(old.args))
+        self.block = new
+        self.mapped.update(zip(old.args, new.args, strict=True))
+        with self.scope():
+            yield new, self.convert_block(old)
+        self.block, self.source = outer
+
+    def _loop(self, op: scf.While) -> Sequence[Value]:
+        inits = list(map(self._resource, op.inits))
+        with self._nested(op.before) as (before, end):
+            self.insert(scf.Condition.build(values=[self.mapped[end.operands[0]], *before.args]))
+        with self._nested(op.after) as (after, end):
+            self.insert(scf.Yield.build(values=list(map(self._resource, end.operands))))
+        loop = scf.While.build(*before.arg_types, inits=inits, before=before, after=after)
+        return self.insert(loop).results
+
+    def _switch(self, op: scf.IndexSwitch) -> Sequence[Value]:
+        """Every branch copies its results into the same storage."""
+        targets, blocks = list(map(self._allocate, yielded(op.default))), []
+        for old in op.blocks:
+            with self._nested(old) as (new, end):
+                copies = map(copying, map(self._resource, end.operands), targets)
+                self.insert(scf.Yield.build(values=[self.insert(copy).result for copy in copies]))
+            blocks.append(new)
+        switch = scf.IndexSwitch.build(
+            *(target.type for target in targets),
+            selector=self.mapped[op.selector],
+            cases=op.cases,
+            default=blocks[0],
+            more=blocks[1:],
+        )
+        return self.insert(switch).results

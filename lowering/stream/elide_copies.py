@@ -1,0 +1,40 @@
+"""Copy elision: what makes updates in place fast."""
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation
+
+from refc.dialects import stream
+from refc.dialects.core.op import ops_of
+from refc.dialects.func import functions
+from refc.lowering.cleanup import host_blocks
+from refc.lowering.rewriting import Inserter, positions_in, replace, users_in
+from refc.lowering.stream.storage import allocation, copying
+
+
+def elide_copies(module: ModuleOp) -> None:
+    """Drops a clone that is the last use of a value which the function owns."""
+    for function in functions(module):
+        for block in host_blocks(function.body):
+            positions = positions_in(block)
+            for op in ops_of(block):
+                if isinstance(op, stream.AsyncClone) and _is_needless(op, block, positions):
+                    replace(op, [op.source])
+
+
+def _is_needless(clone: stream.AsyncClone, block: Block, positions: dict[Operation, int]) -> bool:
+    owner = clone.source.owner
+    if isinstance(owner, stream.Import | stream.Constant):
+        return False
+    # A value from outside a loop's body is needed again by the next iteration.
+    is_local = owner is block or owner.parent is block
+    return is_local and all(positions[op] <= positions[clone] for op in users_in(block, clone.source))
+
+
+def expand_clones(module: ModuleOp) -> None:
+    """Writes each clone that remains as an allocation and a copy."""
+    for function in functions(module):
+        for op in (op for block in host_blocks(function.body) for op in ops_of(block)):
+            if isinstance(op, stream.AsyncClone):
+                inserter = Inserter(op)
+                target = inserter.insert(allocation(op.size)).result
+                replace(op, inserter.insert(copying(op.source, target)).results)

@@ -1,0 +1,28 @@
+"""Lifetimes of resources."""
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.rewriter import Rewriter
+
+from refc.dialects import stream
+from refc.dialects.core.op import Value
+from refc.dialects.func import functions
+from refc.lowering.cleanup import host_ops
+from refc.lowering.stream.storage import is_resource, origin
+
+
+def assign_lifetimes(module: ModuleOp) -> None:
+    """Storage that the caller gives or gets is external, weights are constant, the rest transient."""
+    for function in functions(module):
+        ops = host_ops(function.body)
+        exported = {origin(op.source) for op in ops if isinstance(op, stream.Export)}
+        values = [v for op in ops for v in (*op.results, *(a for b in op.blocks for a in b.args))]
+        lifetimes = {v: _lifetime(origin(v), exported) for v in values if is_resource(v)}
+        for value, lifetime in lifetimes.items():
+            Rewriter.replace_value_with_new_type(value, lifetime)
+
+
+def _lifetime(storage: Value, exported: set[Value]) -> stream.ResourceType:
+    if isinstance(storage.owner, stream.Constant):
+        return stream.CONSTANT
+    is_external = storage in exported or isinstance(storage.owner, stream.Import)
+    return stream.EXTERNAL if is_external else stream.TRANSIENT

@@ -1,0 +1,53 @@
+"""Which storage a resource value lives in."""
+
+from collections.abc import Sequence
+
+from xdsl.ir import Block, BlockArgument, OpResult
+
+from refc.dialects import scf, stream
+from refc.dialects.core.op import Op, Value, yielded
+
+
+def previous(value: Value) -> Value | None:
+    """The value that `value` takes over its storage from, if any."""
+    if isinstance(value, BlockArgument):
+        loop = value.block.parent_op()
+        return loop.inits[value.index] if isinstance(loop, scf.While) else None
+    assert isinstance(value, OpResult)
+    op = value.op
+    sources: Sequence[Value] = ()
+    if isinstance(op, stream.Work):
+        sources = op.written
+    elif isinstance(op, stream.Await):
+        sources = op.resources
+    elif isinstance(op, scf.While):
+        sources = op.inits
+    elif isinstance(op, scf.IndexSwitch | stream.AsyncExecute):
+        sources = yielded(op.blocks[0])
+    return sources[value.index] if sources else None
+
+
+def origin(value: Value, within: Block | None = None) -> Value:
+    """The first value in the same storage, or else the first that is not from before `within`."""
+    while value.owner is not within and (earlier := previous(value)) is not None:
+        value = earlier
+    return value
+
+
+def size_of(value: Value) -> Value:
+    """In bytes."""
+    source = origin(value).owner
+    assert isinstance(source, stream.Source | stream.AsyncClone), source
+    return source.size
+
+
+def is_resource(value: Value) -> bool:
+    return isinstance(value.type, stream.ResourceType)
+
+
+def allocation(size: Value) -> Op:
+    return stream.AsyncAlloca.build(stream.UNPLACED, size=size)
+
+
+def copying(source: Value, target: Value) -> Op:
+    return stream.AsyncCopy.build(target.type, source=source, outs=target, size=size_of(target))

@@ -1,0 +1,53 @@
+"""refc: an ML compiler and runtime in pure Python.
+
+    artifact = refc.compile_str(stablehlo_text)
+    result = refc.load(artifact).main(x)
+"""
+
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+# In a checkout, `dialects`, `lowering` and `codegen` stand beside this folder.
+if not (Path(__file__).parent / "dialects").is_dir():
+    __path__.append(str(Path(__file__).parent.parent))
+
+from refc.errors import ArgumentError, ArtifactError, CompileError, Error, ExecutionError
+
+if TYPE_CHECKING:
+    from refc.compiler import compile_file, compile_str
+    from refc.frontends.jax import jit
+    from refc.runtime.module import Module, load
+
+__all__ = [
+    "ArgumentError",
+    "ArtifactError",
+    "CompileError",
+    "Error",
+    "ExecutionError",
+    "Module",
+    "compile_file",
+    "compile_str",
+    "jit",
+    "load",
+]
+__version__ = "0.1.0"
+
+# Imported on first use, so that running an artifact never loads the compiler.
+_HOMES = {
+    "compile_file": "refc.compiler",
+    "compile_str": "refc.compiler",
+    "jit": "refc.frontends.jax",
+    "Module": "refc.runtime.module",
+    "load": "refc.runtime.module",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'refc' has no attribute '{name}'")
+        return getattr(import_module(_HOMES[name]), name)
+
+    def __dir__() -> list[str]:
+        return __all__

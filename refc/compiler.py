@@ -1,0 +1,121 @@
+"""The compiler's entry points: text in, artifact out."""
+
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from refc.codegen.cpu.target import CpuProgram
+from refc.dialects.core.types import TensorType
+from refc.dialects.func import entry_points
+from refc.dialects.text import parse, to_text
+from refc.errors import CompileError
+from refc.files import write_atomically
+from refc.lowering.pipeline import PHASES, Pass, remaining, run_passes
+from refc.options import INPUT_TYPES, TARGETS, canonical, parse_extra_args
+from refc.progress import Progress
+from refc.runtime.artifact import ArtifactWriter
+
+_BYTECODE_MAGIC = b"ML\xefR"
+
+
+def compile_str(
+    text: str | bytes,
+    target_backends: Sequence[str] = ("cpu",),
+    input_type: str = "auto",
+    extra_args: Sequence[str] = (),
+) -> bytes:
+    """Compiles MLIR text to an artifact for `refc.load`.
+
+    `extra_args` are flags of `refc compile`. With `--compile-to`, the result is IR as UTF-8.
+    """
+    return _compile(text, "<string>", target_backends, input_type, extra_args)
+
+
+def compile_file(
+    path: str | os.PathLike[str],
+    target_backends: Sequence[str] = ("cpu",),
+    input_type: str = "auto",
+    extra_args: Sequence[str] = (),
+) -> bytes:
+    """As `compile_str`, for the text in a file."""
+    try:
+        contents = Path(path).read_bytes()
+    except OSError as error:
+        raise CompileError(f"cannot read {path}: {error.strerror}") from None
+    return _compile(contents, os.fspath(path), target_backends, input_type, extra_args)
+
+
+def _compile(
+    text: str | bytes, filename: str, targets: Sequence[str], input_type: str, extra_args: Sequence[str]
+) -> bytes:
+    if input_type not in INPUT_TYPES:
+        raise CompileError(f"unknown input type '{input_type}'; choose from {', '.join(INPUT_TYPES)}")
+    flags = parse_extra_args(list(extra_args))
+    return compile_module(read_program(text, filename), [targets] if isinstance(targets, str) else targets, flags)
+
+
+def read_program(text: str | bytes, filename: str) -> ModuleOp:
+    if isinstance(text, bytes) and text.startswith(_BYTECODE_MAGIC):
+        raise CompileError("this is MLIR bytecode; only text is supported", filename)
+    try:
+        return parse(text.decode() if isinstance(text, bytes) else text, filename)
+    except UnicodeError as error:
+        raise CompileError(f"this is not UTF-8 text: {error}", filename) from None
+
+
+def compile_module(module: ModuleOp, targets: Sequence[str], flags: Namespace) -> bytes:
+    """Changes `module` as it goes."""
+    targets = [canonical(name, TARGETS, "target", CompileError) for name in targets]
+    if not targets:
+        raise CompileError(f"no target is named; choose from {', '.join(TARGETS)}")
+    if not entry_points(module):
+        raise CompileError("the program has no public function")
+    writer, manifests = ArtifactWriter(), dict[str, Any]()
+    if "reference" in targets and not flags.compile_to:
+        manifests["reference"] = {"ir": writer.add_blob(to_text(module, locations=True).encode())}
+    if "cpu" in targets or flags.compile_to:
+        with Progress(not flags.mlir_print_ir_after_all) as progress:
+            last_phase = flags.compile_to if flags.compile_to in PHASES else PHASES[-1]
+            transform(module, remaining(module, last_phase), flags, progress)
+            if flags.compile_to in PHASES:
+                return spell(module, flags).encode()
+            program = CpuProgram(module, flags.target_cpu)
+            if flags.dump_kernels:
+                _dump_kernels(program, Path(flags.dump_kernels))
+            if flags.compile_to:
+                return spell(program.kernels.module, flags).encode()
+            manifests["cpu"] = program.build(writer.add_blob, lambda names: progress.track("kernel", names, len(names)))
+    return writer.finish(_signatures(module), {name: manifests[name] for name in targets})
+
+
+def transform(module: ModuleOp, passes: Sequence[Pass], flags: Namespace, progress: Progress) -> None:
+    for step in progress.track("pass", run_passes(module, passes), len(passes)):
+        if flags.mlir_print_ir_after_all:
+            print(f"// ----- IR after {step.name} ({step.phase})\n{spell(module, flags)}", file=sys.stderr)
+
+
+def spell(module: ModuleOp, flags: Namespace) -> str:
+    return to_text(module, generic=flags.mlir_print_op_generic, locations=flags.mlir_print_debuginfo)
+
+
+def _dump_kernels(program: CpuProgram, folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, source in program.sources.items():
+            where = program.kernels.functions[name].where
+            header = f"# {name}, from {where!a}. refc.codegen.cpu.language defines its words.\n\n"
+            write_atomically(folder / f"{name}.py", (header + source).encode())
+    except OSError as error:
+        raise CompileError(f"cannot write kernels to {folder}: {error.strerror}") from None
+
+
+def _signatures(module: ModuleOp) -> dict[str, Any]:
+    def described(types: Sequence[Any]) -> list[dict[str, Any]]:
+        return [{"shape": t.shape, "element": str(t.element)} for t in types if isinstance(t, TensorType)]
+
+    return {f.sym_name: {"inputs": described(f.inputs), "outputs": described(f.outputs)} for f in entry_points(module)}

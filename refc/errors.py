@@ -1,0 +1,36 @@
+"""The errors that refc raises for anything a user can get wrong."""
+
+
+class Error(Exception):
+    """The base of all refc's errors. `location` is `file:line:column` where there is one."""
+
+    def __init__(self, message: str, location: str | None = None) -> None:
+        super().__init__(message, location)
+        self.message = message
+        self.location = location
+
+    def __str__(self) -> str:
+        return f"{self.location}: {self.message}" if self.location else self.message
+
+
+class CompileError(Error):
+    """A program is malformed or unsupported, or an option makes no sense."""
+
+
+class ArtifactError(Error):
+    """An artifact is damaged, or cannot run on the chosen device."""
+
+
+class ArgumentError(Error):
+    """A call has arguments of the wrong count, shape or dtype."""
+
+
+class ExecutionError(Error):
+    """A program failed while it ran."""
+
+
+def failed_assertion(template: str, values: list[int], location: str | None) -> ExecutionError:
+    """`{0}`, `{1}` and so on in `template` stand for the values; all else is plain text."""
+    for position, value in enumerate(values):
+        template = template.replace(f"{{{position}}}", str(value))
+    return ExecutionError(template, location)

@@ -1,0 +1,1 @@
+"""Loads artifacts and runs them. On the CPU, this imports neither xDSL nor Numba."""

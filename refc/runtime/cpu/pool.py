@@ -1,0 +1,67 @@
+"""The threads that help with dispatches. They spin in native code, and sleep in Python."""
+
+import ctypes
+import os
+import threading
+from functools import cache
+
+from refc.codegen.cpu import abi, processors
+from refc.runtime.cpu.buffers import Buffer
+from refc.runtime.cpu.native import NativeCode
+
+_WORD = ctypes.c_int64
+
+
+class Pool:
+    """One call has the threads at a time. Any others that come meanwhile run alone."""
+
+    def __init__(self, code: NativeCode, threads: int) -> None:
+        self.threads, self._code = threads, code
+        self.replay = ctypes.CFUNCTYPE(_WORD, _WORD, _WORD, _WORD)(code.address(abi.REPLAY_SYMBOL))
+        self.copy_kernel = code.address(abi.COPY_SYMBOL)
+        self._work = ctypes.CFUNCTYPE(None, _WORD, _WORD)(code.address(abi.WORK_SYMBOL))
+        self._shared, self._alone = (Buffer(8 * (abi.QUEUES + n * abi.LINE)) for n in (threads, 1))
+        self.shared, self.alone = self._shared.address, self._alone.address
+        self._forget_threads()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forget_threads)
+
+    def _forget_threads(self) -> None:
+        for buffer, threads in ((self._alone, 1), (self._shared, self.threads)):
+            ctypes.memset(buffer.address, 0, buffer.size)
+            self._words = (_WORD * abi.QUEUES).from_address(buffer.address)
+            self._words[abi.THREADS] = threads
+        self._owner = threading.Lock()
+        self._alarms: list[threading.Lock] = []
+
+    def acquire(self) -> bool:
+        """Wakes the threads, without waiting for them: they join in as they arrive."""
+        if not self._owner.acquire(False):
+            return False
+        self._words[abi.IS_IN_USE] = 1
+        while len(self._alarms) < self.threads - 1:
+            self._alarms.append(threading.Lock())
+            number = len(self._alarms)
+            threading.Thread(target=self._serve, args=(number,), name=f"refc-{number}", daemon=True).start()
+        for alarm in self._alarms:
+            if alarm.locked():
+                alarm.release()
+        return True
+
+    def release(self) -> None:
+        self._words[abi.IS_IN_USE] = 0
+        self._owner.release()
+
+    def _serve(self, number: int) -> None:
+        alarm = self._alarms[number - 1]
+        while alarm.acquire():
+            self._work(self.shared, number)
+
+
+def pool_for(instruction_set: str, replay_code: bytes) -> Pool:
+    return _pool(instruction_set, replay_code, processors.thread_count())
+
+
+@cache
+def _pool(instruction_set: str, replay_code: bytes, threads: int) -> Pool:
+    return Pool(NativeCode(instruction_set, [replay_code]), threads)

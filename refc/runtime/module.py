@@ -1,0 +1,114 @@
+"""A loaded artifact, whose functions take and give NumPy arrays."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from refc.elements import DTYPES, Array, describe
+from refc.errors import ArgumentError, ArtifactError, ExecutionError
+from refc.options import DEVICES, canonical
+from refc.runtime.artifact import Artifact
+
+# The whole device interface. A driver is a module whose `load` takes an artifact and gives one of
+# these for each function. The arguments are checked, contiguous and aligned, and are not written.
+Runner = Callable[[Sequence[Array]], Sequence[Array]]
+DRIVERS = {"cpu": "refc.runtime.cpu.driver", "reference": "refc.runtime.reference"}
+
+
+class TensorSpec(NamedTuple):
+    shape: tuple[int | None, ...]  # None is a dynamic dimension
+    dtype: np.dtype[Any]
+
+    def __str__(self) -> str:
+        return describe(self.shape, self.dtype)
+
+    def admits(self, array: Array) -> bool:
+        sizes = zip(self.shape, array.shape, strict=False)
+        same_kind = array.dtype.newbyteorder("=") == self.dtype and array.ndim == len(self.shape)
+        return same_kind and all(wanted in (None, size) for wanted, size in sizes)
+
+
+class Function:
+    """Gives an array, a tuple for several results, or None for none."""
+
+    def __init__(self, name: str, signature: dict[str, Any], run: Runner) -> None:
+        self.name, self._run = name, run
+        self.inputs, self.outputs = (
+            [TensorSpec(tuple(tensor["shape"]), DTYPES[tensor["element"]]) for tensor in signature[side]]
+            for side in ("inputs", "outputs")
+        )
+
+    def __repr__(self) -> str:
+        return f"@{self.name}({', '.join(map(str, self.inputs))}) -> ({', '.join(map(str, self.outputs))})"
+
+    def __call__(self, *arguments: Any) -> Any:
+        if len(arguments) != len(self.inputs):
+            count = f"{len(self.inputs)} argument{'s' * (len(self.inputs) != 1)}"
+            raise ArgumentError(f"@{self.name} takes {count}, but was given {len(arguments)}")
+        arrays = list(arguments)
+        for position, (shape, dtype) in enumerate(self.inputs):
+            x = arrays[position]
+            is_exact = type(x) is np.ndarray and x.dtype is dtype and x.shape == shape
+            if not (is_exact and (flags := x.flags).c_contiguous and flags.aligned):
+                arrays[position] = self._prepared(position, x)
+        try:
+            results = self._run(arrays)
+        except MemoryError as error:
+            raise ExecutionError(f"@{self.name} ran out of memory: {error}") from None
+        return results[0] if len(results) == 1 else tuple(results) or None
+
+    def _prepared(self, position: int, value: Any) -> Array:
+        spec = self.inputs[position]
+        try:
+            array = np.asarray(value)
+            # A Python number has no dtype of its own, so it takes any that holds its kind.
+            if type(value) in (bool, int, float) and np.result_type(value, spec.dtype) == spec.dtype:
+                array = np.asarray(value, spec.dtype)
+        except (ValueError, TypeError, OverflowError) as error:
+            raise ArgumentError(f"argument {position} of @{self.name} must be {spec}: {error}") from None
+        if not spec.admits(array):
+            found = describe(array.shape, array.dtype)
+            raise ArgumentError(f"argument {position} of @{self.name} must be {spec}, but is {found}")
+        return np.require(array, spec.dtype, "CA")
+
+
+class Module:
+    """Each public function is an attribute, and also `module["name"]`."""
+
+    def __init__(self, artifact: Artifact, device: str) -> None:
+        runners: dict[str, Runner] = import_module(DRIVERS[device]).load(artifact)
+        self._device = device
+        self._functions = {name: Function(name, artifact.functions[name], run) for name, run in runners.items()}
+        vars(self).update((name, f) for name, f in self._functions.items() if not name.startswith("_"))
+
+    def __repr__(self) -> str:
+        return f"<refc.Module on {self._device}: {'; '.join(map(repr, self))}>"
+
+    def __iter__(self) -> Iterator[Function]:
+        return iter(self._functions.values())
+
+    def __getitem__(self, name: str) -> Function:
+        if name not in self._functions:
+            raise _NoSuchFunction(f"there is no function @{name}; the module has @{', @'.join(self._functions)}")
+        return self._functions[name]
+
+    def __getattr__(self, name: str) -> Function:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self[name]
+
+
+class _NoSuchFunction(ArgumentError, AttributeError):
+    pass
+
+
+def load(artifact: bytes | str | os.PathLike[str], device: str | None = None) -> Module:
+    """Loads an artifact, or the file that holds one. By default, on the device of its first target."""
+    opened = Artifact(artifact)
+    name = canonical(device or next(iter(opened.targets)), DEVICES, "device", ArtifactError)
+    if name not in opened.targets:
+        raise ArtifactError(f"this artifact was compiled for {' and '.join(opened.targets)}, not for {name}")
+    return Module(opened, name)

@@ -1,0 +1,21 @@
+"""The `reference` device: interprets the IR, at whatever level it was compiled from."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from refc.dialects.core.interpreter import Interpreter
+from refc.dialects.func import Func, entry_points
+from refc.dialects.text import parse
+from refc.elements import Array
+from refc.runtime.artifact import Artifact
+from refc.runtime.module import Runner
+
+
+def load(artifact: Artifact) -> dict[str, Runner]:
+    module = parse(artifact.blob(artifact.targets["reference"]["ir"]).decode())
+    return {function.sym_name: partial(_run, function) for function in entry_points(module)}
+
+
+def _run(function: Func, arguments: Sequence[Array]) -> list[Array]:
+    # Copies, since a result may be a view of an argument or of a constant.
+    return [result.copy() for result in Interpreter().run(function.body, arguments)]
