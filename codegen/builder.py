@@ -106,12 +106,16 @@ class KernelBuilder(Emitter):
         lanes = max(map(lanes_of, args))
         args = [self._splat(arg, lanes) for arg in args]
         expanded = self.module.expand(self, primitive, args, type)
-        return super().arithmetic(primitive, args, type) if expanded is None else self.emit(expanded)
+        return (
+            super().arithmetic(primitive, args, type) if expanded is None else self.emit(expanded)
+        )
 
     def _splat(self, value: Value, lanes: int) -> Value:
         if lanes_of(value) == lanes:
             return value
-        return self.insert(kernel.Splat.build(lanes_type(lanes, element_of(value)), value=value)).result
+        return self.insert(
+            kernel.Splat.build(lanes_type(lanes, element_of(value)), value=value)
+        ).result
 
     def vector(self, value: Operand, lanes: int) -> Value:
         return self._splat(self.emit(as_scalar(value)), lanes)
@@ -128,7 +132,9 @@ class KernelBuilder(Emitter):
 
     def variable(self, initial: Operand, name: str, lanes: int = 1) -> Variable:
         value = self.vector(initial, lanes)
-        slot = self.insert(kernel.Variable.build(kernel.VariableType(value.type), initial=value)).result
+        slot = self.insert(
+            kernel.Variable.build(kernel.VariableType(value.type), initial=value)
+        ).result
         slot.name_hint = name
         return Variable(self, slot, value.type, lanes)
 
@@ -150,23 +156,40 @@ class KernelBuilder(Emitter):
     # Memory
 
     def offset(
-        self, pointer: Value, by: Index | int, element: ElementType | None = None, name: str | None = None
+        self,
+        pointer: Value,
+        by: Index | int,
+        element: ElementType | None = None,
+        name: str | None = None,
     ) -> Value:
         type = kernel.PointerType(element) if element else pointer.type
-        result = self.insert(kernel.Offset.build(type, pointer=pointer, offset=self.vector(by, 1))).result
+        result = self.insert(
+            kernel.Offset.build(type, pointer=pointer, offset=self.vector(by, 1))
+        ).result
         result.name_hint = name
         return result
 
-    def load(self, pointer: Value, offset: Index | int, lanes: int = 1, mask: Scalar = TRUE) -> Scalar:
+    def load(
+        self, pointer: Value, offset: Index | int, lanes: int = 1, mask: Scalar = TRUE
+    ) -> Scalar:
         type, at = lanes_type(lanes, kernel.pointee(pointer)), self.emit(as_scalar(offset))
         op = kernel.Load.build(type, pointer=pointer, offset=at, mask=self._mask(mask, lanes))
         return captured(self.insert(op).result)
 
     def store(
-        self, pointer: Value, offset: Index | int, value: Scalar, lanes: int = 1, mask: Scalar = TRUE
+        self,
+        pointer: Value,
+        offset: Index | int,
+        value: Scalar,
+        lanes: int = 1,
+        mask: Scalar = TRUE,
     ) -> None:
         at, spread = self.emit(as_scalar(offset)), self.vector(value, lanes)
-        self.insert(kernel.Store.build(pointer=pointer, offset=at, value=spread, mask=self._mask(mask, lanes)))
+        self.insert(
+            kernel.Store.build(
+                pointer=pointer, offset=at, value=spread, mask=self._mask(mask, lanes)
+            )
+        )
 
     def _mask(self, mask: Scalar, lanes: int) -> list[Value]:
         return [] if mask is TRUE else [self.vector(mask, lanes)]
@@ -184,7 +207,9 @@ class KernelBuilder(Emitter):
         self._block = outer
 
     @contextmanager
-    def loop(self, name: str, start: Index | int, stop: Index | int, step: Index | int = 1) -> Iterator[Index]:
+    def loop(
+        self, name: str, start: Index | int, stop: Index | int, step: Index | int = 1
+    ) -> Iterator[Index]:
         """A loop that is known to run once is just its body."""
         start, stop, step = map(as_scalar, (start, stop, step))
         if 0 < ((stop - start).known or 0) <= (step.known or 0):
@@ -192,7 +217,11 @@ class KernelBuilder(Emitter):
             return
         body = Block(arg_types=[INDEX])
         body.args[0].name_hint = name
-        self.insert(kernel.For.build(start=self.emit(start), stop=self.emit(stop), step=self.emit(step), body=body))
+        self.insert(
+            kernel.For.build(
+                start=self.emit(start), stop=self.emit(stop), step=self.emit(step), body=body
+            )
+        )
         with self._inside(body):
             yield captured(body.args[0])
 
@@ -214,7 +243,11 @@ class KernelBuilder(Emitter):
             yield
 
     def call(
-        self, name: str, arguments: Sequence[Value | Operand], define: Definition, inline: bool = True
+        self,
+        name: str,
+        arguments: Sequence[Value | Operand],
+        define: Definition,
+        inline: bool = True,
     ) -> list[Scalar]:
         """Calls the helper `name`, which `define` writes if it is not yet in the module."""
         values = [x if isinstance(x, Value) else self.emit(as_scalar(x)) for x in arguments]

@@ -16,7 +16,7 @@ def digest(*parts: str) -> str:
 
 
 def cached(key: str, build: Callable[[], bytes]) -> bytes:
-    """An entry starts with a checksum. One that is missing, damaged or unwritable is only slower."""
+    """An entry starts with a checksum. A missing, damaged or unwritable one is only slower."""
     folder = Path(os.environ.get("REFC_CACHE_DIR") or user_cache_path("refc"))
     with suppress(OSError):
         entry = (folder / key).read_bytes()

@@ -11,6 +11,7 @@ from refc.codegen.schedules import schedule
 from refc.dialects import flow, kernel
 from refc.dialects.core.op import walk
 from refc.dialects.core.verifier import verify
+from refc.lowering.rewriting import erase
 
 
 def build_kernels(module: ModuleOp, machine: Machine) -> tuple[KernelModule, dict[str, str]]:
@@ -18,13 +19,16 @@ def build_kernels(module: ModuleOp, machine: Machine) -> tuple[KernelModule, dic
     kernels, names = KernelModule(math.expand), {}
     for number, executable in enumerate(op for op in module.ops if isinstance(op, flow.Executable)):
         # Names from the IR do not reach generated code, unless they are plainly our own.
-        is_plain = re.fullmatch(r"(map|reduce|contract|scatter|sort)_[0-9]{1,9}", executable.sym_name)
-        names[executable.sym_name] = name = executable.sym_name if is_plain else f"dispatch_{number}"
+        is_plain = re.fullmatch(
+            r"(map|reduce|contract|scatter|sort)_[0-9]{1,9}", executable.sym_name
+        )
+        names[executable.sym_name] = name = (
+            executable.sym_name if is_plain else f"dispatch_{number}"
+        )
         schedule(executable, name, kernels, machine)
     for op in reversed(walk(kernels.module)):
         is_removable = op.is_pure or isinstance(op, kernel.Get | kernel.Load)
         if is_removable and not op.result.uses:
-            op.detach()
-            op.erase()
+            erase(op)
     verify(kernels.module)
     return kernels, names

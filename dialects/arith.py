@@ -199,7 +199,7 @@ def build_arithmetic(primitive: str, arguments: list[Value], result: ElementType
     last = arguments[-1]
     name = _op_name(primitive, element_of(last), result)
     assert name, (primitive, last.type)
-    fields = {}
+    fields: dict[str, Any] = {}
     if primitive in COMPARISONS:
         fields["predicate"] = list(_predicates(last).values())[COMPARISONS.index(primitive)]
     return ARITHMETIC[name].build(lanes_type(lanes_of(last), result), arguments=arguments, **fields)

@@ -88,7 +88,9 @@ class For(_Statement):
     body = Body()
 
     def check(self) -> None:
-        self.require((*self.operand_types, *self.body.arg_types) == (INDEX,) * 4, "it counts indices")
+        self.require(
+            (*self.operand_types, *self.body.arg_types) == (INDEX,) * 4, "it counts indices"
+        )
 
 
 class Condition(Terminator):
@@ -124,7 +126,9 @@ class Variable(Op):
     initial = Operand(SCALARS)
 
     def check(self) -> None:
-        self.require(self.result.type == VariableType(self.initial.type), "it holds its initial type")
+        self.require(
+            self.result.type == VariableType(self.initial.type), "it holds its initial type"
+        )
 
 
 class Get(Op):
@@ -168,7 +172,9 @@ class _Access(Op):
     def check_access(self, value: Value) -> None:
         lanes, masks = lanes_of(value), [mask.type for mask in self.group("mask")]
         self.require(self.pointer.type == PointerType(element_of(value)), "the element types match")
-        self.require(self.offset.type in (INDEX, lanes_type(lanes, INDEX)), "the offset is an index")
+        self.require(
+            self.offset.type in (INDEX, lanes_type(lanes, INDEX)), "the offset is an index"
+        )
         self.require(masks in ([], [lanes_type(lanes, BOOL)]), "the mask has an i1 for each lane")
 
 

@@ -5,8 +5,8 @@ from typing import Any
 from xdsl.ir import Attribute, Operation
 
 from refc.dialects.core.interpreter import Interpreter
-from refc.dialects.core.op import Body, Op, Operand, Operands, Property, Terminator, last_op
 from refc.dialects.core.kinds import INTS
+from refc.dialects.core.op import Body, Op, Operand, Operands, Property, Terminator, last_op
 from refc.dialects.core.types import BOOL, INDEX, ElementType
 
 
@@ -15,7 +15,7 @@ class Yield(Terminator):
 
 
 class Condition(Terminator):
-    """Its first value says whether the loop goes on. The rest go to the body, or are the results."""
+    """Its first value says whether the loop goes on. The rest go to the body, or are results."""
 
     name = "scf.condition"
     print = Operation.print

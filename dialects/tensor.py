@@ -45,7 +45,9 @@ def dynamic_sizes(value: Value) -> Sequence[Value]:
 
 def sizes_of(value: Value) -> tuple[Index, ...]:
     dynamic = iter(dynamic_sizes(value))
-    return tuple(captured(next(dynamic)) if n is None else constant(n) for n in type_of(value).shape)
+    return tuple(
+        captured(next(dynamic)) if n is None else constant(n) for n in type_of(value).shape
+    )
 
 
 def gather(array: Array, index: Sequence[Any]) -> Array:

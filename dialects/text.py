@@ -1,39 +1,46 @@
 """Programs to and from MLIR text, with all of refc's dialects loaded."""
 
-from collections.abc import Iterator
+from functools import cache
 from io import StringIO
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Dialect, Operation
+from xdsl.ir import Attribute, Dialect, Operation
 from xdsl.printer import Printer
 
-from refc.dialects import arith, flow, func, kernel, linalg, scf, stablehlo, stream, tensor
+from refc.dialects.core.discovery import named_subclasses
 from refc.dialects.core.op import Op
 from refc.dialects.core.parser import parse_module
 from refc.dialects.core.verifier import verify
-from refc.dialects.stablehlo.attributes import ATTRIBUTES
-from refc.dialects.stream.memory import ResourceType, TimepointType
-
-# Importing a dialect is what defines its ops.
-_MODULES = (arith, flow, func, kernel, linalg, scf, stablehlo, stream, tensor)
-_ATTRIBUTES = (*ATTRIBUTES, ResourceType, TimepointType, kernel.PointerType, kernel.VariableType)
 
 
-def all_ops(base: type[Op] = Op) -> Iterator[type[Op]]:
-    for cls in base.__subclasses__():
-        if "name" in vars(cls):
-            yield cls
-        yield from all_ops(cls)
+def all_ops() -> list[type[Op]]:
+    return named_subclasses(Op)
+
+
+@cache
+def _dialects() -> list[Dialect]:
+    ops: list[type[Operation]] = [ModuleOp, *all_ops()]
+    attributes = [
+        cls
+        for cls in named_subclasses(Attribute)
+        if cls.__module__.startswith("refc.") and "." in cls.name
+    ]
+    names = [op.name for op in ops] + [cls.name for cls in attributes]
+    return [
+        Dialect(
+            name,
+            [op for op in ops if op.dialect_name() == name],
+            [cls for cls in attributes if cls.name.startswith(f"{name}.")],
+        )
+        for name in {name.partition(".")[0] for name in names}
+    ]
 
 
 def new_context() -> Context:
     context = Context(allow_unregistered=True)  # for attributes, which are only hints
-    ops: list[type[Operation]] = [ModuleOp, *dict.fromkeys(all_ops())]
-    for name in {op.dialect_name() for op in ops}:
-        own_ops = [op for op in ops if op.dialect_name() == name]
-        own_attributes = [a for a in _ATTRIBUTES if a.name.startswith(f"{name}.")]
-        context.load_dialect(Dialect(name, own_ops, own_attributes))
+    for dialect in _dialects():
+        context.load_dialect(dialect)
     return context
 
 

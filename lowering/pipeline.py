@@ -33,6 +33,10 @@ class Pass(NamedTuple):
     def name(self) -> str:
         return self.run.__name__.replace("_", "-")
 
+    @property
+    def summary(self) -> str:
+        return (self.run.__doc__ or "").partition("\n")[0]
+
 
 PIPELINE = (
     Pass("input", inline),
@@ -67,6 +71,13 @@ def remaining(module: ModuleOp, through: str = PHASES[-1]) -> list[Pass]:
         raise CompileError(f"{_LAST_PASS} names no pass: {last}")
     start = names.index(last) + 1 if isinstance(last, StringAttr) else 0
     return [step for step in PIPELINE[start:] if PHASES.index(step.phase) <= PHASES.index(through)]
+
+
+def named_passes(names: Sequence[str]) -> list[Pass]:
+    for name in names:
+        if name not in PASSES:
+            raise CompileError(f"unknown pass '{name}'; choose from {', '.join(PASSES)}")
+    return [PASSES[name] for name in names]
 
 
 def run_passes(module: ModuleOp, passes: Sequence[Pass]) -> Iterator[Pass]:

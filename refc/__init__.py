@@ -1,7 +1,7 @@
 """refc: an ML compiler and runtime in pure Python.
 
-    artifact = refc.compile_str(stablehlo_text)
-    result = refc.load(artifact).main(x)
+artifact = refc.compile_str(stablehlo_text)
+result = refc.load(artifact).main(x)
 """
 
 from importlib import import_module

@@ -51,12 +51,20 @@ def compile_file(
 
 
 def _compile(
-    text: str | bytes, filename: str, targets: Sequence[str], input_type: str, extra_args: Sequence[str]
+    text: str | bytes,
+    filename: str,
+    targets: Sequence[str],
+    input_type: str,
+    extra_args: Sequence[str],
 ) -> bytes:
     if input_type not in INPUT_TYPES:
-        raise CompileError(f"unknown input type '{input_type}'; choose from {', '.join(INPUT_TYPES)}")
+        raise CompileError(
+            f"unknown input type '{input_type}'; choose from {', '.join(INPUT_TYPES)}"
+        )
     flags = parse_extra_args(list(extra_args))
-    return compile_module(read_program(text, filename), [targets] if isinstance(targets, str) else targets, flags)
+    return compile_module(
+        read_program(text, filename), [targets] if isinstance(targets, str) else targets, flags
+    )
 
 
 def read_program(text: str | bytes, filename: str) -> ModuleOp:
@@ -89,18 +97,27 @@ def compile_module(module: ModuleOp, targets: Sequence[str], flags: Namespace) -
                 _dump_kernels(program, Path(flags.dump_kernels))
             if flags.compile_to:
                 return spell(program.kernels.module, flags).encode()
-            manifests["cpu"] = program.build(writer.add_blob, lambda names: progress.track("kernel", names, len(names)))
+            manifests["cpu"] = program.build(
+                writer.add_blob, lambda names: progress.track("kernel", names, len(names))
+            )
     return writer.finish(_signatures(module), {name: manifests[name] for name in targets})
 
 
-def transform(module: ModuleOp, passes: Sequence[Pass], flags: Namespace, progress: Progress) -> None:
+def transform(
+    module: ModuleOp, passes: Sequence[Pass], flags: Namespace, progress: Progress
+) -> None:
     for step in progress.track("pass", run_passes(module, passes), len(passes)):
         if flags.mlir_print_ir_after_all:
-            print(f"// ----- IR after {step.name} ({step.phase})\n{spell(module, flags)}", file=sys.stderr)
+            print(
+                f"// ----- IR after {step.name} ({step.phase})\n{spell(module, flags)}",
+                file=sys.stderr,
+            )
 
 
 def spell(module: ModuleOp, flags: Namespace) -> str:
-    return to_text(module, generic=flags.mlir_print_op_generic, locations=flags.mlir_print_debuginfo)
+    return to_text(
+        module, generic=flags.mlir_print_op_generic, locations=flags.mlir_print_debuginfo
+    )
 
 
 def _dump_kernels(program: CpuProgram, folder: Path) -> None:
@@ -116,6 +133,13 @@ def _dump_kernels(program: CpuProgram, folder: Path) -> None:
 
 def _signatures(module: ModuleOp) -> dict[str, Any]:
     def described(types: Sequence[Any]) -> list[dict[str, Any]]:
-        return [{"shape": t.shape, "element": str(t.element)} for t in types if isinstance(t, TensorType)]
+        return [
+            {"shape": t.shape, "element": str(t.element)}
+            for t in types
+            if isinstance(t, TensorType)
+        ]
 
-    return {f.sym_name: {"inputs": described(f.inputs), "outputs": described(f.outputs)} for f in entry_points(module)}
+    return {
+        f.sym_name: {"inputs": described(f.inputs), "outputs": described(f.outputs)}
+        for f in entry_points(module)
+    }

@@ -12,7 +12,9 @@ PHASES = ("input", "linalg", "flow", "stream", "kernel")
 INPUT_TYPES = ("auto", "stablehlo", "none")
 
 
-def canonical(name: str, known: Mapping[str, tuple[str, ...]], what: str, error: type[Error]) -> str:
+def canonical(
+    name: str, known: Mapping[str, tuple[str, ...]], what: str, error: type[Error]
+) -> str:
     for main_name, other_names in known.items():
         if name == main_name or name in other_names:
             return main_name
@@ -21,7 +23,11 @@ def canonical(name: str, known: Mapping[str, tuple[str, ...]], what: str, error:
 
 def add_printing_flags(parser: argparse.ArgumentParser) -> None:
     flag = parser.add_argument
-    flag("--mlir-print-ir-after-all", action="store_true", help="print the IR to stderr after each pass")
+    flag(
+        "--mlir-print-ir-after-all",
+        action="store_true",
+        help="print the IR to stderr after each pass",
+    )
     flag("--mlir-print-op-generic", action="store_true", help="print IR in MLIR's generic syntax")
     flag("--mlir-print-debuginfo", action="store_true", help="print IR with source locations")
 
@@ -39,7 +45,9 @@ def add_compiler_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def add_phase_flag(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--compile-to", choices=PHASES, help="stop after this phase, and give its IR")
+    parser.add_argument(
+        "--compile-to", choices=PHASES, help="stop after this phase, and give its IR"
+    )
 
 
 class _LibraryParser(argparse.ArgumentParser):

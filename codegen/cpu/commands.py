@@ -43,10 +43,15 @@ class Encoder:
             self._inputs[argument] = {"address": self._fresh(), "sizes": sizes}
         self._block(function.body)
         self.words += [abi.RETURN, 0, 0]
-        exports = [op for value in yielded(function.body) if isinstance(op := value.owner, stream.Export)]
+        exports = [
+            op for value in yielded(function.body) if isinstance(op := value.owner, stream.Export)
+        ]
         return {
             "inputs": list(self._inputs.values()),
-            "outputs": [{"request": self._results[op.source], "sizes": self._all(op.sizes)} for op in exports],
+            "outputs": [
+                {"request": self._results[op.source], "sizes": self._all(op.sizes)}
+                for op in exports
+            ],
             "symbols": self._symbols,
             "constants": self._constants,
             "requests": self._requests,
@@ -109,10 +114,20 @@ class Encoder:
             case tensor.Dim():
                 d = expression_of(op.index).known or 0
                 size = type_of(op.source).shape[d]
-                return dict[int, int](self._inputs[op.source]["sizes"])[d] if size is None else self._number(size)
+                return (
+                    dict[int, int](self._inputs[op.source]["sizes"])[d]
+                    if size is None
+                    else self._number(size)
+                )
             case flow.Assert():
                 values = self._all(op.values)
-                self._ask_unless(registers[op.condition], kind="fail", message=op.message, values=values, location=op.where)
+                self._ask_unless(
+                    registers[op.condition],
+                    kind="fail",
+                    message=op.message,
+                    values=values,
+                    location=op.where,
+                )
             case stream.Import():
                 return int(self._inputs[op.tensor]["address"])
             case stream.Constant():
@@ -120,7 +135,9 @@ class Encoder:
                 return self._constants[-1][0]
             case stream.Alloc():
                 self._results[op.result], address = len(self._requests), self._fresh()
-                self._ask_unless(self._number(0), kind="result", size=registers[op.size], address=address)
+                self._ask_unless(
+                    self._number(0), kind="result", size=registers[op.size], address=address
+                )
                 return address
             case stream.Alloca():
                 address = self._fresh()
@@ -132,7 +149,9 @@ class Encoder:
                 address = self._compute(abi.ADD, registers[op.source], registers[op.offset])
                 return self._load(address, op.element_type)
             case stream.CmdExecute():
-                self._block(op.body)  # the host is the device, so every timepoint is reached at once
+                self._block(
+                    op.body
+                )  # the host is the device, so every timepoint is reached at once
             case stream.CmdDispatch():
                 self._dispatch(op)
             case stream.CmdCopy():
@@ -146,7 +165,9 @@ class Encoder:
                 leave()
             case scf.IndexSwitch():
                 self._switch(op)
-            case _ if not (op.is_terminator or isinstance(op, stream.Await | stream.Dealloca | stream.Export)):
+            case _ if not (
+                op.is_terminator or isinstance(op, stream.Await | stream.Dealloca | stream.Export)
+            ):
                 raise op.error("cannot run on the cpu target's host")
         return None
 
@@ -157,7 +178,9 @@ class Encoder:
         if primitive == "convert":
             return self._wrapped(operands[0], type)
         if primitive == "mul":
-            return self._wrapped(self._compute(abi.MUL, *operands, self._number(int(type is INDEX))), type)
+            return self._wrapped(
+                self._compute(abi.MUL, *operands, self._number(int(type is INDEX))), type
+            )
         if primitive in ("gt", "le"):
             operands.reverse()
         if primitive in ("ne", "le", "ge"):
@@ -175,7 +198,9 @@ class Encoder:
     def _switch(self, op: scf.IndexSwitch) -> None:
         exits = []
         for case, block in zip(op.cases, op.blocks[1:], strict=True):
-            skip = self._jump_unless(self._compute(abi.EQ, self._registers[op.selector], self._number(case)))
+            skip = self._jump_unless(
+                self._compute(abi.EQ, self._registers[op.selector], self._number(case))
+            )
             self._block(block)
             exits.append(self._jump_unless(self._number(0)))
             skip()
@@ -195,7 +220,9 @@ class Encoder:
     def _copy(self, op: stream.CmdCopy) -> None:
         size, step = self._registers[op.size], abi.COPY_BYTES_PER_TASK
         if (known := expression_of(op.size).known) is None:
-            tasks = self._compute(abi.DIV, self._compute(abi.ADD, size, self._number(step - 1)), self._number(step))
+            tasks = self._compute(
+                abi.DIV, self._compute(abi.ADD, size, self._number(step - 1)), self._number(step)
+            )
         else:
             tasks = self._number(max(1, -(-known // step)))
         self._launch(abi.COPY_SYMBOL, tasks, [size, *self._all([op.source, op.outs])])

@@ -55,9 +55,13 @@ def _literal(number: NumberAttr) -> _Text:
     if element is BOOL or element is INDEX:
         return _Text.of(str(value))
     if element.is_float and element.bits >= 32 and np.isfinite(value):
-        digits = str(value) if element.dtype.type(float(str(value))) == value else repr(float(value))
+        digits = (
+            str(value) if element.dtype.type(float(str(value))) == value else repr(float(value))
+        )
         return _Text(f"{element}({digits})", digits)
-    signed = int.from_bytes(number.data[0], "little", signed=element.bits == 64 or element.kind == "i")
+    signed = int.from_bytes(
+        number.data[0], "little", signed=element.bits == 64 or element.kind == "i"
+    )
     if element.is_float:
         return _Text.of(f"as_{element}(i{element.bits}({signed:#x}))")
     return _Text(f"{element}({signed})", str(signed))
@@ -70,7 +74,9 @@ class _Printer:
         self._lines: list[str] = []
 
     def function(self, op: func.Function, name: str) -> str:
-        parameters = ", ".join(f"{self._name(arg)}: {_annotation(arg.type)}" for arg in op.body.args)
+        parameters = ", ".join(
+            f"{self._name(arg)}: {_annotation(arg.type)}" for arg in op.body.args
+        )
         result = _annotation(op.outputs[0]) if op.outputs else None
         decorator = "subroutine" if isinstance(op, kernel.Func) and not op.inline else "function"
         self._lines += [f"@{decorator}", f"def {name}({parameters}) -> {result}:"]
@@ -106,7 +112,9 @@ class _Printer:
         match op:
             case kernel.For():
                 bounds = uses if uses[2] != "1" else uses[uses[0] == "0" : 2]
-                self._line(depth, f"for {self._name(op.body.args[0])} in range({', '.join(bounds)}):")
+                self._line(
+                    depth, f"for {self._name(op.body.args[0])} in range({', '.join(bounds)}):"
+                )
                 self._block(op.body, depth + 1)
             case kernel.If():
                 self._line(depth, f"if {uses[0]}:")
@@ -138,7 +146,11 @@ class _Printer:
         text = self._texts[op.result] = self._expression(op)
         source = op.value.owner if isinstance(op, kernel.Splat) else op
         is_trivial = isinstance(source, arith.Constant)
-        is_short = op.result.has_one_use() and not op.result.name_hint and len(text.full) <= _LONGEST_INLINE
+        is_short = (
+            op.result.has_one_use()
+            and not op.result.name_hint
+            and len(text.full) <= _LONGEST_INLINE
+        )
         if not (is_trivial or (is_short and _nothing_written_before_use(op))):
             self._line(depth, f"{self._name(op.result)} = {text.full}")
 
@@ -148,7 +160,9 @@ class _Printer:
             case arith.Constant(value=NumberAttr() as number):
                 return _literal(number)
             case arith.Arithmetic(primitive="convert" | "bitcast"):
-                return _Text.of(f"{'as_' * (op.primitive == 'bitcast')}{op.element_type}({uses[0]})")
+                return _Text.of(
+                    f"{'as_' * (op.primitive == 'bitcast')}{op.element_type}({uses[0]})"
+                )
             case arith.Arithmetic():
                 return self._arithmetic(op)
             case kernel.Get():
@@ -158,7 +172,9 @@ class _Printer:
                 return _Text(f"splat({scalar.full}, {lanes_of(op.result)})", *scalar[1:])
             case kernel.LaneNumbers():
                 numbers = f"lane_numbers({lanes_of(op.result)})"
-                return _Text.of(numbers if op.element_type is INDEX else f"{op.element_type}({numbers})")
+                return _Text.of(
+                    numbers if op.element_type is INDEX else f"{op.element_type}({numbers})"
+                )
             case kernel.Shuffle():
                 return _Text.of(f'shuffle({uses[0]}, {uses[1]}, "{" ".join(map(str, op.lanes))}")')
             case kernel.Load():
@@ -180,8 +196,12 @@ class _Printer:
         operands = [text.full if n == typed else text.short for n, text in enumerate(texts)]
         symbol = "/" if op.name == "arith.divf" else OPERATORS.get(op.primitive)
         if not symbol:
-            return _Text.of(f"{FUNCTION_NAMES.get(op.primitive, op.primitive)}({', '.join(operands)})")
-        enclosed = (f"({x})" if text.is_compound else x for x, text in zip(operands, texts, strict=True))
+            return _Text.of(
+                f"{FUNCTION_NAMES.get(op.primitive, op.primitive)}({', '.join(operands)})"
+            )
+        enclosed = (
+            f"({x})" if text.is_compound else x for x, text in zip(operands, texts, strict=True)
+        )
         return _Text.of(f" {symbol} ".join(enclosed), is_compound=True)
 
 

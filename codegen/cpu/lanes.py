@@ -40,7 +40,10 @@ class Lanes(types.Type):  # type: ignore[misc]
     @property
     def suffix(self) -> str:
         """As in the names of LLVM's intrinsics."""
-        return f"v{self.count}" * (self.count > 1) + f"{'f' if self.is_native_float else 'i'}{self.element.bits}"
+        return (
+            f"v{self.count}" * (self.count > 1)
+            + f"{'f' if self.is_native_float else 'i'}{self.element.bits}"
+        )
 
     @property
     def numba(self) -> Any:
@@ -80,7 +83,9 @@ class _Model(models.PrimitiveModel):  # type: ignore[misc]
 def lanes_in(type: Any) -> Lanes:
     if isinstance(type, Lanes):
         return type
-    return Lanes(BOOL if isinstance(type, types.Boolean) else F64 if isinstance(type, types.Float) else INDEX)
+    return Lanes(
+        BOOL if isinstance(type, types.Boolean) else F64 if isinstance(type, types.Float) else INDEX
+    )
 
 
 def common(operands: Sequence[Any]) -> Lanes:
@@ -109,7 +114,9 @@ def call_llvm(builder: Builder, name: str, result: Any, *arguments: Native) -> N
 def lowered(result: Any, operands: Sequence[Any], write: Callable[..., Native]) -> tuple[Any, Any]:
     """What a Numba intrinsic returns. `write` takes a builder and the operands' values."""
 
-    def generate(context: Any, builder: Builder, signature: Any, values: Sequence[Native]) -> Native:
+    def generate(
+        context: Any, builder: Builder, signature: Any, values: Sequence[Native]
+    ) -> Native:
         value = write(builder, *values)
         return context.get_dummy_value() if result is types.void else value
 

@@ -172,7 +172,9 @@ class Function:
     def caller(self) -> Any:
         def typer(context: Any, *operands: Any) -> Any:
             def write(b: Builder, packed: Native) -> Native:
-                result = ir.VoidType() if self.output is types.void else lanes_in(self.output).native
+                result = (
+                    ir.VoidType() if self.output is types.void else lanes_in(self.output).native
+                )
                 return call_llvm(b, self.name, result, *cgutils.unpack_tuple(b, packed))
 
             return lowered(self.output, [types.StarArgTuple.from_types(self.inputs)], write)

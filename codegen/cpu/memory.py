@@ -6,7 +6,16 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from refc.codegen.cpu.lanes import Builder, Lanes, Native, Pointer, call_llvm, coerce, lanes_in, lowered
+from refc.codegen.cpu.lanes import (
+    Builder,
+    Lanes,
+    Native,
+    Pointer,
+    call_llvm,
+    coerce,
+    lanes_in,
+    lowered,
+)
 from refc.codegen.cpu.language import word
 from refc.dialects.core.types import BOOL, ELEMENTS, ElementType
 
@@ -16,7 +25,9 @@ _I32, _I64, _VOID = cgutils.int32_t, ir.IntType(64), ir.VoidType()
 class _Access:
     """Lanes at one offset or at a vector of them, with or without a mask."""
 
-    def __init__(self, b: Builder, pointer: Pointer, count: int, base: Native, offset: Native) -> None:
+    def __init__(
+        self, b: Builder, pointer: Pointer, count: int, base: Native, offset: Native
+    ) -> None:
         self.b, self.is_boolean = b, pointer.element is BOOL
         self.type = Lanes(ELEMENTS["ui8"] if self.is_boolean else pointer.element, count)
         self.alignment = pointer.element.bytes
@@ -28,12 +39,21 @@ class _Access:
         else:
             self.address = b.bitcast(b.gep(base, [offset]), self.type.native.as_pointer())
 
-    def _masked(self, names: tuple[str, str], result: Any, before: list[Native], mask: Native, after: list[Native]) -> Native:
+    def _masked(
+        self,
+        names: tuple[str, str],
+        result: Any,
+        before: list[Native],
+        mask: Native,
+        after: list[Native],
+    ) -> Native:
         count = self.type.count
         flags = coerce(self.b, mask, Lanes(BOOL, count))
         pointers = f"v{count}p0" if self.is_scattered else "p0"
         name = f"llvm.masked.{names[self.is_scattered]}.{self.type.suffix}.{pointers}"
-        return call_llvm(self.b, name, result, *before, self.address, _I32(self.alignment), flags, *after)
+        return call_llvm(
+            self.b, name, result, *before, self.address, _I32(self.alignment), flags, *after
+        )
 
     def load(self, mask: Native | None) -> Native:
         b, zero = self.b, ir.Constant(self.type.native, None)
@@ -62,7 +82,9 @@ def _load(pointer: Pointer, offset: Any, count: Any, *mask: Any) -> Any:
     def write(b: Builder, base: Native, at: Native, _: Native, flags: Native = None) -> Native:
         return _Access(b, pointer, count.literal_value, base, at).load(flags)
 
-    return lowered(Lanes(pointer.element, count.literal_value).numba, [pointer, offset, count, *mask], write)
+    return lowered(
+        Lanes(pointer.element, count.literal_value).numba, [pointer, offset, count, *mask], write
+    )
 
 
 def _store(pointer: Pointer, offset: Any, value: Any, *mask: Any) -> Any:
@@ -99,7 +121,8 @@ for _element in ELEMENTS.values():
 def prefetch(pointer: Pointer, offset: Any) -> Any:
     def write(b: Builder, base: Native, at: Native) -> None:
         address = b.bitcast(b.gep(base, [at]), cgutils.voidptr_t)
-        call_llvm(b, "llvm.prefetch.p0", _VOID, address, _I32(0), _I32(2), _I32(1))  # read, L2, data
+        read, second_cache, data = _I32(0), _I32(2), _I32(1)
+        call_llvm(b, "llvm.prefetch.p0", _VOID, address, read, second_cache, data)
 
     return lowered(types.void, [pointer, offset], write)
 
@@ -135,7 +158,7 @@ def fetch_add(words: Pointer, offset: Any, value: Any) -> Any:
 
 @word
 def relax() -> Any:
-    """Tells the core that it is spinning. The toolchain defines the symbol for each architecture."""
+    """Tells the core that it is spinning. The toolchain defines it for each architecture."""
     return lowered(types.void, [], lambda b: call_llvm(b, "refc_relax", _VOID))
 
 

@@ -51,14 +51,18 @@ def resolve(name: str) -> str:
 
 def triple(name: str) -> str:
     """This operating system, on the instruction set's architecture."""
-    return INSTRUCTION_SETS[name].architecture + "-" + str(llvm.get_process_triple()).partition("-")[2]
+    return (
+        INSTRUCTION_SETS[name].architecture + "-" + str(llvm.get_process_triple()).partition("-")[2]
+    )
 
 
 def target_machine(name: str) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     target = llvm.Target.from_triple(triple(name))
-    return target.create_target_machine(INSTRUCTION_SETS[name].llvm_cpu, reloc="pic", codemodel="small", jit=True)
+    return target.create_target_machine(
+        INSTRUCTION_SETS[name].llvm_cpu, reloc="pic", codemodel="small", jit=True
+    )
 
 
 def thread_count() -> int:

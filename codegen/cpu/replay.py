@@ -19,8 +19,12 @@ from refc.codegen.cpu.memory import (
     store,
 )
 
-index, f64, ui8, div, rem, minimum, maximum = map(VOCABULARY.get, "index f64 ui8 div rem minimum maximum".split())
-index_at, ui8_at, absolute = map(VOCABULARY.get, ("index_at", "ui8_at", "absolute"))
+index, f64, ui8, index_at, ui8_at = (
+    VOCABULARY[name] for name in ("index", "f64", "ui8", "index_at", "ui8_at")
+)
+div, rem, minimum, maximum, absolute = (
+    VOCABULARY[name] for name in ("div", "rem", "minimum", "maximum", "absolute")
+)
 Int: Any = index
 Words: Any = pointer(index)
 Bytes: Any = pointer(ui8)
@@ -42,8 +46,15 @@ def take_tasks(pool: Words, thread: Int) -> None:
             if state & _LOW_HALF < state >> 32:
                 # The job cannot change while this task is unfinished, so it is safe to read now.
                 registers = index_at(load(pool, abi.JOB_REGISTERS, 1))
-                scratch = load(registers, abi.SCRATCH, 1) + thread * load(registers, abi.SCRATCH_BYTES, 1)
-                run_kernel(load(pool, abi.JOB_KERNEL, 1), state & _LOW_HALF, scratch, load(registers, abi.ARGUMENTS, 1))
+                scratch = load(registers, abi.SCRATCH, 1) + thread * load(
+                    registers, abi.SCRATCH_BYTES, 1
+                )
+                run_kernel(
+                    load(pool, abi.JOB_KERNEL, 1),
+                    state & _LOW_HALF,
+                    scratch,
+                    load(registers, abi.ARGUMENTS, 1),
+                )
                 done = done + 1
                 state = state + 1
     if done > 0:
@@ -68,7 +79,9 @@ def dispatch(pool: Words, registers: Words, kernel: Int, tasks: Int) -> None:
     threads = load(pool, abi.THREADS, 1)
     if threads == 1 or tasks == 1:
         for task in range(tasks):
-            run_kernel(kernel, task, load(registers, abi.SCRATCH, 1), load(registers, abi.ARGUMENTS, 1))
+            run_kernel(
+                kernel, task, load(registers, abi.SCRATCH, 1), load(registers, abi.ARGUMENTS, 1)
+            )
         return
     store(pool, abi.JOB_KERNEL, kernel)
     store(pool, abi.JOB_REGISTERS, address_of(registers))
@@ -123,7 +136,11 @@ def compute(command: Int, x: Int, y: Int, z: Int) -> Int:
 def replay(commands: Words, registers: Words, pool: Words) -> Int:
     at, jumps = load(registers, abi.POSITION, 1), 0
     while True:
-        command, first, second = load(commands, at, 1), load(commands, at + 1, 1), load(commands, at + 2, 1)
+        command, first, second = (
+            load(commands, at, 1),
+            load(commands, at + 1, 1),
+            load(commands, at + 2, 1),
+        )
         if command <= abi.LOAD:
             x, y = load(registers, second, 1), load(registers, load(commands, at + 3, 1), 1)
             z = load(registers, load(commands, at + 4, 1), 1)
@@ -132,7 +149,10 @@ def replay(commands: Words, registers: Words, pool: Words) -> Int:
             store(registers, first, compute(command, x, y, z))
             at = at + 5
         elif command == abi.DISPATCH:
-            count, arguments = load(commands, at + 3, 1), index_at(load(registers, abi.ARGUMENTS, 1))
+            count, arguments = (
+                load(commands, at + 3, 1),
+                index_at(load(registers, abi.ARGUMENTS, 1)),
+            )
             for n in range(count):
                 store(arguments, n, load(registers, load(commands, at + 4 + n, 1), 1))
             dispatch(pool, registers, load(registers, first, 1), load(registers, second, 1))

@@ -23,7 +23,9 @@ if TYPE_CHECKING:
 
 def machine_for(instruction_set: str) -> Machine:
     facts = processors.INSTRUCTION_SETS[instruction_set]
-    return Machine(facts.vector_bytes, facts.vector_registers, facts.cache_bytes, processors.thread_count())
+    return Machine(
+        facts.vector_bytes, facts.vector_registers, facts.cache_bytes, processors.thread_count()
+    )
 
 
 @cache
@@ -39,17 +41,31 @@ class CpuProgram:
 
     @cached_property
     def sources(self) -> dict[str, str]:
-        """Each kernel's Python. Its function is always `kernel`, so equal ones share a cache entry."""
-        return {name: kernel_source(self.kernels.functions[name], "kernel") for name in self._names.values()}
+        """Each kernel's Python. All are named `kernel`, so equal ones share a cache entry."""
+        return {
+            name: kernel_source(self.kernels.functions[name], "kernel")
+            for name in self._names.values()
+        }
 
     @cached_property
     def _toolchain(self) -> "Toolchain":
-        from refc.codegen.cpu.toolchain import Toolchain  # Numba is slow to import, and a warm cache needs none
+        # Numba is slow to import, and a warm cache needs none of it.
+        from refc.codegen.cpu.toolchain import Toolchain
 
         return Toolchain(self._instruction_set)
 
     def _key(self, source: str) -> str:
-        return digest(_toolchain_digest(), processors.triple(self._instruction_set), self._instruction_set, source)
+        return digest(
+            _toolchain_digest(),
+            processors.triple(self._instruction_set),
+            self._instruction_set,
+            source,
+        )
+
+    def _compiled(self, source: str) -> tuple[str, bytes]:
+        """A symbol, and an object file that defines it."""
+        symbol = f"refc_{(key := self._key(source))}"
+        return symbol, cached(key, lambda: self._toolchain.kernel(source, symbol))
 
     def build(
         self, add_blob: Callable[[bytes], int], track: Callable[[Sequence[str]], Iterable[str]]
@@ -57,12 +73,12 @@ class CpuProgram:
         """The target's part of the manifest. `track` shows progress through the kernels."""
         symbols, objects = {}, {}
         for name in track(list(self.sources)):
-            key = self._key(source := self.sources[name])
-            symbols[name] = symbol = f"refc_{key}"
-            if symbol not in objects:
-                objects[symbol] = add_blob(cached(key, lambda: self._toolchain.kernel(source, symbol)))
+            symbols[name], code = self._compiled(self.sources[name])
+            objects[symbols[name]] = add_blob(code)
         functions = self.kernels.functions
-        kernels = {old: (functions[f"{name}_plan"], symbols[name]) for old, name in self._names.items()}
+        kernels = {
+            old: (functions[f"{name}_plan"], symbols[name]) for old, name in self._names.items()
+        }
         encoded = {}
         for function in entry_points(self._module):
             encoder = Encoder(kernels, add_blob)
@@ -73,7 +89,9 @@ class CpuProgram:
         return {
             "instruction_set": self._instruction_set,
             "triple": processors.triple(self._instruction_set),
-            "replay": add_blob(cached(self._key(abi.REPLAY_SYMBOL), lambda: self._toolchain.replay())),
+            "replay": add_blob(
+                cached(self._key(abi.REPLAY_SYMBOL), lambda: self._toolchain.replay())
+            ),
             "objects": list(objects.values()),
             "functions": encoded,
         }

@@ -76,7 +76,9 @@ class Toolchain:
         with global_compiler_lock:
             texts = [_lower(f, symbol, is_kernel=True) for symbol, f in kernels.items()]
             texts += [_lower(f, symbol) for symbol, f in plain.items()]
-            for helper in {f.name: f for root in (*kernels.values(), *plain.values()) for f in _callees(root)}.values():
+            for helper in {
+                f.name: f for root in (*kernels.values(), *plain.values()) for f in _callees(root)
+            }.values():
                 if helper.name not in self._helpers:
                     self._helpers[helper.name] = _lower(helper, helper.name)
                 texts.append(self._helpers[helper.name])
@@ -116,7 +118,15 @@ def _lower(function: Function, symbol: str, is_kernel: bool = False) -> str:
     library = _Library(target.codegen(), function.name)
     inputs, output = tuple(function.inputs), function.output
     result = compiler.compile_extra(
-        cpu_target.typing_context, target, function.python, inputs, output, flags, {}, library, _Pipeline
+        cpu_target.typing_context,
+        target,
+        function.python,
+        inputs,
+        output,
+        flags,
+        {},
+        library,
+        _Pipeline,
     )
     module = library.lowered
     inner = module.get_global(result.fndesc.mangled_name)
@@ -129,7 +139,9 @@ def _lower(function: Function, symbol: str, is_kernel: bool = False) -> str:
 
     natives = [target.get_value_type(type) for type in inputs]
     returns = ir.VoidType() if output is types.void else target.get_value_type(output)
-    outer = ir.Function(module, ir.FunctionType(returns, [_I64] * 3 if is_kernel else natives), symbol)
+    outer = ir.Function(
+        module, ir.FunctionType(returns, [_I64] * 3 if is_kernel else natives), symbol
+    )
     outer.attributes = _Attributes(["nounwind", '"no-builtins"'])
     if symbol == function.name:
         outer.attributes.add("alwaysinline" if function.is_inlined else "noinline")
@@ -145,4 +157,8 @@ def _unpacked(b: Any, arguments: Any, natives: list[Any]) -> Iterator[Any]:
     array = b.inttoptr(rest, _I64.as_pointer())
     words = [task, scratch, *(b.load(b.gep(array, [_I64(n)])) for n in range(len(natives) - 2))]
     for word, native in zip(words, natives, strict=True):
-        yield b.inttoptr(word, native) if isinstance(native, ir.PointerType) else b.trunc(word, native)
+        yield (
+            b.inttoptr(word, native)
+            if isinstance(native, ir.PointerType)
+            else b.trunc(word, native)
+        )

@@ -36,7 +36,9 @@ _WITH_LOOPS: dict[str, Formula] = {  # these take the builder first
 }
 
 
-def expand(b: KernelBuilder, primitive: str, args: Sequence[Value], type: ElementType) -> Scalar | None:
+def expand(
+    b: KernelBuilder, primitive: str, args: Sequence[Value], type: ElementType
+) -> Scalar | None:
     """An op as a call of a helper, or in f32 if it is on narrower floats. None if it can stay."""
     source, xs = element_of(args[-1]), list(map(captured, args))
 
@@ -49,7 +51,10 @@ def expand(b: KernelBuilder, primitive: str, args: Sequence[Value], type: Elemen
         lanes = lanes_of(args[0])
         return b.call(f"{name}_{source}" + f"x{lanes}" * (lanes > 1), args, define)[0]
 
-    if (narrow.is_narrow(source) or narrow.is_narrow(type)) and primitive not in ("select", "bitcast"):
+    if (narrow.is_narrow(source) or narrow.is_narrow(type)) and primitive not in (
+        "select",
+        "bitcast",
+    ):
         if primitive != "convert":
             wide = apply(primitive, *(x.to(F32) for x in xs))
             return wide.to(type)

@@ -1,4 +1,4 @@
-"""exp, log and the functions built on them. Each reduces its argument, then sums a Taylor series."""
+"""exp, log and the functions built on them. Each reduces its argument, then sums a series."""
 
 import math
 from fractions import Fraction
@@ -35,7 +35,10 @@ def _reduced_exp(x: Scalar, tail: Scalar | None = None) -> tuple[Scalar, Scalar]
 def exp(x: Scalar, tail: Scalar | None = None) -> Scalar:
     """`tail` is a small correction to `x`."""
     format = Format.of(x)
-    least, greatest = -(format.bias + format.mantissa + 1) * math.log(2), (format.bias + 2) * math.log(2)
+    least, greatest = (
+        -(format.bias + format.mantissa + 1) * math.log(2),
+        (format.bias + 2) * math.log(2),
+    )
     k, m = _reduced_exp(held_within(x, least, greatest), tail)
     # A plain zero, since underflowing to it is slow. Two factors reach the subnormals and infinity.
     half = k >> 1

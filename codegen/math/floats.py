@@ -58,7 +58,7 @@ def polynomial(x: Scalar, coefficients: Iterable[Exact]) -> Scalar:
 
 
 def nearest_integer(x: Scalar, factor: Exact) -> tuple[Scalar, Scalar]:
-    """A small `x * factor` rounded, as a float and as an integer. Adding a large number rounds it."""
+    """A small `x * factor` rounded, as a float and an integer. Adding a large number rounds."""
     format = Format.of(x)
     large = constant(3 << (format.mantissa - 1), x.type)
     shifted = fma(x, float(factor), large)

@@ -40,7 +40,9 @@ def _coefficients(count: int, limit: int) -> list[Decimal]:
                 differences[n] = (differences[n] - differences[n - 1]) / (ts[n] - ts[n - order])
         powers: list[Decimal] = []  # Newton's form, multiplied out
         for t, difference in zip(reversed(ts), reversed(differences), strict=True):
-            powers = [a - t * b for a, b in zip([difference, *powers], [*powers, Decimal(0)], strict=True)]
+            powers = [
+                a - t * b for a, b in zip([difference, *powers], [*powers, Decimal(0)], strict=True)
+            ]
         return powers
 
 
@@ -56,6 +58,9 @@ def erfc(x: Scalar) -> Scalar:
 
 def erf(x: Scalar) -> Scalar:
     orders = range(by_width(x, 10, 18))
-    terms = [Fraction((-1) ** n, math.factorial(n) * (2 * n + 1)) * 2 / math.sqrt(math.pi) for n in orders]
+    terms = [
+        Fraction((-1) ** n, math.factorial(n) * (2 * n + 1)) * 2 / math.sqrt(math.pi)
+        for n in orders
+    ]
     near_zero = fma(x, polynomial(x * x, [terms[0] - 1, *terms[1:]]), x)
     return select(abs(x) < 0.875, near_zero, with_sign_of(1 - apply("erfc", abs(x)), x))

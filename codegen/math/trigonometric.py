@@ -97,7 +97,9 @@ def atan2(y: Scalar, x: Scalar) -> Scalar:
     slope = select(small.eq(large), select(large.eq(0), large, 1), small / large)
     is_high = slope > 0.5
     t = select(is_high, (slope - 1) / (slope + 1), slope)
-    series = polynomial(t * t, (Fraction((-1) ** n, 2 * n + 1) for n in range(1, by_width(x, 12, 26))))
+    series = polynomial(
+        t * t, (Fraction((-1) ** n, 2 * n + 1) for n in range(1, by_width(x, 12, 26)))
+    )
     angle = fma(t * (t * t), series, t)
 
     def after(turn: Fraction, angle: Scalar) -> Scalar:

@@ -10,7 +10,9 @@ from refc.dialects.core.op import ops_of
 from refc.dialects.linalg.grouping import Stage, as_epilogue
 
 
-def schedule(executable: flow.Executable, name: str, module: KernelModule, machine: Machine) -> None:
+def schedule(
+    executable: flow.Executable, name: str, module: KernelModule, machine: Machine
+) -> None:
     """Adds the kernel `name` to `module`."""
     dispatch, ops = Dispatch(executable, module, machine), ops_of(executable.body)
     stages = [Stage(op.nest, tuple(op.results)) for op in ops if isinstance(op, linalg.Structured)]

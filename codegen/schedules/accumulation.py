@@ -11,7 +11,16 @@ from refc.codegen.schedules.dispatch import size_of
 from refc.codegen.schedules.vectors import Point
 from refc.dialects.core.types import ElementType
 from refc.dialects.linalg.nest import accumulators, combiners
-from refc.dialects.scalar.expression import Apply, Index, Scalar, apply, constant, fma, minimum, select
+from refc.dialects.scalar.expression import (
+    Apply,
+    Index,
+    Scalar,
+    apply,
+    constant,
+    fma,
+    minimum,
+    select,
+)
 
 # A long sum of floats is split into runs of this many steps, so that its error stays small.
 _RUN = 512
@@ -54,7 +63,10 @@ class _Fold:
     lanes: int
 
     def fresh(self, point: Point) -> list[Variable]:
-        return [point.b.variable(_identity(op, term.type), "total", self.lanes) for op, term in self.parts]
+        return [
+            point.b.variable(_identity(op, term.type), "total", self.lanes)
+            for op, term in self.parts
+        ]
 
     def run(self, point: Point, loops: Sequence[Index], totals: list[Variable]) -> None:
         if not loops:
@@ -88,8 +100,13 @@ class _Fold:
         terms = point.evaluate([term for _, term in self.parts])
         for (primitive, _), total, term in zip(self.parts, totals, terms, strict=True):
             so_far = total.get()
-            if primitive == "add" and isinstance(term, Apply) and term.primitive == "mul" and term.type.bits > 16:
-                value = fma(*term.args, so_far)
+            if (
+                primitive == "add"
+                and isinstance(term, Apply)
+                and term.primitive == "mul"
+                and term.type.bits > 16
+            ):
+                value = fma(term.args[0], term.args[1], so_far)
             else:
                 value = apply(primitive, so_far, term)
             total.set(select(point.mask, value, so_far))

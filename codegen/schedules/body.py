@@ -80,7 +80,9 @@ class Body:
         count = len(self.steps)
         pairs = zip(roots[2 * count :: 2], roots[2 * count + 1 :: 2], strict=True)
         stores = tuple(Store(place, value) for place, value in pairs if isinstance(place, Element))
-        return replace(self, initial=tuple(roots[:count]), steps=tuple(roots[count : 2 * count]), stores=stores)
+        return replace(
+            self, initial=tuple(roots[:count]), steps=tuple(roots[count : 2 * count]), stores=stores
+        )
 
     def substituted(self, replacements: Mapping[Scalar, Scalar]) -> Body:
         return self.with_roots(substitute(self.roots, replacements))
@@ -147,7 +149,10 @@ def _run_as_one(body: Body, outer: Index, inner: Loop) -> bool:
     for node in nodes(body.roots):
         if outer in node.args or inner in node.args:
             terms = terms_of(node)[0]
-            if not isinstance(node, Linear) or terms.get(outer, 0) != terms.get(inner, 0) * inner.size.known:
+            if (
+                not isinstance(node, Linear)
+                or terms.get(outer, 0) != terms.get(inner, 0) * inner.size.known
+            ):
                 return False
     return True
 

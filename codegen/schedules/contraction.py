@@ -19,7 +19,6 @@ from refc.dialects.scalar.expression import (
     ZERO,
     Index,
     Scalar,
-
     ceil_div,
     constant,
     maximum,
@@ -45,7 +44,7 @@ class _Contraction:
         # An empty sum still has one block, so that its results are written.
         self.blocks = maximum(self.depth_blocks * ceil_div(self.taps, tiling.block_taps), 1)
 
-        # Each row has a spare vector, for whole stores and so that rows spread over the cache's sets.
+        # Each row has a spare vector, for whole stores and to spread rows over the cache's sets.
         packed_depth = tiling.block_depth * tiling.block_taps
         self.strip_row, self.sums_row = packed_depth + tile.lanes, tiling.block_columns + tile.lanes
         self.panel_size = (packed_depth + 1) * tile.columns
@@ -63,13 +62,18 @@ class _Contraction:
         if size.known is not None and size.known <= most:
             return _Span(start, size)
         is_whole = (size % most).known == 0
-        return _Span(start, constant(most) if is_whole else self.b.named(minimum(most, size - start), f"{name}s"))
+        return _Span(
+            start,
+            constant(most) if is_whole else self.b.named(minimum(most, size - start), f"{name}s"),
+        )
 
     def unit(self, point: Point, row_block: Index, column_block: Index) -> None:
         b, tiling, view, tile = self.b, self.tiling, self.view, self.tile
         rows = self.span("row", row_block * tiling.block_rows, tiling.block_rows, view.height)
         width = size_of(view.column)
-        columns = self.span("column", column_block * tiling.block_columns, tiling.block_columns, width)
+        columns = self.span(
+            "column", column_block * tiling.block_columns, tiling.block_columns, width
+        )
         with b.loop("block", 0, self.blocks) as block:
             taps, depth = self.depth_block(block)
             if tiling.packs_right:
@@ -89,7 +93,9 @@ class _Contraction:
         taps = self.span("tap", outer * tiling.block_taps, tiling.block_taps, self.taps)
         return taps, self.span("step", inner * tiling.block_depth, tiling.block_depth, self.depth)
 
-    def each(self, name: str, point: Point, loops: tuple[Index, ...], span: _Span) -> Iterator[tuple[Index, Point]]:
+    def each(
+        self, name: str, point: Point, loops: tuple[Index, ...], span: _Span
+    ) -> Iterator[tuple[Index, Point]]:
         """Opens a loop over a span of several loops' flattened points."""
         with self.b.loop(name, 0, span.count) as n:
             index = unravel(span.start + n, list(map(size_of, loops)))
@@ -97,31 +103,35 @@ class _Contraction:
 
     def pack_right(self, point: Point, columns: _Span, taps: _Span, depth: _Span) -> None:
         b, view, width = self.b, self.view, self.tile.columns
-        is_whole = (size_of(view.column) % width).known == 0
+
+        def pack(here: Point, row: Index, panel: Index, count: Index | None) -> None:
+            source = here.vector_at(view.column, columns.start + panel * width, width, count)
+            at = panel * self.panel_size + row * width
+            b.store(self.panels, at, source.evaluate([view.right])[0], width)
+
         for tap, outer in self.each("tap", point, view.depth[:-1], taps):
             for step, here in self.each("step", outer, view.depth[-1:], depth):
-
-                def pack(panel: Index, count: Index | None) -> None:
-                    source = here.vector_at(view.column, columns.start + panel * width, width, count)
-                    at = panel * self.panel_size + (tap * depth.count + step) * width
-                    b.store(self.panels, at, source.evaluate([view.right])[0], width)
-
-                with b.loop("panel", 0, columns.count // width) as panel:
-                    pack(panel, None)
-                if not is_whole:
+                row, whole = tap * depth.count + step, columns.count // width
+                with b.loop("panel", 0, whole) as panel:
+                    pack(here, row, panel, None)
+                if (size_of(view.column) % width).known != 0:
                     with b.when(columns.count % width > 0):
-                        pack(columns.count // width, columns.count % width)
+                        pack(here, row, whole, columns.count % width)
 
     def pack_left(self, point: Point, strip: _Span, taps: _Span, depth: _Span) -> None:
         view, lanes, inner = self.view, self.tile.lanes, self.view.depth[-1]
         for row, outer in self.each("row", point, view.rows, strip):
             for tap, here in self.each("tap", outer, view.depth[:-1], taps):
-                for source in here.along(inner, depth.start, depth.start + depth.count, lanes, "step"):
+                for source in here.along(
+                    inner, depth.start, depth.start + depth.count, lanes, "step"
+                ):
                     at = row * self.strip_row + tap * depth.count + source.first - depth.start
                     self.b.store(self.strip, at, source.evaluate([view.left])[0], lanes)
 
-    def in_place(self, point: Point, factor: Scalar, across: tuple[Index, ...], starts: list[Index]) -> tuple[Value, int, int]:
-        """Where a factor that needs no packing starts, and its strides across and along the depth."""
+    def in_place(
+        self, point: Point, factor: Scalar, across: tuple[Index, ...], starts: list[Index]
+    ) -> tuple[Value, int, int]:
+        """Where a factor that needs no packing starts, and its strides across and in depth."""
         assert isinstance(factor, Element)
         loops = (*across, self.view.depth[0])
         [address] = point.at(loops, starts[-len(loops) :]).evaluate([factor.address])
@@ -129,14 +139,23 @@ class _Contraction:
         return self.b.offset(factor.pointer, address), strides[-2], strides[-1]
 
     def multiply(
-        self, point: Point, strip: _Span, columns: _Span, taps: _Span, depth: _Span, sums: Value, adds: Scalar
+        self,
+        point: Point,
+        strip: _Span,
+        columns: _Span,
+        taps: _Span,
+        depth: _Span,
+        sums: Value,
+        adds: Scalar,
     ) -> None:
         b, view, tile, tiling = self.b, self.view, self.tile, self.tiling
         if tiling.packs_left:
             self.pack_left(point, strip, taps, depth)
             left, left_row, left_step = self.strip, self.strip_row, 1
         else:
-            left, left_row, left_step = self.in_place(point, view.left, view.rows, [strip.start, depth.start])
+            left, left_row, left_step = self.in_place(
+                point, view.left, view.rows, [strip.start, depth.start]
+            )
 
         def run(panel: Index, count: Index | None) -> None:
             if tiling.packs_right:
@@ -145,13 +164,26 @@ class _Contraction:
                 starts = [columns.start + panel * tile.columns, depth.start]
                 right, _, right_step = self.in_place(point, view.right, (view.column,), starts)
             tile.multiply(
-                b, a=left, a_row=left_row, a_step=left_step, b=right, b_step=right_step,
-                c=b.offset(sums, panel * tile.columns), c_row=self.sums_row,
-                depth=taps.count * depth.count, rows=strip.count, adds=adds,
-                columns=tile.columns if count is None else count, is_masked=count is not None,
+                b,
+                a=left,
+                a_row=left_row,
+                a_step=left_step,
+                b=right,
+                b_step=right_step,
+                c=b.offset(sums, panel * tile.columns),
+                c_row=self.sums_row,
+                depth=taps.count * depth.count,
+                rows=strip.count,
+                adds=adds,
+                columns=tile.columns if count is None else count,
+                is_masked=count is not None,
             )
 
-        panels = ceil_div(columns.count, tile.columns) if tiling.packs_right else columns.count // tile.columns
+        panels = (
+            ceil_div(columns.count, tile.columns)
+            if tiling.packs_right
+            else columns.count // tile.columns
+        )
         with b.loop("panel", 0, panels) as panel:
             run(panel, None)
         if not tiling.packs_right and (size_of(view.column) % tile.columns).known != 0:
@@ -161,7 +193,9 @@ class _Contraction:
     def finish(self, point: Point, strip: _Span, columns: _Span, sums: Value) -> None:
         view, lanes = self.view, self.tile.lanes
         for row, outer in self.each("row", point, view.rows, strip):
-            for here in outer.along(view.column, columns.start, columns.start + columns.count, lanes):
+            for here in outer.along(
+                view.column, columns.start, columns.start + columns.count, lanes
+            ):
                 total = self.b.load(sums, row * self.sums_row + here.first - columns.start, lanes)
                 [start] = here.evaluate(self.body.initial)
                 total = total if start is constant(0, total.type) else start + total
@@ -170,7 +204,10 @@ class _Contraction:
 
 def emit(dispatch: Dispatch, body: Body, tiling: Tiling) -> None:
     view, contraction = tiling.product, _Contraction(dispatch, body, tiling)
-    blocks = ceil_div(view.height, tiling.block_rows), ceil_div(size_of(view.column), tiling.block_columns)
+    blocks = (
+        ceil_div(view.height, tiling.block_rows),
+        ceil_div(size_of(view.column), tiling.block_columns),
+    )
     counts = [*map(size_of, view.batch), *blocks]
     with dispatch.distribute(counts, tiling.unit_cycles) as (*batch, row_block, column_block):
         contraction.unit(Point(dispatch.b).at(view.batch, batch), row_block, column_block)

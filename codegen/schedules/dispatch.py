@@ -26,7 +26,7 @@ from refc.dialects.scalar.expression import (
 TYPICAL_SIZE = 256  # stands for a dynamic size in estimates
 TASK_CYCLES = 4000  # less work than this is not worth handing to another thread
 _TASKS_PER_THREAD = 16
-_CACHE_LINE = 64
+CACHE_LINE = 64
 
 
 def estimate(size: Index) -> int:
@@ -59,7 +59,9 @@ class Dispatch:
 
         ops = ops_of(executable.body)
         updated = [out for op in ops if isinstance(op, linalg.Scatter) for out in op.outs]
-        tensors = executable.body.args[len(self._scalars) : len(executable.body.args) - len(updated)]
+        tensors = executable.body.args[
+            len(self._scalars) : len(executable.body.args) - len(updated)
+        ]
         self.pointers: dict[Value, Value] = {}
         for name, values in (("source", tensors), ("result", yielded(executable.body))):
             for value in values:
@@ -72,7 +74,7 @@ class Dispatch:
     def scratch(self, element: ElementType, count: Index | int, name: str) -> Value:
         """Memory that is the running thread's own."""
         pointer = self.b.offset(self._scratch, self._scratch_bytes, element, name)
-        self._scratch_bytes += ceil_div(as_scalar(count) * element.bytes, _CACHE_LINE) * _CACHE_LINE
+        self._scratch_bytes += ceil_div(as_scalar(count) * element.bytes, CACHE_LINE) * CACHE_LINE
         return pointer
 
     @contextmanager

@@ -56,7 +56,10 @@ def _costed(body: Body, vector_loop: Index, lanes: int) -> LoopSchedule:
         sizes = ((estimate(size_of(loop)), lanes if loop is vector_loop else 1) for loop in loops)
         return math.prod(-(-size // step) for size, step in sizes)
 
-    once, each_step = cycles_of(body.stored, vector_loop, lanes), cycles_of(body.steps, vector_loop, lanes)
+    once, each_step = (
+        cycles_of(body.stored, vector_loop, lanes),
+        cycles_of(body.steps, vector_loop, lanes),
+    )
     if vector_loop in body.ordered:
         once = cycles_of(body.stored, ZERO, 1) + 12  # to combine the lanes
     inner = once + trips(body.ordered) * each_step if body.steps else trips(body.ordered) * once
@@ -83,14 +86,19 @@ def emit(dispatch: Dispatch, body: Body, schedule: LoopSchedule) -> None:
 
     length = size_of(vector_loop) if vector_loop in body.parallel else ONE
     piece = length
-    if length is not ONE and rows < 4 * threads and (length.known is None or schedule.cycles > 2 * TASK_CYCLES):
+    if (
+        length is not ONE
+        and rows < 4 * threads
+        and (length.known is None or schedule.cycles > 2 * TASK_CYCLES)
+    ):
         # Each piece of a scatter or a reduction walks all the ordered loops, so they are few.
         wanted = threads if body.ordered else 8 * threads
         step = max(schedule.lanes, 16)
         piece = ceil_div(ceil_div(length, -(-wanted // max(rows, 1))), step) * step
     pieces = ONE if piece is length else ceil_div(length, maximum(piece, 1))
 
-    with dispatch.distribute([*map(size_of, outer), pieces], row_cycles // maximum(pieces, 1)) as (*index, part):
+    counts = [*map(size_of, outer), pieces]
+    with dispatch.distribute(counts, row_cycles // maximum(pieces, 1)) as (*index, part):
         start = part * piece
         fits = pieces is ONE or (length % piece).known == 0
         stop = start + (length // pieces if fits else minimum(piece, length - start))
@@ -98,12 +106,14 @@ def emit(dispatch: Dispatch, body: Body, schedule: LoopSchedule) -> None:
 
 
 def emit_row(point: Point, body: Body, schedule: LoopSchedule, start: Index, stop: Index) -> None:
-    """Runs the loops that `point` has not fixed. A parallel vector loop goes from `start` to `stop`."""
+    """Runs the loops that `point` leaves open. A parallel vector loop runs `start` to `stop`."""
     vector_loop = schedule.vector_loop
     outer = [loop for loop in body.parallel if loop is not vector_loop and loop not in point.bound]
     with ExitStack() as nesting:
         for loop in (*outer, *(() if body.steps else body.ordered)):
             point = point.at([loop], [nesting.enter_context(point.b.loop("k", 0, size_of(loop)))])
         is_parallel = vector_loop in body.parallel
-        for here in point.along(vector_loop, start, stop, schedule.lanes) if is_parallel else [point]:
-            (accumulate(here, body, vector_loop, schedule.lanes) if body.steps else here).store(body.stores)
+        points = point.along(vector_loop, start, stop, schedule.lanes) if is_parallel else [point]
+        for here in points:
+            done = accumulate(here, body, vector_loop, schedule.lanes) if body.steps else here
+            done.store(body.stores)

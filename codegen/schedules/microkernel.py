@@ -8,7 +8,9 @@ from refc.dialects.core.op import Value
 from refc.dialects.core.types import I32, ElementType
 from refc.dialects.scalar.expression import TRUE, Index, Scalar, captured, constant, fma, minimum
 
-_PARAMETERS = "a a_row a_step b b_step c c_row depth rows columns adds".split()
+_PARAMETERS = (
+    "a", "a_row", "a_step", "b", "b_step", "c", "c_row", "depth", "rows", "columns", "adds",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,9 @@ class Tile:
     def columns(self) -> int:
         return self.vectors * self.lanes
 
-    def multiply(self, caller: KernelBuilder, *, is_masked: bool, **arguments: Value | Scalar | int) -> None:
+    def multiply(
+        self, caller: KernelBuilder, *, is_masked: bool, **arguments: Value | Scalar | int
+    ) -> None:
         """c[i, j] = the sum over k < depth of a[i, k] * b[k, j], added to c[i, j] if `adds`.
 
         `a_row`, `a_step`, `b_step` and `c_row` are strides. All of the tile is written to c, but
@@ -32,9 +36,13 @@ class Tile:
         """
         name = f"tile_{self.rows}x{self.columns}_{self.element}" + "_masked" * is_masked
         values = [arguments[parameter] for parameter in _PARAMETERS]
-        caller.call(name, values, lambda helper, args: self._define(helper, args, is_masked), inline=False)
+        caller.call(
+            name, values, lambda helper, args: self._define(helper, args, is_masked), inline=False
+        )
 
-    def _define(self, k: KernelBuilder, arguments: Sequence[Value], is_masked: bool) -> list[Scalar]:
+    def _define(
+        self, k: KernelBuilder, arguments: Sequence[Value], is_masked: bool
+    ) -> list[Scalar]:
         for argument, name in zip(arguments, _PARAMETERS, strict=True):
             argument.name_hint = name
         a, b, c = arguments[0], arguments[3], arguments[5]
@@ -47,9 +55,13 @@ class Tile:
             for i in range(self.rows)
             for j in starts
         }
-        row_starts: list[Index] = [k.named(minimum(i, rows - 1) * a_row, "row") for i in range(self.rows)]
+        row_starts: list[Index] = [
+            k.named(minimum(i, rows - 1) * a_row, "row") for i in range(self.rows)
+        ]
         masks = {
-            j: k.named(lane_numbers(lanes, I32) < (columns - j).to(I32), "mask") if is_masked else TRUE
+            j: k.named(lane_numbers(lanes, I32) < (columns - j).to(I32), "mask")
+            if is_masked
+            else TRUE
             for j in starts
         }
         with k.loop("k", 0, depth) as step:

@@ -20,7 +20,9 @@ def emit(dispatch: Dispatch, stages: Sequence[Stage]) -> None:
     count = shared_rows(stages)
     for result in (result for stage in stages for result in stage.results):
         if result not in dispatch.pointers:
-            row_dims = [d for d, size in enumerate(type_of(result).shape) if size != 1][count - 1] + 1
+            row_dims = [d for d, size in enumerate(type_of(result).shape) if size != 1][
+                count - 1
+            ] + 1
             length = product(sizes_of(result)[row_dims:])
             dispatch.pointers[result] = dispatch.scratch(element_of(result), length, "row")
             dispatch.row_dims[result] = row_dims

@@ -12,7 +12,7 @@ from refc.codegen.schedules.microkernel import Tile
 from refc.dialects.linalg.nest import contraction_factors
 from refc.dialects.scalar.expression import TRUE, Index, Scalar, loops_in, product
 
-_MOST_DEPTH_BYTES = 2304  # of a row of the left factor: a tile's rows should stay in the first cache
+_MOST_DEPTH_BYTES = 2304  # of a left factor's row: a tile's rows should stay in the first cache
 _STREAMED_DEPTH = 16
 _MOST_BLOCK_ROWS = 1024
 
@@ -75,7 +75,9 @@ def _products(body: Body, first: Scalar, second: Scalar) -> Iterator[Product]:
         rows = tuple(loop for loop in body.parallel if loops_in(loop) <= in_left - in_right)
         for column in body.parallel:
             if loops_in(column) <= in_right - in_left:
-                batch = tuple(loop for loop in body.parallel if loop is not column and loop not in rows)
+                batch = tuple(
+                    loop for loop in body.parallel if loop is not column and loop not in rows
+                )
                 yield Product(left, right, batch, rows, column, body.ordered)
 
 
@@ -114,11 +116,20 @@ def _tilings(body: Body, view: Product, tile: Tile, machine: Machine) -> Iterato
     block_taps = _even(taps, most_depth // block_depth) if block_depth == inner.known else 1
 
     # Cycles for one element of each factor, for one result, and for one step of the tile.
-    left = cycles_of([view.left], view.depth[-1], lanes) / min(lanes, estimate(inner)) * 1.5 if packs_left else 0.05
-    right = 0 if is_streamed else cycles_of([view.right], view.column, lanes) / lanes * 0.8 + 0.25
+    left = (
+        cycles_of([view.left], view.depth[-1], lanes) / min(lanes, estimate(inner)) * 1.5
+        if packs_left
+        else 0
+    )
+    left += 0.2
+    right = 0 if is_streamed else cycles_of([view.right], view.column, lanes) / lanes * 0.8 + 0.4
     result = cycles_of(body.stored, view.column, lanes) / lanes
     sums = tile.rows * tile.vectors
-    step = max(sums / 2, (tile.rows + tile.vectors) / 2 + 0.5, 4) + 0.1 * tile.rows + 0.25 * tile.vectors
+    step = (
+        max(sums / 2, (tile.rows + tile.vectors) / 2 + 0.5, 4)
+        + 0.1 * tile.rows
+        + 0.25 * tile.vectors
+    )
     step += (sums + 20) / (block_depth * block_taps)
 
     most_columns = machine.cache_bytes // 2 // item // (block_depth * block_taps)
@@ -126,11 +137,15 @@ def _tilings(body: Body, view: Product, tile: Tile, machine: Machine) -> Iterato
         rows = _even(height, min(-(-height // row_parts), _MOST_BLOCK_ROWS), tile.rows)
         for column_parts in (1, 2, 3, 4, 6, 8, 12, 16, 32):
             columns = _even(width, min(-(-width // column_parts), most_columns), tile.columns)
-            unit = depth * (rows * columns / (tile.rows * tile.columns) * step + rows * left + columns * right)
-            unit += rows * columns * result + 100
+            unit = depth * (
+                rows * columns / (tile.rows * tile.columns) * step + rows * left + columns * right
+            )
+            unit += rows * (columns * result + 40) + 100
             units = batch * -(-height // rows) * -(-width // columns)
             blocks = rows, columns, block_depth, block_taps
-            yield Tiling(view, tile, *blocks, packs_left, not is_streamed, round(unit), unit * units)
+            yield Tiling(
+                view, tile, *blocks, packs_left, not is_streamed, round(unit), unit * units
+            )
 
 
 def _elapsed(tiling: Tiling, machine: Machine) -> float:
@@ -138,4 +153,4 @@ def _elapsed(tiling: Tiling, machine: Machine) -> float:
     if tiling.cycles < 2 * TASK_CYCLES or machine.threads == 1:
         return tiling.cycles
     rounds = math.ceil(tiling.cycles / tiling.unit_cycles / machine.threads - 0.01)
-    return (rounds + (0 if not tiling.packs_right else 0.1)) * tiling.unit_cycles
+    return (rounds + (0 if not tiling.packs_right else 0.05)) * tiling.unit_cycles

@@ -101,7 +101,9 @@ def _with_narrow_lanes(node: Scalar) -> Scalar:
         return node
     base = index - lane
     if is_comparison and not any(isinstance(part, Lane) for part in nodes([base])):
-        return apply(node.primitive, lane_numbers(lane.lanes, I32), clamp(-base, -1, lane.lanes).to(I32))
+        return apply(
+            node.primitive, lane_numbers(lane.lanes, I32), clamp(-base, -1, lane.lanes).to(I32)
+        )
     if node.primitive == "convert" and node.type.is_integer and node.type.bits <= 32:
         return base.to(node.type) + lane_numbers(lane.lanes, node.type)
     return node

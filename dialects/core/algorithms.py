@@ -41,7 +41,9 @@ def fold(
     while (count := items[0].shape[-1]) > 1:
         paired = count - count % 2
         merged = combine([x[..., 0:paired:2] for x in items], [x[..., 1:paired:2] for x in items])
-        items = [np.concatenate([m, x[..., paired:]], -1) for m, x in zip(merged, items, strict=True)]
+        items = [
+            np.concatenate([m, x[..., paired:]], -1) for m, x in zip(merged, items, strict=True)
+        ]
     return [x[..., 0] for x in items]
 
 
@@ -88,6 +90,8 @@ def contract(
         x = x.transpose([loops.index(loop) for group in groups for loop in group])
         return x.reshape([math.prod(sizes[loop] for loop in group) for group in groups])
 
-    total = matrices(lhs, lhs_loops, batch, rows, summed) @ matrices(rhs, rhs_loops, batch, summed, columns)
+    total = matrices(lhs, lhs_loops, batch, rows, summed) @ matrices(
+        rhs, rhs_loops, batch, summed, columns
+    )
     order = batch + rows + columns
     return total.reshape([sizes[loop] for loop in order]).transpose(list(map(order.index, kept)))

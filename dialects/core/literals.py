@@ -61,7 +61,7 @@ def read_dense(text: str, type: TensorType) -> DenseAttr:
 
 def _shape(text: str) -> tuple[int, ...] | None:
     try:
-        return np.shape(json.loads(_ITEM.sub("0", text)))
+        return tuple(np.shape(json.loads(_ITEM.sub("0", text))))
     except ValueError:  # ragged, or not a list
         return None
 

@@ -31,7 +31,6 @@ T = TypeVar("T")
 Value = SSAValue
 
 
-
 class Field:
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name

@@ -203,7 +203,7 @@ class ProgramParser(Parser):
         if self.parse_optional_keyword("array"):
             with self.in_angle_brackets():
                 element = self._parse_element()
-                words = []
+                words: list[str] = []
                 while self.parse_optional_punctuation("," if words else ":"):
                     words.append(self.expect(self._parse_number_word, "expected a number"))
             if element.is_float:

@@ -114,7 +114,7 @@ def parse_rest(
 ) -> OpT:
     """The attribute dictionary, the types and the regions."""
     attributes |= parser.parse_optional_attr_dict()
-    inputs, outputs = [], []
+    inputs, outputs = list[Attribute](), list[Attribute]()
     position = parser.pos
     if parser.parse_optional_punctuation(":"):
         inputs, outputs = _parse_signature(cls, parser, len(operands))
@@ -175,7 +175,8 @@ def print_op(op: Op, printer: Printer) -> None:
 
 def spell_keywords(op: Op) -> str:
     return ", ".join(
-        f"{f.keyword} = {f.kind.spell(getattr(op, f.name)) if f.kind.spell else op.properties[f.key]}"
+        f"{f.keyword} = "
+        + (f.kind.spell(getattr(op, f.name)) if f.kind.spell else str(op.properties[f.key]))
         for f in op.property_fields
         if f.keyword and f.key in op.properties
     )

@@ -74,7 +74,9 @@ class Structured(Sized):
     def check_outs(self) -> None:
         types = tuple(value.type for value in self.group("outs"))
         self.require(types and types == self.result_types, "each of its outs has a result")
-        self.require(len({type_of(r).shape for r in self.results}) == 1, "the results have one shape")
+        self.require(
+            len({type_of(r).shape for r in self.results}) == 1, "the results have one shape"
+        )
 
     def evaluate(self, env: Interpreter) -> Any:
         return run_nest(self.nest, env)

@@ -46,7 +46,9 @@ def run_nest(nest: Nest, env: Interpreter) -> list[Array]:
     if nest.destinations:
         return _scatter(nest, env, sizes, evaluate_in(env, nest.target, grid), everywhere)
     once = shape + (1,) * (len(sizes) - len(shape))
-    initial = [np.broadcast_to(x, once).reshape(shape) for x in evaluate_in(env, nest.initial, grid)]
+    initial = [
+        np.broadcast_to(x, once).reshape(shape) for x in evaluate_in(env, nest.initial, grid)
+    ]
     if 0 in sizes:
         return initial
     if factors := nest.factors():
@@ -63,7 +65,9 @@ def run_nest(nest: Nest, env: Interpreter) -> list[Array]:
     return [np.broadcast_to(x, shape) for x in initial]
 
 
-def _combine(primitive: str, type: ElementType, left: list[Array], right: list[Array]) -> list[Array]:
+def _combine(
+    primitive: str, type: ElementType, left: list[Array], right: list[Array]
+) -> list[Array]:
     return [compute(primitive, left + right, type)]
 
 
@@ -88,12 +92,16 @@ def _stepper(
     for node in nodes(nest.values):
         if isinstance(node, Accumulator) or not dependent.isdisjoint(node.args):
             dependent.add(node)
-    inputs = [x for x in (*nest.values, *(a for n in dependent for a in n.args)) if x not in dependent]
+    inputs = [
+        x for x in (*nest.values, *(a for n in dependent for a in n.args)) if x not in dependent
+    ]
     arrays = dict(zip(inputs, everywhere(inputs), strict=True))
 
     def step(held: Sequence[Array], points: Any) -> list[Array]:
         known = {node: array[points] for node, array in arrays.items()}
-        return evaluate_in(env, nest.values, known | dict(zip(nest.accumulators, held, strict=True)))
+        return evaluate_in(
+            env, nest.values, known | dict(zip(nest.accumulators, held, strict=True))
+        )
 
     return step
 

@@ -100,7 +100,9 @@ def combiners(steps: Sequence[Scalar]) -> list[tuple[str, Scalar]] | None:
     return found
 
 
-def contraction_factors(steps: Sequence[Scalar], summed: Sequence[Index]) -> tuple[Scalar, Scalar] | None:
+def contraction_factors(
+    steps: Sequence[Scalar], summed: Sequence[Index]
+) -> tuple[Scalar, Scalar] | None:
     """If the steps are one sum of products that uses a factor for many results: the factors."""
     match combiners(steps):
         case [("add", Apply(primitive="mul", args=(lhs, rhs)))]:

@@ -37,7 +37,9 @@ class Scatter(Structured):
         counters, elements = (INDEX,) * len(self.sizes), tuple(map(element_of, self.outs))
         self.require(tuple(size.type for size in self.sizes) == counters, "the sizes are indices")
         self.require(0 <= self.parallel <= len(counters), "the parallel loops are among its loops")
-        self.require(self.body.arg_types == counters + elements, "the body takes counters and elements")
+        self.require(
+            self.body.arg_types == counters + elements, "the body takes counters and elements"
+        )
         yields = last_op(self.body).operand_types == (INDEX,) * self.type.rank + elements
         self.require(yields, "the body yields an index and elements")
 
@@ -67,7 +69,9 @@ class Sort(Sized):
         self.require(len({type_of(x).shape for x in self.ins}) == 1, "the inputs have one shape")
         self.require(0 <= self.dimension < self.type.rank, "the dimension is in range")
         takes = tuple(element_of(value) for value in self.ins for _ in range(2))
-        fits = self.comparator.arg_types == takes and last_op(self.comparator).operand_types == (BOOL,)
+        fits = self.comparator.arg_types == takes and last_op(self.comparator).operand_types == (
+            BOOL,
+        )
         self.require(fits, "the comparator takes two elements of each input and yields an i1")
 
     def precedes(self, left: Sequence[Scalar], right: Sequence[Scalar]) -> Scalar:

@@ -59,7 +59,9 @@ class Emitter:
         if isinstance(node, Constant):
             return self.insert(arith.Constant.of(NumberAttr((node.bits, node.type)))).result
         if isinstance(node, Read):
-            return self.insert(tensor.Extract.build(node.type, tensor=node.tensor, indices=args)).result
+            return self.insert(
+                tensor.Extract.build(node.type, tensor=node.tensor, indices=args)
+            ).result
         if isinstance(node, Linear):
             return self._emit_sum(node)
         assert isinstance(node, Apply), node
@@ -71,11 +73,16 @@ class Emitter:
     def _emit_sum(self, node: Linear) -> Value:
         """Adds one term to the sum of the others, so that sums which start alike share ops."""
         terms = [arg * factor for arg, factor in zip(node.args, node.factors, strict=True)]
-        last, factor = (constant(1), node.offset) if node.offset else (node.args[-1], node.factors[-1])
+        last, factor = (
+            (constant(1), node.offset) if node.offset else (node.args[-1], node.factors[-1])
+        )
         if len(terms) == 1 and not node.offset:
             primitive, operands = "mul", [last, constant(factor)]
         else:
-            primitive, operands = "add" if factor > 0 else "sub", [node - last * factor, last * abs(factor)]
+            primitive, operands = (
+                "add" if factor > 0 else "sub",
+                [node - last * factor, last * abs(factor)],
+            )
         return self.arithmetic(primitive, list(map(self.emit, operands)), INDEX)
 
 
@@ -93,7 +100,11 @@ def lift(
         if isinstance(op, arith.Arithmetic):
             args = lifted(op.operands)
             is_cast = op.primitive in ("convert", "bitcast")
-            node = cast(op.primitive, args[0], op.element_type) if is_cast else apply(op.primitive, *args)
+            node = (
+                cast(op.primitive, args[0], op.element_type)
+                if is_cast
+                else apply(op.primitive, *args)
+            )
         elif isinstance(op, tensor.Extract):
             node = read(op.tensor, lifted(op.indices))
         elif isinstance(op, arith.Constant) and isinstance(op.value, NumberAttr):

@@ -114,7 +114,9 @@ PRIMITIVES = {
     "neg": Primitive(1, np.negative, {"f": "arith.negf"}),
     "abs": Primitive(1, np.abs, {"f": "math.absf", "i": "math.absi"}),
     "popcount": Primitive(
-        1, lambda x: np.bitwise_count(_as("u", x)).astype(x.dtype), dict.fromkeys("iu", "math.ctpop")
+        1,
+        lambda x: np.bitwise_count(_as("u", x)).astype(x.dtype),
+        dict.fromkeys("iu", "math.ctpop"),
     ),
     "leading_zeros": Primitive(1, _leading_zeros, dict.fromkeys("iu", "math.ctlz")),
     "integer_power": Primitive(2, _integer_power, dict.fromkeys("iu", "math.ipowi")),

@@ -17,11 +17,9 @@ from refc.dialects.core.types import BOOL, I64
 T = TypeVar("T")
 Dims = tuple[int, ...]
 Padding = tuple[tuple[int, int], ...]
-ATTRIBUTES: list[type[Attribute]] = []
 
 
 def _kind_of(cls: type[Data[Any]], **syntax: Any) -> Kind[Any]:
-    ATTRIBUTES.append(cls)
     return Kind(f"a #{cls.name}", lambda a: a.data if isinstance(a, cls) else None, cls, **syntax)
 
 
@@ -50,7 +48,7 @@ PRECISION = _enumeration("precision", "DEFAULT", "HIGH", "HIGHEST")
 
 
 def _record(mnemonic: str, record: type[T]) -> Kind[T]:
-    """`#stablehlo.mnemonic<field = [1, 2], other = 3>`, where zero and empty fields are left out."""
+    """`#stablehlo.mnemonic<field = [1, 2], other = 3>`, without zero and empty fields."""
     defaults = vars(record())
 
     class Record(Data[Any]):

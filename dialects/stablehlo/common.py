@@ -133,7 +133,9 @@ class Window(NamedTuple):
 
 def sliding(x: Array, fill: Any, windows: Sequence[Window], extents: Dims) -> Array:
     """A view with a dimension for each of `x`'s to choose the window, then one to move within."""
-    counts = [w.positions(size, n) or 0 for w, size, n in zip(windows, x.shape, extents, strict=True)]
+    counts = [
+        w.positions(size, n) or 0 for w, size, n in zip(windows, x.shape, extents, strict=True)
+    ]
     low, high = tuple(w.low for w in windows), tuple(w.high for w in windows)
     x = padded(x, fill, low, high, tuple(w.base_dilation - 1 for w in windows))
     between = [step * w.stride for step, w in zip(x.strides, windows, strict=True)]

@@ -87,8 +87,12 @@ class DotGeneral(Contracting):
         placed = ((lhs_batch, lhs), (lhs_sum, lhs), (rhs_batch, rhs), (rhs_sum, rhs))
         for number, (dims, shape) in enumerate(placed, 5):
             self.require(in_range(dims, len(shape)), f"(C{number}) the dimensions are in range")
-        self.require(compatible(pick(lhs, lhs_batch), pick(rhs, rhs_batch)), "(C9) batch sizes are equal")
-        self.require(compatible(pick(lhs, lhs_sum), pick(rhs, rhs_sum)), "(C10) contracted sizes are equal")
+        self.require(
+            compatible(pick(lhs, lhs_batch), pick(rhs, rhs_batch)), "(C9) batch sizes are equal"
+        )
+        self.require(
+            compatible(pick(lhs, lhs_sum), pick(rhs, rhs_sum)), "(C10) contracted sizes are equal"
+        )
         self.require(len(self.precision_config) in (0, 2), "(C11) each operand has a precision")
         expected = pick(lhs, lhs_batch + others(len(lhs), lhs_batch, lhs_sum))
         expected += pick(rhs, others(len(rhs), rhs_batch, rhs_sum))
@@ -99,7 +103,9 @@ class DotGeneral(Contracting):
     def evaluate(self, env: Interpreter) -> Any:
         (lhs, rhs), (lhs_loops, rhs_loops) = self.factors(env), self.loops()
         for loop in set(lhs_loops) & set(rhs_loops):
-            env.require_equal(self, lhs.shape[lhs_loops.index(loop)], rhs.shape[rhs_loops.index(loop)])
+            env.require_equal(
+                self, lhs.shape[lhs_loops.index(loop)], rhs.shape[rhs_loops.index(loop)]
+            )
         total = contract(lhs, lhs_loops, rhs, rhs_loops, range(self.type.rank))
         return compute("convert", [total], self.element_type)
 
@@ -126,7 +132,9 @@ class DotGeneral(Contracting):
         return syntax.parse_rest(cls, parser, operands, attributes)
 
     def print(self, printer: Printer) -> None:
-        lhs_batch, rhs_batch, lhs_sum, rhs_sum = map(list, vars(self.dot_dimension_numbers).values())
+        lhs_batch, rhs_batch, lhs_sum, rhs_sum = map(
+            list, vars(self.dot_dimension_numbers).values()
+        )
         syntax.print_operands(printer, self.operands)
         if lhs_batch:
             printer.print_string(f", batching_dims = {lhs_batch} x {rhs_batch}")
@@ -147,7 +155,13 @@ class Convolution(Contracting):
     feature_group_count = Property(INT)
     batch_group_count = Property(INT)
 
-    _WINDOW: ClassVar = ("window_strides", "padding", "lhs_dilation", "rhs_dilation", "window_reversal")
+    _WINDOW: ClassVar = (
+        "window_strides",
+        "padding",
+        "lhs_dilation",
+        "rhs_dilation",
+        "window_reversal",
+    )
 
     @property
     def windows(self) -> list[Window]:
@@ -185,15 +199,21 @@ class Convolution(Contracting):
         fits = compatible([depth], [channels and channels // features])
         self.require(fits, "(C14) the kernel has the input features of one group")
         self.require((filters or 0) % batches == 0, "(C15) batch groups divide the output features")
-        self.require((filters or 0) % features == 0, "(C16) feature groups divide the output features")
-        expected = [batch and batch // batches, filters, *map(Window.positions, self.windows, sizes, extents)]
+        self.require(
+            (filters or 0) % features == 0, "(C16) feature groups divide the output features"
+        )
+        expected = [
+            batch and batch // batches,
+            filters,
+            *map(Window.positions, self.windows, sizes, extents),
+        ]
         fits = compatible(expected, pick(self.type.shape, layout.output))
         self.require(fits, f"(C25) batch, features and spatial sizes are {expected}")
 
     def evaluate(self, env: Interpreter) -> Any:
         layout, (lhs, rhs) = self.dimension_numbers, self.factors(env)
         lhs, rhs = lhs.transpose(layout.input), rhs.transpose(layout.kernel)
-        rhs = np.flip(rhs, [2 + d for d in self.reversed_dims])
+        rhs = np.flip(rhs, tuple(2 + d for d in self.reversed_dims))
         groups = self.feature_group_count * self.batch_group_count
         env.require_equal(self, lhs.shape[1], rhs.shape[1] * self.feature_group_count)
         rank, spatial = lhs.ndim, range(2, lhs.ndim)
@@ -201,7 +221,9 @@ class Convolution(Contracting):
         parts = []
         images = np.split(lhs, groups, 0 if self.batch_group_count > 1 else 1)
         for image, kernel in zip(images, np.split(rhs, groups), strict=True):
-            patches = sliding(image, 0, [Window(), Window(), *self.windows], (1, 1, *kernel.shape[2:]))
+            patches = sliding(
+                image, 0, [Window(), Window(), *self.windows], (1, 1, *kernel.shape[2:])
+            )
             patches = patches.squeeze((rank, rank + 1))
             loops = [0, rank, *spatial, *inside], [1, rank, *inside]
             parts.append(contract(patches, loops[0], kernel, loops[1], range(rank)))

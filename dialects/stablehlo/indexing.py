@@ -6,11 +6,11 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from xdsl.ir import Operation
 
+from refc.dialects.core.algorithms import collision_free_rounds
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLAG, INTS
 from refc.dialects.core.op import Body, Op, Operand, Operands, Property, Value
 from refc.dialects.core.types import Shape, compatible, element_of
-from refc.dialects.core.algorithms import collision_free_rounds
 from refc.dialects.scalar.primitives import compute
 from refc.dialects.stablehlo.attributes import GATHER, SCATTER, Dims
 from refc.dialects.stablehlo.common import (
@@ -44,7 +44,9 @@ def _check_starts(op: Op, starts: Sequence[Value], number: str) -> None:
 def _clamped_window(starts: list[int], sizes: Dims, shape: Dims) -> tuple[slice, ...]:
     if not at_most(sizes, shape):
         raise ValueError(f"a slice of {sizes} does not fit in {shape}")
-    firsts = (min(max(s, 0), whole - size) for s, size, whole in zip(starts, sizes, shape, strict=True))
+    firsts = (
+        min(max(s, 0), whole - size) for s, size, whole in zip(starts, sizes, shape, strict=True)
+    )
     return tuple(slice(first, first + size) for first, size in zip(firsts, sizes, strict=True))
 
 
@@ -61,7 +63,9 @@ class DynamicSlice(Op):
         self.require(each, "(C2) there is a start and a size for each dimension")
         _check_starts(self, self.start_indices, "C3")
         self.require(at_most(self.slice_sizes, shape), "(C4) the slice fits")
-        self.require(compatible(self.slice_sizes, self.type.shape), "(C5) it gives the slice's shape")
+        self.require(
+            compatible(self.slice_sizes, self.type.shape), "(C5) it gives the slice's shape"
+        )
 
     def evaluate(self, env: Interpreter) -> Any:
         x = env[self.operand]
@@ -113,14 +117,19 @@ class Slices(NamedTuple):
     def locate(
         self, index: Sequence[Any], operand_rank: int, indices_rank: int
     ) -> tuple[dict[int, Any], dict[int, list[Any]]]:
-        """By operand dimension: the offset from the start, and where in the indices the start is."""
+        """By operand dimension: the offset from the start, and its place in the indices."""
         choice = list(pick(index, others(len(index), self.window_dims)))
-        offsets = dict(zip(self.spanned_dims(operand_rank), pick(index, self.window_dims), strict=True))
+        offsets = dict(
+            zip(self.spanned_dims(operand_rank), pick(index, self.window_dims), strict=True)
+        )
         for d, batch in zip(self.operand_batching_dims, self.indices_batching_dims, strict=True):
             offsets[d] = choice[batch - (batch > self.vector_dim)]
         before, after = choice[: self.vector_dim], choice[self.vector_dim :]
         has_vectors = self.vector_dim < indices_rank
-        starts = {d: [*before, k, *after] if has_vectors else choice for k, d in enumerate(self.start_dims)}
+        starts = {
+            d: [*before, k, *after] if has_vectors else choice
+            for k, d in enumerate(self.start_dims)
+        }
         return offsets, starts
 
     def check(self, op: Op, operand: Shape, indices: Value, rank: int, numbers: str) -> None:
@@ -133,11 +142,15 @@ class Slices(NamedTuple):
 
         op.require(element_of(indices).is_integer, "the indices are integers")
         dropped, paired = self.collapsed_dims + batching, self.indices_batching_dims
-        require(len(operand) == len(self.window_dims + dropped), "each operand dimension has a role")
+        require(
+            len(operand) == len(self.window_dims + dropped), "each operand dimension has a role"
+        )
         require(0 <= vector <= len(shape), "index_vector_dim is in range")
         length = shape[vector] if vector < len(shape) else 1
         require(length == len(self.start_dims), "each element of an index maps to a dimension")
-        require(is_unique(self.window_dims) and is_sorted(self.window_dims), "window dimensions ascend")
+        require(
+            is_unique(self.window_dims) and is_sorted(self.window_dims), "window dimensions ascend"
+        )
         require(in_range(self.window_dims, rank), "window dimensions are in range")
         require(is_unique(dropped), "collapsed and batching dimensions are unique")
         require(is_sorted(self.collapsed_dims), "collapsed dimensions ascend")
@@ -193,7 +206,9 @@ class Gathering(Op):
         self.require(len(sizes) == len(operand), "(C20) each dimension has a slice size")
         for number, dims in (("C9", slices.collapsed_dims), ("C12", slices.operand_batching_dims)):
             are_single = all((size or 0) <= 1 for size in pick(sizes, dims))
-            self.require(are_single, f"({number}) a dimension that is dropped has at most 1 element")
+            self.require(
+                are_single, f"({number}) a dimension that is dropped has at most 1 element"
+            )
         self.require(at_most(sizes, operand), "(C21) the slice fits")
         window = pick(sizes, slices.spanned_dims(len(operand)))
         expected = slices.shape(shape_of(self.start_indices), window)
@@ -256,7 +271,9 @@ class Scatter(Op):
 
     def check(self) -> None:
         inputs, updates, slices = self.inputs, self.updates, self.slices
-        self.require(len(inputs) == len(self.results) > 0, "(C5) each input has updates and a result")
+        self.require(
+            len(inputs) == len(self.results) > 0, "(C5) each input has updates and a result"
+        )
         self.require(same_shape(*inputs), "(C1) the inputs have the same shape")
         self.require(same_shape(*updates), "(C3) the updates have the same shape")
         self.require(all(map(same_element, inputs, updates)), "(C6) updates have the inputs' types")
@@ -267,7 +284,9 @@ class Scatter(Op):
         fits = at_most(window, pick(operand, slices.spanned_dims(len(operand))))
         fits &= compatible(slices.shape(shape_of(self.scatter_indices), window), shape)
         self.require(fits, "(C4) the updates have a window that fits for each index")
-        self.require(is_combiner(self.update_computation, self, inputs), "(C23) the body combines elements")
+        self.require(
+            is_combiner(self.update_computation, self, inputs), "(C23) the body combines elements"
+        )
         self.require(same_shape(*inputs, *self.results), "(C24) the shape is kept")
 
     def evaluate(self, env: Interpreter) -> Any:
@@ -277,7 +296,11 @@ class Scatter(Op):
             return [compute("convert", [env[v]], element_of(r)).copy() for v, r in pairs]
 
         results, updates = widened(self.inputs), widened(self.updates)
-        indices, slices, shape = _as_offsets(env[self.scatter_indices]), self.slices, updates[0].shape
+        indices, slices, shape = (
+            _as_offsets(env[self.scatter_indices]),
+            self.slices,
+            updates[0].shape,
+        )
         slices.require_batches(self, env, results[0], indices)
         expected = slices.shape(indices.shape, pick(shape, slices.window_dims))
         env.require_equal(self, shape, tuple(expected))

@@ -269,7 +269,9 @@ class Pad(Op):
         self.require(same_element(*self.operands, self.result), "(C1) the element type is kept")
         each = all(len(padding) == len(shape) for padding in paddings)
         self.require(each, "(C2) there are paddings for each dimension")
-        self.require(min(self.interior_padding, default=0) >= 0, "(C3) interior padding is not negative")
+        self.require(
+            min(self.interior_padding, default=0) >= 0, "(C3) interior padding is not negative"
+        )
         expected = [
             None if size is None else low + size + max(size - 1, 0) * gap + high
             for size, low, high, gap in zip(shape, *paddings, strict=True)

@@ -179,15 +179,23 @@ class ReduceWindow(Reducing):
     def check(self) -> None:
         self.check_operands("C1", "C2", "C3", "C13")
         shape = shape_of(self.inputs[0])
-        self.require(len(self.window_dimensions) == len(shape), "(C4) the window has the inputs' rank")
+        self.require(
+            len(self.window_dimensions) == len(shape), "(C4) the window has the inputs' rank"
+        )
         self.require(min(self.window_dimensions, default=1) > 0, "(C5) the window is not empty")
-        for number, name in ((6, "window_strides"), (8, "base_dilations"), (10, "window_dilations")):
+        for number, name in (
+            (6, "window_strides"),
+            (8, "base_dilations"),
+            (10, "window_dilations"),
+        ):
             steps = getattr(self, name)
             self.require(len(steps) in (0, len(shape)), f"(C{number}) {name} cover each dimension")
             self.require(min(steps, default=1) > 0, f"(C{number + 1}) {name} are positive")
         self.require(len(self.padding) in (0, len(shape)), "(C12) padding covers each dimension")
         counts = list(map(Window.positions, self.windows, shape, self.window_dimensions))
-        self.require(compatible(counts, *map(shape_of, self.results)), f"(C15) the shape is {counts}")
+        self.require(
+            compatible(counts, *map(shape_of, self.results)), f"(C15) the shape is {counts}"
+        )
 
     def evaluate(self, env: Interpreter) -> Any:
         arrays = [

@@ -8,7 +8,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from refc.dialects.core.interpreter import Interpreter
-from refc.dialects.core.op import Body, Op, Operand, Operands, Terminator, Value, captures, ops_of, yielded
+from refc.dialects.core.op import (
+    Body,
+    Op,
+    Operand,
+    Operands,
+    Terminator,
+    Value,
+    captures,
+    ops_of,
+    yielded,
+)
 from refc.dialects.core.types import ElementType, TensorType
 from refc.dialects.flow import Executable
 from refc.dialects.func import Caller
@@ -67,14 +77,16 @@ class _Dispatch(Work, Caller):
         function, outs = self.function, len(self.outs)
         self.require(isinstance(function, Executable), "it names an executable")
         missing = len(function.inputs) - len(self.scalars + self.ins)
-        self.require(missing in (0, outs) and len(function.outputs) == outs, "operands match the executable")
+        self.require(
+            missing in (0, outs) and len(function.outputs) == outs, "operands match the executable"
+        )
 
     def write(self, env: Interpreter, outs: list[Array]) -> None:
         function = self.function
         contents = [*env.all(self.scalars), *(x.bytes for x in env.all(self.ins)), *outs]
         arguments = [
             # A dynamic tensor stays flat until the executable ties its sizes to it.
-            x.view(t.element.dtype).reshape(t.shape if t.is_static else -1)
+            x.view(t.element.dtype).reshape(t.static_shape if t.is_static else [-1])
             if isinstance(t, TensorType)
             else x
             for x, t in zip(contents, function.inputs, strict=False)
@@ -140,7 +152,9 @@ class _Execute(Op):
     body = Body()
 
     def check(self) -> None:
-        self.require(all(isinstance(op, Work | Yield) for op in self.body.ops), "it holds only work")
+        self.require(
+            all(isinstance(op, Work | Yield) for op in self.body.ops), "it holds only work"
+        )
         types = (*(value.type for value in yielded(self.body)), TIMEPOINT)
         self.require(self.result_types == types, "it gives what it yields, then a timepoint")
 

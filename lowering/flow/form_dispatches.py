@@ -48,7 +48,9 @@ def _group_ops(block: Block) -> list[_Group]:
     numbers: dict[Value, int] = {}  # of the group that produces each value
     for op in ops_of(block):
         used = (*op.operands, *captures(op))
-        producers = [groups[n] for n in sorted({numbers[v] for v in used if v in numbers}, reverse=True)]
+        producers = [
+            groups[n] for n in sorted({numbers[v] for v in used if v in numbers}, reverse=True)
+        ]
         home = None
         if isinstance(op, linalg.Structured):
             stage = Stage(op.nest, tuple(op.results))

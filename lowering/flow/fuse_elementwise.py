@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field, replace as with_fields
+from dataclasses import dataclass, field
+from dataclasses import replace as with_fields
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
@@ -56,8 +57,8 @@ class _Fusion:
         self._rebuild(ops)
 
     def _free_maps(self) -> set[Op]:
-        """Maps that cost no more to compute again than to read: views, and small formulas of indices."""
-        free, formula_sizes = set(), {}
+        """Maps as cheap to compute again as to read: views, and small formulas of indices."""
+        free, formula_sizes = set[Op](), dict[object, int]()
         for op, nest in self.nests.items():
             if nest.is_map:
                 parts = nodes(nest.values)
@@ -86,7 +87,11 @@ class _Fusion:
         if nest.is_map and (is_free or (not is_needed and self._is_read_once(op, sites))):
             size = len(nodes(nest.values))
             for root, node in sites:
-                if not is_free or self.root_sizes[root] < 2 * _MOST_NODES or not reads_in(*nest.values):
+                if (
+                    not is_free
+                    or self.root_sizes[root] < 2 * _MOST_NODES
+                    or not reads_in(*nest.values)
+                ):
                     element = element_at(nest, op.results.index(node.tensor), node.args)
                     self.inlined[node] = self._note_reads(root, [element])[0]
                     self.root_sizes[root] += size - 1
@@ -154,4 +159,6 @@ def _only_moves(node: Scalar) -> bool:
 
 def _is_quick(node: Scalar) -> bool:
     slow = isinstance(node, Apply) and node.type.is_float
-    return not slow or (isinstance(node, Apply) and node.primitive in ("add", "sub", "mul", "select", "convert"))
+    return not slow or (
+        isinstance(node, Apply) and node.primitive in ("add", "sub", "mul", "select", "convert")
+    )

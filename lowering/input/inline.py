@@ -16,8 +16,8 @@ def inline(module: ModuleOp) -> None:
     for function in entries:
         if _inlined_size(function, sizes) > MAX_OPS:
             raise function.error(f"has more than {MAX_OPS} ops once its calls are inlined")
-    for function in sizes:  # callees come before their callers
-        for call in walk(function):
+    for caller in sizes:  # callees come before their callers
+        for call in walk(caller):
             if isinstance(call, Call):
                 _inline_call(call)
     for function in functions(module):

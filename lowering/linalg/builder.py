@@ -113,7 +113,9 @@ class Builder(Inserter):
     def _refined(self, value: Value, declared: Value) -> Value:
         """`value`, with the static sizes that the program declares for it."""
         pairs = zip(sizes_of(value), type_of(declared).shape, strict=True)
-        return self.reshape(value, [size if n is None else self.equal(n, size) for size, n in pairs])
+        return self.reshape(
+            value, [size if n is None else self.equal(n, size) for size, n in pairs]
+        )
 
     # Elements
 
@@ -124,7 +126,11 @@ class Builder(Inserter):
         """An element that is an index. One far out of range is held where sums cannot wrap."""
         element, limit = read(value, index), 2**52
         if element.type.bits == 64:
-            element = clamp(element, -limit, limit) if element.type.kind == "i" else minimum(element, limit)
+            element = (
+                clamp(element, -limit, limit)
+                if element.type.kind == "i"
+                else minimum(element, limit)
+            )
         return element.to(INDEX)
 
     def inline(self, body: Block, arguments: Sequence[Scalar]) -> list[Scalar]:
@@ -162,7 +168,7 @@ class Builder(Inserter):
         initial: Sequence[Scalar],
         step: Callable[[list[Scalar], Sequence[Index], Sequence[Index]], Sequence[Scalar]],
     ) -> Sequence[Value]:
-        """results[i] start as `initial`, and for each k in `reduced` become step(results[i], i, k)."""
+        """results[i] start as `initial`; each k in `reduced` makes them step(results[i], i, k)."""
         shape = tuple(map(self.size, (*sizes, *reduced)))
         loops, held = loops_over(shape), accumulators([start.type for start in initial])
         values = tuple(step(held, loops[: len(sizes)], loops[len(sizes) :]))

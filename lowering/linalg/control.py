@@ -50,7 +50,9 @@ def while_(op: stablehlo.While, b: Builder) -> Sequence[Value]:
         _end_with(scf.Yield.build(values=values), end)
     before, after = _take_blocks(op)
     loop = b.insert(scf.While.build(*op.operand_types, inits=inits, before=before, after=after))
-    return [emit_tie(b, r, dynamic_sizes(init)) for r, init in zip(loop.results, inits, strict=True)]
+    return [
+        emit_tie(b, r, dynamic_sizes(init)) for r, init in zip(loop.results, inits, strict=True)
+    ]
 
 
 @lowers(stablehlo.Branching)
@@ -63,14 +65,18 @@ def branch(op: stablehlo.Branching, b: Builder) -> Sequence[Value]:
             end = _lower_region(b, block)
             shapes = shapes or [list(b.shape(value)) for value in end.operands]
             sizes = [size for shape in shapes for size in shape]
-            if any(isinstance(size, Captured) and op.is_ancestor(size.value.owner) for size in sizes):
+            if any(
+                isinstance(size, Captured) and op.is_ancestor(size.value.owner) for size in sizes
+            ):
                 raise op.error("is not supported when a branch computes the size of a result")
             values = [_conformed(op, b, *pair) for pair in zip(end.operands, shapes, strict=True)]
             _end_with(scf.Yield.build(values=values), end)
     *others, default = _take_blocks(op)
     cases = [1] if isinstance(op, stablehlo.If) else range(len(others))
     types = map(type_with, shapes, map(element_of, op.results))
-    switch = scf.IndexSwitch.build(*types, selector=selector, cases=cases, default=default, more=others)
+    switch = scf.IndexSwitch.build(
+        *types, selector=selector, cases=cases, default=default, more=others
+    )
     results = zip(b.insert(switch).results, shapes, strict=True)
     return [emit_tie(b, result, emit_sizes(b, shape)) for result, shape in results]
 

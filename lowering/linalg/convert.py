@@ -3,21 +3,19 @@
 from xdsl.dialects.builtin import ModuleOp
 
 from refc.dialects import tensor
+from refc.dialects.core.discovery import import_all
 from refc.dialects.core.op import Value, last_op, ops_of
 from refc.dialects.core.types import INDEX, type_of
 from refc.dialects.func import Func, functions
 from refc.dialects.scalar.expression import constant
 from refc.lowering.cleanup import remove_dead_code
-from refc.lowering.linalg import control, indexing, movement, reductions
 from refc.lowering.linalg.builder import Builder
 from refc.lowering.linalg.nests import emit_tie
-
-# Importing these is what registers their lowerings.
-_MODULES = (control, indexing, movement, reductions)
 
 
 def convert_to_linalg(module: ModuleOp) -> None:
     """Rewrites each StableHLO op as loop nests, and its sizes as index values."""
+    import_all("refc.lowering.linalg")  # which registers the lowerings
     for function in functions(module):
         _convert(function)
 
@@ -37,7 +35,10 @@ def _convert(function: Func) -> None:
 
 def _tie_argument(argument: Value, b: Builder) -> None:
     dynamic = [d for d, size in enumerate(type_of(argument).shape) if size is None]
-    dims = [b.insert(tensor.Dim.build(INDEX, source=argument, index=b.emit(constant(d)))) for d in dynamic]
+    dims = [
+        b.insert(tensor.Dim.build(INDEX, source=argument, index=b.emit(constant(d))))
+        for d in dynamic
+    ]
     emit_tie(b, argument, [dim.result for dim in dims])
     for dim in dims:
         dim.operands[0] = argument

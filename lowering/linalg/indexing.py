@@ -15,7 +15,9 @@ def _require_fit(b: Builder, sizes: Sizes, whole: Sequence[Index]) -> None:
         b.require(size <= limit, "has a slice of {0} in a size of {1}", size, limit)
 
 
-def _clamped_starts(b: Builder, starts: Sequence[Value], sizes: Sizes, operand: Value) -> list[Index]:
+def _clamped_starts(
+    b: Builder, starts: Sequence[Value], sizes: Sizes, operand: Value
+) -> list[Index]:
     _require_fit(b, sizes, b.shape(operand))
     slacks = [whole - size for whole, size in zip(b.shape(operand), sizes, strict=True)]
     return [
@@ -72,7 +74,7 @@ def gather(op: stablehlo.Gathering, b: Builder) -> Value:
 
 @lowers(stablehlo.Scatter)
 def scatter(op: stablehlo.Scatter, b: Builder) -> Sequence[Value]:
-    """results[start + offset] = body(results[start + offset], updates[i]), where that is in range."""
+    """results[start + offset] = body(results[start + offset], updates[i]), if that is in range."""
     slices, types = op.slices, list(map(element_of, op.results))
     whole, sizes = b.common_shape(*op.inputs), b.common_shape(*op.updates)
     indices = b.shape(op.scatter_indices)

@@ -67,7 +67,10 @@ def broadcast(op: stablehlo.Broadcasting, b: Builder) -> Value:
         b.require(fits, "cannot stretch a size of {0} to {1}", size, sizes[d])
 
     def element(*index: Index) -> Scalar:
-        source = [select(size.eq(sizes[d]), index[d], ZERO) if size is not ONE else ZERO for size, d in placed]
+        source = [
+            select(size.eq(sizes[d]), index[d], ZERO) if size is not ONE else ZERO
+            for size, d in placed
+        ]
         return b.extract(op.operand, source)
 
     return b.tabulate(sizes, element)
@@ -131,7 +134,10 @@ def concatenate(op: stablehlo.Concatenate, b: Builder) -> Value:
     """result[i] = inputs[k][i - start[k]], for the last k that starts at or before i."""
     axis, shapes = op.dimension, list(map(b.shape, op.inputs))
     *starts, total = accumulate((shape[axis] for shape in shapes), initial=ZERO)
-    sizes = [total if d == axis else b.equal(*column) for d, column in enumerate(zip(*shapes, strict=True))]
+    sizes = [
+        total if d == axis else b.equal(*column)
+        for d, column in enumerate(zip(*shapes, strict=True))
+    ]
 
     def shifted(index: Sequence[Index], by: Index) -> list[Index]:
         return [i + by if d == axis else i for d, i in enumerate(index)]

@@ -60,7 +60,9 @@ def emit_body(arguments: Sequence[Scalar], roots: Sequence[Scalar]) -> Block:
     block = Block(arg_types=[argument.type for argument in arguments])
     body = Emitter(block.add_op)
     body.values.update(
-        (node, value) for node, value in zip(arguments, block.args, strict=True) if node.known is None
+        (node, value)
+        for node, value in zip(arguments, block.args, strict=True)
+        if node.known is None
     )
     for node in nodes(roots, body.values.__contains__):
         if isinstance(node, Loop):
@@ -86,7 +88,9 @@ def _emit_generic(host: Emitter, nest: Nest) -> Sequence[Value]:
         outs = [_emit_start(host, shape, start) for start in nest.initial]
     else:
         outs = [emit_empty(host, shape, value.type) for value in nest.values]
-    inputs = {node: index for node in reads_in(*nest.values) if (index := _affine(node)) is not None}
+    inputs = {
+        node: index for node in reads_in(*nest.values) if (index := _affine(node)) is not None
+    }
     arguments: list[Scalar] = list(inputs)
     ins, indices = [node.tensor for node in inputs], list(inputs.values())
     sized = {index for node_indices in indices for index in node_indices}
@@ -134,7 +138,9 @@ def _affine(node: Read) -> tuple[_Affine, ...] | None:
 @cache
 def _affine_map(loop_count: int, indices: tuple[_Affine, ...]) -> AffineMap:
     def expression(loops: tuple[tuple[int, int], ...], offset: int) -> AffineExpr:
-        terms = [AffineExpr.dimension(n) if k == 1 else AffineExpr.dimension(n) * k for n, k in loops]
+        terms = [
+            AffineExpr.dimension(n) if k == 1 else AffineExpr.dimension(n) * k for n, k in loops
+        ]
         if offset or not terms:
             terms.append(AffineExpr.constant(offset))
         return sum(terms[1:], terms[0])

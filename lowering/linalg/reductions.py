@@ -7,7 +7,7 @@ from refc.dialects import linalg, stablehlo
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import element_of
 from refc.dialects.linalg.nest import accumulators
-from refc.dialects.scalar.expression import ONE, Index, Scalar, constant, select
+from refc.dialects.scalar.expression import ONE, ZERO, Index, Scalar, constant, select
 from refc.dialects.stablehlo.common import Window, others, pick
 from refc.dialects.stablehlo.contraction import Contracting
 from refc.lowering.linalg.builder import Builder, lowers
@@ -44,10 +44,17 @@ def _positions(window: Window, size: Index, extent: Index) -> Index:
 
 
 def _in_window(
-    b: Builder, operand: Value, windows: Sequence[Window], i: Indices, k: Indices, fill: Scalar | int
+    b: Builder,
+    operand: Value,
+    windows: Sequence[Window],
+    i: Indices,
+    k: Indices,
+    fill: Scalar | int,
 ) -> Scalar:
     """Element `k` of window `i` of the padded and dilated operand."""
-    index = [at * w.stride + inside * w.dilation for w, at, inside in zip(windows, i, k, strict=True)]
+    index = [
+        at * w.stride + inside * w.dilation for w, at, inside in zip(windows, i, k, strict=True)
+    ]
     low, steps = [w.low for w in windows], [w.base_dilation for w in windows]
     return padded_element(b, operand, index, low, steps, fill)
 
@@ -93,7 +100,7 @@ def dot_general(op: stablehlo.DotGeneral, b: Builder) -> Value:
 def convolution(op: stablehlo.Convolution, b: Builder) -> Value:
     """result[n, i, g, f] = the sum over k and c of window i of lhs[n, g] at k, c * rhs[k, c, g, f].
 
-    The output features are two loops, group and feature, which a reshape then merges.
+    With groups, the output features are two loops, g and f, which a reshape then merges.
     """
     layout, groups = op.dimension_numbers, op.feature_group_count * op.batch_group_count
     batch, channels, *image = pick(b.shape(op.lhs), layout.input)
@@ -103,23 +110,23 @@ def convolution(op: stablehlo.Convolution, b: Builder) -> Value:
     b.equal(batch, images * op.batch_group_count)
     b.equal(filters, group_filters * groups)
     sizes = _placed([images, filters, *map(_positions, op.windows, image, extents)], layout.output)
-    split = layout.output[1]
+    split, group_loop = layout.output[1], [groups] if groups > 1 else []
     windows = _placed([Window(), Window(), *op.windows], layout.input)
     # The loops that are summed run in the order of the input's dimensions, as its memory does.
     summed = [d for d in range(len(sizes)) if d != layout.input[0]]
 
     def step(held: list[Scalar], i: Indices, k: Indices) -> list[Scalar]:
-        group = i[split]
-        n, f, *at = pick([*i[:split], *i[split + 1 :]], layout.output)
+        group = i[split] if group_loop else ZERO
+        n, f, *at = pick([*i[:split], *i[split + len(group_loop) :]], layout.output)
         c, *inside = pick(dict(zip(summed, k, strict=True)), layout.input[1:])
         first = [n + group * images, c] if op.batch_group_count > 1 else [n, c + group * depth]
-        offsets = _placed([constant(0), constant(0), *inside], layout.input)
+        offsets = _placed([ZERO, ZERO, *inside], layout.input)
         lhs = _in_window(b, op.lhs, windows, _placed([*first, *at], layout.input), offsets, 0)
         taps = [extents[d] - 1 - x if d in op.reversed_dims else x for d, x in enumerate(inside)]
         rhs = b.extract(op.rhs, _placed([group * group_filters + f, c, *taps], layout.kernel))
         return [held[0] + lhs.to(op.sum_type) * rhs.to(op.sum_type)]
 
-    loops = [*sizes[:split], constant(groups), group_filters, *sizes[split + 1 :]]
+    loops = [*sizes[:split], *group_loop, group_filters, *sizes[split + 1 :]]
     reduced = pick(_placed([ONE, depth, *extents], layout.input), summed)
     [total] = b.fold(loops, reduced, [constant(0, op.sum_type)], step)
     return _rounded(op, b, b.reshape(total, sizes))
@@ -138,4 +145,6 @@ def sort(op: stablehlo.Sort, b: Builder) -> Sequence[Value]:
     arguments = accumulators(list(map(element_of, op.comparator.args)))
     comparator = emit_body(arguments, b.inline(op.comparator, arguments))
     types, dimension = (value.type for value in inputs), op.dimension % len(sizes)
-    return b.insert(linalg.Sort.build(*types, ins=inputs, dimension=dimension, comparator=comparator)).results
+    return b.insert(
+        linalg.Sort.build(*types, ins=inputs, dimension=dimension, comparator=comparator)
+    ).results

@@ -78,7 +78,9 @@ def _place(function: Func) -> None:
         top = Inserter(next(op for op in ops_of(function.body) if op not in hoisted))
         offsets, size = pack(list(packed.values()))
         arena = _allocate_until_block_ends(top, top.emit(size))
-        for op, offset in [(op, top.emit(offset)) for op, offset in zip(packed, offsets, strict=True)]:
+        for op, offset in [
+            (op, top.emit(offset)) for op, offset in zip(packed, offsets, strict=True)
+        ]:
             view = stream.Subview.build(TRANSIENT, source=arena, offset=offset, size=op.size)
             replace(op, Inserter(op).insert(view).results)
 
@@ -109,4 +111,6 @@ def _await_allocations(function: Func) -> None:
         if isinstance(op, stream.CmdExecute):
             owners = (value.owner for value in captures(op))
             sources = (o.source.owner if isinstance(o, stream.Subview) else o for o in owners)
-            op.operands = [s.results[1] for s in dict.fromkeys(sources) if isinstance(s, stream.Alloca)]
+            op.operands = [
+                s.results[1] for s in dict.fromkeys(sources) if isinstance(s, stream.Alloca)
+            ]

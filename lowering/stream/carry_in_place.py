@@ -38,7 +38,7 @@ def _copy_back(body: Block) -> None:
     inserter, values = Inserter(end), list(end.operands)
     moved = [n for n, value in enumerate(values) if origin(value, body) is not body.args[n]]
     for n in moved:  # as in a swap, another copy may overwrite this one's source
-        if origin(values[n], body) in (body.args[other] for other in moved):
+        if any(origin(values[n], body) is body.args[other] for other in moved):
             spare = inserter.insert(allocation(size_of(body.args[n]))).result
             values[n] = inserter.insert(copying(values[n], spare)).result
     for n in moved:

@@ -12,7 +12,15 @@ from refc.dialects.core.op import Op, Value, ops_of, yielded
 from refc.dialects.core.types import TensorType, element_of
 from refc.dialects.func import functions
 from refc.dialects.scalar.conversion import Emitter, expression_of
-from refc.dialects.scalar.expression import ZERO, Captured, Index, Scalar, nodes, product, substitute
+from refc.dialects.scalar.expression import (
+    ZERO,
+    Captured,
+    Index,
+    Scalar,
+    nodes,
+    product,
+    substitute,
+)
 from refc.dialects.stream import UNPLACED
 from refc.dialects.tensor import dynamic_sizes, sizes_of
 from refc.lowering.cleanup import remove_dead_code
@@ -85,7 +93,9 @@ class _Converter(Emitter):
 
     def _index(self, index: Index) -> Value:
         leaves = [node for node in nodes([index]) if isinstance(node, Captured)]
-        new: dict[Scalar, Scalar] = {leaf: expression_of(self.mapped[leaf.value]) for leaf in leaves}
+        new: dict[Scalar, Scalar] = {
+            leaf: expression_of(self.mapped[leaf.value]) for leaf in leaves
+        }
         return self.emit(substitute([index], new)[0])
 
     def _bytes(self, value: Value) -> Value:
@@ -104,7 +114,9 @@ class _Converter(Emitter):
 
     def export(self, value: Value) -> Value:
         sizes = [self.mapped[size] for size in dynamic_sizes(value)]
-        return self.insert(stream.Export.build(value.type, source=self._resource(value), sizes=sizes)).result
+        return self.insert(
+            stream.Export.build(value.type, source=self._resource(value), sizes=sizes)
+        ).result
 
     def _load(self, op: tensor.Extract) -> Sequence[Value]:
         position = ZERO

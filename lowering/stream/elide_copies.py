@@ -27,7 +27,9 @@ def _is_needless(clone: stream.AsyncClone, block: Block, positions: dict[Operati
         return False
     # A value from outside a loop's body is needed again by the next iteration.
     is_local = owner is block or owner.parent is block
-    return is_local and all(positions[op] <= positions[clone] for op in users_in(block, clone.source))
+    return is_local and all(
+        positions[op] <= positions[clone] for op in users_in(block, clone.source)
+    )
 
 
 def expand_clones(module: ModuleOp) -> None:

@@ -11,7 +11,7 @@ from refc.lowering.stream.storage import is_resource, origin
 
 
 def assign_lifetimes(module: ModuleOp) -> None:
-    """Storage that the caller gives or gets is external, weights are constant, the rest transient."""
+    """Marks what the caller gives or gets external, weights constant, and the rest transient."""
     for function in functions(module):
         ops = host_ops(function.body)
         exported = {origin(op.source) for op in ops if isinstance(op, stream.Export)}

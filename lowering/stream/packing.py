@@ -40,7 +40,11 @@ def pack(buffers: Sequence[Buffer]) -> tuple[list[Index], Index]:
     for n in order:
         buffer = buffers[n]
         if buffer.size.known is None:
-            free = (at for at, old in slots.items() if old.size is buffer.size and old.last < buffer.first)
+            free = (
+                at
+                for at, old in slots.items()
+                if old.size is buffer.size and old.last < buffer.first
+            )
             offsets[n] = next(free, end)
             if offsets[n] is end:
                 end += ceil_div(maximum(buffer.size, 0), ALIGNMENT) * ALIGNMENT

@@ -45,13 +45,19 @@ class Artifact:
     """A file is mapped, so its constants are read from disk only as they are used."""
 
     def __init__(self, source: bytes | bytearray | memoryview | str | os.PathLike[str]) -> None:
-        self._name = os.fspath(source) if isinstance(source, str | os.PathLike) else None
-        contents = np.frombuffer(_map(self._name) if self._name is not None else bytes(source), np.uint8)
+        if isinstance(source, str | os.PathLike):
+            self._name: str | None = os.fspath(source)
+            contents = np.frombuffer(_map(os.fspath(source)), np.uint8)
+        else:
+            self._name, contents = None, np.frombuffer(bytes(source), np.uint8)
         if len(contents) < _HEADER.size or contents[: len(MAGIC)].tobytes() != MAGIC:
             raise ArtifactError("this is not a refc artifact; `refc compile` makes one", self._name)
         _, version, checksum, length = _HEADER.unpack_from(contents.data)
         if version != VERSION:
-            raise ArtifactError(f"this artifact has format {version}, but this refc reads format {VERSION}", self._name)
+            raise ArtifactError(
+                f"this artifact has format {version}, but this refc reads format {VERSION}",
+                self._name,
+            )
         end = _HEADER.size + length
         manifest = json.loads(self._checked(contents[_HEADER.size : end], checksum))
         self.functions: dict[str, Any] = manifest["functions"]
@@ -78,6 +84,8 @@ def _map(path: str) -> mmap.mmap | bytes:
     try:
         with open(path, "rb") as file:
             is_mappable = os.fstat(file.fileno()).st_size > 0
-            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if is_mappable else file.read()
+            return (
+                mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if is_mappable else file.read()
+            )
     except OSError as error:
         raise ArtifactError(f"cannot read {path[:200]}: {error.strerror}") from None

@@ -37,14 +37,23 @@ class Function:
     def __init__(self, name: str, signature: dict[str, Any], run: Runner) -> None:
         self.name, self._run = name, run
         self.inputs, self.outputs = (
-            [TensorSpec(tuple(tensor["shape"]), DTYPES[tensor["element"]]) for tensor in signature[side]]
+            [
+                TensorSpec(tuple(tensor["shape"]), DTYPES[tensor["element"]])
+                for tensor in signature[side]
+            ]
             for side in ("inputs", "outputs")
         )
 
     def __repr__(self) -> str:
-        return f"@{self.name}({', '.join(map(str, self.inputs))}) -> ({', '.join(map(str, self.outputs))})"
+        inputs, outputs = (", ".join(map(str, specs)) for specs in (self.inputs, self.outputs))
+        return f"@{self.name}({inputs}) -> ({outputs})"
 
     def __call__(self, *arguments: Any) -> Any:
+        results = self.results(*arguments)
+        return results[0] if len(results) == 1 else tuple(results) or None
+
+    def results(self, *arguments: Any) -> Sequence[Array]:
+        """A call that gives a sequence, however many results there are."""
         if len(arguments) != len(self.inputs):
             count = f"{len(self.inputs)} argument{'s' * (len(self.inputs) != 1)}"
             raise ArgumentError(f"@{self.name} takes {count}, but was given {len(arguments)}")
@@ -55,24 +64,37 @@ class Function:
             if not (is_exact and (flags := x.flags).c_contiguous and flags.aligned):
                 arrays[position] = self._prepared(position, x)
         try:
-            results = self._run(arrays)
+            return self._run(arrays)
         except MemoryError as error:
             raise ExecutionError(f"@{self.name} ran out of memory: {error}") from None
-        return results[0] if len(results) == 1 else tuple(results) or None
 
     def _prepared(self, position: int, value: Any) -> Array:
         spec = self.inputs[position]
         try:
             array = np.asarray(value)
+            if array.dtype.type is np.void and array.itemsize == spec.dtype.itemsize:
+                array = _as_saved(array, spec.dtype)
             # A Python number has no dtype of its own, so it takes any that holds its kind.
-            if type(value) in (bool, int, float) and np.result_type(value, spec.dtype) == spec.dtype:
+            if (
+                type(value) in (bool, int, float)
+                and np.result_type(value, spec.dtype) == spec.dtype
+            ):
                 array = np.asarray(value, spec.dtype)
         except (ValueError, TypeError, OverflowError) as error:
-            raise ArgumentError(f"argument {position} of @{self.name} must be {spec}: {error}") from None
+            raise ArgumentError(
+                f"argument {position} of @{self.name} must be {spec}: {error}"
+            ) from None
         if not spec.admits(array):
             found = describe(array.shape, array.dtype)
-            raise ArgumentError(f"argument {position} of @{self.name} must be {spec}, but is {found}")
-        return np.require(array, spec.dtype, "CA")
+            raise ArgumentError(
+                f"argument {position} of @{self.name} must be {spec}, but is {found}"
+            )
+        return np.require(array, spec.dtype, ["C", "A"])
+
+
+def _as_saved(array: Array, dtype: np.dtype[Any]) -> Array:
+    """A .npy file holds the types that NumPy itself lacks, such as bf16, as plain bytes."""
+    return array.view(dtype) if dtype.kind == "V" and not array.dtype.names else array
 
 
 class Module:
@@ -81,8 +103,12 @@ class Module:
     def __init__(self, artifact: Artifact, device: str) -> None:
         runners: dict[str, Runner] = import_module(DRIVERS[device]).load(artifact)
         self._device = device
-        self._functions = {name: Function(name, artifact.functions[name], run) for name, run in runners.items()}
-        vars(self).update((name, f) for name, f in self._functions.items() if not name.startswith("_"))
+        self._functions = {
+            name: Function(name, artifact.functions[name], run) for name, run in runners.items()
+        }
+        vars(self).update(
+            (name, f) for name, f in self._functions.items() if not name.startswith("_")
+        )
 
     def __repr__(self) -> str:
         return f"<refc.Module on {self._device}: {'; '.join(map(repr, self))}>"
@@ -92,7 +118,9 @@ class Module:
 
     def __getitem__(self, name: str) -> Function:
         if name not in self._functions:
-            raise _NoSuchFunction(f"there is no function @{name}; the module has @{', @'.join(self._functions)}")
+            raise _NoSuchFunction(
+                f"there is no function @{name}; the module has @{', @'.join(self._functions)}"
+            )
         return self._functions[name]
 
     def __getattr__(self, name: str) -> Function:
@@ -106,9 +134,11 @@ class _NoSuchFunction(ArgumentError, AttributeError):
 
 
 def load(artifact: bytes | str | os.PathLike[str], device: str | None = None) -> Module:
-    """Loads an artifact, or the file that holds one. By default, on the device of its first target."""
+    """Loads an artifact, or a file that holds one. The default device is its first target's."""
     opened = Artifact(artifact)
     name = canonical(device or next(iter(opened.targets)), DEVICES, "device", ArtifactError)
     if name not in opened.targets:
-        raise ArtifactError(f"this artifact was compiled for {' and '.join(opened.targets)}, not for {name}")
+        raise ArtifactError(
+            f"this artifact was compiled for {' and '.join(opened.targets)}, not for {name}"
+        )
     return Module(opened, name)

@@ -20,7 +20,7 @@ class Buffer:
         skipped = -raw.ctypes.data % _ALIGNMENT
         self.size, self.address = size, raw.ctypes.data + skipped
         # NumPy's views would lean on `raw` itself. Behind this, they all lean on our one array.
-        self._bytes = (ctypes.c_char * size).from_buffer(raw, skipped)
+        self._bytes: Any = (ctypes.c_char * size).from_buffer(raw.data, skipped)
         self._lent: weakref.ref[Array] | None = None
 
     @property

@@ -20,9 +20,8 @@ def load(artifact: Artifact) -> dict[str, Runner]:
     manifest = artifact.targets["cpu"]
     name, runnable = manifest["instruction_set"], processors.host_instruction_sets()
     if name not in runnable or manifest["triple"] != processors.triple(name):
-        raise ArtifactError(
-            f"this artifact holds {name} code for {manifest['triple']}, which this machine cannot run"
-        )
+        held = f"{name} code for {manifest['triple']}"
+        raise ArtifactError(f"this artifact holds {held}, which this machine cannot run")
     code = NativeCode(name, map(artifact.blob, manifest["objects"]))
     pool = pool_for(name, artifact.blob(manifest["replay"]))
     return {name: _Function(artifact, name, code, pool) for name in manifest["functions"]}
@@ -47,15 +46,21 @@ class _Function:
         self._commands_address = self._commands.ctypes.data
         registers = np.frombuffer(artifact.blob(plan["registers"]), np.int64).copy()
         for symbol, register in plan["symbols"].items():
-            registers[register] = pool.copy_kernel if symbol == abi.COPY_SYMBOL else code.address(symbol)
-        self._constants = [(register, artifact.constant(blob)) for register, blob in plan["constants"]]
+            registers[register] = (
+                pool.copy_kernel if symbol == abi.COPY_SYMBOL else code.address(symbol)
+            )
+        self._constants = [
+            (register, artifact.constant(blob)) for register, blob in plan["constants"]
+        ]
         for register, constant in self._constants:
             registers[register] = constant.ctypes.data
         self._initial = registers.tobytes()
         self._inputs = [(tensor["address"], tensor["sizes"]) for tensor in plan["inputs"]]
         self._outputs = [
             (place["request"], tuple(tensor["shape"]), DTYPES[tensor["element"]], place["sizes"])
-            for place, tensor in zip(plan["outputs"], artifact.functions[name]["outputs"], strict=True)
+            for place, tensor in zip(
+                plan["outputs"], artifact.functions[name]["outputs"], strict=True
+            )
         ]
         self._idle_frames: list[_Frame] = []
 
@@ -63,7 +68,9 @@ class _Function:
         try:
             frame = self._idle_frames.pop()
         except IndexError:
-            frame = _Frame(self._initial, self._plan["most_arguments"], [o[0] for o in self._outputs])
+            frame = _Frame(
+                self._initial, self._plan["most_arguments"], [o[0] for o in self._outputs]
+            )
         registers = frame.registers
         registers[abi.POSITION] = 0
         for (address, sizes), array in zip(self._inputs, arguments, strict=True):
@@ -87,10 +94,14 @@ class _Function:
         has_threads = self._plan["is_parallel"] and pool.acquire()
         try:
             threads = pool.shared if has_threads else pool.alone
-            while (status := pool.replay(self._commands_address, frame.address, threads)) != abi.FINISHED:
+            while (
+                status := pool.replay(self._commands_address, frame.address, threads)
+            ) != abi.FINISHED:
                 if status in frame.results:
                     request = requests[status]
-                    buffer = buffers[status] = frame.results[status].take(registers[request["size"]])
+                    buffer = buffers[status] = frame.results[status].take(
+                        registers[request["size"]]
+                    )
                     registers[request["address"]] = buffer.address
                 elif status == abi.OVERFLOWED:
                     raise ExecutionError("a tensor's size does not fit in 64 bits")

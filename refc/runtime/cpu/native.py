@@ -12,7 +12,9 @@ class NativeCode:
 
     def __init__(self, instruction_set: str, objects: Iterable[bytes]) -> None:
         machine = processors.target_machine(instruction_set)
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly("", llvm.create_context()), machine)
+        self._engine = llvm.create_mcjit_compiler(
+            llvm.parse_assembly("", llvm.create_context()), machine
+        )
         for code in objects:
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()

@@ -42,7 +42,9 @@ class Pool:
         while len(self._alarms) < self.threads - 1:
             self._alarms.append(threading.Lock())
             number = len(self._alarms)
-            threading.Thread(target=self._serve, args=(number,), name=f"refc-{number}", daemon=True).start()
+            threading.Thread(
+                target=self._serve, args=(number,), name=f"refc-{number}", daemon=True
+            ).start()
         for alarm in self._alarms:
             if alarm.locked():
                 alarm.release()

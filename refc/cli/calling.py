@@ -1,0 +1,60 @@
+"""What `run` and `bench` share: the flags that name a function and its arguments."""
+
+import argparse
+from pathlib import Path
+
+from refc import options
+from refc.cli import streams
+from refc.cli.values import read_value
+from refc.elements import Array
+from refc.errors import ArgumentError, ArtifactError
+from refc.runtime.artifact import MAGIC
+from refc.runtime.module import Function, Module, load
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("program", help="an MLIR file, an artifact, or - for standard input")
+    parser.add_argument(
+        "--input",
+        action="append",
+        default=[],
+        metavar="VALUE",
+        help="one argument: '2x3xf32=1 2 3 4 5 6', 2x3xf32=0.5 to fill, or @x.npy",
+    )
+    parser.add_argument("--function", metavar="NAME", help="default: main, or the only one")
+    parser.add_argument(
+        "--target",
+        "--device",
+        metavar="NAME",
+        help=f"{' or '.join(options.TARGETS)} (default: cpu, or an artifact's first)",
+    )
+    options.add_compiler_flags(parser)
+    parser.set_defaults(compile_to=None)
+
+
+def prepare(arguments: argparse.Namespace) -> tuple[Function, list[Array]]:
+    inputs = list(map(read_value, arguments.input))  # first, since a compile takes longer
+    module = _load(arguments)
+    functions = list(module)
+    if arguments.function is None and len(functions) == 1:
+        return functions[0], inputs
+    try:
+        return module[arguments.function or "main"], inputs
+    except ArgumentError as error:
+        raise ArgumentError(f"{error}; choose one with --function") from None
+
+
+def _load(arguments: argparse.Namespace) -> Module:
+    path, device = Path(arguments.program), arguments.target
+    if path.is_file():
+        with path.open("rb") as file:
+            if file.read(len(MAGIC)) == MAGIC:
+                return load(path, device)  # mapped, not read
+    contents, name = streams.read(arguments.program)
+    if contents.startswith(MAGIC):
+        return load(contents, device)
+
+    from refc.compiler import compile_module, read_program
+
+    target = options.canonical(device or "cpu", options.DEVICES, "target", ArtifactError)
+    return load(compile_module(read_program(contents, name), [target], arguments))

@@ -1,0 +1,37 @@
+"""`refc opt`."""
+
+import argparse
+
+from refc import options
+from refc.cli import streams
+from refc.compiler import read_program, spell, transform
+from refc.lowering.pipeline import PIPELINE, named_passes
+from refc.progress import Progress
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("program", nargs="?", default="-", help="an MLIR file (default: -)")
+    parser.add_argument("-o", "--output", default="-", metavar="FILE", help="where to write")
+    parser.add_argument(
+        "-p",
+        "--passes",
+        action="extend",
+        type=lambda names: names.split(","),
+        default=[],
+        metavar="NAME,...",
+        help="the passes to run, in order (default: none, which only verifies and prints)",
+    )
+    parser.add_argument("--list-passes", action="store_true", help="list the pipeline, and exit")
+    options.add_printing_flags(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if arguments.list_passes:
+        for step in PIPELINE:
+            print(f"{step.phase:8}{step.name:26}{step.summary}")
+        return
+    passes = named_passes(arguments.passes)
+    module = read_program(*streams.read(arguments.program))
+    with Progress(not arguments.mlir_print_ir_after_all) as progress:
+        transform(module, passes, arguments, progress)
+    streams.write(arguments.output, spell(module, arguments).encode())

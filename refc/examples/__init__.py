@@ -1,0 +1,1 @@
+"""A model that ships with refc. `python -m refc.examples` runs it."""

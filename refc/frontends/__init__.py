@@ -1,0 +1,1 @@
+"""Functions of other frameworks, compiled by refc. Each framework is an extra."""

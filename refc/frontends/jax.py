@@ -1,0 +1,109 @@
+"""`refc.jit` for JAX functions."""
+
+import functools
+import inspect
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from refc.compiler import compile_str
+from refc.errors import Error
+from refc.runtime.module import load
+
+try:
+    import jax
+except ImportError as error:
+    _MISSING: ImportError | None = error
+else:
+    _MISSING = None
+
+
+def jit(
+    function: Callable[..., Any] | None = None,
+    *,
+    target: str = "cpu",
+    static_argnums: int | Sequence[int] = (),
+    static_argnames: str | Sequence[str] = (),
+    extra_args: Sequence[str] = (),
+) -> Callable[..., Any]:
+    """As `jax.jit`, but compiled and run by refc. It takes pytrees, and gives them as NumPy.
+
+    A function is compiled once for each structure, shape and dtype of its arguments.
+    """
+    if _MISSING:
+        raise Error(f"refc.jit needs JAX, which `pip install jax` installs ({_MISSING})")
+    numbers = [static_argnums] if isinstance(static_argnums, int) else static_argnums
+    names = [static_argnames] if isinstance(static_argnames, str) else static_argnames
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        static = _static_places(function, numbers, names)
+        compiled: dict[tuple[Any, ...], Callable[[list[Any]], Any]] = {}
+
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            given: dict[int | str, Any] = dict([*enumerate(args), *kwargs.items()])
+            fixed = {place: x for place, x in given.items() if place in static}
+            leaves, tree = jax.tree.flatten([x for at, x in given.items() if at not in fixed])
+
+            def flat(*leaves: Any) -> Any:
+                traced = iter(jax.tree.unflatten(tree, leaves))
+                values = [fixed[at] if at in fixed else next(traced) for at in given]
+                keywords = dict(zip(kwargs, values[len(args) :], strict=True))
+                return function(*values[: len(args)], **keywords)
+
+            statics = tuple((place, type(x), x) for place, x in fixed.items())
+            key = (tree, *given, statics, *map(_kind_of, leaves), jax.enable_x64.value)
+            if key not in compiled:
+                compiled[key] = _compile(flat, leaves, target, extra_args)
+            return compiled[key](leaves)
+
+        return call
+
+    return decorate if function is None else decorate(function)
+
+
+def _static_places(
+    function: Callable[..., Any], numbers: Sequence[int], names: Sequence[str]
+) -> set[int | str]:
+    """A static argument may be given by position or by name."""
+    places: set[int | str] = {*numbers, *names}
+    parameters = list(inspect.signature(function).parameters.values()) if places else []
+    for number, parameter in enumerate(parameters):
+        is_named = {number, number - len(parameters), parameter.name} & places
+        if is_named and parameter.kind <= parameter.POSITIONAL_OR_KEYWORD:
+            places |= {number, parameter.name}
+    return places
+
+
+def _kind_of(leaf: Any) -> Hashable:
+    return (leaf.shape, leaf.dtype) if type(leaf) is np.ndarray else jax.typeof(leaf)
+
+
+def _is_key(x: Any) -> bool:
+    return bool(jax.numpy.issubdtype(x.dtype, jax.dtypes.prng_key))
+
+
+def _compile(
+    flat: Callable[..., Any], examples: list[Any], target: str, extra_args: Sequence[str]
+) -> Callable[[list[Any]], Any]:
+    traced = jax.jit(flat, keep_unused=True).trace(*examples)
+    # With debug information, an error names the line of Python that it comes from.
+    text = traced.lower(lowering_platforms=("cpu",)).as_text(debug_info=True)
+    main = load(compile_str(text, [target], extra_args=extra_args)).main
+    keys_in = [_is_key(jax.typeof(leaf)) for leaf in examples]
+    outputs, tree = jax.tree.flatten(traced.out_info)
+    keys_out = {n: output.dtype for n, output in enumerate(outputs) if _is_key(output)}
+
+    def run(leaves: list[Any]) -> Any:
+        # The dtypes are those JAX gives: without `jax_enable_x64`, it narrows 64 bits to 32.
+        arguments = [
+            np.asarray(jax.random.key_data(leaf) if is_key else leaf, spec.dtype)
+            for leaf, is_key, spec in zip(leaves, keys_in, main.inputs, strict=True)
+        ]
+        results: list[Any] = list(main.results(*arguments))
+        for n, dtype in keys_out.items():
+            results[n] = jax.random.wrap_key_data(results[n], dtype=dtype)
+        return jax.tree.unflatten(tree, results)
+
+    return run

@@ -1,0 +1,7 @@
+import os
+
+
+def pytest_configure(config):
+    # Kernels are cached by content, so runs can share them, but not with the user's own cache.
+    os.environ.setdefault("REFC_CACHE_DIR", str(config.rootpath / "build" / "kernels"))
+    os.environ.setdefault("JAX_PLATFORMS", "cpu")

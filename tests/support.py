@@ -1,0 +1,124 @@
+"""What tests share: making programs and arguments, running them, and comparing results."""
+
+import numpy as np
+
+import refc
+from refc.dialects.core.interpreter import Interpreter
+from refc.dialects.core.op import walk
+from refc.dialects.core.verifier import verify
+from refc.dialects.func import entry_points
+from refc.dialects.text import parse, to_text
+from refc.lowering.pipeline import PASSES, remaining, run_passes
+
+
+def lowered(function, *arguments):
+    """A JAX function's StableHLO, with 64-bit types kept."""
+    import jax
+
+    with jax.enable_x64():
+        return jax.jit(function, keep_unused=True).lower(*arguments).as_text()
+
+
+def exported(function, *shapes, dtype=np.float32):
+    """The same, for symbolic shapes such as "batch, 3"."""
+    import jax
+
+    scope = jax.export.SymbolicScope()
+    specs = [
+        jax.ShapeDtypeStruct(jax.export.symbolic_shape(shape, scope=scope), dtype)
+        for shape in shapes
+    ]
+    return jax.export.export(jax.jit(function, keep_unused=True))(*specs).mlir_module()
+
+
+def on_xla(function, *arguments):
+    import jax
+
+    with jax.enable_x64():
+        return [np.asarray(x) for x in jax.tree.leaves(jax.jit(function)(*arguments))]
+
+
+def random_array(random, shape, dtype=np.float32):
+    """Normal floats, small integers or fair booleans."""
+    kind = np.dtype(dtype).kind
+    if kind in "biu":
+        return random.integers(-9 if kind == "i" else 0, 2 if kind == "b" else 10, shape, dtype)
+    parts = random.standard_normal((2, *shape))
+    return np.asarray(parts[0] + 1j * parts[1] if kind == "c" else parts[0]).astype(dtype)
+
+
+def compiled(text, target="cpu", *flags):
+    return refc.load(refc.compile_str(text, [target], extra_args=flags)).main
+
+
+def run(text, *arguments, target="cpu"):
+    """The results of `@main`, as a list."""
+    return list(compiled(text, target).results(*arguments))
+
+
+def after(text, last_pass):
+    """The module once the pipeline has run through that pass."""
+    module = parse(text)
+    passes = remaining(module)
+    list(run_passes(module, passes[: passes.index(PASSES[last_pass]) + 1]))
+    return module
+
+
+def op_names(root):
+    return [op.name for op in walk(root)]
+
+
+def interpret(module, *arguments):
+    [main] = [function for function in entry_points(module) if function.sym_name == "main"]
+    return Interpreter().run(main.body, arguments)
+
+
+def assert_close(results, expected, tolerance=1e-5):
+    """Integers match exactly, and floats within `tolerance` of the largest finite one."""
+    assert [(x.shape, x.dtype) for x in results] == [(x.shape, x.dtype) for x in expected]
+    for result, wanted in zip(results, expected, strict=True):
+        if tolerance == 0 or wanted.dtype.kind in "biu":
+            wide = np.float64 if wanted.dtype.kind == "V" else wanted.dtype
+            np.testing.assert_array_equal(result.astype(wide), wanted.astype(wide))
+            continue
+        wide = np.complex128 if wanted.dtype.kind == "c" else np.float64
+        result, wanted = result.astype(wide), wanted.astype(wide)
+        scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
+        np.testing.assert_allclose(result, wanted, rtol=0, atol=tolerance * scale)
+
+
+def assert_gives(text, arguments, expected, tolerance=1e-5):
+    """On both targets."""
+    for target in ("reference", "cpu"):
+        assert_close(run(text, *arguments, target=target), expected, tolerance)
+
+
+def assert_matches_xla(function, *arguments, tolerance=1e-5):
+    assert_gives(lowered(function, *arguments), arguments, on_xla(function, *arguments), tolerance)
+
+
+def assert_targets_agree(text, *arguments, tolerance=1e-5):
+    assert_close(run(text, *arguments), run(text, *arguments, target="reference"), tolerance)
+
+
+def assert_parses_back(module):
+    """In the pretty and the generic syntax, with locations."""
+    printed = to_text(module, locations=True)
+    for text in (printed, to_text(module, generic=True, locations=True)):
+        assert to_text(parse(text), locations=True) == printed
+
+
+def assert_passes_keep_meaning(text, *arguments, tolerance=1e-5):
+    """After each pass the program verifies, parses back, has locations and gives the same."""
+    module = parse(text)
+    expected = interpret(module, *arguments)
+    assert_parses_back(module)
+    for step in run_passes(module, remaining(module)):
+        try:
+            verify(module)
+            assert_parses_back(module)
+            assert all(op.where for op in walk(module))
+            assert_close(interpret(module, *arguments), expected, tolerance)
+        except (AssertionError, refc.Error) as error:
+            error.add_note(f"after {step.name}")
+            raise
