@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from xdsl.dialects.builtin import ArrayAttr, StringAttr, SymbolRefAttr
+from xdsl.dialects.builtin import ArrayAttr, StringAttr, SymbolRefAttr, UnitAttr
 from xdsl.ir import Attribute
 from xdsl.parser import AttrParser
 
@@ -13,6 +13,8 @@ from refc.dialects.core.attributes import DenseAttr, IntsAttr, NumberAttr
 
 T = TypeVar("T")
 A = TypeVar("A", bound=Attribute)
+
+_LONGEST_INDEX_LIST = 2**16
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,16 @@ class Kind(Generic[T]):
     read: Callable[[AttrParser], T] | None = None  # by default, a value is spelled as its attribute
     spell: Callable[[T], str] | None = None
 
+    def value_from(self, parser: AttrParser) -> T:
+        position = parser.pos
+        value = self.read(parser) if self.read else self.decode(parser.parse_attribute())
+        if value is None:
+            parser.raise_error(f"expected {self.description}", position)
+        return value
+
+    def text_of(self, value: T) -> str:
+        return self.spell(value) if self.spell else str(self.encode(value))
+
 
 def attribute_kind(cls: type[A]) -> Kind[A]:
     """A property whose value is the attribute itself."""
@@ -30,16 +42,34 @@ def attribute_kind(cls: type[A]) -> Kind[A]:
 
 
 def _decode_int(attribute: Attribute) -> int | None:
-    if isinstance(attribute, NumberAttr) and not attribute.element.is_float:
+    if isinstance(attribute, NumberAttr) and attribute.element.kind in "biu":
         return int(attribute.value)
     return None
+
+
+def _decode_flag(attribute: Attribute) -> bool | None:
+    if isinstance(attribute, UnitAttr):  # `{name}` alone
+        return True
+    return None if (value := _decode_int(attribute)) is None else bool(value)
+
+
+def _decode_float(attribute: Attribute) -> float | None:
+    if isinstance(attribute, NumberAttr) and attribute.element.is_float:
+        return float(attribute.value)
+    return None
+
+
+def is_index_list(attribute: DenseAttr) -> bool:
+    """Whether it may be unpacked into Python integers. A splat can claim any length."""
+    is_short = (attribute.type.count or 0) <= _LONGEST_INDEX_LIST
+    return is_short and attribute.type.element.kind in "biu"
 
 
 def _decode_ints(attribute: Attribute) -> tuple[int, ...] | None:
     if isinstance(attribute, IntsAttr):
         return attribute.values
     # Before 2024, StableHLO spelled these as dense tensors.
-    if isinstance(attribute, DenseAttr) and not attribute.type.element.is_float:
+    if isinstance(attribute, DenseAttr) and attribute.type.rank <= 1 and is_index_list(attribute):
         return tuple(map(int, attribute.array.flat))
     return None
 
@@ -68,9 +98,10 @@ INT = Kind[int]("an integer", _decode_int, NumberAttr.of, read_int, str)
 INTS = Kind[tuple[int, ...]]("an integer array", _decode_ints, IntsAttr.of, read_ints, spell_ints)
 FLAG = Kind[bool](
     "true or false",
-    lambda a: None if (value := _decode_int(a)) is None else bool(value),
+    _decode_flag,
     lambda value: NumberAttr.of(value, types.BOOL),
 )
+FLOAT = Kind[float]("a float", _decode_float, lambda value: NumberAttr.of(value, types.F64))
 STRING = Kind[str]("a string", lambda a: a.data if isinstance(a, StringAttr) else None, StringAttr)
 SYMBOL = Kind[str](
     "a symbol",

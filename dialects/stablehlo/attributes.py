@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, NamedTuple, get_type_hints
 
 import numpy as np
 from xdsl.ir import Attribute, Data, SpacedOpaqueSyntaxAttribute
@@ -11,67 +11,113 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
 from refc.dialects.core.attributes import DenseAttr, IntsAttr
-from refc.dialects.core.kinds import INTS, Kind, read_int, read_ints, read_list
+from refc.dialects.core.kinds import (
+    FLAG,
+    FLOAT,
+    INT,
+    INTS,
+    Kind,
+    is_index_list,
+    read_int,
+    read_ints,
+    read_list,
+)
 from refc.dialects.core.types import BOOL, I64
 
-T = TypeVar("T")
 Dims = tuple[int, ...]
 Padding = tuple[tuple[int, int], ...]
 
 
-def _kind_of(cls: type[Data[Any]], **syntax: Any) -> Kind[Any]:
+def kind_of(cls: type[Data[Any]], **syntax: Any) -> Kind[Any]:
+    """A property whose value is the `data` of an attribute."""
     return Kind(f"a #{cls.name}", lambda a: a.data if isinstance(a, cls) else None, cls, **syntax)
 
 
-def _enumeration(mnemonic: str, *words: str) -> Kind[str]:
-    """`#stablehlo<mnemonic WORD>`."""
+def enumeration(mnemonic: str, *words: str, dialect: str = "stablehlo") -> Kind[str]:
+    """`#stablehlo<mnemonic WORD>`, and `WORD` alone after a keyword."""
 
     def read(parser: AttrParser) -> str:
         return parser.parse_keyword_in(words)
 
     class Enumeration(Data[str], SpacedOpaqueSyntaxAttribute):
-        name = f"stablehlo.{mnemonic}"
+        name = f"{dialect}.{mnemonic}"
 
         @classmethod
         def parse_parameter(cls, parser: AttrParser) -> str:
-            return read(parser)
+            if parser.parse_optional_punctuation("<") is None:
+                return read(parser)
+            word = read(parser)
+            parser.parse_punctuation(">")
+            return word
 
         def print_parameter(self, printer: Printer) -> None:
             printer.print_string(self.data)
 
-    return _kind_of(Enumeration, read=read, spell=str)
+    return kind_of(Enumeration, read=read, spell=str)
 
 
-DIRECTION = _enumeration("comparison_direction", "EQ", "NE", "GE", "GT", "LE", "LT")
-ORDERING = _enumeration("comparison_type", "NOTYPE", "FLOAT", "TOTALORDER", "SIGNED", "UNSIGNED")
-PRECISION = _enumeration("precision", "DEFAULT", "HIGH", "HIGHEST")
+DIRECTION = enumeration("comparison_direction", "EQ", "NE", "GE", "GT", "LE", "LT")
+ORDERING = enumeration("comparison_type", "NOTYPE", "FLOAT", "TOTALORDER", "SIGNED", "UNSIGNED")
+PRECISION = enumeration("precision", "DEFAULT", "HIGH", "HIGHEST")
+
+_FIELD_KINDS: dict[Any, Kind[Any]] = {int: INT, Dims: INTS, bool: FLAG, float: FLOAT}
 
 
-def _record(mnemonic: str, record: type[T]) -> Kind[T]:
-    """`#stablehlo.mnemonic<field = [1, 2], other = 3>`, without zero and empty fields."""
-    defaults = vars(record())
+def record(
+    mnemonic: str, dataclass: type[Any], dialect: str = "stablehlo", **kinds: Kind[Any]
+) -> Kind[Any]:
+    """`#stablehlo.mnemonic<field = [1, 2], other = 3>`, and `<...>` alone after a keyword.
+
+    A field with a default may be left out. `kinds` are for those not numbers or `Dims`.
+    """
+    defaults = {field.name: field.default for field in dataclasses.fields(dataclass)}
+    hints = get_type_hints(dataclass)
+    kinds = {key: kinds.get(key) or _FIELD_KINDS[hints[key]] for key in defaults}
+
+    def read(parser: AttrParser) -> Any:
+        start = parser.pos
+        with parser.in_angle_brackets():
+            values = read_fields(parser, kinds)
+        for key, default in defaults.items():
+            if default is dataclasses.MISSING and key not in values:
+                parser.raise_error(f"#{dialect}.{mnemonic} needs '{key}'", start)
+        return dataclass(**values)
+
+    def spell(value: Any) -> str:
+        shown = {key: field for key, field in vars(value).items() if field != defaults[key]}
+        return "<" + ", ".join(f"{k} = {kinds[k].text_of(v)}" for k, v in shown.items()) + ">"
 
     class Record(Data[Any]):
-        name = f"stablehlo.{mnemonic}"
+        name = f"{dialect}.{mnemonic}"
 
         @classmethod
         def parse_parameter(cls, parser: AttrParser) -> Any:
-            def entry() -> tuple[str, Any]:
-                key = parser.parse_keyword_in(defaults)
-                parser.parse_punctuation("=")
-                return key, read_int(parser) if defaults[key] == 0 else read_ints(parser)
-
-            return record(**dict(parser.parse_comma_separated_list(parser.Delimiter.ANGLE, entry)))
+            return read(parser)
 
         def print_parameter(self, printer: Printer) -> None:
-            entries = (
-                f"{key} = {list(value) if isinstance(value, tuple) else value}"
-                for key, value in vars(self.data).items()
-                if value
-            )
-            printer.print_string(f"<{', '.join(entries)}>")
+            printer.print_string(spell(self.data))
 
-    return _kind_of(Record)
+    return kind_of(Record, read=read, spell=spell)
+
+
+def read_fields(parser: AttrParser, kinds: dict[str, Kind[Any]]) -> dict[str, Any]:
+    """`key = value, ...` in any order, with or without a last comma."""
+    values: dict[str, Any] = {}
+    while True:
+        position, key = parser.pos, parser.parse_optional_identifier()
+        if key is None:
+            return values
+        if key not in kinds:
+            parser.raise_error(f"expected one of {', '.join(kinds)}", position)
+        if key in values:
+            parser.raise_error(f"'{key}' is given twice", position)
+        parser.parse_punctuation("=")
+        values[key] = kinds[key].value_from(parser)
+        if not parser.parse_optional_punctuation(","):
+            return values
+
+
+_kind_of, _enumeration, _record = kind_of, enumeration, record
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,9 +148,9 @@ class ScatterDimensions:
     index_vector_dim: int = 0
 
 
-DOT = _record("dot", DotDimensions)
-GATHER = _record("gather", GatherDimensions)
-SCATTER = _record("scatter", ScatterDimensions)
+DOT: Kind[DotDimensions] = record("dot", DotDimensions)
+GATHER: Kind[GatherDimensions] = record("gather", GatherDimensions)
+SCATTER: Kind[ScatterDimensions] = record("scatter", ScatterDimensions)
 
 
 class ConvLayout(NamedTuple):
@@ -115,47 +161,73 @@ class ConvLayout(NamedTuple):
     output: Dims  # batch, feature, spatial...
 
 
+_CONV_LETTERS = ("bf", "oi", "bf")
+_CONV_FIELDS = tuple(
+    (f"{tensor}_{first}_dimension", f"{tensor}_{second}_dimension", f"{tensor}_spatial_dimensions")
+    for tensor, first, second in (
+        ("input", "batch", "feature"),
+        ("kernel", "output_feature", "input_feature"),
+        ("output", "batch", "feature"),
+    )
+)
+
+
+def _read_conv(parser: AttrParser) -> ConvLayout:
+    def dims(letters: str, then: str) -> Dims:
+        start = parser.pos
+        labels = read_list(parser, lambda p: p.parse_optional_identifier() or str(read_int(p)))
+        roles = [*letters, *map(str, range(len(labels) - 2))]
+        if sorted(labels) != sorted(roles):
+            parser.raise_error(f"expected each of {', '.join(roles)} once", start)
+        if then:
+            parser.parse_characters(then)
+        return tuple(map(labels.index, roles))
+
+    if not parser.parse_optional_keyword("raw"):
+        return ConvLayout(*map(dims, _CONV_LETTERS, ("x", "->", "")))
+    kinds: dict[str, Kind[Any]] = {}
+    for first, second, spatial in _CONV_FIELDS:
+        kinds |= {first: INT, second: INT, spatial: INTS}
+    given = read_fields(parser, kinds)
+    return ConvLayout(
+        *((given.get(a, 0), given.get(b, 0), *given.get(rest, ())) for a, b, rest in _CONV_FIELDS)
+    )
+
+
+def _spell_conv(layout: ConvLayout) -> str:
+    def labels(letters: str, dims: Dims) -> str:
+        roles = [*letters, *map(str, range(len(dims) - 2))]
+        return ", ".join(roles[dims.index(d)] for d in range(len(dims)))
+
+    if all(sorted(dims) == list(range(len(dims))) for dims in layout):
+        return "[{}]x[{}]->[{}]".format(*map(labels, _CONV_LETTERS, layout))
+    return "raw " + ", ".join(
+        f"{a} = {dims[0]}, {b} = {dims[1]}, {rest} = {list(dims[2:])}"
+        for (a, b, rest), dims in zip(_CONV_FIELDS, layout, strict=True)
+    )
+
+
 class _ConvAttr(Data[ConvLayout]):
-    """`#stablehlo.conv<[b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f]>`."""
+    """`#stablehlo.conv<[b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f]>`, or `<raw field = 0, ...>`."""
 
     name = "stablehlo.conv"
-    letters: ClassVar = ("bf", "oi", "bf")
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> ConvLayout:
         with parser.in_angle_brackets():
-            return cls.read(parser)
+            return _read_conv(parser)
 
     def print_parameter(self, printer: Printer) -> None:
-        printer.print_string(f"<{self.spell(self.data)}>")
-
-    @classmethod
-    def read(cls, parser: AttrParser) -> ConvLayout:
-        def dims(letters: str, then: str) -> Dims:
-            labels = read_list(parser, lambda p: p.parse_optional_identifier() or str(read_int(p)))
-            roles = [*letters, *map(str, range(len(labels) - 2))]
-            if sorted(labels) != sorted(roles):
-                parser.raise_error(f"expected each of {', '.join(roles)} once")
-            if then:
-                parser.parse_characters(then)
-            return tuple(map(labels.index, roles))
-
-        return ConvLayout(*map(dims, cls.letters, ("x", "->", "")))
-
-    @classmethod
-    def spell(cls, layout: ConvLayout) -> str:
-        def labels(letters: str, dims: Dims) -> str:
-            roles = [*letters, *map(str, range(len(dims) - 2))]
-            return ", ".join(roles[dims.index(d)] for d in range(len(dims)))
-
-        return "[{}]x[{}]->[{}]".format(*map(labels, cls.letters, layout))
+        printer.print_string(f"<{_spell_conv(self.data)}>")
 
 
-CONV: Kind[ConvLayout] = _kind_of(_ConvAttr, read=_ConvAttr.read, spell=_ConvAttr.spell)
+CONV: Kind[ConvLayout] = kind_of(_ConvAttr, read=_read_conv, spell=_spell_conv)
 
 
 def _decode_padding(attribute: Attribute) -> Padding | None:
     if not isinstance(attribute, DenseAttr) or attribute.type.shape[1:] != (2,):
+        return None
+    if not is_index_list(attribute):
         return None
     return tuple((int(low), int(high)) for low, high in attribute.array)
 
