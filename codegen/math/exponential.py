@@ -3,7 +3,8 @@
 import math
 from fractions import Fraction
 
-from refc.codegen.math.floats import (
+from refc.dialects.core.types import F32, F64, I32
+from refc.dialects.formulas.floats import (
     LN2,
     Format,
     by_width,
@@ -17,7 +18,6 @@ from refc.codegen.math.floats import (
     split,
     with_sign_of,
 )
-from refc.dialects.core.types import F32, F64, I32
 from refc.dialects.scalar.expression import Scalar, apply, constant, fma, select
 
 

@@ -3,7 +3,7 @@
 import math
 
 from refc.codegen.builder import KernelBuilder
-from refc.codegen.math.floats import with_sign_of
+from refc.dialects.formulas.floats import with_sign_of
 from refc.dialects.scalar.expression import Scalar, apply, constant, fma, select
 
 _QUOTIENT_STEP = 2.0**20  # a quotient below it is a whole number in any float type that gets here

@@ -6,7 +6,7 @@ from fractions import Fraction
 from functools import cache
 
 from refc.codegen.math.exponential import exp
-from refc.codegen.math.floats import PI, by_width, exact_product, polynomial, with_sign_of
+from refc.dialects.formulas.floats import PI, by_width, exact_product, polynomial, with_sign_of
 from refc.dialects.scalar.expression import Scalar, apply, fma, select
 
 _CENTRE = 2  # x from 0 to infinity becomes t = (x - centre) / (x + centre) from -1 to 1

@@ -4,7 +4,8 @@ import math
 from fractions import Fraction
 
 from refc.codegen.builder import KernelBuilder
-from refc.codegen.math.floats import (
+from refc.dialects.core.types import F64, I32
+from refc.dialects.formulas.floats import (
     PI,
     Format,
     by_width,
@@ -16,7 +17,6 @@ from refc.codegen.math.floats import (
     split,
     with_sign_of,
 )
-from refc.dialects.core.types import F64, I32
 from refc.dialects.scalar.expression import Scalar, apply, constant, fma, select
 
 _DIGIT_BITS = 52

@@ -1,0 +1,1 @@
+"""Mathematical functions as formulas over scalar primitives, and the tools to write them."""
