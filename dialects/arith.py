@@ -1,4 +1,4 @@
-"""The `arith` and `math` ops on scalars and vectors: the primitives as MLIR spells them.
+"""The `arith` and `math` ops on scalars, vectors and tensors: the primitives as MLIR spells them.
 
 Unlike MLIR's, integers here keep their signedness in their type, and no op has undefined cases.
 """
@@ -19,14 +19,17 @@ from refc.dialects.core.types import (
     BOOL,
     INDEX,
     ElementType,
+    TensorType,
     VectorType,
     element_of,
     lanes_of,
     lanes_type,
+    tensor_type,
 )
-from refc.dialects.scalar.primitives import COMPARISONS, PRIMITIVES, compute
+from refc.dialects.scalar.primitives import COMPARISONS, PRIMITIVES, compute, result_of
 
 SCALARS = ElementType | VectorType
+_VALUES = SCALARS | TensorType
 _LITERAL = Kind[NumberAttr | DenseAttr](
     "a number or a dense tensor",
     lambda a: a if isinstance(a, NumberAttr | DenseAttr) else None,
@@ -68,11 +71,17 @@ def _type_of_literal(value: NumberAttr | DenseAttr) -> Attribute:
     return value.type if isinstance(value, DenseAttr) else value.element
 
 
+def _shaped_like(value: Value, element: ElementType) -> Attribute:
+    if isinstance(value.type, TensorType):
+        return tensor_type(value.type.shape, element)
+    return lanes_type(lanes_of(value), element)
+
+
 class Arithmetic(Op):
     """An op that applies one primitive. `build_arithmetic` picks the class."""
 
-    result_accepts = SCALARS
-    arguments = Operands(SCALARS)
+    result_accepts = _VALUES
+    arguments = Operands(_VALUES)
     primitives: ClassVar[tuple[str, ...]]
 
     @property
@@ -85,13 +94,15 @@ class Arithmetic(Op):
         self.require(len(arguments) == arity, f"it has {arity} operands")
         element = element_of(arguments[-1])
         self.require(_op_name(primitive, element, self.element_type) == self.name, "types suit it")
-        lanes = lanes_of(self.result)
-        inputs = [lanes_type(lanes, element)] * arity
+        inputs = [_shaped_like(self.result, element)] * arity
         if primitive == "select":
-            inputs[0] = lanes_type(lanes, BOOL)
+            is_whole = isinstance(self.result.type, TensorType) and arguments[0].type is BOOL
+            inputs[0] = BOOL if is_whole else _shaped_like(self.result, BOOL)
         self.require(list(self.operand_types) == inputs, "its operands have matching types")
         if primitive in PRIMITIVES:
-            output = BOOL if primitive in COMPARISONS else element
+            if primitive == "complex":
+                self.require(element.bits >= 32, "its parts are f32 or f64")
+            output = result_of(primitive, element)
             self.require(self.element_type is output, f"it gives {output}")
 
     def evaluate(self, env: Interpreter) -> Any:
@@ -146,9 +157,9 @@ class _Compare(Arithmetic):
         operands = syntax.parse_operands(parser)
         parser.parse_punctuation(":")
         values = parser.resolve_operands(operands, [parser.parse_type()] * 2, position)
-        if not isinstance(values[0].type, SCALARS) or word not in _predicates(values[0]):
+        if not isinstance(values[0].type, _VALUES) or word not in _predicates(values[0]):
             parser.raise_error(f"{cls.name} {word} on {values[0].type} is not supported", position)
-        result = lanes_type(lanes_of(values[0]), BOOL)
+        result = _shaped_like(values[0], BOOL)
         return cls.build(result, arguments=values, predicate=_predicates(values[0])[word])
 
     def print(self, printer: Printer) -> None:
@@ -161,6 +172,8 @@ class _Compare(Arithmetic):
 def _op_name(primitive: str, source: ElementType, result: ElementType) -> str | None:
     if primitive in PRIMITIVES:
         return PRIMITIVES[primitive].ops.get(source.kind)
+    if source.is_complex or result.is_complex:
+        return None
     if primitive == "bitcast":
         return "arith.bitcast" if source.bits == result.bits else None
     if source.is_float and result.is_float:
@@ -202,4 +215,4 @@ def build_arithmetic(primitive: str, arguments: list[Value], result: ElementType
     fields: dict[str, Any] = {}
     if primitive in COMPARISONS:
         fields["predicate"] = list(_predicates(last).values())[COMPARISONS.index(primitive)]
-    return ARITHMETIC[name].build(lanes_type(lanes_of(last), result), arguments=arguments, **fields)
+    return ARITHMETIC[name].build(_shaped_like(last, result), arguments=arguments, **fields)

@@ -15,7 +15,7 @@ from refc.dialects.core.types import (
     TensorType,
     tensor_type,
 )
-from refc.elements import Array
+from refc.elements import Array, raw
 
 _LONGEST_DECIMAL_LIST = 100
 
@@ -24,6 +24,9 @@ def spell_number(value: Any, element: ElementType) -> str:
     """The shortest literal that reads back as the same bits."""
     if element is BOOL:
         return "true" if value else "false"
+    if element.is_complex:
+        parts = (spell_number(part[()], element.part) for part in (value.real, value.imag))
+        return f"({','.join(parts)})"
     if not element.is_float:
         return str(int(value))
     if not np.isfinite(value):
@@ -86,7 +89,7 @@ class DenseAttr(Builtin[tuple[bytes, TensorType]]):
     @staticmethod
     def packed(elements: Array, type: TensorType) -> DenseAttr:
         """From all the elements of `type`, or from the one that they all equal."""
-        bits = elements.reshape(-1).view(f"u{type.element.bytes}")
+        bits = raw(elements.reshape(-1))
         is_splat = bits.size and (bits == bits[0]).all()
         return DenseAttr(((bits[:1] if is_splat else bits).tobytes(), type))
 

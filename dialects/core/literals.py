@@ -1,4 +1,4 @@
-"""Reads the text of numbers and of `dense<...>` in bulk, without the lexer.
+"""Reads the text of element types, numbers and `dense<...>` in bulk, without the lexer.
 
 Every function raises `ValueError` with a message fit for the user.
 """
@@ -10,26 +10,87 @@ from collections.abc import Sequence
 import numpy as np
 
 from refc.dialects.core.attributes import DenseAttr
-from refc.dialects.core.types import BOOL, ElementType, TensorType
-from refc.elements import Array
+from refc.dialects.core.quantized import Quantization, quantized_type
+from refc.dialects.core.types import BOOL, ELEMENTS, INDEX, ElementType, TensorType
+from refc.elements import Array, rounded
 
-_ITEM = re.compile(r"[^\s\[\],]+")
-_INTEGER = re.compile(r"-?(0x[0-9a-fA-F]+|[0-9]+)")
+_ITEM = re.compile(r"\([^()]*\)|[^\s\[\],]+")
+_PAIR = re.compile(r"\(\s*([^\s,]+)\s*,\s*([^\s,]+)\s*\)")
+_INTEGER = re.compile(r"-?(0x[0-9a-fA-F]{1,40}|[0-9]{1,40})")
 _DECIMAL = re.compile(r"-?[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?")
+_ELEMENT = re.compile(r"complex\s*<\s*(\w+)\s*>|!?[\w.]*")
+_QUANTIZED = re.compile(
+    r"""!quant\.uniform \s*<\s* (?P<storage>\w+)
+    \s* (?: < (?P<least>[^:<>]*) : (?P<greatest>[^:<>]*) > \s*)?
+    : \s* (?P<expressed>\w+) \s* (?: : (?P<dimension>[^,<>]*) )?
+    , (?: \s*\{ (?P<several>[^{}<>]*) \}\s* | (?P<one>[^{}<>]*) ) >""",
+    re.VERBOSE,
+)
+
+
+def read_element(text: str, start: int = 0) -> tuple[ElementType, int]:
+    """The element type that begins at `start`, and the position after it."""
+    if match := _QUANTIZED.match(text, start):
+        return quantized_type(_read_quantization(match)), match.end()
+    match = _ELEMENT.match(text, start)
+    assert match
+    if match[0] == "!quant.uniform":
+        raise ValueError("expected a quantized type such as !quant.uniform<i8:f32, 0.5:-3>")
+    return _named(f"complex<{match[1]}>" if match[1] else match[0]), match.end()
+
+
+def _named(name: str) -> ElementType:
+    signless = name[1:] if re.fullmatch(r"si[0-9]+", name) and name != "si1" else name
+    if signless not in ELEMENTS:
+        raise ValueError(f"the type {name[:40]} is not supported" if name else "expected a type")
+    return ELEMENTS[signless]
+
+
+def _read_quantization(match: re.Match[str]) -> Quantization:
+    def integer(word: str) -> int:
+        return int(read_numbers([word.strip()], ELEMENTS["i64"])[0])
+
+    storage = _named(re.sub("^u(?=[0-9])", "ui", match["storage"]))
+    if not storage.is_integer or storage is INDEX or storage.bits > 32:
+        raise ValueError(f"a quantized type is stored in an integer of 2 to 32 bits, not {storage}")
+    least, greatest = storage.limits
+    if match["least"] is not None:
+        least, greatest = integer(match["least"]), integer(match["greatest"])
+    parameters = [
+        item.partition(":") for item in (match["several"] or match["one"] or "").split(",")
+    ]
+    scales = read_numbers([scale.strip() for scale, _, _ in parameters], ELEMENTS["f64"])
+    return Quantization(
+        storage,
+        least,
+        greatest,
+        _named(match["expressed"]),
+        None if match["dimension"] is None else integer(match["dimension"]),
+        tuple(scales.tolist()),
+        tuple(integer(point) if colon else 0 for _, colon, point in parameters),
+    )
 
 
 def read_numbers(words: Sequence[str], element: ElementType) -> Array:
+    if element.is_complex:
+        parts = [part for word in words for part in _split_pair(word, element)]
+        return read_numbers(parts, element.part).view(element.dtype)
     bits = f"u{element.bytes}"
     if not element.is_float:
         return np.array([_read_bits(word, element) for word in words], bits).view(element.dtype)
-    # A hexadecimal float is its bit pattern.
+    # A hexadecimal float is its bit pattern. A decimal one is an f64 first, as in MLIR.
     is_hex = np.array([not _DECIMAL.fullmatch(word) for word in words], bool)
     texts = np.array(words, object)
     values = np.empty(len(words), element.dtype)
     values.view(bits)[is_hex] = [_read_bits(word, element) for word in texts[is_hex]]
-    with np.errstate(over="ignore"):
-        values[~is_hex] = texts[~is_hex].astype(np.float64)
+    values[~is_hex] = rounded(texts[~is_hex].astype(np.float64), element.dtype)
     return values
+
+
+def _split_pair(word: str, element: ElementType) -> tuple[str, str]:
+    if not (match := _PAIR.fullmatch(word)):
+        raise ValueError(f"'{word[:40]}' is not a value of type {element}, such as (1.0, 2.0)")
+    return match[1], match[2]
 
 
 def _read_bits(word: str, element: ElementType) -> int:
@@ -39,7 +100,7 @@ def _read_bits(word: str, element: ElementType) -> int:
         raise ValueError(f"'{word[:40]}' is not a value of type {element}")
     value = int(word, 16 if "x" in word else 10)
     # Signless integers may be written as signed or as unsigned.
-    least = -(2 ** (element.bits - 1)) if element.kind in "ib" else 0
+    least = -(2 ** (element.bits - 1)) if element.kind in "ibq" else 0
     if not least <= value < 2**element.bits:
         raise ValueError(f"{word[:40]} does not fit in {element}")
     return value & ((1 << element.bits) - 1)
@@ -71,7 +132,8 @@ def _read_hex(text: str, element: ElementType, count: int) -> Array:
         raise ValueError('expected hexadecimal bytes, as in "0x00FF"')
     raw = np.frombuffer(bytes.fromhex(text[3:-1]), np.uint8)
     if raw.size in (count * element.bytes, element.bytes) and element is not BOOL:
-        return raw.view(element.dtype)[:count]
+        unpadded = raw & (2**element.bits - 1) if element.bits < 8 else raw
+        return unpadded.view(element.dtype)[:count]
     # MLIR has stored booleans both a byte each and a bit each.
     if element is BOOL and (raw.size == count or raw.tolist() in ([0], [255])):
         return np.asarray(raw[:count] & 1, bool)

@@ -12,7 +12,7 @@ from xdsl.ir import BuiltinAttribute, Data, SSAValue, TypeAttribute
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
-from refc.elements import DTYPES, describe
+from refc.elements import DTYPES, bits_of, kind_of
 
 Shape = tuple[int | None, ...]  # None is a dynamic dimension
 Content = TypeVar("Content", bound=Hashable)
@@ -43,8 +43,8 @@ class ElementType(Builtin[str], TypeAttribute):
 
     @cached_property
     def kind(self) -> str:
-        """`b`oolean, signed `i`nteger, `u`nsigned integer or `f`loat."""
-        return "f" if self.data == "bf16" else self.dtype.kind
+        """`b`oolean, signed `i`nteger, `u`nsigned integer, `f`loat, `c`omplex or `q`uantized."""
+        return kind_of(self.dtype)
 
     @property
     def is_float(self) -> bool:
@@ -55,12 +55,21 @@ class ElementType(Builtin[str], TypeAttribute):
         return self.kind in "iu"
 
     @property
+    def is_complex(self) -> bool:
+        return self.kind == "c"
+
+    @property
+    def part(self) -> ElementType:
+        """The type of a complex number's two parts. Any other type is its own part."""
+        return ELEMENTS[f"f{self.bits // 2}"] if self.is_complex else self
+
+    @property
     def bytes(self) -> int:
         return self.dtype.itemsize
 
-    @property
+    @cached_property
     def bits(self) -> int:
-        return 1 if self.kind == "b" else 8 * self.bytes
+        return bits_of(self.dtype)
 
     @cached_property
     def limits(self) -> tuple[int, int]:
@@ -81,7 +90,12 @@ def integer_type(bits: int, signed: bool = True) -> ElementType:
     return ELEMENTS[f"i{bits}" if signed else f"ui{bits}"]
 
 
-class TensorType(Builtin[tuple[Shape, ElementType]], TypeAttribute):
+def complex_type(part: ElementType) -> ElementType:
+    """`part` is f32 or f64."""
+    return ELEMENTS[f"complex<{part}>"]
+
+
+class TensorType(Builtin[tuple[Shape, ElementType, Shape]], TypeAttribute):
     name = "tensor"
 
     @property
@@ -91,6 +105,11 @@ class TensorType(Builtin[tuple[Shape, ElementType]], TypeAttribute):
     @property
     def element(self) -> ElementType:
         return self.data[1]
+
+    @property
+    def bounds(self) -> Shape:
+        """The most that each dynamic dimension can be, or `()` if none has a bound."""
+        return self.data[2]
 
     @property
     def rank(self) -> int:
@@ -110,8 +129,10 @@ class TensorType(Builtin[tuple[Shape, ElementType]], TypeAttribute):
         return math.prod(self.static_shape) if self.is_static else None
 
     def __str__(self) -> str:
-        sizes = describe(self.shape, self.element.dtype).rpartition("x")
-        return f"tensor<{sizes[0]}{sizes[1]}{self.element}>"
+        sizes = "".join("?x" if size is None else f"{size}x" for size in self.shape)
+        bounds = ", ".join("?" if bound is None else str(bound) for bound in self.bounds)
+        encoding = f", #stablehlo.bounds<{bounds}>" if bounds else ""
+        return f"tensor<{sizes}{self.element}{encoding}>"
 
 
 class VectorType(Builtin[tuple[int, ElementType]], TypeAttribute):
@@ -131,8 +152,12 @@ class VectorType(Builtin[tuple[int, ElementType]], TypeAttribute):
         return f"vector<{self.lanes}x{self.element}>"
 
 
-def tensor_type(shape: Iterable[int | None], element: ElementType) -> TensorType:
-    return TensorType((tuple(shape), element))
+def tensor_type(
+    shape: Iterable[int | None], element: ElementType, bounds: Iterable[int | None] = ()
+) -> TensorType:
+    bounds = tuple(bounds)
+    is_bounded = any(bound is not None for bound in bounds)
+    return TensorType((tuple(shape), element, bounds if is_bounded else ()))
 
 
 @cache

@@ -16,8 +16,9 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from refc.dialects.core.op import Value
-from refc.dialects.core.types import BOOL, INDEX, ElementType, element_of
+from refc.dialects.core.types import BOOL, INDEX, ElementType, complex_type, element_of
 from refc.dialects.scalar.primitives import COMPARISONS, ON_BOOLEANS, compute
+from refc.elements import rounded
 
 
 class _Interned(type):
@@ -56,6 +57,14 @@ class Scalar(metaclass=_Interned):
     def bitcast(self, type: ElementType) -> Scalar:
         return cast("bitcast", self, type)
 
+    @property
+    def real(self) -> Scalar:
+        return apply("real", self) if self.type.is_complex else self
+
+    @property
+    def imag(self) -> Scalar:
+        return apply("imag", self) if self.type.is_complex else constant(0, self.type)
+
     __add__, __radd__ = _operator("add"), _operator("add", True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
     __mul__, __rmul__ = _operator("mul"), _operator("mul", True)
@@ -71,7 +80,7 @@ class Scalar(metaclass=_Interned):
         return apply("shift_right_arithmetic" if signed else "shift_right_logical", self, count)
 
     def __neg__(self) -> Scalar:
-        return apply("neg", self) if self.type.is_float else 0 - self
+        return apply("neg", self) if self.type.kind in "fc" else 0 - self
 
     def __invert__(self) -> Scalar:
         return self ^ -1
@@ -97,8 +106,10 @@ class Constant(Scalar):
 
     @property
     def known(self) -> int | None:
-        signed = self.type.kind == "i"
-        return None if self.type.is_float else int.from_bytes(self.bits, "little", signed=signed)
+        if self.type.kind not in "biu":
+            return None
+        unsigned = int.from_bytes(self.bits, "little")
+        return unsigned - 2**self.type.bits if unsigned > self.type.limits[1] else unsigned
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -155,9 +166,10 @@ class Linear(Scalar):
 
 
 def constant(value: Any, type: ElementType = INDEX) -> Scalar:
-    if type.is_float:
-        with np.errstate(over="ignore"):
-            return Constant(type, (), np.asarray(value, type.dtype).tobytes())
+    if type.kind in "fc":
+        exact = np.asarray(value, np.float64 if isinstance(value, int) else None)
+        is_ready = exact.dtype == type.dtype
+        return Constant(type, (), (exact if is_ready else rounded(exact, type.dtype)).tobytes())
     return Constant(type, (), (int(value) % 2**type.bits).to_bytes(type.bytes, "little"))
 
 
@@ -207,6 +219,8 @@ def apply(primitive: str, *operands: Operand) -> Scalar:
     values = operands[1:] if primitive == "select" else operands
     type = next((value.type for value in values if isinstance(value, Scalar)), INDEX)
     args = tuple(as_scalar(operand, type) for operand in operands)
+    if type.is_complex or primitive == "complex":
+        return _apply_complex(primitive, args)
     if type is BOOL:
         primitive = ON_BOOLEANS.get(primitive, primitive)
     if not type.is_float or primitive == "select":  # floats are left exactly as written
@@ -214,6 +228,43 @@ def apply(primitive: str, *operands: Operand) -> Scalar:
         if simpler is not None:
             return simpler
     return Apply(BOOL if primitive in COMPARISONS else type, args, primitive)
+
+
+def _apply_complex(primitive: str, args: tuple[Scalar, ...]) -> Scalar:
+    """Only `complex`, `real` and `imag` become nodes: the rest is arithmetic on the parts."""
+    x, y = args[0], args[-1]
+    match primitive:
+        case "complex":
+            return complex_of(x, y)
+        case "real" | "imag" if isinstance(x, Constant):
+            return constant(getattr(x.value, primitive), x.type.part)
+        case "real" | "imag" if isinstance(x, Apply):
+            return x.args[primitive == "imag"]
+        case "real" | "imag":
+            return Apply(x.type.part, args, primitive)
+        case "add" | "sub" | "neg":
+            real = apply(primitive, *(arg.real for arg in args))
+            return complex_of(real, apply(primitive, *(arg.imag for arg in args)))
+        case "mul":
+            return complex_of(x.real * y.real - x.imag * y.imag, x.real * y.imag + x.imag * y.real)
+        case "eq":
+            return x.real.eq(y.real) & x.imag.eq(y.imag)
+        case "ne":
+            return x.real.ne(y.real) | x.imag.ne(y.imag)
+        case "select":
+            return complex_of(select(x, args[1].real, y.real), select(x, args[1].imag, y.imag))
+    raise TypeError(f"{primitive} is not a primitive on complex numbers")
+
+
+def complex_of(real: Operand, imag: Operand) -> Scalar:
+    """At least one part is an expression, of type f32 or f64."""
+    part = next(value.type for value in (real, imag) if isinstance(value, Scalar))
+    x, y = as_scalar(real, part), as_scalar(imag, part)
+    if isinstance(x, Constant) and isinstance(y, Constant):
+        return Constant(complex_type(part), (), x.bits + y.bits)
+    if isinstance(x, Apply) and x.primitive == "real" and y is x.args[0].imag:
+        return x.args[0]
+    return Apply(complex_type(part), (x, y), "complex")
 
 
 def _simplify(primitive: str, args: tuple[Scalar, ...], type: ElementType) -> Scalar | None:
@@ -241,11 +292,20 @@ def _simplify(primitive: str, args: tuple[Scalar, ...], type: ElementType) -> Sc
 def cast(primitive: str, x: Scalar, type: ElementType) -> Scalar:
     if x.type is type:
         return x
+    if x.type.is_complex or type.is_complex:
+        return _cast_complex(primitive, x, type)
     if isinstance(x, Constant):
         return constant(compute(primitive, [x.value], type), type)
     if x.type.is_integer and type.is_integer and x.type.bits == type.bits:
         primitive = "convert"
     return Apply(type, (x,), primitive)
+
+
+def _cast_complex(primitive: str, x: Scalar, type: ElementType) -> Scalar:
+    assert primitive == "convert", "a complex number is bitcast part by part"
+    if not type.is_complex:
+        return x.real.to(type)
+    return complex_of(x.real.to(type.part), x.imag.to(type.part) if x.type.is_complex else 0)
 
 
 def select(condition: Scalar, if_true: Operand, if_false: Operand) -> Scalar:

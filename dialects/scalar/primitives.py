@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from refc.dialects.core.types import ElementType
-from refc.elements import Array
+from refc.dialects.core.types import BOOL, ElementType, complex_type, integer_type
+from refc.elements import Array, bits_of, kind_of, rounded
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Primitive:
 
 
 def _is_float(x: Array) -> bool:
-    return x.dtype.kind not in "biu"
+    return kind_of(x.dtype) == "f"
 
 
 def _as(kind: str, x: Array) -> Array:
@@ -74,7 +74,12 @@ def _round_half_away(x: Array) -> Any:
 
 def _rounded(function: Callable[..., Any], wide: type = np.float64) -> Callable[..., Any]:
     """Computes in a wider type and rounds once."""
-    return lambda *xs: np.asarray(function(*(x.astype(wide) for x in xs))).astype(xs[0].dtype)
+    return lambda *xs: rounded(function(*(x.astype(wide) for x in xs)), xs[0].dtype)
+
+
+def _complex(real: Array, imag: Array) -> Any:
+    pairs = np.stack(np.broadcast_arrays(real, imag), axis=-1).copy(order="C")
+    return pairs.view(f"c{2 * real.itemsize}")[..., 0]
 
 
 def _float(op: str, function: Callable[..., Any], arity: int = 1) -> Primitive:
@@ -110,7 +115,7 @@ PRIMITIVES = {
     "le": _comparison(np.less_equal),
     "gt": _comparison(np.greater),
     "ge": _comparison(np.greater_equal),
-    "select": Primitive(3, np.where, dict.fromkeys("fiub", "arith.select")),
+    "select": Primitive(3, np.where, dict.fromkeys("fiubc", "arith.select")),
     "neg": Primitive(1, np.negative, {"f": "arith.negf"}),
     "abs": Primitive(1, np.abs, {"f": "math.absf", "i": "math.absi"}),
     "popcount": Primitive(
@@ -122,6 +127,9 @@ PRIMITIVES = {
     "integer_power": Primitive(2, _integer_power, dict.fromkeys("iu", "math.ipowi")),
     "fma": Primitive(3, _rounded(lambda x, y, z: x * y + z, np.longdouble), {"f": "math.fma"}),
     "copysign": Primitive(2, np.copysign, {"f": "math.copysign"}),
+    "complex": Primitive(2, _complex, {"f": "complex.create"}),
+    "real": Primitive(1, np.real, {"c": "complex.re"}),
+    "imag": Primitive(1, np.imag, {"c": "complex.im"}),
     "floor": _float("floor", np.floor),
     "ceil": _float("ceil", np.ceil),
     "round_even": _float("roundeven", np.rint),
@@ -153,6 +161,15 @@ HOST_PRIMITIVES = (
 )
 
 
+def result_of(primitive: str, operand: ElementType) -> ElementType:
+    """The type that a primitive other than a cast gives, from that of its last operand."""
+    if primitive in COMPARISONS:
+        return BOOL
+    if primitive in ("real", "imag"):
+        return operand.part
+    return complex_type(operand) if primitive == "complex" else operand
+
+
 def compute(primitive: str, arguments: list[Any], result: ElementType) -> Array:
     """The meaning of any primitive, the two casts included."""
     arrays = [np.asarray(argument) for argument in arguments]
@@ -161,15 +178,39 @@ def compute(primitive: str, arguments: list[Any], result: ElementType) -> Array:
             return _convert(arrays[0], result)
         if primitive == "bitcast":
             return arrays[0].view(result.dtype)
+        if bits_of(arrays[-1].dtype) < 16 and arrays[-1].dtype.kind not in "biu":
+            return _compute_small(primitive, arrays, result)
         return np.asarray(PRIMITIVES[primitive].meaning(*arrays), result.dtype)
 
 
+def _compute_small(primitive: str, arrays: list[Array], result: ElementType) -> Array:
+    """Computes in a type that NumPy has, and rounds or wraps."""
+    meaning, x = PRIMITIVES[primitive].meaning, arrays[-1]
+    if primitive in ("select", "neg", "abs", "copysign") and (_is_float(x) or len(arrays) == 3):
+        return np.asarray(meaning(*arrays), result.dtype)
+    if _is_float(x):
+        return _convert(np.asarray(meaning(*(x.astype(np.float64) for x in arrays))), result)
+    spare = 8 - bits_of(x.dtype)
+    wide = [x.astype(f"{kind_of(x.dtype)}1") for x in arrays]
+    if primitive in ("shift_right_logical", "popcount", "leading_zeros"):
+        wide = [_as("u", x) & (0xFF >> spare) for x in wide]
+    elif primitive == "shift_right_arithmetic":
+        wide = [(_as("i", x) << spare) >> spare for x in wide]
+    value = np.asarray(meaning(*wide))
+    return _convert(np.asarray(value - spare) if primitive == "leading_zeros" else value, result)
+
+
 def _convert(x: Array, to: ElementType) -> Array:
+    if x.dtype.kind == "V" or bits_of(x.dtype) == 8:  # ml_dtypes cannot cast between all its types
+        x = x.astype(np.float32 if _is_float(x) else np.int16)
+    if to.is_float:
+        return rounded(x, to.dtype)
     if _is_float(x) and to.is_integer:  # truncates and saturates; NaN gives 0
-        least, greatest = (np.array(limit, to.dtype) for limit in to.limits)
+        whole = integer_type(max(to.bits, 8), to.kind == "i").dtype
+        least, greatest = (np.array(limit, whole) for limit in to.limits)
         wide = np.nan_to_num(x.astype(np.float64))
-        inside = np.where(wide >= greatest, greatest, wide.astype(to.dtype))
-        return np.where(wide <= least, least, inside)
-    if to.is_float and to.bits == 16 and x.dtype != to.dtype:
-        x = x.astype(np.float32)
+        inside = np.where(wide >= greatest, greatest, wide.astype(whole))
+        x = np.where(wide <= least, least, inside)
+    if to.is_integer and to.bits < 8:
+        return np.asarray(x.astype(np.uint8) & (2**to.bits - 1)).view(to.dtype)
     return x.astype(to.dtype)

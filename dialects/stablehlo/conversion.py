@@ -9,7 +9,7 @@ from refc.dialects.stablehlo.elementwise import Unary
 class Convert(Unary):
     name = "stablehlo.convert"
 
-    def check_types(self) -> None:
+    def check(self) -> None:
         self.require(same_shape(self.operand, self.result), "(C1) the shape stays the same")
 
     def formula(self, *xs: Scalar) -> Scalar:

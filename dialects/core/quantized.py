@@ -1,0 +1,116 @@
+"""`!quant.uniform<...>`: integers that stand for the floats `(integer - zero point) * scale`."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from refc.dialects.core.types import ElementType, Shape
+from refc.elements import rounded
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """Raises `ValueError` if it breaks a constraint of the spec."""
+
+    storage: ElementType
+    least: int
+    greatest: int
+    expressed: ElementType
+    dimension: int | None  # None if one scale serves the whole tensor
+    scales: tuple[float, ...]
+    zero_points: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        least, greatest = self.storage.limits
+        _require(
+            least <= self.least < self.greatest <= greatest,
+            "(C3) storage_min is below storage_max, and the storage type holds both",
+        )
+        _require(self.expressed.is_float, "the expressed type is a float")
+        scales = rounded(self.scales, self.expressed.dtype).astype(np.float64)
+        _require((scales > 0).all(), f"(C5) the scales are positive in {self.expressed}")
+        _require(np.isfinite(scales).all(), f"(C6) the scales are finite in {self.expressed}")
+        _require(
+            all(self.least <= point <= self.greatest for point in self.zero_points),
+            "(C7) the zero points lie between storage_min and storage_max",
+        )
+        if self.dimension is None:
+            _require(len(self.scales) == 1, "(C10) without a dimension there is one scale")
+        else:
+            _require(self.dimension >= 0, "(C11) the quantization dimension is not negative")
+
+    def __str__(self) -> str:
+        storage = str(self.storage).replace("ui", "u")
+        if (self.least, self.greatest) != self.storage.limits:
+            storage += f"<{self.least}:{self.greatest}>"
+        parameters = ",".join(
+            np.format_float_scientific(scale, trim="0") + (f":{point}" if point else "")
+            for scale, point in zip(self.scales, self.zero_points, strict=True)
+        )
+        if self.dimension is None:
+            return f"!quant.uniform<{storage}:{self.expressed}, {parameters}>"
+        return f"!quant.uniform<{storage}:{self.expressed}:{self.dimension}, {{{parameters}}}>"
+
+
+def _require(condition: Any, constraint: str) -> None:
+    if not condition:
+        raise ValueError(f"a quantized type requires that {constraint}")
+
+
+class QuantizedType(ElementType):
+    """Its values are its storage integers. `quantized_type` gives the one instance of each."""
+
+    name = "quantized"
+    quantization: Quantization
+
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:
+        return self.quantization.storage.dtype
+
+    @cached_property
+    def kind(self) -> str:
+        return "q"
+
+
+_INSTANCES: dict[Quantization, QuantizedType] = {}
+
+
+def quantized_type(quantization: Quantization) -> QuantizedType:
+    type = QuantizedType(str(quantization))
+    object.__setattr__(type, "quantization", quantization)
+    return _INSTANCES.setdefault(quantization, type)
+
+
+def quantization_of(element: ElementType) -> Quantization | None:
+    return element.quantization if isinstance(element, QuantizedType) else None
+
+
+def expressed(element: ElementType) -> ElementType:
+    """The floats that a quantized type stands for. Any other type stands for itself."""
+    return element.quantization.expressed if isinstance(element, QuantizedType) else element
+
+
+def stored(element: ElementType) -> ElementType:
+    return element.quantization.storage if isinstance(element, QuantizedType) else element
+
+
+def baseline(element: ElementType) -> Hashable:
+    """What the spec's `baseline_element_type` keeps: all but the scales and the zero points."""
+    if (q := quantization_of(element)) is None:
+        return element
+    return q.storage, q.least, q.greatest, q.expressed, q.dimension
+
+
+def check_quantized_shape(shape: Shape, element: ElementType) -> None:
+    """Raises `ValueError` if a tensor of this shape cannot have this element type."""
+    if isinstance(element, QuantizedType) and (axis := element.quantization.dimension) is not None:
+        _require(axis < len(shape), "(C12) the quantization dimension is below the rank")
+        _require(
+            shape[axis] in (None, len(element.quantization.scales)),
+            "(C13) there is a scale for each index of the quantization dimension",
+        )
