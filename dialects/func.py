@@ -3,20 +3,49 @@
 from collections.abc import Sequence
 from typing import Any, Self
 
-from xdsl.dialects.builtin import FunctionType, ModuleOp, StringAttr, SymbolRefAttr
-from xdsl.ir import Attribute, Block, Operation
+from xdsl.dialects.builtin import FunctionType, ModuleOp, StringAttr, UnregisteredAttr
+from xdsl.ir import Attribute, Block, Operation, Region
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
 from refc.dialects.core import syntax
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import STRING, SYMBOL, attribute_kind
-from refc.dialects.core.op import Body, Op, Operands, Property, Terminator, ops_of, walk, yielded
-from refc.dialects.core.types import TensorType
+from refc.dialects.core.op import (
+    Body,
+    Op,
+    Operands,
+    Property,
+    Terminator,
+    last_op,
+    ops_of,
+    walk,
+    yielded,
+)
+
+MAX_CALL_DEPTH = 128
 
 
 class Return(Terminator):
     name = "func.return"
+
+
+class MissingBody(Op):
+    """Stands for the body of a function that is only declared. It is an error to reach it."""
+
+    name = "func.missing_body"
+    is_pure = False
+    result_count = None
+    result_accepts = Attribute
+
+    @classmethod
+    def region(cls, signature: FunctionType) -> Region:
+        missing = cls.build(*signature.outputs)
+        ops = [missing, Return.build(values=missing.results)]
+        return Region(Block(ops, arg_types=signature.inputs))
+
+    def evaluate(self, env: Interpreter) -> Any:
+        raise self.error("is reached: this function is called, but only declared")
 
 
 class Function(Op):
@@ -46,8 +75,10 @@ class Function(Op):
 
     def check(self) -> None:
         self.require(self.body.arg_types == self.inputs, "its arguments have the declared types")
-        returned = tuple(value.type for value in yielded(self.body))
-        self.require(returned == self.outputs, "it returns the declared types")
+        returning, declared = last_op(self.body), syntax.spell_types(self.outputs)
+        returning.require(
+            returning.operand_types == self.outputs, f"it gives the declared types, ({declared})"
+        )
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
@@ -61,21 +92,23 @@ class Function(Op):
             attributes["sym_visibility"] = visibility
         attributes["sym_name"] = parser.parse_symbol_name()
         parens = parser.Delimiter.PAREN
-        arguments = parser.parse_comma_separated_list(
-            parens, lambda: undecorated(parser.parse_argument())
+        inputs = parser.parse_comma_separated_list(
+            parens, lambda: undecorated(parser.parse_optional_argument() or parser.parse_type())
         )
+        arguments = [item for item in inputs if isinstance(item, Parser.Argument)]
         outputs: list[Attribute] | None = []
         if parser.parse_optional_punctuation("->"):
             outputs = parser.parse_optional_comma_separated_list(
                 parens, lambda: undecorated(parser.parse_type())
             )
-        attributes["function_type"] = FunctionType.from_lists(
-            [argument.type for argument in arguments],
+        attributes["function_type"] = signature = FunctionType.from_lists(
+            [item.type if isinstance(item, Parser.Argument) else item for item in inputs],
             [parser.parse_type()] if outputs is None else outputs,
         )
         if extra := parser.parse_optional_attr_dict_with_keyword():
             attributes |= extra.data
-        return syntax.assemble(cls, [], [], attributes, [parser.parse_region(arguments)])
+        body = parser.parse_optional_region(arguments or None)
+        return syntax.assemble(cls, [], [], attributes, [body or MissingBody.region(signature)])
 
     def print(self, printer: Printer) -> None:
         printer.enter_scope()  # so that each function numbers its values from 0
@@ -98,9 +131,10 @@ class Func(Function):
 
     def check(self) -> None:
         super().check()
-        types = (*self.inputs, *self.outputs)
-        self.require(all(isinstance(t, TensorType) for t in types), "it takes and gives tensors")
-        _refuse_recursion(self, (), set())
+        for type in (*self.inputs, *self.outputs):
+            if isinstance(type, UnregisteredAttr):
+                raise self.error(f"has the unknown type {type} in its signature")
+        _call_depth(self, (), {})
 
 
 class Caller(Op):
@@ -111,14 +145,25 @@ class Caller(Op):
 
     @property
     def function(self) -> Function:
-        module: Operation = self
-        while parent := module.parent_op():
-            module = parent
-        name = StringAttr(self.callee)
-        for op in module.regions[0].block.ops:
-            if isinstance(op, Function) and op.properties.get("sym_name") == name:
-                return op
-        raise self.error(f"names @{self.callee}, which is not defined")
+        return function_named(self.callee, self)
+
+
+def function_named(name: str, user: Op) -> Function:
+    """The function of that name in the module that holds `user`."""
+    module: Operation = user
+    while parent := module.parent_op():
+        module = parent
+    # The module keeps an index, which is made again whenever it proves to be stale.
+    index: dict[Attribute | None, Function] = vars(module).setdefault("_functions", {})
+    key = StringAttr(name)
+    known = index.get(key)
+    if not (known and known.parent_op() is module and known.properties["sym_name"] == key):
+        index.clear()
+        defined = (op for op in module.regions[0].block.ops if isinstance(op, Function))
+        index.update((op.properties.get("sym_name"), op) for op in defined)
+    if key not in index:
+        raise user.error(f"names @{name}, which is not defined")
+    return index[key]
 
 
 class Call(Caller):
@@ -136,7 +181,7 @@ class Call(Caller):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        callee = SymbolRefAttr(parser.parse_symbol_name())
+        callee = parser.parse_attribute()
         operands = syntax.parse_operands_in_parens(parser)
         return syntax.parse_rest(cls, parser, operands, {"callee": callee})
 
@@ -147,13 +192,20 @@ class Call(Caller):
         syntax.print_rest(self, printer, ["callee"], short=False)
 
 
-def _refuse_recursion(function: Function, callers: tuple[Function, ...], done: set[Op]) -> None:
-    for op in walk(function):
-        if isinstance(op, Call) and op.function not in done:
-            if op.function in (*callers, function):
+def _call_depth(function: Function, callers: tuple[Function, ...], known: dict[Op, int]) -> int:
+    """How deep the calls from `function` go. It refuses recursion."""
+    if function not in known:
+        path, depth = (*callers, function), 0
+        for op in walk(function):
+            if not isinstance(op, Call):
+                continue
+            if op.function in path:
                 raise op.error(f"of @{op.callee} is recursive, which is not supported")
-            _refuse_recursion(op.function, (*callers, function), done)
-    done.add(function)
+            if len(path) + known.get(op.function, 0) > MAX_CALL_DEPTH:
+                raise op.error(f"is nested more than {MAX_CALL_DEPTH} calls deep")
+            depth = max(depth, 1 + _call_depth(op.function, path, known))
+        known[function] = depth
+    return known[function]
 
 
 def functions(module: ModuleOp) -> list[Func]:

@@ -3,15 +3,16 @@
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, TupleType
+from xdsl.ir import Attribute
 
 from refc.codegen.cpu.target import CpuProgram
 from refc.dialects.core.types import TensorType
-from refc.dialects.func import entry_points
+from refc.dialects.func import Func, entry_points
 from refc.dialects.text import parse, to_text
 from refc.errors import CompileError
 from refc.files import write_atomically
@@ -83,6 +84,8 @@ def compile_module(module: ModuleOp, targets: Sequence[str], flags: Namespace) -
         raise CompileError(f"no target is named; choose from {', '.join(TARGETS)}")
     if not entry_points(module):
         raise CompileError("the program has no public function")
+    for function in entry_points(module):
+        _check_signature(function, [*function.inputs, *function.outputs])
     writer, manifests = ArtifactWriter(), dict[str, Any]()
     if "reference" in targets and not flags.compile_to:
         manifests["reference"] = {"ir": writer.add_blob(to_text(module, locations=True).encode())}
@@ -101,6 +104,15 @@ def compile_module(module: ModuleOp, targets: Sequence[str], flags: Namespace) -
                 writer.add_blob, lambda names: progress.track("kernel", names, len(names))
             )
     return writer.finish(_signatures(module), {name: manifests[name] for name in targets})
+
+
+def _check_signature(function: Func, types: Iterable[Attribute]) -> None:
+    for type in types:
+        if isinstance(type, TupleType):
+            _check_signature(function, type.types)
+        elif not isinstance(type, TensorType) and type.name != "stablehlo.token":
+            cause = "a public function takes and gives ranked tensors, tuples and tokens"
+            raise function.error(f"@{function.sym_name} has {type} in its signature; {cause}")
 
 
 def transform(

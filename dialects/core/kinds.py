@@ -53,6 +53,13 @@ def _decode_flag(attribute: Attribute) -> bool | None:
     return None if (value := _decode_int(attribute)) is None else bool(value)
 
 
+def _decode_symbol(attribute: Attribute) -> str | None:
+    """Of `@module::@name` the last part, since nested modules are merged as they are read."""
+    if not isinstance(attribute, SymbolRefAttr):
+        return None
+    return (attribute.root_reference, *attribute.nested_references)[-1].data
+
+
 def _decode_float(attribute: Attribute) -> float | None:
     if isinstance(attribute, NumberAttr) and attribute.element.is_float:
         return float(attribute.value)
@@ -105,7 +112,7 @@ FLOAT = Kind[float]("a float", _decode_float, lambda value: NumberAttr.of(value,
 STRING = Kind[str]("a string", lambda a: a.data if isinstance(a, StringAttr) else None, StringAttr)
 SYMBOL = Kind[str](
     "a symbol",
-    lambda a: a.root_reference.data if isinstance(a, SymbolRefAttr) else None,
+    _decode_symbol,
     SymbolRefAttr,
 )
 DENSE = attribute_kind(DenseAttr)

@@ -1,10 +1,9 @@
-"""xDSL's parser, taught our builtin types and attributes and made to record source positions."""
+"""Reads ops, and records where each stands in the source."""
 
 import re
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Sequence
 from difflib import get_close_matches
-from typing import Any, TypeVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import (
@@ -16,43 +15,30 @@ from xdsl.dialects.builtin import (
     StringAttr,
     UnregisteredOp,
 )
-from xdsl.ir import Attribute, Operation, TypeAttribute
-from xdsl.parser import Parser
-from xdsl.utils.exceptions import ParseError
+from xdsl.ir import AttributeInvT, Operation, Region, SSAValue
+from xdsl.parser import UnresolvedOperand
+from xdsl.utils.exceptions import ParseError, VerifyException
 from xdsl.utils.mlir_lexer import MLIRTokenKind as Token
 
-from refc.dialects.core import literals, syntax
-from refc.dialects.core.attributes import IntsAttr, NumberAttr
+from refc.dialects.core import syntax
+from refc.dialects.core.builtin_parser import BuiltinParser
 from refc.dialects.core.op import Op, describe_location, walk
-from refc.dialects.core.types import (
-    BOOL,
-    ELEMENTS,
-    F64,
-    I64,
-    ElementType,
-    TensorType,
-    VectorType,
-    tensor_type,
-)
 from refc.errors import CompileError
 
-T = TypeVar("T")
-
-MAX_RANK = 32
-MAX_ELEMENTS = 2**48
-_SHAPED = re.compile(r"(tensor|vector)\s*<\s*((?:(?:\d{1,20}|\?)\s*x\s*)*)(\w+)\s*>")
-_ELEMENT = re.compile(r"([su]?i\d+|b?f\d\w*|tf32|index|complex|tuple)")
-_DENSE = re.compile(r"dense\s*<([^>]*)>")
+MAX_NESTING = 64
 
 
 def parse_module(context: Context, text: str, filename: str) -> ModuleOp:
-    source = _Source(text, filename)
+    source, parser = _Source(text, filename), None
     try:
-        return ProgramParser(context, source).parse_program()
+        parser = ProgramParser(context, source)
+        return parser.parse_program()
     except ParseError as error:
         message, position = error.msg[:1].lower() + error.msg[1:], error.span.start
     except RecursionError:
-        message, position = "the program is nested too deeply", 0
+        message, position = "the program is nested too deeply", parser.pos if parser else 0
+    except (ValueError, VerifyException) as error:  # xDSL refuses some things only as it builds
+        message, position = f"this is malformed: {error}", parser.pos if parser else 0
     raise CompileError(message, describe_location(source.locate(position)))
 
 
@@ -68,22 +54,33 @@ class _Source:
         return FileLineColLoc(self.filename, IntAttr(line), IntAttr(column))
 
 
-class ProgramParser(Parser):
+class ProgramParser(BuiltinParser):
     """An op's location is the first file position in its `loc(...)`, or else where it stands."""
 
     def __init__(self, context: Context, source: _Source) -> None:
         super().__init__(context, source.text, source.filename.data)
         self._source = source
-        self._shaped_types: dict[str, TypeAttribute] = {}
+        self._nesting = 0
+        self._first_uses: dict[str, int] = {}  # of values that are not defined yet
         # The positions and aliases in each `loc(...)`. Aliases may be defined after their use.
         self._last_location: list[FileLineColLoc | str] = []
         self._location_aliases: dict[str, list[FileLineColLoc | str]] = {}
         self._op_locations: list[tuple[Operation, list[FileLineColLoc | str]]] = []
 
     def parse_program(self) -> ModuleOp:
-        if self._current_token.kind == Token.EOF:
+        ops = []
+        while (kind := self._current_token.kind) != Token.EOF:
+            if kind in (Token.HASH_IDENT, Token.EXCLAMATION_IDENT):
+                self._parse_alias_def()
+            elif kind == Token.FILE_METADATA_BEGIN:
+                self._parse_file_metadata_dictionary()
+            else:
+                ops.append(self.expect(self.parse_optional_operation, "expected an op"))
+        if not ops:
             self.raise_error("the program is empty")
-        module = self.parse_module()
+        for name in self.forward_ssa_references:
+            self.raise_error(f"%{name} is not defined", self._first_uses.get(name))
+        module = ops[0] if len(ops) == 1 and isinstance(ops[0], ModuleOp) else ModuleOp(ops)
         for op, parts in self._op_locations:
             op.location = self._first_position(parts, set()) or op.location
         for op in walk(module):  # those that a short syntax only implies
@@ -100,6 +97,24 @@ class ProgramParser(Parser):
         if isinstance(op, Op):
             syntax.claim_properties(op)
         return op
+
+    def parse_optional_region(
+        self, arguments: Sequence[BuiltinParser.Argument] | None = None
+    ) -> Region | None:
+        if self._nesting == MAX_NESTING:
+            self.raise_error(f"regions nest at most {MAX_NESTING} deep")
+        self._nesting += 1
+        region = super().parse_optional_region(arguments)
+        self._nesting -= 1
+        return region
+
+    def resolve_operand(
+        self, operand: UnresolvedOperand, type: AttributeInvT
+    ) -> SSAValue[AttributeInvT]:
+        name = operand.operand_name
+        if name not in self.ssa_values and name not in self.forward_ssa_references:
+            self._first_uses[name] = operand.span.start
+        return super().resolve_operand(operand, type)
 
     def _get_op_by_name(self, name: str) -> type[Operation]:
         op = self.ctx.get_op(name, dialect_stack=("builtin", "func"))
@@ -150,98 +165,3 @@ class ProgramParser(Parser):
                 if found := self._first_position(self._location_aliases.get(part, []), seen):
                     return found
         return None
-
-    # Types
-
-    def _parse_optional_builtin_type(self) -> TypeAttribute | None:
-        word = self._current_token.text
-        if word in ("tensor", "vector"):
-            return self._parse_shaped_type()
-        if _ELEMENT.fullmatch(word):
-            element = self._element(word)
-            self._consume_token()
-            return element
-        return super()._parse_optional_builtin_type()
-
-    def _element(self, name: str) -> ElementType:
-        if name not in ELEMENTS:
-            self.raise_error(f"the type {name} is not supported")
-        return ELEMENTS[name]
-
-    def _parse_shaped_type(self) -> TypeAttribute:
-        match = _SHAPED.match(self._source.text, self.pos)
-        if not match:
-            text = self._source.text[self.pos : self.pos + 80].partition(">")[0].splitlines()[0]
-            self.raise_error(f"the type {text}> is malformed or not supported")
-        if match[0] not in self._shaped_types:
-            sizes = [None if "?" in size else int(size) for size in match[2].split("x")[:-1]]
-            self._shaped_types[match[0]] = self._shaped_type(match[1], sizes, match[3])
-        self._resume_from(match.end())
-        return self._shaped_types[match[0]]
-
-    def _shaped_type(self, name: str, sizes: list[int | None], element: str) -> TypeAttribute:
-        if name == "vector":
-            if len(sizes) != 1 or not sizes[0]:
-                self.raise_error("a vector has one static dimension")
-            return VectorType((sizes[0], self._element(element)))
-        largest = tensor_type([size or 1 for size in sizes], self._element(element))
-        if len(sizes) > MAX_RANK or (largest.count or 0) > MAX_ELEMENTS:
-            self.raise_error(f"a tensor has at most {MAX_RANK} dimensions and 2^48 elements")
-        return tensor_type(sizes, largest.element)
-
-    # Attributes
-
-    def _parse_optional_builtin_parametrized_attr(self) -> Attribute | None:
-        start = self.pos
-        if match := _DENSE.match(self._source.text, start):
-            self._resume_from(match.end())
-            self.parse_punctuation(":")
-            type = self.parse_type()
-            if not isinstance(type, TensorType):
-                self.raise_error(f"a dense attribute needs a tensor type, not {type}", start)
-            return self._read(start, literals.read_dense, match[1], type)
-        if self.parse_optional_keyword("array"):
-            with self.in_angle_brackets():
-                element = self._parse_element()
-                words: list[str] = []
-                while self.parse_optional_punctuation("," if words else ":"):
-                    words.append(self.expect(self._parse_number_word, "expected a number"))
-            if element.is_float:
-                self.raise_error("arrays of floats are not supported", start)
-            values = self._read(start, literals.read_numbers, words, element)
-            return IntsAttr.of(map(int, values), element)
-        if self._current_token.text in ("dense", "dense_resource"):
-            self.raise_error(f"this {self._current_token.text} attribute is not supported")
-        return super()._parse_optional_builtin_parametrized_attr()
-
-    def parse_optional_builtin_int_or_float_attr(self) -> Any:
-        start = self.pos
-        if (word := self._parse_number_word()) is None:
-            return None
-        if word in ("true", "false"):
-            element = BOOL
-        elif self.parse_optional_punctuation(":"):
-            element = self._parse_element()
-        else:
-            element = F64 if "." in word else I64
-        return NumberAttr.of(self._read(start, literals.read_numbers, [word], element), element)
-
-    def _parse_number_word(self) -> str | None:
-        if word := self.parse_optional_keyword_in(("true", "false")):
-            return word
-        sign = self.parse_optional_punctuation("-") or ""
-        token = self._parse_optional_token_in((Token.INTEGER_LIT, Token.FLOAT_LIT))
-        if sign and not token:
-            self.raise_error("expected a number")
-        return sign + token.text if token else None
-
-    def _parse_element(self) -> ElementType:
-        element = self._element(self._current_token.text)
-        self._consume_token()
-        return element
-
-    def _read(self, position: int, read: Callable[..., T], *arguments: object) -> T:
-        try:
-            return read(*arguments)
-        except ValueError as error:
-            self.raise_error(str(error), position)
