@@ -12,6 +12,7 @@ from refc.lowering.flow.deduplicate import deduplicate_executables
 from refc.lowering.flow.form_dispatches import form_dispatches
 from refc.lowering.flow.fuse_elementwise import fuse_elementwise
 from refc.lowering.flow.outline import outline_dispatches
+from refc.lowering.input.flatten_tuples import flatten_tuples
 from refc.lowering.input.inline import inline
 from refc.lowering.input.loop_invariants import drop_loop_invariants
 from refc.lowering.linalg.convert import convert_to_linalg
@@ -40,6 +41,7 @@ class Pass(NamedTuple):
 
 PIPELINE = (
     Pass("input", inline),
+    Pass("input", flatten_tuples),
     Pass("input", drop_loop_invariants),
     Pass("input", simplify),
     Pass("linalg", convert_to_linalg),

@@ -17,7 +17,7 @@ def inline(module: ModuleOp) -> None:
         if _inlined_size(function, sizes) > MAX_OPS:
             raise function.error(f"has more than {MAX_OPS} ops once its calls are inlined")
     for caller in sizes:  # callees come before their callers
-        for call in walk(caller):
+        for call in reversed(walk(caller)):  # a composite may hold calls in its regions
             if isinstance(call, Call):
                 _inline_call(call)
     for function in functions(module):

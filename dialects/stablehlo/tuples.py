@@ -1,0 +1,152 @@
+"""Tuples and tokens. The interpreter holds a tuple as Python's, and a token as an empty array."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, Self
+
+import numpy as np
+from xdsl.dialects.builtin import FunctionType, TupleType
+from xdsl.ir import Attribute, Data, TypeAttribute
+from xdsl.parser import AttrParser, Parser
+from xdsl.printer import Printer
+
+from refc.dialects.core import syntax
+from refc.dialects.core.attributes import NumberAttr
+from refc.dialects.core.interpreter import Interpreter
+from refc.dialects.core.kinds import INT, read_int
+from refc.dialects.core.op import Op, Operand, Operands, Property
+from refc.dialects.core.types import BOOL, I32, TensorType, compatible, tensor_type
+
+
+class TokenType(Data[None], TypeAttribute):
+    """It carries no data: side effects happen in program order anyway."""
+
+    name = "stablehlo.token"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> None:
+        return None
+
+    def print_parameter(self, printer: Printer) -> None:
+        pass
+
+
+TOKEN = TokenType(None)
+TOKEN_TENSOR = tensor_type([0], BOOL)  # what `flatten-tuples` makes of a token
+VALUES = TensorType | TokenType | TupleType  # all that StableHLO's ops pass to each other
+
+
+def is_token(type: Attribute) -> bool:
+    return type in (TOKEN, TOKEN_TENSOR)
+
+
+def leaf_types(types: Iterable[Attribute]) -> list[Attribute]:
+    """The tensors that stand for `types` once tuples are flattened."""
+    found: list[Attribute] = []
+    for type in types:
+        if isinstance(type, TupleType):
+            found += leaf_types(type.types)
+        else:
+            found.append(TOKEN_TENSOR if type == TOKEN else type)
+    return found
+
+
+def leaves(values: Iterable[Any]) -> list[Any]:
+    return [leaf for x in values for leaf in (leaves(x) if isinstance(x, tuple) else [x])]
+
+
+def nested(types: Iterable[Attribute], flat: Iterator[Any]) -> tuple[Any, ...]:
+    """The inverse of `leaves`: a value for each of `types`."""
+    return tuple(nested(t.types, flat) if isinstance(t, TupleType) else next(flat) for t in types)
+
+
+def types_match(first: Iterable[Attribute], second: Iterable[Attribute]) -> bool:
+    """Whether the types can be equal, pair by pair, once dynamic dimensions are known."""
+
+    def match(x: Attribute, y: Attribute) -> bool:
+        if isinstance(x, TupleType) and isinstance(y, TupleType):
+            return types_match(x.types, y.types)
+        if isinstance(x, TensorType) and isinstance(y, TensorType):
+            return x.element == y.element and compatible(x.shape, y.shape)
+        return x == y
+
+    first, second = list(first), list(second)
+    return len(first) == len(second) and all(map(match, first, second))
+
+
+class Tuple(Op):
+    name = "stablehlo.tuple"
+    result_accepts = TupleType
+    val = Operands(VALUES)
+
+    def check(self) -> None:
+        are_values = all(isinstance(type, TensorType) for type in leaf_types(self.operand_types))
+        self.require(are_values, "it holds tensors, tokens and tuples")
+        holds = types_match([TupleType(self.operand_types)], self.result_types)
+        self.require(holds, "(C1) the result holds the operands' types")
+
+    def evaluate(self, env: Interpreter) -> Any:
+        return tuple(env.all(self.val))
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        operands, attributes = syntax.parse_operands(parser), parser.parse_optional_attr_dict()
+        parser.parse_punctuation(":")
+        position, type = parser.pos, parser.parse_type()
+        if isinstance(type, TupleType):
+            type = FunctionType.from_lists(type.types.data, [type])
+        if not isinstance(type, FunctionType):
+            parser.raise_error("expected a tuple type", position)
+        values = parser.resolve_operands(operands, type.inputs.data, position)
+        return syntax.assemble(cls, values, type.outputs.data, attributes)
+
+    def print(self, printer: Printer) -> None:
+        syntax.print_operands(printer, self.operands)
+        syntax.print_rest(self, printer, short=False)
+
+
+class GetTupleElement(Op):
+    name = "stablehlo.get_tuple_element"
+    result_accepts = VALUES
+    operand = Operand(TupleType)
+    index = Property(INT)
+
+    def check(self) -> None:
+        assert isinstance(self.operand.type, TupleType)
+        types = self.operand.type.types.data
+        are_values = all(isinstance(type, TensorType) for type in leaf_types(types))
+        self.require(are_values, "the tuple holds tensors, tokens and tuples")
+        self.require(0 <= self.index < len(types), "(C1) the index is in range")
+        gives = types_match([types[self.index]], self.result_types)
+        self.require(gives, f"(C2) it gives {types[self.index]}")
+
+    def evaluate(self, env: Interpreter) -> Any:
+        return env[self.operand][self.index]
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        operand = parser.parse_unresolved_operand()
+        with parser.in_square_brackets():
+            if not 0 <= (index := read_int(parser)) <= I32.limits[1]:
+                parser.raise_error(f"{cls.name} breaks a constraint: (C1) the index is in range")
+        return syntax.parse_rest(cls, parser, [operand], {"index": NumberAttr.of(index, I32)})
+
+    def print(self, printer: Printer) -> None:
+        syntax.print_operands(printer, self.operands)
+        printer.print_string(f"[{self.index}]")
+        syntax.print_rest(self, printer, ["index"], short=False)
+
+
+class MakingToken(Op):
+    result_accepts = TokenType
+
+    def evaluate(self, env: Interpreter) -> Any:
+        return np.zeros(0, bool)
+
+
+class AfterAll(MakingToken):
+    name = "stablehlo.after_all"
+    inputs = Operands(TokenType)
+
+
+class CreateToken(MakingToken):
+    name = "stablehlo.create_token"

@@ -1,0 +1,75 @@
+"""Tuples and tokens, as plain tensors."""
+
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import FunctionType, ModuleOp
+from xdsl.ir import Block, BlockArgument
+
+from refc.dialects import stablehlo
+from refc.dialects.core.attributes import DenseAttr
+from refc.dialects.core.op import Op, Value, ops_of
+from refc.dialects.core.types import BOOL
+from refc.dialects.func import Function
+from refc.dialects.stablehlo.tuples import (
+    TOKEN_TENSOR,
+    GetTupleElement,
+    MakingToken,
+    Tuple,
+    leaf_types,
+    leaves,
+    nested,
+)
+from refc.lowering.rewriting import Inserter, erase
+
+
+def flatten_tuples(module: ModuleOp) -> None:
+    """Passes a tuple as its elements, one after another, and a token as an empty tensor."""
+    _Flattening().block(module.body.block)
+
+
+class _Flattening:
+    def __init__(self) -> None:
+        self.parts: dict[Value, Any] = {}  # a tensor, or a Python tuple of parts
+
+    def block(self, block: Block) -> None:
+        old: tuple[BlockArgument, ...] = ()
+        if (types := leaf_types(block.arg_types)) != list(block.arg_types):
+            old = block.args
+            new = [block.insert_arg(type, len(block.args)) for type in types]
+            self.parts.update(zip(old, nested([x.type for x in old], iter(new)), strict=True))
+        replaced = [op for op in ops_of(block) if self._is_replaced(op)]
+        for op in reversed(replaced):
+            erase(op)
+        for argument in old:
+            block.erase_arg(argument)
+
+    def _is_replaced(self, op: Op) -> bool:
+        operands = tuple(self.parts.get(value, value) for value in op.operands)
+        if isinstance(op, Tuple | GetTupleElement):
+            self.parts[op.result] = operands if isinstance(op, Tuple) else operands[0][op.index]
+            return True
+        if isinstance(op, MakingToken):
+            nothing = DenseAttr.of(np.zeros(0, bool), BOOL)
+            empty = stablehlo.Constant.build(TOKEN_TENSOR, value=nothing)
+            self.parts[op.result] = Inserter(op).insert(empty).result
+            return True
+
+        op.operands = leaves(operands)
+        for block in op.blocks:
+            self.block(block)
+        if isinstance(op, Function):
+            flat = FunctionType.from_lists(leaf_types(op.inputs), leaf_types(op.outputs))
+            op.properties["function_type"] = flat
+        if (types := leaf_types(op.result_types)) == list(op.result_types):
+            return False
+        new = type(op).create(
+            operands=op.operands,
+            result_types=types,
+            properties=op.properties,
+            attributes=op.attributes,
+            regions=[op.detach_region(region) for region in op.regions],
+        )
+        Inserter(op).insert(new)
+        self.parts.update(zip(op.results, nested(op.result_types, iter(new.results)), strict=True))
+        return True

@@ -1,0 +1,19 @@
+"""Lowerings of the ops with which IREE's tests hide values."""
+
+from collections.abc import Sequence
+
+from refc.dialects import arith, util
+from refc.dialects.core.op import Value
+from refc.lowering.linalg.builder import Builder, lowers
+
+
+@lowers(util.OptimizationBarrier)
+def optimization_barrier(op: util.OptimizationBarrier, b: Builder) -> Sequence[Value]:
+    """The operands."""
+    return op.values
+
+
+@lowers(util.DynamicConstant)
+def dynamic_constant(op: util.DynamicConstant, b: Builder) -> Value:
+    """The constant, whose sizes are known after all."""
+    return b.insert(arith.Constant.of(op.value)).result
