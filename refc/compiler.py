@@ -3,16 +3,16 @@
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from xdsl.dialects.builtin import ModuleOp, TupleType
-from xdsl.ir import Attribute
+from xdsl.dialects.builtin import ModuleOp
 
 from refc.codegen.cpu.target import CpuProgram
 from refc.dialects.core.types import TensorType
 from refc.dialects.func import Func, entry_points
+from refc.dialects.stablehlo.tuples import leaf_types
 from refc.dialects.text import parse, to_text
 from refc.errors import CompileError
 from refc.files import write_atomically
@@ -85,7 +85,7 @@ def compile_module(module: ModuleOp, targets: Sequence[str], flags: Namespace) -
     if not entry_points(module):
         raise CompileError("the program has no public function")
     for function in entry_points(module):
-        _check_signature(function, [*function.inputs, *function.outputs])
+        _check_signature(function)
     writer, manifests = ArtifactWriter(), dict[str, Any]()
     if "reference" in targets and not flags.compile_to:
         manifests["reference"] = {"ir": writer.add_blob(to_text(module, locations=True).encode())}
@@ -106,11 +106,9 @@ def compile_module(module: ModuleOp, targets: Sequence[str], flags: Namespace) -
     return writer.finish(_signatures(module), {name: manifests[name] for name in targets})
 
 
-def _check_signature(function: Func, types: Iterable[Attribute]) -> None:
-    for type in types:
-        if isinstance(type, TupleType):
-            _check_signature(function, type.types)
-        elif not isinstance(type, TensorType) and type.name != "stablehlo.token":
+def _check_signature(function: Func) -> None:
+    for type in leaf_types([*function.inputs, *function.outputs]):
+        if not isinstance(type, TensorType):
             cause = "a public function takes and gives ranked tensors, tuples and tokens"
             raise function.error(f"@{function.sym_name} has {type} in its signature; {cause}")
 
@@ -147,7 +145,7 @@ def _signatures(module: ModuleOp) -> dict[str, Any]:
     def described(types: Sequence[Any]) -> list[dict[str, Any]]:
         return [
             {"shape": t.shape, "element": str(t.element)}
-            for t in types
+            for t in leaf_types(types)
             if isinstance(t, TensorType)
         ]
 
