@@ -1,14 +1,19 @@
 """The flow level says what is one kernel. `spec/flow.md` describes it."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from xdsl.ir import Attribute
+
+from refc.dialects.config import CONFIG
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import STRING
 from refc.dialects.core.op import Body, Op, Operand, Operands, Property, Terminator, last_op
-from refc.dialects.core.types import BOOL, ElementType, compatible, element_of, type_of
+from refc.dialects.core.types import BOOL, ElementType, TensorType, compatible, element_of, type_of
 from refc.dialects.func import Caller, Function
 from refc.dialects.tensor import Sized
 from refc.errors import failed_assertion
+from refc.host import calls
 
 
 class Reshape(Sized):
@@ -50,6 +55,35 @@ class Assert(Op):
     def evaluate(self, env: Interpreter) -> Any:
         if not env[self.condition]:
             raise failed_assertion(self.message, env.ints(self.values), self.where)
+
+
+class HostCall(Sized):
+    """Calls a Python function: a built-in target, or one that the user has registered."""
+
+    name = "flow.host_call"
+    is_pure = False
+    result_count = None
+    ins = Operands()
+    sizes = Operands(ElementType)
+    target = Property(STRING, "target")
+    config = Property(CONFIG, default={})
+
+    def check(self) -> None:
+        self.check_sizes()
+
+    def evaluate(self, env: Interpreter) -> Any:
+        wanted = with_sizes(self.result_types, env.ints(self.sizes))
+        return calls.call(self.target, env.all(self.ins), self.config, wanted, self.where)
+
+
+def with_sizes(types: Sequence[Attribute], sizes: Sequence[int]) -> list[calls.Wanted]:
+    """The shape and dtype of each tensor type, whose dynamic dimensions take `sizes` in turn."""
+    dynamic = iter(sizes)
+    return [
+        calls.Wanted(tuple(next(dynamic) if n is None else n for n in t.shape), t.element.dtype)
+        for t in types
+        if isinstance(t, TensorType)
+    ]
 
 
 class Return(Terminator):

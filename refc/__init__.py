@@ -17,6 +17,7 @@ from refc.errors import ArgumentError, ArtifactError, CompileError, Error, Execu
 if TYPE_CHECKING:
     from refc.compiler import compile_file, compile_str
     from refc.frontends.jax import jit
+    from refc.host.calls import register_custom_call
     from refc.runtime.module import Module, load
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "compile_str",
     "jit",
     "load",
+    "register_custom_call",
 ]
 __version__ = "0.1.0"
 
@@ -40,6 +42,7 @@ _HOMES = {
     "jit": "refc.frontends.jax",
     "Module": "refc.runtime.module",
     "load": "refc.runtime.module",
+    "register_custom_call": "refc.host.calls",
 }
 
 if not TYPE_CHECKING:

@@ -11,6 +11,7 @@ from refc.dialects.core.attributes import NumberAttr
 from refc.dialects.core.op import Op, Value, ops_of, yielded
 from refc.dialects.core.types import BOOL, INDEX, ElementType, element_of, type_of
 from refc.dialects.scalar.conversion import expression_of
+from refc.elements import NAMES
 
 _COMMANDS = {
     "add": abi.ADD, "sub": abi.SUB, "div": abi.DIV, "rem": abi.REM, "min": abi.MIN, "max": abi.MAX,
@@ -156,6 +157,8 @@ class Encoder:
                 self._dispatch(op)
             case stream.CmdCopy():
                 self._copy(op)
+            case stream.CmdCall():
+                self._call(op)
             case scf.While():
                 start = len(self.words)
                 self._block(op.before)
@@ -226,6 +229,26 @@ class Encoder:
         else:
             tasks = self._number(max(1, -(-known // step)))
         self._launch(abi.COPY_SYMBOL, tasks, [size, *self._all([op.source, op.outs])])
+
+    def _call(self, op: stream.CmdCall) -> None:
+        dynamic = iter(self._all(op.sizes))
+        tensors = [
+            {
+                "address": address,
+                "sizes": [next(dynamic) if n is None else self._number(n) for n in type.shape],
+                "element": NAMES[type.element.dtype],
+            }
+            for address, type in zip(self._all(op.ins + op.outs), op.tensor_types, strict=True)
+        ]
+        self._ask_unless(
+            self._number(0),
+            kind="call",
+            target=op.target,
+            config=op.config,
+            ins=tensors[: len(op.ins)],
+            outs=tensors[len(op.ins) :],
+            location=op.where,
+        )
 
     def _launch(self, symbol: str, tasks: int, arguments: list[int]) -> None:
         if symbol not in self._symbols:

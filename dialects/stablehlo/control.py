@@ -12,9 +12,10 @@ from refc.dialects.core import syntax
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import STRING
 from refc.dialects.core.op import Body, Op, Operand, Operands, Property, Value, yielded
-from refc.dialects.core.types import BOOL, I32, TensorType, element_of, tensor_type
+from refc.dialects.core.types import BOOL, I32, TensorType, element_of, tensor_type, type_of
 from refc.dialects.stablehlo.common import Return, rank_of, same_type
 from refc.errors import failed_assertion
+from refc.host import calls
 
 __all__ = ["Branching", "Case", "CustomCall", "If", "OptimizationBarrier", "While"]
 
@@ -133,7 +134,7 @@ class OptimizationBarrier(Op):
 
 
 class CustomCall(Op):
-    """The one target is `@shape_assertion(condition, values...)`, which `jax.export` emits."""
+    """A call of a function on the host, or `@shape_assertion(condition, values...)`."""
 
     name = "stablehlo.custom_call"
     is_pure = False
@@ -144,15 +145,19 @@ class CustomCall(Op):
 
     def check(self) -> None:
         if self.call_target_name != "shape_assertion":
-            raise self.error(f"to @{self.call_target_name} is not supported")
+            return
         kinds = "".join(element_of(value).kind for value in self.inputs if not rank_of(value))
         fits = kinds == "b" + "i" * (len(self.inputs) - 1) and not self.results
         self.require(fits, "@shape_assertion takes a condition and integer scalars")
 
     def evaluate(self, env: Interpreter) -> Any:
+        if self.call_target_name != "shape_assertion":
+            wanted = [calls.Wanted(t.shape, t.element.dtype) for t in map(type_of, self.results)]
+            return calls.call(self.call_target_name, env.all(self.inputs), {}, wanted, self.where)
         holds, *values = env.ints(self.inputs)
         if not holds:
             raise failed_assertion(self.error_message, values, self.where)
+        return []
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:

@@ -5,14 +5,19 @@
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
+from xdsl.dialects.builtin import FunctionType
+
+from refc.dialects.config import CONFIG
 from refc.dialects.core.interpreter import Interpreter
+from refc.dialects.core.kinds import STRING, attribute_kind
 from refc.dialects.core.op import (
     Body,
     Op,
     Operand,
     Operands,
+    Property,
     Terminator,
     Value,
     captures,
@@ -20,16 +25,19 @@ from refc.dialects.core.op import (
     yielded,
 )
 from refc.dialects.core.types import ElementType, TensorType
-from refc.dialects.flow import Executable
+from refc.dialects.flow import Executable, with_sizes
 from refc.dialects.func import Caller
 from refc.dialects.stream.memory import TIMEPOINT, Resource, ResourceType, Timepoint, TimepointType
 from refc.elements import Array
+from refc.host import calls
 
 __all__ = [
+    "AsyncCall",
     "AsyncClone",
     "AsyncCopy",
     "AsyncDispatch",
     "AsyncExecute",
+    "CmdCall",
     "CmdCopy",
     "CmdDispatch",
     "CmdExecute",
@@ -122,6 +130,52 @@ class AsyncCopy(_Copy):
 class CmdCopy(_Copy):
     name = "stream.cmd.copy"
     is_async = is_pure = False
+
+
+class _Call(Work):
+    """A `flow.host_call`. `sizes` fill the dynamic dimensions of its signature, in order."""
+
+    is_pure = False
+    result_count = None
+    sizes = Operands(ElementType)
+    ins = Operands(ResourceType)
+    outs = Operands(ResourceType)
+    target = Property(STRING, "target")
+    signature = Property(attribute_kind(FunctionType))
+    config = Property(CONFIG, default={})
+
+    @property
+    def tensor_types(self) -> list[TensorType]:
+        """Of its ins, then of its outs."""
+        types = (*self.signature.inputs, *self.signature.outputs)
+        return [type for type in types if isinstance(type, TensorType)]
+
+    def check(self) -> None:
+        super().check()
+        types, inputs = self.tensor_types, self.signature.inputs
+        counts = len(inputs), len(types), sum(type.shape.count(None) for type in types)
+        matches = counts == (len(self.ins), len(self.ins + self.outs), len(self.sizes))
+        self.require(matches, "operands match the signature")
+
+    def write(self, env: Interpreter, outs: list[Array]) -> None:
+        specs, count = with_sizes(self.tensor_types, env.ints(self.sizes)), len(self.ins)
+        contents = [*(resource.bytes for resource in env.all(self.ins)), *outs]
+        arrays = [
+            x.view(spec.dtype).reshape(cast(tuple[int, ...], spec.shape))
+            for x, spec in zip(contents, specs, strict=True)
+        ]
+        results = calls.call(self.target, arrays[:count], self.config, specs[count:], self.where)
+        for out, result in zip(arrays[count:], results, strict=True):
+            out[...] = result
+
+
+class AsyncCall(_Call):
+    name = "stream.async.call"
+
+
+class CmdCall(_Call):
+    name = "stream.cmd.call"
+    is_async = False
 
 
 class AsyncClone(Op):

@@ -16,6 +16,7 @@ from refc.lowering.stream.storage import is_resource, origin
 
 _COMMANDS: dict[type[Op], type[Op]] = {
     stream.AsyncDispatch: stream.CmdDispatch,
+    stream.AsyncCall: stream.CmdCall,
     stream.AsyncCopy: stream.CmdCopy,
     stream.AsyncExecute: stream.CmdExecute,
 }

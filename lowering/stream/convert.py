@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import FunctionType, ModuleOp
 from xdsl.ir import Block
 
 from refc.dialects import arith, flow, func, scf, stream, tensor
@@ -80,6 +80,8 @@ class _Converter(Emitter):
                     outs=outs,
                 )
                 return self.insert(dispatch).results
+            case flow.HostCall():
+                return self._call(op)
             case tensor.Extract():
                 return self._load(op)
             case scf.While():
@@ -117,6 +119,19 @@ class _Converter(Emitter):
         return self.insert(
             stream.Export.build(value.type, source=self._resource(value), sizes=sizes)
         ).result
+
+    def _call(self, op: flow.HostCall) -> Sequence[Value]:
+        sizes = [size for value in (*op.ins, *op.results) for size in dynamic_sizes(value)]
+        call = stream.AsyncCall.build(
+            *[UNPLACED] * len(op.results),
+            sizes=[self.mapped[size] for size in sizes],
+            ins=list(map(self._resource, op.ins)),
+            outs=list(map(self._allocate, op.results)),
+            target=op.target,
+            signature=FunctionType.from_lists([value.type for value in op.ins], op.result_types),
+            config=op.config,
+        )
+        return self.insert(call).results
 
     def _load(self, op: tensor.Extract) -> Sequence[Value]:
         position = ZERO

@@ -3,7 +3,7 @@
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 
-from refc.dialects import stream
+from refc.dialects import flow, stream
 from refc.dialects.core.op import Op, ops_of
 from refc.dialects.func import functions
 from refc.lowering.cleanup import CONTROL_FLOW, host_blocks
@@ -27,6 +27,8 @@ def _must_wait(op: Op, work: dict[Op, None]) -> bool:
     # A load waits for all earlier work, so that live ranges can follow the order of the ops.
     if isinstance(op, (*CONTROL_FLOW, stream.Load)) or op.is_terminator:
         return True
+    if isinstance(op, flow.Assert) and any(isinstance(w, stream.AsyncCall) for w in work):
+        return True  # effects keep their order
     return any(value.owner in work for value in op.operands)
 
 

@@ -13,6 +13,7 @@ SUBCOMMANDS = {
     "compile": "compile a program to an artifact",
     "run": "run a program or an artifact, and print its results",
     "opt": "run named passes on a program, and print its IR",
+    "check": "run test files on a target",
     "bench": "time a program or an artifact",
     "devices": "list the targets and devices of this machine",
 }

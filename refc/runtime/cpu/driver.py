@@ -1,6 +1,7 @@
 """Runs a function's commands natively, and serves the few requests that they make of the host."""
 
 import ctypes
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from refc.codegen.cpu import abi, processors
 from refc.elements import DTYPES, Array
 from refc.errors import ArtifactError, ExecutionError, failed_assertion
+from refc.host import calls
 from refc.runtime.artifact import Artifact
 from refc.runtime.cpu.buffers import Buffer, ResultBuffers
 from refc.runtime.cpu.native import NativeCode
@@ -117,7 +119,23 @@ class _Function:
         if request["kind"] == "fail":
             values = [registers[register] for register in request["values"]]
             raise failed_assertion(request["message"], values, request["location"])
+        if request["kind"] == "call":
+            _call(request, registers)
+            return
         size = registers[request["size"]]
         buffer = Buffer(size * self._pool.threads if request["kind"] == "scratch" else size)
         frame.kept[request["address"]] = buffer
         registers[request["address"]], registers[request["capacity"]] = buffer.address, size
+
+
+def _call(request: dict[str, Any], registers: Any) -> None:
+    def view(tensor: dict[str, Any]) -> Array:
+        shape, dtype = [registers[size] for size in tensor["sizes"]], DTYPES[tensor["element"]]
+        contents = ctypes.c_char * (math.prod(shape) * dtype.itemsize)
+        return np.ndarray(shape, dtype, contents.from_address(registers[tensor["address"]]))
+
+    ins, outs = (list(map(view, request[side])) for side in ("ins", "outs"))
+    wanted = [calls.Wanted(out.shape, out.dtype) for out in outs]
+    results = calls.call(request["target"], ins, request["config"], wanted, request["location"])
+    for out, result in zip(outs, results, strict=True):
+        out[...] = result

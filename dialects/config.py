@@ -1,0 +1,53 @@
+"""The settings of a host call: attributes in the IR, and plain Python values for its target."""
+
+import json
+from typing import Any
+
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, StringAttr, SymbolRefAttr, UnitAttr
+from xdsl.ir import Attribute
+
+from refc.dialects.core.attributes import DenseAttr, IntsAttr, NumberAttr
+from refc.dialects.core.kinds import Kind
+from refc.dialects.core.types import BOOL, ElementType
+from refc.elements import Array
+
+Config = dict[str, Any]
+
+
+def plain(attribute: Attribute) -> Any:
+    """A value that JSON can hold. An attribute with no like in Python becomes its text."""
+    match attribute:
+        case NumberAttr():
+            return _numbers(attribute.value, attribute.element)
+        case DenseAttr() if attribute.type.element.dtype.kind != "c":
+            return _numbers(attribute.array, attribute.type.element)
+        case IntsAttr():
+            return list(attribute.values)
+        case StringAttr():
+            return attribute.data
+        case SymbolRefAttr():
+            return attribute.root_reference.data
+        case UnitAttr():
+            return True
+        case ArrayAttr():
+            return [plain(item) for item in attribute.data]
+        case DictionaryAttr():
+            return {key: plain(item) for key, item in attribute.data.items()}
+    return str(attribute)
+
+
+def _numbers(values: Array, element: ElementType) -> Any:
+    if element.is_float:
+        return values.astype(float).tolist()
+    return (values if element is BOOL or element.bits == 64 else values.astype(int)).tolist()
+
+
+def _decode(attribute: Attribute) -> Config | None:
+    try:
+        config = json.loads(attribute.data) if isinstance(attribute, StringAttr) else None
+    except (ValueError, RecursionError):
+        return None
+    return config if isinstance(config, dict) else None
+
+
+CONFIG = Kind[Config]("a JSON object", _decode, lambda config: StringAttr(json.dumps(config)))

@@ -1,0 +1,72 @@
+"""Test cases: where they are found, and how each one ended."""
+
+import errno
+import os
+import random
+import re
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+_SUFFIXES = (".mlir", ".mlirbc")
+_BYTECODE_MAGIC = b"ML\xefR"
+_SEPARATOR = re.compile(rb"^[ \t]*// -----[ \t]*\r?$", re.MULTILINE)
+_CODE = re.compile(rb"^[ \t]*(?!//)\S", re.MULTILINE)
+
+
+class Case(NamedTuple):
+    """A file, or one of the chunks between its `// -----` lines."""
+
+    path: Path
+    line: int = 0  # at which the chunk's code starts; 0 for a whole file
+    span: slice = slice(None)
+
+    @property
+    def name(self) -> str:
+        return f"{self.path}:{self.line}" if self.line else str(self.path)
+
+    def source(self, contents: bytes) -> bytes:
+        """Its part of the file, after blank lines that keep its line numbers."""
+        return b"\n" * contents.count(b"\n", 0, self.span.start or 0) + contents[self.span]
+
+
+class Outcome(NamedTuple):
+    status: Literal["passed", "failed", "skipped"]
+    message: str = ""  # why it failed or was skipped, or how much a pass shows
+    by_rule: bool = False  # it passed, but only by the tolerance rule
+    seconds: float = 0
+
+
+def find_cases(paths: Sequence[Path]) -> list[Case]:
+    files = dict.fromkeys(file for path in paths for file in _files_in(path))
+    return [case for file in files for case in _cases_in(file)]
+
+
+def _files_in(path: Path) -> list[Path]:
+    if not path.exists():
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
+    if not path.is_dir():
+        return [path.with_suffix(".mlir") if path.suffix == ".npz" else path]
+    return sorted(file for file in path.rglob("*") if file.suffix in _SUFFIXES and file.is_file())
+
+
+def is_bytecode(contents: bytes) -> bool:
+    return contents.startswith(_BYTECODE_MAGIC)
+
+
+def _cases_in(path: Path) -> Iterator[Case]:
+    contents = path.read_bytes()
+    if is_bytecode(contents):
+        yield Case(path)
+        return
+    cuts = [0, *(match.start() for match in _SEPARATOR.finditer(contents)), len(contents)]
+    for start, end in pairwise(cuts):
+        if code := _CODE.search(contents, start, end):
+            line = contents.count(b"\n", 0, code.start()) + 1 if len(cuts) > 2 else 0
+            yield Case(path, line, slice(start, end))
+
+
+def sample(cases: Sequence[Case], count: int, seed: int) -> list[Case]:
+    chosen = random.Random(seed).sample(range(len(cases)), min(count, len(cases)))
+    return [cases[position] for position in sorted(chosen)]

@@ -1,0 +1,127 @@
+"""Decides one case: what kind it is, and whether it passes."""
+
+import zipfile
+from argparse import Namespace
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+
+from refc.compiler import compile_module, read_program
+from refc.conformance import diagnostics, programs, run_lines
+from refc.conformance.cases import Case, Outcome, is_bytecode
+from refc.dialects.func import Func, entry_points
+from refc.elements import Array
+from refc.errors import ArgumentError, CompileError, Error
+from refc.host import checks, comparison
+from refc.runtime.module import load
+
+Call = Callable[..., Sequence[Array]]
+
+
+class Judge(NamedTuple):
+    target: str
+    flags: Namespace  # of the compiler
+    rtol: float  # for the results in .npz files
+    atol: float
+    is_strict: bool  # the tolerance rule never applies
+    read_value: Callable[[str], Array]  # of an `--input` in a RUN line
+
+    def __call__(self, case: Case) -> Outcome:
+        try:
+            return self._decide(case)
+        except (Error, OSError) as error:
+            return Outcome("failed", str(error))
+
+    def _decide(self, case: Case) -> Outcome:
+        contents = case.path.read_bytes()
+        source = case.source(contents)
+        text, whole_text = (
+            "" if is_bytecode(contents) else x.decode(errors="replace") for x in (source, contents)
+        )
+        if lines := diagnostics.expected_lines(text):
+            objection = diagnostics.objection(_refusal(source, case), lines)
+            return Outcome("failed", objection) if objection else Outcome("passed", "is refused")
+        module = read_program(source, str(case.path))
+        script, stored = run_lines.Script.of(whole_text), case.path.with_suffix(".npz")
+        if script.only_verifies and not programs.has_checks(module):
+            return Outcome("passed", "verifies")
+        allows_rule = not self.is_strict and programs.may_differ_in_rounding(module)
+        with checks.tallying(allows_rule) as tally:
+            if stored.is_file() and not case.line:
+                self._compare_with_stored(module, stored)
+            else:
+                return self._run_script(module, script, text, tally)
+        return Outcome("passed", by_rule=tally.by_rule > 0)
+
+    def _run_script(
+        self, module: ModuleOp, script: run_lines.Script, text: str, tally: checks.Tally
+    ) -> Outcome:
+        has_checks = programs.has_checks(module)
+        functions = [f for f in programs.roots(module) if len(f.inputs) == len(script.inputs)]
+        if not functions and not has_checks:
+            compile_module(module, [self.target], self.flags)
+            return Outcome("passed", "compiles")
+        inputs = list(map(self.read_value, script.inputs))
+        calls = self._compiled(module, functions, hides_constants=True) if functions else {}
+        results = {name: call(*inputs) for name, call in calls.items()}
+        if script.checks_output:
+            output = "".join(run_lines.transcript(*item) for item in results.items())
+            tally.checks += run_lines.match_check_lines(text, output)
+        if has_checks and not tally.checks:
+            return Outcome("failed", "none of its checks ran")
+        return Outcome("passed", "" if tally.checks else "runs", by_rule=tally.by_rule > 0)
+
+    def _compare_with_stored(self, module: ModuleOp, path: Path) -> None:
+        arguments, expected = _stored(path)
+        public = entry_points(module)
+        mains = [function for function in public if function.sym_name == "main"] or public
+        if len(mains) != 1:
+            raise CompileError(f"{path.name} needs a public function @main")
+        [call] = self._compiled(module, mains, hides_constants=not arguments).values()
+        results = call(*arguments)
+        if len(results) != len(expected):
+            raise ArgumentError(f"{path.name} has {len(expected)} results, not {len(results)}")
+        compare = partial(comparison.near, atol=self.atol, rtol=self.rtol)
+        for position, (result, wanted) in enumerate(zip(results, expected, strict=True)):
+            # A .npz file holds the types that NumPy itself lacks as plain bytes.
+            is_raw = wanted.dtype.type is np.void and wanted.itemsize == result.itemsize
+            typed = wanted.view(result.dtype) if is_raw and result.dtype.isbuiltin == 2 else wanted
+            checks.expect(f"out{position}", result, typed, compare)
+
+    def _compiled(
+        self, module: ModuleOp, functions: Sequence[Func], hides_constants: bool
+    ) -> dict[str, Call]:
+        programs.keep_public(module, functions)
+        is_compiled = self.target != "reference"
+        hidden = programs.constants_to_arguments(module) if hides_constants and is_compiled else {}
+        loaded = load(compile_module(module, [self.target], self.flags))
+
+        def call(name: str, *arguments: Array) -> Sequence[Array]:
+            return loaded[name].results(*arguments, *hidden.get(name, ()))
+
+        return {function.name: partial(call, function.name) for function in loaded}
+
+
+def _refusal(source: bytes, case: Case) -> CompileError | None:
+    try:
+        read_program(source, str(case.path))
+    except CompileError as error:
+        return error
+    return None
+
+
+def _stored(path: Path) -> tuple[list[Array], list[Array]]:
+    """`arg0`, `arg1` and so on, and `out0`, `out1` and so on."""
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
+            arguments, results = (
+                [arrays[f"{side}{n}"] for n in range(sum(key.startswith(side) for key in arrays))]
+                for side in ("arg", "out")
+            )
+    except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+        raise ArgumentError(f"cannot read the arrays: {error}", str(path)) from None
+    return arguments, results

@@ -1,0 +1,101 @@
+"""What `refc check` needs to know of a program, and how it hides constants from the compiler."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from xdsl.dialects.builtin import (
+    ArrayAttr,
+    FunctionType,
+    ModuleOp,
+    StringAttr,
+    SymbolRefAttr,
+    UnitAttr,
+)
+from xdsl.ir import Attribute
+
+from refc.dialects import check, stablehlo
+from refc.dialects.core.attributes import DenseAttr
+from refc.dialects.core.op import Op, walk
+from refc.dialects.core.types import element_of
+from refc.dialects.func import Func, entry_points
+from refc.elements import Array
+from refc.lowering.cleanup import host_ops
+from refc.lowering.pipeline import PASSES, remaining, run_passes
+from refc.lowering.rewriting import replace
+
+_FROM_THE_TEST = "refc.from_the_test"
+
+# The ops whose sums may be reordered, or whose functions are approximated.
+_INEXACT = re.compile(
+    r"(chlo|math|linalg|tosa)\..*|stablehlo\.(.*(reduce|scatter|conv|dot|einsum|batch_norm).*"
+    r"|cross-replica-sum|fft|cholesky|triangular_solve|custom_call|exponential.*|log.*|power"
+    r"|sine|cosine|tan|tanh|atan2|cbrt|rsqrt)"
+)
+_EXACT = ("stablehlo.convert", "stablehlo.bitcast_convert", "stablehlo.reduce_precision")
+_INEXACT_IF_COMPLEX = tuple(
+    f"stablehlo.{name}" for name in ("multiply", "divide", "abs", "sign", "sqrt")
+)
+
+
+def _is_check(op: Op) -> bool:
+    is_call = isinstance(op, stablehlo.CustomCall) and op.call_target_name.startswith("check.")
+    return is_call or isinstance(op, check.Check)
+
+
+def has_checks(module: ModuleOp) -> bool:
+    return any(map(_is_check, walk(module)))
+
+
+def may_differ_in_rounding(module: ModuleOp) -> bool:
+    """Whether the tolerance rule applies: a program of exact ops has one right answer."""
+
+    def is_inexact_op(op: Op) -> bool:
+        if op.name in _INEXACT_IF_COMPLEX:
+            return element_of(op.operands[0]).dtype.kind == "c"
+        return bool(_INEXACT.fullmatch(op.name)) and op.name not in _EXACT and not _is_check(op)
+
+    return any(map(is_inexact_op, walk(module)))
+
+
+def roots(module: ModuleOp) -> list[Func]:
+    """The public functions that no op refers to."""
+
+    def symbols(attribute: Attribute) -> Iterator[str]:
+        if isinstance(attribute, SymbolRefAttr):
+            yield attribute.root_reference.data
+        elif isinstance(attribute, ArrayAttr):
+            yield from (name for item in attribute.data for name in symbols(item))
+
+    attributes = (a for op in walk(module) for a in (op.properties | op.attributes).values())
+    named = {name for attribute in attributes for name in symbols(attribute)}
+    return [function for function in entry_points(module) if function.sym_name not in named]
+
+
+def keep_public(module: ModuleOp, kept: Sequence[Func]) -> None:
+    for function in entry_points(module):
+        if function not in kept:
+            function.properties["sym_visibility"] = StringAttr("private")
+
+
+def constants_to_arguments(module: ModuleOp) -> dict[str, list[Array]]:
+    """Makes constants further arguments, and returns those of each function.
+
+    A compiler cannot fold what it never sees. The scalars in a reducer's body stay where they are.
+    """
+    for op in walk(module):
+        if op.name.endswith("constant") and isinstance(op.properties.get("value"), DenseAttr):
+            op.attributes[_FROM_THE_TEST] = UnitAttr()
+    passes = remaining(module)
+    if PASSES["inline"] in passes:
+        list(run_passes(module, passes[: passes.index(PASSES["inline"]) + 1]))
+    return {function.sym_name: _lift_constants(function) for function in entry_points(module)}
+
+
+def _lift_constants(function: Func) -> list[Array]:
+    body, values = function.body, []
+    for op in host_ops(body):
+        if _FROM_THE_TEST in op.attributes and isinstance(value := op.properties["value"], DenseAttr):
+            values.append(value.array)
+            replace(op, [body.insert_arg(op.result.type, len(body.args))])
+    function.properties["function_type"] = FunctionType.from_lists(body.arg_types, function.outputs)
+    return values

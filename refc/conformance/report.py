@@ -1,0 +1,92 @@
+"""What `refc check` writes, and the list of known contradictions that it reads."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from xml.etree import ElementTree
+
+from refc.conformance.cases import Case, Outcome
+from refc.errors import ArgumentError
+
+Results = Sequence[tuple[Case, Outcome]]
+
+_NOT_IN_XML = re.compile("[^\t\n\r -\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+
+
+def read_contradictions(path: Path) -> dict[str, str]:
+    """Each line has the end of a case's name, then the clause that its expectation contradicts."""
+    clauses = {}
+    for number, line in enumerate(path.read_text("utf-8", "replace").splitlines(), 1):
+        if line.strip() and not line.lstrip().startswith("#"):
+            name, *clause = line.split(maxsplit=1)
+            if not clause:
+                raise ArgumentError(f"{name} needs the clause it contradicts", f"{path}:{number}:1")
+            clauses[name] = clause[0].strip()
+    return clauses
+
+
+def excused(case: Case, outcome: Outcome, contradictions: Mapping[str, str]) -> Outcome:
+    """A listed case still runs. If it fails, it counts as skipped."""
+    full_name = "/" + case._replace(path=case.path.absolute()).name.replace("\\", "/")
+    for name, clause in contradictions.items():
+        if outcome.status == "failed" and full_name.endswith(f"/{name}"):
+            message = f"contradicts the specification: {clause} ({outcome.message})"
+            return outcome._replace(status="skipped", message=message)
+    return outcome
+
+
+def totals(results: Results) -> dict[str, int]:
+    counts = Counter(outcome.status for _, outcome in results)
+    by_rule = sum(outcome.by_rule for _, outcome in results)
+    return {
+        "passed": counts["passed"],
+        "passed_strictly": counts["passed"] - by_rule,
+        "passed_by_rule": by_rule,
+        "failed": counts["failed"],
+        "skipped": counts["skipped"],
+    }
+
+
+def line_for(case: Case, outcome: Outcome) -> str:
+    message = "by the tolerance rule" if outcome.by_rule else outcome.message
+    return f"{outcome.status.upper()} {case.name}" + f": {message}" * bool(message)
+
+
+def summary(results: Results) -> str:
+    return (
+        "{passed_strictly} passed strictly, {passed_by_rule} by the tolerance rule\n"
+        "{passed} passed, {failed} failed, {skipped} skipped"
+    ).format_map(totals(results))
+
+
+def as_json(results: Results, target: str) -> bytes:
+    cases = [{"name": case.name, **outcome._asdict()} for case, outcome in results]
+    return json.dumps({"target": target, **totals(results), "cases": cases}, indent=1).encode()
+
+
+def as_junit(results: Results, target: str) -> bytes:
+    def add(parent: ElementTree.Element, tag: str, **values: object) -> ElementTree.Element:
+        texts = {key: _NOT_IN_XML.sub("?", str(value)) for key, value in values.items()}
+        return ElementTree.SubElement(parent, tag, texts)
+
+    root, counts = ElementTree.Element("testsuites"), totals(results)
+    suite = add(
+        root,
+        "testsuite",
+        name=f"refc check --target {target}",
+        tests=len(results),
+        failures=counts["failed"],
+        errors=0,
+        skipped=counts["skipped"],
+        time=f"{sum(outcome.seconds for _, outcome in results):.3f}",
+    )
+    for case, outcome in results:
+        test = add(suite, "testcase", classname=target, name=case.name, time=f"{outcome.seconds:.3f}")
+        if outcome.status != "passed":
+            add(test, "failure" if outcome.status == "failed" else "skipped", message=outcome.message)
+        elif outcome.by_rule:
+            add(add(test, "properties"), "property", name="by_rule", value="true")
+    ElementTree.indent(root)
+    return bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True))

@@ -1,0 +1,1 @@
+"""What a program may ask of the host. Every target shares it, and it imports no compiler."""

@@ -1,0 +1,84 @@
+"""The targets of custom calls, and the one place where they are called."""
+
+from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from refc.elements import Array, describe
+from refc.errors import ArgumentError, Error, ExecutionError
+
+Target = Callable[..., Any]
+
+# By the start of their names, the modules whose `TARGETS` are built in.
+_BUILT_IN = {"check.": "refc.host.checks"}
+_registered: dict[str, Target] = {}
+
+
+def register_custom_call(name: str, function: Target) -> None:
+    """Makes `function` the meaning of `stablehlo.custom_call @name`, on every target.
+
+    It takes the operands as NumPy arrays, and the entries of `backend_config` as keywords. It
+    returns an array, a sequence for several results, or None for none.
+    """
+    if not isinstance(name, str) or not callable(function):
+        raise ArgumentError("register_custom_call takes a name and a function")
+    _registered[name] = function
+
+
+def find_target(name: str) -> Target | None:
+    if name in _registered:
+        return _registered[name]
+    for prefix, module in _BUILT_IN.items():
+        if name.startswith(prefix):
+            targets: Mapping[str, Target] = import_module(module).TARGETS
+            return targets.get(name)
+    return None
+
+
+def unknown_target(name: str) -> str:
+    return f"has the unknown target @{name}; refc.register_custom_call can define it"
+
+
+class Wanted(NamedTuple):
+    """What a result must be. None is a size that the target chooses."""
+
+    shape: tuple[int | None, ...]
+    dtype: np.dtype[Any]
+
+    def admits(self, array: Array) -> bool:
+        sizes = zip(self.shape, array.shape, strict=False)
+        same_kind = array.dtype == self.dtype and array.ndim == len(self.shape)
+        return same_kind and all(wanted in (None, size) for wanted, size in sizes)
+
+
+def call(
+    name: str,
+    operands: Sequence[Array],
+    config: Mapping[str, Any],
+    wanted: Sequence[Wanted],
+    location: str | None,
+) -> list[Array]:
+    """The target gets copies, so it may keep or change them."""
+
+    def failure(cause: str) -> ExecutionError:
+        return ExecutionError(f"stablehlo.custom_call {cause}", location)
+
+    if (function := find_target(name)) is None:
+        raise failure(unknown_target(name))
+    try:
+        returned = function(*(np.array(x) for x in operands), **config)
+        if not isinstance(returned, tuple | list):
+            returned = [] if returned is None else [returned]
+        results = [np.array(x) for x in returned]
+    except Error as error:
+        raise ExecutionError(error.message, error.location or location) from error
+    except Exception as error:
+        raise failure(f"@{name} raised {type(error).__name__}: {error}") from error
+    if len(results) != len(wanted) or not all(map(Wanted.admits, wanted, results)):
+        found, declared = (
+            ", ".join(describe(x.shape, x.dtype) for x in side) for side in (results, wanted)
+        )
+        raise failure(f"@{name} returned ({found}), but must return ({declared})")
+    return results

@@ -1,0 +1,80 @@
+"""The ways to compare a result with what is expected. Each says which elements agree."""
+
+from collections.abc import Callable
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from refc.elements import DTYPES, Array
+
+Comparison = Callable[[Array, Array], Array]
+
+# The tolerance rule: the share of a result's scale by which an element may be off.
+TOLERANCES = {
+    DTYPES["f64"]: 1e-12,
+    DTYPES["f32"]: 1e-4,
+    DTYPES["f16"]: 2.0**-7,
+    DTYPES["bf16"]: 2.0**-5,
+}
+
+
+def is_inexact(dtype: np.dtype[Any]) -> bool:
+    """Whether it is a float or a complex type, be it NumPy's or not."""
+    return dtype.kind == "c" or "float" in dtype.name
+
+
+def _parts(x: Array) -> Array:
+    """Real numbers, with a last dimension for the one or two that make up each element."""
+    return np.stack([x.real, x.imag], -1) if x.dtype.kind == "c" else x[..., None]
+
+
+def _bits(x: Array) -> Array:
+    return x.view(f"u{x.itemsize}")
+
+
+def equal(actual: Array, expected: Array) -> Array:
+    """As numbers: the two zeros are equal, and a NaN equals nothing."""
+    return np.asarray(actual == expected)
+
+
+def identical(actual: Array, expected: Array) -> Array:
+    if not is_inexact(actual.dtype):
+        return equal(actual, expected)
+    return np.asarray((_bits(_parts(actual)) == _bits(_parts(expected))).all(-1))
+
+
+def near(actual: Array, expected: Array, atol: float, rtol: float = 0) -> Array:
+    """NaNs and infinities must match, and integers be equal."""
+    if not is_inexact(actual.dtype):
+        return equal(actual, expected)
+    with np.errstate(all="ignore"):
+        x, y = (_parts(side).astype(np.float64) for side in (actual, expected))
+        return np.asarray(np.isclose(x, y, rtol, atol, equal_nan=True).all(-1))
+
+
+def within_ulps(actual: Array, expected: Array, least: int, most: int) -> Array:
+    """By the count of floats between the two. All NaNs are one, and infinitely far from others."""
+    x, y = _parts(actual), _parts(expected)
+    with np.errstate(all="ignore"):
+        wide_x, wide_y = x.astype(np.float64), y.astype(np.float64)
+    is_signed = float(ml_dtypes.finfo(x.dtype).min) < 0
+    magnitude = np.uint64(2 ** (ml_dtypes.finfo(x.dtype).bits - is_signed) - 1)
+    a, b = (_bits(side).astype(np.uint64) & magnitude for side in (x, y))
+    is_opposite = np.signbit(wide_x) != np.signbit(wide_y)
+    distance = np.where(is_opposite, a + b, np.maximum(a, b) - np.minimum(a, b))
+    distance[~(np.isfinite(wide_x) & np.isfinite(wide_y))] = np.iinfo(np.uint64).max
+    distance[(wide_x == wide_y) | (np.isnan(wide_x) & np.isnan(wide_y))] = 0
+    worst = distance.max(-1)
+    return np.asarray((least <= worst) & (worst <= most))
+
+
+def within_tolerance_rule(actual: Array, expected: Array) -> Array:
+    """The rule of `spec/numerics.md`. The scale is the largest finite magnitude expected."""
+    parts = _parts(expected)
+    if parts.dtype not in TOLERANCES:
+        return equal(actual, expected)
+    with np.errstate(all="ignore"):
+        magnitudes = np.abs(parts.astype(np.float64))
+    scale = magnitudes[np.isfinite(magnitudes)].max(initial=0)
+    return near(actual, expected, TOLERANCES[parts.dtype] * scale)
