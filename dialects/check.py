@@ -117,7 +117,10 @@ class _AlmostEqual(_OfFloats):
 
     @property
     def config(self) -> Config:
-        return {"atol": self.atol if "atol" in self.properties else self.tolerance, "rtol": self.rtol}
+        return {
+            "atol": self.atol if "atol" in self.properties else self.tolerance,
+            "rtol": self.rtol,
+        }
 
 
 class ExpectEq(_Equal, AgainstOperand):

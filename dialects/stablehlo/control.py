@@ -1,36 +1,34 @@
-"""Loops, branches, barriers and custom calls."""
+"""Loops, branches and barriers."""
 
 from collections.abc import Sequence
 from typing import Any, Self
 
-from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Block, Operation
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
 from refc.dialects.core import syntax
 from refc.dialects.core.interpreter import Interpreter
-from refc.dialects.core.kinds import STRING
-from refc.dialects.core.op import Body, Op, Operand, Operands, Property, Value, yielded
-from refc.dialects.core.types import BOOL, I32, TensorType, element_of, tensor_type, type_of
-from refc.dialects.stablehlo.common import Return, rank_of, same_type
-from refc.errors import failed_assertion
-from refc.host import calls
+from refc.dialects.core.op import Body, Op, Operand, Operands, Value, yielded
+from refc.dialects.core.types import BOOL, I32, tensor_type
+from refc.dialects.stablehlo.common import Return
+from refc.dialects.stablehlo.custom_call import CustomCall
+from refc.dialects.stablehlo.tuples import VALUES, types_match
 
 __all__ = ["Branching", "Case", "CustomCall", "If", "OptimizationBarrier", "While"]
 
 
 def _match(first: Sequence[Value], second: Sequence[Value]) -> bool:
-    are_tensors = all(isinstance(value.type, TensorType) for value in (*first, *second))
-    return are_tensors and len(first) == len(second) and all(map(same_type, first, second))
+    return types_match((value.type for value in first), (value.type for value in second))
 
 
 class While(Op):
     name = "stablehlo.while"
     is_pure = False
     result_count = None
+    result_accepts = VALUES
     terminator = Return
-    inits = Operands()
+    inits = Operands(VALUES)
     cond = Body()
     body = Body()
 
@@ -66,6 +64,7 @@ class While(Op):
 class Branching(Op):
     is_pure = False
     result_count = None
+    result_accepts = VALUES
     terminator = Return
     selector = Operand()
     print = Operation.print  # StableHLO has only the generic form
@@ -111,7 +110,8 @@ class Case(Branching):
 class OptimizationBarrier(Op):
     name = "stablehlo.optimization_barrier"
     result_count = None
-    values = Operands()
+    result_accepts = VALUES
+    values = Operands(VALUES)
 
     def check(self) -> None:
         self.require(_match(self.values, self.results), "(C1) the types are kept")
@@ -131,42 +131,3 @@ class OptimizationBarrier(Op):
         syntax.print_attributes(self, printer)
         printer.print_string(" " if self.values else "()")
         syntax.print_typed_operands(printer, self.values)
-
-
-class CustomCall(Op):
-    """A call of a function on the host, or `@shape_assertion(condition, values...)`."""
-
-    name = "stablehlo.custom_call"
-    is_pure = False
-    result_count = None
-    inputs = Operands()
-    call_target_name = Property(STRING)
-    error_message = Property(STRING, default="a shape assertion failed")
-
-    def check(self) -> None:
-        if self.call_target_name != "shape_assertion":
-            return
-        kinds = "".join(element_of(value).kind for value in self.inputs if not rank_of(value))
-        fits = kinds == "b" + "i" * (len(self.inputs) - 1) and not self.results
-        self.require(fits, "@shape_assertion takes a condition and integer scalars")
-
-    def evaluate(self, env: Interpreter) -> Any:
-        if self.call_target_name != "shape_assertion":
-            wanted = [calls.Wanted(t.shape, t.element.dtype) for t in map(type_of, self.results)]
-            return calls.call(self.call_target_name, env.all(self.inputs), {}, wanted, self.where)
-        holds, *values = env.ints(self.inputs)
-        if not holds:
-            raise failed_assertion(self.error_message, values, self.where)
-        return []
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        target = parser.parse_symbol_name()
-        operands = syntax.parse_operands_in_parens(parser)
-        return syntax.parse_rest(cls, parser, operands, {"call_target_name": target})
-
-    def print(self, printer: Printer) -> None:
-        printer.print_string(" ")
-        printer.print_symbol_name(StringAttr(self.call_target_name))
-        printer.print_operands(self.operands)
-        syntax.print_rest(self, printer, ["call_target_name"], short=False)

@@ -5,9 +5,11 @@ from functools import partial
 
 from refc.dialects import arith, check, flow
 from refc.dialects.core.op import Value
-from refc.dialects.core.types import ElementType
-from refc.dialects.scalar.expression import captured
+from refc.dialects.core.types import BOOL, ElementType, element_of, type_of
+from refc.dialects.scalar.expression import Index, captured, constant
+from refc.dialects.stablehlo.custom_call import ExternalCall, ShapeAssertion
 from refc.lowering.linalg.builder import Builder, lowers
+from refc.lowering.linalg.nests import emit_sizes, type_with
 
 
 @lowers(check.Check)
@@ -20,3 +22,40 @@ def check_(op: check.Check, b: Builder) -> Sequence[Value]:
     if isinstance(op, check.AgainstConstant):
         ins.append(b.insert(arith.Constant.of(op.value)).result)
     return b.insert(flow.HostCall.build(ins=ins, target=op.target, config=op.config)).results
+
+
+@lowers(ShapeAssertion)
+def shape_assertion(op: ShapeAssertion, b: Builder) -> Sequence[Value]:
+    """A check in the replay, with no call of Python unless it fails."""
+    holds, *values = op.inputs
+    b.check(b.on_host(holds, type=BOOL), op.error_message, list(map(b.on_host, values)))
+    return []
+
+
+@lowers(ExternalCall)
+def external_call(op: ExternalCall, b: Builder) -> Sequence[Value]:
+    """A call of the host, into results whose sizes are known before it."""
+    op.check_can_run()
+    shapes = [_result_shape(op, b, position) for position in range(len(op.results))]
+    call = flow.HostCall.build(
+        *map(type_with, shapes, map(element_of, op.results)),
+        ins=op.arguments,
+        sizes=[size for shape in shapes for size in emit_sizes(b, shape)],
+        target=op.call_target_name,
+        config=op.config,
+    )
+    return b.insert(call).results
+
+
+def _result_shape(op: ExternalCall, b: Builder, position: int) -> Sequence[Index]:
+    declared = type_of(op.results[position])
+    if declared.is_static:
+        return list(map(constant, declared.static_shape))
+    if op.indices_of_shape_operands:
+        return b.sizes_in(op.inputs[op.indices_of_shape_operands[position]])
+    for alias in op.output_operand_aliases:
+        if (alias.output_tuple_indices or (0,)) == (position,):
+            return b.shape(op.inputs[alias.operand_index])
+    raise op.error(
+        f"@{op.call_target_name} needs indices_of_shape_operands or an alias to size its {declared}"
+    )

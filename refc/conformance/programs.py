@@ -94,7 +94,9 @@ def constants_to_arguments(module: ModuleOp) -> dict[str, list[Array]]:
 def _lift_constants(function: Func) -> list[Array]:
     body, values = function.body, []
     for op in host_ops(body):
-        if _FROM_THE_TEST in op.attributes and isinstance(value := op.properties["value"], DenseAttr):
+        if _FROM_THE_TEST in op.attributes and isinstance(
+            value := op.properties["value"], DenseAttr
+        ):
             values.append(value.array)
             replace(op, [body.insert_arg(op.result.type, len(body.args))])
     function.properties["function_type"] = FunctionType.from_lists(body.arg_types, function.outputs)

@@ -83,9 +83,15 @@ def as_junit(results: Results, target: str) -> bytes:
         time=f"{sum(outcome.seconds for _, outcome in results):.3f}",
     )
     for case, outcome in results:
-        test = add(suite, "testcase", classname=target, name=case.name, time=f"{outcome.seconds:.3f}")
+        test = add(
+            suite, "testcase", classname=target, name=case.name, time=f"{outcome.seconds:.3f}"
+        )
         if outcome.status != "passed":
-            add(test, "failure" if outcome.status == "failed" else "skipped", message=outcome.message)
+            add(
+                test,
+                "failure" if outcome.status == "failed" else "skipped",
+                message=outcome.message,
+            )
         elif outcome.by_rule:
             add(add(test, "properties"), "property", name="by_rule", value="true")
     ElementTree.indent(root)

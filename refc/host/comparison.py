@@ -6,7 +6,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from refc.elements import DTYPES, Array
+from refc.elements import DTYPES, Array, kind_of, raw
 
 Comparison = Callable[[Array, Array], Array]
 
@@ -20,17 +20,13 @@ TOLERANCES = {
 
 
 def is_inexact(dtype: np.dtype[Any]) -> bool:
-    """Whether it is a float or a complex type, be it NumPy's or not."""
-    return dtype.kind == "c" or "float" in dtype.name
+    """Whether it is a float or a complex type."""
+    return kind_of(dtype) in "fc"
 
 
 def _parts(x: Array) -> Array:
     """Real numbers, with a last dimension for the one or two that make up each element."""
     return np.stack([x.real, x.imag], -1) if x.dtype.kind == "c" else x[..., None]
-
-
-def _bits(x: Array) -> Array:
-    return x.view(f"u{x.itemsize}")
 
 
 def equal(actual: Array, expected: Array) -> Array:
@@ -41,7 +37,7 @@ def equal(actual: Array, expected: Array) -> Array:
 def identical(actual: Array, expected: Array) -> Array:
     if not is_inexact(actual.dtype):
         return equal(actual, expected)
-    return np.asarray((_bits(_parts(actual)) == _bits(_parts(expected))).all(-1))
+    return np.asarray(raw(actual) == raw(expected))
 
 
 def near(actual: Array, expected: Array, atol: float, rtol: float = 0) -> Array:
@@ -60,7 +56,7 @@ def within_ulps(actual: Array, expected: Array, least: int, most: int) -> Array:
         wide_x, wide_y = x.astype(np.float64), y.astype(np.float64)
     is_signed = float(ml_dtypes.finfo(x.dtype).min) < 0
     magnitude = np.uint64(2 ** (ml_dtypes.finfo(x.dtype).bits - is_signed) - 1)
-    a, b = (_bits(side).astype(np.uint64) & magnitude for side in (x, y))
+    a, b = (raw(side).astype(np.uint64) & magnitude for side in (x, y))
     is_opposite = np.signbit(wide_x) != np.signbit(wide_y)
     distance = np.where(is_opposite, a + b, np.maximum(a, b) - np.minimum(a, b))
     distance[~(np.isfinite(wide_x) & np.isfinite(wide_y))] = np.iinfo(np.uint64).max

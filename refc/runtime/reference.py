@@ -4,7 +4,10 @@ from collections.abc import Sequence
 from functools import partial
 
 from refc.dialects.core.interpreter import Interpreter
+from refc.dialects.core.op import walk
 from refc.dialects.func import Func, entry_points
+from refc.dialects.stablehlo.custom_call import ExternalCall
+from refc.dialects.stablehlo.tuples import leaves, nested
 from refc.dialects.text import parse
 from refc.elements import Array
 from refc.runtime.artifact import Artifact
@@ -13,9 +16,13 @@ from refc.runtime.module import Runner
 
 def load(artifact: Artifact) -> dict[str, Runner]:
     module = parse(artifact.blob(artifact.targets["reference"]["ir"]).decode())
+    for op in walk(module):
+        if isinstance(op, ExternalCall):
+            op.check_can_run()
     return {function.sym_name: partial(_run, function) for function in entry_points(module)}
 
 
 def _run(function: Func, arguments: Sequence[Array]) -> list[Array]:
+    results = Interpreter().run(function.body, nested(function.inputs, iter(arguments)))
     # Copies, since a result may be a view of an argument or of a constant.
-    return [result.copy() for result in Interpreter().run(function.body, arguments)]
+    return [result.copy() for result in leaves(results)]
