@@ -3,9 +3,9 @@
 import zipfile
 from argparse import Namespace
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -22,7 +22,8 @@ from refc.runtime.module import load
 Call = Callable[..., Sequence[Array]]
 
 
-class Judge(NamedTuple):
+@dataclass(frozen=True)
+class Judge:
     target: str
     flags: Namespace  # of the compiler
     rtol: float  # for the results in .npz files

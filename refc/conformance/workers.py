@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
+from typing import Any
 
 from refc.conformance.cases import Case, Outcome
 
@@ -48,7 +49,7 @@ def run_cases(
 class _Worker:
     def __init__(self, decide: Decide) -> None:
         # A fork has the compiler imported already.
-        start = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+        start: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
         self.connection, theirs = start.Pipe()
         self._process = start.Process(target=_serve, args=(theirs, self.connection, decide))
         self._process.start()

@@ -3,10 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-from refc.elements import DTYPES, Array, kind_of, raw
+from refc.elements import DTYPES, Array, bits_of, kind_of, raw
 
 Comparison = Callable[[Array, Array], Array]
 
@@ -54,8 +53,8 @@ def within_ulps(actual: Array, expected: Array, least: int, most: int) -> Array:
     x, y = _parts(actual), _parts(expected)
     with np.errstate(all="ignore"):
         wide_x, wide_y = x.astype(np.float64), y.astype(np.float64)
-    is_signed = float(ml_dtypes.finfo(x.dtype).min) < 0
-    magnitude = np.uint64(2 ** (ml_dtypes.finfo(x.dtype).bits - is_signed) - 1)
+    is_signed = x.dtype != DTYPES["f8E8M0FNU"]
+    magnitude = np.uint64(2 ** (bits_of(x.dtype) - is_signed) - 1)
     a, b = (raw(side).astype(np.uint64) & magnitude for side in (x, y))
     is_opposite = np.signbit(wide_x) != np.signbit(wide_y)
     distance = np.where(is_opposite, a + b, np.maximum(a, b) - np.minimum(a, b))

@@ -131,7 +131,7 @@ class _Function:
 def _call(request: dict[str, Any], registers: Any) -> None:
     def view(tensor: dict[str, Any]) -> Array:
         shape, dtype = [registers[size] for size in tensor["sizes"]], DTYPES[tensor["element"]]
-        contents = ctypes.c_char * (math.prod(shape) * dtype.itemsize)
+        contents: Any = ctypes.c_char * (math.prod(shape) * dtype.itemsize)
         return np.ndarray(shape, dtype, contents.from_address(registers[tensor["address"]]))
 
     ins, outs = (list(map(view, request[side])) for side in ("ins", "outs"))
