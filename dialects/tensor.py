@@ -1,18 +1,32 @@
 """The `tensor` ops, and how the size of a dynamic dimension is found."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-from xdsl.parser import Parser
+from xdsl.ir import Attribute, Operation
+from xdsl.parser import AttrParser, Parser, UnresolvedOperand
 from xdsl.printer import Printer
 
 from refc.dialects.core import syntax
 from refc.dialects.core.interpreter import Interpreter
-from refc.dialects.core.op import Op, Operand, Operands, Value
-from refc.dialects.core.types import INDEX, ElementType, TensorType, element_of, type_of
+from refc.dialects.core.kinds import INT, list_kind, read_int, read_ints, read_list
+from refc.dialects.core.op import Op, Operand, Operands, Property, Value
+from refc.dialects.core.types import (
+    INDEX,
+    ElementType,
+    Shape,
+    TensorType,
+    compatible,
+    element_of,
+    tensor_type,
+    type_of,
+)
 from refc.dialects.scalar.expression import Index, captured, constant
 from refc.elements import Array
+
+_GROUPS = list_kind(list_kind(INT))
 
 
 class Sized(Op):
@@ -91,7 +105,10 @@ class Dim(Op):
         self.require(self.index.type is self.result.type is INDEX, "it takes and gives an index")
 
     def evaluate(self, env: Interpreter) -> Any:
-        return np.int64(env[self.source].shape[env[self.index]])
+        shape, d = env[self.source].shape, int(env[self.index])
+        if not 0 <= d < len(shape):
+            raise ValueError(f"it has the dimension {d} in a rank of {len(shape)}")
+        return np.int64(shape[d])
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
@@ -127,8 +144,7 @@ class Extract(Op):
         with parser.in_square_brackets():
             indices = [parser.resolve_operand(i, INDEX) for i in syntax.parse_operands(parser)]
         parser.parse_punctuation(":")
-        if not isinstance(type := parser.parse_type(), TensorType):
-            parser.raise_error("expected a tensor type")
+        type = _parse_tensor_type(parser)
         return cls.build(type.element, tensor=parser.resolve_operand(source, type), indices=indices)
 
     def print(self, printer: Printer) -> None:
@@ -136,3 +152,154 @@ class Extract(Op):
         with printer.in_square_brackets():
             printer.print_list(self.indices, printer.print_ssa_value)
         printer.print_string(f" : {self.tensor.type}")
+
+
+class FromElements(Op):
+    name = "tensor.from_elements"
+    elements = Operands(ElementType)
+
+    def check(self) -> None:
+        are_elements = all(type is self.element_type for type in self.operand_types)
+        fits = are_elements and len(self.elements) == self.type.count
+        self.require(fits, "it takes each element of a static tensor")
+
+    def evaluate(self, env: Interpreter) -> Any:
+        elements = np.array(env.all(self.elements), self.element_type.dtype)
+        return elements.reshape(self.type.static_shape)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        operands, attributes = syntax.parse_operands(parser), parser.parse_optional_attr_dict()
+        parser.parse_punctuation(":")
+        type = _parse_tensor_type(parser)
+        values = [parser.resolve_operand(operand, type.element) for operand in operands]
+        return syntax.assemble(cls, values, [type], attributes)
+
+    def print(self, printer: Printer) -> None:
+        syntax.print_operands(printer, self.operands)
+        printer.print_string(f" : {self.type}")
+
+
+class Cast(Op):
+    """The same tensor, under a type that says more or less about its sizes."""
+
+    name = "tensor.cast"
+    source = Operand()
+
+    def check(self) -> None:
+        self.require(element_of(self.source) is self.element_type, "the element type is kept")
+        self.require(compatible(type_of(self.source).shape, self.type.shape), "the shape is kept")
+
+    def evaluate(self, env: Interpreter) -> Any:
+        return env[self.source]
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        return _parse_conversion(cls, parser, parser.parse_unresolved_operand(), [], {}, "to")
+
+    def print(self, printer: Printer) -> None:
+        syntax.print_operands(printer, self.operands)
+        printer.print_string(f" : {self.source.type} to {self.type}")
+
+
+class Regrouping(Op):
+    """A reshape in which each dimension of the shorter shape is a run of the longer's."""
+
+    print = Operation.print
+    source = Operand()
+    reassociation = Property(_GROUPS)
+
+    def merged(self, sizes: Sequence[Any]) -> list[Any]:
+        return [math.prod(sizes[d] for d in group) for group in self.reassociation]
+
+    def check_groups(self, short: Shape, long: Shape) -> None:
+        groups = self.reassociation
+        self.require(element_of(self.source) is self.element_type, "the element type is kept")
+        in_order = [d for group in groups for d in group] == list(range(len(long)))
+        covers = (in_order and all(groups)) if short else set(long) <= {1}
+        self.require(len(groups) == len(short) and covers, "the groups cover the dimensions")
+        runs = [tensor_type((long[d] for d in group), INDEX).count for group in groups]
+        self.require(compatible(runs, short), "each group has the size of its dimension")
+
+
+class CollapseShape(Regrouping):
+    name = "tensor.collapse_shape"
+
+    def check(self) -> None:
+        self.check_groups(self.type.shape, type_of(self.source).shape)
+
+    def evaluate(self, env: Interpreter) -> Any:
+        return env[self.source].reshape(self.merged(env[self.source].shape))
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        source = parser.parse_unresolved_operand()
+        groups = {"reassociation": _GROUPS.encode(read_list(parser, read_ints))}
+        return _parse_conversion(cls, parser, source, [], groups, "into")
+
+
+class ExpandShape(Regrouping):
+    """Before 2024 it had no `output_shape`, and each group had at most one dynamic size."""
+
+    name = "tensor.expand_shape"
+    output_shape = Operands(ElementType)
+
+    def check(self) -> None:
+        shape, given = self.type.shape, [size.type for size in self.output_shape]
+        self.check_groups(type_of(self.source).shape, shape)
+        counts = ([shape[d] for d in group].count(None) for group in self.reassociation)
+        are_implied = not given and max(counts, default=0) <= 1
+        fits = are_implied or given == [INDEX] * shape.count(None)
+        self.require(fits, "it has an index for each dynamic dimension")
+
+    def expanded(self, sizes: Sequence[Any], given: Sequence[Any]) -> list[Any]:
+        """The result's sizes, from the source's and the values of `output_shape`."""
+        shape, groups = self.type.shape, self.reassociation
+        implied = (
+            size // max(math.prod(shape[d] or 1 for d in group), 1)
+            for size, group in zip(sizes, groups, strict=True)
+            if any(shape[d] is None for d in group)
+        )
+        dynamic = iter(given or implied)
+        return [next(dynamic) if size is None else size for size in shape]
+
+    def evaluate(self, env: Interpreter) -> Any:
+        x = env[self.source]
+        shape = self.expanded(x.shape, env.ints(self.output_shape))
+        if min(shape, default=0) < 0:
+            raise ValueError(f"the shape {shape} has a negative size")
+        env.require_equal(self, x.shape, tuple(self.merged(shape)))
+        return x.reshape(shape)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        def size(_: AttrParser) -> UnresolvedOperand | int:
+            return parser.parse_optional_unresolved_operand() or read_int(parser)
+
+        source = parser.parse_unresolved_operand()
+        attributes = {"reassociation": _GROUPS.encode(read_list(parser, read_ints))}
+        sizes = read_list(parser, size) if parser.parse_optional_keyword("output_shape") else ()
+        dynamic = [parser.resolve_operand(n, INDEX) for n in sizes if not isinstance(n, int)]
+        return _parse_conversion(cls, parser, source, dynamic, attributes, "into")
+
+
+def _parse_tensor_type(parser: Parser) -> TensorType:
+    if not isinstance(type := parser.parse_type(), TensorType):
+        parser.raise_error("expected a tensor type")
+    return type
+
+
+def _parse_conversion(
+    cls: type[syntax.OpT],
+    parser: Parser,
+    source: UnresolvedOperand,
+    more: Sequence[Value],
+    attributes: dict[str, Attribute],
+    word: str,
+) -> syntax.OpT:
+    """`{attributes} : A word B`."""
+    attributes |= parser.parse_optional_attr_dict()
+    parser.parse_punctuation(":")
+    value = parser.resolve_operand(source, parser.parse_type())
+    parser.parse_keyword(word)
+    return syntax.assemble(cls, [value, *more], [parser.parse_type()], attributes)

@@ -81,6 +81,13 @@ class Property(Field, Generic[T]):
         return value
 
 
+class Option(Property[T]):
+    """A property that reads as None when it is left out."""
+
+    def __get__(self, op: Op, owner: type) -> T | None:  # type: ignore[override]
+        return super().__get__(op, owner) if self.key in op.properties else None
+
+
 class Op(Operation):
     traits = OpTraits(tuple)
 

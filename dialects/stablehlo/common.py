@@ -7,7 +7,9 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from xdsl.ir import Block
 
+from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.op import Op, Terminator, Value, yielded
+from refc.dialects.core.quantized import expressed, stored
 from refc.dialects.core.types import (
     ElementType,
     Shape,
@@ -18,7 +20,7 @@ from refc.dialects.core.types import (
     type_of,
 )
 from refc.dialects.stablehlo.attributes import Dims, Padding
-from refc.elements import Array
+from refc.elements import Array, raw
 
 
 class Return(Terminator):
@@ -75,33 +77,72 @@ def scalar_types(elements: Iterable[ElementType]) -> tuple[TensorType, ...]:
     return tuple(tensor_type((), element) for element in elements)
 
 
+def known_integers(value: Value) -> Shape:
+    """The elements of a small integer tensor if a constant defines it, and else None for each."""
+    op = value.owner
+    if isinstance(op, Op) and op.name.endswith(".constant"):
+        literal = op.properties.get("value")
+        if isinstance(literal, DenseAttr):
+            return tuple(map(int, literal.array.flat))
+    return (None,) * (type_of(value).count or 0)
+
+
+def holds_integers(value: Value, *shape: int) -> bool:
+    return element_of(value).is_integer and shape_of(value) == shape
+
+
+def is_promotable(narrow: ElementType, wide: ElementType) -> bool:
+    kinds = {element.kind.replace("u", "i") for element in (narrow, wide)}
+    if kinds == {"q"} and expressed(narrow) is not expressed(wide):
+        return False
+    return len(kinds) == 1 and stored(narrow).bits <= stored(wide).bits
+
+
+def combiner_fault(
+    body: Block, op: Op, inputs: Sequence[Value], shapes: Sequence[Shape] = ()
+) -> str | None:
+    """What is not so of `body`, if it does not merge two sets of elements into the results'."""
+    count, gives = len(inputs), tuple(value.type for value in yielded(body))
+    tensors = [type for type in gives if isinstance(type, TensorType)]
+    if len(body.args) != 2 * count:
+        return f"the body takes {2 * count} arguments"
+    if not len(tensors) == len(gives) == count:
+        return "the body gives one tensor for each input"
+    if body.arg_types != gives * 2:
+        return "the body takes two of each type that it gives"
+    if not all(map(compatible, (type.shape for type in tensors), shapes or [()] * count)):
+        return "the body works on scalars"
+    if not all(map(is_promotable, map(element_of, inputs), (type.element for type in tensors))):
+        return "the body's element types are those of the inputs, or wider ones of their kind"
+    if [type.element for type in tensors] != list(map(element_of, op.results)):
+        return "the results have the body's element types"
+    return None
+
+
 def is_combiner(body: Block, op: Op, inputs: Sequence[Value]) -> bool:
-    """Whether `body` merges two sets of scalars, of the results' types, which `inputs` widen to."""
-    elements = [element_of(result) for result in op.results]
-    types = scalar_types(elements)
-    is_promotable = all(
-        narrow.is_float == wide.is_float and narrow.bits <= wide.bits
-        for narrow, wide in zip(map(element_of, inputs), elements, strict=True)
-    )
-    gives = tuple(value.type for value in yielded(body))
-    return is_promotable and body.arg_types == types * 2 and gives == types
+    return combiner_fault(body, op, inputs) is None
+
+
+def padded_size(size: int, low: int, high: int, interior: int) -> int:
+    return low + size + max(size - 1, 0) * interior + high
 
 
 def padded(x: Array, value: Any, low: Dims, high: Dims, interior: Dims) -> Array:
-    """`stablehlo.pad`: grows first, then cuts where a padding is negative."""
+    """`stablehlo.pad`, but empty where a negative padding takes more than there is."""
     if not any((*low, *high, *interior)):
         return x
-    grown, placed, kept = [], [], []
+    shape, placed, kept = [], [], []
     for size, before, after, gap in zip(x.shape, low, high, interior, strict=True):
-        spread, start = size + max(size - 1, 0) * gap, max(before, 0)
-        grown.append(start + spread + max(after, 0))
-        placed.append(slice(start, start + spread, gap + 1))
-        kept.append(slice(start - before, start + spread + after))
-        if before + spread + after <= 0:
-            kept[-1] = slice(0, 0)
-    result = np.full(grown, value, x.dtype)
-    result[tuple(placed)] = x
-    return result[tuple(kept)]
+        total, step = max(padded_size(size, before, after, gap), 0), gap + 1
+        first = max(-(before // step), 0)  # the elements that a negative padding leaves
+        count = max(min(size, (total - 1 - before) // step + 1) - first, 0)
+        start = before + first * step
+        shape.append(total)
+        kept.append(slice(first, first + count))
+        placed.append(slice(start, start + count * step, step))
+    result = np.full(shape, value, x.dtype)
+    result[tuple(placed)] = x[tuple(kept)]
+    return result
 
 
 class Window(NamedTuple):
@@ -140,4 +181,4 @@ def sliding(x: Array, fill: Any, windows: Sequence[Window], extents: Dims) -> Ar
     x = padded(x, fill, low, high, tuple(w.base_dilation - 1 for w in windows))
     between = [step * w.stride for step, w in zip(x.strides, windows, strict=True)]
     inside = [step * w.dilation for step, w in zip(x.strides, windows, strict=True)]
-    return as_strided(x.view(f"u{x.itemsize}"), (*counts, *extents), between + inside).view(x.dtype)
+    return as_strided(raw(x), (*counts, *extents), between + inside).view(x.dtype)

@@ -16,10 +16,12 @@ from refc.dialects.stablehlo.attributes import GATHER, SCATTER, Dims
 from refc.dialects.stablehlo.common import (
     Return,
     at_most,
+    combiner_fault,
+    holds_integers,
     in_range,
-    is_combiner,
     is_sorted,
     is_unique,
+    known_integers,
     others,
     pick,
     rank_of,
@@ -146,8 +148,6 @@ class Slices(NamedTuple):
             len(operand) == len(self.window_dims + dropped), "each operand dimension has a role"
         )
         require(0 <= vector <= len(shape), "index_vector_dim is in range")
-        length = shape[vector] if vector < len(shape) else 1
-        require(length == len(self.start_dims), "each element of an index maps to a dimension")
         require(
             is_unique(self.window_dims) and is_sorted(self.window_dims), "window dimensions ascend"
         )
@@ -162,6 +162,9 @@ class Slices(NamedTuple):
         require(vector not in paired, "index_vector_dim is not a batching dimension")
         require(len(batching) == len(paired), "the batching dimensions pair up")
         require(compatible(pick(operand, batching), pick(shape, paired)), "batch sizes are equal")
+        length = shape[vector] if vector < len(shape) else 1
+        each = length in (None, len(self.start_dims))
+        require(each, "each element of an index maps to a dimension")
         require(is_unique(self.start_dims + batching), "indexed and batching dimensions are unique")
         require(in_range(self.start_dims, len(operand)), "indexed dimensions are in range")
         choices = len(shape) - (vector < len(shape))
@@ -170,9 +173,11 @@ class Slices(NamedTuple):
     def require_batches(self, op: Op, env: Interpreter, operand: Array, indices: Array) -> None:
         batches = pick(operand.shape, self.operand_batching_dims)
         env.require_equal(op, batches, pick(indices.shape, self.indices_batching_dims))
+        if self.vector_dim < indices.ndim:
+            env.require_equal(op, indices.shape[self.vector_dim], len(self.start_dims))
 
 
-def _as_offsets(indices: Array) -> Array:
+def as_offsets(indices: Array) -> Array:
     """As i64, with those that are far out of range held where sums cannot wrap."""
     return np.clip(indices.astype(np.float64), -(2.0**52), 2.0**52).astype(np.int64)
 
@@ -195,14 +200,14 @@ class Gathering(Op):
 
     def check(self) -> None:
         slices, operand = self.slices, shape_of(self.operand)
-        numbers = "1 2 3 4 5 6 7 8 10 11 13 14 15 16 17 18 19 22"
+        numbers = "1 2 4 5 6 7 8 10 11 13 14 15 16 17 3 18 19 22"
         slices.check(self, operand, self.start_indices, self.type.rank, numbers)
-        sizes: Shape = (None,) * len(operand)
         if isinstance(self.sizes, tuple):
-            sizes = self.sizes
+            sizes: Shape = self.sizes
         else:
-            self.require(element_of(self.sizes).is_integer, "the slice sizes are integers")
-            self.require(shape_of(self.sizes) == (len(operand),), "each dimension has a slice size")
+            each = holds_integers(self.sizes, len(operand))
+            self.require(each, "(C20) each dimension has an integer slice size")
+            sizes = known_integers(self.sizes)
         self.require(len(sizes) == len(operand), "(C20) each dimension has a slice size")
         for number, dims in (("C9", slices.collapsed_dims), ("C12", slices.operand_batching_dims)):
             are_single = all((size or 0) <= 1 for size in pick(sizes, dims))
@@ -216,10 +221,14 @@ class Gathering(Op):
         self.require(same_element(self.operand, self.result), "(C23) the element type is kept")
 
     def evaluate(self, env: Interpreter) -> Any:
-        x, indices, slices = env[self.operand], _as_offsets(env[self.start_indices]), self.slices
+        x, indices, slices = env[self.operand], as_offsets(env[self.start_indices]), self.slices
         sizes = self.sizes if isinstance(self.sizes, tuple) else tuple(map(int, env[self.sizes]))
         if not at_most(sizes, x.shape):
             raise ValueError(f"a slice of {sizes} does not fit in {x.shape}")
+        if max(pick(sizes, slices.collapsed_dims + slices.operand_batching_dims), default=0) > 1:
+            raise ValueError(
+                f"a slice of {sizes} has several elements in a dimension that it drops"
+            )
         slices.require_batches(self, env, x, indices)
         shape = slices.shape(indices.shape, pick(sizes, slices.spanned_dims(x.ndim)))
         if 0 in shape or x.size == 0:
@@ -278,15 +287,14 @@ class Scatter(Op):
         self.require(same_shape(*updates), "(C3) the updates have the same shape")
         self.require(all(map(same_element, inputs, updates)), "(C6) updates have the inputs' types")
         operand, shape = shape_of(inputs[0]), shape_of(updates[0])
-        numbers = "2 22 19 7 8 9 10 11 12 13 14 15 16 17 18 20 21 4"
+        numbers = "2 22 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 4"
         slices.check(self, operand, self.scatter_indices, len(shape), numbers)
         window = pick(shape, slices.window_dims)
         fits = at_most(window, pick(operand, slices.spanned_dims(len(operand))))
         fits &= compatible(slices.shape(shape_of(self.scatter_indices), window), shape)
         self.require(fits, "(C4) the updates have a window that fits for each index")
-        self.require(
-            is_combiner(self.update_computation, self, inputs), "(C23) the body combines elements"
-        )
+        fault = combiner_fault(self.update_computation, self, inputs)
+        self.require(not fault, f"(C23) {fault}")
         self.require(same_shape(*inputs, *self.results), "(C24) the shape is kept")
 
     def evaluate(self, env: Interpreter) -> Any:
@@ -297,7 +305,7 @@ class Scatter(Op):
 
         results, updates = widened(self.inputs), widened(self.updates)
         indices, slices, shape = (
-            _as_offsets(env[self.scatter_indices]),
+            as_offsets(env[self.scatter_indices]),
             self.slices,
             updates[0].shape,
         )
@@ -315,3 +323,6 @@ class Scatter(Op):
             for result, values in zip(results, merged, strict=True):
                 result.reshape(-1)[target] = values
         return results
+
+
+_as_offsets = as_offsets

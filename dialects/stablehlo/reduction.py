@@ -14,14 +14,14 @@ from refc.dialects.core.algorithms import fold, merge_sort
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLAG, INT, INTS, read_ints
 from refc.dialects.core.op import Body, Op, Operands, Property, yielded
-from refc.dialects.core.types import BOOL, compatible, element_of
+from refc.dialects.core.types import BOOL, Shape, compatible, element_of
 from refc.dialects.scalar.primitives import compute
 from refc.dialects.stablehlo.attributes import PADDING
 from refc.dialects.stablehlo.common import (
     Return,
     Window,
+    combiner_fault,
     in_range,
-    is_combiner,
     is_unique,
     others,
     pick,
@@ -37,6 +37,8 @@ from refc.elements import Array
 
 __all__ = ["Reduce", "ReduceWindow", "Reducing", "Sort"]
 
+_COMMUTATIVE = ("add", "multiply", "maximum", "minimum", "and", "or", "xor")
+
 
 class Reducing(Op):
     result_count = None
@@ -50,10 +52,21 @@ class Reducing(Op):
         inputs, inits = self.inputs, self.init_values
         self.require(len(inputs) == len(self.results) > 0, f"({count}) each input has a result")
         self.require(same_shape(*inputs), f"({shapes}) the inputs have the same shape")
-        self.require(not any(map(rank_of, inits)), "the initial values are scalars")
         same = all(map(same_element, inputs, inits))
         self.require(same, f"({elements}) the initial values have the inputs' element types")
-        self.require(is_combiner(self.body, self, inputs), f"({body}) the body combines elements")
+        fault = combiner_fault(self.body, self, inputs, list(map(shape_of, inits)))
+        self.require(not fault, f"({body}) {fault}")
+
+    def check_initial_shapes(self, sizes: Shape) -> None:
+        """The specification wants scalars. StableHLO also verifies any selection of `sizes`."""
+        for init in self.init_values:
+            remaining = iter(sizes)
+            found = (any(compatible([size], [n]) for n in remaining) for size in shape_of(init))
+            self.require(all(found), "(I2) the initial values are scalars")
+
+    def require_scalars(self) -> None:
+        if any(map(rank_of, self.init_values)):
+            raise self.error("is not supported with initial values that are not scalars")
 
     def reduce_trailing(self, env: Interpreter, arrays: Sequence[Array], kept: int) -> list[Array]:
         """Reduces all but the first `kept` dimensions."""
@@ -62,6 +75,7 @@ class Reducing(Op):
             pairs = zip(values, self.results, strict=True)
             return [compute("convert", [value], element_of(result)) for value, result in pairs]
 
+        self.require_scalars()
         env.require_equal(self, *(env[value].shape for value in self.inputs))
         rows = [x.reshape(*x.shape[:kept], math.prod(x.shape[kept:])) for x in arrays]
         return fold(
@@ -81,6 +95,7 @@ class Reduce(Reducing):
         self.require(in_range(self.dimensions, len(shape)), "(C4) the dimensions are in range")
         self.require(is_unique(self.dimensions), "(C5) the dimensions are unique")
         kept = pick(shape, others(len(shape), self.dimensions))
+        self.check_initial_shapes(kept)
         self.require(compatible(kept, *map(shape_of, self.results)), f"(C7) the shape is {kept}")
 
     def evaluate(self, env: Interpreter) -> Any:
@@ -134,8 +149,8 @@ class Reduce(Reducing):
 def _applying(parser: Parser, name: str, scalar: Attribute) -> Region:
     """The body that `applies name` stands for."""
     combiner = parser.ctx.get_op(name)
-    if not issubclass(combiner, Op):
-        parser.raise_error(f"unknown or unsupported op {name}")
+    if not issubclass(combiner, Op) or name.partition(".")[2] not in _COMMUTATIVE:
+        parser.raise_error(f"stablehlo.reduce applies a commutative binary op, not {name}")
     block = Block(arg_types=[scalar, scalar])
     combined = combiner.create(operands=block.args, result_types=[scalar])
     block.add_ops([combined, Return.build(values=combined.results)])
@@ -192,12 +207,14 @@ class ReduceWindow(Reducing):
             self.require(len(steps) in (0, len(shape)), f"(C{number}) {name} cover each dimension")
             self.require(min(steps, default=1) > 0, f"(C{number + 1}) {name} are positive")
         self.require(len(self.padding) in (0, len(shape)), "(C12) padding covers each dimension")
+        self.check_initial_shapes(self.window_dimensions)
         counts = list(map(Window.positions, self.windows, shape, self.window_dimensions))
         self.require(
             compatible(counts, *map(shape_of, self.results)), f"(C15) the shape is {counts}"
         )
 
     def evaluate(self, env: Interpreter) -> Any:
+        self.require_scalars()
         arrays = [
             sliding(env[value], env[init], self.windows, self.window_dimensions)
             for value, init in zip(self.inputs, self.init_values, strict=True)

@@ -5,13 +5,12 @@ from typing import Any, TypeVar
 
 from xdsl.ir import Block
 
-from refc.dialects import flow, stablehlo
+from refc.dialects import flow
 from refc.dialects.core.op import Op, Value, ops_of
-from refc.dialects.core.types import INDEX, ElementType, element_of, type_of
+from refc.dialects.core.types import INDEX, ElementType, TensorType, element_of, type_of
 from refc.dialects.linalg.nest import Nest, accumulators, loops_over
 from refc.dialects.scalar.expression import (
     TRUE,
-    Constant,
     Index,
     Scalar,
     as_scalar,
@@ -22,6 +21,7 @@ from refc.dialects.scalar.expression import (
     substitute,
 )
 from refc.dialects.tensor import sizes_of
+from refc.lowering.linalg.bodies import inline_body
 from refc.lowering.linalg.host import HostValues
 from refc.lowering.linalg.nests import emit_nest, type_with
 from refc.lowering.rewriting import Inserter, replace
@@ -30,6 +30,7 @@ OpT = TypeVar("OpT", bound=Op)
 Sizes = Sequence[Index | int]
 Lowering = Callable[[OpT, "Builder"], Value | Sequence[Value]]
 LOWERINGS: dict[type[Op], Lowering[Any]] = {}
+_INPUT_DIALECTS = ("stablehlo", "chlo", "shape", "func")
 
 
 def lowers(cls: type[OpT]) -> Callable[[Lowering[OpT]], Lowering[OpT]]:
@@ -44,26 +45,44 @@ class Builder(Inserter):
         super().__init__(anchor)
         self.host = HostValues()
 
+    @property
+    def anchor_op(self) -> Op:
+        assert isinstance(self.anchor, Op)
+        return self.anchor
+
     def lower_block(self, block: Block) -> None:
         for op in ops_of(block):
-            self.anchor = op
-            lowering = next((LOWERINGS[cls] for cls in type(op).__mro__ if cls in LOWERINGS), None)
-            if lowering:
-                values = lowering(op, self)
-                values = [values] if isinstance(values, Value) else values
-                replace(op, list(map(self._refined, values, op.results)))
-            elif op.dialect_name() in ("stablehlo", "chlo", "func") and not op.is_terminator:
+            self.lower(op)
+
+    def lower(self, op: Op) -> Sequence[Value]:
+        """Replaces `op`, and returns what stands for its results."""
+        self.anchor = op
+        lowering = next((LOWERINGS[cls] for cls in type(op).__mro__ if cls in LOWERINGS), None)
+        if lowering is None:
+            if op.dialect_name() in _INPUT_DIALECTS and not op.is_terminator:
                 raise op.error("has no lowering to linalg")
+            return op.results
+        values = lowering(op, self)
+        values = [values] if isinstance(values, Value) else values
+        self.anchor = op
+        refined = list(map(self.refined, values, op.results))
+        if not refined or refined != list(op.results):  # a lowering may leave its op in place
+            replace(op, refined)
+        return refined
 
     # Sizes
 
     def shape(self, value: Value) -> tuple[Index, ...]:
         return sizes_of(value)
 
+    def leaf(self, index: Index) -> Index:
+        """`index`, computed once on the host."""
+        return captured(self.emit(index)) if index.known is None else index
+
     def size(self, size: Index | int) -> Index:
         size = as_scalar(size)
         if size.known is None:
-            return captured(self.emit(size))
+            return self.leaf(size)
         self.require(size >= 0, "has the negative size {0}", size)
         return size if size.known >= 0 else as_scalar(0)
 
@@ -71,12 +90,27 @@ class Builder(Inserter):
         """An element of an integer or boolean tensor, for the host to use."""
         return self.host.resolve(read(value, index).to(type))
 
+    def integers_in(self, vector: Value) -> list[Index]:
+        """The elements of a short integer vector, of any sign."""
+        count = type_of(vector).count
+        if count is None:
+            raise self.anchor_op.error("needs its sizes in a tensor whose length is static")
+        return [self.leaf(self.on_host(vector, d)) for d in range(count)]
+
     def sizes_in(self, shape: Value) -> list[Index]:
         """The elements of a shape tensor."""
-        sizes = [self.size(self.on_host(shape, d)) for d in range(type_of(shape).static_shape[0])]
+        sizes = list(map(self.size, self.integers_in(shape)))
         for size in sizes:
             self.require(size >= 0, "has the negative size {0}", size)
         return sizes
+
+    def declared_sizes(self, sizes: Sizes, type: TensorType) -> list[Index]:
+        """`sizes`, checked against those that a type fixes or bounds."""
+        for size, bound in zip(map(as_scalar, sizes), type.bounds, strict=False):
+            if bound is not None:
+                self.require(size <= bound, f"has a size of {{0}}, past its bound of {bound}", size)
+        pairs = zip(sizes, type.shape, strict=True)
+        return [self.size(size) if n is None else self.equal(n, size) for size, n in pairs]
 
     def require(self, condition: Scalar, complaint: str, *values: Scalar) -> None:
         """Checks, when the program runs, what dynamic sizes hid from the verifier."""
@@ -110,12 +144,11 @@ class Builder(Inserter):
         dynamic = [self.emit(size) for size, n in zip(shape, type.shape, strict=True) if n is None]
         return self.insert(flow.Reshape.build(type, source=value, sizes=dynamic)).result
 
-    def _refined(self, value: Value, declared: Value) -> Value:
-        """`value`, with the static sizes that the program declares for it."""
-        pairs = zip(sizes_of(value), type_of(declared).shape, strict=True)
-        return self.reshape(
-            value, [size if n is None else self.equal(n, size) for size, n in pairs]
-        )
+    def refined(self, value: Value, declared: Value) -> Value:
+        """`value`, with the static sizes that the program declares for it, and no bounds."""
+        if not isinstance(value.type, TensorType) or not isinstance(declared.type, TensorType):
+            return value
+        return self.reshape(value, self.declared_sizes(sizes_of(value), declared.type))
 
     # Elements
 
@@ -135,24 +168,7 @@ class Builder(Inserter):
 
     def inline(self, body: Block, arguments: Sequence[Scalar]) -> list[Scalar]:
         """What a StableHLO region on scalar tensors returns."""
-        known: dict[Value, Scalar] = dict(zip(body.args, arguments, strict=True))
-
-        def elements(op: Op) -> list[Scalar]:
-            return [known[x] if x in known else read(x, ()) for x in op.operands]
-
-        *ops, returning = ops_of(body)
-        for op in ops:
-            if any(type_of(value).rank for value in (*op.operands, *op.results)):
-                raise op.error("is not supported in a reducer or comparator, except on scalars")
-            if isinstance(op, stablehlo.Constant):
-                known[op.result] = Constant(op.element_type, (), op.value.data[0])
-            elif isinstance(op, stablehlo.Elementwise):
-                known[op.result] = op.formula(*elements(op))
-            elif isinstance(op, stablehlo.BroadcastInDim | stablehlo.Reshape):
-                known[op.result] = elements(op)[0]
-            else:
-                raise op.error("is not supported in a reducer or comparator")
-        return elements(returning)
+        return inline_body(self, body, arguments)
 
     # Nests
 

@@ -1,10 +1,11 @@
 """The pass that runs the lowerings."""
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import BlockArgument
 
 from refc.dialects import tensor
 from refc.dialects.core.discovery import import_all
-from refc.dialects.core.op import Value, last_op, ops_of
+from refc.dialects.core.op import last_op, ops_of
 from refc.dialects.core.types import INDEX, type_of
 from refc.dialects.func import Func, functions
 from refc.dialects.scalar.expression import constant
@@ -21,10 +22,12 @@ def convert_to_linalg(module: ModuleOp) -> None:
 
 
 def _convert(function: Func) -> None:
-    b = Builder(ops_of(function.body)[0])
+    ops = ops_of(function.body)
+    b = Builder(ops[0])
     for argument in function.body.args:
         _tie_argument(argument, b)
-    b.lower_block(function.body)
+    for op in ops:
+        b.lower(op)
     returning = last_op(function.body)
     returning.operands = [
         b.reshape(value, b.shape(value), declared)
@@ -33,12 +36,17 @@ def _convert(function: Func) -> None:
     remove_dead_code(function.body)
 
 
-def _tie_argument(argument: Value, b: Builder) -> None:
+def _tie_argument(argument: BlockArgument, b: Builder) -> None:
     dynamic = [d for d, size in enumerate(type_of(argument).shape) if size is None]
     dims = [
         b.insert(tensor.Dim.build(INDEX, source=argument, index=b.emit(constant(d))))
         for d in dynamic
     ]
-    emit_tie(b, argument, [dim.result for dim in dims])
+    tied = emit_tie(b, argument, [dim.result for dim in dims])
     for dim in dims:
         dim.operands[0] = argument
+    for d, bound in enumerate(type_of(argument).bounds):
+        if bound is not None:
+            size = b.shape(tied)[d]
+            message = f"argument {argument.index} has a size of {{0}}, past its bound of {bound}"
+            b.check(size <= bound, message, [size])

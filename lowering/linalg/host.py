@@ -4,10 +4,24 @@ Exporters compute shapes with tensor ops. Following those back to the sizes of t
 saves a dispatch and a wait for each, and shows which sizes are equal.
 """
 
-from refc.dialects import arith, linalg
+from collections.abc import Callable
+
+from refc.dialects import arith, linalg, tensor
 from refc.dialects.core.attributes import DenseAttr
-from refc.dialects.core.types import INDEX
-from refc.dialects.scalar.expression import Apply, Read, Scalar, constant, nodes, rewrite
+from refc.dialects.core.op import Op, Value
+from refc.dialects.core.types import INDEX, ElementType
+from refc.dialects.scalar.conversion import expression_of
+from refc.dialects.scalar.expression import (
+    Apply,
+    Read,
+    Scalar,
+    apply,
+    cast,
+    constant,
+    nodes,
+    read,
+    rewrite,
+)
 from refc.dialects.scalar.primitives import HOST_PRIMITIVES
 from refc.dialects.scalar.ranges import within
 from refc.dialects.tensor import sizes_of
@@ -39,7 +53,7 @@ class HostValues:
         source = node.args[0]
         if isinstance(source, Apply) and source.primitive == "convert" and source.type.bits == 64:
             source = source.args[0]
-        return self.narrowed.get(source, node)
+        return source if source.type is INDEX else self.narrowed.get(source, node)
 
     def _look_through(self, node: Read, depth: int) -> Scalar:
         source = through_reshapes(node)
@@ -52,6 +66,30 @@ class HostValues:
             if _suits_host(element):
                 return self.resolve(element, depth - 1)
         return node
+
+
+def traced(value: Value, follows: Callable[[Op], bool] = lambda op: True) -> Scalar:
+    """A scalar of the IR as an expression, through the arithmetic and reads it `follows`."""
+    known: dict[Value, Scalar] = {}
+    pending = [value]
+    while pending:
+        op = pending[-1].owner
+        if not (isinstance(op, arith.Arithmetic | tensor.Extract) and follows(op)):
+            leaf = pending.pop()
+            known[leaf] = expression_of(leaf)
+            continue
+        scalars = [x for x in op.operands if isinstance(x.type, ElementType)]
+        if missing := [x for x in scalars if x not in known]:
+            pending += missing
+            continue
+        args = [known[x] for x in scalars]
+        if isinstance(op, tensor.Extract):
+            known[pending.pop()] = read(op.tensor, args)
+        elif op.primitive in ("convert", "bitcast"):
+            known[pending.pop()] = cast(op.primitive, args[0], op.element_type)
+        else:
+            known[pending.pop()] = apply(op.primitive, *args)
+    return known[value]
 
 
 def _is_in_range(node: Read) -> bool:

@@ -52,6 +52,8 @@ def dynamic_update_slice(op: stablehlo.DynamicUpdateSlice, b: Builder) -> Sequen
 def _require_batches(b: Builder, slices: stablehlo.Slices, operand: Value, indices: Value) -> None:
     for d, paired in zip(slices.operand_batching_dims, slices.indices_batching_dims, strict=True):
         b.equal(b.shape(operand)[d], b.shape(indices)[paired])
+    if slices.vector_dim < len(b.shape(indices)):
+        b.equal(b.shape(indices)[slices.vector_dim], len(slices.start_dims))
 
 
 @lowers(stablehlo.Gathering)
@@ -60,6 +62,8 @@ def gather(op: stablehlo.Gathering, b: Builder) -> Value:
     slices, whole, indices = op.slices, b.shape(op.operand), b.shape(op.start_indices)
     sizes = list(map(as_scalar, op.sizes)) if isinstance(op.sizes, tuple) else b.sizes_in(op.sizes)
     _require_fit(b, sizes, whole)
+    for size in pick(sizes, slices.collapsed_dims + slices.operand_batching_dims):
+        b.require(size <= 1, "has a slice of {0} in a dimension that it drops", size)
     _require_batches(b, slices, op.operand, op.start_indices)
 
     def element(*index: Index) -> Scalar:

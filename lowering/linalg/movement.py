@@ -1,28 +1,21 @@
-"""Lowerings of elementwise ops, and of ops that make, rearrange and cut tensors."""
+"""Lowerings of elementwise ops, and of ops that make, measure and rearrange tensors."""
 
-from collections.abc import Callable, Sequence
-from itertools import accumulate
+from collections.abc import Sequence
 
 from refc.dialects import arith, stablehlo
 from refc.dialects.core.op import Value
-from refc.dialects.core.types import I32, element_of, type_of
+from refc.dialects.core.types import I32, type_of
 from refc.dialects.scalar.expression import (
-    ONE,
     TRUE,
     ZERO,
     Constant,
     Index,
     Scalar,
-    as_scalar,
-    maximum,
     product,
     select,
 )
-from refc.dialects.scalar.ranges import within
+from refc.dialects.stablehlo.movement import DynamicBroadcastInDim
 from refc.lowering.linalg.builder import Builder, lowers
-from refc.lowering.linalg.nests import emit_empty
-
-_MOST_SELECTED_INPUTS = 4
 
 
 @lowers(stablehlo.Constant)
@@ -46,9 +39,11 @@ def elementwise(op: stablehlo.Elementwise, b: Builder) -> Value:
 
 
 def _result_sizes(op: stablehlo.ShapedByOperand, b: Builder) -> Sequence[Index]:
-    if op.output_shape is None:
-        return list(map(as_scalar, op.type.static_shape))
-    return b.sizes_in(op.output_shape)
+    if op.output_shape is not None:
+        return b.declared_sizes(b.sizes_in(op.output_shape), op.type)
+    return [
+        b.size(op.bounded_size(b.shape(op.operands[0])) if n is None else n) for n in op.type.shape
+    ]
 
 
 @lowers(stablehlo.Counting)
@@ -62,16 +57,17 @@ def broadcast(op: stablehlo.Broadcasting, b: Builder) -> Value:
     """result[i] = operand[j], where j[d] = 0 if the operand's size is 1, else i[dims[d]]."""
     sizes = _result_sizes(op, b)
     placed = list(zip(b.shape(op.operand), op.broadcast_dimensions, strict=True))
-    for size, d in placed:
-        fits = size.eq(1) | size.eq(sizes[d])
+    hinted = op.known_nonexpanding_dimensions if isinstance(op, DynamicBroadcastInDim) else ()
+    are_kept = []
+    for position, (size, d) in enumerate(placed):
+        may_stretch = size.known in (None, 1) and position not in hinted
+        fits = size.eq(sizes[d]) | size.eq(1) if may_stretch else size.eq(sizes[d])
         b.require(fits, "cannot stretch a size of {0} to {1}", size, sizes[d])
+        are_kept.append(size.ne(1) if may_stretch and size is not sizes[d] else TRUE)
 
     def element(*index: Index) -> Scalar:
-        source = [
-            select(size.eq(sizes[d]), index[d], ZERO) if size is not ONE else ZERO
-            for size, d in placed
-        ]
-        return b.extract(op.operand, source)
+        pairs = zip(are_kept, op.broadcast_dimensions, strict=True)
+        return b.extract(op.operand, [select(is_kept, index[d], ZERO) for is_kept, d in pairs])
 
     return b.tabulate(sizes, element)
 
@@ -114,80 +110,3 @@ def reverse(op: stablehlo.Reverse, b: Builder) -> Value:
         return b.extract(op.operand, source)
 
     return b.tabulate(sizes, element)
-
-
-@lowers(stablehlo.Slice)
-def slice_(op: stablehlo.Slice, b: Builder) -> Value:
-    """result[i] = operand[start + i * stride]."""
-    for limit, size in zip(op.limit_indices, b.shape(op.operand), strict=True):
-        b.require(size >= limit, f"needs a size of {limit}, but has {{0}}", size)
-
-    def element(*index: Index) -> Scalar:
-        source = [r.start + i * r.step for r, i in zip(op.ranges, index, strict=True)]
-        return b.extract(op.operand, source)
-
-    return b.tabulate(list(map(len, op.ranges)), element)
-
-
-@lowers(stablehlo.Concatenate)
-def concatenate(op: stablehlo.Concatenate, b: Builder) -> Value:
-    """result[i] = inputs[k][i - start[k]], for the last k that starts at or before i."""
-    axis, shapes = op.dimension, list(map(b.shape, op.inputs))
-    *starts, total = accumulate((shape[axis] for shape in shapes), initial=ZERO)
-    sizes = [
-        total if d == axis else b.equal(*column)
-        for d, column in enumerate(zip(*shapes, strict=True))
-    ]
-
-    def shifted(index: Sequence[Index], by: Index) -> list[Index]:
-        return [i + by if d == axis else i for d, i in enumerate(index)]
-
-    def element(*index: Index) -> Scalar:
-        chosen = b.extract(op.inputs[0], index)
-        for part, start in zip(op.inputs[1:], starts[1:], strict=True):
-            chosen = select(index[axis] < start, chosen, b.extract(part, shifted(index, -start)))
-        return chosen
-
-    def placing(part: Value, start: Index) -> Callable[..., tuple[list[Index], list[Scalar]]]:
-        return lambda _, index: (shifted(index, start), [b.extract(part, index)])
-
-    is_shape = len(sizes) == 1 and total.known == len(shapes) <= 32
-    if len(shapes) <= _MOST_SELECTED_INPUTS or is_shape:
-        return b.tabulate(sizes, element)
-    # Choosing among many inputs at every element would be slow, so each is written in its place.
-    result = emit_empty(b, list(map(b.size, sizes)), op.element_type)
-    for part, start in zip(op.inputs, starts, strict=True):
-        [result] = b.update([result], b.shape(part), [], placing(part, start))
-    return result
-
-
-@lowers(stablehlo.Pad)
-def pad(op: stablehlo.Pad, b: Builder) -> Value:
-    """result[low + i * (interior + 1)] = operand[i]; the other elements are the padding value."""
-    low, steps = op.edge_padding_low, [gap + 1 for gap in op.interior_padding]
-    rows = zip(b.shape(op.operand), low, op.edge_padding_high, steps, strict=True)
-    sizes = [before + dilated_size(size, step) + after for size, before, after, step in rows]
-    for size in sizes:
-        b.require(size >= 0, "has the negative size {0}", size)
-    fill = b.extract(op.padding_value)
-    return b.tabulate(sizes, lambda *index: padded_element(b, op.operand, index, low, steps, fill))
-
-
-def dilated_size(size: Index, step: int) -> Index:
-    return size if step == 1 else maximum((size - 1) * step + 1, 0)
-
-
-def padded_element(
-    b: Builder,
-    operand: Value,
-    index: Sequence[Index],
-    low: Sequence[int],
-    steps: Sequence[int],
-    fill: Scalar | int,
-) -> Scalar:
-    """An element of `operand` spread out by `steps` and shifted by `low`, or else `fill`."""
-    source, is_inside = [], TRUE
-    for i, before, step, size in zip(index, low, steps, b.shape(operand), strict=True):
-        source.append((i - before) // step)
-        is_inside &= within(i - before, dilated_size(size, step)) & ((i - before) % step).eq(0)
-    return select(is_inside, b.extract(operand, source), as_scalar(fill, element_of(operand)))

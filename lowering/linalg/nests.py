@@ -8,7 +8,15 @@ from xdsl.ir.affine import AffineExpr, AffineMap
 
 from refc.dialects import flow, linalg, tensor
 from refc.dialects.core.op import Value
-from refc.dialects.core.types import BOOL, INDEX, ElementType, TensorType, tensor_type
+from refc.dialects.core.types import (
+    BOOL,
+    INDEX,
+    ElementType,
+    TensorType,
+    element_of,
+    tensor_type,
+    type_of,
+)
 from refc.dialects.linalg import Nest
 from refc.dialects.scalar.conversion import Emitter
 from refc.dialects.scalar.expression import (
@@ -46,7 +54,8 @@ def emit_tie(host: Emitter, value: Value, sizes: Sequence[Value]) -> Value:
     """Gives sizes to an argument or a result of control flow, for all that already use it."""
     if not sizes:
         return value
-    tie = host.insert(flow.TieShape.build(value.type, source=value, sizes=sizes))
+    unbounded = tensor_type(type_of(value).shape, element_of(value))
+    tie = host.insert(flow.TieShape.build(unbounded, source=value, sizes=sizes))
     value.replace_uses_with_if(tie.result, lambda use: use.operation is not tie)
     return tie.result
 

@@ -7,12 +7,18 @@ from refc.dialects import linalg, stablehlo
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import element_of
 from refc.dialects.linalg.nest import accumulators
-from refc.dialects.scalar.expression import ONE, ZERO, Index, Scalar, constant, select
+from refc.dialects.scalar.expression import ONE, ZERO, Index, Scalar, constant
 from refc.dialects.stablehlo.common import Window, others, pick
 from refc.dialects.stablehlo.contraction import Contracting
 from refc.lowering.linalg.builder import Builder, lowers
-from refc.lowering.linalg.movement import dilated_size, padded_element
 from refc.lowering.linalg.nests import emit_body
+from refc.lowering.linalg.windows import (
+    AnyWindow,
+    DynamicWindow,
+    in_window,
+    paddings_in,
+    window_positions,
+)
 
 T = TypeVar("T")
 Indices = Sequence[Index]
@@ -25,6 +31,7 @@ def _widened(op: stablehlo.Reducing, elements: Sequence[Scalar]) -> list[Scalar]
 @lowers(stablehlo.Reduce)
 def reduce(op: stablehlo.Reduce, b: Builder) -> Sequence[Value]:
     """results[i] = the body folded over inputs[i, k] for all k, from the initial values."""
+    op.require_scalars()
     sizes, reduced = b.common_shape(*op.inputs), sorted(op.dimensions)
     kept = others(len(sizes), reduced)
 
@@ -37,37 +44,22 @@ def reduce(op: stablehlo.Reduce, b: Builder) -> Sequence[Value]:
     return b.fold(pick(sizes, kept), pick(sizes, reduced), initial, step)
 
 
-def _positions(window: Window, size: Index, extent: Index) -> Index:
-    room = window.low + dilated_size(size, window.base_dilation) + window.high
-    span = dilated_size(extent, window.dilation)
-    return select(room.eq(0) | (span > room), 0, (room - span) // window.stride + 1)
-
-
-def _in_window(
-    b: Builder,
-    operand: Value,
-    windows: Sequence[Window],
-    i: Indices,
-    k: Indices,
-    fill: Scalar | int,
-) -> Scalar:
-    """Element `k` of window `i` of the padded and dilated operand."""
-    index = [
-        at * w.stride + inside * w.dilation for w, at, inside in zip(windows, i, k, strict=True)
-    ]
-    low, steps = [w.low for w in windows], [w.base_dilation for w in windows]
-    return padded_element(b, operand, index, low, steps, fill)
-
-
 @lowers(stablehlo.ReduceWindow)
 def reduce_window(op: stablehlo.ReduceWindow, b: Builder) -> Sequence[Value]:
     """results[i] = the body folded over window i of the inputs, padded with the initial values."""
-    extents, fills = list(map(constant, op.window_dimensions)), list(map(b.extract, op.init_values))
-    sizes = list(map(_positions, op.windows, b.common_shape(*op.inputs), extents))
+    return fold_windows(b, op, op.windows, list(map(constant, op.window_dimensions)))
+
+
+def fold_windows(
+    b: Builder, op: stablehlo.Reducing, windows: Sequence[AnyWindow], extents: Indices
+) -> Sequence[Value]:
+    op.require_scalars()
+    fills = list(map(b.extract, op.init_values))
+    sizes = list(map(window_positions, windows, b.common_shape(*op.inputs), extents))
 
     def step(held: list[Scalar], i: Indices, k: Indices) -> list[Scalar]:
         pairs = zip(op.inputs, fills, strict=True)
-        elements = [_in_window(b, x, op.windows, i, k, fill) for x, fill in pairs]
+        elements = [in_window(b, x, windows, i, k, fill) for x, fill in pairs]
         return b.inline(op.body, held + _widened(op, elements))
 
     return b.fold(sizes, extents, _widened(op, fills), step)
@@ -90,7 +82,7 @@ def dot_general(op: stablehlo.DotGeneral, b: Builder) -> Value:
     def step(held: list[Scalar], i: Indices, k: Indices) -> list[Scalar]:
         lhs = b.extract(op.lhs, pick((*i, *k), lhs_loops))
         rhs = b.extract(op.rhs, pick((*i, *k), rhs_loops))
-        return [held[0] + lhs.to(op.sum_type) * rhs.to(op.sum_type)]
+        return [held[0] + op.factor(lhs, 0) * op.factor(rhs, 1)]
 
     rank = op.type.rank
     return _rounded(op, b, b.fold(sizes[:rank], sizes[rank:], [constant(0, op.sum_type)], step)[0])
@@ -98,6 +90,20 @@ def dot_general(op: stablehlo.DotGeneral, b: Builder) -> Value:
 
 @lowers(stablehlo.Convolution)
 def convolution(op: stablehlo.Convolution, b: Builder) -> Value:
+    """A convolution whose padding is constant."""
+    return _convolve(b, op, op.padded_windows(op.padding))
+
+
+@lowers(stablehlo.DynamicConv)
+def dynamic_conv(op: stablehlo.DynamicConv, b: Builder) -> Value:
+    """A convolution whose padding is known only when the program runs."""
+    unpadded = op.padded_windows(())
+    pairs = zip(unpadded, paddings_in(b, op.padding, len(unpadded)), strict=True)
+    windows = [DynamicWindow(w.stride, *pads, w.base_dilation, w.dilation) for w, pads in pairs]
+    return _convolve(b, op, windows)
+
+
+def _convolve(b: Builder, op: stablehlo.Convolving, spatial: Sequence[AnyWindow]) -> Value:
     """result[n, i, g, f] = the sum over k and c of window i of lhs[n, g] at k, c * rhs[k, c, g, f].
 
     With groups, the output features are two loops, g and f, which a reshape then merges.
@@ -109,9 +115,11 @@ def convolution(op: stablehlo.Convolution, b: Builder) -> Value:
     b.equal(channels, depth * op.feature_group_count)
     b.equal(batch, images * op.batch_group_count)
     b.equal(filters, group_filters * groups)
-    sizes = _placed([images, filters, *map(_positions, op.windows, image, extents)], layout.output)
+    sizes = _placed(
+        [images, filters, *map(window_positions, spatial, image, extents)], layout.output
+    )
     split, group_loop = layout.output[1], [groups] if groups > 1 else []
-    windows = _placed([Window(), Window(), *op.windows], layout.input)
+    windows = _placed([Window(), Window(), *spatial], layout.input)
     # The loops that are summed run in the order of the input's dimensions, as its memory does.
     summed = [d for d in range(len(sizes)) if d != layout.input[0]]
 
@@ -121,10 +129,10 @@ def convolution(op: stablehlo.Convolution, b: Builder) -> Value:
         c, *inside = pick(dict(zip(summed, k, strict=True)), layout.input[1:])
         first = [n + group * images, c] if op.batch_group_count > 1 else [n, c + group * depth]
         offsets = _placed([ZERO, ZERO, *inside], layout.input)
-        lhs = _in_window(b, op.lhs, windows, _placed([*first, *at], layout.input), offsets, 0)
+        lhs = in_window(b, op.lhs, windows, _placed([*first, *at], layout.input), offsets, 0)
         taps = [extents[d] - 1 - x if d in op.reversed_dims else x for d, x in enumerate(inside)]
         rhs = b.extract(op.rhs, _placed([group * group_filters + f, c, *taps], layout.kernel))
-        return [held[0] + lhs.to(op.sum_type) * rhs.to(op.sum_type)]
+        return [held[0] + op.factor(lhs, 0) * op.factor(rhs, 1)]
 
     loops = [*sizes[:split], *group_loop, group_filters, *sizes[split + 1 :]]
     reduced = pick(_placed([ONE, depth, *extents], layout.input), summed)
@@ -148,3 +156,6 @@ def sort(op: stablehlo.Sort, b: Builder) -> Sequence[Value]:
     return b.insert(
         linalg.Sort.build(*types, ins=inputs, dimension=dimension, comparator=comparator)
     ).results
+
+
+_positions = window_positions

@@ -1,0 +1,222 @@
+"""Ops that cut, join and pad tensors."""
+
+from typing import Any, Self
+
+import numpy as np
+from xdsl.parser import AttrParser, Parser
+from xdsl.printer import Printer
+
+from refc.dialects.core import syntax
+from refc.dialects.core.interpreter import Interpreter
+from refc.dialects.core.kinds import INT, INTS, read_int, read_list
+from refc.dialects.core.op import Op, Operand, Operands, Property
+from refc.dialects.core.types import I32, Shape, compatible, tensor_type, type_of
+from refc.dialects.stablehlo.attributes import Dims
+from refc.dialects.stablehlo.common import (
+    at_most,
+    holds_integers,
+    known_integers,
+    padded,
+    padded_size,
+    rank_of,
+    same_element,
+    shape_of,
+)
+from refc.elements import Array
+
+__all__ = [
+    "Concatenate",
+    "DynamicPad",
+    "Pad",
+    "Padding",
+    "RealDynamicSlice",
+    "SetDimensionSize",
+    "Slice",
+]
+
+
+def _sliced(x: Array, starts: Dims, limits: Dims, strides: Dims) -> Any:
+    if not (at_most(starts, limits) and at_most(limits, x.shape)) or min(strides, default=1) < 1:
+        ranges = ", ".join(map("{}:{}:{}".format, starts, limits, strides))
+        raise ValueError(f"the ranges [{ranges}] do not fit in {x.shape}")
+    return x[tuple(map(slice, starts, limits, strides))]
+
+
+def _integers(arrays: list[Array]) -> list[Dims]:
+    return [tuple(map(int, array)) for array in arrays]
+
+
+class Slice(Op):
+    name = "stablehlo.slice"
+    operand = Operand()
+    start_indices = Property(INTS)
+    limit_indices = Property(INTS)
+    strides = Property(INTS)
+
+    @property
+    def ranges(self) -> list[range]:
+        return list(map(range, self.start_indices, self.limit_indices, self.strides))
+
+    def check(self) -> None:
+        starts, limits, shape = self.start_indices, self.limit_indices, shape_of(self.operand)
+        self.require(same_element(self.operand, self.result), "(C1) the element type is kept")
+        lengths = {len(starts), len(limits), len(self.strides), len(shape)}
+        self.require(len(lengths) == 1, "(C2) there is a range for each dimension")
+        self.require(at_most(starts, limits) and at_most(limits, shape), "(C3) the ranges fit")
+        self.require(all(stride > 0 for stride in self.strides), "(C4) the strides are positive")
+        expected = list(map(len, self.ranges))
+        self.require(compatible(expected, self.type.shape), f"(C5) the shape is {expected}")
+
+    def evaluate(self, env: Interpreter) -> Any:
+        return _sliced(env[self.operand], self.start_indices, self.limit_indices, self.strides)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        def read_range(parser: AttrParser) -> tuple[int, int, int]:
+            start = read_int(parser)
+            parser.parse_punctuation(":")
+            limit = read_int(parser)
+            return start, limit, read_int(parser) if parser.parse_optional_punctuation(":") else 1
+
+        operand, ranges = parser.parse_unresolved_operand(), read_list(parser, read_range)
+        attributes = {
+            field.key: INTS.encode(tuple(bounds[part] for bounds in ranges))
+            for part, field in enumerate(cls.property_fields)
+        }
+        return syntax.parse_rest(cls, parser, [operand], attributes)
+
+    def print(self, printer: Printer) -> None:
+        syntax.print_operands(printer, self.operands)
+        ranges = (f"{r.start}:{r.stop}" + f":{r.step}" * (r.step != 1) for r in self.ranges)
+        printer.print_string(f" [{', '.join(ranges)}]")
+        syntax.print_rest(self, printer, [field.key for field in self.property_fields], short=False)
+
+
+class RealDynamicSlice(Op):
+    """`slice` with its ranges as operands. Unlike `dynamic_slice`, it never moves a range."""
+
+    name = "stablehlo.real_dynamic_slice"
+    operand = Operand()
+    start_indices = Operand()
+    limit_indices = Operand()
+    strides = Operand()
+
+    def check(self) -> None:
+        rank, ranges = rank_of(self.operand), self.operands[1:]
+        self.require(same_element(self.operand, self.result), "the element type is kept")
+        self.require(self.type.rank == rank, "the rank is kept")
+        each = all(holds_integers(x, rank) for x in ranges)
+        self.require(each, "there is an integer start, limit and stride for each dimension")
+        self.require(same_element(*ranges), "the starts, limits and strides have the same type")
+
+    def evaluate(self, env: Interpreter) -> Any:
+        return _sliced(env[self.operand], *_integers(env.all(self.operands[1:])))
+
+
+class Concatenate(Op):
+    name = "stablehlo.concatenate"
+    inputs = Operands()
+    dimension = Property(INT, "dim")
+
+    def check(self) -> None:
+        axis, shapes = self.dimension, list(map(shape_of, self.inputs))
+        self.require(same_element(*self.inputs), "(C1) the element types are the same")
+        self.require(shapes, "(C3) there is an input")
+        self.require(all(0 <= axis < len(s) for s in shapes), "(C4) the dimension is in range")
+        opened = [(*shape[:axis], None, *shape[axis + 1 :]) for shape in shapes]
+        self.require(compatible(*opened), "(C2) the shapes differ only in that dimension")
+        self.require(same_element(self.inputs[0], self.result), "(C5) the element type is kept")
+        sizes = [shape[axis] for shape in shapes]
+        total = None if None in sizes else sum(filter(None, sizes))
+        summed = [total if d == axis else None for d in range(len(shapes[0]))]
+        self.require(compatible(*opened, summed, self.type.shape), "(C6) the sizes add up")
+
+    def evaluate(self, env: Interpreter) -> Any:
+        return np.concatenate(env.all(self.inputs), self.dimension)
+
+
+class Padding(Op):
+    operand = Operand()
+    padding_value = Operand()
+
+    def check_paddings(self, low: Shape, high: Shape, interior: Shape) -> None:
+        shape = shape_of(self.operand)
+        self.require(rank_of(self.padding_value) == 0, "(I2) the padding value is a scalar")
+        is_kept = same_element(self.operand, self.padding_value, self.result)
+        self.require(is_kept, "(C1) the element type is kept")
+        each = len(low) == len(high) == len(interior) == len(shape)
+        self.require(each, "(C2) there are paddings for each dimension")
+        self.require(all((n or 0) >= 0 for n in interior), "(C3) interior padding is not negative")
+        expected = [
+            None if None in row else padded_size(*(n or 0 for n in row))
+            for row in zip(shape, low, high, interior, strict=True)
+        ]
+        fits = compatible(expected, self.type.shape) and all((size or 0) >= 0 for size in expected)
+        self.require(fits, f"(C4) the shape is {expected}")
+
+    def pad(self, env: Interpreter, low: Dims, high: Dims, interior: Dims) -> Array:
+        x = env[self.operand]
+        if min(interior, default=0) < 0:
+            raise ValueError(f"the interior padding {interior} is negative")
+        if (least := min(map(padded_size, x.shape, low, high, interior), default=0)) < 0:
+            raise ValueError(f"it has the negative size {least}")
+        return padded(x, env[self.padding_value], low, high, interior)
+
+
+class Pad(Padding):
+    name = "stablehlo.pad"
+    edge_padding_low = Property(INTS, "low")
+    edge_padding_high = Property(INTS, "high")
+    interior_padding = Property(INTS, "interior")
+
+    def check(self) -> None:
+        self.check_paddings(self.edge_padding_low, self.edge_padding_high, self.interior_padding)
+
+    def evaluate(self, env: Interpreter) -> Any:
+        return self.pad(env, self.edge_padding_low, self.edge_padding_high, self.interior_padding)
+
+
+class DynamicPad(Padding):
+    name = "stablehlo.dynamic_pad"
+    edge_padding_low = Operand()
+    edge_padding_high = Operand()
+    interior_padding = Operand()
+
+    def check(self) -> None:
+        each = all(holds_integers(x, rank_of(self.operand)) for x in self.operands[2:])
+        self.require(each, "(C2) there are integer paddings for each dimension")
+        self.check_paddings(*map(known_integers, self.operands[2:]))
+
+    def evaluate(self, env: Interpreter) -> Any:
+        return self.pad(env, *_integers(env.all(self.operands[2:])))
+
+
+class SetDimensionSize(Op):
+    """Keeps the first `size` elements along a dimension. Any that it adds are zero."""
+
+    name = "stablehlo.set_dimension_size"
+    operand = Operand()
+    size = Operand()
+    dimension = Property(INT, "dim")
+
+    @property
+    def limit(self) -> int | None:
+        """The operand's static size or its bound, which `size` cannot exceed."""
+        type, d = type_of(self.operand), self.dimension
+        return type.bounds[d] if type.shape[d] is None and type.bounds else type.shape[d]
+
+    def check(self) -> None:
+        shape, d = shape_of(self.operand), self.dimension
+        self.require(0 <= d < len(shape), "the dimension is in range")
+        self.require(self.size.type == tensor_type((), I32), "the size is a tensor<i32>")
+        self.require(same_element(self.operand, self.result), "the element type is kept")
+        opened = (*shape[:d], None, *shape[d + 1 :])
+        self.require(compatible(opened, self.type.shape), "the other sizes are kept")
+
+    def evaluate(self, env: Interpreter) -> Any:
+        x, size = env[self.operand], int(env[self.size])
+        if not at_most([size], [self.limit]):
+            raise ValueError(f"the size {size} is out of range")
+        none = (0,) * x.ndim
+        high = tuple(size - n if d == self.dimension else 0 for d, n in enumerate(x.shape))
+        return padded(x, np.zeros((), x.dtype), none, high, none)

@@ -1,0 +1,167 @@
+"""Turns the body of a reducer, a comparator or the like into scalar expressions.
+
+Elementwise ops have a formula. Any other op is lowered as usual, on placeholders, and its loops
+are then unrolled for just the elements that the body needs.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from itertools import product
+from typing import TYPE_CHECKING
+
+from xdsl.ir import Block
+
+from refc.dialects import flow, linalg, stablehlo, tensor
+from refc.dialects.core.op import Op, Value, captures, ops_of
+from refc.dialects.core.types import INDEX, type_of
+from refc.dialects.linalg import Nest
+from refc.dialects.scalar.expression import (
+    ZERO,
+    Constant,
+    Index,
+    Read,
+    Scalar,
+    all_of,
+    constant,
+    read,
+    rewrite,
+    select,
+    substitute,
+)
+
+if TYPE_CHECKING:
+    from refc.lowering.linalg.builder import Builder
+
+Position = tuple[Index, ...]
+MAX_UNROLLED_STEPS = 4096
+_UNSUPPORTED = "is not supported in a reducer or comparator"
+
+
+def inline_body(b: Builder, body: Block, arguments: Sequence[Scalar]) -> list[Scalar]:
+    inliner = _Inliner(b)
+    for argument, element in zip(body.args, arguments, strict=True):
+        inliner.define(argument, element)
+    return [inliner.at(value, ()) for value in inliner.run(body)]
+
+
+class _Inliner:
+    def __init__(self, b: Builder) -> None:
+        self._b = b
+        self._elements: dict[Value, Callable[[Position], Scalar]] = {}
+        self._steps = 0
+
+    def define(self, value: Value, element: Scalar) -> None:
+        self._elements[value] = lambda _: element
+
+    def at(self, value: Value, index: Position) -> Scalar:
+        """An element of a tensor of the body, or of one that it captures."""
+        return self._elements[value](index) if value in self._elements else read(value, index)
+
+    def run(self, block: Block) -> Sequence[Value]:
+        *ops, returning = ops_of(block)
+        for op in ops:
+            on_scalars = not any(type_of(value).rank for value in (*op.operands, *op.results))
+            if on_scalars and isinstance(op, stablehlo.Constant):
+                self.define(op.result, Constant(op.element_type, (), op.value.data[0]))
+            elif on_scalars and isinstance(op, stablehlo.Elementwise):
+                self.define(op.result, op.formula(*(self.at(x, ()) for x in op.operands)))
+            elif isinstance(op, stablehlo.Branching):
+                self._branch(op)
+            else:
+                self._lower(op)
+        return returning.operands
+
+    def _branch(self, op: stablehlo.Branching) -> None:
+        """Every branch is computed, and one is selected."""
+        selector = self.at(op.selector, ()).to(INDEX)
+        *others, default = map(self.run, op.blocks)
+        cases = [1] if isinstance(op, stablehlo.If) else range(len(others))
+
+        def element(position: int, index: Position) -> Scalar:
+            chosen = self.at(default[position], index)
+            for case, values in zip(cases, others, strict=True):
+                chosen = select(selector.eq(case), self.at(values[position], index), chosen)
+            return chosen
+
+        for position, result in enumerate(op.results):
+            self._elements[result] = partial(element, position)
+
+    def _lower(self, op: Op) -> None:
+        b, anchor = self._b, self._b.anchor
+        inner = [x for x in (*op.operands, *captures(op)) if x in self._elements]
+        if not op.is_pure or not all(type_of(value).is_static for value in (*inner, *op.results)):
+            raise op.error(_UNSUPPORTED)
+        placeholders: dict[Value, Value] = {}
+        for value in inner:
+            placeholders[value] = b.insert(tensor.Empty.build(value.type)).result
+            self._elements[placeholders[value]] = self._elements[value]
+        copy = b.insert(op.clone(placeholders))
+        previous = copy.prev_op
+        results = b.lower(copy)
+        b.anchor = anchor
+        added: list[Op] = []
+        while (new := (added[-1] if added else anchor).prev_op) is not previous:
+            assert isinstance(new, Op)
+            added.append(new)
+        for new in reversed(added):
+            if any(value in self._elements for value in (*new.operands, *captures(new))):
+                self._unroll(new, op)
+        for result, value in zip(op.results, results, strict=True):
+            self._elements[result] = partial(self.at, value)
+
+    def _unroll(self, new: Op, source: Op) -> None:
+        """Defines the elements of an op that `source` was lowered to."""
+        if isinstance(new, flow.Reshape) and new.type.is_static:
+            self._elements[new.result] = partial(self._reshaped, new)
+        elif isinstance(new, linalg.Structured):
+            elements = cache(partial(self._nest_at, source, new.nest))
+            for position, result in enumerate(new.results):
+                self._elements[result] = partial(lambda n, index: elements(index)[n], position)
+        else:
+            raise source.error(_UNSUPPORTED)
+
+    def _reshaped(self, op: flow.Reshape, index: Position) -> Scalar:
+        flat, source = ZERO, list[Index]()
+        for i, size in zip(index, op.type.static_shape, strict=True):
+            flat = flat * size + i
+        for size in reversed(type_of(op.source).static_shape):
+            flat, i = flat // size, flat % size
+            source.insert(0, i)
+        return self.at(op.source, tuple(source))
+
+    def _nest_at(self, source: Op, nest: Nest, index: Position) -> list[Scalar]:
+        def resolved(
+            roots: Sequence[Scalar], point: Position, held: Sequence[Scalar]
+        ) -> list[Scalar]:
+            known = {
+                loop: i for loop, i in zip(nest.loops, point, strict=False) if loop is not ZERO
+            }
+            known.update(zip(nest.accumulators, held, strict=False))
+            return rewrite(substitute(roots, known), self._resolved)
+
+        if nest.is_map:
+            return resolved(nest.values, index, ())
+        if nest.initial:
+            held = resolved(nest.initial, index, ())
+            for point in self._points(source, nest.sizes[nest.parallel :]):
+                held = resolved(nest.values, index + point, held)
+            return held
+        held = [self.at(destination, index) for destination in nest.destinations]
+        for point in self._points(source, nest.sizes):
+            hits = all_of(map(Scalar.eq, resolved(nest.target, point, ()), index))
+            pairs = zip(resolved(nest.values, point, held), held, strict=True)
+            held = [select(hits, new, old) for new, old in pairs]
+        return held
+
+    def _resolved(self, node: Scalar) -> Scalar:
+        return self.at(node.tensor, node.args) if isinstance(node, Read) else node
+
+    def _points(self, source: Op, sizes: Sequence[Index]) -> list[Position]:
+        counts = [size.known or 0 for size in sizes]
+        self._steps += math.prod(counts)
+        if self._steps > MAX_UNROLLED_STEPS or any(size.known is None for size in sizes):
+            raise source.error(f"{_UNSUPPORTED} unless it takes at most {MAX_UNROLLED_STEPS} steps")
+        return [tuple(map(constant, point)) for point in product(*map(range, counts))]

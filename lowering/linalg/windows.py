@@ -1,0 +1,73 @@
+"""Padding, dilation and sliding windows, whose numbers may be constants or index values."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from refc.dialects.core.op import Value
+from refc.dialects.core.types import element_of
+from refc.dialects.scalar.expression import ONE, TRUE, Index, Scalar, as_scalar, maximum, select
+from refc.dialects.scalar.ranges import within
+from refc.dialects.stablehlo.common import Window
+from refc.lowering.linalg.builder import Builder, Sizes
+
+
+class DynamicWindow(NamedTuple):
+    """A `Window` that is known only when the program runs."""
+
+    stride: Index | int
+    low: Index | int
+    high: Index | int
+    base_dilation: Index | int
+    dilation: Index | int
+
+
+AnyWindow = Window | DynamicWindow
+
+
+def require_steps(b: Builder, name: str, steps: Sequence[Index]) -> None:
+    for step in steps:
+        b.require(step > 0, f"has the {name} {{0}}, which is not positive", step)
+
+
+def dilated_size(size: Index, step: Index | int) -> Index:
+    return size if as_scalar(step) is ONE else maximum((size - 1) * step + 1, 0)
+
+
+def padded_element(
+    b: Builder, operand: Value, index: Sequence[Index], low: Sizes, steps: Sizes, fill: Scalar | int
+) -> Scalar:
+    """An element of `operand` spread out by `steps` and shifted by `low`, or else `fill`."""
+    source, is_inside = [], TRUE
+    for i, before, step, size in zip(index, low, steps, b.shape(operand), strict=True):
+        source.append((i - before) // step)
+        is_inside &= within(i - before, dilated_size(size, step)) & ((i - before) % step).eq(0)
+    return select(is_inside, b.extract(operand, source), as_scalar(fill, element_of(operand)))
+
+
+def window_positions(window: AnyWindow, size: Index, extent: Index) -> Index:
+    """How many windows of `extent` elements fit in `size`."""
+    room = window.low + dilated_size(size, window.base_dilation) + window.high
+    span = dilated_size(extent, window.dilation)
+    return select(room.eq(0) | (span > room), 0, (room - span) // window.stride + 1)
+
+
+def in_window(
+    b: Builder,
+    operand: Value,
+    windows: Sequence[AnyWindow],
+    i: Sequence[Index],
+    k: Sequence[Index],
+    fill: Scalar | int,
+) -> Scalar:
+    """Element `k` of window `i` of the padded and dilated operand."""
+    rows = zip(windows, i, k, strict=True)
+    index = [at * w.stride + inside * w.dilation for w, at, inside in rows]
+    low, steps = [w.low for w in windows], [w.base_dilation for w in windows]
+    return padded_element(b, operand, index, low, steps, fill)
+
+
+def paddings_in(b: Builder, padding: Value, count: int) -> list[tuple[Index, Index]]:
+    """The rows of a tensor of low and high paddings."""
+    return [
+        (b.leaf(b.on_host(padding, d, 0)), b.leaf(b.on_host(padding, d, 1))) for d in range(count)
+    ]
