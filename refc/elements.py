@@ -33,11 +33,16 @@ def kind_of(dtype: np.dtype[Any]) -> str:
     return name[0].replace("b", "f") if name else dtype.kind
 
 
+def info_of(dtype: np.dtype[Any]) -> Any:
+    """`finfo` or `iinfo`, for the types of ml_dtypes too."""
+    return (ml_dtypes.finfo if kind_of(dtype) == "f" else ml_dtypes.iinfo)(dtype)
+
+
 @cache
 def bits_of(dtype: np.dtype[Any]) -> int:
     if dtype.kind != "V":
         return 1 if dtype.kind == "b" else 8 * dtype.itemsize
-    return int((ml_dtypes.finfo if kind_of(dtype) == "f" else ml_dtypes.iinfo)(dtype).bits)
+    return int(info_of(dtype).bits)
 
 
 def raw(array: Array) -> Array:
@@ -59,6 +64,8 @@ def rounded(values: Any, dtype: np.dtype[Any]) -> Array:
             is_long = np.abs(x.astype(np.float64)) >= 2**53
             x = np.where(is_long & (lost != 0), (x - lost) | 0x800, x)
         wide = x.astype(np.float64)
+        if bits_of(dtype) < 8:  # these have no NaN
+            wide = np.where(np.isnan(wide), 0, wide)
         nearest = wide.astype(np.float32)
         truncated = raw(nearest) - (np.abs(nearest) > np.abs(wide))
         odd = truncated | ((nearest != wide) & ~np.isnan(wide))

@@ -108,16 +108,17 @@ def _read_bits(word: str, element: ElementType) -> int:
 
 def read_dense(text: str, type: TensorType) -> DenseAttr:
     """`text` is what stands between the angle brackets."""
-    if type.count is None:
-        raise ValueError(f"a constant needs a static shape, not {type}")
     text = text.strip()
     if text.startswith('"'):
-        return DenseAttr.packed(_read_hex(text, type.element, type.count), type)
+        if not (text.startswith('"0x') and text.endswith('"')):
+            raise ValueError('expected hexadecimal bytes, as in "0x00FF"')
+        return read_bytes(bytes.fromhex(text[3:-1]), type)
+    count = _count(type)
     elements = read_numbers(_ITEM.findall(text), type.element)
     is_splat = elements.size == 1 and not text.startswith("[")
-    if not (is_splat or elements.size == type.count == 0 or _shape(text) == type.shape):
+    if not (is_splat or elements.size == count == 0 or _shape(text) == type.shape):
         raise ValueError(f"the elements do not have the shape of {type}")
-    return DenseAttr.packed(elements[: type.count], type)
+    return DenseAttr.packed(elements[:count], type)
 
 
 def _shape(text: str) -> tuple[int, ...] | None:
@@ -127,10 +128,19 @@ def _shape(text: str) -> tuple[int, ...] | None:
         return None
 
 
-def _read_hex(text: str, element: ElementType, count: int) -> Array:
-    if not (text.startswith('"0x') and text.endswith('"')):
-        raise ValueError('expected hexadecimal bytes, as in "0x00FF"')
-    raw = np.frombuffer(bytes.fromhex(text[3:-1]), np.uint8)
+def _count(type: TensorType) -> int:
+    if type.count is None:
+        raise ValueError(f"a constant needs a static shape, not {type}")
+    return type.count
+
+
+def read_bytes(contents: bytes | memoryview, type: TensorType) -> DenseAttr:
+    """From MLIR's raw buffer: all the elements, or the one that they all equal."""
+    raw = np.frombuffer(contents, np.uint8)
+    return DenseAttr.packed(_elements_in(raw, type.element, _count(type)), type)
+
+
+def _elements_in(raw: Array, element: ElementType, count: int) -> Array:
     if raw.size in (count * element.bytes, element.bytes) and element is not BOOL:
         unpadded = raw & (2**element.bits - 1) if element.bits < 8 else raw
         return unpadded.view(element.dtype)[:count]

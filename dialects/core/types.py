@@ -90,6 +90,11 @@ def integer_type(bits: int, signed: bool = True) -> ElementType:
     return ELEMENTS[f"i{bits}" if signed else f"ui{bits}"]
 
 
+def storage_type(element: ElementType) -> ElementType:
+    """The unsigned integer that takes the same bytes as a real number of this type."""
+    return integer_type(8 * element.bytes, signed=False)
+
+
 def complex_type(part: ElementType) -> ElementType:
     """`part` is f32 or f64."""
     return ELEMENTS[f"complex<{part}>"]
