@@ -175,7 +175,9 @@ def _op_name(primitive: str, source: ElementType, result: ElementType) -> str | 
     if source.is_complex or result.is_complex:
         return None
     if primitive == "bitcast":
-        return "arith.bitcast" if source.bits == result.bits else None
+        # A type of 2 to 6 bits is also the low bits of its byte.
+        fits = source.bytes == result.bytes and (source is BOOL) == (result is BOOL)
+        return "arith.bitcast" if fits else None
     if source.is_float and result.is_float:
         by_width = "extf" if source.bits < result.bits else "truncf"
         return "arith." + ("convertf" if source.bits == result.bits else by_width)

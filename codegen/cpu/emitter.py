@@ -62,8 +62,8 @@ def _literal(number: NumberAttr) -> _Text:
     signed = int.from_bytes(
         number.data[0], "little", signed=element.bits == 64 or element.kind == "i"
     )
-    if element.is_float:
-        return _Text.of(f"as_{element}(i{element.bits}({signed:#x}))")
+    if element.is_float or element.bits < 8:
+        return _Text.of(f"as_{element}(i{8 * element.bytes}({signed:#x}))")
     return _Text(f"{element}({signed})", str(signed))
 
 

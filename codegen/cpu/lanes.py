@@ -31,7 +31,7 @@ class Lanes(types.Type):  # type: ignore[misc]
     def scalar(self) -> Any:
         if self.is_native_float:
             return ir.DoubleType() if self.element is F64 else ir.FloatType()
-        return ir.IntType(self.element.bits)
+        return ir.IntType(1 if self.element is BOOL else 8 * self.element.bytes)
 
     @property
     def native(self) -> Any:

@@ -35,6 +35,7 @@ from refc.dialects.core.types import BOOL, ELEMENTS, ElementType
 from refc.dialects.scalar.primitives import COMPARISONS, PRIMITIVES
 
 VOCABULARY: dict[str, Any] = {}
+REAL_ELEMENTS = [element for element in ELEMENTS.values() if not element.is_complex]
 _I32 = cgutils.int32_t
 
 
@@ -114,7 +115,7 @@ def _define_casts(element: ElementType) -> None:
     word(reinterpreted, f"as_{element}")
 
 
-for _element in ELEMENTS.values():
+for _element in REAL_ELEMENTS:
     _define_casts(_element)
 
 

@@ -16,7 +16,7 @@ from refc.codegen.cpu.lanes import (
     lanes_in,
     lowered,
 )
-from refc.codegen.cpu.language import word
+from refc.codegen.cpu.language import REAL_ELEMENTS, word
 from refc.dialects.core.types import BOOL, ELEMENTS, ElementType
 
 _I32, _I64, _VOID = cgutils.int32_t, ir.IntType(64), ir.VoidType()
@@ -113,7 +113,7 @@ def _define_view(element: ElementType) -> None:
     word(view, f"{element}_at")
 
 
-for _element in ELEMENTS.values():
+for _element in REAL_ELEMENTS:
     _define_view(_element)
 
 

@@ -6,9 +6,9 @@
 from collections.abc import Callable, Sequence
 
 from refc.codegen.builder import KernelBuilder
-from refc.codegen.math import exponential, integral, narrow, special, trigonometric
+from refc.codegen.math import exponential, integral, narrow, special, sub_byte, trigonometric
 from refc.dialects.core.op import Value
-from refc.dialects.core.types import F32, ElementType, element_of, lanes_of
+from refc.dialects.core.types import ElementType, element_of, lanes_of
 from refc.dialects.scalar.expression import Scalar, apply, captured
 
 Formula = Callable[..., Scalar]
@@ -39,7 +39,7 @@ _WITH_LOOPS: dict[str, Formula] = {  # these take the builder first
 def expand(
     b: KernelBuilder, primitive: str, args: Sequence[Value], type: ElementType
 ) -> Scalar | None:
-    """An op as a call of a helper, or in f32 if it is on narrower floats. None if it can stay."""
+    """An op as a call of a helper, or in a wider type. None if it can stay."""
     source, xs = element_of(args[-1]), list(map(captured, args))
 
     def call(name: str, formula: Formula, takes_builder: bool = False) -> Scalar:
@@ -51,16 +51,16 @@ def expand(
         lanes = lanes_of(args[0])
         return b.call(f"{name}_{source}" + f"x{lanes}" * (lanes > 1), args, define)[0]
 
-    if (narrow.is_narrow(source) or narrow.is_narrow(type)) and primitive not in (
-        "select",
-        "bitcast",
-    ):
-        if primitive != "convert":
-            wide = apply(primitive, *(x.to(F32) for x in xs))
-            return wide.to(type)
-        if F32 not in (source, type):
-            return xs[0].to(F32).to(type)
-        return call(f"{type}_from", narrow.CONVERSIONS[source.data, type.data])
+    if primitive in ("select", "bitcast"):
+        return None
+    if primitive == "convert" and narrow.is_narrow(source):
+        return call("f32_from", narrow.to_f32).to(type)
+    if primitive == "convert" and narrow.is_narrow(type):
+        return call(f"{type}_from", lambda x: narrow.from_f32(narrow.to_odd_f32(x), type))
+    if narrow.is_narrow(source):
+        return apply(primitive, *map(narrow.widened, xs)).to(type)
+    if sub_byte.is_sub_byte(source) or sub_byte.is_sub_byte(type):
+        return sub_byte.compute(primitive, xs, type)
     if primitive in _FORMULAS:
         return call(primitive, _FORMULAS[primitive])
     if primitive in _WITH_LOOPS and (source.is_float or primitive != "rem"):

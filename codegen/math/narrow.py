@@ -1,51 +1,114 @@
-"""f16 and bf16 to and from f32, in integer arithmetic. Rounding is to nearest, ties to even."""
+"""Floats narrower than f32, as integer arithmetic on their bits. Ties round to even."""
 
-import math
+from typing import NamedTuple
 
-from refc.dialects.core.types import ELEMENTS, F32, I32, ElementType
-from refc.dialects.scalar.expression import Scalar, constant, select
+import numpy as np
 
-_F16, _BF16, _U16 = ELEMENTS["f16"], ELEMENTS["bf16"], ELEMENTS["ui16"]
-_REBIAS = (127 - 15) << 23  # between the exponents of f32 and f16
+from refc.dialects.core.types import ELEMENTS, F32, F64, I32, ElementType, storage_type
+from refc.dialects.scalar.expression import Scalar, constant, minimum, select
+from refc.elements import info_of, raw, rounded
+
+_BF16 = ELEMENTS["bf16"]  # the upper half of an f32
+_SCALE = ELEMENTS["f8E8M0FNU"]  # only an exponent: no sign, no zero
+_INFINITY, _NAN = 0x7F800000, 0x7FC00000
 
 
 def is_narrow(type: ElementType) -> bool:
     return type.is_float and type.bits < 32
 
 
+def widened(x: Scalar) -> Scalar:
+    """In the type to compute in. f32 would underflow to 0, which an exponent alone cannot hold."""
+    return x.to(F64 if x.type is _SCALE else F32)
+
+
+class _Format(NamedTuple):
+    mantissa: int  # bits that are stored
+    least_exponent: int  # of a normal number
+    # The bits that stand for:
+    sign: int
+    greatest: int
+    overflow: int  # infinity, or else NaN, or else the greatest number
+    nan: int  # or else 0
+
+    @staticmethod
+    def of(type: ElementType) -> "_Format":
+        info = info_of(type.dtype)
+        codes = raw(rounded([float(info.max), np.inf, np.nan], type.dtype)).tolist()
+        return _Format(info.nmant, info.minexp, 1 << (type.bits - 1), *codes)
+
+    @property
+    def dropped(self) -> int:
+        """How many more bits of mantissa f32 has."""
+        return 23 - self.mantissa
+
+    @property
+    def rebias(self) -> int:
+        """The difference between f32's exponent field and this one's."""
+        return (126 + self.least_exponent) << 23
+
+    @property
+    def step(self) -> float:
+        """The least positive number."""
+        return 2.0 ** (self.least_exponent - self.mantissa)
+
+
+def to_f32(x: Scalar) -> Scalar:
+    bits = x.bitcast(storage_type(x.type)).to(I32)
+    if x.type is _BF16:
+        return (bits << 16).bitcast(F32)
+    if x.type is _SCALE:
+        return select(bits.eq(0), 1 << 22, select(bits.eq(0xFF), _NAN, bits << 23)).bitcast(F32)
+    format = _Format.of(x.type)
+    size = bits & (format.sign - 1)
+    moved = size << format.dropped
+    normal = select(size > format.greatest, moved | _INFINITY, moved + format.rebias)
+    subnormal = (size.to(F32) * format.step).bitcast(I32)
+    wide = select(size < 1 << format.mantissa, subnormal, normal)
+    if format.nan == format.sign:  # in place of -0
+        wide = select(bits.eq(format.nan), _NAN, wide)
+    return (wide | ((bits & format.sign) << (32 - x.type.bits))).bitcast(F32)
+
+
+def from_f32(x: Scalar, type: ElementType) -> Scalar:
+    bits = x.bitcast(I32)
+    if type is _BF16:
+        code = select(x.ne(x), (bits >> 16) | 0x40, _rounded_shift(bits, 16))
+    elif type is _SCALE:
+        exponent = select(x < 1.5 * 2.0**-127, 0, minimum((bits + (1 << 22)) >> 23, 0xFF))
+        code = select(x > 0, exponent, 0xFF)
+    else:
+        code = _encoded(x, _Format.of(type))
+    return code.to(storage_type(type)).bitcast(type)
+
+
+def _encoded(x: Scalar, format: _Format) -> Scalar:
+    size = abs(x)
+    normal = _rounded_shift(size.bitcast(I32) - format.rebias, format.dropped)
+    # Adding a number whose last place is one step rounds to whole steps.
+    subnormal = (size + format.step * 2**23).bitcast(I32) & 0xFFFF
+    code = select(size < 2.0**format.least_exponent, subnormal, minimum(normal, format.overflow))
+    sign = (x.bitcast(I32) >> 31) & format.sign
+    if format.nan == format.sign:
+        sign = select(code.eq(0), 0, sign)
+    return select(x.ne(x), sign | format.nan if format.nan else 0, sign | code)
+
+
 def _rounded_shift(bits: Scalar, count: int) -> Scalar:
     return (bits + ((1 << (count - 1)) - 1) + ((bits >> count) & 1)) >> count
 
 
-def _from_bf16(x: Scalar) -> Scalar:
-    return (x.bitcast(_U16).to(I32) << 16).bitcast(F32)
-
-
-def _to_bf16(x: Scalar) -> Scalar:
-    bits = x.bitcast(I32)
-    return select(x.ne(x), (bits >> 16) | 0x40, _rounded_shift(bits, 16)).to(_U16).bitcast(_BF16)
-
-
-def _from_f16(x: Scalar) -> Scalar:
-    bits = x.bitcast(_U16).to(I32)
-    size = bits & 0x7FFF
-    normal = (size << 13) + select(size >= 0x7C00, constant(2 * _REBIAS, I32), _REBIAS)
-    subnormal = (size.to(F32) * 2.0**-24).bitcast(I32)
-    return (select(size < 0x400, subnormal, normal) | ((bits & 0x8000) << 16)).bitcast(F32)
-
-
-def _to_f16(x: Scalar) -> Scalar:
-    size = abs(x)
-    normal = _rounded_shift(size.bitcast(I32) - _REBIAS, 13)
-    subnormal = (size + 0.5).bitcast(I32) & 0x7FF  # the last place of 0.5 is f16's smallest step
-    finite = select(size < 2.0**-14, subnormal, normal)
-    bits = select(size < 65520, finite, select(size <= math.inf, constant(0x7C00, I32), 0x7E00))
-    return (bits | ((x.bitcast(I32) >> 16) & 0x8000)).to(_U16).bitcast(_F16)
-
-
-CONVERSIONS = {
-    ("bf16", "f32"): _from_bf16,
-    ("f32", "bf16"): _to_bf16,
-    ("f16", "f32"): _from_f16,
-    ("f32", "f16"): _to_f16,
-}
+def to_odd_f32(x: Scalar) -> Scalar:
+    """An f32 that rounds to any narrow float as `x` does: its last bit says if more were lost."""
+    if x.type is F64:
+        nearest = x.to(F32)
+        error = abs(nearest.to(F64)) - abs(x)
+        truncated = nearest.bitcast(I32) - (error > 0).to(I32)
+        return (truncated | (abs(error) > 0).to(I32)).bitcast(F32)
+    if x.type.is_float or x.type.bits <= 24:
+        return x.to(F32)
+    lost = constant(0, x.type)  # leaves from 17 to 24 significant bits
+    for length in range(24, x.type.bits, 8):
+        is_long = (x >= 2**length) | (x < -(2**length)) if x.type.kind == "i" else x >= 2**length
+        lost = select(is_long, 2 ** (length - 16) - 1, lost)
+    return ((x | ((x & lost) + lost)) & ~lost).to(F32)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from refc.dialects.core.types import BOOL, ElementType, complex_type, integer_type
+from refc.dialects.scalar.fused import fused_multiply_add
 from refc.elements import Array, bits_of, kind_of, rounded
 
 
@@ -72,9 +73,9 @@ def _round_half_away(x: Array) -> Any:
     return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
 
 
-def _rounded(function: Callable[..., Any], wide: type = np.float64) -> Callable[..., Any]:
-    """Computes in a wider type and rounds once."""
-    return lambda *xs: rounded(function(*(x.astype(wide) for x in xs)), xs[0].dtype)
+def _rounded(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Computes in f64 and rounds once."""
+    return lambda *xs: rounded(function(*(x.astype(np.float64) for x in xs)), xs[0].dtype)
 
 
 def _complex(real: Array, imag: Array) -> Any:
@@ -125,7 +126,7 @@ PRIMITIVES = {
     ),
     "leading_zeros": Primitive(1, _leading_zeros, dict.fromkeys("iu", "math.ctlz")),
     "integer_power": Primitive(2, _integer_power, dict.fromkeys("iu", "math.ipowi")),
-    "fma": Primitive(3, _rounded(lambda x, y, z: x * y + z, np.longdouble), {"f": "math.fma"}),
+    "fma": Primitive(3, fused_multiply_add, {"f": "math.fma"}),
     "copysign": Primitive(2, np.copysign, {"f": "math.copysign"}),
     "complex": Primitive(2, _complex, {"f": "complex.create"}),
     "real": Primitive(1, np.real, {"c": "complex.re"}),
@@ -186,7 +187,7 @@ def compute(primitive: str, arguments: list[Any], result: ElementType) -> Array:
 def _compute_small(primitive: str, arrays: list[Array], result: ElementType) -> Array:
     """Computes in a type that NumPy has, and rounds or wraps."""
     meaning, x = PRIMITIVES[primitive].meaning, arrays[-1]
-    if primitive in ("select", "neg", "abs", "copysign") and (_is_float(x) or len(arrays) == 3):
+    if primitive == "select":
         return np.asarray(meaning(*arrays), result.dtype)
     if _is_float(x):
         return _convert(np.asarray(meaning(*(x.astype(np.float64) for x in arrays))), result)
