@@ -56,6 +56,9 @@ class Emitter:
         args = [self.values[arg] for arg in node.args]
         if isinstance(node, Captured):
             return node.value
+        if isinstance(node, Constant) and node.type.is_complex:
+            parts = [self.emit(node.real), self.emit(node.imag)]
+            return self.arithmetic("complex", parts, node.type)
         if isinstance(node, Constant):
             return self.insert(arith.Constant.of(NumberAttr((node.bits, node.type)))).result
         if isinstance(node, Read):
@@ -121,4 +124,6 @@ def expression_of(value: Value) -> Scalar:
     """A scalar of the IR as a leaf: a constant if it is one."""
     if isinstance(op := value.owner, arith.Constant) and isinstance(op.value, NumberAttr):
         return Constant(op.value.element, (), op.value.data[0])
+    if isinstance(op, arith.Arithmetic) and op.primitive == "complex":
+        return apply("complex", *map(expression_of, op.operands))
     return captured(value)
