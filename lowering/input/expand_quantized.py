@@ -1,0 +1,174 @@
+"""Rewrites quantized programs as the spec defines them: dequantize, compute, quantize."""
+
+import math
+from dataclasses import replace as with_fields
+from typing import Any
+
+from xdsl.dialects.builtin import ArrayAttr, FunctionType, ModuleOp, TupleType
+from xdsl.ir import Attribute
+from xdsl.rewriter import Rewriter
+
+from refc.dialects import stablehlo
+from refc.dialects.core.attributes import DenseAttr
+from refc.dialects.core.op import Op, Value, walk
+from refc.dialects.core.quantized import (
+    Quantization,
+    QuantizedType,
+    expressed,
+    quantization_of,
+    quantized_type,
+    stored,
+)
+from refc.dialects.core.types import I32, ElementType, TensorType, element_of, tensor_type, type_of
+from refc.dialects.stablehlo.common import shape_of
+from refc.dialects.stablehlo.conversion import BitcastConvert, Convert
+from refc.dialects.stablehlo.quantization import (
+    Dequantize,
+    Quantize,
+    UniformDequantize,
+    UniformQuantize,
+)
+from refc.lowering.rewriting import Inserter, replace
+
+# With the elementwise ops, these compute on what the integers stand for. All others move them.
+_COMPUTING = {
+    *("batch_norm_grad", "batch_norm_inference", "batch_norm_training", "cholesky"),
+    *("convolution", "dot", "dot_general", "dynamic_conv", "dynamic_iota", "einsum", "fft"),
+    *("iota", "triangular_solve", "unary_einsum"),
+}
+# The bodies of these work on the results' types, to which their operands are converted first.
+_COMBINING = {"all_reduce", "reduce", "reduce_scatter", "reduce_window", "scatter"}
+
+
+def expand_quantized(module: ModuleOp) -> None:
+    """Replaces quantized types by their storage integers, and scales explicitly around ops."""
+    for op in walk(module):
+        if any(map(_is_quantized, (*op.operands, *op.results))):
+            _expand(op, Inserter(op))
+    for op in walk(module):
+        arguments = [arg for region in op.regions for block in region.blocks for arg in block.args]
+        for value in (*op.results, *arguments):
+            if (plain := _plain(value.type)) != value.type:
+                Rewriter.replace_value_with_new_type(value, plain)
+        op.properties = {key: _plain(value) for key, value in op.properties.items()}
+
+
+def _is_quantized(value: Value) -> bool:
+    return isinstance(value.type, TensorType) and isinstance(value.type.element, QuantizedType)
+
+
+def _with_element(type: TensorType, element: ElementType) -> TensorType:
+    return tensor_type(type.shape, element, type.bounds)
+
+
+def _plain(attribute: Attribute) -> Attribute:
+    match attribute:
+        case TensorType(element=QuantizedType()):
+            return _with_element(attribute, stored(attribute.element))
+        case DenseAttr(type=TensorType(element=QuantizedType()) as type):
+            return DenseAttr((attribute.data[0], _with_element(type, stored(type.element))))
+        case TupleType():
+            types: list[Any] = list(map(_plain, attribute.types))
+            return TupleType(ArrayAttr(types))
+        case FunctionType():
+            inputs, outputs = map(_plain, attribute.inputs), map(_plain, attribute.outputs)
+            return FunctionType.from_lists(list(inputs), list(outputs))
+    return attribute
+
+
+def _dequantized(b: Inserter, value: Value, element: ElementType | None = None) -> Value:
+    """`element` is how to read the integers, if not as their own type says."""
+    element = element or element_of(value)
+    if not isinstance(element, QuantizedType):
+        return value
+    type = _with_element(type_of(value), expressed(element))
+    return b.insert(Dequantize.build(type, operand=value, quantized=element)).result
+
+
+def _quantized(b: Inserter, value: Value, type: TensorType) -> Value:
+    if not isinstance(type.element, QuantizedType):
+        return value
+    return b.insert(Quantize.build(type, operand=value, quantized=type.element)).result
+
+
+def _expand(op: Op, b: Inserter) -> None:
+    name = op.name.removeprefix("stablehlo.")
+    is_elementwise = isinstance(op, stablehlo.Elementwise) and not isinstance(op, BitcastConvert)
+    if isinstance(op, UniformQuantize | UniformDequantize):
+        replace(op, [_quantized(b, _dequantized(b, op.operand), op.type)])
+    elif sums := _type_of_sums(op):
+        replace(op, [_quantized(b, _dequantized(b, _integer_sums(op, b), sums), op.type)])
+    elif is_elementwise or name in _COMPUTING:
+        operands = [_dequantized(b, x) if _is_quantized(x) else x for x in op.operands]
+        types = list(map(type_of, op.results))
+        floats = _copy(op, b, operands, [expressed(type.element) for type in types])
+        floats.properties.pop("compare_type", None)  # which may be that of the storage
+        replace(op, [_quantized(b, *pair) for pair in zip(floats.results, types, strict=True)])
+    elif name in _COMBINING:
+        _promote_operands(op, b)
+    elif name == "select_and_scatter" and element_of(op.operands[1]) is not op.element_type:
+        raise op.error("is not supported when its source and result are quantized differently")
+
+
+def _copy(op: Op, b: Inserter, operands: list[Value], elements: list[ElementType]) -> Op:
+    types = list(map(_with_element, map(type_of, op.results), elements))
+    properties, attributes = dict(op.properties), dict(op.attributes)
+    return b.insert(
+        op.create(
+            operands=operands, result_types=types, properties=properties, attributes=attributes
+        )
+    )
+
+
+def _promote_operands(op: Op, b: Inserter) -> None:
+    positions = list(range(len(op.operands)))
+    if isinstance(op, stablehlo.Scatter):
+        del positions[len(op.results)]  # the indices
+    for n, position in enumerate(positions):
+        value, wanted = op.operands[position], element_of(op.results[n % len(op.results)])
+        if _is_quantized(value) and element_of(value) is not wanted:
+            type = _with_element(type_of(value), wanted)
+            op.operands[position] = _quantized(b, _dequantized(b, value), type)
+
+
+def _type_of_sums(op: Op) -> QuantizedType | None:
+    """If a contraction can run exactly in i32: the type that says what its sums stand for."""
+    if not isinstance(op, stablehlo.DotGeneral | stablehlo.Convolution):
+        return None
+    lhs, rhs = quantization_of(element_of(op.lhs)), quantization_of(element_of(op.rhs))
+    if not (lhs and rhs) or lhs.dimension is not None or lhs.expressed.bits < 32:
+        return None
+    # The dimension of the result that each one of rhs becomes. The others are summed.
+    if isinstance(op, stablehlo.DotGeneral):
+        kept = {d: loop for d, loop in enumerate(op.loops()[1]) if loop < op.type.rank}
+    else:
+        kept = {op.dimension_numbers.kernel[0]: op.dimension_numbers.output[1]}
+    summed = [size for d, size in enumerate(shape_of(op.rhs)) if d not in kept]
+    depth = math.prod(math.inf if size is None else size for size in summed)
+    scales = tuple(lhs.scales[0] * scale for scale in rhs.scales)
+    is_exact = max(_reach(lhs), _reach(rhs)) < 2**24 and depth * _reach(lhs) * _reach(rhs) < 2**31
+    is_normal = all(2.0**-126 < scale < 2.0**127 for scale in scales)
+    if not (is_exact and is_normal and rhs.dimension in (None, *kept)):
+        return None
+    axis = None if rhs.dimension is None else kept[rhs.dimension]
+    return quantized_type(
+        Quantization(I32, *I32.limits, lhs.expressed, axis, scales, (0,) * len(scales))
+    )
+
+
+def _reach(q: Quantization) -> int:
+    """The furthest that an integer can be from its zero point."""
+    least, greatest = q.storage.limits
+    return max(greatest - min(q.zero_points), max(q.zero_points) - least)
+
+
+def _integer_sums(op: Op, b: Inserter) -> Value:
+    def centred(value: Value) -> Value:
+        if not (q := quantization_of(element_of(value))):
+            return value
+        if any(q.zero_points):
+            unscaled = quantized_type(with_fields(q, scales=(1.0,) * len(q.scales)))
+            value = _dequantized(b, value, unscaled)
+        return b.insert(Convert.build(_with_element(type_of(value), I32), operand=value)).result
+
+    return _copy(op, b, list(map(centred, op.operands)), [I32]).result
