@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from refc.elements import DTYPES, Array, describe
+from refc.elements import DTYPES, NAMES, Array, describe, info_of, kind_of, rounded
 from refc.errors import ArgumentError
 
-_VALUE = re.compile(r"\s*((?:[0-9]{1,18}x)*)(\w+)\s*(?:=(.*))?", re.DOTALL)
-_WORD = re.compile(r"[^\s,\[\]]+")
+_VALUE = re.compile(r"\s*((?:[0-9]{1,18}x)*)([\w<>]+)\s*(?:=(.*))?", re.DOTALL)
+_WORD = re.compile(r"\([^()]*\)|[^\s,\[\]]+")
 _BOOLEANS = {"0": False, "1": True, "false": False, "true": True}
 _MOST_PRINTED = 1024
 
@@ -26,34 +26,52 @@ def read_value(text: str) -> Array:
 
 def _read_npy(path: str) -> Array:
     with open(path, "rb") as file:
+        if b"'<f1'" in file.peek()[:32]:  # NumPy writes this for f8E5M2, but cannot read it
+            return np.lib.format.read_array(BytesIO(file.read().replace(b"'<f1'", b"'|V1'", 1)))
         return np.lib.format.read_array(file)
 
 
 def _read_literal(text: str) -> Array:
     if not (match := _VALUE.fullmatch(text)):
         raise ValueError("expected a value such as '2x3xf32=1 2 3 4 5 6' or @x.npy")
-    if match[2] not in DTYPES:
+    if (name := re.sub("^si", "i", match[2])) not in DTYPES:
         raise ValueError(f"'{match[2]}' is not an element type; choose from {', '.join(DTYPES)}")
-    shape, dtype = [int(size) for size in match[1].split("x")[:-1]], DTYPES[match[2]]
+    shape, dtype = [int(size) for size in match[1].split("x")[:-1]], DTYPES[name]
     words = _WORD.findall(match[3] or "0")
     if len(words) not in (1, math.prod(shape)):
         raise ValueError(f"the shape needs {math.prod(shape)} elements, but has {len(words)}")
-    elements = np.array([_read_number(word, dtype) for word in words], dtype)
+    numbers = [_read_number(word, dtype) for word in words]
+    elements = rounded(numbers, dtype) if kind_of(dtype) in "fc" else np.array(numbers, dtype)
     return np.full(shape, elements[0]) if len(words) == 1 else elements.reshape(shape)
 
 
 def _read_number(word: str, dtype: np.dtype[Any]) -> Any:
-    if dtype.kind == "b" and word not in _BOOLEANS:
-        raise ValueError(f"'{word}' is not 0, 1, false or true")
-    if dtype.kind == "b":
-        return _BOOLEANS[word]
-    return int(word) if dtype.kind in "iu" else float(word)
+    match kind_of(dtype):
+        case "b" if word not in _BOOLEANS:
+            raise ValueError(f"'{word}' is not 0, 1, false or true")
+        case "b":
+            return _BOOLEANS[word]
+        case "f":
+            return float(word)
+        case "c":
+            real, comma, imag = word.strip("()").partition(",")
+            return complex(float(real), float(imag)) if comma else complex(word)
+    limits = info_of(dtype)
+    if not limits.min <= int(word) <= limits.max:
+        raise ValueError(f"{word} does not fit in {NAMES[dtype]}")
+    return int(word)
+
+
+def _spell_number(number: Any) -> str:
+    if number.dtype.kind == "c":
+        return f"({_spell_number(number.real)},{_spell_number(number.imag)})"
+    return str(int(number) if number.dtype.kind == "b" else number).removesuffix(".0")
 
 
 def spell_value(array: Array) -> str:
     """`read_value` reads it back, unless it is so long that it ends with `...`."""
     shown = array.reshape(-1)[:_MOST_PRINTED]
-    words = [str(int(x) if array.dtype.kind == "b" else x).removesuffix(".0") for x in shown]
+    words = list(map(_spell_number, shown))
     spans = [math.prod(array.shape[d:]) for d in range(1, array.ndim)]
     text = "".join(
         ("[" * sum(n % span == 0 for span in spans) or " " * (n > 0))
@@ -65,6 +83,7 @@ def spell_value(array: Array) -> str:
 
 
 def as_npy(array: Array) -> bytes:
-    contents = BytesIO()
-    np.save(contents, array)
+    """The types that only ml_dtypes has are saved as raw bytes, which a call accepts for them."""
+    contents, is_extension = BytesIO(), array.dtype.type.__module__ != "numpy"
+    np.save(contents, array.view(f"V{array.itemsize}") if is_extension else array)
     return contents.getvalue()
