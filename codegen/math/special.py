@@ -1,55 +1,29 @@
-"""The error function. Its polynomial is fitted here, so no coefficient is taken on trust."""
+"""The error function and its complement."""
 
 import math
-from decimal import Decimal, localcontext
+from decimal import Decimal
 from fractions import Fraction
-from functools import cache
 
 from refc.codegen.math.exponential import exp
-from refc.dialects.formulas.floats import PI, by_width, exact_product, polynomial, with_sign_of
+from refc.dialects.formulas.fitting import coefficients
+from refc.dialects.formulas.floats import by_width, exact_product, polynomial, with_sign_of
+from refc.dialects.formulas.precise import scaled_erfc
 from refc.dialects.scalar.expression import Scalar, apply, fma, select
 
 _CENTRE = 2  # x from 0 to infinity becomes t = (x - centre) / (x + centre) from -1 to 1
 
 
-def _scaled_erfc(x: Decimal) -> Decimal:
-    """exp(x^2) erfc(x), by a series for small x and by a continued fraction for large."""
-    root_pi = (Decimal(PI.numerator) / PI.denominator).sqrt()
-    if x > 3:
-        fraction = x
-        for n in range(400, 0, -1):
-            fraction = x + n / (2 * fraction)
-        return 1 / (fraction * root_pi)
-    term, total = x, Decimal(0)
-    for n in range(1, 200):
-        term, total = term * 2 * x * x / (2 * n + 1), total + term
-    return (x * x).exp() - 2 * total / root_pi
-
-
-@cache
-def _coefficients(count: int, limit: int) -> list[Decimal]:
-    """Of the polynomial in t that equals (1 + 2x) exp(x^2) erfc(x) - 1 at Chebyshev's nodes."""
-    with localcontext(prec=60):
-        last = (limit - _CENTRE) / (limit + _CENTRE)
-        spread = ((1 - math.cos(math.pi * (n + 0.5) / count)) / 2 for n in range(count))
-        ts = [Decimal(f"{-1 + share * (last + 1):.6f}") for share in spread]
-        xs = [_CENTRE * (1 + t) / (1 - t) for t in ts]
-        differences = [(1 + 2 * x) * _scaled_erfc(x) - 1 for x in xs]
-        for order in range(1, count):
-            for n in range(count - 1, order - 1, -1):
-                differences[n] = (differences[n] - differences[n - 1]) / (ts[n] - ts[n - order])
-        powers: list[Decimal] = []  # Newton's form, multiplied out
-        for t, difference in zip(reversed(ts), reversed(differences), strict=True):
-            powers = [
-                a - t * b for a, b in zip([difference, *powers], [*powers, Decimal(0)], strict=True)
-            ]
-        return powers
+def _flattened_erfc(t: Decimal) -> Decimal:
+    x = _CENTRE * (1 + t) / (1 - t)
+    return (1 + 2 * x) * scaled_erfc(x) - 1
 
 
 def erfc(x: Scalar) -> Scalar:
     limit = by_width(x, 11, 28)  # beyond it, the result is below the subnormals
     a = select(abs(x) > limit, limit, abs(x))
-    fitted = polynomial((a - _CENTRE) / (a + _CENTRE), _coefficients(by_width(x, 11, 26), limit))
+    last = (limit - _CENTRE) / (limit + _CENTRE)
+    terms = coefficients(_flattened_erfc, -1, last, by_width(x, 11, 26))
+    fitted = polynomial((a - _CENTRE) / (a + _CENTRE), terms)
     square, lost = exact_product(a, a)
     decayed = exp(-square, -lost) / fma(a, 2, 1)
     tail = fma(fitted, decayed, decayed)

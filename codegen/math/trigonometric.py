@@ -1,16 +1,18 @@
 """sin, cos and tan for arguments of any size, and atan2."""
 
 import math
-from fractions import Fraction
+from decimal import Decimal
 
 from refc.codegen.builder import KernelBuilder
 from refc.dialects.core.types import F64, I32
+from refc.dialects.formulas.fitting import fitted
 from refc.dialects.formulas.floats import (
     PI,
     Format,
     by_width,
     exact_product,
     exact_sum,
+    first_of,
     is_negative,
     nearest_integer,
     polynomial,
@@ -92,20 +94,37 @@ def tan(b: KernelBuilder, x: Scalar) -> Scalar:
 
 def atan2(y: Scalar, x: Scalar) -> Scalar:
     """The angle within the first octant, by a series about 0 or pi/4, and then mirrored."""
-    is_steep = abs(y) > abs(x)
+    is_steep, is_left = abs(y) > abs(x), is_negative(x)
     small, large = select(is_steep, abs(x), abs(y)), select(is_steep, abs(y), abs(x))
-    slope = select(small.eq(large), select(large.eq(0), large, 1), small / large)
-    is_high = slope > 0.5
-    t = select(is_high, (slope - 1) / (slope + 1), slope)
-    series = polynomial(
-        t * t, (Fraction((-1) ** n, 2 * n + 1) for n in range(1, by_width(x, 12, 26)))
+    small, large = _finite_slope(small, large)
+    is_high = small + small > large
+    run, run_lost = exact_sum(large, select(is_high, small, 0))
+    rise = select(is_high, small - large, small)
+    t = rise / run
+    t_lost = fma(-t, run_lost, fma(-t, run, rise)) / run
+    series = fitted(t * t, _atan_series, 0, 0.25, by_width(x, 6, 13))
+    rest = fma(t * t, fma(t, series, -t_lost), t_lost)
+
+    eighths = is_high.to(x.type)
+    eighths = select(is_steep, 2 - eighths, eighths)
+    eighths = select(is_left, 4 - eighths, eighths)
+    side = select(is_steep ^ is_left, -1, constant(1, x.type))
+    high, low = split(PI / 4, x.type, 2)
+    turn, turn_lost = exact_product(eighths, high)
+    angle, angle_lost = exact_sum(turn, side * t)
+    return with_sign_of(angle + (fma(side, rest, fma(eighths, low, turn_lost)) + angle_lost), y)
+
+
+def _finite_slope(small: Scalar, large: Scalar) -> tuple[Scalar, Scalar]:
+    """Sizes of the same ratio, whose sum is above 0 and finite."""
+    scale = first_of(
+        (large > 2.0**100, 0.25), (large < 1, 2.0**60), otherwise=constant(1, large.type)
     )
-    angle = fma(t * (t * t), series, t)
+    is_endless = large.eq(math.inf)
+    small = select(is_endless & small.eq(small), small.eq(large).to(small.type), small * scale)
+    return small, select(is_endless | large.eq(0), 1, large * scale)
 
-    def after(turn: Fraction, angle: Scalar) -> Scalar:
-        high, low = split(turn, x.type, 2)
-        return angle + low + high
 
-    angle = select(is_high, after(PI / 4, angle), angle)
-    angle = select(is_steep, after(PI / 2, -angle), angle)
-    return with_sign_of(select(is_negative(x), after(PI, -angle), angle), y)
+def _atan_series(square: Decimal) -> Decimal:
+    """(atan(t) - t) / t^3."""
+    return sum(((-square) ** n / -(2 * n + 3) for n in range(60)), Decimal(0))

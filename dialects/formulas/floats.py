@@ -1,16 +1,19 @@
 """Tools for writing accurate formulas in f32 and f64."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from fractions import Fraction
-from typing import NamedTuple
+from functools import wraps
+from typing import Any, NamedTuple
 
-import numpy as np
+import ml_dtypes
 
-from refc.dialects.core.types import F32, ElementType, integer_type
+from refc.dialects.core.types import BOOL, F32, ElementType, complex_type, integer_type
 from refc.dialects.scalar.expression import Operand, Scalar, apply, constant, fma, select
 
 Exact = Fraction | Decimal | float
+Formula = Callable[..., Scalar]
 
 
 def _inverse_series(n: int, alternating: bool, bits: int = 1400) -> Fraction:
@@ -24,6 +27,11 @@ PI = 16 * _inverse_series(5, True) - 4 * _inverse_series(239, True)
 LN2 = 2 * _inverse_series(3, False)
 
 
+def float_info(type: ElementType) -> Any:
+    """NumPy's `finfo`, for the small floats too."""
+    return ml_dtypes.finfo(type.dtype)  # type: ignore[no-untyped-call]
+
+
 class Format(NamedTuple):
     mantissa: int  # bits that are stored
     bias: int
@@ -31,8 +39,29 @@ class Format(NamedTuple):
 
     @staticmethod
     def of(x: Scalar) -> "Format":
-        info = np.finfo(x.type.dtype)
+        info = float_info(x.type)
         return Format(info.nmant, info.maxexp - 1, integer_type(x.type.bits))
+
+
+def at_least(wide: ElementType) -> Callable[[Formula], Formula]:
+    """Runs a formula in `wide` if its floats or complex parts are narrower, and rounds once."""
+
+    def decorate(formula: Formula) -> Formula:
+        @wraps(formula)
+        def widened(*xs: Scalar) -> Scalar:
+            narrow = xs[0].type.part
+            if not narrow.is_float or narrow.bits >= wide.bits:
+                return formula(*xs)
+            result = formula(*(_with_parts(x, wide) for x in xs))
+            return result if result.type is BOOL else _with_parts(result, narrow)
+
+        return widened
+
+    return decorate
+
+
+def _with_parts(x: Scalar, part: ElementType) -> Scalar:
+    return x.to(complex_type(part) if x.type.is_complex else part)
 
 
 def by_width(x: Scalar, in_f32: int, in_f64: int) -> int:
@@ -85,6 +114,29 @@ def is_negative(x: Scalar) -> Scalar:
     return x.bitcast(Format.of(x).integer) < 0
 
 
+def is_infinite(x: Scalar) -> Scalar:
+    return abs(x).eq(math.inf)
+
+
+def is_nan(x: Scalar) -> Scalar:
+    return x.ne(x)
+
+
+def is_whole(x: Scalar) -> Scalar:
+    return apply("floor", x).eq(x)
+
+
+def is_odd(x: Scalar) -> Scalar:
+    return is_whole(x) & ~is_whole(x * 0.5)
+
+
+def first_of(*cases: tuple[Scalar, Operand], otherwise: Scalar) -> Scalar:
+    """The value of the first case whose condition holds."""
+    for condition, value in reversed(cases):
+        otherwise = select(condition, value, otherwise)
+    return otherwise
+
+
 def exact_sum(x: Scalar, y: Scalar) -> tuple[Scalar, Scalar]:
     """The rounded sum, and what the rounding lost."""
     total = x + y
@@ -96,3 +148,18 @@ def exact_product(x: Scalar, y: Operand) -> tuple[Scalar, Scalar]:
     """The rounded product, and what the rounding lost."""
     product = x * y
     return product, fma(x, y, -product)
+
+
+def accurate_sum(total: Scalar, *terms: Scalar) -> Scalar:
+    """As if summed in twice the precision."""
+    losses = []
+    for term in terms:
+        total, lost = exact_sum(total, term)
+        losses.append(lost)
+    return total + sum(losses[1:], losses[0])
+
+
+def accurate_dot(a: Scalar, b: Scalar, c: Scalar, d: Scalar) -> Scalar:
+    """`a b + c d`, however much the two cancel."""
+    product, lost = exact_product(c, d)
+    return fma(a, b, product) + lost

@@ -14,16 +14,35 @@ from xdsl.printer import Printer
 from refc.dialects.core import syntax
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import DENSE
-from refc.dialects.core.op import Op, Operand, Property
-from refc.dialects.core.types import BOOL, F32, element_of, integer_type
+from refc.dialects.core.op import Op, Operand, Property, Value
+from refc.dialects.core.quantized import baseline, quantization_of
+from refc.dialects.core.types import BOOL, element_of
+from refc.dialects.formulas import complex_arithmetic
+from refc.dialects.formulas.bits import total_order_key
+from refc.dialects.formulas.floats import Formula
 from refc.dialects.scalar.evaluation import evaluate
 from refc.dialects.scalar.expression import Scalar, apply, captured, clamp, select
 from refc.dialects.stablehlo.attributes import DIRECTION, ORDERING
-from refc.dialects.stablehlo.common import rank_of, same_element, same_shape, same_type
+from refc.dialects.stablehlo.common import rank_of, same_shape
 
 __all__ = ["Constant", "Elementwise"]
 
-_KINDS = {"b": "booleans", "i": "signed integers", "u": "unsigned integers", "f": "floats"}
+_KINDS = {
+    "b": "booleans",
+    "i": "signed integers",
+    "u": "unsigned integers",
+    "f": "floats",
+    "c": "complex numbers",
+    "q": "quantized numbers",
+}
+_ORDERINGS = {
+    "b": ["UNSIGNED"],
+    "i": ["SIGNED"],
+    "u": ["UNSIGNED"],
+    "f": ["FLOAT", "TOTALORDER"],
+    "c": ["FLOAT"],
+    "q": ["FLOAT", "TOTALORDER"],
+}
 
 
 class Constant(Op):
@@ -50,20 +69,40 @@ class Constant(Op):
         printer.print_string(f" {self.value}")
 
 
+def same_baseline(*values: Value) -> bool:
+    return len({baseline(element_of(value)) for value in values}) == 1
+
+
+def axis_of(value: Value) -> int | None:
+    """The dimension along which a quantized type has its scales, if it has one."""
+    quantization = quantization_of(element_of(value))
+    return quantization.dimension if quantization else None
+
+
 class Elementwise(Op):
     is_elementwise = True
-    kinds: ClassVar[str] = "biuf"  # of its last operand
+    kinds: ClassVar[str] = "biufcq"  # of its last operand
+    takes_per_axis: ClassVar[bool] = False
+    on_real: ClassVar[Formula | str]  # a function of the operands' elements, or a primitive
+    on_complex: ClassVar[Formula | str | None] = None
 
     def formula(self, *xs: Scalar) -> Scalar:
-        raise NotImplementedError
+        meaning = type(self).on_complex if xs[-1].type.is_complex else type(self).on_real
+        if meaning is None:
+            raise self.error("has no defined meaning on complex numbers")
+        return apply(meaning, *xs) if isinstance(meaning, str) else meaning(*xs)
 
     def check(self) -> None:
         allowed = ", ".join(_KINDS[kind] for kind in self.kinds)
         self.require(element_of(self.operands[-1]).kind in self.kinds, f"it takes {allowed}")
+        is_per_tensor = all(axis_of(value) is None for value in (*self.operands, self.result))
+        self.require(is_per_tensor or self.takes_per_axis, "it has no per-axis quantized type")
         self.check_types()
 
     def check_types(self) -> None:
-        self.require(same_type(*self.operands, self.result), "(C1) all its types are the same")
+        values = *self.operands, self.result
+        same = same_baseline(*values) and same_shape(*values)
+        self.require(same, "(C1) all its types are the same")
 
     def evaluate(self, env: Interpreter) -> Any:
         env.require_equal(self, *(env[x].shape for x in self.operands if rank_of(x)))
@@ -81,83 +120,26 @@ class Binary(Elementwise):
     rhs = Operand()
 
 
-def _define(base: type[Elementwise], name: str, kinds: str, formula: Any) -> None:
-    """`formula` is a function of the operands' elements, or the name of a primitive."""
-
-    def method(self: Op, *xs: Scalar) -> Scalar:
-        return apply(formula, *xs) if isinstance(formula, str) else formula(*xs)
-
-    full_name = name if "." in name else f"stablehlo.{name}"
-    _DEFINED.append(type(name, (base,), {"name": full_name, "kinds": kinds, "formula": method}))
-
-
-def _sign(x: Scalar) -> Scalar:
-    return select(x > 0, 1, select(x < 0, -1, x))  # NaN and both zeros stay as they are
-
-
-def _logistic(x: Scalar) -> Scalar:
-    wide = x.to(F32) if x.type.bits < 32 else x
-    decay = apply("exp", -abs(wide))  # cannot overflow
-    return (select(wide < 0, decay, 1) / (1 + decay)).to(x.type)
-
-
-def _power(x: Scalar, y: Scalar) -> Scalar:
-    return apply("pow" if x.type.is_float else "integer_power", x, y)
-
-
-_DEFINED: list[type] = []  # keeps the classes alive for the registry to find
-_define(Binary, "add", "biuf", "add")
-_define(Binary, "subtract", "iuf", "sub")
-_define(Binary, "multiply", "biuf", "mul")
-_define(Binary, "divide", "iuf", "div")
-_define(Binary, "remainder", "iuf", "rem")
-_define(Binary, "maximum", "biuf", "max")
-_define(Binary, "minimum", "biuf", "min")
-_define(Binary, "power", "iuf", _power)
-_define(Binary, "atan2", "f", "atan2")
-_define(Binary, "and", "biu", "and")
-_define(Binary, "or", "biu", "or")
-_define(Binary, "xor", "biu", "xor")
-_define(Binary, "shift_left", "iu", "shift_left")
-_define(Binary, "shift_right_logical", "iu", "shift_right_logical")
-_define(Binary, "shift_right_arithmetic", "iu", "shift_right_arithmetic")
-_define(Unary, "abs", "if", abs)
-_define(Unary, "negate", "iuf", lambda x: -x)
-_define(Unary, "sign", "if", _sign)
-_define(Unary, "not", "biu", lambda x: ~x)
-_define(Unary, "popcnt", "iu", "popcount")
-_define(Unary, "count_leading_zeros", "iu", "leading_zeros")
-_define(Unary, "floor", "f", "floor")
-_define(Unary, "ceil", "f", "ceil")
-_define(Unary, "round_nearest_even", "f", "round_even")
-_define(Unary, "round_nearest_afz", "f", "round_away")
-_define(Unary, "sqrt", "f", "sqrt")
-_define(Unary, "rsqrt", "f", "rsqrt")
-_define(Unary, "cbrt", "f", "cbrt")
-_define(Unary, "exponential", "f", "exp")
-_define(Unary, "exponential_minus_one", "f", "expm1")
-_define(Unary, "log", "f", "log")
-_define(Unary, "log_plus_one", "f", "log1p")
-_define(Unary, "logistic", "f", _logistic)
-_define(Unary, "sine", "f", "sin")
-_define(Unary, "cosine", "f", "cos")
-_define(Unary, "tan", "f", "tan")
-_define(Unary, "tanh", "f", "tanh")
-_define(Unary, "chlo.erf", "f", "erf")
-_define(Unary, "chlo.erfc", "f", "erfc")
-_define(Unary, "chlo.square", "iuf", lambda x: x * x)
-
-
-class IsFinite(Unary):
-    name = "stablehlo.is_finite"
-    kinds = "f"
-
+class Predicate(Unary):
     def check_types(self) -> None:
         self.require(same_shape(self.operand, self.result), "(C1) the shape stays the same")
         self.require(self.element_type is BOOL, "it gives booleans")
 
-    def formula(self, *xs: Scalar) -> Scalar:
-        return abs(xs[0]) < np.inf
+
+DEFINED: dict[str, type[Elementwise]] = {}
+
+
+def define(
+    base: type[Elementwise],
+    name: str,
+    kinds: str,
+    on_real: Formula | str,
+    on_complex: Formula | str | None = None,
+) -> None:
+    """Makes an op that differs from `base` only in what it takes and computes."""
+    name = name if "." in name else f"stablehlo.{name}"
+    members = {"name": name, "kinds": kinds, "on_real": on_real, "on_complex": on_complex}
+    DEFINED[name] = type(name, (base,), members)
 
 
 class Compare(Binary):
@@ -166,17 +148,22 @@ class Compare(Binary):
     compare_type = Property(ORDERING, default="NOTYPE")
 
     def check_types(self) -> None:
-        self.require(same_element(self.lhs, self.rhs), "(C1) the element types are the same")
+        self.require(same_baseline(self.lhs, self.rhs), "(C1) the element types are the same")
         self.require(same_shape(self.lhs, self.rhs, self.result), "(C2) the shapes are the same")
-        suitable = {"i": ["SIGNED"], "f": ["FLOAT", "TOTALORDER"]}
-        orderings = ["NOTYPE", *suitable.get(element_of(self.lhs).kind, ["UNSIGNED"])]
+        self.check_ordering()
+
+    def check_ordering(self) -> None:
+        orderings = ["NOTYPE", *_ORDERINGS[element_of(self.lhs).kind]]
         self.require(self.compare_type in orderings, "(C3) compare_type suits the operands")
         self.require(self.element_type is BOOL, "it gives booleans")
 
     def formula(self, *xs: Scalar) -> Scalar:
+        direction = self.comparison_direction.lower()
+        if xs[0].type.is_complex:
+            return complex_arithmetic.compare(direction, *xs)
         if self.compare_type == "TOTALORDER":
-            xs = tuple(map(_total_order_key, xs))
-        return apply(self.comparison_direction.lower(), *xs)
+            xs = tuple(map(total_order_key, xs))
+        return apply(direction, *xs)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
@@ -199,12 +186,6 @@ class Compare(Binary):
         syntax.print_rest(self, printer, ["comparison_direction", "compare_type"], short=False)
 
 
-def _total_order_key(x: Scalar) -> Scalar:
-    """An integer that sorts as IEEE's totalOrder does: negative floats count downwards."""
-    bits = x.bitcast(integer_type(x.type.bits))
-    return bits ^ ((bits >> (x.type.bits - 1)) & bits.type.limits[1])
-
-
 class Select(Elementwise):
     name = "stablehlo.select"
     pred = Operand()
@@ -215,7 +196,8 @@ class Select(Elementwise):
         self.require(element_of(self.pred) is BOOL, "pred holds booleans")
         fits = rank_of(self.pred) == 0 or same_shape(self.pred, self.on_true)
         self.require(fits, "(C1) pred is a scalar or has the shape of on_true")
-        same = same_type(self.on_true, self.on_false, self.result)
+        values = self.on_true, self.on_false, self.result
+        same = same_baseline(*values) and same_shape(*values)
         self.require(same, "(C2) on_true, on_false and the result have the same type")
 
     def formula(self, *xs: Scalar) -> Scalar:
@@ -232,9 +214,12 @@ class Clamp(Elementwise):
         for number, bound in (("C1", self.min), ("C2", self.max)):
             fits = rank_of(bound) == 0 or same_shape(bound, self.operand)
             self.require(fits, f"({number}) a bound is a scalar or has the operand's shape")
-        self.require(same_element(*self.operands), "(C3) the element types are the same")
-        self.require(same_type(self.operand, self.result), "(C4) it gives the operand's type")
+        self.require(same_baseline(*self.operands), "(C3) the element types are the same")
+        kept = same_baseline(self.operand, self.result) and same_shape(self.operand, self.result)
+        self.require(kept, "(C4) it gives the operand's type")
 
     def formula(self, *xs: Scalar) -> Scalar:
         least, x, greatest = xs
+        if x.type.is_complex:
+            return complex_arithmetic.lesser(complex_arithmetic.greater(x, least), greatest)
         return clamp(x, least, greatest)

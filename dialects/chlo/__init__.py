@@ -1,0 +1,6 @@
+"""CHLO: the ops that frameworks emit beside StableHLO, each in terms of simpler ones."""
+
+from refc.dialects.chlo.broadcasting import *
+from refc.dialects.chlo.ragged_dot import *
+from refc.dialects.chlo.scan import *
+from refc.dialects.chlo.top_k import *

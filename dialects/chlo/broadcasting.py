@@ -1,0 +1,127 @@
+"""`chlo.broadcast_*`: an elementwise op whose operands first stretch to a common shape."""
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+import numpy as np
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+
+from refc.dialects.chlo import elementwise  # noqa: F401 (it defines some of the plain ops)
+from refc.dialects.core import syntax
+from refc.dialects.core.interpreter import Interpreter
+from refc.dialects.core.kinds import INTS
+from refc.dialects.core.op import Property, Value
+from refc.dialects.core.types import BOOL, compatible, element_of
+from refc.dialects.scalar.evaluation import evaluate
+from refc.dialects.scalar.expression import captured
+from refc.dialects.stablehlo.arithmetic import Complex
+from refc.dialects.stablehlo.attributes import Dims, enumeration
+from refc.dialects.stablehlo.common import in_range, is_unique, others, rank_of, shape_of
+from refc.dialects.stablehlo.elementwise import (
+    DEFINED,
+    Compare,
+    Elementwise,
+    Select,
+    same_baseline,
+)
+
+__all__ = ["Broadcasting"]
+
+DIRECTION = enumeration("comparison_direction", "EQ", "NE", "GE", "GT", "LE", "LT", dialect="chlo")
+ORDERING = enumeration(
+    "comparison_type", "NOTYPE", "FLOAT", "TOTALORDER", "SIGNED", "UNSIGNED", dialect="chlo"
+)
+
+
+class Broadcasting(Elementwise):
+    """Comes before the plain op among the bases, and takes that op's formula."""
+
+    broadcast_dimensions = Property(INTS, default=())
+
+    def placement(self, operand: Value) -> Dims:
+        """The result's dimension for each of the operand's. By default the last ones line up."""
+        rank = rank_of(operand)
+        if self.broadcast_dimensions and rank < self.type.rank:
+            return self.broadcast_dimensions
+        return tuple(range(self.type.rank - rank, self.type.rank))
+
+    def check_types(self) -> None:
+        rank = self.type.rank
+        self.require(rank == max(map(rank_of, self.operands)), "it has the operands' highest rank")
+        sizes: list[list[int | None]] = [[] for _ in range(rank)]
+        for operand in self.operands:
+            dims = self.placement(operand)
+            fits = len(dims) == rank_of(operand) and is_unique(dims) and in_range(dims, rank)
+            self.require(fits, "broadcast_dimensions places each dimension of the smaller operand")
+            for d, size in zip(dims, shape_of(operand), strict=True):
+                sizes[d].append(size)
+        expected = list(map(self._stretched, sizes))
+        self.require(compatible(expected, self.type.shape), f"the shape is {expected}")
+        self.check_elements()
+
+    def _stretched(self, sizes: Iterable[int | None]) -> int | None:
+        wide = set(sizes) - {1}
+        self.require(len(wide - {None}) <= 1, "sizes that meet are equal or 1")
+        return next(iter(wide - {None}), None if wide else 1)
+
+    def check_elements(self) -> None:
+        self.require(same_baseline(*self.operands, self.result), "the element types are the same")
+
+    def evaluate(self, env: Interpreter) -> Any:
+        inputs = {}
+        for operand in self.operands:
+            x, dims = env[operand], self.placement(operand)
+            if dims:
+                x = np.expand_dims(x.transpose(np.argsort(dims)), others(self.type.rank, dims))
+            inputs[captured(operand)] = x
+        shape = np.broadcast_shapes(*(x.shape for x in inputs.values()))
+        [result] = evaluate([self.formula(*map(captured, self.operands))], inputs)
+        return np.broadcast_to(result, shape)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        return syntax.parse_op(cls, parser)
+
+    def print(self, printer: Printer) -> None:
+        syntax.print_operands(printer, self.operands)
+        syntax.print_rest(self, printer, short=False)
+
+
+class BroadcastCompare(Broadcasting, Compare):
+    name = "chlo.broadcast_compare"
+    comparison_direction = Property(DIRECTION)
+    compare_type = Property(ORDERING, default="NOTYPE")
+
+    def check_elements(self) -> None:
+        self.require(same_baseline(self.lhs, self.rhs), "the element types are the same")
+        self.check_ordering()
+
+
+class BroadcastComplex(Broadcasting, Complex):
+    name = "chlo.broadcast_complex"
+
+    def check_elements(self) -> None:
+        self.require(same_baseline(self.lhs, self.rhs), "the element types are the same")
+        self.check_parts()
+
+
+class BroadcastSelect(Broadcasting, Select):
+    name = "chlo.broadcast_select"
+
+    def check_elements(self) -> None:
+        self.require(element_of(self.pred) is BOOL, "pred holds booleans")
+        same = same_baseline(self.on_true, self.on_false, self.result)
+        self.require(same, "on_true, on_false and the result have the same element type")
+
+
+def _define(dialect: str, *names: str) -> None:
+    for name in names:
+        full_name, plain = f"chlo.broadcast_{name}", DEFINED[f"{dialect}.{name}"]
+        DEFINED[full_name] = type(full_name, (Broadcasting, plain), {"name": full_name})
+
+
+_define("stablehlo", "add", "subtract", "multiply", "divide", "remainder", "power", "atan2")
+_define("stablehlo", "maximum", "minimum", "and", "or", "xor")
+_define("stablehlo", "shift_left", "shift_right_logical", "shift_right_arithmetic")
+_define("chlo", "next_after", "polygamma", "zeta")

@@ -1,0 +1,66 @@
+"""CHLO's constants and functions: the kinds of element that each takes, and its formulas."""
+
+import math
+
+from refc.dialects import stablehlo
+from refc.dialects.core.attributes import NumberAttr
+from refc.dialects.core.kinds import attribute_kind
+from refc.dialects.core.op import Property
+from refc.dialects.core.types import F32
+from refc.dialects.formulas import (
+    bits,
+    complex_arithmetic,
+    complex_functions,
+    elementary,
+    gamma,
+    special,
+)
+from refc.dialects.formulas.floats import at_least, is_infinite
+from refc.dialects.scalar.expression import Scalar, constant
+from refc.dialects.stablehlo.common import same_shape
+from refc.dialects.stablehlo.elementwise import Binary, Predicate, Unary, define
+
+
+class Constant(stablehlo.Constant):
+    name = "chlo.constant"
+
+
+class ConstantLike(Unary):
+    name = "chlo.constant_like"
+    value = Property(attribute_kind(NumberAttr))
+
+    def check_types(self) -> None:
+        self.require(same_shape(self.operand, self.result), "the shape stays the same")
+        self.require(self.value.element is self.element_type, "it gives the value's type")
+
+    def formula(self, *xs: Scalar) -> Scalar:
+        return constant(self.value.value, self.element_type)
+
+
+define(Unary, "chlo.acos", "fc", elementary.acos, complex_functions.acos)
+define(Unary, "chlo.acosh", "fc", elementary.acosh, complex_functions.acosh)
+define(Unary, "chlo.asin", "fc", elementary.asin, complex_functions.asin)
+define(Unary, "chlo.asinh", "fc", elementary.asinh, complex_functions.asinh)
+define(Unary, "chlo.atan", "fc", elementary.atan, complex_functions.atan)
+define(Unary, "chlo.atanh", "fc", elementary.atanh, complex_functions.atanh)
+define(Unary, "chlo.cosh", "fc", elementary.cosh, complex_functions.cosh)
+define(Unary, "chlo.sinh", "fc", elementary.sinh, complex_functions.sinh)
+define(Unary, "chlo.tan", "fc", "tan", complex_functions.tan)
+define(Unary, "chlo.conj", "fc", lambda x: x, complex_arithmetic.conj)
+define(Unary, "chlo.square", "iufc", lambda x: x * x, complex_arithmetic.square)
+define(Unary, "chlo._asin_acos_kernel", "c", *[complex_functions.asin_acos_kernel] * 2)
+
+define(Unary, "chlo.erf", "f", "erf")
+define(Unary, "chlo.erfc", "f", "erfc")
+define(Unary, "chlo.erf_inv", "f", special.erf_inv)
+define(Unary, "chlo.bessel_i1e", "fc", special.bessel_i1e)  # CHLO gives no complex meaning
+define(Unary, "chlo.lgamma", "f", gamma.lgamma)
+define(Unary, "chlo.digamma", "f", gamma.digamma)
+define(Binary, "chlo.polygamma", "f", gamma.polygamma)
+define(Binary, "chlo.zeta", "f", gamma.zeta)
+
+define(Binary, "chlo.next_after", "f", bits.next_after)
+define(Binary, "chlo.mulhi", "iu", bits.high_product)
+define(Predicate, "chlo.is_inf", "f", at_least(F32)(is_infinite))
+define(Predicate, "chlo.is_pos_inf", "f", at_least(F32)(lambda x: x.eq(math.inf)))
+define(Predicate, "chlo.is_neg_inf", "f", at_least(F32)(lambda x: x.eq(-math.inf)))

@@ -1,0 +1,68 @@
+"""`chlo.top_k`: the start of a stable sort along the last dimension, and where it came from."""
+
+from typing import Any, Self
+
+import numpy as np
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+
+from refc.dialects.core import syntax
+from refc.dialects.core.interpreter import Interpreter
+from refc.dialects.core.kinds import FLAG, INT
+from refc.dialects.core.op import Op, Operand, Property
+from refc.dialects.core.types import I32, compatible, element_of
+from refc.dialects.formulas.bits import total_order_key
+from refc.dialects.scalar.evaluation import evaluate
+from refc.dialects.scalar.expression import Scalar, captured
+from refc.dialects.stablehlo.common import at_most, shape_of
+
+__all__ = ["TopK"]
+
+
+class TopK(Op):
+    """Floats are in IEEE's total order. Among equals the earlier one comes first."""
+
+    name = "chlo.top_k"
+    result_count = 2
+    operand = Operand()
+    k = Property(INT, keyword="k")
+    is_stable = Property(FLAG, keyword="is_stable", default=True)
+    largest = Property(FLAG, keyword="largest", default=True)  # which only mhlo.topk has
+
+    def key(self, x: Scalar) -> Scalar:
+        """An integer that is least for the element that comes first."""
+        key = total_order_key(x) if x.type.is_float else x
+        return ~key if self.largest else key
+
+    def check(self) -> None:
+        shape, element = shape_of(self.operand), element_of(self.operand)
+        self.require(element.kind in "biuf", "it takes booleans, integers or floats")
+        self.require(shape, "the operand has a dimension")
+        self.require(at_most([self.k], shape[-1:]), "k is between 0 and the last size")
+        expected = (*shape[:-1], self.k)
+        fits = compatible(expected, *map(shape_of, self.results))
+        self.require(fits, f"the results' shape is {list(expected)}")
+        elements = list(map(element_of, self.results))
+        self.require(elements == [element, I32], f"it gives {element} and i32")
+
+    def evaluate(self, env: Interpreter) -> Any:
+        x, element = env[self.operand], captured(self.operand)
+        if self.k > x.shape[-1]:
+            raise ValueError(f"k is {self.k}, but the last size is {x.shape[-1]}")
+        [keys] = evaluate([self.key(element)], {element: x})
+        places = np.argsort(keys, kind="stable")[..., : self.k]
+        return [np.take_along_axis(x, places, -1), places.astype(np.int32)]
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        with parser.in_parens():
+            operands = syntax.parse_operands(parser)
+            attributes = syntax.parse_keywords(cls, parser)
+        return syntax.parse_rest(cls, parser, operands, attributes)
+
+    def print(self, printer: Printer) -> None:
+        with printer.in_parens():
+            printer.print_ssa_value(self.operand)
+            printer.print_string(f", {syntax.spell_keywords(self)}")
+        syntax.print_attributes(self, printer, [field.key for field in self.property_fields])
+        printer.print_string(f" : {self.operand.type} -> ({syntax.spell_types(self.result_types)})")

@@ -1,0 +1,52 @@
+"""`result_accuracy`, with which a program asks for more than a function's usual accuracy."""
+
+from dataclasses import dataclass, replace
+
+from refc.dialects.core.kinds import FLOAT
+from refc.dialects.core.op import Property
+from refc.dialects.core.types import F64
+from refc.dialects.formulas.floats import at_least, float_info
+from refc.dialects.scalar.expression import Scalar
+from refc.dialects.stablehlo.attributes import enumeration, record
+from refc.dialects.stablehlo.elementwise import Unary
+
+_ULPS_IN_F64 = 4  # no real function that takes the attribute errs by more
+
+
+@dataclass(frozen=True, kw_only=True)
+class Accuracy:
+    atol: float = 0
+    rtol: float = 0
+    ulps: int = 0
+    mode: str
+
+
+_MODE = replace(
+    enumeration("result_accuracy_mode", "DEFAULT", "HIGHEST", "TOLERANCE"),
+    read=None,
+    spell="#stablehlo.result_accuracy_mode<{}>".format,
+)
+_TOLERANCE = replace(FLOAT, spell="{:.16e}".format)
+ACCURACY = record("result_accuracy", Accuracy, mode=_MODE, atol=_TOLERANCE, rtol=_TOLERANCE)
+
+
+class Approximate(Unary):
+    """Any mode but the default is computed in f64."""
+
+    result_accuracy = Property(ACCURACY, default=Accuracy(mode="DEFAULT"))
+
+    def check(self) -> None:
+        super().check()
+        *tolerances, mode = vars(self.result_accuracy).values()
+        self.require(all(bound >= 0 for bound in tolerances), "no tolerance is negative")
+        self.require(mode == "TOLERANCE" or not any(tolerances), f"{mode} has no tolerances")
+
+    def formula(self, *xs: Scalar) -> Scalar:
+        asked, part = self.result_accuracy, xs[0].type.part
+        if asked.mode == "DEFAULT":
+            return super().formula(*xs)
+        promised = _ULPS_IN_F64 if part is F64 else 1
+        allowed = max(asked.ulps, asked.rtol / float(float_info(part).eps))
+        if asked.mode == "TOLERANCE" and not asked.atol and allowed < promised:
+            raise self.error(f"cannot promise a result_accuracy below {promised} ULP in {part}")
+        return at_least(F64)(super().formula)(*xs)
