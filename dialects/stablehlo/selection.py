@@ -1,0 +1,98 @@
+"""`select_and_scatter`: the gradient of a pooling that picks one element of each window."""
+
+from typing import Any
+
+import numpy as np
+from xdsl.ir import Operation
+
+from refc.dialects.core.algorithms import collision_free_rounds
+from refc.dialects.core.interpreter import Interpreter
+from refc.dialects.core.kinds import INTS
+from refc.dialects.core.op import Body, Op, Operand, Property, yielded
+from refc.dialects.core.types import BOOL, compatible, element_of
+from refc.dialects.scalar.primitives import compute
+from refc.dialects.stablehlo.attributes import PADDING
+from refc.dialects.stablehlo.common import (
+    Return,
+    Window,
+    is_combiner,
+    rank_of,
+    same_element,
+    same_shape,
+    scalar_types,
+    shape_of,
+    sliding,
+)
+from refc.elements import Array
+
+
+class SelectAndScatter(Op):
+    """Windows, and the elements in one, are taken in row-major order.
+
+    Padding is never selected, so a window that holds nothing else scatters nothing.
+    """
+
+    name = "stablehlo.select_and_scatter"
+    print = Operation.print  # StableHLO has only the generic form
+    terminator = Return
+    operand = Operand()
+    source = Operand()
+    init_value = Operand()
+    window_dimensions = Property(INTS, default=())
+    window_strides = Property(INTS, default=())
+    padding = Property(PADDING, default=())
+    select = Body()
+    scatter = Body()
+
+    @property
+    def windows(self) -> list[Window]:
+        return Window.each(rank_of(self.operand), self.window_strides, self.padding, (), ())
+
+    def check(self) -> None:
+        shape, extents, strides = (
+            shape_of(self.operand),
+            self.window_dimensions,
+            self.window_strides,
+        )
+        self.require(same_element(self.operand, self.source), "(C1) the element types agree")
+        self.require(rank_of(self.init_value) == 0, "init_value is a scalar")
+        self.require(same_element(self.operand, self.init_value), "(C3) init_value is an element")
+        self.require(len(extents) == len(shape), "(C4) the window has the operand's rank")
+        self.require(min(extents, default=1) > 0, "(C5) the window is not empty")
+        self.require(len(strides) in (0, len(shape)), "(C6) window_strides cover each dimension")
+        self.require(min(strides, default=1) > 0, "(C7) window_strides are positive")
+        self.require(len(self.padding) in (0, len(shape)), "(C8) padding covers each dimension")
+        counts = list(map(Window.positions, self.windows, shape, extents))
+        self.require(compatible(counts, shape_of(self.source)), f"(C2) source's shape is {counts}")
+        takes = self.select.arg_types == scalar_types([element_of(self.operand)] * 2)
+        gives = tuple(value.type for value in yielded(self.select)) == scalar_types([BOOL])
+        self.require(takes and gives, "(C9) select takes two elements and gives an i1")
+        combines = is_combiner(self.scatter, self, [self.source])
+        self.require(combines, "(C10) scatter combines elements of the result's type")
+        self.require(same_shape(self.operand, self.result), "(C11) the shape is kept")
+
+    def selected(self, env: Interpreter) -> Array:
+        """For each window, the flat position of the element it selects, or else -1."""
+        x, extents = env[self.operand], self.window_dimensions
+        elements = sliding(x, np.zeros((), x.dtype), self.windows, extents)
+        positions = sliding(np.arange(x.size).reshape(x.shape), -1, self.windows, extents)
+        best, chosen = np.zeros(elements.shape[: x.ndim], x.dtype), np.array(-1)
+        for inside in np.ndindex(extents):
+            element, position = elements[(..., *inside)], positions[(..., *inside)]
+            [keeps] = env.run_elementwise(self.select, [best, element])
+            moves = (position >= 0) & ((chosen < 0) | ~keeps)
+            best, chosen = np.where(moves, element, best), np.where(moves, position, chosen)
+        return chosen
+
+    def evaluate(self, env: Interpreter) -> Any:
+        source, init = (
+            compute("convert", [x], self.element_type) for x in env.all(self.operands[1:])
+        )
+        chosen, x = self.selected(env), env[self.operand]
+        env.require_equal(self, chosen.shape, source.shape)
+        result, source = np.full(x.size, init), source.reshape(-1)
+        for windows, targets in collision_free_rounds(chosen.shape, [chosen], [x.size]):
+            [result[targets]] = env.run_elementwise(
+                self.scatter, [result[targets], source[windows]]
+            )
+        return result.reshape(x.shape)
