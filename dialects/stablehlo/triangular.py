@@ -1,0 +1,109 @@
+"""`cholesky` and `triangular_solve`. Floats narrower than f32 are computed in f32."""
+
+from typing import Any
+
+import numpy as np
+from xdsl.ir import Operation
+
+from refc.dialects.core.interpreter import Interpreter
+from refc.dialects.core.kinds import FLAG
+from refc.dialects.core.op import Op, Operand, Property
+from refc.dialects.core.types import F32, ElementType, compatible
+from refc.dialects.scalar.primitives import compute
+from refc.dialects.stablehlo.attributes import enumeration
+from refc.dialects.stablehlo.common import rank_of, same_element, same_type, shape_of
+from refc.elements import Array
+
+TRANSPOSE = enumeration("transpose", "TRANSPOSE_INVALID", "NO_TRANSPOSE", "TRANSPOSE", "ADJOINT")
+
+
+class Triangular(Op):
+    """Only the triangle of `a` that `lower` names has any effect."""
+
+    a = Operand()
+
+    @property
+    def working_type(self) -> ElementType:
+        return F32 if self.element_type.bits < 32 else self.element_type
+
+    def check_matrices(self, rank: str, square: str) -> None:
+        shape = shape_of(self.a)
+        self.require(self.element_type.kind in "fc", "it takes floats or complex numbers")
+        self.require(len(shape) >= 2, f"({rank}) the rank is at least 2")
+        self.require(compatible(shape[-2:-1], shape[-1:]), f"({square}) a's matrices are square")
+
+    def widened(self, env: Interpreter) -> list[Array]:
+        env.require_equal(self, *env[self.a].shape[-2:])
+        return [compute("convert", [x], self.working_type) for x in env.all(self.operands)]
+
+
+class Cholesky(Triangular):
+    """The other triangle is 0. A matrix that is not positive definite gives NaN throughout."""
+
+    name = "stablehlo.cholesky"
+    lower = Property(FLAG, "lower", False)
+
+    @property
+    def failure(self) -> complex | float:
+        return complex(np.nan, np.nan) if self.element_type.is_complex else np.nan
+
+    def check(self) -> None:
+        self.require(same_type(self.a, self.result), "(C1) the type is kept")
+        self.check_matrices("C2", "C3")
+
+    def evaluate(self, env: Interpreter) -> Any:
+        [a] = self.widened(env)
+        a = a.mT if self.lower else a  # the factor of the transpose is the transposed factor
+        upper, is_definite = np.zeros_like(a), np.ones((*a.shape[:-2], 1, 1), bool)
+        for j in range(a.shape[-1]):
+            row = a[..., j : j + 1, j:] - upper[..., :j, j : j + 1].conj().mT @ upper[..., :j, j:]
+            pivot = row[..., :1].real
+            is_definite &= pivot > 0
+            upper[..., j : j + 1, j:] = row / np.sqrt(pivot)
+            upper[..., j : j + 1, j : j + 1] = np.sqrt(pivot)
+        result = np.where(is_definite, upper.mT if self.lower else upper, self.failure)
+        return compute("convert", [result], self.element_type)
+
+
+class TriangularSolve(Triangular):
+    name = "stablehlo.triangular_solve"
+    print = Operation.print  # StableHLO has only the generic form
+    b = Operand()
+    left_side = Property(FLAG)
+    lower = Property(FLAG)
+    unit_diagonal = Property(FLAG)
+    transpose_a = Property(TRANSPOSE)
+
+    @property
+    def is_transposed(self) -> bool:
+        """Whether `a` is, once `x op(a) = b` is turned round to `op(a)' x' = b'`."""
+        return (self.transpose_a == "NO_TRANSPOSE") != self.left_side
+
+    @property
+    def goes_forwards(self) -> bool:
+        """Whether the matrix of that system is lower triangular."""
+        return self.lower != self.is_transposed
+
+    def check(self) -> None:
+        a, b = shape_of(self.a), shape_of(self.b)
+        self.require(self.transpose_a != "TRANSPOSE_INVALID", "transpose_a is valid")
+        self.require(same_element(self.a, self.b), "(C1) the element types are the same")
+        self.check_matrices("C2", "C3")
+        self.require(rank_of(self.a) == rank_of(self.b), "(C2) the ranks are the same")
+        self.require(compatible(a[:-2], b[:-2]), "(C3) batch sizes are equal")
+        shared = b[-2 if self.left_side else -1]
+        self.require(compatible(a[-2:], [shared] * 2), "(C3) b has as many unknowns as a")
+        self.require(same_type(self.b, self.result), "(C4) it gives the type of b")
+
+    def evaluate(self, env: Interpreter) -> Any:
+        a, b = self.widened(env)
+        a = a.conj() if self.transpose_a == "ADJOINT" else a
+        a, x = a.mT if self.is_transposed else a, (b if self.left_side else b.mT).copy()
+        env.require_equal(self, a.shape[:-1], x.shape[:-1])
+        order = slice(None, None, 1 if self.goes_forwards else -1)
+        a, rows = a[..., order, order], x[..., order, :]
+        for j in range(a.shape[-1]):
+            rows[..., j : j + 1, :] -= a[..., j : j + 1, :j] @ rows[..., :j, :]
+            if not self.unit_diagonal:
+                rows[..., j, :] /= a[..., j, j : j + 1]
+        return compute("convert", [x if self.left_side else x.mT], self.element_type)
