@@ -1,0 +1,180 @@
+"""The lowering of `fft`: Stockham's algorithm, and Bluestein's for lengths with a large prime.
+
+The radices are large, so a transform is a few stages, and each is a product with a small matrix.
+That takes more arithmetic than butterflies do, but it runs in the contraction schedule's
+registers and passes over memory less often. Real and imaginary parts are kept in separate rows.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from refc.dialects import arith
+from refc.dialects.core.attributes import DenseAttr
+from refc.dialects.core.op import Value
+from refc.dialects.core.types import ElementType, complex_type
+from refc.dialects.scalar.expression import Index, Scalar, complex_of, constant, select
+from refc.dialects.stablehlo.fourier import Fft
+from refc.elements import Array
+from refc.lowering.linalg.builder import Builder, Sizes, lowers
+
+MAX_LENGTH = 2**25  # a transform's roots of unity are constants of the artifact
+_LARGEST_RADIX = 32
+_LARGEST_PRIME = 127  # up to here, one stage of this radix costs less than Bluestein's
+
+Indices = Sequence[Index]
+Signal = Callable[[Indices, Index, Indices], Scalar]  # by its index before, on and after an axis
+Element = Callable[..., Scalar]
+
+
+@lowers(Fft)
+def fft(op: Fft, b: Builder) -> Value:
+    """Transforms one dimension after another. A real signal's own is the first, or the last."""
+    if max(op.lengths) > MAX_LENGTH:
+        raise op.error(f"is not supported for a length over {MAX_LENGTH}")
+    first, is_inverse = op.type.rank - len(op.lengths), op.fft_type.startswith("I")
+    batch, trailing = b.shape(op.operand)[:first], b.shape(op.operand)[first:]
+    sizes = [*batch, *map(b.equal, trailing, op.operand_sizes)]
+    if 0 in op.lengths:
+        return b.tabulate([*batch, *op.result_sizes], lambda *_: constant(0, op.element_type))
+
+    def operand(*index: Index) -> Scalar:
+        return b.extract(op.operand, index)
+
+    element: Element = operand
+    axes = list(enumerate(zip(op.lengths, op.result_sizes, strict=True), first))
+    for d, (length, kept) in axes if is_inverse else reversed(axes):
+        axis = _Axis(b, sizes[:d], sizes[d + 1 :], op.element_type.part)
+        signal = _along(element)
+        if op.fft_type == "IRFFT" and d == op.type.rank - 1:
+            signal = _mirrored(signal, length)
+        element = _whole(axis.transform(signal, length, kept, is_inverse), d)
+        sizes[d] = constant(kept)
+
+    def result(*index: Index) -> Scalar:
+        x, count = element(*index).to(complex_type(op.element_type.part)), math.prod(op.lengths)
+        return (complex_of(x.real / count, x.imag / count) if is_inverse else x).to(op.element_type)
+
+    return b.tabulate(sizes, result)
+
+
+def _along(element: Element) -> Signal:
+    return lambda before, k, after: element(*before, k, *after)
+
+
+def _whole(signal: Signal, d: int) -> Element:
+    return lambda *index: signal(index[:d], index[d], index[d + 1 :])
+
+
+def _mirrored(half: Signal, length: int) -> Signal:
+    """The whole spectrum of a real signal: x[length - k] is the conjugate of x[k]."""
+
+    def signal(before: Indices, k: Index, after: Indices) -> Scalar:
+        is_given = 2 * k <= length
+        x = half(before, select(is_given, k, length - k), after)
+        is_real = k.eq(0) | (2 * k).eq(length)
+        return complex_of(x.real, select(is_real, 0, select(is_given, x.imag, -x.imag)))
+
+    return signal
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """Transforms along one dimension, which has these sizes before and after it."""
+
+    b: Builder
+    before: Sizes
+    after: Sizes
+    part: ElementType
+
+    def transform(self, x: Signal, length: int, kept: int, is_inverse: bool) -> Signal:
+        """The first `kept` of the sums over j of x[j] * exp(-+ 2 pi i j k / length)."""
+        sign, radices = 1 if is_inverse else -1, _radices(length)
+        if max(radices, default=1) > _LARGEST_PRIME:
+            return self._bluestein(x, length, kept, sign)
+        done = 1
+        for radix in radices:
+            rest = length // (done * radix)
+            rows = radix if rest > 1 else -(-kept // done)
+            x = self._stage(x, done, radix, rest, rows, sign)
+            done *= radix
+        return x
+
+    def _stage(self, x: Signal, done: int, radix: int, rest: int, rows: int, sign: int) -> Signal:
+        """Merges transforms of `done` points into ones of `done * radix` points.
+
+        y[q, f, m] = the sum over t of root(q t / radix) * root(f t / (done radix)) * x[f, t, m].
+        """
+        b, d = self.b, len(self.before)
+        small = _roots(sign * np.outer(range(rows), range(radix)), radix)
+        matrix = self._constant(np.array([[small.real, -small.imag], [small.imag, small.real]]))
+        twiddle = self._table(_roots(sign * np.outer(range(radix), range(done)), done * radix))
+        origin = [constant(0)] * (d + len(self.after))
+        parts = 2 if x(origin[:d], constant(0), origin[d:]).type.is_complex else 1
+
+        def step(held: list[Scalar], i: Indices, k: Indices) -> list[Scalar]:
+            (part, q, f, m), (source_part, t) = i[d : d + 4], k
+            term = x(i[:d], (f * radix + t) * rest + m, i[d + 4 :])
+            term = term * twiddle(t, f) if done > 1 else term
+            factor = select(source_part.eq(0), term.real, term.imag)
+            return [held[0] + b.extract(matrix, [part, source_part, q, t]) * factor]
+
+        sizes = [*self.before, 2, rows, done, rest, *self.after]
+        [y] = b.fold(sizes, [parts, radix], [constant(0, self.part)], step)
+        y = b.reshape(y, [*self.before, 2, rows * done * rest, *self.after])
+        return lambda before, k, after: complex_of(
+            *(b.extract(y, [*before, part, k, *after]) for part in (0, 1))
+        )
+
+    def _bluestein(self, x: Signal, length: int, kept: int, sign: int) -> Signal:
+        """As 2 j k = j^2 + k^2 - (k - j)^2, it is a convolution, done at a power of 2."""
+        longer = 1 << (2 * length - 2).bit_length()
+        chirp = _roots(sign * np.arange(length, dtype=np.int64) ** 2, 2 * length)
+        taps = np.concatenate([chirp, np.zeros(longer - 2 * length + 1), chirp[:0:-1]]).conj()
+        turn, response = self._table(chirp), self._table(np.fft.fft(taps) / longer)
+
+        def padded(before: Indices, j: Index, after: Indices) -> Scalar:
+            return select(j < length, x(before, j, after).to(complex_type(self.part)) * turn(j), 0)
+
+        spectrum = self.transform(padded, longer, longer, is_inverse=False)
+
+        def filtered(before: Indices, k: Index, after: Indices) -> Scalar:
+            return spectrum(before, k, after) * response(k)
+
+        convolved = self.transform(filtered, longer, kept, is_inverse=True)
+        return lambda before, k, after: convolved(before, k, after) * turn(k)
+
+    def _constant(self, array: Array) -> Value:
+        return self.b.insert(arith.Constant.of(DenseAttr.of(array, self.part))).result
+
+    def _table(self, array: Array) -> Element:
+        parts = self._constant(np.array([array.real, array.imag]))
+        return lambda *index: complex_of(*(self.b.extract(parts, [n, *index]) for n in (0, 1)))
+
+
+def _radices(length: int) -> list[int]:
+    """Factors of about equal size, as few as keep them small. A large prime stands alone."""
+    primes, divisor = [], 2
+    while length > 1:
+        divisor = length if divisor * divisor > length else divisor
+        if length % divisor:
+            divisor += 1
+        else:
+            primes.append(divisor)
+            length //= divisor
+    for count in range(1, len(primes)):
+        radices = [1] * count
+        for prime in reversed(primes):
+            radices[radices.index(min(radices))] *= prime
+        if all(radix <= _LARGEST_RADIX or radix in primes for radix in radices):
+            return radices
+    return primes
+
+
+def _roots(turns: Array, whole: int) -> Array:
+    """exp(2 pi i turns / whole). Quarter turns are taken out exactly, so the angles are small."""
+    quarters, rest = np.divmod(8 * (turns % whole) + whole, 2 * whole)
+    angles = (rest - whole) * (np.pi / (4 * whole))
+    return np.asarray(np.exp(1j * angles) * np.array([1, 1j, -1, -1j])[quarters % 4])
