@@ -1,0 +1,248 @@
+"""Random numbers. As with elementwise ops, the meaning is a formula that lowerings use too."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from refc.dialects.core.interpreter import Interpreter
+from refc.dialects.core.kinds import INT
+from refc.dialects.core.op import Op, Operand, Operands, Property, Value
+from refc.dialects.core.types import (
+    F32,
+    F64,
+    ElementType,
+    TensorType,
+    compatible,
+    element_of,
+    integer_type,
+    type_of,
+)
+from refc.dialects.scalar.evaluation import evaluate
+from refc.dialects.scalar.expression import (
+    ONE,
+    Index,
+    Scalar,
+    apply,
+    ceil_div,
+    constant,
+    loop,
+    product,
+    select,
+)
+from refc.dialects.stablehlo.attributes import enumeration
+from refc.dialects.stablehlo.ciphers import U32, U64, halves, joined, philox, threefry
+from refc.dialects.stablehlo.common import rank_of, same_element, same_type, shape_of
+from refc.dialects.stablehlo.elementwise import Constant
+from refc.dialects.stablehlo.movement import ShapedByOperand
+from refc.elements import Array
+
+ALGORITHM = enumeration("rng_algorithm", "DEFAULT", "THREE_FRY", "PHILOX")
+DISTRIBUTION = enumeration("rng_distribution", "UNIFORM", "NORMAL")
+
+
+@dataclass(frozen=True)
+class Bits:
+    """What XLA's CPU backend generates from a state, where DEFAULT is PHILOX.
+
+    The state is a key and a counter. Each count gives a block of elements, which become
+    neighbours in the middle dimension of the output seen as having three.
+    """
+
+    algorithm: str
+    state: Sequence[Scalar]  # of 64 bits, or their halves
+    sizes: Sequence[Index]
+    element: ElementType
+
+    @cached_property
+    def _words(self) -> list[Scalar]:
+        words = [word.to(integer_type(word.type.bits, signed=False)) for word in self.state]
+        return joined(words) if words[0].type is U32 else words
+
+    @property
+    def block_size(self) -> int:
+        return (2 if self.algorithm == "THREE_FRY" else 4) // (2 if self.element.bits > 32 else 1)
+
+    @cached_property
+    def view(self) -> tuple[Index, Index, Index]:
+        """Threefry's pairs lie along the first even dimension, or else the first of the largest."""
+        sizes, view = self.sizes, (ONE, product(self.sizes), ONE)
+        if self.algorithm != "THREE_FRY" or self.block_size == 1:
+            return view
+        best = constant(-1)
+        for d, size in enumerate(sizes):
+            merit = select((size % 2).eq(0), 2**62, size)
+            here = product(sizes[:d]), size, product(sizes[d + 1 :])
+            outer, middle, inner = (
+                select(merit > best, *pair) for pair in zip(here, view, strict=True)
+            )
+            view, best = (outer, middle, inner), select(merit > best, merit, best)
+        return view
+
+    @property
+    def blocks(self) -> tuple[Index, Index, Index]:
+        outer, middle, inner = self.view
+        return outer, ceil_div(middle, self.block_size), inner
+
+    def _advanced(self, steps: Index) -> list[Scalar]:
+        """The key and the counter's two words. A state of two has the key for the high one."""
+        key, low, high = [*self._words, self._words[0]][:3]
+        moved = low + steps.to(U64)
+        return [key, moved, high + (moved < low).to(U64)]
+
+    def block(self, number: Index) -> list[Scalar]:
+        key, low, high = self._advanced(number)
+        words = threefry(key, low) if self.algorithm == "THREE_FRY" else philox(key, low, high)
+        unsigned = integer_type(self.element.bits, signed=False)
+        words = joined(words) if unsigned is U64 else words
+        return [word.to(unsigned).bitcast(self.element) for word in words]
+
+    def next_state(self) -> list[Scalar]:
+        words, type = self._advanced(product(self.blocks))[: len(self._words)], self.state[0].type
+        if type.bits == 32:
+            words = [half for word in words for half in halves(word)]
+        return [word.to(type) for word in words]
+
+
+def state_sizes(algorithm: str, element: ElementType) -> list[int]:
+    return [count * 64 // element.bits for count in ([2] if algorithm == "THREE_FRY" else [2, 3])]
+
+
+def _tabulated(formula: Callable[[Index], list[Scalar]], count: int) -> list[Array]:
+    """The values of the expressions `formula(n)`, for each n below `count`."""
+    counter = loop(0, constant(count))
+    known = {counter: np.arange(count)} if count != 1 else {}
+    return [np.broadcast_to(x, count) for x in evaluate(formula(counter), known)]
+
+
+class RngBitGenerator(Op):
+    """As in IREE, the state may also be signed, or be split into words of 32 bits."""
+
+    name = "stablehlo.rng_bit_generator"
+    result_count = 2
+    initial_state = Operand()
+    rng_algorithm = Property(ALGORITHM, "algorithm")
+
+    def output_shape(self, env: Interpreter) -> tuple[int, ...]:
+        return type_of(self.results[1]).static_shape
+
+    def check_output_shape(self, output: TensorType) -> None:
+        self.require(output.is_static, "the output has a static shape")
+
+    def check(self) -> None:
+        state, output = type_of(self.initial_state), type_of(self.results[1])
+        self.require(same_type(self.initial_state, self.result), "(C1) the state's type is kept")
+        is_words = state.rank == 1 and state.element.is_integer and state.element.bits >= 32
+        self.require(is_words, "the state is a vector of 64-bit or 32-bit integers")
+        sizes = state_sizes(self.rng_algorithm, state.element)
+        self.require(state.shape[0] in (None, *sizes), f"(C2) the state's size is one of {sizes}")
+        self.check_output_shape(output)
+        self.require(output.element.kind in "iuf", "the output holds integers or floats")
+        if output.element.bits.bit_count() != 1:
+            raise self.error(f"is not supported for {output.element}")
+
+    def evaluate(self, env: Interpreter) -> Any:
+        state, shape = env[self.initial_state], self.output_shape(env)
+        if len(state) not in state_sizes(self.rng_algorithm, self.element_type):
+            raise ValueError(f"the state has the size {len(state)}")
+        words = [constant(word, self.element_type) for word in state]
+        bits = Bits(
+            self.rng_algorithm, words, list(map(constant, shape)), element_of(self.results[1])
+        )
+        outer, middle, inner = map(int, evaluate(bits.view, {}))
+        blocks = -(-middle // bits.block_size)
+        parts = [
+            x.reshape(outer, blocks, inner) for x in _tabulated(bits.block, outer * blocks * inner)
+        ]
+        whole = np.stack(parts, 2).reshape(outer, blocks * bits.block_size, inner)
+        return [np.stack(evaluate(bits.next_state(), {})), whole[:, :middle].reshape(shape)]
+
+
+class DynamicRngBitGenerator(RngBitGenerator):
+    """What JAX's custom call `@stablehlo.dynamic_rng_bit_generator` means."""
+
+    name = "refc.dynamic_rng_bit_generator"
+    sizes = Operand()
+
+    def output_shape(self, env: Interpreter) -> tuple[int, ...]:
+        if (sizes := env[self.sizes]).min(initial=0) < 0:
+            raise ValueError(f"the shape {sizes} has a negative size")
+        return tuple(map(int, sizes))
+
+    def check_output_shape(self, output: TensorType) -> None:
+        fits = shape_of(self.sizes) == (output.rank,) and element_of(self.sizes).is_integer
+        self.require(fits, "the shape operand has an integer for each dimension")
+
+
+class Rng(ShapedByOperand):
+    """Philox's bits, keyed by `key`, and counted by the element's position."""
+
+    name = "stablehlo.rng"
+    is_pure = False
+    a = Operand()
+    b = Operand()
+    sizes = Operand()
+    rng_distribution = Property(DISTRIBUTION, "distribution")
+
+    @property
+    def output_shape(self) -> Value:
+        return self.sizes
+
+    @property
+    def scalars(self) -> list[Value]:
+        """The operands that `formula` takes."""
+        return [self.a, self.b, *self.operands[3:]]
+
+    def key(self, *iterations: Scalar) -> Scalar:
+        return constant(0, U64)
+
+    def formula(self, position: Index, a: Scalar, b: Scalar, *iterations: Scalar) -> Scalar:
+        first, second = joined(philox(self.key(*iterations), position.to(U64), constant(0, U64)))
+        if not a.type.is_float:
+            return (a.to(U64) + first % (b.to(U64) - a.to(U64))).to(a.type)
+        wide = F64 if a.type is F64 else F32
+        u, v = _fraction(first, wide), _fraction(second, wide)
+        if self.rng_distribution == "NORMAL":  # Box and Muller's transform
+            radius = apply("sqrt", -2 * apply("log", 1 - u))
+            return (a.to(wide) + b.to(wide) * radius * apply("cos", 2 * math.pi * v)).to(a.type)
+        x = (a.to(wide) * (1 - u) + b.to(wide) * u).to(a.type)
+        return select((a <= x) & (x < b), x, a)  # it may have rounded to b
+
+    def check(self) -> None:
+        self.require(not any(map(rank_of, self.scalars)), "a and b are scalars")
+        self.require(same_element(self.a, self.b, self.result), "(C1) the element types agree")
+        self.require(self.element_type.kind in "biuf", "it gives integers, booleans or floats")
+        suits = self.rng_distribution == "UNIFORM" or self.element_type.is_float
+        self.require(suits, "(C2) a normal distribution is of floats")
+        self.check_output_shape("C3")
+        if isinstance(given := self.sizes.owner, Constant):
+            sizes = given.value.array.tolist()
+            self.require(compatible(sizes, shape_of(self.result)), f"(C3) the shape is {sizes}")
+
+    def evaluate(self, env: Interpreter) -> Any:
+        shape, scalars = self.shape(env), [constant(env[x], element_of(x)) for x in self.scalars]
+        [flat] = _tabulated(lambda n: [self.formula(n, *scalars)], math.prod(shape))
+        return flat.reshape(shape)
+
+
+class SeededRng(Rng):
+    """An `rng` with a stream of its own for each iteration of the loops around it."""
+
+    name = "refc.seeded_rng"
+    iterations = Operands()
+    seed = Property(INT, "seed")
+
+    def key(self, *iterations: Scalar) -> Scalar:
+        key = constant(self.seed, U64)
+        for iteration in iterations:
+            [key] = joined(threefry(key, iteration.to(U64)))
+        return key
+
+
+def _fraction(bits: Scalar, type: ElementType) -> Scalar:
+    """Uniform in [0, 1), with as many bits as `type` holds."""
+    digits = np.finfo(type.dtype).nmant + 1
+    return (bits >> (64 - digits)).to(integer_type(type.bits)).to(type) * 2.0**-digits
