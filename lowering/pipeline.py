@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.ir import Attribute
 
 from refc.dialects.core.verifier import verify
 from refc.errors import CompileError
@@ -29,6 +30,7 @@ from refc.lowering.stream.schedule import schedule_execution
 class Pass(NamedTuple):
     phase: str
     run: Callable[[ModuleOp], None]
+    is_needed: bool = True  # the passes after it count on the form that it gives the IR
 
     @property
     def name(self) -> str:
@@ -40,19 +42,19 @@ class Pass(NamedTuple):
 
 
 PIPELINE = (
-    Pass("input", inline),
-    Pass("input", flatten_tuples),
-    Pass("input", drop_loop_invariants),
-    Pass("input", simplify),
+    Pass("input", inline, is_needed=False),
+    Pass("input", flatten_tuples, is_needed=False),
+    Pass("input", drop_loop_invariants, is_needed=False),
+    Pass("input", simplify, is_needed=False),
     Pass("linalg", convert_to_linalg),
-    Pass("flow", fuse_elementwise),
+    Pass("flow", fuse_elementwise, is_needed=False),
     Pass("flow", form_dispatches),
     Pass("flow", outline_dispatches),
-    Pass("flow", deduplicate_executables),
+    Pass("flow", deduplicate_executables, is_needed=False),
     Pass("stream", convert_to_stream),
     Pass("stream", hoist_sizes),
     Pass("stream", copy_on_write),
-    Pass("stream", elide_copies),
+    Pass("stream", elide_copies, is_needed=False),
     Pass("stream", expand_clones),
     Pass("stream", carry_in_place),
     Pass("stream", assign_lifetimes),
@@ -65,14 +67,18 @@ PHASES = tuple(dict.fromkeys(step.phase for step in PIPELINE))
 _LAST_PASS = "refc.last_pass"  # on the module, so that printed IR can be compiled further
 
 
+def _passes_done(module: ModuleOp) -> int:
+    last = module.attributes.get(_LAST_PASS)
+    names: list[Attribute | None] = [None, *map(StringAttr, PASSES)]
+    if last not in names:
+        raise CompileError(f"{_LAST_PASS} names no pass: {last}")
+    return names.index(last)
+
+
 def remaining(module: ModuleOp, through: str = PHASES[-1]) -> list[Pass]:
     """The passes that `module` has not had, up to the end of a phase."""
-    last = module.attributes.get(_LAST_PASS)
-    names = [StringAttr(name) for name in PASSES]
-    if last is not None and last not in names:
-        raise CompileError(f"{_LAST_PASS} names no pass: {last}")
-    start = names.index(last) + 1 if isinstance(last, StringAttr) else 0
-    return [step for step in PIPELINE[start:] if PHASES.index(step.phase) <= PHASES.index(through)]
+    ahead = PIPELINE[_passes_done(module) :]
+    return [step for step in ahead if PHASES.index(step.phase) <= PHASES.index(through)]
 
 
 def named_passes(names: Sequence[str]) -> list[Pass]:
@@ -85,9 +91,14 @@ def named_passes(names: Sequence[str]) -> list[Pass]:
 def run_passes(module: ModuleOp, passes: Sequence[Pass]) -> Iterator[Pass]:
     """Runs the passes one by one, yielding each when it is done. Verifies as each phase ends."""
     for position, step in enumerate(passes, 1):
-        is_ahead = step in remaining(module)
+        done, place = _passes_done(module), PIPELINE.index(step)
+        for other in PIPELINE[min(done, place) : max(done, place)]:
+            if other.is_needed and done < place:
+                raise CompileError(f"{step.name} needs {other.name} to run first")
+            if other.is_needed:
+                raise CompileError(f"{step.name} cannot run after {other.name}")
         step.run(module)
-        if is_ahead:
+        if step.is_needed or place == done:
             module.attributes[_LAST_PASS] = StringAttr(step.name)
         if position == len(passes) or passes[position].phase != step.phase:
             verify(module)

@@ -1,0 +1,57 @@
+import struct
+
+import numpy as np
+import pytest
+
+import refc
+from refc.codegen.cpu import processors
+from refc.codegen.cpu.toolchain import Toolchain
+from refc.runtime.artifact import Artifact
+from tests.programs import arguments_of, attention
+from tests.support import lowered, run
+
+NEGATE = """
+func.func @main(%x: tensor<3xf32>) -> tensor<3xf32> {
+  %y = stablehlo.negate %x : tensor<3xf32>
+  return %y : tensor<3xf32>
+}
+"""
+
+
+def undefined_symbols(elf):
+    [start], [count] = struct.unpack_from("<Q", elf, 0x28), struct.unpack_from("<H", elf, 0x3C)
+    sections = list(struct.iter_unpack("<IIQQQQIIQQ", elf[start : start + 64 * count]))
+    _, _, _, _, offset, size, names, *_ = next(section for section in sections if section[1] == 2)
+    symbols = struct.iter_unpack("<IBBHQQ", elf[offset : offset + size])
+    strings = elf[sections[names][4] :]
+    return [
+        strings[name:].partition(b"\0")[0] for name, _, _, home, *_ in symbols if name and not home
+    ]
+
+
+@pytest.mark.skipif("linux" not in processors.triple("neon"), reason="reads ELF")
+@pytest.mark.parametrize("name", processors.INSTRUCTION_SETS)
+def test_every_instruction_set_gives_freestanding_code(name):
+    text = lowered(attention, *arguments_of(attention))
+    contents = refc.compile_str(text, extra_args=[f"--target-cpu={name}"])
+    artifact = Artifact(contents)
+    manifest = artifact.targets["cpu"]
+    for blob in (manifest["replay"], *manifest["objects"]):
+        assert undefined_symbols(artifact.blob(blob)) == []
+    if name not in processors.host_instruction_sets():
+        with pytest.raises(refc.ArtifactError, match=f"{name} code"):
+            refc.load(contents)
+
+
+def test_the_cache_spares_compiles_and_survives_damage(tmp_path, monkeypatch):
+    compiles, kernel = [], Toolchain.kernel
+    monkeypatch.setattr(Toolchain, "kernel", lambda *xs: compiles.append(1) or kernel(*xs))
+    monkeypatch.setenv("REFC_CACHE_DIR", str(tmp_path))
+    x = np.float32([1, -2, 3])
+    for expected_compiles in (1, 1):
+        assert run(NEGATE, x)[0].tolist() == [-1, 2, -3]
+        assert len(compiles) == expected_compiles
+    smallest = min(tmp_path.iterdir(), key=lambda path: path.stat().st_size)
+    smallest.write_bytes(smallest.read_bytes()[:-9])
+    assert run(NEGATE, x)[0].tolist() == [-1, 2, -3]
+    assert len(compiles) == 2

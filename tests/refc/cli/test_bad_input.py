@@ -1,0 +1,75 @@
+"""Each mistake gives one line, a failing status and no file."""
+
+from pathlib import Path
+
+import pytest
+
+
+def assert_refused(outcome, message):
+    assert (outcome.status, outcome.out) == (1, "")
+    assert outcome.err.count("\n") == 1
+    assert message in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("%x, %all :", "%x %all :", "bad.mlir:4:"),
+        ("multiply", "multply", "bad.mlir:4:8: error: unknown or unsupported op stablehlo.multply"),
+        ("dims = []", "dims = [0]", "bad.mlir:3:3: error: stablehlo.broadcast_in_dim breaks"),
+        ("return %y,", "return %z,", "bad.mlir:"),
+        ("func.func @", "func.func private @", "no public function"),
+        ("2x3xf32>, %by", "99999999x99999999xf32>, %by", "2^48 elements"),
+    ],
+)
+def test_a_bad_program(command, old, new, message):
+    Path("bad.mlir").write_text(Path("scale.mlir").read_text().replace(old, new))
+    Path("kept").write_text("before")
+    assert_refused(command("compile", "bad.mlir", "-o", "kept"), message)
+    assert sorted(path.name for path in Path().iterdir()) == ["bad.mlir", "kept", "scale.mlir"]
+    assert Path("kept").read_text() == "before"
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        (["2x3xf32"], "takes 2 arguments, but was given 1"),
+        (["3x2xf32", "f32"], "argument 0 of @main must be 2x3xf32, but is 3x2xf32"),
+        (["2x3xf32", "f64=1"], "argument 1 of @main must be f32, but is f64"),
+        (["2x3xf32=1 2", "f32"], "needs 6 elements, but has 2"),
+        (["2x3xfloat=1", "f32"], "'float' is not an element type"),
+        (["2x3xf32=one", "f32"], "'one'"),
+        (["i8=300"], "300"),
+        (["@missing.npy"], "missing.npy: error: No such file"),
+        (["@scale.mlir"], "--input=@scale.mlir"),
+        (["999999999999x999999xf32"], "error"),
+    ],
+)
+def test_bad_arguments(command, inputs, message):
+    flags = [f"--input={value}" for value in inputs]
+    assert_refused(command("run", "scale.mlir", "--target=reference", *flags), message)
+
+
+@pytest.mark.parametrize(
+    ("argv", "message"),
+    [
+        ("compile missing.mlir", "missing.mlir: error: No such file"),
+        ("compile .", "Is a directory"),
+        ("compile scale.mlir -o nowhere/x", "nowhere/x: error: No such file"),
+        ("compile scale.mlir -o scale.mlir", "would replace the program"),
+        ("compile scale.mlir --target=tpu", "unknown target 'tpu'"),
+        ("run scale.mlir --function=other", "no function @other"),
+        ("run scale.mlir --output=@y.npy", "one --output for each result"),
+        ("opt scale.mlir -p polish", "unknown pass 'polish'"),
+    ],
+)
+def test_bad_flags(command, argv, message):
+    assert_refused(command(*argv.split()), message)
+
+
+def test_an_artifact_in_place_of_a_program_and_one_cut_short(command):
+    command("compile", "scale.mlir")
+    assert_refused(command("compile", "scale.refc", "-o", "again"), "scale.refc: error")
+    assert_refused(command("run", "scale.refc", "--device=reference"), "compiled for cpu")
+    Path("cut").write_bytes(Path("scale.refc").read_bytes()[:-100])
+    assert_refused(command("run", "cut"), "truncated")

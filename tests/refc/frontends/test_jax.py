@@ -1,0 +1,61 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import refc
+
+X = np.arange(6, dtype=np.float32).reshape(2, 3)
+
+
+@pytest.mark.parametrize("target", ["cpu", "reference"])
+def test_pytrees_go_in_and_out(target):
+    def function(params, x, unused, *, shift):
+        return {"y": x @ params["w"][0] + shift, "rest": (None, [x.sum()])}
+
+    arguments = {"w": [jnp.ones((3, 2))]}, X, 3
+    results = refc.jit(function, target=target)(*arguments, shift=0.5)
+    expected = jax.jit(function)(*arguments, shift=0.5)
+    assert jax.tree.structure(results) == jax.tree.structure(expected)
+    for result, wanted in zip(jax.tree.leaves(results), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_array_equal(result, np.asarray(wanted), strict=True)
+
+
+def test_it_traces_once_for_each_kind_of_arguments():
+    traced = []
+
+    @refc.jit(target="reference", static_argnames="power")
+    def function(x, power):
+        traced.append((x.shape, power))
+        return x**power
+
+    for x, power in [(X, 2), (X + 1, 2), (X[0], 2), (X, 3), (X, 2)]:
+        np.testing.assert_array_equal(function(x, power), x**power)
+    assert traced == [((2, 3), 2), ((3,), 2), ((2, 3), 3)]
+
+
+def test_dtypes_follow_jax():
+    function = refc.jit(lambda x, y: x * y, target="reference")
+    assert function(X.astype(np.float16), 2.0).dtype == np.float16
+    assert function(X.astype(np.float64), 2.0).dtype == np.float32
+    with jax.enable_x64():
+        assert function(X.astype(np.float64), 2.0).dtype == np.float64
+
+
+def test_random_keys_pass_through():
+    def function(key):
+        key, other = jax.random.split(key)
+        return key, jax.random.uniform(other, (5,))
+
+    key, numbers = refc.jit(function, target="reference")(jax.random.key(7))
+    wanted_key, wanted_numbers = function(jax.random.key(7))
+    assert key == wanted_key
+    np.testing.assert_array_equal(numbers, wanted_numbers)
+
+
+def test_an_error_names_the_line_of_python():
+    def function(x):
+        return jax.ffi.ffi_call("no_such_target", x)(x)
+
+    with pytest.raises(refc.Error, match=r"test_jax\.py:\d+:\d+: .*no_such_target"):
+        refc.jit(function)(X)
