@@ -1,5 +1,13 @@
 import os
 
+import pytest
+
+pytest.register_assert_rewrite("tests.support")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--update-docs", action="store_true", help="rewrite what the pages show")
+
 
 def pytest_configure(config):
     # Kernels are cached by content, so runs can share them, but not with the user's own cache.

@@ -8,7 +8,9 @@ from refc.dialects.core.op import walk
 from refc.dialects.core.verifier import verify
 from refc.dialects.func import entry_points
 from refc.dialects.text import parse, to_text
-from refc.lowering.pipeline import PASSES, remaining, run_passes
+from refc.lowering.pipeline import PASSES, PIPELINE, remaining, run_passes
+
+_LAST_OF_PHASES = {step.phase: step for step in PIPELINE}.values()
 
 
 def lowered(function, *arguments):
@@ -101,11 +103,12 @@ def assert_targets_agree(text, *arguments, tolerance=1e-5):
     assert_close(run(text, *arguments), run(text, *arguments, target="reference"), tolerance)
 
 
-def assert_parses_back(module):
-    """In the pretty and the generic syntax, with locations."""
-    printed = to_text(module, locations=True)
-    for text in (printed, to_text(module, generic=True, locations=True)):
-        assert to_text(parse(text), locations=True) == printed
+def assert_parses_back(module, syntaxes=("pretty", "generic")):
+    """With its locations."""
+    for syntax in syntaxes:
+        again = parse(to_text(module, generic=syntax == "generic", locations=True))
+        assert to_text(again) == to_text(module)
+        assert [op.where for op in walk(again)] == [op.where for op in walk(module)]
 
 
 def assert_passes_keep_meaning(text, *arguments, tolerance=1e-5):
@@ -113,10 +116,15 @@ def assert_passes_keep_meaning(text, *arguments, tolerance=1e-5):
     module = parse(text)
     expected = interpret(module, *arguments)
     assert_parses_back(module)
+    before = to_text(module)
     for step in run_passes(module, remaining(module)):
+        if (now := to_text(module)).partition("\n")[2] == before.partition("\n")[2]:
+            continue  # only the name of the last pass has changed
+        before = now
         try:
             verify(module)
-            assert_parses_back(module)
+            # The generic syntax is the same code for every op, so it gets fewer turns.
+            assert_parses_back(module, ["pretty"] + ["generic"] * (step in _LAST_OF_PHASES))
             assert all(op.where for op in walk(module))
             assert_close(interpret(module, *arguments), expected, tolerance)
         except (AssertionError, refc.Error) as error:

@@ -8,7 +8,7 @@ from refc.lowering.rewriting import Inserter, replace
 
 
 def drop_loop_invariants(module: ModuleOp) -> None:
-    """Lets a loop read them from outside. JAX passes all weights so, and they would be copied."""
+    """Lets a loop read from outside what it carries unchanged, as JAX's loops do weights."""
     for op in reversed(walk(module)):
         if isinstance(op, stablehlo.While):
             _drop(op)

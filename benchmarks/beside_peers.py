@@ -1,0 +1,119 @@
+"""Times refc beside XLA and IREE, and prints a Markdown table. It needs the `bench` extra.
+
+Each engine has a process to itself, and they take turns, so that a slow minute of the machine
+slows all alike. Results are checked against XLA's first.
+"""
+
+import argparse
+import multiprocessing
+import os
+import statistics
+import sys
+import tempfile
+import time
+import timeit
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+
+import jax
+import numpy as np
+from programs import PROGRAMS, instantiate
+
+import refc
+
+TURNS, SECONDS_A_TURN = 7, 0.2
+_call = None  # of the engine in this process
+
+
+def on_refc(lowered, arguments):
+    main = refc.load(refc.compile_str(lowered.as_text())).main
+    return lambda: main(*arguments)
+
+
+def on_xla(lowered, arguments):
+    executable, placed = lowered.compile(), jax.device_put(arguments)
+    return lambda: jax.block_until_ready(executable(*placed))
+
+
+def on_iree(lowered, arguments, *flags):
+    import iree.compiler
+    import iree.runtime
+
+    flags = ["--iree-llvmcpu-target-cpu=host", *flags]
+    code = iree.compiler.compile_str(
+        lowered.as_text(), target_backends=["llvm-cpu"], extra_args=flags
+    )
+    module = iree.runtime.load_vm_flatbuffer(code, driver="local-task")
+    device = iree.runtime.get_device("local-task")
+    placed = [iree.runtime.asdevicearray(device, x) for x in arguments]
+    return lambda: module.main(*placed)
+
+
+def on_iree_optimised(lowered, arguments):
+    return on_iree(lowered, arguments, "--iree-opt-level=O3", "--iree-opt-data-tiling")
+
+
+ENGINES = {"XLA": on_xla, "IREE": on_iree, "IREE O3": on_iree_optimised, "refc": on_refc}
+
+
+def start(engine, name):
+    """In the engine's process: the seconds to its first results, and those."""
+    global _call
+    function, arguments = instantiate(name)
+    lowered = jax.jit(function).lower(*arguments)
+    with tempfile.TemporaryDirectory() as os.environ["REFC_CACHE_DIR"]:
+        before = time.perf_counter()
+        _call = ENGINES[engine](lowered, arguments)
+        results = [np.array(x) for x in jax.tree.leaves(_call())]
+        return time.perf_counter() - before, results
+
+
+def take_turn():
+    calls = max(3, int(SECONDS_A_TURN / timeit.timeit(_call, number=1)))
+    return statistics.median(timeit.repeat(_call, number=1, repeat=calls))
+
+
+def measure(name):
+    """For each engine that gives XLA's results: seconds a call, and to the first result."""
+    with ExitStack() as stack:
+        processes, firsts, expected = {}, {}, None
+        for engine in ENGINES:
+            process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+            try:
+                firsts[engine], results = (
+                    stack.enter_context(process).submit(start, engine, name).result()
+                )
+                expected = expected or results
+                for result, wanted in zip(results, expected, strict=True):
+                    np.testing.assert_allclose(result, wanted, atol=1e-4 * np.abs(wanted).max())
+                processes[engine] = process
+            except Exception as error:
+                if engine in ("XLA", "refc"):
+                    raise
+                print(f"{engine} fails on {name}: {type(error).__name__}", file=sys.stderr)
+        turns = [[p.submit(take_turn).result() for p in processes.values()] for _ in range(TURNS)]
+    return dict(zip(processes, np.median(turns, 0), strict=True)), firsts["refc"]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="PROGRAM", help=", ".join(PROGRAMS))
+    names = parser.parse_args().names or PROGRAMS
+    if unknown := set(names) - set(PROGRAMS):
+        parser.error(f"there is no program {unknown.pop()}")
+
+    print("| Program | XLA, ms | IREE, ms | refc, ms | Speed-up | refc's first result, s |")
+    print("| --- | ---: | ---: | ---: | ---: | ---: |")
+    speedups = []
+    for name in names:
+        seconds, first = measure(name)
+        xla, ours = seconds.pop("XLA"), seconds.pop("refc")
+        iree = min(seconds.values(), default=np.inf)
+        speedups.append(min(xla, iree) / ours)
+        times = " | ".join(f"{1e3 * x:.3g}" if x < np.inf else "fails" for x in (xla, iree, ours))
+        print(f"| `{name}` | {times} | {speedups[-1]:.2f} | {first:.1f} |", flush=True)
+    print(f"\nGeometric mean of the speed-ups: {statistics.geometric_mean(speedups):.2f}")
+
+
+if __name__ == "__main__":
+    main()
