@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Self
 
-from xdsl.dialects.builtin import FunctionType, ModuleOp, StringAttr, UnregisteredAttr
+from xdsl.dialects.builtin import FunctionType, LocationAttr, ModuleOp, StringAttr, UnregisteredAttr
 from xdsl.ir import Attribute, Block, Operation, Region
 from xdsl.parser import Parser
 from xdsl.printer import Printer
@@ -39,10 +39,11 @@ class MissingBody(Op):
     result_accepts = Attribute
 
     @classmethod
-    def region(cls, signature: FunctionType) -> Region:
+    def block(cls, signature: FunctionType, location: LocationAttr) -> Block:
         missing = cls.build(*signature.outputs)
-        ops = [missing, Return.build(values=missing.results)]
-        return Region(Block(ops, arg_types=signature.inputs))
+        returning = Return.build(values=missing.results)
+        missing.location = returning.location = location
+        return Block([missing, returning], arg_types=signature.inputs)
 
     def evaluate(self, env: Interpreter) -> Any:
         raise self.error("is reached: this function is called, but only declared")
@@ -101,14 +102,14 @@ class Function(Op):
             outputs = parser.parse_optional_comma_separated_list(
                 parens, lambda: undecorated(parser.parse_type())
             )
-        attributes["function_type"] = signature = FunctionType.from_lists(
+        attributes["function_type"] = FunctionType.from_lists(
             [item.type if isinstance(item, Parser.Argument) else item for item in inputs],
             [parser.parse_type()] if outputs is None else outputs,
         )
         if extra := parser.parse_optional_attr_dict_with_keyword():
             attributes |= extra.data
         body = parser.parse_optional_region(arguments or None)
-        return syntax.assemble(cls, [], [], attributes, [body or MissingBody.region(signature)])
+        return syntax.assemble(cls, [], [], attributes, [body or Region()])
 
     def print(self, printer: Printer) -> None:
         printer.enter_scope()  # so that each function numbers its values from 0

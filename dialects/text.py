@@ -1,26 +1,29 @@
-"""Programs to and from MLIR text, with all of refc's dialects loaded."""
+"""Programs from MLIR text or bytecode, and back to text, with all of refc's dialects loaded."""
 
 from functools import cache
 from io import StringIO
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Dialect, Operation
 from xdsl.printer import Printer
 
 from refc.dialects.core.discovery import named_subclasses
 from refc.dialects.core.op import Op
-from refc.dialects.core.parser import parse_module
 from refc.dialects.core.verifier import verify
+from refc.dialects.reading.mhlo import Retired, replace_retired_ops
+from refc.dialects.reading.names import Names
+from refc.dialects.reading.parser import parse_module
+from refc.dialects.reading.spellings import normalise
 
 
 def all_ops() -> list[type[Op]]:
-    return named_subclasses(Op)
+    """Those that a module can hold once it is read."""
+    return [op for op in named_subclasses(Op) if not issubclass(op, Retired)]
 
 
 @cache
 def _dialects() -> list[Dialect]:
-    ops: list[type[Operation]] = [ModuleOp, *all_ops()]
+    ops: list[type[Operation]] = [ModuleOp, *named_subclasses(Op)]
     attributes = [
         cls
         for cls in named_subclasses(Attribute)
@@ -37,8 +40,8 @@ def _dialects() -> list[Dialect]:
     ]
 
 
-def new_context() -> Context:
-    context = Context(allow_unregistered=True)  # for attributes, which are only hints
+def new_context() -> Names:
+    context = Names(allow_unregistered=True)  # for attributes, which are only hints
     for dialect in _dialects():
         context.load_dialect(dialect)
     return context
@@ -46,8 +49,15 @@ def new_context() -> Context:
 
 def parse(text: str, filename: str = "<string>") -> ModuleOp:
     """Parses and verifies."""
-    module = parse_module(new_context(), text.removeprefix("\ufeff"), filename)
+    names = new_context()
+    return _finished(parse_module(names, text.removeprefix("\ufeff"), filename), names)
+
+
+def _finished(module: ModuleOp, names: Names) -> ModuleOp:
+    normalise(module, names.has_mhlo)
     verify(module)
+    if replace_retired_ops(module, names):
+        return _finished(module, names)
     return module
 
 

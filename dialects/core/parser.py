@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_right
 from collections.abc import Sequence
-from difflib import get_close_matches
+from itertools import islice
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import (
@@ -13,36 +13,18 @@ from xdsl.dialects.builtin import (
     LocationAttr,
     ModuleOp,
     StringAttr,
-    UnregisteredOp,
 )
 from xdsl.ir import AttributeInvT, Operation, Region, SSAValue
 from xdsl.parser import UnresolvedOperand
-from xdsl.utils.exceptions import ParseError, VerifyException
 from xdsl.utils.mlir_lexer import MLIRTokenKind as Token
 
-from refc.dialects.core import syntax
 from refc.dialects.core.builtin_parser import BuiltinParser
-from refc.dialects.core.op import Op, describe_location, walk
-from refc.errors import CompileError
+from refc.dialects.core.op import walk
 
 MAX_NESTING = 64
 
 
-def parse_module(context: Context, text: str, filename: str) -> ModuleOp:
-    source, parser = _Source(text, filename), None
-    try:
-        parser = ProgramParser(context, source)
-        return parser.parse_program()
-    except ParseError as error:
-        message, position = error.msg[:1].lower() + error.msg[1:], error.span.start
-    except RecursionError:
-        message, position = "the program is nested too deeply", parser.pos if parser else 0
-    except (ValueError, VerifyException) as error:  # xDSL refuses some things only as it builds
-        message, position = f"this is malformed: {error}", parser.pos if parser else 0
-    raise CompileError(message, describe_location(source.locate(position)))
-
-
-class _Source:
+class Source:
     def __init__(self, text: str, filename: str) -> None:
         self.text = text
         self.filename = StringAttr(filename)
@@ -57,7 +39,7 @@ class _Source:
 class ProgramParser(BuiltinParser):
     """An op's location is the first file position in its `loc(...)`, or else where it stands."""
 
-    def __init__(self, context: Context, source: _Source) -> None:
+    def __init__(self, context: Context, source: Source) -> None:
         super().__init__(context, source.text, source.filename.data)
         self._source = source
         self._nesting = 0
@@ -90,13 +72,29 @@ class ProgramParser(BuiltinParser):
 
     def parse_operation(self) -> Operation:
         start = self.pos
-        op = super().parse_operation()
+        bound = self._parse_op_result_list()
+        position = self.pos
+        if (name := self.parse_optional_identifier()) is not None:
+            op = self.parse_pretty_op(self.op_named(name, position))
+            op.location = self.parse_optional_location() or UNKNOWN_LOC
+        else:
+            name = self.expect(self.parse_optional_str_literal, "expected the name of an op")
+            op = self._parse_generic_operation(self.op_named(name, position))
         if op.location is not UNKNOWN_LOC:
             self._op_locations.append((op, self._last_location))
         op.location = self._source.locate(start)
-        if isinstance(op, Op):
-            syntax.claim_properties(op)
+        if bound and (count := sum(size for _, size in bound)) != len(op.results):
+            self.raise_error(f"{name} has {len(op.results)} results, not {count}", start)
+        results = iter(op.results)
+        for span, size in bound:
+            self._register_ssa_definition(span.text[1:], list(islice(results, size)), span)
         return op
+
+    def op_named(self, name: str, position: int) -> type[Operation]:
+        raise NotImplementedError
+
+    def parse_pretty_op(self, cls: type[Operation]) -> Operation:
+        return cls.parse(self)
 
     def parse_optional_region(
         self, arguments: Sequence[BuiltinParser.Argument] | None = None
@@ -115,15 +113,6 @@ class ProgramParser(BuiltinParser):
         if name not in self.ssa_values and name not in self.forward_ssa_references:
             self._first_uses[name] = operand.span.start
         return super().resolve_operand(operand, type)
-
-    def _get_op_by_name(self, name: str) -> type[Operation]:
-        op = self.ctx.get_op(name, dialect_stack=("builtin", "func"))
-        if issubclass(op, UnregisteredOp):
-            names = [op.name for op in self.ctx.loaded_ops if issubclass(op, Op)]
-            hint = "".join(f"; did you mean {n}?" for n in get_close_matches(name, names, 1, 0.9))
-            position = self._source.text.rfind(name, 0, self.pos)
-            self.raise_error(f"unknown or unsupported op {name}{hint}", max(position, 0))
-        return op
 
     # Locations
 

@@ -1,0 +1,174 @@
+"""The ops that StableHLO lacks or has dropped. Each is replaced as soon as it is verified."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.ir import Attribute
+from xdsl.parser import Parser
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from refc.dialects.core import syntax
+from refc.dialects.core.attributes import NumberAttr
+from refc.dialects.core.kinds import FLAG, INT
+from refc.dialects.core.op import Body, Op, Operand, Operands, Property, Value, last_op, walk
+from refc.dialects.core.types import element_of
+from refc.dialects.reading.names import Names
+from refc.dialects.stablehlo.common import Return
+from refc.dialects.stablehlo.tuples import TokenType
+
+
+def replace_retired_ops(module: ModuleOp, names: Names) -> bool:
+    """Whether there were any."""
+    retired = [op for op in walk(module) if isinstance(op, Retired)]
+    for op in retired:
+        for result, value in zip(op.results, op.replacement(names), strict=True):
+            result.replace_all_uses_with(value)
+        Rewriter.erase_op(op)
+    return bool(retired)
+
+
+class Retired(Op):
+    def replacement(self, names: Names) -> Sequence[Value]:
+        raise NotImplementedError
+
+    def emit(
+        self, cls: type[Any], operands: Sequence[Value], types: Sequence[Attribute], **given: Any
+    ) -> Sequence[Value]:
+        """Puts an op before this one."""
+        op: Op = syntax.assemble(cls, operands, types, given)
+        op.location = self.location
+        Rewriter.insert_op(op, InsertPoint.before(self))
+        return op.results
+
+
+class Identity(Retired):
+    result_accepts = Attribute
+    operand = Operand(Attribute)
+
+    def check(self) -> None:
+        self.require(self.operand.type == self.result.type, "it gives the type of its operand")
+
+    def replacement(self, names: Names) -> Sequence[Value]:
+        return [self.operand]
+
+
+class Copy(Identity):
+    name = "mhlo.copy"
+
+
+class Domain(Identity):
+    name = "mhlo.domain"
+
+
+class AddDependency(Identity):
+    name = "mhlo.add_dependency"
+    token = Operand(TokenType)
+
+
+class UnrealizedCast(Identity):
+    """Joins VHLO's types to those of other dialects, which are the same to us."""
+
+    name = "builtin.unrealized_conversion_cast"
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        operands = syntax.parse_typed_operands(parser)
+        parser.parse_keyword("to")
+        types = syntax.parse_types(parser)
+        return syntax.assemble(cls, operands, types, parser.parse_optional_attr_dict())
+
+
+class Trace(Retired):
+    """A tag for a debugger."""
+
+    name = "mhlo.trace"
+    result_count = 0
+    operand = Operand()
+
+    def replacement(self, names: Names) -> Sequence[Value]:
+        return []
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        operands = syntax.parse_operands(parser)
+        return syntax.parse_rest(cls, parser, operands, {"tag": parser.parse_attribute()})
+
+
+class Bitcast(Retired):
+    name = "mhlo.bitcast"
+    operand = Operand()
+
+    def check(self) -> None:
+        for key in ("source_layout", "result_layout", "xla_shape"):
+            if key in self.attributes:
+                raise self.error(f"with '{key}' is not supported")
+
+    def replacement(self, names: Names) -> Sequence[Value]:
+        return self.emit(names.get_op("stablehlo.reshape"), self.operands, self.result_types)
+
+
+class Fusion(Retired):
+    name = "mhlo.fusion"
+    result_count = None
+    result_accepts = Attribute
+    terminator = Return
+    inputs = Operands(Attribute)
+    body = Body()
+
+    def check(self) -> None:
+        self.require(self.body.arg_types == self.operand_types, "the body takes the operands")
+        gives = last_op(self.body).operand_types == self.result_types
+        self.require(gives, "the body gives the results")
+
+    def replacement(self, names: Names) -> Sequence[Value]:
+        ending = last_op(self.body)
+        Rewriter.inline_block(self.body, InsertPoint.before(self), self.inputs)
+        results = list(ending.operands)
+        Rewriter.erase_op(ending)
+        return results
+
+
+class TopK(Retired):
+    name = "mhlo.topk"
+    result_count = 2
+    operand = Operand()
+    k = Property(INT, "k")
+    largest = Property(FLAG, "largest", True)
+
+    def replacement(self, names: Names) -> Sequence[Value]:
+        def ordered(x: Value) -> Value:
+            """Its own inverse, which reverses the order when the smallest are wanted."""
+            reverse = "stablehlo.negate" if element_of(x).is_float else "stablehlo.not"
+            return x if self.largest else self.emit(names.get_op(reverse), [x], [x.type])[0]
+
+        top_k, k = names.get_op("chlo.top_k"), NumberAttr.of(self.k)
+        values, indices = self.emit(top_k, [ordered(self.operand)], self.result_types, k=k)
+        return [ordered(values), indices]
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        with parser.in_parens():
+            operands, attributes = syntax.parse_operands(parser), syntax.parse_keywords(cls, parser)
+        return syntax.parse_rest(cls, parser, operands, attributes)
+
+
+class Sampling(Retired):
+    distribution: ClassVar[str]
+    a = Operand()
+    b = Operand()
+    shape = Operand()
+
+    def replacement(self, names: Names) -> Sequence[Value]:
+        rng, kind = names.get_op("stablehlo.rng"), StringAttr(self.distribution)
+        return self.emit(rng, self.operands, self.result_types, rng_distribution=kind)
+
+
+class RngUniform(Sampling):
+    name = "mhlo.rng_uniform"
+    distribution = "UNIFORM"
+
+
+class RngNormal(Sampling):
+    name = "mhlo.rng_normal"
+    distribution = "NORMAL"

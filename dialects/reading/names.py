@@ -1,0 +1,69 @@
+"""Today's op or attribute for each name that it has had."""
+
+from collections.abc import Sequence
+from difflib import get_close_matches
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import UnregisteredOp
+from xdsl.ir import Attribute, Operation, TypeAttribute
+
+from refc.dialects.core.op import Op
+
+_RENAMED_OPS = {
+    "builtin.func": "func.func",
+    "mhlo.dynamic-slice": "stablehlo.dynamic_slice",
+    "mhlo.dynamic-update-slice": "stablehlo.dynamic_update_slice",
+    "stablehlo.dynamic-slice": "stablehlo.dynamic_slice",
+    "stablehlo.dynamic-update-slice": "stablehlo.dynamic_update_slice",
+    "stablehlo.trace": "mhlo.trace",
+    "arith.maxf": "arith.maximumf",
+    "arith.minf": "arith.minimumf",
+}
+# Where to look for an op that its own dialect lacks. `std` was split up in 2022.
+_HEIRS = {
+    "mhlo": ("stablehlo", "chlo"),
+    "std": ("func", "arith", "cf"),
+    "": ("builtin", "func", "arith", "cf"),
+}
+_FOREIGN_DIALECTS = {
+    "tosa": "this is TOSA; export the model as StableHLO",
+    "torch": "this is torch-mlir's own dialect; export with output_type='stablehlo'",
+    "tf": "this is a TensorFlow graph; export it as StableHLO",
+    "tfl": "this is TFLite; export the model as StableHLO",
+    "vhlo": "VHLO is read as bytecode, not as text",
+}
+
+
+class Names(Context):
+    """Serves one program, and notes whether that is MHLO."""
+
+    has_mhlo = False
+
+    def get_optional_op(
+        self, name: str, *, dialect_stack: Sequence[str] = ()
+    ) -> type[Operation] | None:
+        dialect, _, mnemonic = name.rpartition(".")
+        self.has_mhlo |= dialect == "mhlo"
+        if known := self._loaded_ops.get(_RENAMED_OPS.get(name, name)):
+            return known
+        heirs = (self._loaded_ops.get(f"{heir}.{mnemonic}") for heir in _HEIRS.get(dialect, ()))
+        return next(filter(None, heirs), None) or UnregisteredOp.with_name(name)
+
+    def get_optional_attr(self, name: str) -> type[Attribute] | None:
+        return super().get_optional_attr(_without_mhlo(name))
+
+    def get_optional_type(self, name: str) -> type[TypeAttribute] | None:
+        return super().get_optional_type(_without_mhlo(name))
+
+    def explain_unknown(self, name: str) -> str:
+        message = f"unknown or unsupported op {name}"
+        if cause := _FOREIGN_DIALECTS.get(name.partition(".")[0]):
+            return f"{message}: {cause}"
+        names = [op.name for op in self.loaded_ops if issubclass(op, Op)]
+        return message + "".join(
+            f"; did you mean {close}?" for close in get_close_matches(name[:100], names, 1, 0.9)
+        )
+
+
+def _without_mhlo(name: str) -> str:
+    return f"stable{name[1:]}" if name.startswith("mhlo.") else name

@@ -1,0 +1,92 @@
+"""Reads text, including the syntax that ops and attributes had in the past."""
+
+import re
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp, UnregisteredAttr, UnregisteredOp
+from xdsl.ir import Attribute, Operation
+from xdsl.utils.exceptions import ParseError, VerifyException
+from xdsl.utils.mlir_lexer import MLIRTokenKind as Token
+
+from refc.dialects.core import syntax
+from refc.dialects.core.op import Op, describe_location
+from refc.dialects.core.parser import ProgramParser, Source
+from refc.dialects.reading.names import Names
+from refc.errors import CompileError
+
+_OPERANDS_IN_PARENS = re.compile(r"\([\s%#,\w$.-]*+\)\s*+[{:]")
+_WORD = re.compile(r"[a-zA-Z_]")
+_XLA_HLO = re.compile(r"\s*HloModule\b")
+
+
+def parse_module(names: Names, text: str, filename: str) -> ModuleOp:
+    if _XLA_HLO.match(text):
+        raise CompileError("this is XLA's HLO text, not MLIR; export it as StableHLO", filename)
+    source, parser = Source(text, filename), None
+    try:
+        parser = TextParser(names, source)
+        return parser.parse_program()
+    except ParseError as error:
+        message, position = error.msg[:1].lower() + error.msg[1:], error.span.start
+    except RecursionError:
+        message, position = "the program is nested too deeply", parser.pos if parser else 0
+    except (ValueError, VerifyException) as error:  # xDSL refuses some things only as it builds
+        message, position = f"this is malformed: {error}", parser.pos if parser else 0
+    raise CompileError(message, describe_location(source.locate(position)))
+
+
+def parse_attribute(names: Names, text: str) -> Attribute:
+    """One whole attribute or type, or else `ValueError`."""
+    try:
+        parser = TextParser(names, Source(text, ""))
+        attribute = parser.parse_attribute()
+        parser.parse_characters("")
+    except ParseError as error:
+        raise ValueError(f"cannot read {text[:60]!a}: {error.msg}") from None
+    except VerifyException as error:
+        raise ValueError(f"cannot read {text[:60]!a}: {error}") from None
+    return attribute
+
+
+class TextParser(ProgramParser):
+    ctx: Names
+
+    def op_named(self, name: str, position: int) -> type[Operation]:
+        op = self.ctx.get_op(name)
+        if issubclass(op, UnregisteredOp):
+            self.raise_error(self.ctx.explain_unknown(name), position)
+        return op
+
+    def parse_pretty_op(self, cls: type[Operation]) -> Operation:
+        if issubclass(cls, Op) and cls.name.startswith(("stablehlo.", "chlo.", "mhlo.")):
+            attributes: dict[str, Attribute] = {}
+            if cls.name == "stablehlo.custom_call" and self._current_token.kind == Token.STRING_LIT:
+                attributes["call_target_name"] = self.parse_attribute()  # `"target"(%a)`
+            # `mhlo.convert(%a) : (A) -> B` is the generic form without its quotes.
+            if attributes or (
+                not cls.body_fields and _OPERANDS_IN_PARENS.match(self._text, self.pos)
+            ):
+                operands = syntax.parse_operands_in_parens(self)
+                return syntax.parse_rest(cls, self, operands, attributes)
+        return super().parse_pretty_op(cls)
+
+    def parse_optional_attribute(self) -> Attribute | None:
+        if self.parse_optional_characters("#mhlo.type_extensions"):
+            return self._parse_type_extensions()
+        return super().parse_optional_attribute()
+
+    def _parse_extended_type_or_attribute(self, attr_or_dialect_name: str, is_type: Any) -> Any:
+        """Also `#mhlo<"precision HIGH">`, and any `#dialect<...>` that is only a hint."""
+        dialect, start = attr_or_dialect_name, self.pos
+        if "." not in dialect and self.parse_optional_punctuation("<"):
+            quoted = self.parse_optional_str_literal()
+            if dialect in ("mhlo", "stablehlo", "chlo") and _WORD.match(quoted or ""):
+                self.parse_punctuation(">")
+                text = f"{'!' if is_type else '#'}{dialect}<{quoted}>"
+                return self._read(start, parse_attribute, self.ctx, text)
+            is_named = quoted is None and self._current_token.kind == Token.BARE_IDENT
+            self._resume_from(start)
+            if not is_named:
+                unknown = UnregisteredAttr.with_name_and_type(f"{dialect}.", is_type)
+                return unknown(f"{dialect}.", is_type, True, self._parse_dialect_symbol_body())
+        return super()._parse_extended_type_or_attribute(dialect, is_type)
