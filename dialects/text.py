@@ -1,5 +1,6 @@
 """Programs from MLIR text or bytecode, and back to text, with all of refc's dialects loaded."""
 
+import codecs
 from functools import cache
 from io import StringIO
 
@@ -10,10 +11,14 @@ from xdsl.printer import Printer
 from refc.dialects.core.discovery import named_subclasses
 from refc.dialects.core.op import Op
 from refc.dialects.core.verifier import verify
+from refc.dialects.reading.bytecode.ops import read_module
+from refc.dialects.reading.bytecode.tables import MAGIC
+from refc.dialects.reading.exported import unwrap_exported
 from refc.dialects.reading.mhlo import Retired, replace_retired_ops
 from refc.dialects.reading.names import Names
 from refc.dialects.reading.parser import parse_module
 from refc.dialects.reading.spellings import normalise
+from refc.errors import CompileError
 
 
 def all_ops() -> list[type[Op]]:
@@ -51,6 +56,21 @@ def parse(text: str, filename: str = "<string>") -> ModuleOp:
     """Parses and verifies."""
     names = new_context()
     return _finished(parse_module(names, text.removeprefix("\ufeff"), filename), names)
+
+
+def read(program: str | bytes, filename: str = "<string>") -> ModuleOp:
+    """As `parse`, for text or bytecode."""
+    if isinstance(program, str):
+        return parse(program, filename)
+    if bytecode := program if program.startswith(MAGIC) else unwrap_exported(program):
+        names = new_context()
+        return _finished(read_module(names, bytecode, filename), names)
+    is_utf16 = program.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = program.decode("utf-16" if is_utf16 else "utf-8")
+    except UnicodeError as error:
+        raise CompileError(f"this is neither MLIR text nor bytecode: {error}", filename) from None
+    return parse(text, filename)
 
 
 def _finished(module: ModuleOp, names: Names) -> ModuleOp:

@@ -1,4 +1,4 @@
-"""The compiler's entry points: text in, artifact out."""
+"""The compiler's entry points: a program in, an artifact out."""
 
 import os
 import sys
@@ -13,15 +13,13 @@ from refc.codegen.cpu.target import CpuProgram
 from refc.dialects.core.types import TensorType
 from refc.dialects.func import Func, entry_points
 from refc.dialects.stablehlo.tuples import leaf_types
-from refc.dialects.text import parse, to_text
+from refc.dialects.text import read, to_text
 from refc.errors import CompileError
 from refc.files import write_atomically
 from refc.lowering.pipeline import PHASES, Pass, remaining, run_passes
-from refc.options import INPUT_TYPES, TARGETS, canonical, parse_extra_args
+from refc.options import TARGETS, canonical, check_input_type, parse_extra_args
 from refc.progress import Progress
 from refc.runtime.artifact import ArtifactWriter
-
-_BYTECODE_MAGIC = b"ML\xefR"
 
 
 def compile_str(
@@ -30,7 +28,7 @@ def compile_str(
     input_type: str = "auto",
     extra_args: Sequence[str] = (),
 ) -> bytes:
-    """Compiles MLIR text to an artifact for `refc.load`.
+    """Compiles MLIR text, MLIR bytecode or a portable artifact to an artifact for `refc.load`.
 
     `extra_args` are flags of `refc compile`. With `--compile-to`, the result is IR as UTF-8.
     """
@@ -43,7 +41,7 @@ def compile_file(
     input_type: str = "auto",
     extra_args: Sequence[str] = (),
 ) -> bytes:
-    """As `compile_str`, for the text in a file."""
+    """As `compile_str`, for the program in a file."""
     try:
         contents = Path(path).read_bytes()
     except OSError as error:
@@ -58,10 +56,7 @@ def _compile(
     input_type: str,
     extra_args: Sequence[str],
 ) -> bytes:
-    if input_type not in INPUT_TYPES:
-        raise CompileError(
-            f"unknown input type '{input_type}'; choose from {', '.join(INPUT_TYPES)}"
-        )
+    check_input_type(input_type)
     flags = parse_extra_args(list(extra_args))
     return compile_module(
         read_program(text, filename), [targets] if isinstance(targets, str) else targets, flags
@@ -69,12 +64,10 @@ def _compile(
 
 
 def read_program(text: str | bytes, filename: str) -> ModuleOp:
-    if isinstance(text, bytes) and text.startswith(_BYTECODE_MAGIC):
-        raise CompileError("this is MLIR bytecode; only text is supported", filename)
-    try:
-        return parse(text.decode() if isinstance(text, bytes) else text, filename)
-    except UnicodeError as error:
-        raise CompileError(f"this is not UTF-8 text: {error}", filename) from None
+    """Text or bytecode, in any dialect and spelling that refc knows."""
+    if not isinstance(text, str | bytes | bytearray | memoryview):
+        raise CompileError(f"a program is text or bytes, not {type(text).__name__}")
+    return read(text if isinstance(text, str) else bytes(text), filename)
 
 
 def compile_module(module: ModuleOp, targets: Sequence[str], flags: Namespace) -> bytes:

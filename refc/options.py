@@ -9,7 +9,12 @@ from refc.errors import CompileError, Error
 TARGETS = {"cpu": ("llvm-cpu", "dylib-llvm-aot"), "reference": ("vmvx",)}  # with their other names
 DEVICES = {"cpu": ("local-task", "local-sync", "dylib", *TARGETS["cpu"]), "reference": ("vmvx",)}
 PHASES = ("input", "linalg", "flow", "stream", "kernel")
-INPUT_TYPES = ("auto", "stablehlo", "none")
+# A program's own contents say what it is, so these all mean the same. Some are IREE's names.
+INPUT_TYPES = (
+    *("auto", "none", "stablehlo", "mhlo", "vhlo", "chlo", "xla", "linalg"),
+    *("stablehlo_xla", "mhlo_legacy", "xla_legacy"),
+)
+_OTHER_INPUT_TYPES = ("tosa", "torch", "tm_tensor", "onnx")
 
 
 def canonical(
@@ -19,6 +24,13 @@ def canonical(
         if name == main_name or name in other_names:
             return main_name
     raise error(f"unknown {what} '{name}'; choose from {', '.join(known)}")
+
+
+def check_input_type(name: str) -> None:
+    if name in _OTHER_INPUT_TYPES:
+        raise CompileError(f"the input type '{name}' is not supported; export as StableHLO")
+    if name not in INPUT_TYPES:
+        raise CompileError(f"unknown input type '{name}'; choose from {', '.join(INPUT_TYPES)}")
 
 
 def add_printing_flags(parser: argparse.ArgumentParser) -> None:

@@ -14,7 +14,7 @@ from xdsl.dialects.builtin import (
     ModuleOp,
     StringAttr,
 )
-from xdsl.ir import AttributeInvT, Operation, Region, SSAValue
+from xdsl.ir import AttributeInvT, Block, Operation, Region, SSAValue
 from xdsl.parser import UnresolvedOperand
 from xdsl.utils.mlir_lexer import MLIRTokenKind as Token
 
@@ -136,6 +136,12 @@ class ProgramParser(BuiltinParser):
                 position = FileLineColLoc(StringAttr(filename), IntAttr(line), IntAttr(column))
                 self._last_location.append(position)
         return self._source.locate(self.pos)
+
+    def _parse_block(self) -> Block:
+        block = super()._parse_block()
+        for argument in block.args:  # only ops keep a location
+            argument.location = UNKNOWN_LOC
+        return block
 
     def _parse_alias_def(self) -> None:
         name = self._current_token.text

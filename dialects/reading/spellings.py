@@ -52,6 +52,7 @@ def normalise(module: ModuleOp, is_mhlo: bool) -> None:
                 op.properties[field.key] = _respelled(attribute, field.kind, field.key)
         if isinstance(op, Func):
             _mark_missing_body(op)
+            _drop_signature_hints(op)
         if is_mhlo and op.name in ("stablehlo.if", "stablehlo.case"):
             _capture_branch_arguments(op)
         if is_mhlo and op.name in _ONCE_GAVE_TUPLES:
@@ -69,6 +70,8 @@ def _merge_nested_modules(module: ModuleOp) -> None:
             _merge_nested_modules(op)
             Rewriter.inline_block(op.body.block, InsertPoint.before(op))
             module.attributes = op.attributes | module.attributes
+            if name := module.attributes.pop("sym_name", op.properties.get("sym_name")):
+                module.properties.setdefault("sym_name", name)
             Rewriter.erase_op(op)
 
 
@@ -77,6 +80,13 @@ def _mark_missing_body(function: Func) -> None:
     is_declaration = len(function.regions) == 1 and not function.regions[0].blocks
     if is_declaration and isinstance(signature, FunctionType):
         function.regions[0].add_block(MissingBody.block(signature, function.location))
+
+
+def _drop_signature_hints(function: Func) -> None:
+    """As the pretty syntax does."""
+    for holder in (function.properties, function.attributes):
+        holder.pop("arg_attrs", None)
+        holder.pop("res_attrs", None)
 
 
 # Attributes
