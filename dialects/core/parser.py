@@ -63,6 +63,8 @@ class ProgramParser(BuiltinParser):
         for name in self.forward_ssa_references:
             self.raise_error(f"%{name} is not defined", self._first_uses.get(name))
         module = ops[0] if len(ops) == 1 and isinstance(ops[0], ModuleOp) else ModuleOp(ops)
+        if module is not ops[0]:
+            module.location = self._source.locate(0)
         for op, parts in self._op_locations:
             op.location = self._first_position(parts, set()) or op.location
         for op in walk(module):  # those that a short syntax only implies

@@ -9,10 +9,7 @@ from xdsl.parser import Parser
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from refc.dialects.core import syntax
-from refc.dialects.core.attributes import NumberAttr
-from refc.dialects.core.kinds import FLAG, INT
-from refc.dialects.core.op import Body, Op, Operand, Operands, Property, Value, last_op, walk
-from refc.dialects.core.types import element_of
+from refc.dialects.core.op import Body, Op, Operand, Operands, Value, last_op, walk
 from refc.dialects.reading.names import Names
 from refc.dialects.stablehlo.common import Return
 from refc.dialects.stablehlo.tuples import TokenType
@@ -127,30 +124,6 @@ class Fusion(Retired):
         results = list(ending.operands)
         Rewriter.erase_op(ending)
         return results
-
-
-class TopK(Retired):
-    name = "mhlo.topk"
-    result_count = 2
-    operand = Operand()
-    k = Property(INT, "k")
-    largest = Property(FLAG, "largest", True)
-
-    def replacement(self, names: Names) -> Sequence[Value]:
-        def ordered(x: Value) -> Value:
-            """Its own inverse, which reverses the order when the smallest are wanted."""
-            reverse = "stablehlo.negate" if element_of(x).is_float else "stablehlo.not"
-            return x if self.largest else self.emit(names.get_op(reverse), [x], [x.type])[0]
-
-        top_k, k = names.get_op("chlo.top_k"), NumberAttr.of(self.k)
-        values, indices = self.emit(top_k, [ordered(self.operand)], self.result_types, k=k)
-        return [ordered(values), indices]
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        with parser.in_parens():
-            operands, attributes = syntax.parse_operands(parser), syntax.parse_keywords(cls, parser)
-        return syntax.parse_rest(cls, parser, operands, attributes)
 
 
 class Sampling(Retired):

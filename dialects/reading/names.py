@@ -15,6 +15,7 @@ _RENAMED_OPS = {
     "mhlo.dynamic-update-slice": "stablehlo.dynamic_update_slice",
     "stablehlo.dynamic-slice": "stablehlo.dynamic_slice",
     "stablehlo.dynamic-update-slice": "stablehlo.dynamic_update_slice",
+    "mhlo.topk": "chlo.top_k",
     "stablehlo.trace": "mhlo.trace",
     "arith.maxf": "arith.maximumf",
     "arith.minf": "arith.minimumf",
