@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from xdsl.ir import Block
 
+from refc.dialects.core.grid import Process
 from refc.dialects.core.op import Op, Value, captures, ops_of
 from refc.dialects.core.types import ElementType, TensorType, compatible
 from refc.elements import Array, describe
@@ -15,7 +16,8 @@ from refc.errors import ExecutionError
 class Interpreter:
     """Holds the values of one call. Tensors and scalars are NumPy arrays."""
 
-    def __init__(self) -> None:
+    def __init__(self, process: Process | None = None) -> None:
+        self.process = process  # its place in a grid, if it is one of several calls
         self._values: dict[Value, Any] = {}
         self._plans: dict[Block, list[tuple[Op, list[Value]]]] = {}
         self._checks_shapes = True

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, MemRefType, StringAttr, TupleType
-from xdsl.ir import Attribute
+from xdsl.ir import Attribute, Block
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
@@ -13,15 +13,18 @@ from refc.dialects.config import Config, plain
 from refc.dialects.core import syntax
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLAG, INT, INTS, STRING, SYMBOL, Kind, list_kind
-from refc.dialects.core.op import Op, Operands, Property, Value
+from refc.dialects.core.op import Op, Operands, Property, Terminator, Value
 from refc.dialects.core.types import ElementType, TensorType, tensor_type
+from refc.dialects.func import function_named
+from refc.dialects.stablehlo.asynchronous import FutureType
 from refc.dialects.stablehlo.attributes import Dims, record
 from refc.dialects.stablehlo.tuples import VALUES, leaf_types, leaves, nested, types_match
 from refc.errors import failed_assertion
 from refc.host import calls
 
-__all__ = ["CustomCall", "ExternalCall", "ShapeAssertion"]
+__all__ = ["CustomCall", "ExternalCall", "ShapeAssertion", "WithComputation"]
 
+_CALL_VALUES = VALUES | MemRefType | FutureType
 _TYPED_FFI = 4  # the `api_version` whose configuration is a dictionary
 
 
@@ -46,11 +49,11 @@ class CustomCall(Op):
     name = "stablehlo.custom_call"
     is_pure = False
     result_count = None
-    result_accepts = VALUES | MemRefType
+    result_accepts = _CALL_VALUES
     targets: ClassVar[tuple[str, ...]] = ()
     _classes: ClassVar[dict[str, type["CustomCall"]]] = {}
 
-    inputs = Operands(VALUES | MemRefType)
+    inputs = Operands(_CALL_VALUES)
     call_target_name = Property(STRING)
     has_side_effect = Property(FLAG, default=False)
     backend_config = Property(_BACKEND_CONFIG, default=StringAttr(""))
@@ -185,12 +188,23 @@ def _buffers_in(type: Attribute, path: Dims = ()) -> Iterator[Dims]:
 class ExternalCall(CustomCall):
     """A call of a Python function, which sees a tuple as its elements."""
 
+    @property
+    def aliased(self) -> dict[int, Value]:
+        """The operand that a result is like, by the result's position, where no tuple is in play."""
+        if any(isinstance(type, TupleType) for type in (*self.operand_types, *self.result_types)):
+            return {}
+        return {
+            (*alias.output_tuple_indices, 0)[0]: self.inputs[alias.operand_index]
+            for alias in self.output_operand_aliases
+        }
+
     def check_can_run(self) -> None:
         """A program is well formed without this, as its targets may be defined elsewhere."""
         if calls.find_target(self.call_target_name) is None:
             raise self.error(calls.unknown_target(self.call_target_name))
-        if any(_buffers_in(_tuple_of((*self.operand_types, *self.result_types)))):
-            raise self.error("on buffers is not supported")
+        for type in leaf_types((*self.operand_types, *self.result_types)):
+            if not isinstance(type, TensorType):
+                raise self.error(f"on {type} is not supported")
 
     def evaluate(self, env: Interpreter) -> Any:
         self.check_can_run()
@@ -200,9 +214,31 @@ class ExternalCall(CustomCall):
             calls.Wanted(shape, type.element.dtype)
             for shape, type in zip(shapes or [t.shape for t in types], types, strict=True)
         ]
+        for position, source in self.aliased.items():
+            wanted[position] = wanted[position]._replace(shape=env[source].shape)
         arguments = leaves(env.all(self.arguments))
         results = calls.call(self.call_target_name, arguments, self.config, wanted, self.where)
         return nested(self.result_types, iter(results))
+
+
+class WithComputation(CustomCall):
+    """A target that refc computes with a function of the program, such as a comparator.
+
+    `prepare-custom-calls` copies that function into a region, as a reducer would be.
+    """
+
+    has_more_regions = True
+
+    @property
+    def computation(self) -> Block:
+        if self.regions:
+            return self.blocks[0]
+        self.require(len(self.called_computations) == 1, "it names one computation")
+        return function_named(self.called_computations[0], self).body
+
+    def check(self) -> None:
+        super().check()
+        self.require(isinstance(self.computation.last_op, Terminator), "its computation returns")
 
 
 class ShapeAssertion(CustomCall):

@@ -53,9 +53,8 @@ def _result_shape(op: ExternalCall, b: Builder, position: int) -> Sequence[Index
         return list(map(constant, declared.static_shape))
     if op.indices_of_shape_operands:
         return b.sizes_in(op.inputs[op.indices_of_shape_operands[position]])
-    for alias in op.output_operand_aliases:
-        if (alias.output_tuple_indices or (0,)) == (position,):
-            return b.shape(op.inputs[alias.operand_index])
+    if position in op.aliased:
+        return b.shape(op.aliased[position])
     raise op.error(
         f"@{op.call_target_name} needs indices_of_shape_operands or an alias to size its {declared}"
     )

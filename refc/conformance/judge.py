@@ -50,6 +50,8 @@ class Judge:
         script, stored = run_lines.Script.of(whole_text), case.path.with_suffix(".npz")
         if script.only_verifies and not programs.has_checks(module):
             return Outcome("passed", "verifies")
+        if self.target != "reference" and (ranks := programs.ranks_needed(module)) > 1:
+            return Outcome("skipped", f"it needs {ranks} ranks, and {self.target} compiles for one")
         allows_rule = not self.is_strict and programs.may_differ_in_rounding(module)
         with checks.tallying(allows_rule) as tally:
             if stored.is_file() and not case.line:

@@ -2,21 +2,28 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from refc.elements import Array, describe
 from refc.errors import ArgumentError, Error, ExecutionError
 
-Target = Callable[..., Any]
+
+class Filling(NamedTuple):
+    """A built-in target that takes a list of its results, all zeros, and then its operands."""
+
+    fill: Callable[..., None]
+
+
+Target = Callable[..., Any] | Filling
 
 # By the start of their names, the modules whose `TARGETS` are built in.
-_BUILT_IN = {"check.": "refc.host.checks"}
+_BUILT_IN = {"check.": "checks", "lapack_": "lapack", "stablehlo.": "streams", "refc.": "streams"}
 _registered: dict[str, Target] = {}
 
 
-def register_custom_call(name: str, function: Target) -> None:
+def register_custom_call(name: str, function: Callable[..., Any]) -> None:
     """Makes `function` the meaning of `stablehlo.custom_call @name`, on every target.
 
     It takes the operands as NumPy arrays, and the entries of `backend_config` as keywords. It
@@ -32,7 +39,7 @@ def find_target(name: str) -> Target | None:
         return _registered[name]
     for prefix, module in _BUILT_IN.items():
         if name.startswith(prefix):
-            targets: Mapping[str, Target] = import_module(module).TARGETS
+            targets: Mapping[str, Target] = import_module(f"refc.host.{module}").TARGETS
             return targets.get(name)
     return None
 
@@ -68,10 +75,7 @@ def call(
     if (function := find_target(name)) is None:
         raise failure(unknown_target(name))
     try:
-        returned = function(*(np.array(x) for x in operands), **config)
-        if not isinstance(returned, tuple | list):
-            returned = [] if returned is None else [returned]
-        results = [np.array(x) for x in returned]
+        results = _results_of(function, [np.array(x) for x in operands], config, wanted)
     except Error as error:
         raise ExecutionError(error.message, error.location or location) from error
     except Exception as error:
@@ -82,3 +86,16 @@ def call(
         )
         raise failure(f"@{name} returned ({found}), but must return ({declared})")
     return results
+
+
+def _results_of(
+    target: Target, operands: list[Array], config: Mapping[str, Any], wanted: Sequence[Wanted]
+) -> list[Array]:
+    if isinstance(target, Filling):
+        results = [np.zeros(cast(tuple[int, ...], shape), dtype) for shape, dtype in wanted]
+        target.fill(results, *operands, **config)
+        return results
+    returned = target(*operands, **config)
+    if not isinstance(returned, tuple | list):
+        returned = [] if returned is None else [returned]
+    return [np.array(x) for x in returned]

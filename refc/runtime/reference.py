@@ -10,6 +10,7 @@ from refc.dialects.stablehlo.custom_call import ExternalCall
 from refc.dialects.stablehlo.tuples import leaves, nested
 from refc.dialects.text import parse
 from refc.elements import Array
+from refc.host import streams
 from refc.runtime.artifact import Artifact
 from refc.runtime.module import Runner
 
@@ -23,6 +24,7 @@ def load(artifact: Artifact) -> dict[str, Runner]:
 
 
 def _run(function: Func, arguments: Sequence[Array]) -> list[Array]:
-    results = Interpreter().run(function.body, nested(function.inputs, iter(arguments)))
+    with streams.for_one_call():
+        results = Interpreter().run(function.body, nested(function.inputs, iter(arguments)))
     # Copies, since a result may be a view of an argument or of a constant.
     return [result.copy() for result in leaves(results)]

@@ -10,7 +10,7 @@ import numpy as np
 from refc.codegen.cpu import abi, processors
 from refc.elements import DTYPES, Array
 from refc.errors import ArtifactError, ExecutionError, failed_assertion
-from refc.host import calls
+from refc.host import calls, streams
 from refc.runtime.artifact import Artifact
 from refc.runtime.cpu.buffers import Buffer, ResultBuffers
 from refc.runtime.cpu.native import NativeCode
@@ -26,7 +26,12 @@ def load(artifact: Artifact) -> dict[str, Runner]:
         raise ArtifactError(f"this artifact holds {held}, which this machine cannot run")
     code = NativeCode(name, map(artifact.blob, manifest["objects"]))
     pool = pool_for(name, artifact.blob(manifest["replay"]))
-    return {name: _Function(artifact, name, code, pool) for name in manifest["functions"]}
+    runners: dict[str, Runner] = {}
+    for name, plan in manifest["functions"].items():
+        runners[name] = _Function(artifact, name, code, pool)
+        if any(request.get("target") in streams.TARGETS for request in plan["requests"]):
+            runners[name] = streams.for_one_call()(runners[name])
+    return runners
 
 
 class _Frame:

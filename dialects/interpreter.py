@@ -1,0 +1,67 @@
+"""The `interpreter` dialect of StableHLO's tests, which starts a grid of processes."""
+
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from xdsl.ir import Operation
+
+from refc.dialects.core.grid import Grid, Process
+from refc.dialects.core.interpreter import Interpreter
+from refc.dialects.core.kinds import SYMBOL, list_kind
+from refc.dialects.core.op import Op, Operands, Property
+from refc.dialects.core.types import TensorType
+from refc.dialects.func import Function, function_named
+from refc.dialects.stablehlo.tuples import VALUES
+from refc.host import streams
+
+MAX_PROCESSES = 1024
+
+
+class RunParallel(Op):
+    """Runs `programs[replica][partition]` on each process. Operands and results are in that order.
+
+    `infeed` names the functions whose results the infeed holds.
+    """
+
+    name = "interpreter.run_parallel"
+    is_pure = False
+    result_count = None
+    result_accepts = VALUES
+    print = Operation.print
+    inputs = Operands(VALUES)
+    programs = Property(list_kind(list_kind(SYMBOL)))
+    infeed = Property(list_kind(SYMBOL), default=())
+
+    @property
+    def functions(self) -> list[Function]:
+        return [function_named(name, self) for row in self.programs for name in row]
+
+    @property
+    def feeders(self) -> list[Function]:
+        return [function_named(name, self) for name in self.infeed]
+
+    def check(self) -> None:
+        functions = self.functions
+        is_grid = len(set(map(len, self.programs))) == 1 and 0 < len(functions) <= MAX_PROCESSES
+        self.require(is_grid, f"the programs form a grid of 1 to {MAX_PROCESSES}")
+        takes = self.operand_types == tuple(type for f in functions for type in f.inputs)
+        self.require(takes, "the operands are the programs' arguments")
+        gives = self.result_types == tuple(type for f in functions for type in f.outputs)
+        self.require(gives, "the results are the programs' results")
+        for feeder in self.feeders:
+            feeds = not feeder.inputs and all(isinstance(t, TensorType) for t in feeder.outputs)
+            self.require(feeds, f"@{feeder.sym_name} takes nothing and gives tensors")
+
+    def evaluate(self, env: Interpreter) -> Any:
+        if env.process:
+            raise self.error("cannot start a grid within a grid")
+        grid, operands = Grid(len(self.programs), len(self.programs[0])), iter(env.all(self.inputs))
+        for feeder in self.feeders:
+            grid.put(streams.INFEED, Interpreter(Process(Grid(1, 1), 0)).run(feeder.body))
+        programs = [partial(_run, f, list(islice(operands, len(f.inputs)))) for f in self.functions]
+        return [value for results in grid.run(programs) for value in results]
+
+
+def _run(function: Function, arguments: list[Any], process: Process) -> list[Any]:
+    return Interpreter(process).run(function.body, arguments)
