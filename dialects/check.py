@@ -11,19 +11,12 @@ from xdsl.parser import Parser
 
 from refc.dialects.config import Config
 from refc.dialects.core import syntax
-from refc.dialects.core.attributes import NumberAttr
 from refc.dialects.core.interpreter import Interpreter
-from refc.dialects.core.kinds import DENSE, FLAG, INT, Kind
+from refc.dialects.core.kinds import DENSE, FLAG, FLOAT, INT, STRING
 from refc.dialects.core.op import Op, Operand, Property
-from refc.dialects.core.types import F64, ElementType, TensorType, element_of
+from refc.dialects.core.types import ElementType, TensorType, element_of
 from refc.host import calls
 from refc.host.comparison import is_inexact
-
-_TOLERANCE = Kind[float](
-    "a number",
-    lambda a: float(a.value) if isinstance(a, NumberAttr) else None,
-    lambda value: NumberAttr.of(value, F64),
-)
 
 
 class Check(Op):
@@ -52,10 +45,10 @@ class Check(Op):
         if issubclass(cls, AgainstConstant):
             attributes["value"] = parser.parse_attribute()
             parser.parse_optional_punctuation(",")
-        keys = [field.key for field in cls.property_fields]
-        while key := parser.parse_optional_keyword_in(keys):
+        keys = {field.keyword or field.key: field.key for field in cls.property_fields}
+        while keyword := parser.parse_optional_keyword_in(keys):
             parser.parse_optional_punctuation("=")
-            attributes[key] = parser.parse_attribute()
+            attributes[keys[keyword]] = parser.parse_attribute()
             parser.parse_optional_punctuation(",")
         if is_iree:
             parser.parse_punctuation(")")
@@ -111,9 +104,9 @@ class _AlmostEqual(_OfFloats):
     """StableHLO's `tolerance` is IREE's `atol`."""
 
     target = "check.expect_almost_eq"
-    tolerance = Property(_TOLERANCE, default=1e-4)
-    atol = Property(_TOLERANCE, default=1e-4)
-    rtol = Property(_TOLERANCE, default=0.0)
+    tolerance = Property(FLOAT, default=1e-4)
+    atol = Property(FLOAT, default=1e-4)
+    rtol = Property(FLOAT, default=0.0)
 
     @property
     def config(self) -> Config:
@@ -147,6 +140,19 @@ class ExpectClose(_OfFloats, AgainstOperand):
     @property
     def config(self) -> Config:
         return {"ulps": [self.min_ulp_difference, self.max_ulp_difference]}
+
+
+class ExpectSerializedEq(Check):
+    """Compares with what an `interpreter.probe` of the same call has recorded."""
+
+    name = target = "check.expect_serialized_eq"
+    expected = Operand()
+    probe_id = Property(STRING)
+    iteration = Property(INT, "iter", default=0)
+
+    @property
+    def config(self) -> Config:
+        return {"probe_id": self.probe_id, "iteration": self.iteration}
 
 
 class _Truth(Check):

@@ -1,4 +1,4 @@
-"""The `interpreter` dialect of StableHLO's tests, which starts a grid of processes."""
+"""The `interpreter` dialect of StableHLO's tests, which starts processes and watches values."""
 
 from functools import partial
 from itertools import islice
@@ -8,12 +8,12 @@ from xdsl.ir import Operation
 
 from refc.dialects.core.grid import Grid, Process
 from refc.dialects.core.interpreter import Interpreter
-from refc.dialects.core.kinds import SYMBOL, list_kind
-from refc.dialects.core.op import Op, Operands, Property
+from refc.dialects.core.kinds import STRING, SYMBOL, list_kind
+from refc.dialects.core.op import Op, Operand, Operands, Property
 from refc.dialects.core.types import TensorType
 from refc.dialects.func import Function, function_named
 from refc.dialects.stablehlo.tuples import VALUES
-from refc.host import streams
+from refc.host import calls, streams
 
 MAX_PROCESSES = 1024
 
@@ -65,3 +65,29 @@ class RunParallel(Op):
 
 def _run(function: Function, arguments: list[Any], process: Process) -> list[Any]:
     return Interpreter(process).run(function.body, arguments)
+
+
+class Probe(Op):
+    """Records its operand for `check.expect_serialized_eq`, and gives it back."""
+
+    name = "interpreter.probe"
+    is_pure = False
+    operand = Operand()
+    probe_id = Property(STRING, "probe_id")
+
+    def check(self) -> None:
+        self.require(self.operand.type == self.type, "the type is kept")
+
+    def evaluate(self, env: Interpreter) -> Any:
+        calls.call(streams.PROBE, [env[self.operand]], {"probe_id": self.probe_id}, [], self.where)
+        return env[self.operand]
+
+
+class Print(Op):
+    name = "interpreter.print"
+    is_pure = False
+    result_count = 0
+    operand = Operand()
+
+    def evaluate(self, env: Interpreter) -> Any:
+        calls.call(streams.PRINT, [env[self.operand]], {}, [], self.where)

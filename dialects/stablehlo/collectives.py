@@ -185,7 +185,7 @@ class CrossReplicaSum(Grouped):
 
 
 class Rooted(Grouped):
-    """The root is a group's first member, unless the last operand names one for each of the rest."""
+    """The root is a group's first member, unless the last operand names one for each other."""
 
     has_dynamic_root = Property(FLAG, default=False)
 

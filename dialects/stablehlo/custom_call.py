@@ -190,7 +190,7 @@ class ExternalCall(CustomCall):
 
     @property
     def aliased(self) -> dict[int, Value]:
-        """The operand that a result is like, by the result's position, where no tuple is in play."""
+        """The operand that a result is like, by the result's position, if there is no tuple."""
         if any(isinstance(type, TupleType) for type in (*self.operand_types, *self.result_types)):
             return {}
         return {

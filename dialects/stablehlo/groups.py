@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from xdsl.ir import Attribute
 
@@ -61,7 +61,7 @@ def check_pairs(op: Op, pairs: DenseAttr) -> None:
 
 
 class Collective(Op):
-    """Its ids are replicas. With a channel they are partitions, unless a subclass says otherwise."""
+    """Its ids are replicas. With a channel they are partitions, unless a subclass differs."""
 
     is_pure = False
     result_count = None
@@ -133,7 +133,7 @@ class Grouped(Collective):
     def rows(self) -> list[list[int]]:
         """-1 pads the shorter groups."""
         given = self.replica_groups
-        spanned = MESH_AXES.decode(given)
+        spanned: Any = MESH_AXES.decode(given)
         ids = given.array if isinstance(given, DenseAttr) else groups_along(spanned, self)
         return [[n for n in row if n != -1] for row in ids.tolist()]
 

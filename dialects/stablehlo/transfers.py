@@ -134,7 +134,7 @@ class _OnChannel(Transfer):
     def queue(self, process: Process) -> Hashable | None:
         channel, pairs = self.channel_handle.handle, self.source_target_pairs.array
         if self.is_host_transfer or not pairs.size:
-            return channel
+            return (channel,)
         if pairs.max() >= (count := process.grid.replicas * process.grid.partitions):
             raise self.error(f"is written for {pairs.max() + 1} processes, but runs on {count}")
         own = pairs[pairs[:, 0 if isinstance(self, Send) else 1] == process.rank]

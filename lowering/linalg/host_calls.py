@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from functools import partial
 
-from refc.dialects import arith, check, flow
+from refc.dialects import arith, check, flow, interpreter
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import BOOL, ElementType, element_of, type_of
 from refc.dialects.scalar.expression import Index, captured, constant
 from refc.dialects.stablehlo.custom_call import ExternalCall, ShapeAssertion
+from refc.host import streams
 from refc.lowering.linalg.builder import Builder, lowers
 from refc.lowering.linalg.nests import emit_sizes, type_with
 
@@ -22,6 +23,20 @@ def check_(op: check.Check, b: Builder) -> Sequence[Value]:
     if isinstance(op, check.AgainstConstant):
         ins.append(b.insert(arith.Constant.of(op.value)).result)
     return b.insert(flow.HostCall.build(ins=ins, target=op.target, config=op.config)).results
+
+
+@lowers(interpreter.Probe)
+def probe(op: interpreter.Probe, b: Builder) -> Value:
+    """A call of the host, which keeps a copy."""
+    config = {"probe_id": op.probe_id}
+    b.insert(flow.HostCall.build(ins=[op.operand], target=streams.PROBE, config=config))
+    return op.operand
+
+
+@lowers(interpreter.Print)
+def print_(op: interpreter.Print, b: Builder) -> Sequence[Value]:
+    """A call of the host."""
+    return b.insert(flow.HostCall.build(ins=[op.operand], target=streams.PRINT)).results
 
 
 @lowers(ShapeAssertion)

@@ -91,7 +91,7 @@ class _Worker:
 def _serve(connection: Connection, parents_end: Connection, decide: Decide) -> None:
     parents_end.close()  # so that it notices when the parent is gone
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent stops it
-    with open(os.devnull, "w") as sys.stderr, suppress(EOFError, OSError):
+    with open(os.devnull, "w") as sys.stdout, suppress(EOFError, OSError):
         while True:
             connection.send(_guarded(decide, connection.recv()))
 

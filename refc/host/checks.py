@@ -10,7 +10,7 @@ import numpy as np
 
 from refc.elements import Array, describe
 from refc.errors import ExecutionError
-from refc.host import comparison
+from refc.host import comparison, streams
 from refc.host.comparison import Comparison
 
 
@@ -84,6 +84,11 @@ def eq(actual: Array, expected: Array) -> Array:
     return np.array(True)
 
 
+def expect_serialized_eq(expected: Array, probe_id: str, iteration: int) -> None:
+    actual = streams.probed(probe_id, iteration)
+    expect("check.expect_serialized_eq", actual, expected, comparison.equal)
+
+
 def expect_truth(actual: Array, truth: bool) -> None:
     what = f"check.expect_{str(truth).lower()}"
     expect(what, actual.astype(bool), np.full(actual.shape, truth), comparison.equal)
@@ -91,5 +96,12 @@ def expect_truth(actual: Array, truth: bool) -> None:
 
 TARGETS = {
     f"check.{function.__name__}": function
-    for function in (expect_eq, expect_almost_eq, expect_close, eq, expect_truth)
+    for function in (
+        expect_eq,
+        expect_almost_eq,
+        expect_close,
+        eq,
+        expect_serialized_eq,
+        expect_truth,
+    )
 }

@@ -30,7 +30,7 @@ def _routine(name: str, like: Array) -> Any:
 
 
 def _workspace(*matrices: Array) -> int:
-    return _BLOCK * (max(size for x in matrices for size in x.shape) + _BLOCK + 2)
+    return _BLOCK * (int(max(size for x in matrices for size in x.shape)) + _BLOCK + 2)
 
 
 def _is_finite(a: Array) -> bool:

@@ -94,7 +94,9 @@ class Function:
 
 def _as_saved(array: Array, dtype: np.dtype[Any]) -> Array:
     """A .npy file holds the types that NumPy itself lacks, such as bf16, as plain bytes."""
-    return array.view(dtype) if dtype.kind == "V" and not array.dtype.names else array
+    return (
+        array.view(dtype) if dtype.type.__module__ != "numpy" and not array.dtype.names else array
+    )
 
 
 class Module:

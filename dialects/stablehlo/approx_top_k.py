@@ -1,0 +1,65 @@
+"""XLA's approximate top-k, which refc computes exactly."""
+
+from typing import Any
+
+import numpy as np
+
+from refc.dialects.core.algorithms import merge_sort
+from refc.dialects.core.interpreter import Interpreter
+from refc.dialects.core.op import Value, yielded
+from refc.dialects.core.types import BOOL, TensorType, compatible, element_of
+from refc.dialects.stablehlo.common import at_most, same_shape, scalar_types, shape_of
+from refc.dialects.stablehlo.custom_call import WithComputation
+from refc.elements import Array
+
+
+class ApproxTopK(WithComputation):
+    """The start of a stable sort of the first operands. The results' shape says how long it is.
+
+    The other operands are initial values, and k where it is dynamic.
+    """
+
+    targets = ("ApproxTopK", "stablehlo.dynamic_approx_top_k")
+
+    @property
+    def sorted_inputs(self) -> tuple[Value, ...]:
+        return self.inputs[: len(self.results)]
+
+    @property
+    def dimension(self) -> int:
+        dimension = self.config.get("reduction_dim")
+        if not (isinstance(dimension, int) and 0 <= dimension < self.type.rank):
+            raise self.error("breaks a constraint: reduction_dim is a dimension")
+        return dimension
+
+    def check(self) -> None:
+        super().check()
+        are_tensors = all(
+            isinstance(t, TensorType) for t in (*self.operand_types, *self.result_types)
+        )
+        is_paired = 0 < 2 * len(self.results) <= len(self.arguments)
+        self.require(are_tensors and is_paired, "each result has an input and an initial value")
+        inputs, body = self.sorted_inputs, self.computation
+        self.require(same_shape(*inputs) and same_shape(*self.results), "the shapes are the same")
+        whole, kept, d = shape_of(inputs[0]), self.type.shape, self.dimension
+        fits = compatible(whole[:d] + whole[d + 1 :], kept[:d] + kept[d + 1 :])
+        fits = fits and len(whole) == len(kept) and at_most(kept, whole)
+        self.require(fits, "the results are the inputs, cut short along reduction_dim")
+        self.require(kept[d] is not None or self.indices_of_shape_operands, "the length is given")
+        elements = list(map(element_of, inputs))
+        self.require(elements == list(map(element_of, self.results)), "the element types are kept")
+        takes = body.arg_types == scalar_types(element for element in elements for _ in range(2))
+        gives = tuple(value.type for value in yielded(body)) == scalar_types([BOOL])
+        self.require(takes and gives, "the comparator takes two of each input and gives an i1")
+
+    def evaluate(self, env: Interpreter) -> Any:
+        def precedes(left: list[Array], right: list[Array]) -> Array:
+            pairs = [x for pair in zip(left, right, strict=True) for x in pair]
+            return env.run_elementwise(self.computation, pairs)[0]
+
+        d, shapes = self.dimension, self.indices_of_shape_operands
+        length = env[self.inputs[shapes[0]]][d] if shapes else self.type.shape[d]
+        rows = [np.moveaxis(x, d, -1) for x in env.all(self.sorted_inputs)]
+        if not 0 <= length <= rows[0].shape[-1]:
+            raise ValueError(f"it cannot take {length} of {rows[0].shape[-1]} elements")
+        return [np.moveaxis(x[..., :length], -1, d) for x in merge_sort(precedes, rows)]
