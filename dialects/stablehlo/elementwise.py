@@ -15,7 +15,7 @@ from refc.dialects.core import syntax
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import DENSE
 from refc.dialects.core.op import Op, Operand, Property, Value
-from refc.dialects.core.quantized import baseline, quantization_of
+from refc.dialects.core.quantized import baseline, quantization_of, stored
 from refc.dialects.core.types import BOOL, element_of
 from refc.dialects.formulas import complex_arithmetic
 from refc.dialects.formulas.bits import total_order_key
@@ -51,13 +51,18 @@ class Constant(Op):
     value = Property(DENSE)
 
     def check(self) -> None:
-        self.require(self.value.type == self.type, "(C1) the value has the result's type")
+        value, element = self.value.type, self.element_type
+        fits = value.shape == self.type.shape and value.element in (element, stored(element))
+        self.require(fits, "(C1) the value has the result's type")
 
     def evaluate(self, env: Interpreter) -> Any:
         return self.value.array
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
+        if parser.parse_optional_punctuation("("):  # for a result whose type is not the value's
+            parser.parse_punctuation(")")
+            return syntax.parse_rest(cls, parser, [], parser.parse_optional_properties_dict())
         attributes = parser.parse_optional_attr_dict()
         position, value = parser.pos, DENSE.decode(parser.parse_attribute())
         if value is None:
@@ -65,6 +70,10 @@ class Constant(Op):
         return syntax.assemble(cls, [], [value.type], attributes | {"value": value})
 
     def print(self, printer: Printer) -> None:
+        if self.value.type != self.type:
+            printer.print_string("()")
+            syntax.print_rest(self, printer, short=False)
+            return
         syntax.print_attributes(self, printer, ["value"])
         printer.print_string(f" {self.value}")
 
