@@ -6,16 +6,21 @@ from typing import NamedTuple
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.ir import Attribute
 
+from refc.dialects.core.op import walk
 from refc.dialects.core.verifier import verify
+from refc.dialects.stablehlo.random import Rng
 from refc.errors import CompileError
 from refc.lowering.cleanup import simplify
 from refc.lowering.flow.deduplicate import deduplicate_executables
 from refc.lowering.flow.form_dispatches import form_dispatches
 from refc.lowering.flow.fuse_elementwise import fuse_elementwise
 from refc.lowering.flow.outline import outline_dispatches
+from refc.lowering.flow.split_complex import split_complex
+from refc.lowering.input.expand_quantized import expand_quantized
 from refc.lowering.input.flatten_tuples import flatten_tuples
 from refc.lowering.input.inline import inline
 from refc.lowering.input.loop_invariants import drop_loop_invariants
+from refc.lowering.input.seed_random import seed_random
 from refc.lowering.linalg.convert import convert_to_linalg
 from refc.lowering.stream.allocate import allocate
 from refc.lowering.stream.carry_in_place import carry_in_place
@@ -42,12 +47,15 @@ class Pass(NamedTuple):
 
 
 PIPELINE = (
+    Pass("input", expand_quantized, is_needed=False),
     Pass("input", inline, is_needed=False),
     Pass("input", flatten_tuples, is_needed=False),
+    Pass("input", seed_random, is_needed=False),
     Pass("input", drop_loop_invariants, is_needed=False),
     Pass("input", simplify, is_needed=False),
     Pass("linalg", convert_to_linalg),
     Pass("flow", fuse_elementwise, is_needed=False),
+    Pass("flow", split_complex, is_needed=False),
     Pass("flow", form_dispatches),
     Pass("flow", outline_dispatches),
     Pass("flow", deduplicate_executables, is_needed=False),
@@ -79,6 +87,14 @@ def remaining(module: ModuleOp, through: str = PHASES[-1]) -> list[Pass]:
     """The passes that `module` has not had, up to the end of a phase."""
     ahead = PIPELINE[_passes_done(module) :]
     return [step for step in ahead if PHASES.index(step.phase) <= PHASES.index(through)]
+
+
+def prepare_to_interpret(module: ModuleOp) -> None:
+    """The interpreter judges the passes, so it leans only on those that define what ops mean."""
+    expand_quantized(module)
+    if any(type(op) is Rng for op in walk(module)):
+        inline(module)
+        seed_random(module)
 
 
 def named_passes(names: Sequence[str]) -> list[Pass]:
