@@ -113,8 +113,7 @@ def assert_parses_back(module, syntaxes=("pretty", "generic")):
 
 def assert_passes_keep_meaning(text, *arguments, tolerance=1e-5):
     """After each pass the program verifies, parses back, has locations and gives the same."""
-    module = parse(text)
-    expected = interpret(module, *arguments)
+    module, expected = parse(text), run(text, *arguments, target="reference")
     assert_parses_back(module)
     before = to_text(module)
     for step in run_passes(module, remaining(module)):
