@@ -16,11 +16,13 @@ from refc.lowering.flow.form_dispatches import form_dispatches
 from refc.lowering.flow.fuse_elementwise import fuse_elementwise
 from refc.lowering.flow.outline import outline_dispatches
 from refc.lowering.flow.split_complex import split_complex
+from refc.lowering.input.custom_calls import prepare_custom_calls
 from refc.lowering.input.expand_quantized import expand_quantized
 from refc.lowering.input.flatten_tuples import flatten_tuples
 from refc.lowering.input.inline import inline
 from refc.lowering.input.loop_invariants import drop_loop_invariants
 from refc.lowering.input.seed_random import seed_random
+from refc.lowering.input.single_rank import assume_single_rank
 from refc.lowering.linalg.convert import convert_to_linalg
 from refc.lowering.stream.allocate import allocate
 from refc.lowering.stream.carry_in_place import carry_in_place
@@ -48,6 +50,8 @@ class Pass(NamedTuple):
 
 PIPELINE = (
     Pass("input", expand_quantized, is_needed=False),
+    Pass("input", prepare_custom_calls, is_needed=False),
+    Pass("input", assume_single_rank, is_needed=False),
     Pass("input", inline, is_needed=False),
     Pass("input", flatten_tuples, is_needed=False),
     Pass("input", seed_random, is_needed=False),

@@ -81,7 +81,8 @@ class Tuple(Op):
     def check(self) -> None:
         are_values = all(isinstance(type, TensorType) for type in leaf_types(self.operand_types))
         self.require(are_values, "it holds tensors, tokens and tuples")
-        holds = types_match([TupleType(self.operand_types)], self.result_types)
+        assert isinstance(self.result.type, TupleType)
+        holds = types_match(self.operand_types, self.result.type.types)
         self.require(holds, "(C1) the result holds the operands' types")
 
     def evaluate(self, env: Interpreter) -> Any:
