@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Dialect, Operation
 from xdsl.printer import Printer
 
+from refc.dialects.cf import structure_branches
 from refc.dialects.core.discovery import named_subclasses
 from refc.dialects.core.op import Op
 from refc.dialects.core.verifier import verify
@@ -75,6 +76,7 @@ def read(program: str | bytes, filename: str = "<string>") -> ModuleOp:
 
 def _finished(module: ModuleOp, names: Names) -> ModuleOp:
     normalise(module, names.has_mhlo)
+    structure_branches(module)
     verify(module)
     if replace_retired_ops(module, names):
         return _finished(module, names)

@@ -16,8 +16,7 @@ from refc.dialects.stablehlo.tuples import leaf_types
 from refc.dialects.text import read, to_text
 from refc.errors import CompileError
 from refc.files import write_atomically
-from refc.lowering.input.expand_quantized import expand_quantized
-from refc.lowering.pipeline import PHASES, Pass, remaining, run_passes
+from refc.lowering.pipeline import PHASES, Pass, prepare_to_interpret, remaining, run_passes
 from refc.options import TARGETS, canonical, check_input_type, parse_extra_args
 from refc.progress import Progress
 from refc.runtime.artifact import ArtifactWriter
@@ -81,7 +80,7 @@ def compile_module(module: ModuleOp, targets: Sequence[str], flags: Namespace) -
     for function in entry_points(module):
         _check_signature(function)
     if not flags.compile_to:
-        expand_quantized(module)  # the reference runs the expansion too
+        prepare_to_interpret(module)
     writer, manifests = ArtifactWriter(), dict[str, Any]()
     if "reference" in targets and not flags.compile_to:
         manifests["reference"] = {"ir": writer.add_blob(to_text(module, locations=True).encode())}
