@@ -9,9 +9,10 @@ import numpy as np
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import STRING
 from refc.dialects.core.op import Op, Operand, Property
-from refc.dialects.core.types import F32, ElementType, compatible
+from refc.dialects.core.types import ElementType, compatible
 from refc.dialects.scalar.primitives import compute
 from refc.dialects.stablehlo.common import rank_of, shape_of
+from refc.dialects.stablehlo.working_types import working_type
 
 Label = str | int  # a letter, or one of the dimensions that `...` stands for, counted from -1
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
@@ -27,8 +28,7 @@ class Summing(Op):
 
     @property
     def sum_type(self) -> ElementType:
-        element = self.element_type
-        return F32 if element.is_float and element.bits < 32 else element
+        return working_type(self.element_type)
 
     def labels(self) -> list[list[Label]]:
         """Of each operand's dimensions, and then of the result's."""

@@ -22,7 +22,8 @@ from refc.dialects.stablehlo.common import (
     shape_of,
 )
 from refc.dialects.stablehlo.contraction import DotGeneral
-from refc.dialects.stablehlo.indexing import _as_offsets
+from refc.dialects.stablehlo.indexing import as_offsets
+from refc.dialects.stablehlo.working_types import is_per_tensor
 from refc.dialects.tensor import gather
 
 
@@ -37,8 +38,12 @@ class Dot(DotGeneral):
         return DotDimensions((), (), (rank_of(self.lhs) - 1,), (0,))
 
     def check(self) -> None:
-        self.require({rank_of(self.lhs), rank_of(self.rhs)} <= {1, 2}, "each rank is 1 or 2")
-        super().check()
+        lhs, rhs = shape_of(self.lhs), shape_of(self.rhs)
+        self.require({len(lhs), len(rhs)} <= {1, 2}, "each rank is 1 or 2")
+        self.require(compatible(lhs[-1:], rhs[:1]), "contracted sizes are equal")
+        self.require(len(self.precision_config) <= 2, "an operand has at most one precision")
+        expected = [*lhs[:-1], *rhs[1:]]
+        self.require(compatible(expected, self.type.shape), f"the shape is {expected}")
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
@@ -76,6 +81,7 @@ class Map(Op):
     def check(self) -> None:
         self.require(same_shape(*self.inputs, self.result), "(C1) the shapes are the same")
         self.require(self.inputs, "(C2) there is an input")
+        self.require(is_per_tensor(*self.inputs, self.result), "nothing is quantized per axis")
         is_whole = self.dimensions == tuple(range(self.type.rank))
         self.require(is_whole, "(C3) it names every dimension, in order")
         takes = self.computation.arg_types == scalar_types(map(element_of, self.inputs))
@@ -129,7 +135,7 @@ class TorchIndexSelect(Op):
         self.require(compatible(expected, self.type.shape), f"the shape is {expected}")
 
     def evaluate(self, env: Interpreter) -> Any:
-        x, index = env[self.operand], _as_offsets(env[self.index])
+        x, index = env[self.operand], as_offsets(env[self.index])
         env.require_equal(self, x.shape[: self.batch], index.shape[: self.batch])
         shape = self.result_shape(x.shape, index.shape)
         in_index, before, after = self.split(tuple(np.indices(shape, sparse=True)))

@@ -9,9 +9,10 @@ from xdsl.ir import Operation
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLOAT, INT
 from refc.dialects.core.op import Op, Operand, Property, Value
-from refc.dialects.core.types import F32, ElementType, compatible
+from refc.dialects.core.types import ElementType, compatible
 from refc.dialects.scalar.primitives import compute
-from refc.dialects.stablehlo.common import others, rank_of, same_element, same_shape, shape_of
+from refc.dialects.stablehlo.common import others, rank_of, same_shape, shape_of
+from refc.dialects.stablehlo.working_types import same_baseline, working_type
 from refc.elements import Array
 
 
@@ -24,7 +25,7 @@ class BatchNorm(Op):
 
     @property
     def working_type(self) -> ElementType:
-        return F32 if self.element_type.bits < 32 else self.element_type
+        return working_type(self.element_type)
 
     @property
     def batch_dims(self) -> tuple[int, ...]:
@@ -33,8 +34,8 @@ class BatchNorm(Op):
     def check_common(self) -> None:
         is_inside = 0 <= self.feature_index < rank_of(self.operand)
         self.require(is_inside, "(C1) feature_index is in range")
-        self.require(same_element(*self.operands, *self.results), "(C2) the element types agree")
-        self.require(self.element_type.is_float, "it takes floats")
+        self.require(same_baseline(*self.operands, *self.results), "(C2) the element types agree")
+        self.require(self.element_type.kind in "fq", "it takes floats")
 
     def check_features(self, number: int, name: str, value: Value) -> None:
         fits = compatible(shape_of(value), [shape_of(self.operand)[self.feature_index]])

@@ -16,7 +16,6 @@ from refc.dialects.core.types import (
     F64,
     ElementType,
     TensorType,
-    compatible,
     element_of,
     integer_type,
     type_of,
@@ -35,8 +34,7 @@ from refc.dialects.scalar.expression import (
 )
 from refc.dialects.stablehlo.attributes import enumeration
 from refc.dialects.stablehlo.ciphers import U32, U64, halves, joined, philox, threefry
-from refc.dialects.stablehlo.common import rank_of, same_element, same_type, shape_of
-from refc.dialects.stablehlo.elementwise import Constant
+from refc.dialects.stablehlo.common import holds_integers, rank_of, same_element, same_type
 from refc.dialects.stablehlo.movement import ShapedByOperand
 from refc.elements import Array
 
@@ -173,7 +171,7 @@ class DynamicRngBitGenerator(RngBitGenerator):
         return tuple(map(int, sizes))
 
     def check_output_shape(self, output: TensorType) -> None:
-        fits = shape_of(self.sizes) == (output.rank,) and element_of(self.sizes).is_integer
+        fits = holds_integers(self.sizes, output.rank)
         self.require(fits, "the shape operand has an integer for each dimension")
 
 
@@ -218,9 +216,6 @@ class Rng(ShapedByOperand):
         suits = self.rng_distribution == "UNIFORM" or self.element_type.is_float
         self.require(suits, "(C2) a normal distribution is of floats")
         self.check_output_shape("C3")
-        if isinstance(given := self.sizes.owner, Constant):
-            sizes = given.value.array.tolist()
-            self.require(compatible(sizes, shape_of(self.result)), f"(C3) the shape is {sizes}")
 
     def evaluate(self, env: Interpreter) -> Any:
         shape, scalars = self.shape(env), [constant(env[x], element_of(x)) for x in self.scalars]

@@ -15,7 +15,7 @@ from refc.dialects.stablehlo.attributes import PADDING
 from refc.dialects.stablehlo.common import (
     Return,
     Window,
-    is_combiner,
+    combiner_fault,
     rank_of,
     same_element,
     same_shape,
@@ -23,6 +23,7 @@ from refc.dialects.stablehlo.common import (
     shape_of,
     sliding,
 )
+from refc.dialects.stablehlo.working_types import is_per_tensor
 from refc.elements import Array
 
 
@@ -67,8 +68,9 @@ class SelectAndScatter(Op):
         takes = self.select.arg_types == scalar_types([element_of(self.operand)] * 2)
         gives = tuple(value.type for value in yielded(self.select)) == scalar_types([BOOL])
         self.require(takes and gives, "(C9) select takes two elements and gives an i1")
-        combines = is_combiner(self.scatter, self, [self.source])
-        self.require(combines, "(C10) scatter combines elements of the result's type")
+        fault = combiner_fault(self.scatter, self, [self.source])
+        self.require(fault is None, f"(C10) in scatter, {fault}")
+        self.require(is_per_tensor(self.operand, self.result), "nothing is quantized per axis")
         self.require(same_shape(self.operand, self.result), "(C11) the shape is kept")
 
     def selected(self, env: Interpreter) -> Array:

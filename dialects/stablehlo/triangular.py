@@ -8,10 +8,11 @@ from xdsl.ir import Operation
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLAG
 from refc.dialects.core.op import Op, Operand, Property
-from refc.dialects.core.types import F32, ElementType, compatible
+from refc.dialects.core.types import ElementType, compatible
 from refc.dialects.scalar.primitives import compute
 from refc.dialects.stablehlo.attributes import enumeration
-from refc.dialects.stablehlo.common import rank_of, same_element, same_type, shape_of
+from refc.dialects.stablehlo.common import rank_of, same_shape, shape_of
+from refc.dialects.stablehlo.working_types import same_baseline, working_type
 from refc.elements import Array
 
 TRANSPOSE = enumeration("transpose", "TRANSPOSE_INVALID", "NO_TRANSPOSE", "TRANSPOSE", "ADJOINT")
@@ -24,11 +25,11 @@ class Triangular(Op):
 
     @property
     def working_type(self) -> ElementType:
-        return F32 if self.element_type.bits < 32 else self.element_type
+        return working_type(self.element_type)
 
     def check_matrices(self, rank: str, square: str) -> None:
         shape = shape_of(self.a)
-        self.require(self.element_type.kind in "fc", "it takes floats or complex numbers")
+        self.require(self.element_type.kind in "fcq", "it takes floats or complex numbers")
         self.require(len(shape) >= 2, f"({rank}) the rank is at least 2")
         self.require(compatible(shape[-2:-1], shape[-1:]), f"({square}) a's matrices are square")
 
@@ -48,7 +49,8 @@ class Cholesky(Triangular):
         return complex(np.nan, np.nan) if self.element_type.is_complex else np.nan
 
     def check(self) -> None:
-        self.require(same_type(self.a, self.result), "(C1) the type is kept")
+        is_kept = same_baseline(self.a, self.result) and same_shape(self.a, self.result)
+        self.require(is_kept, "(C1) the type is kept")
         self.check_matrices("C2", "C3")
 
     def evaluate(self, env: Interpreter) -> Any:
@@ -87,13 +89,14 @@ class TriangularSolve(Triangular):
     def check(self) -> None:
         a, b = shape_of(self.a), shape_of(self.b)
         self.require(self.transpose_a != "TRANSPOSE_INVALID", "transpose_a is valid")
-        self.require(same_element(self.a, self.b), "(C1) the element types are the same")
+        self.require(same_baseline(self.a, self.b), "(C1) the element types are the same")
         self.check_matrices("C2", "C3")
         self.require(rank_of(self.a) == rank_of(self.b), "(C2) the ranks are the same")
         self.require(compatible(a[:-2], b[:-2]), "(C3) batch sizes are equal")
         shared = b[-2 if self.left_side else -1]
         self.require(compatible(a[-2:], [shared] * 2), "(C3) b has as many unknowns as a")
-        self.require(same_type(self.b, self.result), "(C4) it gives the type of b")
+        is_kept = same_baseline(self.b, self.result) and same_shape(self.b, self.result)
+        self.require(is_kept, "(C4) it gives the type of b")
 
     def evaluate(self, env: Interpreter) -> Any:
         a, b = self.widened(env)

@@ -21,7 +21,7 @@ from refc.dialects.scalar.expression import (
 from refc.dialects.scalar.ranges import within
 from refc.dialects.stablehlo.selection import SelectAndScatter
 from refc.lowering.linalg.builder import Builder, lowers
-from refc.lowering.linalg.reductions import _positions
+from refc.lowering.linalg.windows import window_positions
 
 Indices = Sequence[Index]
 
@@ -30,7 +30,7 @@ Indices = Sequence[Index]
 def select_and_scatter(op: SelectAndScatter, b: Builder) -> Value:
     """result[i] = scatter folded over source[w], for the windows w that select operand[i]."""
     sizes, extents, windows = b.shape(op.operand), op.window_dimensions, op.windows
-    fitting = map(_positions, windows, sizes, map(constant, extents))
+    fitting = map(window_positions, windows, sizes, map(constant, extents))
     counts = list(map(b.equal, b.shape(op.source), fitting))
     chosen = _choices(op, b, counts)
     covering = [-(-extent // w.stride) for extent, w in zip(extents, windows, strict=True)]

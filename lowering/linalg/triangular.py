@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import ElementType
+from refc.dialects.formulas.complex_arithmetic import conj, divide
 from refc.dialects.scalar.expression import (
     ZERO,
     Index,
@@ -39,7 +40,7 @@ def cholesky(op: Cholesky, b: Builder) -> Value:
     a = _matrix(b, op.a, type, transposed=op.lower)
 
     def weight(upper: Matrix, n: Batch, j: Index, k: Index) -> Scalar:
-        return _conjugate(upper(n, k, j))
+        return conj(upper(n, k, j))
 
     def finish(rest: Row, n: Batch, j: Index, i: Index) -> Scalar:
         pivot = rest(n, j).real
@@ -74,7 +75,7 @@ def triangular_solve(op: TriangularSolve, b: Builder) -> Value:
 
     def coefficient(n: Batch, j: Index, k: Index) -> Scalar:
         element = a(n, turned(j), turned(k))
-        return _conjugate(element) if op.transpose_a == "ADJOINT" else element
+        return conj(element) if op.transpose_a == "ADJOINT" else element
 
     def finish(rest: Row, n: Batch, j: Index, i: Index) -> Scalar:
         return rest(n, i) if op.unit_diagonal else _quotient(rest(n, i), coefficient(n, j, j))
@@ -152,14 +153,7 @@ def _tabulate(b: Builder, sizes: Sequence[Index], matrix: Matrix, type: ElementT
     return b.tabulate(sizes, lambda *index: matrix(index[:-2], index[-2], index[-1]).to(type))
 
 
-def _conjugate(x: Scalar) -> Scalar:
-    return complex_of(x.real, -x.imag) if x.type.is_complex else x
-
-
 def _quotient(x: Scalar, y: Scalar) -> Scalar:
-    if not y.type.is_complex:
-        return complex_of(x.real / y, x.imag / y) if x.type.is_complex else x / y
-    scale = apply("max", abs(y.real), abs(y.imag))  # so that the square of y cannot overflow
-    unit = _quotient(y, scale)
-    norm = unit.real * unit.real + unit.imag * unit.imag
-    return _quotient(x * _quotient(_conjugate(unit), norm), scale)
+    if y.type.is_complex:
+        return divide(x, y)
+    return complex_of(x.real / y, x.imag / y) if x.type.is_complex else x / y
