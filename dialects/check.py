@@ -6,17 +6,30 @@ The two projects share the names. IREE writes the operands in parentheses.
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Attribute, Operation
 from xdsl.parser import Parser
 
 from refc.dialects.config import Config
 from refc.dialects.core import syntax
+from refc.dialects.core.attributes import NumberAttr
 from refc.dialects.core.interpreter import Interpreter
-from refc.dialects.core.kinds import DENSE, FLAG, FLOAT, INT, STRING
+from refc.dialects.core.kinds import DENSE, FLAG, FLOAT, INT, STRING, read_int
 from refc.dialects.core.op import Op, Operand, Property
-from refc.dialects.core.types import ElementType, TensorType, element_of
+from refc.dialects.core.types import ELEMENTS, F64, I64, ElementType, TensorType, element_of
 from refc.host import calls
 from refc.host.comparison import is_inexact
+
+
+def _parse_setting(parser: Parser) -> Attribute:
+    """A string or a number. A `:` after it starts the operands' type, unless a number's follows."""
+    if (text := parser.parse_optional_str_literal()) is not None:
+        return StringAttr(text)
+    is_whole = parser._current_token.text.isdigit()
+    number, end = read_int(parser) if is_whole else parser.parse_number(), parser.pos
+    if parser.parse_optional_punctuation(":") and not parser.parse_optional_keyword_in(ELEMENTS):
+        parser._resume_from(end)
+    return NumberAttr.of(number, I64 if is_whole else F64)
 
 
 class Check(Op):
@@ -48,7 +61,7 @@ class Check(Op):
         keys = {field.keyword or field.key: field.key for field in cls.property_fields}
         while keyword := parser.parse_optional_keyword_in(keys):
             parser.parse_optional_punctuation("=")
-            attributes[keys[keyword]] = parser.parse_attribute()
+            attributes[keys[keyword]] = _parse_setting(parser)
             parser.parse_optional_punctuation(",")
         if is_iree:
             parser.parse_punctuation(")")

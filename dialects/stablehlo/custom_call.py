@@ -4,7 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
-from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, MemRefType, StringAttr, TupleType
+from xdsl.dialects.builtin import (
+    ArrayAttr,
+    DictionaryAttr,
+    MemRefType,
+    StringAttr,
+    TupleType,
+    UnrankedTensorType,
+)
 from xdsl.ir import Attribute, Block
 from xdsl.parser import Parser
 from xdsl.printer import Printer
@@ -24,7 +31,7 @@ from refc.host import calls
 
 __all__ = ["CustomCall", "ExternalCall", "ShapeAssertion", "WithComputation"]
 
-_CALL_VALUES = VALUES | MemRefType | FutureType
+_CALL_VALUES = VALUES | MemRefType | FutureType | UnrankedTensorType
 _TYPED_FFI = 4  # the `api_version` whose configuration is a dictionary
 
 

@@ -29,8 +29,9 @@ def _parts(x: Array) -> Array:
 
 
 def equal(actual: Array, expected: Array) -> Array:
-    """As numbers: the two zeros are equal, and a NaN equals nothing."""
-    return np.asarray(actual == expected)
+    """As numbers: the two zeros are equal. So are two NaNs, or no test could expect one."""
+    x, y = _parts(actual), _parts(expected)
+    return np.asarray(((x == y) | ((x != x) & (y != y))).all(-1))
 
 
 def identical(actual: Array, expected: Array) -> Array:
