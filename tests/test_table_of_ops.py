@@ -14,8 +14,8 @@ from tests.test_pages import ROOT, assert_is_current
 
 INTRODUCTION = """# Ops by target
 
-This page is generated from the code. An `mhlo` op is read as its StableHLO twin, and scalar `arith` and
-`math` ops run on every target. [conformance.md](conformance.md) has the pass rates.
+This page is generated from the code. An `mhlo` op is read as its StableHLO twin, and scalar `arith`
+and `math` ops run on every target. [conformance.md](conformance.md) has the pass rates.
 
 """
 DIALECTS = [
