@@ -119,7 +119,8 @@ class ReducePrecision(Unary):
                 exponent > bias + reach, sign | to_bits(constant(np.inf, wide.type)), bits
             )
             bits = select(exponent <= bias - reach, sign, bits)
-        return select(x.ne(x), x, bits.bitcast(wide.type).to(x.type))
+        nan = x if self.mantissa_bits else constant(np.inf, x.type)  # only its mantissa differs
+        return select(x.ne(x), nan, bits.bitcast(wide.type).to(x.type))
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:

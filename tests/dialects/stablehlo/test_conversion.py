@@ -4,7 +4,7 @@ from jax import lax
 
 import refc
 from refc.elements import DTYPES, bits_of
-from tests.support import assert_matches_xla, assert_passes_keep_meaning, lowered, run
+from tests.support import assert_gives, assert_matches_xla, assert_passes_keep_meaning, lowered, run
 
 
 def bitcast(source, result):
@@ -68,10 +68,16 @@ def test_bitcasts_that_do_not_fit_are_refused(source, result, constraint):
         run(bitcast(source, result), target="reference")
 
 
+def test_without_a_mantissa_nan_is_infinity():
+    x = np.array([np.nan, 2.9, -3.1], np.float32)
+    text = lowered(lambda x: lax.reduce_precision(x, 5, 0), x)
+    assert_gives(text, [x], [np.array([np.inf, 2, -4], np.float32)], 0)
+
+
 @pytest.mark.parametrize("name", ["f16", "bf16", "f32", "f64"])
 def test_reduce_precision_agrees_with_xla(name):
     def function(x):
-        formats = [(5, 10), (8, 7), (1, 0), (4, 3), (3, 60), (20, 2)]
+        formats = [(5, 10), (8, 7), (1, 1), (4, 3), (3, 60), (20, 2)]
         return lax.concatenate([lax.reduce_precision(x, *format) for format in formats], 0)
 
     random = np.random.default_rng(0)
