@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from refc.dialects.core.types import ElementType, Shape
-from refc.elements import rounded
+from refc.elements import info_of
 
 
 @dataclass(frozen=True)
 class Quantization:
-    """Raises `ValueError` if it breaks a constraint of the spec."""
+    """Raises `ValueError` if it breaks a constraint, but for those of `check_quantized_shape`."""
 
     storage: ElementType
     least: int
@@ -32,12 +32,12 @@ class Quantization:
             "(C3) storage_min is below storage_max, and the storage type holds both",
         )
         _require(self.expressed.is_float, "the expressed type is a float")
-        scales = rounded(self.scales, self.expressed.dtype).astype(np.float64)
-        _require((scales > 0).all(), f"(C5) the scales are positive in {self.expressed}")
-        _require(np.isfinite(scales).all(), f"(C6) the scales are finite in {self.expressed}")
+        info = info_of(self.expressed.dtype)
+        tiny, huge = float(info.smallest_subnormal), float(info.max)
+        is_positive = all(scale >= tiny for scale in self.scales)
+        _require(is_positive, f"(C5) the scales are positive in {self.expressed}")
         _require(
-            all(self.least <= point <= self.greatest for point in self.zero_points),
-            "(C7) the zero points lie between storage_min and storage_max",
+            max(self.scales, default=0) <= huge, f"(C6) the scales are finite in {self.expressed}"
         )
         if self.dimension is None:
             _require(len(self.scales) == 1, "(C10) without a dimension there is one scale")
@@ -107,10 +107,14 @@ def baseline(element: ElementType) -> Hashable:
 
 
 def check_quantized_shape(shape: Shape, element: ElementType) -> None:
-    """Raises `ValueError` if a tensor of this shape cannot have this element type."""
-    if isinstance(element, QuantizedType) and (axis := element.quantization.dimension) is not None:
+    """Raises `ValueError` if no op can take such a tensor. The verifier asks, to name the op."""
+    if (q := quantization_of(element)) is None:
+        return
+    is_stored = all(q.least <= point <= q.greatest for point in q.zero_points)
+    _require(is_stored, "(C7) the zero points lie between storage_min and storage_max")
+    if (axis := q.dimension) is not None:
         _require(axis < len(shape), "(C12) the quantization dimension is below the rank")
         _require(
-            shape[axis] in (None, len(element.quantization.scales)),
+            shape[axis] in (None, len(q.scales)),
             "(C13) there is a scale for each index of the quantization dimension",
         )

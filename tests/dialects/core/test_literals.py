@@ -49,7 +49,6 @@ def test_each_element_type_has_one_instance(text, printed):
         ("i8:f32, -1.0", "C5"),
         ("i8:f16, 1.0e-30", "C5"),
         ("i8:f16, 1.0e+30", "C6"),
-        ("i8:f32, 1.0:128", "C7"),
         ("i8:f32, {1.0, 2.0}", "C10"),
         ("i8:f32:-1, {1.0}", "C11"),
         ("f32:f32, 1.0", "stored in an integer"),

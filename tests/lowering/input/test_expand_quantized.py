@@ -133,6 +133,20 @@ def test_calls_and_tuples_carry_the_integers():
     assert_gives(text, [], [np.array([-15, -7, -128], np.int8)])
 
 
+@pytest.mark.parametrize(
+    ("type", "constraint"),
+    [
+        ("3x!quant.uniform<i8:f32, 1.0:128>", "C7"),
+        (f"3x{BY_COLUMN}", "C12"),
+        (f"3x2x{BY_COLUMN}", "C13"),
+    ],
+)
+def test_parameters_that_do_not_suit_the_tensor_are_refused(type, constraint):
+    text = f"func.func @main(%x: tensor<{type}>) -> tensor<{type}> {{ return %x : tensor<{type}> }}"
+    with pytest.raises(refc.Error, match=constraint):
+        run(text, target="reference")
+
+
 @pytest.mark.parametrize("target", ["reference", "cpu"])
 def test_a_dynamic_dimension_must_match_the_scales(target):
     text = f"""func.func @main(%x: tensor<1x?x{BY_COLUMN}>) -> tensor<1x?xf32> {{
