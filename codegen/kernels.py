@@ -1,20 +1,22 @@
 """The kernel level of a whole program."""
 
 import re
+from collections.abc import Callable
 
 from xdsl.dialects.builtin import ModuleOp
 
 from refc.codegen import math
 from refc.codegen.builder import KernelModule
-from refc.codegen.machine import Machine
-from refc.codegen.schedules import schedule
 from refc.dialects import flow, kernel
 from refc.dialects.core.op import walk
 from refc.dialects.core.verifier import verify
 from refc.lowering.rewriting import erase
 
+# Adds the kernel for an executable to a module, under a name.
+Schedule = Callable[[flow.Executable, str, KernelModule], None]
 
-def build_kernels(module: ModuleOp, machine: Machine) -> tuple[KernelModule, dict[str, str]]:
+
+def build_kernels(module: ModuleOp, schedule: Schedule) -> tuple[KernelModule, dict[str, str]]:
     """A kernel for each executable, and the kernel's name for each executable's."""
     kernels, names = KernelModule(math.expand), {}
     for number, executable in enumerate(op for op in module.ops if isinstance(op, flow.Executable)):
@@ -25,7 +27,7 @@ def build_kernels(module: ModuleOp, machine: Machine) -> tuple[KernelModule, dic
         names[executable.sym_name] = name = (
             executable.sym_name if is_plain else f"dispatch_{number}"
         )
-        schedule(executable, name, kernels, machine)
+        schedule(executable, name, kernels)
     for op in reversed(walk(kernels.module)):
         is_removable = op.is_pure or isinstance(op, kernel.Get | kernel.Load)
         if is_removable and not op.result.uses:

@@ -14,3 +14,12 @@ class Machine:
 
     def lanes(self, element: ElementType) -> int:
         return self.vector_bytes // max(element.bytes, 4)
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """What every device of a GPU target is taken to have. A driver refuses one with less."""
+
+    threads: int  # of a workgroup, at most
+    shared_bytes: int  # of a workgroup
+    has_tensor_cores: bool = False

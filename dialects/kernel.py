@@ -8,7 +8,7 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
 from refc.dialects.arith import SCALARS
-from refc.dialects.core.kinds import FLAG, INTS, SYMBOL
+from refc.dialects.core.kinds import FLAG, INT, INTS, SYMBOL
 from refc.dialects.core.op import Body, Op, Operand, Operands, Property, Terminator, Value
 from refc.dialects.core.types import (
     BOOL,
@@ -60,6 +60,8 @@ class Entry(Function):
 
     name = "kernel.entry"
     plan = Property(SYMBOL)
+    threads = Property(INT, default=1)  # that run one task together, on a GPU
+    index_bits = Property(INT, default=64)  # 32 only if that changes no result
 
 
 class Call(Caller):

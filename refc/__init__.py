@@ -18,15 +18,18 @@ if TYPE_CHECKING:
     from refc.compiler import compile_file, compile_str
     from refc.frontends.jax import jit
     from refc.host.calls import register_custom_call
+    from refc.runtime.arrays import DeviceArray, asdevicearray
     from refc.runtime.module import Module, load
 
 __all__ = [
     "ArgumentError",
     "ArtifactError",
     "CompileError",
+    "DeviceArray",
     "Error",
     "ExecutionError",
     "Module",
+    "asdevicearray",
     "compile_file",
     "compile_str",
     "jit",
@@ -37,6 +40,8 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that running an artifact never loads the compiler.
 _HOMES = {
+    "asdevicearray": "refc.runtime.arrays",
+    "DeviceArray": "refc.runtime.arrays",
     "compile_file": "refc.compiler",
     "compile_str": "refc.compiler",
     "jit": "refc.frontends.jax",

@@ -10,6 +10,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from refc.codegen.cpu.target import CpuProgram
+from refc.codegen.gpu.target import GpuProgram
 from refc.dialects.core.types import TensorType
 from refc.dialects.func import Func, entry_points
 from refc.dialects.stablehlo.tuples import leaf_types
@@ -84,20 +85,26 @@ def compile_module(module: ModuleOp, targets: Sequence[str], flags: Namespace) -
     writer, manifests = ArtifactWriter(), dict[str, Any]()
     if "reference" in targets and not flags.compile_to:
         manifests["reference"] = {"ir": writer.add_blob(to_text(module, locations=True).encode())}
-    if "cpu" in targets or flags.compile_to:
+    compiled = [target for target in dict.fromkeys(targets) if target != "reference"]
+    if compiled or flags.compile_to:
         with Progress(not flags.mlir_print_ir_after_all) as progress:
             last_phase = flags.compile_to if flags.compile_to in PHASES else PHASES[-1]
             transform(module, remaining(module, last_phase), flags, progress)
             if flags.compile_to in PHASES:
                 return spell(module, flags).encode()
-            program = CpuProgram(module, flags.target_cpu)
-            if flags.dump_kernels:
-                _dump_kernels(program, Path(flags.dump_kernels))
-            if flags.compile_to:
-                return spell(program.kernels.module, flags).encode()
-            manifests["cpu"] = program.build(
-                writer.add_blob, lambda names: progress.track("kernel", names, len(names))
-            )
+            for target in compiled or ["cpu"]:
+                is_cpu = target == "cpu"
+                program = (
+                    CpuProgram(module, flags.target_cpu) if is_cpu else GpuProgram(module, target)
+                )
+                if flags.dump_kernels:
+                    folder = Path(flags.dump_kernels, target if len(compiled) > 1 else "")
+                    _dump_kernels(program.listings(), folder)
+                if flags.compile_to:
+                    return spell(program.kernels.module, flags).encode()
+                manifests[target] = program.build(
+                    writer.add_blob, lambda names: progress.track("kernel", names, len(names))
+                )
     return writer.finish(_signatures(module), {name: manifests[name] for name in targets})
 
 
@@ -125,13 +132,11 @@ def spell(module: ModuleOp, flags: Namespace) -> str:
     )
 
 
-def _dump_kernels(program: CpuProgram, folder: Path) -> None:
+def _dump_kernels(listings: dict[str, bytes], folder: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        for name, source in program.sources.items():
-            where = program.kernels.functions[name].where
-            header = f"# {name}, from {where!a}. refc.codegen.cpu.language defines its words.\n\n"
-            write_atomically(folder / f"{name}.py", (header + source).encode())
+        for name, contents in listings.items():
+            write_atomically(folder / name, contents)
     except OSError as error:
         raise CompileError(f"cannot write kernels to {folder}: {error.strerror}") from None
 

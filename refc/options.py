@@ -4,10 +4,24 @@ import argparse
 from collections.abc import Mapping
 from typing import NoReturn
 
-from refc.errors import CompileError, Error
+from refc.errors import ArtifactError, CompileError, Error
 
-TARGETS = {"cpu": ("llvm-cpu", "dylib-llvm-aot"), "reference": ("vmvx",)}  # with their other names
-DEVICES = {"cpu": ("local-task", "local-sync", "dylib", *TARGETS["cpu"]), "reference": ("vmvx",)}
+TARGETS = {  # with their other names
+    "cpu": ("llvm-cpu", "dylib-llvm-aot"),
+    "reference": ("vmvx",),
+    "opencl": (),
+    "opencl-spirv": (),
+    "vulkan": ("vulkan-spirv",),
+    "cuda": (),
+}
+DEVICES = {  # a target's name also stands for its device
+    "cpu": ("local-task", "local-sync", "dylib", *TARGETS["cpu"]),
+    "reference": TARGETS["reference"],
+    "opencl": ("opencl-spirv",),
+    "vulkan": TARGETS["vulkan"],
+    "cuda": (),
+    "cuda-emulator": (),
+}
 PHASES = ("input", "linalg", "flow", "stream", "kernel")
 # A program's own contents say what it is, so these all mean the same. Some are IREE's names.
 INPUT_TYPES = (
@@ -24,6 +38,27 @@ def canonical(
         if name == main_name or name in other_names:
             return main_name
     raise error(f"unknown {what} '{name}'; choose from {', '.join(known)}")
+
+
+def device_named(name: str) -> tuple[str, int]:
+    """The driver, and the number among its devices, of a name such as `opencl:1`."""
+    driver, _, number = name.partition(":")
+    if not number.isdecimal() or len(number) > 4:
+        driver, number = name, "0"
+    return canonical(driver, DEVICES, "device", ArtifactError), int(number)
+
+
+def target_for(target: str | None, device: str | None) -> str:
+    """What to compile for, when a user may have named either or both."""
+    if target is None and device is not None:
+        target = device if device in TARGETS else device_named(device)[0].removesuffix("-emulator")
+    return canonical(target or "cpu", TARGETS, "target", CompileError)
+
+
+def add_place_flags(parser: argparse.ArgumentParser) -> None:
+    flag = parser.add_argument
+    flag("--target", metavar="NAME", help=f"{', '.join(TARGETS)} (default: the device's, or cpu)")
+    flag("--device", metavar="NAME", help="one that `refc devices` lists (default: the target's)")
 
 
 def check_input_type(name: str) -> None:
@@ -52,7 +87,7 @@ def add_compiler_flags(parser: argparse.ArgumentParser) -> None:
         choices=("host", "avx512", "avx2", "neon"),
         help="the instruction set of the cpu target (default: the host's best)",
     )
-    flag("--dump-kernels", metavar="FOLDER", help="write each generated kernel there, as Python")
+    flag("--dump-kernels", metavar="FOLDER", help="write each generated kernel there")
     add_printing_flags(parser)
 
 

@@ -1,21 +1,21 @@
 """Compiles a module of stream IR for the CPU."""
 
-from array import array
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from xdsl.dialects.builtin import ModuleOp
 
+from refc.codegen import abi
 from refc.codegen.cache import cached, digest
-from refc.codegen.cpu import abi, processors
-from refc.codegen.cpu.commands import Encoder
+from refc.codegen.commands import encode
+from refc.codegen.cpu import processors
 from refc.codegen.cpu.emitter import kernel_source
 from refc.codegen.kernels import build_kernels
 from refc.codegen.machine import Machine
-from refc.dialects.func import entry_points
+from refc.codegen.schedules import schedule
 
 if TYPE_CHECKING:
     from refc.codegen.cpu.toolchain import Toolchain
@@ -30,14 +30,16 @@ def machine_for(instruction_set: str) -> Machine:
 
 @cache
 def _toolchain_digest() -> str:
-    sources = (path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob("*.py")))
+    paths = [Path(abi.__file__), *sorted(Path(__file__).parent.glob("*.py"))]
+    sources = (path.read_text("utf-8") for path in paths)
     return digest(version("numba"), version("llvmlite"), *sources)
 
 
 class CpuProgram:
     def __init__(self, module: ModuleOp, instruction_set: str) -> None:
         self._module, self._instruction_set = module, processors.resolve(instruction_set)
-        self.kernels, self._names = build_kernels(module, machine_for(self._instruction_set))
+        machine = machine_for(self._instruction_set)
+        self.kernels, self._names = build_kernels(module, partial(schedule, machine=machine))
 
     @cached_property
     def sources(self) -> dict[str, str]:
@@ -45,6 +47,15 @@ class CpuProgram:
         return {
             name: kernel_source(self.kernels.functions[name], "kernel")
             for name in self._names.values()
+        }
+
+    def listings(self) -> dict[str, bytes]:
+        """A file for each kernel, for a person to read."""
+        note = "refc.codegen.cpu.language defines its words"
+        places = {name: self.kernels.functions[name].where for name in self.sources}
+        return {
+            f"{name}.py": f"# {name}, from {places[name]!a}. {note}.\n\n{source}".encode()
+            for name, source in self.sources.items()
         }
 
     @cached_property
@@ -79,13 +90,6 @@ class CpuProgram:
         kernels = {
             old: (functions[f"{name}_plan"], symbols[name]) for old, name in self._names.items()
         }
-        encoded = {}
-        for function in entry_points(self._module):
-            encoder = Encoder(kernels, add_blob)
-            encoded[function.sym_name] = encoder.encode(function) | {
-                "commands": add_blob(array("q", encoder.words).tobytes()),
-                "registers": add_blob(array("q", encoder.initial).tobytes()),
-            }
         return {
             "instruction_set": self._instruction_set,
             "triple": processors.triple(self._instruction_set),
@@ -93,5 +97,5 @@ class CpuProgram:
                 cached(self._key(abi.REPLAY_SYMBOL), lambda: self._toolchain.replay())
             ),
             "objects": list(objects.values()),
-            "functions": encoded,
+            "functions": encode(self._module, kernels, add_blob),
         }

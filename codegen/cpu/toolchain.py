@@ -12,7 +12,8 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.compiler_machinery import PassManager
 from numba.core.registry import cpu_target
 
-from refc.codegen.cpu import abi, processors, replay
+from refc.codegen import abi
+from refc.codegen.cpu import processors, replay
 from refc.codegen.cpu.lanes import Pointer
 from refc.codegen.cpu.language import VOCABULARY, Function
 from refc.dialects.core.types import INDEX

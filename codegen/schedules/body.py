@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
 
-from refc.codegen.schedules.dispatch import Dispatch, size_of
+from refc.codegen.schedules.dispatch import Kernel, size_of
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import I32, INDEX, element_of
 from refc.dialects.linalg import Nest
@@ -88,7 +88,7 @@ class Body:
         return self.with_roots(substitute(self.roots, replacements))
 
 
-def element_of_buffer(dispatch: Dispatch, tensor: Value, index: Sequence[Index]) -> Element:
+def element_of_buffer(dispatch: Kernel, tensor: Value, index: Sequence[Index]) -> Element:
     skipped = dispatch.row_dims.get(tensor, 0)
     pairs = list(zip(index, sizes_of(tensor), strict=True))[skipped:]
     address = ZERO
@@ -98,7 +98,7 @@ def element_of_buffer(dispatch: Dispatch, tensor: Value, index: Sequence[Index])
     return Element(element_of(tensor), (address, guard), dispatch.pointers[tensor])
 
 
-def addressed(dispatch: Dispatch, roots: Sequence[Scalar]) -> list[Scalar]:
+def addressed(dispatch: Kernel, roots: Sequence[Scalar]) -> list[Scalar]:
     def change(node: Scalar) -> Scalar:
         if isinstance(node, Read):
             return element_of_buffer(dispatch, node.tensor, node.args)
@@ -111,7 +111,7 @@ def addressed(dispatch: Dispatch, roots: Sequence[Scalar]) -> list[Scalar]:
     return rewrite(roots, change)
 
 
-def flatten(dispatch: Dispatch, nest: Nest, outputs: Sequence[Output], fixed: int = 0) -> Body:
+def flatten(dispatch: Kernel, nest: Nest, outputs: Sequence[Output], fixed: int = 0) -> Body:
     """The first `fixed` parallel loops are left for the caller to run."""
     stores = []
     outputs = [output for output in outputs if output.tensor in dispatch.pointers]

@@ -13,7 +13,6 @@ from refc.dialects.scalar.expression import (
     ZERO,
     Index,
     Loop,
-    Scalar,
     as_scalar,
     captured,
     ceil_div,
@@ -46,13 +45,17 @@ def unravel(position: Index, sizes: Sequence[Index]) -> list[Index]:
     return [position, *reversed(index)][: len(sizes)]
 
 
-class Dispatch:
-    def __init__(self, executable: flow.Executable, module: KernelModule, machine: Machine) -> None:
-        self.machine = machine
+class Kernel:
+    """The arguments of an executable's kernel. `counters` follow the task and the scratch."""
+
+    def __init__(
+        self, executable: flow.Executable, module: KernelModule, counters: Sequence[str] = ()
+    ) -> None:
         self.b = b = KernelBuilder(module, executable.location)
         self.task = captured(b.argument(INDEX, "task"))
         self._scratch = b.argument(kernel.PointerType(ELEMENTS["ui8"]), "scratch")
-        self._scratch_bytes, self._tasks = ZERO, ONE
+        self._scratch_bytes = ZERO
+        self.counters = [captured(b.argument(INDEX, name)) for name in counters]
         self._scalars = [x for x in executable.body.args if isinstance(x.type, ElementType)]
         for scalar in self._scalars:
             b.values[captured(scalar)] = b.argument(scalar.type, "size")
@@ -72,10 +75,27 @@ class Dispatch:
         self.row_dims: dict[Value, int] = {}  # of tensors in scratch: leading dimensions not stored
 
     def scratch(self, element: ElementType, count: Index | int, name: str) -> Value:
-        """Memory that is the running thread's own."""
+        """Memory that is the running thread's own on a CPU, and the whole dispatch's on a GPU."""
         pointer = self.b.offset(self._scratch, self._scratch_bytes, element, name)
         self._scratch_bytes += ceil_div(as_scalar(count) * element.bytes, CACHE_LINE) * CACHE_LINE
         return pointer
+
+    def finish_with(self, name: str, tasks: Index, *more: Index, **fields: object) -> None:
+        """Adds the entry, and its plan, which gives `tasks`, the bytes of scratch and `more`."""
+        plan = KernelBuilder(self.b.module, self.b.location)
+        for scalar in self._scalars:
+            plan.values[captured(scalar)] = plan.argument(scalar.type, "size")
+        needs = [tasks, self._scratch_bytes, *more]
+        plan.finish(kernel.Func, f"{name}_plan", needs, sym_visibility="private")
+        self.b.finish(kernel.Entry, name, (), plan=f"{name}_plan", **fields)
+
+
+class Dispatch(Kernel):
+    """A kernel for a CPU."""
+
+    def __init__(self, executable: flow.Executable, module: KernelModule, machine: Machine) -> None:
+        super().__init__(executable, module)
+        self.machine, self._tasks = machine, ONE
 
     @contextmanager
     def distribute(self, counts: Sequence[Index], cycles: Index | int) -> Iterator[list[Index]]:
@@ -98,9 +118,4 @@ class Dispatch:
             yield [ZERO if count is ONE else self.b.named(next(varying), "i") for count in counts]
 
     def finish(self, name: str) -> None:
-        plan = KernelBuilder(self.b.module, self.b.location)
-        for scalar in self._scalars:
-            plan.values[captured(scalar)] = plan.argument(scalar.type, "size")
-        needs: list[Scalar] = [self._tasks, self._scratch_bytes]
-        plan.finish(kernel.Func, f"{name}_plan", needs, sym_visibility="private")
-        self.b.finish(kernel.Entry, name, plan=f"{name}_plan")
+        self.finish_with(name, self._tasks)

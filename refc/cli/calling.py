@@ -7,7 +7,7 @@ from refc import options
 from refc.cli import streams
 from refc.cli.values import read_value
 from refc.elements import Array
-from refc.errors import ArgumentError, ArtifactError
+from refc.errors import ArgumentError
 from refc.runtime.artifact import MAGIC
 from refc.runtime.module import Function, Module, load
 
@@ -22,12 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="one argument: '2x3xf32=1 2 3 4 5 6', 2x3xf32=0.5 to fill, or @x.npy",
     )
     parser.add_argument("--function", metavar="NAME", help="default: main, or the only one")
-    parser.add_argument(
-        "--target",
-        "--device",
-        metavar="NAME",
-        help=f"{' or '.join(options.TARGETS)} (default: cpu, or an artifact's first)",
-    )
+    options.add_place_flags(parser)
     options.add_compiler_flags(parser)
     parser.set_defaults(compile_to=None)
 
@@ -45,7 +40,7 @@ def prepare(arguments: argparse.Namespace) -> tuple[Function, list[Array]]:
 
 
 def _load(arguments: argparse.Namespace) -> Module:
-    path, device = Path(arguments.program), arguments.target
+    path, device = Path(arguments.program), arguments.device or arguments.target
     if path.is_file():
         with path.open("rb") as file:
             if file.read(len(MAGIC)) == MAGIC:
@@ -56,5 +51,5 @@ def _load(arguments: argparse.Namespace) -> Module:
 
     from refc.compiler import compile_module, read_program
 
-    target = options.canonical(device or "cpu", options.DEVICES, "target", ArtifactError)
-    return load(compile_module(read_program(contents, name), [target], arguments))
+    target = options.target_for(arguments.target, arguments.device)
+    return load(compile_module(read_program(contents, name), [target], arguments), device)

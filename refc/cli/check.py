@@ -11,7 +11,7 @@ from refc.codegen.cpu import processors
 from refc.conformance import report
 from refc.conformance.cases import Case, Outcome, find_cases, sample
 from refc.conformance.workers import run_cases
-from refc.errors import ArgumentError, CompileError
+from refc.errors import ArgumentError
 from refc.files import write_atomically
 from refc.progress import Progress
 
@@ -19,8 +19,7 @@ from refc.progress import Progress
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flag = parser.add_argument
     flag("paths", nargs="+", type=Path, metavar="PATH", help="a test file, or a folder of them")
-    targets = " or ".join(options.TARGETS)
-    flag("--target", default="cpu", metavar="NAME", help=f"{targets} (default: cpu)")
+    options.add_place_flags(parser)
     flag("-j", "--jobs", type=count, metavar="N", help="processes (default: one for each core)")
     flag("--timeout", type=number, default=300, metavar="SECONDS", help="of a case (default: 300)")
     flag("--sample", type=count, metavar="N", help="run only N cases, drawn at random")
@@ -49,7 +48,7 @@ def number(text: str) -> float:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    target = options.canonical(arguments.target, options.TARGETS, "target", CompileError)
+    target = options.target_for(arguments.target, arguments.device)
     for path in (arguments.junit, arguments.json):
         if path and (path.is_dir() or not path.parent.is_dir()):
             raise ArgumentError("a report cannot be written there", str(path))

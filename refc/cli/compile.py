@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--target",
         action="append",
         metavar="NAME",
-        help=f"{' or '.join(options.TARGETS)} (default: cpu); repeat it for several",
+        help=f"{', '.join(options.TARGETS)} (default: cpu); repeat it for several",
     )
     options.add_phase_flag(parser)
     options.add_compiler_flags(parser)

@@ -1,10 +1,13 @@
 """`refc devices`."""
 
 import argparse
+from collections.abc import Iterator
 
 import numpy as np
 
 from refc.codegen.cpu import processors
+from refc.runtime.gpu.device import Unavailable
+from refc.runtime.gpu.drivers import DRIVERS, devices_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,12 +15,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    cpu = "unavailable: it needs AVX2 and FMA, or NEON"
+    for device, targets, description in (("DEVICE", "TARGETS", "WHAT IT IS"), *_rows()):
+        print(f"{device:16}{targets:22}{description}", flush=True)
+
+
+def _rows() -> Iterator[tuple[str, str, str]]:
     if instruction_sets := processors.host_instruction_sets():
-        cpu = f"native code: {', '.join(instruction_sets)}; threads: {processors.thread_count()}"
-    for target, device, description in (
-        ("TARGET", "DEVICE", "RUNS"),
-        ("cpu", "cpu", cpu),
-        ("reference", "reference", f"the interpreter, on NumPy {np.__version__}"),
-    ):
-        print(f"{target:12}{device:12}{description}")
+        yield "cpu", "cpu", f"{', '.join(instruction_sets)}; threads: {processors.thread_count()}"
+    else:
+        yield "cpu", "-", "unavailable: it needs AVX2 and FMA, or NEON"
+    yield "reference", "reference", f"the interpreter, on NumPy {np.__version__}"
+    for driver in DRIVERS:
+        try:
+            for number, device in enumerate(devices_of(driver)):
+                name = f"{driver}:{number}" if number else driver
+                yield name, ", ".join(device.targets), device.name
+        except Unavailable as error:
+            yield driver, "-", f"unavailable: {error}"

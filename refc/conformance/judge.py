@@ -101,7 +101,7 @@ class Judge:
         programs.keep_public(module, functions)
         is_compiled = self.target != "reference"
         hidden = programs.constants_to_arguments(module) if hides_constants and is_compiled else {}
-        loaded = load(compile_module(module, [self.target], self.flags))
+        loaded = load(compile_module(module, [self.target], self.flags), self.flags.device)
 
         def call(name: str, *arguments: Array) -> Sequence[Array]:
             return loaded[name].results(*arguments, *hidden.get(name, ()))

@@ -9,13 +9,17 @@ import numpy as np
 
 from refc.elements import DTYPES, Array, describe
 from refc.errors import ArgumentError, ArtifactError, ExecutionError
-from refc.options import DEVICES, canonical
+from refc.options import device_named, target_for
+from refc.runtime.arrays import DeviceArray, HostMemory
 from refc.runtime.artifact import Artifact
+from refc.runtime.gpu import program
+from refc.runtime.gpu.device import Device
+from refc.runtime.gpu.drivers import open_device
 
-# The whole device interface. A driver is a module whose `load` takes an artifact and gives one of
-# these for each function. The arguments are checked, contiguous and aligned, and are not written.
-Runner = Callable[[Sequence[Array]], Sequence[Array]]
-DRIVERS = {"cpu": "refc.runtime.cpu.driver", "reference": "refc.runtime.reference"}
+# What a driver gives for each function. The arguments are checked, contiguous and aligned, and are
+# not written. A GPU's also takes `DeviceArray`s of its own device, and gives those.
+Runner = Callable[[Sequence[Any]], Sequence[Any]]
+_HOST_DRIVERS = {"cpu": "refc.runtime.cpu.driver", "reference": "refc.runtime.reference"}
 
 
 class TensorSpec(NamedTuple):
@@ -25,7 +29,7 @@ class TensorSpec(NamedTuple):
     def __str__(self) -> str:
         return describe(self.shape, self.dtype)
 
-    def admits(self, array: Array) -> bool:
+    def admits(self, array: Array | DeviceArray) -> bool:
         sizes = zip(self.shape, array.shape, strict=False)
         same_kind = array.dtype.newbyteorder("=") == self.dtype and array.ndim == len(self.shape)
         return same_kind and all(wanted in (None, size) for wanted, size in sizes)
@@ -34,8 +38,10 @@ class TensorSpec(NamedTuple):
 class Function:
     """Gives an array, a tuple for several results, or None for none."""
 
-    def __init__(self, name: str, signature: dict[str, Any], run: Runner) -> None:
-        self.name, self._run = name, run
+    def __init__(
+        self, name: str, signature: dict[str, Any], run: Runner, gpu: Device | None
+    ) -> None:
+        self.name, self._run, self._gpu = name, run, gpu
         self.inputs, self.outputs = (
             [
                 TensorSpec(tuple(tensor["shape"]), DTYPES[tensor["element"]])
@@ -52,24 +58,30 @@ class Function:
         results = self.results(*arguments)
         return results[0] if len(results) == 1 else tuple(results) or None
 
-    def results(self, *arguments: Any) -> Sequence[Array]:
+    def results(self, *arguments: Any) -> Sequence[Any]:
         """A call that gives a sequence, however many results there are."""
         if len(arguments) != len(self.inputs):
             count = f"{len(self.inputs)} argument{'s' * (len(self.inputs) != 1)}"
             raise ArgumentError(f"@{self.name} takes {count}, but was given {len(arguments)}")
-        arrays = list(arguments)
+        arrays, stays = list(arguments), False
         for position, (shape, dtype) in enumerate(self.inputs):
             x = arrays[position]
             is_exact = type(x) is np.ndarray and x.dtype is dtype and x.shape == shape
             if not (is_exact and (flags := x.flags).c_contiguous and flags.aligned):
                 arrays[position] = self._prepared(position, x)
+                stays |= isinstance(x, DeviceArray)
         try:
-            return self._run(arrays)
+            results = self._run(arrays)
+            if self._gpu:
+                return results if stays else [result.to_host() for result in results]
+            return list(map(DeviceArray.on_host, results)) if stays else results
         except MemoryError as error:
             raise ExecutionError(f"@{self.name} ran out of memory: {error}") from None
 
-    def _prepared(self, position: int, value: Any) -> Array:
+    def _prepared(self, position: int, value: Any) -> Array | DeviceArray:
         spec = self.inputs[position]
+        if isinstance(value, DeviceArray) and value.device is self._gpu and spec.admits(value):
+            return value.memory.array if isinstance(value.memory, HostMemory) else value
         try:
             array = np.asarray(value)
             if array.dtype.type is np.void and array.itemsize == spec.dtype.itemsize:
@@ -103,10 +115,22 @@ class Module:
     """Each public function is an attribute, and also `module["name"]`."""
 
     def __init__(self, artifact: Artifact, device: str) -> None:
-        runners: dict[str, Runner] = import_module(DRIVERS[device]).load(artifact)
+        driver, number = device_named(device)
+        held = [
+            name for name in artifact.targets if device_named(name)[0] == target_for(None, driver)
+        ]
+        if not held:
+            compiled = " and ".join(artifact.targets)
+            raise ArtifactError(f"this artifact was compiled for {compiled}, not for {device}")
+        if driver in _HOST_DRIVERS:
+            gpu, runners = None, import_module(_HOST_DRIVERS[driver]).load(artifact)
+        else:
+            gpu = open_device(driver, number)
+            runners = program.load(artifact, _target_on(gpu, held, device), gpu)
         self._device = device
         self._functions = {
-            name: Function(name, artifact.functions[name], run) for name, run in runners.items()
+            name: Function(name, artifact.functions[name], run, gpu)
+            for name, run in runners.items()
         }
         vars(self).update(
             (name, f) for name, f in self._functions.items() if not name.startswith("_")
@@ -131,6 +155,14 @@ class Module:
         return self[name]
 
 
+def _target_on(gpu: Device, held: Sequence[str], name: str) -> str:
+    """Of several targets that a device runs, the one that was named, or else the first."""
+    for target in sorted(held, key=lambda target: target != name):
+        if target in gpu.targets:
+            return target
+    raise ArtifactError(f"{gpu.name} cannot load {held[0]} code; `refc devices` lists what can")
+
+
 class _NoSuchFunction(ArgumentError, AttributeError):
     pass
 
@@ -138,9 +170,4 @@ class _NoSuchFunction(ArgumentError, AttributeError):
 def load(artifact: bytes | str | os.PathLike[str], device: str | None = None) -> Module:
     """Loads an artifact, or a file that holds one. The default device is its first target's."""
     opened = Artifact(artifact)
-    name = canonical(device or next(iter(opened.targets)), DEVICES, "device", ArtifactError)
-    if name not in opened.targets:
-        raise ArtifactError(
-            f"this artifact was compiled for {' and '.join(opened.targets)}, not for {name}"
-        )
-    return Module(opened, name)
+    return Module(opened, device or next(iter(opened.targets)))

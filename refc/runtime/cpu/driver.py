@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from refc.codegen.cpu import abi, processors
+from refc.codegen import abi
+from refc.codegen.cpu import processors
 from refc.elements import DTYPES, Array
 from refc.errors import ArtifactError, ExecutionError, failed_assertion
 from refc.host import calls, streams

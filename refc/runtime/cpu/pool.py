@@ -5,7 +5,8 @@ import os
 import threading
 from functools import cache
 
-from refc.codegen.cpu import abi, processors
+from refc.codegen import abi
+from refc.codegen.cpu import processors
 from refc.runtime.cpu.buffers import Buffer
 from refc.runtime.cpu.native import NativeCode
 

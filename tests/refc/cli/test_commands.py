@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from refc.lowering.pipeline import PASSES
+from refc.options import DEVICES
 
 INPUTS = "--input=2x3xf32=1 2 3 4 5 6", "--input=f32=0.5"
 PRINTED = "2x3xf32=[0.5 1 1.5][2 2.5 3]\nf32=0.5\n"
@@ -93,9 +94,9 @@ def test_bench_reports_its_calls(command):
     assert "over 3 calls" in command("bench", "scale.mlir", "--seconds=0").out
 
 
-def test_devices_lists_both(command):
+def test_devices_lists_every_driver(command):
     rows = [line.split()[0] for line in command("devices").out.splitlines()]
-    assert rows == ["TARGET", "cpu", "reference"]
+    assert [row for row in rows if ":" not in row] == ["DEVICE", *DEVICES]
 
 
 def test_help_imports_nothing_heavy():

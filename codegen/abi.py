@@ -1,4 +1,4 @@
-"""What the compiler, the native replay and the driver agree on. It imports nothing heavy.
+"""What the compiler, the replays and the drivers agree on. It imports nothing heavy.
 
 A function is a list of 64-bit words: commands, each followed by its operands. Operands name
 registers, which hold sizes and addresses. `spec/artifact.md` describes the whole.

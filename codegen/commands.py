@@ -1,11 +1,13 @@
-"""Encodes a function of stream IR as commands for the native replay. `abi.py` has the format."""
+"""Encodes a function of stream IR as commands, for any target. `abi.py` has the format."""
 
+from array import array
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 
-from refc.codegen.cpu import abi
+from refc.codegen import abi
 from refc.dialects import arith, flow, func, scf, stream, tensor
 from refc.dialects.core.attributes import NumberAttr
 from refc.dialects.core.op import Op, Value, ops_of, yielded
@@ -19,7 +21,23 @@ _COMMANDS = {
 }  # fmt: skip
 
 
-class Encoder:
+def encode(
+    module: ModuleOp,
+    kernels: Mapping[str, tuple[func.Function, str]],
+    add_blob: Callable[[bytes], int],
+) -> dict[str, Any]:
+    """Each public function's part of the manifest."""
+    encoded = {}
+    for function in func.entry_points(module):
+        encoder = _Encoder(kernels, add_blob)
+        encoded[function.sym_name] = encoder.encode(function) | {
+            "commands": add_blob(array("q", encoder.words).tobytes()),
+            "registers": add_blob(array("q", encoder.initial).tobytes()),
+        }
+    return encoded
+
+
+class _Encoder:
     """`kernels` gives each executable's plan and symbol. `add_blob` stores a constant."""
 
     def __init__(
@@ -150,9 +168,8 @@ class Encoder:
                 address = self._compute(abi.ADD, registers[op.source], registers[op.offset])
                 return self._load(address, op.element_type)
             case stream.CmdExecute():
-                self._block(
-                    op.body
-                )  # the host is the device, so every timepoint is reached at once
+                # Work runs in order, and a replay waits for it before the host reads anything.
+                self._block(op.body)
             case stream.CmdDispatch():
                 self._dispatch(op)
             case stream.CmdCopy():
@@ -171,7 +188,7 @@ class Encoder:
             case _ if not (
                 op.is_terminator or isinstance(op, stream.Await | stream.Dealloca | stream.Export)
             ):
-                raise op.error("cannot run on the cpu target's host")
+                raise op.error("cannot run on the host")
         return None
 
     def _arithmetic(self, op: arith.Arithmetic) -> int:
@@ -189,7 +206,7 @@ class Encoder:
         if primitive in ("ne", "le", "ge"):
             return self._negated(self._compute(abi.EQ if primitive == "ne" else abi.LT, *operands))
         if element_of(op.arguments[-1]).kind not in "bi" or primitive not in (*_COMMANDS, "gt"):
-            raise op.error("cannot run on the cpu target's host")
+            raise op.error("cannot run on the host")
         return self._wrapped(self._compute(_COMMANDS.get(primitive, abi.LT), *operands), type)
 
     def _load(self, address: int, type: ElementType) -> int:
@@ -215,10 +232,10 @@ class Encoder:
         plan, symbol = self._kernels[op.callee]
         self._registers.update(zip(plan.body.args, self._all(op.scalars), strict=True))
         self._block(plan.body)
-        tasks, scratch = self._all(yielded(plan.body))
+        tasks, scratch, *rounds = self._all(yielded(plan.body))  # only a GPU has rounds
         if scratch != self._number(0):
             self._reserve("scratch", scratch, abi.SCRATCH, abi.SCRATCH_BYTES)
-        self._launch(symbol, tasks, self._all(op.operands))
+        self._launch(symbol, tasks, rounds + self._all(op.operands))
 
     def _copy(self, op: stream.CmdCopy) -> None:
         size, step = self._registers[op.size], abi.COPY_BYTES_PER_TASK

@@ -1,0 +1,1 @@
+"""What the GPU targets share between the schedules and their emitters."""

@@ -1,0 +1,59 @@
+"""Compiles a module of stream IR for a GPU target. It needs no device."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp
+
+from refc.codegen.commands import encode
+from refc.codegen.gpu.needs import needs_of
+from refc.codegen.kernels import build_kernels
+from refc.codegen.machine import Gpu
+from refc.codegen.schedules.gpu import schedule
+from refc.dialects import kernel
+
+
+class _Target(NamedTuple):
+    gpu: Gpu
+    emitter: str  # a module whose `emit` gives the code of a `kernel.Entry`, as bytes
+    suffix: str
+
+
+_TARGETS = {
+    "opencl": _Target(Gpu(256, 32 << 10), "refc.codegen.opencl.emitter", "cl"),
+    "opencl-spirv": _Target(Gpu(256, 32 << 10), "refc.codegen.spirv.opencl", "spv"),
+    "vulkan": _Target(Gpu(256, 32 << 10), "refc.codegen.spirv.vulkan", "spv"),
+    "cuda": _Target(Gpu(256, 48 << 10, has_tensor_cores=True), "refc.codegen.cuda.emitter", "cu"),
+}
+
+
+class GpuProgram:
+    def __init__(self, module: ModuleOp, target: str) -> None:
+        self._module, self._target = module, _TARGETS[target]
+        self.kernels, self._names = build_kernels(module, partial(schedule, gpu=self._target.gpu))
+
+    def _entry(self, name: str) -> kernel.Entry:
+        entry = self.kernels.functions[name]
+        assert isinstance(entry, kernel.Entry)
+        return entry
+
+    def _code(self, name: str) -> bytes:
+        return bytes(import_module(self._target.emitter).emit(self._entry(name)))
+
+    def listings(self) -> dict[str, bytes]:
+        """A file for each kernel."""
+        return {f"{name}.{self._target.suffix}": self._code(name) for name in self._names.values()}
+
+    def build(
+        self, add_blob: Callable[[bytes], int], track: Callable[[Sequence[str]], Iterable[str]]
+    ) -> dict[str, Any]:
+        """The target's part of the manifest. `track` shows progress through the kernels."""
+        kernels = {
+            name: {"code": add_blob(self._code(name)), **needs_of(self._entry(name))}
+            for name in track(list(self._names.values()))
+        }
+        functions = self.kernels.functions
+        plans = {old: (functions[f"{name}_plan"], name) for old, name in self._names.items()}
+        return {"kernels": kernels, "functions": encode(self._module, plans, add_blob)}

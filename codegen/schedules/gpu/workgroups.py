@@ -1,0 +1,37 @@
+"""One GPU kernel under construction: its workgroups, their shared memory, and its rounds."""
+
+from refc.codegen.builder import KernelModule
+from refc.codegen.machine import Gpu
+from refc.codegen.schedules.dispatch import Kernel
+from refc.dialects import flow, kernel, workgroup
+from refc.dialects.core.op import Value
+from refc.dialects.core.types import INDEX, ElementType
+from refc.dialects.scalar.expression import ONE, Index, captured, maximum
+
+
+class Workgroups(Kernel):
+    """A schedule sets `threads`, `tasks` and `rounds`. Each round runs every task once."""
+
+    def __init__(self, executable: flow.Executable, module: KernelModule, gpu: Gpu) -> None:
+        super().__init__(executable, module, ["round"])
+        self.gpu, [self.round] = gpu, self.counters
+        self.threads, self.tasks, self.rounds = gpu.threads, ONE, ONE
+        thread = self.b.insert(workgroup.Thread.build(INDEX)).result
+        thread.name_hint = "thread"
+        self.thread = captured(thread)
+
+    def need_tasks(self, count: Index) -> None:
+        self.tasks = maximum(self.tasks, count)
+
+    def shared(self, element: ElementType, count: int, name: str) -> Value:
+        op = workgroup.Shared.build(kernel.PointerType(element), count=count)
+        op.location, op.result.name_hint = self.b.location, name
+        assert self.b.body.first_op
+        self.b.body.insert_op_before(op, self.b.body.first_op)
+        return op.result
+
+    def barrier(self) -> None:
+        self.b.insert(workgroup.Barrier.build())
+
+    def finish(self, name: str) -> None:
+        self.finish_with(name, self.tasks, self.rounds, threads=self.threads)

@@ -1,0 +1,85 @@
+"""Arrays that stay on a device between calls."""
+
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+
+from refc.elements import NAMES, Array, describe
+from refc.errors import ArgumentError
+from refc.options import device_named
+from refc.runtime.gpu.device import Address, Device, Memory
+from refc.runtime.gpu.drivers import DRIVERS, open_device
+
+
+class HostMemory(Memory):
+    """For the `cpu` and `reference` devices, so that a program can be written once for all."""
+
+    def __init__(self, array: Array) -> None:
+        self.array, self.size = array, array.nbytes
+
+    def write(self, offset: int, source: Array) -> None:
+        self.array.reshape(-1).view(np.uint8)[offset:][: source.size] = source
+
+    def read(self, offset: int, target: Array) -> None:
+        target[:] = self.array.reshape(-1).view(np.uint8)[offset:][: target.size]
+
+    def dlpack_device(self) -> tuple[int, int]:
+        return self.array.__dlpack_device__()
+
+    def dlpack(self, owner: Any, **request: Any) -> Any:
+        return self.array.__dlpack__(**request)
+
+
+class DeviceArray:
+    """A call that takes any of these gives its results as these, too. No call changes one."""
+
+    def __init__(
+        self, device: Device | None, memory: Memory, shape: tuple[int, ...], dtype: np.dtype[Any]
+    ) -> None:
+        self.device, self.memory = device, memory  # None is the host
+        self.shape, self.dtype = shape, dtype
+
+    @staticmethod
+    def on_host(array: Array) -> "DeviceArray":
+        return DeviceArray(None, HostMemory(array), array.shape, array.dtype)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __repr__(self) -> str:
+        place = self.device.name if self.device else "the host"
+        return f"<refc.DeviceArray {describe(self.shape, self.dtype)} on {place}>"
+
+    def to_host(self) -> Array:
+        """A copy, once the device has computed it."""
+        with self.device.lock if self.device else nullcontext():
+            return Address(self.memory, 0).read(self.shape, self.dtype)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("a DeviceArray becomes a NumPy array only by a copy")
+        return np.asarray(self.to_host(), dtype)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.memory.dlpack_device()
+
+    def __dlpack__(self, **request: Any) -> Any:
+        return self.memory.dlpack(self, **request)
+
+
+def asdevicearray(array: Any, device: str = "cpu") -> DeviceArray:
+    """A copy of `array` on a device, such as "vulkan" or "opencl:1"."""
+    driver, number = device_named(device)
+    opened = open_device(driver, number) if driver in DRIVERS else None
+    if isinstance(array, DeviceArray) and array.device is opened:
+        return array
+    array = np.asarray(array)
+    if (dtype := array.dtype.newbyteorder("=")) not in NAMES:
+        raise ArgumentError(f"a device cannot hold an array of {array.dtype}")
+    array = np.array(array, dtype, order="C", copy=None if opened else True)
+    if opened is None:
+        return DeviceArray.on_host(array)
+    with opened.lock:
+        return DeviceArray(opened, opened.holding(array), array.shape, dtype)

@@ -1,0 +1,26 @@
+"""Finds a GPU device by its name."""
+
+from collections.abc import Sequence
+from functools import cache
+from importlib import import_module
+
+from refc.runtime.gpu.device import Device, Unavailable
+
+DRIVERS = {
+    "opencl": "refc.runtime.gpu.opencl",
+    "vulkan": "refc.runtime.gpu.vulkan",
+    "cuda": "refc.runtime.gpu.cuda",
+    "cuda-emulator": "refc.runtime.gpu.cuda_emulator",
+}
+
+
+@cache
+def devices_of(driver: str) -> Sequence[Device]:
+    found: Sequence[Device] = import_module(DRIVERS[driver]).devices()
+    return found
+
+
+def open_device(driver: str, number: int) -> Device:
+    if number >= len(found := devices_of(driver)):
+        raise Unavailable(f"there is no device {driver}:{number}; `refc devices` lists them")
+    return found[number]
