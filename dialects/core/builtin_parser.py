@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import UnrankedTensorType, UnregisteredAttr
+from xdsl.dialects.builtin import UnrankedTensorType
 from xdsl.ir import Attribute, TypeAttribute
 from xdsl.parser import Parser, ParserState
 from xdsl.utils.lexer import Input
@@ -93,8 +93,6 @@ class BuiltinParser(Parser):
             return UnrankedTensorType(self._parse_element())
         sizes, element = self._parse_sizes(), self._parse_element()
         encoding = self.parse_attribute() if self.parse_optional_punctuation(",") else None
-        if _is_sparse(encoding):  # a way to store the same values
-            encoding = None
         return self._read(start, checked_tensor_type, sizes, element, encoding)
 
     def _parse_vector_body(self) -> VectorType:
@@ -215,8 +213,3 @@ class BuiltinParser(Parser):
         if (end := self._text.find("#-}", self.pos)) < 0:
             self.raise_error("expected '#-}' at the end of the resources")
         self._resume_from(end + len("#-}"))
-
-
-def _is_sparse(encoding: Attribute | None) -> bool:
-    is_unknown = isinstance(encoding, UnregisteredAttr)
-    return is_unknown and str(encoding).startswith("#sparse_tensor.encoding")

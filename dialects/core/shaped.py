@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from xdsl.dialects.builtin import UnregisteredAttr
 from xdsl.ir import Attribute, Data
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
@@ -13,6 +14,7 @@ from refc.dialects.core.types import ElementType, Shape, TensorType, tensor_type
 
 MAX_RANK = 32
 MAX_ELEMENTS = 2**48
+_SPARSE = "sparse_tensor.encoding"
 
 
 class Bounds(Data[Shape]):
@@ -42,8 +44,10 @@ def checked_tensor_type(
 ) -> TensorType:
     if not isinstance(element, ElementType):
         raise ValueError(f"a tensor cannot hold {element}")
+    if isinstance(encoding, UnregisteredAttr) and encoding.attr_name.data == _SPARSE:
+        encoding = None  # it is a way to store the same values
     if encoding is not None and not isinstance(encoding, Bounds):
-        raise ValueError(f"the tensor encoding {str(encoding)[:60]} is not supported")
+        raise ValueError(f"the tensor encoding {str(encoding)[:60]!a} is not supported")
     bounds = encoding.data if encoding else (None,) * len(shape)
     if len(bounds) != len(shape):
         raise ValueError(f"a tensor of rank {len(shape)} cannot have {len(bounds)} bounds")

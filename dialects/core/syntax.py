@@ -46,6 +46,8 @@ def parse_keywords(cls: type[Op], parser: Parser) -> dict[str, Attribute]:
     fields = {field.keyword: field for field in cls.property_fields if field.keyword}
     found = {}
     while keyword := parser.parse_optional_keyword_in(fields):
+        if fields[keyword].key in found:
+            parser.raise_error(f"'{keyword}' is given twice")
         found[fields[keyword].key] = parse_value(fields[keyword].kind, parser)
         parser.parse_optional_punctuation(",")
     return found

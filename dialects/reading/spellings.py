@@ -20,6 +20,7 @@ from xdsl.ir import Attribute, Block, Data, Operation, SpacedOpaqueSyntaxAttribu
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.utils.exceptions import ParseError
 
+from refc.dialects import func
 from refc.dialects.core import syntax
 from refc.dialects.core.attributes import DenseAttr, IntsAttr, NumberAttr
 from refc.dialects.core.builtin_parser import BuiltinParser
@@ -53,6 +54,7 @@ def normalise(module: ModuleOp, is_mhlo: bool) -> None:
         if isinstance(op, Func):
             _mark_missing_body(op)
             _drop_signature_hints(op)
+            _respell_returns(op)
         if is_mhlo and op.name in ("stablehlo.if", "stablehlo.case"):
             _capture_branch_arguments(op)
         if is_mhlo and op.name in _ONCE_GAVE_TUPLES:
@@ -80,6 +82,15 @@ def _mark_missing_body(function: Func) -> None:
     is_declaration = len(function.regions) == 1 and not function.regions[0].blocks
     if is_declaration and isinstance(signature, FunctionType):
         function.regions[0].add_block(MissingBody.block(signature, function.location))
+
+
+def _respell_returns(function: Func) -> None:
+    """VHLO has one return for all regions, and JAX ends some functions with StableHLO's."""
+    for block in (block for region in function.regions for block in region.blocks):
+        if isinstance(ending := block.last_op, Return) and not (ending.results or ending.regions):
+            returning = func.Return.build(values=ending.operands)
+            returning.location = ending.location
+            Rewriter.replace_op(ending, returning)
 
 
 def _drop_signature_hints(function: Func) -> None:

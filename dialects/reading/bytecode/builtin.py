@@ -24,7 +24,12 @@ from refc.dialects.core.types import BOOL, ElementType, Shape, TensorType
 from refc.dialects.reading.bytecode.cursor import Damaged, item
 from refc.dialects.reading.bytecode.tables import MAX_DEPTH, Entry, Tables
 
-_FLOATS = {3: "bf16", 4: "f16", 5: "f32", 6: "f64", 7: "f80", 8: "f128"}
+_FLOATS = {
+    **dict(enumerate(("bf16", "f16", "f32", "f64", "f80", "f128"), 3)),
+    **dict(enumerate(("tf32", "f8E5M2", "f8E4M3", "f8E4M3FN", "f8E5M2FNUZ", "f8E4M3FNUZ"), 21)),
+    **dict(enumerate(("f8E4M3B11FNUZ", "f8E3M4", "f4E2M1FN", "f6E2M3FN", "f6E3M2FN"), 27)),
+    32: "f8E8M0FNU",
+}
 _FUSED, _FUSED_WITH_METADATA, _CALL_SITE, _NAMED, _POSITION, _RANGE = 12, 13, 10, 14, 11, 22
 
 

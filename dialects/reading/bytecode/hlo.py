@@ -1,4 +1,4 @@
-"""The attributes and types of VHLO, StableHLO, MHLO, CHLO and Shardy, by their codes.
+"""The attributes and types of VHLO, StableHLO, MHLO and CHLO, by their codes.
 
 Most are spelled out and handed to the text parser, so both readers give the same attribute.
 """
@@ -17,6 +17,7 @@ from refc.dialects.core.types import BOOL, F64, I32, ElementType, integer_type
 from refc.dialects.reading.bytecode import builtin
 from refc.dialects.reading.bytecode.cursor import Damaged, item
 from refc.dialects.reading.bytecode.layouts import ALGORITHM, CONV, DOT, GATHER, SCATTER
+from refc.dialects.reading.bytecode.meshes import decode_mesh_part
 from refc.dialects.reading.bytecode.tables import Entry
 from refc.dialects.stablehlo.tuples import TOKEN
 
@@ -40,7 +41,7 @@ _RECORDS = {
     "output_operand_alias": "output_tuple_indices operand_index operand_tuple_indices",
     "result_accuracy": "atol rtol ulps mode",
 }
-_MHLO_ATTRIBUTES = {
+_SHARED_ATTRIBUTES = {
     1: "channel_handle",
     2: "comparison_direction",
     3: "comparison_type",
@@ -55,7 +56,12 @@ _MHLO_ATTRIBUTES = {
     12: "transpose",
     13: "bounds",
 }
-_STABLEHLO_ATTRIBUTES = _MHLO_ATTRIBUTES | {
+_MHLO_ATTRIBUTES = _SHARED_ATTRIBUTES | {
+    16: "output_operand_alias",
+    17: "result_accuracy_mode",
+    18: "result_accuracy",
+}
+_STABLEHLO_ATTRIBUTES = _SHARED_ATTRIBUTES | {
     14: "output_operand_alias",
     15: "dot_algorithm",
     16: "result_accuracy_mode",
@@ -74,6 +80,12 @@ _VHLO_ATTRIBUTES = {
     19: "result_accuracy_mode",
     20: "result_accuracy",
 }
+_STABLEHLO_MESH_PARTS = dict(
+    enumerate(("replica_group_mesh_axes", "sub_axis_info", "axis_ref", "mesh_axis", "mesh"), 18)
+)
+_VHLO_MESH_PARTS = dict(
+    enumerate(("sub_axis_info", "axis_ref", "replica_group_mesh_axes", "mesh_axis", "mesh"), 21)
+)
 _VHLO_ELEMENTS = {
     0: "i1",
     **dict(enumerate(("bf16", "f16", "f32", "f64", "f8E4M3FN", "f8E5M2"), 2)),
@@ -133,6 +145,8 @@ def decode_vhlo_attribute(code: int, entry: Entry) -> Attribute | None:
             return builtin.dense(entry)
         case 17:
             return entry.type()
+    if code in _VHLO_MESH_PARTS:
+        return decode_mesh_part(_VHLO_MESH_PARTS[code], entry, is_vhlo=True)
     return _named(_VHLO_ATTRIBUTES.get(code), entry)
 
 
@@ -141,6 +155,8 @@ def decode_stablehlo_type(code: int, entry: Entry) -> Attribute | None:
 
 
 def decode_stablehlo_attribute(code: int, entry: Entry) -> Attribute | None:
+    if code in _STABLEHLO_MESH_PARTS:
+        return decode_mesh_part(_STABLEHLO_MESH_PARTS[code], entry, is_vhlo=False)
     return _named(_STABLEHLO_ATTRIBUTES.get(code), entry)
 
 
@@ -158,28 +174,6 @@ def decode_chlo_attribute(code: int, entry: Entry) -> Attribute | None:
 
 def decode_quant_type(code: int, entry: Entry) -> Attribute | None:
     return _quantized(entry, is_per_axis=code == 5) if code in (4, 5) else None
-
-
-def decode_sdy_attribute(code: int, entry: Entry) -> Attribute | None:
-    """Meshes and their axes. How a tensor is laid out over them is only a hint."""
-    match code:
-        case 0:
-            axes = ", ".join(map(str, entry.several(entry.attribute)))
-            return entry.parsed(f"#sdy<manual_axes{{{axes}}}>")
-        case 1:
-            return ArrayAttr([entry.string(), NumberAttr.of(entry.signed())])
-        case 2:
-            axes, devices = ", ".join(entry.several(lambda: _mesh_axis(entry))), entry.ints()
-            listed = f", device_ids={devices}" if devices else ""
-            return entry.parsed(f"#sdy.mesh<[{axes}]{listed}>")
-    return None
-
-
-def _mesh_axis(entry: Entry) -> str:
-    axis = entry.attribute()
-    if not isinstance(axis, ArrayAttr):
-        raise Damaged("a mesh has something else than an axis")
-    return "=".join(str(part).removesuffix(" : i64") for part in axis.data)
 
 
 def _future(entry: Entry) -> Attribute:

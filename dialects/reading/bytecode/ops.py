@@ -16,7 +16,7 @@ from xdsl.parser.core import ForwardDeclaredValue
 
 from refc.dialects.core.op import describe_location
 from refc.dialects.core.parser import MAX_NESTING
-from refc.dialects.reading.bytecode import builtin, hlo, vhlo
+from refc.dialects.reading.bytecode import builtin, hlo, meshes, vhlo
 from refc.dialects.reading.bytecode.cursor import Cursor, Damaged, item
 from refc.dialects.reading.bytecode.layouts import layouts_of
 from refc.dialects.reading.bytecode.tables import Decoder, Entry, Section, Since, Tables
@@ -30,7 +30,7 @@ _DECODERS: dict[tuple[str, bool], Decoder] = {
     ("mhlo", False): hlo.decode_mhlo_attribute,
     ("mhlo", True): hlo.decode_mhlo_type,
     ("quant", True): hlo.decode_quant_type,
-    ("sdy", False): hlo.decode_sdy_attribute,
+    ("sdy", False): meshes.decode_sdy_attribute,
     ("stablehlo", False): hlo.decode_stablehlo_attribute,
     ("stablehlo", True): hlo.decode_stablehlo_type,
     ("vhlo", False): hlo.decode_vhlo_attribute,
@@ -82,10 +82,8 @@ class _Scope:
 class _OpenRegion:
     """A region while its blocks are read."""
 
-    def __init__(
-        self, scope: _Scope, blocks: list[Block], value_count: int, owner: str, level: int
-    ) -> None:
-        self.scope, self.blocks, self.owner, self.level = scope, blocks, owner, level
+    def __init__(self, scope: _Scope, blocks: list[Block], value_count: int, level: int) -> None:
+        self.scope, self.blocks, self.level = scope, blocks, level
         self._numbers = range(scope.reserved, scope.reserved + value_count)
         self._unused = iter(self._numbers)
         scope.reserved += value_count
@@ -110,18 +108,18 @@ class _Reader:
 
     def module(self) -> ModuleOp:
         entry = Entry(self._tables, self._tables.section(Section.OPS))
-        top = _OpenRegion(_Scope(), [Block()], 0, "", 0)
+        top = _OpenRegion(_Scope(), [Block()], 0, 0)
         self._block(entry, top.blocks[0], top)
         entry.finish("the section of ops")
         module = ModuleOp(top.close())  # the file's own module is merged into this one
         module.location = self._nowhere
         return module
 
-    def _region(self, entry: Entry, scope: _Scope, owner: str, level: int) -> Region:
+    def _region(self, entry: Entry, scope: _Scope, level: int) -> Region:
         if level > MAX_NESTING:
             raise ValueError(f"regions nest at most {MAX_NESTING} deep")
         blocks = entry.several(Block)
-        region = _OpenRegion(scope, blocks, entry.number() if blocks else 0, owner, level)
+        region = _OpenRegion(scope, blocks, entry.number() if blocks else 0, level)
         for block in blocks:
             self._block(entry, block, region)
         return region.close()
@@ -147,7 +145,7 @@ class _Reader:
 
         name, is_registered = item(self._tables.op_names, entry.number(), "op name")
         has, location = entry.byte(), self._locations.position(entry.number()) or self._nowhere
-        cls = self._op_class(name, parent.owner, location)
+        cls = self._op_class(name, location)
         attributes = _entries(entry.attribute()) if has & _Has.ATTRIBUTES.value else {}
         if has & _Has.PROPERTIES.value:
             attributes |= self._read_properties(name, is_registered, entry.number())
@@ -163,24 +161,22 @@ class _Reader:
             result_types=types,
             attributes=attributes,
             successors=targets,
-            regions=self._regions(entry, cls.name, parent) if has & _Has.REGIONS.value else [],
+            regions=self._regions(entry, parent) if has & _Has.REGIONS.value else [],
             location=location,
         )
         for result in op.results:
             parent.define(result)
         return op
 
-    def _regions(self, entry: Entry, owner: str, parent: _OpenRegion) -> list[Region]:
+    def _regions(self, entry: Entry, parent: _OpenRegion) -> list[Region]:
         count, is_isolated = entry.flagged()
         scope = _Scope() if is_isolated else parent.scope
         if is_isolated and self._tables.version >= Since.REGION_SECTIONS:
             entry = Entry(self._tables, entry.section()[1])
-        return entry.repeat(count, lambda: self._region(entry, scope, owner, parent.level + 1))
+        return entry.repeat(count, lambda: self._region(entry, scope, parent.level + 1))
 
-    def _op_class(self, name: str, owner: str, location: FileLineColLoc) -> type[Operation]:
+    def _op_class(self, name: str, location: FileLineColLoc) -> type[Operation]:
         current = vhlo.stablehlo_name(name) if name.startswith("vhlo.") else name
-        if name == "vhlo.return_v1" and owner == "func.func":
-            current = "func.return"
         if current is None:
             cause = f"{self._tables.producer[:40]!a} wrote it; refc reads VHLO to {vhlo.NEWEST}"
             raise CompileError(f"unknown op {name[:80]!a}: {cause}", describe_location(location))

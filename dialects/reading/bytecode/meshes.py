@@ -1,0 +1,61 @@
+"""Meshes of devices, in Shardy's, StableHLO's and VHLO's encodings."""
+
+from collections.abc import Callable
+
+from xdsl.dialects.builtin import ArrayAttr, StringAttr, SymbolRefAttr
+from xdsl.ir import Attribute
+
+from refc.dialects.core.attributes import IntsAttr, NumberAttr
+from refc.dialects.reading.bytecode.cursor import Damaged
+from refc.dialects.reading.bytecode.tables import Entry
+
+
+def decode_sdy_attribute(code: int, entry: Entry) -> Attribute | None:
+    """How a tensor is laid out over a mesh is only a hint, and is not read."""
+    match code:
+        case 0:
+            axes = ", ".join(map(str, entry.several(entry.attribute)))
+            return entry.parsed(f"#sdy<manual_axes{{{axes}}}>")
+        case 1:
+            return ArrayAttr([entry.string(), NumberAttr.of(entry.signed())])
+        case 2:
+            axes, devices = ", ".join(entry.several(lambda: _sdy_axis(entry))), entry.ints()
+            listed = f", device_ids={devices}" if devices else ""
+            return entry.parsed(f"#sdy.mesh<[{axes}]{listed}>")
+    return None
+
+
+def _sdy_axis(entry: Entry) -> str:
+    axis = entry.attribute()
+    if not isinstance(axis, ArrayAttr):
+        raise Damaged("a part of a mesh is not an axis")
+    return "=".join(str(part).removesuffix(" : i64") for part in axis.data)
+
+
+def decode_mesh_part(mnemonic: str, entry: Entry, is_vhlo: bool) -> Attribute:
+    """VHLO makes an attribute of each name and list, where StableHLO writes some in place."""
+    name: Callable[[], Attribute] = entry.attribute if is_vhlo else entry.string
+    match mnemonic:
+        case "sub_axis_info":
+            return IntsAttr.of(entry.repeat(2, entry.signed))
+        case "axis_ref":
+            fields = f"name = {name()}"
+            if entry.number() if is_vhlo else entry.byte():
+                if not isinstance(part := entry.attribute(), IntsAttr) or len(part.values) != 2:
+                    raise Damaged("a part of an axis is not a sub-axis")
+                fields += ", sub_axis_info = ({}){}".format(*part.values)
+        case "mesh_axis":
+            fields = f"name = {name()}, size = {entry.signed()}"
+        case "mesh":
+            fields = f"axes = {entry.attribute()}"
+            if is_vhlo:
+                devices = entry.optional_attribute()
+            else:
+                devices = entry.attribute() if entry.byte() else None
+            fields += f", device_ids = {devices}" if devices else ""
+        case _:
+            mesh = entry.attribute()
+            axes = entry.attribute() if is_vhlo else ArrayAttr(entry.several(entry.attribute))
+            fields = f"mesh = {SymbolRefAttr(mesh) if isinstance(mesh, StringAttr) else mesh}"
+            fields += f", axes = {axes}"
+    return entry.parsed(f"#stablehlo.{mnemonic}<{fields}>")
