@@ -108,6 +108,10 @@ STABLEHLO = {
 }
 
 _FUNC = "sym_name function_type sym_visibility? arg_attrs? res_attrs?"
+_SLICE = "operandSegmentSizes static_offsets static_sizes static_strides"
+_SCAN = (
+    "operandSegmentSizes resultSegmentSizes dimension is_associative? is_reverse? scan_dim_size?"
+)
 _OTHERS = {
     "builtin.module": "sym_name? sym_visibility?",
     "func.func": f"{_FUNC} | {_FUNC} no_inline?",
@@ -119,6 +123,9 @@ _OTHERS = {
     "arith.cmpi": "predicate",
     "arith.cmpf": "predicate | predicate fastmath?",
     "cf.assert": "msg",
+    "cf.cond_br": "operandSegmentSizes | operandSegmentSizes branch_weights?",
+    "chlo.scan": _SCAN,
+    "mhlo.scan": _SCAN,
     "chlo.broadcast_compare": "broadcast_dimensions? comparison_direction compare_type?",
     "chlo.constant": "value",
     "chlo.constant_like": "value",
@@ -145,6 +152,11 @@ _OTHERS = {
     "shape.const_size": "value",
     "shape.const_witness": "passing",
     "shape.cstr_require": "msg",
+    "shape.broadcast": "error?",
+    "tensor.collapse_shape": "reassociation",
+    "tensor.expand_shape": "reassociation | reassociation static_output_shape",
+    "tensor.extract_slice": _SLICE,
+    "tensor.insert_slice": _SLICE,
 }
 
 Layout = tuple[tuple[str, bool], ...]  # each name, with whether it is optional
@@ -164,6 +176,8 @@ def layouts_of(name: str) -> list[Layout]:
         return parse_layouts(_OTHERS[name])
     if name.startswith("chlo.broadcast_"):
         return parse_layouts("broadcast_dimensions?")
+    if dialect in ("arith", "math"):  # the rest have only flags that permit optimisations
+        return parse_layouts("flags? | flags? roundingmode?")
     if dialect in ("stablehlo", "mhlo") and mnemonic in STABLEHLO:
         return parse_layouts(STABLEHLO[mnemonic])
     return []

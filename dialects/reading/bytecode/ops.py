@@ -14,11 +14,11 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.parser.core import ForwardDeclaredValue
 
-from refc.dialects.core.op import describe_location
+from refc.dialects.core.op import Op, describe_location
 from refc.dialects.core.parser import MAX_NESTING
 from refc.dialects.reading.bytecode import builtin, hlo, meshes, vhlo
-from refc.dialects.reading.bytecode.cursor import Cursor, Damaged, item
-from refc.dialects.reading.bytecode.layouts import layouts_of
+from refc.dialects.reading.bytecode.cursor import Damaged, item
+from refc.dialects.reading.bytecode.properties import read_properties
 from refc.dialects.reading.bytecode.tables import Decoder, Entry, Section, Since, Tables
 from refc.dialects.reading.names import Names
 from refc.errors import CompileError
@@ -148,7 +148,7 @@ class _Reader:
         cls = self._op_class(name, location)
         attributes = _entries(entry.attribute()) if has & _Has.ATTRIBUTES.value else {}
         if has & _Has.PROPERTIES.value:
-            attributes |= self._read_properties(name, is_registered, entry.number())
+            attributes |= self._read_properties(name, cls, is_registered, entry.number())
         if name.startswith("vhlo."):
             attributes = vhlo.stablehlo_attributes(name, attributes)
         types = [entry.type() for _ in listed(_Has.RESULTS)]
@@ -186,12 +186,17 @@ class _Reader:
             raise CompileError(message, describe_location(location))
         return cls
 
-    def _read_properties(self, name: str, is_registered: bool, index: int) -> dict[str, Attribute]:
+    def _read_properties(
+        self, name: str, cls: type[Operation], is_registered: bool, index: int
+    ) -> dict[str, Attribute]:
         if (name, index) not in self._properties:
-            span = item(self._tables.properties, index, "set of properties")
-            entry = Entry(self._tables, span)
-            found = _named_properties(name, entry) if is_registered else _entries(entry.attribute())
-            self._properties[name, index] = found
+            entry = Entry(self._tables, item(self._tables.properties, index, "set of properties"))
+            group_count = len(cls.operand_fields) if issubclass(cls, Op) else 0
+            self._properties[name, index] = (
+                read_properties(name, entry, self._tables, group_count)
+                if is_registered
+                else _entries(entry.attribute())
+            )
         return self._properties[name, index]
 
 
@@ -199,21 +204,6 @@ def _entries(dictionary: Attribute) -> dict[str, Attribute]:
     if not isinstance(dictionary, DictionaryAttr):
         raise Damaged("an op's attributes are not a dictionary")
     return dict(dictionary.data)
-
-
-def _named_properties(name: str, entry: Entry) -> dict[str, Attribute]:
-    counter, count = Cursor(entry.data, entry.position, entry.end), 0
-    while counter.remaining:
-        counter.number()
-        count += 1
-    for layout in [vhlo.layout_of(name)] if name.startswith("vhlo.") else layouts_of(name):
-        if len(layout) == count:
-            values = {
-                key: entry.optional_attribute() if is_optional else entry.attribute()
-                for key, is_optional in layout
-            }
-            return {key: value for key, value in values.items() if value is not None}
-    raise ValueError(f"it gives {name} {count} properties that refc does not know; give it as text")
 
 
 def _skip_use_orders(entry: Entry, value_count: int) -> None:
