@@ -18,6 +18,7 @@ from refc.dialects.reading.exported import unwrap_exported
 from refc.dialects.reading.mhlo import Retired, replace_retired_ops
 from refc.dialects.reading.names import Names
 from refc.dialects.reading.parser import parse_module
+from refc.dialects.reading.ranks import infer_ranks
 from refc.dialects.reading.spellings import normalise
 from refc.errors import CompileError
 
@@ -47,7 +48,7 @@ def _dialects() -> list[Dialect]:
 
 
 def new_context() -> Names:
-    context = Names(allow_unregistered=True)  # for attributes, which are only hints
+    context = Names()
     for dialect in _dialects():
         context.load_dialect(dialect)
     return context
@@ -76,6 +77,7 @@ def read(program: str | bytes, filename: str = "<string>") -> ModuleOp:
 
 def _finished(module: ModuleOp, names: Names) -> ModuleOp:
     normalise(module, names.has_mhlo)
+    infer_ranks(module)
     structure_branches(module)
     verify(module)
     if replace_retired_ops(module, names):

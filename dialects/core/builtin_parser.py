@@ -30,7 +30,7 @@ T = TypeVar("T")
 
 _SIZES = re.compile(r"(?:(?:[0-9]{1,20}|\?)\s*x\s*)*+")
 _WHOLE_TYPE = re.compile(r"\w+<(?:[^<>\n]++|<(?:[^<>\n]++|<[^<>\n]*+>)*+>)*+>")
-_ELEMENT = re.compile(r"[su]?i\d+|b?f\d\w*|tf32|index|complex|!quant\.uniform")
+_ELEMENT = re.compile(r"[su]?i\d+|b?f\d\w*|index|complex|!quant\.uniform")
 _DENSE = re.compile(r"dense\s*<([^>]*)>")
 _RESOURCE = re.compile(r'(?:"([^"\n]*+)"|(?<![\w$.-])([\w$.-]++))\s*+:\s*+"')
 _ALIGNMENT_PREFIX = len("0x00000000")

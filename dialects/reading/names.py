@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from difflib import get_close_matches
+from functools import lru_cache
+from typing import Any
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import UnregisteredOp
-from xdsl.ir import Attribute, Operation, TypeAttribute
+from xdsl.dialects.builtin import UnregisteredAttr, UnregisteredOp
+from xdsl.ir import Attribute, Operation
 
 from refc.dialects.core.op import Op
 
@@ -51,10 +53,12 @@ class Names(Context):
         return next(filter(None, heirs), None) or UnregisteredOp.with_name(name)
 
     def get_optional_attr(self, name: str) -> type[Attribute] | None:
-        return super().get_optional_attr(_without_mhlo(name))
+        known = self._loaded_attrs.get(_twin(name))
+        return known or unknown_class(name, False)
 
-    def get_optional_type(self, name: str) -> type[TypeAttribute] | None:
-        return super().get_optional_type(_without_mhlo(name))
+    def get_optional_type(self, name: str) -> Any:
+        known = self._loaded_types.get(_twin(name))
+        return known or unknown_class(name, True)
 
     def explain_unknown(self, name: str) -> str:
         message = f"unknown or unsupported op {name}"
@@ -66,5 +70,12 @@ class Names(Context):
         )
 
 
-def _without_mhlo(name: str) -> str:
+@lru_cache(maxsize=1024)
+def unknown_class(name: str, is_type: bool) -> type[UnregisteredAttr]:
+    """One class for each name, since attributes of two classes are never equal."""
+    return UnregisteredAttr.with_name_and_type(name, is_type)
+
+
+def _twin(name: str) -> str:
+    """StableHLO's name for one of MHLO's."""
     return f"stable{name[1:]}" if name.startswith("mhlo.") else name

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from xdsl.dialects.builtin import ModuleOp, UnregisteredAttr, UnregisteredOp
+from xdsl.dialects.builtin import ModuleOp, UnregisteredOp
 from xdsl.ir import Attribute, Operation
 from xdsl.utils.exceptions import ParseError, VerifyException
 from xdsl.utils.mlir_lexer import MLIRTokenKind as Token
@@ -11,7 +11,7 @@ from xdsl.utils.mlir_lexer import MLIRTokenKind as Token
 from refc.dialects.core import syntax
 from refc.dialects.core.op import Op, describe_location
 from refc.dialects.core.parser import ProgramParser, Source
-from refc.dialects.reading.names import Names
+from refc.dialects.reading.names import Names, unknown_class
 from refc.errors import CompileError
 
 _OPERANDS_IN_PARENS = re.compile(r"\([\s%#,\w$.-]*+\)\s*+[{:]")
@@ -87,6 +87,6 @@ class TextParser(ProgramParser):
             is_named = quoted is None and self._current_token.kind == Token.BARE_IDENT
             self._resume_from(start)
             if not is_named:
-                unknown = UnregisteredAttr.with_name_and_type(f"{dialect}.", is_type)
+                unknown = unknown_class(f"{dialect}.", is_type)
                 return unknown(f"{dialect}.", is_type, True, self._parse_dialect_symbol_body())
         return super()._parse_extended_type_or_attribute(dialect, is_type)

@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 
-from xdsl.dialects.builtin import BytesAttr, StringAttr, UnregisteredAttr
+from xdsl.dialects.builtin import BytesAttr, StringAttr
 from xdsl.ir import Attribute, TypeAttribute
 
 from refc.dialects.reading.bytecode.cursor import Cursor, Damaged, item
-from refc.dialects.reading.names import Names
+from refc.dialects.reading.names import Names, unknown_class
 from refc.dialects.reading.parser import parse_attribute
 
 MAGIC = b"ML\xefR"
@@ -163,8 +163,7 @@ class Tables:
             return value
         # Harmless as a hint. An op that needs it refuses it.
         name = f"{slot.dialect if slot.dialect.isidentifier() else 'dialect'}.unread"
-        unread = UnregisteredAttr.with_name_and_type(name, slot.is_type)
-        return unread(name, slot.is_type, False, "")
+        return unknown_class(name, slot.is_type)(name, slot.is_type, False, "")
 
 
 class Entry(Cursor):
