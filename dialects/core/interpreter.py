@@ -82,7 +82,15 @@ class Interpreter:
                 if self._checks_shapes and not compatible(value.shape, type.shape):
                     found = describe(value.shape, value.dtype)
                     raise ExecutionError(f"{op.name} gives {found}, not {type}", op.where)
+                if self._checks_shapes and type.bounds:
+                    require_within_bounds(value, type, op.name, op.where)
             self._values[result] = value
+
+
+def require_within_bounds(array: Array, type: TensorType, what: str, where: str | None) -> None:
+    for size, bound in zip(array.shape, type.bounds, strict=False):
+        if bound is not None and size > bound:
+            raise ExecutionError(f"{what} has a size of {size}, past its bound of {bound}", where)
 
 
 def _yielded_types(block: Block) -> list[TensorType]:

@@ -57,6 +57,7 @@ class CustomCall(Op):
     is_pure = False
     result_count = None
     result_accepts = _CALL_VALUES
+    has_more_regions = True  # see `WithComputation`
     targets: ClassVar[tuple[str, ...]] = ()
     _classes: ClassVar[dict[str, type["CustomCall"]]] = {}
 
@@ -108,6 +109,7 @@ class CustomCall(Op):
                 self.api_version == _TYPED_FFI
             )
             self.require(fits, "backend_config is a dictionary for api_version 4, else a string")
+        self.require(len(self.regions) <= isinstance(self, WithComputation), "it has no region")
         self._check_layouts()
         self._check_aliases()
         if shapes := self.indices_of_shape_operands:
@@ -233,8 +235,6 @@ class WithComputation(CustomCall):
 
     `prepare-custom-calls` copies that function into a region, as a reducer would be.
     """
-
-    has_more_regions = True
 
     @property
     def computation(self) -> Block:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from xdsl.ir import Attribute
+from xdsl.ir import Attribute, Operation
 
 from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.grid import Grid, Process
@@ -65,6 +65,7 @@ class Collective(Op):
 
     is_pure = False
     result_count = None
+    print = Operation.print  # StableHLO has only the generic form
     covers_all: ClassVar[bool] = True  # every process is in a group
     inputs = Operands()
     channel_handle = Property(CHANNEL, default=Channel(0, 0))

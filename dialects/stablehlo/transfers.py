@@ -7,6 +7,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
+from xdsl.ir import Operation
 
 from refc.dialects.config import Config
 from refc.dialects.core.attributes import DenseAttr
@@ -31,6 +32,7 @@ class Transfer(Op):
     is_pure = False
     result_count = None
     result_accepts = TensorType | TokenType
+    print = Operation.print  # StableHLO has only the generic form
     inputs = Operands()
     token = Operand(TokenType)
 

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from functools import partial
 
-from refc.dialects.core.interpreter import Interpreter
+from refc.dialects.core.interpreter import Interpreter, require_within_bounds
 from refc.dialects.core.op import walk
+from refc.dialects.core.types import TensorType
 from refc.dialects.func import Func, entry_points
 from refc.dialects.stablehlo.custom_call import ExternalCall
-from refc.dialects.stablehlo.tuples import leaves, nested
+from refc.dialects.stablehlo.tuples import leaf_types, leaves, nested
 from refc.dialects.text import parse
 from refc.elements import Array
 from refc.host import streams
@@ -24,6 +25,9 @@ def load(artifact: Artifact) -> dict[str, Runner]:
 
 
 def _run(function: Func, arguments: Sequence[Array]) -> list[Array]:
+    for position, type in enumerate(leaf_types(function.inputs)):
+        assert isinstance(type, TensorType)
+        require_within_bounds(arguments[position], type, f"argument {position}", function.where)
     with streams.for_one_call():
         results = Interpreter().run(function.body, nested(function.inputs, iter(arguments)))
     # Copies, since a result may be a view of an argument or of a constant.
