@@ -95,6 +95,7 @@ class Op(Operation):
     is_isolated: ClassVar[bool] = False  # its regions cannot see outside values
     is_terminator: ClassVar[bool] = False
     is_elementwise: ClassVar[bool] = False  # its meaning on scalars also holds for whole arrays
+    takes_per_axis: ClassVar[bool] = True  # its operands may be quantized per axis
     result_count: ClassVar[int | None] = 1  # None: any number
     result_accepts: ClassVar[Any] = TensorType
     terminator: ClassVar[type[Op] | None] = None  # what its regions end with

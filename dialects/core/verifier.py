@@ -4,6 +4,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
 
 from refc.dialects.core.op import Op, Operand, Value, describe_location
+from refc.dialects.core.quantized import QuantizedType, check_quantized_shape
+from refc.dialects.core.types import TensorType
 from refc.errors import CompileError
 
 
@@ -34,7 +36,20 @@ def _verify_op(op: Op, visible: set[Value]) -> None:
     _verify_fields(op)
     for block in op.blocks:
         _verify_block(op, block, visible)
+    _verify_quantized(op)
     op.check()
+
+
+def _verify_quantized(op: Op) -> None:
+    arguments = (type for block in op.blocks for type in block.arg_types)
+    for type in (*op.operand_types, *op.result_types, *arguments):
+        if isinstance(type, TensorType) and isinstance(type.element, QuantizedType):
+            is_per_tensor = type.element.quantization.dimension is None
+            op.require(is_per_tensor or op.takes_per_axis, "it takes no per-axis quantized tensor")
+            try:
+                check_quantized_shape(type.shape, type.element)
+            except ValueError as error:
+                raise op.error(f"has {type}, but {error}") from None
 
 
 def _verify_block(owner: Op, block: Block, visible: set[Value]) -> None:

@@ -61,7 +61,10 @@ def same_element(*values: Value) -> bool:
 
 
 def same_shape(*values: Value) -> bool:
-    return compatible(*map(shape_of, values))
+    shapes, bounds = list(map(shape_of, values)), (type_of(value).bounds for value in values)
+    return compatible(*shapes) and all(
+        at_most(s, bound) for bound in bounds if bound for s in shapes
+    )
 
 
 def same_type(*values: Value) -> bool:

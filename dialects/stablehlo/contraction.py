@@ -4,7 +4,7 @@ Operands are converted to the result's element type. Floats narrower than f32 ar
 summed in f32, and rounded once.
 """
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from xdsl.parser import Parser
 from xdsl.printer import Printer
@@ -69,6 +69,7 @@ def _widened(element: ElementType) -> ElementType:
 
 class DotGeneral(Contracting):
     name = "stablehlo.dot_general"
+    has_symmetric_weights: ClassVar[bool] = True  # if rhs is quantized
     dot_dimension_numbers = Property(DOT)
     algorithm = Option(ALGORITHM)
 
@@ -124,7 +125,7 @@ class DotGeneral(Contracting):
         expected += pick(rhs, others(len(rhs), rhs_batch, rhs_sum))
         self.require(compatible(expected, self.type.shape), f"(C12) the shape is {list(expected)}")
         check_quantized_product(self, self.lhs, self.rhs, "C14 C17 C18 C19 C20")
-        if weights := quantization_of(element_of(self.rhs)):
+        if self.has_symmetric_weights and (weights := quantization_of(element_of(self.rhs))):
             self.require(not any(weights.zero_points), "(C15) the zero points of rhs are 0")
             self.require(axis_of(self.rhs) not in rhs_sum, "(C16) the quantized axis is not summed")
         if self.algorithm:

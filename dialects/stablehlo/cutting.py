@@ -10,7 +10,7 @@ from refc.dialects.core import syntax
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INT, INTS, read_int, read_list
 from refc.dialects.core.op import Op, Operand, Operands, Property
-from refc.dialects.core.types import I32, Shape, compatible, tensor_type, type_of
+from refc.dialects.core.types import I32, Shape, compatible, tensor_type
 from refc.dialects.stablehlo.attributes import Dims
 from refc.dialects.stablehlo.common import (
     at_most,
@@ -35,19 +35,13 @@ __all__ = [
 ]
 
 
-def _sliced(x: Array, starts: Dims, limits: Dims, strides: Dims) -> Any:
-    if not (at_most(starts, limits) and at_most(limits, x.shape)) or min(strides, default=1) < 1:
-        ranges = ", ".join(map("{}:{}:{}".format, starts, limits, strides))
-        raise ValueError(f"the ranges [{ranges}] do not fit in {x.shape}")
-    return x[tuple(map(slice, starts, limits, strides))]
-
-
 def _integers(arrays: list[Array]) -> list[Dims]:
     return [tuple(map(int, array)) for array in arrays]
 
 
 class Slice(Op):
     name = "stablehlo.slice"
+    takes_per_axis = False
     operand = Operand()
     start_indices = Property(INTS)
     limit_indices = Property(INTS)
@@ -68,7 +62,9 @@ class Slice(Op):
         self.require(compatible(expected, self.type.shape), f"(C5) the shape is {expected}")
 
     def evaluate(self, env: Interpreter) -> Any:
-        return _sliced(env[self.operand], self.start_indices, self.limit_indices, self.strides)
+        if not at_most(self.limit_indices, env[self.operand].shape):
+            raise ValueError("the ranges do not fit")
+        return env[self.operand][tuple(slice(r.start, r.stop, r.step) for r in self.ranges)]
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
@@ -93,9 +89,10 @@ class Slice(Op):
 
 
 class RealDynamicSlice(Op):
-    """`slice` with its ranges as operands. Unlike `dynamic_slice`, it never moves a range."""
+    """`slice` with its ranges as operands. As in `dynamic_slice`, a range moves until it fits."""
 
     name = "stablehlo.real_dynamic_slice"
+    takes_per_axis = False
     operand = Operand()
     start_indices = Operand()
     limit_indices = Operand()
@@ -110,11 +107,20 @@ class RealDynamicSlice(Op):
         self.require(same_element(*ranges), "the starts, limits and strides have the same type")
 
     def evaluate(self, env: Interpreter) -> Any:
-        return _sliced(env[self.operand], *_integers(env.all(self.operands[1:])))
+        x, ranges = env[self.operand], []
+        for size, start, limit, stride in zip(
+            x.shape, *_integers(env.all(self.operands[1:])), strict=True
+        ):
+            if not (0 <= limit - start <= size and stride > 0):
+                raise ValueError(f"it has the range {start}:{limit}:{stride} in a size of {size}")
+            first = min(max(start, 0), size - (limit - start))
+            ranges.append(slice(first, first + limit - start, stride))
+        return x[tuple(ranges)]
 
 
 class Concatenate(Op):
     name = "stablehlo.concatenate"
+    takes_per_axis = False
     inputs = Operands()
     dimension = Property(INT, "dim")
 
@@ -136,6 +142,7 @@ class Concatenate(Op):
 
 
 class Padding(Op):
+    takes_per_axis = False
     operand = Operand()
     padding_value = Operand()
 
@@ -195,15 +202,10 @@ class SetDimensionSize(Op):
     """Keeps the first `size` elements along a dimension. Any that it adds are zero."""
 
     name = "stablehlo.set_dimension_size"
+    takes_per_axis = False
     operand = Operand()
     size = Operand()
     dimension = Property(INT, "dim")
-
-    @property
-    def limit(self) -> int | None:
-        """The operand's static size or its bound, which `size` cannot exceed."""
-        type, d = type_of(self.operand), self.dimension
-        return type.bounds[d] if type.shape[d] is None and type.bounds else type.shape[d]
 
     def check(self) -> None:
         shape, d = shape_of(self.operand), self.dimension
@@ -215,8 +217,8 @@ class SetDimensionSize(Op):
 
     def evaluate(self, env: Interpreter) -> Any:
         x, size = env[self.operand], int(env[self.size])
-        if not at_most([size], [self.limit]):
-            raise ValueError(f"the size {size} is out of range")
+        if size < 0:
+            raise ValueError(f"it has the negative size {size}")
         none = (0,) * x.ndim
         high = tuple(size - n if d == self.dimension else 0 for d, n in enumerate(x.shape))
         return padded(x, np.zeros((), x.dtype), none, high, none)

@@ -54,6 +54,7 @@ def _clamped_window(starts: list[int], sizes: Dims, shape: Dims) -> tuple[slice,
 
 class DynamicSlice(Op):
     name = "stablehlo.dynamic_slice"
+    takes_per_axis = False
     operand = Operand()
     start_indices = Operands()
     slice_sizes = Property(INTS, "sizes")
@@ -76,6 +77,7 @@ class DynamicSlice(Op):
 
 class DynamicUpdateSlice(Op):
     name = "stablehlo.dynamic_update_slice"
+    takes_per_axis = False
     operand = Operand()
     update = Operand()
     start_indices = Operands()
@@ -183,6 +185,7 @@ def as_offsets(indices: Array) -> Array:
 
 
 class Gathering(Op):
+    takes_per_axis = False
     print = Operation.print  # StableHLO has only the generic form
     operand = Operand()
     start_indices = Operand()
@@ -262,6 +265,7 @@ class Scatter(Op):
     """Updates that collide are applied in the order of their indices in `updates`."""
 
     name = "stablehlo.scatter"
+    takes_per_axis = False
     print = Operation.print
     result_count = None
     has_equal_groups = True
@@ -323,6 +327,3 @@ class Scatter(Op):
             for result, values in zip(results, merged, strict=True):
                 result.reshape(-1)[target] = values
         return results
-
-
-_as_offsets = as_offsets

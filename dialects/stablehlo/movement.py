@@ -75,6 +75,7 @@ class ShapedByOperand(Op):
 
 
 class Counting(ShapedByOperand):
+    takes_per_axis = False
     iota_dimension = Property(INT, "dim")
 
     def check(self) -> None:
@@ -214,6 +215,7 @@ class Transpose(Op):
 
 class Reverse(Op):
     name = "stablehlo.reverse"
+    takes_per_axis = False
     operand = Operand()
     dimensions = Property(INTS, "dims")
 

@@ -16,7 +16,7 @@ from refc.dialects.core.kinds import FLAG, INT, INTS, read_ints
 from refc.dialects.core.op import Body, Op, Operands, Property, yielded
 from refc.dialects.core.types import BOOL, Shape, compatible, element_of
 from refc.dialects.scalar.primitives import compute
-from refc.dialects.stablehlo.attributes import PADDING
+from refc.dialects.stablehlo.attributes import PADDING, Dims
 from refc.dialects.stablehlo.common import (
     Return,
     Window,
@@ -41,6 +41,7 @@ _COMMUTATIVE = ("add", "multiply", "maximum", "minimum", "and", "or", "xor")
 
 
 class Reducing(Op):
+    takes_per_axis = False
     result_count = None
     has_equal_groups = True
     terminator = Return
@@ -68,21 +69,39 @@ class Reducing(Op):
         if any(map(rank_of, self.init_values)):
             raise self.error("is not supported with initial values that are not scalars")
 
-    def reduce_trailing(self, env: Interpreter, arrays: Sequence[Array], kept: int) -> list[Array]:
-        """Reduces all but the first `kept` dimensions."""
 
-        def widened(values: Sequence[Array]) -> list[Array]:
-            pairs = zip(values, self.results, strict=True)
-            return [compute("convert", [value], element_of(result)) for value, result in pairs]
+def _reduce_trailing(
+    op: Op,
+    body: Block,
+    env: Interpreter,
+    arrays: Sequence[Array],
+    inits: Sequence[Array],
+    kept: int,
+) -> list[Array]:
+    """Reduces all but the first `kept` dimensions."""
 
-        self.require_scalars()
-        env.require_equal(self, *(env[value].shape for value in self.inputs))
-        rows = [x.reshape(*x.shape[:kept], math.prod(x.shape[kept:])) for x in arrays]
-        return fold(
-            lambda left, right: env.run_elementwise(self.body, left + right),
-            widened(env.all(self.init_values)),
-            widened(rows),
-        )
+    def widened(values: Sequence[Array]) -> list[Array]:
+        pairs = zip(values, op.results, strict=True)
+        return [compute("convert", [value], element_of(result)) for value, result in pairs]
+
+    rows = [x.reshape(*x.shape[:kept], math.prod(x.shape[kept:])) for x in arrays]
+    return fold(
+        lambda left, right: env.run_elementwise(body, left + right), widened(inits), widened(rows)
+    )
+
+
+def reduce_windows(
+    op: Op,
+    body: Block,
+    env: Interpreter,
+    inputs: Sequence[Array],
+    inits: Sequence[Array],
+    windows: Sequence[Window],
+    extents: Dims,
+) -> list[Array]:
+    env.require_equal(op, *(x.shape for x in inputs))
+    arrays = [sliding(x, init, windows, extents) for x, init in zip(inputs, inits, strict=True)]
+    return _reduce_trailing(op, body, env, arrays, inits, len(extents))
 
 
 class Reduce(Reducing):
@@ -99,9 +118,11 @@ class Reduce(Reducing):
         self.require(compatible(kept, *map(shape_of, self.results)), f"(C7) the shape is {kept}")
 
     def evaluate(self, env: Interpreter) -> Any:
+        self.require_scalars()
+        env.require_equal(self, *(env[value].shape for value in self.inputs))
         kept = others(rank_of(self.inputs[0]), self.dimensions)
         arrays = [x.transpose((*kept, *sorted(self.dimensions))) for x in env.all(self.inputs)]
-        return self.reduce_trailing(env, arrays, len(kept))
+        return _reduce_trailing(self, self.body, env, arrays, env.all(self.init_values), len(kept))
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
@@ -215,17 +236,15 @@ class ReduceWindow(Reducing):
 
     def evaluate(self, env: Interpreter) -> Any:
         self.require_scalars()
-        arrays = [
-            sliding(env[value], env[init], self.windows, self.window_dimensions)
-            for value, init in zip(self.inputs, self.init_values, strict=True)
-        ]
-        return self.reduce_trailing(env, arrays, len(self.window_dimensions))
+        operands = env.all(self.inputs), env.all(self.init_values)
+        return reduce_windows(self, self.body, env, *operands, self.windows, self.window_dimensions)
 
 
 class Sort(Op):
     """Always stable, whatever `is_stable` says."""
 
     name = "stablehlo.sort"
+    takes_per_axis = False
     print = Operation.print
     result_count = None
     terminator = Return

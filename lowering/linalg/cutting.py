@@ -5,10 +5,10 @@ from itertools import accumulate
 
 from refc.dialects import stablehlo
 from refc.dialects.core.op import Value
-from refc.dialects.scalar.expression import ZERO, Index, Scalar, ceil_div, select
+from refc.dialects.scalar.expression import ONE, ZERO, Index, Scalar, clamp, select
 from refc.lowering.linalg.builder import Builder, Sizes, lowers
 from refc.lowering.linalg.nests import emit_empty
-from refc.lowering.linalg.windows import dilated_size, padded_element, require_steps
+from refc.lowering.linalg.windows import dilated_size, padded_element
 
 _MOST_SELECTED_INPUTS = 4
 
@@ -31,17 +31,18 @@ def slice_(op: stablehlo.Slice, b: Builder) -> Value:
 
 @lowers(stablehlo.RealDynamicSlice)
 def real_dynamic_slice(op: stablehlo.RealDynamicSlice, b: Builder) -> Value:
-    """The same, with ranges that are known only when the program runs."""
+    """result[i] = operand[start + i * stride], with the start clamped so that the range fits."""
     starts, limits, strides = map(b.integers_in, op.operands[1:])
-    require_steps(b, "stride", strides)
-    sizes = []
-    for start, limit, stride, size in zip(
-        starts, limits, strides, b.shape(op.operand), strict=True
+    firsts, sizes = [], []
+    for size, start, limit, stride in zip(
+        b.shape(op.operand), starts, limits, strides, strict=True
     ):
-        fits = (start >= 0) & (start <= limit) & (limit <= size)
-        b.require(fits, "has the range {0}:{1} in a size of {2}", start, limit, size)
-        sizes.append(ceil_div(limit - start, stride))
-    return _sliced(b, op.operand, starts, strides, b.declared_sizes(sizes, op.type))
+        span = b.leaf(limit - start)
+        fits = (start <= limit) & (span >= 0) & (span <= size) & (stride > 0)
+        b.require(fits, "has the range {0}:{1}:{2} in a size of {3}", start, limit, stride, size)
+        firsts.append(start if start is ZERO else b.leaf(clamp(start, 0, size - span)))
+        sizes.append(span if stride is ONE else select(span.eq(0), 0, (span - 1) // stride + 1))
+    return _sliced(b, op.operand, firsts, strides, b.declared_sizes(sizes, op.type))
 
 
 @lowers(stablehlo.Concatenate)
@@ -112,6 +113,5 @@ def set_dimension_size(op: stablehlo.SetDimensionSize, b: Builder) -> Value:
     """result[i] = operand[i] where the operand has that element, and else 0."""
     sizes = list(b.shape(op.operand))
     sizes[op.dimension] = size = b.on_host(op.size)
-    fits = size >= 0 if op.limit is None else (size >= 0) & (size <= op.limit)
-    b.require(fits, "has the size {0}, which is out of range", size)
+    b.require(size >= 0, "has the negative size {0}", size)
     return resized(b, op.operand, sizes)

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
+from xdsl.ir import Block
+
 from refc.dialects import linalg, stablehlo
-from refc.dialects.core.op import Value
+from refc.dialects.core.op import Op, Value
 from refc.dialects.core.types import element_of
 from refc.dialects.linalg.nest import accumulators
 from refc.dialects.scalar.expression import ONE, ZERO, Index, Scalar, constant
@@ -24,7 +26,7 @@ T = TypeVar("T")
 Indices = Sequence[Index]
 
 
-def _widened(op: stablehlo.Reducing, elements: Sequence[Scalar]) -> list[Scalar]:
+def _widened(op: Op, elements: Sequence[Scalar]) -> list[Scalar]:
     return [x.to(element_of(result)) for x, result in zip(elements, op.results, strict=True)]
 
 
@@ -47,20 +49,27 @@ def reduce(op: stablehlo.Reduce, b: Builder) -> Sequence[Value]:
 @lowers(stablehlo.ReduceWindow)
 def reduce_window(op: stablehlo.ReduceWindow, b: Builder) -> Sequence[Value]:
     """results[i] = the body folded over window i of the inputs, padded with the initial values."""
-    return fold_windows(b, op, op.windows, list(map(constant, op.window_dimensions)))
+    op.require_scalars()
+    extents = list(map(constant, op.window_dimensions))
+    return fold_windows(op, op.body, b, op.inputs, op.init_values, op.windows, extents)
 
 
 def fold_windows(
-    b: Builder, op: stablehlo.Reducing, windows: Sequence[AnyWindow], extents: Indices
+    op: Op,
+    body: Block,
+    b: Builder,
+    inputs: Sequence[Value],
+    inits: Sequence[Value],
+    windows: Sequence[AnyWindow],
+    extents: Indices,
 ) -> Sequence[Value]:
-    op.require_scalars()
-    fills = list(map(b.extract, op.init_values))
-    sizes = list(map(window_positions, windows, b.common_shape(*op.inputs), extents))
+    fills = list(map(b.extract, inits))
+    sizes = list(map(window_positions, windows, b.common_shape(*inputs), extents))
 
     def step(held: list[Scalar], i: Indices, k: Indices) -> list[Scalar]:
-        pairs = zip(op.inputs, fills, strict=True)
+        pairs = zip(inputs, fills, strict=True)
         elements = [in_window(b, x, windows, i, k, fill) for x, fill in pairs]
-        return b.inline(op.body, held + _widened(op, elements))
+        return b.inline(body, held + _widened(op, elements))
 
     return b.fold(sizes, extents, _widened(op, fills), step)
 
@@ -120,6 +129,7 @@ def _convolve(b: Builder, op: stablehlo.Convolving, spatial: Sequence[AnyWindow]
     )
     split, group_loop = layout.output[1], [groups] if groups > 1 else []
     windows = _placed([Window(), Window(), *spatial], layout.input)
+    zero = constant(0, op.sum_type)  # f8E8M0FNU has none
     # The loops that are summed run in the order of the input's dimensions, as its memory does.
     summed = [d for d in range(len(sizes)) if d != layout.input[0]]
 
@@ -129,14 +139,14 @@ def _convolve(b: Builder, op: stablehlo.Convolving, spatial: Sequence[AnyWindow]
         c, *inside = pick(dict(zip(summed, k, strict=True)), layout.input[1:])
         first = [n + group * images, c] if op.batch_group_count > 1 else [n, c + group * depth]
         offsets = _placed([ZERO, ZERO, *inside], layout.input)
-        lhs = in_window(b, op.lhs, windows, _placed([*first, *at], layout.input), offsets, 0)
+        lhs = in_window(b, op.lhs, windows, _placed([*first, *at], layout.input), offsets, zero)
         taps = [extents[d] - 1 - x if d in op.reversed_dims else x for d, x in enumerate(inside)]
         rhs = b.extract(op.rhs, _placed([group * group_filters + f, c, *taps], layout.kernel))
         return [held[0] + op.factor(lhs, 0) * op.factor(rhs, 1)]
 
     loops = [*sizes[:split], *group_loop, group_filters, *sizes[split + 1 :]]
     reduced = pick(_placed([ONE, depth, *extents], layout.input), summed)
-    [total] = b.fold(loops, reduced, [constant(0, op.sum_type)], step)
+    [total] = b.fold(loops, reduced, [zero], step)
     return _rounded(op, b, b.reshape(total, sizes))
 
 
@@ -156,6 +166,3 @@ def sort(op: stablehlo.Sort, b: Builder) -> Sequence[Value]:
     return b.insert(
         linalg.Sort.build(*types, ins=inputs, dimension=dimension, comparator=comparator)
     ).results
-
-
-_positions = window_positions

@@ -24,11 +24,6 @@ class DynamicWindow(NamedTuple):
 AnyWindow = Window | DynamicWindow
 
 
-def require_steps(b: Builder, name: str, steps: Sequence[Index]) -> None:
-    for step in steps:
-        b.require(step > 0, f"has the {name} {{0}}, which is not positive", step)
-
-
 def dilated_size(size: Index, step: Index | int) -> Index:
     return size if as_scalar(step) is ONE else maximum((size - 1) * step + 1, 0)
 
@@ -36,12 +31,16 @@ def dilated_size(size: Index, step: Index | int) -> Index:
 def padded_element(
     b: Builder, operand: Value, index: Sequence[Index], low: Sizes, steps: Sizes, fill: Scalar | int
 ) -> Scalar:
-    """An element of `operand` spread out by `steps` and shifted by `low`, or else `fill`."""
+    """An element of `operand` spread out by `steps` and shifted by `low`, or else `fill`.
+
+    If `fill` has another type than the operand, the element is converted to it.
+    """
     source, is_inside = [], TRUE
     for i, before, step, size in zip(index, low, steps, b.shape(operand), strict=True):
         source.append((i - before) // step)
         is_inside &= within(i - before, dilated_size(size, step)) & ((i - before) % step).eq(0)
-    return select(is_inside, b.extract(operand, source), as_scalar(fill, element_of(operand)))
+    fill = as_scalar(fill, element_of(operand))
+    return select(is_inside, b.extract(operand, source).to(fill.type), fill)
 
 
 def window_positions(window: AnyWindow, size: Index, extent: Index) -> Index:

@@ -1,0 +1,110 @@
+"""The custom calls that JAX prints where StableHLO's op cannot take a size as an operand."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from refc.dialects.core.interpreter import Interpreter
+from refc.dialects.core.op import Op, Property, Value
+from refc.dialects.core.syntax import OpT
+from refc.dialects.core.types import TensorType
+from refc.dialects.stablehlo.common import (
+    Window,
+    combiner_fault,
+    holds_integers,
+    rank_of,
+    same_element,
+    same_shape,
+)
+from refc.dialects.stablehlo.custom_call import CustomCall, WithComputation
+from refc.dialects.stablehlo.random import ALGORITHM, DynamicRngBitGenerator
+from refc.dialects.stablehlo.reduction import reduce_windows
+
+
+def _check_counts(op: Op, operands: int, results: int) -> None:
+    types = (*op.operand_types, *op.result_types)
+    op.require(all(isinstance(type, TensorType) for type in types), "it takes and gives tensors")
+    has_all = len(op.operands) == operands and len(op.results) == results
+    op.require(has_all, f"it has {operands} operands and {results} results")
+
+
+@contextmanager
+def standing_in(op: OpT, call: Op) -> Iterator[OpT]:
+    """Lends an op that is in no block, and that reports its errors where `call` stands."""
+    op.location = call.location
+    try:
+        yield op
+    finally:
+        op.erase()
+
+
+class DynamicReduceWindow(WithComputation):
+    """`reduce_window`, with its five window attributes as its last operands."""
+
+    targets = ("stablehlo.dynamic_reduce_window",)
+
+    @property
+    def reduced(self) -> tuple[Value, ...]:
+        return self.inputs[: len(self.results)]
+
+    @property
+    def init_values(self) -> tuple[Value, ...]:
+        return self.inputs[len(self.results) : -5]
+
+    @property
+    def steps(self) -> tuple[Value, ...]:
+        """The window's dimensions, its strides, the base dilations and the window dilations."""
+        return self.inputs[-5:-1]
+
+    @property
+    def padding(self) -> Value:
+        return self.inputs[-1]
+
+    def check(self) -> None:
+        super().check()
+        count = max(len(self.results), 1)
+        _check_counts(self, 2 * count + 5, count)
+        inputs, inits, rank = self.reduced, self.init_values, self.type.rank
+        fits = same_shape(*inputs) and same_shape(*self.results) and rank_of(inputs[0]) == rank
+        self.require(fits, "the inputs have one shape, and the results one of that rank")
+        are_elements = all(map(same_element, inputs, inits)) and not any(map(rank_of, inits))
+        self.require(are_elements, "each initial value is an element of its input")
+        each = all(holds_integers(x, rank) for x in self.steps)
+        each &= holds_integers(self.padding, rank, 2)
+        self.require(each, "the window's operands cover each dimension")
+        fault = combiner_fault(self.computation, self, inputs)
+        self.require(not fault, str(fault))
+
+    def evaluate(self, env: Interpreter) -> Any:
+        steps = [tuple(x.tolist()) for x in env.all(self.steps)]
+        if (least := min((n for row in steps for n in row), default=1)) < 1:
+            raise ValueError(f"it has the window size or step {least}, which is not positive")
+        extents, strides, base_dilations, dilations = steps
+        padding = tuple(map(tuple, env[self.padding].tolist()))
+        windows = Window.each(len(extents), strides, padding, base_dilations, dilations)
+        operands = env.all(self.reduced), env.all(self.init_values)
+        return reduce_windows(self, self.computation, env, *operands, windows, extents)
+
+
+class DynamicRngCall(CustomCall):
+    """`rng_bit_generator`, with the output's shape as its second operand."""
+
+    targets = ("stablehlo.dynamic_rng_bit_generator",)
+    rng_algorithm = Property(ALGORITHM)
+
+    def generator(self) -> DynamicRngBitGenerator:
+        """The op that it means. It is in no block."""
+        state, sizes = self.inputs
+        return DynamicRngBitGenerator.build(
+            *self.result_types, initial_state=state, sizes=sizes, rng_algorithm=self.rng_algorithm
+        )
+
+    def check(self) -> None:
+        super().check()
+        _check_counts(self, 2, 2)
+        with standing_in(self.generator(), self) as op:
+            op.check()
+
+    def evaluate(self, env: Interpreter) -> Any:
+        with standing_in(self.generator(), self) as op:
+            return op.evaluate(env)

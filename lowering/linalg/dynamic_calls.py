@@ -1,0 +1,33 @@
+"""Lowerings of the custom calls that JAX prints for dynamic sizes."""
+
+from collections.abc import Sequence
+
+from refc.dialects.core.op import Value
+from refc.dialects.stablehlo.dynamic_calls import (
+    DynamicReduceWindow,
+    DynamicRngCall,
+)
+from refc.lowering.linalg.builder import Builder, lowers
+from refc.lowering.linalg.reductions import fold_windows
+from refc.lowering.linalg.windows import DynamicWindow, paddings_in
+
+
+@lowers(DynamicReduceWindow)
+def dynamic_reduce_window(op: DynamicReduceWindow, b: Builder) -> Sequence[Value]:
+    """As `reduce_window`."""
+    extents, strides, base_dilations, dilations = map(b.integers_in, op.steps)
+    for step in (*extents, *strides, *base_dilations, *dilations):
+        b.require(step > 0, "has the window size or step {0}, which is not positive", step)
+    rows = zip(
+        strides, paddings_in(b, op.padding, len(extents)), base_dilations, dilations, strict=True
+    )
+    windows = [
+        DynamicWindow(stride, *pads, base, dilation) for stride, pads, base, dilation in rows
+    ]
+    return fold_windows(op, op.computation, b, op.reduced, op.init_values, windows, extents)
+
+
+@lowers(DynamicRngCall)
+def dynamic_rng_call(op: DynamicRngCall, b: Builder) -> Sequence[Value]:
+    """As the op that it means."""
+    return b.lower(b.insert(op.generator()))
