@@ -16,7 +16,10 @@ from refc.dialects.core.op import Op, Value, walk
 from refc.dialects.core.types import ElementType, TensorType, element_of, tensor_type
 from refc.dialects.func import functions
 from refc.dialects.linalg.nest import Nest, accumulators, loops_over
+from refc.dialects.scalar.conversion import expression_of
 from refc.dialects.scalar.expression import (
+    Captured,
+    Index,
     Read,
     Scalar,
     complex_of,
@@ -25,7 +28,8 @@ from refc.dialects.scalar.expression import (
     rewrite,
     select,
 )
-from refc.dialects.tensor import sizes_of
+from refc.dialects.tensor import dynamic_sizes, sizes_of
+from refc.dialects.views import Bitcast
 from refc.lowering.cleanup import host_ops, remove_dead_code
 from refc.lowering.flow.complex_products import as_real_contractions
 from refc.lowering.linalg.conversion import emit_bitcast
@@ -45,6 +49,14 @@ def split_complex(module: ModuleOp) -> None:
 def _is_complex(type: Attribute) -> bool:
     element = type.element if isinstance(type, TensorType) else type
     return isinstance(element, ElementType) and element.is_complex
+
+
+def _known_sizes(value: Value) -> tuple[Index, ...]:
+    """A declared type may leave a size dynamic that is a constant. A nest needs it static."""
+    return tuple(
+        expression_of(size.value) if isinstance(size, Captured) else size
+        for size in sizes_of(value)
+    )
 
 
 def _split_types(types: Iterable[Attribute]) -> list[Attribute]:
@@ -116,11 +128,11 @@ class _Splitter:
     # Between the two forms
 
     def _joined(self, value: Value, b: Inserter) -> Value:
-        sizes = (*sizes_of(value), _PAIR)
+        sizes = (*_known_sizes(value), _PAIR)
         *index, which = loops_over(sizes)
         pair = select(which.eq(0), *(read(part, index) for part in self.parts[value]))
         [pairs] = emit_nest(b, Nest(sizes, len(sizes), (pair,)))
-        return emit_bitcast(b, pairs, sizes[:-1], element_of(value))
+        return b.insert(Bitcast.build(value.type, source=pairs, sizes=dynamic_sizes(value))).result
 
     def _split_tensors(self, values: Iterable[Value], b: Inserter) -> list[Value]:
         split: list[Value] = []
@@ -130,9 +142,18 @@ class _Splitter:
             elif value in self.parts:
                 split += self.parts[value]
             else:
-                sizes = sizes_of(value)
-                split += self._nest(Nest(sizes, len(sizes), (read(value, loops_over(sizes)),)), b)
+                split += self._copied_apart(value, b)
         return split
+
+    def _copied_apart(self, value: Value, b: Inserter) -> list[Value]:
+        sizes, [type, _] = _known_sizes(value), _split_types([value.type])
+        parts = self._nest(Nest(sizes, len(sizes), (read(value, loops_over(sizes)),)), b)
+        return [
+            part
+            if part.type == type
+            else b.insert(flow.Reshape.build(type, source=part, sizes=dynamic_sizes(value))).result
+            for part in parts
+        ]
 
     def _over_parts(
         self, roots: Iterable[Scalar], leaves: Sequence[Scalar], b: Inserter

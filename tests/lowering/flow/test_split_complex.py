@@ -73,3 +73,12 @@ def test_dynamic_sizes():
     text, [x] = exported(function, "n, 3", dtype=np.complex64), numbers((5, 3))
     assert_gives(text, [x], [(x * x + 1j) * x + 1j])
     assert_passes_keep_meaning(text, x)
+
+
+def test_a_result_that_is_declared_dynamic_but_is_static():
+    text = """func.func @main(%x: tensor<?x3xcomplex<f32>>) -> tensor<?x?xcomplex<f32>> {
+      %y = stablehlo.negate %x : (tensor<?x3xcomplex<f32>>) -> tensor<?x?xcomplex<f32>>
+      return %y : tensor<?x?xcomplex<f32>>
+    }"""
+    [x] = numbers((40, 3))
+    assert_gives(text, [x], [-x])
