@@ -57,6 +57,7 @@ def from_bits(bits: Scalar, type: ElementType) -> Scalar:
 
 class BitcastConvert(Unary):
     name = "stablehlo.bitcast_convert"
+    takes_per_axis = True
 
     @property
     def is_elementwise(self) -> bool:  # type: ignore[override]
