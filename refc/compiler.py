@@ -15,6 +15,7 @@ from refc.dialects.core.types import TensorType
 from refc.dialects.func import Func, entry_points
 from refc.dialects.stablehlo.tuples import leaf_types
 from refc.dialects.text import read, to_text
+from refc.elements import NAMES
 from refc.errors import CompileError
 from refc.files import write_atomically
 from refc.lowering.pipeline import PHASES, Pass, prepare_to_interpret, remaining, run_passes
@@ -144,7 +145,7 @@ def _dump_kernels(listings: dict[str, bytes], folder: Path) -> None:
 def _signatures(module: ModuleOp) -> dict[str, Any]:
     def described(types: Sequence[Any]) -> list[dict[str, Any]]:
         return [
-            {"shape": t.shape, "element": str(t.element)}
+            {"shape": t.shape, "element": NAMES[t.element.dtype]}
             for t in leaf_types(types)
             if isinstance(t, TensorType)
         ]

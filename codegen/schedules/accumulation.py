@@ -64,7 +64,7 @@ class _Fold:
 
     def fresh(self, point: Point) -> list[Variable]:
         return [
-            point.b.variable(_identity(op, term.type), "total", self.lanes)
+            point.b.variable(identity(op, term.type), "total", self.lanes)
             for op, term in self.parts
         ]
 
@@ -100,19 +100,18 @@ class _Fold:
         terms = point.evaluate([term for _, term in self.parts])
         for (primitive, _), total, term in zip(self.parts, totals, terms, strict=True):
             so_far = total.get()
-            if (
-                primitive == "add"
-                and isinstance(term, Apply)
-                and term.primitive == "mul"
-                and term.type.bits > 16
-            ):
-                value = fma(term.args[0], term.args[1], so_far)
-            else:
-                value = apply(primitive, so_far, term)
-            total.set(select(point.mask, value, so_far))
+            total.set(select(point.mask, combined(primitive, so_far, term), so_far))
 
 
-def _identity(primitive: str, type: ElementType) -> Scalar:
+def combined(primitive: str, so_far: Scalar, term: Scalar) -> Scalar:
+    """A sum of products is rounded once a step."""
+    is_product = isinstance(term, Apply) and term.primitive == "mul" and term.type.bits > 16
+    if primitive == "add" and is_product:
+        return fma(term.args[0], term.args[1], so_far)
+    return apply(primitive, so_far, term)
+
+
+def identity(primitive: str, type: ElementType) -> Scalar:
     least, greatest = (-math.inf, math.inf) if type.is_float else type.limits
     neutral = {"add": -0.0, "mul": 1, "max": least, "min": greatest, "and": -1, "or": 0, "xor": 0}
     return constant(neutral[primitive], type)

@@ -10,19 +10,23 @@ from refc.codegen.schedules import loops
 from refc.codegen.schedules.body import flatten
 from refc.codegen.schedules.dispatch import Dispatch, size_of
 from refc.codegen.schedules.vectors import Point
+from refc.dialects.core.op import Value
 from refc.dialects.core.types import element_of, type_of
 from refc.dialects.linalg.grouping import Stage, as_epilogue, shared_rows
 from refc.dialects.scalar.expression import ZERO, product
 from refc.dialects.tensor import sizes_of
 
 
+def dimensions_of_rows(result: Value, loops: int) -> int:
+    """How many leading dimensions that many loops index. A dimension of size 1 has no loop."""
+    return [d for d, size in enumerate(type_of(result).shape) if size != 1][loops - 1] + 1
+
+
 def emit(dispatch: Dispatch, stages: Sequence[Stage]) -> None:
     count = shared_rows(stages)
     for result in (result for stage in stages for result in stage.results):
         if result not in dispatch.pointers:
-            row_dims = [d for d, size in enumerate(type_of(result).shape) if size != 1][
-                count - 1
-            ] + 1
+            row_dims = dimensions_of_rows(result, count)
             length = product(sizes_of(result)[row_dims:])
             dispatch.pointers[result] = dispatch.scratch(element_of(result), length, "row")
             dispatch.row_dims[result] = row_dims

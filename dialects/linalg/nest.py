@@ -93,6 +93,8 @@ def combiners(steps: Sequence[Scalar]) -> list[tuple[str, Scalar]] | None:
     for step, accumulator in zip(steps, accumulators([step.type for step in steps]), strict=True):
         if not isinstance(step, Apply) or step.primitive not in _REORDERABLE:
             return None
+        if step.type.is_float and step.type.bits < 16:  # some have no infinity or -0 to start from
+            return None
         terms = [arg for arg in step.args if arg is not accumulator]
         if len(terms) != 1 or any(isinstance(node, Accumulator) for node in nodes(terms)):
             return None

@@ -2,8 +2,8 @@
 
 from refc.codegen.builder import KernelModule
 from refc.codegen.machine import Gpu
-from refc.codegen.schedules.body import flatten
-from refc.codegen.schedules.gpu import points
+from refc.codegen.schedules.body import Body, flatten
+from refc.codegen.schedules.gpu import contraction, points, reduction, rows, scatter, sort
 from refc.codegen.schedules.gpu.workgroups import Workgroups
 from refc.dialects import flow, linalg
 from refc.dialects.core.op import ops_of
@@ -15,9 +15,20 @@ def schedule(executable: flow.Executable, name: str, module: KernelModule, gpu: 
     groups, ops = Workgroups(executable, module, gpu), ops_of(executable.body)
     stages = [Stage(op.nest, tuple(op.results)) for op in ops if isinstance(op, linalg.Structured)]
     if not stages:
-        raise executable.error("holds a sort, which is not supported on a GPU")
-    if (outputs := as_epilogue(stages)) is None:
-        points.emit_stages(groups, stages)
+        sort.emit(groups, next(op for op in ops if isinstance(op, linalg.Sort)))
+    elif (outputs := as_epilogue(stages)) is None:
+        rows.emit(groups, stages)
     else:
-        points.emit(groups, flatten(groups, stages[0].nest, outputs))
+        _emit_nest(groups, flatten(groups, stages[0].nest, outputs))
     groups.finish(name)
+
+
+def _emit_nest(groups: Workgroups, body: Body) -> None:
+    if tiling := contraction.choose(body, groups.gpu):
+        contraction.emit(groups, body, tiling)
+    elif teams := reduction.choose(body, groups.gpu):
+        reduction.emit(groups, body, teams)
+    elif scatter.is_mostly_ordered(body):
+        scatter.emit(groups, body)
+    else:
+        points.emit(groups, body)

@@ -1,34 +1,29 @@
-"""The plainest schedule: a thread for each point of the parallel loops."""
+"""The schedule for maps, and for all else with enough parallel points: a thread for each run."""
 
-from collections.abc import Sequence
-
-from refc.codegen.schedules.body import Body, flatten
-from refc.codegen.schedules.dispatch import size_of, unravel
+from refc.codegen.schedules.body import Body
+from refc.codegen.schedules.gpu.runs import Runs, contiguous_last, read_by
 from refc.codegen.schedules.gpu.workgroups import Workgroups
 from refc.codegen.schedules.loops import LoopSchedule, emit_row
 from refc.codegen.schedules.vectors import Point
-from refc.dialects.core.types import element_of
-from refc.dialects.linalg.grouping import Stage, as_epilogue
-from refc.dialects.scalar.expression import ZERO, ceil_div, constant, product
-from refc.dialects.tensor import sizes_of
+from refc.dialects.scalar.expression import ZERO, Index, ceil_div
 
 
 def emit(groups: Workgroups, body: Body) -> None:
-    b, sizes = groups.b, list(map(size_of, body.parallel))
-    groups.need_tasks(ceil_div(product(sizes), groups.threads))
-    position = b.named(groups.task * groups.threads + groups.thread, "position")
-    with b.when(position < product(sizes)):
-        point = Point(b).at(body.parallel, [b.named(i, "i") for i in unravel(position, sizes)])
-        emit_row(point, body, LoopSchedule(ZERO, 1, 0), ZERO, ZERO)
+    runs = runs_of(body)
+    groups.need_tasks(ceil_div(runs.count, groups.threads))
+    number = groups.b.named(groups.task * groups.threads + groups.thread, "number")
+    with groups.b.when(number < runs.count):
+        emit_run(Point(groups.b), body, runs, number)
 
 
-def emit_stages(groups: Workgroups, stages: Sequence[Stage]) -> None:
-    """Each nest is a round, and their results pass through scratch memory."""
-    for result in (result for stage in stages for result in stage.results):
-        if result not in groups.pointers:
-            count = product(sizes_of(result))
-            groups.pointers[result] = groups.scratch(element_of(result), count, "between")
-    groups.rounds = constant(len(stages))
-    for number, stage in enumerate(stages):
-        with groups.b.when(groups.round.eq(number)):
-            emit(groups, flatten(groups, stage.nest, as_epilogue([stage]) or []))
+def runs_of(body: Body) -> Runs:
+    loops = contiguous_last(body.parallel, body.roots)
+    return Runs(loops) if body.ordered or body.steps else Runs.widest(loops, body.roots)
+
+
+def emit_run(point: Point, body: Body, runs: Runs, number: Index) -> None:
+    points = runs.at(point, number, read_by(body.stores))
+    if runs.length > 1:
+        runs.store(points, body.stores)
+    else:
+        emit_row(points[0], body, LoopSchedule(ZERO, 1, 0), ZERO, ZERO)

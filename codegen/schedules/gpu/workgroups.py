@@ -1,12 +1,30 @@
 """One GPU kernel under construction: its workgroups, their shared memory, and its rounds."""
 
+import math
+from collections.abc import Sequence
+
 from refc.codegen.builder import KernelModule
 from refc.codegen.machine import Gpu
-from refc.codegen.schedules.dispatch import Kernel
+from refc.codegen.schedules.dispatch import Kernel, estimate, size_of
 from refc.dialects import flow, kernel, workgroup
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import INDEX, ElementType
-from refc.dialects.scalar.expression import ONE, Index, captured, maximum
+from refc.dialects.scalar.expression import ONE, Index, captured, maximum, product
+
+BUSY_THREADS = 1 << 15  # about as many as keep a large GPU busy
+
+
+def power_of_two(least: float, smallest: int, largest: int) -> int:
+    """The first that reaches `least`, within the limits."""
+    return min(max(1 << max(math.ceil(least) - 1, 0).bit_length(), smallest), largest)
+
+
+def points_in(loops: Sequence[Index]) -> Index:
+    return product(map(size_of, loops))
+
+
+def estimated_points(loops: Sequence[Index]) -> int:
+    return math.prod(estimate(size_of(loop)) for loop in loops)
 
 
 class Workgroups(Kernel):
@@ -16,6 +34,7 @@ class Workgroups(Kernel):
         super().__init__(executable, module, ["round"])
         self.gpu, [self.round] = gpu, self.counters
         self.threads, self.tasks, self.rounds = gpu.threads, ONE, ONE
+        self.shared_bytes = 0
         thread = self.b.insert(workgroup.Thread.build(INDEX)).result
         thread.name_hint = "thread"
         self.thread = captured(thread)
@@ -25,6 +44,7 @@ class Workgroups(Kernel):
 
     def shared(self, element: ElementType, count: int, name: str) -> Value:
         op = workgroup.Shared.build(kernel.PointerType(element), count=count)
+        self.shared_bytes += count * element.bytes
         op.location, op.result.name_hint = self.b.location, name
         assert self.b.body.first_op
         self.b.body.insert_op_before(op, self.b.body.first_op)

@@ -12,9 +12,8 @@ class NativeCode:
 
     def __init__(self, instruction_set: str, objects: Iterable[bytes]) -> None:
         machine = processors.target_machine(instruction_set)
-        self._engine = llvm.create_mcjit_compiler(
-            llvm.parse_assembly("", llvm.create_context()), machine
-        )
+        # In the global context: one of its own could be collected before the engine is.
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
         for code in objects:
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
