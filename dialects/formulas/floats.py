@@ -150,13 +150,13 @@ def exact_product(x: Scalar, y: Operand) -> tuple[Scalar, Scalar]:
     return product, fma(x, y, -product)
 
 
-def accurate_sum(total: Scalar, *terms: Scalar) -> Scalar:
-    """As if summed in twice the precision."""
-    losses = []
-    for term in terms:
-        total, lost = exact_sum(total, term)
-        losses.append(lost)
-    return total + sum(losses[1:], losses[0])
+def accurate_sum(*terms: Scalar) -> Scalar:
+    """As if summed in three times the precision: each pass gathers the sum in the last term."""
+    parts = list(terms)
+    for _ in range(2):
+        for n in range(1, len(parts)):
+            parts[n], parts[n - 1] = exact_sum(parts[n], parts[n - 1])
+    return sum(parts[1:], parts[0])
 
 
 def accurate_dot(a: Scalar, b: Scalar, c: Scalar, d: Scalar) -> Scalar:
