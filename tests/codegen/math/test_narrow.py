@@ -97,3 +97,15 @@ def test_arithmetic_on_every_pair(name):
     assert_same_floats(cpu, reference)
     if name != "f8E8M0FNU":  # whose products pass the range of f32
         assert_same_floats(reference, expected)
+
+
+def test_a_maximum_needs_no_infinity():
+    type = "tensor<f8E4M3FN>"
+    text = f"""func.func @main(%x: tensor<40xf8E4M3FN>, %start: {type}) -> {type} {{
+      %y = stablehlo.reduce(%x init: %start) applies stablehlo.maximum across dimensions = [0]
+        : (tensor<40xf8E4M3FN>, {type}) -> {type}
+      return %y : {type}
+    }}"""
+    x = np.arange(-42, -2).astype(DTYPES["f8E4M3FN"])
+    for target in TARGETS:
+        assert float(run(text, x, np.asarray(x[0]), target=target)[0]) == -3
