@@ -9,9 +9,9 @@ from xdsl.ir import Operation
 from refc.dialects.core.grid import Grid, Process
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import STRING, SYMBOL, list_kind
-from refc.dialects.core.op import Op, Operand, Operands, Property
+from refc.dialects.core.op import Op, Operand, Operands, Property, walk
 from refc.dialects.core.types import TensorType
-from refc.dialects.func import Function, function_named
+from refc.dialects.func import Call, Function, function_named
 from refc.dialects.stablehlo.tuples import VALUES
 from refc.host import calls, streams
 
@@ -49,18 +49,30 @@ class RunParallel(Op):
         self.require(takes, "the operands are the programs' arguments")
         gives = self.result_types == tuple(type for f in functions for type in f.outputs)
         self.require(gives, "the results are the programs' results")
+        self.require(not _start_a_grid(functions + self.feeders), "no program starts a grid")
         for feeder in self.feeders:
             feeds = not feeder.inputs and all(isinstance(t, TensorType) for t in feeder.outputs)
             self.require(feeds, f"@{feeder.sym_name} takes nothing and gives tensors")
 
     def evaluate(self, env: Interpreter) -> Any:
-        if env.process:
-            raise self.error("cannot start a grid within a grid")
         grid, operands = Grid(len(self.programs), len(self.programs[0])), iter(env.all(self.inputs))
         for feeder in self.feeders:
             grid.put(streams.INFEED, Interpreter(Process(Grid(1, 1), 0)).run(feeder.body))
         programs = [partial(_run, f, list(islice(operands, len(f.inputs)))) for f in self.functions]
         return [value for results in grid.run(programs) for value in results]
+
+
+def _start_a_grid(functions: list[Function]) -> bool:
+    """Whether they do, or any function that they call."""
+    waiting, seen = set(functions), set(functions)
+    while waiting:
+        for op in walk(waiting.pop()):
+            if isinstance(op, RunParallel):
+                return True
+            if isinstance(op, Call) and op.function not in seen:
+                waiting.add(op.function)
+                seen.add(op.function)
+    return False
 
 
 def _run(function: Function, arguments: list[Any], process: Process) -> list[Any]:

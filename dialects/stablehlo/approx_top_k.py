@@ -58,7 +58,7 @@ class ApproxTopK(WithComputation):
             return env.run_elementwise(self.computation, pairs)[0]
 
         d, shapes = self.dimension, self.indices_of_shape_operands
-        length = env[self.inputs[shapes[0]]][d] if shapes else self.type.shape[d]
+        length: Any = env[self.inputs[shapes[0]]][d] if shapes else self.type.shape[d]
         rows = [np.moveaxis(x, d, -1) for x in env.all(self.sorted_inputs)]
         if not 0 <= length <= rows[0].shape[-1]:
             raise ValueError(f"it cannot take {length} of {rows[0].shape[-1]} elements")

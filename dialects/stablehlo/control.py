@@ -109,6 +109,7 @@ class Case(Branching):
 
 class OptimizationBarrier(Op):
     name = "stablehlo.optimization_barrier"
+    takes_per_axis = False
     result_count = None
     result_accepts = VALUES
     values = Operands(VALUES)

@@ -64,6 +64,7 @@ class Collective(Op):
     """Its ids are replicas. With a channel they are partitions, unless a subclass differs."""
 
     is_pure = False
+    takes_per_axis = False
     result_count = None
     print = Operation.print  # StableHLO has only the generic form
     covers_all: ClassVar[bool] = True  # every process is in a group

@@ -65,7 +65,7 @@ class Judge:
     ) -> Outcome:
         has_checks = programs.has_checks(module)
         functions = [f for f in programs.roots(module) if len(f.inputs) == len(script.inputs)]
-        if not functions and not has_checks:
+        if not (functions or has_checks or script.checks_output):
             compile_module(module, [self.target], self.flags)
             return Outcome("passed", "compiles")
         inputs = list(map(self.read_value, script.inputs))

@@ -126,6 +126,7 @@ def test_send_and_recv_follow_their_pairs():
     [
         (f"%y = stablehlo.negate %x : {T}", "all_reduce waits for what no process sends"),
         (op("collective_broadcast", SWAPPED), "waits for what no process sends"),
+        (f'%y = "interpreter.run_parallel"(%x) {{programs = [[@g]]}} : ({T}) -> {T}', "a grid"),
         (op("all_reduce", ids([[0, 1, 2]]), T, ADD), "written for 3 processes, but runs on 2"),
     ],
 )

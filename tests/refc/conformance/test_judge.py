@@ -16,7 +16,9 @@ def judge(tmp_path):
     def outcome(text, target="reference", is_strict=False):
         (path := tmp_path / "case.mlir").write_text(text)
         [case] = find_cases([path])
-        return Judge(target, parse_extra_args([]), 1e-3, 1e-4, is_strict, read_value)(case)
+        flags = parse_extra_args([])
+        flags.device = None
+        return Judge(target, flags, 1e-3, 1e-4, is_strict, read_value)(case)
 
     return outcome
 
@@ -166,6 +168,7 @@ def test_run_and_check_lines(judge):
     {DOUBLE}// CHECK: 2xf32=0.1 2.4{{{{[0-9]+}}}}"""
     assert judge(text).status == "passed"
     assert judge(text.replace("2.4", "2.5")).status == "failed"
+    assert judge(text.replace("--input", "--other")).status == "failed"
 
 
 @pytest.mark.parametrize(
