@@ -1,0 +1,1 @@
+"""Prints kernel IR in a language like C. OpenCL C and CUDA C++ are its dialects."""

@@ -1,0 +1,39 @@
+"""What differs between the languages like C."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+KERNEL_NAME = "refc_kernel"
+C_FUNCTIONS = {
+    "abs": "fabs", "ceil": "ceil", "copysign": "copysign", "floor": "floor", "fma": "fma",
+    "round_even": "rint", "sqrt": "sqrt",
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """Most fields are templates for `str.format`."""
+
+    preamble: str
+    f64_preamble: str
+    scalars: Mapping[str, str]  # the language's name for i8, ui8 and so on to f64
+    builtins: Mapping[str, str]  # a function for each of "sqrt f32", "popcount ui64" and the like
+    bodies: Mapping[str, str]  # of functions of x and y that stand for "div_f32" and the like
+    helper: str  # what precedes a function other than the kernel
+
+    kernel: str  # what precedes its name; of {threads}
+    leading_parameters: tuple[str, ...]
+    task: str
+    thread: str
+    barrier: str
+
+    global_space: str
+    shared_space: str
+    restrict: str
+    shared: str  # a declaration; of {type}, {name} and {count}
+    takes_offsets: bool  # a pointer arrives as a buffer and a count of bytes
+
+    vector: str  # a definition; of {name}, {element}, {native}, {lanes}, {fields} and {bytes}
+    pack: str  # of {name} and {fields}
+    aligned: str  # an {address}, known to be a multiple of {bytes}
+    mma: str | None = None  # the body of a function of c0 to c3, a0 to a3, b0 and b1; of {factors}

@@ -1,0 +1,277 @@
+"""Prints a kernel and its helpers. Arithmetic on data never meets C's undefined behaviour."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import accumulate
+
+from xdsl.ir import Block
+
+from refc.codegen.clike.dialect import KERNEL_NAME, Dialect
+from refc.codegen.clike.names import Names
+from refc.codegen.clike.text import Level, Text, call, cast, choice, infix, prefix
+from refc.codegen.clike.vocabulary import OPERATORS, WRAPPING, Vocabulary
+from refc.codegen.gpu.needs import helpers_of
+from refc.dialects import arith, func, kernel, workgroup
+from refc.dialects.core.attributes import NumberAttr
+from refc.dialects.core.op import Op, Value, ops_of, walk
+from refc.dialects.core.types import BOOL, I64, INDEX, VectorType, element_of, integer_type
+
+_LONGEST_INLINE = 60
+_ZERO = Text("0")
+
+
+def kernel_source(entry: kernel.Entry, dialect: Dialect) -> str:
+    words = Vocabulary(dialect, entry.index_bits)
+    helpers = [_Printer(dialect, words).helper(helper) for helper in helpers_of(entry)]
+    main = _Printer(dialect, words).entry(entry)
+    return "\n\n".join([*words.definitions(), *helpers, main]) + "\n"
+
+
+def _root(pointer: Value) -> Value:
+    while isinstance(pointer.owner, kernel.Offset):
+        pointer = pointer.owner.pointer
+    return pointer
+
+
+def _known(value: Value) -> int | None:
+    op = value.owner
+    if isinstance(op, arith.Constant) and isinstance(op.value, NumberAttr):
+        return None if op.value.element.is_float else int(op.value.value)
+    return None
+
+
+def _is_statement(op: Op) -> bool:
+    return not op.results or isinstance(op, kernel.Variable | workgroup.Shared | workgroup.Mma)
+
+
+class _Printer:
+    def __init__(self, dialect: Dialect, words: Vocabulary) -> None:
+        self._dialect, self._words, self._names = dialect, words, Names()
+        self._texts: dict[Value, Text] = {}
+        self._written: set[Value] = set()  # pointers
+        # Indices made of sizes and counters alone. They cannot overflow, and C's operators tell
+        # its compiler so.
+        self._counts: set[Value] = set()
+        self._lines: list[str] = []
+        self._depth = 0
+
+    # Functions
+
+    def helper(self, op: func.Function) -> str:
+        op.require(len(op.outputs) == 1, "a GPU's helper gives one result")
+        parameters = ", ".join(f"{self._words.type(x.type)} {self._name(x)}" for x in op.body.args)
+        result = self._words.type(op.outputs[0])
+        with self._braces(f"{self._dialect.helper} {result} {op.sym_name}({parameters})"):
+            self._block(op.body)
+        return "\n".join(self._lines)
+
+    def entry(self, op: kernel.Entry) -> str:
+        ops, (task, *arguments) = walk(op), op.body.args
+        self._written = {_root(x.pointer) for x in ops if isinstance(x, kernel.Store)}
+        self._counts.update(op.body.args)
+        has_barrier = any(isinstance(x, workgroup.Barrier) for x in ops)
+        parameters = list(self._dialect.leading_parameters)
+        with self._braces(""):
+            self._define(task, cast(self._words.type(INDEX), Text(self._dialect.task)))
+            for argument in arguments:
+                if isinstance(argument.type, kernel.PointerType):
+                    # Past a barrier, what other threads wrote must be read afresh.
+                    is_restricted = not (has_barrier and argument in self._written)
+                    parameters.append(self._pointer_parameter(argument, is_restricted))
+                else:
+                    parameters.append(self._scalar_parameter(argument))
+            self._block(op.body)
+        head = f"{self._dialect.kernel.format(threads=op.threads)} {KERNEL_NAME}("
+        self._lines[0] = head + ",".join(f"\n    {text}" for text in parameters) + "\n) {"
+        return "\n".join(self._lines)
+
+    def _pointer_parameter(self, pointer: Value, is_restricted: bool) -> str:
+        restrict, type = f"{self._dialect.restrict} " * is_restricted, self._pointer_type(pointer)
+        if not self._dialect.takes_offsets:
+            return f"{type} {restrict}{self._name(pointer)}"
+        name = self._name(pointer)
+        buffer, offset = (self._names.fresh(f"{name}_{part}") for part in ("buffer", "offset"))
+        if pointer.uses:
+            self._line(f"{type} {name} = ({type})({buffer} + {offset});")
+        byte, size = (self._words.type(integer_type(bits, signed=False)) for bits in (8, 64))
+        return f"{self._pointer_type(pointer, byte)} {restrict}{buffer}, {size} {offset}"
+
+    def _scalar_parameter(self, scalar: Value) -> str:
+        if self._words.held_as(element_of(scalar)) is I64:
+            return f"{self._words.type(scalar.type)} {self._name(scalar)}"
+        wide = self._names.fresh(f"wide_{scalar.name_hint}")
+        if scalar.uses:
+            self._define(scalar, cast(self._words.type(scalar.type), Text(wide)))
+        return f"{self._words.type(I64)} {wide}"
+
+    # Lines and names
+
+    def _line(self, text: str) -> None:
+        self._lines.append("    " * self._depth + text)
+
+    @contextmanager
+    def _braces(self, head: str) -> Iterator[None]:
+        self._line(f"{head} {{")
+        self._depth += 1
+        yield
+        self._depth -= 1
+        self._line("}")
+
+    def _name(self, value: Value) -> str:
+        name = self._names.fresh(value.name_hint)
+        self._texts[value] = Text(name)
+        return name
+
+    def _define(self, value: Value, text: Text) -> None:
+        is_pointer = isinstance(value.type, kernel.PointerType)
+        type = self._pointer_type(value) if is_pointer else self._words.type(value.type)
+        self._line(f"{type} {self._name(value)} = {text};")
+
+    # Statements
+
+    def _block(self, block: Block) -> None:
+        ops = ops_of(block)
+        # How many statements come before each op. A value may move as far as the next of them.
+        stretches = dict(zip(ops, accumulate(map(_is_statement, ops), initial=0), strict=False))
+        for op in ops:
+            if _is_statement(op):
+                self._statement(op)
+                continue
+            text = self._texts[op.result] = self._expression(op)
+            user = op.result.get_user_of_unique_use()
+            moves = (
+                isinstance(user, Op)
+                and stretches.get(user) == stretches[op]
+                and not isinstance(user, kernel.For | kernel.Splat)  # which repeat an operand
+                and not op.result.name_hint
+                and len(text.code) <= _LONGEST_INLINE
+            )
+            if not (moves or isinstance(op, arith.Constant | kernel.Shuffle)):
+                self._define(op.result, text)
+
+    def _statement(self, op: Op) -> None:
+        xs = [self._texts[value] for value in op.operands]
+        match op:
+            case kernel.For():
+                self._counts.add(op.body.args[0])
+                name, type = self._name(op.body.args[0]), self._words.type(INDEX)
+                test = infix(Text(name), "<", xs[1])
+                step = f"{name}++" if _known(op.step) == 1 else f"{name} += {xs[2]}"
+                with self._braces(f"for ({type} {name} = {xs[0]}; {test}; {step})"):
+                    self._block(op.body)
+            case kernel.If():
+                with self._braces(f"if ({xs[0]})"):
+                    self._block(op.body)
+            case kernel.While():
+                with self._braces("for (;;)"):
+                    self._block(op.test)
+                    self._block(op.body)
+            case kernel.Condition():
+                self._line(f"if ({prefix('!', xs[0])}) break;")
+            case kernel.Variable():
+                self._line(
+                    f"{self._words.type(op.initial.type)} {self._name(op.result)} = {xs[0]};"
+                )
+            case kernel.Set():
+                self._line(f"{xs[0]} = {xs[1]};")
+            case kernel.Store():
+                guard = f"if ({xs[3]}) " if op.mask else ""
+                self._line(f"{guard}{self._place(op, op.value)} = {xs[2]};")
+            case workgroup.Shared():
+                type = self._words.stored_type(kernel.pointee(op.result))
+                name = self._name(op.result)
+                self._written.add(op.result)
+                self._line(self._dialect.shared.format(type=type, name=name, count=op.count))
+            case workgroup.Barrier():
+                self._line(self._dialect.barrier)
+            case workgroup.Mma():
+                self._mma(op)
+            case func.Return():
+                if xs:
+                    self._line(f"return {xs[0]};")
+            case kernel.Prefetch():
+                pass  # a GPU hides latency by running other threads
+            case _:
+                raise op.error("cannot be emitted for a GPU")
+
+    def _mma(self, op: workgroup.Mma) -> None:
+        if self._dialect.mma is None:
+            raise op.error("needs tensor cores, which this target lacks")
+        total, pair = self._words.type(op.c[0].type), self._words.type(op.a[0].type)
+        parameters = [f"{total}& c{n}" for n in range(4)]
+        parameters += [f"{pair} {name}" for name in ("a0", "a1", "a2", "a3", "b0", "b1")]
+        body = self._dialect.mma.format(factors=op.factors)
+        name = self._words.function(f"mma_{op.factors}", "void", parameters, body)
+        for result, initial in zip(op.results, op.c, strict=True):
+            self._define(result, self._texts[initial])
+        self._line(f"{call(name, *(self._texts[x] for x in (*op.results, *op.a, *op.b)))};")
+
+    # Memory
+
+    def _pointer_type(self, pointer: Value, pointee: str | None = None) -> str:
+        root, dialect = _root(pointer), self._dialect
+        is_shared = isinstance(root.owner, workgroup.Shared)
+        space = dialect.shared_space if is_shared else dialect.global_space
+        pointee = pointee or self._words.stored_type(kernel.pointee(pointer))
+        return f"{space}{'const ' * (root not in self._written)}{pointee}*"
+
+    def _address(self, pointer: Value, offset: Value) -> Text:
+        base = self._texts[pointer]
+        return base if _known(offset) == 0 else infix(base, "+", self._texts[offset])
+
+    def _place(self, op: kernel.Load | kernel.Store, value: Value) -> Text:
+        if not isinstance(value.type, VectorType):
+            return Text(f"{self._texts[op.pointer].within(Level.ATOM)}[{self._texts[op.offset]}]")
+        op.require(op.offset.type is INDEX and not op.mask, "a GPU's vector lies whole in memory")
+        address = self._dialect.aligned.format(
+            address=self._address(op.pointer, op.offset), bytes=self._words.bytes_of(value.type)
+        )
+        type = self._pointer_type(op.pointer, self._words.type(value.type))
+        return Text(f"*({type}){address}", Level.PREFIX)
+
+    # Expressions
+
+    def _expression(self, op: Op) -> Text:
+        xs, type = [self._texts[value] for value in op.operands], op.result.type
+        match op:
+            case arith.Constant(value=NumberAttr() as number):
+                self._counts.add(op.result)
+                return self._words.literal(number)
+            case arith.Arithmetic() if not isinstance(type, VectorType):
+                return self._arithmetic(op, xs)
+            case kernel.Get():
+                return xs[0]
+            case kernel.Load():
+                value = _from_memory(self._place(op, op.result), op.result)
+                return choice(xs[2], value, _ZERO) if op.mask else value
+            case kernel.Offset():
+                moved = self._address(op.pointer, op.offset)
+                is_cast = type != op.pointer.type
+                return cast(self._pointer_type(op.result), moved) if is_cast else moved
+            case kernel.Shuffle() if len(op.lanes) == 1 and isinstance(op.lhs.type, VectorType):
+                side, lane = divmod(op.lanes[0], op.lhs.type.lanes)
+                return _from_memory(Text(f"{xs[side]}.s{lane:x}"), op.result)
+            case workgroup.Pack() | kernel.Splat() if isinstance(type, VectorType):
+                return self._words.pack(type, xs * (type.lanes // len(xs)))
+            case workgroup.Thread():
+                self._counts.add(op.result)
+                return cast(self._words.type(INDEX), Text(self._dialect.thread))
+            case kernel.Call():
+                return call(op.callee, *xs)
+        raise op.error("cannot be emitted for a GPU")
+
+    def _arithmetic(self, op: arith.Arithmetic, xs: list[Text]) -> Text:
+        primitive, element = op.primitive, element_of(op.arguments[-1])
+        if primitive == "convert":
+            return self._words.convert(xs[0], element, op.element_type)
+        if primitive == "bitcast":
+            return self._words.bitcast(xs[0], element, op.element_type)
+        if element is INDEX and self._counts.issuperset(op.arguments[primitive == "select" :]):
+            self._counts.add(op.result)
+            if primitive in WRAPPING:
+                return infix(xs[0], OPERATORS[primitive], xs[1])
+        return self._words.apply(primitive, xs, element, _known(op.arguments[-1]))
+
+
+def _from_memory(stored: Text, value: Value) -> Text:
+    return infix(stored, "!=", _ZERO) if value.type is BOOL else stored

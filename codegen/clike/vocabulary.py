@@ -1,0 +1,226 @@
+"""The types and primitives of one kernel's source, each defined when it is first used.
+
+A primitive is C's operator where that has its meaning for all operands, and else a small function.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from xdsl.ir import Attribute
+
+from refc.codegen.clike.dialect import Dialect
+from refc.codegen.clike.text import Level, Text, call, cast, choice, infix, prefix
+from refc.dialects.core.attributes import NumberAttr
+from refc.dialects.core.types import (
+    BOOL,
+    F32,
+    F64,
+    INDEX,
+    ElementType,
+    VectorType,
+    integer_type,
+    storage_type,
+)
+
+OPERATORS = {
+    "add": "+", "sub": "-", "mul": "*", "div": "/", "rem": "%", "and": "&", "or": "|", "xor": "^",
+    "eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=",
+    "shift_left": "<<", "shift_right_logical": ">>", "shift_right_arithmetic": ">>",
+}  # fmt: skip
+WRAPPING = ("add", "sub", "mul")
+
+# `unsigned` and `signed` have the operands' width. `wide` is unsigned, and C does not promote it.
+_ON_INTEGERS = {
+    "add": "({type})(({wide})x + ({wide})y)",
+    "sub": "({type})(({wide})x - ({wide})y)",
+    "mul": "({type})(({wide})x * ({wide})y)",
+    "abs": "({type})(x < 0 ? -({wide})x : ({wide})x)",
+    "max": "x > y ? x : y",
+    "min": "x < y ? x : y",
+    "shift_left": "({unsigned})y < {bits} ? ({type})(({wide})x << y) : 0",
+    "shift_right_logical": "({unsigned})y < {bits} ? ({type})(({unsigned})x >> y) : 0",
+    "shift_right_arithmetic": "({type})(({signed})x >> (({unsigned})y < {bits} ? y : {bits} - 1))",
+    "popcount": "({type}){builtin}(({wide})({unsigned})x)",
+    "leading_zeros": "({type})({builtin}(({wide})({unsigned})x) - {padding})",
+    "div i": "y == 0 ? -1 : y == -1 ? ({type})-({wide})x : x / y",
+    "rem i": "y == 0 ? x : y == -1 ? 0 : x % y",
+    "div u": "y == 0 ? ({type})-1 : x / y",
+    "rem u": "y == 0 ? x : x % y",
+}
+# Equal floats can differ only in the sign of a zero.
+_ON_FLOATS = {
+    "max": "x == y ? {from_bits}({to_bits}(x) & {to_bits}(y)) : (x > y || x != x) ? x : y",
+    "min": "x == y ? {from_bits}({to_bits}(x) | {to_bits}(y)) : (x < y || x != x) ? x : y",
+}
+
+
+class Vocabulary:
+    def __init__(self, dialect: Dialect, index_bits: int) -> None:
+        self._dialect, self._index = dialect, integer_type(index_bits)
+        self._types: dict[str, str] = {}  # definitions, by name
+        self._functions: dict[str, str] = {}
+
+    def definitions(self) -> list[str]:
+        """The paragraphs that the source starts with."""
+        preamble = self._dialect.preamble + self._dialect.f64_preamble * ("f64" in self._types)
+        return [preamble, "\n".join(self._types.values()), *self._functions.values()]
+
+    def function(self, name: str, result: str, parameters: Sequence[str], body: str) -> str:
+        head = f"{self._dialect.helper} {result} {name}({', '.join(parameters)})"
+        self._functions.setdefault(name, f"{head} {{\n    {body}\n}}")
+        return name
+
+    # Types
+
+    def held_as(self, element: ElementType) -> ElementType:
+        """Narrow floats and integers are only moved about, as their bits."""
+        if element is INDEX:
+            return self._index
+        return element if str(element) in self._dialect.scalars else storage_type(element)
+
+    def type(self, type: Attribute) -> str:
+        if isinstance(type, VectorType):
+            return self._vector_type(type)
+        assert isinstance(type, ElementType)
+        if type is BOOL:
+            return "bool"
+        name = "index_t" if type is INDEX else str(type)
+        self._types[name] = f"typedef {self._dialect.scalars[str(self.held_as(type))]} {name};"
+        return name
+
+    def stored_type(self, element: ElementType) -> str:
+        return self.type(storage_type(element) if element is BOOL else element)
+
+    def _vector_type(self, type: VectorType) -> str:
+        element = self.stored_type(type.element)
+        name = f"{element}x{type.lanes}"
+        self._types[name] = self._dialect.vector.format(
+            name=name,
+            element=element,
+            native=self._dialect.scalars[str(self.held_as(type.element))],
+            lanes=type.lanes,
+            fields=", ".join(_fields(type)),
+            bytes=self.bytes_of(type),
+        )
+        return name
+
+    def bytes_of(self, type: VectorType) -> int:
+        return type.lanes * self.held_as(type.element).bytes
+
+    # Values
+
+    def literal(self, number: NumberAttr) -> Text:
+        element, held, value = number.element, self.held_as(number.element), number.value
+        if element is BOOL:
+            return Text("true" if value else "false")
+        if held.is_float and (value == 0 or np.finfo(held.dtype).tiny <= abs(value) < np.inf):
+            digits = str(value) + "f" * (held is F32)
+            return Text(digits, Level.PREFIX if np.signbit(value) else Level.ATOM)
+        if held.is_float or element.is_float or element.bits < 8:
+            bits = Text(f"{int.from_bytes(number.data[0], 'little'):#x}u")
+            return self.bitcast(bits, storage_type(held), held)
+        return self._integer(int(value), element)
+
+    def _integer(self, value: int, element: ElementType) -> Text:
+        held = self.held_as(element)
+        least, greatest = held.limits
+        value = (value - least) % 2**held.bits + least
+        lacks = self.type(element) if held.bits == 64 else None
+        if value == least < 0 and held.bits >= 32:  # its magnitude is too large for a literal
+            return Text(f"-{greatest} - 1", Level.SUM)
+        suffix = "u" * (held.kind == "u" and held.bits >= 32)
+        return Text(f"{value}{suffix}", Level.PREFIX if value < 0 else Level.ATOM, lacks)
+
+    def pack(self, type: VectorType, elements: Sequence[Text]) -> Text:
+        name, fields = self.type(type), _fields(type)
+        parameters = [f"{self.stored_type(type.element)} {field}" for field in fields]
+        packed = self._dialect.pack.format(name=name, fields=", ".join(fields))
+        return call(self.function(f"pack_{name}", name, parameters, f"return {packed};"), *elements)
+
+    def bitcast(self, x: Text, source: ElementType, to: ElementType) -> Text:
+        old, new = self.held_as(source), self.held_as(to)
+        if old is new:
+            return x
+        if new.is_float:
+            bits = cast(self.type(storage_type(new)), x) if new is F64 else x
+            return call(self._dialect.builtins[f"from_bits {new}"], bits)
+        if old.is_float:
+            x = call(self._dialect.builtins[f"to_bits {old}"], x)
+        return x if old is F32 and new.kind == "u" else cast(self.type(to), x)
+
+    def convert(self, x: Text, source: ElementType, to: ElementType) -> Text:
+        if to is BOOL:
+            return infix(x, "!=", Text("0"))
+        if not source.is_float or to.is_float:
+            return cast(self.type(to), x)
+        least, greatest = self.held_as(to).limits
+        low, high = (self.literal(NumberAttr.of(float(n), source)) for n in (least, greatest + 1))
+        first, last, name = self._integer(least, to), self._integer(greatest, to), self.type(to)
+        body = f"return x != x ? 0 : x <= {low} ? {first} : x >= {high} ? {last} : ({name})x;"
+        return call(self.function(f"{to}_from_{source}", name, [f"{self.type(source)} x"], body), x)
+
+    def apply(
+        self, primitive: str, xs: Sequence[Text], element: ElementType, last: int | None
+    ) -> Text:
+        """`last` is the last operand, if that is a constant integer."""
+        if primitive == "select":
+            return choice(*xs)
+        if primitive == "neg":
+            return prefix("-", *xs)
+        if primitive == "xor" and element is BOOL and last:
+            return prefix("!", xs[0])
+        name = f"{primitive}_{element}"
+        if body := self._dialect.bodies.get(name):
+            return self._helper(name, element, body, xs)
+        if primitive in OPERATORS and _is_operator(primitive, self.held_as(element), last):
+            return infix(xs[0], OPERATORS[primitive], xs[1])
+        if element.is_float and primitive not in _ON_FLOATS:
+            return call(self._dialect.builtins[f"{primitive} {element}"], *xs)
+        return self._helper(name, element, f"return {self._formula(primitive, element)};", xs)
+
+    def _helper(self, name: str, element: ElementType, body: str, xs: Sequence[Text]) -> Text:
+        type = self.type(element)
+        parameters = [f"{type} {letter}" for letter in "xy"[: len(xs)]]
+        return call(self.function(name, type, parameters, body), *xs)
+
+    def _formula(self, primitive: str, element: ElementType) -> str:
+        builtins, held = self._dialect.builtins, self.held_as(element)
+        if element.is_float:
+            casts = {name: builtins[f"{name} {element}"] for name in ("to_bits", "from_bits")}
+            return _ON_FLOATS[primitive].format(**casts)
+        template = _ON_INTEGERS.get(primitive) or _ON_INTEGERS[f"{primitive} {held.kind}"]
+        wide = integer_type(max(held.bits, 32), signed=False)
+        types = {
+            "type": element,
+            "wide": wide,
+            "signed": integer_type(held.bits),
+            "unsigned": storage_type(held),
+        }
+        return template.format(
+            **{word: self.type(type) for word, type in types.items() if f"{{{word}}}" in template},
+            bits=held.bits,
+            padding=wide.bits - held.bits,
+            builtin=builtins.get(f"{primitive} {wide}"),
+        )
+
+
+def _fields(type: VectorType) -> list[str]:
+    return [f"s{lane:x}" for lane in range(type.lanes)]
+
+
+def _is_operator(primitive: str, held: ElementType, last: int | None) -> bool:
+    if held.is_float:
+        return True
+    wraps = held.kind == "u" and held.bits >= 32
+    if primitive in WRAPPING:
+        return wraps
+    if primitive in ("div", "rem"):
+        return last is not None and last > 0
+    shifts = {
+        "shift_left": wraps,
+        "shift_right_logical": held.kind == "u",
+        "shift_right_arithmetic": held.kind == "i",
+    }
+    if primitive in shifts:
+        return shifts[primitive] and last is not None and 0 <= last < held.bits
+    return True

@@ -1,0 +1,52 @@
+"""Prints kernel IR as OpenCL C 1.2."""
+
+from refc.codegen.clike.dialect import C_FUNCTIONS, Dialect
+from refc.codegen.clike.printer import kernel_source
+from refc.dialects import kernel
+
+# Rounding twice is harmless here, as an f64 has over twice the digits of an f32.
+_ROUNDED = """#ifdef REFC_ROUND_THROUGH_F64  // for a device that lacks the build option
+    return (f32)({in_f64});
+    #else
+    return {in_f32};
+    #endif"""
+
+OPENCL = Dialect(
+    preamble="// Build with -cl-fp32-correctly-rounded-divide-sqrt.\n"
+    "#pragma OPENCL FP_CONTRACT OFF",
+    f64_preamble="\n#pragma OPENCL EXTENSION cl_khr_fp64 : enable",
+    scalars={
+        "i8": "char", "i16": "short", "i32": "int", "i64": "long",
+        "ui8": "uchar", "ui16": "ushort", "ui32": "uint", "ui64": "ulong",
+        "f32": "float", "f64": "double",
+    },
+    builtins={
+        **{f"{op} {type}": name for op, name in C_FUNCTIONS.items() for type in ("f32", "f64")},
+        "to_bits f32": "as_uint", "from_bits f32": "as_float",
+        "to_bits f64": "as_ulong", "from_bits f64": "as_double",
+        "popcount ui32": "popcount", "leading_zeros ui32": "clz",
+        "popcount ui64": "popcount", "leading_zeros ui64": "clz",
+    },
+    bodies={
+        "div_f32": _ROUNDED.format(in_f64="(double)x / (double)y", in_f32="x / y"),
+        "sqrt_f32": _ROUNDED.format(in_f64="sqrt((double)x)", in_f32="sqrt(x)"),
+    },
+    helper="static inline",
+    kernel="__kernel __attribute__((reqd_work_group_size({threads}, 1, 1))) void",
+    leading_parameters=(),
+    task="get_group_id(0)",
+    thread="get_local_id(0)",
+    barrier="barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);",
+    global_space="__global ",
+    shared_space="__local ",
+    restrict="restrict",
+    shared="__local {type} {name}[{count}] __attribute__((aligned(16)));",
+    takes_offsets=True,
+    vector="typedef {native}{lanes} {name};",
+    pack="({name})({fields})",
+    aligned="({address})",
+)  # fmt: skip
+
+
+def emit(entry: kernel.Entry) -> bytes:
+    return kernel_source(entry, OPENCL).encode()
