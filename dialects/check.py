@@ -14,9 +14,9 @@ from refc.dialects.config import Config
 from refc.dialects.core import syntax
 from refc.dialects.core.attributes import NumberAttr
 from refc.dialects.core.interpreter import Interpreter
-from refc.dialects.core.kinds import DENSE, FLAG, FLOAT, INT, STRING, read_int
+from refc.dialects.core.kinds import DENSE, FLAG, FLOAT, INT, STRING
 from refc.dialects.core.op import Op, Operand, Property
-from refc.dialects.core.types import ELEMENTS, F64, I64, ElementType, TensorType, element_of
+from refc.dialects.core.types import ELEMENTS, F64, ElementType, TensorType, element_of
 from refc.host import calls
 from refc.host.comparison import is_inexact
 
@@ -26,10 +26,12 @@ def _parse_setting(parser: Parser) -> Attribute:
     if (text := parser.parse_optional_str_literal()) is not None:
         return StringAttr(text)
     is_whole = parser._current_token.text.isdigit()
-    number, end = read_int(parser) if is_whole else parser.parse_number(), parser.pos
+    number, end = parser.parse_number(), parser.pos
+    if is_whole and number >= 2**64:
+        parser.raise_error(f"{number} does not fit in ui64")
     if parser.parse_optional_punctuation(":") and not parser.parse_optional_keyword_in(ELEMENTS):
         parser._resume_from(end)
-    return NumberAttr.of(number, I64 if is_whole else F64)
+    return NumberAttr.of(number, ELEMENTS["ui64"] if is_whole else F64)
 
 
 class Check(Op):

@@ -110,6 +110,13 @@ def test_the_kernels_never_see_the_constants(judge, monkeypatch, x):
     assert len(sources) == 2 and sources[0] == sources[1]
 
 
+def test_ulp_bounds_may_be_the_greatest_ui64(judge):
+    bounds = f"max_ulp_difference = {2**64 - 1}, min_ulp_difference = {2**64 - 1}"
+    check = f"check.expect_close %y, %e, {bounds} : {T}, {T}"
+    assert judge(program(check, expected="0x7F800000")).status == "passed"
+    assert judge(program(check)).status == "failed"
+
+
 def test_checks_that_never_run_are_no_pass(judge):
     text = program("check.expect_eq_const %y, VALUE")
     for changed in (
