@@ -24,13 +24,13 @@ def run_each(cases, target):
     sizes = [len(operands[0]) for operands in cases.values()]
     x, y = (np.concatenate([operands[n] for operands in cases.values()]) for n in (0, -1))
     choice = np.repeat(np.arange(len(cases), dtype=np.int32), sizes)
-    data, ints, flags = (f"tensor<{len(x)}x{e}>" for e in (NAMES[x.dtype], "i32", "i1"))
+    data, ints, flags = (f"tensor<?x{e}>" for e in (NAMES[x.dtype], "i32", "i1"))
     lines = [f"func.func @main(%choice: {ints}, %r0: {data}, %y: {data}) -> {data} {{"]
     for n, name in enumerate(cases):
         operands = ", ".join(["%r0", "%y"][: arity(name)])
         lines += [
             f"%v{n} = {full_name(name)} {operands} : {data}",
-            f"%n{n} = stablehlo.constant dense<{n}> : {ints}",
+            f"%n{n} = chlo.constant_like %choice {{value = {n} : i32}} : {ints}",
             f"%is{n} = stablehlo.compare EQ, %choice, %n{n} : ({ints}, {ints}) -> {flags}",
             f"%r{n + 1} = stablehlo.select %is{n}, %v{n}, %r{n} : {flags}, {data}",
         ]

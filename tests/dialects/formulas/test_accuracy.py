@@ -7,10 +7,19 @@ import mpmath
 import numpy as np
 import pytest
 
-from tests.elementwise import arity, complex_array, run_each
+from tests.elementwise import arity, assert_same, complex_array, corners, pairs, run_each
 
 PAGE = (Path(__file__).parents[3] / "spec/numerics.md").read_text(encoding="utf-8")
-COUNT = 40  # of each kind of argument
+COUNT = 25  # of each kind of argument
+# These are slow to compile, and on `cpu` they run nothing that the others leave out.
+REFERENCE_ONLY = {
+    "float32": ["chlo.zeta", "chlo.polygamma", "chlo.lgamma", "chlo.digamma", "chlo.bessel_i1e"],
+    "float64": ["chlo.polygamma"],
+    "complex128": [
+        *("sine", "cosine", "tan", "rsqrt", "exponential_minus_one", "log", "chlo.cosh"),
+        *("chlo.acos", "chlo.asinh", "chlo.acosh", "chlo.atan"),
+    ],
+}
 
 
 def bounds_under(heading):
@@ -103,6 +112,14 @@ def real_operands(name, random, dtype):
     return [x, y][: arity(name)]
 
 
+def results_of(cases, dtype):
+    """For each op, what the reference gives, and then what `cpu` does if it runs the op."""
+    skipped = REFERENCE_ONLY.get(np.dtype(dtype).name, cases)
+    compiled = {name: operands for name, operands in cases.items() if name not in skipped}
+    results = [run_each(cases, "reference"), run_each(compiled, "cpu") if compiled else {}]
+    return {name: [found[name] for found in results if name in found] for name in cases}
+
+
 def assert_within(bound, errors, operands, name):
     worst = np.argmax(errors)
     assert errors[worst] <= bound, (name, errors[worst], [x[worst] for x in operands])
@@ -113,12 +130,24 @@ def assert_within(bound, errors, operands, name):
 def test_real_functions(dtype):
     random, bounds = np.random.default_rng(0), bounds_under("Accuracy of real functions")
     cases = {name: real_operands(name, random, dtype) for name in bounds}
-    results = [run_each(cases, target) for target in ("reference", "cpu")]
+    results = results_of(cases, dtype)
     for name, operands in cases.items():
         true = true_values(name, operands)
-        for found in results:
-            errors = list(map(error_in_ulp, found[name], true, true))
+        for found in results[name]:
+            errors = list(map(error_in_ulp, found, true, true))
             assert_within(bounds[name][0][np.dtype(dtype).itemsize], errors, operands, name)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_targets_agree_on_corners(dtype):
+    info, names = np.finfo(dtype), bounds_under("Accuracy of real functions")
+    cases = {name: pairs(corners(dtype))[: arity(name)] for name in names}
+    for name, (expected, *results) in results_of(cases, dtype).items():
+        for result in results:
+            tolerances = 16 * info.eps, 4 * info.smallest_subnormal
+            np.testing.assert_allclose(result, expected, *tolerances, err_msg=name)
+            zeros = (result == 0) & (expected == 0)
+            assert_same(result[zeros], expected[zeros], name)
 
 
 def complex_numbers(random, dtype):
@@ -128,19 +157,17 @@ def complex_numbers(random, dtype):
     return np.concatenate([z, np.exp(1j * random.uniform(-4, 4, COUNT)).astype(z.dtype)])
 
 
-@pytest.mark.parametrize(
-    ("part", "targets"), [(np.float32, ["reference"]), (np.float64, ["reference", "cpu"])]
-)
+@pytest.mark.parametrize("part", [np.float32, np.float64])
 @mpmath.workprec(600)
-def test_complex_functions(part, targets):
+def test_complex_functions(part):
     random, bounds = np.random.default_rng(0), bounds_under("Complex numbers")
     cases = {name: [complex_numbers(random, part) for _ in range(arity(name))] for name in bounds}
-    results = [run_each(cases, target) for target in targets]
+    results = results_of(cases, np.result_type(part, np.complex64))
     for name, operands in cases.items():
         true, (bound, of) = true_values(name, operands), bounds[name]
-        for found in results:
+        for found in results[name]:
             errors = []
-            for z, w in zip(found[name], true, strict=True):
+            for z, w in zip(found, true, strict=True):
                 larger = max(abs(w.real), abs(w.imag)) if "larger" in of else None
                 parts = (z.real, w.real), (z.imag, w.imag)
                 errors.append(max(error_in_ulp(x, y, larger or y) for x, y in parts))

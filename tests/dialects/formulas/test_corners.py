@@ -37,7 +37,7 @@ REAL = BOTH | {
 
 
 def on_reference(name, *operands):
-    """Tests of the dialect show that `cpu` gives the same."""
+    """test_accuracy.py shows that `cpu` gives the same."""
     return run_each({name: list(map(np.asarray, operands))}, "reference")[name]
 
 

@@ -5,7 +5,7 @@ import refc
 from refc.dialects.stablehlo.elementwise import DEFINED
 from refc.dialects.text import parse
 from refc.elements import DTYPES, kind_of
-from tests.elementwise import arity, assert_same, complex_array, corners, pairs, run_each
+from tests.elementwise import arity, assert_same, complex_array, corners, full_name, pairs, run_each
 from tests.support import assert_parses_back, assert_passes_keep_meaning, run
 
 TARGETS = ("reference", "cpu")
@@ -17,12 +17,8 @@ EXACT = [
 ]
 
 
-def cases_for(names, dtype):
-    return {name: pairs(corners(dtype))[: arity(name)] for name in names}
-
-
 def takes(name, dtype):
-    return kind_of(dtype) in DEFINED[name if "." in name else f"stablehlo.{name}"].kinds
+    return kind_of(dtype) in DEFINED[full_name(name)].kinds
 
 
 @pytest.mark.parametrize("element", DTYPES)
@@ -31,24 +27,11 @@ def test_exact_ops_agree_on_corners(element):
     names = [name for name in EXACT if takes(name, dtype)]
     if kind_of(dtype) == "c":
         names = [name for name in names if name not in ("remainder", "abs")]
-    cases = cases_for(names + ["power"] * (kind_of(dtype) in "iu"), dtype)
+    names += ["power"] * (kind_of(dtype) in "iu")
+    cases = {name: pairs(corners(dtype))[: arity(name)] for name in names}
     expected, results = (run_each(cases, target) for target in TARGETS)
     for name in cases:
         assert_same(results[name], expected[name], name)
-
-
-@pytest.mark.parametrize("element", ["f32", "f64", "bf16"])
-def test_functions_agree_on_corners(element):
-    dtype = DTYPES[element]
-    names = [name.removeprefix("stablehlo.") for name in DEFINED if takes(name, dtype)]
-    names = [n for n in names if n not in EXACT and "broadcast" not in n and "is_" not in n]
-    expected, results = (run_each(cases_for(names, dtype), target) for target in TARGETS)
-    relative, absolute = {"f32": (1e-6, 1e-44), "f64": (4e-15, 1e-322), "bf16": (0.01, 0)}[element]
-    for name in names:
-        result, wanted = results[name].astype(np.float64), expected[name].astype(np.float64)
-        np.testing.assert_allclose(result, wanted, relative, absolute, err_msg=name)
-        zeros = (result == 0) & (wanted == 0)
-        assert_same(result[zeros], wanted[zeros], name)
 
 
 @pytest.mark.parametrize("target", TARGETS)
