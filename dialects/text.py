@@ -57,11 +57,12 @@ def new_context() -> Names:
 def parse(text: str, filename: str = "<string>") -> ModuleOp:
     """Parses and verifies."""
     names = new_context()
-    return _finished(parse_module(names, text.removeprefix("\ufeff"), filename), names)
+    return _finished(parse_module(names, text, filename), names)
 
 
 def read(program: str | bytes, filename: str = "<string>") -> ModuleOp:
     """As `parse`, for text or bytecode."""
+    filename = filename.encode(errors="replace").decode()  # it goes into printed locations
     if isinstance(program, str):
         return parse(program, filename)
     if bytecode := program if program.startswith(MAGIC) else unwrap_exported(program):

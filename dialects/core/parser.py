@@ -2,19 +2,29 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import (
     UNKNOWN_LOC,
+    ArrayAttr,
+    DictionaryAttr,
     FileLineColLoc,
     IntAttr,
     LocationAttr,
     ModuleOp,
     StringAttr,
 )
-from xdsl.ir import AttributeInvT, Block, Operation, Region, SSAValue
+from xdsl.ir import (
+    Attribute,
+    AttributeInvT,
+    Block,
+    Operation,
+    ParametrizedAttribute,
+    Region,
+    SSAValue,
+)
 from xdsl.parser import UnresolvedOperand
 from xdsl.utils.mlir_lexer import MLIRTokenKind as Token
 
@@ -22,6 +32,16 @@ from refc.dialects.core.builtin_parser import BuiltinParser
 from refc.dialects.core.op import walk
 
 MAX_NESTING = 64
+# Attributes share their parts, so a short program can describe one that is too large to print.
+MAX_PARTS = 1_000_000
+
+
+def _parts_of(attribute: Attribute) -> Iterable[Attribute]:
+    if isinstance(attribute, DictionaryAttr):
+        return attribute.data.values()
+    if isinstance(attribute, ArrayAttr):
+        return attribute.data
+    return attribute.parameters if isinstance(attribute, ParametrizedAttribute) else ()
 
 
 class Source:
@@ -43,6 +63,7 @@ class ProgramParser(BuiltinParser):
         super().__init__(context, source.text, source.filename.data)
         self._source = source
         self._nesting = 0
+        self._measures: dict[int, tuple[int, int]] = {}  # of aliases, which outlive their ids
         self._first_uses: dict[str, int] = {}  # of values that are not defined yet
         # The positions and aliases in each `loc(...)`. Aliases may be defined after their use.
         self._last_location: list[FileLineColLoc | str] = []
@@ -146,10 +167,23 @@ class ProgramParser(BuiltinParser):
         return block
 
     def _parse_alias_def(self) -> None:
-        name = self._current_token.text
+        start, name = self.pos, self._current_token.text
         super()._parse_alias_def()  # type: ignore[no-untyped-call]
+        parts, depth = self._measure(self.attribute_aliases[name])
+        if parts > MAX_PARTS or depth > MAX_NESTING:
+            self.raise_error(
+                f"{name} is too large or too deep once its aliases are expanded", start
+            )
         if isinstance(self.attribute_aliases[name], FileLineColLoc):
             self._location_aliases[name] = self._last_location
+
+    def _measure(self, attribute: Attribute) -> tuple[int, int]:
+        """How many parts it has, and how deep they nest."""
+        if id(attribute) not in self._measures:
+            inner = [self._measure(part) for part in _parts_of(attribute)]
+            deepest = max((depth for _, depth in inner), default=0)
+            self._measures[id(attribute)] = 1 + sum(parts for parts, _ in inner), 1 + deepest
+        return self._measures[id(attribute)]
 
     def _first_position(
         self, parts: list[FileLineColLoc | str], seen: set[str]

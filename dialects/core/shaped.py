@@ -9,7 +9,6 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
 from refc.dialects.core.kinds import read_int
-from refc.dialects.core.quantized import check_quantized_shape
 from refc.dialects.core.types import ElementType, Shape, TensorType, tensor_type
 
 MAX_RANK = 32
@@ -58,5 +57,4 @@ def checked_tensor_type(
         raise ValueError("a size cannot be negative")
     if len(shape) > MAX_RANK or math.prod(sizes) > MAX_ELEMENTS:
         raise ValueError(f"a tensor has at most {MAX_RANK} dimensions and 2^48 elements")
-    check_quantized_shape(tuple(shape), element)
     return tensor_type(shape, element, bounds)

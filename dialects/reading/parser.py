@@ -15,11 +15,17 @@ from refc.dialects.reading.names import Names, unknown_class
 from refc.errors import CompileError
 
 _OPERANDS_IN_PARENS = re.compile(r"\([\s%#,\w$.-]*+\)\s*+[{:]")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _WORD = re.compile(r"[a-zA-Z_]")
+# xDSL refuses some things only as it builds them, such as an affine map that divides by zero.
+_BUILDING_ERRORS = (ValueError, VerifyException, NotImplementedError, ZeroDivisionError)
 _XLA_HLO = re.compile(r"\s*HloModule\b")
 
 
 def parse_module(names: Names, text: str, filename: str) -> ModuleOp:
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n")
+    if not text.isascii() and _SURROGATE.search(text):
+        raise CompileError("this text is not valid Unicode", filename)
     if _XLA_HLO.match(text):
         raise CompileError("this is XLA's HLO text, not MLIR; export it as StableHLO", filename)
     source, parser = Source(text, filename), None
@@ -30,7 +36,7 @@ def parse_module(names: Names, text: str, filename: str) -> ModuleOp:
         message, position = error.msg[:1].lower() + error.msg[1:], error.span.start
     except RecursionError:
         message, position = "the program is nested too deeply", parser.pos if parser else 0
-    except (ValueError, VerifyException) as error:  # xDSL refuses some things only as it builds
+    except _BUILDING_ERRORS as error:
         message, position = f"this is malformed: {error}", parser.pos if parser else 0
     raise CompileError(message, describe_location(source.locate(position)))
 
@@ -43,7 +49,7 @@ def parse_attribute(names: Names, text: str) -> Attribute:
         parser.parse_characters("")
     except ParseError as error:
         raise ValueError(f"cannot read {text[:60]!a}: {error.msg}") from None
-    except VerifyException as error:
+    except _BUILDING_ERRORS as error:
         raise ValueError(f"cannot read {text[:60]!a}: {error}") from None
     return attribute
 

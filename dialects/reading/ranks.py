@@ -7,13 +7,14 @@ from xdsl.rewriter import Rewriter
 from refc.dialects.core.op import Op, walk
 from refc.dialects.core.types import ElementType, TensorType, tensor_type
 from refc.dialects.func import Func, Return
+from refc.dialects.stablehlo.elementwise import Elementwise
 from refc.dialects.tensor import Cast
 
 
 def infer_ranks(module: ModuleOp) -> None:
     """Ranks what follows from operands of the same shape. The verifier refuses the rest."""
     for op in walk(module):
-        if len(op.results) == 1 and (op.is_elementwise or isinstance(op, Cast)):
+        if len(op.results) == 1 and isinstance(op, Elementwise | Cast):
             _rank_result(op)
         elif isinstance(op, Return) and isinstance(function := op.parent_op(), Func):
             _rank_outputs(function, op)

@@ -67,12 +67,15 @@ def _merge_nested_modules(module: ModuleOp) -> None:
     if not is_plain or module.operands or module.results:
         cause = "a module has one block, and no operands or results"
         raise CompileError(cause, describe_location(module.location))
+    if not isinstance(module.properties.get("sym_name", StringAttr("")), StringAttr):
+        raise CompileError("a module's name is a string", describe_location(module.location))
     for op in list(module.ops):
         if isinstance(op, ModuleOp):
             _merge_nested_modules(op)
             Rewriter.inline_block(op.body.block, InsertPoint.before(op))
             module.attributes = op.attributes | module.attributes
-            if name := module.attributes.pop("sym_name", op.properties.get("sym_name")):
+            name = module.attributes.pop("sym_name", op.properties.get("sym_name"))
+            if isinstance(name, StringAttr):
                 module.properties.setdefault("sym_name", name)
             Rewriter.erase_op(op)
 

@@ -19,10 +19,11 @@ from xdsl.ir import Attribute
 
 from refc.dialects.core.attributes import DenseAttr, IntsAttr, NumberAttr
 from refc.dialects.core.literals import read_bytes, read_element
+from refc.dialects.core.parser import MAX_NESTING
 from refc.dialects.core.shaped import checked_tensor_type
 from refc.dialects.core.types import BOOL, ElementType, Shape, TensorType
 from refc.dialects.reading.bytecode.cursor import Damaged, item
-from refc.dialects.reading.bytecode.tables import MAX_DEPTH, Entry, Tables
+from refc.dialects.reading.bytecode.tables import Entry, Tables
 
 _FLOATS = {
     **dict(enumerate(("bf16", "f16", "f32", "f64", "f80", "f128"), 3)),
@@ -175,7 +176,7 @@ class Locations:
         self._known: dict[int, FileLineColLoc | None] = {}
 
     def position(self, index: int, level: int = 0) -> FileLineColLoc | None:
-        if index not in self._known and level < MAX_DEPTH:
+        if index not in self._known and level < MAX_NESTING:
             self._known[index] = None  # in case it holds itself
             self._known[index] = self._read(index, level)
         return self._known.get(index)

@@ -9,14 +9,12 @@ from enum import IntEnum
 from xdsl.dialects.builtin import BytesAttr, StringAttr
 from xdsl.ir import Attribute, TypeAttribute
 
+from refc.dialects.core.parser import MAX_NESTING, MAX_PARTS
 from refc.dialects.reading.bytecode.cursor import Cursor, Damaged, item
 from refc.dialects.reading.names import Names, unknown_class
 from refc.dialects.reading.parser import parse_attribute
 
 MAGIC = b"ML\xefR"
-# Entries share their parts, so a few bytes can describe an attribute too large to print.
-MAX_PARTS = 1_000_000
-MAX_DEPTH = 64
 
 # Reads an entry after its code. It gives None for a code that it does not know.
 Decoder = Callable[[int, "Entry"], Attribute | None]
@@ -145,11 +143,11 @@ class Tables:
         return found
 
     def decode(self, slot: Slot, level: int = 0) -> Attribute:
-        if slot.value is None and level < MAX_DEPTH:
+        if slot.value is None and level < MAX_NESTING:
             entry = Entry(self, slot.span, level)
             slot.value = self._decode(slot, entry)
             slot.parts, slot.depth = entry.parts, entry.depth
-        if slot.value is None or slot.depth > MAX_DEPTH or slot.parts > MAX_PARTS:
+        if slot.value is None or slot.depth > MAX_NESTING or slot.parts > MAX_PARTS:
             raise Damaged("an attribute or type holds itself, or is too deep or too large")
         if slot.is_type and not isinstance(slot.value, TypeAttribute):
             raise Damaged(f"{str(slot.value)[:60]} is not a type")
