@@ -22,6 +22,7 @@ from refc.dialects.core.op import (
     walk,
     yielded,
 )
+from refc.errors import CompileError
 
 MAX_CALL_DEPTH = 128
 
@@ -45,8 +46,11 @@ class MissingBody(Op):
         missing.location = returning.location = location
         return Block([missing, returning], arg_types=signature.inputs)
 
+    def refusal(self) -> CompileError:
+        return CompileError("this function is called, but is declared without a body", self.where)
+
     def evaluate(self, env: Interpreter) -> Any:
-        raise self.error("is reached: this function is called, but only declared")
+        raise self.refusal()
 
 
 class Function(Op):

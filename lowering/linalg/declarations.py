@@ -1,0 +1,11 @@
+"""A function that is only declared cannot be compiled."""
+
+from typing import NoReturn
+
+from refc.dialects.func import MissingBody
+from refc.lowering.linalg.builder import Builder, lowers
+
+
+@lowers(MissingBody)
+def missing_body(op: MissingBody, b: Builder) -> NoReturn:
+    raise op.refusal()
