@@ -8,6 +8,8 @@ import numpy as np
 
 from refc.elements import Array
 
+_MOST_IN_SEQUENCE = 16  # so few terms gain nothing from a tree or from BLAS
+
 
 def collision_free_rounds(
     shape: Sequence[int], targets: Sequence[Any], target_shape: Sequence[int]
@@ -33,7 +35,12 @@ def fold(
     initial: Sequence[Array],
     items: Sequence[Array],
 ) -> list[Array]:
-    """Reduces the last dimension of `items` as a balanced tree, keeping their order."""
+    """Reduces the last dimension of `items` in their order: a few in sequence, more as a tree."""
+    if items[0].shape[-1] <= _MOST_IN_SEQUENCE:
+        held = [np.broadcast_to(first, items[0].shape[:-1]) for first in initial]
+        for k in range(items[0].shape[-1]):
+            held = combine(held, [x[..., k] for x in items])
+        return held
     items = [
         np.concatenate([np.broadcast_to(first[..., None], (*rest.shape[:-1], 1)), rest], -1)
         for first, rest in zip(initial, items, strict=True)
@@ -76,6 +83,18 @@ def merge_sort(
     return list(items)
 
 
+def _matmul(lhs: Array, rhs: Array) -> Any:
+    """BLAS would fuse the four products of two complex numbers, and differently on each machine."""
+    if lhs.dtype.kind != "c" or lhs.shape[-1] > _MOST_IN_SEQUENCE:
+        return lhs @ rhs
+    total = np.zeros((*lhs.shape[:-1], rhs.shape[-1]), lhs.dtype)
+    for k in range(lhs.shape[-1]):
+        x, y = lhs[:, :, k, None], rhs[:, None, k, :]
+        total.real += x.real * y.real - x.imag * y.imag
+        total.imag += x.real * y.imag + x.imag * y.real
+    return total
+
+
 def contract(
     lhs: Array, lhs_loops: Sequence[int], rhs: Array, rhs_loops: Sequence[int], kept: Sequence[int]
 ) -> Array:
@@ -90,8 +109,9 @@ def contract(
         x = x.transpose([loops.index(loop) for group in groups for loop in group])
         return x.reshape([math.prod(sizes[loop] for loop in group) for group in groups])
 
-    total = matrices(lhs, lhs_loops, batch, rows, summed) @ matrices(
-        rhs, rhs_loops, batch, summed, columns
+    total = _matmul(
+        matrices(lhs, lhs_loops, batch, rows, summed),
+        matrices(rhs, rhs_loops, batch, summed, columns),
     )
     order = batch + rows + columns
     return total.reshape([sizes[loop] for loop in order]).transpose(list(map(order.index, kept)))
