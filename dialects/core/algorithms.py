@@ -83,10 +83,10 @@ def merge_sort(
     return list(items)
 
 
-def _matmul(lhs: Array, rhs: Array) -> Any:
+def _matmul(lhs: Array, rhs: Array) -> Array:
     """BLAS would fuse the four products of two complex numbers, and differently on each machine."""
     if lhs.dtype.kind != "c" or lhs.shape[-1] > _MOST_IN_SEQUENCE:
-        return lhs @ rhs
+        return np.asarray(lhs @ rhs)
     total = np.zeros((*lhs.shape[:-1], rhs.shape[-1]), lhs.dtype)
     for k in range(lhs.shape[-1]):
         x, y = lhs[:, :, k, None], rhs[:, None, k, :]

@@ -1,6 +1,7 @@
 """Lowerings of reductions, contractions and sort."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TypeVar
 
 from xdsl.ir import Block
@@ -10,10 +11,11 @@ from refc.dialects.core.op import Op, Value
 from refc.dialects.core.types import element_of
 from refc.dialects.linalg.nest import accumulators
 from refc.dialects.scalar.expression import ONE, ZERO, Index, Scalar, constant
-from refc.dialects.stablehlo.common import Window, others, pick
+from refc.dialects.stablehlo.common import Window, others, pick, same_element
 from refc.dialects.stablehlo.contraction import Contracting
 from refc.lowering.linalg.builder import Builder, lowers
 from refc.lowering.linalg.nests import emit_body
+from refc.lowering.linalg.scans import find_scan, may_regroup, scanned
 from refc.lowering.linalg.windows import (
     AnyWindow,
     DynamicWindow,
@@ -63,15 +65,28 @@ def fold_windows(
     windows: Sequence[AnyWindow],
     extents: Indices,
 ) -> Sequence[Value]:
-    fills = list(map(b.extract, inits))
-    sizes = list(map(window_positions, windows, b.common_shape(*inputs), extents))
+    fills, shape = list(map(b.extract, inits)), b.common_shape(*inputs)
 
-    def step(held: list[Scalar], i: Indices, k: Indices) -> list[Scalar]:
-        pairs = zip(inputs, fills, strict=True)
-        elements = [in_window(b, x, windows, i, k, fill) for x, fill in pairs]
+    def combine(held: list[Scalar], elements: list[Scalar]) -> list[Scalar]:
         return b.inline(body, held + _widened(op, elements))
 
-    return b.fold(sizes, extents, _widened(op, fills), step)
+    def fold(
+        values: Sequence[Value], windows: Sequence[AnyWindow], extents: Indices, sizes: Indices
+    ) -> Sequence[Value]:
+        def step(held: list[Scalar], i: Indices, k: Indices) -> list[Scalar]:
+            pairs = zip(values, fills, strict=True)
+            return combine(held, [in_window(b, x, windows, i, k, fill) for x, fill in pairs])
+
+        return b.fold(sizes, extents, _widened(op, fills), step)
+
+    keeps_types = all(map(same_element, inputs, op.results))
+    if (
+        keeps_types
+        and may_regroup(combine, inits)
+        and (scan := find_scan(b, shape, windows, extents))
+    ):
+        return scanned(b, scan, inputs, partial(fold, sizes=shape))
+    return fold(inputs, windows, extents, list(map(window_positions, windows, shape, extents)))
 
 
 def _rounded(op: Contracting, b: Builder, total: Value) -> Value:
