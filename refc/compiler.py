@@ -18,6 +18,7 @@ from refc.dialects.text import read, to_text
 from refc.elements import NAMES
 from refc.errors import CompileError
 from refc.files import write_atomically
+from refc.lowering.input.demote import FLOATS, INTEGERS, demote
 from refc.lowering.pipeline import PHASES, Pass, prepare_to_interpret, remaining, run_passes
 from refc.options import TARGETS, canonical, check_input_type, parse_extra_args
 from refc.progress import Progress
@@ -81,6 +82,9 @@ def compile_module(module: ModuleOp, targets: Sequence[str], flags: Namespace) -
         raise CompileError("the program has no public function")
     for function in entry_points(module):
         _check_signature(function)
+    narrower = INTEGERS if flags.demote_i64_to_i32 else {}
+    if narrower := narrower | (FLOATS if flags.demote_f64_to_f32 else {}):
+        demote(module, narrower)
     if not flags.compile_to:
         prepare_to_interpret(module)
     writer, manifests = ArtifactWriter(), dict[str, Any]()
@@ -94,10 +98,7 @@ def compile_module(module: ModuleOp, targets: Sequence[str], flags: Namespace) -
             if flags.compile_to in PHASES:
                 return spell(module, flags).encode()
             for target in compiled or ["cpu"]:
-                is_cpu = target == "cpu"
-                program = (
-                    CpuProgram(module, flags.target_cpu) if is_cpu else GpuProgram(module, target)
-                )
+                program = _program_for(target, module, flags)
                 if flags.dump_kernels:
                     folder = Path(flags.dump_kernels, target if len(compiled) > 1 else "")
                     _dump_kernels(program.listings(), folder)
@@ -107,6 +108,12 @@ def compile_module(module: ModuleOp, targets: Sequence[str], flags: Namespace) -
                     writer.add_blob, lambda names: progress.track("kernel", names, len(names))
                 )
     return writer.finish(_signatures(module), {name: manifests[name] for name in targets})
+
+
+def _program_for(target: str, module: ModuleOp, flags: Namespace) -> CpuProgram | GpuProgram:
+    if target == "cpu":
+        return CpuProgram(module, flags.target_cpu)
+    return GpuProgram(module, target, has_small_sizes=flags.demote_i64_to_i32)
 
 
 def _check_signature(function: Func) -> None:

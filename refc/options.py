@@ -87,6 +87,9 @@ def add_compiler_flags(parser: argparse.ArgumentParser) -> None:
         choices=("host", "avx512", "avx2", "neon"),
         help="the instruction set of the cpu target (default: the host's best)",
     )
+    for wide, narrow in (("i64", "i32"), ("f64", "f32")):
+        help = f"compute, take and give {narrow} wherever the program has {wide}"
+        flag(f"--demote-{wide}-to-{narrow}", action="store_true", help=help)
     flag("--dump-kernels", metavar="FOLDER", help="write each generated kernel there")
     add_printing_flags(parser)
 

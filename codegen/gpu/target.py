@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 from xdsl.dialects.builtin import ModuleOp
 
 from refc.codegen.commands import encode
+from refc.codegen.gpu.narrowing import fits_32_bits
 from refc.codegen.gpu.needs import needs_of
 from refc.codegen.kernels import build_kernels
 from refc.codegen.machine import Gpu
 from refc.codegen.schedules.gpu import schedule
 from refc.dialects import kernel
+from refc.dialects.core.kinds import INT
 
 
 class _Target(NamedTuple):
@@ -30,9 +32,15 @@ _TARGETS = {
 
 
 class GpuProgram:
-    def __init__(self, module: ModuleOp, target: str) -> None:
+    """With `has_small_sizes`, indices have 32 bits, and a call refuses buffers that need more."""
+
+    def __init__(self, module: ModuleOp, target: str, has_small_sizes: bool = False) -> None:
         self._module, self._target = module, _TARGETS[target]
         self.kernels, self._names = build_kernels(module, partial(schedule, gpu=self._target.gpu))
+        self._has_small_sizes = has_small_sizes
+        for entry in map(self._entry, self._names.values()):
+            if fits_32_bits(entry, self.kernels.functions[entry.plan], has_small_sizes):
+                entry.properties["index_bits"] = INT.encode(32)
 
     def _entry(self, name: str) -> kernel.Entry:
         entry = self.kernels.functions[name]
@@ -56,4 +64,8 @@ class GpuProgram:
         }
         functions = self.kernels.functions
         plans = {old: (functions[f"{name}_plan"], name) for old, name in self._names.items()}
-        return {"kernels": kernels, "functions": encode(self._module, plans, add_blob)}
+        return {
+            "kernels": kernels,
+            "functions": encode(self._module, plans, add_blob),
+            "most_bytes": 2**30 if self._has_small_sizes else 2**62,
+        }

@@ -26,8 +26,9 @@ def load(artifact: Artifact, target: str, device: Device) -> dict[str, Replay]:
             blob for plan in manifest["functions"].values() for _, blob in plan["constants"]
         }:
             constants[blob] = device.holding(artifact.constant(blob))
+    limit = {"most_bytes": manifest["most_bytes"]}
     return {
-        name: Replay(artifact, artifact.functions[name], plan, device, kernels, constants)
+        name: Replay(artifact, artifact.functions[name], plan | limit, device, kernels, constants)
         for name, plan in manifest["functions"].items()
     }
 

@@ -3,6 +3,7 @@
 Each such batch is recorded once, and submitted again whenever a call comes to the same work.
 """
 
+import math
 import operator
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -107,6 +108,7 @@ class _Frame:
         return list(map(self._result, self._plan["outputs"], self._outputs))
 
     def _placed(self, register: int, array: Array | DeviceArray) -> Address:
+        self._require_room(math.prod(array.shape) * array.dtype.itemsize)
         if isinstance(array, DeviceArray):
             return Address(array.memory, 0)
         if register not in self._staged or self._staged[register].size < array.nbytes:
@@ -114,6 +116,10 @@ class _Frame:
         address = Address(self._staged[register], 0)
         address.write(array)
         return address
+
+    def _require_room(self, size: int) -> None:
+        if size > self._plan["most_bytes"]:
+            raise ExecutionError(f"{size} bytes are too many for this program's narrow indices")
 
     def _result(self, place: dict[str, Any], tensor: dict[str, Any]) -> DeviceArray:
         dynamic = (self._registers[register] for register in place["sizes"])
@@ -185,6 +191,7 @@ class _Frame:
             self._call(request)
             return
         size = max(registers[request["size"]], 1)
+        self._require_room(size)
         if request["kind"] == "result":
             registers[request["address"]] = Address(self._result_memory(number, size), 0)
         else:

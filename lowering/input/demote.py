@@ -1,0 +1,57 @@
+"""Narrows 64-bit types to 32 bits, for devices that lack them. It runs only when a flag asks."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+
+from refc.dialects.core.attributes import DenseAttr, NumberAttr
+from refc.dialects.core.op import Op, walk
+from refc.dialects.core.types import ELEMENTS, ElementType, element_of
+from refc.dialects.core.verifier import verify
+from refc.elements import Array
+from refc.errors import CompileError
+from refc.lowering.input.retyping import retype, retyped
+
+INTEGERS = {ELEMENTS["i64"]: ELEMENTS["i32"], ELEMENTS["ui64"]: ELEMENTS["ui32"]}
+FLOATS = {ELEMENTS["f64"]: ELEMENTS["f32"], ELEMENTS["complex<f64>"]: ELEMENTS["complex<f32>"]}
+
+
+def demote(module: ModuleOp, narrower: Mapping[ElementType, ElementType]) -> None:
+    """Changes every value, constant and signature."""
+
+    def change(element: ElementType) -> ElementType:
+        return narrower.get(element, element)
+
+    for op in walk(module):
+        if op.name.endswith(("bitcast", "bitcast_convert", "rng_bit_generator")):
+            elements = set(map(element_of, (*op.operands, *op.results)))
+            only_changes_sign = "bitcast" in op.name and elements <= set(INTEGERS)
+            if not (only_changes_sign or elements.isdisjoint(narrower)):
+                raise op.error("depends on all 64 bits, so it cannot be demoted")
+        match op.properties.get("value"):
+            case DenseAttr() as old if old.type.element in narrower:
+                values = _narrowed(op, old.elements, narrower[old.type.element])
+                op.properties["value"] = DenseAttr.packed(values, retyped(old.type, change))
+            case NumberAttr() as old if old.element in narrower:
+                [number] = _narrowed(op, np.array([old.value]), narrower[old.element])
+                op.properties["value"] = NumberAttr.of(number, narrower[old.element])
+    retype(module, change)
+    try:
+        verify(module)
+    except CompileError as error:
+        raise CompileError(f"once demoted, {error.message}", error.location) from None
+
+
+def _narrowed(op: Op, values: Array, to: ElementType) -> Array:
+    """The least and the greatest value of a type stay so, since they start reductions."""
+    with np.errstate(over="ignore"):
+        narrow = values.astype(to.dtype)
+    limits = np.iinfo if to.is_integer else np.finfo
+    is_lost = narrow != values if to.is_integer else np.isinf(narrow) & np.isfinite(values)
+    for end in ("min", "max"):
+        is_end = values == getattr(limits(values.dtype), end)
+        narrow[is_end], is_lost[is_end] = getattr(limits(to.dtype), end), False
+    if is_lost.any():
+        raise op.error(f"holds {values[is_lost][0]}, which does not fit in {to}")
+    return narrow

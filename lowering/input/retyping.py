@@ -1,0 +1,39 @@
+"""Changes the element types of a whole program."""
+
+from collections.abc import Callable
+from typing import Any
+
+from xdsl.dialects.builtin import ArrayAttr, FunctionType, ModuleOp, TupleType
+from xdsl.ir import Attribute
+from xdsl.rewriter import Rewriter
+
+from refc.dialects.core.op import walk
+from refc.dialects.core.types import ElementType, TensorType, tensor_type
+
+Change = Callable[[ElementType], ElementType]
+
+
+def retype(module: ModuleOp, change: Change) -> None:
+    """Of all values and signatures. Constants are left to the caller."""
+    for op in walk(module):
+        for value in (*op.results, *(argument for block in op.blocks for argument in block.args)):
+            if (new := retyped(value.type, change)) != value.type:
+                Rewriter.replace_value_with_new_type(value, new)
+        if "function_type" in op.properties:
+            op.properties["function_type"] = retyped(op.properties["function_type"], change)
+
+
+def retyped(type: Attribute, change: Change) -> Any:
+    match type:
+        case ElementType():
+            return change(type)
+        case TensorType():
+            return tensor_type(type.shape, change(type.element), type.bounds)
+        case TupleType():
+            return TupleType(ArrayAttr(retyped(part, change) for part in type.types))
+        case FunctionType():
+            inputs, outputs = (
+                [retyped(t, change) for t in ts] for ts in (type.inputs, type.outputs)
+            )
+            return FunctionType.from_lists(inputs, outputs)
+    return type
