@@ -21,8 +21,6 @@ from refc.codegen.schedules.gpu.workgroups import (
 from refc.codegen.schedules.vectors import Point
 from refc.dialects.scalar.expression import (
     ONE,
-    ZERO,
-    Index,
     apply,
     ceil_div,
     clamp,
@@ -67,31 +65,29 @@ def emit(groups: Workgroups, body: Body, teams: Teams) -> None:
     groups.need_tasks(blocks * pieces)
     number = b.named(groups.task // pieces * team.count + team.number, "number")
     piece, length = groups.task % pieces, ceil_div(steps, pieces)
-    is_active = number < results.count
+    is_active, parts = number < results.count, parts_of(body)
 
-    def reduce_piece(start: Index, stop: Index) -> None:
-        totals = team.fresh(body)
-        with b.when(is_active):
-            team.add_up(results.at(Point(b), number)[0], body, totals, start, stop)
-        with team.merged(body, totals, is_active) as merged:
-            if pieces is ONE:
-                conclude(results.at(Point(b), number)[0], body, merged)
-            for pointer, total in zip(partial, merged, strict=False):
-                b.store(pointer, piece * results.count + number, total)
+    def point() -> Point:
+        return results.at(Point(b), number)[0]
 
-    count, parts = results.count * pieces, parts_of(body)
-    partial = [
-        groups.scratch(term.type, count, "partial") for _, term in parts if pieces is not ONE
-    ]
+    # The barriers stay outside the branches on the round, since PoCL miscompiles them inside.
+    totals = team.fresh(body)
+    works = is_active if pieces is ONE else is_active & groups.round.eq(0)
+    with b.when(works):
+        team.add_up(point(), body, totals, piece * length, minimum((piece + 1) * length, steps))
     if pieces is ONE:
-        reduce_piece(ZERO, steps)
+        with team.merged(body, totals, works) as merged:
+            conclude(point(), body, merged)
         return
+
     groups.rounds = constant(2)
-    with b.when(groups.round.eq(0)):
-        reduce_piece(piece * length, minimum((piece + 1) * length, steps))
+    partial = [groups.scratch(term.type, results.count * pieces, "partial") for _, term in parts]
+    with team.merged(body, totals, works) as merged:
+        for pointer, total in zip(partial, merged, strict=True):
+            b.store(pointer, piece * results.count + number, total)
     with b.when(groups.round.eq(1) & is_active & piece.eq(0) & team.member.eq(0)):
         totals = team.fresh(body)
         with b.loop("piece", 0, pieces) as other:
             for (op, _), total, pointer in zip(parts, totals, partial, strict=True):
                 total.set(apply(op, total.get(), b.load(pointer, other * results.count + number)))
-        conclude(results.at(Point(b), number)[0], body, [total.get() for total in totals])
+        conclude(point(), body, [total.get() for total in totals])

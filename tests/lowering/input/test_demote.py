@@ -13,7 +13,7 @@ X, AT = np.linspace(-2, 2, 12).reshape(3, 4), np.array([2, 0, -1])
 
 def program(x, at):
     y = jax.lax.fori_loop(0, 3, lambda n, y: jnp.tanh(y) + n, x[at])
-    return y.at[at].add(1.0), jnp.argsort(y[0]), at.max(), jnp.abs(x * 1j)
+    return y.at[at].add(1.0), jnp.argsort(y[0]), at.max(), (x * 1j).imag
 
 
 def narrowed(arrays):
@@ -28,8 +28,8 @@ def test_a_whole_program_and_its_signature_are_narrowed(target):
 
 def test_its_gpu_kernels_then_need_no_wide_type():
     def features(*flags):
-        artifact = Artifact(refc.compile_str(lowered(program, X, AT), ["vulkan"], extra_args=flags))
-        return {f for k in artifact.targets["vulkan"]["kernels"].values() for f in k["features"]}
+        artifact = Artifact(refc.compile_str(lowered(program, X, AT), ["cuda"], extra_args=flags))
+        return {f for k in artifact.targets["cuda"]["kernels"].values() for f in k["features"]}
 
     assert features() >= {"i64", "f64"}
     assert features(*FLAGS).isdisjoint({"i64", "f64"})
