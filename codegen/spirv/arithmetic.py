@@ -1,0 +1,136 @@
+"""The primitives that processors have, as SPIR-V instructions. Each is total, as its meaning is."""
+
+import operator
+from collections.abc import Callable
+
+from refc.codegen.spirv.function import Value, glsl, opencl, select
+from refc.codegen.spirv.module import BOOL, I32, U32, Type
+from refc.codegen.spirv.numbers import Glsl, Op, OpenCl
+
+Primitive = Callable[..., Value]
+
+
+def _quotient(x: Value, y: Value) -> Value:
+    """SPIR-V leaves dividing by 0, and the least integer by -1, undefined: those divide by 1."""
+    is_avoided = y.eq(0)
+    if x.type.kind == "i":
+        is_avoided |= x.eq(x.sign_bit) & y.eq(-1)
+    return x / select(is_avoided, 1, y)
+
+
+def _divide(x: Value, y: Value) -> Value:
+    return x / y if x.type.kind == "f" else select(y.eq(0), -1, _quotient(x, y))
+
+
+def _remainder(x: Value, y: Value) -> Value:
+    """Vulkan's own is undefined for negative operands."""
+    return x - _quotient(x, y) * y
+
+
+def _extreme(beats: Primitive, merge_bits: Primitive) -> Primitive:
+    """NaN wins, and -0 is below +0: equal floats can differ only in that sign bit."""
+
+    def write(x: Value, y: Value) -> Value:
+        if x.type.kind != "f":
+            return select(beats(x, y), x, y)
+        winner = select(beats(x, y) | x.is_nan, x.bits, y.bits)
+        return select(x.eq(y), merge_bits(x.bits, y.bits), winner).bitcast(x.type)
+
+    return write
+
+
+def _logical_shift(shift: Primitive) -> Primitive:
+    def write(x: Value, count: Value) -> Value:
+        last = x.type.bits - 1
+        return select(count.bits <= last, shift(x.bits, count.bits & last), 0).bitcast(x.type)
+
+    return write
+
+
+def _arithmetic_shift(x: Value, count: Value) -> Value:
+    last = x.type.bits - 1
+    return (x.signed >> select(count.bits <= last, count, last)).bitcast(x.type)
+
+
+def _comparison(compare: Primitive) -> Primitive:
+    return lambda x, y: compare(x.to(U32), y.to(U32)) if x.type == BOOL else compare(x, y)
+
+
+def _words(x: Value) -> list[Value]:
+    """From the low one up. Vulkan counts the bits only of 32-bit integers."""
+    return [x.bits.to(U32), (x.bits >> 32).to(U32)] if x.type.bits == 64 else [x.bits.to(U32)]
+
+
+def _popcount(x: Value) -> Value:
+    first, *rest = (x.f.value(Op.BitCount, U32, word.id) for word in _words(x))
+    return sum(rest, first).to(x.type)
+
+
+def highest_bit(x: Value) -> Value:
+    """The position of the highest bit that is set, or -1, in Vulkan."""
+    low, *rest = (glsl(Glsl.FindUMsb, word).signed for word in _words(x))
+    return select(rest[0] < 0, low, rest[0] + 32) if rest else low
+
+
+def _glsl_rounding(instruction: Glsl) -> Primitive:
+    """These instructions need not keep NaN, infinities or the sign of zero."""
+
+    def write(x: Value) -> Value:
+        rounded = glsl(instruction, x).with_sign_of(x)
+        return select(abs(x) < 2.0**x.type.mantissa, rounded, x)
+
+    return write
+
+
+def convert(x: Value, type: Type) -> Value:
+    if x.type.kind != "f" or type.kind not in "iu":
+        return x.to(type)
+    least = -(2 ** (type.bits - 1)) if type.kind == "i" else 0
+    beyond = least + 2**type.bits  # both are floats exactly
+    is_low, is_high = x <= least, x >= beyond
+    inside = select((x > least) & (x < beyond), x, 0).to(I32 if type.bits < 32 else type).to(type)
+    return select(is_high, beyond - 1, select(is_low, least, inside))
+
+
+_COMMON: dict[str, Primitive] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": _divide,
+    "rem": _remainder,
+    "max": _extreme(operator.gt, operator.and_),
+    "min": _extreme(operator.lt, operator.or_),
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "shift_left": _logical_shift(operator.lshift),
+    "shift_right_logical": _logical_shift(operator.rshift),
+    "shift_right_arithmetic": _arithmetic_shift,
+    "eq": Value.eq,
+    "ne": Value.ne,
+    "lt": _comparison(operator.lt),
+    "le": _comparison(operator.le),
+    "gt": _comparison(operator.gt),
+    "ge": _comparison(operator.ge),
+    "select": select,
+    "neg": operator.neg,
+    "abs": abs,
+    "popcount": _popcount,
+    "copysign": Value.with_sign_of,
+}
+FOR_VULKAN: dict[str, Primitive] = _COMMON | {
+    "leading_zeros": lambda x: (x.type.bits - 1 - highest_bit(x)).to(x.type),
+    "fma": lambda *xs: glsl(Glsl.Fma, *xs),
+    "sqrt": lambda x: glsl(Glsl.Sqrt, x),
+    "floor": _glsl_rounding(Glsl.Floor),
+    "ceil": _glsl_rounding(Glsl.Ceil),
+    "round_even": _glsl_rounding(Glsl.RoundEven),
+}
+FOR_OPENCL: dict[str, Primitive] = _COMMON | {
+    "leading_zeros": lambda x: opencl(OpenCl.clz, x),
+    "fma": lambda *xs: opencl(OpenCl.fma, *xs),
+    "sqrt": lambda x: opencl(OpenCl.sqrt, x),
+    "floor": lambda x: opencl(OpenCl.floor, x),
+    "ceil": lambda x: opencl(OpenCl.ceil, x),
+    "round_even": lambda x: opencl(OpenCl.rint, x),
+}

@@ -1,0 +1,241 @@
+"""Writes kernel IR as SPIR-V. A flavour adds the entry point and the access to global memory."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+
+from xdsl.ir import Attribute, Block, SSAValue
+
+from refc.codegen.gpu.needs import helpers_of
+from refc.codegen.spirv.arithmetic import Primitive, convert
+from refc.codegen.spirv.function import Function, Value
+from refc.codegen.spirv.module import BOOL, U8, U32, Module, Type
+from refc.codegen.spirv.numbers import BuiltIn, Decoration, Op, Scope, Storage
+from refc.dialects import arith, func, kernel, workgroup
+from refc.dialects.core import op as ir
+from refc.dialects.core.attributes import NumberAttr
+from refc.dialects.core.types import INDEX, ElementType, element_of, lanes_of
+
+Address = TypeVar("Address")  # of a byte in global memory
+
+_MOST_LANES = 4  # of a vector in Vulkan
+
+
+class _Shared(NamedTuple):
+    array: int
+
+
+def _adds_to_a_sum(fma: arith.Arithmetic) -> bool:
+    """Whether it only adds a product to a variable, where no formula relies on its rounding."""
+    source, user = fma.arguments[2].owner, fma.result.get_user_of_unique_use()
+    if not (isinstance(source, kernel.Get) and isinstance(user, kernel.Set)):
+        return False
+    return source.variable is user.variable
+
+
+class Emitter(ABC, Generic[Address]):
+    primitives: ClassVar[Mapping[str, Primitive]]
+    barrier_semantics: ClassVar[int]
+    shared_access: ClassVar[tuple[int, ...]] = ()  # memory operands
+
+    def __init__(self, entry: kernel.Entry, module: Module, name: str) -> None:
+        self.entry, self.module, self.index = entry, module, Type("i", entry.index_bits)
+        # A scalar is a `Value`, a vector a list of them, and a pointer an `Address` or `_Shared`.
+        self._values: dict[SSAValue, Any] = {}
+        self._helpers: dict[str, int] = {}
+        for helper in helpers_of(entry):
+            self._helper(helper)
+        self.f = Function(module, name)
+
+    # What a flavour defines
+
+    @abstractmethod
+    def thread(self) -> Value:
+        """Its number in the workgroup."""
+
+    @abstractmethod
+    def advanced(self, address: Address, count: Value, size: int) -> Address:
+        """`count` elements of `size` bytes further on."""
+
+    @abstractmethod
+    def load(self, address: Address, type: Type, lanes: int) -> list[Value]: ...
+
+    @abstractmethod
+    def store(self, address: Address, lanes: Sequence[Value]) -> None: ...
+
+    def masked_load(self, address: Address, type: Type, mask: Value) -> Value:
+        return self.f.only_if(mask, lambda: self.load(address, type, 1)[0], 0)
+
+    def accumulate(self, x: Value, y: Value, total: Value) -> Value:
+        """An fma that adds a term to a contraction's sum."""
+        return self.primitives["fma"](x, y, total)
+
+    # What a flavour uses
+
+    def write_entry(self, task: Value, arguments: Sequence[Value | Address]) -> None:
+        """`arguments` follow the task. An integer among them may be wider than its parameter."""
+        for parameter, argument in zip(self.entry.body.args, (task, *arguments), strict=True):
+            if isinstance(argument, Value) and not isinstance(parameter.type, kernel.PointerType):
+                type = self.type_of(parameter.type)
+                argument = argument.to(type if type == BOOL else type.unsigned).bitcast(type)
+            self._define(parameter, argument)
+        self._block(self.entry.body)
+        self.f.finish()
+
+    def built_in(self, which: BuiltIn, type: Type) -> Value:
+        """The x of one of the vectors that describe a launch."""
+        vector = self.module.vector(type, 3)
+        variable = self.module.variable(Storage.Input, vector, which.name)
+        self.module.decorate(variable, Decoration.BuiltIn, which)
+        return self.f.value(Op.CompositeExtract, type, self.f.result(Op.Load, vector, variable), 0)
+
+    def type_of(self, element: Attribute) -> Type:
+        """Narrow floats, and integers of less than a byte, are only moved about."""
+        assert isinstance(element, ElementType)
+        if element is INDEX:
+            return self.index
+        if element.kind == "b":
+            return BOOL
+        is_native = element.bits >= (32 if element.is_float else 8)
+        return Type(element.kind if is_native else "u", 8 * element.bytes)
+
+    # Functions and statements
+
+    def _helper(self, helper: func.Function) -> None:
+        self.f = Function(self.module, helper.sym_name)
+        for parameter in helper.body.args:
+            self._define(parameter, self.f.parameter(self.type_of(parameter.type)))
+        self.f.finish(*self._block(helper.body))
+        self._helpers[helper.sym_name] = self.f.id
+
+    def _define(self, value: SSAValue, emitted: object) -> None:
+        self._values[value] = emitted
+        if isinstance(emitted, Value):
+            self.module.name(emitted.id, value.name_hint)
+
+    def _block(self, block: Block) -> list[Value]:
+        """Gives the operands of its terminator."""
+        for op in ir.ops_of(block):
+            operands = [self._values[operand] for operand in op.operands]
+            if isinstance(op, ir.Terminator | func.Return):
+                return operands
+            if op.results:
+                self._define(op.result, self._expression(op, operands))
+            else:
+                self._statement(op, operands)
+        return []
+
+    def _statement(self, op: ir.Op, operands: list[Any]) -> None:
+        f = self.f
+        match op:
+            case kernel.For():
+                start, stop, step = operands
+                counter = f.variable(start, op.body.args[0].name_hint)
+                with f.as_long_as(lambda: counter.get() < stop):
+                    self._define(op.body.args[0], position := counter.get())
+                    self._block(op.body)
+                    counter.set(position + step)
+            case kernel.While():
+                with f.as_long_as(lambda: self._block(op.test)[0]):
+                    self._block(op.body)
+            case kernel.If():
+                with f.when(operands[0]):
+                    self._block(op.body)
+            case kernel.Set():
+                operands[0].set(operands[1])
+            case kernel.Store() if op.mask:
+                with f.when(operands[3]):
+                    self._store(op, *operands[:3])
+            case kernel.Store():
+                self._store(op, *operands)
+            case workgroup.Barrier():
+                scope = f.constant(Scope.Workgroup).id
+                f.do(Op.ControlBarrier, scope, scope, f.constant(self.barrier_semantics).id)
+            case kernel.Prefetch():
+                pass
+            case _:
+                raise op.error("cannot be emitted as SPIR-V")
+
+    def _expression(self, op: ir.Op, operands: list[Any]) -> object:
+        match op:
+            case arith.Constant(value=NumberAttr() as number):
+                type, bits = self.type_of(number.element), int.from_bytes(number.data[0], "little")
+                return Value(self.f, self.module.constant(type, bits), type)
+            case arith.Arithmetic(primitive="convert"):
+                return convert(operands[0], self.type_of(op.element_type))
+            case arith.Arithmetic(primitive="bitcast"):
+                return operands[0].bitcast(self.type_of(op.element_type))
+            case arith.Arithmetic(primitive="fma") if _adds_to_a_sum(op):
+                return self.accumulate(*operands)
+            case arith.Arithmetic() if op.primitive in self.primitives:
+                return self.primitives[op.primitive](*operands)
+            case kernel.Call():
+                arguments = (self._helpers[op.callee], *(x.id for x in operands))
+                return self.f.value(Op.FunctionCall, self.type_of(op.result.type), *arguments)
+            case kernel.Variable():
+                return self.f.variable(operands[0], op.result.name_hint)
+            case kernel.Get():
+                return operands[0].get()
+            case kernel.Offset():
+                return self.advanced(operands[0], operands[1], kernel.pointee(op.pointer).bytes)
+            case kernel.Load():
+                lanes = [x.to(self.type_of(op.element_type)) for x in self._load(op, *operands)]
+                return lanes if len(lanes) > 1 else lanes[0]
+            case kernel.Shuffle(lanes=[lane]):
+                return [*operands[0], *operands[1]][lane]
+            case workgroup.Pack():
+                return operands
+            case workgroup.Thread():
+                return self.thread().to(self.index)
+            case workgroup.Shared():
+                element = self.module.scalar(self._stored(kernel.pointee(op.result)))
+                array = self.module.type(Op.TypeArray, element, self.f.constant(op.count).id)
+                return _Shared(self.module.variable(Storage.Workgroup, array, op.result.name_hint))
+        raise op.error("cannot be emitted as SPIR-V")
+
+    # Memory
+
+    def _stored(self, element: ElementType) -> Type:
+        type = self.type_of(element)
+        return U8 if type == BOOL else type
+
+    def _load(
+        self, op: kernel.Load, pointer: Address | _Shared, offset: Value, mask: Value | None = None
+    ) -> list[Value]:
+        type, count = self._stored(op.element_type), lanes_of(op.result)
+        if isinstance(pointer, _Shared):
+
+            def read() -> list[Value]:
+                places = self._shared_places(pointer, offset, type, count)
+                return [self.f.value(Op.Load, type, at, *self.shared_access) for at in places]
+
+            return read() if mask is None else [self.f.only_if(mask, lambda: read()[0], 0)]
+        parts = self._parts(pointer, offset, op.element_type.bytes, count)
+        if mask is not None:
+            return [self.masked_load(next(parts), type, mask)]
+        return [x for part in parts for x in self.load(part, type, min(count, _MOST_LANES))]
+
+    def _store(
+        self, op: kernel.Store, pointer: Address | _Shared, offset: Value, value: Any
+    ) -> None:
+        element = element_of(op.value)
+        type = self._stored(element)
+        lanes = [lane.to(type) for lane in ([value] if isinstance(value, Value) else value)]
+        if isinstance(pointer, _Shared):
+            places = self._shared_places(pointer, offset, type, len(lanes))
+            for place, lane in zip(places, lanes, strict=True):
+                self.f.do(Op.Store, place, lane.id, *self.shared_access)
+            return
+        for number, part in enumerate(self._parts(pointer, offset, element.bytes, len(lanes))):
+            self.store(part, lanes[number * _MOST_LANES :][:_MOST_LANES])
+
+    def _parts(self, pointer: Address, offset: Value, size: int, lanes: int) -> Iterator[Address]:
+        for first in range(0, lanes, _MOST_LANES):
+            yield self.advanced(pointer, offset + first if first else offset, size)
+
+    def _shared_places(self, shared: _Shared, offset: Value, type: Type, lanes: int) -> list[int]:
+        """Vulkan cannot recast shared memory. A visible alignment lets a driver join the lanes."""
+        pointer = self.module.pointer(Storage.Workgroup, self.module.scalar(type))
+        first = offset.to(U32) & -lanes if lanes > 1 else offset.to(U32)
+        indices = [first, *(first + lane for lane in range(1, lanes))]
+        return [self.f.result(Op.AccessChain, pointer, shared.array, at.id) for at in indices]

@@ -1,0 +1,277 @@
+"""Writes one SPIR-V function, with Python's operators for values and `with` for control flow.
+
+An operator is one instruction, with SPIR-V's undefined cases: `arithmetic.py` has the total ones.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from refc.codegen.spirv.module import BOOL, U32, Instruction, Module, Type
+from refc.codegen.spirv.numbers import Capability, Decoration, Glsl, Op, OpenCl, Storage
+
+_NO_CONTROL = 0
+_CONTRACTIBLE = (Op.FAdd, Op.FSub, Op.FMul, Op.FDiv)
+
+
+def _binary(is_comparison: bool = False, **ops: Op) -> Callable[[Value, Operand], Value]:
+    """`ops` are by kind of type."""
+    by_kind = {kind: op for kinds, op in ops.items() for kind in kinds}
+
+    def write(x: Value, y: Operand) -> Value:
+        type = BOOL if is_comparison else x.type
+        return x.f.value(by_kind[x.type.kind], type, x.id, x.like(y).id)
+
+    return write
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    f: Function
+    id: int
+    type: Type
+
+    __add__ = _binary(f=Op.FAdd, iu=Op.IAdd)
+    __sub__ = _binary(f=Op.FSub, iu=Op.ISub)
+    __mul__ = _binary(f=Op.FMul, iu=Op.IMul)
+    __truediv__ = _binary(f=Op.FDiv, i=Op.SDiv, u=Op.UDiv)
+    __and__ = _binary(b=Op.LogicalAnd, iu=Op.BitwiseAnd)
+    __or__ = _binary(b=Op.LogicalOr, iu=Op.BitwiseOr)
+    __xor__ = _binary(b=Op.LogicalNotEqual, iu=Op.BitwiseXor)
+    __lshift__ = _binary(iu=Op.ShiftLeftLogical)
+    __rshift__ = _binary(i=Op.ShiftRightArithmetic, u=Op.ShiftRightLogical)
+    eq = _binary(True, b=Op.LogicalEqual, f=Op.FOrdEqual, iu=Op.IEqual)
+    ne = _binary(True, b=Op.LogicalNotEqual, f=Op.FUnordNotEqual, iu=Op.INotEqual)
+    __lt__ = _binary(True, f=Op.FOrdLessThan, i=Op.SLessThan, u=Op.ULessThan)
+    __le__ = _binary(True, f=Op.FOrdLessThanEqual, i=Op.SLessThanEqual, u=Op.ULessThanEqual)
+
+    def __gt__(self, other: Operand) -> Value:
+        return self.like(other) < self
+
+    def __ge__(self, other: Operand) -> Value:
+        return self.like(other) <= self
+
+    def __rsub__(self, other: float) -> Value:
+        return self.like(other) - self
+
+    def __invert__(self) -> Value:
+        return self.f.value(Op.LogicalNot if self.type == BOOL else Op.Not, self.type, self.id)
+
+    # A float's sign is changed as a bit, since float instructions may flush a subnormal.
+
+    def __neg__(self) -> Value:
+        if self.type.kind == "f":
+            return (self.bits ^ self.sign_bit).bitcast(self.type)
+        return 0 - self
+
+    def __abs__(self) -> Value:
+        if self.type.kind == "f":
+            return self.magnitude.bitcast(self.type)
+        return select(self < 0, -self, self)
+
+    def with_sign_of(self, other: Value) -> Value:
+        return (self.magnitude | other.sign).bitcast(self.type)
+
+    def __bool__(self) -> bool:
+        raise TypeError("a value has no truth until it runs")
+
+    @property
+    def bits(self) -> Value:
+        return self.bitcast(self.type.unsigned)
+
+    @property
+    def signed(self) -> Value:
+        return self.bitcast(self.type.signed)
+
+    @property
+    def sign_bit(self) -> int:
+        return 1 << (self.type.bits - 1)
+
+    @property
+    def sign(self) -> Value:
+        return self.bits & self.sign_bit
+
+    @property
+    def magnitude(self) -> Value:
+        """A float's bits without the sign."""
+        return self.bits & (self.sign_bit - 1)
+
+    @property
+    def is_nan(self) -> Value:
+        return self.f.value(Op.IsNan, BOOL, self.id)
+
+    def like(self, other: Operand) -> Value:
+        """A Python number as a constant of this type."""
+        return other if isinstance(other, Value) else self.f.constant(other, self.type)
+
+    def bitcast(self, type: Type) -> Value:
+        if (self.type.kind == "f") == (type.kind == "f"):
+            return Value(self.f, self.id, type)
+        return self.f.value(Op.Bitcast, type, self.id)
+
+    def to(self, type: Type) -> Value:
+        """A float that becomes an integer must be in range."""
+        old, new = self.type.kind, type.kind
+        if self.type == type or (old in "iu" and new in "iu" and self.type.bits == type.bits):
+            return self.bitcast(type)
+        if new == "b":
+            return self.ne(0)
+        if old == "b":
+            return select(self, self.f.constant(1, type), 0)
+        if old == "f":
+            op = {"f": Op.FConvert, "i": Op.ConvertFToS, "u": Op.ConvertFToU}[new]
+        elif new == "f":
+            op = Op.ConvertSToF if old == "i" else Op.ConvertUToF
+        else:
+            op = Op.SConvert if old == "i" else Op.UConvert
+        return self.f.value(op, type, self.id)
+
+
+Operand = Value | int | float
+
+
+def select(condition: Value, x: Operand, y: Operand) -> Value:
+    typed = x if isinstance(x, Value) else y
+    assert isinstance(typed, Value)
+    return condition.f.value(
+        Op.Select, typed.type, condition.id, typed.like(x).id, typed.like(y).id
+    )
+
+
+def glsl(instruction: Glsl, *xs: Value, is_loose: bool = False) -> Value:
+    result = _extended("GLSL.std.450", instruction, xs)
+    if instruction == Glsl.Fma and not is_loose:
+        result.f.module.decorate(result.id, Decoration.NoContraction)
+    return result
+
+
+def opencl(instruction: OpenCl, *xs: Value) -> Value:
+    return _extended("OpenCL.std", instruction, xs)
+
+
+def _extended(instruction_set: str, instruction: int, xs: Sequence[Value]) -> Value:
+    f = xs[0].f
+    operands = (f.module.imported(instruction_set), instruction, *(x.id for x in xs))
+    return f.value(Op.ExtInst, xs[0].type, *operands)
+
+
+@dataclass(frozen=True)
+class Variable:
+    f: Function
+    id: int
+    type: Type
+
+    def get(self) -> Value:
+        return self.f.value(Op.Load, self.type, self.id)
+
+    def set(self, value: Value) -> None:
+        self.f.do(Op.Store, self.id, value.id)
+
+
+class Function:
+    def __init__(self, module: Module, name: str) -> None:
+        self.module, self.id = module, module.new_id()
+        module.name(self.id, name)
+        self._is_shader = Capability.Shader in module.capabilities
+        self._parameters: list[Instruction] = []
+        self._block = module.new_id()
+        self._start: list[Instruction] = [(Op.Label, self._block)]  # variables must come first
+        self._body: list[Instruction] = []
+
+    def finish(self, result: Value | None = None) -> None:
+        module = self.module
+        returned = module.type(Op.TypeVoid) if result is None else module.scalar(result.type)
+        type = module.type(Op.TypeFunction, returned, *(type for _, type, _ in self._parameters))
+        module.code += [(Op.Function, returned, self.id, _NO_CONTROL, type), *self._parameters]
+        module.code += [*self._start, *self._body]
+        module.code.append((Op.Return,) if result is None else (Op.ReturnValue, result.id))
+        module.code.append((Op.FunctionEnd,))
+
+    # Instructions
+
+    def do(self, op: Op, *operands: int) -> None:
+        self._body.append((op, *operands))
+
+    def result(self, op: Op, type: int, *operands: int) -> int:
+        self.do(op, type, id := self.module.new_id(), *operands)
+        if self._is_shader and op in _CONTRACTIBLE:
+            self.module.decorate(id, Decoration.NoContraction)
+        return id
+
+    def value(self, op: Op, type: Type, *operands: int) -> Value:
+        return Value(self, self.result(op, self.module.scalar(type), *operands), type)
+
+    def constant(self, number: float, type: Type = U32) -> Value:
+        if type.kind == "f":
+            number = np.array(number, type.dtype).view(type.unsigned.dtype).item()
+        return Value(self, self.module.constant(type, int(number)), type)
+
+    def lanes(self, vector: int, type: Type, count: int) -> list[Value]:
+        if count == 1:
+            return [Value(self, vector, type)]
+        return [self.value(Op.CompositeExtract, type, vector, lane) for lane in range(count)]
+
+    def packed(self, lanes: Sequence[Value]) -> int:
+        if len(lanes) == 1:
+            return lanes[0].id
+        type = self.module.vector(lanes[0].type, len(lanes))
+        return self.result(Op.CompositeConstruct, type, *(lane.id for lane in lanes))
+
+    def raw_parameter(self, type: int) -> int:
+        self._parameters.append((Op.FunctionParameter, type, id := self.module.new_id()))
+        return id
+
+    def parameter(self, type: Type) -> Value:
+        return Value(self, self.raw_parameter(self.module.scalar(type)), type)
+
+    def variable(self, initial: Value, name: str | None = None) -> Variable:
+        pointer = self.module.pointer(Storage.Function, self.module.scalar(initial.type))
+        variable = Variable(self, self.module.new_id(), initial.type)
+        self._start.append((Op.Variable, pointer, variable.id, Storage.Function))
+        self.module.name(variable.id, name)
+        variable.set(initial)
+        return variable
+
+    # Control
+
+    def _label(self, block: int) -> None:
+        self.do(Op.Label, block)
+        self._block = block
+
+    def _continue_at(self, block: int) -> None:
+        self.do(Op.Branch, block)
+        self._label(block)
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        inside, after = self.module.new_id(), self.module.new_id()
+        self.do(Op.SelectionMerge, after, _NO_CONTROL)
+        self.do(Op.BranchConditional, condition.id, inside, after)
+        self._label(inside)
+        yield
+        self._continue_at(after)
+
+    def only_if(self, condition: Value, compute: Callable[[], Value], otherwise: Operand) -> Value:
+        """Like `select`, but `compute` runs only if it is chosen."""
+        before = self._block
+        with self.when(condition):
+            value = compute()
+            inside = self._block
+        return self.value(Op.Phi, value.type, value.id, inside, value.like(otherwise).id, before)
+
+    @contextmanager
+    def as_long_as(self, test: Callable[[], Value]) -> Iterator[None]:
+        header, testing, body, again, after = (self.module.new_id() for _ in range(5))
+        self._continue_at(header)
+        self.do(Op.LoopMerge, after, again, _NO_CONTROL)
+        self._continue_at(testing)
+        self.do(Op.BranchConditional, test().id, body, after)
+        self._label(body)
+        yield
+        self._continue_at(again)
+        self.do(Op.Branch, header)
+        self._label(after)

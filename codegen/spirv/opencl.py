@@ -1,0 +1,96 @@
+"""The emitter of the `opencl-spirv` target. Its kernels take the parameters of OpenCL C ones.
+
+A pointer is a buffer and a 64-bit count of bytes into it, and a scalar is a 64-bit integer.
+"""
+
+from collections.abc import Sequence
+
+from refc.codegen.spirv.arithmetic import FOR_OPENCL
+from refc.codegen.spirv.emitter import Emitter
+from refc.codegen.spirv.function import Value
+from refc.codegen.spirv.module import I64, U8, U64, Module, Type, text
+from refc.codegen.spirv.numbers import (
+    Access,
+    Addressing,
+    BuiltIn,
+    Capability,
+    Decoration,
+    ExecutionModel,
+    MemoryModel,
+    Mode,
+    Op,
+    Semantics,
+    Storage,
+)
+from refc.dialects import kernel
+
+_ENTRY_POINT = "refc_kernel"
+
+
+class _OpenCl(Emitter[int]):
+    """An address is the id of a pointer to bytes."""
+
+    primitives = FOR_OPENCL
+    barrier_semantics = (
+        Semantics.SequentiallyConsistent
+        | Semantics.WorkgroupMemory
+        | Semantics.CrossWorkgroupMemory
+    )
+
+    def __init__(self, entry: kernel.Entry) -> None:
+        module = Module((1, 0))
+        module.require(Capability.Addresses, Capability.Kernel)
+        module.note(Op.MemoryModel, Addressing.Physical64, MemoryModel.OpenCL)
+        super().__init__(entry, module, _ENTRY_POINT)  # PoCL finds it by its debug name
+        self._bytes = module.pointer(Storage.CrossWorkgroup, module.scalar(U8))
+        self._thread = self.built_in(BuiltIn.LocalInvocationId, U64)
+        arguments: list[Value | int] = [
+            self._pointer_parameter(parameter.name_hint)
+            if isinstance(parameter.type, kernel.PointerType)
+            else self.f.parameter(U64)
+            for parameter in entry.body.args[1:]
+        ]
+        self.write_entry(self.built_in(BuiltIn.WorkgroupId, U64), arguments)
+        self._declare_entry()
+
+    def _pointer_parameter(self, name: str | None) -> int:
+        self.module.name(buffer := self.f.raw_parameter(self._bytes), name)
+        return self.advanced(buffer, self.f.parameter(I64), 1)
+
+    def _declare_entry(self) -> None:
+        module, id, inputs = self.module, self.f.id, []
+        for variable, storage in module.variables.items():
+            if storage == Storage.Input:
+                inputs.append(variable)
+                module.decorate(variable, Decoration.Constant)
+            else:
+                module.decorate(variable, Decoration.Alignment, 16)
+        module.note(Op.EntryPoint, ExecutionModel.Kernel, id, *text(_ENTRY_POINT), *inputs)
+        module.note(Op.ExecutionMode, id, Mode.LocalSize, self.entry.threads, 1, 1)
+        module.note(Op.ExecutionMode, id, Mode.ContractionOff)
+
+    def thread(self) -> Value:
+        return self._thread
+
+    def advanced(self, address: int, count: Value, size: int) -> int:
+        return self.f.result(Op.PtrAccessChain, self._bytes, address, (count.to(I64) * size).id)
+
+    def _typed(self, address: int, type: int) -> int:
+        pointer = self.module.pointer(Storage.CrossWorkgroup, type)
+        return address if pointer == self._bytes else self.f.result(Op.Bitcast, pointer, address)
+
+    def load(self, address: int, type: Type, lanes: int) -> list[Value]:
+        vector, alignment = self.module.vector(type, lanes), lanes * type.bits // 8
+        pointer = self._typed(address, vector)
+        loaded = self.f.result(Op.Load, vector, pointer, Access.Aligned, alignment)
+        return self.f.lanes(loaded, type, lanes)
+
+    def store(self, address: int, lanes: Sequence[Value]) -> None:
+        type = lanes[0].type
+        pointer = self._typed(address, self.module.vector(type, len(lanes)))
+        alignment = len(lanes) * type.bits // 8
+        self.f.do(Op.Store, pointer, self.f.packed(lanes), Access.Aligned, alignment)
+
+
+def emit(entry: kernel.Entry) -> bytes:
+    return _OpenCl(entry).module.encode()

@@ -1,0 +1,92 @@
+"""Float arithmetic that keeps subnormals, for a device whose instructions flush them to zero.
+
+It computes on numbers scaled up until none is subnormal. If that overflows, the numbers are so
+large that the plain instruction is right.
+"""
+
+from collections.abc import Callable
+
+from refc.codegen.spirv.function import Value, glsl, select
+from refc.codegen.spirv.module import F32, F64, U32, Type
+from refc.codegen.spirv.numbers import Glsl
+from refc.codegen.spirv.rounded import is_finite, lifted
+
+
+def _scale(type: Type) -> float:
+    """What is flushed even at this scale would round to zero."""
+    return 2.0 ** (type.mantissa + 2)
+
+
+def _least_normal(x: Value) -> Value:
+    """Scaled up. The floats from there to twice that are one scaled subnormal apart."""
+    return x.like(2.0 ** (1 - x.type.bias) * _scale(x.type))
+
+
+def _has_no_exponent(x: Value) -> Value:
+    return x.magnitude < 1 << x.type.mantissa
+
+
+def _scaled(x: Value) -> Value:
+    least = _least_normal(x)
+    subnormal = (x.magnitude | least.bits).bitcast(x.type) - least
+    return select(_has_no_exponent(x), subnormal.bits | x.sign, (x * _scale(x.type)).bits).bitcast(
+        x.type
+    )
+
+
+def _unscaled(scaled: Value, beyond_least: Value, plain: Value) -> Value:
+    """`beyond_least` is the magnitude plus the least normal number, which rounds a subnormal."""
+    least, type = _least_normal(scaled), scaled.type
+    subnormal = ((beyond_least.magnitude - least.bits) | scaled.sign).bitcast(type)
+    normal = select(is_finite(scaled), scaled * (1 / _scale(type)), plain)
+    return select(scaled.magnitude < least.bits, subnormal, normal)
+
+
+def add(x: Value, y: Value) -> Value:
+    total = _scaled(x) + _scaled(y)
+    return _unscaled(total, abs(total) + _least_normal(x), x + y)
+
+
+def _factors(x: Value, y: Value) -> tuple[Value, Value]:
+    """The smaller scaled up, and the larger. If that is subnormal, only its sign matters."""
+    is_ordered = x.magnitude < y.magnitude
+    return _scaled(select(is_ordered, x, y)), lifted(select(is_ordered, y, x))
+
+
+def multiply(x: Value, y: Value) -> Value:
+    """It needs an fma that is fused, as the next does."""
+    a, b = _factors(x, y)
+    product = a * b
+    beyond_least = glsl(Glsl.Fma, abs(a), abs(b), _least_normal(x))
+    return _unscaled(product, beyond_least, select(is_finite(b), x * y, product))
+
+
+def fused_multiply_add(x: Value, y: Value, z: Value) -> Value:
+    """Only a subnormal result of a normal `z` may be rounded twice."""
+    (a, b), c = _factors(x, y), _scaled(z)
+    total = glsl(Glsl.Fma, a, b, c)
+    least = _least_normal(x).with_sign_of(total)
+    beyond_least = select(_has_no_exponent(z), glsl(Glsl.Fma, a, b, c + least), total + least)
+    return _unscaled(total, beyond_least, glsl(Glsl.Fma, lifted(x), lifted(y), lifted(z)))
+
+
+def comparison(compare: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
+    def steps(x: Value) -> Value:
+        return select(x.signed < 0, -x.magnitude, x.magnitude).signed
+
+    def write(x: Value, y: Value) -> Value:
+        are_tiny = _has_no_exponent((x.bits | y.bits).bitcast(x.type))
+        return select(are_tiny, compare(steps(x), steps(y)), compare(x, y))
+
+    return write
+
+
+def widen(x: Value) -> Value:
+    return select(_has_no_exponent(x), _scaled(x).to(F64) * (1 / _scale(F32)), x.to(F64))
+
+
+def narrow(x: Value) -> Value:
+    plain, is_subnormal = x.to(F32), abs(x) < 2.0 ** (1 - F32.bias)
+    steps = select(is_subnormal, abs(x), 0) * 2.0 ** (F32.bias + F32.mantissa - 1)
+    subnormal = glsl(Glsl.RoundEven, steps).to(U32) | plain.sign
+    return select(is_subnormal, subnormal.bitcast(F32), plain)

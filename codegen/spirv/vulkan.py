@@ -1,0 +1,53 @@
+"""The emitter of the `vulkan` target. The driver fits its floats to a device: see `fitting.py`."""
+
+from refc.codegen.spirv import shader
+from refc.codegen.spirv.arithmetic import FOR_VULKAN
+from refc.codegen.spirv.emitter import Emitter
+from refc.codegen.spirv.function import Value, glsl
+from refc.codegen.spirv.module import U32, Type
+from refc.codegen.spirv.numbers import Access, BuiltIn, Glsl, Semantics
+from refc.dialects import kernel
+
+
+class _Vulkan(Emitter[shader.Address]):
+    primitives = FOR_VULKAN
+    shared_access = (Access.NonPrivatePointer,)
+    barrier_semantics = (
+        Semantics.AcquireRelease
+        | Semantics.MakeAvailable
+        | Semantics.MakeVisible
+        | Semantics.WorkgroupMemory
+        | Semantics.UniformMemory
+    )
+    advanced = staticmethod(shader.advanced)
+    load = staticmethod(shader.load)
+    store = staticmethod(shader.store)
+
+    def __init__(self, entry: kernel.Entry) -> None:
+        super().__init__(entry, shader.new_module(), entry.sym_name)
+        inputs, bits = entry.inputs[1:], self.index.bits
+        slots = shader.Arguments(self.f, len(inputs), has_64_bits=bits == 64)
+        self._thread = self.built_in(BuiltIn.LocalInvocationId, U32)
+        self._zeros = slots.address(shader.ZEROS)
+        group = self.built_in(BuiltIn.WorkgroupId, U32).to(self.index)
+        arguments = [
+            slots.address(slot)
+            if isinstance(type, kernel.PointerType)
+            else slots.integer(slot, self.type_of(type).bits)
+            for slot, type in enumerate(inputs, shader.FIRST_ARGUMENT)
+        ]
+        self.write_entry(group + slots.integer(shader.FIRST_TASK, bits), arguments)
+        shader.declare_entry(self.f, entry.threads)
+
+    def thread(self) -> Value:
+        return self._thread
+
+    def masked_load(self, address: shader.Address, type: Type, mask: Value) -> Value:
+        return shader.load(shader.either(mask, address, self._zeros), type)[0]
+
+    def accumulate(self, x: Value, y: Value, total: Value) -> Value:
+        return glsl(Glsl.Fma, x, y, total, is_loose=True)
+
+
+def emit(entry: kernel.Entry) -> bytes:
+    return _Vulkan(entry).module.encode()

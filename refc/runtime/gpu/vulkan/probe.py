@@ -1,0 +1,83 @@
+"""Finds out what a driver does, where Vulkan promises too little or a driver is known to lie."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+
+import numpy as np
+
+from refc.codegen.spirv import shader
+from refc.codegen.spirv.fitting import Floats, declare_modes
+from refc.codegen.spirv.function import Function, Value, glsl
+from refc.codegen.spirv.module import F32, F64, U32, Type
+from refc.codegen.spirv.numbers import Glsl, Mode
+from refc.elements import Array
+from refc.runtime.gpu.device import Address, Launch, Unavailable
+from refc.runtime.gpu.vulkan.api import GET_A_DRIVER, string
+from refc.runtime.gpu.vulkan.device import VulkanDevice
+
+_LONG_LOOP = 70_000  # old versions of lavapipe end a loop after 65,535 iterations
+
+
+def require_long_loops(device: VulkanDevice) -> None:
+    def count_up(stop: Value) -> list[Value]:
+        count, mixed = stop.f.variable(stop.like(0)), stop.f.variable(stop)
+        with stop.f.as_long_as(lambda: count.get() < stop):
+            count.set(count.get() + 1)
+            mixed.set(mixed.get() * 3 ^ count.get())  # so that the loop has no closed form
+        return [count.get(), mixed.get()]
+
+    if (count := _run(device, U32, [_LONG_LOOP], count_up)[0]) != _LONG_LOOP:
+        driver = string(device.hardware.properties.driverInfo)
+        raise Unavailable(
+            f"{device.name} of {driver} gives wrong results: it ends loops after {count:,} "
+            f"iterations; {GET_A_DRIVER}"
+        )
+
+
+def floats_of(device: VulkanDevice) -> Floats:
+    modes, flushed, unfused = device.hardware.float_controls(), [], []
+    for type in [F32] + [F64] * ("f64" in device.features):
+        info = np.finfo(type.dtype.name)
+        step, tiny = float(info.eps), float(info.smallest_subnormal)
+        numbers = [1, 1 + step, 0.75 * step, tiny]
+        fused, nearest, *kept = _run(device, type, numbers, _tell_tales, modes)
+        if nearest != 1 + step:
+            raise Unavailable(f"{device.name} does not round {type} to nearest; {GET_A_DRIVER}")
+        if fused != -step * step:
+            unfused.append(type)
+        if kept != [2 * tiny, tiny, 2 * tiny, 1]:
+            flushed.append(type)
+    return Floats(modes, flushed, unfused)
+
+
+def _tell_tales(one: Value, above_one: Value, part_step: Value, tiny: Value) -> Iterator[Value]:
+    yield glsl(Glsl.Fma, above_one, 2 - above_one, -one)
+    yield one + part_step
+    yield from (tiny + tiny, tiny * one, glsl(Glsl.Fma, tiny, one, tiny), (tiny > 0).to(one.type))
+
+
+def _run(
+    device: VulkanDevice,
+    type: Type,
+    numbers: Sequence[float],
+    compute: Callable[..., Sequence[Value] | Iterator[Value]],
+    modes: Collection[tuple[Mode, int]] = (),
+) -> list[float]:
+    """The numbers come from memory, so that the driver's compiler cannot fold them."""
+    f = Function(shader.new_module(), "probe")
+    start = shader.Arguments(f, 1, has_64_bits=False).address(shader.FIRST_ARGUMENT)
+
+    def place(position: int) -> shader.Address:
+        return shader.advanced(start, f.constant(position), type.dtype.itemsize)
+
+    results = list(compute(*(shader.load(place(n), type)[0] for n in range(len(numbers)))))
+    for position, result in enumerate(results):
+        shader.store(place(position), [result])
+    f.finish()
+    shader.declare_entry(f, threads=1)
+    declare_modes(f.module, modes)
+
+    held: Array = np.array([*numbers, *[0] * len(results)], type.dtype)
+    address = Address(device.holding(held), 0)
+    device.record([Launch(device.pipeline(f.module.encode()), 1, (address,))])()
+    found: list[float] = address.read([len(results)], type.dtype).tolist()
+    return found
