@@ -2,11 +2,8 @@
 
 import math
 from dataclasses import replace as with_fields
-from typing import Any
 
-from xdsl.dialects.builtin import ArrayAttr, FunctionType, ModuleOp, TupleType
-from xdsl.ir import Attribute
-from xdsl.rewriter import Rewriter
+from xdsl.dialects.builtin import ModuleOp
 
 from refc.dialects import stablehlo
 from refc.dialects.core.attributes import DenseAttr
@@ -28,6 +25,7 @@ from refc.dialects.stablehlo.quantization import (
     UniformDequantize,
     UniformQuantize,
 )
+from refc.lowering.input.retyping import retype, retyped
 from refc.lowering.rewriting import Inserter, replace
 
 # With the elementwise ops, these compute on what the integers stand for. All others move them.
@@ -43,14 +41,12 @@ _COMBINING = {"all_reduce", "reduce", "reduce_scatter", "reduce_window", "scatte
 def expand_quantized(module: ModuleOp) -> None:
     """Replaces quantized types by their storage integers, and scales explicitly around ops."""
     for op in walk(module):
+        for key, value in op.properties.items():
+            if isinstance(value, DenseAttr):
+                op.properties[key] = DenseAttr((value.data[0], retyped(value.type, stored)))
         if any(map(_is_quantized, (*op.operands, *op.results))):
             _expand(op, Inserter(op))
-    for op in walk(module):
-        arguments = [arg for region in op.regions for block in region.blocks for arg in block.args]
-        for value in (*op.results, *arguments):
-            if (plain := _plain(value.type)) != value.type:
-                Rewriter.replace_value_with_new_type(value, plain)
-        op.properties = {key: _plain(value) for key, value in op.properties.items()}
+    retype(module, stored)
 
 
 def _is_quantized(value: Value) -> bool:
@@ -59,21 +55,6 @@ def _is_quantized(value: Value) -> bool:
 
 def _with_element(type: TensorType, element: ElementType) -> TensorType:
     return tensor_type(type.shape, element, type.bounds)
-
-
-def _plain(attribute: Attribute) -> Attribute:
-    match attribute:
-        case TensorType(element=QuantizedType()):
-            return _with_element(attribute, stored(attribute.element))
-        case DenseAttr(type=TensorType(element=QuantizedType()) as type):
-            return DenseAttr((attribute.data[0], _with_element(type, stored(type.element))))
-        case TupleType():
-            types: list[Any] = list(map(_plain, attribute.types))
-            return TupleType(ArrayAttr(types))
-        case FunctionType():
-            inputs, outputs = map(_plain, attribute.inputs), map(_plain, attribute.outputs)
-            return FunctionType.from_lists(list(inputs), list(outputs))
-    return attribute
 
 
 def _dequantized(b: Inserter, value: Value, element: ElementType | None = None) -> Value:
