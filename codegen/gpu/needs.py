@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from refc.dialects import kernel, workgroup
+from refc.dialects import arith, kernel, workgroup
 from refc.dialects.core.op import Op, Value, walk
 from refc.dialects.core.types import INDEX, ElementType, VectorType, element_of
 from refc.dialects.func import Function
@@ -18,8 +18,8 @@ def helpers_of(function: Function) -> list[Function]:
 def needs_of(entry: kernel.Entry) -> dict[str, Any]:
     ops = [op for function in (entry, *helpers_of(entry)) for op in walk(function)]
     shared = [op for op in ops if isinstance(op, workgroup.Shared)]
-    features: dict[str, str] = {}  # with the first op that needs each
-    for op in ops:
+    features: dict[str, str] = {}  # with an op that needs each: arithmetic says more than a load
+    for op in sorted(ops, key=lambda op: not isinstance(op, arith.Arithmetic)):
         for feature in _features(op, entry.index_bits):
             features.setdefault(feature, op.name)
     return {

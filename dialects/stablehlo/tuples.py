@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 import numpy as np
-from xdsl.dialects.builtin import FunctionType, TupleType
+from xdsl.dialects.builtin import FunctionType, MemRefType, TupleType
 from xdsl.ir import Attribute, Data, TypeAttribute
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
@@ -33,6 +33,7 @@ class TokenType(Data[None], TypeAttribute):
 TOKEN = TokenType(None)
 TOKEN_TENSOR = tensor_type([0], BOOL)  # what `flatten-tuples` makes of a token
 VALUES = TensorType | TokenType | TupleType  # all that StableHLO's ops pass to each other
+_HELD = VALUES | MemRefType  # a tuple may hold the buffers of a custom call too
 
 
 def is_token(type: Attribute) -> bool:
@@ -76,10 +77,10 @@ def types_match(first: Iterable[Attribute], second: Iterable[Attribute]) -> bool
 class Tuple(Op):
     name = "stablehlo.tuple"
     result_accepts = TupleType
-    val = Operands(VALUES)
+    val = Operands(_HELD)
 
     def check(self) -> None:
-        are_values = all(isinstance(type, TensorType) for type in leaf_types(self.operand_types))
+        are_values = all(isinstance(type, _HELD) for type in leaf_types(self.operand_types))
         self.require(are_values, "it holds tensors, tokens and tuples")
         assert isinstance(self.result.type, TupleType)
         holds = types_match(self.operand_types, self.result.type.types)
@@ -107,14 +108,14 @@ class Tuple(Op):
 
 class GetTupleElement(Op):
     name = "stablehlo.get_tuple_element"
-    result_accepts = VALUES
+    result_accepts = _HELD
     operand = Operand(TupleType)
     index = Property(INT)
 
     def check(self) -> None:
         assert isinstance(self.operand.type, TupleType)
         types = self.operand.type.types.data
-        are_values = all(isinstance(type, TensorType) for type in leaf_types(types))
+        are_values = all(isinstance(type, _HELD) for type in leaf_types(types))
         self.require(are_values, "the tuple holds tensors, tokens and tuples")
         self.require(0 <= self.index < len(types), "(C1) the index is in range")
         gives = types_match([types[self.index]], self.result_types)

@@ -57,6 +57,13 @@ class DeviceArray:
         with self.device.lock if self.device else nullcontext():
             return Address(self.memory, 0).read(self.shape, self.dtype)
 
+    def block_until_ready(self) -> "DeviceArray":
+        """A call only submits its work. This waits for all that the device has been given."""
+        if self.device:
+            with self.device.lock:
+                Address(self.memory, 0).read((), np.dtype(np.uint8))
+        return self
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ValueError("a DeviceArray becomes a NumPy array only by a copy")
