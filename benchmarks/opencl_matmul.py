@@ -1,4 +1,4 @@
-"""Times refc's OpenCL matmul beside a kernel with one thread for each result, on the same device."""
+"""Times refc's OpenCL matmul beside a kernel with one thread for each result."""
 
 import statistics
 import timeit
