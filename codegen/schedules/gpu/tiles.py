@@ -81,7 +81,8 @@ class InRegisters(Tile):
         return values
 
     def multiply(self) -> None:
-        with self.b.loop("step", 0, self.depth) as step:
+        # Unrolled: PoCL would put a barrier in the loop, and spill every sum at each step.
+        for step in map(constant, range(self.depth)):
             lefts, rights = self._line(0, step), self._line(1, step)
             products = ((left, right) for left in lefts for right in rights)
             for total, pair in zip((x for run in self.sums for x in run), products, strict=True):
