@@ -24,19 +24,22 @@ def run_each(cases, target):
     sizes = [len(operands[0]) for operands in cases.values()]
     x, y = (np.concatenate([operands[n] for operands in cases.values()]) for n in (0, -1))
     choice = np.repeat(np.arange(len(cases), dtype=np.int32), sizes)
-    data, ints, flags = (f"tensor<?x{e}>" for e in (NAMES[x.dtype], "i32", "i1"))
+    # One round size for most calls lets them share a kernel, and spares it a second, partial loop.
+    length = -(-len(x) // 8192) * 8192 if target == "cpu" else len(x)
+    choice, x, y = (np.append(a, np.ones(length - len(a), a.dtype)) for a in (choice, x, y))
+    data, ints, flags = (f"tensor<{length}x{e}>" for e in (NAMES[x.dtype], "i32", "i1"))
     lines = [f"func.func @main(%choice: {ints}, %r0: {data}, %y: {data}) -> {data} {{"]
     for n, name in enumerate(cases):
         operands = ", ".join(["%r0", "%y"][: arity(name)])
         lines += [
             f"%v{n} = {full_name(name)} {operands} : {data}",
-            f"%n{n} = chlo.constant_like %choice {{value = {n} : i32}} : {ints}",
+            f"%n{n} = stablehlo.constant dense<{n}> : {ints}",
             f"%is{n} = stablehlo.compare EQ, %choice, %n{n} : ({ints}, {ints}) -> {flags}",
             f"%r{n + 1} = stablehlo.select %is{n}, %v{n}, %r{n} : {flags}, {data}",
         ]
     lines.append(f"return %r{len(cases)} : {data} }}")
     [result] = run("\n".join(lines), choice, x, y, target=target)
-    return dict(zip(cases, np.split(result, np.cumsum(sizes)[:-1]), strict=True))
+    return dict(zip(cases, np.split(result, np.cumsum(sizes))[:-1], strict=True))
 
 
 def complex_array(real, imag):
@@ -65,6 +68,10 @@ def corners(dtype):
     info = ml_dtypes.iinfo(dtype)
     values = [info.min, info.min + 1, -2, -1, 0, 1, 2, 3, info.bits - 1, info.bits, info.max]
     return np.array([value for value in values if info.min <= value <= info.max], dtype)
+
+
+def corner_operands(name, dtype):
+    return pairs(corners(dtype)) if arity(name) == 2 else [corners(dtype)]
 
 
 def assert_same(result, expected, message=""):

@@ -3,7 +3,7 @@
 import math
 from fractions import Fraction
 
-from refc.dialects.core.types import F32, F64, I32
+from refc.dialects.core.types import I32
 from refc.dialects.formulas.floats import (
     LN2,
     Format,
@@ -12,6 +12,8 @@ from refc.dialects.formulas.floats import (
     exact_sum,
     held_within,
     is_negative,
+    is_odd,
+    is_whole,
     nearest_integer,
     polynomial,
     power_of_two,
@@ -21,6 +23,11 @@ from refc.dialects.formulas.floats import (
 from refc.dialects.scalar.expression import Scalar, apply, constant, fma, select
 
 
+def _exp_series(r: Scalar, last: int) -> Scalar:
+    """(exp(r) - 1 - r) / r^2."""
+    return polynomial(r, (1 / math.factorial(n) for n in range(2, last + 1)))
+
+
 def _reduced_exp(x: Scalar, tail: Scalar | None = None) -> tuple[Scalar, Scalar]:
     """k and m, where exp(x + tail) = 2^k (1 + m)."""
     multiple, k = nearest_integer(x, 1 / LN2)
@@ -28,21 +35,38 @@ def _reduced_exp(x: Scalar, tail: Scalar | None = None) -> tuple[Scalar, Scalar]
     r = fma(multiple, low, fma(multiple, high, x))
     if tail is not None:
         r = r + tail
-    series = polynomial(r, (1 / math.factorial(n) for n in range(2, by_width(x, 8, 14))))
-    return k, fma(r * r, series, r)
+    return k, fma(r * r, _exp_series(r, by_width(x, 7, 13)), r)
+
+
+def _exp_range(x: Scalar) -> tuple[float, float]:
+    """Outside it, the result is 0 or infinite."""
+    format = Format.of(x)
+    return -(format.bias + format.mantissa + 1) * math.log(2), (format.bias + 2) * math.log(2)
+
+
+def _scaled(value: Scalar, k: Scalar, x: Scalar) -> Scalar:
+    """exp(x), given that it is 2^k value."""
+    # A plain zero, since underflowing to it is slow. Two factors reach the subnormals and infinity.
+    half = k >> 1
+    value = select(x < _exp_range(x)[0], 0, value)
+    return value * power_of_two(half, x) * power_of_two(k - half, x)
 
 
 def exp(x: Scalar, tail: Scalar | None = None) -> Scalar:
     """`tail` is a small correction to `x`."""
-    format = Format.of(x)
-    least, greatest = (
-        -(format.bias + format.mantissa + 1) * math.log(2),
-        (format.bias + 2) * math.log(2),
-    )
-    k, m = _reduced_exp(held_within(x, least, greatest), tail)
-    # A plain zero, since underflowing to it is slow. Two factors reach the subnormals and infinity.
-    half = k >> 1
-    return select(x < least, 0, m + 1) * power_of_two(half, x) * power_of_two(k - half, x)
+    k, m = _reduced_exp(held_within(x, *_exp_range(x)), tail)
+    return _scaled(m + 1, k, x)
+
+
+def _careful_exp(x: Scalar, tail: Scalar) -> Scalar:
+    """Slower, but only its last rounding counts, so that a power such as 3^2 is exact."""
+    held = held_within(x, *_exp_range(x))
+    multiple, k = nearest_integer(held, 1 / LN2)
+    high, low = split(-LN2, x.type, 2)
+    r, r_lost = exact_sum(fma(multiple, high, held), fma(multiple, low, tail))
+    leading, lost = exact_sum(constant(1, x.type), r)
+    rest = fma(r * r, _exp_series(r, by_width(x, 8, 14)), fma(r_lost, leading, lost))
+    return _scaled(leading + rest, k, x)
 
 
 def _moderate_expm1(x: Scalar) -> Scalar:
@@ -97,18 +121,18 @@ def log1p(x: Scalar) -> Scalar:
 
 
 def _long_log(x: Scalar) -> tuple[Scalar, Scalar]:
-    """log(x) as the sum of two f64, good to about 65 bits."""
+    """log(x) as the sum of two floats, good to about 12 more bits than one."""
     e, f = _reduced_log(x)
-    divisor, divisor_low = exact_sum(f, constant(2, F64))
+    divisor, divisor_low = exact_sum(f, constant(2, x.type))
     s = f / divisor
     s_low = fma(-s, divisor_low, fma(-s, divisor, f)) / divisor
     square, square_low = exact_product(s, s)
     cube, cube_low = exact_product(square, s)
-    two_thirds, two_thirds_low = split(Fraction(2, 3), F64, 2)
+    two_thirds, two_thirds_low = split(Fraction(2, 3), x.type, 2)
     term, term_low = exact_product(cube, two_thirds)
     term_low = term_low + cube * two_thirds_low + (cube_low + square_low * s) * two_thirds
-    rest = cube * square * _atanh_series(square, 2, 12) + 2 * s_low / (1 - square)
-    ln2, ln2_low = split(LN2, F64, 2)
+    rest = cube * square * _atanh_series(square, 2, by_width(x, 6, 12)) + 2 * s_low / (1 - square)
+    ln2, ln2_low = split(LN2, x.type, 2)
     total, low = exact_product(e, ln2)
     for part in (2 * s, term):
         total, lost = exact_sum(total, part)
@@ -119,17 +143,12 @@ def _long_log(x: Scalar) -> tuple[Scalar, Scalar]:
 def power(x: Scalar, y: Scalar) -> Scalar:
     """exp(y log |x|), with the logarithm in more than working precision, and IEEE's corners."""
     size = abs(x)
-    if x.type is F32:
-        magnitude = apply("exp", y.to(F64) * apply("log", size.to(F64))).to(F32)
-    else:
-        high, low = _long_log(size)
-        product, lost = exact_product(_log_corners(size, high), y)
-        magnitude = exp(product, select(abs(product) < 1000, fma(low, y, lost), 0))
-    is_whole = apply("floor", y).eq(y)
-    is_odd = is_whole & apply("floor", y * 0.5).ne(y * 0.5)
+    high, low = _long_log(size)
+    product, lost = exact_product(_log_corners(size, high), y)
+    magnitude = _careful_exp(product, select(abs(product) < 1000, fma(low, y, lost), 0))
     magnitude = select(y.eq(0) | (size.eq(1) & (x.eq(1) | y.eq(y))), 1, magnitude)
-    signed = select(is_odd & is_negative(x), -magnitude, magnitude)
-    return select((x < 0) & (size < math.inf) & ~is_whole, math.nan, signed)
+    signed = select(is_odd(y) & is_negative(x), -magnitude, magnitude)
+    return select((x < 0) & (size < math.inf) & ~is_whole(y), math.nan, signed)
 
 
 def cbrt(x: Scalar) -> Scalar:

@@ -4,7 +4,7 @@ import math
 from decimal import Decimal
 
 from refc.codegen.builder import KernelBuilder
-from refc.dialects.core.types import F64, I32
+from refc.dialects.core.types import I32
 from refc.dialects.formulas.fitting import fitted
 from refc.dialects.formulas.floats import (
     PI,
@@ -21,8 +21,6 @@ from refc.dialects.formulas.floats import (
 )
 from refc.dialects.scalar.expression import Scalar, apply, constant, fma, select
 
-_DIGIT_BITS = 52
-
 
 def _quarter_turns(b: KernelBuilder, x: Scalar) -> tuple[Scalar, Scalar]:
     """k and r, where x = k pi/2 + r and r is within pi/4. Only k's last two bits count."""
@@ -33,23 +31,24 @@ def _quarter_turns(b: KernelBuilder, x: Scalar) -> tuple[Scalar, Scalar]:
     lanes, is_large = b.lanes(x), abs(x) > 2.0 ** by_width(x, 15, 30)
     turns, rest = b.variable(k, "turns", lanes), b.variable(r, "rest", lanes)
     with b.when(b.across_lanes("or", is_large)):
-        far_k, far_r = _far_quarter_turns(b, x.to(F64), Format.of(x).bias)
+        far_k, far_r = _far_quarter_turns(b, x)
         turns.set(select(is_large, far_k.to(k.type), k))
-        rest.set(select(is_large, far_r.to(x.type), r))
+        rest.set(select(is_large, far_r, r))
     return turns.get(), rest.get()
 
 
-def _far_quarter_turns(b: KernelBuilder, x: Scalar, largest_exponent: int) -> tuple[Scalar, Scalar]:
+def _far_quarter_turns(b: KernelBuilder, x: Scalar) -> tuple[Scalar, Scalar]:
     """Multiplies by 2/pi exactly, one long digit at a time, dropping whole turns as it goes."""
-    count, base = largest_exponent // _DIGIT_BITS + 4, 2**_DIGIT_BITS
+    format = Format.of(x)
+    count, base = format.bias // format.mantissa + 4, 2**format.mantissa
     digits = [math.floor(2 / PI * base ** (n + 1)) % base / base for n in range(count)]
-    lanes, zero = b.lanes(x), constant(0, F64)
+    lanes, zero = b.lanes(x), constant(0, x.type)
     scaled = b.variable(x, "scaled", lanes)
     whole, high, low = (b.variable(zero, name, lanes) for name in ("whole", "high", "low"))
     with b.loop("n", 0, count) as n:
         digit = zero
         for position, value in enumerate(digits):
-            digit = select(n.eq(position), constant(value, F64), digit)
+            digit = select(n.eq(position), value, digit)
         for part in exact_product(scaled.get(), digit):
             total, lost = exact_sum(high.get(), fma(apply("round_even", part * 0.25), -4, part))
             nearest = apply("round_even", total)
@@ -58,7 +57,7 @@ def _far_quarter_turns(b: KernelBuilder, x: Scalar, largest_exponent: int) -> tu
             high.set(total)
             low.set(lost)
         scaled.set(scaled.get() * (1 / base))
-    half_pi, half_pi_low = split(PI / 2, F64, 2)
+    half_pi, half_pi_low = split(PI / 2, x.type, 2)
     fraction = high.get()
     return whole.get().to(I32), fma(fraction, half_pi, fraction * half_pi_low + low.get() * half_pi)
 

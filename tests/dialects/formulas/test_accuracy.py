@@ -7,7 +7,13 @@ import mpmath
 import numpy as np
 import pytest
 
-from tests.elementwise import arity, assert_same, complex_array, corners, pairs, run_each
+from tests.elementwise import (
+    arity,
+    assert_same,
+    complex_array,
+    corner_operands,
+    run_each,
+)
 
 PAGE = (Path(__file__).parents[3] / "spec/numerics.md").read_text(encoding="utf-8")
 COUNT = 25  # of each kind of argument
@@ -83,7 +89,8 @@ def reals(random, dtype, widest):
         1 + signed_powers(-info.nmant, 0),
         np.round(signed_powers(0, 40)) * np.pi / 2,
     ]
-    return (np.concatenate(sizes) * random.choice([-1, 1], len(sizes) * COUNT)).astype(dtype)
+    x = (np.concatenate(sizes) * random.choice([-1, 1], len(sizes) * COUNT)).astype(dtype)
+    return np.where(x == 0, info.smallest_subnormal, x)
 
 
 def real_operands(name, random, dtype):
@@ -141,7 +148,7 @@ def test_real_functions(dtype):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_targets_agree_on_corners(dtype):
     info, names = np.finfo(dtype), bounds_under("Accuracy of real functions")
-    cases = {name: pairs(corners(dtype))[: arity(name)] for name in names}
+    cases = {name: corner_operands(name, dtype) for name in names}
     for name, (expected, *results) in results_of(cases, dtype).items():
         for result in results:
             tolerances = 16 * info.eps, 4 * info.smallest_subnormal

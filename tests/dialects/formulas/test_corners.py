@@ -7,7 +7,14 @@ import pytest
 from scipy import special
 
 from refc.elements import DTYPES, bits_of, kind_of
-from tests.elementwise import arity, assert_same, complex_array, corners, pairs, run_each
+from tests.elementwise import (
+    assert_same,
+    complex_array,
+    corner_operands,
+    corners,
+    pairs,
+    run_each,
+)
 
 INF, NAN = np.inf, np.nan
 BOTH = {
@@ -52,7 +59,7 @@ def assert_near(result, expected, ulps=8):
 @np.errstate(all="ignore")
 def test_real_corners(name):
     for dtype in (np.float32, np.float64):
-        operands = pairs(corners(dtype))[: arity(name)]
+        operands = corner_operands(name, dtype)
         expected = REAL[name](*(x.astype(np.float64) for x in operands)).astype(dtype)
         result = on_reference(name, *operands)
         assert_near(result, expected)

@@ -5,7 +5,15 @@ import refc
 from refc.dialects.stablehlo.elementwise import DEFINED
 from refc.dialects.text import parse
 from refc.elements import DTYPES, kind_of
-from tests.elementwise import arity, assert_same, complex_array, corners, full_name, pairs, run_each
+from tests.elementwise import (
+    assert_same,
+    complex_array,
+    corner_operands,
+    corners,
+    full_name,
+    pairs,
+    run_each,
+)
 from tests.support import assert_parses_back, assert_passes_keep_meaning, run
 
 TARGETS = ("reference", "cpu")
@@ -28,7 +36,7 @@ def test_exact_ops_agree_on_corners(element):
     if kind_of(dtype) == "c":
         names = [name for name in names if name not in ("remainder", "abs")]
     names += ["power"] * (kind_of(dtype) in "iu")
-    cases = {name: pairs(corners(dtype))[: arity(name)] for name in names}
+    cases = {name: corner_operands(name, dtype) for name in names}
     expected, results = (run_each(cases, target) for target in TARGETS)
     for name in cases:
         assert_same(results[name], expected[name], name)
