@@ -110,6 +110,17 @@ class Arithmetic(Op):
 
 
 class _Select(Arithmetic):
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        """The condition's type may be left out if it is `i1`."""
+        operands, attributes = syntax.parse_operands(parser), parser.parse_optional_attr_dict()
+        parser.parse_punctuation(":")
+        position, first = parser.pos, parser.parse_type()
+        has_both = parser.parse_optional_punctuation(",")
+        condition, type = (first, parser.parse_type()) if has_both else (BOOL, first)
+        values = parser.resolve_operands(operands, [condition, type, type], position)
+        return syntax.assemble(cls, values, [type], attributes)
+
     def print(self, printer: Printer) -> None:
         syntax.print_operands(printer, self.operands)
         printer.print_string(f" : {self.arguments[0].type}, {self.result.type}")

@@ -85,6 +85,10 @@ SAME = [
         f"tensor.cast %v : {V} to tensor<?xf32, #mhlo.type_extensions<bounds = [8]>>",
         f"tensor.cast %v : {V} to tensor<?xf32, #stablehlo.bounds<8>>",
     ),
+    (
+        f"%c = constant true select %c, %v, %v : {V}",
+        f"%c = arith.constant true arith.select %c, %v, %v : i1, {V}",
+    ),
     (f"mhlo.abs %v : ({V}) -> tensor<*xf32>", f"stablehlo.abs %v : {V}"),
 ]
 
