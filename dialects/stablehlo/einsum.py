@@ -76,7 +76,8 @@ class Summing(Op):
             env.require_equal(self, *equal)
         *inputs, output = ([list(sizes).index(x) for x in labels] for labels in self.labels())
         arguments = [part for pair in zip(factors, inputs, strict=True) for part in pair]
-        return compute("convert", [np.einsum(*arguments, output)], self.element_type)
+        total = np.einsum(*arguments, output, optimize=True)
+        return compute("convert", [total], self.element_type)
 
 
 class Einsum(Summing):

@@ -23,7 +23,6 @@ from refc.dialects.stablehlo.common import (
 )
 from refc.dialects.stablehlo.contraction import DotGeneral
 from refc.dialects.stablehlo.indexing import as_offsets
-from refc.dialects.stablehlo.working_types import is_per_tensor
 from refc.dialects.tensor import gather
 
 
@@ -31,6 +30,7 @@ class Dot(DotGeneral):
     """The product of vectors or matrices."""
 
     name = "stablehlo.dot"
+    has_symmetric_weights = False
     precision_config = Property(list_kind(PRECISION), "precision", ())
 
     @property
@@ -38,12 +38,8 @@ class Dot(DotGeneral):
         return DotDimensions((), (), (rank_of(self.lhs) - 1,), (0,))
 
     def check(self) -> None:
-        lhs, rhs = shape_of(self.lhs), shape_of(self.rhs)
-        self.require({len(lhs), len(rhs)} <= {1, 2}, "each rank is 1 or 2")
-        self.require(compatible(lhs[-1:], rhs[:1]), "contracted sizes are equal")
-        self.require(len(self.precision_config) <= 2, "an operand has at most one precision")
-        expected = [*lhs[:-1], *rhs[1:]]
-        self.require(compatible(expected, self.type.shape), f"the shape is {expected}")
+        self.require({rank_of(self.lhs), rank_of(self.rhs)} <= {1, 2}, "each rank is 1 or 2")
+        super().check()
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
@@ -73,6 +69,7 @@ class Broadcast(Op):
 class Map(Op):
     name = "stablehlo.map"
     print = Operation.print  # StableHLO has only the generic form
+    takes_per_axis = False
     terminator = Return
     inputs = Operands()
     dimensions = Property(INTS)
@@ -81,7 +78,6 @@ class Map(Op):
     def check(self) -> None:
         self.require(same_shape(*self.inputs, self.result), "(C1) the shapes are the same")
         self.require(self.inputs, "(C2) there is an input")
-        self.require(is_per_tensor(*self.inputs, self.result), "nothing is quantized per axis")
         is_whole = self.dimensions == tuple(range(self.type.rank))
         self.require(is_whole, "(C3) it names every dimension, in order")
         takes = self.computation.arg_types == scalar_types(map(element_of, self.inputs))

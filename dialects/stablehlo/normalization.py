@@ -18,6 +18,7 @@ from refc.elements import Array
 
 class BatchNorm(Op):
     print = Operation.print  # StableHLO has only the generic form
+    takes_per_axis = False
     operand = Operand()
     scale = Operand()
     epsilon = Property(FLOAT)

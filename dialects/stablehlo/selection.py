@@ -23,7 +23,6 @@ from refc.dialects.stablehlo.common import (
     shape_of,
     sliding,
 )
-from refc.dialects.stablehlo.working_types import is_per_tensor
 from refc.elements import Array
 
 
@@ -35,6 +34,7 @@ class SelectAndScatter(Op):
 
     name = "stablehlo.select_and_scatter"
     print = Operation.print  # StableHLO has only the generic form
+    takes_per_axis = False
     terminator = Return
     operand = Operand()
     source = Operand()
@@ -70,7 +70,6 @@ class SelectAndScatter(Op):
         self.require(takes and gives, "(C9) select takes two elements and gives an i1")
         fault = combiner_fault(self.scatter, self, [self.source])
         self.require(fault is None, f"(C10) in scatter, {fault}")
-        self.require(is_per_tensor(self.operand, self.result), "nothing is quantized per axis")
         self.require(same_shape(self.operand, self.result), "(C11) the shape is kept")
 
     def selected(self, env: Interpreter) -> Array:

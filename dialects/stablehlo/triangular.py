@@ -21,6 +21,7 @@ TRANSPOSE = enumeration("transpose", "TRANSPOSE_INVALID", "NO_TRANSPOSE", "TRANS
 class Triangular(Op):
     """Only the triangle of `a` that `lower` names has any effect."""
 
+    takes_per_axis = False
     a = Operand()
 
     @property
