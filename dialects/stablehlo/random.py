@@ -34,12 +34,14 @@ from refc.dialects.scalar.expression import (
 )
 from refc.dialects.stablehlo.attributes import enumeration
 from refc.dialects.stablehlo.ciphers import U32, U64, halves, joined, philox, threefry
-from refc.dialects.stablehlo.common import holds_integers, rank_of, same_element, same_type
+from refc.dialects.stablehlo.common import holds_integers, pick, rank_of, same_element, same_type
 from refc.dialects.stablehlo.movement import ShapedByOperand
 from refc.elements import Array
 
 ALGORITHM = enumeration("rng_algorithm", "DEFAULT", "THREE_FRY", "PHILOX")
 DISTRIBUTION = enumeration("rng_distribution", "UNIFORM", "NORMAL")
+
+_HALVES = 0, 1, 3, 2  # in a state of 32-bit words, IREE has the counter's high half first
 
 
 @dataclass(frozen=True)
@@ -51,14 +53,14 @@ class Bits:
     """
 
     algorithm: str
-    state: Sequence[Scalar]  # of 64 bits, or their halves
+    state: Sequence[Scalar]  # words of 64 bits, or four of 32
     sizes: Sequence[Index]
     element: ElementType
 
     @cached_property
     def _words(self) -> list[Scalar]:
         words = [word.to(integer_type(word.type.bits, signed=False)) for word in self.state]
-        return joined(words) if words[0].type is U32 else words
+        return joined(list(pick(words, _HALVES))) if words[0].type is U32 else words
 
     @property
     def block_size(self) -> int:
@@ -101,12 +103,14 @@ class Bits:
     def next_state(self) -> list[Scalar]:
         words, type = self._advanced(product(self.blocks))[: len(self._words)], self.state[0].type
         if type.bits == 32:
-            words = [half for word in words for half in halves(word)]
+            words = list(pick([half for word in words for half in halves(word)], _HALVES))
         return [word.to(type) for word in words]
 
 
 def state_sizes(algorithm: str, element: ElementType) -> list[int]:
-    return [count * 64 // element.bits for count in ([2] if algorithm == "THREE_FRY" else [2, 3])]
+    if element.bits == 32:
+        return [len(_HALVES)]
+    return [2] if algorithm == "THREE_FRY" else [2, 3]
 
 
 def _tabulated(formula: Callable[[Index], list[Scalar]], count: int) -> list[Array]:
@@ -117,7 +121,7 @@ def _tabulated(formula: Callable[[Index], list[Scalar]], count: int) -> list[Arr
 
 
 class RngBitGenerator(Op):
-    """As in IREE, the state may also be signed, or be split into words of 32 bits."""
+    """As in IREE, the state may also be signed, or be four words of 32 bits."""
 
     name = "stablehlo.rng_bit_generator"
     result_count = 2

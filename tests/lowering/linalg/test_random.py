@@ -63,15 +63,21 @@ def test_threefry_lays_out_every_shape_as_xla_does():
 
 def test_other_types_and_a_state_of_dynamic_size_give_the_same_bits():
     text = """
-    func.func @main(%s: tensor<?xi32>) -> (tensor<?xi32>, tensor<9xf32>) {
+    func.func @main(%s: tensor<?xi64>) -> (tensor<?xi64>, tensor<9xf32>) {
       %0:2 = stablehlo.rng_bit_generator %s, algorithm = PHILOX
-        : (tensor<?xi32>) -> (tensor<?xi32>, tensor<9xf32>)
-      return %0#0, %0#1 : tensor<?xi32>, tensor<9xf32>
+        : (tensor<?xi64>) -> (tensor<?xi64>, tensor<9xf32>)
+      return %0#0, %0#1 : tensor<?xi64>, tensor<9xf32>
     }"""
     for kind in KINDS[1:3]:
         _, [state], [following, bits] = with_xla_results([(kind, (9,), np.uint32)])
-        expected = [following.view(np.int32), bits.view(np.float32)]
-        assert_lowering_gives(text, [state.view(np.int32)], expected, tolerance=0)
+        expected = [following.view(np.int64), bits.view(np.float32)]
+        assert_lowering_gives(text, [state.view(np.int64)], expected, tolerance=0)
+
+
+def test_a_state_of_four_words_has_the_counter_high_half_first():
+    _, [state], [following, bits] = with_xla_results([(KINDS[0], (9,), np.uint32)])
+    before, after = (words.view(np.int32)[[0, 1, 3, 2]] for words in (state, following))
+    assert_lowering_gives(*program([(generator("THREE_FRY"), [before], [after, bits])]))
 
 
 def draws(distribution, a, b, agrees=assert_lowering_gives):
