@@ -1,0 +1,158 @@
+"""Memory, arguments and control flow in both flavours of SPIR-V."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+import refc
+from refc.codegen.spirv.module import Module, text
+from refc.codegen.spirv.numbers import Capability, Op
+from refc.dialects import kernel, workgroup
+from refc.dialects.core.types import BOOL, ELEMENTS, F32, I32, I64, INDEX, lanes_type
+from refc.dialects.scalar.expression import captured, constant
+from refc.runtime.artifact import Artifact
+from tests.codegen.spirv.kernels import TARGETS, assert_valid, launched, written
+from tests.gpus import compiled_for
+from tests.programs import PROGRAMS, arguments_of
+from tests.support import assert_close, compiled, exported, lowered, random_array, run
+
+on_both = pytest.mark.parametrize("target", TARGETS)
+with_each_index = pytest.mark.parametrize("index_bits", [32, 64])
+
+
+def modules_of(source, target):
+    artifact = Artifact(refc.compile_str(source, [target]))
+    return [artifact.blob(found["code"]) for found in artifact.targets[target]["kernels"].values()]
+
+
+def reversed_lanes(b, vector, lanes):
+    elements = [b.emit(b.shuffle(vector, vector, [lane])) for lane in reversed(range(lanes))]
+    pack = workgroup.Pack.build(lanes_type(lanes, vector.type), elements=elements)
+    return captured(b.insert(pack).result)
+
+
+@on_both
+@with_each_index
+def test_vectors_of_every_width(target, index_bits):
+    widths = {"i1": 8, "ui8": 8, "bf16": 8, "i16": 2, "f32": 4, "f64": 2}
+    random = np.random.default_rng(0)
+    arrays = [random_array(random, [5 * n], ELEMENTS[name].dtype) for name, n in widths.items()]
+
+    def write(b, task, thread, *pointers):
+        for pointer, lanes in zip(pointers, widths.values(), strict=True):
+            vector = b.load(pointer, task * lanes, lanes)
+            b.store(pointer, task * lanes, reversed_lanes(b, vector, lanes), lanes)
+
+    expected = [x.reshape(5, -1)[:, ::-1].ravel() for x in arrays]
+    assert_close(launched(target, write, arrays, 5, index_bits=index_bits), expected, 0)
+
+
+@on_both
+@with_each_index
+def test_masks_offsets_and_shared_memory(target, index_bits):
+    def write(b, task, thread, source, result):
+        shared = b.insert(workgroup.Shared.build(kernel.PointerType(I32), count=32)).result
+        end = b.offset(source, 8 * 4, I32)
+        far = (thread >= 8).to(INDEX) * 2**28  # where the mask is false
+        b.store(shared, thread, b.load(end, far - 1 - thread, mask=thread < 8) + 100)
+        b.insert(workgroup.Barrier.build())
+        with b.when(thread < 8):
+            b.store(result, thread * 4, reversed_lanes(b, b.load(shared, thread * 4, 4), 4), 4)
+        b.insert(workgroup.Barrier.build())
+        b.store(result, thread, b.load(shared, thread * 2**20, mask=thread < 1), mask=thread < 2)
+
+    arguments = [np.arange(8, dtype=np.int32).view(np.uint8), np.zeros(32, np.int32)]
+    _, result = launched(target, write, arguments, threads=32, index_bits=index_bits)
+    assert result.tolist() == [107, 0, 106, 107, 100, 101, 102, 103] + [100] * 24
+
+
+@on_both
+def test_an_offset_of_32_bits_carries_into_the_high_word(target):
+    def write(b, task, thread, x):
+        for by in (2**30 + 5, 2**31 - 1, -(2**31 - 1), -(2**30)):
+            x = b.offset(x, task + by)
+        b.store(x, 0, constant(1, I64))
+
+    assert launched(target, write, [np.zeros(6, np.int64)])[0].tolist() == [0] * 5 + [1]
+
+
+@on_both
+@with_each_index
+@pytest.mark.parametrize("count", [9, 10, 40])  # Vulkan has room for 14 before it needs a table
+def test_any_number_of_arguments(target, index_bits, count):
+    scalars = [(BOOL, 1), (ELEMENTS["i8"], -3), (INDEX, -70_000), (I64, -(2**40))]
+
+    def write(b, task, thread, result, *arguments):
+        for at, pointer in enumerate(arguments[:count]):
+            b.store(result, at, b.load(pointer, 0))
+        for at, scalar in enumerate(arguments[count:], count):
+            b.store(result, at, captured(scalar).to(I64))
+
+    arguments = [np.zeros(count + 4, np.int64), *np.arange(count)[:, None], *scalars]
+    result = launched(target, write, arguments, index_bits=index_bits)[0]
+    assert result.tolist() == [*range(count), *(value for _, value in scalars)]
+
+
+@on_both
+@with_each_index
+def test_more_workgroups_than_one_dispatch_takes(target, index_bits):
+    def write(b, task, thread, result):
+        b.store(result, task, b.load(result, task) + task.to(I32))
+
+    tasks = 2 * 65_535 + 3
+    [result] = launched(target, write, [np.ones(tasks + 1, np.int32)], tasks, index_bits=index_bits)
+    assert result.tolist() == [*range(1, tasks + 1), 1]
+
+
+def test_a_narrow_index_needs_no_64_bit_capability_in_vulkan():
+    def write(b, task, thread, size, x):
+        b.store(x, task, b.load(x, task + captured(size), mask=thread < 3) / 3)
+
+    module = Module.decode(written("vulkan", write, [INDEX, kernel.PointerType(F32)]).code)
+    assert not {Capability.Int64, Capability.Float64} & set(module.capabilities)
+
+
+@on_both
+def test_modules_name_their_values_and_read_back(target):
+    [code] = modules_of(lowered(jnp.exp, np.ones(9, np.float32)), target)
+    module = Module.decode(code)
+    names = [list(instruction[2:]) for instruction in module.preamble[Op.Name]]
+    assert all(text(name) in names for name in ("exp_f32", "thread"))
+    assert module.encode() == code
+
+
+@on_both
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_programs(program, target):
+    arguments = arguments_of(program)
+    source = lowered(program, *arguments)
+    for code in modules_of(source, target):
+        assert_valid(target, code)
+    results = compiled_for(target, source).results(*arguments)
+    assert_close(results, run(source, *arguments, target="reference"))
+
+
+@on_both
+def test_dynamic_shapes_in_a_loop(target):
+    def function(x):
+        halved = lax.while_loop(lambda x: jnp.abs(x).sum() > 1, lambda x: x / 2, x)
+        return halved, jax.nn.softmax(x)
+
+    source, random = exported(function, "m, n"), np.random.default_rng(0)
+    native, reference = compiled_for(target, source), compiled(source, "reference")
+    for shape in [(1, 1), (70, 33), (3, 5), (70, 33)]:
+        x = random_array(random, shape)
+        assert_close(native(x), reference(x))
+
+
+@on_both
+def test_a_call_to_the_host_between_kernels(target):
+    def function(x):
+        return jnp.linalg.cholesky(x + 9 * jnp.eye(4, dtype=x.dtype)) * 2
+
+    x = random_array(np.random.default_rng(0), (4, 4))
+    source = lowered(function, x)
+    assert "custom_call" in source
+    assert_close(compiled_for(target, source).results(x), run(source, x, target="reference"))
