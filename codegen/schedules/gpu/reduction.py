@@ -83,8 +83,8 @@ def emit(groups: Workgroups, body: Body, teams: Teams) -> None:
     groups.rounds = constant(2)
     partial = [groups.scratch(term.type, results.count * pieces, "partial") for _, term in parts]
     with team.merged(body, totals, works) as merged:
-        for pointer, total in zip(partial, merged, strict=True):
-            b.store(pointer, piece * results.count + number, total)
+        for pointer, value in zip(partial, merged, strict=True):
+            b.store(pointer, piece * results.count + number, value)
     with b.when(groups.round.eq(1) & is_active & piece.eq(0) & team.member.eq(0)):
         totals = team.fresh(body)
         with b.loop("piece", 0, pieces) as other:
