@@ -1,7 +1,9 @@
 """Checks that a module is well formed, and that each op's constraints hold."""
 
+from collections.abc import Iterable
+
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation
+from xdsl.ir import Attribute, Block, Operation
 
 from refc.dialects.core.op import Op, Operand, Value, describe_location
 from refc.dialects.core.quantized import QuantizedType, check_quantized_shape
@@ -34,15 +36,15 @@ def _verify_op(op: Op, visible: set[Value]) -> None:
     if not visible.issuperset(op.operands):
         raise op.error("uses a value that is not defined before it")
     _verify_fields(op)
+    _verify_quantized(op, (*op.operand_types, *op.result_types))
     for block in op.blocks:
         _verify_block(op, block, visible)
-    _verify_quantized(op)
+        _verify_quantized(op, block.arg_types)  # last, so that an op that uses one is named
     op.check()
 
 
-def _verify_quantized(op: Op) -> None:
-    arguments = (type for block in op.blocks for type in block.arg_types)
-    for type in (*op.operand_types, *op.result_types, *arguments):
+def _verify_quantized(op: Op, types: Iterable[Attribute]) -> None:
+    for type in types:
         if isinstance(type, TensorType) and isinstance(type.element, QuantizedType):
             is_per_tensor = type.element.quantization.dimension is None
             op.require(is_per_tensor or op.takes_per_axis, "it takes no per-axis quantized tensor")
