@@ -7,7 +7,7 @@ from xdsl.ir import Block
 
 from refc.dialects import flow
 from refc.dialects.core.op import Op, Value, ops_of
-from refc.dialects.core.types import INDEX, ElementType, TensorType, element_of, type_of
+from refc.dialects.core.types import INDEX, ElementType, TensorType, compatible, element_of, type_of
 from refc.dialects.linalg.nest import Nest, accumulators, loops_over
 from refc.dialects.scalar.expression import (
     TRUE,
@@ -20,7 +20,7 @@ from refc.dialects.scalar.expression import (
     read,
     substitute,
 )
-from refc.dialects.tensor import sizes_of
+from refc.dialects.tensor import Empty, sizes_of
 from refc.lowering.linalg.bodies import inline_body
 from refc.lowering.linalg.host import HostValues
 from refc.lowering.linalg.nests import emit_nest, type_with
@@ -141,6 +141,8 @@ class Builder(Inserter):
         type = declared or type_with(shape, element_of(value))
         if type == value.type and tuple(shape) == sizes_of(value):
             return value
+        if not compatible([type.count], [type_of(value).count]):  # a check has failed by then
+            return self.insert(Empty.build(type, sizes=[])).result
         dynamic = [self.emit(size) for size, n in zip(shape, type.shape, strict=True) if n is None]
         return self.insert(flow.Reshape.build(type, source=value, sizes=dynamic)).result
 
