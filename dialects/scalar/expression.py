@@ -199,6 +199,11 @@ def terms_of(index: Index) -> tuple[dict[Scalar, int], int]:
     return ({index: 1}, 0) if index.known is None else ({}, index.known)
 
 
+def _wrapped(number: int) -> int:
+    """As an index holds it."""
+    return (number + 2**63) % 2**64 - 2**63
+
+
 def linear(terms: Iterable[tuple[Index, int]], offset: int = 0) -> Index:
     merged: dict[Scalar, int] = {}
     for term, factor in terms:
@@ -206,6 +211,7 @@ def linear(terms: Iterable[tuple[Index, int]], offset: int = 0) -> Index:
         offset += factor * inner_offset
         for atom, inner_factor in inner.items():
             merged[atom] = merged.get(atom, 0) + factor * inner_factor
+    merged, offset = {atom: _wrapped(factor) for atom, factor in merged.items()}, _wrapped(offset)
     atoms = [atom for atom, factor in merged.items() if factor]
     atoms.sort(key=lambda atom: atom.position if isinstance(atom, Loop) else -1)
     factors = tuple(merged[atom] for atom in atoms)

@@ -153,3 +153,11 @@ def test_a_bounded_tensor_has_only_its_real_elements(target):
 
 def test_passes_keep_the_meaning_of_bounds():
     assert_passes_keep_meaning(BOUNDED, np.ones((3, 2), np.float32), np.array(2, np.int32))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_constant_at_the_end_of_the_range_of_an_index_is_refused(target):
+    least = f"%least = stablehlo.constant dense<{-(2**63)}> : tensor<2xi64>\n  %0 ="
+    main = compiled(SLICE.replace("%0 =", least).replace(", %a, %b", ", %least, %b"), target)
+    with pytest.raises(refc.Error, match=f"range {-(2**63)}:1:1 in a size of 2"):
+        main(np.zeros((2, 2), np.int32), ints(0, 0), ints(1, 1), ints(1, 1))
