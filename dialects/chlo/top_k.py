@@ -46,11 +46,14 @@ class TopK(Op):
         self.require(elements == [element, I32], f"it gives {element} and i32")
 
     def evaluate(self, env: Interpreter) -> Any:
+        return self.take(env, self.k)
+
+    def take(self, env: Interpreter, k: int) -> Any:
         x, element = env[self.operand], captured(self.operand)
-        if self.k > x.shape[-1]:
-            raise ValueError(f"k is {self.k}, but the last size is {x.shape[-1]}")
+        if not 0 <= k <= x.shape[-1]:
+            raise ValueError(f"k is {k}, but the last size is {x.shape[-1]}")
         [keys] = evaluate([self.key(element)], {element: x})
-        places = np.argsort(keys, kind="stable")[..., : self.k]
+        places = np.argsort(keys, kind="stable")[..., :k]
         return [np.take_along_axis(x, places, -1), places.astype(np.int32)]
 
     @classmethod

@@ -37,8 +37,8 @@ _KINDS = {
 }
 _ORDERINGS = {
     "b": ["UNSIGNED"],
-    "i": ["SIGNED"],
-    "u": ["UNSIGNED"],
+    "i": ["SIGNED", "TOTALORDER"],  # the same order, and one that upstream's programs use
+    "u": ["UNSIGNED", "TOTALORDER"],
     "f": ["FLOAT", "TOTALORDER"],
     "c": ["FLOAT"],
     "q": ["FLOAT", "TOTALORDER"],
@@ -170,7 +170,7 @@ class Compare(Binary):
         direction = self.comparison_direction.lower()
         if xs[0].type.is_complex:
             return complex_arithmetic.compare(direction, *xs)
-        if self.compare_type == "TOTALORDER":
+        if self.compare_type == "TOTALORDER" and xs[0].type.is_float:
             xs = tuple(map(total_order_key, xs))
         return apply(direction, *xs)
 

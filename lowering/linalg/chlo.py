@@ -1,6 +1,6 @@
 """Lowerings of the CHLO ops that are more than a formula."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from refc.dialects import chlo, linalg
 from refc.dialects.chlo.ragged_dot import GROUP
@@ -48,10 +48,16 @@ def broadcast(op: chlo.Broadcasting, b: Builder) -> Value:
 
 @lowers(chlo.TopK)
 def top_k(op: chlo.TopK, b: Builder) -> Sequence[Value]:
+    return top_k_of(b, op.operand, op.key, constant(op.k))
+
+
+def top_k_of(
+    b: Builder, operand: Value, key: Callable[[Scalar], Scalar], k: Index
+) -> Sequence[Value]:
     """The places, sorted by their keys. The first k are the indices, and pick the values."""
-    *outer, length = sizes = b.shape(op.operand)
-    b.require(length >= op.k, f"cannot take {op.k} of {{0}} elements", length)
-    keys = b.tabulate(sizes, lambda *i: op.key(b.extract(op.operand, i)))
+    *outer, length = sizes = b.shape(operand)
+    b.require(length >= k, "cannot take {0} of {1} elements", k, length)
+    keys = b.tabulate(sizes, lambda *i: key(b.extract(operand, i)))
     places = b.tabulate(sizes, lambda *i: i[-1].to(I32))
     arguments = accumulators([element_of(keys), element_of(keys), I32, I32])
     comparator = emit_body(arguments, [arguments[0] < arguments[1]])
@@ -61,10 +67,10 @@ def top_k(op: chlo.TopK, b: Builder) -> Sequence[Value]:
     order = b.insert(sort).results[1]
 
     def value(*i: Index) -> Scalar:
-        return b.extract(op.operand, [*i[:-1], b.offset(order, i)])
+        return b.extract(operand, [*i[:-1], b.offset(order, i)])
 
-    indices = b.tabulate([*outer, op.k], lambda *i: b.extract(order, i))
-    return [b.tabulate([*outer, op.k], value), indices]
+    indices = b.tabulate([*outer, k], lambda *i: b.extract(order, i))
+    return [b.tabulate([*outer, k], value), indices]
 
 
 def _groups(b: Builder, group_sizes: Value, length: Index) -> Value:
