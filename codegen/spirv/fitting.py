@@ -59,7 +59,7 @@ def fit(module: Module, floats: Floats) -> None:
     declare_modes(module, floats.modes)
     types = _float_types(module)
     decorations = module.preamble[Op.Decorate]
-    coarse = _normal_constants(module)
+    normal = _normal_constants(module)
 
     @cache
     def function(name: str, type: Type, arity: int) -> int | None:
@@ -75,7 +75,7 @@ def fit(module: Module, floats: Floats) -> None:
             continue
         mark = (Op.Decorate, instruction[2], Decoration.NoContraction)
         is_loose = name == "fma" and mark not in decorations
-        if is_loose or (name in _COMPARISONS and coarse.intersection(operands)):
+        if is_loose or (name in _COMPARISONS and normal.intersection(operands)):
             continue
         if callee := function(name, types[operands[0]], len(operands)):
             module.code[at] = (Op.FunctionCall, *instruction[1:3], callee, *operands)

@@ -137,9 +137,8 @@ class _Wide(NamedTuple):
         return _Wide(self.high + other.high + (low < self.low).to(low.type), low)
 
     def negated(self, condition: Value) -> "_Wide":
-        return _Wide(~self.high + self.low.eq(0).to(self.low.type), -self.low).chosen(
-            condition, self
-        )
+        carry = self.low.eq(0).to(self.low.type)
+        return _Wide(~self.high + carry, -self.low).chosen(condition, self)
 
     def left(self, count: Value) -> "_Wide":
         last = self.low.type.bits - 1

@@ -29,9 +29,8 @@ def _has_no_exponent(x: Value) -> Value:
 def _scaled(x: Value) -> Value:
     least = _least_normal(x)
     subnormal = (x.magnitude | least.bits).bitcast(x.type) - least
-    return select(_has_no_exponent(x), subnormal.bits | x.sign, (x * _scale(x.type)).bits).bitcast(
-        x.type
-    )
+    signed = (subnormal.bits | x.sign).bitcast(x.type)
+    return select(_has_no_exponent(x), signed, x * _scale(x.type))
 
 
 def _unscaled(scaled: Value, beyond_least: Value, plain: Value) -> Value:

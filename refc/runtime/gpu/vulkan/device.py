@@ -46,7 +46,6 @@ class VulkanDevice(Device):
         self._zeros.write(0, np.zeros(ALIGNMENT, np.uint8))
 
     def close(self) -> None:
-        """Nothing that came from the device may be used afterwards."""
         vk.lib.vkDeviceWaitIdle(self._handle)  # a lost device must still be destroyed
         for pipeline in list(self._pipelines):
             self._destroy(pipeline)

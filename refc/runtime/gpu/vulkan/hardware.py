@@ -17,7 +17,7 @@ _OPTIONAL = {
     Capability.StorageBuffer8BitAccess: "storageBuffer8BitAccess",
 }
 _FEATURES = {
-    "f64": ("shaderFloat64",),
+    "f64": ("shaderFloat64", "shaderInt64"),  # kernels work on a float's bits
     "i64": ("shaderInt64",),
     "16-bit storage": ("shaderInt16", "storageBuffer16BitAccess"),
     "8-bit storage": ("shaderInt8", "storageBuffer8BitAccess"),

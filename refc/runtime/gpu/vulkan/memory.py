@@ -18,7 +18,7 @@ STAGING_BYTES = 16 << 20
 
 _USAGE = (
     vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT
-    | vk.lib.VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT
+    | vk.lib.VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT  # the package's own list lacks it
     | vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT
     | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
 )
@@ -173,6 +173,7 @@ class Span(Memory):
         self.is_recorded = False  # until then, the device cannot be using it
 
     def write(self, offset: int, source: Array) -> None:
+        self._queue.require_open()
         if self.block.mapped is not None:
             if self.is_recorded:
                 self._queue.finish()
@@ -186,6 +187,7 @@ class Span(Memory):
             self._transfer(staging.block, start, self.block, self.start + offset + done, part.size)
 
     def read(self, offset: int, target: Array) -> None:
+        self._queue.require_open()
         if self.block.mapped is not None:
             self._queue.finish()
             target[:] = self.block.mapped[self.start + offset :][: target.size]

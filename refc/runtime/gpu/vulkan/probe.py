@@ -1,5 +1,6 @@
-"""Finds out what a driver does, where Vulkan promises too little or a driver is known to lie."""
+"""Finds out what a driver does, where Vulkan promises too little or drivers are known to err."""
 
+import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 import numpy as np
@@ -46,7 +47,15 @@ def floats_of(device: VulkanDevice) -> Floats:
             unfused.append(type)
         if kept != [2 * tiny, tiny, 2 * tiny, 1]:
             flushed.append(type)
-    return Floats(modes, flushed, unfused)
+    return Floats(modes, flushed if _keeps_subnormals() else [], unfused)
+
+
+def _keeps_subnormals() -> bool:
+    """Emulating them takes several times as long, so a user may let a device flush them."""
+    choice = os.environ.get("REFC_VULKAN_SUBNORMALS") or "keep"
+    if choice not in ("keep", "device"):
+        raise Unavailable(f"REFC_VULKAN_SUBNORMALS must be keep or device, not {choice!r}")
+    return choice == "keep"
 
 
 def _tell_tales(one: Value, above_one: Value, part_step: Value, tiny: Value) -> Iterator[Value]:

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from refc.errors import ExecutionError
 from refc.runtime.gpu.vulkan.api import NULL, call, create, destroy, fetched, vk
 
-_FOREVER = 2**64 - 1
+_PATIENCE = 10**8  # nanoseconds of one wait, between which Python can handle Ctrl-C
 _MOST_PENDING = 64  # submissions, so that a caller who never waits holds only so much memory
 _STAGES = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | vk.VK_PIPELINE_STAGE_TRANSFER_BIT
 _WRITES = vk.VK_ACCESS_SHADER_WRITE_BIT | vk.VK_ACCESS_TRANSFER_WRITE_BIT
@@ -35,7 +36,7 @@ class Commands:
 class Queue:
     def __init__(self, device: Any, family: int | None) -> None:
         self.device = device
-        self.submitted = 0
+        self.submitted, self._is_closed = 0, False
         self._handle = fetched("VkQueue", "vkGetDeviceQueue", device, family, 0)
         self._pool = create(device, "CommandPool", queueFamilyIndex=family)
         timeline = vk.VkSemaphoreTypeCreateInfo(semaphoreType=vk.VK_SEMAPHORE_TYPE_TIMELINE)
@@ -55,6 +56,7 @@ class Queue:
 
     def collect(self) -> None:
         """Frees what nothing refers to any more, and the device has finished with."""
+        self.require_open()
         if self._pending:
             query = ("vkGetSemaphoreCounterValue", self.device, self._semaphore)
             self._retire(fetched("uint64_t", *query))
@@ -89,14 +91,21 @@ class Queue:
 
     def wait(self, submission: int) -> None:
         """Until that many have finished."""
+        self.require_open()
         if submission > self.submitted - len(self._pending):
             self._wait.pValues[0] = submission
-            call("vkWaitSemaphores", self.device, self._wait, _FOREVER)
+            while call("vkWaitSemaphores", self.device, self._wait, _PATIENCE) == vk.VK_TIMEOUT:
+                pass
             self._retire(submission)
 
     def finish(self) -> None:
         self.wait(self.submitted)
 
+    def require_open(self) -> None:
+        if self._is_closed:
+            raise ExecutionError("the Vulkan device has been closed, since Python is exiting")
+
     def close(self) -> None:
+        self._is_closed = True
         destroy(self.device, "CommandPool", self._pool)
         destroy(self.device, "Semaphore", self._semaphore)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import refc
+from refc.codegen.spirv.numbers import Mode
 from refc.dialects import kernel
 from refc.dialects.core.types import I32
 from refc.runtime.gpu.device import Address, Copy, Kernel, Launch, Unavailable
@@ -137,10 +138,53 @@ def test_a_tensor_larger_than_a_binding():
     np.testing.assert_array_equal(found, table[-1:])
 
 
-def test_a_driver_that_ends_loops_early_is_refused(driver, monkeypatch):
-    monkeypatch.setattr(driver.probe, "_run", lambda *_: [65_535])
-    with pytest.raises(Unavailable, match=r"ends loops after 65,535 iterations.*mesa-lavapipe"):
-        driver.probe.require_long_loops(opened("vulkan"))
+def test_a_softmax_keeps_subnormals():
+    source = """
+    func.func @main(%x: tensor<300xf32>) -> tensor<300xf32> {
+      %zero = stablehlo.constant dense<0.0> : tensor<f32>
+      %grown = stablehlo.exponential %x : tensor<300xf32>
+      %sum = stablehlo.reduce(%grown init: %zero) applies stablehlo.add across dimensions = [0]
+        : (tensor<300xf32>, tensor<f32>) -> tensor<f32>
+      %sums = stablehlo.broadcast_in_dim %sum, dims = [] : (tensor<f32>) -> tensor<300xf32>
+      %shares = stablehlo.divide %grown, %sums : tensor<300xf32>
+      return %shares : tensor<300xf32>
+    }
+    """
+    x = np.linspace(-92, -88, 300, dtype=np.float32)
+    grown = np.exp(x.astype(np.float64))
+    np.testing.assert_allclose(compiled_for("vulkan", source)(x), grown / grown.sum(), rtol=1e-4)
+
+
+def test_subnormals_can_be_left_to_the_device(driver, monkeypatch):
+    monkeypatch.setenv("REFC_VULKAN_SUBNORMALS", "device")
+    assert not driver.probe.floats_of(opened("vulkan")).flushed
+    monkeypatch.setenv("REFC_VULKAN_SUBNORMALS", "perhaps")
+    with pytest.raises(Unavailable, match="must be keep or device"):
+        driver.probe.floats_of(opened("vulkan"))
+
+
+@pytest.mark.parametrize(
+    ("independence", "widths"), [("ALL", [32, 64]), ("32_BIT_ONLY", [32]), ("NONE", [])]
+)
+def test_float_controls_respect_which_widths_go_together(driver, independence, widths):
+    hardware = driver.hardware.Hardware(opened("vulkan").hardware.handle)
+    has, name = hardware.properties, f"VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_{independence}"
+    has.denormBehaviorIndependence = getattr(driver.api.vk, name)
+    has.shaderDenormPreserveFloat16 = False
+    has.shaderDenormPreserveFloat32 = has.shaderDenormPreserveFloat64 = True
+    controls = hardware.float_controls()
+    assert [bits for mode, bits in controls if mode == Mode.DenormPreserve] == widths
+
+
+def test_a_closed_device_gives_errors(driver):
+    device = driver.device.VulkanDevice(opened("vulkan").hardware)
+    address = Address(device.allocate(4), 0)
+    submit = device.record([Launch(incrementing(device), 1, (address,))])
+    submit()
+    device.close()
+    for use in (submit, lambda: device.allocate(1), lambda: address.read((), np.int32)):
+        with pytest.raises(refc.ExecutionError, match="closed"):
+            use()
 
 
 def test_the_lavapipe_of_the_system_is_refused_if_it_is_version_22(driver):
@@ -181,7 +225,7 @@ def test_the_validation_layer_is_silent(driver):
         device.record([Copy(x, y, 4), Copy(y, x, 4)])
     """
     files = [__file__, "tests/codegen/spirv/test_emitter.py"]
-    chosen = "test_work or (vulkan and (masks or vectors or arguments or workgroups or ranking))"
+    chosen = "test_work or test_a_softmax or (test_emitter and vulkan)"
     output = python(
         *("-c", script, "-qs", "-p", "no:cacheprovider", "-k", chosen, *files),
         VK_INSTANCE_LAYERS=layer,

@@ -1,0 +1,67 @@
+"""Whole programs in both flavours of SPIR-V."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+import refc
+from refc.codegen.spirv.module import Module, text
+from refc.codegen.spirv.numbers import Op
+from refc.runtime.artifact import Artifact
+from tests.codegen.spirv.kernels import TARGETS, assert_valid
+from tests.gpus import compiled_for
+from tests.programs import PROGRAMS, arguments_of
+from tests.support import assert_close, compiled, exported, lowered, random_array, run
+
+on_both = pytest.mark.parametrize("target", TARGETS)
+
+
+def modules_of(source, target):
+    artifact = Artifact(refc.compile_str(source, [target]))
+    return [artifact.blob(found["code"]) for found in artifact.targets[target]["kernels"].values()]
+
+
+@on_both
+def test_modules_name_their_values_and_read_back(target):
+    [code] = modules_of(lowered(jnp.exp, np.ones(9, np.float32)), target)
+    module = Module.decode(code)
+    names = [list(instruction[2:]) for instruction in module.preamble[Op.Name]]
+    assert all(text(name) in names for name in ("exp_f32", "thread"))
+    assert module.encode() == code
+
+
+@on_both
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_programs(program, target):
+    arguments = arguments_of(program)
+    source = lowered(program, *arguments)
+    for code in modules_of(source, target):
+        assert_valid(target, code)
+    results = compiled_for(target, source).results(*arguments)
+    assert_close(results, run(source, *arguments, target="reference"))
+
+
+@on_both
+def test_dynamic_shapes_in_a_loop(target):
+    def function(x):
+        halved = lax.while_loop(lambda x: jnp.abs(x).sum() > 1, lambda x: x / 2, x)
+        return halved, jax.nn.softmax(x)
+
+    source, random = exported(function, "m, n"), np.random.default_rng(0)
+    native, reference = compiled_for(target, source), compiled(source, "reference")
+    for shape in [(1, 1), (70, 33), (3, 5), (70, 33)]:
+        x = random_array(random, shape)
+        assert_close(native(x), reference(x))
+
+
+@on_both
+def test_a_call_to_the_host_between_kernels(target):
+    def function(x):
+        return jnp.linalg.cholesky(x + 9 * jnp.eye(4, dtype=x.dtype)) * 2
+
+    x = random_array(np.random.default_rng(0), (4, 4))
+    source = lowered(function, x)
+    assert "custom_call" in source
+    assert_close(compiled_for(target, source).results(x), run(source, x, target="reference"))
