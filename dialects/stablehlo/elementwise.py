@@ -91,7 +91,7 @@ def axis_of(value: Value) -> int | None:
 class Elementwise(Op):
     is_elementwise = True
     kinds: ClassVar[str] = "biufcq"  # of its last operand
-    takes_per_axis: ClassVar[bool] = False
+    takes_per_axis = False
     on_real: ClassVar[Formula | str]  # a function of the operands' elements, or a primitive
     on_complex: ClassVar[Formula | str | None] = None
 
@@ -104,8 +104,6 @@ class Elementwise(Op):
     def check(self) -> None:
         allowed = ", ".join(_KINDS[kind] for kind in self.kinds)
         self.require(element_of(self.operands[-1]).kind in self.kinds, f"it takes {allowed}")
-        is_per_tensor = all(axis_of(value) is None for value in (*self.operands, self.result))
-        self.require(is_per_tensor or self.takes_per_axis, "it has no per-axis quantized type")
         self.check_types()
 
     def check_types(self) -> None:
