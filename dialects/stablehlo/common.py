@@ -35,6 +35,10 @@ def rank_of(value: Value) -> int:
     return type_of(value).rank
 
 
+def spelled(shape: Iterable[int | None]) -> str:
+    return "[" + ", ".join("?" if size is None else str(size) for size in shape) + "]"
+
+
 def is_unique(dims: Sequence[int]) -> bool:
     return len(set(dims)) == len(dims)
 

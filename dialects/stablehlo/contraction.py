@@ -31,6 +31,7 @@ from refc.dialects.stablehlo.common import (
     pick,
     rank_of,
     shape_of,
+    spelled,
 )
 from refc.dialects.stablehlo.dot_algorithm import ALGORITHM, DotAlgorithm
 from refc.dialects.stablehlo.quantized_rules import axis_of, check_quantized_product
@@ -123,7 +124,9 @@ class DotGeneral(Contracting):
         self.require(len(self.precision_config) <= 2, "(C11) an operand has at most one precision")
         expected = pick(lhs, lhs_batch + others(len(lhs), lhs_batch, lhs_sum))
         expected += pick(rhs, others(len(rhs), rhs_batch, rhs_sum))
-        self.require(compatible(expected, self.type.shape), f"(C12) the shape is {list(expected)}")
+        self.require(
+            compatible(expected, self.type.shape), f"(C12) the shape is {spelled(expected)}"
+        )
         check_quantized_product(self, self.lhs, self.rhs, "C14 C17 C18 C19 C20")
         if self.has_symmetric_weights and (weights := quantization_of(element_of(self.rhs))):
             self.require(not any(weights.zero_points), "(C15) the zero points of rhs are 0")

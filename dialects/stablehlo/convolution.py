@@ -23,6 +23,7 @@ from refc.dialects.stablehlo.common import (
     rank_of,
     shape_of,
     sliding,
+    spelled,
 )
 from refc.dialects.stablehlo.contraction import Contracting
 from refc.dialects.stablehlo.quantized_rules import axis_of, check_quantized_product
@@ -113,7 +114,7 @@ class Convolving(Contracting):
         expected = [batch and batch // batches, filters]
         expected += [None] * len(counts) if padding is None else counts
         fits = compatible(expected, pick(self.type.shape, layout.output))
-        self.require(fits, f"(C25) batch, features and spatial sizes are {expected}")
+        self.require(fits, f"(C25) batch, features and spatial sizes are {spelled(expected)}")
 
     def convolve(self, env: Interpreter, padding: Padding) -> Array:
         layout, (lhs, rhs) = self.dimension_numbers, self.factors(env)

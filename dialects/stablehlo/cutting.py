@@ -21,6 +21,7 @@ from refc.dialects.stablehlo.common import (
     rank_of,
     same_element,
     shape_of,
+    spelled,
 )
 from refc.elements import Array
 
@@ -59,7 +60,9 @@ class Slice(Op):
         self.require(at_most(starts, limits) and at_most(limits, shape), "(C3) the ranges fit")
         self.require(all(stride > 0 for stride in self.strides), "(C4) the strides are positive")
         expected = list(map(len, self.ranges))
-        self.require(compatible(expected, self.type.shape), f"(C5) the shape is {expected}")
+        self.require(
+            compatible(expected, self.type.shape), f"(C5) the shape is {spelled(expected)}"
+        )
 
     def evaluate(self, env: Interpreter) -> Any:
         if not at_most(self.limit_indices, env[self.operand].shape):
@@ -159,7 +162,7 @@ class Padding(Op):
             for row in zip(shape, low, high, interior, strict=True)
         ]
         fits = compatible(expected, self.type.shape) and all((size or 0) >= 0 for size in expected)
-        self.require(fits, f"(C4) the shape is {expected}")
+        self.require(fits, f"(C4) the shape is {spelled(expected)}")
 
     def pad(self, env: Interpreter, low: Dims, high: Dims, interior: Dims) -> Array:
         x = env[self.operand]

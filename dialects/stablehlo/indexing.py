@@ -29,12 +29,19 @@ from refc.dialects.stablehlo.common import (
     same_shape,
     same_type,
     shape_of,
+    spelled,
 )
 from refc.elements import Array
 
 __all__ = ["DynamicSlice", "DynamicUpdateSlice", "Gathering", "Scatter", "Slices"]
 
 T = TypeVar("T")
+
+# dynamic_gather's entry numbers gather's constraints anew, and has none for batching dimensions.
+_IN_DYNAMIC_GATHER = {f"(C{number})": "" for number in range(10, 18)} | {
+    f"(C{old})": f"(C{new})"
+    for old, new in zip((7, 8, 9, 18, 19, 20, 21, 22, 23), range(6, 15), strict=True)
+}
 
 
 def _check_starts(op: Op, starts: Sequence[Value], number: str) -> None:
@@ -220,7 +227,9 @@ class Gathering(Op):
         self.require(at_most(sizes, operand), "(C21) the slice fits")
         window = pick(sizes, slices.spanned_dims(len(operand)))
         expected = slices.shape(shape_of(self.start_indices), window)
-        self.require(compatible(expected, self.type.shape), f"(C22) the shape is {expected}")
+        self.require(
+            compatible(expected, self.type.shape), f"(C22) the shape is {spelled(expected)}"
+        )
         self.require(same_element(self.operand, self.result), "(C23) the element type is kept")
 
     def evaluate(self, env: Interpreter) -> Any:
@@ -255,6 +264,10 @@ class Gather(Gathering):
 class DynamicGather(Gathering):
     name = "stablehlo.dynamic_gather"
     slice_sizes = Operand()
+
+    def require(self, holds: object, constraint: str) -> None:
+        number, _, words = constraint.partition(" ")
+        super().require(holds, f"{_IN_DYNAMIC_GATHER.get(number, number)} {words}".strip())
 
     @property
     def sizes(self) -> Value:

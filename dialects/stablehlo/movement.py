@@ -21,6 +21,7 @@ from refc.dialects.stablehlo.common import (
     rank_of,
     same_type,
     shape_of,
+    spelled,
 )
 from refc.dialects.stablehlo.quantized_rules import axis_of, keeps_axis, keeps_element
 
@@ -56,7 +57,7 @@ class ShapedByOperand(Op):
         self.require(fits, f"({number}) the shape operand has an integer for each dimension")
         sizes = known_integers(self.output_shape)
         agrees = compatible(sizes, shape) and all((size or 0) >= 0 for size in sizes)
-        self.require(agrees, f"the shape operand, {list(sizes)}, is the result's shape")
+        self.require(agrees, f"the shape operand, {spelled(sizes)}, is the result's shape")
         return shape if None in sizes else sizes
 
     def bounded_size(self, operand: Sequence[Any]) -> Any:

@@ -32,6 +32,7 @@ from refc.dialects.stablehlo.common import (
     scalar_types,
     shape_of,
     sliding,
+    spelled,
 )
 from refc.elements import Array
 
@@ -115,7 +116,9 @@ class Reduce(Reducing):
         self.require(is_unique(self.dimensions), "(C5) the dimensions are unique")
         kept = pick(shape, others(len(shape), self.dimensions))
         self.check_initial_shapes(kept)
-        self.require(compatible(kept, *map(shape_of, self.results)), f"(C7) the shape is {kept}")
+        self.require(
+            compatible(kept, *map(shape_of, self.results)), f"(C7) the shape is {spelled(kept)}"
+        )
 
     def evaluate(self, env: Interpreter) -> Any:
         self.require_scalars()
@@ -231,7 +234,8 @@ class ReduceWindow(Reducing):
         self.check_initial_shapes(self.window_dimensions)
         counts = list(map(Window.positions, self.windows, shape, self.window_dimensions))
         self.require(
-            compatible(counts, *map(shape_of, self.results)), f"(C15) the shape is {counts}"
+            compatible(counts, *map(shape_of, self.results)),
+            f"(C15) the shape is {spelled(counts)}",
         )
 
     def evaluate(self, env: Interpreter) -> Any:
