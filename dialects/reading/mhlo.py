@@ -9,32 +9,10 @@ from xdsl.parser import Parser
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from refc.dialects.core import syntax
-from refc.dialects.core.kinds import FLAG
-from refc.dialects.core.op import Body, Op, Operand, Operands, Value, last_op, ops_of, walk
-from refc.dialects.core.types import BOOL, I64, INDEX, ElementType, tensor_type, type_of
+from refc.dialects.core.op import Body, Op, Operand, Operands, Value, last_op, walk
 from refc.dialects.reading.names import Names
-from refc.dialects.reading.parser import parse_module
 from refc.dialects.stablehlo.common import Return
 from refc.dialects.stablehlo.tuples import TokenType
-
-_RESHAPE_SHAPE = """
-func.func @reshape_shape(%count: index, %shape: SHAPE) -> SHAPE {
-  %one = stablehlo.constant dense<1> : tensor<i64>
-  %open = stablehlo.constant dense<-1> : WIDE
-  %sizes = stablehlo.convert %shape : (SHAPE) -> WIDE
-  %product = stablehlo.reduce(%sizes init: %one) applies stablehlo.multiply
-      across dimensions = [0] : (WIDE, tensor<i64>) -> tensor<i64>
-  %known = stablehlo.negate %product : tensor<i64>
-  %integer = arith.index_cast %count : index to i64
-  %total = tensor.from_elements %integer : tensor<i64>
-  %rest = stablehlo.divide %total, %known : tensor<i64>
-  %rests = stablehlo.broadcast_in_dim %rest, dims = [] : (tensor<i64>) -> WIDE
-  %is_open = stablehlo.compare EQ, %sizes, %open : (WIDE, WIDE) -> FLAGS
-  %filled = stablehlo.select %is_open, %rests, %sizes : FLAGS, WIDE
-  %result = stablehlo.convert %filled : (WIDE) -> SHAPE
-  return %result : SHAPE
-}
-"""
 
 
 def replace_retired_ops(module: ModuleOp, names: Names) -> bool:
@@ -150,47 +128,6 @@ class Fusion(Retired):
 
     def replacement(self, names: Names) -> Sequence[Value]:
         return self.splice(self.body)
-
-
-class OfReshape(Retired):
-    """Takes a count of elements, and a shape in which one size may be -1."""
-
-    count = Operand(ElementType)
-    shape = Operand()
-
-    def check(self) -> None:
-        self.require(self.count.type is INDEX, "the count is an index")
-        type = type_of(self.shape)
-        is_list = type.rank == 1 and type.is_static and type.element.kind == "i"
-        self.require(is_list, "the shape has a known number of signed sizes")
-
-
-class CstrReshapable(OfReshape):
-    """The reshape that follows checks its own sizes."""
-
-    name = "mhlo.cstr_reshapable"
-    result_accepts = Attribute
-
-    def replacement(self, names: Names) -> Sequence[Value]:
-        witness, passing = names.get_op("shape.const_witness"), FLAG.encode(True)
-        return self.emit(witness, [], self.result_types, passing=passing)
-
-
-class ComputeReshapeShape(OfReshape):
-    name = "mhlo.compute_reshape_shape"
-
-    def check(self) -> None:
-        super().check()
-        self.require(self.type == self.shape.type, "it gives the type of its shape")
-
-    def replacement(self, names: Names) -> Sequence[Value]:
-        text = _RESHAPE_SHAPE.replace("SHAPE", str(self.type))
-        text = text.replace("WIDE", str(tensor_type(self.type.shape, I64)))
-        text = text.replace("FLAGS", str(tensor_type(self.type.shape, BOOL)))
-        [function] = ops_of(parse_module(names, text, "").body.block)
-        for op in walk(function):
-            op.location = self.location
-        return self.splice(function.blocks[0])
 
 
 class Sampling(Retired):

@@ -18,8 +18,6 @@ _RENAMED_OPS = {
     "stablehlo.dynamic-slice": "stablehlo.dynamic_slice",
     "stablehlo.dynamic-update-slice": "stablehlo.dynamic_update_slice",
     "mhlo.topk": "chlo.top_k",
-    "stablehlo.compute_reshape_shape": "mhlo.compute_reshape_shape",
-    "stablehlo.cstr_reshapable": "mhlo.cstr_reshapable",
     "stablehlo.trace": "mhlo.trace",
     "arith.maxf": "arith.maximumf",
     "arith.minf": "arith.minimumf",

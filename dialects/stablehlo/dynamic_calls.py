@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from refc.dialects.chlo import TopK
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.op import Op, Property, Value
 from refc.dialects.core.syntax import OpT
-from refc.dialects.core.types import TensorType
+from refc.dialects.core.types import I32, TensorType, compatible, element_of
 from refc.dialects.stablehlo.common import (
     Window,
     combiner_fault,
@@ -15,6 +16,7 @@ from refc.dialects.stablehlo.common import (
     rank_of,
     same_element,
     same_shape,
+    shape_of,
 )
 from refc.dialects.stablehlo.custom_call import CustomCall, WithComputation
 from refc.dialects.stablehlo.random import ALGORITHM, DynamicRngBitGenerator
@@ -84,6 +86,32 @@ class DynamicReduceWindow(WithComputation):
         windows = Window.each(len(extents), strides, padding, base_dilations, dilations)
         operands = env.all(self.reduced), env.all(self.init_values)
         return reduce_windows(self, self.computation, env, *operands, windows, extents)
+
+
+class DynamicTopK(CustomCall):
+    """`chlo.top_k`, with k as its second operand."""
+
+    targets = ("stablehlo.dynamic_top_k",)
+
+    def static(self) -> TopK:
+        """The op for any k. It is in no block."""
+        return TopK.build(*self.result_types, operand=self.inputs[0], k=0)
+
+    def check(self) -> None:
+        super().check()
+        _check_counts(self, 2, 2)
+        operand, k = self.inputs
+        self.require(holds_integers(k), "k is an integer scalar")
+        is_ordered = rank_of(operand) > 0 and element_of(operand).kind in "biuf"
+        self.require(is_ordered, "the operand has a dimension, and booleans, integers or floats")
+        fits = compatible((*shape_of(operand)[:-1], None), *map(shape_of, self.results))
+        self.require(fits, "the results have the operand's shape, but for the last size")
+        elements = list(map(element_of, self.results))
+        self.require(elements == [element_of(operand), I32], "it gives values and i32 indices")
+
+    def evaluate(self, env: Interpreter) -> Any:
+        with standing_in(self.static(), self) as op:
+            return op.take(env, int(env[self.inputs[1]]))
 
 
 class DynamicRngCall(CustomCall):

@@ -6,8 +6,11 @@ from refc.dialects.core.op import Value
 from refc.dialects.stablehlo.dynamic_calls import (
     DynamicReduceWindow,
     DynamicRngCall,
+    DynamicTopK,
+    standing_in,
 )
 from refc.lowering.linalg.builder import Builder, lowers
+from refc.lowering.linalg.chlo import top_k_of
 from refc.lowering.linalg.reductions import fold_windows
 from refc.lowering.linalg.windows import DynamicWindow, paddings_in
 
@@ -25,6 +28,15 @@ def dynamic_reduce_window(op: DynamicReduceWindow, b: Builder) -> Sequence[Value
         DynamicWindow(stride, *pads, base, dilation) for stride, pads, base, dilation in rows
     ]
     return fold_windows(op, op.computation, b, op.reduced, op.init_values, windows, extents)
+
+
+@lowers(DynamicTopK)
+def dynamic_top_k(op: DynamicTopK, b: Builder) -> Sequence[Value]:
+    """As `chlo.top_k`."""
+    operand, k = op.inputs[0], b.size(b.on_host(op.inputs[1]))
+    b.require(k >= 0, "has the negative size {0}", k)
+    with standing_in(op.static(), op) as static:
+        return top_k_of(b, operand, static.key, k)
 
 
 @lowers(DynamicRngCall)

@@ -97,6 +97,17 @@ def test_windows_follow_the_sizes():
     assert_passes_keep_meaning(text, *arguments)
 
 
+def test_top_k_and_random_bits_follow_the_sizes():
+    def sample(x, y):
+        key = jnp.array([1, 2, 3, 4], np.uint32)
+        bits = lax.rng_bit_generator(key, x.shape, np.uint32)
+        return lax.top_k(jnp.concatenate([x, y]), y.shape[0]), bits
+
+    text, arguments = assert_serves(sample, ["n", "k"], [(1,), (1,)], [(9,), (4,)])
+    assert "dynamic_top_k" in text and "dynamic_rng_bit_generator" in text
+    assert_passes_keep_meaning(text, *arguments)
+
+
 @pytest.mark.parametrize("target", TARGETS)
 def test_a_shape_assertion_gives_its_message(target):
     main = compiled(exported(lambda x: x.reshape(-1, 2), "2 * n"), target)
