@@ -29,7 +29,18 @@ def corners(element):
     info = np.finfo(element.dtype)
     limits = np.array([2.0**n for n in (7, 8, 15, 16, 31, 32, 63, 64)], element.dtype)
     first = [np.nan, -0.0, -np.inf, info.smallest_subnormal, -0.1, info.max]
-    others = [0, np.inf, info.tiny, 0.5, 1.5, 2.5, 3, 1 + info.eps, 1 - info.eps, 1 / info.eps - 0.5]
+    others = [
+        0,
+        np.inf,
+        info.tiny,
+        0.5,
+        1.5,
+        2.5,
+        3,
+        1 + info.eps,
+        1 - info.eps,
+        1 / info.eps - 0.5,
+    ]
     sizes = np.array([*others, 1e-40, *limits, *np.nextafter(limits, 0)], element.dtype)
     return np.concatenate([np.array(first, element.dtype), sizes, -sizes])
 
@@ -119,6 +130,8 @@ def test_nor_may_ptxas_fuse_them():
 def test_small_literals_compute_in_64_bits(target):
     kernel = Written()
     b, result = kernel.b, kernel.pointer("index")
-    chosen = b.arithmetic("select", list(map(b.emit, [kernel.task < 1, *[constant(2**30)] * 2])), INDEX)
+    chosen = b.arithmetic(
+        "select", list(map(b.emit, [kernel.task < 1, *[constant(2**30)] * 2])), INDEX
+    )
     b.store(result, 0, captured(chosen) * 2**30)
     assert kernel.run(target, 1, np.zeros(1, np.int64))[0] == 2**60

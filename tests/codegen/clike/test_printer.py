@@ -96,7 +96,9 @@ def through_shared_memory(has_barrier):
     b.store(shared, thread, (kernel.task * 40 + thread).to(I32))
     if has_barrier:
         b.insert(workgroup.Barrier.build())
-    b.store(result, kernel.task * 40 + thread, b.load(shared, thread - (thread > 0).to(thread.type)))
+    b.store(
+        result, kernel.task * 40 + thread, b.load(shared, thread - (thread > 0).to(thread.type))
+    )
     return kernel
 
 

@@ -185,7 +185,9 @@ class MockCuda:
         assert blocks > 0 and 0 < threads <= 1024
         source = self.modules[function]
         count = source.partition(b"refc_kernel(")[2].partition(b")")[0].count(b",") + 1
-        values = [word(word.from_address(at).value) for at in (word * count).from_address(parameters)]
+        values = [
+            word(word.from_address(at).value) for at in (word * count).from_address(parameters)
+        ]
 
         def run():
             pointers = (word * count)(*map(ctypes.addressof, values))
