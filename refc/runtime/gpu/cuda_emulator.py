@@ -10,6 +10,7 @@ import os
 import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 import threading
 import weakref
@@ -33,6 +34,8 @@ _FLAGS = (
     *("-std=c++17", "-O1", "-w", "-pipe", "-shared", "-fPIC", "-fvisibility=hidden"),
     *("-ffp-contract=off", "-fno-strict-aliasing", "-fno-math-errno", "-fno-exceptions"),
 )
+# Linking libraries takes a third of the time, and a kernel finds libm's functions in the process.
+_KERNEL_FLAGS = ("-DEMULATED_KERNEL", *["-nostdlib", "-lgcc"] * (sys.platform == "linux"))
 _ALIGNMENT = 256  # of what cuMemAlloc gives
 _RUNNING = threading.Lock()  # the scheduler's state is global
 
@@ -60,13 +63,12 @@ def _packaged(name: str) -> bytes:
 def _library(source: bytes, *flags: str) -> ctypes.CDLL:
     source = _packaged("cuda_emulator.h") + source
     has_fma = "avx2" in processors.host_instruction_sets()
-    command = [*_compiler(), *_FLAGS, *["-mavx2", "-mfma"] * has_fma, *flags]
+    command = [*_compiler(), "-x", "c++", "-", *_FLAGS, *["-mavx2", "-mfma"] * has_fma, *flags]
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "library.so")
 
         def build() -> bytes:
-            arguments = [*command, "-o", str(path), "-x", "c++", "-"]
-            done = subprocess.run(arguments, input=source, capture_output=True)
+            done = subprocess.run([*command, "-o", path], input=source, capture_output=True)
             if done.returncode:
                 log = done.stderr.decode(errors="replace").strip()
                 raise ArtifactError(f"{command[0]} cannot compile for the CUDA emulator: {log}")
@@ -90,7 +92,7 @@ def _scheduler() -> Any:
 class EmulatedKernel:
     def __init__(self, source: bytes, threads: int) -> None:
         trailer = f"\nEMULATE({cuda_launches.KERNEL_NAME})\n".encode()
-        library = _library(b"#line 1\n" + source + trailer, "-DEMULATED_KERNEL")
+        library = _library(b"#line 1\n" + source + trailer, *_KERNEL_FLAGS)
         weakref.finalize(self, _ctypes.dlclose, library._handle).atexit = False
         self._address = ctypes.addressof(ctypes.c_char.in_dll(library, "emulated"))
         self._threads, self._cooperates = threads, b"__syncthreads" in source or b"asm" in source
