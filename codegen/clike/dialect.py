@@ -35,5 +35,5 @@ class Dialect:
 
     vector: str  # a definition; of {name}, {element}, {native}, {lanes}, {fields} and {bytes}
     pack: str  # of {name} and {fields}
-    aligned: str  # an {address}, known to be a multiple of {bytes}
+    vector_cast: str  # of an {address}, which is aligned to suit, to a pointer {type}
     mma: str | None = None  # the body of a function of c0 to c3, a0 to a3, b0 and b1; of {factors}

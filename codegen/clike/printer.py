@@ -223,11 +223,11 @@ class _Printer:
         if not isinstance(value.type, VectorType):
             return Text(f"{self._texts[op.pointer].within(Level.ATOM)}[{self._texts[op.offset]}]")
         op.require(op.offset.type is INDEX and not op.mask, "a GPU's vector lies whole in memory")
-        address = self._dialect.aligned.format(
-            address=self._address(op.pointer, op.offset), bytes=self._words.bytes_of(value.type)
-        )
         type = self._pointer_type(op.pointer, self._words.type(value.type))
-        return Text(f"*({type}){address}", Level.PREFIX)
+        address = self._address(op.pointer, op.offset)
+        return Text(
+            "*" + self._dialect.vector_cast.format(type=type, address=address), Level.PREFIX
+        )
 
     # Expressions
 

@@ -47,11 +47,12 @@ _ON_INTEGERS = {
     "div u": "y == 0 ? ({type})-1 : x / y",
     "rem u": "y == 0 ? x : x % y",
 }
-# Equal floats can differ only in the sign of a zero.
-_ON_FLOATS = {
-    "max": "x == y ? {from_bits}({to_bits}(x) & {to_bits}(y)) : (x > y || x != x) ? x : y",
-    "min": "x == y ? {from_bits}({to_bits}(x) | {to_bits}(y)) : (x < y || x != x) ? x : y",
-}
+# Equal floats can differ only in the sign of a zero. Each choice is between values that are already
+# computed, so that it needs no branch.
+_EXTREME = """{type} tied = {from_bits}({to_bits}(x) {merge} {to_bits}(y));
+    {type} chosen = ((x {beats} y) | (x != x)) ? x : y;
+    return x == y ? tied : chosen;"""
+_EXTREMES = {"max": {"beats": ">", "merge": "&"}, "min": {"beats": "<", "merge": "|"}}
 
 
 class Vocabulary:
@@ -100,12 +101,9 @@ class Vocabulary:
             native=self._dialect.scalars[str(self.held_as(type.element))],
             lanes=type.lanes,
             fields=", ".join(_fields(type)),
-            bytes=self.bytes_of(type),
+            bytes=type.lanes * self.held_as(type.element).bytes,
         )
         return name
-
-    def bytes_of(self, type: VectorType) -> int:
-        return type.lanes * self.held_as(type.element).bytes
 
     # Values
 
@@ -174,9 +172,14 @@ class Vocabulary:
             return self._helper(name, element, body, xs)
         if primitive in OPERATORS and _is_operator(primitive, self.held_as(element), last):
             return infix(xs[0], OPERATORS[primitive], xs[1])
-        if element.is_float and primitive not in _ON_FLOATS:
-            return call(self._dialect.builtins[f"{primitive} {element}"], *xs)
-        return self._helper(name, element, f"return {self._formula(primitive, element)};", xs)
+        if not element.is_float:
+            return self._helper(name, element, f"return {self._formula(primitive, element)};", xs)
+        builtins = self._dialect.builtins
+        if primitive not in _EXTREMES:
+            return call(builtins[f"{primitive} {element}"], *xs)
+        casts = {word: builtins[f"{word} {element}"] for word in ("to_bits", "from_bits")}
+        body = _EXTREME.format(type=element, **casts, **_EXTREMES[primitive])
+        return self._helper(name, element, body, xs)
 
     def _helper(self, name: str, element: ElementType, body: str, xs: Sequence[Text]) -> Text:
         type = self.type(element)
@@ -185,9 +188,6 @@ class Vocabulary:
 
     def _formula(self, primitive: str, element: ElementType) -> str:
         builtins, held = self._dialect.builtins, self.held_as(element)
-        if element.is_float:
-            casts = {name: builtins[f"{name} {element}"] for name in ("to_bits", "from_bits")}
-            return _ON_FLOATS[primitive].format(**casts)
         template = _ON_INTEGERS.get(primitive) or _ON_INTEGERS[f"{primitive} {held.kind}"]
         wide = integer_type(max(held.bits, 32), signed=False)
         types = {

@@ -43,7 +43,7 @@ CUDA = Dialect(
     takes_offsets=False,
     vector="struct __align__({bytes}) {name} {{ {element} {fields}; }};",
     pack="{{{fields}}}",
-    aligned="__builtin_assume_aligned({address}, {bytes})",
+    vector_cast="reinterpret_cast<{type}>({address})",
     mma=_MMA,
 )  # fmt: skip
 

@@ -44,7 +44,7 @@ OPENCL = Dialect(
     takes_offsets=True,
     vector="typedef {native}{lanes} {name};",
     pack="({name})({fields})",
-    aligned="({address})",
+    vector_cast="({type})({address})",
 )  # fmt: skip
 
 

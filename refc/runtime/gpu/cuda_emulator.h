@@ -40,11 +40,12 @@ static inline To bits(From from) {
 }
 
 // A GPU faults on a misaligned access. This one goes to spare memory, and the launch then fails.
-static inline void* aligned(const void* address, unsigned bytes) {
+template <class Pointer>
+static inline Pointer aligned(const void* address) {
     alignas(16) static char spare[16];
-    if ((__UINTPTR_TYPE__)address % bytes == 0) return const_cast<void*>(address);
+    if ((__UINTPTR_TYPE__)address % sizeof *Pointer() == 0) return (Pointer)address;
     context->fault = "a vector's address is misaligned";
-    return spare;
+    return (Pointer)spare;
 }
 
 struct Call {
@@ -66,7 +67,7 @@ static inline void call(void (*kernel)(Types...), void** parameters) {
 #define threadIdx (emulator::context->thread)
 #define blockIdx (emulator::context->block)
 #define __syncthreads() emulator::context->barrier(__LINE__)
-#define __builtin_assume_aligned emulator::aligned
+#define reinterpret_cast emulator::aligned  // which kernels use only for vectors
 
 // Blocks run one at a time. Where the linker marks a section's ends, each starts with rubbish.
 #ifdef __ELF__

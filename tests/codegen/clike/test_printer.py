@@ -42,7 +42,7 @@ def test_vectors(target):
 
 def test_a_vector_is_one_access_in_ptx():
     ptx = for_sm_90(reversing_lanes().code("cuda").code).ptx
-    assert ptx.count("ld.global") == ptx.count("st.global") == len(VECTORS)
+    assert ptx.count("ld.global.nc") == ptx.count("st.global") == len(VECTORS)
 
 
 @on_both

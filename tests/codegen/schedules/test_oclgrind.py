@@ -11,7 +11,7 @@ import pytest
 
 import refc
 from tests.codegen.clike.test_printer import through_shared_memory
-from tests.codegen.schedules.test_gpu import KINDS, arguments_for, large_blocks
+from tests.codegen.schedules.test_gpu import KINDS, arguments_for, large_blocks, matmuls
 from tests.gpus import device_for, missing
 from tests.support import assert_close, lowered, run
 
@@ -59,6 +59,8 @@ def test_it_would_find_them():
 
 def test_each_kind():
     arguments = {kind: arguments_for(kind) for kind in KINDS if kind is not large_blocks}
+    # Oclgrind interprets, and these are slow. The corners still hold whole blocks and partial ones.
+    arguments[matmuls] = [x[:37, :37] for x in arguments[matmuls]]
     texts = [lowered(kind, *given) for kind, given in arguments.items()]
     artifacts = [refc.compile_str(text, ["opencl"]) for text in texts]
     calls = list(zip(artifacts, arguments.values(), strict=True))

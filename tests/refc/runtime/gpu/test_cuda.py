@@ -68,7 +68,7 @@ if (threadIdx.x < %d) { asm volatile("mma.sync.aligned.%s.row.col.f32.f16.f16.f3
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("*(int*)__builtin_assume_aligned(x + 2, 16) = 1;", "misaligned"),
+        ("*reinterpret_cast<double*>(x + 1) = 1;", "misaligned"),
         ("if (threadIdx.x < 40) __syncthreads();", "part of a block"),
         ("if (threadIdx.x < 32) __syncthreads();\nelse __syncthreads();", "part of a block"),
         (MMA % (40, "m16n8k16"), "part of a warp"),
