@@ -106,3 +106,55 @@ def heat_stencil(draw):
         return 0.2 * (u + edged[2:, 1:-1] + edged[:-2, 1:-1] + edged[1:-1, 2:] + edged[1:-1, :-2])
 
     return lambda u: lax.fori_loop(0, 20, step, u), [draw(500, 500)]
+
+
+@program
+def depthwise_block(draw):
+    def block(x, depthwise, pointwise):
+        layout = ("NHWC", "HWIO", "NHWC")
+        y = lax.conv_general_dilated(x, depthwise, (1, 1), "SAME", None, None, layout, x.shape[-1])
+        return jax.nn.relu6(y) @ pointwise
+
+    return block, [draw(2, 56, 56, 144), draw(3, 3, 1, 144, fan_in=9), draw(144, 24, fan_in=144)]
+
+
+@program
+def convolution_gradient(draw):
+    def loss(first, second, x):
+        layout = ("NHWC", "HWIO", "NHWC")
+        for kernel in (first, second):
+            x = jax.nn.relu(lax.conv_general_dilated(x, kernel, (1, 1), "SAME", None, None, layout))
+            x = lax.reduce_window(x, -np.inf, lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID")
+        return x.mean()
+
+    kernels = draw(3, 3, 3, 32, fan_in=27), draw(3, 3, 32, 64, fan_in=288)
+    return jax.grad(loss, (0, 1)), [*kernels, draw(32, 32, 32, 3)]
+
+
+@program
+def graph_layer(draw):
+    def layer(nodes, weights, senders, receivers):
+        messages = jnp.tanh((nodes @ weights)[senders] - nodes[receivers])
+        return jax.ops.segment_sum(messages, receivers, len(nodes))
+
+    edges = np.random.default_rng(0).integers(0, 10_000, (2, 80_000), np.int32)
+    return layer, [draw(10_000, 64), draw(64, 64, fan_in=64), *edges]
+
+
+@program
+def pairwise_forces(draw):
+    def forces(x):
+        between = x[:, None] - x[None]
+        return (between * lax.rsqrt((between**2).sum(-1, keepdims=True) + 0.1) ** 3).sum(1)
+
+    return forces, [draw(1500, 3)]
+
+
+@program
+def greedy_choice(draw):
+    return lambda x: (x.argmax(-1), lax.top_k(x, 5)[0]), [draw(16, 32_000)]
+
+
+@program
+def transpose(draw):
+    return lambda x: x.T + 1, [draw(2000, 3000)]

@@ -1,12 +1,11 @@
 """Lowerings of the CHLO ops that are more than a formula."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from refc.dialects import chlo, linalg
+from refc.dialects import chlo
 from refc.dialects.chlo.ragged_dot import GROUP
 from refc.dialects.core.op import Value, last_op, ops_of
-from refc.dialects.core.types import I32, INDEX, element_of
-from refc.dialects.linalg.nest import accumulators
+from refc.dialects.core.types import INDEX, element_of
 from refc.dialects.scalar.expression import (
     ONE,
     ZERO,
@@ -19,7 +18,7 @@ from refc.dialects.scalar.expression import (
 from refc.dialects.stablehlo.common import pick
 from refc.lowering.linalg.builder import Builder, lowers
 from refc.lowering.linalg.loops import Carried, repeat
-from refc.lowering.linalg.nests import emit_body, emit_sizes, emit_tie, type_with
+from refc.lowering.linalg.nests import emit_sizes, emit_tie, type_with
 from refc.lowering.rewriting import move_before
 
 Indices = Sequence[Index]
@@ -44,33 +43,6 @@ def broadcast(op: chlo.Broadcasting, b: Builder) -> Value:
         return op.formula(*(b.extract(x, [source(*at) for at in placed[x]]) for x in op.operands))
 
     return b.tabulate(sizes, element)
-
-
-@lowers(chlo.TopK)
-def top_k(op: chlo.TopK, b: Builder) -> Sequence[Value]:
-    return top_k_of(b, op.operand, op.key, constant(op.k))
-
-
-def top_k_of(
-    b: Builder, operand: Value, key: Callable[[Scalar], Scalar], k: Index
-) -> Sequence[Value]:
-    """The places, sorted by their keys. The first k are the indices, and pick the values."""
-    *outer, length = sizes = b.shape(operand)
-    b.require(length >= k, "cannot take {0} of {1} elements", k, length)
-    keys = b.tabulate(sizes, lambda *i: key(b.extract(operand, i)))
-    places = b.tabulate(sizes, lambda *i: i[-1].to(I32))
-    arguments = accumulators([element_of(keys), element_of(keys), I32, I32])
-    comparator = emit_body(arguments, [arguments[0] < arguments[1]])
-    sort = linalg.Sort.build(
-        keys.type, places.type, ins=[keys, places], dimension=len(outer), comparator=comparator
-    )
-    order = b.insert(sort).results[1]
-
-    def value(*i: Index) -> Scalar:
-        return b.extract(operand, [*i[:-1], b.offset(order, i)])
-
-    indices = b.tabulate([*outer, k], lambda *i: b.extract(order, i))
-    return [b.tabulate([*outer, k], value), indices]
 
 
 def _groups(b: Builder, group_sizes: Value, length: Index) -> Value:

@@ -10,8 +10,8 @@ from refc.dialects.stablehlo.dynamic_calls import (
     standing_in,
 )
 from refc.lowering.linalg.builder import Builder, lowers
-from refc.lowering.linalg.chlo import top_k_of
 from refc.lowering.linalg.reductions import fold_windows
+from refc.lowering.linalg.top_k import top_k_of
 from refc.lowering.linalg.windows import DynamicWindow, paddings_in
 
 

@@ -14,7 +14,7 @@ from xdsl.ir import Block
 
 from refc.dialects import scf
 from refc.dialects.core.op import Value, last_op
-from refc.dialects.core.types import I64, INDEX
+from refc.dialects.core.types import I32, INDEX
 from refc.dialects.scalar.expression import Index, Scalar, as_scalar, constant
 from refc.dialects.tensor import dynamic_sizes
 from refc.lowering.linalg.builder import Builder
@@ -62,5 +62,6 @@ def repeat(
         values = list(step(b.size(b.extract(counter).to(INDEX)), values))
         return [b.tabulate([], lambda: b.extract(counter) + 1), *values]
 
-    start = b.tabulate([], lambda: constant(0, I64))
+    b.require(count <= I32.limits[1], "needs {0} steps, which is too many", count)
+    start = b.tabulate([], lambda: constant(0, I32))
     return repeat_while(b, [start, *inits], lambda now: b.on_host(now[0]) < count, counted)[1:]
