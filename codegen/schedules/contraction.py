@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from refc.codegen.schedules.body import Body, Element, stride
 from refc.codegen.schedules.dispatch import Dispatch, size_of, unravel
+from refc.codegen.schedules.microkernel import transpose_square
 from refc.codegen.schedules.tiling import Tiling
 from refc.codegen.schedules.vectors import Point
 from refc.dialects.core.op import Value
@@ -47,7 +48,8 @@ class _Contraction:
         # Each row has a spare vector, for whole stores and to spread rows over the cache's sets.
         packed_depth = tiling.block_depth * tiling.block_taps
         self.strip_row, self.sums_row = packed_depth + tile.lanes, tiling.block_columns + tile.lanes
-        self.panel_size = (packed_depth + 1) * tile.columns
+        spare_steps = tile.lanes if tiling.transposes_right else 1
+        self.panel_size = (packed_depth + spare_steps) * tile.columns
         self.keeps_sums = self.blocks.known != 1
         sums_rows = tiling.block_rows if self.keeps_sums else tile.rows
         self.sums = dispatch.scratch(tile.element, sums_rows * self.sums_row, "sums")
@@ -56,6 +58,8 @@ class _Contraction:
         if tiling.packs_right:
             panels = tiling.block_columns // tile.columns
             self.panels = dispatch.scratch(tile.element, panels * self.panel_size, "panels")
+        if tiling.transposes_right:
+            self.square = dispatch.scratch(tile.element, tile.lanes**2, "square")
 
     def span(self, name: str, start: Index, most: int, size: Index) -> _Span:
         start = self.b.named(start, f"first_{name}")
@@ -76,7 +80,9 @@ class _Contraction:
         )
         with b.loop("block", 0, self.blocks) as block:
             taps, depth = self.depth_block(block)
-            if tiling.packs_right:
+            if tiling.transposes_right:
+                self.transpose_right(point, columns, taps, depth)
+            elif tiling.packs_right:
                 self.pack_right(point, columns, taps, depth)
             with b.loop("strip_row", 0, rows.count, tile.rows) as offset:
                 is_whole = (view.height % tile.rows).known == 0
@@ -117,6 +123,23 @@ class _Contraction:
                 if (size_of(view.column) % width).known != 0:
                     with b.when(columns.count % width > 0):
                         pack(here, row, whole, columns.count % width)
+
+    def transpose_right(self, point: Point, columns: _Span, taps: _Span, depth: _Span) -> None:
+        """Packs a square at a time. One that passes the last step spills into what comes next."""
+        b, view, lanes, width = self.b, self.view, self.tile.lanes, self.tile.columns
+        for tap, outer in self.each("tap", point, view.depth[:-1], taps):
+            with b.loop("first", 0, ceil_div(columns.count, width) * width, lanes) as first:
+                start = first // width * self.panel_size + first % width + tap * depth.count * width
+                stop = depth.start + depth.count
+                for here in outer.along(view.depth[-1], depth.start, stop, lanes, "step"):
+                    with b.loop("line", 0, lanes) as line:
+                        column = columns.start + minimum(first + line, columns.count - 1)
+                        [value] = here.at([view.column], [b.named(column, "column")]).evaluate(
+                            [view.right]
+                        )
+                        b.store(self.square, line * lanes, value, lanes)
+                    target = b.offset(self.panels, start + (here.first - depth.start) * width)
+                    transpose_square(b, lanes, self.square, target, width)
 
     def pack_left(self, point: Point, strip: _Span, taps: _Span, depth: _Span) -> None:
         view, lanes, inner = self.view, self.tile.lanes, self.view.depth[-1]

@@ -6,11 +6,32 @@ from dataclasses import dataclass
 from refc.codegen.builder import KernelBuilder, lane_numbers
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import I32, ElementType
+from refc.dialects.kernel import pointee
 from refc.dialects.scalar.expression import TRUE, Index, Scalar, captured, constant, fma, minimum
 
 _PARAMETERS = (
     "a", "a_row", "a_step", "b", "b_step", "c", "c_row", "depth", "rows", "columns", "adds",
 )  # fmt: skip
+
+
+def transpose_square(
+    caller: KernelBuilder, lanes: int, source: Value, target: Value, row: int
+) -> None:
+    """target[j * row + i] = source[i * lanes + j]. It zips the halves log(lanes) times."""
+
+    def define(k: KernelBuilder, arguments: Sequence[Value]) -> list[Scalar]:
+        for argument, name in zip(arguments, ("source", "target", "row"), strict=True):
+            argument.name_hint = name
+        lines, half = [k.load(arguments[0], i * lanes, lanes) for i in range(lanes)], lanes // 2
+        zips = [[n // 2 + n % 2 * lanes + start for n in range(lanes)] for start in (0, half)]
+        for _ in range(lanes.bit_length() - 1):
+            lines = [k.shuffle(lines[i], lines[i + half], z) for i in range(half) for z in zips]
+        for j, line in enumerate(lines):
+            k.store(arguments[1], captured(arguments[2]) * j, line, lanes)
+        return []
+
+    name = f"transpose_{lanes}x{lanes}_{pointee(source)}"
+    caller.call(name, [source, target, row], define, inline=False)
 
 
 @dataclass(frozen=True)

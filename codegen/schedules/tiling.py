@@ -50,6 +50,7 @@ class Tiling:
     block_taps: int  # points of the other summed loops, taken at a time
     packs_left: bool
     packs_right: bool
+    transposes_right: bool  # it lies along the depth in memory, so it is read so and then turned
     unit_cycles: int
     cycles: float  # an estimate for the whole contraction, on one thread
 
@@ -122,7 +123,10 @@ def _tilings(body: Body, view: Product, tile: Tile, machine: Machine) -> Iterato
         else 0
     )
     left += 0.2
-    right = 0 if is_streamed else cycles_of([view.right], view.column, lanes) / lanes * 0.8 + 0.4
+    as_it_lies = cycles_of([view.right], view.column, lanes) / lanes
+    turned = (cycles_of([view.right], view.depth[-1], lanes) + 5) / min(lanes, estimate(inner))
+    right = 0 if is_streamed else min(as_it_lies, turned) * 0.8 + 0.4
+    packing = packs_left, not is_streamed, not is_streamed and turned < as_it_lies
     result = cycles_of(body.stored, view.column, lanes) / lanes
     sums = tile.rows * tile.vectors
     step = (
@@ -143,9 +147,7 @@ def _tilings(body: Body, view: Product, tile: Tile, machine: Machine) -> Iterato
             unit += rows * (columns * result + 40) + 100
             units = batch * -(-height // rows) * -(-width // columns)
             blocks = rows, columns, block_depth, block_taps
-            yield Tiling(
-                view, tile, *blocks, packs_left, not is_streamed, round(unit), unit * units
-            )
+            yield Tiling(view, tile, *blocks, *packing, round(unit), unit * units)
 
 
 def _elapsed(tiling: Tiling, machine: Machine) -> float:
