@@ -1,7 +1,7 @@
 """Functions and calls."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from xdsl.dialects.builtin import FunctionType, LocationAttr, ModuleOp, StringAttr, UnregisteredAttr
 from xdsl.ir import Attribute, Block, Operation, Region
@@ -24,6 +24,7 @@ from refc.dialects.core.op import (
 )
 from refc.errors import CompileError
 
+OpT = TypeVar("OpT", bound=Op)
 MAX_CALL_DEPTH = 128
 
 
@@ -142,6 +143,33 @@ class Func(Function):
         _call_depth(self, (), {})
 
 
+class Initializer(Func):
+    """Runs once, before any call, to give globals their values. Several run in their order."""
+
+    name = "util.initializer"
+    sym_name = Property(STRING, default="initializer")
+    sym_visibility = Property(STRING, default="private")
+    function_type = Property(attribute_kind(FunctionType), default=FunctionType.from_lists([], []))
+
+    def check(self) -> None:
+        self.require(not (self.inputs or self.outputs), "it takes and gives nothing")
+        self.require({"sym_name", "sym_visibility"}.isdisjoint(self.properties), "it has no name")
+        super().check()
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        extra = parser.parse_optional_attr_dict_with_keyword()
+        attributes = dict(extra.data) if extra else {}
+        return syntax.assemble(cls, [], [], attributes, [parser.parse_region()])
+
+    def print(self, printer: Printer) -> None:
+        printer.enter_scope()
+        syntax.print_attributes(self, printer, ["function_type"], keyword=True)
+        printer.print_string(" ")
+        printer.print_region(self.regions[0])
+        printer.exit_scope()
+
+
 class Caller(Op):
     """An op that names a function of its module."""
 
@@ -154,21 +182,26 @@ class Caller(Op):
 
 
 def function_named(name: str, user: Op) -> Function:
-    """The function of that name in the module that holds `user`."""
+    return symbol_named(name, user, Function)
+
+
+def symbol_named(name: str, user: Op, kind: type[OpT]) -> OpT:
+    """The op of that name in the module that holds `user`."""
     module: Operation = user
     while parent := module.parent_op():
         module = parent
     # The module keeps an index, which is made again whenever it proves to be stale.
-    index: dict[Attribute | None, Function] = vars(module).setdefault("_functions", {})
+    index: dict[Attribute | None, Op] = vars(module).setdefault("_symbols", {})
     key = StringAttr(name)
     known = index.get(key)
     if not (known and known.parent_op() is module and known.properties["sym_name"] == key):
         index.clear()
-        defined = (op for op in module.regions[0].block.ops if isinstance(op, Function))
-        index.update((op.properties.get("sym_name"), op) for op in defined)
+        index.update((op.properties.get("sym_name"), op) for op in ops_of(module.regions[0].block))
     if key not in index:
         raise user.error(f"names @{name}, which is not defined")
-    return index[key]
+    if not isinstance(found := index[key], kind):
+        raise user.error(f"names @{name}, which is a {found.name}")
+    return found
 
 
 class Call(Caller):
@@ -215,6 +248,10 @@ def _call_depth(function: Function, callers: tuple[Function, ...], known: dict[O
 
 def functions(module: ModuleOp) -> list[Func]:
     return [op for op in ops_of(module.body.block) if isinstance(op, Func)]
+
+
+def initializers(module: ModuleOp) -> list[Initializer]:
+    return [op for op in functions(module) if isinstance(op, Initializer)]
 
 
 def entry_points(module: ModuleOp) -> list[Func]:

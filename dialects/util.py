@@ -15,7 +15,7 @@ from refc.dialects.core.types import compatible
 
 
 class UnfoldableConstant(arith.Constant):
-    """No pass evaluates constant tensors, so one is as good as another."""
+    """A constant that `evaluate-constants` leaves alone."""
 
     name = "util.unfoldable_constant"
 

@@ -18,6 +18,7 @@ class Interpreter:
 
     def __init__(self, process: Process | None = None) -> None:
         self.process = process  # its place in a grid, if it is one of several calls
+        self.globals: dict[Op, Any] = {}  # those that it has stored
         self._values: dict[Value, Any] = {}
         self._plans: dict[Block, list[tuple[Op, list[Value]]]] = {}
         self._checks_shapes = True

@@ -17,6 +17,8 @@ def verify(module: ModuleOp) -> None:
         if not op.is_isolated:
             raise op.error("must stand inside a function")
         _verify_fields(op)  # first, since a call looks at its callee
+        if "sym_name" not in op.properties:
+            continue
         if (symbol := str(op.properties["sym_name"])) in symbols:
             raise op.error(f"defines {symbol} a second time")
         symbols.add(symbol)

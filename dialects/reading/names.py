@@ -13,6 +13,12 @@ from refc.dialects.core.op import Op
 
 _RENAMED_OPS = {
     "builtin.func": "func.func",
+    "util.func": "func.func",
+    "util.call": "func.call",
+    "util.return": "func.return",
+    "util.initializer.return": "func.return",
+    "ml_program.func": "func.func",
+    "ml_program.return": "func.return",
     "mhlo.dynamic-slice": "stablehlo.dynamic_slice",
     "mhlo.dynamic-update-slice": "stablehlo.dynamic_update_slice",
     "stablehlo.dynamic-slice": "stablehlo.dynamic_slice",

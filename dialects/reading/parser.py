@@ -8,9 +8,11 @@ from xdsl.ir import Attribute, Operation
 from xdsl.utils.exceptions import ParseError, VerifyException
 from xdsl.utils.mlir_lexer import MLIRTokenKind as Token
 
-from refc.dialects.core import syntax
+from refc.dialects.core import literals, syntax
+from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.op import Op, describe_location
 from refc.dialects.core.parser import ProgramParser, Source
+from refc.dialects.core.types import BOOL
 from refc.dialects.reading.names import Names, unknown_class
 from refc.errors import CompileError
 
@@ -79,7 +81,22 @@ class TextParser(ProgramParser):
     def parse_optional_attribute(self) -> Attribute | None:
         if self.parse_optional_characters("#mhlo.type_extensions"):
             return self._parse_type_extensions()
+        if self.parse_optional_characters("#util.byte_pattern"):
+            with self.in_angle_brackets():
+                position, byte = self.pos, self.parse_integer(allow_boolean=False)
+            if not 0 <= byte <= 255:
+                self.raise_error("a byte pattern is from 0 to 255", position)
+            return self._parse_filled(byte)
+        if self.parse_optional_characters("#util.uninitialized"):
+            return self._parse_filled(0)
         return super().parse_optional_attribute()
+
+    def _parse_filled(self, byte: int) -> DenseAttr:
+        """The type of a tensor in which every byte is the same."""
+        position, type = self.pos, self._parse_dense_type()
+        if type.element is BOOL:
+            byte = 255 * (byte & 1)
+        return self._read(position, literals.read_bytes, bytes([byte]) * type.element.bytes, type)
 
     def _parse_extended_type_or_attribute(self, attr_or_dialect_name: str, is_type: Any) -> Any:
         """Also `#mhlo<"precision HIGH">`, and any `#dialect<...>` that is only a hint."""

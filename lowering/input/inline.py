@@ -3,7 +3,7 @@
 from xdsl.dialects.builtin import ModuleOp
 
 from refc.dialects.core.op import Op, Value, ops_of, walk
-from refc.dialects.func import Call, Function, entry_points, functions
+from refc.dialects.func import Call, Function, entry_points, functions, initializers
 from refc.lowering.rewriting import Inserter, erase, replace
 
 MAX_OPS = 1_000_000
@@ -11,7 +11,7 @@ MAX_OPS = 1_000_000
 
 def inline(module: ModuleOp) -> None:
     """Replaces every call by the callee's body, and drops the private functions."""
-    entries = entry_points(module)
+    entries = [*initializers(module), *entry_points(module)]
     sizes: dict[Op, int] = {}
     for function in entries:
         if _inlined_size(function, sizes) > MAX_OPS:
