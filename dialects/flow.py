@@ -1,17 +1,21 @@
 """The flow level says what is one kernel. `spec/flow.md` describes it."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar, Self
 
 from xdsl.ir import Attribute
+from xdsl.parser import Parser
+from xdsl.printer import Printer
 
 from refc.dialects.config import CONFIG
+from refc.dialects.core import syntax
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import STRING
-from refc.dialects.core.op import Body, Op, Operand, Operands, Property, Terminator, last_op
+from refc.dialects.core.op import Body, Op, Operand, Operands, Property, Terminator, Value, last_op
 from refc.dialects.core.types import BOOL, ElementType, TensorType, compatible, element_of, type_of
 from refc.dialects.func import Caller, Function
-from refc.dialects.tensor import Sized
+from refc.dialects.hal import DEVICE
+from refc.dialects.tensor import Sized, dynamic_sizes
 from refc.errors import failed_assertion
 from refc.host import calls
 
@@ -37,6 +41,57 @@ class TieShape(Reshape):
     """Says which values hold the dynamic sizes of an argument, or of a result of control flow."""
 
     name = "flow.tensor.tie_shape"
+
+
+class Transfer(Sized):
+    """The same tensor on another device. It has its source's sizes, so `sizes` are only hints."""
+
+    name = "flow.tensor.transfer"
+    preposition: ClassVar[str] = "to"
+    source = Operand()
+    sizes = Operands(ElementType)
+    target = Property(DEVICE)
+
+    @classmethod
+    def key_of_target(cls) -> str:
+        return cls.property_fields[0].key
+
+    def check(self) -> None:
+        self.require(self.source.type == self.result.type, "the type is kept")
+
+    def dynamic_sizes(self, position: int) -> Sequence[Value]:
+        return dynamic_sizes(self.source)
+
+    def evaluate(self, env: Interpreter) -> Any:
+        return env[self.source]
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        operand = parser.parse_unresolved_operand()
+        parser.parse_punctuation(":")
+        source = parser.resolve_operand(operand, parser.parse_type())
+        if parser.parse_optional_punctuation("{"):
+            syntax.parse_operands(parser)
+            parser.parse_punctuation("}")
+        parser.parse_keyword(cls.preposition)
+        attributes = {cls.key_of_target(): parser.parse_attribute()}
+        parser.parse_optional_keyword("attributes")
+        attributes |= parser.parse_optional_attr_dict()
+        return syntax.assemble(cls, [source], [source.type], attributes)
+
+    def print(self, printer: Printer) -> None:
+        syntax.print_operands(printer, [self.source])
+        target = self.properties[self.key_of_target()]
+        printer.print_string(f" : {self.type} {self.preposition} {target}")
+        syntax.print_attributes(self, printer, [self.key_of_target()])
+
+
+class Barrier(Transfer):
+    """Says that a tensor is on a device. After `place`, each argument has one."""
+
+    name = "flow.tensor.barrier"
+    preposition = "on"
+    target = Property(DEVICE, key="affinity")
 
 
 class Assert(Op):

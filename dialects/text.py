@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Dialect, Operation
 from xdsl.printer import Printer
 
+from refc.dialects.affinities import read_affinities
 from refc.dialects.cf import structure_branches
 from refc.dialects.core.discovery import named_subclasses
 from refc.dialects.core.op import Op
@@ -77,6 +78,7 @@ def read(program: str | bytes, filename: str = "<string>") -> ModuleOp:
 
 
 def _finished(module: ModuleOp, names: Names) -> ModuleOp:
+    read_affinities(module)
     normalise(module, names.has_mhlo)
     infer_ranks(module)
     structure_branches(module)

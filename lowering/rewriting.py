@@ -5,12 +5,14 @@ from contextlib import contextmanager
 
 from xdsl.ir import Block, Operation
 
+from refc.dialects import hal
 from refc.dialects.core.op import Op, Value, ops_of, walk
+from refc.dialects.core.types import ElementType
 from refc.dialects.scalar.conversion import Emitter
 
 
 class Inserter(Emitter):
-    """Inserts ops, and scalar expressions, before `anchor` and with its location.
+    """Inserts ops, and scalar expressions, before `anchor` and with its location and device.
 
     The anchor may move forward within a block, or into a nested one under `scope`.
     """
@@ -24,6 +26,8 @@ class Inserter(Emitter):
         for new in walk(op):
             if new.where is None:
                 new.location = self.anchor.location
+        if hal.PIN in self.anchor.attributes and can_be_pinned(op):
+            op.attributes.setdefault(hal.PIN, self.anchor.attributes[hal.PIN])
         self.anchor.parent.insert_op_before(op, self.anchor)
 
     @contextmanager
@@ -32,6 +36,12 @@ class Inserter(Emitter):
         with self.scope():
             yield
         self.anchor = outer
+
+
+def can_be_pinned(op: Op) -> bool:
+    """Scalars are the host's, and an op of the stream level is where its bytes are."""
+    gives_tensors = not all(isinstance(type, ElementType) for type in op.result_types)
+    return gives_tensors and op.dialect_name() != "stream"
 
 
 def erase(op: Operation) -> None:
@@ -85,6 +95,6 @@ def fingerprint(op: Op, ignoring: str = "") -> Hashable:
         operands = tuple(numbers.get(value, value) for value in op.operands)
         properties = frozenset(item for item in op.properties.items() if item[0] != ignoring)
         blocks = tuple((define(b.args), *map(describe, ops_of(b))) for b in op.blocks)
-        return op.name, operands, properties, blocks, define(op.results)
+        return op.name, operands, properties, hal.device_of(op), blocks, define(op.results)
 
     return describe(op)

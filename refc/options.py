@@ -90,6 +90,12 @@ def add_compiler_flags(parser: argparse.ArgumentParser) -> None:
     for wide, narrow in (("i64", "i32"), ("f64", "f32")):
         help = f"compute, take and give {narrow} wherever the program has {wide}"
         flag(f"--demote-{wide}-to-{narrow}", action="store_true", help=help)
+    flag(
+        "--const-eval-budget",
+        type=int,
+        metavar="BYTES",
+        help="what constant evaluation may compute while compiling; the rest runs at load",
+    )
     flag("--dump-kernels", metavar="FOLDER", help="write each generated kernel there")
     add_printing_flags(parser)
 

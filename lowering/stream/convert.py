@@ -65,6 +65,8 @@ class _Converter(Emitter):
         match op:
             case flow.Reshape():
                 return [self._resource(op.source, op.result)]
+            case flow.Transfer():
+                return [self._resource(op.source)]
             case tensor.Empty():
                 return [self._allocate(op.result)]
             case arith.Constant(value=DenseAttr() as value):

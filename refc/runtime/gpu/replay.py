@@ -213,6 +213,10 @@ class _Frame:
         self._submit()
         ins = [self._registers[x["address"]].read(*wanted(x)) for x in request["ins"]]
         outs, config = list(map(wanted, request["outs"])), request["config"]
-        results = calls.call(request["target"], ins, config, outs, request["location"])
+        self._device.lock.release()  # the call may wait for another rank on this device
+        try:
+            results = calls.call(request["target"], ins, config, outs, request["location"])
+        finally:
+            self._device.lock.acquire()
         for tensor, result in zip(request["outs"], results, strict=True):
             self._registers[tensor["address"]].write(result)
