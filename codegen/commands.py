@@ -4,7 +4,6 @@ from array import array
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 
 from refc.codegen import abi
@@ -21,28 +20,13 @@ _COMMANDS = {
 }  # fmt: skip
 
 
-def encode(
-    module: ModuleOp,
-    kernels: Mapping[str, tuple[func.Function, str]],
-    add_blob: Callable[[bytes], int],
-) -> dict[str, Any]:
-    """Each public function's part of the manifest."""
-    encoded = {}
-    for function in func.entry_points(module):
-        encoder = _Encoder(kernels, add_blob)
-        encoded[function.sym_name] = encoder.encode(function) | {
-            "commands": add_blob(array("q", encoder.words).tobytes()),
-            "registers": add_blob(array("q", encoder.initial).tobytes()),
-        }
-    return encoded
+Kernels = Mapping[str, tuple[func.Function, str]]  # each executable's plan and symbol
 
 
-class _Encoder:
-    """`kernels` gives each executable's plan and symbol. `add_blob` stores a constant."""
+class Encoder:
+    """Of one function. `add_blob` stores a constant."""
 
-    def __init__(
-        self, kernels: Mapping[str, tuple[func.Function, str]], add_blob: Callable[[bytes], int]
-    ) -> None:
+    def __init__(self, kernels: Kernels, add_blob: Callable[[bytes], int]) -> None:
         self._kernels, self._add_blob = kernels, add_blob
         self.words: list[int] = []
         self.initial = [0] * abi.FIXED_REGISTERS  # of every register
@@ -56,17 +40,22 @@ class _Encoder:
         self._most_arguments, self._is_parallel = 0, False
 
     def encode(self, function: func.Func) -> dict[str, Any]:
-        """Fills `words` and `initial`, and returns what else the driver needs to know."""
+        """The function's part of the manifest."""
         for argument in function.body.args:
             sizes = [(d, self._fresh()) for d, n in enumerate(type_of(argument).shape) if n is None]
             self._inputs[argument] = {"address": self._fresh(), "sizes": sizes}
         self._block(function.body)
-        self.words += [abi.RETURN, 0, 0]
         exports = [
             op for value in yielded(function.body) if isinstance(op := value.owner, stream.Export)
         ]
+        return self._finished(list(self._inputs.values()), exports)
+
+    def _finished(
+        self, inputs: list[dict[str, Any]], exports: Sequence[stream.Export]
+    ) -> dict[str, Any]:
+        self.words += [abi.RETURN, 0, 0]
         return {
-            "inputs": list(self._inputs.values()),
+            "inputs": inputs,
             "outputs": [
                 {"request": self._results[op.source], "sizes": self._all(op.sizes)}
                 for op in exports
@@ -76,6 +65,8 @@ class _Encoder:
             "requests": self._requests,
             "most_arguments": self._most_arguments,
             "is_parallel": self._is_parallel,
+            "commands": self._add_blob(array("q", self.words).tobytes()),
+            "registers": self._add_blob(array("q", self.initial).tobytes()),
         }
 
     def _fresh(self, value: int = 0) -> int:
@@ -119,8 +110,11 @@ class _Encoder:
 
     def _block(self, block: Block) -> None:
         for op in ops_of(block):
-            if (register := self._encode(op)) is not None:
-                self._registers[op.result] = register
+            self._step(op)
+
+    def _step(self, op: Op) -> None:
+        if (register := self._encode(op)) is not None:
+            self._registers[op.result] = register
 
     def _encode(self, op: Op) -> int | None:
         """Returns the register of the op's first result, if it has one."""
@@ -166,13 +160,13 @@ class _Encoder:
                 return self._compute(abi.ADD, registers[op.source], registers[op.offset])
             case stream.Load():
                 address = self._compute(abi.ADD, registers[op.source], registers[op.offset])
-                return self._load(address, op.element_type)
+                return self._load(op, address)
             case stream.CmdExecute():
                 # Work runs in order, and a replay waits for it before the host reads anything.
                 self._block(op.body)
             case stream.CmdDispatch():
                 self._dispatch(op)
-            case stream.CmdCopy():
+            case stream.CmdCopy() | stream.CmdTransfer():
                 self._copy(op)
             case stream.CmdCall():
                 self._call(op)
@@ -209,8 +203,11 @@ class _Encoder:
             raise op.error("cannot run on the host")
         return self._wrapped(self._compute(_COMMANDS.get(primitive, abi.LT), *operands), type)
 
-    def _load(self, address: int, type: ElementType) -> int:
-        value = self._compute(abi.LOAD, address, self._number(type.bytes))
+    def _bits(self, op: stream.Load, address: int) -> int:
+        return self._compute(abi.LOAD, address, self._number(op.element_type.bytes))
+
+    def _load(self, op: stream.Load, address: int) -> int:
+        value, type = self._bits(op, address), op.element_type
         if type is BOOL:
             return self._compute(abi.LT, self._number(0), value)
         return self._wrapped(value, type) if type.kind == "i" else value
@@ -237,7 +234,7 @@ class _Encoder:
             self._reserve("scratch", scratch, abi.SCRATCH, abi.SCRATCH_BYTES)
         self._launch(symbol, tasks, rounds + self._all(op.operands))
 
-    def _copy(self, op: stream.CmdCopy) -> None:
+    def _copy(self, op: stream.CmdCopy | stream.CmdTransfer) -> None:
         size, step = self._registers[op.size], abi.COPY_BYTES_PER_TASK
         if (known := expression_of(op.size).known) is None:
             tasks = self._compute(

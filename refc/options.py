@@ -22,6 +22,7 @@ DEVICES = {  # a target's name also stands for its device
     "cuda": (),
     "cuda-emulator": (),
 }
+OTHER_DEVICES = "*"  # binds the logical devices that are not bound by name
 PHASES = ("input", "linalg", "flow", "stream", "kernel")
 # A program's own contents say what it is, so these all mean the same. Some are IREE's names.
 INPUT_TYPES = (

@@ -10,11 +10,11 @@ from xdsl.dialects.builtin import ModuleOp
 
 from refc.codegen import abi
 from refc.codegen.cache import cached, digest
-from refc.codegen.commands import encode
 from refc.codegen.cpu import processors
 from refc.codegen.cpu.emitter import kernel_source
 from refc.codegen.kernels import build_kernels
 from refc.codegen.machine import Machine
+from refc.codegen.regions import encode
 from refc.codegen.schedules import schedule
 
 if TYPE_CHECKING:
@@ -97,5 +97,5 @@ class CpuProgram:
                 cached(self._key(abi.REPLAY_SYMBOL), lambda: self._toolchain.replay())
             ),
             "objects": list(objects.values()),
-            "functions": encode(self._module, kernels, add_blob),
+            **encode(self._module, kernels, add_blob),
         }

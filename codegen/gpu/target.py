@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 
-from refc.codegen.commands import encode
 from refc.codegen.gpu.narrowing import fits_32_bits
 from refc.codegen.gpu.needs import needs_of
 from refc.codegen.kernels import build_kernels
 from refc.codegen.machine import Gpu
+from refc.codegen.regions import encode
 from refc.codegen.schedules.gpu import schedule
 from refc.dialects import kernel
 from refc.dialects.core.kinds import INT
@@ -66,6 +66,6 @@ class GpuProgram:
         plans = {old: (functions[f"{name}_plan"], name) for old, name in self._names.items()}
         return {
             "kernels": kernels,
-            "functions": encode(self._module, plans, add_blob),
+            **encode(self._module, plans, add_blob),
             "most_bytes": 2**30 if self._has_small_sizes else 2**62,
         }

@@ -1,7 +1,7 @@
 """Resources and timepoints: their types, and how the interpreter models them.
 
 The model is strict, so that a wrong pass shows: fresh and freed bytes are poisoned, and bytes
-cannot be touched before the timepoint of the work that writes them is reached.
+cannot be touched by another device, or before the timepoint of the work that writes them.
 """
 
 from __future__ import annotations
@@ -63,15 +63,19 @@ class Timepoint:
     after: list[Timepoint] = field(default_factory=list)
     is_reached: bool = False
 
-    def history(self) -> list[Timepoint]:
+    def history(self) -> set[Timepoint]:
         """Itself and what it waits for, as far as those are not yet reached."""
-        if self.is_reached:
-            return []
-        return [self, *(point for earlier in self.after for point in earlier.history())]
+        found, stack = set[Timepoint](), [self]
+        while stack:
+            if not (point := stack.pop()).is_reached and point not in found:
+                found.add(point)
+                stack += point.after
+        return found
 
 
 @dataclass(eq=False)
 class Storage:
+    device: str | None = None  # in a program that has several
     pending: Timepoint | None = None  # of the last work that wrote it
     is_freed: bool = False
 
@@ -82,15 +86,18 @@ class Resource:
     storage: Storage = field(default_factory=Storage)
 
     @staticmethod
-    def holding(array: Array) -> Resource:
+    def holding(array: Array, device: str | None = None) -> Resource:
         """A read-only resource."""
         contents = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
         contents.flags.writeable = False
-        return Resource(contents)
+        return Resource(contents, Storage(device))
 
     @staticmethod
-    def fresh(size: int) -> Resource:
-        return Resource(np.full(size, POISON, np.uint8))
+    def fresh(size: int, device: str | None = None) -> Resource:
+        return Resource(np.full(size, POISON, np.uint8), Storage(device))
+
+    def copy(self) -> Resource:
+        return Resource(self.bytes.copy(), Storage(self.storage.device))
 
     def ready(self, op: Op, awaited: Iterable[Timepoint] = ()) -> Array:
         """The bytes, for an op on the host or for work that waits for `awaited`."""

@@ -8,6 +8,7 @@ from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import DENSE
 from refc.dialects.core.op import Op, Operand, Operands, Property
 from refc.dialects.core.types import ElementType
+from refc.dialects.hal import device_of
 from refc.dialects.stream.memory import (
     POISON,
     TIMEPOINT,
@@ -35,7 +36,7 @@ __all__ = [
 
 
 class Source(Op):
-    """An op that brings `size` bytes into being."""
+    """An op that brings `size` bytes into being, on the device that it is pinned to."""
 
     result_accepts = ResourceType
     size = Operand(ElementType)
@@ -48,7 +49,7 @@ class Import(Source):
     tensor = Operand()
 
     def evaluate(self, env: Interpreter) -> Any:
-        return Resource.holding(env[self.tensor])
+        return Resource.holding(env[self.tensor], device_of(self))
 
 
 class Constant(Source):
@@ -56,7 +57,7 @@ class Constant(Source):
     value = Property(DENSE)
 
     def evaluate(self, env: Interpreter) -> Any:
-        return Resource.holding(self.value.array)
+        return Resource.holding(self.value.array, device_of(self))
 
 
 class AsyncAlloca(Source):
@@ -66,7 +67,7 @@ class AsyncAlloca(Source):
     is_pure = False  # two of them are different storage
 
     def evaluate(self, env: Interpreter) -> Any:
-        return Resource.fresh(int(env[self.size]))
+        return Resource.fresh(int(env[self.size]), device_of(self))
 
 
 class Alloc(AsyncAlloca):
@@ -87,7 +88,7 @@ class Alloca(Source):
         self.require(self.result_types == (TRANSIENT, TIMEPOINT), "it gives bytes and a timepoint")
 
     def evaluate(self, env: Interpreter) -> Any:
-        resource = Resource.fresh(int(env[self.size]))
+        resource = Resource.fresh(int(env[self.size]), device_of(self))
         resource.storage.pending = Timepoint()
         return [resource, resource.storage.pending]
 

@@ -27,8 +27,10 @@ from refc.dialects.core.op import (
 from refc.dialects.core.types import ElementType, TensorType
 from refc.dialects.flow import Executable, with_sizes
 from refc.dialects.func import Caller
+from refc.dialects.hal import STAGING, device_of
 from refc.dialects.stream.memory import TIMEPOINT, Resource, ResourceType, Timepoint, TimepointType
 from refc.elements import Array
+from refc.errors import ExecutionError
 from refc.host import calls
 
 __all__ = [
@@ -37,10 +39,12 @@ __all__ = [
     "AsyncCopy",
     "AsyncDispatch",
     "AsyncExecute",
+    "AsyncTransfer",
     "CmdCall",
     "CmdCopy",
     "CmdDispatch",
     "CmdExecute",
+    "CmdTransfer",
     "Work",
     "Yield",
 ]
@@ -49,6 +53,7 @@ __all__ = [
 class Work(Op):
     result_accepts = ResourceType
     is_async = True
+    is_transfer = False
 
     @property
     def written(self) -> Sequence[Value]:
@@ -63,9 +68,13 @@ class Work(Op):
         self.require(self.result_types == types, "each of its outs has a result, until allocation")
 
     def evaluate(self, env: Interpreter) -> Any:
+        resources = (x for x in env.all(self.operands) if isinstance(x, Resource))
+        devices = {resource.storage.device for resource in resources} - {None}
+        if len(devices - {STAGING}) > 1 or (STAGING in devices and not self.is_transfer):
+            raise ExecutionError(f"{self.name} uses the bytes of two devices", self.where)
         outs = env.all(self.written)
         if self.is_async:
-            outs = [Resource(out.bytes.copy()) for out in outs]
+            outs = [out.copy() for out in outs]
         self.write(env, [out.bytes for out in outs])
         return outs if self.is_async else []
 
@@ -132,6 +141,19 @@ class CmdCopy(_Copy):
     is_async = is_pure = False
 
 
+class AsyncTransfer(_Copy):
+    """A copy between a device and staging memory, in either direction."""
+
+    name = "stream.async.transfer"
+    is_transfer = True
+
+
+class CmdTransfer(_Copy):
+    name = "stream.cmd.transfer"
+    is_transfer = True
+    is_async = is_pure = False
+
+
 class _Call(Work):
     """A `flow.host_call`. `sizes` fill the dynamic dimensions of its signature, in order."""
 
@@ -188,7 +210,7 @@ class AsyncClone(Op):
     size = Operand(ElementType)
 
     def evaluate(self, env: Interpreter) -> Any:
-        return Resource(env[self.source].bytes.copy())
+        return env[self.source].copy()
 
 
 class Yield(Terminator):
@@ -196,7 +218,7 @@ class Yield(Terminator):
 
 
 class _Execute(Op):
-    """Submits its work, in order, to start after `awaits`. Its last result says when it ends."""
+    """Submits work to its device, to run in order after `awaits`. Its last result says when."""
 
     is_pure = False
     result_count = None
@@ -217,6 +239,9 @@ class _Execute(Op):
         for value in captures(self):
             if isinstance(value.type, ResourceType):
                 env[value].ready(self, awaited)
+                if (device := env[value].storage.device) not in (None, STAGING, device_of(self)):
+                    cause = f"{self.name} uses the bytes of another device, @{device}"
+                    raise ExecutionError(cause, self.where)
         in_place = [op for op in ops_of(self.body) if isinstance(op, Work) and not op.is_async]
         results, done = env.run(self.body), Timepoint(awaited)
         for resource in results + env.all(out for op in in_place for out in op.written):

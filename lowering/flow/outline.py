@@ -6,7 +6,7 @@ from itertools import count
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 
-from refc.dialects import flow, func, linalg
+from refc.dialects import flow, func, hal, linalg
 from refc.dialects.core.op import Op, Value, captures, ops_of, walk, yielded
 from refc.dialects.core.types import TensorType
 from refc.dialects.func import Function, functions
@@ -52,6 +52,7 @@ def _outline(region: flow.DispatchRegion, name: str, before_function: Inserter) 
     body.add_op(func.Return.build(values=yielded(region.body)))
     for op in walk(body):
         op.operands = [inside.get(value, value) for value in op.operands]
+        hal.pin(op, None)  # any device can run an executable
         if op.where is None:
             op.location = region.location
     if scatter:

@@ -19,25 +19,31 @@ def spread_affinities(module: ModuleOp) -> None:
 
 
 def _spread(scope: Op) -> None:
-    """What follows from a transfer in the scope stays on that transfer's device."""
-    transferred: set[Value] = set()
+    """What follows from a transfer stays on that device. Constants go wherever they are used."""
+    moved: dict[Value, str] = {}
     for op in (op for block in scope.blocks for op in host_ops(block)):
+        target = next((moved[value] for value in op.operands if value in moved), None)
         if isinstance(op, flow.Transfer):
-            if op.target != hal.device_of(scope):
-                transferred.add(op.result)
+            target = None if op.target == hal.device_of(scope) else op.target
         elif hal.device_of(op) is not None:
             continue
-        elif not transferred.isdisjoint(op.operands):
-            transferred.update(op.results, *(block.args for block in op.blocks))
-        elif can_be_pinned(op) and not isinstance(op, CONTROL_FLOW):
-            hal.pin(op, hal.device_of(scope))
+        elif op.operands and can_be_pinned(op) and not isinstance(op, CONTROL_FLOW):
+            hal.pin(op, target or hal.device_of(scope))
+        if target:
+            arguments = (argument for block in op.blocks for argument in block.args)
+            moved.update(dict.fromkeys((*op.results, *arguments), target))
     hal.pin(scope, None)
+
+
+def drop_pins(module: ModuleOp) -> None:
+    """And transfers."""
+    for op in walk(module):
+        hal.pin(op, None)
+        if isinstance(op, flow.Transfer):
+            replace(op, [op.source])
 
 
 def strip_placement(module: ModuleOp) -> None:
     """Leaves a program that names no device."""
     module.attributes.pop(hal.DEVICES, None)
-    for op in walk(module):
-        hal.pin(op, None)
-        if isinstance(op, flow.Transfer):
-            replace(op, [op.source])
+    drop_pins(module)

@@ -1,9 +1,11 @@
 """Allocation: from values to storage, and from async work to commands."""
 
+from collections import defaultdict
+
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
 
-from refc.dialects import scf, stream
+from refc.dialects import hal, scf, stream
 from refc.dialects.core.op import Op, Value, captures, last_op, ops_of, walk
 from refc.dialects.func import Func, functions
 from refc.dialects.scalar.conversion import expression_of
@@ -12,12 +14,13 @@ from refc.lowering.cleanup import CONTROL_FLOW, host_ops, remove_dead_code
 from refc.lowering.rewriting import Inserter, erase, replace
 from refc.lowering.stream.hoist_sizes import early_ops
 from refc.lowering.stream.packing import Buffer, pack
-from refc.lowering.stream.storage import is_resource, origin
+from refc.lowering.stream.storage import is_resource, origin, pinned
 
 _COMMANDS: dict[type[Op], type[Op]] = {
     stream.AsyncDispatch: stream.CmdDispatch,
     stream.AsyncCall: stream.CmdCall,
     stream.AsyncCopy: stream.CmdCopy,
+    stream.AsyncTransfer: stream.CmdTransfer,
     stream.AsyncExecute: stream.CmdExecute,
 }
 
@@ -48,6 +51,7 @@ def _use_storage_directly(function: Func) -> None:
                 operands=op.operands,
                 result_types=[result.type for result in kept],
                 properties=op.properties,
+                attributes=op.attributes,
                 regions=[op.detach_region(region) for region in op.regions],
                 location=op.location,
             )
@@ -62,28 +66,37 @@ def _place(function: Func) -> None:
     early = early_ops(function)
     known = {result for op in early for result in op.results}
     steps = {op: step for step, op in enumerate(walk(function.body))}
-    packed: dict[stream.AsyncAlloca, Buffer] = {}
+    arenas: dict[str | None, dict[stream.AsyncAlloca, Buffer]] = defaultdict(dict)
     for op in host_ops(function.body):
         if type(op) is not stream.AsyncAlloca:
             continue
+        device = hal.device_of(op)
         if op.result.type == EXTERNAL:
-            replace(op, Inserter(op).insert(stream.Alloc.build(EXTERNAL, size=op.size)).results)
+            alloc = pinned(stream.Alloc.build(EXTERNAL, size=op.size), device)
+            replace(op, Inserter(op).insert(alloc).results)
         elif not op.result.uses:
             erase(op)
-        elif op.size in known:
-            packed[op] = Buffer(expression_of(op.size), *_live_range(op, steps))
-        else:  # its size depends on data
-            replace(op, [_allocate_until_block_ends(Inserter(op), op.size)])
-    if packed:
-        hoisted = set(early)
-        top = Inserter(next(op for op in ops_of(function.body) if op not in hoisted))
-        offsets, size = pack(list(packed.values()))
-        arena = _allocate_until_block_ends(top, top.emit(size))
-        for op, offset in [
-            (op, top.emit(offset)) for op, offset in zip(packed, offsets, strict=True)
-        ]:
-            view = stream.Subview.build(TRANSIENT, source=arena, offset=offset, size=op.size)
-            replace(op, Inserter(op).insert(view).results)
+        elif op.size in known and device != hal.STAGING:
+            arenas[device][op] = Buffer(expression_of(op.size), *_live_range(op, steps))
+        else:  # its size depends on data, or two devices use it, which keep no common order
+            replace(op, [_allocate_until_block_ends(Inserter(op), op.size, device)])
+    hoisted = set(early)
+    top = Inserter(next(op for op in ops_of(function.body) if op not in hoisted))
+    views = [view for device, packed in arenas.items() for view in _arena(top, device, packed)]
+    for op, view in views:
+        replace(op, Inserter(op).insert(view).results)
+
+
+def _arena(
+    top: Inserter, device: str | None, packed: dict[stream.AsyncAlloca, Buffer]
+) -> list[tuple[Op, Op]]:
+    """Each allocation, with the range of the device's arena that replaces it."""
+    offsets, size = pack(list(packed.values()))
+    arena = _allocate_until_block_ends(top, top.emit(size), device)
+    return [
+        (op, stream.Subview.build(TRANSIENT, source=arena, offset=top.emit(offset), size=op.size))
+        for op, offset in zip(packed, offsets, strict=True)
+    ]
 
 
 def _live_range(alloca: Op, steps: dict[Op, int]) -> tuple[int, int]:
@@ -99,8 +112,9 @@ def _live_range(alloca: Op, steps: dict[Op, int]) -> tuple[int, int]:
     return min(touched), max(touched)
 
 
-def _allocate_until_block_ends(inserter: Inserter, size: Value) -> Value:
-    resource, ready = inserter.insert(stream.Alloca.build(TRANSIENT, TIMEPOINT, size=size)).results
+def _allocate_until_block_ends(inserter: Inserter, size: Value, device: str | None) -> Value:
+    alloca = pinned(stream.Alloca.build(TRANSIENT, TIMEPOINT, size=size), device)
+    resource, ready = inserter.insert(alloca).results
     block = inserter.anchor.parent
     assert isinstance(block, Block)
     Inserter(last_op(block)).insert(stream.Dealloca.build(source=resource, awaits=[ready]))
@@ -112,6 +126,5 @@ def _await_allocations(function: Func) -> None:
         if isinstance(op, stream.CmdExecute):
             owners = (value.owner for value in captures(op))
             sources = (o.source.owner if isinstance(o, stream.Subview) else o for o in owners)
-            op.operands = [
-                s.results[1] for s in dict.fromkeys(sources) if isinstance(s, stream.Alloca)
-            ]
+            allocas = (s for s in dict.fromkeys(sources) if isinstance(s, stream.Alloca))
+            op.operands = [*op.awaits, *(alloca.results[1] for alloca in allocas)]

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from xdsl.dialects.builtin import FunctionType, ModuleOp
 from xdsl.ir import Block
 
-from refc.dialects import arith, flow, func, scf, stream, tensor
+from refc.dialects import arith, flow, func, hal, scf, stream, tensor
 from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.op import Op, Value, ops_of, yielded
 from refc.dialects.core.types import TensorType, element_of
@@ -23,21 +23,32 @@ from refc.dialects.scalar.expression import (
 )
 from refc.dialects.stream import UNPLACED
 from refc.dialects.tensor import dynamic_sizes, sizes_of
-from refc.lowering.cleanup import remove_dead_code
-from refc.lowering.stream.storage import allocation, copying
+from refc.lowering.cleanup import host_ops, remove_dead_code
+from refc.lowering.flow.place import place
+from refc.lowering.stream.storage import allocation, copying, pinned
 
 
 def convert_to_stream(module: ModuleOp) -> None:
     """Replaces tensors by sized bytes. Each dispatch gets its outs, and reshapes disappear."""
+    place(module)  # for the ops that passes have made since it last ran
     for function in functions(module):
         old, new = function.body, Block(arg_types=function.inputs)
         converter = _Converter(new, function)
+        converter.homes = _homes_of_arguments(old)
         converter.mapped.update(zip(old.args, new.args, strict=True))
         returning = converter.convert_block(old)
         converter.insert(func.Return.build(values=list(map(converter.export, returning.operands))))
         function.regions[0].add_block(new)
         function.regions[0].erase_block(old, safe_erase=False)
         remove_dead_code(new)
+
+
+def _homes_of_arguments(body: Block) -> dict[Value, str]:
+    barriers = (op for op in host_ops(body) if isinstance(op, flow.Barrier))
+    return {
+        tie.source if isinstance(tie := op.source.owner, flow.TieShape) else op.source: op.target
+        for op in barriers
+    }
 
 
 class _Converter(Emitter):
@@ -47,6 +58,7 @@ class _Converter(Emitter):
         super().__init__(self._append)
         self.block, self.source = block, source
         self.mapped: dict[Value, Value] = {}  # a tensor to its resource, a scalar to its copy
+        self.homes: dict[Value, str] = {}  # the device of each argument, if there are several
 
     def _append(self, op: Op) -> None:
         op.location = self.source.location
@@ -65,13 +77,15 @@ class _Converter(Emitter):
         match op:
             case flow.Reshape():
                 return [self._resource(op.source, op.result)]
-            case flow.Transfer():
+            case flow.Barrier():
                 return [self._resource(op.source)]
+            case flow.Transfer():
+                return [self._transfer(op)]
             case tensor.Empty():
                 return [self._allocate(op.result)]
             case arith.Constant(value=DenseAttr() as value):
-                size = self._bytes(op.result)
-                return self.insert(stream.Constant.build(UNPLACED, size=size, value=value)).results
+                constant = stream.Constant.build(UNPLACED, size=self._bytes(op.result), value=value)
+                return self.insert(pinned(constant, hal.device_of(op))).results
             case flow.Dispatch():
                 outs = list(map(self._resource, op.outs)) or list(map(self._allocate, op.results))
                 dispatch = stream.AsyncDispatch.build(
@@ -106,14 +120,24 @@ class _Converter(Emitter):
         return self._index(product(sizes_of(value)) * element_of(value).bytes)
 
     def _allocate(self, value: Value) -> Value:
-        return self.insert(allocation(self._bytes(value))).result
+        return self.insert(allocation(self._bytes(value), hal.device_of(self.source))).result
+
+    def _transfer(self, op: flow.Transfer) -> Value:
+        """Through staging memory, so that each device touches only its own bytes."""
+        resource, size = self._resource(op.source), self._bytes(op.result)
+        for device in (hal.STAGING, op.target):
+            target = self.insert(allocation(size, device)).result
+            step = stream.AsyncTransfer.build(UNPLACED, source=resource, outs=target, size=size)
+            resource = self.insert(step).result
+        return resource
 
     def _resource(self, value: Value, shaped: Value | None = None) -> Value:
         """Arguments are imported where they are first needed. `shaped` knows the sizes."""
         resource = self.mapped[value]
         if isinstance(resource.type, TensorType):
             size = self._bytes(shaped if shaped and not resource.type.is_static else value)
-            return self.insert(stream.Import.build(UNPLACED, tensor=resource, size=size)).result
+            imported = stream.Import.build(UNPLACED, tensor=resource, size=size)
+            return self.insert(pinned(imported, self.homes.get(value))).result
         return resource
 
     def export(self, value: Value) -> Value:

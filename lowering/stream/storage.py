@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from xdsl.ir import Block, BlockArgument, OpResult
 
-from refc.dialects import scf, stream
+from refc.dialects import hal, scf, stream
 from refc.dialects.core.op import Op, Value, yielded
 
 
@@ -45,8 +45,20 @@ def is_resource(value: Value) -> bool:
     return isinstance(value.type, stream.ResourceType)
 
 
-def allocation(size: Value) -> Op:
-    return stream.AsyncAlloca.build(stream.UNPLACED, size=size)
+def device_holding(value: Value) -> str | None:
+    source = origin(value).owner
+    assert isinstance(source, Op)
+    return hal.device_of(source)
+
+
+def allocation(size: Value, device: str | None = None) -> Op:
+    """Without a device, it will be on that of the work that fills it."""
+    return pinned(stream.AsyncAlloca.build(stream.UNPLACED, size=size), device)
+
+
+def pinned(op: Op, device: str | None) -> Op:
+    hal.pin(op, device)
+    return op
 
 
 def copying(source: Value, target: Value) -> Op:

@@ -1,6 +1,6 @@
 """Arrays that stay on a device between calls."""
 
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from refc.elements import NAMES, Array, describe
 from refc.errors import ArgumentError
 from refc.options import device_named
+from refc.runtime.cpu.buffers import Buffer
 from refc.runtime.gpu.device import Address, Device, Memory
 from refc.runtime.gpu.drivers import DRIVERS, open_device
 
@@ -18,17 +19,32 @@ class HostMemory(Memory):
     def __init__(self, array: Array) -> None:
         self.array, self.size = array, array.nbytes
 
+    def bytes_from(self, offset: int) -> Array:
+        return self.array.reshape(-1).view(np.uint8)[offset:]
+
     def write(self, offset: int, source: Array) -> None:
-        self.array.reshape(-1).view(np.uint8)[offset:][: source.size] = source
+        self.bytes_from(offset)[: source.size] = source
 
     def read(self, offset: int, target: Array) -> None:
-        target[:] = self.array.reshape(-1).view(np.uint8)[offset:][: target.size]
+        target[:] = self.bytes_from(offset)[: target.size]
 
     def dlpack_device(self) -> tuple[int, int]:
         return self.array.__dlpack_device__()
 
     def dlpack(self, owner: Any, **request: Any) -> Any:
         return self.array.__dlpack__(**request)
+
+
+def locked(device: Device | None) -> AbstractContextManager[Any]:
+    """Here and below, None is the host."""
+    return device.lock if device else nullcontext()
+
+
+def allocate(device: Device | None, size: int) -> Memory:
+    if device is None:
+        return HostMemory(Buffer(size).lend((size,), np.dtype(np.uint8)))
+    with device.lock:
+        return device.allocate(size)
 
 
 class DeviceArray:
@@ -54,7 +70,7 @@ class DeviceArray:
 
     def to_host(self) -> Array:
         """A copy, once the device has computed it."""
-        with self.device.lock if self.device else nullcontext():
+        with locked(self.device):
             return Address(self.memory, 0).read(self.shape, self.dtype)
 
     def block_until_ready(self) -> "DeviceArray":

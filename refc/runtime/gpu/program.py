@@ -12,14 +12,16 @@ _FLAGS_THAT_HELP = {"f64": "--demote-f64-to-f32", "i64": "--demote-i64-to-i32"}
 
 def load(artifact: Artifact, target: str, device: Device) -> dict[str, Replay]:
     manifest = artifact.targets[target]
-    for described in manifest["kernels"].values():
+    launched = {symbol for plan in manifest["functions"].values() for symbol in plan["symbols"]}
+    needed = {name: kernel for name, kernel in manifest["kernels"].items() if name in launched}
+    for described in needed.values():
         _require_support(device, described)
     with device.lock:
         kernels = {
             name: device.load(
                 Kernel(target, artifact.blob(k["code"]), k["threads"], tuple(k["is_pointer"]))
             )
-            for name, k in manifest["kernels"].items()
+            for name, k in needed.items()
         }
         constants: dict[int, Any] = {}
         for blob in {

@@ -1,0 +1,134 @@
+"""Infers a device for every op of a function, from the pins and transfers that it has."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from xdsl.ir import Block
+
+from refc.dialects import arith, flow, hal, linalg, scf, tensor
+from refc.dialects.core.op import Op, Value, captures, ops_of, yielded
+from refc.dialects.core.types import TensorType, type_of
+from refc.dialects.func import Func
+from refc.dialects.globals import given, taken
+
+_LONGEST_RECIPE = 8  # of ops that a second device repeats, rather than wait for a transfer
+_TYPICAL_SIZE = 1009  # stands for a dynamic size in estimates
+
+
+@dataclass(eq=False)
+class Home:
+    """What is on one device: an argument, an op with its results, or what control flow carries."""
+
+    device: str | None = None
+    is_argument: bool = False
+    is_transfer: bool = False
+    recipe: int = 0  # if any device can make it from constants, in how many steps
+    inputs: list[Value] = field(default_factory=list)
+    users: list["Home"] = field(default_factory=list)
+
+
+def tensors_used(op: Op) -> list[Value]:
+    used = (*op.operands, *(captures(op) if op.regions else ()))
+    return [value for value in used if isinstance(value.type, TensorType)]
+
+
+class Inference:
+    """Work follows its inputs. What has no placed input goes to its users, or to the default."""
+
+    def __init__(self, function: Func, default: str) -> None:
+        self.homes: dict[Value | Op, Home] = {}
+        self._default, self._order = default, list[Home]()
+        variables = taken(function)
+        for argument in function.body.args:
+            device = hal.device_of(variables[argument]) if argument in variables else None
+            self._add(Home(device, is_argument=True), argument)
+        self._visit(function.body)
+        for value, variable in zip(
+            yielded(function.body)[::-1], given(function)[::-1], strict=False
+        ):
+            self._feed(Home(hal.device_of(variable)), [value])
+        for home in reversed(self._order):
+            if home.device is None and not home.recipe:
+                home.device = self._wanted(home)
+        for home in self._order:
+            if home.device is None and not home.recipe:
+                home.device = self._followed(home.inputs) or default
+
+    def _add(self, home: Home, *members: Value | Op) -> Home:
+        self._order.append(home)
+        self.homes.update(dict.fromkeys(members, home))
+        return home
+
+    def _feed(self, home: Home, values: Iterable[Value]) -> None:
+        for value in values:
+            home.inputs.append(value)
+            self.homes[value].users.append(home)
+
+    def _visit(self, block: Block) -> None:
+        for op in ops_of(block):
+            if isinstance(op, scf.While):
+                self._visit_loop(op)
+            elif isinstance(op, scf.IndexSwitch):
+                self._visit_switch(op)
+            elif isinstance(op, flow.TieShape) or (
+                isinstance(op, flow.Reshape) and hal.device_of(op) is None
+            ):
+                self.homes[op.result] = self.homes[op.source]
+            elif isinstance(op, flow.Transfer):
+                self._feed(self._add(Home(op.target, is_transfer=True), op.result), [op.source])
+            elif not (op.is_terminator or isinstance(op, tensor.Dim | tensor.Extract)):
+                self._visit_work(op)
+
+    def _visit_work(self, op: Op) -> None:
+        inputs = tensors_used(op)
+        if inputs or any(isinstance(type, TensorType) for type in op.result_types):
+            home = Home(hal.device_of(op) or self._followed(inputs))
+            self._feed(self._add(home, op, *op.results), inputs)
+            steps = [self.homes[value].recipe for value in inputs]
+            if isinstance(op, arith.Constant | tensor.Empty | linalg.Fill):
+                home.recipe = 1
+            elif home.device is None and isinstance(op, linalg.Generic) and op.nest.is_map:
+                home.recipe = max(steps) + 1 if all(0 < n < _LONGEST_RECIPE for n in steps) else 0
+        elif isinstance(op, flow.HostCall):
+            self._add(Home(), op)
+
+    def _visit_loop(self, op: scf.While) -> None:
+        """What it carries stays where the body leaves it."""
+        carried = zip(op.inits, op.before.args, op.after.args, op.results, strict=True)
+        homes = [self._add(Home(self.homes[init].device), *rest) for init, *rest in carried]
+        for home, init in zip(homes, op.inits, strict=True):
+            self._feed(home, [init])
+        for block in op.blocks:
+            self._visit(block)
+        for home, new in zip(homes, yielded(op.after), strict=True):
+            home.device = self.homes[new].device or home.device
+            self._feed(home, [new])
+
+    def _visit_switch(self, op: scf.IndexSwitch) -> None:
+        for block in op.blocks:
+            self._visit(block)
+        for result in op.results:
+            values = [yielded(block)[result.index] for block in op.blocks]
+            self._feed(self._add(Home(self._followed(values)), result), values)
+
+    def _followed(self, inputs: list[Value]) -> str | None:
+        """The device of an input that a transfer brings, or else of the largest."""
+
+        def weight(value: Value) -> tuple[bool, int]:
+            sizes = (_TYPICAL_SIZE if size is None else size for size in type_of(value).shape)
+            return self.homes[value].is_transfer, math.prod(sizes)
+
+        placed = [value for value in inputs if self.homes[value].device is not None]
+        return self.homes[max(placed, key=weight)].device if placed else None
+
+    def _wanted(self, home: Home) -> str | None:
+        """A transfer draws an argument to its target. It is there to leave work behind."""
+        wanted = [
+            self._default if user.is_transfer and not home.is_argument else user.device
+            for user in home.users
+            if user.device is not None
+        ]
+        if self._default in wanted and not home.is_argument:
+            return self._default
+        return next(iter(wanted), None)

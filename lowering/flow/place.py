@@ -1,0 +1,123 @@
+"""Placement on devices."""
+
+from collections.abc import Iterator
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from refc.dialects import flow, hal, scf, tensor
+from refc.dialects.core.op import Op, Value, ops_of, walk
+from refc.dialects.func import Func, Return, functions
+from refc.dialects.globals import Global, given, taken
+from refc.lowering.cleanup import host_ops, remove_dead_code
+from refc.lowering.flow.infer_devices import Inference, tensors_used
+from refc.lowering.flow.pins import drop_pins, spread_affinities
+
+
+def place(module: ModuleOp) -> None:
+    """Gives every op a device, and leaves a transfer exactly where a tensor changes device."""
+    names = hal.device_names(module)
+    if len(names) == 1:
+        drop_pins(module)
+    if len(names) > 1:
+        spread_affinities(module)
+        _place_globals(module, names[0])
+        for function in functions(module):
+            _Placer(function, names[0]).run()
+
+
+def _place_globals(module: ModuleOp, default: str) -> None:
+    """One without an affinity lives where the first function that reads it wants it."""
+    for function in functions(module):
+        unplaced = {x: v for x, v in taken(function).items() if hal.device_of(v) is None and x.uses}
+        homes = Inference(function, default).homes if unplaced else {}
+        for argument, variable in unplaced.items():
+            hal.pin(variable, homes[argument].device)
+    for op in ops_of(module.body.block):
+        if isinstance(op, Global):
+            hal.pin(op, hal.device_of(op) or default)
+
+
+class _Placer:
+    """Each use asks for its tensor on a device. Transfers that nothing asks for then die."""
+
+    def __init__(self, function: Func, default: str) -> None:
+        self._function, self._default = function, default
+        self._homes = Inference(function, default).homes
+        self._copies: dict[tuple[Value, str], Value] = {}
+
+    def run(self) -> None:
+        for op in host_ops(self._function.body):
+            if isinstance(op, flow.Reshape):
+                hal.pin(op, None)  # a view is where its source is
+            elif op not in self._homes:
+                for position, device in list(self._wanted_by_host(op)):
+                    op.operands[position] = self._on(op.operands[position], device)
+            elif not self._homes[op].recipe:
+                self._put(op, self._device(op))
+        remove_dead_code(self._function.body)
+
+    def _device(self, member: Value | Op) -> str:
+        return self._homes[member].device or self._default
+
+    def _wanted_by_host(self, op: Op) -> Iterator[tuple[int, str]]:
+        """The device on which it needs each operand that it cares about, by position."""
+        owner = op.parent_op()
+        if isinstance(op, tensor.Extract):
+            yield 0, self._device(_before_transfers(op.tensor))
+        elif isinstance(op, scf.While):
+            yield from enumerate(map(self._device, op.results))
+        elif isinstance(op, scf.Yield) and owner:
+            yield from enumerate(map(self._device, owner.results))
+        elif isinstance(op, Return):
+            stored = [hal.device_of(v) or self._default for v in given(self._function)]
+            own = op.values[: len(op.values) - len(stored)]
+            yield from enumerate([*map(self._device, own), *stored])
+
+    def _put(self, op: Op, device: str) -> None:
+        hal.pin(op, device)
+        near = {value: self._on(value, device) for value in tensors_used(op)}
+        for inner in walk(op):
+            inner.operands = [near.get(value, value) for value in inner.operands]
+
+    def _on(self, value: Value, device: str) -> Value:
+        value = _before_transfers(value)
+        if (value, device) not in self._copies:
+            self._copies[value, device] = self._brought(value, device)
+        return self._copies[value, device]
+
+    def _brought(self, value: Value, device: str) -> Value:
+        home, op = self._homes[value], value.owner
+        if isinstance(op, flow.Reshape) and not isinstance(op, flow.TieShape):
+            view = op.clone({op.source: self._on(op.source, device)})
+            return self._after(value, view).result
+        if home.recipe and isinstance(op, Op):
+            again = self._after(value, op.clone())
+            self._put(again, device)
+            return again.results[op.results.index(value)]
+        if device != self._device(value):
+            source = self._on(value, self._device(value))
+            transfer = flow.Transfer.build(value.type, source=source, target=device)
+            return self._after(source, transfer).result
+        if home.is_argument:
+            barrier = flow.Barrier.build(value.type, source=value, target=device)
+            return self._after(value, barrier).result
+        return value
+
+    def _after(self, value: Value, op: Op) -> Op:
+        """As early as it can be, so a transfer starts soon and stands in no needless loop."""
+        owner = value.owner
+        if isinstance(owner, Block):
+            op.location = (owner.parent_op() or self._function).location
+            Rewriter.insert_op(op, InsertPoint.at_start(owner))
+        else:
+            op.location = owner.location
+            Rewriter.insert_op(op, InsertPoint.after(owner))
+        return op
+
+
+def _before_transfers(value: Value) -> Value:
+    while isinstance(value.owner, flow.Transfer):
+        value = value.owner.source
+    return value

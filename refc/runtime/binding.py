@@ -1,0 +1,71 @@
+"""Binds the devices that a program names to the drivers of this machine."""
+
+from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from refc.errors import ArtifactError
+from refc.options import OTHER_DEVICES, device_named, target_for
+from refc.runtime.artifact import Artifact
+from refc.runtime.gpu import program
+from refc.runtime.gpu.device import Device
+from refc.runtime.gpu.drivers import open_device
+
+_HOST_DRIVERS = {"cpu": "refc.runtime.cpu.driver", "reference": "refc.runtime.reference"}
+
+
+class Bound(NamedTuple):
+    """What runs the work of a logical device."""
+
+    target: str
+    gpu: Device | None  # None is the host
+
+    def load(self, artifact: Artifact) -> Mapping[str, Callable[[Sequence[Any]], Sequence[Any]]]:
+        if self.gpu:
+            return program.load(artifact, self.target, self.gpu)
+        runners: Mapping[str, Any] = import_module(_HOST_DRIVERS[self.target]).load(artifact)
+        return runners
+
+
+class Binding:
+    """`device` is one for every name, or one for each. "*" stands for the names left out."""
+
+    def __init__(self, artifact: Artifact, device: str | Mapping[str, str] | None) -> None:
+        chosen = dict(device) if isinstance(device, Mapping) else {OTHER_DEVICES: device}
+        others = chosen.pop(OTHER_DEVICES, None) or next(iter(artifact.targets))
+        names: list[str] = next(iter(artifact.targets.values())).get("devices", [])
+        for name in chosen:
+            if name not in names:
+                known = ", ".join(names) or "none"
+                raise ArtifactError(f"unknown logical device '{name}'; the program names {known}")
+        drivers = {name: chosen.get(name, others) for name in names}
+        self.devices = {name: _bind(artifact, driver) for name, driver in drivers.items()}
+        self.default = self.devices[names[0]] if names else _bind(artifact, others)
+        self._text = ", ".join(map("=".join, drivers.items())) if chosen else others
+        targets = {bound.target for bound in self.devices.values()}
+        if "reference" in targets and len(targets) > 1:
+            raise ArtifactError("reference interprets a whole program, so it cannot share one")
+        self.is_split = len(names) > 1 and "reference" not in targets
+
+    def __str__(self) -> str:
+        return str(self._text)
+
+    def gpu_of(self, name: str | None) -> Device | None:
+        return (self.devices[name] if name else self.default).gpu
+
+
+def _bind(artifact: Artifact, device: object) -> Bound:
+    if not isinstance(device, str):
+        raise ArtifactError(f"a device is named by a string such as 'cpu', not by {device!r}")
+    driver, number = device_named(device)
+    held = [name for name in artifact.targets if device_named(name)[0] == target_for(None, driver)]
+    if not held:
+        compiled = " and ".join(artifact.targets)
+        raise ArtifactError(f"this artifact was compiled for {compiled}, not for {device}")
+    if driver in _HOST_DRIVERS:
+        return Bound(driver, None)
+    gpu = open_device(driver, number)
+    for target in sorted(held, key=lambda target: target != device):  # the one that was named first
+        if target in gpu.targets:
+            return Bound(target, gpu)
+    raise ArtifactError(f"{gpu.name} cannot load {held[0]} code; `refc devices` lists what can")
