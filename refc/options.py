@@ -2,7 +2,7 @@
 
 import argparse
 from collections.abc import Mapping
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from refc.errors import ArtifactError, CompileError, Error
 
@@ -23,6 +23,7 @@ DEVICES = {  # a target's name also stands for its device
     "cuda-emulator": (),
 }
 OTHER_DEVICES = "*"  # binds the logical devices that are not bound by name
+Devices = str | Mapping[str, str] | None  # one for all logical devices, or one for each
 PHASES = ("input", "linalg", "flow", "stream", "kernel")
 # A program's own contents say what it is, so these all mean the same. Some are IREE's names.
 INPUT_TYPES = (
@@ -49,17 +50,45 @@ def device_named(name: str) -> tuple[str, int]:
     return canonical(driver, DEVICES, "device", ArtifactError), int(number)
 
 
-def target_for(target: str | None, device: str | None) -> str:
+def target_for(target: str | None, device: Devices) -> str:
     """What to compile for, when a user may have named either or both."""
+    if isinstance(device, Mapping):
+        device = device.get(OTHER_DEVICES) or next(iter(device.values()), None)
     if target is None and device is not None:
         target = device if device in TARGETS else device_named(device)[0].removesuffix("-emulator")
     return canonical(target or "cpu", TARGETS, "target", CompileError)
 
 
+def targets_for(target: str | None, device: Devices) -> list[str]:
+    """That one, and then what the logical devices that are bound by name need."""
+    targets = [target_for(target, device)]
+    for name in device.values() if isinstance(device, Mapping) else ():
+        needed = target_for(None, name)
+        if all(device_named(needed) != device_named(other) for other in targets):
+            targets.append(needed)
+    return targets
+
+
+class _BindDevice(argparse.Action):
+    """Gives one device, or a mapping once a logical device is named."""
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> None:
+        _, flags, text, *_ = arguments
+        name, _, device = text.rpartition("=")
+        bound = flags.device if isinstance(flags.device, dict) else {OTHER_DEVICES: flags.device}
+        bound = {key: x for key, x in bound.items() if x} | {name or OTHER_DEVICES: device}
+        flags.device = device if list(bound) == [OTHER_DEVICES] else bound
+
+
 def add_place_flags(parser: argparse.ArgumentParser) -> None:
     flag = parser.add_argument
     flag("--target", metavar="NAME", help=f"{', '.join(TARGETS)} (default: the device's, or cpu)")
-    flag("--device", metavar="NAME", help="one that `refc devices` lists (default: the target's)")
+    flag(
+        "--device",
+        action=_BindDevice,
+        metavar="[LOGICAL=]NAME",
+        help="one that `refc devices` lists (default: the target's); repeat it to bind by name",
+    )
 
 
 def check_input_type(name: str) -> None:

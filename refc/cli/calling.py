@@ -41,6 +41,8 @@ def prepare(arguments: argparse.Namespace) -> tuple[Function, list[Array]]:
 
 def _load(arguments: argparse.Namespace) -> Module:
     path, device = Path(arguments.program), arguments.device or arguments.target
+    if isinstance(device, dict) and arguments.target:
+        device = {options.OTHER_DEVICES: arguments.target} | device
     if path.is_file():
         with path.open("rb") as file:
             if file.read(len(MAGIC)) == MAGIC:
@@ -51,5 +53,5 @@ def _load(arguments: argparse.Namespace) -> Module:
 
     from refc.compiler import compile_module, read_program
 
-    target = options.target_for(arguments.target, arguments.device)
-    return load(compile_module(read_program(contents, name), [target], arguments), device)
+    targets = options.targets_for(arguments.target, arguments.device)
+    return load(compile_module(read_program(contents, name), targets, arguments), device)

@@ -5,7 +5,7 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 from refc.errors import ArtifactError
-from refc.options import OTHER_DEVICES, device_named, target_for
+from refc.options import OTHER_DEVICES, Devices, device_named, target_for
 from refc.runtime.artifact import Artifact
 from refc.runtime.gpu import program
 from refc.runtime.gpu.device import Device
@@ -30,8 +30,10 @@ class Bound(NamedTuple):
 class Binding:
     """`device` is one for every name, or one for each. "*" stands for the names left out."""
 
-    def __init__(self, artifact: Artifact, device: str | Mapping[str, str] | None) -> None:
-        chosen = dict(device) if isinstance(device, Mapping) else {OTHER_DEVICES: device}
+    def __init__(self, artifact: Artifact, device: Devices) -> None:
+        chosen: dict[str, Any] = (
+            dict(device) if isinstance(device, Mapping) else {OTHER_DEVICES: device}
+        )
         others = chosen.pop(OTHER_DEVICES, None) or next(iter(artifact.targets))
         names: list[str] = next(iter(artifact.targets.values())).get("devices", [])
         for name in chosen:

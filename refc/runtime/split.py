@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from refc.elements import Array
 from refc.host import streams
 from refc.runtime.arrays import DeviceArray, HostMemory, locked
 from refc.runtime.artifact import Artifact
@@ -115,11 +116,14 @@ class _Frame(Frame):
                 queue.shutdown(waits, cancel_futures=True)
 
     def _device_for(self, place: dict[str, Any]) -> Device | None:
-        # Staging memory has no device, and neither has an argument that nothing reads.
-        return self._binding.gpu_of(place["device"]) if place.get("device") else None
+        return self._binding.gpu_of(place["device"]) if place["device"] else None  # or staging
+
+    def _placed(self, place: dict[str, Any], array: Array | DeviceArray) -> Memory:
+        """An argument that nothing reads has no device, and need not move."""
+        return super()._placed(place, array) if "device" in place else HostMemory(np.empty(0))
 
     def _require_room(self, place: dict[str, Any], size: int) -> None:
-        if place.get("device"):
+        if place["device"]:
             require_room(size, self._most_bytes[place["device"]])
 
     def _serve(self, number: int, request: dict[str, Any]) -> None:

@@ -4,6 +4,7 @@ Each such batch is recorded once, and submitted again whenever a call comes to t
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from refc.codegen import abi
@@ -37,7 +38,8 @@ class Replay(Commands):
         self._idle_frames: list[_Frame] = []
 
     def __call__(self, arguments: Sequence[Argument]) -> list[DeviceArray]:
-        with self.device.lock, streams.for_one_call():
+        is_region = "device" in self.plan  # and so only a part of a call
+        with self.device.lock, nullcontext() if is_region else streams.for_one_call():
             frame = self._idle_frames.pop() if self._idle_frames else _Frame(self)
             results = frame.run(arguments)
             self._idle_frames.append(frame)
