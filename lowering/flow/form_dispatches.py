@@ -1,6 +1,7 @@
 """Dispatch formation."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass, field
 
 from xdsl.dialects.builtin import ModuleOp
@@ -13,6 +14,7 @@ from refc.dialects.func import functions
 from refc.dialects.linalg.grouping import Stage, as_epilogue, shared_rows
 from refc.dialects.tensor import dynamic_sizes
 from refc.lowering.cleanup import host_blocks, remove_dead_code
+from refc.lowering.flow.arrivals import arrivals
 from refc.lowering.rewriting import Inserter, is_used_outside, move_to_end
 
 _MOST_STAGES = 12
@@ -37,13 +39,14 @@ class _Group:
 def form_dispatches(module: ModuleOp) -> None:
     """Wraps each nest in a dispatch region, with the consumers that can run in its loops."""
     for function in functions(module):
+        waits = arrivals(function.body)
         for block in host_blocks(function.body):
-            for group in _group_ops(block):
+            for group in _group_ops(block, waits):
                 _wrap(group, block)
         remove_dead_code(function.body)
 
 
-def _group_ops(block: Block) -> list[_Group]:
+def _group_ops(block: Block, waits: Counter[object]) -> list[_Group]:
     groups: list[_Group] = []
     numbers: dict[Value, int] = {}  # of the group that produces each value
     for op in ops_of(block):
@@ -54,7 +57,8 @@ def _group_ops(block: Block) -> list[_Group]:
         home = None
         if isinstance(op, linalg.Structured):
             stage = Stage(op.nest, tuple(op.results))
-            home = next((group for group in producers if group.accepts(stage)), _Group())
+            as_soon = (group for group in producers if waits[group.ops[0]] == waits[op])
+            home = next((group for group in as_soon if group.accepts(stage)), _Group())
             home.stages.append(stage)
         elif isinstance(op, linalg.Sort):
             home = _Group()

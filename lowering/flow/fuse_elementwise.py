@@ -16,6 +16,7 @@ from refc.dialects.func import functions
 from refc.dialects.linalg import Nest
 from refc.dialects.scalar.expression import Apply, Index, Read, Scalar, nodes, reads_in, rewrite
 from refc.lowering.cleanup import host_ops, remove_dead_code
+from refc.lowering.flow.arrivals import arrivals
 from refc.lowering.linalg.inlining import element_at, through_reshapes
 from refc.lowering.linalg.nests import emit_nest
 from refc.lowering.rewriting import Inserter
@@ -47,9 +48,10 @@ class _Fusion:
     in_memory: set[Value] = field(default_factory=set)
     inlined: dict[Read, Scalar] = field(default_factory=dict)
     root_sizes: Counter[Op] = field(default_factory=Counter)
+    waits: Counter[object] = field(default_factory=Counter)
 
     def run(self) -> None:
-        ops = host_ops(self.body)
+        ops, self.waits = host_ops(self.body), arrivals(self.body)
         self.nests = {op: op.nest for op in ops if isinstance(op, linalg.Structured)}
         free = self._free_maps()
         for op in reversed(ops):
@@ -110,7 +112,8 @@ class _Fusion:
         computed = sum(_points(self.nests[root].sizes) for root, _ in sites)
         has_room = all(self.root_sizes[root] < _MOST_NODES for root, _ in sites)
         is_near = all(root.parent is op.parent for root, _ in sites)
-        return has_room and is_near and computed <= _points(self.nests[op].sizes)
+        is_as_soon = all(self.waits[root] == self.waits[op] for root, _ in sites)
+        return has_room and is_near and is_as_soon and computed <= _points(self.nests[op].sizes)
 
     def _rebuild(self, ops: list[Op]) -> None:
         new: dict[Value, Value] = {}

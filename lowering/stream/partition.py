@@ -71,6 +71,6 @@ def _ranks(
             later[x].append(op)
     for op in work:  # bytes arrive just before their first use, so that nothing else waits
         if foreign[op] and isinstance(op, stream.AsyncTransfer):
-            stage, position = min(map(ranks.__getitem__, later[op]), default=(len(work), 0))
-            ranks[op] = stage, position - 0.5
+            stage, first_use = min(map(ranks.__getitem__, later[op]), default=(len(work), 0))
+            ranks[op] = stage, first_use - 0.5
     return ranks
