@@ -3,7 +3,15 @@
 from collections.abc import Sequence
 from typing import Any, Self, TypeVar
 
-from xdsl.dialects.builtin import FunctionType, LocationAttr, ModuleOp, StringAttr, UnregisteredAttr
+from xdsl.dialects.builtin import (
+    ArrayAttr,
+    DictionaryAttr,
+    FunctionType,
+    LocationAttr,
+    ModuleOp,
+    StringAttr,
+    UnregisteredAttr,
+)
 from xdsl.ir import Attribute, Block, Operation, Region
 from xdsl.parser import Parser
 from xdsl.printer import Printer
@@ -88,29 +96,34 @@ class Function(Op):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        def undecorated(item: Any) -> Any:
-            parser.parse_optional_attr_dict()  # hints such as `jax.result_info`
+        def with_hints(item: Any, hints: list[DictionaryAttr]) -> Any:
+            hints.append(DictionaryAttr(parser.parse_optional_attr_dict()))
             parser.parse_optional_location()
             return item
 
+        def argument() -> Any:
+            return with_hints(parser.parse_optional_argument() or parser.parse_type(), on_inputs)
+
+        on_inputs, on_outputs = list[DictionaryAttr](), list[DictionaryAttr]()
         attributes: dict[str, Attribute] = {}
         if visibility := parser.parse_optional_visibility_keyword():
             attributes["sym_visibility"] = visibility
         attributes["sym_name"] = parser.parse_symbol_name()
         parens = parser.Delimiter.PAREN
-        inputs = parser.parse_comma_separated_list(
-            parens, lambda: undecorated(parser.parse_optional_argument() or parser.parse_type())
-        )
+        inputs = parser.parse_comma_separated_list(parens, argument)
         arguments = [item for item in inputs if isinstance(item, Parser.Argument)]
         outputs: list[Attribute] | None = []
         if parser.parse_optional_punctuation("->"):
             outputs = parser.parse_optional_comma_separated_list(
-                parens, lambda: undecorated(parser.parse_type())
+                parens, lambda: with_hints(parser.parse_type(), on_outputs)
             )
         attributes["function_type"] = FunctionType.from_lists(
             [item.type if isinstance(item, Parser.Argument) else item for item in inputs],
             [parser.parse_type()] if outputs is None else outputs,
         )
+        for key, hints in (("arg_attrs", on_inputs), ("res_attrs", on_outputs)):
+            if any(hint.data for hint in hints):
+                attributes[key] = ArrayAttr(hints)
         if extra := parser.parse_optional_attr_dict_with_keyword():
             attributes |= extra.data
         body = parser.parse_optional_region(arguments or None)

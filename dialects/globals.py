@@ -32,6 +32,7 @@ _NAMES = list_kind(SYMBOL)
 
 # On a function: the globals that are its last arguments, and those that are its last results.
 TAKES, GIVES = "refc.takes_globals", "refc.gives_globals"
+IS_INITIALIZER = "refc.initializer"  # on a function that the runtime calls once, as it loads
 
 
 class PointerType(Data[Attribute], TypeAttribute):
@@ -84,12 +85,12 @@ class Global(Op):
         if parser.parse_optional_punctuation(":"):
             attributes["type"] = parser.parse_type()
         if parser.parse_optional_punctuation("="):
-            position, value = parser.pos, _VALUE.decode(parser.parse_attribute())
-            if value is None:
-                parser.raise_error(f"expected {_VALUE.description}", position)
-            attributes["initial_value"] = value
-            type = value.type if isinstance(value, DenseAttr) else value.element
-            attributes.setdefault("type", type)
+            value = attributes["initial_value"] = parser.parse_attribute()
+            if parser.parse_optional_punctuation(":"):
+                attributes.setdefault("type", parser.parse_type())
+            elif isinstance(value, DenseAttr | NumberAttr):
+                type = value.type if isinstance(value, DenseAttr) else value.element
+                attributes.setdefault("type", type)
         return syntax.assemble(cls, [], [], attributes)
 
     def print(self, printer: Printer) -> None:
@@ -179,10 +180,10 @@ class Store(Reference):
 class Address(Reference):
     name = "util.global.address"
     is_pure = True
-    result_accepts = PointerType
 
     def check(self) -> None:
-        assert isinstance(self.result.type, PointerType)
+        if not isinstance(self.result.type, PointerType):
+            raise self.error(f"gives a pointer, not {self.result.type}")
         self.require_type(self.result.type.data, "points to")
 
     def evaluate(self, env: Interpreter) -> Any:

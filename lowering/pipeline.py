@@ -15,10 +15,13 @@ from refc.lowering.flow.deduplicate import deduplicate_executables
 from refc.lowering.flow.form_dispatches import form_dispatches
 from refc.lowering.flow.fuse_elementwise import fuse_elementwise
 from refc.lowering.flow.outline import outline_dispatches
+from refc.lowering.flow.pins import spread_affinities
 from refc.lowering.flow.split_complex import split_complex
 from refc.lowering.input.custom_calls import prepare_custom_calls
+from refc.lowering.input.evaluate_constants import evaluate_constants
 from refc.lowering.input.expand_quantized import expand_quantized
 from refc.lowering.input.flatten_tuples import flatten_tuples
+from refc.lowering.input.globals import has_state, thread_globals
 from refc.lowering.input.inline import inline
 from refc.lowering.input.loop_invariants import drop_loop_invariants
 from refc.lowering.input.seed_random import seed_random
@@ -28,6 +31,7 @@ from refc.lowering.stream.allocate import allocate
 from refc.lowering.stream.carry_in_place import carry_in_place
 from refc.lowering.stream.convert import convert_to_stream
 from refc.lowering.stream.copy_on_write import copy_on_write
+from refc.lowering.stream.donate import donate_globals, update_in_place
 from refc.lowering.stream.elide_copies import elide_copies, expand_clones
 from refc.lowering.stream.hoist_sizes import hoist_sizes
 from refc.lowering.stream.lifetimes import assign_lifetimes
@@ -49,6 +53,7 @@ class Pass(NamedTuple):
 
 
 PIPELINE = (
+    Pass("input", spread_affinities, is_needed=False),
     Pass("input", expand_quantized, is_needed=False),
     Pass("input", prepare_custom_calls, is_needed=False),
     Pass("input", assume_single_rank, is_needed=False),
@@ -57,6 +62,8 @@ PIPELINE = (
     Pass("input", seed_random, is_needed=False),
     Pass("input", drop_loop_invariants, is_needed=False),
     Pass("input", simplify, is_needed=False),
+    Pass("input", evaluate_constants, is_needed=False),
+    Pass("input", thread_globals, is_needed=False),
     Pass("linalg", convert_to_linalg),
     Pass("flow", fuse_elementwise, is_needed=False),
     Pass("flow", split_complex, is_needed=False),
@@ -64,11 +71,13 @@ PIPELINE = (
     Pass("flow", outline_dispatches),
     Pass("flow", deduplicate_executables, is_needed=False),
     Pass("stream", convert_to_stream),
+    Pass("stream", donate_globals, is_needed=False),
     Pass("stream", hoist_sizes),
     Pass("stream", copy_on_write),
     Pass("stream", elide_copies, is_needed=False),
     Pass("stream", expand_clones),
     Pass("stream", carry_in_place),
+    Pass("stream", update_in_place),
     Pass("stream", assign_lifetimes),
     Pass("stream", schedule_execution),
     Pass("stream", allocate),
@@ -99,6 +108,15 @@ def prepare_to_interpret(module: ModuleOp) -> None:
     if any(type(op) is Rng for op in walk(module)):
         inline(module)
         seed_random(module)
+
+
+def as_interpreted(module: ModuleOp) -> ModuleOp:
+    """What the reference runs: `module`, or a copy that takes its globals as arguments."""
+    if has_state(module):
+        module = module.clone()
+        prepare_custom_calls(module)
+        thread_globals(module)
+    return module
 
 
 def named_passes(names: Sequence[str]) -> list[Pass]:

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from refc.frontends.jax import jit
     from refc.host.calls import register_custom_call
     from refc.runtime.arrays import DeviceArray, asdevicearray
-    from refc.runtime.module import Module, load
+    from refc.runtime.module import Module, load, state_of
+    from refc.runtime.state import State
 
 __all__ = [
     "ArgumentError",
@@ -29,12 +30,14 @@ __all__ = [
     "Error",
     "ExecutionError",
     "Module",
+    "State",
     "asdevicearray",
     "compile_file",
     "compile_str",
     "jit",
     "load",
     "register_custom_call",
+    "state_of",
 ]
 __version__ = "0.1.0"
 
@@ -47,6 +50,8 @@ _HOMES = {
     "jit": "refc.frontends.jax",
     "Module": "refc.runtime.module",
     "load": "refc.runtime.module",
+    "State": "refc.runtime.state",
+    "state_of": "refc.runtime.module",
     "register_custom_call": "refc.host.calls",
 }
 

@@ -3,7 +3,7 @@
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +11,26 @@ from xdsl.dialects.builtin import ModuleOp
 
 from refc.codegen.cpu.target import CpuProgram
 from refc.codegen.gpu.target import GpuProgram
+from refc.dialects import hal
+from refc.dialects.core.kinds import INT
 from refc.dialects.core.types import TensorType
 from refc.dialects.func import Func, entry_points
+from refc.dialects.globals import IS_INITIALIZER, Global, given, globals_of, taken
 from refc.dialects.stablehlo.tuples import leaf_types
 from refc.dialects.text import read, to_text
 from refc.elements import NAMES
 from refc.errors import CompileError
 from refc.files import write_atomically
 from refc.lowering.input.demote import FLOATS, INTEGERS, demote
-from refc.lowering.pipeline import PHASES, Pass, prepare_to_interpret, remaining, run_passes
+from refc.lowering.input.evaluate_constants import BUDGET
+from refc.lowering.pipeline import (
+    PHASES,
+    Pass,
+    as_interpreted,
+    prepare_to_interpret,
+    remaining,
+    run_passes,
+)
 from refc.options import TARGETS, canonical, check_input_type, parse_extra_args
 from refc.progress import Progress
 from refc.runtime.artifact import ArtifactWriter
@@ -85,11 +96,19 @@ def compile_module(module: ModuleOp, targets: Sequence[str], flags: Namespace) -
     narrower = INTEGERS if flags.demote_i64_to_i32 else {}
     if narrower := narrower | (FLOATS if flags.demote_f64_to_f32 else {}):
         demote(module, narrower)
+    if flags.const_eval_budget is not None:
+        module.attributes[BUDGET] = INT.encode(min(max(flags.const_eval_budget, -1), 2**62))
     if not flags.compile_to:
         prepare_to_interpret(module)
     writer, manifests = ArtifactWriter(), dict[str, Any]()
     if "reference" in targets and not flags.compile_to:
-        manifests["reference"] = {"ir": writer.add_blob(to_text(module, locations=True).encode())}
+        interpreted = as_interpreted(module)
+        manifests["reference"] = {
+            "ir": writer.add_blob(to_text(interpreted, locations=True).encode()),
+            "devices": hal.device_names(interpreted),
+            "signatures": _signatures(interpreted),
+            "globals": _globals(interpreted, writer),
+        }
     compiled = [target for target in dict.fromkeys(targets) if target != "reference"]
     if compiled or flags.compile_to:
         with Progress(not flags.mlir_print_ir_after_all) as progress:
@@ -106,7 +125,7 @@ def compile_module(module: ModuleOp, targets: Sequence[str], flags: Namespace) -
                     return spell(program.kernels.module, flags).encode()
                 manifests[target] = program.build(
                     writer.add_blob, lambda names: progress.track("kernel", names, len(names))
-                )
+                ) | {"globals": _globals(module, writer)}
     return writer.finish(_signatures(module), {name: manifests[name] for name in targets})
 
 
@@ -149,15 +168,36 @@ def _dump_kernels(listings: dict[str, bytes], folder: Path) -> None:
         raise CompileError(f"cannot write kernels to {folder}: {error.strerror}") from None
 
 
+def _described(type: TensorType) -> dict[str, Any]:
+    return {"shape": type.shape, "element": NAMES[type.element.dtype]}
+
+
 def _signatures(module: ModuleOp) -> dict[str, Any]:
-    def described(types: Sequence[Any]) -> list[dict[str, Any]]:
+    def side(types: Sequence[Any], variables: Collection[Global]) -> list[dict[str, Any]]:
+        own = leaf_types(types[: len(types) - len(variables)])
         return [
-            {"shape": t.shape, "element": NAMES[t.element.dtype]}
-            for t in leaf_types(types)
-            if isinstance(t, TensorType)
+            *(_described(type) for type in own if isinstance(type, TensorType)),
+            *(_described(v.tensor) | {"global": v.sym_name} for v in variables),
         ]
 
     return {
-        f.sym_name: {"inputs": described(f.inputs), "outputs": described(f.outputs)}
+        f.sym_name: {
+            "inputs": side(f.inputs, taken(f).values()),
+            "outputs": side(f.outputs, given(f)),
+            "is_initializer": IS_INITIALIZER in f.attributes,
+        }
         for f in entry_points(module)
+    }
+
+
+def _globals(module: ModuleOp, writer: ArtifactWriter) -> dict[str, Any]:
+    return {
+        variable.sym_name: {
+            **_described(variable.tensor),
+            "is_mutable": variable.is_mutable,
+            "device": hal.device_of(variable),
+            "initial_shape": variable.initial.type.shape,
+            "value": writer.add_blob(variable.initial.data[0]),
+        }
+        for variable in globals_of(module)
     }

@@ -47,7 +47,7 @@ class Interpreter:
             for op, dying in self._plans[block]:
                 if op.is_terminator:
                     return self.all(op.operands)
-                self._step(op)
+                self.step(op)
                 for value in dying:
                     del self._values[value]
         return []
@@ -69,7 +69,7 @@ class Interpreter:
         finally:
             self._checks_shapes = outer
 
-    def _step(self, op: Op) -> None:
+    def step(self, op: Op) -> None:
         try:
             results = op.evaluate(self)
         except (ValueError, IndexError) as error:  # from NumPy: dynamic sizes do not fit

@@ -97,7 +97,7 @@ def _respell_returns(function: Func) -> None:
 
 
 def _drop_signature_hints(function: Func) -> None:
-    """As the pretty syntax does."""
+    """Such as `jax.result_info`."""
     for holder in (function.properties, function.attributes):
         holder.pop("arg_attrs", None)
         holder.pop("res_attrs", None)

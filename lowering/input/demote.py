@@ -18,7 +18,7 @@ FLOATS = {ELEMENTS["f64"]: ELEMENTS["f32"], ELEMENTS["complex<f64>"]: ELEMENTS["
 
 
 def demote(module: ModuleOp, narrower: Mapping[ElementType, ElementType]) -> None:
-    """Changes every value, constant and signature."""
+    """Changes every value, constant, global and signature."""
 
     def change(element: ElementType) -> ElementType:
         return narrower.get(element, element)
@@ -29,13 +29,14 @@ def demote(module: ModuleOp, narrower: Mapping[ElementType, ElementType]) -> Non
             only_changes_sign = "bitcast" in op.name and elements <= set(INTEGERS)
             if not (only_changes_sign or elements.isdisjoint(narrower)):
                 raise op.error("depends on all 64 bits, so it cannot be demoted")
-        match op.properties.get("value"):
+        key = "initial_value" if "initial_value" in op.properties else "value"
+        match op.properties.get(key):
             case DenseAttr() as old if old.type.element in narrower:
                 values = _narrowed(op, old.elements, narrower[old.type.element])
-                op.properties["value"] = DenseAttr.packed(values, retyped(old.type, change))
+                op.properties[key] = DenseAttr.packed(values, retyped(old.type, change))
             case NumberAttr() as old if old.element in narrower:
                 [number] = _narrowed(op, np.array([old.value]), narrower[old.element])
-                op.properties["value"] = NumberAttr.of(number, narrower[old.element])
+                op.properties[key] = NumberAttr.of(number, narrower[old.element])
     retype(module, change)
     try:
         verify(module)

@@ -9,18 +9,20 @@ from xdsl.rewriter import Rewriter
 
 from refc.dialects.core.op import walk
 from refc.dialects.core.types import ElementType, TensorType, tensor_type
+from refc.dialects.globals import Global, PointerType
 
 Change = Callable[[ElementType], ElementType]
 
 
 def retype(module: ModuleOp, change: Change) -> None:
-    """Of all values and signatures. Constants are left to the caller."""
+    """Of all values, globals and signatures. Constants are left to the caller."""
     for op in walk(module):
         for value in (*op.results, *(argument for block in op.blocks for argument in block.args)):
             if (new := retyped(value.type, change)) != value.type:
                 Rewriter.replace_value_with_new_type(value, new)
-        if "function_type" in op.properties:
-            op.properties["function_type"] = retyped(op.properties["function_type"], change)
+        key = "type" if isinstance(op, Global) else "function_type"
+        if key in op.properties:
+            op.properties[key] = retyped(op.properties[key], change)
 
 
 def retyped(type: Attribute, change: Change) -> Any:
@@ -29,6 +31,8 @@ def retyped(type: Attribute, change: Change) -> Any:
             return change(type)
         case TensorType():
             return tensor_type(type.shape, change(type.element), type.bounds)
+        case PointerType():
+            return PointerType(retyped(type.data, change))
         case TupleType():
             return TupleType(ArrayAttr(retyped(part, change) for part in type.types))
         case FunctionType():

@@ -25,4 +25,4 @@ def _taken_operands(op: Op) -> range:
     count = len(op.operands)
     if isinstance(op, stream.AsyncDispatch) and op.updates:
         return range(count - len(op.outs), count)
-    return range(count if isinstance(op, scf.While) else isinstance(op, stream.Export))
+    return range(count if isinstance(op, scf.While) else type(op) is stream.Export)

@@ -5,14 +5,15 @@ from xdsl.ir import Block, Operation
 
 from refc.dialects import stream
 from refc.dialects.core.op import ops_of
+from refc.dialects.donation import Borrow
 from refc.dialects.func import functions
 from refc.lowering.cleanup import host_blocks
 from refc.lowering.rewriting import Inserter, positions_in, replace, users_in
-from refc.lowering.stream.storage import allocation, copying
+from refc.lowering.stream.storage import allocation, copying, origin
 
 
 def elide_copies(module: ModuleOp) -> None:
-    """Drops a clone that is the last use of a value which the function owns."""
+    """Drops a clone that is the last use of a value which the function owns or has borrowed."""
     for function in functions(module):
         for block in host_blocks(function.body):
             positions = positions_in(block)
@@ -23,8 +24,11 @@ def elide_copies(module: ModuleOp) -> None:
 
 def _is_needless(clone: stream.AsyncClone, block: Block, positions: dict[Operation, int]) -> bool:
     owner = clone.source.owner
-    if isinstance(owner, stream.Import | stream.Constant):
+    if type(owner) is stream.Import or isinstance(owner, stream.Constant):
         return False
+    is_result = any(isinstance(use.operation, stream.Export) for use in clone.result.uses)
+    if is_result and isinstance(origin(clone.source).owner, Borrow):
+        return False  # a global's storage stays with the module
     # A value from outside a loop's body is needed again by the next iteration.
     is_local = owner is block or owner.parent is block
     return is_local and all(

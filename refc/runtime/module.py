@@ -1,13 +1,13 @@
 """A loaded artifact, whose functions take and give NumPy arrays."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from refc.elements import DTYPES, Array, describe
+from refc.elements import Array
 from refc.errors import ArgumentError, ArtifactError, ExecutionError
 from refc.options import device_named, target_for
 from refc.runtime.arrays import DeviceArray, HostMemory
@@ -15,24 +15,10 @@ from refc.runtime.artifact import Artifact
 from refc.runtime.gpu import program
 from refc.runtime.gpu.device import Device
 from refc.runtime.gpu.drivers import open_device
+from refc.runtime.signatures import Runner, TensorSpec
+from refc.runtime.state import State
 
-# What a driver gives for each function. The arguments are checked, contiguous and aligned, and are
-# not written. A GPU's also takes `DeviceArray`s of its own device, and gives those.
-Runner = Callable[[Sequence[Any]], Sequence[Any]]
 _HOST_DRIVERS = {"cpu": "refc.runtime.cpu.driver", "reference": "refc.runtime.reference"}
-
-
-class TensorSpec(NamedTuple):
-    shape: tuple[int | None, ...]  # None is a dynamic dimension
-    dtype: np.dtype[Any]
-
-    def __str__(self) -> str:
-        return describe(self.shape, self.dtype)
-
-    def admits(self, array: Array | DeviceArray) -> bool:
-        sizes = zip(self.shape, array.shape, strict=False)
-        same_kind = array.dtype.newbyteorder("=") == self.dtype and array.ndim == len(self.shape)
-        return same_kind and all(wanted in (None, size) for wanted, size in sizes)
 
 
 class Function:
@@ -43,10 +29,7 @@ class Function:
     ) -> None:
         self.name, self._run, self._gpu = name, run, gpu
         self.inputs, self.outputs = (
-            [
-                TensorSpec(tuple(tensor["shape"]), DTYPES[tensor["element"]])
-                for tensor in signature[side]
-            ]
+            [TensorSpec.of(tensor) for tensor in signature[side] if "global" not in tensor]
             for side in ("inputs", "outputs")
         )
 
@@ -82,33 +65,7 @@ class Function:
         spec = self.inputs[position]
         if isinstance(value, DeviceArray) and value.device is self._gpu and spec.admits(value):
             return value.memory.array if isinstance(value.memory, HostMemory) else value
-        try:
-            array = np.asarray(value)
-            if array.dtype.type is np.void and array.itemsize == spec.dtype.itemsize:
-                array = _as_saved(array, spec.dtype)
-            # A Python number has no dtype of its own, so it takes any that holds its kind.
-            if (
-                type(value) in (bool, int, float)
-                and np.result_type(value, spec.dtype) == spec.dtype
-            ):
-                array = np.asarray(value, spec.dtype)
-        except (ValueError, TypeError, OverflowError) as error:
-            raise ArgumentError(
-                f"argument {position} of @{self.name} must be {spec}: {error}"
-            ) from None
-        if not spec.admits(array):
-            found = describe(array.shape, array.dtype)
-            raise ArgumentError(
-                f"argument {position} of @{self.name} must be {spec}, but is {found}"
-            )
-        return np.require(array, spec.dtype, ["C", "A"])
-
-
-def _as_saved(array: Array, dtype: np.dtype[Any]) -> Array:
-    """A .npy file holds the types that NumPy itself lacks, such as bf16, as plain bytes."""
-    return (
-        array.view(dtype) if dtype.type.__module__ != "numpy" and not array.dtype.names else array
-    )
+        return spec.checked(value, f"argument {position} of @{self.name}")
 
 
 class Module:
@@ -123,15 +80,21 @@ class Module:
             compiled = " and ".join(artifact.targets)
             raise ArtifactError(f"this artifact was compiled for {compiled}, not for {device}")
         if driver in _HOST_DRIVERS:
-            gpu, runners = None, import_module(_HOST_DRIVERS[driver]).load(artifact)
+            gpu, target = None, driver
+            runners = import_module(_HOST_DRIVERS[driver]).load(artifact)
         else:
             gpu = open_device(driver, number)
-            runners = program.load(artifact, _target_on(gpu, held, device), gpu)
-        self._device = device
-        self._functions = {
-            name: Function(name, artifact.functions[name], run, gpu)
-            for name, run in runners.items()
-        }
+            target = _target_on(gpu, held, device)
+            runners = program.load(artifact, target, gpu)
+        manifest = artifact.targets[target]
+        self._device, self._functions = device, dict[str, Function]()
+        self._state = State(manifest["globals"], artifact, lambda _: gpu)
+        for name, signature in manifest.get("signatures", artifact.functions).items():
+            function = Function(name, signature, self._state.bind(runners[name], signature), gpu)
+            if signature.get("is_initializer"):
+                function()
+            else:
+                self._functions[name] = function
         vars(self).update(
             (name, f) for name, f in self._functions.items() if not name.startswith("_")
         )
@@ -165,6 +128,11 @@ def _target_on(gpu: Device, held: Sequence[str], name: str) -> str:
 
 class _NoSuchFunction(ArgumentError, AttributeError):
     pass
+
+
+def state_of(module: Module) -> State:
+    """The module's mutable globals, to read, set, save and restore."""
+    return module._state
 
 
 def load(artifact: bytes | str | os.PathLike[str], device: str | None = None) -> Module:

@@ -13,7 +13,7 @@ from refc.dialects.text import parse
 from refc.elements import Array
 from refc.host import streams
 from refc.runtime.artifact import Artifact
-from refc.runtime.module import Runner
+from refc.runtime.signatures import Runner
 
 
 def load(artifact: Artifact) -> dict[str, Runner]:

@@ -16,7 +16,7 @@ from refc.runtime.artifact import Artifact
 from refc.runtime.cpu.buffers import Buffer, ResultBuffers
 from refc.runtime.cpu.native import NativeCode
 from refc.runtime.cpu.pool import Pool, pool_for
-from refc.runtime.module import Runner
+from refc.runtime.signatures import Runner
 
 
 def load(artifact: Artifact) -> dict[str, Runner]:
@@ -113,6 +113,12 @@ class _Function:
                     registers[request["address"]] = buffer.address
                 elif status == abi.OVERFLOWED:
                     raise ExecutionError("a tensor's size does not fit in 64 bits")
+                elif status != abi.PAUSED and has_threads and requests[status]["kind"] == "call":
+                    has_threads = False
+                    pool.release()  # or its workers would spin while the host works or waits
+                    self._serve(requests[status], frame)
+                    has_threads = pool.acquire()
+                    threads = pool.shared if has_threads else pool.alone
                 elif status != abi.PAUSED:
                     self._serve(requests[status], frame)
         finally:
