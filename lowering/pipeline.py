@@ -16,6 +16,7 @@ from refc.lowering.flow.form_dispatches import form_dispatches
 from refc.lowering.flow.fuse_elementwise import fuse_elementwise
 from refc.lowering.flow.outline import outline_dispatches
 from refc.lowering.flow.pins import spread_affinities
+from refc.lowering.flow.place import place
 from refc.lowering.flow.split_complex import split_complex
 from refc.lowering.input.custom_calls import prepare_custom_calls
 from refc.lowering.input.evaluate_constants import evaluate_constants
@@ -65,6 +66,7 @@ PIPELINE = (
     Pass("input", evaluate_constants, is_needed=False),
     Pass("input", thread_globals, is_needed=False),
     Pass("linalg", convert_to_linalg),
+    Pass("flow", place, is_needed=False),
     Pass("flow", fuse_elementwise, is_needed=False),
     Pass("flow", split_complex, is_needed=False),
     Pass("flow", form_dispatches),

@@ -2,7 +2,7 @@
 
 from xdsl.dialects.builtin import FunctionType, ModuleOp
 
-from refc.dialects import stream
+from refc.dialects import hal, stream
 from refc.dialects.core.op import Op, Value, captures, last_op, ops_of, yielded
 from refc.dialects.donation import Borrow, WriteBack
 from refc.dialects.func import Func, functions
@@ -34,6 +34,7 @@ def _donate(function: Func) -> None:
         for v, n in zip(donated, sizes, strict=True)
     ]
     for variable, borrow in zip(donated, borrows, strict=True):
+        hal.pin(borrow, hal.device_of(variable))
         for op in [use.operation for use in borrow.tensor.uses]:
             if type(op) is stream.Import:
                 replace(op, borrow.results)

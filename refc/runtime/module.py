@@ -2,32 +2,27 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from refc.elements import Array
-from refc.errors import ArgumentError, ArtifactError, ExecutionError
-from refc.options import device_named, target_for
+from refc.errors import ArgumentError, ExecutionError
+from refc.options import Devices
 from refc.runtime.arrays import DeviceArray, HostMemory
 from refc.runtime.artifact import Artifact
-from refc.runtime.gpu import program
-from refc.runtime.gpu.device import Device
-from refc.runtime.gpu.drivers import open_device
+from refc.runtime.binding import Binding
 from refc.runtime.signatures import Runner, TensorSpec
 from refc.runtime.state import State
-
-_HOST_DRIVERS = {"cpu": "refc.runtime.cpu.driver", "reference": "refc.runtime.reference"}
 
 
 class Function:
     """Gives an array, a tuple for several results, or None for none."""
 
-    def __init__(
-        self, name: str, signature: dict[str, Any], run: Runner, gpu: Device | None
-    ) -> None:
-        self.name, self._run, self._gpu = name, run, gpu
+    def __init__(self, name: str, signature: dict[str, Any], run: Runner, binding: Binding) -> None:
+        self.name, self._run = name, run
+        self._gpu, self._is_split = binding.default.gpu, binding.is_split
+        self._gives_device_arrays = bool(self._gpu) or self._is_split
         self.inputs, self.outputs = (
             [TensorSpec.of(tensor) for tensor in signature[side] if "global" not in tensor]
             for side in ("inputs", "outputs")
@@ -55,7 +50,7 @@ class Function:
                 stays |= isinstance(x, DeviceArray)
         try:
             results = self._run(arrays)
-            if self._gpu:
+            if self._gives_device_arrays:
                 return results if stays else [result.to_host() for result in results]
             return list(map(DeviceArray.on_host, results)) if stays else results
         except MemoryError as error:
@@ -63,7 +58,11 @@ class Function:
 
     def _prepared(self, position: int, value: Any) -> Array | DeviceArray:
         spec = self.inputs[position]
-        if isinstance(value, DeviceArray) and value.device is self._gpu and spec.admits(value):
+        if (
+            isinstance(value, DeviceArray)
+            and (self._is_split or value.device is self._gpu)
+            and spec.admits(value)
+        ):
             return value.memory.array if isinstance(value.memory, HostMemory) else value
         return spec.checked(value, f"argument {position} of @{self.name}")
 
@@ -71,26 +70,21 @@ class Function:
 class Module:
     """Each public function is an attribute, and also `module["name"]`."""
 
-    def __init__(self, artifact: Artifact, device: str) -> None:
-        driver, number = device_named(device)
-        held = [
-            name for name in artifact.targets if device_named(name)[0] == target_for(None, driver)
-        ]
-        if not held:
-            compiled = " and ".join(artifact.targets)
-            raise ArtifactError(f"this artifact was compiled for {compiled}, not for {device}")
-        if driver in _HOST_DRIVERS:
-            gpu, target = None, driver
-            runners = import_module(_HOST_DRIVERS[driver]).load(artifact)
+    def __init__(self, artifact: Artifact, device: Devices) -> None:
+        binding, runners = Binding(artifact, device), dict[str, Runner]()
+        if binding.is_split:
+            from refc.runtime import split  # whose threads most programs do not need
+
+            runners.update(split.load(artifact, binding))
         else:
-            gpu = open_device(driver, number)
-            target = _target_on(gpu, held, device)
-            runners = program.load(artifact, target, gpu)
-        manifest = artifact.targets[target]
-        self._device, self._functions = device, dict[str, Function]()
-        self._state = State(manifest["globals"], artifact, lambda _: gpu)
+            runners.update(binding.default.load(artifact))
+        manifest = artifact.targets[binding.default.target]
+        self._device, self._functions = str(binding), dict[str, Function]()
+        self._state = State(manifest["globals"], artifact, binding.gpu_of)
         for name, signature in manifest.get("signatures", artifact.functions).items():
-            function = Function(name, signature, self._state.bind(runners[name], signature), gpu)
+            function = Function(
+                name, signature, self._state.bind(runners[name], signature), binding
+            )
             if signature.get("is_initializer"):
                 function()
             else:
@@ -118,14 +112,6 @@ class Module:
         return self[name]
 
 
-def _target_on(gpu: Device, held: Sequence[str], name: str) -> str:
-    """Of several targets that a device runs, the one that was named, or else the first."""
-    for target in sorted(held, key=lambda target: target != name):
-        if target in gpu.targets:
-            return target
-    raise ArtifactError(f"{gpu.name} cannot load {held[0]} code; `refc devices` lists what can")
-
-
 class _NoSuchFunction(ArgumentError, AttributeError):
     pass
 
@@ -135,7 +121,10 @@ def state_of(module: Module) -> State:
     return module._state
 
 
-def load(artifact: bytes | str | os.PathLike[str], device: str | None = None) -> Module:
-    """Loads an artifact, or a file that holds one. The default device is its first target's."""
+def load(artifact: bytes | str | os.PathLike[str], device: Devices = None) -> Module:
+    """Loads an artifact, or a file that holds one. The default device is its first target's.
+
+    `device` may also map the names of the program's logical devices to devices.
+    """
     opened = Artifact(artifact)
-    return Module(opened, device or next(iter(opened.targets)))
+    return Module(opened, device)

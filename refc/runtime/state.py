@@ -25,12 +25,12 @@ class State(Mapping[str, Array]):
         self,
         described: Mapping[str, Any],
         artifact: Artifact,
-        device_of: Callable[[dict[str, Any]], Device | None],
+        device_of: Callable[[str | None], Device | None],
     ) -> None:
         self._specs = {
             name: TensorSpec.of(entry) for name, entry in described.items() if entry["is_mutable"]
         }
-        self._devices = {name: device_of(entry) for name, entry in described.items()}
+        self._devices = {name: device_of(entry["device"]) for name, entry in described.items()}
         self._lock, self._is_busy = threading.RLock(), False
         self._held: dict[str, Any] = {}  # NumPy arrays on the host, and else `DeviceArray`s
         for name, entry in described.items():

@@ -30,7 +30,10 @@ def load(artifact: Artifact) -> dict[str, Runner]:
     runners: dict[str, Runner] = {}
     for name, plan in manifest["functions"].items():
         runners[name] = _Function(artifact, name, code, pool)
-        if any(request.get("target") in streams.TARGETS for request in plan["requests"]):
+        is_whole_call = "device" not in plan  # and not one device's part of it
+        if is_whole_call and any(
+            request.get("target") in streams.TARGETS for request in plan["requests"]
+        ):
             runners[name] = streams.for_one_call()(runners[name])
     return runners
 

@@ -147,6 +147,14 @@ def test_each_level_prints_parses_and_runs(level):
     assert_behaves(refc.compile_str(text, ["reference"]))
 
 
+@pytest.mark.parametrize("other", ["cpu", "opencl"])
+def test_globals_live_on_several_devices(other):
+    text = PROGRAM.replace("@a =", "@a {stream.affinity = #hal.device.promise<@far>} =")
+    text = f"module attributes {{stream.affinity.default = #hal.device.promise<@near>}} {{{text}}}"
+    far = device_for(other) if other in GPU_TARGETS else other
+    assert_behaves(refc.compile_str(text, ["cpu", other]), {"near": "cpu", "far": far})
+
+
 def test_the_source_parses_back():
     assert_parses_back(parse(PROGRAM))
 
