@@ -1,21 +1,22 @@
 """The `interpreter` dialect of StableHLO's tests, which starts processes and watches values."""
 
-from functools import partial
+from collections import defaultdict
+from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
 from xdsl.ir import Operation
 
-from refc.dialects.core.grid import Grid, Process
+from refc.dialects.core.grid import MAX_RANKS, Grid, Process
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import STRING, SYMBOL, list_kind
-from refc.dialects.core.op import Op, Operand, Operands, Property, walk
+from refc.dialects.core.op import Op, Operand, Operands, Property, Value, walk
 from refc.dialects.core.types import TensorType
 from refc.dialects.func import Call, Function, function_named
+from refc.dialects.stablehlo.transfers import OnChannel, Send
 from refc.dialects.stablehlo.tuples import VALUES
-from refc.host import calls, streams
-
-MAX_PROCESSES = 1024
+from refc.host import calls, peers, streams, threads
+from refc.host.collectives import Groups
 
 
 class RunParallel(Op):
@@ -41,42 +42,73 @@ class RunParallel(Op):
     def feeders(self) -> list[Function]:
         return [function_named(name, self) for name in self.infeed]
 
+    @property
+    def grid(self) -> Grid:
+        return Grid(len(self.programs), len(self.programs[0]))
+
+    @property
+    def arguments(self) -> list[list[Value]]:
+        """By rank."""
+        operands = iter(self.inputs)
+        return [list(islice(operands, len(function.inputs))) for function in self.functions]
+
+    @property
+    def channels(self) -> dict[int, Groups]:
+        """Where transfers name no ranks, a channel's nth sender sends to its nth receiver."""
+        ends = defaultdict[int, tuple[set[int], set[int]]](lambda: (set(), set()))
+        for rank, function in enumerate(self.functions):
+            for op in reached_from([function]):
+                if isinstance(op, OnChannel) and not op.pairs:
+                    senders, receivers = ends[op.channel_handle.handle]
+                    (senders if isinstance(op, Send) else receivers).add(rank)
+        for channel, (senders, receivers) in ends.items():
+            if senders and receivers and len(senders) != len(receivers):
+                counts = f"{len(senders)} senders and {len(receivers)} receivers"
+                raise self.error(f"has {counts} on channel {channel}; give source_target_pairs")
+        return {
+            channel: list(zip(sorted(senders), sorted(receivers), strict=False))
+            for channel, (senders, receivers) in ends.items()
+        }
+
     def check(self) -> None:
         functions = self.functions
-        is_grid = len(set(map(len, self.programs))) == 1 and 0 < len(functions) <= MAX_PROCESSES
-        self.require(is_grid, f"the programs form a grid of 1 to {MAX_PROCESSES}")
+        is_grid = len(set(map(len, self.programs))) == 1 and 0 < len(functions) <= MAX_RANKS
+        self.require(is_grid, f"the programs form a grid of 1 to {MAX_RANKS}")
         takes = self.operand_types == tuple(type for f in functions for type in f.inputs)
         self.require(takes, "the operands are the programs' arguments")
         gives = self.result_types == tuple(type for f in functions for type in f.outputs)
         self.require(gives, "the results are the programs' results")
-        self.require(not _start_a_grid(functions + self.feeders), "no program starts a grid")
+        is_nested = any(
+            isinstance(op, RunParallel) for op in reached_from(functions + self.feeders)
+        )
+        self.require(not is_nested, "no program starts a grid")
         for feeder in self.feeders:
             feeds = not feeder.inputs and all(isinstance(t, TensorType) for t in feeder.outputs)
             self.require(feeds, f"@{feeder.sym_name} takes nothing and gives tensors")
 
     def evaluate(self, env: Interpreter) -> Any:
-        grid, operands = Grid(len(self.programs), len(self.programs[0])), iter(env.all(self.inputs))
+        grid, functions, channels = self.grid, self.functions, self.channels
+        arguments = list(map(env.all, self.arguments))
         for feeder in self.feeders:
-            grid.put(streams.INFEED, Interpreter(Process(Grid(1, 1), 0)).run(feeder.body))
-        programs = [partial(_run, f, list(islice(operands, len(f.inputs)))) for f in self.functions]
-        return [value for results in grid.run(programs) for value in results]
+            streams.send(*env.run(feeder.body))
+
+        def work(rank: int) -> list[Any]:
+            process = Process(grid, peers.current(grid.size), channels)
+            return Interpreter(process).run(functions[rank].body, arguments[rank])
+
+        return [value for results in threads.run(grid.size, work) for value in results]
 
 
-def _start_a_grid(functions: list[Function]) -> bool:
-    """Whether they do, or any function that they call."""
-    waiting, seen = set(functions), set(functions)
+def reached_from(functions: Sequence[Function]) -> list[Op]:
+    """Their ops, and those of the functions that they call."""
+    waiting, seen, ops = list(dict.fromkeys(functions)), set(functions), []
     while waiting:
         for op in walk(waiting.pop()):
-            if isinstance(op, RunParallel):
-                return True
+            ops.append(op)
             if isinstance(op, Call) and op.function not in seen:
-                waiting.add(op.function)
+                waiting.append(op.function)
                 seen.add(op.function)
-    return False
-
-
-def _run(function: Function, arguments: list[Any], process: Process) -> list[Any]:
-    return Interpreter(process).run(function.body, arguments)
+    return ops
 
 
 class Probe(Op):

@@ -1,24 +1,25 @@
-"""Shardy's annotations, and XLA's older ones. On one device they leave every value as it is.
+"""Shardy's annotations, and XLA's older ones.
 
-So the shardings in the pretty syntax are read past, and not kept.
+Most only advise a partitioner, so they leave values as they are, and their shardings are not kept.
+Those that give a device its part of a tensor become `ranks.split` and `ranks.join`.
 """
 
 from functools import partial
 from typing import Any, ClassVar, Self
 
-from xdsl.ir import Attribute, Data, Operation
-from xdsl.parser import AttrParser, Parser
-from xdsl.printer import Printer
+from xdsl.ir import Attribute, Operation
+from xdsl.parser import Parser
 from xdsl.utils.mlir_lexer import MLIRTokenKind as Token
 
 from refc.dialects import stablehlo
 from refc.dialects.core import syntax
 from refc.dialects.core.interpreter import Interpreter
-from refc.dialects.core.kinds import STRING, read_int, read_ints, read_list
+from refc.dialects.core.kinds import read_list
 from refc.dialects.core.op import Body, Op, Operand, Operands, Property, Terminator, yielded
+from refc.dialects.shardings import ManualAxesAttr, MeshAttr, Sharding, ShardingsAttr
 from refc.dialects.stablehlo.attributes import kind_of
 from refc.dialects.stablehlo.custom_call import CustomCall
-from refc.dialects.stablehlo.meshes import Mesh, MeshAxis, MeshDefinition
+from refc.dialects.stablehlo.meshes import MeshDefinition
 from refc.dialects.stablehlo.tuples import VALUES, types_match
 
 _OPENING = (Token.L_PAREN, Token.L_SQUARE, Token.L_BRACE, Token.LESS)
@@ -33,32 +34,6 @@ def _skip_until(parser: Parser, end: Token) -> None:
         if kind == Token.EOF or depth < 0:
             parser.raise_error(f"expected '{end.value}' after the sharding")
         parser._consume_token()
-
-
-class MeshAttr(Data[Mesh]):
-    """`<["x"=2, "y"=2], device_ids=[3, 2, 1, 0]>`."""
-
-    name = "sdy.mesh"
-
-    @classmethod
-    def parse_parameter(cls, parser: AttrParser) -> Mesh:
-        def axis(parser: AttrParser) -> MeshAxis:
-            name = parser.parse_str_literal()
-            parser.parse_punctuation("=")
-            return MeshAxis(name, read_int(parser))
-
-        with parser.in_angle_brackets():
-            axes = read_list(parser, axis)
-            if not parser.parse_optional_punctuation(","):
-                return Mesh(axes)
-            parser.parse_keyword("device_ids")
-            parser.parse_punctuation("=")
-            return Mesh(axes, read_ints(parser))
-
-    def print_parameter(self, printer: Printer) -> None:
-        axes = ", ".join(f"{STRING.text_of(axis.name)}={axis.size}" for axis in self.data.axes)
-        ids = f", device_ids={list(self.data.device_ids)}" if self.data.device_ids else ""
-        printer.print_string(f"<[{axes}]{ids}>")
 
 
 class NamedMesh(MeshDefinition):
@@ -88,7 +63,7 @@ class Placing(Op):
 
     def check_one_device(self) -> None:
         if self.results and not types_match(self.operand_types, self.result_types):
-            raise self.error("splits a tensor among several devices, which is not supported")
+            raise self.error("changes a tensor's shape, which is not supported in this spelling")
 
     def evaluate(self, env: Interpreter) -> Any:
         self.check_one_device()
@@ -97,11 +72,26 @@ class Placing(Op):
 
 class PlacingCall(Placing, CustomCall):
     targets = (
-        *("Sharding", "SPMDFullToShardShape", "SPMDShardToFullShape", "LayoutConstraint"),
-        *("annotate_device_placement", "MoveToDevice", "MoveToHost"),
+        *(
+            "Sharding",
+            "LayoutConstraint",
+            "annotate_device_placement",
+            "MoveToDevice",
+            "MoveToHost",
+        ),
         *("xla.sdy.FuncResultSharding", "xla.sdy.PropagationBarrier", "xla.sdy.ShardingGroup"),
         *("xla.sdy.GlobalToLocalShape", "xla.sdy.LocalToGlobalShape"),
     )
+
+
+class ManualCall(Placing, CustomCall):
+    """Where `shard_map`'s body starts and ends, as it was spelled before Shardy."""
+
+    targets = ("SPMDFullToShardShape", "SPMDShardToFullShape")
+
+    def check(self) -> None:
+        super().check()
+        self.require(len(self.inputs) == len(self.results) == 1, "it takes and gives one value")
 
 
 class _Annotation(Placing):
@@ -162,7 +152,7 @@ class Computation(Op):
     def check_one_device(self) -> None:
         inside = (*self.body.arg_types, *(value.type for value in yielded(self.body)))
         if inside != (*self.operand_types, *self.result_types):
-            raise self.error("splits a tensor among several devices, which is not supported")
+            raise self.error("has a body whose types are not those of its own values")
 
     def evaluate(self, env: Interpreter) -> Any:
         self.check_one_device()
@@ -172,15 +162,21 @@ class Computation(Op):
     def parse(cls, parser: Parser) -> Self:
         _skip_until(parser, Token.L_PAREN)
         operands = syntax.parse_operands_in_parens(parser)
-        _skip_until(parser, Token.L_PAREN)
+        attributes = cls.parse_shardings(parser)
         arguments = parser.parse_comma_separated_list(
             parser.Delimiter.PAREN, partial(_argument, parser)
         )
-        region, attributes = parser.parse_region(arguments), parser.parse_optional_attr_dict()
+        region = parser.parse_region(arguments)
+        attributes |= parser.parse_optional_attr_dict()
         parser.parse_punctuation(":")
         position, type = parser.pos, parser.parse_function_type()
         values = parser.resolve_operands(operands, type.inputs.data, position)
         return syntax.assemble(cls, values, type.outputs.data, attributes, [region])
+
+    @classmethod
+    def parse_shardings(cls, parser: Parser) -> dict[str, Attribute]:
+        _skip_until(parser, Token.L_PAREN)
+        return {}
 
 
 def _argument(parser: Parser) -> Parser.Argument:
@@ -193,6 +189,28 @@ class ManualComputation(Computation):
     """What `shard_map` becomes: the body sees one device's part of each tensor."""
 
     name = "sdy.manual_computation"
+    in_shardings = Property(kind_of(ShardingsAttr))
+    out_shardings = Property(kind_of(ShardingsAttr))
+    manual_axes = Property(kind_of(ManualAxesAttr))
+
+    def check(self) -> None:
+        super().check()
+        counts = len(self.in_shardings), len(self.out_shardings)
+        fits = counts == (len(self.inputs), len(self.results))
+        self.require(fits, "each operand and result has a sharding")
+
+    @classmethod
+    def parse_shardings(cls, parser: Parser) -> dict[str, Attribute]:
+        attributes: dict[str, Attribute] = {}
+        for key in ("in_shardings", "out_shardings", "manual_axes"):
+            parser.parse_keyword(key)
+            parser.parse_punctuation("=")
+            attributes[key] = (
+                ManualAxesAttr(ManualAxesAttr.parse_parameter(parser))
+                if key == "manual_axes"
+                else ShardingsAttr(read_list(parser, Sharding.read))
+            )
+        return attributes
 
 
 class NamedComputation(Computation):

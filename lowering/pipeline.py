@@ -18,6 +18,7 @@ from refc.lowering.flow.outline import outline_dispatches
 from refc.lowering.flow.pins import spread_affinities
 from refc.lowering.flow.place import place
 from refc.lowering.flow.split_complex import split_complex
+from refc.lowering.input.assign_ranks import assign_ranks
 from refc.lowering.input.custom_calls import prepare_custom_calls
 from refc.lowering.input.evaluate_constants import evaluate_constants
 from refc.lowering.input.expand_quantized import expand_quantized
@@ -25,8 +26,8 @@ from refc.lowering.input.flatten_tuples import flatten_tuples
 from refc.lowering.input.globals import has_state, thread_globals
 from refc.lowering.input.inline import inline
 from refc.lowering.input.loop_invariants import drop_loop_invariants
+from refc.lowering.input.resolve_ranks import resolve_ranks
 from refc.lowering.input.seed_random import seed_random
-from refc.lowering.input.single_rank import assume_single_rank
 from refc.lowering.linalg.convert import convert_to_linalg
 from refc.lowering.stream.allocate import allocate
 from refc.lowering.stream.carry_in_place import carry_in_place
@@ -57,7 +58,8 @@ PIPELINE = (
     Pass("input", spread_affinities, is_needed=False),
     Pass("input", expand_quantized, is_needed=False),
     Pass("input", prepare_custom_calls, is_needed=False),
-    Pass("input", assume_single_rank, is_needed=False),
+    Pass("input", assign_ranks, is_needed=False),
+    Pass("input", resolve_ranks, is_needed=False),
     Pass("input", inline, is_needed=False),
     Pass("input", flatten_tuples, is_needed=False),
     Pass("input", seed_random, is_needed=False),
@@ -107,6 +109,7 @@ def remaining(module: ModuleOp, through: str = PHASES[-1]) -> list[Pass]:
 def prepare_to_interpret(module: ModuleOp) -> None:
     """The interpreter judges the passes, so it leans only on those that define what ops mean."""
     expand_quantized(module)
+    assign_ranks(module)
     if any(type(op) is Rng for op in walk(module)):
         inline(module)
         seed_random(module)

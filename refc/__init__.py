@@ -13,13 +13,16 @@ if not (Path(__file__).parent / "dialects").is_dir():
     __path__.append(str(Path(__file__).parent.parent))
 
 from refc.errors import ArgumentError, ArtifactError, CompileError, Error, ExecutionError
+from refc.host import launcher as _launcher
 
 if TYPE_CHECKING:
     from refc.compiler import compile_file, compile_str
     from refc.frontends.jax import jit
     from refc.host.calls import register_custom_call
+    from refc.host.peers import current_rank
     from refc.runtime.arrays import DeviceArray, asdevicearray
     from refc.runtime.module import Module, load, state_of
+    from refc.runtime.ranks import on_each_rank
     from refc.runtime.state import State
 
 __all__ = [
@@ -34,12 +37,16 @@ __all__ = [
     "asdevicearray",
     "compile_file",
     "compile_str",
+    "current_rank",
     "jit",
     "load",
+    "on_each_rank",
     "register_custom_call",
     "state_of",
 ]
 __version__ = "0.1.0"
+
+_launcher.watch()
 
 # Imported on first use, so that running an artifact never loads the compiler.
 _HOMES = {
@@ -47,6 +54,8 @@ _HOMES = {
     "DeviceArray": "refc.runtime.arrays",
     "compile_file": "refc.compiler",
     "compile_str": "refc.compiler",
+    "current_rank": "refc.host.peers",
+    "on_each_rank": "refc.runtime.ranks",
     "jit": "refc.frontends.jax",
     "Module": "refc.runtime.module",
     "load": "refc.runtime.module",

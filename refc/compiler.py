@@ -21,6 +21,7 @@ from refc.dialects.text import read, to_text
 from refc.elements import NAMES
 from refc.errors import CompileError
 from refc.files import write_atomically
+from refc.lowering.input.assign_ranks import ranks_of
 from refc.lowering.input.demote import FLOATS, INTEGERS, demote
 from refc.lowering.input.evaluate_constants import BUDGET
 from refc.lowering.pipeline import (
@@ -185,6 +186,7 @@ def _signatures(module: ModuleOp) -> dict[str, Any]:
             "inputs": side(f.inputs, taken(f).values()),
             "outputs": side(f.outputs, given(f)),
             "is_initializer": IS_INITIALIZER in f.attributes,
+            **ranks_of(module, f),
         }
         for f in entry_points(module)
     }

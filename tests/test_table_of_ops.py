@@ -22,30 +22,25 @@ DIALECTS = [
     "stablehlo", "chlo", "shape", "tensor", "linalg", "complex", "cf", "util", "sdy", "check",
     "interpreter",
 ]  # fmt: skip
-ON_A_GRID = (
-    *(collectives.Collective, collectives.ProcessId, transfers.Transfer, RunParallel),
-    *(asynchronous.AsyncStart, asynchronous.AsyncDone),
-)
-ON_A_MESH = (sdy.Placing, sdy.Computation, sdy.MeshDefinition)
 # Those that a pass of their own rewrites, or that are part of the linalg level.
 WITHOUT_LOWERING = (
     *(func.Call, tuples.Tuple, tuples.GetTupleElement, tuples.MakingToken, arith.Constant),
     *(linalg.Generic, linalg.Fill, tensor.Empty, tensor.Extract),
+    *(collectives.ProcessId, transfers.Transfer, RunParallel, sdy.Placing, sdy.Computation),
+    *(asynchronous.AsyncStart, asynchronous.AsyncDone),
 )
 REWRITTEN_FOR_ALL = (
     *(cf.Branch.name, cf.ConditionalBranch.name, linalg.Index.name, "stablehlo.custom_call"),
-    *("stablehlo.uniform_quantize", "stablehlo.uniform_dequantize"),
+    *("stablehlo.uniform_quantize", "stablehlo.uniform_dequantize", sdy.NamedMesh.name),
 )
 
 
 def support(op):
     """On the reference, and on the targets that compile."""
-    if op.name in REWRITTEN_FOR_ALL:
+    if op.name in REWRITTEN_FOR_ALL or op.name.startswith(("util.global", "util.initializer")):
         return "yes", "yes"
-    if issubclass(op, ON_A_MESH):
-        return "one device", "one device"
     is_lowered = issubclass(op, (*LOWERINGS, *WITHOUT_LOWERING))
-    compiled = "one rank" if issubclass(op, ON_A_GRID) else "yes" if is_lowered else "no"
+    compiled = "yes" if is_lowered else "no"
     return "no" if op.evaluate is Op.evaluate else "yes", compiled
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from refc.dialects.core.attributes import DenseAttr
+from refc.dialects.core.grid import Grid
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLAG, INT
 from refc.dialects.core.op import Body, Op, Property, Value, yielded
@@ -25,11 +26,13 @@ from refc.dialects.stablehlo.groups import (
     AcrossPartitions,
     Collective,
     Grouped,
+    OnGrid,
+    Unit,
     check_pairs,
-    process_of,
 )
 from refc.elements import Array
 from refc.errors import ExecutionError
+from refc.host import collectives
 
 
 def _pairs(op: Op, operands: Sequence[Value]) -> list[tuple[Value, Value]]:
@@ -46,25 +49,41 @@ def _is_multiple_along(large: Value, small: Value, dimension: int) -> bool:
     return compatible(wide, narrow) and few != 0 and not (many and few and many % few)
 
 
-class ProcessId(Op):
+class ProcessId(OnGrid):
+    def ids(self, grid: Grid) -> list[int]:
+        """By rank."""
+        raise NotImplementedError
+
     def check(self) -> None:
         self.require(
             self.type == tensor_type((), integer_type(32, False)), "it gives a tensor<ui32>"
         )
 
+    def evaluate(self, env: Interpreter) -> Any:
+        with self.process(env) as process:
+            return np.uint32(self.ids(process.grid)[process.rank])
+
 
 class ReplicaId(ProcessId):
     name = "stablehlo.replica_id"
 
-    def evaluate(self, env: Interpreter) -> Any:
-        return np.uint32(process_of(env).replica)
+    @property
+    def unit(self) -> Unit:
+        return "replicas"
+
+    def ids(self, grid: Grid) -> list[int]:
+        return [rank // grid.partitions for rank in range(grid.size)]
 
 
 class PartitionId(ProcessId):
     name = "stablehlo.partition_id"
 
-    def evaluate(self, env: Interpreter) -> Any:
-        return np.uint32(process_of(env).partition)
+    @property
+    def unit(self) -> Unit:
+        return "partitions"
+
+    def ids(self, grid: Grid) -> list[int]:
+        return [rank % grid.partitions for rank in range(grid.size)]
 
 
 class AllGather(AcrossPartitions):
@@ -219,7 +238,9 @@ class CollectiveBroadcast(Rooted):
         )
 
     def evaluate(self, env: Interpreter) -> Any:
-        if not (group := self.group_of(process_of(env))):
+        with self.process(env) as process:
+            group = self.group_of(process)
+        if not group:
             return [np.zeros_like(env[x]) for x in self.data]
         roots, operands = self.roots(env, len(group)), self.exchange(env)[0]
         return [operands[position][root] for position, root in enumerate(roots)]
@@ -261,12 +282,6 @@ class CollectivePermute(Collective):
         self.require(same_type(*_pairs(self, self.inputs)[0]), "(C5) the type is kept")
 
     def evaluate(self, env: Interpreter) -> Any:
-        process, arrays = process_of(env), env.all(self.inputs)
-        pairs = self.groups(process.grid)
-        for source, target in pairs:
-            if source == process.rank:
-                self.post(process, target, arrays)
-        for source, target in pairs:
-            if target == process.rank:
-                return self.receive(process, source, arrays)
-        return [np.zeros_like(env[x]) for x in self.inputs]
+        with self.process(env) as process:
+            pairs, arrays = self.groups(process.grid), env.all(self.inputs)
+            return collectives.permuted(process.peers, self.label, pairs, arrays)

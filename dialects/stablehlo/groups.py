@@ -1,8 +1,9 @@
 """How a collective op splits the process grid into groups, and how a group's members talk."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from xdsl.ir import Attribute, Operation
 
@@ -13,11 +14,13 @@ from refc.dialects.core.kinds import FLAG, Kind
 from refc.dialects.core.op import Op, Operands, Property
 from refc.dialects.stablehlo.attributes import record
 from refc.dialects.stablehlo.common import is_unique
-from refc.dialects.stablehlo.meshes import MAX_DEVICES, MESH_AXES, groups_along
-from refc.elements import Array, describe
+from refc.dialects.stablehlo.meshes import MAX_DEVICES, MESH_AXES, groups_spanned
+from refc.elements import Array
 from refc.errors import ExecutionError
+from refc.host import collectives, peers, threads
 
 Group = tuple[int, ...]  # of ranks
+Unit = Literal["replicas", "partitions", "ranks"]
 
 
 @dataclass(frozen=True)
@@ -47,9 +50,36 @@ _GROUPS = Kind[Attribute](
 )
 
 
-def process_of(env: Interpreter) -> Process:
-    """A call by itself is the one process of a grid."""
-    return env.process or Process(Grid(1, 1), 0)
+class OnGrid(Op):
+    """An op whose meaning depends on the process that runs it."""
+
+    is_pure = False
+
+    @property
+    def unit(self) -> Unit:
+        """What its ids stand for."""
+        return "ranks"
+
+    @property
+    def needed(self) -> int:
+        """How many of those its ids ask for."""
+        return 0
+
+    def require_ids(self, count: int, exactly: bool = False) -> None:
+        if self.needed > count or (exactly and 0 < self.needed < count):
+            raise self.error(f"is written for {self.needed} {self.unit}, but runs on {count}")
+
+    @contextmanager
+    def process(self, env: Interpreter) -> Iterator[Process]:
+        """The one that runs it. Failures among the ranks get the op's location."""
+        grid = Grid.of(self)
+        try:
+            yield env.process or Process(
+                grid, peers.current(grid.size) if grid.size > 1 else threads.alone()
+            )
+        except ExecutionError as error:
+            error.location = error.location or self.where
+            raise
 
 
 def check_pairs(op: Op, pairs: DenseAttr) -> None:
@@ -60,10 +90,9 @@ def check_pairs(op: Op, pairs: DenseAttr) -> None:
     op.require(min(sources + targets, default=0) >= 0, "(C4) no id is negative")
 
 
-class Collective(Op):
+class Collective(OnGrid):
     """Its ids are replicas. With a channel they are partitions, unless a subclass differs."""
 
-    is_pure = False
     takes_per_axis = False
     result_count = None
     print = Operation.print  # StableHLO has only the generic form
@@ -76,21 +105,33 @@ class Collective(Op):
         """The ids in each group."""
         raise NotImplementedError
 
+    @property
+    def unit(self) -> Unit:
+        return "partitions" if self.channel_handle.handle > 0 else "replicas"
+
+    @property
+    def needed(self) -> int:
+        return max((max(row) + 1 for row in self.rows if row), default=0)
+
+    @property
+    def label(self) -> str:
+        """Ranks that meet must agree on it."""
+        channel = self.channel_handle.handle
+        return f"{self.name} on channel {channel}" if channel > 0 else self.name
+
     def _ranks_by_id(self, grid: Grid) -> list[list[Group]]:
         """For each copy of the groups, the ranks that each id stands for."""
         replicas, partitions = range(grid.replicas), range(grid.partitions)
-        if self.channel_handle.handle <= 0:
+        if self.unit == "replicas":
             return [[(r * grid.partitions + p,) for r in replicas] for p in partitions]
         return [[(r * grid.partitions + p,) for p in partitions] for r in replicas]
 
     def groups(self, grid: Grid) -> list[Group]:
         copies = self._ranks_by_id(grid)
         count, rows = len(copies[0]), self.rows
+        self.require_ids(count, exactly=self.covers_all)
         if self.covers_all and not any(rows):
             rows = [list(range(count))]
-        needed = max((max(row) + 1 for row in rows if row), default=0)
-        if needed > count or (self.covers_all and needed < count):
-            raise self.error(f"is written for {needed} processes, but runs on {count}")
         return [
             tuple(
                 rank
@@ -104,27 +145,11 @@ class Collective(Op):
     def group_of(self, process: Process) -> Group:
         return next((group for group in self.groups(process.grid) if process.rank in group), ())
 
-    def post(self, process: Process, receiver: int, arrays: Sequence[Array]) -> None:
-        process.grid.put((self.name, self.channel_handle.handle, process.rank, receiver), arrays)
-
-    def receive(self, process: Process, sender: int, like: Sequence[Array]) -> Sequence[Array]:
-        key = (self.name, self.channel_handle.handle, sender, process.rank)
-        arrays: Sequence[Array] = process.grid.take(key, self)
-        theirs, ours = (", ".join(describe(x.shape, x.dtype) for x in xs) for xs in (arrays, like))
-        if theirs != ours:
-            raise ExecutionError(
-                f"{self.name} has ({ours}) in process {process.rank}, but ({theirs}) in {sender}",
-                self.where,
-            )
-        return arrays
-
     def exchange(self, env: Interpreter) -> tuple[list[tuple[Array, ...]], int]:
         """Each operand as all the group's members have it, and this process's place among them."""
-        process, arrays = process_of(env), env.all(self.inputs)
-        group = self.group_of(process)
-        for member in group:
-            self.post(process, member, arrays)
-        received = [self.receive(process, member, arrays) for member in group]
+        with self.process(env) as process:
+            group = self.group_of(process)
+            received = collectives.gather(process.peers, self.label, group, env.all(self.inputs))
         return list(zip(*received, strict=True)), group.index(process.rank)
 
 
@@ -136,7 +161,7 @@ class Grouped(Collective):
         """-1 pads the shorter groups."""
         given = self.replica_groups
         spanned: Any = MESH_AXES.decode(given)
-        ids = given.array if isinstance(given, DenseAttr) else groups_along(spanned, self)
+        ids = given.array if isinstance(given, DenseAttr) else groups_spanned(spanned, self)
         return [[n for n in row if n != -1] for row in ids.tolist()]
 
     def check_groups(self, unique: str, in_range: str, may_pad: bool = False) -> None:
@@ -154,8 +179,12 @@ class AcrossPartitions(Grouped):
 
     use_global_device_ids = Property(FLAG, default=False)
 
+    @property
+    def unit(self) -> Unit:
+        return "ranks" if self.use_global_device_ids else "replicas"
+
     def _ranks_by_id(self, grid: Grid) -> list[list[Group]]:
-        ranks, width = range(grid.replicas * grid.partitions), grid.partitions
+        ranks, width = range(grid.size), grid.partitions
         if self.use_global_device_ids:
             return [[(rank,) for rank in ranks]]
         if self.channel_handle.handle > 0:

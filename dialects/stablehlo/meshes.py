@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,13 +35,13 @@ def _in_full(kind: Kind[Any]) -> Kind[Any]:
     return Kind(kind.description, kind.decode, kind.encode)
 
 
-def _read_sub_axis(parser: AttrParser) -> Dims:
+def read_sub_axis(parser: AttrParser) -> Dims:
     with parser.in_parens():
         before = read_int(parser)
     return before, read_int(parser)
 
 
-_SUB_AXIS = Kind[Dims]("(n)m", INTS.decode, INTS.encode, _read_sub_axis, "(%d)%d".__mod__)
+_SUB_AXIS = Kind[Dims]("(n)m", INTS.decode, INTS.encode, read_sub_axis, "(%d)%d".__mod__)
 _IDS = Kind[Dims]("ids", INTS.decode, lambda ids: DenseAttr.of(np.array(ids), I64))
 
 
@@ -89,9 +90,12 @@ class MeshDefinition(Op):
     mesh: Any
 
 
-def groups_along(spanned: MeshAxes, user: Op) -> Array:
+def groups_spanned(spanned: MeshAxes, user: Op) -> Array:
+    return groups_along(mesh_named(spanned.mesh, user), _AXIS_REFS.decode(spanned.axes), user)
+
+
+def groups_along(mesh: Mesh, refs: Sequence[AxisRef] | None, user: Op) -> Array:
     """A row for each set of devices that differ only along the axes."""
-    mesh, refs = _mesh_named(spanned.mesh, user), _AXIS_REFS.decode(spanned.axes)
     sizes = {axis.name: axis.size for axis in mesh.axes}
     count = math.prod(sizes.values()) if all(size > 0 for size in sizes.values()) else 0
     user.require(0 < count <= MAX_DEVICES, f"a mesh has from 1 to {MAX_DEVICES} devices")
@@ -114,7 +118,7 @@ def groups_along(spanned: MeshAxes, user: Op) -> Array:
     return np.array(mesh.device_ids or position)[order].reshape(len(counts), -1)
 
 
-def _mesh_named(reference: Attribute, user: Op) -> Mesh:
+def mesh_named(reference: Attribute, user: Op) -> Mesh:
     name, mesh = SYMBOL.decode(reference), _MESH.decode(reference)
     module: Any = user.get_toplevel_object()
     for op in ops_of(module.body.block):

@@ -1,9 +1,9 @@
 """The ops that move tensors in and out of a process: infeed, outfeed, send and recv.
 
-In a grid they use its queues. A call by itself asks the host.
+The host serves them all, from its own queues or from another rank.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,56 +11,38 @@ from xdsl.ir import Operation
 
 from refc.dialects.config import Config
 from refc.dialects.core.attributes import DenseAttr
-from refc.dialects.core.grid import Process
+from refc.dialects.core.grid import Grid
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLAG, INT, STRING, list_kind
-from refc.dialects.core.op import Op, Operand, Operands, Property
+from refc.dialects.core.op import Operand, Operands, Property
 from refc.dialects.core.types import I64, TensorType
 from refc.dialects.flow import with_sizes
-from refc.dialects.stablehlo.groups import CHANNEL, IDS, check_pairs, process_of
+from refc.dialects.stablehlo.groups import CHANNEL, IDS, OnGrid, check_pairs
 from refc.dialects.stablehlo.tuples import TokenType, is_token
-from refc.elements import Array, describe
-from refc.errors import ExecutionError
-from refc.host import calls, streams
+from refc.host import calls, collectives, streams
+from refc.host.collectives import Groups
 
 _DEVICE_TO_DEVICE, _DEVICE_TO_HOST, _HOST_TO_DEVICE = 1, 2, 3
 
 
-class Transfer(Op):
+class Transfer(OnGrid):
     """Its payload is the operands or the results, all but the last, which are tokens."""
 
-    is_pure = False
     result_count = None
     result_accepts = TensorType | TokenType
     print = Operation.print  # StableHLO has only the generic form
     inputs = Operands()
     token = Operand(TokenType)
 
-    @property
-    def host_call(self) -> tuple[str, Config]:
-        """The target that serves it for a single rank, and its configuration."""
-        raise NotImplementedError
-
-    def queue(self, process: Process) -> Hashable | None:
-        """The grid's queue that it uses. None if this process takes no part."""
+    def host_call(self, grid: Grid, channels: Mapping[int, Groups]) -> tuple[str, Config]:
+        """The target that serves it, and its configuration."""
         raise NotImplementedError
 
     def evaluate(self, env: Interpreter) -> Any:
         payload, wanted = env.all(self.inputs), with_sizes(self.result_types[:-1], ())
-        results: Sequence[Array] = []
-        if (queue := self.queue(process_of(env))) is None:
-            results = [np.zeros(t.static_shape, t.element.dtype) for t in self.payload_types]
-        elif env.process is None:
-            target, config = self.host_call
-            results = calls.call(target, payload, config, wanted, self.where)
-        elif isinstance(self, _Writing):
-            env.process.grid.put(queue, payload)
-        else:
-            results = env.process.grid.take(queue, self)
-            if len(results) != len(wanted) or not all(map(calls.Wanted.admits, wanted, results)):
-                found = ", ".join(describe(x.shape, x.dtype) for x in results)
-                raise ExecutionError(f"{self.name} gets ({found}), not its results", self.where)
-        return [*results, env[self.token]]
+        with self.process(env) as process:
+            target, config = self.host_call(process.grid, process.channels)
+        return [*calls.call(target, payload, config, wanted, self.where), env[self.token]]
 
     @property
     def payload_types(self) -> list[TensorType]:
@@ -91,28 +73,20 @@ class Infeed(_Reading):
         fits = "layout" not in self.properties or len(self.layout) == len(self.results) - 1
         self.require(fits, "each tensor that it reads has a layout")
 
-    @property
-    def host_call(self) -> tuple[str, Config]:
+    def host_call(self, grid: Grid, channels: Mapping[int, Groups]) -> tuple[str, Config]:
         return streams.INFEED, {"config": self.infeed_config}
-
-    def queue(self, process: Process) -> Hashable:
-        return streams.INFEED
 
 
 class Outfeed(_Writing):
     name = "stablehlo.outfeed"
     outfeed_config = Property(STRING, default="")
 
-    @property
-    def host_call(self) -> tuple[str, Config]:
+    def host_call(self, grid: Grid, channels: Mapping[int, Groups]) -> tuple[str, Config]:
         return streams.OUTFEED, {"config": self.outfeed_config}
 
-    def queue(self, process: Process) -> Hashable:
-        return streams.OUTFEED
 
-
-class _OnChannel(Transfer):
-    """Between devices, `source_target_pairs` holds ranks. Without it, a channel is one queue."""
+class OnChannel(Transfer):
+    """Between devices, `source_target_pairs` holds ranks. Without it, a rank sends to itself."""
 
     channel_handle = Property(CHANNEL)
     is_host_transfer = Property(FLAG, default=False)
@@ -127,25 +101,27 @@ class _OnChannel(Transfer):
         self.require(self.channel_handle.type == kind, f"(C5) the channel's type is {kind}")
 
     @property
-    def host_call(self) -> tuple[str, Config]:
-        to_self = streams.SEND_TO_SELF if isinstance(self, Send) else streams.RECV_FROM_SELF
-        return self.name if self.is_host_transfer else to_self, {
-            "channel": self.channel_handle.handle
-        }
+    def pairs(self) -> Groups:
+        given = self.source_target_pairs
+        return given.array.tolist() if given.type.count and not self.is_host_transfer else []
 
-    def queue(self, process: Process) -> Hashable | None:
-        channel, pairs = self.channel_handle.handle, self.source_target_pairs.array
-        if self.is_host_transfer or not pairs.size:
-            return (channel,)
-        if pairs.max() >= (count := process.grid.replicas * process.grid.partitions):
-            raise self.error(f"is written for {pairs.max() + 1} processes, but runs on {count}")
-        own = pairs[pairs[:, 0 if isinstance(self, Send) else 1] == process.rank]
-        return (channel, *own[0].tolist()) if own.size else None
+    @property
+    def needed(self) -> int:
+        return max((max(pair) + 1 for pair in self.pairs), default=0)
+
+    def host_call(self, grid: Grid, channels: Mapping[int, Groups]) -> tuple[str, Config]:
+        self.require_ids(grid.size)
+        channel, is_send = self.channel_handle.handle, isinstance(self, Send)
+        if grid.size > 1 and (pairs := self.pairs or channels.get(channel)):
+            target = collectives.SEND if is_send else collectives.RECV
+            return target, {"ranks": grid.size, "channel": channel, "pairs": pairs}
+        to_self = streams.SEND_TO_SELF if is_send else streams.RECV_FROM_SELF
+        return self.name if self.is_host_transfer else to_self, {"channel": channel}
 
 
-class Send(_OnChannel, _Writing):
+class Send(OnChannel, _Writing):
     name = "stablehlo.send"
 
 
-class Recv(_OnChannel, _Reading):
+class Recv(OnChannel, _Reading):
     name = "stablehlo.recv"

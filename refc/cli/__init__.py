@@ -8,6 +8,7 @@ from importlib import import_module
 
 from refc import __version__
 from refc.errors import Error
+from refc.host import launcher
 
 SUBCOMMANDS = {
     "compile": "compile a program to an artifact",
@@ -29,6 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 141
     except (Error, OSError, MemoryError) as error:
         print(_report(error), file=sys.stderr)
+        launcher.note_failure()
         return 1
     except KeyboardInterrupt:
         return 130

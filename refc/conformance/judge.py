@@ -17,6 +17,7 @@ from refc.dialects.func import Func, entry_points
 from refc.elements import Array
 from refc.errors import ArgumentError, CompileError, Error
 from refc.host import checks, comparison
+from refc.options import targets_for
 from refc.runtime.module import load
 
 Call = Callable[..., Sequence[Array]]
@@ -50,8 +51,6 @@ class Judge:
         script, stored = run_lines.Script.of(whole_text), case.path.with_suffix(".npz")
         if script.only_verifies and not programs.has_checks(module):
             return Outcome("passed", "verifies")
-        if self.target != "reference" and (ranks := programs.ranks_needed(module)) > 1:
-            return Outcome("skipped", f"it needs {ranks} ranks, and {self.target} compiles for one")
         allows_rule = not self.is_strict and programs.may_differ_in_rounding(module)
         with checks.tallying(allows_rule) as tally:
             if stored.is_file() and not case.line:
@@ -101,7 +100,8 @@ class Judge:
         programs.keep_public(module, functions)
         is_compiled = self.target != "reference"
         hidden = programs.constants_to_arguments(module) if hides_constants and is_compiled else {}
-        loaded = load(compile_module(module, [self.target], self.flags), self.flags.device)
+        targets = targets_for(self.target, self.flags.device)
+        loaded = load(compile_module(module, targets, self.flags), self.flags.device)
 
         def call(name: str, *arguments: Array) -> Sequence[Array]:
             return loaded[name].results(*arguments, *hidden.get(name, ()))

@@ -18,7 +18,6 @@ from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.op import Op, walk
 from refc.dialects.core.types import element_of
 from refc.dialects.func import Func, entry_points
-from refc.dialects.interpreter import RunParallel
 from refc.elements import Array
 from refc.lowering.cleanup import host_ops
 from refc.lowering.pipeline import PASSES, remaining, run_passes
@@ -56,10 +55,6 @@ def may_differ_in_rounding(module: ModuleOp) -> bool:
         return bool(_INEXACT.fullmatch(op.name)) and op.name not in _EXACT and not _is_check(op)
 
     return any(map(is_inexact_op, walk(module)))
-
-
-def ranks_needed(module: ModuleOp) -> int:
-    return max((len(op.functions) for op in walk(module) if isinstance(op, RunParallel)), default=1)
 
 
 def roots(module: ModuleOp) -> list[Func]:

@@ -53,7 +53,8 @@ def jit(
                 return function(*values[: len(args)], **keywords)
 
             statics = tuple((place, type(x), x) for place, x in fixed.items())
-            key = (tree, *given, statics, *map(_kind_of, leaves), jax.enable_x64.value)
+            context = jax.enable_x64.value, jax.sharding.get_abstract_mesh()
+            key = (tree, *given, statics, *map(_kind_of, leaves), *context)
             if key not in compiled:
                 compiled[key] = _compile(flat, leaves, target, extra_args)
             return compiled[key](leaves)

@@ -19,7 +19,13 @@ class Filling(NamedTuple):
 Target = Callable[..., Any] | Filling
 
 # By the start of their names, the modules whose `TARGETS` are built in.
-_BUILT_IN = {"check.": "checks", "lapack_": "lapack", "stablehlo.": "streams", "refc.": "streams"}
+_BUILT_IN = {
+    "check.": "checks",
+    "lapack_": "lapack",
+    "ranks.": "collectives",
+    "stablehlo.": "streams",
+    "refc.": "streams",
+}
 _registered: dict[str, Target] = {}
 
 

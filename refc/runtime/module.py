@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -127,4 +128,9 @@ def load(artifact: bytes | str | os.PathLike[str], device: Devices = None) -> Mo
     `device` may also map the names of the program's logical devices to devices.
     """
     opened = Artifact(artifact)
-    return Module(opened, device)
+    load_one = partial(Module, opened, device)
+    if any("ranks" in signature for signature in opened.functions.values()):
+        from refc.runtime.ranks import load_on_ranks  # which builds on this file
+
+        return load_on_ranks(opened.functions, load_one)
+    return load_one()

@@ -11,7 +11,7 @@ from refc.dialects.reading.bytecode.tables import Entry
 
 
 def decode_sdy_attribute(code: int, entry: Entry) -> Attribute | None:
-    """How a tensor is laid out over a mesh is only a hint, and is not read."""
+    """A sharding and its parts are held as their text. The rules of propagation are not read."""
     match code:
         case 0:
             axes = ", ".join(map(str, entry.several(entry.attribute)))
@@ -22,7 +22,25 @@ def decode_sdy_attribute(code: int, entry: Entry) -> Attribute | None:
             axes, devices = ", ".join(entry.several(lambda: _sdy_axis(entry))), entry.ints()
             listed = f", device_ids={devices}" if devices else ""
             return entry.parsed(f"#sdy.mesh<[{axes}]{listed}>")
+        case 3:
+            return StringAttr(f":({entry.signed()}){entry.signed()}")
+        case 4:
+            name, part = entry.string(), entry.optional_attribute()
+            return StringAttr(f"{name}{part.data if isinstance(part, StringAttr) else ''}")
+        case 5:
+            return StringAttr(f"{{{_texts(entry)}}}")
+        case 6 | 15 | 17:
+            mesh = str(entry.attribute()).removeprefix("#sdy.")
+            dimensions, _replicated = _texts(entry), _texts(entry)
+            unreduced = "" if code == 6 else _texts(entry)
+            return StringAttr(f"<{mesh}, [{dimensions}], unreduced={{{unreduced}}}>")
+        case 7 | 16:
+            return entry.parsed(f"#sdy.sharding_per_value<[{_texts(entry)}]>")
     return None
+
+
+def _texts(entry: Entry) -> str:
+    return ", ".join(entry.several(entry.name))
 
 
 def _sdy_axis(entry: Entry) -> str:

@@ -32,7 +32,7 @@ def function(name, body, result=T):
 
 
 def on_grid(grid, result=T, **bodies):
-    """Runs the named bodies on the first rows of `XS`."""
+    """Runs the named bodies on the first rows of `XS`, on both targets."""
     count = grid.count("@")
     operands = ", ".join(f"%x{n}" for n in range(count))
     arguments = ", ".join(f"%x{n}: {T}" for n in range(count))
@@ -43,7 +43,9 @@ def on_grid(grid, result=T, **bodies):
         : ({takes}) -> ({gives})
       return {operands.replace("x", "y")} : {gives}
     }}"""
-    return run(text, *XS[:count], target="reference")
+    results = run(text, *XS[:count], target="reference")
+    np.testing.assert_array_equal(run(text, *XS[:count]), results)
+    return results
 
 
 def mesh_axes(*axes):
@@ -124,10 +126,10 @@ def test_send_and_recv_follow_their_pairs():
 @pytest.mark.parametrize(
     ("other", "message"),
     [
-        (f"%y = stablehlo.negate %x : {T}", "all_reduce waits for what no process sends"),
-        (op("collective_broadcast", SWAPPED), "waits for what no process sends"),
+        (f"%y = stablehlo.negate %x : {T}", "the ranks disagree: .* the end of its work"),
+        (op("collective_broadcast", SWAPPED), "the ranks disagree: .*all_reduce"),
         (f'%y = "interpreter.run_parallel"(%x) {{programs = [[@g]]}} : ({T}) -> {T}', "a grid"),
-        (op("all_reduce", ids([[0, 1, 2]]), T, ADD), "written for 3 processes, but runs on 2"),
+        (op("all_reduce", ids([[0, 1, 2]]), T, ADD), "written for 3 replicas, but runs on 2"),
     ],
 )
 def test_processes_that_do_not_match_fail_and_do_not_hang(other, message):
@@ -180,8 +182,9 @@ def test_jax_programs_for_a_mesh_of_one_device():
 @pytest.mark.parametrize("target", ["reference", "cpu"])
 @pytest.mark.parametrize("body", [op("all_reduce", SWAPPED, T, ADD), transfer([[0, 1]])])
 def test_a_program_for_several_ranks_is_refused_on_one(target, body):
-    with pytest.raises(refc.Error, match=r"<string>:\d+:\d+: .* for 2 processes, but runs on 1"):
-        run(function("@main", body), XS[0], target=target)
+    grid = "mhlo.num_replicas = 1, mhlo.num_partitions = 1"
+    with pytest.raises(refc.Error, match=r"<string>:\d+:\d+: .* for 2 \w+, but runs on 1"):
+        run(f"module attributes {{{grid}}} {{{function('@main', body)}}}", XS[0], target=target)
 
 
 @pytest.mark.parametrize("target", ["reference", "cpu"])

@@ -194,7 +194,7 @@ def test_stored_results(judge, tmp_path, results, status):
     assert judge(DOUBLE).status == status
 
 
-def test_several_ranks_are_skipped_on_cpu_with_the_reason(judge):
+def test_several_ranks_run_on_both_targets(judge):
     text = """func.func @id() -> tensor<ui32> {
       %id = stablehlo.replica_id : tensor<ui32>
       return %id : tensor<ui32>
@@ -206,4 +206,4 @@ def test_several_ranks_are_skipped_on_cpu_with_the_reason(judge):
       return
     }"""
     assert judge(text).status == "passed"
-    assert judge(text, "cpu")[:2] == ("skipped", "it needs 2 ranks, and cpu compiles for one")
+    assert judge(text, "cpu").status == "passed"

@@ -1,0 +1,75 @@
+"""The two ops that stand between a whole tensor and the blocks of it that partitions hold."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from refc.dialects.core.interpreter import Interpreter
+from refc.dialects.core.kinds import INTS
+from refc.dialects.core.op import Property, Value
+from refc.dialects.core.types import compatible
+from refc.dialects.stablehlo.common import same_element, shape_of
+from refc.dialects.stablehlo.groups import Grouped, Unit
+
+
+class Tiling(Grouped):
+    """Dimension d is cut in `parts[d]`. A group's members have the blocks, in row-major order."""
+
+    parts = Property(INTS)
+
+    @property
+    def unit(self) -> Unit:
+        return "partitions"
+
+    def check_blocks(self, whole: Value, block: Value) -> None:
+        self.check_groups("C1", "C2")
+        sizes = {len(row) for row in self.rows}
+        fills = min(self.parts, default=0) > 0 and sizes == {math.prod(self.parts)}
+        self.require(fills, "each group has a member for each block")
+        pairs = zip(shape_of(block), self.parts, strict=False)
+        joined = [size and size * parts for size, parts in pairs]
+        fits = len(self.parts) == len(shape_of(block)) and compatible(joined, shape_of(whole))
+        self.require(
+            fits and same_element(whole, block),
+            f"{'x'.join(map(str, self.parts))} blocks of {block.type} make {whole.type}",
+        )
+
+    def check(self) -> None:
+        self.require(len(self.inputs) == len(self.results) == 1, "it takes and gives one tensor")
+
+
+class Split(Tiling):
+    """This process's block of a tensor that all its group have."""
+
+    name = "ranks.split"
+
+    def check(self) -> None:
+        super().check()
+        self.check_blocks(self.inputs[0], self.result)
+
+    def evaluate(self, env: Interpreter) -> Any:
+        with self.process(env) as process:
+            place = self.group_of(process).index(process.rank)
+        block = env[self.inputs[0]]
+        for d, position in enumerate(np.unravel_index(place, self.parts)):
+            block = np.split(block, self.parts[d], d)[position]
+        return [block]
+
+
+class Join(Tiling):
+    """The whole tensor, from the blocks of this process's group."""
+
+    name = "ranks.join"
+
+    def check(self) -> None:
+        super().check()
+        self.check_blocks(self.result, self.inputs[0])
+
+    def evaluate(self, env: Interpreter) -> Any:
+        blocks = list(self.exchange(env)[0][0])
+        for d, count in reversed(list(enumerate(self.parts))):
+            blocks = [
+                np.concatenate(blocks[n : n + count], d) for n in range(0, len(blocks), count)
+            ]
+        return blocks

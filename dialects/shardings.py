@@ -1,0 +1,187 @@
+"""How a tensor is cut among devices, in Shardy's spelling and in XLA's older one."""
+
+import math
+import re
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+from xdsl.ir import Attribute, Data, OpaqueSyntaxAttribute
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+
+from refc.dialects.core.kinds import STRING, read_int, read_ints, read_list
+from refc.dialects.core.op import Op
+from refc.dialects.stablehlo.meshes import (
+    MAX_DEVICES,
+    AxisRef,
+    Mesh,
+    MeshAxis,
+    groups_along,
+    mesh_named,
+    read_sub_axis,
+)
+from refc.elements import Array
+
+Axes = tuple[AxisRef, ...]
+
+
+class Layout(NamedTuple):
+    parts: tuple[int, ...]  # of each dimension
+    groups: Array  # each row holds the devices that have the blocks, in row-major order
+
+
+class MeshAttr(Data[Mesh]):
+    """`<["x"=2, "y"=2], device_ids=[3, 2, 1, 0]>`."""
+
+    name = "sdy.mesh"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Mesh:
+        def axis(parser: AttrParser) -> MeshAxis:
+            name = parser.parse_str_literal()
+            parser.parse_punctuation("=")
+            return MeshAxis(name, read_int(parser))
+
+        with parser.in_angle_brackets():
+            axes = read_list(parser, axis)
+            if not parser.parse_optional_punctuation(","):
+                return Mesh(axes)
+            parser.parse_keyword("device_ids")
+            parser.parse_punctuation("=")
+            return Mesh(axes, read_ints(parser))
+
+    def print_parameter(self, printer: Printer) -> None:
+        axes = ", ".join(f"{STRING.text_of(axis.name)}={axis.size}" for axis in self.data.axes)
+        ids = f", device_ids={list(self.data.device_ids)}" if self.data.device_ids else ""
+        printer.print_string(f"<[{axes}]{ids}>")
+
+
+class Sharding(NamedTuple):
+    """`<@mesh, [{"x", "y"}, {}]>`, without what only guides Shardy's propagation."""
+
+    mesh: Attribute  # a symbol or a `MeshAttr`
+    dimensions: tuple[Axes, ...]
+    unreduced: Axes = ()  # along which devices hold partial sums
+
+    @staticmethod
+    def read(parser: AttrParser) -> "Sharding":
+        with parser.in_angle_brackets():
+            is_inline = parser.parse_optional_keyword("mesh")
+            mesh = (
+                MeshAttr(MeshAttr.parse_parameter(parser))
+                if is_inline
+                else parser.parse_attribute()
+            )
+            parser.parse_punctuation(",")
+            dimensions, further = read_list(parser, _read_axes), {}
+            while parser.parse_optional_punctuation(","):
+                key = parser.parse_keyword_in(("replicated", "unreduced"))
+                parser.parse_punctuation("=")
+                parser.parse_optional_identifier()  # the reduction, such as `max`
+                further[key] = _read_axes(parser)
+        return Sharding(mesh, dimensions, further.get("unreduced", ()))
+
+    def __str__(self) -> str:
+        dimensions = ", ".join(map(_spell_axes, self.dimensions))
+        unreduced = f", unreduced={_spell_axes(self.unreduced)}" if self.unreduced else ""
+        return f"<{str(self.mesh).removeprefix('#sdy.')}, [{dimensions}]{unreduced}>"
+
+    def mesh_for(self, user: Op) -> Mesh:
+        return self.mesh.data if isinstance(self.mesh, MeshAttr) else mesh_named(self.mesh, user)
+
+    def layout(self, manual: Collection[str], user: Op) -> Layout:
+        """Along the `manual` axes. Along the others, each device keeps all."""
+        mesh = self.mesh_for(user)
+        sizes = {axis.name: axis.size for axis in mesh.axes}
+        if any(ref.name in manual and sizes.get(ref.name) != 1 for ref in self.unreduced):
+            raise user.error("with an unreduced manual axis is not supported")
+        cuts = [[ref for ref in axes if ref.name in manual] for axes in self.dimensions]
+        groups = groups_along(mesh, [ref for axes in cuts for ref in axes], user)
+        parts = (
+            math.prod(
+                ref.sub_axis_info[1] if ref.sub_axis_info else sizes[ref.name] for ref in axes
+            )
+            for axes in cuts
+        )
+        return Layout(tuple(parts), groups)
+
+
+def _read_axes(parser: AttrParser) -> Axes:
+    """`{"x", "y":(1)2, ?}p1`."""
+
+    def axis() -> AxisRef | None:
+        if parser.parse_optional_punctuation("?"):
+            return None
+        name = parser.parse_str_literal()
+        return AxisRef(
+            name, read_sub_axis(parser) if parser.parse_optional_punctuation(":") else ()
+        )
+
+    axes = parser.parse_comma_separated_list(parser.Delimiter.BRACES, axis)
+    parser.parse_optional_identifier()  # its priority
+    return tuple(filter(None, axes))
+
+
+def _spell_axes(axes: Axes) -> str:
+    def spell(ref: AxisRef) -> str:
+        part = ":({}){}".format(*ref.sub_axis_info) if ref.sub_axis_info else ""
+        return STRING.text_of(ref.name) + part
+
+    return "{" + ", ".join(map(spell, axes)) + "}"
+
+
+class ShardingsAttr(Data[tuple[Sharding, ...]]):
+    name = "sdy.sharding_per_value"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> tuple[Sharding, ...]:
+        with parser.in_angle_brackets():
+            return read_list(parser, Sharding.read)
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<[{', '.join(map(str, self.data))}]>")
+
+
+class ManualAxesAttr(Data[tuple[str, ...]], OpaqueSyntaxAttribute):
+    name = "sdy.manual_axes"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> tuple[str, ...]:
+        names = parser.parse_comma_separated_list(parser.Delimiter.BRACES, parser.parse_str_literal)
+        return tuple(names)
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(_spell_axes(tuple(map(AxisRef, self.data))))
+
+
+_NUMBERS = r"\d{1,9}(?:,\d{1,9})*"
+_XLA_TILES = re.compile(
+    rf"\{{devices=\[(?P<tiles>{_NUMBERS})\]"
+    rf"(?:<=\[(?P<iota>{_NUMBERS})\](?:T\((?P<order>{_NUMBERS})\))?|(?P<listed>{_NUMBERS}))"
+    r"(?: (?P<last>last_tile_dim_replicate|last_tile_dims=\{(?:manual|replicated|, ?)+\}))?"
+    r"(?: metadata=.*)?\}"
+)
+_XLA_WHOLE = re.compile(r"\{(replicated|manual|maximal device=\d+)( metadata=.*)?\}")
+
+
+def xla_layout(user: Op) -> Layout | None:
+    """From the op's `mhlo.sharding`, such as `{devices=[2,1,2]<=[4] last_tile_dim_replicate}`."""
+    given = user.attributes.get("mhlo.sharding")
+    text = (STRING.decode(given) if given else None) or ""
+    if _XLA_WHOLE.fullmatch(text):
+        return None
+    if match := _XLA_TILES.fullmatch(text):
+        tiles, iota, order, listed = (
+            [int(n) for n in re.findall(r"\d+", match[key] or "")]
+            for key in ("tiles", "iota", "order", "listed")
+        )
+        count = math.prod(iota) if iota else len(listed)
+        is_order = len(iota) <= 32 and sorted(order) in ([], [*range(len(iota))])
+        if is_order and 0 < count == math.prod(tiles) <= MAX_DEVICES:
+            devices = np.array(listed or range(count))
+            if order:
+                devices = devices.reshape(iota).transpose(order)
+            parts = tiles[: len(tiles) - (match["last"].count(",") + 1 if match["last"] else 0)]
+            return Layout(tuple(parts), devices.reshape(math.prod(parts), -1).T)
+    raise user.error(f"needs an mhlo.sharding that tiles its tensor, not {text[:80]!a}")

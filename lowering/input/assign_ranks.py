@@ -1,0 +1,199 @@
+"""Settles how many ranks run a program, and which part of each tensor is whose."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Attribute
+
+from refc.dialects import ranks, sdy
+from refc.dialects.core.attributes import DenseAttr
+from refc.dialects.core.grid import GRID, MAX_RANKS, Grid
+from refc.dialects.core.kinds import INT, INTS, STRING, list_kind
+from refc.dialects.core.op import Op, Value, describe_location, ops_of, walk
+from refc.dialects.core.types import I64, TensorType
+from refc.dialects.func import Func, entry_points
+from refc.dialects.interpreter import RunParallel, reached_from
+from refc.dialects.shardings import Layout, Sharding, xla_layout
+from refc.dialects.stablehlo.collectives import ProcessId
+from refc.dialects.stablehlo.groups import Collective, OnGrid
+from refc.dialects.stablehlo.meshes import MeshDefinition
+from refc.errors import CompileError
+from refc.lowering.rewriting import Inserter, move_before, replace
+
+_PER_RANK = "refc.per_rank"  # the functions whose signature is that of one rank
+_NAMES = list_kind(STRING)
+
+
+def assign_ranks(module: ModuleOp) -> None:
+    """Finds the grid of ranks, and turns shardings into splits and joins, or drops them."""
+    ops = walk(module)
+    # A program that starts its own processes has their grid, which `resolve-ranks` records.
+    if GRID not in module.attributes and not any(isinstance(op, RunParallel) for op in ops):
+        _choose_grid(module, ops)
+    for op in ops:  # first, since these look at the annotations beside them
+        if isinstance(op, sdy.ManualCall):
+            replace(op, [_manual_call(op)])
+    for op in walk(module):
+        if isinstance(op, sdy.ManualComputation):
+            replace(op, _manual_computation(op))
+        elif isinstance(op, sdy.Computation):
+            op.check_one_device()
+            replace(op, inlined(op, op.inputs))
+        elif isinstance(op, sdy.Placing):
+            op.check_one_device()
+            replace(op, op.operands[: len(op.results)])
+    for op in walk(module) if GRID in module.attributes else ():
+        if isinstance(op, Collective):
+            op.groups(Grid.of(op))  # which refuses ids that do not fit
+
+
+def record_grid(module: ModuleOp, grid: Grid, per_rank: Sequence[Func]) -> None:
+    module.attributes[GRID] = INTS.encode(grid)
+    module.attributes[_PER_RANK] = _NAMES.encode(tuple(f.sym_name for f in per_rank))
+
+
+def ranks_of(module: ModuleOp, function: Func) -> dict[str, Any]:
+    """What an artifact adds to the signature of a function."""
+    if (names := module.attributes.get(_PER_RANK)) is None:
+        return {}
+    is_per_rank = function.sym_name in (_NAMES.decode(names) or ())
+    return {"ranks": Grid.of(module).size, "is_per_rank": is_per_rank}
+
+
+def _is_manual(op: Op) -> bool:
+    if isinstance(op, sdy.PlacingCall):
+        return op.call_target_name == "xla.sdy.LocalToGlobalShape"
+    return isinstance(op, sdy.ManualComputation | sdy.ManualCall)
+
+
+def depends_on_rank(op: Op) -> bool:
+    return isinstance(op, Collective | ProcessId) or (isinstance(op, OnGrid) and op.needed > 0)
+
+
+def _choose_grid(module: ModuleOp, ops: Sequence[Op]) -> None:
+    """The module's attributes say it, or else the ids that its ops name."""
+    users = [op for op in ops if isinstance(op, OnGrid) and depends_on_rank(op)]
+    has_manual = any(map(_is_manual, ops))
+
+    def needed(unit: str) -> int:
+        return max([1, *(op.needed for op in users if op.unit == unit)])
+
+    meshes = [op.mesh for op in ops if isinstance(op, MeshDefinition)]
+    devices = [math.prod(axis.size for axis in mesh.axes) for mesh in meshes]
+    devices += [layout.groups.size for op in ops if (layout := _inline_layout(op))]
+    replicas, partitions = _declared(module, "replicas"), _declared(module, "partitions")
+    # For an abstract mesh, JAX declares one partition.
+    if partitions is None or (partitions == 1 and has_manual):
+        partitions = max([needed("partitions"), *devices])
+        if replicas or any(op.unit == "partitions" for op in users):
+            partitions = max(partitions, needed("ranks") // (replicas or needed("replicas")))
+    replicas = replicas or max(needed("replicas"), needed("ranks") // partitions)
+    is_automatic = partitions > 1 and not has_manual and not any(map(_spans_partitions, users))
+    if is_automatic:
+        _note(module, f"this program is partitioned over {partitions} devices automatically")
+    grid = Grid(replicas, 1 if is_automatic else partitions)
+    if grid.size > MAX_RANKS:
+        cause = f"this program is written for {grid.size} ranks; refc runs up to {MAX_RANKS}"
+        raise CompileError(cause, describe_location(module.location))
+
+    def is_per_rank(function: Func) -> bool:
+        if grid.replicas > 1 or not has_manual:
+            return True
+        reached = reached_from([function])
+        return any(map(depends_on_rank, reached)) and not any(map(_is_manual, reached))
+
+    if grid.size > 1 or users:
+        record_grid(module, grid, list(filter(is_per_rank, entry_points(module))))
+    elif is_automatic:
+        module.attributes[GRID] = INTS.encode(grid)  # so that the note is given once
+
+
+def _inline_layout(op: Op) -> Layout | None:
+    """One of those that an op spells without a named mesh."""
+    if isinstance(op, sdy.ManualCall):
+        return _call_layout(op)
+    if isinstance(op, sdy.ManualComputation) and op.out_shardings:
+        sharding: Sharding = op.out_shardings[0]
+        return sharding.layout(op.manual_axes, op)
+    return None
+
+
+def _spans_partitions(op: OnGrid) -> bool:
+    return op.unit != "replicas" or (isinstance(op, Collective) and op.channel_handle.handle > 0)
+
+
+def _declared(module: ModuleOp, unit: str) -> int | None:
+    if (attribute := module.attributes.get(key := f"mhlo.num_{unit}")) is None:
+        return None
+    if (count := INT.decode(attribute) or 0) < 1:
+        raise CompileError(f"{key} is a positive integer", describe_location(module.location))
+    return count
+
+
+def _note(module: ModuleOp, fact: str) -> None:
+    where = describe_location(module.location) or "<string>:1:1"
+    filename, line, _ = where.rsplit(":", 2)
+    message = f"{fact}; refc runs it unpartitioned, with the same results"
+    warnings.warn_explicit(message, UserWarning, filename, int(line), module="program")
+
+
+def inlined(op: Op, arguments: Sequence[Value]) -> Sequence[Value]:
+    """Moves the op's body in front of it, and gives what that returns."""
+    body = op.blocks[0]
+    for argument, value in zip(body.args, arguments, strict=True):
+        argument.replace_all_uses_with(value)
+    *ops, returning = ops_of(body)
+    move_before(ops, op)
+    return list(returning.operands)
+
+
+def _manual_computation(op: sdy.ManualComputation) -> Sequence[Value]:
+    blocks = [
+        _retiled(op, ranks.Split, x, type, sharding.layout(op.manual_axes, op))
+        for x, type, sharding in zip(op.inputs, op.body.arg_types, op.in_shardings, strict=True)
+    ]
+    given = zip(inlined(op, blocks), op.result_types, op.out_shardings, strict=True)
+    return [
+        _retiled(op, ranks.Join, x, type, sharding.layout(op.manual_axes, op))
+        for x, type, sharding in given
+    ]
+
+
+def _is_split(op: sdy.ManualCall) -> bool:
+    return op.call_target_name == "SPMDFullToShardShape"
+
+
+def _call_layout(op: sdy.ManualCall) -> Layout | None:
+    """The whole tensor's sharding is on the op that gives it."""
+    type = op.result.type
+    if type == op.inputs[0].type and (not isinstance(type, TensorType) or type.is_static):
+        return None
+    giver = op.inputs[0].owner if _is_split(op) else op
+    op.require(isinstance(giver, Op), "its operand comes from a call of @Sharding")
+    assert isinstance(giver, Op)
+    return xla_layout(giver)
+
+
+def _manual_call(op: sdy.ManualCall) -> Value:
+    cls = ranks.Split if _is_split(op) else ranks.Join
+    return _retiled(op, cls, op.inputs[0], op.result.type, _call_layout(op))
+
+
+def _retiled(
+    op: Op, cls: type[ranks.Tiling], value: Value, type: Attribute, layout: Layout | None
+) -> Value:
+    if layout is None or layout.groups.shape[1] == 1:
+        op.require(value.type == type, f"what is not split keeps its type, {value.type}")
+        return value
+    op.require(
+        isinstance(value.type, TensorType) and isinstance(type, TensorType), "it cuts tensors"
+    )
+    groups = DenseAttr.of(layout.groups, I64)
+    new = Inserter(op).insert(
+        cls.build(type, inputs=[value], parts=layout.parts, replica_groups=groups)
+    )
+    new.check()
+    return new.result

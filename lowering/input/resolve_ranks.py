@@ -1,0 +1,129 @@
+"""Leaves to the host what only it knows: which rank this is, and what comes from outside."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp
+from xdsl.ir import Attribute, Block
+
+from refc.dialects import stablehlo
+from refc.dialects.config import Config
+from refc.dialects.core.attributes import DenseAttr
+from refc.dialects.core.grid import Grid
+from refc.dialects.core.kinds import INT, STRING
+from refc.dialects.core.op import Op, Value, last_op, walk
+from refc.dialects.core.types import I32, tensor_type
+from refc.dialects.func import Call, Function, entry_points
+from refc.dialects.interpreter import RunParallel, reached_from
+from refc.dialects.stablehlo.asynchronous import AsyncDone, AsyncStart, FutureType
+from refc.dialects.stablehlo.collectives import ProcessId
+from refc.dialects.stablehlo.common import Return
+from refc.dialects.stablehlo.control import Case
+from refc.dialects.stablehlo.transfers import Infeed, Transfer
+from refc.host import collectives, streams
+from refc.host.collectives import Groups
+from refc.lowering.input.assign_ranks import depends_on_rank, inlined, record_grid
+from refc.lowering.rewriting import Inserter, replace
+
+
+def resolve_ranks(module: ModuleOp) -> None:
+    """Makes ids and transfers calls of the host, and finishes asynchronous ops at once."""
+    starts = [op for op in walk(module) if isinstance(op, RunParallel)]
+    channels = starts[0].channels if starts else {}
+    if starts:
+        _adopt_grid(module, starts)
+    grid = Grid.of(module)
+    for op in walk(module):
+        if (values := _replacement(op, grid, channels)) is not None:
+            replace(op, values)
+    for op in walk(module):
+        for value in (*op.results, *(argument for block in op.blocks for argument in block.args)):
+            if isinstance(value.type, FutureType):
+                raise op.error("cannot pass on a future: only stablehlo.async_done can take one")
+
+
+def _adopt_grid(module: ModuleOp, starts: Sequence[RunParallel]) -> None:
+    """Every rank runs the function that starts the processes, and is one of them meanwhile."""
+    first = starts[0]
+    for op in starts:
+        if (op.grid, op.channels) != (first.grid, first.channels):
+            raise op.error("with another grid than the module's first is only for reference")
+        readers = [f for f in op.functions if any(isinstance(x, Infeed) for x in reached_from([f]))]
+        if op.infeed and len(readers) > 1:
+            raise op.error("whose processes share an infeed is only for reference")
+    per_rank = []
+    for function in entry_points(module):
+        reached = reached_from([function])
+        if not any(isinstance(op, RunParallel) for op in reached):
+            per_rank.append(function)
+        elif first.grid.size > 1 and (outside := next(filter(depends_on_rank, reached), None)):
+            raise outside.error(f"beside {first.name} is only for reference")
+    record_grid(module, first.grid, per_rank)
+
+
+def _replacement(op: Op, grid: Grid, channels: Mapping[int, Groups]) -> Sequence[Value] | None:
+    match op:
+        case AsyncStart() if all(isinstance(use.operation, AsyncDone) for use in op.result.uses):
+            return inlined(op, op.inputs)
+        case AsyncDone() if not isinstance(op.operand.type, FutureType):
+            return [op.operand]
+        case ProcessId() if any(ids := op.ids(grid)):
+            return _host_call(op, collectives.OF_RANK, {"values": ids}, [], [op.type])
+        case ProcessId():
+            zero = DenseAttr.of(np.zeros(()), op.element_type)
+            return Inserter(op).insert(stablehlo.Constant.build(op.type, value=zero)).results
+        case Transfer():
+            payload = _host_call(op, *op.host_call(grid, channels), op.inputs, op.payload_types)
+            return [*payload, op.token]
+        case RunParallel():
+            for feeder in op.feeders:
+                _host_call(op, streams.FILL_INFEED, {}, _call(op, feeder))
+            return _run_own(op) if grid.size > 1 else _call(op, op.functions[0], op.inputs)
+    return None
+
+
+def _run_own(op: RunParallel) -> Sequence[Value]:
+    """Each rank calls its program, and sends the results to all."""
+    ranks = range(op.grid.size)
+
+    def from_rank(rank: int) -> Config:
+        pairs = [(rank, target) for target in ranks]
+        return {"ranks": len(ranks), "channel": "results", "pairs": pairs}
+
+    [own] = _host_call(op, collectives.OF_RANK, {"values": ranks}, [], [tensor_type((), I32)])
+    branches = [Block([Return.build()]) for _ in ranks]
+    Inserter(op).insert(Case.build(selector=own, more=branches))
+    for rank, function, arguments in zip(ranks, op.functions, op.arguments, strict=True):
+        end = last_op(branches[rank])
+        _host_call(end, collectives.SEND, from_rank(rank), _call(end, function, arguments))
+    return [
+        value
+        for rank, function in enumerate(op.functions)
+        for value in _host_call(op, collectives.RECV, from_rank(rank), [], function.outputs)
+    ]
+
+
+def _call(anchor: Op, function: Function, arguments: Sequence[Value] = ()) -> Sequence[Value]:
+    new = Call.build(*function.outputs, callee=function.sym_name, arguments=arguments)
+    return Inserter(anchor).insert(new).results
+
+
+def _host_call(
+    anchor: Op, target: str, config: Config, inputs: Sequence[Value], types: Sequence[Any] = ()
+) -> Sequence[Value]:
+    call = stablehlo.CustomCall.build(
+        *types,
+        inputs=inputs,
+        call_target_name=target,
+        has_side_effect=True,
+        api_version=4,
+        backend_config=DictionaryAttr({key: _attribute(x) for key, x in config.items()}),
+    )
+    return Inserter(anchor).insert(call).results
+
+
+def _attribute(value: Any) -> Attribute:
+    if isinstance(value, str):
+        return STRING.encode(value)
+    return INT.encode(value) if isinstance(value, int) else ArrayAttr(map(_attribute, value))
