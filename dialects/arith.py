@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from xdsl.ir import Attribute
-from xdsl.parser import Parser
+from xdsl.parser import Parser, UnresolvedOperand
 from xdsl.printer import Printer
 
 from refc.dialects.core import syntax
@@ -77,6 +77,14 @@ def _shaped_like(value: Value, element: ElementType) -> Attribute:
     return lanes_type(lanes_of(value), element)
 
 
+def parse_flagged_operands(parser: Parser) -> list[UnresolvedOperand]:
+    """Flags such as `fastmath<fast>` only allow liberties, so they are dropped."""
+    operands = syntax.parse_operands(parser)
+    if parser.parse_optional_keyword_in(("fastmath", "overflow")):
+        parser.parse_comma_separated_list(parser.Delimiter.ANGLE, parser.parse_identifier)
+    return operands
+
+
 class Arithmetic(Op):
     """An op that applies one primitive. `build_arithmetic` picks the class."""
 
@@ -108,6 +116,10 @@ class Arithmetic(Op):
     def evaluate(self, env: Interpreter) -> Any:
         return compute(self.primitive, env.all(self.arguments), self.element_type)
 
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        return syntax.parse_rest(cls, parser, parse_flagged_operands(parser), {})
+
 
 class _Select(Arithmetic):
     @classmethod
@@ -129,9 +141,11 @@ class _Select(Arithmetic):
 class _Cast(Arithmetic):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        operands = syntax.parse_typed_operands(parser)
+        operands, attributes = parse_flagged_operands(parser), parser.parse_optional_attr_dict()
+        parser.parse_punctuation(":")
+        values = parser.resolve_operands(operands, [parser.parse_type()], parser.pos)
         parser.parse_keyword("to")
-        return cls.build(parser.parse_type(), arguments=operands)
+        return syntax.assemble(cls, values, [parser.parse_type()], attributes)
 
     def print(self, printer: Printer) -> None:
         printer.print_string(" ")
@@ -144,6 +158,13 @@ _PREDICATES = {
     "f": {"oeq": 1, "une": 13, "olt": 4, "ole": 5, "ogt": 2, "oge": 3},
     "i": {"eq": 0, "ne": 1, "slt": 2, "sle": 3, "sgt": 4, "sge": 5},
     "u": {"eq": 0, "ne": 1, "ult": 6, "ule": 7, "ugt": 8, "uge": 9},
+}
+ALL_PREDICATES = {  # each at its number
+    "arith.cmpf": [
+        *("false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord"),
+        *("ueq", "ugt", "uge", "ult", "ule", "une", "uno", "true"),
+    ],
+    "arith.cmpi": ["eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge"],
 }
 
 
@@ -165,13 +186,13 @@ class _Compare(Arithmetic):
     def parse(cls, parser: Parser) -> Self:
         position, word = parser.pos, parser.parse_identifier()
         parser.parse_punctuation(",")
-        operands = syntax.parse_operands(parser)
+        operands, words = parse_flagged_operands(parser), ALL_PREDICATES[cls.name]
         parser.parse_punctuation(":")
         values = parser.resolve_operands(operands, [parser.parse_type()] * 2, position)
-        if not isinstance(values[0].type, _VALUES) or word not in _predicates(values[0]):
+        if not isinstance(values[0].type, _VALUES) or word not in words:
             parser.raise_error(f"{cls.name} {word} on {values[0].type} is not supported", position)
         result = _shaped_like(values[0], BOOL)
-        return cls.build(result, arguments=values, predicate=_predicates(values[0])[word])
+        return cls.build(result, arguments=values, predicate=words.index(word))
 
     def print(self, printer: Printer) -> None:
         word = list(_predicates(self.arguments[0]))[COMPARISONS.index(self.primitive)]
@@ -195,6 +216,8 @@ def _op_name(primitive: str, source: ElementType, result: ElementType) -> str | 
     if source.is_float or result.is_float:
         sign = "si" if "i" in (source.kind, result.kind) else "ui"
         return f"arith.fpto{sign}" if source.is_float else f"arith.{sign}tofp"
+    if result is BOOL:  # MLIR's `trunci` would keep the lowest bit
+        return "arith.nonzero"
     if INDEX in (source, result):
         return "arith.index_cast"
     if source.bits >= result.bits:
@@ -205,7 +228,7 @@ def _op_name(primitive: str, source: ElementType, result: ElementType) -> str | 
 def _define_ops() -> dict[str, type[Arithmetic]]:
     conversions = "extf truncf convertf fptosi fptoui sitofp uitofp index_cast trunci extsi extui"
     table: dict[str, tuple[type, str]] = {
-        f"arith.{name}": (_Cast, "convert") for name in conversions.split()
+        f"arith.{name}": (_Cast, "convert") for name in (*conversions.split(), "nonzero")
     }
     table["arith.bitcast"] = (_Cast, "bitcast")
     for primitive, definition in PRIMITIVES.items():

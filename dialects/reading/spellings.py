@@ -28,6 +28,7 @@ from refc.dialects.core.kinds import INT, INTS, Kind
 from refc.dialects.core.op import Op, Value, describe_location, walk
 from refc.dialects.core.types import I32
 from refc.dialects.func import Func, MissingBody
+from refc.dialects.reading.arithmetic import expand_arithmetic
 from refc.dialects.stablehlo.attributes import CONV
 from refc.dialects.stablehlo.common import Return
 from refc.dialects.stablehlo.tuples import GetTupleElement, Tuple
@@ -59,6 +60,7 @@ def normalise(module: ModuleOp, is_mhlo: bool) -> None:
             _capture_branch_arguments(op)
         if is_mhlo and op.name in _ONCE_GAVE_TUPLES:
             _unpack_tuples(op)
+        expand_arithmetic(op)
 
 
 def _merge_nested_modules(module: ModuleOp) -> None:
