@@ -22,6 +22,7 @@ PAGES = [
     "spec/stream.md",
     "spec/kernel.md",
     "docs/command-line.md",
+    "docs/state.md",
 ]
 
 

@@ -175,6 +175,20 @@ def test_calls_from_threads_are_serialised_and_refused_ones_change_nothing():
         assert sorted(seen) == list(range(1, 401))
 
 
+def test_a_call_that_fails_leaves_the_module_usable():
+    text = f"""util.global mutable @g = dense<1> : {V}
+    func.func @main() -> {V} {{
+      %0 = util.global.load @g : {V}
+      %1 = stablehlo.custom_call @reenter(%0) : ({V}) -> {V}
+      return %1 : {V}
+    }}"""
+    refc.register_custom_call("reenter", lambda x: module.main())
+    module = refc.load(refc.compile_str(text))
+    with pytest.raises(refc.ExecutionError, match="cannot use the state of its own module"):
+        module.main()
+    assert contents(module) == {"g": [1] * 4}
+
+
 def test_update_sets_all_or_none():
     state = refc.state_of(refc.load(refc.compile_str(PROGRAM, ["reference"])))
     with pytest.raises(refc.ArgumentError, match="@a must be 4xi32, but is 1xi32"):
