@@ -4,6 +4,9 @@ JAX writes the mathematics as StableHLO, and `program` wraps that in loads and s
 takes only a batch, and the state stays on the device.
 
     python examples/train_digits.py --model=cnn --checkpoint=digits.safetensors
+    mpiexec -n 2 python examples/train_digits.py --ranks=2
+
+Without `mpiexec` the ranks are threads, and the results have the same bits.
 """
 
 import argparse
@@ -102,6 +105,19 @@ def train_step(model, state, images, labels, combine=lambda tree: tree):
     return new, loss
 
 
+def parallel_step(ranks, model, state, images, labels):
+    """Each rank has its own state and a part of the batch. They average their gradients."""
+    average = partial(jax.lax.pmean, axis_name="batch")
+    step = jax.shard_map(
+        partial(train_step, model, combine=average),
+        mesh=jax.sharding.AbstractMesh((ranks,), ("batch",)),
+        in_specs=(jax.P(), jax.P("batch"), jax.P("batch")),
+        out_specs=jax.P(),
+        check_vma=False,  # or else JAX would sum the gradients itself
+    )
+    return step(state, images, labels)
+
+
 def predict(model, state, images):
     return {}, jnp.argmax(model(weights_in(state), images), axis=1).astype(np.int32)
 
@@ -175,17 +191,24 @@ def main():
     parser.add_argument("--steps", type=int, default=500)
     parser.add_argument("--target", default="cpu")
     parser.add_argument("--checkpoint", type=Path, help="resume from this file, and save to it")
+    parser.add_argument(
+        "--ranks", type=int, choices=(1, 2, 4, 8), default=1, help="share each batch"
+    )
     options = parser.parse_args()
 
     training, held_out = mnist(options.mnist) if options.mnist else bundled_digits()
-    text = program(cnn if options.model == "cnn" else perceptron, training, held_out)
+    step = partial(parallel_step, options.ranks) if options.ranks > 1 else train_step
+    text = program(cnn if options.model == "cnn" else perceptron, training, held_out, step)
     module = refc.load(refc.compile_str(text, [options.target]))
+    has_first_rank = 0 in refc.on_each_rank(module, lambda rank, own: rank)
     state = refc.state_of(module)
     if options.checkpoint and options.checkpoint.exists():
         state.restore(options.checkpoint)
     for done in range(0, options.steps, 100):
         loss = np.mean(train(module, training, min(100, options.steps - done)))
-        print(f"step {state['step']:5}: loss {loss:.4f}, held out {accuracy(module, held_out):.1%}")
+        correct = accuracy(module, held_out)
+        if has_first_rank:
+            print(f"step {state['step']:5}: loss {loss:.4f}, held out {correct:.1%}")
         if options.checkpoint:
             state.save(options.checkpoint)
 

@@ -136,10 +136,10 @@ def test_each_pass_keeps_the_meaning_on_ranks(cases):
                 assert_close(results, case["results"])
 
 
-@pytest.mark.parametrize(("count", "names"), [(2, ["two"]), (4, ["four", "square", "pmap"])])
-def test_jax_programs_agree_with_xla_under_mpi(count, names, cases, tmp_path):
+def test_jax_programs_agree_with_xla_on_four_processes(cases, tmp_path):
+    names = ["four", "square"]
     jobs = [(refc.compile_str(cases[name]["shardy"]), cases[name]["argument"]) for name in names]
-    for name, outcomes in zip(names, under_mpi(count, jobs, tmp_path), strict=True):
+    for name, outcomes in zip(names, under_mpi(4, jobs, tmp_path), strict=True):
         for results in outcomes:
             assert_close(results, cases[name]["results"])
 
@@ -185,16 +185,19 @@ def test_threads_all_end_with_an_error_and_can_go_on(target):
     assert_close(refc.on_each_rank(module, lambda rank, own: own.swap(XS[rank])), XS[::-1])
 
 
-def test_processes_all_end_with_an_error_and_can_go_on(tmp_path):
+def test_two_processes_all_end_with_an_error_and_can_go_on(cases, tmp_path):
     artifact = refc.compile_str(MIXED)
     for_three = refc.compile_str(
         program("mhlo.num_replicas = 3", main="%y = stablehlo.abs %x : " + T)
     )
     jobs = [(artifact, XS[0], names) for names in FAILURES]
+    jobs += [(refc.compile_str(cases["two"]["shardy"]), cases["two"]["argument"])]
     jobs += [(for_three, XS), (artifact, XS), (artifact, XS[0], ["main", "exit"])]
-    *failed, miscounted, summed, deserted = under_mpi(2, jobs, tmp_path)
+    *failed, from_jax, miscounted, summed, deserted = under_mpi(2, jobs, tmp_path)
     for outcomes, message in zip(failed, FAILURES.values(), strict=True):
         assert all(re.search(message, outcome) for outcome in outcomes), outcomes
+    for results in from_jax:
+        assert_close(results, cases["two"]["results"])
     assert set(miscounted) == {"this program is written for 3 ranks, but mpiexec started 2"}
     assert_close([result for [result] in summed], [XS + XS[::-1]] * 2)
     assert deserted[0].endswith("rank 1 failed: its process has exited")

@@ -75,15 +75,17 @@ def main():
             "argument": X,
             "results": [np.asarray(x) for x in jax.tree.leaves(jax.jit(function)(X))],
             "shardy": jax.jit(function).lower(X).as_text(),
-            "exported": jax.export.export(jax.jit(function))(X).mlir_module_serialized,
         }
+    for name in ("square", "nested"):
+        exported = jax.export.export(jax.jit(functions[name]))(X)
+        cases[name]["bytecode"] = exported.mlir_module_serialized
     for name in ("square", "pmap"):
         cases[name]["through refc.jit"] = [refc.jit(functions[name], target="reference")(X)]
     rows = jax.ShapeDtypeStruct(jax.export.symbolic_shape("2 * n, 8"), np.float32)
     cases["two"]["symbolic"] = jax.export.export(jax.jit(functions["two"]))(rows).mlir_module()
     jax.config.update("jax_use_shardy_partitioner", False)
-    for name, function in functions.items():
-        cases[name]["older"] = jax.jit(function).lower(X).as_text()
+    for name in ("square", "nested", "pmap"):
+        cases[name]["older"] = jax.jit(functions[name]).lower(X).as_text()
     Path(sys.argv[1]).write_bytes(pickle.dumps(cases))
 
 
