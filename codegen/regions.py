@@ -12,7 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 from refc.codegen import abi
 from refc.codegen.commands import Encoder, Kernels
 from refc.dialects import arith, func, hal, stream
-from refc.dialects.core.op import Op, Value, captures
+from refc.dialects.core.op import Op, Value, captures, ops_of
 from refc.lowering.stream.storage import is_resource
 
 
@@ -25,6 +25,18 @@ def encode(module: ModuleOp, kernels: Kernels, add_blob: Callable[[bytes], int])
         "devices": devices,
         "functions": {f.sym_name: encoder(kernels, add_blob).encode(f) for f in functions},
     }
+
+
+def _device(op: Op) -> str:
+    if (device := hal.device_of(op)) is None:
+        raise op.error("needs an affinity, since the program has several devices")
+    return device
+
+
+def _device_holding(resource: Value) -> str:
+    source = resource.owner
+    assert isinstance(source, Op)
+    return _device_holding(source.source) if isinstance(source, stream.Subview) else _device(source)
 
 
 class _RegionEncoder(Encoder):
@@ -50,7 +62,7 @@ class _HostEncoder(Encoder):
 
     def encode(self, function: func.Func) -> dict[str, Any]:
         self._regions: list[dict[str, Any]] = []
-        self._constant_devices: list[str | None] = []
+        self._constant_devices: list[str] = []
         return super().encode(function) | {
             "regions": self._regions,
             "constant_devices": self._constant_devices,
@@ -66,21 +78,19 @@ class _HostEncoder(Encoder):
         register = super()._encode(op)
         match op:
             case stream.Import():
-                self._inputs[op.tensor]["device"] = hal.device_of(op)
+                home = self._inputs[op.tensor].setdefault("device", _device(op))
+                op.require(home == _device(op), "an argument is on one device")
             case stream.Constant():
-                self._constant_devices.append(hal.device_of(op))
+                self._constant_devices.append(_device(op))
             case stream.Alloc() | stream.Alloca():
-                self._requests[-1]["device"] = hal.device_of(op)
+                self._requests[-1]["device"] = _device(op)
         return register
 
     def _ask(self, **request: Any) -> None:
         self._ask_unless(self._number(0), **request)
 
     def _bits(self, op: stream.Load, address: int) -> int:
-        source = op.source.owner
-        source = source.source.owner if isinstance(source, stream.Subview) else source
-        assert isinstance(source, Op)
-        device, width, value = hal.device_of(source), op.element_type.bytes, self._fresh()
+        device, width, value = _device_holding(op.source), op.element_type.bytes, self._fresh()
         self._ask(kind="load", device=device, address=address, width=width, value=value)
         return value
 
@@ -88,6 +98,10 @@ class _HostEncoder(Encoder):
         used = [value for value in captures(op) if not isinstance(value.owner, arith.Constant)]
         resources = list(filter(is_resource, used))
         scalars = [value for value in used if not is_resource(value)]
+        for work in ops_of(op.body):
+            allowed = {_device(op), *[hal.STAGING] * isinstance(work, stream.CmdTransfer)}
+            used_devices = map(_device_holding, filter(is_resource, work.operands))
+            work.require(allowed.issuperset(used_devices), "it uses its own device's bytes")
         region = _RegionEncoder(self._kernels, self._add_blob).encode_region(op, scalars, resources)
         # Memory is ready as soon as the host has it, so only other regions are waited for.
         awaits = [point for point in op.awaits if isinstance(point.owner, stream.CmdExecute)]
@@ -99,5 +113,5 @@ class _HostEncoder(Encoder):
             awaits=self._all(awaits),
             timepoint=(timepoint := self._fresh()),
         )
-        self._regions.append(region | {"device": hal.device_of(op)})
+        self._regions.append(region | {"device": _device(op)})
         return timepoint

@@ -34,7 +34,7 @@ def read_affinities(module: ModuleOp) -> None:
         if key in op.attributes
     ]
     for op in modules:
-        declared += _take_list(op)
+        declared += _listed(op)
     used = [_checked(*mention, declared) for mention in (*defaults, *_mentions(module))]
     names = dict.fromkeys([*used[: len(defaults)], *declared, *used])
     if len(names) > MAX_DEVICES:
@@ -58,9 +58,9 @@ def _take_declarations(module: ModuleOp) -> list[str]:
     return names
 
 
-def _take_list(module: ModuleOp) -> list[str]:
+def _listed(module: ModuleOp) -> list[str]:
     """That of printed IR."""
-    listed = module.attributes.pop(hal.DEVICES, ArrayAttr([]))
+    listed = module.attributes.get(hal.DEVICES, ArrayAttr([]))
     return [
         _checked(module, x, []) for x in (listed if isinstance(listed, ArrayAttr) else [listed])
     ]

@@ -3,26 +3,35 @@
 from xdsl.dialects.builtin import ModuleOp
 
 from refc.dialects import flow, hal
-from refc.dialects.core.op import Op, Value, walk
-from refc.dialects.func import functions
+from refc.dialects.core.op import Op, Value, captures, walk
+from refc.dialects.func import Call, Func, functions
 from refc.lowering.cleanup import CONTROL_FLOW, host_ops
 from refc.lowering.rewriting import can_be_pinned, replace
 
 
 def spread_affinities(module: ModuleOp) -> None:
-    """Gives the affinity of a function, a loop or a branch to the ops in it."""
-    for function in functions(module) if hal.device_names(module) else ():
-        scopes = [op for op in host_ops(function.body) if isinstance(op, CONTROL_FLOW)]
-        for scope in reversed([function, *scopes]):
-            if hal.device_of(scope) is not None:
-                _spread(scope)
+    """Gives the affinity of a function that will be inlined to the ops in it."""
+    if hal.device_names(module):
+        called = {op.function for op in walk(module) if isinstance(op, Call)}
+        for function in functions(module):
+            if function in called or function.sym_visibility != "public":
+                spread_within(function)
+
+
+def spread_within(function: Func) -> None:
+    """Moves the affinities of the function, its loops and its branches to their ops."""
+    scopes = [op for op in host_ops(function.body) if isinstance(op, CONTROL_FLOW)]
+    for scope in reversed([function, *scopes]):
+        if hal.device_of(scope) is not None:
+            _spread(scope)
 
 
 def _spread(scope: Op) -> None:
     """What follows from a transfer stays on that device. Constants go wherever they are used."""
     moved: dict[Value, str] = {}
     for op in (op for block in scope.blocks for op in host_ops(block)):
-        target = next((moved[value] for value in op.operands if value in moved), None)
+        used = op.operands if isinstance(op, CONTROL_FLOW) else (*op.operands, *captures(op))
+        target = next((moved[value] for value in used if value in moved), None)
         if isinstance(op, flow.Transfer):
             target = None if op.target == hal.device_of(scope) else op.target
         elif hal.device_of(op) is not None:

@@ -12,7 +12,7 @@ from refc.dialects.func import Func, Return, functions
 from refc.dialects.globals import Global, given, taken
 from refc.lowering.cleanup import host_ops, remove_dead_code
 from refc.lowering.flow.infer_devices import Inference, tensors_used
-from refc.lowering.flow.pins import drop_pins, spread_affinities
+from refc.lowering.flow.pins import drop_pins, spread_within
 
 
 def place(module: ModuleOp) -> None:
@@ -21,7 +21,8 @@ def place(module: ModuleOp) -> None:
     if len(names) == 1:
         drop_pins(module)
     if len(names) > 1:
-        spread_affinities(module)
+        for function in functions(module):
+            spread_within(function)
         _place_globals(module, names[0])
         for function in functions(module):
             _Placer(function, names[0]).run()

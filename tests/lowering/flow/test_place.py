@@ -1,4 +1,6 @@
+import functools
 import re
+import runpy
 
 import jax.numpy as jnp
 import numpy as np
@@ -74,6 +76,20 @@ def test_a_function_runs_on_its_device_until_a_transfer():
     }}"""
     body = f"%0 = {square('%x', pin('a'))}\n%1 = call @f(%0) : ({T}) -> {T}\nreturn %1 : {T}"
     assert placement(program(body, before=callee)) == ["a", ">b", "b", ">c", "c"]
+
+
+def test_an_entry_point_has_a_device_too():
+    text = chain("*", "*", ">c", "*").replace(f"-> ({T})", f"-> ({T}) attributes {pin('b')}")
+    assert placement(text) == ["b", "b", ">c", "c"]
+
+
+def test_the_llama_moves_only_its_activations_and_position(pytestconfig):
+    example = runpy.run_path(pytestconfig.rootpath / "examples" / "split_llama.py")
+    weights, cache = example["random_weights"](np.random.default_rng(0)), example["empty_cache"]()
+    split = functools.partial(example["forward"], is_split=True)
+    module = after(lowered(split, weights, cache, np.zeros(1, np.int32), np.int32(0)), "place")
+    moved = [(str(op.type), op.target) for op in walk(module) if type(op) is flow.Transfer]
+    assert moved == [("tensor<i32>", "back"), ("tensor<1x64xf32>", "back")]
 
 
 def test_fusion_and_merging_stop_at_a_device():
@@ -210,6 +226,8 @@ def test_the_interpreter_checks_timepoints_and_devices():
         interpret(module, X)
     last.operands = awaits
     hal.pin(last, "b")
+    with pytest.raises(refc.CompileError, match="its own device's bytes"):
+        refc.compile_str(to_text(module), ["opencl"])
     with pytest.raises(refc.ExecutionError, match="another device, @a"):
         interpret(module, X)
 

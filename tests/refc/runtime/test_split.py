@@ -142,6 +142,7 @@ def test_the_command_line_binds_devices(tmp_path, capsys):
 def llama(pytestconfig):
     """A function from devices to the logits and the cache, after prefill and three decodes."""
     example = runpy.run_path(pytestconfig.rootpath / "examples" / "split_llama.py")
+    example["HOMES"][:] = ["front", "back"]  # a layer on each
     weights, tokens = example["random_weights"](np.random.default_rng(0)), list(b"A prompt, ")
 
     @functools.cache
@@ -162,4 +163,4 @@ def test_the_split_llama_matches_the_whole(llama, back):
     split = llama("cpu", back if back == "cpu" else device_for(back))
     for result, expected in zip(split, llama(), strict=True):
         np.testing.assert_allclose(result, expected, rtol=0, atol=1e-5)
-    assert [x.device is not None for x in split[1:]] == [False] * 4 + [back != "cpu"] * 4
+    assert [x.device is not None for x in split[1:]] == [False] * 2 + [back != "cpu"] * 2
