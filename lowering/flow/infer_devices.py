@@ -11,6 +11,7 @@ from refc.dialects.core.op import Op, Value, captures, ops_of, yielded
 from refc.dialects.core.types import TensorType, type_of
 from refc.dialects.func import Func
 from refc.dialects.globals import given, taken
+from refc.dialects.scalar.expression import Read, reads_in
 
 _LONGEST_RECIPE = 8  # of ops that a second device repeats, rather than wait for a transfer
 _TYPICAL_SIZE = 1009  # stands for a dynamic size in estimates
@@ -33,11 +34,21 @@ def tensors_used(op: Op) -> list[Value]:
     return [value for value in used if isinstance(value.type, TensorType)]
 
 
+def _count(value: Value) -> int:
+    return math.prod(_TYPICAL_SIZE if size is None else size for size in type_of(value).shape)
+
+
+def require_tensor_results(op: Op) -> None:
+    if not all(isinstance(type, TensorType) for type in op.result_types):
+        raise op.error("can be compiled only if all its results are tensors")
+
+
 class Inference:
     """Work follows its inputs. What has no placed input goes to its users, or to the default."""
 
     def __init__(self, function: Func, default: str) -> None:
         self.homes: dict[Value | Op, Home] = {}
+        self.broadcasts: dict[Value, list[Value]] = {}  # what each is of, back to the first
         self._default, self._order = default, list[Home]()
         variables = taken(function)
         for argument in function.body.args:
@@ -75,10 +86,22 @@ class Inference:
                 isinstance(op, flow.Reshape) and hal.device_of(op) is None
             ):
                 self.homes[op.result] = self.homes[op.source]
+            elif (source := self._broadcast_by(op)) is not None:
+                self.homes[op.result] = self.homes[source]
+                self.broadcasts[op.result] = [source, *self.broadcasts.get(source, ())]
             elif isinstance(op, flow.Transfer):
                 self._feed(self._add(Home(op.target, is_transfer=True), op.result), [op.source])
             elif not (op.is_terminator or isinstance(op, tensor.Dim | tensor.Extract)):
                 self._visit_work(op)
+
+    def _broadcast_by(self, op: Op) -> Value | None:
+        """What an unpinned op only repeats or reorders. That can travel in its result's place."""
+        if isinstance(op, linalg.Generic) and hal.device_of(op) is None and op.nest.is_map:
+            match op.nest.values:
+                case [Read(tensor=source) as read] if not reads_in(*read.args):
+                    is_near = len(self.broadcasts.get(source, ())) < _LONGEST_RECIPE
+                    return source if is_near and _count(source) <= _count(op.result) else None
+        return None
 
     def _visit_work(self, op: Op) -> None:
         inputs = tensors_used(op)
@@ -95,6 +118,7 @@ class Inference:
 
     def _visit_loop(self, op: scf.While) -> None:
         """What it carries stays where the body leaves it."""
+        require_tensor_results(op)
         carried = zip(op.inits, op.before.args, op.after.args, op.results, strict=True)
         homes = [self._add(Home(self.homes[init].device), *rest) for init, *rest in carried]
         for home, init in zip(homes, op.inits, strict=True):
@@ -106,6 +130,7 @@ class Inference:
             self._feed(home, [new])
 
     def _visit_switch(self, op: scf.IndexSwitch) -> None:
+        require_tensor_results(op)
         for block in op.blocks:
             self._visit(block)
         for result in op.results:
@@ -116,8 +141,7 @@ class Inference:
         """The device of an input that a transfer brings, or else of the largest."""
 
         def weight(value: Value) -> tuple[bool, int]:
-            sizes = (_TYPICAL_SIZE if size is None else size for size in type_of(value).shape)
-            return self.homes[value].is_transfer, math.prod(sizes)
+            return self.homes[value].is_transfer, _count(self.broadcasts.get(value, [value])[-1])
 
         placed = [value for value in inputs if self.homes[value].device is not None]
         return self.homes[max(placed, key=weight)].device if placed else None

@@ -1,6 +1,7 @@
 """Placement on devices."""
 
 from collections.abc import Iterator
+from typing import cast
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
@@ -8,8 +9,11 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from refc.dialects import flow, hal, scf, tensor
 from refc.dialects.core.op import Op, Value, ops_of, walk
+from refc.dialects.core.types import element_of
 from refc.dialects.func import Func, Return, functions
 from refc.dialects.globals import Global, given, taken
+from refc.dialects.tensor import dynamic_sizes
+from refc.dialects.views import Bitcast
 from refc.lowering.cleanup import host_ops, remove_dead_code
 from refc.lowering.flow.infer_devices import Inference, tensors_used
 from refc.lowering.flow.pins import drop_pins, spread_within
@@ -45,7 +49,8 @@ class _Placer:
 
     def __init__(self, function: Func, default: str) -> None:
         self._function, self._default = function, default
-        self._homes = Inference(function, default).homes
+        inferred = Inference(function, default)
+        self._homes, self._broadcasts = inferred.homes, inferred.broadcasts
         self._copies: dict[tuple[Value, str], Value] = {}
 
     def run(self) -> None:
@@ -90,10 +95,9 @@ class _Placer:
 
     def _brought(self, value: Value, device: str) -> Value:
         home, op = self._homes[value], value.owner
-        if isinstance(op, flow.Reshape) and not isinstance(op, flow.TieShape):
-            view = op.clone({op.source: self._on(op.source, device)})
-            return self._after(value, view).result
-        if home.recipe and isinstance(op, Op):
+        if _is_view(value):
+            return self._viewed(value, device)
+        if (home.recipe or value in self._broadcasts) and isinstance(op, Op):
             again = self._after(value, op.clone())
             self._put(again, device)
             return again.results[op.results.index(value)]
@@ -106,6 +110,15 @@ class _Placer:
             return self._after(value, barrier).result
         return value
 
+    def _viewed(self, value: Value, device: str) -> Value:
+        """The same view of what it is a view of, so that two views need one transfer."""
+        source = value
+        while _is_view(source) or isinstance(source.owner, flow.Transfer):
+            source = cast(Op, source.owner).operands[0]
+        kind = flow.Reshape if element_of(source) is element_of(value) else Bitcast
+        view = kind.build(value.type, source=self._on(source, device), sizes=dynamic_sizes(value))
+        return self._after(value, view).result
+
     def _after(self, value: Value, op: Op) -> Op:
         """As early as it can be, so a transfer starts soon and stands in no needless loop."""
         owner = value.owner
@@ -116,6 +129,10 @@ class _Placer:
             op.location = owner.location
             Rewriter.insert_op(op, InsertPoint.after(owner))
         return op
+
+
+def _is_view(value: Value) -> bool:
+    return type(value.owner) in (flow.Reshape, Bitcast)
 
 
 def _before_transfers(value: Value) -> Value:

@@ -24,6 +24,7 @@ from refc.dialects.scalar.expression import (
 from refc.dialects.stream import UNPLACED
 from refc.dialects.tensor import dynamic_sizes, sizes_of
 from refc.lowering.cleanup import host_ops, remove_dead_code
+from refc.lowering.flow.infer_devices import require_tensor_results
 from refc.lowering.flow.place import place
 from refc.lowering.stream.storage import allocation, copying, pinned
 
@@ -178,6 +179,7 @@ class _Converter(Emitter):
         self.block, self.source = outer
 
     def _loop(self, op: scf.While) -> Sequence[Value]:
+        require_tensor_results(op)
         inits = list(map(self._resource, op.inits))
         with self._nested(op.before) as (before, end):
             self.insert(scf.Condition.build(values=[self.mapped[end.operands[0]], *before.args]))
@@ -188,6 +190,7 @@ class _Converter(Emitter):
 
     def _switch(self, op: scf.IndexSwitch) -> Sequence[Value]:
         """Every branch copies its results into the same storage."""
+        require_tensor_results(op)
         targets, blocks = list(map(self._allocate, yielded(op.default))), []
         for old in op.blocks:
             with self._nested(old) as (new, end):
