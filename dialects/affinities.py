@@ -77,19 +77,19 @@ def _respell_metadata(op: Operation) -> None:
 
 
 def _pin_signature(function: Func) -> None:
-    """The affinity of an argument or a result becomes a transfer."""
+    """The affinity of an argument or a result becomes a barrier."""
     blocks = [block for block in function.regions[0].blocks if block.first_op]
     for block in blocks[:1]:
         start = block.first_op
         for position, affinity in _affinities(function, "arg_attrs", block.args):
             argument = block.args[position]
-            uses, moved = list(argument.uses), _transfer(function, argument, affinity, start)
+            uses, moved = list(argument.uses), _barrier(function, argument, affinity, start)
             for use in uses:
                 use.operation.operands[use.index] = moved
     for end in (block.last_op for block in blocks):
         if end and end.name.endswith(".return"):
             for position, affinity in _affinities(function, "res_attrs", end.operands):
-                end.operands[position] = _transfer(function, end.operands[position], affinity, end)
+                end.operands[position] = _barrier(function, end.operands[position], affinity, end)
 
 
 def _affinities(
@@ -103,12 +103,12 @@ def _affinities(
             yield from ((position, hints.data[k]) for k in _SIGNATURE_KEYS if k in hints.data)
 
 
-def _transfer(function: Func, value: Value, affinity: Attribute, before: Operation | None) -> Value:
+def _barrier(function: Func, value: Value, affinity: Attribute, before: Operation | None) -> Value:
     assert before
-    transfer = flow.Transfer.build(value.type, source=value)
-    transfer.properties["target"], transfer.location = affinity, function.location
-    Rewriter.insert_op(transfer, InsertPoint.before(before))
-    return transfer.result
+    barrier = flow.Barrier.build(value.type, source=value)
+    barrier.properties[barrier.key_of_target()], barrier.location = affinity, function.location
+    Rewriter.insert_op(barrier, InsertPoint.before(before))
+    return barrier.result
 
 
 def _mentions(module: ModuleOp) -> Iterator[tuple[Operation, Attribute]]:

@@ -78,6 +78,11 @@ class Inference:
 
     def _visit(self, block: Block) -> None:
         for op in ops_of(block):
+            passes_on = (
+                isinstance(op, flow.Reshape | flow.Transfer) and type(op) is not flow.TieShape
+            )
+            if passes_on and op.operands[0] in self.broadcasts:
+                self.broadcasts[op.result] = self.broadcasts[op.operands[0]]
             if isinstance(op, scf.While):
                 self._visit_loop(op)
             elif isinstance(op, scf.IndexSwitch):
@@ -90,7 +95,8 @@ class Inference:
                 self.homes[op.result] = self.homes[source]
                 self.broadcasts[op.result] = [source, *self.broadcasts.get(source, ())]
             elif isinstance(op, flow.Transfer):
-                self._feed(self._add(Home(op.target, is_transfer=True), op.result), [op.source])
+                home = Home(op.target, is_transfer=not isinstance(op, flow.Barrier))
+                self._feed(self._add(home, op.result), [op.source])
             elif not (op.is_terminator or isinstance(op, tensor.Dim | tensor.Extract)):
                 self._visit_work(op)
 

@@ -65,6 +65,19 @@ def test_placement_is_inferred(steps, expected):
 def test_arguments_and_results_have_affinities(key):
     b, c = (f"{T} {{{key} = #hal.device.promise<@{name}, [0, 2]>}}" for name in "bc")
     assert placement(chain("*", arguments=f"%x: {b}", results=c)) == ["b", ">c"]
+    assert placement(chain("*", results=c)) == ["c"]
+
+
+def test_a_broadcast_is_made_where_it_is_used():
+    steps = [f"%v0 = {square('%x', pin('a'))}"]
+    for n in range(200):  # a long chain of them needs no deep recursion
+        steps.append(f"%w{n} = stablehlo.transpose %v{n}, dims = [1, 0] : ({T}) -> {T}")
+        steps.append(f"%v{n + 1} = {transfer(f'%w{n}', 'b')}")
+    body = f"""%wide = stablehlo.broadcast_in_dim %v200, dims = [1, 2] : ({T}) -> tensor<9x4x4xf32>
+      %0 = stablehlo.tanh %wide {pin("c")} : tensor<9x4x4xf32>
+      return %0 : tensor<9x4x4xf32>"""
+    module = after(program("\n".join([*steps, body]), "tensor<9x4x4xf32>"), "place")
+    assert {str(op.type) for op in walk(module) if type(op) is flow.Transfer} == {T}
 
 
 def test_a_function_runs_on_its_device_until_a_transfer():
