@@ -22,6 +22,8 @@ PAGES = [
     "spec/stream.md",
     "spec/kernel.md",
     "docs/command-line.md",
+    "docs/state.md",
+    "docs/devices.md",
 ]
 
 

@@ -18,6 +18,7 @@ class Interpreter:
 
     def __init__(self, process: Process | None = None) -> None:
         self.process = process  # its place in a grid, if it is one of several calls
+        self.globals: dict[Op, Any] = {}  # those that it has stored
         self._values: dict[Value, Any] = {}
         self._plans: dict[Block, list[tuple[Op, list[Value]]]] = {}
         self._checks_shapes = True
@@ -46,7 +47,7 @@ class Interpreter:
             for op, dying in self._plans[block]:
                 if op.is_terminator:
                     return self.all(op.operands)
-                self._step(op)
+                self.step(op)
                 for value in dying:
                     del self._values[value]
         return []
@@ -68,7 +69,7 @@ class Interpreter:
         finally:
             self._checks_shapes = outer
 
-    def _step(self, op: Op) -> None:
+    def step(self, op: Op) -> None:
         try:
             results = op.evaluate(self)
         except (ValueError, IndexError) as error:  # from NumPy: dynamic sizes do not fit

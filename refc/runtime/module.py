@@ -1,52 +1,31 @@
 """A loaded artifact, whose functions take and give NumPy arrays."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from importlib import import_module
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from refc.elements import DTYPES, Array, describe
-from refc.errors import ArgumentError, ArtifactError, ExecutionError
-from refc.options import device_named, target_for
+from refc.elements import Array
+from refc.errors import ArgumentError, ExecutionError
+from refc.options import Devices
 from refc.runtime.arrays import DeviceArray, HostMemory
 from refc.runtime.artifact import Artifact
-from refc.runtime.gpu import program
-from refc.runtime.gpu.device import Device
-from refc.runtime.gpu.drivers import open_device
-
-# What a driver gives for each function. The arguments are checked, contiguous and aligned, and are
-# not written. A GPU's also takes `DeviceArray`s of its own device, and gives those.
-Runner = Callable[[Sequence[Any]], Sequence[Any]]
-_HOST_DRIVERS = {"cpu": "refc.runtime.cpu.driver", "reference": "refc.runtime.reference"}
-
-
-class TensorSpec(NamedTuple):
-    shape: tuple[int | None, ...]  # None is a dynamic dimension
-    dtype: np.dtype[Any]
-
-    def __str__(self) -> str:
-        return describe(self.shape, self.dtype)
-
-    def admits(self, array: Array | DeviceArray) -> bool:
-        sizes = zip(self.shape, array.shape, strict=False)
-        same_kind = array.dtype.newbyteorder("=") == self.dtype and array.ndim == len(self.shape)
-        return same_kind and all(wanted in (None, size) for wanted, size in sizes)
+from refc.runtime.binding import Binding
+from refc.runtime.signatures import Runner, TensorSpec
+from refc.runtime.state import State
 
 
 class Function:
     """Gives an array, a tuple for several results, or None for none."""
 
-    def __init__(
-        self, name: str, signature: dict[str, Any], run: Runner, gpu: Device | None
-    ) -> None:
-        self.name, self._run, self._gpu = name, run, gpu
+    def __init__(self, name: str, signature: dict[str, Any], run: Runner, binding: Binding) -> None:
+        self.name, self._run = name, run
+        self._gpu, self._is_split = binding.default.gpu, binding.is_split
+        self._gives_device_arrays = bool(self._gpu) or self._is_split
         self.inputs, self.outputs = (
-            [
-                TensorSpec(tuple(tensor["shape"]), DTYPES[tensor["element"]])
-                for tensor in signature[side]
-            ]
+            [TensorSpec.of(tensor) for tensor in signature[side] if "global" not in tensor]
             for side in ("inputs", "outputs")
         )
 
@@ -72,7 +51,7 @@ class Function:
                 stays |= isinstance(x, DeviceArray)
         try:
             results = self._run(arrays)
-            if self._gpu:
+            if self._gives_device_arrays:
                 return results if stays else [result.to_host() for result in results]
             return list(map(DeviceArray.on_host, results)) if stays else results
         except MemoryError as error:
@@ -80,58 +59,37 @@ class Function:
 
     def _prepared(self, position: int, value: Any) -> Array | DeviceArray:
         spec = self.inputs[position]
-        if isinstance(value, DeviceArray) and value.device is self._gpu and spec.admits(value):
+        if (
+            isinstance(value, DeviceArray)
+            and (self._is_split or value.device is self._gpu)
+            and spec.admits(value)
+        ):
             return value.memory.array if isinstance(value.memory, HostMemory) else value
-        try:
-            array = np.asarray(value)
-            if array.dtype.type is np.void and array.itemsize == spec.dtype.itemsize:
-                array = _as_saved(array, spec.dtype)
-            # A Python number has no dtype of its own, so it takes any that holds its kind.
-            if (
-                type(value) in (bool, int, float)
-                and np.result_type(value, spec.dtype) == spec.dtype
-            ):
-                array = np.asarray(value, spec.dtype)
-        except (ValueError, TypeError, OverflowError) as error:
-            raise ArgumentError(
-                f"argument {position} of @{self.name} must be {spec}: {error}"
-            ) from None
-        if not spec.admits(array):
-            found = describe(array.shape, array.dtype)
-            raise ArgumentError(
-                f"argument {position} of @{self.name} must be {spec}, but is {found}"
-            )
-        return np.require(array, spec.dtype, ["C", "A"])
-
-
-def _as_saved(array: Array, dtype: np.dtype[Any]) -> Array:
-    """A .npy file holds the types that NumPy itself lacks, such as bf16, as plain bytes."""
-    return (
-        array.view(dtype) if dtype.type.__module__ != "numpy" and not array.dtype.names else array
-    )
+        return spec.checked(value, f"argument {position} of @{self.name}")
 
 
 class Module:
     """Each public function is an attribute, and also `module["name"]`."""
 
-    def __init__(self, artifact: Artifact, device: str) -> None:
-        driver, number = device_named(device)
-        held = [
-            name for name in artifact.targets if device_named(name)[0] == target_for(None, driver)
-        ]
-        if not held:
-            compiled = " and ".join(artifact.targets)
-            raise ArtifactError(f"this artifact was compiled for {compiled}, not for {device}")
-        if driver in _HOST_DRIVERS:
-            gpu, runners = None, import_module(_HOST_DRIVERS[driver]).load(artifact)
+    def __init__(self, artifact: Artifact, device: Devices) -> None:
+        binding, runners = Binding(artifact, device), dict[str, Runner]()
+        if binding.is_split:
+            from refc.runtime import split  # whose threads most programs do not need
+
+            runners.update(split.load(artifact, binding))
         else:
-            gpu = open_device(driver, number)
-            runners = program.load(artifact, _target_on(gpu, held, device), gpu)
-        self._device = device
-        self._functions = {
-            name: Function(name, artifact.functions[name], run, gpu)
-            for name, run in runners.items()
-        }
+            runners.update(binding.default.load(artifact))
+        manifest = artifact.targets[binding.default.target]
+        self._device, self._functions = str(binding), dict[str, Function]()
+        self._state = State(manifest["globals"], artifact, binding.gpu_of)
+        for name, signature in manifest.get("signatures", artifact.functions).items():
+            function = Function(
+                name, signature, self._state.bind(runners[name], signature), binding
+            )
+            if signature.get("is_initializer"):
+                function()
+            else:
+                self._functions[name] = function
         vars(self).update(
             (name, f) for name, f in self._functions.items() if not name.startswith("_")
         )
@@ -155,19 +113,24 @@ class Module:
         return self[name]
 
 
-def _target_on(gpu: Device, held: Sequence[str], name: str) -> str:
-    """Of several targets that a device runs, the one that was named, or else the first."""
-    for target in sorted(held, key=lambda target: target != name):
-        if target in gpu.targets:
-            return target
-    raise ArtifactError(f"{gpu.name} cannot load {held[0]} code; `refc devices` lists what can")
-
-
 class _NoSuchFunction(ArgumentError, AttributeError):
     pass
 
 
-def load(artifact: bytes | str | os.PathLike[str], device: str | None = None) -> Module:
-    """Loads an artifact, or a file that holds one. The default device is its first target's."""
+def state_of(module: Module) -> State:
+    """The module's mutable globals, to read, set, save and restore."""
+    return module._state
+
+
+def load(artifact: bytes | str | os.PathLike[str], device: Devices = None) -> Module:
+    """Loads an artifact, or a file that holds one. The default device is its first target's.
+
+    `device` may also map the names of the program's logical devices to devices.
+    """
     opened = Artifact(artifact)
-    return Module(opened, device or next(iter(opened.targets)))
+    load_one = partial(Module, opened, device)
+    if any("ranks" in signature for signature in opened.functions.values()):
+        from refc.runtime.ranks import load_on_ranks  # which builds on this file
+
+        return load_on_ranks(opened.functions, load_one)
+    return load_one()

@@ -16,7 +16,7 @@ from refc.runtime.artifact import Artifact
 from refc.runtime.cpu.buffers import Buffer, ResultBuffers
 from refc.runtime.cpu.native import NativeCode
 from refc.runtime.cpu.pool import Pool, pool_for
-from refc.runtime.module import Runner
+from refc.runtime.signatures import Runner
 
 
 def load(artifact: Artifact) -> dict[str, Runner]:
@@ -30,7 +30,10 @@ def load(artifact: Artifact) -> dict[str, Runner]:
     runners: dict[str, Runner] = {}
     for name, plan in manifest["functions"].items():
         runners[name] = _Function(artifact, name, code, pool)
-        if any(request.get("target") in streams.TARGETS for request in plan["requests"]):
+        is_whole_call = "device" not in plan  # and not one device's part of it
+        if is_whole_call and any(
+            request.get("target") in streams.TARGETS for request in plan["requests"]
+        ):
             runners[name] = streams.for_one_call()(runners[name])
     return runners
 
@@ -113,6 +116,12 @@ class _Function:
                     registers[request["address"]] = buffer.address
                 elif status == abi.OVERFLOWED:
                     raise ExecutionError("a tensor's size does not fit in 64 bits")
+                elif status != abi.PAUSED and has_threads and requests[status]["kind"] == "call":
+                    has_threads = False
+                    pool.release()  # or its workers would spin while the host works or waits
+                    self._serve(requests[status], frame)
+                    has_threads = pool.acquire()
+                    threads = pool.shared if has_threads else pool.alone
                 elif status != abi.PAUSED:
                     self._serve(requests[status], frame)
         finally:

@@ -1,0 +1,58 @@
+"""The affinities that a program gives, before any is inferred."""
+
+from xdsl.dialects.builtin import ModuleOp
+
+from refc.dialects import flow, hal
+from refc.dialects.core.op import Op, Value, captures, walk
+from refc.dialects.func import Call, Func, functions
+from refc.lowering.cleanup import CONTROL_FLOW, host_ops
+from refc.lowering.rewriting import can_be_pinned, replace
+
+
+def spread_affinities(module: ModuleOp) -> None:
+    """Gives the affinity of a function that will be inlined to the ops in it."""
+    if hal.device_names(module):
+        called = {op.function for op in walk(module) if isinstance(op, Call)}
+        for function in functions(module):
+            if function in called or function.sym_visibility != "public":
+                spread_within(function)
+
+
+def spread_within(function: Func) -> None:
+    """Moves the affinities of the function, its loops and its branches to their ops."""
+    scopes = [op for op in host_ops(function.body) if isinstance(op, CONTROL_FLOW)]
+    for scope in reversed([function, *scopes]):
+        if hal.device_of(scope) is not None:
+            _spread(scope)
+
+
+def _spread(scope: Op) -> None:
+    """What follows from a transfer stays on that device. Constants go wherever they are used."""
+    moved: dict[Value, str] = {}
+    for op in (op for block in scope.blocks for op in host_ops(block)):
+        used = op.operands if isinstance(op, CONTROL_FLOW) else (*op.operands, *captures(op))
+        target = next((moved[value] for value in used if value in moved), None)
+        if isinstance(op, flow.Transfer):
+            target = None if op.target == hal.device_of(scope) else op.target
+        elif hal.device_of(op) is not None:
+            continue
+        elif op.operands and can_be_pinned(op) and not isinstance(op, CONTROL_FLOW):
+            hal.pin(op, target or hal.device_of(scope))
+        if target:
+            arguments = (argument for block in op.blocks for argument in block.args)
+            moved.update(dict.fromkeys((*op.results, *arguments), target))
+    hal.pin(scope, None)
+
+
+def drop_pins(module: ModuleOp) -> None:
+    """And transfers."""
+    for op in walk(module):
+        hal.pin(op, None)
+        if isinstance(op, flow.Transfer):
+            replace(op, [op.source])
+
+
+def strip_placement(module: ModuleOp) -> None:
+    """Leaves a program that names no device."""
+    module.attributes.pop(hal.DEVICES, None)
+    drop_pins(module)
