@@ -12,9 +12,11 @@ from refc.dialects.core.op import Op, Value, captures, ops_of, walk
 from refc.dialects.core.types import ElementType, element_of, type_of
 from refc.dialects.func import functions
 from refc.dialects.linalg.grouping import Stage, as_epilogue, shared_rows
+from refc.dialects.scalar.expression import reads_in
 from refc.dialects.tensor import dynamic_sizes
 from refc.lowering.cleanup import host_blocks, remove_dead_code
 from refc.lowering.flow.arrivals import arrivals
+from refc.lowering.flow.fuse_elementwise import MOST_TENSORS
 from refc.lowering.rewriting import Inserter, is_used_outside, move_to_end
 
 _MOST_STAGES = 12
@@ -30,6 +32,8 @@ class _Group:
     def accepts(self, stage: Stage) -> bool:
         stages = [*self.stages, stage]
         if not (self.is_open and 1 < len(stages) <= _MOST_STAGES):
+            return False
+        if len({x.tensor for nest, _ in stages for x in reads_in(*nest.roots)}) > MOST_TENSORS:
             return False
         if as_epilogue(stages) is not None:
             return True

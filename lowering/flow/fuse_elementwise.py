@@ -23,6 +23,7 @@ from refc.lowering.rewriting import Inserter
 
 _MOST_NODES = 600  # in one fused nest: compile time grows faster than size
 _MOST_FREE_NODES = 24
+MOST_TENSORS = 48  # that one kernel reads: OpenCL may pass it no more than 63 buffers
 _TYPICAL_SIZE = 1009  # stands for a dynamic size in estimates
 
 
@@ -48,6 +49,7 @@ class _Fusion:
     in_memory: set[Value] = field(default_factory=set)
     inlined: dict[Read, Scalar] = field(default_factory=dict)
     root_sizes: Counter[Op] = field(default_factory=Counter)
+    root_tensors: dict[Op, set[Value]] = field(default_factory=lambda: defaultdict(set))
     waits: Counter[object] = field(default_factory=Counter)
 
     def run(self) -> None:
@@ -97,6 +99,7 @@ class _Fusion:
                     element = element_at(nest, op.results.index(node.tensor), node.args)
                     self.inlined[node] = self._note_reads(root, [element])[0]
                     self.root_sizes[root] += size - 1
+                    self.root_tensors[root].discard(node.tensor)
         if is_needed or any(site.read not in self.inlined for site in sites):
             self.in_memory.update((*op.results, *nest.destinations))
             self.nests[op] = nest.with_roots(self._note_reads(op, nest.roots))
@@ -105,12 +108,16 @@ class _Fusion:
         expressions = rewrite(expressions, through_reshapes)
         for node in reads_in(*expressions):
             self.sites[node.tensor][_Site(root, node)] = None
+            self.root_tensors[root].add(node.tensor)
         return expressions
 
     def _is_read_once(self, op: Op, sites: list[_Site]) -> bool:
         """Whether all its readers together would compute each element at most once."""
         computed = sum(_points(self.nests[root].sizes) for root, _ in sites)
-        has_room = all(self.root_sizes[root] < _MOST_NODES for root, _ in sites)
+        has_room = all(
+            self.root_sizes[root] < _MOST_NODES and len(self.root_tensors[root]) < MOST_TENSORS
+            for root, _ in sites
+        )
         is_near = all(root.parent is op.parent for root, _ in sites)
         is_as_soon = all(self.waits[root] == self.waits[op] for root, _ in sites)
         return has_room and is_near and is_as_soon and computed <= _points(self.nests[op].sizes)

@@ -32,7 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flag("--json", type=Path, metavar="FILE", help="write the outcomes there as JSON")
     flag("-v", "--verbose", action="store_true", help="list the cases that pass, too")
     options.add_compiler_flags(parser)
-    parser.set_defaults(compile_to=None)
+    # With no budget, kernels compute the expressions of constants too, as the program loads.
+    parser.set_defaults(compile_to=None, const_eval_budget=0)
 
 
 def count(text: str) -> int:

@@ -161,7 +161,7 @@ def _each_matrix(
     try:
         import scipy  # noqa: F401
     except ImportError:
-        raise ExecutionError("calls of LAPACK need SciPy: pip install 'refc[lapack]'") from None
+        raise ExecutionError("calls of LAPACK need SciPy: pip install scipy") from None
     matrices = max(operands, key=np.ndim)
     if not any(out.size for out in outs) or not (matrices.size or solve is ormqr):
         return

@@ -25,7 +25,7 @@ class World:
             from mpi4py import MPI
             from mpi4py.util import pkl5
         except (ImportError, RuntimeError) as error:
-            advice = "`pip install 'refc[mpi]'`, and an MPI library such as `pip install mpich`"
+            advice = "`pip install mpi4py`, and an MPI library such as `pip install mpich`"
             raise ArtifactError(f"ranks under mpiexec need {advice} ({error})") from None
         self._mpi = MPI
         self._communicator = pkl5.Intracomm(MPI.COMM_WORLD.Dup())

@@ -24,7 +24,7 @@ def _library(name: str) -> Any:
     try:
         return import_module(name)
     except ImportError:
-        raise Error("saving and restoring state need `pip install 'refc[safetensors]'`") from None
+        raise Error("saving and restoring state need `pip install safetensors`") from None
 
 
 def save(path: Path, arrays: Mapping[str, Array]) -> None:

@@ -5,6 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from refc.dialects import flow
+from refc.dialects.core.op import walk
 from tests.support import after, lowered, op_names
 
 X = np.ones((32, 32), np.float32)
@@ -39,3 +41,10 @@ def test_counts(function, dispatches, executables):
         dispatches,
         executables,
     )
+
+
+def test_no_kernel_takes_more_buffers_than_opencl_passes():
+    module = after(lowered(lambda *xs: sum(xs), *[X] * 150), "outline-dispatches")
+    counts = [len(op.ins) + len(op.results) for op in walk(module) if isinstance(op, flow.Dispatch)]
+    assert len(counts) <= 4
+    assert max(counts) <= 63

@@ -104,5 +104,5 @@ def test_without_scipy_the_error_names_the_extra(monkeypatch):
     a = np.eye(2, dtype=np.float32)
     text = lowered(linalg.cholesky, a)
     monkeypatch.setitem(sys.modules, "scipy", None)
-    with pytest.raises(refc.ExecutionError, match=r"refc\[lapack\]"):
+    with pytest.raises(refc.ExecutionError, match="pip install scipy"):
         run(text, a, target="reference")
