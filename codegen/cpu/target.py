@@ -1,7 +1,7 @@
 """Compiles a module of stream IR for the CPU."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from xdsl.dialects.builtin import ModuleOp
 
 from refc.codegen import abi
+from refc.codegen.builder import KernelModule
 from refc.codegen.cache import cached, digest
 from refc.codegen.cpu import processors
 from refc.codegen.cpu.emitter import kernel_source
@@ -16,6 +17,8 @@ from refc.codegen.kernels import build_kernels
 from refc.codegen.machine import Machine
 from refc.codegen.regions import encode
 from refc.codegen.schedules import schedule
+from refc.codegen.weights import Argument, Panels, constant_arguments, with_packed_weights
+from refc.dialects import flow
 
 if TYPE_CHECKING:
     from refc.codegen.cpu.toolchain import Toolchain
@@ -39,7 +42,13 @@ class CpuProgram:
     def __init__(self, module: ModuleOp, instruction_set: str) -> None:
         self._module, self._instruction_set = module, processors.resolve(instruction_set)
         machine = machine_for(self._instruction_set)
-        self.kernels, self._names = build_kernels(module, partial(schedule, machine=machine))
+        constants, self._packed = constant_arguments(module), dict[Argument, Panels]()
+
+        def add_kernel(executable: flow.Executable, name: str, kernels: KernelModule) -> None:
+            packed = schedule(executable, name, kernels, machine, constants[executable.sym_name])
+            self._packed.update(((executable.sym_name, n), x) for n, x in packed.items())
+
+        self.kernels, self._names = build_kernels(module, add_kernel)
 
     @cached_property
     def sources(self) -> dict[str, str]:
@@ -97,5 +106,5 @@ class CpuProgram:
                 cached(self._key(abi.REPLAY_SYMBOL), lambda: self._toolchain.replay())
             ),
             "objects": list(objects.values()),
-            **encode(self._module, kernels, add_blob),
+            **encode(with_packed_weights(self._module, self._packed), kernels, add_blob),
         }

@@ -183,6 +183,13 @@ class _Contraction:
         def run(panel: Index, count: Index | None) -> None:
             if tiling.packs_right:
                 right, right_step = b.offset(self.panels, panel * self.panel_size), tile.columns
+            elif view.weights is not None:
+                panel_number = columns.start // tile.columns + panel
+                step = (panel_number * self.taps + taps.start) * self.depth + depth.start
+                right, right_step = (
+                    b.offset(view.weights.pointer, step * tile.columns),
+                    tile.columns,
+                )
             else:
                 starts = [columns.start + panel * tile.columns, depth.start]
                 right, _, right_step = self.in_place(point, view.right, (view.column,), starts)
@@ -202,14 +209,13 @@ class _Contraction:
                 is_masked=count is not None,
             )
 
+        is_padded = tiling.packs_right or view.weights is not None
         panels = (
-            ceil_div(columns.count, tile.columns)
-            if tiling.packs_right
-            else columns.count // tile.columns
+            ceil_div(columns.count, tile.columns) if is_padded else columns.count // tile.columns
         )
         with b.loop("panel", 0, panels) as panel:
             run(panel, None)
-        if not tiling.packs_right and (size_of(view.column) % tile.columns).known != 0:
+        if not is_padded and (size_of(view.column) % tile.columns).known != 0:
             with b.when(columns.count % tile.columns > 0):
                 run(panels, columns.count % tile.columns)
 

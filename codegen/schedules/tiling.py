@@ -1,16 +1,18 @@
 """Chooses how a contraction is cut into tiles and blocks, by a simple model of its cost."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from refc.codegen.machine import Machine
-from refc.codegen.schedules.body import Body, Element, stride
+from refc.codegen.schedules.body import Body, Element, elements_in, stride
 from refc.codegen.schedules.dispatch import TASK_CYCLES, estimate, size_of
 from refc.codegen.schedules.loops import cycles_of
 from refc.codegen.schedules.microkernel import Tile
+from refc.codegen.weights import Panels
+from refc.dialects.core.op import Value
 from refc.dialects.linalg.nest import contraction_factors
-from refc.dialects.scalar.expression import TRUE, Index, Scalar, loops_in, product
+from refc.dialects.scalar.expression import TRUE, Index, Scalar, loops_in, nodes, product, terms_of
 
 _MOST_DEPTH_BYTES = 2304  # of a left factor's row: a tile's rows should stay in the first cache
 _STREAMED_DEPTH = 16
@@ -27,6 +29,7 @@ class Product:
     rows: tuple[Index, ...]
     column: Index
     depth: tuple[Index, ...]
+    weights: Element | None = None  # the right factor, if it can be packed while compiling
 
     @property
     def height(self) -> Index:
@@ -54,22 +57,33 @@ class Tiling:
     unit_cycles: int
     cycles: float  # an estimate for the whole contraction, on one thread
 
+    @property
+    def panels(self) -> Panels:
+        """How the compiler must pack `weights`."""
+        assert self.product.weights is not None
+        loops = *self.product.depth, self.product.column
+        terms, offset = terms_of(self.product.weights.address)
+        sizes = tuple(estimate(size_of(loop)) for loop in loops)
+        return Panels(sizes, tuple(terms[loop] for loop in loops), offset, self.tile.columns)
 
-def choose(body: Body, machine: Machine) -> Tiling | None:
+
+def choose(body: Body, machine: Machine, constants: Collection[Value]) -> Tiling | None:
     factors = contraction_factors(body.steps, body.ordered)
     sizes = [size_of(loop).known for loop in (*body.parallel, *body.ordered)]
     if not factors or 0 in sizes or factors[0].type.bits < 32:
         return None
     options = [
         tiling
-        for view in _products(body, *factors)
+        for view in _products(body, *factors, constants)
         for tile in _tiles(view, machine)
         for tiling in _tilings(body, view, tile, machine)
     ]
     return min(options, key=lambda tiling: _elapsed(tiling, machine), default=None)
 
 
-def _products(body: Body, first: Scalar, second: Scalar) -> Iterator[Product]:
+def _products(
+    body: Body, first: Scalar, second: Scalar, constants: Collection[Value]
+) -> Iterator[Product]:
     """Any loop that only one factor depends on can supply the columns."""
     for left, right in ((first, second), (second, first)):
         in_left, in_right = loops_in(left), loops_in(right)
@@ -79,7 +93,22 @@ def _products(body: Body, first: Scalar, second: Scalar) -> Iterator[Product]:
                 batch = tuple(
                     loop for loop in body.parallel if loop is not column and loop not in rows
                 )
-                yield Product(left, right, batch, rows, column, body.ordered)
+                weights = _weights(body, right, left, (*body.ordered, column), constants)
+                yield Product(left, right, batch, rows, column, body.ordered, weights)
+
+
+def _weights(
+    body: Body, factor: Scalar, other: Scalar, loops: Sequence[Index], constants: Collection[Value]
+) -> Element | None:
+    """The factor, if it is a plain read of a constant that nothing else in the kernel reads."""
+    if not (isinstance(factor, Element) and factor.pointer in constants and factor.guard is TRUE):
+        return None
+    terms = terms_of(factor.address)[0]
+    is_plain = set(terms) == set(loops) and min(terms.values()) > 0
+    is_static = all(size_of(loop).known for loop in loops)
+    reads = [x for x in elements_in(*body.roots) if x.pointer is factor.pointer]
+    is_alone = reads == [factor] and all(factor not in nodes([x]) for x in (other, *body.stored))
+    return factor if is_plain and is_static and is_alone else None
 
 
 def _tiles(view: Product, machine: Machine) -> Iterator[Tile]:
@@ -107,7 +136,8 @@ def _tilings(body: Body, view: Product, tile: Tile, machine: Machine) -> Iterato
 
     # A right factor that is used for just one strip of rows is not worth packing.
     is_streamed = (
-        (view.height.known or math.inf) <= tile.rows
+        view.weights is None
+        and (view.height.known or math.inf) <= tile.rows
         and view.is_matrix(view.right, [view.column])
         and stride(view.right.args[0], view.column) == 1
     )
@@ -126,7 +156,9 @@ def _tilings(body: Body, view: Product, tile: Tile, machine: Machine) -> Iterato
     as_it_lies = cycles_of([view.right], view.column, lanes) / lanes
     turned = (cycles_of([view.right], view.depth[-1], lanes) + 5) / min(lanes, estimate(inner))
     right = 0 if is_streamed else min(as_it_lies, turned) * 0.8 + 0.4
-    packing = packs_left, not is_streamed, not is_streamed and turned < as_it_lies
+    packs_right = not is_streamed and view.weights is None
+    right = right if view.weights is None else 0.2
+    packing = packs_left, packs_right, packs_right and turned < as_it_lies
     result = cycles_of(body.stored, view.column, lanes) / lanes
     sums = tile.rows * tile.vectors
     step = (
@@ -155,4 +187,4 @@ def _elapsed(tiling: Tiling, machine: Machine) -> float:
     if tiling.cycles < 2 * TASK_CYCLES or machine.threads == 1:
         return tiling.cycles
     rounds = math.ceil(tiling.cycles / tiling.unit_cycles / machine.threads - 0.01)
-    return (rounds + (0 if not tiling.packs_right else 0.05)) * tiling.unit_cycles
+    return (rounds + (0.05 if tiling.packs_right else 0)) * tiling.unit_cycles

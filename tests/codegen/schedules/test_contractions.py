@@ -114,3 +114,26 @@ def test_one_artifact_serves_all_sizes_of_every_transposition(instruction_set):
     for m, n, k in [*random.choice(SIZES[1:], (25, 3)), (300, 1, 700), (1, 600, 5)]:
         arguments = [random_array(random, shape) for shape in ((m, k), (k, n), (k, m), (n, k))]
         assert_close(native(*arguments), reference(*arguments))
+
+
+def test_constant_weights_are_packed_while_compiling(instruction_set, tmp_path):
+    random = np.random.default_rng(7)
+    shapes = (701, 70), (67, 701), (3, 3, 19, 37), (701, 701), (5, 701), (1, 9, 8, 19)
+    plain, turned, kernel, shared, *arguments = (random_array(random, shape) for shape in shapes)
+
+    def function(x, image):
+        layout = ("NHWC", "HWIO", "NHWC")
+        convolved = lax.conv_general_dilated(image, kernel, (1, 1), "SAME", None, None, layout)
+        return (
+            x @ plain,
+            turned @ x.T,
+            convolved,
+            x @ shared + jnp.asarray(shared)[jnp.argmax(x[0])],
+        )
+
+    text = lowered(function, *arguments)
+    native = compiled(text, "cpu", f"--target-cpu={instruction_set}", f"--dump-kernels={tmp_path}")
+    assert_close(native(*arguments), run(text, *arguments, target="reference"))
+    kernels = [path.read_text() for path in sorted(tmp_path.glob("contract*"))]
+    assert len(kernels) == 4
+    assert not any("panels" in source for source in kernels[:3])

@@ -1,0 +1,62 @@
+"""Constant weights, packed once into the panels that a contraction's tiles read."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from xdsl.dialects.builtin import ModuleOp
+
+from refc.dialects import stream
+from refc.dialects.core.attributes import DenseAttr
+from refc.dialects.core.op import walk
+
+Argument = tuple[str, int]  # the name of an executable, and a position among its arguments
+
+
+class Panels(NamedTuple):
+    """A factor's loops over a constant's elements. The last is cut into panels of `width`."""
+
+    sizes: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+    width: int
+
+    def pack(self, constant: DenseAttr) -> DenseAttr:
+        flat = np.ascontiguousarray(constant.array).reshape(-1)[self.offset :]
+        factor = as_strided(flat, self.sizes, [step * flat.itemsize for step in self.strides])
+        columns = self.sizes[-1]
+        matrix = np.pad(factor.reshape(-1, columns), ((0, 0), (0, -columns % self.width)))
+        panels = matrix.reshape(len(matrix), -1, self.width).swapaxes(0, 1)
+        return DenseAttr.of(np.ascontiguousarray(panels), constant.type.element)
+
+
+def _argument(constant: stream.Constant) -> Argument | None:
+    """The one argument that it is ever passed as. Packing any other would store it twice."""
+    found = {
+        (use.operation.callee, use.index) if isinstance(use.operation, stream.CmdDispatch) else None
+        for use in constant.result.uses
+    }
+    return found.pop() if len(found) == 1 else None
+
+
+def constant_arguments(module: ModuleOp) -> dict[str, set[int]]:
+    """For each executable, the arguments that are always constants of its own."""
+    found: dict[str, set[int]] = {}
+    for op in walk(module):
+        if isinstance(op, stream.CmdDispatch):
+            owners = enumerate(value.owner for value in op.operands)
+            own = {n for n, x in owners if isinstance(x, stream.Constant) and _argument(x)}
+            found[op.callee] = found.get(op.callee, own) & own
+    return defaultdict(set, found)
+
+
+def with_packed_weights(module: ModuleOp, packed: Mapping[Argument, Panels]) -> ModuleOp:
+    """A copy if anything changes, since other targets read the same module."""
+    module = module.clone() if packed else module
+    for op in walk(module) if packed else ():
+        if isinstance(op, stream.Constant) and (argument := _argument(op)) in packed:
+            assert argument
+            op.properties["value"] = packed[argument].pack(op.value)
+    return module
