@@ -27,10 +27,10 @@ Devices = str | Mapping[str, str] | None  # one for all logical devices, or one 
 PHASES = ("input", "linalg", "flow", "stream", "kernel")
 # A program's own contents say what it is, so these all mean the same. Some are IREE's names.
 INPUT_TYPES = (
-    *("auto", "none", "stablehlo", "mhlo", "vhlo", "chlo", "xla", "linalg"),
+    *("auto", "none", "stablehlo", "mhlo", "vhlo", "chlo", "xla", "linalg", "tosa"),
     *("stablehlo_xla", "mhlo_legacy", "xla_legacy"),
 )
-_OTHER_INPUT_TYPES = ("tosa", "torch", "tm_tensor", "onnx")
+_OTHER_INPUT_TYPES = ("torch", "tm_tensor", "onnx")
 
 
 def canonical(

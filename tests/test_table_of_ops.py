@@ -19,8 +19,8 @@ and `math` ops run on every target. [conformance.md](conformance.md) has the pas
 
 """
 DIALECTS = [
-    "stablehlo", "chlo", "shape", "tensor", "linalg", "complex", "cf", "util", "sdy", "check",
-    "interpreter",
+    "stablehlo", "chlo", "tosa", "shape", "tensor", "linalg", "complex", "cf", "util", "sdy",
+    "check", "interpreter",
 ]  # fmt: skip
 # Those that a pass of their own rewrites, or that are part of the linalg level.
 WITHOUT_LOWERING = (

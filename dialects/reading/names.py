@@ -27,6 +27,9 @@ _RENAMED_OPS = {
     "stablehlo.trace": "mhlo.trace",
     "arith.maxf": "arith.maximumf",
     "arith.minf": "arith.minimumf",
+    "tosa.div": "tosa.intdiv",
+    "tosa.int_div": "tosa.intdiv",
+    "tosa.reduce_prod": "tosa.reduce_product",
 }
 # Where to look for an op that its own dialect lacks. `std` was split up in 2022.
 _HEIRS = {
@@ -35,10 +38,9 @@ _HEIRS = {
     "": ("builtin", "func", "arith", "cf"),
 }
 _FOREIGN_DIALECTS = {
-    "tosa": "this is TOSA; export the model as StableHLO",
     "torch": "this is torch-mlir's own dialect; export with output_type='stablehlo'",
     "tf": "this is a TensorFlow graph; export it as StableHLO",
-    "tfl": "this is TFLite; export the model as StableHLO",
+    "tfl": "this is TFLite; convert it with tosa-converter-for-tflite --text",
     "vhlo": "VHLO is read as bytecode, not as text",
 }
 

@@ -1,6 +1,7 @@
 """Reads text, including the syntax that ops and attributes had in the past."""
 
 import re
+from functools import cached_property
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp, UnregisteredOp
@@ -12,8 +13,11 @@ from refc.dialects.core import literals, syntax
 from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.op import Op, describe_location
 from refc.dialects.core.parser import ProgramParser, Source
-from refc.dialects.core.types import BOOL
+from refc.dialects.core.shaped import MAX_RANK
+from refc.dialects.core.types import BOOL, I64, ElementType
 from refc.dialects.reading.names import Names, unknown_class
+from refc.dialects.reading.tosa import read_i48
+from refc.dialects.tosa.base import ShapeType
 from refc.errors import CompileError
 
 _OPERANDS_IN_PARENS = re.compile(r"\([\s%#,\w$.-]*+\)\s*+[{:]")
@@ -21,6 +25,8 @@ _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _WORD = re.compile(r"[a-zA-Z_]")
 # xDSL refuses some things only as it builds them, such as an affine map that divides by zero.
 _BUILDING_ERRORS = (ValueError, VerifyException, NotImplementedError, ZeroDivisionError)
+_TOSA_OP = re.compile(r'tosa\.\w+(?:"\(| +%)')
+_BYTES_OF_I48 = re.compile(r'dense<"0x(\w*+)">(?= *: *tensor<[\dx]*i48>)')
 _XLA_HLO = re.compile(r"\s*HloModule\b")
 
 
@@ -91,6 +97,24 @@ class TextParser(ProgramParser):
             return self._parse_filled(0)
         return super().parse_optional_attribute()
 
+    def _parse_element(self) -> ElementType:
+        """TOSA requires that an i48 never overflows, so an i64 gives the same numbers."""
+        if self._current_token.text == "i48" and self._is_tosa:
+            self._consume_token()
+            return I64
+        return super()._parse_element()
+
+    @cached_property
+    def _is_tosa(self) -> bool:
+        return _TOSA_OP.search(self._text) is not None
+
+    def _parse_optional_builtin_parametrized_attr(self) -> Attribute | None:
+        start = self.pos
+        if self._is_tosa and (match := _BYTES_OF_I48.match(self._text, start)):
+            self._resume_from(match.end())
+            return self._read(start, read_i48, match[1], self._parse_dense_type())
+        return super()._parse_optional_builtin_parametrized_attr()
+
     def _parse_filled(self, byte: int) -> DenseAttr:
         """The type of a tensor in which every byte is the same."""
         position, type = self.pos, self._parse_dense_type()
@@ -101,6 +125,12 @@ class TextParser(ProgramParser):
     def _parse_extended_type_or_attribute(self, attr_or_dialect_name: str, is_type: Any) -> Any:
         """Also `#mhlo<"precision HIGH">`, and any `#dialect<...>` that is only a hint."""
         dialect, start = attr_or_dialect_name, self.pos
+        if is_type and dialect == "tosa.shape":
+            with self.in_angle_brackets():
+                length = self.parse_integer(allow_boolean=False, allow_negative=False)
+            if length > 2 * MAX_RANK:
+                self.raise_error(f"a shape has at most {2 * MAX_RANK} numbers", start)
+            return ShapeType.of(length)
         if "." not in dialect and self.parse_optional_punctuation("<"):
             quoted = self.parse_optional_str_literal()
             if dialect in ("mhlo", "stablehlo", "chlo") and _WORD.match(quoted or ""):

@@ -9,6 +9,7 @@ from refc.dialects.core.types import ElementType, TensorType, tensor_type
 from refc.dialects.func import Func, Return
 from refc.dialects.stablehlo.elementwise import Elementwise
 from refc.dialects.tensor import Cast
+from refc.dialects.tosa import elementwise as tosa
 
 
 def infer_ranks(module: ModuleOp) -> None:
@@ -16,6 +17,8 @@ def infer_ranks(module: ModuleOp) -> None:
     for op in walk(module):
         if len(op.results) == 1 and isinstance(op, Elementwise | Cast):
             _rank_result(op)
+        elif len(op.results) == 1 and isinstance(op, tosa.Elementwise):
+            _rank_broadcast(op)
         elif isinstance(op, Return) and isinstance(function := op.parent_op(), Func):
             _rank_outputs(function, op)
 
@@ -28,6 +31,14 @@ def _rank_result(op: Op) -> None:
             longest = max(shapes, key=len)  # the others are scalars, or of its rank
             ranked = tensor_type(longest, type.element_type)
             Rewriter.replace_value_with_new_type(op.result, ranked)
+
+
+def _rank_broadcast(op: tosa.Elementwise) -> None:
+    type = op.result.type
+    element = type.element_type if isinstance(type, UnrankedTensorType) else None
+    are_ranked = op.operands and all(isinstance(t, TensorType) for t in op.operand_types)
+    if isinstance(element, ElementType) and are_ranked:
+        Rewriter.replace_value_with_new_type(op.result, tensor_type(op.broadcast_shape(), element))
 
 
 def _rank_outputs(function: Func, returning: Return) -> None:

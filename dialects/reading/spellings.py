@@ -29,6 +29,7 @@ from refc.dialects.core.op import Op, Value, describe_location, walk
 from refc.dialects.core.types import I32
 from refc.dialects.func import Func, MissingBody
 from refc.dialects.reading.arithmetic import expand_arithmetic
+from refc.dialects.reading.tosa import respell_tosa
 from refc.dialects.stablehlo.attributes import CONV
 from refc.dialects.stablehlo.common import Return
 from refc.dialects.stablehlo.tuples import GetTupleElement, Tuple
@@ -47,6 +48,7 @@ _ONCE_GAVE_TUPLES = {
 def normalise(module: ModuleOp, is_mhlo: bool) -> None:
     _merge_nested_modules(module)
     for op in walk(module):
+        respell_tosa(op)
         syntax.claim_properties(op)
         _respell_segment_sizes(op)
         for field in op.property_fields:

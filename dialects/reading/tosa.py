@@ -1,0 +1,176 @@
+"""Brings every spelling of TOSA into the form of TOSA 1.0.
+
+This runs before the verifier, so each step leaves alone whatever it does not recognise.
+"""
+
+import re
+
+import numpy as np
+from xdsl.dialects.builtin import ArrayAttr, StringAttr, UnregisteredAttr
+from xdsl.ir import Attribute, Operation
+
+from refc.dialects.core.attributes import DenseAttr
+from refc.dialects.core.kinds import FLAG, INT, INTS, is_index_list, list_kind
+from refc.dialects.core.literals import read_bytes
+from refc.dialects.core.op import Op, Value
+from refc.dialects.core.quantized import stored
+from refc.dialects.core.types import (
+    BOOL,
+    I32,
+    INDEX,
+    ElementType,
+    TensorType,
+    integer_type,
+    tensor_type,
+)
+from refc.dialects.tosa.base import ShapeType, Tosa, literal
+from refc.dialects.tosa.control import CondIf, WhileLoop, Yield
+from refc.dialects.tosa.elementwise import Clamp, Mul
+from refc.dialects.tosa.movement import Const, ConstShape, Pad, Reshape, Transpose
+from refc.dialects.tosa.scaling import Rescale
+
+_ENUMERATIONS = ("nan_mode", "rounding_mode", "mode")
+_LAST_WORD = re.compile(r"(\w+)\W*$")
+_ZERO_POINT = re.compile(r"(\w+_zp) = (-?\d{1,10})\b")
+_SHAPES = ("shape", "start", "size", "multiples", "scale", "offset", "border")
+_FORMER_NAMES = {"shape": "new_shape", "input1_zp": "input_zp", "pad_const": "input_zp"}
+_DYNAMIC = -(2**63)  # how some versions wrote a size of -1
+
+
+def read_i48(digits: str, type: TensorType) -> DenseAttr:
+    """From 6 bytes for each element, as i64."""
+    if len(digits) % 12:
+        raise ValueError("an i48 takes 6 bytes")
+    rows = np.frombuffer(bytes.fromhex(digits), np.uint8).reshape(-1, 6)
+    numbers = np.pad(rows, ((0, 0), (2, 0))).view("<i8") >> 16
+    return read_bytes(numbers.tobytes(), type)
+
+
+def respell_tosa(op: Op) -> None:
+    if isinstance(op, CondIf):
+        _capture_arguments(op)
+        _make_condition_scalar(op)
+    elif isinstance(op, Yield) and isinstance(loop := op.parent_op(), WhileLoop):
+        if op.parent_region() is loop.regions[0]:
+            _make_condition_scalar(op)
+    elif isinstance(op, Tosa):
+        given = op.attributes = op.properties | op.attributes
+        op.properties = {}
+        _respell_attributes(op, given)
+        if op.operands and isinstance(type := op.operands[0].type, TensorType):
+            _respell_by_op(op, given, stored(type.element))
+            _make_operands(op, given, stored(type.element))
+
+
+def _respell_attributes(op: Tosa, given: dict[str, Attribute]) -> None:
+    for key in _ENUMERATIONS:  # `#tosa.nan_mode<IGNORE>`
+        attribute = given.get(key)
+        if isinstance(attribute, UnregisteredAttr) and (word := _LAST_WORD.search(str(attribute))):
+            given[key] = StringAttr(word[1])
+    for key, number in _ZERO_POINT.findall(str(given.pop("quantization_info", ""))):
+        given[key] = INT.encode(int(number))
+    if isinstance(op, Const) and "values" in given:
+        given["value"] = given.pop("values")
+
+
+def _respell_by_op(op: Tosa, given: dict[str, Attribute], element: ElementType) -> None:
+    if isinstance(op, Clamp):
+        for end in ("min", "max"):
+            on_floats, on_integers = given.pop(f"{end}_fp", None), given.pop(f"{end}_int", None)
+            if (bound := on_floats if element.is_float else on_integers) is not None:
+                given.setdefault(f"{end}_val", bound)
+    elif isinstance(op, Rescale) and "double_round" in given:
+        # Without `scale32` the flag had no effect.
+        flags = given.pop("double_round"), given.get("scale32", FLAG.encode(False))
+        mode = "DOUBLE_ROUND" if all(map(FLAG.decode, flags)) else "SINGLE_ROUND"
+        given.setdefault("rounding_mode", StringAttr(mode))
+    elif isinstance(op, Transpose) and len(op.operands) == 2:
+        if (perms := literal(op.operands[1])) is None:
+            raise op.error("needs its permutation to be a constant")
+        given["perms"], op.operands = perms, op.operands[:1]
+    elif isinstance(op, Pad) and len(op.operands) > 1:
+        _flatten_padding(op)
+    elif op.name == "tosa.transpose_conv2d" and "dilation" in given:
+        op.require(_integers(given.pop("dilation")) == (1, 1), "its dilation is 1")
+
+
+def _integers(attribute: Attribute) -> tuple[int, ...] | None:
+    return (list_kind(INT) if isinstance(attribute, ArrayAttr) else INTS).decode(attribute)
+
+
+def _flatten_padding(op: Pad) -> None:
+    """It was a tensor with a row for each dimension."""
+    padding = op.operands[1]
+    if not (isinstance(type := padding.type, TensorType) and type.shape[1:] == (2,) and type.count):
+        return
+    if (held := literal(padding)) and is_index_list(held):
+        op.operands[1] = _shape(op, tuple(map(int, held.array.flat)))
+    else:
+        op.operands[1] = _reshaped(op, padding, (type.count,), type.element)
+
+
+def _make_operands(op: Tosa, given: dict[str, Attribute], element: ElementType) -> None:
+    """The last operands of many ops were attributes, and those that are 0 could be left out."""
+    for field in op.operand_fields[len(op.operands) :]:
+        name = field.name
+        attribute = given.pop(name, None) or given.pop(_FORMER_NAMES.get(name, name), None)
+        is_number = name.endswith("_zp") or name == "pad_const"
+        if is_number or (isinstance(op, Mul) and name == "shift"):
+            if (number := INT.decode(attribute) if attribute else 0) is None:
+                raise op.error(f"needs '{name}' to be an integer")
+            is_own_type = name == "pad_const" or (is_number and element.is_float)
+            other = I32 if is_number else integer_type(8)
+            value = _constant(op, name, (number,), element if is_own_type else other)
+        elif attribute is None or (numbers := _integers(attribute)) is None:
+            raise op.error(f"needs '{name}'")
+        elif name in _SHAPES:
+            value = _shape(op, tuple(-1 if size == _DYNAMIC else size for size in numbers))
+        else:
+            value = _constant(op, name, numbers, integer_type(8) if name == "shift" else I32)
+        op.operands = [*op.operands, value]
+
+
+def _before(user: Operation, op: Op) -> Value:
+    assert user.parent
+    op.location = user.location
+    user.parent.insert_op_before(op, user)
+    return op.result
+
+
+def _constant(user: Op, name: str, numbers: tuple[int, ...], type: ElementType) -> Value:
+    if type.is_integer and not all(type.limits[0] <= n <= type.limits[1] for n in numbers):
+        raise user.error(f"needs '{name}' to fit in {type}")
+    value = DenseAttr.of(np.array(numbers, np.int64), type)
+    return _before(user, Const.build(value.type, value=value))
+
+
+def _shape(user: Op, sizes: tuple[int, ...]) -> Value:
+    if not all(INDEX.limits[0] <= size <= INDEX.limits[1] for size in sizes):
+        raise user.error("has a size that does not fit in i64")
+    value = DenseAttr.of(np.array(sizes, np.int64), INDEX)
+    return _before(user, ConstShape.build(ShapeType.of(len(sizes)), value=value))
+
+
+def _reshaped(user: Op, value: Value, sizes: tuple[int, ...], element: ElementType) -> Value:
+    op = Reshape.build(tensor_type(sizes, element), input1=value, shape=_shape(user, sizes))
+    return _before(user, op)
+
+
+def _make_condition_scalar(op: Op) -> None:
+    """It may be any tensor of one element."""
+    type = op.operands[0].type if op.operands else None
+    if isinstance(type, TensorType) and type.rank and type.count == 1 and type.element is BOOL:
+        op.operands[0] = _reshaped(op, op.operands[0], (), BOOL)
+
+
+def _capture_arguments(op: CondIf) -> None:
+    """Both branches take the operands after the condition as their arguments."""
+    given = op.operands[1:]
+    for block in (block for region in op.regions for block in region.blocks):
+        if block.args:
+            fits = block.arg_types == tuple(value.type for value in given)
+            op.require(fits, "each branch takes the operands after the condition")
+        for argument, value in zip(block.args, given, strict=False):
+            argument.replace_all_uses_with(value)
+            block.erase_arg(argument)
+    op.operands = op.operands[:1]

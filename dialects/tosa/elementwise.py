@@ -1,0 +1,259 @@
+"""Ops that compute each element from the elements at the same index."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+
+from refc.dialects.core.attributes import NumberAttr
+from refc.dialects.core.interpreter import Interpreter
+from refc.dialects.core.kinds import FLAG, attribute_kind
+from refc.dialects.core.op import Operand, Property, Value
+from refc.dialects.core.types import BOOL, I32, ElementType, Shape, type_of
+from refc.dialects.scalar.primitives import PRIMITIVES
+from refc.dialects.stablehlo.common import rank_of, shape_of, spelled
+from refc.dialects.tosa.base import (
+    ANY,
+    INTEGERS,
+    NUMBERS,
+    Ordering,
+    Tosa,
+    centred,
+    element,
+    literal,
+    merged,
+    wide,
+)
+from refc.elements import Array, raw
+
+
+class Elementwise(Tosa):
+    """Its inputs broadcast as NumPy's do. TOSA 1.0 wants equal ranks; earlier versions did not."""
+
+    kinds: ClassVar[str] = NUMBERS
+    input_count: ClassVar[int] = 1  # the operands after these are parameters
+    input1 = Operand()
+
+    @property
+    def inputs(self) -> tuple[Value, ...]:
+        return tuple(self.operands)[: self.input_count]
+
+    def broadcast_shape(self) -> Shape:
+        rank, shape = max(map(rank_of, self.inputs)), []
+        aligned = [(1,) * (rank - rank_of(x)) + shape_of(x) for x in self.inputs]
+        for sizes in zip(*aligned, strict=True):
+            stretched = [size for size in sizes if size != 1] or [1]
+            shapes = " and ".join(spelled(shape_of(x)) for x in self.inputs)
+            self.require(len(set(stretched) - {None}) <= 1, f"{shapes} broadcast together")
+            shape.append(merged(*stretched))
+        return tuple(shape)
+
+    def check_elements(self) -> ElementType | None:
+        """Gives the result's element type, if the inputs decide it."""
+        self.takes(self.kinds, *self.inputs)
+        return element(self.input1)
+
+    def check(self) -> None:
+        self.gives(self.broadcast_shape(), self.check_elements())
+
+    def meaning(self, *xs: Array) -> Any:
+        raise NotImplementedError
+
+    def evaluate(self, env: Interpreter) -> Any:
+        return self.narrowed(self.meaning(*env.all(self.operands)))
+
+
+class Binary(Elementwise):
+    input_count = 2
+    input2 = Operand()
+
+
+class Comparison(Binary):
+    kinds = ANY
+
+    def check_elements(self) -> ElementType:
+        super().check_elements()
+        return BOOL
+
+
+def _define(base: type[Elementwise], name: str, kinds: str, meaning: Callable[..., Any]) -> None:
+    def on_arrays(_: Elementwise, *xs: Array) -> Any:
+        return meaning(*(wide(x) if x.dtype.kind in "fV" else x for x in xs))
+
+    members = {"name": f"tosa.{name}", "kinds": kinds, "meaning": on_arrays}
+    DEFINED[name] = type(name, (base,), members)
+
+
+def _divide(x: Array, y: Array) -> Any:
+    """Towards zero. TOSA leaves a division by 0 open: it gives -1, as elsewhere in refc."""
+    x, y = wide(x), wide(y)
+    quotient = x // y
+    return np.where(y == 0, -1, quotient + ((quotient < 0) & (quotient * y != x)))
+
+
+def _leading_zeros(x: Array) -> Any:
+    return sum((raw(x) >> bit == 0).astype(np.int64) for bit in range(8 * x.itemsize))
+
+
+DEFINED: dict[str, type[Elementwise]] = {}
+_define(Elementwise, "abs", "if", np.abs)
+_define(Elementwise, "bitwise_not", INTEGERS, np.invert)
+_define(Elementwise, "ceil", "f", np.ceil)
+_define(Elementwise, "clz", INTEGERS, _leading_zeros)
+_define(Elementwise, "cos", "f", np.cos)
+_define(Elementwise, "erf", "f", PRIMITIVES["erf"].meaning)
+_define(Elementwise, "exp", "f", np.exp)
+_define(Elementwise, "floor", "f", np.floor)
+_define(Elementwise, "log", "f", np.log)
+_define(Elementwise, "logical_not", "b", np.logical_not)
+_define(Elementwise, "reciprocal", "f", np.reciprocal)
+_define(Elementwise, "rsqrt", "f", lambda x: 1 / np.sqrt(x))
+_define(Elementwise, "sigmoid", "f", lambda x: 1 / (1 + np.exp(-x)))
+_define(Elementwise, "sin", "f", np.sin)
+_define(Elementwise, "tanh", "f", np.tanh)
+_define(Binary, "add", NUMBERS, np.add)
+_define(Binary, "sub", NUMBERS, np.subtract)
+_define(Binary, "intdiv", "i", _divide)
+_define(Binary, "pow", "f", np.power)
+_define(Binary, "bitwise_and", "biu", np.bitwise_and)
+_define(Binary, "bitwise_or", "biu", np.bitwise_or)
+_define(Binary, "bitwise_xor", "biu", np.bitwise_xor)
+_define(Binary, "logical_and", "b", np.logical_and)
+_define(Binary, "logical_or", "b", np.logical_or)
+_define(Binary, "logical_xor", "b", np.logical_xor)
+_define(Binary, "logical_left_shift", INTEGERS, lambda x, count: raw(x) << raw(count))
+_define(Binary, "logical_right_shift", INTEGERS, lambda x, count: raw(x) >> raw(count))
+_define(Comparison, "equal", ANY, np.equal)
+_define(Comparison, "greater", ANY, np.greater)
+_define(Comparison, "greater_equal", ANY, np.greater_equal)
+
+
+class ArithmeticRightShift(Binary):
+    name = "tosa.arithmetic_right_shift"
+    kinds = "i"
+    round = Property(FLAG, default=False)
+
+    def meaning(self, *xs: Array) -> Any:
+        x, count = map(wide, xs)
+        last_bit_out = np.where(count > 0, (x >> (count - 1)) & 1, 0)
+        return (x >> count) + last_bit_out * self.round
+
+
+class Extreme(Binary, Ordering):
+    is_max: ClassVar[bool]
+
+    def meaning(self, *xs: Array) -> Any:
+        return self.extreme(self.is_max)(*xs)
+
+
+class Maximum(Extreme):
+    name = "tosa.maximum"
+    is_max = True
+
+
+class Minimum(Extreme):
+    name = "tosa.minimum"
+    is_max = False
+
+
+class Mul(Binary):
+    """A product of i32 can be shifted right, with rounding. Narrower integers may widen."""
+
+    name = "tosa.mul"
+    shift = Operand()
+
+    def check_elements(self) -> ElementType | None:
+        type = super().check_elements()
+        is_one = type_of(self.shift).count == 1 and element(self.shift).is_integer
+        self.require(is_one, "'shift' is one integer")
+        if held := literal(self.shift):
+            self.require(0 <= held.elements[0] <= 63, "'shift' is from 0 to 63")
+            self.require(type is I32 or held.elements[0] == 0, "'shift' is 0 except for i32")
+        if element(self.input1).kind != "i":
+            return type
+        self.gives_sums_of(self.input1)
+        return None
+
+    def meaning(self, *xs: Array) -> Any:
+        product, shift = wide(xs[0]) * wide(xs[1]), wide(xs[2]).reshape(())
+        if element(self.input1) is not I32 or shift == 0:
+            return product
+        return (product + (1 << (shift - 1))) >> shift
+
+
+class Negate(Elementwise):
+    name = "tosa.negate"
+    kinds = "if"
+    input1_zp = Operand()
+    output_zp = Operand()
+
+    def check(self) -> None:
+        super().check()
+        self.has_zero_point("input1_zp", self.input1)
+        self.has_zero_point("output_zp", self.result)
+
+    def meaning(self, *xs: Array) -> Any:
+        x, input_zp, output_zp = xs
+        negated = -centred(centred(x, input_zp), output_zp)
+        saturates = self.element_type.is_integer and self.element_type.bits < 32
+        return self.saturated(negated) if saturates else negated
+
+
+class Clamp(Elementwise, Ordering):
+    name = "tosa.clamp"
+    min_val = Property(attribute_kind(NumberAttr))
+    max_val = Property(attribute_kind(NumberAttr))
+
+    @property
+    def bounds(self) -> list[Any]:
+        """Before 1.0 they were i64 or f32 whatever the input, so they may lie outside its type."""
+        type, given = element(self.input1), (self.min_val, self.max_val)
+        if type.is_float:
+            return [float(bound.value) for bound in given]
+        least, greatest = type.limits
+        values = (
+            x.value.view(type.dtype) if x.element.bits == type.bits else x.value for x in given
+        )
+        return [min(max(int(value), least), greatest) for value in values]
+
+    def check(self) -> None:
+        super().check()
+        kinds = "f" if element(self.input1).is_float else INTEGERS
+        suit = self.min_val.element.kind in kinds and self.max_val.element.kind in kinds
+        self.require(suit, "'min_val' and 'max_val' are numbers of the input's kind")
+        least, greatest = self.bounds
+        self.require(least <= greatest, "'min_val' is at most 'max_val', and neither is NaN")
+
+    def meaning(self, *xs: Array) -> Any:
+        least, greatest = map(self.narrowed, self.bounds)
+        return self.extreme(False)(self.extreme(True)(xs[0], least), greatest)
+
+
+class Select(Binary):
+    name = "tosa.select"
+    input_count = 3
+    input3 = Operand()
+
+    def check_elements(self) -> ElementType:
+        self.require(element(self.input1) is BOOL, "the condition holds booleans")
+        self.takes(ANY, self.input2, self.input3)
+        return element(self.input2)
+
+    def meaning(self, *xs: Array) -> Any:
+        return np.where(*xs)
+
+
+class Cast(Elementwise):
+    """A float becomes the nearest integer, ties to even, and saturates. An integer wraps."""
+
+    name = "tosa.cast"
+
+    def check_elements(self) -> None:
+        self.takes(ANY, self.input1)
+        self.takes(ANY, self.result)
+
+    def meaning(self, *xs: Array) -> Any:
+        if self.element_type is BOOL:
+            return wide(xs[0]) != 0
+        is_rounded = element(self.input1).is_float and self.element_type.is_integer
+        return np.rint(wide(xs[0])) if is_rounded else xs[0]

@@ -1,0 +1,91 @@
+"""Ops that reduce one axis."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from refc.dialects.core.interpreter import Interpreter
+from refc.dialects.core.kinds import INT
+from refc.dialects.core.op import Operand, Property
+from refc.dialects.stablehlo.common import shape_of
+from refc.dialects.tosa.base import NUMBERS, Ordering, Tosa, element, wide
+
+
+class Reduce(Tosa):
+    """The axis stays, with a size of 1."""
+
+    kinds: ClassVar[str] = NUMBERS
+    ufunc: ClassVar[np.ufunc]
+    input = Operand()
+    axis = Property(INT)
+
+    def check(self) -> None:
+        self.takes(self.kinds, self.input)
+        self.has_axis(self.axis, self.input)
+        shape = (1 if d == self.axis else size for d, size in enumerate(shape_of(self.input)))
+        self.gives(shape, element(self.input))
+
+    def evaluate(self, env: Interpreter) -> Any:
+        return self.narrowed(self.ufunc.reduce(wide(env[self.input]), self.axis, keepdims=True))
+
+
+class ReduceAll(Reduce):
+    name = "tosa.reduce_all"
+    kinds = "b"
+    ufunc = np.logical_and
+
+
+class ReduceAny(Reduce):
+    name = "tosa.reduce_any"
+    kinds = "b"
+    ufunc = np.logical_or
+
+
+class ReduceSum(Reduce):
+    name = "tosa.reduce_sum"
+    ufunc = np.add
+
+
+class ReduceProduct(Reduce):
+    name = "tosa.reduce_product"
+    ufunc = np.multiply
+
+
+class ReduceExtreme(Reduce, Ordering):
+    is_max: ClassVar[bool]
+
+    def evaluate(self, env: Interpreter) -> Any:
+        choose, start = self.extreme(self.is_max), self.narrowed(self.start(self.is_max))
+        return choose.reduce(env[self.input], self.axis, keepdims=True, initial=start[()])
+
+
+class ReduceMax(ReduceExtreme):
+    name = "tosa.reduce_max"
+    is_max = True
+
+
+class ReduceMin(ReduceExtreme):
+    name = "tosa.reduce_min"
+    is_max = False
+
+
+class ArgMax(Ordering):
+    """The first of the greatest elements. A NaN is above all others, or with IGNORE below."""
+
+    name = "tosa.argmax"
+    input = Operand()
+    axis = Property(INT)
+
+    def check(self) -> None:
+        self.takes(NUMBERS, self.input)
+        self.has_axis(self.axis, self.input)
+        fits = element(self.result).is_integer and element(self.result).bits >= 32
+        self.require(fits, "the result holds integers of 32 or 64 bits")
+        self.gives(size for d, size in enumerate(shape_of(self.input)) if d != self.axis)
+
+    def evaluate(self, env: Interpreter) -> Any:
+        x = wide(env[self.input])
+        self.expect(x.shape[self.axis], "has an empty axis")
+        if self.ignores_nan:
+            x = x == np.fmax.reduce(x, self.axis, keepdims=True)
+        return self.narrowed(np.argmax(x, self.axis))

@@ -1,0 +1,1 @@
+"""Lowerings of TOSA. Constants, loops and branches have StableHLO's."""
