@@ -72,7 +72,7 @@ def _compile(
     extra_args: Sequence[str],
 ) -> bytes:
     check_input_type(input_type)
-    flags = parse_extra_args(list(extra_args))
+    flags = parse_extra_args(extra_args.split() if isinstance(extra_args, str) else [*extra_args])
     return compile_module(
         read_program(text, filename), [targets] if isinstance(targets, str) else targets, flags
     )

@@ -9,7 +9,7 @@ def write_atomically(path: Path, contents: bytes) -> None:
     if path.exists() and not path.is_file():  # such as /dev/null, which must not be replaced
         path.write_bytes(contents)
         return
-    target = path.resolve()
+    target = Path(os.path.realpath(path))  # `resolve` may raise for a loop of links
     temporary = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         temporary.write_bytes(contents)

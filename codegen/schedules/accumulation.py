@@ -74,7 +74,8 @@ class _Fold:
             return
         loop, *inner = loops
         size, lanes = size_of(loop), self._lanes(loop)
-        inner_steps = math.prod(self._steps(other) for other in inner)
+        counts = [self._steps(other) for other in inner]
+        inner_steps = math.prod(counts) if all(counts) else 0  # and not infinity times 0
         run = lanes * max(1, int(_RUN // inner_steps) if inner_steps else 1)
         is_rounded = any(op == "add" and term.type.is_float for op, term in self.parts)
         if not is_rounded or self._steps(loop) * inner_steps <= 2 * _RUN:

@@ -186,6 +186,8 @@ def sliding(x: Array, fill: Any, windows: Sequence[Window], extents: Dims) -> Ar
     ]
     low, high = tuple(w.low for w in windows), tuple(w.high for w in windows)
     x = padded(x, fill, low, high, tuple(w.base_dilation - 1 for w in windows))
-    between = [step * w.stride for step, w in zip(x.strides, windows, strict=True)]
-    inside = [step * w.dilation for step, w in zip(x.strides, windows, strict=True)]
+    # A jump past the end is never taken, and might not fit in 64 bits.
+    axes = list(zip(x.strides, x.shape, windows, strict=True))
+    between = [step * min(w.stride, size) for step, size, w in axes]
+    inside = [step * min(w.dilation, size) for step, size, w in axes]
     return as_strided(raw(x), (*counts, *extents), between + inside).view(x.dtype)

@@ -1,12 +1,13 @@
 """The pass that runs the lowerings."""
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, TupleType
 from xdsl.ir import BlockArgument
 
 from refc.dialects import tensor
 from refc.dialects.core.discovery import import_all
-from refc.dialects.core.op import last_op, ops_of
-from refc.dialects.core.types import INDEX, type_of
+from refc.dialects.core.op import last_op, ops_of, walk
+from refc.dialects.core.quantized import quantization_of
+from refc.dialects.core.types import INDEX, TensorType, type_of
 from refc.dialects.func import Func, functions
 from refc.dialects.scalar.expression import constant
 from refc.lowering.cleanup import remove_dead_code
@@ -18,7 +19,21 @@ def convert_to_linalg(module: ModuleOp) -> None:
     """Rewrites each StableHLO op as loop nests, and its sizes as index values."""
     import_all("refc.lowering.linalg")  # which registers the lowerings
     for function in functions(module):
+        _check_types(function)
         _convert(function)
+
+
+def _check_types(function: Func) -> None:
+    """`refc opt` may come here without the passes that remove some types."""
+    for op in walk(function):
+        for type in function.inputs if op is function else op.result_types:
+            if isinstance(type, TupleType):
+                raise op.error("has a tuple, so flatten-tuples must run first")
+            if isinstance(type, TensorType) and quantization_of(type.element):
+                raise op.error("has a quantized type, so expand-quantized must run first")
+    for type in function.inputs:
+        if not isinstance(type, TensorType):
+            raise function.error(f"takes {type}, but only ranked tensors can be lowered")
 
 
 def _convert(function: Func) -> None:

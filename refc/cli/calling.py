@@ -34,7 +34,7 @@ def prepare(arguments: argparse.Namespace) -> tuple[Function, list[Array]]:
     if arguments.function is None and len(functions) == 1:
         return functions[0], inputs
     try:
-        return module[arguments.function or "main"], inputs
+        return module[(arguments.function or "main").removeprefix("@")], inputs
     except ArgumentError as error:
         raise ArgumentError(f"{error}; choose one with --function") from None
 

@@ -1,6 +1,7 @@
 """`refc compile`."""
 
 import argparse
+from os.path import realpath
 from pathlib import Path
 
 from refc import options
@@ -31,7 +32,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     module = read_program(*streams.read(arguments.program))
     output = arguments.output or _default_output(arguments)
-    if output != "-" and Path(output).resolve() == Path(arguments.program).resolve():
+    if output != "-" and realpath(output) == realpath(arguments.program):
         raise CompileError("the output would replace the program; name another with -o", output)
     streams.write(output, compile_module(module, arguments.target or ["cpu"], arguments))
 

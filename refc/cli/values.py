@@ -3,6 +3,8 @@
 import math
 import re
 from io import BytesIO
+from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -25,10 +27,13 @@ def read_value(text: str) -> Array:
 
 
 def _read_npy(path: str) -> Array:
-    with open(path, "rb") as file:
-        if b"'<f1'" in file.peek()[:32]:  # NumPy writes this for f8E5M2, but cannot read it
-            return np.lib.format.read_array(BytesIO(file.read().replace(b"'<f1'", b"'|V1'", 1)))
-        return np.lib.format.read_array(file)
+    contents = Path(path).read_bytes()  # whole, since NumPy cannot read from a pipe
+    if b"'<f1'" in contents[:32]:  # NumPy writes this for f8E5M2, but cannot read it
+        contents = contents.replace(b"'<f1'", b"'|V1'", 1)
+    try:
+        return np.lib.format.read_array(BytesIO(contents))
+    except (SyntaxError, TokenError, TypeError):  # NumPy parses the header as Python
+        raise ValueError("the header of this .npy file is damaged") from None
 
 
 def _read_literal(text: str) -> Array:

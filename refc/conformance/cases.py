@@ -1,5 +1,6 @@
 """Test cases: where they are found, and how each one ended."""
 
+import codecs
 import errno
 import os
 import random
@@ -48,15 +49,25 @@ def _files_in(path: Path) -> list[Path]:
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
     if not path.is_dir():
         return [path.with_suffix(".mlir") if path.suffix == ".npz" else path]
-    return sorted(file for file in path.rglob("*") if file.suffix in _SUFFIXES and file.is_file())
+    return sorted(
+        file for file in path.rglob("*") if file.suffix.lower() in _SUFFIXES and file.is_file()
+    )
 
 
 def is_bytecode(contents: bytes) -> bool:
     return contents.startswith(_BYTECODE_MAGIC)
 
 
-def _cases_in(path: Path) -> Iterator[Case]:
+def contents_of(path: Path) -> bytes:
+    """Bytecode, or text as plain UTF-8, in which separators and comments can be found."""
     contents = path.read_bytes()
+    if contents.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return contents.decode("utf-16", errors="replace").encode()
+    return contents.removeprefix(codecs.BOM_UTF8)
+
+
+def _cases_in(path: Path) -> Iterator[Case]:
+    contents = contents_of(path)
     if is_bytecode(contents):
         yield Case(path)
         return

@@ -12,7 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from refc.compiler import compile_module, read_program
 from refc.conformance import diagnostics, programs, run_lines
-from refc.conformance.cases import Case, Outcome, is_bytecode
+from refc.conformance.cases import Case, Outcome, contents_of, is_bytecode
 from refc.dialects.func import Func, entry_points
 from refc.elements import Array
 from refc.errors import ArgumentError, CompileError, Error
@@ -39,7 +39,7 @@ class Judge:
             return Outcome("failed", str(error))
 
     def _decide(self, case: Case) -> Outcome:
-        contents = case.path.read_bytes()
+        contents = contents_of(case.path)
         source = case.source(contents)
         text, whole_text = (
             "" if is_bytecode(contents) else x.decode(errors="replace") for x in (source, contents)

@@ -3,12 +3,13 @@
 import functools
 import inspect
 from collections.abc import Callable, Hashable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from refc.compiler import compile_str
-from refc.errors import Error
+from refc.errors import ArgumentError, Error
 from refc.runtime.module import load
 
 try:
@@ -17,6 +18,8 @@ except ImportError as error:
     _MISSING: ImportError | None = error
 else:
     _MISSING = None
+
+_is_tracing = ContextVar("is_tracing", default=False)
 
 
 def jit(
@@ -42,6 +45,8 @@ def jit(
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
+            if _is_tracing.get():
+                return function(*args, **kwargs)  # it becomes part of its caller
             given: dict[int | str, Any] = dict([*enumerate(args), *kwargs.items()])
             fixed = {place: x for place, x in given.items() if place in static}
             leaves, tree = jax.tree.flatten([x for at, x in given.items() if at not in fixed])
@@ -78,7 +83,14 @@ def _static_places(
 
 
 def _kind_of(leaf: Any) -> Hashable:
-    return (leaf.shape, leaf.dtype) if type(leaf) is np.ndarray else jax.typeof(leaf)
+    if type(leaf) is np.ndarray:
+        return leaf.shape, leaf.dtype
+    if isinstance(leaf, jax.core.Tracer):
+        raise ArgumentError("apply jax.grad, jax.vmap and the like inside refc.jit, not around it")
+    if isinstance(leaf, jax.Ref):
+        raise ArgumentError("refc.jit takes no jax.Ref; pass its value, and return the new one")
+    kind: Hashable = jax.typeof(leaf)
+    return kind
 
 
 def _is_key(x: Any) -> bool:
@@ -88,13 +100,18 @@ def _is_key(x: Any) -> bool:
 def _compile(
     flat: Callable[..., Any], examples: list[Any], target: str, extra_args: Sequence[str]
 ) -> Callable[[list[Any]], Any]:
-    traced = jax.jit(flat, keep_unused=True).trace(*examples)
+    before = _is_tracing.set(True)
+    try:
+        traced = jax.jit(flat, keep_unused=True).trace(*examples)
+    finally:
+        _is_tracing.reset(before)
     # With debug information, an error names the line of Python that it comes from.
     text = traced.lower(lowering_platforms=("cpu",)).as_text(debug_info=True)
     main = load(compile_str(text, [target], extra_args=extra_args)).main
     keys_in = [_is_key(jax.typeof(leaf)) for leaf in examples]
     outputs, tree = jax.tree.flatten(traced.out_info)
     keys_out = {n: output.dtype for n, output in enumerate(outputs) if _is_key(output)}
+    voids = [n for n, output in enumerate(outputs) if output.dtype == jax.dtypes.float0]
 
     def run(leaves: list[Any]) -> Any:
         # The dtypes are those JAX gives: without `jax_enable_x64`, it narrows 64 bits to 32.
@@ -105,6 +122,8 @@ def _compile(
         results: list[Any] = list(main.results(*arguments))
         for n, dtype in keys_out.items():
             results[n] = jax.random.wrap_key_data(results[n], dtype=dtype)
+        for n in voids:  # the gradient of an integer, which StableHLO holds as booleans
+            results[n] = np.zeros(results[n].shape, jax.dtypes.float0)
         return jax.tree.unflatten(tree, results)
 
     return run

@@ -51,6 +51,11 @@ def find_target(name: str) -> Target | None:
 
 
 def unknown_target(name: str) -> str:
+    if name.startswith("xla_") and "_python_" in name:
+        return (
+            f"has the unknown target @{name}: a JAX callback or debug.print, which only XLA can "
+            "reach; use jax.ffi.ffi_call with refc.register_custom_call"
+        )
     return f"has the unknown target @{name}; refc.register_custom_call can define it"
 
 

@@ -48,8 +48,10 @@ class Artifact:
         if isinstance(source, str | os.PathLike):
             self._name: str | None = os.fspath(source)
             contents = np.frombuffer(_map(os.fspath(source)), np.uint8)
-        else:
+        elif isinstance(source, bytes | bytearray | memoryview):
             self._name, contents = None, np.frombuffer(bytes(source), np.uint8)
+        else:
+            raise ArtifactError(f"an artifact is bytes or a path, not {type(source).__name__}")
         if len(contents) < _HEADER.size or contents[: len(MAGIC)].tobytes() != MAGIC:
             raise ArtifactError("this is not a refc artifact; `refc compile` makes one", self._name)
         _, version, checksum, length = _HEADER.unpack_from(contents.data)
@@ -59,7 +61,7 @@ class Artifact:
                 self._name,
             )
         end = _HEADER.size + length
-        manifest = json.loads(self._checked(contents[_HEADER.size : end], checksum))
+        manifest = json.loads(self._checked(contents[_HEADER.size : end], checksum).tobytes())
         self.functions: dict[str, Any] = manifest["functions"]
         self.targets: dict[str, Any] = manifest["targets"]
         self._table, self._data = manifest["blobs"], contents[end + len(_padding(end)) :]
@@ -71,13 +73,17 @@ class Artifact:
         blob = self._table[number]
         return self._data[blob["offset"] :][: blob["size"]]
 
-    def blob(self, number: int) -> bytes:
+    def checked_constant(self, number: int) -> Array:
+        """The same, for one that is about to be read whole anyway."""
         return self._checked(self.constant(number), self._table[number]["crc32"])
 
-    def _checked(self, contents: Array, checksum: int) -> bytes:
+    def blob(self, number: int) -> bytes:
+        return self.checked_constant(number).tobytes()
+
+    def _checked(self, contents: Array, checksum: int) -> Array:
         if zlib.crc32(contents.data) != checksum:
             raise ArtifactError("this artifact is damaged or truncated", self._name)
-        return contents.tobytes()
+        return contents
 
 
 def _map(path: str) -> mmap.mmap | bytes:

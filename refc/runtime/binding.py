@@ -65,6 +65,8 @@ def _bind(artifact: Artifact, device: object) -> Bound:
         compiled = " and ".join(artifact.targets)
         raise ArtifactError(f"this artifact was compiled for {compiled}, not for {device}")
     if driver in _HOST_DRIVERS:
+        if number:
+            raise ArtifactError(f"there is no device {device}; `refc devices` lists them")
         return Bound(driver, None)
     gpu = open_device(driver, number)
     for target in sorted(held, key=lambda target: target != device):  # the one that was named first

@@ -119,6 +119,8 @@ class _NoSuchFunction(ArgumentError, AttributeError):
 
 def state_of(module: Module) -> State:
     """The module's mutable globals, to read, set, save and restore."""
+    if not isinstance(module, Module):
+        raise ArgumentError(f"state_of takes a loaded module, not {type(module).__name__}")
     return module._state
 
 

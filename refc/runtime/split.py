@@ -35,8 +35,10 @@ def load(artifact: Artifact, binding: Binding) -> dict[str, "_Function"]:
 
     @cache
     def constant(gpu: Device | None, blob: int) -> Memory:
+        if gpu is None:
+            return HostMemory(artifact.constant(blob))
         with locked(gpu):
-            return (gpu.holding if gpu else HostMemory)(artifact.constant(blob))
+            return gpu.holding(artifact.checked_constant(blob))
 
     functions = {}
     for name, plan in artifact.targets[binding.default.target]["functions"].items():

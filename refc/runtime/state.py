@@ -34,7 +34,7 @@ class State(Mapping[str, Array]):
         self._lock, self._is_busy = threading.RLock(), False
         self._held: dict[str, Any] = {}  # NumPy arrays on the host, and else `DeviceArray`s
         for name, entry in described.items():
-            elements = artifact.constant(entry["value"]).view(DTYPES[entry["element"]])
+            elements = artifact.checked_constant(entry["value"]).view(DTYPES[entry["element"]])
             shape = entry["initial_shape"]
             initial = elements.reshape(() if elements.size == 1 else shape)
             self._held[name] = self._placed(name, np.broadcast_to(initial, shape))

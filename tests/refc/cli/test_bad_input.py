@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 
@@ -60,6 +61,9 @@ def test_bad_arguments(command, inputs, message):
         ("compile scale.mlir --target=tpu", "unknown target 'tpu'"),
         ("run scale.mlir --function=other", "no function @other"),
         ("run scale.mlir --output=@y.npy", "one --output for each result"),
+        ("run scale.mlir --output=@y.npy --output=@./y.npy", "two results"),
+        ("run scale.mlir --output=@y.npy --output=@nowhere/z.npy", "cannot be written"),
+        ("run scale.mlir --target=reference --device=reference:1", "no device reference:1"),
         ("opt scale.mlir -p polish", "unknown pass 'polish'"),
     ],
 )
@@ -73,3 +77,23 @@ def test_an_artifact_in_place_of_a_program_and_one_cut_short(command):
     assert_refused(command("run", "scale.refc", "--device=reference"), "compiled for cpu")
     Path("cut").write_bytes(Path("scale.refc").read_bytes()[:-100])
     assert_refused(command("run", "cut"), "truncated")
+
+
+@pytest.mark.parametrize(("old", "new"), [(b"(2,", b"((2"), (b"<f4", b",f4"), (b"'sh", b"b'h")])
+def test_a_damaged_npy_header(command, old, new):
+    np.save("x.npy", np.zeros((2, 3), np.float32))
+    Path("x.npy").write_bytes(Path("x.npy").read_bytes().replace(old, new))
+    assert_refused(command("run", "scale.mlir", "--input=@x.npy"), "--input=@x.npy")
+
+
+@pytest.mark.parametrize(
+    ("type", "message"),
+    [
+        ("tuple<tensor<f32>>", "flatten-tuples"),
+        ("tensor<2x!quant.uniform<i8:f32, 0.5>>", "expand-quantized"),
+        ("tensor<*xf32>", "only ranked tensors"),
+    ],
+)
+def test_a_pass_without_those_before_it(command, type, message):
+    Path("x.mlir").write_text(f"func.func @main(%x: {type}) -> {type} {{ return %x : {type} }}")
+    assert_refused(command("opt", "x.mlir", "-p", "convert-to-linalg"), message)

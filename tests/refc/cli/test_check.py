@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -88,3 +89,12 @@ def test_a_sample(check):
 def test_finding_no_case_is_a_failure(check):
     status, lines = check("// nothing")
     assert (status, lines[-1]) == (1, "0 passed, 0 failed, 0 skipped")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-8-sig"])
+def test_cases_and_comments_are_found_after_a_byte_order_mark(command, encoding):
+    chunks = ["// A title", "// expected-error@+1 {{none comes}}\nfunc.func @f() { return }"]
+    Path("marked.mlir").write_text("\n// -----\n".join(chunks), encoding)
+    outcome = command("check", "marked.mlir", "--target=reference", "-j1")
+    assert "FAILED marked.mlir:4" in outcome.out
+    assert "0 passed, 1 failed" in outcome.out

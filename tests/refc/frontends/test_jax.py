@@ -59,3 +59,25 @@ def test_an_error_names_the_line_of_python():
 
     with pytest.raises(refc.Error, match=r"test_jax\.py:\d+:\d+: .*no_such_target"):
         refc.jit(function)(X)
+
+
+def test_one_jitted_function_calls_another():
+    double = refc.jit(lambda x: 2 * x, target="reference")
+    gradient = refc.jit(jax.grad(lambda x: double(x).sum()), target="reference")
+    np.testing.assert_array_equal(gradient(X), np.full_like(X, 2))
+    assert type(double(X)) is np.ndarray
+
+
+def test_the_gradient_of_an_integer_has_no_values():
+    function = jax.grad(lambda n, x: n * x, (0, 1), allow_int=True)
+    void, gradient = refc.jit(function, target="reference")(3, 2.0)
+    assert (void.dtype, gradient) == (jax.dtypes.float0, 3)
+
+
+def test_what_only_jax_can_run_is_refused():
+    with pytest.raises(refc.ArgumentError, match="not around it"):
+        jax.grad(refc.jit(jnp.sin))(1.0)
+    with pytest.raises(refc.ArgumentError, match=r"no jax\.Ref"):
+        refc.jit(lambda ref: ref[...])(jax.new_ref(jnp.ones(2)))
+    with pytest.raises(refc.Error, match="a JAX callback"):
+        refc.jit(lambda x: jax.pure_callback(np.sin, x, x), target="reference")(X)

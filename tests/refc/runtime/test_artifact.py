@@ -63,3 +63,21 @@ def test_damaged_code_is_never_run(artifact):
 def test_a_later_format_is_named(artifact):
     with pytest.raises(refc.ArtifactError, match="format 99"):
         refc.load(MAGIC + struct.pack("<I", 99) + artifact[len(MAGIC) + 4 :])
+
+
+def test_a_damaged_global_is_refused():
+    text = """
+    util.global private mutable @word = dense<[119, 120, 121, 122]> : tensor<4xi8>
+    func.func @main() -> tensor<4xi8> {
+      %word = util.global.load @word : tensor<4xi8>
+      return %word : tensor<4xi8>
+    }"""
+    with pytest.raises(refc.ArtifactError, match="damaged"):
+        refc.load(refc.compile_str(text, ["reference"]).replace(b"wxyz", b"wxya"))
+
+
+@pytest.mark.parametrize("function", [refc.load, refc.state_of])
+@pytest.mark.parametrize("value", [None, 10**12])
+def test_what_is_no_artifact_or_module_is_named(function, value):
+    with pytest.raises(refc.Error, match=f"not {type(value).__name__}"):
+        function(value)
