@@ -6,7 +6,7 @@ This runs before the verifier, so each step leaves alone whatever it does not re
 import re
 
 import numpy as np
-from xdsl.dialects.builtin import ArrayAttr, StringAttr, UnregisteredAttr
+from xdsl.dialects.builtin import ArrayAttr, StringAttr, UnrankedTensorType, UnregisteredAttr
 from xdsl.ir import Attribute, Operation
 
 from refc.dialects.core.attributes import DenseAttr
@@ -57,9 +57,15 @@ def respell_tosa(op: Op) -> None:
         given = op.attributes = op.properties | op.attributes
         op.properties = {}
         _respell_attributes(op, given)
-        if op.operands and isinstance(type := op.operands[0].type, TensorType):
-            _respell_by_op(op, given, stored(type.element))
-            _make_operands(op, given, stored(type.element))
+        if op.operands and (element := _element_in(op.operands[0].type)):
+            _respell_by_op(op, given, element)
+            _make_operands(op, given, element)
+
+
+def _element_in(type: Attribute) -> ElementType | None:
+    element = type.element if isinstance(type, TensorType) else None
+    given = type.element_type if isinstance(type, UnrankedTensorType) else element
+    return stored(given) if isinstance(given, ElementType) else None
 
 
 def _respell_attributes(op: Tosa, given: dict[str, Attribute]) -> None:

@@ -21,6 +21,7 @@ from refc.dialects.core.types import (
     TensorType,
     compatible,
     element_of,
+    integer_type,
     type_of,
 )
 from refc.dialects.scalar.primitives import compute
@@ -128,6 +129,7 @@ class Tosa(Op):
         """They have one element type, of one of these kinds."""
         first, allowed = element(values[0]), (_KINDS[kind] for kind in kinds if kind in _KINDS)
         self.require(first.kind in kinds, f"it takes {' or '.join(allowed)}, not {first}")
+        self.require(first is not integer_type(64, signed=False), "TOSA has no ui64")
         for other in map(element, values):
             self.require(other is first, f"{first} and {other} are the same element type")
 

@@ -51,6 +51,8 @@ class Elementwise(Tosa):
     def check_elements(self) -> ElementType | None:
         """Gives the result's element type, if the inputs decide it."""
         self.takes(self.kinds, *self.inputs)
+        is_narrow = element(self.input1).is_integer and element(self.input1).bits < 8
+        self.require(not is_narrow, "its integers have at least 8 bits")
         return element(self.input1)
 
     def check(self) -> None:

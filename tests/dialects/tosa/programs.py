@@ -141,6 +141,7 @@ def _ordering():
         yield Case("argmax", [_with_nans(9, 3)], "9xi32", f"axis = 1 : i32, {mode}")
         yield Case("max_pool2d", [_with_nans(2, 5, 4, 2)], "2x3x5x2xf32", f"{window}, {mode}")
     yield Case("max_pool2d", [draw("i8", 2, 5, 4, 2)], "2x3x5x2xi8", window)
+    yield Case("reduce_max", [draw("bf16", 4, 3)], "4x1xbf16", "axis = 1 : i32")
     yield Case("argmax", [draw("i8", 2, 9, 3, low=0, high=3)], "2x3xi32", "axis = 1 : i32")
     for op, type in (("all", "i1"), ("any", "i1"), ("sum", "i32"), ("product", "f32")):
         yield Case(f"reduce_{op}", [draw(type, 4, 2, 3)], f"4x1x3x{type}", "axis = 1 : i32")

@@ -7,6 +7,7 @@ import refc
 from refc.dialects import linalg
 from refc.dialects.core.op import walk
 from refc.dialects.text import all_ops, parse
+from refc.elements import DTYPES
 from tests.dialects.tosa.programs import CASES, Case, draw, fixed
 from tests.support import after, assert_close, assert_parses_back, interpret
 
@@ -116,6 +117,8 @@ def test_an_index_out_of_range_is_an_error(index):
         (Case("reverse", [_X], "1x4x3xf32", "axis = 3"), "the axis is from 0 to below 3"),
         (Case("maximum", [_X, _X], "1x4x3xf32", "nan_mode = NO"), "PROPAGATE or IGNORE"),
         (Case("tile", [_X], "1x4x3xf32"), "tosa.tile needs 'multiples'"),
+        (Case("clz", [np.zeros(2, DTYPES["i4"])], "2xi4"), "at least 8 bits"),
+        (Case("argmax", [np.uint64([1])], "i32", "axis = 0"), "TOSA has no ui64"),
         (Case("custom", [_X], "1x4x3xf32"), "unsupported op tosa.custom"),
     ],
 )

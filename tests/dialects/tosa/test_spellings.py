@@ -83,10 +83,11 @@ def test_i48_is_held_as_i64():
     text = """func.func @main(%x: tensor<2xi48>) -> tensor<2xi48> {
       %c = "tosa.const"() {value = dense<"0xFEFFFFFFFFFF000000000001"> : tensor<2xi48>}
         : () -> tensor<2xi48>
-      %y = tosa.add %x, %c : (tensor<2xi48>, tensor<2xi48>) -> tensor<*xi48>
+      %s = tosa.sub %x, %c : (tensor<2xi48>, tensor<2xi48>) -> tensor<*xi48>
+      %y = tosa.negate %s : (tensor<*xi48>) -> tensor<*xi48>
       return %y : tensor<*xi48>
     }"""
-    assert run(text, np.int64([1, 1]), target="reference")[0].tolist() == [-1, 2**40 + 1]
+    assert run(text, np.int64([1, 1]), target="reference")[0].tolist() == [-3, 2**40 - 1]
     with pytest.raises(refc.CompileError, match="i48 is not supported"):
         parse("func.func @main(%x: tensor<i48>) { return }")
 
