@@ -29,7 +29,9 @@ func.func @main(%x: tensor<?x2xf32>) -> tensor<2xf32> {
 
 @pytest.mark.parametrize("target", ["reference", "cpu", *GPU_TARGETS])
 def test_it_still_runs(target):
-    is_native = "avx2" in processors.host_instruction_sets() and "linux" in processors.triple("avx2")
+    is_native = "avx2" in processors.host_instruction_sets() and "linux" in processors.triple(
+        "avx2"
+    )
     if target == "cpu" and not is_native:
         pytest.skip("it holds AVX2 code for Linux")
     module = refc.load(ARTIFACT, device_for(target) if target in GPU_TARGETS else target)
