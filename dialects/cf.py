@@ -10,16 +10,19 @@ from typing import Self, TypeVar
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Attribute, Block
+from xdsl.ir import Attribute, Block, Operation
 from xdsl.parser import Parser
 
 from refc.dialects import func, stablehlo, tensor
 from refc.dialects.core import syntax
 from refc.dialects.core.attributes import DenseAttr, IntsAttr
-from refc.dialects.core.op import Op, Operand, Operands, Value, ops_of, walk
+from refc.dialects.core.interpreter import Interpreter
+from refc.dialects.core.kinds import STRING
+from refc.dialects.core.op import Op, Operand, Operands, Property, Value, ops_of, walk
 from refc.dialects.core.types import BOOL, I32, ElementType, TensorType, element_of, tensor_type
 from refc.dialects.stablehlo.common import Return
 from refc.dialects.stablehlo.elementwise import Compare
+from refc.errors import ExecutionError
 
 OpT = TypeVar("OpT", bound=Op)
 _RETURNED = -1  # in place of the next block's number
@@ -31,6 +34,29 @@ def _parse_destination(parser: Parser) -> tuple[Block, Sequence[Value]]:
         values += syntax.parse_typed_operands(parser)
         parser.parse_punctuation(")")
     return block, values
+
+
+class Assert(Op):
+    name = "cf.assert"
+    print = Operation.print
+    is_pure = False
+    result_count = 0
+    condition = Operand(ElementType)
+    msg = Property(STRING)
+
+    def check(self) -> None:
+        self.require(self.condition.type is BOOL, "the condition is an i1")
+
+    def evaluate(self, env: Interpreter) -> None:
+        if not env[self.condition]:
+            raise ExecutionError(self.msg, self.where)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        condition = parser.resolve_operand(parser.parse_unresolved_operand(), BOOL)
+        parser.parse_punctuation(",")
+        attributes = {"msg": parser.parse_attribute()} | parser.parse_optional_attr_dict()
+        return syntax.assemble(cls, [condition], [], attributes)
 
 
 class _Jump(Op):

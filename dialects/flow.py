@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
+from xdsl.dialects.builtin import FunctionType
 from xdsl.ir import Attribute
 from xdsl.parser import Parser
 from xdsl.printer import Printer
@@ -12,12 +13,29 @@ from refc.dialects.core import syntax
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import STRING
 from refc.dialects.core.op import Body, Op, Operand, Operands, Property, Terminator, Value, last_op
-from refc.dialects.core.types import BOOL, ElementType, TensorType, compatible, element_of, type_of
+from refc.dialects.core.types import (
+    BOOL,
+    INDEX,
+    ElementType,
+    TensorType,
+    compatible,
+    element_of,
+    type_of,
+)
 from refc.dialects.func import Caller, Function
 from refc.dialects.hal import DEVICE
 from refc.dialects.tensor import Sized, dynamic_sizes
 from refc.errors import failed_assertion
 from refc.host import calls
+
+
+def _parse_dims(parser: Parser) -> list[Value]:
+    """The `{%a, %b}` that IREE writes after a dynamic type."""
+    if not parser.parse_optional_punctuation("{"):
+        return []
+    operands = syntax.parse_operands(parser)
+    parser.parse_punctuation("}")
+    return [parser.resolve_operand(operand, INDEX) for operand in operands]
 
 
 class Reshape(Sized):
@@ -35,6 +53,21 @@ class Reshape(Sized):
 
     def evaluate(self, env: Interpreter) -> Any:
         return env[self.source].reshape(self.shape(env))
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        """Also IREE's `%x : A{sizes}` and `%x : A{sizes} -> B{sizes}`."""
+        operands, attributes = syntax.parse_operands(parser), parser.parse_optional_attr_dict()
+        if len(operands) != 1:
+            return syntax.parse_rest(cls, parser, operands, attributes)
+        parser.parse_punctuation(":")
+        if isinstance(type := parser.parse_type(), FunctionType):
+            values = parser.resolve_operands(operands, list(type.inputs), parser.pos)
+            return syntax.assemble(cls, values, list(type.outputs), attributes)
+        source, sizes = parser.resolve_operand(operands[0], type), _parse_dims(parser)
+        if parser.parse_optional_punctuation("->"):
+            type, sizes = parser.parse_type(), _parse_dims(parser)
+        return syntax.assemble(cls, [source, *sizes], [type], attributes)
 
 
 class TieShape(Reshape):
@@ -70,9 +103,7 @@ class Transfer(Sized):
         operand = parser.parse_unresolved_operand()
         parser.parse_punctuation(":")
         source = parser.resolve_operand(operand, parser.parse_type())
-        if parser.parse_optional_punctuation("{"):
-            syntax.parse_operands(parser)
-            parser.parse_punctuation("}")
+        _parse_dims(parser)
         parser.parse_keyword(cls.preposition)
         attributes = {cls.key_of_target(): parser.parse_attribute()}
         parser.parse_optional_keyword("attributes")

@@ -1,13 +1,35 @@
 """Structured control flow, decided on the host. Its ops print in MLIR's generic form."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from xdsl.ir import Attribute, Operation
+from xdsl.ir import Attribute, Block, Operation
+from xdsl.parser import Parser
 
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INTS
 from refc.dialects.core.op import Body, Op, Operand, Operands, Property, Terminator, last_op
 from refc.dialects.core.types import BOOL, INDEX, ElementType
+
+
+def parse_block(parser: Parser, arguments: Sequence[Parser.Argument] | None = None) -> Block:
+    """A region of one block."""
+    position, region = parser.pos, parser.parse_region(arguments)
+    if len(region.blocks) > 1:
+        parser.raise_error("this region must have one block", position)
+    return region.detach_block(0) if region.blocks else Block()
+
+
+def check_choice(op: Op) -> None:
+    """The constraints of `scf.if`."""
+    op.require(op.operand_types == (BOOL,), "the condition is an i1")
+    _check_arms(op)
+
+
+def _check_arms(op: Op) -> None:
+    for block in op.blocks:
+        gives = not block.args and last_op(block).operand_types == op.result_types
+        op.require(gives, "each region takes nothing and yields the results' types")
 
 
 class Yield(Terminator):
@@ -65,9 +87,7 @@ class IndexSwitch(Op):
     def check(self) -> None:
         self.require(self.selector.type is INDEX, "the selector is an index")
         self.require(len(self.regions) == len(self.cases) + 1, "each case has a region")
-        for block in self.blocks:
-            gives = not block.args and last_op(block).operand_types == self.result_types
-            self.require(gives, "each region takes nothing and yields the results' types")
+        _check_arms(self)
 
     def evaluate(self, env: Interpreter) -> Any:
         regions = dict(zip(self.cases, self.blocks[1:], strict=True))

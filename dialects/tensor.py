@@ -144,7 +144,7 @@ class Extract(Op):
         with parser.in_square_brackets():
             indices = [parser.resolve_operand(i, INDEX) for i in syntax.parse_operands(parser)]
         parser.parse_punctuation(":")
-        type = _parse_tensor_type(parser)
+        type = parse_tensor_type(parser)
         return cls.build(type.element, tensor=parser.resolve_operand(source, type), indices=indices)
 
     def print(self, printer: Printer) -> None:
@@ -171,7 +171,7 @@ class FromElements(Op):
     def parse(cls, parser: Parser) -> Self:
         operands, attributes = syntax.parse_operands(parser), parser.parse_optional_attr_dict()
         parser.parse_punctuation(":")
-        type = _parse_tensor_type(parser)
+        type = parse_tensor_type(parser)
         values = [parser.resolve_operand(operand, type.element) for operand in operands]
         return syntax.assemble(cls, values, [type], attributes)
 
@@ -283,7 +283,7 @@ class ExpandShape(Regrouping):
         return _parse_conversion(cls, parser, source, dynamic, attributes, "into")
 
 
-def _parse_tensor_type(parser: Parser) -> TensorType:
+def parse_tensor_type(parser: Parser) -> TensorType:
     if not isinstance(type := parser.parse_type(), TensorType):
         parser.raise_error("expected a tensor type")
     return type

@@ -13,6 +13,7 @@ from refc.dialects.cf import structure_branches
 from refc.dialects.core.discovery import named_subclasses
 from refc.dialects.core.op import Op
 from refc.dialects.core.verifier import verify
+from refc.dialects.linalg.inputs.reading import read_input_forms
 from refc.dialects.reading.bytecode.ops import read_module
 from refc.dialects.reading.bytecode.tables import MAGIC
 from refc.dialects.reading.exported import unwrap_exported
@@ -81,6 +82,7 @@ def _finished(module: ModuleOp, names: Names) -> ModuleOp:
     read_affinities(module)
     normalise(module, names.has_mhlo)
     infer_ranks(module)
+    read_input_forms(module)
     structure_branches(module)
     verify(module)
     if replace_retired_ops(module, names):

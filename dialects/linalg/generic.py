@@ -29,7 +29,7 @@ from refc.dialects.scalar.conversion import expression_of, lift
 from refc.dialects.scalar.expression import Scalar, constant, read, substitute
 from refc.dialects.tensor import Sized, dynamic_sizes, sizes_of
 
-_MAP = Kind[AffineMap](
+MAP = Kind[AffineMap](
     "an affine map", lambda a: a.data if isinstance(a, AffineMapAttr) else None, AffineMapAttr
 )
 
@@ -47,7 +47,10 @@ class Index(Op):
 
     def check(self) -> None:
         parent = self.parent_op()
-        fits = isinstance(parent, Generic) and 0 <= self.dim < len(parent.iterator_types)
+        if isinstance(parent, Generic):
+            fits = 0 <= self.dim < len(parent.iterator_types)
+        else:  # an op of the input checks its own body
+            fits = self.dim >= 0 and bool(parent and parent.dialect_name().startswith("linalg"))
         self.require(fits and self.result.type is INDEX, "it gives the index of an enclosing loop")
 
     @classmethod
@@ -82,7 +85,7 @@ class Structured(Sized):
         return run_nest(self.nest, env)
 
 
-def _parse_ins_and_outs(parser: Parser) -> list[Sequence[Value]]:
+def parse_ins_and_outs(parser: Parser) -> list[Sequence[Value]]:
     def group(keyword: str) -> Sequence[Value]:
         if not parser.parse_optional_keyword(keyword):
             return []
@@ -117,8 +120,13 @@ class Fill(Sized):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        ins, outs = _parse_ins_and_outs(parser)
-        return syntax.assemble(cls, [*ins, *outs], syntax.parse_result_types(parser), {})
+        if parser.parse_optional_punctuation("("):  # until 2022, `(%x, %out) : A, B -> B`
+            operands = syntax.parse_operands(parser)
+            parser.parse_punctuation(")")
+            return syntax.parse_rest(cls, parser, operands, {})
+        attributes = parser.parse_optional_attr_dict()
+        ins, outs = parse_ins_and_outs(parser)
+        return syntax.assemble(cls, [*ins, *outs], syntax.parse_result_types(parser), attributes)
 
     def print(self, printer: Printer) -> None:
         _print_ins_and_outs(self, printer)
@@ -131,7 +139,7 @@ class Generic(Structured):
     name = "linalg.generic"
     ins = Operands()
     outs = Operands()
-    indexing_maps = Property(list_kind(_MAP))
+    indexing_maps = Property(list_kind(MAP))
     iterator_types = Property(list_kind(STRING))
     body = Body()
 
@@ -201,8 +209,11 @@ class Generic(Structured):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         attributes: dict[str, Attribute] = parser.parse_optional_attr_dict()
-        ins, outs = _parse_ins_and_outs(parser)
+        ins, outs = parse_ins_and_outs(parser)
         attributes[syntax.SEGMENT_SIZES] = IntsAttr.of([len(ins), len(outs)], I32)
+        if parser.parse_optional_keyword("attrs"):
+            parser.parse_punctuation("=")
+            attributes |= parser.parse_optional_attr_dict()
         body = parser.parse_region()
         types = syntax.parse_result_types(parser)
         return syntax.assemble(cls, [*ins, *outs], types, attributes, [body])

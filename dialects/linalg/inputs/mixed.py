@@ -1,0 +1,43 @@
+"""Lists such as `[1, %n]`: an op holds the numbers as a property, and the values as operands."""
+
+from collections.abc import Sequence
+
+from xdsl.parser import Parser, UnresolvedOperand
+
+from refc.dialects.core.kinds import read_int, read_list
+from refc.dialects.core.op import Op, Value
+from refc.dialects.core.types import INDEX
+from refc.dialects.linalg.inputs.machine import Machine
+from refc.dialects.scalar.expression import Index, constant
+
+DYNAMIC = -(2**63)  # among the numbers, where a value stands
+
+
+def parse_mixed(parser: Parser) -> tuple[tuple[int, ...], list[Value]]:
+    items = read_list(
+        parser, lambda _: parser.parse_optional_unresolved_operand() or read_int(parser)
+    )
+    values = [parser.resolve_operand(x, INDEX) for x in items if isinstance(x, UnresolvedOperand)]
+    return tuple(x if isinstance(x, int) else DYNAMIC for x in items), list(values)
+
+
+def parse_value(parser: Parser, operand: UnresolvedOperand) -> Value:
+    """`operand`, with the type that comes next."""
+    return parser.resolve_operand(operand, parser.parse_type())
+
+
+def check_indices(op: Op, values: Sequence[Value], count: int, what: str) -> None:
+    op.require([x.type for x in values] == [INDEX] * count, f"it has {count} indices as {what}")
+
+
+def mixed(m: Machine, numbers: Sequence[int], values: Sequence[Value], count: int) -> list[Index]:
+    m.op.require(len(numbers) == count, f"each of its lists has {count} items")
+    check_indices(m.op, values, numbers.count(DYNAMIC), "the dynamic items of a list")
+    dynamic = map(m.index, values)
+    return [next(dynamic) if number == DYNAMIC else constant(number) for number in numbers]
+
+
+def declared(m: Machine, values: Sequence[Value]) -> list[Index]:
+    """The sizes of the op's result, given the dynamic ones."""
+    numbers = [DYNAMIC if size is None else size for size in m.op.type.shape]
+    return list(map(m.size, mixed(m, numbers, values, len(numbers))))
