@@ -90,13 +90,14 @@ def ragged_dot(op: chlo.RaggedDot, b: Builder) -> Value:
 def _lower_body(op: chlo.Scan, b: Builder, shapes: Sequence[Indices]) -> list[Indices]:
     """Lowers it where it is, for arguments of these shapes. Returns those of what it gives."""
     with b.nested():
-        b.anchor = ops_of(op.body)[0]
+        b.anchor, *_ = written = ops_of(op.body)  # before ties are added, which are not input
         for old, shape in zip(op.body.args, shapes, strict=True):
             new = op.body.insert_arg(type_with(shape, element_of(old)), len(op.body.args))
             old.replace_all_uses_with(new)
             op.body.erase_arg(old)
             emit_tie(b, new, emit_sizes(b, shape))
-        b.lower_block(op.body)
+        for inner in written:
+            b.lower(inner)
     given: list[Indices] = list(map(b.shape, last_op(op.body).operands))
     for size in (size for shape in given[: len(op.outputs)] for size in shape):
         if isinstance(size, Captured) and op.is_ancestor(size.value.owner):
