@@ -1,9 +1,10 @@
-"""The instruction sets that the `cpu` target compiles for. The driver imports this too."""
+"""The processors and systems that the `cpu` target compiles for. The driver imports this too."""
 
 import os
 import platform
+import re
 from functools import cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from llvmlite import binding as llvm
 
@@ -17,52 +18,112 @@ class InstructionSet(NamedTuple):
     vector_bytes: int
     vector_registers: int
     cache_bytes: int  # the second-level cache of a typical core
+    has_fma: bool = True
 
 
 _V3 = ("avx2", "fma", "bmi", "bmi2", "lzcnt", "movbe", "f16c")
 _V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
-INSTRUCTION_SETS = {  # the best first
+INSTRUCTION_SETS = {  # the best first, so an architecture's last is its baseline
     "avx512": InstructionSet("x86_64", "x86-64-v4", _V4, 64, 32, 1 << 20),
     "avx2": InstructionSet("x86_64", "x86-64-v3", _V3, 32, 16, 1 << 19),
+    "sse2": InstructionSet("x86_64", "x86-64", (), 16, 16, 1 << 18, has_fma=False),
     "neon": InstructionSet("aarch64", "generic", (), 16, 32, 1 << 19),
 }
+_ARCHITECTURES = {"x86_64": "x86_64h?|amd64", "aarch64": "aarch64|arm64"}
+_SYSTEMS = {  # by a part of a triple. Bare metal and the BSDs run the same code as Linux.
+    "windows": "windows|win32|mingw",
+    "macos": "darwin|macos",
+    "linux": "linux|elf|[a-z]+bsd",
+}
+_TRIPLES = {
+    "linux": "unknown-linux-gnu",
+    "macos": "apple-macosx11.0.0",
+    "windows": "pc-windows-gnu",  # MSVC links it too, and its own flavour would need `_fltused`
+}
+
+
+class Platform(NamedTuple):
+    """All that matters of a triple, since the code calls no library."""
+
+    architecture: str
+    system: str
+
+    @staticmethod
+    def of(triple: str) -> "Platform":
+        first, _, rest = triple.lower().partition("-")
+        architectures = [key for key, x in _ARCHITECTURES.items() if re.fullmatch(x, first)]
+        systems = [key for key, x in _SYSTEMS.items() if re.search(f"(^|-)({x})", rest)]
+        if not architectures or not systems or re.search("x32|ilp32", rest):
+            known = "x86-64 and AArch64, on Linux, macOS and Windows"
+            raise CompileError(f"the cpu target cannot compile for {triple[:80]!r}; it has {known}")
+        return Platform(architectures[0], systems[0])
+
+    @property
+    def triple(self) -> str:
+        return f"{self.architecture}-{_TRIPLES[self.system]}"
+
+
+class Processor(NamedTuple):
+    """What to compile for."""
+
+    instruction_set: str
+    system: str
+    is_elsewhere: bool = False  # so nothing about this machine may shape the code
+    output: Literal["loadable", "bitcode", "linkable"] = "loadable"
+
+    @property
+    def facts(self) -> InstructionSet:
+        return INSTRUCTION_SETS[self.instruction_set]
+
+    @property
+    def architecture(self) -> str:
+        return self.facts.architecture
+
+    @property
+    def triple(self) -> str:
+        return Platform(self.architecture, self.system).triple
+
+    def target_machine(self) -> llvm.TargetMachine:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+        # LLVM's loader is dependable for ELF but not for COFF. The calling convention is Windows'.
+        is_elf = self.system == "windows" and self.output == "loadable"
+        features = "+reserve-x18" if self.architecture == "aarch64" else ""  # Android's too
+        return llvm.Target.from_triple(self.triple + "-elf" * is_elf).create_target_machine(
+            self.facts.llvm_cpu, features, reloc="pic", codemodel="small"
+        )
+
+
+@cache
+def host_platform() -> Platform:
+    """That of this process, which under emulation is not the machine's."""
+    try:
+        return Platform.of(llvm.get_process_triple())
+    except CompileError:
+        return Platform(platform.machine(), "linux")
 
 
 @cache
 def host_instruction_sets() -> list[str]:
     """Those that this processor runs, the best first."""
-    name = platform.machine().lower()
-    architecture = {"amd64": "x86_64", "arm64": "aarch64"}.get(name, name)
     return [
         name
         for name, candidate in INSTRUCTION_SETS.items()
-        if candidate.architecture == architecture
+        if candidate.architecture == host_platform().architecture
         and all(llvm.get_host_cpu_features().get(feature) for feature in candidate.features)
     ]
 
 
 def resolve(name: str) -> str:
-    if name != "host":
-        return name
-    if not host_instruction_sets():
-        raise CompileError("the cpu target needs AVX2 and FMA, or NEON; try the reference target")
-    return host_instruction_sets()[0]
+    return host_instruction_sets()[0] if name == "host" else name
 
 
 def triple(name: str) -> str:
-    """This operating system, on the instruction set's architecture."""
-    return (
-        INSTRUCTION_SETS[name].architecture + "-" + str(llvm.get_process_triple()).partition("-")[2]
-    )
+    return Processor(name, host_platform().system).triple
 
 
 def target_machine(name: str) -> llvm.TargetMachine:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    target = llvm.Target.from_triple(triple(name))
-    return target.create_target_machine(
-        INSTRUCTION_SETS[name].llvm_cpu, reloc="pic", codemodel="small", jit=True
-    )
+    return Processor(name, host_platform().system).target_machine()
 
 
 def thread_count() -> int:
@@ -71,4 +132,8 @@ def thread_count() -> int:
         if not text.isdecimal() or not 1 <= int(text) <= 1024:
             raise Error(f"REFC_THREADS must be a number from 1 to 1024, not '{text}'")
         return int(text)
+    return core_count()
+
+
+def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -11,8 +11,10 @@ from xdsl.dialects.builtin import ModuleOp
 from refc.codegen import abi
 from refc.codegen.builder import KernelModule
 from refc.codegen.cache import cached, digest
-from refc.codegen.cpu import processors
+from refc.codegen.cpu import baseline, processors
+from refc.codegen.cpu.choice import chosen
 from refc.codegen.cpu.emitter import kernel_source
+from refc.codegen.cpu.processors import Processor
 from refc.codegen.kernels import build_kernels
 from refc.codegen.machine import Machine
 from refc.codegen.regions import encode
@@ -23,12 +25,13 @@ from refc.dialects import flow
 if TYPE_CHECKING:
     from refc.codegen.cpu.toolchain import Toolchain
 
+_TYPICAL_THREADS = 8
 
-def machine_for(instruction_set: str) -> Machine:
-    facts = processors.INSTRUCTION_SETS[instruction_set]
-    return Machine(
-        facts.vector_bytes, facts.vector_registers, facts.cache_bytes, processors.thread_count()
-    )
+
+def machine_for(processor: Processor) -> Machine:
+    facts = processor.facts
+    threads = _TYPICAL_THREADS if processor.is_elsewhere else processors.thread_count()
+    return Machine(facts.vector_bytes, facts.vector_registers, facts.cache_bytes, threads)
 
 
 @cache
@@ -39,12 +42,15 @@ def _toolchain_digest() -> str:
 
 
 class CpuProgram:
-    def __init__(self, module: ModuleOp, instruction_set: str) -> None:
-        self._module, self._instruction_set = module, processors.resolve(instruction_set)
-        machine = machine_for(self._instruction_set)
+    def __init__(self, module: ModuleOp, processor: Processor | str | None) -> None:
+        processor = processor if isinstance(processor, Processor) else chosen(cpu=processor)
+        self._module, self._processor = module, processor
+        machine = machine_for(processor)
         constants, self._packed = constant_arguments(module), dict[Argument, Panels]()
 
         def add_kernel(executable: flow.Executable, name: str, kernels: KernelModule) -> None:
+            if not processor.facts.has_fma:
+                kernels.expand = baseline.expand
             packed = schedule(executable, name, kernels, machine, constants[executable.sym_name])
             self._packed.update(((executable.sym_name, n), x) for n, x in packed.items())
 
@@ -72,15 +78,10 @@ class CpuProgram:
         # Numba is slow to import, and a warm cache needs none of it.
         from refc.codegen.cpu.toolchain import Toolchain
 
-        return Toolchain(self._instruction_set)
+        return Toolchain(self._processor.instruction_set)
 
     def _key(self, source: str) -> str:
-        return digest(
-            _toolchain_digest(),
-            processors.triple(self._instruction_set),
-            self._instruction_set,
-            source,
-        )
+        return digest(_toolchain_digest(), repr(self._processor), source)
 
     def _compiled(self, source: str) -> tuple[str, bytes]:
         """A symbol, and an object file that defines it."""
@@ -100,8 +101,8 @@ class CpuProgram:
             old: (functions[f"{name}_plan"], symbols[name]) for old, name in self._names.items()
         }
         return {
-            "instruction_set": self._instruction_set,
-            "triple": processors.triple(self._instruction_set),
+            "instruction_set": self._processor.instruction_set,
+            "triple": self._processor.triple,
             "replay": add_blob(
                 cached(self._key(abi.REPLAY_SYMBOL), lambda: self._toolchain.replay())
             ),

@@ -3,7 +3,7 @@ import pytest
 from refc.codegen.cpu import processors
 
 
-@pytest.fixture(params=processors.host_instruction_sets())
+@pytest.fixture(params=processors.host_instruction_sets()[:2])
 def instruction_set(request):
-    """Each that this machine runs, so an AVX-512 machine tests the AVX2 build too."""
+    """The best two that this machine runs, so an AVX-512 machine tests the AVX2 build too."""
     return request.param

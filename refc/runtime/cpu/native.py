@@ -1,19 +1,34 @@
 """Object files, loaded into this process."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from llvmlite import binding as llvm
 
-from refc.codegen.cpu import processors
+from refc.codegen.cpu.processors import Platform, Processor, host_instruction_sets, host_platform
+from refc.errors import ArtifactError, CompileError
+
+
+def runnable_instruction_set(manifest: Mapping[str, Any]) -> str:
+    """That of a cpu manifest. It refuses code that this machine cannot run."""
+    name, triple = str(manifest["instruction_set"]), str(manifest["triple"])
+    try:
+        if Platform.of(triple) == host_platform() and name in host_instruction_sets():
+            return name
+    except CompileError:
+        pass
+    here = f"{', '.join(host_instruction_sets()) or 'no'} code for {host_platform().triple}"
+    raise ArtifactError(f"this artifact holds {name} code for {triple}; this machine runs {here}")
 
 
 class NativeCode:
     """Its addresses are valid for as long as it lives."""
 
     def __init__(self, instruction_set: str, objects: Iterable[bytes]) -> None:
-        machine = processors.target_machine(instruction_set)
+        machine = Processor(instruction_set, host_platform().system).target_machine()
         # In the global context: one of its own could be collected before the engine is.
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+        # llvmlite's memory manager keeps an object's constants within reach of its code.
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine, use_lmm=True)
         for code in objects:
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()

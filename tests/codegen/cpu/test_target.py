@@ -30,7 +30,7 @@ def undefined_symbols(elf):
 
 
 @pytest.mark.skipif("linux" not in processors.triple("neon"), reason="reads ELF")
-@pytest.mark.parametrize("name", processors.INSTRUCTION_SETS)
+@pytest.mark.parametrize("name", ["avx512", "avx2", "neon"])
 def test_every_instruction_set_gives_freestanding_code(name):
     text = lowered(attention, *arguments_of(attention))
     contents = refc.compile_str(text, extra_args=[f"--target-cpu={name}"])

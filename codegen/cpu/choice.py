@@ -1,0 +1,91 @@
+"""From a triple, a CPU's name and features, as LLVM spells them, to an instruction set.
+
+The choice is the best set that such a processor is sure to run.
+"""
+
+import re
+
+from refc.codegen.cpu.processors import (
+    INSTRUCTION_SETS,
+    Platform,
+    Processor,
+    host_instruction_sets,
+    host_platform,
+)
+from refc.errors import CompileError
+
+_CPUS = {
+    "avx512": "x86-64-v4|znver[4-9]|skx|skylake.avx512|(cascade|cooper|cannon|rocket|tiger)lake"
+    "|icelake.(client|server)|(sapphire|emerald|granite|diamond)rapids(.d)?",
+    "avx2": "x86-64-v3|znver[1-3]|bdver4|core-avx2|(has|broad)well|skylake|knl|knm|gracemont"
+    "|(alder|raptor|meteor|arrow|lunar|panther|wildcat|nova)lake(.s)?"
+    "|(sierra|clearwater)forest|grandridge",
+    "sse2": "x86-64(-v2)?|k8|opteron|athlon64|amdfam10|barcelona|b[dt]ver[1-3]|nocona|core2|penryn"
+    "|nehalem|corei7(-avx)?|core-avx-i|westmere|(sandy|ivy)bridge"
+    "|atom|bonnell|slm|(silver|gold|tre)mont(.plus)?",
+    "neon": "(cortex|neoverse|apple|exynos|oryon)-[a-z0-9-]+|(ampere|thunderx)[a-z0-9]*"
+    "|cyclone|a64fx|carmel|cobalt-100|falkor|grace|kryo|saphira|tsv110",
+}
+# x86's vector extensions. Each implies those before it.
+_LADDER = ("sse", "sse2", "sse3", "ssse3", "sse4.1", "sse4.2", "avx", "avx2", "avx512f")
+# Every processor that has these has the rest of the set too.
+_MARKS = {"avx512": {"avx512f", "avx512bw", "avx512dq", "avx512vl"}, "avx2": {"avx2", "fma"}}
+_ESSENTIAL = {"x86_64": {"sse", "sse2"}, "aarch64": {"neon", "fp-armv8"}}
+
+
+def chosen(
+    triple: str | None = None, cpu: str | None = None, features: str | None = None
+) -> Processor:
+    """`host` on another platform means that platform's baseline."""
+    named = _instruction_set_of(cpu) if cpu and cpu not in ("host", "generic") else None
+    platform = Platform.of(triple) if triple else host_platform()
+    if named and not triple:
+        platform = platform._replace(architecture=INSTRUCTION_SETS[named].architecture)
+    candidates = [n for n, x in INSTRUCTION_SETS.items() if x.architecture == platform.architecture]
+    if not candidates:
+        raise CompileError("the cpu target needs x86-64 or AArch64; try the reference target")
+    if named and named not in candidates:
+        raise CompileError(f"'{cpu}' is not a processor of {triple}")
+
+    switches = {} if features == "host" else _switches(features or "")
+    is_like_host = cpu == "host" or features == "host" or not (cpu or any(switches.values()))
+    start = host_instruction_sets() if is_like_host and platform == host_platform() else []
+    name = _switched(named or (start or candidates[-1:])[0], switches, candidates)
+    is_elsewhere = bool(triple) or name not in host_instruction_sets()
+    return Processor(name, platform.system, is_elsewhere)
+
+
+def _instruction_set_of(cpu: str) -> str:
+    for name, pattern in _CPUS.items():
+        if cpu == name or re.fullmatch(pattern, cpu):
+            return name
+    known = ", ".join(INSTRUCTION_SETS)
+    raise CompileError(f"unknown cpu {cpu[:80]!r}; choose from host, generic, {known}")
+
+
+def _switches(features: str) -> dict[str, bool]:
+    """Whether each feature is on. Of two mentions, the later wins."""
+    words = features.replace(",", " ").split()
+    for word in words:
+        if not re.fullmatch(r"[+-][\w.-]+", word):
+            raise CompileError(f"a cpu feature is written as +avx2 or -avx2, not as {word[:80]!r}")
+    return {word[1:]: word[0] == "+" for word in words}
+
+
+def _switched(start: str, switches: dict[str, bool], candidates: list[str]) -> str:
+    """Features that no instruction set uses change nothing."""
+    facts = INSTRUCTION_SETS[start]
+    present = {*facts.features, *(name for name, is_on in switches.items() if is_on)}
+    if any(name.startswith("avx512") for name in present):
+        present |= {"avx512f", "avx2", "fma"}
+    absent = {name for name, is_on in switches.items() if not is_on}
+    if lacking := absent & _ESSENTIAL[facts.architecture]:
+        raise CompileError(f"the cpu target cannot do without {min(lacking)}")
+    for step, name in enumerate(_LADDER):
+        if name in absent:
+            absent.update(_LADDER[step:])
+    return next(
+        name
+        for name in candidates
+        if _MARKS.get(name, set()) <= present and absent.isdisjoint(INSTRUCTION_SETS[name].features)
+    )
