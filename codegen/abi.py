@@ -35,6 +35,8 @@ IS_IN_USE = 1  # workers keep spinning while it is set
 JOB_NUMBER = 2
 JOB_KERNEL = 3
 JOB_REGISTERS = 4
+YIELD = 5  # the address of a function such as `sched_yield`, for a thread that waits long, or 0
+CLOCK = 6  # the address of C's `time`, by which a loop of slow steps pauses each second, or 0
 TASKS_DONE = LINE
 QUEUES = 2 * LINE  # for each thread, a line with the end and the next of its tasks, as two halves
 

@@ -147,11 +147,7 @@ class Encoder:
                 self._constants.append((self._fresh(), self._add_blob(op.value.array.tobytes())))
                 return self._constants[-1][0]
             case stream.Alloc():
-                self._results[op.result], address = len(self._requests), self._fresh()
-                self._ask_unless(
-                    self._number(0), kind="result", size=registers[op.size], address=address
-                )
-                return address
+                return self._result(op)
             case stream.Alloca():
                 address = self._fresh()
                 self._reserve("arena", registers[op.size], address, self._fresh())
@@ -184,6 +180,13 @@ class Encoder:
             ):
                 raise op.error("cannot run on the host")
         return None
+
+    def _result(self, op: stream.Alloc) -> int:
+        """A driver that knows the size may set `address` beforehand, and then `is_served`."""
+        self._results[op.result] = len(self._requests)
+        size, address, is_served = self._registers[op.size], self._fresh(), self._fresh()
+        self._ask_unless(is_served, kind="result", size=size, address=address, is_served=is_served)
+        return address
 
     def _arithmetic(self, op: arith.Arithmetic) -> int:
         primitive, operands, type = op.primitive, self._all(op.arguments), op.element_type

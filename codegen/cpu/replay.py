@@ -6,8 +6,11 @@ system, it asks of the host by returning; the host then calls again to go on.
 
 from typing import Any
 
+from llvmlite import ir
+
 from refc.codegen import abi
-from refc.codegen.cpu.language import VOCABULARY, function, pointer, subroutine
+from refc.codegen.cpu.lanes import Builder, Native, lowered
+from refc.codegen.cpu.language import VOCABULARY, function, pointer, subroutine, word
 from refc.codegen.cpu.memory import (
     acquire,
     address_of,
@@ -30,8 +33,37 @@ Words: Any = pointer(index)
 Bytes: Any = pointer(ui8)
 
 _IDLE_SPINS = 1 << 13  # some hundred microseconds
+_SPINS_PER_YIELD = 1 << 9
 _JUMPS_PER_PAUSE = 1 << 12
 _LOW_HALF = 0xFFFFFFFF
+
+
+@word
+def call_address(address: Any) -> Any:
+    """Calls a C function with a null pointer, and gives what it returns."""
+
+    def write(b: Builder, target: Native) -> Native:
+        signature = ir.FunctionType(target.type, [target.type])
+        return b.call(b.inttoptr(target, signature.as_pointer()), [target.type(0)])
+
+    return lowered(address, [address], write)
+
+
+@function
+def call_host(pool: Words, service: Int) -> Int:
+    """One of the functions that a host may leave in the pool."""
+    address = load(pool, service, 1)
+    if address == 0:
+        return address
+    return call_address(address)
+
+
+@function
+def spin(pool: Words, spins: Int) -> None:
+    """A long wait may be for a thread that has no core, so it offers its own now and then."""
+    relax()
+    if rem(spins, _SPINS_PER_YIELD) == 0:
+        call_host(pool, abi.YIELD)
 
 
 @subroutine
@@ -64,14 +96,14 @@ def take_tasks(pool: Words, thread: Int) -> None:
 @subroutine
 def work(pool: Words, thread: Int) -> None:
     """A worker thread's loop. It returns, to sleep, once the pool has been unused for a while."""
-    seen, idle = -1, 0
+    seen, idle, spins = -1, 0, 0
     while idle < _IDLE_SPINS:
         job = acquire(pool, abi.JOB_NUMBER)
         if job != seen:
-            seen, idle = job, 0
+            seen, idle, spins = job, 0, 0
             take_tasks(pool, thread)
-        idle = idle + 1 - acquire(pool, abi.IS_IN_USE)
-        relax()
+        idle, spins = idle + 1 - acquire(pool, abi.IS_IN_USE), spins + 1
+        spin(pool, spins)
 
 
 @function
@@ -92,8 +124,10 @@ def dispatch(pool: Words, registers: Words, kernel: Int, tasks: Int) -> None:
         release(pool, abi.QUEUES + thread * abi.LINE, end << 32 | first)
     release(pool, abi.JOB_NUMBER, load(pool, abi.JOB_NUMBER, 1) + 1)
     take_tasks(pool, 0)
+    spins = 0
     while acquire(pool, abi.TASKS_DONE) < tasks:
-        relax()
+        spins = spins + 1
+        spin(pool, spins)
 
 
 @function
@@ -126,15 +160,17 @@ def compute(command: Int, x: Int, y: Int, z: Int) -> Int:
         return y if x != 0 else z
     if command == abi.WRAP:
         return x << (64 - y) >> (64 - y)
+    if y == 8:  # what is left is abi.LOAD
+        return load(index_at(x), 0, 1)
     value = 0
-    for byte in range(y):  # abi.LOAD
+    for byte in range(y):
         value = value | index(load(ui8_at(x), byte, 1)) << 8 * byte
     return value
 
 
 @subroutine
 def replay(commands: Words, registers: Words, pool: Words) -> Int:
-    at, jumps = load(registers, abi.POSITION, 1), 0
+    at, jumps, started = load(registers, abi.POSITION, 1), 0, call_host(pool, abi.CLOCK)
     while True:
         command, first, second = (
             load(commands, at, 1),
@@ -164,7 +200,7 @@ def replay(commands: Words, registers: Words, pool: Words) -> Int:
         elif command == abi.ASK_UNLESS:
             store(registers, abi.POSITION, at + 3)
             return second
-        elif jumps < _JUMPS_PER_PAUSE:
+        elif jumps < _JUMPS_PER_PAUSE and call_host(pool, abi.CLOCK) == started:
             at, jumps = second, jumps + 1
         else:
             store(registers, abi.POSITION, second)
@@ -173,6 +209,8 @@ def replay(commands: Words, registers: Words, pool: Words) -> Int:
 
 @function
 def copy(task: Int, scratch: Bytes, size: Int, source: Bytes, target: Bytes) -> None:
+    if address_of(source) == address_of(target):  # a result has taken a donated argument's bytes
+        return
     start = task * abi.COPY_BYTES_PER_TASK
     stop = minimum(start + abi.COPY_BYTES_PER_TASK, size)
     whole = stop - (stop & 63)

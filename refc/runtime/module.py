@@ -13,7 +13,7 @@ from refc.options import Devices
 from refc.runtime.arrays import DeviceArray, HostMemory
 from refc.runtime.artifact import Artifact
 from refc.runtime.binding import Binding
-from refc.runtime.signatures import Runner, TensorSpec
+from refc.runtime.signatures import Runner, TensorSpec, Unprepared
 from refc.runtime.state import State
 
 
@@ -24,6 +24,7 @@ class Function:
         self.name, self._run = name, run
         self._gpu, self._is_split = binding.default.gpu, binding.is_split
         self._gives_device_arrays = bool(self._gpu) or self._is_split
+        self._driver_checks = binding.default.target == "cpu" and not self._is_split
         self.inputs, self.outputs = (
             [TensorSpec.of(tensor) for tensor in signature[side] if "global" not in tensor]
             for side in ("inputs", "outputs")
@@ -42,6 +43,17 @@ class Function:
         if len(arguments) != len(self.inputs):
             count = f"{len(self.inputs)} argument{'s' * (len(self.inputs) != 1)}"
             raise ArgumentError(f"@{self.name} takes {count}, but was given {len(arguments)}")
+        try:
+            if self._driver_checks:
+                try:
+                    return self._run(arguments)
+                except Unprepared:
+                    pass
+            return self._prepare_and_run(arguments)
+        except MemoryError as error:
+            raise ExecutionError(f"@{self.name} ran out of memory: {error}") from None
+
+    def _prepare_and_run(self, arguments: Sequence[Any]) -> Sequence[Any]:
         arrays, stays = list(arguments), False
         for position, (shape, dtype) in enumerate(self.inputs):
             x = arrays[position]
@@ -49,13 +61,10 @@ class Function:
             if not (is_exact and (flags := x.flags).c_contiguous and flags.aligned):
                 arrays[position] = self._prepared(position, x)
                 stays |= isinstance(x, DeviceArray)
-        try:
-            results = self._run(arrays)
-            if self._gives_device_arrays:
-                return results if stays else [result.to_host() for result in results]
-            return list(map(DeviceArray.on_host, results)) if stays else results
-        except MemoryError as error:
-            raise ExecutionError(f"@{self.name} ran out of memory: {error}") from None
+        results = self._run(arrays)
+        if self._gives_device_arrays:
+            return results if stays else [result.to_host() for result in results]
+        return list(map(DeviceArray.on_host, results)) if stays else results
 
     def _prepared(self, position: int, value: Any) -> Array | DeviceArray:
         spec = self.inputs[position]
@@ -64,7 +73,9 @@ class Function:
             and (self._is_split or value.device is self._gpu)
             and spec.admits(value)
         ):
-            return value.memory.array if isinstance(value.memory, HostMemory) else value
+            if not isinstance(value.memory, HostMemory):
+                return value
+            value = value.memory.array
         return spec.checked(value, f"argument {position} of @{self.name}")
 
 

@@ -14,6 +14,10 @@ from refc.runtime.arrays import DeviceArray
 Runner = Callable[[Sequence[Any]], Sequence[Any]]
 
 
+class Unprepared(Exception):
+    """The `cpu` driver takes any arguments. It raises this if one is not just as kernels need."""
+
+
 class TensorSpec(NamedTuple):
     shape: tuple[int | None, ...]  # None is a dynamic dimension
     dtype: np.dtype[Any]
@@ -45,7 +49,8 @@ class TensorSpec(NamedTuple):
         if not self.admits(array):
             found = describe(array.shape, array.dtype)
             raise ArgumentError(f"{what} must be {self}, but is {found}")
-        return np.require(array, self.dtype, ["C", "A"])
+        array = np.require(array, self.dtype, ["C", "A"])
+        return array if array.dtype is self.dtype else array.view(self.dtype)
 
 
 def _as_saved(array: Array, dtype: np.dtype[Any]) -> Array:

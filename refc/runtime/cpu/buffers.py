@@ -8,16 +8,19 @@ import numpy as np
 
 from refc.elements import Array
 
-_ALIGNMENT = 64
-_KEPT_RESULTS = 2  # a caller's loop holds one result while the next is computed
+_CACHE_LINE = 64
+_HUGE_PAGE = 2 << 20  # where the system has them, NumPy asks for them from twice this size up
 
 
 class Buffer:
-    def __init__(self, size: int) -> None:
+    """From `huge_from` bytes up, it lies on huge pages."""
+
+    def __init__(self, size: int, huge_from: int = _HUGE_PAGE) -> None:
         if size > 2**60:
             raise MemoryError(f"{size} bytes are too many")
-        raw = np.empty(size + _ALIGNMENT, np.uint8)
-        skipped = -raw.ctypes.data % _ALIGNMENT
+        alignment = _HUGE_PAGE if size >= huge_from else _CACHE_LINE
+        raw = np.empty(max(size, alignment) + alignment, np.uint8)
+        skipped = -raw.ctypes.data % alignment
         self.size, self.address = size, raw.ctypes.data + skipped
         # NumPy's views would lean on `raw` itself. Behind this, they all lean on our one array.
         self._bytes: Any = (ctypes.c_char * size).from_buffer(raw.data, skipped)
@@ -32,17 +35,3 @@ class Buffer:
         array: Array = np.ndarray(shape, dtype, self._bytes)
         self._lent = weakref.ref(array)
         return array
-
-
-class ResultBuffers:
-    """Memory for one result, reused once the caller drops it, since fresh pages are slow."""
-
-    def __init__(self) -> None:
-        self._kept: list[Buffer] = []
-
-    def take(self, size: int) -> Buffer:
-        for buffer in self._kept:
-            if size <= buffer.size <= 2 * size and buffer.is_free:
-                return buffer
-        self._kept = [*self._kept[1 - _KEPT_RESULTS :], Buffer(size)]
-        return self._kept[-1]

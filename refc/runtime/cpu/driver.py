@@ -2,7 +2,8 @@
 
 import ctypes
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,14 @@ from refc.elements import DTYPES, Array
 from refc.errors import ArtifactError, ExecutionError, failed_assertion
 from refc.host import calls, streams
 from refc.runtime.artifact import Artifact
-from refc.runtime.cpu.buffers import Buffer, ResultBuffers
+from refc.runtime.cpu.buffers import Buffer
 from refc.runtime.cpu.native import NativeCode
 from refc.runtime.cpu.pool import Pool, pool_for
-from refc.runtime.signatures import Runner
+from refc.runtime.cpu.prologue import Prologue
+from refc.runtime.cpu.results import Result
+from refc.runtime.signatures import Runner, TensorSpec, Unprepared
+
+_HUGE_WORKSPACE = 256 << 10  # of an arena or scratch memory. A frame has few, so they may be roomy.
 
 
 def load(artifact: Artifact) -> dict[str, Runner]:
@@ -29,7 +34,7 @@ def load(artifact: Artifact) -> dict[str, Runner]:
     pool = pool_for(name, artifact.blob(manifest["replay"]))
     runners: dict[str, Runner] = {}
     for name, plan in manifest["functions"].items():
-        runners[name] = _Function(artifact, name, code, pool)
+        runners[name] = _Function(artifact, name, code, pool).run
         is_whole_call = "device" not in plan  # and not one device's part of it
         if is_whole_call and any(
             request.get("target") in streams.TARGETS for request in plan["requests"]
@@ -41,21 +46,38 @@ def load(artifact: Artifact) -> dict[str, Runner]:
 class _Frame:
     """The registers and the memory of one call. Later calls reuse it, one at a time."""
 
-    def __init__(self, initial: bytes, most_arguments: int, results: Sequence[int]) -> None:
-        self.registers = (ctypes.c_int64 * (len(initial) // 8)).from_buffer_copy(initial)
-        self.address = ctypes.addressof(self.registers)
-        self.kept = {abi.ARGUMENTS: Buffer(8 * most_arguments)}  # by the register of its address
+    def __init__(self, function: "_Function") -> None:
+        plan, registers = function.plan, function.initial.copy()
+        self.registers = registers.data  # a memoryview, which is quicker to index
+        self.kept = {abi.ARGUMENTS: Buffer(8 * plan["most_arguments"])}  # by its address's register
         self.registers[abi.ARGUMENTS] = self.kept[abi.ARGUMENTS].address
-        self.results = {request: ResultBuffers() for request in results}
+        self.results = [
+            Result(spec, place["sizes"])
+            for spec, place in zip(function.outputs, plan["outputs"], strict=True)
+        ]
+        self.makers: list[Callable[[], Any]] = [
+            _nothing_yet if position in function.asked_for.values() else result.maker()
+            for position, result in enumerate(self.results)
+        ]
+        self.replay_alone, self.replay_shared = function.pool.replays(function.commands, registers)
+
+
+def _nothing_yet() -> None:
+    return None
 
 
 class _Function:
     def __init__(self, artifact: Artifact, name: str, code: NativeCode, pool: Pool) -> None:
-        plan = self._plan = artifact.targets["cpu"]["functions"][name]
-        self._code, self._pool = code, pool
-        self._commands = np.frombuffer(artifact.blob(plan["commands"]), np.int64).copy()
-        self._commands_address = self._commands.ctypes.data
-        registers = np.frombuffer(artifact.blob(plan["registers"]), np.int64).copy()
+        plan = self.plan = artifact.targets["cpu"]["functions"][name]
+        signature = artifact.functions[name]
+        self._code, self.pool, self._is_parallel = code, pool, plan["is_parallel"]
+        self._requests = [*plan["requests"], {"kind": "prepare"}]
+        self.outputs = list(map(TensorSpec.of, signature["outputs"]))
+        self.asked_for: dict[int, int] = {}  # the position of each result that a request makes
+        words, registers = (
+            np.frombuffer(artifact.blob(plan[part]), np.int64).tolist()
+            for part in ("commands", "registers")
+        )
         for symbol, register in plan["symbols"].items():
             registers[register] = (
                 pool.copy_kernel if symbol == abi.COPY_SYMBOL else code.address(symbol)
@@ -65,82 +87,84 @@ class _Function:
         ]
         for register, constant in self._constants:
             registers[register] = constant.ctypes.data
-        self._initial = registers.tobytes()
-        self._inputs = [(tensor["address"], tensor["sizes"]) for tensor in plan["inputs"]]
-        self._outputs = [
-            (place["request"], tuple(tensor["shape"]), DTYPES[tensor["element"]], place["sizes"])
-            for place, tensor in zip(
-                plan["outputs"], artifact.functions[name]["outputs"], strict=True
-            )
-        ]
+        self._add_prologue(words, registers, signature["inputs"])
+        self.commands, self.initial = np.array(words, np.int64), np.array(registers, np.int64)
         self._idle_frames: list[_Frame] = []
 
-    def __call__(self, arguments: Sequence[Array]) -> list[Array]:
+    def _add_prologue(self, words: list[int], registers: list[int], inputs: list[Any]) -> None:
+        """It is given the arguments, and then the results that can be made before the call."""
+        prologue = Prologue(words, registers, refusal=len(self._requests) - 1)
+        for position, place in enumerate(self.plan["inputs"]):
+            prologue.select(position)
+            if inputs and "global" not in inputs[position]:  # a region has no signature
+                prologue.check(TensorSpec.of(inputs[position]))
+            prologue.find(place["address"], place["sizes"])
+        for position, place in enumerate(self.plan["outputs"]):
+            request = self._requests[place["request"]]
+            if place["sizes"] or "is_served" not in request:
+                self.asked_for[place["request"]] = position
+            else:
+                prologue.select(len(self.plan["inputs"]) + position)
+                prologue.find(request["address"])
+                registers[request["is_served"]] = 1
+        prologue.finish()
+        self._start, self._arrays = prologue.start, prologue.arrays
+
+    def run(self, arguments: Sequence[Any]) -> list[Array]:
         try:
             frame = self._idle_frames.pop()
         except IndexError:
-            frame = _Frame(
-                self._initial, self._plan["most_arguments"], [o[0] for o in self._outputs]
-            )
-        registers = frame.registers
-        registers[abi.POSITION] = 0
-        for (address, sizes), array in zip(self._inputs, arguments, strict=True):
-            registers[address] = array.ctypes.data
-            for dimension, register in sizes:
-                registers[register] = array.shape[dimension]
-        buffers = self._replay(frame)
-        results = []
-        for request, shape, dtype, sizes in self._outputs:
-            if sizes:
-                dynamic = iter(sizes)
-                shape = tuple(registers[next(dynamic)] if size is None else size for size in shape)
-            results.append(buffers[request].lend(shape, dtype))
+            frame = _Frame(self)
+        results = list(map(operator.call, frame.makers))
+        arrays, registers = (*arguments, *results), frame.registers
+        registers[abi.POSITION], registers[self._arrays] = self._start, id(arrays)
+        status = abi.PAUSED if self._is_parallel else frame.replay_alone()
+        if status != abi.FINISHED:
+            self._resume(frame, status, results)
         self._idle_frames.append(frame)
         return results
 
-    def _replay(self, frame: _Frame) -> dict[int, Buffer]:
-        """Returns the results' buffers, by the request that asked for each."""
-        pool, requests, registers = self._pool, self._plan["requests"], frame.registers
-        buffers = {}
-        has_threads = self._plan["is_parallel"] and pool.acquire()
+    def _resume(self, frame: _Frame, status: int, results: list[Array]) -> None:
+        """Serves requests until the call is finished, and fills in the results that they make."""
+        pool, registers, buffers = self.pool, frame.registers, dict[int, Buffer]()
+        has_threads = False
         try:
-            threads = pool.shared if has_threads else pool.alone
-            while (
-                status := pool.replay(self._commands_address, frame.address, threads)
-            ) != abi.FINISHED:
-                if status in frame.results:
-                    request = requests[status]
-                    buffer = buffers[status] = frame.results[status].take(
-                        registers[request["size"]]
-                    )
-                    registers[request["address"]] = buffer.address
+            while status != abi.FINISHED:
+                if status in self.asked_for:
+                    position, request = self.asked_for[status], self._requests[status]
+                    buffers[position] = frame.results[position].buffer(registers[request["size"]])
+                    registers[request["address"]] = buffers[position].address
                 elif status == abi.OVERFLOWED:
                     raise ExecutionError("a tensor's size does not fit in 64 bits")
-                elif status != abi.PAUSED and has_threads and requests[status]["kind"] == "call":
-                    has_threads = False
-                    pool.release()  # or its workers would spin while the host works or waits
-                    self._serve(requests[status], frame)
-                    has_threads = pool.acquire()
-                    threads = pool.shared if has_threads else pool.alone
                 elif status != abi.PAUSED:
-                    self._serve(requests[status], frame)
+                    if has_threads and self._requests[status]["kind"] == "call":
+                        has_threads = False
+                        pool.release()  # or its workers would spin while the host works or waits
+                    self._serve(self._requests[status], frame)
+                has_threads = has_threads or (self._is_parallel and pool.acquire())
+                status = frame.replay_shared() if has_threads else frame.replay_alone()
         finally:
             if has_threads:
                 pool.release()
-        return buffers
+        for position, buffer in buffers.items():
+            results[position] = frame.results[position].array_in(buffer, registers)
 
     def _serve(self, request: dict[str, Any], frame: _Frame) -> None:
-        registers = frame.registers
-        if request["kind"] == "fail":
+        registers, kind = frame.registers, request["kind"]
+        if kind == "prepare":
+            self._idle_frames.append(frame)
+            raise Unprepared
+        if kind == "fail":
             values = [registers[register] for register in request["values"]]
             raise failed_assertion(request["message"], values, request["location"])
-        if request["kind"] == "call":
+        if kind == "call":
             _call(request, registers)
             return
-        size = registers[request["size"]]
-        buffer = Buffer(size * self._pool.threads if request["kind"] == "scratch" else size)
-        frame.kept[request["address"]] = buffer
-        registers[request["address"]], registers[request["capacity"]] = buffer.address, size
+        size, address = registers[request["size"]], request["address"]
+        frame.kept.pop(address, None)  # first, so that the old and the new never add up
+        copies = self.pool.threads if kind == "scratch" else 1
+        frame.kept[address] = Buffer(size * copies, _HUGE_WORKSPACE)
+        registers[address], registers[request["capacity"]] = frame.kept[address].address, size
 
 
 def _call(request: dict[str, Any], registers: Any) -> None:

@@ -2,15 +2,28 @@
 
 import ctypes
 import os
+import sys
 import threading
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 
 from refc.codegen import abi
 from refc.codegen.cpu import processors
+from refc.elements import Array
 from refc.runtime.cpu.buffers import Buffer
 from refc.runtime.cpu.native import NativeCode
 
 _WORD = ctypes.c_int64
+
+
+def _system_functions() -> dict[int, int]:
+    """The addresses of those that the native code may call, by their word of the pool."""
+    if sys.platform == "win32":
+        give_way, clock = ctypes.windll.kernel32.SwitchToThread, ctypes.cdll.ucrtbase._time64
+    else:
+        give_way, clock = ctypes.CDLL(None).sched_yield, ctypes.CDLL(None).time
+    functions = {abi.YIELD: give_way, abi.CLOCK: clock}
+    return {word: ctypes.cast(f, ctypes.c_void_p).value or 0 for word, f in functions.items()}
 
 
 class Pool:
@@ -18,11 +31,10 @@ class Pool:
 
     def __init__(self, code: NativeCode, threads: int) -> None:
         self.threads, self._code = threads, code
-        self.replay = ctypes.CFUNCTYPE(_WORD, _WORD, _WORD, _WORD)(code.address(abi.REPLAY_SYMBOL))
+        self._replay = ctypes.CFUNCTYPE(_WORD)(code.address(abi.REPLAY_SYMBOL))
         self.copy_kernel = code.address(abi.COPY_SYMBOL)
         self._work = ctypes.CFUNCTYPE(None, _WORD, _WORD)(code.address(abi.WORK_SYMBOL))
         self._shared, self._alone = (Buffer(8 * (abi.QUEUES + n * abi.LINE)) for n in (threads, 1))
-        self.shared, self.alone = self._shared.address, self._alone.address
         self._forget_threads()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._forget_threads)
@@ -31,9 +43,19 @@ class Pool:
         for buffer, threads in ((self._alone, 1), (self._shared, self.threads)):
             ctypes.memset(buffer.address, 0, buffer.size)
             self._words = (_WORD * abi.QUEUES).from_address(buffer.address)
-            self._words[abi.THREADS] = threads
+            for word, value in {abi.THREADS: threads, **_system_functions()}.items():
+                self._words[word] = value
         self._owner = threading.Lock()
         self._alarms: list[threading.Lock] = []
+
+    def replays(self, commands: Array, registers: Array) -> list[Callable[[], int]]:
+        """Two that run the commands until a request: alone, and on threads that were acquired."""
+        words = commands.ctypes.data, registers.ctypes.data
+        # Arguments that are converted once spare half the time of a foreign call.
+        return [
+            partial(self._replay, *map(ctypes.c_void_p.from_param, (*words, pool.address)))
+            for pool in (self._alone, self._shared)
+        ]
 
     def acquire(self) -> bool:
         """Wakes the threads, without waiting for them: they join in as they arrive."""
@@ -58,7 +80,7 @@ class Pool:
     def _serve(self, number: int) -> None:
         alarm = self._alarms[number - 1]
         while alarm.acquire():
-            self._work(self.shared, number)
+            self._work(self._shared.address, number)
 
 
 def pool_for(instruction_set: str, replay_code: bytes) -> Pool:
