@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 
 from refc.codegen import abi
-from refc.codegen.cpu import processors
 from refc.elements import DTYPES, Array
-from refc.errors import ArtifactError, ExecutionError, failed_assertion
+from refc.errors import ExecutionError, failed_assertion
 from refc.host import calls, streams
 from refc.runtime.artifact import Artifact
 from refc.runtime.cpu.buffers import Buffer
-from refc.runtime.cpu.native import NativeCode
+from refc.runtime.cpu.native import NativeCode, runnable_instruction_set
 from refc.runtime.cpu.pool import Pool, pool_for
 from refc.runtime.cpu.prologue import Prologue
 from refc.runtime.cpu.results import Result
@@ -26,10 +25,7 @@ _HUGE_WORKSPACE = 256 << 10  # of an arena or scratch memory. A frame has few, s
 
 def load(artifact: Artifact) -> dict[str, Runner]:
     manifest = artifact.targets["cpu"]
-    name, runnable = manifest["instruction_set"], processors.host_instruction_sets()
-    if name not in runnable or manifest["triple"] != processors.triple(name):
-        held = f"{name} code for {manifest['triple']}"
-        raise ArtifactError(f"this artifact holds {held}, which this machine cannot run")
+    name = runnable_instruction_set(manifest)
     code = NativeCode(name, map(artifact.blob, manifest["objects"]))
     pool = pool_for(name, artifact.blob(manifest["replay"]))
     runners: dict[str, Runner] = {}
@@ -71,7 +67,7 @@ class _Function:
         plan = self.plan = artifact.targets["cpu"]["functions"][name]
         signature = artifact.functions[name]
         self._code, self.pool, self._is_parallel = code, pool, plan["is_parallel"]
-        self._requests = [*plan["requests"], {"kind": "prepare"}]
+        self._requests: list[dict[str, Any]] = [*plan["requests"], {"kind": "prepare"}]
         self.outputs = list(map(TensorSpec.of, signature["outputs"]))
         self.asked_for: dict[int, int] = {}  # the position of each result that a request makes
         words, registers = (

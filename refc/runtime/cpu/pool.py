@@ -84,7 +84,9 @@ class Pool:
 
 
 def pool_for(instruction_set: str, replay_code: bytes) -> Pool:
-    return _pool(instruction_set, replay_code, processors.thread_count())
+    """It has at most a thread for each core, since more could only wait for each other."""
+    threads = min(processors.thread_count(), processors.core_count())
+    return _pool(instruction_set, replay_code, threads)
 
 
 @cache

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import refc
+from refc.codegen.cpu import processors
 from refc.examples.__main__ import perceptron
 from tests.support import assert_close, compiled, random_array
 
@@ -80,6 +81,7 @@ def test_a_wrong_argument_is_named(value):
 def test_calls_from_many_threads_on_any_pool(monkeypatch, threads):
     artifact = refc.compile_str(PERCEPTRON)
     monkeypatch.setenv("REFC_THREADS", threads)
+    monkeypatch.setattr(processors, "core_count", lambda: 8)
     main, cases = refc.load(artifact).main, list(map(perceptron_arguments, range(60, 84)))
     with ThreadPoolExecutor(4) as callers:
         results = list(callers.map(lambda arguments: main(*arguments), cases))
