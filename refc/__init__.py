@@ -17,7 +17,7 @@ from refc.host import launcher as _launcher
 
 if TYPE_CHECKING:
     from refc.compiler import compile_file, compile_str
-    from refc.frontends.jax import jit
+    from refc.frontends import jit
     from refc.host.calls import register_custom_call
     from refc.host.peers import current_rank
     from refc.runtime.arrays import DeviceArray, asdevicearray
@@ -56,7 +56,7 @@ _HOMES = {
     "compile_str": "refc.compiler",
     "current_rank": "refc.host.peers",
     "on_each_rank": "refc.runtime.ranks",
-    "jit": "refc.frontends.jax",
+    "jit": "refc.frontends",
     "Module": "refc.runtime.module",
     "load": "refc.runtime.module",
     "State": "refc.runtime.state",
