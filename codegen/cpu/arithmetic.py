@@ -96,6 +96,8 @@ INSTRUCTIONS: dict[str, Instruction] = {
 
 def convert(b: Builder, source: Lanes, to: Lanes, x: Native) -> Native:
     old, new = source.element, to.element
+    if new is old:
+        return x
     if new is BOOL:
         return INSTRUCTIONS["ne"](b, source, x, ir.Constant(source.native, None))
     if old.is_float and new.is_float:

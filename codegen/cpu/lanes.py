@@ -3,7 +3,7 @@
 Numba's own numbers stand for an index or a boolean, or for a literal beside typed values.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -73,10 +73,20 @@ class Pointer(types.Type):  # type: ignore[misc]
         return self.stored.as_pointer()
 
 
+class Counter(types.Type):  # type: ignore[misc]
+    """A `range` as it runs: where its next index is kept, its stop and its step."""
+
+    native = ir.LiteralStructType([ir.IntType(64).as_pointer(), ir.IntType(64), ir.IntType(64)])
+
+    def __init__(self) -> None:
+        super().__init__("counter")
+
+
+@register_model(Counter)
 @register_model(Lanes)
 @register_model(Pointer)
 class _Model(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, type: Lanes | Pointer) -> None:
+    def __init__(self, manager: Any, type: Lanes | Pointer | Counter) -> None:
         super().__init__(manager, type, type.native)
 
 
@@ -91,6 +101,8 @@ def lanes_in(type: Any) -> Lanes:
 def common(operands: Sequence[Any]) -> Lanes:
     """The type that all operands take: that of the typed ones, with the most lanes."""
     typed = [type for type in operands if isinstance(type, Lanes)] or list(map(lanes_in, operands))
+    if any(type.element != typed[0].element for type in typed):
+        raise TypeError(f"these operands need a conversion: {operands}")
     return Lanes(typed[0].element, max(type.count for type in typed))
 
 
@@ -111,13 +123,5 @@ def call_llvm(builder: Builder, name: str, result: Any, *arguments: Native) -> N
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
 
 
-def lowered(result: Any, operands: Sequence[Any], write: Callable[..., Native]) -> tuple[Any, Any]:
-    """What a Numba intrinsic returns. `write` takes a builder and the operands' values."""
-
-    def generate(
-        context: Any, builder: Builder, signature: Any, values: Sequence[Native]
-    ) -> Native:
-        value = write(builder, *values)
-        return context.get_dummy_value() if result is types.void else value
-
-    return result(*operands), generate
+def lowered(result: Any, operands: Sequence[Any], write: Any) -> tuple[Any, Any]:
+    return result, write

@@ -1,4 +1,4 @@
-"""The vocabulary of generated kernels: Numba intrinsics over `Lanes` and pointers.
+"""The vocabulary of generated kernels: words over `Lanes` and pointers.
 
     @function
     def double(x: pointer(f32)) -> None:
@@ -8,7 +8,6 @@
 An element type such as `f32` annotates and converts; `as_f32` reinterprets bits.
 """
 
-import inspect
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -16,12 +15,12 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, type_callable
 
 from refc.codegen.cpu.arithmetic import INSTRUCTIONS, convert
 from refc.codegen.cpu.emitter import FUNCTION_NAMES, OPERATORS
 from refc.codegen.cpu.lanes import (
     Builder,
+    Counter,
     Lanes,
     Native,
     Pointer,
@@ -29,89 +28,78 @@ from refc.codegen.cpu.lanes import (
     coerce,
     common,
     lanes_in,
-    lowered,
 )
-from refc.dialects.core.types import BOOL, ELEMENTS, ElementType
-from refc.dialects.scalar.primitives import COMPARISONS, PRIMITIVES
+from refc.codegen.cpu.numba_target import BUILTINS, Meaning, Word, native_type
+from refc.dialects.core.types import BOOL, ELEMENTS, INDEX, ElementType
+from refc.dialects.scalar.primitives import COMPARISONS
 
 VOCABULARY: dict[str, Any] = {}
 REAL_ELEMENTS = [element for element in ELEMENTS.values() if not element.is_complex]
-_I32 = cgutils.int32_t
+_I32, _I64 = cgutils.int32_t, ir.IntType(64)
 
 
-def word(define: Callable[..., Any], name: str = "", arity: int | None = None) -> Any:
-    """Adds an intrinsic. `define` maps the operands' types to what `lowered` returns."""
+def word(define: Callable[..., Meaning], name: str = "", subject: Any = None) -> Any:
+    """Adds a word, which `define` gives a meaning for its operands' types."""
+    name = name or define.__name__
+    return VOCABULARY.setdefault(name, Word(name, define, subject))
 
-    def typer(context: Any, *operands: Any) -> Any:
-        return define(*operands)
 
-    parameters = inspect.signature(define).parameters if arity is None else range(arity)
-    names = ["context", *(f"x{n}" for n in range(len(parameters)))]
-    positional = [inspect.Parameter(n, inspect.Parameter.POSITIONAL_OR_KEYWORD) for n in names]
-    typer.__signature__ = inspect.Signature(positional)  # type: ignore[attr-defined]
-    typer.__name__ = name or define.__name__
-    return VOCABULARY.setdefault(typer.__name__, intrinsic(prefer_literal=True)(typer))
+def _stands_for(builtin: Any) -> Callable[[Callable[..., Meaning]], Word]:
+    return lambda define: BUILTINS.setdefault(builtin, Word(define.__name__, define))
 
 
 # Arithmetic
 
 
-def _arithmetic(primitive: str) -> Callable[..., tuple[Any, Any]]:
-    def define(*operands: Any) -> tuple[Any, Any]:
+def _arithmetic(primitive: str) -> Callable[..., Meaning]:
+    def define(*operands: Any) -> Meaning:
         type = common(operands)
         result = Lanes(BOOL, type.count) if primitive in COMPARISONS else type
 
         def write(b: Builder, *xs: Native) -> Native:
+            if type.numba is types.int64 and primitive in ("add", "sub", "mul"):
+                return getattr(b, primitive)(*xs, flags=["nsw"])  # so that loops can be counted
             return INSTRUCTIONS[primitive](b, type, *(coerce(b, x, type) for x in xs))
 
-        return lowered(result.numba, operands, write)
+        return result.numba, write
 
     return define
 
 
-def _overload(function: Callable[..., Any], define: Callable[..., tuple[Any, Any]]) -> None:
-    def typer(x: Any, y: Any) -> Any:
-        return define(x, y)[0].return_type if isinstance(x, Lanes) or isinstance(y, Lanes) else None
-
-    def generate(context: Any, b: Builder, signature: Any, values: Any) -> Native:
-        return define(*signature.args)[1](context, b, signature, values)
-
-    type_callable(function)(lambda context: typer)
-    for plain in (Lanes, types.Number, types.Boolean):
-        for pair in {(Lanes, plain), (plain, Lanes)}:
-            lower_builtin(function, *pair)(generate)
-
-
+_METHODS = {name: name for name in OPERATORS} | {
+    "div": "truediv",
+    "shift_left": "lshift",
+    "shift_right_arithmetic": "rshift",
+}
 for _name in INSTRUCTIONS:
-    if _name in OPERATORS:
-        _overload(getattr(operator, f"__{_name}__"), _arithmetic(_name))
-    else:
-        word(_arithmetic(_name), FUNCTION_NAMES.get(_name, _name), PRIMITIVES[_name].arity)
-_overload(operator.truediv, _arithmetic("div"))
+    _word = word(_arithmetic(_name), FUNCTION_NAMES.get(_name, _name))
+    for _method in (f"__{_METHODS.get(_name)}__", f"__i{_METHODS.get(_name)}__"):  # + and +=
+        if hasattr(operator, _method):
+            BUILTINS[getattr(operator, _method)] = _word
 
 
 @word
-def select(condition: Any, x: Any, y: Any) -> Any:
+def select(condition: Any, x: Any, y: Any) -> Meaning:
     values = common([x, y])
     type = Lanes(values.element, max(values.count, lanes_in(condition).count))
 
     def write(b: Builder, chosen: Native, *xs: Native) -> Native:
         return b.select(chosen, *(coerce(b, value, type) for value in xs))
 
-    return lowered(type.numba, [condition, x, y], write)
+    return type.numba, write
 
 
 def _define_casts(element: ElementType) -> None:
-    def converted(x: Any) -> Any:
+    def converted(x: Any) -> Meaning:
         source = lanes_in(x)
         to = Lanes(element, source.count)
-        return lowered(to.numba, [x], lambda b, value: convert(b, source, to, value))
+        return to.numba, lambda b, value: convert(b, source, to, value)
 
-    def reinterpreted(x: Any) -> Any:
+    def reinterpreted(x: Any) -> Meaning:
         to = Lanes(element, lanes_in(x).count)
-        return lowered(to.numba, [x], lambda b, value: b.bitcast(value, to.native))
+        return to.numba, lambda b, value: b.bitcast(value, to.native)
 
-    word(converted, str(element)).element = element
+    word(converted, str(element), element)
     word(reinterpreted, f"as_{element}")
 
 
@@ -119,23 +107,29 @@ for _element in REAL_ELEMENTS:
     _define_casts(_element)
 
 
+@_stands_for(bool)
+def _truth(x: Any) -> Meaning:
+    source = lanes_in(x)
+    return types.boolean, lambda b, value: convert(b, source, Lanes(BOOL), value)
+
+
 # Vectors
 
 
 @word
-def splat(x: Any, count: Any) -> Any:
+def splat(x: Any, count: Any) -> Meaning:
     type = Lanes(lanes_in(x).element, count.literal_value)
-    return lowered(type, [x, count], lambda b, value, _: coerce(b, value, type))
+    return type, lambda b, value, _: coerce(b, value, type)
 
 
 @word
-def lane_numbers(count: Any) -> Any:
-    type = Lanes(ELEMENTS["index"], count.literal_value)
-    return lowered(type, [count], lambda b, _: ir.Constant(type.native, list(range(type.count))))
+def lane_numbers(count: Any) -> Meaning:
+    type = Lanes(INDEX, count.literal_value)
+    return type, lambda b, _: ir.Constant(type.native, list(range(type.count)))
 
 
 @word
-def shuffle(x: Any, y: Any, lanes: Any) -> Any:
+def shuffle(x: Any, y: Any, lanes: Any) -> Meaning:
     """`lanes` is a string of numbers, since Numba keeps strings literal."""
     chosen = list(map(int, lanes.literal_value.split()))
 
@@ -143,24 +137,58 @@ def shuffle(x: Any, y: Any, lanes: Any) -> Any:
         picked = b.shuffle_vector(lhs, rhs, ir.Constant(ir.VectorType(_I32, len(chosen)), chosen))
         return picked if len(chosen) > 1 else b.extract_element(picked, _I32(0))
 
-    return lowered(Lanes(x.element, len(chosen)).numba, [x, y, lanes], write)
+    return Lanes(x.element, len(chosen)).numba, write
+
+
+# Loops
+
+
+@_stands_for(range)
+def _range(*bounds: Any) -> Meaning:
+    def write(b: Builder, *values: Native) -> Native:
+        start, stop = values[:2] if len(values) > 1 else (_I64(0), values[0])
+        step = values[2] if len(values) > 2 else _I64(1)
+        following = cgutils.alloca_once(b, _I64)
+        b.store(start, following)
+        return cgutils.make_anonymous_struct(b, [following, stop, step])
+
+    return Counter(), write
+
+
+@_stands_for("getiter")
+def _iterate(counter: Counter) -> Meaning:
+    return counter, lambda b, value: value
+
+
+@_stands_for("iternext")
+def _count(counter: Counter) -> Meaning:
+    """The next index, and whether it is in range."""
+
+    def write(b: Builder, value: Native) -> Native:
+        following, stop, step = cgutils.unpack_tuple(b, value, 3)
+        index, is_rising = b.load(following), b.icmp_signed(">", step, _I64(0))
+        b.store(b.add(index, step, flags=["nsw"]), following)
+        is_below, is_above = (b.icmp_signed(order, index, stop) for order in "<>")
+        return cgutils.make_anonymous_struct(b, [index, b.select(is_rising, is_below, is_above)])
+
+    return types.Pair(types.int64, types.boolean), write
 
 
 # Functions
 
 
-def vector(element: Any, count: int) -> Lanes:
-    return Lanes(element.element, count)
+def vector(element: Word, count: int) -> Lanes:
+    return Lanes(element.subject, count)
 
 
-def pointer(element: Any) -> Pointer:
-    return Pointer(element.element)
+def pointer(element: Word) -> Pointer:
+    return Pointer(element.subject)
 
 
 def _annotated(annotation: Any) -> Any:
-    if annotation is None or isinstance(annotation, types.Type):
-        return annotation or types.void
-    return Lanes(annotation.element).numba
+    if isinstance(annotation, Word):
+        return Lanes(annotation.subject).numba
+    return annotation or types.void
 
 
 class Function:
@@ -170,29 +198,24 @@ class Function:
         self.python, self.name, self.is_inlined = python, python.__name__, is_inlined
         *self.inputs, self.output = map(_annotated, python.__annotations__.values())
 
-    def caller(self) -> Any:
-        def typer(context: Any, *operands: Any) -> Any:
-            def write(b: Builder, packed: Native) -> Native:
-                result = (
-                    ir.VoidType() if self.output is types.void else lanes_in(self.output).native
-                )
-                return call_llvm(b, self.name, result, *cgutils.unpack_tuple(b, packed))
+    def call(self, *operands: Any) -> Meaning:
+        if list(map(types.unliteral, operands)) != self.inputs:
+            raise TypeError(f"{self.name} takes {self.inputs}, not {operands}")
+        return self.output, lambda b, *xs: call_llvm(b, self.name, native_type(self.output), *xs)
 
-            return lowered(self.output, [types.StarArgTuple.from_types(self.inputs)], write)
 
-        caller = intrinsic(typer)
-        caller.function = self
-        return caller
+def _callable(function: Function) -> Word:
+    return Word(function.name, function.call, function)
 
 
 def function(python: Callable[..., Any]) -> Any:
     """A function that is inlined where it is called."""
-    return Function(python, is_inlined=True).caller()
+    return _callable(Function(python, is_inlined=True))
 
 
 def subroutine(python: Callable[..., Any]) -> Any:
     """A function that stays one."""
-    return Function(python, is_inlined=False).caller()
+    return _callable(Function(python, is_inlined=False))
 
 
 VOCABULARY.update(vector=vector, pointer=pointer, function=function, subroutine=subroutine)

@@ -14,9 +14,9 @@ from refc.codegen.cpu.lanes import (
     call_llvm,
     coerce,
     lanes_in,
-    lowered,
 )
 from refc.codegen.cpu.language import REAL_ELEMENTS, word
+from refc.codegen.cpu.numba_target import Meaning
 from refc.dialects.core.types import BOOL, ELEMENTS, ElementType
 
 _I32, _I64, _VOID = cgutils.int32_t, ir.IntType(64), ir.VoidType()
@@ -78,37 +78,35 @@ class _Access:
             self._masked(("store", "scatter"), _VOID, [value], flags, [])
 
 
-def _load(pointer: Pointer, offset: Any, count: Any, *mask: Any) -> Any:
+def _load(pointer: Pointer, offset: Any, count: Any, *mask: Any) -> Meaning:
     def write(b: Builder, base: Native, at: Native, _: Native, flags: Native = None) -> Native:
         return _Access(b, pointer, count.literal_value, base, at).load(flags)
 
-    return lowered(
-        Lanes(pointer.element, count.literal_value).numba, [pointer, offset, count, *mask], write
-    )
+    return Lanes(pointer.element, count.literal_value).numba, write
 
 
-def _store(pointer: Pointer, offset: Any, value: Any, *mask: Any) -> Any:
+def _store(pointer: Pointer, offset: Any, value: Any, *mask: Any) -> Meaning:
     def write(b: Builder, base: Native, at: Native, stored: Native, flags: Native = None) -> None:
         _Access(b, pointer, lanes_in(value).count, base, at).store(stored, flags)
 
-    return lowered(types.void, [pointer, offset, value, *mask], write)
+    return types.void, write
 
 
-load, masked_load = word(_load, "load", 3), word(_load, "masked_load", 4)
-store, masked_store = word(_store, "store", 3), word(_store, "masked_store", 4)
+load, masked_load = word(_load, "load"), word(_load, "masked_load")
+store, masked_store = word(_store, "store"), word(_store, "masked_store")
 
 
 @word
-def advance(pointer: Pointer, offset: Any) -> Any:
-    return lowered(pointer, [pointer, offset], lambda b, base, by: b.gep(base, [by]))
+def advance(pointer: Pointer, offset: Any) -> Meaning:
+    return pointer, lambda b, base, by: b.gep(base, [by])
 
 
 def _define_view(element: ElementType) -> None:
-    def view(source: Any) -> Any:
+    def view(source: Any) -> Meaning:
         """From another pointer, or from an address."""
         to = Pointer(element)
         cast = "bitcast" if isinstance(source, Pointer) else "inttoptr"
-        return lowered(to, [source], lambda b, value: getattr(b, cast)(value, to.native))
+        return to, lambda b, value: getattr(b, cast)(value, to.native)
 
     word(view, f"{element}_at")
 
@@ -118,53 +116,63 @@ for _element in REAL_ELEMENTS:
 
 
 @word
-def prefetch(pointer: Pointer, offset: Any) -> Any:
+def prefetch(pointer: Pointer, offset: Any) -> Meaning:
     def write(b: Builder, base: Native, at: Native) -> None:
         address = b.bitcast(b.gep(base, [at]), cgutils.voidptr_t)
         read, second_cache, data = _I32(0), _I32(2), _I32(1)
         call_llvm(b, "llvm.prefetch.p0", _VOID, address, read, second_cache, data)
 
-    return lowered(types.void, [pointer, offset], write)
+    return types.void, write
 
 
 @word
-def address_of(pointer: Pointer) -> Any:
-    return lowered(types.int64, [pointer], lambda b, value: b.ptrtoint(value, _I64))
+def address_of(pointer: Pointer) -> Meaning:
+    return types.int64, lambda b, value: b.ptrtoint(value, _I64)
 
 
 @word
-def acquire(words: Pointer, offset: Any) -> Any:
+def acquire(words: Pointer, offset: Any) -> Meaning:
     def write(b: Builder, base: Native, at: Native) -> Native:
         return b.load_atomic(b.gep(base, [at]), "acquire", 8)
 
-    return lowered(types.int64, [words, offset], write)
+    return types.int64, write
 
 
 @word
-def release(words: Pointer, offset: Any, value: Any) -> Any:
+def release(words: Pointer, offset: Any, value: Any) -> Meaning:
     def write(b: Builder, base: Native, at: Native, stored: Native) -> None:
         b.store_atomic(stored, b.gep(base, [at]), "release", 8)
 
-    return lowered(types.void, [words, offset, value], write)
+    return types.void, write
 
 
 @word
-def fetch_add(words: Pointer, offset: Any, value: Any) -> Any:
+def fetch_add(words: Pointer, offset: Any, value: Any) -> Meaning:
     def write(b: Builder, base: Native, at: Native, added: Native) -> Native:
         return b.atomic_rmw("add", b.gep(base, [at]), added, "acq_rel")
 
-    return lowered(types.int64, [words, offset, value], write)
+    return types.int64, write
 
 
 @word
-def relax() -> Any:
+def relax() -> Meaning:
     """Tells the core that it is spinning. The toolchain defines it for each architecture."""
-    return lowered(types.void, [], lambda b: call_llvm(b, "refc_relax", _VOID))
+    return types.void, lambda b: call_llvm(b, "refc_relax", _VOID)
 
 
 @word
-def run_kernel(kernel: Any, task: Any, scratch: Any, arguments: Any) -> Any:
+def call_address(address: Any) -> Meaning:
+    """Calls a C function with a null pointer, and gives what it returns."""
+
+    def write(b: Builder, target: Native) -> Native:
+        return b.call(b.inttoptr(target, ir.FunctionType(_I64, [_I64]).as_pointer()), [_I64(0)])
+
+    return types.int64, write
+
+
+@word
+def run_kernel(kernel: Any, task: Any, scratch: Any, arguments: Any) -> Meaning:
     def write(b: Builder, address: Native, *values: Native) -> None:
         b.call(b.inttoptr(address, ir.FunctionType(_VOID, [_I64] * 3).as_pointer()), values)
 
-    return lowered(types.void, [kernel, task, scratch, arguments], write)
+    return types.void, write

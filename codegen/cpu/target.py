@@ -78,7 +78,7 @@ class CpuProgram:
         # Numba is slow to import, and a warm cache needs none of it.
         from refc.codegen.cpu.toolchain import Toolchain
 
-        return Toolchain(self._processor.instruction_set)
+        return Toolchain(self._processor)
 
     def _key(self, source: str) -> str:
         return digest(_toolchain_digest(), repr(self._processor), source)

@@ -1,0 +1,187 @@
+"""A Numba target whose functions and operators are `Word`s, and which needs no runtime.
+
+Numba's own CPU target loads all that it knows of NumPy, and tries it at every operator. That
+takes several times as long as compiling a kernel.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import cache, cached_property
+from types import SimpleNamespace
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import base, bytecode, callconv, compiler, funcdesc, lowering, typeinfer, typing
+from numba.core import ir as numba_ir
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.interpreter import Interpreter
+from numba.core.targetconfig import ConfigStack
+from numba.extending import models, register_model
+
+from refc.codegen.cpu.lanes import Builder, Native
+
+# The type of a result, and what writes it from a builder and the operands' values.
+Meaning = tuple[Any, Callable[..., Native]]
+
+
+class Word(types.Opaque):  # type: ignore[misc]
+    """A function that kernels call. `define` gives its meaning for its operands' types.
+
+    It is its own Numba type. `subject` is the element type or the function that it names.
+    """
+
+    def __init__(self, name: str, define: Callable[..., Meaning], subject: Any = None) -> None:
+        self.define, self.subject = cache(define), subject
+        super().__init__(name)
+
+    @property
+    def key(self) -> Any:
+        return self.define
+
+
+register_model(Word)(models.OpaqueModel)
+
+BUILTINS: dict[Any, Word] = {}  # what stands for an operator, for `range`, or for a step of `for`
+
+
+def _word_for(value: Any) -> Word | None:
+    if isinstance(value, Word):
+        return value
+    return BUILTINS.get(value) if callable(value) or isinstance(value, str) else None
+
+
+class _Typing(typing.BaseContext):  # type: ignore[misc]
+    def resolve_value_type(self, value: Any) -> Any:
+        return _word_for(value) or super().resolve_value_type(value)
+
+    def resolve_function_type(self, function: Any, operands: Any, keywords: Any) -> Any:
+        if (word := _word_for(function)) is None:
+            raise TypeError(f"the kernel language has no {function}")
+        return typing.signature(word.define(*operands)[0], *operands)
+
+    def resolve_static_getitem(self, value: Any, index: int) -> Any:
+        return typing.signature(value[index], value, types.int64)
+
+
+class _Target(base.BaseContext):  # type: ignore[misc]
+    @cached_property
+    def call_conv(self) -> Any:
+        return callconv.MinimalCallConv(self)
+
+    def codegen(self) -> None:
+        """The toolchain generates the code."""
+
+    def get_abi_sizeof(self, type: Any) -> int:
+        """Only debug information asks, and there is none."""
+        return 0
+
+    def get_constant_generic(self, b: Builder, type: Any, value: Any) -> Native:
+        if isinstance(type, types.Opaque | types.StringLiteral | types.Module):
+            return self.get_dummy_value()
+        if isinstance(type, types.BaseTuple):
+            items = [self.get_constant_generic(b, *pair) for pair in zip(type, value, strict=True)]
+            return self.make_tuple(b, type, items)
+        return self.get_value_type(type)(value)
+
+    def cast(self, b: Builder, value: Native, source: Any, to: Any) -> Native:
+        if source is to or types.unliteral(source) is to:
+            return value
+        return super().cast(b, value, source, to)
+
+    def pair_first(self, b: Builder, pair: Native, type: Any) -> Native:
+        return b.extract_value(pair, 0)
+
+    def pair_second(self, b: Builder, pair: Native, type: Any) -> Native:
+        return b.extract_value(pair, 1)
+
+
+class _Interpreter(Interpreter):  # type: ignore[misc]
+    def post_process(self, peepholes: Any, code: Any) -> Any:
+        """The peepholes are for lists, dicts and `with`."""
+        return code
+
+
+class _Inference(typeinfer.TypeInferer):  # type: ignore[misc]
+    def typeof_global(self, statement: Any, target: Any, variable: Any) -> None:
+        if word := _word_for(variable.value):
+            self.lock_type(target.name, word, statement.loc)
+        else:
+            super().typeof_global(statement, target, variable)
+
+
+class _Lowering(lowering.Lower):  # type: ignore[misc]
+    def emit_environment_object(self) -> None:
+        """A kernel refers to no Python object."""
+
+    def lower_block(self, block: Any) -> None:
+        """Numba's own formats each statement as text, in case it fails."""
+        for statement in block.body:
+            self.loc = statement.loc
+            if isinstance(statement, numba_ir.Assign):
+                name = statement.target.name
+                self.storevar(self.lower_assign(self.typeof(name), statement), name)
+            else:
+                self.lower_inst(statement)
+
+    def lower_expr(self, result: Any, expression: Any) -> Native:
+        match expression.op:
+            case "call":
+                word, operands = self.typeof(expression.func.name), expression.args
+            case "binop" | "inplace_binop":
+                word, operands = BUILTINS[expression.fn], [expression.lhs, expression.rhs]
+            case "getiter" | "iternext":
+                word, operands = BUILTINS[expression.op], [expression.value]
+            case "static_getitem":
+                items = self.loadvar(expression.value.name)
+                return self.builder.extract_value(items, expression.index)
+            case _:
+                return super().lower_expr(result, expression)
+        gives, write = word.define(*(self.typeof(x.name) for x in operands))
+        value = write(self.builder, *(self.loadvar(x.name) for x in operands))
+        if gives is types.void:
+            return self.context.get_dummy_value()
+        return self.context.cast(self.builder, value, gives, result)
+
+
+@cache
+def _target() -> _Target:
+    return _Target(_Typing(), "cpu")
+
+
+def native_type(type: Any) -> Any:
+    with global_compiler_lock:
+        return ir.VoidType() if type is types.void else _target().get_value_type(type)
+
+
+def lower(python: Callable[..., Any], inputs: Sequence[Any], output: Any) -> Any:
+    """An LLVM function in a module of its own. It stores its result through its first argument."""
+    with global_compiler_lock, ConfigStack().enter(compiler.Flags()):
+        identity = bytecode.FunctionIdentity.from_function(python)
+        code = _Interpreter(identity).interpret(bytecode.ByteCode(identity))
+        descriptor = funcdesc.PythonFunctionDescriptor.from_specialized_function(
+            code,
+            *_infer(code, inputs, output),
+            mangler=lambda *_, **__: f"{python.__name__}.body",
+            inline=True,
+            noalias=False,
+            abi_tags=(),
+        )
+        library = SimpleNamespace(create_ir_module=ir.Module, add_ir_module=lambda module: None)
+        lowered = _Lowering(_target(), library, descriptor, code)
+        lowered.lower()
+        return lowered.function
+
+
+def _infer(code: Any, inputs: Sequence[Any], output: Any) -> Any:
+    """The types of the variables, of the result and of the calls."""
+    target = _target()
+    no_warnings = SimpleNamespace(catch_warnings=lambda filename, lineno: nullcontext())
+    inference = _Inference(target.typing_context, code, no_warnings)
+    with target.typing_context.callstack.register(target.target, inference, code.func_id, inputs):
+        for position, (name, type) in enumerate(zip(code.arg_names, inputs, strict=True)):
+            inference.seed_argument(name, position, type)
+        inference.seed_return(output)
+        inference.build_constraint()
+        inference.propagate()
+        return inference.unify()
