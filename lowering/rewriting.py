@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
+from xdsl.dialects.builtin import FileLineColLoc
 from xdsl.ir import Block, Operation
 
 from refc.dialects import hal
@@ -24,7 +25,7 @@ class Inserter(Emitter):
     def _place(self, op: Op) -> None:
         assert self.anchor.parent
         for new in walk(op):
-            if new.where is None:
+            if not isinstance(new.location, FileLineColLoc):
                 new.location = self.anchor.location
         if hal.PIN in self.anchor.attributes and can_be_pinned(op):
             op.attributes.setdefault(hal.PIN, self.anchor.attributes[hal.PIN])
@@ -46,7 +47,8 @@ def can_be_pinned(op: Op) -> bool:
 
 def erase(op: Operation) -> None:
     op.detach()
-    op.erase()
+    op.drop_all_references()
+    assert all(result.first_use is None for result in op.results), f"{op.name} is still used"
 
 
 def replace(op: Operation, values: Sequence[Value]) -> None:

@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import UnrankedTensorType
 from xdsl.ir import Attribute, TypeAttribute
 from xdsl.parser import Parser, ParserState
 from xdsl.utils.lexer import Input
+from xdsl.utils.mlir_lexer import MLIRToken
 from xdsl.utils.mlir_lexer import MLIRTokenKind as Token
 
 from refc.dialects.core import literals
@@ -42,6 +43,26 @@ class BuiltinParser(Parser):
         self._parser_state = ParserState(Lexer(Input(text, filename)))
         self._text = text
         self._shaped_types: dict[str, TypeAttribute] = {}
+
+    # These are as xDSL's, with fewer calls: they run several times for each token.
+
+    @property
+    def pos(self) -> int:
+        return self._parser_state.current_token.start  # type: ignore[attr-defined, no-any-return]
+
+    def _consume_token(self, expected_kind: Token | None = None) -> MLIRToken:
+        state = self._parser_state
+        token, state.current_token = state.current_token, state.lexer.lex()
+        return token
+
+    def parse_optional_characters(self, text: Any) -> Any:
+        state = self._parser_state
+        if state.current_token.text != text:
+            return None
+        state.current_token = state.lexer.lex()
+        return text
+
+    parse_optional_punctuation = parse_optional_characters  # type: ignore[assignment]
 
     def _read(self, position: int, read: Callable[..., T], *arguments: object) -> T:
         try:

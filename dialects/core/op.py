@@ -10,17 +10,31 @@ Fields read as plain Python values. `check` holds an op's constraints, `evaluate
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from itertools import accumulate, pairwise
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
-from xdsl.dialects.builtin import FileLineColLoc
-from xdsl.ir import Attribute, Block, Operation, OpResult, OpTraits, Region, SSAValue
+from xdsl.dialects.builtin import UNKNOWN_LOC, FileLineColLoc, LocationAttr
+from xdsl.ir import (
+    Attribute,
+    Block,
+    Operation,
+    OpResult,
+    OpTraits,
+    Region,
+    SSAValue,
+    SSAValues,
+    Use,
+)
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
 from refc.dialects.core import syntax
 from refc.dialects.core.attributes import IntsAttr
 from refc.dialects.core.kinds import Kind
+from refc.dialects.core.nominal import Nominal
 from refc.dialects.core.types import I32, ElementType, TensorType, element_of, type_of
 from refc.errors import CompileError
 
@@ -66,12 +80,11 @@ class Property(Field, Generic[T]):
     def __init__(
         self, kind: Kind[T], keyword: str | None = None, default: T | None = None, key: str = ""
     ) -> None:
-        self.kind, self.keyword, self.default, self._key = kind, keyword, default, key
+        self.kind, self.keyword, self.default = kind, keyword, default
+        self.key = key  # its name in the IR
 
-    @property
-    def key(self) -> str:
-        """Its name in the IR."""
-        return self._key or self.name
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name, self.key = name, self.key or name
 
     def __get__(self, op: Op, owner: type) -> T:
         attribute = op.properties.get(self.key)
@@ -88,8 +101,20 @@ class Option(Property[T]):
         return super().__get__(op, owner) if self.key in op.properties else None
 
 
-class Op(Operation):
+class _Result(OpResult):
+    """As xDSL's, with no call of Python for what passes do most."""
+
+    __hash__, __eq__ = object.__hash__, object.__eq__
+    type = property(attrgetter("_type"))
+
+
+class _Values(SSAValues[Any]):
+    __getitem__ = tuple.__getitem__  # type: ignore[assignment]
+
+
+class Op(Operation, metaclass=Nominal):
     traits = OpTraits(tuple)
+    __hash__, __eq__ = object.__hash__, object.__eq__
 
     is_pure: ClassVar[bool] = True  # may be dropped when unused, and merged with an equal op
     is_isolated: ClassVar[bool] = False  # its regions cannot see outside values
@@ -105,56 +130,87 @@ class Op(Operation):
     operand_fields: ClassVar[tuple[OperandField, ...]] = ()
     property_fields: ClassVar[tuple[Property[Any], ...]] = ()
     body_fields: ClassVar[tuple[Body, ...]] = ()
+    _variadic_count: ClassVar[int] = 0
 
     def __init_subclass__(cls) -> None:
         declared = {name: f for base in reversed(cls.__mro__) for name, f in vars(base).items()}
         cls.operand_fields = tuple(f for f in declared.values() if isinstance(f, OperandField))
         cls.property_fields = tuple(f for f in declared.values() if isinstance(f, Property))
         cls.body_fields = tuple(f for f in declared.values() if isinstance(f, Body))
+        cls._variadic_count = sum(isinstance(f, Operands) for f in cls.operand_fields)
+
+    @classmethod
+    def create(
+        cls,
+        *,
+        operands: Sequence[Value] = (),
+        result_types: Sequence[Attribute] = (),
+        properties: Mapping[str, Attribute] = {},
+        attributes: Mapping[str, Attribute] = {},
+        location: LocationAttr | None = None,
+        successors: Sequence[Block] = (),
+        regions: Sequence[Region] = (),
+    ) -> Self:
+        """As xDSL's, in a third of the time."""
+        op = cls.__new__(cls)
+        op._operands = _Values(operands)
+        op._operand_uses = tuple([Use(op, n) for n in range(len(operands))])
+        for operand, use in zip(operands, op._operand_uses, strict=True):
+            operand.add_use(use)
+        op.results = _Values([_Result(type, op, n) for n, type in enumerate(result_types)])
+        op.properties, op.attributes = dict(properties), dict(attributes)
+        op.location = location or UNKNOWN_LOC
+        if successors:
+            op.successors = successors
+        for region in regions:
+            op.add_region(region)
+        return op
 
     @classmethod
     def build(cls, *result_types: Attribute, more: Sequence[Block] = (), **fields: Any) -> Self:
         """A new op, from its result types and its fields by name."""
-        groups = [
-            [fields.pop(f.name)] if isinstance(f, Operand) else list(fields.pop(f.name, ()))
-            for f in cls.operand_fields
-        ]
-        properties = {
-            f.key: f.kind.encode(fields.pop(f.name))
-            for f in cls.property_fields
-            if f.name in fields
-        }
+        operands, sizes, properties = list[Value](), [], {}
+        for field in cls.operand_fields:
+            is_single = isinstance(field, Operand)
+            group = [fields.pop(field.name)] if is_single else list(fields.pop(field.name, ()))
+            operands += group
+            sizes.append(len(group))
+        for declared in cls.property_fields:
+            if declared.name in fields:
+                properties[declared.key] = declared.kind.encode(fields.pop(declared.name))
         if cls.has_segments():
-            properties[syntax.SEGMENT_SIZES] = IntsAttr.of(map(len, groups), I32)
+            properties[syntax.SEGMENT_SIZES] = IntsAttr.of(sizes, I32)
         blocks = [*(fields.pop(f.name) for f in cls.body_fields), *more]
         assert not fields, fields
         return cls.create(
-            operands=[value for group in groups for value in group],
+            operands=operands,
             result_types=result_types,
             properties=properties,
-            regions=[Region(block) for block in blocks],
+            regions=list(map(Region, blocks)),
         )
 
     @classmethod
     def has_segments(cls) -> bool:
         """Whether the op must record how its operands divide into groups."""
-        variadic = sum(isinstance(f, Operands) for f in cls.operand_fields)
-        return variadic > 1 and not cls.has_equal_groups
+        return cls._variadic_count > 1 and not cls.has_equal_groups
 
     def group_sizes(self) -> tuple[int, ...]:
         if isinstance(sizes := self.properties.get(syntax.SEGMENT_SIZES), IntsAttr):
             return sizes.values
-        is_single = [isinstance(f, Operand) for f in self.operand_fields]
-        share = max(0, len(self._operands) - sum(is_single)) // (is_single.count(False) or 1)
-        return tuple(1 if single else share for single in is_single)
+        return _equal_shares(self.operand_fields, len(self._operands))
 
     def group(self, name: str) -> tuple[Value, ...]:
-        start = 0
-        for field, size in zip(self.operand_fields, self.group_sizes(), strict=True):
-            if field.name == name:
-                return tuple(self._operands)[start : start + size]
-            start += size
-        raise AttributeError(name)
+        if (span := _spans(self.operand_fields, self.group_sizes()).get(name)) is None:
+            raise AttributeError(name)
+        return tuple.__getitem__(self._operands, span)
+
+    @property
+    def operand_types(self) -> tuple[Attribute, ...]:
+        return tuple([value._type for value in self._operands])
+
+    @property
+    def result_types(self) -> tuple[Attribute, ...]:
+        return tuple([value._type for value in self.results])
 
     @property
     def result(self) -> OpResult:
@@ -199,6 +255,19 @@ class Op(Operation):
         syntax.print_op(self, printer)
 
 
+@lru_cache(maxsize=4096)
+def _equal_shares(fields: tuple[OperandField, ...], count: int) -> tuple[int, ...]:
+    is_single = [isinstance(field, Operand) for field in fields]
+    share = max(0, count - sum(is_single)) // (is_single.count(False) or 1)
+    return tuple(1 if single else share for single in is_single)
+
+
+@lru_cache(maxsize=4096)
+def _spans(fields: tuple[OperandField, ...], sizes: tuple[int, ...]) -> dict[str, slice]:
+    ends = pairwise(accumulate(sizes, initial=0))
+    return {field.name: slice(*span) for field, span in zip(fields, ends, strict=False)}
+
+
 class Terminator(Op):
     """Ends a block and hands `values` to the op that owns it."""
 
@@ -216,24 +285,39 @@ def describe_location(location: Attribute) -> str | None:
 
 def ops_of(block: Block) -> list[Op]:
     """A snapshot, so the block may change while it is walked."""
-    return [op for op in block.ops if isinstance(op, Op)]
+    found, op = [], block._first_op
+    while op is not None:
+        if isinstance(op, Op):
+            found.append(op)
+        op = op._next_op
+    return found
 
 
 def walk(root: Operation | Block) -> list[Op]:
     """A snapshot of all ops in `root`, each before those nested in it."""
     found: list[Op] = []
-
-    def visit(op: Operation) -> None:
-        if isinstance(op, Op):
-            found.append(op)
-        for region in op.regions:
-            for block in region.blocks:
-                for nested in block.ops:
-                    visit(nested)
-
-    for op in root.ops if isinstance(root, Block) else [root]:
-        visit(op)
+    if isinstance(root, Operation):
+        _collect(root, found)
+    else:
+        _collect_block(root, found)
     return found
+
+
+def _collect(op: Operation, found: list[Op]) -> None:
+    if isinstance(op, Op):
+        found.append(op)
+    for region in op.regions:
+        block = region._first_block
+        while block is not None:
+            _collect_block(block, found)
+            block = block._next_block
+
+
+def _collect_block(block: Block, found: list[Op]) -> None:
+    op = block._first_op
+    while op is not None:
+        _collect(op, found)
+        op = op._next_op
 
 
 def last_op(block: Block) -> Op:
@@ -247,8 +331,10 @@ def yielded(block: Block) -> tuple[Value, ...]:
 
 def captures(op: Op) -> list[Value]:
     """The outside values that an op's regions use, in order of first use."""
+    if not op.regions:
+        return []
     nested = walk(op)[1:]
     inside: set[Value] = {result for inner in nested for result in inner.results}
     inside.update(arg for inner in (op, *nested) for block in inner.blocks for arg in block.args)
-    used = (value for inner in nested for value in inner.operands)
+    used = (value for inner in nested for value in inner._operands)
     return list(dict.fromkeys(value for value in used if value not in inside))

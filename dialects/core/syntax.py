@@ -130,8 +130,13 @@ def parse_rest(
 def _parse_signature(
     cls: type[Op], parser: Parser, operand_count: int
 ) -> tuple[list[Attribute], list[Attribute]]:
+    inputs = parser.parse_optional_comma_separated_list(parser.Delimiter.PAREN, parser.parse_type)
+    if inputs is not None:
+        if parser._current_token.text != "->":
+            parser.raise_error("expected '->'")
+        return list(inputs), parse_result_types(parser)
     types = parse_types(parser)
-    if isinstance(types[0], FunctionType):
+    if isinstance(types[0], FunctionType):  # an alias
         return list(types[0].inputs), list(types[0].outputs)
     if cls.result_count == 0:
         return types, []

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Attribute, Block, Operation
+from xdsl.ir import Block, Operation
 
 from refc.dialects.core.op import Op, Operand, Value, describe_location
 from refc.dialects.core.quantized import QuantizedType, check_quantized_shape
@@ -35,18 +35,20 @@ def _as_op(op: Operation) -> Op:
 
 
 def _verify_op(op: Op, visible: set[Value]) -> None:
-    if not visible.issuperset(op.operands):
+    operands = op._operands
+    if not visible.issuperset(operands):
         raise op.error("uses a value that is not defined before it")
     _verify_fields(op)
-    _verify_quantized(op, (*op.operand_types, *op.result_types))
-    for block in op.blocks:
-        _verify_block(op, block, visible)
-        _verify_quantized(op, block.arg_types)  # last, so that an op that uses one is named
+    _verify_quantized(op, (*operands, *op.results))
+    for region in op.regions:
+        _verify_block(op, region.block, visible)
+        _verify_quantized(op, region.block.args)  # last, so that an op that uses one is named
     op.check()
 
 
-def _verify_quantized(op: Op, types: Iterable[Attribute]) -> None:
-    for type in types:
+def _verify_quantized(op: Op, values: Iterable[Value]) -> None:
+    for value in values:
+        type = value.type
         if isinstance(type, TensorType) and isinstance(type.element, QuantizedType):
             is_per_tensor = type.element.quantization.dimension is None
             op.require(is_per_tensor or op.takes_per_axis, "it takes no per-axis quantized tensor")
@@ -71,15 +73,15 @@ def _verify_block(owner: Op, block: Block, visible: set[Value]) -> None:
 
 
 def _verify_fields(op: Op) -> None:
-    sizes = op.group_sizes()
-    if len(sizes) != len(op.operand_fields) or sum(sizes) != len(op.operands):
-        raise op.error(f"cannot take {len(op.operands)} operands")
-    operands = iter(op.operands)
+    sizes, types = op.group_sizes(), op.operand_types
+    if len(sizes) != len(op.operand_fields) or sum(sizes) != len(types):
+        raise op.error(f"cannot take {len(types)} operands")
+    remaining = iter(types)
     for field, size in zip(op.operand_fields, sizes, strict=True):
         if size < 0 or (isinstance(field, Operand) and size != 1):
             raise op.error(f"cannot take {size} operands as '{field.name}'")
         for _ in range(size):
-            if not isinstance(type := next(operands).type, field.accepts):
+            if not isinstance(type := next(remaining), field.accepts):
                 raise op.error(f"cannot take {type} as '{field.name}'")
     if op.result_count not in (None, len(op.results)):
         raise op.error(f"cannot give {len(op.results)} results")
@@ -91,5 +93,5 @@ def _verify_fields(op: Op) -> None:
     extra = len(op.regions) - len(op.body_fields)
     if extra < 0 or (extra and not op.has_more_regions):
         raise op.error(f"cannot have {len(op.regions)} regions")
-    if op.successors or any(len(region.blocks) != 1 for region in op.regions):
+    if op._successors or (op.regions and any(len(region.blocks) != 1 for region in op.regions)):
         raise op.error("must have one block in each region: branches are not supported")

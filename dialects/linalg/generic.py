@@ -71,6 +71,10 @@ class Structured(Sized):
     def nest(self) -> Nest:
         raise NotImplementedError
 
+    @property
+    def is_map(self) -> bool:
+        return self.nest.is_map
+
     def dynamic_sizes(self, position: int) -> Sequence[Value]:
         return dynamic_sizes(self.group("outs")[position])
 
@@ -160,6 +164,10 @@ class Generic(Structured):
         self.require(self.body.arg_types == elements, "the body takes an element of each operand")
         yields = last_op(self.body).operand_types == elements[len(self.ins) :]
         self.require(yields, "the body yields an element of each result")
+
+    @property
+    def is_map(self) -> bool:
+        return "reduction" not in self.iterator_types
 
     @property
     def nest(self) -> Nest:

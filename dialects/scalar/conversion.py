@@ -1,6 +1,5 @@
 """Between scalar expressions and `arith` ops."""
 
-from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
@@ -34,7 +33,7 @@ class Emitter:
 
     def __init__(self, insert: Callable[[Op], object]) -> None:
         self._insert = insert
-        self.values: ChainMap[Scalar, Value] = ChainMap()
+        self.values: dict[Scalar, Value] = {}
 
     def insert(self, op: OpT) -> OpT:
         self._insert(op)
@@ -42,14 +41,16 @@ class Emitter:
 
     @contextmanager
     def scope(self) -> Iterator[None]:
-        """For a nested block, whose values cannot be used after it."""
-        self.values = self.values.new_child()
+        """For a nested block. The values that it adds cannot be used after it."""
+        count = len(self.values)
         yield
-        self.values = self.values.parents
+        while len(self.values) > count:
+            self.values.popitem()
 
     def emit(self, root: Scalar) -> Value:
-        for node in nodes([root], self.values.__contains__):
-            self.values[node] = self.emit_node(node)
+        if root not in self.values:
+            for node in nodes([root], self.values.__contains__):
+                self.values[node] = self.emit_node(node)
         return self.values[root]
 
     def emit_node(self, node: Scalar) -> Value:
@@ -101,7 +102,7 @@ def lift(
     *ops, terminator = ops_of(block)
     for op in ops:
         if isinstance(op, arith.Arithmetic):
-            args = lifted(op.operands)
+            args = lifted(op.arguments)
             is_cast = op.primitive in ("convert", "bitcast")
             node = (
                 cast(op.primitive, args[0], op.element_type)

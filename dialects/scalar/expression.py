@@ -7,8 +7,10 @@ object, so `is` and `==` compare structure, and common subexpressions are shared
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from threading import Lock
 from typing import Any, ClassVar
 from weakref import WeakValueDictionary
@@ -19,6 +21,13 @@ from refc.dialects.core.op import Value
 from refc.dialects.core.types import BOOL, INDEX, ElementType, complex_type, element_of
 from refc.dialects.scalar.primitives import COMPARISONS, ON_BOOLEANS, compute
 from refc.elements import rounded
+
+# What Python computes as `compute` does, but for wrapping, and many times sooner.
+_ON_INTEGERS: dict[str, Callable[[int, int], int]] = {
+    **{name: getattr(operator, name) for name in ("add", "sub", "mul", *COMPARISONS)},
+    "max": max,
+    "min": min,
+}
 
 
 class _Interned(type):
@@ -104,7 +113,7 @@ class Constant(Scalar):
     def value(self) -> Any:
         return np.frombuffer(self.bits, self.type.dtype)[0]
 
-    @property
+    @cached_property
     def known(self) -> int | None:
         if self.type.kind not in "biu":
             return None
@@ -170,7 +179,12 @@ def constant(value: Any, type: ElementType = INDEX) -> Scalar:
         exact = np.asarray(value, np.float64 if isinstance(value, int) else None)
         is_ready = exact.dtype == type.dtype
         return Constant(type, (), (exact if is_ready else rounded(exact, type.dtype)).tobytes())
-    return Constant(type, (), (int(value) % 2**type.bits).to_bytes(type.bytes, "little"))
+    return _integer(int(value), type)
+
+
+@lru_cache(maxsize=4096)
+def _integer(value: int, type: ElementType) -> Scalar:
+    return Constant(type, (), (value % 2**type.bits).to_bytes(type.bytes, "little"))
 
 
 def as_scalar(value: Operand, type: ElementType = INDEX) -> Scalar:
@@ -207,14 +221,18 @@ def _wrapped(number: int) -> int:
 def linear(terms: Iterable[tuple[Index, int]], offset: int = 0) -> Index:
     merged: dict[Scalar, int] = {}
     for term, factor in terms:
-        inner, inner_offset = terms_of(term)
-        offset += factor * inner_offset
-        for atom, inner_factor in inner.items():
-            merged[atom] = merged.get(atom, 0) + factor * inner_factor
-    merged, offset = {atom: _wrapped(factor) for atom, factor in merged.items()}, _wrapped(offset)
-    atoms = [atom for atom, factor in merged.items() if factor]
-    atoms.sort(key=lambda atom: atom.position if isinstance(atom, Loop) else -1)
-    factors = tuple(merged[atom] for atom in atoms)
+        if isinstance(term, Linear):
+            offset += factor * term.offset
+            for atom, inner_factor in zip(term.args, term.factors, strict=True):
+                merged[atom] = merged.get(atom, 0) + factor * inner_factor
+        elif (known := term.known) is not None:
+            offset += factor * known
+        else:
+            merged[term] = merged.get(term, 0) + factor
+    atoms, offset = [atom for atom, factor in merged.items() if _wrapped(factor)], _wrapped(offset)
+    if len(atoms) > 1:
+        atoms.sort(key=lambda atom: atom.position if isinstance(atom, Loop) else -1)
+    factors = tuple([_wrapped(merged[atom]) for atom in atoms])
     if factors == (1,) and offset == 0:
         return atoms[0]
     return Linear(INDEX, tuple(atoms), factors, offset) if atoms else constant(offset)
@@ -222,9 +240,12 @@ def linear(terms: Iterable[tuple[Index, int]], offset: int = 0) -> Index:
 
 def apply(primitive: str, *operands: Operand) -> Scalar:
     """Python numbers take the type of the expression beside them."""
-    values = operands[1:] if primitive == "select" else operands
-    type = next((value.type for value in values if isinstance(value, Scalar)), INDEX)
-    args = tuple(as_scalar(operand, type) for operand in operands)
+    type = INDEX
+    for value in operands[primitive == "select" :]:
+        if isinstance(value, Scalar):
+            type = value.type
+            break
+    args = tuple([x if isinstance(x, Scalar) else constant(x, type) for x in operands])
     if type.is_complex or primitive == "complex":
         return _apply_complex(primitive, args)
     if type is BOOL:
@@ -277,6 +298,9 @@ def _simplify(primitive: str, args: tuple[Scalar, ...], type: ElementType) -> Sc
     x, y = args[0], args[-1]
     if primitive == "select":
         return (y if y is args[1] else None) if x.known is None else args[2 - x.known]
+    if primitive in _ON_INTEGERS and x.known is not None and y.known is not None:
+        result = BOOL if primitive in COMPARISONS else type
+        return _integer(int(_ON_INTEGERS[primitive](x.known, y.known)), result)
     if type is INDEX and primitive in ("add", "sub"):
         return linear([(x, 1), (y, 1 if primitive == "add" else -1)])
     for variable, fixed in ((x, y), (y, x)):
@@ -357,14 +381,18 @@ def all_of(conditions: Iterable[Scalar]) -> Scalar:
 def nodes(roots: Iterable[Scalar], skip: Callable[[Scalar], bool] | None = None) -> list[Scalar]:
     """Every node once, arguments first. It does not recurse, since chains can be long."""
     order: dict[Scalar, None] = {}
-    stack = [(root, False) for root in roots][::-1]
+    stack: list[tuple[Scalar | None, Iterator[Scalar]]] = [(None, iter(roots))]
     while stack:
-        node, is_ready = stack.pop()
-        if is_ready:
+        for node in stack[-1][1]:
+            if node in order or (skip and skip(node)):
+                continue
+            if node.args:
+                stack.append((node, iter(node.args)))
+                break
             order[node] = None
-        elif node not in order and not (skip and skip(node)):
-            stack.append((node, True))
-            stack += [(arg, False) for arg in reversed(node.args)]
+        else:
+            if (finished := stack.pop()[0]) is not None:
+                order[finished] = None
     return list(order)
 
 
@@ -377,7 +405,7 @@ def rewrite(
     roots = list(roots)
     new = dict(replacements or {})
     for node in nodes(roots, new.__contains__):
-        args = tuple(new[arg] for arg in node.args)
+        args = tuple([new[arg] for arg in node.args])
         rebuilt = node if args == node.args else node.with_args(args)
         new[node] = change(rebuilt) if change else rebuilt
     return [new[root] for root in roots]

@@ -27,11 +27,12 @@ def outline_dispatches(module: ModuleOp) -> None:
 
 
 def _kind(region: flow.DispatchRegion) -> str:
-    ops = ops_of(region.body)
-    nests = [op.nest for op in ops if isinstance(op, linalg.Structured)]
-    if not nests or nests[0].destinations:
-        return "scatter" if nests else "sort"
-    return "contract" if nests[0].factors() else "map" if all(n.is_map for n in nests) else "reduce"
+    ops = [op for op in ops_of(region.body) if isinstance(op, linalg.Structured)]
+    if not ops or isinstance(ops[0], linalg.Scatter):
+        return "scatter" if ops else "sort"
+    if not ops[0].is_map and ops[0].nest.factors():
+        return "contract"
+    return "map" if all(op.is_map for op in ops) else "reduce"
 
 
 def _outline(region: flow.DispatchRegion, name: str, before_function: Inserter) -> None:
@@ -51,7 +52,8 @@ def _outline(region: flow.DispatchRegion, name: str, before_function: Inserter) 
     move_to_end(ops_of(region.body)[:-1], body)
     body.add_op(func.Return.build(values=yielded(region.body)))
     for op in walk(body):
-        op.operands = [inside.get(value, value) for value in op.operands]
+        if not inside.keys().isdisjoint(op.operands):
+            op.operands = [inside.get(value, value) for value in op.operands]
         hal.pin(op, None)  # any device can run an executable
         if op.where is None:
             op.location = region.location

@@ -83,8 +83,10 @@ class Builder(Inserter):
         size = as_scalar(size)
         if size.known is None:
             return self.leaf(size)
+        if size.known >= 0:
+            return size
         self.require(size >= 0, "has the negative size {0}", size)
-        return size if size.known >= 0 else as_scalar(0)
+        return as_scalar(0)
 
     def on_host(self, value: Value, *index: int, type: ElementType = INDEX) -> Scalar:
         """An element of an integer or boolean tensor, for the host to use."""
@@ -129,7 +131,8 @@ class Builder(Inserter):
         """The one size that all of these must be."""
         first, *rest = sorted(map(self.size, sizes), key=lambda size: size.known is None)
         for size in rest:
-            self.require(size.eq(first), "needs equal sizes, but has {0} and {1}", first, size)
+            if size is not first:
+                self.require(size.eq(first), "needs equal sizes, but has {0} and {1}", first, size)
         return first
 
     def common_shape(self, *values: Value) -> list[Index]:
@@ -149,6 +152,8 @@ class Builder(Inserter):
     def refined(self, value: Value, declared: Value) -> Value:
         """`value`, with the static sizes that the program declares for it, and no bounds."""
         if not isinstance(value.type, TensorType) or not isinstance(declared.type, TensorType):
+            return value
+        if value.type == declared.type and value.type.is_static:
             return value
         return self.reshape(value, self.declared_sizes(sizes_of(value), declared.type))
 

@@ -1,0 +1,10 @@
+"""A metaclass that makes `isinstance` cheap. Passes spend much of their time in it."""
+
+from abc import ABCMeta
+
+
+class Nominal(ABCMeta):
+    """Only subclasses count, where xDSL's abstract classes also look for registered ones."""
+
+    __instancecheck__ = type.__instancecheck__
+    __subclasscheck__ = type.__subclasscheck__

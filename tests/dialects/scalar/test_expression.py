@@ -1,0 +1,26 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from refc.dialects.core.types import BOOL, ELEMENTS
+from refc.dialects.scalar.expression import ONE, apply, constant, loop, nodes
+from refc.dialects.scalar.primitives import COMPARISONS, compute
+
+
+@pytest.mark.parametrize("type", [t for t in ELEMENTS.values() if t.is_integer], ids=str)
+def test_integer_constants_fold_as_the_interpreter_computes(type):
+    least, greatest = type.limits
+    corners = [constant(n, type) for n in {least, least + 1, 0, 1, greatest - 1, greatest}]
+    for primitive in ("add", "sub", "mul", "min", "max", *COMPARISONS):
+        result = BOOL if primitive in COMPARISONS else type
+        for x, y in itertools.product(corners, repeat=2):
+            expected = np.asarray(compute(primitive, [x.value, y.value], result))
+            assert apply(primitive, x, y).known == int(expected)
+
+
+def test_nodes_come_once_and_after_their_arguments_however_long_the_chain():
+    chain = [loop(0, constant(9))]
+    for _ in range(3000):
+        chain.append(chain[-1] ^ chain[-1] if len(chain) % 2 else chain[-1] | ONE)
+    assert [node for node in nodes([chain[-1], chain[5]]) if node is not ONE] == chain
