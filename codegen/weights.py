@@ -4,13 +4,14 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import numpy as np
-from numpy.lib.stride_tricks import as_strided
 from xdsl.dialects.builtin import ModuleOp
 
 from refc.dialects import stream
 from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.op import walk
+from refc.dialects.core.types import tensor_type
+from refc.dialects.parameters import WeightAttr
+from refc.host.layouts import View
 
 Argument = tuple[str, int]  # the name of an executable, and a position among its arguments
 
@@ -23,13 +24,13 @@ class Panels(NamedTuple):
     offset: int
     width: int
 
-    def pack(self, constant: DenseAttr) -> DenseAttr:
-        flat = np.ascontiguousarray(constant.array).reshape(-1)[self.offset :]
-        factor = as_strided(flat, self.sizes, [step * flat.itemsize for step in self.strides])
-        columns = self.sizes[-1]
-        matrix = np.pad(factor.reshape(-1, columns), ((0, 0), (0, -columns % self.width)))
-        panels = matrix.reshape(len(matrix), -1, self.width).swapaxes(0, 1)
-        return DenseAttr.of(np.ascontiguousarray(panels), constant.type.element)
+    def pack(self, constant: DenseAttr | WeightAttr) -> WeightAttr:
+        """Nothing moves until the artifact is written or, for a parameter, loaded."""
+        weight, factor = WeightAttr.of(constant), View(self.sizes, self.strides, self.offset)
+        layout = weight.layout.viewed(factor)._replace(panel_width=self.width)
+        *depth, columns = self.sizes
+        shape = -(-columns // self.width), *depth, self.width
+        return weight.laid_out(layout, tensor_type(shape, constant.type.element))
 
 
 def _argument(constant: stream.Constant) -> Argument | None:

@@ -5,17 +5,18 @@ from typing import Any, Self
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
-from xdsl.ir import Attribute, BlockArgument, Data, Operation, TypeAttribute
-from xdsl.parser import AttrParser, Parser
+from xdsl.ir import Attribute, BlockArgument, Operation
+from xdsl.parser import Parser
 from xdsl.printer import Printer
 
 from refc.dialects.core import syntax
-from refc.dialects.core.attributes import DenseAttr, NumberAttr
+from refc.dialects.core.attributes import DenseAttr, Holding, NumberAttr
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLAG, STRING, SYMBOL, Kind, list_kind
 from refc.dialects.core.op import Op, Operand, Option, Property, ops_of
 from refc.dialects.core.types import ElementType, TensorType, compatible, tensor_type
 from refc.dialects.func import Function, symbol_named
+from refc.dialects.parameters import WeightAttr
 
 Held = TensorType | ElementType
 _HELD = Kind[Held](
@@ -23,9 +24,10 @@ _HELD = Kind[Held](
     lambda a: a if isinstance(a, Held) else None,
     lambda a: a,
 )
-_VALUE = Kind[DenseAttr | NumberAttr](
-    "a dense tensor, a number or a byte pattern",
-    lambda a: a if isinstance(a, DenseAttr | NumberAttr) else None,
+Initial = DenseAttr | NumberAttr | WeightAttr
+_VALUE = Kind[Initial](
+    "a dense tensor, a number, a byte pattern or a named parameter",
+    lambda a: a if isinstance(a, Initial) else None,
     lambda a: a,
 )
 _NAMES = list_kind(SYMBOL)
@@ -35,16 +37,8 @@ TAKES, GIVES = "refc.takes_globals", "refc.gives_globals"
 IS_INITIALIZER = "refc.initializer"  # on a function that the runtime calls once, as it loads
 
 
-class PointerType(Data[Attribute], TypeAttribute):
+class PointerType(Holding):
     name = "util.ptr"
-
-    @classmethod
-    def parse_parameter(cls, parser: AttrParser) -> Attribute:
-        with parser.in_angle_brackets():
-            return parser.parse_type()
-
-    def print_parameter(self, printer: Printer) -> None:
-        printer.print_string(f"<{self.data}>")
 
 
 class Global(Op):
@@ -74,8 +68,13 @@ class Global(Op):
         type = tensor_type((size or 0 for size in self.tensor.shape), self.tensor.element)
         return DenseAttr.packed(np.zeros(min(1, type.count or 0), type.element.dtype), type)
 
+    @property
+    def parameter(self) -> WeightAttr | None:
+        """The first value, if only the load will tell it. `initial` does not see it."""
+        return value if isinstance(value := self.initial_value, WeightAttr) else None
+
     def check(self) -> None:
-        given = self.initial.type
+        given = (self.parameter or self.initial).type
         if given.element != self.tensor.element or not compatible(given.shape, self.tensor.shape):
             raise self.error(f"@{self.sym_name} holds {self.held}, but its value is {given}")
 
@@ -88,8 +87,8 @@ class Global(Op):
             value = attributes["initial_value"] = parser.parse_attribute()
             if parser.parse_optional_punctuation(":"):
                 attributes.setdefault("type", parser.parse_type())
-            elif isinstance(value, DenseAttr | NumberAttr):
-                type = value.type if isinstance(value, DenseAttr) else value.element
+            elif isinstance(value, Initial):
+                type = value.element if isinstance(value, NumberAttr) else value.type
                 attributes.setdefault("type", type)
         return syntax.assemble(cls, [], [], attributes)
 
@@ -147,7 +146,9 @@ class Reference(Op):
 
 
 def _read(env: Interpreter, variable: Global) -> Any:
-    return env.globals.get(variable, variable.initial.array)
+    if variable in env.globals:
+        return env.globals[variable]
+    return (variable.parameter or variable.initial).array
 
 
 class Load(Reference):
@@ -282,9 +283,12 @@ def globals_of(module: ModuleOp) -> list[Global]:
     return [op for op in ops_of(module.body.block) if isinstance(op, Global)]
 
 
-def set_initial_value(variable: Global, value: DenseAttr) -> None:
+def set_initial_value(variable: Global, value: DenseAttr | WeightAttr | None) -> None:
     key = "value" if isinstance(variable, ProgramGlobal) else "initial_value"
-    variable.properties[key] = value
+    if value is None:
+        del variable.properties[key]
+    else:
+        variable.properties[key] = value
 
 
 # Globals as the arguments and results of functions

@@ -6,6 +6,9 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from xdsl.ir import Attribute, Data, TypeAttribute
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
 
 from refc.dialects.core.types import (
     BOOL,
@@ -34,6 +37,18 @@ def spell_number(value: Any, element: ElementType) -> str:
         return f"0x{bits:0{2 * element.bytes}X}"
     exact = value if element.bytes >= 4 else np.float32(value)
     return np.format_float_scientific(exact, trim="0")
+
+
+class Holding(Data[Attribute], TypeAttribute):
+    """The base of the types that hold one other, such as `!util.ptr<f32>`."""
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Attribute:
+        with parser.in_angle_brackets():
+            return parser.parse_type()
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{self.data}>")
 
 
 class NumberAttr(Builtin[tuple[bytes, ElementType]]):

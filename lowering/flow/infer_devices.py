@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from xdsl.ir import Block
 
-from refc.dialects import arith, flow, hal, linalg, scf, tensor
+from refc.dialects import arith, flow, hal, linalg, parameters, scf, tensor
 from refc.dialects.core.op import Op, Value, captures, ops_of, yielded
 from refc.dialects.core.types import TensorType, type_of
 from refc.dialects.func import Func
@@ -115,7 +115,7 @@ class Inference:
             home = Home(hal.device_of(op) or self._followed(inputs))
             self._feed(self._add(home, op, *op.results), inputs)
             steps = [self.homes[value].recipe for value in inputs]
-            if isinstance(op, arith.Constant | tensor.Empty | linalg.Fill):
+            if isinstance(op, arith.Constant | parameters.Constant | tensor.Empty | linalg.Fill):
                 home.recipe = 1
             elif home.device is None and isinstance(op, linalg.Generic) and op.nest.is_map:
                 home.recipe = max(steps) + 1 if all(0 < n < _LONGEST_RECIPE for n in steps) else 0

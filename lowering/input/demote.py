@@ -9,8 +9,10 @@ from refc.dialects.core.attributes import DenseAttr, NumberAttr
 from refc.dialects.core.op import Op, walk
 from refc.dialects.core.types import ELEMENTS, ElementType, element_of
 from refc.dialects.core.verifier import verify
+from refc.dialects.parameters import WeightAttr
 from refc.elements import Array
 from refc.errors import CompileError
+from refc.host.layouts import narrowed
 from refc.lowering.input.retyping import retype, retyped
 
 INTEGERS = {ELEMENTS["i64"]: ELEMENTS["i32"], ELEMENTS["ui64"]: ELEMENTS["ui32"]}
@@ -34,6 +36,10 @@ def demote(module: ModuleOp, narrower: Mapping[ElementType, ElementType]) -> Non
             case DenseAttr() as old if old.type.element in narrower:
                 values = _narrowed(op, old.elements, narrower[old.type.element])
                 op.properties[key] = DenseAttr.packed(values, retyped(old.type, change))
+            case WeightAttr() as old if old.type.element in narrower:
+                layout = old.layout.converted(str(narrower[old.type.element]))
+                layout = layout._replace(is_demoted=not old.layout.conversions)
+                op.properties[key] = old.laid_out(layout, retyped(old.type, change))
             case NumberAttr() as old if old.element in narrower:
                 [number] = _narrowed(op, np.array([old.value]), narrower[old.element])
                 op.properties[key] = NumberAttr.of(number, narrower[old.element])
@@ -45,14 +51,7 @@ def demote(module: ModuleOp, narrower: Mapping[ElementType, ElementType]) -> Non
 
 
 def _narrowed(op: Op, values: Array, to: ElementType) -> Array:
-    """The least and the greatest value of a type stay so, since they start reductions."""
-    with np.errstate(over="ignore"):
-        narrow = values.astype(to.dtype)
-    limits = np.iinfo if to.is_integer else np.finfo
-    is_lost = narrow != values if to.is_integer else np.isinf(narrow) & np.isfinite(values)
-    for end in ("min", "max"):
-        is_end = values == getattr(limits(values.dtype), end)
-        narrow[is_end], is_lost[is_end] = getattr(limits(to.dtype), end), False
-    if is_lost.any():
-        raise op.error(f"holds {values[is_lost][0]}, which does not fit in {to}")
-    return narrow
+    try:
+        return narrowed(values, to.dtype)
+    except OverflowError as error:
+        raise op.error(str(error)) from None

@@ -13,11 +13,12 @@ from refc.dialects.core.op import Op, Value, captures, last_op, walk
 from refc.dialects.core.types import INDEX, ElementType, TensorType, element_of
 from refc.dialects.func import Func, Initializer, functions, initializers
 from refc.dialects.globals import Global, Load, Store, set_initial_value
+from refc.dialects.parameters import is_parameter
 from refc.errors import CompileError, Error
 from refc.lowering.cleanup import CONTROL_FLOW, host_ops, remove_dead_code
 from refc.lowering.input.evaluator import Evaluator, OverBudget, bytes_of, can_move, can_run_early
 from refc.lowering.input.globals import has_state, resolve_globals, unused_names
-from refc.lowering.input.weight_layout import lay_out_weights
+from refc.lowering.input.weight_layout import lay_out_weights, rearranged_weights
 from refc.lowering.rewriting import Inserter, erase
 
 BUDGET = "refc.const_eval_budget"  # on the module, in bytes
@@ -100,7 +101,7 @@ def _constant_data(function: Func) -> dict[Value, int]:
             inputs = set(_inputs(op))
             if inputs <= data.keys() and can_move(op):
                 held = op.properties.get("value")
-                is_data = isinstance(held, DenseAttr) and not held.is_splat
+                is_data = not held.is_splat if isinstance(held, DenseAttr) else is_parameter(held)
                 total = bytes_of(op.result) if is_data else sum(data[x] for x in inputs)
                 data.update((result, min(total, bytes_of(result))) for result in op.results)
     return data
@@ -113,9 +114,11 @@ def _is_sized(value: Value) -> bool:
 
 def _roots(ops: Sequence[Op], data: dict[Value, int]) -> list[Value]:
     """The largest expressions that are worth storing, and that the rest of the function uses."""
+    weights = rearranged_weights(ops)
 
     def is_worth_storing(value: Value) -> bool:
-        return data.get(value) == bytes_of(value) > 0 and element_of(value) is not INDEX
+        is_data = data.get(value) == bytes_of(value) > 0
+        return is_data and element_of(value) is not INDEX and value not in weights
 
     roots: list[Value] = []
     used: set[Value] = set()
@@ -176,7 +179,7 @@ def _evaluate(ops: Sequence[Op], evaluator: Evaluator) -> tuple[set[Value], set[
     for op in ops:
         if not failed.isdisjoint(inputs := _inputs(op)):
             failed.update(op.results)
-        elif isinstance(op, Load) or not late.isdisjoint(inputs):
+        elif _waits_for_load(op) or not late.isdisjoint(inputs):
             late.update(op.results)
         else:
             try:
@@ -186,6 +189,10 @@ def _evaluate(ops: Sequence[Op], evaluator: Evaluator) -> tuple[set[Value], set[
             except Error:
                 failed.update(op.results)
     return late, failed
+
+
+def _waits_for_load(op: Op) -> bool:
+    return isinstance(op, Load) or is_parameter(op.properties.get("value"))
 
 
 def _hoist(

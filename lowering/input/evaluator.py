@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from refc.dialects import stablehlo, util
+from refc.dialects import stablehlo, tensor, util
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.op import Op, Value, walk
 from refc.dialects.core.types import TensorType
@@ -35,7 +35,7 @@ class Evaluator(Interpreter):
 
     def step(self, op: Op) -> None:
         known = sum(map(bytes_of, op.results))
-        is_free = isinstance(op, Load | Store) or _is_constant(op)
+        is_free = isinstance(op, Load | Store | tensor.Empty) or _is_constant(op)
         if not is_free:
             self._spend(max(known + self._products(op) // _PRODUCTS_PER_BYTE, _BYTES_PER_STEP))
         with np.errstate(all="ignore"):
@@ -68,7 +68,7 @@ def _is_constant(op: Op) -> bool:
 def _depends_only_on_operands(op: Op) -> bool:
     if op.is_terminator:
         return True
-    is_source = not op.operands and not (_is_constant(op) or isinstance(op, Iota))
+    is_source = not op.operands and not (_is_constant(op) or isinstance(op, Iota | tensor.Empty))
     return op.is_pure and not (is_source or isinstance(op, _BARRIERS) or ".rng" in op.name)
 
 

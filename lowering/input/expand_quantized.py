@@ -17,6 +17,7 @@ from refc.dialects.core.quantized import (
     stored,
 )
 from refc.dialects.core.types import I32, ElementType, TensorType, element_of, tensor_type, type_of
+from refc.dialects.parameters import WeightAttr
 from refc.dialects.stablehlo.common import shape_of
 from refc.dialects.stablehlo.conversion import BitcastConvert, Convert
 from refc.dialects.stablehlo.quantization import (
@@ -44,6 +45,8 @@ def expand_quantized(module: ModuleOp) -> None:
         for key, value in op.properties.items():
             if isinstance(value, DenseAttr):
                 op.properties[key] = DenseAttr((value.data[0], retyped(value.type, stored)))
+            elif isinstance(value, WeightAttr):
+                op.properties[key] = value.laid_out(value.layout, retyped(value.type, stored))
         if any(map(_is_quantized, (*op.operands, *op.results))):
             _expand(op, Inserter(op))
     retype(module, stored)

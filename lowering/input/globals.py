@@ -6,7 +6,7 @@ from itertools import count
 from xdsl.dialects.builtin import FunctionType, ModuleOp, UnitAttr
 from xdsl.ir import Block
 
-from refc.dialects import arith, hal, stablehlo, tensor, util
+from refc.dialects import arith, func, hal, parameters, stablehlo, tensor, util
 from refc.dialects.core.attributes import DenseAttr, NumberAttr
 from refc.dialects.core.op import Op, Value, last_op, ops_of, walk, yielded
 from refc.dialects.core.types import ElementType
@@ -24,6 +24,7 @@ from refc.dialects.globals import (
     Store,
     globals_of,
     list_globals,
+    set_initial_value,
     taken,
 )
 from refc.dialects.stablehlo.common import Return
@@ -71,10 +72,24 @@ def resolve_globals(module: ModuleOp) -> None:
             changing.add(store.variable)
     for op in walk(module):
         if isinstance(op, Load) and op.variable not in changing:
-            replace(op, Inserter(op).insert(_constant_for(op.variable)).results)
+            replace(op, [_first_value(op.variable, Inserter(op))])
     for variable in globals_of(module):
         if variable not in changing:
             erase(variable)
+    _store_parameters([v for v in globals_of(module) if v.parameter], module)
+
+
+def _store_parameters(variables: Sequence[Global], module: ModuleOp) -> None:
+    """A first initializer copies each parameter into the global that starts from it."""
+    if not variables:
+        return
+    body = Block([func.Return.build()])
+    Inserter(ops_of(module.body.block)[0]).insert(Initializer.build(body=body))
+    inserter = Inserter(last_op(body))
+    for variable in variables:
+        value = _first_value(variable, inserter)
+        inserter.insert(Store.build(value=value, symbol=variable.sym_name))
+        set_initial_value(variable, None)
 
 
 def _resolve_pointers(function: Func) -> None:
@@ -100,6 +115,19 @@ def _address(pointer: Value, user: Op) -> Address:
     if not isinstance(op, Address):
         raise user.error("needs a pointer that comes from util.global.address")
     return op
+
+
+def _first_value(variable: Global, inserter: Inserter) -> Value:
+    if not variable.parameter:
+        return inserter.insert(_constant_for(variable)).result
+    constant = parameters.Constant.of(variable.parameter)
+    hal.pin(constant, hal.device_of(variable))
+    value: Value = inserter.insert(constant).result
+    if isinstance(variable.held, ElementType):
+        return inserter.insert(tensor.Extract.build(variable.held, tensor=value)).result
+    if value.type != variable.held:
+        raise variable.error(f"@{variable.sym_name} holds a parameter, so it needs a static shape")
+    return value
 
 
 def _constant_for(variable: Global) -> Op:

@@ -1,97 +1,163 @@
 """The artifact file: a header, a JSON manifest and aligned blobs. See `spec/artifact.md`."""
 
 import json
-import mmap
 import os
 import struct
 import zlib
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
 from refc.elements import Array
 from refc.errors import ArtifactError
+from refc.files import mapped
+from refc.host.layouts import ALIGNMENT as ALIGNMENT
+from refc.host.layouts import Recipe, aligned_empty
+from refc.runtime.parameters import Parameters, Sources
 
 MAGIC = b"\x89refc\r\n\x1a"
-VERSION = 1
-ALIGNMENT = 64
+VERSION = 2
 _HEADER = struct.Struct("<8sIIQ")  # magic, version, the manifest's CRC-32, the manifest's length
+_MOST_BYTES_FOR_ONE_THREAD = 16 << 20
 
 
 def _padding(length: int) -> bytes:
     return bytes(-length % ALIGNMENT)
 
 
+def _manifest_checksum(manifest: bytes, version: int) -> int:
+    """It starts from the version, so that a change of that shows too."""
+    return zlib.crc32(manifest, version - 1)
+
+
 class ArtifactWriter:
     def __init__(self) -> None:
-        self._blobs: dict[bytes, int] = {}
+        self._blobs: dict[tuple[bytes, bool], int] = {}
 
     def add_blob(self, contents: bytes) -> int:
         """Returns the number by which the manifest refers to it."""
-        return self._blobs.setdefault(contents, len(self._blobs))
+        return self._blobs.setdefault((contents, isinstance(contents, Recipe)), len(self._blobs))
 
     def finish(self, functions: dict[str, Any], targets: dict[str, Any]) -> bytes:
         table, parts, offset = [], [], 0
-        for blob in self._blobs:
-            table.append({"offset": offset, "size": len(blob), "crc32": zlib.crc32(blob)})
+        for blob, is_recipe in self._blobs:
+            entry = {"offset": offset, "size": len(blob), "crc32": zlib.crc32(blob)}
+            table.append(entry | {"is_recipe": True} if is_recipe else entry)
             parts += [blob, _padding(len(blob))]
             offset += len(blob) + len(parts[-1])
         manifest = json.dumps({"functions": functions, "targets": targets, "blobs": table}).encode()
-        start = _HEADER.pack(MAGIC, VERSION, zlib.crc32(manifest), len(manifest)) + manifest
+        checksum = _manifest_checksum(manifest, VERSION)
+        start = _HEADER.pack(MAGIC, VERSION, checksum, len(manifest)) + manifest
         return b"".join([start, _padding(len(start)), *parts])
 
 
 class Artifact:
-    """A file is mapped, so its constants are read from disk only as they are used."""
+    """A file is mapped. Every byte is checked before any is used."""
 
-    def __init__(self, source: bytes | bytearray | memoryview | str | os.PathLike[str]) -> None:
-        if isinstance(source, str | os.PathLike):
-            self._name: str | None = os.fspath(source)
-            contents = np.frombuffer(_map(os.fspath(source)), np.uint8)
-        elif isinstance(source, bytes | bytearray | memoryview):
-            self._name, contents = None, np.frombuffer(bytes(source), np.uint8)
-        else:
-            raise ArtifactError(f"an artifact is bytes or a path, not {type(source).__name__}")
-        if len(contents) < _HEADER.size or contents[: len(MAGIC)].tobytes() != MAGIC:
-            raise ArtifactError("this is not a refc artifact; `refc compile` makes one", self._name)
-        _, version, checksum, length = _HEADER.unpack_from(contents.data)
-        if version != VERSION:
-            raise ArtifactError(
-                f"this artifact has format {version}, but this refc reads format {VERSION}",
-                self._name,
-            )
-        end = _HEADER.size + length
-        manifest = json.loads(self._checked(contents[_HEADER.size : end], checksum).tobytes())
+    def __init__(
+        self,
+        source: bytes | bytearray | memoryview | str | os.PathLike[str],
+        parameters: Sources = None,
+    ) -> None:
+        self._name = os.fspath(source) if isinstance(source, str | os.PathLike) else None
+        contents = _contents_of(source)
+        manifest, end = self._read_manifest(contents)
         self.functions: dict[str, Any] = manifest["functions"]
         self.targets: dict[str, Any] = manifest["targets"]
-        self._table, self._data = manifest["blobs"], contents[end + len(_padding(end)) :]
-        if any(blob["offset"] + blob["size"] > len(self._data) for blob in self._table):
-            raise ArtifactError("this artifact is truncated", self._name)
+        self._table = manifest["blobs"]
+        self._blobs = self._read_blobs(contents, end)
+        self.parameters = Parameters(parameters)
 
     def constant(self, number: int) -> Array:
-        """A blob where it lies."""
-        blob = self._table[number]
-        return self._data[blob["offset"] :][: blob["size"]]
+        """The bytes of a blob where it lies, or of the weight that its recipe describes."""
+        if self._table[number].get("is_recipe"):
+            return self.parameters.weight(self.blob(number))
+        return self._blobs[number]
 
-    def checked_constant(self, number: int) -> Array:
-        """The same, for one that is about to be read whole anyway."""
-        return self._checked(self.constant(number), self._table[number]["crc32"])
+    checked_constant = constant
 
     def blob(self, number: int) -> bytes:
-        return self.checked_constant(number).tobytes()
+        return self._blobs[number].tobytes()
 
-    def _checked(self, contents: Array, checksum: int) -> Array:
-        if zlib.crc32(contents.data) != checksum:
-            raise ArtifactError("this artifact is damaged or truncated", self._name)
+    def _require(self, holds: object, fault: str = "damaged") -> None:
+        if not holds:
+            raise ArtifactError(f"this artifact is {fault}", self._name)
+
+    def _read_manifest(self, contents: Array) -> tuple[dict[str, Any], int]:
+        """Also gives where it ends."""
+        if contents[: len(MAGIC)].tobytes() != MAGIC:
+            raise ArtifactError("this is not a refc artifact; `refc compile` makes one", self._name)
+        self._require(len(contents) >= _HEADER.size, "truncated")
+        _, version, checksum, length = _HEADER.unpack_from(contents.data)
+        if not 1 <= version <= VERSION:
+            message = f"this artifact has format {version}, but this refc reads 1 to {VERSION}"
+            raise ArtifactError(message, self._name)
+        end = _HEADER.size + length
+        self._require(end <= len(contents), "damaged or truncated")
+        text = contents[_HEADER.size : end].tobytes()
+        self._require(_manifest_checksum(text, version) == checksum)
+        try:
+            manifest = json.loads(text)
+        except (ValueError, RecursionError):
+            manifest = None
+        self._require(_is_manifest(manifest))
+        return manifest, end
+
+    def _read_blobs(self, contents: Array, end: int) -> list[Array]:
+        """They follow the manifest and each other, with only zeros between them."""
+        first = end + len(_padding(end))
+        blobs, gaps, start = [], [contents[end:first]], first
+        for entry in self._table:
+            self._require(first + entry["offset"] == start)
+            end = start + entry["size"]
+            blobs.append(contents[start:end])
+            start = end + len(_padding(end))
+            gaps.append(contents[end:start])
+        self._require(len(contents) >= start, "truncated")
+        self._require(len(contents) == start and not np.concatenate(gaps).any())
+        self._require(_checksums(blobs) == [entry["crc32"] for entry in self._table])
+        return blobs
+
+
+def _is_manifest(manifest: Any) -> bool:
+    match manifest:
+        case {"functions": dict(), "targets": dict(targets), "blobs": list(blobs)} if targets:
+            return all(map(_is_entry, blobs))
+    return False
+
+
+def _is_entry(entry: Any) -> bool:
+    match entry:
+        case {"offset": int(), "size": int(size), "crc32": int()}:
+            return 0 <= size < 2**60
+    return False
+
+
+def _checksums(blobs: Sequence[Array]) -> list[int]:
+    views = [blob.data for blob in blobs]
+    if sum(map(len, views)) <= _MOST_BYTES_FOR_ONE_THREAD:
+        return list(map(zlib.crc32, views))
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        return list(threads.map(zlib.crc32, views))
+
+
+def _contents_of(source: object) -> Array:
+    """Aligned, since a vector that straddles two lines of the cache is slow to load."""
+    if isinstance(source, str | os.PathLike):
+        try:
+            source = mapped(path := os.fspath(source))
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", error)
+            raise ArtifactError(f"cannot read {path[:200]}: {cause}") from None
+    elif isinstance(source, bytes | bytearray | memoryview):
+        source = bytes(source)
+    else:
+        raise ArtifactError(f"an artifact is bytes or a path, not {type(source).__name__}")
+    contents = np.frombuffer(source, np.uint8)
+    if contents.ctypes.data % ALIGNMENT == 0:
         return contents
-
-
-def _map(path: str) -> mmap.mmap | bytes:
-    try:
-        with open(path, "rb") as file:
-            is_mappable = os.fstat(file.fileno()).st_size > 0
-            return (
-                mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if is_mappable else file.read()
-            )
-    except OSError as error:
-        raise ArtifactError(f"cannot read {path[:200]}: {error.strerror}") from None
+    aligned = aligned_empty(contents.shape, contents.dtype)
+    aligned[:] = contents
+    return aligned

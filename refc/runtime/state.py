@@ -11,7 +11,7 @@ import numpy as np
 
 from refc.elements import DTYPES, Array
 from refc.errors import ArgumentError, ExecutionError
-from refc.runtime import checkpoints
+from refc.runtime import safetensors
 from refc.runtime.arrays import DeviceArray
 from refc.runtime.artifact import Artifact
 from refc.runtime.gpu.device import Device
@@ -34,7 +34,7 @@ class State(Mapping[str, Array]):
         self._lock, self._is_busy = threading.RLock(), False
         self._held: dict[str, Any] = {}  # NumPy arrays on the host, and else `DeviceArray`s
         for name, entry in described.items():
-            elements = artifact.checked_constant(entry["value"]).view(DTYPES[entry["element"]])
+            elements = artifact.constant(entry["value"]).view(DTYPES[entry["element"]])
             shape = entry["initial_shape"]
             initial = elements.reshape(() if elements.size == 1 else shape)
             self._held[name] = self._placed(name, np.broadcast_to(initial, shape))
@@ -118,15 +118,19 @@ class State(Mapping[str, Array]):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a safetensors file, whole or not at all."""
-        checkpoints.save(Path(path), self.snapshot())
+        safetensors.write(Path(path), self.snapshot())
 
     def restore(self, path: str | os.PathLike[str]) -> None:
         """Reads a safetensors file that holds exactly these globals."""
-        arrays = checkpoints.load(Path(path), {name: s.dtype for name, s in self._specs.items()})
+        file = safetensors.Tensors(path)
+        for name in sorted(self._specs.keys() ^ file.entries.keys()):
+            cause = "is missing" if name in self else "is not a mutable global of the module"
+            raise ArgumentError(f"@{name} {cause}", file.path)
+        arrays = {name: file.array(name, x.dtype, f"@{name}") for name, x in self._specs.items()}
         try:
             self.update(arrays)
         except ArgumentError as error:
-            raise ArgumentError(error.message, os.fspath(path)) from None
+            raise ArgumentError(error.message, file.path) from None
 
 
 class _NoSuchGlobal(ArgumentError, KeyError):

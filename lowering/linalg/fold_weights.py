@@ -1,0 +1,97 @@
+"""Takes the ops that only rearrange a weight into the weight itself."""
+
+import math
+
+from xdsl.dialects.builtin import ModuleOp
+
+from refc.dialects import arith, flow, hal, linalg, parameters
+from refc.dialects.core.op import Op, Value
+from refc.dialects.core.types import element_of, type_of
+from refc.dialects.func import functions
+from refc.dialects.parameters import WeightAttr, is_parameter
+from refc.dialects.scalar.expression import Apply, Read, linear, terms_of
+from refc.elements import NAMES
+from refc.host.layouts import Layout, View
+from refc.lowering.cleanup import host_ops, remove_dead_code
+from refc.lowering.input.weight_layout import is_weight
+from refc.lowering.rewriting import Inserter, replace
+
+_FLOATS = ("bf16", "f16", "f32", "f64")
+
+
+def fold_weights(module: ModuleOp) -> None:
+    """Transposes, reshapes, slices and converts each weight once, and not in every call."""
+    for function in functions(module):
+        for op in host_ops(function.body):
+            if any(is_weight(value.owner) for value in op.operands):
+                _fold(op)
+        remove_dead_code(function.body)
+
+
+def _fold(op: Op) -> None:
+    source, step = _rearrangement(op) or (None, Layout())
+    if source is None or not is_weight(owner := source.owner):
+        return
+    assert isinstance(owner, arith.Constant | parameters.Constant)
+    value = parameters.WEIGHT.decode(owner.properties["value"])
+    assert value
+    if hal.device_of(op) not in (None, hal.device_of(owner)):
+        return
+    # Wider elements pay only if they are packed, and would make an artifact larger.
+    is_wider = op.element_type.bytes > element_of(source).bytes
+    if is_wider and not (is_parameter(value) and _is_factor(op.result)):
+        return
+    weight = WeightAttr.of(value)
+    layout = weight.layout
+    for view in step.views:
+        layout = layout.viewed(view)
+    for element in step.conversions:
+        layout = layout.converted(element)
+    folded = parameters.Constant.of(weight.laid_out(layout, op.type))
+    hal.pin(folded, hal.device_of(owner))
+    replace(op, Inserter(op).insert(folded).results)
+
+
+def _rearrangement(op: Op) -> tuple[Value, Layout] | None:
+    """If all that `op` does is to view and convert one tensor: that tensor, and how."""
+    if not (isinstance(op, flow.Reshape | linalg.Generic) and op.type.count):
+        return None
+    if isinstance(op, flow.Reshape):
+        return (op.source, Layout()) if type_of(op.source).is_static else None
+    nest = op.nest
+    if not nest.is_map or len(nest.values) > 1:
+        return None
+    [element], conversions = nest.values, list[str]()
+    while isinstance(element, Apply) and element.primitive == "convert":
+        if not {str(element.type), str(element.args[0].type)}.issubset(_FLOATS):
+            return None
+        conversions.insert(0, NAMES[element.type.dtype])
+        [element] = element.args
+    if not (isinstance(element, Read) and (view := _view(element, nest, op.type.static_shape))):
+        return None
+    return element.tensor, Layout((view,), tuple(conversions))
+
+
+def _view(element: Read, nest: linalg.Nest, sizes: tuple[int, ...]) -> View | None:
+    """None unless it reads forwards, by fixed strides, and no more elements than there are."""
+    type = type_of(element.tensor)
+    if type.count is None or math.prod(sizes) > type.count:
+        return None
+    strides = [math.prod(type.static_shape[d + 1 :]) for d in range(type.rank)]
+    terms, offset = terms_of(linear(zip(element.args, strides, strict=True)))
+    view = View(sizes, tuple(terms.pop(loop, 0) for loop in nest.loops), offset)
+    return view if not terms and view.fits(type.count) else None
+
+
+def _is_factor(value: Value) -> bool:
+    """Whether only contractions read it, directly or through maps of it alone."""
+
+    def multiplies(op: object) -> bool:
+        if isinstance(op, linalg.Generic) and not op.nest.is_map:
+            return op.nest.factors() is not None
+        if isinstance(op, linalg.Generic):
+            only_moves = len(op.ins) == 1 and isinstance(op.nest.values[0], Read)
+            return only_moves and _is_factor(op.result)
+        return isinstance(op, flow.Reshape) and _is_factor(op.result)
+
+    return all(multiplies(use.operation) for use in value.uses)

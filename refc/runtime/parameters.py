@@ -1,0 +1,116 @@
+"""The weights that a module is given as it loads."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from difflib import get_close_matches
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from refc.elements import Array
+from refc.errors import ArgumentError, ExecutionError
+from refc.host.layouts import Layout
+from refc.runtime.safetensors import Tensors
+from refc.runtime.signatures import TensorSpec
+
+_PATH = str | os.PathLike
+# A safetensors file, arrays by key, any of these by scope, or several.
+Sources = str | os.PathLike[str] | Mapping[str, Any] | Sequence["Sources"] | None
+_Source = Tensors | Mapping[str, Any]
+
+
+def scope_and_path(flag: str) -> tuple[str, str]:
+    """Of `[scope=]file`. The name of a file that exists may hold a `=`."""
+    scope, equals, path = flag.partition("=")
+    return (scope, path) if equals and not os.path.exists(flag) else ("", flag)
+
+
+def from_flags(flags: Iterable[str]) -> Sources:
+    """What `--parameters=[scope=]file` says, any number of times."""
+    return [{scope: path} for scope, path in map(scope_and_path, flags)]
+
+
+def _is_source(value: Any) -> bool:
+    """And not an array."""
+    is_list = isinstance(value, list | tuple) and len(value) > 0
+    return isinstance(value[0] if is_list else value, _PATH | Mapping)
+
+
+def _opened(sources: Sources, scope: str) -> Iterator[tuple[str, _Source]]:
+    if isinstance(sources, _PATH):
+        yield scope, Tensors(sources)
+    elif isinstance(sources, Mapping):
+        arrays = {}
+        for name, value in sources.items():
+            if not scope and _is_source(value):
+                yield from _opened(value, name)
+            else:
+                arrays[name] = value
+        yield scope, arrays
+    elif isinstance(sources, list | tuple):
+        for source in sources:
+            yield from _opened(source, scope)
+    elif sources is not None:
+        kinds = "a safetensors file, a mapping of arrays or a list of these"
+        raise ArgumentError(f"parameters are {kinds}, not {type(sources).__name__}")
+
+
+def _keys(source: _Source) -> Mapping[str, Any]:
+    return source.entries if isinstance(source, Tensors) else source
+
+
+class Parameters:
+    """A key is looked for in its own scope, and then in the sources that have none.
+
+    Of several sources that hold it, the last counts.
+    """
+
+    def __init__(self, sources: Sources) -> None:
+        self._sources = list(_opened(sources, ""))[::-1]
+        # Functions and ranks share a weight, and it is freed once a GPU has its own copy.
+        self._made = WeakValueDictionary[bytes, Array]()
+
+    def weight(self, recipe: bytes) -> Array:
+        """The bytes that a `Recipe` describes."""
+        if (array := self._made.get(recipe)) is None:
+            array = self._made[recipe] = self._make(json.loads(recipe))
+        return array
+
+    def _make(self, recipe: Mapping[str, Any]) -> Array:
+        scope, key, spec = recipe["scope"], recipe["key"], TensorSpec.of(recipe)
+        what = f'the parameter "{scope}"::"{key}"' if scope else f'the parameter "{key}"'
+        source = self._source_of(scope, key, f"{what} ({spec})")
+        file = source if isinstance(source, Tensors) else None
+        value = file.array(key, spec.dtype, what) if file else _keys(source)[key]
+        try:
+            stored = spec.checked(value, what)
+            array = Layout.of(recipe["layout"]).apply(stored)
+        except ArgumentError as error:
+            raise ArgumentError(error.message, file and file.path) from None
+        except (OverflowError, RuntimeError) as error:  # PyTorch refuses NumPy with the second
+            raise ArgumentError(f"{what} cannot be used: {error}", file and file.path) from None
+        except MemoryError as error:
+            raise ExecutionError(f"there is no memory for {what}: {error}") from None
+        if file and not np.may_share_memory(array, value):
+            file.release()
+        return array.reshape(-1).view(np.uint8)
+
+    def _source_of(self, scope: str, key: str, what: str) -> _Source:
+        for wanted in (scope, ""):
+            for own, source in self._sources:
+                if own == wanted and key in _keys(source):
+                    return source
+        raise ArgumentError(f"{what} is missing{self._advice(key)}")
+
+    def _advice(self, key: str) -> str:
+        if not self._sources:
+            return "; give it with --parameters=FILE, or with refc.load(..., parameters=...)"
+        for scope, source in self._sources:
+            if key in _keys(source):
+                return f'; that key was given only in the scope "{scope}"'
+        keys = [str(key) for _, source in self._sources for key in _keys(source)]
+        files = [source.path for _, source in self._sources if isinstance(source, Tensors)]
+        place = f" from {', '.join(reversed(files))}" if files else ""
+        return place + "".join(f'; the nearest key is "{x}"' for x in get_close_matches(key, keys, 1))
