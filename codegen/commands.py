@@ -11,6 +11,7 @@ from refc.dialects import arith, flow, func, scf, stream, tensor
 from refc.dialects.core.attributes import NumberAttr
 from refc.dialects.core.op import Op, Value, ops_of, yielded
 from refc.dialects.core.types import BOOL, INDEX, ElementType, element_of, type_of
+from refc.dialects.parameters import blob_of
 from refc.dialects.scalar.conversion import expression_of
 from refc.elements import NAMES
 
@@ -144,7 +145,7 @@ class Encoder:
             case stream.Import():
                 return int(self._inputs[op.tensor]["address"])
             case stream.Constant():
-                self._constants.append((self._fresh(), self._add_blob(op.value.array.tobytes())))
+                self._constants.append((self._fresh(), self._add_blob(blob_of(op.value))))
                 return self._constants[-1][0]
             case stream.Alloc():
                 return self._result(op)

@@ -3,11 +3,10 @@
 Arithmetic is `arith` and `math`. These ops are not interpreted: what is emitted from them runs.
 """
 
-from xdsl.ir import Attribute, Data, TypeAttribute
-from xdsl.parser import AttrParser
-from xdsl.printer import Printer
+from xdsl.ir import Attribute
 
 from refc.dialects.arith import SCALARS
+from refc.dialects.core.attributes import Holding
 from refc.dialects.core.kinds import FLAG, INT, INTS, SYMBOL
 from refc.dialects.core.op import Body, Op, Operand, Operands, Property, Terminator, Value
 from refc.dialects.core.types import (
@@ -22,21 +21,11 @@ from refc.dialects.core.types import (
 from refc.dialects.func import Caller, Function
 
 
-class _Holding(Data[Attribute], TypeAttribute):
-    @classmethod
-    def parse_parameter(cls, parser: AttrParser) -> Attribute:
-        with parser.in_angle_brackets():
-            return parser.parse_type()
-
-    def print_parameter(self, printer: Printer) -> None:
-        printer.print_string(f"<{self.data}>")
-
-
-class PointerType(_Holding):
+class PointerType(Holding):
     name = "kernel.pointer"
 
 
-class VariableType(_Holding):
+class VariableType(Holding):
     name = "kernel.variable"
 
 

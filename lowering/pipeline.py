@@ -29,6 +29,7 @@ from refc.lowering.input.loop_invariants import drop_loop_invariants
 from refc.lowering.input.resolve_ranks import resolve_ranks
 from refc.lowering.input.seed_random import seed_random
 from refc.lowering.linalg.convert import convert_to_linalg
+from refc.lowering.linalg.fold_weights import fold_weights
 from refc.lowering.stream.allocate import allocate
 from refc.lowering.stream.carry_in_place import carry_in_place
 from refc.lowering.stream.convert import convert_to_stream
@@ -68,6 +69,7 @@ PIPELINE = (
     Pass("input", evaluate_constants, is_needed=False),
     Pass("input", thread_globals, is_needed=False),
     Pass("linalg", convert_to_linalg),
+    Pass("linalg", fold_weights, is_needed=False),
     Pass("flow", place, is_needed=False),
     Pass("flow", fuse_elementwise, is_needed=False),
     Pass("flow", split_complex, is_needed=False),

@@ -158,7 +158,7 @@ class BuiltinParser(Parser):
             with self.in_angle_brackets():
                 key = self.expect(self.parse_optional_identifier_or_str_literal, "expected a name")
             blob = self._blob(key, start)
-            return self._read(start, literals.read_dense, blob, self._parse_dense_type())
+            return self._read(start, literals.read_resource, key, blob, self._parse_dense_type())
         if self.parse_optional_keyword("array"):
             return self._parse_array(start)
         if word in ("dense", "sparse"):

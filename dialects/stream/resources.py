@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from refc.dialects.core.interpreter import Interpreter
-from refc.dialects.core.kinds import DENSE
 from refc.dialects.core.op import Op, Operand, Operands, Property
 from refc.dialects.core.types import ElementType
 from refc.dialects.hal import device_of
+from refc.dialects.parameters import WEIGHT
 from refc.dialects.stream.memory import (
     POISON,
     TIMEPOINT,
@@ -54,7 +54,7 @@ class Import(Source):
 
 class Constant(Source):
     name = "stream.resource.constant"
-    value = Property(DENSE)
+    value = Property(WEIGHT)
 
     def evaluate(self, env: Interpreter) -> Any:
         return Resource.holding(self.value.array, device_of(self))

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from xdsl.dialects.builtin import FunctionType, ModuleOp
 from xdsl.ir import Block
 
-from refc.dialects import arith, flow, func, hal, scf, stream, tensor
+from refc.dialects import arith, flow, func, hal, parameters, scf, stream, tensor
 from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.op import Op, Value, ops_of, yielded
 from refc.dialects.core.types import TensorType, element_of
@@ -84,7 +84,7 @@ class _Converter(Emitter):
                 return [self._transfer(op)]
             case tensor.Empty():
                 return [self._allocate(op.result)]
-            case arith.Constant(value=DenseAttr() as value):
+            case arith.Constant(value=DenseAttr() as value) | parameters.Constant(value=value):
                 constant = stream.Constant.build(UNPLACED, size=self._bytes(op.result), value=value)
                 return self.insert(pinned(constant, hal.device_of(op))).results
             case flow.Dispatch():

@@ -13,6 +13,7 @@ from refc.options import Devices
 from refc.runtime.arrays import DeviceArray, HostMemory
 from refc.runtime.artifact import Artifact
 from refc.runtime.binding import Binding
+from refc.runtime.parameters import Sources
 from refc.runtime.signatures import Runner, TensorSpec, Unprepared
 from refc.runtime.state import State
 
@@ -135,12 +136,15 @@ def state_of(module: Module) -> State:
     return module._state
 
 
-def load(artifact: bytes | str | os.PathLike[str], device: Devices = None) -> Module:
+def load(
+    artifact: bytes | str | os.PathLike[str], device: Devices = None, parameters: Sources = None
+) -> Module:
     """Loads an artifact, or a file that holds one. The default device is its first target's.
 
-    `device` may also map the names of the program's logical devices to devices.
+    `device` may also map the names of the program's logical devices to devices. `parameters`
+    is a safetensors file, a mapping of arrays, a list of these, or a mapping from scopes to these.
     """
-    opened = Artifact(artifact)
+    opened = Artifact(artifact, parameters)
     load_one = partial(Module, opened, device)
     if any("ranks" in signature for signature in opened.functions.values()):
         from refc.runtime.ranks import load_on_ranks  # which builds on this file

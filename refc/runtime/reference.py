@@ -7,6 +7,7 @@ from refc.dialects.core.interpreter import Interpreter, require_within_bounds
 from refc.dialects.core.op import walk
 from refc.dialects.core.types import TensorType
 from refc.dialects.func import Func, entry_points
+from refc.dialects.parameters import give_parameters
 from refc.dialects.stablehlo.custom_call import ExternalCall
 from refc.dialects.stablehlo.tuples import leaf_types, leaves, nested
 from refc.dialects.text import parse
@@ -18,6 +19,7 @@ from refc.runtime.signatures import Runner
 
 def load(artifact: Artifact) -> dict[str, Runner]:
     module = parse(artifact.blob(artifact.targets["reference"]["ir"]).decode())
+    give_parameters(module, artifact.parameters.weight)
     for op in walk(module):
         if isinstance(op, ExternalCall):
             op.check_can_run()

@@ -38,7 +38,7 @@ def load(artifact: Artifact, binding: Binding) -> dict[str, "_Function"]:
         if gpu is None:
             return HostMemory(artifact.constant(blob))
         with locked(gpu):
-            return gpu.holding(artifact.checked_constant(blob))
+            return gpu.holding(artifact.constant(blob))
 
     functions = {}
     for name, plan in artifact.targets[binding.default.target]["functions"].items():

@@ -27,7 +27,7 @@ def load(artifact: Artifact, target: str, device: Device) -> dict[str, Replay]:
         for blob in {
             blob for plan in manifest["functions"].values() for _, blob in plan["constants"]
         }:
-            constants[blob] = device.holding(artifact.checked_constant(blob))
+            constants[blob] = device.holding(artifact.constant(blob))
     limit = {"most_bytes": manifest["most_bytes"]}
     return {
         name: Replay(artifact, artifact.functions[name], plan | limit, device, kernels, constants)
