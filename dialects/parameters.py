@@ -17,7 +17,14 @@ from refc.dialects.core.attributes import DenseAttr, IntsAttr
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLAG, INTS, Kind, attribute_kind, list_kind
 from refc.dialects.core.op import Op, Property, walk
-from refc.dialects.core.types import ELEMENTS, Builtin, ElementType, TensorType, tensor_type, type_of
+from refc.dialects.core.types import (
+    ELEMENTS,
+    Builtin,
+    ElementType,
+    TensorType,
+    tensor_type,
+    type_of,
+)
 from refc.dialects.func import Func
 from refc.elements import NAMES, Array
 from refc.errors import ExecutionError

@@ -10,6 +10,7 @@ from xdsl.printer import Printer
 
 from refc.dialects.affinities import read_affinities
 from refc.dialects.cf import structure_branches
+from refc.dialects.core.blobs import set_aside
 from refc.dialects.core.discovery import named_subclasses
 from refc.dialects.core.op import Op
 from refc.dialects.core.verifier import verify
@@ -56,10 +57,11 @@ def new_context() -> Names:
     return context
 
 
-def parse(text: str, filename: str = "<string>") -> ModuleOp:
-    """Parses and verifies."""
+def parse(text: str | bytes, filename: str = "<string>") -> ModuleOp:
+    """Parses and verifies a string, or UTF-8."""
     names = new_context()
-    return _finished(parse_module(names, text, filename), names)
+    with set_aside(text, filename) as rest:
+        return _finished(parse_module(names, rest, filename), names)
 
 
 def read(program: str | bytes, filename: str = "<string>") -> ModuleOp:
@@ -72,10 +74,9 @@ def read(program: str | bytes, filename: str = "<string>") -> ModuleOp:
         return _finished(read_module(names, bytecode, filename), names)
     is_utf16 = program.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = program.decode("utf-16" if is_utf16 else "utf-8")
-    except UnicodeError as error:
+        return parse(program.decode("utf-16") if is_utf16 else program, filename)
+    except UnicodeDecodeError as error:
         raise CompileError(f"this is neither MLIR text nor bytecode: {error}", filename) from None
-    return parse(text, filename)
 
 
 def _finished(module: ModuleOp, names: Names) -> ModuleOp:

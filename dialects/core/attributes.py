@@ -92,21 +92,37 @@ class IntsAttr(Builtin[tuple[tuple[int, ...], ElementType]]):
         return f"array<{element}: {items}>" if values else f"array<{element}>"
 
 
+def _bytes_of(flat: Array) -> bytes:
+    """With no copy if it is all of some bytes, as a weight is that has just been read."""
+    holder: object = flat
+    while isinstance(holder, np.ndarray):
+        holder = holder.base
+    if isinstance(holder, bytes) and len(holder) == flat.nbytes and flat.flags.c_contiguous:
+        return holder
+    return flat.tobytes()
+
+
 class DenseAttr(Builtin[tuple[bytes, TensorType]]):
     """`dense<...> : tensor<...>`. A splat holds one element, however large its type."""
 
     name = "dense"
+    resource = ""  # the name of the `dense_resource` that it was read from, which equality ignores
 
     @staticmethod
     def of(array: Array, element: ElementType) -> DenseAttr:
-        return DenseAttr.packed(array.astype(element.dtype), tensor_type(array.shape, element))
+        return DenseAttr.packed(np.asarray(array, element.dtype), tensor_type(array.shape, element))
 
     @staticmethod
     def packed(elements: Array, type: TensorType) -> DenseAttr:
         """From all the elements of `type`, or from the one that they all equal."""
         bits = raw(elements.reshape(-1))
-        is_splat = bits.size and (bits == bits[0]).all()
-        return DenseAttr(((bits[:1] if is_splat else bits).tobytes(), type))
+        is_splat = bits.size and bits[0] == bits[-1] and (bits == bits[0]).all()
+        return DenseAttr((_bytes_of(bits[:1] if is_splat else bits), type))
+
+    def named(self, resource: str) -> DenseAttr:
+        named = DenseAttr(self.data)
+        vars(named)["resource"] = resource
+        return named
 
     @property
     def type(self) -> TensorType:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from refc.dialects.core import blobs
 from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.quantized import Quantization, quantized_type
 from refc.dialects.core.types import BOOL, ELEMENTS, INDEX, ElementType, TensorType
@@ -112,13 +113,33 @@ def read_dense(text: str, type: TensorType) -> DenseAttr:
     if text.startswith('"'):
         if not (text.startswith('"0x') and text.endswith('"')):
             raise ValueError('expected hexadecimal bytes, as in "0x00FF"')
-        return read_bytes(bytes.fromhex(text[3:-1]), type)
+        return read_bytes(blobs.decode(text[3:-1]), type)
     count = _count(type)
     elements = read_numbers(_ITEM.findall(text), type.element)
     is_splat = elements.size == 1 and not text.startswith("[")
     if not (is_splat or elements.size == count == 0 or _shape(text) == type.shape):
         raise ValueError(f"the elements do not have the shape of {type}")
     return DenseAttr.packed(elements[:count], type)
+
+
+def read_resource(key: str, text: str, type: TensorType) -> DenseAttr:
+    """`text` is the blob without its alignment, as a string: `"0x..."`."""
+    try:
+        contents = blobs.decode(text[3:-1])
+    except ValueError as error:
+        raise ValueError(f"dense_resource<{key}> is damaged: {error}") from None
+    return read_named_bytes(key, contents, type)
+
+
+def read_named_bytes(key: str, contents: bytes | memoryview, type: TensorType) -> DenseAttr:
+    """A resource always holds all its elements."""
+    size = _count(type) * type.element.bytes
+    is_bits = type.element is BOOL and len(contents) == (size + 7) // 8
+    if len(contents) != size and not is_bits:
+        fault = "is truncated" if len(contents) < size else "is too long"
+        cause = f"it has {len(contents)} bytes, but {type} takes {size}"
+        raise ValueError(f"dense_resource<{key}> {fault}: {cause}")
+    return read_bytes(contents, type).named(key)
 
 
 def _shape(text: str) -> tuple[int, ...] | None:

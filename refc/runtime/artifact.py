@@ -76,8 +76,6 @@ class Artifact:
             return self.parameters.weight(self.blob(number))
         return self._blobs[number]
 
-    checked_constant = constant
-
     def blob(self, number: int) -> bytes:
         return self._blobs[number].tobytes()
 

@@ -113,4 +113,6 @@ class Parameters:
         keys = [str(key) for _, source in self._sources for key in _keys(source)]
         files = [source.path for _, source in self._sources if isinstance(source, Tensors)]
         place = f" from {', '.join(reversed(files))}" if files else ""
-        return place + "".join(f'; the nearest key is "{x}"' for x in get_close_matches(key, keys, 1))
+        return place + "".join(
+            f'; the nearest key is "{x}"' for x in get_close_matches(key, keys, 1)
+        )

@@ -1,0 +1,76 @@
+"""Turns a program's weights into named parameters. It runs only when a flag asks."""
+
+from itertools import count
+
+from xdsl.dialects.builtin import ModuleOp
+
+from refc.dialects import arith, hal, parameters, stablehlo
+from refc.dialects.core.attributes import DenseAttr
+from refc.dialects.core.op import Op, walk
+from refc.dialects.core.types import INDEX
+from refc.dialects.func import functions
+from refc.dialects.globals import globals_of, set_initial_value
+from refc.dialects.parameters import Parameter, WeightAttr
+from refc.dialects.util import UnfoldableConstant
+from refc.elements import Array
+from refc.lowering.cleanup import host_ops
+from refc.lowering.rewriting import Inserter, replace
+
+_LEAST_BYTES = 256
+
+
+def extract_weights(module: ModuleOp, scope: str, least_bytes: int | None) -> dict[str, Array]:
+    """Gives the weights by key, which is the name of a global or a resource if they have one.
+
+    Without `least_bytes`, floats that have such a name are weights however few they are.
+    """
+    weights = _Weights(module, scope)
+
+    def is_weight(value: DenseAttr, name: str) -> bool:
+        element = value.type.element
+        if element is INDEX or not value.type.rank or (value.is_splat and not name):
+            return False
+        size = (value.type.count or 0) * element.bytes
+        if least_bytes is None:
+            return size >= _LEAST_BYTES or bool(name and element.is_float)
+        return size >= least_bytes
+
+    for variable in globals_of(module):
+        value = variable.initial_value
+        if isinstance(value, DenseAttr) and value.type == variable.held:
+            is_blank = value.is_splat and variable.is_mutable  # such as a cache of zeros
+            if is_weight(value, variable.sym_name) and not is_blank:
+                set_initial_value(variable, weights.add(value, variable.sym_name))
+    for op in (op for function in functions(module) for op in host_ops(function.body)):
+        if (value := _elements_of(op)) and is_weight(value, value.resource):
+            constant = parameters.Constant.build(op.type, value=weights.add(value, value.resource))
+            hal.pin(constant, hal.device_of(op))
+            replace(op, Inserter(op).insert(constant).results)
+    return weights.arrays
+
+
+def _elements_of(op: Op) -> DenseAttr | None:
+    kinds = arith.Constant | stablehlo.Constant | parameters.Constant
+    is_plain = isinstance(op, kinds) and not isinstance(op, UnfoldableConstant)
+    value = op.properties.get("value")
+    return value if is_plain and isinstance(value, DenseAttr) else None
+
+
+class _Weights:
+    """Equal weights of different names stay apart, since another file may tell them apart."""
+
+    def __init__(self, module: ModuleOp, scope: str) -> None:
+        self.arrays: dict[str, Array] = {}
+        self._scope, self._added = scope, dict[tuple[str, DenseAttr], WeightAttr]()
+        held = (value for op in walk(module) for value in op.properties.values())
+        origins = (value.origin for value in held if isinstance(value, WeightAttr))
+        self._taken = {"", *(origin.key for origin in origins if isinstance(origin, Parameter))}
+
+    def add(self, value: DenseAttr, name: str) -> WeightAttr:
+        if (name, value) not in self._added:
+            keys = (f"{name or 'constant'}_{number}" for number in count())
+            key = next(x for x in keys if x not in self._taken) if name in self._taken else name
+            self._taken.add(key)
+            self.arrays[key] = value.array
+            self._added[name, value] = WeightAttr.of(Parameter(self._scope, key, value.type))
+        return self._added[name, value]
