@@ -157,7 +157,7 @@ def _read_layout(
     layout = Layout(views, tuple(NAMES[x.dtype] for x in elements), 0, "is_demoted" in config)
     keeps_kind = all(element.kind == stored.element.kind for element in elements)
     gives_type = (stored.element, *elements)[-1].dtype == type.element.dtype
-    fits = keeps_kind and gives_type and layout.count(stored.count) == type.count
+    fits = keeps_kind and gives_type and layout.result_count(stored.count) == type.count
     return (stored, layout) if fits else None
 
 

@@ -84,7 +84,7 @@ class Layout(NamedTuple):
     def converted(self, element: str) -> "Layout":
         return self._replace(conversions=(*self.conversions, element))
 
-    def count(self, stored_count: int) -> int | None:
+    def result_count(self, stored_count: int) -> int | None:
         """How many elements it gives, or None if it would read past those that are stored."""
         count = stored_count
         for view in self.views:

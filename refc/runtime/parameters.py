@@ -15,7 +15,6 @@ from refc.host.layouts import Layout
 from refc.runtime.safetensors import Tensors
 from refc.runtime.signatures import TensorSpec
 
-_PATH = str | os.PathLike
 # A safetensors file, arrays by key, any of these by scope, or several.
 Sources = str | os.PathLike[str] | Mapping[str, Any] | Sequence["Sources"] | None
 _Source = Tensors | Mapping[str, Any]
@@ -35,11 +34,11 @@ def from_flags(flags: Iterable[str]) -> Sources:
 def _is_source(value: Any) -> bool:
     """And not an array."""
     is_list = isinstance(value, list | tuple) and len(value) > 0
-    return isinstance(value[0] if is_list else value, _PATH | Mapping)
+    return isinstance(value[0] if is_list else value, str | os.PathLike | Mapping)
 
 
 def _opened(sources: Sources, scope: str) -> Iterator[tuple[str, _Source]]:
-    if isinstance(sources, _PATH):
+    if isinstance(sources, str | os.PathLike):
         yield scope, Tensors(sources)
     elif isinstance(sources, Mapping):
         arrays = {}
@@ -83,14 +82,15 @@ class Parameters:
         what = f'the parameter "{scope}"::"{key}"' if scope else f'the parameter "{key}"'
         source = self._source_of(scope, key, f"{what} ({spec})")
         file = source if isinstance(source, Tensors) else None
+        path = file.path if file else None
         value = file.array(key, spec.dtype, what) if file else _keys(source)[key]
         try:
             stored = spec.checked(value, what)
             array = Layout.of(recipe["layout"]).apply(stored)
         except ArgumentError as error:
-            raise ArgumentError(error.message, file and file.path) from None
+            raise ArgumentError(error.message, path) from None
         except (OverflowError, RuntimeError) as error:  # PyTorch refuses NumPy with the second
-            raise ArgumentError(f"{what} cannot be used: {error}", file and file.path) from None
+            raise ArgumentError(f"{what} cannot be used: {error}", path) from None
         except MemoryError as error:
             raise ExecutionError(f"there is no memory for {what}: {error}") from None
         if file and not np.may_share_memory(array, value):
