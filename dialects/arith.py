@@ -6,6 +6,7 @@ Unlike MLIR's, integers here keep their signedness in their type, and no op has 
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from xdsl.dialects.builtin import FunctionType
 from xdsl.ir import Attribute
 from xdsl.parser import Parser, UnresolvedOperand
 from xdsl.printer import Printer
@@ -138,6 +139,24 @@ class _Select(Arithmetic):
         printer.print_string(f" : {self.arguments[0].type}, {self.result.type}")
 
 
+class _OnParts(Arithmetic):
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        """MLIR spells only the complex type, and refc the types of both sides."""
+        operands, attributes = parse_flagged_operands(parser), parser.parse_optional_attr_dict()
+        parser.parse_punctuation(":")
+        position, type = parser.pos, parser.parse_type()
+        if isinstance(type, ElementType) and type.is_complex:
+            source, result = (
+                (type.part, type) if cls.name == "complex.create" else (type, type.part)
+            )
+            type = FunctionType.from_lists([source] * len(operands), [result])
+        if not isinstance(type, FunctionType):
+            parser.raise_error(f"{cls.name} needs a complex type", position)
+        values = parser.resolve_operands(operands, type.inputs.data, position)
+        return syntax.assemble(cls, values, type.outputs.data, attributes)
+
+
 class _Cast(Arithmetic):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
@@ -231,10 +250,14 @@ def _define_ops() -> dict[str, type[Arithmetic]]:
         f"arith.{name}": (_Cast, "convert") for name in (*conversions.split(), "nonzero")
     }
     table["arith.bitcast"] = (_Cast, "bitcast")
+    bases: dict[str, type] = {
+        "select": _Select,
+        **dict.fromkeys(COMPARISONS, _Compare),
+        **dict.fromkeys(("complex", "real", "imag"), _OnParts),
+    }
     for primitive, definition in PRIMITIVES.items():
-        base = _Compare if primitive in COMPARISONS else Arithmetic
         for name in definition.ops.values():
-            table[name] = (_Select if primitive == "select" else base, primitive)
+            table[name] = (bases.get(primitive, Arithmetic), primitive)
     return {
         name: type(name, (base,), {"name": name, "primitives": (primitive,)})
         for name, (base, primitive) in table.items()

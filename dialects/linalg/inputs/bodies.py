@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from xdsl.ir import Block, Operation
+from xdsl.ir import Block
 
 from refc.dialects import arith, cf, linalg, scf, tensor
 from refc.dialects.core.attributes import NumberAttr
-from refc.dialects.core.op import Body, Op, Operand, Value, ops_of, yielded
+from refc.dialects.core.op import Op, Value, ops_of, yielded
 from refc.dialects.core.types import I32, INDEX, ElementType
 from refc.dialects.linalg.inputs.machine import Machine
 from refc.dialects.linalg.inputs.scalars import ScalarFormula
@@ -32,23 +32,21 @@ from refc.dialects.scalar.expression import (
     substitute,
     terms_of,
 )
-from refc.dialects.scalar.ranges import within
+from refc.dialects.scalar.ranges import bounds, within
+
+_MOST_UNROLLED_STEPS = 1024
 
 
-class Guarded(Op):
+class Guarded(scf.Choice):
     """`scf.if` in a body. Both regions are computed, and only the chosen one can fail."""
 
     name = "linalg_ext.if"
-    print = Operation.print
-    result_count = None
-    result_accepts = ElementType
-    terminator = scf.Yield
-    condition = Operand(ElementType)
-    then = Body()
-    otherwise = Body()
 
-    def check(self) -> None:
-        scf.check_choice(self)
+
+class Unrolled(scf.Counting):
+    """`scf.for` in a body. Each step that it may take is computed, and guarded likewise."""
+
+    name = "linalg_ext.for"
 
 
 class Check(NamedTuple):
@@ -63,6 +61,7 @@ class Point:
         self.m, self.sizes, self.loops = m, sizes, loops_over(sizes)
         self.checks: list[Check] = []
         self._known: dict[Value, Scalar] = {}
+        self._unrolled_steps = 0.0
 
     def read(self, value: Value, index: Sequence[Index], guard: Scalar = TRUE) -> Scalar:
         for i, size in zip(index, self.m.shape(value), strict=True):
@@ -114,7 +113,24 @@ class Point:
                     first = self.run(op.then, [], guard & xs[0])
                     second = self.run(op.otherwise, [], guard & ~xs[0])
                     return [select(xs[0], *pair) for pair in zip(first, second, strict=True)]
+                case Unrolled():
+                    return self._unroll(op, xs, guard)
         raise op.error(f"is not supported in the body of {self.m.op.name}")
+
+    def _unroll(self, op: Unrolled, operands: Sequence[Scalar], guard: Scalar) -> list[Scalar]:
+        lower, upper, step, *values = operands
+        if step.known is None or step.known <= 0:
+            raise op.error("in a body needs a positive constant step")
+        span = max(bounds(upper - lower)[1], 0)
+        self._unrolled_steps += min(span / step.known, _MOST_UNROLLED_STEPS + 1)
+        if self._unrolled_steps > _MOST_UNROLLED_STEPS:
+            limit = f"known to take at most {_MOST_UNROLLED_STEPS} steps"
+            raise op.error(f"in a body is not supported unless it is {limit}")
+        for offset in range(0, int(span), step.known):
+            runs = lower + offset < upper
+            following = self.run(op.body, [lower + offset, *values], guard & runs)
+            values = [select(runs, *pair) for pair in zip(following, values, strict=True)]
+        return values
 
     def enforce(self) -> None:
         """Those that vary from point to point share one reduction, to the first that fails."""

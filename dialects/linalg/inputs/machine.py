@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from xdsl.ir import Attribute, Block, Operation
 
+from refc.dialects.core.algorithms import merge_sort
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.op import Op, Value
 from refc.dialects.core.types import (
@@ -33,10 +34,12 @@ from refc.dialects.scalar.expression import (
     read,
     substitute,
 )
+from refc.elements import Array
 from refc.errors import failed_assertion
 
 Sizes = Sequence[Index | int]
 Step = Callable[[Index, Sequence[Value]], Sequence[Value]]
+Order = Callable[[Sequence[Scalar], Sequence[Scalar]], Scalar]
 
 
 class Machine:
@@ -62,6 +65,10 @@ class Machine:
         raise NotImplementedError
 
     def reshape(self, value: Value, sizes: Sequence[Index]) -> Value:
+        raise NotImplementedError
+
+    def sort(self, values: Sequence[Value], axis: int, precedes: Order) -> Sequence[Value]:
+        """A stable sort of tensors of one shape. `precedes` takes an element of each, twice."""
         raise NotImplementedError
 
     def repeat(self, count: Index, values: Sequence[Value], step: Step) -> Sequence[Value]:
@@ -159,6 +166,22 @@ class _OnArrays(Machine):
     def reshape(self, value: Value, sizes: Sequence[Index]) -> Value:
         return self._held(self.env[value].reshape([n.known for n in sizes]), element_of(value))
 
+    def sort(self, values: Sequence[Value], axis: int, precedes: Order) -> Sequence[Value]:
+        left, right = _elements_of(values), _elements_of(values)
+        test = precedes(left, right)
+
+        def on_arrays(first: list[Array], second: list[Array]) -> Array:
+            known = dict(zip(left + right, first + second, strict=True))
+            return evaluate_in(self.env, [test], known)[0]
+
+        rows = merge_sort(on_arrays, [np.moveaxis(self.env[x], axis, -1) for x in values])
+        pairs = zip(rows, values, strict=True)
+        return [self._held(np.moveaxis(row, -1, axis), element_of(x)) for row, x in pairs]
+
+
+def _elements_of(values: Sequence[Value]) -> list[Scalar]:
+    return [captured(placeholder(element_of(value))) for value in values]
+
 
 class _OnTypes(Machine):
     def shape(self, value: Value) -> tuple[Index, ...]:
@@ -189,6 +212,10 @@ class _OnTypes(Machine):
 
     def reshape(self, value: Value, sizes: Sequence[Index]) -> Value:
         return placeholder(tensor_type([size.known for size in sizes], element_of(value)))
+
+    def sort(self, values: Sequence[Value], axis: int, precedes: Order) -> Sequence[Value]:
+        precedes(_elements_of(values), _elements_of(values))  # which checks the comparator
+        return values
 
 
 class Formulated(Op):

@@ -10,6 +10,7 @@ from refc.dialects.core import syntax
 from refc.dialects.core.op import Body, Operand, Operands, Value
 from refc.dialects.core.types import BOOL, INDEX, ElementType, element_of, integer_type, type_of
 from refc.dialects.linalg.inputs.bodies import Point, check_body
+from refc.dialects.linalg.inputs.control import Before
 from refc.dialects.linalg.inputs.cutting import Yield
 from refc.dialects.linalg.inputs.machine import Formulated, Machine
 from refc.dialects.linalg.inputs.mixed import declared, parse_mixed
@@ -96,6 +97,22 @@ class Reshape(Formulated):
     def parse(cls, parser: Parser) -> Self:
         operands = [parser.parse_unresolved_operand(), *syntax.parse_operands_in_parens(parser)]
         return syntax.parse_rest(cls, parser, operands, {})
+
+
+class Rank(Retired):
+    name = "tensor.rank"
+    result_accepts = ElementType
+    source = Operand()
+
+    def check(self) -> None:
+        self.require(self.result.type is INDEX, "it gives an index")
+
+    def replacement(self, names: Names) -> Sequence[Value]:
+        return [Before(self, self).emit(constant(type_of(self.source).rank))]
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        return syntax.assemble(cls, syntax.parse_typed_operands(parser), [INDEX], {})
 
 
 def _bits_in(type: ElementType) -> ElementType:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from xdsl.parser import Parser, UnresolvedOperand
 
-from refc.dialects.core.kinds import read_int, read_list
+from refc.dialects.core.kinds import read_int
 from refc.dialects.core.op import Op, Value
 from refc.dialects.core.types import INDEX
 from refc.dialects.linalg.inputs.machine import Machine
@@ -13,9 +13,11 @@ from refc.dialects.scalar.expression import Index, constant
 DYNAMIC = -(2**63)  # among the numbers, where a value stands
 
 
-def parse_mixed(parser: Parser) -> tuple[tuple[int, ...], list[Value]]:
-    items = read_list(
-        parser, lambda _: parser.parse_optional_unresolved_operand() or read_int(parser)
+def parse_mixed(
+    parser: Parser, delimiter: Parser.Delimiter = Parser.Delimiter.SQUARE
+) -> tuple[tuple[int, ...], list[Value]]:
+    items = parser.parse_comma_separated_list(
+        delimiter, lambda: parser.parse_optional_unresolved_operand() or read_int(parser)
     )
     values = [parser.resolve_operand(x, INDEX) for x in items if isinstance(x, UnresolvedOperand)]
     return tuple(x if isinstance(x, int) else DYNAMIC for x in items), list(values)

@@ -1,21 +1,27 @@
 """Tells an input's ops from refc's own, which have the same names and a narrower meaning."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
+from xdsl.ir.affine import AffineMap
 from xdsl.rewriter import Rewriter
 
-from refc.dialects import linalg, tensor, views
+from refc.dialects import linalg, scf, tensor, views
+from refc.dialects.core import syntax
+from refc.dialects.core.attributes import IntsAttr
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.op import Op, walk
-from refc.dialects.core.types import INDEX, TensorType
-from refc.dialects.linalg.inputs.bodies import Guarded
-from refc.dialects.linalg.inputs.control import If
-from refc.dialects.linalg.inputs.loops import Loops
+from refc.dialects.core.types import I32, INDEX, ElementType, TensorType
+from refc.dialects.linalg.inputs.bodies import Guarded, Point, Unrolled
+from refc.dialects.linalg.inputs.control import For, If, Switch, While
+from refc.dialects.linalg.inputs.loops import Loops, projection
 from refc.dialects.linalg.inputs.machine import Formulated
 from refc.dialects.linalg.inputs.making import Bitcast
+from refc.dialects.linalg.inputs.named import Named
 from refc.dialects.scalar.conversion import expression_of
+from refc.dialects.scalar.expression import Scalar
 
 
 class CheckedExtract(tensor.Extract):
@@ -30,12 +36,35 @@ class CheckedExtract(tensor.Extract):
         return super().evaluate(env)
 
 
+class CastingFill(Named):
+    """A `linalg.fill` whose value is not of the elements' type."""
+
+    name = "linalg_ext.fill"
+    arity = 1
+
+    @property
+    def maps(self) -> Sequence[AffineMap]:
+        return [projection(self.type.rank, []), AffineMap.identity(self.type.rank)]
+
+    def step(self, point: Point, xs: Sequence[Scalar]) -> Sequence[Scalar]:
+        return [self.widened(xs[0])]
+
+
+_ANYWHERE: dict[type[Op], type[Op]] = {
+    linalg.Generic: Loops,
+    views.Bitcast: Bitcast,
+    scf.While: While,
+    scf.IndexSwitch: Switch,
+}
+_IN_A_BODY: dict[type[Op], type[Op]] = {If: Guarded, For: Unrolled}
+
+
 def read_input_forms(module: ModuleOp) -> None:
     """Runs before the verifier, so it leaves alone whatever it does not recognise."""
     if "refc.last_pass" in module.attributes:
         return
     for op in walk(module):
-        if type(op) not in (linalg.Generic, tensor.Extract, If, views.Bitcast):
+        if type(op) not in (*_ANYWHERE, *_IN_A_BODY, tensor.Extract, linalg.Fill):
             continue
         owners = _owners(op)
         if any(owner.dialect_name() in ("flow", "stream", "kernel") for owner in owners):
@@ -43,13 +72,12 @@ def read_input_forms(module: ModuleOp) -> None:
         is_in_body = any(
             isinstance(owner, Formulated | linalg.Structured | linalg.Sort) for owner in owners
         )
-        if isinstance(op, linalg.Generic):
+        if form := _ANYWHERE.get(type(op)) or (is_in_body and _IN_A_BODY.get(type(op))):
             op.properties.pop("iterator_types", None)
-            _become(op, Loops)
-        elif isinstance(op, views.Bitcast):
-            _become(op, Bitcast)
-        elif isinstance(op, If) and is_in_body:
-            _become(op, Guarded)
+            _become(op, form)
+        elif isinstance(op, linalg.Fill) and _converts(op):
+            op.properties[syntax.SEGMENT_SIZES] = IntsAttr.of([1, 1], I32)
+            _become(op, CastingFill)
         elif isinstance(op, tensor.Extract) and not is_in_body and not _is_in_range(op):
             _become(op, CheckedExtract)
 
@@ -57,6 +85,13 @@ def read_input_forms(module: ModuleOp) -> None:
 def _owners(op: Operation) -> list[Operation]:
     parent = op.parent_op()
     return [] if parent is None else [parent, *_owners(parent)]
+
+
+def _converts(fill: Op) -> bool:
+    match fill.operand_types:
+        case (ElementType() as value, TensorType() as out):
+            return value is not out.element
+    return False
 
 
 def _is_in_range(op: tensor.Extract) -> bool:

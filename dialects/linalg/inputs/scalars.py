@@ -5,7 +5,7 @@ from functools import partial, reduce
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from xdsl.ir import Operation
+from xdsl.ir import Attribute, Operation
 from xdsl.ir.affine import (
     AffineBinaryOpExpr,
     AffineBinaryOpKind,
@@ -18,9 +18,12 @@ from xdsl.parser import Parser
 
 from refc.dialects.arith import parse_flagged_operands
 from refc.dialects.core import syntax
+from refc.dialects.core.attributes import NumberAttr
 from refc.dialects.core.interpreter import Interpreter
+from refc.dialects.core.kinds import attribute_kind, list_kind
 from refc.dialects.core.op import Op, Operands, Property
 from refc.dialects.core.types import (
+    BOOL,
     F32,
     F64,
     INDEX,
@@ -28,12 +31,15 @@ from refc.dialects.core.types import (
     TensorType,
     element_of,
     integer_type,
+    tensor_type,
 )
-from refc.dialects.formulas import complex_arithmetic
+from refc.dialects.formulas import complex_arithmetic, complex_functions
+from refc.dialects.formulas.floats import is_infinite, is_nan
 from refc.dialects.linalg.generic import MAP
 from refc.dialects.scalar.conversion import expression_of
 from refc.dialects.scalar.evaluation import evaluate
 from refc.dialects.scalar.expression import (
+    Constant,
     Index,
     Scalar,
     apply,
@@ -43,6 +49,7 @@ from refc.dialects.scalar.expression import (
     select,
 )
 from refc.dialects.scalar.ranges import bounds
+from refc.elements import info_of
 
 _LARGEST_MULTIPLIED_POWER = 4
 
@@ -160,12 +167,22 @@ class _Tabled(ScalarFormula):
         return type(self).meaning(self.element_type, *xs)
 
     @classmethod
+    def _implied(cls, first: Attribute) -> Attribute:
+        if isinstance(first, TensorType):
+            return tensor_type(first.shape, BOOL) if cls.kinds[-1] == "b" else first
+        if isinstance(first, ElementType) and first.is_complex and cls.kinds[-1] == "f":
+            return first.part
+        return BOOL if cls.kinds[-1] == "b" else first
+
+    @classmethod
     def parse(cls, parser: Parser) -> Self:
-        """`: A`, `: A, B` or `: A, B to C`."""
+        """`: A`, `: A, B` or `: A, B to C`. A test gives booleans, and `abs` a real number."""
         operands, attributes = parse_flagged_operands(parser), parser.parse_optional_attr_dict()
         parser.parse_punctuation(":")
         types = syntax.parse_types(parser)
-        result = parser.parse_type() if parser.parse_optional_keyword("to") else types[0]
+        result = (
+            parser.parse_type() if parser.parse_optional_keyword("to") else cls._implied(types[0])
+        )
         types += types[-1:] * (len(operands) - len(types))
         values = parser.resolve_operands(operands, types, parser.pos)
         return syntax.assemble(cls, values, [result], attributes)
@@ -189,9 +206,25 @@ def _on_complex(function: Callable[..., Scalar]) -> Callable[..., Scalar]:
     return lambda to, *xs: function(*(x.to(to) for x in xs))
 
 
+def _as_is(function: Callable[..., Scalar]) -> Callable[..., Scalar]:
+    return lambda _, *xs: function(*xs)
+
+
+def _is_normal(x: Scalar) -> Scalar:
+    return (abs(x) >= float(info_of(x.type.dtype).smallest_normal)) & ~is_infinite(x)
+
+
+def _are_equal(z: Scalar, w: Scalar) -> Scalar:
+    return z.real.eq(w.real) & z.imag.eq(w.imag)
+
+
 _TABLE: dict[str, tuple[Sequence[str], Callable[..., Scalar]]] = {
     "math.fpowi": (("f", "iu", "f"), _power),
     "arith.index_castui": (("biu", "iu"), lambda to, x: unsigned(x).to(to)),
+    "tensor.bitcast": (
+        ("iuf", "iuf"),
+        lambda to, x: x.bitcast(to) if to.bits == x.type.bits else x,
+    ),
     "arith.scaling_extf": ("fff", partial(_scaled, "mul")),
     "arith.scaling_truncf": ("fff", partial(_scaled, "div")),
     "complex.add": ("ccc", _on_complex(partial(apply, "add"))),
@@ -199,9 +232,47 @@ _TABLE: dict[str, tuple[Sequence[str], Callable[..., Scalar]]] = {
     "complex.mul": ("ccc", _on_complex(partial(apply, "mul"))),
     "complex.div": ("ccc", _on_complex(complex_arithmetic.divide)),
     "complex.neg": ("cc", _on_complex(partial(apply, "neg"))),
-    "complex.conj": ("cc", _on_complex(lambda x: complex_of(x.real, -x.imag))),
+    "complex.pow": ("ccc", _on_complex(complex_functions.power)),
+    "complex.powi": ("cic", _on_complex(complex_functions.power)),
+    "complex.atan2": ("ccc", _on_complex(complex_functions.atan2)),
+    "complex.abs": ("cf", _as_is(complex_arithmetic.modulus)),
+    "complex.angle": ("cf", lambda _, z: apply("atan2", z.imag, z.real)),
+    "complex.eq": ("ccb", _as_is(_are_equal)),
+    "complex.neq": ("ccb", lambda _, z, w: ~_are_equal(z, w)),
+    **{
+        f"complex.{name}": ("cc", _on_complex(getattr(complex_arithmetic, name)))
+        for name in ("conj", "sign", "sqrt", "rsqrt")
+    },
+    **{
+        f"complex.{name}": ("cc", _on_complex(getattr(complex_functions, name)))
+        for name in ("exp", "expm1", "log", "log1p", "sin", "cos", "tan", "tanh")
+    },
+    "math.isnan": ("fb", _as_is(is_nan)),
+    "math.isinf": ("fb", _as_is(is_infinite)),
+    "math.isfinite": ("fb", lambda _, x: ~(is_nan(x) | is_infinite(x))),
+    "math.isnormal": ("fb", _as_is(_is_normal)),
 }
 TABLED_OPS = [
     type(name, (_Tabled,), {"name": name, "kinds": kinds, "meaning": meaning})
     for name, (kinds, meaning) in _TABLE.items()
 ]
+
+
+class ComplexConstant(ScalarFormula):
+    name = "complex.constant"
+    value = Property(list_kind(attribute_kind(NumberAttr)))
+
+    def check(self) -> None:
+        fits = self.element_type.is_complex and self.result.type is self.element_type
+        parts = [part.element for part in self.value]
+        self.require(
+            fits and not self.operands and parts == [self.element_type.part] * 2,
+            "it has the two parts",
+        )
+
+    def formula(self, *xs: Scalar) -> Scalar:
+        return complex_of(*(Constant(part.element, (), part.data[0]) for part in self.value))
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        return syntax.parse_rest(cls, parser, [], {"value": parser.parse_attribute()})

@@ -5,7 +5,7 @@ from typing import ClassVar, Self
 
 from xdsl.parser import Parser
 
-from refc.dialects.core.kinds import FLAG, INT, INTS
+from refc.dialects.core.kinds import FLAG, FLOAT, INT, INTS
 from refc.dialects.core.op import Body, Option, Property, Terminator, Value
 from refc.dialects.core.types import BOOL, F32, INDEX, element_of
 from refc.dialects.linalg.inputs.bodies import Point, check_body
@@ -33,15 +33,19 @@ class Yield(Terminator):
     name = "tm_tensor.yield"
 
 
-class _Combining(Destined):
+class WithSettings(Destined):
     """`name setting(value) ins(...) outs(...) {body} -> types`."""
 
     terminator = Yield
     settings: ClassVar[Sequence[str]]
     body = Body()
 
-    def check_form(self) -> None:
-        check_body(self, self.body, [self.element_type] * 2, [self.element_type])
+    def apply_body(self, m: Machine, *arguments: Scalar) -> Scalar:
+        point = Point(m, [])
+        [value] = point.run(self.body, arguments)
+        if point.checks:
+            raise self.error("does not support checks or reads of tensors in its body")
+        return value
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
@@ -55,7 +59,7 @@ class _Combining(Destined):
         return op
 
 
-class Scan(_Combining):
+class Scan(WithSettings):
     """The running totals along a dimension, and the last of them.
 
     An inclusive scan starts from the first element, and an exclusive one from its second out.
@@ -67,19 +71,12 @@ class Scan(_Combining):
     inclusive = Property(FLAG)
 
     def check_form(self) -> None:
-        super().check_form()
+        check_body(self, self.body, [self.element_type] * 2, [self.element_type])
         rank, element = self.type.rank, self.element_type
         kinds = [(rank_of(x), element_of(x)) for x in self.operands]
         fits = len(self.ins) == 1 and kinds == [(rank, element)] * 2 + [(rank - 1, element)]
         self.require(fits, "it takes an input, an output like it, and totals of one rank less")
         self.require(0 <= self.dimension < rank, "the dimension is in range")
-
-    def _combined(self, m: Machine, left: Scalar, right: Scalar) -> Scalar:
-        point = Point(m, [])
-        [value] = point.run(self.body, [left, right])
-        if point.checks:
-            raise self.error("does not support checks or reads of tensors in its body")
-        return value
 
     def formula(self, m: Machine) -> Sequence[Value]:
         source, output, totals = self.operands
@@ -103,16 +100,16 @@ class Scan(_Combining):
                 spacing = select(step.eq(p), candidate, spacing)
             spacing, index = m.leaf(spacing), loops_over(sizes)
             own, before = read(values[0], index), read(values[0], at(index, index[axis] - spacing))
-            total = select(index[axis] < spacing, own, self._combined(m, before, own))
+            total = select(index[axis] < spacing, own, self.apply_body(m, before, own))
             return [m.tabulate(sizes, lambda *_: total)]
 
         is_short = length.known is not None and length.known <= _LONGEST_FOLDED
         probe = read(source, [ZERO] * len(sizes))
-        found = combiners([self._combined(m, held, probe)])
+        found = combiners([self.apply_body(m, held, probe)])
         if is_short or not found or found[0][1] is not probe:
             *index, k = loops_over([*sizes, length])
             step = select(
-                (k > 0) & (k <= index[axis]), self._combined(m, held, term(index, k)), held
+                (k > 0) & (k <= index[axis]), self.apply_body(m, held, term(index, k)), held
             )
             [result] = m.fold([*sizes, length], len(sizes), [step], [term(index, ZERO)])
         else:
@@ -126,7 +123,7 @@ class Scan(_Combining):
         return [result, m.tabulate(rows, last)]
 
 
-class Scatter(_Combining):
+class Scatter(WithSettings):
     """Each row of the indices says where a slice of the updates starts. Rows apply in order."""
 
     name = "tm_tensor.scatter"
@@ -134,7 +131,7 @@ class Scatter(_Combining):
     dimension_map = Option(INTS)
 
     def check_form(self) -> None:
-        super().check_form()
+        check_body(self, self.body, [self.element_type] * 2, [self.element_type])
         self.require((len(self.ins), len(self.outs)) == (2, 1), "it has 2 ins and an out")
         updates, indices = self.ins
         fits = 0 < rank_of(updates) <= self.type.rank + 1
@@ -171,9 +168,13 @@ class Scatter(_Combining):
 
 
 class Attention(Destined):
-    """softmax(query key^T / sqrt(depth) + mask) value. A boolean mask keeps where it is true."""
+    """softmax(scale query key^T + mask) value. A boolean mask keeps where it is true.
+
+    A row that the mask leaves nothing of is zero, as in PyTorch.
+    """
 
     name = "tm_tensor.attention"
+    scale = Option(FLOAT)  # 1 / sqrt(depth) without it
 
     def check_form(self) -> None:
         fits = len(self.ins) in (3, 4) and len(self.outs) == 1
@@ -195,16 +196,24 @@ class Attention(Destined):
         *b, i, j, d = loops_over([*shape, depth])
         term = read(query, [*b, i, d]).to(wide) * read(key, [*b, j, d]).to(wide)
         [products] = m.fold([*shape, depth], len(shape), [held + term], [zero])
-        score = read(products, [*b, i, j]) / apply("sqrt", depth.to(wide))
+        scale = 1 / apply("sqrt", depth.to(wide)) if self.scale is None else self.scale
+        score, is_open = read(products, [*b, i, j]) * scale, None
         for mask in masks:
             for pair in zip(m.shape(mask), shape, strict=True):
                 m.equal(*pair)
             x = read(mask, [*b, i, j])
             score = select(x, score, -float("inf")) if x.type is BOOL else score + x.to(wide)
+            keeps = accumulators([BOOL])[0] | (x if x.type is BOOL else x.ne(-float("inf")))
+            [is_open] = m.fold(shape, len(shape) - 1, [keeps], [constant(False, BOOL)])
         weights = softmax(m, m.tabulate(shape, lambda *_: score), shape, len(shape) - 1)
 
         shape = [*batch, rows, columns]
         *b, i, c, j = loops_over([*shape, keys])
         term = read(weights, [*b, i, j]) * read(value, [*b, j, c]).to(wide)
         [total] = m.fold([*shape, keys], len(shape), [held + term], [zero])
-        return [m.tabulate(shape, lambda *index: read(total, index).to(self.element_type))]
+
+        def element(*index: Index) -> Scalar:
+            x = read(total, index).to(self.element_type)
+            return x if is_open is None else select(read(is_open, index[:-1]), x, 0)
+
+        return [m.tabulate(shape, element)]

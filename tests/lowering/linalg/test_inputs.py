@@ -281,6 +281,120 @@ def test_attention():
     assert_computes(body, [a, b, mask], [weights / weights.sum(2, keepdims=True) @ b])
 
 
+def test_attention_has_a_scale_and_gives_zeros_for_a_row_that_is_all_masked():
+    a, b = floats((1, 3, 4), (1, 5, 4))
+    mask = np.tri(3, 5, -1, dtype=bool)[None]
+    weights = np.exp(a @ b.swapaxes(1, 2) * 0.3) * mask
+    expected = weights / np.maximum(weights.sum(2, keepdims=True), 1e-30) @ b
+    body = """%r0 = tm_tensor.attention {scale = 0.3 : f64}
+      ins(%a, %b, %b, %c : !a, !b, !b, !c) outs(%a : !a) -> !a"""
+    assert_computes(body, [a, b, mask], [expected], dynamic=[False])
+    assert_computes(body, [a, b, np.float32(np.where(mask, 0, -np.inf))], [expected], [True])
+
+
+def test_a_sort_is_stable_whatever_its_body_says_of_equal_elements():
+    a, b = np.float32([[2, 1, 2, 3, 1, 2]]), np.int64([range(6)])
+    body = """%r0, %r1 = tm_tensor.sort dimension(1) outs(%a, %b : !a, !b) {
+      ^bb0(%x: f32, %y: f32, %i: i64, %j: i64):
+        %first = arith.cmpf oge, %x, %y : f32  tm_tensor.yield %first : i1
+      } -> !a, !b"""
+    assert_computes(
+        body, [a, b], [np.float32([[3, 2, 2, 2, 1, 1]]), np.int64([[3, 0, 2, 5, 1, 4]])]
+    )
+
+
+def test_topk_also_chooses_among_what_its_outs_hold():
+    a, b, c = np.float32([2, 7, 1, 7]), np.float32([5, -np.inf, -np.inf]), np.int32([9, 0, 0])
+    body = """%r0, %r1 = tm_tensor.topk dimension(0) ins(%a : !a) outs(%b, %c : !b, !c) {
+      ^bb0(%x: f32, %y: f32): %first = arith.cmpf ogt, %x, %y : f32  tm_tensor.yield %first : i1
+      } -> !b, !c"""
+    assert_computes(body, [a, b, c], [np.float32([7, 7, 5]), np.int32([1, 3, 9])])
+
+
+def mapped(body, result="f32"):
+    """Applies `body` to each %x of %a, for the %y of %r0, which is like %b."""
+    return f"""%r0 = linalg.map ins(%a : !a) outs(%b : !b) (%x: f32) {{
+      {body}
+      linalg.yield %y : {result} }}"""
+
+
+def test_complex_functions():
+    [a] = floats((4,))
+    body = "%k = complex.constant [0.5 : f32, 1.0 : f32] : complex<f32>\n"
+    body += "%c = complex.create %x, %x : complex<f32>  %z = complex.add %c, %k : complex<f32>\n"
+    body += "%sum0 = complex.pow %z, %k : complex<f32>\n"
+    z, names = a * (1 + 1j) + 0.5 + 1j, ["exp", "log", "log1p", "sin", "cos", "tanh", "sqrt"]
+    for n, name in enumerate(names):
+        body += f"%{name} = complex.{name} %z : complex<f32>\n"
+        body += f"%sum{n + 1} = complex.add %sum{n}, %{name} : complex<f32>\n"
+    body += """%size = complex.abs %sum7 : complex<f32>  %angle = complex.angle %z : complex<f32>
+      %differ = complex.neq %z, %k : complex<f32>  %im = complex.im %k : complex<f32>
+      %scaled = arith.mulf %angle, %im : f32  %both = arith.addf %size, %scaled : f32
+      %y = arith.select %differ, %both, %x : f32"""
+    total = z ** (0.5 + 1j) + sum(getattr(np, name)(z) for name in names)
+    assert_computes(mapped(body), [a, a], [np.float32(abs(total) + np.angle(z))], [False])
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("nan", "00001"), ("inf", "00010"), ("finite", "11100"), ("normal", "00100")],
+)
+def test_classes_of_floats(name, expected):
+    a, expected = np.float32([0, 1e-40, -2, -np.inf, np.nan]), np.array(list(expected)) == "1"
+    body = mapped(f"%y = math.is{name} %x : f32", "i1")
+    assert_computes(body, [a, expected], [expected], [False])
+
+
+def test_a_fill_converts_its_value():
+    body = """%rank = tensor.rank %a : !a  %n = arith.index_cast %rank : index to i32
+      %r0 = linalg.fill ins(%n : i32) outs(%a : !a) -> !a"""
+    assert_computes(body, floats((2, 3)), [np.full((2, 3), 2, np.float32)])
+
+
+def test_a_loop_in_a_body_reads_only_in_the_steps_that_it_takes():
+    [a] = floats((5,))
+    body = """%0 = arith.constant 0 : index  %1 = arith.constant 1 : index
+      %i = linalg.index 0 : index
+      %y = scf.for %k = %0 to %i step %1 iter_args(%s = %x) -> f32 {
+        %back = arith.subi %i, %k : index  %at = arith.subi %back, %1 : index
+        %e = tensor.extract %a[%at] : !a  %t = arith.addf %s, %e : f32  scf.yield %t : f32 }"""
+    assert_computes(mapped(body), [a, a], [a.cumsum()], [False])
+    with pytest.raises(refc.CompileError, match="unless it is known to take at most 1024 steps"):
+        parse(program(mapped(body), [a, a], [a], dynamic=True))
+
+
+def test_a_while_forwards_what_its_test_computes():
+    [a] = floats((3,))
+    body = """%0 = arith.constant 0 : index  %1 = arith.constant 1 : index
+      %n = tensor.dim %a, %0 : !a
+      %r0, %last = scf.while (%i = %0, %t = %a) : (index, !a) -> (!a, index) {
+        %j = arith.addi %i, %1 : index  %more = arith.cmpi sle, %j, %n : index
+        scf.condition(%more) %t, %j : !a, index
+      } do {
+      ^bb0(%t: !a, %j: index):
+        %u = scf.index_switch %j -> !a
+          case 2 { %v = arith.negf %t : !a  scf.yield %v : !a }
+          case 7 { scf.yield %a : !a }
+          default { %v = arith.addf %t, %t : !a  scf.yield %v : !a }
+        %w = scf.execute_region -> !a { scf.yield %u : !a }
+        scf.yield %j, %w : index, !a
+      }"""
+    assert_computes(body, [a], [-4 * a])
+
+
+def test_forall():
+    [a] = floats((2, 6))
+    body = """%0 = arith.constant 0 : index  %n = tensor.dim %a, %0 : !a
+      %r0 = scf.forall (%i, %j) = (0, 1) to (%n, 6) step (1, 3) shared_outs(%out = %a) -> (!a) {
+        %part = tensor.extract_slice %a[%i, %j] [1, 2] [1, 1] : !a to tensor<2xf32>
+        %new = arith.negf %part : tensor<2xf32>
+        scf.forall.in_parallel {
+          tensor.parallel_insert_slice %new into %out[%i, %j] [1, 2] [1, 1] : tensor<2xf32> into !a
+        }
+      }"""
+    assert_computes(body, [a], [a * np.float32([1, -1, -1, 1, -1, -1])])
+
+
 def test_loops_and_branches():
     [a] = floats((5,))
     body = """%0 = arith.constant 0 : index  %2 = arith.constant 2 : index

@@ -1,0 +1,33 @@
+"""A call passes only tensors, so a scalar in a public signature becomes one without dimensions."""
+
+from xdsl.dialects.builtin import FunctionType, ModuleOp
+from xdsl.rewriter import Rewriter
+
+from refc.dialects.core.op import last_op, walk
+from refc.dialects.core.types import ElementType
+from refc.dialects.func import Call, Func, entry_points
+from refc.dialects.linalg.inputs.control import Before, carried, carry_arguments
+
+
+def box_scalars(module: ModuleOp) -> None:
+    for function in entry_points(module):
+        if any(isinstance(type, ElementType) for type in (*function.inputs, *function.outputs)):
+            for op in walk(module):
+                if isinstance(op, Call) and op.function is function:
+                    _box_call(op)
+            _box_signature(function)
+
+
+def _box_call(call: Call) -> None:
+    here = Before(call, call)
+    arguments = list(map(here.packed, call.arguments))
+    new = Call.build(*map(carried, call.result_types), arguments=arguments, callee=call.callee)
+    Rewriter.replace_op(call, [], here.results_of(new))
+
+
+def _box_signature(function: Func) -> None:
+    carry_arguments(function.body, function)
+    end = last_op(function.body)
+    end.operands = list(map(Before(end, end).packed, end.operands))
+    signature = FunctionType.from_lists(function.body.arg_types, end.operand_types)
+    function.properties["function_type"] = signature
