@@ -10,6 +10,8 @@ An element type such as `f32` annotates and converts; `as_f32` reinterprets bits
 
 import operator
 from collections.abc import Callable
+from dataclasses import dataclass, field
+from types import CodeType
 from typing import Any
 
 from llvmlite import ir
@@ -191,31 +193,45 @@ def _annotated(annotation: Any) -> Any:
     return annotation or types.void
 
 
+@dataclass(frozen=True)
 class Function:
-    """A function to compile, which others call by its symbol."""
+    """A function to compile, which others call by its symbol. Equal ones compile alike."""
 
-    def __init__(self, python: Callable[..., Any], is_inlined: bool) -> None:
-        self.python, self.name, self.is_inlined = python, python.__name__, is_inlined
-        *self.inputs, self.output = map(_annotated, python.__annotations__.values())
+    python: Callable[..., Any] = field(compare=False)
+    code: CodeType
+    inputs: tuple[Any, ...]
+    output: Any
+    callees: tuple["Function", ...]
+    is_inlined: bool
+
+    @property
+    def name(self) -> str:
+        return self.code.co_name
 
     def call(self, *operands: Any) -> Meaning:
-        if list(map(types.unliteral, operands)) != self.inputs:
+        if tuple(map(types.unliteral, operands)) != self.inputs:
             raise TypeError(f"{self.name} takes {self.inputs}, not {operands}")
         return self.output, lambda b, *xs: call_llvm(b, self.name, native_type(self.output), *xs)
 
 
-def _callable(function: Function) -> Word:
-    return Word(function.name, function.call, function)
+def _define(python: Callable[..., Any], is_inlined: bool) -> Word:
+    """The functions that it calls must be defined already."""
+    code = python.__code__.replace(co_firstlineno=1)
+    *inputs, output = map(_annotated, python.__annotations__.values())
+    named = (getattr(python.__globals__.get(name), "subject", None) for name in code.co_names)
+    callees = tuple(subject for subject in named if isinstance(subject, Function))
+    defined = Function(python, code, tuple(inputs), output, callees, is_inlined)
+    return Word(defined.name, defined.call, defined)
 
 
 def function(python: Callable[..., Any]) -> Any:
     """A function that is inlined where it is called."""
-    return _callable(Function(python, is_inlined=True))
+    return _define(python, is_inlined=True)
 
 
 def subroutine(python: Callable[..., Any]) -> Any:
     """A function that stays one."""
-    return _callable(Function(python, is_inlined=False))
+    return _define(python, is_inlined=False)
 
 
 VOCABULARY.update(vector=vector, pointer=pointer, function=function, subroutine=subroutine)

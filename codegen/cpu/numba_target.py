@@ -6,7 +6,7 @@ takes several times as long as compiling a kernel.
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -32,7 +32,7 @@ class Word(types.Opaque):  # type: ignore[misc]
     """
 
     def __init__(self, name: str, define: Callable[..., Meaning], subject: Any = None) -> None:
-        self.define, self.subject = cache(define), subject
+        self.define, self.subject = lru_cache(4096)(define), subject
         super().__init__(name)
 
     @property
@@ -45,20 +45,21 @@ register_model(Word)(models.OpaqueModel)
 BUILTINS: dict[Any, Word] = {}  # what stands for an operator, for `range`, or for a step of `for`
 
 
-def _word_for(value: Any) -> Word | None:
-    if isinstance(value, Word):
-        return value
-    return BUILTINS.get(value) if callable(value) or isinstance(value, str) else None
+def _word_for(function: Any) -> Word:
+    if isinstance(function, Word):
+        return function
+    if function not in BUILTINS:
+        raise TypeError(f"the kernel language has no {function}")
+    return BUILTINS[function]
 
 
 class _Typing(typing.BaseContext):  # type: ignore[misc]
     def resolve_value_type(self, value: Any) -> Any:
-        return _word_for(value) or super().resolve_value_type(value)
+        return _word_for(value) if callable(value) else super().resolve_value_type(value)
 
     def resolve_function_type(self, function: Any, operands: Any, keywords: Any) -> Any:
-        if (word := _word_for(function)) is None:
-            raise TypeError(f"the kernel language has no {function}")
-        return typing.signature(word.define(*operands)[0], *operands)
+        gives, _ = _word_for(function).define(*operands)
+        return typing.signature(gives, *operands)
 
     def resolve_static_getitem(self, value: Any, index: int) -> Any:
         return typing.signature(value[index], value, types.int64)
@@ -104,8 +105,8 @@ class _Interpreter(Interpreter):  # type: ignore[misc]
 
 class _Inference(typeinfer.TypeInferer):  # type: ignore[misc]
     def typeof_global(self, statement: Any, target: Any, variable: Any) -> None:
-        if word := _word_for(variable.value):
-            self.lock_type(target.name, word, statement.loc)
+        if callable(variable.value):
+            self.lock_type(target.name, _word_for(variable.value), statement.loc)
         else:
             super().typeof_global(statement, target, variable)
 

@@ -1,17 +1,13 @@
 """Compiles a module of stream IR for the CPU."""
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import cache, cached_property
-from importlib.metadata import version
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from refc.codegen import abi
 from refc.codegen.builder import KernelModule
-from refc.codegen.cache import cached, digest
-from refc.codegen.cpu import baseline, processors
+from refc.codegen.cpu import baseline, building, processors
 from refc.codegen.cpu.choice import chosen
 from refc.codegen.cpu.emitter import kernel_source
 from refc.codegen.cpu.processors import Processor
@@ -22,9 +18,6 @@ from refc.codegen.schedules import schedule
 from refc.codegen.weights import Argument, Panels, constant_arguments, with_packed_weights
 from refc.dialects import flow
 
-if TYPE_CHECKING:
-    from refc.codegen.cpu.toolchain import Toolchain
-
 _TYPICAL_THREADS = 8
 
 
@@ -32,13 +25,6 @@ def machine_for(processor: Processor) -> Machine:
     facts = processor.facts
     threads = _TYPICAL_THREADS if processor.is_elsewhere else processors.thread_count()
     return Machine(facts.vector_bytes, facts.vector_registers, facts.cache_bytes, threads)
-
-
-@cache
-def _toolchain_digest() -> str:
-    paths = [Path(abi.__file__), *sorted(Path(__file__).parent.glob("*.py"))]
-    sources = (path.read_text("utf-8") for path in paths)
-    return digest(version("numba"), version("llvmlite"), *sources)
 
 
 class CpuProgram:
@@ -73,29 +59,9 @@ class CpuProgram:
             for name, source in self.sources.items()
         }
 
-    @cached_property
-    def _toolchain(self) -> "Toolchain":
-        # Numba is slow to import, and a warm cache needs none of it.
-        from refc.codegen.cpu.toolchain import Toolchain
-
-        return Toolchain(self._processor)
-
-    def _key(self, source: str) -> str:
-        return digest(_toolchain_digest(), repr(self._processor), source)
-
-    def _compiled(self, source: str) -> tuple[str, bytes]:
-        """A symbol, and an object file that defines it."""
-        symbol = f"refc_{(key := self._key(source))}"
-        return symbol, cached(key, lambda: self._toolchain.kernel(source, symbol))
-
-    def build(
-        self, add_blob: Callable[[bytes], int], track: Callable[[Sequence[str]], Iterable[str]]
-    ) -> dict[str, Any]:
+    def build(self, add_blob: Callable[[bytes], int], track: building.Track) -> dict[str, Any]:
         """The target's part of the manifest. `track` shows progress through the kernels."""
-        symbols, objects = {}, {}
-        for name in track(list(self.sources)):
-            symbols[name], code = self._compiled(self.sources[name])
-            objects[symbols[name]] = add_blob(code)
+        replay, objects, symbols = building.build(self.sources, self._processor, track)
         functions = self.kernels.functions
         kernels = {
             old: (functions[f"{name}_plan"], symbols[name]) for old, name in self._names.items()
@@ -103,9 +69,7 @@ class CpuProgram:
         return {
             "instruction_set": self._processor.instruction_set,
             "triple": self._processor.triple,
-            "replay": add_blob(
-                cached(self._key(abi.REPLAY_SYMBOL), lambda: self._toolchain.replay())
-            ),
-            "objects": list(objects.values()),
+            "replay": add_blob(replay),
+            "objects": list(map(add_blob, objects.values())),
             **encode(with_packed_weights(self._module, self._packed), kernels, add_blob),
         }

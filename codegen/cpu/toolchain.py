@@ -1,7 +1,8 @@
 """From Python functions to a freestanding object file: Numba types and lowers, LLVM optimises."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from llvmlite import binding as llvm
 from llvmlite import ir
@@ -18,11 +19,26 @@ from refc.codegen.cpu.processors import Processor
 from refc.dialects.core.types import INDEX
 
 _I64 = ir.IntType(64)
+
+
+class _Piece(NamedTuple):
+    """LLVM text, by symbol."""
+
+    defined: dict[str, str]
+    declared: dict[str, str]
+
+
+def _relax(intrinsic: str, parameter: str = "", argument: str = "") -> _Piece:
+    body = f"call void @{intrinsic}({parameter} {argument}) ret void"
+    return _Piece(
+        {"refc_relax": f"define internal void @refc_relax() {{ {body} }}"},
+        {intrinsic: f"declare void @{intrinsic}({parameter})"},
+    )
+
+
 _RELAX = {
-    "x86_64": "declare void @llvm.x86.sse2.pause()\n"
-    "define void @refc_relax() { call void @llvm.x86.sse2.pause() ret void }",
-    "aarch64": "declare void @llvm.aarch64.hint(i32)\n"
-    "define void @refc_relax() { call void @llvm.aarch64.hint(i32 1) ret void }",
+    "x86_64": _relax("llvm.x86.sse2.pause"),
+    "aarch64": _relax("llvm.aarch64.hint", "i32", "1"),
 }
 
 
@@ -32,41 +48,39 @@ class _Attributes(ir.values.FunctionAttributes):  # type: ignore[misc]
 
 
 class Toolchain:
+    """`kernel` and `replay` give LLVM text. Another thread can compile that meanwhile."""
+
     def __init__(self, processor: Processor) -> None:
         self._processor, self._machine = processor, processor.target_machine()
-        self._helpers: dict[str, str] = {}  # LLVM text by name, since many kernels share them
+        self._header = (
+            f'target triple = "{self._machine.triple}"\n'
+            f'target datalayout = "{self._machine.target_data}"'
+        )
 
-    def kernel(self, source: str, symbol: str) -> bytes:
-        """Compiles the function `kernel` of generated source."""
-        return self._build({symbol: _kernel_in(source)}, {})
-
-    def replay(self) -> bytes:
-        plain = {abi.REPLAY_SYMBOL: replay.replay.subject, abi.WORK_SYMBOL: replay.work.subject}
-        return self._build({abi.COPY_SYMBOL: replay.copy.subject}, plain)
-
-    def _build(self, kernels: Mapping[str, Function], plain: Mapping[str, Function]) -> bytes:
-        """An object file with these symbols. A kernel's takes its arguments from an array."""
+    def kernel(self, source: str, symbol: str) -> str:
+        """The function `kernel` of generated source."""
+        namespace = dict(VOCABULARY)
         with global_compiler_lock:
-            texts = [_lower(f, symbol, is_kernel=True) for symbol, f in kernels.items()]
-            texts += [_lower(f, symbol) for symbol, f in plain.items()]
-            for helper in {
-                f.name: f for root in (*kernels.values(), *plain.values()) for f in _callees(root)
-            }.values():
-                if helper.name not in self._helpers:
-                    self._helpers[helper.name] = _lower(helper, helper.name)
-                texts.append(self._helpers[helper.name])
-            return self._emit([*texts, _RELAX[self._processor.architecture]], {*kernels, *plain})
+            exec(compile(source, "<kernel>", "exec"), namespace)
+            return self._module({symbol: namespace["kernel"].subject}, {})
 
-    def _emit(self, texts: list[str], exported: set[str]) -> bytes:
-        context = llvm.create_context()
-        module, *others = parts = [llvm.parse_assembly(text, context) for text in texts]
-        for part in parts:
-            part.triple, part.data_layout = self._machine.triple, str(self._machine.target_data)
-        for other in others:
-            module.link_in(other)
-        for value in (*module.functions, *module.global_variables):
-            if not value.is_declaration and value.name not in exported:
-                value.linkage = llvm.Linkage.internal
+    def replay(self) -> str:
+        plain = {abi.REPLAY_SYMBOL: replay.replay.subject, abi.WORK_SYMBOL: replay.work.subject}
+        with global_compiler_lock:
+            return self._module({abi.COPY_SYMBOL: replay.copy.subject}, plain)
+
+    def _module(self, kernels: Mapping[str, Function], plain: Mapping[str, Function]) -> str:
+        """It exports these symbols. A kernel's takes its arguments from an array."""
+        pieces = [_exported(f, symbol, is_kernel=True) for symbol, f in kernels.items()]
+        pieces += [_exported(f, symbol, is_kernel=False) for symbol, f in plain.items()]
+        pieces += map(_helper, _helpers([*kernels.values(), *plain.values()]))
+        pieces.append(_RELAX[self._processor.architecture])
+        texts = {symbol: text for piece in pieces for symbol, text in piece.declared.items()}
+        texts |= {symbol: text for piece in pieces for symbol, text in piece.defined.items()}
+        return "\n".join([self._header, *texts.values()])
+
+    def compile(self, text: str) -> bytes:
+        module = llvm.parse_assembly(text, llvm.create_context())
         options = llvm.create_pipeline_tuning_options(speed_level=2)
         options.loop_vectorization = options.slp_vectorization = False  # the schedule has done that
         passes = llvm.create_pass_builder(self._machine, options)
@@ -74,23 +88,34 @@ class Toolchain:
         return objects.emit(module, self._processor)
 
 
-def _kernel_in(source: str) -> Any:
-    namespace = dict(VOCABULARY)
-    with global_compiler_lock:  # Numba keeps its types in one table
-        exec(compile(source, "<kernel>", "exec"), namespace)
-    return namespace["kernel"].subject
+def _helpers(callers: Sequence[Function]) -> Iterator[Function]:
+    for caller in callers:
+        yield from caller.callees
+        yield from _helpers(caller.callees)
 
 
-def _callees(function: Function) -> Iterator[Function]:
-    python = function.python
-    for name in python.__code__.co_names:
-        if isinstance(callee := getattr(python.__globals__.get(name), "subject", None), Function):
-            yield callee
-            yield from _callees(callee)
+@lru_cache(maxsize=256)  # many kernels share one
+def _helper(function: Function) -> _Piece:
+    outer = _lower(function, function.name, is_kernel=False)
+    outer.linkage = "internal"
+    outer.attributes.add("alwaysinline" if function.is_inlined else "noinline")
+    return _piece(outer.module)
 
 
-def _lower(function: Function, symbol: str, is_kernel: bool = False) -> str:
-    """LLVM text that defines `symbol`, with C's calling convention."""
+def _exported(function: Function, symbol: str, is_kernel: bool) -> _Piece:
+    return _piece(_lower(function, symbol, is_kernel).module)
+
+
+def _piece(module: Any) -> _Piece:
+    piece = _Piece({}, {})
+    for function in module.functions:
+        texts = piece.declared if function.is_declaration else piece.defined
+        texts[function.name] = str(function)
+    return piece
+
+
+def _lower(function: Function, symbol: str, is_kernel: bool) -> Any:
+    """An LLVM function named `symbol`, with C's calling convention."""
     inputs, output = function.inputs, function.output
     inner = lower(function.python, inputs, output)
     inner.linkage = "internal"
@@ -103,8 +128,6 @@ def _lower(function: Function, symbol: str, is_kernel: bool = False) -> str:
     signature = ir.FunctionType(native_type(output), [_I64] * 3 if is_kernel else natives)
     outer = ir.Function(inner.module, signature, symbol)
     outer.attributes = _Attributes(["nounwind", '"no-builtins"'])
-    if symbol == function.name:
-        outer.attributes.add("alwaysinline" if function.is_inlined else "noinline")
     b = ir.IRBuilder(outer.append_basic_block())
     values = list(_unpacked(b, outer.args, natives)) if is_kernel else outer.args
     slot, *parameters = inner.args
@@ -112,7 +135,7 @@ def _lower(function: Function, symbol: str, is_kernel: bool = False) -> str:
     # Numba passes a boolean as a byte.
     b.call(inner, [result, *(b.zext(x, to.type) for x, to in zip(values, parameters, strict=True))])
     b.ret_void() if output is types.void else b.ret(b.trunc(b.load(result), signature.return_type))
-    return str(inner.module)
+    return outer
 
 
 def _unpacked(b: Any, arguments: Any, natives: list[Any]) -> Iterator[Any]:

@@ -1,0 +1,67 @@
+import ctypes
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+from refc.codegen.cpu import building
+from refc.codegen.cpu.choice import chosen
+from refc.codegen.cpu.toolchain import Toolchain
+from refc.runtime.cpu.native import NativeCode
+
+HOST = chosen(cpu="host")
+HEAD = "@function\ndef kernel(task: index, scratch: pointer(index)) -> None:\n"
+
+
+def results_of(sources, count):
+    """What each kernel leaves in its scratch, as task 7."""
+    built = building.build(dict(enumerate(sources)), HOST, iter)
+    code = NativeCode(HOST.instruction_set, built.objects.values())
+    results = np.zeros((len(sources), count), np.int64)
+    for number, row in enumerate(results):
+        call = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3)(code.address(built.symbols[number]))
+        call(7, row.ctypes.data, 0)
+    return results.tolist()
+
+
+def test_loops_count_as_pythons_do():
+    bounds = ["task", "0 - task", "2, task", "task, 2", "1, 30, task", "task, -9, -4", "1, 8, 7"]
+    lines = [HEAD]
+    for n, text in enumerate(bounds):
+        lines.append(f"    total = 0\n    for i in range({text}):\n        total += total + i\n")
+        lines.append(f"    store(scratch, {n}, total)\n")
+    expected = [0] * len(bounds)
+    for n, text in enumerate(bounds):
+        for i in eval(f"range({text})", {"task": 7}):
+            expected[n] += expected[n] + i
+    assert results_of(["".join(lines)], len(bounds)) == [expected]
+
+
+def test_helpers_of_one_name_are_told_apart():
+    sources = [
+        f"@function\ndef inner(x: index) -> index:\n    return x * {factor}\n"
+        "@subroutine\ndef outer(x: index) -> index:\n    return inner(x) + 1\n"
+        f"{HEAD}    store(scratch, 0, outer(task))\n"
+        for factor in (2, 3, 2)
+    ]
+    assert results_of(sources, 1) == [[15], [22], [15]]
+
+
+@pytest.mark.parametrize("line", ["task // 2", "f32(1.0) + i32(1)", "task + (task > 0)"])
+def test_what_the_language_lacks_is_refused(line):
+    with pytest.raises(TypeError):
+        results_of([f"{HEAD}    x = {line}\n"], 1)
+
+
+@pytest.mark.parametrize("stage", ["kernel", "compile"])
+@pytest.mark.parametrize("error", [RuntimeError, KeyboardInterrupt])
+def test_a_failure_in_either_thread_is_raised_and_leaves_nothing_behind(stage, error, monkeypatch):
+    def fail(*_):
+        raise error("on purpose")
+
+    monkeypatch.setattr(Toolchain, stage, fail)
+    before = threading.active_count(), sys.getswitchinterval()
+    with pytest.raises(error, match="on purpose"):
+        results_of([f"{HEAD}    store(scratch, 0, {n})\n" for n in range(3)], 1)
+    assert (threading.active_count(), sys.getswitchinterval()) == before
