@@ -6,7 +6,7 @@ from collections.abc import Callable
 from xdsl.dialects.builtin import ModuleOp
 
 from refc.codegen import math
-from refc.codegen.builder import KernelModule
+from refc.codegen.builder import Expansion, KernelModule
 from refc.dialects import flow, kernel
 from refc.dialects.core.op import walk
 from refc.dialects.core.verifier import verify
@@ -16,9 +16,11 @@ from refc.lowering.rewriting import erase
 Schedule = Callable[[flow.Executable, str, KernelModule], None]
 
 
-def build_kernels(module: ModuleOp, schedule: Schedule) -> tuple[KernelModule, dict[str, str]]:
+def build_kernels(
+    module: ModuleOp, schedule: Schedule, expand: Expansion = math.expand
+) -> tuple[KernelModule, dict[str, str]]:
     """A kernel for each executable, and the kernel's name for each executable's."""
-    kernels, names = KernelModule(math.expand), {}
+    kernels, names = KernelModule(expand), {}
     for number, executable in enumerate(op for op in module.ops if isinstance(op, flow.Executable)):
         # Names from the IR do not reach generated code, unless they are plainly our own.
         is_plain = re.fullmatch(

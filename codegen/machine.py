@@ -11,6 +11,7 @@ class Machine:
     vector_registers: int
     cache_bytes: int  # of the largest cache that a core has to itself
     threads: int  # a hint for dividing work: the code runs on any number
+    has_fma: bool = True  # or else `fma` is emulated, which is exact and slow
 
     def lanes(self, element: ElementType) -> int:
         return self.vector_bytes // max(element.bytes, 4)

@@ -118,14 +118,6 @@ def resolve(name: str) -> str:
     return host_instruction_sets()[0] if name == "host" else name
 
 
-def triple(name: str) -> str:
-    return Processor(name, host_platform().system).triple
-
-
-def target_machine(name: str) -> llvm.TargetMachine:
-    return Processor(name, host_platform().system).target_machine()
-
-
 def thread_count() -> int:
     """`REFC_THREADS`, or else the number of cores that this process may use."""
     if text := os.environ.get("REFC_THREADS"):

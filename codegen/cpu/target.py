@@ -6,6 +6,7 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
+from refc.codegen import math
 from refc.codegen.builder import KernelModule
 from refc.codegen.cpu import baseline, building, processors
 from refc.codegen.cpu.choice import chosen
@@ -24,7 +25,9 @@ _TYPICAL_THREADS = 8
 def machine_for(processor: Processor) -> Machine:
     facts = processor.facts
     threads = _TYPICAL_THREADS if processor.is_elsewhere else processors.thread_count()
-    return Machine(facts.vector_bytes, facts.vector_registers, facts.cache_bytes, threads)
+    return Machine(
+        facts.vector_bytes, facts.vector_registers, facts.cache_bytes, threads, facts.has_fma
+    )
 
 
 class CpuProgram:
@@ -35,12 +38,11 @@ class CpuProgram:
         constants, self._packed = constant_arguments(module), dict[Argument, Panels]()
 
         def add_kernel(executable: flow.Executable, name: str, kernels: KernelModule) -> None:
-            if not processor.facts.has_fma:
-                kernels.expand = baseline.expand
             packed = schedule(executable, name, kernels, machine, constants[executable.sym_name])
             self._packed.update(((executable.sym_name, n), x) for n, x in packed.items())
 
-        self.kernels, self._names = build_kernels(module, add_kernel)
+        expand = math.expand if machine.has_fma else baseline.expand
+        self.kernels, self._names = build_kernels(module, add_kernel, expand)
 
     @cached_property
     def sources(self) -> dict[str, str]:

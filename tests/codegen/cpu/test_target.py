@@ -29,7 +29,7 @@ def undefined_symbols(elf):
     ]
 
 
-@pytest.mark.skipif("linux" not in processors.triple("neon"), reason="reads ELF")
+@pytest.mark.skipif(processors.host_platform().system != "linux", reason="reads ELF")
 @pytest.mark.parametrize("name", ["avx512", "avx2", "neon"])
 def test_every_instruction_set_gives_freestanding_code(name):
     text = lowered(attention, *arguments_of(attention))

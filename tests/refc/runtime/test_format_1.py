@@ -29,9 +29,8 @@ func.func @main(%x: tensor<?x2xf32>) -> tensor<2xf32> {
 
 @pytest.mark.parametrize("target", ["reference", "cpu", *GPU_TARGETS])
 def test_it_still_runs(target):
-    is_native = "avx2" in processors.host_instruction_sets() and "linux" in processors.triple(
-        "avx2"
-    )
+    is_linux = processors.host_platform().system == "linux"
+    is_native = is_linux and "avx2" in processors.host_instruction_sets()
     if target == "cpu" and not is_native:
         pytest.skip("it holds AVX2 code for Linux")
     module = refc.load(ARTIFACT, device_for(target) if target in GPU_TARGETS else target)
