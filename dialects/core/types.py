@@ -12,14 +12,18 @@ from xdsl.ir import BuiltinAttribute, Data, SSAValue, TypeAttribute
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
+from refc.dialects.core.nominal import Nominal
 from refc.elements import DTYPES, bits_of, kind_of
 
 Shape = tuple[int | None, ...]  # None is a dynamic dimension
 Content = TypeVar("Content", bound=Hashable)
 
 
-class Builtin(Data[Content], BuiltinAttribute):
+class Builtin(Data[Content], BuiltinAttribute, metaclass=Nominal):
     """A builtin attribute that our parser reads in place of xDSL's, and that prints as `str`."""
+
+    def __post_init__(self) -> None:
+        """There is nothing for xDSL to verify."""
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> Content:
@@ -36,6 +40,7 @@ class ElementType(Builtin[str], TypeAttribute):
     """`f32`, `ui8`, `i1`, `index` and so on. There is one instance of each, in `ELEMENTS`."""
 
     name = "element"
+    __hash__ = object.__hash__
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
