@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from refc.dialects.core.allowance import spend
 from refc.elements import Array
 
 _MOST_IN_SEQUENCE = 16  # so few terms gain nothing from a tree or from BLAS
@@ -64,6 +65,7 @@ def merge_sort(
 
     shape, run = items[0].shape, 1
     length = shape[-1]
+    spend(4 * math.prod(shape) * length.bit_length() ** 2)  # each probe is a pass over the indices
     position = np.broadcast_to(np.arange(length), shape)
     while run < length:
         # Each element moves past those of the neighbouring run that go before it: a bisection.

@@ -37,8 +37,15 @@ _HEIRS = {
     "std": ("func", "arith", "cf"),
     "": ("builtin", "func", "arith", "cf"),
 }
+_TORCH = (
+    "this is torch-mlir's own dialect; lower it with `torch-mlir-opt "
+    "--torchdynamo-export-to-torch-backend-pipeline "
+    "--torch-backend-to-linalg-on-tensors-backend-pipeline FILE -o linalg.mlir`, "
+    "or export with output_type='linalg-on-tensors'"
+)
 _FOREIGN_DIALECTS = {
-    "torch": "this is torch-mlir's own dialect; export with output_type='stablehlo'",
+    "torch": _TORCH,
+    "torch_c": _TORCH,
     "tf": "this is a TensorFlow graph; export it as StableHLO",
     "tfl": "this is TFLite; convert it with tosa-converter-for-tflite --text",
     "vhlo": "VHLO is read as bytecode, not as text",

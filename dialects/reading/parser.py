@@ -12,9 +12,10 @@ from xdsl.utils.mlir_lexer import MLIRTokenKind as Token
 from refc.dialects.core import literals, syntax
 from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.op import Op, describe_location
-from refc.dialects.core.parser import ProgramParser, Source
+from refc.dialects.core.parser import Source
 from refc.dialects.core.shaped import MAX_RANK
 from refc.dialects.core.types import BOOL, I64, ElementType
+from refc.dialects.reading.bounded import BoundedParser
 from refc.dialects.reading.names import Names, unknown_class
 from refc.dialects.reading.tosa import read_i48
 from refc.dialects.tosa.base import ShapeType
@@ -62,7 +63,7 @@ def parse_attribute(names: Names, text: str) -> Attribute:
     return attribute
 
 
-class TextParser(ProgramParser):
+class TextParser(BoundedParser):
     ctx: Names
 
     def op_named(self, name: str, position: int) -> type[Operation]:

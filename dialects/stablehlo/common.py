@@ -1,5 +1,6 @@
 """What the constraints and meanings of several StableHLO ops share."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from xdsl.ir import Block
 
+from refc.dialects.core.allowance import spend
 from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.op import Op, Terminator, Value, yielded
 from refc.dialects.core.quantized import expressed, stored
@@ -147,6 +149,7 @@ def padded(x: Array, value: Any, low: Dims, high: Dims, interior: Dims) -> Array
         shape.append(total)
         kept.append(slice(first, first + count))
         placed.append(slice(start, start + count * step, step))
+    spend(math.prod(shape) * x.itemsize)
     result = np.full(shape, value, x.dtype)
     result[tuple(placed)] = x[tuple(kept)]
     return result
@@ -184,6 +187,7 @@ def sliding(x: Array, fill: Any, windows: Sequence[Window], extents: Dims) -> Ar
     counts = [
         w.positions(size, n) or 0 for w, size, n in zip(windows, x.shape, extents, strict=True)
     ]
+    spend(math.prod((*counts, *extents)) * x.itemsize)  # those who read the view copy it
     low, high = tuple(w.low for w in windows), tuple(w.high for w in windows)
     x = padded(x, fill, low, high, tuple(w.base_dilation - 1 for w in windows))
     # A jump past the end is never taken, and might not fit in 64 bits.

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from functools import partial
 
-from refc.dialects import arith, check, flow, interpreter
+from refc.dialects import check, flow, interpreter
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import BOOL, ElementType, element_of, type_of
 from refc.dialects.scalar.expression import Index, captured, constant
 from refc.dialects.stablehlo.custom_call import ExternalCall, ShapeAssertion
 from refc.host import streams
 from refc.lowering.linalg.builder import Builder, lowers
+from refc.lowering.linalg.constants import emit_constant
 from refc.lowering.linalg.nests import emit_sizes, type_with
 
 
@@ -21,7 +22,7 @@ def check_(op: check.Check, b: Builder) -> Sequence[Value]:
         for x in op.operands
     ]
     if isinstance(op, check.AgainstConstant):
-        ins.append(b.insert(arith.Constant.of(op.value)).result)
+        ins.append(emit_constant(op.value, b))
     return b.insert(flow.HostCall.build(ins=ins, target=op.target, config=op.config)).results
 
 

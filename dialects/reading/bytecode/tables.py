@@ -51,7 +51,7 @@ class Slot:
     is_text: bool
     span: Cursor
     value: Attribute | None = None
-    parts: int = 1
+    size: int = 0  # in bytes, with all that it refers to written out
     depth: int = 1
 
 
@@ -61,6 +61,7 @@ class Tables:
     ) -> None:
         """`decoders` are by dialect, and by whether the entry is a type."""
         self.names, self._decoders = names, decoders
+        self._most_bytes = len(data) + MAX_PARTS
         file = Cursor(data, len(MAGIC), len(data))
         self.version, self.producer = file.number(), file.text()
         if self.version > max(Since):
@@ -146,8 +147,8 @@ class Tables:
         if slot.value is None and level < MAX_NESTING:
             entry = Entry(self, slot.span, level)
             slot.value = self._decode(slot, entry)
-            slot.parts, slot.depth = entry.parts, entry.depth
-        if slot.value is None or slot.depth > MAX_NESTING or slot.parts > MAX_PARTS:
+            slot.size, slot.depth = slot.span.remaining + entry.referred, entry.depth
+        if slot.value is None or slot.depth > MAX_NESTING or slot.size > self._most_bytes:
             raise Damaged("an attribute or type holds itself, or is too deep or too large")
         if slot.is_type and not isinstance(slot.value, TypeAttribute):
             raise Damaged(f"{str(slot.value)[:60]} is not a type")
@@ -170,11 +171,11 @@ class Entry(Cursor):
     def __init__(self, tables: Tables, span: Cursor, level: int = 0) -> None:
         super().__init__(span.data, span.position, span.end)
         self.tables, self._level = tables, level
-        self.parts = self.depth = 1
+        self.referred, self.depth = 0, 1  # the bytes that it refers to, and how deep they nest
 
     def _part(self, slot: Slot) -> Attribute:
         value = self.tables.decode(slot, self._level + 1)
-        self.parts, self.depth = self.parts + slot.parts, max(self.depth, slot.depth + 1)
+        self.referred, self.depth = self.referred + slot.size, max(self.depth, slot.depth + 1)
         return value
 
     def attribute(self) -> Attribute:
@@ -194,6 +195,7 @@ class Entry(Cursor):
 
     def string(self) -> StringAttr | BytesAttr:
         raw = bytes(item(self.tables.strings, self.number(), "string"))
+        self.referred += len(raw)
         try:
             return StringAttr(raw.decode())
         except UnicodeError:

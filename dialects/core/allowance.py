@@ -1,0 +1,24 @@
+"""Lets whoever evaluates an op bound the work inside it, which its result's size does not show."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+BYTES_PER_STEP = 1 << 13  # what a step in Python costs, however small its arrays are
+
+_payer: ContextVar[Callable[[int], None] | None] = ContextVar("payer", default=None)
+
+
+def spend(cost: int) -> None:
+    """Comes before work on that many bytes. It raises if the payer will not have it."""
+    if payer := _payer.get():
+        payer(cost)
+
+
+@contextmanager
+def paid_by(payer: Callable[[int], None]) -> Iterator[None]:
+    token = _payer.set(payer)
+    try:
+        yield
+    finally:
+        _payer.reset(token)

@@ -1,0 +1,67 @@
+"""Keeps attributes and types small enough to compare and print, however short their text is."""
+
+import re
+from collections.abc import Callable
+from typing import TypeVar
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import AffineMapAttr, AffineSetAttr, FileLineColLoc, TupleType
+from xdsl.ir import Attribute
+from xdsl.ir.affine import AffineBinaryOpExpr
+
+from refc.dialects.core.attributes import DenseAttr
+from refc.dialects.core.parser import MAX_NESTING, MAX_PARTS, ProgramParser, Source
+
+A = TypeVar("A", bound=Attribute | None)
+
+_ALIAS = re.compile(r"[#!][\w$.-]++")
+_TOO_DEEP = f"this is nested too deeply: attributes and types nest at most {MAX_NESTING} deep"
+
+
+class BoundedParser(ProgramParser):
+    def __init__(self, context: Context, source: Source) -> None:
+        super().__init__(context, source)
+        self._level = 0
+        self._alias_lengths: dict[str, int] = {}  # once the aliases in them are written out
+
+    def parse_optional_attribute(self) -> Attribute | None:
+        return self._bounded(super().parse_optional_attribute)
+
+    def _parse_tuple_attrs(self) -> TupleType:
+        return self._bounded(super()._parse_tuple_attrs)
+
+    def _parse_alias_def(self) -> None:
+        name, start = self._current_token.text, self.pos
+        super()._parse_alias_def()
+        if not isinstance(self.attribute_aliases[name], FileLineColLoc):  # which is one position
+            self._alias_lengths[name] = self.pos - start + self._added_since(start)
+
+    def _bounded(self, parse: Callable[[], A]) -> A:
+        start = self.pos
+        if self._level == MAX_NESTING:
+            self.raise_error(_TOO_DEEP)
+        self._level += 1
+        attribute = parse()
+        self._level -= 1
+        if isinstance(attribute, AffineMapAttr | AffineSetAttr) and _is_deep(attribute):
+            self.raise_error(_TOO_DEEP, start)
+        may_hold_aliases = self._alias_lengths and not isinstance(attribute, DenseAttr)
+        if may_hold_aliases and self._added_since(start) > len(self._text) + MAX_PARTS:
+            self.raise_error("this is too large or too deep once its aliases are expanded", start)
+        return attribute
+
+    def _added_since(self, start: int) -> int:
+        used = _ALIAS.findall(self._text, start, self.pos)
+        return sum(self._alias_lengths.get(name, 0) for name in used)
+
+
+def _is_deep(attribute: AffineMapAttr | AffineSetAttr) -> bool:
+    if isinstance(attribute, AffineMapAttr):
+        level = list(attribute.data.results)
+    else:
+        level = [side for rule in attribute.data.constraints for side in (rule.lhs, rule.rhs)]
+    for _ in range(MAX_NESTING):
+        level = [x for e in level if isinstance(e, AffineBinaryOpExpr) for x in (e.lhs, e.rhs)]
+        if not level:
+            return False
+    return True
