@@ -11,6 +11,7 @@ from refc.dialects import arith, flow, func, scf, stream, tensor
 from refc.dialects.core.attributes import NumberAttr
 from refc.dialects.core.op import Op, Value, ops_of, yielded
 from refc.dialects.core.types import BOOL, INDEX, ElementType, element_of, type_of
+from refc.dialects.donation import Reuse
 from refc.dialects.parameters import blob_of
 from refc.dialects.scalar.conversion import expression_of
 from refc.elements import NAMES
@@ -168,12 +169,7 @@ class Encoder:
             case stream.CmdCall():
                 self._call(op)
             case scf.While():
-                start = len(self.words)
-                self._block(op.before)
-                leave = self._jump_unless(registers[yielded(op.before)[0]])
-                self._block(op.after)
-                self.words += [abi.JUMP_UNLESS, self._number(0), start]
-                leave()
+                self._loop(op)
             case scf.IndexSwitch():
                 self._switch(op)
             case _ if not (
@@ -187,6 +183,8 @@ class Encoder:
         self._results[op.result] = len(self._requests)
         size, address, is_served = self._registers[op.size], self._fresh(), self._fresh()
         self._ask_unless(is_served, kind="result", size=size, address=address, is_served=is_served)
+        if isinstance(op, Reuse):
+            self._requests[-1]["donor"] = list(self._inputs).index(op.tensor)
         return address
 
     def _arithmetic(self, op: arith.Arithmetic) -> int:
@@ -215,6 +213,23 @@ class Encoder:
         if type is BOOL:
             return self._compute(abi.LT, self._number(0), value)
         return self._wrapped(value, type) if type.kind == "i" else value
+
+    def _loop(self, op: scf.While) -> None:
+        carried = self._copies(op.inits)
+        for values in (op.before.args, op.after.args, op.results):
+            self._registers.update(zip(values, carried, strict=True))
+        start, zero = len(self.words), self._number(0)
+        self._block(op.before)
+        leave = self._jump_unless(self._registers[yielded(op.before)[0]])
+        self._block(op.after)
+        for register, new in zip(carried, self._copies(yielded(op.after)), strict=True):
+            self.words += [abi.ADD, register, new, zero, zero]
+        self.words += [abi.JUMP_UNLESS, zero, start]
+        leave()
+
+    def _copies(self, values: Sequence[Value]) -> list[int]:
+        """In registers of their own."""
+        return [self._compute(abi.ADD, register) for register in self._all(values)]
 
     def _switch(self, op: scf.IndexSwitch) -> None:
         exits = []

@@ -38,6 +38,7 @@ from refc.lowering.stream.donate import donate_globals, update_in_place
 from refc.lowering.stream.elide_copies import elide_copies, expand_clones
 from refc.lowering.stream.hoist_sizes import hoist_sizes
 from refc.lowering.stream.lifetimes import assign_lifetimes
+from refc.lowering.stream.reuse_donated import reuse_donated
 from refc.lowering.stream.schedule import schedule_execution
 
 
@@ -87,6 +88,7 @@ PIPELINE = (
     Pass("stream", assign_lifetimes),
     Pass("stream", schedule_execution),
     Pass("stream", allocate),
+    Pass("stream", reuse_donated, is_needed=False),
 )
 PASSES = {step.name: step for step in PIPELINE}
 PHASES = tuple(dict.fromkeys(step.phase for step in PIPELINE))

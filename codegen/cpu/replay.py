@@ -6,14 +6,12 @@ system, it asks of the host by returning; the host then calls again to go on.
 
 from typing import Any
 
-from llvmlite import ir
-
 from refc.codegen import abi
-from refc.codegen.cpu.lanes import Builder, Native, lowered
-from refc.codegen.cpu.language import VOCABULARY, function, pointer, subroutine, word
+from refc.codegen.cpu.language import VOCABULARY, function, pointer, subroutine
 from refc.codegen.cpu.memory import (
     acquire,
     address_of,
+    call_address,
     fetch_add,
     load,
     relax,
@@ -36,17 +34,6 @@ _IDLE_SPINS = 1 << 13  # some hundred microseconds
 _SPINS_PER_YIELD = 1 << 9
 _JUMPS_PER_PAUSE = 1 << 12
 _LOW_HALF = 0xFFFFFFFF
-
-
-@word
-def call_address(address: Any) -> Any:
-    """Calls a C function with a null pointer, and gives what it returns."""
-
-    def write(b: Builder, target: Native) -> Native:
-        signature = ir.FunctionType(target.type, [target.type])
-        return b.call(b.inttoptr(target, signature.as_pointer()), [target.type(0)])
-
-    return lowered(address, [address], write)
 
 
 @function

@@ -26,6 +26,9 @@ class Interpreter:
     def __getitem__(self, value: Value) -> Any:
         return self._values[value]
 
+    def __setitem__(self, value: Value, held: Any) -> None:
+        self._values[value] = held
+
     def all(self, values: Iterable[Value]) -> list[Any]:
         return [self._values[value] for value in values]
 

@@ -27,6 +27,7 @@ from refc.dialects.core.builtin_parser import BuiltinParser
 from refc.dialects.core.kinds import INT, INTS, Kind
 from refc.dialects.core.op import Op, Value, describe_location, walk
 from refc.dialects.core.types import I32
+from refc.dialects.donation import keep_donations
 from refc.dialects.func import Func, MissingBody
 from refc.dialects.reading.arithmetic import expand_arithmetic
 from refc.dialects.reading.tosa import respell_tosa
@@ -56,6 +57,7 @@ def normalise(module: ModuleOp, is_mhlo: bool) -> None:
                 op.properties[field.key] = _respelled(attribute, field.kind, field.key)
         if isinstance(op, Func):
             _mark_missing_body(op)
+            keep_donations(op)
             _drop_signature_hints(op)
             _respell_returns(op)
         if is_mhlo and op.name in ("stablehlo.if", "stablehlo.case"):

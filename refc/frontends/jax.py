@@ -2,8 +2,9 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from contextvars import ContextVar
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,8 @@ def jit(
     target: str = "cpu",
     static_argnums: int | Sequence[int] = (),
     static_argnames: str | Sequence[str] = (),
+    donate_argnums: int | Sequence[int] = (),
+    donate_argnames: str | Sequence[str] = (),
     extra_args: Sequence[str] = (),
 ) -> Callable[..., Any]:
     """As `jax.jit`, but compiled and run by refc. It takes pytrees, and gives them as NumPy.
@@ -36,11 +39,12 @@ def jit(
     """
     if _MISSING:
         raise Error(f"refc.jit needs JAX, which `pip install jax` installs ({_MISSING})")
-    numbers = [static_argnums] if isinstance(static_argnums, int) else static_argnums
-    names = [static_argnames] if isinstance(static_argnames, str) else static_argnames
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        static = _static_places(function, numbers, names)
+        static = _places(function, static_argnums, static_argnames)
+        donated = _places(function, donate_argnums, donate_argnames)
+        if static & donated:
+            raise ArgumentError("an argument of refc.jit cannot be both static and donated")
         compiled: dict[tuple[Any, ...], Callable[[list[Any]], Any]] = {}
 
         @functools.wraps(function)
@@ -61,7 +65,11 @@ def jit(
             context = jax.enable_x64.value, jax.sharding.get_abstract_mesh()
             key = (tree, *given, statics, *map(_kind_of, leaves), *context)
             if key not in compiled:
-                compiled[key] = _compile(flat, leaves, target, extra_args)
+                places = [at for at in given if at not in fixed for _ in jax.tree.leaves(given[at])]
+                donors = {n for n, at in enumerate(places) if at in donated}
+                if isinstance(function, jax.stages.Wrapped):
+                    donors |= _own_donors(flat, leaves)
+                compiled[key] = _compile(flat, leaves, donors, target, extra_args)
             return compiled[key](leaves)
 
         return call
@@ -69,11 +77,12 @@ def jit(
     return decorate if function is None else decorate(function)
 
 
-def _static_places(
-    function: Callable[..., Any], numbers: Sequence[int], names: Sequence[str]
+def _places(
+    function: Callable[..., Any], numbers: int | Sequence[int], names: str | Sequence[str]
 ) -> set[int | str]:
-    """A static argument may be given by position or by name."""
-    places: set[int | str] = {*numbers, *names}
+    """Of some arguments, each of which may be given by position or by name."""
+    places: set[int | str] = {numbers} if isinstance(numbers, int) else set(numbers)
+    places |= {names} if isinstance(names, str) else set(names)
     parameters = list(inspect.signature(function).parameters.values()) if places else []
     for number, parameter in enumerate(parameters):
         is_named = {number, number - len(parameters), parameter.name} & places
@@ -97,14 +106,33 @@ def _is_key(x: Any) -> bool:
     return bool(jax.numpy.issubdtype(x.dtype, jax.dtypes.prng_key))
 
 
-def _compile(
-    flat: Callable[..., Any], examples: list[Any], target: str, extra_args: Sequence[str]
-) -> Callable[[list[Any]], Any]:
+def _traced(flat: Callable[..., Any], examples: list[Any], donors: Collection[int] = ()) -> Any:
     before = _is_tracing.set(True)
     try:
-        traced = jax.jit(flat, keep_unused=True).trace(*examples)
+        return jax.jit(flat, keep_unused=True, donate_argnums=sorted(donors)).trace(*examples)
     finally:
         _is_tracing.reset(before)
+
+
+def _own_donors(flat: Callable[..., Any], examples: list[Any]) -> set[int]:
+    """The leaves that a function from `jax.jit` donates. JAX forgets them in a nested call."""
+    jaxpr = _traced(flat, examples).jaxpr.jaxpr
+    donated = {
+        variable
+        for call in jaxpr.eqns
+        for variable in compress(call.invars, call.params.get("donated_invars", ()))
+    }
+    return {n for n, variable in enumerate(jaxpr.invars) if variable in donated}
+
+
+def _compile(
+    flat: Callable[..., Any],
+    examples: list[Any],
+    donors: Collection[int],
+    target: str,
+    extra_args: Sequence[str],
+) -> Callable[[list[Any]], Any]:
+    traced = _traced(flat, examples, donors)
     # With debug information, an error names the line of Python that it comes from.
     text = traced.lower(lowering_platforms=("cpu",)).as_text(debug_info=True)
     main = load(compile_str(text, [target], extra_args=extra_args)).main

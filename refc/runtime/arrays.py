@@ -1,5 +1,6 @@
 """Arrays that stay on a device between calls."""
 
+import math
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -48,7 +49,7 @@ def allocate(device: Device | None, size: int) -> Memory:
 
 
 class DeviceArray:
-    """A call that takes any of these gives its results as these, too. No call changes one."""
+    """A call that takes any of these gives its results as these, too."""
 
     def __init__(
         self, device: Device | None, memory: Memory, shape: tuple[int, ...], dtype: np.dtype[Any]
@@ -63,6 +64,10 @@ class DeviceArray:
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
 
     def __repr__(self) -> str:
         place = self.device.name if self.device else "the host"

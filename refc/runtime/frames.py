@@ -1,6 +1,5 @@
 """Follows a function's commands in Python. `codegen/abi.py` has their format."""
 
-import math
 import operator
 import weakref
 from abc import ABC, abstractmethod
@@ -14,6 +13,7 @@ from refc.elements import DTYPES, Array
 from refc.errors import ExecutionError, failed_assertion
 from refc.runtime.arrays import DeviceArray, HostMemory, allocate, locked
 from refc.runtime.artifact import Artifact
+from refc.runtime.donation import can_hold, unshared
 from refc.runtime.gpu.device import Address, Device, Memory
 
 Argument = Array | DeviceArray | Address
@@ -63,15 +63,23 @@ class Frame(ABC):
 
     def __init__(self, commands: Commands) -> None:
         self._plan, self._words = commands.plan, commands.words
-        self._outputs = commands.signature["outputs"]
+        outputs = zip(self._plan["outputs"], commands.signature["outputs"], strict=True)
+        self._outputs = {place["request"]: (place, tensor) for place, tensor in outputs}
         self._registers = list(commands.initial)
         for request in self._plan["requests"]:
             if "size" in request:  # memory that needs no byte is not asked for, but has an address
                 nothing = allocate(self._device_for(request), 1)
                 self._registers[request["address"]] = Address(nothing, 0)
+        self._donor_devices = {
+            request["donor"]: self._device_for(request)
+            for request in self._plan["requests"]
+            if "donor" in request
+        }
         self._staged: dict[int, Memory] = {}  # for arguments that come from the host
         self._results: dict[int, list[Memory]] = {}  # the latest of each, by its request
         self._lent = weakref.WeakValueDictionary[Memory, DeviceArray]()
+        self._donors: dict[int, Array | DeviceArray] = {}  # that this call may write, by position
+        self._taken: dict[int, DeviceArray] = {}  # the results that are donors, by request
 
     @abstractmethod
     def _device_for(self, place: dict[str, Any]) -> Device | None:
@@ -96,13 +104,32 @@ class Frame(ABC):
             registers[place["address"]] = Address(self._placed(place, array), 0)
             for dimension, register in place["sizes"]:
                 registers[register] = array.shape[dimension]
+        self._donors = self._writable_donors(arguments)
         self._follow()
+        self._donors = {}
         self._submit()
-        return list(map(self._result, self._plan["outputs"], self._outputs))
+        return [self._result(*output) for output in self._outputs.values()]
+
+    def _writable_donors(self, arguments: Sequence[Any]) -> dict[int, Array | DeviceArray]:
+        """Those that are on the device already, and share no bytes with another argument."""
+        if not self._donor_devices:
+            return {}
+        # The memory of a device belongs to one array, so its identity stands for its bytes.
+        ranges = [
+            (id(x.memory), 1) if isinstance(x, DeviceArray) else (x.ctypes.data, x.nbytes)
+            for x in arguments
+        ]
+        is_unshared = unshared(*zip(*ranges, strict=True))
+        homes = [x.device if isinstance(x, DeviceArray) else None for x in arguments]
+        return {
+            position: arguments[position]
+            for position, device in self._donor_devices.items()
+            if is_unshared[position] and homes[position] is device
+        }
 
     def _placed(self, place: dict[str, Any], array: Array | DeviceArray) -> Memory:
         device, register = self._device_for(place), place["address"]
-        self._require_room(place, math.prod(array.shape) * array.dtype.itemsize)
+        self._require_room(place, array.nbytes)
         if isinstance(array, DeviceArray):
             if array.device is device:
                 return array.memory
@@ -115,10 +142,15 @@ class Frame(ABC):
             Address(self._staged[register], 0).write(array)
         return self._staged[register]
 
-    def _result(self, place: dict[str, Any], tensor: dict[str, Any]) -> DeviceArray:
+    def _shape(self, place: dict[str, Any], tensor: dict[str, Any]) -> tuple[int, ...]:
         dynamic = (self._registers[register] for register in place["sizes"])
-        shape = tuple(next(dynamic) if size is None else size for size in tensor["shape"])
-        request, dtype = place["request"], DTYPES[tensor["element"]]
+        return tuple(next(dynamic) if size is None else size for size in tensor["shape"])
+
+    def _result(self, place: dict[str, Any], tensor: dict[str, Any]) -> DeviceArray:
+        request, shape = place["request"], self._shape(place, tensor)
+        if request in self._taken:
+            return self._taken.pop(request)
+        dtype = DTYPES[tensor["element"]]
         if isinstance(memory := self._results[request][-1], HostMemory):
             del self._results[request]  # NumPy's views of it may outlive the result
             return DeviceArray.on_host(np.ndarray(shape, dtype, memory.array.data))
@@ -167,10 +199,24 @@ class Frame(ABC):
         device, size = self._device_for(request), max(registers[request["size"]], 1)
         self._require_room(request, size)
         if request["kind"] == "result":
-            registers[request["address"]] = Address(self._result_memory(number, device, size), 0)
+            memory = self._donated_memory(number) or self._result_memory(number, device, size)
+            registers[request["address"]] = Address(memory, 0)
         else:
             registers[request["address"]] = Address(allocate(device, size), 0)
             registers[request["capacity"]] = size
+
+    def _donated_memory(self, number: int) -> Memory | None:
+        request = self._plan["requests"][number]
+        if (donor := self._donors.get(request.get("donor"))) is None:
+            return None
+        if not can_hold(
+            donor, self._shape(*self._outputs[number]), self._registers[request["size"]]
+        ):
+            return None
+        self._taken[number] = (
+            donor if isinstance(donor, DeviceArray) else DeviceArray.on_host(donor)
+        )
+        return self._taken[number].memory
 
     def _result_memory(self, request: int, device: Device | None, size: int) -> Memory:
         """Reuses what the caller has dropped, so that recordings stay valid."""

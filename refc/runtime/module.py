@@ -13,6 +13,7 @@ from refc.options import Devices
 from refc.runtime.arrays import DeviceArray, HostMemory
 from refc.runtime.artifact import Artifact
 from refc.runtime.binding import Binding
+from refc.runtime.donation import donors_of
 from refc.runtime.parameters import Sources
 from refc.runtime.signatures import Runner, TensorSpec, Unprepared
 from refc.runtime.state import State
@@ -21,8 +22,15 @@ from refc.runtime.state import State
 class Function:
     """Gives an array, a tuple for several results, or None for none."""
 
-    def __init__(self, name: str, signature: dict[str, Any], run: Runner, binding: Binding) -> None:
-        self.name, self._run = name, run
+    def __init__(
+        self,
+        name: str,
+        signature: dict[str, Any],
+        run: Runner,
+        binding: Binding,
+        donors: Sequence[int] = (),
+    ) -> None:
+        self.name, self._run, self._donors = name, run, donors
         self._gpu, self._is_split = binding.default.gpu, binding.is_split
         self._gives_device_arrays = bool(self._gpu) or self._is_split
         self._driver_checks = binding.default.target == "cpu" and not self._is_split
@@ -62,6 +70,8 @@ class Function:
             if not (is_exact and (flags := x.flags).c_contiguous and flags.aligned):
                 arrays[position] = self._prepared(position, x)
                 stays |= isinstance(x, DeviceArray)
+        if self._donors:
+            _spare_originals(arguments, arrays, self._donors)
         results = self._run(arrays)
         if self._gives_device_arrays:
             return results if stays else [result.to_host() for result in results]
@@ -80,6 +90,15 @@ class Function:
         return spec.checked(value, f"argument {position} of @{self.name}")
 
 
+def _spare_originals(given: Sequence[Any], arrays: list[Any], donors: Sequence[int]) -> None:
+    """Copies a donor whose bytes another argument shares, which the driver gets only a copy of."""
+    for position, original in enumerate(given):
+        if isinstance(original, np.ndarray) and original is not arrays[position]:
+            for donor in set(donors) - {position}:
+                if isinstance(x := arrays[donor], np.ndarray) and np.may_share_memory(x, original):
+                    arrays[donor] = x.copy()
+
+
 class Module:
     """Each public function is an attribute, and also `module["name"]`."""
 
@@ -95,9 +114,8 @@ class Module:
         self._device, self._functions = str(binding), dict[str, Function]()
         self._state = State(manifest["globals"], artifact, binding.gpu_of)
         for name, signature in manifest.get("signatures", artifact.functions).items():
-            function = Function(
-                name, signature, self._state.bind(runners[name], signature), binding
-            )
+            run = self._state.bind(runners[name], signature)
+            function = Function(name, signature, run, binding, donors_of(manifest, name))
             if signature.get("is_initializer"):
                 function()
             else:

@@ -17,7 +17,7 @@ from refc.runtime.cpu.buffers import Buffer
 from refc.runtime.cpu.native import NativeCode, runnable_instruction_set
 from refc.runtime.cpu.pool import Pool, pool_for
 from refc.runtime.cpu.prologue import Prologue
-from refc.runtime.cpu.results import Result
+from refc.runtime.cpu.results import LateResults, Result
 from refc.runtime.signatures import Runner, TensorSpec, Unprepared
 
 _HUGE_WORKSPACE = 256 << 10  # of an arena or scratch memory. A frame has few, so they may be roomy.
@@ -97,7 +97,7 @@ class _Function:
             prologue.find(place["address"], place["sizes"])
         for position, place in enumerate(self.plan["outputs"]):
             request = self._requests[place["request"]]
-            if place["sizes"] or "is_served" not in request:
+            if place["sizes"] or "donor" in request or "is_served" not in request:
                 self.asked_for[place["request"]] = position
             else:
                 prologue.select(len(self.plan["inputs"]) + position)
@@ -116,20 +116,19 @@ class _Function:
         registers[abi.POSITION], registers[self._arrays] = self._start, id(arrays)
         status = abi.PAUSED if self._is_parallel else frame.replay_alone()
         if status != abi.FINISHED:
-            self._resume(frame, status, results)
+            late = LateResults(self.plan, frame.results, registers, arguments)
+            self._resume(frame, status, late)
+            late.fill(results)
         self._idle_frames.append(frame)
         return results
 
-    def _resume(self, frame: _Frame, status: int, results: list[Array]) -> None:
-        """Serves requests until the call is finished, and fills in the results that they make."""
-        pool, registers, buffers = self.pool, frame.registers, dict[int, Buffer]()
-        has_threads = False
+    def _resume(self, frame: _Frame, status: int, late: LateResults) -> None:
+        """Serves requests until the call is finished."""
+        pool, has_threads = self.pool, False
         try:
             while status != abi.FINISHED:
                 if status in self.asked_for:
-                    position, request = self.asked_for[status], self._requests[status]
-                    buffers[position] = frame.results[position].buffer(registers[request["size"]])
-                    registers[request["address"]] = buffers[position].address
+                    late.serve(self.asked_for[status], self._requests[status])
                 elif status == abi.OVERFLOWED:
                     raise ExecutionError("a tensor's size does not fit in 64 bits")
                 elif status != abi.PAUSED:
@@ -142,8 +141,6 @@ class _Function:
         finally:
             if has_threads:
                 pool.release()
-        for position, buffer in buffers.items():
-            results[position] = frame.results[position].array_in(buffer, registers)
 
     def _serve(self, request: dict[str, Any], frame: _Frame) -> None:
         registers, kind = frame.registers, request["kind"]
