@@ -204,12 +204,12 @@ def symbol_named(name: str, user: Op, kind: type[OpT]) -> OpT:
     while parent := module.parent_op():
         module = parent
     # The module keeps an index, which is made again whenever it proves to be stale.
-    index: dict[Attribute | None, Op] = vars(module).setdefault("_symbols", {})
+    index: dict[Attribute | None, Op] = vars(module).get("_symbols", {})
     key = StringAttr(name)
     known = index.get(key)
     if not (known and known.parent_op() is module and known.properties["sym_name"] == key):
-        index.clear()
-        index.update((op.properties.get("sym_name"), op) for op in ops_of(module.regions[0].block))
+        index = {op.properties.get("sym_name"): op for op in ops_of(module.regions[0].block)}
+        vars(module)["_symbols"] = index  # whole, since other threads may be interpreting
     if key not in index:
         raise user.error(f"names @{name}, which is not defined")
     if not isinstance(found := index[key], kind):

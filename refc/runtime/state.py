@@ -1,7 +1,6 @@
 """The globals of a loaded module, which stay on its device between calls."""
 
 import os
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +14,7 @@ from refc.runtime import safetensors
 from refc.runtime.arrays import DeviceArray
 from refc.runtime.artifact import Artifact
 from refc.runtime.gpu.device import Device
+from refc.runtime.locks import ForkSafeLock
 from refc.runtime.signatures import Runner, TensorSpec
 
 
@@ -31,7 +31,7 @@ class State(Mapping[str, Array]):
             name: TensorSpec.of(entry) for name, entry in described.items() if entry["is_mutable"]
         }
         self._devices = {name: device_of(entry["device"]) for name, entry in described.items()}
-        self._lock, self._is_busy = threading.RLock(), False
+        self._lock, self._is_busy = ForkSafeLock("the module's state"), False
         self._held: dict[str, Any] = {}  # NumPy arrays on the host, and else `DeviceArray`s
         for name, entry in described.items():
             elements = artifact.constant(entry["value"]).view(DTYPES[entry["element"]])

@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 
 from refc.codegen import abi
@@ -46,7 +47,8 @@ class Pool:
             for word, value in {abi.THREADS: threads, **_system_functions()}.items():
                 self._words[word] = value
         self._owner = threading.Lock()
-        self._alarms: list[threading.Lock] = []
+        self._alarms = [threading.Lock() for _ in range(1, self.threads)]
+        self._are_started = False
 
     def replays(self, commands: Array, registers: Array) -> list[Callable[[], int]]:
         """Two that run the commands until a request: alone, and on threads that were acquired."""
@@ -62,12 +64,8 @@ class Pool:
         if not self._owner.acquire(False):
             return False
         self._words[abi.IS_IN_USE] = 1
-        while len(self._alarms) < self.threads - 1:
-            self._alarms.append(threading.Lock())
-            number = len(self._alarms)
-            threading.Thread(
-                target=self._serve, args=(number,), name=f"refc-{number}", daemon=True
-            ).start()
+        if not self._are_started:
+            self._start_threads()
         for alarm in self._alarms:
             if alarm.locked():
                 alarm.release()
@@ -76,6 +74,13 @@ class Pool:
     def release(self) -> None:
         self._words[abi.IS_IN_USE] = 0
         self._owner.release()
+
+    def _start_threads(self) -> None:
+        self._are_started = True
+        with suppress(RuntimeError):  # the system allows no more, and the others take their tasks
+            for number in range(1, self.threads):
+                name = f"refc-{number}"
+                threading.Thread(target=self._serve, args=(number,), name=name, daemon=True).start()
 
     def _serve(self, number: int) -> None:
         alarm = self._alarms[number - 1]

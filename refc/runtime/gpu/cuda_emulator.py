@@ -125,6 +125,7 @@ class Emulator(Device):
     targets = ("cuda",)
     features = (*cuda_launches.FEATURES, "tensor cores")
     threads, shared_bytes = 1024, 48 << 10
+    survives_fork = True
 
     def __init__(self, is_reversed: bool) -> None:
         super().__init__()

@@ -6,7 +6,6 @@ hold its `lock`. Memory, kernels and recordings are freed once nothing refers to
 is done with them.
 """
 
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
@@ -15,6 +14,7 @@ import numpy as np
 
 from refc.elements import Array
 from refc.errors import ArtifactError
+from refc.runtime.locks import ForkSafeLock
 
 
 class Unavailable(ArtifactError):
@@ -82,9 +82,10 @@ class Device(ABC):
     features: Collection[str]  # of "f64", "i64", "8-bit storage", "16-bit storage", "tensor cores"
     threads: int  # of a workgroup, at most
     shared_bytes: int  # of a workgroup, at most
+    survives_fork = False  # a vendor's driver has threads and handles that a child lacks
 
     def __init__(self) -> None:
-        self.lock = threading.RLock()
+        self.lock = ForkSafeLock("the device", self.survives_fork)
 
     def holding(self, array: Array) -> Memory:
         memory = self.allocate(max(array.nbytes, 1))
