@@ -30,7 +30,7 @@ from refc.lowering.input.resolve_ranks import resolve_ranks
 from refc.lowering.input.seed_random import seed_random
 from refc.lowering.linalg.convert import convert_to_linalg
 from refc.lowering.linalg.fold_weights import fold_weights
-from refc.lowering.stream.allocate import allocate
+from refc.lowering.stream.allocate import allocate, name_storage
 from refc.lowering.stream.carry_in_place import carry_in_place
 from refc.lowering.stream.convert import convert_to_stream
 from refc.lowering.stream.copy_on_write import copy_on_write
@@ -40,6 +40,7 @@ from refc.lowering.stream.hoist_sizes import hoist_sizes
 from refc.lowering.stream.lifetimes import assign_lifetimes
 from refc.lowering.stream.reuse_donated import reuse_donated
 from refc.lowering.stream.schedule import schedule_execution
+from refc.lowering.stream.swap_carried import swap_carried
 
 
 class Pass(NamedTuple):
@@ -87,6 +88,8 @@ PIPELINE = (
     Pass("stream", update_in_place),
     Pass("stream", assign_lifetimes),
     Pass("stream", schedule_execution),
+    Pass("stream", name_storage),
+    Pass("stream", swap_carried, is_needed=False),
     Pass("stream", allocate),
     Pass("stream", reuse_donated, is_needed=False),
 )

@@ -25,10 +25,15 @@ _COMMANDS: dict[type[Op], type[Op]] = {
 }
 
 
-def allocate(module: ModuleOp) -> None:
-    """Tied values share storage, results get their own, and the rest are packed into one arena."""
+def name_storage(module: ModuleOp) -> None:
+    """Turns work into commands that write in place, so that tied values share their storage."""
     for function in functions(module):
         _use_storage_directly(function)
+
+
+def allocate(module: ModuleOp) -> None:
+    """Results get storage of their own, and the rest is packed into one arena."""
+    for function in functions(module):
         _place(function)
         _await_allocations(function)
         remove_dead_code(function.body)
@@ -121,10 +126,16 @@ def _allocate_until_block_ends(inserter: Inserter, size: Value, device: str | No
     return resource
 
 
+def _allocas_behind(value: Value) -> list[stream.Alloca]:
+    """Those that it may be a part of. A loop passes its storages around."""
+    op = value.owner.parent_op() if isinstance(value.owner, Block) else value.owner
+    if isinstance(op, stream.Subview | scf.While):
+        return [alloca for source in op.operands for alloca in _allocas_behind(source)]
+    return [op] if isinstance(op, stream.Alloca) else []
+
+
 def _await_allocations(function: Func) -> None:
     for op in host_ops(function.body):
         if isinstance(op, stream.CmdExecute):
-            owners = (value.owner for value in captures(op))
-            sources = (o.source.owner if isinstance(o, stream.Subview) else o for o in owners)
-            allocas = (s for s in dict.fromkeys(sources) if isinstance(s, stream.Alloca))
+            allocas = dict.fromkeys(x for value in captures(op) for x in _allocas_behind(value))
             op.operands = [*op.awaits, *(alloca.results[1] for alloca in allocas)]
