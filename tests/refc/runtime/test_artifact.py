@@ -1,10 +1,12 @@
+import json
 import struct
+import zlib
 
 import numpy as np
 import pytest
 
 import refc
-from refc.runtime.artifact import ALIGNMENT, MAGIC, Artifact
+from refc.runtime.artifact import ALIGNMENT, MAGIC, Artifact, ArtifactWriter
 
 PROGRAM = """
 func.func @main(%x: tensor<3xi32>) -> tensor<3xi32> {
@@ -47,17 +49,50 @@ def test_any_truncation_is_refused(artifact):
         0,
         5,
         30,
-        *np.random.default_rng(0).integers(len(artifact) - ALIGNMENT, size=40),
+        *np.random.default_rng(0).integers(len(artifact), size=40),
+        len(artifact) - 1,
     ]:
         with pytest.raises(refc.ArtifactError):
             refc.load(artifact[:length])
 
 
-def test_damaged_code_is_never_run(artifact):
-    at = artifact.index(b"stablehlo.multiply") + 3000
-    damaged = artifact[:at] + bytes([artifact[at] ^ 1]) + artifact[at + 1 :]
+def test_a_change_of_any_byte_is_refused():
+    artifact = refc.compile_str(PROGRAM, ["reference"])
+    for at in range(len(artifact)):
+        damaged = artifact[:at] + bytes([artifact[at] ^ 3]) + artifact[at + 1 :]
+        with pytest.raises(refc.ArtifactError):
+            Artifact(damaged)
     with pytest.raises(refc.ArtifactError, match="damaged"):
-        refc.load(damaged)
+        Artifact(artifact + bytes(ALIGNMENT))
+
+
+def test_a_damaged_constant_is_never_used(artifact):
+    with pytest.raises(refc.ArtifactError, match="damaged"):
+        refc.load(artifact.replace(np.int32([1, 2, 3]).tobytes(), np.int32([1, 2, 4]).tobytes()))
+
+
+def test_large_blobs_are_checked_too():
+    writer = ArtifactWriter()
+    numbers = [writer.add_blob(bytes([n]) * (9 << 20)) for n in (1, 2)]
+    whole = writer.finish({}, {"cpu": {}})
+    assert [Artifact(whole).constant(number)[0] for number in numbers] == [1, 2]
+    with pytest.raises(refc.ArtifactError, match="damaged"):
+        Artifact(whole[:-1] + b"\0")
+
+
+@pytest.mark.parametrize(
+    "manifest",
+    [
+        *("", "[" * 10**5, "[]", '{"functions": {}, "targets": {}, "blobs": []}'),
+        json.dumps({"functions": {}, "targets": {"cpu": {}}, "blobs": [{"size": "1"}]}),
+    ],
+    ids=range(5),
+)
+def test_a_checksum_does_not_make_a_manifest(manifest):
+    text = manifest.encode()
+    start = MAGIC + struct.pack("<IIQ", 1, zlib.crc32(text), len(text)) + text
+    with pytest.raises(refc.ArtifactError, match="damaged"):
+        refc.load(start + bytes(-len(start) % ALIGNMENT))
 
 
 def test_a_later_format_is_named(artifact):
