@@ -15,6 +15,7 @@ from refc.dialects.core.discovery import named_subclasses
 from refc.dialects.core.op import Op
 from refc.dialects.core.verifier import verify
 from refc.dialects.linalg.inputs.reading import read_input_forms
+from refc.dialects.nesting import check_nesting
 from refc.dialects.reading.bytecode.ops import read_module
 from refc.dialects.reading.bytecode.tables import MAGIC
 from refc.dialects.reading.exported import unwrap_exported
@@ -88,6 +89,7 @@ def _finished(module: ModuleOp, names: Names) -> ModuleOp:
     verify(module)
     if replace_retired_ops(module, names):
         return _finished(module, names)
+    check_nesting(module)
     return module
 
 

@@ -110,7 +110,9 @@ class DenseAttr(Builtin[tuple[bytes, TensorType]]):
 
     @staticmethod
     def of(array: Array, element: ElementType) -> DenseAttr:
-        return DenseAttr.packed(np.asarray(array, element.dtype), tensor_type(array.shape, element))
+        stored = array if any(array.strides) else array.flat[:1]  # a splat may be vast
+        type = tensor_type(array.shape, element)
+        return DenseAttr.packed(np.asarray(stored, element.dtype), type)
 
     @staticmethod
     def packed(elements: Array, type: TensorType) -> DenseAttr:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from refc.dialects import stablehlo, tensor, util
+from refc.dialects.core.allowance import BYTES_PER_STEP, paid_by
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.op import Op, Value, walk
 from refc.dialects.core.types import TensorType
@@ -13,7 +14,6 @@ from refc.dialects.globals import Load, Store
 from refc.dialects.stablehlo.contraction import Contracting
 from refc.dialects.stablehlo.movement import Iota
 
-_BYTES_PER_STEP = 1 << 13  # the least that an op costs, so that every loop runs out
 _PRODUCTS_PER_BYTE = 8
 _BARRIERS = (
     *(util.UnfoldableConstant, util.DynamicConstant),
@@ -27,7 +27,7 @@ class OverBudget(Exception):
 
 
 class Evaluator(Interpreter):
-    """An op costs the bytes that it gives, and a contraction also its multiplications."""
+    """An op costs the bytes that it gives, the splats that it reads, and the work inside it."""
 
     def __init__(self, budget: int) -> None:
         super().__init__()
@@ -37,11 +37,17 @@ class Evaluator(Interpreter):
         known = sum(map(bytes_of, op.results))
         is_free = isinstance(op, Load | Store | tensor.Empty) or _is_constant(op)
         if not is_free:
-            self._spend(max(known + self._products(op) // _PRODUCTS_PER_BYTE, _BYTES_PER_STEP))
-        with np.errstate(all="ignore"):
+            work = self._splats(op) + self._products(op) // _PRODUCTS_PER_BYTE
+            self._spend(max(known + work, BYTES_PER_STEP))
+        with np.errstate(all="ignore"), paid_by(self._spend):
             super().step(op)
         if not is_free:  # dynamic sizes show only now
             self._spend(max(0, sum(np.asarray(x).nbytes for x in self.all(op.results)) - known))
+
+    def _splats(self, op: Op) -> int:
+        """They were free to make, but an op that reads one may spell it out."""
+        arrays = (x for x in self.all(op.operands) if isinstance(x, np.ndarray))
+        return sum(x.nbytes for x in arrays if not any(x.strides))
 
     def _products(self, op: Op) -> int:
         if not isinstance(op, Contracting):

@@ -3,15 +3,14 @@
 from collections.abc import Iterable
 from dataclasses import replace as with_fields
 
-from refc.dialects import parameters, stablehlo, tensor
+from refc.dialects import parameters, stablehlo
 from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.op import Op, Value, walk
-from refc.dialects.core.types import INDEX, element_of, tensor_type, type_of
+from refc.dialects.core.types import element_of, tensor_type, type_of
 from refc.dialects.func import Func
 from refc.dialects.stablehlo.attributes import DOT
 from refc.dialects.stablehlo.common import others, pick
 from refc.dialects.stablehlo.movement import Transpose
-from refc.dialects.tosa.base import ShapeType
 from refc.lowering.cleanup import host_ops
 from refc.lowering.input.evaluator import bytes_of, can_move
 from refc.lowering.rewriting import Inserter
@@ -21,7 +20,7 @@ _LEAST_WEIGHT_BYTES = 1 << 16
 _REARRANGING = {
     *("transpose", "reshape", "collapse_shape", "expand_shape", "slice", "extract_slice"),
     *("broadcast", "broadcast_in_dim", "copy", "identity", "generic", "yield"),
-    *("convert", "cast", "extf", "truncf"),
+    *("dynamic_reshape", "dynamic_broadcast_in_dim", "convert", "cast", "extf", "truncf"),
 }
 
 
@@ -38,22 +37,15 @@ def rearranged_weights(ops: Iterable[Op]) -> set[Value]:
     """The weights, and what `fold-weights` will make of them without the interpreter."""
     found: set[Value] = set()
     for op in ops:
-        sources = set(filter(_is_data, op.operands))
-        if is_weight(op) or (len(sources) == 1 and sources <= found and _rearranges(op)):
+        if is_weight(op) or (op.operands and op.operands[0] in found and _rearranges(op)):
             found.update(op.results)
     return found
-
-
-def _is_data(operand: Value) -> bool:
-    """And not a destination, or TOSA's sizes."""
-    is_shape = isinstance(operand.type, ShapeType)
-    return not (is_shape or isinstance(operand.owner, tensor.Empty))
 
 
 def _rearranges(op: Op) -> bool:
     if any(inner.name.rpartition(".")[2] not in _REARRANGING for inner in walk(op)):
         return False
-    elements = {element_of(value) for value in (*op.operands, *op.results)} - {INDEX}
+    elements = {element_of(value) for value in (op.operands[0], *op.results)}
     return len(elements) == 1 or all(element.is_float for element in elements)
 
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from refc.dialects import arith, util
+from refc.dialects import util
 from refc.dialects.core.op import Value
 from refc.lowering.linalg.builder import Builder, lowers
+from refc.lowering.linalg.constants import emit_constant
 
 
 @lowers(util.OptimizationBarrier)
@@ -16,4 +17,4 @@ def optimization_barrier(op: util.OptimizationBarrier, b: Builder) -> Sequence[V
 @lowers(util.DynamicConstant)
 def dynamic_constant(op: util.DynamicConstant, b: Builder) -> Value:
     """The constant, whose sizes are known after all."""
-    return b.insert(arith.Constant.of(op.value)).result
+    return emit_constant(op.value, b)

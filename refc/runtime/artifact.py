@@ -4,8 +4,10 @@ import json
 import os
 import struct
 import zlib
+from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from io import BytesIO
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from refc.errors import ArtifactError
 from refc.files import mapped
 from refc.host.layouts import ALIGNMENT as ALIGNMENT
 from refc.host.layouts import Recipe, aligned_empty
+from refc.runtime.manifest import first_fault
 from refc.runtime.parameters import Parameters, Sources
 
 MAGIC = b"\x89refc\r\n\x1a"
@@ -41,16 +44,21 @@ class ArtifactWriter:
         return self._blobs.setdefault((contents, isinstance(contents, Recipe)), len(self._blobs))
 
     def finish(self, functions: dict[str, Any], targets: dict[str, Any]) -> bytes:
-        table, parts, offset = [], [], 0
+        """Empties the writer, and frees each blob once it is copied, so none is held twice."""
+        table, offset = [], 0
         for blob, is_recipe in self._blobs:
             entry = {"offset": offset, "size": len(blob), "crc32": zlib.crc32(blob)}
             table.append(entry | {"is_recipe": True} if is_recipe else entry)
-            parts += [blob, _padding(len(blob))]
-            offset += len(blob) + len(parts[-1])
+            offset += len(blob) + len(_padding(len(blob)))
         manifest = json.dumps({"functions": functions, "targets": targets, "blobs": table}).encode()
         checksum = _manifest_checksum(manifest, VERSION)
         start = _HEADER.pack(MAGIC, VERSION, checksum, len(manifest)) + manifest
-        return b"".join([start, _padding(len(start)), *parts])
+        parts, output = deque([start, *(blob for blob, _ in self._blobs)]), BytesIO()
+        self._blobs.clear()
+        while parts:
+            length = output.write(parts.popleft())
+            output.write(_padding(length))
+        return output.getvalue()
 
 
 class Artifact:
@@ -100,7 +108,8 @@ class Artifact:
             manifest = json.loads(text)
         except (ValueError, RecursionError):
             manifest = None
-        self._require(_is_manifest(manifest))
+        fault = first_fault(manifest)
+        self._require(fault is None, f"malformed: {fault!a:.200} is missing or wrong")
         return manifest, end
 
     def _read_blobs(self, contents: Array, end: int) -> list[Array]:
@@ -117,20 +126,6 @@ class Artifact:
         self._require(len(contents) == start and not np.concatenate(gaps).any())
         self._require(_checksums(blobs) == [entry["crc32"] for entry in self._table])
         return blobs
-
-
-def _is_manifest(manifest: Any) -> bool:
-    match manifest:
-        case {"functions": dict(), "targets": dict(targets), "blobs": list(blobs)} if targets:
-            return all(map(_is_entry, blobs))
-    return False
-
-
-def _is_entry(entry: Any) -> bool:
-    match entry:
-        case {"offset": int(), "size": int(size), "crc32": int()}:
-            return 0 <= size < 2**60
-    return False
 
 
 def _checksums(blobs: Sequence[Array]) -> list[int]:

@@ -26,7 +26,9 @@ DIALECTS = {
           permutation = [1, 0]
       %b = tensor.expand_shape %t [[0, 1], [2]] output_shape [1, 128, 128]
           : tensor<128x128xf32> into tensor<1x128x128xf32>
-      %zero = arith.constant dense<0.0> : tensor<1x4x128xf32>
+      %none = arith.constant 0.0 : f32
+      %out = tensor.empty() : tensor<1x4x128xf32>
+      %zero = linalg.fill ins(%none : f32) outs(%out : tensor<1x4x128xf32>) -> tensor<1x4x128xf32>
       %y = linalg.batch_matmul ins(%x, %b : tensor<1x4x128xf32>, tensor<1x128x128xf32>)
           outs(%zero : tensor<1x4x128xf32>) -> tensor<1x4x128xf32>""",
     "tosa": """

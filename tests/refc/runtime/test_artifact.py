@@ -74,7 +74,7 @@ def test_a_damaged_constant_is_never_used(artifact):
 def test_large_blobs_are_checked_too():
     writer = ArtifactWriter()
     numbers = [writer.add_blob(bytes([n]) * (9 << 20)) for n in (1, 2)]
-    whole = writer.finish({}, {"cpu": {}})
+    whole = writer.finish({}, {"cpu": {"globals": {}}})
     assert [Artifact(whole).constant(number)[0] for number in numbers] == [1, 2]
     with pytest.raises(refc.ArtifactError, match="damaged"):
         Artifact(whole[:-1] + b"\0")
@@ -91,7 +91,7 @@ def test_large_blobs_are_checked_too():
 def test_a_checksum_does_not_make_a_manifest(manifest):
     text = manifest.encode()
     start = MAGIC + struct.pack("<IIQ", 1, zlib.crc32(text), len(text)) + text
-    with pytest.raises(refc.ArtifactError, match="damaged"):
+    with pytest.raises(refc.ArtifactError, match="malformed"):
         refc.load(start + bytes(-len(start) % ALIGNMENT))
 
 
