@@ -22,10 +22,10 @@ from refc.dialects.core.types import (
     Builtin,
     ElementType,
     TensorType,
-    tensor_type,
     type_of,
 )
 from refc.dialects.func import Func
+from refc.dialects.util import DynamicConstant
 from refc.elements import NAMES, Array
 from refc.errors import ExecutionError
 from refc.host.layouts import Layout, Recipe, View
@@ -102,9 +102,10 @@ class WeightAttr(Builtin[Weight]):
             config = parser.parse_attribute() if parser.parse_optional_punctuation(",") else None
         parser.parse_punctuation(":")
         type = parser.parse_type()
-        type = tensor_type((), type) if isinstance(type, ElementType) else type
         if not (isinstance(type, TensorType) and type.is_static):
-            parser.raise_error(f"the parameter {key!r} needs a static shape, not {type}", start)
+            parser.raise_error(
+                f"the parameter {key!r} needs a static tensor type, not {type}", start
+            )
         if not (isinstance(config, DictionaryAttr) and config.data):
             return Weight(Parameter(scope, key, type), Layout(), type)
         if not (read := _read_layout(config.data, type)):
@@ -187,10 +188,12 @@ class Constant(Op):
         return self.value.array
 
     @classmethod
-    def parse(cls, parser: Parser) -> Self:
+    def parse(cls, parser: Parser) -> Any:
         attributes = parser.parse_optional_attr_dict()
         value = WEIGHT.value_from(parser)
         attributes |= parser.parse_optional_attr_dict() | {"value": value}
+        if parser.parse_optional_punctuation("->"):  # the older spelling of that op
+            return syntax.assemble(DynamicConstant, [], [parser.parse_type()], attributes)
         return syntax.assemble(cls, [], [value.type], attributes)
 
     def print(self, printer: Printer) -> None:

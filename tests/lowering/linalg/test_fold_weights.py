@@ -100,7 +100,7 @@ def test_what_grows_or_is_no_view_stays_an_op(op, result, expected):
 @pytest.mark.parametrize(
     ("value", "cause"),
     [
-        ('<"w"> : tensor<?xf32>', "needs a static shape"),
+        ('<"w"> : tensor<?xf32>', "needs a static tensor type"),
         ('<"w", {offset = 4}> : tensor<2xf32>', "settings that refc cannot use"),
         ('<"w", {stored = tensor<1xf32>}> : tensor<2xf32>', "settings"),
         ('<"w", {stored = tensor<2xf16>}> : tensor<2xf32>', "settings"),
