@@ -1,8 +1,8 @@
 """Prints kernel IR as Python, in the language of `language.py`."""
 
 from collections import Counter
-from collections.abc import Iterator
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from xdsl.ir import Attribute, Block
@@ -18,6 +18,7 @@ OPERATORS = {
 }  # fmt: skip
 FUNCTION_NAMES = {"max": "maximum", "min": "minimum", "abs": "absolute", "neg": "negative"}
 _LONGEST_INLINE = 60
+_printed = WeakKeyDictionary[func.Function, list[str]]()  # helpers, which many kernels share
 
 
 class _Text(NamedTuple):
@@ -32,16 +33,16 @@ class _Text(NamedTuple):
 
 def kernel_source(entry: func.Function, name: str) -> str:
     """The kernel under `name`, after the helpers that it needs."""
-    helpers = dict.fromkeys(_helpers(entry))
-    texts = [_Printer().function(helper, helper.sym_name) for helper in helpers]
-    return "\n\n".join([*texts, _Printer().function(entry, name)])
+    return "\n\n".join([*_helpers(entry), _Printer().function(entry, name)])
 
 
-def _helpers(function: func.Function) -> Iterator[func.Function]:
-    for op in walk(function):
-        if isinstance(op, kernel.Call):
-            yield from _helpers(op.function)
-            yield op.function
+def _helpers(function: func.Function) -> dict[str, None]:
+    """The texts of all that it calls, each after those that it calls in turn."""
+    callees = {op.function: None for op in walk(function) if isinstance(op, kernel.Call)}
+    for callee in callees:
+        if callee not in _printed:
+            _printed[callee] = [*_helpers(callee), _Printer().function(callee, callee.sym_name)]
+    return {text: None for callee in callees for text in _printed[callee]}
 
 
 def _annotation(type: Attribute) -> str:
