@@ -13,9 +13,11 @@ def inline(module: ModuleOp) -> None:
     """Replaces every call by the callee's body, and drops the private functions."""
     entries = [*initializers(module), *entry_points(module)]
     sizes: dict[Op, int] = {}
+    total = 0
     for function in entries:
-        if _inlined_size(function, sizes) > MAX_OPS:
-            raise function.error(f"has more than {MAX_OPS} ops once its calls are inlined")
+        total += _inlined_size(function, sizes)
+        if total > MAX_OPS:
+            raise function.error(f"brings the program over {MAX_OPS} ops once calls are inlined")
     for caller in sizes:  # callees come before their callers
         for call in reversed(walk(caller)):  # a composite may hold calls in its regions
             if isinstance(call, Call):
