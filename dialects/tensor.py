@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -58,10 +59,15 @@ def dynamic_sizes(value: Value) -> Sequence[Value]:
 
 
 def sizes_of(value: Value) -> tuple[Index, ...]:
+    if None not in (shape := type_of(value).shape):
+        return _static_sizes(shape)
     dynamic = iter(dynamic_sizes(value))
-    return tuple(
-        captured(next(dynamic)) if n is None else constant(n) for n in type_of(value).shape
-    )
+    return tuple(captured(next(dynamic)) if n is None else constant(n) for n in shape)
+
+
+@lru_cache(maxsize=1024)
+def _static_sizes(shape: Shape) -> tuple[Index, ...]:
+    return tuple(map(constant, shape))
 
 
 def gather(array: Array, index: Sequence[Any]) -> Array:

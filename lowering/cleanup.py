@@ -9,7 +9,7 @@ from xdsl.ir import Block
 from refc.dialects import scf, stablehlo
 from refc.dialects.core.op import Op, ops_of
 from refc.dialects.func import functions
-from refc.lowering.rewriting import erase, fingerprint, replace
+from refc.lowering.rewriting import erase, fingerprint, is_used, replace
 
 CONTROL_FLOW = (scf.While, scf.IndexSwitch, stablehlo.While, stablehlo.Branching)
 
@@ -32,7 +32,7 @@ def _merge_equal(block: Block, seen: ChainMap[Hashable, Op]) -> None:
 
 def remove_dead_code(block: Block) -> None:
     for op in reversed(host_ops(block)):
-        if op.is_pure and not any(result.uses for result in op.results):
+        if op.is_pure and not is_used(op):
             erase(op)
 
 

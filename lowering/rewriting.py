@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from operator import attrgetter
 
 from xdsl.dialects.builtin import FileLineColLoc
 from xdsl.ir import Block, Operation
@@ -45,10 +46,14 @@ def can_be_pinned(op: Op) -> bool:
     return gives_tensors and op.dialect_name() != "stream"
 
 
+def is_used(op: Operation) -> bool:
+    return any(map(attrgetter("first_use"), op.results))
+
+
 def erase(op: Operation) -> None:
     op.detach()
     op.drop_all_references()
-    assert all(result.first_use is None for result in op.results), f"{op.name} is still used"
+    assert not is_used(op), op.name
 
 
 def replace(op: Operation, values: Sequence[Value]) -> None:
@@ -90,13 +95,14 @@ def fingerprint(op: Op, ignoring: str = "") -> Hashable:
     numbers: dict[Value, int] = {}
 
     def define(values: Sequence[Value]) -> Hashable:
-        numbers.update({value: len(numbers) + n for n, value in enumerate(values)})
-        return tuple(value.type for value in values)
+        for value in values:
+            numbers[value] = len(numbers)
+        return tuple([value.type for value in values])
 
     def describe(op: Op) -> Hashable:
-        operands = tuple(numbers.get(value, value) for value in op.operands)
-        properties = frozenset(item for item in op.properties.items() if item[0] != ignoring)
-        blocks = tuple((define(b.args), *map(describe, ops_of(b))) for b in op.blocks)
-        return op.name, operands, properties, hal.device_of(op), blocks, define(op.results)
+        operands = tuple([numbers.get(value, value) for value in op.operands])
+        properties = frozenset([item for item in op.properties.items() if item[0] != ignoring])
+        blocks = [(define(b.args), *map(describe, ops_of(b))) for b in op.blocks]
+        return op.name, operands, properties, hal.device_of(op), *blocks, define(op.results)
 
     return describe(op)

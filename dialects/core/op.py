@@ -21,6 +21,7 @@ from xdsl.ir import (
     Attribute,
     Block,
     Operation,
+    OpOperands,
     OpResult,
     OpTraits,
     Region,
@@ -151,12 +152,9 @@ class Op(Operation, metaclass=Nominal):
         successors: Sequence[Block] = (),
         regions: Sequence[Region] = (),
     ) -> Self:
-        """As xDSL's, in a third of the time."""
+        """As xDSL's, with fewer calls."""
         op = cls.__new__(cls)
-        op._operands = _Values(operands)
-        op._operand_uses = tuple([Use(op, n) for n in range(len(operands))])
-        for operand, use in zip(operands, op._operand_uses, strict=True):
-            operand.add_use(use)
+        op.operands = operands
         op.results = _Values([_Result(type, op, n) for n, type in enumerate(result_types)])
         op.properties, op.attributes = dict(properties), dict(attributes)
         op.location = location or UNKNOWN_LOC
@@ -203,6 +201,21 @@ class Op(Operation, metaclass=Nominal):
         if (span := _spans(self.operand_fields, self.group_sizes()).get(name)) is None:
             raise AttributeError(name)
         return tuple.__getitem__(self._operands, span)
+
+    @property
+    def operands(self) -> OpOperands:
+        return OpOperands(self)
+
+    @operands.setter
+    def operands(self, new: Sequence[Value]) -> None:
+        if (values := _Values(new)) == self._operands:
+            return
+        for operand, use in zip(self._operands, self._operand_uses, strict=False):
+            operand.remove_use(use)
+        self._operands = values
+        self._operand_uses = tuple([Use(self, n) for n in range(len(values))])
+        for operand, use in zip(values, self._operand_uses, strict=True):
+            operand.add_use(use)
 
     @property
     def operand_types(self) -> tuple[Attribute, ...]:

@@ -21,7 +21,17 @@ from refc.dialects.core import syntax
 from refc.dialects.core.attributes import IntsAttr
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INT, STRING, Kind, list_kind
-from refc.dialects.core.op import Body, Op, Operand, Operands, Property, Terminator, Value, last_op
+from refc.dialects.core.op import (
+    Body,
+    Op,
+    Operand,
+    Operands,
+    Property,
+    Terminator,
+    Value,
+    last_op,
+    ops_of,
+)
 from refc.dialects.core.types import I32, INDEX, ElementType, element_of, type_of
 from refc.dialects.linalg.meaning import run_nest
 from refc.dialects.linalg.nest import Nest, accumulators, loops_over
@@ -146,6 +156,7 @@ class Generic(Structured):
     indexing_maps = Property(list_kind(MAP))
     iterator_types = Property(list_kind(STRING))
     body = Body()
+    _kept: tuple[list[object], Nest] | None = None
 
     def check(self) -> None:
         self.check_outs()
@@ -171,6 +182,20 @@ class Generic(Structured):
 
     @property
     def nest(self) -> Nest:
+        """Many passes ask for it, so it is kept until what it was read from changes."""
+        sources = self._sources()
+        if self._kept is None or self._kept[0] != sources:
+            self._kept = sources, self._read_nest()
+        return self._kept[1]
+
+    def _sources(self) -> list[object]:
+        fills = [out.owner for out in self.outs if isinstance(out.owner, Fill)]
+        sources: list[object] = [self.body.args, *map(dynamic_sizes, self.operands)]
+        for op in (self, *fills, *ops_of(self.body)):
+            sources += op, op._operands, *op.properties.values()
+        return sources
+
+    def _read_nest(self) -> Nest:
         ins, outs, maps, rank = self.ins, self.outs, self.indexing_maps, self.type.rank
         found = {
             index.position: size

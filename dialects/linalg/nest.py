@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from itertools import count
 
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import ElementType
@@ -22,11 +24,16 @@ _REORDERABLE = ("add", "mul", "max", "min", "and", "or", "xor")
 
 
 def loops_over(sizes: Sequence[Index]) -> tuple[Index, ...]:
-    return tuple(loop(position, size) for position, size in enumerate(sizes))
+    return tuple(map(loop, count(), sizes))
 
 
 def accumulators(types: Sequence[ElementType]) -> list[Scalar]:
-    return [Accumulator(type, (), position) for position, type in enumerate(types)]
+    return list(map(_accumulator, count(), types))
+
+
+@lru_cache(maxsize=1024)  # which keeps these nodes, where each nest would make them anew
+def _accumulator(position: int, type: ElementType) -> Scalar:
+    return Accumulator(type, (), position)
 
 
 @dataclass(frozen=True)
@@ -52,7 +59,7 @@ class Nest:
     def is_map(self) -> bool:
         return not self.initial and not self.destinations
 
-    @property
+    @cached_property
     def loops(self) -> tuple[Index, ...]:
         """A loop of size 1 is the constant 0."""
         return loops_over(self.sizes)
@@ -84,6 +91,10 @@ class Nest:
         return replace(self, values=tuple(values), initial=tuple(initial), target=tuple(target))
 
     def factors(self) -> tuple[Scalar, Scalar] | None:
+        return self._factors
+
+    @cached_property
+    def _factors(self) -> tuple[Scalar, Scalar] | None:
         return contraction_factors(self.values, self.ordered_loops) if self.initial else None
 
 

@@ -199,6 +199,13 @@ def captured(value: Value) -> Scalar:
 
 
 def loop(position: int, size: Index) -> Index:
+    if isinstance(size, Constant):
+        return _static_loop(position, size)
+    return Loop(INDEX, (), position, size)
+
+
+@lru_cache(maxsize=4096)  # which keeps these nodes, where each nest would make them anew
+def _static_loop(position: int, size: Index) -> Index:
     return ZERO if size is ONE else Loop(INDEX, (), position, size)
 
 

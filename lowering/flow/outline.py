@@ -52,8 +52,7 @@ def _outline(region: flow.DispatchRegion, name: str, before_function: Inserter) 
     move_to_end(ops_of(region.body)[:-1], body)
     body.add_op(func.Return.build(values=yielded(region.body)))
     for op in walk(body):
-        if not inside.keys().isdisjoint(op.operands):
-            op.operands = [inside.get(value, value) for value in op.operands]
+        op.operands = [inside.get(value, value) for value in op.operands]
         hal.pin(op, None)  # any device can run an executable
         if op.where is None:
             op.location = region.location
