@@ -13,11 +13,14 @@ from refc.errors import CompileError
 from refc.lowering.cleanup import simplify
 from refc.lowering.flow.deduplicate import deduplicate_executables
 from refc.lowering.flow.form_dispatches import form_dispatches
+from refc.lowering.flow.fuse_attention import fuse_attention
 from refc.lowering.flow.fuse_elementwise import fuse_elementwise
 from refc.lowering.flow.outline import outline_dispatches
 from refc.lowering.flow.pins import spread_affinities
 from refc.lowering.flow.place import place
 from refc.lowering.flow.split_complex import split_complex
+from refc.lowering.flow.split_reductions import split_reductions
+from refc.lowering.flow.unroll_reductions import unroll_reductions
 from refc.lowering.input.assign_ranks import assign_ranks
 from refc.lowering.input.custom_calls import prepare_custom_calls
 from refc.lowering.input.evaluate_constants import evaluate_constants
@@ -47,6 +50,7 @@ class Pass(NamedTuple):
     phase: str
     run: Callable[[ModuleOp], None]
     is_needed: bool = True  # the passes after it count on the form that it gives the IR
+    is_for_cpu: bool = False  # it suits the CPU's schedules, and would slow a GPU's
 
     @property
     def name(self) -> str:
@@ -73,8 +77,11 @@ PIPELINE = (
     Pass("linalg", convert_to_linalg),
     Pass("linalg", fold_weights, is_needed=False),
     Pass("flow", place, is_needed=False),
+    Pass("flow", unroll_reductions, is_needed=False, is_for_cpu=True),
     Pass("flow", fuse_elementwise, is_needed=False),
     Pass("flow", split_complex, is_needed=False),
+    Pass("flow", split_reductions, is_needed=False, is_for_cpu=True),
+    Pass("flow", fuse_attention, is_needed=False, is_for_cpu=True),
     Pass("flow", form_dispatches),
     Pass("flow", outline_dispatches),
     Pass("flow", deduplicate_executables, is_needed=False),
@@ -107,9 +114,9 @@ def _passes_done(module: ModuleOp) -> int:
     return names.index(last)
 
 
-def remaining(module: ModuleOp, through: str = PHASES[-1]) -> list[Pass]:
-    """The passes that `module` has not had, up to the end of a phase."""
-    ahead = PIPELINE[_passes_done(module) :]
+def remaining(module: ModuleOp, through: str = PHASES[-1], for_cpu: bool = False) -> list[Pass]:
+    """The passes that `module` has not had, up to the end of a phase, for any target or the CPU."""
+    ahead = [step for step in PIPELINE[_passes_done(module) :] if for_cpu or not step.is_for_cpu]
     return [step for step in ahead if PHASES.index(step.phase) <= PHASES.index(through)]
 
 

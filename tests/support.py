@@ -61,7 +61,7 @@ def run(text, *arguments, target="cpu"):
 def after(text, last_pass):
     """The module once the pipeline has run through that pass."""
     module = parse(text)
-    passes = remaining(module)
+    passes = remaining(module, for_cpu=True)
     list(run_passes(module, passes[: passes.index(PASSES[last_pass]) + 1]))
     return module
 
@@ -116,7 +116,7 @@ def assert_passes_keep_meaning(text, *arguments, tolerance=1e-5):
     module, expected = parse(text), run(text, *arguments, target="reference")
     assert_parses_back(module)
     before = to_text(module)
-    for step in run_passes(module, remaining(module)):
+    for step in run_passes(module, remaining(module, for_cpu=True)):
         if (now := to_text(module)).partition("\n")[2] == before.partition("\n")[2]:
             continue  # only the name of the last pass has changed
         before = now

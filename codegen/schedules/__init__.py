@@ -3,14 +3,27 @@
 from collections.abc import Collection
 
 from refc.codegen.builder import KernelModule
+from refc.codegen.choices import Choices
 from refc.codegen.machine import Machine
-from refc.codegen.schedules import contraction, loops, rows, sort, tiling
-from refc.codegen.schedules.body import flatten
+from refc.codegen.schedules import (
+    attention,
+    contraction,
+    loops,
+    rows,
+    scatter,
+    sort,
+    streams,
+    tiling,
+    transposition,
+)
+from refc.codegen.schedules.body import Body, flatten
 from refc.codegen.schedules.dispatch import Dispatch
+from refc.codegen.schedules.products import products_of
 from refc.codegen.weights import Panels
 from refc.dialects import flow, linalg
-from refc.dialects.core.op import ops_of
-from refc.dialects.linalg.grouping import Stage, as_epilogue
+from refc.dialects.core.op import Value, ops_of
+from refc.dialects.linalg.attention import as_attention
+from refc.dialects.linalg.grouping import Stage, as_epilogue, shared_rows
 
 
 def schedule(
@@ -19,24 +32,45 @@ def schedule(
     module: KernelModule,
     machine: Machine,
     constants: Collection[int],
+    choices: Choices | None = None,
 ) -> dict[int, Panels]:
     """Adds the kernel `name` to `module`. Returns those of its `constants` that it takes packed."""
-    dispatch, ops = Dispatch(executable, module, machine), ops_of(executable.body)
+    dispatch = Dispatch(executable, module, machine, choices or Choices())
+    ops = ops_of(executable.body)
     stages = [Stage(op.nest, tuple(op.results)) for op in ops if isinstance(op, linalg.Structured)]
     weights = {dispatch.pointers[executable.body.args[n]]: n for n in constants}
     packed = {}
     if not stages:
         sort.emit(dispatch, next(op for op in ops if isinstance(op, linalg.Sort)))
-    elif (outputs := as_epilogue(stages)) is None:
-        rows.emit(dispatch, stages)
+    elif (outputs := as_epilogue(stages)) is not None:
+        packed = _emit_nest(dispatch, flatten(dispatch, stages[0].nest, outputs), weights)
+    elif chain := as_attention(ops):
+        attention.emit(dispatch, chain)
     else:
-        body = flatten(dispatch, stages[0].nest, outputs)
-        plain, tiled = loops.choose(body, machine), tiling.choose(body, machine, weights)
-        if tiled and tiled.cycles < plain.cycles:
-            contraction.emit(dispatch, body, tiled)
-            if tiled.product.weights is not None:
-                packed[weights[tiled.product.weights.pointer]] = tiled.panels
-        else:
-            loops.emit(dispatch, body, plain)
+        executable.require(shared_rows(stages), "its nests share rows, or are attention")
+        rows.emit(dispatch, stages)
     dispatch.finish(name)
-    return packed
+    return {weights[pointer]: panels for pointer, panels in packed.items()}
+
+
+def _emit_nest(dispatch: Dispatch, body: Body, constants: Collection[Value]) -> dict[Value, Panels]:
+    machine, choices = dispatch.machine, dispatch.choices
+    if (streaming := streams.choose(body, machine)) and choices.uses("streamed-columns"):
+        streams.emit(dispatch, body, streaming)
+        return {}
+    if views := list(products_of(body, machine, constants)):
+        tiled, model = tiling.choose(views, machine, choices)
+        block = tiled.tile, tiled.block_rows, tiled.block_columns, tiled.block_depth
+        if choices.uses(
+            "register-tiles", model.cycles(*block) < loops.options(body, machine)[0].cycles
+        ):
+            contraction.emit(dispatch, tiled, model.unit_cycles(*block))
+            weights = tiled.product.weights
+            return {} if weights is None else {weights.pointer: tiled.panels}
+    if (squares := transposition.choose(body, machine)) and choices.uses("turned-squares"):
+        transposition.emit(dispatch, body, squares)
+        return {}
+    plain = loops.choose(dispatch, body)
+    is_shared_out = scatter.suits(body, plain) and choices.uses("owned-targets")
+    (scatter if is_shared_out else loops).emit(dispatch, body, plain)
+    return {}

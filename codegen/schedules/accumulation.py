@@ -9,21 +9,20 @@ from refc.codegen.builder import Variable
 from refc.codegen.schedules.body import Body
 from refc.codegen.schedules.dispatch import size_of
 from refc.codegen.schedules.vectors import Point
-from refc.dialects.core.types import ElementType
+from refc.dialects.linalg.identities import identity
 from refc.dialects.linalg.nest import accumulators, combiners
 from refc.dialects.scalar.expression import (
     Apply,
     Index,
     Scalar,
     apply,
-    constant,
     fma,
     minimum,
     select,
 )
 
 # A long sum of floats is split into runs of this many steps, so that its error stays small.
-_RUN = 512
+RUN = 512
 
 
 def accumulate(point: Point, body: Body, vector_loop: Index, lanes: int) -> Point:
@@ -76,9 +75,9 @@ class _Fold:
         size, lanes = size_of(loop), self._lanes(loop)
         counts = [self._steps(other) for other in inner]
         inner_steps = math.prod(counts) if all(counts) else 0  # and not infinity times 0
-        run = lanes * max(1, int(_RUN // inner_steps) if inner_steps else 1)
+        run = lanes * max(1, int(RUN // inner_steps) if inner_steps else 1)
         is_rounded = any(op == "add" and term.type.is_float for op, term in self.parts)
-        if not is_rounded or self._steps(loop) * inner_steps <= 2 * _RUN:
+        if not is_rounded or self._steps(loop) * inner_steps <= 2 * RUN:
             for here in point.along(loop, 0, size, lanes, "k"):
                 self.run(here, inner, totals)
             return
@@ -98,6 +97,7 @@ class _Fold:
         return math.inf if size is None else -(-size // self._lanes(loop))
 
     def _step(self, point: Point, totals: list[Variable]) -> None:
+        point.prefetch()
         terms = point.evaluate([term for _, term in self.parts])
         for (primitive, _), total, term in zip(self.parts, totals, terms, strict=True):
             so_far = total.get()
@@ -110,9 +110,3 @@ def combined(primitive: str, so_far: Scalar, term: Scalar) -> Scalar:
     if primitive == "add" and is_product:
         return fma(term.args[0], term.args[1], so_far)
     return apply(primitive, so_far, term)
-
-
-def identity(primitive: str, type: ElementType) -> Scalar:
-    least, greatest = (-math.inf, math.inf) if type.is_float else type.limits
-    neutral = {"add": -0.0, "mul": 1, "max": least, "min": greatest, "and": -1, "or": 0, "xor": 0}
-    return constant(neutral[primitive], type)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
 
-from refc.codegen.schedules.dispatch import Kernel, size_of
+from refc.codegen.schedules.dispatch import Kernel, ravel, size_of
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import I32, INDEX, element_of
 from refc.dialects.linalg import Nest
@@ -47,6 +47,9 @@ class Element(Scalar):
 
     def with_args(self, args: tuple[Scalar, ...]) -> Scalar:
         return Element(self.type, args, self.pointer)
+
+    def moved_to(self, address: Index) -> Element:
+        return Element(self.type, (address, TRUE), self.pointer)
 
 
 class Store(NamedTuple):
@@ -91,9 +94,7 @@ class Body:
 def element_of_buffer(dispatch: Kernel, tensor: Value, index: Sequence[Index]) -> Element:
     skipped = dispatch.row_dims.get(tensor, 0)
     pairs = list(zip(index, sizes_of(tensor), strict=True))[skipped:]
-    address = ZERO
-    for i, size in pairs:
-        address = address * size + i
+    address = ravel(index[skipped:], sizes_of(tensor)[skipped:])
     guard = all_of(within(i, size) for i, size in pairs)
     return Element(element_of(tensor), (address, guard), dispatch.pointers[tensor])
 
@@ -111,17 +112,19 @@ def addressed(dispatch: Kernel, roots: Sequence[Scalar]) -> list[Scalar]:
     return rewrite(roots, change)
 
 
-def flatten(dispatch: Kernel, nest: Nest, outputs: Sequence[Output], fixed: int = 0) -> Body:
-    """The first `fixed` parallel loops are left for the caller to run."""
+def flatten(
+    dispatch: Kernel, nest: Nest, outputs: Sequence[Output], fixed: Collection[Index] = ()
+) -> Body:
+    """The `fixed` parallel loops are left for the caller to run."""
     stores = []
     outputs = [output for output in outputs if output.tensor in dispatch.pointers]
     for tensor, value, position in outputs:
         place = element_of_buffer(dispatch, tensor, addressed(dispatch, position))
         if not nest.destinations:  # a result has exactly its loops' sizes
-            place = Element(place.type, (place.address, TRUE), place.pointer)
+            place = place.moved_to(place.address)
         stores.append(Store(place, value))
     steps = nest.values if nest.initial else ()
-    loops = tuple(nest.parallel_loops[fixed:]), tuple(nest.ordered_loops)
+    loops = tuple(x for x in nest.parallel_loops if x not in fixed), tuple(nest.ordered_loops)
     body = Body(*loops, nest.initial, steps, tuple(stores))
     body = body.with_roots(addressed(dispatch, body.roots))
     if nest.destinations:
@@ -162,6 +165,15 @@ def stride(address: Index, loop: Index) -> int | None:
     terms = terms_of(address)[0]
     others = [term for term in terms if term is not loop]
     return None if loop in nodes(others) else terms.get(loop, 0)
+
+
+def joint_stride(address: Index, loops: Sequence[Index]) -> int | None:
+    """The same for the flattened points of nested loops."""
+    steps = [stride(address, loop) for loop in loops]
+    for outer, inner, loop in zip(steps, steps[1:], loops[1:], strict=False):
+        if inner is None or (size := size_of(loop).known) is None or outer != inner * size:
+            return None
+    return steps[-1] if steps else 0
 
 
 def elements_in(*roots: Scalar) -> list[Element]:

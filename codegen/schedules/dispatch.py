@@ -1,9 +1,11 @@
 """One kernel under construction: its arguments, its scratch memory and its division into tasks."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from refc.codegen.builder import KernelBuilder, KernelModule
+from refc.codegen.choices import Choices
 from refc.codegen.machine import Machine
 from refc.dialects import flow, kernel, linalg
 from refc.dialects.core.op import Value, ops_of, yielded
@@ -43,6 +45,18 @@ def unravel(position: Index, sizes: Sequence[Index]) -> list[Index]:
         index.append(position % size)
         position = position // size
     return [position, *reversed(index)][: len(sizes)]
+
+
+def ravel(index: Sequence[Index], sizes: Sequence[Index]) -> Index:
+    position = ZERO
+    for i, size in zip(index, sizes, strict=True):
+        position = position * size + i
+    return position
+
+
+def points_in(loops: Iterable[Index]) -> int:
+    """An estimate, if a size is dynamic."""
+    return math.prod(estimate(size_of(loop)) for loop in loops)
 
 
 class Kernel:
@@ -93,9 +107,15 @@ class Kernel:
 class Dispatch(Kernel):
     """A kernel for a CPU."""
 
-    def __init__(self, executable: flow.Executable, module: KernelModule, machine: Machine) -> None:
+    def __init__(
+        self, executable: flow.Executable, module: KernelModule, machine: Machine, choices: Choices
+    ) -> None:
         super().__init__(executable, module)
-        self.machine, self._tasks = machine, ONE
+        self.machine, self.choices, self._tasks = machine, choices, ONE
+
+    def prefetches(self, touched_bytes: int) -> bool:
+        """Whether to. Bytes that fit in the cores' own caches are likely to be there."""
+        return self.choices.uses("prefetch", touched_bytes > self.machine.cache_bytes)
 
     @contextmanager
     def distribute(self, counts: Sequence[Index], cycles: Index | int) -> Iterator[list[Index]]:
@@ -107,6 +127,9 @@ class Dispatch(Kernel):
         tasks = clamp(units * cycles // TASK_CYCLES, 1, threads * _TASKS_PER_THREAD)
         if tasks.known is not None and tasks.known > threads:
             tasks -= tasks % threads
+        if tasks.known is not None:
+            options = (1, threads, 4 * threads, _TASKS_PER_THREAD * threads)
+            tasks = as_scalar(self.choices.pick("tasks", tasks.known, options, range(1, 1 << 16)))
         self._tasks = tasks = maximum(minimum(tasks, units), 1)
         task = ZERO if tasks is ONE else self.task
         if units.known and tasks.known and units.known % tasks.known == 0:

@@ -1,32 +1,31 @@
 """The schedule for maps, reductions and scatters: plain loops, one of them in vectors."""
 
-import math
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from refc.codegen.machine import Machine
 from refc.codegen.schedules.accumulation import accumulate
-from refc.codegen.schedules.body import Body, elements_in, stride
-from refc.codegen.schedules.dispatch import TASK_CYCLES, Dispatch, estimate, size_of
+from refc.codegen.schedules.body import Body, Element, elements_in, stride
+from refc.codegen.schedules.costs import cycles_of, is_function
+from refc.codegen.schedules.dispatch import TASK_CYCLES, Dispatch, estimate, points_in, size_of
 from refc.codegen.schedules.vectors import Point
 from refc.dialects.core.types import INDEX
 from refc.dialects.linalg.nest import combiners
 from refc.dialects.scalar.expression import (
     ONE,
     ZERO,
-    Apply,
     Index,
-    Scalar,
     ceil_div,
+    loops_in,
     maximum,
     minimum,
     nodes,
     product,
 )
-from refc.dialects.scalar.primitives import PRIMITIVES
 
 _CHAINS = 4  # independent accumulators, to hide the latency of each addition
+_PREFETCH_BYTES = 2048
 
 
 @dataclass(frozen=True)
@@ -36,43 +35,65 @@ class LoopSchedule:
     cycles: float  # an estimate for the whole body
 
 
-def choose(body: Body, machine: Machine) -> LoopSchedule:
-    """Vectorises the loop along which the most accesses are contiguous."""
+def lanes_for(body: Body, machine: Machine) -> int:
     types = [node.type for node in nodes(body.roots) if node.type is not INDEX]
-    lanes = min(map(machine.lanes, types), default=1)
+    return min(map(machine.lanes, types), default=1)
+
+
+def options(body: Body, machine: Machine) -> list[LoopSchedule]:
+    """One for each loop that may run in vectors, and one for none. The best is first."""
     reorderable = body.ordered if body.steps and combiners(body.steps) else ()
-    options = [_costed(body, loop, lanes) for loop in reversed(body.parallel + reorderable)]
-    best = min([*options, _costed(body, ZERO, 1)], key=lambda option: option.cycles)
-    if not body.steps or best.lanes == 1:
+    lanes = lanes_for(body, machine)
+    found = [_costed(body, loop, lanes) for loop in reversed(body.parallel + reorderable)]
+    return sorted([*found, _costed(body, ZERO, 1)], key=lambda option: option.cycles)
+
+
+def choose(dispatch: Dispatch, body: Body, prefix: str = "") -> LoopSchedule:
+    """Vectorises the loop along which the most accesses are contiguous."""
+    ranked, pick = options(body, dispatch.machine), dispatch.choices.pick
+    best = ranked[pick(f"{prefix}vector-loop", 0, range(min(len(ranked), 3)))]
+    if best.lanes == 1:
         return best
-    size, chains = estimate(size_of(best.vector_loop)), _CHAINS
-    while chains > 1 and size % (chains * lanes) and size < 4 * chains * lanes:
+    size, chains = (
+        estimate(size_of(best.vector_loop)),
+        _CHAINS if body.steps else _chains_of_map(body),
+    )
+    while chains > 1 and size % (chains * best.lanes) and size < 4 * chains * best.lanes:
         chains //= 2
-    return LoopSchedule(best.vector_loop, lanes * chains, best.cycles)
+    widths = (best.lanes * n for n in (1, 2, 4))
+    return replace(best, lanes=pick(f"{prefix}lanes", best.lanes * chains, widths))
+
+
+def _chains_of_map(body: Body) -> int:
+    """A function such as exp is one long chain, unless there are several to interleave."""
+    return 2 if 1 <= sum(map(is_function, nodes(body.stored))) <= 2 else 1
 
 
 def _costed(body: Body, vector_loop: Index, lanes: int) -> LoopSchedule:
     def trips(loops: Sequence[Index]) -> int:
-        sizes = ((estimate(size_of(loop)), lanes if loop is vector_loop else 1) for loop in loops)
-        return math.prod(-(-size // step) for size, step in sizes)
+        steps = -(-estimate(size_of(vector_loop)) // lanes) if vector_loop in loops else 1
+        return steps * points_in(loop for loop in loops if loop is not vector_loop)
 
-    once, each_step = (
-        cycles_of(body.stored, vector_loop, lanes),
-        cycles_of(body.steps, vector_loop, lanes),
-    )
+    once = cycles_of(body.stored, vector_loop, lanes)
+    each_step = cycles_of(body.steps, vector_loop, lanes)
     if vector_loop in body.ordered:
         once = cycles_of(body.stored, ZERO, 1) + 12  # to combine the lanes
     inner = once + trips(body.ordered) * each_step if body.steps else trips(body.ordered) * once
     return LoopSchedule(vector_loop, lanes, trips(body.parallel) * inner)
 
 
-def cycles_of(roots: Sequence[Scalar], vector_loop: Index, lanes: int) -> float:
-    """A rough cost of computing one vector."""
-    strides = [stride(element.address, vector_loop) for element in elements_in(*roots)]
-    memory = sum(1 if step in (0, 1) else 1.5 * lanes for step in strides)
-    ops = [node.primitive for node in nodes(roots) if isinstance(node, Apply)]
-    is_call = [op in PRIMITIVES and "math." in PRIMITIVES[op].ops.get("f", "") for op in ops]
-    return memory + sum(10 if slow else 0.4 for slow in is_call)
+def streamed(body: Body, schedule: LoopSchedule) -> list[Element]:
+    """The places that the innermost loop runs through in order, and never comes back to."""
+    if schedule.lanes == 1 or (body.steps and schedule.vector_loop not in body.ordered):
+        return []
+    everywhere = loops_in(*body.parallel, *body.ordered)
+    return [
+        place
+        for place in elements_in(*(body.steps or body.stored))
+        if stride(place.address, schedule.vector_loop) == 1
+        and loops_in(place.address) >= everywhere
+        and not elements_in(place.address)
+    ]
 
 
 def emit(dispatch: Dispatch, body: Body, schedule: LoopSchedule) -> None:
@@ -80,8 +101,7 @@ def emit(dispatch: Dispatch, body: Body, schedule: LoopSchedule) -> None:
     vector_loop, threads = schedule.vector_loop, dispatch.machine.threads
     outer = [loop for loop in body.parallel if loop is not vector_loop]
     inner = [size_of(loop) for loop in (*body.parallel, *body.ordered) if loop not in outer]
-    points = math.prod(estimate(size_of(loop)) for loop in (*body.parallel, *body.ordered))
-    rows = math.prod(estimate(size_of(loop)) for loop in outer)
+    points, rows = points_in(body.parallel + body.ordered), points_in(outer)
     row_cycles = product(inner) * max(1, round(16 * schedule.cycles / max(points, 1))) // 16 + 4
 
     length = size_of(vector_loop) if vector_loop in body.parallel else ONE
@@ -97,23 +117,31 @@ def emit(dispatch: Dispatch, body: Body, schedule: LoopSchedule) -> None:
         piece = ceil_div(ceil_div(length, -(-wanted // max(rows, 1))), step) * step
     pieces = ONE if piece is length else ceil_div(length, maximum(piece, 1))
 
+    places = {place.pointer: place for place in streamed(body, schedule)}.values()
+    ahead = [x.moved_to(x.address + _PREFETCH_BYTES // x.type.bytes) for x in places]
+    if ahead and not dispatch.prefetches(points * sum(x.type.bytes for x in places)):
+        ahead = []
     counts = [*map(size_of, outer), pieces]
     with dispatch.distribute(counts, row_cycles // maximum(pieces, 1)) as (*index, part):
         start = part * piece
         fits = pieces is ONE or (length % piece).known == 0
         stop = start + (length // pieces if fits else minimum(piece, length - start))
-        emit_row(Point(dispatch.b).at(outer, index), body, schedule, start, stop)
+        point = Point(dispatch.b).prefetching(ahead).at(outer, index)
+        emit_row(point, body, schedule, start, stop)
 
 
 def emit_row(point: Point, body: Body, schedule: LoopSchedule, start: Index, stop: Index) -> None:
     """Runs the loops that `point` leaves open. A parallel vector loop runs `start` to `stop`."""
     vector_loop = schedule.vector_loop
-    outer = [loop for loop in body.parallel if loop is not vector_loop and loop not in point.bound]
+    inner = (*body.parallel, *(() if body.steps else body.ordered))
     with ExitStack() as nesting:
-        for loop in (*outer, *(() if body.steps else body.ordered)):
+        for loop in [x for x in inner if x is not vector_loop and x not in point.bound]:
             point = point.at([loop], [nesting.enter_context(point.b.loop("k", 0, size_of(loop)))])
         is_parallel = vector_loop in body.parallel
         points = point.along(vector_loop, start, stop, schedule.lanes) if is_parallel else [point]
         for here in points:
-            done = accumulate(here, body, vector_loop, schedule.lanes) if body.steps else here
-            done.store(body.stores)
+            if body.steps:
+                here = accumulate(here, body, vector_loop, schedule.lanes)
+            else:
+                here.prefetch()
+            here.store(body.stores)

@@ -3,14 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from refc.codegen.builder import KernelBuilder, lane_numbers
+from refc.codegen.builder import KernelBuilder
 from refc.dialects.core.op import Value
-from refc.dialects.core.types import I32, ElementType
-from refc.dialects.kernel import pointee
-from refc.dialects.scalar.expression import TRUE, Index, Scalar, captured, constant, fma, minimum
+from refc.dialects.core.types import ElementType
+from refc.dialects.kernel import PointerType, pointee
+from refc.dialects.scalar.expression import (
+    Index,
+    Scalar,
+    captured,
+    ceil_div,
+    constant,
+    fma,
+    minimum,
+)
 
 _PARAMETERS = (
-    "a", "a_row", "a_step", "b", "b_step", "c", "c_row", "depth", "rows", "columns", "adds",
+    "a", "a_row", "a_step", "b", "c", "c_row", "depth", "rows", "adds",
+    "ahead", "ahead_step", "ahead_run", "run_steps",
 )  # fmt: skip
 
 
@@ -42,33 +51,30 @@ class Tile:
     rows: int
     vectors: int
     lanes: int
+    is_fused: bool = True  # its products and sums are rounded as one
+    prefetches: int = 1  # in each step
 
     @property
     def columns(self) -> int:
         return self.vectors * self.lanes
 
-    def multiply(
-        self, caller: KernelBuilder, *, is_masked: bool, **arguments: Value | Scalar | int
-    ) -> None:
+    def multiply(self, caller: KernelBuilder, **arguments: Value | Scalar | int) -> None:
         """c[i, j] = the sum over k < depth of a[i, k] * b[k, j], added to c[i, j] if `adds`.
 
-        `a_row`, `a_step`, `b_step` and `c_row` are strides. All of the tile is written to c, but
-        only `rows` rows of a are read and, if `is_masked`, only `columns` columns of b.
+        `a_row`, `a_step` and `c_row` are strides, and b is a panel. All of the tile is written to
+        c, but only `rows` rows of a are read. Meanwhile it prefetches bytes from `ahead`, each
+        `ahead_step` after the last. After `run_steps` steps it starts again, `ahead_run` further.
         """
-        name = f"tile_{self.rows}x{self.columns}_{self.element}" + "_masked" * is_masked
+        name = f"tile_{self.rows}x{self.columns}_{self.element}_{self.prefetches}"
         values = [arguments[parameter] for parameter in _PARAMETERS]
-        caller.call(
-            name, values, lambda helper, args: self._define(helper, args, is_masked), inline=False
-        )
+        caller.call(name, values, self._define, inline=False)
 
-    def _define(
-        self, k: KernelBuilder, arguments: Sequence[Value], is_masked: bool
-    ) -> list[Scalar]:
+    def _define(self, k: KernelBuilder, arguments: Sequence[Value]) -> list[Scalar]:
         for argument, name in zip(arguments, _PARAMETERS, strict=True):
             argument.name_hint = name
-        a, b, c = arguments[0], arguments[3], arguments[5]
-        a_row, a_step, b_step, c_row, depth, rows, columns, adds = (
-            captured(argument) for argument in arguments if argument not in (a, b, c)
+        a, b, c, ahead = pointers = [x for x in arguments if isinstance(x.type, PointerType)]
+        a_row, a_step, c_row, depth, rows, adds, ahead_step, ahead_run, run_steps = (
+            captured(argument) for argument in arguments if argument not in pointers
         )
         lanes, starts = self.lanes, range(0, self.columns, self.lanes)
         sums = {
@@ -79,18 +85,21 @@ class Tile:
         row_starts: list[Index] = [
             k.named(minimum(i, rows - 1) * a_row, "row") for i in range(self.rows)
         ]
-        masks = {
-            j: k.named(lane_numbers(lanes, I32) < (columns - j).to(I32), "mask")
-            if is_masked
-            else TRUE
-            for j in starts
-        }
-        with k.loop("k", 0, depth) as step:
-            rights = {j: k.load(b, step * b_step + j, lanes, masks[j]) for j in starts}
-            for i, row in enumerate(row_starts):
-                left = k.load(a, row + step * a_step)
-                for j in starts:
-                    sums[i, j].set(fma(left, rights[j], sums[i, j].get()))
+        with k.loop("run", 0, ceil_div(depth, run_steps)) as run:
+            first = k.named(run * run_steps, "first")
+            cursor = k.variable(run * ahead_run, "cursor")
+            with k.loop("k", first, minimum(first + run_steps, depth)) as step:
+                for _ in range(self.prefetches):
+                    k.prefetch(ahead, at := cursor.get())
+                    cursor.set(at + ahead_step)
+                rights = {j: k.load(b, step * self.columns + j, lanes) for j in starts}
+                for i, row in enumerate(row_starts):
+                    left = k.load(a, row + step * a_step)
+                    for j, right in rights.items():
+                        held = sums[i, j].get()
+                        sums[i, j].set(
+                            fma(left, right, held) if self.is_fused else left * right + held
+                        )
         with k.when(adds):
             for (i, j), total in sums.items():
                 total.set(total.get() + k.load(c, c_row * i + j, lanes))

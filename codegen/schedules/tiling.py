@@ -1,46 +1,22 @@
 """Chooses how a contraction is cut into tiles and blocks, by a simple model of its cost."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from refc.codegen.choices import Choices
 from refc.codegen.machine import Machine
-from refc.codegen.schedules.body import Body, Element, elements_in, stride
-from refc.codegen.schedules.dispatch import TASK_CYCLES, estimate, size_of
-from refc.codegen.schedules.loops import cycles_of
+from refc.codegen.schedules.dispatch import TASK_CYCLES, estimate, points_in, size_of
 from refc.codegen.schedules.microkernel import Tile
+from refc.codegen.schedules.products import Product
 from refc.codegen.weights import Panels
-from refc.dialects.core.op import Value
-from refc.dialects.linalg.nest import contraction_factors
-from refc.dialects.scalar.expression import TRUE, Index, Scalar, loops_in, nodes, product, terms_of
+from refc.dialects.scalar.expression import terms_of
 
-_MOST_DEPTH_BYTES = 2304  # of a left factor's row: a tile's rows should stay in the first cache
-_STREAMED_DEPTH = 16
+_DEPTH_BYTES = (1024, 1536, 2304)  # of a left factor's row, in one block
+_CYCLES_PER_COLD_BYTE = 0.25
 _MOST_BLOCK_ROWS = 1024
-
-
-@dataclass(frozen=True)
-class Product:
-    """A contraction seen as a batch of matrix products: left[row, depth] * right[depth, column]."""
-
-    left: Scalar
-    right: Scalar
-    batch: tuple[Index, ...]
-    rows: tuple[Index, ...]
-    column: Index
-    depth: tuple[Index, ...]
-    weights: Element | None = None  # the right factor, if it can be packed while compiling
-
-    @property
-    def height(self) -> Index:
-        return product(map(size_of, self.rows))
-
-    def is_matrix(self, factor: Scalar, loops: Sequence[Index]) -> bool:
-        """Whether the factor already lies in memory with one stride for rows and one for depth."""
-        if not isinstance(factor, Element) or factor.guard is not TRUE:
-            return False
-        is_strided = all(stride(factor.address, loop) is not None for loop in (*loops, *self.depth))
-        return len(loops) <= 1 and len(self.depth) == 1 and is_strided
+_PARTS = (1, 2, 3, 4, 6, 8, 12, 16, 32)  # into which the rows or the columns may be cut
+_ANY_SIZE = range(1, 4097)
 
 
 @dataclass(frozen=True)
@@ -49,76 +25,26 @@ class Tiling:
     tile: Tile
     block_rows: int  # one unit of parallel work computes a block of results
     block_columns: int
-    block_depth: int  # of the innermost summed loop, taken at a time
-    block_taps: int  # points of the other summed loops, taken at a time
-    packs_left: bool
-    packs_right: bool
-    transposes_right: bool  # it lies along the depth in memory, so it is read so and then turned
-    unit_cycles: int
-    cycles: float  # an estimate for the whole contraction, on one thread
+    block_depth: int  # steps and taps, taken at a time
+
+    @property
+    def block_steps(self) -> int:
+        return _even(self.product.steps.known or self.block_depth, self.block_depth)
+
+    @property
+    def block_taps(self) -> int:
+        if self.block_steps != self.product.steps.known:
+            return 1
+        return _even(points_in(self.product.depth[:-1]), self.block_depth // self.block_steps)
 
     @property
     def panels(self) -> Panels:
-        """How the compiler must pack `weights`."""
+        """How the compiler must pack the product's `weights`."""
         assert self.product.weights is not None
-        loops = *self.product.depth, self.product.column
+        loops = self.product.depth + self.product.columns
         terms, offset = terms_of(self.product.weights.address)
         sizes = tuple(estimate(size_of(loop)) for loop in loops)
         return Panels(sizes, tuple(terms[loop] for loop in loops), offset, self.tile.columns)
-
-
-def choose(body: Body, machine: Machine, constants: Collection[Value]) -> Tiling | None:
-    factors = contraction_factors(body.steps, body.ordered)
-    sizes = [size_of(loop).known for loop in (*body.parallel, *body.ordered)]
-    if not factors or 0 in sizes or factors[0].type.bits < 32:
-        return None
-    options = [
-        tiling
-        for view in _products(body, *factors, constants)
-        for tile in _tiles(view, machine)
-        for tiling in _tilings(body, view, tile, machine)
-    ]
-    return min(options, key=lambda tiling: _elapsed(tiling, machine), default=None)
-
-
-def _products(
-    body: Body, first: Scalar, second: Scalar, constants: Collection[Value]
-) -> Iterator[Product]:
-    """Any loop that only one factor depends on can supply the columns."""
-    for left, right in ((first, second), (second, first)):
-        in_left, in_right = loops_in(left), loops_in(right)
-        rows = tuple(loop for loop in body.parallel if loops_in(loop) <= in_left - in_right)
-        for column in body.parallel:
-            if loops_in(column) <= in_right - in_left:
-                batch = tuple(
-                    loop for loop in body.parallel if loop is not column and loop not in rows
-                )
-                weights = _weights(body, right, left, (*body.ordered, column), constants)
-                yield Product(left, right, batch, rows, column, body.ordered, weights)
-
-
-def _weights(
-    body: Body, factor: Scalar, other: Scalar, loops: Sequence[Index], constants: Collection[Value]
-) -> Element | None:
-    """The factor, if it is a plain read of a constant that nothing else in the kernel reads."""
-    if not (isinstance(factor, Element) and factor.pointer in constants and factor.guard is TRUE):
-        return None
-    terms = terms_of(factor.address)[0]
-    is_plain = set(terms) == set(loops) and min(terms.values()) > 0
-    is_static = all(size_of(loop).known for loop in loops)
-    reads = [x for x in elements_in(*body.roots) if x.pointer is factor.pointer]
-    is_alone = reads == [factor] and all(factor not in nodes([x]) for x in (other, *body.stored))
-    return factor if is_plain and is_static and is_alone else None
-
-
-def _tiles(view: Product, machine: Machine) -> Iterator[Tile]:
-    """Those whose sums fit in registers, beside a row of the right factor and one left element."""
-    element = view.left.type
-    for rows in range(1, min(estimate(view.height), 8) + 1):
-        room = machine.vector_registers - 1
-        most = room // (rows + 1) if rows > 1 else 8
-        for vectors in {min(most, 8), *(n for n in (1, 2, 4) if n < most)}:
-            yield Tile(element, rows, vectors, machine.lanes(element))
 
 
 def _even(size: int, most: int, step: int = 1) -> int:
@@ -127,64 +53,97 @@ def _even(size: int, most: int, step: int = 1) -> int:
     return -(-size // (parts * step)) * step
 
 
-def _tilings(body: Body, view: Product, tile: Tile, machine: Machine) -> Iterator[Tiling]:
-    height, width = estimate(view.height), estimate(size_of(view.column))
-    inner = size_of(view.depth[-1])
-    taps = math.prod(estimate(size_of(loop)) for loop in view.depth[:-1])
-    depth, lanes, item = estimate(inner) * taps, tile.lanes, tile.element.bytes
-    batch = math.prod(estimate(size_of(loop)) for loop in view.batch)
+def tiles_for(view: Product, machine: Machine) -> Iterator[Tile]:
+    """Those whose sums fit in registers, beside a row of the right factor and one left element."""
+    for rows in range(1, min(points_in(view.rows), 8) + 1):
+        most = min((machine.vector_registers - 1) // (rows + 1), 8)
+        for vectors in sorted({most, *(n for n in (1, 2, 3, 4) if n < most)}):
+            yield Tile(view.left.type, rows, vectors, view.lanes, machine.has_fma)
 
-    # A right factor that is used for just one strip of rows is not worth packing.
-    is_streamed = (
-        view.weights is None
-        and (view.height.known or math.inf) <= tile.rows
-        and view.is_matrix(view.right, [view.column])
-        and stride(view.right.args[0], view.column) == 1
-    )
-    packs_left = not view.is_matrix(view.left, view.rows)
-    most_depth = _STREAMED_DEPTH if is_streamed else _MOST_DEPTH_BYTES // item
-    block_depth = _even(inner.known or most_depth, most_depth)
-    block_taps = _even(taps, most_depth // block_depth) if block_depth == inner.known else 1
 
-    # Cycles for one element of each factor, for one result, and for one step of the tile.
-    left = (
-        cycles_of([view.left], view.depth[-1], lanes) / min(lanes, estimate(inner)) * 1.5
-        if packs_left
-        else 0
-    )
-    left += 0.2
-    as_it_lies = cycles_of([view.right], view.column, lanes) / lanes
-    turned = (cycles_of([view.right], view.depth[-1], lanes) + 5) / min(lanes, estimate(inner))
-    right = 0 if is_streamed else min(as_it_lies, turned) * 0.8 + 0.4
-    packs_right = not is_streamed and view.weights is None
-    right = right if view.weights is None else 0.2
-    packing = packs_left, packs_right, packs_right and turned < as_it_lies
-    result = cycles_of(body.stored, view.column, lanes) / lanes
+def cycles_per_product(tile: Tile, height: int, width: int, depth: int) -> float:
+    """Of multiplying that many rows and columns in whole tiles, for each step of the depth."""
     sums = tile.rows * tile.vectors
-    step = (
-        max(sums / 2, (tile.rows + tile.vectors) / 2 + 0.5, 4)
-        + 0.1 * tile.rows
-        + 0.25 * tile.vectors
+    step = max(sums / 2, (tile.rows + tile.vectors) / 2 + 0.5, 4)
+    step += 0.1 * tile.rows + 0.25 * tile.vectors + (3 * sums + 20) / depth
+    return -(-height // tile.rows) * -(-width // tile.columns) * step
+
+
+class Model:
+    """The costs of the tilings of one product."""
+
+    def __init__(self, view: Product, machine: Machine) -> None:
+        self.view, self.machine = view, machine
+        self.height, self.width, self.depth, self.batch = map(
+            points_in, (view.rows, view.columns, view.depth, view.batch)
+        )
+        self.item = view.left.type.bytes
+        self.depths = sorted({_even(self.depth, most // self.item) for most in _DEPTH_BYTES})
+
+    def unit_cycles(self, tile: Tile, rows: int, columns: int, depth: int) -> float:
+        left, right, result = self.view.cycles
+        left += 0.05 if rows * depth * self.item <= self.machine.cache_bytes // 4 else 0.2
+        step = cycles_per_product(tile, rows, columns, depth) + rows * left + columns * right
+        return self.depth * step + rows * (columns * result + 40) + 100
+
+    def cycles(self, tile: Tile, rows: int, columns: int, depth: int, threads: int = 1) -> float:
+        """Threads finish together only if the units divide among them, and the more the better."""
+        units = self.batch * -(-self.height // rows) * -(-self.width // columns)
+        unit = self.unit_cycles(tile, rows, columns, depth)
+        if units * unit < 2 * TASK_CYCLES or threads == 1:
+            return units * unit
+        first_block = depth * columns * self.item * _CYCLES_PER_COLD_BYTE  # is not prefetched
+        return (math.ceil(units / threads) + 0.1) * unit + first_block
+
+    def column_step(self, tile: Tile) -> int:
+        """A block has whole panels, or else whole lines."""
+        *lines, column = self.view.columns
+        return points_in([column]) if lines else tile.columns
+
+    def row_options(self, tile: Tile) -> set[int]:
+        most = (min(-(-self.height // parts), _MOST_BLOCK_ROWS) for parts in _PARTS)
+        return {_even(self.height, rows, tile.rows) for rows in most}
+
+    def column_options(self, tile: Tile, depth: int) -> set[int]:
+        """The cache holds the panels, the next ones as they arrive, and the other factor."""
+        room = self.machine.cache_bytes * 3 // 8 // tile.element.bytes // depth
+        most = (min(-(-self.width // parts), room) for parts in _PARTS)
+        return {_even(self.width, columns, self.column_step(tile)) for columns in most}
+
+    def best_block(self, tile: Tile, depths: Iterable[int]) -> tuple[float, int, int, int]:
+        """Its cycles on all threads, its rows, its columns and its depth."""
+        blocks = (
+            (rows, columns, depth)
+            for depth in depths
+            for columns in self.column_options(tile, depth)
+            for rows in self.row_options(tile)
+        )
+        return min((self.cycles(tile, *block, self.machine.threads), *block) for block in blocks)
+
+
+def choose(views: Sequence[Product], machine: Machine, choices: Choices) -> tuple[Tiling, Model]:
+    models = [Model(view, machine) for view in views]
+    ranked = sorted(
+        ((model, tile) for model in models for tile in tiles_for(model.view, machine)),
+        key=lambda option: _rough_cycles(*option),
     )
-    step += (sums + 20) / (block_depth * block_taps)
+    ranked[:8] = sorted(ranked[:8], key=lambda x: x[0].best_block(x[1], x[0].depths))
+    model = models[choices.pick("product", models.index(ranked[0][0]), range(len(models)))]
+    tiles = [tile for other, tile in ranked if other is model]
+    rows = choices.pick("tile-rows", tiles[0].rows, (tile.rows for tile in tiles))
+    by_columns = {tile.columns: tile for tile in tiles if tile.rows == rows}
+    tile = by_columns[choices.pick("tile-columns", next(iter(by_columns)), by_columns)]
 
-    most_columns = machine.cache_bytes // 2 // item // (block_depth * block_taps)
-    for row_parts in (1, 2, 3, 4, 6, 8, 16, 32):
-        rows = _even(height, min(-(-height // row_parts), _MOST_BLOCK_ROWS), tile.rows)
-        for column_parts in (1, 2, 3, 4, 6, 8, 12, 16, 32):
-            columns = _even(width, min(-(-width // column_parts), most_columns), tile.columns)
-            unit = depth * (
-                rows * columns / (tile.rows * tile.columns) * step + rows * left + columns * right
-            )
-            unit += rows * (columns * result + 40) + 100
-            units = batch * -(-height // rows) * -(-width // columns)
-            blocks = rows, columns, block_depth, block_taps
-            yield Tiling(view, tile, *blocks, *packing, round(unit), unit * units)
+    *_, depth = model.best_block(tile, model.depths)
+    depths = [model.depths[0] // 2 + 1, *model.depths, min(2 * model.depths[-1], model.depth)]
+    depth = choices.pick("block-depth", depth, depths, _ANY_SIZE)
+    _, rows, columns, _ = model.best_block(tile, [depth])
+    rows = choices.pick("block-rows", rows, model.row_options(tile), _ANY_SIZE)
+    column_options = model.column_options(tile, depth // 2 + 1)
+    columns = choices.pick("block-columns", columns, column_options, _ANY_SIZE)
+    rows, columns = _even(rows, rows, tile.rows), _even(columns, columns, model.column_step(tile))
+    return Tiling(model.view, tile, rows, columns, depth), model
 
 
-def _elapsed(tiling: Tiling, machine: Machine) -> float:
-    """Threads finish together only if the units divide among them, and the more the better."""
-    if tiling.cycles < 2 * TASK_CYCLES or machine.threads == 1:
-        return tiling.cycles
-    rounds = math.ceil(tiling.cycles / tiling.unit_cycles / machine.threads - 0.01)
-    return (rounds + (0.05 if tiling.packs_right else 0)) * tiling.unit_cycles
+def _rough_cycles(model: Model, tile: Tile) -> float:
+    return model.cycles(tile, min(model.height, _MOST_BLOCK_ROWS), model.width, model.depths[-1])

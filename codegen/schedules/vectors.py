@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from refc.codegen.builder import KernelBuilder, Lane, lane_numbers
 from refc.codegen.schedules.body import Element, Store, stride
+from refc.codegen.schedules.dispatch import CACHE_LINE, size_of, unravel
+from refc.dialects.core.op import Value
 from refc.dialects.core.types import I32, INDEX
 from refc.dialects.scalar.expression import (
     TRUE,
@@ -16,12 +19,26 @@ from refc.dialects.scalar.expression import (
     Scalar,
     apply,
     as_scalar,
+    captured,
     clamp,
     nodes,
     rewrite,
     terms_of,
 )
 from refc.dialects.scalar.primitives import COMPARISONS
+
+NEAR_STRIDES = (-1, 2, 3, 4)  # whole vectors and a shuffle are quicker for these than a gather
+
+
+class Span(NamedTuple):
+    """A part of a loop."""
+
+    start: Index
+    size: Index
+
+    @property
+    def stop(self) -> Index:
+        return self.start + self.size
 
 
 @dataclass(frozen=True)
@@ -33,10 +50,20 @@ class Point:
     lanes: int = 1
     first: Index = ZERO  # the position of lane 0
     mask: Scalar = TRUE  # the lanes that are within that loop
+    ahead: tuple[Element, ...] = ()  # to prefetch at each step of the innermost loop
 
     def at(self, keys: Sequence[Scalar], values: Sequence[Scalar]) -> Point:
         new = {key: value for key, value in zip(keys, values, strict=True) if key is not ZERO}
         return replace(self, bound={**self.bound, **new})
+
+    def prefetching(self, places: Iterable[Element]) -> Point:
+        return replace(self, ahead=tuple(places))
+
+    def each(self, name: str, loops: Sequence[Index], span: Span) -> Iterator[tuple[Index, Point]]:
+        """Opens a loop over a span of several loops' flattened points, and counts from 0."""
+        with self.b.loop(name, 0, span.size) as n:
+            index = unravel(span.start + n, list(map(size_of, loops)))
+            yield n, self.at(loops, [self.b.named(i, "at") for i in index])
 
     def along(
         self, loop: Index, start: Index | int, stop: Index | int, lanes: int, name: str = "j"
@@ -55,9 +82,13 @@ class Point:
     def vector_at(self, loop: Index, first: Index, lanes: int, count: Index | None = None) -> Point:
         point = self.at([loop], [first + lane_numbers(lanes)])
         if lanes == 1:
-            return point
-        mask = TRUE if count is None else lane_numbers(lanes, I32) < count.to(I32)
+            return replace(point, first=first)
+        mask = TRUE if count is None else self.first_lanes(lanes, count)
         return replace(point, lanes=lanes, first=first, mask=mask)
+
+    @staticmethod
+    def first_lanes(lanes: int, count: Index) -> Scalar:
+        return lane_numbers(lanes, I32) < count.to(I32)
 
     def evaluate(self, roots: Sequence[Scalar]) -> list[Scalar]:
         """Issues the loads that `roots` need."""
@@ -73,6 +104,14 @@ class Point:
                 mask = self.mask if is_uniform else self.mask & guard
                 self.b.store(place.pointer, self._offset(address), value, self.lanes, mask)
 
+    def prefetch(self) -> None:
+        """A vector from each of the places `ahead`."""
+        lane = lane_numbers(self.lanes)
+        addresses = self.evaluate([place.address for place in self.ahead])
+        for place, address in zip(self.ahead, addresses, strict=True):
+            for skipped in range(0, self.lanes, CACHE_LINE // place.type.bytes):
+                self.b.prefetch(place.pointer, address - lane + skipped)
+
     def _lower(self, node: Scalar) -> Scalar:
         if not isinstance(node, Element):
             return _with_narrow_lanes(node)
@@ -80,7 +119,31 @@ class Point:
         if offset is node.address and self.b.lanes(offset) == 1:  # the same for all lanes
             is_needed = self.b.across_lanes("or", node.guard)
             return self.b.load(node.pointer, offset, 1, is_needed)
-        return self.b.load(node.pointer, offset, self.lanes, self.mask & node.guard)
+        lane, mask = lane_numbers(self.lanes), self.mask & node.guard
+        step = stride(node.address, lane)
+        if self.lanes >= 4 and step in NEAR_STRIDES and self.b.lanes(offset - step * lane) == 1:
+            return self._load_strided(node.pointer, offset - step * lane, step, mask)
+        return self.b.load(node.pointer, offset, self.lanes, mask)
+
+    def _load_strided(self, pointer: Value, first: Index, step: int, mask: Scalar) -> Scalar:
+        """Loads vectors that cover the lanes and nothing past them, and picks the lanes out."""
+        b, lanes = self.b, self.lanes
+        places = [step * n for n in range(lanes)]
+        low, high = min(places), max(places) + 1 - lanes
+        result = None
+        for start in (*range(low, high, lanes), high):
+            held = {at - start: n for n, at in enumerate(places) if 0 <= at - start < lanes}
+            flags = mask
+            if mask is not TRUE:
+                spread, unset = (captured(b.vector(x, lanes)) for x in (mask, ~TRUE))
+                flags = b.shuffle(spread, unset, [held.get(at, lanes) for at in range(lanes)])
+            part = b.load(pointer, first + start, lanes, flags)
+            picks = {n: lanes + at for at, n in held.items()}
+            result = b.shuffle(
+                part if result is None else result, part, [picks.get(n, n) for n in range(lanes)]
+            )
+        assert result is not None
+        return result
 
     def _offset(self, address: Index) -> Index:
         """The first lane's address if the others follow it, or else all their addresses."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from refc.dialects.core.algorithms import collision_free_rounds, contract, fold
+from refc.dialects.core.allowance import BYTES_PER_STEP, spend
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.types import ElementType
 from refc.dialects.linalg.nest import Nest, combiners
@@ -35,6 +36,7 @@ def evaluate_in(
 def run_nest(nest: Nest, env: Interpreter) -> list[Array]:
     sizes = tuple(map(int, evaluate_in(env, nest.sizes, {})))
     shape = sizes[: nest.parallel]
+    spend(8 * sum(sizes) + math.prod(sizes) // (8 if nest.factors() else 1))
     grid = dict(zip(nest.loops, np.indices(sizes, np.int64, sparse=True), strict=True))
     grid = {counter: axis for counter, axis in grid.items() if counter.known is None}
 
@@ -98,6 +100,7 @@ def _stepper(
     arrays = dict(zip(inputs, everywhere(inputs), strict=True))
 
     def step(held: Sequence[Array], points: Any) -> list[Array]:
+        spend(BYTES_PER_STEP)
         known = {node: array[points] for node, array in arrays.items()}
         return evaluate_in(
             env, nest.values, known | dict(zip(nest.accumulators, held, strict=True))

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from xdsl.dialects.builtin import ModuleOp
@@ -46,7 +47,7 @@ def form_dispatches(module: ModuleOp) -> None:
         waits = arrivals(function.body)
         for block in host_blocks(function.body):
             for group in _group_ops(block, waits):
-                _wrap(group, block)
+                wrap(group.ops, block, _too_large_for_scratch(group))
         remove_dead_code(function.body)
 
 
@@ -77,28 +78,36 @@ def _group_ops(block: Block, waits: Counter[object]) -> list[_Group]:
     return groups
 
 
-def _wrap(group: _Group, block: Block) -> None:
-    members = set(group.ops)
-    rows = shared_rows(group.stages) if len(members) > 1 and not as_epilogue(group.stages) else 0
+def _too_large_for_scratch(group: _Group) -> list[Value]:
+    is_by_rows = len(group.ops) > 1 and not as_epilogue(group.stages)
+    rows = shared_rows(group.stages) if is_by_rows else 0
+    results = (result for op in group.ops for result in op.results)
+    return [result for result in results if rows and _row_bytes(result, rows) > _MOST_ROW_BYTES]
+
+
+def wrap(ops: list[Op], block: Block, stored: Collection[Value] = ()) -> Op:
+    """Moves `ops` into a region, where the last of them is. It also gives the values `stored`."""
+    members = set(ops)
     results = [
         result
-        for op in group.ops
+        for op in ops
         for result in op.results
         if is_used_outside(result, members, block)
-        or not isinstance(op, linalg.Generic)
-        or (rows and _row_bytes(result, rows) > _MOST_ROW_BYTES)
+        or isinstance(op, linalg.Scatter | linalg.Sort)
+        or result in stored
     ]
     sizes = [size for result in results for size in dynamic_sizes(result)]
     body = Block()
     region = flow.DispatchRegion.build(*(r.type for r in results), sizes=sizes, body=body)
-    Inserter(group.ops[-1]).insert(region)
-    region.location = group.ops[0].location
-    move_to_end(group.ops, body)
+    Inserter(ops[-1]).insert(region)
+    region.location = ops[0].location
+    move_to_end(ops, body)
     for old, new in zip(results, region.results, strict=True):
         old.replace_uses_with_if(new, lambda use: not body.is_ancestor(use.operation))
     body.add_op(flow.Return.build(values=results))
     ops_of(body)[-1].location = region.location
     _copy_in_helpers(body)
+    return region
 
 
 def _row_bytes(value: Value, rows: int) -> float:
@@ -123,5 +132,9 @@ def _copy_in_helpers(body: Block) -> None:
         return copies.get(value, value)
 
     for op in walk(body):
-        kept = op.outs if isinstance(op, linalg.Scatter) else ()
-        op.operands = [value if value in kept else copy(value) for value in op.operands]
+        # The outs come last. A tensor that is read or updated needs a buffer, even an empty one.
+        shapes = len(op.group("outs")) if isinstance(op, linalg.Generic | linalg.Fill) else 0
+        op.operands = [
+            copy(x) if n >= len(op.operands) - shapes or isinstance(x.type, ElementType) else x
+            for n, x in enumerate(op.operands)
+        ]

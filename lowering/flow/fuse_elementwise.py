@@ -15,6 +15,7 @@ from refc.dialects.core.types import BOOL, INDEX
 from refc.dialects.func import functions
 from refc.dialects.linalg import Nest
 from refc.dialects.scalar.expression import Apply, Index, Read, Scalar, nodes, reads_in, rewrite
+from refc.dialects.tensor import sizes_of
 from refc.lowering.cleanup import host_ops, remove_dead_code
 from refc.lowering.flow.arrivals import arrivals
 from refc.lowering.linalg.inlining import element_at, through_reshapes
@@ -61,8 +62,9 @@ class _Fusion:
         self._rebuild(ops)
 
     def _free_maps(self) -> set[Op]:
-        """Maps as cheap to compute again as to read: views, and small formulas of indices."""
+        """Maps as cheap to compute again as to read: views, and small formulas of little data."""
         free, formula_sizes = set[Op](), dict[object, int]()
+        sources: dict[object, int] = {}  # of each view: the elements in memory that it shows
         for op, nest in self.nests.items():
             if nest.is_map:
                 parts = nodes(nest.values)
@@ -73,9 +75,24 @@ class _Fusion:
                 if size <= _MOST_FREE_NODES and all(map(_is_quick, parts)):
                     formula_sizes[op] = size
                 from_memory = sum(owner not in formula_sizes for owner in owners)
-                if op in formula_sizes or (from_memory <= 1 and all(map(_only_moves, parts))):
+                is_view = from_memory <= 1 and all(map(_only_moves, parts))
+                if op in formula_sizes or (is_view and not self._masks_a_result(nest, free)):
+                    free.add(op)
+                    sources[op] = _elements_behind(reads, sources)
+                elif _is_outer_product(parts, _elements_behind(reads, sources), nest):
                     free.add(op)
         return free
+
+    def _masks_a_result(self, nest: Nest, free: set[Op]) -> bool:
+        """A select that is the only reader of a computed tensor runs best where that is made."""
+        is_select = isinstance(nest.values[0], Apply) and nest.values[0].primitive == "select"
+        return is_select and any(
+            node.args == nest.loops
+            and node.tensor.has_one_use()
+            and node.tensor.owner in self.nests
+            and node.tensor.owner not in free
+            for node in reads_in(*nest.values)
+        )
 
     def _plan(self, op: Op, is_free: bool) -> None:
         """Decides on `op`, whose readers are all decided, and notes where it reads in turn."""
@@ -158,6 +175,17 @@ class _Fusion:
 
 def _points(sizes: tuple[Index, ...]) -> int:
     return math.prod(_TYPICAL_SIZE if size.known is None else size.known for size in sizes)
+
+
+def _elements_behind(reads: list[Scalar], views: dict[object, int]) -> int:
+    tensors = {node.tensor for node in reads if isinstance(node, Read)}
+    return sum(views.get(x.owner, _points(sizes_of(x))) for x in tensors)
+
+
+def _is_outer_product(parts: list[Scalar], elements: int, nest: Nest) -> bool:
+    """A step or two of arithmetic between tensors that are far smaller than the result."""
+    steps = [node for node in parts if isinstance(node, Apply)]
+    return len(steps) <= 2 and all(map(_is_quick, steps)) and 16 * elements <= _points(nest.sizes)
 
 
 def _only_moves(node: Scalar) -> bool:

@@ -7,7 +7,7 @@ from refc.codegen.schedules.gpu import contraction, points, reduction, rows, sca
 from refc.codegen.schedules.gpu.workgroups import Workgroups
 from refc.dialects import flow, linalg
 from refc.dialects.core.op import ops_of
-from refc.dialects.linalg.grouping import Stage, as_epilogue
+from refc.dialects.linalg.grouping import Stage, as_epilogue, shared_rows
 
 
 def schedule(executable: flow.Executable, name: str, module: KernelModule, gpu: Gpu) -> None:
@@ -17,6 +17,7 @@ def schedule(executable: flow.Executable, name: str, module: KernelModule, gpu: 
     if not stages:
         sort.emit(groups, next(op for op in ops if isinstance(op, linalg.Sort)))
     elif (outputs := as_epilogue(stages)) is None:
+        executable.require(shared_rows(stages), "on a GPU, its nests share rows or are an epilogue")
         rows.emit(groups, stages)
     else:
         _emit_nest(groups, flatten(groups, stages[0].nest, outputs))

@@ -40,7 +40,9 @@ def emit(groups: Workgroups, stages: Sequence[Stage]) -> None:
     for stage in stages:
         if stage is not stages[0] and team.size > 1:
             groups.barrier()
-        body = flatten(groups, stage.nest, as_epilogue([stage]) or [], count)
+        body = flatten(
+            groups, stage.nest, as_epilogue([stage]) or [], stage.nest.parallel_loops[:count]
+        )
         [point] = Runs(tuple(stage.nest.parallel_loops[:count])).at(Point(b), number)
         _emit_stage(team, point, body.with_roots(rewrite(body.roots, in_own_row)), is_active)
 

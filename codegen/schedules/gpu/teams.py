@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from refc.codegen.builder import Variable
-from refc.codegen.schedules.accumulation import combined, identity
+from refc.codegen.schedules.accumulation import combined
 from refc.codegen.schedules.body import Body
 from refc.codegen.schedules.gpu.runs import Runs, contiguous_last
 from refc.codegen.schedules.gpu.workgroups import Workgroups
 from refc.codegen.schedules.vectors import Point
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import F32, I32, ElementType
+from refc.dialects.linalg.identities import identity
 from refc.dialects.linalg.nest import accumulators, combiners
 from refc.dialects.scalar.expression import Index, Scalar, apply
 

@@ -118,7 +118,7 @@ def test_one_artifact_serves_all_sizes_of_every_transposition(instruction_set):
 
 def test_constant_weights_are_packed_while_compiling(instruction_set, tmp_path):
     random = np.random.default_rng(7)
-    shapes = (701, 70), (67, 701), (3, 3, 19, 37), (701, 701), (5, 701), (1, 9, 8, 19)
+    shapes = (701, 70), (67, 701), (3, 3, 19, 37), (701, 701), (9, 701), (1, 9, 8, 19)
     plain, turned, kernel, shared, *arguments = (random_array(random, shape) for shape in shapes)
 
     def function(x, image):

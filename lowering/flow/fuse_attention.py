@@ -1,0 +1,66 @@
+"""Attention as one dispatch."""
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation
+
+from refc.dialects import flow, linalg
+from refc.dialects.core.op import Op, ops_of
+from refc.dialects.func import functions
+from refc.dialects.linalg.attention import as_attention
+from refc.dialects.scalar.expression import Apply, Loop, nodes
+from refc.lowering.cleanup import host_blocks, remove_dead_code
+from refc.lowering.flow.form_dispatches import wrap
+from refc.lowering.rewriting import positions_in, users_in
+
+_MOST_OPS = 20
+_FEWEST_QUERIES = 8  # with fewer, packing the keys and the values does not pay
+_WIDEST_HEAD = 512
+
+
+def fuse_attention(module: ModuleOp) -> None:
+    """Puts two contractions and the softmax between them in one region: scores need no memory."""
+    for function in functions(module):
+        for block in host_blocks(function.body):
+            positions, taken = positions_in(block), set[Op]()
+            for op in ops_of(block):
+                if op not in taken and _is_contraction(op):
+                    chain = _chain_from(op, block, positions)
+                    if chain and taken.isdisjoint(chain):
+                        taken.update(chain)
+                        positions[wrap(chain, block)] = positions[chain[-1]]
+        remove_dead_code(function.body)
+
+
+def _is_contraction(op: Operation) -> bool:
+    return isinstance(op, linalg.Generic) and not op.is_map and op.nest.factors() is not None
+
+
+def _chain_from(first: Op, block: Block, positions: dict[Operation, int]) -> list[Op]:
+    """Its users, and theirs, in order: up to the next contraction, and then that one's epilogue."""
+    chain, waiting, found = [first], set[Operation](), list[Op]()
+    while len(chain) < _MOST_OPS:
+        waiting.update(user for result in chain[-1].results for user in users_in(block, result))
+        op = min(waiting, key=lambda user: positions.get(user, -1), default=None)
+        if not (isinstance(op, linalg.Generic) or type(op) is flow.Reshape):
+            break
+        assert isinstance(op, Op)
+        waiting.remove(op)
+        chain.append(op)
+        if found or _is_contraction(op):
+            if not (isinstance(op, linalg.Generic) and _is_worth_fusing(chain)):
+                break
+            found = [*chain]
+    return found
+
+
+def _is_worth_fusing(chain: list[Op]) -> bool:
+    nests = [op.nest for op in chain if isinstance(op, linalg.Generic)]
+    parts = nodes(root for nest in nests for root in nest.values)
+    has_exp = any(isinstance(node, Apply) and node.primitive == "exp" for node in parts)
+    if not has_exp or (attention := as_attention(chain)) is None:
+        return False
+    scores = attention.phases[0]
+    queries, head = scores.rows[-1], scores.nest.ordered_loops[0]
+    assert isinstance(queries, Loop) and isinstance(head, Loop)
+    is_tall = queries.size.known is None or queries.size.known >= _FEWEST_QUERIES
+    return is_tall and (head.size.known or 0) <= _WIDEST_HEAD

@@ -1,0 +1,113 @@
+"""Long reductions in parts, so that threads can share them."""
+
+import math
+from collections.abc import Sequence
+from functools import partial, reduce
+
+from xdsl.dialects.builtin import ModuleOp
+
+from refc.dialects import linalg
+from refc.dialects.core.op import Value
+from refc.dialects.func import functions
+from refc.dialects.linalg import Nest
+from refc.dialects.linalg.grouping import significant
+from refc.dialects.linalg.identities import identity
+from refc.dialects.linalg.nest import combiners, loops_over
+from refc.dialects.scalar.expression import (
+    ZERO,
+    Index,
+    Loop,
+    Scalar,
+    apply,
+    constant,
+    loops_in,
+    read,
+    reads_in,
+    substitute,
+)
+from refc.lowering.cleanup import host_ops, remove_dead_code
+from refc.lowering.flow.unroll_reductions import unrolled
+from refc.lowering.linalg.nests import emit_nest
+from refc.lowering.rewriting import Inserter, replace
+
+_POINTS_PER_PART = 1 << 17
+_MOST_PARTS = 16
+_FEW_SHARERS = 6  # results that use one element of a matrix, in a thin product
+_FEW_PRODUCTS = 1 << 12  # results of a contraction, which fill too few blocks
+_LONG_ROW = 1 << 13  # of a matrix: each thread can read a good run of it
+
+
+def split_reductions(module: ModuleOp) -> None:
+    """Cuts a long reduction with few results into parts, which a small second nest combines."""
+    for function in functions(module):
+        for op in host_ops(function.body):
+            if isinstance(op, linalg.Generic) and not op.is_map:
+                # What a loop reads again and again is in the cache, where order matters little.
+                least = _POINTS_PER_PART * 4 if op.parent is not function.body else 1 << 16
+                if (parts := _parts(op.nest, least)) > 1:
+                    replace(op, _split(Inserter(op), op.nest, parts))
+        remove_dead_code(function.body)
+
+
+def _points(loops: Sequence[Index]) -> int:
+    """0 if a size is dynamic."""
+    return math.prod(loop.size.known or 0 for loop in loops if isinstance(loop, Loop))
+
+
+def _parts(nest: Nest, least_points: int) -> int:
+    """The count does not depend on the machine, and so neither does the rounding."""
+    results, depth = _points(nest.parallel_loops), _points(nest.ordered_loops)
+    if not combiners(nest.values) or results * depth < least_points:
+        return 1
+    is_small_product = nest.factors() and results <= min(_FEW_PRODUCTS, depth)
+    if not (results == 1 or is_small_product or _runs_down_columns(nest)):
+        return 1
+    wanted = min(max(results * depth // _POINTS_PER_PART, 2), _MOST_PARTS)
+    length, parts = _points(nest.ordered_loops[:1]), 1 << wanted.bit_length() - 1
+    while parts > 1 and (depth < 32 * parts or length % parts * 16 > length):
+        parts //= 2
+    return parts
+
+
+def _runs_down_columns(nest: Nest) -> bool:
+    """Threads that shared out the columns would each read a short piece of every row."""
+    for node in reads_in(*nest.values):
+        used, last = loops_in(node), loops_in(*significant(node)[-1:])
+        columns = [loop for loop in nest.parallel_loops if loops_in(loop) <= used]
+        sharers = [loop for loop in nest.parallel_loops if loop not in columns]
+        if (
+            columns
+            and last == loops_in(*columns)
+            and used >= loops_in(*nest.ordered_loops)
+            and _points(sharers) <= _FEW_SHARERS
+            and _points(columns) < _LONG_ROW
+        ):
+            return True
+    return False
+
+
+def _split(host: Inserter, nest: Nest, parts: int) -> Sequence[Value]:
+    """The first ordered loop is cut. The steps that are left over join the second nest."""
+    cut = nest.loops.index(nest.ordered_loops[0])
+    length, left_over = divmod(_points([nest.loops[cut]]), parts)
+    primitives = [primitive for primitive, _ in combiners(nest.values) or ()]
+
+    def steps(loops: Sequence[Index], start: Index | int) -> tuple[Scalar, ...]:
+        moved = [loop + start if n == cut else loop for n, loop in enumerate(loops)]
+        pairs = zip(nest.loops, moved, strict=True)
+        return tuple(substitute(nest.values, {old: new for old, new in pairs if old is not ZERO}))
+
+    def sizes(count: int) -> tuple[Index, ...]:
+        return *nest.sizes[:cut], constant(count), *nest.sizes[cut + 1 :]
+
+    part, *loops = loops_over(shape := (constant(parts), *sizes(length)))
+    neutral = tuple(map(identity, primitives, (value.type for value in nest.values)))
+    partials = emit_nest(host, Nest(shape, nest.parallel + 1, steps(loops, part * length), neutral))
+    totals = tuple(
+        reduce(partial(apply, primitive), (read(x, [n, *nest.index]) for n in range(parts)), start)
+        for primitive, x, start in zip(primitives, partials, nest.initial, strict=True)
+    )
+    rest = Nest(
+        sizes(left_over), nest.parallel, steps(loops_over(sizes(left_over)), parts * length), totals
+    )
+    return emit_nest(host, rest if _points(rest.ordered_loops) > 1 else unrolled(rest))

@@ -1,0 +1,40 @@
+"""Very short reductions as maps."""
+
+from itertools import product as combinations
+
+from xdsl.dialects.builtin import ModuleOp
+
+from refc.dialects import linalg
+from refc.dialects.func import functions
+from refc.dialects.linalg import Nest
+from refc.dialects.scalar.expression import ZERO, constant, nodes, product, substitute
+from refc.lowering.cleanup import host_ops, remove_dead_code
+from refc.lowering.linalg.nests import emit_nest
+from refc.lowering.rewriting import Inserter, replace
+
+_MOST_STEPS = 4
+_MOST_NODES = 40
+
+
+def unroll_reductions(module: ModuleOp) -> None:
+    """Writes out a reduction of a few steps as a map, which fuses with its neighbours."""
+    for function in functions(module):
+        for op in host_ops(function.body):
+            if isinstance(op, linalg.Generic) and not op.is_map:
+                nest = op.nest
+                steps = product(nest.sizes[nest.parallel :]).known or 0
+                is_short = 1 < steps <= _MOST_STEPS and len(nodes(nest.values)) <= _MOST_NODES
+                if is_short and not nest.factors():
+                    replace(op, emit_nest(Inserter(op), unrolled(nest)))
+        remove_dead_code(function.body)
+
+
+def unrolled(nest: Nest) -> Nest:
+    """A reduction whose ordered loops are static, as a map that takes its steps in order."""
+    held, loops = list(nest.initial), nest.loops[nest.parallel :]
+    for point in combinations(*(range(size.known or 0) for size in nest.sizes[nest.parallel :])):
+        known = {
+            loop: constant(i) for loop, i in zip(loops, point, strict=True) if loop is not ZERO
+        }
+        held = substitute(nest.values, known | dict(zip(nest.accumulators, held, strict=True)))
+    return Nest(nest.sizes[: nest.parallel], nest.parallel, tuple(held))
