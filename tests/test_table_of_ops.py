@@ -33,11 +33,12 @@ REWRITTEN_FOR_ALL = (
     *(cf.Branch.name, cf.ConditionalBranch.name, linalg.Index.name, "stablehlo.custom_call"),
     *("stablehlo.uniform_quantize", "stablehlo.uniform_dequantize", sdy.NamedMesh.name),
 )
+STATE = ("util.global", "util.initializer", "tosa.variable")
 
 
 def support(op):
     """On the reference, and on the targets that compile."""
-    if op.name in REWRITTEN_FOR_ALL or op.name.startswith(("util.global", "util.initializer")):
+    if op.name in REWRITTEN_FOR_ALL or op.name.startswith(STATE):
         return "yes", "yes"
     is_lowered = issubclass(op, (*LOWERINGS, *WITHOUT_LOWERING))
     compiled = "yes" if is_lowered else "no"

@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import ArrayAttr, StringAttr, UnrankedTensorType, Unr
 from xdsl.ir import Attribute, Operation
 
 from refc.dialects.core.attributes import DenseAttr
-from refc.dialects.core.kinds import FLAG, INT, INTS, is_index_list, list_kind
+from refc.dialects.core.kinds import FLAG, INT, INTS, SYMBOL, is_index_list, list_kind
 from refc.dialects.core.literals import read_bytes
 from refc.dialects.core.op import Op, Value
 from refc.dialects.core.quantized import stored
@@ -28,6 +28,7 @@ from refc.dialects.tosa.control import CondIf, WhileLoop, Yield
 from refc.dialects.tosa.elementwise import Clamp, Mul
 from refc.dialects.tosa.movement import Const, ConstShape, Pad, Reshape, Transpose
 from refc.dialects.tosa.scaling import Rescale
+from refc.dialects.tosa.variables import Variable, VariableRead, VariableWrite
 
 _ENUMERATIONS = ("nan_mode", "rounding_mode", "mode")
 _LAST_WORD = re.compile(r"(\w+)\W*$")
@@ -53,6 +54,8 @@ def respell_tosa(op: Op) -> None:
     elif isinstance(op, Yield) and isinstance(loop := op.parent_op(), WhileLoop):
         if op.parent_region() is loop.regions[0]:
             _make_condition_scalar(op)
+    elif isinstance(op, Variable | VariableRead | VariableWrite):
+        _respell_variable(op)
     elif isinstance(op, Tosa):
         given = op.attributes = op.properties | op.attributes
         op.properties = {}
@@ -60,6 +63,19 @@ def respell_tosa(op: Op) -> None:
         if op.operands and (element := _element_in(op.operands[0].type)):
             _respell_by_op(op, given, element)
             _make_operands(op, given, element)
+
+
+def _respell_variable(op: Op) -> None:
+    """The generic syntax gives a name, a shape and an element type where a global has its own."""
+    given = op.attributes = op.properties | op.attributes
+    op.properties = {}
+    if isinstance(name := given.pop("name", None), StringAttr):
+        is_declaration = isinstance(op, Variable)
+        given |= {"sym_name": name} if is_declaration else {"global": SYMBOL.encode(name.data)}
+    if "var_shape" in given and isinstance(element := given.get("type"), ElementType):
+        if (sizes := _integers(given.pop("var_shape"))) is None:
+            raise op.error("needs 'var_shape' to be a list of sizes")
+        given["type"] = tensor_type((None if size < 0 else size for size in sizes), element)
 
 
 def _element_in(type: Attribute) -> ElementType | None:

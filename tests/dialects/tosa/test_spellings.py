@@ -6,7 +6,15 @@ import pytest
 import refc
 from refc.dialects.text import parse
 from tests.dialects.tosa.programs import CASES, Case, draw, fixed
-from tests.support import after, assert_close, assert_passes_keep_meaning, interpret, run
+from tests.support import (
+    after,
+    assert_close,
+    assert_parses_back,
+    assert_passes_keep_meaning,
+    compiled,
+    interpret,
+    run,
+)
 
 IMAGE, WEIGHT, BIAS = draw("i8", 1, 4, 4, 2), draw("i8", 3, 2, 2, 2), np.int32([7, -900, 40])
 X, INTEGERS = draw("f32", 2, 3), draw("i32", 2, 3, low=-999, high=999)
@@ -159,6 +167,37 @@ def test_the_older_branch():
     }"""
     main = refc.load(refc.compile_str(text, ["reference"], input_type="tosa")).main
     assert [main(np.array(c), np.array(2, np.float32)) for c in (True, False)] == [2, -2]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        (
+            "tosa.variable @total = dense<1> : !t",
+            "tosa.variable_read @total : !t",
+            "tosa.variable_write @total, %new : !t",
+        ),
+        (
+            """"tosa.variable"() <{sym_name = "total", initial_value = dense<1> : !t, type = i32,
+              var_shape = dense<2> : tensor<1xindex>}> : () -> ()""",
+            '"tosa.variable_read"() <{name = "total"}> : () -> !t',
+            '"tosa.variable_write"(%new) <{name = "total"}> : (!t) -> ()',
+        ),
+    ],
+)
+def test_variables(lines):
+    declaration, read, write = lines
+    text = f"""!t = tensor<2xi32>
+    {declaration}
+    func.func @main(%x: !t) -> !t {{
+      %old = {read}
+      %new = tosa.add %old, %x : (!t, !t) -> !t
+      {write}
+      return %new : !t
+    }}"""
+    assert_parses_back(parse(text))
+    main = compiled(text, "reference")
+    assert [main(np.int32([1, 2])).tolist() for _ in range(2)] == [[2, 3], [3, 5]]
 
 
 def test_rescale_is_exact_in_native_code():
