@@ -1,6 +1,7 @@
 """Programs from MLIR text or bytecode, and back to text, with all of refc's dialects loaded."""
 
 import codecs
+from collections.abc import Sequence
 from functools import cache
 from io import StringIO
 
@@ -10,7 +11,7 @@ from xdsl.printer import Printer
 
 from refc.dialects.affinities import read_affinities
 from refc.dialects.cf import structure_branches
-from refc.dialects.core.blobs import set_aside
+from refc.dialects.core.blobs import left_out, set_aside
 from refc.dialects.core.discovery import named_subclasses
 from refc.dialects.core.op import Op
 from refc.dialects.core.verifier import verify
@@ -58,10 +59,10 @@ def new_context() -> Names:
     return context
 
 
-def parse(text: str | bytes, filename: str = "<string>") -> ModuleOp:
-    """Parses and verifies a string, or UTF-8."""
+def parse(text: str | bytes, filename: str = "<string>", blobs: Sequence[bytes] = ()) -> ModuleOp:
+    """Parses and verifies a string, or UTF-8. `blobs` are those of `to_text_and_blobs`."""
     names = new_context()
-    with set_aside(text, filename) as rest:
+    with set_aside(text, filename, blobs) as rest:
         return _finished(parse_module(names, rest, filename), names)
 
 
@@ -97,3 +98,9 @@ def to_text(op: Operation, *, generic: bool = False, locations: bool = False) ->
     text = StringIO()
     Printer(text, print_generic_format=generic, print_debuginfo=locations).print_op(op)
     return text.getvalue() + "\n"
+
+
+def to_text_and_blobs(module: ModuleOp) -> tuple[str, list[bytes]]:
+    """For an artifact: with locations, and with the elements of large constants kept apart."""
+    with left_out() as blobs:
+        return to_text(module, locations=True), blobs

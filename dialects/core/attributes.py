@@ -10,6 +10,7 @@ from xdsl.ir import Attribute, Data, TypeAttribute
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
+from refc.dialects.core import blobs
 from refc.dialects.core.types import (
     BOOL,
     I64,
@@ -155,7 +156,7 @@ class DenseAttr(Builtin[tuple[bytes, TensorType]]):
         if self.is_splat:
             literal = nested(self.elements[0])
         elif self.elements.size > _LONGEST_DECIMAL_LIST:
-            literal = f'"0x{self.data[0].hex().upper()}"'
+            literal = f'"0x{blobs.encode(self.data[0])}"'
         else:
             literal = nested(self.array) if self.elements.size else ""
         return f"dense<{literal}> : {self.type}"

@@ -1,6 +1,7 @@
 """Long hexadecimal strings, which are decoded in bulk and cut from the text before it is parsed.
 
 A model's text is nearly all weights. Without them it is small enough to copy and to search.
+A printer can leave them out in the same way.
 """
 
 import binascii
@@ -20,6 +21,7 @@ _BEFORE_RESOURCE = re.compile(r'(?:"([^"\n]*+)"|([\w$.-]++))\s*+:\s*+\Z')
 _I48_AFTER = re.compile(r'">[^>]*i48>')  # which TOSA's reader takes as text
 
 _decoded = ContextVar[Sequence[bytes]]("decoded", default=())
+_left_out = ContextVar[list[bytes] | None]("left_out", default=None)
 
 
 class _Text:
@@ -43,9 +45,12 @@ class _Text:
 
 
 @contextmanager
-def set_aside(contents: str | bytes, filename: str) -> Iterator[str]:
-    """Gives the rest of the text, for which `decode` finds the blobs meanwhile."""
-    text, blobs, pieces, position = _Text(contents), list[bytes](), list[str](), 0
+def set_aside(contents: str | bytes, filename: str, known: Sequence[bytes] = ()) -> Iterator[str]:
+    """Gives the rest of the text, for which `decode` finds the blobs meanwhile.
+
+    `known` are those that were left out when the text was printed.
+    """
+    text, blobs, pieces, position = _Text(contents), list(known), list[str](), 0
     for start, end in _long_strings(text, filename):
         try:
             blobs.append(text.unhexed(start, end))
@@ -93,3 +98,21 @@ def decode(digits: str) -> bytes:
         return bytes.fromhex(digits)
     except ValueError:
         raise ValueError("its bytes are cut short, or are not hexadecimal") from None
+
+
+@contextmanager
+def left_out() -> Iterator[list[bytes]]:
+    """Gives a list, to which `encode` meanwhile adds the long blobs in place of spelling them."""
+    blobs: list[bytes] = []
+    token = _left_out.set(blobs)
+    try:
+        yield blobs
+    finally:
+        _left_out.reset(token)
+
+
+def encode(contents: bytes) -> str:
+    if (blobs := _left_out.get()) is None or 2 * len(contents) < _LEAST_DIGITS:
+        return contents.hex().upper()
+    blobs.append(contents)
+    return f"{_MARK}{len(blobs) - 1}"

@@ -5,7 +5,7 @@ import refc
 from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.blobs import set_aside
 from refc.dialects.core.op import walk
-from refc.dialects.text import read
+from refc.dialects.text import parse, read, to_text, to_text_and_blobs
 
 A, B = np.random.default_rng(0).standard_normal((2, 600), np.float32)
 NOTE = "0x" + "AB" * 3000
@@ -45,6 +45,12 @@ def test_weights_are_read_however_the_text_was_saved(saved):
 def test_the_parser_sees_no_weight():
     with set_aside(PROGRAM.encode(), "f") as rest:
         assert len(rest) < len(NOTE) + 400
+
+
+def test_weights_that_a_printer_leaves_out_are_read_back():
+    text, blobs = to_text_and_blobs(module := read(PROGRAM))
+    assert blobs == [A.tobytes(), B.tobytes()] and len(text) < len(NOTE) + 1000
+    assert to_text(parse(text, blobs=blobs)) == to_text(module)
 
 
 def test_a_weight_keeps_the_bytes_that_were_decoded():
