@@ -34,3 +34,12 @@ def failed_assertion(template: str, values: list[int], location: str | None) -> 
     for position, value in enumerate(values):
         template = template.replace(f"{{{position}}}", str(value))
     return ExecutionError(template, location)
+
+
+def refuse_vmfb(start: bytes, error: type[Error], location: str | None) -> None:
+    """`start` is a file's first 64 bytes. IREE writes a FlatBuffer, bare or as a zip file."""
+    is_zipped = start.startswith(b"PK\x03\x04") and start[30:].startswith(b"module.fb")
+    is_bare = b"\0" in start[:8] and not {start[4:8], start[8:12]}.isdisjoint((b"IREE", b"BMOD"))
+    if is_zipped or is_bare:
+        advice = "it must be recompiled from its MLIR with `refc compile`"
+        raise error(f"this is a .vmfb file of IREE's, which refc cannot run; {advice}", location)

@@ -18,6 +18,9 @@ class Progress:
         return self
 
     def __exit__(self, *error: object) -> None:
+        self.clear()
+
+    def clear(self) -> None:
         if self._is_shown:
             self._show("")
 
@@ -28,5 +31,5 @@ class Progress:
             yield item
 
     def _show(self, text: str) -> None:
-        self._is_shown = True
+        self._is_shown = bool(text)
         print(f"\r{text}\x1b[K", end="", file=sys.stderr, flush=True)

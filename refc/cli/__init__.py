@@ -1,14 +1,20 @@
-"""The `refc` command. Each subcommand is a module with `add_arguments` and `run`."""
+"""The `refc` command.
+
+A subcommand is a line of `SUBCOMMANDS`, and a module of that name with `add_arguments` and `run`.
+Its `spellings()`, if it has one, gives a table of IREE's flags for it.
+"""
 
 import argparse
 import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import NoReturn
 
 from refc import __version__
 from refc.errors import Error
 from refc.host import launcher
+from refc.options.parsing import Parser
 
 SUBCOMMANDS = {
     "compile": "compile a program to an artifact",
@@ -38,19 +44,29 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parse(argv: list[str]) -> argparse.Namespace:
+    if not argv or argv[0] not in SUBCOMMANDS:
+        _overview().parse_args(argv[:1])  # which exits
+    name, *words = argv
+
+    def fail(message: str) -> NoReturn:
+        print(f"refc {name}: error: {message}", file=sys.stderr)
+        sys.exit(2)
+
+    parser = Parser(fail, prog=f"refc {name}", description=f"{SUBCOMMANDS[name].capitalize()}.")
+    module = import_module(f"refc.cli.{name}")  # and no other, so that `--help` is quick
+    module.add_arguments(parser)
+    parser.set_defaults(run=module.run)
+    return parser.parse(words, module.spellings() if hasattr(module, "spellings") else {})
+
+
+def _overview() -> argparse.ArgumentParser:
     description = "An ML compiler and runtime in pure Python."
     parser = argparse.ArgumentParser(prog="refc", description=description, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"refc {__version__}")
     subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, summary in SUBCOMMANDS.items():
-        subparser = subparsers.add_parser(
-            name, help=summary, description=f"{summary.capitalize()}.", allow_abbrev=False
-        )
-        if argv[:1] == [name]:  # the others are not imported, so that `--help` is quick
-            module = import_module(f"refc.cli.{name}")
-            module.add_arguments(subparser)
-            subparser.set_defaults(run=module.run)
-    return parser.parse_args(argv)
+        subparsers.add_parser(name, help=summary)
+    return parser
 
 
 def _report(error: Exception) -> str:

@@ -24,7 +24,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--function", metavar="NAME", help="default: main, or the only one")
     options.add_place_flags(parser)
     options.add_compiler_flags(parser)
-    parser.set_defaults(compile_to=None)
 
 
 def prepare(arguments: argparse.Namespace) -> tuple[Function, list[Array]]:

@@ -1,12 +1,15 @@
 """`refc compile`."""
 
 import argparse
+import sys
 from os.path import realpath
 from pathlib import Path
 
 from refc import options
 from refc.cli import streams
 from refc.errors import CompileError
+from refc.iree.compile_flags import COMPILE_FLAGS
+from refc.options.spellings import Spelling, value
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,14 +20,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="where to write (default: the program's name with .refc; IR goes to standard output)",
     )
-    parser.add_argument(
-        "--target",
-        action="append",
-        metavar="NAME",
-        help=f"{', '.join(options.TARGETS)} (default: cpu); repeat it for several",
-    )
-    options.add_phase_flag(parser)
+    options.add_product_flags(parser)
     options.add_compiler_flags(parser)
+    parser.epilog = "It also takes the flags of iree-compile."
+
+
+def spellings() -> dict[str, Spelling]:
+    """With one of IREE's own flags, a redirected standard output is the default, as it is there."""
+    implied = () if sys.stdout.isatty() else ("--output=-",)
+    return {"o": value("--output")} | {
+        name: spelling._replace(implies=implied) if name.startswith("iree-") else spelling
+        for name, spelling in COMPILE_FLAGS.items()
+    }
 
 
 def run(arguments: argparse.Namespace) -> None:

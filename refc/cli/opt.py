@@ -4,9 +4,11 @@ import argparse
 
 from refc import options
 from refc.cli import streams
-from refc.compiler import read_program, spell, transform
+from refc.compiler import read_program
+from refc.compiler.steps import Steps, spell
+from refc.iree.compile_flags import PRINTING_FLAGS
 from refc.lowering.pipeline import PIPELINE, named_passes
-from refc.progress import Progress
+from refc.options.spellings import Spelling
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,6 +27,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_printing_flags(parser)
 
 
+def spellings() -> dict[str, Spelling]:
+    return PRINTING_FLAGS
+
+
 def run(arguments: argparse.Namespace) -> None:
     if arguments.list_passes:
         for step in PIPELINE:
@@ -32,6 +38,6 @@ def run(arguments: argparse.Namespace) -> None:
         return
     passes = named_passes(arguments.passes)
     module = read_program(*streams.read(arguments.program))
-    with Progress(not arguments.mlir_print_ir_after_all) as progress:
-        transform(module, passes, arguments, progress)
+    with Steps(module, arguments) as steps:
+        steps.run(passes)
     streams.write(arguments.output, spell(module, arguments).encode())

@@ -1,10 +1,12 @@
-"""The names of targets and devices, and the compiler's flags. It imports nothing heavy."""
+"""The names of targets and devices, and the flags that choose them."""
 
 import argparse
+import os
 from collections.abc import Mapping
-from typing import Any, NoReturn
+from typing import Any
 
 from refc.errors import ArtifactError, CompileError, Error
+from refc.options.parsing import count
 
 TARGETS = {  # with their other names
     "cpu": ("llvm-cpu", "dylib-llvm-aot"),
@@ -24,13 +26,6 @@ DEVICES = {  # a target's name also stands for its device
 }
 OTHER_DEVICES = "*"  # binds the logical devices that are not bound by name
 Devices = str | Mapping[str, str] | None  # one for all logical devices, or one for each
-PHASES = ("input", "linalg", "flow", "stream", "kernel")
-# A program's own contents say what it is, so these all mean the same. Some are IREE's names.
-INPUT_TYPES = (
-    *("auto", "none", "stablehlo", "mhlo", "vhlo", "chlo", "xla", "linalg", "tosa"),
-    *("stablehlo_xla", "mhlo_legacy", "xla_legacy"),
-)
-_OTHER_INPUT_TYPES = ("torch", "tm_tensor", "onnx")
 
 
 def canonical(
@@ -91,58 +86,12 @@ def add_place_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def check_input_type(name: str) -> None:
-    if name in _OTHER_INPUT_TYPES:
-        raise CompileError(f"the input type '{name}' is not supported; export as StableHLO")
-    if name not in INPUT_TYPES:
-        raise CompileError(f"unknown input type '{name}'; choose from {', '.join(INPUT_TYPES)}")
-
-
-def add_printing_flags(parser: argparse.ArgumentParser) -> None:
-    flag = parser.add_argument
-    flag(
-        "--mlir-print-ir-after-all",
-        action="store_true",
-        help="print the IR to stderr after each pass",
-    )
-    flag("--mlir-print-op-generic", action="store_true", help="print IR in MLIR's generic syntax")
-    flag("--mlir-print-debuginfo", action="store_true", help="print IR with source locations")
-
-
-def add_compiler_flags(parser: argparse.ArgumentParser) -> None:
-    flag = parser.add_argument
-    flag(
-        "--target-cpu",
-        default="host",
-        choices=("host", "avx512", "avx2", "neon"),
-        help="the instruction set of the cpu target (default: the host's best)",
-    )
-    for wide, narrow in (("i64", "i32"), ("f64", "f32")):
-        help = f"compute, take and give {narrow} wherever the program has {wide}"
-        flag(f"--demote-{wide}-to-{narrow}", action="store_true", help=help)
-    flag(
-        "--const-eval-budget",
-        type=int,
-        metavar="BYTES",
-        help="what constant evaluation may compute while compiling; the rest runs at load",
-    )
-    flag("--dump-kernels", metavar="FOLDER", help="write each generated kernel there")
-    add_printing_flags(parser)
-
-
-def add_phase_flag(parser: argparse.ArgumentParser) -> None:
+def add_thread_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--compile-to", choices=PHASES, help="stop after this phase, and give its IR"
+        "--threads", type=count, metavar="N", help="default: REFC_THREADS, or one for each core"
     )
 
 
-class _LibraryParser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise CompileError(f"in extra_args: {message}")
-
-
-def parse_extra_args(extra_args: list[str]) -> argparse.Namespace:
-    parser = _LibraryParser(add_help=False, allow_abbrev=False)
-    add_compiler_flags(parser)
-    add_phase_flag(parser)
-    return parser.parse_args(extra_args)
+def apply_thread_flag(flags: argparse.Namespace) -> None:
+    if flags.threads:
+        os.environ["REFC_THREADS"] = str(flags.threads)

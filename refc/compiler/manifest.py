@@ -1,0 +1,58 @@
+"""What an artifact's manifest says of a module's functions and globals."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from refc.dialects import hal
+from refc.dialects.core.types import TensorType
+from refc.dialects.func import Func, entry_points
+from refc.dialects.globals import IS_INITIALIZER, Global, given, globals_of, taken
+from refc.dialects.stablehlo.tuples import leaf_types
+from refc.elements import NAMES
+from refc.lowering.input.assign_ranks import ranks_of
+from refc.runtime.artifact import ArtifactWriter
+
+
+def check_signature(function: Func) -> None:
+    for type in leaf_types([*function.inputs, *function.outputs]):
+        if not isinstance(type, TensorType):
+            cause = "a public function takes and gives ranked tensors, tuples and tokens"
+            raise function.error(f"@{function.sym_name} has {type} in its signature; {cause}")
+
+
+def _described(type: TensorType) -> dict[str, Any]:
+    return {"shape": type.shape, "element": NAMES[type.element.dtype]}
+
+
+def signatures(module: ModuleOp) -> dict[str, Any]:
+    def side(types: Sequence[Any], state: Collection[Global]) -> list[dict[str, Any]]:
+        own = leaf_types(types[: len(types) - len(state)])
+        return [
+            *(_described(type) for type in own if isinstance(type, TensorType)),
+            *(_described(v.tensor) | {"global": v.sym_name} for v in state),
+        ]
+
+    return {
+        f.sym_name: {
+            "inputs": side(f.inputs, taken(f).values()),
+            "outputs": side(f.outputs, given(f)),
+            "is_initializer": IS_INITIALIZER in f.attributes,
+            **ranks_of(module, f),
+        }
+        for f in entry_points(module)
+    }
+
+
+def variables(module: ModuleOp, writer: ArtifactWriter) -> dict[str, Any]:
+    return {
+        variable.sym_name: {
+            **_described(variable.tensor),
+            "is_mutable": variable.is_mutable,
+            "device": hal.device_of(variable),
+            "initial_shape": variable.initial.type.shape,
+            "value": writer.add_blob(variable.initial.data[0]),
+        }
+        for variable in globals_of(module)
+    }

@@ -1,0 +1,63 @@
+"""Builds each target's part of an artifact."""
+
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from refc.codegen.cpu.choice import chosen
+from refc.codegen.cpu.target import CpuProgram
+from refc.codegen.gpu.target import GpuProgram
+from refc.compiler import manifest
+from refc.dialects import hal
+from refc.dialects.text import to_text
+from refc.errors import CompileError
+from refc.files import write_atomically
+from refc.lowering.pipeline import as_interpreted
+from refc.progress import Progress
+from refc.runtime.artifact import ArtifactWriter
+
+
+def build_reference(module: ModuleOp, writer: ArtifactWriter) -> dict[str, Any]:
+    interpreted = as_interpreted(module)
+    return {
+        "ir": writer.add_blob(to_text(interpreted, locations=True).encode()),
+        "devices": hal.device_names(interpreted),
+        "signatures": manifest.signatures(interpreted),
+        "globals": manifest.variables(interpreted, writer),
+    }
+
+
+def program_for(
+    target: str, targets: Sequence[str], module: ModuleOp, flags: Namespace
+) -> CpuProgram | GpuProgram:
+    """The kernels of a module of stream IR, for one of the compiled `targets`."""
+    program: CpuProgram | GpuProgram
+    if target == "cpu":
+        processor = chosen(flags.target_triple, flags.target_cpu, flags.target_cpu_features)
+        program = CpuProgram(module, processor)
+    else:
+        program = GpuProgram(module, target, has_small_sizes=flags.demote_i64_to_i32)
+    if flags.dump_kernels:
+        _dump(program.listings(), Path(flags.dump_kernels, target if len(targets) > 1 else ""))
+    return program
+
+
+def build(
+    program: CpuProgram | GpuProgram, module: ModuleOp, writer: ArtifactWriter, progress: Progress
+) -> dict[str, Any]:
+    built = program.build(
+        writer.add_blob, lambda names: progress.track("kernel", names, len(names))
+    )
+    return built | {"globals": manifest.variables(module, writer)}
+
+
+def _dump(listings: dict[str, bytes], folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, contents in listings.items():
+            write_atomically(folder / name, contents)
+    except OSError as error:
+        raise CompileError(f"cannot write kernels to {folder}: {error.strerror}") from None

@@ -1,0 +1,118 @@
+"""`iree.compiler.tools`: `compile_str` and `compile_file`, with IREE's keywords."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+from refc import compiler
+from refc.errors import CompileError, Error
+from refc.files import write_atomically
+from refc.options import TARGETS
+
+DEFAULT_TESTING_BACKENDS = ["llvm-cpu"]
+DEFAULT_TESTING_DRIVER = "local-task"
+
+
+class CompilerToolError(CompileError):
+    """A compile failed."""
+
+
+class _BadOption(CompilerToolError, ValueError):
+    pass
+
+
+class _Choice(StrEnum):
+    @classmethod
+    def parse(cls, spec: str) -> Self:
+        """A member, or its name in any case."""
+        if (name := spec.upper().replace("-", "_")) not in cls.__members__:
+            raise _BadOption(f"unknown {cls.__name__} '{spec}'; choose from {', '.join(cls)}")
+        return cls[name]
+
+
+class InputType(_Choice):
+    NONE = "none"
+    AUTO = "auto"
+    STABLEHLO = "stablehlo"
+    STABLEHLO_XLA = "stablehlo_xla"
+    MHLO = "mhlo"
+    MHLO_LEGACY = "mhlo_legacy"
+    XLA = "xla"
+    XLA_LEGACY = "xla_legacy"
+    TOSA = "tosa"
+    TFLITE = "tflite"
+    LINALG = "linalg"
+    TM_TENSOR = "tm_tensor"
+    TORCH = "torch"
+    ONNX = "onnx"
+
+
+class OutputFormat(_Choice):
+    FLATBUFFER_BINARY = "flatbuffer-binary"
+    FLATBUFFER_TEXT = "flatbuffer-text"
+    MLIR_TEXT = "mlir-text"
+
+
+@dataclass
+class CompilerOptions:
+    output_file: str | os.PathLike[str] | None = None
+    target_backends: Sequence[str] | None = ()
+    input_type: str = InputType.AUTO
+    output_format: str = OutputFormat.FLATBUFFER_BINARY
+    extra_args: Sequence[str] = ()
+    output_mlir_debuginfo: bool = True
+    output_generic_mlir: bool = False
+    # The rest have no effect in refc.
+    optimize: bool = True
+    extended_diagnostics: bool = False
+    strip_debug_ops: bool = False
+    strip_source_map: bool = False
+    strip_symbols: bool = False
+    crash_reproducer_path: str | None = None
+    enable_tflite_bindings: bool = False
+    enable_benchmark: bool = False
+
+    def __post_init__(self) -> None:
+        self.input_type = InputType.parse(self.input_type)
+        self.output_format = OutputFormat.parse(self.output_format)
+
+    def flags(self) -> list[str]:
+        extra_args = self.extra_args
+        return [
+            f"--iree-input-type={self.input_type}",
+            f"--iree-vm-bytecode-module-output-format={self.output_format}",
+            f"--mlir-print-debuginfo={self.output_mlir_debuginfo}",
+            f"--mlir-print-op-generic={self.output_generic_mlir}",
+            *(extra_args.split() if isinstance(extra_args, str) else extra_args),
+        ]
+
+
+def compile_str(input_str: str | bytes, **options: Any) -> bytes | None:
+    """The artifact, or None if it went to `output_file`. The keywords are `CompilerOptions`."""
+    return _compile(partial(compiler.compile_str, input_str), CompilerOptions(**options))
+
+
+def compile_file(input_file: str | os.PathLike[str], **options: Any) -> bytes | None:
+    """As `compile_str`, for the program in a file."""
+    return _compile(partial(compiler.compile_file, input_file), CompilerOptions(**options))
+
+
+def _compile(compile: Callable[..., bytes], options: CompilerOptions) -> bytes | None:
+    try:
+        product = compile(options.target_backends or None, extra_args=options.flags())
+        if not options.output_file:
+            return product
+        write_atomically(Path(options.output_file), product)
+    except Error as error:
+        raise CompilerToolError(error.message, error.location) from None
+    except OSError as error:
+        raise CompilerToolError(f"cannot write {error.filename}: {error.strerror}") from None
+    return None
+
+
+def query_available_targets() -> list[str]:
+    return sorted(name for target, others in TARGETS.items() for name in (target, *others))

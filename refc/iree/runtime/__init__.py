@@ -1,0 +1,52 @@
+"""`iree.runtime`."""
+
+from refc.iree.runtime import flags
+from refc.iree.runtime.array_interop import DeviceArray, asdevicearray
+from refc.iree.runtime.function import FunctionInvoker
+from refc.iree.runtime.system_api import (
+    TARGET_BACKEND_TO_DRIVER,
+    BoundModule,
+    Config,
+    SystemContext,
+    load_vm_flatbuffer,
+    load_vm_flatbuffer_file,
+    load_vm_module,
+    load_vm_modules,
+    normalize_value,
+)
+from refc.iree.runtime.system_setup import (
+    HalDevice,
+    HalDriver,
+    get_device,
+    get_driver,
+    get_first_device,
+    query_available_drivers,
+)
+from refc.iree.runtime.vm import VmContext, VmFunction, VmInstance, VmModule, create_hal_module
+
+__all__ = [
+    "TARGET_BACKEND_TO_DRIVER",
+    "BoundModule",
+    "Config",
+    "DeviceArray",
+    "FunctionInvoker",
+    "HalDevice",
+    "HalDriver",
+    "SystemContext",
+    "VmContext",
+    "VmFunction",
+    "VmInstance",
+    "VmModule",
+    "asdevicearray",
+    "create_hal_module",
+    "flags",
+    "get_device",
+    "get_driver",
+    "get_first_device",
+    "load_vm_flatbuffer",
+    "load_vm_flatbuffer_file",
+    "load_vm_module",
+    "load_vm_modules",
+    "normalize_value",
+    "query_available_drivers",
+]

@@ -1,0 +1,21 @@
+"""`iree.runtime.flags`: settings of the whole process."""
+
+from typing import NoReturn
+
+from refc.iree.run_flags import PROCESS_FLAGS
+from refc.iree.runtime.errors import InvalidArgument
+from refc.options.parsing import Parser
+from refc.options.places import add_thread_flag, apply_thread_flag
+
+FUNCTION_INPUT_VALIDATION = True  # scripts turn it off for speed, but refc always checks
+
+
+def parse_flags(*flags: str) -> None:
+    """The number of threads holds for the modules that are compiled and loaded afterwards."""
+
+    def fail(message: str) -> NoReturn:
+        raise InvalidArgument(message)
+
+    parser = Parser(fail, add_help=False)
+    add_thread_flag(parser)
+    apply_thread_flag(parser.parse(flags, PROCESS_FLAGS))

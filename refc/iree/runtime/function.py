@@ -1,0 +1,39 @@
+"""Calls that take and give what IREE's do."""
+
+from typing import Any
+
+import numpy as np
+
+from refc.errors import Error
+from refc.iree.elements import as_declared
+from refc.iree.runtime.array_interop import DeviceArray
+from refc.iree.runtime.errors import as_iree_error
+from refc.iree.runtime.system_setup import HalDevice
+from refc.iree.runtime.vm import VmContext, VmFunction
+
+
+class FunctionInvoker:
+    """Gives a `DeviceArray`, a tuple for several results, or None for none."""
+
+    def __init__(
+        self,
+        vm_context: VmContext,
+        device: HalDevice,
+        vm_function: VmFunction,
+        tracer: object = None,
+    ) -> None:
+        self.vm_function, self._function = vm_function, vm_context.resolve(vm_function)
+
+    def __repr__(self) -> str:
+        return f"<VmFunction {self._function}>"
+
+    def __call__(self, *arguments: Any) -> Any:
+        values = [x.held if isinstance(x, DeviceArray) else x for x in arguments]
+        for position, (x, spec) in enumerate(zip(values, self._function.inputs, strict=False)):
+            if hasattr(x, "dtype") and x.dtype != spec.dtype:
+                values[position] = as_declared(np.asarray(x), spec.dtype)
+        try:
+            results = tuple(map(DeviceArray, self._function.results(*values)))
+        except Error as error:
+            raise as_iree_error(error) from None
+        return results[0] if len(results) == 1 else results or None

@@ -1,0 +1,43 @@
+"""The names of targets and devices, and the compiler's flags. It imports nothing heavy."""
+
+from refc.options.compiling import (
+    INPUT_TYPES,
+    PHASES,
+    add_compiler_flags,
+    add_printing_flags,
+    add_product_flags,
+    check_input_type,
+    extra_args_parser,
+    parse_extra_args,
+)
+from refc.options.places import (
+    DEVICES,
+    OTHER_DEVICES,
+    TARGETS,
+    Devices,
+    add_place_flags,
+    canonical,
+    device_named,
+    target_for,
+    targets_for,
+)
+
+__all__ = [
+    "DEVICES",
+    "INPUT_TYPES",
+    "OTHER_DEVICES",
+    "PHASES",
+    "TARGETS",
+    "Devices",
+    "add_compiler_flags",
+    "add_place_flags",
+    "add_printing_flags",
+    "add_product_flags",
+    "canonical",
+    "check_input_type",
+    "device_named",
+    "extra_args_parser",
+    "parse_extra_args",
+    "target_for",
+    "targets_for",
+]

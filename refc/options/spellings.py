@@ -1,0 +1,97 @@
+"""Rewrites another tool's flags as refc's own, by a table. `refc/iree/` has the tables."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+_BOOLEANS = {"": True, "true": True, "1": True, "false": False, "0": False}
+# A word with one dash that cannot be a short flag and its value, as `-j2` and `-ofile.refc` are.
+_LONG_NAME = re.compile(r"-[a-z]+[-_][\w-]+(=|$)")
+
+
+class Given(NamedTuple):
+    """One use of a flag that the table knows."""
+
+    name: str
+    value: str
+    beside: frozenset[str] = frozenset()  # the options that the whole command sets
+
+    @property
+    def is_on(self) -> bool:
+        if self.value.lower() not in _BOOLEANS:
+            raise ValueError(f"--{self.name} is true or false, not '{self.value}'")
+        return _BOOLEANS[self.value.lower()]
+
+
+class Spelling(NamedTuple):
+    option: str  # of several flags for one option, the last wins
+    plain: Callable[[Given], Sequence[str] | None]  # None for a flag that has no effect
+    takes_value: bool = True
+    adds_up: bool = False  # every use counts, not just the last
+    implies: tuple[str, ...] = ()  # flags that go first, so that the command can override them
+
+
+class Translation(NamedTuple):
+    argv: list[str]
+    ignored: list[str]
+
+
+def value(flag: str, *, adds_up: bool = False) -> Spelling:
+    return Spelling(flag, lambda given: [f"{flag}={given.value}"], adds_up=adds_up)
+
+
+def switch(flag: str) -> Spelling:
+    """It also takes `=true` and `=false`."""
+    return Spelling(flag, lambda given: [flag] if given.is_on else [], takes_value=False)
+
+
+def choice(option: str, plain: Mapping[str, Sequence[str] | None]) -> Spelling:
+    def chosen(given: Given) -> Sequence[str] | None:
+        if given.value not in plain:
+            raise ValueError(f"--{given.name} is one of {', '.join(plain)}, not '{given.value}'")
+        return plain[given.value]
+
+    return Spelling(option, chosen)
+
+
+def without_effect(names: str, prefix: str = "") -> dict[str, Spelling]:
+    """`names` are separated by white space, and those that take a value end with `=`."""
+    return {
+        prefix + name.removesuffix("="): Spelling(prefix + name, lambda _: None, name.endswith("="))
+        for name in names.split()
+    }
+
+
+def translate(argv: Sequence[str], table: Mapping[str, Spelling]) -> Translation:
+    """Raises `ValueError` for a bad value. Words that the table lacks stay as they are."""
+    words = list(_recognised(argv, table))
+    uses = {n: table[word.name] for n, word in enumerate(words) if isinstance(word, Given)}
+    last = {spelling.option: n for n, spelling in uses.items()}
+    implied = dict.fromkeys(flag for spelling in uses.values() for flag in spelling.implies)
+    result = Translation(list(implied), [])
+    for n, word in enumerate(words):
+        if isinstance(word, str):
+            result.argv.append(word)
+        elif uses[n].adds_up or last[uses[n].option] == n:
+            plain = uses[n].plain(word._replace(beside=frozenset(last)))
+            if plain is None:
+                result.ignored.append(f"--{word.name}")
+            result.argv.extend(plain or ())
+    return result
+
+
+def _recognised(argv: Sequence[str], table: Mapping[str, Spelling]) -> Iterator[str | Given]:
+    """A flag has one dash or two, and its value follows `=` or is the next word."""
+    words = iter(argv)
+    for word in words:
+        name, equals, text = word.removeprefix("-").removeprefix("-").partition("=")
+        if word == "--":
+            yield from (word, *words)
+        elif not word.startswith("-") or name not in table:
+            yield f"-{word}" if _LONG_NAME.match(word) else word
+        elif equals or not table[name].takes_value:
+            yield Given(name, text)
+        elif (following := next(words, "--")).startswith("--"):
+            raise ValueError(f"--{name} needs a value")
+        else:
+            yield Given(name, following)
