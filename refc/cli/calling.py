@@ -8,6 +8,7 @@ from refc.cli import streams
 from refc.cli.values import read_value
 from refc.elements import Array
 from refc.errors import ArgumentError
+from refc.runtime import parameters
 from refc.runtime.artifact import MAGIC
 from refc.runtime.module import Function, Module, load
 
@@ -22,6 +23,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="one argument: '2x3xf32=1 2 3 4 5 6', 2x3xf32=0.5 to fill, or @x.npy",
     )
     parser.add_argument("--function", metavar="NAME", help="default: main, or the only one")
+    parser.add_argument(
+        "--parameters",
+        action="append",
+        default=[],
+        metavar="[SCOPE=]FILE",
+        help="a safetensors file of named parameters; repeat it for several",
+    )
     options.add_place_flags(parser)
     options.add_compiler_flags(parser)
 
@@ -39,18 +47,25 @@ def prepare(arguments: argparse.Namespace) -> tuple[Function, list[Array]]:
 
 
 def _load(arguments: argparse.Namespace) -> Module:
-    path, device = Path(arguments.program), arguments.device or arguments.target
+    device = arguments.device or arguments.target
     if isinstance(device, dict) and arguments.target:
         device = {options.OTHER_DEVICES: arguments.target} | device
-    if path.is_file():
+    return load(_artifact(arguments), device, parameters.from_flags(arguments.parameters))
+
+
+def _artifact(arguments: argparse.Namespace) -> Path | bytes:
+    if (path := Path(arguments.program)).is_file():
         with path.open("rb") as file:
             if file.read(len(MAGIC)) == MAGIC:
-                return load(path, device)  # mapped, not read
+                return path  # to be mapped, not read
     contents, name = streams.read(arguments.program)
     if contents.startswith(MAGIC):
-        return load(contents, device)
+        return contents
 
     from refc.compiler import compile_module, read_program
 
-    targets = options.targets_for(arguments.target, arguments.device)
-    return load(compile_module(read_program(contents, name), targets, arguments), device)
+    module = read_program(contents, name)
+    del contents  # which may be most of a large model
+    return compile_module(
+        module, options.targets_for(arguments.target, arguments.device), arguments
+    )

@@ -36,11 +36,15 @@ def spellings() -> dict[str, Spelling]:
 
 def run(arguments: argparse.Namespace) -> None:
     from refc.compiler import compile_module, read_program
+    from refc.runtime.parameters import scope_and_path
 
     module = read_program(*streams.read(arguments.program))
     output = arguments.output or _default_output(arguments)
     if output != "-" and realpath(output) == realpath(arguments.program):
         raise CompileError("the output would replace the program; name another with -o", output)
+    weights = arguments.export_parameters and scope_and_path(arguments.export_parameters)[1]
+    if weights and realpath(weights) in (realpath(output), realpath(arguments.program)):
+        raise CompileError("the parameters would replace the program or the output", weights)
     streams.write(output, compile_module(module, arguments.target or ["cpu"], arguments))
 
 

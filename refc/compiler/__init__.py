@@ -2,7 +2,8 @@
 
 import os
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +12,22 @@ from xdsl.dialects.builtin import ModuleOp
 from refc.compiler import manifest
 from refc.compiler.steps import Steps, spell
 from refc.compiler.targets import build, build_reference, program_for
+from refc.dialects.core.collector import collecting_seldom
 from refc.dialects.core.kinds import INT
 from refc.dialects.func import entry_points
+from refc.dialects.reading.tflite import is_tflite, tflite_as_tosa
 from refc.dialects.text import read
 from refc.errors import CompileError, refuse_vmfb
 from refc.iree.compile_flags import COMPILE_FLAGS
+from refc.lowering.input.box_scalars import box_scalars
 from refc.lowering.input.demote import FLOATS, INTEGERS, demote
 from refc.lowering.input.evaluate_constants import BUDGET
+from refc.lowering.input.extract_weights import extract_weights
 from refc.lowering.pipeline import PHASES, prepare_to_interpret, remaining
 from refc.options import TARGETS, canonical, check_input_type, extra_args_parser
+from refc.runtime import safetensors
 from refc.runtime.artifact import ArtifactWriter
+from refc.runtime.parameters import scope_and_path
 
 
 def compile_str(
@@ -34,7 +41,7 @@ def compile_str(
     The default target is `cpu`. `extra_args` are flags of `refc compile`. With
     `--compile-to`, the result is IR as UTF-8.
     """
-    return _compile(text, "<string>", target_backends, input_type, extra_args)
+    return _compile(lambda: read_program(text, "<string>"), target_backends, input_type, extra_args)
 
 
 def compile_file(
@@ -44,16 +51,21 @@ def compile_file(
     extra_args: Sequence[str] = (),
 ) -> bytes:
     """As `compile_str`, for the program in a file."""
+    name = os.fspath(path)
+    return _compile(
+        lambda: read_program(_contents(name), name), target_backends, input_type, extra_args
+    )
+
+
+def _contents(path: str) -> bytes:
     try:
-        contents = Path(path).read_bytes()
+        return Path(path).read_bytes()
     except OSError as error:
         raise CompileError(f"cannot read {path}: {error.strerror}") from None
-    return _compile(contents, os.fspath(path), target_backends, input_type, extra_args)
 
 
 def _compile(
-    text: str | bytes,
-    filename: str,
+    read_module: Callable[[], ModuleOp],  # so that a large file's bytes are freed once it is read
     targets: Sequence[str] | None,
     input_type: str,
     extra_args: Sequence[str],
@@ -65,9 +77,10 @@ def _compile(
         targets = flags.target or ["cpu"]
     else:
         targets = [*([targets] if isinstance(targets, str) else targets), *(flags.target or [])]
-    return compile_module(read_program(text, filename), targets, flags)
+    return compile_module(read_module(), targets, flags)
 
 
+@collecting_seldom()
 def read_program(text: str | bytes, filename: str) -> ModuleOp:
     """Text or bytecode, in any dialect and spelling that refc knows."""
     if not isinstance(text, str | bytes | bytearray | memoryview):
@@ -75,40 +88,32 @@ def read_program(text: str | bytes, filename: str) -> ModuleOp:
     if isinstance(text, str):
         return read(text, filename)
     refuse_vmfb(bytes(text[:64]), CompileError, filename)
+    if is_tflite(text):
+        return read(tflite_as_tosa(bytes(text), filename), filename)
     return read(bytes(text), filename)
 
 
+@collecting_seldom()
 def compile_module(module: ModuleOp, targets: Sequence[str], flags: Namespace) -> bytes:
     """Changes `module` as it goes."""
     targets = [canonical(name, TARGETS, "target", CompileError) for name in targets]
     if not targets:
         raise CompileError(f"no target is named; choose from {', '.join(TARGETS)}")
     check_input_type(flags.input_type)
-    name = module.sym_name.data if module.sym_name else None
     with Steps(module, flags) as steps:
         with steps.step("prepare"):
             _prepare(module, flags)
-        compiled = [target for target in dict.fromkeys(targets) if target != "reference"]
-        if flags.compile_to:
-            return _ir(module, compiled or ["cpu"], flags, steps).encode()
-        writer, parts = ArtifactWriter(), dict[str, Any]()
-        if "reference" in targets:
-            with steps.step("reference"):
-                parts["reference"] = build_reference(module, writer)
-        if compiled:
-            steps.run(remaining(module))
-        for target in compiled:
-            with steps.step(f"{target} code"):
-                program = program_for(target, compiled, module, flags)
-                parts[target] = build(program, module, writer, steps.progress)
-    in_order = {target: parts[target] | {"module": name} for target in targets}
-    return writer.finish(manifest.signatures(module), in_order)
+        with _exporting_weights(module, flags):
+            if flags.compile_to:
+                return _ir(module, targets, flags, steps).encode()
+            return _artifact(module, targets, flags, steps)
 
 
 def _prepare(module: ModuleOp, flags: Namespace) -> None:
     """What comes before the pipeline, and holds for the reference target too."""
     if not entry_points(module):
         raise CompileError("the program has no public function")
+    box_scalars(module)
     for function in entry_points(module):
         manifest.check_signature(function)
     narrower = INTEGERS if flags.demote_i64_to_i32 else {}
@@ -116,15 +121,47 @@ def _prepare(module: ModuleOp, flags: Namespace) -> None:
         demote(module, narrower)
     if flags.const_eval_budget is not None:
         module.attributes[BUDGET] = INT.encode(min(max(flags.const_eval_budget, -1), 2**62))
-    if not flags.compile_to:
+
+
+@contextmanager
+def _exporting_weights(module: ModuleOp, flags: Namespace) -> Iterator[None]:
+    """They leave the module at once, but are written only if the compile succeeds."""
+    if not flags.export_parameters:
+        yield
+        return
+    scope, path = scope_and_path(flags.export_parameters)
+    weights = extract_weights(module, scope, flags.export_parameters_minimum_size)
+    yield
+    safetensors.write(Path(path), weights)
+
+
+def _compiled(targets: Sequence[str]) -> list[str]:
+    return [target for target in dict.fromkeys(targets) if target != "reference"]
+
+
+def _artifact(module: ModuleOp, targets: Sequence[str], flags: Namespace, steps: Steps) -> bytes:
+    names, compiled = manifest.names(module), _compiled(targets)
+    writer, parts = ArtifactWriter(), dict[str, Any]()
+    with steps.step("prepare to interpret"):
         prepare_to_interpret(module)
+    if "reference" in targets:
+        with steps.step("reference"):
+            parts["reference"] = build_reference(module, writer)
+    if compiled:
+        steps.run(remaining(module, for_cpu=compiled == ["cpu"]))
+    for target in compiled:
+        with steps.step(f"{target} code"):
+            program = program_for(target, compiled, module, flags)
+            parts[target] = build(program, module, writer, steps.progress)
+    return writer.finish(manifest.signatures(module), {x: parts[x] | names for x in targets})
 
 
 def _ir(module: ModuleOp, targets: Sequence[str], flags: Namespace, steps: Steps) -> str:
-    """For `--compile-to`. Kernels are those of the first target."""
+    """For `--compile-to`. Kernels are those of the first compiled target."""
+    compiled = _compiled(targets) or ["cpu"]
+    last_phase = flags.compile_to if flags.compile_to in PHASES else PHASES[-1]
+    steps.run(remaining(module, last_phase, for_cpu=compiled == ["cpu"]))
     if flags.compile_to in PHASES:
-        steps.run(remaining(module, flags.compile_to))
         return spell(module, flags)
-    steps.run(remaining(module))
-    with steps.step(f"{targets[0]} code"):
-        return spell(program_for(targets[0], targets, module, flags).kernels.module, flags)
+    with steps.step(f"{compiled[0]} code"):
+        return spell(program_for(compiled[0], compiled, module, flags).kernels.module, flags)

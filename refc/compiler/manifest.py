@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import DictionaryAttr, ModuleOp, StringAttr
 
 from refc.dialects import hal
 from refc.dialects.core.types import TensorType
@@ -20,6 +20,22 @@ def check_signature(function: Func) -> None:
         if not isinstance(type, TensorType):
             cause = "a public function takes and gives ranked tensors, tuples and tokens"
             raise function.error(f"@{function.sym_name} has {type} in its signature; {cause}")
+
+
+def names(module: ModuleOp) -> dict[str, Any]:
+    """What only `refc.iree` reads: the module's name, and how functions nest their values."""
+    structures = {f.sym_name: _structure(f) for f in entry_points(module)}
+    return {
+        "module": module.sym_name.data if module.sym_name else None,
+        "iree.abi": {name: text for name, text in structures.items() if text},
+    }
+
+
+def _structure(function: Func) -> str | None:
+    reflection = function.attributes.get("iree.reflection")
+    attributes = reflection.data if isinstance(reflection, DictionaryAttr) else function.attributes
+    text = attributes.get("iree.abi")
+    return text.data if isinstance(text, StringAttr) else None
 
 
 def _described(type: TensorType) -> dict[str, Any]:

@@ -123,12 +123,12 @@ _BY_PREFIX = {
     "iree-opt-": """
         aggressively-propagate-transposes const-eval const-expr-hoisting
         const-expr-max-size-increase-threshold= data-tiling experimental-early-data-tiling
-        export-parameter-minimum-size= export-parameters= generalize-matmul import-parameter-keys=
+        generalize-matmul import-parameter-keys=
         import-parameter-maximum-size= import-parameters= numeric-precision-reduction
         outer-dim-concat splat-parameters= strip-assertions
     """,
     "iree-parameter-": """
-        encoder-mode= encoder-output-file= encoder-output-scope= export= export-minimum-size=
+        encoder-mode= encoder-output-file= encoder-output-scope=
         import= import-keys= import-maximum-size= splat=
     """,
     "iree-rocm-": """

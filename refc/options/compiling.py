@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from refc.errors import CompileError
-from refc.options.parsing import Parser
+from refc.options.parsing import Parser, size
 from refc.options.places import TARGETS
 
 PHASES = ("input", "linalg", "flow", "stream", "kernel")
@@ -76,6 +76,12 @@ def add_compiler_flags(parser: argparse.ArgumentParser) -> None:
         metavar="BYTES",
         help="what constant evaluation may compute while compiling; the rest runs at load",
     )
+    flag(
+        "--export-parameters",
+        metavar="[SCOPE=]FILE",
+        help="move the weights to this safetensors file, to be given at load",
+    )
+    flag("--export-parameters-minimum-size", type=size, metavar="BYTES", help="of a weight to move")
     flag("--dump-kernels", metavar="FOLDER", help="write each generated kernel there")
     add_printing_flags(parser)
     parser.set_defaults(compile_to=None, static_library=None)
