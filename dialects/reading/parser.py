@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp, UnregisteredOp
-from xdsl.ir import Attribute, Operation
+from xdsl.ir import Attribute, Block, Operation
 from xdsl.utils.exceptions import ParseError, VerifyException
 from xdsl.utils.mlir_lexer import MLIRTokenKind as Token
 
@@ -84,6 +84,13 @@ class TextParser(BoundedParser):
                 operands = syntax.parse_operands_in_parens(self)
                 return syntax.parse_rest(cls, self, operands, attributes)
         return super().parse_pretty_op(cls)
+
+    def _parse_block(self) -> Block:
+        """xDSL misses a second definition of a block that was used before its first."""
+        label = self._current_token.text
+        if label[1:] in self.blocks and label[1:] not in self.forward_block_references:
+            self.raise_error(f"{label} is defined a second time")
+        return super()._parse_block()
 
     def parse_optional_attribute(self) -> Attribute | None:
         if self.parse_optional_characters("#mhlo.type_extensions"):

@@ -18,7 +18,7 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute
 
 from refc.dialects.core.attributes import DenseAttr, IntsAttr, NumberAttr
-from refc.dialects.core.literals import read_bytes, read_element
+from refc.dialects.core.literals import read_bytes, read_element, read_named_bytes
 from refc.dialects.core.parser import MAX_NESTING
 from refc.dialects.core.shaped import checked_tensor_type
 from refc.dialects.core.types import BOOL, ElementType, Shape, TensorType
@@ -145,12 +145,13 @@ def _constant_type(entry: Entry) -> TensorType:
 
 def _resource(entry: Entry) -> DenseAttr:
     type = _constant_type(entry)
-    blob = Entry(entry.tables, item(entry.tables.resources, entry.number(), "resource"))
+    key, span = item(entry.tables.resources, entry.number(), "resource")
+    blob = Entry(entry.tables, span)
     if not blob.remaining:
-        raise ValueError("the elements of a dense_resource were left out when it was written")
+        raise ValueError(f"the elements of dense_resource<{key}> were left out when it was written")
     alignment, size = blob.number(), blob.number()
     blob.align(alignment)
-    return read_bytes(blob.take(size), type)
+    return read_named_bytes(key, blob.take(size), type)
 
 
 def _array(entry: Entry) -> Attribute:

@@ -125,15 +125,15 @@ class Tables:
             raise Damaged("it miscounts its attributes and types")
         self.attributes, self.types = slots[:attribute_count], slots[attribute_count:]
 
-    def _read_resources(self) -> list[Cursor]:
-        """Those of the dialects. Groups that belong to outside tools come first."""
+    def _read_resources(self) -> list[tuple[str, Cursor]]:
+        """Those of the dialects, by name. Groups that belong to outside tools come first."""
         sizes, contents = self.section(Section.RESOURCE_SIZES), self.section(Section.RESOURCES)
 
-        def resource() -> Cursor:
-            _name, size, _kind = sizes.number(), sizes.number(), sizes.byte()
-            return contents.part(size)
+        def resource() -> tuple[str, Cursor]:
+            name, size, _kind = sizes.number(), sizes.number(), sizes.byte()
+            return self.name(name), contents.part(size)
 
-        def group() -> list[Cursor]:
+        def group() -> list[tuple[str, Cursor]]:
             sizes.number()  # its owner
             return sizes.several(resource)
 

@@ -226,3 +226,9 @@ def test_the_input_type_changes_nothing(input_type):
     assert refc.compile_str(text, ["reference"], input_type) == refc.compile_str(
         text, ["reference"]
     )
+
+
+def test_a_block_that_was_used_before_its_definition_cannot_have_another():
+    text = "func.func @main() {\ncf.br ^next\n^next: return\n^next: return\n}"
+    with pytest.raises(refc.CompileError, match=r"^<string>:4:1: \^next is defined a second time"):
+        parse(text)
