@@ -21,7 +21,7 @@ from refc.dialects.scalar.expression import (
 )
 
 _BATCH = 1024
-_PREFETCH_BYTES = 2048
+_PREFETCH_BYTES = 8192
 _GOLDEN = 0x9E3779B1  # 2^32 over the golden ratio: multiples of it spread evenly
 
 
@@ -39,7 +39,8 @@ def suits(body: Body, schedule: LoopSchedule) -> bool:
 def emit(dispatch: Dispatch, body: Body, schedule: LoopSchedule) -> None:
     b, column, target = dispatch.b, schedule.vector_loop, body.stores[0].place
     length, sizes = size_of(column), list(map(size_of, body.ordered))
-    owners = dispatch.machine.threads if schedule.cycles > 1 << 15 else 1
+    threads = dispatch.machine.threads
+    owners = dispatch.choices.pick("owners", threads if schedule.cycles > 1 << 15 else 1, (1, threads))
     listed = dispatch.scratch(INDEX, _BATCH, "listed")
     moving = [
         place
