@@ -18,10 +18,10 @@ def cycles_of(roots: Sequence[Scalar], vector_loop: Index, lanes: int) -> float:
 
     memory = sum(access(stride(element.address, vector_loop)) for element in elements_in(*roots))
     steps = [node for node in nodes(roots) if isinstance(node, Apply)]
-    return memory + sum(10 if is_function(node) else 0.4 for node in steps)
+    return memory + sum(10 if _is_function(node) else 0.4 for node in steps)
 
 
-def is_function(node: Scalar) -> bool:
+def _is_function(node: Scalar) -> bool:
     """Such as exp, and not one instruction."""
     primitive = PRIMITIVES.get(node.primitive) if isinstance(node, Apply) else None
     return primitive is not None and "math." in primitive.ops.get("f", "")

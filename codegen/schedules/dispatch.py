@@ -18,14 +18,15 @@ from refc.dialects.scalar.expression import (
     as_scalar,
     captured,
     ceil_div,
-    clamp,
     maximum,
     minimum,
     product,
+    select,
 )
 
 TYPICAL_SIZE = 256  # stands for a dynamic size in estimates
-TASK_CYCLES = 4000  # less work than this is not worth handing to another thread
+SHARED_CYCLES = 20_000  # less work than this is done before other threads would have its data
+_TASK_CYCLES = 5000
 _TASKS_PER_THREAD = 16
 CACHE_LINE = 64
 
@@ -124,7 +125,8 @@ class Dispatch(Kernel):
         `cycles` is a guess at the cost of one unit.
         """
         units, threads = product(counts), self.machine.threads
-        tasks = clamp(units * cycles // TASK_CYCLES, 1, threads * _TASKS_PER_THREAD)
+        tasks = minimum(units * cycles // _TASK_CYCLES, threads * _TASKS_PER_THREAD)
+        tasks = select(units * cycles < SHARED_CYCLES, 1, tasks)
         if tasks.known is not None and tasks.known > threads:
             tasks -= tasks % threads
         if tasks.known is not None:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from refc.codegen.machine import Machine
 from refc.codegen.schedules.accumulation import accumulate
 from refc.codegen.schedules.body import Body, Element, elements_in, stride
-from refc.codegen.schedules.costs import cycles_of, is_function
-from refc.codegen.schedules.dispatch import TASK_CYCLES, Dispatch, estimate, points_in, size_of
+from refc.codegen.schedules.costs import cycles_of
+from refc.codegen.schedules.dispatch import SHARED_CYCLES, Dispatch, estimate, points_in, size_of
 from refc.codegen.schedules.vectors import Point
 from refc.dialects.core.types import INDEX
 from refc.dialects.linalg.nest import combiners
@@ -56,17 +56,12 @@ def choose(dispatch: Dispatch, body: Body, prefix: str = "") -> LoopSchedule:
         return best
     size, chains = (
         estimate(size_of(best.vector_loop)),
-        _CHAINS if body.steps else _chains_of_map(body),
+        _CHAINS if body.steps else 1,
     )
     while chains > 1 and size % (chains * best.lanes) and size < 4 * chains * best.lanes:
         chains //= 2
     widths = (best.lanes * n for n in (1, 2, 4))
     return replace(best, lanes=pick(f"{prefix}lanes", best.lanes * chains, widths))
-
-
-def _chains_of_map(body: Body) -> int:
-    """A function such as exp is one long chain, unless there are several to interleave."""
-    return 2 if 1 <= sum(map(is_function, nodes(body.stored))) <= 2 else 1
 
 
 def _costed(body: Body, vector_loop: Index, lanes: int) -> LoopSchedule:
@@ -109,7 +104,7 @@ def emit(dispatch: Dispatch, body: Body, schedule: LoopSchedule) -> None:
     if (
         length is not ONE
         and rows < 4 * threads
-        and (length.known is None or schedule.cycles > 2 * TASK_CYCLES)
+        and (length.known is None or schedule.cycles > SHARED_CYCLES)
     ):
         # Each piece of a scatter or a reduction walks all the ordered loops, so they are few.
         wanted = threads if body.ordered else 8 * threads

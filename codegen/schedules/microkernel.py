@@ -18,7 +18,7 @@ from refc.dialects.scalar.expression import (
 )
 
 _PARAMETERS = (
-    "a", "a_row", "a_step", "b", "c", "c_row", "depth", "rows", "adds",
+    "a", "a_row", "a_step", "b", "b_step", "c", "c_row", "depth", "rows", "adds",
     "ahead", "ahead_step", "ahead_run", "run_steps",
 )  # fmt: skip
 
@@ -61,8 +61,8 @@ class Tile:
     def multiply(self, caller: KernelBuilder, **arguments: Value | Scalar | int) -> None:
         """c[i, j] = the sum over k < depth of a[i, k] * b[k, j], added to c[i, j] if `adds`.
 
-        `a_row`, `a_step` and `c_row` are strides, and b is a panel. All of the tile is written to
-        c, but only `rows` rows of a are read. Meanwhile it prefetches bytes from `ahead`, each
+        `a_row`, `a_step`, `b_step` and `c_row` are strides. All of the tile is written to c,
+        but only `rows` rows of a are read. Meanwhile it prefetches bytes from `ahead`, each
         `ahead_step` after the last. After `run_steps` steps it starts again, `ahead_run` further.
         """
         name = f"tile_{self.rows}x{self.columns}_{self.element}_{self.prefetches}"
@@ -73,7 +73,7 @@ class Tile:
         for argument, name in zip(arguments, _PARAMETERS, strict=True):
             argument.name_hint = name
         a, b, c, ahead = pointers = [x for x in arguments if isinstance(x.type, PointerType)]
-        a_row, a_step, c_row, depth, rows, adds, ahead_step, ahead_run, run_steps = (
+        a_row, a_step, b_step, c_row, depth, rows, adds, ahead_step, ahead_run, run_steps = (
             captured(argument) for argument in arguments if argument not in pointers
         )
         lanes, starts = self.lanes, range(0, self.columns, self.lanes)
@@ -92,7 +92,7 @@ class Tile:
                 for _ in range(self.prefetches):
                     k.prefetch(ahead, at := cursor.get())
                     cursor.set(at + ahead_step)
-                rights = {j: k.load(b, step * self.columns + j, lanes) for j in starts}
+                rights = {j: k.load(b, step * b_step + j, lanes) for j in starts}
                 for i, row in enumerate(row_starts):
                     left = k.load(a, row + step * a_step)
                     for j, right in rights.items():

@@ -6,7 +6,7 @@ Packing evaluates the factor, so padding, transposes and windows cost no extra p
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from refc.codegen.schedules.body import elements_in, joint_stride, stride
+from refc.codegen.schedules.body import Element, elements_in, joint_stride, stride
 from refc.codegen.schedules.dispatch import Dispatch, size_of, unravel
 from refc.codegen.schedules.microkernel import Tile, transpose_square
 from refc.codegen.schedules.products import Product
@@ -54,7 +54,9 @@ class RightFactor:
         self, dispatch: Dispatch, view: Product, tile: Tile, most_depth: Index, most_columns: Index
     ) -> None:
         self.b, self.view, self.tile = dispatch.b, view, tile
-        if view.weights is not None:
+        self.own_stride = view.right_stride(tile)
+        self.is_packed = view.weights is None and not self.own_stride
+        if not self.is_packed:
             return
         count, lanes = ceil_div(most_columns, tile.columns), tile.lanes
         self.panel_size = (most_depth + (lanes if view.is_turned else 1)) * tile.columns
@@ -64,17 +66,22 @@ class RightFactor:
         if len(view.columns) > 1:
             self.lines = dispatch.scratch(tile.element, count * tile.columns + lanes, "lines")
 
-    def panel(self, block: Block, number: Index, skipped_steps: Index = ZERO) -> Value:
+    def panel(
+        self, point: Point, block: Block, number: Index, skipped_steps: Index = ZERO
+    ) -> Value:
         view, width = self.view, self.tile.columns
+        if self.own_stride:
+            assert isinstance(view.right, Element)
+            return self.b.offset(self._corner(point, block, view.right), number * width)
         if view.weights is None:
             return self.b.offset(self.panels, number * self.panel_size + skipped_steps * width)
         tap = (block.columns.start // width + number) * view.taps + block.taps.start
-        step = tap * view.steps + block.steps.start + skipped_steps
+        step = tap * view.steps + block.steps.start
         return self.b.offset(view.weights.pointer, step * width)
 
     def pack(self, point: Point, block: Block) -> None:
         view = self.view
-        if view.weights is not None:
+        if not self.is_packed:
             return
         for tap, outer in point.each("tap", view.depth[:-1], block.taps):
             if view.is_turned:
@@ -123,21 +130,26 @@ class RightFactor:
                 target = b.offset(self.panels, start + (here.first - steps.start) * width)
                 transpose_square(b, lanes, self.square, target, width)
 
+    def _corner(self, point: Point, block: Block, element: Element) -> Value:
+        view = self.view
+        taps = unravel(block.taps.start, list(map(size_of, view.depth[:-1])))
+        corner = point.at(
+            view.depth + view.columns, [*taps, block.steps.start, block.columns.start]
+        )
+        return self.b.offset(element.pointer, corner.evaluate([element.address])[0])
+
     def source(self, point: Point, block: Block) -> Runs | None:
         """What packing the block will read, if that has plain strides."""
         view, width = self.view, self.tile.columns
         if view.weights is not None:
             panels, apart = ceil_div(block.columns.size, width), view.taps * view.steps * width
-            return Runs(self.panel(block, ZERO), panels, block.depth * width, apart)
-        taps = unravel(block.taps.start, list(map(size_of, view.depth[:-1])))
-        firsts = *taps, block.steps.start, block.columns.start
+            return Runs(self.panel(point, block, ZERO), panels, block.depth * width, apart)
         for element in elements_in(view.right) if len(view.columns) == 1 else ():
             across = stride(element.address, view.columns[0])
             along = joint_stride(element.address, view.depth)
             if not (across and along and 1 in (across, along)) or elements_in(element.address):
                 continue
-            [address] = point.at(view.depth + view.columns, firsts).evaluate([element.address])
-            start = self.b.offset(element.pointer, address)
+            start = self._corner(point, block, element)
             sizes = block.depth, block.columns.size
             return Runs(start, *(sizes if across == 1 else sizes[::-1]), constant(across * along))
         return None

@@ -8,6 +8,7 @@ from refc.codegen.machine import Machine
 from refc.codegen.schedules.body import Body, Element, elements_in, joint_stride, stride
 from refc.codegen.schedules.costs import cycles_of
 from refc.codegen.schedules.dispatch import estimate, size_of
+from refc.codegen.schedules.microkernel import Tile
 from refc.dialects.core.op import Value
 from refc.dialects.linalg.nest import contraction_factors
 from refc.dialects.scalar.expression import TRUE, Index, Scalar, loops_in, nodes, product, terms_of
@@ -75,6 +76,16 @@ class Product:
         reads = [x for x in elements_in(*self.body.roots) if x.pointer is factor.pointer]
         is_alone = reads == [factor] and factor not in nodes([self.left, *self.body.stored])
         return factor if is_plain and is_static and is_alone else None
+
+    def right_stride(self, tile: Tile) -> int | None:
+        """From step to step, if the right factor is a matrix that is not worth packing."""
+        factor, height = self.right, self.height.known
+        is_plain = isinstance(factor, Element) and factor.guard is TRUE and self.weights is None
+        is_used_once = height is not None and height <= tile.rows
+        if not (is_plain and is_used_once and (self.width % tile.columns).known == 0):
+            return None
+        lies_in_rows = len(self.columns) == 1 and stride(factor.args[0], self.columns[0]) == 1
+        return joint_stride(factor.args[0], self.depth) if lies_in_rows else None
 
     def _cycles(self, roots: Sequence[Scalar], loop: Index, more: float = 0) -> float:
         """For one element, when `loop` runs in vectors."""

@@ -6,7 +6,7 @@ them in order while it prefetches for the later ones.
 
 from refc.codegen.schedules import loops
 from refc.codegen.schedules.body import Body, elements_in, stride
-from refc.codegen.schedules.dispatch import Dispatch, points_in, size_of, unravel
+from refc.codegen.schedules.dispatch import SHARED_CYCLES, Dispatch, points_in, size_of, unravel
 from refc.codegen.schedules.loops import LoopSchedule
 from refc.codegen.schedules.vectors import Point, Span
 from refc.dialects.core.types import INDEX
@@ -40,7 +40,9 @@ def emit(dispatch: Dispatch, body: Body, schedule: LoopSchedule) -> None:
     b, column, target = dispatch.b, schedule.vector_loop, body.stores[0].place
     length, sizes = size_of(column), list(map(size_of, body.ordered))
     threads = dispatch.machine.threads
-    owners = dispatch.choices.pick("owners", threads if schedule.cycles > 1 << 15 else 1, (1, threads))
+    owners = dispatch.choices.pick(
+        "owners", threads if schedule.cycles > SHARED_CYCLES else 1, (1, threads)
+    )
     listed = dispatch.scratch(INDEX, _BATCH, "listed")
     moving = [
         place

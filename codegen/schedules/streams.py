@@ -31,10 +31,11 @@ from refc.dialects.scalar.expression import (
     substitute,
 )
 
-_MOST_ROWS = 6  # with more, register tiles repay their packing
+_MOST_ROWS = 2  # with more, the totals are better kept in registers
 _LEAST_BYTES = 1 << 15
 _MOST_TOTALS = 4096
-_MOST_NODES = 160  # in the innermost loop
+_STREAMS = (1, 2, 4, 8)
+_MOST_NODES = 160  # of all streams, for one row
 _PREFETCH_BYTES = 1024
 
 
@@ -71,8 +72,9 @@ class _Streams:
         self.is_fused = dispatch.machine.has_fma
         self.rows = list(combinations(*(range(points_in([x])) for x in streaming.rows)))
         self.depth = product(map(size_of, body.ordered))
-        most = max(1, _MOST_NODES // len(nodes(body.steps)) // len(self.rows))
-        self.streams = dispatch.choices.pick("streams", min(most, 8), (1, 2, 4, 8))
+        room = _MOST_NODES // len(nodes(body.steps))
+        most = max(n for n in _STREAMS if n <= max(room, 1))
+        self.streams = dispatch.choices.pick("streams", most, _STREAMS)
         self.is_long = self.depth.known is None or self.depth.known > 2 * RUN * self.streams
         self.totals, *self.runs = (
             [dispatch.scratch(term.type, len(self.rows) * width, name) for _, term in self.parts]

@@ -102,7 +102,7 @@ class Strips:
         b, tile = self.b, self.tile if ahead else replace(self.tile, prefetches=0)
         left, panels = self._left(point, strip, block), ceil_div(block.columns.size, tile.columns)
         with b.loop("panel", 0, panels) as panel:
-            right = self.right.panel(block, panel, skipped_steps)
+            right = self.right.panel(point, block, panel, skipped_steps)
             if ahead:
                 fetched = ahead[0].arguments(tile, ahead[1] * panels + panel)
             else:
@@ -112,6 +112,7 @@ class Strips:
                 b,
                 **left,
                 b=right,
+                b_step=self.right.own_stride or tile.columns,
                 c=b.offset(self.sums, kept_row * self.sums_row + panel * tile.columns),
                 c_row=self.sums_row,
                 depth=block.depth,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from refc.codegen.choices import Choices
 from refc.codegen.machine import Machine
-from refc.codegen.schedules.dispatch import TASK_CYCLES, estimate, points_in, size_of
+from refc.codegen.schedules.dispatch import SHARED_CYCLES, estimate, points_in, size_of
 from refc.codegen.schedules.microkernel import Tile
 from refc.codegen.schedules.products import Product
 from refc.codegen.weights import Panels
@@ -14,6 +14,7 @@ from refc.dialects.scalar.expression import terms_of
 
 _DEPTH_BYTES = (1024, 1536, 2304)  # of a left factor's row, in one block
 _CYCLES_PER_COLD_BYTE = 0.25
+_LONG_CYCLES = 100_000
 _MOST_BLOCK_ROWS = 1024
 _PARTS = (1, 2, 3, 4, 6, 8, 12, 16, 32)  # into which the rows or the columns may be cut
 _ANY_SIZE = range(1, 4097)
@@ -82,6 +83,7 @@ class Model:
 
     def unit_cycles(self, tile: Tile, rows: int, columns: int, depth: int) -> float:
         left, right, result = self.view.cycles
+        right = 0.1 if self.view.right_stride(tile) else right
         left += 0.05 if rows * depth * self.item <= self.machine.cache_bytes // 4 else 0.2
         step = cycles_per_product(tile, rows, columns, depth) + rows * left + columns * right
         return self.depth * step + rows * (columns * result + 40) + 100
@@ -90,10 +92,13 @@ class Model:
         """Threads finish together only if the units divide among them, and the more the better."""
         units = self.batch * -(-self.height // rows) * -(-self.width // columns)
         unit = self.unit_cycles(tile, rows, columns, depth)
-        if units * unit < 2 * TASK_CYCLES or threads == 1:
+        if units * unit < SHARED_CYCLES or threads == 1:
             return units * unit
         first_block = depth * columns * self.item * _CYCLES_PER_COLD_BYTE  # is not prefetched
-        return (math.ceil(units / threads) + 0.1) * unit + first_block
+        first_block *= not self.view.right_stride(tile)
+        # Over a long dispatch the threads drift apart, and one waits for another's last unit.
+        waiting = unit / 4 if units * unit > _LONG_CYCLES else 0
+        return math.ceil(units / threads) * unit + waiting + first_block
 
     def column_step(self, tile: Tile) -> int:
         """A block has whole panels, or else whole lines."""

@@ -24,6 +24,7 @@ from refc.lowering.rewriting import Inserter
 
 _MOST_NODES = 600  # in one fused nest: compile time grows faster than size
 _MOST_FREE_NODES = 24
+_FEW_POINTS = 1000  # joining so few costs less than a dispatch
 MOST_TENSORS = 48  # that one kernel reads: OpenCL may pass it no more than 63 buffers
 _TYPICAL_SIZE = 1009  # stands for a dynamic size in estimates
 
@@ -75,7 +76,8 @@ class _Fusion:
                 if size <= _MOST_FREE_NODES and all(map(_is_quick, parts)):
                     formula_sizes[op] = size
                 from_memory = sum(owner not in formula_sizes for owner in owners)
-                is_view = from_memory <= 1 and all(map(_only_moves, parts))
+                most_sources = 4 if _points(nest.sizes) <= _FEW_POINTS else 1
+                is_view = from_memory <= most_sources and all(map(_only_moves, parts))
                 if op in formula_sizes or (is_view and not self._masks_a_result(nest, free)):
                     free.add(op)
                     sources[op] = _elements_behind(reads, sources)

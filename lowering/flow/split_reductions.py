@@ -32,7 +32,7 @@ from refc.lowering.rewriting import Inserter, replace
 
 _POINTS_PER_PART = 1 << 17
 _MOST_PARTS = 16
-_FEW_SHARERS = 6  # results that use one element of a matrix, in a thin product
+_FEW_SHARERS = 2  # results that use one element of a matrix, in a thin product
 _FEW_PRODUCTS = 1 << 12  # results of a contraction, which fill too few blocks
 _LONG_ROW = 1 << 13  # of a matrix: each thread can read a good run of it
 
