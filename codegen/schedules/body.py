@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from refc.codegen.schedules.dispatch import Kernel, ravel, size_of
-from refc.dialects.core.op import Value
+from refc.dialects.core.op import Op, Value
 from refc.dialects.core.types import I32, INDEX, element_of
 from refc.dialects.linalg import Nest
 from refc.dialects.linalg.grouping import Output
@@ -92,6 +92,8 @@ class Body:
 
 
 def element_of_buffer(dispatch: Kernel, tensor: Value, index: Sequence[Index]) -> Element:
+    if tensor not in dispatch.pointers and isinstance(tensor.owner, Op):  # in IR written by hand
+        raise tensor.owner.error("gives a tensor that a nest in its executable cannot read")
     skipped = dispatch.row_dims.get(tensor, 0)
     pairs = list(zip(index, sizes_of(tensor), strict=True))[skipped:]
     address = ravel(index[skipped:], sizes_of(tensor)[skipped:])
