@@ -1,7 +1,8 @@
 """The `reference` device: interprets the IR, at whatever level it was compiled from."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import Any
 
 from refc.dialects.core.interpreter import Interpreter, require_within_bounds
 from refc.dialects.core.op import walk
@@ -12,18 +13,32 @@ from refc.dialects.stablehlo.custom_call import ExternalCall
 from refc.dialects.stablehlo.tuples import leaf_types, leaves, nested
 from refc.dialects.text import parse
 from refc.elements import Array
+from refc.errors import ArtifactError
 from refc.host import streams
 from refc.runtime.artifact import Artifact
-from refc.runtime.signatures import Runner
+from refc.runtime.signatures import Runner, TensorSpec
 
 
 def load(artifact: Artifact) -> dict[str, Runner]:
-    module = parse(artifact.blob(artifact.targets["reference"]["ir"]).decode())
+    manifest = artifact.targets["reference"]
+    module = parse(artifact.blob(manifest["ir"]).decode(errors="replace"))
     give_parameters(module, artifact.parameters.weight)
     for op in walk(module):
         if isinstance(op, ExternalCall):
             op.check_can_run()
-    return {function.sym_name: partial(_run, function) for function in entry_points(module)}
+    functions = {function.sym_name: function for function in entry_points(module)}
+    for name, signature in manifest.get("signatures", artifact.functions).items():
+        if name not in functions or not _has_signature(functions[name], signature):
+            raise ArtifactError(f"this artifact is malformed: its IR lacks its @{name[:200]}")
+    return {name: partial(_run, function) for name, function in functions.items()}
+
+
+def _has_signature(function: Func, signature: Mapping[str, Any]) -> bool:
+    return all(
+        [(t.shape, t.element.dtype) for t in leaf_types(types) if isinstance(t, TensorType)]
+        == list(map(TensorSpec.of, signature[side]))
+        for side, types in (("inputs", function.inputs), ("outputs", function.outputs))
+    )
 
 
 def _run(function: Func, arguments: Sequence[Array]) -> list[Array]:
