@@ -9,6 +9,7 @@ import os
 import resource
 import runpy
 import statistics
+import tempfile
 import time
 import timeit
 from concurrent.futures import ProcessPoolExecutor
@@ -19,16 +20,18 @@ from beside_peers import on_refc, on_xla
 from programs import PROGRAMS, instantiate
 
 CALLS = 9
+_ORIGINALS = []  # XLA works on a copy of the arguments, so refc is given one too
 
 
 def prepared(engine, name, workloads):
-    """A function that makes one call. Only the engine holds the arguments."""
+    """A function that makes one call."""
     if workloads:
         makers = {make.__name__: make for make in runpy.run_path(workloads)["WORKLOADS"]}
     function, arguments = makers[name]() if workloads else instantiate(name)
+    _ORIGINALS.append(arguments)
     lowered = jax.jit(function, keep_unused=True).lower(*arguments)
     if engine is on_refc:
-        arguments = list(map(np.asarray, jax.tree.leaves(arguments)))
+        arguments = list(map(np.array, jax.tree.leaves(arguments)))
     return engine(lowered, arguments)
 
 
@@ -73,22 +76,24 @@ def main():
     cores = sorted(os.sched_getaffinity(0))
     half = cores[: len(cores) // 2]
 
-    print("| Program | XLA's peak, MB | refc's peak, MB | CPU when idle ", end="")
+    print("| Program | XLA's peak, MB | refc's, cold | refc's, cached | CPU when idle ", end="")
     print("| Slow-down with 4 threads a core | With half of the cores taken away |")
-    print("| --- " + "| ---: " * 5 + "|")
+    print("| --- " + "| ---: " * 6 + "|")
     for name in options.names:
         program = name, options.workloads
-        xla, ours = (apart(peak_megabytes, engine, *program) for engine in (on_xla, on_refc))
+        engines = on_xla, on_refc, on_refc  # the second time, its kernels are cached
+        peaks = [f"{apart(peak_megabytes, engine, *program):.0f}" for engine in engines]
         slowdowns = (
             apart(seconds_with, threads, used, *program)
             / apart(seconds_with, len(used), used, *program)
             for threads, used in [(4 * len(cores), cores), (len(cores), half)]
         )
-        cells = [f"{xla:.0f}", f"{ours:.0f}", f"{apart(idle_share, *program):.2%}"]
+        cells = [*peaks, f"{apart(idle_share, *program):.2%}"]
         print(
             f"| `{name}` |", *(f"{cell} |" for cell in [*cells, *map("{:.2f}".format, slowdowns)])
         )
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as os.environ["REFC_CACHE_DIR"]:
+        main()

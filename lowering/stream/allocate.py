@@ -14,7 +14,7 @@ from refc.lowering.cleanup import CONTROL_FLOW, host_ops, remove_dead_code
 from refc.lowering.rewriting import Inserter, erase, replace
 from refc.lowering.stream.hoist_sizes import early_ops
 from refc.lowering.stream.packing import Buffer, pack
-from refc.lowering.stream.storage import is_resource, origin, pinned
+from refc.lowering.stream.storage import Origins, is_resource, pinned
 
 _COMMANDS: dict[type[Op], type[Op]] = {
     stream.AsyncDispatch: stream.CmdDispatch,
@@ -41,8 +41,8 @@ def allocate(module: ModuleOp) -> None:
 
 def _use_storage_directly(function: Func) -> None:
     """Every op names storage, so none needs to give or carry resources any more."""
-    ops = walk(function.body)
-    storage = {value: origin(value) for op in ops for value in op.operands if is_resource(value)}
+    ops, origins = walk(function.body), Origins()
+    storage = {value: origins[value] for op in ops for value in op.operands if is_resource(value)}
     for op in ops:
         forwards = op.is_terminator or isinstance(op, scf.While | stream.Await)
         op.operands = [storage.get(v, v) for v in op.operands if not (forwards and v in storage)]

@@ -8,7 +8,7 @@ from refc.dialects.core.op import Value, captures, last_op, ops_of, yielded
 from refc.dialects.func import functions
 from refc.lowering.cleanup import host_ops
 from refc.lowering.rewriting import Inserter, positions_in, replace, users_in
-from refc.lowering.stream.storage import allocation, copying, is_resource, origin, size_of
+from refc.lowering.stream.storage import Origins, allocation, copying, is_resource, origin, size_of
 
 
 def carry_in_place(module: ModuleOp) -> None:
@@ -29,7 +29,8 @@ def _compute_in_place(body: Block, argument: Value, new: Value) -> None:
     positions = positions_in(body)
     start = min(positions[op] for op in users_in(body, alloca.result))
     later = (value for op in ops_of(body)[start:] for value in (*op.operands, *captures(op)))
-    if all(origin(value, body) is not argument for value in later if is_resource(value)):
+    origins = Origins(body)
+    if all(origins[value] is not argument for value in later if is_resource(value)):
         replace(alloca, [argument])
 
 

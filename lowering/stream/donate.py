@@ -9,7 +9,7 @@ from refc.dialects.func import Func, functions
 from refc.dialects.globals import GIVES, given, list_globals, taken
 from refc.dialects.scalar.expression import constant
 from refc.lowering.rewriting import Inserter, erase, positions_in, replace, users_in
-from refc.lowering.stream.storage import allocation, copying, is_resource, origin, size_of
+from refc.lowering.stream.storage import Origins, allocation, copying, is_resource, origin, size_of
 
 
 def donate_globals(module: ModuleOp) -> None:
@@ -64,9 +64,9 @@ def update_in_place(module: ModuleOp) -> None:
 def _compute_in_place(function: Func, homes: dict[WriteBack, Value]) -> None:
     """Computes a new value straight into its global's storage, if that is free by then."""
     body, positions, last_uses = function.body, positions_in(function.body), dict[Value, int]()
-    exported: set[Value] = set()
+    exported, origins = set[Value](), Origins()
     for position, op in enumerate(ops_of(body)):
-        used = [origin(value) for value in (*op.operands, *captures(op)) if is_resource(value)]
+        used = [origins[value] for value in (*op.operands, *captures(op)) if is_resource(value)]
         last_uses.update(dict.fromkeys(used, position))
         if type(op) is stream.Export:
             exported.update(used)

@@ -7,16 +7,16 @@ from refc.dialects import stream
 from refc.dialects.core.op import Value
 from refc.dialects.func import functions
 from refc.lowering.cleanup import host_ops
-from refc.lowering.stream.storage import is_resource, origin
+from refc.lowering.stream.storage import Origins, is_resource
 
 
 def assign_lifetimes(module: ModuleOp) -> None:
     """Marks what the caller gives or gets external, weights constant, and the rest transient."""
     for function in functions(module):
-        ops = host_ops(function.body)
-        exported = {origin(op.source) for op in ops if isinstance(op, stream.Export)}
+        ops, origins = host_ops(function.body), Origins()
+        exported = {origins[op.source] for op in ops if isinstance(op, stream.Export)}
         values = [v for op in ops for v in (*op.results, *(a for b in op.blocks for a in b.args))]
-        lifetimes = {v: _lifetime(origin(v), exported) for v in values if is_resource(v)}
+        lifetimes = {v: _lifetime(origins[v], exported) for v in values if is_resource(v)}
         for value, lifetime in lifetimes.items():
             Rewriter.replace_value_with_new_type(value, lifetime)
 

@@ -29,9 +29,24 @@ def previous(value: Value) -> Value | None:
 
 def origin(value: Value, within: Block | None = None) -> Value:
     """The first value in the same storage, or else the first that is not from before `within`."""
-    while value.owner is not within and (earlier := previous(value)) is not None:
-        value = earlier
-    return value
+    return Origins(within)[value]
+
+
+class Origins(dict[Value, Value]):
+    """The `origin` of each value asked for, with no chain walked twice. The IR must not change."""
+
+    def __init__(self, within: Block | None = None) -> None:
+        self._within = within
+
+    def __missing__(self, value: Value) -> Value:
+        chain = [value]
+        while value not in self and value.owner is not self._within:
+            if (earlier := previous(value)) is None:
+                break
+            chain.append(value := earlier)
+        first = self.get(value, value)
+        self.update(dict.fromkeys(chain, first))
+        return first
 
 
 def size_of(value: Value) -> Value:
