@@ -1,9 +1,13 @@
 """Packs buffers into one arena, so that those never live together can share bytes."""
 
+import math
+from bisect import bisect
+from collections import defaultdict
 from collections.abc import Sequence
+from heapq import heappop, heappush
 from typing import NamedTuple
 
-from refc.dialects.scalar.expression import Index, ceil_div, constant, maximum
+from refc.dialects.scalar.expression import ZERO, Index, ceil_div, constant, maximum
 
 ALIGNMENT = 64
 
@@ -14,39 +18,56 @@ class Buffer(NamedTuple):
     last: int
 
 
+class _Gaps:
+    """The free ranges of an arena, in order. The last has no end."""
+
+    def __init__(self) -> None:
+        self._gaps: list[tuple[int, float]] = [(0, math.inf)]
+
+    def take(self, size: int) -> int:
+        """From the lowest that fits."""
+        n = next(n for n, (start, end) in enumerate(self._gaps) if start + size <= end)
+        start, end = self._gaps[n]
+        self._gaps[n : n + 1] = [(start + size, end)] if start + size < end else []
+        return start
+
+    def give_back(self, start: int, end: float) -> None:
+        n = bisect(self._gaps, (start, end))
+        if self._gaps[n][0] == end:
+            _, end = self._gaps.pop(n)
+        if n and self._gaps[n - 1][1] == start:
+            start, _ = self._gaps.pop(n := n - 1)
+        self._gaps.insert(n, (start, end))
+
+
 def pack(buffers: Sequence[Buffer]) -> tuple[list[Index], Index]:
     """The offset of each buffer, and the arena's size. Those of dynamic size come last."""
-    offsets: dict[int, Index] = {}
+    offsets = [ZERO] * len(buffers)
     order = sorted(range(len(buffers)), key=lambda n: buffers[n].first)
 
     # A static buffer takes the lowest gap that fits among those that are live.
-    live: list[tuple[int, int, int]] = []  # start, end, last step
-    static_end = 0
+    gaps, static_end = _Gaps(), 0
+    live: list[tuple[int, int, int]] = []  # a heap: last step, start, end
     for n in order:
         size, first, last = buffers[n]
-        if size.known is not None:
-            needed, start = -(-size.known // ALIGNMENT) * ALIGNMENT, 0
-            live = sorted(span for span in live if span[2] >= first)
-            for taken_start, taken_end, _ in live:
-                if start + needed <= taken_start:
-                    break
-                start = max(start, taken_end)
-            live.append((start, start + needed, last))
+        if size.known is not None and size.known > 0:
+            while live and live[0][0] < first:
+                gaps.give_back(*heappop(live)[1:])
+            needed = -(-size.known // ALIGNMENT) * ALIGNMENT
+            start = gaps.take(needed)
+            heappush(live, (last, start, start + needed))
             offsets[n], static_end = constant(start), max(static_end, start + needed)
 
     # A dynamic buffer takes over from a dead one whose size is the same value.
-    slots: dict[Index, Buffer] = {}
+    holders: dict[Index, list[tuple[int, int]]] = defaultdict(list)  # heaps: last step, buffer
     end = constant(static_end)
     for n in order:
-        buffer = buffers[n]
-        if buffer.size.known is None:
-            free = (
-                at
-                for at, old in slots.items()
-                if old.size is buffer.size and old.last < buffer.first
-            )
-            offsets[n] = next(free, end)
-            if offsets[n] is end:
-                end += ceil_div(maximum(buffer.size, 0), ALIGNMENT) * ALIGNMENT
-            slots[offsets[n]] = buffer
-    return [offsets[n] for n in range(len(buffers))], end
+        size, first, last = buffers[n]
+        if size.known is None:
+            if holders[size] and holders[size][0][0] < first:
+                offsets[n] = offsets[heappop(holders[size])[1]]
+            else:
+                offsets[n] = end
+                end += ceil_div(maximum(size, 0), ALIGNMENT) * ALIGNMENT
+            heappush(holders[size], (last, n))
+    return offsets, end
