@@ -50,6 +50,8 @@ class Encoder:
         exports = [
             op for value in yielded(function.body) if isinstance(op := value.owner, stream.Export)
         ]
+        is_unshared = len({op.source for op in exports}) == len(exports)
+        function.require(is_unshared, "each result has storage of its own")
         return self._finished(list(self._inputs.values()), exports)
 
     def _finished(

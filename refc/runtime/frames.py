@@ -207,16 +207,12 @@ class Frame(ABC):
 
     def _donated_memory(self, number: int) -> Memory | None:
         request = self._plan["requests"][number]
-        if (donor := self._donors.get(request.get("donor"))) is None:
+        donor, size = self._donors.get(request.get("donor")), self._registers[request["size"]]
+        if donor is None or not can_hold(donor, self._shape(*self._outputs[number]), size):
             return None
-        if not can_hold(
-            donor, self._shape(*self._outputs[number]), self._registers[request["size"]]
-        ):
-            return None
-        self._taken[number] = (
-            donor if isinstance(donor, DeviceArray) else DeviceArray.on_host(donor)
-        )
-        return self._taken[number].memory
+        result = donor if isinstance(donor, DeviceArray) else DeviceArray.on_host(donor)
+        self._taken[number] = result
+        return result.memory
 
     def _result_memory(self, request: int, device: Device | None, size: int) -> Memory:
         """Reuses what the caller has dropped, so that recordings stay valid."""

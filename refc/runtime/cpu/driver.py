@@ -97,7 +97,11 @@ class _Function:
             prologue.find(place["address"], place["sizes"])
         for position, place in enumerate(self.plan["outputs"]):
             request = self._requests[place["request"]]
-            if place["sizes"] or "donor" in request or "is_served" not in request:
+            shape, dtype = self.outputs[position]
+            # Even with a static shape, the size may be computed, and checked only later.
+            size = math.prod(n or 0 for n in shape) * dtype.itemsize
+            is_known = 0 < size == registers[request["size"]]
+            if not is_known or "donor" in request or "is_served" not in request:
                 self.asked_for[place["request"]] = position
             else:
                 prologue.select(len(self.plan["inputs"]) + position)

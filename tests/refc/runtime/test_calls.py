@@ -1,5 +1,6 @@
 """What a loaded module promises about arguments, results, threads and processes."""
 
+import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -48,6 +49,25 @@ def test_any_layout_of_an_argument_works(target):
     read_only = np.broadcast_to(X[0], X.shape)
     for x in (X[::-2], np.asfortranarray(X), read_only, unaligned(X), X.astype(">f4")):
         np.testing.assert_array_equal(main(x), [2 * x, x])
+
+
+def test_native_code_refuses_what_python_would():
+    main = compiled(DOUBLE.replace("?", "5"))
+    for x in (X, pickle.loads(pickle.dumps(X)), X.view(np.recarray), X.view("f4,")["f0"]):
+        assert_close(main(x), [2 * X, X])
+    for x in (X.view(np.int32), X[:4], X[:, :8].copy(), X[None], X.ravel(), None, b"", 1.0):
+        with pytest.raises(refc.ArgumentError, match="argument 0 of @main must be 5x9xf32"):
+            main(x)
+
+
+@pytest.mark.parametrize("rows", ["?", "70000"])
+def test_a_steady_loop_reuses_large_results(rows):
+    main, x = compiled(DOUBLE.replace("?", rows)), np.ones((70000, 9), np.float32)
+    addresses = set()
+    for _ in range(6):
+        y, _ = main(x)
+        addresses.add(y.ctypes.data)
+    assert [address % (2 << 20) for address in addresses] == [0, 0]
 
 
 @pytest.mark.parametrize("target", TARGETS)
