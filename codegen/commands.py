@@ -129,7 +129,10 @@ class Encoder:
             case arith.Arithmetic():
                 return self._arithmetic(op)
             case tensor.Dim():
-                d = expression_of(op.index).known or 0
+                d = expression_of(op.index).known
+                rank = type_of(op.source).rank if op.source in self._inputs else 0
+                if d is None or not 0 <= d < rank:
+                    raise op.error("at this level must name a dimension of an argument")
                 size = type_of(op.source).shape[d]
                 return (
                     dict[int, int](self._inputs[op.source]["sizes"])[d]
