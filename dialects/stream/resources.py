@@ -43,7 +43,7 @@ class Source(Op):
 
 
 class Import(Source):
-    """The bytes of an argument. They belong to the caller, and are never written."""
+    """The bytes of an argument. They belong to the caller, and no op writes them through this."""
 
     name = "stream.tensor.import"
     tensor = Operand()

@@ -44,12 +44,12 @@ def test_calls_from_eight_threads_are_right_and_leave_no_memory_behind():
     try:
         held = []
         for _ in range(2):  # on one thread, since the number of frames depends on luck
-            assert ENDURANCE["wrong_results"](module, 1, 1200) == 0
+            assert ENDURANCE["wrong_results"](module, 1, 3000) == 0
             gc.collect()
             held.append(len(tracemalloc.take_snapshot().traces))
     finally:
         tracemalloc.stop()
-    assert held[1] - held[0] < 100
+    assert held[1] - held[0] < 500  # a leak gives 1000 or more; Python's bounded caches, 200
 
 
 @needs_posix
