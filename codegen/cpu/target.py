@@ -9,7 +9,6 @@ from xdsl.dialects.builtin import ModuleOp
 from refc.codegen import math
 from refc.codegen.builder import KernelModule
 from refc.codegen.cpu import baseline, building, processors
-from refc.codegen.cpu.choice import chosen
 from refc.codegen.cpu.emitter import kernel_source
 from refc.codegen.cpu.processors import Processor
 from refc.codegen.kernels import build_kernels
@@ -31,8 +30,7 @@ def machine_for(processor: Processor) -> Machine:
 
 
 class CpuProgram:
-    def __init__(self, module: ModuleOp, processor: Processor | str | None) -> None:
-        processor = processor if isinstance(processor, Processor) else chosen(cpu=processor)
+    def __init__(self, module: ModuleOp, processor: Processor) -> None:
         self._module, self._processor = module, processor
         machine = machine_for(processor)
         constants, self._packed = constant_arguments(module), dict[Argument, Panels]()

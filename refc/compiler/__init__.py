@@ -10,6 +10,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from refc.compiler import manifest
+from refc.compiler.library import build_library
 from refc.compiler.steps import Steps, spell
 from refc.compiler.targets import build, build_reference, program_for
 from refc.dialects.core.collector import collecting_seldom
@@ -153,6 +154,9 @@ def _artifact(module: ModuleOp, targets: Sequence[str], flags: Namespace, steps:
         with steps.step(f"{target} code"):
             program = program_for(target, compiled, module, flags)
             parts[target] = build(program, module, writer, steps.progress)
+    if flags.static_library and "cpu" in targets:
+        with steps.step("static library"):
+            build_library(module, flags, steps.progress)
     return writer.finish(manifest.signatures(module), {x: parts[x] | names for x in targets})
 
 

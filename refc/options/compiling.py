@@ -102,6 +102,12 @@ def add_product_flags(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="also write the cpu target as an object file for a C program, and a header beside it",
     )
+    flag(
+        "--parameters",
+        action="append",
+        metavar="[SCOPE=]FILE",
+        help="a safetensors file of named parameters, for the static library to hold",
+    )
 
 
 def extra_args_parser() -> Parser:

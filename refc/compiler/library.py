@@ -1,0 +1,29 @@
+"""`--static-library`."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from xdsl.dialects.builtin import ModuleOp
+
+from refc.codegen.cpu.choice import chosen
+from refc.codegen.cpu.target import CpuProgram
+from refc.compiler import manifest
+from refc.compiler.targets import build
+from refc.errors import ArgumentError, CompileError
+from refc.progress import Progress
+from refc.runtime.artifact import Artifact, ArtifactWriter
+from refc.runtime.library import write_library
+from refc.runtime.parameters import from_flags
+
+
+def build_library(module: ModuleOp, flags: Namespace, progress: Progress) -> None:
+    """From stream IR, by way of an artifact whose code is left as bitcode to be linked."""
+    processor = chosen(flags.target_triple, flags.target_cpu, flags.target_cpu_features)
+    program, writer = CpuProgram(module, processor._replace(output="bitcode")), ArtifactWriter()
+    parts = {"cpu": build(program, module, writer, progress)}
+    contents = writer.finish(manifest.signatures(module), parts)
+    try:
+        artifact = Artifact(contents, from_flags(flags.parameters or []))
+        write_library(artifact, processor, Path(flags.static_library))
+    except ArgumentError as error:  # about a parameter
+        raise CompileError(error.message, error.location) from None

@@ -1,0 +1,71 @@
+"""Libraries for other processors run under QEMU. Those for other systems are inspected."""
+
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from tests.refc.runtime.library.calling import Caller, output_of, tool, write_library
+from tests.support import assert_close, exported, random_array
+
+
+def network(x, w):
+    """A contraction, reductions, math functions, narrow types, a gather and a sort."""
+    hidden = jnp.tanh(x @ w).astype(jnp.bfloat16).astype(jnp.float32)
+    waves = jnp.sin(9 * x) + jnp.log1p(x * x) + jnp.floor(3 * x)
+    return jax.nn.softmax(hidden), jnp.sort(waves)[:, ::3], w[jnp.argmax(x, 1)]
+
+
+@pytest.mark.parametrize(
+    ("triple", "compiler", "emulator"),
+    [
+        ("aarch64-linux-gnu", "aarch64-linux-gnu-gcc", "qemu-aarch64 -cpu cortex-a53"),
+        ("x86_64-linux-gnu", "x86_64-linux-gnu-gcc", "qemu-x86_64 -cpu qemu64"),
+    ],
+)
+def test_baseline_code_runs_on_a_baseline_processor(tmp_path, triple, compiler, emulator):
+    caller = Caller(
+        exported(network, "batch, 19", "19, 37"),
+        tmp_path,
+        f"--target-triple={triple}",
+        "--target-cpu=generic",
+        compiler=[compiler, "-static"],
+        emulator=emulator.split(),
+    )
+    random = np.random.default_rng(0)
+    # Eighths multiply and add exactly, so rounding to bf16 cannot tell orders of summing apart.
+    w = random_array(random, (19, 37), np.int8) / np.float32(8)
+    inputs = [random_array(random, (batch, 19), np.int8) / np.float32(8) for batch in (1, 7, 900)]
+    _, *answers = caller.run([("main", x, w) for x in inputs], threads=2)
+    for answer, x in zip(answers, inputs, strict=True):
+        assert_close(answer, caller.reference.main.results(x, w))
+
+
+ROUNDING = """
+func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> {
+  %y = stablehlo.exponential %x : tensor<?xf32>
+  %z = stablehlo.floor %y : tensor<?xf32>
+  return %z : tensor<?xf32>
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("triple", "format"),
+    [
+        ("x86_64-pc-windows-msvc", "COFF-x86-64"),
+        ("aarch64-pc-windows-msvc", "COFF-ARM64"),
+        ("x86_64-apple-darwin", "Mach-O 64-bit x86-64"),
+        ("arm64-apple-darwin21.5.0", "Mach-O arm64"),
+    ],
+)
+def test_objects_have_their_systems_format_and_need_nothing(tmp_path, triple, format):
+    path = tmp_path / "model.o"
+    write_library(ROUNDING, path, f"--target-triple={triple}")
+    assert f"Format: {format}\n" in output_of(tool("llvm-readobj"), path).decode()
+    symbols = output_of(tool("llvm-nm"), "--extern-only", path).decode()
+    kinds = {name: kind for kind, name in re.findall(r"(\S) (\S+)$", symbols, re.M)}
+    assert list(kinds) == [f"{'_' * ('apple' in triple)}model_{x}" for x in ("code", "program")]
+    assert "U" not in kinds.values()
