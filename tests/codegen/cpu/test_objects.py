@@ -6,7 +6,7 @@ from llvmlite import binding as llvm
 from refc.codegen.cpu import objects
 from refc.codegen.cpu.processors import Processor, host_instruction_sets
 from refc.runtime.cpu.native import NativeCode
-from tests.refc.runtime.library.calling import output_of, tool
+from tests.codegen.cpu.object_files import read_object
 
 LARGE_FRAME = """
 define i64 @answer() nounwind {
@@ -29,11 +29,9 @@ def large_frame_for(processor):
 @pytest.mark.parametrize("output", ["loadable", "linkable"])
 @pytest.mark.parametrize("system", ["linux", "macos", "windows"])
 @pytest.mark.parametrize("name", ["sse2", "neon"])
-def test_large_frames_and_floats_need_no_library(tmp_path, name, system, output):
-    (path := tmp_path / "frame.o").write_bytes(
-        large_frame_for(Processor(name, system, True, output))
-    )
-    assert output_of(tool("llvm-nm"), "--undefined-only", path) == b""
+def test_large_frames_and_floats_need_no_library(name, system, output):
+    found = read_object(large_frame_for(Processor(name, system, output=output)))
+    assert (found.defined, found.undefined) == (["_" * (system == "macos") + "answer"], [])
 
 
 @pytest.mark.skipif("sse2" not in host_instruction_sets(), reason="runs x86-64 code")

@@ -1,5 +1,3 @@
-import struct
-
 import numpy as np
 import pytest
 
@@ -7,6 +5,7 @@ import refc
 from refc.codegen.cpu import processors
 from refc.codegen.cpu.toolchain import Toolchain
 from refc.runtime.artifact import Artifact
+from tests.codegen.cpu.object_files import read_object
 from tests.programs import arguments_of, attention
 from tests.support import lowered, run
 
@@ -18,18 +17,6 @@ func.func @main(%x: tensor<3xf32>) -> tensor<3xf32> {
 """
 
 
-def undefined_symbols(elf):
-    [start], [count] = struct.unpack_from("<Q", elf, 0x28), struct.unpack_from("<H", elf, 0x3C)
-    sections = list(struct.iter_unpack("<IIQQQQIIQQ", elf[start : start + 64 * count]))
-    _, _, _, _, offset, size, names, *_ = next(section for section in sections if section[1] == 2)
-    symbols = struct.iter_unpack("<IBBHQQ", elf[offset : offset + size])
-    strings = elf[sections[names][4] :]
-    return [
-        strings[name:].partition(b"\0")[0] for name, _, _, home, *_ in symbols if name and not home
-    ]
-
-
-@pytest.mark.skipif(processors.host_platform().system != "linux", reason="reads ELF")
 @pytest.mark.parametrize("name", ["avx512", "avx2", "neon"])
 def test_every_instruction_set_gives_freestanding_code(name):
     text = lowered(attention, *arguments_of(attention))
@@ -37,7 +24,7 @@ def test_every_instruction_set_gives_freestanding_code(name):
     artifact = Artifact(contents)
     manifest = artifact.targets["cpu"]
     for blob in (manifest["replay"], *manifest["objects"]):
-        assert undefined_symbols(artifact.blob(blob)) == []
+        assert read_object(artifact.blob(blob)).undefined == []
     if name not in processors.host_instruction_sets():
         with pytest.raises(refc.ArtifactError, match=f"{name} code"):
             refc.load(contents)

@@ -1,13 +1,12 @@
 """Libraries for other processors run under QEMU. Those for other systems are inspected."""
 
-import re
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from tests.refc.runtime.library.calling import Caller, output_of, tool, write_library
+from tests.codegen.cpu.object_files import read_object
+from tests.refc.runtime.library.calling import Caller, write_library
 from tests.support import assert_close, exported, random_array
 
 
@@ -34,6 +33,7 @@ def test_baseline_code_runs_on_a_baseline_processor(tmp_path, triple, compiler, 
         compiler=[compiler, "-static"],
         emulator=emulator.split(),
     )
+    assert read_object((tmp_path / "model.o").read_bytes()).undefined == []
     random = np.random.default_rng(0)
     # Eighths multiply and add exactly, so rounding to bf16 cannot tell orders of summing apart.
     w = random_array(random, (19, 37), np.int8) / np.float32(8)
@@ -55,17 +55,14 @@ func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> {
 @pytest.mark.parametrize(
     ("triple", "format"),
     [
-        ("x86_64-pc-windows-msvc", "COFF-x86-64"),
-        ("aarch64-pc-windows-msvc", "COFF-ARM64"),
-        ("x86_64-apple-darwin", "Mach-O 64-bit x86-64"),
-        ("arm64-apple-darwin21.5.0", "Mach-O arm64"),
+        ("x86_64-pc-windows-msvc", "COFF x86-64"),
+        ("aarch64-pc-windows-msvc", "COFF AArch64"),
+        ("x86_64-apple-darwin", "Mach-O x86-64"),
+        ("arm64-apple-darwin21.5.0", "Mach-O AArch64"),
     ],
 )
 def test_objects_have_their_systems_format_and_need_nothing(tmp_path, triple, format):
     path = tmp_path / "model.o"
     write_library(ROUNDING, path, f"--target-triple={triple}")
-    assert f"Format: {format}\n" in output_of(tool("llvm-readobj"), path).decode()
-    symbols = output_of(tool("llvm-nm"), "--extern-only", path).decode()
-    kinds = {name: kind for kind, name in re.findall(r"(\S) (\S+)$", symbols, re.M)}
-    assert list(kinds) == [f"{'_' * ('apple' in triple)}model_{x}" for x in ("code", "program")]
-    assert "U" not in kinds.values()
+    symbols = [f"{'_' * ('apple' in triple)}model_{name}" for name in ("code", "program")]
+    assert read_object(path.read_bytes()) == (format, symbols, [])
