@@ -1,5 +1,6 @@
 """Compiles a module of stream IR for the CPU."""
 
+import re
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -53,11 +54,14 @@ class CpuProgram:
     def listings(self) -> dict[str, bytes]:
         """A file for each kernel, for a person to read."""
         note = "refc.codegen.cpu.language defines its words"
-        places = {name: self.kernels.functions[name].where for name in self.sources}
         return {
-            f"{name}.py": f"# {name}, from {places[name]!a}. {note}.\n\n{source}".encode()
+            f"{name}.py": f"# {name}, from {self._place(name)}. {note}.\n\n{source}".encode()
             for name, source in self.sources.items()
         }
+
+    def _place(self, name: str) -> str:
+        """Escaped, and never what Python would take for the file's encoding."""
+        return re.sub("coding(?=[:=])", r"codin\\x67", ascii(self.kernels.functions[name].where))
 
     def build(self, add_blob: Callable[[bytes], int], track: building.Track) -> dict[str, Any]:
         """The target's part of the manifest. `track` shows progress through the kernels."""

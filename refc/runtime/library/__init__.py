@@ -21,7 +21,7 @@ def write_library(artifact: Artifact, processor: Processor, path: Path) -> None:
     """`artifact` holds bitcode for the processor. The header goes beside `path`."""
     if not path.name or path.suffix.lower() == ".h":
         raise CompileError(f"a static library needs a name such as model.o, not '{path}'")
-    _require_self_sufficient(artifact)
+    _require_fit_for_c(artifact)
     prefix, target = prefix_for(path.stem), f"{processor.instruction_set} on {processor.triple}"
     code = _object_file(artifact, processor._replace(output="linkable"), prefix)
     try:
@@ -32,10 +32,13 @@ def write_library(artifact: Artifact, processor: Processor, path: Path) -> None:
         raise CompileError(f"cannot write {error.filename}: {error.strerror}") from None
 
 
-def _require_self_sufficient(artifact: Artifact) -> None:
+def _require_fit_for_c(artifact: Artifact) -> None:
     manifest = artifact.targets["cpu"]
     if len(devices := manifest["devices"]) > 1:
         raise CompileError(f"a static library runs on one device, not on {', '.join(devices)}")
+    for name in (*manifest["functions"], *manifest["globals"]):
+        if "\0" in name:
+            raise CompileError(f"C cannot spell the name {name!a}, which holds a NUL")
     for name, plan in manifest["functions"].items():
         for request in plan["requests"]:
             if request["kind"] == "call":

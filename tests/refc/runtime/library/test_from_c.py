@@ -184,6 +184,11 @@ def test_a_host_call_is_refused_with_its_location(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_name_that_c_would_cut_short_is_refused(tmp_path):
+    with pytest.raises(refc.CompileError, match="holds a NUL"):
+        write_library(r'func.func @"a\00b"() { return }', tmp_path / "model.o")
+
+
 @pytest.mark.parametrize(("name", "cause"), [("a.h", "needs a name"), ("no/a.o", "cannot write")])
 def test_a_path_that_will_not_do_is_refused(tmp_path, name, cause):
     with pytest.raises(refc.CompileError, match=cause):
