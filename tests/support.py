@@ -70,6 +70,11 @@ def op_names(root):
     return [op.name for op in walk(root)]
 
 
+def dispatches_in(text):
+    """How many, for the CPU."""
+    return op_names(after(text, "deduplicate-executables")).count("flow.dispatch")
+
+
 def interpret(module, *arguments):
     [main] = [function for function in entry_points(module) if function.sym_name == "main"]
     return Interpreter().run(main.body, arguments)

@@ -4,7 +4,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
 
 from refc.dialects import flow, linalg
-from refc.dialects.core.op import Op, ops_of
+from refc.dialects.core.op import Op, captures, ops_of
 from refc.dialects.func import functions
 from refc.dialects.linalg.attention import as_attention
 from refc.dialects.scalar.expression import Apply, Loop, nodes
@@ -37,19 +37,24 @@ def _is_contraction(op: Operation) -> bool:
 
 def _chain_from(first: Op, block: Block, positions: dict[Operation, int]) -> list[Op]:
     """Its users, and theirs, in order: up to the next contraction, and then that one's epilogue."""
-    chain, waiting, found = [first], set[Operation](), list[Op]()
-    while len(chain) < _MOST_OPS:
-        waiting.update(user for result in chain[-1].results for user in users_in(block, result))
+    before, after, found = [first], list[Op](), list[Op]()
+    op: Operation | None = first
+    waiting = set[Operation]()
+    while op and len(before + after) < _MOST_OPS:
+        waiting.update(user for result in op.results for user in users_in(block, result))
         op = min(waiting, key=lambda user: positions.get(user, -1), default=None)
-        if not (isinstance(op, linalg.Generic) or type(op) is flow.Reshape):
+        if not (isinstance(op, linalg.Generic) or (type(op) is flow.Reshape and not after)):
             break
         assert isinstance(op, Op)
         waiting.remove(op)
-        chain.append(op)
-        if found or _is_contraction(op):
-            if not (isinstance(op, linalg.Generic) and _is_worth_fusing(chain)):
-                break
-            found = [*chain]
+        follows = any(value.owner in after for value in (*op.operands, *captures(op)))
+        if not follows and not _is_contraction(op):
+            before.append(op)  # such as a sum that divides only the second product
+            continue
+        after.append(op)
+        if not _is_worth_fusing(before + after):
+            break
+        found = before + after
     return found
 
 

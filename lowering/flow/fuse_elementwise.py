@@ -66,6 +66,7 @@ class _Fusion:
         """Maps as cheap to compute again as to read: views, and small formulas of little data."""
         free, formula_sizes = set[Op](), dict[object, int]()
         sources: dict[object, int] = {}  # of each view: the elements in memory that it shows
+        epilogues = self._epilogues()  # where a mask or a new order costs nothing
         for op, nest in self.nests.items():
             if nest.is_map:
                 parts = nodes(nest.values)
@@ -78,23 +79,29 @@ class _Fusion:
                 from_memory = sum(owner not in formula_sizes for owner in owners)
                 most_sources = 4 if _points(nest.sizes) <= _FEW_POINTS else 1
                 is_view = from_memory <= most_sources and all(map(_only_moves, parts))
-                if op in formula_sizes or (is_view and not self._masks_a_result(nest, free)):
+                if op in formula_sizes or (
+                    is_view and (op not in epilogues or _only_converts(nest))
+                ):
                     free.add(op)
                     sources[op] = _elements_behind(reads, sources)
                 elif _is_outer_product(parts, _elements_behind(reads, sources), nest):
                     free.add(op)
         return free
 
-    def _masks_a_result(self, nest: Nest, free: set[Op]) -> bool:
-        """A select that is the only reader of a computed tensor runs best where that is made."""
-        is_select = isinstance(nest.values[0], Apply) and nest.values[0].primitive == "select"
-        return is_select and any(
-            node.args == nest.loops
-            and node.tensor.has_one_use()
-            and node.tensor.owner in self.nests
-            and node.tensor.owner not in free
-            for node in reads_in(*nest.values)
-        )
+    def _epilogues(self) -> set[Op]:
+        """Contractions, and maps that are the only reader of one of these, row by row."""
+        found = set[Op]()
+        for op, nest in self.nests.items():
+            follows = nest.is_map and any(
+                node.tensor.owner in found
+                and node.tensor.has_one_use()
+                and Counter(node.args) == Counter(nest.loops)
+                and node.args[-1:] == nest.loops[-1:]
+                for node in reads_in(*nest.values)
+            )
+            if follows or nest.factors():
+                found.add(op)
+        return found
 
     def _plan(self, op: Op, is_free: bool) -> None:
         """Decides on `op`, whose readers are all decided, and notes where it reads in turn."""
@@ -188,6 +195,10 @@ def _is_outer_product(parts: list[Scalar], elements: int, nest: Nest) -> bool:
     """A step or two of arithmetic between tensors that are far smaller than the result."""
     steps = [node for node in parts if isinstance(node, Apply)]
     return len(steps) <= 2 and all(map(_is_quick, steps)) and 16 * elements <= _points(nest.sizes)
+
+
+def _only_converts(nest: Nest) -> bool:
+    return isinstance(value := nest.values[0], Apply) and value.primitive != "select"
 
 
 def _only_moves(node: Scalar) -> bool:
