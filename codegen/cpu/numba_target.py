@@ -7,7 +7,7 @@ takes several times as long as compiling a kernel.
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import cache, cached_property, lru_cache
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from llvmlite import ir
@@ -55,6 +55,8 @@ def _word_for(function: Any) -> Word:
 
 class _Typing(typing.BaseContext):  # type: ignore[misc]
     def resolve_value_type(self, value: Any) -> Any:
+        if isinstance(value, ModuleType):
+            return types.Module(value)
         return _word_for(value) if callable(value) else super().resolve_value_type(value)
 
     def resolve_function_type(self, function: Any, operands: Any, keywords: Any) -> Any:
