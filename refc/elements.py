@@ -1,9 +1,10 @@
 """MLIR's names for NumPy's dtypes. A leaf that the compiler and the runtime share."""
 
+from collections.abc import Iterator, Mapping
 from functools import cache
+from importlib import import_module
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,16 +16,59 @@ _SMALL_FLOATS = [
 ]
 
 # A type of fewer than 8 bits takes the low bits of a byte, and the others are 0.
-DTYPES: dict[str, np.dtype[Any]] = {
-    "i1": np.dtype(np.bool_),
-    **{f"i{bits}": np.dtype(f"int{bits}") for bits in (2, 4, 8, 16, 32, 64)},
-    **{f"ui{bits}": np.dtype(f"uint{bits}") for bits in (2, 4, 8, 16, 32, 64)},
-    **{name: np.dtype(f"float{name[1]}_{name[2:].lower()}") for name in _SMALL_FLOATS},
-    "bf16": np.dtype(ml_dtypes.bfloat16),
-    **{f"f{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
-    **{f"complex<f{bits}>": np.dtype(f"complex{2 * bits}") for bits in (32, 64)},
+_NUMPY_NAMES = {
+    "i1": "bool",
+    **{f"i{bits}": f"int{bits}" for bits in (2, 4, 8, 16, 32, 64)},
+    **{f"ui{bits}": f"uint{bits}" for bits in (2, 4, 8, 16, 32, 64)},
+    **{name: f"float{name[1]}_{name[2:].lower()}" for name in _SMALL_FLOATS},
+    "bf16": "bfloat16",
+    **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{f"complex<f{bits}>": f"complex{2 * bits}" for bits in (32, 64)},
 }
-NAMES = {dtype: name for name, dtype in DTYPES.items()}
+_MLIR_NAMES = {numpys: mlirs for mlirs, numpys in _NUMPY_NAMES.items()}
+
+
+def _ml_dtypes() -> Any:
+    """Its import takes longer than loading an artifact, and most programs need none of it."""
+    return import_module("ml_dtypes")
+
+
+@cache
+def _dtype_named(name: str) -> np.dtype[Any]:
+    home = np if hasattr(np, _NUMPY_NAMES[name]) else _ml_dtypes()
+    return np.dtype(getattr(home, _NUMPY_NAMES[name]))
+
+
+@cache
+def _name_of(dtype: np.dtype[Any]) -> str:
+    if _dtype_named(name := _MLIR_NAMES[dtype.name]) != dtype:  # its bytes are swapped
+        raise KeyError(dtype)
+    return name
+
+
+class _Dtypes(Mapping[str, np.dtype[Any]]):
+    def __getitem__(self, name: str) -> np.dtype[Any]:
+        return _dtype_named(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_NUMPY_NAMES)
+
+    def __len__(self) -> int:
+        return len(_NUMPY_NAMES)
+
+
+class _Names(Mapping[np.dtype[Any], str]):
+    def __getitem__(self, dtype: np.dtype[Any]) -> str:
+        return _name_of(dtype)
+
+    def __iter__(self) -> Iterator[np.dtype[Any]]:
+        return iter(DTYPES.values())
+
+    def __len__(self) -> int:
+        return len(DTYPES)
+
+
+DTYPES, NAMES = _Dtypes(), _Names()
 
 
 def kind_of(dtype: np.dtype[Any]) -> str:
@@ -35,7 +79,8 @@ def kind_of(dtype: np.dtype[Any]) -> str:
 
 def info_of(dtype: np.dtype[Any]) -> Any:
     """`finfo` or `iinfo`, for the types of ml_dtypes too."""
-    return (ml_dtypes.finfo if kind_of(dtype) == "f" else ml_dtypes.iinfo)(dtype)
+    home = np if issubclass(dtype.type, np.number) else _ml_dtypes()
+    return (home.finfo if kind_of(dtype) == "f" else home.iinfo)(dtype)
 
 
 @cache

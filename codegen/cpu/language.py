@@ -36,7 +36,7 @@ from refc.dialects.core.types import BOOL, ELEMENTS, INDEX, ElementType
 from refc.dialects.scalar.primitives import COMPARISONS
 
 VOCABULARY: dict[str, Any] = {}
-REAL_ELEMENTS = [element for element in ELEMENTS.values() if not element.is_complex]
+REAL_ELEMENTS = [element for name, element in ELEMENTS.items() if "complex" not in name]
 _I32, _I64 = cgutils.int32_t, ir.IntType(64)
 
 

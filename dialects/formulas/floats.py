@@ -7,10 +7,9 @@ from fractions import Fraction
 from functools import wraps
 from typing import Any, NamedTuple
 
-import ml_dtypes
-
 from refc.dialects.core.types import BOOL, F32, ElementType, complex_type, integer_type
 from refc.dialects.scalar.expression import Operand, Scalar, apply, constant, fma, select
+from refc.elements import info_of
 
 Exact = Fraction | Decimal | float
 Formula = Callable[..., Scalar]
@@ -19,7 +18,8 @@ Formula = Callable[..., Scalar]
 def _inverse_series(n: int, alternating: bool, bits: int = 1400) -> Fraction:
     """atan(1/n) or atanh(1/n), in fixed point."""
     sign = -1 if alternating else 1
-    terms = (sign**k * ((1 << bits) // n ** (2 * k + 1) // (2 * k + 1)) for k in range(bits // 2))
+    count = bits // (2 * (n.bit_length() - 1))  # the terms after these are 0
+    terms = (sign**k * ((1 << bits) // n ** (2 * k + 1) // (2 * k + 1)) for k in range(count + 1))
     return Fraction(sum(terms), 1 << bits)
 
 
@@ -29,7 +29,7 @@ LN2 = 2 * _inverse_series(3, False)
 
 def float_info(type: ElementType) -> Any:
     """NumPy's `finfo`, for the small floats too."""
-    return ml_dtypes.finfo(type.dtype)  # type: ignore[no-untyped-call]
+    return info_of(type.dtype)
 
 
 class Format(NamedTuple):

@@ -5,17 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from refc.elements import DTYPES, Array, bits_of, kind_of, raw
+from refc.elements import NAMES, Array, bits_of, kind_of, raw
 
 Comparison = Callable[[Array, Array], Array]
 
 # The tolerance rule: the share of a result's scale by which an element may be off.
-TOLERANCES = {
-    DTYPES["f64"]: 1e-12,
-    DTYPES["f32"]: 1e-4,
-    DTYPES["f16"]: 2.0**-7,
-    DTYPES["bf16"]: 2.0**-5,
-}
+TOLERANCES = {"f64": 1e-12, "f32": 1e-4, "f16": 2.0**-7, "bf16": 2.0**-5}
 
 
 def is_inexact(dtype: np.dtype[Any]) -> bool:
@@ -54,7 +49,7 @@ def within_ulps(actual: Array, expected: Array, least: int, most: int) -> Array:
     x, y = _parts(actual), _parts(expected)
     with np.errstate(all="ignore"):
         wide_x, wide_y = x.astype(np.float64), y.astype(np.float64)
-    is_signed = x.dtype != DTYPES["f8E8M0FNU"]
+    is_signed = NAMES.get(x.dtype) != "f8E8M0FNU"
     magnitude = np.uint64(2 ** (bits_of(x.dtype) - is_signed) - 1)
     a, b = (raw(side).astype(np.uint64) & magnitude for side in (x, y))
     is_opposite = np.signbit(wide_x) != np.signbit(wide_y)
@@ -68,9 +63,9 @@ def within_ulps(actual: Array, expected: Array, least: int, most: int) -> Array:
 def within_tolerance_rule(actual: Array, expected: Array) -> Array:
     """The rule of `spec/numerics.md`. The scale is the largest finite magnitude expected."""
     parts = _parts(expected)
-    if parts.dtype not in TOLERANCES:
+    if NAMES.get(parts.dtype) not in TOLERANCES:
         return equal(actual, expected)
     with np.errstate(all="ignore"):
         magnitudes = np.abs(parts.astype(np.float64))
     scale = magnitudes[np.isfinite(magnitudes)].max(initial=0)
-    return near(actual, expected, TOLERANCES[parts.dtype] * scale)
+    return near(actual, expected, TOLERANCES[NAMES[parts.dtype]] * scale)
