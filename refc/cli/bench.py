@@ -1,15 +1,20 @@
 """`refc bench`."""
 
 import argparse
-import math
 import statistics
 import time
+from pathlib import Path
 
 import numpy as np
 
 from refc.cli import calling
 from refc.elements import Array
 from refc.errors import ArgumentError
+from refc.files import write_atomically
+from refc.iree.benchmark_report import FORMATS, UNITS, Repetition, as_json, rows_of
+from refc.iree.run_flags import BENCH_FLAGS
+from refc.options.parsing import count, number
+from refc.options.spellings import Spelling
 from refc.runtime.module import Function
 
 _FEWEST_CALLS = 3
@@ -17,16 +22,21 @@ _FEWEST_CALLS = 3
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     calling.add_arguments(parser)
-    parser.add_argument(
-        "--seconds", type=seconds, default=1.0, help="how long to keep calling (default: 1)"
+    flag = parser.add_argument_group("timing").add_argument
+    flag("--seconds", type=number, default=1.0, help="how long to keep calling (default: 1)")
+    flag("--calls", type=count, metavar="N", help="or how many calls to make")
+    flag("--repetitions", type=count, default=1, metavar="N", help="of the whole measurement")
+    flag("--format", choices=("text", *FORMATS), default="text", help="of what is printed")
+    flag("--time-unit", choices=UNITS, default="ms")
+    flag("--report", type=Path, metavar="FILE", help="also write the times there as JSON")
+    parser.epilog = (
+        "Without --input, floats are random, and integers and booleans are zero. "
+        "It also takes the flags of iree-benchmark-module, and then prints as that does."
     )
-    parser.epilog = "Without --input, floats are random, and integers and booleans are zero."
 
 
-def seconds(text: str) -> float:
-    if not 0 <= float(text) < math.inf:
-        raise ValueError(text)
-    return float(text)
+def spellings() -> dict[str, Spelling]:
+    return BENCH_FLAGS
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -36,15 +46,31 @@ def run(arguments: argparse.Namespace) -> None:
     function(*inputs)
     first = time.perf_counter() - start
 
-    times: list[float] = []
-    end = time.perf_counter() + arguments.seconds
-    while (before := time.perf_counter()) < end or len(times) < _FEWEST_CALLS:
+    repetitions = [_measure(function, inputs, arguments) for _ in range(arguments.repetitions)]
+    rows = rows_of(function.name, repetitions, arguments.time_unit)
+    if arguments.format in FORMATS:
+        print(FORMATS[arguments.format](rows))
+    else:
+        for repetition in repetitions:
+            summary = _summary(repetition.seconds, arguments.time_unit)
+            print(f"@{function.name}: {summary}; first result after {first:.2f} s")
+    if arguments.report:
+        write_atomically(arguments.report, as_json(rows).encode())
+
+
+def _measure(function: Function, inputs: list[Array], arguments: argparse.Namespace) -> Repetition:
+    calls, seconds = (arguments.calls, 0) if arguments.calls else (_FEWEST_CALLS, arguments.seconds)
+    times, cpu_start, end = list[float](), time.process_time(), time.perf_counter() + seconds
+    while (before := time.perf_counter()) < end or len(times) < calls:
         function(*inputs)
-        times.append(1e3 * (time.perf_counter() - before))
-    print(
-        f"@{function.name}: median {statistics.median(times):.4g} ms, fastest {min(times):.4g} ms, "
-        f"slowest {max(times):.4g} ms, over {len(times)} calls; first result after {first:.2f} s"
-    )
+        times.append(time.perf_counter() - before)
+    return Repetition(times, time.process_time() - cpu_start)
+
+
+def _summary(seconds: list[float], unit: str) -> str:
+    figures = (("median", statistics.median), ("fastest", min), ("slowest", max))
+    parts = [f"{name} {UNITS[unit] * of(seconds):.4g} {unit}" for name, of in figures]
+    return f"{', '.join(parts)}, over {len(seconds)} calls"
 
 
 def _made_up_inputs(function: Function) -> list[Array]:

@@ -1,16 +1,24 @@
 """What `run` and `bench` share: the flags that name a function and its arguments."""
 
 import argparse
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from refc import options
 from refc.cli import streams
-from refc.cli.values import read_value
-from refc.elements import Array
+from refc.cli.values import read_values
 from refc.errors import ArgumentError
+from refc.iree.devices import HOST_DRIVERS, plain_device
+from refc.iree.elements import as_declared
+from refc.iree.values import plain_value
+from refc.options.places import add_thread_flag, apply_thread_flag
 from refc.runtime import parameters
-from refc.runtime.artifact import MAGIC
+from refc.runtime.artifact import MAGIC, Artifact
 from refc.runtime.module import Function, Module, load
+from refc.runtime.signatures import TensorSpec
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,26 +39,53 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a safetensors file of named parameters; repeat it for several",
     )
     options.add_place_flags(parser)
+    add_thread_flag(parser)
     options.add_compiler_flags(parser)
 
 
-def prepare(arguments: argparse.Namespace) -> tuple[Function, list[Array]]:
-    inputs = list(map(read_value, arguments.input))  # first, since a compile takes longer
-    module = _load(arguments)
+def values_of(texts: Iterable[str], flag: str) -> list[Any]:
+    return read_values(map(plain_value, texts), flag)
+
+
+def declared(values: Sequence[Any], specs: Sequence[TensorSpec]) -> list[Any]:
+    """Surplus values are kept, for the caller to refuse."""
+    converted = [
+        as_declared(x, spec.dtype) if isinstance(x, np.ndarray) else x
+        for x, spec in zip(values, specs, strict=False)
+    ]
+    return [*converted, *values[len(specs) :]]
+
+
+def prepare(arguments: argparse.Namespace) -> tuple[Function, list[Any]]:
+    inputs = values_of(arguments.input, "--input")  # first, since a compile takes longer
+    apply_thread_flag(arguments)
+    function = _function(_load(arguments), arguments.function)
+    return function, declared(inputs, function.inputs)
+
+
+def _function(module: Module, name: str | None) -> Function:
     functions = list(module)
-    if arguments.function is None and len(functions) == 1:
-        return functions[0], inputs
+    if name is None and len(functions) == 1:
+        return functions[0]
     try:
-        return module[(arguments.function or "main").removeprefix("@")], inputs
+        return module[(name or "main").removeprefix("@")]
     except ArgumentError as error:
         raise ArgumentError(f"{error}; choose one with --function") from None
 
 
 def _load(arguments: argparse.Namespace) -> Module:
-    device = arguments.device or arguments.target
+    artifact, device = _artifact(arguments), arguments.device or arguments.target
     if isinstance(device, dict) and arguments.target:
         device = {options.OTHER_DEVICES: arguments.target} | device
-    return load(_artifact(arguments), device, parameters.from_flags(arguments.parameters))
+    if isinstance(device, str) and device.partition("://")[0] in HOST_DRIVERS:
+        device = plain_device(device, Artifact(artifact).targets)
+    return load(artifact, _plain(device), parameters.from_flags(arguments.parameters))
+
+
+def _plain(device: options.Devices) -> options.Devices:
+    if isinstance(device, Mapping):
+        return {name: plain_device(uri) for name, uri in device.items()}
+    return device and plain_device(device)
 
 
 def _artifact(arguments: argparse.Namespace) -> Path | bytes:
@@ -67,5 +102,5 @@ def _artifact(arguments: argparse.Namespace) -> Path | bytes:
     module = read_program(contents, name)
     del contents  # which may be most of a large model
     return compile_module(
-        module, options.targets_for(arguments.target, arguments.device), arguments
+        module, options.targets_for(arguments.target, _plain(arguments.device)), arguments
     )

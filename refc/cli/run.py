@@ -1,43 +1,104 @@
 """`refc run`."""
 
 import argparse
+from collections.abc import Sequence
+from functools import partial
 from os.path import realpath
 from pathlib import Path
+from typing import NamedTuple
 
-from refc.cli import calling
-from refc.cli.values import as_npy, spell_value
+from refc.cli import calling, expectations, values
+from refc.elements import Array
 from refc.errors import ArgumentError
 from refc.files import write_atomically
+from refc.iree import values as irees_values
+from refc.iree.run_flags import RUN_FLAGS
+from refc.options.parsing import size
+from refc.options.spellings import Spelling
+
+
+class _File(NamedTuple):
+    result: int
+    path: Path
+    is_appended: bool
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     calling.add_arguments(parser)
-    parser.add_argument(
+    flag = parser.add_argument
+    flag(
         "--output",
         action="append",
         metavar="@FILE",
-        help="save a result as .npy, or print it with -; give it once for each result",
+        help="once for each result: @FILE saves it, +FILE appends it, - prints it, and '' drops it",
     )
+    flag("--format", choices=("text", "iree"), default="text", help="of what is printed")
+    flag(
+        "--most-elements",
+        type=size,
+        default=values.MOST_PRINTED,
+        metavar="N",
+        help="to print of a result (default: %(default)s)",
+    )
+    expectations.add_arguments(parser)
+    parser.epilog = "It also takes the flags of iree-run-module, and then prints as that does."
 
 
-def run(arguments: argparse.Namespace) -> None:
+def spellings() -> dict[str, Spelling]:
+    return RUN_FLAGS
+
+
+def run(arguments: argparse.Namespace) -> int:
+    expected = expectations.read(arguments.expect)
     function, inputs = calling.prepare(arguments)
-    places = arguments.output or ["-"] * len(function.outputs)
+    places = arguments.output or ["" if arguments.expect else "-"] * len(function.outputs)
     if len(places) != len(function.outputs):
         raise ArgumentError(f"{function} needs one --output for each result, not {len(places)}")
-    _check_files([Path(place.removeprefix("@")) for place in places if place != "-"])
-    for place, result in zip(places, function.results(*inputs), strict=True):
+    files = _files(places)
+    results = function.results(*inputs)
+
+    as_iree = arguments.format == "iree"
+    spell_value = irees_values.spell_value if as_iree else values.spell_value
+    spell = partial(spell_value, most_elements=arguments.most_elements)
+    if as_iree:
+        print(f"EXEC @{function.name}")
+    for position, (place, result) in enumerate(zip(places, results, strict=True)):
+        if place == "-" and as_iree:
+            print(("" if arguments.output else f"result[{position}]: ") + "hal.buffer_view")
         if place == "-":
-            print(spell_value(result))
-        else:
-            write_atomically(Path(place.removeprefix("@")), as_npy(result))
+            print(spell(result))
+    _save(results, files, as_iree)
+    if not arguments.expect:
+        return 0
+    failures = expectations.failures(results, expected, arguments, spell)
+    for failure in failures:
+        print(f"[FAILED] {failure}")
+    if not failures:
+        print("[SUCCESS] all function outputs matched their expected values.")
+    return int(bool(failures))
 
 
-def _check_files(paths: list[Path]) -> None:
+def _files(places: Sequence[str]) -> list[_File]:
     """Before the call, so that a mistake in one costs no run and leaves none of the others."""
-    files = [realpath(path) for path in paths]
-    for path in paths:
+    files = list[_File]()
+    for position, place in enumerate(places):
+        if place in ("-", ""):
+            continue
+        path, is_appended = Path(place[1:] if place[0] in "@+" else place), place[0] == "+"
         if path.is_dir() or not path.parent.is_dir():
             raise ArgumentError("a result cannot be written there", str(path))
-        if files.count(realpath(path)) > 1 and not path.is_char_device():
-            raise ArgumentError("two results cannot be saved in one file", str(path))
+        is_taken = any(realpath(file.path) == realpath(path) for file in files)
+        if is_taken and not (is_appended or path.is_char_device()):
+            raise ArgumentError(
+                "two results cannot be saved in one file, but with +FILE", str(path)
+            )
+        files.append(_File(position, path, is_appended))
+    return files
+
+
+def _save(results: Sequence[Array], files: Sequence[_File], as_iree: bool) -> None:
+    for position, path, is_appended in files:
+        is_raw = path.suffix != ".npy" if as_iree else path.suffix == ".bin"
+        before = path.read_bytes() if is_appended and path.is_file() else b""
+        result = results[position]
+        write_atomically(path, before, result.tobytes() if is_raw else values.as_npy(result))

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable, Iterator
 from io import BytesIO
 from pathlib import Path
 from tokenize import TokenError
@@ -14,34 +15,79 @@ from refc.errors import ArgumentError
 
 _VALUE = re.compile(r"\s*((?:[0-9]{1,18}x)*)([\w<>]+)\s*(?:=(.*))?", re.DOTALL)
 _WORD = re.compile(r"\([^()]*\)|[^\s,\[\]]+")
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_FILE = re.compile(r"@|\+(?![\d.]+([eE\s,]|$)|inf|nan)")  # and not a number's sign
 _BOOLEANS = {"0": False, "1": True, "false": False, "true": True}
-_MOST_PRINTED = 1024
+MOST_PRINTED = 1024
 
 
-def read_value(text: str) -> Array:
+class _Files(dict[str, BytesIO]):
+    """`@PATH` is read from its start, and `+PATH` from where its last reader stopped."""
+
+    def open(self, text: str) -> BytesIO:
+        if text.startswith("@") or text[1:] not in self:
+            # Whole, since NumPy cannot read from a pipe.
+            self[text[1:]] = BytesIO(Path(text[1:]).read_bytes())
+        return self[text[1:]]
+
+
+def read_values(texts: Iterable[str], flag: str = "--input") -> list[Any]:
+    """Arrays, and Python numbers for bare ones, which take the type that a call needs."""
+    files, values = _Files(), list[Any]()
+    for text in texts:
+        try:
+            values += _read(text, files)
+        except (ValueError, OverflowError, EOFError) as error:
+            raise ArgumentError(f"in {flag}={text[:60]}: {error}") from None
+    return values
+
+
+def read_value(text: str) -> Any:
     """One element fills the tensor, and none fills it with zeros."""
-    try:
-        return _read_npy(text[1:]) if text.startswith("@") else _read_literal(text)
-    except (ValueError, OverflowError, EOFError) as error:
-        raise ArgumentError(f"in --input={text[:60]}: {error}") from None
+    return read_values([text])[0]
 
 
-def _read_npy(path: str) -> Array:
-    contents = Path(path).read_bytes()  # whole, since NumPy cannot read from a pipe
-    if b"'<f1'" in contents[:32]:  # NumPy writes this for f8E5M2, but cannot read it
-        contents = contents.replace(b"'<f1'", b"'|V1'", 1)
+def _read(text: str, files: _Files) -> Iterator[Any]:
+    if text.startswith("*"):
+        file = files.open(text)
+        while file.tell() < len(file.getvalue()):
+            yield _read_npy(file)
+    elif _NUMBER.fullmatch(text):
+        yield int(text) if text.lstrip("+-").isdecimal() else float(text)
+    elif text.startswith(("@", "+")):
+        yield _read_npy(files.open(text))
+    else:
+        yield _read_literal(text, files)
+
+
+def _read_npy(file: BytesIO) -> Array:
+    start = file.tell()
+    # NumPy writes this for f8E5M2, but cannot read it.
+    if (place := file.getvalue().find(b"'<f1'", start, start + 32)) >= 0:
+        file.getbuffer()[place : place + 5] = b"'|V1'"
     try:
-        return np.lib.format.read_array(BytesIO(contents))
+        return np.lib.format.read_array(file)
     except (SyntaxError, TokenError, TypeError):  # NumPy parses the header as Python
         raise ValueError("the header of this .npy file is damaged") from None
 
 
-def _read_literal(text: str) -> Array:
+def _read_raw(file: BytesIO, shape: list[int], dtype: np.dtype[Any]) -> Array:
+    if file.getvalue().startswith(np.lib.format.MAGIC_PREFIX):
+        raise ValueError("a .npy file has its own shape and type; give it as @FILE alone")
+    size = math.prod(shape) * dtype.itemsize
+    if len(contents := file.read(size)) < size:
+        raise ValueError(f"the shape needs {size} bytes, but the file has {len(contents)} more")
+    return np.frombuffer(contents, dtype).reshape(shape)
+
+
+def _read_literal(text: str, files: _Files) -> Array:
     if not (match := _VALUE.fullmatch(text)):
         raise ValueError("expected a value such as '2x3xf32=1 2 3 4 5 6' or @x.npy")
     if (name := re.sub("^si", "i", match[2])) not in DTYPES:
         raise ValueError(f"'{match[2]}' is not an element type; choose from {', '.join(DTYPES)}")
     shape, dtype = [int(size) for size in match[1].split("x")[:-1]], DTYPES[name]
+    if _FILE.match(match[3] or ""):
+        return _read_raw(files.open(match[3]), shape, dtype)
     words = _WORD.findall(match[3] or "0")
     if len(words) not in (1, math.prod(shape)):
         raise ValueError(f"the shape needs {math.prod(shape)} elements, but has {len(words)}")
@@ -73,9 +119,9 @@ def _spell_number(number: Any) -> str:
     return str(int(number) if number.dtype.kind == "b" else number).removesuffix(".0")
 
 
-def spell_value(array: Array) -> str:
+def spell_value(array: Array, most_elements: int = MOST_PRINTED) -> str:
     """`read_value` reads it back, unless it is so long that it ends with `...`."""
-    shown = array.reshape(-1)[:_MOST_PRINTED]
+    shown = array.reshape(-1)[:most_elements]
     words = list(map(_spell_number, shown))
     spans = [math.prod(array.shape[d:]) for d in range(1, array.ndim)]
     text = "".join(

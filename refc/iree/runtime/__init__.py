@@ -3,6 +3,7 @@
 from refc.iree.runtime import flags
 from refc.iree.runtime.array_interop import DeviceArray, asdevicearray
 from refc.iree.runtime.function import FunctionInvoker
+from refc.iree.runtime.io import ParameterIndex, ParameterProvider, create_io_parameters_module
 from refc.iree.runtime.system_api import (
     TARGET_BACKEND_TO_DRIVER,
     BoundModule,
@@ -32,6 +33,8 @@ __all__ = [
     "FunctionInvoker",
     "HalDevice",
     "HalDriver",
+    "ParameterIndex",
+    "ParameterProvider",
     "SystemContext",
     "VmContext",
     "VmFunction",
@@ -39,6 +42,7 @@ __all__ = [
     "VmModule",
     "asdevicearray",
     "create_hal_module",
+    "create_io_parameters_module",
     "flags",
     "get_device",
     "get_driver",

@@ -9,7 +9,7 @@ import numpy as np
 from refc.iree.runtime.errors import InvalidArgument, NotFound
 from refc.iree.runtime.function import FunctionInvoker
 from refc.iree.runtime.system_setup import HalDevice, get_first_device
-from refc.iree.runtime.vm import AnyModule, HalModule, VmContext, VmFunction, VmInstance, VmModule
+from refc.iree.runtime.vm import AnyModule, HalModule, VmContext, VmInstance, VmModule
 
 TARGET_BACKEND_TO_DRIVER = {
     **dict.fromkeys(("llvm-cpu", "dylib-llvm-aot", "vmvx", "cpu", "reference"), "local-task"),
@@ -42,10 +42,9 @@ class BoundModule:
     def __init__(self, context: "SystemContext", vm_module: VmModule) -> None:
         self._vm_module = vm_module
         self._functions = {
-            name: FunctionInvoker(
-                context.vm_context, context.config.device, VmFunction(self.name, name)
-            )
+            name: FunctionInvoker(context.vm_context, context.config.device, function)
             for name in vm_module.function_names
+            if (function := vm_module.lookup_function(name))
         }
 
     @property

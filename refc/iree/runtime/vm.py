@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from refc.errors import Error
 from refc.iree.runtime.errors import CannotLoad, InvalidArgument, NotFound, as_iree_error
+from refc.iree.runtime.io import ParametersModule
 from refc.iree.runtime.system_setup import HalDevice
 from refc.runtime.artifact import Artifact
 from refc.runtime.module import Function, Module, load
@@ -37,6 +38,7 @@ def create_hal_module(*arguments: Any, **keywords: Any) -> HalModule:
 class VmFunction:
     module_name: str
     name: str
+    reflection: dict[str, str]
 
 
 class VmModule:
@@ -50,7 +52,8 @@ class VmModule:
         except Error as error:
             raise as_iree_error(error) from None
         self.source, self.targets = source, list(artifact.targets)
-        name = artifact.targets[self.targets[0]].get("module") or "module"
+        part = artifact.targets[self.targets[0]]
+        name, self._structures = part.get("module") or "module", part.get("iree.abi", {})
         self.name: str = name.replace(".", "_")  # in IREE, a dot precedes a function's name
         self.function_names = [
             name for name, f in artifact.functions.items() if not f.get("is_initializer")
@@ -84,10 +87,13 @@ class VmModule:
         return module
 
     def lookup_function(self, name: str, linkage: object = None) -> VmFunction | None:
-        return VmFunction(self.name, name) if name in self.function_names else None
+        if name not in self.function_names:
+            return None
+        abi = self._structures.get(name)
+        return VmFunction(self.name, name, {"iree.abi": abi} if abi else {})
 
 
-AnyModule = VmModule | HalModule
+AnyModule = VmModule | HalModule | ParametersModule
 
 
 class VmContext:
@@ -96,12 +102,15 @@ class VmContext:
     def __init__(self, instance: VmInstance, modules: Iterable[AnyModule] | None = None) -> None:
         self._device: HalDevice | None = None
         self._loaded: dict[str, Module] = {}
+        self._parameters: list[Any] = []
         self.register_modules(modules or ())
 
     def register_modules(self, modules: Iterable[AnyModule]) -> None:
         for module in modules:
             if isinstance(module, HalModule):
                 self._device = module.device
+            elif isinstance(module, ParametersModule):
+                self._parameters += module.sources
             else:
                 self._load(module)
 
@@ -113,7 +122,8 @@ class VmContext:
         if self._device is None:
             raise InvalidArgument("a context needs the result of create_hal_module first")
         try:
-            self._loaded[module.name] = load(module.source, self._device.name_for(module.targets))
+            device = self._device.name_for(module.targets)
+            self._loaded[module.name] = load(module.source, device, self._parameters)
         except Error as error:
             raise as_iree_error(error) from None
 

@@ -1,0 +1,88 @@
+"""Compares the results of `refc run` with those that `--expect` gives."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from refc.cli import calling
+from refc.elements import NAMES, Array, kind_of, raw
+from refc.iree.values import spell_number, spell_type
+from refc.options.parsing import number
+from refc.runtime.signatures import TensorSpec
+
+_ANY = ("(ignored)", "(null)")
+_TOLERANCES = {"f16": 1e-3, "bf16": 1e-2, "f32": 1e-4, "f64": 1e-4}  # IREE's
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    flag = parser.add_argument_group("checking results").add_argument
+    flag(
+        "--expect",
+        action="append",
+        default=[],
+        metavar="VALUE",
+        help="what a result must be, or (ignored); give it once for each result",
+    )
+    flag("--rtol", type=number, default=1e-5, metavar="X", help="default: %(default)s")
+    for name, default in _TOLERANCES.items():
+        flag(
+            f"--atol-{name}", type=number, default=default, metavar="X", help=f"default: {default}"
+        )
+    flag("--exact", action="store_true", help="compare bits")
+
+
+def read(texts: Sequence[str]) -> list[Any]:
+    """None stands for any value."""
+    values = list[Any]()
+    for is_any, group in groupby(texts, lambda text: text in _ANY):
+        same = list(group)
+        values += [None] * len(same) if is_any else calling.values_of(same, "--expect")
+    return values
+
+
+def failures(
+    results: Sequence[Array],
+    expected: Sequence[Any],
+    flags: argparse.Namespace,
+    spell: Callable[[Array], str],
+) -> list[str]:
+    """Worded as `iree-run-module` words them, since scripts look for that."""
+    if len(expected) != len(results):
+        return [f"expected {len(expected)} list elements but {len(results)} provided"]
+    specs, found = [TensorSpec(x.shape, x.dtype) for x in results], []
+    for position, value in enumerate(calling.declared(expected, specs)):
+        if value is None:
+            continue
+        result = results[position]
+        is_typed = isinstance(value, np.ndarray) and value.dtype in NAMES
+        wanted = value if is_typed else specs[position].checked(value, f"--expect {position}")
+        if difference := _difference(result, wanted, flags):
+            found.append(
+                f"result[{position}]: {difference}; "
+                f"expected that the view is equal to contents of a view of {spell_type(wanted)}\n"
+                f"  expected:\n{spell(wanted)}\n  actual:\n{spell(result)}"
+            )
+    return found
+
+
+def _difference(result: Array, wanted: Array, flags: argparse.Namespace) -> str | None:
+    if (result.shape, result.dtype) != (wanted.shape, wanted.dtype):
+        return (
+            f"metadata is {spell_type(result)}; expected that the view matches {spell_type(wanted)}"
+        )
+    result, wanted = result.reshape(-1), wanted.reshape(-1)
+    for index in np.flatnonzero(~_matches(result, wanted, flags))[:1]:
+        found, expected = spell_number(result[index]), spell_number(wanted[index])
+        return f"element at index {index} ({found}) does not match the expected ({expected})"
+    return None
+
+
+def _matches(result: Array, wanted: Array, flags: argparse.Namespace) -> Array:
+    if flags.exact or kind_of(result.dtype) not in "fc":
+        return np.asarray(raw(result) == raw(wanted))
+    atol = getattr(flags, f"atol_{NAMES[result.real.dtype]}", 0)  # none for 8 bits or fewer
+    wide = np.complex128 if result.dtype.kind == "c" else np.float64
+    return np.isclose(result.astype(wide), wanted.astype(wide), flags.rtol, atol, equal_nan=True)
