@@ -46,8 +46,11 @@ _TORCH = (
 _FOREIGN_DIALECTS = {
     "torch": _TORCH,
     "torch_c": _TORCH,
-    "tf": "this is a TensorFlow graph; export it as StableHLO",
-    "tfl": "this is TFLite; convert it with tosa-converter-for-tflite --text",
+    "tf": "this is a TensorFlow graph; use refc.jit, or export it as StableHLO",
+    "tfl": (
+        "this is TFLite's own dialect, or an op that its converter to TOSA left; "
+        "give refc the .tflite file"
+    ),
     "vhlo": "VHLO is read as bytecode, not as text",
 }
 

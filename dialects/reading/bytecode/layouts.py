@@ -107,6 +107,28 @@ STABLEHLO = {
     "unary_einsum": "einsum_config",
 }
 
+_TOSA_CONV = "pad stride dilation acc_type local_bound?"
+_TOSA = {
+    **dict.fromkeys(("conv2d", "conv3d", "depthwise_conv2d"), _TOSA_CONV),
+    **dict.fromkeys(("argmax", "reduce_max", "reduce_min"), "axis nan_mode?"),
+    **dict.fromkeys(("reduce_all", "reduce_any", "reduce_product", "reduce_sum"), "axis"),
+    **dict.fromkeys(("concat", "dim", "reverse"), "axis"),
+    **dict.fromkeys(("const", "const_shape"), "values"),
+    **dict.fromkeys(("maximum", "minimum"), "nan_mode?"),
+    **dict.fromkeys(("variable_read", "variable_write"), "name"),
+    "arithmetic_right_shift": "round",
+    "avg_pool2d": "kernel stride pad acc_type",
+    "clamp": "min_val max_val nan_mode?",
+    "fft2d": "inverse local_bound?",
+    "max_pool2d": "kernel stride pad nan_mode?",
+    "rescale": "scale32 rounding_mode per_channel input_unsigned output_unsigned",
+    "resize": "mode",
+    "rfft2d": "local_bound?",
+    "transpose": "perms",
+    "transpose_conv2d": "out_pad stride acc_type local_bound?",
+    "variable": "sym_name var_shape type initial_value?",
+}
+
 _FUNC = "sym_name function_type sym_visibility? arg_attrs? res_attrs?"
 _SLICE = "operandSegmentSizes static_offsets static_sizes static_strides"
 _SCAN = (
@@ -180,4 +202,6 @@ def layouts_of(name: str) -> list[Layout]:
         return parse_layouts("flags? | flags? roundingmode?")
     if dialect in ("stablehlo", "mhlo") and mnemonic in STABLEHLO:
         return parse_layouts(STABLEHLO[mnemonic])
+    if dialect == "tosa" and mnemonic in _TOSA:
+        return parse_layouts(_TOSA[mnemonic])
     return []
