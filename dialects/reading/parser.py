@@ -32,7 +32,7 @@ _XLA_HLO = re.compile(r"\s*HloModule\b")
 
 
 def parse_module(names: Names, text: str, filename: str) -> ModuleOp:
-    text = text.removeprefix("\ufeff").replace("\r\n", "\n")
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     if not text.isascii() and _SURROGATE.search(text):
         raise CompileError("this text is not valid Unicode", filename)
     if _XLA_HLO.match(text):
@@ -86,8 +86,10 @@ class TextParser(BoundedParser):
         return super().parse_pretty_op(cls)
 
     def _parse_block(self) -> Block:
-        """xDSL misses a second definition of a block that was used before its first."""
         label = self._current_token.text
+        if not label.startswith("^"):
+            self.raise_error("expected an op, a block or '}'")
+        # xDSL misses a second definition of a block that was used before its first.
         if label[1:] in self.blocks and label[1:] not in self.forward_block_references:
             self.raise_error(f"{label} is defined a second time")
         return super()._parse_block()

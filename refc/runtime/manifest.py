@@ -38,7 +38,7 @@ _GLOBAL = _TENSOR | {
 _TARGET = {"globals": {_ANY_KEY: _GLOBAL}, "devices?": [str], "signatures?": _SIGNATURES}
 _MANIFEST = {
     "functions": _SIGNATURES,
-    "targets": {_ANY_KEY: _TARGET, "reference?": {"ir": _is_count}},
+    "targets": {_ANY_KEY: _TARGET, "reference?": {"ir": _is_count, "blobs?": [_is_count]}},
     "blobs": [{"offset": _is_count, "size": _is_count, "crc32": _is_count}],
 }
 
@@ -70,7 +70,7 @@ def _strays(manifest: dict[str, Any]) -> Iterator[str]:
         yield "manifest.targets"
     for name, target in targets.items():
         path = f"manifest.targets.{name}"
-        if name == "reference" and target["ir"] >= len(blobs):
+        if name == "reference" and max([target["ir"], *target.get("blobs", ())]) >= len(blobs):
             yield f"{path}.ir"
         for key, variable in target["globals"].items():
             if not _has_value(variable, blobs):

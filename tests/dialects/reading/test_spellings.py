@@ -232,3 +232,10 @@ def test_a_block_that_was_used_before_its_definition_cannot_have_another():
     text = "func.func @main() {\ncf.br ^next\n^next: return\n^next: return\n}"
     with pytest.raises(refc.CompileError, match=r"^<string>:4:1: \^next is defined a second time"):
         parse(text)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_any_line_end_closes_a_comment_and_counts_as_one_line(end):
+    text = end.join(["// a comment", "func.func @main() {", "  return", "  86", "}"])
+    with pytest.raises(refc.CompileError, match=r"^<string>:4:3: expected an op, a block or '}'"):
+        parse(text)
