@@ -36,7 +36,8 @@ def _ml_dtypes() -> Any:
 @cache
 def _dtype_named(name: str) -> np.dtype[Any]:
     home = np if hasattr(np, _NUMPY_NAMES[name]) else _ml_dtypes()
-    return np.dtype(getattr(home, _NUMPY_NAMES[name]))
+    scalar: type[np.generic] = getattr(home, _NUMPY_NAMES[name])
+    return np.dtype(scalar)
 
 
 @cache
