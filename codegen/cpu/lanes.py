@@ -121,7 +121,3 @@ def coerce(builder: Builder, value: Native, to: Lanes) -> Native:
 def call_llvm(builder: Builder, name: str, result: Any, *arguments: Native) -> Native:
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
-
-
-def lowered(result: Any, operands: Sequence[Any], write: Any) -> tuple[Any, Any]:
-    return result, write

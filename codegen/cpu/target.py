@@ -12,6 +12,7 @@ from refc.codegen.builder import KernelModule
 from refc.codegen.cpu import baseline, building, processors
 from refc.codegen.cpu.emitter import kernel_source
 from refc.codegen.cpu.processors import Processor
+from refc.codegen.cpu.worker import Worker
 from refc.codegen.kernels import build_kernels
 from refc.codegen.machine import Machine
 from refc.codegen.regions import encode
@@ -33,6 +34,8 @@ def machine_for(processor: Processor) -> Machine:
 class CpuProgram:
     def __init__(self, module: ModuleOp, processor: Processor) -> None:
         self._module, self._processor = module, processor
+        count = sum(isinstance(op, flow.Executable) for op in module.ops)
+        self._worker = Worker.if_worthwhile(count)  # now, so that it is ready when the kernels are
         machine = machine_for(processor)
         constants, self._packed = constant_arguments(module), dict[Argument, Panels]()
 
@@ -65,7 +68,9 @@ class CpuProgram:
 
     def build(self, add_blob: Callable[[bytes], int], track: building.Track) -> dict[str, Any]:
         """The target's part of the manifest. `track` shows progress through the kernels."""
-        replay, objects, symbols = building.build(self.sources, self._processor, track)
+        replay, objects, symbols = building.build(
+            self.sources, self._processor, track, self._worker
+        )
         functions = self.kernels.functions
         kernels = {
             old: (functions[f"{name}_plan"], symbols[name]) for old, name in self._names.items()

@@ -1,4 +1,5 @@
 import ctypes
+import subprocess
 import sys
 import threading
 
@@ -8,15 +9,16 @@ import pytest
 from refc.codegen.cpu import building
 from refc.codegen.cpu.choice import chosen
 from refc.codegen.cpu.toolchain import Toolchain
+from refc.codegen.cpu.worker import FEWEST_KERNELS, Worker
 from refc.runtime.cpu.native import NativeCode
 
 HOST = chosen(cpu="host")
 HEAD = "@function\ndef kernel(task: index, scratch: pointer(index)) -> None:\n"
 
 
-def results_of(sources, count):
+def results_of(sources, count, worker=None):
     """What each kernel leaves in its scratch, as task 7."""
-    built = building.build(dict(enumerate(sources)), HOST, iter)
+    built = building.build(dict(enumerate(sources)), HOST, iter, worker)
     code = NativeCode(HOST.instruction_set, built.objects.values())
     results = np.zeros((len(sources), count), np.int64)
     for number, row in enumerate(results):
@@ -65,3 +67,32 @@ def test_a_failure_in_either_thread_is_raised_and_leaves_nothing_behind(stage, e
     with pytest.raises(error, match="on purpose"):
         results_of([f"{HEAD}    store(scratch, 0, {n})\n" for n in range(3)], 1)
     assert (threading.active_count(), sys.getswitchinterval()) == before
+
+
+def test_a_worker_compiles_for_a_script_that_has_no_main_guard(tmp_path, monkeypatch):
+    types = [f"tensor<{n + 1}xf32>" for n in range(FEWEST_KERNELS)]
+    text = "".join(
+        f"func.func @f{n}(%x: {t}) -> {t} {{ %y = stablehlo.negate %x : {t} return %y : {t} }}"
+        for n, t in enumerate(types)
+    )
+    (tmp_path / "script.py").write_text(
+        f"import sys; sys.path[:] = {sys.path}\n"
+        "import numpy, refc, refc.codegen.cpu.worker\n"
+        "refc.codegen.cpu.worker.core_count = lambda: 2\n"
+        f"module = refc.load(refc.compile_str({text!r}))\n"
+        "print(module.f1(numpy.float32([1, 2])), 'numba' in sys.modules)"
+    )
+    monkeypatch.setenv("REFC_CACHE_DIR", str(tmp_path / "cache"))
+    command = [sys.executable, "-W", "error", "script.py"]
+    output = subprocess.check_output(command, cwd=tmp_path, stderr=subprocess.STDOUT, text=True)
+    assert output == "[-1. -2.] False\n"
+
+
+@pytest.mark.parametrize("command", ["", "print('a greeting of the site'); input()"])
+def test_what_a_worker_fails_to_do_is_done_here(command, tmp_path, monkeypatch):
+    monkeypatch.setenv("REFC_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr("refc.codegen.cpu.worker._COMMAND", f"import sys; {command}")
+    monkeypatch.setenv("PYTHONUNBUFFERED", "1")
+    worker = Worker()
+    assert results_of([f"{HEAD}    store(scratch, 0, task)\n"], 1, worker) == [[7]]
+    assert worker._process.returncode is not None
