@@ -84,14 +84,16 @@ def _view(element: Read, nest: linalg.Nest, sizes: tuple[int, ...]) -> View | No
 
 
 def _is_factor(value: Value) -> bool:
-    """Whether only contractions read it, directly or through maps of it alone."""
+    """Whether only contractions read it, directly or after it has been moved about."""
+    users = [use.operation for use in value.uses]
+    while users:
+        op = users.pop()
+        if isinstance(op, flow.Reshape) or (isinstance(op, linalg.Generic) and _only_moves(op)):
+            users += (use.operation for use in op.result.uses)
+        elif not (isinstance(op, linalg.Generic) and op.nest.factors()):
+            return False
+    return True
 
-    def multiplies(op: object) -> bool:
-        if isinstance(op, linalg.Generic) and not op.nest.is_map:
-            return op.nest.factors() is not None
-        if isinstance(op, linalg.Generic):
-            only_moves = len(op.ins) == 1 and isinstance(op.nest.values[0], Read)
-            return only_moves and _is_factor(op.result)
-        return isinstance(op, flow.Reshape) and _is_factor(op.result)
 
-    return all(multiplies(use.operation) for use in value.uses)
+def _only_moves(op: linalg.Generic) -> bool:
+    return op.nest.is_map and len(op.ins) == 1 and isinstance(op.nest.values[0], Read)

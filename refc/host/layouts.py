@@ -8,9 +8,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
-from refc.elements import DTYPES, NAMES, Array, kind_of, raw, rounded
+from refc.elements import DTYPES, NAMES, Array, kind_of, rounded
 
 ALIGNMENT = 64
 _COLUMNS_AT_A_TIME = 64  # so that a transposing copy stays in the cache
@@ -31,9 +30,9 @@ class View(NamedTuple):
         return is_forward and 0 <= self.offset <= last < count
 
     def of(self, array: Array) -> Array:
-        flat = raw(np.ascontiguousarray(array)).reshape(-1)[self.offset :]
-        strides = [stride * flat.itemsize for stride in self.strides]
-        return as_strided(flat, self.sizes, strides, writeable=False).view(array.dtype)
+        memory, size = np.ascontiguousarray(array).reshape(-1).view(np.uint8), array.itemsize
+        strides = [stride * size for stride in self.strides]
+        return np.ndarray(self.sizes, array.dtype, memory.data, self.offset * size, strides)
 
     def merged(self) -> "View":
         """The same elements in the fewest loops."""

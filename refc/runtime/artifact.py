@@ -24,6 +24,7 @@ MAGIC = b"\x89refc\r\n\x1a"
 VERSION = 2
 _HEADER = struct.Struct("<8sIIQ")  # magic, version, the manifest's CRC-32, the manifest's length
 _MOST_BYTES_FOR_ONE_THREAD = 16 << 20
+_MOST_BYTES_TO_ALIGN = 256 << 20
 
 
 def _padding(length: int) -> bytes:
@@ -137,7 +138,10 @@ def _checksums(blobs: Sequence[Array]) -> list[int]:
 
 
 def _contents_of(source: object) -> Array:
-    """Aligned, since a vector that straddles two lines of the cache is slow to load."""
+    """Python does not align bytes, and a vector that straddles two cache lines is slower to load.
+
+    So they are copied, unless that would take much time and memory.
+    """
     if isinstance(source, str | os.PathLike):
         try:
             source = mapped(path := os.fspath(source))
@@ -149,7 +153,7 @@ def _contents_of(source: object) -> Array:
     else:
         raise ArtifactError(f"an artifact is bytes or a path, not {type(source).__name__}")
     contents = np.frombuffer(source, np.uint8)
-    if contents.ctypes.data % ALIGNMENT == 0:
+    if contents.ctypes.data % ALIGNMENT == 0 or contents.size > _MOST_BYTES_TO_ALIGN:
         return contents
     aligned = aligned_empty(contents.shape, contents.dtype)
     aligned[:] = contents

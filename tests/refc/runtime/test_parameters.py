@@ -74,6 +74,24 @@ def test_a_converted_and_transposed_parameter_is_packed_at_load_in_one_copy():
     assert layout["panel_width"] > 0 and len(layout["views"]) == 1
 
 
+def test_a_parameter_goes_to_the_device_of_its_global():
+    text = """
+    util.global private @w {stream.affinity = #hal.device.affinity<@b>}
+        = #flow.parameter.named<"w"> : tensor<2x3xi32>
+    util.global private @a : !hal.device
+    util.global private @b : !hal.device
+    func.func @main(%x: tensor<3x2xi32> {iree.abi.affinity = #hal.device.affinity<@a>})
+        -> tensor<3x2xi32> {
+      %w = util.global.load @w : tensor<2x3xi32>
+      %t = stablehlo.transpose %w, dims = [1, 0] : (tensor<2x3xi32>) -> tensor<3x2xi32>
+      %y = stablehlo.add %x, %t : tensor<3x2xi32>
+      return %y : tensor<3x2xi32>
+    }"""
+    w = np.arange(6, dtype=np.int32).reshape(2, 3)
+    module = refc.load(refc.compile_str(text), {"a": "cpu", "b": "cpu"}, {"w": w})
+    assert_close([module.main(np.ones((3, 2), np.int32))], [w.T + 1])
+
+
 def test_an_array_is_used_in_place_and_never_written():
     given = weights(1)
     text = """func.func @main() -> tensor<70xf32> {
