@@ -23,6 +23,7 @@ PAGES = [
     "spec/kernel.md",
     "docs/command-line.md",
     "docs/state.md",
+    "docs/parameters.md",
     "docs/devices.md",
 ]
 

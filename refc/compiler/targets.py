@@ -12,7 +12,7 @@ from refc.codegen.cpu.target import CpuProgram
 from refc.codegen.gpu.target import GpuProgram
 from refc.compiler import manifest
 from refc.dialects import hal
-from refc.dialects.text import to_text
+from refc.dialects.text import to_text_and_blobs
 from refc.errors import CompileError
 from refc.files import write_atomically
 from refc.lowering.pipeline import as_interpreted
@@ -22,8 +22,10 @@ from refc.runtime.artifact import ArtifactWriter
 
 def build_reference(module: ModuleOp, writer: ArtifactWriter) -> dict[str, Any]:
     interpreted = as_interpreted(module)
+    text, blobs = to_text_and_blobs(interpreted)
     return {
-        "ir": writer.add_blob(to_text(interpreted, locations=True).encode()),
+        "ir": writer.add_blob(text.encode()),
+        "blobs": list(map(writer.add_blob, blobs)),
         "devices": hal.device_names(interpreted),
         "signatures": manifest.signatures(interpreted),
         "globals": manifest.variables(interpreted, writer),

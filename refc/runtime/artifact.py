@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from refc.elements import Array
-from refc.errors import ArtifactError
+from refc.errors import ArtifactError, refuse_vmfb
 from refc.files import mapped
 from refc.host.layouts import ALIGNMENT as ALIGNMENT
 from refc.host.layouts import Recipe, aligned_empty
@@ -95,6 +95,7 @@ class Artifact:
     def _read_manifest(self, contents: Array) -> tuple[dict[str, Any], int]:
         """Also gives where it ends."""
         if contents[: len(MAGIC)].tobytes() != MAGIC:
+            refuse_vmfb(contents[:64].tobytes(), ArtifactError, self._name)
             raise ArtifactError("this is not a refc artifact; `refc compile` makes one", self._name)
         self._require(len(contents) >= _HEADER.size, "truncated")
         _, version, checksum, length = _HEADER.unpack_from(contents.data)

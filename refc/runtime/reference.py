@@ -21,7 +21,8 @@ from refc.runtime.signatures import Runner, TensorSpec
 
 def load(artifact: Artifact) -> dict[str, Runner]:
     manifest = artifact.targets["reference"]
-    module = parse(artifact.blob(manifest["ir"]).decode(errors="replace"))
+    blobs = list(map(artifact.blob, manifest.get("blobs", ())))
+    module = parse(artifact.blob(manifest["ir"]).decode(errors="replace"), blobs=blobs)
     give_parameters(module, artifact.parameters.weight)
     for op in walk(module):
         if isinstance(op, ExternalCall):

@@ -7,7 +7,7 @@ from refc.dialects.text import parse, to_text
 from tests.support import after, assert_close, assert_parses_back, op_names, random_array
 
 RANDOM = np.random.default_rng(0)
-X, W = random_array(RANDOM, (1, 4, 128)), random_array(RANDOM, (160, 128))
+X, W = random_array(RANDOM, (1, 24, 128)), random_array(RANDOM, (160, 128))
 WEIGHTS = {
     "constant": f'arith.constant dense<"0x{W.tobytes().hex()}">',
     "parameter": 'flow.tensor.constant #flow.parameter.named<"w">',
@@ -17,7 +17,7 @@ DIALECTS = {
     "stablehlo": """
       %s = stablehlo.slice %w [16:144, 0:128] : (tensor<160x128xf32>) -> tensor<128x128xf32>
       %y = stablehlo.dot_general %x, %s, contracting_dims = [2] x [1]
-          : (tensor<1x4x128xf32>, tensor<128x128xf32>) -> tensor<1x4x128xf32>""",
+          : (tensor<1x24x128xf32>, tensor<128x128xf32>) -> tensor<1x24x128xf32>""",
     "linalg": """
       %s = tensor.extract_slice %w[16, 0] [128, 128] [1, 1]
           : tensor<160x128xf32> to tensor<128x128xf32>
@@ -27,10 +27,11 @@ DIALECTS = {
       %b = tensor.expand_shape %t [[0, 1], [2]] output_shape [1, 128, 128]
           : tensor<128x128xf32> into tensor<1x128x128xf32>
       %none = arith.constant 0.0 : f32
-      %out = tensor.empty() : tensor<1x4x128xf32>
-      %zero = linalg.fill ins(%none : f32) outs(%out : tensor<1x4x128xf32>) -> tensor<1x4x128xf32>
-      %y = linalg.batch_matmul ins(%x, %b : tensor<1x4x128xf32>, tensor<1x128x128xf32>)
-          outs(%zero : tensor<1x4x128xf32>) -> tensor<1x4x128xf32>""",
+      %out = tensor.empty() : tensor<1x24x128xf32>
+      %zero = linalg.fill ins(%none : f32) outs(%out : tensor<1x24x128xf32>)
+          -> tensor<1x24x128xf32>
+      %y = linalg.batch_matmul ins(%x, %b : tensor<1x24x128xf32>, tensor<1x128x128xf32>)
+          outs(%zero : tensor<1x24x128xf32>) -> tensor<1x24x128xf32>""",
     "tosa": """
       %shape = tosa.const_shape {values = dense<[1, 160, 128]> : tensor<3xindex>}
           : () -> !tosa.shape<3>
@@ -40,15 +41,15 @@ DIALECTS = {
       %t = tosa.transpose %s {perms = array<i32: 0, 2, 1>}
           : (tensor<1x128x128xf32>) -> tensor<1x128x128xf32>
       %y = tosa.matmul %x, %t
-          : (tensor<1x4x128xf32>, tensor<1x128x128xf32>) -> tensor<1x4x128xf32>""",
+          : (tensor<1x24x128xf32>, tensor<1x128x128xf32>) -> tensor<1x24x128xf32>""",
 }
 
 
 def program(weight, dialect):
-    return f"""func.func @main(%x: tensor<1x4x128xf32>) -> tensor<1x4x128xf32> {{
+    return f"""func.func @main(%x: tensor<1x24x128xf32>) -> tensor<1x24x128xf32> {{
       %w = {WEIGHTS[weight]} : tensor<160x128xf32>
       {DIALECTS[dialect]}
-      return %y : tensor<1x4x128xf32>
+      return %y : tensor<1x24x128xf32>
     }}"""
 
 

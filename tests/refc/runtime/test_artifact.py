@@ -95,6 +95,16 @@ def test_a_checksum_does_not_make_a_manifest(manifest):
         refc.load(start + bytes(-len(start) % ALIGNMENT))
 
 
+def test_a_large_constant_is_a_blob_for_the_reference_too():
+    w = np.arange(5000, dtype=np.int32)
+    text = f"""func.func @main() -> tensor<5000xi32> {{
+      %w = stablehlo.constant dense<"0x{w.tobytes().hex()}"> : tensor<5000xi32>
+      return %w : tensor<5000xi32>
+    }}"""
+    artifact = refc.compile_str(text, ["reference"])
+    assert len(artifact) < 1.1 * w.nbytes and (refc.load(artifact).main() == w).all()
+
+
 def test_a_later_format_is_named(artifact):
     with pytest.raises(refc.ArtifactError, match="format 99"):
         refc.load(MAGIC + struct.pack("<I", 99) + artifact[len(MAGIC) + 4 :])
