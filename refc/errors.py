@@ -1,5 +1,7 @@
 """The errors that refc raises for anything a user can get wrong."""
 
+import warnings
+
 
 class Error(Exception):
     """The base of all refc's errors. `location` is `file:line:column` where there is one."""
@@ -27,6 +29,18 @@ class ArgumentError(Error):
 
 class ExecutionError(Error):
     """A program failed while it ran."""
+
+
+class CompileWarning(UserWarning):
+    """Something that a user asked for has no effect. The program still gives the same results."""
+
+    def __init__(self, message: str, location: str | None = None) -> None:
+        super().__init__(f"{location}: {message}" if location else message)
+        self.message, self.location = message, location
+
+
+def warn(message: str, location: str | None) -> None:
+    warnings.warn_explicit(CompileWarning(message, location), CompileWarning, "refc", 0, "program")
 
 
 def failed_assertion(template: str, values: list[int], location: str | None) -> ExecutionError:

@@ -7,12 +7,13 @@ Its `spellings()`, if it has one, gives a table of IREE's flags for it.
 import argparse
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
 from refc import __version__
-from refc.errors import Error
+from refc.errors import CompileWarning, Error
 from refc.host import launcher
 from refc.options.parsing import Parser
 
@@ -29,7 +30,9 @@ SUBCOMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parse(list(sys.argv[1:] if argv is None else argv))
     try:
-        status: int | None = arguments.run(arguments)
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            status: int | None = arguments.run(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # as under `| head`; Python would complain again as it exits
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -67,6 +70,11 @@ def _overview() -> argparse.ArgumentParser:
     for name, summary in SUBCOMMANDS.items():
         subparsers.add_parser(name, help=summary)
     return parser
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    own = message if isinstance(message, CompileWarning) else CompileWarning(str(message))
+    print(f"{own.location or 'refc'}: warning: {own.message}", file=sys.stderr)
 
 
 def _report(error: Exception) -> str:

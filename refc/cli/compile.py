@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from os.path import realpath
+from os.path import realpath, splitext
 from pathlib import Path
 
 from refc import options
@@ -36,16 +36,30 @@ def spellings() -> dict[str, Spelling]:
 
 def run(arguments: argparse.Namespace) -> None:
     from refc.compiler import compile_module, read_program
+
+    output = arguments.output or _default_output(arguments)
+    _check_files_differ(arguments, output)
+    module = read_program(*streams.read(arguments.program))
+    streams.write(output, compile_module(module, arguments.target or ["cpu"], arguments))
+
+
+def _check_files_differ(arguments: argparse.Namespace, output: str) -> None:
     from refc.runtime.parameters import scope_and_path
 
-    module = read_program(*streams.read(arguments.program))
-    output = arguments.output or _default_output(arguments)
-    if output != "-" and realpath(output) == realpath(arguments.program):
-        raise CompileError("the output would replace the program; name another with -o", output)
-    weights = arguments.export_parameters and scope_and_path(arguments.export_parameters)[1]
-    if weights and realpath(weights) in (realpath(output), realpath(arguments.program)):
-        raise CompileError("the parameters would replace the program or the output", weights)
-    streams.write(output, compile_module(module, arguments.target or ["cpu"], arguments))
+    library, weights = arguments.static_library, arguments.export_parameters
+    files = {
+        "program": arguments.program,
+        "output": output,
+        "parameters": weights and scope_and_path(weights)[1],
+        "static library": library,
+        "header": library and splitext(library)[0] + ".h",
+    }
+    taken = dict[str, str]()
+    for what, path in files.items():
+        if path and path != "-" and not Path(path).is_char_device():
+            if other := taken.get(realpath(path)):
+                raise CompileError(f"the {what} would replace the {other}; name another file", path)
+            taken[realpath(path)] = what
 
 
 def _default_output(arguments: argparse.Namespace) -> str:

@@ -1,5 +1,8 @@
 """The flags of `iree-run-module` and `iree-benchmark-module`, as refc's own."""
 
+import re
+from pathlib import Path
+
 from refc.iree.compile_flags import COMPILER_FLAGS
 from refc.options.spellings import Given, Spelling, choice, value, without_effect
 
@@ -36,6 +39,20 @@ def _least_time(given: Given) -> list[str]:
     return [f"--seconds={given.value.removesuffix('s')}"]
 
 
+def _flags_in_file(given: Given) -> list[str]:
+    """One on each line. A value may be quoted."""
+    try:
+        lines = Path(given.value).read_text("utf-8-sig").splitlines()
+    except OSError as error:
+        raise ValueError(f"cannot read {given.value}: {error.strerror}") from None
+    flags = [line.strip() for line in lines if line.strip()[:1] not in ("", "#", "/")]
+    return [re.sub(r'^([^=]*=)"(.*)"$', r"\1\2", flag) for flag in flags]
+
+
+def _listing(given: Given) -> list[str]:
+    raise ValueError(f"in place of --{given.name}, use `refc devices`")
+
+
 def _with_irees_format(flags: dict[str, Spelling]) -> dict[str, Spelling]:
     """Whoever spells a flag as IREE does expects what IREE prints."""
     return {name: x._replace(implies=("--format=iree",)) for name, x in flags.items()}
@@ -43,6 +60,7 @@ def _with_irees_format(flags: dict[str, Spelling]) -> dict[str, Spelling]:
 
 PROCESS_FLAGS = {
     **without_effect(_IDLE_PROCESS_FLAGS),
+    "flagfile": Spelling("flagfile", _flags_in_file, expands=True),
     "task_topology_group_count": Spelling("--threads", _threads),
 }
 _CALL_FLAGS = {
@@ -51,6 +69,9 @@ _CALL_FLAGS = {
     **dict.fromkeys(("module", "module_file"), Spelling("program", lambda given: [given.value])),
     "entry_function": value("--function"),
     "function_input": value("--input", adds_up=True),
+    **dict.fromkeys(
+        ("list_devices", "list_drivers", "dump_devices"), Spelling("list", _listing, False)
+    ),
     "driver": value("--device"),
 }
 _RUN_FLAGS = {

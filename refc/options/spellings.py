@@ -1,7 +1,7 @@
 """Rewrites another tool's flags as refc's own, by a table. `refc/iree/` has the tables."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 _BOOLEANS = {"": True, "true": True, "1": True, "false": False, "0": False}
@@ -28,6 +28,7 @@ class Spelling(NamedTuple):
     plain: Callable[[Given], Sequence[str] | None]  # None for a flag that has no effect
     takes_value: bool = True
     adds_up: bool = False  # every use counts, not just the last
+    expands: bool = False  # `plain` gives flags that are themselves looked up in the table
     implies: tuple[str, ...] = ()  # flags that go first, so that the command can override them
 
 
@@ -89,9 +90,16 @@ def _recognised(argv: Sequence[str], table: Mapping[str, Spelling]) -> Iterator[
             yield from (word, *words)
         elif not word.startswith("-") or name not in table:
             yield f"-{word}" if _LONG_NAME.match(word) else word
-        elif equals or not table[name].takes_value:
-            yield Given(name, text)
-        elif (following := next(words, "--")).startswith("--"):
-            raise ValueError(f"--{name} needs a value")
         else:
-            yield Given(name, following)
+            if table[name].takes_value and not equals:
+                text = next(words, "--")
+                if text.startswith("--"):
+                    raise ValueError(f"--{name} needs a value")
+            yield from _expanded(Given(name, text), table)
+
+
+def _expanded(given: Given, table: Mapping[str, Spelling]) -> Iterable[str | Given]:
+    if not table[given.name].expands:
+        return [given]
+    others = {name: spelling for name, spelling in table.items() if name != given.name}
+    return _recognised(table[given.name].plain(given) or (), others)

@@ -58,6 +58,8 @@ def test_bad_arguments(command, inputs, message):
         ("compile .", "Is a directory"),
         ("compile scale.mlir -o nowhere/x", "nowhere/x: error: No such file"),
         ("compile scale.mlir -o scale.mlir", "would replace the program"),
+        ("compile scale.mlir -o m.h --static-library=m.o", "header would replace the output"),
+        ("compile scale.mlir --export-parameters=s=scale.refc", "would replace the output"),
         ("compile scale.mlir --target=tpu", "unknown target 'tpu'"),
         ("run scale.mlir --function=other", "no function @other"),
         ("run scale.mlir --output=@y.npy", "one --output for each result"),

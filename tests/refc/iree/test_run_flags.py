@@ -149,3 +149,9 @@ def test_raw_bytes_are_checked(command):
     Path("short.bin").write_bytes(bytes(5))
     assert "@FILE alone" in command("run", "scale.mlir", "--input=6xf32=@x.npy").err
     assert "needs 24 bytes" in command("run", "scale.mlir", "--input=6xf32=@short.bin").err
+
+
+def test_flags_come_from_a_file(command):
+    lines = "# a call", "--module=scale.mlir", "", '--input="2x3xf32=1 2 3 4 5 6"', "--input=f32=2"
+    Path("flags").write_text("\n".join(lines), "utf-8-sig", newline="\r\n")
+    assert "[2 4 6][8 10 12]" in command("run", "--flagfile=flags", "--device=vmvx").out
