@@ -37,9 +37,9 @@ def spellings() -> dict[str, Spelling]:
 def run(arguments: argparse.Namespace) -> None:
     from refc.compiler import compile_module, read_program
 
+    module = read_program(*streams.read(arguments.program))
     output = arguments.output or _default_output(arguments)
     _check_files_differ(arguments, output)
-    module = read_program(*streams.read(arguments.program))
     streams.write(output, compile_module(module, arguments.target or ["cpu"], arguments))
 
 
