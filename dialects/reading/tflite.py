@@ -12,6 +12,13 @@ from refc.errors import CompileError
 _CONVERTER = "tosa_converter_for_tflite"
 _FOREIGN_OP = re.compile(r'^ +(?:%[^"\n]* = )?"(tfl?\.\w+)"\(.*', re.MULTILINE)
 _NARROW_ABS = re.compile(r"= tosa\.abs .*[x<]i8>$", re.MULTILINE)
+_CAST_FOR_TABLE = re.compile(
+    r"%(\w+) = tosa\.cast (%\w+) : \((tensor<\S*i32>)\)(?= -> \S*i16>\n.* = tosa\.table %\1,)"
+)
+_SATURATING_CAST = (
+    r"%clamped\1 = tosa.clamp \2 min_val(-32768) max_val(32767) : (\3) -> \3 "
+    r"%\1 = tosa.cast %clamped\1 : (\3)"
+)
 _COMPLAINT = re.compile(r"(?:error|failed): (.*)")
 
 
@@ -19,9 +26,13 @@ def is_tflite(program: bytes | bytearray | memoryview) -> bool:
     return bytes(program[4:8]) == b"TFL3"
 
 
+def has_converter() -> bool:
+    return find_spec(_CONVERTER) is not None
+
+
 def tflite_as_tosa(model: bytes, filename: str) -> str:
     """The converter has a process of its own, since a damaged model can crash it."""
-    if find_spec(_CONVERTER) is None:
+    if not has_converter():
         cause = "a TFLite model needs what `pip install tosa-converter-for-tflite` installs"
         raise CompileError(cause, filename)
     command = [sys.executable, "-P", "-m", f"{_CONVERTER}.cli", "--text"]
@@ -36,7 +47,8 @@ def tflite_as_tosa(model: bytes, filename: str) -> str:
             raise CompileError(f"the converter has no TOSA for {op[1]} : ({types}", filename)
     if _NARROW_ABS.search(text):
         raise CompileError("the converter drops the quantization of tfl.abs", filename)
-    return text
+    # TFLite's softmax of int16 saturates where the converter's would wrap around.
+    return _CAST_FOR_TABLE.sub(_SATURATING_CAST, text)
 
 
 def _explain_failure(finished: subprocess.CompletedProcess[bytes]) -> str:

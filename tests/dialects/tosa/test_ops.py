@@ -30,7 +30,8 @@ def test_the_lowering_keeps_the_meaning(case):
 def test_every_op_has_a_case():
     names = {op.name.removeprefix("tosa.") for op in all_ops() if op.name.startswith("tosa.")}
     elsewhere = {"const", "const_shape", "cond_if", "while_loop", "yield", "fully_connected"}
-    elsewhere |= {"variable", "variable_read", "variable_write"}
+    elsewhere |= {"variable", "variable_read", "variable_write", "dim"}
+    elsewhere |= {name for name in names if name.endswith("_shape")}
     assert names - {case.op for case in CASES} == elsewhere
 
 

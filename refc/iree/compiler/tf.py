@@ -1,0 +1,74 @@
+"""`iree.compiler.tf`: a `tf.Module` or a SavedModel, whose variables become globals."""
+
+import os
+from collections.abc import Collection, Sequence
+from enum import Enum
+from importlib.util import find_spec
+from typing import Any
+
+from refc.dialects.text import to_text
+from refc.errors import Error
+from refc.iree.compiler.importing import compile_imported
+from refc.iree.compiler.tools import DEFAULT_TESTING_BACKENDS, CompilerToolError
+
+__all__ = [
+    "DEFAULT_TESTING_BACKENDS",
+    "ImportType",
+    "compile_module",
+    "compile_saved_model",
+    "is_available",
+]
+
+
+class ImportType(Enum):
+    OBJECT_GRAPH = V2 = "savedmodel_v2"
+    SIGNATURE_DEF = V1 = "savedmodel_v1"
+
+
+def is_available() -> bool:
+    return find_spec("tensorflow") is not None
+
+
+def compile_module(
+    module: Any,
+    saved_model_dir: str | os.PathLike[str] | None = None,
+    *,
+    exported_names: Sequence[str] = (),
+    **options: Any,
+) -> bytes | None:
+    """Compiles the named `tf.function`s, or all with a signature. `saved_model_dir` gets a copy."""
+    from refc.frontends.tensorflow.export import tf
+    from refc.frontends.tensorflow.modules import functions_of, program_of
+
+    names = [exported_names] if isinstance(exported_names, str) else exported_names
+    try:
+        program = program_of(module, functions_of(module, names))
+    except Error as error:
+        raise CompilerToolError(error.message, error.location) from None
+    if saved_model_dir:
+        tf.saved_model.save(module, saved_model_dir)
+    return compile_imported(to_text(program, locations=True), **options)
+
+
+def compile_saved_model(
+    saved_model_dir: str | os.PathLike[str],
+    *,
+    import_type: ImportType | str = ImportType.OBJECT_GRAPH,
+    saved_model_tags: Collection[str] = (),
+    **options: Any,
+) -> bytes | None:
+    """As `compile_module`. With `SIGNATURE_DEF`, the functions are the model's signatures."""
+    from refc.frontends.tensorflow.export import tf
+
+    name = import_type.name if isinstance(import_type, ImportType) else import_type.upper()
+    if name not in ImportType.__members__:
+        raise CompilerToolError(f"import_type is one of {', '.join(ImportType.__members__)}")
+    try:
+        loaded = tf.saved_model.load(saved_model_dir, list(saved_model_tags) or None)
+    except (OSError, RuntimeError, ValueError) as error:
+        raise CompilerToolError(f"cannot load {saved_model_dir}: {error}") from None
+    if ImportType[name] is ImportType.SIGNATURE_DEF:
+        for key, signature in loaded.signatures.items():
+            setattr(loaded, key, signature)
+        options["exported_names"] = options.get("exported_names") or list(loaded.signatures)
+    return compile_module(loaded, **options)
