@@ -3,14 +3,16 @@
 This runs before the verifier, so each step leaves alone whatever it does not recognise.
 """
 
+import math
 import re
+from fractions import Fraction
 
 import numpy as np
 from xdsl.dialects.builtin import ArrayAttr, StringAttr, UnrankedTensorType, UnregisteredAttr
 from xdsl.ir import Attribute, Operation
 
 from refc.dialects.core.attributes import DenseAttr
-from refc.dialects.core.kinds import FLAG, INT, INTS, SYMBOL, is_index_list, list_kind
+from refc.dialects.core.kinds import FLAG, FLOAT, INT, INTS, SYMBOL, is_index_list, list_kind
 from refc.dialects.core.literals import read_bytes
 from refc.dialects.core.op import Op, Value
 from refc.dialects.core.quantized import stored
@@ -26,6 +28,7 @@ from refc.dialects.core.types import (
 from refc.dialects.tosa.base import ShapeType, Tosa, literal
 from refc.dialects.tosa.control import CondIf, WhileLoop, Yield
 from refc.dialects.tosa.elementwise import Clamp, Mul
+from refc.dialects.tosa.image import Resize
 from refc.dialects.tosa.movement import Const, ConstShape, Pad, Reshape, Transpose
 from refc.dialects.tosa.scaling import Rescale
 from refc.dialects.tosa.variables import Variable, VariableRead, VariableWrite
@@ -112,12 +115,55 @@ def _respell_by_op(op: Tosa, given: dict[str, Attribute], element: ElementType) 
         given["perms"], op.operands = perms, op.operands[:1]
     elif isinstance(op, Pad) and len(op.operands) > 1:
         _flatten_padding(op)
+    elif isinstance(op, Resize) and "output_size" in given:
+        _respell_strides(op, given, element)
     elif op.name == "tosa.transpose_conv2d" and "dilation" in given:
         op.require(_integers(given.pop("dilation")) == (1, 1), "its dilation is 1")
 
 
 def _integers(attribute: Attribute) -> tuple[int, ...] | None:
     return (list_kind(INT) if isinstance(attribute, ArrayAttr) else INTS).decode(attribute)
+
+
+def _respell_strides(op: Resize, given: dict[str, Attribute], element: ElementType) -> None:
+    """Until late in 2022: an output size, with steps and offsets in floats or in fixed point."""
+    keys = "output_size", "stride", "offset", "shift", "stride_fp", "offset_fp"
+    old = {key: given.pop(key, ArrayAttr([])) for key in keys}
+    type, counts = op.operands[0].type, _integers(old["output_size"]) or ()
+    image = [size for size in type.shape[1:3] if size] if isinstance(type, TensorType) else []
+    if element.is_float:
+        steps, starts = (_fractions(op, old[key]) for key in ("stride_fp", "offset_fp"))
+        units = [
+            math.lcm(x.denominator, y.denominator) for x, y in zip(steps, starts, strict=False)
+        ]
+    else:
+        shift = INT.decode(old["shift"]) or 0
+        op.require(0 < shift <= 11, "'shift' is from 1 to 11")
+        units = [2**shift] * 2
+        steps, starts = (
+            [Fraction(n, 2**shift) for n in _integers(old[key]) or ()]
+            for key in ("stride", "offset")
+        )
+    columns = image, counts, units, steps, starts
+    op.require({*map(len, columns)} == {2}, "it has 2 static sizes, strides and offsets")
+    scale, offset, border = list[int](), list[int](), list[int]()
+    for size, count, unit, step, start in zip(*columns, strict=True):
+        scale += [unit, int(step * unit)]
+        offset.append(int(start * unit))
+        border.append(int((start + step * (count - 1) - (size - 1)) * unit))
+    op.operands = [*op.operands, *(_shape(op, tuple(sizes)) for sizes in (scale, offset, border))]
+
+
+def _fractions(op: Op, attribute: Attribute) -> list[Fraction]:
+    """The ratios of sizes that these floats were rounded from."""
+    numbers = list_kind(FLOAT).decode(attribute) or ()
+    op.require(all(map(math.isfinite, numbers)), "its strides and offsets are finite")
+    ratios = [Fraction(x).limit_denominator(2**11) for x in numbers]
+    are_near = all(
+        abs(x - y) <= 1e-6 * max(1, abs(x)) for x, y in zip(numbers, ratios, strict=True)
+    )
+    op.require(are_near, "its strides and offsets are ratios of sizes of at most 2048")
+    return ratios
 
 
 def _flatten_padding(op: Pad) -> None:

@@ -1,12 +1,14 @@
 """Models from TensorFlow's converter, against TFLite's reference kernels."""
 
+import subprocess
+import sys
 from importlib.util import find_spec
 
 import numpy as np
 import pytest
 
 import refc
-from refc.cli import main
+from refc import cli
 from tests.gpus import missing
 from tests.support import assert_close, compiled, random_array
 from tests.with_tensorflow import tensorflow
@@ -25,23 +27,27 @@ def tf():
     return tensorflow()
 
 
-def network(x):
+def logits(x):
     nn, (plain, depthwise, transposed, dense) = tensorflow().nn, WEIGHTS
     x = nn.relu6(nn.conv2d(x, plain, 2, "SAME") + 0.5)
     x = nn.depthwise_conv2d(x, depthwise, [1] * 4, "SAME")
     x = nn.avg_pool2d(nn.conv2d_transpose(x, transposed, [1, 8, 8, 2], 2, "SAME"), 2, 2, "VALID")
-    logits = tensorflow().reshape(x, [1, -1]) @ (4 * dense)
-    return logits, nn.softmax(logits)
+    return tensorflow().reshape(x, [1, -1]) @ dense
+
+
+def network(x):
+    return tensorflow().nn.softmax(logits(x))
 
 
 def converted(tf, function, shape, integers=None, module=None):
     concrete = tf.function(function, autograph=False).get_concrete_function(tf.TensorSpec(shape))
     converter = tf.lite.TFLiteConverter.from_concrete_functions([concrete], module)
     if integers:
+        samples = random_array(np.random.default_rng(2), (4, *shape))
         sets = tf.lite.OpsSet
         wide = sets.EXPERIMENTAL_TFLITE_BUILTINS_ACTIVATIONS_INT16_WEIGHTS_INT8
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
-        converter.representative_dataset = lambda: ([random_array(RANDOM, shape)] for _ in range(4))
+        converter.representative_dataset = lambda: ([x] for x in samples)
         converter.target_spec.supported_ops = [
             wide if integers == "int16" else sets.TFLITE_BUILTINS_INT8
         ]
@@ -61,24 +67,41 @@ def on_tflite(tf, model, *inputs):
 
 
 def test_a_float_model_from_the_command_line(tf, tmp_path):
-    model, x = converted(tf, lambda x: network(x)[1], IMAGE), random_array(RANDOM, IMAGE)
+    model, x = converted(tf, network, IMAGE), random_array(RANDOM, IMAGE)
     (tmp_path / "model.bin").write_bytes(model)
     np.save(tmp_path / "x.npy", x)
     files = [f"--input=@{tmp_path}/x.npy", f"--output=@{tmp_path}/y.npy"]
-    assert main(["run", f"{tmp_path}/model.bin", "--target=reference", *files]) == 0
+    assert cli.main(["run", f"{tmp_path}/model.bin", "--target=reference", *files]) == 0
     assert_close([np.load(tmp_path / "y.npy")], *on_tflite(tf, model, x))
 
 
-@pytest.mark.parametrize(("integers", "target"), [("int8", "cpu"), ("int16", "reference")])
-def test_a_quantized_model_is_exact(tf, integers, target):
-    model, limits = converted(tf, network, IMAGE, integers), np.iinfo(integers)
-    images = RANDOM.integers(limits.min, limits.max, (4, *IMAGE), integers)
-    function = compiled(model, target)
-    steps = 1 if integers == "int16" else 0  # between the converter's softmax and TFLite's
-    for x, expected in zip(images, on_tflite(tf, model, *images), strict=True):
-        logits, shares = function(x)
-        assert_close([logits], expected[:1])
-        np.testing.assert_allclose(shares, expected[1], rtol=0, atol=steps)
+def spread_softmax(x):
+    """Its logits lie further apart than the table of exponentials reaches."""
+    return tensorflow().nn.softmax(8 * x)
+
+
+@pytest.mark.parametrize(
+    ("function", "integers", "target", "steps"),
+    [
+        (network, "int8", "cpu", 0),
+        # For int16, the converter's TOSA does not always round as TFLite does.
+        (logits, "int16", "reference", 2),
+        (spread_softmax, "int16", "reference", 2),
+    ],
+)
+def test_a_quantized_model(tf, function, integers, target, steps):
+    model, limits = converted(tf, function, IMAGE, integers), np.iinfo(integers)
+    images = np.random.default_rng(1).integers(limits.min, limits.max, (4, *IMAGE), integers)
+    main = compiled(model, target)
+    for x, [expected] in zip(images, on_tflite(tf, model, *images), strict=True):
+        np.testing.assert_allclose(main(x), expected, rtol=0, atol=steps, strict=True)
+
+
+def test_the_converters_bytecode(tf):
+    model, x = converted(tf, network, IMAGE, "int8"), RANDOM.integers(-128, 127, IMAGE, np.int8)
+    command = [sys.executable, "-m", "tosa_converter_for_tflite.cli", "--bytecode"]
+    bytecode = subprocess.run(command, input=model, capture_output=True, check=True).stdout
+    assert_close(compiled(bytecode, "reference").results(x), *on_tflite(tf, model, x))
 
 
 def test_variables_loops_and_branches(tf):

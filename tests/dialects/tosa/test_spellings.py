@@ -21,6 +21,7 @@ X, INTEGERS = draw("f32", 2, 3), draw("i32", 2, 3, low=-999, high=999)
 CONV = "pad = [1, 0, 0, 1], stride = [1, 1], dilation = [1, 1]"
 ZEROS = [fixed("i8", -3), fixed("i8", 2)]
 SCALE = [fixed("i32", 2**30), fixed("i8", 33), fixed("i32", 0), fixed("i8", 5)]
+NEAREST = "mode = NEAREST_NEIGHBOR"
 TWICE = "scale32 = true, rounding_mode = "
 OLD_SCALE = "multiplier = array<i32: 1073741824>, shift = array<i8: 33>, "
 OLD_SCALE += "input_zp = 0 : i32, output_zp = 5 : i32, scale32 = true, double_round = true"
@@ -68,6 +69,14 @@ def _respelled():
     new = Case("resize", [IMAGE, [2, 1, 1, 1], [0, 0], [0, 0]], "1x7x4x2xi32", "mode = BILINEAR")
     lists = "scale = [2, 1, 1, 1], offset = [0, 0], border = [0, 0]"
     yield new, "resize", [IMAGE], f'{lists}, mode = "BILINEAR"'
+    lists = "output_size = [7, 4], stride = [1, 2], offset = [0, 0], shift = 1 : i32"
+    new = Case("resize", [IMAGE, [2, 1, 2, 2], [0, 0], [0, 0]], "1x7x4x2xi32", "mode = BILINEAR")
+    yield new, "resize", [IMAGE], f'{lists}, mode = "BILINEAR"'
+    floats = IMAGE.astype(np.float32)
+    new = Case("resize", [floats, [3, 1, 4, 2], [-1, -1], [1, 1]], "1x12x8x2xf32", NEAREST)
+    lists = "stride_fp = [0.333333343 : f32, 0.5 : f32], "
+    lists += "offset_fp = [-0.333333313 : f32, -0.25 : f32]"
+    yield new, "resize", [floats], f"output_size = [12, 8], {lists}, {NEAREST}"
     yield Case("intdiv", [INTEGERS, BIAS[None]], "2x3xi32"), "div", [INTEGERS, BIAS], ""
 
 
