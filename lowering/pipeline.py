@@ -18,6 +18,7 @@ from refc.lowering.flow.fuse_elementwise import fuse_elementwise
 from refc.lowering.flow.outline import outline_dispatches
 from refc.lowering.flow.pins import spread_affinities
 from refc.lowering.flow.place import place
+from refc.lowering.flow.skip_holes import skip_holes
 from refc.lowering.flow.split_complex import split_complex
 from refc.lowering.flow.split_reductions import split_reductions
 from refc.lowering.flow.unroll_reductions import unroll_reductions
@@ -77,6 +78,7 @@ PIPELINE = (
     Pass("linalg", convert_to_linalg),
     Pass("linalg", fold_weights, is_needed=False),
     Pass("flow", place, is_needed=False),
+    Pass("flow", skip_holes, is_needed=False, is_for_cpu=True),
     Pass("flow", unroll_reductions, is_needed=False, is_for_cpu=True),
     Pass("flow", fuse_elementwise, is_needed=False),
     Pass("flow", split_complex, is_needed=False),

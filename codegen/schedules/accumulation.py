@@ -48,6 +48,7 @@ def _in_order(point: Point, body: Body, held: list[Scalar], initial: list[Scalar
     with ExitStack() as nesting:
         counters = [nesting.enter_context(b.loop("k", 0, size_of(loop))) for loop in body.ordered]
         here = point.at(body.ordered, counters).at(held, [total.get() for total in totals])
+        here.prefetch()
         for total, value in zip(totals, here.evaluate(body.steps), strict=True):
             total.set(value)
     return [total.get() for total in totals]

@@ -22,10 +22,12 @@ from refc.dialects.scalar.expression import (
     minimum,
     nodes,
     product,
+    substitute,
 )
 
 _CHAINS = 4  # independent accumulators, to hide the latency of each addition
 _PREFETCH_BYTES = 2048
+_PREFETCH_STEPS = 8
 
 
 @dataclass(frozen=True)
@@ -78,17 +80,24 @@ def _costed(body: Body, vector_loop: Index, lanes: int) -> LoopSchedule:
 
 
 def streamed(body: Body, schedule: LoopSchedule) -> list[Element]:
-    """The places that the innermost loop runs through in order, and never comes back to."""
-    if schedule.lanes == 1 or (body.steps and schedule.vector_loop not in body.ordered):
-        return []
+    """The places that the innermost loop runs through in vectors, and never comes back to."""
     everywhere = loops_in(*body.parallel, *body.ordered)
     return [
         place
         for place in elements_in(*(body.steps or body.stored))
-        if stride(place.address, schedule.vector_loop) == 1
+        if schedule.lanes > 1
+        and stride(place.address, schedule.vector_loop) == 1
         and loops_in(place.address) >= everywhere
         and not elements_in(place.address)
     ]
+
+
+def _further_on(place: Element, body: Body, schedule: LoopSchedule) -> Element:
+    """Along the vectors, or else down the columns that a reduction follows."""
+    if not body.steps or schedule.vector_loop in body.ordered:
+        return place.moved_to(place.address + _PREFETCH_BYTES // place.type.bytes)
+    later = {loop: loop + _PREFETCH_STEPS for loop in body.ordered[-1:]}
+    return place.moved_to(*substitute([place.address], later))
 
 
 def emit(dispatch: Dispatch, body: Body, schedule: LoopSchedule) -> None:
@@ -112,8 +121,9 @@ def emit(dispatch: Dispatch, body: Body, schedule: LoopSchedule) -> None:
         piece = ceil_div(ceil_div(length, -(-wanted // max(rows, 1))), step) * step
     pieces = ONE if piece is length else ceil_div(length, maximum(piece, 1))
 
-    places = {place.pointer: place for place in streamed(body, schedule)}.values()
-    ahead = [x.moved_to(x.address + _PREFETCH_BYTES // x.type.bytes) for x in places]
+    is_short = body.steps and vector_loop in body.parallel and points_in(body.ordered[-1:]) < 64
+    places = {x.pointer: x for x in streamed(body, schedule) if not is_short}.values()
+    ahead = [_further_on(place, body, schedule) for place in places]
     if ahead and not dispatch.prefetches(points * sum(x.type.bytes for x in places)):
         ahead = []
     counts = [*map(size_of, outer), pieces]

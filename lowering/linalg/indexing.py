@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from refc.dialects import stablehlo
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import ElementType, element_of
-from refc.dialects.scalar.expression import ZERO, Index, Scalar, as_scalar, clamp, maximum
+from refc.dialects.scalar.expression import ONE, ZERO, Index, Scalar, as_scalar, clamp, maximum
 from refc.dialects.stablehlo.common import pick
 from refc.lowering.linalg.builder import Builder, Sizes, lowers
 
@@ -102,4 +102,6 @@ def scatter(op: stablehlo.Scatter, b: Builder) -> Sequence[Value]:
     follows, _ = slices.locate(range(len(sizes)), len(whole), len(indices))
     apart = [dim for d, dim in follows.items() if d not in slices.start_dims]
     ordered = [d for d in range(len(sizes)) if d not in apart]
+    if all(sizes[d] is ONE for d in ordered if d not in slices.window_dims):
+        ordered = []  # nor can the elements of one window meet
     return b.update(list(map(widened, op.inputs, types)), sizes, ordered, step)

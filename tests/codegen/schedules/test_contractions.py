@@ -8,7 +8,17 @@ import pytest
 from jax import lax
 
 from refc.codegen.cpu import processors
-from tests.support import assert_close, compiled, exported, lowered, random_array, run
+from tests.support import (
+    after,
+    assert_close,
+    assert_passes_keep_meaning,
+    compiled,
+    exported,
+    lowered,
+    op_names,
+    random_array,
+    run,
+)
 
 SIZES = (0, 1, 2, 7, 13, 17, 31, 33, 64, 67, 101, 129)
 TRANSPOSITIONS = list(itertools.product(("mk", "km"), ("kn", "nk"), ("mn", "nm")))
@@ -102,6 +112,34 @@ def test_convolutions_with_an_epilogue(instruction_set, seed):
         return [jnp.maximum(lax.conv_general_dilated(x, w, *form) + 1, 0) for x, w, form in cases]
 
     assert_agrees(instruction_set, function, *arguments)
+
+
+def test_dilated_inputs_skip_their_holes_but_not_a_weight_that_is_not_finite():
+    random, layout = np.random.default_rng(8), ("NHWC", "HWIO", "NHWC")
+    x, w = random_array(random, (2, 5, 6, 4)), random_array(random, (3, 4, 4, 17))
+    x[1, 2, 2, 0], w[1, 2, 0, 3], w[0, 0, 1, 5] = np.inf, np.inf, np.nan
+
+    def function(x, w):
+        forms = ((2, 2), [(2, 1), (1, 3)]), ((3, 1), [(-1, 4), (0, 0)]), ((2, 4), [(0, 0), (5, 2)])
+        return [
+            lax.conv_general_dilated(x, w, (1, 1), padding, steps, None, layout)
+            for steps, padding in forms
+        ]
+
+    text = lowered(function, x, w)
+    assert op_names(after(text, "skip-holes")).count("flow.tensor.reshape") == 3
+    assert_passes_keep_meaning(text, x, w)
+    assert_close(run(text, x, w), run(text, x, w, target="reference"))
+
+
+def test_short_lines_of_an_image_share_panels(instruction_set):
+    random = np.random.default_rng(9)
+    x, w = random_array(random, (2, 70, 13, 11)), random_array(random, (24, 70, 3, 3))
+
+    def function(x, w):
+        return [lax.conv(x, w, (n, n), "SAME") for n in (1, 2)]
+
+    assert_agrees(instruction_set, function, x, w)
 
 
 def test_one_artifact_serves_all_sizes_of_every_transposition(instruction_set):

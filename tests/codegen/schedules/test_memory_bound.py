@@ -4,7 +4,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from refc.dialects.core.op import walk
 from tests.support import (
+    after,
     assert_close,
     assert_passes_keep_meaning,
     assert_targets_agree,
@@ -78,6 +80,17 @@ def test_colliding_rows_are_updated_in_order(tmp_path):
     table, values = arrays((50, 37), (2500, 37))
     rows = np.random.default_rng(1).integers(-5, 60, 2500)
     assert_uses("listed", tmp_path, function, table, rows, values, tolerance=0)
+
+
+def test_a_single_window_is_written_in_parallel():
+    def function(x, y):
+        return x.at[1:-1, 2:].add(y)
+
+    arguments = arrays((20, 40), (18, 38))
+    module = after(text := lowered(function, *arguments), "convert-to-linalg")
+    [scatter] = [op for op in walk(module) if op.name == "linalg_ext.scatter"]
+    assert scatter.parallel == len(scatter.sizes)
+    assert_targets_agree(text, *arguments, tolerance=0)
 
 
 def test_maps_that_transpose(tmp_path):
