@@ -95,24 +95,43 @@ def measure(name):
     return dict(zip(processes, np.median(turns, 0), strict=True)), firsts["refc"]
 
 
+def plot(speedups, path):
+    from matplotlib import pyplot
+
+    names = sorted(speedups, key=speedups.get)
+    figure, axes = pyplot.subplots(figsize=(7, 0.25 * len(names) + 1), layout="constrained")
+    bars = axes.barh(names, [speedups[name] - 1 for name in names], left=1)
+    axes.bar_label(bars, [f" {speedups[name]:.1f}" for name in names])
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set(xscale="log", xlabel="refc's speed over the faster of XLA and IREE")
+    axes.set_xticks([0.5, 1, 2, 5, 10, 20, 50], ["0.5", "1", "2", "5", "10", "20", "50"])
+    axes.margins(x=0.1, y=0.01)
+    with pyplot.rc_context({"svg.fonttype": "none"}):
+        figure.savefig(path, metadata={"Date": None})
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="PROGRAM", help=", ".join(PROGRAMS))
-    names = parser.parse_args().names or PROGRAMS
+    parser.add_argument("--plot", metavar="FILE.svg", help="also draw the speed-ups")
+    options = parser.parse_args()
+    names = options.names or PROGRAMS
     if unknown := set(names) - set(PROGRAMS):
         parser.error(f"there is no program {unknown.pop()}")
 
     print("| Program | XLA, ms | IREE, ms | refc, ms | Speed-up | refc's first result, s |")
     print("| --- | ---: | ---: | ---: | ---: | ---: |")
-    speedups = []
+    speedups = {}
     for name in names:
         seconds, first = measure(name)
         xla, ours = seconds.pop("XLA"), seconds.pop("refc")
         iree = min(seconds.values(), default=np.inf)
-        speedups.append(min(xla, iree) / ours)
+        speedups[name] = min(xla, iree) / ours
         times = " | ".join(f"{1e3 * x:.3g}" if x < np.inf else "fails" for x in (xla, iree, ours))
-        print(f"| `{name}` | {times} | {speedups[-1]:.2f} | {first:.1f} |", flush=True)
-    print(f"\nGeometric mean of the speed-ups: {statistics.geometric_mean(speedups):.2f}")
+        print(f"| `{name}` | {times} | {speedups[name]:.2f} | {first:.1f} |", flush=True)
+    print(f"\nGeometric mean of the speed-ups: {statistics.geometric_mean(speedups.values()):.2f}")
+    if options.plot:
+        plot(speedups, options.plot)
 
 
 if __name__ == "__main__":

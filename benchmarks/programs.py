@@ -73,6 +73,25 @@ def encoder_layer(draw):
 
 
 @program
+def causal_attention(draw):
+    def attend(q, k, v):
+        return jax.nn.dot_product_attention(q, k, v, is_causal=True)
+
+    return attend, [draw(1, 700, heads, 64) for heads in (8, 2, 2)]
+
+
+@program
+def vision_transformer(draw):
+    def embed_and_attend(images, patch, qkv):
+        tokens = lax.conv(images, patch, (16, 16), "VALID").reshape(4, 192, 196).mT
+        q, k, v = (tokens @ qkv).reshape(4, 196, 3, 3, 64).transpose(2, 0, 3, 1, 4)
+        return jax.nn.softmax(q @ k.mT / 8) @ v
+
+    weights = draw(192, 3, 16, 16, fan_in=768), draw(192, 576, fan_in=192)
+    return embed_and_attend, [draw(4, 3, 224, 224), *weights]
+
+
+@program
 def autoencoder_step(draw):
     def step(x, *weights):
         def loss(weights):
@@ -132,6 +151,15 @@ def convolution_gradient(draw):
 
 
 @program
+def strided_gradient(draw):
+    def loss(x, kernel):
+        layout = ("NHWC", "HWIO", "NHWC")
+        return (lax.conv_general_dilated(x, kernel, (2, 2), "SAME", None, None, layout) ** 2).sum()
+
+    return jax.grad(loss, (0, 1)), [draw(4, 32, 32, 64), draw(3, 3, 64, 128, fan_in=576)]
+
+
+@program
 def graph_layer(draw):
     def layer(nodes, weights, senders, receivers):
         messages = jnp.tanh((nodes @ weights)[senders] - nodes[receivers])
@@ -153,6 +181,11 @@ def pairwise_forces(draw):
 @program
 def greedy_choice(draw):
     return lambda x: (x.argmax(-1), lax.top_k(x, 5)[0]), [draw(16, 32_000)]
+
+
+@program
+def sort_rows(draw):
+    return jnp.sort, [draw(50, 3000)]
 
 
 @program

@@ -51,7 +51,7 @@ def skip_holes(module: ModuleOp) -> None:
             if isinstance(op, linalg.Generic) and not op.is_map and op.type.count:
                 nest = op.nest
                 if (factors := nest.factors()) and (holes := list(_holes_in(nest, *factors))):
-                    replace(op, [_by_phases(Inserter(op), nest, holes)])
+                    replace(op, [_by_phases(Inserter(op), nest, factors, holes)])
         remove_dead_code(function.body)
 
 
@@ -80,7 +80,9 @@ def _holes_in(nest: Nest, image: Scalar, kernel: Scalar) -> Iterator[_Holes]:
                         yield _Holes(position, tap, offset, step.known or 0)
 
 
-def _by_phases(host: Inserter, nest: Nest, holes: Sequence[_Holes]) -> Value:
+def _by_phases(
+    host: Inserter, nest: Nest, factors: Sequence[Scalar], holes: Sequence[_Holes]
+) -> Value:
     """Each position becomes two loops: its multiple of the step, and its phase."""
     cut = {loop.position: x for x in holes for loop in (x.position, x.tap)}
     sizes, firsts = list[Index](), []
@@ -96,13 +98,13 @@ def _by_phases(host: Inserter, nest: Nest, holes: Sequence[_Holes]) -> Value:
         moved[x.tap] = moved[x.tap] * x.step + x.first_tap(phase)
 
     is_tap = all_of(moved[x.tap] < x.tap.size for x in holes if (x.tap.size % x.step) is not ZERO)
-    image, kernel = (select(is_tap, x, 0) for x in substitute(nest.factors() or (), moved))
+    image, kernel = (select(is_tap, x, 0) for x in substitute(factors, moved))
     [start] = substitute(nest.initial, moved)
     step = nest.accumulators[0] + image * kernel
     [sums] = emit_nest(host, Nest(tuple(sizes), parallel, (step,), (start,)))
     if step.type.is_float:
         moved |= {x.position % x.step: phase for x, phase in zip(holes, phases, strict=True)}
-        [skipped] = substitute([_skipped_products(host, nest, holes)], moved)
+        [skipped] = substitute([_skipped_products(host, nest, factors[1], holes)], moved)
         total = read(sums, loops[:parallel]) + skipped
         [sums] = emit_nest(host, Nest(tuple(sizes[:parallel]), parallel, (total,)))
 
@@ -112,9 +114,10 @@ def _by_phases(host: Inserter, nest: Nest, holes: Sequence[_Holes]) -> Value:
     return emit_nest(host, Nest(nest.sizes[: nest.parallel], nest.parallel, (element,)))[0]
 
 
-def _skipped_products(host: Inserter, nest: Nest, holes: Sequence[_Holes]) -> Scalar:
+def _skipped_products(
+    host: Inserter, nest: Nest, kernel: Scalar, holes: Sequence[_Holes]
+) -> Scalar:
     """Their sum, at the nest's index. It is zero, unless the kernel is not finite."""
-    _, kernel = nest.factors() or ()
     steps, used = {x.position.position: constant(x.step) for x in holes}, loops_in(kernel)
     sizes = tuple(
         steps.get(n, size if n in used or n >= nest.parallel else ONE)
