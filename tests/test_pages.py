@@ -25,6 +25,7 @@ PAGES = [
     "docs/state.md",
     "docs/parameters.md",
     "docs/devices.md",
+    "docs/from-iree.md",
 ]
 
 
