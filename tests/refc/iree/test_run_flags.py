@@ -130,6 +130,8 @@ def test_a_real_vmfb_must_be_recompiled(command, modules):
     for argv in (["run", f"--module={modules}/real.vmfb"], ["compile", f"{modules}/real.vmfb"]):
         status, _, message = command(*argv)
         assert (status, "must be recompiled" in message) == (1, True)
+    with pytest.raises(refc.ArtifactError, match="must be recompiled"):
+        refc.load(modules / "real.vmfb")
 
 
 def test_the_spellings_of_2022(command):
