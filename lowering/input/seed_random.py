@@ -8,7 +8,7 @@ from xdsl.ir import Block, Operation
 
 from refc.dialects import stablehlo
 from refc.dialects.core.attributes import DenseAttr
-from refc.dialects.core.op import Value, last_op, walk
+from refc.dialects.core.op import Op, Value, last_op, walk
 from refc.dialects.core.types import I64
 from refc.dialects.stablehlo.random import Rng, SeededRng
 from refc.dialects.text import all_ops
@@ -45,14 +45,18 @@ def _add_counter(loop: stablehlo.While) -> None:
     zero, end = _scalar(Inserter(loop), 0), last_op(loop.body)
     for block in loop.blocks:
         block.insert_arg(zero.type, len(block.args))
-    add = next(cls for cls in all_ops() if cls.name == "stablehlo.add")
-    following = add.build(zero.type, lhs=loop.body.args[-1], rhs=_scalar(Inserter(end), 1))
-    end.operands = [*end.operands, Inserter(end).insert(following).result]
+    end.operands = [*end.operands, plus_one(loop.body.args[-1], end)]
     cond, body = (region.detach_block(0) for region in loop.regions)
     new = stablehlo.While.build(
         *loop.result_types, zero.type, inits=[*loop.inits, zero], cond=cond, body=body
     )
     replace(loop, Inserter(loop).insert(new).results[:-1])
+
+
+def plus_one(counter: Value, before: Op) -> Value:
+    add = next(cls for cls in all_ops() if cls.name == "stablehlo.add")
+    following = add.build(counter.type, lhs=counter, rhs=_scalar(Inserter(before), 1))
+    return Inserter(before).insert(following).result
 
 
 def _scalar(inserter: Inserter, number: int) -> Value:

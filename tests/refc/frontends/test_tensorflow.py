@@ -84,6 +84,13 @@ def test_the_gradient_of_a_loop_and_a_call_from_a_function(tf):
     assert_close([jit(tf.function(lambda x: -inner(x)))(X).numpy()], [-slope(X).numpy()])
 
 
+def test_each_call_draws_new_numbers(tf):
+    draw = jit(tf.function(lambda: [tf.random.uniform([500]), tf.random.uniform([500])]))
+    numbers = np.array([draw(), draw()])
+    assert np.unique(numbers).size > 1990
+    assert abs(numbers.mean() - 0.5) < 0.05
+
+
 def test_what_is_refused(tf):
     size = tf.Variable(2)
     with pytest.raises(refc.CompileError, match="must be a compile-time constant"):
