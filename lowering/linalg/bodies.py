@@ -26,6 +26,7 @@ from refc.dialects.scalar.expression import (
     Scalar,
     all_of,
     constant,
+    nodes,
     read,
     rewrite,
     select,
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 
 Position = tuple[Index, ...]
 MAX_UNROLLED_STEPS = 4096
+MAX_UNROLLED_OPS = 32_768  # bodies nest, so their steps multiply
 _UNSUPPORTED = "is not supported in a reducer or comparator"
 
 
@@ -51,7 +53,7 @@ class _Inliner:
     def __init__(self, b: Builder) -> None:
         self._b = b
         self._elements: dict[Value, Callable[[Position], Scalar]] = {}
-        self._steps = 0
+        self._steps = self._ops = 0
 
     def define(self, value: Value, element: Scalar) -> None:
         self._elements[value] = lambda _: element
@@ -146,11 +148,11 @@ class _Inliner:
             return resolved(nest.values, index, ())
         if nest.initial:
             held = resolved(nest.initial, index, ())
-            for point in self._points(source, nest.sizes[nest.parallel :]):
+            for point in self._points(source, nest, nest.parallel):
                 held = resolved(nest.values, index + point, held)
             return held
         held = [self.at(destination, index) for destination in nest.destinations]
-        for point in self._points(source, nest.sizes):
+        for point in self._points(source, nest, 0):
             hits = all_of(map(Scalar.eq, resolved(nest.target, point, ()), index))
             pairs = zip(resolved(nest.values, point, held), held, strict=True)
             held = [select(hits, new, old) for new, old in pairs]
@@ -159,9 +161,13 @@ class _Inliner:
     def _resolved(self, node: Scalar) -> Scalar:
         return self.at(node.tensor, node.args) if isinstance(node, Read) else node
 
-    def _points(self, source: Op, sizes: Sequence[Index]) -> list[Position]:
+    def _points(self, source: Op, nest: Nest, first_loop: int) -> list[Position]:
+        sizes = nest.sizes[first_loop:]
         counts = [size.known or 0 for size in sizes]
         self._steps += math.prod(counts)
         if self._steps > MAX_UNROLLED_STEPS or any(size.known is None for size in sizes):
             raise source.error(f"{_UNSUPPORTED} unless it takes at most {MAX_UNROLLED_STEPS} steps")
+        self._ops += math.prod(counts) * len(nodes(nest.values))
+        if self._ops > MAX_UNROLLED_OPS:
+            raise source.error(f"{_UNSUPPORTED} if it unrolls to over {MAX_UNROLLED_OPS} ops")
         return [tuple(map(constant, point)) for point in product(*map(range, counts))]
