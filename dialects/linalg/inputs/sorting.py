@@ -1,15 +1,23 @@
 """torch-mlir's ops that sort."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 from refc.dialects.core.kinds import INT
 from refc.dialects.core.op import Property, Value
 from refc.dialects.core.types import BOOL, element_of
+from refc.dialects.formulas.floats import is_nan
 from refc.dialects.linalg.inputs.bodies import check_body
 from refc.dialects.linalg.inputs.loops import rank_of
 from refc.dialects.linalg.inputs.machine import Machine
 from refc.dialects.linalg.inputs.tm_tensor import WithSettings
 from refc.dialects.scalar.expression import Index, Scalar, read, select
+
+
+def _comparable(x: Scalar, y: Scalar) -> list[Scalar]:
+    if not x.type.is_float:
+        return [x, y]
+    return [select(is_nan(x) | is_nan(y), is_nan(z).to(z.type), z) for z in (x, y)]
 
 
 class _Ordering(WithSettings):
@@ -21,12 +29,13 @@ class _Ordering(WithSettings):
         self.require(0 <= self.dimension < self.type.rank, "the dimension is in range")
 
     def precedes(self, m: Machine, left: Sequence[Scalar], right: Sequence[Scalar]) -> Scalar:
-        """The body may also hold for equal elements, which must keep their order."""
+        """The body may also hold for equal elements, which must keep their order.
+
+        A NaN is greater than any number, as in PyTorch.
+        """
 
         def holds(first: Sequence[Scalar], second: Sequence[Scalar]) -> Scalar:
-            return self.apply_body(
-                m, *(x for pair in zip(first, second, strict=True) for x in pair)
-            )
+            return self.apply_body(m, *chain(*map(_comparable, first, second)))
 
         return holds(left, right) & ~holds(right, left)
 

@@ -1,0 +1,122 @@
+"""The ATen ops that PyTorch rewrites as simpler ones before torch-mlir sees them."""
+
+import math
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_mlir.extras.fx_decomp_util import get_decomposition_table
+
+from refc.errors import CompileError
+from refc.frontends.torch.attention import attention, attention_gradients
+
+aten = torch.ops.aten
+_mending: ContextVar[Any] = ContextVar("mending", default=None)
+
+
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    """torch-mlir's own choice, and those that it lacks or lowers to another meaning."""
+    mended = {op: partial(_mended, op, mend) for op, mend in _MENDS.items()}
+    return {**get_decomposition_table(), **_OWN, **mended}
+
+
+def _mended(op: Any, mend: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """`mend` calls `op` itself, with other arguments. That call is left as it is."""
+    if _mending.get() is op:
+        return NotImplemented
+    before = _mending.set(op)
+    try:
+        return mend(op, *args, **kwargs)
+    finally:
+        _mending.reset(before)
+
+
+def _first_extreme(
+    extreme: Callable[..., Tensor], x: Tensor, dim: int | None = None, keepdim: bool = False
+) -> Tensor:
+    """The position of the greatest or least element. A NaN counts as that."""
+    if dim is None or x.ndim == 0:
+        position = _first_extreme(extreme, x.reshape(-1), 0)
+        return position.reshape([1] * x.ndim) if keepdim else position
+    is_extreme = (x == extreme(x, dim, True)) | (x != x)
+    positions = torch.arange(x.shape[dim]).reshape(-1, *[1] * (x.ndim - 1 - dim % x.ndim))
+    return torch.where(is_extreme, positions, x.shape[dim]).amin(dim, keepdim)
+
+
+def _extreme(
+    extreme: Callable[..., Tensor], x: Tensor, dim: int, keepdim: bool = False
+) -> tuple[Tensor, Tensor]:
+    return extreme(x, dim, keepdim), _first_extreme(extreme, x, dim, keepdim)
+
+
+def _sort(x: Tensor, *, stable: bool, dim: int = -1, descending: bool = False) -> Any:
+    """refc's sorts are all stable."""
+    return aten.sort.default(x, dim, descending)
+
+
+def _clamp(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
+    """A NaN stays one."""
+    for limit, choose in ((min, torch.maximum), (max, torch.minimum)):
+        if limit is not None:
+            x = choose(x, torch.full((), limit, dtype=torch.result_type(x, limit)))
+    return x
+
+
+def _power(x: Tensor, exponent: complex) -> Any:
+    if x.is_floating_point() or x.is_complex() or not isinstance(exponent, int):
+        return NotImplemented
+    return math.prod([x] * exponent, start=torch.ones_like(x)) if exponent < 64 else NotImplemented
+
+
+def _has_mask(indices: Sequence[Tensor | None]) -> bool:
+    return any(i is not None and i.dtype in (torch.bool, torch.uint8) for i in indices)
+
+
+def _index(x: Tensor, indices: Sequence[Tensor | None]) -> Any:
+    if _has_mask(indices):  # torch-mlir would take all memory
+        raise CompileError("torch-mlir cannot lower `tensor[mask]`; use torch.where, or nonzero")
+    return NotImplemented
+
+
+def _from_the_end(op: Any, x: Tensor, indices: Sequence[Tensor | None], *rest: Any) -> Any:
+    """A negative index counts from there."""
+    if not _has_mask(indices):
+        pairs = zip(indices, x.shape, strict=False)
+        indices = [i if i is None else torch.where(i < 0, i + size, i) for i, size in pairs]
+    return op(x, indices, *rest)
+
+
+def _with_every_size(op: Any, x: Tensor, sizes: Sequence[Any]) -> Any:
+    """A dynamic size cannot be left as -1."""
+    is_left = [isinstance(size, int) and size == -1 for size in sizes]
+    if not any(is_left):
+        return op(x, sizes)
+    left = math.prod(x.shape) // math.prod(
+        n for n, skip in zip(sizes, is_left, strict=True) if not skip
+    )
+    return op(x, [left if skip else n for n, skip in zip(sizes, is_left, strict=True)])
+
+
+_OWN: dict[Any, Callable[..., Any]] = {
+    aten._scaled_dot_product_flash_attention_for_cpu.default: attention,
+    aten._scaled_dot_product_flash_attention_for_cpu_backward.default: attention_gradients,
+    aten.argmax.default: partial(_first_extreme, torch.amax),
+    aten.argmin.default: partial(_first_extreme, torch.amin),
+    aten.max.dim: partial(_extreme, torch.amax),
+    aten.min.dim: partial(_extreme, torch.amin),
+    aten.sort.stable: _sort,
+    aten.pow.Tensor_Scalar: _power,
+    aten.maximum.default: lambda x, y: torch.where((x > y) | (x != x), x, y),
+    aten.minimum.default: lambda x, y: torch.where((x < y) | (x != x), x, y),
+    aten.clamp.default: _clamp,
+    aten.hardtanh.default: lambda x, min_val=-1, max_val=1: _clamp(x, min_val, max_val),
+    aten.index.Tensor: _index,
+    aten.isfinite.default: lambda x: x.abs() < math.inf,
+}
+_MENDS: dict[Any, Callable[..., Any]] = {
+    aten.index_put.default: _from_the_end,
+    aten.view.default: _with_every_size,
+}

@@ -1,0 +1,128 @@
+"""A graph of ATen ops as a function of tensors that refc runs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, fx
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr
+
+from refc.compiler import compile_module, read_program
+from refc.dialects.core.kinds import INT
+from refc.dialects.core.types import element_of
+from refc.dialects.func import Func, entry_points
+from refc.dialects.parameters import bind_arguments
+from refc.elements import Array
+from refc.errors import ArgumentError
+from refc.frontends.torch.linalg import linalg_of
+from refc.frontends.torch.sizes import Sizes
+from refc.frontends.torch.tensors import Snapshot, as_array, as_tensor
+from refc.options import parse_extra_args, targets_for
+from refc.runtime.module import Function, load
+
+
+@dataclass(frozen=True)
+class Options:
+    target: str | None = None
+    device: str | None = None
+    extra_args: Sequence[str] = ()
+    pack_weights: bool = True
+
+
+class CompiledGraph:
+    """Takes a value for each of the graph's inputs, and gives one for each of its outputs.
+
+    `weights` names, by position, the inputs that seldom change. They become parameters, which are
+    packed as the artifact loads. `updates` maps an output to the input that it overwrites.
+    """
+
+    def __init__(
+        self,
+        graph: fx.GraphModule,
+        options: Options,
+        weights: Mapping[int, str],
+        updates: Mapping[int, int],
+    ) -> None:
+        self._options, self._updates = options, updates
+        self._dtypes = [
+            getattr(x.meta["val"], "dtype", None) for x in graph.graph.output_node().args[0]
+        ]
+        self._sizes = Sizes(graph.graph)
+        self._text = linalg_of(graph, self._sizes.is_dynamic)
+        self._compile(weights if options.pack_weights else {})
+
+    def _compile(self, weights: Mapping[int, str]) -> None:
+        module = read_program(self._text, "<torch>")
+        [function] = entry_points(module)
+        self._input_dtypes = [element_of(x).dtype for x in function.body.args]
+        self._weights = weights
+        self._passed = [n for n in range(len(function.inputs)) if n not in weights]
+        bind_arguments(function, weights)
+        _donate(function, {self._passed.index(n): result for result, n in self._updates.items()})
+        targets = targets_for(self._options.target, self._options.device)
+        self._artifact = compile_module(
+            module, targets, parse_extra_args([*self._options.extra_args])
+        )
+        self._loaded: tuple[Function, Snapshot] | None = None
+        self._was_reloaded = False
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        inputs += (*self._sizes.more_inputs(inputs),)
+        main = self._main(inputs)
+        arrays = {n: self._array(inputs, n) for n in self._passed}
+        if self._updates:
+            _check_apart(arrays, set(self._updates.values()))
+        results = main.results(*arrays.values())
+        outputs = [
+            result.item() if dtype is None else as_tensor(result, dtype)
+            for result, dtype in zip(results, self._dtypes, strict=True)
+        ]
+        for result, position in self._updates.items():
+            _overwrite(inputs[position], outputs[result])
+        return outputs
+
+    def _array(self, inputs: Sequence[Any], position: int) -> Array:
+        value, dtype = inputs[position], self._input_dtypes[position]
+        return as_array(value, dtype) if isinstance(value, Tensor) else np.asarray(value, dtype)
+
+    def _main(self, inputs: Sequence[Any]) -> Function:
+        """Loaded with the weights as they are now."""
+        weights = [inputs[n] for n in self._weights]
+        if self._loaded and self._loaded[1].matches(weights):
+            self._was_reloaded = False
+            return self._loaded[0]
+        if self._was_reloaded:  # they change from call to call, so packing them does not pay
+            self._compile({})
+            return self._main(inputs)
+        self._was_reloaded, self._loaded = self._loaded is not None, None
+        arrays = {name: self._array(inputs, n) for n, name in self._weights.items()}
+        main = load(self._artifact, self._options.device, parameters=arrays).main
+        self._loaded = main, Snapshot(weights, list(arrays.values()))
+        return main
+
+
+def _donate(function: Func, results: Mapping[int, int]) -> None:
+    """Lets each of these arguments hold that result."""
+    hints = [
+        {"tf.aliasing_output": INT.encode(results[n])} if n in results else {}
+        for n in range(len(function.inputs))
+    ]
+    function.attributes["arg_attrs"] = ArrayAttr(map(DictionaryAttr, hints))
+
+
+def _check_apart(arrays: Mapping[int, Array], written: set[int]) -> None:
+    """The graph was traced for inputs that share no memory."""
+    spans = sorted((np.lib.array_utils.byte_bounds(x), n) for n, x in arrays.items() if x.size)
+    for ((_, end), first), ((start, _), second) in pairwise(spans):
+        if start < end and written & {first, second}:
+            raise ArgumentError("a tensor that the call changes shares its memory with another")
+
+
+def _overwrite(tensor: Tensor, value: Tensor) -> None:
+    if value.data_ptr() != tensor.data_ptr():
+        tensor.detach().copy_(value)
+    elif not tensor.is_inference():
+        torch.autograd.graph.increment_version(tensor)

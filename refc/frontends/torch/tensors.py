@@ -1,0 +1,63 @@
+"""Tensors as NumPy arrays and back, without a copy, and noticing that weights have changed."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from refc.elements import Array, raw
+from refc.errors import ArgumentError
+
+# NumPy and PyTorch share no bf16 or f8, and MLIR's integers have no sign. So bits cross as these.
+_BY_SIZE = {1: torch.uint8, 2: torch.uint16, 4: torch.uint32, 8: torch.uint64, 16: torch.complex128}
+_MOST_COMPARED_BYTES = 2**20
+_SAMPLES_OF_A_WEIGHT = 16
+
+
+def as_array(tensor: Tensor, dtype: np.dtype[Any]) -> Array:
+    if not tensor.is_cpu or tensor.layout is not torch.strided:
+        kind = f"{tensor.layout} on {tensor.device}"
+        raise ArgumentError(f"refc takes dense tensors on the CPU, not {kind}")
+    plain = tensor.detach().resolve_conj().resolve_neg()
+    array: Array = plain.view(_BY_SIZE[tensor.itemsize]).numpy()
+    return array.view(dtype)
+
+
+def as_tensor(array: Array, dtype: torch.dtype) -> Tensor:
+    bits = array if array.dtype.kind == "c" else raw(array)
+    return torch.from_numpy(bits).view(dtype)
+
+
+class Snapshot:
+    """Tells whether some weights still hold what they did.
+
+    PyTorch counts the writes to a tensor, but not those through `.data` or NumPy. For those, the
+    bytes are compared: all of a small model's, and a few elements of each weight of a large one.
+    """
+
+    def __init__(self, weights: Sequence[Tensor], arrays: Sequence[Array]) -> None:
+        self._marks = _marks_of(weights)
+        is_small = sum(array.nbytes for array in arrays) <= _MOST_COMPARED_BYTES
+        self._watched = [array if is_small else _sample_of(array) for array in arrays]
+        self._contents = self._read()
+
+    def _read(self) -> list[bytes]:
+        return [array.tobytes() for array in self._watched]
+
+    def matches(self, weights: Sequence[Tensor]) -> bool:
+        return _marks_of(weights) == self._marks and self._read() == self._contents
+
+
+def _marks_of(weights: Sequence[Tensor]) -> list[tuple[Any, ...]]:
+    """The watched arrays keep their memory, so no other tensor can come to have its address."""
+    return [(x.data_ptr(), x.stride(), x.is_inference() or x._version) for x in weights]
+
+
+def _sample_of(array: Array) -> Array:
+    """A view of a few elements, spread over all. An odd step seldom stays in one column."""
+    in_memory_order = array.transpose(np.argsort(array.strides)[::-1])
+    if not in_memory_order.flags.c_contiguous:
+        return array
+    return in_memory_order.reshape(-1)[:: array.size // _SAMPLES_OF_A_WEIGHT | 1]

@@ -1,0 +1,218 @@
+"""PyTorch's own results, through torch-mlir."""
+
+import re
+import shlex
+import subprocess
+import sys
+import tomllib
+from dataclasses import dataclass
+from importlib.metadata import EntryPoint
+from pathlib import Path
+
+import pytest
+
+import refc
+from tests.with_torch import pytorch
+
+
+@pytest.fixture
+def torch():
+    return pytorch()
+
+
+@pytest.fixture
+def compilations(torch, monkeypatch):
+    """Grows by one with each."""
+    from refc.frontends.torch import graphs
+
+    made, compile_module = [], graphs.compile_module
+    monkeypatch.setattr(graphs, "compile_module", lambda *xs: made.append(1) or compile_module(*xs))
+    return made
+
+
+@pytest.fixture
+def compile(torch, request):
+    """`torch.compile`, with the entry point that an install declares."""
+    project = tomllib.loads((request.config.rootpath / "pyproject.toml").read_text())["project"]
+    [(name, value)] = project["entry-points"]["torch_dynamo_backends"].items()
+    if name not in torch.compiler.list_backends():
+        torch._dynamo.register_backend(EntryPoint(name, value, "").load(), name)
+    torch.compiler.reset()
+    return lambda model, **options: torch.compile(model, backend="refc", options=options)
+
+
+def module_of(torch, function, **members):
+    module = type("Model", (torch.nn.Module,), {"forward": function})()
+    for name, member in members.items():
+        setattr(module, name, member)
+    return module
+
+
+def assert_same(torch, fast, module, *args, **kwargs):
+    results, expected = fast(*args, **kwargs), module(*args, **kwargs)
+    torch.testing.assert_close(results, expected, rtol=1e-4, atol=1e-5, equal_nan=True)
+
+
+@dataclass
+class Box:
+    contents: object
+
+
+def test_arguments_and_results_may_be_nested(torch, compilations):
+    def forward(self, batch, *, factor=1):
+        x, [y] = batch["x"], batch["rest"]
+        return {"sum": x + y * factor, "rest": (None, "text", Box([x.bfloat16(), x > 0]))}
+
+    fast = refc.jit(module_of(torch, forward), target="reference")
+    x, y = torch.randn(2, 3, 3)
+    for other, factor in ((x, 2), (y.T, 2), (y, 3)):
+        results = fast({"x": x, "rest": [other]}, factor=factor)
+        torch.testing.assert_close(results["sum"], x + other * factor)
+    assert results["rest"][:2] == (None, "text")
+    torch.testing.assert_close(results["rest"][2].contents, [x.bfloat16(), x > 0])
+    assert len(compilations) == 2
+
+
+def test_changed_weights_are_seen(torch, compilations):
+    model, x = torch.nn.Sequential(torch.nn.Linear(3, 4)), torch.randn(2, 3)
+    fast, weights = refc.jit(model, target="reference"), model[0].weight
+    changes = [
+        lambda: None,
+        lambda: weights.detach().mul_(2),
+        lambda: weights.data[1, 2].fill_(5),
+        lambda: model.load_state_dict({"0.weight": x[[0, 1, 0, 1]], "0.bias": torch.ones(4)}),
+        lambda: setattr(model[0], "weight", torch.nn.Parameter(torch.randn(3, 4).T)),
+    ]
+    for change in changes:
+        change()
+        for _ in range(2):
+            assert_same(torch, fast, model, x)
+    assert len(compilations) == 1
+    for _ in range(4):  # now they become arguments
+        model[0].bias.data += 1
+        assert_same(torch, fast, model, x)
+    assert len(compilations) == 2
+    model[0] = torch.nn.Linear(3, 2)
+    assert_same(torch, fast, model, x)
+
+
+def test_a_large_weight_that_is_rewritten_through_its_data_is_seen(torch):
+    from refc.frontends.torch.tensors import Snapshot
+
+    weight = torch.ones(1024, 1024).T
+    snapshot = Snapshot([weight], [weight.numpy()])
+    assert snapshot.matches([weight])
+    weight.data *= 2
+    assert not snapshot.matches([weight])
+
+
+def test_a_cache_is_updated_in_place(torch, monkeypatch):
+    def forward(self, rows, at):
+        self.cache[at] = self.project(rows)
+        return self.cache.sum(0)
+
+    cache, project = torch.nn.Buffer(torch.zeros(4, 8)), torch.nn.Linear(3, 8)
+    model, rows = module_of(torch, forward, cache=cache, project=project), torch.randn(2, 1, 3)
+    fast = refc.jit(model)
+    fast(rows[0], torch.tensor([1]))
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.Tensor, "copy_", lambda *_: pytest.fail("it was copied"), raising=False)
+        total = fast(rows[1], torch.tensor([-1]))
+    torch.testing.assert_close(model.cache[1::2], project(rows[:, 0]))
+    torch.testing.assert_close(total, model.cache.sum(0))
+    with pytest.raises(refc.ExecutionError, match=r"test_torch.py:\d+.*out of range"):
+        fast(rows[0], torch.tensor([4]))
+
+
+def test_an_argument_may_be_written_unless_it_overlaps_another(torch):
+    fast = refc.jit(module_of(torch, lambda _, x, y: x.add_(y) * y), target="reference")
+    x, y = torch.ones(2, 3)
+    assert fast(x, y).tolist() == x.tolist() == [2, 2, 2]
+    with pytest.raises(refc.ArgumentError, match="shares its memory"):
+        fast(x, x)
+
+
+def test_one_program_serves_the_dynamic_sizes_that_its_trace_holds_for(torch, compilations):
+    def forward(self, x):
+        y = self.layer(x).reshape(-1, 2) * x.shape[1] ** -0.5
+        return y if x.shape[1] > 1 else -y, x.shape[0] + 1
+
+    model = module_of(torch, forward, layer=torch.nn.Linear(3, 4))
+    shapes = {"x": {0: torch.export.Dim("batch", max=8), 1: torch.export.Dim.DYNAMIC}}
+    fast = refc.jit(model, target="reference", dynamic_shapes=shapes)
+    for batch, length, count in ((2, 2, 1), (3, 5, 1), (3, 1, 2), (8, 1, 2)):
+        assert_same(torch, fast, model, torch.randn(batch, length, 3))
+        assert len(compilations) == count
+    with pytest.raises(refc.ArgumentError, match="9"):
+        fast(torch.randn(9, 2, 3))
+
+
+def test_ops_that_torch_mlir_alone_gets_wrong(torch):
+    def forward(self, x, u):
+        of_nan = x.argmax(1), x.min(1), x.clamp(-1, 1), x.isfinite(), x.sort(stable=True)
+        return of_nan, u * 1.5, u.sum(), u // 3, u.sort()[0], u.long() ** 2
+
+    x, model = torch.randn(3, 5), module_of(torch, forward)
+    x[0, 1] = x[1, 3] = torch.nan
+    u = torch.tensor([200, 3, 255, 128], dtype=torch.uint8)
+    assert_same(torch, refc.jit(model, target="reference"), model, x, u)
+
+
+def test_what_cannot_be_compiled_says_why(torch):
+    def refusal(forward, *arguments, **options):
+        with pytest.raises(refc.Error) as caught:
+            refc.jit(module_of(torch, forward), **options)(*arguments)
+        return str(caught.value)
+
+    def forward(self, x):
+        return x.cummax(0)
+
+    x = torch.ones(3)
+    message = refusal(forward, x)
+    assert re.search(r"test_torch.py:\d+:0: torch-mlir cannot lower aten.cummax", message)
+    assert "cannot trace Model" in refusal(lambda _, x: x if x.sum() > 0 else -x, x)
+    assert "tensor[mask]" in refusal(lambda _, x: x[x > 0], x)
+    assert "not a ndarray" in refusal(lambda _, x: x, x.numpy())
+    assert "names y" in refusal(lambda _, x: x, x, dynamic_shapes={"y": None})
+    assert "not static_argnums" in refusal(lambda _, x: x, x, static_argnums=0)
+
+
+def test_torch_compile_follows_new_shapes_and_weights(torch, compile):
+    def forward(self, x):
+        y = self.layer(x).relu()
+        return y, y[1:].T, x.T * x.shape[0], x[1]
+
+    model = module_of(torch, forward, layer=torch.nn.Linear(3, 4))
+    fast = compile(model, target="reference")
+    with torch.no_grad():
+        for batch in (2, 5, 7):
+            assert_same(torch, fast, model, x := torch.randn(batch, 3))
+            model.layer.weight += 1
+        assert [y.stride() for y in fast(x)] == [y.stride() for y in model(x)]
+        whole, part, _, row = fast(x)
+    assert (part.data_ptr(), row.data_ptr()) == (whole[1].data_ptr(), x[1].data_ptr())
+
+
+def test_torch_compile_gives_the_gradients_of_attention(torch, compile):
+    def loss(query, key, mask):
+        attend = torch.nn.functional.scaled_dot_product_attention
+        return attend(query, key, key * 2, mask, enable_gqa=True).square().sum()
+
+    tensors = [torch.randn(1, heads, 3, 8, requires_grad=True) for heads in (4, 2)]
+    mask = torch.ones(3, 3, dtype=torch.bool).tril(-1)  # the first row sees nothing
+    values = [f(*tensors, mask) for f in (compile(loss, target="reference"), loss)]
+    torch.testing.assert_close(*values)
+    torch.testing.assert_close(*(torch.autograd.grad(value, tensors) for value in values))
+
+
+def test_the_command_in_the_message_lowers_the_torch_dialect(torch, tmp_path):
+    from torch_mlir import fx
+
+    model, x = torch.nn.Linear(3, 2), torch.randn(1, 3)
+    (tmp_path / "FILE").write_text(str(fx.export_and_import(model, x)))
+    with pytest.raises(refc.CompileError, match="torch-mlir's own dialect") as caught:
+        refc.compile_file(tmp_path / "FILE")
+    program, *flags = shlex.split(caught.value.message.split("`")[1])
+    subprocess.run([Path(sys.executable).parent / program, *flags], cwd=tmp_path, check=True)
+    main = refc.load(refc.compile_file(tmp_path / "linalg.mlir", ["reference"])).main
+    torch.testing.assert_close(torch.from_numpy(main(x.numpy())), model(x))
