@@ -9,7 +9,7 @@ import argparse
 import torch
 from torch import nn
 from torch.export import Dim
-from transformers import AutoModelForCausalLM, AutoTokenizer, Cache
+from transformers import AttentionInterface, AutoModelForCausalLM, AutoTokenizer, Cache
 
 import refc
 
@@ -44,6 +44,7 @@ class Decoder(nn.Module):
 
     def __init__(self, model, capacity):
         super().__init__()
+        model.set_attn_implementation("grouped")
         config = model.config
         heads = getattr(config, "num_key_value_heads", config.num_attention_heads)
         depth = config.hidden_size // config.num_attention_heads
@@ -61,6 +62,17 @@ class Decoder(nn.Module):
             cache=CacheAt(self.caches, positions),
         ).last_hidden_state
         return self.model.lm_head(states[0, -1])
+
+
+def grouped_attention(layer, query, keys, values, mask, scaling=None, **_):
+    """Given a mask, the library's own attention copies the cache for each head that shares it."""
+    result = nn.functional.scaled_dot_product_attention(
+        query, keys, values, mask, scale=scaling, enable_gqa=True
+    )
+    return result.transpose(1, 2), None
+
+
+AttentionInterface.register("grouped", grouped_attention)
 
 
 def load(name, **settings):

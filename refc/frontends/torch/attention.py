@@ -4,6 +4,7 @@ import math
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 
 def attention(
@@ -17,6 +18,12 @@ def attention(
     scale: float | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Two products around a plain softmax, which is the form that refc fuses."""
+    is_one_row = statically_known_true(query.shape[2] == 1) and not is_causal
+    if is_one_row and query.shape[1] != key.shape[1] and _is_for_all_heads(attn_mask):
+        # The heads that share keys become rows, so that a step of decoding reads its cache once.
+        rows = query.reshape(query.shape[0], key.shape[1], -1, query.shape[3])
+        result, logsumexp = attention(rows, key, value, attn_mask=attn_mask, scale=scale)
+        return result.reshape(query.shape), logsumexp.reshape(query.shape[:-1])
     scores = _scores(query, key, is_causal, attn_mask, scale)
     result = scores.softmax(-1) @ _for_each_head(value, query)
     if attn_mask is not None:  # a row that may attend to nothing is zero
@@ -51,6 +58,10 @@ def attention_gradients(
     return tuple(
         _laid_out_like(of_x.unflatten(1, (x.shape[1], -1)).sum(2), x) for of_x, x in gradients
     )
+
+
+def _is_for_all_heads(mask: Tensor | None) -> bool:
+    return mask is None or mask.ndim < 3 or mask.shape[-3] == 1
 
 
 def _scores(

@@ -13,6 +13,7 @@ from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr
 from refc.compiler import compile_module, read_program
 from refc.dialects.core.kinds import INT
 from refc.dialects.core.types import element_of
+from refc.dialects.donation import keep_donations
 from refc.dialects.func import Func, entry_points
 from refc.dialects.parameters import bind_arguments
 from refc.elements import Array
@@ -111,6 +112,7 @@ def _donate(function: Func, results: Mapping[int, int]) -> None:
         for n in range(len(function.inputs))
     ]
     function.attributes["arg_attrs"] = ArrayAttr(map(DictionaryAttr, hints))
+    keep_donations(function)
 
 
 def _check_apart(arrays: Mapping[int, Array], written: set[int]) -> None:
