@@ -7,18 +7,11 @@ from importlib.util import find_spec
 
 from refc.dialects.core.discovery import named_subclasses
 from refc.dialects.reading.tflite_ops import LeftOver
+from refc.dialects.reading.tflite_repairs import repaired
 from refc.errors import CompileError
 
 _CONVERTER = "tosa_converter_for_tflite"
 _FOREIGN_OP = re.compile(r'^ +(?:%[^"\n]* = )?"(tfl?\.\w+)"\(.*', re.MULTILINE)
-_NARROW_ABS = re.compile(r"= tosa\.abs .*[x<]i8>$", re.MULTILINE)
-_CAST_FOR_TABLE = re.compile(
-    r"%(\w+) = tosa\.cast (%\w+) : \((tensor<\S*i32>)\)(?= -> \S*i16>\n.* = tosa\.table %\1,)"
-)
-_SATURATING_CAST = (
-    r"%clamped\1 = tosa.clamp \2 min_val(-32768) max_val(32767) : (\3) -> \3 "
-    r"%\1 = tosa.cast %clamped\1 : (\3)"
-)
 _COMPLAINT = re.compile(r"(?:error|failed): (.*)")
 
 
@@ -45,10 +38,7 @@ def tflite_as_tosa(model: bytes, filename: str) -> str:
         if op[1] not in known:
             types = op[0].rpartition(" : (")[2]
             raise CompileError(f"the converter has no TOSA for {op[1]} : ({types}", filename)
-    if _NARROW_ABS.search(text):
-        raise CompileError("the converter drops the quantization of tfl.abs", filename)
-    # TFLite's softmax of int16 saturates where the converter's would wrap around.
-    return _CAST_FOR_TABLE.sub(_SATURATING_CAST, text)
+    return repaired(text, model, filename)
 
 
 def _explain_failure(finished: subprocess.CompletedProcess[bytes]) -> str:

@@ -124,7 +124,15 @@ def test_variables_loops_and_branches(tf):
         assert_close(function.results(x), expected)
 
 
+def test_a_cast_truncates(tf):
+    main = compiled(converted(tf, lambda x: tf.cast(x * 2, tf.int32), (3,)), "reference")
+    assert main(np.float32([-0.75, 0.35, 1.9])).tolist() == [-1, 0, 3]
+
+
 def test_what_is_refused(tf):
+    for function, name in ((tf.round, "round"), (lambda x: x % 0.7, "floor_mod")):
+        with pytest.raises(refc.CompileError, match=f"changes the meaning of tfl.{name}"):
+            refc.compile_str(converted(tf, function, (2,)))
     model = converted(tf, tf.nn.log_softmax, (2, 4), "int8")
     with pytest.raises(refc.CompileError, match=r"no TOSA for tfl.log_softmax : \(tensor<2x4xi8>"):
         refc.compile_str(model)
