@@ -114,10 +114,6 @@ def host_instruction_sets() -> list[str]:
     ]
 
 
-def resolve(name: str) -> str:
-    return host_instruction_sets()[0] if name == "host" else name
-
-
 def thread_count() -> int:
     """`REFC_THREADS`, or else the number of cores that this process may use."""
     if text := os.environ.get("REFC_THREADS"):

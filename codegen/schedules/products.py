@@ -118,7 +118,7 @@ def products_of(
     """Any loop that only one factor depends on can supply the columns."""
     factors = contraction_factors(body.steps, body.ordered)
     sizes = [size_of(loop).known for loop in (*body.parallel, *body.ordered)]
-    if not factors or 0 in sizes or factors[0].type.bits < 32:
+    if not factors or not body.ordered or 0 in sizes or factors[0].type.bits < 32:
         return
     lanes = machine.lanes(factors[0].type)
     for left, right in (factors, factors[::-1]):

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from jax import lax
 
-from refc.codegen.cpu import processors
 from tests.support import (
     after,
     assert_close,
     assert_passes_keep_meaning,
+    assert_targets_agree,
     compiled,
     exported,
     lowered,
@@ -90,7 +90,7 @@ def test_sizes_past_one_block(instruction_set):
 def test_other_element_types(dtype, tolerance):
     sizes = {"m": 19, "n": 67, "k": 53}
     case = einsums(np.random.default_rng(5), ["mk,kn->mn"], lambda: sizes, dtype)
-    assert_agrees(processors.resolve("host"), *case, tolerance=tolerance)
+    assert_agrees("host", *case, tolerance=tolerance)
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -130,6 +130,16 @@ def test_dilated_inputs_skip_their_holes_but_not_a_weight_that_is_not_finite():
     assert op_names(after(text, "skip-holes")).count("flow.tensor.reshape") == 3
     assert_passes_keep_meaning(text, x, w)
     assert_close(run(text, x, w), run(text, x, w, target="reference"))
+
+
+def test_a_dilated_input_may_leave_one_product_for_each_result():
+    random = np.random.default_rng(10)
+
+    def function(x, w):
+        return lax.conv_general_dilated(x, w, (1, 1), [(1, 1)] * 2, (2, 2))
+
+    x, w = random_array(random, (1, 1, 9, 20)), random_array(random, (7, 1, 2, 2))
+    assert_targets_agree(lowered(function, x, w), x, w)
 
 
 def test_short_lines_of_an_image_share_panels(instruction_set):
