@@ -20,7 +20,7 @@ from xdsl.printer import Printer
 from refc.dialects.core import syntax
 from refc.dialects.core.attributes import IntsAttr
 from refc.dialects.core.interpreter import Interpreter
-from refc.dialects.core.kinds import INT, STRING, Kind, list_kind
+from refc.dialects.core.kinds import INT, STRING, Kind, list_kind, read_int
 from refc.dialects.core.op import (
     Body,
     Op,
@@ -65,7 +65,7 @@ class Index(Op):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        return syntax.parse_rest(cls, parser, [], {"dim": INT.encode(parser.parse_integer())})
+        return syntax.parse_rest(cls, parser, [], {"dim": INT.encode(read_int(parser))})
 
     def print(self, printer: Printer) -> None:
         printer.print_string(f" {self.dim} : index")

@@ -1,4 +1,4 @@
-"""Keeps attributes and types small enough to compare and print, however short their text is."""
+"""Keeps numbers, attributes and types small enough to compare and print."""
 
 import re
 from collections.abc import Callable
@@ -15,6 +15,7 @@ from refc.dialects.core.parser import MAX_NESTING, MAX_PARTS, ProgramParser, Sou
 A = TypeVar("A", bound=Attribute | None)
 
 _ALIAS = re.compile(r"[#!][\w$.-]++")
+_LONG_NUMBER = re.compile(r"-?\s*+[0-9]\w{40}")
 _TOO_DEEP = f"this is nested too deeply: attributes and types nest at most {MAX_NESTING} deep"
 
 
@@ -26,6 +27,13 @@ class BoundedParser(ProgramParser):
 
     def parse_optional_attribute(self) -> Attribute | None:
         return self._bounded(super().parse_optional_attribute)
+
+    def parse_optional_integer(
+        self, allow_boolean: bool = True, allow_negative: bool = True
+    ) -> int | None:
+        if _LONG_NUMBER.match(self._text, self.pos):
+            self.raise_error("this number does not fit in 64 bits")
+        return super().parse_optional_integer(allow_boolean, allow_negative)
 
     def _parse_tuple_attrs(self) -> TupleType:
         return self._bounded(super()._parse_tuple_attrs)
