@@ -1,13 +1,33 @@
 """A schedule as data: the numbers that it chooses, which a hint or the tuner may set instead."""
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+# What schedules ask `Choices.uses` about, and so what `--disable` takes. See `docs/tuning.md`.
+OPTIMISATIONS = (
+    "owned-targets",
+    "prefetch",
+    "radix-sort",
+    "register-tiles",
+    "skip-masked",
+    "streamed-columns",
+    "teams",
+    "turned-squares",
+)
 
 
 class Choice(NamedTuple):
     value: int
     options: tuple[int, ...]  # that are worth trying
+    legal: Collection[int] = ()  # besides those
+
+    def describe_legal(self) -> str:
+        if isinstance(self.legal, range) and self.legal:
+            steps = f" in steps of {self.legal.step}" if self.legal.step > 1 else ""
+            return f"from {self.legal[0]} to {self.legal[-1]}{steps}"
+        *others, last = sorted({*self.options, *self.legal})
+        return f"{', '.join(map(str, others))} or {last}" if others else str(last)
 
 
 @dataclass
@@ -16,15 +36,40 @@ class Choices:
 
     wanted: Mapping[str, int] = field(default_factory=dict)
     made: dict[str, Choice] = field(default_factory=dict)
+    disabled: Collection[str] = ()  # optimisations that stay off, whatever is wanted
+    at_least: Collection[str] = ()  # names whose wanted value may be rounded up
 
     def pick(
-        self, name: str, default: int, options: Iterable[int], legal: Container[int] = ()
+        self, name: str, default: int, options: Iterable[int], legal: Collection[int] = ()
     ) -> int:
         """What is wanted, if it is among `options` or otherwise `legal`, and else `default`."""
         options = tuple(sorted({default, *options}))
         value = self.wanted.get(name, default)
-        self.made[name] = Choice(value if value in options or value in legal else default, options)
-        return self.made[name].value
+        if value not in options and value not in legal:
+            larger = (x for x in (*options, *legal) if x > value and name in self.at_least)
+            value = min(larger, default=default)
+        self.made[name] = Choice(value, options, legal)
+        return value
 
     def uses(self, optimisation: str, default: bool = True) -> bool:
+        if optimisation in self.disabled:
+            return bool(self.pick(optimisation, 0, ()))
         return bool(self.pick(optimisation, int(default), (0, 1)))
+
+    def is_granted(self, name: str) -> bool:
+        """Once the schedule has run: whether it did as was wanted."""
+        if name not in self.made:
+            return False
+        value, wanted = self.made[name].value, self.wanted[name]
+        return value == wanted or (value > wanted and name in self.at_least)
+
+    def refusals(self, names: Iterable[str]) -> Iterator[str]:
+        """What was wanted under these names but not granted, and why."""
+        refused = {n: f"{n} = {self.wanted[n]}" for n in names if not self.is_granted(n)}
+        for name, wish in refused.items():
+            if choice := self.made.get(name):
+                legal = choice.describe_legal()
+                yield f"{wish}: here it must be {legal}, and {choice.value} is used"
+        if absent := [wish for name, wish in refused.items() if name not in self.made]:
+            own = ", ".join(self.made) or "none"
+            yield f"{', '.join(absent)}: this dispatch's schedule has other choices ({own})"

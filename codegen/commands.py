@@ -1,12 +1,13 @@
 """Encodes a function of stream IR as commands, for any target. `abi.py` has the format."""
 
+import json
 from array import array
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from xdsl.ir import Block
 
-from refc.codegen import abi
+from refc.codegen import abi, work
 from refc.dialects import arith, flow, func, scf, stream, tensor
 from refc.dialects.core.attributes import NumberAttr
 from refc.dialects.core.op import Op, Value, ops_of, yielded
@@ -40,6 +41,7 @@ class Encoder:
         self._inputs: dict[Value, dict[str, Any]] = {}
         self._results: dict[Value, int] = {}  # the request that allocates each
         self._most_arguments, self._is_parallel = 0, False
+        self._work: dict[object, dict[str, Any]] = {}  # with the sites at which each runs
 
     def encode(self, function: func.Func) -> dict[str, Any]:
         """The function's part of the manifest."""
@@ -71,6 +73,7 @@ class Encoder:
             "is_parallel": self._is_parallel,
             "commands": self._add_blob(array("q", self.words).tobytes()),
             "registers": self._add_blob(array("q", self.initial).tobytes()),
+            "work": self._add_blob(json.dumps(list(self._work.values())).encode()),
         }
 
     def _fresh(self, value: int = 0) -> int:
@@ -105,6 +108,14 @@ class Encoder:
         """Memory that the driver keeps between calls, and replaces when it is too small."""
         fits = self._negated(self._compute(abi.LT, capacity, size))
         self._ask_unless(fits, kind=kind, size=size, address=address, capacity=capacity)
+
+    def _note_site(
+        self, op: Op, key: object, describe: Callable[[], dict[str, Any]], *operands: list[int]
+    ) -> None:
+        """For the profiler: the next command does this work, on these scalars and buffers."""
+        if key not in self._work:
+            self._work[key] = describe() | {"sites": []}
+        self._work[key]["sites"].append([len(self.words), op.where, *operands])
 
     def _jump_unless(self, condition: int) -> Callable[[], None]:
         """Returns a function to call at the place to jump to."""
@@ -256,6 +267,8 @@ class Encoder:
         tasks, scratch, *rounds = self._all(yielded(plan.body))  # only a GPU has rounds
         if scratch != self._number(0):
             self._reserve("scratch", scratch, abi.SCRATCH, abi.SCRATCH_BYTES)
+        operands = self._all(op.scalars), self._all(op.ins + op.outs)
+        self._note_site(op, plan, lambda: work.work_of(op.function), *operands)
         self._launch(symbol, tasks, rounds + self._all(op.operands))
 
     def _copy(self, op: stream.CmdCopy | stream.CmdTransfer) -> None:
@@ -266,6 +279,7 @@ class Encoder:
             )
         else:
             tasks = self._number(max(1, -(-known // step)))
+        self._note_site(op, None, lambda: work.COPY, [size], [])
         self._launch(abi.COPY_SYMBOL, tasks, [size, *self._all([op.source, op.outs])])
 
     def _call(self, op: stream.CmdCall) -> None:
@@ -278,6 +292,7 @@ class Encoder:
             }
             for address, type in zip(self._all(op.ins + op.outs), op.tensor_types, strict=True)
         ]
+        self._note_site(op, op.target, lambda: work.host_call(op.target), [], [])
         self._ask_unless(
             self._number(0),
             kind="call",

@@ -17,6 +17,7 @@ from refc.codegen.kernels import build_kernels
 from refc.codegen.machine import Machine
 from refc.codegen.regions import encode
 from refc.codegen.schedules import schedule
+from refc.codegen.steering import Steering
 from refc.codegen.weights import Argument, Panels, constant_arguments, with_packed_weights
 from refc.dialects import flow
 
@@ -32,15 +33,20 @@ def machine_for(processor: Processor) -> Machine:
 
 
 class CpuProgram:
-    def __init__(self, module: ModuleOp, processor: Processor) -> None:
+    def __init__(
+        self, module: ModuleOp, processor: Processor, steering: Steering | None = None
+    ) -> None:
         self._module, self._processor = module, processor
         count = sum(isinstance(op, flow.Executable) for op in module.ops)
         self._worker = Worker.if_worthwhile(count)  # now, so that it is ready when the kernels are
-        machine = machine_for(processor)
+        machine, steering = machine_for(processor), steering or Steering()
+        target = f"cpu-{processor.instruction_set}-{machine.threads}"
         constants, self._packed = constant_arguments(module), dict[Argument, Panels]()
 
         def add_kernel(executable: flow.Executable, name: str, kernels: KernelModule) -> None:
-            packed = schedule(executable, name, kernels, machine, constants[executable.sym_name])
+            own = constants[executable.sym_name]
+            with steering.choices(executable, target) as choices:
+                packed = schedule(executable, name, kernels, machine, own, choices)
             self._packed.update(((executable.sym_name, n), x) for n, x in packed.items())
 
         expand = math.expand if machine.has_fma else baseline.expand

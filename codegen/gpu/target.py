@@ -1,19 +1,20 @@
 """Compiles a module of stream IR for a GPU target. It needs no device."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
 from importlib import import_module
 from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 
+from refc.codegen.builder import KernelModule
 from refc.codegen.gpu.narrowing import fits_32_bits
 from refc.codegen.gpu.needs import needs_of
 from refc.codegen.kernels import build_kernels
 from refc.codegen.machine import Gpu
 from refc.codegen.regions import encode
 from refc.codegen.schedules.gpu import schedule
-from refc.dialects import kernel
+from refc.codegen.steering import Steering
+from refc.dialects import flow, kernel
 from refc.dialects.core.kinds import INT
 
 
@@ -34,9 +35,21 @@ _TARGETS = {
 class GpuProgram:
     """With `has_small_sizes`, indices have 32 bits, and a call refuses buffers that need more."""
 
-    def __init__(self, module: ModuleOp, target: str, has_small_sizes: bool = False) -> None:
+    def __init__(
+        self,
+        module: ModuleOp,
+        target: str,
+        has_small_sizes: bool = False,
+        steering: Steering | None = None,
+    ) -> None:
         self._module, self._target = module, _TARGETS[target]
-        self.kernels, self._names = build_kernels(module, partial(schedule, gpu=self._target.gpu))
+        steering = steering or Steering()
+
+        def add_kernel(executable: flow.Executable, name: str, kernels: KernelModule) -> None:
+            with steering.choices(executable, target) as choices:
+                schedule(executable, name, kernels, self._target.gpu, choices)
+
+        self.kernels, self._names = build_kernels(module, add_kernel)
         self._has_small_sizes = has_small_sizes
         for entry in map(self._entry, self._names.values()):
             if fits_32_bits(entry, self.kernels.functions[entry.plan], has_small_sizes):

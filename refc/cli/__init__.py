@@ -23,6 +23,7 @@ SUBCOMMANDS = {
     "opt": "run named passes on a program, and print its IR",
     "check": "run test files on a target",
     "bench": "time a program or an artifact",
+    "tune": "search for faster schedules, and write a tuning file",
     "devices": "list the targets and devices of this machine",
 }
 

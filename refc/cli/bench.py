@@ -1,11 +1,10 @@
 """`refc bench`."""
 
 import argparse
+import json
 import statistics
 import time
 from pathlib import Path
-
-import numpy as np
 
 from refc.cli import calling
 from refc.elements import Array
@@ -15,6 +14,8 @@ from refc.iree.benchmark_report import FORMATS, UNITS, Repetition, as_json, rows
 from refc.iree.run_flags import BENCH_FLAGS
 from refc.options.parsing import count, number
 from refc.options.spellings import Spelling
+from refc.profiling import profile_of
+from refc.profiling.timing import Timed, made_up_inputs
 from refc.runtime.module import Function
 
 _FEWEST_CALLS = 3
@@ -29,6 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flag("--format", choices=("text", *FORMATS), default="text", help="of what is printed")
     flag("--time-unit", choices=UNITS, default="ms")
     flag("--report", type=Path, metavar="FILE", help="also write the times there as JSON")
+    flag("--profile", action="store_true", help="time each dispatch, beside the device's limits")
+    flag("--trace", type=Path, metavar="FILE", help="profile, and write a trace for Perfetto there")
     parser.epilog = (
         "Without --input, floats are random, and integers and booleans are zero. "
         "It also takes the flags of iree-benchmark-module, and then prints as that does."
@@ -40,9 +43,12 @@ def spellings() -> dict[str, Spelling]:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    if arguments.profile or arguments.trace:
+        _profile(arguments)
+        return
     start = time.perf_counter()
     function, inputs = calling.prepare(arguments)
-    inputs = inputs or _made_up_inputs(function)
+    inputs = inputs or made_up_inputs(function)
     function(*inputs)
     first = time.perf_counter() - start
 
@@ -58,8 +64,13 @@ def run(arguments: argparse.Namespace) -> None:
         write_atomically(arguments.report, as_json(rows).encode())
 
 
+def _length(arguments: argparse.Namespace) -> tuple[int, float]:
+    """The least calls and seconds of one repetition."""
+    return (arguments.calls, 0) if arguments.calls else (_FEWEST_CALLS, arguments.seconds)
+
+
 def _measure(function: Function, inputs: list[Array], arguments: argparse.Namespace) -> Repetition:
-    calls, seconds = (arguments.calls, 0) if arguments.calls else (_FEWEST_CALLS, arguments.seconds)
+    calls, seconds = _length(arguments)
     times, cpu_start, end = list[float](), time.process_time(), time.perf_counter() + seconds
     while (before := time.perf_counter()) < end or len(times) < calls:
         function(*inputs)
@@ -73,13 +84,17 @@ def _summary(seconds: list[float], unit: str) -> str:
     return f"{', '.join(parts)}, over {len(seconds)} calls"
 
 
-def _made_up_inputs(function: Function) -> list[Array]:
-    random, inputs = np.random.default_rng(0), []
-    for spec in function.inputs:
-        shape = [size for size in spec.shape if size is not None]
-        if len(shape) < len(spec.shape):
-            raise ArgumentError(f"{function} has dynamic sizes; give its arguments with --input")
-        is_whole = np.can_cast(spec.dtype, np.int64) or np.can_cast(spec.dtype, np.uint64)
-        values = np.zeros(shape) if is_whole else random.standard_normal(shape)
-        inputs.append(values.astype(spec.dtype))
-    return inputs
+def _profile(arguments: argparse.Namespace) -> None:
+    if arguments.format not in ("text", "json"):
+        raise ArgumentError(f"a profile is printed as text or json, not as {arguments.format}")
+    inputs = calling.inputs_for(arguments)
+    artifact, device, parameters = calling.to_load(arguments)
+    timed = Timed(artifact, inputs, arguments.function, device, parameters)
+    calls, seconds = _length(arguments)
+    profile = profile_of(timed, seconds * arguments.repetitions, calls * arguments.repetitions)
+    data = json.dumps(profile.as_dict(), indent=2)
+    print(data if arguments.format == "json" else profile)
+    if arguments.report:
+        write_atomically(arguments.report, data.encode())
+    if arguments.trace:
+        write_atomically(arguments.trace, json.dumps(profile.trace()).encode())

@@ -1,7 +1,7 @@
-"""What `run` and `bench` share: the flags that name a function and its arguments."""
+"""What `run`, `bench` and `tune` share: the flags that name a function and its arguments."""
 
 import argparse
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +10,18 @@ import numpy as np
 from refc import options
 from refc.cli import streams
 from refc.cli.values import read_values
-from refc.errors import ArgumentError
 from refc.iree.devices import HOST_DRIVERS, plain_device
 from refc.iree.elements import as_declared
 from refc.iree.values import plain_value
 from refc.options.places import add_thread_flag, apply_thread_flag
 from refc.runtime import parameters
 from refc.runtime.artifact import MAGIC, Artifact
-from refc.runtime.module import Function, Module, load
+from refc.runtime.module import Function, function_of, load
 from refc.runtime.signatures import TensorSpec
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("program", help="an MLIR file, an artifact, or - for standard input")
+def add_arguments(parser: argparse.ArgumentParser, what: str = "an MLIR file, an artifact") -> None:
+    parser.add_argument("program", help=f"{what}, or - for standard input")
     parser.add_argument(
         "--input",
         action="append",
@@ -56,30 +55,29 @@ def declared(values: Sequence[Any], specs: Sequence[TensorSpec]) -> list[Any]:
     return [*converted, *values[len(specs) :]]
 
 
+def inputs_for(arguments: argparse.Namespace) -> Callable[[Function], list[Any]]:
+    """Reads them now, since a compile takes longer, and gives them their types later."""
+    inputs = values_of(arguments.input, "--input")
+    return lambda function: declared(inputs, function.inputs)
+
+
 def prepare(arguments: argparse.Namespace) -> tuple[Function, list[Any]]:
-    inputs = values_of(arguments.input, "--input")  # first, since a compile takes longer
+    inputs = inputs_for(arguments)
+    function = function_of(load(*to_load(arguments)), arguments.function)
+    return function, inputs(function)
+
+
+def to_load(
+    arguments: argparse.Namespace,
+) -> tuple[Path | bytes, options.Devices, parameters.Sources]:
+    """The artifact, which is compiled now if need be, its device and its parameters."""
     apply_thread_flag(arguments)
-    function = _function(_load(arguments), arguments.function)
-    return function, declared(inputs, function.inputs)
-
-
-def _function(module: Module, name: str | None) -> Function:
-    functions = list(module)
-    if name is None and len(functions) == 1:
-        return functions[0]
-    try:
-        return module[(name or "main").removeprefix("@")]
-    except ArgumentError as error:
-        raise ArgumentError(f"{error}; choose one with --function") from None
-
-
-def _load(arguments: argparse.Namespace) -> Module:
     artifact, device = _artifact(arguments), arguments.device or arguments.target
     if isinstance(device, dict) and arguments.target:
         device = {options.OTHER_DEVICES: arguments.target} | device
     if isinstance(device, str) and device.partition("://")[0] in HOST_DRIVERS:
         device = plain_device(device, Artifact(artifact).targets)
-    return load(artifact, _plain(device), parameters.from_flags(arguments.parameters))
+    return artifact, _plain(device), parameters.from_flags(arguments.parameters)
 
 
 def _plain(device: options.Devices) -> options.Devices:

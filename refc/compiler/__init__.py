@@ -3,15 +3,18 @@
 import os
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
+from refc.codegen.steering import Steering
 from refc.compiler import manifest
 from refc.compiler.library import build_library
 from refc.compiler.steps import Steps, spell
+from refc.compiler.switches import enabled, following_hints, steering_for
 from refc.compiler.targets import build, build_reference, program_for
 from refc.dialects.core.collector import collecting_seldom
 from refc.dialects.core.kinds import INT
@@ -54,11 +57,11 @@ def compile_file(
     """As `compile_str`, for the program in a file."""
     name = os.fspath(path)
     return _compile(
-        lambda: read_program(_contents(name), name), target_backends, input_type, extra_args
+        lambda: read_program(contents_of(name), name), target_backends, input_type, extra_args
     )
 
 
-def _contents(path: str) -> bytes:
+def contents_of(path: str) -> bytes:
     try:
         return Path(path).read_bytes()
     except OSError as error:
@@ -72,13 +75,17 @@ def _compile(
     extra_args: Sequence[str],
 ) -> bytes:
     check_input_type(input_type)
-    words = extra_args.split() if isinstance(extra_args, str) else extra_args
-    flags = extra_args_parser().parse(words, COMPILE_FLAGS)
+    flags = flags_from(extra_args)
     if targets is None:
         targets = flags.target or ["cpu"]
     else:
         targets = [*([targets] if isinstance(targets, str) else targets), *(flags.target or [])]
     return compile_module(read_module(), targets, flags)
+
+
+def flags_from(extra_args: Sequence[str]) -> Namespace:
+    words = extra_args.split() if isinstance(extra_args, str) else extra_args
+    return extra_args_parser().parse(words, COMPILE_FLAGS)
 
 
 @collecting_seldom()
@@ -95,19 +102,23 @@ def read_program(text: str | bytes, filename: str) -> ModuleOp:
 
 
 @collecting_seldom()
-def compile_module(module: ModuleOp, targets: Sequence[str], flags: Namespace) -> bytes:
-    """Changes `module` as it goes."""
+def compile_module(
+    module: ModuleOp, targets: Sequence[str], flags: Namespace, steering: Steering | None = None
+) -> bytes:
+    """Changes `module` as it goes. By default, `steering` is what the flags say."""
     targets = [canonical(name, TARGETS, "target", CompileError) for name in targets]
     if not targets:
         raise CompileError(f"no target is named; choose from {', '.join(TARGETS)}")
     check_input_type(flags.input_type)
-    with Steps(module, flags) as steps:
+    steering = steering or steering_for(flags)
+    hints = following_hints(module) if _compiled(targets) else nullcontext()
+    with hints, Steps(module, flags) as steps:
         with steps.step("prepare"):
             _prepare(module, flags)
         with _exporting_weights(module, flags):
             if flags.compile_to:
-                return _ir(module, targets, flags, steps).encode()
-            return _artifact(module, targets, flags, steps)
+                return _ir(module, targets, flags, steps, steering).encode()
+            return _artifact(module, targets, flags, steps, steering)
 
 
 def _prepare(module: ModuleOp, flags: Namespace) -> None:
@@ -140,7 +151,9 @@ def _compiled(targets: Sequence[str]) -> list[str]:
     return [target for target in dict.fromkeys(targets) if target != "reference"]
 
 
-def _artifact(module: ModuleOp, targets: Sequence[str], flags: Namespace, steps: Steps) -> bytes:
+def _artifact(
+    module: ModuleOp, targets: Sequence[str], flags: Namespace, steps: Steps, steering: Steering
+) -> bytes:
     names, compiled = manifest.names(module), _compiled(targets)
     writer, parts = ArtifactWriter(), dict[str, Any]()
     with steps.step("prepare to interpret"):
@@ -149,23 +162,28 @@ def _artifact(module: ModuleOp, targets: Sequence[str], flags: Namespace, steps:
         with steps.step("reference"):
             parts["reference"] = build_reference(module, writer)
     if compiled:
-        steps.run(remaining(module, for_cpu=compiled == ["cpu"]))
+        steps.run(enabled(remaining(module, for_cpu=compiled == ["cpu"]), flags))
     for target in compiled:
         with steps.step(f"{target} code"):
-            program = program_for(target, compiled, module, flags)
+            program = program_for(target, compiled, module, flags, steering)
             parts[target] = build(program, module, writer, steps.progress)
+    steering.report_unused_entries()
     if flags.static_library and "cpu" in targets:
         with steps.step("static library"):
-            build_library(module, flags, steps.progress)
+            build_library(module, flags, steps.progress, replace(steering, is_quiet=True))
     return writer.finish(manifest.signatures(module), {x: parts[x] | names for x in targets})
 
 
-def _ir(module: ModuleOp, targets: Sequence[str], flags: Namespace, steps: Steps) -> str:
+def _ir(
+    module: ModuleOp, targets: Sequence[str], flags: Namespace, steps: Steps, steering: Steering
+) -> str:
     """For `--compile-to`. Kernels are those of the first compiled target."""
     compiled = _compiled(targets) or ["cpu"]
     last_phase = flags.compile_to if flags.compile_to in PHASES else PHASES[-1]
-    steps.run(remaining(module, last_phase, for_cpu=compiled == ["cpu"]))
+    steps.run(enabled(remaining(module, last_phase, for_cpu=compiled == ["cpu"]), flags))
     if flags.compile_to in PHASES:
         return spell(module, flags)
     with steps.step(f"{compiled[0]} code"):
-        return spell(program_for(compiled[0], compiled, module, flags).kernels.module, flags)
+        program = program_for(compiled[0], compiled, module, flags, steering)
+        steering.report_unused_entries()
+        return spell(program.kernels.module, flags)

@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from refc.codegen.cpu.choice import chosen
 from refc.codegen.cpu.target import CpuProgram
 from refc.codegen.gpu.target import GpuProgram
+from refc.codegen.steering import Steering
 from refc.compiler import manifest
 from refc.dialects import hal
 from refc.dialects.text import to_text_and_blobs
@@ -33,15 +34,15 @@ def build_reference(module: ModuleOp, writer: ArtifactWriter) -> dict[str, Any]:
 
 
 def program_for(
-    target: str, targets: Sequence[str], module: ModuleOp, flags: Namespace
+    target: str, targets: Sequence[str], module: ModuleOp, flags: Namespace, steering: Steering
 ) -> CpuProgram | GpuProgram:
     """The kernels of a module of stream IR, for one of the compiled `targets`."""
     program: CpuProgram | GpuProgram
     if target == "cpu":
         processor = chosen(flags.target_triple, flags.target_cpu, flags.target_cpu_features)
-        program = CpuProgram(module, processor)
+        program = CpuProgram(module, processor, steering)
     else:
-        program = GpuProgram(module, target, has_small_sizes=flags.demote_i64_to_i32)
+        program = GpuProgram(module, target, flags.demote_i64_to_i32, steering)
     if flags.dump_kernels:
         _dump(program.listings(), Path(flags.dump_kernels, target if len(targets) > 1 else ""))
     return program

@@ -82,6 +82,15 @@ def add_compiler_flags(parser: argparse.ArgumentParser) -> None:
         help="move the weights to this safetensors file, to be given at load",
     )
     flag("--export-parameters-minimum-size", type=size, metavar="BYTES", help="of a weight to move")
+    flag("--tuning", metavar="FILE", help="take schedules from this file, which `refc tune` makes")
+    flag(
+        "--disable",
+        action="extend",
+        type=lambda names: names.split(","),
+        default=[],
+        metavar="NAME,...",
+        help="switch these optimisations off; an unknown name gets a list of all",
+    )
     flag("--dump-kernels", metavar="FOLDER", help="write each generated kernel there")
     add_printing_flags(parser)
     parser.set_defaults(compile_to=None, static_library=None)

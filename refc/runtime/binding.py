@@ -19,6 +19,7 @@ class Bound(NamedTuple):
 
     target: str
     gpu: Device | None  # None is the host
+    device: str  # its name, such as `opencl:0`
 
     def load(self, artifact: Artifact) -> Mapping[str, Callable[[Sequence[Any]], Sequence[Any]]]:
         if self.gpu:
@@ -67,9 +68,9 @@ def _bind(artifact: Artifact, device: object) -> Bound:
     if driver in _HOST_DRIVERS:
         if number:
             raise ArtifactError(f"there is no device {device}; `refc devices` lists them")
-        return Bound(driver, None)
+        return Bound(driver, None, driver)
     gpu = open_device(driver, number)
     for target in sorted(held, key=lambda target: target != device):  # the one that was named first
         if target in gpu.targets:
-            return Bound(target, gpu)
+            return Bound(target, gpu, f"{driver}:{number}")
     raise ArtifactError(f"{gpu.name} cannot load {held[0]} code; `refc devices` lists what can")

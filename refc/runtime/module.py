@@ -147,6 +147,17 @@ class _NoSuchFunction(ArgumentError, AttributeError):
     pass
 
 
+def function_of(module: Module, name: str | None) -> Function:
+    """By default `main`, or the only one."""
+    functions = list(module)
+    if name is None and len(functions) == 1:
+        return functions[0]
+    try:
+        return module[(name or "main").removeprefix("@")]
+    except ArgumentError as error:
+        raise ArgumentError(f"{error}; choose one with --function") from None
+
+
 def state_of(module: Module) -> State:
     """The module's mutable globals, to read, set, save and restore."""
     if not isinstance(module, Module):
@@ -162,7 +173,10 @@ def load(
     `device` may also map the names of the program's logical devices to devices. `parameters`
     is a safetensors file, a mapping of arrays, a list of these, or a mapping from scopes to these.
     """
-    opened = Artifact(artifact, parameters)
+    return load_opened(Artifact(artifact, parameters), device)
+
+
+def load_opened(opened: Artifact, device: Devices) -> Module:
     load_one = partial(Module, opened, device)
     if any("ranks" in signature for signature in opened.functions.values()):
         from refc.runtime.ranks import load_on_ranks  # which builds on this file

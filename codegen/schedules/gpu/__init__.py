@@ -1,6 +1,7 @@
 """The schedules that all GPU targets share."""
 
 from refc.codegen.builder import KernelModule
+from refc.codegen.choices import Choices
 from refc.codegen.machine import Gpu
 from refc.codegen.schedules.body import Body, flatten
 from refc.codegen.schedules.gpu import contraction, points, reduction, rows, scatter, sort
@@ -10,9 +11,15 @@ from refc.dialects.core.op import ops_of
 from refc.dialects.linalg.grouping import Stage, as_epilogue, shared_rows
 
 
-def schedule(executable: flow.Executable, name: str, module: KernelModule, gpu: Gpu) -> None:
+def schedule(
+    executable: flow.Executable,
+    name: str,
+    module: KernelModule,
+    gpu: Gpu,
+    choices: Choices | None = None,
+) -> None:
     """Adds the kernel `name` to `module`."""
-    groups, ops = Workgroups(executable, module, gpu), ops_of(executable.body)
+    groups, ops = Workgroups(executable, module, gpu, choices or Choices()), ops_of(executable.body)
     stages = [Stage(op.nest, tuple(op.results)) for op in ops if isinstance(op, linalg.Structured)]
     if not stages:
         sort.emit(groups, next(op for op in ops if isinstance(op, linalg.Sort)))
@@ -25,11 +32,12 @@ def schedule(executable: flow.Executable, name: str, module: KernelModule, gpu: 
 
 
 def _emit_nest(groups: Workgroups, body: Body) -> None:
-    if tiling := contraction.choose(body, groups.gpu):
+    gpu, uses = groups.gpu, groups.choices.uses
+    if (tiling := contraction.choose(body, gpu)) and uses("register-tiles"):
         contraction.emit(groups, body, tiling)
-    elif teams := reduction.choose(body, groups.gpu):
+    elif (teams := reduction.choose(body, gpu)) and uses("teams"):
         reduction.emit(groups, body, teams)
-    elif scatter.is_mostly_ordered(body):
+    elif scatter.is_mostly_ordered(body) and uses("owned-targets"):
         scatter.emit(groups, body)
     else:
         points.emit(groups, body)

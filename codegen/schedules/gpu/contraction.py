@@ -46,7 +46,7 @@ class Tiling:
     across: tuple[tuple[Index, ...], tuple[Index, ...]]  # the loops of the rows, and of the columns
     batch: tuple[Index, ...]
     tile: type[Tile]
-    sizes: tuple[int, int]  # the rows and columns of a block
+    sizes: tuple[int, int]  # the rows and columns of a block, by default
 
 
 def choose(body: Body, gpu: Gpu) -> Tiling | None:
@@ -89,17 +89,19 @@ class _Fetch:
         # The axis along which the factor is contiguous: 0 is across, and 1 is the depth.
         self.axis = int(contiguity(depth[-1], [factor]) >= contiguity(across[-1], [factor]))
         extents = [tile.sizes[side], tile.depth]
-        share = math.prod(extents) // THREADS
+        threads = tile.groups.threads
+        share = math.prod(extents) // threads
         self.runs = Runs.widest(self.axes[self.axis], [factor])
         self.patch = [1, tile.pair]
-        if self.runs.length * (1 if self.axis else tile.pair) > share:
+        is_too_long = self.runs.length > extents[self.axis]
+        if is_too_long or self.runs.length * (1 if self.axis else tile.pair) > share:
             self.runs = Runs(self.axes[self.axis])
         self.patch[self.axis] = max(self.patch[self.axis], self.runs.length)
         counts = [constant(n // size) for n, size in zip(extents, self.patch, strict=True)]
         step = 1 if self.axis else -1
         self.corners = [
             unravel(tile.groups.thread + first, counts[::step])[::step]
-            for first in range(0, THREADS * share // math.prod(self.patch), THREADS)
+            for first in range(0, threads * share // math.prod(self.patch), threads)
         ]
         zero = tile.word([constant(0, factor.type)] * tile.pair)
         self.words: dict[tuple[int, int, int], Variable] = {
@@ -148,13 +150,12 @@ class _Fetch:
 
 
 def emit(groups: Workgroups, body: Body, tiling: Tiling) -> None:
-    b, groups.threads = groups.b, THREADS
-    tile = tiling.tile(groups, tiling.factors[0].type, tiling.sizes)
+    b, tile = groups.b, tiling.tile(groups, tiling.factors[0].type, tiling.sizes)
     totals = list(map(points_in, tiling.across))
-    counts = [points_in(tiling.batch), *map(ceil_div, totals, tiling.sizes)]
+    counts = [points_in(tiling.batch), *map(ceil_div, totals, tile.sizes)]
     groups.need_tasks(tasks := counts[0] * counts[1] * counts[2])
     batch, *blocks = unravel(groups.task, counts)
-    origin = [b.named(n * size, "origin") for n, size in zip(blocks, tiling.sizes, strict=True)]
+    origin = [b.named(n * size, "origin") for n, size in zip(blocks, tile.sizes, strict=True)]
     [point] = Runs(tiling.batch).at(Point(b), batch)
     fetches = [
         _Fetch(tile, side, tiling.factors[side], tiling.across[side], body.ordered)

@@ -9,7 +9,8 @@ from refc.dialects.scalar.expression import ZERO, Index, ceil_div
 
 
 def emit(groups: Workgroups, body: Body) -> None:
-    runs = runs_of(body)
+    groups.choose_threads(range(1, groups.gpu.threads + 1))
+    runs = runs_of(body).as_chosen(groups.choices)
     groups.need_tasks(ceil_div(runs.count, groups.threads))
     number = groups.b.named(groups.task * groups.threads + groups.thread, "number")
     with groups.b.when(number < runs.count):

@@ -55,8 +55,12 @@ def choose(body: Body, gpu: Gpu) -> Teams | None:
 
 
 def emit(groups: Workgroups, body: Body, teams: Teams) -> None:
-    b, team = groups.b, Team(groups, *teams)
-    results, steps = Runs(contiguous_last(body.parallel, body.steps)), ordered_runs(body).count
+    groups.choose_threads()
+    # Spread teams keep their count in a smaller workgroup, so that their reads stay together.
+    size = teams.size * groups.threads // groups.gpu.threads if teams.is_spread else teams.size
+    b, team = groups.b, Team(groups, groups.choose_team_size(size), teams.is_spread)
+    runs = ordered_runs(body).as_chosen(groups.choices)
+    results, steps = Runs(contiguous_last(body.parallel, body.steps)), runs.count
     blocks = maximum(ceil_div(results.count, team.count), 1)
     idle = constant(4 * BUSY_THREADS) // (blocks * groups.threads)
     pieces = clamp(minimum(idle, steps // (_SHORT * team.size)), 1, _MOST_PIECES)
@@ -74,7 +78,8 @@ def emit(groups: Workgroups, body: Body, teams: Teams) -> None:
     totals = team.fresh(body)
     works = is_active if pieces is ONE else is_active & groups.round.eq(0)
     with b.when(works):
-        team.add_up(point(), body, totals, piece * length, minimum((piece + 1) * length, steps))
+        span = piece * length, minimum((piece + 1) * length, steps)
+        team.add_up(point(), body, totals, runs, span)
     if pieces is ONE:
         with team.merged(body, totals, works) as merged:
             conclude(point(), body, merged)

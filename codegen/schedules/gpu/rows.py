@@ -25,7 +25,9 @@ def emit(groups: Workgroups, stages: Sequence[Stage]) -> None:
     b, count = groups.b, shared_rows(stages)
     nests = [stage.nest for stage in stages]
     longest = max(estimated_points(n.parallel_loops[count:] + n.ordered_loops) for n in nests)
-    team = Team(groups, power_of_two(longest / _POINTS_PER_THREAD, 1, groups.threads))
+    groups.choose_threads()
+    size = power_of_two(longest / _POINTS_PER_THREAD, 1, groups.threads)
+    team = Team(groups, groups.choose_team_size(size))
     starts = _place_results(groups, stages, team)
     rows = Runs(tuple(nests[0].parallel_loops[:count]))
     groups.need_tasks(ceil_div(rows.count, team.count))
@@ -70,8 +72,8 @@ def _emit_stage(team: Team, point: Point, body: Body, is_active: Scalar) -> None
         with b.when(is_active), b.loop("j", team.member, runs.count, team.size) as number:
             points.emit_run(point, body, runs, number)
         return
-    totals = team.fresh(body)
+    totals, runs = team.fresh(body), ordered_runs(body)
     with b.when(is_active):
-        team.add_up(point, body, totals, ZERO, ordered_runs(body).count)
+        team.add_up(point, body, totals, runs, (ZERO, runs.count))
     with team.merged(body, totals, is_active) as merged:
         conclude(point, body, merged)

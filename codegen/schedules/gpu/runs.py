@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from refc.codegen.choices import Choices
 from refc.codegen.schedules.body import Element, Store, elements_in, stride
 from refc.codegen.schedules.dispatch import size_of, unravel
 from refc.codegen.schedules.vectors import Point
@@ -58,6 +59,11 @@ class Runs:
             if divides and any(_is_aligned(x, loops[-1], length) for x in elements_in(*roots)):
                 return Runs(tuple(loops), length)
         return Runs(tuple(loops))
+
+    def as_chosen(self, choices: Choices) -> "Runs":
+        """These, or shorter ones."""
+        lengths = (length for length in (1, 2) if length < self.length)
+        return Runs(self.loops, choices.pick("run-length", self.length, lengths))
 
     @property
     def sizes(self) -> list[Index]:

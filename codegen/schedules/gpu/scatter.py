@@ -13,6 +13,7 @@ from refc.codegen.schedules.gpu.workgroups import (
     estimated_points,
     points_in,
     power_of_two,
+    powers_of_two,
 )
 from refc.codegen.schedules.vectors import Point
 from refc.dialects.core.types import ELEMENTS, INDEX
@@ -30,6 +31,7 @@ def is_mostly_ordered(body: Body) -> bool:
 
 
 def emit(groups: Workgroups, body: Body) -> None:
+    groups.choose_threads(powers_of_two(32, groups.gpu.threads))  # the marks fill words
     b, thread, threads = groups.b, groups.thread, groups.threads
     address = body.stores[0].place.address
     # The loops of a window move every target alike, so they have no say in who owns it.
@@ -38,6 +40,7 @@ def emit(groups: Workgroups, body: Body) -> None:
     batches = Runs(tuple(loop for loop in body.parallel if loop not in alike))
     updates, wanted = Runs(body.ordered), _MOST_OWNERS / max(estimated_points(batches.loops), 1)
     owners = power_of_two(min(wanted, estimated_points(body.ordered) / 32), 2, _MOST_OWNERS)
+    owners = groups.choices.pick("owners", owners, powers_of_two(2, 4 * _MOST_OWNERS))
     groups.need_tasks(batches.count * owners)
     marks, words = (
         groups.shared(_U32, threads, "marks"),

@@ -80,6 +80,7 @@ def _rows(op: linalg.Sort) -> Runs:
 
 
 def emit(groups: Workgroups, op: linalg.Sort) -> None:
+    groups.choose_threads()
     length = sizes_of(op.ins[0])[op.dimension]
     levels = sum(((length > 2**n).to(INDEX) for n in range(31)), ZERO)
     steps = levels * (levels + 1) // 2

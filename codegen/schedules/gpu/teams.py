@@ -51,10 +51,10 @@ class Team:
         return [self.b.variable(identity(op, term.type), "total") for op, term in parts_of(body)]
 
     def add_up(
-        self, point: Point, body: Body, totals: list[Variable], start: Index, stop: Index
+        self, point: Point, body: Body, totals: list[Variable], runs: Runs, span: Sequence[Index]
     ) -> None:
-        """Takes in this member's share of the ordered runs from `start` to `stop`."""
-        parts, runs = parts_of(body), ordered_runs(body)
+        """Takes in this member's share of the ordered `runs`, from the start to the stop."""
+        parts, (start, stop) = parts_of(body), span
         terms = [term for _, term in parts]
         with self.b.loop("k", start + self.member, stop, self.size) as k:
             for here in runs.at(point, k, terms):

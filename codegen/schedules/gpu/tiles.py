@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from refc.codegen.builder import Variable
-from refc.codegen.schedules.gpu.workgroups import Workgroups
+from refc.codegen.schedules.gpu.workgroups import Workgroups, powers_of_two
 from refc.dialects import workgroup
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import ELEMENTS, F32, ElementType
@@ -14,6 +14,8 @@ from refc.dialects.workgroup import WARP
 
 THREADS = 256
 _U16, _U32 = ELEMENTS["ui16"], ELEMENTS["ui32"]
+_MOST_SUMS, _MOST_FETCHED = 64, 32  # of one thread, which has only so many registers
+_LARGEST_BLOCK, _DEEPEST_BLOCK = 128, 64
 _PADDING = 4  # of a line of shared memory, so that lines start in different banks
 
 
@@ -24,9 +26,17 @@ class Tile(ABC):
     depth: int  # steps of the sum in a block
     blocks: list[Value]
     sums: list[list[Variable]]  # the thread's results, in runs of neighbouring columns
+    sizes: tuple[int, int]  # the rows and columns of a block
 
     def __init__(self, groups: Workgroups, element: ElementType, sizes: tuple[int, int]) -> None:
-        self.groups, self.b, self.element, self.sizes = groups, groups.b, element, sizes
+        """`sizes` suit a workgroup of `THREADS`, and are the defaults."""
+        self.groups, self.b, self.element = groups, groups.b, element
+
+    def _choose_size(self, name: str, default: int, legal: Sequence[int]) -> int:
+        options = (size for size in legal if size >= 8)
+        return self.groups.choices.pick(
+            name, min(max(default, legal[0]), legal[-1]), options, legal
+        )
 
     def word(self, steps: Sequence[Scalar]) -> Scalar:
         """What shared memory holds for `pair` neighbouring steps of a factor."""
@@ -46,21 +56,47 @@ class Tile(ABC):
 
 
 class InRegisters(Tile):
-    """The threads are a square of 16 by 16, and each sums a small matrix of results."""
+    """The threads are a grid, by default of 16 by 16, and each sums a small matrix of results."""
 
     pair = 1
 
     def __init__(self, groups: Workgroups, element: ElementType, sizes: tuple[int, int]) -> None:
         super().__init__(groups, element, sizes)
-        self.depth = 64 // element.bytes
-        self.blocks = [groups.shared(element, self.depth * (n + _PADDING), "block") for n in sizes]
-        self.widths = [min(size // 16, 16 // element.bytes) for size in sizes]  # of one load
-        self.places = groups.thread // 16, groups.thread % 16
-        self.runs_in_row = sizes[1] // 16 // self.widths[1]
+        groups.choose_threads()
+        down = 1 << (groups.threads.bit_length() - 1) // 2
+        self.grid = _, along = down, groups.threads // down
+        self.sizes = rows, columns = self._choose_block(*sizes)
+        self.depth = self._choose_size("block-depth", 64 // element.bytes, self._depths())
+        self.blocks = [
+            groups.shared(element, self.depth * (size + _PADDING), "block") for size in self.sizes
+        ]
+        self.counts = rows // down, columns // along  # of a thread's results
+        self.widths = [min(count, 16 // element.bytes) for count in self.counts]  # of one load
+        self.places = groups.thread // along, groups.thread % along
+        self.runs_in_row = self.counts[1] // self.widths[1]
         self.sums = [
             [self.b.variable(constant(0, element), "sum") for _ in range(self.widths[1])]
-            for _ in range(sizes[0] // 16 * self.runs_in_row)
+            for _ in range(self.counts[0] * self.runs_in_row)
         ]
+
+    def _choose_block(self, rows: int, columns: int) -> tuple[int, int]:
+        def legal(threads: int, most_each: int) -> list[int]:
+            return powers_of_two(threads, min(threads * min(most_each, 16), _LARGEST_BLOCK))
+
+        down, along = self.grid
+        rows = self._choose_size("block-rows", min(rows, 8 * down), legal(down, 16))
+        widths = legal(along, _MOST_SUMS * down // rows)
+        return rows, self._choose_size("block-columns", columns, widths)
+
+    def _depths(self) -> list[int]:
+        """Every thread fetches some of each block, and both fit in shared memory."""
+        threads, step_bytes = (
+            self.groups.threads,
+            (sum(self.sizes) + 2 * _PADDING) * self.element.bytes,
+        )
+        fetched = _MOST_FETCHED * threads // max(self.sizes)
+        most = min(_DEEPEST_BLOCK, fetched, self.groups.gpu.shared_bytes // step_bytes)
+        return powers_of_two(threads // min(self.sizes), most)
 
     def slot(self, side: int, across: Index, step: Index) -> Index:
         return step * (self.sizes[side] + _PADDING) + across
@@ -68,11 +104,11 @@ class InRegisters(Tile):
     def _across(self, side: int, n: Index) -> Index:
         """Of the thread's nth row or column. Neighbouring threads load neighbouring words."""
         width = self.widths[side]
-        return (n // width * 16 + self.places[side]) * width + n % width
+        return (n // width * self.grid[side] + self.places[side]) * width + n % width
 
     def _line(self, side: int, step: Index) -> list[Scalar]:
         b, width, values = self.b, self.widths[side], list[Scalar]()
-        for n in range(0, self.sizes[side] // 16, width):
+        for n in range(0, self.counts[side], width):
             at = self.slot(side, self._across(side, constant(n)), step)
             loaded = b.load(self.blocks[side], at, width)
             values += (
@@ -101,6 +137,13 @@ class OnTensorCores(Tile):
 
     def __init__(self, groups: Workgroups, element: ElementType, sizes: tuple[int, int]) -> None:
         super().__init__(groups, element, sizes)
+        groups.threads = groups.choices.pick("workgroup-size", THREADS, ())
+        groups.choices.pick("block-depth", self.depth, ())
+        legal = powers_of_two(32, _LARGEST_BLOCK)
+        self.sizes = sizes = (
+            self._choose_size("block-rows", sizes[0], legal),
+            self._choose_size("block-columns", sizes[1], legal),
+        )
         self.blocks = [groups.shared(_U32, size * self._LINE, "block") for size in sizes]
         warp, lane = groups.thread // WARP, groups.thread % WARP
         self.down, self.along = sizes[0] // 2 // 16, sizes[1] // 4 // 8  # a warp's tiles

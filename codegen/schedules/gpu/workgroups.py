@@ -1,9 +1,10 @@
 """One GPU kernel under construction: its workgroups, their shared memory, and its rounds."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from refc.codegen.builder import KernelModule
+from refc.codegen.choices import Choices
 from refc.codegen.machine import Gpu
 from refc.codegen.schedules.dispatch import Kernel, estimate, size_of
 from refc.dialects import flow, kernel, workgroup
@@ -19,6 +20,10 @@ def power_of_two(least: float, smallest: int, largest: int) -> int:
     return min(max(1 << max(math.ceil(least) - 1, 0).bit_length(), smallest), largest)
 
 
+def powers_of_two(smallest: int, largest: int) -> list[int]:
+    return [1 << n for n in range(largest.bit_length()) if 1 << n >= smallest]
+
+
 def points_in(loops: Sequence[Index]) -> Index:
     return product(map(size_of, loops))
 
@@ -30,14 +35,27 @@ def estimated_points(loops: Sequence[Index]) -> int:
 class Workgroups(Kernel):
     """A schedule sets `threads`, `tasks` and `rounds`. Each round runs every task once."""
 
-    def __init__(self, executable: flow.Executable, module: KernelModule, gpu: Gpu) -> None:
+    def __init__(
+        self, executable: flow.Executable, module: KernelModule, gpu: Gpu, choices: Choices
+    ) -> None:
         super().__init__(executable, module, ["round"])
-        self.gpu, [self.round] = gpu, self.counters
+        self.gpu, self.choices, [self.round] = gpu, choices, self.counters
         self.threads, self.tasks, self.rounds = gpu.threads, ONE, ONE
         self.shared_bytes = 0
         thread = self.b.insert(workgroup.Thread.build(INDEX)).result
         thread.name_hint = "thread"
         self.thread = captured(thread)
+
+    def choose_threads(self, legal: Collection[int] = ()) -> None:
+        """By default a workgroup is as large as may be. Any power of two is legal, unless told."""
+        most = self.gpu.threads
+        legal = legal or powers_of_two(1, most)
+        options = (n for n in powers_of_two(workgroup.WARP, most) if n in legal)
+        self.threads = self.choices.pick("workgroup-size", most, options, legal)
+
+    def choose_team_size(self, default: int) -> int:
+        sizes, default = powers_of_two(1, self.threads), min(max(default, 1), self.threads)
+        return self.choices.pick("team-size", default, sizes)
 
     def need_tasks(self, count: Index) -> None:
         self.tasks = maximum(self.tasks, count)

@@ -148,6 +148,9 @@ class _Function:
 
     def _serve(self, request: dict[str, Any], frame: _Frame) -> None:
         registers, kind = frame.registers, request["kind"]
+        if kind == "watch":
+            request["notify"](registers)
+            return
         if kind == "prepare":
             self._idle_frames.append(frame)
             raise Unprepared

@@ -86,7 +86,7 @@ class _Frame(Frame):
         else:
             self._gathered.append(Copy(source, target, size))
 
-    def _submit(self) -> None:
+    def _submit(self, on_start: Callable[[], None] | None = None) -> None:
         work, self._gathered = tuple(self._gathered), []
         if not work:
             return
@@ -94,11 +94,17 @@ class _Frame(Frame):
         submit = next(known, None) or self._device.record(work)
         if len(self._recordings[0]) < _MOST_RECORDINGS:
             self._recordings[0][work] = submit
+        if on_start:
+            on_start()
         submit()
 
     def _serve(self, number: int, request: dict[str, Any]) -> None:
         if request["kind"] == "call":
             self._call(request)
+        elif request["kind"] == "watch":
+            self._submit(on_start=request["restart"])  # recording is no part of a kernel's time
+            self._registers[abi.SCRATCH].read((), DTYPES["ui8"])  # which waits for the device
+            request["notify"](self._registers)
         else:
             super()._serve(number, request)
 

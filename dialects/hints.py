@@ -1,0 +1,82 @@
+"""IREE's `compilation_info`, and the hint that refc makes of it. See `docs/tuning.md`."""
+
+import re
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import DictionaryAttr
+from xdsl.ir import Data, Operation
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+
+from refc.dialects.core.kinds import INT
+
+HINT = "refc.hint"  # on an op, and later on the nests that it becomes
+
+_LONGEST_TEXT = 1 << 16
+_STRING_COMMENT_OR_ALIAS = re.compile(r'"(?:[^"\\]|\\.)*+"|(//.*)|(#[\w$.-]++)')
+
+
+class CompilationInfo(Data[str]):
+    """Its text, with aliases written out. IREE's grammar for it changes from year to year."""
+
+    name = "iree_codegen.compilation_info"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> str:
+        position, room = parser.pos, _LONGEST_TEXT
+
+        def expanded(match: re.Match[str]) -> str:
+            nonlocal room
+            text = "" if match[1] else str(parser.attribute_aliases.get(match[2], match[0]))
+            if (room := room - len(text)) < 0:
+                parser.raise_error(f"#{cls.name} is too long once aliases are expanded", position)
+            return text
+
+        if parser._current_token.text != "<":
+            parser.raise_error(f"expected '<' after #{cls.name}")
+        return _STRING_COMMENT_OR_ALIAS.sub(expanded, parser._parse_dialect_symbol_body())
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{self.data}>")
+
+
+class Hint(NamedTuple):
+    """The same for every target. 0 leaves a number to the schedule.
+
+    Of a contraction, the rows are the results along which only the left factor varies, and the
+    columns those of the right. Of any other op, the columns are the last dimension.
+    """
+
+    reduces: int = 0  # 1 if it is for the nest that reduces, among all that its op becomes
+    blocks: int = 0  # into which the results are cut
+    block_rows: int = 0
+    block_columns: int = 0
+    block_depth: int = 0
+    tile_rows: int = 0  # of one thread, or in registers
+    tile_columns: int = 0
+    tile_depth: int = 0
+    threads: int = 0  # of a workgroup
+
+
+def hint_of(op: Operation) -> Hint | None:
+    if not isinstance(numbers := op.attributes.get(HINT), DictionaryAttr):
+        return None
+    known = {name: numbers.data[name] for name in Hint._fields if name in numbers.data}
+    return Hint(**{name: INT.decode(number) or 0 for name, number in known.items()})
+
+
+def give_hint(op: Operation, hint: Hint) -> None:
+    numbers = {name: INT.encode(number) for name, number in hint._asdict().items() if number}
+    op.attributes[HINT] = DictionaryAttr(numbers)
+
+
+def pass_on_hint(old: Operation, new: Operation) -> None:
+    """If `new`, which takes over some of the work of `old`, is what the hint is about."""
+    if (hint := hint_of(old)) is None:
+        return
+    if new.name == "linalg.generic":
+        is_about = bool(hint.reduces) == ("reduction" in str(new.properties["iterator_types"]))
+    else:
+        is_about = new.name in (old.name, "linalg_ext.scatter", "linalg_ext.sort")
+    if is_about:
+        new.attributes.setdefault(HINT, old.attributes[HINT])

@@ -1,0 +1,68 @@
+"""`refc tune`."""
+
+import argparse
+import sys
+import time
+from pathlib import Path
+
+from refc import options
+from refc.cli import calling, streams
+from refc.errors import CompileError
+from refc.options.parsing import number
+from refc.options.places import apply_thread_flag
+from refc.runtime import parameters
+from refc.runtime.artifact import MAGIC
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    calling.add_arguments(parser, "an MLIR file")
+    flag = parser.add_argument_group("tuning").add_argument
+    flag(
+        "-o",
+        "--output",
+        metavar="FILE",
+        help="the tuning file to write, or to go on with (default: the program's, .tuning.json)",
+    )
+    flag("--seconds", "--budget", type=number, default=60.0, help="in all (default: 60)")
+    parser.epilog = "Ctrl-C keeps what has been found, and the same command goes on from there."
+
+
+def run(arguments: argparse.Namespace) -> None:
+    start = time.monotonic()
+    from refc.compiler import read_program
+    from refc.tuning.session import Session, Setting
+
+    if isinstance(arguments.device, dict):
+        raise CompileError("tune takes one device, which runs all the logical ones; tune for each")
+    inputs, output = calling.inputs_for(arguments), _output(arguments)
+    contents, name = streams.read(arguments.program)
+    if contents.startswith(MAGIC):
+        raise CompileError("an artifact's kernels are final; tune the program it came from", name)
+    module = read_program(contents, name)
+    del contents  # which may be most of a large model
+    apply_thread_flag(arguments)
+    target = options.target_for(arguments.target, arguments.device)
+    sources = parameters.from_flags(arguments.parameters)
+    session = Session(
+        Setting(target, arguments.device or target, arguments, sources), output, _show
+    )
+    try:
+        outcomes = session.tune(module, inputs, arguments.function, start, arguments.seconds)
+    except KeyboardInterrupt:
+        _show(f"interrupted; the same command goes on from what {output} holds")
+        raise
+    for outcome in outcomes:
+        print(outcome)
+    print(f"Compile with --tuning={output}")
+
+
+def _output(arguments: argparse.Namespace) -> Path:
+    if (named := arguments.output or arguments.tuning) and named != "-":
+        return Path(named)
+    if "-" in (named, arguments.program):
+        raise CompileError("tune needs a file to keep its results in; name one with -o")
+    return Path(f"{Path(arguments.program).with_suffix('')}.tuning.json")
+
+
+def _show(line: str) -> None:
+    print(f"refc: {line}", file=sys.stderr, flush=True)

@@ -1,0 +1,105 @@
+"""Where a call's time goes: each dispatch, beside the limits of its device."""
+
+import os
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any
+
+from refc.options import Devices
+from refc.profiling.limits import CACHED_BYTES, Limits, limits_of
+from refc.profiling.report import Device, Dispatch, Event, Profile
+from refc.profiling.timing import Call, Timed
+from refc.runtime.binding import Bound
+from refc.runtime.parameters import Sources
+from refc.runtime.watching import Run
+
+_FEWEST_CALLS, _MOST_CALLS = 3, 1000
+
+
+def profile(
+    artifact: bytes | str | os.PathLike[str],
+    inputs: Sequence[Any] = (),
+    *,
+    function: str | None = None,
+    device: Devices = None,
+    parameters: Sources = None,
+    seconds: float = 1.0,
+) -> Profile:
+    """Calls a function for about `seconds`, and times each dispatch.
+
+    `artifact`, `device` and `parameters` are as for `load`. Without `inputs`, floats are random,
+    and integers and booleans are zero.
+    """
+    return profile_of(Timed(artifact, inputs, function, device, parameters), seconds)
+
+
+def profile_of(timed: Timed, seconds: float, fewest_calls: int = _FEWEST_CALLS) -> Profile:
+    timed.call()  # which allocates, and fills the caches
+    calls = list(islice(timed.calls(seconds, fewest_calls), max(fewest_calls, _MOST_CALLS)))
+    typical = sorted(calls, key=lambda call: call.seconds)[len(calls) // 2]
+    places: dict[str | None, Bound] = dict(timed.binding.devices.items())
+    if not timed.binding.is_split:
+        places = {None: timed.binding.default}
+    limits = {name: limits_of(bound.target, bound.device) for name, bound in places.items()}
+    return Profile(
+        timed.function.name,
+        len(calls),
+        typical.seconds,
+        [
+            Device(name, bound.gpu.name if bound.gpu else "cpu", *limits[name])
+            for name, bound in places.items()
+        ],
+        _dispatches(calls, typical, limits),
+        [
+            Event(r.name, r.site.location, r.site.device, r.start - typical.start, r.seconds)
+            for r in typical.runs
+        ],
+    )
+
+
+def _by_place(call: Call) -> dict[tuple[str, str | None, str | None], list[Run]]:
+    found = defaultdict(list)
+    for run in call.runs:
+        found[run.name, run.site.location, run.site.device].append(run)
+    return found
+
+
+def _dispatches(
+    calls: list[Call], typical: Call, limits: dict[str | None, Limits]
+) -> list[Dispatch]:
+    """The costliest first. Each one's time is its median over the calls."""
+    totals = defaultdict(list)
+    for call in calls:
+        for place, runs in _by_place(call).items():
+            totals[place].append(sum(run.seconds for run in runs))
+    places = _by_place(typical)
+    times = {place: statistics.median(totals[place]) for place in places}
+    whole = sum(times.values())
+    is_cached = sum(max(run.bytes for run in runs) for runs in places.values()) <= CACHED_BYTES
+
+    def described(place: tuple[str, str | None, str | None], runs: list[Run]) -> Dispatch:
+        seconds, most = times[place], limits[place[2]]
+        operations, size = sum(run.operations for run in runs), sum(run.bytes for run in runs)
+        gflops, gbps = operations / seconds / 1e9, size / seconds / 1e9
+        shares = {"arithmetic": gflops / most.gflops}
+        if is_cached or gbps > most.memory_gbps:
+            shares["cache"] = gbps / most.cache_gbps
+        else:
+            shares["memory"] = gbps / most.memory_gbps
+        limit = max(shares, key=shares.__getitem__) if operations or size else None
+        return Dispatch(
+            *place,
+            runs=len(runs),
+            seconds=seconds,
+            share_of_time=seconds / whole,
+            operations=operations,
+            bytes=size,
+            gflops=gflops,
+            gbps=gbps,
+            limit=limit,
+            share_of_limit=max(shares.values()),
+        )
+
+    return sorted(map(described, places, places.values()), key=lambda x: -x.seconds)

@@ -1,0 +1,92 @@
+"""Measures what a device can do at best, with small programs that refc compiles for it."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from refc.profiling.timing import Timed
+from refc.runtime.arrays import asdevicearray
+from refc.runtime.watching import Run
+
+CACHED_BYTES = 4 << 20  # a call that touches no more finds them all in a cache
+
+_ROW = 1024  # elements
+_CACHED_ROWS = (64, 256, CACHED_BYTES // 4 // _ROW)
+_UNCACHED_ROWS = 1 << 16  # 256 MiB
+_LONG_SECONDS = 0.002  # beside which the cost of a launch is nothing
+_SECONDS_EACH = 0.05
+_WIDTH, _LEVELS = 12, 32  # enough side by side to hide the latency of two units
+_ROWS = f"tensor<?x{_ROW}xf32>"
+
+
+class Limits(NamedTuple):
+    gflops: float  # of f32
+    memory_gbps: float
+    cache_gbps: float
+
+
+def _multiply_adds() -> str:
+    """Each takes three values of the level before, so no compiler can put them in long chains."""
+    lines = ["%v0_0 = arith.addf %x, %x : f32"]
+    lines += [f"%v0_{n} = arith.addf %v0_{n - 1}, %x : f32" for n in range(1, _WIDTH)]
+    for level in range(_LEVELS):
+        for n in range(_WIDTH):
+            taken = (f"%v{level}_{(n + k * (3 if level % 2 else 1)) % _WIDTH}" for k in range(3))
+            lines.append(f"%v{level + 1}_{n} = math.fma {', '.join(taken)} : f32")
+    return "\n".join([*lines, f"linalg.yield %v{_LEVELS}_0 : f32"])
+
+
+_PROGRAMS = f"""
+func.func @compute(%a: {_ROWS}) -> {_ROWS} {{
+  %0 = linalg.generic {{
+      indexing_maps = [affine_map<(i, j) -> (i, j)>, affine_map<(i, j) -> (i, j)>],
+      iterator_types = ["parallel", "parallel"]}} ins(%a : {_ROWS}) outs(%a : {_ROWS}) {{
+  ^bb0(%x: f32, %unused: f32):
+    {_multiply_adds()}
+  }} -> {_ROWS}
+  return %0 : {_ROWS}
+}}
+func.func @read(%a: {_ROWS}) -> tensor<?xf32> {{
+  %zero = stablehlo.constant dense<0.0> : tensor<f32>
+  %0 = stablehlo.reduce(%a init: %zero) applies stablehlo.add across dimensions = [1]
+      : ({_ROWS}, tensor<f32>) -> tensor<?xf32>
+  return %0 : tensor<?xf32>
+}}
+func.func @copy(%a: {_ROWS}) -> {_ROWS} {{
+  %0 = stablehlo.negate %a : {_ROWS}
+  return %0 : {_ROWS}
+}}
+"""
+
+
+@cache
+def limits_of(target: str, device: str) -> Limits:
+    """Each is the best that was seen, since other work on the machine only ever slows a run."""
+    from refc.compiler import compile_str  # which an artifact's times alone do not need
+
+    artifact = compile_str(_PROGRAMS, [target])
+
+    def runs_of(function: str) -> Callable[[int], Run]:
+        timed = Timed(artifact, [None], function, device)
+
+        def fastest(rows: int) -> Run:
+            timed.inputs = [asdevicearray(np.broadcast_to(np.float32(0), (rows, _ROW)), device)]
+            runs = (run for call in timed.calls(_SECONDS_EACH, 4) for run in call.runs)
+            return min(runs, key=lambda run: run.seconds)
+
+        return fastest
+
+    compute, read, copy = map(runs_of, ("compute", "read", "copy"))
+    rows = _CACHED_ROWS[0]
+    while (run := compute(rows)).seconds < _LONG_SECONDS and rows < _UNCACHED_ROWS:
+        rows *= 4
+
+    def bandwidth(rows: int) -> float:
+        return max(run.bytes / run.seconds / 1e9 for run in (read(rows), copy(rows // 2)))
+
+    memory = bandwidth(_UNCACHED_ROWS)
+    return Limits(
+        run.operations / run.seconds / 1e9, memory, max(memory, *map(bandwidth, _CACHED_ROWS))
+    )

@@ -1,0 +1,113 @@
+"""A profile as plain data, as a table and as a trace."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str | None  # the logical one, if the program has several
+    hardware: str
+    gflops: float
+    memory_gbps: float
+    cache_gbps: float
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    """All the runs, in one call, of one kernel for one place in the source."""
+
+    name: str
+    location: str | None
+    device: str | None
+    runs: int
+    seconds: float
+    share_of_time: float
+    operations: int
+    bytes: int
+    gflops: float
+    gbps: float
+    limit: str | None  # "arithmetic", "memory" or "cache", whichever it comes nearest to
+    share_of_limit: float
+
+
+@dataclass(frozen=True)
+class Event:
+    name: str
+    location: str | None
+    device: str | None
+    start: float  # in seconds since the call began
+    seconds: float
+
+
+@dataclass(frozen=True, repr=False)
+class Profile:
+    """Printing it gives a table."""
+
+    function: str
+    calls: int
+    seconds: float  # of the median call, with the stops between its dispatches
+    devices: list[Device]
+    dispatches: list[Dispatch]
+    events: list[Event]  # of that call
+
+    def as_dict(self) -> dict[str, Any]:
+        """Of values that JSON can hold."""
+        return {"version": VERSION, **asdict(self)}
+
+    def trace(self) -> dict[str, Any]:
+        """In the Trace Event Format. Saved as JSON, it opens in Perfetto."""
+        tracks = {device.name: number for number, device in enumerate(self.devices, 2)}
+        titles = {tracks[x.name]: _title(x) for x in self.devices} | {1: "host"}
+        figures = {(x.name, x.location, x.device): asdict(x) for x in self.dispatches}
+
+        def span(name: str, track: int, start: float, seconds: float) -> dict[str, Any]:
+            times = {"ts": round(start * 1e6, 3), "dur": round(seconds * 1e6, 3)}
+            return {"name": name, "ph": "X", "pid": 1, "tid": track, **times}
+
+        names = [
+            {"name": "thread_name", "ph": "M", "pid": 1, "tid": track, "args": {"name": title}}
+            for track, title in titles.items()
+        ]
+        spans = [
+            span(x.name, tracks[x.device], x.start, x.seconds)
+            | {"args": figures[x.name, x.location, x.device]}
+            for x in self.events
+        ]
+        return {"traceEvents": [*names, span(f"@{self.function}", 1, 0, self.seconds), *spans]}
+
+    def __repr__(self) -> str:
+        busy = sum(dispatch.seconds for dispatch in self.dispatches)
+        lines = [
+            f"@{self.function}: {1e3 * busy:.4g} ms in {len(self.events)} dispatches, "
+            f"the median of {self.calls} calls",
+            *(
+                f"{_title(x)}: at most {x.gflops:.4g} GFLOP/s, "
+                f"{x.memory_gbps:.3g} GB/s from memory and {x.cache_gbps:.3g} GB/s from cache"
+                for x in self.devices
+            ),
+            "",
+        ]
+        head = "Time, ms", "Share", "Runs", "GFLOP/s", "GB/s", "Of limit", "Limit", "Dispatch"
+        rows = [(*head, "Location"), *map(_cells, self.dispatches)]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        for row in rows:
+            cells = map("{:{}{}}".format, row, ">>>>>><<<", widths)
+            lines.append("  ".join(cells).rstrip())
+        return "\n".join(lines)
+
+
+def _title(device: Device) -> str:
+    return f"{device.name} on {device.hardware}" if device.name else device.hardware
+
+
+def _cells(x: Dispatch) -> tuple[str, ...]:
+    rates = f"{x.gflops:.1f}", f"{x.gbps:.1f}", f"{x.share_of_limit:.0%}", x.limit or ""
+    name = f"{x.name} on {x.device}" if x.device else x.name
+    return (
+        *(f"{1e3 * x.seconds:.4f}", f"{x.share_of_time:.1%}", str(x.runs)),
+        *(rates if x.limit else ["-"] * len(rates)),
+        *(text if text.isprintable() else ascii(text) for text in (name, x.location or "-")),
+    )

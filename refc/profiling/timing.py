@@ -1,0 +1,75 @@
+"""Calls a function of an artifact, and gives what each of its dispatches took."""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from refc.elements import Array
+from refc.errors import ArgumentError, ArtifactError
+from refc.options import Devices
+from refc.runtime.binding import Binding
+from refc.runtime.module import Function, function_of, load_opened
+from refc.runtime.parameters import Sources
+from refc.runtime.watching import Inspector, Run, Watched
+
+# Arguments, or what makes them once the function's signature is known.
+Inputs = Sequence[Any] | Callable[[Function], list[Any]]
+
+
+class Call(NamedTuple):
+    start: float
+    seconds: float
+    runs: list[Run]
+
+
+class Timed:
+    """A module of its own, whose `function` is called with `inputs`, or else with made-up ones."""
+
+    def __init__(
+        self,
+        artifact: bytes | str | os.PathLike[str],
+        inputs: Inputs = (),
+        function: str | None = None,
+        device: Devices = None,
+        parameters: Sources = None,
+    ) -> None:
+        self._artifact = Watched(artifact, parameters)
+        self.binding = Binding(self._artifact, device)
+        if self.binding.default.target == "reference":
+            raise ArtifactError("reference runs no dispatches; choose a compiled target")
+        self.function = function_of(load_opened(self._artifact, device), function)
+        given = inputs(self.function) if callable(inputs) else list(inputs)
+        self.inputs, self.has_made_up_inputs = given or made_up_inputs(self.function), not given
+
+    def results(self, inspect: Inspector | None = None) -> Sequence[Any]:
+        self._artifact.runs, self._artifact.inspect = [], inspect
+        return self.function.results(*self.inputs)
+
+    def call(self) -> Call:
+        start = time.perf_counter()
+        self.results()
+        return Call(start, time.perf_counter() - start, self._artifact.runs)
+
+    def calls(self, seconds: float, fewest: int) -> Iterator[Call]:
+        end, count = time.perf_counter() + seconds, 0
+        while (count := count + 1) <= fewest or time.perf_counter() < end:
+            yield self.call()
+
+
+def is_whole(dtype: np.dtype[Any]) -> bool:
+    return np.can_cast(dtype, np.int64) or np.can_cast(dtype, np.uint64)
+
+
+def made_up_inputs(function: Function) -> list[Array]:
+    """Floats are random, and integers and booleans are zero."""
+    random, inputs = np.random.default_rng(0), []
+    for spec in function.inputs:
+        shape = [size for size in spec.shape if size is not None]
+        if len(shape) < len(spec.shape):
+            raise ArgumentError(f"{function} has dynamic sizes; give its arguments with --input")
+        values = np.zeros(shape) if is_whole(spec.dtype) else random.standard_normal(shape)
+        inputs.append(values.astype(spec.dtype))
+    return inputs

@@ -1,0 +1,142 @@
+"""An artifact whose commands stop before and after each dispatch, so that it can be timed.
+
+The stops are added to a copy of the commands as it is opened, so other calls pay nothing for them.
+"""
+
+import ctypes
+import json
+import math
+import os
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from refc.codegen import abi
+from refc.errors import ArtifactError
+from refc.runtime.arrays import HostMemory
+from refc.runtime.artifact import Artifact
+from refc.runtime.gpu.device import Address
+from refc.runtime.parameters import Sources
+
+
+class Site(NamedTuple):
+    """A command that runs a dispatch, a copy or a host call. `codegen/work.py` describes `work`."""
+
+    work: dict[str, Any]
+    location: str | None
+    device: str | None  # the logical one, if the program has several
+    scalars: list[int]  # registers, as are the next
+    buffers: list[int]
+
+
+class Run(NamedTuple):
+    site: Site
+    scalars: tuple[int, ...]
+    start: float = 0.0
+    seconds: float = 0.0
+
+    @property
+    def name(self) -> str:
+        return str(self.site.work["name"])
+
+    @property
+    def operations(self) -> int:
+        return self._total(self.site.work["operations"])
+
+    @property
+    def bytes(self) -> int:
+        """Each element that it touches counts once, however often that is."""
+        tensors = self.site.work["tensors"]
+        return sum(n * min(self._total([size]), self._total(used)) for n, size, used in tensors)
+
+    def _total(self, counts: Sequence[Sequence[int]]) -> int:
+        return sum(n * math.prod(self.scalars[p] for p in positions) for n, *positions in counts)
+
+
+# Is given a run that is about to start, and its buffers: its ins, and then its outs.
+Inspector = Callable[[Run, list[Address | int]], None]
+
+
+def at_most(buffer: Address | int, size: int) -> Address:
+    """The first bytes of one of those buffers. That of the CPU is a plain address."""
+    if isinstance(buffer, Address):
+        return buffer
+    contents: Any = (ctypes.c_char * size).from_address(buffer)
+    return Address(HostMemory(np.frombuffer(contents, np.uint8)), 0)
+
+
+class Watch:
+    """Serves the two requests around a site. A driver does so once its device is idle."""
+
+    def __init__(self, artifact: "Watched", site: Site) -> None:
+        self._artifact, self._site = artifact, site
+        self._starts: dict[int, float] = {}  # by thread, since ranks share an artifact
+
+    def before(self, registers: Any) -> None:
+        if inspect := self._artifact.inspect:
+            inspect(self._run(registers), [registers[n] for n in self._site.buffers])
+        self.restart()
+
+    def restart(self) -> None:
+        self._starts[threading.get_ident()] = time.perf_counter()
+
+    def after(self, registers: Any) -> None:
+        end, start = time.perf_counter(), self._starts[threading.get_ident()]
+        self._artifact.runs.append(self._run(registers, start, end - start))
+
+    def _run(self, registers: Any, *times: float) -> Run:
+        return Run(self._site, tuple(registers[n] for n in self._site.scalars), *times)
+
+
+class Watched(Artifact):
+    def __init__(self, source: bytes | str | os.PathLike[str], parameters: Sources = None) -> None:
+        super().__init__(source, parameters)
+        self.runs: list[Run] = []
+        self.inspect: Inspector | None = None
+        for target in self.targets.values():
+            for plan in target.get("functions", {}).values():
+                for part in plan.get("regions", [plan]):
+                    self._add_stops(part)
+
+    def _add_stops(self, plan: dict[str, Any]) -> None:
+        if "work" not in plan:
+            cause = "this artifact is too old to say what its dispatches do; compile it again"
+            raise ArtifactError(cause, self._name)
+        sites = {
+            position: Site(work, location, plan.get("device"), *operands)
+            for work in json.loads(self.blob(plan["work"]))
+            for position, location, *operands in work["sites"]
+        }
+        old, registers = (
+            np.frombuffer(self.blob(plan[part]), np.int64).tolist()
+            for part in ("commands", "registers")
+        )
+        zero, requests = len(registers), plan["requests"]
+        words, moved, jumps, at = list[int](), dict[int, int](), list[int](), 0
+        while at < len(old):
+            moved[at], command = len(words), old[at : at + _length(old, at)]
+            if at in sites:
+                watch, ask = Watch(self, sites[at]), [abi.ASK_UNLESS, zero]
+                words += [*ask, len(requests), *command, *ask, len(requests) + 1]
+                for notify in (watch.before, watch.after):
+                    requests.append({"kind": "watch", "notify": notify, "restart": watch.restart})
+            else:
+                jumps += [len(words) + 2] * (command[0] == abi.JUMP_UNLESS)
+                words += command
+            at += len(command)
+        for hole in jumps:
+            words[hole] = moved[words[hole]]
+        plan["commands"], plan["registers"] = self._added(words), self._added([*registers, 0])
+
+    def _added(self, words: list[int]) -> int:
+        self._blobs.append(np.array(words, np.int64).view(np.uint8))
+        return len(self._blobs) - 1
+
+
+def _length(words: Sequence[int], at: int) -> int:
+    if words[at] == abi.DISPATCH:
+        return 4 + words[at + 3]
+    return 5 if words[at] <= abi.LOAD else 3

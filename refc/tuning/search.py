@@ -1,0 +1,162 @@
+"""The search over one dispatch's choices: one change at a time, from the best so far."""
+
+import math
+from argparse import Namespace
+from collections.abc import Callable, Iterator, Sequence
+from itertools import zip_longest
+from typing import NamedTuple
+
+import ml_dtypes
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+
+from refc.codegen.choices import Choices
+from refc.codegen.cpu.target import CpuProgram
+from refc.codegen.gpu.target import GpuProgram
+from refc.codegen.steering import Steering
+from refc.codegen.tuning_file import Entry, Wishes
+from refc.compiler import manifest
+from refc.compiler.targets import build, program_for
+from refc.dialects.text import to_text
+from refc.elements import Array
+from refc.errors import ArtifactError, warn
+from refc.profiling.timing import Inputs, Timed, is_whole
+from refc.progress import Progress
+from refc.runtime.arrays import asdevicearray
+from refc.runtime.artifact import ArtifactWriter
+from refc.runtime.gpu.device import Address
+from refc.runtime.parameters import Sources
+from refc.runtime.watching import Run, at_most
+from refc.tuning.isolating import Isolated
+from refc.tuning.racing import race
+
+_TURN_SECONDS = 0.004
+
+
+class Setting(NamedTuple):
+    """How programs are compiled and run."""
+
+    target: str
+    device: str
+    flags: Namespace
+    parameters: Sources
+
+    def schedule(self, module: ModuleOp, entries: Sequence[Entry]) -> "Scheduled":
+        flags = Namespace(**vars(self.flags) | {"dump_kernels": None})
+        steering = Steering(entries, flags.disable, is_quiet=True)
+        program = program_for(self.target, [self.target], module, flags, steering)
+        return Scheduled(module, program, steering.chosen)
+
+    def load(self, scheduled: "Scheduled", inputs: Inputs, function: str | None = None) -> Timed:
+        (module, program, _), writer = scheduled, ArtifactWriter()
+        parts = {self.target: build(program, module, writer, Progress(is_wanted=False))}
+        artifact = writer.finish(manifest.signatures(module), parts)
+        return Timed(artifact, inputs, function, self.device, self.parameters)
+
+
+class Scheduled(NamedTuple):
+    module: ModuleOp
+    program: CpuProgram | GpuProgram
+    chosen: dict[str, Choices]
+
+    @property
+    def code(self) -> str:
+        """Equal if different wishes have come to the same kernels."""
+        return to_text(self.program.kernels.module)
+
+
+def spelled(wishes: Wishes) -> str:
+    return ", ".join(f"{name}={value}" for name, value in wishes.items()) or "refc's own schedule"
+
+
+def agrees(result: Array, expected: Array) -> bool:
+    """Floats may differ as sums in another order do: in the last half of the largest's digits."""
+    if is_whole(expected.dtype):
+        return np.array_equal(result, expected)
+    wide = np.complex128 if expected.dtype.kind == "c" else np.float64
+    tolerance = math.sqrt(ml_dtypes.finfo(expected.dtype).eps)  # type: ignore[no-untyped-call]
+    result, expected = result.astype(wide), expected.astype(wide)
+    largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    return np.allclose(result, expected, rtol=0, atol=tolerance * largest, equal_nan=True)
+
+
+class Search:
+    """It keeps `entry` up to date. At first the leader is what the program is compiled with."""
+
+    def __init__(
+        self, setting: Setting, isolated: Isolated, entry: Entry, where: str | None
+    ) -> None:
+        self._setting, self._isolated, self._where, self.entry = setting, isolated, where, entry
+        self._inputs = [asdevicearray(x, setting.device) for x in isolated.inputs]
+        scheduled = setting.schedule(isolated.module, [entry])
+        [(self._name, self._choices)] = scheduled.chosen.items()
+        self._leader, self._seen = setting.load(scheduled, self._inputs), {scheduled.code}
+        self._expected = self._results(self._leader)
+
+    def step(self, has_time: Callable[[], bool]) -> str | None:
+        """Tries one candidate, and says how it went. None once there is no other."""
+        for wishes in self._candidates():
+            entry = Entry(self.entry.target, self.entry.dispatch, wishes)
+            scheduled = self._setting.schedule(self._isolated.module, [entry])
+            if (code := scheduled.code) in self._seen:
+                self.entry.tried.append(wishes)
+                continue
+            if (outcome := self._try(scheduled, has_time)) is None:
+                return f"{spelled(wishes)}: undecided when the time ran out"
+            self._seen.add(code)
+            self.entry.tried.append(wishes)
+            return f"{spelled(wishes)}: {outcome}"
+        return None
+
+    def _candidates(self) -> Iterator[Wishes]:
+        """refc's own schedule. Then each choice at its nearest other option, and so on outwards."""
+        held = _granted(self._choices)
+        changes = [
+            [
+                held | {name: option}
+                for option in sorted(options, key=lambda x: abs(math.log((x + 1) / (value + 1))))
+                if option != value
+            ]
+            for name, (value, options, _) in self._choices.made.items()
+        ]
+        ordered = (wishes for rank in zip_longest(*changes) for wishes in rank if wishes)
+        return (wishes for wishes in ({}, *ordered) if wishes not in self.entry.tried)
+
+    def _try(self, scheduled: Scheduled, has_time: Callable[[], bool]) -> str | None:
+        try:
+            candidate = self._setting.load(scheduled, self._inputs)
+        except ArtifactError as error:
+            return f"the device refuses it: {error.message}"
+        choices = scheduled.chosen[self._name]
+        if not all(map(agrees, self._results(candidate), self._expected)):
+            cause = f"its results change with {spelled(_granted(choices))}, so that is left out"
+            warn(f"{self._name}: {cause}", self._where)
+            return "its results differ"
+        verdict = race(lambda: self._time(self._leader), lambda: self._time(candidate), has_time)
+        if verdict is None:
+            return None
+        if verdict.has_won:
+            self._leader, self._choices = candidate, choices
+            self.entry.choices = _granted(choices)
+            self.entry.speedup = round(self.entry.speedup / verdict.ratio, 3)
+        return f"{verdict.ratio:.2f} of the time{', kept' * verdict.has_won}"
+
+    def _results(self, timed: Timed) -> list[Array]:
+        def poison(run: Run, buffers: list[Address | int]) -> None:
+            """Or memory that is used again could hold the right result already."""
+            if run.name == self._name:
+                for buffer, size in zip(
+                    buffers[::-1], self._isolated.unwritten[::-1], strict=False
+                ):
+                    at_most(buffer, size).write(np.full(size, 0xFF, np.uint8))
+
+        return list(map(np.asarray, timed.results(poison)))
+
+    def _time(self, timed: Timed) -> float:
+        """The best of a few runs, of which the first warms the caches and wakes the threads."""
+        runs = (run for call in timed.calls(_TURN_SECONDS, 2) for run in call.runs)
+        return min(run.seconds for run in runs if run.name == self._name)
+
+
+def _granted(choices: Choices) -> Wishes:
+    return {name: choices.made[name].value for name in choices.wanted if choices.is_granted(name)}
