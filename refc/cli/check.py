@@ -1,9 +1,9 @@
 """`refc check`."""
 
 import argparse
-import math
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from refc import options
 from refc.cli.values import read_value
@@ -13,13 +13,18 @@ from refc.conformance.cases import Case, Outcome, find_cases, sample
 from refc.conformance.workers import run_cases
 from refc.errors import ArgumentError
 from refc.files import write_atomically
+from refc.options.parsing import count, number
 from refc.progress import Progress
+
+if TYPE_CHECKING:
+    from refc.conformance.engines import Run
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flag = parser.add_argument
     flag("paths", nargs="+", type=Path, metavar="PATH", help="a test file, or a folder of them")
     options.add_place_flags(parser)
+    flag("--engine", metavar="NAME", help="in place of those: xla, iree, a plug-in or a command")
     flag("-j", "--jobs", type=count, metavar="N", help="processes (default: one for each core)")
     flag("--timeout", type=number, default=300, metavar="SECONDS", help="of a case (default: 300)")
     flag("--sample", type=count, metavar="N", help="run only N cases, drawn at random")
@@ -36,20 +41,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(compile_to=None, const_eval_budget=0)
 
 
-def count(text: str) -> int:
-    if int(text) < 1:
-        raise ValueError(text)
-    return int(text)
-
-
-def number(text: str) -> float:
-    if not 0 <= float(text) < math.inf:
-        raise ValueError(text)
-    return float(text)
-
-
 def run(arguments: argparse.Namespace) -> int:
-    target = options.target_for(arguments.target, arguments.device)
+    target, engine = _subject(arguments)
     for path in (arguments.junit, arguments.json):
         if path and (path.is_dir() or not path.parent.is_dir()):
             raise ArgumentError("a report cannot be written there", str(path))
@@ -58,7 +51,7 @@ def run(arguments: argparse.Namespace) -> int:
         cases = sample(cases, arguments.sample, arguments.seed)
     if not cases:
         print("refc: error: no test case was found", file=sys.stderr)
-    results = _run_all(cases, target, arguments)
+    results = _run_all(cases, target, engine, arguments)
     for path, spell in ((arguments.junit, report.as_junit), (arguments.json, report.as_json)):
         if path:
             write_atomically(path, spell(results, target))
@@ -66,14 +59,30 @@ def run(arguments: argparse.Namespace) -> int:
     return int(not cases or report.totals(results)["failed"] > 0)
 
 
-def _run_all(cases: list[Case], target: str, arguments: argparse.Namespace) -> report.Results:
+def _subject(arguments: argparse.Namespace) -> tuple[str, "Run | None"]:
+    """A target, or the name of another engine and that engine."""
+    from refc.conformance.engines import find, own
+
+    if arguments.engine is not None:
+        if arguments.target or arguments.device:
+            raise ArgumentError("--engine takes the place of --target and --device")
+        if not own.is_device(arguments.engine):
+            return arguments.engine, find(arguments.engine)
+        arguments.device = arguments.engine
+    return options.target_for(arguments.target, arguments.device), None
+
+
+def _run_all(
+    cases: list[Case], target: str, engine: "Run | None", arguments: argparse.Namespace
+) -> report.Results:
     from refc.conformance.judge import Judge
     from refc.dialects.text import new_context
 
     listed = arguments.contradictions
     contradictions = report.read_contradictions(listed) if listed else {}
     new_context()  # loads the dialects once, for all workers
-    judge = Judge(target, arguments, arguments.rtol, arguments.atol, arguments.strict, read_value)
+    tolerances = arguments.rtol, arguments.atol, arguments.strict
+    judge = Judge(target, arguments, *tolerances, read_value, engine)
     ended = run_cases(cases, judge, arguments.jobs or processors.thread_count(), arguments.timeout)
     outcomes: dict[str, Outcome] = {}
     with Progress() as progress:

@@ -11,8 +11,10 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from refc.compiler import compile_module, read_program
-from refc.conformance import diagnostics, programs, run_lines
+from refc.conformance import diagnostics, foreign, programs, run_lines
 from refc.conformance.cases import Case, Outcome, contents_of, is_bytecode
+from refc.conformance.engines import Run
+from refc.conformance.engines.command import restored
 from refc.dialects.func import Func, entry_points
 from refc.elements import Array
 from refc.errors import ArgumentError, CompileError, Error
@@ -31,10 +33,13 @@ class Judge:
     atol: float
     is_strict: bool  # the tolerance rule never applies
     read_value: Callable[[str], Array]  # of an `--input` in a RUN line
+    engine: Run | None = None  # another compiler, which runs the cases in place of `target`
 
     def __call__(self, case: Case) -> Outcome:
         try:
             return self._decide(case)
+        except foreign.Unsuitable as error:
+            return Outcome("skipped", str(error))
         except (Error, OSError) as error:
             return Outcome("failed", str(error))
 
@@ -45,19 +50,25 @@ class Judge:
             "" if is_bytecode(contents) else x.decode(errors="replace") for x in (source, contents)
         )
         if lines := diagnostics.expected_lines(text):
+            self._require_refc("is about a verifier")
             objection = diagnostics.objection(_refusal(source, case), lines)
             return Outcome("failed", objection) if objection else Outcome("passed", "is refused")
         module = read_program(source, str(case.path))
         script, stored = run_lines.Script.of(whole_text), case.path.with_suffix(".npz")
         if script.only_verifies and not programs.has_checks(module):
+            self._require_refc("is about a verifier")
             return Outcome("passed", "verifies")
         allows_rule = not self.is_strict and programs.may_differ_in_rounding(module)
         with checks.tallying(allows_rule) as tally:
             if stored.is_file() and not case.line:
-                self._compare_with_stored(module, stored)
+                self._compare_with_stored(module, text, stored)
             else:
                 return self._run_script(module, script, text, tally)
         return Outcome("passed", by_rule=tally.by_rule > 0)
+
+    def _require_refc(self, reason: str) -> None:
+        if self.engine:
+            raise foreign.Unsuitable(f"{reason}, and an engine only runs programs")
 
     def _run_script(
         self, module: ModuleOp, script: run_lines.Script, text: str, tally: checks.Tally
@@ -65,6 +76,7 @@ class Judge:
         has_checks = programs.has_checks(module)
         functions = [f for f in programs.roots(module) if len(f.inputs) == len(script.inputs)]
         if not (functions or has_checks or script.checks_output):
+            self._require_refc("has nothing to run")
             compile_module(module, [self.target], self.flags)
             return Outcome("passed", "compiles")
         inputs = list(map(self.read_value, script.inputs))
@@ -77,26 +89,31 @@ class Judge:
             return Outcome("failed", "none of its checks ran")
         return Outcome("passed", "" if tally.checks else "runs", by_rule=tally.by_rule > 0)
 
-    def _compare_with_stored(self, module: ModuleOp, path: Path) -> None:
+    def _compare_with_stored(self, module: ModuleOp, text: str, path: Path) -> None:
         arguments, expected = _stored(path)
         public = entry_points(module)
         mains = [function for function in public if function.sym_name == "main"] or public
         if len(mains) != 1:
             raise CompileError(f"{path.name} needs a public function @main")
-        [call] = self._compiled(module, mains, hides_constants=not arguments).values()
-        results = call(*arguments)
+        if self.engine:
+            arguments = foreign.as_arguments_of(mains[0], arguments)
+        if self.engine and text and mains[0].sym_name == "main" and not programs.has_checks(module):
+            results = self.engine(text, arguments)  # as it is written
+        else:
+            [call] = self._compiled(module, mains, hides_constants=not arguments).values()
+            results = call(*arguments)
         if len(results) != len(expected):
             raise ArgumentError(f"{path.name} has {len(expected)} results, not {len(results)}")
         compare = partial(comparison.near, atol=self.atol, rtol=self.rtol)
         for position, (result, wanted) in enumerate(zip(results, expected, strict=True)):
-            # A .npz file holds the types that NumPy itself lacks as plain bytes.
-            is_raw = wanted.dtype.type is np.void and wanted.itemsize == result.itemsize
-            typed = wanted.view(result.dtype) if is_raw and result.dtype.isbuiltin == 2 else wanted
-            checks.expect(f"out{position}", result, typed, compare)
+            checks.expect(f"out{position}", result, restored(wanted, result.dtype), compare)
 
     def _compiled(
         self, module: ModuleOp, functions: Sequence[Func], hides_constants: bool
     ) -> dict[str, Call]:
+        if self.engine:
+            on_engine = partial(foreign.call, self.engine, module, hides_constants)
+            return {f.sym_name: partial(on_engine, f.sym_name) for f in functions}
         programs.keep_public(module, functions)
         is_compiled = self.target != "reference"
         hidden = programs.constants_to_arguments(module) if hides_constants and is_compiled else {}

@@ -37,23 +37,23 @@ _INEXACT_IF_COMPLEX = tuple(
 )
 
 
-def _is_check(op: Op) -> bool:
+def is_check(op: Op) -> bool:
     is_call = isinstance(op, stablehlo.CustomCall) and op.call_target_name.startswith("check.")
     return is_call or isinstance(op, check.Check)
 
 
 def has_checks(module: ModuleOp) -> bool:
-    return any(map(_is_check, walk(module)))
+    return any(map(is_check, walk(module)))
+
+
+def is_inexact_op(op: Op) -> bool:
+    if op.name in _INEXACT_IF_COMPLEX:
+        return element_of(op.operands[0]).dtype.kind == "c"
+    return bool(_INEXACT.fullmatch(op.name)) and op.name not in _EXACT and not is_check(op)
 
 
 def may_differ_in_rounding(module: ModuleOp) -> bool:
     """Whether the tolerance rule applies: a program of exact ops has one right answer."""
-
-    def is_inexact_op(op: Op) -> bool:
-        if op.name in _INEXACT_IF_COMPLEX:
-            return element_of(op.operands[0]).dtype.kind == "c"
-        return bool(_INEXACT.fullmatch(op.name)) and op.name not in _EXACT and not _is_check(op)
-
     return any(map(is_inexact_op, walk(module)))
 
 
@@ -82,16 +82,21 @@ def constants_to_arguments(module: ModuleOp) -> dict[str, list[Array]]:
 
     A compiler cannot fold what it never sees. The scalars in a reducer's body stay where they are.
     """
-    for op in walk(module):
-        if op.name.endswith("constant") and isinstance(op.properties.get("value"), DenseAttr):
-            op.attributes[_FROM_THE_TEST] = UnitAttr()
+    mark_constants(module)
     passes = remaining(module)
     if PASSES["inline"] in passes:
         list(run_passes(module, passes[: passes.index(PASSES["inline"]) + 1]))
-    return {function.sym_name: _lift_constants(function) for function in entry_points(module)}
+    return {function.sym_name: lift_constants(function) for function in entry_points(module)}
 
 
-def _lift_constants(function: Func) -> list[Array]:
+def mark_constants(module: ModuleOp) -> None:
+    for op in walk(module):
+        if op.name.endswith("constant") and isinstance(op.properties.get("value"), DenseAttr):
+            op.attributes[_FROM_THE_TEST] = UnitAttr()
+
+
+def lift_constants(function: Func) -> list[Array]:
+    """Those that are marked."""
     body, values = function.body, []
     for op in host_ops(body):
         if _FROM_THE_TEST in op.attributes and isinstance(

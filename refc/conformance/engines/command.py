@@ -1,0 +1,81 @@
+"""Any command that reads a program and .npy files, and writes .npy files."""
+
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from refc.conformance.processes import Failure, crash
+from refc.dialects.core.types import TensorType
+from refc.dialects.func import entry_points
+from refc.dialects.stablehlo.tuples import leaf_types
+from refc.dialects.text import parse
+from refc.elements import Array
+
+
+def run(words: Sequence[str], text: str, arguments: Sequence[Array]) -> list[Array]:
+    """A word with `{input}` or `{output}` is repeated for each file. `{program}` is the text's."""
+    dtypes = declared_results(text)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        program = folder / "program.mlir"
+        inputs = [folder / f"arg{n}.npy" for n in range(len(arguments))]
+        outputs = [folder / f"out{n}.npy" for n in range(len(dtypes))]
+        program.write_text(text, "utf-8")
+        for path, argument in zip(inputs, arguments, strict=True):
+            np.save(path, storable(argument))
+        execute(_filled(words, {"{program}": [program], "{input}": inputs, "{output}": outputs}))
+        return list(map(_read, outputs, dtypes))
+
+
+def declared_results(text: str) -> list[np.dtype[Any]]:
+    [main] = [function for function in entry_points(parse(text)) if function.sym_name == "main"]
+    return [t.element.dtype for t in leaf_types(main.outputs) if isinstance(t, TensorType)]
+
+
+def storable(array: Array) -> Array:
+    """A NumPy file holds the types that NumPy itself lacks as plain bytes."""
+    plain = array.view(f"V{array.itemsize}") if array.dtype.isbuiltin == 2 else array
+    return np.asarray(plain, order="C")
+
+
+def restored(array: Array, dtype: np.dtype[Any]) -> Array:
+    """The inverse of `storable`. An array that is not such bytes is left as it is."""
+    is_raw = array.dtype.type is np.void and array.itemsize == dtype.itemsize
+    return array.view(dtype) if is_raw and dtype.isbuiltin == 2 else array
+
+
+def _filled(words: Sequence[str], files: Mapping[str, Sequence[Path]]) -> list[str]:
+    if not any(mark in word for word in words for mark in files):
+        words = [*words, *files]
+    for mark, paths in files.items():
+        words = [
+            word.replace(mark, str(path))
+            for word in words
+            for path in (paths if mark in word else [None])
+        ]
+    return list(words)
+
+
+def execute(words: Sequence[str], folder: Path | None = None) -> str:
+    """What the command prints."""
+    ended = subprocess.run(
+        words, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, errors="replace"
+    )
+    if ended.returncode < 0:
+        raise crash(ended.returncode)
+    if ended.returncode:
+        lines = (ended.stderr or ended.stdout).strip().splitlines() or ["no message"]
+        cause = next((line for line in lines if "error:" in line), lines[-1]).strip()
+        raise Failure(f"{Path(words[0]).name} exits with {ended.returncode}: {cause[:400]}")
+    return ended.stdout
+
+
+def _read(path: Path, dtype: np.dtype[Any]) -> Array:
+    try:
+        return restored(np.load(path), dtype)
+    except (OSError, ValueError, EOFError):
+        raise Failure(f"the command did not write {path.name} as a .npy file") from None

@@ -1,0 +1,39 @@
+"""refc as an engine: on a device, or interpreted after one of its passes."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from refc.compiler import compile_str
+from refc.dialects.text import parse, to_text
+from refc.elements import Array
+from refc.errors import ArtifactError
+from refc.lowering.pipeline import PASSES, PIPELINE, named_passes, remaining, run_passes
+from refc.options import device_named, target_for
+from refc.runtime.module import load
+
+
+def is_device(name: str) -> bool:
+    """A target's name also stands for its device."""
+    try:
+        device_named(name)
+    except ArtifactError:
+        return False
+    return True
+
+
+def run(
+    device: str, flags: Sequence[str], text: str, arguments: Sequence[Array]
+) -> Sequence[Array]:
+    artifact = compile_str(text, [target_for(None, device)], extra_args=flags)
+    return load(artifact, device)["main"].results(*arguments)
+
+
+def after_pass(name: str) -> Callable[[str, Sequence[Array]], Sequence[Array]]:
+    named_passes([name])  # which refuses an unknown one
+    return partial(_run_after, name)
+
+
+def _run_after(name: str, text: str, arguments: Sequence[Array]) -> Sequence[Array]:
+    module, wanted = parse(text), PIPELINE[: PIPELINE.index(PASSES[name]) + 1]
+    list(run_passes(module, [step for step in remaining(module, for_cpu=True) if step in wanted]))
+    return run("reference", (), to_text(module), arguments)
