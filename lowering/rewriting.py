@@ -10,6 +10,7 @@ from xdsl.ir import Block, Operation
 from refc.dialects import hal
 from refc.dialects.core.op import Op, Value, ops_of, walk
 from refc.dialects.core.types import ElementType
+from refc.dialects.hints import HINT, pass_on_hint
 from refc.dialects.scalar.conversion import Emitter
 
 
@@ -30,6 +31,8 @@ class Inserter(Emitter):
                 new.location = self.anchor.location
         if hal.PIN in self.anchor.attributes and can_be_pinned(op):
             op.attributes.setdefault(hal.PIN, self.anchor.attributes[hal.PIN])
+        if HINT in self.anchor.attributes:
+            pass_on_hint(self.anchor, op)
         self.anchor.parent.insert_op_before(op, self.anchor)
 
     @contextmanager
@@ -103,6 +106,7 @@ def fingerprint(op: Op, ignoring: str = "") -> Hashable:
         operands = tuple([numbers.get(value, value) for value in op.operands])
         properties = frozenset([item for item in op.properties.items() if item[0] != ignoring])
         blocks = [(define(b.args), *map(describe, ops_of(b))) for b in op.blocks]
-        return op.name, operands, properties, hal.device_of(op), *blocks, define(op.results)
+        steered = hal.device_of(op), op.attributes.get(HINT)
+        return op.name, operands, properties, steered, *blocks, define(op.results)
 
     return describe(op)

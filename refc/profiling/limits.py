@@ -1,6 +1,5 @@
 """Measures what a device can do at best, with small programs that refc compiles for it."""
 
-from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
@@ -16,7 +15,7 @@ _ROW = 1024  # elements
 _CACHED_ROWS = (64, 256, CACHED_BYTES // 4 // _ROW)
 _UNCACHED_ROWS = 1 << 16  # 256 MiB
 _LONG_SECONDS = 0.002  # beside which the cost of a launch is nothing
-_SECONDS_EACH = 0.05
+_ROUNDS, _SECONDS_EACH = 3, 0.015  # a busy spell of the machine spoils one round, not all
 _WIDTH, _LEVELS = 12, 32  # enough side by side to hide the latency of two units
 _ROWS = f"tensor<?x{_ROW}xf32>"
 
@@ -68,25 +67,24 @@ def limits_of(target: str, device: str) -> Limits:
 
     artifact = compile_str(_PROGRAMS, [target])
 
-    def runs_of(function: str) -> Callable[[int], Run]:
-        timed = Timed(artifact, [None], function, device)
+    compute, read, copy = (Timed(artifact, [None], name, device) for name in ("compute", "read", "copy"))
 
-        def fastest(rows: int) -> Run:
-            timed.inputs = [asdevicearray(np.broadcast_to(np.float32(0), (rows, _ROW)), device)]
-            runs = (run for call in timed.calls(_SECONDS_EACH, 4) for run in call.runs)
-            return min(runs, key=lambda run: run.seconds)
+    def fastest(timed: Timed, rows: int) -> Run:
+        timed.inputs = [asdevicearray(np.broadcast_to(np.float32(1), (rows, _ROW)), device)]
+        runs = (run for call in timed.calls(_SECONDS_EACH, 3) for run in call.runs)
+        return min(runs, key=lambda run: run.seconds)
 
-        return fastest
+    def gflops() -> float:
+        runs = [fastest(compute, rows := _CACHED_ROWS[0])]
+        while runs[-1].seconds < _LONG_SECONDS and rows < _UNCACHED_ROWS:
+            runs.append(fastest(compute, rows := 4 * rows))
+        return max(run.operations / run.seconds / 1e9 for run in runs)
 
-    compute, read, copy = map(runs_of, ("compute", "read", "copy"))
-    rows = _CACHED_ROWS[0]
-    while (run := compute(rows)).seconds < _LONG_SECONDS and rows < _UNCACHED_ROWS:
-        rows *= 4
+    def gbps(rows: int) -> float:
+        runs = fastest(read, rows), fastest(copy, rows // 2)
+        return max(run.bytes / run.seconds / 1e9 for run in runs)
 
-    def bandwidth(rows: int) -> float:
-        return max(run.bytes / run.seconds / 1e9 for run in (read(rows), copy(rows // 2)))
-
-    memory = bandwidth(_UNCACHED_ROWS)
-    return Limits(
-        run.operations / run.seconds / 1e9, memory, max(memory, *map(bandwidth, _CACHED_ROWS))
-    )
+    rounds = [(gflops(), max(map(gbps, _CACHED_ROWS))) for _ in range(_ROUNDS)]
+    arithmetic, cached = map(max, zip(*rounds, strict=True))
+    memory = gbps(_UNCACHED_ROWS)
+    return Limits(arithmetic, memory, max(memory, cached))
