@@ -10,13 +10,14 @@ from refc.codegen.cache import digest
 from refc.codegen.choices import Choices
 from refc.codegen.tuning_file import Entry, Wishes
 from refc.dialects import flow, linalg
-from refc.dialects.core.op import Op, Value, walk
+from refc.dialects.core.op import Op, Value, ops_of, walk
 from refc.dialects.hints import Hint, hint_of
+from refc.dialects.linalg.grouping import Stage, as_epilogue
 from refc.errors import warn
 
 # Tile sizes mean little unless a contraction is tiled, and its factors are in the hint's order.
 _TILED = {"streamed-columns": 0, "register-tiles": 1, "product": 0}
-_SIZES = ("block-rows", "block-columns", "block-depth", "tile-rows", "tile-columns", "lanes")
+_SIZES = ("-rows", "-columns", "-depth", "lanes")  # how the names end that are rounded up
 
 
 def key_of(executable: flow.Executable) -> str:
@@ -61,7 +62,8 @@ class Steering:
         elif hinted:
             (op, hint), *others = hinted
             wishes, implied = _wishes(hint, op, is_cpu := target.startswith("cpu"))
-            choices = Choices(implied | wishes, disabled=self.disabled, at_least=_SIZES)
+            sizes = [name for name in wishes if name.endswith(_SIZES)]
+            choices = Choices(implied | wishes, disabled=self.disabled, at_least=sizes)
             yield choices
             self._refuse("this op's compilation_info", choices, wishes, op.where)
             if is_cpu and hint.threads > 1:
@@ -107,6 +109,16 @@ def _named(entry: Entry) -> str:
     return f"{entry.description or entry.dispatch!a:.300}"
 
 
+def _prefix(op: Op) -> str:
+    """Nests that share rows each have choices of their own."""
+    assert op.parent
+    nests = [x for x in ops_of(op.parent) if isinstance(x, linalg.Structured)]
+    stages = [Stage(x.nest, tuple(x.results)) for x in nests]
+    if not isinstance(op, linalg.Structured) or op not in nests or as_epilogue(stages) is not None:
+        return ""
+    return f"nest{nests.index(op)}-"
+
+
 def _wishes(hint: Hint, op: Op, is_cpu: bool) -> tuple[Wishes, Wishes]:
     """What a hint on a nest asks of this kind of target, and what that only implies."""
     is_contraction = isinstance(op, linalg.Generic) and op.nest.factors() is not None
@@ -118,11 +130,16 @@ def _wishes(hint: Hint, op: Op, is_cpu: bool) -> tuple[Wishes, Wishes]:
     elif is_contraction:  # a thread's tile follows from the block and the threads
         wishes = block | {"block-depth": hint.block_depth or hint.tile_depth}
     elif is_cpu:
-        wishes = {"tasks": hint.blocks, "lanes": max(hint.tile_columns, hint.tile_depth)}
+        wishes = {
+            "tasks": hint.blocks,
+            f"{_prefix(op)}lanes": max(hint.tile_columns, hint.tile_depth),
+        }
     else:
-        wishes = {"run-length": hint.tile_depth if hint.reduces else hint.tile_columns}
+        wishes = {
+            f"{_prefix(op)}run-length": hint.tile_depth if hint.reduces else hint.tile_columns
+        }
         if not threads and (hint.block_rows or hint.block_columns):
             points = (hint.block_rows or 1) * (hint.block_columns or 1)
             threads = points if hint.reduces else points // (hint.tile_columns or 1)
     wishes = {name: x for name, x in (wishes | {"workgroup-size": threads}).items() if x}
-    return wishes, _TILED if is_contraction and set(wishes) & set(_SIZES) else {}
+    return wishes, _TILED if is_contraction and wishes.keys() - {"workgroup-size"} else {}

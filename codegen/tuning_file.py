@@ -40,6 +40,7 @@ def _is_entry(value: Any) -> bool:
         all(isinstance(text, str) for text in texts)
         and (entry.choices is None or _are_wishes(entry.choices))
         and type(entry.speedup) in (int, float)
+        and 0 < entry.speedup < 1e9
         and isinstance(entry.tried, list)
         and all(map(_are_wishes, entry.tried))
     )

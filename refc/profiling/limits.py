@@ -67,7 +67,9 @@ def limits_of(target: str, device: str) -> Limits:
 
     artifact = compile_str(_PROGRAMS, [target])
 
-    compute, read, copy = (Timed(artifact, [None], name, device) for name in ("compute", "read", "copy"))
+    compute, read, copy = (
+        Timed(artifact, [None], name, device) for name in ("compute", "read", "copy")
+    )
 
     def fastest(timed: Timed, rows: int) -> Run:
         timed.inputs = [asdevicearray(np.broadcast_to(np.float32(1), (rows, _ROW)), device)]

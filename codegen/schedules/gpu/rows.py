@@ -39,14 +39,15 @@ def emit(groups: Workgroups, stages: Sequence[Stage]) -> None:
             return node.with_args((node.address + starts[node.pointer], node.guard))
         return node
 
-    for stage in stages:
-        if stage is not stages[0] and team.size > 1:
+    for position, stage in enumerate(stages):
+        if position > 0 and team.size > 1:
             groups.barrier()
         body = flatten(
             groups, stage.nest, as_epilogue([stage]) or [], stage.nest.parallel_loops[:count]
         )
         [point] = Runs(tuple(stage.nest.parallel_loops[:count])).at(Point(b), number)
-        _emit_stage(team, point, body.with_roots(rewrite(body.roots, in_own_row)), is_active)
+        body = body.with_roots(rewrite(body.roots, in_own_row))
+        _emit_stage(team, point, body, is_active, f"nest{position}-")
 
 
 def _place_results(groups: Workgroups, stages: Sequence[Stage], team: Team) -> dict[Value, Index]:
@@ -65,14 +66,14 @@ def _place_results(groups: Workgroups, stages: Sequence[Stage], team: Team) -> d
     return starts
 
 
-def _emit_stage(team: Team, point: Point, body: Body, is_active: Scalar) -> None:
-    b = team.b
+def _emit_stage(team: Team, point: Point, body: Body, is_active: Scalar, prefix: str) -> None:
+    b, choices = team.b, team.groups.choices
     if body.parallel or not parts_of(body):
-        runs = points.runs_of(body)
+        runs = points.runs_of(body).as_chosen(choices, prefix)
         with b.when(is_active), b.loop("j", team.member, runs.count, team.size) as number:
             points.emit_run(point, body, runs, number)
         return
-    totals, runs = team.fresh(body), ordered_runs(body)
+    totals, runs = team.fresh(body), ordered_runs(body).as_chosen(choices, prefix)
     with b.when(is_active):
         team.add_up(point, body, totals, runs, (ZERO, runs.count))
     with team.merged(body, totals, is_active) as merged:

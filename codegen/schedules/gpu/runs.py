@@ -60,10 +60,10 @@ class Runs:
                 return Runs(tuple(loops), length)
         return Runs(tuple(loops))
 
-    def as_chosen(self, choices: Choices) -> "Runs":
+    def as_chosen(self, choices: Choices, prefix: str = "") -> "Runs":
         """These, or shorter ones."""
         lengths = (length for length in (1, 2) if length < self.length)
-        return Runs(self.loops, choices.pick("run-length", self.length, lengths))
+        return Runs(self.loops, choices.pick(f"{prefix}run-length", self.length, lengths))
 
     @property
     def sizes(self) -> list[Index]:
