@@ -30,6 +30,7 @@ from refc.lowering.input.flatten_tuples import flatten_tuples
 from refc.lowering.input.globals import has_state, thread_globals
 from refc.lowering.input.inline import inline
 from refc.lowering.input.loop_invariants import drop_loop_invariants
+from refc.lowering.input.read_hints import read_hints
 from refc.lowering.input.resolve_ranks import resolve_ranks
 from refc.lowering.input.seed_random import seed_random
 from refc.lowering.linalg.convert import convert_to_linalg
@@ -63,6 +64,7 @@ class Pass(NamedTuple):
 
 
 PIPELINE = (
+    Pass("input", read_hints, is_needed=False),
     Pass("input", spread_affinities, is_needed=False),
     Pass("input", expand_quantized, is_needed=False),
     Pass("input", prepare_custom_calls, is_needed=False),

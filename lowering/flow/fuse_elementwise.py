@@ -13,6 +13,7 @@ from refc.dialects import flow, linalg
 from refc.dialects.core.op import Op, Value
 from refc.dialects.core.types import BOOL, INDEX
 from refc.dialects.func import functions
+from refc.dialects.hints import pass_on_hint
 from refc.dialects.linalg import Nest
 from refc.dialects.scalar.expression import Apply, Index, Read, Scalar, nodes, reads_in, rewrite
 from refc.dialects.tensor import sizes_of
@@ -126,6 +127,7 @@ class _Fusion:
                     self.inlined[node] = self._note_reads(root, [element])[0]
                     self.root_sizes[root] += size - 1
                     self.root_tensors[root].discard(node.tensor)
+                    pass_on_hint(op, root)
         if is_needed or any(site.read not in self.inlined for site in sites):
             self.in_memory.update((*op.results, *nest.destinations))
             self.nests[op] = nest.with_roots(self._note_reads(op, nest.roots))
