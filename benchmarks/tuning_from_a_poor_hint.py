@@ -13,12 +13,11 @@ import numpy as np
 
 import refc
 from refc.runtime.module import Function
-from refc.tuning import tune
 
 TURNS = 15
 POOR_HINTS = {
     "cpu": "lowering_config = <tile_sizes = [[2, 16, 4], [1, 16, 0]]>",
-    "gpu": "lowering_config = <tile_sizes = [[2, 2, 2]]>, workgroup_size = [2, 2, 1]",
+    "gpu": "lowering_config = <tile_sizes = [[16, 16, 64]]>, workgroup_size = [16, 16, 1]",
 }
 
 
@@ -33,7 +32,7 @@ def program(side: int, hint: str | None) -> str:
 
 def compare(target: str, side: int, seconds: float, path: Path) -> None:
     hinted = program(side, POOR_HINTS["cpu" if target == "cpu" else "gpu"])
-    [outcome] = tune(hinted, path, target=target, seconds=seconds)
+    [outcome] = refc.tune(hinted, path, target=target, seconds=seconds)
     artifacts = [
         refc.compile_str(program(side, None), [target]),
         refc.compile_str(hinted, [target]),

@@ -76,4 +76,7 @@ def write(path: Path, entries: list[Entry]) -> None:
 
     listed = ",\n".join(map(spelled, entries))
     text = f'{{"format": "{FORMAT}", "version": {VERSION}, "entries": [\n{listed}\n]}}\n'
-    write_atomically(path, text.encode())
+    try:
+        write_atomically(path, text.encode())
+    except OSError as error:
+        raise CompileError(f"cannot write the tuning file: {error.strerror}", str(path)) from None

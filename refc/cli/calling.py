@@ -10,6 +10,7 @@ import numpy as np
 from refc import options
 from refc.cli import streams
 from refc.cli.values import read_values
+from refc.errors import ArgumentError
 from refc.iree.devices import HOST_DRIVERS, plain_device
 from refc.iree.elements import as_declared
 from refc.iree.values import plain_value
@@ -86,13 +87,21 @@ def _plain(device: options.Devices) -> options.Devices:
     return device and plain_device(device)
 
 
+def _refuse_steering(arguments: argparse.Namespace) -> None:
+    if arguments.tuning or arguments.disable:
+        cause = "an artifact's kernels are final; give --tuning and --disable to `refc compile`"
+        raise ArgumentError(cause, arguments.program)
+
+
 def _artifact(arguments: argparse.Namespace) -> Path | bytes:
     if (path := Path(arguments.program)).is_file():
         with path.open("rb") as file:
             if file.read(len(MAGIC)) == MAGIC:
+                _refuse_steering(arguments)
                 return path  # to be mapped, not read
     contents, name = streams.read(arguments.program)
     if contents.startswith(MAGIC):
+        _refuse_steering(arguments)
         return contents
 
     from refc.compiler import compile_module, read_program

@@ -30,7 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     start = time.monotonic()
     from refc.compiler import read_program
-    from refc.tuning.session import Session, Setting
+    from refc.tuning.session import Session
+    from refc.tuning.setting import Setting
 
     if isinstance(arguments.device, dict):
         raise CompileError("tune takes one device, which runs all the logical ones; tune for each")

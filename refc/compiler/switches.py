@@ -18,6 +18,7 @@ OPTIMISING_PASSES = (
     "drop-loop-invariants",
     "simplify",
     "fold-weights",
+    "skip-holes",
     "unroll-reductions",
     "fuse-elementwise",
     "split-reductions",

@@ -65,7 +65,7 @@ def limits_of(target: str, device: str) -> Limits:
     """Each is the best that was seen, since other work on the machine only ever slows a run."""
     from refc.compiler import compile_str  # which an artifact's times alone do not need
 
-    artifact = compile_str(_PROGRAMS, [target])
+    artifact = compile_str(_PROGRAMS, [target], extra_args=["--demote-i64-to-i32"])
 
     compute, read, copy = (
         Timed(artifact, [None], name, device) for name in ("compute", "read", "copy")

@@ -9,7 +9,8 @@ from typing import Any
 from refc.compiler import contents_of, flags_from, read_program
 from refc.options import target_for
 from refc.runtime.parameters import Sources
-from refc.tuning.session import Outcome, Session, Setting
+from refc.tuning.session import Outcome, Session
+from refc.tuning.setting import Setting
 
 
 def tune(

@@ -1,68 +1,25 @@
 """The search over one dispatch's choices: one change at a time, from the best so far."""
 
 import math
-from argparse import Namespace
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from itertools import zip_longest
-from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
-from xdsl.dialects.builtin import ModuleOp
 
 from refc.codegen.choices import Choices
-from refc.codegen.cpu.target import CpuProgram
-from refc.codegen.gpu.target import GpuProgram
-from refc.codegen.steering import Steering
 from refc.codegen.tuning_file import Entry, Wishes
-from refc.compiler import manifest
-from refc.compiler.targets import build, program_for
-from refc.dialects.text import to_text
 from refc.elements import Array
 from refc.errors import ArtifactError, warn
-from refc.profiling.timing import Inputs, Timed, is_whole
-from refc.progress import Progress
+from refc.profiling.timing import Timed, is_whole
 from refc.runtime.arrays import asdevicearray
-from refc.runtime.artifact import ArtifactWriter
 from refc.runtime.gpu.device import Address
-from refc.runtime.parameters import Sources
 from refc.runtime.watching import Run, at_most
 from refc.tuning.isolating import Isolated
 from refc.tuning.racing import race
+from refc.tuning.setting import Scheduled, Setting
 
 _TURN_SECONDS = 0.004
-
-
-class Setting(NamedTuple):
-    """How programs are compiled and run."""
-
-    target: str
-    device: str
-    flags: Namespace
-    parameters: Sources
-
-    def schedule(self, module: ModuleOp, entries: Sequence[Entry]) -> "Scheduled":
-        flags = Namespace(**vars(self.flags) | {"dump_kernels": None})
-        steering = Steering(entries, flags.disable, is_quiet=True)
-        program = program_for(self.target, [self.target], module, flags, steering)
-        return Scheduled(module, program, steering.chosen)
-
-    def load(self, scheduled: "Scheduled", inputs: Inputs, function: str | None = None) -> Timed:
-        (module, program, _), writer = scheduled, ArtifactWriter()
-        parts = {self.target: build(program, module, writer, Progress(is_wanted=False))}
-        artifact = writer.finish(manifest.signatures(module), parts)
-        return Timed(artifact, inputs, function, self.device, self.parameters)
-
-
-class Scheduled(NamedTuple):
-    module: ModuleOp
-    program: CpuProgram | GpuProgram
-    chosen: dict[str, Choices]
-
-    @property
-    def code(self) -> str:
-        """Equal if different wishes have come to the same kernels."""
-        return to_text(self.program.kernels.module)
 
 
 def spelled(wishes: Wishes) -> str:

@@ -21,7 +21,7 @@ from refc.profiling.timing import Call, Inputs, Timed, is_whole
 from refc.tuning.isolating import isolate
 from refc.tuning.racing import in_turns
 from refc.tuning.search import Search, spelled
-from refc.tuning.search import Setting as Setting
+from refc.tuning.setting import Setting
 
 _LEAST_SHARE = 0.01  # of a call's time, for a dispatch to be worth a search
 _PROFILE_SECONDS = 0.2
@@ -37,7 +37,7 @@ class Outcome(NamedTuple):
     speedup: float  # of the dispatch, over all runs
 
     def __str__(self) -> str:
-        found = "nothing was faster"
+        found = "nothing was faster" if self.tried else "left as it is"
         if self.choices is not None:
             found = f"{self.speedup:.2f} times as fast with {spelled(self.choices)}"
         place = f"{self.name} at {self.location}, {self.share_of_time:.0%} of the time"
@@ -74,11 +74,12 @@ class Session:
             raise CompileError("tuning runs the program, so it cannot stop at --compile-to")
         self._setting, self._output, self._show_line = setting, output, show
         self._steering = steering_for(setting.flags)
+        entries = list(self._steering.entries)
         if output.exists():
-            self._steering.entries = tuning_file.read(output)
+            entries += tuning_file.read(output)
             self._steering.filename = str(output)
-        self._entries = list(self._steering.entries)
-        self._save()  # so that a place which cannot be written is found at once
+        self._entries = list({(entry.target, entry.dispatch): entry for entry in entries}.values())
+        self._steering.entries = self._entries
 
     def tune(
         self, module: ModuleOp, inputs: Inputs, function: str | None, start: float, seconds: float
@@ -89,6 +90,7 @@ class Session:
         artifact = compile_module(module, [setting.target], setting.flags, self._steering)
         program = Timed(artifact, inputs, function, setting.device, setting.parameters)
         del artifact
+        self._save()  # so that a place which cannot be written is found before the search
         if program.has_made_up_inputs and any(is_whole(x.dtype) for x in program.inputs):
             self._show("integer arguments are zero; if they are indices, give real ones as inputs")
         first = program.call()
@@ -134,7 +136,7 @@ class Session:
 
     def _entry_for(self, executable: flow.Executable, key: str, device: str) -> Entry:
         target = self._steering.target
-        known = (x for x in reversed(self._entries) if (x.target, x.dispatch) == (target, key))
+        known = (x for x in self._entries if (x.target, x.dispatch) == (target, key))
         entry = next(known, None) or Entry(target, key)
         if entry.device != device:  # what lost on another may win on this one
             entry.device, entry.tried = device, []

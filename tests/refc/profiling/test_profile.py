@@ -44,6 +44,9 @@ def test_the_command_prints_a_table_and_writes_data_and_a_trace(tmp_path, monkey
     assert 0 <= span["ts"] < span["ts"] + span["dur"] <= call["dur"]
     assert span["args"]["location"] == "x.mlir:2:3"
 
+    assert main(["bench", "x.refc", "--profile", "--disable=prefetch"]) == 1
+    assert "an artifact's kernels are final" in capsys.readouterr().err
+
 
 @pytest.mark.parametrize("target", ["cpu", "vulkan"])
 def test_it_follows_loops_host_calls_and_dynamic_sizes(target, known_limits):

@@ -15,6 +15,7 @@ from refc.profiling.timing import Timed
 from refc.tuning import search, session, tune
 from refc.tuning.isolating import isolate
 from refc.tuning.racing import Verdict
+from refc.tuning.setting import Setting
 from tests.gpus import device_for
 from tests.hinted import chosen, matmul, tiles
 from tests.support import assert_close, exported, random_array
@@ -101,7 +102,7 @@ def test_a_dispatch_alone_has_its_real_sizes_indices_and_weights():
 
     module, flags = read_program(exported(function, "n, 8"), "x"), flags_from([])
     program = Timed(compile_module(module, ["cpu"], flags), [x])
-    setting, results = search.Setting("cpu", "cpu", flags, None), {}
+    setting, results = Setting("cpu", "cpu", flags, None), {}
     for op in module.ops:
         if isinstance(op, flow.Executable) and not op.sym_name.startswith("map"):
             alone = isolate(module, op, program)

@@ -1,0 +1,52 @@
+"""Compiles stream IR again with other choices, and loads it to be timed."""
+
+from argparse import Namespace
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp
+
+from refc.codegen.choices import Choices
+from refc.codegen.cpu.target import CpuProgram
+from refc.codegen.gpu.target import GpuProgram
+from refc.codegen.steering import Steering
+from refc.codegen.tuning_file import Entry
+from refc.compiler import manifest
+from refc.compiler.targets import build, program_for
+from refc.dialects.text import to_text
+from refc.profiling.timing import Inputs, Timed
+from refc.progress import Progress
+from refc.runtime.artifact import ArtifactWriter
+from refc.runtime.parameters import Sources
+
+
+class Scheduled(NamedTuple):
+    module: ModuleOp
+    program: CpuProgram | GpuProgram
+    chosen: dict[str, Choices]
+
+    @property
+    def code(self) -> str:
+        """Equal if different wishes have come to the same kernels."""
+        return to_text(self.program.kernels.module)
+
+
+class Setting(NamedTuple):
+    """How programs are compiled and run."""
+
+    target: str
+    device: str
+    flags: Namespace
+    parameters: Sources
+
+    def schedule(self, module: ModuleOp, entries: Sequence[Entry]) -> Scheduled:
+        flags = Namespace(**vars(self.flags) | {"dump_kernels": None})
+        steering = Steering(entries, flags.disable, is_quiet=True)
+        program = program_for(self.target, [self.target], module, flags, steering)
+        return Scheduled(module, program, steering.chosen)
+
+    def load(self, scheduled: Scheduled, inputs: Inputs, function: str | None = None) -> Timed:
+        (module, program, _), writer = scheduled, ArtifactWriter()
+        parts = {self.target: build(program, module, writer, Progress(is_wanted=False))}
+        artifact = writer.finish(manifest.signatures(module), parts)
+        return Timed(artifact, inputs, function, self.device, self.parameters)
