@@ -2,13 +2,16 @@
 
 import argparse
 import sys
+from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from refc import options
 from refc.cli.values import read_value
 from refc.codegen.cpu import processors
-from refc.conformance import report
+from refc.conformance import matrix, report
 from refc.conformance.cases import Case, Outcome, find_cases, sample
 from refc.conformance.workers import run_cases
 from refc.errors import ArgumentError
@@ -19,12 +22,27 @@ from refc.progress import Progress
 if TYPE_CHECKING:
     from refc.conformance.engines import Run
 
+_LEVELS = ("input", "linalg", "flow", "stream")
+
+
+class _Subject(NamedTuple):
+    """What is under test: a target with the flags to compile for it, or another engine."""
+
+    name: str
+    flags: argparse.Namespace
+    engine: "Run | None" = None
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flag = parser.add_argument
-    flag("paths", nargs="+", type=Path, metavar="PATH", help="a test file, or a folder of them")
+    flag("paths", nargs="*", type=Path, metavar="PATH", help="test files (default: refc's suite)")
     options.add_place_flags(parser)
-    flag("--engine", metavar="NAME", help="in place of those: xla, iree, a plug-in or a command")
+    repeated = partial(flag, action="append", default=[], metavar="NAME")
+    repeated("--engine", help="in place of those: xla, iree, a plug-in or a command; repeatable")
+    for what in ("op", "dtype", "corner"):
+        repeated(f"--{what}", help=f"only the suite's cases of this {what}; repeatable")
+    flag("--export", type=Path, metavar="FOLDER", help="write the suite there, and run nothing")
+    flag("--level", choices=_LEVELS, help="of the programs that are exported (default: input)")
     flag("-j", "--jobs", type=count, metavar="N", help="processes (default: one for each core)")
     flag("--timeout", type=number, default=300, metavar="SECONDS", help="of a case (default: 300)")
     flag("--sample", type=count, metavar="N", help="run only N cases, drawn at random")
@@ -35,6 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flag("--contradictions", type=Path, metavar="FILE", help="cases that contradict the spec")
     flag("--junit", type=Path, metavar="FILE", help="write the outcomes there as JUnit XML")
     flag("--json", type=Path, metavar="FILE", help="write the outcomes there as JSON")
+    flag("--html", type=Path, metavar="FILE", help="write a matrix of ops by engine there")
     flag("-v", "--verbose", action="store_true", help="list the cases that pass, too")
     options.add_compiler_flags(parser)
     # With no budget, kernels compute the expressions of constants too, as the program loads.
@@ -42,53 +61,109 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    target, engine = _subject(arguments)
-    for path in (arguments.junit, arguments.json):
-        if path and (path.is_dir() or not path.parent.is_dir()):
+    if arguments.export or arguments.level:
+        return _export(arguments)
+    subjects = _subjects(arguments)
+    spellings = {"junit": report.as_junit, "json": report.as_json, "html": matrix.as_html}
+    reports = {path: spellings[key] for key in spellings if (path := getattr(arguments, key))}
+    for path in reports:
+        if path.is_dir() or not path.parent.is_dir():
             raise ArgumentError("a report cannot be written there", str(path))
-    cases = find_cases(arguments.paths)
-    if arguments.sample:
-        cases = sample(cases, arguments.sample, arguments.seed)
+    listed = arguments.contradictions
+    contradictions = report.read_contradictions(listed) if listed else {}
+    cases = _cases(arguments)
     if not cases:
         print("refc: error: no test case was found", file=sys.stderr)
-    results = _run_all(cases, target, engine, arguments)
-    for path, spell in ((arguments.junit, report.as_junit), (arguments.json, report.as_json)):
-        if path:
-            write_atomically(path, spell(results, target))
-    print(report.summary(results))
-    return int(not cases or report.totals(results)["failed"] > 0)
+    runs = {}
+    for label, subject in subjects.items():
+        if len(subjects) > 1:
+            print(f"{label}:", flush=True)
+        runs[label] = _run_all(cases, subject, contradictions)
+        print(report.summary(runs[label]), flush=True)
+    for path, spell in reports.items():
+        write_atomically(path, spell(runs))
+    return int(not cases or any(report.totals(results)["failed"] for results in runs.values()))
 
 
-def _subject(arguments: argparse.Namespace) -> tuple[str, "Run | None"]:
-    """A target, or the name of another engine and that engine."""
+def _export(arguments: argparse.Namespace) -> int:
+    from refc.conformance.suite.exported import export
+
+    if not arguments.export:
+        raise ArgumentError("--level needs --export")
+    others = ("paths", "engine", "target", "device", "junit", "json", "html")
+    if any(getattr(arguments, name) for name in others):
+        raise ArgumentError("--export only writes the suite: it takes no path, engine or report")
+    cases = [case for case in _cases(arguments) if not isinstance(case, Case)]
+    if not cases:
+        raise ArgumentError("no test case was found")
+    with Progress() as progress:
+        tracked = progress.track("case", cases, len(cases))
+        export(tracked, arguments.export, arguments.level or "input")
+    print(f"{len(cases)} cases written to {arguments.export}")
+    return 0
+
+
+def _cases(arguments: argparse.Namespace) -> list[report.AnyCase]:
+    from refc.conformance.suite import catalog, exported
+
+    selection = catalog.Selection(arguments.op, arguments.dtype, arguments.corner)
+    folders = [path for path in dict.fromkeys(arguments.paths) if (path / exported.LIST).is_file()]
+    files = [path for path in arguments.paths if path not in folders]
+    if files and any(selection):
+        raise ArgumentError("--op, --dtype and --corner select from refc's suite, not from files")
+    cases: list[report.AnyCase] = [*find_cases(files)]
+    for folder in folders:
+        cases += catalog.selected(exported.read(folder), selection)
+    if not arguments.paths:
+        cases += catalog.generate(selection)
+    return sample(cases, arguments.sample, arguments.seed) if arguments.sample else cases
+
+
+def _subjects(arguments: argparse.Namespace) -> dict[str, _Subject]:
     from refc.conformance.engines import find, own
 
-    if arguments.engine is not None:
-        if arguments.target or arguments.device:
-            raise ArgumentError("--engine takes the place of --target and --device")
-        if not own.is_device(arguments.engine):
-            return arguments.engine, find(arguments.engine)
-        arguments.device = arguments.engine
-    return options.target_for(arguments.target, arguments.device), None
+    if not arguments.engine:
+        target = options.target_for(arguments.target, arguments.device)
+        return {target: _Subject(target, arguments)}
+    if arguments.target or arguments.device:
+        raise ArgumentError("--engine takes the place of --target and --device")
+    subjects = {}
+    for name in arguments.engine:
+        if own.is_device(name):
+            flags = copy(arguments)
+            flags.device = name
+            subjects[name] = _Subject(options.target_for(None, name), flags)
+        else:
+            subjects[name] = _Subject(name, arguments, find(name))
+    return subjects
 
 
 def _run_all(
-    cases: list[Case], target: str, engine: "Run | None", arguments: argparse.Namespace
+    cases: Sequence[report.AnyCase], subject: _Subject, contradictions: Mapping[str, str]
 ) -> report.Results:
-    from refc.conformance.judge import Judge
-    from refc.dialects.text import new_context
-
-    listed = arguments.contradictions
-    contradictions = report.read_contradictions(listed) if listed else {}
-    new_context()  # loads the dialects once, for all workers
-    tolerances = arguments.rtol, arguments.atol, arguments.strict
-    judge = Judge(target, arguments, *tolerances, read_value, engine)
-    ended = run_cases(cases, judge, arguments.jobs or processors.thread_count(), arguments.timeout)
-    outcomes: dict[str, Outcome] = {}
+    outcomes: dict[int, Outcome] = {}
+    ended = _ended(cases, subject)
     with Progress() as progress:
         for case, outcome in progress.track("case", ended, len(cases)):
-            outcome = outcomes[case.name] = report.excused(case, outcome, contradictions)
-            if outcome.status != "passed" or arguments.verbose:
+            outcome = outcomes[id(case)] = report.excused(case, outcome, contradictions)
+            if outcome.status != "passed" or subject.flags.verbose:
                 erase = "\r\x1b[K" * sys.stdout.isatty()  # the line of progress
                 print(erase + report.line_for(case, outcome), flush=True)
-    return [(case, outcomes[case.name]) for case in cases]
+    return [(case, outcomes[id(case)]) for case in cases]
+
+
+def _ended(
+    cases: Sequence[report.AnyCase], subject: _Subject
+) -> Iterator[tuple[report.AnyCase, Outcome]]:
+    from refc.conformance.judge import Judge
+    from refc.conformance.suite.running import run_in_workers
+    from refc.dialects.text import new_context
+
+    name, flags, engine = subject
+    new_context()  # loads the dialects once, for all workers
+    judge = Judge(name, flags, flags.rtol, flags.atol, flags.strict, read_value, engine)
+    limits = flags.jobs or processors.thread_count(), flags.timeout
+    of_files = [case for case in cases if isinstance(case, Case)]
+    of_suite = [case for case in cases if not isinstance(case, Case)]
+    yield from run_cases(of_files, judge, *limits)
+    yield from run_in_workers(of_suite, engine or judge.run_on_target, *limits)

@@ -8,7 +8,9 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
+
+T = TypeVar("T")
 
 _SUFFIXES = (".mlir", ".mlirbc")
 _BYTECODE_MAGIC = b"ML\xefR"
@@ -78,6 +80,6 @@ def _cases_in(path: Path) -> Iterator[Case]:
             yield Case(path, line, slice(start, end))
 
 
-def sample(cases: Sequence[Case], count: int, seed: int) -> list[Case]:
+def sample(cases: Sequence[T], count: int, seed: int) -> list[T]:
     chosen = random.Random(seed).sample(range(len(cases)), min(count, len(cases)))
     return [cases[position] for position in sorted(chosen)]

@@ -20,7 +20,7 @@ from refc.elements import Array
 from refc.errors import ArgumentError, CompileError, Error
 from refc.host import checks, comparison
 from refc.options import targets_for
-from refc.runtime.module import load
+from refc.runtime.module import Module, load
 
 Call = Callable[..., Sequence[Array]]
 
@@ -42,6 +42,14 @@ class Judge:
             return Outcome("skipped", str(error))
         except (Error, OSError) as error:
             return Outcome("failed", str(error))
+
+    def run_on_target(self, text: str, arguments: Sequence[Array]) -> Sequence[Array]:
+        """The target as an engine, with the compiler's flags."""
+        return self._loaded(read_program(text, "program.mlir"))["main"].results(*arguments)
+
+    def _loaded(self, module: ModuleOp) -> Module:
+        targets = targets_for(self.target, self.flags.device)
+        return load(compile_module(module, targets, self.flags), self.flags.device)
 
     def _decide(self, case: Case) -> Outcome:
         contents = contents_of(case.path)
@@ -117,8 +125,7 @@ class Judge:
         programs.keep_public(module, functions)
         is_compiled = self.target != "reference"
         hidden = programs.constants_to_arguments(module) if hides_constants and is_compiled else {}
-        targets = targets_for(self.target, self.flags.device)
-        loaded = load(compile_module(module, targets, self.flags), self.flags.device)
+        loaded = self._loaded(module)
 
         def call(name: str, *arguments: Array) -> Sequence[Array]:
             return loaded[name].results(*arguments, *hidden.get(name, ()))

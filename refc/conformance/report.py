@@ -8,9 +8,11 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from refc.conformance.cases import Case, Outcome
+from refc.conformance.suite.case import Case as SuiteCase
 from refc.errors import ArgumentError
 
-Results = Sequence[tuple[Case, Outcome]]
+AnyCase = Case | SuiteCase
+Results = Sequence[tuple[AnyCase, Outcome]]
 
 _NOT_IN_XML = re.compile("[^\t\n\r -\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
@@ -27,9 +29,10 @@ def read_contradictions(path: Path) -> dict[str, str]:
     return clauses
 
 
-def excused(case: Case, outcome: Outcome, contradictions: Mapping[str, str]) -> Outcome:
+def excused(case: AnyCase, outcome: Outcome, contradictions: Mapping[str, str]) -> Outcome:
     """A listed case still runs. If it fails, it counts as skipped."""
-    full_name = "/" + case._replace(path=case.path.absolute()).name.replace("\\", "/")
+    placed = case._replace(path=case.path.absolute()) if isinstance(case, Case) else case
+    full_name = "/" + placed.name.replace("\\", "/")
     for name, clause in contradictions.items():
         if outcome.status == "failed" and full_name.endswith(f"/{name}"):
             message = f"contradicts the specification: {clause} ({outcome.message})"
@@ -49,7 +52,7 @@ def totals(results: Results) -> dict[str, int]:
     }
 
 
-def line_for(case: Case, outcome: Outcome) -> str:
+def line_for(case: AnyCase, outcome: Outcome) -> str:
     message = "by the tolerance rule" if outcome.by_rule else outcome.message
     return f"{outcome.status.upper()} {case.name}" + f": {message}" * bool(message)
 
@@ -61,17 +64,39 @@ def summary(results: Results) -> str:
     ).format_map(totals(results))
 
 
-def as_json(results: Results, target: str) -> bytes:
-    cases = [{"name": case.name, **outcome._asdict()} for case, outcome in results]
-    return json.dumps({"target": target, **totals(results), "cases": cases}, indent=1).encode()
+def as_json(runs: Mapping[str, Results]) -> bytes:
+    """An object for one engine, and a list of them for several."""
+    objects = [
+        {
+            "target": target,
+            **totals(results),
+            "cases": [{"name": case.name, **outcome._asdict()} for case, outcome in results],
+        }
+        for target, results in runs.items()
+    ]
+    return json.dumps(objects if len(objects) > 1 else objects[0], indent=1).encode()
 
 
-def as_junit(results: Results, target: str) -> bytes:
-    def add(parent: ElementTree.Element, tag: str, **values: object) -> ElementTree.Element:
-        texts = {key: _NOT_IN_XML.sub("?", str(value)) for key, value in values.items()}
-        return ElementTree.SubElement(parent, tag, texts)
+def add(
+    parent: ElementTree.Element, tag: str, text: str = "", /, **values: object
+) -> ElementTree.Element:
+    """A new child. Whatever its text and its attributes hold, they stay text."""
+    texts = {key.rstrip("_"): _NOT_IN_XML.sub("?", str(value)) for key, value in values.items()}
+    child = ElementTree.SubElement(parent, tag, texts)
+    child.text = _NOT_IN_XML.sub("?", text) or None
+    return child
 
-    root, counts = ElementTree.Element("testsuites"), totals(results)
+
+def as_junit(runs: Mapping[str, Results]) -> bytes:
+    root = ElementTree.Element("testsuites")
+    for target, results in runs.items():
+        _add_test_suite(root, target, results)
+    ElementTree.indent(root)
+    return bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True))
+
+
+def _add_test_suite(root: ElementTree.Element, target: str, results: Results) -> None:
+    counts = totals(results)
     suite = add(
         root,
         "testsuite",
@@ -94,5 +119,3 @@ def as_junit(results: Results, target: str) -> bytes:
             )
         elif outcome.by_rule:
             add(add(test, "properties"), "property", name="by_rule", value="true")
-    ElementTree.indent(root)
-    return bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True))

@@ -18,7 +18,7 @@ from refc.elements import Array
 
 def run(words: Sequence[str], text: str, arguments: Sequence[Array]) -> list[Array]:
     """A word with `{input}` or `{output}` is repeated for each file. `{program}` is the text's."""
-    dtypes = declared_results(text)
+    dtypes = [type.element.dtype for type in declared_types(text)]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         program = folder / "program.mlir"
@@ -31,9 +31,10 @@ def run(words: Sequence[str], text: str, arguments: Sequence[Array]) -> list[Arr
         return list(map(_read, outputs, dtypes))
 
 
-def declared_results(text: str) -> list[np.dtype[Any]]:
+def declared_types(text: str) -> list[TensorType]:
+    """Those of the results of `@main`."""
     [main] = [function for function in entry_points(parse(text)) if function.sym_name == "main"]
-    return [t.element.dtype for t in leaf_types(main.outputs) if isinstance(t, TensorType)]
+    return [type for type in leaf_types(main.outputs) if isinstance(type, TensorType)]
 
 
 def storable(array: Array) -> Array:

@@ -1,0 +1,55 @@
+"""The suite for pytest: a test that takes the fixture `refc_case` runs once for each case.
+
+pytest imports this module wherever refc is installed, so it imports no more until it is used.
+"""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import pytest
+
+from refc.errors import Error
+
+if TYPE_CHECKING:
+    from refc.conformance.suite.offering import Engines, OfferedCase
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    flag = parser.getgroup("refc", "refc's conformance suite").addoption
+    flag("--refc-engine", default="cpu", metavar="NAME", help="for `check()` (default: cpu)")
+    flag("--refc-timeout", default=300, type=float, metavar="SECONDS", help="of a named engine")
+    for what in ("op", "dtype", "corner"):
+        flag(
+            f"--refc-{what}", action="append", default=[], metavar="NAME", help=f"only this {what}"
+        )
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if "refc_case" not in metafunc.fixturenames:
+        return
+    from refc.conformance.suite.offering import offered
+
+    names = (metafunc.config.getoption(f"refc_{what}") for what in ("op", "dtype", "corner"))
+    try:
+        pairs = offered(*map(tuple, names))
+    except Error as error:
+        pytest.exit(error.message, pytest.ExitCode.USAGE_ERROR)
+    metafunc.parametrize("refc_case", pairs, indirect=True, ids=[case.name for case, _ in pairs])
+
+
+@pytest.fixture(scope="session")
+def _refc_engines(pytestconfig: pytest.Config) -> Iterator["Engines"]:
+    from refc.conformance.suite.offering import Engines
+
+    engines = Engines(pytestconfig.getoption("refc_engine"), pytestconfig.getoption("refc_timeout"))
+    yield engines
+    engines.close()
+
+
+@pytest.fixture
+def refc_case(request: pytest.FixtureRequest, _refc_engines: "Engines") -> "OfferedCase":
+    """A case of refc's conformance suite. `refc_case.check(engine)` fails if the engine does."""
+    from refc.conformance.suite.offering import OfferedCase
+
+    case, program = request.param
+    return OfferedCase(case, program, _refc_engines)

@@ -1,0 +1,249 @@
+"""Cases of sums of products. Where the result can be exact, the operands are chosen so."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from refc.conformance.suite.case import EQUAL, Case
+from refc.conformance.suite.movement import padded
+from refc.conformance.suite.values import Draw, approximately, narrowed, widened
+from refc.conformance.suite.writing import case, covers, dense, integers, record
+from refc.elements import Array
+
+
+def _summed(formula: str, *operands: Array) -> Array:
+    wide = [widened(x) if x.dtype.kind not in "iu" else x.astype(np.int64) for x in operands]
+    return np.asarray(np.einsum(formula, *wide))
+
+
+def _near(
+    draw: Draw, corner: str, given: list[Array], exact: list[Array], *rest: str, **more: Any
+) -> Case:
+    """A case whose results are rounded many times, so they are held to the size of the largest."""
+    scale = max(float(abs(x).max(initial=0)) for x in exact)
+    results, tolerance = list(map(draw.of, exact)), approximately(draw.dtype, scale)
+    return case(draw, corner, given, results, *rest, tolerance=tolerance, **more)
+
+
+@covers("dot_general")
+def dot_general(draw: Draw) -> Iterator[Case]:
+    def one(corner: str, variant: str, formula: str, x: Array, y: Array) -> Case:
+        left, right, kept = formula.replace("->", ",").split(",")
+        shared = [letter for letter in left if letter in right]
+        numbers = {
+            f"{side}_{role}_dimensions": [word.index(c) for c in shared if (c in kept) == is_kept]
+            for role, is_kept in (("batching", True), ("contracting", False))
+            for side, word in (("lhs", left), ("rhs", right))
+        }
+        stated = record("stablehlo.dot", **numbers)
+        result = draw.of(_summed(formula, x, y))
+        attributes = f"dot_dimension_numbers = {stated}"
+        return case(draw, corner, [x, y], [result], attributes, variant=variant, tolerance=EQUAL)
+
+    small = draw.small
+    yield one("ordinary", "", "bik,bkj->bij", small(2, 3, 4), small(2, 4, 5))
+    yield one("ordinary", "shuffled", "kibl,ljkb->bij", small(2, 3, 4, 5), small(5, 3, 2, 4))
+    yield one("ordinary", "large", "ik,kj->ij", small(19, 131), small(131, 67))
+    yield one("ordinary", "inner", "k,k->", small(7), small(7))
+    yield one("ordinary", "outer", "i,j->ij", small(3), small(4))
+    yield one("empty", "", "ik,kj->ij", small(3, 0), small(0, 4))
+    yield one("empty", "no-result", "ik,kj->ij", small(0, 3), small(3, 4))
+    if draw.kind == "f":
+        for corner, value, other in (("nan", np.nan, 0), ("infinity", np.inf, 1)):
+            x, y = draw.of([[value, 1], [1, 2]]), draw.of([[other, -1], [3, 4]])
+            yield one(corner, "", "ik,kj->ij", x, y)
+
+
+@covers("dot")
+def dot(draw: Draw) -> Iterator[Case]:
+    for corner, variant, formula, x, y in (
+        ("ordinary", "", "ik,kj->ij", draw.small(3, 4), draw.small(4, 5)),
+        ("ordinary", "vector", "ik,k->i", draw.small(3, 4), draw.small(4)),
+        ("empty", "", "ik,kj->ij", draw.small(3, 0), draw.small(0, 5)),
+    ):
+        result = draw.of(_summed(formula, x, y))
+        yield case(draw, corner, [x, y], [result], variant=variant, tolerance=EQUAL)
+
+
+@covers("einsum", "iufc")
+def einsum(draw: Draw) -> Iterator[Case]:
+    formula, given = "bik,bkj->bji", [draw.small(2, 3, 4), draw.small(2, 4, 5)]
+    result = draw.of(_summed(formula, *given))
+    yield case(draw, "ordinary", given, [result], f'einsum_config = "{formula}"', tolerance=EQUAL)
+
+
+@covers("chlo.ragged_dot", "if")
+def ragged_dot(draw: Draw) -> Iterator[Case]:
+    numbers = record(
+        "chlo.ragged_dot",
+        lhs_contracting_dimensions=[1],
+        rhs_contracting_dimensions=[1],
+        lhs_ragged_dimensions=[0],
+        rhs_group_dimensions=[0],
+    )
+    for corner, sizes in (("ordinary", [2, 3, 1]), ("empty", [4, 0, 2])):
+        x, y = draw.small(6, 4), draw.small(3, 4, 5)
+        result = draw.of(_summed("ik,ikj->ij", x, np.repeat(y, sizes, 0)))
+        given, stated = (
+            [x, y, np.array(sizes, np.int32)],
+            f"ragged_dot_dimension_numbers = {numbers}",
+        )
+        yield case(draw, corner, given, [result], stated, tolerance=EQUAL)
+
+
+@covers("convolution dynamic_conv")
+def convolution(draw: Draw) -> Iterator[Case]:
+    def one(
+        corner: str,
+        variant: str,
+        batch: int = 2,
+        edge: int = 1,
+        lhs_dilation: int = 1,
+        rhs_dilation: int = 1,
+        feature_groups: int = 1,
+        batch_groups: int = 1,
+        is_reversed: bool = False,
+        is_channels_first: bool = False,
+    ) -> Case:
+        x, kernel = draw.small(batch, 5, 6, 2 * feature_groups), draw.small(2, 3, 2, 4)
+        whole = padded(x, draw.of(0), [0, 0, edge, 0], [0, 1, edge, 0], [0, lhs_dilation - 1, 0, 0])
+        windows = sliding_window_view(whole, (2, 2 * rhs_dilation + 1), (1, 2))
+        windows = windows[:, ::2, ..., :: -rhs_dilation if is_reversed else rhs_dilation]
+        groups = feature_groups * batch_groups
+        pairs = zip(
+            np.split(windows, groups, 3 if feature_groups > 1 else 0),
+            np.split(kernel, groups, 3),
+            strict=True,
+        )
+        result = draw.of(np.concatenate([_summed("bhwiyx,yxio->bhwo", *pair) for pair in pairs], 3))
+        layout = "[b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f]"
+        if is_channels_first:
+            layout = "[b, f, 0, 1]x[o, i, 0, 1]->[b, f, 0, 1]"
+            x, result = np.moveaxis(x, 3, 1), np.moveaxis(result, 3, 1)
+            kernel = kernel.transpose(3, 2, 0, 1)
+        attributes = integers(
+            window_strides=[2, 1],
+            lhs_dilation=[lhs_dilation, 1],
+            rhs_dilation=[1, rhs_dilation],
+            feature_group_count=feature_groups,
+            batch_group_count=batch_groups,
+        )
+        attributes += f", dimension_numbers = #stablehlo.conv<{layout}>"
+        attributes += ", window_reversal = array<i1: false, true>" * is_reversed
+        padding, is_dynamic = [[0, 1], [edge, edge]], "dynamic" in draw.op
+        attributes += "" if is_dynamic else f", padding = {dense(padding)}"
+        return case(
+            draw,
+            corner,
+            [x, kernel],
+            [result],
+            attributes,
+            constants=[padding] * is_dynamic,
+            variant=variant,
+            tolerance=EQUAL,
+        )
+
+    yield one("ordinary", "")
+    yield one("ordinary", "channels-first", is_channels_first=True)
+    yield one("ordinary", "dilated-input", lhs_dilation=2)
+    yield one("ordinary", "dilated-kernel", rhs_dilation=2)
+    yield one("ordinary", "feature-groups", feature_groups=2)
+    yield one("ordinary", "batch-groups", batch_groups=2)
+    yield one("ordinary", "reversed", is_reversed=True)
+    yield one("out-of-bounds", "negative-padding", edge=-1)
+    yield one("empty", "", batch=0)
+
+
+def _lower_triangular(draw: Draw, batch: int) -> Array:
+    """Wide matrices of 4 by 4 that are far from singular."""
+    return np.asarray(np.tril(widened(draw.small(batch, 4, 4)), -1) / 2 + 2 * np.eye(4))
+
+
+@covers("cholesky", "fc")
+def cholesky(draw: Draw) -> Iterator[Case]:
+    """The other triangle is implementation-defined, so the code puts zeros there."""
+    for corner, variant, batch in (
+        ("ordinary", "lower", 2),
+        ("ordinary", "upper", 2),
+        ("empty", "lower", 0),
+    ):
+        factor = _lower_triangular(draw, batch)
+        square = factor @ factor.conj().mT
+        result, kept = factor, np.broadcast_to(np.tri(4, dtype=bool), factor.shape)
+        if variant == "upper":
+            result, kept = result.conj().mT, kept.mT
+        code = (
+            f"%factor = stablehlo.cholesky %x0, lower = {str(variant == 'lower').lower()} : $x0\n"
+            "%y0 = stablehlo.select %x1, %factor, %x2 : $x1, $y0"
+        )
+        given = [draw.of(square), kept, draw.of(np.zeros(factor.shape))]
+        yield _near(draw, corner, given, [result], code=code, variant=variant)
+
+
+@covers("triangular_solve", "fc")
+def triangular_solve(draw: Draw) -> Iterator[Case]:
+    for corner, variant, batch, transpose in (
+        ("ordinary", "left-lower", 2, "ADJOINT"),
+        ("ordinary", "left-upper", 2, "NO_TRANSPOSE"),
+        ("ordinary", "right-lower", 2, "TRANSPOSE"),
+        ("ordinary", "right-upper-unit", 2, "NO_TRANSPOSE"),
+        ("empty", "left-lower", 0, "NO_TRANSPOSE"),
+    ):
+        is_left, is_lower, is_unit = (word in variant for word in ("left", "lower", "unit"))
+        a, x = _lower_triangular(draw, batch) / (1 + is_unit), widened(draw.small(batch, 4, 4))
+        unread = 3 * np.triu(np.ones(4), 1)
+        a, unread = (a, unread) if is_lower else (a.mT, unread.T)
+        applied = {"NO_TRANSPOSE": a, "TRANSPOSE": a.mT, "ADJOINT": a.conj().mT}[transpose]
+        given = [draw.of(a + unread), draw.of(applied @ x if is_left else x @ applied)]
+        flags = f"left_side = {is_left}, lower = {is_lower}, unit_diagonal = {is_unit}".lower()
+        attributes = f"{flags}, transpose_a = #stablehlo<transpose {transpose}>"
+        yield _near(draw, corner, given, [x], attributes, variant=variant)
+
+
+@covers("fft", only=["f32", "f64", "complex<f32>", "complex<f64>"])
+def fft(draw: Draw) -> Iterator[Case]:
+    """The dtype is that of the signal, so the real ones stand for RFFT and IRFFT."""
+    complex_type = draw.dtype if draw.kind == "c" else f"complex<{draw.dtype}>"
+    forward, back = ("FFT", "IFFT") if draw.kind == "c" else ("RFFT", "IRFFT")
+    for corner, batch, lengths in (
+        *(("ordinary", 2, lengths) for lengths in ([8], [6], [7], [4, 8], [2, 3, 4])),
+        ("empty", 0, [8]),
+    ):
+        x, axes = draw.varied(batch, *lengths), range(1, len(lengths) + 1)
+        spectrum = (np.fft.fftn if draw.kind == "c" else np.fft.rfftn)(widened(x), axes=axes)
+        waves = narrowed(spectrum, complex_type)
+        for type, given, result in ((forward, x, waves), (back, waves, x)):
+            yield case(
+                draw,
+                corner,
+                [given],
+                [result],
+                f"fft_type = #stablehlo<fft_type {type}>, {integers(fft_length=lengths)}",
+                variant=f"{type.lower()}-{'x'.join(map(str, lengths))}",
+                tolerance=approximately(draw.dtype, float(abs(result).max(initial=0))),
+            )
+
+
+@covers("batch_norm_inference batch_norm_training batch_norm_grad", "f")
+def batch_norm(draw: Draw) -> Iterator[Case]:
+    for variant, feature in (("", 1), ("features-last", 2)):
+        x, grad = (widened(draw.varied(2, 4, 4)) for _ in range(2))
+        others = (0, 3 - feature)
+        scale, offset, mean = (np.expand_dims(widened(draw.varied(4)), others) for _ in range(3))
+        variance = abs(offset)
+        if draw.op.endswith("training"):
+            mean, variance = x.mean(others, keepdims=True), x.var(others, keepdims=True)
+        deviation = np.sqrt(variance + 0.25)
+        normal = (x - mean) / deviation
+        grad_scale, grad_offset = (z.sum(others, keepdims=True) for z in (grad * normal, grad))
+        grad_x = scale / deviation * (grad - (grad_offset + normal * grad_scale) / 8)
+        given, results = {
+            "inference": ([x, scale, offset, mean, variance], [normal * scale + offset]),
+            "training": ([x, scale, offset], [normal * scale + offset, mean, variance]),
+            "grad": ([x, scale, mean, variance, grad], [grad_x, grad_scale, grad_offset]),
+        }[draw.op.rpartition("_")[2]]
+        attributes = f"epsilon = 0.25 : f32, {integers(feature_index=feature)}"
+        arguments, exact = [draw.of(z.squeeze()) for z in given], [z.squeeze() for z in results]
+        yield _near(draw, "ordinary", arguments, exact, attributes, variant=variant)

@@ -1,0 +1,133 @@
+"""Cases of control flow, of the ops that pass values on, and of collectives in one process."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from refc.conformance.suite.case import EQUAL, Case
+from refc.conformance.suite.values import Draw, widened
+from refc.conformance.suite.writing import case, combining, covers, dense, integers, region, spelled
+
+
+def _choosing(draw: Draw, branches: int) -> str:
+    """Code whose n-th branch gives the argument after the n-th."""
+    regions = [region({}, [], {f"%x{n + 1}": "$y0"}) for n in range(branches)]
+    return spelled(draw.op, {"%x0": "$x0"}, {"%y0": "$y0"}, regions=regions)
+
+
+@covers("if")
+def if_(draw: Draw) -> Iterator[Case]:
+    code = _choosing(draw, 2)
+    for corner, x in draw.tensors(3, 4):
+        yield case(draw, corner, [np.array(True), x, draw.varied(*x.shape)], [x], code=code)
+    x, y = draw.varied(3), draw.varied(3)
+    yield case(draw, "ordinary", [np.array(False), x, y], [y], code=code, variant="false")
+
+
+@covers("case")
+def case_(draw: Draw) -> Iterator[Case]:
+    for index in (1, 0, 2, 3, -1, -(2**31)):
+        choices, is_inside = [draw.varied(4) for _ in range(3)], 0 <= index < 3
+        yield case(
+            draw,
+            "ordinary" if is_inside else "out-of-bounds",
+            [np.array(index, np.int32), *choices],
+            [choices[index if is_inside else -1]],
+            code=_choosing(draw, 3),
+            variant=f"index{index}",
+        )
+
+
+@covers("while")
+def while_(draw: Draw) -> Iterator[Case]:
+    """Each turn swaps two tensors, and reverses one."""
+    state = {"%n": "$x0", "%a": "$x1", "%b": "$x2"}
+    zero = "%zero = stablehlo.constant dense<0> : $x0"
+    test = "%goes = stablehlo.compare GT, %n, %zero : ($x0, $x0) -> tensor<i1>"
+    step = [
+        "%one = stablehlo.constant dense<1> : $x0",
+        "%left = stablehlo.subtract %n, %one : $x0",
+        "%turned = stablehlo.reverse %a, dims = [1] : $x1",
+    ]
+    regions = [
+        region(state, [zero, test], {"%goes": "tensor<i1>"}),
+        region(state, step, {"%left": "$x0", "%b": "$x2", "%turned": "$x1"}),
+    ]
+    for corner, x in draw.tensors(3, 4):
+        y = draw.varied(*x.shape)
+        results = [np.int32(0), y[:, ::-1], x]
+        yield case(draw, corner, [np.array(3, np.int32), x, y], results, regions=regions)
+    given = [np.array(0, np.int32), draw.varied(3, 4), draw.varied(3, 4)]
+    yield case(draw, "zeros", given, given, regions=regions, variant="no-turn")
+
+
+@covers("map", "iufc")
+def map_(draw: Draw) -> Iterator[Case]:
+    body, dimensions = combining("multiply", draw.scalar_type), integers(dimensions=[0, 1])
+    for corner, rows in (("ordinary", 3), ("empty", 0)):
+        x, y = draw.small(rows, 4), draw.small(rows, 4)
+        result = draw.of(widened(x) * widened(y))
+        yield case(draw, corner, [x, y], [result], dimensions, regions=[body], tolerance=EQUAL)
+
+
+@covers("optimization_barrier")
+def optimization_barrier(draw: Draw) -> Iterator[Case]:
+    for corner, x in draw.tensors(3, 4):
+        given = [x, draw.varied(2)]
+        yield case(draw, corner, given, given)
+
+
+@covers("tuple get_tuple_element")
+def tuples(draw: Draw) -> Iterator[Case]:
+    code = """%pair = stablehlo.tuple %x0, %x1 : tuple<$x0, $x1>
+%y0 = stablehlo.get_tuple_element %pair[1] : (tuple<$x0, $x1>) -> $y0"""
+    for corner, x in draw.tensors(3, 4):
+        yield case(draw, corner, [draw.varied(2), x], [x], code=code)
+
+
+@covers("composite")
+def composite(draw: Draw) -> Iterator[Case]:
+    function = """func.func private @reversed(%a: $x0) -> $y0 {
+  %r = stablehlo.reverse %a, dims = [1] : $x0
+  return %r : $y0
+}"""
+    attributes = 'name = "suite.reversed", decomposition = @reversed'
+    for corner, x in draw.tensors(3, 4):
+        yield case(draw, corner, [x], [x[:, ::-1]], attributes, functions=function)
+
+
+@covers("after_all create_token", only=["f32"])
+def tokens(draw: Draw) -> Iterator[Case]:
+    """A token has no value, so it only has to pass a barrier beside one."""
+    x, token = draw.varied(3), {"%token": "!stablehlo.token"}
+    barrier = spelled(
+        "stablehlo.optimization_barrier",
+        {"%x0": "$x0"} | token,
+        {"%y0": "$y0", "%later": "!stablehlo.token"},
+    )
+    yield case(draw, "ordinary", [x], [x], code=f"{spelled(draw.op, {}, token)}\n{barrier}")
+
+
+@covers("replica_id partition_id", only=["ui32"])
+def process_id(draw: Draw) -> Iterator[Case]:
+    yield case(draw, "ordinary", [], [draw.of(0)])
+
+
+_ALONE = f"replica_groups = {dense([[0]])}"
+_COLLECTIVES = {
+    "all_gather": f"{_ALONE}, {integers(all_gather_dim=1)}",
+    "all_reduce": _ALONE,
+    "all_to_all": f"{_ALONE}, {integers(split_dimension=1, concat_dimension=1, split_count=1)}",
+    "collective_broadcast": _ALONE,
+    "collective_permute": f"source_target_pairs = {dense([[0, 0]])}",
+    "reduce_scatter": f"{_ALONE}, {integers(scatter_dimension=1)}",
+}
+
+
+@covers(" ".join(_COLLECTIVES), only=["f32", "i32"])
+def collective(draw: Draw) -> Iterator[Case]:
+    """An engine runs one process, which gets back what it gives."""
+    name = draw.op.partition(".")[2]
+    regions = [combining("add", draw.scalar_type)] * ("reduce" in name)
+    x = draw.varied(3, 4)
+    yield case(draw, "ordinary", [x], [x], _COLLECTIVES[name], regions=regions)

@@ -1,0 +1,103 @@
+"""Cases of the ops that move elements by a fixed rule."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from refc.conformance.suite.case import Case
+from refc.conformance.suite.values import Draw
+from refc.conformance.suite.writing import case, covers, integers
+from refc.elements import Array
+
+
+@covers("transpose", narrow=True)
+def transpose(draw: Draw) -> Iterator[Case]:
+    for corner, x in draw.tensors(2, 3, 5):
+        yield case(draw, corner, [x], [x.transpose(2, 0, 1)], integers(permutation=[2, 0, 1]))
+
+
+@covers("reverse")
+def reverse(draw: Draw) -> Iterator[Case]:
+    for corner, x in draw.tensors(2, 3, 5):
+        yield case(draw, corner, [x], [np.flip(x, (0, 2))], integers(dimensions=[2, 0]))
+
+
+@covers("reshape dynamic_reshape")
+def reshape(draw: Draw) -> Iterator[Case]:
+    for corner, x in draw.tensors(2, 3, 4):
+        shape = (4, 3 * len(x))
+        yield case(draw, corner, [x], [x.reshape(shape)], constants=[shape] * _is_dynamic(draw))
+
+
+def _is_dynamic(draw: Draw) -> bool:
+    """Such an op takes as operands what its twin has in attributes or in its type."""
+    return "dynamic" in draw.op
+
+
+@covers("broadcast_in_dim dynamic_broadcast_in_dim")
+def broadcast_in_dim(draw: Draw) -> Iterator[Case]:
+    for corner, x in draw.tensors(3, 1, 4):
+        shape = (4, 2, 5, len(x))
+        result = np.broadcast_to(x.transpose(2, 1, 0)[:, None], shape)
+        placed = integers(broadcast_dimensions=[3, 2, 0])
+        yield case(draw, corner, [x], [result], placed, constants=[shape] * _is_dynamic(draw))
+
+
+@covers("broadcast")
+def broadcast(draw: Draw) -> Iterator[Case]:
+    for corner, x in draw.tensors(3, 4):
+        result = np.broadcast_to(x, (2, 5, *x.shape))
+        yield case(draw, corner, [x], [result], integers(broadcast_sizes=[2, 5]))
+
+
+@covers("concatenate", narrow=True)
+def concatenate(draw: Draw) -> Iterator[Case]:
+    for corner, x in draw.tensors(3, 4, empty=1):
+        parts = [draw.varied(3, 2), x, draw.varied(3, 1)]
+        yield case(draw, corner, parts, [np.concatenate(parts, 1)], integers(dimension=1))
+
+
+@covers("slice real_dynamic_slice")
+def slice_(draw: Draw) -> Iterator[Case]:
+    for corner, x in draw.tensors(4, 8):
+        starts, limits, strides = [len(x) // 4, 2], [len(x), 7], [1, 2]
+        result = x[starts[0] :, 2:7:2]
+        if _is_dynamic(draw):
+            yield case(draw, corner, [x], [result], constants=[starts, limits, strides])
+        else:
+            bounds = integers(start_indices=starts, limit_indices=limits, strides=strides)
+            yield case(draw, corner, [x], [result], bounds)
+
+
+def padded(
+    x: Array, value: Array, low: Sequence[int], high: Sequence[int], interior: Sequence[int]
+) -> Array:
+    sizes = zip(x.shape, low, high, interior, strict=True)
+    result = np.full([a + n + max(n - 1, 0) * gap + b for n, a, b, gap in sizes], value, x.dtype)
+    for index in np.ndindex(x.shape):
+        place = tuple(a + i * (gap + 1) for i, a, gap in zip(index, low, interior, strict=True))
+        if all(0 <= i < n for i, n in zip(place, result.shape, strict=True)):
+            result[place] = x[index]
+    return result
+
+
+@covers("pad dynamic_pad")
+def pad(draw: Draw) -> Iterator[Case]:
+    def one(corner: str, x: Array, low: list[int], high: list[int], variant: str = "") -> Case:
+        value, interior = draw.varied(), [1, 2]
+        result = padded(x, value, low, high, interior)
+        if _is_dynamic(draw):
+            amounts = [low, high, interior]
+            return case(draw, corner, [x, value], [result], constants=amounts, variant=variant)
+        stated = integers(edge_padding_low=low, edge_padding_high=high, interior_padding=interior)
+        return case(draw, corner, [x, value], [result], stated, variant=variant)
+
+    for corner, x in draw.tensors(3, 4):
+        yield one(corner, x, [1, 0], [2, 1])
+    yield one("out-of-bounds", draw.varied(3, 4), [-1, 2], [1, -4], "negative")
+
+
+@covers("get_dimension_size")
+def get_dimension_size(draw: Draw) -> Iterator[Case]:
+    for corner, size in (("ordinary", 3), ("empty", 0)):
+        yield case(draw, corner, [draw.varied(2, size)], [np.int32(size)], integers(dimension=1))

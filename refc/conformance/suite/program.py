@@ -1,0 +1,119 @@
+"""Many cases in one program, since a compile costs an engine far more than a case does."""
+
+import re
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from string import Template
+from textwrap import indent
+
+import numpy as np
+
+from refc.conformance.suite.case import Case
+from refc.conformance.suite.values import kind
+from refc.conformance.suite.writing import type_of
+from refc.elements import Array
+from refc.errors import ExecutionError
+
+Key = Callable[[Case], Hashable]
+
+
+def _use(case: Case) -> Hashable:
+    """Cases share one use of their op if they are corners of the same elementwise one."""
+    return (case.op, case.dtype, case.variant) if case.is_elementwise else case
+
+
+# The ways to take a program apart, from the coarsest. Engines tend to lack whole kinds of dtype.
+_SPLITS: tuple[Key, ...] = (
+    lambda case: "empty" if case.corner == "empty" else kind(case.dtype),
+    lambda case: case.dtype,
+    _use,
+)
+
+
+def _grouped(cases: Sequence[Case], key: Key) -> list[list[Case]]:
+    groups: dict[Hashable, list[Case]] = {}
+    for case in cases:
+        groups.setdefault(key(case), []).append(case)
+    return list(groups.values())
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    cases: Sequence[Case]
+
+    def parts(self) -> list["Program"]:
+        """Smaller ones, to find the cases that stop an engine. There are none for a single op."""
+        ways = (_grouped(self.cases, key) for key in _SPLITS if len(self.cases) > 1)
+        return [Program(cases) for cases in next((way for way in ways if len(way) > 1), [])]
+
+    @property
+    def arguments(self) -> list[Array]:
+        return [x.copy() for use in self._uses for x in _joined(use).arguments]
+
+    @property
+    def _uses(self) -> list[list[Case]]:
+        return _grouped(self.cases, _use)
+
+    @property
+    def text(self) -> str:
+        if self.cases[0].program:
+            return self.cases[0].program
+        uses = list(map(_joined, self._uses))
+        parameters: dict[str, str] = {}
+        results: dict[str, str] = {}
+        code: list[str] = []
+        functions: list[str] = []
+        for number, use in enumerate(uses):
+            prefix = f"case{number}_" * (len(uses) > 1)
+            takes = {f"x{n}": type_of(x) for n, x in enumerate(use.arguments)}
+            gives = {f"y{n}": type_of(y) for n, y in enumerate(use.expected)}
+            parameters |= {f"%{prefix}{name}": type for name, type in takes.items()}
+            results |= {f"%{prefix}{name}": type for name, type in gives.items()}
+            for lines, template in ((code, use.code), (functions, use.functions)):
+                filled = Template(template).substitute(takes | gives)
+                lines += re.sub("[%@]", rf"\g<0>{prefix}", filled).splitlines()
+        takes_all = ", ".join(f"{name}: {type}" for name, type in parameters.items())
+        gives_all = ", ".join(results.values())
+        body = indent("\n".join([*code, f"return {', '.join(results)} : {gives_all}"]), "  ")
+        return "\n".join(
+            [f"func.func @main({takes_all}) -> ({gives_all}) {{", body, "}", *functions, ""]
+        )
+
+    def objections(self, results: Sequence[Array]) -> Iterator[tuple[Case, str | None]]:
+        """Each case, with what is wrong in its share of the results."""
+        count = sum(len(use[0].expected) for use in self._uses)
+        if len(results) != count:
+            raise ExecutionError(f"wrong count of results: {len(results)}, not {count}")
+        rest = iter(results)
+        for use in self._uses:
+            given = [np.asarray(next(rest)) for _ in use[0].expected]
+            whole = _joined(use)
+            if len(use) == 1 or [x.shape for x in given] != [y.shape for y in whole.expected]:
+                yield from ((case, whole.objection(given)) for case in use)
+                continue
+            start = 0
+            for case in use:
+                end = start + len(case.expected[0])
+                yield case, case.objection([x[start:end] for x in given])
+                start = end
+
+
+def _joined(use: list[Case]) -> Case:
+    if len(use) == 1:
+        return use[0]
+    arguments = zip(*(case.arguments for case in use), strict=True)
+    expected = zip(*(case.expected for case in use), strict=True)
+    return replace(
+        use[0],
+        arguments=list(map(np.concatenate, arguments)),
+        expected=list(map(np.concatenate, expected)),
+    )
+
+
+def programs_of(cases: Sequence[Case]) -> list[Program]:
+    """One for each op, and one for its cases that may tempt an engine to write out of bounds."""
+
+    def key(case: Case) -> Hashable:
+        return case if case.program else (case.op, case.corner == "out-of-bounds")
+
+    return list(map(Program, _grouped(cases, key)))
