@@ -60,8 +60,8 @@ class Run(NamedTuple):
 Inspector = Callable[[Run, list[Address | int]], None]
 
 
-def at_most(buffer: Address | int, size: int) -> Address:
-    """The first bytes of one of those buffers. That of the CPU is a plain address."""
+def first_bytes(buffer: Address | int, size: int) -> Address:
+    """Of one of those buffers, which on the CPU is a plain address."""
     if isinstance(buffer, Address):
         return buffer
     contents: Any = (ctypes.c_char * size).from_address(buffer)

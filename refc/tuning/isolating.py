@@ -25,7 +25,7 @@ from refc.elements import Array
 from refc.lowering.pipeline import PIPELINE
 from refc.profiling.timing import Timed
 from refc.runtime.gpu.device import Address
-from refc.runtime.watching import Run, at_most
+from refc.runtime.watching import Run, first_bytes
 
 
 class Isolated(NamedTuple):
@@ -68,7 +68,9 @@ def isolate(module: ModuleOp, executable: flow.Executable, program: Timed) -> Is
             for n, buffer in zip(range(len(run.scalars), len(arguments)), buffers, strict=False):
                 if n not in weights:
                     type, size = sizes.type_of(arguments[n]), sizes.bytes_of(arguments[n])
-                    arrays[n] = at_most(buffer, size).read(type.static_shape, type.element.dtype)
+                    arrays[n] = first_bytes(buffer, size).read(
+                        type.static_shape, type.element.dtype
+                    )
 
     program.results(capture)
     if not largest:

@@ -14,7 +14,7 @@ from refc.errors import ArtifactError, warn
 from refc.profiling.timing import Timed, is_whole
 from refc.runtime.arrays import asdevicearray
 from refc.runtime.gpu.device import Address
-from refc.runtime.watching import Run, at_most
+from refc.runtime.watching import Run, first_bytes
 from refc.tuning.isolating import Isolated
 from refc.tuning.racing import race
 from refc.tuning.setting import Scheduled, Setting
@@ -105,7 +105,7 @@ class Search:
                 for buffer, size in zip(
                     buffers[::-1], self._isolated.unwritten[::-1], strict=False
                 ):
-                    at_most(buffer, size).write(np.full(size, 0xFF, np.uint8))
+                    first_bytes(buffer, size).write(np.full(size, 0xFF, np.uint8))
 
         return list(map(np.asarray, timed.results(poison)))
 
