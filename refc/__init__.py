@@ -20,10 +20,12 @@ if TYPE_CHECKING:
     from refc.frontends import jit
     from refc.host.calls import register_custom_call
     from refc.host.peers import current_rank
+    from refc.profiling import profile
     from refc.runtime.arrays import DeviceArray, asdevicearray
     from refc.runtime.module import Module, load, state_of
     from refc.runtime.ranks import on_each_rank
     from refc.runtime.state import State
+    from refc.tuning import tune
 
 __all__ = [
     "ArgumentError",
@@ -41,8 +43,10 @@ __all__ = [
     "jit",
     "load",
     "on_each_rank",
+    "profile",
     "register_custom_call",
     "state_of",
+    "tune",
 ]
 __version__ = "0.1.0"
 
@@ -57,6 +61,8 @@ _HOMES = {
     "current_rank": "refc.host.peers",
     "on_each_rank": "refc.runtime.ranks",
     "jit": "refc.frontends",
+    "profile": "refc.profiling",
+    "tune": "refc.tuning",
     "Module": "refc.runtime.module",
     "load": "refc.runtime.module",
     "State": "refc.runtime.state",

@@ -52,6 +52,17 @@ def _extreme(
     return extreme(x, dim, keepdim), _first_extreme(extreme, x, dim, keepdim)
 
 
+def _variance_and_mean(
+    x: Tensor, dim: Sequence[int] | None = None, *, correction: Any = None, keepdim: bool = False
+) -> Any:
+    """Every normalization has one. torch-mlir would take the mean twice, and in f64."""
+    if x.dtype not in (torch.float32, torch.float64) or not dim or x.ndim == 0 or correction != 0:
+        return NotImplemented
+    mean = x.mean(dim, keepdim=True)
+    variance = ((x - mean) * (x - mean)).mean(dim, keepdim)
+    return variance, mean.reshape(variance.shape)
+
+
 def _sort(x: Tensor, *, stable: bool, dim: int = -1, descending: bool = False) -> Any:
     """refc's sorts are all stable."""
     return aten.sort.default(x, dim, descending)
@@ -107,6 +118,7 @@ _OWN: dict[Any, Callable[..., Any]] = {
     aten.argmin.default: partial(_first_extreme, torch.amin),
     aten.max.dim: partial(_extreme, torch.amax),
     aten.min.dim: partial(_extreme, torch.amin),
+    aten.var_mean.correction: _variance_and_mean,
     aten.sort.stable: _sort,
     aten.pow.Tensor_Scalar: _power,
     aten.maximum.default: lambda x, y: torch.where((x > y) | (x != x), x, y),

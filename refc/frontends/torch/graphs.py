@@ -1,5 +1,6 @@
 """A graph of ATen ops as a function of tensors that refc runs."""
 
+import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -47,7 +48,7 @@ class CompiledGraph:
         weights: Mapping[int, str],
         updates: Mapping[int, int],
     ) -> None:
-        self._options, self._updates = options, updates
+        self._options, self._updates, self._lock = options, updates, threading.Lock()
         self._dtypes = [
             getattr(x.meta["val"], "dtype", None) for x in graph.graph.output_node().args[0]
         ]
@@ -72,8 +73,9 @@ class CompiledGraph:
 
     def __call__(self, *inputs: Any) -> list[Any]:
         inputs += (*self._sizes.more_inputs(inputs),)
-        main = self._main(inputs)
-        arrays = {n: self._array(inputs, n) for n in self._passed}
+        with self._lock:
+            main = self._main(inputs)
+            arrays = {n: self._array(inputs, n) for n in self._passed}
         if self._updates:
             _check_apart(arrays, set(self._updates.values()))
         results = main.results(*arrays.values())

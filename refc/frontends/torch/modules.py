@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch._dynamo.exc import UserError
+from torch._guards import detect_fake_mode
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx.experimental.symbolic_shapes import ConstraintViolationError
@@ -43,7 +44,7 @@ def jit(
     programs: dict[Hashable, list[_Program]] = {}
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_compiling():
+        if torch.compiler.is_dynamo_compiling() or detect_fake_mode():
             return module(*args, **kwargs)  # it becomes part of its caller
         arguments = Arguments(args, kwargs)
         with _LOCK:
@@ -52,7 +53,8 @@ def jit(
             program = next((program for program in known if program.admits(sizes)), None)
             if program is None:
                 known.append(program := _Program(module, arguments, dynamic_shapes, options))
-            return program(arguments.tensors)
+            held = program.held_tensors()
+        return program(*held, *arguments.tensors)
 
     return call
 
@@ -127,9 +129,12 @@ class _Program:
             kind = ArgumentError if isinstance(error, _BAD_SIZES) else CompileError
             raise kind(f"torch.export cannot trace {type(module).__name__}: {error}") from error
 
-    def __call__(self, tensors: Sequence[Tensor]) -> Any:
-        outputs = self._graph(*[get() for get in self._getters], *tensors)
-        return self._results.holding(outputs[self._update_count :])
+    def held_tensors(self) -> list[Tensor]:
+        """The module's own, which are the first inputs."""
+        return [get() for get in self._getters]
+
+    def __call__(self, *tensors: Tensor) -> Any:
+        return self._results.holding(self._graph(*tensors)[self._update_count :])
 
 
 def _getter(

@@ -96,6 +96,23 @@ def test_changed_weights_are_seen(torch, compilations):
     assert_same(torch, fast, model, x)
 
 
+def test_tensors_that_are_no_parameters_are_followed_too(torch):
+    captured, x = torch.ones(2, 3)
+    model = module_of(torch, lambda self, x: x * self.plain + captured, plain=torch.ones(3))
+    fast = refc.jit(model, target="reference")
+    assert_same(torch, fast, model, x)
+    captured += 1
+    assert_same(torch, fast, model, x)
+    model.plain = torch.randn(3)
+    assert_same(torch, fast, model, x)
+
+
+def test_a_small_transformer_on_the_cpu(torch):
+    model = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
+    mask = torch.tensor([[False, False, True]])
+    assert_same(torch, refc.jit(model), model, torch.randn(1, 3, 8), src_key_padding_mask=mask)
+
+
 def test_a_large_weight_that_is_rewritten_through_its_data_is_seen(torch):
     from refc.frontends.torch.tensors import Snapshot
 
