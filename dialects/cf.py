@@ -6,6 +6,8 @@ the number of the next block, and a slot for each value that passes from one blo
 """
 
 from collections.abc import Sequence
+from functools import partial
+from itertools import accumulate, pairwise
 from typing import Self, TypeVar
 
 import numpy as np
@@ -17,9 +19,11 @@ from refc.dialects import func, stablehlo, tensor
 from refc.dialects.core import syntax
 from refc.dialects.core.attributes import DenseAttr, IntsAttr
 from refc.dialects.core.interpreter import Interpreter
-from refc.dialects.core.kinds import STRING
+from refc.dialects.core.kinds import INTS, STRING, read_int
 from refc.dialects.core.op import Op, Operand, Operands, Property, Value, ops_of, walk
 from refc.dialects.core.types import BOOL, I32, ElementType, TensorType, element_of, tensor_type
+from refc.dialects.scalar.conversion import Emitter
+from refc.dialects.scalar.expression import Scalar, captured, constant, select
 from refc.dialects.stablehlo.common import Return
 from refc.dialects.stablehlo.elementwise import Compare
 from refc.errors import ExecutionError
@@ -102,6 +106,49 @@ class ConditionalBranch(_Jump):
         )
 
 
+class Switch(_Jump):
+    """Its first destination is the default. Each other is for one of `case_values`."""
+
+    name = "cf.switch"
+    flag = Operand(ElementType)
+    if_default = Operands(Attribute)
+    if_case = Operands(Attribute)
+    case_values = Property(INTS, default=())
+    case_operand_segments = Property(INTS, default=())
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        def case() -> tuple[int, Block, Sequence[Value]]:
+            number = 0 if parser.parse_optional_keyword("default") else read_int(parser)
+            parser.parse_punctuation(":")
+            return number, *_parse_destination(parser)
+
+        operand = parser.parse_unresolved_operand()
+        parser.parse_punctuation(":")
+        flag = parser.resolve_operand(operand, parser.parse_type())
+        parser.parse_punctuation(",")
+        if not (cases := parser.parse_comma_separated_list(parser.Delimiter.SQUARE, case)):
+            parser.raise_error("cf.switch needs a default")
+        numbers, blocks, groups = zip(*cases, strict=True)
+        op = cls.build(
+            flag=flag,
+            if_default=groups[0],
+            if_case=[value for group in groups[1:] for value in group],
+            case_values=numbers[1:],
+            case_operand_segments=tuple(map(len, groups[1:])),
+        )
+        op.successors = blocks
+        return op
+
+
+def case_number(selector: Value, cases: Sequence[int]) -> Scalar:
+    """For `stablehlo.case`, whose default comes last."""
+    number, value = constant(len(cases), I32), captured(selector)
+    for position, case in enumerate(cases):
+        number = select(value.eq(constant(case).to(value.type)), position, number)
+    return number
+
+
 def structure_branches(module: ModuleOp) -> None:
     """Runs before verification, so it checks for itself what it relies on."""
     for op in walk(module):
@@ -169,7 +216,9 @@ class _Structuring:
             self.entry, stablehlo.While.build(*types, inits=first, cond=test, body=step)
         )
         results = loop.results[len(types) - len(self.function.outputs) :]
-        self._add(self.entry, func.Return.build(values=results))
+        pairs = zip(results, self.function.outputs, strict=True)
+        values = [self._unpacked(self.entry, *pair) for pair in pairs]
+        self._add(self.entry, func.Return.build(values=values))
 
     def _as_case(self, block: Block, state: dict[Value | int, Value]) -> Block:
         """A copy of the block that reads the slots, and returns what they hold after it."""
@@ -192,6 +241,7 @@ class _Structuring:
         """Replaces the terminator by ops that give the next block's number, and the slots."""
         end = next(op for op in ops_of(block) if isinstance(op, _Jump | func.Return))
         groups, targets, condition = _groups(end), list(end.successors), end.operands[:1]
+        cases = end.case_values if isinstance(end, Switch) else None
         self.location = end.location
         block.erase_op(end)
         state = state | {slot: self._packed(block, x) for slot, x in (changed or {}).items()}
@@ -202,11 +252,16 @@ class _Structuring:
             number = _RETURNED if target is None else self.blocks.index(target)
             return [self._number(inside, number), *(state | passed).values()]
 
-        if not isinstance(end, ConditionalBranch):
+        if not isinstance(end, ConditionalBranch | Switch):
             return going(block, targets[0] if targets else None, groups[0])
-        arms = Block(), Block()
+        arms = [Block() for _ in targets]
         for arm, target, values in zip(arms, targets, groups, strict=True):
             given = self._add(arm, Return.build(values=going(arm, target, values)))
+        if cases is not None:
+            number = Emitter(partial(self._add, block)).emit(case_number(condition[0], cases))
+            selector, arms = self._packed(block, number), [*arms[1:], arms[0]]
+            chosen = stablehlo.Case.build(*given.operand_types, selector=selector, more=arms)
+            return self._add(block, chosen).results
         choice = stablehlo.If.build(
             *given.operand_types,
             selector=self._packed(block, condition[0]),
@@ -254,6 +309,13 @@ def _groups(end: Op) -> list[tuple[Value, ...]]:
         fits = len(end.group_sizes()) == 3 and end.operand_types[:1] == (BOOL,)
         end.require(fits, "it takes an i1, and values for two blocks")
         return [end.if_true, end.if_false]
+    if isinstance(end, Switch):
+        flag, lengths = next(iter(end.operand_types), None), end.case_operand_segments
+        fits = len(end.group_sizes()) == 3 and isinstance(flag, ElementType) and flag.is_integer
+        fits = fits and sum(lengths) == len(end.if_case) and len(lengths) == len(end.case_values)
+        end.require(fits, "it takes an integer, and values for each case")
+        spans = pairwise(accumulate(lengths, initial=0))
+        return [end.if_default, *(end.if_case[start:stop] for start, stop in spans)]
     return [tuple(end.operands)]
 
 

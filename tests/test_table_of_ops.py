@@ -30,7 +30,13 @@ WITHOUT_LOWERING = (
     *(asynchronous.AsyncStart, asynchronous.AsyncDone),
 )
 REWRITTEN_FOR_ALL = (
-    *(cf.Branch.name, cf.ConditionalBranch.name, linalg.Index.name, "stablehlo.custom_call"),
+    *(
+        cf.Branch.name,
+        cf.ConditionalBranch.name,
+        cf.Switch.name,
+        linalg.Index.name,
+        "stablehlo.custom_call",
+    ),
     *("stablehlo.uniform_quantize", "stablehlo.uniform_dequantize", sdy.NamedMesh.name),
 )
 STATE = ("util.global", "util.initializer", "tosa.variable")

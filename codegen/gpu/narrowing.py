@@ -23,6 +23,8 @@ _WRAPPING = ("add", "sub", "mul", "select", "and", "or", "xor")
 
 def fits_32_bits(entry: kernel.Entry, plan: Function, trusts_unknown: bool) -> bool:
     """With `trusts_unknown`, what depends on dynamic sizes or on i32 data is taken to fit."""
+    if kernel.PointerType(INDEX) in entry.body.arg_types:  # in a tensor, an index has 64 bits
+        return False
     ranges = _Ranges(trusts_unknown)
     tasks, _, rounds = (expression_of(value).known or math.inf for value in yielded(plan.body))
     ranges.known[entry.body.args[0]] = 0, tasks - 1

@@ -91,13 +91,13 @@ def _suits_host(node: Scalar) -> bool:
 
 @lowers(Formulated)
 def formulated(op: Formulated, b: Builder) -> Sequence[Value]:
-    """Its formula."""
+    """The nests that the op's `formula` gives, with their checks."""
     return op.formula(_Writing(b))
 
 
 @lowers(ScalarFormula)
 def scalar_formula(op: ScalarFormula, b: Builder) -> Value:
-    """Its formula, of scalars or of each element."""
+    """The op's `formula`: of scalars, or for tensors of the elements at each index."""
     if not isinstance(op.result.type, TensorType):
         return b.emit(op.formula(*map(traced, op.operands)))
     sizes = b.common_shape(*op.operands)
@@ -106,13 +106,13 @@ def scalar_formula(op: ScalarFormula, b: Builder) -> Value:
 
 @lowers(tensor.Empty)
 def empty(op: tensor.Empty, b: Builder) -> Value:
-    """The same, with sizes that are checked, and static where they are constants."""
+    """The same op, with sizes that are checked, and static where they are constants."""
     return emit_empty(b, declared(_Writing(b), op.sizes), op.element_type)
 
 
 @lowers(flow.Reshape)
 def reshape(op: flow.Reshape, b: Builder) -> Value:
-    """The same, once its sizes are known to cover the source exactly."""
+    """The same op, once its sizes are known to cover the source exactly."""
     sizes = declared(_Writing(b), op.sizes)
     b.equal(product(b.shape(op.source)), product(sizes))
     return b.reshape(op.source, sizes)

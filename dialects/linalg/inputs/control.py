@@ -10,11 +10,11 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from refc.dialects import cf, scf, stablehlo, tensor
 from refc.dialects.core import syntax
 from refc.dialects.core.op import Body, Op, Operands, Value, last_op, ops_of
-from refc.dialects.core.types import BOOL, I32, INDEX, ElementType, TensorType, tensor_type
+from refc.dialects.core.types import BOOL, INDEX, ElementType, TensorType, tensor_type
 from refc.dialects.reading.mhlo import Retired
 from refc.dialects.reading.names import Names
 from refc.dialects.scalar.conversion import Emitter
-from refc.dialects.scalar.expression import captured, constant, select
+from refc.dialects.scalar.expression import captured, select
 from refc.dialects.stablehlo.common import Return
 
 
@@ -115,9 +115,7 @@ class Switch(scf.Switch, Retired):
 
     def replacement(self, names: Names) -> Sequence[Value]:
         here, (default, *arms) = Before(self, self), _returning(self)
-        number = constant(len(arms), I32)
-        for position, case in enumerate(self.cases):
-            number = select(captured(self.selector).eq(case), position, number)
+        number = cf.case_number(self.selector, self.cases)
         types, selector = map(carried, self.result_types), here.packed(here.emit(number))
         return here.results_of(
             stablehlo.Case.build(*types, selector=selector, more=[*arms, default])

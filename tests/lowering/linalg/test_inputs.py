@@ -9,6 +9,7 @@ import refc
 from refc.dialects import linalg
 from refc.dialects.core.op import walk
 from refc.dialects.text import parse
+from tests.gpus import compiled_for
 from tests.support import after, assert_close, assert_parses_back, interpret, random_array, run
 
 NAMES = {"float32": "f32", "int32": "i32", "int64": "i64", "int8": "i8", "bool": "i1"}
@@ -293,13 +294,13 @@ def test_attention_has_a_scale_and_gives_zeros_for_a_row_that_is_all_masked():
 
 
 def test_a_sort_is_stable_whatever_its_body_says_of_equal_elements():
-    a, b = np.float32([[2, 1, 2, 3, 1, 2]]), np.int64([range(6)])
+    a, b = np.float32([[2, 1, 2, np.nan, 1, 2]]), np.int64([range(6)])
     body = """%r0, %r1 = tm_tensor.sort dimension(1) outs(%a, %b : !a, !b) {
       ^bb0(%x: f32, %y: f32, %i: i64, %j: i64):
         %first = arith.cmpf oge, %x, %y : f32  tm_tensor.yield %first : i1
       } -> !a, !b"""
     assert_computes(
-        body, [a, b], [np.float32([[3, 2, 2, 2, 1, 1]]), np.int64([[3, 0, 2, 5, 1, 4]])]
+        body, [a, b], [np.float32([[np.nan, 2, 2, 2, 1, 1]]), np.int64([[3, 0, 2, 5, 1, 4]])]
     )
 
 
@@ -380,6 +381,24 @@ def test_a_while_forwards_what_its_test_computes():
         scf.yield %j, %w : index, !a
       }"""
     assert_computes(body, [a], [-4 * a])
+
+
+@pytest.mark.parametrize(("flag", "factor"), [(7, 1), (-2, -2), (0, 2)])
+def test_a_switch_between_blocks(flag, factor):
+    [a] = floats((3,))
+    body = """%flag = tensor.extract %b[] : !b  %minus = arith.negf %a : !a
+      cf.switch %flag : i32, [default: ^twice(%a : !a), 7: ^end(%a : !a), -2: ^twice(%minus : !a)]
+    ^twice(%x: !a): %y = arith.addf %x, %x : !a  cf.br ^end(%y : !a)
+    ^end(%r0: !a):"""
+    assert_computes(body, [a, np.array(flag, np.int32)], [a * factor], [False])
+
+
+def test_a_gpu_stores_all_the_bits_of_a_loop_s_counter():
+    [a] = floats((3,))
+    body = """%from = arith.constant -2 : index  %1 = arith.constant 1 : index
+      %r0 = scf.for %i = %from to %1 step %1 iter_args(%t = %a) -> !a {
+        %u = arith.addf %t, %t : !a  scf.yield %u : !a }"""
+    assert_close([compiled_for("opencl", program(body, [a], [a]))(a)], [8 * a])
 
 
 def test_forall():
