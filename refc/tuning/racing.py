@@ -15,7 +15,7 @@ _MARGIN = 0.97  # a turn is won only by more than the luck of where buffers lie
 _SIGMAS = 3.2  # of the lead in turns won, which a fair coin reaches in about 1 race of 500
 _MOST_TURNS = 60
 _FEWEST_TURNS = 3
-_ROUT = 0.35  # a ratio that no noise gives in every turn
+_ROUTS = {3: 0.35, 5: 0.7}  # after so many turns, a ratio that no noise gives in all of them
 
 
 class Verdict(NamedTuple):
@@ -43,7 +43,7 @@ def race(
         lead += 1 if ratios[-1] < _MARGIN else -1
         if (turns := len(ratios)) < _FEWEST_TURNS:
             continue
-        if lead >= _SIGMAS * math.sqrt(turns) or max(ratios) < _ROUT:
+        if lead >= _SIGMAS * math.sqrt(turns) or max(ratios) < _ROUTS.get(turns, 0):
             return Verdict(True, statistics.median(ratios))
         if lead <= -_FEWEST_TURNS:
             break

@@ -20,6 +20,7 @@ from refc.tuning.racing import race
 from refc.tuning.setting import Scheduled, Setting
 
 _TURN_SECONDS = 0.004
+_LONG_SECONDS = 0.05  # of a run in which cold caches and sleeping threads count for nothing
 
 
 def spelled(wishes: Wishes) -> str:
@@ -111,8 +112,10 @@ class Search:
 
     def _time(self, timed: Timed) -> float:
         """The best of a few runs, of which the first warms the caches and wakes the threads."""
-        runs = (run for call in timed.calls(_TURN_SECONDS, 2) for run in call.runs)
-        return min(run.seconds for run in runs if run.name == self._name)
+        calls = [timed.call()]
+        if calls[0].seconds < _LONG_SECONDS:
+            calls += timed.calls(_TURN_SECONDS, 1)
+        return min(run.seconds for call in calls for run in call.runs if run.name == self._name)
 
 
 def _granted(choices: Choices) -> Wishes:

@@ -24,3 +24,5 @@ def test_noise_wins_nothing_and_a_tenth_wins_through_it():
 def test_only_a_rout_is_decided_without_time():
     assert race(lambda: 1, lambda: 0.8, lambda: False) is None
     assert race(lambda: 1, lambda: 0.1, lambda: False) == (True, 0.1)
+    turns_left = iter([True, True])
+    assert race(lambda: 1, lambda: 0.6, lambda: next(turns_left)) == (True, 0.6)
