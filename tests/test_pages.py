@@ -5,8 +5,10 @@ line after `$ ` is run by the shell, and what follows is its output.
 """
 
 import os
+import platform
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -14,9 +16,11 @@ from pathlib import Path
 import pytest
 
 from refc.lowering.pipeline import PIPELINE
+from tests.gpus import missing
 
 ROOT = Path(__file__).parent.parent
 PAGES = [
+    "spec/tutorial.md",
     "spec/pipeline.md",
     "spec/flow.md",
     "spec/stream.md",
@@ -38,6 +42,8 @@ def assert_is_current(config, path, text):
 @pytest.mark.parametrize("page", PAGES)
 def test_examples_print_what_the_page_shows(page, tmp_path, pytestconfig):
     text = (ROOT / page).read_text()
+    if "$ objdump" in text and not (shutil.which("objdump") and platform.machine() == "x86_64"):
+        missing("objdump for x86-64")
     for program, name in re.findall(r"^```mlir\n(// (\S+)\n.*?)^```", text, re.M | re.S):
         (tmp_path / name).write_text(program)
 
@@ -74,7 +80,7 @@ def test_the_table_of_passes_is_the_pipeline(pytestconfig):
 
 
 def test_links_between_pages_lead_somewhere():
-    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("spec/*.md")]
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("spec/**/*.md")]
     links = [
         page.parent / target
         for page in pages

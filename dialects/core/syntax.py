@@ -38,7 +38,8 @@ def parse_op(cls: type[OpT], parser: Parser) -> OpT:
         operands = [operand for group in groups for operand in group]
         parser.parse_optional_punctuation(",")
     else:
-        operands = parse_operands(parser)
+        # After a bare name, such as `kernel.barrier`, a value belongs to the next op.
+        operands = parse_operands(parser) if cls.operand_fields or cls.result_count else []
     return parse_rest(cls, parser, operands, attributes | parse_keywords(cls, parser))
 
 

@@ -95,7 +95,7 @@ def pad(op: stablehlo.Pad, b: Builder) -> Value:
 
 @lowers(stablehlo.DynamicPad)
 def dynamic_pad(op: stablehlo.DynamicPad, b: Builder) -> Value:
-    """The same, with paddings that are known only when the program runs."""
+    """As `pad`, with paddings that are known only when the program runs."""
     low, high, interior = map(b.integers_in, op.operands[2:])
     for gap in interior:
         b.require(gap >= 0, "has the negative interior padding {0}", gap)

@@ -8,4 +8,5 @@ from refc.lowering.linalg.builder import Builder, lowers
 
 @lowers(MissingBody)
 def missing_body(op: MissingBody, b: Builder) -> NoReturn:
+    """An error, since the program calls a function that it only declares."""
     raise op.refusal()

@@ -77,7 +77,7 @@ def batch_norm_inference(op: BatchNormInference, b: Builder) -> Value:
 
 @lowers(BatchNormTraining)
 def batch_norm_training(op: BatchNormTraining, b: Builder) -> Sequence[Value]:
-    """The same, with each feature's own mean and variance."""
+    """As `batch_norm_inference`, with each feature's own mean and variance."""
     batch = _Batch(op, b)
     mean = batch.mean(lambda at: at(op.operand))
     variance = batch.mean(lambda at: (at(op.operand) - at(mean)) * (at(op.operand) - at(mean)))

@@ -17,7 +17,7 @@ from refc.lowering.linalg.builder import Builder, lowers
 
 @lowers(RngBitGenerator)
 def rng_bit_generator(op: RngBitGenerator, b: Builder) -> Sequence[Value]:
-    """See `Bits`."""
+    """Block n is the cipher of the counter plus n under the key. The counter moves past all."""
     output = type_of(op.results[1])
     is_dynamic = isinstance(op, DynamicRngBitGenerator)
     sizes = b.sizes_in(op.operands[1]) if is_dynamic else list(map(as_scalar, output.static_shape))

@@ -18,6 +18,7 @@ _FEWEST_ELEMENTS_A_PASS = 8
 
 @lowers(chlo.TopK)
 def top_k(op: chlo.TopK, b: Builder) -> Sequence[Value]:
+    """For a small k, passes that each find the next element. Else the start of a stable sort."""
     return top_k_of(b, op.operand, op.key, constant(op.k))
 
 

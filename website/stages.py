@@ -1,0 +1,94 @@
+"""What the compiler makes of an example, pass by pass."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp
+
+from refc.dialects.core.discovery import import_all
+from refc.dialects.core.op import Op, walk
+from refc.dialects.core.verifier import verify
+from refc.dialects.reading.mhlo import Retired
+from refc.dialects.text import parse, to_text
+from refc.errors import CompileError
+from refc.lowering.input.box_scalars import box_scalars
+from refc.lowering.linalg.builder import LOWERINGS, Lowering
+from refc.lowering.pipeline import PASSES, Pass, remaining, run_passes
+from website.entries import entries, ops
+from website.examples import Example
+
+
+class Change(NamedTuple):
+    example: Example
+    before: str
+    after: str  # or the error, for an example that fails
+
+
+def _module(example: Example) -> ModuleOp:
+    module = parse(example.program, "example.mlir")
+    box_scalars(module)
+    return module
+
+
+def _stages(example: Example) -> Iterator[tuple[str, ModuleOp]]:
+    module = _module(example)
+    yield "", module
+    for step in run_passes(module, remaining(module, for_cpu=True)):
+        yield step.name, module
+
+
+def first_holding(name: str) -> tuple[str, str] | None:
+    """For an op that its example only becomes: the pass that makes it, if any, and the IR then."""
+    example, op = entries()[name].example, ops()[name]
+    is_written = re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", example.program)
+    for step, module in _stages(example):
+        if is_written or issubclass(op, Retired):
+            return None
+        if any(type(found) is op for found in walk(module)):
+            verify(module)
+            return step, to_text(module)
+    raise ValueError(f"the example of {name} never holds that op")
+
+
+@cache
+def change_by_pass(step: Pass) -> Change:
+    example = entries()[step.name].example
+    module = _module(example)
+    passes = remaining(module, for_cpu=True)
+    list(run_passes(module, passes[: passes.index(step)]))
+    before = to_text(module)
+    list(run_passes(module, [step]))
+    return Change(example, before, to_text(module))
+
+
+def lowerings() -> list[Lowering[Any]]:
+    import_all("refc.lowering.linalg")
+    return sorted(LOWERINGS.values(), key=lambda lowering: lowering.__module__)
+
+
+def lowering_of(op: type[Op]) -> Lowering[Any] | None:
+    import_all("refc.lowering.linalg")
+    return next((LOWERINGS[base] for base in op.__mro__ if base in LOWERINGS), None)
+
+
+@cache
+def change_by_lowering(lowering: Lowering[Any]) -> Change:
+    """On the example of the first op that it lowers, or else of a custom call that it does."""
+    names = [name for name in entries() if name in ops() and lowering_of(ops()[name]) is lowering]
+    for name in [*names, "stablehlo.custom_call"]:
+        if not (example := entries()[name].example).runs:
+            continue
+        module = _module(example)
+        # Constants stay as they are written, or their lowerings would have nothing to show.
+        kept = PASSES["evaluate-constants"], PASSES["simplify"]
+        list(run_passes(module, [x for x in remaining(module, "input") if x not in kept]))
+        if any(lowering_of(type(op)) is lowering for op in walk(module)):
+            before = to_text(module)
+            try:
+                list(run_passes(module, [PASSES["convert-to-linalg"]]))
+            except CompileError as error:
+                return Change(example, before, f"// {error}")
+            return Change(example, before, to_text(module))
+    raise ValueError(f"no example reaches {lowering.__module__}.{lowering.__name__}")
