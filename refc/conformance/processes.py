@@ -88,15 +88,20 @@ def _serve(connection: Connection, parents_end: Connection, function: Callable[.
         os.setsid()
     with open(os.devnull, "w") as sys.stdout, suppress(EOFError, OSError):
         while True:
-            connection.send(_guarded(function, connection.recv()))
+            arguments = connection.recv()
+            try:
+                connection.send(guarded(function, *arguments))
+            except Failure as failure:
+                connection.send(failure)
 
 
-def _guarded(function: Callable[..., T], arguments: tuple[object, ...]) -> T | Failure:
+def guarded(function: Callable[..., T], *arguments: object) -> T:
+    """Whatever goes wrong in the call is raised as a `Failure`."""
     try:
         return function(*arguments)
     except Error as error:
-        return Failure(error.message)
+        raise Failure(error.message) from None
     except Exception as error:
         frame = traceback.extract_tb(error.__traceback__)[-1]
         where = f"{Path(frame.filename).name}:{frame.lineno}"
-        return Failure(f"crashed: {type(error).__name__} at {where}: {error}")
+        raise Failure(f"crashed: {type(error).__name__} at {where}: {error}") from None

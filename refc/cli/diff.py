@@ -1,0 +1,118 @@
+"""`refc diff`."""
+
+import argparse
+from itertools import combinations
+
+import numpy as np
+
+from refc.cli import suspects
+from refc.cli.values import spell_value
+from refc.conformance.engines import Engine, Run, own
+from refc.conformance.faults import locate
+from refc.conformance.faults.program import Program, Values, inputs_of, is_tensor
+from refc.conformance.faults.verdict import Verdict, are_same, judge
+from refc.dialects import flow
+from refc.dialects.core.op import Op, walk
+from refc.errors import ArgumentError
+from refc.options import target_for
+
+_MOST_SHOWN = 12  # elements of an input
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    suspects.add_program_flags(parser)
+    suspects.add_engine_flags(parser)
+    flag = parser.add_mutually_exclusive_group().add_argument
+    flag("--passes", action="store_true", help="interpret it after each of refc's passes instead")
+    flag("--dispatches", action="store_true", help="name a dispatch of refc's, and not an op")
+    flag("--nan", action="store_true", help="find where the first NaN comes from instead")
+    parser.epilog = "Each engine is compared with the reference. Repeat --engine for several."
+
+
+def run(arguments: argparse.Namespace) -> int:
+    engines, program = suspects.engines(arguments), suspects.program(arguments)
+    if arguments.passes:
+        if arguments.engine:
+            raise ArgumentError("--passes runs on the reference, so it takes no --engine")
+        return _diff_passes(program)
+    verdicts: dict[str, Verdict] = {}
+    for engine in engines:
+        with engine:
+            if arguments.nan:
+                verdicts[engine.name] = _find_nan(program, engine)
+            else:
+                whole = _as_dispatches(program, engine) if arguments.dispatches else program
+                verdicts[engine.name] = _diff(whole, engine, engine.name)
+    for (first, one), (second, other) in combinations(verdicts.items(), 2):
+        if one.results and other.results:
+            relation = "the same" if are_same(one.results, other.results) else "different"
+            print(f"{first} and {second} give {relation} results")
+    return int(any(verdict.is_bad for verdict in verdicts.values()))
+
+
+def _as_dispatches(program: Program, engine: Engine) -> Program:
+    if not own.is_device(engine.name):
+        raise ArgumentError(f"--dispatches needs a device of refc's, not '{engine.name}'")
+    return locate.as_dispatches(program, for_cpu=target_for(None, engine.name) == "cpu")
+
+
+def _diff(program: Program, engine: Run, name: str) -> Verdict:
+    verdict = judge(program, engine)
+    found = locate.locate(program, engine, verdict)
+    kind = found.verdict.kind if found else verdict.kind
+    headline = {
+        "same": "gives the same results as the reference",
+        "rounding": "differs from the reference by rounding alone",
+        "fault": "is at fault",
+        "failure": "fails",
+    }[kind]
+    print(f"{name} {headline}" + f": {verdict.message}" * bool(verdict.message))
+    if found:
+        what = "rounds otherwise" if kind == "rounding" else "diverges"
+        company = "" if found.is_alone else ", though only together with the ops before it"
+        print(f"{_spelled(found.op)} is the first that {what}{company}")
+        _show_inputs(found.op, found.values)
+        print(f"  {found.verdict.message}")
+    return verdict._replace(kind=kind)
+
+
+def _diff_passes(program: Program) -> int:
+    if not (found := locate.first_bad_pass(program)):
+        print("every pass keeps the results, but for rounding")
+        return 0
+    step, verdict = found
+    print(f"the pass {step.name} is the first that diverges: {verdict.message}")
+    with Engine(f"after:{step.name}") as engine:
+        _diff(program, engine, engine.name)
+    return 1
+
+
+def _find_nan(program: Program, engine: Engine) -> Verdict:
+    if not (found := locate.first_nan(program, engine)):
+        print(f"{engine.name} makes no NaN")
+        return Verdict("same")
+    source, values = found
+    if isinstance(source, Op):
+        print(f"{_spelled(source)} makes the first NaN on {engine.name}")
+        _show_inputs(source, values)
+        for n, result in enumerate(filter(is_tensor, source.results)):
+            places = np.argwhere(values[result] != values[result]).tolist()
+            if places:
+                count = f"{len(places)} of {values[result].size} elements"
+                print(f"  result {n} is NaN in {count}, first at {places[0]}")
+    else:
+        print(f"argument {program.main.body.args.index(source)} has a NaN already")
+    return Verdict("fault")
+
+
+def _spelled(op: Op) -> str:
+    if not isinstance(op, flow.Dispatch):
+        return f"{op.where}: {op.name}"
+    places = (inner.where.rsplit(":", 2)[1] for inner in walk(op.function) if inner.where)
+    lines = ", ".join(sorted(set(places), key=int))
+    return f"{op.where}: the dispatch @{op.callee} (source lines {lines})"
+
+
+def _show_inputs(op: Op, values: Values) -> None:
+    for n, value in enumerate(filter(is_tensor, inputs_of(op))):
+        print(f"  input {n}: {spell_value(values[value], _MOST_SHOWN)}")

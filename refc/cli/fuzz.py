@@ -1,0 +1,111 @@
+"""`refc fuzz`."""
+
+import argparse
+import sys
+import time
+from collections import Counter
+from contextlib import ExitStack
+from pathlib import Path
+
+from refc.cli import suspects
+from refc.conformance.engines import Engine
+from refc.conformance.faults.files import save
+from refc.conformance.faults.locate import locate
+from refc.conformance.faults.program import Program
+from refc.conformance.faults.reducer import reduce
+from refc.conformance.faults.verdict import Verdict, judge
+from refc.conformance.fuzzing import generate
+from refc.dialects.text import parse
+from refc.errors import ArgumentError
+from refc.options.parsing import count, number, size
+from refc.progress import Progress
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    suspects.add_engine_flags(parser)
+    flag = parser.add_argument
+    flag("--seed", type=size, default=0, help="of the first program; the next has one more")
+    flag("-n", "--count", type=count, default=100, metavar="N", help="programs (default: 100)")
+    flag("--seconds", type=number, help="after which it starts no further program")
+    flag(
+        "--large", type=share, default=0.3, metavar="SHARE", help="with large sizes (default: 0.3)"
+    )
+    flag("--reduce-seconds", type=number, default=60, help="for each finding (default: 60)")
+    flag(
+        "-o",
+        "--output",
+        type=Path,
+        default=Path("findings"),
+        metavar="FOLDER",
+        help="default: %(default)s",
+    )
+    flag("--keep", action="store_true", help="write every program there, and not only findings")
+    parser.epilog = "Each engine is compared with the reference. Repeat --engine for several."
+
+
+def share(text: str) -> float:
+    if not 0 <= float(text) <= 1:
+        raise ValueError(text)
+    return float(text)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if arguments.output.is_file():
+        raise ArgumentError("findings need a folder, but this is a file", str(arguments.output))
+    seeds, started = range(arguments.seed, arguments.seed + arguments.count), time.monotonic()
+    tallies = {engine: Counter[str]() for engine in suspects.engines(arguments)}
+    done = 0
+    try:
+        with ExitStack() as stack, Progress() as progress:
+            for engine in tallies:
+                stack.enter_context(engine)
+            for seed in progress.track("program", seeds, len(seeds)):
+                _fuzz(seed, tallies, arguments)
+                done += 1
+                if arguments.seconds is not None and time.monotonic() - started > arguments.seconds:
+                    break
+    finally:  # also after Ctrl-C
+        for engine, tally in tallies.items():
+            print(
+                f"{engine.name}: {tally['same']} the same, {tally['rounding']} rounded otherwise, "
+                f"{tally['fault']} wrong, {tally['failure']} failed"
+            )
+        print(f"{_counted(done, 'program')}; go on with --seed {arguments.seed + done}")
+    return int(any(tally["fault"] or tally["failure"] for tally in tallies.values()))
+
+
+def _fuzz(seed: int, tallies: dict[Engine, Counter[str]], arguments: argparse.Namespace) -> None:
+    text, inputs = generate(seed, arguments.large)
+    program = Program(parse(text, f"seed {seed}"), inputs)
+    if arguments.keep:
+        _save(program, arguments.output / f"{seed}.mlir")
+    for position, (engine, tally) in enumerate(tallies.items()):
+        small, verdict = _examine(program, engine, arguments.reduce_seconds)
+        tally[verdict.kind] += 1
+        if verdict.is_bad:
+            path = arguments.output / f"{seed}-reduced{f'-{position}' * (len(tallies) > 1)}.mlir"
+            _save(program, arguments.output / f"{seed}.mlir")
+            _save(small, path)
+            erase = "\r\x1b[K" * sys.stdout.isatty()  # the line of progress
+            finding = f"{path} ({_counted(small.size, 'op')}): {engine.name}: {verdict.message}"
+            print(erase + finding, flush=True)
+
+
+def _examine(program: Program, engine: Engine, seconds: float) -> tuple[Program, Verdict]:
+    """With the program reduced, if the engine goes wrong."""
+    verdict = judge(program, engine)
+    if not verdict.is_bad:
+        return program, verdict
+    found = None if verdict.kind == "failure" else locate(program, engine, verdict)
+    if found and not found.verdict.is_bad:  # every op is right, so a comparison has tipped
+        return program, found.verdict
+    return reduce(program, engine, verdict, found, seconds)
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number} {noun}" + "s" * (number != 1)
+
+
+def _save(program: Program, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    save(program, path)

@@ -1,0 +1,47 @@
+"""`refc reduce`."""
+
+import argparse
+from pathlib import Path
+
+from refc.cli import suspects
+from refc.conformance.faults.files import save
+from refc.conformance.faults.locate import locate
+from refc.conformance.faults.reducer import reduce
+from refc.conformance.faults.verdict import judge
+from refc.errors import ArgumentError
+from refc.options.parsing import number
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    suspects.add_program_flags(parser)
+    suspects.add_engine_flags(parser)
+    flag = parser.add_argument
+    flag(
+        "-o",
+        "--output",
+        type=Path,
+        default=Path("reduced.mlir"),
+        metavar="FILE",
+        help="default: %(default)s",
+    )
+    flag("--seconds", type=number, default=120, help="after which it stops trying (default: 120)")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    engine, *others = suspects.engines(arguments)
+    if others:
+        raise ArgumentError("name one --engine; it is compared with the reference")
+    path = arguments.output
+    if path.is_dir() or not path.parent.is_dir() or path.suffix == ".npz":
+        raise ArgumentError("the program cannot be written there", str(path))
+    program = suspects.program(arguments)
+    with engine:
+        verdict = judge(program, engine)
+        found = None if verdict.kind == "failure" else locate(program, engine, verdict)
+        if not (found.verdict if found else verdict).is_bad:
+            raise ArgumentError(f"{engine.name} is right on this program, but for any rounding")
+        small, verdict = reduce(program, engine, verdict, found, arguments.seconds)
+    save(small, path)
+    print(f"{path} has {small.size} of {program.size} ops, and {path.stem}.npz has its arrays")
+    print(f"{engine.name}: {verdict.message}")
+    return 0

@@ -1,0 +1,90 @@
+"""What `diff`, `reduce` and `fuzz` share: flags that name engines, a program and its inputs."""
+
+import argparse
+import shlex
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from refc.cli import streams
+from refc.cli.values import read_values
+from refc.compiler import read_program
+from refc.conformance.engines import Engine
+from refc.conformance.faults.files import read_stored
+from refc.conformance.faults.program import Program, flattened
+from refc.conformance.foreign import as_arguments_of
+from refc.dialects.core.types import TensorType, type_of
+from refc.dialects.func import Func, entry_points
+from refc.elements import Array
+from refc.errors import ArgumentError
+from refc.options import parse_extra_args
+from refc.options.parsing import number
+
+_DYNAMIC_SIZE = 3  # of random inputs
+
+
+def add_engine_flags(parser: argparse.ArgumentParser) -> None:
+    flag = parser.add_argument
+    flag(
+        "--engine",
+        "--target",
+        "--device",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="a device of refc's (default: cpu), xla, iree, a plug-in or a command",
+    )
+    flag("--timeout", type=number, default=300, metavar="SECONDS", help="of a run (default: 300)")
+    flag("--compiler-flags", default="", metavar="FLAGS", help="for refc's own devices")
+
+
+def add_program_flags(parser: argparse.ArgumentParser) -> None:
+    flag = parser.add_argument
+    flag("program", help="an MLIR file, or - for standard input")
+    flag(
+        "--input",
+        action="append",
+        default=[],
+        metavar="VALUE",
+        help="as for `refc run` (default: those in the .npz file beside it, or random ones)",
+    )
+    flag("--function", metavar="NAME", help="default: main, or the only one")
+
+
+def engines(arguments: argparse.Namespace) -> list[Engine]:
+    """The reference is the measure of all others, so it is left out if another is named."""
+    names = [name for name in dict.fromkeys(arguments.engine) if name != "reference"]
+    try:
+        flags = shlex.split(arguments.compiler_flags)
+    except ValueError as error:
+        raise ArgumentError(f"in --compiler-flags: {error}") from None
+    parse_extra_args(flags)  # so that a mistake in them is not taken for the engine's failure
+    return [Engine(x, arguments.timeout, flags) for x in names or arguments.engine[:1] or ["cpu"]]
+
+
+def program(arguments: argparse.Namespace) -> Program:
+    module = read_program(*streams.read(arguments.program))
+    public = {function.sym_name: function for function in entry_points(module)}
+    name = arguments.function or (next(iter(public)) if len(public) == 1 else "main")
+    if not (function := public.get(name.removeprefix("@"))):
+        raise ArgumentError(f"there is no public function @{name}; choose one with --function")
+    [main] = entry_points(flattened(module, function))
+    return Program(module, as_arguments_of(main, _inputs(arguments, main)))
+
+
+def _inputs(arguments: argparse.Namespace, main: Func) -> list[Any]:
+    if arguments.input or not main.inputs:
+        return read_values(arguments.input)
+    if (stored := Path(arguments.program).with_suffix(".npz")).is_file():
+        return read_stored(stored)[0]
+    print("refc: note: no --input is given, so the inputs are random", file=sys.stderr)
+    random = np.random.default_rng(0)
+    return [_random(random, type_of(x)) for x in main.body.args]
+
+
+def _random(random: np.random.Generator, type: TensorType) -> Array:
+    shape, element = [_DYNAMIC_SIZE if n is None else n for n in type.shape], type.element
+    values = random.standard_normal(shape) if element.kind in "fc" else random.integers(0, 2, shape)
+    return np.asarray(values).astype(element.dtype)

@@ -1,0 +1,157 @@
+"""Finds the first op, pass or dispatch at which an engine parts from the reference."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from refc.conformance.engines import Run, own
+from refc.conformance.faults.program import Counting, Program, Values, inputs_of, is_tensor
+from refc.conformance.faults.rounding import Rounding
+from refc.conformance.faults.verdict import Verdict, are_same, judge, results_on, verdict_on
+from refc.conformance.processes import Failure, guarded
+from refc.dialects.core.op import Op, Value
+from refc.dialects.func import entry_points
+from refc.dialects.text import to_text
+from refc.elements import Array
+from refc.errors import Error
+from refc.host.comparison import is_inexact
+from refc.lowering.pipeline import Pass, remaining, run_passes
+
+
+class Divergence(NamedTuple):
+    op: Op
+    values: Values  # its operands, and its results
+    verdict: Verdict
+    witness: Program  # a part of the program that is likely to show it too
+    is_alone: bool = True  # or else the ops before it may share the blame
+
+    def inside(self, engine: Run) -> "Divergence":
+        """In a loop or a branch, the op there that is at fault, if one is."""
+        if self.verdict.is_bad and self.witness.ops:
+            unrolled = self.witness.unrolled(self.witness.ops[-1])
+            found = unrolled and locate(unrolled, engine, judge(unrolled, engine))
+            if found and found.verdict.is_bad:
+                return found
+        return self
+
+
+def locate(program: Program, engine: Run, verdict: Verdict) -> Divergence | None:
+    """The first op at fault, or else the first that rounds otherwise. `verdict` is the whole's.
+
+    The engine gives the result of every op, and each is judged on the engine's own operands. That
+    keeps ops from fusing. If the fault then goes away, ever shorter starts of the program are run.
+    """
+    if verdict.kind == "same" or not program.ops:
+        return None
+    if verdict.kind != "failure":
+        try:
+            values = every_value(program, engine)
+        except Error:
+            return _bisect(program, engine) if verdict.is_bad else None
+        found = _first_divergence(program, values)
+        is_repeated = are_same([values[x] for x in program.results], verdict.results)
+        if found and (found.verdict.is_bad or is_repeated):
+            return found.inside(engine)
+        if not verdict.is_bad:
+            return found
+    return _bisect(program, engine)
+
+
+def every_value(program: Program, engine: Run) -> Values:
+    ops = [op for op in program.ops if not op.name.endswith((".empty", ".constant"))]
+    exposed = [result for op in ops for result in op.results if is_tensor(result)]
+    if not exposed:
+        return program.values
+    results = results_on(engine, program.part(program.ops, exposed))
+    return {**program.values, **dict(zip(exposed, results, strict=True))}
+
+
+def _first_divergence(program: Program, values: Values) -> Divergence | None:
+    rounding, first = Rounding(program), None
+    for op in program.ops:
+        if not (op.results and all(map(is_tensor, op.results))):
+            continue
+        reference = Counting(program.ample_steps).run_ops([op], values)
+        actual, expected = ([side[x] for x in op.results] for side in (values, reference))
+        if not are_same(actual, expected):
+            verdict = verdict_on(actual, expected, rounding.wrong_in(op, values, expected))
+            if verdict.is_bad or first is None:
+                first = Divergence(op, values, verdict, program.part([op], op.results, values))
+            if verdict.is_bad:
+                break
+    return first
+
+
+def _bisect(program: Program, engine: Run) -> Divergence | None:
+    @cache
+    def start(last: int) -> tuple[Program, Verdict]:
+        part = program.part(program.ops[: last + 1])
+        return part, judge(part, engine) if part.ops else Verdict("same")
+
+    last = bisect_left(range(len(program.ops)), True, key=lambda n: start(n)[1].is_bad)
+    if last == len(program.ops):
+        return None
+    op, (witness, verdict) = program.ops[last], start(last)
+    alone = program.part([op], [x for x in op.results if is_tensor(x)])
+    if (by_itself := judge(alone, engine)).is_bad:
+        return Divergence(op, program.values, by_itself, alone).inside(engine)
+    return Divergence(op, program.values, verdict, witness, is_alone=False)
+
+
+def first_bad_pass(program: Program) -> tuple[Pass, Verdict] | None:
+    """Interprets the program after each pass of the CPU's pipeline that changes it."""
+    module = program.module.clone()
+    passes = remaining(module, for_cpu=True)
+    running, before = run_passes(module, passes), ""
+
+    def interpret(_: str, arguments: Sequence[Array]) -> Sequence[Array]:
+        return guarded(own.run, "reference", (), to_text(module), arguments)
+
+    for step in passes:
+        try:
+            guarded(next, running)
+        except Failure as failure:
+            return step, Verdict("failure", failure.message)
+        now = to_text(module).partition("\n")[2]  # its first line names the last pass
+        if now != before and (verdict := judge(program, interpret)).is_bad:
+            return step, verdict
+        before = now
+    return None
+
+
+def as_dispatches(program: Program, for_cpu: bool) -> Program:
+    """At the end of the flow phase, where each of its ops is one kernel or none."""
+    module = program.module.clone()
+    list(run_passes(module, remaining(module, "flow", for_cpu)))
+    if [function.inputs for function in entry_points(module)] != [program.main.inputs]:
+        raise program.main.error("computes weights as it loads, so it cannot run by dispatches")
+    return replace(program, module=module, most_steps=np.inf)
+
+
+def first_nan(program: Program, engine: Run | None) -> tuple[Op | Value, Values] | None:
+    """The op or the argument from which the results have a NaN. If they have none, any NaN."""
+    values = every_value(program, engine) if engine else program.values
+
+    def has_nan(value: Value) -> bool:
+        return is_tensor(value) and is_inexact((x := values[value]).dtype) and bool((x != x).any())
+
+    carriers = set(filter(has_nan, program.results))
+    follows_results, makers = bool(carriers), list[Op]()
+    for op in reversed(program.ops):
+        if carriers.intersection(op.results) if follows_results else any(map(has_nan, op.results)):
+            taken = list(filter(has_nan, inputs_of(op)))
+            carriers.update(taken)
+            if not taken:
+                makers.insert(0, op)
+    given = [x for x in program.main.body.args if x in carriers or (not carriers and has_nan(x))]
+    if given or not makers:
+        return (given[0], values) if given else None
+    # Programs hold constant NaNs that they seldom select.
+    op = next(filter(inputs_of, makers), makers[0])
+    alone = program.part([op], [x for x in op.results if is_tensor(x)], values)
+    unrolled = alone.unrolled(alone.ops[-1])
+    return (unrolled and first_nan(unrolled, engine)) or (op, values)

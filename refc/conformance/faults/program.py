@@ -1,0 +1,213 @@
+"""A program with its arguments, and the smaller programs that can be cut out of it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, StringAttr
+from xdsl.ir import Attribute, Block, Operation
+
+from refc.conformance.programs import keep_public
+from refc.dialects import func, stablehlo
+from refc.dialects.core.interpreter import Interpreter
+from refc.dialects.core.op import Op, Value, captures, ops_of, yielded
+from refc.dialects.core.types import TensorType
+from refc.dialects.func import Func, entry_points
+from refc.dialects.text import to_text
+from refc.elements import Array
+from refc.errors import ExecutionError
+from refc.host import streams
+from refc.lowering import rewriting
+from refc.lowering.cleanup import host_ops
+from refc.lowering.input.box_scalars import box_scalars
+from refc.lowering.input.flatten_tuples import flatten_tuples
+from refc.lowering.input.globals import has_state, resolve_globals
+from refc.lowering.input.inline import inline
+from refc.lowering.pipeline import prepare_to_interpret
+
+Values = Mapping[Value, Any]
+
+_MOST_UNROLLED = 2000  # ops
+_DONOR = "jax.buffer_donor"
+
+
+class Counting(Interpreter):
+    """Gives up after some steps, since a changed program or changed numbers may loop for ever."""
+
+    def __init__(self, most_steps: float) -> None:
+        super().__init__()
+        self.steps, self._most_steps = 0, most_steps
+
+    def step(self, op: Op) -> None:
+        self.steps += 1
+        if self.steps > self._most_steps:
+            raise ExecutionError(f"{op.name} does not end", op.where)
+        super().step(op)
+
+    def run_ops(self, ops: Iterable[Op], given: Values) -> Values:
+        """Unlike `run`, it keeps every value."""
+        self._values.update(given)
+        with streams.for_one_call(), np.errstate(all="ignore"):
+            for op in ops:
+                self.step(op)
+        return self._values
+
+
+def inputs_of(op: Op) -> list[Value]:
+    return list(dict.fromkeys((*op.operands, *captures(op))))
+
+
+def is_tensor(value: Value) -> bool:
+    return isinstance(value.type, TensorType)
+
+
+def flattened(module: ModuleOp, function: Func) -> ModuleOp:
+    """Changes `module` so that `function` is `@main`, and has no calls, tuples or globals."""
+    keep_public(module, [function])
+    box_scalars(module)
+    prepare_to_interpret(module)
+    inline(module)
+    flatten_tuples(module)
+    if has_state(module):
+        resolve_globals(module)
+    if has_state(module):
+        raise function.error("has globals that change or need an initializer; it cannot be cut up")
+    [main] = entry_points(module)
+    main.properties["sym_name"] = StringAttr("main")
+    return module
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """Its one public function is `@main`. Nothing changes the module any more."""
+
+    module: ModuleOp
+    arguments: Sequence[Array]
+    most_steps: float = np.inf
+
+    @cached_property
+    def main(self) -> Func:
+        return entry_points(self.module)[0]
+
+    @cached_property
+    def ops(self) -> list[Op]:
+        return ops_of(self.main.body)[:-1]
+
+    @property
+    def size(self) -> int:
+        """How many ops it has, with those in loops and branches."""
+        return sum(not op.is_terminator for op in host_ops(self.main.body))
+
+    @property
+    def results(self) -> Sequence[Value]:
+        return yielded(self.main.body)
+
+    @cached_property
+    def text(self) -> str:
+        return to_text(self.module, generic=True)
+
+    @cached_property
+    def _reference(self) -> tuple[Values, int]:
+        env = Counting(self.most_steps)
+        given: Values = dict(zip(self.main.body.args, self.arguments, strict=True))
+        return env.run_ops(self.ops, given), env.steps
+
+    @property
+    def values(self) -> Values:
+        """The arguments, and what the reference gives for each op."""
+        return self._reference[0]
+
+    @property
+    def expected(self) -> list[Array]:
+        return [self.values[value] for value in self.results]
+
+    @property
+    def ample_steps(self) -> int:
+        """More than a variant of it needs if that ends at all."""
+        return 10 * self._reference[1] + 1000
+
+    def part(
+        self,
+        ops: Iterable[Op],
+        results: Sequence[Value] | None = None,
+        values: Values | None = None,
+    ) -> "Program":
+        """Only those ops. What they take from others becomes an argument, from `values`.
+
+        By default it returns what the other ops, or the whole program, take from them.
+        """
+        kept = set(ops)
+        if results is None:
+            outside = (x for op in ops_of(self.main.body) if op not in kept for x in inputs_of(op))
+            results = [x for x in dict.fromkeys(outside) if x.owner in kept and is_tensor(x)]
+        needed, wanted = list[Op](), dict.fromkeys(results)
+        for op in reversed(self.ops):
+            used = [result for result in op.results if result in wanted]
+            is_scalar = not all(map(is_tensor, used))  # which cannot be an argument
+            if is_scalar or (op in kept and (used or not op.results)):
+                needed.insert(0, op)
+                wanted |= dict.fromkeys(inputs_of(op))
+        missing = wanted.keys() - {result for op in needed for result in op.results}
+        every = (*self.main.body.args, *(result for op in self.ops for result in op.results))
+        taken = [x for x in every if x in missing]
+        given = self.values if values is None else values
+        arguments = [np.asarray(given[x], order="C") for x in taken]
+        return Program(self._module_of(taken, needed, results), arguments, self.ample_steps)
+
+    def _module_of(
+        self, arguments: Sequence[Value], ops: Sequence[Op], results: Sequence[Value]
+    ) -> ModuleOp:
+        body = Block(arg_types=[x.type for x in arguments])
+        copies: dict[Value, Value] = dict(zip(arguments, body.args, strict=True))
+        body.add_ops(op.clone(copies) for op in ops)
+        body.add_op(returning := func.Return.build(values=[copies[x] for x in results]))
+        main = Func.define("main", body)
+        main.location = returning.location = self.main.location
+        hints = (self.main.properties | self.main.attributes).get("arg_attrs")
+        donors: dict[Value, dict[str, Attribute]] = {
+            argument: {_DONOR: hint.data[_DONOR]}
+            for argument, hint in zip(self.main.body.args, getattr(hints, "data", ()), strict=False)
+            if _DONOR in hint.data
+        }
+        if not donors.keys().isdisjoint(arguments):
+            kept = ArrayAttr(DictionaryAttr(donors.get(x, {})) for x in arguments)
+            main.attributes["arg_attrs"] = kept
+        symbols: list[Operation] = [op.clone() for op in self.module.ops if op is not self.main]
+        return ModuleOp([*symbols, main], self.module.attributes)
+
+    def editable(self, op: Op) -> tuple["Program", Op]:
+        """A copy, which may change until it is first used, and `op` in it."""
+        copies: dict[Value, Value] = {}
+        copy = replace(self, module=self.module.clone(copies), most_steps=self.ample_steps)
+        twin = copies[op.results[0]].owner
+        assert isinstance(twin, Op)
+        return copy, twin
+
+    def unrolled(self, op: Op) -> "Program | None":
+        """With the ops that a loop or a branch runs in its place. A long loop is cut short."""
+        if not (isinstance(op, stablehlo.While | stablehlo.Branching) and op.results):
+            return None
+        copy, twin = self.editable(op)
+        if isinstance(op, stablehlo.While):
+            blocks, carried = [twin.blocks[1]] * self._trips(op), list(twin.operands)
+        else:
+            taken = op.blocks.index(op.branch(int(self.values[op.selector])))
+            blocks, carried = [twin.blocks[taken]], []
+        for block in blocks:
+            copies: dict[Value, Value] = dict(zip(block.args, carried, strict=True))
+            for inner in ops_of(block)[:-1]:
+                rewriting.Inserter(twin).insert(inner.clone(copies))
+            carried = [copies.get(x, x) for x in yielded(block)]
+        rewriting.replace(twin, carried)
+        return copy
+
+    def _trips(self, loop: stablehlo.While) -> int:
+        env, most = Counting(np.inf), _MOST_UNROLLED // len(ops_of(loop.body)) + 1
+        env.run_ops([], {x: self.values[x] for x in inputs_of(loop)})
+        carried, trips = env.all(loop.inits), 0
+        with streams.for_one_call():
+            while trips < most and env.run(loop.cond, carried)[0]:
+                carried, trips = env.run(loop.body, carried), trips + 1
+        return trips

@@ -1,0 +1,164 @@
+"""Shrinks a program and its arguments, for as long as an engine still goes wrong on it."""
+
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from refc.conformance.engines import Run
+from refc.conformance.faults.locate import Divergence
+from refc.conformance.faults.program import Program
+from refc.conformance.faults.rounding import widened
+from refc.conformance.faults.verdict import Verdict, judge
+from refc.dialects.core.op import Op, Value
+from refc.dialects.core.verifier import verify
+from refc.dialects.func import Func
+from refc.dialects.text import parse
+from refc.elements import Array
+from refc.errors import Error
+from refc.host.comparison import is_inexact
+from refc.lowering import rewriting
+from refc.lowering.cleanup import host_ops, remove_dead_code
+
+# Makes a smaller program. Making it is put off, since most are never tried.
+Variant = Callable[[], Program | None]
+
+
+def reduce(
+    program: Program, engine: Run, verdict: Verdict, found: Divergence | None, seconds: float
+) -> tuple[Program, Verdict]:
+    """`verdict` is the engine's on `program`, and `found` says where it diverges, if known."""
+    reducer = _Reducer(program, engine, verdict, time.monotonic() + seconds)
+    if found and found.verdict.is_bad:
+        reducer.symptom = _symptom(verdict if verdict.is_bad else found.verdict)
+        reducer.takes(lambda: found.witness)
+    with suppress(TimeoutError):
+        reducer.run()
+    return reducer.program, reducer.verdict
+
+
+def _symptom(verdict: Verdict) -> str:
+    """What must stay the same, lest one bug be traded for another."""
+    if verdict.kind != "failure":
+        return verdict.kind
+    return re.sub(r"\S*[\d/]\S*", "", verdict.message)[:80]
+
+
+class _Reducer:
+    def __init__(self, program: Program, engine: Run, verdict: Verdict, deadline: float) -> None:
+        self.program, self.verdict, self.symptom = program, verdict, _symptom(verdict)
+        self._engine, self._deadline = engine, deadline
+        self._tried: set[int] = set()
+
+    def run(self) -> None:
+        while self.verdict.is_bad:
+            self._drop_ops()
+            if not any(map(self._repeat, (_fewer_results, _simpler_control, _bypasses))):
+                break
+        self._repeat(_smaller_sizes)
+        self._repeat(_simpler_arguments)
+
+    def takes(self, variant: Variant) -> bool:
+        """Goes on from the variant if the engine is wrong on it in the same way."""
+        try:
+            if not ((program := variant()) and program.results and self._is_new(program)):
+                return False
+            verify(program.module)
+            verdict = judge(program, self._engine)
+        except Error:  # it is not valid
+            return False
+        if is_kept := verdict.is_bad and _symptom(verdict) == self.symptom:
+            self.program, self.verdict = program, verdict
+        return is_kept
+
+    def _is_new(self, program: Program) -> bool:
+        key = hash((program.text, *(x.tobytes() for x in program.arguments)))
+        is_new = key not in self._tried
+        self._tried.add(key)
+        return is_new
+
+    def _takes_in_time(self, variant: Variant) -> bool:
+        if time.monotonic() > self._deadline:
+            raise TimeoutError
+        return self.takes(variant)
+
+    def _repeat(self, variants: Callable[[Program], Iterator[Variant]]) -> bool:
+        first = self.program
+        while any(map(self._takes_in_time, variants(self.program))):
+            pass
+        return self.program is not first
+
+    def _drop_ops(self) -> None:
+        """In runs of half the ops, then of a quarter, and so on. Their results become arguments."""
+        length = len(self.program.ops)
+        while length > 1:
+            length, start = (min(length, len(self.program.ops)) + 1) // 2, 0
+            while start < len(ops := self.program.ops) > length:
+                rest = ops[:start] + ops[start + length :]
+                if not self._takes_in_time(partial(self.program.part, rest)):
+                    start += length
+
+
+def _fewer_results(program: Program) -> Iterator[Variant]:
+    results = list(program.results)
+    for n in range(len(results) if len(results) > 1 else 0):
+        yield partial(program.part, program.ops, results[:n] + results[n + 1 :])
+
+
+def _simpler_control(program: Program) -> Iterator[Variant]:
+    return (partial(program.unrolled, op) for op in program.ops)
+
+
+def _bypasses(program: Program) -> Iterator[Variant]:
+    """An op's users take its operand, or in a loop, something that the loop carries."""
+
+    def bypassed(op: Op, position: int) -> Program:
+        copy, twin = program.editable(op)
+        rewriting.replace(twin, [stand_ins(twin)[position]])
+        remove_dead_code(copy.main.body)
+        return copy
+
+    def stand_ins(op: Op) -> list[Value]:
+        carried = op.parent.args if op.parent and not isinstance(op.parent_op(), Func) else ()
+        return [x for x in dict.fromkeys((*op.operands, *carried)) if x.type == op.result.type]
+
+    for op in reversed(host_ops(program.main.body)):
+        if len(op.results) == 1:
+            yield from (partial(bypassed, op, n) for n in range(len(stand_ins(op))))
+
+
+def _smaller_sizes(program: Program) -> Iterator[Variant]:
+    """One size changes wherever it stands. The verifier says whether the ops still fit."""
+
+    def resized(old: int, new: int) -> Program:
+        in_types, in_lists = rf"(?<=[<x]){old}(?=x)", rf"(?<=[:,] ){old}(?=[,>])"
+        text = re.sub(f"{in_types}|{in_lists}" if old > 8 else in_types, str(new), program.text)
+        arguments = [
+            np.array(x[tuple(slice(new if size == old else size) for size in x.shape)])
+            for x in program.arguments
+        ]
+        return Program(parse(text), arguments, program.ample_steps)
+
+    for size in sorted({size for x in program.arguments for size in x.shape}, reverse=True):
+        for smaller in sorted({1, 2, size // 2, size * 3 // 4} & set(range(1, size))):
+            yield partial(resized, size, smaller)
+
+
+def _simpler_arguments(program: Program) -> Iterator[Variant]:
+    def changed(position: int, value: Array) -> Program:
+        arguments = list(program.arguments)
+        arguments[position] = np.asarray(value).astype(arguments[position].dtype)
+        return replace(program, arguments=arguments, most_steps=program.ample_steps)
+
+    for position, x in enumerate(program.arguments):
+        simplest_first = [np.zeros_like(x), np.ones_like(x)]
+        if is_inexact(x.dtype):
+            simplest_first.append(np.round(widened(x)))
+        for value in simplest_first:
+            if np.array_equal(widened(x), widened(value), equal_nan=is_inexact(x.dtype)):
+                break
+            yield partial(changed, position, value)

@@ -1,0 +1,168 @@
+"""Patterns with sizes of hundreds and thousands, at which compilers tile, split and fuse."""
+
+import math
+
+import numpy as np
+
+from refc.conformance.fuzzing import ops, steps
+from refc.conformance.fuzzing.writer import Shape, Tensor, Writer, ints
+from refc.dialects.stablehlo.common import Window, pick
+
+_MOST_CONSTANT = 40_000  # elements that are written into the text
+
+
+def _size(w: Writer, least: int, most: int) -> int:
+    """Small ones are as likely as large ones. Many are a multiple of 16, or next to one."""
+    size = round(math.exp(w.random.uniform(math.log(least), math.log(most))))
+    return size // 16 * 16 + w.choose((0, 0, -1, 1)) if size > 16 and w.chance(0.5) else size
+
+
+def _source(w: Writer, shape: Shape, element: str, may_be_constant: bool = False) -> Tensor:
+    """An argument, or a cheap function of one, which a compiler may fuse into its user."""
+    static = tuple(size for size in shape if size is not None)
+    is_static = static == shape
+    if may_be_constant and is_static and w.count(shape) <= _MOST_CONSTANT and w.chance(0.35):
+        return w.weights(static, element)
+    if w.chance(0.2):
+        order = w.shuffled(range(len(shape)))
+        turned = w.argument(pick(shape, np.argsort(order).tolist()), element)
+        return ops.transpose(w, turned, order)
+    if is_static and w.chance(0.15):
+        axis, stride, start = w.between(0, len(shape) - 1), w.between(1, 4), w.between(0, 2)
+        ranges = list(map(range, static))
+        ranges[axis] = range(start, start + static[axis] * stride, stride)
+        return ops.strided_slice(w, w.argument(tuple(r.stop for r in ranges), element), ranges)
+    x = w.argument(shape, element)
+    return steps.binary(w, x) if w.chance(0.25) else x
+
+
+def attention(w: Writer) -> None:
+    element, heads = w.float_element(), [w.between(1, 3) for _ in range(w.between(0, 2))]
+    queries, depth = w.batch(_size(w, 4, 200)), _size(w, 4, 80)
+    keys = queries if w.chance(0.5) else _size(w, 8, 300)
+    width = depth if w.chance(0.6) else _size(w, 1, 80)
+    batch, rank = range(len(heads)), len(heads) + 2
+    q, k, v = (
+        _source(w, (*heads, *matrix), element)
+        for matrix in ((queries, depth), (keys, depth), (keys, width))
+    )
+    scores = ops.dot(w, q, k, (rank - 1, rank - 1), batch)
+    scores = w.map("multiply", scores, ops.full(w, depth**-0.5, scores))
+    if w.chance(0.8):
+        scores = _masked(w, scores)
+    ops.dot(w, ops.softmax(w, scores, rank - 1), v, (rank - 1, rank - 2), batch)
+
+
+def _masked(w: Writer, scores: Tensor) -> Tensor:
+    """A row may be left with no key at all."""
+    shape, last_two = scores.shape[-2:], [scores.rank - 2, scores.rank - 1]
+    if w.chance(0.3):
+        sizes = w.actual(shape)
+        is_seen = w.numbers.random(sizes) < 0.7 if w.chance(0.5) else np.tri(sizes[0], sizes[1])
+        mask = w.argument(shape, "i1", is_seen)
+    else:
+        rows, columns = (ops.iota(w, shape, axis) for axis in (0, 1))
+        diagonal = w.map("add", rows, ops.full(w, w.choose((0, 0, 0, -3, 5, 70)), rows))
+        mask = ops.compare(w, w.choose(("GE", "GE", "GT", "LE")), diagonal, columns)
+        if w.chance(0.3):  # a sliding window
+            reach = w.map("add", columns, ops.full(w, _size(w, 2, 100), rows))
+            mask = w.map("and", mask, ops.compare(w, "LT", rows, reach))
+    mask = ops.broadcast(w, mask, scores.shape, last_two)
+    very_low = -1e4 if scores.element == "f16" else w.choose((-1e4, -1e9, -1e30))
+    low = ops.full(w, w.choose((-np.inf, very_low)), scores)
+    if w.chance(0.3):
+        return w.map("add", scores, w.map("select", mask, ops.full(w, 0, scores), low))
+    return w.map("select", mask, scores, low)
+
+
+def product(w: Writer) -> None:
+    """Square, odd, or thin in any of its three dimensions."""
+    thin, long = w.between(1, 4), _size(w, 300, 6000)
+    medium, second, third = (_size(w, 10, 260) for _ in range(3))
+    sizes = w.choose(([medium, second, third], [thin, medium, long], [thin, w.size(), 8 * long]))
+    rows, depth, columns = w.shuffled(sizes)
+    element = w.choose((w.float_element(), w.float_element(), w.choose(("i32", "i8", "f32"))))
+    batch = [w.between(2, 3)] if w.chance(0.25) else []
+    left, right = w.between(0, 1), w.between(0, 1)  # where each has its depth
+    x_matrix, y_matrix = [w.batch(rows)], [columns]
+    x_matrix.insert(left, depth)
+    y_matrix.insert(right, depth)
+    x = _source(w, (*batch, *x_matrix), element)
+    y = _source(w, (*batch, *y_matrix), element, may_be_constant=True)
+    ops.dot(w, x, y, (len(batch) + left, len(batch) + right), range(len(batch)))
+
+
+def convolution(w: Writer) -> None:
+    spatial, element = [str(d) for d in range(w.choose((1, 2, 2, 2)))], w.float_element()
+    groups = w.choose((1, 1, 1, 2, _size(w, 3, 40)))
+    inputs, outputs = (_size(w, 1, 48 // groups + 1) for _ in range(2))
+    image: dict[str, int | None] = {"b": w.batch(w.between(1, 3)), "f": inputs * groups}
+    kernel: dict[str, int | None] = {"i": inputs, "o": outputs * groups}
+    result = image | {"f": outputs * groups}
+    windows, has_holes = [], w.chance(0.3)
+    for d in spatial:
+        extent, dilation = w.choose((1, 2, 3, 3, 3, 4, 5)), w.choose((1, 1, 1, 2, 3))
+        span = (extent - 1) * dilation + 1
+        stride, holes = (1, w.between(2, 3)) if has_holes else (w.choose((1, 1, 2, 3)), 1)
+        low, high = [span // 2] * 2 if w.chance(0.5) else [w.between(-1, span) for _ in range(2)]
+        windows.append(Window(stride, low, high, holes, dilation))
+        image[d], kernel[d] = span + 1 + _size(w, 1, 24 if len(spatial) > 1 else 400), extent
+        result[d] = windows[-1].positions(image[d], extent)
+    layouts = [
+        (["b", *spatial, "f"], [*spatial, "i", "o"]),
+        (["b", "f", *spatial], ["o", "i", *spatial]),
+    ]
+    places, taps = w.choose([*layouts, *layouts, (w.shuffled(image), w.shuffled(kernel))])
+    numbers = f"#stablehlo.conv<{places}x{taps}->{places}>".replace("'", "")
+    x = _source(w, tuple(image[name] for name in places), element)
+    y = _source(w, tuple(kernel[name] for name in taps), element, may_be_constant=True)
+    w.op(
+        "convolution",
+        [x, y],
+        [result[name] for name in places],
+        dimension_numbers=numbers,
+        window_strides=ints(window.stride for window in windows),
+        padding=ops.padding_of(windows),
+        lhs_dilation=ints(window.base_dilation for window in windows),
+        rhs_dilation=ints(window.dilation for window in windows),
+        feature_group_count=f"{groups} : i64",
+        batch_group_count="1 : i64",
+    )
+
+
+def _table(w: Writer, least: int, most: int) -> Tensor:
+    """With about that many elements, in one to three dimensions."""
+    count = _size(w, least, most)
+    short = (w.batch(_size(w, 2, math.isqrt(count))), w.size())[: w.choose((0, 1, 1, 1, 2))]
+    return _source(w, tuple(w.shuffled([*short, count // w.count(short) + 1])), w.element())
+
+
+def reduction(w: Writer) -> None:
+    x = _table(w, 30_000, 600_000)
+    w.choose((*[steps.reduce] * 4, steps.softmax if x.kind == "f" else steps.reduce))(w, x)
+    if x.kind != "b" and w.chance(0.2):
+        steps.argmax(w, x)
+
+
+def movement(w: Writer) -> None:
+    x = _table(w, 3000, 200_000)
+    moves = [steps.transpose, steps.transpose, steps.reverse]
+    w.choose([*moves, *[steps.strided_slice, steps.pool] * x.is_static])(w, x)
+
+
+def scatter(w: Writer) -> None:
+    shape = (_size(w, 4, 3000), *[_size(w, 2, 130)] * w.chance(0.8))
+    steps.scatter_rows(w, _source(w, shape, w.element()), 0, w.batch(_size(w, 100, 4000)))
+
+
+def sort(w: Writer) -> None:
+    rows = [w.batch(w.between(2, 9))] * w.chance(0.6)
+    length = _size(w, 40, 1500 if rows else 20_000)
+    shape = tuple(w.shuffled([*rows, length]))
+    steps.sort_along(w, _source(w, shape, w.element()), shape.index(length))
+
+
+LARGE: list[steps.Step] = [
+    *[attention, product, convolution, reduction] * 2,
+    *(movement, scatter, sort),
+]

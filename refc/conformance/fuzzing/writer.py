@@ -1,0 +1,240 @@
+"""Writes a random program as text, so that it leans on nothing that is under test."""
+
+import math
+import random
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from refc.elements import DTYPES, Array, describe, kind_of, raw
+
+T = TypeVar("T")
+Shape = tuple[int | None, ...]  # None is the program's one dynamic size
+
+_SIZES = (1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 15, 16, 17, 33)
+_FLOATS = (*["f32"] * 9, "f64", "f16", "bf16")
+_OTHERS = (*["i32"] * 4, "i64", "i16", "i8", "ui8", "ui16", "ui32", "ui64", "i1", "i1")
+
+
+class Tensor(NamedTuple):
+    name: str
+    shape: Shape
+    element: str
+
+    @property
+    def type(self) -> str:
+        return f"tensor<{describe(self.shape, DTYPES[self.element])}>"
+
+    @property
+    def kind(self) -> str:
+        return kind_of(DTYPES[self.element])
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """Those that are static."""
+        return tuple(size for size in self.shape if size is not None)
+
+    @property
+    def is_static(self) -> bool:
+        return None not in self.shape
+
+
+def ints(values: Iterable[int]) -> str:
+    listed = ", ".join(map(str, values))
+    return f"array<i64: {listed}>" if listed else "array<i64>"
+
+
+def _joined(tensors: Iterable[Tensor], form: str) -> str:
+    return ", ".join(form.format(name=x.name, type=x.type) for x in tensors)
+
+
+class Writer:
+    def __init__(self, seed: int) -> None:
+        self.random = random.Random(seed)
+        self.numbers = np.random.default_rng(self.random.getrandbits(64))
+        self.dynamic_size = self.choose((1, 2, 5, 16, 19, 70)) if self.chance(0.2) else None
+        self._has_extremes = self.chance(0.1)
+        self._arguments: dict[Tensor, Array] = {}
+        self._lines: list[str] = []
+        self._visible: list[Tensor] = []
+        self._used: set[Tensor] = set()
+        self._count = 0
+
+    def chance(self, probability: float) -> bool:
+        return self.random.random() < probability
+
+    def choose(self, options: Sequence[T]) -> T:
+        return self.random.choice(options)
+
+    def between(self, least: int, most: int) -> int:
+        return self.random.randint(least, most)
+
+    def shuffled(self, items: Iterable[T]) -> list[T]:
+        listed = list(items)
+        return self.random.sample(listed, len(listed))
+
+    def size(self) -> int:
+        return self.choose(_SIZES)
+
+    def batch(self, static: int) -> int | None:
+        """The dynamic size if the program has one."""
+        return None if self.dynamic_size else static
+
+    def shape(self) -> Shape:
+        sizes = [self.batch(self.size()), *(self.size() for _ in range(self.between(0, 3)))]
+        return tuple(self.shuffled(sizes))
+
+    def actual(self, shape: Shape) -> tuple[int, ...]:
+        return tuple(self.dynamic_size or 0 if size is None else size for size in shape)
+
+    def count(self, shape: Shape) -> int:
+        return math.prod(self.actual(shape))
+
+    def float_element(self) -> str:
+        return self.choose(_FLOATS)
+
+    def element(self) -> str:
+        return self.choose(_FLOATS if self.chance(0.65) else _OTHERS)
+
+    def pick(self, suits: Callable[[Tensor], object] = bool) -> Tensor | None:
+        """One that can be seen from here. The latest are the likeliest, which makes chains."""
+        suitable = [x for x in self._visible if suits(x)]
+        return (
+            suitable[-1 - int(self.random.expovariate(1.2)) % len(suitable)] if suitable else None
+        )
+
+    def _named(self, shape: Iterable[int | None], element: str) -> Tensor:
+        self._count += 1
+        return Tensor(f"%v{self._count}", tuple(shape), element)
+
+    def argument(self, shape: Shape, element: str, values: Any = None) -> Tensor:
+        """With no `values` it is random, and later steps may pick it."""
+        x = self._named(shape, element)
+        if values is None:
+            values = self._random_values(self.actual(shape), element)
+            self._visible.append(x)
+        self._arguments[x] = np.asarray(values).astype(DTYPES[element])
+        return x
+
+    def _random_values(self, shape: tuple[int, ...], element: str) -> Array:
+        dtype, numbers = DTYPES[element], self.numbers
+        if kind_of(dtype) == "f":
+            values = np.asarray(numbers.standard_normal(shape))
+            if self.chance(0.2):  # ties, and sums that are exact
+                values = np.round(values * 4) / 2 + 0.0
+            extremes: Array = np.array([np.nan, np.inf, -np.inf, 0.0])
+        elif dtype.kind == "b":
+            return np.asarray(numbers.random(shape) < 0.5)
+        else:
+            least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+            limits = (least, most) if self.chance(0.2) else (max(least, -9), 9)
+            values = np.asarray(numbers.integers(*limits, shape, dtype, endpoint=True))
+            extremes = np.array([least, most], dtype)
+        if self._has_extremes and values.size:
+            places = numbers.integers(values.size, size=2)
+            values = np.array(values)
+            values.flat[places] = numbers.choice(extremes, 2)
+        return np.asarray(values)
+
+    def ops(
+        self,
+        name: str,
+        operands: Sequence[Tensor],
+        results: Sequence[tuple[Iterable[int | None], str]],
+        *regions: str,
+        **attributes: object,
+    ) -> list[Tensor]:
+        """One op, in MLIR's generic syntax. `results` are shapes with their elements."""
+        made = [self._named(*result) for result in results]
+        settings = ", ".join(f"{key} = {value}" for key, value in attributes.items())
+        self._lines.append(
+            f'{_joined(made, "{name}")} = "stablehlo.{name}"({_joined(operands, "{name}")})'
+            + f" ({', '.join(regions)})" * bool(regions)
+            + f" {{{settings}}}" * bool(settings)
+            + f" : ({_joined(operands, '{type}')}) -> ({_joined(made, '{type}')})"
+        )
+        self._used.update(operands)
+        self._visible += made
+        return made
+
+    def op(
+        self,
+        name: str,
+        operands: Sequence[Tensor],
+        shape: Iterable[int | None],
+        *regions: str,
+        element: str = "",
+        **attributes: object,
+    ) -> Tensor:
+        """With one result, whose element is by default that of the first operand."""
+        result = shape, element or operands[0].element
+        return self.ops(name, operands, [result], *regions, **attributes)[0]
+
+    def map(self, name: str, *operands: Tensor) -> Tensor:
+        return self.op(name, operands, operands[-1].shape, element=operands[-1].element)
+
+    def region(
+        self, types: Iterable[tuple[Shape, str]], fill: Callable[..., Sequence[Tensor]]
+    ) -> str:
+        """`fill` takes the block's arguments, and gives what it returns."""
+        arguments = [self._named(*type) for type in types]
+        outer = self._lines, self._visible
+        self._lines, self._visible = [], [*self._visible, *arguments]
+        returned = fill(*arguments)
+        self._used.update(returned)
+        names, spelled = _joined(returned, "{name}"), _joined(returned, "{type}")
+        body = "\n".join([*self._lines, f'"stablehlo.return"({names}) : ({spelled}) -> ()'])
+        self._lines, self._visible = outer
+        label = f"^bb0({_joined(arguments, '{name}: {type}')}):" * bool(arguments)
+        return f"{{{label}\n{body}".replace("\n", "\n  ") + "\n}"
+
+    def hidden(self, x: Tensor) -> Tensor:
+        """No later step picks it."""
+        self._visible.remove(x)
+        return x
+
+    def constant(self, values: Any, element: str) -> Tensor:
+        array = np.asarray(values).astype(DTYPES[element])
+        if element == "i1":
+            literal = str(array.tolist()).lower()
+        elif kind_of(array.dtype) != "f":
+            literal = str(array.tolist())
+        else:
+            literal = f'"0x{array.tobytes().hex()}"' if array.ndim else hex(int(raw(array)))
+        value = f"dense<{literal}> : {Tensor('', array.shape, element).type}"
+        return self.hidden(self.op("constant", [], array.shape, element=element, value=value))
+
+    def weights(self, shape: tuple[int, ...], element: str) -> Tensor:
+        return self.constant(self._random_values(shape, element), element)
+
+    def shape_tensor(self, shape: Shape) -> Tensor:
+        """The sizes, for the ops that take them as an operand."""
+        source = next((x for x in self._arguments if not x.is_static), None)
+        source = source or self.argument((None,), "f32")
+        axis = f"{source.shape.index(None)} : i64"
+        size = self.hidden(
+            self.op("get_dimension_size", [source], (), element="i32", dimension=axis)
+        )
+        dynamic = self.hidden(self.op("reshape", [size], [1]))
+        parts = [dynamic if n is None else self.constant([n], "i32") for n in shape]
+        return self.hidden(self.op("concatenate", parts, [len(shape)], dimension="0 : i64"))
+
+    def finish(self) -> tuple[str, list[Array]]:
+        """It returns what nothing uses, and at times a value twice, or one that is used too."""
+        results = [x for x in self._visible if x not in self._used]
+        while not results or self.chance(0.25):
+            results.append(self.choose(self._visible))
+        donor = " {jax.buffer_donor = true}"
+        arguments = [f"{x.name}: {x.type}" + donor * self.chance(0.1) for x in self._arguments]
+        types = _joined(results, "{type}")
+        lines = [
+            f"func.func @main({', '.join(arguments)}) -> ({types}) {{",
+            *self._lines,
+            f"return {_joined(results, '{name}')} : {types}",
+        ]
+        return "\n".join(lines).replace("\n", "\n  ") + "\n}\n", list(self._arguments.values())
