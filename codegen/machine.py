@@ -24,3 +24,7 @@ class Gpu:
     threads: int  # of a workgroup, at most
     shared_bytes: int  # of a workgroup
     has_tensor_cores: bool = False
+
+    def __post_init__(self) -> None:
+        if self.threads not in [2**n for n in range(9)] or self.shared_bytes < 32 << 10:
+            raise ValueError("a Gpu has 1, 2, 4, ... or 256 threads, and 32 KiB or more to share")

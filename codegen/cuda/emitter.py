@@ -5,7 +5,11 @@ A grid has a limited number of blocks, so a kernel first takes the task that its
 
 from refc.codegen.clike.dialect import C_FUNCTIONS, Dialect
 from refc.codegen.clike.printer import kernel_source
+from refc.codegen.machine import Gpu
 from refc.dialects import kernel
+
+GPU = Gpu(threads=256, shared_bytes=48 << 10, has_tensor_cores=True)
+SUFFIX = "cu"
 
 _MMA = """asm volatile(
         "mma.sync.aligned.m16n8k16.row.col.f32.{factors}.{factors}.f32 "

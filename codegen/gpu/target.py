@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any, Protocol
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -16,20 +16,31 @@ from refc.codegen.schedules.gpu import schedule
 from refc.codegen.steering import Steering
 from refc.dialects import flow, kernel
 from refc.dialects.core.kinds import INT
+from refc.errors import CompileError
+from refc.options import plugins
 
-
-class _Target(NamedTuple):
-    gpu: Gpu
-    emitter: str  # a module whose `emit` gives the code of a `kernel.Entry`, as bytes
-    suffix: str
-
-
-_TARGETS = {
-    "opencl": _Target(Gpu(256, 32 << 10), "refc.codegen.opencl.emitter", "cl"),
-    "opencl-spirv": _Target(Gpu(256, 32 << 10), "refc.codegen.spirv.opencl", "spv"),
-    "vulkan": _Target(Gpu(256, 32 << 10), "refc.codegen.spirv.vulkan", "spv"),
-    "cuda": _Target(Gpu(256, 48 << 10, has_tensor_cores=True), "refc.codegen.cuda.emitter", "cu"),
+_EMITTERS = {
+    "opencl": "refc.codegen.opencl.emitter",
+    "opencl-spirv": "refc.codegen.spirv.opencl",
+    "vulkan": "refc.codegen.spirv.vulkan",
+    "cuda": "refc.codegen.cuda.emitter",
 }
+
+
+class Emitter(Protocol):
+    """A module, of refc's or of a plug-in."""
+
+    GPU: Gpu  # what the schedules may count on
+    SUFFIX: str  # of the files that `--dump-kernels` writes
+
+    def emit(self, entry: kernel.Entry) -> bytes:
+        """The code that the target's driver loads."""
+
+
+def emitter_of(target: str) -> Emitter:
+    own = _EMITTERS.get(target)
+    emitter: Emitter = import_module(own) if own else plugins.EMITTERS.load(target, CompileError)
+    return emitter
 
 
 class GpuProgram:
@@ -42,12 +53,12 @@ class GpuProgram:
         has_small_sizes: bool = False,
         steering: Steering | None = None,
     ) -> None:
-        self._module, self._target = module, _TARGETS[target]
+        self._module, self._emitter = module, emitter_of(target)
         steering = steering or Steering()
 
         def add_kernel(executable: flow.Executable, name: str, kernels: KernelModule) -> None:
             with steering.choices(executable, target) as choices:
-                schedule(executable, name, kernels, self._target.gpu, choices)
+                schedule(executable, name, kernels, self._emitter.GPU, choices)
 
         self.kernels, self._names = build_kernels(module, add_kernel)
         self._has_small_sizes = has_small_sizes
@@ -61,11 +72,11 @@ class GpuProgram:
         return entry
 
     def _code(self, name: str) -> bytes:
-        return bytes(import_module(self._target.emitter).emit(self._entry(name)))
+        return bytes(self._emitter.emit(self._entry(name)))
 
     def listings(self) -> dict[str, bytes]:
         """A file for each kernel."""
-        return {f"{name}.{self._target.suffix}": self._code(name) for name in self._names.values()}
+        return {f"{name}.{self._emitter.SUFFIX}": self._code(name) for name in self._names.values()}
 
     def build(
         self, add_blob: Callable[[bytes], int], track: Callable[[Sequence[str]], Iterable[str]]

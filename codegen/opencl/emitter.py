@@ -2,7 +2,11 @@
 
 from refc.codegen.clike.dialect import C_FUNCTIONS, Dialect
 from refc.codegen.clike.printer import kernel_source
+from refc.codegen.machine import Gpu
 from refc.dialects import kernel
+
+GPU = Gpu(threads=256, shared_bytes=32 << 10)
+SUFFIX = "cl"
 
 # Rounding twice is harmless here, as an f64 has over twice the digits of an f32.
 _ROUNDED = """#ifdef REFC_ROUND_THROUGH_F64  // for a device that lacks the build option

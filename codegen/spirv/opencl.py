@@ -5,6 +5,7 @@ A pointer is a buffer and a 64-bit count of bytes into it, and a scalar is a 64-
 
 from collections.abc import Sequence
 
+from refc.codegen.machine import Gpu
 from refc.codegen.spirv.arithmetic import FOR_OPENCL
 from refc.codegen.spirv.emitter import Emitter
 from refc.codegen.spirv.function import Value
@@ -23,6 +24,9 @@ from refc.codegen.spirv.numbers import (
     Storage,
 )
 from refc.dialects import kernel
+
+GPU = Gpu(threads=256, shared_bytes=32 << 10)
+SUFFIX = "spv"
 
 _ENTRY_POINT = "refc_kernel"
 

@@ -1,5 +1,6 @@
 """The emitter of the `vulkan` target. The driver fits its floats to a device: see `fitting.py`."""
 
+from refc.codegen.machine import Gpu
 from refc.codegen.spirv import shader
 from refc.codegen.spirv.arithmetic import FOR_VULKAN
 from refc.codegen.spirv.emitter import Emitter
@@ -7,6 +8,9 @@ from refc.codegen.spirv.function import Value, glsl
 from refc.codegen.spirv.module import U32, Type
 from refc.codegen.spirv.numbers import Access, BuiltIn, Glsl, Semantics
 from refc.dialects import kernel
+
+GPU = Gpu(threads=256, shared_bytes=32 << 10)
+SUFFIX = "spv"
 
 
 class _Vulkan(Emitter[shader.Address]):

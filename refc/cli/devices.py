@@ -7,7 +7,7 @@ import numpy as np
 
 from refc.codegen.cpu import processors
 from refc.runtime.gpu.device import Unavailable
-from refc.runtime.gpu.drivers import DRIVERS, devices_of
+from refc.runtime.gpu.drivers import all_drivers, devices_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +25,7 @@ def _rows() -> Iterator[tuple[str, str, str]]:
     else:
         yield "cpu", "-", "unavailable: it needs AVX2 and FMA, or NEON"
     yield "reference", "reference", f"the interpreter, on NumPy {np.__version__}"
-    for driver in DRIVERS:
+    for driver in all_drivers():
         try:
             for number, device in enumerate(devices_of(driver)):
                 name = f"{driver}:{number}" if number else driver

@@ -28,7 +28,7 @@ from refc.lowering.input.demote import FLOATS, INTEGERS, demote
 from refc.lowering.input.evaluate_constants import BUDGET
 from refc.lowering.input.extract_weights import extract_weights
 from refc.lowering.pipeline import PHASES, prepare_to_interpret, remaining
-from refc.options import TARGETS, canonical, check_input_type, extra_args_parser
+from refc.options import TARGETS, check_input_type, extra_args_parser, target_named
 from refc.runtime import safetensors
 from refc.runtime.artifact import ArtifactWriter
 from refc.runtime.parameters import scope_and_path
@@ -106,7 +106,7 @@ def compile_module(
     module: ModuleOp, targets: Sequence[str], flags: Namespace, steering: Steering | None = None
 ) -> bytes:
     """Changes `module` as it goes. By default, `steering` is what the flags say."""
-    targets = [canonical(name, TARGETS, "target", CompileError) for name in targets]
+    targets = list(map(target_named, targets))
     if not targets:
         raise CompileError(f"no target is named; choose from {', '.join(TARGETS)}")
     check_input_type(flags.input_type)

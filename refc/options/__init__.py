@@ -16,10 +16,11 @@ from refc.options.places import (
     TARGETS,
     Devices,
     add_place_flags,
-    canonical,
     device_named,
     target_for,
+    target_named,
     targets_for,
+    targets_run_by,
 )
 
 __all__ = [
@@ -33,11 +34,12 @@ __all__ = [
     "add_place_flags",
     "add_printing_flags",
     "add_product_flags",
-    "canonical",
     "check_input_type",
     "device_named",
     "extra_args_parser",
     "parse_extra_args",
     "target_for",
+    "target_named",
     "targets_for",
+    "targets_run_by",
 ]

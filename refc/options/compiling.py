@@ -6,7 +6,7 @@ from typing import NoReturn
 
 from refc.errors import CompileError
 from refc.options.parsing import Parser, size
-from refc.options.places import TARGETS
+from refc.options.places import TARGET_NAMES
 
 PHASES = ("input", "linalg", "flow", "stream", "kernel")
 # A program's own contents say what it is, so these all mean the same. Some are IREE's names.
@@ -103,7 +103,7 @@ def add_product_flags(parser: argparse.ArgumentParser) -> None:
         "--target",
         action="append",
         metavar="NAME",
-        help=f"{', '.join(TARGETS)} (default: cpu); repeat it for several",
+        help=f"{TARGET_NAMES} (default: cpu); repeat it for several",
     )
     flag("--compile-to", choices=PHASES, help="stop after this phase, and give its IR")
     flag(

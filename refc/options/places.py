@@ -5,7 +5,8 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from refc.errors import ArtifactError, CompileError, Error
+from refc.errors import ArtifactError, CompileError
+from refc.options import plugins
 from refc.options.parsing import count
 
 TARGETS = {  # with their other names
@@ -24,17 +25,23 @@ DEVICES = {  # a target's name also stands for its device
     "cuda": (),
     "cuda-emulator": (),
 }
+TARGET_NAMES = f"{', '.join(TARGETS)} or a plug-in's"  # for help, which looks for no plug-ins
 OTHER_DEVICES = "*"  # binds the logical devices that are not bound by name
 Devices = str | Mapping[str, str] | None  # one for all logical devices, or one for each
 
 
-def canonical(
-    name: str, known: Mapping[str, tuple[str, ...]], what: str, error: type[Error]
-) -> str:
-    for main_name, other_names in known.items():
+def _canonical(name: str, own: Mapping[str, tuple[str, ...]], others: plugins.Group) -> str | None:
+    for main_name, other_names in own.items():
         if name == main_name or name in other_names:
             return main_name
-    raise error(f"unknown {what} '{name}'; choose from {', '.join(known)}")
+    return name if name in others.installed() else None
+
+
+def target_named(name: str) -> str:
+    if target := _canonical(name, TARGETS, plugins.EMITTERS):
+        return target
+    known = ", ".join([*TARGETS, *plugins.EMITTERS.installed()])
+    raise CompileError(f"unknown target '{name}'; choose from {known}")
 
 
 def device_named(name: str) -> tuple[str, int]:
@@ -42,7 +49,16 @@ def device_named(name: str) -> tuple[str, int]:
     driver, _, number = name.partition(":")
     if not number.isdecimal() or len(number) > 4:
         driver, number = name, "0"
-    return canonical(driver, DEVICES, "device", ArtifactError), int(number)
+    if main_name := _canonical(driver, DEVICES, plugins.DRIVERS):
+        return main_name, int(number)
+    known = ", ".join([*DEVICES, *plugins.DRIVERS.installed()])
+    raise ArtifactError(f"unknown device '{driver}'; choose from {known}")
+
+
+def targets_run_by(driver: str) -> tuple[str, ...]:
+    """The usual one first. Some of them may be other names for it."""
+    target = driver.removesuffix("-emulator")
+    return target, *DEVICES.get(target, ())
 
 
 def target_for(target: str | None, device: Devices) -> str:
@@ -50,8 +66,8 @@ def target_for(target: str | None, device: Devices) -> str:
     if isinstance(device, Mapping):
         device = device.get(OTHER_DEVICES) or next(iter(device.values()), None)
     if target is None and device is not None:
-        target = device if device in TARGETS else device_named(device)[0].removesuffix("-emulator")
-    return canonical(target or "cpu", TARGETS, "target", CompileError)
+        target = device if device in TARGETS else targets_run_by(device_named(device)[0])[0]
+    return target_named(target or "cpu")
 
 
 def targets_for(target: str | None, device: Devices) -> list[str]:
@@ -77,7 +93,7 @@ class _BindDevice(argparse.Action):
 
 def add_place_flags(parser: argparse.ArgumentParser) -> None:
     flag = parser.add_argument
-    flag("--target", metavar="NAME", help=f"{', '.join(TARGETS)} (default: the device's, or cpu)")
+    flag("--target", metavar="NAME", help=f"{TARGET_NAMES} (default: the device's, or cpu)")
     flag(
         "--device",
         action=_BindDevice,

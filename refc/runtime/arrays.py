@@ -11,7 +11,7 @@ from refc.errors import ArgumentError
 from refc.options import device_named
 from refc.runtime.cpu.buffers import Buffer
 from refc.runtime.gpu.device import Address, Device, Memory
-from refc.runtime.gpu.drivers import DRIVERS, open_device
+from refc.runtime.gpu.drivers import open_device
 
 
 class HostMemory(Memory):
@@ -100,7 +100,7 @@ class DeviceArray:
 def asdevicearray(array: Any, device: str = "cpu") -> DeviceArray:
     """A copy of `array` on a device, such as "vulkan" or "opencl:1"."""
     driver, number = device_named(device)
-    opened = open_device(driver, number) if driver in DRIVERS else None
+    opened = None if driver in ("cpu", "reference") else open_device(driver, number)
     if isinstance(array, DeviceArray) and array.device is opened:
         return array
     array = np.asarray(array)

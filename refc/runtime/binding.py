@@ -5,7 +5,7 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 from refc.errors import ArtifactError
-from refc.options import OTHER_DEVICES, Devices, device_named, target_for
+from refc.options import OTHER_DEVICES, Devices, device_named, targets_run_by
 from refc.runtime.artifact import Artifact
 from refc.runtime.gpu import program
 from refc.runtime.gpu.device import Device
@@ -60,8 +60,12 @@ class Binding:
 def _bind(artifact: Artifact, device: object) -> Bound:
     if not isinstance(device, str):
         raise ArtifactError(f"a device is named by a string such as 'cpu', not by {device!r}")
-    driver, number = device_named(device)
-    held = [name for name in artifact.targets if device_named(name)[0] == target_for(None, driver)]
+    try:
+        driver, number = device_named(device)
+    except ArtifactError as error:
+        advice = "; or install the plug-in that it was compiled for" * (device in artifact.targets)
+        raise ArtifactError(error.message + advice) from None
+    held = [name for name in artifact.targets if name in targets_run_by(driver)]
     if not held:
         compiled = " and ".join(artifact.targets)
         raise ArtifactError(f"this artifact was compiled for {compiled}, not for {device}")

@@ -37,7 +37,7 @@ def _emit_nest(groups: Workgroups, body: Body) -> None:
         contraction.emit(groups, body, tiling)
     elif (teams := reduction.choose(body, gpu)) and uses("teams"):
         reduction.emit(groups, body, teams)
-    elif scatter.is_mostly_ordered(body) and uses("owned-targets"):
+    elif scatter.suits(body, gpu) and uses("owned-targets"):
         scatter.emit(groups, body)
     else:
         points.emit(groups, body)

@@ -5,6 +5,7 @@ one each, and mark those that it owns. Then they apply the marked ones in order,
 window.
 """
 
+from refc.codegen.machine import Gpu
 from refc.codegen.schedules.body import Body, stride
 from refc.codegen.schedules.gpu.runs import Runs, contiguous_last
 from refc.codegen.schedules.gpu.workgroups import (
@@ -25,7 +26,10 @@ _MOST_OWNERS = 128
 _GOLDEN = 0x9E3779B1  # multiplying by it spreads addresses of any stride over the high bits
 
 
-def is_mostly_ordered(body: Body) -> bool:
+def suits(body: Body, gpu: Gpu) -> bool:
+    """Most of its loops are ordered, and a workgroup has the threads to fill a word of marks."""
+    if gpu.threads < 32:
+        return False
     is_narrow = estimated_points(body.parallel) < BUSY_THREADS // 8
     return not body.steps and is_narrow and estimated_points(body.ordered) >= _FEW_UPDATES
 

@@ -69,7 +69,8 @@ class Workgroups(Kernel):
         return op.result
 
     def barrier(self) -> None:
-        self.b.insert(workgroup.Barrier.build())
+        if self.threads > 1:
+            self.b.insert(workgroup.Barrier.build())
 
     def finish(self, name: str) -> None:
         self.finish_with(name, self.tasks, self.rounds, threads=self.threads)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
 
+from refc.options import DEVICES, plugins
 from refc.runtime.gpu.device import Device, Unavailable
 
 DRIVERS = {
@@ -14,9 +15,16 @@ DRIVERS = {
 }
 
 
+def all_drivers() -> list[str]:
+    """refc's own, and then those of plug-ins."""
+    return [*DRIVERS, *(name for name in plugins.DRIVERS.installed() if name not in DEVICES)]
+
+
 @cache
 def devices_of(driver: str) -> Sequence[Device]:
-    found: Sequence[Device] = import_module(DRIVERS[driver]).devices()
+    own = DRIVERS.get(driver)
+    module = import_module(own) if own else plugins.DRIVERS.load(driver, Unavailable)
+    found: Sequence[Device] = module.devices()
     return found
 
 
