@@ -82,7 +82,7 @@ def _place(function: Func) -> None:
         elif not op.result.uses:
             erase(op)
         elif op.size in known and device != hal.STAGING:
-            arenas[device][op] = Buffer(expression_of(op.size), *_live_range(op, steps))
+            arenas[device][op] = Buffer(expression_of(op.size), *live_range(op, steps))
         else:  # its size depends on data, or two devices use it, which keep no common order
             replace(op, [_allocate_until_block_ends(Inserter(op), op.size, device)])
     hoisted = set(early)
@@ -104,7 +104,7 @@ def _arena(
     ]
 
 
-def _live_range(alloca: Op, steps: dict[Op, int]) -> tuple[int, int]:
+def live_range(alloca: Op, steps: dict[Op, int]) -> tuple[int, int]:
     """Storage that a loop uses, and that is from outside it, is live for the whole loop."""
     touched = []
     for use in alloca.result.uses:

@@ -13,7 +13,7 @@ from xdsl.dialects.builtin import ModuleOp
 from refc.codegen.steering import Steering
 from refc.compiler import manifest
 from refc.compiler.library import build_library
-from refc.compiler.steps import Steps, spell
+from refc.compiler.steps import Steps, Watcher, spell
 from refc.compiler.switches import enabled, following_hints, steering_for
 from refc.compiler.targets import build, build_reference, program_for
 from refc.dialects.core.collector import collecting_seldom
@@ -103,7 +103,11 @@ def read_program(text: str | bytes, filename: str) -> ModuleOp:
 
 @collecting_seldom()
 def compile_module(
-    module: ModuleOp, targets: Sequence[str], flags: Namespace, steering: Steering | None = None
+    module: ModuleOp,
+    targets: Sequence[str],
+    flags: Namespace,
+    steering: Steering | None = None,
+    watcher: Watcher | None = None,
 ) -> bytes:
     """Changes `module` as it goes. By default, `steering` is what the flags say."""
     targets = list(map(target_named, targets))
@@ -112,7 +116,7 @@ def compile_module(
     check_input_type(flags.input_type)
     steering = steering or steering_for(flags)
     hints = following_hints(module) if _compiled(targets) else nullcontext()
-    with hints, Steps(module, flags) as steps:
+    with hints, Steps(module, flags, watcher) as steps:
         with steps.step("prepare"):
             _prepare(module, flags)
         with _exporting_weights(module, flags):
@@ -166,6 +170,7 @@ def _artifact(
     for target in compiled:
         with steps.step(f"{target} code"):
             program = program_for(target, compiled, module, flags, steering)
+            steps.watcher.scheduled(target, program)
             parts[target] = build(program, module, writer, steps.progress)
     steering.report_unused_entries()
     if flags.static_library and "cpu" in targets:
@@ -185,5 +190,6 @@ def _ir(
         return spell(module, flags)
     with steps.step(f"{compiled[0]} code"):
         program = program_for(compiled[0], compiled, module, flags, steering)
+        steps.watcher.scheduled(compiled[0], program)
         steering.report_unused_entries()
         return spell(program.kernels.module, flags)

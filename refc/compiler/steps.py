@@ -9,6 +9,8 @@ from typing import Self
 
 from xdsl.dialects.builtin import ModuleOp
 
+from refc.codegen.cpu.target import CpuProgram
+from refc.codegen.gpu.target import GpuProgram
 from refc.dialects.text import to_text
 from refc.errors import Error
 from refc.lowering.pipeline import Pass, named_passes, run_passes
@@ -21,9 +23,22 @@ def spell(module: ModuleOp, flags: Namespace) -> str:
     )
 
 
+class Watcher:
+    """Is told how a compile goes. This one does nothing about it."""
+
+    def before(self, one: Pass) -> None:
+        pass
+
+    def after(self, one: Pass) -> None:
+        pass
+
+    def scheduled(self, target: str, program: CpuProgram | GpuProgram) -> None:
+        pass
+
+
 class Steps:
-    def __init__(self, module: ModuleOp, flags: Namespace) -> None:
-        self._module, self._flags = module, flags
+    def __init__(self, module: ModuleOp, flags: Namespace, watcher: Watcher | None = None) -> None:
+        self._module, self._flags, self.watcher = module, flags, watcher or Watcher()
         self._before = named_passes(flags.mlir_print_ir_before)
         self._after = named_passes(flags.mlir_print_ir_after)
         prints_all = flags.mlir_print_ir_before_all or flags.mlir_print_ir_after_all
@@ -59,8 +74,10 @@ class Steps:
         for one in self.progress.track("pass", passes, len(passes)):
             if self._flags.mlir_print_ir_before_all or one in self._before:
                 self._print_ir("before", one)
+            self.watcher.before(one)
             with self.step(one.name):
                 next(running)
+            self.watcher.after(one)
             if self._flags.mlir_print_ir_after_all or one in self._after:
                 self._print_ir("after", one)
 
