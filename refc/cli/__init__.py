@@ -27,6 +27,7 @@ SUBCOMMANDS = {
     "fuzz": "compare engines on random programs",
     "bench": "time a program or an artifact",
     "tune": "search for faster schedules, and write a tuning file",
+    "explore": "write a page that shows each step of a compile",
     "devices": "list the targets and devices of this machine",
 }
 

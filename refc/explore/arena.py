@@ -1,0 +1,93 @@
+"""Which bytes of a function's arena are live at each of its commands."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from refc.dialects import flow, hal, stream
+from refc.dialects.core.interpreter import Interpreter
+from refc.dialects.core.op import Op, walk
+from refc.dialects.core.types import type_of
+from refc.dialects.func import Func
+from refc.explore.origins import Origins
+from refc.lowering.stream.allocate import live_range
+from refc.lowering.stream.hoist_sizes import early_ops
+
+ASSUMED_SIZE = 8  # of a dynamic dimension that no input gives
+
+
+@dataclass
+class Buffer:
+    offset: int
+    size: int
+    first: int  # of the commands during which it is live
+    last: int
+    writers: list[int | None]  # the origins of commands
+    readers: list[int | None]
+
+
+@dataclass
+class Arena:
+    device: str | None
+    size: int
+    buffers: list[Buffer]
+
+
+@dataclass
+class Memory:
+    commands: int
+    arenas: list[Arena]
+    outside: int  # buffers whose size depends on data, or that two devices use
+    assumed_size: int | None
+
+
+def memory_of(function: Func, origins: Origins, shapes: Sequence[Sequence[int]]) -> Memory:
+    """`shapes` are those of the first arguments, as far as they are known."""
+    ops = walk(function.body)
+    steps = {op: step for step, op in enumerate(ops)}
+    commands = [steps[op] for op in ops if isinstance(op, stream.Work)]
+    env, is_assumed = _sizes(function, shapes)
+
+    def buffer(view: stream.Subview) -> Buffer:
+        first, last = live_range(view, steps)
+        users = [x.operation for x in view.result.uses if isinstance(x.operation, stream.Work)]
+        return Buffer(
+            offset=int(env[view.offset]),
+            size=int(env[view.size]),
+            first=bisect_left(commands, first),
+            last=bisect_right(commands, last) - 1,
+            writers=[origins.of(op) for op in users if view.result in op.written],
+            readers=[origins.of(op) for op in users if view.result not in op.written],
+        )
+
+    allocations = [op for op in ops if isinstance(op, stream.Alloca)]
+    arenas = [
+        Arena(hal.device_of(op), int(env[op.size]), list(map(buffer, views)))
+        for op in allocations
+        if (views := _views_of(op, steps))
+    ]
+    outside = len(allocations) - len(arenas)
+    return Memory(len(commands), arenas, outside, ASSUMED_SIZE if is_assumed else None)
+
+
+def _views_of(allocation: Op, steps: dict[Op, int]) -> list[stream.Subview]:
+    users = (use.operation for use in allocation.result.uses)
+    views = (op for op in users if isinstance(op, stream.Subview) and op.result.uses)
+    return sorted(views, key=steps.__getitem__)
+
+
+def _sizes(function: Func, shapes: Sequence[Sequence[int]]) -> tuple[Interpreter, bool]:
+    """All that follows from the arguments' shapes, and whether a size had to be assumed."""
+    env, is_assumed = Interpreter(), False
+    for number, argument in enumerate(function.body.args):
+        declared = type_of(argument).shape
+        is_assumed |= number >= len(shapes) and None in declared
+        assumed = [ASSUMED_SIZE if size is None else size for size in declared]
+        env[argument] = np.broadcast_to(False, shapes[number] if number < len(shapes) else assumed)
+    with np.errstate(all="ignore"):
+        for op in early_ops(function):
+            if not isinstance(op, flow.Assert):
+                env.step(op)
+    return env, is_assumed

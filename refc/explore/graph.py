@@ -1,0 +1,132 @@
+"""The dispatches of each function, what each reads, and which of the program's ops it computes."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block
+
+from refc.dialects import arith, flow, linalg, scf, tensor
+from refc.dialects.core.op import Op, Value, last_op, ops_of, walk, yielded
+from refc.dialects.func import Func, Function
+from refc.explore.origins import Origins
+from refc.explore.panes import executables_of
+from refc.lowering.cleanup import host_ops
+
+
+@dataclass
+class Node:
+    kind: str  # "dispatch", "host call", "host read", "transfer", "argument" or "result"
+    name: str
+    types: str
+    origin: int
+    location: str | None = None
+    computes: list[int] = field(default_factory=list)  # origins
+    kernel: int | None = None
+    reads: list[int] = field(default_factory=list)  # nodes of the same function
+
+
+class Dataflow:
+    """Of the program before it is lowered. It tells where a fused op went; no location does."""
+
+    def __init__(self, module: ModuleOp, origins: Origins) -> None:
+        self._origins = origins
+        self._feeders: dict[int | None, list[int | None]] = defaultdict(list)
+        self._parents: dict[int | None, int | None] = {}
+        for op in walk(module):
+            feeders = [x.owner for x in op.operands if isinstance(x.owner, Op)]
+            if not isinstance(op, Function):
+                feeders += (inner for block in op.blocks for inner in ops_of(block))
+            self._feeders[origins.of(op)] = list(map(origins.of, feeders))
+            if parent := op.parent_op():
+                self._parents[origins.of(op)] = origins.of(parent)
+
+    def assign(self, ops: Iterable[Op]) -> dict[Op, list[int]]:
+        """For each op that does work: its own origins, then those before it that no other has."""
+        own = {op: {self._origins.of(x) for x in _working_parts(op)} for op in ops}
+        taken = set[int | None]().union(*own.values())
+        for origin in list(taken):  # control flow is a part of no dispatch
+            while origin in self._parents:
+                taken.add(origin := self._parents[origin])
+        return {op: self._behind(start, taken) for op, start in own.items()}
+
+    def _behind(self, start: set[int | None], taken: set[int | None]) -> list[int]:
+        found, stack = set(start), list(start)
+        while stack:
+            fresh = set(self._feeders[stack.pop()]) - taken - found
+            found |= fresh
+            stack += fresh
+        known = (origin for origin in found if origin is not None)
+        return sorted(known, key=lambda origin: (origin not in start, origin))
+
+
+def _working_parts(op: Op) -> list[Op]:
+    if not isinstance(op, flow.Dispatch):
+        return [op]
+    return [x for x in ops_of(op.function.body) if isinstance(x, linalg.Structured | linalg.Sort)]
+
+
+def does_work(op: Op) -> bool:
+    return type(op) in (flow.Dispatch, flow.HostCall, flow.Transfer)
+
+
+def nodes_of(
+    module: ModuleOp, function: Func, origins: Origins, computed: Mapping[Op, list[int]]
+) -> list[Node]:
+    """At the end of flow. Each node becomes an origin, which its commands then have."""
+    kernels, body = executables_of(module), function.body
+
+    def of_op(op: Op) -> Node:
+        kind, name, kernel = "transfer", "transfer", None
+        if isinstance(op, flow.Dispatch):
+            kind, name, kernel = "dispatch", op.callee, kernels[op.function]
+        elif isinstance(op, flow.HostCall):
+            kind, name = "host call", op.target
+        elif isinstance(op, tensor.Extract):
+            kind = name = "host read"
+        types, origin = _types(op.results), origins.begin_at(op)
+        return Node(kind, name, types, origin, op.where, computed.get(op, []), kernel)
+
+    def of_value(kind: str, number: int, value: Value, op: Op) -> Node:
+        return Node(kind, f"{kind} {number}", _types([value]), origins.add(origins.places_of(op)))
+
+    ops = [op for op in host_ops(body) if does_work(op) or isinstance(op, tensor.Extract)]
+    nodes = [of_value("argument", n, x, function) for n, x in enumerate(body.args)]
+    makers: dict[Value, int] = {x: n for n, x in enumerate(body.args)}
+    makers |= {x: n for n, op in enumerate(ops, len(nodes)) for x in op.results}
+    nodes += map(of_op, ops)
+    nodes += (of_value("result", n, x, last_op(body)) for n, x in enumerate(yielded(body)))
+    read = [*([] for _ in body.args), *(op.operands for op in ops), *([x] for x in yielded(body))]
+    for node, values in zip(nodes, read, strict=True):
+        node.reads = sorted(set(_makers_behind(values, makers)))
+    return nodes
+
+
+def _types(values: Iterable[Value]) -> str:
+    return ", ".join(str(x.type).removeprefix("tensor<").removesuffix(">") for x in values)
+
+
+def _makers_behind(values: Iterable[Value], makers: Mapping[Value, int]) -> Iterator[int]:
+    """Through reshapes, control flow and the host's arithmetic."""
+    stack, seen = list(values), set[Value]()
+    while stack:
+        if (value := stack.pop()) in seen:
+            continue
+        seen.add(value)
+        if value in makers:
+            yield makers[value]
+        else:
+            stack += _sources(value)
+
+
+def _sources(value: Value) -> Iterable[Value]:
+    owner = value.owner
+    op = owner.parent_op() if isinstance(owner, Block) else owner
+    assert isinstance(op, Op)
+    position = (owner.args if isinstance(owner, Block) else op.results).index(value)
+    if isinstance(op, scf.While):
+        return op.inits[position], yielded(op.after)[position]
+    if isinstance(op, scf.IndexSwitch):
+        return [yielded(block)[position] for block in op.blocks]
+    return op.operands if isinstance(op, flow.Reshape | flow.Barrier | arith.Arithmetic) else ()

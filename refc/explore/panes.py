@@ -1,0 +1,123 @@
+"""Text for the page, with what each line belongs to. Weights are left out."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from io import StringIO
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+from xdsl.printer import Printer
+
+from refc.dialects import flow, kernel, linalg, stream
+from refc.dialects.core.blobs import left_out
+from refc.dialects.core.op import Op, ops_of, walk
+from refc.explore.origins import Origins, place_of
+
+_LONGEST_LINE, _KEPT_AT_EACH_END = 2000, 300
+_LONG_HEX = re.compile(r"[0-9A-Fa-f]{48,}(…[0-9A-Fa-f]*)?|(?<=\"0x)@[0-9]+")
+# Of the lines that come from one op, these say the most.
+_PRINCIPAL = {
+    "linalg": (linalg.Structured,),
+    "flow": (linalg.Structured, flow.Dispatch),
+    "stream": (stream.Work,),
+    "kernel": (kernel.Entry,),
+}
+
+
+@dataclass
+class Pane:
+    name: str
+    note: str
+    lines: list[str]
+    origins: list[int | None] = field(default_factory=list)  # of each line
+    kernels: list[int | None] = field(default_factory=list)  # that each line is a part of
+    principal: list[int] = field(default_factory=list)  # lines
+
+
+def _lines_of(contents: bytes) -> Iterator[str]:
+    """A line may be most of a gigabyte, so only its ends are copied."""
+    start = 0
+    while start < len(contents):
+        end = contents.find(b"\n", start)
+        end = len(contents) if end < 0 else end
+        parts = [slice(start, end)]
+        if end - start > _LONGEST_LINE:
+            parts = [slice(start, start + _KEPT_AT_EACH_END), slice(end - _KEPT_AT_EACH_END, end)]
+        line = "…".join(contents[part].decode("utf-8-sig", "replace") for part in parts)
+        yield _LONG_HEX.sub("…", line.removesuffix("\r"))
+        start = end + 1
+
+
+class _Printer(Printer):
+    """Notes the lines of each op, after those of the ops that it holds."""
+
+    spans: list[tuple[Operation, range]]
+
+    def print_op(self, op: Operation) -> None:
+        first = self._current_line
+        super().print_op(op)
+        self.spans.append((op, range(first, self._current_line + 1)))
+
+
+def ir_pane(
+    name: str, note: str, module: ModuleOp, origins: Origins, kernels: Mapping[Op, int]
+) -> Pane:
+    """`kernels` has the number of each function that is a kernel, or will be."""
+    printer = _Printer(text := StringIO())
+    printer.spans = []
+    with left_out():
+        printer.print_op(module)
+    lines = list(_lines_of(text.getvalue().encode(errors="replace")))
+    pane = Pane(name, note, lines, [None] * len(lines), [None] * len(lines))
+    for op, span in reversed(printer.spans):
+        pane.origins[span.start : span.stop] = [origins.of(op)] * len(span)
+        if isinstance(op, Op) and op in kernels:
+            pane.kernels[span.start : span.stop] = [kernels[op]] * len(span)
+        if isinstance(op, _PRINCIPAL.get(name, ())):
+            pane.principal.append(span.start)
+    return pane
+
+
+def source_pane(contents: bytes, filename: str, module: ModuleOp, origins: Origins) -> Pane:
+    """The file itself if the ops' locations point into it, and otherwise what was read from it."""
+    ops = walk(module)
+    is_binary = b"\0" in contents[:4096]
+    if is_binary or any(file != filename for op in ops for file, _ in origins.places_of(op)):
+        return ir_pane("source", "as refc read it", module, origins, {})
+    lines = list(_lines_of(contents))
+    starts = {place[1]: origins.of(op) for op in reversed(ops) if (place := place_of(op))}
+    return Pane("source", filename, lines, list(_continued(lines, starts.get)))
+
+
+def _continued(lines: list[str], starting: Callable[[int], int | None]) -> Iterator[int | None]:
+    """A line on which no op starts belongs to the op that it is indented under, or closes."""
+    open_ops: list[tuple[int, int]] = []  # each one's indent and origin
+    for number, line in enumerate(lines, 1):
+        words, origin = line.lstrip(), starting(number)
+        if not words or words.startswith("//"):
+            yield None
+            continue
+        indent = len(line) - len(words)
+        continues = origin is None and words.startswith(("}", ")", "^"))
+        while open_ops and open_ops[-1][0] >= indent + continues:
+            open_ops.pop()
+        if origin is not None:
+            open_ops.append((indent, origin))
+        yield open_ops[-1][1] if open_ops else None
+
+
+def executables_of(module: ModuleOp) -> dict[Op, int]:
+    """Each with its number, which is also its kernel's."""
+    found = (op for op in ops_of(module.body.block) if isinstance(op, flow.Executable))
+    return {op: number for number, op in enumerate(found)}
+
+
+def code_pane(target: str, listings: Mapping[str, bytes]) -> Pane:
+    pane = Pane("code", target, [])
+    for number, (filename, code) in enumerate(listings.items()):
+        binary = f"{len(code)} bytes that are not text; --dump-kernels writes them to a file"
+        lines = [f"── {filename}", *([binary] if b"\0" in code else _lines_of(code)), ""]
+        pane.lines += lines
+        pane.kernels += [number] * len(lines)
+    return pane
