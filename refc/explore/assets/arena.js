@@ -34,11 +34,12 @@ class Arena extends Panel {
   chart({ device, size, buffers }, commands) {
     const boxes = buffers.map((buffer) => {
       const index = this.buffers.push(buffer) - 1;
+      const height = Math.max(buffer.size, size / 100); // or a small one is not seen
       const place = {
         x: percent(buffer.first, commands),
         width: percent(buffer.last + 1 - buffer.first, commands),
-        y: percent(size - buffer.offset - buffer.size, size),
-        height: percent(Math.max(buffer.size, size / 100), size), // or a small one is not seen
+        y: percent(Math.max(size - buffer.offset - height, 0), size),
+        height: percent(height, size),
       };
       const title = svg("title", {}, this.textOf(index));
       return svg("rect", { ...this.itemAttributes(index, "buffer"), ...place }, title);

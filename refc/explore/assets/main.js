@@ -49,6 +49,7 @@ function showDetails() {
   const parts = [
     listed("From", spellPlaces(placesOf(selection.origins)), (text, n) => (n ? `, ${text}` : text)),
     listed("Runs in", [...selection.nodes].filter((node) => !isOuter(node)), nodeButton),
+    selection.origins.size && !selection.nodes.size ? html("p", {}, "No dispatch computes it.") : [],
     selection.text ? html("p", { class: "code" }, coloured(selection.text.trim())) : [],
   ];
   byId("details").replaceChildren(...parts.flat());

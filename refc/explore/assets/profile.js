@@ -48,7 +48,11 @@ class Profile extends Panel {
   }
 
   choose(index) {
-    select(this.rows[index].nodes.map((node) => node.origin), this, this.textOf(index));
+    const { nodes, location } = this.rows[index];
+    // A copy is no node of the graph.
+    const place = data.places.findIndex(([file, line]) => location?.startsWith(`${file}:${line}:`));
+    const origins = nodes.length ? nodes.map((node) => node.origin) : originsAt(place);
+    select(origins, this, this.textOf(index));
   }
 
   markOf(index) {
