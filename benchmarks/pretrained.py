@@ -1,7 +1,8 @@
 """Times four pretrained models under refc, PyTorch eager and ONNX Runtime, as a Markdown table.
 
 The engines take turns in one process, with a pause in which the last one's threads fall asleep.
-Results are checked against PyTorch's first. It exits with 1 if refc is slower than PyTorch.
+Results are checked against PyTorch's first. refc runs as it does by default, and with
+`pack_weights`. It exits with 1 if the default is slower than PyTorch.
 """
 
 import argparse
@@ -32,6 +33,7 @@ import smollm2
 
 TURNS, SECONDS_A_TURN, PAUSE = 7, 0.4, 0.2
 LENGTH, CAPACITY = 128, 160  # of the prompt, and of refc's cache
+PACKINGS = False, True
 THREADS = int(os.environ.get("REFC_THREADS") or torch.get_num_threads())
 
 
@@ -63,27 +65,32 @@ class PeerDecoder(nn.Module):
         return self.model.lm_head(states.last_hidden_state[0, -1]), *cache.present
 
 
+def calls_of(functions, *arguments):
+    return [partial(function, *arguments) for function in functions]
+
+
 def language_model(name, settings):
     model = generation.load(name, **settings)
     peer, decoder = PeerDecoder(model).eval(), generation.Decoder(copy.deepcopy(model), CAPACITY)
-    step = generation.compiled(decoder)
+    steps = [generation.compiled(decoder, pack_weights=packs) for packs in PACKINGS]
     tokens, positions = torch.randint(1000, (LENGTH + 1,)), torch.arange(LENGTH + 1)
     prompt, last = (tokens[:-1], positions[:-1]), (tokens[-1:], positions[-1:])
-    yield f"prefill of {LENGTH} tokens", partial(step, *prompt), peer, (*prompt, [])
-    yield "one more token", partial(step, *last), peer, (*last, list(peer(*prompt, [])[1:]))
+    yield f"prefill of {LENGTH} tokens", calls_of(steps, *prompt), peer, (*prompt, [])
+    yield "one more token", calls_of(steps, *last), peer, (*last, list(peer(*prompt, [])[1:]))
 
 
 def embeddings(settings):
     embedder = minilm.Embedder(**settings).eval()
-    embed = minilm.compiled(embedder)
+    embeds = [minilm.compiled(embedder, pack_weights=packs) for packs in PACKINGS]
     for length in (16, LENGTH):
         arguments = torch.randint(1000, (1, length)), torch.ones(1, length, dtype=torch.int64)
-        yield f"{length} tokens, dynamic", partial(embed, *arguments), embedder, arguments
+        yield f"{length} tokens, dynamic", calls_of(embeds, *arguments), embedder, arguments
 
 
 def classifier(_):
     model, pixels = resnet50.load(), torch.randn(1, 3, 224, 224)
-    yield "one image", partial(refc.jit(model), pixels), model, (pixels,)
+    classifiers = [refc.jit(model, pack_weights=packs) for packs in PACKINGS]
+    yield "one image", calls_of(classifiers, pixels), model, (pixels,)
 
 
 MODELS = {
@@ -137,15 +144,16 @@ def main():
     torch.set_num_threads(THREADS)
     settings = {"num_hidden_layers": flags.layers} if flags.layers else {}
 
-    print("| Model | PyTorch, ms | ONNX Runtime, ms | refc, ms | Over PyTorch | First result, s |")
-    print("| --- | ---: | ---: | ---: | ---: | ---: |")
+    engines = "PyTorch, ms | ONNX Runtime, ms | refc, ms | refc, packed, ms"
+    print(f"| Model | {engines} | refc over PyTorch | refc's first result, s |")
+    print("| --- |" + " ---: |" * 6)
     speedups = []
     for name in flags.names or MODELS:
         for case, ours, module, arguments in MODELS[name](settings):
-            first = timeit.timeit(ours, number=1)
-            calls = [partial(module, *arguments), on_onnx_runtime(module, arguments), ours]
+            first = timeit.timeit(ours[0], number=1)
+            calls = [partial(module, *arguments), on_onnx_runtime(module, arguments), *ours]
             seconds = measure(calls)
-            speedups.append(seconds[0] / seconds[-1])
+            speedups.append(seconds[0] / seconds[2])
             times = " | ".join(f"{1e3 * x:.3g}" for x in seconds)
             print(f"| `{name}`, {case} | {times} | {speedups[-1]:.2f} | {first:.0f} |", flush=True)
     sys.exit(int(min(speedups) < 1))

@@ -65,7 +65,7 @@ def check_minilm(target):
 
 def check_resnet50(target):
     model, pixels = resnet50.load(), resnet50.pixels_of()
-    logits = refc.jit(model, target=target)(pixels).logits
+    logits = refc.jit(model, target=target, pack_weights=True)(pixels).logits
     label = model.config.id2label[int(logits.argmax())]
     yield close(f"logits ({label})", logits, model(pixels).logits)
 

@@ -79,10 +79,12 @@ def load(name, **settings):
     return AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32, **settings)
 
 
-def compiled(decoder, target="cpu"):
+def compiled(decoder, target="cpu", pack_weights=True):
     """One program serves prompts of any length, and a second the steps of one token."""
     length = {0: Dim.AUTO}
-    return refc.jit(decoder, target=target, dynamic_shapes=(length, length))
+    return refc.jit(
+        decoder, target=target, pack_weights=pack_weights, dynamic_shapes=(length, length)
+    )
 
 
 def generate(step, prompt, count):

@@ -29,9 +29,11 @@ class Embedder(nn.Module):
         return nn.functional.normalize((states * mask[..., None]).sum(1))
 
 
-def compiled(embedder, target="cpu"):
+def compiled(embedder, target="cpu", pack_weights=True):
     batch_and_length = {0: Dim.AUTO, 1: Dim.AUTO}
-    return refc.jit(embedder, target=target, dynamic_shapes=[batch_and_length] * 2)
+    return refc.jit(
+        embedder, target=target, pack_weights=pack_weights, dynamic_shapes=[batch_and_length] * 2
+    )
 
 
 def encoded(tokenizer, sentences):

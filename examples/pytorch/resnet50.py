@@ -32,7 +32,7 @@ def main():
     flags = parser.parse_args()
 
     model = load(flags.model)
-    classify = refc.jit(model, target=flags.target)
+    classify = refc.jit(model, target=flags.target, pack_weights=True)
     best = classify(pixels_of(flags.picture, flags.model)).logits[0].softmax(0).topk(3)
     for share, label in zip(best.values.tolist(), best.indices.tolist(), strict=True):
         print(f"{share:6.1%}  {model.config.id2label[label]}")

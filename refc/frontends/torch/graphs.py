@@ -31,13 +31,13 @@ class Options:
     target: str | None = None
     device: str | None = None
     extra_args: Sequence[str] = ()
-    pack_weights: bool = True
+    pack_weights: bool = False  # a promise that they change only in ways that PyTorch counts
 
 
 class CompiledGraph:
     """Takes a value for each of the graph's inputs, and gives one for each of its outputs.
 
-    `weights` names, by position, the inputs that seldom change. They become parameters, which are
+    `weights` names, by position, the inputs that `pack_weights` makes parameters, which are
     packed as the artifact loads. `updates` maps an output to the input that it overwrites.
     """
 

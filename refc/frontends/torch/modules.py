@@ -30,7 +30,7 @@ def jit(
     target: str | None = None,
     device: str | None = None,
     dynamic_shapes: Any = None,
-    pack_weights: bool = True,
+    pack_weights: bool = False,
     extra_args: Sequence[str] = (),
 ) -> Callable[..., Any]:
     """A function that gives what calling `module` gives, without gradients.

@@ -10,8 +10,9 @@ from torch import Tensor
 from refc.elements import Array, raw
 from refc.errors import ArgumentError
 
-# NumPy and PyTorch share no bf16 or f8, and MLIR's integers have no sign. So bits cross as these.
-_BY_SIZE = {1: torch.uint8, 2: torch.uint16, 4: torch.uint32, 8: torch.uint64, 16: torch.complex128}
+_SHARED_TYPES = {torch.float32, torch.float64, torch.int64, torch.complex64, torch.complex128}
+# Any other crosses as its bits, since NumPy has no bf16 or f8.
+_BY_SIZE = {1: torch.uint8, 2: torch.uint16, 4: torch.uint32, 8: torch.uint64}
 _MOST_COMPARED_BYTES = 2**20
 _SAMPLES_OF_A_WEIGHT = 16
 
@@ -20,8 +21,9 @@ def as_array(tensor: Tensor, dtype: np.dtype[Any]) -> Array:
     if not tensor.is_cpu or tensor.layout is not torch.strided:
         kind = f"{tensor.layout} on {tensor.device}"
         raise ArgumentError(f"refc takes dense tensors on the CPU, not {kind}")
-    plain = tensor.detach().resolve_conj().resolve_neg()
-    array: Array = plain.view(_BY_SIZE[tensor.itemsize]).numpy()
+    if tensor.dtype not in _SHARED_TYPES:
+        tensor = tensor.detach().resolve_neg().view(_BY_SIZE[tensor.itemsize])
+    array: Array = tensor.numpy(force=True)
     return array.view(dtype)
 
 

@@ -73,9 +73,10 @@ def test_arguments_and_results_may_be_nested(torch, compilations):
     assert len(compilations) == 2
 
 
-def test_changed_weights_are_seen(torch, compilations):
+@pytest.mark.parametrize("packs", [False, True])
+def test_changed_weights_are_seen(torch, compilations, packs):
     model, x = torch.nn.Sequential(torch.nn.Linear(3, 4)), torch.randn(2, 3)
-    fast, weights = refc.jit(model, target="reference"), model[0].weight
+    fast, weights = refc.jit(model, target="reference", pack_weights=packs), model[0].weight
     changes = [
         lambda: None,
         lambda: weights.detach().mul_(2),
@@ -88,10 +89,10 @@ def test_changed_weights_are_seen(torch, compilations):
         for _ in range(2):
             assert_same(torch, fast, model, x)
     assert len(compilations) == 1
-    for _ in range(4):  # now they become arguments
+    for _ in range(4):  # packed ones now become arguments
         model[0].bias.data += 1
         assert_same(torch, fast, model, x)
-    assert len(compilations) == 2
+    assert len(compilations) == 1 + packs
     model[0] = torch.nn.Linear(3, 2)
     assert_same(torch, fast, model, x)
 
@@ -111,6 +112,14 @@ def test_a_small_transformer_on_the_cpu(torch):
     model = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
     mask = torch.tensor([[False, False, True]])
     assert_same(torch, refc.jit(model), model, torch.randn(1, 3, 8), src_key_padding_mask=mask)
+
+
+def test_by_default_any_write_to_a_large_weight_is_seen(torch):
+    model, tokens = torch.nn.Embedding(1024, 512), torch.tensor([5])
+    fast = refc.jit(model, target="reference")
+    fast(tokens)
+    model.weight.data[5, 7] = 0
+    assert_same(torch, fast, model, tokens)
 
 
 def test_a_large_weight_that_is_rewritten_through_its_data_is_seen(torch):
@@ -200,7 +209,7 @@ def test_torch_compile_follows_new_shapes_and_weights(torch, compile):
         return y, y[1:].T, x.T * x.shape[0], x[1]
 
     model = module_of(torch, forward, layer=torch.nn.Linear(3, 4))
-    fast = compile(model, target="reference")
+    fast = compile(model, target="reference", pack_weights=True)
     with torch.no_grad():
         for batch in (2, 5, 7):
             assert_same(torch, fast, model, x := torch.randn(batch, 3))
