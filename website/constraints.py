@@ -1,7 +1,6 @@
 """An op's constraints, in the verifier's own words, as it meets them on the op's example."""
 
 import ast
-import inspect
 import re
 import sys
 from collections.abc import Iterator
@@ -13,22 +12,31 @@ from unittest.mock import patch
 
 from refc.dialects.core.op import Op
 
-Met = dict[tuple[CodeType, int, str], None]  # in order: the function, the line and the message
+Met = list[tuple[CodeType, str]]  # each message, and the function that requires it
 
-_FINDING = re.compile(r", (not|unlike|but have) .*")  # what a message says was found instead
 _NUMBER = re.compile(r"\([CI](\d+)\) ")
+_SHAPE_OR_TYPE = re.compile(r"\[[\d?, ]*\]|\w+<\S+>|\b(?:u?i|b?f)\d+\b")
+# A message is written for the case that it fails, and some say little otherwise.
+_REWORDINGS = {
+    r", (not|unlike|but have) .*": "",
+    r"^(\w+) and \1 are the same element type": "",
+    r".* broadcast together": "its inputs broadcast together",
+    r"\w+ is promotable to \w+": "the operands' elements are promotable to the result's",
+    r"(\(C\d+\) .*)None": r"\1the body merges two elements of each input, perhaps of a wider type",
+    r".*None.*": "",
+    r"\b1 (operand|result|in|size|integer)s": r"1 \1",
+}
 
 
 @contextmanager
 def watching(op: type[Op]) -> Iterator[Met]:
     """Gathers what ops of that class require in the meantime."""
-    met: Met = {}
+    met: Met = []
     require = Op.require
 
     def recording(self: Op, holds: object, constraint: str) -> None:
         if type(self) is op or self.name == vars(op).get("name"):
-            caller = sys._getframe(1)
-            met[caller.f_code, caller.f_lineno, constraint] = None
+            met.append((sys._getframe(1).f_code, constraint))
         require(self, holds, constraint)
 
     with patch.object(Op, "require", recording):
@@ -36,48 +44,39 @@ def watching(op: type[Op]) -> Iterator[Met]:
 
 
 @cache
-def _requirements(file: str) -> list[ast.Call]:
-    return [
-        node
+def _fixed_messages(file: str) -> dict[int, str]:
+    """Those that a file spells out in full, by line."""
+    return {
+        node.lineno: node.args[-1].value
         for node in ast.walk(ast.parse(Path(file).read_text()))
-        if isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "require"
-    ]
+        if isinstance(node, ast.Call)
+        and getattr(node.func, "attr", "") == "require"
+        and isinstance(node.args[-1], ast.Constant)
+    }
 
 
-def _marked(code: CodeType, line: int, message: str) -> str:
-    """As Markdown, with the parts that the verifier fills in for this example as code."""
-    calls = _requirements(code.co_filename)
-    template = next(x.args[-1] for x in calls if x.lineno <= line <= (x.end_lineno or 0))
-    parts = template.values if isinstance(template, ast.JoinedStr) else []
-    pattern = "".join(
-        re.escape(str(part.value)) if isinstance(part, ast.Constant) else "(.*)" for part in parts
-    )
-    match = re.fullmatch(pattern, message)
-    for group in range(len(match.groups()) if match else 0, 0, -1):
-        assert match
-        if not re.fullmatch(r"[CI]\d+|[a-z_ ,]*", match[group]):
-            start, end = match.span(group)
-            message = f"{message[:start]}`{match[group]}`{message[end:]}"
-    return re.sub(r"(?<!\S)(\w+<\w+>)", r"`\1`", _FINDING.sub("", message))
+def _numbered(code: CodeType) -> list[str]:
+    """A function's numbered constraints, some of which an example may give no cause to check."""
+    lines = {line for _, _, line in code.co_lines()}
+    messages = _fixed_messages(code.co_filename)
+    return [text for line, text in messages.items() if line in lines and _NUMBER.match(text)]
 
 
-def _passed_by(code: CodeType) -> Iterator[str]:
-    """The numbered constraints of a function, which this example may give no cause to check."""
-    lines, first = inspect.getsourcelines(code)
-    for call in _requirements(code.co_filename):
-        message = call.args[-1]
-        is_inside = first <= call.lineno < first + len(lines)
-        if is_inside and isinstance(message, ast.Constant) and _NUMBER.match(str(message.value)):
-            yield _marked(code, call.lineno, str(message.value))
+def _as_markdown(code: CodeType, message: str) -> str:
+    is_fixed = message in _fixed_messages(code.co_filename).values()
+    for particular, general in _REWORDINGS.items():
+        message = re.sub(particular, general, message)
+    marked = _SHAPE_OR_TYPE.sub(r"`\g<0>`", message)
+    is_particular = not is_fixed and re.search(r"`$|`\[", marked)
+    return f"{marked}, in the example" if is_particular else marked
 
 
 def constraints(met: Met) -> list[str]:
     """The numbered ones come first."""
-    found = [_marked(*requirement) for requirement in met]
-    for code in dict.fromkeys(code for code, _, _ in met):
-        found += _passed_by(code)
+    unmet = [(code, text) for code in dict(met) for text in _numbered(code)]
+    found = dict.fromkeys(_as_markdown(*pair) for pair in (*met, *unmet))
 
     def number(message: str) -> int:
         return int(match[1]) if (match := _NUMBER.match(message)) else sys.maxsize
 
-    return sorted(dict.fromkeys(found), key=number)
+    return sorted(filter(None, found), key=number)

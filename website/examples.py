@@ -16,7 +16,7 @@ from refc.elements import Array
 _SCALAR = re.compile(r"(\S+) : (\S+)")
 _TENSOR = re.compile(r"((?:\d+x)*)([\w<>]+)=(.*)")
 _TOSA_SHAPE = re.compile(r"!tosa\.shape<(\d+)>=(.*)")
-_ELEMENTWISE_DIALECTS = ("arith", "math", "complex")
+_WHOLE_FORM = re.compile(r"\bR\b|%")
 
 
 @dataclass(frozen=True)
@@ -74,9 +74,9 @@ class Example:
             return function
         return f"module attributes {{mhlo.num_replicas = {self.ranks} : i32}} {{\n{function}\n}}"
 
-    def run(self, program: str | None = None, target: str = "reference") -> Sequence[Any]:
+    def run(self, program: str | None = None) -> Sequence[Any]:
         """`program` stands in for its own, as what some passes have made of it."""
-        artifact = refc.compile_str(program or self.program, [target])
+        artifact = refc.compile_str(program or self.program, ["reference"])
         module = refc.load(artifact, parameters={x.name: x.array for x in self.parameters})
         return module.main.results(*(x.array for x in self.arguments))
 
@@ -110,7 +110,7 @@ def from_block(block: str) -> Example:
 def from_row(op: str, given: Sequence[str], gives: Sequence[str]) -> Example:
     """One op. The last of `given` may be its attributes, or all that follows its name."""
     form, texts = "", list(given)
-    if texts and (texts[-1].startswith(("{", ",")) or re.search(r"\bR\b|%", texts[-1])):
+    if texts and (texts[-1].startswith(("{", ",")) or _WHOLE_FORM.search(texts[-1])):
         form = texts.pop()
     results = [Value.read(f"%{name}", text) for name, text in zip("rst", gives, strict=False)]
     if op.startswith("linalg.") and not texts[-1].startswith("outs "):
@@ -121,9 +121,7 @@ def from_row(op: str, given: Sequence[str], gives: Sequence[str]) -> Example:
     ]
     shapes = [x for x in operands if x.type.startswith("!tosa")]
     lines = [_constant_shape(shape) for shape in shapes]
-    rest = _spelled_out(form, op, operands, results)
-    call = f"stablehlo.custom_call {op}" if op.startswith("@") else op
-    line = call + (rest if rest.startswith("(") else f" {rest}")
+    line = _spelled_out(op, form, operands, results)
     lines.append(f"{_names(results)} = {line}" if results else line)
     arguments = [x for x in operands if not x.type.startswith("!tosa")]
     return Example("\n".join(lines), arguments, results)
@@ -134,19 +132,26 @@ def _constant_shape(shape: Value) -> str:
     return f"{shape.name} = tosa.const_shape {{values = {values}}} : () -> {shape.type}"
 
 
-def _spelled_out(form: str, op: str, operands: Sequence[Value], results: Sequence[Value]) -> str:
-    """What follows the op's name, in its dialect's usual syntax unless `form` has another."""
+def _spelled_out(op: str, form: str, operands: Sequence[Value], results: Sequence[Value]) -> str:
+    """In the usual syntax of the op's dialect, unless `form` has all that follows its name."""
+    dialect, names = op.partition(".")[0], _names(operands)
     gives = _types(results) if len(results) == 1 else f"({_types(results)})"
-    if re.search(r"\bR\b|%", form):
+    if _WHOLE_FORM.search(form):
         types = {x.name[1].upper(): x.type for x in operands} | {"R": gives}
-        return re.sub(r"\b[A-FR]\b", lambda letter: types[letter[0]], form)
-    dialect = op.partition(".")[0]
+        rest = re.sub(r"\b[A-FR]\b", lambda letter: types[letter[0]], form)
+        return op + rest if rest.startswith("(") else f"{op} {rest}"
+    attributes = f" {form}" if form.startswith("{") else form
+    signature = f"({_types(operands)}) -> {gives}"
+    if op.startswith("@"):
+        return f"stablehlo.custom_call {op}({names}){attributes} : {signature}"
     if dialect == "linalg":
-        *ins, out = operands
-        return f"{form} ins({_typed(ins)}) outs({_typed([out])}) -> {gives}".lstrip()
-    start = f"({_names(operands)})" if op.startswith("@") else _names(operands)
-    start += f" {form}" if form.startswith("{") else form
-    if dialect not in _ELEMENTWISE_DIALECTS:
-        return f"{start} : ({_types(operands)}) -> {gives}"
-    is_cast = dialect == "arith" and operands[0].type != gives
-    return f"{start} : {operands[0].type}" + (f" to {gives}" if is_cast else "")
+        ins, outs = _typed(operands[:-1]), _typed(operands[-1:])
+        return f"{op}{attributes} ins({ins}) outs({outs}) -> {gives}"
+    if dialect in ("mhlo", "tfl") or (dialect != "tosa" and form.startswith("{")):
+        return f'"{op}"({names}){attributes} : {signature}'
+    if dialect in ("arith", "math", "complex"):
+        is_cast = dialect == "arith" and operands[0].type != gives
+        signature = operands[0].type + (f" to {gives}" if is_cast else "")
+    elif dialect == "chlo" and not op.startswith("chlo.broadcast_"):
+        signature = f"{_types(operands)} -> {gives}"
+    return f"{op} {names}{attributes} : {signature}"

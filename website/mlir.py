@@ -3,6 +3,8 @@
 from pygments.lexer import RegexLexer
 from pygments.token import Comment, Keyword, Name, Number, String, Text
 
+__all__ = ["MlirLexer"]  # which is how Pygments finds it
+
 
 class MlirLexer(RegexLexer):
     name = "MLIR"

@@ -29,13 +29,13 @@ OVERVIEW = ROOT / "spec/ops/README.md"
 
 def pages() -> dict[str, str]:
     """Each page's Markdown, by its path."""
-    made = {f"{FOLDER}/passes.md": _passes(), f"{FOLDER}/lowerings.md": _lowerings()}
+    made = {"passes": _passes(), "lowerings": _lowerings()}
     for dialect, summary in dialects().items():
         names = sorted(name for name, op in ops().items() if op.dialect_name() == dialect)
         names.sort(key=lambda name: name.startswith("@"))
-        parts = [f"# {dialect}", summary, *(part for name in names for part in _op(name))]
-        made[f"{FOLDER}/{dialect}.md"] = parts
-    return {path: "\n\n".join(parts) + "\n" for path, parts in made.items()}
+        sections = (part for name in names for part in section(name))
+        made[dialect] = [f"# {dialect}", summary, *sections]
+    return {f"{FOLDER}/{name}.md": "\n\n".join(parts) + "\n" for name, parts in made.items()}
 
 
 def overview() -> str:
@@ -83,7 +83,8 @@ def _prose(docstring: str | None) -> str:
 # Ops
 
 
-def _op(name: str) -> Iterator[str]:
+def section(name: str) -> Iterator[str]:
+    """The paragraphs about one op."""
     op, entry = ops()[name], entries()[name]
     with watching(op) as met:
         made = first_holding(name)

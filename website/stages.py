@@ -39,16 +39,27 @@ def _stages(example: Example) -> Iterator[tuple[str, ModuleOp]]:
         yield step.name, module
 
 
+def is_written(name: str) -> bool:
+    """Whether an op's example spells it out."""
+    program = entries()[name].example.program
+    return bool(re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", program))
+
+
 def first_holding(name: str) -> tuple[str, str] | None:
-    """For an op that its example only becomes: the pass that makes it, if any, and the IR then."""
+    """For an op that its example only becomes: the pass that makes it, if any, and the IR then.
+
+    On the way, the op is verified.
+    """
     example, op = entries()[name].example, ops()[name]
-    is_written = re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", example.program)
     for step, module in _stages(example):
-        if is_written or issubclass(op, Retired):
+        if issubclass(op, Retired):  # it is gone once the program is read
             return None
-        if any(type(found) is op for found in walk(module)):
-            verify(module)
-            return step, to_text(module)
+        if any(isinstance(found, op) for found in walk(module)):
+            if step:
+                verify(module)
+            return None if is_written(name) else (step, to_text(module))
+    if is_written(name):
+        return None
     raise ValueError(f"the example of {name} never holds that op")
 
 

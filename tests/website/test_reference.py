@@ -10,7 +10,7 @@ from refc.dialects.text import parse
 from refc.lowering.pipeline import PASSES
 from website import reference
 from website.entries import entries, ops
-from website.stages import change_by_lowering, change_by_pass, lowerings
+from website.stages import change_by_lowering, change_by_pass, first_holding, is_written, lowerings
 
 EXAMPLES = {entry.example: entry.name for entry in reversed(entries().values())}
 
@@ -63,12 +63,15 @@ def test_a_pass_changes_its_example_and_keeps_the_meaning(name):
     assert_is_right(example, after)
 
 
-def test_the_pages_show_what_the_code_says():
-    pages = reference.pages()
-    stablehlo = pages["spec/reference/stablehlo.md"]
-    transpose = stablehlo.partition("## stablehlo.transpose ")[2].partition("\n## ")[0]
-    assert "`permutation` (an integer array)" in transpose
-    assert re.findall(r"^- \((C\d)\)", transpose, re.M) == ["C1", "C2", "C3", "C4"]
-    assert "// %r = [1 4][2 5][3 6]" in transpose
-    assert "(lowerings.md#movement-transpose)" in transpose
-    assert "{#movement-transpose}" in pages["spec/reference/lowerings.md"]
+def test_an_example_that_does_not_spell_out_its_op_comes_to_hold_it():
+    made = {name: first_holding(name) for name in ops() if not is_written(name)}
+    assert [name for name, stage in made.items() if stage and name not in stage[1]] == []
+    assert made["stream.cmd.dispatch"][0] == "name-storage"
+
+
+def test_a_section_shows_what_the_code_says():
+    text = "\n\n".join(reference.section("stablehlo.transpose"))
+    assert "`permutation` (an integer array)" in text
+    assert re.findall(r"^- \((C\d)\)", text, re.M) == ["C1", "C2", "C3", "C4"]
+    assert "// %r = [1 4][2 5][3 6]" in text
+    assert "(lowerings.md#movement-transpose)" in text
