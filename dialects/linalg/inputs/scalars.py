@@ -157,9 +157,8 @@ class _Tabled(ScalarFormula):
         self.require(all(element_of(x).kind in kinds for x, kinds in pairs), "types suit it")
         shapes = {x.type.shape if isinstance(x.type, TensorType) else None for x in values}
         self.require(len(shapes) == 1, "its operands and its result have one shape")
-        is_scaling = "scaling" in self.name
-        fits = not is_scaling or str(element_of(self.operands[1])) == "f8E8M0FNU"
-        self.require(fits, "its scale is f8E8M0FNU")
+        if "scaling" in self.name:
+            self.require(str(element_of(self.operands[1])) == "f8E8M0FNU", "its scale is f8E8M0FNU")
         gives = self.formula(*map(captured, self.operands)).type
         self.require(gives is self.element_type, f"it gives {gives}")
 
