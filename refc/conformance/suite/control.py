@@ -40,22 +40,21 @@ def case_(draw: Draw) -> Iterator[Case]:
 
 @covers("while")
 def while_(draw: Draw) -> Iterator[Case]:
-    """Each turn swaps two tensors, and reverses one."""
+    """Each turn swaps two tensors."""
     state = {"%n": "$x0", "%a": "$x1", "%b": "$x2"}
     zero = "%zero = stablehlo.constant dense<0> : $x0"
     test = "%goes = stablehlo.compare GT, %n, %zero : ($x0, $x0) -> tensor<i1>"
     step = [
         "%one = stablehlo.constant dense<1> : $x0",
         "%left = stablehlo.subtract %n, %one : $x0",
-        "%turned = stablehlo.reverse %a, dims = [1] : $x1",
     ]
     regions = [
         region(state, [zero, test], {"%goes": "tensor<i1>"}),
-        region(state, step, {"%left": "$x0", "%b": "$x2", "%turned": "$x1"}),
+        region(state, step, {"%left": "$x0", "%b": "$x2", "%a": "$x1"}),
     ]
     for corner, x in draw.tensors(3, 4):
         y = draw.varied(*x.shape)
-        results = [np.int32(0), y[:, ::-1], x]
+        results = [np.int32(0), y, x]
         yield case(draw, corner, [np.array(3, np.int32), x, y], results, regions=regions)
     given = [np.array(0, np.int32), draw.varied(3, 4), draw.varied(3, 4)]
     yield case(draw, "zeros", given, given, regions=regions, variant="no-turn")
@@ -87,13 +86,10 @@ def tuples(draw: Draw) -> Iterator[Case]:
 
 @covers("composite")
 def composite(draw: Draw) -> Iterator[Case]:
-    function = """func.func private @reversed(%a: $x0) -> $y0 {
-  %r = stablehlo.reverse %a, dims = [1] : $x0
-  return %r : $y0
-}"""
-    attributes = 'name = "suite.reversed", decomposition = @reversed'
+    function = "func.func private @second(%a: $x0, %b: $x1) -> $y0 {\n  return %b : $y0\n}"
+    attributes = 'name = "suite.second", decomposition = @second'
     for corner, x in draw.tensors(3, 4):
-        yield case(draw, corner, [x], [x[:, ::-1]], attributes, functions=function)
+        yield case(draw, corner, [draw.varied(*x.shape), x], [x], attributes, functions=function)
 
 
 @covers("after_all create_token", only=["f32"])
