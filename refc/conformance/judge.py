@@ -1,13 +1,11 @@
 """Decides one case: what kind it is, and whether it passes."""
 
-import zipfile
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from refc.compiler import compile_module, read_program
@@ -15,6 +13,7 @@ from refc.conformance import diagnostics, foreign, programs, run_lines
 from refc.conformance.cases import Case, Outcome, contents_of, is_bytecode
 from refc.conformance.engines import Run
 from refc.conformance.engines.command import restored
+from refc.conformance.faults.files import read_stored
 from refc.dialects.func import Func, entry_points
 from refc.elements import Array
 from refc.errors import ArgumentError, CompileError, Error
@@ -98,7 +97,7 @@ class Judge:
         return Outcome("passed", "" if tally.checks else "runs", by_rule=tally.by_rule > 0)
 
     def _compare_with_stored(self, module: ModuleOp, text: str, path: Path) -> None:
-        arguments, expected = _stored(path)
+        arguments, expected = read_stored(path)
         public = entry_points(module)
         mains = [function for function in public if function.sym_name == "main"] or public
         if len(mains) != 1:
@@ -139,16 +138,3 @@ def _refusal(source: bytes, case: Case) -> CompileError | None:
     except CompileError as error:
         return error
     return None
-
-
-def _stored(path: Path) -> tuple[list[Array], list[Array]]:
-    """`arg0`, `arg1` and so on, and `out0`, `out1` and so on."""
-    try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
-            arguments, results = (
-                [arrays[f"{side}{n}"] for n in range(sum(key.startswith(side) for key in arrays))]
-                for side in ("arg", "out")
-            )
-    except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-        raise ArgumentError(f"cannot read the arrays: {error}", str(path)) from None
-    return arguments, results

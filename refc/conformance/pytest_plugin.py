@@ -3,6 +3,8 @@
 pytest imports this module wherever refc is installed, so it imports no more until it is used.
 """
 
+from __future__ import annotations  # an old pytest lacks some of the types
+
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -38,7 +40,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 
 @pytest.fixture(scope="session")
-def _refc_engines(pytestconfig: pytest.Config) -> Iterator["Engines"]:
+def _refc_engines(pytestconfig: pytest.Config) -> Iterator[Engines]:
     from refc.conformance.suite.offering import Engines
 
     engines = Engines(pytestconfig.getoption("refc_engine"), pytestconfig.getoption("refc_timeout"))
@@ -47,7 +49,7 @@ def _refc_engines(pytestconfig: pytest.Config) -> Iterator["Engines"]:
 
 
 @pytest.fixture
-def refc_case(request: pytest.FixtureRequest, _refc_engines: "Engines") -> "OfferedCase":
+def refc_case(request: pytest.FixtureRequest, _refc_engines: Engines) -> OfferedCase:
     """A case of refc's conformance suite. `refc_case.check(engine)` fails if the engine does."""
     from refc.conformance.suite.offering import OfferedCase
 
