@@ -21,7 +21,7 @@ SUBCOMMANDS = {
     "compile": "compile a program to an artifact",
     "run": "run a program or an artifact, and print its results",
     "opt": "run named passes on a program, and print its IR",
-    "check": "run test files on a target",
+    "check": "run the conformance suite, or test files, on a target or an engine",
     "diff": "find the first op on which engines differ",
     "reduce": "shrink a program on which an engine goes wrong",
     "fuzz": "compare engines on random programs",
