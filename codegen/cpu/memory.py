@@ -75,7 +75,22 @@ class _Access:
             with b.if_then(flags):
                 b.store(value, self.address, align=self.alignment)
         else:
-            self._masked(("store", "scatter"), _VOID, [value], flags, [])
+            whole = value if self.type.is_native_float else _fenced(b, value)
+            self._masked(("store", "scatter"), _VOID, [whole], flags, [])
+
+
+def _fenced(b: Builder, integers: Native) -> Native:
+    """The same vector, but LLVM cannot see how it was made. The fence takes only floats.
+
+    LLVM 22.1 folds a truncation into a masked store, and if the mask then leaves one lane,
+    stores that lane at its old width, over its neighbours (llvm-project 179489).
+    """
+    bits = ir.IntType(integers.type.count * integers.type.element.width)
+    count = -(-bits.width // 32)
+    words, floats = ir.IntType(32 * count), ir.VectorType(ir.FloatType(), count)
+    before = b.bitcast(b.zext(b.bitcast(integers, bits), words), floats)
+    after = call_llvm(b, f"llvm.arithmetic.fence.v{count}f32", floats, before)
+    return b.bitcast(b.trunc(b.bitcast(after, words), bits), integers.type)
 
 
 def _load(pointer: Pointer, offset: Any, count: Any, *mask: Any) -> Meaning:
