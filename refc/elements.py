@@ -96,6 +96,23 @@ def raw(array: Array) -> Array:
     return np.asarray(array).view(f"{'u' if array.itemsize <= 8 else 'V'}{array.itemsize}")
 
 
+def storable(array: Array) -> Array:
+    """For a .npy file, which holds the types that only ml_dtypes has as plain bytes."""
+    plain = array.view(f"V{array.itemsize}") if _is_extension(array.dtype) else array
+    return np.asarray(plain, order="C")
+
+
+def restored(array: Array, dtype: np.dtype[Any]) -> Array:
+    """The inverse of `storable`. An array that is not such bytes is left as it is."""
+    is_raw = array.dtype.type is np.void and not array.dtype.names
+    fits = _is_extension(dtype) and array.itemsize == dtype.itemsize
+    return array.view(dtype) if is_raw and fits else array
+
+
+def _is_extension(dtype: np.dtype[Any]) -> bool:
+    return dtype.type.__module__ != "numpy"
+
+
 def rounded(values: Any, dtype: np.dtype[Any]) -> Array:
     """Real numbers as floats of `dtype`, rounded once.
 

@@ -6,12 +6,18 @@ import uuid
 from collections.abc import Iterable
 from pathlib import Path
 
+from refc.errors import Error
 
-def mapped(path: str) -> mmap.mmap | bytes:
+
+def mapped(path: str, error: type[Error]) -> mmap.mmap | bytes:
     """For reading. What cannot be mapped, such as a pipe, is read."""
-    with open(path, "rb") as file:
-        is_mappable = os.fstat(file.fileno()).st_size > 0
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if is_mappable else file.read()
+    try:
+        with open(path, "rb") as file:
+            if os.fstat(file.fileno()).st_size == 0:
+                return file.read()
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    except (OSError, ValueError) as cause:
+        raise error(f"cannot read {path[:200]}: {getattr(cause, 'strerror', cause)}") from None
 
 
 def write_atomically(path: Path, *parts: bytes | memoryview) -> None:

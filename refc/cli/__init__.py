@@ -86,5 +86,5 @@ def _report(error: Exception) -> str:
     if isinstance(error, Error):
         return f"{error.location or 'refc'}: error: {error.message}"
     if isinstance(error, OSError):
-        return f"{error.filename or 'refc'}: error: {error.strerror}"
+        return f"{error.filename or 'refc'}: error: {error.strerror or error}"
     return f"refc: error: out of memory: {error}"

@@ -6,7 +6,7 @@ import statistics
 import time
 from pathlib import Path
 
-from refc.cli import calling
+from refc.cli import calling, streams
 from refc.elements import Array
 from refc.errors import ArgumentError
 from refc.files import write_atomically
@@ -43,6 +43,7 @@ def spellings() -> dict[str, Spelling]:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    streams.require_apart(arguments, ("report", arguments.report), ("trace", arguments.trace))
     if arguments.profile or arguments.trace:
         _profile(arguments)
         return

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from refc import options
+from refc.cli import streams
 from refc.cli.values import read_value
 from refc.codegen.cpu import processors
 from refc.conformance import matrix, report
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from refc.conformance.engines import Run
 
 _LEVELS = ("input", "linalg", "flow", "stream")
+_REPORTS = {"junit": report.as_junit, "json": report.as_json, "html": matrix.as_html}
 
 
 class _Subject(NamedTuple):
@@ -64,11 +66,10 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.export or arguments.level:
         return _export(arguments)
     subjects = _subjects(arguments)
-    spellings = {"junit": report.as_junit, "json": report.as_json, "html": matrix.as_html}
-    reports = {path: spellings[key] for key in spellings if (path := getattr(arguments, key))}
-    for path in reports:
-        if path.is_dir() or not path.parent.is_dir():
-            raise ArgumentError("a report cannot be written there", str(path))
+    reports = {key: path for key in _REPORTS if (path := getattr(arguments, key))}
+    streams.require_apart(arguments, *((f"{key} report", path) for key, path in reports.items()))
+    for path in reports.values():
+        streams.require_folder_for(path, "a report")
     listed = arguments.contradictions
     contradictions = report.read_contradictions(listed) if listed else {}
     cases = _cases(arguments)
@@ -80,8 +81,8 @@ def run(arguments: argparse.Namespace) -> int:
             print(f"{label}:", flush=True)
         runs[label] = _run_all(cases, subject, contradictions)
         print(report.summary(runs[label]), flush=True)
-    for path, spell in reports.items():
-        write_atomically(path, spell(runs))
+    for key, path in reports.items():
+        write_atomically(path, _REPORTS[key](runs))
     return int(not cases or any(report.totals(results)["failed"] for results in runs.values()))
 
 
@@ -90,7 +91,7 @@ def _export(arguments: argparse.Namespace) -> int:
 
     if not arguments.export:
         raise ArgumentError("--level needs --export")
-    others = ("paths", "engine", "target", "device", "junit", "json", "html")
+    others = ("paths", "engine", "target", "device", *_REPORTS)
     if any(getattr(arguments, name) for name in others):
         raise ArgumentError("--export only writes the suite: it takes no path, engine or report")
     cases = [case for case in _cases(arguments) if not isinstance(case, Case)]

@@ -2,8 +2,6 @@
 
 import argparse
 import sys
-from os.path import realpath
-from pathlib import Path
 
 from refc import options
 from refc.cli import calling, streams
@@ -14,6 +12,7 @@ from refc.profiling import profile_of
 from refc.profiling.timing import Timed
 from refc.runtime import parameters
 from refc.runtime.artifact import MAGIC
+from refc.runtime.module import chosen_function
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,9 +36,13 @@ def run(arguments: argparse.Namespace) -> None:
     contents, name = streams.read(arguments.program)
     if contents.startswith(MAGIC):
         raise CompileError("an artifact has no IR to explore; name its program instead", name)
-    output, inputs = _output(arguments), calling.inputs_for(arguments)
+    output = arguments.output or streams.named_after(arguments.program, ".html")
+    streams.require_apart(arguments, ("page", output))
+    inputs = calling.inputs_for(arguments)
     module = read_program(contents, name)
-    shown = _function([f.sym_name for f in entry_points(module)], arguments.function)
+    names = [function.sym_name for function in entry_points(module)]
+    first = None if "main" in names else next(iter(names), None)
+    shown = chosen_function(names, arguments.function or first)  # at which the page opens
     recording = Recording(module, contents, name)
     del contents  # which may be most of a large model
 
@@ -56,23 +59,3 @@ def run(arguments: argparse.Namespace) -> None:
     streams.write(output, page_of(recording.data(shown, shapes, profile)).encode())
     if output != "-":
         print(f"wrote {output}", file=sys.stderr)
-
-
-def _function(names: list[str], wanted: str | None) -> str:
-    """The one that the page opens at."""
-    if wanted is None:
-        return "main" if "main" in names or not names else names[0]
-    if (name := wanted.removeprefix("@")) not in names:
-        raise CompileError(f"there is no function @{name}; the module has @{', @'.join(names)}")
-    return name
-
-
-def _output(arguments: argparse.Namespace) -> str:
-    if arguments.program == "-":
-        if not arguments.output:
-            raise CompileError("a program on standard input needs -o FILE")
-        return str(arguments.output)
-    output = arguments.output or str(Path(arguments.program).with_suffix(".html"))
-    if realpath(output) == realpath(arguments.program):
-        raise CompileError("the page would replace the program; name another file", output)
-    return output

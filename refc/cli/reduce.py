@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from refc.cli import suspects
+from refc.cli import streams, suspects
 from refc.conformance.faults.files import save
 from refc.conformance.faults.locate import locate
 from refc.conformance.faults.reducer import reduce
@@ -32,8 +32,9 @@ def run(arguments: argparse.Namespace) -> int:
     if others:
         raise ArgumentError("name one --engine; it is compared with the reference")
     path = arguments.output
-    if path.is_dir() or not path.parent.is_dir() or path.suffix == ".npz":
-        raise ArgumentError("the program cannot be written there", str(path))
+    streams.require_folder_for(path, "the program")
+    if path.suffix == ".npz":
+        raise ArgumentError("the program would replace its arrays; name another file", str(path))
     program = suspects.program(arguments)
     with engine:
         verdict = judge(program, engine)

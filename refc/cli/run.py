@@ -7,7 +7,7 @@ from os.path import realpath
 from pathlib import Path
 from typing import NamedTuple
 
-from refc.cli import calling, expectations, values
+from refc.cli import calling, expectations, streams, values
 from refc.elements import Array
 from refc.errors import ArgumentError
 from refc.files import write_atomically
@@ -49,12 +49,13 @@ def spellings() -> dict[str, Spelling]:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    streams.require_apart(arguments)
     expected = expectations.read(arguments.expect)
     function, inputs = calling.prepare(arguments)
     places = arguments.output or ["" if arguments.expect else "-"] * len(function.outputs)
     if len(places) != len(function.outputs):
         raise ArgumentError(f"{function} needs one --output for each result, not {len(places)}")
-    files = _files(places)
+    files = _files(places, arguments)
     results = function.results(*inputs)
 
     as_iree = arguments.format == "iree"
@@ -78,15 +79,15 @@ def run(arguments: argparse.Namespace) -> int:
     return int(bool(failures))
 
 
-def _files(places: Sequence[str]) -> list[_File]:
+def _files(places: Sequence[str], arguments: argparse.Namespace) -> list[_File]:
     """Before the call, so that a mistake in one costs no run and leaves none of the others."""
     files = list[_File]()
     for position, place in enumerate(places):
         if place in ("-", ""):
             continue
         path, is_appended = Path(place[1:] if place[0] in "@+" else place), place[0] == "+"
-        if path.is_dir() or not path.parent.is_dir():
-            raise ArgumentError("a result cannot be written there", str(path))
+        streams.require_folder_for(path, "a result")
+        streams.require_apart(arguments, ("result", path))
         is_taken = any(realpath(file.path) == realpath(path) for file in files)
         if is_taken and not (is_appended or path.is_char_device()):
             raise ArgumentError(

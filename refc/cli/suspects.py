@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from refc.cli import streams
-from refc.cli.values import read_values
+from refc.cli import calling, streams
 from refc.compiler import read_program
 from refc.conformance.engines import Engine
 from refc.conformance.faults.files import read_stored
@@ -21,6 +20,7 @@ from refc.elements import Array
 from refc.errors import ArgumentError
 from refc.options import parse_extra_args
 from refc.options.parsing import number
+from refc.runtime.module import chosen_function
 
 _DYNAMIC_SIZE = 3  # of random inputs
 
@@ -67,16 +67,14 @@ def engines(arguments: argparse.Namespace) -> list[Engine]:
 def program(arguments: argparse.Namespace) -> Program:
     module = read_program(*streams.read(arguments.program))
     public = {function.sym_name: function for function in entry_points(module)}
-    name = arguments.function or (next(iter(public)) if len(public) == 1 else "main")
-    if not (function := public.get(name.removeprefix("@"))):
-        raise ArgumentError(f"there is no public function @{name}; choose one with --function")
+    function = public[chosen_function(list(public), arguments.function)]
     [main] = entry_points(flattened(module, function))
     return Program(module, as_arguments_of(main, _inputs(arguments, main)))
 
 
 def _inputs(arguments: argparse.Namespace, main: Func) -> list[Any]:
     if arguments.input or not main.inputs:
-        return read_values(arguments.input)
+        return calling.values_of(arguments.input, "--input")
     if (stored := Path(arguments.program).with_suffix(".npz")).is_file():
         return read_stored(stored)[0]
     print("refc: note: no --input is given, so the inputs are random", file=sys.stderr)

@@ -36,6 +36,7 @@ def run(arguments: argparse.Namespace) -> None:
     if isinstance(arguments.device, dict):
         raise CompileError("tune takes one device, which runs all the logical ones; tune for each")
     inputs, output = calling.inputs_for(arguments), _output(arguments)
+    streams.require_apart(arguments)
     contents, name = streams.read(arguments.program)
     if contents.startswith(MAGIC):
         raise CompileError("an artifact's kernels are final; tune the program it came from", name)
@@ -58,11 +59,10 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _output(arguments: argparse.Namespace) -> Path:
-    if (named := arguments.output or arguments.tuning) and named != "-":
-        return Path(named)
-    if "-" in (named, arguments.program):
+    named = arguments.output or arguments.tuning
+    if named == "-":
         raise CompileError("tune needs a file to keep its results in; name one with -o")
-    return Path(f"{Path(arguments.program).with_suffix('')}.tuning.json")
+    return Path(named or streams.named_after(arguments.program, ".tuning.json"))
 
 
 def _show(line: str) -> None:

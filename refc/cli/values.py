@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from refc.elements import DTYPES, NAMES, Array, describe, info_of, kind_of, rounded
+from refc.elements import DTYPES, NAMES, Array, describe, info_of, kind_of, rounded, storable
 from refc.errors import ArgumentError
 
 _VALUE = re.compile(r"\s*((?:[0-9]{1,18}x)*)([\w<>]+)\s*(?:=(.*))?", re.DOTALL)
@@ -134,7 +134,5 @@ def spell_value(array: Array, most_elements: int = MOST_PRINTED) -> str:
 
 
 def as_npy(array: Array) -> bytes:
-    """The types that only ml_dtypes has are saved as raw bytes, which a call accepts for them."""
-    contents, is_extension = BytesIO(), array.dtype.type.__module__ != "numpy"
-    np.save(contents, array.view(f"V{array.itemsize}") if is_extension else array)
+    np.save(contents := BytesIO(), storable(array))
     return contents.getvalue()

@@ -12,10 +12,9 @@ from refc.compiler import compile_module, read_program
 from refc.conformance import diagnostics, foreign, programs, run_lines
 from refc.conformance.cases import Case, Outcome, contents_of, is_bytecode
 from refc.conformance.engines import Run
-from refc.conformance.engines.command import restored
 from refc.conformance.faults.files import read_stored
 from refc.dialects.func import Func, entry_points
-from refc.elements import Array
+from refc.elements import Array, restored
 from refc.errors import ArgumentError, CompileError, Error
 from refc.host import checks, comparison
 from refc.options import targets_for

@@ -36,9 +36,8 @@ def as_html(runs: Mapping[str, Results]) -> bytes:
     add(head, "style", _STYLE)
     add(body, "h1", "refc check")
     add(body, "p", "Each cell counts the cases that pass. Open one to see why the others do not.")
-    add(
-        add(body, "label"), "input", type="checkbox", id="failing"
-    ).tail = " Only rows with failures"
+    checkbox = add(add(body, "label"), "input", type="checkbox", id="failing")
+    checkbox.tail = " Only rows with failures"
     table = add(body, "table")
     header = add(table, "thead")
     names, sums = add(header, "tr"), add(header, "tr")

@@ -99,9 +99,8 @@ def lift_constants(function: Func) -> list[Array]:
     """Those that are marked."""
     body, values = function.body, []
     for op in host_ops(body):
-        if _FROM_THE_TEST in op.attributes and isinstance(
-            value := op.properties["value"], DenseAttr
-        ):
+        value = op.properties.get("value")
+        if _FROM_THE_TEST in op.attributes and isinstance(value, DenseAttr):
             values.append(value.array)
             replace(op, [body.insert_arg(op.result.type, len(body.args))])
     function.properties["function_type"] = FunctionType.from_lists(body.arg_types, function.outputs)

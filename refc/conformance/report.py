@@ -112,10 +112,7 @@ def _add_test_suite(root: ElementTree.Element, target: str, results: Results) ->
             suite, "testcase", classname=target, name=case.name, time=f"{outcome.seconds:.3f}"
         )
         if outcome.status != "passed":
-            add(
-                test,
-                "failure" if outcome.status == "failed" else "skipped",
-                message=outcome.message,
-            )
+            tag = "failure" if outcome.status == "failed" else "skipped"
+            add(test, tag, message=outcome.message)
         elif outcome.by_rule:
             add(add(test, "properties"), "property", name="by_rule", value="true")

@@ -1,7 +1,6 @@
 """The names of targets and devices, and the compiler's flags. It imports nothing heavy."""
 
 from refc.options.compiling import (
-    INPUT_TYPES,
     PHASES,
     add_compiler_flags,
     add_printing_flags,
@@ -25,7 +24,6 @@ from refc.options.places import (
 
 __all__ = [
     "DEVICES",
-    "INPUT_TYPES",
     "OTHER_DEVICES",
     "PHASES",
     "TARGETS",

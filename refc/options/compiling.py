@@ -14,11 +14,10 @@ INPUT_TYPES = (
     *("auto", "none", "stablehlo", "mhlo", "vhlo", "chlo", "xla", "linalg", "tosa", "tflite"),
     *("stablehlo_xla", "mhlo_legacy", "xla_legacy", "tm_tensor", "torch"),
 )
-_OTHER_INPUT_TYPES = ("onnx",)
 
 
 def check_input_type(name: str) -> None:
-    if name in _OTHER_INPUT_TYPES:
+    if name == "onnx":
         advice = "export as linalg, StableHLO or TOSA"
         raise CompileError(f"the input type '{name}' is not supported; {advice}")
     if name not in INPUT_TYPES:

@@ -32,12 +32,9 @@ class Parser(argparse.ArgumentParser):
         if others:
             self.error(f"unexpected argument '{others[0]}'")
         if ignored := plain.ignored:
-            verb = (
-                "has no effect in refc, and is"
-                if len(ignored) == 1
-                else "have no effect in refc, and are"
-            )
-            print(f"refc: note: {', '.join(ignored)} {verb} ignored", file=sys.stderr)
+            has, are = ("has", "is") if len(ignored) == 1 else ("have", "are")
+            note = f"{', '.join(ignored)} {has} no effect in refc, and {are} ignored"
+            print(f"refc: note: {note}", file=sys.stderr)
         return flags
 
     def _refuse_flag(self, flag: str, spellings: Mapping[str, Spelling]) -> NoReturn:

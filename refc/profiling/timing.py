@@ -9,6 +9,7 @@ import numpy as np
 
 from refc.elements import Array
 from refc.errors import ArgumentError, ArtifactError
+from refc.host.comparison import is_inexact
 from refc.options import Devices
 from refc.runtime.binding import Binding
 from refc.runtime.module import Function, function_of, load_opened
@@ -59,10 +60,6 @@ class Timed:
             yield self.call()
 
 
-def is_whole(dtype: np.dtype[Any]) -> bool:
-    return np.can_cast(dtype, np.int64) or np.can_cast(dtype, np.uint64)
-
-
 def made_up_inputs(function: Function) -> list[Array]:
     """Floats are random, and integers and booleans are zero."""
     random, inputs = np.random.default_rng(0), []
@@ -70,6 +67,6 @@ def made_up_inputs(function: Function) -> list[Array]:
         shape = [size for size in spec.shape if size is not None]
         if len(shape) < len(spec.shape):
             raise ArgumentError(f"{function} has dynamic sizes; give its arguments with --input")
-        values = np.zeros(shape) if is_whole(spec.dtype) else random.standard_normal(shape)
+        values = random.standard_normal(shape) if is_inexact(spec.dtype) else np.zeros(shape)
         inputs.append(values.astype(spec.dtype))
     return inputs

@@ -88,6 +88,11 @@ class Artifact:
     def blob(self, number: int) -> bytes:
         return self._blobs[number].tobytes()
 
+    def words(self, number: int) -> list[int]:
+        """A blob of commands or of registers."""
+        words: list[int] = np.frombuffer(self.blob(number), "<i8").tolist()
+        return words
+
     def _require(self, holds: object, fault: str = "damaged") -> None:
         if not holds:
             raise ArtifactError(f"this artifact is {fault}", self._name)
@@ -144,11 +149,7 @@ def _contents_of(source: object) -> Array:
     So they are copied, unless that would take much time and memory.
     """
     if isinstance(source, str | os.PathLike):
-        try:
-            source = mapped(path := os.fspath(source))
-        except (OSError, ValueError) as error:
-            cause = getattr(error, "strerror", error)
-            raise ArtifactError(f"cannot read {path[:200]}: {cause}") from None
+        source = mapped(os.fspath(source), ArtifactError)
     elif isinstance(source, bytes | bytearray | memoryview):
         source = bytes(source)
     else:

@@ -54,8 +54,8 @@ class Commands:
 
     def __init__(self, artifact: Artifact, signature: dict[str, Any], plan: dict[str, Any]) -> None:
         self.signature, self.plan = signature, plan
-        self.words: list[int] = np.frombuffer(artifact.blob(plan["commands"]), np.int64).tolist()
-        self.initial: list[Any] = np.frombuffer(artifact.blob(plan["registers"]), np.int64).tolist()
+        self.words = artifact.words(plan["commands"])
+        self.initial: list[Any] = artifact.words(plan["registers"])
 
 
 class Frame(ABC):

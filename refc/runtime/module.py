@@ -1,7 +1,7 @@
 """A loaded artifact, whose functions take and give NumPy arrays."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,7 @@ from refc.runtime.artifact import Artifact
 from refc.runtime.binding import Binding
 from refc.runtime.donation import donors_of
 from refc.runtime.parameters import Sources
-from refc.runtime.signatures import Runner, TensorSpec, Unprepared
+from refc.runtime.signatures import Runner, Unprepared, own_tensors
 from refc.runtime.state import State
 
 
@@ -34,10 +34,8 @@ class Function:
         self._gpu, self._is_split = binding.default.gpu, binding.is_split
         self._gives_device_arrays = bool(self._gpu) or self._is_split
         self._driver_checks = binding.default.target == "cpu" and not self._is_split
-        self.inputs, self.outputs = (
-            [TensorSpec.of(tensor) for tensor in signature[side] if "global" not in tensor]
-            for side in ("inputs", "outputs")
-        )
+        self.inputs = own_tensors(signature, "inputs")
+        self.outputs = own_tensors(signature, "outputs")
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, specs)) for specs in (self.inputs, self.outputs))
@@ -132,9 +130,7 @@ class Module:
 
     def __getitem__(self, name: str) -> Function:
         if name not in self._functions:
-            raise _NoSuchFunction(
-                f"there is no function @{name}; the module has @{', @'.join(self._functions)}"
-            )
+            raise _NoSuchFunction(_no_function(name, self._functions))
         return self._functions[name]
 
     def __getattr__(self, name: str) -> Function:
@@ -147,15 +143,23 @@ class _NoSuchFunction(ArgumentError, AttributeError):
     pass
 
 
+def chosen_function(names: Sequence[str], wanted: str | None) -> str:
+    """The one of `names` that `--function` means: by default `main`, or the only one."""
+    if wanted is None and len(names) == 1:
+        return names[0]
+    if (name := (wanted or "main").removeprefix("@")) not in names:
+        advice = "; choose one with --function" if names else ""
+        raise ArgumentError(_no_function(name, names) + advice)
+    return name
+
+
+def _no_function(name: str, names: Iterable[str]) -> str:
+    known = ", ".join(f"@{other}" for other in names) or "no public function"
+    return f"there is no function @{name}; the module has {known}"
+
+
 def function_of(module: Module, name: str | None) -> Function:
-    """By default `main`, or the only one."""
-    functions = list(module)
-    if name is None and len(functions) == 1:
-        return functions[0]
-    try:
-        return module[(name or "main").removeprefix("@")]
-    except ArgumentError as error:
-        raise ArgumentError(f"{error}; choose one with --function") from None
+    return module[chosen_function([function.name for function in module], name)]
 
 
 def state_of(module: Module) -> State:

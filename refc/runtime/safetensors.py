@@ -72,11 +72,7 @@ class Tensors:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = os.fspath(path)
-        try:
-            self._contents = mapped(self.path)
-        except (OSError, ValueError) as error:
-            cause = getattr(error, "strerror", error)
-            raise ArgumentError(f"cannot read {self.path[:200]}: {cause}") from None
+        self._contents = mapped(self.path, ArgumentError)
         try:
             self.entries = _read_header(self._contents)
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError, struct.error):

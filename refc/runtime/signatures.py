@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from refc.elements import DTYPES, Array, describe
+from refc.elements import DTYPES, Array, describe, kind_of, restored
 from refc.errors import ArgumentError
 from refc.runtime.arrays import DeviceArray
 
@@ -36,25 +36,28 @@ class TensorSpec(NamedTuple):
 
     def checked(self, value: Any, what: str) -> Array:
         """`value` as a contiguous, aligned array of this type."""
+        dtype, is_number = self.dtype, type(value) in (bool, int, float, complex)
         try:
-            array = np.asarray(value)
-            if array.dtype.type is np.void and array.itemsize == self.dtype.itemsize:
-                array = _as_saved(array, self.dtype)
-            # A Python number has no dtype of its own, so it takes any that holds its kind.
-            is_number = type(value) in (bool, int, float)
-            if is_number and np.result_type(value, self.dtype) == self.dtype:
-                array = np.asarray(value, self.dtype)
+            array = _scalar(value, dtype) if is_number else restored(np.asarray(value), dtype)
         except (ValueError, TypeError, OverflowError) as error:
             raise ArgumentError(f"{what} must be {self}: {error}") from None
         if not self.admits(array):
             found = describe(array.shape, array.dtype)
             raise ArgumentError(f"{what} must be {self}, but is {found}")
-        array = np.require(array, self.dtype, ["C", "A"])
-        return array if array.dtype is self.dtype else array.view(self.dtype)
+        array = np.require(array, dtype, ["C", "A"])
+        return array if array.dtype is dtype else array.view(dtype)
 
 
-def _as_saved(array: Array, dtype: np.dtype[Any]) -> Array:
-    """A .npy file holds the types that NumPy itself lacks, such as bf16, as plain bytes."""
-    return (
-        array.view(dtype) if dtype.type.__module__ != "numpy" and not array.dtype.names else array
-    )
+def _scalar(number: complex, dtype: np.dtype[Any]) -> Array:
+    """A Python number has no dtype of its own, so it takes any that holds its kind."""
+    if np.result_type(number, dtype) != dtype:
+        return np.asarray(number)
+    array = np.asarray(number, dtype)
+    if kind_of(dtype) in "iu" and int(array) != number:  # ml_dtypes wraps it around
+        raise OverflowError(f"{number} does not fit")
+    return array
+
+
+def own_tensors(signature: Mapping[str, Any], side: str) -> list[TensorSpec]:
+    """A function's "inputs" or "outputs" that are not globals."""
+    return [TensorSpec.of(tensor) for tensor in signature[side] if "global" not in tensor]

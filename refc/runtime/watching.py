@@ -110,10 +110,7 @@ class Watched(Artifact):
             for work in json.loads(self.blob(plan["work"]))
             for position, location, *operands in work["sites"]
         }
-        old, registers = (
-            np.frombuffer(self.blob(plan[part]), np.int64).tolist()
-            for part in ("commands", "registers")
-        )
+        old, registers = self.words(plan["commands"]), self.words(plan["registers"])
         zero, requests = len(registers), plan["requests"]
         words, moved, jumps, at = list[int](), dict[int, int](), list[int](), 0
         while at < len(old):

@@ -11,7 +11,8 @@ from refc.codegen.choices import Choices
 from refc.codegen.tuning_file import Entry, Wishes
 from refc.elements import Array
 from refc.errors import ArtifactError, warn
-from refc.profiling.timing import Timed, is_whole
+from refc.host.comparison import is_inexact
+from refc.profiling.timing import Timed
 from refc.runtime.arrays import asdevicearray
 from refc.runtime.gpu.device import Address
 from refc.runtime.watching import Run, first_bytes
@@ -29,7 +30,7 @@ def spelled(wishes: Wishes) -> str:
 
 def agrees(result: Array, expected: Array) -> bool:
     """Floats may differ as sums in another order do: in the last half of the largest's digits."""
-    if is_whole(expected.dtype):
+    if not is_inexact(expected.dtype):
         return np.array_equal(result, expected)
     wide = np.complex128 if expected.dtype.kind == "c" else np.float64
     tolerance = math.sqrt(ml_dtypes.finfo(expected.dtype).eps)  # type: ignore[no-untyped-call]

@@ -17,7 +17,8 @@ from refc.compiler import compile_module
 from refc.compiler.switches import steering_for
 from refc.dialects import flow
 from refc.errors import CompileError
-from refc.profiling.timing import Call, Inputs, Timed, is_whole
+from refc.host.comparison import is_inexact
+from refc.profiling.timing import Call, Inputs, Timed
 from refc.tuning.isolating import isolate
 from refc.tuning.racing import in_turns
 from refc.tuning.search import Search, spelled
@@ -91,7 +92,7 @@ class Session:
         program = Timed(artifact, inputs, function, setting.device, setting.parameters)
         del artifact
         self._save()  # so that a place which cannot be written is found before the search
-        if program.has_made_up_inputs and any(is_whole(x.dtype) for x in program.inputs):
+        if program.has_made_up_inputs and not all(is_inexact(x.dtype) for x in program.inputs):
             self._show("integer arguments are zero; if they are indices, give real ones as inputs")
         first = program.call()
         jobs = self._jobs(module, program)

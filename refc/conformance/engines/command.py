@@ -13,7 +13,7 @@ from refc.dialects.core.types import TensorType
 from refc.dialects.func import entry_points
 from refc.dialects.stablehlo.tuples import leaf_types
 from refc.dialects.text import parse
-from refc.elements import Array
+from refc.elements import Array, restored, storable
 
 
 def run(words: Sequence[str], text: str, arguments: Sequence[Array]) -> list[Array]:
@@ -35,18 +35,6 @@ def declared_types(text: str) -> list[TensorType]:
     """Those of the results of `@main`."""
     [main] = [function for function in entry_points(parse(text)) if function.sym_name == "main"]
     return [type for type in leaf_types(main.outputs) if isinstance(type, TensorType)]
-
-
-def storable(array: Array) -> Array:
-    """A NumPy file holds the types that NumPy itself lacks as plain bytes."""
-    plain = array.view(f"V{array.itemsize}") if array.dtype.isbuiltin == 2 else array
-    return np.asarray(plain, order="C")
-
-
-def restored(array: Array, dtype: np.dtype[Any]) -> Array:
-    """The inverse of `storable`. An array that is not such bytes is left as it is."""
-    is_raw = array.dtype.type is np.void and array.itemsize == dtype.itemsize
-    return array.view(dtype) if is_raw and dtype.isbuiltin == 2 else array
 
 
 def _filled(words: Sequence[str], files: Mapping[str, Sequence[Path]]) -> list[str]:

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from refc.conformance.engines.command import storable
 from refc.conformance.faults.program import Program
-from refc.elements import Array
+from refc.elements import Array, storable
 from refc.errors import ArgumentError
 from refc.files import write_atomically
 

@@ -132,9 +132,9 @@ def as_dispatches(program: Program, for_cpu: bool) -> Program:
     return replace(program, module=module, most_steps=np.inf)
 
 
-def first_nan(program: Program, engine: Run | None) -> tuple[Op | Value, Values] | None:
+def first_nan(program: Program, engine: Run) -> tuple[Op | Value, Values] | None:
     """The op or the argument from which the results have a NaN. If they have none, any NaN."""
-    values = every_value(program, engine) if engine else program.values
+    values = every_value(program, engine)
 
     def has_nan(value: Value) -> bool:
         return is_tensor(value) and is_inexact((x := values[value]).dtype) and bool((x != x).any())

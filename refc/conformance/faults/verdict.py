@@ -67,9 +67,8 @@ def _worst(actual: Array, expected: Array, mask: Array) -> str:
     ulps = np.full(actual.shape, np.inf)
     if is_inexact(actual.dtype):
         with np.errstate(all="ignore"):
-            ulps = np.abs(widened(actual) - widened(expected)) / ulp(
-                widened(expected), actual.dtype
-            )
+            truth = widened(expected)
+            ulps = np.abs(widened(actual) - truth) / ulp(truth, actual.dtype)
     place = np.unravel_index(np.argmax(np.where(mask, ulps, -1)), actual.shape)
     error = f" ({ulps[place]:.3g} ULP)" if np.isfinite(ulps[place]) else ""
     return f"at {list(map(int, place))} it is {actual[place]!s}, not {expected[place]!s}{error}"

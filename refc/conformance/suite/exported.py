@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from refc.compiler import read_program
-from refc.conformance.engines.command import restored, storable
 from refc.conformance.suite.case import Case, Tolerance
 from refc.conformance.suite.program import Program
 from refc.dialects.text import to_text
-from refc.elements import DTYPES, NAMES, Array
+from refc.elements import DTYPES, NAMES, Array, restored, storable
 from refc.errors import ArgumentError
 from refc.files import write_atomically
 from refc.lowering.pipeline import remaining, run_passes

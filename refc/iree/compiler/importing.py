@@ -1,11 +1,9 @@
 """The keywords that IREE's importers for TensorFlow and TFLite share."""
 
 import os
-from pathlib import Path
 from typing import Any
 
-from refc.files import write_atomically
-from refc.iree.compiler.tools import CompilerToolError, compile_str
+from refc.iree.compiler.tools import compile_str, delivered
 
 # These steer, or save the IR of, steps that refc does not take.
 _IDLE = {
@@ -23,17 +21,7 @@ def compile_imported(
 ) -> bytes | None:
     """With `import_only`, the product is `text`."""
     if save_temp_iree_input:
-        _save(text, save_temp_iree_input)
-    if not import_only:
-        return compile_str(text, **{key: x for key, x in options.items() if key not in _IDLE})
-    if not (path := options.get("output_file")):
-        return text.encode()
-    _save(text, path)
-    return None
-
-
-def _save(text: str, path: str | os.PathLike[str]) -> None:
-    try:
-        write_atomically(Path(path), text.encode())
-    except OSError as error:
-        raise CompilerToolError(f"cannot write {path}: {error.strerror}") from None
+        delivered(text.encode(), save_temp_iree_input)
+    if import_only:
+        return delivered(text.encode(), options.get("output_file"))
+    return compile_str(text, **{key: x for key, x in options.items() if key not in _IDLE})

@@ -7,9 +7,8 @@ from importlib.util import find_spec
 from typing import Any
 
 from refc.dialects.text import to_text
-from refc.errors import Error
 from refc.iree.compiler.importing import compile_imported
-from refc.iree.compiler.tools import DEFAULT_TESTING_BACKENDS, CompilerToolError
+from refc.iree.compiler.tools import DEFAULT_TESTING_BACKENDS, CompilerToolError, as_tool_errors
 
 __all__ = [
     "DEFAULT_TESTING_BACKENDS",
@@ -41,10 +40,8 @@ def compile_module(
     from refc.frontends.tensorflow.modules import functions_of, program_of
 
     names = [exported_names] if isinstance(exported_names, str) else exported_names
-    try:
+    with as_tool_errors():
         program = program_of(module, functions_of(module, names))
-    except Error as error:
-        raise CompilerToolError(error.message, error.location) from None
     if saved_model_dir:
         tf.saved_model.save(module, saved_model_dir)
     return compile_imported(to_text(program, locations=True), **options)

@@ -1,7 +1,8 @@
 """`iree.compiler.tools`: `compile_str` and `compile_file`, with IREE's keywords."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import partial
@@ -102,16 +103,28 @@ def compile_file(input_file: str | os.PathLike[str], **options: Any) -> bytes | 
 
 
 def _compile(compile: Callable[..., bytes], options: CompilerOptions) -> bytes | None:
-    try:
+    with as_tool_errors():
         product = compile(options.target_backends or None, extra_args=options.flags())
-        if not options.output_file:
-            return product
-        write_atomically(Path(options.output_file), product)
+    return delivered(product, options.output_file)
+
+
+def delivered(product: bytes, path: str | os.PathLike[str] | None) -> bytes | None:
+    """The product, unless there is a path to write it to."""
+    if not path:
+        return product
+    try:
+        write_atomically(Path(path), product)
+    except OSError as error:
+        raise CompilerToolError(f"cannot write {path}: {error.strerror}") from None
+    return None
+
+
+@contextmanager
+def as_tool_errors() -> Iterator[None]:
+    try:
+        yield
     except Error as error:
         raise CompilerToolError(error.message, error.location) from None
-    except OSError as error:
-        raise CompilerToolError(f"cannot write {error.filename}: {error.strerror}") from None
-    return None
 
 
 def query_available_targets() -> list[str]:

@@ -25,16 +25,15 @@ _HUGE_WORKSPACE = 256 << 10  # of an arena or scratch memory. A frame has few, s
 
 def load(artifact: Artifact) -> dict[str, Runner]:
     manifest = artifact.targets["cpu"]
-    name = runnable_instruction_set(manifest)
-    code = NativeCode(name, map(artifact.blob, manifest["objects"]))
-    pool = pool_for(name, artifact.blob(manifest["replay"]))
+    instruction_set = runnable_instruction_set(manifest)
+    code = NativeCode(instruction_set, map(artifact.blob, manifest["objects"]))
+    pool = pool_for(instruction_set, artifact.blob(manifest["replay"]))
     runners: dict[str, Runner] = {}
     for name, plan in manifest["functions"].items():
         runners[name] = _Function(artifact, name, code, pool).run
-        is_whole_call = "device" not in plan  # and not one device's part of it
-        if is_whole_call and any(
-            request.get("target") in streams.TARGETS for request in plan["requests"]
-        ):
+        is_region = "device" in plan  # and so only a part of a call
+        has_streams = any(request.get("target") in streams.TARGETS for request in plan["requests"])
+        if has_streams and not is_region:
             runners[name] = streams.for_one_call()(runners[name])
     return runners
 
@@ -70,10 +69,7 @@ class _Function:
         self._requests: list[dict[str, Any]] = [*plan["requests"], {"kind": "prepare"}]
         self.outputs = list(map(TensorSpec.of, signature["outputs"]))
         self.asked_for: dict[int, int] = {}  # the position of each result that a request makes
-        words, registers = (
-            np.frombuffer(artifact.blob(plan[part]), np.int64).tolist()
-            for part in ("commands", "registers")
-        )
+        words, registers = artifact.words(plan["commands"]), artifact.words(plan["registers"])
         for symbol, register in plan["symbols"].items():
             registers[register] = (
                 pool.copy_kernel if symbol == abi.COPY_SYMBOL else code.address(symbol)

@@ -12,7 +12,9 @@ _FLAGS_THAT_HELP = {"f64": "--demote-f64-to-f32", "i64": "--demote-i64-to-i32"}
 
 def load(artifact: Artifact, target: str, device: Device) -> dict[str, Replay]:
     manifest = artifact.targets[target]
-    launched = {symbol for plan in manifest["functions"].values() for symbol in plan["symbols"]}
+    plans = manifest["functions"].values()
+    launched = {symbol for plan in plans for symbol in plan["symbols"]}
+    blobs = {blob for plan in plans for _, blob in plan["constants"]}
     needed = {name: kernel for name, kernel in manifest["kernels"].items() if name in launched}
     for described in needed.values():
         _require_support(device, described)
@@ -23,11 +25,7 @@ def load(artifact: Artifact, target: str, device: Device) -> dict[str, Replay]:
             )
             for name, k in needed.items()
         }
-        constants: dict[int, Any] = {}
-        for blob in {
-            blob for plan in manifest["functions"].values() for _, blob in plan["constants"]
-        }:
-            constants[blob] = device.holding(artifact.constant(blob))
+        constants = {blob: device.holding(artifact.constant(blob)) for blob in blobs}
     limit = {"most_bytes": manifest["most_bytes"]}
     return {
         name: Replay(artifact, artifact.functions[name], plan | limit, device, kernels, constants)

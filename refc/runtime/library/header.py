@@ -9,7 +9,8 @@ from typing import Any
 
 from refc.codegen import abi
 from refc.runtime.artifact import ALIGNMENT
-from refc.runtime.library.tables import MOST_DIMENSIONS, REQUEST_KINDS, own_tensors
+from refc.runtime.library.tables import MOST_DIMENSIONS, REQUEST_KINDS
+from refc.runtime.signatures import own_tensors
 
 _FROM_ABI = (
     *("POSITION", "ARGUMENTS", "FINISHED", "PAUSED", "OVERFLOWED"),

@@ -8,18 +8,13 @@ import numpy as np
 
 from refc.errors import CompileError
 from refc.runtime.artifact import ALIGNMENT, Artifact
-from refc.runtime.signatures import TensorSpec
+from refc.runtime.signatures import TensorSpec, own_tensors
 
 MOST_DIMENSIONS = 16
 REQUEST_KINDS = ("result", "arena", "scratch", "fail")
 _PROGRAM_WORDS = 7
 
 Words = list[int]
-
-
-def own_tensors(signature: dict[str, Any], side: str) -> list[TensorSpec]:
-    """The inputs or the outputs that are not globals."""
-    return [TensorSpec.of(tensor) for tensor in signature[side] if "global" not in tensor]
 
 
 class Tables:
@@ -80,8 +75,8 @@ class Tables:
             *(self._string(name), signature["is_initializer"]),
             *(plan["is_parallel"], plan["most_arguments"]),
             *(len(own_tensors(signature, side)) for side in ("inputs", "outputs")),
-            *self._list(np.frombuffer(self._artifact.blob(plan["commands"]), np.int64)),
-            *self._list(np.frombuffer(self._artifact.blob(plan["registers"]), np.int64)),
+            *self._list(self._artifact.words(plan["commands"])),
+            *self._list(self._artifact.words(plan["registers"])),
             *self._list(kernels),
             *self._list((register, self._constant(blob)) for register, blob in plan["constants"]),
             *self._list(inputs),

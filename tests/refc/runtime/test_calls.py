@@ -51,6 +51,19 @@ def test_any_layout_of_an_argument_works(target):
         np.testing.assert_array_equal(main(x), [2 * x, x])
 
 
+def test_a_python_number_takes_the_type_of_its_argument_if_it_fits():
+    def identity(element):
+        type = f"tensor<{element}>"
+        text = f"func.func @main(%x: {type}) -> {type} {{ return %x : {type} }}"
+        return compiled(text, "reference")
+
+    assert identity("complex<f32>")(1 - 2j) == np.complex64(1 - 2j)
+    assert int(identity("i4")(-8)) == -8
+    for element, number in (("i4", 8), ("ui2", -1), ("i8", 128), ("f32", 1j), ("i32", 0.5)):
+        with pytest.raises(refc.ArgumentError, match=f"must be {element}"):
+            identity(element)(number)
+
+
 def test_native_code_refuses_what_python_would():
     main = compiled(DOUBLE.replace("?", "5"))
     for x in (X, pickle.loads(pickle.dumps(X)), X.view(np.recarray), X.view("f4,")["f0"]):

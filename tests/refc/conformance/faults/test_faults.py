@@ -80,6 +80,17 @@ def test_the_commands(tmp_path, monkeypatch, capsys):
         assert sorted(arrays[key].tolist() for key in arrays) == [[0], [1], [1]]
 
 
+def test_diff_reads_inputs_as_run_does(tmp_path, capsys):
+    (path := tmp_path / "p.mlir").write_text("""
+        func.func @main(%n: tensor<2xi32>) -> tensor<2xf32> {
+          %x = stablehlo.convert %n : (tensor<2xi32>) -> tensor<2xf32>
+          %y = stablehlo.sqrt %x : tensor<2xf32>
+          return %y : tensor<2xf32>
+        }""")
+    assert main(["diff", str(path), "--nan", "--engine=reference", "--input=2xi32=-010 0x10"]) == 1
+    assert "input 0: 2xf32=-8 16" in capsys.readouterr().out
+
+
 def test_rounding_is_no_fault_even_where_it_decides_a_comparison():
     cancelling = ["multiply %, %y", "divide %, %y", "subtract %, %0", "sign %"]
     verdict, found = diagnosis(program_of(chain(*cancelling)), find("planted:computes_in_f64"))
