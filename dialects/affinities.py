@@ -59,7 +59,7 @@ def _take_declarations(module: ModuleOp) -> list[str]:
 
 
 def _listed(module: ModuleOp) -> list[str]:
-    """That of printed IR."""
+    """The devices that printed IR already lists."""
     listed = module.attributes.get(hal.DEVICES, ArrayAttr([]))
     return [
         _checked(module, x, []) for x in (listed if isinstance(listed, ArrayAttr) else [listed])

@@ -14,7 +14,7 @@ from xdsl.printer import Printer
 from refc.dialects.core import syntax
 from refc.dialects.core.attributes import DenseAttr, NumberAttr
 from refc.dialects.core.interpreter import Interpreter
-from refc.dialects.core.kinds import INT, Kind
+from refc.dialects.core.kinds import INT, Kind, union_kind
 from refc.dialects.core.op import Op, Operands, Property, Value
 from refc.dialects.core.types import (
     BOOL,
@@ -31,10 +31,8 @@ from refc.dialects.scalar.primitives import COMPARISONS, PRIMITIVES, compute, re
 
 SCALARS = ElementType | VectorType
 _VALUES = SCALARS | TensorType
-_LITERAL = Kind[NumberAttr | DenseAttr](
-    "a number or a dense tensor",
-    lambda a: a if isinstance(a, NumberAttr | DenseAttr) else None,
-    lambda a: a,
+_LITERAL: Kind[NumberAttr | DenseAttr] = union_kind(
+    "a number or a dense tensor", NumberAttr | DenseAttr
 )
 
 
@@ -57,10 +55,7 @@ class Constant(Op):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        attributes = parser.parse_optional_attr_dict()
-        position, value = parser.pos, _LITERAL.decode(parser.parse_attribute())
-        if value is None:
-            parser.raise_error(f"expected {_LITERAL.description}", position)
+        attributes, value = parser.parse_optional_attr_dict(), _LITERAL.value_from(parser)
         return syntax.assemble(cls, [], [_type_of_literal(value)], attributes | {"value": value})
 
     def print(self, printer: Printer) -> None:
@@ -72,7 +67,7 @@ def _type_of_literal(value: NumberAttr | DenseAttr) -> Attribute:
     return value.type if isinstance(value, DenseAttr) else value.element
 
 
-def _shaped_like(value: Value, element: ElementType) -> Attribute:
+def shaped_like(value: Value, element: ElementType) -> Attribute:
     if isinstance(value.type, TensorType):
         return tensor_type(value.type.shape, element)
     return lanes_type(lanes_of(value), element)
@@ -91,11 +86,11 @@ class Arithmetic(Op):
 
     result_accepts = _VALUES
     arguments = Operands(_VALUES)
-    primitives: ClassVar[tuple[str, ...]]
+    _primitive: ClassVar[str]  # a comparison has it in its predicate instead
 
     @property
     def primitive(self) -> str:
-        return self.primitives[0]
+        return self._primitive
 
     def check(self) -> None:
         primitive, arguments = self.primitive, self.arguments
@@ -103,10 +98,10 @@ class Arithmetic(Op):
         self.require(len(arguments) == arity, f"it has {arity} operands")
         element = element_of(arguments[-1])
         self.require(_op_name(primitive, element, self.element_type) == self.name, "types suit it")
-        inputs = [_shaped_like(self.result, element)] * arity
+        inputs = [shaped_like(self.result, element)] * arity
         if primitive == "select":
             is_whole = isinstance(self.result.type, TensorType) and arguments[0].type is BOOL
-            inputs[0] = BOOL if is_whole else _shaped_like(self.result, BOOL)
+            inputs[0] = BOOL if is_whole else shaped_like(self.result, BOOL)
         self.require(list(self.operand_types) == inputs, "its operands have matching types")
         if primitive in PRIMITIVES:
             if primitive == "complex":
@@ -172,11 +167,10 @@ class _Cast(Arithmetic):
         printer.print_string(f" to {self.result.type}")
 
 
-# MLIR's numbers for the predicates, in the order of COMPARISONS.
-_PREDICATES = {
-    "f": {"oeq": 1, "une": 13, "olt": 4, "ole": 5, "ogt": 2, "oge": 3},
-    "i": {"eq": 0, "ne": 1, "slt": 2, "sle": 3, "sgt": 4, "sge": 5},
-    "u": {"eq": 0, "ne": 1, "ult": 6, "ule": 7, "ugt": 8, "uge": 9},
+_PREDICATES = {  # by the kind of element, in the order of COMPARISONS
+    "f": ("oeq", "une", "olt", "ole", "ogt", "oge"),
+    "i": ("eq", "ne", "slt", "sle", "sgt", "sge"),
+    "u": ("eq", "ne", "ult", "ule", "ugt", "uge"),
 }
 ALL_PREDICATES = {  # each at its number
     "arith.cmpf": [
@@ -187,8 +181,10 @@ ALL_PREDICATES = {  # each at its number
 }
 
 
-def _predicates(value: Value) -> dict[str, int]:
-    return _PREDICATES.get(element_of(value).kind, _PREDICATES["u"])
+def _predicate_numbers(element: ElementType) -> list[int]:
+    """Of the COMPARISONS of such elements."""
+    numbered = ALL_PREDICATES["arith.cmpf" if element.is_float else "arith.cmpi"]
+    return list(map(numbered.index, _PREDICATES.get(element.kind, _PREDICATES["u"])))
 
 
 class _Compare(Arithmetic):
@@ -197,7 +193,7 @@ class _Compare(Arithmetic):
     @property
     def primitive(self) -> str:
         self.require(self.arguments, "it has 2 operands")
-        numbers = list(_predicates(self.arguments[0]).values())
+        numbers = _predicate_numbers(element_of(self.arguments[0]))
         self.require(self.predicate in numbers, "its predicate suits its operands")
         return COMPARISONS[numbers.index(self.predicate)]
 
@@ -210,12 +206,11 @@ class _Compare(Arithmetic):
         values = parser.resolve_operands(operands, [parser.parse_type()] * 2, position)
         if not isinstance(values[0].type, _VALUES) or word not in words:
             parser.raise_error(f"{cls.name} {word} on {values[0].type} is not supported", position)
-        result = _shaped_like(values[0], BOOL)
+        result = shaped_like(values[0], BOOL)
         return cls.build(result, arguments=values, predicate=words.index(word))
 
     def print(self, printer: Printer) -> None:
-        word = list(_predicates(self.arguments[0]))[COMPARISONS.index(self.primitive)]
-        printer.print_string(f" {word},")
+        printer.print_string(f" {ALL_PREDICATES[self.name][self.predicate]},")
         syntax.print_operands(printer, self.operands)
         printer.print_string(f" : {self.arguments[0].type}")
 
@@ -259,7 +254,7 @@ def _define_ops() -> dict[str, type[Arithmetic]]:
         for name in definition.ops.values():
             table[name] = (bases.get(primitive, Arithmetic), primitive)
     return {
-        name: type(name, (base,), {"name": name, "primitives": (primitive,)})
+        name: type(name, (base,), {"name": name, "_primitive": primitive})
         for name, (base, primitive) in table.items()
     }
 
@@ -273,5 +268,5 @@ def build_arithmetic(primitive: str, arguments: list[Value], result: ElementType
     assert name, (primitive, last.type)
     fields: dict[str, Any] = {}
     if primitive in COMPARISONS:
-        fields["predicate"] = list(_predicates(last).values())[COMPARISONS.index(primitive)]
-    return ARITHMETIC[name].build(_shaped_like(last, result), arguments=arguments, **fields)
+        fields["predicate"] = _predicate_numbers(element_of(last))[COMPARISONS.index(primitive)]
+    return ARITHMETIC[name].build(shaped_like(last, result), arguments=arguments, **fields)

@@ -8,7 +8,7 @@ the number of the next block, and a slot for each value that passes from one blo
 from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate, pairwise
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -28,7 +28,6 @@ from refc.dialects.stablehlo.common import Return
 from refc.dialects.stablehlo.elementwise import Compare
 from refc.errors import ExecutionError
 
-OpT = TypeVar("OpT", bound=Op)
 _RETURNED = -1  # in place of the next block's number
 
 
@@ -270,7 +269,7 @@ class _Structuring:
         )
         return self._add(block, choice).results
 
-    def _add(self, block: Block, op: OpT) -> OpT:
+    def _add(self, block: Block, op: syntax.OpT) -> syntax.OpT:
         op.location = self.location
         block.add_op(op)
         return op

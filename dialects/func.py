@@ -1,7 +1,7 @@
 """Functions and calls."""
 
 from collections.abc import Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from xdsl.dialects.builtin import (
     ArrayAttr,
@@ -32,7 +32,6 @@ from refc.dialects.core.op import (
 )
 from refc.errors import CompileError
 
-OpT = TypeVar("OpT", bound=Op)
 MAX_CALL_DEPTH = 128
 
 
@@ -198,7 +197,7 @@ def function_named(name: str, user: Op) -> Function:
     return symbol_named(name, user, Function)
 
 
-def symbol_named(name: str, user: Op, kind: type[OpT]) -> OpT:
+def symbol_named(name: str, user: Op, kind: type[syntax.OpT]) -> syntax.OpT:
     """The op of that name in the module that holds `user`."""
     module: Operation = user
     while parent := module.parent_op():

@@ -12,23 +12,17 @@ from xdsl.printer import Printer
 from refc.dialects.core import syntax
 from refc.dialects.core.attributes import DenseAttr, Holding, NumberAttr
 from refc.dialects.core.interpreter import Interpreter
-from refc.dialects.core.kinds import FLAG, STRING, SYMBOL, Kind, list_kind
+from refc.dialects.core.kinds import FLAG, STRING, SYMBOL, Kind, list_kind, union_kind
 from refc.dialects.core.op import Op, Operand, Option, Property, ops_of
 from refc.dialects.core.types import ElementType, TensorType, compatible, tensor_type
 from refc.dialects.func import Function, symbol_named
 from refc.dialects.parameters import WeightAttr
 
 Held = TensorType | ElementType
-_HELD = Kind[Held](
-    "a ranked tensor type or a scalar type",
-    lambda a: a if isinstance(a, Held) else None,
-    lambda a: a,
-)
+_HELD: Kind[Held] = union_kind("a ranked tensor type or a scalar type", Held)
 Initial = DenseAttr | NumberAttr | WeightAttr
-_VALUE = Kind[Initial](
-    "a dense tensor, a number, a byte pattern or a named parameter",
-    lambda a: a if isinstance(a, Initial) else None,
-    lambda a: a,
+_VALUE: Kind[Initial] = union_kind(
+    "a dense tensor, a number, a byte pattern or a named parameter", Initial
 )
 _NAMES = list_kind(SYMBOL)
 

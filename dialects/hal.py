@@ -8,6 +8,7 @@ from xdsl.ir import Attribute, Data, Operation
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
+from refc.dialects.core.attributes import Bare
 from refc.dialects.core.kinds import Kind, read_ints
 
 PIN = "stream.affinity"  # on an op
@@ -44,17 +45,10 @@ class Declared(Affinity):
     name = "hal.device.affinity"
 
 
-class Staging(Data[None]):
+class Staging(Bare):
     """The host memory through which bytes pass from one device to another."""
 
     name = "stream.staging"
-
-    @classmethod
-    def parse_parameter(cls, parser: AttrParser) -> None:
-        return None
-
-    def print_parameter(self, printer: Printer) -> None:
-        pass
 
 
 STAGING = ""  # stands for that memory among the names of devices

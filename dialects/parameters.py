@@ -15,15 +15,9 @@ from xdsl.printer import Printer
 from refc.dialects.core import syntax
 from refc.dialects.core.attributes import DenseAttr, IntsAttr
 from refc.dialects.core.interpreter import Interpreter
-from refc.dialects.core.kinds import FLAG, INTS, Kind, attribute_kind, list_kind
+from refc.dialects.core.kinds import FLAG, INTS, Kind, attribute_kind, list_kind, union_kind
 from refc.dialects.core.op import Op, Property, walk
-from refc.dialects.core.types import (
-    ELEMENTS,
-    Builtin,
-    ElementType,
-    TensorType,
-    type_of,
-)
+from refc.dialects.core.types import ELEMENTS, Builtin, ElementType, TensorType
 from refc.dialects.func import Func
 from refc.dialects.util import DynamicConstant
 from refc.elements import NAMES, Array
@@ -162,10 +156,8 @@ def _read_layout(
     return (stored, layout) if fits else None
 
 
-WEIGHT = Kind[DenseAttr | WeightAttr](
-    "a dense tensor or a named parameter",
-    lambda a: a if isinstance(a, DenseAttr | WeightAttr) else None,
-    lambda a: a,
+WEIGHT: Kind[DenseAttr | WeightAttr] = union_kind(
+    "a dense tensor or a named parameter", DenseAttr | WeightAttr
 )
 
 
@@ -221,7 +213,7 @@ def bind_arguments(function: Func, keys: Mapping[int, str], scope: str = "") -> 
         argument = body.args[position]
         if not (isinstance(argument.type, TensorType) and argument.type.is_static):
             raise function.error(f"cannot take {argument.type} as the parameter {keys[position]!r}")
-        constant = Constant.of(WeightAttr.of(Parameter(scope, keys[position], type_of(argument))))
+        constant = Constant.of(WeightAttr.of(Parameter(scope, keys[position], argument.type)))
         constant.location = function.location
         assert body.first_op
         body.insert_op_before(constant, body.first_op)

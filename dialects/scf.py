@@ -62,7 +62,7 @@ class Choice(Yielding):
 
 
 class Counting(Yielding):
-    """The form of `scf.for`, likewise."""
+    """The form of `scf.for`, which only inputs hold."""
 
     lower = Operand(ElementType)
     upper = Operand(ElementType)

@@ -72,13 +72,8 @@ class Placing(Op):
 
 class PlacingCall(Placing, CustomCall):
     targets = (
-        *(
-            "Sharding",
-            "LayoutConstraint",
-            "annotate_device_placement",
-            "MoveToDevice",
-            "MoveToHost",
-        ),
+        *("Sharding", "LayoutConstraint"),
+        *("annotate_device_placement", "MoveToDevice", "MoveToHost"),
         *("xla.sdy.FuncResultSharding", "xla.sdy.PropagationBarrier", "xla.sdy.ShardingGroup"),
         *("xla.sdy.GlobalToLocalShape", "xla.sdy.LocalToGlobalShape"),
     )

@@ -20,10 +20,10 @@ from refc.dialects.nesting import check_nesting
 from refc.dialects.reading.bytecode.ops import read_module
 from refc.dialects.reading.bytecode.tables import MAGIC
 from refc.dialects.reading.exported import unwrap_exported
-from refc.dialects.reading.mhlo import Retired, replace_retired_ops
 from refc.dialects.reading.names import Names
 from refc.dialects.reading.parser import parse_module
 from refc.dialects.reading.ranks import infer_ranks
+from refc.dialects.reading.retired import Retired, replace_retired_ops
 from refc.dialects.reading.spellings import normalise
 from refc.errors import CompileError
 

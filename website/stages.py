@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from refc.dialects.core.discovery import import_all
 from refc.dialects.core.op import Op, walk
 from refc.dialects.core.verifier import verify
-from refc.dialects.reading.mhlo import Retired
+from refc.dialects.reading.retired import Retired
 from refc.dialects.text import parse, to_text
 from refc.errors import CompileError
 from refc.lowering.input.box_scalars import box_scalars

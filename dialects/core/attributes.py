@@ -40,6 +40,17 @@ def spell_number(value: Any, element: ElementType) -> str:
     return np.format_float_scientific(exact, trim="0")
 
 
+class Bare(Data[None]):
+    """The base of the types and attributes that are only a name, such as `!stream.timepoint`."""
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> None:
+        return None
+
+    def print_parameter(self, printer: Printer) -> None:
+        pass
+
+
 class Holding(Data[Attribute], TypeAttribute):
     """The base of the types that hold one other, such as `!util.ptr<f32>`."""
 

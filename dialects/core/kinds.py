@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from xdsl.dialects.builtin import ArrayAttr, StringAttr, SymbolRefAttr, UnitAttr
 from xdsl.ir import Attribute
@@ -38,7 +38,12 @@ class Kind(Generic[T]):
 
 def attribute_kind(cls: type[A]) -> Kind[A]:
     """A property whose value is the attribute itself."""
-    return Kind(f"a {cls.name}", lambda a: a if isinstance(a, cls) else None, lambda a: a)
+    return union_kind(f"a {cls.name}", cls)
+
+
+def union_kind(description: str, classes: Any) -> Kind[Any]:
+    """The same, for an attribute of any of a union of classes."""
+    return Kind(description, lambda a: a if isinstance(a, classes) else None, lambda a: a)
 
 
 def _decode_int(attribute: Attribute) -> int | None:
@@ -103,18 +108,10 @@ def spell_ints(values: tuple[int, ...]) -> str:
 
 INT = Kind[int]("an integer", _decode_int, NumberAttr.of, read_int, str)
 INTS = Kind[tuple[int, ...]]("an integer array", _decode_ints, IntsAttr.of, read_ints, spell_ints)
-FLAG = Kind[bool](
-    "true or false",
-    _decode_flag,
-    lambda value: NumberAttr.of(value, types.BOOL),
-)
+FLAG = Kind[bool]("true or false", _decode_flag, lambda value: NumberAttr.of(value, types.BOOL))
 FLOAT = Kind[float]("a float", _decode_float, lambda value: NumberAttr.of(value, types.F64))
 STRING = Kind[str]("a string", lambda a: a.data if isinstance(a, StringAttr) else None, StringAttr)
-SYMBOL = Kind[str](
-    "a symbol",
-    _decode_symbol,
-    SymbolRefAttr,
-)
+SYMBOL = Kind[str]("a symbol", _decode_symbol, SymbolRefAttr)
 DENSE = attribute_kind(DenseAttr)
 
 

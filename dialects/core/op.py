@@ -240,7 +240,8 @@ class Op(Operation, metaclass=Nominal):
 
     @property
     def blocks(self) -> list[Block]:
-        return [region.block for region in self.regions]
+        """Once it is verified, there is one for each region."""
+        return [block for region in self.regions for block in region.blocks]
 
     @property
     def where(self) -> str | None:

@@ -195,7 +195,7 @@ def lanes_of(value: SSAValue) -> int:
 
 def compatible(*shapes: Iterable[int | None]) -> bool:
     """Whether the shapes can be equal once their dynamic dimensions are known."""
-    shapes = tuple(tuple(shape) for shape in shapes)
-    if len({len(tuple(shape)) for shape in shapes}) > 1:
+    listed = list(map(tuple, shapes))
+    if len(set(map(len, listed))) > 1:
         return False
-    return all(len(set(sizes) - {None}) <= 1 for sizes in zip(*shapes, strict=True))
+    return all(len(set(sizes) - {None}) <= 1 for sizes in zip(*listed, strict=True))

@@ -18,17 +18,10 @@ from refc.dialects.core import syntax
 from refc.dialects.core.attributes import NumberAttr
 from refc.dialects.core.kinds import INT
 from refc.dialects.core.op import Op, Operands, Value
-from refc.dialects.core.types import (
-    BOOL,
-    F32,
-    ElementType,
-    TensorType,
-    integer_type,
-    tensor_type,
-)
+from refc.dialects.core.types import BOOL, F32, ElementType, TensorType, integer_type
 from refc.dialects.formulas import elementary
 from refc.dialects.formulas.floats import Formula, at_least, is_nan
-from refc.dialects.reading.mhlo import Retired
+from refc.dialects.reading.retired import Retired
 from refc.dialects.scalar.conversion import Emitter
 from refc.dialects.scalar.expression import Constant, Scalar, apply, captured, constant, select
 
@@ -105,7 +98,7 @@ def expand_arithmetic(op: Op) -> None:
     if not all(isinstance(t, TensorType | ElementType) for t in (*types, op.result.type)):
         return
     result = _formula(op, *map(captured, op.operands))
-    if result is not None and op.result.type == _like(op.operands[0], result.type):
+    if result is not None and op.result.type == arith.shaped_like(op.operands[0], result.type):
         op.result.replace_all_uses_with(_Shaped(op).emit(result))
         Rewriter.erase_op(op)
 
@@ -158,11 +151,6 @@ def _conversion(name: str, x: Scalar, to: ElementType) -> Scalar | None:
     return None
 
 
-def _like(value: Value, element: ElementType) -> Attribute:
-    type = value.type
-    return tensor_type(type.shape, element) if isinstance(type, TensorType) else element
-
-
 class _Shaped(Emitter):
     """Emits a formula before `op`, on tensors if its operands are."""
 
@@ -179,6 +167,8 @@ class _Shaped(Emitter):
         first = self._op.operands[0]
         if isinstance(node, Constant) and isinstance(first.type, TensorType):
             value = NumberAttr((node.bits, node.type))
-            splat = ConstantLike.build(_like(first, node.type), operand=first, value=value)
+            splat = ConstantLike.build(
+                arith.shaped_like(first, node.type), operand=first, value=value
+            )
             return self.insert(splat).result
         return super().emit_node(node)

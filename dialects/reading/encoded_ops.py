@@ -7,8 +7,8 @@ from xdsl.dialects.builtin import DictionaryAttr
 from refc.dialects.core.attributes import NumberAttr
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import TensorType
-from refc.dialects.reading.mhlo import Retired
 from refc.dialects.reading.names import Names
+from refc.dialects.reading.retired import Retired
 from refc.dialects.stablehlo.custom_call import CustomCall
 
 _FUNCTIONS = ("acos", "acosh", "asin", "asinh", "atanh", "cosh", "erf", "sinh", "tan")

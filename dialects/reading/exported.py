@@ -3,21 +3,15 @@
 import struct
 
 from refc.dialects.reading.bytecode.tables import MAGIC
+from refc.dialects.reading.flatbuffer import Table
 
-_MODULE_FIELD = 30  # where `mlir_module_serialized` is in the root's table of field offsets
+_MODULE_FIELD = 13  # `mlir_module_serialized`
 
 
 def unwrap_exported(data: bytes) -> bytes | None:
     """The artifact, if `data` is such a buffer. It has no mark of its own to tell it by."""
-
-    def at(format: str, position: int) -> int:
-        return int(struct.unpack_from(format, data, position)[0])
-
     try:
-        root = at("<I", 0)
-        field = root + at("<H", root - at("<i", root) + _MODULE_FIELD)
-        vector = field + at("<I", field)
-        start, size = vector + 4, at("<I", vector)
+        module = Table(data).items(_MODULE_FIELD, size=1)
     except struct.error:
         return None
-    return data[start : start + size] if data.startswith(MAGIC, start) else None
+    return data[module.start : module.stop] if data.startswith(MAGIC, module.start) else None

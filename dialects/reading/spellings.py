@@ -95,7 +95,7 @@ def _mark_missing_body(function: Func) -> None:
 
 def _respell_returns(function: Func) -> None:
     """VHLO has one return for all regions, and JAX ends some functions with StableHLO's."""
-    for block in (block for region in function.regions for block in region.blocks):
+    for block in function.blocks:
         if isinstance(ending := block.last_op, Return) and not (ending.results or ending.regions):
             returning = func.Return.build(values=ending.operands)
             returning.location = ending.location
@@ -162,7 +162,7 @@ def _as_keyword_value(attribute: Attribute) -> str:
 
 def _capture_branch_arguments(op: Op) -> None:
     """Each branch had an operand of its own, which it took as an argument."""
-    blocks = [block for region in op.regions for block in region.blocks]
+    blocks = op.blocks
     if len(op.operands) == 1 + len(blocks) and all(len(block.args) == 1 for block in blocks):
         for block, operand in zip(blocks, op.operands[1:], strict=True):
             block.args[0].replace_all_uses_with(operand)
@@ -172,7 +172,7 @@ def _capture_branch_arguments(op: Op) -> None:
 
 def _unpack_tuples(op: Op) -> None:
     """Several results came as one tuple, from the op and from its body."""
-    for block in (block for region in op.regions for block in region.blocks):
+    for block in op.blocks:
         if isinstance(ending := block.last_op, Return) and _tuple_types(ending.operands):
             ending.operands = list(_elements(ending.operands[0], block, ending))
     if (types := _tuple_types(op.results)) and (parent := op.parent):

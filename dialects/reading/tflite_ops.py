@@ -10,8 +10,8 @@ from refc.dialects.core.kinds import INT, SYMBOL
 from refc.dialects.core.op import Operand, Operands, Property, Value
 from refc.dialects.core.types import BOOL, tensor_type, type_of
 from refc.dialects.func import Call
-from refc.dialects.reading.mhlo import Retired
 from refc.dialects.reading.names import Names
+from refc.dialects.reading.retired import Retired
 from refc.dialects.stablehlo.common import Return
 from refc.dialects.tosa.movement import Slice
 

@@ -1,9 +1,9 @@
 """Mends or refuses the converter's TOSA where it does not mean what the TFLite model does."""
 
 import re
-import struct
 from collections.abc import Iterator
 
+from refc.dialects.reading.flatbuffer import Table
 from refc.errors import CompileError
 
 # From TFLite's schema: numbers of ops, of element types, and of the fields of each table.
@@ -43,40 +43,9 @@ def repaired(text: str, model: bytes, filename: str) -> str:
     return _CAST_FOR_TABLE.sub(_SATURATING_CAST, text)
 
 
-class _Table:
-    """A table in a FlatBuffer. A field that is absent is 0, or empty."""
-
-    def __init__(self, data: bytes, pointer: int) -> None:
-        self._data = data
-        self._start = pointer + self._at("<I", pointer)
-
-    def _at(self, format: str, position: int) -> int:
-        return int(struct.unpack_from(format, self._data, position)[0])
-
-    def _position(self, field: int) -> int:
-        offsets, entry = self._start - self._at("<i", self._start), 4 + 2 * field
-        offset = self._at("<H", offsets + entry) if entry < self._at("<H", offsets) else 0
-        return offset and self._start + offset
-
-    def _items(self, field: int) -> range:
-        if not (pointer := self._position(field)):
-            return range(0)
-        vector = pointer + self._at("<I", pointer)
-        return range(vector + 4, vector + 4 + 4 * self._at("<I", vector), 4)
-
-    def number(self, field: int, format: str) -> int:
-        return self._at(format, position) if (position := self._position(field)) else 0
-
-    def numbers(self, field: int) -> list[int]:
-        return [self._at("<i", item) for item in self._items(field)]
-
-    def tables(self, field: int) -> list["_Table"]:
-        return [_Table(self._data, item) for item in self._items(field)]
-
-
-def _ops_in(model: bytes) -> Iterator[tuple[int, _Table, list[_Table]]]:
+def _ops_in(model: bytes) -> Iterator[tuple[int, Table, list[Table]]]:
     """Each with its number in the schema, and the tensors of its graph."""
-    root = _Table(model, 0)
+    root = Table(model)
     codes = [
         max(code.number(_CODE_OLD, "<b"), code.number(_CODE_NEW, "<i"))
         for code in root.tables(_MODEL_CODES)
@@ -87,7 +56,7 @@ def _ops_in(model: bytes) -> Iterator[tuple[int, _Table, list[_Table]]]:
             yield codes[op.number(_OP_CODE, "<I")], op, tensors
 
 
-def _is_from_float_to_integer(cast: _Table, tensors: list[_Table]) -> bool:
+def _is_from_float_to_integer(cast: Table, tensors: list[Table]) -> bool:
     source, target = (
         tensors[cast.numbers(side)[0]].number(_TENSOR_TYPE, "<b")
         for side in (_OP_INPUTS, _OP_OUTPUTS)

@@ -234,7 +234,7 @@ def _make_condition_scalar(op: Op) -> None:
 def _capture_arguments(op: CondIf) -> None:
     """Both branches take the operands after the condition as their arguments."""
     given = op.operands[1:]
-    for block in (block for region in op.regions for block in region.blocks):
+    for block in op.blocks:
         if block.args:
             fits = block.arg_types == tuple(value.type for value in given)
             op.require(fits, "each branch takes the operands after the condition")

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
 
 from xdsl.ir import Block
 
 from refc.dialects import arith, tensor
 from refc.dialects.core.attributes import NumberAttr
 from refc.dialects.core.op import Op, Value, ops_of
+from refc.dialects.core.syntax import OpT
 from refc.dialects.core.types import INDEX, ElementType
 from refc.dialects.scalar.expression import (
+    ONE,
     Apply,
     Captured,
     Constant,
@@ -24,8 +25,6 @@ from refc.dialects.scalar.expression import (
     nodes,
     read,
 )
-
-OpT = TypeVar("OpT", bound=Op)
 
 
 class Emitter:
@@ -76,17 +75,12 @@ class Emitter:
 
     def _emit_sum(self, node: Linear) -> Value:
         """Adds one term to the sum of the others, so that sums which start alike share ops."""
-        terms = [arg * factor for arg, factor in zip(node.args, node.factors, strict=True)]
-        last, factor = (
-            (constant(1), node.offset) if node.offset else (node.args[-1], node.factors[-1])
-        )
-        if len(terms) == 1 and not node.offset:
+        last, factor = (ONE, node.offset) if node.offset else (node.args[-1], node.factors[-1])
+        if len(node.args) == 1 and not node.offset:
             primitive, operands = "mul", [last, constant(factor)]
         else:
-            primitive, operands = (
-                "add" if factor > 0 else "sub",
-                [node - last * factor, last * abs(factor)],
-            )
+            primitive = "add" if factor > 0 else "sub"
+            operands = [node - last * factor, last * abs(factor)]
         return self.arithmetic(primitive, list(map(self.emit, operands)), INDEX)
 
 

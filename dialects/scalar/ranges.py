@@ -2,15 +2,7 @@
 
 import math
 
-from refc.dialects.scalar.expression import (
-    TRUE,
-    Apply,
-    Index,
-    Linear,
-    Loop,
-    Scalar,
-    terms_of,
-)
+from refc.dialects.scalar.expression import TRUE, Apply, Index, Linear, Loop, Scalar
 
 _DEPTH = 8
 
@@ -24,7 +16,7 @@ def bounds(x: Scalar, depth: int = _DEPTH) -> tuple[float, float]:
     if isinstance(x, Linear):
         ranges = [
             sorted(factor * bound for bound in bounds(term, depth))
-            for term, factor in terms_of(x)[0].items()
+            for term, factor in zip(x.args, x.factors, strict=True)
         ]
         return x.offset + sum(r[0] for r in ranges), x.offset + sum(r[1] for r in ranges)
     if isinstance(x, Apply) and x.primitive in ("min", "max", "div", "rem") and depth:

@@ -5,18 +5,15 @@ from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 from xdsl.dialects.builtin import FunctionType
-from xdsl.ir import Attribute, Data, Operation, TypeAttribute
-from xdsl.parser import AttrParser, Parser
-from xdsl.printer import Printer
+from xdsl.ir import Attribute, Operation, TypeAttribute
+from xdsl.parser import Parser
 
 from refc.dialects.core import syntax
+from refc.dialects.core.attributes import Bare
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.op import Op, Operands, Value
 from refc.dialects.core.types import BOOL, INDEX, ElementType, TensorType, element_of
-from refc.dialects.scalar.expression import (
-    Scalar,
-    constant,
-)
+from refc.dialects.scalar.expression import Scalar, constant
 from refc.errors import failed_assertion
 
 
@@ -24,28 +21,20 @@ class Require(Protocol):
     def __call__(self, condition: Scalar, complaint: str, /, *values: Scalar) -> None: ...
 
 
-class _Type(Data[None], TypeAttribute):
-    @classmethod
-    def parse_parameter(cls, parser: AttrParser) -> None:
-        return None
-
-    def print_parameter(self, printer: Printer) -> None:
-        pass
-
-
-class ShapeType(_Type):
+class ShapeType(Bare, TypeAttribute):
     name = "shape.shape"
 
 
-class SizeType(_Type):
+class SizeType(Bare, TypeAttribute):
     name = "shape.size"
 
 
-class WitnessType(_Type):
+class WitnessType(Bare, TypeAttribute):
     name = "shape.witness"
 
 
-# The letters of a signature: `S` a shape, `n` a size, `b` a boolean, `w` a witness, `T` any tensor.
+# The letters of a signature: `S` a shape, `n` a size or an index, `i` an index, `b` a boolean,
+# `w` a witness, `T` any tensor.
 _USUAL: dict[str, Attribute] = {
     "S": ShapeType(None),
     "n": SizeType(None),

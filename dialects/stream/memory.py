@@ -14,6 +14,7 @@ from xdsl.ir import Data, TypeAttribute
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
+from refc.dialects.core.attributes import Bare
 from refc.dialects.core.op import Op
 from refc.elements import Array
 from refc.errors import ExecutionError
@@ -38,17 +39,10 @@ class ResourceType(Data[str], TypeAttribute):
         printer.print_string(f"<{self.data}>")
 
 
-class TimepointType(Data[None], TypeAttribute):
+class TimepointType(Bare, TypeAttribute):
     """The moment at which some work is complete."""
 
     name = "stream.timepoint"
-
-    @classmethod
-    def parse_parameter(cls, parser: AttrParser) -> None:
-        return None
-
-    def print_parameter(self, printer: Printer) -> None:
-        pass
 
 
 UNPLACED = ResourceType("*")  # not decided yet

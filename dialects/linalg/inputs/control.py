@@ -11,8 +11,8 @@ from refc.dialects import cf, scf, stablehlo, tensor
 from refc.dialects.core import syntax
 from refc.dialects.core.op import Body, Op, Operands, Value, last_op, ops_of
 from refc.dialects.core.types import BOOL, INDEX, ElementType, TensorType, tensor_type
-from refc.dialects.reading.mhlo import Retired
 from refc.dialects.reading.names import Names
+from refc.dialects.reading.retired import Retired
 from refc.dialects.scalar.conversion import Emitter
 from refc.dialects.scalar.expression import captured, select
 from refc.dialects.stablehlo.common import Return

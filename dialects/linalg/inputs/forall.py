@@ -16,8 +16,8 @@ from refc.dialects.core.types import INDEX, ElementType
 from refc.dialects.linalg.inputs.control import Before, For
 from refc.dialects.linalg.inputs.cutting import InsertSlice
 from refc.dialects.linalg.inputs.mixed import DYNAMIC, check_indices, parse_mixed
-from refc.dialects.reading.mhlo import Retired
 from refc.dialects.reading.names import Names
+from refc.dialects.reading.retired import Retired
 from refc.dialects.scalar.expression import constant
 
 _LIMITS = ("lower", "upper", "step")

@@ -14,8 +14,8 @@ from refc.dialects.linalg.inputs.control import Before
 from refc.dialects.linalg.inputs.cutting import Yield
 from refc.dialects.linalg.inputs.machine import Formulated, Machine
 from refc.dialects.linalg.inputs.mixed import declared, parse_mixed
-from refc.dialects.reading.mhlo import Retired
 from refc.dialects.reading.names import Names
+from refc.dialects.reading.retired import Retired
 from refc.dialects.scalar.expression import Index, Scalar, constant, product, read
 from refc.dialects.scf import parse_block
 

@@ -1,0 +1,35 @@
+"""Reads FlatBuffers by the numbers of their fields. A damaged one raises `struct.error`."""
+
+import struct
+
+
+class Table:
+    """By default the root. A field that is absent is 0, or empty."""
+
+    def __init__(self, data: bytes, pointer: int = 0) -> None:
+        self._data = data
+        self._start = pointer + self._at("<I", pointer)
+
+    def _at(self, format: str, position: int) -> int:
+        return int(struct.unpack_from(format, self._data, position)[0])
+
+    def _position(self, field: int) -> int:
+        offsets, entry = self._start - self._at("<i", self._start), 4 + 2 * field
+        offset = self._at("<H", offsets + entry) if entry < self._at("<H", offsets) else 0
+        return offset and self._start + offset
+
+    def items(self, field: int, size: int = 4) -> range:
+        """Where the items of a vector are, each of `size` bytes."""
+        if not (pointer := self._position(field)):
+            return range(0)
+        vector = pointer + self._at("<I", pointer)
+        return range(vector + 4, vector + 4 + size * self._at("<I", vector), size)
+
+    def number(self, field: int, format: str) -> int:
+        return self._at(format, position) if (position := self._position(field)) else 0
+
+    def numbers(self, field: int) -> list[int]:
+        return [self._at("<i", item) for item in self.items(field)]
+
+    def tables(self, field: int) -> list["Table"]:
+        return [Table(self._data, item) for item in self.items(field)]
