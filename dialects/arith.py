@@ -131,6 +131,7 @@ class _Select(Arithmetic):
 
     def print(self, printer: Printer) -> None:
         syntax.print_operands(printer, self.operands)
+        syntax.print_attributes(self, printer)
         printer.print_string(f" : {self.arguments[0].type}, {self.result.type}")
 
 
@@ -162,9 +163,9 @@ class _Cast(Arithmetic):
         return syntax.assemble(cls, values, [parser.parse_type()], attributes)
 
     def print(self, printer: Printer) -> None:
-        printer.print_string(" ")
-        syntax.print_typed_operands(printer, self.arguments)
-        printer.print_string(f" to {self.result.type}")
+        syntax.print_operands(printer, self.operands)
+        syntax.print_attributes(self, printer)
+        printer.print_string(f" : {self.arguments[0].type} to {self.result.type}")
 
 
 _PREDICATES = {  # by the kind of element, in the order of COMPARISONS
@@ -202,16 +203,18 @@ class _Compare(Arithmetic):
         position, word = parser.pos, parser.parse_identifier()
         parser.parse_punctuation(",")
         operands, words = parse_flagged_operands(parser), ALL_PREDICATES[cls.name]
+        attributes = parser.parse_optional_attr_dict()
         parser.parse_punctuation(":")
         values = parser.resolve_operands(operands, [parser.parse_type()] * 2, position)
         if not isinstance(values[0].type, _VALUES) or word not in words:
             parser.raise_error(f"{cls.name} {word} on {values[0].type} is not supported", position)
-        result = shaped_like(values[0], BOOL)
-        return cls.build(result, arguments=values, predicate=words.index(word))
+        attributes["predicate"] = INT.encode(words.index(word))
+        return syntax.assemble(cls, values, [shaped_like(values[0], BOOL)], attributes)
 
     def print(self, printer: Printer) -> None:
         printer.print_string(f" {ALL_PREDICATES[self.name][self.predicate]},")
         syntax.print_operands(printer, self.operands)
+        syntax.print_attributes(self, printer, ["predicate"])
         printer.print_string(f" : {self.arguments[0].type}")
 
 

@@ -1,6 +1,7 @@
 """The settings of a host call: attributes in the IR, and plain Python values for its target."""
 
 import json
+import math
 from typing import Any
 
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, StringAttr, SymbolRefAttr, UnitAttr
@@ -13,13 +14,21 @@ from refc.elements import Array
 
 Config = dict[str, Any]
 
+_LARGEST_SPLAT = 2**24
+
 
 def plain(attribute: Attribute) -> Any:
-    """A value that JSON can hold. An attribute with no like in Python becomes its text."""
+    """A value that JSON can hold. An attribute with no like in Python becomes its text.
+
+    Raises `ValueError`.
+    """
     match attribute:
-        case NumberAttr():
+        case NumberAttr() if not attribute.element.is_complex:
             return _numbers(attribute.value, attribute.element)
-        case DenseAttr() if attribute.type.element.dtype.kind != "c":
+        case DenseAttr() if not attribute.type.element.is_complex:
+            listed = math.prod(size or 1 for size in attribute.type.shape)
+            if listed > max(attribute.elements.size, _LARGEST_SPLAT):
+                raise ValueError(f"a splat of {attribute.type} is too large to write out")
             return _numbers(attribute.array, attribute.type.element)
         case IntsAttr():
             return list(attribute.values)

@@ -22,9 +22,9 @@ def keep_donations(function: Func) -> None:
     """Reads JAX's hints on the arguments. Positions count the tensors of tuples one by one."""
     listed = (function.properties | function.attributes).get("arg_attrs")
     donations, position = list[tuple[int, ...]](), 0
-    if not isinstance(listed, ArrayAttr) or not function.regions[0].blocks:
+    if not isinstance(listed, ArrayAttr) or not function.blocks:
         return
-    for argument, hints in zip(function.regions[0].blocks[0].args, listed.data, strict=False):
+    for argument, hints in zip(function.blocks[0].args, listed.data, strict=False):
         given = hints.data if isinstance(hints, DictionaryAttr) else {}
         end = position + len(leaf_types([argument.type]))
         if (result := given.get("tf.aliasing_output")) and INT.decode(result) is not None:

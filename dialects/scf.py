@@ -135,8 +135,10 @@ class While(Op):
         before = parse_block(parser, [x.resolve(y.type) for x, y in zip(names, inits, strict=True)])
         parser.parse_keyword("do")
         after = parse_yielding(parser)
-        parser.parse_optional_attr_dict_with_keyword()
-        return cls.build(*signature.outputs, inits=inits, before=before, after=after)
+        op = cls.build(*signature.outputs, inits=inits, before=before, after=after)
+        if extra := parser.parse_optional_attr_dict_with_keyword():
+            op.attributes |= extra.data
+        return op
 
 
 class Switch(Yielding):
@@ -161,7 +163,7 @@ class IndexSwitch(Switch):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         selector = parser.resolve_operand(parser.parse_unresolved_operand(), INDEX)
-        parser.parse_optional_attr_dict()
+        attributes = parser.parse_optional_attr_dict()
         types = syntax.parse_types(parser) if parser.parse_optional_punctuation("->") else []
         cases, arms = [], []
         while parser.parse_optional_keyword("case"):
@@ -169,7 +171,9 @@ class IndexSwitch(Switch):
             arms.append(parse_yielding(parser))
         parser.parse_keyword("default")
         default = parse_yielding(parser)
-        return cls.build(*types, selector=selector, cases=cases, default=default, more=arms)
+        op = cls.build(*types, selector=selector, cases=cases, default=default, more=arms)
+        op.attributes |= attributes
+        return op
 
     def evaluate(self, env: Interpreter) -> Any:
         regions = dict(zip(self.cases, self.blocks[1:], strict=True))

@@ -93,11 +93,13 @@ class Empty(Sized):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         sizes = [parser.resolve_operand(s, INDEX) for s in syntax.parse_operands_in_parens(parser)]
+        attributes = parser.parse_optional_attr_dict()
         parser.parse_punctuation(":")
-        return cls.build(parser.parse_type(), sizes=sizes)
+        return syntax.assemble(cls, sizes, [parser.parse_type()], attributes)
 
     def print(self, printer: Printer) -> None:
         printer.print_operands(self.sizes)
+        syntax.print_attributes(self, printer)
         printer.print_string(f" : {self.type}")
 
 
@@ -118,12 +120,13 @@ class Dim(Op):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        operands = syntax.parse_operands(parser)
+        attributes, operands = parser.parse_optional_attr_dict(), syntax.parse_operands(parser)
         parser.parse_punctuation(":")
         values = parser.resolve_operands(operands, [parser.parse_type(), INDEX], parser.pos)
-        return syntax.assemble(cls, values, [INDEX], {})
+        return syntax.assemble(cls, values, [INDEX], attributes)
 
     def print(self, printer: Printer) -> None:
+        syntax.print_attributes(self, printer)
         syntax.print_operands(printer, self.operands)
         printer.print_string(f" : {self.source.type}")
 
@@ -149,14 +152,17 @@ class Extract(Op):
         source = parser.parse_unresolved_operand()
         with parser.in_square_brackets():
             indices = [parser.resolve_operand(i, INDEX) for i in syntax.parse_operands(parser)]
+        attributes = parser.parse_optional_attr_dict()
         parser.parse_punctuation(":")
         type = parse_tensor_type(parser)
-        return cls.build(type.element, tensor=parser.resolve_operand(source, type), indices=indices)
+        values = [parser.resolve_operand(source, type), *indices]
+        return syntax.assemble(cls, values, [type.element], attributes)
 
     def print(self, printer: Printer) -> None:
         syntax.print_operands(printer, [self.tensor])
         with printer.in_square_brackets():
             printer.print_list(self.indices, printer.print_ssa_value)
+        syntax.print_attributes(self, printer)
         printer.print_string(f" : {self.tensor.type}")
 
 
@@ -183,6 +189,7 @@ class FromElements(Op):
 
     def print(self, printer: Printer) -> None:
         syntax.print_operands(printer, self.operands)
+        syntax.print_attributes(self, printer)
         printer.print_string(f" : {self.type}")
 
 
@@ -205,6 +212,7 @@ class Cast(Op):
 
     def print(self, printer: Printer) -> None:
         syntax.print_operands(printer, self.operands)
+        syntax.print_attributes(self, printer)
         printer.print_string(f" : {self.source.type} to {self.type}")
 
 

@@ -37,7 +37,10 @@ def spell_number(value: Any, element: ElementType) -> str:
         bits = int(np.asarray(value).view(f"u{element.bytes}"))
         return f"0x{bits:0{2 * element.bytes}X}"
     exact = value if element.bytes >= 4 else np.float32(value)
-    return np.format_float_scientific(exact, trim="0")
+    text = np.format_float_scientific(exact, trim="0")
+    if type(exact)(float(text)) != exact:  # a reader rounds twice, which moves 7.038531e-26 in f32
+        return np.format_float_scientific(float(exact))
+    return text
 
 
 class Bare(Data[None]):
@@ -64,7 +67,7 @@ class Holding(Data[Attribute], TypeAttribute):
 
 
 class NumberAttr(Builtin[tuple[bytes, ElementType]]):
-    """`1 : i32`, `0.5 : f32` or `true`."""
+    """`1 : i32`, `0.5 : f32`, `true` or `#complex.number<...>`."""
 
     name = "number"
 
@@ -82,6 +85,8 @@ class NumberAttr(Builtin[tuple[bytes, ElementType]]):
 
     def __str__(self) -> str:
         literal = spell_number(self.value, self.element)
+        if self.element.is_complex:
+            literal = f"#complex.number<:{self.element.part} {literal[1:-1]}>"
         return literal if self.element is BOOL else f"{literal} : {self.element}"
 
 

@@ -93,7 +93,10 @@ class CustomCall(Op):
         """The entries of its dictionary, under either name, or its string as `backend_config`."""
         for given in (self.backend_config, self.attributes.get("mhlo.backend_config")):
             if isinstance(given, DictionaryAttr):
-                return dict(plain(given))
+                try:
+                    return dict(plain(given))
+                except ValueError as error:
+                    raise self.error(f"cannot pass its backend_config: {error}") from None
         text = plain(self.backend_config)
         return {"backend_config": text} if text else {}
 

@@ -156,7 +156,9 @@ class Peers:
 
 
 def _describe(error: BaseException) -> str:
-    return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+    """Never empty, which would pass for success."""
+    is_explained = isinstance(error, Error) and error.message
+    return str(error) if is_explained else f"{type(error).__name__}: {error}"
 
 
 _current = ContextVar[Peers | None]("peers", default=None)

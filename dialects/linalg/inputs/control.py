@@ -7,7 +7,7 @@ from xdsl.ir import Attribute, Block
 from xdsl.parser import Parser
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from refc.dialects import cf, scf, stablehlo, tensor
+from refc.dialects import cf, hal, scf, stablehlo, tensor
 from refc.dialects.core import syntax
 from refc.dialects.core.op import Body, Op, Operands, Value, last_op, ops_of
 from refc.dialects.core.types import BOOL, INDEX, ElementType, TensorType, tensor_type
@@ -51,7 +51,8 @@ class Before(Emitter):
         Rewriter.erase_op(self._anchor)
 
     def results_of(self, new: Op) -> list[Value]:
-        """What stands for the anchor's results: the last ones of `new`."""
+        """What stands for the anchor's results: the last ones of `new`, which takes its device."""
+        hal.pin(new, hal.device_of(self._anchor))
         types, results = self._anchor.result_types, self.insert(new).results
         return list(map(self.unpacked, results[len(results) - len(types) :], types))
 
@@ -104,8 +105,9 @@ class If(scf.Choice, Retired):
         types, then = syntax.parse_result_types(parser), scf.parse_yielding(parser)
         has_else = parser.parse_optional_keyword("else")
         otherwise = scf.parse_yielding(parser) if has_else else Block([scf.Yield.build()])
-        parser.parse_optional_attr_dict()
-        return cls.build(*types, condition=condition, then=then, otherwise=otherwise)
+        op = cls.build(*types, condition=condition, then=then, otherwise=otherwise)
+        op.attributes |= parser.parse_optional_attr_dict()
+        return op
 
 
 class Switch(scf.Switch, Retired):
@@ -213,5 +215,6 @@ class For(scf.Counting, Retired):
         lower, upper, step = (parser.resolve_operand(limit, type) for limit in limits)
         arguments = [x.resolve(t) for x, t in zip((counter, *names), (type, *types), strict=True)]
         body = scf.parse_yielding(parser, arguments)
-        parser.parse_optional_attr_dict()
-        return cls.build(*types, lower=lower, upper=upper, step=step, inits=inits, body=body)
+        op = cls.build(*types, lower=lower, upper=upper, step=step, inits=inits, body=body)
+        op.attributes |= parser.parse_optional_attr_dict()
+        return op

@@ -16,6 +16,11 @@ def test_constants_print_and_read_back_bit_for_bit(name, count):
     assert read_dense(text, dense.type) == dense
 
 
+def test_an_f32_whose_shortest_digits_round_twice_reads_back():
+    dense = DenseAttr.of(np.array(0x15AE43FD, np.uint32).view(np.float32), ELEMENTS["f32"])
+    assert read_dense(str(dense).removeprefix("dense<").partition(">")[0], dense.type) == dense
+
+
 def test_a_decimal_is_not_rounded_through_f32():
     above_a_tie = repr(1 + 2.0**-8 + 2.0**-40)
     dense = read_dense(above_a_tie, tensor_type([], ELEMENTS["bf16"]))

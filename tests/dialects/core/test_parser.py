@@ -49,6 +49,40 @@ def test_types_parse_back(type):
     assert_parses_back(parse(f"func.func private @declared({type}) -> {type}"))
 
 
+def test_a_complex_number_parses_back():
+    text = """func.func @main(%x: T) -> T {
+      %0 = "chlo.constant_like"(%x)
+        {value = #complex.number<:f32 0xFF800000, -2.0> : complex<f32>} : (T) -> T
+      return %0 : T
+    }""".replace("T", "tensor<1xcomplex<f32>>")
+    [result] = run(text, np.complex64([0]), target="reference")
+    assert result.tolist() == [complex(-np.inf, -2)]
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        "arith.cmpf olt, %x, %x PIN : tensor<1xf32>",
+        "arith.select %c, %x, %x PIN : tensor<1xf32>",
+        "arith.extf %x PIN : tensor<1xf32> to tensor<1xf64>",
+        "tensor.empty() PIN : tensor<1xf32>",
+        "tensor.dim PIN %x, %i : tensor<1xf32>",
+        "tensor.extract %x[%i] PIN : tensor<1xf32>",
+        "tensor.from_elements %i PIN : tensor<1xindex>",
+        "tensor.cast %x PIN : tensor<1xf32> to tensor<?xf32>",
+        "scf.while : () -> () { scf.condition(%c) } do { } attributes PIN",
+        "scf.index_switch %i PIN default { }",
+        "scf.if %c { } PIN",
+        "scf.for %k = %i to %i step %i { } PIN",
+    ],
+)
+def test_the_pretty_syntax_keeps_an_affinity(op):
+    pin = "{stream.affinity = #hal.device.promise<@b>}"
+    body = op.replace("PIN", pin)
+    module = parse(f"func.func @main(%x: tensor<1xf32>, %c: i1, %i: index) {{ {body} return }}")
+    assert pin in to_text(parse(to_text(module)))
+
+
 def test_escapes_that_form_utf8_are_text():
     module = parse('func.func @main() { return loc("caf\\C3\\A9.py":3:4 to :9) }')
     assert walk(module)[-1].where == "café.py:3:4"
@@ -88,6 +122,10 @@ _CALLS = " ".join(
         (_with_hint("#stablehlo.dot<lhs = [0]>"), "expected one of lhs_batching_dimensions"),
         (_with_hint("#stablehlo.gather<offset_dims = [], offset_dims = []>"), "given twice"),
         (_with_hint("affine_map<(i) -> (i * i)>"), "this is malformed"),
+        (
+            '\n"func.func"() {sym_name = "f", function_type = () -> (), arg_attrs = []} : () -> ()',
+            "0 regions",
+        ),
         ("\nfunc.func private @f(!stablehlo.unheard_of)", "unknown type"),
         ("\n" + _DOUBLING, "too large or too deep"),
         ("\n" + _CALLS + " func.func @f1000() { return }", "more than 128 calls deep"),

@@ -218,3 +218,25 @@ def test_approximate_top_k_with_dynamic_sizes():
     text = exported(function, "batch, 2 * n")
     assert_gives(text, [x], on_xla(function, x))
     assert_passes_keep_meaning(text, x)
+
+
+def _configured(value):
+    config = f"{{api_version = 4 : i32, backend_config = {{a = {value}}}}}"
+    return SIMPLE.replace("ATTRIBUTES", config)
+
+
+@both_targets
+@pytest.mark.parametrize("part", ["f32", "f64"])
+def test_a_complex_setting_arrives_as_its_text(part, target):
+    number, given = f"#complex.number<:{part} 1.0e+00,2.0e+00> : complex<{part}>", []
+    refc.register_custom_call("mine", lambda x, a: given.append(a) or x)
+    run(_configured(number), X, target=target)
+    assert given == [number]
+
+
+@both_targets
+@pytest.mark.parametrize("sizes", ["1000000x1000000", "1000000000000x0"])
+def test_a_vast_splat_among_the_settings_is_refused(sizes, target):
+    refc.register_custom_call("mine", lambda x, a: x)
+    with pytest.raises(refc.Error, match=r":3:3: stablehlo.custom_call .* too large to write out"):
+        run(_configured(f"dense<1.0> : tensor<{sizes}xf32>"), X, target=target)
