@@ -12,19 +12,21 @@ from refc.dialects.core import syntax
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INTS
 from refc.dialects.core.op import Property, Value
-from refc.dialects.core.types import BOOL, compatible, element_of
+from refc.dialects.core.types import BOOL, element_of
 from refc.dialects.scalar.evaluation import evaluate
 from refc.dialects.scalar.expression import captured
 from refc.dialects.stablehlo.arithmetic import Complex
 from refc.dialects.stablehlo.attributes import Dims, enumeration
-from refc.dialects.stablehlo.common import in_range, is_unique, others, rank_of, shape_of
-from refc.dialects.stablehlo.elementwise import (
-    DEFINED,
-    Compare,
-    Elementwise,
-    Select,
+from refc.dialects.stablehlo.common import (
+    in_range,
+    is_unique,
+    others,
+    rank_of,
+    require_shape,
     same_baseline,
+    shape_of,
 )
+from refc.dialects.stablehlo.elementwise import DEFINED, Compare, Elementwise, Select
 
 __all__ = ["Broadcasting"]
 
@@ -56,8 +58,7 @@ class Broadcasting(Elementwise):
             self.require(fits, "broadcast_dimensions places each dimension of the smaller operand")
             for d, size in zip(dims, shape_of(operand), strict=True):
                 sizes[d].append(size)
-        expected = list(map(self._stretched, sizes))
-        self.require(compatible(expected, self.type.shape), f"the shape is {expected}")
+        require_shape(self, list(map(self._stretched, sizes)))
         self.check_elements()
 
     def _stretched(self, sizes: Iterable[int | None]) -> int | None:

@@ -18,10 +18,11 @@ from refc.dialects.core.algorithms import contract
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import list_kind
 from refc.dialects.core.op import Op, Operand, Property
-from refc.dialects.core.types import F32, ElementType, element_of
+from refc.dialects.core.types import ElementType, element_of
 from refc.dialects.scalar.primitives import compute
 from refc.dialects.stablehlo.attributes import Dims, enumeration, record
 from refc.dialects.stablehlo.common import in_range, is_unique, others, pick, rank_of, shape_of
+from refc.dialects.stablehlo.working_types import working_type
 
 __all__ = ["RaggedDot"]
 
@@ -62,8 +63,7 @@ class RaggedDot(Op):
 
     @property
     def sum_type(self) -> ElementType:
-        element = self.element_type
-        return F32 if element.is_float and element.bits < 32 else element
+        return working_type(self.element_type)
 
     @property
     def loops(self) -> Loops:
@@ -114,14 +114,10 @@ class RaggedDot(Op):
     def evaluate(self, env: Interpreter) -> Any:
         loops, (*factors, sizes) = self.loops, env.all(self.operands)
         lhs, rhs = (compute("convert", [x], self.sum_type) for x in factors)
-        placed = list(
-            zip(
-                loops.lhs + loops.rhs + loops.group_sizes,
-                lhs.shape + rhs.shape + sizes.shape,
-                strict=True,
-            )
-        )
-        for loop in dict(placed):
+        numbers = loops.lhs + loops.rhs + loops.group_sizes
+        placed = list(zip(numbers, lhs.shape + rhs.shape + sizes.shape, strict=True))
+        lengths = dict(placed)
+        for loop in lengths:
             env.require_equal(self, *(size for n, size in placed if n == loop))
         kept = [n for n in loops.result if n != GROUP]
         rhs_loops = [n for n in loops.rhs if n != GROUP]
@@ -130,7 +126,7 @@ class RaggedDot(Op):
             return compute("convert", [total], self.element_type)
 
         ends = np.cumsum(sizes.astype(np.int64), axis=-1)
-        groups = (ends[..., None, :] <= np.arange(dict(placed)[loops.ragged])[:, None]).sum(-1)
+        groups = (ends[..., None, :] <= np.arange(lengths[loops.ragged])[:, None]).sum(-1)
 
         def only(g: int, x: Any, x_loops: Any) -> Any:
             """`x`, with 0 outside the group."""
@@ -138,7 +134,7 @@ class RaggedDot(Op):
             spread = np.expand_dims(groups.transpose(np.argsort(dims)), others(x.ndim, dims))
             return np.where(spread == g, x, np.zeros((), x.dtype))
 
-        total = np.zeros(pick(dict(placed), loops.result), self.sum_type.dtype)
+        total = np.zeros(pick(lengths, loops.result), self.sum_type.dtype)
         for g in range(sizes.shape[-1]):
             if GROUP in loops.result:
                 left, right = only(g, lhs, loops.lhs), only(g, rhs, rhs_loops)

@@ -13,7 +13,7 @@ from refc.dialects.core.attributes import IntsAttr
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLAG, INT
 from refc.dialects.core.op import Body, Op, Operands, Property, Value, yielded
-from refc.dialects.core.types import I32, TensorType, compatible, element_of, type_of
+from refc.dialects.core.types import I32, TensorType, compatible, element_of
 from refc.dialects.stablehlo.common import Return, rank_of, same_type, shape_of
 
 __all__ = ["Scan"]
@@ -84,7 +84,7 @@ class Scan(Op):
         shape[self.dimension] = 0
         if None in shape:
             raise ValueError(f"with no step, nothing gives the sizes of {output.type}")
-        return np.empty([size or 0 for size in shape], type_of(output).element.dtype)
+        return np.empty([size or 0 for size in shape], element_of(output).dtype)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:

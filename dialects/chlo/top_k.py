@@ -10,11 +10,11 @@ from refc.dialects.core import syntax
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLAG, INT
 from refc.dialects.core.op import Op, Operand, Property
-from refc.dialects.core.types import I32, compatible, element_of
+from refc.dialects.core.types import I32, element_of
 from refc.dialects.formulas.bits import total_order_key
 from refc.dialects.scalar.evaluation import evaluate
 from refc.dialects.scalar.expression import Scalar, captured
-from refc.dialects.stablehlo.common import at_most, shape_of
+from refc.dialects.stablehlo.common import at_most, require_shape, shape_of
 
 __all__ = ["TopK"]
 
@@ -39,9 +39,7 @@ class TopK(Op):
         self.require(element.kind in "biuf", "it takes booleans, integers or floats")
         self.require(shape, "the operand has a dimension")
         self.require(at_most([self.k], shape[-1:]), "k is between 0 and the last size")
-        expected = (*shape[:-1], self.k)
-        fits = compatible(expected, *map(shape_of, self.results))
-        self.require(fits, f"the results' shape is {list(expected)}")
+        require_shape(self, (*shape[:-1], self.k))
         elements = list(map(element_of, self.results))
         self.require(elements == [element, I32], f"it gives {element} and i32")
 

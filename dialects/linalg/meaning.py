@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from refc.dialects.core.algorithms import collision_free_rounds, contract, fold
+from refc.dialects.core.algorithms import collision_free_rounds, contract, fold, merge_sort
 from refc.dialects.core.allowance import BYTES_PER_STEP, spend
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.types import ElementType
@@ -31,6 +31,18 @@ def evaluate_in(
         return env[node.value]
 
     return evaluate(roots, known, resolve)
+
+
+def run_sort(
+    env: Interpreter, arrays: Sequence[Array], axis: int, test: Scalar, sides: Sequence[Scalar]
+) -> list[Array]:
+    """`test` says if one position precedes another. `sides` are the elements at those two."""
+
+    def precedes(left: list[Array], right: list[Array]) -> Array:
+        return evaluate_in(env, [test], dict(zip(sides, left + right, strict=True)))[0]
+
+    rows = merge_sort(precedes, [np.moveaxis(x, axis, -1) for x in arrays])
+    return [np.moveaxis(row, -1, axis) for row in rows]
 
 
 def run_nest(nest: Nest, env: Interpreter) -> list[Array]:

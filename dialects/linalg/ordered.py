@@ -3,20 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from refc.dialects.core.algorithms import merge_sort
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INT
 from refc.dialects.core.op import Body, Operands, Property, Value, last_op
 from refc.dialects.core.types import BOOL, INDEX, ElementType, element_of, type_of
 from refc.dialects.linalg.generic import Structured, Yield
-from refc.dialects.linalg.meaning import evaluate_in
+from refc.dialects.linalg.meaning import run_sort
 from refc.dialects.linalg.nest import Nest, accumulators, loops_over
 from refc.dialects.scalar.conversion import expression_of, lift
 from refc.dialects.scalar.expression import Scalar, captured
 from refc.dialects.tensor import Sized, dynamic_sizes
-from refc.elements import Array
 
 
 class Scatter(Structured):
@@ -69,9 +65,8 @@ class Sort(Sized):
         self.require(len({type_of(x).shape for x in self.ins}) == 1, "the inputs have one shape")
         self.require(0 <= self.dimension < self.type.rank, "the dimension is in range")
         takes = tuple(element_of(value) for value in self.ins for _ in range(2))
-        fits = self.comparator.arg_types == takes and last_op(self.comparator).operand_types == (
-            BOOL,
-        )
+        gives = last_op(self.comparator).operand_types
+        fits = self.comparator.arg_types == takes and gives == (BOOL,)
         self.require(fits, "the comparator takes two elements of each input and yields an i1")
 
     def precedes(self, left: Sequence[Scalar], right: Sequence[Scalar]) -> Scalar:
@@ -79,11 +74,6 @@ class Sort(Sized):
 
     def evaluate(self, env: Interpreter) -> Any:
         arguments = list(map(captured, self.comparator.args))
-        leaves = arguments[::2] + arguments[1::2]
-        test = self.precedes(arguments[::2], arguments[1::2])
-
-        def precedes(left: list[Array], right: list[Array]) -> Array:
-            return evaluate_in(env, [test], dict(zip(leaves, left + right, strict=True)))[0]
-
-        rows = [np.moveaxis(x, self.dimension, -1) for x in env.all(self.ins)]
-        return [np.moveaxis(x, -1, self.dimension) for x in merge_sort(precedes, rows)]
+        left, right = arguments[::2], arguments[1::2]
+        test = self.precedes(left, right)
+        return run_sort(env, env.all(self.ins), self.dimension, test, left + right)

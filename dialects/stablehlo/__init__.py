@@ -1,4 +1,4 @@
-"""StableHLO and CHLO. Constraints carry their numbers from the StableHLO specification."""
+"""StableHLO. Constraints carry their numbers from the StableHLO specification."""
 
 from refc.dialects.stablehlo.contraction import *
 from refc.dialects.stablehlo.control import *

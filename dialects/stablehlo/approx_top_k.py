@@ -4,13 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from refc.dialects.core.algorithms import merge_sort
 from refc.dialects.core.interpreter import Interpreter
-from refc.dialects.core.op import Value, yielded
-from refc.dialects.core.types import BOOL, TensorType, compatible, element_of
-from refc.dialects.stablehlo.common import at_most, same_shape, scalar_types, shape_of
+from refc.dialects.core.op import Value
+from refc.dialects.core.types import TensorType, compatible, element_of
+from refc.dialects.stablehlo.common import (
+    at_most,
+    is_comparator,
+    same_shape,
+    shape_of,
+)
 from refc.dialects.stablehlo.custom_call import WithComputation
-from refc.elements import Array
+from refc.dialects.stablehlo.reduction import sort_together
 
 
 class ApproxTopK(WithComputation):
@@ -39,7 +43,7 @@ class ApproxTopK(WithComputation):
         )
         is_paired = 0 < 2 * len(self.results) <= len(self.arguments)
         self.require(are_tensors and is_paired, "each result has an input and an initial value")
-        inputs, body = self.sorted_inputs, self.computation
+        inputs = self.sorted_inputs
         self.require(same_shape(*inputs) and same_shape(*self.results), "the shapes are the same")
         whole, kept, d = shape_of(inputs[0]), self.type.shape, self.dimension
         fits = compatible(whole[:d] + whole[d + 1 :], kept[:d] + kept[d + 1 :])
@@ -48,18 +52,14 @@ class ApproxTopK(WithComputation):
         self.require(kept[d] is not None or self.indices_of_shape_operands, "the length is given")
         elements = list(map(element_of, inputs))
         self.require(elements == list(map(element_of, self.results)), "the element types are kept")
-        takes = body.arg_types == scalar_types(element for element in elements for _ in range(2))
-        gives = tuple(value.type for value in yielded(body)) == scalar_types([BOOL])
-        self.require(takes and gives, "the comparator takes two of each input and gives an i1")
+        fits = is_comparator(self.computation, inputs)
+        self.require(fits, "the comparator takes two of each input and gives an i1")
 
     def evaluate(self, env: Interpreter) -> Any:
-        def precedes(left: list[Array], right: list[Array]) -> Array:
-            pairs = [x for pair in zip(left, right, strict=True) for x in pair]
-            return env.run_elementwise(self.computation, pairs)[0]
-
         d, shapes = self.dimension, self.indices_of_shape_operands
         length: Any = env[self.inputs[shapes[0]]][d] if shapes else self.type.shape[d]
-        rows = [np.moveaxis(x, d, -1) for x in env.all(self.sorted_inputs)]
-        if not 0 <= length <= rows[0].shape[-1]:
-            raise ValueError(f"it cannot take {length} of {rows[0].shape[-1]} elements")
-        return [np.moveaxis(x[..., :length], -1, d) for x in merge_sort(precedes, rows)]
+        inputs = env.all(self.sorted_inputs)
+        if not 0 <= length <= inputs[0].shape[d]:
+            raise ValueError(f"it cannot take {length} of {inputs[0].shape[d]} elements")
+        ordered = sort_together(self, self.computation, env, inputs, d)
+        return [x.take(np.arange(int(length)), d) for x in ordered]

@@ -14,7 +14,8 @@ from refc.dialects.formulas.floats import at_least
 from refc.dialects.scalar.expression import Scalar, apply, complex_of, select
 from refc.dialects.stablehlo.accuracy import Approximate
 from refc.dialects.stablehlo.common import same_shape, same_type
-from refc.dialects.stablehlo.elementwise import Binary, Predicate, Unary, axis_of, define
+from refc.dialects.stablehlo.elementwise import Binary, Predicate, Unary, define
+from refc.dialects.stablehlo.quantized_rules import axis_of
 
 
 class _Sum(Binary):

@@ -8,7 +8,7 @@ from xdsl.printer import Printer
 
 from refc.dialects.core import syntax
 from refc.dialects.core.interpreter import Interpreter
-from refc.dialects.core.op import Body, Op, Operand, Operands, captures, ops_of, yielded
+from refc.dialects.core.op import Body, Op, Operand, Operands, captures, last_op, ops_of
 from refc.dialects.stablehlo.common import Return
 from refc.dialects.stablehlo.groups import Collective
 
@@ -42,7 +42,7 @@ class AsyncStart(Op):
         self.require(can_overlap, "(C2) that op is a collective or a slice")
         takes = self.body.arg_types == self.operand_types and not captures(self)
         self.require(takes, "(C3) the body takes the operands, and nothing else")
-        types = tuple(value.type for value in yielded(self.body))
+        types = last_op(self.body).operand_types
         gives = len(types) == 1 and self.result.type == FutureType(types)
         self.require(gives, "(C4) it gives a future of the body's one result")
 

@@ -117,9 +117,6 @@ def read_fields(parser: AttrParser, kinds: dict[str, Kind[Any]]) -> dict[str, An
             return values
 
 
-_kind_of, _enumeration, _record = kind_of, enumeration, record
-
-
 @dataclasses.dataclass(frozen=True)
 class DotDimensions:
     lhs_batching_dimensions: Dims = ()

@@ -10,8 +10,14 @@ from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.grid import Grid
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLAG, INT
-from refc.dialects.core.op import Body, Op, Property, Value, yielded
-from refc.dialects.core.types import I32, compatible, element_of, integer_type, tensor_type
+from refc.dialects.core.op import Body, Op, Property, Value, last_op
+from refc.dialects.core.types import (
+    ELEMENTS,
+    I32,
+    compatible,
+    element_of,
+    tensor_type,
+)
 from refc.dialects.stablehlo.common import (
     Return,
     is_promotable,
@@ -55,9 +61,7 @@ class ProcessId(OnGrid):
         raise NotImplementedError
 
     def check(self) -> None:
-        self.require(
-            self.type == tensor_type((), integer_type(32, False)), "it gives a tensor<ui32>"
-        )
+        self.require(self.type == tensor_type((), ELEMENTS["ui32"]), "it gives a tensor<ui32>")
 
     def evaluate(self, env: Interpreter) -> Any:
         with self.process(env) as process:
@@ -143,7 +147,7 @@ class Reducing(AcrossPartitions):
     def check_computation(self, number: str, operands: Sequence[Value]) -> None:
         for x, result in _pairs(self, operands):
             scalar, body = tensor_type((), element_of(result)), self.computation
-            types = body.arg_types, tuple(value.type for value in yielded(body))
+            types = body.arg_types, last_op(body).operand_types
             merges = types == ((scalar, scalar), (scalar,))
             self.require(merges, f"({number}) the computation merges two {scalar}")
             widens = is_promotable(element_of(x), element_of(result))

@@ -10,9 +10,10 @@ from xdsl.ir import Block
 
 from refc.dialects.core.allowance import spend
 from refc.dialects.core.attributes import DenseAttr
-from refc.dialects.core.op import Op, Terminator, Value, yielded
-from refc.dialects.core.quantized import expressed, stored
+from refc.dialects.core.op import Op, Terminator, Value, last_op
+from refc.dialects.core.quantized import baseline, expressed, stored
 from refc.dialects.core.types import (
+    BOOL,
     ElementType,
     Shape,
     TensorType,
@@ -77,6 +78,21 @@ def same_type(*values: Value) -> bool:
     return same_element(*values) and same_shape(*values)
 
 
+def same_baseline(*values: Value) -> bool:
+    """Whether the element types are equal but for a scale and a zero point."""
+    return len({baseline(element_of(value)) for value in values}) == 1
+
+
+def same_baseline_type(*values: Value) -> bool:
+    return same_baseline(*values) and same_shape(*values)
+
+
+def require_shape(op: Op, expected: Sequence[int | None], number: str = "") -> None:
+    """Of each result. `number` is the constraint's, if the specification has it."""
+    fits = compatible(expected, *map(shape_of, op.results))
+    op.require(fits, f"({number}) " * bool(number) + f"the shape is {spelled(expected)}")
+
+
 def at_most(sizes: Iterable[int | None], limits: Iterable[int | None]) -> bool:
     pairs = zip(sizes, limits, strict=True)
     return all(a is None or (a >= 0 and (b is None or a <= b)) for a, b in pairs)
@@ -111,7 +127,7 @@ def combiner_fault(
     body: Block, op: Op, inputs: Sequence[Value], shapes: Sequence[Shape] = ()
 ) -> str | None:
     """What is not so of `body`, if it does not merge two sets of elements into the results'."""
-    count, gives = len(inputs), tuple(value.type for value in yielded(body))
+    count, gives = len(inputs), last_op(body).operand_types
     tensors = [type for type in gives if isinstance(type, TensorType)]
     if len(body.args) != 2 * count:
         return f"the body takes {2 * count} arguments"
@@ -128,8 +144,17 @@ def combiner_fault(
     return None
 
 
-def is_combiner(body: Block, op: Op, inputs: Sequence[Value]) -> bool:
-    return combiner_fault(body, op, inputs) is None
+def is_comparator(body: Block, inputs: Sequence[Value]) -> bool:
+    """Whether it takes two elements of each input, and gives an i1."""
+    takes = scalar_types(element_of(value) for value in inputs for _ in range(2))
+    return body.arg_types == takes and last_op(body).operand_types == scalar_types([BOOL])
+
+
+def as_shape(sizes: Array) -> Dims:
+    """The value of a shape operand."""
+    if sizes.min(initial=0) < 0:
+        raise ValueError(f"the shape {sizes} has a negative size")
+    return tuple(map(int, sizes))
 
 
 def padded_size(size: int, low: int, high: int, interior: int) -> int:

@@ -15,26 +15,23 @@ from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import list_kind, read_ints
 from refc.dialects.core.op import Op, Operand, Option, Property
 from refc.dialects.core.quantized import quantization_of
-from refc.dialects.core.types import F32, ElementType, compatible, element_of, integer_type
+from refc.dialects.core.types import ElementType, compatible, element_of
 from refc.dialects.scalar.evaluation import evaluate
 from refc.dialects.scalar.expression import Scalar, captured
 from refc.dialects.scalar.primitives import compute
-from refc.dialects.stablehlo.attributes import (
-    DOT,
-    PRECISION,
-    DotDimensions,
-)
+from refc.dialects.stablehlo.attributes import DOT, PRECISION, DotDimensions
 from refc.dialects.stablehlo.common import (
     in_range,
     is_unique,
     others,
     pick,
     rank_of,
+    require_shape,
     shape_of,
-    spelled,
 )
 from refc.dialects.stablehlo.dot_algorithm import ALGORITHM, DotAlgorithm
 from refc.dialects.stablehlo.quantized_rules import axis_of, check_quantized_product
+from refc.dialects.stablehlo.working_types import working_type
 from refc.elements import Array
 
 __all__ = ["DotGeneral"]
@@ -49,7 +46,7 @@ class Contracting(Op):
 
     @property
     def sum_type(self) -> ElementType:
-        return _widened(self.element_type)
+        return working_type(self.element_type)
 
     def factor(self, x: Scalar, side: int) -> Scalar:
         """An element of lhs (0) or rhs (1), as it is multiplied."""
@@ -60,12 +57,6 @@ class Contracting(Op):
             evaluate([self.factor(captured(x), side)], {captured(x): env[x]})[0]
             for side, x in enumerate((self.lhs, self.rhs))
         ]
-
-
-def _widened(element: ElementType) -> ElementType:
-    if element.is_integer and element.bits < 8:
-        return integer_type(8)
-    return F32 if element.is_float and element.bits < 32 else element
 
 
 class DotGeneral(Contracting):
@@ -83,7 +74,7 @@ class DotGeneral(Contracting):
     @property
     def sum_type(self) -> ElementType:
         algorithm = self._float_algorithm
-        return _widened(algorithm.sum_type if algorithm else self.element_type)
+        return working_type(algorithm.sum_type if algorithm else self.element_type)
 
     def factor(self, x: Scalar, side: int) -> Scalar:
         algorithm = self._float_algorithm
@@ -124,9 +115,7 @@ class DotGeneral(Contracting):
         self.require(len(self.precision_config) <= 2, "(C11) an operand has at most one precision")
         expected = pick(lhs, lhs_batch + others(len(lhs), lhs_batch, lhs_sum))
         expected += pick(rhs, others(len(rhs), rhs_batch, rhs_sum))
-        self.require(
-            compatible(expected, self.type.shape), f"(C12) the shape is {spelled(expected)}"
-        )
+        require_shape(self, expected, "C12")
         check_quantized_product(self, self.lhs, self.rhs, "C14 C17 C18 C19 C20")
         if self.has_symmetric_weights and (weights := quantization_of(element_of(self.rhs))):
             self.require(not any(weights.zero_points), "(C15) the zero points of rhs are 0")

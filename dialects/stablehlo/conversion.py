@@ -13,7 +13,7 @@ from refc.dialects.core.attributes import NumberAttr
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INT
 from refc.dialects.core.op import Property
-from refc.dialects.core.quantized import baseline, expressed
+from refc.dialects.core.quantized import expressed
 from refc.dialects.core.types import (
     BOOL,
     F32,
@@ -24,7 +24,7 @@ from refc.dialects.core.types import (
     storage_type,
 )
 from refc.dialects.scalar.expression import Scalar, constant, select
-from refc.dialects.stablehlo.common import same_shape, shape_of
+from refc.dialects.stablehlo.common import same_baseline_type, same_shape, shape_of, spelled
 from refc.dialects.stablehlo.elementwise import Unary
 from refc.elements import info_of
 
@@ -69,7 +69,9 @@ class BitcastConvert(Unary):
         self.require(not rest, "(C1) one element's width is a multiple of the other's")
         shape = shape_of(wide) + (count,) * (count > 1)
         fits = compatible(shape, shape_of(narrow))
-        self.require(fits, f"(C1) the tensor of {element_of(narrow)} has the shape {list(shape)}")
+        self.require(
+            fits, f"(C1) the tensor of {element_of(narrow)} has the shape {spelled(shape)}"
+        )
         both = element_of(wide).is_complex == element_of(narrow).is_complex
         self.require(both, "(C2) both types are complex or neither is")
 
@@ -99,8 +101,7 @@ class ReducePrecision(Unary):
 
     def check(self) -> None:
         self.require(expressed(self.element_type).is_float, "it takes floats")
-        same = baseline(element_of(self.operand)) == baseline(self.element_type)
-        self.require(same and same_shape(self.operand, self.result), "(C1) the type stays the same")
+        self.require(same_baseline_type(self.operand, self.result), "(C1) the type stays the same")
         self.require(self.exponent_bits >= 1, "(C2) exponent_bits is at least 1")
         self.require(self.mantissa_bits >= 0, "(C3) mantissa_bits is not negative")
 

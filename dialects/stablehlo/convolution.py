@@ -157,9 +157,8 @@ class Convolution(Convolving):
         return syntax.parse_rest(cls, parser, operands, attributes)
 
     def print(self, printer: Printer) -> None:
-        assert CONV.spell
         printer.print_operands(self.operands)
-        printer.print_string(f" dim_numbers = {CONV.spell(self.dimension_numbers)}")
+        printer.print_string(f" dim_numbers = {CONV.text_of(self.dimension_numbers)}")
         printer.print_string(f", window = {{{syntax.spell_keywords(self)}}}")
         in_window = [field.key for field in self.property_fields if field.keyword]
         syntax.print_rest(self, printer, ["dimension_numbers", *in_window], short=False)

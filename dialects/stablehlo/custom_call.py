@@ -1,6 +1,6 @@
 """Custom calls. A target that refc computes itself has a subclass; the host serves the others."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -78,15 +78,10 @@ class CustomCall(Op):
 
     @classmethod
     def create(cls, **parts: Any) -> Any:
-        named: Mapping[str, Attribute] = {
-            **parts.get("attributes", {}),
-            **parts.get("properties", {}),
-        }
-        target = named.get("call_target_name")
-        chosen = cls._classes.get(
-            target.data if isinstance(target, StringAttr) else "", ExternalCall
-        )
-        return super(CustomCall, chosen).create(**parts)
+        given = {**parts.get("attributes", {}), **parts.get("properties", {})}
+        target = given.get("call_target_name")
+        name = target.data if isinstance(target, StringAttr) else ""
+        return super(CustomCall, cls._classes.get(name, ExternalCall)).create(**parts)
 
     @property
     def config(self) -> Config:
@@ -108,9 +103,8 @@ class CustomCall(Op):
     def check(self) -> None:
         self.require(0 <= self.api_version <= _TYPED_FFI, "api_version is from 0 to 4")
         if "backend_config" in self.properties:
-            fits = isinstance(self.backend_config, DictionaryAttr) == (
-                self.api_version == _TYPED_FFI
-            )
+            is_typed = self.api_version == _TYPED_FFI
+            fits = isinstance(self.backend_config, DictionaryAttr) == is_typed
             self.require(fits, "backend_config is a dictionary for api_version 4, else a string")
         self.require(len(self.regions) <= isinstance(self, WithComputation), "it has no region")
         self._check_layouts()

@@ -19,6 +19,7 @@ from refc.dialects.stablehlo.common import (
     padded,
     padded_size,
     rank_of,
+    require_shape,
     same_element,
     shape_of,
     spelled,
@@ -59,10 +60,7 @@ class Slice(Op):
         self.require(len(lengths) == 1, "(C2) there is a range for each dimension")
         self.require(at_most(starts, limits) and at_most(limits, shape), "(C3) the ranges fit")
         self.require(all(stride > 0 for stride in self.strides), "(C4) the strides are positive")
-        expected = list(map(len, self.ranges))
-        self.require(
-            compatible(expected, self.type.shape), f"(C5) the shape is {spelled(expected)}"
-        )
+        require_shape(self, list(map(len, self.ranges)), "C5")
 
     def evaluate(self, env: Interpreter) -> Any:
         if not at_most(self.limit_indices, env[self.operand].shape):

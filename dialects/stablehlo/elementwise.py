@@ -7,15 +7,14 @@ that formula on NumPy arrays, and the lowering puts it in a loop body.
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from xdsl.ir import Attribute
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
 from refc.dialects.core import syntax
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import DENSE
-from refc.dialects.core.op import Op, Operand, Property, Value
-from refc.dialects.core.quantized import baseline, quantization_of, stored
+from refc.dialects.core.op import Op, Operand, Property
+from refc.dialects.core.quantized import stored
 from refc.dialects.core.types import BOOL, element_of
 from refc.dialects.formulas import complex_arithmetic
 from refc.dialects.formulas.bits import total_order_key
@@ -23,7 +22,7 @@ from refc.dialects.formulas.floats import Formula
 from refc.dialects.scalar.evaluation import evaluate
 from refc.dialects.scalar.expression import Scalar, apply, captured, clamp, select
 from refc.dialects.stablehlo.attributes import DIRECTION, ORDERING
-from refc.dialects.stablehlo.common import rank_of, same_shape
+from refc.dialects.stablehlo.common import rank_of, same_baseline, same_baseline_type, same_shape
 
 __all__ = ["Constant", "Elementwise"]
 
@@ -78,16 +77,6 @@ class Constant(Op):
         printer.print_string(f" {self.value}")
 
 
-def same_baseline(*values: Value) -> bool:
-    return len({baseline(element_of(value)) for value in values}) == 1
-
-
-def axis_of(value: Value) -> int | None:
-    """The dimension along which a quantized type has its scales, if it has one."""
-    quantization = quantization_of(element_of(value))
-    return quantization.dimension if quantization else None
-
-
 class Elementwise(Op):
     is_elementwise = True
     kinds: ClassVar[str] = "biufcq"  # of its last operand
@@ -107,8 +96,7 @@ class Elementwise(Op):
         self.check_types()
 
     def check_types(self) -> None:
-        values = *self.operands, self.result
-        same = same_baseline(*values) and same_shape(*values)
+        same = same_baseline_type(*self.operands, self.result)
         self.require(same, "(C1) all its types are the same")
 
     def evaluate(self, env: Interpreter) -> Any:
@@ -133,7 +121,7 @@ class Predicate(Unary):
         self.require(self.element_type is BOOL, "it gives booleans")
 
 
-DEFINED: dict[str, type[Elementwise]] = {}
+DEFINED: dict[str, type[Elementwise]] = {}  # a base holds its subclasses only weakly
 
 
 def define(
@@ -174,15 +162,13 @@ class Compare(Binary):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        assert DIRECTION.read and ORDERING.read
-        attributes: dict[str, Attribute] = {}
-        attributes["comparison_direction"] = DIRECTION.encode(DIRECTION.read(parser))
-        parser.parse_punctuation(",")
-        operands = [parser.parse_unresolved_operand()]
-        parser.parse_punctuation(",")
-        operands.append(parser.parse_unresolved_operand())
+        attributes = {"comparison_direction": DIRECTION.encode(DIRECTION.value_from(parser))}
+        operands = []
+        for _ in range(2):
+            parser.parse_punctuation(",")
+            operands.append(parser.parse_unresolved_operand())
         if parser.parse_optional_punctuation(","):
-            attributes["compare_type"] = ORDERING.encode(ORDERING.read(parser))
+            attributes["compare_type"] = ORDERING.encode(ORDERING.value_from(parser))
         return syntax.parse_rest(cls, parser, operands, attributes)
 
     def print(self, printer: Printer) -> None:
@@ -203,8 +189,7 @@ class Select(Elementwise):
         self.require(element_of(self.pred) is BOOL, "pred holds booleans")
         fits = rank_of(self.pred) == 0 or same_shape(self.pred, self.on_true)
         self.require(fits, "(C1) pred is a scalar or has the shape of on_true")
-        values = self.on_true, self.on_false, self.result
-        same = same_baseline(*values) and same_shape(*values)
+        same = same_baseline_type(self.on_true, self.on_false, self.result)
         self.require(same, "(C2) on_true, on_false and the result have the same type")
 
     def formula(self, *xs: Scalar) -> Scalar:
@@ -222,7 +207,7 @@ class Clamp(Elementwise):
             fits = rank_of(bound) == 0 or same_shape(bound, self.operand)
             self.require(fits, f"({number}) a bound is a scalar or has the operand's shape")
         self.require(same_baseline(*self.operands), "(C3) the element types are the same")
-        kept = same_baseline(self.operand, self.result) and same_shape(self.operand, self.result)
+        kept = same_baseline_type(self.operand, self.result)
         self.require(kept, "(C4) it gives the operand's type")
 
     def formula(self, *xs: Scalar) -> Scalar:

@@ -9,7 +9,7 @@ from refc.dialects.core.kinds import INTS
 from refc.dialects.core.op import Op, Operand, Property
 from refc.dialects.core.types import compatible, element_of
 from refc.dialects.stablehlo.attributes import enumeration
-from refc.dialects.stablehlo.common import shape_of
+from refc.dialects.stablehlo.common import require_shape, shape_of
 
 FFT_TYPE = enumeration("fft_type", "FFT", "IFFT", "RFFT", "IRFFT")
 
@@ -59,8 +59,7 @@ class Fft(Op):
         number = "C4" if self.fft_type == "RFFT" else "C5"
         fits = compatible(shape[-count:], self.operand_sizes)
         self.require(fits, f"({number}) the operand's shape ends in {list(self.operand_sizes)}")
-        expected = [*shape[:-count], *self.result_sizes]
-        self.require(compatible(expected, self.type.shape), f"(C5) the shape is {expected}")
+        require_shape(self, shape[:-count] + self.result_sizes, "C5")
 
     def evaluate(self, env: Interpreter) -> Any:
         x, axes = env[self.operand], range(-len(self.fft_length), 0)

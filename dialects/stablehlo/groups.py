@@ -30,13 +30,10 @@ class Channel:
 
 
 def _decode_ids(attribute: Attribute) -> DenseAttr | None:
-    if isinstance(attribute, DenseAttr) and attribute.type.element.is_integer:
-        return (
-            attribute
-            if max((attribute.type.count or 0, *attribute.type.static_shape)) <= 2 * MAX_DEVICES
-            else None
-        )
-    return None
+    if not (isinstance(attribute, DenseAttr) and attribute.type.element.is_integer):
+        return None
+    sizes = attribute.type.count or 0, *attribute.type.static_shape  # an empty one may have rows
+    return attribute if max(sizes) <= 2 * MAX_DEVICES else None
 
 
 CHANNEL = record("channel_handle", Channel)

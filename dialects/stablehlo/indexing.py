@@ -25,11 +25,11 @@ from refc.dialects.stablehlo.common import (
     others,
     pick,
     rank_of,
+    require_shape,
     same_element,
     same_shape,
     same_type,
     shape_of,
-    spelled,
 )
 from refc.elements import Array
 
@@ -226,10 +226,7 @@ class Gathering(Op):
             )
         self.require(at_most(sizes, operand), "(C21) the slice fits")
         window = pick(sizes, slices.spanned_dims(len(operand)))
-        expected = slices.shape(shape_of(self.start_indices), window)
-        self.require(
-            compatible(expected, self.type.shape), f"(C22) the shape is {spelled(expected)}"
-        )
+        require_shape(self, slices.shape(shape_of(self.start_indices), window), "C22")
         self.require(same_element(self.operand, self.result), "(C23) the element type is kept")
 
     def evaluate(self, env: Interpreter) -> Any:
@@ -321,11 +318,8 @@ class Scatter(Op):
             return [compute("convert", [env[v]], element_of(r)).copy() for v, r in pairs]
 
         results, updates = widened(self.inputs), widened(self.updates)
-        indices, slices, shape = (
-            as_offsets(env[self.scatter_indices]),
-            self.slices,
-            updates[0].shape,
-        )
+        indices = as_offsets(env[self.scatter_indices])
+        slices, shape = self.slices, updates[0].shape
         slices.require_batches(self, env, results[0], indices)
         expected = slices.shape(indices.shape, pick(shape, slices.window_dims))
         env.require_equal(self, shape, tuple(expected))

@@ -10,12 +10,13 @@ from xdsl.printer import Printer
 from refc.dialects.core import syntax
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INT, INTS, list_kind
-from refc.dialects.core.op import Body, Op, Operand, Operands, Property, yielded
+from refc.dialects.core.op import Body, Op, Operand, Operands, Property, last_op
 from refc.dialects.core.types import compatible, element_of
 from refc.dialects.stablehlo.attributes import PRECISION, DotDimensions
 from refc.dialects.stablehlo.common import (
     Return,
     rank_of,
+    require_shape,
     same_element,
     same_shape,
     scalar_types,
@@ -59,8 +60,7 @@ class Broadcast(Op):
     def check(self) -> None:
         self.require(same_element(self.operand, self.result), "the element type is kept")
         self.require(min(self.broadcast_sizes, default=0) >= 0, "no size is negative")
-        expected = [*self.broadcast_sizes, *shape_of(self.operand)]
-        self.require(compatible(expected, self.type.shape), f"the shape is {expected}")
+        require_shape(self, self.broadcast_sizes + shape_of(self.operand))
 
     def evaluate(self, env: Interpreter) -> Any:
         return np.broadcast_to(env[self.operand], self.broadcast_sizes + env[self.operand].shape)
@@ -81,8 +81,9 @@ class Map(Op):
         is_whole = self.dimensions == tuple(range(self.type.rank))
         self.require(is_whole, "(C3) it names every dimension, in order")
         takes = self.computation.arg_types == scalar_types(map(element_of, self.inputs))
-        gives = tuple(value.type for value in yielded(self.computation))
-        fits = takes and gives == scalar_types([self.element_type])
+        fits = takes and last_op(self.computation).operand_types == scalar_types(
+            [self.element_type]
+        )
         self.require(fits, "(C4) the body takes an element of each input, and gives the result's")
 
     def evaluate(self, env: Interpreter) -> Any:
@@ -127,8 +128,7 @@ class TorchIndexSelect(Op):
         self.require(0 <= batch <= min(self.axis, len(index)), "batch_dims is in range")
         self.require(compatible(operand[:batch], index[:batch]), "batch sizes are equal")
         self.require(same_element(self.operand, self.result), "the element type is kept")
-        expected = list(self.result_shape(operand, index))
-        self.require(compatible(expected, self.type.shape), f"the shape is {expected}")
+        require_shape(self, self.result_shape(operand, index))
 
     def evaluate(self, env: Interpreter) -> Any:
         x, index = env[self.operand], as_offsets(env[self.index])

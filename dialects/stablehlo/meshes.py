@@ -103,7 +103,8 @@ def groups_along(mesh: Mesh, refs: Sequence[AxisRef] | None, user: Op) -> Array:
     if refs is None or not all(ref.name in sizes for ref in refs):
         raise user.error("breaks a constraint: the groups are along axes of the mesh")
     # A device's position is a number with a digit for each axis, or part of one.
-    position = others = np.arange(count)
+    position = np.arange(count)
+    rest = position  # with the digits of `refs` set to 0, so that it is the same in a group
     digits = []
     for ref in refs:
         before, size = ref.sub_axis_info or (1, sizes[ref.name])
@@ -111,10 +112,10 @@ def groups_along(mesh: Mesh, refs: Sequence[AxisRef] | None, user: Op) -> Array:
         user.require(divides, "a sub-axis divides its axis")
         stride = math.prod(list(sizes.values())[list(sizes).index(ref.name) :]) // (before * size)
         digits.append(position // stride % size)
-        others = others - digits[-1] * stride
-    order = np.lexsort([*reversed(digits), others])
-    counts = np.unique(others, return_counts=True)[1]
-    user.require(others.min() == 0 and len(set(counts)) == 1, "the axes do not overlap")
+        rest = rest - digits[-1] * stride
+    order = np.lexsort([*reversed(digits), rest])
+    counts = np.unique(rest, return_counts=True)[1]
+    user.require(rest.min() == 0 and len(set(counts)) == 1, "the axes do not overlap")
     return np.array(mesh.device_ids or position)[order].reshape(len(counts), -1)
 
 

@@ -12,6 +12,7 @@ from refc.dialects.core.op import Op, Operand, Property, Value
 from refc.dialects.core.types import I32, Shape, compatible, tensor_type, type_of
 from refc.dialects.scalar.primitives import compute
 from refc.dialects.stablehlo.common import (
+    as_shape,
     holds_integers,
     in_range,
     is_unique,
@@ -70,9 +71,7 @@ class ShapedByOperand(Op):
                 self.bounded_size(env[self.operands[0]].shape) if size is None else size
                 for size in self.type.shape
             )
-        if (sizes := env[self.output_shape]).min(initial=0) < 0:
-            raise ValueError(f"the shape {sizes} has a negative size")
-        return tuple(map(int, sizes))
+        return as_shape(env[self.output_shape])
 
 
 class Counting(ShapedByOperand):

@@ -11,8 +11,8 @@ from refc.dialects.core.kinds import FLOAT, INT
 from refc.dialects.core.op import Op, Operand, Property, Value
 from refc.dialects.core.types import ElementType, compatible
 from refc.dialects.scalar.primitives import compute
-from refc.dialects.stablehlo.common import others, rank_of, same_shape, shape_of
-from refc.dialects.stablehlo.working_types import same_baseline, working_type
+from refc.dialects.stablehlo.common import others, rank_of, same_baseline, same_shape, shape_of
+from refc.dialects.stablehlo.working_types import working_type
 from refc.elements import Array
 
 

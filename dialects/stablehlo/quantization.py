@@ -56,11 +56,8 @@ class Scaling(Unary):
         """The scales and the zero points, the latter in a type in which differences fit."""
         q = self.quantized.quantization
         wide = I32 if q.storage.bits < 32 else I64
-        scales, zero_points = (
-            rounded(q.scales, q.expressed.dtype),
-            np.array(q.zero_points, wide.dtype),
-        )
-        return [(scales, q.expressed), (zero_points, wide)]
+        scales = rounded(q.scales, q.expressed.dtype)
+        return [(scales, q.expressed), (np.array(q.zero_points, wide.dtype), wide)]
 
     def check_elements(self, source: ElementType, result: ElementType) -> None:
         self.require(same_shape(self.operand, self.result), "the shape stays the same")

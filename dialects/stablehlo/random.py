@@ -34,7 +34,14 @@ from refc.dialects.scalar.expression import (
 )
 from refc.dialects.stablehlo.attributes import enumeration
 from refc.dialects.stablehlo.ciphers import U32, U64, halves, joined, philox, threefry
-from refc.dialects.stablehlo.common import holds_integers, pick, rank_of, same_element, same_type
+from refc.dialects.stablehlo.common import (
+    as_shape,
+    holds_integers,
+    pick,
+    rank_of,
+    same_element,
+    same_type,
+)
 from refc.dialects.stablehlo.movement import ShapedByOperand
 from refc.elements import Array
 
@@ -170,9 +177,7 @@ class DynamicRngBitGenerator(RngBitGenerator):
     sizes = Operand()
 
     def output_shape(self, env: Interpreter) -> tuple[int, ...]:
-        if (sizes := env[self.sizes]).min(initial=0) < 0:
-            raise ValueError(f"the shape {sizes} has a negative size")
-        return tuple(map(int, sizes))
+        return as_shape(env[self.sizes])
 
     def check_output_shape(self, output: TensorType) -> None:
         fits = holds_integers(self.sizes, output.rank)

@@ -13,8 +13,8 @@ from refc.dialects.core import syntax
 from refc.dialects.core.algorithms import fold, merge_sort
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLAG, INT, INTS, read_ints
-from refc.dialects.core.op import Body, Op, Operands, Property, yielded
-from refc.dialects.core.types import BOOL, Shape, compatible, element_of
+from refc.dialects.core.op import Body, Op, Operands, Property
+from refc.dialects.core.types import Shape, compatible, element_of
 from refc.dialects.scalar.primitives import compute
 from refc.dialects.stablehlo.attributes import PADDING, Dims
 from refc.dialects.stablehlo.common import (
@@ -22,17 +22,17 @@ from refc.dialects.stablehlo.common import (
     Window,
     combiner_fault,
     in_range,
+    is_comparator,
     is_unique,
     others,
     pick,
     rank_of,
+    require_shape,
     same_element,
     same_shape,
     same_type,
-    scalar_types,
     shape_of,
     sliding,
-    spelled,
 )
 from refc.elements import Array
 
@@ -116,9 +116,7 @@ class Reduce(Reducing):
         self.require(is_unique(self.dimensions), "(C5) the dimensions are unique")
         kept = pick(shape, others(len(shape), self.dimensions))
         self.check_initial_shapes(kept)
-        self.require(
-            compatible(kept, *map(shape_of, self.results)), f"(C7) the shape is {spelled(kept)}"
-        )
+        require_shape(self, kept, "C7")
 
     def evaluate(self, env: Interpreter) -> Any:
         self.require_scalars()
@@ -233,15 +231,24 @@ class ReduceWindow(Reducing):
         self.require(len(self.padding) in (0, len(shape)), "(C12) padding covers each dimension")
         self.check_initial_shapes(self.window_dimensions)
         counts = list(map(Window.positions, self.windows, shape, self.window_dimensions))
-        self.require(
-            compatible(counts, *map(shape_of, self.results)),
-            f"(C15) the shape is {spelled(counts)}",
-        )
+        require_shape(self, counts, "C15")
 
     def evaluate(self, env: Interpreter) -> Any:
         self.require_scalars()
         operands = env.all(self.inputs), env.all(self.init_values)
         return reduce_windows(self, self.body, env, *operands, self.windows, self.window_dimensions)
+
+
+def sort_together(
+    op: Op, comparator: Block, env: Interpreter, inputs: Sequence[Array], dimension: int
+) -> list[Array]:
+    def precedes(left: list[Array], right: list[Array]) -> Array:
+        pairs = [x for pair in zip(left, right, strict=True) for x in pair]
+        return env.run_elementwise(comparator, pairs)[0]
+
+    env.require_equal(op, *(x.shape for x in inputs))
+    rows = [np.moveaxis(x, dimension, -1) for x in inputs]
+    return [np.moveaxis(x, -1, dimension) for x in merge_sort(precedes, rows)]
 
 
 class Sort(Op):
@@ -258,23 +265,15 @@ class Sort(Op):
     comparator = Body()
 
     def check(self) -> None:
-        inputs, body = self.inputs, self.comparator
+        inputs = self.inputs
         self.require(inputs, "(C1) there is an input")
         kept = len(inputs) == len(self.results) and all(map(same_type, inputs, self.results))
         self.require(kept, "(C2) the types are kept")
         self.require(same_shape(*inputs), "(C3) the shapes are the same")
         rank = self.type.rank
         self.require(-rank <= self.dimension < rank, "(C4) the dimension is in range")
-        takes = scalar_types(element_of(value) for value in inputs for _ in range(2))
-        gives = tuple(value.type for value in yielded(body))
-        fits = body.arg_types == takes and gives == scalar_types([BOOL])
+        fits = is_comparator(self.comparator, inputs)
         self.require(fits, "(C5) the comparator takes two elements of each input and gives an i1")
 
     def evaluate(self, env: Interpreter) -> Any:
-        def precedes(left: list[Array], right: list[Array]) -> Array:
-            pairs = [x for pair in zip(left, right, strict=True) for x in pair]
-            return env.run_elementwise(self.comparator, pairs)[0]
-
-        env.require_equal(self, *(env[value].shape for value in self.inputs))
-        rows = [np.moveaxis(x, self.dimension, -1) for x in env.all(self.inputs)]
-        return [np.moveaxis(x, -1, self.dimension) for x in merge_sort(precedes, rows)]
+        return sort_together(self, self.comparator, env, env.all(self.inputs), self.dimension)

@@ -8,20 +8,21 @@ from xdsl.ir import Operation
 from refc.dialects.core.algorithms import collision_free_rounds
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INTS
-from refc.dialects.core.op import Body, Op, Operand, Property, yielded
-from refc.dialects.core.types import BOOL, compatible, element_of
+from refc.dialects.core.op import Body, Op, Operand, Property
+from refc.dialects.core.types import compatible
 from refc.dialects.scalar.primitives import compute
 from refc.dialects.stablehlo.attributes import PADDING
 from refc.dialects.stablehlo.common import (
     Return,
     Window,
     combiner_fault,
+    is_comparator,
     rank_of,
     same_element,
     same_shape,
-    scalar_types,
     shape_of,
     sliding,
+    spelled,
 )
 from refc.elements import Array
 
@@ -50,11 +51,8 @@ class SelectAndScatter(Op):
         return Window.each(rank_of(self.operand), self.window_strides, self.padding, (), ())
 
     def check(self) -> None:
-        shape, extents, strides = (
-            shape_of(self.operand),
-            self.window_dimensions,
-            self.window_strides,
-        )
+        shape = shape_of(self.operand)
+        extents, strides = self.window_dimensions, self.window_strides
         self.require(same_element(self.operand, self.source), "(C1) the element types agree")
         self.require(rank_of(self.init_value) == 0, "init_value is a scalar")
         self.require(same_element(self.operand, self.init_value), "(C3) init_value is an element")
@@ -64,10 +62,10 @@ class SelectAndScatter(Op):
         self.require(min(strides, default=1) > 0, "(C7) window_strides are positive")
         self.require(len(self.padding) in (0, len(shape)), "(C8) padding covers each dimension")
         counts = list(map(Window.positions, self.windows, shape, extents))
-        self.require(compatible(counts, shape_of(self.source)), f"(C2) source's shape is {counts}")
-        takes = self.select.arg_types == scalar_types([element_of(self.operand)] * 2)
-        gives = tuple(value.type for value in yielded(self.select)) == scalar_types([BOOL])
-        self.require(takes and gives, "(C9) select takes two elements and gives an i1")
+        fits = compatible(counts, shape_of(self.source))
+        self.require(fits, f"(C2) source's shape is {spelled(counts)}")
+        compares = is_comparator(self.select, [self.operand])
+        self.require(compares, "(C9) select takes two elements and gives an i1")
         fault = combiner_fault(self.scatter, self, [self.source])
         self.require(fault is None, f"(C10) in scatter, {fault}")
         self.require(same_shape(self.operand, self.result), "(C11) the shape is kept")

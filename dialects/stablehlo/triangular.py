@@ -11,8 +11,13 @@ from refc.dialects.core.op import Op, Operand, Property
 from refc.dialects.core.types import ElementType, compatible
 from refc.dialects.scalar.primitives import compute
 from refc.dialects.stablehlo.attributes import enumeration
-from refc.dialects.stablehlo.common import rank_of, same_shape, shape_of
-from refc.dialects.stablehlo.working_types import same_baseline, working_type
+from refc.dialects.stablehlo.common import (
+    rank_of,
+    same_baseline,
+    same_baseline_type,
+    shape_of,
+)
+from refc.dialects.stablehlo.working_types import working_type
 from refc.elements import Array
 
 TRANSPOSE = enumeration("transpose", "TRANSPOSE_INVALID", "NO_TRANSPOSE", "TRANSPOSE", "ADJOINT")
@@ -50,8 +55,7 @@ class Cholesky(Triangular):
         return complex(np.nan, np.nan) if self.element_type.is_complex else np.nan
 
     def check(self) -> None:
-        is_kept = same_baseline(self.a, self.result) and same_shape(self.a, self.result)
-        self.require(is_kept, "(C1) the type is kept")
+        self.require(same_baseline_type(self.a, self.result), "(C1) the type is kept")
         self.check_matrices("C2", "C3")
 
     def evaluate(self, env: Interpreter) -> Any:
@@ -96,8 +100,7 @@ class TriangularSolve(Triangular):
         self.require(compatible(a[:-2], b[:-2]), "(C3) batch sizes are equal")
         shared = b[-2 if self.left_side else -1]
         self.require(compatible(a[-2:], [shared] * 2), "(C3) b has as many unknowns as a")
-        is_kept = same_baseline(self.b, self.result) and same_shape(self.b, self.result)
-        self.require(is_kept, "(C4) it gives the type of b")
+        self.require(same_baseline_type(self.b, self.result), "(C4) it gives the type of b")
 
     def evaluate(self, env: Interpreter) -> Any:
         a, b = self.widened(env)

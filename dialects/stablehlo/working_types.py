@@ -1,8 +1,6 @@
-"""Element types, for ops that are algorithms."""
+"""The element type in which an op of many steps computes."""
 
-from refc.dialects.core.op import Value
-from refc.dialects.core.quantized import baseline
-from refc.dialects.core.types import F32, ElementType, element_of, integer_type
+from refc.dialects.core.types import F32, ElementType, integer_type
 
 
 def working_type(element: ElementType) -> ElementType:
@@ -10,8 +8,3 @@ def working_type(element: ElementType) -> ElementType:
     if element.is_integer and element.bits < 8:
         return integer_type(8)
     return F32 if element.is_float and element.bits < 32 else element
-
-
-def same_baseline(*values: Value) -> bool:
-    """Whether the element types are equal but for a scale and a zero point."""
-    return len({baseline(element_of(value)) for value in values}) == 1

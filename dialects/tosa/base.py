@@ -11,7 +11,7 @@ from xdsl.printer import Printer
 
 from refc.dialects.core import syntax
 from refc.dialects.core.attributes import DenseAttr
-from refc.dialects.core.kinds import Kind
+from refc.dialects.core.kinds import STRING, Kind
 from refc.dialects.core.op import Op, Property, Value
 from refc.dialects.core.quantized import stored
 from refc.dialects.core.types import (
@@ -46,8 +46,7 @@ class ShapeType(TensorType):
 
 def one_of(*words: str) -> Kind[str]:
     def decode(attribute: Attribute) -> str | None:
-        is_known = isinstance(attribute, StringAttr) and attribute.data in words
-        return attribute.data if is_known and isinstance(attribute, StringAttr) else None
+        return word if (word := STRING.decode(attribute)) in words else None
 
     return Kind(" or ".join(words), decode, StringAttr)
 

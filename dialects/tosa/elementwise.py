@@ -41,9 +41,9 @@ class Elementwise(Tosa):
     def broadcast_shape(self) -> Shape:
         rank, shape = max(map(rank_of, self.inputs)), []
         aligned = [(1,) * (rank - rank_of(x)) + shape_of(x) for x in self.inputs]
+        shapes = " and ".join(spelled(shape_of(x)) for x in self.inputs)
         for sizes in zip(*aligned, strict=True):
             stretched = [size for size in sizes if size != 1] or [1]
-            shapes = " and ".join(spelled(shape_of(x)) for x in self.inputs)
             self.require(len(set(stretched) - {None}) <= 1, f"{shapes} broadcast together")
             shape.append(merged(*stretched))
         return tuple(shape)
@@ -71,8 +71,6 @@ class Binary(Elementwise):
 
 
 class Comparison(Binary):
-    kinds = ANY
-
     def check_elements(self) -> ElementType:
         super().check_elements()
         return BOOL

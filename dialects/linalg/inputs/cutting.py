@@ -17,7 +17,7 @@ from refc.dialects.linalg.inputs.mixed import (
     check_indices,
     mixed,
     parse_mixed,
-    parse_value,
+    parse_type_of,
 )
 from refc.dialects.linalg.nest import Nest, loops_over
 from refc.dialects.scalar.expression import (
@@ -107,7 +107,7 @@ class ExtractSlice(_Slicing):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         operand, fields = parser.parse_unresolved_operand(), _parse_slice(parser)
-        source = parse_value(parser, operand)
+        source = parse_type_of(parser, operand)
         parser.parse_keyword("to")
         return cls.build(parser.parse_type(), source=source, **fields)
 
@@ -134,9 +134,9 @@ class InsertSlice(_Slicing):
         part = parser.parse_unresolved_operand()
         parser.parse_keyword("into")
         whole, fields = parser.parse_unresolved_operand(), _parse_slice(parser)
-        source = parse_value(parser, part)
+        source = parse_type_of(parser, part)
         parser.parse_keyword("into")
-        dest = parse_value(parser, whole)
+        dest = parse_type_of(parser, whole)
         return cls.build(dest.type, source=source, dest=dest, **fields)
 
 
@@ -164,10 +164,7 @@ class Insert(Formulated):
         whole, (_, indices) = parser.parse_unresolved_operand(), parse_mixed(parser)
         parser.parse_punctuation(":")
         type = parse_tensor_type(parser)
-        scalar, dest = (
-            parser.resolve_operand(element, type.element),
-            parser.resolve_operand(whole, type),
-        )
+        scalar, dest = parser.resolve_operands([element, whole], [type.element, type], parser.pos)
         return cls.build(type, scalar=scalar, dest=dest, indices=indices)
 
 
@@ -249,6 +246,6 @@ class Pad(Formulated):
         body = parse_block(parser)
         parser.parse_optional_attr_dict()
         parser.parse_punctuation(":")
-        source = parse_value(parser, operand)
+        source = parse_type_of(parser, operand)
         parser.parse_keyword("to")
         return cls.build(parser.parse_type(), source=source, body=body, **fields)

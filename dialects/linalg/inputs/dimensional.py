@@ -11,12 +11,13 @@ from refc.dialects import linalg
 from refc.dialects.core import syntax
 from refc.dialects.core.kinds import INT, INTS, read_int
 from refc.dialects.core.op import Op, Property, Value
-from refc.dialects.core.types import F32, ElementType, TensorType, element_of
+from refc.dialects.core.types import ElementType, TensorType, element_of
 from refc.dialects.linalg.inputs.bodies import Point
 from refc.dialects.linalg.inputs.loops import Destined, Looping, WithBody, projection, rank_of
 from refc.dialects.linalg.inputs.machine import Machine
 from refc.dialects.linalg.nest import accumulators, loops_over
 from refc.dialects.scalar.expression import Index, Scalar, apply, constant, maximum, read
+from refc.dialects.stablehlo.working_types import working_type
 
 
 def _without(op: Op, rank: int, dimensions: Sequence[int]) -> AffineMap:
@@ -114,7 +115,7 @@ class Reduce(_WithPayload):
 def softmax(m: Machine, source: Value, sizes: Sequence[Index], axis: int) -> Value:
     """Narrow floats are summed in f32."""
     type = element_of(source)
-    wide, rank = F32 if type.bits < 32 else type, len(sizes) - 1
+    wide, rank = working_type(type), len(sizes) - 1
     moved = [*sizes[:axis], *sizes[axis + 1 :], sizes[axis]]
     *row, k = loops_over(moved)
     along, [held] = [*row[:axis], k, *row[axis:]], accumulators([wide])

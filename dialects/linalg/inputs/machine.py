@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from xdsl.ir import Attribute, Block, Operation
 
-from refc.dialects.core.algorithms import merge_sort
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.op import Op, Value
 from refc.dialects.core.types import (
@@ -21,7 +20,7 @@ from refc.dialects.core.types import (
     tensor_type,
     type_of,
 )
-from refc.dialects.linalg.meaning import evaluate_in, run_nest
+from refc.dialects.linalg.meaning import evaluate_in, run_nest, run_sort
 from refc.dialects.linalg.nest import Nest, accumulators, loops_over
 from refc.dialects.scalar.conversion import expression_of
 from refc.dialects.scalar.expression import (
@@ -34,7 +33,6 @@ from refc.dialects.scalar.expression import (
     read,
     substitute,
 )
-from refc.elements import Array
 from refc.errors import failed_assertion
 
 Sizes = Sequence[Index | int]
@@ -168,15 +166,9 @@ class _OnArrays(Machine):
 
     def sort(self, values: Sequence[Value], axis: int, precedes: Order) -> Sequence[Value]:
         left, right = _elements_of(values), _elements_of(values)
-        test = precedes(left, right)
-
-        def on_arrays(first: list[Array], second: list[Array]) -> Array:
-            known = dict(zip(left + right, first + second, strict=True))
-            return evaluate_in(self.env, [test], known)[0]
-
-        rows = merge_sort(on_arrays, [np.moveaxis(self.env[x], axis, -1) for x in values])
-        pairs = zip(rows, values, strict=True)
-        return [self._held(np.moveaxis(row, -1, axis), element_of(x)) for row, x in pairs]
+        arrays = [self.env[value] for value in values]
+        ordered = run_sort(self.env, arrays, axis, precedes(left, right), left + right)
+        return list(map(self._held, ordered, map(element_of, values)))
 
 
 def _elements_of(values: Sequence[Value]) -> list[Scalar]:

@@ -23,7 +23,7 @@ def parse_mixed(
     return tuple(x if isinstance(x, int) else DYNAMIC for x in items), list(values)
 
 
-def parse_value(parser: Parser, operand: UnresolvedOperand) -> Value:
+def parse_type_of(parser: Parser, operand: UnresolvedOperand) -> Value:
     """`operand`, with the type that comes next."""
     return parser.resolve_operand(operand, parser.parse_type())
 

@@ -19,7 +19,7 @@ _IS_UNSIGNED = Kind[bool](
     lambda value: StringAttr("cast_unsigned" if value else "cast_signed"),
 )
 _SPATIAL = "dhw"
-NAMED_OPS: list[type] = []
+NAMED_OPS: list[type] = []  # a base holds its subclasses only weakly
 
 
 def define(base: type, name: str, **members: Any) -> None:

@@ -10,7 +10,7 @@ from refc.dialects.core.kinds import INTS, read_ints
 from refc.dialects.core.op import Operand, Operands, Property, Value
 from refc.dialects.core.types import ElementType, element_of, type_of
 from refc.dialects.linalg.inputs.machine import Formulated, Machine
-from refc.dialects.linalg.inputs.mixed import mixed, parse_mixed, parse_value
+from refc.dialects.linalg.inputs.mixed import mixed, parse_mixed, parse_type_of
 from refc.dialects.scalar.expression import ONE, ZERO, Index, Scalar, all_of, read, select
 from refc.dialects.scalar.ranges import within
 
@@ -64,9 +64,9 @@ class _Tiled(Formulated):
         into = parser.parse_unresolved_operand()
         parser.parse_optional_attr_dict()
         parser.parse_punctuation(":")
-        source = parse_value(parser, operand)
+        source = parse_type_of(parser, operand)
         parser.parse_punctuation("->")
-        dest = parse_value(parser, into)
+        dest = parse_type_of(parser, into)
         return cls.build(dest.type, source=source, dest=dest, **fields)
 
 

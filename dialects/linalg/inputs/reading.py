@@ -111,7 +111,7 @@ def _become(op: Op, cls: type[Op]) -> None:
         result_types=op.result_types,
         properties=op.properties,
         attributes=op.attributes,
+        location=op.location,
         regions=[op.detach_region(region) for region in op.regions],
     )
-    new.location = op.location
     Rewriter.replace_op(op, new)

@@ -15,6 +15,7 @@ from refc.dialects.scalar.expression import Index, Scalar, read, select
 
 
 def _comparable(x: Scalar, y: Scalar) -> list[Scalar]:
+    """If either is a NaN, each NaN becomes 1 and a number 0."""
     if not x.type.is_float:
         return [x, y]
     return [select(is_nan(x) | is_nan(y), is_nan(z).to(z.type), z) for z in (x, y)]

@@ -7,7 +7,7 @@ from xdsl.parser import Parser
 
 from refc.dialects.core.kinds import FLAG, FLOAT, INT, INTS
 from refc.dialects.core.op import Body, Option, Property, Terminator, Value
-from refc.dialects.core.types import BOOL, F32, INDEX, element_of
+from refc.dialects.core.types import BOOL, INDEX, element_of
 from refc.dialects.linalg.inputs.bodies import Point, check_body
 from refc.dialects.linalg.inputs.dimensional import softmax
 from refc.dialects.linalg.inputs.loops import Destined, rank_of
@@ -24,8 +24,9 @@ from refc.dialects.scalar.expression import (
     read,
     select,
 )
+from refc.dialects.stablehlo.working_types import working_type
 
-_LONGEST_FOLDED = 32
+_LONGEST_FOLDED = 32  # up to here, each total of a scan is a reduction of its own
 _SPACINGS = [2**p for p in range(48)]  # up to the most elements of a tensor
 
 
@@ -190,7 +191,7 @@ class Attention(Destined):
         batch = list(map(m.equal, q[:-2], k[:-2], v[:-2], out[:-2]))
         rows, depth = m.equal(q[-2], out[-2]), m.equal(q[-1], k[-1])
         keys, columns = m.equal(k[-2], v[-2]), m.equal(v[-1], out[-1])
-        wide = F32 if self.element_type.bits < 32 else self.element_type
+        wide = working_type(self.element_type)
         shape, [held], zero = [*batch, rows, keys], accumulators([wide]), constant(0, wide)
 
         *b, i, j, d = loops_over([*shape, depth])

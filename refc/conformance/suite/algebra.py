@@ -86,10 +86,8 @@ def ragged_dot(draw: Draw) -> Iterator[Case]:
     for corner, sizes in (("ordinary", [2, 3, 1]), ("empty", [4, 0, 2])):
         x, y = draw.small(6, 4), draw.small(3, 4, 5)
         result = draw.of(_summed("ik,ikj->ij", x, np.repeat(y, sizes, 0)))
-        given, stated = (
-            [x, y, np.array(sizes, np.int32)],
-            f"ragged_dot_dimension_numbers = {numbers}",
-        )
+        given = [x, y, np.array(sizes, np.int32)]
+        stated = f"ragged_dot_dimension_numbers = {numbers}"
         yield case(draw, corner, given, [result], stated, tolerance=EQUAL)
 
 
@@ -132,15 +130,15 @@ def convolution(draw: Draw) -> Iterator[Case]:
         )
         attributes += f", dimension_numbers = #stablehlo.conv<{layout}>"
         attributes += ", window_reversal = array<i1: false, true>" * is_reversed
-        padding, is_dynamic = [[0, 1], [edge, edge]], "dynamic" in draw.op
-        attributes += "" if is_dynamic else f", padding = {dense(padding)}"
+        padding = [[0, 1], [edge, edge]]
+        attributes += "" if draw.is_dynamic else f", padding = {dense(padding)}"
         return case(
             draw,
             corner,
             [x, kernel],
             [result],
             attributes,
-            constants=[padding] * is_dynamic,
+            constants=[padding] * draw.is_dynamic,
             variant=variant,
             tolerance=EQUAL,
         )

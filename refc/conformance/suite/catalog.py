@@ -44,7 +44,7 @@ NOT_COVERED = {
     "chlo._asin_acos_kernel": "it is a step inside CHLO's own decompositions",
 }
 
-_THOROUGH = ("f32", "i32", "complex<f32>")
+_THOROUGH = ("f32", "i32", "complex<f32>")  # the first two that an op takes get all its cases
 
 
 class Selection(NamedTuple):

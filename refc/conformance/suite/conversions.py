@@ -127,11 +127,9 @@ def iota(draw: Draw) -> Iterator[Case]:
         ("ordinary", "long", (300,), 0),
         ("empty", "", (0, 3), 1),
     ):
-        result, attributes = (
-            draw.of(np.indices(shape)[dimension]),
-            integers(iota_dimension=dimension),
-        )
-        constants = [shape] * ("dynamic" in draw.op)
+        result = draw.of(np.indices(shape)[dimension])
+        attributes = integers(iota_dimension=dimension)
+        constants = [shape] * draw.is_dynamic
         yield case(draw, corner, [], [result], attributes, constants=constants, variant=variant)
 
 

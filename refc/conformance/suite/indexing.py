@@ -89,7 +89,7 @@ def gather(draw: Draw) -> Iterator[Case]:
         corner: str, variant: str, x: Array, at: Array, result: Array, layout: _Layout, *sizes: int
     ) -> Case:
         numbers = f"dimension_numbers = {layout.attribute('stablehlo.gather', _GATHER_KEYS)}"
-        if draw.op == "stablehlo.dynamic_gather":
+        if draw.is_dynamic:
             return case(
                 draw, corner, [x, at], [result], numbers, constants=[sizes], variant=variant
             )
@@ -112,10 +112,8 @@ def gather(draw: Draw) -> Iterator[Case]:
 @covers("scatter")
 def scatter(draw: Draw) -> Iterator[Case]:
     scalar = draw.scalar_type
-    adding, replacing = (
-        combining("add", scalar),
-        region({"%a": scalar, "%b": scalar}, [], {"%b": scalar}),
-    )
+    adding = combining("add", scalar)
+    replacing = region({"%a": scalar, "%b": scalar}, [], {"%b": scalar})
 
     def one(
         corner: str, variant: str, given: list[Array], result: Array, layout: _Layout, body: str

@@ -26,12 +26,7 @@ def reverse(draw: Draw) -> Iterator[Case]:
 def reshape(draw: Draw) -> Iterator[Case]:
     for corner, x in draw.tensors(2, 3, 4):
         shape = (4, 3 * len(x))
-        yield case(draw, corner, [x], [x.reshape(shape)], constants=[shape] * _is_dynamic(draw))
-
-
-def _is_dynamic(draw: Draw) -> bool:
-    """Such an op takes as operands what its twin has in attributes or in its type."""
-    return "dynamic" in draw.op
+        yield case(draw, corner, [x], [x.reshape(shape)], constants=[shape] * draw.is_dynamic)
 
 
 @covers("broadcast_in_dim dynamic_broadcast_in_dim")
@@ -40,7 +35,7 @@ def broadcast_in_dim(draw: Draw) -> Iterator[Case]:
         shape = (4, 2, 5, len(x))
         result = np.broadcast_to(x.transpose(2, 1, 0)[:, None], shape)
         placed = integers(broadcast_dimensions=[3, 2, 0])
-        yield case(draw, corner, [x], [result], placed, constants=[shape] * _is_dynamic(draw))
+        yield case(draw, corner, [x], [result], placed, constants=[shape] * draw.is_dynamic)
 
 
 @covers("broadcast")
@@ -62,7 +57,7 @@ def slice_(draw: Draw) -> Iterator[Case]:
     for corner, x in draw.tensors(4, 8):
         starts, limits, strides = [len(x) // 4, 2], [len(x), 7], [1, 2]
         result = x[starts[0] :, 2:7:2]
-        if _is_dynamic(draw):
+        if draw.is_dynamic:
             yield case(draw, corner, [x], [result], constants=[starts, limits, strides])
         else:
             bounds = integers(start_indices=starts, limit_indices=limits, strides=strides)
@@ -86,7 +81,7 @@ def pad(draw: Draw) -> Iterator[Case]:
     def one(corner: str, x: Array, low: list[int], high: list[int], variant: str = "") -> Case:
         value, interior = draw.varied(), [1, 2]
         result = padded(x, value, low, high, interior)
-        if _is_dynamic(draw):
+        if draw.is_dynamic:
             amounts = [low, high, interior]
             return case(draw, corner, [x, value], [result], constants=amounts, variant=variant)
         stated = integers(edge_padding_low=low, edge_padding_high=high, interior_padding=interior)

@@ -13,6 +13,8 @@ from refc.elements import DTYPES, Array, bits_of, info_of, kind_of, raw, rounded
 
 Shape = tuple[int, ...]
 
+_PRECEDENCE = ("subnormal", "nan", "infinity", "zeros", "extremes")  # of corners
+
 
 def dtypes_of(kinds: str, narrow: bool = False) -> list[str]:
     """Those of NumPy's kinds `biufc`. Narrow ones are numbers of less than a byte, and f8."""
@@ -102,9 +104,6 @@ def corners_of(operands: list[Array], results: list[Array]) -> Array:
     return np.select(list(found.values()), list(found), "ordinary")
 
 
-_PRECEDENCE = ("subnormal", "nan", "infinity", "zeros", "extremes")
-
-
 def _traits(x: Array) -> dict[str, Array]:
     if kind_of(x.dtype) in "bc":
         return {}
@@ -126,6 +125,7 @@ class Draw:
     def __init__(self, op: str, dtype: str) -> None:
         self.op, self.dtype, self.kind = op, dtype, kind(dtype)
         self.scalar_type = f"tensor<{dtype}>"
+        self.is_dynamic = "dynamic" in op  # it takes as operands what its twin has as attributes
         # Unlike a `Generator`, it promises the same numbers in every version of NumPy.
         self._random = np.random.RandomState(zlib.crc32(f"{op} {dtype}".encode()))
 
