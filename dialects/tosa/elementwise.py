@@ -24,7 +24,7 @@ from refc.dialects.tosa.base import (
     merged,
     wide,
 )
-from refc.elements import Array, raw
+from refc.elements import Array, info_of, raw, rounded
 
 
 class Elementwise(Tosa):
@@ -199,6 +199,13 @@ class Negate(Elementwise):
         return self.saturated(negated) if saturates else negated
 
 
+def _within_range(bound: float, type: ElementType) -> float:
+    """Past its range, a float type without infinities may have only NaN."""
+    if np.isinf(rounded(np.array(np.inf), type.dtype)):
+        return bound
+    return float(np.clip(bound, float(info_of(type.dtype).min), float(info_of(type.dtype).max)))
+
+
 class Clamp(Elementwise, Ordering):
     name = "tosa.clamp"
     min_val = Property(attribute_kind(NumberAttr))
@@ -209,7 +216,7 @@ class Clamp(Elementwise, Ordering):
         """Before 1.0 they were i64 or f32 whatever the input, so they may lie outside its type."""
         type, given = element(self.input1), (self.min_val, self.max_val)
         if type.is_float:
-            return [float(bound.value) for bound in given]
+            return [_within_range(float(bound.value), type) for bound in given]
         least, greatest = type.limits
         values = (
             x.value.view(type.dtype) if x.element.bits == type.bits else x.value for x in given

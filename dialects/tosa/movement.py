@@ -13,7 +13,7 @@ from refc.dialects.core.kinds import INT, INTS
 from refc.dialects.core.op import Operand, Operands, Property
 from refc.dialects.core.types import type_of
 from refc.dialects.stablehlo.common import padded, pick, rank_of, shape_of
-from refc.dialects.tosa.base import ANY, INTEGERS, Tosa, element
+from refc.dialects.tosa.base import ANY, INTEGERS, Tosa, element, wide
 from refc.elements import Array
 
 
@@ -149,7 +149,7 @@ class Slice(Tosa):
         self.gives(shape, element(self.input1))
 
     def evaluate(self, env: Interpreter) -> Any:
-        x, starts, sizes = env.all(self.operands)
+        x, starts, sizes = env[self.input1], wide(env[self.start]), wide(env[self.size])
         ends = np.where(sizes == -1, x.shape, starts + sizes)
         fits = (starts >= 0) & (starts <= ends) & (ends <= x.shape)
         self.expect(fits.all(), "has a slice that is not within its input")
@@ -198,7 +198,7 @@ class Indexing(Tosa):
         return self.agree("the batch size", *(shape_of(x)[0] for x in self.operands))
 
     def rows(self, env: Interpreter) -> tuple[Array, Array]:
-        values, indices = env[self.values], env[self.indices]
+        values, indices = env[self.values], wide(env[self.indices])
         env.require_equal(self, len(values), len(indices))
         count = values.shape[1]
         fits = (indices >= 0) & (indices < count)

@@ -55,8 +55,8 @@ class ReduceExtreme(Reduce, Ordering):
     is_max: ClassVar[bool]
 
     def evaluate(self, env: Interpreter) -> Any:
-        choose, start = self.extreme(self.is_max), self.narrowed(self.start(self.is_max))
-        return choose.reduce(env[self.input], self.axis, keepdims=True, initial=start[()])
+        x, choose, start = wide(env[self.input]), self.extreme(self.is_max), self.start(self.is_max)
+        return self.narrowed(choose.reduce(x, self.axis, keepdims=True, initial=start))
 
 
 class ReduceMax(ReduceExtreme):

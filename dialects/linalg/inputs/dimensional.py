@@ -62,6 +62,11 @@ class _WithPayload(WithBody):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
+        def argument() -> Parser.Argument:
+            parsed = parser.parse_argument()
+            parser.parse_optional_location()
+            return parsed
+
         payload = None
         if parser.parse_optional_punctuation("{"):
             position, name = parser.pos, parser.parse_identifier()
@@ -70,9 +75,7 @@ class _WithPayload(WithBody):
         op = cls.parse_operands(parser, {})
         op.attributes |= parser.parse_optional_attr_dict()
         if payload is None:
-            arguments = parser.parse_comma_separated_list(
-                parser.Delimiter.PAREN, parser.parse_argument
-            )
+            arguments = parser.parse_comma_separated_list(parser.Delimiter.PAREN, argument)
             op.add_region(parser.parse_region(arguments))
             return op
         if not issubclass(payload, Op):

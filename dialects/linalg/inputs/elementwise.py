@@ -81,7 +81,7 @@ class _Elementwise(Named):
     def step(self, point: Point, xs: Sequence[Scalar]) -> Sequence[Scalar]:
         arity, kinds, meaning = _FUNCTIONS[self.function]
         self.require((len(self.ins), len(self.outs)) == (arity, 1), f"it has {arity} ins")
-        xs = list(map(self.widened, xs[:-1])) if self.converts else xs[:-1]
+        xs = list(map(self.converted, xs[:-1])) if self.converts else xs[:-1]
         types = [self.element_type] * arity
         if self.function == "select":
             types[0] = BOOL

@@ -8,10 +8,11 @@ from xdsl.ir.affine import AffineExpr, AffineMap
 
 from refc.dialects.core.kinds import INTS, Kind
 from refc.dialects.core.op import Option, Property
+from refc.dialects.core.types import BOOL, integer_type
 from refc.dialects.linalg.inputs.bodies import Point
 from refc.dialects.linalg.inputs.loops import MAPS, Looping, projection
 from refc.dialects.linalg.inputs.scalars import unsigned
-from refc.dialects.scalar.expression import Scalar, apply
+from refc.dialects.scalar.expression import Scalar, apply, constant, select
 
 _IS_UNSIGNED = Kind[bool](
     "a cast",
@@ -30,8 +31,17 @@ class Named(Looping):
     has_more_regions = True  # the generic syntax spells out the body that the name implies
     is_unsigned = Property(_IS_UNSIGNED, default=False, key="cast")
 
-    def widened(self, x: Scalar) -> Scalar:
-        return (unsigned(x) if self.is_unsigned else x).to(self.element_type)
+    def converted(self, x: Scalar) -> Scalar:
+        """In the result's element type, by the `arith` conversion that MLIR would choose."""
+        type = self.element_type
+        if type is BOOL and x.type.kind in "iu":
+            return (x & 1).eq(1)
+        if not self.is_unsigned:
+            is_negated = x.type is BOOL and type.kind in "if"  # a signed i1 is 0 or -1
+            return select(x, constant(-1, type), 0) if is_negated else x.to(type)
+        if x.type.is_float and type.kind == "i":
+            return x.to(integer_type(type.bits, signed=False)).to(type)
+        return unsigned(x).to(type)
 
 
 class Product(Named):
@@ -50,7 +60,7 @@ class Product(Named):
         return [*ins, *[projection(len(loops), [])] * (len(self.ins) - 2), out]
 
     def step(self, point: Point, xs: Sequence[Scalar]) -> Sequence[Scalar]:
-        lhs, rhs, *zeros = map(self.widened, xs[:-1])
+        lhs, rhs, *zeros = map(self.converted, xs[:-1])
         if zeros:
             lhs, rhs = lhs - zeros[0], rhs - zeros[1]
         return [xs[-1] + lhs * rhs]
@@ -138,7 +148,7 @@ class Pooling(Convolution):
 
     def step(self, point: Point, xs: Sequence[Scalar]) -> Sequence[Scalar]:
         self.require(not self.element_type.is_complex or self.primitive == "add", "types suit it")
-        held, x = xs[-1], self.widened(xs[0])
+        held, x = xs[-1], self.converted(xs[0])
         if self.is_unsigned:
             held, x = unsigned(held), unsigned(x)
         return [apply(self.primitive, held, x).to(self.element_type)]

@@ -47,7 +47,7 @@ class CastingFill(Named):
         return [projection(self.type.rank, []), AffineMap.identity(self.type.rank)]
 
     def step(self, point: Point, xs: Sequence[Scalar]) -> Sequence[Scalar]:
-        return [self.widened(xs[0])]
+        return [self.converted(xs[0])]
 
 
 _ANYWHERE: dict[type[Op], type[Op]] = {

@@ -57,6 +57,7 @@ CASES = [
     (REDUCE.replace("T", "f64"), ["?xf32", "f32"], "f32", "the results have the body's"),
     (REDUCE.replace("T", "2xf32"), ["3x4xf32", "2xf32"], "4xf32", "(I2)"),
     ("stablehlo.set_dimension_size %a, %b, dim = 1", ["4xf32", "i32"], "?xf32", "in range"),
+    ("stablehlo.broadcast %a, sizes = [2]", ["?xf32"], "3x?xf32", "the shape is [2, ?]"),
 ]
 
 

@@ -51,6 +51,7 @@ def _rescale(mode):
 _ROW = np.int8([1, 2, -1, -2]).reshape(1, 1, 4, 1)
 _PAIRS = "kernel = [1, 2], stride = [1, 2], pad = [0, 0, 0, 0]"
 _DOUBLING = [_ROW, [1, 1, 2, 1], [0, 0], [0, 0]]
+_F8, _I4 = np.array([-1, 3, 2], DTYPES["f8E4M3FN"]), np.array([3, 0, 1], DTYPES["i4"])
 KNOWN = [
     (_rescale("SINGLE_ROUND"), [2, 3, 0, 0, 127]),
     (_rescale("DOUBLE_ROUND"), [3, 3, 0, -1, 127]),
@@ -63,6 +64,12 @@ KNOWN = [
     (Case("resize", _DOUBLING, "1x1x7x1xi32", "mode = BILINEAR"), [2, 3, 4, 1, -2, -3, -4]),
     (Case("resize", _DOUBLING, "1x1x7x1xi8", "mode = NEAREST_NEIGHBOR"), [1, 2, 2, -1, -1, -2, -2]),
     (Case("argmax", [np.float32([np.nan, -np.inf])], "i32", "axis = 0, nan_mode = IGNORE"), [1]),
+    (Case("reduce_max", [_F8], "1xf8E4M3FN", "axis = 0"), [3]),
+    (Case("reduce_min", [_I4], "1xi4", "axis = 0"), [0]),
+    (Case("clamp", [_F8], "3xf8E4M3FN", "min_val = 0.0 : f32, max_val = 1.0e9 : f32"), [0, 3, 2]),
+    (Case("gather", [_ROW[0], _I4[None]], "1x3x1xi8"), [-2, 1, 2]),
+    (Case("slice", [np.arange(200), np.int8([126]), np.int8([2])], "2xi64"), [126, 127]),
+    (Case("slice", [np.arange(4), np.uint64([1]), np.uint64([2])], "2xi64"), [1, 2]),
 ]  # fmt: skip
 
 

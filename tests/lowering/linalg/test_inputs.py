@@ -82,6 +82,28 @@ def test_a_generic_contraction_in_any_order_is_one_for_the_schedules():
     assert sum(isinstance(op, linalg.Generic) and bool(op.nest.factors()) for op in ops) == 1
 
 
+@pytest.mark.parametrize(
+    ("cast", "given", "expected"),
+    [
+        ("unsigned", np.float32([200, 3]), np.int8([-56, 3])),
+        ("unsigned", np.bool_([True, False]), np.int8([1, 0])),
+        ("signed", np.bool_([True, False]), np.float32([-1, 0])),
+        ("signed", np.int8([2, 3]), np.bool_([False, True])),
+    ],
+)
+def test_a_named_op_converts_as_its_cast_says(cast, given, expected):
+    attributes = f"{{cast = #linalg.type_fn<cast_{cast}>}}"
+    body = f"%r0 = linalg.copy {attributes} ins(%a : !a) outs(%b : !b) -> !r0"
+    assert_computes(body, [given, np.zeros_like(expected)], [expected])
+
+
+def test_the_arguments_of_a_payload_may_have_locations():
+    [a] = floats((3,))
+    body = """%r0 = linalg.map ins(%a : !a) outs(%a : !a) (%x: f32 loc("model.py":1:2)) {
+      %y = arith.negf %x : f32  linalg.yield %y : f32 }"""
+    assert_computes(body, [a], [-a])
+
+
 def test_maps_may_divide_and_outs_may_be_partly_written():
     a, b = floats((6,), (4, 6))
     expected = b.copy()
