@@ -235,7 +235,7 @@ def _op_name(primitive: str, source: ElementType, result: ElementType) -> str | 
         return f"arith.fpto{sign}" if source.is_float else f"arith.{sign}tofp"
     if result is BOOL:  # MLIR's `trunci` would keep the lowest bit
         return "arith.nonzero"
-    if INDEX in (source, result):
+    if INDEX in (source, result) and source is not BOOL:  # `index_cast` makes -1 of true
         return "arith.index_cast"
     if source.bits >= result.bits:
         return "arith.trunci"

@@ -146,7 +146,7 @@ def _conversion(name: str, x: Scalar, to: ElementType) -> Scalar | None:
             return _unsigned(x).to(to)
         case ("fptoui", "f", "i"):
             return x.to(integer_type(to.bits, signed=False)).to(to)
-        case ("extsi", "b", "i") | ("sitofp", "b", "f"):
+        case ("extsi" | "index_cast", "b", "i") | ("sitofp", "b", "f"):
             return select(x, constant(-1, to), 0)
     return None
 

@@ -180,7 +180,9 @@ def test_constant_weights_are_packed_while_compiling(instruction_set, tmp_path):
         )
 
     text = lowered(function, *arguments)
-    native = compiled(text, "cpu", f"--target-cpu={instruction_set}", f"--dump-kernels={tmp_path}")
+    # Products with this few results would be split along their depth, and read in place.
+    flags = f"--target-cpu={instruction_set}", "--disable=split-reductions"
+    native = compiled(text, "cpu", *flags, f"--dump-kernels={tmp_path}")
     assert_close(native(*arguments), run(text, *arguments, target="reference"))
     kernels = [path.read_text() for path in sorted(tmp_path.glob("contract*"))]
     assert len(kernels) == 4

@@ -475,3 +475,10 @@ def test_what_is_refused(body, message):
     [a] = floats((2, 3))
     with pytest.raises(refc.Error, match=message):
         parse(program(body, [a], [a]))
+
+
+@pytest.mark.parametrize("cast, true", [("index_cast", -1), ("index_castui", 1)])
+def test_a_boolean_becomes_an_index_as_in_mlir(cast, true):
+    body = f"""%i = arith.{cast} %a : !a to tensor<2xindex>
+      %r0 = arith.index_cast %i : tensor<2xindex> to !r0"""
+    assert_computes(body, [np.array([True, False])], [np.int32([true, 0])], [False])

@@ -216,10 +216,9 @@ def test_the_validation_layer_is_silent(driver):
     script = """if True:
         import sys, pytest
         from refc.runtime.gpu.device import Address, Copy
-        from tests.codegen.spirv.kernels import opened
 
         print("status", int(pytest.main(sys.argv[1:])), flush=True)
-        device = opened("vulkan")
+        device = sys.modules["tests.codegen.spirv.kernels"].opened("vulkan")
         sys.modules["refc.runtime.gpu.vulkan.queue"].Commands.barrier = lambda *_, **__: None
         x, y = (Address(device.allocate(4), 0) for _ in range(2))
         device.record([Copy(x, y, 4), Copy(y, x, 4)])
