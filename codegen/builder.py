@@ -106,16 +106,15 @@ class KernelBuilder(Emitter):
         lanes = max(map(lanes_of, args))
         args = [self._splat(arg, lanes) for arg in args]
         expanded = self.module.expand(self, primitive, args, type)
-        return (
-            super().arithmetic(primitive, args, type) if expanded is None else self.emit(expanded)
-        )
+        if expanded is None:
+            return super().arithmetic(primitive, args, type)
+        return self.emit(expanded)
 
     def _splat(self, value: Value, lanes: int) -> Value:
         if lanes_of(value) == lanes:
             return value
-        return self.insert(
-            kernel.Splat.build(lanes_type(lanes, element_of(value)), value=value)
-        ).result
+        type = lanes_type(lanes, element_of(value))
+        return self.insert(kernel.Splat.build(type, value=value)).result
 
     def vector(self, value: Operand, lanes: int) -> Value:
         return self._splat(self.emit(as_scalar(value)), lanes)
@@ -132,9 +131,8 @@ class KernelBuilder(Emitter):
 
     def variable(self, initial: Operand, name: str, lanes: int = 1) -> Variable:
         value = self.vector(initial, lanes)
-        slot = self.insert(
-            kernel.Variable.build(kernel.VariableType(value.type), initial=value)
-        ).result
+        op = kernel.Variable.build(kernel.VariableType(value.type), initial=value)
+        slot = self.insert(op).result
         slot.name_hint = name
         return Variable(self, slot, value.type, lanes)
 
@@ -163,9 +161,8 @@ class KernelBuilder(Emitter):
         name: str | None = None,
     ) -> Value:
         type = kernel.PointerType(element) if element else pointer.type
-        result = self.insert(
-            kernel.Offset.build(type, pointer=pointer, offset=self.vector(by, 1))
-        ).result
+        op = kernel.Offset.build(type, pointer=pointer, offset=self.vector(by, 1))
+        result = self.insert(op).result
         result.name_hint = name
         return result
 
@@ -185,11 +182,8 @@ class KernelBuilder(Emitter):
         mask: Scalar = TRUE,
     ) -> None:
         at, spread = self.emit(as_scalar(offset)), self.vector(value, lanes)
-        self.insert(
-            kernel.Store.build(
-                pointer=pointer, offset=at, value=spread, mask=self._mask(mask, lanes)
-            )
-        )
+        masks = self._mask(mask, lanes)
+        self.insert(kernel.Store.build(pointer=pointer, offset=at, value=spread, mask=masks))
 
     def _mask(self, mask: Scalar, lanes: int) -> list[Value]:
         return [] if mask is TRUE else [self.vector(mask, lanes)]
@@ -217,11 +211,8 @@ class KernelBuilder(Emitter):
             return
         body = Block(arg_types=[INDEX])
         body.args[0].name_hint = name
-        self.insert(
-            kernel.For.build(
-                start=self.emit(start), stop=self.emit(stop), step=self.emit(step), body=body
-            )
-        )
+        first, end, stride = map(self.emit, (start, stop, step))
+        self.insert(kernel.For.build(start=first, stop=end, step=stride, body=body))
         with self._inside(body):
             yield captured(body.args[0])
 

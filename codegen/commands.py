@@ -140,16 +140,7 @@ class Encoder:
             case arith.Arithmetic():
                 return self._arithmetic(op)
             case tensor.Dim():
-                d = expression_of(op.index).known
-                rank = type_of(op.source).rank if op.source in self._inputs else 0
-                if d is None or not 0 <= d < rank:
-                    raise op.error("at this level must name a dimension of an argument")
-                size = type_of(op.source).shape[d]
-                return (
-                    dict[int, int](self._inputs[op.source]["sizes"])[d]
-                    if size is None
-                    else self._number(size)
-                )
+                return self._dim(op)
             case flow.Assert():
                 values = self._all(op.values)
                 self._ask_unless(
@@ -193,6 +184,13 @@ class Encoder:
             ):
                 raise op.error("cannot run on the host")
         return None
+
+    def _dim(self, op: tensor.Dim) -> int:
+        d, shape = expression_of(op.index).known, type_of(op.source).shape
+        if op.source not in self._inputs or d is None or not 0 <= d < len(shape):
+            raise op.error("at this level must name a dimension of an argument")
+        dynamic: dict[int, int] = dict(self._inputs[op.source]["sizes"])
+        return dynamic[d] if (size := shape[d]) is None else self._number(size)
 
     def _result(self, op: stream.Alloc) -> int:
         """A driver that knows the size may set `address` beforehand, and then `is_served`."""

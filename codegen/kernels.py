@@ -15,6 +15,9 @@ from refc.lowering.rewriting import erase
 # Adds the kernel for an executable to a module, under a name.
 Schedule = Callable[[flow.Executable, str, KernelModule], None]
 
+# Names from the IR do not reach generated code, unless they are plainly our own.
+_PLAIN_NAME = re.compile(r"(map|reduce|contract|scatter|sort)_[0-9]{1,9}")
+
 
 def build_kernels(
     module: ModuleOp, schedule: Schedule, expand: Expansion = math.expand
@@ -22,14 +25,9 @@ def build_kernels(
     """A kernel for each executable, and the kernel's name for each executable's."""
     kernels, names = KernelModule(expand), {}
     for number, executable in enumerate(op for op in module.ops if isinstance(op, flow.Executable)):
-        # Names from the IR do not reach generated code, unless they are plainly our own.
-        is_plain = re.fullmatch(
-            r"(map|reduce|contract|scatter|sort)_[0-9]{1,9}", executable.sym_name
-        )
-        names[executable.sym_name] = name = (
-            executable.sym_name if is_plain else f"dispatch_{number}"
-        )
-        schedule(executable, name, kernels)
+        own = executable.sym_name
+        names[own] = own if _PLAIN_NAME.fullmatch(own) else f"dispatch_{number}"
+        schedule(executable, names[own], kernels)
     for op in reversed(walk(kernels.module)):
         is_removable = op.is_pure or isinstance(op, kernel.Get | kernel.Load)
         if is_removable and not op.result.uses:

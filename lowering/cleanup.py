@@ -1,4 +1,4 @@
-"""Merges equal ops and drops unused ones, at any level."""
+"""Finds the ops that the host runs, merges equal ones and drops unused ones, at any level."""
 
 from collections import ChainMap
 from collections.abc import Hashable

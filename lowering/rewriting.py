@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from operator import attrgetter
 
 from xdsl.dialects.builtin import FileLineColLoc
-from xdsl.ir import Block, Operation
+from xdsl.ir import Attribute, Block, Operation
 
 from refc.dialects import hal
 from refc.dialects.core.op import Op, Value, ops_of, walk
@@ -77,6 +77,37 @@ def move_before(ops: Iterable[Operation], anchor: Operation) -> None:
     for op in ops:
         op.detach()
         anchor.parent.insert_op_before(op, anchor)
+
+
+def move_body(body: Block, arguments: Sequence[Value], anchor: Operation) -> Sequence[Value]:
+    """Moves the ops of `body` before `anchor`, to run on `arguments`. Gives what it returns."""
+    for parameter, argument in zip(body.args, arguments, strict=True):
+        parameter.replace_all_uses_with(argument)
+    *ops, end = ops_of(body)
+    move_before(ops, anchor)
+    return list(end.operands)
+
+
+def copy_body(body: Block, arguments: Sequence[Value], anchor: Operation) -> Sequence[Value]:
+    """As `move_body`, but `body` stays as it is."""
+    copies: dict[Value, Value] = dict(zip(body.args, arguments, strict=True))
+    *ops, end = ops_of(body)
+    inserter = Inserter(anchor)
+    for op in ops:
+        inserter.insert(op.clone(copies))
+    return [copies.get(value, value) for value in end.operands]
+
+
+def rebuild(op: Op, operands: Sequence[Value], result_types: Sequence[Attribute]) -> Op:
+    """Inserts an op like `op` before it, which takes over its regions."""
+    new = op.create(
+        operands=operands,
+        result_types=result_types,
+        properties=op.properties,
+        attributes=op.attributes,
+        regions=[op.detach_region(region) for region in op.regions],
+    )
+    return Inserter(op).insert(new)
 
 
 def users_in(block: Block, value: Value) -> list[Operation]:

@@ -15,6 +15,7 @@ from refc.dialects import arith, func, kernel, workgroup
 from refc.dialects.core.attributes import NumberAttr
 from refc.dialects.core.op import Op, Value, ops_of, walk
 from refc.dialects.core.types import BOOL, I64, INDEX, VectorType, element_of, integer_type
+from refc.dialects.scalar.conversion import expression_of
 
 _LONGEST_INLINE = 60
 _ZERO = Text("0")
@@ -31,13 +32,6 @@ def _root(pointer: Value) -> Value:
     while isinstance(pointer.owner, kernel.Offset):
         pointer = pointer.owner.pointer
     return pointer
-
-
-def _known(value: Value) -> int | None:
-    op = value.owner
-    if isinstance(op, arith.Constant) and isinstance(op.value, NumberAttr):
-        return None if op.value.element.is_float else int(op.value.value)
-    return None
 
 
 def _is_statement(op: Op) -> bool:
@@ -156,7 +150,7 @@ class _Printer:
                 self._counts.add(op.body.args[0])
                 name, type = self._name(op.body.args[0]), self._words.type(INDEX)
                 test = infix(Text(name), "<", xs[1])
-                step = f"{name}++" if _known(op.step) == 1 else f"{name} += {xs[2]}"
+                step = f"{name}++" if expression_of(op.step).known == 1 else f"{name} += {xs[2]}"
                 with self._braces(f"for ({type} {name} = {xs[0]}; {test}; {step})"):
                     self._block(op.body)
             case kernel.If():
@@ -169,9 +163,8 @@ class _Printer:
             case kernel.Condition():
                 self._line(f"if ({prefix('!', xs[0])}) break;")
             case kernel.Variable():
-                self._line(
-                    f"{self._words.type(op.initial.type)} {self._name(op.result)} = {xs[0]};"
-                )
+                type = self._words.type(op.initial.type)
+                self._line(f"{type} {self._name(op.result)} = {xs[0]};")
             case kernel.Set():
                 self._line(f"{xs[0]} = {xs[1]};")
             case kernel.Store():
@@ -217,7 +210,7 @@ class _Printer:
 
     def _address(self, pointer: Value, offset: Value) -> Text:
         base = self._texts[pointer]
-        return base if _known(offset) == 0 else infix(base, "+", self._texts[offset])
+        return base if expression_of(offset).known == 0 else infix(base, "+", self._texts[offset])
 
     def _place(self, op: kernel.Load | kernel.Store, value: Value) -> Text:
         if not isinstance(value.type, VectorType):
@@ -225,9 +218,8 @@ class _Printer:
         op.require(op.offset.type is INDEX and not op.mask, "a GPU's vector lies whole in memory")
         type = self._pointer_type(op.pointer, self._words.type(value.type))
         address = self._address(op.pointer, op.offset)
-        return Text(
-            "*" + self._dialect.vector_cast.format(type=type, address=address), Level.PREFIX
-        )
+        pointer = self._dialect.vector_cast.format(type=type, address=address)
+        return Text(f"*{pointer}", Level.PREFIX)
 
     # Expressions
 
@@ -270,7 +262,7 @@ class _Printer:
             self._counts.add(op.result)
             if primitive in WRAPPING:
                 return infix(xs[0], OPERATORS[primitive], xs[1])
-        return self._words.apply(primitive, xs, element, _known(op.arguments[-1]))
+        return self._words.apply(primitive, xs, element, expression_of(op.arguments[-1]).known)
 
 
 def _from_memory(stored: Text, value: Value) -> Text:

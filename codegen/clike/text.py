@@ -27,9 +27,8 @@ _LEVELS = {
 class Text(NamedTuple):
     code: str
     level: Level = Level.ATOM
-    lacks: str | None = (
-        None  # its type, if C would take it for a narrower one, as it does a literal
-    )
+    # Its type, if C would take it for a narrower one, as it does a literal.
+    lacks: str | None = None
 
     def __str__(self) -> str:
         return self.code

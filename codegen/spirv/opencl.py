@@ -5,6 +5,7 @@ A pointer is a buffer and a 64-bit count of bytes into it, and a scalar is a 64-
 
 from collections.abc import Sequence
 
+from refc.codegen.clike.dialect import KERNEL_NAME
 from refc.codegen.machine import Gpu
 from refc.codegen.spirv.arithmetic import FOR_OPENCL
 from refc.codegen.spirv.emitter import Emitter
@@ -28,8 +29,6 @@ from refc.dialects import kernel
 GPU = Gpu(threads=256, shared_bytes=32 << 10)
 SUFFIX = "spv"
 
-_ENTRY_POINT = "refc_kernel"
-
 
 class _OpenCl(Emitter[int]):
     """An address is the id of a pointer to bytes."""
@@ -45,7 +44,7 @@ class _OpenCl(Emitter[int]):
         module = Module((1, 0))
         module.require(Capability.Addresses, Capability.Kernel)
         module.note(Op.MemoryModel, Addressing.Physical64, MemoryModel.OpenCL)
-        super().__init__(entry, module, _ENTRY_POINT)  # PoCL finds it by its debug name
+        super().__init__(entry, module, KERNEL_NAME)  # PoCL finds it by its debug name
         self._bytes = module.pointer(Storage.CrossWorkgroup, module.scalar(U8))
         self._thread = self.built_in(BuiltIn.LocalInvocationId, U64)
         arguments: list[Value | int] = [
@@ -69,7 +68,7 @@ class _OpenCl(Emitter[int]):
                 module.decorate(variable, Decoration.Constant)
             else:
                 module.decorate(variable, Decoration.Alignment, 16)
-        module.note(Op.EntryPoint, ExecutionModel.Kernel, id, *text(_ENTRY_POINT), *inputs)
+        module.note(Op.EntryPoint, ExecutionModel.Kernel, id, *text(KERNEL_NAME), *inputs)
         module.note(Op.ExecutionMode, id, Mode.LocalSize, self.entry.threads, 1, 1)
         module.note(Op.ExecutionMode, id, Mode.ContractionOff)
 

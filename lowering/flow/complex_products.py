@@ -1,7 +1,8 @@
 """A sum of complex products as two real ones, which the contraction schedule can run."""
 
 from refc.dialects.linalg.nest import Nest, accumulators, combiners, loops_over
-from refc.dialects.scalar.expression import ZERO, Apply, Scalar, constant, select, substitute
+from refc.dialects.scalar.expression import Apply, Scalar, constant, select, substitute
+from refc.lowering.linalg.indices import loops_at
 
 
 def as_real_contractions(nest: Nest) -> list[Nest] | None:
@@ -24,9 +25,7 @@ def _contraction(nest: Nest, term: Scalar, start: Scalar) -> Nest | None:
             sizes = (*nest.sizes[: nest.parallel], constant(2), *nest.sizes[nest.parallel :])
             loops = list(loops_over(sizes))
             is_first = loops.pop(nest.parallel).eq(0)
-            moved = {
-                old: new for old, new in zip(nest.loops, loops, strict=True) if old is not ZERO
-            }
+            moved = loops_at(nest.loops, loops)
             a, b, c, d = substitute([a, b, c, -d if sign == "sub" else d], moved)
             step = accumulators([term.type])[0] + select(is_first, a, c) * select(is_first, b, d)
             contraction = Nest(sizes, nest.parallel, (step,), (start,))

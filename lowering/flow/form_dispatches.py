@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 
 from refc.dialects import arith, flow, linalg, tensor
-from refc.dialects.core.op import Op, Value, captures, ops_of, walk
+from refc.dialects.core.op import Op, Value, captures, last_op, ops_of, walk
 from refc.dialects.core.types import ElementType, element_of, type_of
 from refc.dialects.func import functions
 from refc.dialects.linalg.grouping import Stage, as_epilogue, shared_rows
@@ -105,7 +105,7 @@ def wrap(ops: list[Op], block: Block, stored: Collection[Value] = ()) -> Op:
     for old, new in zip(results, region.results, strict=True):
         old.replace_uses_with_if(new, lambda use: not body.is_ancestor(use.operation))
     body.add_op(flow.Return.build(values=results))
-    ops_of(body)[-1].location = region.location
+    last_op(body).location = region.location
     _copy_in_helpers(body)
     return region
 

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from dataclasses import replace as with_fields
 from typing import NamedTuple
@@ -46,6 +47,8 @@ def fuse_elementwise(module: ModuleOp) -> None:
 
 @dataclass
 class _Fusion:
+    """Plans from the last op back to the first, and then rebuilds the nests that stay."""
+
     body: Block
     nests: dict[Op, Nest] = field(default_factory=dict)
     sites: dict[Value, dict[_Site, None]] = field(default_factory=lambda: defaultdict(dict))
@@ -80,9 +83,8 @@ class _Fusion:
                 from_memory = sum(owner not in formula_sizes for owner in owners)
                 most_sources = 4 if _points(nest.sizes) <= _FEW_POINTS else 1
                 is_view = from_memory <= most_sources and all(map(_only_moves, parts))
-                if op in formula_sizes or (
-                    is_view and (op not in epilogues or _only_converts(nest))
-                ):
+                is_better_as_epilogue = op in epilogues and not _only_converts(nest)
+                if op in formula_sizes or (is_view and not is_better_as_epilogue):
                     free.add(op)
                     sources[op] = _elements_behind(reads, sources)
                 elif _is_outer_product(parts, _elements_behind(reads, sources), nest):
@@ -118,11 +120,8 @@ class _Fusion:
         if nest.is_map and (is_free or (not is_needed and self._is_read_once(op, sites))):
             size = len(nodes(nest.values))
             for root, node in sites:
-                if (
-                    not is_free
-                    or self.root_sizes[root] < 2 * _MOST_NODES
-                    or not reads_in(*nest.values)
-                ):
+                is_full = is_free and self.root_sizes[root] >= 2 * _MOST_NODES
+                if not (is_full and reads_in(*nest.values)):
                     element = element_at(nest, op.results.index(node.tensor), node.args)
                     self.inlined[node] = self._note_reads(root, [element])[0]
                     self.root_sizes[root] += size - 1
@@ -132,12 +131,12 @@ class _Fusion:
             self.in_memory.update((*op.results, *nest.destinations))
             self.nests[op] = nest.with_roots(self._note_reads(op, nest.roots))
 
-    def _note_reads(self, root: Op, expressions: tuple[Scalar, ...] | list[Scalar]) -> list[Scalar]:
-        expressions = rewrite(expressions, through_reshapes)
-        for node in reads_in(*expressions):
+    def _note_reads(self, root: Op, expressions: Sequence[Scalar]) -> list[Scalar]:
+        direct = rewrite(expressions, through_reshapes)
+        for node in reads_in(*direct):
             self.sites[node.tensor][_Site(root, node)] = None
             self.root_tensors[root].add(node.tensor)
-        return expressions
+        return direct
 
     def _is_read_once(self, op: Op, sites: list[_Site]) -> bool:
         """Whether all its readers together would compute each element at most once."""
@@ -211,7 +210,6 @@ def _only_moves(node: Scalar) -> bool:
 
 
 def _is_quick(node: Scalar) -> bool:
-    slow = isinstance(node, Apply) and node.type.is_float
-    return not slow or (
-        isinstance(node, Apply) and node.primitive in ("add", "sub", "mul", "select", "convert")
-    )
+    if not (isinstance(node, Apply) and node.type.is_float):
+        return True
+    return node.primitive in ("add", "sub", "mul", "select", "convert")

@@ -30,7 +30,7 @@ class Home:
 
 
 def tensors_used(op: Op) -> list[Value]:
-    used = (*op.operands, *(captures(op) if op.regions else ()))
+    used = (*op.operands, *captures(op))
     return [value for value in used if isinstance(value.type, TensorType)]
 
 
@@ -55,9 +55,8 @@ class Inference:
             device = hal.device_of(variables[argument]) if argument in variables else None
             self._add(Home(device, is_argument=True), argument)
         self._visit(function.body)
-        for value, variable in zip(
-            yielded(function.body)[::-1], given(function)[::-1], strict=False
-        ):
+        last_results = reversed(yielded(function.body))  # which are the globals that it stores
+        for value, variable in zip(last_results, given(function)[::-1], strict=False):
             self._feed(Home(hal.device_of(variable)), [value])
         for home in reversed(self._order):
             if home.device is None and not home.recipe:
@@ -153,7 +152,7 @@ class Inference:
         return self.homes[max(placed, key=weight)].device if placed else None
 
     def _wanted(self, home: Home) -> str | None:
-        """A transfer draws an argument to its target. It is there to leave work behind."""
+        """A transfer draws an argument to its target, but leaves work on the default device."""
         wanted = [
             self._default if user.is_transfer and not home.is_argument else user.device
             for user in home.users

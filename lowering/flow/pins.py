@@ -45,14 +45,8 @@ def _spread(scope: Op) -> None:
 
 
 def drop_pins(module: ModuleOp) -> None:
-    """And transfers."""
+    """Removes every affinity and every transfer."""
     for op in walk(module):
         hal.pin(op, None)
         if isinstance(op, flow.Transfer):
             replace(op, [op.source])
-
-
-def strip_placement(module: ModuleOp) -> None:
-    """Leaves a program that names no device."""
-    module.attributes.pop(hal.DEVICES, None)
-    drop_pins(module)

@@ -27,6 +27,7 @@ from refc.dialects.scalar.expression import (
     terms_of,
 )
 from refc.lowering.cleanup import host_ops, remove_dead_code
+from refc.lowering.linalg.indices import loops_at
 from refc.lowering.linalg.nests import emit_nest, type_with
 from refc.lowering.rewriting import Inserter, replace
 
@@ -91,7 +92,7 @@ def _by_phases(
         sizes.append(ceil_div(size, cut[n].step) if n in cut else size)
         sizes += [constant(cut[n].step)] if n in cut and n < nest.parallel else []
     loops, parallel = loops_over(sizes), nest.parallel + len(holes)
-    moved = {old: loops[n] for old, n in zip(nest.loops, firsts, strict=True) if old is not ZERO}
+    moved = loops_at(nest.loops, (loops[n] for n in firsts))
     phases = [loops[firsts[x.position.position] + 1] for x in holes]
     for x, phase in zip(holes, phases, strict=True):
         moved[x.position] = moved[x.position] * x.step + phase

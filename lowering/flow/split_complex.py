@@ -32,9 +32,9 @@ from refc.dialects.tensor import dynamic_sizes, sizes_of
 from refc.dialects.views import Bitcast
 from refc.lowering.cleanup import host_ops, remove_dead_code
 from refc.lowering.flow.complex_products import as_real_contractions
-from refc.lowering.linalg.conversion import emit_bitcast
+from refc.lowering.linalg.bitcast import emit_bitcast
 from refc.lowering.linalg.nests import emit_body, emit_nest
-from refc.lowering.rewriting import Inserter, erase
+from refc.lowering.rewriting import Inserter, erase, rebuild
 
 _PAIR = constant(2)
 
@@ -207,12 +207,7 @@ class _Splitter:
             old, types = block.args, _split_types(block.arg_types)
             self._define(old, [block.insert_arg(type, len(block.args)) for type in types])
             self.old_arguments += old
-        new = type(op).create(
-            operands=self._split_tensors(op.operands, b),
-            result_types=_split_types(op.result_types),
-            properties=op.properties,
-            regions=[op.detach_region(region) for region in op.regions],
-        )
-        self._define(op.results, b.insert(new).results)
+        new = rebuild(op, self._split_tensors(op.operands, b), _split_types(op.result_types))
+        self._define(op.results, new.results)
         op.operands = []
         self.old_control.append(op)

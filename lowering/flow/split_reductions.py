@@ -14,7 +14,6 @@ from refc.dialects.linalg.grouping import significant
 from refc.dialects.linalg.identities import identity
 from refc.dialects.linalg.nest import combiners, loops_over
 from refc.dialects.scalar.expression import (
-    ZERO,
     Index,
     Loop,
     Scalar,
@@ -27,11 +26,15 @@ from refc.dialects.scalar.expression import (
 )
 from refc.lowering.cleanup import host_ops, remove_dead_code
 from refc.lowering.flow.unroll_reductions import unrolled
+from refc.lowering.linalg.indices import loops_at
 from refc.lowering.linalg.nests import emit_nest
 from refc.lowering.rewriting import Inserter, replace
 
 _POINTS_PER_PART = 1 << 17
 _MOST_PARTS = 16
+_FEWEST_POINTS = 1 << 16
+# What a loop reads again and again is in the cache, where order matters little.
+_FEWEST_POINTS_IN_A_LOOP = 1 << 19
 _FEW_SHARERS = 2  # results that use one element of a matrix, in a thin product
 _FEW_PRODUCTS = 1 << 12  # results of a contraction, which fill too few blocks
 _LONG_ROW = 1 << 13  # of a matrix: each thread can read a good run of it
@@ -42,8 +45,7 @@ def split_reductions(module: ModuleOp) -> None:
     for function in functions(module):
         for op in host_ops(function.body):
             if isinstance(op, linalg.Generic) and not op.is_map:
-                # What a loop reads again and again is in the cache, where order matters little.
-                least = _POINTS_PER_PART * 4 if op.parent is not function.body else 1 << 16
+                least = _FEWEST_POINTS if op.parent is function.body else _FEWEST_POINTS_IN_A_LOOP
                 if (parts := _parts(op.nest, least)) > 1:
                     replace(op, _split(Inserter(op), op.nest, parts))
         remove_dead_code(function.body)
@@ -94,8 +96,7 @@ def _split(host: Inserter, nest: Nest, parts: int) -> Sequence[Value]:
 
     def steps(loops: Sequence[Index], start: Index | int) -> tuple[Scalar, ...]:
         moved = [loop + start if n == cut else loop for n, loop in enumerate(loops)]
-        pairs = zip(nest.loops, moved, strict=True)
-        return tuple(substitute(nest.values, {old: new for old, new in pairs if old is not ZERO}))
+        return tuple(substitute(nest.values, loops_at(nest.loops, moved)))
 
     def sizes(count: int) -> tuple[Index, ...]:
         return *nest.sizes[:cut], constant(count), *nest.sizes[cut + 1 :]

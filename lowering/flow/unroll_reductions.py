@@ -7,8 +7,9 @@ from xdsl.dialects.builtin import ModuleOp
 from refc.dialects import linalg
 from refc.dialects.func import functions
 from refc.dialects.linalg import Nest
-from refc.dialects.scalar.expression import ZERO, constant, nodes, product, substitute
+from refc.dialects.scalar.expression import constant, nodes, product, substitute
 from refc.lowering.cleanup import host_ops, remove_dead_code
+from refc.lowering.linalg.indices import loops_at
 from refc.lowering.linalg.nests import emit_nest
 from refc.lowering.rewriting import Inserter, replace
 
@@ -33,8 +34,6 @@ def unrolled(nest: Nest) -> Nest:
     """A reduction whose ordered loops are static, as a map that takes its steps in order."""
     held, loops = list(nest.initial), nest.loops[nest.parallel :]
     for point in combinations(*(range(size.known or 0) for size in nest.sizes[nest.parallel :])):
-        known = {
-            loop: constant(i) for loop, i in zip(loops, point, strict=True) if loop is not ZERO
-        }
+        known = loops_at(loops, map(constant, point))
         held = substitute(nest.values, known | dict(zip(nest.accumulators, held, strict=True)))
     return Nest(nest.sizes[: nest.parallel], nest.parallel, tuple(held))

@@ -12,7 +12,7 @@ from refc.dialects import ranks, sdy
 from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.grid import GRID, MAX_RANKS, Grid
 from refc.dialects.core.kinds import INT, INTS, STRING, list_kind
-from refc.dialects.core.op import Op, Value, describe_location, ops_of, walk
+from refc.dialects.core.op import Op, Value, describe_location, walk
 from refc.dialects.core.types import I64, TensorType
 from refc.dialects.func import Func, entry_points
 from refc.dialects.interpreter import RunParallel, reached_from
@@ -21,7 +21,7 @@ from refc.dialects.stablehlo.collectives import ProcessId
 from refc.dialects.stablehlo.groups import Collective, OnGrid
 from refc.dialects.stablehlo.meshes import MeshDefinition
 from refc.errors import CompileError
-from refc.lowering.rewriting import Inserter, move_before, replace
+from refc.lowering.rewriting import Inserter, move_body, replace
 
 _PER_RANK = "refc.per_rank"  # the functions whose signature is that of one rank
 _NAMES = list_kind(STRING)
@@ -41,7 +41,7 @@ def assign_ranks(module: ModuleOp) -> None:
             replace(op, _manual_computation(op))
         elif isinstance(op, sdy.Computation):
             op.check_one_device()
-            replace(op, inlined(op, op.inputs))
+            replace(op, move_body(op.blocks[0], op.inputs, op))
         elif isinstance(op, sdy.Placing):
             op.check_one_device()
             replace(op, op.operands[: len(op.results)])
@@ -140,22 +140,12 @@ def _note(module: ModuleOp, fact: str) -> None:
     warnings.warn_explicit(message, UserWarning, filename, int(line), module="program")
 
 
-def inlined(op: Op, arguments: Sequence[Value]) -> Sequence[Value]:
-    """Moves the op's body in front of it, and gives what that returns."""
-    body = op.blocks[0]
-    for argument, value in zip(body.args, arguments, strict=True):
-        argument.replace_all_uses_with(value)
-    *ops, returning = ops_of(body)
-    move_before(ops, op)
-    return list(returning.operands)
-
-
 def _manual_computation(op: sdy.ManualComputation) -> Sequence[Value]:
     blocks = [
         _retiled(op, ranks.Split, x, type, sharding.layout(op.manual_axes, op))
         for x, type, sharding in zip(op.inputs, op.body.arg_types, op.in_shardings, strict=True)
     ]
-    given = zip(inlined(op, blocks), op.result_types, op.out_shardings, strict=True)
+    given = zip(move_body(op.body, blocks, op), op.result_types, op.out_shardings, strict=True)
     return [
         _retiled(op, ranks.Join, x, type, sharding.layout(op.manual_axes, op))
         for x, type, sharding in given

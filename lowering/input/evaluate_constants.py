@@ -51,9 +51,8 @@ def _run_initializers(module: ModuleOp, evaluator: Evaluator) -> None:
         for store in (op for op in ops if isinstance(op, Store)):
             variable = store.variable
             if (value := evaluator.globals.pop(variable, None)) is not None:
-                set_initial_value(
-                    variable, DenseAttr.of(np.asarray(value), variable.tensor.element)
-                )
+                elements = DenseAttr.of(np.asarray(value), variable.tensor.element)
+                set_initial_value(variable, elements)
             place = places.get(store.value) or hal.device_of(initializer)
             hal.pin(variable, hal.device_of(variable) or place)
         erase(initializer)
@@ -70,8 +69,8 @@ def _ran(initializer: Initializer, evaluator: Evaluator) -> bool:
 
 
 def _inputs(op: Op) -> list[Value]:
-    has_captures = op.regions and not isinstance(op, CONTROL_FLOW)
-    return [*op.operands, *(captures(op) if has_captures else ())]
+    """The ops under control flow are visited on their own, so what they capture is left out."""
+    return [*op.operands, *(() if isinstance(op, CONTROL_FLOW) else captures(op))]
 
 
 def _placements(ops: Iterable[Op]) -> dict[Value, str]:

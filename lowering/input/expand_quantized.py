@@ -97,11 +97,10 @@ def _expand(op: Op, b: Inserter) -> None:
 def _copy(op: Op, b: Inserter, operands: list[Value], elements: list[ElementType]) -> Op:
     types = list(map(_with_element, map(type_of, op.results), elements))
     properties, attributes = dict(op.properties), dict(op.attributes)
-    return b.insert(
-        op.create(
-            operands=operands, result_types=types, properties=properties, attributes=attributes
-        )
+    new = op.create(
+        operands=operands, result_types=types, properties=properties, attributes=attributes
     )
+    return b.insert(new)
 
 
 def _promote_operands(op: Op, b: Inserter) -> None:

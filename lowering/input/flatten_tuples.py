@@ -20,7 +20,7 @@ from refc.dialects.stablehlo.tuples import (
     leaves,
     nested,
 )
-from refc.lowering.rewriting import Inserter, erase
+from refc.lowering.rewriting import Inserter, erase, rebuild
 
 
 def flatten_tuples(module: ModuleOp) -> None:
@@ -63,13 +63,6 @@ class _Flattening:
             op.properties["function_type"] = flat
         if (types := leaf_types(op.result_types)) == list(op.result_types):
             return False
-        new = type(op).create(
-            operands=op.operands,
-            result_types=types,
-            properties=op.properties,
-            attributes=op.attributes,
-            regions=[op.detach_region(region) for region in op.regions],
-        )
-        Inserter(op).insert(new)
+        new = rebuild(op, op.operands, types)
         self.parts.update(zip(op.results, nested(op.result_types, iter(new.results)), strict=True))
         return True

@@ -29,7 +29,7 @@ from refc.dialects.globals import (
 )
 from refc.dialects.stablehlo.common import Return
 from refc.lowering.input.inline import inline
-from refc.lowering.rewriting import Inserter, erase, replace
+from refc.lowering.rewriting import Inserter, copy_body, erase, rebuild, replace
 
 Current = dict[Global, Value]  # what each global holds at some point of a function
 
@@ -198,30 +198,17 @@ def _thread_regions(op: Op, current: Current) -> None:
         for block in op.blocks:
             _thread_block(block, dict(current), stored)
     if stored:
-        extended = type(op).create(
-            operands=op.operands,
-            result_types=[*op.result_types, *(variable.tensor for variable in stored)],
-            properties=op.properties,
-            attributes=op.attributes,
-            regions=[op.detach_region(region) for region in op.regions],
-        )
-        results = Inserter(op).insert(extended).results
+        types = [*op.result_types, *(variable.tensor for variable in stored)]
+        results = rebuild(op, op.operands, types).results
         current.update(zip(stored, results[len(op.results) :], strict=True))
         replace(op, results[: len(op.results)])
 
 
 def _test_in_body(loop: stablehlo.While) -> None:
     """A condition gives only its verdict, so one that stores runs before the loop and each step."""
-
-    def test_before(anchor: Op, values: Sequence[Value]) -> Value:
-        copies: dict[Value, Value] = dict(zip(loop.cond.args, values, strict=True))
-        *ops, end = ops_of(loop.cond)
-        for op in ops:
-            Inserter(anchor).insert(op.clone(copies))
-        return copies.get(end.operands[0], end.operands[0])
-
-    first, body, end = test_before(loop, loop.inits), loop.body, last_op(loop.body)
-    end.operands = [*end.operands, test_before(end, end.operands)]
+    body, end = loop.body, last_op(loop.body)
+    [first] = copy_body(loop.cond, loop.inits, loop)
+    end.operands = [*end.operands, *copy_body(loop.cond, end.operands, end)]
     body.insert_arg(first.type, len(body.args))
     cond = Block(arg_types=body.arg_types)
     cond.add_op(Return.build(values=cond.args[-1:]))

@@ -2,9 +2,9 @@
 
 from xdsl.dialects.builtin import ModuleOp
 
-from refc.dialects.core.op import Op, Value, ops_of, walk
+from refc.dialects.core.op import Op, walk
 from refc.dialects.func import Call, Function, entry_points, functions, initializers
-from refc.lowering.rewriting import Inserter, erase, replace
+from refc.lowering.rewriting import copy_body, erase, replace
 
 MAX_OPS = 1_000_000
 
@@ -21,7 +21,7 @@ def inline(module: ModuleOp) -> None:
     for caller in sizes:  # callees come before their callers
         for call in reversed(walk(caller)):  # a composite may hold calls in its regions
             if isinstance(call, Call):
-                _inline_call(call)
+                replace(call, copy_body(call.function.body, call.arguments, call))
     for function in functions(module):
         if function not in entries:
             erase(function)
@@ -33,12 +33,3 @@ def _inlined_size(function: Function, sizes: dict[Op, int]) -> int:
         callees = (op.function for op in ops if isinstance(op, Call))
         sizes[function] = len(ops) + sum(_inlined_size(callee, sizes) for callee in callees)
     return sizes[function]
-
-
-def _inline_call(call: Call) -> None:
-    body, inserter = call.function.body, Inserter(call)
-    copies: dict[Value, Value] = dict(zip(body.args, call.arguments, strict=True))
-    *ops, returning = ops_of(body)
-    for op in ops:
-        inserter.insert(op.clone(copies))
-    replace(call, [copies[value] for value in returning.operands])

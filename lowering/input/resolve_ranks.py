@@ -23,8 +23,8 @@ from refc.dialects.stablehlo.control import Case
 from refc.dialects.stablehlo.transfers import Infeed, Transfer
 from refc.host import collectives, streams
 from refc.host.collectives import Groups
-from refc.lowering.input.assign_ranks import depends_on_rank, inlined, record_grid
-from refc.lowering.rewriting import Inserter, replace
+from refc.lowering.input.assign_ranks import depends_on_rank, record_grid
+from refc.lowering.rewriting import Inserter, move_body, replace
 
 
 def resolve_ranks(module: ModuleOp) -> None:
@@ -65,7 +65,7 @@ def _adopt_grid(module: ModuleOp, starts: Sequence[RunParallel]) -> None:
 def _replacement(op: Op, grid: Grid, channels: Mapping[int, Groups]) -> Sequence[Value] | None:
     match op:
         case AsyncStart() if all(isinstance(use.operation, AsyncDone) for use in op.result.uses):
-            return inlined(op, op.inputs)
+            return move_body(op.blocks[0], op.inputs, op)
         case AsyncDone() if not isinstance(op.operand.type, FutureType):
             return [op.operand]
         case ProcessId() if any(ids := op.ids(grid)):

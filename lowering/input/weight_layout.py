@@ -55,9 +55,9 @@ def lay_out_weights(function: Func, data: dict[Value, int]) -> None:
     The transpose that this takes joins the constant expressions in `data`, so it is done once.
     """
     for op in host_ops(function.body):
-        is_product = isinstance(op, stablehlo.DotGeneral) and op.lhs not in data
-        if is_product and data.get(op.operands[1]) == bytes_of(op.operands[1]) > 0:
-            assert isinstance(op, stablehlo.DotGeneral)
+        if not isinstance(op, stablehlo.DotGeneral) or op.lhs in data:
+            continue
+        if data.get(op.rhs) == bytes_of(op.rhs) > 0:
             _put_columns_last(op, data)
 
 

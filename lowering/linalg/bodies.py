@@ -19,7 +19,6 @@ from refc.dialects.core.op import Op, Value, captures, ops_of
 from refc.dialects.core.types import INDEX, type_of
 from refc.dialects.linalg import Nest
 from refc.dialects.scalar.expression import (
-    ZERO,
     Constant,
     Index,
     Read,
@@ -32,6 +31,7 @@ from refc.dialects.scalar.expression import (
     select,
     substitute,
 )
+from refc.lowering.linalg.indices import loops_at, ravel
 
 if TYPE_CHECKING:
     from refc.lowering.linalg.builder import Builder
@@ -126,9 +126,7 @@ class _Inliner:
             raise source.error(_UNSUPPORTED)
 
     def _reshaped(self, op: flow.Reshape, index: Position) -> Scalar:
-        flat, source = ZERO, list[Index]()
-        for i, size in zip(index, op.type.static_shape, strict=True):
-            flat = flat * size + i
+        flat, source = ravel(index, op.type.static_shape), list[Index]()
         for size in reversed(type_of(op.source).static_shape):
             flat, i = flat // size, flat % size
             source.insert(0, i)
@@ -138,9 +136,7 @@ class _Inliner:
         def resolved(
             roots: Sequence[Scalar], point: Position, held: Sequence[Scalar]
         ) -> list[Scalar]:
-            known = {
-                loop: i for loop, i in zip(nest.loops, point, strict=False) if loop is not ZERO
-            }
+            known = loops_at(nest.loops[: len(point)], point)
             known.update(zip(nest.accumulators, held, strict=False))
             return rewrite(substitute(roots, known), self._resolved)
 

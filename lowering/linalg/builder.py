@@ -23,7 +23,7 @@ from refc.dialects.scalar.expression import (
 from refc.dialects.tensor import Empty, sizes_of
 from refc.lowering.linalg.bodies import inline_body
 from refc.lowering.linalg.host import HostValues
-from refc.lowering.linalg.nests import emit_nest, type_with
+from refc.lowering.linalg.nests import emit_nest, emit_sort, type_with
 from refc.lowering.rewriting import Inserter, replace
 
 OpT = TypeVar("OpT", bound=Op)
@@ -85,7 +85,7 @@ class Builder(Inserter):
             return self.leaf(size)
         if size.known >= 0:
             return size
-        self.require(size >= 0, "has the negative size {0}", size)
+        self.require_sizes(size)
         return as_scalar(0)
 
     def on_host(self, value: Value, *index: int, type: ElementType = INDEX) -> Scalar:
@@ -102,8 +102,7 @@ class Builder(Inserter):
     def sizes_in(self, shape: Value) -> list[Index]:
         """The elements of a shape tensor."""
         sizes = list(map(self.size, self.integers_in(shape)))
-        for size in sizes:
-            self.require(size >= 0, "has the negative size {0}", size)
+        self.require_sizes(*sizes)
         return sizes
 
     def declared_sizes(self, sizes: Sizes, type: TensorType) -> list[Index]:
@@ -117,6 +116,10 @@ class Builder(Inserter):
     def require(self, condition: Scalar, complaint: str, *values: Scalar) -> None:
         """Checks, when the program runs, what dynamic sizes hid from the verifier."""
         self.check(condition, f"{self.anchor.name} {complaint}", values)
+
+    def require_sizes(self, *sizes: Index) -> None:
+        for size in sizes:
+            self.require(size >= 0, "has the negative size {0}", size)
 
     def check(self, condition: Scalar, message: str, values: Sequence[Scalar]) -> None:
         if condition is TRUE:
@@ -184,6 +187,13 @@ class Builder(Inserter):
         shape = tuple(map(self.size, sizes))
         return emit_nest(self, Nest(shape, len(shape), (element(*loops_over(shape)),)))[0]
 
+    def map(self, value: Value, formula: Callable[[Scalar], Scalar]) -> Value:
+        """result[i] = formula(value[i])."""
+        return self.tabulate(sizes_of(value), lambda *index: formula(read(value, index)))
+
+    def convert(self, value: Value, type: ElementType) -> Value:
+        return value if element_of(value) is type else self.map(value, lambda x: x.to(type))
+
     def fold(
         self,
         sizes: Sizes,
@@ -218,3 +228,9 @@ class Builder(Inserter):
         parallel = len(sizes) - len(ordered)
         nest = Nest(shape, parallel, tuple(values), (), tuple(target), tuple(destinations))
         return emit_nest(self, nest)
+
+    def sort(self, values: Sequence[Value], dimension: int, comparator: Block) -> Sequence[Value]:
+        """A stable sort by a StableHLO region."""
+        sizes = self.common_shape(*values)
+        alike = [self.reshape(value, sizes) for value in values]
+        return emit_sort(self, alike, dimension, lambda pairs: self.inline(comparator, pairs)[0])

@@ -17,11 +17,10 @@ from refc.dialects.scalar.expression import (
 )
 from refc.dialects.stablehlo.common import pick
 from refc.lowering.linalg.builder import Builder, lowers
+from refc.lowering.linalg.indices import Indices
 from refc.lowering.linalg.loops import Carried, repeat
 from refc.lowering.linalg.nests import emit_sizes, emit_tie, type_with
-from refc.lowering.rewriting import move_before
-
-Indices = Sequence[Index]
+from refc.lowering.rewriting import move_body
 
 
 @lowers(chlo.Broadcasting)
@@ -84,7 +83,7 @@ def ragged_dot(op: chlo.RaggedDot, b: Builder) -> Value:
 
     shape = pick(sizes, loops.result)
     [total] = b.fold(shape, pick(sizes, summed), [constant(0, op.sum_type)], step)
-    return b.tabulate(shape, lambda *i: b.extract(total, i).to(op.element_type))
+    return b.map(total, lambda x: x.to(op.element_type))
 
 
 def _lower_body(op: chlo.Scan, b: Builder, shapes: Sequence[Indices]) -> list[Indices]:
@@ -132,11 +131,7 @@ def scan(op: chlo.Scan, b: Builder) -> Sequence[Value]:
             return b.update([whole], b.shape(part), [], element)[0]
 
         arguments = [*map(sliced, op.inputs, slice_shapes), *carried[count:]]
-        for parameter, argument in zip(op.body.args, arguments, strict=True):
-            parameter.replace_all_uses_with(argument)
-        *ops, returning = ops_of(op.body)
-        move_before(ops, b.anchor)
-        values = list(returning.operands)
+        values = move_body(op.body, arguments, b.anchor)
         for value, init in zip(values[count:], op.inits, strict=True):
             b.common_shape(value, init)
         return [*map(filled, carried[:count], values), *values[count:]]

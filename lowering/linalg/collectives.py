@@ -25,6 +25,7 @@ from refc.dialects.stablehlo import collectives
 from refc.dialects.stablehlo.groups import Collective, Group
 from refc.host.collectives import EXCHANGE, OF_RANK, PERMUTE, Groups
 from refc.lowering.linalg.builder import Builder, Sizes, lowers
+from refc.lowering.linalg.indices import ravel, shifted
 from refc.lowering.linalg.nests import emit_sizes, type_with
 
 
@@ -105,10 +106,7 @@ def _joined(b: Builder, rows: Value, parts: Sequence[int]) -> Value:
     sizes = b.shape(rows)[1:]
 
     def element(*index: Index) -> Scalar:
-        row = ZERO
-        for count, position in zip(parts, index[::2], strict=True):
-            row = row * count + position
-        return b.extract(rows, [row, *index[1::2]])
+        return b.extract(rows, [ravel(index[::2], parts), *index[1::2]])
 
     pairs = list(zip(parts, sizes, strict=True))
     interleaved: Sizes = [n for pair in pairs for n in pair]
@@ -151,9 +149,7 @@ def split(op: ranks.Split, b: Builder) -> Value:
         place // math.prod(op.parts[d + 1 :]) % op.parts[d] * size if op.parts[d] > 1 else ZERO
         for d, size in enumerate(sizes)
     ]
-    return b.tabulate(
-        sizes, lambda *index: b.extract(whole, list(map(Scalar.__add__, starts, index)))
-    )
+    return b.tabulate(sizes, lambda *index: b.extract(whole, shifted(starts, index)))
 
 
 def _reduced(

@@ -1,6 +1,6 @@
 """Constants that are not StableHLO's own. A splat must not become bytes, as it may be vast."""
 
-from refc.dialects import arith
+from refc.dialects import arith, parameters, util
 from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.op import Value
 from refc.dialects.scalar.expression import Constant
@@ -11,10 +11,22 @@ _LONGEST_STORED_SPLAT = 4096
 
 @lowers(arith.Constant)
 def constant(op: arith.Constant, b: Builder) -> Value:
-    """It stays as it is, but for a long splat."""
+    """The same op. Only a long splat becomes a loop nest."""
     if isinstance(op.value, DenseAttr) and _is_long_splat(op.value):
         return emit_constant(op.value, b)
     return op.result
+
+
+@lowers(util.DynamicConstant)
+def dynamic_constant(op: util.DynamicConstant, b: Builder) -> Value:
+    """The constant, whose sizes are known after all."""
+    return emit_constant(op.value, b)
+
+
+@lowers(parameters.Constant)
+def flow_constant(op: parameters.Constant, b: Builder) -> Value:
+    """An ordinary constant, if its elements are spelled out."""
+    return emit_constant(op.value, b) if isinstance(op.value, DenseAttr) else op.result
 
 
 def emit_constant(value: DenseAttr, b: Builder) -> Value:

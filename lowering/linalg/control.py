@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from xdsl.ir import Block
 
-from refc.dialects import scf, stablehlo
+from refc.dialects import scf, stablehlo, util
 from refc.dialects.core.op import Op, Value, last_op, ops_of, yielded
 from refc.dialects.core.types import BOOL, I64, INDEX, type_of
 from refc.dialects.scalar.expression import Captured, Index, Read, constant, nodes, select
@@ -31,11 +31,8 @@ class _Slot(NamedTuple):
         sizes = b.shape(value)
         for d, (size, room) in enumerate(zip(sizes, self.sizes, strict=True)):
             if d in self.varying:
-                b.check(
-                    size <= room,
-                    f"{op.name} has a size of {{0}}, past its bound of {{1}}",
-                    [size, room],
-                )
+                message = f"{op.name} has a size of {{0}}, past its bound of {{1}}"
+                b.check(size <= room, message, [size, room])
             else:
                 message = f"{op.name} changes a size from {{0}} to {{1}}, which needs a bound"
                 b.check(size.eq(room), message, [room, size])
@@ -140,7 +137,7 @@ def _branch_slot(op: Op, b: Builder, selector: Index, cases: Sequence[int], posi
                 size = select(selector.eq(case), other, size)
             sizes.append(size := b.size(size))
             if size not in column:
-                b.require(size >= 0, "has the negative size {0}", size)
+                b.require_sizes(size)
         elif d in bounds:
             sizes.append(constant(bounds[d]))
             varying.append(d)
@@ -166,4 +163,10 @@ def _is_outside(op: Op, size: Index) -> bool:
 @lowers(stablehlo.OptimizationBarrier)
 def optimization_barrier(op: stablehlo.OptimizationBarrier, b: Builder) -> Sequence[Value]:
     """The operands: no pass here reorders arithmetic or recomputes a costly value."""
+    return op.values
+
+
+@lowers(util.OptimizationBarrier)
+def util_barrier(op: util.OptimizationBarrier, b: Builder) -> Sequence[Value]:
+    """The operands."""
     return op.values

@@ -81,8 +81,7 @@ def _padded(b: Builder, op: stablehlo.Padding, low: Sizes, high: Sizes, interior
     steps = [gap + 1 for gap in interior]
     rows = zip(b.shape(op.operand), low, high, steps, strict=True)
     sizes = [before + dilated_size(size, step) + after for size, before, after, step in rows]
-    for size in sizes:
-        b.require(size >= 0, "has the negative size {0}", size)
+    b.require_sizes(*sizes)
     fill, sizes = b.extract(op.padding_value), b.declared_sizes(sizes, op.type)
     return b.tabulate(sizes, lambda *index: padded_element(b, op.operand, index, low, steps, fill))
 
@@ -113,5 +112,5 @@ def set_dimension_size(op: stablehlo.SetDimensionSize, b: Builder) -> Value:
     """result[i] = operand[i] where the operand has that element, and else 0."""
     sizes = list(b.shape(op.operand))
     sizes[op.dimension] = size = b.on_host(op.size)
-    b.require(size >= 0, "has the negative size {0}", size)
+    b.require_sizes(size)
     return resized(b, op.operand, sizes)

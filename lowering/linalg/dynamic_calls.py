@@ -34,7 +34,7 @@ def dynamic_reduce_window(op: DynamicReduceWindow, b: Builder) -> Sequence[Value
 def dynamic_top_k(op: DynamicTopK, b: Builder) -> Sequence[Value]:
     """As `chlo.top_k`."""
     operand, k = op.inputs[0], b.size(b.on_host(op.inputs[1]))
-    b.require(k >= 0, "has the negative size {0}", k)
+    b.require_sizes(k)
     with standing_in(op.static(), op) as static:
         return top_k_of(b, operand, static.key, k)
 

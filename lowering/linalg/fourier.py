@@ -6,7 +6,7 @@ registers and passes over memory less often. Real and imaginary parts are kept i
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,12 +19,12 @@ from refc.dialects.scalar.expression import Index, Scalar, complex_of, constant,
 from refc.dialects.stablehlo.fourier import Fft
 from refc.elements import Array
 from refc.lowering.linalg.builder import Builder, Sizes, lowers
+from refc.lowering.linalg.indices import Indices
 
 MAX_LENGTH = 2**25  # a transform's roots of unity are constants of the artifact
 _LARGEST_RADIX = 32
 _LARGEST_PRIME = 127  # up to here, one stage of this radix costs less than Bluestein's
 
-Indices = Sequence[Index]
 Signal = Callable[[Indices, Index, Indices], Scalar]  # by its index before, on and after an axis
 Element = Callable[..., Scalar]
 

@@ -8,6 +8,7 @@ from refc.dialects.core.types import ElementType, element_of
 from refc.dialects.scalar.expression import ONE, ZERO, Index, Scalar, as_scalar, clamp, maximum
 from refc.dialects.stablehlo.common import pick
 from refc.lowering.linalg.builder import Builder, Sizes, lowers
+from refc.lowering.linalg.indices import shifted
 
 
 def _require_fit(b: Builder, sizes: Sizes, whole: Sequence[Index]) -> None:
@@ -30,11 +31,7 @@ def _clamped_starts(
 def dynamic_slice(op: stablehlo.DynamicSlice, b: Builder) -> Value:
     """result[i] = operand[start + i], with the start clamped so that the slice fits."""
     starts = _clamped_starts(b, op.start_indices, op.slice_sizes, op.operand)
-
-    def element(*index: Index) -> Scalar:
-        return b.extract(op.operand, [s + i for s, i in zip(starts, index, strict=True)])
-
-    return b.tabulate(op.slice_sizes, element)
+    return b.tabulate(op.slice_sizes, lambda *i: b.extract(op.operand, shifted(starts, i)))
 
 
 @lowers(stablehlo.DynamicUpdateSlice)
@@ -42,11 +39,9 @@ def dynamic_update_slice(op: stablehlo.DynamicUpdateSlice, b: Builder) -> Sequen
     """result[start + i] = update[i], with the start clamped so that the update fits."""
     sizes = b.shape(op.update)
     starts = _clamped_starts(b, op.start_indices, sizes, op.operand)
-
-    def step(_: list[Scalar], index: Sequence[Index]) -> tuple[list[Index], list[Scalar]]:
-        return [s + i for s, i in zip(starts, index, strict=True)], [b.extract(op.update, index)]
-
-    return b.update([op.operand], sizes, [], step)
+    return b.update(
+        [op.operand], sizes, [], lambda _, i: (shifted(starts, i), [b.extract(op.update, i)])
+    )
 
 
 def _require_batches(b: Builder, slices: stablehlo.Slices, operand: Value, indices: Value) -> None:

@@ -4,12 +4,12 @@ from refc.dialects import flow
 from refc.dialects.linalg import Nest
 from refc.dialects.scalar.expression import ONE, ZERO, Index, Read, Scalar, read, substitute
 from refc.dialects.tensor import sizes_of
+from refc.lowering.linalg.indices import loops_at
 
 
 def element_at(nest: Nest, position: int, index: tuple[Index, ...]) -> Scalar:
     """What the map `nest` computes for its result `position` at `index`."""
-    counters = {loop: i for loop, i in zip(nest.loops, index, strict=True) if loop is not ZERO}
-    return substitute([nest.values[position]], counters)[0]
+    return substitute([nest.values[position]], loops_at(nest.loops, index))[0]
 
 
 def through_reshapes(node: Scalar) -> Scalar:

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 
 from refc.dialects import cf, flow, linalg, tensor
 from refc.dialects.core.op import Value
-from refc.dialects.core.types import TensorType, element_of
+from refc.dialects.core.types import TensorType
 from refc.dialects.linalg import Nest
 from refc.dialects.linalg.inputs.machine import Formulated, Machine, Order, Step
 from refc.dialects.linalg.inputs.mixed import declared
 from refc.dialects.linalg.inputs.reading import CheckedExtract
 from refc.dialects.linalg.inputs.scalars import ScalarFormula
-from refc.dialects.linalg.nest import accumulators
 from refc.dialects.scalar.expression import (
     Apply,
     Constant,
@@ -27,7 +26,7 @@ from refc.lowering.linalg.builder import Builder, lowers
 from refc.lowering.linalg.host import traced
 from refc.lowering.linalg.inlining import through_reshapes
 from refc.lowering.linalg.loops import repeat
-from refc.lowering.linalg.nests import emit_body, emit_empty, emit_nest
+from refc.lowering.linalg.nests import emit_empty, emit_nest, emit_sort
 
 
 class _Writing(Machine):
@@ -61,11 +60,7 @@ class _Writing(Machine):
         return self.b.reshape(value, sizes)
 
     def sort(self, values: Sequence[Value], axis: int, precedes: Order) -> Sequence[Value]:
-        pairs = accumulators([element_of(value) for value in values for _ in range(2)])
-        comparator = emit_body(pairs, [precedes(pairs[::2], pairs[1::2])])
-        types = (value.type for value in values)
-        op = linalg.Sort.build(*types, ins=values, dimension=axis, comparator=comparator)
-        return self.b.insert(op).results
+        return emit_sort(self.b, values, axis, lambda pairs: precedes(pairs[::2], pairs[1::2]))
 
     def repeat(self, count: Index, values: Sequence[Value], step: Step) -> Sequence[Value]:
         if count.known is None:

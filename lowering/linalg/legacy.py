@@ -48,7 +48,7 @@ def einsum(op: Summing, b: Builder) -> Value:
     """result[i] = the sum over k of the product of operands[i, k]."""
     *inputs, output = op.labels()
     shapes = list(map(b.shape, op.operands))
-    sizes = {label: _common(b, label, found) for label, found in op.sizes(shapes, ONE).items()}
+    sizes = {label: _label_size(b, label, found) for label, found in op.sizes(shapes, ONE).items()}
     summed = [label for label in sizes if label not in output]
 
     def step(held: list[Scalar], i: Sequence[Index], k: Sequence[Index]) -> list[Scalar]:
@@ -64,11 +64,11 @@ def einsum(op: Summing, b: Builder) -> Value:
 
     kept = [sizes[label] for label in output]
     [total] = b.fold(kept, [sizes[label] for label in summed], [constant(0, op.sum_type)], step)
-    return b.tabulate(kept, lambda *index: b.extract(total, index).to(op.element_type))
+    return b.map(total, lambda x: x.to(op.element_type))
 
 
-def _common(b: Builder, label: Label, sizes: list[Index]) -> Index:
-    """The size of a label. Under `...`, a dynamic size may turn out to be a 1 that stretches."""
+def _label_size(b: Builder, label: Label, sizes: list[Index]) -> Index:
+    """Under `...`, a dynamic size may turn out to be a 1 that stretches."""
     if isinstance(label, str):
         return b.equal(*sizes)
     first, last = sizes[0], sizes[-1]

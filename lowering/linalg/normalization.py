@@ -24,9 +24,8 @@ class _Batch:
         """`more` have the operand's shape. The other operands are vectors."""
         self.op, self.b, self.sizes = op, b, b.common_shape(op.operand, *more)
         vectors = [b.shape(x)[0] for x in op.operands if type_of(x).rank == 1]
-        self.features = self.sizes[op.feature_index] = b.equal(
-            self.sizes[op.feature_index], *vectors
-        )
+        self.features = b.equal(self.sizes[op.feature_index], *vectors)
+        self.sizes[op.feature_index] = self.features
         self.count = b.size(product(pick(self.sizes, op.batch_dims))).to(op.working_type)
 
     def _at(self, index: Sequence[Index], feature: Index) -> Element:

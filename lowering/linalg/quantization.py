@@ -13,7 +13,7 @@ def scaling(op: Scaling, b: Builder) -> Value:
     """result[i] = operand[i] under the scale and zero point of i[dimension], or the only ones."""
     sizes, quantization = list(b.shape(op.operand)), op.quantized.quantization
     if (axis := quantization.dimension) is None:
-        return b.tabulate(sizes, lambda *index: op.formula(b.extract(op.operand, index)))
+        return b.map(op.operand, op.formula)
     sizes[axis] = b.equal(sizes[axis], len(quantization.scales))
     tables = [b.insert(arith.Constant.of(DenseAttr.of(*table))).result for table in op.parameters]
 

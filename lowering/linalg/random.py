@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from refc.dialects.core.op import Value
-from refc.dialects.core.types import ElementType, element_of, type_of
+from refc.dialects.core.types import element_of, type_of
 from refc.dialects.scalar.expression import Index, Scalar, as_scalar, constant, product, select
 from refc.dialects.stablehlo.random import (
     Bits,
@@ -18,32 +18,25 @@ from refc.lowering.linalg.builder import Builder, lowers
 @lowers(RngBitGenerator)
 def rng_bit_generator(op: RngBitGenerator, b: Builder) -> Sequence[Value]:
     """Block n is the cipher of the counter plus n under the key. The counter moves past all."""
-    output = type_of(op.results[1])
+    state, algorithm, type = op.initial_state, op.rng_algorithm, type_of(op.results[1])
     is_dynamic = isinstance(op, DynamicRngBitGenerator)
-    sizes = b.sizes_in(op.operands[1]) if is_dynamic else list(map(as_scalar, output.static_shape))
-    return random_bits(b, op.rng_algorithm, op.initial_state, sizes, output.element)
-
-
-def random_bits(
-    b: Builder, algorithm: str, state: Value, sizes: Sequence[Index], element: ElementType
-) -> tuple[Value, Value]:
-    """The next state, and an output of these sizes. Each block is computed once, then spread."""
+    sizes = b.sizes_in(op.operands[1]) if is_dynamic else list(map(as_scalar, type.static_shape))
     [count], allowed = b.shape(state), state_sizes(algorithm, element_of(state))
     b.require(count.eq(allowed[0]) | count.eq(allowed[-1]), "has a state of the size {0}", count)
     # Where the state is the shorter kind, the key stands for the counter's high word.
     words = [b.extract(state, [n % count]) for n in map(as_scalar, range(allowed[-1]))]
-    bits = Bits(algorithm, words, sizes, element)
+    bits = Bits(algorithm, words, sizes, type.element)
     (outer, blocks, inner), size = bits.blocks, bits.block_size
-    zeros = [constant(0, element)] * size
+    # Each block is computed once, as a fold over no loops that gives a tensor for each word.
+    zeros = [constant(0, type.element)] * size
     parts = b.fold([outer * blocks * inner], [], zeros, lambda _, n, __: bits.block(n[0]))
     parts = [b.reshape(part, bits.blocks) for part in parts]
 
     def spread(i: Index, block: Index, place: Index, j: Index) -> Scalar:
         return _nth(place, [b.extract(part, [i, block, j]) for part in parts])
 
-    whole = b.reshape(
-        b.tabulate([outer, blocks, size, inner], spread), [outer, blocks * size, inner]
-    )
+    whole = b.tabulate([outer, blocks, size, inner], spread)
+    whole = b.reshape(whole, [outer, blocks * size, inner])
     output = b.reshape(b.tabulate(bits.view, lambda *index: b.extract(whole, index)), sizes)
     return b.tabulate([count], lambda n: _nth(n, bits.next_state())), output
 

@@ -6,15 +6,13 @@ from typing import TypeVar
 
 from xdsl.ir import Block
 
-from refc.dialects import linalg, stablehlo
+from refc.dialects import stablehlo
 from refc.dialects.core.op import Op, Value
-from refc.dialects.core.types import element_of
-from refc.dialects.linalg.nest import accumulators
-from refc.dialects.scalar.expression import ONE, ZERO, Index, Scalar, constant
+from refc.dialects.core.types import element_of, type_of
+from refc.dialects.scalar.expression import ONE, ZERO, Scalar, constant
 from refc.dialects.stablehlo.common import Window, others, pick, same_element
-from refc.dialects.stablehlo.contraction import Contracting
 from refc.lowering.linalg.builder import Builder, lowers
-from refc.lowering.linalg.nests import emit_body
+from refc.lowering.linalg.indices import Indices
 from refc.lowering.linalg.scans import find_scan, may_regroup, scanned
 from refc.lowering.linalg.windows import (
     AnyWindow,
@@ -25,7 +23,6 @@ from refc.lowering.linalg.windows import (
 )
 
 T = TypeVar("T")
-Indices = Sequence[Index]
 
 
 def _widened(op: Op, elements: Sequence[Scalar]) -> list[Scalar]:
@@ -89,12 +86,6 @@ def fold_windows(
     return fold(inputs, windows, extents, list(map(window_positions, windows, shape, extents)))
 
 
-def _rounded(op: Contracting, b: Builder, total: Value) -> Value:
-    if op.sum_type is op.element_type:
-        return total
-    return b.tabulate(b.shape(total), lambda *index: b.extract(total, index).to(op.element_type))
-
-
 @lowers(stablehlo.DotGeneral)
 def dot_general(op: stablehlo.DotGeneral, b: Builder) -> Value:
     """result[batch, m, n] = the sum over k of lhs[batch, m, k] * rhs[batch, k, n]."""
@@ -109,18 +100,19 @@ def dot_general(op: stablehlo.DotGeneral, b: Builder) -> Value:
         return [held[0] + op.factor(lhs, 0) * op.factor(rhs, 1)]
 
     rank = op.type.rank
-    return _rounded(op, b, b.fold(sizes[:rank], sizes[rank:], [constant(0, op.sum_type)], step)[0])
+    [total] = b.fold(sizes[:rank], sizes[rank:], [constant(0, op.sum_type)], step)
+    return b.convert(total, op.element_type)
 
 
 @lowers(stablehlo.Convolution)
 def convolution(op: stablehlo.Convolution, b: Builder) -> Value:
-    """A convolution whose padding is constant."""
+    """result[n, i, f] = the sum over k and c of (window i of lhs[n])[k, c] * rhs[k, c, f]."""
     return _convolve(b, op, op.padded_windows(op.padding))
 
 
 @lowers(stablehlo.DynamicConv)
 def dynamic_conv(op: stablehlo.DynamicConv, b: Builder) -> Value:
-    """A convolution whose padding is known only when the program runs."""
+    """As `convolution`, with a padding that is known only when the program runs."""
     unpadded = op.padded_windows(())
     pairs = zip(unpadded, paddings_in(b, op.padding, len(unpadded)), strict=True)
     windows = [DynamicWindow(w.stride, *pads, w.base_dilation, w.dilation) for w, pads in pairs]
@@ -128,10 +120,7 @@ def dynamic_conv(op: stablehlo.DynamicConv, b: Builder) -> Value:
 
 
 def _convolve(b: Builder, op: stablehlo.Convolving, spatial: Sequence[AnyWindow]) -> Value:
-    """result[n, i, g, f] = the sum over k and c of window i of lhs[n, g] at k, c * rhs[k, c, g, f].
-
-    With groups, the output features are two loops, g and f, which a reshape then merges.
-    """
+    """With groups, the output features are two loops, group and filter, which a reshape merges."""
     layout, groups = op.dimension_numbers, op.feature_group_count * op.batch_group_count
     batch, channels, *image = pick(b.shape(op.lhs), layout.input)
     filters, depth, *extents = pick(b.shape(op.rhs), layout.kernel)
@@ -162,7 +151,7 @@ def _convolve(b: Builder, op: stablehlo.Convolving, spatial: Sequence[AnyWindow]
     loops = [*sizes[:split], *group_loop, group_filters, *sizes[split + 1 :]]
     reduced = pick(_placed([ONE, depth, *extents], layout.input), summed)
     [total] = b.fold(loops, reduced, [zero], step)
-    return _rounded(op, b, b.reshape(total, sizes))
+    return b.convert(b.reshape(total, sizes), op.element_type)
 
 
 def _placed(items: Sequence[T], dims: Sequence[int]) -> list[T]:
@@ -172,12 +161,5 @@ def _placed(items: Sequence[T], dims: Sequence[int]) -> list[T]:
 
 @lowers(stablehlo.Sort)
 def sort(op: stablehlo.Sort, b: Builder) -> Sequence[Value]:
-    """The same sort, with a comparator on scalars."""
-    sizes = b.common_shape(*op.inputs)
-    inputs = [b.reshape(value, sizes) for value in op.inputs]
-    arguments = accumulators(list(map(element_of, op.comparator.args)))
-    comparator = emit_body(arguments, b.inline(op.comparator, arguments))
-    types, dimension = (value.type for value in inputs), op.dimension % len(sizes)
-    return b.insert(
-        linalg.Sort.build(*types, ins=inputs, dimension=dimension, comparator=comparator)
-    ).results
+    """A stable sort along the dimension, whose comparator works on scalars."""
+    return b.sort(op.inputs, op.dimension % type_of(op.inputs[0]).rank, op.comparator)

@@ -101,9 +101,8 @@ def scanned(b: Builder, scan: Scan, inputs: Sequence[Value], fold: Fold) -> Sequ
         return repeat(b, b.leaf(count), values, nth_pass)
     for spacing in _SPACINGS:
         if spacing < size.known:
-            values = list(
-                one_pass(values, min(_RADIX, -(-size.known // spacing)), constant(spacing))
-            )
+            extent = min(_RADIX, -(-size.known // spacing))
+            values = list(one_pass(values, extent, constant(spacing)))
     return values
 
 

@@ -5,14 +5,11 @@ every element can be computed at once.
 """
 
 import math
-from collections.abc import Sequence
 
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import I32, I64, ElementType, element_of
 from refc.dialects.scalar.expression import (
     TRUE,
-    ZERO,
-    Index,
     Scalar,
     all_of,
     constant,
@@ -21,9 +18,8 @@ from refc.dialects.scalar.expression import (
 from refc.dialects.scalar.ranges import within
 from refc.dialects.stablehlo.selection import SelectAndScatter
 from refc.lowering.linalg.builder import Builder, lowers
+from refc.lowering.linalg.indices import Indices, ravel
 from refc.lowering.linalg.windows import window_positions
-
-Indices = Sequence[Index]
 
 
 @lowers(SelectAndScatter)
@@ -67,10 +63,7 @@ def _choices(op: SelectAndScatter, b: Builder, counts: Indices) -> Value:
 
 def _place(op: SelectAndScatter, offsets: Indices) -> Scalar:
     """The row-major position of an element in its window."""
-    position = ZERO
-    for offset, extent in zip(offsets, op.window_dimensions, strict=True):
-        position = position * extent + offset
-    return position.to(_place_type(op))
+    return ravel(offsets, op.window_dimensions).to(_place_type(op))
 
 
 def _place_type(op: SelectAndScatter) -> ElementType:

@@ -98,8 +98,7 @@ def expand_shape(op: tensor.ExpandShape, b: Builder) -> Value:
     """The same elements in the same order."""
     given = [_on_host(b, size) for size in op.output_shape]
     sizes = list(map(b.size, op.expanded(b.shape(op.source), given)))
-    for size in sizes:
-        b.require(size >= 0, "has the negative size {0}", size)
+    b.require_sizes(*sizes)
     for size, merged in zip(b.shape(op.source), op.merged(sizes), strict=True):
         b.equal(size, merged)
     return b.reshape(op.source, sizes)

@@ -2,16 +2,15 @@
 
 from collections.abc import Callable, Sequence
 
-from refc.dialects import chlo, linalg
+from refc.dialects import chlo
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import I32, element_of
-from refc.dialects.linalg.nest import accumulators
 from refc.dialects.scalar.expression import Index, Scalar, constant, minimum, select
 from refc.lowering.linalg.builder import Builder, lowers
+from refc.lowering.linalg.indices import Indices
 from refc.lowering.linalg.loops import Carried, repeat
-from refc.lowering.linalg.nests import emit_body
+from refc.lowering.linalg.nests import emit_sort
 
-Indices = Sequence[Index]
 _MOST_PASSES = 64
 _FEWEST_ELEMENTS_A_PASS = 8
 
@@ -26,14 +25,13 @@ def top_k_of(
     b: Builder, operand: Value, key: Callable[[Scalar], Scalar], k: Index
 ) -> Sequence[Value]:
     """The k places with the least keys, in order, are the indices, and pick the values."""
-    *outer, length = sizes = b.shape(operand)
+    *outer, length = b.shape(operand)
     b.require(length >= k, "cannot take {0} of {1} elements", k, length)
 
-    def wide_key(*i: Index) -> Scalar:
-        narrow = key(b.extract(operand, i))
-        return narrow.to(I32) if narrow.type.bits < 32 else narrow
+    def wide_key(x: Scalar) -> Scalar:
+        return narrow.to(I32) if (narrow := key(x)).type.bits < 32 else narrow
 
-    keys = b.tabulate(sizes, wide_key)
+    keys = b.map(operand, wide_key)
     is_few = k.known is not None and 0 < k.known <= _MOST_PASSES
     is_short = (length < k * _FEWEST_ELEMENTS_A_PASS).known
     order = _selected(b, keys, k) if is_few and not is_short else _sorted(b, keys)
@@ -47,13 +45,8 @@ def top_k_of(
 
 def _sorted(b: Builder, keys: Value) -> Value:
     places = b.tabulate(b.shape(keys), lambda *i: i[-1].to(I32))
-    arguments = accumulators([element_of(keys), element_of(keys), I32, I32])
-    comparator = emit_body(arguments, [arguments[0] < arguments[1]])
     last = len(b.shape(keys)) - 1
-    sort = linalg.Sort.build(
-        keys.type, places.type, ins=[keys, places], dimension=last, comparator=comparator
-    )
-    return b.insert(sort).results[1]
+    return emit_sort(b, [keys, places], last, lambda pairs: pairs[0] < pairs[1])[1]
 
 
 def _selected(b: Builder, keys: Value, k: Index) -> Value:

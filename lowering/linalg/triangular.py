@@ -80,9 +80,10 @@ def triangular_solve(op: TriangularSolve, b: Builder) -> Value:
     def finish(rest: Row, n: Batch, j: Index, i: Index) -> Scalar:
         return rest(n, i) if op.unit_diagonal else _quotient(rest(n, i), coefficient(n, j, j))
 
-    x = _Recurrence(
-        b, batch, size, count, type, given, lambda _, *at: coefficient(*at), finish
-    ).solve()
+    def weight(_: Matrix, n: Batch, j: Index, k: Index) -> Scalar:
+        return coefficient(n, j, k)
+
+    x = _Recurrence(b, batch, size, count, type, given, weight, finish).solve()
 
     def element(n: Batch, i: Index, j: Index) -> Scalar:
         return x(n, turned(i), j) if op.left_side else x(n, turned(j), i)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation
+from xdsl.ir import Block
 
 from refc.dialects import hal, scf, stream
 from refc.dialects.core.op import Op, Value, captures, last_op, ops_of, walk
@@ -14,7 +14,7 @@ from refc.lowering.cleanup import CONTROL_FLOW, host_ops, remove_dead_code
 from refc.lowering.rewriting import Inserter, erase, replace
 from refc.lowering.stream.hoist_sizes import early_ops
 from refc.lowering.stream.packing import Buffer, pack
-from refc.lowering.stream.storage import Origins, is_resource, pinned
+from refc.lowering.stream.storage import Origins, is_resource, pinned, with_loops
 
 _COMMANDS: dict[type[Op], type[Op]] = {
     stream.AsyncDispatch: stream.CmdDispatch,
@@ -34,7 +34,7 @@ def name_storage(module: ModuleOp) -> None:
 def allocate(module: ModuleOp) -> None:
     """Results get storage of their own, and the rest is packed into one arena."""
     for function in functions(module):
-        _place(function)
+        _place_allocations(function)
         _await_allocations(function)
         remove_dead_code(function.body)
 
@@ -67,7 +67,7 @@ def _use_storage_directly(function: Func) -> None:
             erase(op)
 
 
-def _place(function: Func) -> None:
+def _place_allocations(function: Func) -> None:
     early = early_ops(function)
     known = {result for op in early for result in op.results}
     steps = {op: step for step, op in enumerate(walk(function.body))}
@@ -108,11 +108,7 @@ def live_range(alloca: Op, steps: dict[Op, int]) -> tuple[int, int]:
     """Storage that a loop uses, and that is from outside it, is live for the whole loop."""
     touched = []
     for use in alloca.result.uses:
-        user: Operation = use.operation
-        outer = user
-        while (parent := outer.parent_op()) and outer.parent is not alloca.parent:
-            user, outer = parent if isinstance(parent, scf.While) else user, parent
-        assert isinstance(user, Op)
+        user = with_loops(use.operation, alloca.parent)
         touched += [steps[user], steps[last_op(user.blocks[-1]) if user.regions else user]]
     return min(touched), max(touched)
 

@@ -13,7 +13,6 @@ from refc.dialects.core.types import TensorType, element_of
 from refc.dialects.func import functions
 from refc.dialects.scalar.conversion import Emitter, expression_of
 from refc.dialects.scalar.expression import (
-    ZERO,
     Captured,
     Index,
     Scalar,
@@ -26,6 +25,7 @@ from refc.dialects.tensor import dynamic_sizes, sizes_of
 from refc.lowering.cleanup import host_ops, remove_dead_code
 from refc.lowering.flow.infer_devices import require_tensor_results
 from refc.lowering.flow.place import place
+from refc.lowering.linalg.indices import ravel
 from refc.lowering.stream.storage import allocation, copying, pinned
 
 
@@ -161,9 +161,7 @@ class _Converter(Emitter):
         return self.insert(call).results
 
     def _load(self, op: tensor.Extract) -> Sequence[Value]:
-        position = ZERO
-        for index, size in zip(op.indices, sizes_of(op.tensor), strict=True):
-            position = position * size + expression_of(index)
+        position = ravel(map(expression_of, op.indices), sizes_of(op.tensor))
         offset = self._index(position * op.element_type.bytes)
         load = stream.Load.build(op.element_type, source=self._resource(op.tensor), offset=offset)
         return self.insert(load).results

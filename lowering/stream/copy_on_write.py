@@ -25,4 +25,6 @@ def _taken_operands(op: Op) -> range:
     count = len(op.operands)
     if isinstance(op, stream.AsyncDispatch) and op.updates:
         return range(count - len(op.outs), count)
-    return range(count if isinstance(op, scf.While) else type(op) is stream.Export)
+    if isinstance(op, scf.While):
+        return range(count)
+    return range(1 if type(op) is stream.Export else 0)

@@ -21,6 +21,7 @@ def hoist_sizes(module: ModuleOp) -> None:
 
 
 def early_ops(function: Func) -> list[Op]:
+    """Those that the host can run before any work: they need only the sizes of the arguments."""
     known: set[Value] = set(function.body.args)
     early = []
     for op in host_ops(function.body):

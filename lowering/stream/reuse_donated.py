@@ -4,16 +4,15 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
 
-from refc.dialects import hal, scf, stream
+from refc.dialects import hal, stream
 from refc.dialects.core.op import Op, Value, last_op, ops_of, walk, yielded
 from refc.dialects.donation import Reuse, donated
 from refc.dialects.func import Func, functions
 from refc.lowering.input.assign_ranks import ranks_of
 from refc.lowering.rewriting import Inserter, replace
 from refc.lowering.stream.hoist_sizes import early_ops
-from refc.lowering.stream.storage import pinned
+from refc.lowering.stream.storage import pinned, with_loops
 
 
 def reuse_donated(module: ModuleOp) -> None:
@@ -72,17 +71,8 @@ class _Span:
     """The first and the last step that use some storage. A use in a loop spans the whole loop."""
 
     def __init__(self, sources: Sequence[Op], steps: dict[Op, int]) -> None:
-        users = [_with_loops(use.operation) for op in sources for use in op.result.uses]
+        users = [with_loops(use.operation) for op in sources for use in op.result.uses]
         ends = (last_op(user.blocks[-1]) if user.regions else user for user in users)
         self.first_user = min(users, key=steps.__getitem__, default=None)
         self.first = steps[self.first_user] if self.first_user else 0
         self.last = max(map(steps.__getitem__, ends), default=-1)
-
-
-def _with_loops(op: Operation) -> Op:
-    """The outermost loop around `op`, or else `op`."""
-    outer = op
-    while parent := outer.parent_op():
-        op, outer = parent if isinstance(parent, scf.While) else op, parent
-    assert isinstance(op, Op)
-    return op

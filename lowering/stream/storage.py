@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from xdsl.ir import Block, BlockArgument, OpResult
+from xdsl.ir import Block, BlockArgument, Operation, OpResult
 
 from refc.dialects import hal, scf, stream
 from refc.dialects.core.op import Op, Value, yielded
 
 
-def previous(value: Value) -> Value | None:
+def _previous(value: Value) -> Value | None:
     """The value that `value` takes over its storage from, if any."""
     if isinstance(value, BlockArgument):
         loop = value.block.parent_op()
@@ -41,12 +41,21 @@ class Origins(dict[Value, Value]):
     def __missing__(self, value: Value) -> Value:
         chain = [value]
         while value not in self and value.owner is not self._within:
-            if (earlier := previous(value)) is None:
+            if (earlier := _previous(value)) is None:
                 break
             chain.append(value := earlier)
         first = self.get(value, value)
         self.update(dict.fromkeys(chain, first))
         return first
+
+
+def with_loops(op: Operation, within: Block | None = None) -> Op:
+    """The outermost loop around `op` that is `within` a block, or else `op`."""
+    outer = op
+    while outer.parent is not within and (parent := outer.parent_op()):
+        op, outer = parent if isinstance(parent, scf.While) else op, parent
+    assert isinstance(op, Op)
+    return op
 
 
 def size_of(value: Value) -> Value:

@@ -1,10 +1,8 @@
 """What the lowerings of TOSA share."""
 
-from collections.abc import Callable
-
 from refc.dialects import linalg
 from refc.dialects.core.op import Op, Value
-from refc.dialects.core.types import ElementType, element_of, type_of
+from refc.dialects.core.types import ElementType, type_of
 from refc.dialects.scalar.expression import Constant, Scalar, maximum, minimum, select
 from refc.dialects.tosa.base import Ordering
 from refc.lowering.linalg.builder import Builder
@@ -32,18 +30,10 @@ def plus(x: Scalar, zero_point: Scalar) -> Scalar:
     return x if is_zero(zero_point) else x + zero_point.to(x.type)
 
 
-def mapped(b: Builder, value: Value, change: Callable[[Scalar], Scalar]) -> Value:
-    return b.tabulate(b.shape(value), lambda *index: change(b.extract(value, index)))
-
-
-def converted(b: Builder, value: Value, type: ElementType) -> Value:
-    return value if element_of(value) is type else mapped(b, value, lambda x: x.to(type))
-
-
 def centred(b: Builder, value: Value, zero_point: Value, type: ElementType) -> Value:
     """`value - zero_point` in `type`, so that padding it with 0 adds nothing to a sum."""
     offset = single(b, zero_point)
-    return value if is_zero(offset) else mapped(b, value, lambda x: minus(x.to(type), offset))
+    return value if is_zero(offset) else b.map(value, lambda x: minus(x.to(type), offset))
 
 
 def extreme(op: Ordering, is_max: bool, x: Scalar, y: Scalar) -> Scalar:

@@ -19,7 +19,7 @@ from refc.dialects.scalar.expression import (
 from refc.dialects.tosa import elementwise as ops
 from refc.dialects.tosa.scaling import Rescale, Table, read_as
 from refc.lowering.linalg.builder import Builder, lowers
-from refc.lowering.linalg.tosa.common import extreme, is_zero, mapped, minus, plus, single
+from refc.lowering.linalg.tosa.common import extreme, is_zero, minus, plus, single
 
 Formula = Callable[..., Scalar]
 
@@ -56,7 +56,6 @@ def _broadcast_size(b: Builder, sizes: Sequence[Index], declared: int | None) ->
 
 
 def _broadcasting(op: ops.Elementwise, b: Builder, formula: Formula) -> Value:
-    """result[i] = formula(inputs[i]...), where a size of 1 and a missing dimension repeat."""
     rank = op.type.rank
     aligned = [(ONE,) * (rank - len(shape)) + shape for shape in map(b.shape, op.inputs)]
     columns = list(zip(*aligned, strict=True))
@@ -74,14 +73,14 @@ def _broadcasting(op: ops.Elementwise, b: Builder, formula: Formula) -> Value:
 
 @lowers(ops.Elementwise)
 def elementwise(op: ops.Elementwise, b: Builder) -> Value:
-    """One that is a formula of its inputs alone."""
+    """result[i] = formula(inputs[i]...), where a size of 1 and a missing dimension repeat."""
     formula = _FORMULAS[op.name.removeprefix("tosa.")]
     return _broadcasting(op, b, partial(apply, formula) if isinstance(formula, str) else formula)
 
 
 @lowers(ops.ArithmeticRightShift)
 def arithmetic_right_shift(op: ops.ArithmeticRightShift, b: Builder) -> Value:
-    """Rounding adds the last bit that was shifted out."""
+    """result = x >> count. Rounding adds the last bit that was shifted out."""
 
     def formula(x: Scalar, count: Scalar) -> Scalar:
         if not op.round:
@@ -93,7 +92,7 @@ def arithmetic_right_shift(op: ops.ArithmeticRightShift, b: Builder) -> Value:
 
 @lowers(ops.Extreme)
 def maximum_or_minimum(op: ops.Extreme, b: Builder) -> Value:
-    """The greater or the lesser."""
+    """The greater or the lesser. A NaN wins, unless the op ignores it."""
     return _broadcasting(op, b, partial(extreme, op, op.is_max))
 
 
@@ -108,7 +107,7 @@ def scaled(x: Scalar, multiplier: Scalar, shift: Scalar, rounds_twice: bool = Fa
 
 @lowers(ops.Mul)
 def mul(op: ops.Mul, b: Builder) -> Value:
-    """A product that is shifted has 64 bits until then."""
+    """result = x * y. For i32, that is in 64 bits, and then rounded as it is shifted."""
     shift, type = single(b, op.shift), op.element_type
     if is_zero(shift) or element_of(op.input1) is not I32:
         return _broadcasting(op, b, lambda x, y: x.to(type) * y.to(type))
@@ -125,23 +124,23 @@ def negate(op: ops.Negate, b: Builder) -> Value:
             return plus(-minus(x, before), after)
         return clamp(plus(-minus(x.to(I32), before), after), *type.limits).to(type)
 
-    return mapped(b, op.input1, formula)
+    return b.map(op.input1, formula)
 
 
 @lowers(ops.Clamp)
 def clamp_(op: ops.Clamp, b: Builder) -> Value:
-    """A NaN that is ignored becomes the lower bound."""
+    """result = min(max(x, least), greatest). A NaN that is ignored becomes `least`."""
     least, greatest = (constant(bound, op.element_type) for bound in op.bounds)
 
     def formula(x: Scalar) -> Scalar:
         return clamp(select(x.ne(x), least, x) if op.ignores_nan else x, least, greatest)
 
-    return mapped(b, op.input1, formula)
+    return b.map(op.input1, formula)
 
 
 @lowers(ops.Cast)
 def cast(op: ops.Cast, b: Builder) -> Value:
-    """A float is rounded to a whole number before it is converted to an integer."""
+    """x in the result's type. A float that becomes an integer is first rounded, ties to even."""
     type = op.element_type
 
     def formula(x: Scalar) -> Scalar:
@@ -149,7 +148,7 @@ def cast(op: ops.Cast, b: Builder) -> Value:
             return x.ne(0)
         return (apply("round_even", x) if x.type.is_float and type.is_integer else x).to(type)
 
-    return mapped(b, op.input1, formula)
+    return b.map(op.input1, formula)
 
 
 @lowers(Rescale)
@@ -185,4 +184,4 @@ def table(op: Table, b: Builder) -> Value:
         base, following = (b.extract(op.table, [at]).to(I32) for at in (index, index + 1))
         return (base << 7) + (following - base) * (x.to(I32) & 127)
 
-    return mapped(b, op.input1, formula)
+    return b.map(op.input1, formula)

@@ -20,9 +20,10 @@ from refc.dialects.scalar.expression import (
 from refc.dialects.stablehlo.working_types import working_type
 from refc.dialects.tosa.image import AvgPool2D, MaxPool2D, Pool, Resize, Sampling
 from refc.lowering.linalg.builder import Builder, lowers
-from refc.lowering.linalg.tosa.common import centred, converted, extreme, plus, single
+from refc.lowering.linalg.indices import Indices
+from refc.lowering.linalg.tosa.common import centred, extreme, plus, single
 from refc.lowering.linalg.tosa.elementwise import scaled
-from refc.lowering.linalg.tosa.reductions import Indices, pixel, positions
+from refc.lowering.linalg.tosa.reductions import pixel, positions
 
 
 def _pool(
@@ -41,7 +42,7 @@ def _pool(
 def max_pool(op: MaxPool2D, b: Builder) -> Value:
     """result[n, i, c] = the greatest element of window i."""
     start = constant(op.start(is_max=True), working_type(op.element_type))
-    return converted(b, _pool(op, b, op.input, start, partial(extreme, op, True)), op.element_type)
+    return b.convert(_pool(op, b, op.input, start, partial(extreme, op, True)), op.element_type)
 
 
 def _divided(total: Scalar, count: Scalar) -> Scalar:
@@ -109,7 +110,7 @@ def resize(op: Resize, b: Builder) -> Value:
     sizes = [b.size(sampling.count(size)) for sampling, size in zip(samplings, image, strict=True)]
     for size, count in zip(image, sizes, strict=True):
         b.require(size > 0, "has an empty image")
-        b.require(count >= 0, "has the negative size {0}", count)
+        b.require_sizes(count)
 
     def element(n: Index, i: Index, j: Index, c: Index) -> Scalar:
         row, column = map(_Between.of, samplings, (i, j), image)

@@ -9,6 +9,7 @@ from refc.dialects.scalar.expression import ONE, TRUE, Index, Scalar, maximum, p
 from refc.dialects.scalar.ranges import within
 from refc.dialects.tosa import movement as ops
 from refc.lowering.linalg.builder import Builder, lowers
+from refc.lowering.linalg.indices import shifted
 from refc.lowering.linalg.tosa.common import lowered, single
 from refc.lowering.linalg.windows import padded_element
 
@@ -21,7 +22,7 @@ def identity(op: ops.Identity, b: Builder) -> Value:
 
 @lowers(ops.Concat)
 def concat(op: ops.Concat, b: Builder) -> Value:
-    """StableHLO's, once the other sizes are known to agree."""
+    """As `stablehlo.concatenate`, once the other sizes are known to agree."""
     for d, sizes in enumerate(zip(*map(b.shape, op.input1), strict=True)):
         if d != op.axis:
             b.equal(*sizes)
@@ -70,16 +71,12 @@ def slice_(op: ops.Slice, b: Builder) -> Value:
         fits = (start >= 0) & (size >= 0) & (size <= whole - start)
         b.require(fits, "has a slice of {0} from {1} in a size of {2}", size, start, whole)
         sizes.append(size)
-
-    def element(*index: Index) -> Scalar:
-        return b.extract(op.input1, [s + i for s, i in zip(starts, index, strict=True)])
-
-    return b.tabulate(sizes, element)
+    return b.tabulate(sizes, lambda *index: b.extract(op.input1, shifted(starts, index)))
 
 
 @lowers(ops.Tile)
 def tile(op: ops.Tile, b: Builder) -> Value:
-    """A loop over the copies goes outside each dimension, and a reshape merges the two."""
+    """result[copy * size + i] = input[i]. The copies are loops, so nothing is divided."""
     pairs = list(zip(b.sizes_in(op.multiples), b.shape(op.input1), strict=True))
     loops = [n for count, size in pairs for n in ([size] if count is ONE else [count, size])]
 

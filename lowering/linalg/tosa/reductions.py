@@ -5,16 +5,24 @@ from functools import partial
 
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import F32, complex_type, element_of, tensor_type, type_of
-from refc.dialects.scalar.expression import ONE, Index, Scalar, apply, complex_of, constant, select
+from refc.dialects.scalar.expression import (
+    ONE,
+    ZERO,
+    Index,
+    Scalar,
+    apply,
+    complex_of,
+    constant,
+    select,
+)
 from refc.dialects.stablehlo.common import Window
 from refc.dialects.stablehlo.fourier import Fft
 from refc.dialects.stablehlo.working_types import working_type
 from refc.dialects.tosa import contraction, reduction
 from refc.lowering.linalg.builder import Builder, Sizes, lowers
-from refc.lowering.linalg.tosa.common import centred, converted, extreme, lowered, mapped, single
+from refc.lowering.linalg.indices import Indices
+from refc.lowering.linalg.tosa.common import centred, extreme, lowered, single
 from refc.lowering.linalg.windows import AnyWindow, DynamicWindow, in_window, window_positions
-
-Indices = Sequence[Index]
 
 _COMBINERS = {  # each with what it starts from
     reduction.ReduceAll: ("and", 1),
@@ -53,12 +61,12 @@ def reduce(op: reduction.Reduce, b: Builder) -> Value:
         op, b, [constant(start, type)], lambda held, x, _: [combine(held[0], x.to(type))]
     )
     sizes = [ONE if d == op.axis else size for d, size in enumerate(b.shape(op.input))]
-    return b.reshape(converted(b, total, op.element_type), sizes)
+    return b.reshape(b.convert(total, op.element_type), sizes)
 
 
 @lowers(reduction.ArgMax)
 def argmax(op: reduction.ArgMax, b: Builder) -> Value:
-    """Holds the greatest element so far, and its position."""
+    """result[i, j] = the first k at which input[i, k, j] is greatest."""
     type = working_type(element_of(op.input))
     b.require(b.shape(op.input)[op.axis] > 0, "has an empty axis")
 
@@ -87,7 +95,7 @@ def matmul(op: contraction.MatMul, b: Builder) -> Value:
 
     sizes = [b.equal(batch, rhs_batch), rows, columns]
     [total] = b.fold(sizes, [b.equal(depth, rhs_depth)], [constant(0, type)], step)
-    return converted(b, total, op.element_type)
+    return b.convert(total, op.element_type)
 
 
 def positions(b: Builder, image: Value, windows: Sequence[AnyWindow], extents: Indices) -> Sizes:
@@ -100,8 +108,7 @@ def pixel(
     b: Builder, image: Value, windows: Sequence[AnyWindow], i: Indices, k: Indices, fill: Scalar
 ) -> Scalar:
     """Element `k` of window `i`, which begins with the batch and ends with the channel."""
-    still = constant(0)
-    return in_window(b, image, [Window(), *windows, Window()], i, [still, *k, still], fill)
+    return in_window(b, image, [Window(), *windows, Window()], i, [ZERO, *k, ZERO], fill)
 
 
 def _with_bias(op: contraction.Convolving, b: Builder, total: Value) -> Value:
@@ -144,7 +151,7 @@ def _convolve(
 
 @lowers(contraction.Convolving)
 def convolution(op: contraction.Convolving, b: Builder) -> Value:
-    """result[n, i, f] = bias[f] + the sum over k and c of window i at k, c * weight[f, k, c]."""
+    """result[n, i, f] = bias[f] + the sum over k and c of (window i)[k, c] * weight[f, k, c]."""
     return _convolve(op, b, op.windows, is_mirrored=False)
 
 
@@ -160,7 +167,7 @@ def transposed_convolution(op: contraction.TransposeConv2D, b: Builder) -> Value
 
 @lowers(contraction.DepthwiseConv2D)
 def depthwise_convolution(op: contraction.DepthwiseConv2D, b: Builder) -> Value:
-    """total[n, i, c, m] = the sum over k of window i at k, c * weight[k, c, m]. c and m merge."""
+    """total[n, i, c, m] = the sum over k of (window i)[k, c] * weight[k, c, m]. c and m merge."""
     (image, weight, zero), windows = _factors(op, b), op.windows
     *extents, channels, copies = b.shape(weight)
     channels, sizes = b.equal(channels, b.shape(image)[-1]), positions(b, image, windows, extents)
@@ -177,7 +184,7 @@ def _transformed(b: Builder, signal: Value, kind: str, width: int | None) -> lis
     shape = type_of(signal).shape
     type = tensor_type([*shape[:2], width], complex_type(F32))
     spectrum = lowered(b, Fft.build(type, operand=signal, fft_type=kind, fft_length=shape[1:]))
-    return [mapped(b, spectrum, lambda z: z.real), mapped(b, spectrum, lambda z: z.imag)]
+    return [b.map(spectrum, lambda z: z.real), b.map(spectrum, lambda z: z.imag)]
 
 
 @lowers(contraction.Fft2D)

@@ -1,4 +1,4 @@
-"""The lowering of `bitcast_convert` between types of different widths."""
+"""The lowering of `bitcast_convert`."""
 
 from collections.abc import Sequence
 
@@ -24,7 +24,7 @@ def bitcast_convert(op: BitcastConvert, b: Builder) -> Value:
     """The bits of a wide element are those of a row of narrow ones, the lowest first."""
     source, type, sizes = element_of(op.operand), op.element_type, b.shape(op.operand)
     if source.bits == type.bits:
-        return b.tabulate(sizes, lambda *index: op.formula(b.extract(op.operand, index)))
+        return b.map(op.operand, op.formula)
     if source.bits > type.bits:
         sizes = (*sizes, constant(source.bits // type.bits))
     else:

@@ -1,0 +1,24 @@
+"""Arithmetic on whole indices, which have a number for each dimension."""
+
+from collections.abc import Iterable, Sequence
+
+from refc.dialects.scalar.expression import ZERO, Index, Scalar
+
+Indices = Sequence[Index]
+
+
+def ravel(index: Iterable[Index], sizes: Iterable[Index | int]) -> Index:
+    """The row-major position of `index`."""
+    position = ZERO
+    for i, size in zip(index, sizes, strict=True):
+        position = position * size + i
+    return position
+
+
+def shifted(starts: Indices, index: Indices) -> list[Index]:
+    return [start + i for start, i in zip(starts, index, strict=True)]
+
+
+def loops_at(loops: Iterable[Index], index: Iterable[Index]) -> dict[Scalar, Scalar]:
+    """What to substitute to put `loops` at `index`. One of size 1 is the constant 0, and stays."""
+    return {loop: i for loop, i in zip(loops, index, strict=True) if loop is not ZERO}
