@@ -15,6 +15,7 @@ from refc.dialects.core.types import BOOL, INDEX, ElementType, element_of, type_
 from refc.dialects.donation import Reuse
 from refc.dialects.parameters import blob_of
 from refc.dialects.scalar.conversion import expression_of
+from refc.dialects.scalar.primitives import HOST_PRIMITIVES
 from refc.elements import NAMES
 
 _COMMANDS = {
@@ -203,6 +204,11 @@ class Encoder:
 
     def _arithmetic(self, op: arith.Arithmetic) -> int:
         primitive, operands, type = op.primitive, self._all(op.arguments), op.element_type
+        # An unsigned integer is right as it is loaded, but the commands compute as if signed.
+        kinds = "biu" if primitive == "convert" else "bi"
+        is_integral = element_of(op.arguments[-1]).kind in kinds and type.kind in "bi"
+        if not is_integral or primitive not in HOST_PRIMITIVES:
+            raise op.error("cannot run on the host")
         if primitive == "convert" and type is BOOL:
             return self._negated(self._compute(abi.EQ, operands[0], self._number(0)))
         if primitive == "convert":
@@ -215,8 +221,6 @@ class Encoder:
             operands.reverse()
         if primitive in ("ne", "le", "ge"):
             return self._negated(self._compute(abi.EQ if primitive == "ne" else abi.LT, *operands))
-        if element_of(op.arguments[-1]).kind not in "bi" or primitive not in (*_COMMANDS, "gt"):
-            raise op.error("cannot run on the host")
         return self._wrapped(self._compute(_COMMANDS.get(primitive, abi.LT), *operands), type)
 
     def _bits(self, op: stream.Load, address: int) -> int:

@@ -22,7 +22,7 @@ from refc.dialects.scalar.expression import (
 )
 from refc.dialects.tensor import Empty, sizes_of
 from refc.lowering.linalg.bodies import inline_body
-from refc.lowering.linalg.host import HostValues
+from refc.lowering.linalg.host import HostValues, suits_host
 from refc.lowering.linalg.nests import emit_nest, emit_sort, type_with
 from refc.lowering.rewriting import Inserter, replace
 
@@ -91,6 +91,11 @@ class Builder(Inserter):
     def on_host(self, value: Value, *index: int, type: ElementType = INDEX) -> Scalar:
         """An element of an integer or boolean tensor, for the host to use."""
         return self.host.resolve(read(value, index).to(type))
+
+    def for_host(self, x: Scalar) -> Scalar:
+        """An integer or a boolean. A kernel computes it if the host cannot, as from floats."""
+        x = self.host.resolve(x)
+        return x if suits_host(x) else read(self.tabulate([], lambda: x), ())
 
     def integers_in(self, vector: Value) -> list[Index]:
         """The elements of a short integer vector, of any sign."""

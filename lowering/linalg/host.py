@@ -20,6 +20,7 @@ from refc.dialects.scalar.expression import (
     constant,
     nodes,
     read,
+    reads_in,
     rewrite,
 )
 from refc.dialects.scalar.primitives import HOST_PRIMITIVES
@@ -63,7 +64,7 @@ class HostValues:
             return constant(op.value.array[tuple(i.known or 0 for i in source.args)], node.type)
         if isinstance(op, linalg.Generic) and (nest := op.nest).is_map:
             element = element_at(nest, op.results.index(source.tensor), source.args)
-            if _suits_host(element):
+            if suits_host(element) and all(map(_is_in_range, reads_in(element))):
                 return self.resolve(element, depth - 1)
         return node
 
@@ -97,10 +98,10 @@ def _is_in_range(node: Read) -> bool:
     return all(i.known is not None for i in node.args) and all(check.known for check in checks)
 
 
-def _suits_host(root: Scalar) -> bool:
+def suits_host(root: Scalar) -> bool:
+    """The host computes only on booleans and signed integers, and has few primitives."""
     return all(
         node.type.kind in "bi"
         and (not isinstance(node, Apply) or node.primitive in HOST_PRIMITIVES)
-        and (not isinstance(node, Read) or _is_in_range(node))
         for node in nodes([root])
     )

@@ -6,11 +6,12 @@ from functools import partial
 from refc.dialects import check, flow, interpreter
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import BOOL, ElementType, element_of, type_of
-from refc.dialects.scalar.expression import Index, captured, constant
+from refc.dialects.scalar.expression import Index, constant
 from refc.dialects.stablehlo.custom_call import ExternalCall, ShapeAssertion
 from refc.host import streams
 from refc.lowering.linalg.builder import Builder, lowers
 from refc.lowering.linalg.constants import emit_constant
+from refc.lowering.linalg.host import traced
 from refc.lowering.linalg.nests import emit_sizes, type_with
 
 
@@ -18,7 +19,7 @@ from refc.lowering.linalg.nests import emit_sizes, type_with
 def check_(op: check.Check, b: Builder) -> Sequence[Value]:
     """A call of the host, so that the code under test never judges itself."""
     ins = [
-        b.tabulate((), partial(captured, x)) if isinstance(x.type, ElementType) else x
+        b.tabulate((), partial(traced, x)) if isinstance(x.type, ElementType) else x
         for x in op.operands
     ]
     if isinstance(op, check.AgainstConstant):

@@ -11,16 +11,13 @@ from refc.dialects.linalg.inputs.mixed import declared
 from refc.dialects.linalg.inputs.reading import CheckedExtract
 from refc.dialects.linalg.inputs.scalars import ScalarFormula
 from refc.dialects.scalar.expression import (
-    Apply,
     Constant,
     Index,
     Read,
     Scalar,
-    nodes,
     product,
     read,
 )
-from refc.dialects.scalar.primitives import HOST_PRIMITIVES
 from refc.dialects.scalar.ranges import within
 from refc.lowering.linalg.builder import Builder, lowers
 from refc.lowering.linalg.host import traced
@@ -40,18 +37,11 @@ class _Writing(Machine):
     def scalar(self, value: Value) -> Scalar:
         return traced(value)
 
-    def _on_host(self, x: Scalar) -> Scalar:
-        """A kernel computes what the host cannot, such as a comparison of floats."""
-        x = self.b.host.resolve(x)
-        if all(map(_suits_host, nodes([x]))):
-            return x
-        return read(self.b.tabulate([], lambda: x), ())
-
     def leaf(self, x: Scalar) -> Scalar:
-        return self.b.leaf(self._on_host(x))
+        return self.b.leaf(self.b.for_host(x))
 
     def check(self, condition: Scalar, message: str, values: Sequence[Scalar] = ()) -> None:
-        self.b.check(self._on_host(condition), message, values)
+        self.b.check(self.b.for_host(condition), message, values)
 
     def run(self, nest: Nest) -> Sequence[Value]:
         return emit_nest(self.b, nest)
@@ -76,12 +66,6 @@ class _Writing(Machine):
             if nest.is_map and isinstance(nest.values[0], Constant):
                 return nest.values[0]
         return element
-
-
-def _suits_host(node: Scalar) -> bool:
-    return node.type.kind in "bi" and (
-        not isinstance(node, Apply) or node.primitive in HOST_PRIMITIVES
-    )
 
 
 @lowers(Formulated)

@@ -23,7 +23,7 @@ from refc.lowering.rewriting import move_before
 
 
 def _on_host(b: Builder, scalar: Value) -> Scalar:
-    return b.host.resolve(traced(scalar))
+    return b.for_host(traced(scalar))
 
 
 def _listed(b: Builder, elements: Sequence[Scalar], type: ElementType) -> Value:
