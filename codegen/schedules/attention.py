@@ -11,7 +11,7 @@ from refc.codegen.machine import Machine
 from refc.codegen.schedules import loops
 from refc.codegen.schedules.accumulation import RUN
 from refc.codegen.schedules.body import Body, Element, flatten
-from refc.codegen.schedules.dispatch import Dispatch, estimate, points_in, size_of, unravel
+from refc.codegen.schedules.dispatch import Dispatch, estimate, points_in, size_of
 from refc.codegen.schedules.microkernel import Tile
 from refc.codegen.schedules.panels import Block
 from refc.codegen.schedules.products import Product
@@ -41,6 +41,7 @@ from refc.dialects.scalar.expression import (
     rewrite,
     select,
 )
+from refc.dialects.scalar.indices import unravel
 
 _MOST_STRIP_ROWS = 8
 _FIRST_QUERY = Loop(INDEX, (), -1, ONE)  # stands for the start of the strip

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
 
-from refc.codegen.schedules.dispatch import Kernel, ravel, size_of
+from refc.codegen.schedules.dispatch import Kernel, size_of
 from refc.dialects.core.op import Op, Value
 from refc.dialects.core.types import I32, INDEX, element_of
 from refc.dialects.linalg import Nest
@@ -27,6 +27,7 @@ from refc.dialects.scalar.expression import (
     substitute,
     terms_of,
 )
+from refc.dialects.scalar.indices import ravel
 from refc.dialects.scalar.ranges import bounds, within
 from refc.dialects.tensor import sizes_of
 

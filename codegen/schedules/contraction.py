@@ -8,7 +8,7 @@ them into results.
 
 from dataclasses import replace
 
-from refc.codegen.schedules.dispatch import CACHE_LINE, Dispatch, points_in, ravel, size_of, unravel
+from refc.codegen.schedules.dispatch import CACHE_LINE, Dispatch, points_in, size_of
 from refc.codegen.schedules.panels import Block
 from refc.codegen.schedules.strips import Prefetcher, Strips
 from refc.codegen.schedules.tiling import Tiling
@@ -22,6 +22,7 @@ from refc.dialects.scalar.expression import (
     minimum,
     product,
 )
+from refc.dialects.scalar.indices import ravel, unravel
 
 
 class _Contraction:

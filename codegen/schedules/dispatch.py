@@ -23,6 +23,7 @@ from refc.dialects.scalar.expression import (
     product,
     select,
 )
+from refc.dialects.scalar.indices import unravel
 
 TYPICAL_SIZE = 256  # stands for a dynamic size in estimates
 SHARED_CYCLES = 20_000  # less work than this is done before other threads would have its data
@@ -37,22 +38,6 @@ def estimate(size: Index) -> int:
 
 def size_of(loop: Index) -> Index:
     return loop.size if isinstance(loop, Loop) else ONE
-
-
-def unravel(position: Index, sizes: Sequence[Index]) -> list[Index]:
-    """The row-major index of a flat position."""
-    index = []
-    for size in reversed(sizes[1:]):
-        index.append(position % size)
-        position = position // size
-    return [position, *reversed(index)][: len(sizes)]
-
-
-def ravel(index: Sequence[Index], sizes: Sequence[Index]) -> Index:
-    position = ZERO
-    for i, size in zip(index, sizes, strict=True):
-        position = position * size + i
-    return position
 
 
 def points_in(loops: Iterable[Index]) -> int:

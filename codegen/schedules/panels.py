@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from refc.codegen.schedules.body import Element, elements_in, joint_stride, stride
-from refc.codegen.schedules.dispatch import Dispatch, size_of, unravel
+from refc.codegen.schedules.dispatch import Dispatch, size_of
 from refc.codegen.schedules.microkernel import Tile, transpose_square
 from refc.codegen.schedules.products import Product
 from refc.codegen.schedules.vectors import Point, Span
 from refc.dialects.core.op import Value
 from refc.dialects.scalar.expression import ZERO, Index, ceil_div, constant, minimum
+from refc.dialects.scalar.indices import unravel
 
 
 class Block(NamedTuple):

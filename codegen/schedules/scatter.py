@@ -6,7 +6,7 @@ them in order while it prefetches for the later ones.
 
 from refc.codegen.schedules import loops
 from refc.codegen.schedules.body import Body, elements_in, stride
-from refc.codegen.schedules.dispatch import SHARED_CYCLES, Dispatch, points_in, size_of, unravel
+from refc.codegen.schedules.dispatch import SHARED_CYCLES, Dispatch, points_in, size_of
 from refc.codegen.schedules.loops import LoopSchedule
 from refc.codegen.schedules.vectors import Point, Span
 from refc.dialects.core.types import INDEX
@@ -19,6 +19,7 @@ from refc.dialects.scalar.expression import (
     product,
     substitute,
 )
+from refc.dialects.scalar.indices import unravel
 
 _BATCH = 1024
 _PREFETCH_BYTES = 8192

@@ -11,7 +11,7 @@ from itertools import product as combinations
 from refc.codegen.machine import Machine
 from refc.codegen.schedules.accumulation import RUN, combined
 from refc.codegen.schedules.body import Body, Element, elements_in, joint_stride, stride
-from refc.codegen.schedules.dispatch import Dispatch, points_in, size_of, unravel
+from refc.codegen.schedules.dispatch import Dispatch, points_in, size_of
 from refc.codegen.schedules.loops import lanes_for
 from refc.codegen.schedules.vectors import Point, Span
 from refc.dialects.core.op import Value
@@ -30,6 +30,7 @@ from refc.dialects.scalar.expression import (
     product,
     substitute,
 )
+from refc.dialects.scalar.indices import unravel
 
 _MOST_ROWS = 2  # with more, the totals are better kept in registers
 _LEAST_BYTES = 1 << 15

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from refc.codegen.schedules.body import Element
-from refc.codegen.schedules.dispatch import CACHE_LINE, Dispatch, size_of, unravel
+from refc.codegen.schedules.dispatch import CACHE_LINE, Dispatch, size_of
 from refc.codegen.schedules.microkernel import Tile
 from refc.codegen.schedules.panels import Block, RightFactor, Runs, along_columns
 from refc.codegen.schedules.products import Product
@@ -21,6 +21,7 @@ from refc.dialects.scalar.expression import (
     maximum,
     minimum,
 )
+from refc.dialects.scalar.indices import unravel
 
 _BYTE = ELEMENTS["ui8"]
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from refc.codegen.builder import KernelBuilder, Lane, lane_numbers
 from refc.codegen.schedules.body import Element, Store, stride
-from refc.codegen.schedules.dispatch import CACHE_LINE, size_of, unravel
+from refc.codegen.schedules.dispatch import CACHE_LINE, size_of
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import I32, INDEX
 from refc.dialects.scalar.expression import (
@@ -25,6 +25,7 @@ from refc.dialects.scalar.expression import (
     rewrite,
     terms_of,
 )
+from refc.dialects.scalar.indices import unravel
 from refc.dialects.scalar.primitives import COMPARISONS
 
 NEAR_STRIDES = (-1, 2, 3, 4)  # whole vectors and a shuffle are quicker for these than a gather

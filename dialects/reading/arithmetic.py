@@ -21,17 +21,14 @@ from refc.dialects.core.op import Op, Operands, Value
 from refc.dialects.core.types import BOOL, F32, ElementType, TensorType, integer_type
 from refc.dialects.formulas import elementary
 from refc.dialects.formulas.floats import Formula, at_least, is_nan
+from refc.dialects.linalg.inputs.scalars import unsigned
 from refc.dialects.reading.retired import Retired
 from refc.dialects.scalar.conversion import Emitter
 from refc.dialects.scalar.expression import Constant, Scalar, apply, captured, constant, select
 
 
-def _unsigned(x: Scalar) -> Scalar:
-    return x.to(integer_type(x.type.bits, signed=False))
-
-
 def _as_unsigned(formula: Formula) -> Formula:
-    return lambda *xs: formula(*map(_unsigned, xs)).to(xs[0].type)
+    return lambda *xs: formula(*map(unsigned, xs)).to(xs[0].type)
 
 
 def _rounded_quotient(x: Scalar, y: Scalar, step: int) -> Scalar:
@@ -117,7 +114,7 @@ def _formula(op: Op, *xs: Scalar) -> Scalar | None:
 def _comparison(name: str, word: str, x: Scalar, y: Scalar) -> Scalar | None:
     if name == "arith.cmpi":
         is_unsigned = word[0] == "u" and x.type.kind == "i"
-        return apply(word[1:], _unsigned(x), _unsigned(y)) if is_unsigned else None
+        return apply(word[1:], unsigned(x), unsigned(y)) if is_unsigned else None
     if not x.type.is_float:
         return None
     # An unordered comparison also holds for NaN, so it is the opposite of an ordered one.
@@ -139,11 +136,11 @@ def _comparison(name: str, word: str, x: Scalar, y: Scalar) -> Scalar | None:
 def _conversion(name: str, x: Scalar, to: ElementType) -> Scalar | None:
     match name.removeprefix("arith."), x.type.kind, to.kind:
         case ("extui", "i", "i") if x.type.bits < to.bits:
-            return _unsigned(x).to(to)
+            return unsigned(x).to(to)
         case ("trunci" | "index_cast", "i" | "u", "b"):
             return (x & 1).eq(1)
         case ("uitofp", "i", "f"):
-            return _unsigned(x).to(to)
+            return unsigned(x).to(to)
         case ("fptoui", "f", "i"):
             return x.to(integer_type(to.bits, signed=False)).to(to)
         case ("extsi" | "index_cast", "b", "i") | ("sitofp", "b", "f"):

@@ -2,7 +2,7 @@
 
 from refc.dialects.linalg.nest import Nest, accumulators, combiners, loops_over
 from refc.dialects.scalar.expression import Apply, Scalar, constant, select, substitute
-from refc.lowering.linalg.indices import loops_at
+from refc.dialects.scalar.indices import loops_at
 
 
 def as_real_contractions(nest: Nest) -> list[Nest] | None:

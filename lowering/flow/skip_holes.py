@@ -26,8 +26,8 @@ from refc.dialects.scalar.expression import (
     substitute,
     terms_of,
 )
+from refc.dialects.scalar.indices import loops_at
 from refc.lowering.cleanup import host_ops, remove_dead_code
-from refc.lowering.linalg.indices import loops_at
 from refc.lowering.linalg.nests import emit_nest, type_with
 from refc.lowering.rewriting import Inserter, replace
 

@@ -24,9 +24,9 @@ from refc.dialects.scalar.expression import (
     reads_in,
     substitute,
 )
+from refc.dialects.scalar.indices import loops_at
 from refc.lowering.cleanup import host_ops, remove_dead_code
 from refc.lowering.flow.unroll_reductions import unrolled
-from refc.lowering.linalg.indices import loops_at
 from refc.lowering.linalg.nests import emit_nest
 from refc.lowering.rewriting import Inserter, replace
 

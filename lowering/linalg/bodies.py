@@ -31,7 +31,7 @@ from refc.dialects.scalar.expression import (
     select,
     substitute,
 )
-from refc.lowering.linalg.indices import loops_at, ravel
+from refc.dialects.scalar.indices import loops_at, ravel
 
 if TYPE_CHECKING:
     from refc.lowering.linalg.builder import Builder

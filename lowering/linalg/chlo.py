@@ -15,9 +15,9 @@ from refc.dialects.scalar.expression import (
     constant,
     select,
 )
+from refc.dialects.scalar.indices import Indices
 from refc.dialects.stablehlo.common import pick
 from refc.lowering.linalg.builder import Builder, lowers
-from refc.lowering.linalg.indices import Indices
 from refc.lowering.linalg.loops import Carried, repeat
 from refc.lowering.linalg.nests import emit_sizes, emit_tie, type_with
 from refc.lowering.rewriting import move_body

@@ -21,11 +21,11 @@ from refc.dialects.scalar.expression import (
     constant,
     select,
 )
+from refc.dialects.scalar.indices import ravel, shifted
 from refc.dialects.stablehlo import collectives
 from refc.dialects.stablehlo.groups import Collective, Group
 from refc.host.collectives import EXCHANGE, OF_RANK, PERMUTE, Groups
 from refc.lowering.linalg.builder import Builder, Sizes, lowers
-from refc.lowering.linalg.indices import ravel, shifted
 from refc.lowering.linalg.nests import emit_sizes, type_with
 
 

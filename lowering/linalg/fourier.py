@@ -16,10 +16,10 @@ from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import ElementType, complex_type
 from refc.dialects.scalar.expression import Index, Scalar, complex_of, constant, select
+from refc.dialects.scalar.indices import Indices
 from refc.dialects.stablehlo.fourier import Fft
 from refc.elements import Array
 from refc.lowering.linalg.builder import Builder, Sizes, lowers
-from refc.lowering.linalg.indices import Indices
 
 MAX_LENGTH = 2**25  # a transform's roots of unity are constants of the artifact
 _LARGEST_RADIX = 32

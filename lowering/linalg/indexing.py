@@ -6,9 +6,9 @@ from refc.dialects import stablehlo
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import ElementType, element_of
 from refc.dialects.scalar.expression import ONE, ZERO, Index, Scalar, as_scalar, clamp, maximum
+from refc.dialects.scalar.indices import shifted
 from refc.dialects.stablehlo.common import pick
 from refc.lowering.linalg.builder import Builder, Sizes, lowers
-from refc.lowering.linalg.indices import shifted
 
 
 def _require_fit(b: Builder, sizes: Sizes, whole: Sequence[Index]) -> None:

@@ -3,8 +3,8 @@
 from refc.dialects import flow
 from refc.dialects.linalg import Nest
 from refc.dialects.scalar.expression import ONE, ZERO, Index, Read, Scalar, read, substitute
+from refc.dialects.scalar.indices import loops_at
 from refc.dialects.tensor import sizes_of
-from refc.lowering.linalg.indices import loops_at
 
 
 def element_at(nest: Nest, position: int, index: tuple[Index, ...]) -> Scalar:

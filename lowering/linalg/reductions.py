@@ -10,9 +10,9 @@ from refc.dialects import stablehlo
 from refc.dialects.core.op import Op, Value
 from refc.dialects.core.types import element_of, type_of
 from refc.dialects.scalar.expression import ONE, ZERO, Scalar, constant
+from refc.dialects.scalar.indices import Indices
 from refc.dialects.stablehlo.common import Window, others, pick, same_element
 from refc.lowering.linalg.builder import Builder, lowers
-from refc.lowering.linalg.indices import Indices
 from refc.lowering.linalg.scans import find_scan, may_regroup, scanned
 from refc.lowering.linalg.windows import (
     AnyWindow,

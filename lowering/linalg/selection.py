@@ -15,10 +15,10 @@ from refc.dialects.scalar.expression import (
     constant,
     select,
 )
+from refc.dialects.scalar.indices import Indices, ravel
 from refc.dialects.scalar.ranges import within
 from refc.dialects.stablehlo.selection import SelectAndScatter
 from refc.lowering.linalg.builder import Builder, lowers
-from refc.lowering.linalg.indices import Indices, ravel
 from refc.lowering.linalg.windows import window_positions
 
 

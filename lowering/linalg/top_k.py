@@ -6,8 +6,8 @@ from refc.dialects import chlo
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import I32, element_of
 from refc.dialects.scalar.expression import Index, Scalar, constant, minimum, select
+from refc.dialects.scalar.indices import Indices
 from refc.lowering.linalg.builder import Builder, lowers
-from refc.lowering.linalg.indices import Indices
 from refc.lowering.linalg.loops import Carried, repeat
 from refc.lowering.linalg.nests import emit_sort
 

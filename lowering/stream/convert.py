@@ -20,12 +20,12 @@ from refc.dialects.scalar.expression import (
     product,
     substitute,
 )
+from refc.dialects.scalar.indices import ravel
 from refc.dialects.stream import UNPLACED
 from refc.dialects.tensor import dynamic_sizes, sizes_of
 from refc.lowering.cleanup import host_ops, remove_dead_code
 from refc.lowering.flow.infer_devices import require_tensor_results
 from refc.lowering.flow.place import place
-from refc.lowering.linalg.indices import ravel
 from refc.lowering.stream.storage import allocation, copying, pinned
 
 

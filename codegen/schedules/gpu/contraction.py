@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from refc.codegen.builder import Variable
 from refc.codegen.machine import Gpu
 from refc.codegen.schedules.body import Body
-from refc.codegen.schedules.dispatch import size_of, unravel
+from refc.codegen.schedules.dispatch import size_of
 from refc.codegen.schedules.gpu.runs import Runs, contiguity, contiguous_last, read_by
 from refc.codegen.schedules.gpu.tiles import THREADS, InRegisters, OnTensorCores, Tile
 from refc.codegen.schedules.gpu.workgroups import (
@@ -35,6 +35,7 @@ from refc.dialects.scalar.expression import (
     minimum,
     select,
 )
+from refc.dialects.scalar.indices import unravel
 
 _THINNEST = 5  # with fewer rows or columns, it is a matrix-vector product
 _LONGEST_SUM = 4096  # for few results. Beyond it, sharing out the sum gains more than tiles do.

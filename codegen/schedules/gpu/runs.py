@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from refc.codegen.choices import Choices
 from refc.codegen.schedules.body import Element, Store, elements_in, stride
-from refc.codegen.schedules.dispatch import size_of, unravel
+from refc.codegen.schedules.dispatch import size_of
 from refc.codegen.schedules.vectors import Point
 from refc.dialects import workgroup
 from refc.dialects.core.types import BOOL, lanes_type
@@ -19,6 +19,7 @@ from refc.dialects.scalar.expression import (
     product,
     terms_of,
 )
+from refc.dialects.scalar.indices import unravel
 
 _WIDEST_BYTES = 16
 _MOST_NODES = (

@@ -17,10 +17,10 @@ from refc.dialects.scalar.expression import (
     product,
     select,
 )
+from refc.dialects.scalar.indices import Indices
 from refc.dialects.stablehlo.working_types import working_type
 from refc.dialects.tosa.image import AvgPool2D, MaxPool2D, Pool, Resize, Sampling
 from refc.lowering.linalg.builder import Builder, lowers
-from refc.lowering.linalg.indices import Indices
 from refc.lowering.linalg.tosa.common import centred, extreme, plus, single
 from refc.lowering.linalg.tosa.elementwise import scaled
 from refc.lowering.linalg.tosa.reductions import pixel, positions

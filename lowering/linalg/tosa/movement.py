@@ -6,10 +6,10 @@ from refc.dialects import stablehlo
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import BOOL, INDEX
 from refc.dialects.scalar.expression import ONE, TRUE, Index, Scalar, maximum, product, select
+from refc.dialects.scalar.indices import shifted
 from refc.dialects.scalar.ranges import within
 from refc.dialects.tosa import movement as ops
 from refc.lowering.linalg.builder import Builder, lowers
-from refc.lowering.linalg.indices import shifted
 from refc.lowering.linalg.tosa.common import lowered, single
 from refc.lowering.linalg.windows import padded_element
 

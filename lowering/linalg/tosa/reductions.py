@@ -15,12 +15,12 @@ from refc.dialects.scalar.expression import (
     constant,
     select,
 )
+from refc.dialects.scalar.indices import Indices
 from refc.dialects.stablehlo.common import Window
 from refc.dialects.stablehlo.fourier import Fft
 from refc.dialects.stablehlo.working_types import working_type
 from refc.dialects.tosa import contraction, reduction
 from refc.lowering.linalg.builder import Builder, Sizes, lowers
-from refc.lowering.linalg.indices import Indices
 from refc.lowering.linalg.tosa.common import centred, extreme, lowered, single
 from refc.lowering.linalg.windows import AnyWindow, DynamicWindow, in_window, window_positions
 

@@ -15,6 +15,15 @@ def ravel(index: Iterable[Index], sizes: Iterable[Index | int]) -> Index:
     return position
 
 
+def unravel(position: Index, sizes: Sequence[Index]) -> list[Index]:
+    """The row-major index of a flat position."""
+    index = []
+    for size in reversed(sizes[1:]):
+        index.append(position % size)
+        position = position // size
+    return [position, *reversed(index)][: len(sizes)]
+
+
 def shifted(starts: Indices, index: Indices) -> list[Index]:
     return [start + i for start, i in zip(starts, index, strict=True)]
 
