@@ -34,11 +34,13 @@ class _Interned(type):
     _nodes: ClassVar[WeakValueDictionary[tuple[Any, ...], Any]] = WeakValueDictionary()
     _lock = Lock()
 
-    def __call__(cls, *fields: Any) -> Any:
-        key = (cls, *fields)
+    def __call__(cls, type: ElementType, args: tuple[Any, ...], *rest: Any) -> Any:
+        # An op keeps its expressions, so a key that held a value would keep the whole program.
+        others = [id(x) if isinstance(x, (Value, Scalar)) else x for x in rest]
+        key = (cls, type, *others, *map(id, args))
         if (node := cls._nodes.get(key)) is None:
             with cls._lock:
-                node = cls._nodes.setdefault(key, super().__call__(*fields))
+                node = cls._nodes.setdefault(key, super().__call__(type, args, *rest))
         return node
 
 

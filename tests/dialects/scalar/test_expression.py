@@ -1,11 +1,18 @@
+import gc
 import itertools
+import weakref
 
 import numpy as np
 import pytest
 
+from refc.compiler import compile_module
+from refc.conformance.fuzzing import generate
+from refc.dialects.core.op import walk
 from refc.dialects.core.types import BOOL, ELEMENTS
 from refc.dialects.scalar.expression import ONE, apply, constant, loop, nodes
 from refc.dialects.scalar.primitives import COMPARISONS, compute
+from refc.dialects.text import parse
+from refc.options import extra_args_parser
 
 
 @pytest.mark.parametrize("type", [t for t in ELEMENTS.values() if t.is_integer], ids=str)
@@ -24,3 +31,13 @@ def test_nodes_come_once_and_after_their_arguments_however_long_the_chain():
     for _ in range(3000):
         chain.append(chain[-1] ^ chain[-1] if len(chain) % 2 else chain[-1] | ONE)
     assert [node for node in nodes([chain[-1], chain[5]]) if node is not ONE] == chain
+
+
+def test_a_compiled_program_is_not_kept_alive():
+    text, _ = generate(seed=1)
+    module = parse(text)
+    compile_module(module, ["cpu"], extra_args_parser().parse([], {}))
+    ops = [weakref.ref(op) for op in walk(module)]
+    del module
+    gc.collect()
+    assert ops and not any(op() for op in ops)
