@@ -20,7 +20,12 @@ from beside_peers import on_refc, on_xla
 from programs import PROGRAMS, instantiate
 
 CALLS = 9
-_ORIGINALS = []  # XLA works on a copy of the arguments, so refc is given one too
+_ORIGINALS = []  # a caller keeps its arguments
+
+
+def on_refc_with_a_copy(lowered, arguments):
+    """XLA works on a copy of NumPy's arrays. This compares what the two need beyond that."""
+    return on_refc(lowered, list(map(np.array, arguments)))
 
 
 def prepared(engine, name, workloads):
@@ -30,9 +35,7 @@ def prepared(engine, name, workloads):
     function, arguments = makers[name]() if workloads else instantiate(name)
     _ORIGINALS.append(arguments)
     lowered = jax.jit(function, keep_unused=True).lower(*arguments)
-    if engine is on_refc:
-        arguments = list(map(np.array, jax.tree.leaves(arguments)))
-    return engine(lowered, arguments)
+    return engine(lowered, arguments if engine is on_xla else jax.tree.leaves(arguments))
 
 
 def seconds_a_call(call):
@@ -40,8 +43,9 @@ def seconds_a_call(call):
 
 
 def peak_megabytes(engine, *program):
-    """Of the whole process: the arguments, compiling and some calls."""
-    seconds_a_call(prepared(engine, *program))
+    """Of the whole process: the arguments, compiling with an empty cache, and some calls."""
+    with tempfile.TemporaryDirectory() as os.environ["REFC_CACHE_DIR"]:
+        seconds_a_call(prepared(engine, *program))
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
@@ -76,12 +80,15 @@ def main():
     cores = sorted(os.sched_getaffinity(0))
     half = cores[: len(cores) // 2]
 
-    print("| Program | XLA's peak, MB | refc's, cold | refc's, cached | CPU when idle ", end="")
+    print(
+        "| Program | XLA's peak, MB | refc's | With a copy of the arguments | CPU when idle ",
+        end="",
+    )
     print("| Slow-down with 4 threads a core | With half of the cores taken away |")
     print("| --- " + "| ---: " * 6 + "|")
     for name in options.names:
         program = name, options.workloads
-        engines = on_xla, on_refc, on_refc  # the second time, its kernels are cached
+        engines = on_xla, on_refc, on_refc_with_a_copy
         peaks = [f"{apart(peak_megabytes, engine, *program):.0f}" for engine in engines]
         slowdowns = (
             apart(seconds_with, threads, used, *program)

@@ -84,8 +84,12 @@ class Processor(NamedTuple):
         return Platform(self.architecture, self.system).triple
 
     def target_machine(self) -> llvm.TargetMachine:
-        llvm.initialize_all_targets()
-        llvm.initialize_all_asmprinters()
+        if self.architecture == host_platform().architecture:  # which maps 8 MB less of LLVM
+            llvm.initialize_native_target()
+            llvm.initialize_native_asmprinter()
+        else:
+            llvm.initialize_all_targets()
+            llvm.initialize_all_asmprinters()
         # LLVM's loader is dependable for ELF but not for COFF. The calling convention is Windows'.
         is_elf = self.system == "windows" and self.output == "loadable"
         features = "+reserve-x18" if self.architecture == "aarch64" else ""  # Android's too

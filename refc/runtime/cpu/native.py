@@ -28,7 +28,9 @@ class NativeCode:
         machine = Processor(instruction_set, host_platform().system).target_machine()
         # In the global context: one of its own could be collected before the engine is.
         # llvmlite's memory manager keeps an object's constants within reach of its code.
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine, use_lmm=True)
+        empty = llvm.parse_assembly("")
+        self._engine = llvm.create_mcjit_compiler(empty, machine, use_lmm=True)
+        self._engine.remove_module(empty)  # or LLVM would start its code generator for it
         for code in objects:
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
