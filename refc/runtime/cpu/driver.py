@@ -26,7 +26,7 @@ _HUGE_WORKSPACE = 256 << 10  # of an arena or scratch memory. A frame has few, s
 def load(artifact: Artifact) -> dict[str, Runner]:
     manifest = artifact.targets["cpu"]
     instruction_set = runnable_instruction_set(manifest)
-    code = NativeCode(instruction_set, map(artifact.blob, manifest["objects"]))
+    code = NativeCode(instruction_set, list(map(artifact.blob, manifest["objects"])))
     pool = pool_for(instruction_set, artifact.blob(manifest["replay"]))
     runners: dict[str, Runner] = {}
     for name, plan in manifest["functions"].items():

@@ -1,6 +1,6 @@
 """Object files, loaded into this process."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from llvmlite import binding as llvm
@@ -24,7 +24,7 @@ def runnable_instruction_set(manifest: Mapping[str, Any]) -> str:
 class NativeCode:
     """Its addresses are valid for as long as it lives."""
 
-    def __init__(self, instruction_set: str, objects: Iterable[bytes]) -> None:
+    def __init__(self, instruction_set: str, objects: Collection[bytes]) -> None:
         machine = Processor(instruction_set, host_platform().system).target_machine()
         # In the global context: one of its own could be collected before the engine is.
         # llvmlite's memory manager keeps an object's constants within reach of its code.
@@ -33,7 +33,8 @@ class NativeCode:
         self._engine.remove_module(empty)  # or LLVM would start its code generator for it
         for code in objects:
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-        self._engine.finalize_object()
+        if objects:  # with none, LLVM has no linker to ask, and crashes
+            self._engine.finalize_object()
 
     def address(self, symbol: str) -> int:
         return int(self._engine.get_function_address(symbol))
