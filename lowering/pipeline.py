@@ -26,7 +26,7 @@ from refc.lowering.input.assign_ranks import assign_ranks
 from refc.lowering.input.custom_calls import prepare_custom_calls
 from refc.lowering.input.evaluate_constants import evaluate_constants
 from refc.lowering.input.expand_quantized import expand_quantized
-from refc.lowering.input.flatten_tuples import flatten_tuples
+from refc.lowering.input.flatten_tuples import flatten_tuples, require_flat
 from refc.lowering.input.globals import has_state, thread_globals
 from refc.lowering.input.inline import inline
 from refc.lowering.input.loop_invariants import drop_loop_invariants
@@ -151,6 +151,8 @@ def named_passes(names: Sequence[str]) -> list[Pass]:
 
 def run_passes(module: ModuleOp, passes: Sequence[Pass]) -> Iterator[Pass]:
     """Runs the passes one by one, yielding each when it is done. Verifies as each phase ends."""
+    if _passes_done(module) > PIPELINE.index(PASSES["flatten-tuples"]):
+        require_flat(module)
     for position, step in enumerate(passes, 1):
         done, place = _passes_done(module), PIPELINE.index(step)
         for other in PIPELINE[min(done, place) : max(done, place)]:

@@ -8,7 +8,7 @@ from xdsl.ir import Block, BlockArgument
 
 from refc.dialects import stablehlo
 from refc.dialects.core.attributes import DenseAttr
-from refc.dialects.core.op import Op, Value, ops_of
+from refc.dialects.core.op import Op, Value, ops_of, walk
 from refc.dialects.core.types import BOOL
 from refc.dialects.func import Function
 from refc.dialects.stablehlo.tuples import (
@@ -26,6 +26,14 @@ from refc.lowering.rewriting import Inserter, erase, rebuild
 def flatten_tuples(module: ModuleOp) -> None:
     """Passes a tuple as its elements, one after another, and a token as an empty tensor."""
     _Flattening().block(module.body.block)
+
+
+def require_flat(module: ModuleOp) -> None:
+    """For printed IR, which may say that it has had this pass when it has not."""
+    for op in walk(module):
+        types = [*op.result_types, *(type for block in op.blocks for type in block.arg_types)]
+        if leaf_types(types) != types:
+            raise op.error("has a tuple or a token, but the program is past flatten-tuples")
 
 
 class _Flattening:

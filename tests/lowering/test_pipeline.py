@@ -58,3 +58,12 @@ def test_printed_ir_compiles_further_and_runs(program, phase):
     arguments = arguments_of(program)
     text = ir_after(phase, lowered(program, *arguments))
     assert_gives(text, arguments, on_xla(program, *arguments))
+
+
+@pytest.mark.parametrize("type", ["tuple<>", "tuple<tensor<f32>>", "!stablehlo.token"])
+@pytest.mark.parametrize("last_pass", ["flatten-tuples", "fold-weights", "convert-to-stream"])
+def test_printed_ir_may_not_hold_what_a_pass_has_removed(last_pass, type):
+    text = f"""module attributes {{refc.last_pass = "{last_pass}"}} {{
+      func.func @main(%x: {type}) -> {type} {{ return %x : {type} }} }}"""
+    with pytest.raises(refc.CompileError, match=r"2:7.*func.func.* has a tuple or a token"):
+        refc.compile_str(text)
