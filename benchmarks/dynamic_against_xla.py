@@ -24,9 +24,9 @@ from jaxlib.mlir import ir
 
 import refc
 from refc.dialects.core.types import I64, tensor_type
-from refc.dialects.func import entry_points
-from refc.dialects.text import parse
+from refc.dialects.upstream.func import entry_points
 from refc.elements import kind_of
+from refc.lowering.text import parse
 
 SIZES = (3, 8)
 # A file does not say how its sizes follow from its variables, so these are tried: scale and offset.

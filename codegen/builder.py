@@ -12,9 +12,10 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import LocationAttr, ModuleOp
 from xdsl.ir import Attribute, Block
 
-from refc.dialects import func, kernel, workgroup
+from refc.dialects import kernel
 from refc.dialects.core.op import Op, Value
 from refc.dialects.core.types import INDEX, ElementType, element_of, lanes_of, lanes_type
+from refc.dialects.kernel import workgroup
 from refc.dialects.scalar.conversion import Emitter
 from refc.dialects.scalar.expression import (
     TRUE,
@@ -26,6 +27,7 @@ from refc.dialects.scalar.expression import (
     captured,
     constant,
 )
+from refc.dialects.upstream import func
 
 # Writes a helper's body, from a builder and the helper's arguments, and returns its results.
 Definition = Callable[["KernelBuilder", Sequence[Value]], Sequence[Scalar]]

@@ -7,22 +7,34 @@ from typing import Any
 
 from xdsl.ir import Block
 
-from refc.codegen import abi, work
-from refc.dialects import arith, flow, func, scf, stream, tensor
+from refc.abi import commands
+from refc.codegen import work
+from refc.dialects import flow, stream
 from refc.dialects.core.attributes import NumberAttr
 from refc.dialects.core.op import Op, Value, ops_of, yielded
 from refc.dialects.core.types import BOOL, INDEX, ElementType, element_of, type_of
-from refc.dialects.donation import Borrow, Reuse
-from refc.dialects.parameters import blob_of
+from refc.dialects.iree.donation import Borrow, Reuse
+from refc.dialects.iree.parameters import blob_of
 from refc.dialects.scalar.conversion import expression_of
 from refc.dialects.scalar.primitives import HOST_PRIMITIVES
+from refc.dialects.upstream import arith, func, scf, tensor
 from refc.elements import NAMES
 from refc.lowering.stream.global_writes import path_to_first_write
 
 _COMMANDS = {
-    "add": abi.ADD, "sub": abi.SUB, "div": abi.DIV, "rem": abi.REM, "min": abi.MIN, "max": abi.MAX,
-    "and": abi.AND, "or": abi.OR, "xor": abi.XOR, "eq": abi.EQ, "lt": abi.LT, "select": abi.SELECT,
-}  # fmt: skip
+    "add": commands.ADD,
+    "sub": commands.SUB,
+    "div": commands.DIV,
+    "rem": commands.REM,
+    "min": commands.MIN,
+    "max": commands.MAX,
+    "and": commands.AND,
+    "or": commands.OR,
+    "xor": commands.XOR,
+    "eq": commands.EQ,
+    "lt": commands.LT,
+    "select": commands.SELECT,
+}
 
 
 Kernels = Mapping[str, tuple[func.Function, str]]  # each executable's plan and symbol
@@ -34,7 +46,7 @@ class Encoder:
     def __init__(self, kernels: Kernels, add_blob: Callable[[bytes], int]) -> None:
         self._kernels, self._add_blob = kernels, add_blob
         self.words: list[int] = []
-        self.initial = [0] * abi.FIXED_REGISTERS  # of every register
+        self.initial = [0] * commands.FIXED_REGISTERS  # of every register
         self._registers: dict[Value, int] = {}
         self._numbers: dict[int, int] = {}
         self._symbols: dict[str, int] = {}
@@ -68,7 +80,7 @@ class Encoder:
     def _finished(
         self, inputs: list[dict[str, Any]], exports: Sequence[stream.Export]
     ) -> dict[str, Any]:
-        self.words += [abi.RETURN, 0, 0]
+        self.words += [commands.RETURN, 0, 0]
         return {
             "inputs": inputs,
             "outputs": [
@@ -103,19 +115,19 @@ class Encoder:
         return result
 
     def _negated(self, condition: int) -> int:
-        return self._compute(abi.XOR, condition, self._number(1))
+        return self._compute(commands.XOR, condition, self._number(1))
 
     def _wrapped(self, value: int, type: ElementType) -> int:
         is_exact = type is BOOL or type.bits == 64
-        return value if is_exact else self._compute(abi.WRAP, value, self._number(type.bits))
+        return value if is_exact else self._compute(commands.WRAP, value, self._number(type.bits))
 
     def _ask_unless(self, condition: int, **request: Any) -> None:
-        self.words += [abi.ASK_UNLESS, condition, len(self._requests)]
+        self.words += [commands.ASK_UNLESS, condition, len(self._requests)]
         self._requests.append(request)
 
     def _reserve(self, kind: str, size: int, address: int, capacity: int) -> None:
         """Memory that the driver keeps between calls, and replaces when it is too small."""
-        fits = self._negated(self._compute(abi.LT, capacity, size))
+        fits = self._negated(self._compute(commands.LT, capacity, size))
         self._ask_unless(fits, kind=kind, size=size, address=address, capacity=capacity)
 
     def _note_site(
@@ -128,7 +140,7 @@ class Encoder:
 
     def _jump_unless(self, condition: int) -> Callable[[], None]:
         """Returns a function to call at the place to jump to."""
-        self.words += [abi.JUMP_UNLESS, condition, 0]
+        self.words += [commands.JUMP_UNLESS, condition, 0]
         hole = len(self.words) - 1
         return lambda: self.words.__setitem__(hole, len(self.words))
 
@@ -139,7 +151,9 @@ class Encoder:
     def _step(self, op: Op) -> None:
         if op in self._writers:
             self._first_write = len(self.words)
-            self._compute(abi.ADD)  # so that a loop which starts here jumps back to a later place
+            self._compute(
+                commands.ADD
+            )  # so that a loop which starts here jumps back to a later place
         if (register := self._encode(op)) is not None:
             self._registers[op.result] = register
 
@@ -174,9 +188,9 @@ class Encoder:
                 self._reserve("arena", registers[op.size], address, self._fresh())
                 return address
             case stream.Subview():
-                return self._compute(abi.ADD, registers[op.source], registers[op.offset])
+                return self._compute(commands.ADD, registers[op.source], registers[op.offset])
             case stream.Load():
-                address = self._compute(abi.ADD, registers[op.source], registers[op.offset])
+                address = self._compute(commands.ADD, registers[op.source], registers[op.offset])
                 return self._load(op, address)
             case stream.CmdExecute():
                 # Work runs in order, and a replay waits for it before the host reads anything.
@@ -221,26 +235,28 @@ class Encoder:
         if not is_integral or primitive not in HOST_PRIMITIVES:
             raise op.error("cannot run on the host")
         if primitive == "convert" and type is BOOL:
-            return self._negated(self._compute(abi.EQ, operands[0], self._number(0)))
+            return self._negated(self._compute(commands.EQ, operands[0], self._number(0)))
         if primitive == "convert":
             return self._wrapped(operands[0], type)
         if primitive == "mul":
             return self._wrapped(
-                self._compute(abi.MUL, *operands, self._number(int(type is INDEX))), type
+                self._compute(commands.MUL, *operands, self._number(int(type is INDEX))), type
             )
         if primitive in ("gt", "le"):
             operands.reverse()
         if primitive in ("ne", "le", "ge"):
-            return self._negated(self._compute(abi.EQ if primitive == "ne" else abi.LT, *operands))
-        return self._wrapped(self._compute(_COMMANDS.get(primitive, abi.LT), *operands), type)
+            return self._negated(
+                self._compute(commands.EQ if primitive == "ne" else commands.LT, *operands)
+            )
+        return self._wrapped(self._compute(_COMMANDS.get(primitive, commands.LT), *operands), type)
 
     def _bits(self, op: stream.Load, address: int) -> int:
-        return self._compute(abi.LOAD, address, self._number(op.element_type.bytes))
+        return self._compute(commands.LOAD, address, self._number(op.element_type.bytes))
 
     def _load(self, op: stream.Load, address: int) -> int:
         value, type = self._bits(op, address), op.element_type
         if type is BOOL:
-            return self._compute(abi.LT, self._number(0), value)
+            return self._compute(commands.LT, self._number(0), value)
         return self._wrapped(value, type) if type.kind == "i" else value
 
     def _loop(self, op: scf.While) -> None:
@@ -252,19 +268,19 @@ class Encoder:
         leave = self._jump_unless(self._registers[yielded(op.before)[0]])
         self._block(op.after)
         for register, new in zip(carried, self._copies(yielded(op.after)), strict=True):
-            self.words += [abi.ADD, register, new, zero, zero]
-        self.words += [abi.JUMP_UNLESS, zero, start]
+            self.words += [commands.ADD, register, new, zero, zero]
+        self.words += [commands.JUMP_UNLESS, zero, start]
         leave()
 
     def _copies(self, values: Sequence[Value]) -> list[int]:
         """In registers of their own."""
-        return [self._compute(abi.ADD, register) for register in self._all(values)]
+        return [self._compute(commands.ADD, register) for register in self._all(values)]
 
     def _switch(self, op: scf.IndexSwitch) -> None:
         exits = []
         for case, block in zip(op.cases, op.blocks[1:], strict=True):
             skip = self._jump_unless(
-                self._compute(abi.EQ, self._registers[op.selector], self._number(case))
+                self._compute(commands.EQ, self._registers[op.selector], self._number(case))
             )
             self._block(block)
             exits.append(self._jump_unless(self._number(0)))
@@ -279,21 +295,23 @@ class Encoder:
         self._block(plan.body)
         tasks, scratch, *rounds = self._all(yielded(plan.body))  # only a GPU has rounds
         if scratch != self._number(0):
-            self._reserve("scratch", scratch, abi.SCRATCH, abi.SCRATCH_BYTES)
+            self._reserve("scratch", scratch, commands.SCRATCH, commands.SCRATCH_BYTES)
         operands = self._all(op.scalars), self._all(op.ins + op.outs)
         self._note_site(op, plan, lambda: work.work_of(op.function), *operands)
         self._launch(symbol, tasks, rounds + self._all(op.operands))
 
     def _copy(self, op: stream.CmdCopy | stream.CmdTransfer) -> None:
-        size, step = self._registers[op.size], abi.COPY_BYTES_PER_TASK
+        size, step = self._registers[op.size], commands.COPY_BYTES_PER_TASK
         if (known := expression_of(op.size).known) is None:
             tasks = self._compute(
-                abi.DIV, self._compute(abi.ADD, size, self._number(step - 1)), self._number(step)
+                commands.DIV,
+                self._compute(commands.ADD, size, self._number(step - 1)),
+                self._number(step),
             )
         else:
             tasks = self._number(max(1, -(-known // step)))
         self._note_site(op, None, lambda: work.COPY, [size], [])
-        self._launch(abi.COPY_SYMBOL, tasks, [size, *self._all([op.source, op.outs])])
+        self._launch(commands.COPY_SYMBOL, tasks, [size, *self._all([op.source, op.outs])])
 
     def _call(self, op: stream.CmdCall) -> None:
         dynamic = iter(self._all(op.sizes))
@@ -319,6 +337,6 @@ class Encoder:
     def _launch(self, symbol: str, tasks: int, arguments: list[int]) -> None:
         if symbol not in self._symbols:
             self._symbols[symbol] = self._fresh()
-        self.words += [abi.DISPATCH, self._symbols[symbol], tasks, len(arguments), *arguments]
+        self.words += [commands.DISPATCH, self._symbols[symbol], tasks, len(arguments), *arguments]
         self._most_arguments = max(self._most_arguments, len(arguments))
         self._is_parallel |= tasks != self._number(1)

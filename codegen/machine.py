@@ -8,7 +8,7 @@ from refc.dialects.core.types import ElementType
 
 
 @dataclass(frozen=True)
-class Machine:
+class Cpu:
     vector_bytes: int
     vector_registers: int
     cache_bytes: int  # of the largest cache that a core has to itself

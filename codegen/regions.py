@@ -9,10 +9,12 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from refc.codegen import abi
+from refc.abi import commands
 from refc.codegen.commands import Encoder, Kernels
-from refc.dialects import arith, func, hal, stream
+from refc.dialects import stream
 from refc.dialects.core.op import Op, Value, captures, ops_of
+from refc.dialects.iree import hal
+from refc.dialects.upstream import arith, func
 from refc.lowering.stream.storage import is_resource
 
 
@@ -48,8 +50,8 @@ class _RegionEncoder(Encoder):
         words, *addresses = inputs = [self._fresh() for _ in range(1 + len(resources))]
         self._registers.update(zip(resources, addresses, strict=True))
         for position, value in enumerate(scalars):
-            address = self._compute(abi.ADD, words, self._number(8 * position))
-            self._registers[value] = self._compute(abi.LOAD, address, self._number(8))
+            address = self._compute(commands.ADD, words, self._number(8 * position))
+            self._registers[value] = self._compute(commands.LOAD, address, self._number(8))
         for value in captures(op):
             if isinstance(constant := value.owner, arith.Constant):
                 self._step(constant)

@@ -10,7 +10,7 @@ from refc.dialects import stream
 from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.op import walk
 from refc.dialects.core.types import tensor_type
-from refc.dialects.parameters import WeightAttr
+from refc.dialects.iree.parameters import WeightAttr
 from refc.host.layouts import View
 
 Argument = tuple[str, int]  # the name of an executable, and a position among its arguments

@@ -12,7 +12,6 @@ from typing import Any, TypeGuard
 from refc.dialects import flow, linalg
 from refc.dialects.core.op import Value, ops_of, yielded
 from refc.dialects.core.types import BOOL, INDEX, TensorType, element_of
-from refc.dialects.func import Function
 from refc.dialects.linalg import Nest
 from refc.dialects.scalar.expression import (
     Accumulator,
@@ -24,7 +23,8 @@ from refc.dialects.scalar.expression import (
     Scalar,
     nodes,
 )
-from refc.dialects.tensor import sizes_of
+from refc.dialects.upstream.func import Function
+from refc.dialects.upstream.tensor import sizes_of
 
 _MOVES = ("select", "convert", "bitcast")
 

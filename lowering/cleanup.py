@@ -6,9 +6,10 @@ from collections.abc import Hashable
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 
-from refc.dialects import scf, stablehlo
+from refc.dialects import stablehlo
 from refc.dialects.core.op import Op, ops_of
-from refc.dialects.func import functions
+from refc.dialects.upstream import scf
+from refc.dialects.upstream.func import functions
 from refc.lowering.rewriting import erase, fingerprint, is_used, replace
 
 CONTROL_FLOW = (scf.While, scf.IndexSwitch, stablehlo.While, stablehlo.Branching)

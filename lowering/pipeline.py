@@ -20,7 +20,7 @@ from refc.lowering.flow.outline import outline_dispatches
 from refc.lowering.flow.pins import spread_affinities
 from refc.lowering.flow.place import place
 from refc.lowering.flow.recompute_maps import recompute_maps
-from refc.lowering.flow.skip_holes import skip_holes
+from refc.lowering.flow.skip_dilation import skip_holes
 from refc.lowering.flow.split_complex import split_complex
 from refc.lowering.flow.split_reductions import split_reductions
 from refc.lowering.flow.unroll_reductions import unroll_reductions

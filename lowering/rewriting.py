@@ -7,10 +7,10 @@ from operator import attrgetter
 from xdsl.dialects.builtin import FileLineColLoc
 from xdsl.ir import Attribute, Block, Operation
 
-from refc.dialects import hal
 from refc.dialects.core.op import Op, Value, ops_of, walk
 from refc.dialects.core.types import ElementType
-from refc.dialects.hints import HINT, pass_on_hint
+from refc.dialects.iree import hal
+from refc.dialects.iree.hints import HINT, pass_on_hint
 from refc.dialects.scalar.conversion import Emitter
 
 

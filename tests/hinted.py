@@ -1,7 +1,7 @@
 """Programs with a `compilation_info`, and what their schedules choose."""
 
 from refc.compiler import compile_module, flags_from, read_program
-from refc.compiler.switches import steering_for
+from refc.compiler.switches import overrides_for
 
 A, B, C = "tensor<48x40xf32>", "tensor<40x96xf32>", "tensor<48x96xf32>"
 
@@ -26,6 +26,6 @@ def matmul(attributes=""):
 def chosen(text, target="cpu", *words):
     """For each kernel, the value of each choice. It generates no code."""
     flags = flags_from(["--compile-to=kernel", "--target-cpu=avx2", *words])
-    steering = steering_for(flags)
-    compile_module(read_program(text, "x.mlir"), [target], flags, steering)
-    return [{n: x.value for n, x in each.made.items()} for each in steering.chosen.values()]
+    overrides = overrides_for(flags)
+    compile_module(read_program(text, "x.mlir"), [target], flags, overrides)
+    return [{n: x.value for n, x in each.made.items()} for each in overrides.chosen.values()]

@@ -6,11 +6,11 @@ import refc
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.op import walk
 from refc.dialects.core.verifier import verify
-from refc.dialects.func import entry_points
-from refc.dialects.globals import taken
-from refc.dialects.text import parse, to_text
+from refc.dialects.iree.globals import taken
+from refc.dialects.upstream.func import entry_points
 from refc.host.draws import COUNT, Draws
 from refc.lowering.pipeline import PASSES, PIPELINE, remaining, run_passes
+from refc.lowering.text import parse, to_text
 
 _LAST_OF_PHASES = {step.phase: step for step in PIPELINE}.values()
 

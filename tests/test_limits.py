@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import refc
-from tests.dialects.reading.serialising import as_bytecode
+from tests.lowering.read.serialising import as_bytecode
 from tests.support import assert_gives
 
 T, S, VAST = "tensor<2xf32>", "tensor<f32>", "tensor<1000000000000xf32>"

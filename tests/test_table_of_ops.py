@@ -2,13 +2,15 @@
 
 from itertools import groupby
 
-from refc.dialects import arith, cf, func, linalg, sdy, tensor
+from refc.dialects import linalg
 from refc.dialects.core.discovery import import_all
 from refc.dialects.core.op import Op, Terminator
-from refc.dialects.interpreter import RunParallel
+from refc.dialects.sharding import sdy
 from refc.dialects.stablehlo import asynchronous, collectives, transfers, tuples
-from refc.dialects.text import all_ops
+from refc.dialects.testing.harness import RunParallel
+from refc.dialects.upstream import arith, cf, func, tensor
 from refc.lowering.linalg.builder import LOWERINGS
+from refc.lowering.text import all_ops
 from refc.options import TARGETS
 from tests.test_pages import ROOT, assert_is_current
 

@@ -10,12 +10,12 @@ from xdsl.dialects.builtin import ModuleOp
 from refc.dialects.core.discovery import import_all
 from refc.dialects.core.op import Op, walk
 from refc.dialects.core.verifier import verify
-from refc.dialects.reading.retired import Retired
-from refc.dialects.text import parse, to_text
 from refc.errors import CompileError
 from refc.lowering.input.box_scalars import box_scalars
 from refc.lowering.linalg.builder import LOWERINGS, Lowering
 from refc.lowering.pipeline import PASSES, Pass, remaining, run_passes
+from refc.lowering.read.retired import Retired
+from refc.lowering.text import parse, to_text
 from website.entries import entries, ops
 from website.examples import Example
 

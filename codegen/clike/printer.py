@@ -6,18 +6,20 @@ from itertools import accumulate
 
 from xdsl.ir import Block
 
-from refc.codegen.abi import MOST_STATIC_SHARED_BYTES
+from refc.abi.commands import MOST_STATIC_SHARED_BYTES
 from refc.codegen.clike.dialect import KERNEL_NAME, Dialect, Instruction
 from refc.codegen.clike.names import Names
 from refc.codegen.clike.text import Level, Text, call, cast, choice, infix, prefix
 from refc.codegen.clike.vocabulary import OPERATORS, WRAPPING, Vocabulary
 from refc.codegen.gpu.needs import helpers_of
 from refc.codegen.gpu.sums import adds_to_a_sum
-from refc.dialects import arith, func, kernel, workgroup
+from refc.dialects import kernel
 from refc.dialects.core.attributes import NumberAttr
 from refc.dialects.core.op import Op, Value, ops_of, walk
 from refc.dialects.core.types import BOOL, I64, INDEX, VectorType, element_of, integer_type
+from refc.dialects.kernel import workgroup
 from refc.dialects.scalar.conversion import expression_of
+from refc.dialects.upstream import arith, func
 
 _LONGEST_INLINE = 60
 _ZERO = Text("0")

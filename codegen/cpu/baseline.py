@@ -10,8 +10,8 @@ from refc.codegen import math as library
 from refc.codegen.builder import KernelBuilder
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import F32, F64, ElementType, lanes_of
-from refc.dialects.formulas.floats import Format, exact_sum, power_of_two, with_sign_of
 from refc.dialects.scalar.expression import Scalar, captured, clamp, select
+from refc.dialects.scalar.formulas.floats import Format, exact_sum, power_of_two, with_sign_of
 
 _FAR = 200  # binary places, beyond which a term of a sum can only break a tie
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from refc.codegen import abi
+from refc.abi import commands
+from refc.abi.processors import Processor
 from refc.codegen.cache import digest, lookup, store
-from refc.codegen.cpu.processors import Processor
 from refc.codegen.cpu.worker import Worker, toolchain_digest
 
 # Shows progress through the names that it is given.
@@ -26,7 +26,7 @@ def build(
     """`kernels` are sources by name. Equal ones share an object file. It stops the worker."""
     symbols = {
         source: _PREFIX + digest(toolchain_digest(), repr(processor), source)
-        for source in (abi.REPLAY_SYMBOL, *kernels.values())
+        for source in (commands.REPLAY_SYMBOL, *kernels.values())
     }
     # The longest first, so that LLVM has little left to do when Numba is done.
     missing = {symbols[source]: source for source in sorted(symbols, key=len, reverse=True)}
@@ -53,7 +53,7 @@ def build(
 
         compile_all(((symbol, missing[symbol]) for symbol in track(list(missing))), processor, keep)
     return Built(
-        code[symbols[abi.REPLAY_SYMBOL]],
+        code[symbols[commands.REPLAY_SYMBOL]],
         {symbols[source]: code[symbols[source]] for source in kernels.values()},
         {name: symbols[source] for name, source in kernels.items()},
     )

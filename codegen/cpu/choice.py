@@ -5,7 +5,7 @@ The choice is the best set that such a processor is sure to run.
 
 import re
 
-from refc.codegen.cpu.processors import (
+from refc.abi.processors import (
     INSTRUCTION_SETS,
     Platform,
     Processor,

@@ -7,10 +7,11 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from xdsl.ir import Attribute, Block
 
-from refc.dialects import arith, func, kernel
+from refc.dialects import kernel
 from refc.dialects.core.attributes import NumberAttr
 from refc.dialects.core.op import Op, Value, ops_of, walk
 from refc.dialects.core.types import BOOL, INDEX, VectorType, lanes_of
+from refc.dialects.upstream import arith, func
 
 OPERATORS = {
     "add": "+", "sub": "-", "mul": "*", "and": "&", "or": "|", "xor": "^",

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from queue import SimpleQueue
 from threading import Thread
 
-from refc.codegen import abi
-from refc.codegen.cpu.processors import Processor
+from refc.abi import commands
+from refc.abi.processors import Processor
 from refc.codegen.cpu.toolchain import Toolchain
 
 _SWITCH_SECONDS = 0.0002
@@ -24,7 +24,7 @@ def compile_all(
 
     with _in_background(finish) as hand_over:
         for symbol, source in jobs:
-            is_replay = source == abi.REPLAY_SYMBOL
+            is_replay = source == commands.REPLAY_SYMBOL
             hand_over(symbol, toolchain.replay() if is_replay else toolchain.kernel(source, symbol))
 
 

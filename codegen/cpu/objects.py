@@ -2,7 +2,7 @@
 
 from llvmlite import binding as llvm
 
-from refc.codegen.cpu.processors import Processor
+from refc.abi.processors import Processor
 
 # On Windows a stack grows a page at a time, so a large frame first calls a routine that touches
 # its pages in order. This is that routine, as machine code: llvmlite assembles only for the host.

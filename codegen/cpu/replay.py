@@ -6,7 +6,7 @@ system, it asks of the host by returning; the host then calls again to go on.
 
 from typing import Any
 
-from refc.codegen import abi
+from refc.abi import commands as abi
 from refc.codegen.cpu.language import VOCABULARY, function, pointer, subroutine
 from refc.codegen.cpu.memory import (
     acquire,

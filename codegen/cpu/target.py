@@ -7,45 +7,46 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
+from refc.abi import processors
+from refc.abi.processors import Processor
 from refc.codegen import math
 from refc.codegen.builder import KernelModule
-from refc.codegen.cpu import baseline, building, processors
+from refc.codegen.cpu import baseline, building
 from refc.codegen.cpu.emitter import kernel_source
-from refc.codegen.cpu.processors import Processor
 from refc.codegen.cpu.worker import Worker
 from refc.codegen.kernels import build_kernels
-from refc.codegen.machine import Machine
+from refc.codegen.machine import Cpu
+from refc.codegen.overrides import Overrides
 from refc.codegen.regions import encode
-from refc.codegen.schedules import schedule
-from refc.codegen.steering import Steering
+from refc.codegen.schedules.cpu import schedule
 from refc.codegen.weights import Argument, Panels, constant_arguments, with_packed_weights
 from refc.dialects import flow
 
 _TYPICAL_THREADS = 8
 
 
-def machine_for(processor: Processor) -> Machine:
+def cpu_for(processor: Processor) -> Cpu:
     facts = processor.facts
     threads = _TYPICAL_THREADS if processor.is_elsewhere else processors.thread_count()
-    return Machine(
+    return Cpu(
         facts.vector_bytes, facts.vector_registers, facts.cache_bytes, threads, facts.has_fma
     )
 
 
 class CpuProgram:
     def __init__(
-        self, module: ModuleOp, processor: Processor, steering: Steering | None = None
+        self, module: ModuleOp, processor: Processor, overrides: Overrides | None = None
     ) -> None:
         self._module, self._processor = module, processor
         count = sum(isinstance(op, flow.Executable) for op in module.ops)
         self._worker = Worker.if_worthwhile(count)  # now, so that it is ready when the kernels are
-        machine, steering = machine_for(processor), steering or Steering()
+        machine, overrides = cpu_for(processor), overrides or Overrides()
         target = f"cpu-{processor.instruction_set}-{machine.threads}"
         constants, self._packed = constant_arguments(module), dict[Argument, Panels]()
 
         def add_kernel(executable: flow.Executable, name: str, kernels: KernelModule) -> None:
             own = constants[executable.sym_name]
-            with steering.choices(executable, target) as choices:
+            with overrides.choices(executable, target) as choices:
                 packed = schedule(executable, name, kernels, machine, own, choices)
             self._packed.update(((executable.sym_name, n), x) for n, x in packed.items())
 

@@ -10,12 +10,12 @@ from numba import types
 from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
 
-from refc.codegen import abi
+from refc.abi import commands
+from refc.abi.processors import Processor
 from refc.codegen.cpu import objects, replay
 from refc.codegen.cpu.lanes import Pointer
 from refc.codegen.cpu.language import VOCABULARY, Function
 from refc.codegen.cpu.numba_target import lower, native_type
-from refc.codegen.cpu.processors import Processor
 from refc.dialects.core.types import INDEX
 
 _I64 = ir.IntType(64)
@@ -65,9 +65,12 @@ class Toolchain:
             return self._module({symbol: namespace["kernel"].subject}, {})
 
     def replay(self) -> str:
-        plain = {abi.REPLAY_SYMBOL: replay.replay.subject, abi.WORK_SYMBOL: replay.work.subject}
+        plain = {
+            commands.REPLAY_SYMBOL: replay.replay.subject,
+            commands.WORK_SYMBOL: replay.work.subject,
+        }
         with global_compiler_lock:
-            return self._module({abi.COPY_SYMBOL: replay.copy.subject}, plain)
+            return self._module({commands.COPY_SYMBOL: replay.copy.subject}, plain)
 
     def _module(self, kernels: Mapping[str, Function], plain: Mapping[str, Function]) -> str:
         """It exports these symbols. A kernel's takes its arguments from an array."""

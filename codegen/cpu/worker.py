@@ -15,9 +15,9 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
-from refc.codegen import abi
+from refc.abi import commands
+from refc.abi.processors import Processor, core_count
 from refc.codegen.cache import digest
-from refc.codegen.cpu.processors import Processor, core_count
 from refc.dialects.core.collector import collecting_seldom
 
 FEWEST_KERNELS = 8  # that are worth a process
@@ -26,7 +26,7 @@ _COMMAND = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__}; {__name_
 
 @cache
 def toolchain_digest() -> str:
-    paths = [Path(abi.__file__), *sorted(Path(__file__).parent.glob("*.py"))]
+    paths = [Path(commands.__file__), *sorted(Path(__file__).parent.glob("*.py"))]
     sources = (path.read_text("utf-8") for path in paths)
     return digest(version("numba"), version("llvmlite"), *sources)
 

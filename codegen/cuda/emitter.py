@@ -11,8 +11,8 @@ from refc.codegen.cuda import arithmetic
 from refc.codegen.cuda.instructions import instruction
 from refc.codegen.machine import Gpu, Multiplier
 from refc.dialects import kernel
-from refc.dialects.tensor_cores import WARP_GROUP
-from refc.dialects.workgroup import WARP
+from refc.dialects.kernel.tensor_cores import WARP_GROUP
+from refc.dialects.kernel.workgroup import WARP
 
 _BY_WARPS = (
     Multiplier("f16", WARP, 1300),

@@ -6,9 +6,10 @@ A body names the op's operands x0, x1 and so on, and its results r0, r1 and so o
 from collections.abc import Sequence
 
 from refc.codegen.clike.dialect import Instruction
-from refc.dialects import kernel, tensor_cores, workgroup
+from refc.dialects import kernel
 from refc.dialects.core.op import Op
 from refc.dialects.core.types import F32
+from refc.dialects.kernel import tensor_cores, workgroup
 
 # PTX's name for a type of factor, and the steps of a sum that one instruction takes.
 _FACTORS = {

@@ -10,12 +10,14 @@ import operator
 from collections.abc import Callable, Sequence
 
 from refc.codegen.gpu.needs import helpers_of
-from refc.dialects import arith, flow, kernel, workgroup
+from refc.dialects import flow, kernel
 from refc.dialects.core.attributes import NumberAttr
 from refc.dialects.core.op import Op, Value, walk, yielded
 from refc.dialects.core.types import I32, INDEX, TensorType, element_of
-from refc.dialects.func import Function
+from refc.dialects.kernel import workgroup
 from refc.dialects.scalar.conversion import expression_of
+from refc.dialects.upstream import arith
+from refc.dialects.upstream.func import Function
 
 Range = tuple[float, float]
 _UNKNOWN = -math.inf, math.inf

@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from refc.codegen.machine import Gpu
-from refc.dialects import arith, kernel, tensor_cores, workgroup
+from refc.dialects import kernel
 from refc.dialects.core.op import Op, Value, walk
 from refc.dialects.core.types import INDEX, ElementType, VectorType, element_of
-from refc.dialects.func import Function
+from refc.dialects.kernel import tensor_cores, workgroup
+from refc.dialects.upstream import arith
+from refc.dialects.upstream.func import Function
 
 # The features in which the kinds of one target differ: their ops, and whether a kind has them.
 _OPTIONAL: dict[str, tuple[type[Op], Callable[[Gpu], bool]]] = {

@@ -1,6 +1,7 @@
 """Tells the terms of a sum of products from the fused multiply-adds that formulas rely on."""
 
-from refc.dialects import arith, kernel
+from refc.dialects import kernel
+from refc.dialects.upstream import arith
 
 
 def adds_to_a_sum(op: arith.Arithmetic) -> bool:

@@ -13,12 +13,12 @@ from refc.codegen.gpu.needs import is_met_by, needs_of
 from refc.codegen.kernels import build_kernels
 from refc.codegen.machine import Gpu
 from refc.codegen.math.gpu import module_for
+from refc.codegen.overrides import Overrides
 from refc.codegen.regions import encode
 from refc.codegen.schedules.gpu import schedule
-from refc.codegen.steering import Steering
 from refc.dialects import flow, kernel
 from refc.dialects.core.kinds import INT
-from refc.dialects.func import Function
+from refc.dialects.upstream.func import Function
 from refc.errors import CompileError
 from refc.options import plugins
 
@@ -66,16 +66,16 @@ class GpuProgram:
         module: ModuleOp,
         target: str,
         has_small_sizes: bool = False,
-        steering: Steering | None = None,
+        overrides: Overrides | None = None,
     ) -> None:
         self._module, self._target, self._emitter = module, target, emitter_of(target)
-        self._has_small_sizes, steering = has_small_sizes, steering or Steering()
+        self._has_small_sizes, overrides = has_small_sizes, overrides or Overrides()
         better: Sequence[Gpu] = getattr(self._emitter, "VARIANTS", ())
         best, *lesser = *better, self._emitter.GPU
-        self.kernels, built = self._schedule(best, steering, {})
+        self.kernels, built = self._schedule(best, overrides, {})
         self._variants = [built]
         # A lesser kind keeps the kernels that it can run. It warns of no choice a second time.
-        quiet = copy(steering)
+        quiet = copy(overrides)
         quiet.is_quiet, quiet.chosen = True, {}
         for gpu in lesser:
             kept = {name: x for name, x in built.items() if is_met_by(x.needs, gpu)}
@@ -84,14 +84,14 @@ class GpuProgram:
                 self._variants.append(built)
 
     def _schedule(
-        self, gpu: Gpu, steering: Steering, kept: dict[str, _Built]
+        self, gpu: Gpu, overrides: Overrides, kept: dict[str, _Built]
     ) -> tuple[KernelModule, dict[str, _Built]]:
         executables: dict[str, flow.Executable] = {}
 
         def add_kernel(executable: flow.Executable, name: str, kernels: KernelModule) -> None:
             if name not in kept:
                 executables[name] = executable
-                with steering.choices(executable, self._target) as choices:
+                with overrides.choices(executable, self._target) as choices:
                     schedule(executable, name, kernels, gpu, choices)
 
         def finished(entry: Function) -> _Built:

@@ -12,11 +12,11 @@ from functools import partial
 from refc.codegen.builder import Estimated
 from refc.codegen.math import special
 from refc.dialects.core.types import ELEMENTS, F32, I32, ElementType
-from refc.dialects.formulas.elementary import logistic
-from refc.dialects.formulas.fitting import coefficients
-from refc.dialects.formulas.floats import LN2, polynomial, split, with_sign_of
-from refc.dialects.formulas.precise import scaled_erfc
 from refc.dialects.scalar.expression import Apply, Scalar, clamp, constant, fma, minimum, select
+from refc.dialects.scalar.formulas.elementary import logistic
+from refc.dialects.scalar.formulas.fitting import coefficients
+from refc.dialects.scalar.formulas.floats import LN2, polynomial, split, with_sign_of
+from refc.dialects.scalar.formulas.precise import scaled_erfc
 
 _F16, _BF16 = ELEMENTS["f16"], ELEMENTS["bf16"]
 _LOG2_E = float(1 / LN2)

@@ -4,7 +4,8 @@ import math
 from fractions import Fraction
 
 from refc.dialects.core.types import I32
-from refc.dialects.formulas.floats import (
+from refc.dialects.scalar.expression import Scalar, apply, constant, fma, select
+from refc.dialects.scalar.formulas.floats import (
     LN2,
     Format,
     by_width,
@@ -20,7 +21,6 @@ from refc.dialects.formulas.floats import (
     split,
     with_sign_of,
 )
-from refc.dialects.scalar.expression import Scalar, apply, constant, fma, select
 
 
 def _exp_series(r: Scalar, last: int) -> Scalar:

@@ -3,8 +3,8 @@
 import math
 
 from refc.codegen.builder import KernelBuilder
-from refc.dialects.formulas.floats import with_sign_of
 from refc.dialects.scalar.expression import Scalar, apply, constant, fma, select
+from refc.dialects.scalar.formulas.floats import with_sign_of
 
 _QUOTIENT_STEP = 2.0**20  # a quotient below it is a whole number in any float type that gets here
 

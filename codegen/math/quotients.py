@@ -7,10 +7,10 @@ one gives the same results.
 import math
 
 from refc.codegen.builder import KernelBuilder
-from refc.dialects import arith
 from refc.dialects.core.op import Value
 from refc.dialects.scalar.conversion import expression_of
 from refc.dialects.scalar.expression import Constant, Scalar, fma, maximum, select
+from refc.dialects.upstream import arith
 
 
 def is_shared(divisor: Value) -> bool:

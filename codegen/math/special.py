@@ -7,10 +7,10 @@ from decimal import Decimal
 from fractions import Fraction
 
 from refc.codegen.math.exponential import exp
-from refc.dialects.formulas.fitting import coefficients
-from refc.dialects.formulas.floats import by_width, exact_product, polynomial, with_sign_of
-from refc.dialects.formulas.precise import scaled_erfc
 from refc.dialects.scalar.expression import Scalar, apply, fma, select
+from refc.dialects.scalar.formulas.fitting import coefficients
+from refc.dialects.scalar.formulas.floats import by_width, exact_product, polynomial, with_sign_of
+from refc.dialects.scalar.formulas.precise import scaled_erfc
 
 _CENTRE = 2  # x from 0 to infinity becomes t = (x - centre) / (x + centre) from -1 to 1
 

@@ -5,8 +5,9 @@ from decimal import Decimal
 
 from refc.codegen.builder import KernelBuilder
 from refc.dialects.core.types import I32
-from refc.dialects.formulas.fitting import fitted
-from refc.dialects.formulas.floats import (
+from refc.dialects.scalar.expression import Scalar, apply, constant, fma, select
+from refc.dialects.scalar.formulas.fitting import fitted
+from refc.dialects.scalar.formulas.floats import (
     PI,
     Format,
     by_width,
@@ -19,7 +20,6 @@ from refc.dialects.formulas.floats import (
     split,
     with_sign_of,
 )
-from refc.dialects.scalar.expression import Scalar, apply, constant, fma, select
 
 
 def _quarter_turns(b: KernelBuilder, x: Scalar) -> tuple[Scalar, Scalar]:

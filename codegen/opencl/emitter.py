@@ -4,8 +4,9 @@ from refc.codegen.clike.dialect import C_FUNCTIONS, Dialect, Instruction
 from refc.codegen.clike.printer import kernel_source
 from refc.codegen.machine import Gpu
 from refc.codegen.opencl import routines
-from refc.dialects import kernel, workgroup
+from refc.dialects import kernel
 from refc.dialects.core.op import Op
+from refc.dialects.kernel import workgroup
 
 GPU = Gpu(threads=256, shared_bytes=32 << 10, atomics=(32,), halves=("f16",))
 SUFFIX = "cl"

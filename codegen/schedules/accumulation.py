@@ -9,7 +9,6 @@ from refc.codegen.builder import Variable
 from refc.codegen.schedules.body import Body
 from refc.codegen.schedules.dispatch import size_of
 from refc.codegen.schedules.vectors import Point
-from refc.dialects.linalg.identities import identity
 from refc.dialects.linalg.nest import accumulators, combiners
 from refc.dialects.scalar.expression import (
     Apply,
@@ -20,6 +19,7 @@ from refc.dialects.scalar.expression import (
     minimum,
     select,
 )
+from refc.lowering.analysis.identities import identity
 
 # A long sum of floats is split into runs of this many steps, so that its error stays small.
 RUN = 512

@@ -11,7 +11,6 @@ from refc.codegen.schedules.dispatch import Kernel, size_of
 from refc.dialects.core.op import Op, Value
 from refc.dialects.core.types import I32, INDEX, element_of
 from refc.dialects.linalg import Nest
-from refc.dialects.linalg.grouping import Output
 from refc.dialects.scalar.expression import (
     TRUE,
     ZERO,
@@ -29,7 +28,8 @@ from refc.dialects.scalar.expression import (
 )
 from refc.dialects.scalar.indices import ravel
 from refc.dialects.scalar.ranges import bounds, within
-from refc.dialects.tensor import sizes_of
+from refc.dialects.upstream.tensor import sizes_of
+from refc.lowering.analysis.grouping import Output
 
 
 @dataclass(frozen=True, eq=False, repr=False)

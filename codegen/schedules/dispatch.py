@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from refc.codegen.builder import KernelBuilder, KernelModule
 from refc.codegen.choices import Choices
-from refc.codegen.machine import Machine
+from refc.codegen.machine import Cpu
 from refc.dialects import flow, kernel, linalg
 from refc.dialects.core.op import Value, ops_of, yielded
 from refc.dialects.core.types import ELEMENTS, INDEX, ElementType, element_of
@@ -94,7 +94,7 @@ class Dispatch(Kernel):
     """A kernel for a CPU."""
 
     def __init__(
-        self, executable: flow.Executable, module: KernelModule, machine: Machine, choices: Choices
+        self, executable: flow.Executable, module: KernelModule, machine: Cpu, choices: Choices
     ) -> None:
         super().__init__(executable, module)
         self.machine, self.choices, self._tasks = machine, choices, ONE

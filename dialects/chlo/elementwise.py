@@ -7,7 +7,8 @@ from refc.dialects.core.attributes import NumberAttr
 from refc.dialects.core.kinds import attribute_kind
 from refc.dialects.core.op import Property
 from refc.dialects.core.types import F32
-from refc.dialects.formulas import (
+from refc.dialects.scalar.expression import Scalar, constant
+from refc.dialects.scalar.formulas import (
     bits,
     complex_arithmetic,
     complex_functions,
@@ -15,8 +16,7 @@ from refc.dialects.formulas import (
     gamma,
     special,
 )
-from refc.dialects.formulas.floats import at_least, is_infinite
-from refc.dialects.scalar.expression import Scalar, constant
+from refc.dialects.scalar.formulas.floats import at_least, is_infinite
 from refc.dialects.stablehlo.common import same_shape
 from refc.dialects.stablehlo.elementwise import Binary, Predicate, Unary, define
 

@@ -11,9 +11,9 @@ from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLAG, INT
 from refc.dialects.core.op import Op, Operand, Property
 from refc.dialects.core.types import I32, element_of
-from refc.dialects.formulas.bits import total_order_key
 from refc.dialects.scalar.evaluation import evaluate
 from refc.dialects.scalar.expression import Scalar, captured
+from refc.dialects.scalar.formulas.bits import total_order_key
 from refc.dialects.stablehlo.common import at_most, require_shape, shape_of
 
 __all__ = ["TopK"]

@@ -37,7 +37,7 @@ from refc.dialects.linalg.meaning import run_nest
 from refc.dialects.linalg.nest import Nest, accumulators, loops_over
 from refc.dialects.scalar.conversion import expression_of, lift
 from refc.dialects.scalar.expression import Scalar, constant, read, substitute
-from refc.dialects.tensor import Sized, dynamic_sizes, sizes_of
+from refc.dialects.upstream.tensor import Sized, dynamic_sizes, sizes_of
 
 MAP = Kind[AffineMap](
     "an affine map", lambda a: a.data if isinstance(a, AffineMapAttr) else None, AffineMapAttr

@@ -15,7 +15,7 @@ from refc.dialects.linalg.nest import Nest, combiners
 from refc.dialects.scalar.evaluation import evaluate
 from refc.dialects.scalar.expression import Accumulator, Captured, Read, Scalar, loops_in, nodes
 from refc.dialects.scalar.primitives import compute
-from refc.dialects.tensor import gather
+from refc.dialects.upstream.tensor import gather
 from refc.elements import Array
 
 Step = Callable[[Sequence[Array], Any], list[Array]]  # from what is held, and an index of points

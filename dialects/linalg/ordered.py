@@ -12,7 +12,7 @@ from refc.dialects.linalg.meaning import run_sort
 from refc.dialects.linalg.nest import Nest, accumulators, loops_over
 from refc.dialects.scalar.conversion import expression_of, lift
 from refc.dialects.scalar.expression import Scalar, captured
-from refc.dialects.tensor import Sized, dynamic_sizes
+from refc.dialects.upstream.tensor import Sized, dynamic_sizes
 
 
 class Scatter(Structured):

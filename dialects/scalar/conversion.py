@@ -5,7 +5,6 @@ from contextlib import contextmanager
 
 from xdsl.ir import Block
 
-from refc.dialects import arith, tensor
 from refc.dialects.core.attributes import NumberAttr
 from refc.dialects.core.op import Op, Value, ops_of
 from refc.dialects.core.syntax import OpT
@@ -25,6 +24,7 @@ from refc.dialects.scalar.expression import (
     nodes,
     read,
 )
+from refc.dialects.upstream import arith, tensor
 
 
 class Emitter:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from refc.dialects.core.kinds import FLOAT
 from refc.dialects.core.op import Property
 from refc.dialects.core.types import F64
-from refc.dialects.formulas.floats import at_least, float_info
 from refc.dialects.scalar.expression import Scalar
+from refc.dialects.scalar.formulas.floats import at_least, float_info
 from refc.dialects.stablehlo.attributes import enumeration, record
 from refc.dialects.stablehlo.elementwise import Unary
 

@@ -9,9 +9,9 @@ from xdsl.parser import Parser
 from refc.dialects.core import syntax
 from refc.dialects.core.quantized import baseline, expressed, stored
 from refc.dialects.core.types import F32, F64, TensorType, element_of, tensor_type
-from refc.dialects.formulas import complex_arithmetic, complex_functions, elementary
-from refc.dialects.formulas.floats import at_least
 from refc.dialects.scalar.expression import Scalar, apply, complex_of, select
+from refc.dialects.scalar.formulas import complex_arithmetic, complex_functions, elementary
+from refc.dialects.scalar.formulas.floats import at_least
 from refc.dialects.stablehlo.accuracy import Approximate
 from refc.dialects.stablehlo.common import same_shape, same_type
 from refc.dialects.stablehlo.elementwise import Binary, Predicate, Unary, define

@@ -10,7 +10,7 @@ from xdsl.printer import Printer
 from refc.dialects.core import syntax
 from refc.dialects.core.kinds import STRING, SYMBOL
 from refc.dialects.core.op import Property
-from refc.dialects.func import Call
+from refc.dialects.upstream.func import Call
 
 _NAMESPACED = re.compile(r"[a-zA-Z][a-zA-Z0-9_]*(\.[a-zA-Z0-9_$]+)+")
 

@@ -16,16 +16,16 @@ from xdsl.ir import Attribute, Block
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
-from refc.dialects.config import Config, plain
 from refc.dialects.core import syntax
+from refc.dialects.core.config import Config, plain
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLAG, INT, INTS, STRING, SYMBOL, Kind, list_kind
 from refc.dialects.core.op import Op, Operands, Property, Terminator, Value
 from refc.dialects.core.types import ElementType, TensorType, tensor_type
-from refc.dialects.func import function_named
 from refc.dialects.stablehlo.asynchronous import FutureType
 from refc.dialects.stablehlo.attributes import Dims, record
 from refc.dialects.stablehlo.tuples import VALUES, leaf_types, leaves, nested, types_match
+from refc.dialects.upstream.func import function_named
 from refc.errors import failed_assertion
 from refc.host import calls
 

@@ -16,11 +16,11 @@ from refc.dialects.core.kinds import DENSE
 from refc.dialects.core.op import Op, Operand, Property
 from refc.dialects.core.quantized import stored
 from refc.dialects.core.types import BOOL, element_of
-from refc.dialects.formulas import complex_arithmetic
-from refc.dialects.formulas.bits import total_order_key
-from refc.dialects.formulas.floats import Formula
 from refc.dialects.scalar.evaluation import evaluate
 from refc.dialects.scalar.expression import Scalar, apply, captured, clamp, select
+from refc.dialects.scalar.formulas import complex_arithmetic
+from refc.dialects.scalar.formulas.bits import total_order_key
+from refc.dialects.scalar.formulas.floats import Formula
 from refc.dialects.stablehlo.attributes import DIRECTION, ORDERING
 from refc.dialects.stablehlo.common import rank_of, same_baseline, same_baseline_type, same_shape
 

@@ -24,7 +24,7 @@ from refc.dialects.stablehlo.common import (
 )
 from refc.dialects.stablehlo.contraction import DotGeneral
 from refc.dialects.stablehlo.indexing import as_offsets
-from refc.dialects.tensor import gather
+from refc.dialects.upstream.tensor import gather
 
 
 class Dot(DotGeneral):

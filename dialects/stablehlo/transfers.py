@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from xdsl.ir import Operation
 
-from refc.dialects.config import Config
 from refc.dialects.core.attributes import DenseAttr
+from refc.dialects.core.config import Config
 from refc.dialects.core.grid import Grid
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLAG, INT, STRING, list_kind
@@ -19,7 +19,7 @@ from refc.dialects.core.types import I64, TensorType
 from refc.dialects.flow import with_sizes
 from refc.dialects.stablehlo.groups import CHANNEL, IDS, OnGrid, check_pairs
 from refc.dialects.stablehlo.tuples import TokenType, is_token
-from refc.host import calls, collectives, streams
+from refc.host import calls, collectives, feeds
 from refc.host.collectives import Groups
 
 _DEVICE_TO_DEVICE, _DEVICE_TO_HOST, _HOST_TO_DEVICE = 1, 2, 3
@@ -74,7 +74,7 @@ class Infeed(_Reading):
         self.require(fits, "each tensor that it reads has a layout")
 
     def host_call(self, grid: Grid, channels: Mapping[int, Groups]) -> tuple[str, Config]:
-        return streams.INFEED, {"config": self.infeed_config}
+        return feeds.INFEED, {"config": self.infeed_config}
 
 
 class Outfeed(_Writing):
@@ -82,7 +82,7 @@ class Outfeed(_Writing):
     outfeed_config = Property(STRING, default="")
 
     def host_call(self, grid: Grid, channels: Mapping[int, Groups]) -> tuple[str, Config]:
-        return streams.OUTFEED, {"config": self.outfeed_config}
+        return feeds.OUTFEED, {"config": self.outfeed_config}
 
 
 class OnChannel(Transfer):
@@ -115,7 +115,7 @@ class OnChannel(Transfer):
         if grid.size > 1 and (pairs := self.pairs or channels.get(channel)):
             target = collectives.SEND if is_send else collectives.RECV
             return target, {"ranks": grid.size, "channel": channel, "pairs": pairs}
-        to_self = streams.SEND_TO_SELF if is_send else streams.RECV_FROM_SELF
+        to_self = feeds.SEND_TO_SELF if is_send else feeds.RECV_FROM_SELF
         return self.name if self.is_host_transfer else to_self, {"channel": channel}
 
 

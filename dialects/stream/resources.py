@@ -7,8 +7,8 @@ import numpy as np
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.op import Op, Operand, Operands, Property
 from refc.dialects.core.types import ElementType
-from refc.dialects.hal import device_of
-from refc.dialects.parameters import WEIGHT
+from refc.dialects.iree.hal import device_of
+from refc.dialects.iree.parameters import WEIGHT
 from refc.dialects.stream.memory import (
     POISON,
     TIMEPOINT,
@@ -18,7 +18,7 @@ from refc.dialects.stream.memory import (
     Timepoint,
     TimepointType,
 )
-from refc.dialects.tensor import Sized
+from refc.dialects.upstream.tensor import Sized
 
 __all__ = [
     "Alloc",

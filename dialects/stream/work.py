@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from xdsl.dialects.builtin import FunctionType
 
-from refc.dialects.config import CONFIG
+from refc.dialects.core.config import CONFIG
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import STRING, attribute_kind
 from refc.dialects.core.op import (
@@ -26,9 +26,9 @@ from refc.dialects.core.op import (
 )
 from refc.dialects.core.types import ElementType, TensorType
 from refc.dialects.flow import Executable, with_sizes
-from refc.dialects.func import Caller
-from refc.dialects.hal import STAGING, device_of
+from refc.dialects.iree.hal import STAGING, device_of
 from refc.dialects.stream.memory import TIMEPOINT, Resource, ResourceType, Timepoint, TimepointType
+from refc.dialects.upstream.func import Caller
 from refc.elements import Array
 from refc.errors import ExecutionError
 from refc.host import calls

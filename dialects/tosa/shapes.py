@@ -11,9 +11,9 @@ from refc.dialects.core.kinds import FLAG, INT
 from refc.dialects.core.op import Property
 from refc.dialects.core.types import type_of
 from refc.dialects.scalar.expression import Index, maximum, minimum
-from refc.dialects.shape.base import Require, ShapeOp
 from refc.dialects.stablehlo.common import rank_of
 from refc.dialects.tosa.base import literal, parse_attributes
+from refc.dialects.upstream.shape.base import Require, ShapeOp
 
 
 class OnShapes(ShapeOp):

@@ -8,7 +8,7 @@ from xdsl.parser import Parser
 from refc.dialects.core import syntax
 from refc.dialects.core.kinds import FLAG
 from refc.dialects.core.op import Property
-from refc.dialects.globals import Global, Load, Store
+from refc.dialects.iree.globals import Global, Load, Store
 
 
 class Variable(Global):

@@ -6,7 +6,7 @@ from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
 
 from refc.dialects import flow
 from refc.dialects.core.op import ops_of
-from refc.dialects.func import functions
+from refc.dialects.upstream.func import functions
 from refc.lowering.cleanup import host_ops
 from refc.lowering.rewriting import erase, fingerprint
 

@@ -8,13 +8,14 @@ from dataclasses import dataclass, field
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 
-from refc.dialects import arith, flow, linalg, tensor
+from refc.dialects import flow, linalg
 from refc.dialects.core.op import Op, Value, captures, last_op, ops_of, walk
 from refc.dialects.core.types import ElementType, element_of, type_of
-from refc.dialects.func import functions
-from refc.dialects.linalg.grouping import Stage, as_epilogue, is_one_row, shared_rows
 from refc.dialects.scalar.expression import reads_in
-from refc.dialects.tensor import dynamic_sizes
+from refc.dialects.upstream import arith, tensor
+from refc.dialects.upstream.func import functions
+from refc.dialects.upstream.tensor import dynamic_sizes
+from refc.lowering.analysis.grouping import Stage, as_epilogue, is_one_row, shared_rows
 from refc.lowering.cleanup import host_blocks, remove_dead_code
 from refc.lowering.flow.arrivals import arrivals
 from refc.lowering.flow.fuse_elementwise import MOST_TENSORS

@@ -8,10 +8,10 @@ from xdsl.ir import Block, Operation
 
 from refc.dialects import flow, linalg
 from refc.dialects.core.op import Op, captures, ops_of
-from refc.dialects.func import functions
-from refc.dialects.linalg.attention import as_attention
-from refc.dialects.linalg.softmax import as_softmax
 from refc.dialects.scalar.expression import Apply, Index, Loop, nodes
+from refc.dialects.upstream.func import functions
+from refc.lowering.analysis.attention import as_attention
+from refc.lowering.analysis.softmax import as_softmax
 from refc.lowering.cleanup import host_blocks, remove_dead_code
 from refc.lowering.flow.form_dispatches import wrap
 from refc.lowering.rewriting import positions_in, users_in

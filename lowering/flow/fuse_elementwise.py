@@ -13,11 +13,11 @@ from xdsl.ir import Block
 from refc.dialects import flow, linalg
 from refc.dialects.core.op import Op, Value
 from refc.dialects.core.types import BOOL, INDEX
-from refc.dialects.func import functions
-from refc.dialects.hints import pass_on_hint
+from refc.dialects.iree.hints import pass_on_hint
 from refc.dialects.linalg import Nest
 from refc.dialects.scalar.expression import Apply, Index, Read, Scalar, nodes, reads_in, rewrite
-from refc.dialects.tensor import sizes_of
+from refc.dialects.upstream.func import functions
+from refc.dialects.upstream.tensor import sizes_of
 from refc.lowering.cleanup import host_ops, remove_dead_code
 from refc.lowering.flow.arrivals import arrivals
 from refc.lowering.linalg.inlining import element_at, through_reshapes

@@ -2,8 +2,8 @@
 
 from xdsl.dialects.builtin import ModuleOp
 
-from refc.dialects.func import functions
-from refc.dialects.linalg.grouping import as_epilogue, is_one_row
+from refc.dialects.upstream.func import functions
+from refc.lowering.analysis.grouping import as_epilogue, is_one_row
 from refc.lowering.cleanup import host_blocks, remove_dead_code
 from refc.lowering.flow.arrivals import arrivals
 from refc.lowering.flow.form_dispatches import group_ops, wrap

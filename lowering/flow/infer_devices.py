@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 
 from xdsl.ir import Block
 
-from refc.dialects import arith, flow, hal, linalg, parameters, scf, tensor
+from refc.dialects import flow, linalg
 from refc.dialects.core.op import Op, Value, captures, ops_of, yielded
 from refc.dialects.core.types import TensorType, type_of
-from refc.dialects.func import Func
-from refc.dialects.globals import given, taken
+from refc.dialects.iree import hal, parameters
+from refc.dialects.iree.globals import given, taken
 from refc.dialects.scalar.expression import Read, reads_in
+from refc.dialects.upstream import arith, scf, tensor
+from refc.dialects.upstream.func import Func
 
 _LONGEST_RECIPE = 8  # of ops that a second device repeats, rather than wait for a transfer
 _TYPICAL_SIZE = 1009  # stands for a dynamic size in estimates

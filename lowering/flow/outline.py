@@ -6,11 +6,13 @@ from itertools import count
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 
-from refc.dialects import flow, func, hal, linalg
+from refc.dialects import flow, linalg
 from refc.dialects.core.op import Op, Value, captures, ops_of, walk, yielded
 from refc.dialects.core.types import TensorType
-from refc.dialects.func import Function, functions
-from refc.dialects.tensor import dynamic_sizes
+from refc.dialects.iree import hal
+from refc.dialects.upstream import func
+from refc.dialects.upstream.func import Function, functions
+from refc.dialects.upstream.tensor import dynamic_sizes
 from refc.lowering.cleanup import host_ops
 from refc.lowering.rewriting import Inserter, move_to_end, replace
 

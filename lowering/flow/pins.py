@@ -2,9 +2,10 @@
 
 from xdsl.dialects.builtin import ModuleOp
 
-from refc.dialects import flow, hal
+from refc.dialects import flow
 from refc.dialects.core.op import Op, Value, captures, walk
-from refc.dialects.func import Call, Func, functions
+from refc.dialects.iree import hal
+from refc.dialects.upstream.func import Call, Func, functions
 from refc.lowering.cleanup import CONTROL_FLOW, host_ops
 from refc.lowering.rewriting import can_be_pinned, replace
 

@@ -7,13 +7,15 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from refc.dialects import flow, hal, scf, tensor
+from refc.dialects import flow
 from refc.dialects.core.op import Op, Value, ops_of, walk
 from refc.dialects.core.types import element_of
-from refc.dialects.func import Func, Return, functions
-from refc.dialects.globals import Global, given, taken
-from refc.dialects.tensor import dynamic_sizes
-from refc.dialects.views import Bitcast
+from refc.dialects.flow.views import Bitcast
+from refc.dialects.iree import hal
+from refc.dialects.iree.globals import Global, given, taken
+from refc.dialects.upstream import scf, tensor
+from refc.dialects.upstream.func import Func, Return, functions
+from refc.dialects.upstream.tensor import dynamic_sizes
 from refc.lowering.cleanup import host_ops, remove_dead_code
 from refc.lowering.flow.infer_devices import Inference, tensors_used
 from refc.lowering.flow.pins import drop_pins, spread_within

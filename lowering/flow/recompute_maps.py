@@ -16,8 +16,7 @@ from xdsl.ir import Block
 from refc.dialects import flow, linalg
 from refc.dialects.core.op import Op, Value, captures
 from refc.dialects.core.types import element_of
-from refc.dialects.func import functions
-from refc.dialects.hints import pass_on_hint
+from refc.dialects.iree.hints import pass_on_hint
 from refc.dialects.linalg import Nest
 from refc.dialects.scalar.expression import (
     Apply,
@@ -30,7 +29,8 @@ from refc.dialects.scalar.expression import (
     rewrite,
     substitute,
 )
-from refc.dialects.tensor import sizes_of
+from refc.dialects.upstream.func import functions
+from refc.dialects.upstream.tensor import sizes_of
 from refc.lowering.cleanup import CONTROL_FLOW, host_blocks, host_ops, remove_dead_code
 from refc.lowering.flow.arrivals import arrivals
 from refc.lowering.flow.form_dispatches import group_ops, too_large_for_scratch

@@ -11,10 +11,10 @@ from itertools import islice
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Block, BlockArgument
 
-from refc.dialects import flow, linalg, scf
+from refc.dialects import flow, linalg
 from refc.dialects.core.op import Op, Value, walk
 from refc.dialects.core.types import ElementType, TensorType, element_of, tensor_type
-from refc.dialects.func import functions
+from refc.dialects.flow.views import Bitcast
 from refc.dialects.linalg.nest import Nest, accumulators, loops_over
 from refc.dialects.scalar.conversion import expression_of
 from refc.dialects.scalar.expression import (
@@ -28,8 +28,9 @@ from refc.dialects.scalar.expression import (
     rewrite,
     select,
 )
-from refc.dialects.tensor import dynamic_sizes, sizes_of
-from refc.dialects.views import Bitcast
+from refc.dialects.upstream import scf
+from refc.dialects.upstream.func import functions
+from refc.dialects.upstream.tensor import dynamic_sizes, sizes_of
 from refc.lowering.cleanup import host_ops, remove_dead_code
 from refc.lowering.flow.complex_products import as_real_contractions
 from refc.lowering.linalg.bitcast import emit_bitcast

@@ -8,10 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from refc.dialects import linalg
 from refc.dialects.core.op import Value
-from refc.dialects.func import functions
 from refc.dialects.linalg import Nest
-from refc.dialects.linalg.grouping import significant
-from refc.dialects.linalg.identities import identity
 from refc.dialects.linalg.nest import combiners, loops_over
 from refc.dialects.scalar.expression import (
     Index,
@@ -25,6 +22,9 @@ from refc.dialects.scalar.expression import (
     substitute,
 )
 from refc.dialects.scalar.indices import loops_at
+from refc.dialects.upstream.func import functions
+from refc.lowering.analysis.grouping import significant
+from refc.lowering.analysis.identities import identity
 from refc.lowering.cleanup import host_ops, remove_dead_code
 from refc.lowering.flow.unroll_reductions import unrolled
 from refc.lowering.linalg.nests import emit_nest

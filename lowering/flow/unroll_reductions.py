@@ -5,10 +5,10 @@ from itertools import product as combinations
 from xdsl.dialects.builtin import ModuleOp
 
 from refc.dialects import linalg
-from refc.dialects.func import functions
 from refc.dialects.linalg import Nest
 from refc.dialects.scalar.expression import constant, nodes, product, substitute
 from refc.dialects.scalar.indices import loops_at
+from refc.dialects.upstream.func import functions
 from refc.lowering.cleanup import host_ops, remove_dead_code
 from refc.lowering.linalg.nests import emit_nest
 from refc.lowering.rewriting import Inserter, replace

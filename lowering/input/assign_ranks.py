@@ -8,18 +8,18 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute
 
-from refc.dialects import ranks, sdy
 from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.grid import GRID, MAX_RANKS, Grid
 from refc.dialects.core.kinds import INT, INTS, STRING, list_kind
 from refc.dialects.core.op import Op, Value, describe_location, walk
 from refc.dialects.core.types import I64, TensorType
-from refc.dialects.func import Func, entry_points
-from refc.dialects.interpreter import RunParallel, reached_from
-from refc.dialects.shardings import Layout, Sharding, xla_layout
+from refc.dialects.sharding import ranks, sdy
+from refc.dialects.sharding.shardings import Layout, Sharding, xla_layout
 from refc.dialects.stablehlo.collectives import ProcessId
 from refc.dialects.stablehlo.groups import Collective, OnGrid
 from refc.dialects.stablehlo.meshes import MeshDefinition
+from refc.dialects.testing.harness import RunParallel, reached_from
+from refc.dialects.upstream.func import Func, entry_points
 from refc.errors import CompileError
 from refc.lowering.rewriting import Inserter, move_body, replace
 

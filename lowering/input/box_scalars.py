@@ -5,8 +5,8 @@ from xdsl.rewriter import Rewriter
 
 from refc.dialects.core.op import last_op, walk
 from refc.dialects.core.types import ElementType
-from refc.dialects.func import Call, Func, entry_points
-from refc.dialects.linalg.inputs.control import Before, carried, carry_arguments
+from refc.dialects.upstream.func import Call, Func, entry_points
+from refc.dialects.upstream.scf_inputs import Before, carried, carry_arguments
 
 
 def box_scalars(module: ModuleOp) -> None:

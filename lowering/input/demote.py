@@ -9,7 +9,7 @@ from refc.dialects.core.attributes import DenseAttr, NumberAttr
 from refc.dialects.core.op import Op, walk
 from refc.dialects.core.types import ELEMENTS, ElementType, element_of
 from refc.dialects.core.verifier import verify
-from refc.dialects.parameters import WeightAttr
+from refc.dialects.iree.parameters import WeightAttr
 from refc.elements import Array
 from refc.errors import CompileError
 from refc.host.layouts import narrowed

@@ -6,14 +6,16 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 
-from refc.dialects import flow, func, hal, stablehlo
+from refc.dialects import flow, stablehlo
 from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.kinds import INT
 from refc.dialects.core.op import Op, Value, captures, last_op, walk
 from refc.dialects.core.types import INDEX, ElementType, TensorType, element_of
-from refc.dialects.func import Func, Initializer, functions, initializers
-from refc.dialects.globals import Global, Load, Store, set_initial_value
-from refc.dialects.parameters import is_parameter
+from refc.dialects.iree import hal
+from refc.dialects.iree.globals import Global, Load, Store, set_initial_value
+from refc.dialects.iree.parameters import is_parameter
+from refc.dialects.upstream import func
+from refc.dialects.upstream.func import Func, Initializer, functions, initializers
 from refc.errors import CompileError, Error
 from refc.lowering.cleanup import CONTROL_FLOW, host_ops, remove_dead_code
 from refc.lowering.input.evaluator import Evaluator, OverBudget, bytes_of, can_move, can_run_early

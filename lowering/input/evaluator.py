@@ -5,14 +5,16 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from refc.dialects import stablehlo, tensor, util
+from refc.dialects import stablehlo
 from refc.dialects.core.allowance import BYTES_PER_STEP, paid_by
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.op import Op, Value, walk
 from refc.dialects.core.types import TensorType
-from refc.dialects.globals import Load, Store
+from refc.dialects.iree import util
+from refc.dialects.iree.globals import Load, Store
 from refc.dialects.stablehlo.contraction import Contracting
 from refc.dialects.stablehlo.movement import Iota
+from refc.dialects.upstream import tensor
 
 _PRODUCTS_PER_BYTE = 8
 _BARRIERS = (

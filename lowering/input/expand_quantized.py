@@ -17,7 +17,7 @@ from refc.dialects.core.quantized import (
     stored,
 )
 from refc.dialects.core.types import I32, ElementType, TensorType, element_of, tensor_type, type_of
-from refc.dialects.parameters import WeightAttr
+from refc.dialects.iree.parameters import WeightAttr
 from refc.dialects.stablehlo.common import shape_of
 from refc.dialects.stablehlo.conversion import BitcastConvert, Convert
 from refc.dialects.stablehlo.quantization import (

@@ -4,14 +4,16 @@ from itertools import count
 
 from xdsl.dialects.builtin import ModuleOp
 
-from refc.dialects import arith, hal, parameters, stablehlo
+from refc.dialects import stablehlo
 from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.op import Op, walk
 from refc.dialects.core.types import INDEX
-from refc.dialects.func import functions
-from refc.dialects.globals import globals_of, set_initial_value
-from refc.dialects.parameters import Parameter, WeightAttr
-from refc.dialects.util import UnfoldableConstant
+from refc.dialects.iree import hal, parameters
+from refc.dialects.iree.globals import globals_of, set_initial_value
+from refc.dialects.iree.parameters import Parameter, WeightAttr
+from refc.dialects.iree.util import UnfoldableConstant
+from refc.dialects.upstream import arith
+from refc.dialects.upstream.func import functions
 from refc.elements import Array
 from refc.lowering.cleanup import host_ops
 from refc.lowering.rewriting import Inserter, replace

@@ -10,7 +10,6 @@ from refc.dialects import stablehlo
 from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.op import Op, Value, ops_of, walk
 from refc.dialects.core.types import BOOL
-from refc.dialects.func import Function
 from refc.dialects.stablehlo.tuples import (
     TOKEN_TENSOR,
     GetTupleElement,
@@ -20,6 +19,7 @@ from refc.dialects.stablehlo.tuples import (
     leaves,
     nested,
 )
+from refc.dialects.upstream.func import Function
 from refc.lowering.rewriting import Inserter, erase, rebuild
 
 

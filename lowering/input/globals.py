@@ -6,12 +6,12 @@ from itertools import count
 from xdsl.dialects.builtin import FunctionType, ModuleOp, UnitAttr
 from xdsl.ir import Block
 
-from refc.dialects import arith, func, hal, parameters, stablehlo, tensor, util
+from refc.dialects import stablehlo
 from refc.dialects.core.attributes import DenseAttr, NumberAttr
 from refc.dialects.core.op import Op, Value, last_op, ops_of, walk, yielded
 from refc.dialects.core.types import ElementType
-from refc.dialects.func import Call, Func, Initializer, functions, initializers
-from refc.dialects.globals import (
+from refc.dialects.iree import hal, parameters, util
+from refc.dialects.iree.globals import (
     GIVES,
     IS_INITIALIZER,
     TAKES,
@@ -28,6 +28,8 @@ from refc.dialects.globals import (
     taken,
 )
 from refc.dialects.stablehlo.common import Return
+from refc.dialects.upstream import arith, func, tensor
+from refc.dialects.upstream.func import Call, Func, Initializer, functions, initializers
 from refc.lowering.input.inline import inline
 from refc.lowering.rewriting import Inserter, copy_body, erase, rebuild, replace
 

@@ -3,7 +3,7 @@
 from xdsl.dialects.builtin import ModuleOp
 
 from refc.dialects.core.op import Op, walk
-from refc.dialects.func import Call, Function, entry_points, functions, initializers
+from refc.dialects.upstream.func import Call, Function, entry_points, functions, initializers
 from refc.lowering.rewriting import copy_body, erase, replace
 
 MAX_OPS = 1_000_000

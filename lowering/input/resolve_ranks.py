@@ -8,20 +8,20 @@ from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp
 from xdsl.ir import Attribute, Block
 
 from refc.dialects import stablehlo
-from refc.dialects.config import Config
 from refc.dialects.core.attributes import DenseAttr
+from refc.dialects.core.config import Config
 from refc.dialects.core.grid import Grid
 from refc.dialects.core.kinds import INT, STRING
 from refc.dialects.core.op import Op, Value, last_op, walk
 from refc.dialects.core.types import I32, tensor_type
-from refc.dialects.func import Call, Function, entry_points
-from refc.dialects.interpreter import RunParallel, reached_from
 from refc.dialects.stablehlo.asynchronous import AsyncDone, AsyncStart, FutureType
 from refc.dialects.stablehlo.collectives import ProcessId
 from refc.dialects.stablehlo.common import Return
 from refc.dialects.stablehlo.control import Case
 from refc.dialects.stablehlo.transfers import Infeed, Transfer
-from refc.host import collectives, streams
+from refc.dialects.testing.harness import RunParallel, reached_from
+from refc.dialects.upstream.func import Call, Function, entry_points
+from refc.host import collectives, feeds
 from refc.host.collectives import Groups
 from refc.lowering.input.assign_ranks import depends_on_rank, record_grid
 from refc.lowering.rewriting import Inserter, move_body, replace
@@ -78,7 +78,7 @@ def _replacement(op: Op, grid: Grid, channels: Mapping[int, Groups]) -> Sequence
             return [*payload, op.token]
         case RunParallel():
             for feeder in op.feeders:
-                _host_call(op, streams.FILL_INFEED, {}, _call(op, feeder))
+                _host_call(op, feeds.FILL_INFEED, {}, _call(op, feeder))
             return _run_own(op) if grid.size > 1 else _call(op, op.functions[0], op.inputs)
     return None
 

@@ -9,7 +9,7 @@ from xdsl.rewriter import Rewriter
 
 from refc.dialects.core.op import walk
 from refc.dialects.core.types import ElementType, TensorType, tensor_type
-from refc.dialects.globals import Global, PointerType
+from refc.dialects.iree.globals import Global, PointerType
 
 Change = Callable[[ElementType], ElementType]
 

@@ -10,12 +10,12 @@ from refc.dialects import stablehlo
 from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.op import Op, Value, last_op, ops_of, walk
 from refc.dialects.core.types import I64, tensor_type
-from refc.dialects.func import functions
-from refc.dialects.globals import Global, Load
+from refc.dialects.iree.globals import Global, Load
 from refc.dialects.stablehlo.random import Rng, SeededRng
-from refc.dialects.text import all_ops
+from refc.dialects.upstream.func import functions
 from refc.host.draws import COUNT
 from refc.lowering.rewriting import Inserter, replace
+from refc.lowering.text import all_ops
 
 
 def seed_random(module: ModuleOp, repeats: bool = False) -> None:

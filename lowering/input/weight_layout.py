@@ -3,14 +3,15 @@
 from collections.abc import Iterable
 from dataclasses import replace as with_fields
 
-from refc.dialects import parameters, stablehlo
+from refc.dialects import stablehlo
 from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.op import Op, Value, walk
 from refc.dialects.core.types import element_of, tensor_type, type_of
-from refc.dialects.func import Func
+from refc.dialects.iree import parameters
 from refc.dialects.stablehlo.attributes import DOT
 from refc.dialects.stablehlo.common import others, pick
 from refc.dialects.stablehlo.movement import Transpose
+from refc.dialects.upstream.func import Func
 from refc.lowering.cleanup import host_ops
 from refc.lowering.input.evaluator import bytes_of, can_move
 from refc.lowering.rewriting import Inserter

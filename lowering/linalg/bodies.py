@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from xdsl.ir import Block
 
-from refc.dialects import flow, linalg, stablehlo, tensor
+from refc.dialects import flow, linalg, stablehlo
 from refc.dialects.core.op import Op, Value, captures, ops_of
 from refc.dialects.core.types import INDEX, type_of
 from refc.dialects.linalg import Nest
@@ -32,6 +32,7 @@ from refc.dialects.scalar.expression import (
     substitute,
 )
 from refc.dialects.scalar.indices import loops_at, ravel
+from refc.dialects.upstream import tensor
 
 if TYPE_CHECKING:
     from refc.lowering.linalg.builder import Builder

@@ -21,7 +21,7 @@ from refc.dialects.scalar.expression import (
     substitute,
 )
 from refc.dialects.stablehlo.combiners import Combiner
-from refc.dialects.tensor import Empty, sizes_of
+from refc.dialects.upstream.tensor import Empty, sizes_of
 from refc.lowering.linalg.bodies import inline_body
 from refc.lowering.linalg.host import HostValues, suits_host
 from refc.lowering.linalg.nests import emit_nest, emit_sort, type_with

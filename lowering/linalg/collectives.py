@@ -7,8 +7,8 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from refc.dialects import flow, ranks
-from refc.dialects.config import Config
+from refc.dialects import flow
+from refc.dialects.core.config import Config
 from refc.dialects.core.grid import Grid
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import BOOL, I32, INDEX, compatible, element_of, tensor_type, type_of
@@ -22,6 +22,7 @@ from refc.dialects.scalar.expression import (
     select,
 )
 from refc.dialects.scalar.indices import ravel, shifted
+from refc.dialects.sharding import ranks
 from refc.dialects.stablehlo import collectives
 from refc.dialects.stablehlo.combiners import Combiner
 from refc.dialects.stablehlo.groups import Collective, Group

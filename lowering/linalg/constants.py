@@ -1,9 +1,10 @@
 """Constants that are not StableHLO's own. A splat must not become bytes, as it may be vast."""
 
-from refc.dialects import arith, parameters, util
 from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.op import Value
+from refc.dialects.iree import parameters, util
 from refc.dialects.scalar.expression import Constant
+from refc.dialects.upstream import arith
 from refc.lowering.linalg.builder import Builder, lowers
 
 _LONGEST_STORED_SPLAT = 4096

@@ -10,10 +10,12 @@ from typing import NamedTuple
 
 from xdsl.ir import Block
 
-from refc.dialects import scf, stablehlo, util
+from refc.dialects import stablehlo
 from refc.dialects.core.op import Op, Value, last_op, ops_of, yielded
 from refc.dialects.core.types import BOOL, I64, INDEX, type_of
+from refc.dialects.iree import util
 from refc.dialects.scalar.expression import Captured, Index, Read, constant, nodes, select
+from refc.dialects.upstream import scf
 from refc.lowering.linalg.builder import Builder, lowers
 from refc.lowering.linalg.cutting import resized
 from refc.lowering.linalg.host import traced

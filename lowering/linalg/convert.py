@@ -3,13 +3,13 @@
 from xdsl.dialects.builtin import ModuleOp, TupleType
 from xdsl.ir import BlockArgument
 
-from refc.dialects import tensor
 from refc.dialects.core.discovery import import_all
 from refc.dialects.core.op import last_op, ops_of, walk
 from refc.dialects.core.quantized import quantization_of
 from refc.dialects.core.types import INDEX, TensorType, type_of
-from refc.dialects.func import Func, functions
 from refc.dialects.scalar.expression import constant
+from refc.dialects.upstream import tensor
+from refc.dialects.upstream.func import Func, functions
 from refc.lowering.cleanup import remove_dead_code
 from refc.lowering.linalg.builder import Builder
 from refc.lowering.linalg.nests import emit_tie

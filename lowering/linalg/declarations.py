@@ -2,7 +2,7 @@
 
 from typing import NoReturn
 
-from refc.dialects.func import MissingBody
+from refc.dialects.upstream.func import MissingBody
 from refc.lowering.linalg.builder import Builder, lowers
 
 

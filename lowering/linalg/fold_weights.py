@@ -4,12 +4,14 @@ import math
 
 from xdsl.dialects.builtin import ModuleOp
 
-from refc.dialects import arith, flow, hal, linalg, parameters
+from refc.dialects import flow, linalg
 from refc.dialects.core.op import Op, Value
 from refc.dialects.core.types import element_of, type_of
-from refc.dialects.func import functions
-from refc.dialects.parameters import WeightAttr, is_parameter
+from refc.dialects.iree import hal, parameters
+from refc.dialects.iree.parameters import WeightAttr, is_parameter
 from refc.dialects.scalar.expression import Apply, Read, linear, terms_of
+from refc.dialects.upstream import arith
+from refc.dialects.upstream.func import functions
 from refc.elements import NAMES
 from refc.host.layouts import Layout, View
 from refc.lowering.cleanup import host_ops, remove_dead_code

@@ -11,13 +11,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from refc.dialects import arith
 from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import ElementType, complex_type
 from refc.dialects.scalar.expression import Index, Scalar, complex_of, constant, select
 from refc.dialects.scalar.indices import Indices
 from refc.dialects.stablehlo.fourier import Fft
+from refc.dialects.upstream import arith
 from refc.elements import Array
 from refc.lowering.linalg.builder import Builder, Sizes, lowers
 

@@ -6,7 +6,7 @@ saves a dispatch and a wait for each, and shows which sizes are equal.
 
 from collections.abc import Callable
 
-from refc.dialects import arith, linalg, tensor
+from refc.dialects import linalg
 from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.op import Op, Value
 from refc.dialects.core.types import INDEX, ElementType
@@ -25,7 +25,8 @@ from refc.dialects.scalar.expression import (
 )
 from refc.dialects.scalar.primitives import HOST_PRIMITIVES
 from refc.dialects.scalar.ranges import within
-from refc.dialects.tensor import sizes_of
+from refc.dialects.upstream import arith, tensor
+from refc.dialects.upstream.tensor import sizes_of
 from refc.lowering.linalg.inlining import element_at, through_reshapes
 
 _MAX_DEPTH = 48

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from functools import partial
 
-from refc.dialects import check, flow, interpreter
+from refc.dialects import flow
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import BOOL, ElementType, element_of, type_of
 from refc.dialects.scalar.expression import Index, constant
 from refc.dialects.stablehlo.custom_call import ExternalCall, ShapeAssertion
-from refc.host import streams
+from refc.dialects.testing import check, harness
+from refc.host import feeds
 from refc.lowering.linalg.builder import Builder, lowers
 from refc.lowering.linalg.constants import emit_constant
 from refc.lowering.linalg.host import traced
@@ -27,18 +28,18 @@ def check_(op: check.Check, b: Builder) -> Sequence[Value]:
     return b.insert(flow.HostCall.build(ins=ins, target=op.target, config=op.config)).results
 
 
-@lowers(interpreter.Probe)
-def probe(op: interpreter.Probe, b: Builder) -> Value:
+@lowers(harness.Probe)
+def probe(op: harness.Probe, b: Builder) -> Value:
     """A call of the host, which keeps a copy."""
     config = {"probe_id": op.probe_id}
-    b.insert(flow.HostCall.build(ins=[op.operand], target=streams.PROBE, config=config))
+    b.insert(flow.HostCall.build(ins=[op.operand], target=feeds.PROBE, config=config))
     return op.operand
 
 
-@lowers(interpreter.Print)
-def print_(op: interpreter.Print, b: Builder) -> Sequence[Value]:
+@lowers(harness.Print)
+def print_(op: harness.Print, b: Builder) -> Sequence[Value]:
     """A call of the host."""
-    return b.insert(flow.HostCall.build(ins=[op.operand], target=streams.PRINT)).results
+    return b.insert(flow.HostCall.build(ins=[op.operand], target=feeds.PRINT)).results
 
 
 @lowers(ShapeAssertion)

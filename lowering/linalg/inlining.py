@@ -16,7 +16,7 @@ from refc.dialects.scalar.expression import (
     terms_of,
 )
 from refc.dialects.scalar.indices import loops_at, ravel, unravel
-from refc.dialects.tensor import sizes_of
+from refc.dialects.upstream.tensor import sizes_of
 
 
 def element_at(nest: Nest, position: int, index: tuple[Index, ...]) -> Scalar:

@@ -2,14 +2,11 @@
 
 from collections.abc import Sequence
 
-from refc.dialects import cf, flow, linalg, tensor
+from refc.dialects import flow, linalg
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import TensorType
 from refc.dialects.linalg import Nest
 from refc.dialects.linalg.inputs.machine import Formulated, Machine, Order, Step
-from refc.dialects.linalg.inputs.mixed import declared
-from refc.dialects.linalg.inputs.reading import CheckedExtract
-from refc.dialects.linalg.inputs.scalars import ScalarFormula
 from refc.dialects.scalar.expression import (
     Constant,
     Index,
@@ -19,11 +16,15 @@ from refc.dialects.scalar.expression import (
     read,
 )
 from refc.dialects.scalar.ranges import within
+from refc.dialects.upstream import cf, tensor
+from refc.dialects.upstream.mixed_lists import declared
+from refc.dialects.upstream.scalars import ScalarFormula
 from refc.lowering.linalg.builder import Builder, lowers
 from refc.lowering.linalg.host import traced
 from refc.lowering.linalg.inlining import through_reshapes
 from refc.lowering.linalg.loops import repeat
 from refc.lowering.linalg.nests import emit_empty, emit_nest, emit_sort
+from refc.lowering.read.input_forms import CheckedExtract
 
 
 class _Writing(Machine):

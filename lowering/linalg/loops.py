@@ -12,11 +12,11 @@ from collections.abc import Callable, Sequence
 
 from xdsl.ir import Block
 
-from refc.dialects import scf
 from refc.dialects.core.op import Value, last_op
 from refc.dialects.core.types import I32, INDEX
 from refc.dialects.scalar.expression import Index, Scalar, as_scalar, constant
-from refc.dialects.tensor import dynamic_sizes
+from refc.dialects.upstream import scf
+from refc.dialects.upstream.tensor import dynamic_sizes
 from refc.lowering.linalg.builder import Builder
 from refc.lowering.linalg.nests import emit_tie
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from refc.dialects import arith, stablehlo
+from refc.dialects import stablehlo
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import I32, type_of
 from refc.dialects.scalar.expression import (
@@ -15,6 +15,7 @@ from refc.dialects.scalar.expression import (
     select,
 )
 from refc.dialects.stablehlo.movement import DynamicBroadcastInDim
+from refc.dialects.upstream import arith
 from refc.lowering.linalg.builder import Builder, lowers
 
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 from xdsl.ir import Block
 from xdsl.ir.affine import AffineExpr, AffineMap
 
-from refc.dialects import flow, linalg, tensor
+from refc.dialects import flow, linalg
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import (
     BOOL,
@@ -32,7 +32,8 @@ from refc.dialects.scalar.expression import (
     terms_of,
 )
 from refc.dialects.scalar.ranges import within
-from refc.dialects.tensor import sizes_of
+from refc.dialects.upstream import tensor
+from refc.dialects.upstream.tensor import sizes_of
 
 # An affine index: the position and factor of each loop in it, and an offset.
 _Affine = tuple[tuple[tuple[int, int], ...], int]

@@ -1,10 +1,10 @@
 """The lowering of quantizing and dequantizing."""
 
-from refc.dialects import arith
 from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.op import Value
 from refc.dialects.scalar.expression import Index, Scalar
 from refc.dialects.stablehlo.quantization import Scaling
+from refc.dialects.upstream import arith
 from refc.lowering.linalg.builder import Builder, lowers
 
 

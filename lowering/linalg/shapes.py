@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from refc.dialects import arith, tensor
 from refc.dialects.core.op import Value, ops_of
 from refc.dialects.core.types import ElementType, TensorType
 from refc.dialects.scalar.expression import (
@@ -15,8 +14,9 @@ from refc.dialects.scalar.expression import (
     constant,
     select,
 )
-from refc.dialects.shape.base import ShapeOp, extent_type
-from refc.dialects.shape.ops import Assuming, extent
+from refc.dialects.upstream import arith, tensor
+from refc.dialects.upstream.shape.base import ShapeOp, extent_type
+from refc.dialects.upstream.shape.ops import Assuming, extent
 from refc.lowering.linalg.builder import Builder, lowers
 from refc.lowering.linalg.host import traced
 from refc.lowering.rewriting import move_before

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import ElementType
-from refc.dialects.formulas.complex_arithmetic import conj, divide
 from refc.dialects.scalar.expression import (
     ZERO,
     Index,
@@ -21,6 +20,7 @@ from refc.dialects.scalar.expression import (
     minimum,
     select,
 )
+from refc.dialects.scalar.formulas.complex_arithmetic import conj, divide
 from refc.dialects.stablehlo.triangular import Cholesky, TriangularSolve
 from refc.lowering.linalg.builder import Builder, lowers
 from refc.lowering.linalg.loops import Carried, repeat

@@ -3,9 +3,10 @@
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 
-from refc.dialects import scf, stream
+from refc.dialects import stream
 from refc.dialects.core.op import Value, captures, last_op, ops_of, yielded
-from refc.dialects.func import functions
+from refc.dialects.upstream import scf
+from refc.dialects.upstream.func import functions
 from refc.lowering.cleanup import host_ops
 from refc.lowering.rewriting import Inserter, positions_in, replace, users_in
 from refc.lowering.stream.storage import Origins, allocation, copying, is_resource, origin, size_of

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from xdsl.dialects.builtin import FunctionType, ModuleOp
 from xdsl.ir import Block
 
-from refc.dialects import arith, flow, func, hal, parameters, scf, stream, tensor
+from refc.dialects import flow, stream
 from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.op import Op, Value, ops_of, yielded
 from refc.dialects.core.types import TensorType, element_of
-from refc.dialects.func import functions
+from refc.dialects.iree import hal, parameters
 from refc.dialects.scalar.conversion import Emitter, expression_of
 from refc.dialects.scalar.expression import (
     Captured,
@@ -22,7 +22,9 @@ from refc.dialects.scalar.expression import (
 )
 from refc.dialects.scalar.indices import ravel
 from refc.dialects.stream import UNPLACED
-from refc.dialects.tensor import dynamic_sizes, sizes_of
+from refc.dialects.upstream import arith, func, scf, tensor
+from refc.dialects.upstream.func import functions
+from refc.dialects.upstream.tensor import dynamic_sizes, sizes_of
 from refc.lowering.cleanup import host_ops, remove_dead_code
 from refc.lowering.flow.infer_devices import require_tensor_results
 from refc.lowering.flow.place import place

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from xdsl.dialects.builtin import ModuleOp
 
-from refc.dialects import scf, stream
+from refc.dialects import stream
 from refc.dialects.core.op import Op
-from refc.dialects.func import functions
+from refc.dialects.upstream import scf
+from refc.dialects.upstream.func import functions
 from refc.lowering.cleanup import host_ops
 from refc.lowering.rewriting import Inserter
 from refc.lowering.stream.storage import is_resource, size_of

@@ -11,10 +11,11 @@ and `elide-copies` leaves it a copy to write to.
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 
-from refc.dialects import flow, scf, stream
+from refc.dialects import flow, stream
 from refc.dialects.core.op import Op, Value, captures, ops_of, walk
-from refc.dialects.donation import Borrow
-from refc.dialects.func import Func, functions
+from refc.dialects.iree.donation import Borrow
+from refc.dialects.upstream import scf
+from refc.dialects.upstream.func import Func, functions
 from refc.lowering.cleanup import CONTROL_FLOW
 from refc.lowering.rewriting import move_before
 from refc.lowering.stream.copy_on_write import taken_operands

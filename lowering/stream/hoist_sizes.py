@@ -2,9 +2,10 @@
 
 from xdsl.dialects.builtin import ModuleOp
 
-from refc.dialects import arith, flow, tensor
+from refc.dialects import flow
 from refc.dialects.core.op import Op, Value, ops_of
-from refc.dialects.func import Func, functions
+from refc.dialects.upstream import arith, tensor
+from refc.dialects.upstream.func import Func, functions
 from refc.lowering.cleanup import host_ops
 from refc.lowering.rewriting import move_before
 

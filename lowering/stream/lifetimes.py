@@ -5,7 +5,7 @@ from xdsl.rewriter import Rewriter
 
 from refc.dialects import stream
 from refc.dialects.core.op import Value
-from refc.dialects.func import functions
+from refc.dialects.upstream.func import functions
 from refc.lowering.cleanup import host_ops
 from refc.lowering.stream.storage import Origins, is_resource
 

@@ -5,10 +5,11 @@ from itertools import takewhile
 
 from xdsl.dialects.builtin import ModuleOp
 
-from refc.dialects import hal, stream
+from refc.dialects import stream
 from refc.dialects.core.op import Op, Value, last_op, ops_of, walk, yielded
-from refc.dialects.donation import Reuse, donated
-from refc.dialects.func import Func, functions
+from refc.dialects.iree import hal
+from refc.dialects.iree.donation import Reuse, donated
+from refc.dialects.upstream.func import Func, functions
 from refc.lowering.input.assign_ranks import ranks_of
 from refc.lowering.rewriting import Inserter, replace
 from refc.lowering.stream.hoist_sizes import early_ops

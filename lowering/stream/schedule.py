@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Use
 
-from refc.dialects import flow, hal, stream
+from refc.dialects import flow, stream
 from refc.dialects.core.op import Op, ops_of, walk
-from refc.dialects.func import Func, functions
+from refc.dialects.iree import hal
+from refc.dialects.upstream.func import Func, functions
 from refc.lowering.cleanup import CONTROL_FLOW, host_blocks, host_ops
 from refc.lowering.rewriting import Inserter, is_used_outside, move_to_end
 from refc.lowering.stream.partition import Dependencies, partition

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 from xdsl.ir import Block, BlockArgument, Operation, OpResult
 
-from refc.dialects import hal, scf, stream
+from refc.dialects import stream
 from refc.dialects.core.op import Op, Value, yielded
+from refc.dialects.iree import hal
+from refc.dialects.upstream import scf
 
 
 def _previous(value: Value) -> Value | None:

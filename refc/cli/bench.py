@@ -6,7 +6,7 @@ import statistics
 import time
 from pathlib import Path
 
-from refc.cli import calling, streams
+from refc.cli import calling, stdio
 from refc.elements import Array
 from refc.errors import ArgumentError
 from refc.files import write_atomically
@@ -47,7 +47,7 @@ def spellings() -> dict[str, Spelling]:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    streams.require_apart(arguments, ("report", arguments.report), ("trace", arguments.trace))
+    stdio.require_apart(arguments, ("report", arguments.report), ("trace", arguments.trace))
     if arguments.profile or arguments.trace or arguments.counters:
         _profile(arguments)
         return

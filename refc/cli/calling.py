@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from refc import options
-from refc.cli import streams
+from refc.cli import stdio
 from refc.cli.values import read_values
 from refc.errors import ArgumentError
 from refc.iree.devices import HOST_DRIVERS, plain_device
@@ -106,7 +106,7 @@ def _plain(device: options.Devices) -> options.Devices:
     return device and plain_device(device)
 
 
-def _refuse_steering(arguments: argparse.Namespace) -> None:
+def _refuse_overrides(arguments: argparse.Namespace) -> None:
     if arguments.tuning or arguments.disable:
         cause = "an artifact's kernels are final; give --tuning and --disable to `refc compile`"
         raise ArgumentError(cause, arguments.program)
@@ -120,11 +120,11 @@ def _artifact(arguments: argparse.Namespace) -> Path | bytes:
     if (path := Path(arguments.program)).is_file():
         with path.open("rb") as file:
             if file.read(len(MAGIC)) == MAGIC:
-                _refuse_steering(arguments)
+                _refuse_overrides(arguments)
                 return path
-    contents, name = streams.read(arguments.program)
+    contents, name = stdio.read(arguments.program)
     if contents.startswith(MAGIC):
-        _refuse_steering(arguments)
+        _refuse_overrides(arguments)
         return contents
 
     from refc.compiler import compile_module, read_program

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from refc import options
-from refc.cli import streams
+from refc.abi import processors
+from refc.cli import stdio
 from refc.cli.values import read_value
-from refc.codegen.cpu import processors
 from refc.conformance import matrix, report
 from refc.conformance.cases import Case, Outcome, find_cases, sample
 from refc.conformance.workers import run_cases
@@ -67,9 +67,9 @@ def run(arguments: argparse.Namespace) -> int:
         return _export(arguments)
     subjects = _subjects(arguments)
     reports = {key: path for key in _REPORTS if (path := getattr(arguments, key))}
-    streams.require_apart(arguments, *((f"{key} report", path) for key, path in reports.items()))
+    stdio.require_apart(arguments, *((f"{key} report", path) for key, path in reports.items()))
     for path in reports.values():
-        streams.require_folder_for(path, "a report")
+        stdio.require_folder_for(path, "a report")
     listed = arguments.contradictions
     contradictions = report.read_contradictions(listed) if listed else {}
     cases = _cases(arguments)
@@ -163,7 +163,7 @@ def _ended(
 ) -> Iterator[tuple[report.AnyCase, Outcome]]:
     from refc.conformance.judge import Judge
     from refc.conformance.suite.running import run_in_workers
-    from refc.dialects.text import new_context
+    from refc.lowering.text import new_context
 
     name, flags, engine = subject
     new_context()  # loads the dialects once, for all workers

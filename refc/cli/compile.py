@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from refc import options
-from refc.cli import streams
+from refc.cli import stdio
 from refc.iree.compile_flags import COMPILE_FLAGS
 from refc.options.spellings import Spelling, value
 
@@ -34,9 +34,9 @@ def spellings() -> dict[str, Spelling]:
 def run(arguments: argparse.Namespace) -> None:
     from refc.compiler import compile_module, read_program
 
-    module = read_program(*streams.read(arguments.program))
+    module = read_program(*stdio.read(arguments.program))
     output = arguments.output or (
-        "-" if arguments.compile_to else streams.named_after(arguments.program, ".refc")
+        "-" if arguments.compile_to else stdio.named_after(arguments.program, ".refc")
     )
-    streams.require_apart(arguments, ("IR" if arguments.compile_to else "output", output))
-    streams.write(output, compile_module(module, arguments.target or ["cpu"], arguments))
+    stdio.require_apart(arguments, ("IR" if arguments.compile_to else "output", output))
+    stdio.write(output, compile_module(module, arguments.target or ["cpu"], arguments))

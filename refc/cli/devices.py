@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from refc.codegen.cpu import processors
+from refc.abi import processors
 from refc.runtime.gpu.device import Unavailable
 from refc.runtime.gpu.drivers import all_drivers, devices_of
 

@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from refc import options
-from refc.cli import calling, streams
+from refc.cli import calling, stdio
 from refc.errors import CompileError
 from refc.options.parsing import number
 from refc.options.places import apply_thread_flag
@@ -25,18 +25,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from refc.compiler import compile_module, read_program
-    from refc.dialects.func import entry_points
+    from refc.dialects.upstream.func import entry_points
     from refc.explore.page import page_of
     from refc.explore.recording import Recording
 
     targets = options.targets_for(arguments.target, arguments.device)
     if "reference" in targets:
         raise CompileError("reference interprets a program as it is; choose a compiled target")
-    contents, name = streams.read(arguments.program)
+    contents, name = stdio.read(arguments.program)
     if contents.startswith(MAGIC):
         raise CompileError("an artifact has no IR to explore; name its program instead", name)
-    output = arguments.output or streams.named_after(arguments.program, ".html")
-    streams.require_apart(arguments, ("page", output))
+    output = arguments.output or stdio.named_after(arguments.program, ".html")
+    stdio.require_apart(arguments, ("page", output))
     inputs = calling.inputs_for(arguments)
     module = read_program(contents, name)
     names = [function.sym_name for function in entry_points(module)]
@@ -55,6 +55,6 @@ def run(arguments: argparse.Namespace) -> None:
         timed = Timed(artifact, inputs, arguments.function, arguments.device, weights)
         profile = profile_of(timed, arguments.seconds)
         shapes = [x.shape for x in timed.inputs]
-    streams.write(output, page_of(recording.data(shown, shapes, profile)).encode())
+    stdio.write(output, page_of(recording.data(shown, shapes, profile)).encode())
     if output != "-":
         print(f"wrote {output}", file=sys.stderr)

@@ -15,8 +15,8 @@ from refc.conformance.faults.program import Program
 from refc.conformance.faults.reducer import reduce
 from refc.conformance.faults.verdict import Verdict, judge
 from refc.conformance.fuzzing import generate
-from refc.dialects.text import parse
 from refc.errors import ArgumentError
+from refc.lowering.text import parse
 from refc.options.parsing import count, number, size
 from refc.progress import Progress
 

@@ -3,7 +3,7 @@
 import argparse
 
 from refc import options
-from refc.cli import streams
+from refc.cli import stdio
 from refc.compiler import read_program
 from refc.compiler.steps import Steps, spell
 from refc.files import claim
@@ -38,9 +38,9 @@ def run(arguments: argparse.Namespace) -> None:
             print(f"{step.phase:8}{step.name:26}{step.summary}")
         return
     passes = named_passes(arguments.passes)
-    module = read_program(*streams.read(arguments.program))
+    module = read_program(*stdio.read(arguments.program))
     if arguments.output != "-":
         claim(arguments.output, "output")
     with Steps(module, arguments) as steps:
         steps.run(passes)
-    streams.write(arguments.output, spell(module, arguments).encode())
+    stdio.write(arguments.output, spell(module, arguments).encode())

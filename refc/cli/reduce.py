@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from refc.cli import streams, suspects
+from refc.cli import stdio, suspects
 from refc.conformance.faults.files import save
 from refc.conformance.faults.locate import locate
 from refc.conformance.faults.reducer import reduce
@@ -33,7 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
     if others:
         raise ArgumentError("name one --engine; it is compared with the reference")
     path = arguments.output
-    streams.require_folder_for(path, "the program")
+    stdio.require_folder_for(path, "the program")
     if path.suffix == ".npz":
         raise ArgumentError("the program would replace its arrays; name another file", str(path))
     program = suspects.program(arguments)

@@ -7,7 +7,7 @@ from os.path import realpath
 from pathlib import Path
 from typing import NamedTuple
 
-from refc.cli import calling, expectations, streams, values
+from refc.cli import calling, expectations, stdio, values
 from refc.elements import Array
 from refc.errors import ArgumentError
 from refc.files import is_stream, write_atomically
@@ -50,7 +50,7 @@ def spellings() -> dict[str, Spelling]:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    streams.require_apart(arguments)
+    stdio.require_apart(arguments)
     expected = expectations.read(arguments.expect, arguments.loose_types)
     function, inputs = calling.prepare(arguments)
     places = arguments.output or ["" if arguments.expect else "-"] * len(function.outputs)
@@ -87,8 +87,8 @@ def _files(places: Sequence[str], arguments: argparse.Namespace) -> list[_File]:
         if place in ("-", ""):
             continue
         path, is_appended = Path(place[1:] if place[0] in "@+" else place), place[0] == "+"
-        streams.require_folder_for(path, "a result")
-        streams.require_apart(arguments, ("result", path))
+        stdio.require_folder_for(path, "a result")
+        stdio.require_apart(arguments, ("result", path))
         is_taken = any(realpath(file.path) == realpath(path) for file in files)
         if is_taken and not (is_appended or is_stream(path)):
             raise ArgumentError(

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from refc.cli import calling, streams
+from refc.cli import calling, stdio
 from refc.compiler import read_program
 from refc.conformance.engines import Engine
 from refc.conformance.faults.files import read_stored
 from refc.conformance.faults.program import Program, flattened
 from refc.conformance.foreign import as_arguments_of
 from refc.dialects.core.types import TensorType, type_of
-from refc.dialects.func import Func, entry_points
+from refc.dialects.upstream.func import Func, entry_points
 from refc.elements import Array
 from refc.errors import ArgumentError
 from refc.options import parse_extra_args
@@ -65,7 +65,7 @@ def engines(arguments: argparse.Namespace) -> list[Engine]:
 
 
 def program(arguments: argparse.Namespace) -> Program:
-    module = read_program(*streams.read(arguments.program))
+    module = read_program(*stdio.read(arguments.program))
     public = {function.sym_name: function for function in entry_points(module)}
     function = public[chosen_function(list(public), arguments.function)]
     [main] = entry_points(flattened(module, function))

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from refc import options
-from refc.cli import calling, streams
+from refc.cli import calling, stdio
 from refc.errors import CompileError
 from refc.options.parsing import number
 from refc.options.places import apply_thread_flag
@@ -36,8 +36,8 @@ def run(arguments: argparse.Namespace) -> None:
     if isinstance(arguments.device, dict):
         raise CompileError("tune takes one device, which runs all the logical ones; tune for each")
     inputs, output = calling.inputs_for(arguments), _output(arguments)
-    streams.require_apart(arguments, ("tuning file", output))
-    contents, name = streams.read(arguments.program)
+    stdio.require_apart(arguments, ("tuning file", output))
+    contents, name = stdio.read(arguments.program)
     if contents.startswith(MAGIC):
         raise CompileError("an artifact's kernels are final; tune the program it came from", name)
     module = read_program(contents, name)
@@ -62,7 +62,7 @@ def _output(arguments: argparse.Namespace) -> Path:
     named = arguments.output or arguments.tuning
     if named == "-":
         raise CompileError("tune needs a file to keep its results in; name one with -o")
-    return Path(named or streams.named_after(arguments.program, ".tuning.json"))
+    return Path(named or stdio.named_after(arguments.program, ".tuning.json"))
 
 
 def _show(line: str) -> None:

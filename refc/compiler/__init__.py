@@ -10,17 +10,15 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from refc.codegen.steering import Steering
+from refc.codegen.overrides import Overrides
 from refc.compiler import manifest
 from refc.compiler.library import build_library
 from refc.compiler.steps import Steps, Watcher, spell
-from refc.compiler.switches import enabled, following_hints, steering_for
+from refc.compiler.switches import enabled, following_hints, overrides_for
 from refc.compiler.targets import build, build_reference, program_for
 from refc.dialects.core.collector import collecting_seldom
 from refc.dialects.core.kinds import INT
-from refc.dialects.func import entry_points
-from refc.dialects.reading.tflite import is_tflite, tflite_as_tosa
-from refc.dialects.text import read
+from refc.dialects.upstream.func import entry_points
 from refc.errors import ArgumentError, CompileError, refuse_vmfb
 from refc.files import all_or_none, note_read
 from refc.iree.compile_flags import COMPILE_FLAGS
@@ -29,6 +27,8 @@ from refc.lowering.input.demote import FLOATS, INTEGERS, demote
 from refc.lowering.input.evaluate_constants import BUDGET
 from refc.lowering.input.extract_weights import extract_weights, named_keys
 from refc.lowering.pipeline import PHASES, prepare_to_interpret, remaining
+from refc.lowering.read.tflite import is_tflite, tflite_as_tosa
+from refc.lowering.text import read
 from refc.options import TARGETS, check_input_type, extra_args_parser, target_named
 from refc.options.files import declare_files, scope_and_path
 from refc.runtime import safetensors
@@ -109,15 +109,15 @@ def compile_module(
     module: ModuleOp,
     targets: Sequence[str],
     flags: Namespace,
-    steering: Steering | None = None,
+    overrides: Overrides | None = None,
     watcher: Watcher | None = None,
 ) -> bytes:
-    """Changes `module` as it goes. By default, `steering` is what the flags say."""
+    """Changes `module` as it goes. By default, `overrides` is what the flags say."""
     targets = list(map(target_named, targets))
     if not targets:
         raise CompileError(f"no target is named; choose from {', '.join(TARGETS)}")
     check_input_type(flags.input_type)
-    steering = steering or steering_for(flags)
+    overrides = overrides or overrides_for(flags)
     hints = following_hints(module) if _compiled(targets) else nullcontext()
     with all_or_none(), hints, Steps(module, flags, watcher) as steps:
         declare_files(flags)
@@ -125,8 +125,8 @@ def compile_module(
             _prepare(module, flags)
         with _exporting_weights(module, flags):
             if flags.compile_to:
-                return _ir(module, targets, flags, steps, steering).encode()
-            return _artifact(module, targets, flags, steps, steering)
+                return _ir(module, targets, flags, steps, overrides).encode()
+            return _artifact(module, targets, flags, steps, overrides)
 
 
 def _prepare(module: ModuleOp, flags: Namespace) -> None:
@@ -172,7 +172,7 @@ def _compiled(targets: Sequence[str]) -> list[str]:
 
 
 def _artifact(
-    module: ModuleOp, targets: Sequence[str], flags: Namespace, steps: Steps, steering: Steering
+    module: ModuleOp, targets: Sequence[str], flags: Namespace, steps: Steps, overrides: Overrides
 ) -> bytes:
     names, compiled = manifest.names(module), _compiled(targets)
     writer, parts = ArtifactWriter(), dict[str, Any]()
@@ -185,18 +185,18 @@ def _artifact(
         steps.run(enabled(remaining(module, for_cpu=compiled == ["cpu"]), flags))
     for target in compiled:
         with steps.step(f"{target} code"):
-            program = program_for(target, compiled, module, flags, steering)
+            program = program_for(target, compiled, module, flags, overrides)
             steps.watcher.scheduled(target, program)
             parts[target] = build(program, module, writer, steps.progress)
-    steering.report_unused_entries()
+    overrides.report_unused_entries()
     if flags.static_library and "cpu" in targets:
         with steps.step("static library"):
-            build_library(module, flags, steps.progress, replace(steering, is_quiet=True))
+            build_library(module, flags, steps.progress, replace(overrides, is_quiet=True))
     return writer.finish(manifest.signatures(module), {x: parts[x] | names for x in targets})
 
 
 def _ir(
-    module: ModuleOp, targets: Sequence[str], flags: Namespace, steps: Steps, steering: Steering
+    module: ModuleOp, targets: Sequence[str], flags: Namespace, steps: Steps, overrides: Overrides
 ) -> str:
     """For `--compile-to`. Kernels are those of the first compiled target."""
     compiled = _compiled(targets) or ["cpu"]
@@ -205,7 +205,7 @@ def _ir(
     if flags.compile_to in PHASES:
         return spell(module, flags)
     with steps.step(f"{compiled[0]} code"):
-        program = program_for(compiled[0], compiled, module, flags, steering)
+        program = program_for(compiled[0], compiled, module, flags, overrides)
         steps.watcher.scheduled(compiled[0], program)
-        steering.report_unused_entries()
+        overrides.report_unused_entries()
         return spell(program.kernels.module, flags)

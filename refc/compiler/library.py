@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from refc.codegen.cpu.choice import chosen
 from refc.codegen.cpu.target import CpuProgram
-from refc.codegen.steering import Steering
+from refc.codegen.overrides import Overrides
 from refc.compiler import manifest
 from refc.compiler.targets import build
 from refc.errors import ArgumentError, CompileError
@@ -18,11 +18,11 @@ from refc.runtime.parameters import from_flags
 
 
 def build_library(
-    module: ModuleOp, flags: Namespace, progress: Progress, steering: Steering
+    module: ModuleOp, flags: Namespace, progress: Progress, overrides: Overrides
 ) -> None:
     """From stream IR, by way of an artifact whose code is left as bitcode to be linked."""
     processor = chosen(flags.target_triple, flags.target_cpu, flags.target_cpu_features)
-    program = CpuProgram(module, processor._replace(output="bitcode"), steering)
+    program = CpuProgram(module, processor._replace(output="bitcode"), overrides)
     writer = ArtifactWriter()
     parts = {"cpu": build(program, module, writer, progress)}
     contents = writer.finish(manifest.signatures(module), parts)

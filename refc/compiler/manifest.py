@@ -5,11 +5,11 @@ from typing import Any
 
 from xdsl.dialects.builtin import DictionaryAttr, ModuleOp, StringAttr
 
-from refc.dialects import hal
 from refc.dialects.core.types import TensorType
-from refc.dialects.func import Func, entry_points
-from refc.dialects.globals import IS_INITIALIZER, Global, given, globals_of, taken
+from refc.dialects.iree import hal
+from refc.dialects.iree.globals import IS_INITIALIZER, Global, given, globals_of, taken
 from refc.dialects.stablehlo.tuples import leaf_types
+from refc.dialects.upstream.func import Func, entry_points
 from refc.elements import NAMES
 from refc.lowering.input.assign_ranks import ranks_of
 from refc.runtime.artifact import ArtifactWriter

@@ -11,9 +11,9 @@ from xdsl.dialects.builtin import ModuleOp
 
 from refc.codegen.cpu.target import CpuProgram
 from refc.codegen.gpu.target import GpuProgram
-from refc.dialects.text import to_text
 from refc.errors import Error
 from refc.lowering.pipeline import Pass, named_passes, run_passes
+from refc.lowering.text import to_text
 from refc.progress import Progress
 
 

@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from refc.codegen import tuning_file
 from refc.codegen.choices import OPTIMISATIONS
-from refc.codegen.steering import Steering, hinted_ops
+from refc.codegen.overrides import Overrides, hinted_ops
 from refc.errors import CompileError, warn
 from refc.lowering.input.read_hints import read_hints
 from refc.lowering.pipeline import Pass
@@ -36,13 +36,13 @@ OPTIMISING_PASSES = (
 )
 
 
-def steering_for(flags: Namespace) -> Steering:
+def overrides_for(flags: Namespace) -> Overrides:
     for name in flags.disable:
         if name not in (*OPTIMISING_PASSES, *OPTIMISATIONS):
             known = f"passes {', '.join(OPTIMISING_PASSES)}; or {', '.join(OPTIMISATIONS)}"
             raise CompileError(f"unknown optimisation {name!a:.80}; choose from the {known}")
     entries = [] if flags.tuning is None else tuning_file.read(flags.tuning)
-    return Steering(entries, flags.disable, flags.tuning)
+    return Overrides(entries, flags.disable, flags.tuning)
 
 
 def enabled(passes: Sequence[Pass], flags: Namespace) -> list[Pass]:

@@ -10,13 +10,13 @@ from xdsl.dialects.builtin import ModuleOp
 from refc.codegen.cpu.choice import chosen
 from refc.codegen.cpu.target import CpuProgram
 from refc.codegen.gpu.target import GpuProgram
-from refc.codegen.steering import Steering
+from refc.codegen.overrides import Overrides
 from refc.compiler import manifest
-from refc.dialects import hal
-from refc.dialects.text import to_text_and_blobs
+from refc.dialects.iree import hal
 from refc.errors import CompileError
 from refc.files import write_atomically
 from refc.lowering.pipeline import as_interpreted
+from refc.lowering.text import to_text_and_blobs
 from refc.progress import Progress
 from refc.runtime.artifact import ArtifactWriter
 
@@ -34,15 +34,15 @@ def build_reference(module: ModuleOp, writer: ArtifactWriter) -> dict[str, Any]:
 
 
 def program_for(
-    target: str, targets: Sequence[str], module: ModuleOp, flags: Namespace, steering: Steering
+    target: str, targets: Sequence[str], module: ModuleOp, flags: Namespace, overrides: Overrides
 ) -> CpuProgram | GpuProgram:
     """The kernels of a module of stream IR, for one of the compiled `targets`."""
     program: CpuProgram | GpuProgram
     if target == "cpu":
         processor = chosen(flags.target_triple, flags.target_cpu, flags.target_cpu_features)
-        program = CpuProgram(module, processor, steering)
+        program = CpuProgram(module, processor, overrides)
     else:
-        program = GpuProgram(module, target, flags.demote_i64_to_i32, steering)
+        program = GpuProgram(module, target, flags.demote_i64_to_i32, overrides)
     if flags.dump_kernels:
         _dump(program.listings(), Path(flags.dump_kernels, target if len(targets) > 1 else ""))
     return program

@@ -14,14 +14,14 @@ from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.op import Op, last_op, walk
 from refc.dialects.core.types import BOOL, TensorType
-from refc.dialects.func import Func, entry_points
 from refc.dialects.stablehlo.tuples import leaf_types
-from refc.dialects.text import to_text
+from refc.dialects.upstream.func import Func, entry_points
 from refc.elements import Array
 from refc.errors import ArgumentError, Error
 from refc.lowering.input.flatten_tuples import flatten_tuples
 from refc.lowering.input.inline import inline
 from refc.lowering.rewriting import Inserter
+from refc.lowering.text import to_text
 from refc.runtime.signatures import TensorSpec
 
 

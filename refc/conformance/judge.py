@@ -13,7 +13,7 @@ from refc.conformance import diagnostics, foreign, programs, run_lines
 from refc.conformance.cases import Case, Outcome, contents_of, is_bytecode
 from refc.conformance.engines import Run
 from refc.conformance.faults.files import read_stored
-from refc.dialects.func import Func, entry_points
+from refc.dialects.upstream.func import Func, entry_points
 from refc.elements import Array, restored
 from refc.errors import ArgumentError, CompileError, Error
 from refc.host import checks, comparison

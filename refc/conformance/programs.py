@@ -13,11 +13,12 @@ from xdsl.dialects.builtin import (
 )
 from xdsl.ir import Attribute
 
-from refc.dialects import check, stablehlo
+from refc.dialects import stablehlo
 from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.op import Op, walk
 from refc.dialects.core.types import element_of
-from refc.dialects.func import Func, entry_points
+from refc.dialects.testing import check
+from refc.dialects.upstream.func import Func, entry_points
 from refc.elements import Array
 from refc.lowering.cleanup import host_ops
 from refc.lowering.pipeline import PASSES, remaining, run_passes

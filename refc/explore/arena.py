@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from refc.dialects import flow, hal, stream
+from refc.dialects import flow, stream
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.op import Op, walk
 from refc.dialects.core.types import type_of
-from refc.dialects.func import Func
+from refc.dialects.iree import hal
+from refc.dialects.upstream.func import Func
 from refc.explore.origins import Origins
 from refc.lowering.stream.allocate import live_range
 from refc.lowering.stream.hoist_sizes import early_ops

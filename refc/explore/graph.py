@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 
-from refc.dialects import arith, flow, linalg, scf, tensor
+from refc.dialects import flow, linalg
 from refc.dialects.core.op import Op, Value, last_op, ops_of, walk, yielded
-from refc.dialects.func import Func, Function
+from refc.dialects.upstream import arith, scf, tensor
+from refc.dialects.upstream.func import Func, Function
 from refc.explore.origins import Origins
 from refc.explore.panes import executables_of
 from refc.lowering.cleanup import host_ops

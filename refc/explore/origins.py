@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import FileLineColLoc, ModuleOp
 from xdsl.ir import Attribute, Operation
 
 from refc.dialects.core.op import Op, walk
-from refc.dialects.func import Call, Function, functions
+from refc.dialects.upstream.func import Call, Function, functions
 
 Place = tuple[str, int]  # a file and a line
 

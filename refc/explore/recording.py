@@ -10,7 +10,7 @@ from refc.codegen.gpu.target import GpuProgram
 from refc.compiler.steps import Watcher
 from refc.dialects import kernel
 from refc.dialects.core.op import Op, ops_of, walk
-from refc.dialects.func import entry_points, functions
+from refc.dialects.upstream.func import entry_points, functions
 from refc.explore.arena import memory_of
 from refc.explore.graph import Dataflow, Node, does_work, nodes_of
 from refc.explore.origins import Calls, Origins

@@ -23,8 +23,8 @@ _BUILT_IN = {
     "check.": "checks",
     "lapack_": "lapack",
     "ranks.": "collectives",
-    "stablehlo.": "streams",
-    "refc.": "streams",
+    "stablehlo.": "feeds",
+    "refc.": "feeds",
 }
 _registered: dict[str, Target] = {}
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from refc.elements import Array, describe
 from refc.errors import ExecutionError
-from refc.host import comparison, streams
+from refc.host import comparison, feeds
 from refc.host.comparison import Comparison
 
 
@@ -85,7 +85,7 @@ def eq(actual: Array, expected: Array) -> Array:
 
 
 def expect_serialized_eq(expected: Array, probe_id: str, iteration: int) -> None:
-    actual = streams.probed(probe_id, iteration)
+    actual = feeds.probed(probe_id, iteration)
     expect("check.expect_serialized_eq", actual, expected, comparison.equal)
 
 

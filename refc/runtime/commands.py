@@ -1,4 +1,4 @@
-"""Follows the commands that only compute and jump. `codegen/abi.py` has their format."""
+"""Follows the commands that only compute and jump. `refc/abi/commands.py` has their format."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from refc.codegen import abi
+from refc.abi import commands
 from refc.errors import ExecutionError
 from refc.runtime.artifact import Artifact
 from refc.runtime.gpu.device import Address
@@ -34,24 +34,24 @@ def advance(words: Sequence[int], registers: Registers, at: int) -> int:
     """Gives the position of the next load, dispatch, request, return or jump to a loop's start."""
     while True:
         command, first, second = words[at : at + 3]
-        if command < abi.LOAD:
+        if command < commands.LOAD:
             x, y, z = registers[second], registers[words[at + 3]], registers[words[at + 4]]
             registers[first] = _compute(command, x, y, z)
             at += 5
-        elif command in (abi.JUMP_UNLESS, abi.ASK_UNLESS) and registers[first]:
+        elif command in (commands.JUMP_UNLESS, commands.ASK_UNLESS) and registers[first]:
             at += 3
-        elif command == abi.JUMP_UNLESS and second > at:
+        elif command == commands.JUMP_UNLESS and second > at:
             at = second
         else:
             return at
 
 
 def _compute(command: int, x: Any, y: int, z: int) -> Any:
-    if command == abi.SELECT:
+    if command == commands.SELECT:
         return y if x else z
     if isinstance(x, Address):
         return Address(x.memory, x.offset + y)
-    if command == abi.MUL and z and abs(x * y) > 2**62:
+    if command == commands.MUL and z and abs(x * y) > 2**62:
         raise ExecutionError("a tensor's size does not fit in 64 bits")
     return _wrapped(_ARITHMETIC[command](x, y))
 
@@ -66,19 +66,19 @@ def _quotient(x: int, y: int) -> int:
 
 
 _ARITHMETIC: dict[int, Callable[[int, int], int]] = {
-    abi.ADD: operator.add,
-    abi.SUB: operator.sub,
-    abi.MUL: operator.mul,
-    abi.DIV: _quotient,
-    abi.REM: lambda x, y: x - _quotient(x, y) * y,
-    abi.MIN: min,
-    abi.MAX: max,
-    abi.AND: operator.and_,
-    abi.OR: operator.or_,
-    abi.XOR: operator.xor,
-    abi.EQ: operator.eq,
-    abi.LT: operator.lt,
-    abi.WRAP: _wrapped,
+    commands.ADD: operator.add,
+    commands.SUB: operator.sub,
+    commands.MUL: operator.mul,
+    commands.DIV: _quotient,
+    commands.REM: lambda x, y: x - _quotient(x, y) * y,
+    commands.MIN: min,
+    commands.MAX: max,
+    commands.AND: operator.and_,
+    commands.OR: operator.or_,
+    commands.XOR: operator.xor,
+    commands.EQ: operator.eq,
+    commands.LT: operator.lt,
+    commands.WRAP: _wrapped,
 }
 
 

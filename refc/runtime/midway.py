@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from refc.codegen import abi
+from refc.abi import commands
 
 Stage = Literal["before", "midway", "after"]  # the writes to globals
 _STAGE = "_refc_stage"  # on the exception, which is all that reaches the state from a driver
@@ -15,7 +15,7 @@ def note_stop(error: BaseException, plan: Mapping[str, Any], position: int) -> N
         return
     # An artifact from before `first_write` was recorded may write with any command.
     stage = "before" if position <= plan.get("first_write", 0) else "midway"
-    vars(error)[_STAGE] = "after" if position == abi.FINISHED else stage
+    vars(error)[_STAGE] = "after" if position == commands.FINISHED else stage
 
 
 def stage_of(error: BaseException) -> Stage | None:

@@ -15,10 +15,10 @@ from typing import Any
 
 import numpy as np
 
-from refc.codegen import abi
+from refc.abi import commands
 from refc.elements import DTYPES, Array
 from refc.errors import failed_assertion
-from refc.host import streams
+from refc.host import feeds
 from refc.runtime.arrays import DeviceArray, HostMemory, allocate, locked
 from refc.runtime.artifact import Artifact
 from refc.runtime.binding import Binding, Bound
@@ -101,7 +101,7 @@ class _Function(Commands):
         except IndexError:
             frame = _Frame(self)
         try:
-            with streams.for_one_call():
+            with feeds.for_one_call():
                 results = frame.run(arguments)
         except BaseException as error:
             frame.stop()
@@ -164,8 +164,8 @@ class _Frame(Holder[Buffer]):
                 registers[register] = array.shape[dimension]
         self._donors = {n: arguments[n] for n in writable_donors(arguments, self._donor_devices)}
         # Only regions hold dispatches, and a load is a request here.
-        while words[at := advance(words, registers, at)] != abi.RETURN:
-            if words[at] == abi.JUMP_UNLESS:
+        while words[at := advance(words, registers, at)] != commands.RETURN:
+            if words[at] == commands.JUMP_UNLESS:
                 at = words[at + 2]
                 continue
             at += 3

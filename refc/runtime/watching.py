@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from refc.codegen import abi
+from refc.abi import commands
 from refc.errors import ArtifactError
 from refc.runtime.arrays import HostMemory
 from refc.runtime.artifact import Artifact
@@ -119,7 +119,7 @@ class Watched(Artifact):
 
     def _reads(self, plan: dict[str, Any]) -> bool:
         words, at = self.words(plan["commands"]), 0
-        while at < len(words) and words[at] != abi.LOAD:
+        while at < len(words) and words[at] != commands.LOAD:
             at += _length(words, at)
         return at < len(words) or any(x["kind"] in ("call", "load") for x in plan["requests"])
 
@@ -131,7 +131,7 @@ class Watched(Artifact):
         symbols = {register: symbol for symbol, register in plan["symbols"].items()}
 
         def factors(at: int) -> str | None:
-            kernel = kernels.get(symbols[old[at + 1]], {}) if old[at] == abi.DISPATCH else {}
+            kernel = kernels.get(symbols[old[at + 1]], {}) if old[at] == commands.DISPATCH else {}
             return kernel.get("factors")
 
         sites = {
@@ -144,12 +144,12 @@ class Watched(Artifact):
         while at < len(old):
             moved[at], command = len(words), old[at : at + _length(old, at)]
             if at in sites:
-                watch, ask = Watch(self, sites[at]), [abi.ASK_UNLESS, zero]
+                watch, ask = Watch(self, sites[at]), [commands.ASK_UNLESS, zero]
                 words += [*ask, len(requests), *command, *ask, len(requests) + 1]
                 for notify in (watch.before, watch.after):
                     requests.append({"kind": "watch", "notify": notify, "submit": watch.submit})
             else:
-                jumps += [len(words) + 2] * (command[0] == abi.JUMP_UNLESS)
+                jumps += [len(words) + 2] * (command[0] == commands.JUMP_UNLESS)
                 words += command
             at += len(command)
         for hole in jumps:
@@ -162,6 +162,6 @@ class Watched(Artifact):
 
 
 def _length(words: Sequence[int], at: int) -> int:
-    if words[at] == abi.DISPATCH:
+    if words[at] == commands.DISPATCH:
         return 4 + words[at + 3]
-    return 5 if words[at] <= abi.LOAD else 3
+    return 5 if words[at] <= commands.LOAD else 3

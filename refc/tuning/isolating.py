@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 
 from refc.codegen.weights import constant_arguments
-from refc.dialects import arith, flow, func, parameters, stream
+from refc.dialects import flow, stream
 from refc.dialects.core.attributes import NumberAttr
 from refc.dialects.core.op import Op, Value, ops_of, walk, yielded
 from refc.dialects.core.types import (
@@ -19,8 +19,10 @@ from refc.dialects.core.types import (
     tensor_type,
     type_of,
 )
+from refc.dialects.iree import parameters
 from refc.dialects.scalar.expression import captured, constant, substitute
-from refc.dialects.tensor import sizes_of
+from refc.dialects.upstream import arith, func
+from refc.dialects.upstream.tensor import sizes_of
 from refc.elements import Array
 from refc.lowering.pipeline import PIPELINE
 from refc.profiling.timing import Timed

@@ -11,10 +11,10 @@ from typing import NamedTuple
 from xdsl.dialects.builtin import ModuleOp
 
 from refc.codegen import tuning_file
-from refc.codegen.steering import hinted_ops, key_of
+from refc.codegen.overrides import hinted_ops, key_of
 from refc.codegen.tuning_file import Entry, Wishes
 from refc.compiler import compile_module
-from refc.compiler.switches import steering_for
+from refc.compiler.switches import overrides_for
 from refc.dialects import flow
 from refc.errors import CompileError
 from refc.host.comparison import is_inexact
@@ -74,13 +74,13 @@ class Session:
         if setting.flags.compile_to:
             raise CompileError("tuning runs the program, so it cannot stop at --compile-to")
         self._setting, self._output, self._show_line = setting, output, show
-        self._steering = steering_for(setting.flags)
-        entries = list(self._steering.entries)
+        self._overrides = overrides_for(setting.flags)
+        entries = list(self._overrides.entries)
         if output.exists():
             entries += tuning_file.read(output)
-            self._steering.filename = str(output)
+            self._overrides.filename = str(output)
         self._entries = list({(entry.target, entry.dispatch): entry for entry in entries}.values())
-        self._steering.entries = self._entries
+        self._overrides.entries = self._entries
 
     def tune(
         self, module: ModuleOp, inputs: Inputs, function: str | None, start: float, seconds: float
@@ -88,7 +88,7 @@ class Session:
         """`start` is when the `seconds` began, by `time.monotonic`."""
         self._start, self._seconds, setting = start, seconds, self._setting
         self._show("compiling")
-        artifact = compile_module(module, [setting.target], setting.flags, self._steering)
+        artifact = compile_module(module, [setting.target], setting.flags, self._overrides)
         program = Timed(artifact, inputs, function, setting.device, setting.parameters)
         del artifact
         self._save()  # so that a place which cannot be written is found before the search
@@ -136,7 +136,7 @@ class Session:
         return [job for job in jobs.values() if job.share >= _LEAST_SHARE]
 
     def _entry_for(self, executable: flow.Executable, key: str, device: str) -> Entry:
-        target = self._steering.target
+        target = self._overrides.target
         known = (x for x in self._entries if (x.target, x.dispatch) == (target, key))
         entry = next(known, None) or Entry(target, key)
         if entry.device != device:  # what lost on another may win on this one

@@ -9,11 +9,11 @@ from xdsl.dialects.builtin import ModuleOp
 from refc.codegen.choices import Choices
 from refc.codegen.cpu.target import CpuProgram
 from refc.codegen.gpu.target import GpuProgram
-from refc.codegen.steering import Steering
+from refc.codegen.overrides import Overrides
 from refc.codegen.tuning_file import Entry
 from refc.compiler import manifest
 from refc.compiler.targets import build, program_for
-from refc.dialects.text import to_text
+from refc.lowering.text import to_text
 from refc.profiling.timing import Inputs, Timed
 from refc.progress import Progress
 from refc.runtime.artifact import ArtifactWriter
@@ -41,9 +41,9 @@ class Setting(NamedTuple):
 
     def schedule(self, module: ModuleOp, entries: Sequence[Entry]) -> Scheduled:
         flags = Namespace(**vars(self.flags) | {"dump_kernels": None})
-        steering = Steering(entries, flags.disable, is_quiet=True)
-        program = program_for(self.target, [self.target], module, flags, steering)
-        return Scheduled(module, program, steering.chosen)
+        overrides = Overrides(entries, flags.disable, is_quiet=True)
+        program = program_for(self.target, [self.target], module, flags, overrides)
+        return Scheduled(module, program, overrides.chosen)
 
     def load(self, scheduled: Scheduled, inputs: Inputs, function: str | None = None) -> Timed:
         (module, program, _), writer = scheduled, ArtifactWriter()

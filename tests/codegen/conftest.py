@@ -1,6 +1,6 @@
 import pytest
 
-from refc.codegen.cpu import processors
+from refc.abi import processors
 
 
 @pytest.fixture(params=processors.host_instruction_sets()[:2])

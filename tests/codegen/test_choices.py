@@ -15,7 +15,7 @@ import pytest
 
 import refc
 from refc.codegen.choices import OPTIMISATIONS, Choices
-from refc.codegen.steering import Steering
+from refc.codegen.overrides import Overrides
 from refc.compiler import compile_module, flags_from, read_program
 from refc.compiler.switches import OPTIMISING_PASSES
 from refc.lowering.pipeline import PASSES
@@ -76,7 +76,7 @@ class RandomChoices(Choices):
 
 
 @dataclass
-class RandomSteering(Steering):
+class RandomSteering(Overrides):
     random: object = None
 
     @contextmanager
@@ -101,13 +101,13 @@ def assert_draws_agree(name, target, device):
         chance = random.Random(f"{name} {target} {draw}")
         names = [x for x in (*OPTIMISING_PASSES, *OPTIMISATIONS) if chance.random() < 0.1]
         flags = flags_from([f"--disable={x}" for x in names])
-        steering = RandomSteering(disabled=names)
-        steering.random = chance
+        overrides = RandomSteering(disabled=names)
+        overrides.random = chance
         try:
-            artifact = compile_module(read_program(text, name), [target], flags, steering)
+            artifact = compile_module(read_program(text, name), [target], flags, overrides)
             assert_close(list(refc.load(artifact, device).main.results(*arguments)), expected)
         except Exception as error:
-            for kernel, choices in steering.chosen.items():
+            for kernel, choices in overrides.chosen.items():
                 made = {name: choice.value for name, choice in choices.made.items()}
                 error.add_note(f"draw {draw}, without {names}: {kernel} has {made}")
             raise

@@ -15,7 +15,7 @@ import numpy as np
 
 import refc
 from refc.dialects.core.op import walk
-from refc.dialects.text import read
+from refc.lowering.text import read
 from tests.fuzzing import seeds
 from tests.fuzzing.mutations import mutate_json, mutated_bytes, mutated_text
 

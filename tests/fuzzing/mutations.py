@@ -3,8 +3,8 @@
 import re
 from functools import cache
 
-from refc.dialects.text import all_ops
 from refc.elements import DTYPES
+from refc.lowering.text import all_ops
 
 _ELEMENT = r"complex<f\d+>|[su]?i\d+\b|b?f\d\w*|index\b"
 _TOKEN = re.compile(

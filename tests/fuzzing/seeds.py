@@ -9,11 +9,11 @@ import numpy as np
 from jaxlib.mlir.ir import MLIRError
 
 import refc
-from refc.dialects.text import parse, to_text
-from tests.dialects.reading.serialising import as_artifact, as_bytecode
+from refc.lowering.text import parse, to_text
 from tests.dialects.tosa.programs import CASES
 from tests.lowering.linalg import random_ops
 from tests.lowering.linalg.programs import program
+from tests.lowering.read.serialising import as_artifact, as_bytecode
 
 ROOT = Path(__file__).parents[2]
 PACKAGES = ("refc", "codegen", "lowering", "dialects")

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import refc
-from refc.dialects.text import parse
 from refc.lowering.pipeline import PHASES
+from refc.lowering.text import parse
 from tests.programs import PROGRAMS, arguments_of, attention, nested_control
 from tests.support import (
     assert_gives,

@@ -14,9 +14,10 @@ import pytest
 
 import refc
 from refc.cli import main
-from refc.dialects import arith, workgroup
 from refc.dialects.core.op import walk
-from refc.dialects.text import parse
+from refc.dialects.kernel import workgroup
+from refc.dialects.upstream import arith
+from refc.lowering.text import parse
 from refc.options import plugins
 from tests import programs, test_pages
 from tests.gpus import missing

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import refc
-from refc.dialects.text import parse
 from refc.lowering.pipeline import PASSES
+from refc.lowering.text import parse
 from website import reference
 from website.entries import entries, ops
 from website.stages import change_by_lowering, change_by_pass, first_holding, is_written, lowerings

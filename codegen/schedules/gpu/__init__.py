@@ -18,8 +18,8 @@ from refc.codegen.schedules.gpu import (
 from refc.codegen.schedules.gpu.workgroups import Workgroups
 from refc.dialects import flow, linalg
 from refc.dialects.core.op import ops_of
-from refc.dialects.linalg.grouping import Stage, as_epilogue, is_one_row, shared_rows
-from refc.dialects.linalg.softmax import as_softmax
+from refc.lowering.analysis.grouping import Stage, as_epilogue, is_one_row, shared_rows
+from refc.lowering.analysis.softmax import as_softmax
 
 
 def schedule(

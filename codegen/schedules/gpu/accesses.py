@@ -15,7 +15,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from refc.codegen.builder import KernelBuilder
 from refc.codegen.schedules.body import Element, Store
 from refc.codegen.schedules.vectors import Point
-from refc.dialects import workgroup
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import (
     BOOL,
@@ -26,7 +25,7 @@ from refc.dialects.core.types import (
     lanes_type,
     storage_type,
 )
-from refc.dialects.kernel import pointee
+from refc.dialects.kernel import pointee, workgroup
 from refc.dialects.scalar.expression import (
     TRUE,
     Accumulator,

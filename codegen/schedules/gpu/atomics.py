@@ -5,8 +5,8 @@ from refc.codegen.schedules.body import Body, elements_in
 from refc.codegen.schedules.gpu.runs import Runs, contiguous_last
 from refc.codegen.schedules.gpu.workgroups import FULL_THREADS, Workgroups, estimated_points
 from refc.codegen.schedules.vectors import Point
-from refc.dialects import workgroup
 from refc.dialects.core.types import INDEX
+from refc.dialects.kernel import workgroup
 from refc.dialects.scalar.expression import Apply, Scalar, ceil_div
 
 _FEW_UPDATES = 8  # that one thread may as well apply in order

@@ -37,8 +37,6 @@ from refc.codegen.schedules.gpu.votes import bits_of_all_threads
 from refc.codegen.schedules.gpu.workgroups import Workgroups, estimated_points, points_in
 from refc.codegen.schedules.vectors import Point
 from refc.dialects.core.types import ELEMENTS, F32, I32, INDEX
-from refc.dialects.linalg.attention import factors_of
-from refc.dialects.linalg.softmax import SCORE, Softmax
 from refc.dialects.scalar.expression import (
     TRUE,
     ZERO,
@@ -53,6 +51,8 @@ from refc.dialects.scalar.expression import (
     select,
     substitute,
 )
+from refc.lowering.analysis.attention import factors_of
+from refc.lowering.analysis.softmax import SCORE, Softmax
 
 _FEWEST_KEYS_TO_SKIP = 512  # with fewer, the second round costs more than skipping saves
 _NOT_FINITE, _NEAR_HIDDEN = 1, 2  # the doubts that the first round leaves

@@ -11,8 +11,8 @@ from refc.codegen.schedules.gpu.tiling import multipliers
 from refc.codegen.schedules.gpu.tiling_choice import MULTIPROCESSORS
 from refc.codegen.schedules.gpu.workgroups import points_in, power_of_two, powers_of_two
 from refc.dialects.core.types import F32
+from refc.dialects.kernel.tensor_cores import WARP_GROUP
 from refc.dialects.scalar.expression import Index
-from refc.dialects.tensor_cores import WARP_GROUP
 
 _MOST_ALONG = 16  # threads that share a row, without tensor cores
 _MOST_HELD = 192  # a thread's sums of both products, its weights, and what it is fetching

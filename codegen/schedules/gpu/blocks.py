@@ -10,8 +10,8 @@ from typing import Self
 from refc.codegen.schedules.gpu.accesses import WIDEST_BYTES
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import ElementType
+from refc.dialects.kernel.tensor_cores import LINE_BYTES
 from refc.dialects.scalar.expression import ZERO, Index, as_scalar, linear, terms_of
-from refc.dialects.tensor_cores import LINE_BYTES
 
 CHUNK_BYTES = WIDEST_BYTES
 

@@ -28,6 +28,7 @@ from refc.codegen.schedules.gpu.tiling import Tiling
 from refc.codegen.schedules.gpu.workgroups import Workgroups, estimated_points, points_in
 from refc.codegen.schedules.vectors import Point
 from refc.dialects.core.op import Value
+from refc.dialects.kernel.tensor_cores import SWIZZLE_BYTES
 from refc.dialects.linalg.nest import contraction_factors
 from refc.dialects.scalar.expression import (
     ONE,
@@ -47,7 +48,6 @@ from refc.dialects.scalar.expression import (
     select,
 )
 from refc.dialects.scalar.indices import unravel
-from refc.dialects.tensor_cores import SWIZZLE_BYTES
 
 FEWEST_THREADS = 256
 _THINNEST = 5  # with fewer rows or columns, it is a matrix-vector product

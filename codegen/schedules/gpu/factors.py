@@ -17,8 +17,8 @@ from refc.codegen.schedules.gpu.blocks import Block, split
 from refc.codegen.schedules.gpu.runs import Runs, contiguity
 from refc.codegen.schedules.gpu.workgroups import Workgroups, points_in
 from refc.codegen.schedules.vectors import Point
-from refc.dialects import tensor_cores
 from refc.dialects.core.types import ElementType
+from refc.dialects.kernel import tensor_cores
 from refc.dialects.scalar.expression import (
     TRUE,
     Apply,

@@ -8,9 +8,7 @@ from refc.codegen.schedules.body import Body
 from refc.codegen.schedules.dispatch import size_of
 from refc.codegen.schedules.vectors import Point
 from refc.dialects.core.types import F32, I32, I64, INDEX, ElementType, integer_type
-from refc.dialects.linalg.identities import identity
 from refc.dialects.linalg.nest import accumulators, combiners
-from refc.dialects.linalg.searches import Search, as_search
 from refc.dialects.scalar.expression import (
     Scalar,
     apply,
@@ -20,6 +18,8 @@ from refc.dialects.scalar.expression import (
     nodes,
     select,
 )
+from refc.lowering.analysis.identities import identity
+from refc.lowering.analysis.searches import Search, as_search
 
 Totals = Sequence[Scalar]  # each of 32 or 64 bits, which shuffles and shared memory can carry
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from refc.codegen.schedules.body import Body
+from refc.codegen.schedules.cpu.loops import LoopSchedule, emit_row
 from refc.codegen.schedules.dispatch import size_of
 from refc.codegen.schedules.gpu.accesses import WIDEST_BYTES
 from refc.codegen.schedules.gpu.runs import (
@@ -21,7 +22,6 @@ from refc.codegen.schedules.gpu.workgroups import (
     points_in,
     powers_of_two,
 )
-from refc.codegen.schedules.loops import LoopSchedule, emit_row
 from refc.codegen.schedules.vectors import Point
 from refc.dialects.core.types import INDEX
 from refc.dialects.scalar.expression import TRUE, ZERO, Loop, ceil_div, constant, loops_in, nodes

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from refc.codegen.schedules.body import Body, Element, flatten
+from refc.codegen.schedules.cpu.rows import dimensions_of_rows
 from refc.codegen.schedules.dispatch import estimate, size_of
 from refc.codegen.schedules.gpu.accesses import WIDEST_BYTES
 from refc.codegen.schedules.gpu.folds import Fold, fold_of
@@ -25,10 +26,9 @@ from refc.codegen.schedules.gpu.workgroups import (
     power_of_two,
     powers_of_two,
 )
-from refc.codegen.schedules.rows import dimensions_of_rows
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import INDEX, element_of
-from refc.dialects.linalg.grouping import Stage, as_epilogue, recomputed, shared_rows
+from refc.dialects.kernel.workgroup import WARP
 from refc.dialects.scalar.expression import (
     ONE,
     Index,
@@ -41,8 +41,8 @@ from refc.dialects.scalar.expression import (
     reads_in,
     rewrite,
 )
-from refc.dialects.tensor import sizes_of
-from refc.dialects.workgroup import WARP
+from refc.dialects.upstream.tensor import sizes_of
+from refc.lowering.analysis.grouping import Stage, as_epilogue, recomputed, shared_rows
 
 _POINTS_PER_MEMBER = 16  # by default, and more only if the team can grow no further
 _MOST_HELD = 64  # points of a member. With more, the code outgrows the cache of instructions.

@@ -19,7 +19,6 @@ from refc.codegen.schedules.gpu.teams import Team
 from refc.codegen.schedules.gpu.workgroups import Workgroups
 from refc.codegen.schedules.vectors import Point
 from refc.dialects.core.types import INDEX, element_of
-from refc.dialects.linalg.grouping import Stage
 from refc.dialects.scalar.expression import (
     ZERO,
     Accumulator,
@@ -27,6 +26,7 @@ from refc.dialects.scalar.expression import (
     Scalar,
     nodes,
 )
+from refc.lowering.analysis.grouping import Stage
 
 
 def emit(groups: Workgroups, stages: Sequence[Stage]) -> None:

@@ -14,7 +14,6 @@ import numpy as np
 from refc.codegen.builder import Estimated, Variable
 from refc.codegen.schedules.gpu.tiles import Tile
 from refc.dialects.core.types import F32
-from refc.dialects.linalg.softmax import SCORE
 from refc.dialects.scalar.expression import (
     Apply,
     Constant,
@@ -26,6 +25,7 @@ from refc.dialects.scalar.expression import (
     maximum,
     select,
 )
+from refc.lowering.analysis.softmax import SCORE
 
 _LOG2_E = math.log2(math.e)
 _SLACK = 4  # by which a logit may pass the peak before that is raised: f16 holds such a weight

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from refc.codegen.schedules.body import Store, addressed, element_of_buffer
+from refc.codegen.schedules.cpu.radix import key_pieces
 from refc.codegen.schedules.gpu.accesses import as_word, from_word
 from refc.codegen.schedules.gpu.network import Entry, Network, Order, Place, by_keys
 from refc.codegen.schedules.gpu.runs import Runs
 from refc.codegen.schedules.gpu.workgroups import Workgroups
-from refc.codegen.schedules.radix import key_pieces
 from refc.codegen.schedules.vectors import Point
 from refc.dialects import linalg
 from refc.dialects.core.types import element_of
@@ -21,7 +21,7 @@ from refc.dialects.scalar.expression import (
     select,
     substitute,
 )
-from refc.dialects.tensor import sizes_of
+from refc.dialects.upstream.tensor import sizes_of
 
 
 class _Keys(NamedTuple):

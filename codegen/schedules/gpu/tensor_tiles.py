@@ -12,12 +12,12 @@ from refc.codegen.machine import Multiplier
 from refc.codegen.schedules.gpu.blocks import Block, Layout, Swizzled
 from refc.codegen.schedules.gpu.tiles import Sums, T, Tile
 from refc.codegen.schedules.gpu.workgroups import Workgroups
-from refc.dialects import tensor_cores
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import I32, INDEX
+from refc.dialects.kernel import tensor_cores
+from refc.dialects.kernel.tensor_cores import SUM_TYPES, WARP_GROUP, WORD
+from refc.dialects.kernel.workgroup import WARP
 from refc.dialects.scalar.expression import ZERO, Index, Scalar, captured, clamp, constant
-from refc.dialects.tensor_cores import SUM_TYPES, WARP_GROUP, WORD
-from refc.dialects.workgroup import WARP
 
 # The left factor in registers: for each 16 rows and each instruction's steps, four words.
 Words = Sequence[Sequence[Sequence[Variable]]]

@@ -10,10 +10,10 @@ from refc.codegen.schedules.gpu.factors import Factor, narrowed
 from refc.codegen.schedules.gpu.tiles import grid_of
 from refc.codegen.schedules.gpu.workgroups import powers_of_two
 from refc.dialects.core.types import ELEMENTS
+from refc.dialects.kernel.tensor_cores import LINE_BYTES, SUM_TYPES, WARP_GROUP
+from refc.dialects.kernel.workgroup import WARP
 from refc.dialects.scalar.expression import Apply, Scalar
 from refc.dialects.stablehlo.dot_algorithm import to_tf32
-from refc.dialects.tensor_cores import LINE_BYTES, SUM_TYPES, WARP_GROUP
-from refc.dialects.workgroup import WARP
 
 _MOST_SUMS, _MOST_ON_TENSOR_CORES = 64, 128  # of one thread, which has only so many registers
 _MOST_FETCHED = 64  # the same, for the elements of a block that pass through them

@@ -12,7 +12,7 @@ from refc.codegen.choices import Choices
 from refc.codegen.machine import Gpu
 from refc.codegen.schedules.gpu.factors import Factor
 from refc.codegen.schedules.gpu.tiling import Tiling, multipliers
-from refc.dialects.workgroup import WARP
+from refc.dialects.kernel.workgroup import WARP
 
 MULTIPROCESSORS = 132
 _MULTIPLY_ADDS = 128  # of plain floats, in a cycle of one multiprocessor

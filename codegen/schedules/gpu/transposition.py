@@ -16,6 +16,7 @@ from refc.codegen.schedules.gpu.runs import Runs, contiguity, contiguous_last, r
 from refc.codegen.schedules.gpu.shares import Share
 from refc.codegen.schedules.gpu.workgroups import FULL_THREADS, Workgroups, estimated_points
 from refc.codegen.schedules.vectors import Point
+from refc.dialects.kernel.workgroup import WARP
 from refc.dialects.scalar.expression import (
     Index,
     Scalar,
@@ -27,7 +28,6 @@ from refc.dialects.scalar.expression import (
     select,
 )
 from refc.dialects.scalar.indices import unravel
-from refc.dialects.workgroup import WARP
 
 _SHORTEST = 12  # of the two loops: with less, most of a square would be empty
 _BANK_BYTES = 128  # of all banks together

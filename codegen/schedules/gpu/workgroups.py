@@ -9,9 +9,10 @@ from refc.codegen.builder import KernelModule
 from refc.codegen.choices import Choices
 from refc.codegen.machine import Gpu
 from refc.codegen.schedules.dispatch import Kernel, estimate, size_of
-from refc.dialects import flow, kernel, workgroup
+from refc.dialects import flow, kernel
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import I32, INDEX, ElementType
+from refc.dialects.kernel import workgroup
 from refc.dialects.scalar.expression import (
     ONE,
     TRUE,

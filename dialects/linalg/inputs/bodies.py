@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 from xdsl.ir import Block
 
-from refc.dialects import arith, cf, linalg, scf, tensor
+from refc.dialects import linalg
 from refc.dialects.core.attributes import NumberAttr
 from refc.dialects.core.op import Op, Value, ops_of, yielded
 from refc.dialects.core.types import I32, INDEX, ElementType
 from refc.dialects.linalg.inputs.machine import Machine
-from refc.dialects.linalg.inputs.scalars import ScalarFormula
 from refc.dialects.linalg.nest import accumulators, loops_over
 from refc.dialects.scalar.conversion import expression_of
 from refc.dialects.scalar.expression import (
@@ -33,6 +32,8 @@ from refc.dialects.scalar.expression import (
     terms_of,
 )
 from refc.dialects.scalar.ranges import bounds, within
+from refc.dialects.upstream import arith, cf, scf, tensor
+from refc.dialects.upstream.scalars import ScalarFormula
 
 _MOST_UNROLLED_STEPS = 1024
 

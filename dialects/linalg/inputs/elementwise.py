@@ -15,9 +15,9 @@ from refc.dialects.core.types import BOOL
 from refc.dialects.linalg.inputs.bodies import Point
 from refc.dialects.linalg.inputs.loops import MAPS, projection, rank_of
 from refc.dialects.linalg.inputs.named import Named, define
-from refc.dialects.linalg.inputs.scalars import unsigned
 from refc.dialects.scalar.expression import Scalar, apply
 from refc.dialects.scalar.primitives import PRIMITIVES
+from refc.dialects.upstream.scalars import unsigned
 
 
 class _Function(NamedTuple):

@@ -7,7 +7,7 @@ from xdsl.ir import Attribute
 from xdsl.ir.affine import AffineConstantExpr, AffineDimExpr, AffineExpr, AffineMap
 from xdsl.parser import Parser
 
-from refc.dialects import cf, linalg
+from refc.dialects import linalg
 from refc.dialects.core import syntax
 from refc.dialects.core.attributes import IntsAttr
 from refc.dialects.core.kinds import list_kind
@@ -16,7 +16,6 @@ from refc.dialects.core.types import I32, ElementType, TensorType, element_of, t
 from refc.dialects.linalg.generic import MAP, parse_ins_and_outs
 from refc.dialects.linalg.inputs.bodies import Check, Point, check_body
 from refc.dialects.linalg.inputs.machine import Formulated, Machine
-from refc.dialects.linalg.inputs.scalars import affine
 from refc.dialects.linalg.nest import Nest, accumulators, contraction_factors, loops_over
 from refc.dialects.linalg.sums import widened, widened_steps
 from refc.dialects.scalar.expression import (
@@ -30,6 +29,8 @@ from refc.dialects.scalar.expression import (
     read,
     substitute,
 )
+from refc.dialects.upstream import cf
+from refc.dialects.upstream.scalars import affine
 
 MAPS = list_kind(MAP)
 

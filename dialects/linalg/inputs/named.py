@@ -11,8 +11,8 @@ from refc.dialects.core.op import Option, Property
 from refc.dialects.core.types import BOOL, integer_type
 from refc.dialects.linalg.inputs.bodies import Point
 from refc.dialects.linalg.inputs.loops import MAPS, Looping, projection
-from refc.dialects.linalg.inputs.scalars import unsigned
 from refc.dialects.scalar.expression import Scalar, apply, constant, select
+from refc.dialects.upstream.scalars import unsigned
 
 _IS_UNSIGNED = Kind[bool](
     "a cast",

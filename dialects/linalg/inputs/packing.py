@@ -10,9 +10,9 @@ from refc.dialects.core.kinds import INTS, read_ints
 from refc.dialects.core.op import Operand, Operands, Property, Value
 from refc.dialects.core.types import ElementType, element_of, type_of
 from refc.dialects.linalg.inputs.machine import Formulated, Machine
-from refc.dialects.linalg.inputs.mixed import mixed, parse_mixed, parse_type_of
 from refc.dialects.scalar.expression import ONE, ZERO, Index, Scalar, all_of, read, select
 from refc.dialects.scalar.ranges import within
+from refc.dialects.upstream.mixed_lists import mixed, parse_mixed, parse_type_of
 
 
 class _Tiling(NamedTuple):

@@ -5,7 +5,6 @@ from functools import partial
 
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import BOOL, I32, I64, INDEX, element_of
-from refc.dialects.formulas.elementary import logistic
 from refc.dialects.scalar.expression import (
     ONE,
     ZERO,
@@ -16,6 +15,7 @@ from refc.dialects.scalar.expression import (
     constant,
     select,
 )
+from refc.dialects.scalar.formulas.elementary import logistic
 from refc.dialects.tosa import elementwise as ops
 from refc.dialects.tosa.scaling import Rescale, Table, read_as
 from refc.lowering.linalg.builder import Builder, lowers

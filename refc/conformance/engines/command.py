@@ -10,10 +10,10 @@ import numpy as np
 
 from refc.conformance.processes import Failure, crash
 from refc.dialects.core.types import TensorType
-from refc.dialects.func import entry_points
 from refc.dialects.stablehlo.tuples import leaf_types
-from refc.dialects.text import parse
+from refc.dialects.upstream.func import entry_points
 from refc.elements import Array, restored, storable
+from refc.lowering.text import parse
 
 
 def run(words: Sequence[str], text: str, arguments: Sequence[Array]) -> list[Array]:

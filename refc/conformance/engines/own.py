@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from refc.compiler import compile_str
-from refc.dialects.text import parse, to_text
 from refc.elements import Array
 from refc.errors import ArtifactError
 from refc.lowering.pipeline import PASSES, PIPELINE, named_passes, remaining, run_passes
+from refc.lowering.text import parse, to_text
 from refc.options import device_named, target_for
 from refc.runtime.module import load
 

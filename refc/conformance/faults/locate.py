@@ -14,12 +14,12 @@ from refc.conformance.faults.rounding import Rounding
 from refc.conformance.faults.verdict import Verdict, are_same, judge, results_on, verdict_on
 from refc.conformance.processes import Failure, guarded
 from refc.dialects.core.op import Op, Value
-from refc.dialects.func import entry_points
-from refc.dialects.text import to_text
+from refc.dialects.upstream.func import entry_points
 from refc.elements import Array
 from refc.errors import Error
 from refc.host.comparison import is_inexact
 from refc.lowering.pipeline import Pass, remaining, run_passes
+from refc.lowering.text import to_text
 
 
 class Divergence(NamedTuple):

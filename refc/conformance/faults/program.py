@@ -10,15 +10,15 @@ from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, StringAtt
 from xdsl.ir import Attribute, Block, Operation
 
 from refc.conformance.programs import keep_public
-from refc.dialects import func, stablehlo
+from refc.dialects import stablehlo
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.op import Op, Value, captures, ops_of, yielded
 from refc.dialects.core.types import TensorType
-from refc.dialects.func import Func, entry_points
-from refc.dialects.text import to_text
+from refc.dialects.upstream import func
+from refc.dialects.upstream.func import Func, entry_points
 from refc.elements import Array
 from refc.errors import ExecutionError
-from refc.host import streams
+from refc.host import feeds
 from refc.lowering import rewriting
 from refc.lowering.cleanup import host_ops
 from refc.lowering.input.box_scalars import box_scalars
@@ -26,6 +26,7 @@ from refc.lowering.input.flatten_tuples import flatten_tuples
 from refc.lowering.input.globals import has_state, resolve_globals
 from refc.lowering.input.inline import inline
 from refc.lowering.pipeline import prepare_to_interpret
+from refc.lowering.text import to_text
 
 Values = Mapping[Value, Any]
 
@@ -52,7 +53,7 @@ class Counting(Interpreter):
     def run_ops(self, ops: Iterable[Op], given: Values) -> Values:
         """Unlike `run`, it keeps every value."""
         self._values.update(given)
-        with streams.for_one_call(), np.errstate(all="ignore"):
+        with feeds.for_one_call(), np.errstate(all="ignore"):
             for op in ops:
                 self.step(op)
         return self._values
@@ -210,7 +211,7 @@ class Program:
         env, most = Counting(np.inf), _MOST_UNROLLED // len(ops_of(loop.body)) + 1
         env.run_ops([], {x: self.values[x] for x in inputs_of(loop)})
         carried, trips = env.all(loop.inits), 0
-        with streams.for_one_call():
+        with feeds.for_one_call():
             while trips < most and env.run(loop.cond, carried)[0]:
                 carried, trips = env.run(loop.body, carried), trips + 1
         return trips

@@ -16,13 +16,13 @@ from refc.conformance.faults.rounding import widened
 from refc.conformance.faults.verdict import Verdict, judge
 from refc.dialects.core.op import Op, Value
 from refc.dialects.core.verifier import verify
-from refc.dialects.func import Func
-from refc.dialects.text import parse
+from refc.dialects.upstream.func import Func
 from refc.elements import Array
 from refc.errors import Error
 from refc.host.comparison import is_inexact
 from refc.lowering import rewriting
 from refc.lowering.cleanup import host_ops, remove_dead_code
+from refc.lowering.text import parse
 
 # Makes a smaller program. Making it is put off, since most are never tried.
 Variant = Callable[[], Program | None]

@@ -17,10 +17,10 @@ from refc.conformance.programs import is_inexact_op
 from refc.dialects.core.attributes import DenseAttr, NumberAttr
 from refc.dialects.core.op import Op, Value, walk
 from refc.dialects.core.types import ELEMENTS, F32, F64, ElementType, TensorType, element_of
-from refc.dialects.func import Caller
+from refc.dialects.upstream.func import Caller
 from refc.elements import Array, info_of
 from refc.errors import Error
-from refc.host import streams
+from refc.host import feeds
 from refc.host.comparison import equal, is_inexact
 from refc.lowering.cleanup import CONTROL_FLOW
 from refc.lowering.input.retyping import retype, retyped
@@ -98,7 +98,7 @@ class Rounding:
         main = self._wide[program.main].blocks[0]
 
         def run(env: _Noisy) -> list[Array]:
-            with streams.for_one_call():
+            with feeds.for_one_call():
                 return env.run(main, list(map(widened, program.arguments)))
 
         return self._wrong(actual, program.expected, run)

@@ -11,11 +11,11 @@ import numpy as np
 from refc.compiler import read_program
 from refc.conformance.suite.case import Case, Tolerance
 from refc.conformance.suite.program import Program
-from refc.dialects.text import to_text
 from refc.elements import DTYPES, NAMES, Array, restored, storable
 from refc.errors import ArgumentError
 from refc.files import all_or_none, note_read, write_atomically
 from refc.lowering.pipeline import remaining, run_passes
+from refc.lowering.text import to_text
 
 LIST = "suite.json"
 _VERSION = 1

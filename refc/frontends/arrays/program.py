@@ -17,11 +17,11 @@ from xdsl.dialects.builtin import (
 )
 from xdsl.ir import Attribute, Block
 
-from refc.dialects import func
 from refc.dialects.core.op import Op, Value
 from refc.dialects.core.verifier import verify
 from refc.dialects.scalar.conversion import Emitter
-from refc.dialects.text import all_ops
+from refc.dialects.upstream import func
+from refc.lowering.text import all_ops
 
 _current: ContextVar["Program"] = ContextVar("program")
 

@@ -14,13 +14,13 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.op import last_op
 from refc.dialects.core.types import element_of
-from refc.dialects.func import Func, entry_points
-from refc.dialects.globals import Global, Load, Store
-from refc.dialects.text import parse
+from refc.dialects.iree.globals import Global, Load, Store
+from refc.dialects.upstream.func import Func, entry_points
 from refc.elements import NAMES
 from refc.errors import CompileError
 from refc.frontends.tensorflow.export import Exported, export, specs_in, tf
 from refc.lowering.input.inline import inline
+from refc.lowering.text import parse
 
 
 def functions_of(module: Any, names: Sequence[str]) -> dict[str, Any]:

@@ -12,11 +12,11 @@ from torch import Tensor, nn
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 
 from refc.compiler import compile_module, flags_from
-from refc.dialects import globals as variables
 from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.op import Value
 from refc.dialects.core.verifier import verify
-from refc.dialects.func import Func, Return, entry_points
+from refc.dialects.iree import globals as variables
+from refc.dialects.upstream.func import Func, Return, entry_points
 from refc.errors import ArgumentError, CompileError
 from refc.frontends.arrays import Array, Program
 from refc.frontends.arrays.program import add_op

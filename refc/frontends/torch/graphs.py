@@ -13,9 +13,9 @@ from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr
 from refc.compiler import compile_module
 from refc.dialects.core.kinds import INT
 from refc.dialects.core.types import TensorType, element_of
-from refc.dialects.donation import keep_donations
-from refc.dialects.func import Func, entry_points
-from refc.dialects.parameters import bind_arguments
+from refc.dialects.iree.donation import keep_donations
+from refc.dialects.iree.parameters import bind_arguments
+from refc.dialects.upstream.func import Func, entry_points
 from refc.errors import ArgumentError
 from refc.frontends.torch import cuda
 from refc.frontends.torch.aten import lower

@@ -6,9 +6,9 @@ from enum import Enum
 from importlib.util import find_spec
 from typing import Any
 
-from refc.dialects.text import to_text
 from refc.iree.compiler.importing import compile_imported
 from refc.iree.compiler.tools import DEFAULT_TESTING_BACKENDS, CompilerToolError, as_tool_errors
+from refc.lowering.text import to_text
 
 __all__ = [
     "DEFAULT_TESTING_BACKENDS",

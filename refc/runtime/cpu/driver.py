@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from refc.codegen import abi
+from refc.abi import commands
 from refc.elements import DTYPES, Array
 from refc.errors import ExecutionError, failed_assertion
-from refc.host import calls, streams
+from refc.host import calls, feeds
 from refc.runtime.artifact import Artifact
 from refc.runtime.cpu.buffers import KEEPER
 from refc.runtime.cpu.frames import Commands, Frame
@@ -32,9 +32,9 @@ def load(artifact: Artifact) -> dict[str, Runner]:
     for name, plan in manifest["functions"].items():
         runners[name] = _Function(artifact, name, code, pool).run
         is_region = "device" in plan  # and so only a part of a call
-        has_streams = any(request.get("target") in streams.TARGETS for request in plan["requests"])
+        has_streams = any(request.get("target") in feeds.TARGETS for request in plan["requests"])
         if has_streams and not is_region:
-            runners[name] = streams.for_one_call()(runners[name])
+            runners[name] = feeds.for_one_call()(runners[name])
     return runners
 
 
@@ -49,7 +49,7 @@ class _Function(Commands):
         words, registers = artifact.words(plan["commands"]), artifact.words(plan["registers"])
         for symbol, register in plan["symbols"].items():
             registers[register] = (
-                pool.copy_kernel if symbol == abi.COPY_SYMBOL else code.address(symbol)
+                pool.copy_kernel if symbol == commands.COPY_SYMBOL else code.address(symbol)
             )
         self._constants = [
             (register, artifact.constant(blob)) for register, blob in plan["constants"]
@@ -90,15 +90,15 @@ class _Function(Commands):
             frame = Frame(self)
         results = list(map(operator.call, frame.makers))
         arrays, registers = (*arguments, *results), frame.registers
-        registers[abi.POSITION], registers[self._arrays] = self._start, id(arrays)
+        registers[commands.POSITION], registers[self._arrays] = self._start, id(arrays)
         try:
-            status = abi.PAUSED if self._is_parallel else frame.replay_alone()
-            if status != abi.FINISHED:
+            status = commands.PAUSED if self._is_parallel else frame.replay_alone()
+            if status != commands.FINISHED:
                 late = LateResults(self.plan, frame.results, registers, arguments)
                 self._resume(frame, status, late)
                 late.fill(results)
         except BaseException as error:
-            note_stop(error, self.plan, self._position(registers[abi.POSITION]))
+            note_stop(error, self.plan, self._position(registers[commands.POSITION]))
             if isinstance(error, Unprepared):
                 self.idle_frames.append(frame)
             raise
@@ -119,12 +119,12 @@ class _Function(Commands):
         """Serves requests until the call is finished."""
         pool, turn = self.pool, [False]
         try:
-            while status != abi.FINISHED:
+            while status != commands.FINISHED:
                 if status in self.asked_for:
                     late.serve(self.asked_for[status], self._requests[status])
-                elif status == abi.OVERFLOWED:
+                elif status == commands.OVERFLOWED:
                     raise ExecutionError("a tensor's size does not fit in 64 bits")
-                elif status != abi.PAUSED:
+                elif status != commands.PAUSED:
                     if self._requests[status]["kind"] == "call":
                         pool.release(turn)  # or its workers would spin while the host works
                     self._serve(self._requests[status], frame)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from refc.codegen import abi
+from refc.abi import commands as abi
 from refc.elements import Array
 from refc.runtime.cpu.buffers import KEEPER, Buffer
 from refc.runtime.cpu.pool import Pool

@@ -5,7 +5,7 @@ from typing import Any
 
 from llvmlite import binding as llvm
 
-from refc.codegen.cpu.processors import Platform, Processor, host_instruction_sets, host_platform
+from refc.abi.processors import Platform, Processor, host_instruction_sets, host_platform
 from refc.errors import ArtifactError, CompileError
 
 

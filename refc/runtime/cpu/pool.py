@@ -9,8 +9,8 @@ from contextlib import suppress
 from functools import cache, partial
 from itertools import count
 
-from refc.codegen import abi
-from refc.codegen.cpu import processors
+from refc.abi import commands as abi
+from refc.abi import processors
 from refc.elements import Array
 from refc.runtime.cpu.buffers import Buffer
 from refc.runtime.cpu.native import NativeCode

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from refc.codegen import abi
+from refc.abi import commands
 from refc.runtime.signatures import TensorSpec
 
 _WORD, _INT = 8, 4
@@ -43,7 +43,7 @@ class Prologue:
         self._require(self._load(spare, array, _DTYPE), id(spec.dtype))
         self._require(self._load(spare, array, _RANK, _INT), len(spec.shape))
         flags = self._load(spare, array, _FLAGS, _INT)
-        self._compute(abi.AND, spare, flags, _CONTIGUOUS)
+        self._compute(commands.AND, spare, flags, _CONTIGUOUS)
         self._require(spare, _CONTIGUOUS)
         self._load(self._shape, array, _SHAPE)
         for dimension, size in enumerate(spec.shape):
@@ -57,7 +57,7 @@ class Prologue:
             self._load(register, self._load(self._shape, self._array, _SHAPE), _WORD * dimension)
 
     def finish(self) -> None:
-        self._words += [abi.JUMP_UNLESS, self._number(0), 0]
+        self._words += [commands.JUMP_UNLESS, self._number(0), 0]
 
     def _fresh(self, value: int = 0) -> int:
         self._registers.append(value)
@@ -73,9 +73,9 @@ class Prologue:
         return result
 
     def _load(self, result: int, base: int, offset: int, width: int = _WORD) -> int:
-        address = self._compute(abi.ADD, self._spare, base, offset) if offset else base
-        return self._compute(abi.LOAD, result, address, width)
+        address = self._compute(commands.ADD, self._spare, base, offset) if offset else base
+        return self._compute(commands.LOAD, result, address, width)
 
     def _require(self, register: int, number: int) -> None:
-        is_equal = self._compute(abi.EQ, self._spare, register, number)
-        self._words += [abi.ASK_UNLESS, is_equal, self._refusal]
+        is_equal = self._compute(commands.EQ, self._spare, register, number)
+        self._words += [commands.ASK_UNLESS, is_equal, self._refusal]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from refc.codegen.abi import MOST_STATIC_SHARED_BYTES
+from refc.abi.commands import MOST_STATIC_SHARED_BYTES
 from refc.errors import ArtifactError
 from refc.runtime.gpu.device import Address, Copy, Kernel, Launch, Memory
 

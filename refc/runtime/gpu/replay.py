@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from refc.codegen import abi
+from refc.abi import commands as abi
 from refc.elements import Array
-from refc.host import calls, streams
+from refc.host import calls, feeds
 from refc.runtime.arrays import DeviceArray, HostMemory
 from refc.runtime.artifact import Artifact
 from refc.runtime.commands import Commands, loaded
@@ -73,7 +73,7 @@ class Replay:
             frame.position, frame.is_used = 0, True
             try:
                 if self._calls_host and not self._is_region:
-                    with streams.for_one_call():
+                    with feeds.for_one_call():
                         results = frame.run(arguments, donors, kind)
                 else:
                     results = frame.run(arguments, donors, kind)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from refc.codegen import abi
+from refc.abi import commands as abi
 from refc.elements import DTYPES
 from refc.errors import failed_assertion
 from refc.host.calls import Wanted

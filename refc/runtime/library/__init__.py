@@ -5,9 +5,9 @@ from pathlib import Path
 
 from llvmlite import binding as llvm
 
-from refc.codegen import abi
+from refc.abi import commands
+from refc.abi.processors import Processor
 from refc.codegen.cpu import objects
-from refc.codegen.cpu.processors import Processor
 from refc.errors import CompileError
 from refc.files import write_atomically
 from refc.runtime.artifact import ALIGNMENT, Artifact
@@ -70,7 +70,7 @@ def _object_file(artifact: Artifact, processor: Processor, prefix: str) -> bytes
 
 def _exports(prefix: str, kernels: list[str], mark: bytes, size: int) -> str:
     """The library's two symbols, as LLVM's text. The program starts with `mark`."""
-    replay, work = abi.REPLAY_SYMBOL, abi.WORK_SYMBOL
+    replay, work = commands.REPLAY_SYMBOL, commands.WORK_SYMBOL
     declarations = "\n".join(f"declare void @{symbol}()" for symbol in (replay, work, *kernels))
     pointers = ", ".join(f"ptr @{symbol}" for symbol in kernels)
     rest = f"[{size - len(mark)} x i8]"

@@ -7,7 +7,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from refc.codegen import abi
+from refc.abi import commands
 from refc.runtime.artifact import ALIGNMENT
 from refc.runtime.library.tables import MOST_DIMENSIONS, REQUEST_KINDS
 from refc.runtime.signatures import own_tensors
@@ -72,7 +72,7 @@ def _shared_parts() -> tuple[str, str]:
         files(__package__).joinpath(f"{part}.h").read_text("utf-8")
         for part in ("interface", "tables", "processor", "driver")
     )
-    numbers = {name: getattr(abi, name) for name in _FROM_ABI} | {"ALIGNMENT": ALIGNMENT}
+    numbers = {name: getattr(commands, name) for name in _FROM_ABI} | {"ALIGNMENT": ALIGNMENT}
     numbers |= {f"ASK_{kind.upper()}": number for number, kind in enumerate(REQUEST_KINDS)}
     lines = "".join(f"  REFC_{name} = {number},\n" for name, number in numbers.items())
     return (

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import refc
-from refc.dialects import tensor_cores, workgroup
 from refc.dialects.core.types import BOOL, ELEMENTS, F32, I32, lanes_type
+from refc.dialects.kernel import tensor_cores, workgroup
 from refc.dialects.scalar.expression import captured, constant
 from tests.codegen.clike.written import Written, emulators, for_sm_90, launch, on_both
 

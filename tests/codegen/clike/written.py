@@ -11,8 +11,9 @@ from refc.codegen.cuda import nvrtc
 from refc.codegen.gpu.needs import needs_of
 from refc.codegen.gpu.target import emitter_of
 from refc.codegen.opencl import emitter as opencl
-from refc.dialects import kernel, workgroup
+from refc.dialects import kernel
 from refc.dialects.core.types import ELEMENTS, INDEX
+from refc.dialects.kernel import workgroup
 from refc.dialects.scalar.expression import captured
 from refc.errors import CompileError
 from refc.options import device_named

@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from refc.codegen.cpu.processors import host_instruction_sets
+from refc.abi.processors import host_instruction_sets
 from refc.elements import NAMES, raw
 from tests.elementwise import corners
 from tests.support import compiled

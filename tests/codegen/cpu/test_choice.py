@@ -1,9 +1,9 @@
 import pytest
 
 import refc
+from refc.abi.processors import Platform, host_instruction_sets, host_platform
 from refc.codegen.cpu import choice
 from refc.codegen.cpu.choice import chosen
-from refc.codegen.cpu.processors import Platform, host_instruction_sets, host_platform
 from refc.runtime.cpu.native import runnable_instruction_set
 from tests.programs import arguments_of, attention
 from tests.support import lowered

@@ -3,8 +3,8 @@ import ctypes
 import pytest
 from llvmlite import binding as llvm
 
+from refc.abi.processors import Processor, host_instruction_sets
 from refc.codegen.cpu import objects
-from refc.codegen.cpu.processors import Processor, host_instruction_sets
 from refc.runtime.cpu.native import NativeCode
 from tests.codegen.cpu.object_files import read_object
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import refc
-from refc.codegen.cpu import processors
+from refc.abi import processors
 from refc.codegen.cpu.toolchain import Toolchain
 from refc.runtime.artifact import Artifact
 from tests.codegen.cpu.object_files import read_object

@@ -8,8 +8,8 @@ import pytest
 import refc
 from refc.codegen.gpu.needs import needs_of
 from refc.codegen.gpu.target import emitter_of
-from refc.dialects import workgroup
 from refc.dialects.core.types import ELEMENTS, I32
+from refc.dialects.kernel import workgroup
 from refc.dialects.scalar.expression import captured, constant
 from refc.dialects.scalar.primitives import compute
 from tests.codegen.clike.written import Written

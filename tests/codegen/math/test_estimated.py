@@ -8,10 +8,10 @@ import scipy.special
 
 from refc.codegen.math.estimated import FORMULAS, recognised
 from refc.dialects.core.types import ELEMENTS, F32
-from refc.dialects.formulas.elementary import logistic
+from refc.dialects.kernel.workgroup import ESTIMATES
 from refc.dialects.scalar.evaluation import evaluate
 from refc.dialects.scalar.expression import Accumulator
-from refc.dialects.workgroup import ESTIMATES
+from refc.dialects.scalar.formulas.elementary import logistic
 from refc.elements import info_of, rounded
 from tests.codegen.math.test_narrow import assert_same_floats, every_value
 from tests.dialects.formulas.test_accuracy import bounds_under

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import refc
 from refc.codegen.choices import Choices
-from refc.codegen.steering import Steering
+from refc.codegen.overrides import Overrides
 from refc.compiler import compile_module, flags_from, read_program
 from tests.gpus import device_for
 
@@ -13,7 +13,7 @@ def artifact_with(target, text, **wanted):
     """Each choice must be granted in some dispatch."""
     wishes, made = {name.replace("_", "-"): x for name, x in wanted.items()}, []
 
-    class Forced(Steering):
+    class Forced(Overrides):
         @contextmanager
         def choices(self, executable, target):
             made.append(Choices(wishes))

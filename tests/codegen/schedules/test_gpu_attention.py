@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import refc
-from refc.dialects.text import parse
+from refc.lowering.text import parse
 from tests.codegen.clike.written import emulators, for_sm_90
 from tests.codegen.schedules.test_attention import FORMS, arguments_for, causal, grouped
 from tests.codegen.schedules.test_gpu_products import sources

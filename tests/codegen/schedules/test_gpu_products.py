@@ -81,9 +81,9 @@ def test_random_tilings(name):
         arguments = factors(*sizes, TENSOR_TYPES[name])
         total = np.int32 if name == "i8" else np.float16
         text = lowered(partial(transpositions, preferred_element_type=total), *arguments)
-        steering = RandomSteering()
-        steering.random = chance
-        built = compile_module(read_program(text, name), ["cuda"], flags_from([]), steering)
+        overrides = RandomSteering()
+        overrides.random = chance
+        built = compile_module(read_program(text, name), ["cuda"], flags_from([]), overrides)
         results = refc.load(built, "cuda-emulator:4").main.results(*arguments)
         assert_close(results, run(text, *arguments, target="reference"), 1e-3)
 

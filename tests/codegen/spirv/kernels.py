@@ -9,8 +9,9 @@ from xdsl.dialects.builtin import UnknownLoc
 from refc.codegen.builder import KernelBuilder
 from refc.codegen.gpu.target import emitter_of
 from refc.codegen.math.gpu import module_for
-from refc.dialects import kernel, workgroup
+from refc.dialects import kernel
 from refc.dialects.core.types import ELEMENTS, INDEX
+from refc.dialects.kernel import workgroup
 from refc.dialects.scalar.expression import captured
 from refc.elements import NAMES
 from refc.runtime.gpu.device import Address, Kernel, Launch

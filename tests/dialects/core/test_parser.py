@@ -6,7 +6,7 @@ import pytest
 
 import refc
 from refc.dialects.core.op import walk
-from refc.dialects.text import parse, read, to_text
+from refc.lowering.text import parse, read, to_text
 from tests.support import assert_parses_back, lowered, run
 
 PROGRAM = """// A comment with "one quote and a café.

@@ -11,7 +11,7 @@ from refc.dialects.core.op import walk
 from refc.dialects.core.types import BOOL, ELEMENTS
 from refc.dialects.scalar.expression import ONE, apply, constant, loop, nodes
 from refc.dialects.scalar.primitives import COMPARISONS, compute
-from refc.dialects.text import parse
+from refc.lowering.text import parse
 from refc.options import extra_args_parser
 
 

@@ -3,8 +3,8 @@ import pytest
 
 import refc
 from refc.dialects.stablehlo.elementwise import DEFINED
-from refc.dialects.text import parse
 from refc.elements import DTYPES, kind_of
+from refc.lowering.text import parse
 from tests.elementwise import (
     assert_same,
     complex_array,

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import refc
-from refc.dialects.text import parse
+from refc.lowering.text import parse
 from tests.support import assert_gives, assert_passes_keep_meaning, compiled
 
 PRELUDE = """

@@ -6,8 +6,8 @@ import pytest
 import refc
 from refc.dialects import linalg
 from refc.dialects.core.op import walk
-from refc.dialects.text import all_ops, parse
 from refc.elements import DTYPES
+from refc.lowering.text import all_ops, parse
 from tests.dialects.tosa.programs import CASES, Case, draw, fixed
 from tests.support import after, assert_close, assert_parses_back, interpret
 

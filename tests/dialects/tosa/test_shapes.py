@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import refc
-from refc.dialects.text import parse
+from refc.lowering.text import parse
 from tests.support import assert_parses_back, compiled
 
 # Each works on `%n`, the 6 rows of the argument, and `%four`.

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import refc
-from refc.dialects.text import parse
+from refc.lowering.text import parse
 from tests.dialects.tosa.programs import CASES, Case, draw, fixed
 from tests.support import (
     after,

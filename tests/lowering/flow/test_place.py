@@ -9,10 +9,12 @@ from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
 import refc
-from refc.dialects import flow, hal, scf, stream
+from refc.dialects import flow, stream
 from refc.dialects.core.op import walk
-from refc.dialects.globals import globals_of
-from refc.dialects.text import parse, to_text
+from refc.dialects.iree import hal
+from refc.dialects.iree.globals import globals_of
+from refc.dialects.upstream import scf
+from refc.lowering.text import parse, to_text
 from tests.devices import FORK, LOOP, T, X, pin, program, square, transfer
 from tests.lowering.test_random_programs import STEPS, like
 from tests.support import (

@@ -4,11 +4,11 @@ import pytest
 from jax import lax
 
 import refc
-from refc.dialects import hal
 from refc.dialects.core.op import walk
-from refc.dialects.func import functions
-from refc.dialects.globals import globals_of
-from refc.dialects.text import parse
+from refc.dialects.iree import hal
+from refc.dialects.iree.globals import globals_of
+from refc.dialects.upstream.func import functions
+from refc.lowering.text import parse
 from tests.support import (
     after,
     assert_close,

@@ -6,7 +6,7 @@ from jax import lax
 
 import refc
 from refc.dialects.core.literals import read_element
-from refc.dialects.text import to_text
+from refc.lowering.text import to_text
 from tests.support import after, assert_gives, assert_passes_keep_meaning, on_xla, run
 
 # The scales are short binary fractions, so that no order of summation rounds differently.

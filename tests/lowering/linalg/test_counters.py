@@ -7,8 +7,9 @@ from jax import lax
 from jax import numpy as jnp
 
 import refc
-from refc.dialects import scf, stream
+from refc.dialects import stream
 from refc.dialects.core.op import walk
+from refc.dialects.upstream import scf
 from refc.runtime.gpu import replay
 from tests.gpus import compiled_for, device_for
 from tests.support import after, assert_close, assert_passes_keep_meaning, compiled, lowered, on_xla

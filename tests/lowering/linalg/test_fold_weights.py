@@ -3,7 +3,7 @@ import pytest
 
 import refc
 from refc.dialects.core.op import walk
-from refc.dialects.text import parse, to_text
+from refc.lowering.text import parse, to_text
 from tests.support import after, assert_close, assert_parses_back, op_names, random_array
 
 RANDOM = np.random.default_rng(0)

@@ -8,7 +8,7 @@ import pytest
 import refc
 from refc.dialects import linalg
 from refc.dialects.core.op import walk
-from refc.dialects.text import parse
+from refc.lowering.text import parse
 from tests.gpus import compiled_for
 from tests.support import after, assert_close, assert_parses_back, interpret, random_array, run
 

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from refc.dialects import scf, stream
+from refc.dialects import stream
 from refc.dialects.core.op import walk
+from refc.dialects.upstream import scf
 from refc.lowering.stream import swap_carried
 from tests.gpus import compiled_for
 from tests.lowering.stream import test_reuse_donated

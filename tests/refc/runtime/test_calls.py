@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import refc
-from refc.codegen.cpu import processors
+from refc.abi import processors
 from refc.examples.__main__ import perceptron
 from tests.support import assert_close, compiled, random_array
 

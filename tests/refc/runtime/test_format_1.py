@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import refc
-from refc.codegen.cpu import processors
+from refc.abi import processors
 from tests.gpus import GPU_TARGETS, device_for
 
 ARTIFACT = Path(__file__).with_name("format_1.refc")

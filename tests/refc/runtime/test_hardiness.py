@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import refc
-from refc.codegen.cpu import processors
+from refc.abi import processors
 from tests.gpus import device_for
 from tests.support import compiled
 

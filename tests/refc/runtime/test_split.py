@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import refc
+from refc.abi import commands
 from refc.cli import main
-from refc.codegen import abi
 from tests.devices import FORK, LOOP, T, X, pin, program, transfer
 from tests.gpus import device_for
 from tests.support import assert_close, run
@@ -69,7 +69,7 @@ def test_devices_work_at_the_same_time():
     function = loaded(FORK).main
     regions = function._run.regions
     plans = function._run.plan["regions"]
-    kernels = [set(plan["symbols"]) - {abi.COPY_SYMBOL} for plan in plans]
+    kernels = [set(plan["symbols"]) - {commands.COPY_SYMBOL} for plan in plans]
     squaring = [n for n, symbols in enumerate(kernels) if symbols and kernels.count(symbols) == 2]
 
     def blocked(region, addresses):

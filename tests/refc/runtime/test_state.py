@@ -6,8 +6,8 @@ import pytest
 import safetensors.numpy
 
 import refc
-from refc.dialects.text import parse
 from refc.elements import DTYPES, bits_of
+from refc.lowering.text import parse
 from tests.gpus import GPU_TARGETS, device_for
 from tests.support import after, assert_parses_back, op_names
 

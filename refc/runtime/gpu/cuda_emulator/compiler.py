@@ -10,8 +10,8 @@ from functools import cache
 from importlib import resources
 from pathlib import Path
 
+from refc.abi import processors
 from refc.codegen.cache import cached, digest
-from refc.codegen.cpu import processors
 from refc.errors import ArtifactError
 from refc.runtime.gpu.device import Unavailable
 

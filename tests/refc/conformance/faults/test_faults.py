@@ -11,9 +11,9 @@ from refc.conformance.faults import locate
 from refc.conformance.faults.program import Program
 from refc.conformance.faults.reducer import reduce
 from refc.conformance.faults.verdict import judge
-from refc.dialects.text import parse
 from refc.errors import Error
 from refc.lowering.pipeline import PASSES
+from refc.lowering.text import parse
 from tests.support import lowered, random_array
 
 T = "tensor<64xf32>"

@@ -11,8 +11,8 @@ from refc.conformance.faults.verdict import judge
 from refc.conformance.fuzzing import generate
 from refc.conformance.fuzzing.large import narrow_sum
 from refc.conformance.fuzzing.writer import Writer
-from refc.dialects.text import parse
 from refc.elements import DTYPES
+from refc.lowering.text import parse
 from tests.support import lowered, op_names
 
 

@@ -10,8 +10,8 @@ from refc.conformance.suite.catalog import NOT_COVERED, Selection, generate
 from refc.conformance.suite.program import programs_of
 from refc.conformance.suite.writing import COVERED
 from refc.dialects.core.op import Terminator
-from refc.dialects.text import all_ops
 from refc.elements import DTYPES
+from refc.lowering.text import all_ops
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ import numpy as np
 import refc
 from refc.compiler import read_program
 from refc.compiler.library import build_library
-from refc.compiler.switches import steering_for
+from refc.compiler.switches import overrides_for
 from refc.lowering.pipeline import prepare_to_interpret, remaining, run_passes
 from refc.options import extra_args_parser
 from refc.progress import Progress
@@ -42,7 +42,7 @@ def write_library(text, path, *flags):
     prepare_to_interpret(module)
     list(run_passes(module, remaining(module)))
     parsed = extra_args_parser().parse([f"--static-library={path}", *flags], {})
-    build_library(module, parsed, Progress(False), steering_for(parsed))
+    build_library(module, parsed, Progress(False), overrides_for(parsed))
 
 
 class Caller:

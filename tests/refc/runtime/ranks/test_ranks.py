@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import refc
-from refc.dialects.text import parse
 from refc.host import calls, threads
 from refc.lowering.pipeline import remaining, run_passes
+from refc.lowering.text import parse
 from tests.gpus import GPU_TARGETS, compiled_for, missing
 from tests.support import assert_close, assert_parses_back, interpret, run
 from tests.test_pages import ROOT

@@ -1,0 +1,222 @@
+"""The flow level says what is one kernel. `spec/flow.md` describes it."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+from xdsl.dialects.builtin import FunctionType
+from xdsl.ir import Attribute
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+
+from refc.dialects.core import syntax
+from refc.dialects.core.config import CONFIG
+from refc.dialects.core.interpreter import Interpreter
+from refc.dialects.core.kinds import STRING
+from refc.dialects.core.op import Body, Op, Operand, Operands, Property, Terminator, Value, last_op
+from refc.dialects.core.types import (
+    BOOL,
+    INDEX,
+    ElementType,
+    TensorType,
+    compatible,
+    element_of,
+    type_of,
+)
+from refc.dialects.iree.hal import DEVICE
+from refc.dialects.upstream.func import Caller, Function
+from refc.dialects.upstream.tensor import Sized, dynamic_sizes
+from refc.errors import failed_assertion
+from refc.host import calls
+
+
+def _parse_dims(parser: Parser) -> list[Value]:
+    """The `{%a, %b}` that IREE writes after a dynamic type."""
+    if not parser.parse_optional_punctuation("{"):
+        return []
+    operands = syntax.parse_operands(parser)
+    parser.parse_punctuation("}")
+    return [parser.resolve_operand(operand, INDEX) for operand in operands]
+
+
+class Reshape(Sized):
+    """The same elements in the same row-major order, under another shape. It moves no data."""
+
+    name = "flow.tensor.reshape"
+    source = Operand()
+    sizes = Operands(ElementType)
+
+    def check(self) -> None:
+        self.check_sizes()
+        self.require(element_of(self.source) is self.element_type, "the element type is kept")
+        counts = [type_of(self.source).count], [self.type.count]
+        self.require(compatible(*counts), "the number of elements is kept")
+
+    def evaluate(self, env: Interpreter) -> Any:
+        return env[self.source].reshape(self.shape(env))
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        """Also IREE's `%x : A{sizes}` and `%x : A{sizes} -> B{sizes}`."""
+        operands, attributes = syntax.parse_operands(parser), parser.parse_optional_attr_dict()
+        if len(operands) != 1:
+            return syntax.parse_rest(cls, parser, operands, attributes)
+        parser.parse_punctuation(":")
+        if isinstance(type := parser.parse_type(), FunctionType):
+            values = parser.resolve_operands(operands, list(type.inputs), parser.pos)
+            return syntax.assemble(cls, values, list(type.outputs), attributes)
+        source, sizes = parser.resolve_operand(operands[0], type), _parse_dims(parser)
+        if parser.parse_optional_punctuation("->"):
+            type, sizes = parser.parse_type(), _parse_dims(parser)
+        return syntax.assemble(cls, [source, *sizes], [type], attributes)
+
+
+class TieShape(Reshape):
+    """Says which values hold the dynamic sizes of an argument, or of a result of control flow."""
+
+    name = "flow.tensor.tie_shape"
+
+
+class Transfer(Sized):
+    """The same tensor on another device. It has its source's sizes, so `sizes` are only hints."""
+
+    name = "flow.tensor.transfer"
+    preposition: ClassVar[str] = "to"
+    source = Operand()
+    sizes = Operands(ElementType)
+    target = Property(DEVICE)
+
+    @classmethod
+    def key_of_target(cls) -> str:
+        return cls.property_fields[0].key
+
+    def check(self) -> None:
+        self.require(self.source.type == self.result.type, "the type is kept")
+
+    def dynamic_sizes(self, position: int) -> Sequence[Value]:
+        return dynamic_sizes(self.source)
+
+    def evaluate(self, env: Interpreter) -> Any:
+        return env[self.source]
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        operand = parser.parse_unresolved_operand()
+        parser.parse_punctuation(":")
+        source = parser.resolve_operand(operand, parser.parse_type())
+        _parse_dims(parser)
+        parser.parse_keyword(cls.preposition)
+        attributes = {cls.key_of_target(): parser.parse_attribute()}
+        parser.parse_optional_keyword("attributes")
+        attributes |= parser.parse_optional_attr_dict()
+        return syntax.assemble(cls, [source], [source.type], attributes)
+
+    def print(self, printer: Printer) -> None:
+        syntax.print_operands(printer, [self.source])
+        target = self.properties[self.key_of_target()]
+        printer.print_string(f" : {self.type} {self.preposition} {target}")
+        syntax.print_attributes(self, printer, [self.key_of_target()])
+
+
+class Barrier(Transfer):
+    """Says that a tensor is on a device. After `place`, each argument has one."""
+
+    name = "flow.tensor.barrier"
+    preposition = "on"
+    target = Property(DEVICE, key="affinity")
+
+
+class Assert(Op):
+    """Ends the call with `message` unless `condition` holds. `{0}` stands for the first value."""
+
+    name = "flow.assert"
+    is_pure = False
+    result_count = 0
+    condition = Operand(ElementType)
+    values = Operands(ElementType)
+    message = Property(STRING, "message")
+
+    def check(self) -> None:
+        self.require(self.condition.type is BOOL, "the condition is an i1")
+
+    def evaluate(self, env: Interpreter) -> Any:
+        if not env[self.condition]:
+            raise failed_assertion(self.message, env.ints(self.values), self.where)
+
+
+class HostCall(Sized):
+    """Calls a Python function: a built-in target, or one that the user has registered."""
+
+    name = "flow.host_call"
+    is_pure = False
+    result_count = None
+    ins = Operands()
+    sizes = Operands(ElementType)
+    target = Property(STRING, "target")
+    config = Property(CONFIG, default={})
+
+    def check(self) -> None:
+        self.check_sizes()
+
+    def evaluate(self, env: Interpreter) -> Any:
+        wanted = with_sizes(self.result_types, env.ints(self.sizes))
+        return calls.call(self.target, env.all(self.ins), self.config, wanted, self.where)
+
+
+def with_sizes(types: Sequence[Attribute], sizes: Sequence[int]) -> list[calls.Wanted]:
+    """The shape and dtype of each tensor type, whose dynamic dimensions take `sizes` in turn."""
+    dynamic = iter(sizes)
+    return [
+        calls.Wanted(tuple(next(dynamic) if n is None else n for n in t.shape), t.element.dtype)
+        for t in types
+        if isinstance(t, TensorType)
+    ]
+
+
+class Return(Terminator):
+    name = "flow.return"
+
+
+class DispatchRegion(Sized):
+    """Ops that will be one kernel, still in place among their neighbours."""
+
+    name = "flow.dispatch.region"
+    result_count = None
+    terminator = Return
+    sizes = Operands(ElementType)
+    body = Body()
+
+    def check(self) -> None:
+        self.check_sizes()
+        gives = not self.body.args and last_op(self.body).operand_types == self.result_types
+        self.require(gives, "its region takes nothing and returns the results' types")
+
+    def evaluate(self, env: Interpreter) -> Any:
+        return env.run(self.body)
+
+
+class Executable(Function):
+    """The ops of one kernel. It takes scalars, then tensors to read, then tensors to update."""
+
+    name = "flow.executable"
+
+
+class Dispatch(Caller, Sized):
+    """Runs an executable. If it has `outs`, each result is an update of one of them."""
+
+    name = "flow.dispatch"
+    scalars = Operands(ElementType)
+    ins = Operands()
+    outs = Operands()
+    sizes = Operands(ElementType)
+
+    def check(self) -> None:
+        self.check_sizes()
+        self.require(isinstance(self.function, Executable), "it names an executable")
+        types = tuple(value.type for value in self.scalars + self.ins + self.outs)
+        self.require(types == self.function.inputs, "operands match the executable")
+        self.require(self.result_types == self.function.outputs, "results match the executable")
+        updated = tuple(value.type for value in self.outs)
+        self.require(updated in ((), self.result_types), "each result updates one of the outs")
+
+    def evaluate(self, env: Interpreter) -> Any:
+        return env.run(self.function.body, env.all(self.scalars + self.ins + self.outs))

@@ -1,0 +1,234 @@
+"""Weights whose elements are not spelled out: named parameters, and rearranged constants."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, FunctionType, ModuleOp, StringAttr
+from xdsl.ir import Attribute
+from xdsl.parser import AttrParser, Parser
+from xdsl.printer import Printer
+
+from refc.dialects.core import syntax
+from refc.dialects.core.attributes import DenseAttr, IntsAttr
+from refc.dialects.core.interpreter import Interpreter
+from refc.dialects.core.kinds import FLAG, INTS, Kind, attribute_kind, list_kind, union_kind
+from refc.dialects.core.op import Op, Property, walk
+from refc.dialects.core.types import ELEMENTS, Builtin, ElementType, TensorType
+from refc.dialects.iree.util import DynamicConstant
+from refc.dialects.upstream.func import Func
+from refc.elements import NAMES, Array
+from refc.errors import ExecutionError
+from refc.host.layouts import Layout, Recipe, View
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """An array that is given when the artifact is loaded."""
+
+    scope: str
+    key: str
+    type: TensorType
+    given: Array | None = field(default=None, compare=False)
+
+    @property
+    def array(self) -> Array:
+        if self.given is None:
+            raise ExecutionError(f"the parameter {self.key!r} is known only once it is loaded")
+        return self.given
+
+    def recipe(self, layout: Layout) -> Recipe:
+        name: dict[str, Any] = {"scope": self.scope, "key": self.key}
+        type = {"shape": self.type.shape, "element": NAMES[self.type.element.dtype]}
+        return Recipe(json.dumps(name | type | {"layout": layout._asdict()}).encode())
+
+
+class Weight(NamedTuple):
+    origin: Parameter | DenseAttr
+    layout: Layout
+    type: TensorType
+
+
+class WeightAttr(Builtin[Weight]):
+    """`#flow.parameter.named<"scope"::"key"> : tensor<...>`, or a constant, under a layout.
+
+    The layout is applied only when the elements are needed, so that a large weight is copied once.
+    """
+
+    name = "flow.parameter.named"
+
+    @staticmethod
+    def of(origin: Parameter | DenseAttr | WeightAttr) -> WeightAttr:
+        if isinstance(origin, WeightAttr):
+            return WeightAttr(origin.data)
+        return WeightAttr(Weight(origin, Layout(), origin.type))
+
+    @property
+    def origin(self) -> Parameter | DenseAttr:
+        return self.data.origin
+
+    @property
+    def layout(self) -> Layout:
+        return self.data.layout
+
+    @property
+    def type(self) -> TensorType:
+        return self.data.type
+
+    @property
+    def array(self) -> Array:
+        return self.layout.apply(self.origin.array).reshape(self.type.static_shape)
+
+    def laid_out(self, layout: Layout, type: TensorType) -> WeightAttr:
+        return WeightAttr(Weight(self.origin, layout, type))
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Weight:
+        start = parser.pos
+        with parser.in_angle_brackets():
+            scope, key = "", parser.parse_str_literal()
+            if parser.parse_optional_punctuation(":"):
+                parser.parse_punctuation(":")
+                scope, key = key, parser.parse_str_literal()
+            config = parser.parse_attribute() if parser.parse_optional_punctuation(",") else None
+        parser.parse_punctuation(":")
+        type = parser.parse_type()
+        if not (isinstance(type, TensorType) and type.is_static):
+            parser.raise_error(
+                f"the parameter {key!r} needs a static tensor type, not {type}", start
+            )
+        if not (isinstance(config, DictionaryAttr) and config.data):
+            return Weight(Parameter(scope, key, type), Layout(), type)
+        if not (read := _read_layout(config.data, type)):
+            parser.raise_error(f"the parameter {key!r} has settings that refc cannot use", start)
+        return Weight(Parameter(scope, key, read[0]), read[1], type)
+
+    def __str__(self) -> str:
+        origin = self.origin
+        if isinstance(origin, DenseAttr):
+            return str(DenseAttr.packed(self.array, self.type))
+        parts = [origin.scope, origin.key] if origin.scope else [origin.key]
+        name = "::".join(str(StringAttr(part)) for part in parts)
+        is_plain = self.layout == Layout() and self.type == origin.type
+        config = "" if is_plain else f", {_spell_layout(origin.type, self.layout)}"
+        return f"#{WeightAttr.name}<{name}{config}> : {self.type}"
+
+
+class StreamWeightAttr(WeightAttr):
+    name = "stream.parameter.named"
+
+
+_VIEWS = list_kind(INTS)  # each has its sizes, its strides and its offset
+_CONVERSIONS = list_kind(attribute_kind(ElementType))
+
+
+def _spell_layout(stored: TensorType, layout: Layout) -> DictionaryAttr:
+    views = [IntsAttr.of([*view.sizes, *view.strides, view.offset]) for view in layout.views]
+    config: dict[str, Attribute] = {"stored": stored}
+    if views:
+        config["views"] = ArrayAttr(views)
+    if layout.conversions:
+        config["conversions"] = ArrayAttr(ELEMENTS[name] for name in layout.conversions)
+    if layout.is_demoted:
+        config["is_demoted"] = FLAG.encode(True)
+    return DictionaryAttr(config)
+
+
+def _read_layout(
+    config: Mapping[str, Attribute], type: TensorType
+) -> tuple[TensorType, Layout] | None:
+    """The stored type and the layout, if they give `type`. Packing happens after the last level."""
+    stored, nothing = config.get("stored"), ArrayAttr[Attribute]([])
+    numbers = _VIEWS.decode(config.get("views", nothing))
+    elements = _CONVERSIONS.decode(config.get("conversions", nothing))
+    if not isinstance(stored, TensorType) or stored.count is None:
+        return None
+    if numbers is None or elements is None or any(len(row) % 2 == 0 for row in numbers):
+        return None
+    views = tuple(View(row[: len(row) // 2], row[len(row) // 2 : -1], row[-1]) for row in numbers)
+    layout = Layout(views, tuple(NAMES[x.dtype] for x in elements), 0, "is_demoted" in config)
+    keeps_kind = all(element.kind == stored.element.kind for element in elements)
+    gives_type = (stored.element, *elements)[-1].dtype == type.element.dtype
+    fits = keeps_kind and gives_type and layout.result_count(stored.count) == type.count
+    return (stored, layout) if fits else None
+
+
+WEIGHT: Kind[DenseAttr | WeightAttr] = union_kind(
+    "a dense tensor or a named parameter", DenseAttr | WeightAttr
+)
+
+
+class Constant(Op):
+    """A constant whose elements no pass looks at."""
+
+    name = "flow.tensor.constant"
+    value = Property(WEIGHT)
+
+    @classmethod
+    def of(cls, value: DenseAttr | WeightAttr) -> Self:
+        return cls.build(value.type, value=value)
+
+    def check(self) -> None:
+        held = self.value.type
+        fits = held.shape == self.type.shape and held.element.dtype == self.element_type.dtype
+        self.require(fits, "the value has the result's type")
+
+    def evaluate(self, env: Interpreter) -> Any:
+        return self.value.array
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Any:
+        attributes = parser.parse_optional_attr_dict()
+        value = WEIGHT.value_from(parser)
+        attributes |= parser.parse_optional_attr_dict() | {"value": value}
+        if parser.parse_optional_punctuation("->"):  # the older spelling of that op
+            return syntax.assemble(DynamicConstant, [], [parser.parse_type()], attributes)
+        return syntax.assemble(cls, [], [value.type], attributes)
+
+    def print(self, printer: Printer) -> None:
+        syntax.print_attributes(self, printer, ["value"])
+        printer.print_string(f" {self.value}")
+
+
+def is_parameter(value: Attribute | None) -> bool:
+    return isinstance(value, WeightAttr) and isinstance(value.origin, Parameter)
+
+
+def blob_of(value: DenseAttr | WeightAttr) -> bytes:
+    """What an artifact stores: the elements, or for a parameter a recipe."""
+    weight = WeightAttr.of(value)
+    origin, layout = weight.origin, weight.layout
+    if isinstance(origin, Parameter):
+        return origin.recipe(layout)
+    return origin.data[0] if layout == Layout() and not origin.is_splat else weight.array.tobytes()
+
+
+def bind_arguments(function: Func, keys: Mapping[int, str], scope: str = "") -> None:
+    """Makes the arguments at these positions parameters."""
+    body = function.body
+    for position in sorted(keys, reverse=True):
+        argument = body.args[position]
+        if not (isinstance(argument.type, TensorType) and argument.type.is_static):
+            raise function.error(f"cannot take {argument.type} as the parameter {keys[position]!r}")
+        constant = Constant.of(WeightAttr.of(Parameter(scope, keys[position], argument.type)))
+        constant.location = function.location
+        assert body.first_op
+        body.insert_op_before(constant, body.first_op)
+        argument.replace_all_uses_with(constant.result)
+        body.erase_arg(argument)
+    for holder in (function.properties, function.attributes):
+        if isinstance(hints := holder.get("arg_attrs"), ArrayAttr):
+            holder["arg_attrs"] = ArrayAttr(x for n, x in enumerate(hints) if n not in keys)
+    function.properties["function_type"] = FunctionType.from_lists(body.arg_types, function.outputs)
+
+
+def give_parameters(module: ModuleOp, find: Callable[[bytes], Array]) -> None:
+    """Lets the interpreter run `module`. `find` gives the bytes for a recipe."""
+    for op in walk(module):
+        value = op.properties.get("value")
+        if isinstance(value, WeightAttr) and isinstance(origin := value.origin, Parameter):
+            array = find(origin.recipe(value.layout)).view(value.type.element.dtype)
+            op.properties["value"] = WeightAttr.of(replace(origin, type=value.type, given=array))

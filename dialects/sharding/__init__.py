@@ -1,0 +1,1 @@
+"""These ops and attributes say how tensors are divided among ranks."""

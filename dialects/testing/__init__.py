@@ -1,0 +1,1 @@
+"""The ops that only test files hold."""

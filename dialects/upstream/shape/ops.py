@@ -1,0 +1,246 @@
+"""The ops of the `shape` dialect, and the two like them that StableHLO once had."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from itertools import zip_longest
+from typing import Any, Self
+
+import numpy as np
+from xdsl.ir import Attribute, Block, Operation
+from xdsl.parser import Parser
+
+from refc.dialects.core import syntax
+from refc.dialects.core.attributes import DenseAttr
+from refc.dialects.core.interpreter import Interpreter
+from refc.dialects.core.kinds import DENSE, FLAG, INT, STRING, read_ints
+from refc.dialects.core.op import Body, Op, Operand, Property, Terminator, last_op
+from refc.dialects.core.types import BOOL, INDEX
+from refc.dialects.scalar.expression import (
+    ONE,
+    TRUE,
+    ZERO,
+    Index,
+    Scalar,
+    all_of,
+    constant,
+    maximum,
+    minimum,
+    product,
+    select,
+)
+from refc.dialects.upstream.shape.base import Require, ShapeOp, WitnessType, suits
+
+Extents = list[Index]
+
+
+def _columns(shapes: Sequence[Extents]) -> list[tuple[Index, ...]]:
+    """The sizes that meet in each dimension, when shapes are aligned at their ends."""
+    return list(zip_longest(*map(reversed, shapes), fillvalue=ONE))[::-1]
+
+
+def _stretched(first: Index, second: Index) -> Index:
+    if second is ONE or first.known not in (None, 1):
+        return first
+    return second if second.known is not None else select(first.eq(1), second, first)
+
+
+def _stretches(size: Index, to: Index) -> Scalar:
+    return size.eq(1) | size.eq(to)
+
+
+def _broadcast(require: Require, *shapes: Extents) -> Extents:
+    sizes = [reduce(_stretched, column) for column in _columns(shapes)]
+    for column, common in zip(_columns(shapes), sizes, strict=True):
+        for size in column:
+            require(
+                _stretches(size, common), "cannot broadcast the sizes {0} and {1}", common, size
+            )
+    return sizes
+
+
+def _is_broadcastable(require: Require, *shapes: Extents) -> Scalar:
+    return all_of(
+        _stretches(size, reduce(_stretched, column))
+        for column in _columns(shapes)
+        for size in column
+    )
+
+
+def _are_equal(require: Require, first: Extents, *others: Extents) -> Scalar:
+    if any(len(other) != len(first) for other in others):
+        return ~TRUE
+    return all_of(equal for other in others for equal in map(Scalar.eq, first, other))
+
+
+def _require_equal(require: Require, *shapes: Extents) -> Extents:
+    require(_are_equal(require, *shapes), "needs equal shapes")
+    return shapes[0]
+
+
+def extent(require: Require, shape: Extents, d: Index) -> Index:
+    require((d >= 0) & (d < len(shape)), f"has the dimension {{0}} in a rank of {len(shape)}", d)
+    chosen = ZERO
+    for position, size in enumerate(shape):
+        chosen = select(d.eq(position), size, chosen)
+    return chosen
+
+
+def _floor_divide(require: Require, x: Index, y: Index) -> Index:
+    require(y.ne(0), "divides by zero")
+    return x // y - ((x % y).ne(0) & (x < 0).ne(y < 0)).to(INDEX)
+
+
+def _reshape_shape(require: Require, count: Index, shape: Extents) -> Extents:
+    """`shape`, with a -1 replaced by the size that makes it hold `count` elements."""
+    given = product(select(size.eq(-1), 1, size) for size in shape)
+    return [select(size.eq(-1), count // maximum(given, 1), size) for size in shape]
+
+
+def _require_reshapable(require: Require, count: Index, shape: Extents) -> None:
+    open_sizes = sum((size.eq(-1).to(INDEX) for size in shape), ZERO)
+    is_valid = all_of(size >= -1 for size in shape) & (open_sizes <= 1)
+    fits = product(_reshape_shape(require, count, shape)).eq(count)
+    require(is_valid & fits, "has a shape that cannot hold {0} elements", count)
+
+
+def _define(name: str, takes: str, gives: str, formula: Callable[..., Any]) -> None:
+    """An op that gives a witness only has to raise, so it stays even if nothing uses that."""
+
+    def method(self: Op, require: Require, *arguments: Any) -> Any:
+        result = formula(require, *arguments)
+        return TRUE if gives == "w" else result
+
+    fields = {"name": name, "takes": takes, "gives": gives, "is_pure": gives != "w"}
+    _DEFINED.append(type(name, (ShapeOp,), fields | {"formula": method}))
+
+
+_DEFINED: list[type] = []  # keeps the classes alive for the registry to find
+_define("shape.shape_of", "T", "S", lambda _, shape: shape)
+_define("shape.dim", "Tn", "n", extent)
+_define("shape.get_extent", "Sn", "n", extent)
+_define("shape.rank", "S", "n", lambda _, shape: constant(len(shape)))
+_define("shape.num_elements", "S", "n", lambda _, shape: product(shape))
+_define("shape.from_extents", "n*", "S", lambda _, *sizes: list(sizes))
+_define("shape.from_extent_tensor", "S", "S", lambda _, shape: shape)
+_define("shape.to_extent_tensor", "S", "S", lambda _, shape: shape)
+_define("shape.index_to_size", "i", "n", lambda _, size: size)
+_define("shape.size_to_index", "n", "i", lambda _, size: size)
+_define("shape.concat", "SS", "S", lambda _, first, second: first + second)
+_define("shape.any", "S*", "S", lambda _, first, *others: first)
+_define("shape.broadcast", "S*", "S", _broadcast)
+_define("shape.is_broadcastable", "S*", "b", _is_broadcastable)
+_define("shape.shape_eq", "S*", "b", _are_equal)
+_define("shape.add", "nn", "n", lambda _, x, y: x + y)
+_define("shape.mul", "nn", "n", lambda _, x, y: x * y)
+_define("shape.div", "nn", "n", _floor_divide)
+_define("shape.max", "nn", "n", lambda _, x, y: maximum(x, y))
+_define("shape.min", "nn", "n", lambda _, x, y: minimum(x, y))
+_define("shape.cstr_broadcastable", "S*", "w", _broadcast)
+_define("shape.cstr_eq", "S*", "w", _require_equal)
+_define("shape.assuming_all", "w*", "w", lambda _, *witnesses: None)
+_define("stablehlo.compute_reshape_shape", "nS", "S", _reshape_shape)
+_define("stablehlo.cstr_reshapable", "nS", "w", _require_reshapable)
+
+
+class SplitAt(ShapeOp):
+    name = "shape.split_at"
+    takes, gives, result_count = "Sn", "SS", 2
+
+    def formula(self, require: Require, *arguments: Any) -> Any:
+        shape, at = arguments
+        if at.known is None:
+            raise self.error("is supported only at a constant index")
+        require(constant(abs(at.known) <= len(shape), BOOL), "has the index {0} out of range", at)
+        return shape[: at.known], shape[at.known :]
+
+
+class ConstShape(ShapeOp):
+    name = "shape.const_shape"
+    takes, gives = "", "S"
+    shape = Property(DENSE)
+
+    def check(self) -> None:
+        super().check()
+        self.require(suits("S", self.shape.type), "the shape is a vector of integers")
+
+    def formula(self, require: Require, *arguments: Any) -> Any:
+        return list(map(constant, self.shape.array))
+
+    @classmethod
+    def parse_literals(cls, parser: Parser) -> dict[str, Attribute]:
+        return {"shape": DenseAttr.of(np.array(read_ints(parser), np.int64), INDEX)}
+
+
+class ConstSize(ShapeOp):
+    name = "shape.const_size"
+    takes, gives = "", "n"
+    value = Property(INT)
+
+    def formula(self, require: Require, *arguments: Any) -> Any:
+        return constant(self.value)
+
+    @classmethod
+    def parse_literals(cls, parser: Parser) -> dict[str, Attribute]:
+        return {"value": parser.parse_attribute()}
+
+
+class ConstWitness(ShapeOp):
+    name = "shape.const_witness"
+    takes, gives, is_pure = "", "w", False
+    passing = Property(FLAG)
+
+    def formula(self, require: Require, *arguments: Any) -> Any:
+        require(constant(self.passing, BOOL), "does not pass")
+        return TRUE
+
+    @classmethod
+    def parse_literals(cls, parser: Parser) -> dict[str, Attribute]:
+        return {"passing": parser.parse_attribute()}
+
+
+class CstrRequire(ShapeOp):
+    name = "shape.cstr_require"
+    takes, gives, is_pure = "b", "w", False
+    msg = Property(STRING)
+
+    def formula(self, require: Require, *arguments: Any) -> Any:
+        require(arguments[0], f"failed: {self.msg}")
+        return TRUE
+
+    @classmethod
+    def parse_literals(cls, parser: Parser) -> dict[str, Attribute]:
+        return {"msg": parser.parse_attribute()}
+
+
+class AssumingYield(Terminator):
+    name = "shape.assuming_yield"
+
+
+class Assuming(Op):
+    """Runs its region, which may rely on the constraints behind the witness."""
+
+    name = "shape.assuming"
+    print = Operation.print
+    is_pure = False
+    result_count = None
+    result_accepts = Attribute
+    terminator = AssumingYield
+    witness = Operand(WitnessType)
+    body = Body()
+
+    def check(self) -> None:
+        gives = not self.body.args and last_op(self.body).operand_types == self.result_types
+        self.require(gives, "its region takes nothing and yields the results' types")
+
+    def evaluate(self, env: Interpreter) -> Any:
+        return env.run(self.body)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        witness = parser.resolve_operand(parser.parse_unresolved_operand(), WitnessType(None))
+        types, region = syntax.parse_result_types(parser), parser.parse_region()
+        if not region.blocks:
+            region.add_block(Block())
+        if not types and not isinstance(region.blocks[-1].last_op, AssumingYield):
+            region.blocks[-1].add_op(AssumingYield.build(values=[]))
+        return syntax.assemble(cls, [witness], types, parser.parse_optional_attr_dict(), [region])

@@ -1,0 +1,1 @@
+"""Analyses answer questions about the IR for passes and schedules, and change nothing."""

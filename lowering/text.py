@@ -1,0 +1,107 @@
+"""Programs from MLIR text or bytecode, and back to text, with all of refc's dialects loaded."""
+
+import codecs
+from collections.abc import Sequence
+from functools import cache
+from io import StringIO
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Attribute, Dialect, Operation
+from xdsl.printer import Printer
+
+from refc.dialects.core.blobs import left_out, set_aside
+from refc.dialects.core.discovery import import_all, named_subclasses
+from refc.dialects.core.op import Op
+from refc.dialects.core.verifier import verify
+from refc.dialects.upstream.cf import structure_branches
+from refc.errors import CompileError
+from refc.lowering.read.affinities import read_affinities
+from refc.lowering.read.bytecode.ops import read_module
+from refc.lowering.read.bytecode.tables import MAGIC
+from refc.lowering.read.exported import unwrap_exported
+from refc.lowering.read.input_forms import read_input_forms
+from refc.lowering.read.names import Names
+from refc.lowering.read.nesting import check_nesting
+from refc.lowering.read.parser import parse_module
+from refc.lowering.read.ranks import infer_ranks
+from refc.lowering.read.retired import Retired, replace_retired_ops
+from refc.lowering.read.spellings import normalise
+
+
+def all_ops() -> list[type[Op]]:
+    """Those that a module can hold once it is read."""
+    return [op for op in named_subclasses(Op) if not issubclass(op, Retired)]
+
+
+@cache
+def _dialects() -> list[Dialect]:
+    import_all("refc.lowering.read")
+    ops: list[type[Operation]] = [ModuleOp, *named_subclasses(Op)]
+    attributes = [
+        cls
+        for cls in named_subclasses(Attribute)
+        if cls.__module__.startswith("refc.") and "." in cls.name
+    ]
+    names = [op.name for op in ops] + [cls.name for cls in attributes]
+    return [
+        Dialect(
+            name,
+            [op for op in ops if op.dialect_name() == name],
+            [cls for cls in attributes if cls.name.startswith(f"{name}.")],
+        )
+        for name in {name.partition(".")[0] for name in names}
+    ]
+
+
+def new_context() -> Names:
+    context = Names()
+    for dialect in _dialects():
+        context.load_dialect(dialect)
+    return context
+
+
+def parse(text: str | bytes, filename: str = "<string>", blobs: Sequence[bytes] = ()) -> ModuleOp:
+    """Parses and verifies a string, or UTF-8. `blobs` are those of `to_text_and_blobs`."""
+    names = new_context()
+    with set_aside(text, filename, blobs) as rest:
+        return _finished(parse_module(names, rest, filename), names)
+
+
+def read(program: str | bytes, filename: str = "<string>") -> ModuleOp:
+    """As `parse`, for text or bytecode."""
+    filename = filename.encode(errors="replace").decode()  # it goes into printed locations
+    if isinstance(program, str):
+        return parse(program, filename)
+    if bytecode := program if program.startswith(MAGIC) else unwrap_exported(program):
+        names = new_context()
+        return _finished(read_module(names, bytecode, filename), names)
+    is_utf16 = program.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return parse(program.decode("utf-16") if is_utf16 else program, filename)
+    except UnicodeDecodeError as error:
+        raise CompileError(f"this is neither MLIR text nor bytecode: {error}", filename) from None
+
+
+def _finished(module: ModuleOp, names: Names) -> ModuleOp:
+    read_affinities(module)
+    normalise(module, names.has_mhlo)
+    infer_ranks(module)
+    read_input_forms(module)
+    structure_branches(module)
+    verify(module)
+    if replace_retired_ops(module, names):
+        return _finished(module, names)
+    check_nesting(module)
+    return module
+
+
+def to_text(op: Operation, *, generic: bool = False, locations: bool = False) -> str:
+    text = StringIO()
+    Printer(text, print_generic_format=generic, print_debuginfo=locations).print_op(op)
+    return text.getvalue() + "\n"
+
+
+def to_text_and_blobs(module: ModuleOp) -> tuple[str, list[bytes]]:
+    """For an artifact: with locations, and with the elements of large constants kept apart."""
+    with left_out() as blobs:
+        return to_text(module, locations=True), blobs
