@@ -15,7 +15,7 @@ from refc.iree.devices import HOST_DRIVERS, plain_device
 from refc.iree.elements import as_declared
 from refc.iree.values import plain_value
 from refc.options.parsing import size
-from refc.options.places import add_thread_flag, apply_thread_flag
+from refc.options.targets import add_thread_flag, apply_thread_flag
 from refc.runtime import parameters
 from refc.runtime.artifact import MAGIC, Artifact
 from refc.runtime.module import Function, function_of, load

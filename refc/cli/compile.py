@@ -5,7 +5,7 @@ import sys
 
 from refc import options
 from refc.cli import stdio
-from refc.iree.compile_flags import COMPILE_FLAGS
+from refc.options.iree_flags import COMPILE_FLAGS
 from refc.options.spellings import Spelling, value
 
 

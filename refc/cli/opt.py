@@ -7,8 +7,8 @@ from refc.cli import stdio
 from refc.compiler import read_program
 from refc.compiler.steps import Steps, spell
 from refc.files import claim
-from refc.iree.compile_flags import PRINTING_FLAGS
 from refc.lowering.pipeline import PIPELINE, named_passes
+from refc.options.iree_flags import PRINTING_FLAGS
 from refc.options.spellings import Spelling
 
 

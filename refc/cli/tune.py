@@ -9,7 +9,7 @@ from refc import options
 from refc.cli import calling, stdio
 from refc.errors import CompileError
 from refc.options.parsing import number
-from refc.options.places import apply_thread_flag
+from refc.options.targets import apply_thread_flag
 from refc.runtime import parameters
 from refc.runtime.artifact import MAGIC
 

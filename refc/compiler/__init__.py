@@ -21,7 +21,6 @@ from refc.dialects.core.kinds import INT
 from refc.dialects.upstream.func import entry_points
 from refc.errors import ArgumentError, CompileError, refuse_vmfb
 from refc.files import all_or_none, note_read
-from refc.iree.compile_flags import COMPILE_FLAGS
 from refc.lowering.input.box_scalars import box_scalars
 from refc.lowering.input.demote import FLOATS, INTEGERS, demote
 from refc.lowering.input.evaluate_constants import BUDGET
@@ -31,6 +30,7 @@ from refc.lowering.read.tflite import is_tflite, tflite_as_tosa
 from refc.lowering.text import read
 from refc.options import TARGETS, check_input_type, extra_args_parser, target_named
 from refc.options.files import declare_files, scope_and_path
+from refc.options.iree_flags import COMPILE_FLAGS
 from refc.runtime import safetensors
 from refc.runtime.artifact import ArtifactWriter
 

@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 
 from refc.files import note_read
-from refc.iree.compile_flags import COMPILER_FLAGS
+from refc.options.iree_flags import COMPILER_FLAGS
 from refc.options.spellings import Given, Spelling, choice, value, without_effect
 
-_IDLE_PROCESS_FLAGS = """
+_IGNORED_PROCESS_FLAGS = """
     task_abort_on_failure task_topology_cpu_ids= task_topology_distribution= task_topology_favor=
     task_topology_max_group_count= task_topology_mode= task_topology_nodes=
     task_topology_performance_level= task_worker_local_memory= task_worker_spin_us=
@@ -17,12 +17,12 @@ _IDLE_PROCESS_FLAGS = """
     vulkan_dedicated_compute_queue vulkan_dispatch_abi= vulkan_robust_buffer_access
     vulkan_sparse_binding vulkan_sparse_residency vulkan_tracing vulkan_validation_layers
 """
-_IDLE_CALL_FLAGS = """
+_IGNORED_CALL_FLAGS = """
     device_allocator= device_lead_allocator= device_profiling_file= device_profiling_mode=
     device_profiling_output= dispatch_statistics instrument_file= module_mode= parameter_mode=
     print_device_statistics print_statistics trace_execution
 """
-_IDLE_BENCH_FLAGS = """
+_IGNORED_BENCH_FLAGS = """
     batch_concurrency= batch_size= benchmark_color= benchmark_context= benchmark_counters_tabular
     benchmark_display_aggregates_only benchmark_enable_random_interleaving benchmark_filter=
     benchmark_min_warmup_time= benchmark_report_aggregates_only
@@ -63,13 +63,13 @@ def _with_irees_format(flags: dict[str, Spelling]) -> dict[str, Spelling]:
 
 
 PROCESS_FLAGS = {
-    **without_effect(_IDLE_PROCESS_FLAGS),
+    **without_effect(_IGNORED_PROCESS_FLAGS),
     "flagfile": Spelling("flagfile", _flags_in_file, expands=True),
     "task_topology_group_count": Spelling("--threads", _threads),
 }
 _CALL_FLAGS = {
     **PROCESS_FLAGS,
-    **without_effect(_IDLE_CALL_FLAGS),
+    **without_effect(_IGNORED_CALL_FLAGS),
     **dict.fromkeys(("module", "module_file"), Spelling("program", lambda given: [given.value])),
     "entry_function": value("--function"),
     "function_input": value("--input", adds_up=True),
@@ -90,7 +90,7 @@ _RUN_FLAGS = {
 }
 _BENCH_FLAGS = {
     **_CALL_FLAGS,
-    **without_effect(_IDLE_BENCH_FLAGS),
+    **without_effect(_IGNORED_BENCH_FLAGS),
     "benchmark_repetitions": value("--repetitions"),
     "benchmark_min_time": Spelling("least time", _least_time),
     "benchmark_format": choice(

@@ -9,7 +9,7 @@ from refc.options.compiling import (
     extra_args_parser,
     parse_extra_args,
 )
-from refc.options.places import (
+from refc.options.targets import (
     DEVICES,
     OTHER_DEVICES,
     TARGETS,

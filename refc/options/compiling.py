@@ -6,7 +6,7 @@ from typing import NoReturn
 
 from refc.errors import CompileError
 from refc.options.parsing import Parser, size
-from refc.options.places import TARGET_NAMES
+from refc.options.targets import TARGET_NAMES
 
 PHASES = ("input", "linalg", "flow", "stream", "kernel")
 # A program's own contents say what it is, so these all mean the same. Some are IREE's names.

@@ -5,7 +5,7 @@ from typing import NoReturn
 from refc.iree.run_flags import PROCESS_FLAGS
 from refc.iree.runtime.errors import InvalidArgument
 from refc.options.parsing import Parser
-from refc.options.places import add_thread_flag, apply_thread_flag
+from refc.options.targets import add_thread_flag, apply_thread_flag
 
 FUNCTION_INPUT_VALIDATION = True  # scripts turn it off for speed, but refc always checks
 

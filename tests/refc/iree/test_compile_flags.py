@@ -5,10 +5,9 @@ from pathlib import Path
 import pytest
 
 import refc
-from refc.iree import compile_flags
-from refc.iree.compile_flags import COMPILE_FLAGS
 from refc.lowering.pipeline import PASSES
-from refc.options import extra_args_parser, parse_extra_args
+from refc.options import extra_args_parser, iree_flags, parse_extra_args
+from refc.options.iree_flags import COMPILE_FLAGS
 
 WIDE = "func.func @main(%x: tensor<2xi64>) -> tensor<2xi64> { return %x : tensor<2xi64> }"
 
@@ -101,7 +100,7 @@ def test_ir_is_printed_around_chosen_passes_with_their_times(command):
         "after allocate",
     ]
     assert re.search(r"%  allocate\n.* 100.0%  Total\n", printed, re.S)
-    assert set(compile_flags._PASSES.values()) <= set(PASSES)
+    assert set(iree_flags._PASSES.values()) <= set(PASSES)
 
 
 def test_ir_is_printed_after_a_failure(command):

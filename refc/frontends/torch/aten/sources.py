@@ -1,16 +1,17 @@
 """The line of Python that a node comes from."""
 
 import linecache
+import os
 import re
-from pathlib import Path
 
 import torch
 from torch import fx
 
-import refc
+from refc import errors
 
 _FRAME = re.compile(r'^\s*File "(.+)", line (\d+)', re.MULTILINE)
-_LIBRARIES = tuple(str(Path(package.__file__ or "").parent / "_")[:-1] for package in (torch, refc))
+# A frame in the folder of PyTorch or of refc is not the user's code.
+_LIBRARIES = tuple(os.path.dirname(module.__file__ or "") + os.sep for module in (torch, errors))
 
 
 def place_of(node: fx.Node) -> tuple[str, int, int]:

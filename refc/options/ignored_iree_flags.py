@@ -175,7 +175,7 @@ _BY_PREFIX = {
         print-unique-ssa-ids print-value-users timing-display= use-nameloc-as-prefix
     """,
 }
-IDLE_COMPILE_FLAGS = {
+IGNORED_COMPILE_FLAGS = {
     name: spelling
     for prefix, names in _BY_PREFIX.items()
     for name, spelling in without_effect(names, prefix).items()

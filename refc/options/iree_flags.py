@@ -2,8 +2,8 @@
 
 import re
 
-from refc.iree.idle_flags import IDLE_COMPILE_FLAGS
-from refc.options import PHASES
+from refc.options.compiling import PHASES
+from refc.options.ignored_iree_flags import IGNORED_COMPILE_FLAGS
 from refc.options.spellings import Given, Spelling, choice, switch, value
 
 _LOCAL_BACKENDS = "the backends of the local device"
@@ -85,12 +85,12 @@ _PRINTING_SWITCHES = (
 )
 
 PRINTING_FLAGS = {
-    **{name: x for name, x in IDLE_COMPILE_FLAGS.items() if name.startswith("mlir-")},
+    **{name: x for name, x in IGNORED_COMPILE_FLAGS.items() if name.startswith("mlir-")},
     **{f"mlir-{name}": switch(f"--mlir-{name}") for name in _PRINTING_SWITCHES},
     **{name: _passes(f"--{name}") for name in ("mlir-print-ir-before", "mlir-print-ir-after")},
 }
 COMPILER_FLAGS = {  # of every command that compiles
-    **IDLE_COMPILE_FLAGS,
+    **IGNORED_COMPILE_FLAGS,
     **PRINTING_FLAGS,
     "iree-input-type": value("--input-type"),
     "iree-hal-target-backends": Spelling("--target", _backends, adds_up=True),
