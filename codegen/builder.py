@@ -16,7 +16,6 @@ from refc.dialects import kernel
 from refc.dialects.core.op import Op, Value
 from refc.dialects.core.types import INDEX, ElementType, element_of, lanes_of, lanes_type
 from refc.dialects.kernel import workgroup
-from refc.dialects.scalar.conversion import Emitter
 from refc.dialects.scalar.expression import (
     TRUE,
     Index,
@@ -28,6 +27,7 @@ from refc.dialects.scalar.expression import (
     constant,
 )
 from refc.dialects.upstream import func
+from refc.dialects.upstream.expressions import Emitter
 
 # Writes a helper's body, from a builder and the helper's arguments, and returns its results.
 Definition = Callable[["KernelBuilder", Sequence[Value]], Sequence[Scalar]]

@@ -13,11 +13,11 @@ from refc.dialects import flow, stream
 from refc.dialects.core.attributes import NumberAttr
 from refc.dialects.core.op import Op, Value, ops_of, yielded
 from refc.dialects.core.types import BOOL, INDEX, ElementType, element_of, type_of
-from refc.dialects.iree.donation import Borrow, Reuse
 from refc.dialects.iree.parameters import blob_of
-from refc.dialects.scalar.conversion import expression_of
 from refc.dialects.scalar.primitives import HOST_PRIMITIVES
+from refc.dialects.stream.donation import Borrow, Reuse
 from refc.dialects.upstream import arith, func, scf, tensor
+from refc.dialects.upstream.expressions import expression_of
 from refc.elements import NAMES
 from refc.lowering.stream.global_writes import path_to_first_write
 

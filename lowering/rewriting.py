@@ -11,7 +11,7 @@ from refc.dialects.core.op import Op, Value, ops_of, walk
 from refc.dialects.core.types import ElementType
 from refc.dialects.iree import hal
 from refc.dialects.iree.hints import HINT, pass_on_hint
-from refc.dialects.scalar.conversion import Emitter
+from refc.dialects.upstream.expressions import Emitter
 
 
 class Inserter(Emitter):

@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Dialect, Operation
 from xdsl.printer import Printer
 
-from refc.dialects.core.blobs import left_out, set_aside
+from refc.dialects.core.blobs import left_out
 from refc.dialects.core.discovery import import_all, named_subclasses
 from refc.dialects.core.op import Op
 from refc.dialects.core.verifier import verify
@@ -22,7 +22,8 @@ from refc.lowering.read.exported import unwrap_exported
 from refc.lowering.read.input_forms import read_input_forms
 from refc.lowering.read.names import Names
 from refc.lowering.read.nesting import check_nesting
-from refc.lowering.read.parser import parse_module
+from refc.lowering.read.parser.blobs import set_aside
+from refc.lowering.read.parser.legacy import parse_module
 from refc.lowering.read.ranks import infer_ranks
 from refc.lowering.read.retired import Retired, replace_retired_ops
 from refc.lowering.read.spellings import normalise

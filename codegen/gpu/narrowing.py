@@ -15,8 +15,8 @@ from refc.dialects.core.attributes import NumberAttr
 from refc.dialects.core.op import Op, Value, walk, yielded
 from refc.dialects.core.types import I32, INDEX, TensorType, element_of
 from refc.dialects.kernel import workgroup
-from refc.dialects.scalar.conversion import expression_of
 from refc.dialects.upstream import arith
+from refc.dialects.upstream.expressions import expression_of
 from refc.dialects.upstream.func import Function
 
 Range = tuple[float, float]

@@ -8,9 +8,9 @@ from refc.codegen.machine import Gpu
 from refc.codegen.math import estimated, narrow, quotients
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import F32, ElementType, element_of
-from refc.dialects.scalar.conversion import expression_of
 from refc.dialects.scalar.expression import Scalar, captured, constant
 from refc.dialects.scalar.formulas.floats import at_least
+from refc.dialects.upstream.expressions import expression_of
 
 
 def module_for(gpu: Gpu) -> KernelModule:

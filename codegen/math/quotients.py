@@ -8,9 +8,9 @@ import math
 
 from refc.codegen.builder import KernelBuilder
 from refc.dialects.core.op import Value
-from refc.dialects.scalar.conversion import expression_of
 from refc.dialects.scalar.expression import Constant, Scalar, fma, maximum, select
 from refc.dialects.upstream import arith
+from refc.dialects.upstream.expressions import expression_of
 
 
 def is_shared(divisor: Value) -> bool:

@@ -19,10 +19,10 @@ from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import list_kind
 from refc.dialects.core.op import Op, Operand, Property
 from refc.dialects.core.types import ElementType, element_of
+from refc.dialects.core.working_types import working_type
 from refc.dialects.scalar.primitives import compute
 from refc.dialects.stablehlo.attributes import Dims, enumeration, record
 from refc.dialects.stablehlo.common import in_range, is_unique, others, pick, rank_of, shape_of
-from refc.dialects.stablehlo.working_types import working_type
 
 __all__ = ["RaggedDot"]
 

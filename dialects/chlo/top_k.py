@@ -10,11 +10,13 @@ from refc.dialects.core import syntax
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLAG, INT
 from refc.dialects.core.op import Op, Operand, Property
-from refc.dialects.core.types import I32, element_of
+from refc.dialects.core.types import I32, compatible, element_of
 from refc.dialects.scalar.evaluation import evaluate
 from refc.dialects.scalar.expression import Scalar, captured
 from refc.dialects.scalar.formulas.bits import total_order_key
-from refc.dialects.stablehlo.common import at_most, require_shape, shape_of
+from refc.dialects.stablehlo.common import at_most, holds_integers, rank_of, require_shape, shape_of
+from refc.dialects.stablehlo.custom_call import CustomCall
+from refc.dialects.stablehlo.dynamic_calls import check_counts, standing_in
 
 __all__ = ["TopK"]
 
@@ -68,3 +70,29 @@ class TopK(Op):
             printer.print_string(f", {syntax.spell_keywords(self)}")
         syntax.print_attributes(self, printer, ("k", "is_stable", "largest"))
         printer.print_string(f" : {self.operand.type} -> ({syntax.spell_types(self.result_types)})")
+
+
+class DynamicTopK(CustomCall):
+    """`chlo.top_k`, with k as its second operand."""
+
+    targets = ("stablehlo.dynamic_top_k",)
+
+    def static(self) -> TopK:
+        """The op for any k. It is in no block."""
+        return TopK.build(*self.result_types, operand=self.inputs[0], k=0)
+
+    def check(self) -> None:
+        super().check()
+        check_counts(self, 2, 2)
+        operand, k = self.inputs
+        self.require(holds_integers(k), "k is an integer scalar")
+        is_ordered = rank_of(operand) > 0 and element_of(operand).kind in "biuf"
+        self.require(is_ordered, "the operand has a dimension, and booleans, integers or floats")
+        fits = compatible((*shape_of(operand)[:-1], None), *map(shape_of, self.results))
+        self.require(fits, "the results have the operand's shape, but for the last size")
+        elements = list(map(element_of, self.results))
+        self.require(elements == [element_of(operand), I32], "it gives values and i32 indices")
+
+    def evaluate(self, env: Interpreter) -> Any:
+        with standing_in(self.static(), self) as op:
+            return op.take(env, int(env[self.inputs[1]]))

@@ -35,8 +35,8 @@ from refc.dialects.core.op import (
 from refc.dialects.core.types import I32, INDEX, ElementType, element_of, type_of
 from refc.dialects.linalg.meaning import run_nest
 from refc.dialects.linalg.nest import Nest, accumulators, loops_over
-from refc.dialects.scalar.conversion import expression_of, lift
 from refc.dialects.scalar.expression import Scalar, constant, read, substitute
+from refc.dialects.upstream.expressions import expression_of, lift
 from refc.dialects.upstream.tensor import Sized, dynamic_sizes, sizes_of
 
 MAP = Kind[AffineMap](

@@ -10,8 +10,8 @@ from refc.dialects.core.types import BOOL, INDEX, ElementType, element_of, type_
 from refc.dialects.linalg.generic import Structured, Yield
 from refc.dialects.linalg.meaning import run_sort
 from refc.dialects.linalg.nest import Nest, accumulators, loops_over
-from refc.dialects.scalar.conversion import expression_of, lift
 from refc.dialects.scalar.expression import Scalar, captured
+from refc.dialects.upstream.expressions import expression_of, lift
 from refc.dialects.upstream.tensor import Sized, dynamic_sizes
 
 

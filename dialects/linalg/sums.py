@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from refc.dialects.core.working_types import sum_type
 from refc.dialects.linalg.nest import accumulators
 from refc.dialects.scalar.expression import Accumulator, Apply, Scalar, nodes
-from refc.dialects.stablehlo.working_types import sum_type
 
 _ROUNDING = ("add", "sub", "mul", "div", "fma")
 

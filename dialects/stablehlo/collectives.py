@@ -18,6 +18,7 @@ from refc.dialects.core.types import (
     element_of,
     tensor_type,
 )
+from refc.dialects.core.working_types import sum_type
 from refc.dialects.scalar.primitives import compute
 from refc.dialects.stablehlo.combiners import Combiner
 from refc.dialects.stablehlo.common import (
@@ -38,7 +39,6 @@ from refc.dialects.stablehlo.groups import (
     Unit,
     check_pairs,
 )
-from refc.dialects.stablehlo.working_types import sum_type
 from refc.elements import Array
 from refc.errors import ExecutionError
 from refc.host import collectives

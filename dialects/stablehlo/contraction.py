@@ -16,6 +16,7 @@ from refc.dialects.core.kinds import list_kind, read_ints
 from refc.dialects.core.op import Op, Operand, Option, Property
 from refc.dialects.core.quantized import quantization_of
 from refc.dialects.core.types import ElementType, compatible, element_of
+from refc.dialects.core.working_types import working_type
 from refc.dialects.scalar.evaluation import evaluate
 from refc.dialects.scalar.expression import Scalar, captured
 from refc.dialects.scalar.primitives import compute
@@ -31,7 +32,6 @@ from refc.dialects.stablehlo.common import (
 )
 from refc.dialects.stablehlo.dot_algorithm import ALGORITHM, DotAlgorithm
 from refc.dialects.stablehlo.quantized_rules import axis_of, check_quantized_product
-from refc.dialects.stablehlo.working_types import working_type
 from refc.elements import Array
 
 __all__ = ["DotGeneral"]

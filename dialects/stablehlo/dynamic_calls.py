@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from refc.dialects.chlo import TopK
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.op import Op, Property, Value
 from refc.dialects.core.syntax import OpT
-from refc.dialects.core.types import I32, TensorType, compatible, element_of
+from refc.dialects.core.types import TensorType
 from refc.dialects.stablehlo.common import (
     Window,
     combiner_fault,
@@ -16,14 +15,13 @@ from refc.dialects.stablehlo.common import (
     rank_of,
     same_element,
     same_shape,
-    shape_of,
 )
 from refc.dialects.stablehlo.custom_call import CustomCall, WithComputation
 from refc.dialects.stablehlo.random import ALGORITHM, DynamicRngBitGenerator
 from refc.dialects.stablehlo.reduction import reduce_windows
 
 
-def _check_counts(op: Op, operands: int, results: int) -> None:
+def check_counts(op: Op, operands: int, results: int) -> None:
     types = (*op.operand_types, *op.result_types)
     op.require(all(isinstance(type, TensorType) for type in types), "it takes and gives tensors")
     has_all = len(op.operands) == operands and len(op.results) == results
@@ -65,7 +63,7 @@ class DynamicReduceWindow(WithComputation):
     def check(self) -> None:
         super().check()
         count = max(len(self.results), 1)
-        _check_counts(self, 2 * count + 5, count)
+        check_counts(self, 2 * count + 5, count)
         inputs, inits, rank = self.reduced, self.init_values, self.type.rank
         fits = same_shape(*inputs) and same_shape(*self.results) and rank_of(inputs[0]) == rank
         self.require(fits, "the inputs have one shape, and the results one of that rank")
@@ -88,32 +86,6 @@ class DynamicReduceWindow(WithComputation):
         return reduce_windows(self, self.computation, env, *operands, windows, extents)
 
 
-class DynamicTopK(CustomCall):
-    """`chlo.top_k`, with k as its second operand."""
-
-    targets = ("stablehlo.dynamic_top_k",)
-
-    def static(self) -> TopK:
-        """The op for any k. It is in no block."""
-        return TopK.build(*self.result_types, operand=self.inputs[0], k=0)
-
-    def check(self) -> None:
-        super().check()
-        _check_counts(self, 2, 2)
-        operand, k = self.inputs
-        self.require(holds_integers(k), "k is an integer scalar")
-        is_ordered = rank_of(operand) > 0 and element_of(operand).kind in "biuf"
-        self.require(is_ordered, "the operand has a dimension, and booleans, integers or floats")
-        fits = compatible((*shape_of(operand)[:-1], None), *map(shape_of, self.results))
-        self.require(fits, "the results have the operand's shape, but for the last size")
-        elements = list(map(element_of, self.results))
-        self.require(elements == [element_of(operand), I32], "it gives values and i32 indices")
-
-    def evaluate(self, env: Interpreter) -> Any:
-        with standing_in(self.static(), self) as op:
-            return op.take(env, int(env[self.inputs[1]]))
-
-
 class DynamicRngCall(CustomCall):
     """`rng_bit_generator`, with the output's shape as its second operand."""
 
@@ -129,7 +101,7 @@ class DynamicRngCall(CustomCall):
 
     def check(self) -> None:
         super().check()
-        _check_counts(self, 2, 2)
+        check_counts(self, 2, 2)
         with standing_in(self.generator(), self) as op:
             op.check()
 

@@ -9,6 +9,7 @@ from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLAG
 from refc.dialects.core.op import Op, Operand, Property
 from refc.dialects.core.types import ElementType, compatible
+from refc.dialects.core.working_types import working_type
 from refc.dialects.scalar.primitives import compute
 from refc.dialects.stablehlo.attributes import enumeration
 from refc.dialects.stablehlo.common import (
@@ -17,7 +18,6 @@ from refc.dialects.stablehlo.common import (
     same_baseline_type,
     shape_of,
 )
-from refc.dialects.stablehlo.working_types import working_type
 from refc.elements import Array
 
 TRANSPOSE = enumeration("transpose", "TRANSPOSE_INVALID", "NO_TRANSPOSE", "TRANSPOSE", "ADJOINT")

@@ -22,11 +22,11 @@ from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INTS, STRING, read_int
 from refc.dialects.core.op import Op, Operand, Operands, Property, Value, ops_of, walk
 from refc.dialects.core.types import BOOL, I32, ElementType, TensorType, element_of, tensor_type
-from refc.dialects.scalar.conversion import Emitter
 from refc.dialects.scalar.expression import Scalar, captured, constant, select
 from refc.dialects.stablehlo.common import Return
 from refc.dialects.stablehlo.elementwise import Compare
 from refc.dialects.upstream import func, tensor
+from refc.dialects.upstream.expressions import Emitter
 from refc.errors import ExecutionError
 
 _RETURNED = -1  # in place of the next block's number

@@ -18,13 +18,14 @@ from xdsl.printer import Printer
 
 from refc.dialects.core import syntax
 from refc.dialects.core.interpreter import Interpreter
-from refc.dialects.core.kinds import STRING, SYMBOL, attribute_kind
+from refc.dialects.core.kinds import INTS, STRING, SYMBOL, attribute_kind, list_kind
 from refc.dialects.core.op import (
     Body,
     Op,
     Operands,
     Property,
     Terminator,
+    Value,
     last_op,
     ops_of,
     walk,
@@ -33,6 +34,9 @@ from refc.dialects.core.op import (
 from refc.errors import CompileError
 
 MAX_CALL_DEPTH = 128
+# This attribute of a function lists each donated argument: its position, and then that of the one
+# result that may take its storage, if there is one.
+DONATED, DONATIONS = "refc.donated", list_kind(INTS)
 
 
 class Return(Terminator):
@@ -268,3 +272,12 @@ def initializers(module: ModuleOp) -> list[Initializer]:
 
 def entry_points(module: ModuleOp) -> list[Func]:
     return [function for function in functions(module) if function.sym_visibility == "public"]
+
+
+def donated(function: Func) -> dict[Value, int | None]:
+    """Each donated argument, with the position of the result that it is kept for."""
+    listed = function.attributes.get(DONATED, ArrayAttr([]))
+    arguments, donations = function.body.args, DONATIONS.decode(listed)
+    if donations is None or not all(x and 0 <= x[0] < len(arguments) for x in donations):
+        raise function.error(f"needs positions of its arguments in {DONATED}")
+    return {arguments[position]: next(iter(result), None) for position, *result in donations}

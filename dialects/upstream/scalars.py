@@ -33,7 +33,6 @@ from refc.dialects.core.types import (
     tensor_type,
 )
 from refc.dialects.linalg.generic import MAP
-from refc.dialects.scalar.conversion import expression_of
 from refc.dialects.scalar.evaluation import evaluate
 from refc.dialects.scalar.expression import (
     Constant,
@@ -49,6 +48,7 @@ from refc.dialects.scalar.formulas import complex_arithmetic, complex_functions
 from refc.dialects.scalar.formulas.floats import is_infinite, is_nan
 from refc.dialects.scalar.ranges import bounds
 from refc.dialects.upstream.arith import parse_flagged_operands
+from refc.dialects.upstream.expressions import expression_of
 from refc.elements import info_of
 
 _LARGEST_MULTIPLIED_POWER = 4

@@ -12,10 +12,10 @@ from refc.dialects.core import syntax
 from refc.dialects.core.op import Body, Op, Operands, Value, last_op, ops_of
 from refc.dialects.core.types import BOOL, INDEX, ElementType, TensorType, tensor_type
 from refc.dialects.iree import hal
-from refc.dialects.scalar.conversion import Emitter
 from refc.dialects.scalar.expression import captured, select
 from refc.dialects.stablehlo.common import Return
 from refc.dialects.upstream import cf, scf, tensor
+from refc.dialects.upstream.expressions import Emitter
 from refc.lowering.read.names import Names
 from refc.lowering.read.retired import Retired
 

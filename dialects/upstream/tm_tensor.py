@@ -8,6 +8,7 @@ from xdsl.parser import Parser
 from refc.dialects.core.kinds import FLAG, FLOAT, INT, INTS
 from refc.dialects.core.op import Body, Option, Property, Terminator, Value
 from refc.dialects.core.types import BOOL, INDEX, element_of
+from refc.dialects.core.working_types import working_type
 from refc.dialects.linalg.inputs.bodies import Point, check_body
 from refc.dialects.linalg.inputs.dimensional import softmax
 from refc.dialects.linalg.inputs.loops import Destined, rank_of
@@ -26,7 +27,6 @@ from refc.dialects.scalar.expression import (
     select,
     substitute,
 )
-from refc.dialects.stablehlo.working_types import working_type
 
 _LONGEST_FOLDED = 32  # up to here, each total of a scan is a reduction of its own
 _SPACINGS = [2**p for p in range(48)]  # up to the most elements of a tensor

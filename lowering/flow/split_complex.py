@@ -16,7 +16,6 @@ from refc.dialects.core.op import Op, Value, walk
 from refc.dialects.core.types import ElementType, TensorType, element_of, tensor_type
 from refc.dialects.flow.views import Bitcast
 from refc.dialects.linalg.nest import Nest, accumulators, loops_over
-from refc.dialects.scalar.conversion import expression_of
 from refc.dialects.scalar.expression import (
     Captured,
     Index,
@@ -29,6 +28,7 @@ from refc.dialects.scalar.expression import (
     select,
 )
 from refc.dialects.upstream import scf
+from refc.dialects.upstream.expressions import expression_of
 from refc.dialects.upstream.func import functions
 from refc.dialects.upstream.tensor import dynamic_sizes, sizes_of
 from refc.lowering.cleanup import host_ops, remove_dead_code

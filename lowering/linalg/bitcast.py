@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import ElementType, element_of, storage_type
 from refc.dialects.flow.views import Bitcast
-from refc.dialects.scalar.conversion import Emitter
 from refc.dialects.scalar.expression import Index, Scalar, constant
 from refc.dialects.stablehlo.conversion import BitcastConvert, from_bits, to_bits
+from refc.dialects.upstream.expressions import Emitter
 from refc.lowering.linalg.builder import Builder, lowers
 from refc.lowering.linalg.nests import emit_sizes, type_with
 

@@ -12,6 +12,7 @@ from refc.dialects.core.config import Config
 from refc.dialects.core.grid import Grid
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import BOOL, I32, INDEX, compatible, element_of, tensor_type, type_of
+from refc.dialects.core.working_types import sum_type
 from refc.dialects.scalar.expression import (
     TRUE,
     ZERO,
@@ -26,7 +27,6 @@ from refc.dialects.sharding import ranks
 from refc.dialects.stablehlo import collectives
 from refc.dialects.stablehlo.combiners import Combiner
 from refc.dialects.stablehlo.groups import Collective, Group
-from refc.dialects.stablehlo.working_types import sum_type
 from refc.host.collectives import EXCHANGE, OF_RANK, PERMUTE, Groups
 from refc.lowering.linalg.builder import Builder, Sizes, lowers
 from refc.lowering.linalg.nests import emit_sizes, type_with

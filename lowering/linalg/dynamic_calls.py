@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from refc.dialects.chlo.top_k import DynamicTopK
 from refc.dialects.core.op import Value
 from refc.dialects.stablehlo.dynamic_calls import (
     DynamicReduceWindow,
     DynamicRngCall,
-    DynamicTopK,
     standing_in,
 )
 from refc.lowering.linalg.builder import Builder, lowers

@@ -10,7 +10,6 @@ from refc.dialects import linalg
 from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.op import Op, Value
 from refc.dialects.core.types import INDEX, ElementType
-from refc.dialects.scalar.conversion import expression_of
 from refc.dialects.scalar.expression import (
     Apply,
     Read,
@@ -26,6 +25,7 @@ from refc.dialects.scalar.expression import (
 from refc.dialects.scalar.primitives import HOST_PRIMITIVES
 from refc.dialects.scalar.ranges import within
 from refc.dialects.upstream import arith, tensor
+from refc.dialects.upstream.expressions import expression_of
 from refc.dialects.upstream.tensor import sizes_of
 from refc.lowering.linalg.inlining import element_at, through_reshapes
 

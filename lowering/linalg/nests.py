@@ -19,7 +19,6 @@ from refc.dialects.core.types import (
 )
 from refc.dialects.linalg import Nest
 from refc.dialects.linalg.nest import accumulators
-from refc.dialects.scalar.conversion import Emitter
 from refc.dialects.scalar.expression import (
     TRUE,
     Constant,
@@ -33,6 +32,7 @@ from refc.dialects.scalar.expression import (
 )
 from refc.dialects.scalar.ranges import within
 from refc.dialects.upstream import tensor
+from refc.dialects.upstream.expressions import Emitter
 from refc.dialects.upstream.tensor import sizes_of
 
 # An affine index: the position and factor of each loop in it, and an offset.

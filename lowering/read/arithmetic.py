@@ -18,11 +18,11 @@ from refc.dialects.core.attributes import NumberAttr
 from refc.dialects.core.kinds import INT
 from refc.dialects.core.op import Op, Operands, Value
 from refc.dialects.core.types import BOOL, F32, ElementType, TensorType, integer_type
-from refc.dialects.scalar.conversion import Emitter
 from refc.dialects.scalar.expression import Constant, Scalar, apply, captured, constant, select
 from refc.dialects.scalar.formulas import elementary
 from refc.dialects.scalar.formulas.floats import Formula, at_least, is_nan
 from refc.dialects.upstream import arith
+from refc.dialects.upstream.expressions import Emitter
 from refc.dialects.upstream.scalars import unsigned
 from refc.lowering.read.retired import Retired
 

@@ -19,9 +19,9 @@ from refc.dialects.linalg.inputs.bodies import Guarded, Point, Unrolled
 from refc.dialects.linalg.inputs.loops import Loops, projection
 from refc.dialects.linalg.inputs.machine import Formulated
 from refc.dialects.linalg.inputs.named import Named
-from refc.dialects.scalar.conversion import expression_of
 from refc.dialects.scalar.expression import Scalar
 from refc.dialects.upstream import scf, tensor
+from refc.dialects.upstream.expressions import expression_of
 from refc.dialects.upstream.scf_inputs import For, If, Switch, While
 from refc.dialects.upstream.tensor_shapes import Bitcast
 

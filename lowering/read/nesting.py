@@ -3,8 +3,8 @@
 from xdsl.dialects.builtin import ModuleOp
 
 from refc.dialects.core.op import Op, ops_of
-from refc.dialects.core.parser import MAX_NESTING
 from refc.dialects.upstream.func import Call, functions
+from refc.lowering.read.parser.ops import MAX_NESTING
 
 _MOST_IN_FUNCTION = MAX_NESTING - 1  # the module's own region counts
 

@@ -22,11 +22,9 @@ from xdsl.utils.exceptions import ParseError
 
 from refc.dialects.core import syntax
 from refc.dialects.core.attributes import DenseAttr, IntsAttr, NumberAttr
-from refc.dialects.core.builtin_parser import BuiltinParser
 from refc.dialects.core.kinds import INT, INTS, Kind
 from refc.dialects.core.op import Op, Value, describe_location, walk
 from refc.dialects.core.types import I32
-from refc.dialects.iree.donation import keep_donations
 from refc.dialects.stablehlo.attributes import CONV
 from refc.dialects.stablehlo.common import Return
 from refc.dialects.stablehlo.tuples import GetTupleElement, Tuple
@@ -34,6 +32,8 @@ from refc.dialects.upstream import func
 from refc.dialects.upstream.func import Func, MissingBody
 from refc.errors import CompileError
 from refc.lowering.read.arithmetic import expand_arithmetic
+from refc.lowering.read.donations import keep_donations
+from refc.lowering.read.parser.builtin import BuiltinParser
 from refc.lowering.read.tosa import respell_tosa
 
 _RNG_ALGORITHMS = {0: "DEFAULT", 1: "THREE_FRY", 2: "PHILOX"}

@@ -13,7 +13,6 @@ from xdsl.ir import Attribute, Operation
 
 from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.kinds import FLAG, FLOAT, INT, INTS, SYMBOL, is_index_list, list_kind
-from refc.dialects.core.literals import read_bytes
 from refc.dialects.core.op import Op, Value
 from refc.dialects.core.quantized import stored
 from refc.dialects.core.types import (
@@ -32,6 +31,7 @@ from refc.dialects.tosa.image import Resize
 from refc.dialects.tosa.movement import Const, ConstShape, Pad, Reshape, Transpose
 from refc.dialects.tosa.scaling import Rescale
 from refc.dialects.tosa.variables import Variable, VariableRead, VariableWrite
+from refc.lowering.read.parser.literals import read_bytes
 
 _ENUMERATIONS = ("nan_mode", "rounding_mode", "mode")
 _LAST_WORD = re.compile(r"(\w+)\W*$")

@@ -8,9 +8,9 @@ from xdsl.ir import Block
 from refc.dialects import stream
 from refc.dialects.core.op import Op, Value, captures, last_op, ops_of, walk
 from refc.dialects.iree import hal
-from refc.dialects.scalar.conversion import expression_of
 from refc.dialects.stream import EXTERNAL, TIMEPOINT, TRANSIENT
 from refc.dialects.upstream import scf
+from refc.dialects.upstream.expressions import expression_of
 from refc.dialects.upstream.func import Func, functions
 from refc.lowering.cleanup import CONTROL_FLOW, host_ops, remove_dead_code
 from refc.lowering.rewriting import Inserter, erase, replace

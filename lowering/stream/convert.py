@@ -11,7 +11,6 @@ from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.op import Op, Value, ops_of, yielded
 from refc.dialects.core.types import TensorType, element_of
 from refc.dialects.iree import hal, parameters
-from refc.dialects.scalar.conversion import Emitter, expression_of
 from refc.dialects.scalar.expression import (
     Captured,
     Index,
@@ -23,6 +22,7 @@ from refc.dialects.scalar.expression import (
 from refc.dialects.scalar.indices import ravel
 from refc.dialects.stream import UNPLACED
 from refc.dialects.upstream import arith, func, scf, tensor
+from refc.dialects.upstream.expressions import Emitter, expression_of
 from refc.dialects.upstream.func import functions
 from refc.dialects.upstream.tensor import dynamic_sizes, sizes_of
 from refc.lowering.cleanup import host_ops, remove_dead_code

@@ -5,9 +5,9 @@ from xdsl.dialects.builtin import FunctionType, ModuleOp
 from refc.dialects import stream
 from refc.dialects.core.op import Op, Value, captures, last_op, ops_of, yielded
 from refc.dialects.iree import hal
-from refc.dialects.iree.donation import Borrow, WriteBack
 from refc.dialects.iree.globals import GIVES, given, list_globals, taken
 from refc.dialects.scalar.expression import constant
+from refc.dialects.stream.donation import Borrow, WriteBack
 from refc.dialects.upstream.func import Func, functions
 from refc.lowering.rewriting import Inserter, erase, positions_in, replace, users_in
 from refc.lowering.stream.global_writes import EFFECTS, last_position_of

@@ -5,7 +5,7 @@ from xdsl.ir import Block, Operation
 
 from refc.dialects import flow, stream
 from refc.dialects.core.op import ops_of
-from refc.dialects.iree.donation import Borrow
+from refc.dialects.stream.donation import Borrow
 from refc.dialects.upstream.func import functions
 from refc.lowering.cleanup import host_blocks
 from refc.lowering.rewriting import Inserter, positions_in, replace, users_in

@@ -13,7 +13,7 @@ from xdsl.ir import Block
 
 from refc.dialects import flow, stream
 from refc.dialects.core.op import Op, Value, captures, ops_of, walk
-from refc.dialects.iree.donation import Borrow
+from refc.dialects.stream.donation import Borrow
 from refc.dialects.upstream import scf
 from refc.dialects.upstream.func import Func, functions
 from refc.lowering.cleanup import CONTROL_FLOW

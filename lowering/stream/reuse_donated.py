@@ -8,8 +8,8 @@ from xdsl.dialects.builtin import ModuleOp
 from refc.dialects import stream
 from refc.dialects.core.op import Op, Value, last_op, ops_of, walk, yielded
 from refc.dialects.iree import hal
-from refc.dialects.iree.donation import Reuse, donated
-from refc.dialects.upstream.func import Func, functions
+from refc.dialects.stream.donation import Reuse
+from refc.dialects.upstream.func import Func, donated, functions
 from refc.lowering.input.assign_ranks import ranks_of
 from refc.lowering.rewriting import Inserter, replace
 from refc.lowering.stream.hoist_sizes import early_ops

@@ -6,10 +6,10 @@ from xdsl.ir import Block
 from refc.dialects import stream
 from refc.dialects.core.op import Op, Value, captures, last_op, ops_of
 from refc.dialects.iree import hal
-from refc.dialects.scalar.conversion import expression_of
 from refc.dialects.scalar.expression import ZERO
 from refc.dialects.stream import TIMEPOINT, TRANSIENT
 from refc.dialects.upstream import scf
+from refc.dialects.upstream.expressions import expression_of
 from refc.dialects.upstream.func import functions
 from refc.lowering.cleanup import host_ops
 from refc.lowering.rewriting import Inserter, erase, move_before, replace

@@ -26,7 +26,7 @@ from refc.lowering.input.demote import FLOATS, INTEGERS, demote
 from refc.lowering.input.evaluate_constants import BUDGET
 from refc.lowering.input.extract_weights import extract_weights, named_keys
 from refc.lowering.pipeline import PHASES, prepare_to_interpret, remaining
-from refc.lowering.read.tflite import is_tflite, tflite_as_tosa
+from refc.lowering.read.tflite.converter import is_tflite, tflite_as_tosa
 from refc.lowering.text import read
 from refc.options import TARGETS, check_input_type, extra_args_parser, target_named
 from refc.options.files import declare_files, scope_and_path

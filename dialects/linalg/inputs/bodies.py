@@ -11,7 +11,6 @@ from refc.dialects.core.op import Op, Value, ops_of, yielded
 from refc.dialects.core.types import I32, INDEX, ElementType
 from refc.dialects.linalg.inputs.machine import Machine
 from refc.dialects.linalg.nest import accumulators, loops_over
-from refc.dialects.scalar.conversion import expression_of
 from refc.dialects.scalar.expression import (
     TRUE,
     ZERO,
@@ -33,6 +32,7 @@ from refc.dialects.scalar.expression import (
 )
 from refc.dialects.scalar.ranges import bounds, within
 from refc.dialects.upstream import arith, cf, scf, tensor
+from refc.dialects.upstream.expressions import expression_of
 from refc.dialects.upstream.scalars import ScalarFormula
 
 _MOST_UNROLLED_STEPS = 1024

@@ -12,12 +12,12 @@ from refc.dialects.core import syntax
 from refc.dialects.core.kinds import INT, INTS, read_int
 from refc.dialects.core.op import Op, Property, Value
 from refc.dialects.core.types import ElementType, TensorType, element_of
+from refc.dialects.core.working_types import working_type
 from refc.dialects.linalg.inputs.bodies import Point
 from refc.dialects.linalg.inputs.loops import Destined, Looping, WithBody, projection, rank_of
 from refc.dialects.linalg.inputs.machine import Machine
 from refc.dialects.linalg.nest import accumulators, loops_over
 from refc.dialects.scalar.expression import Index, Scalar, apply, constant, maximum, read
-from refc.dialects.stablehlo.working_types import working_type
 
 
 def _without(op: Op, rank: int, dimensions: Sequence[int]) -> AffineMap:

@@ -24,7 +24,6 @@ from refc.dialects.core.types import (
 from refc.dialects.linalg.meaning import evaluate_in, run_nest, run_sort
 from refc.dialects.linalg.nest import Nest, accumulators, loops_over
 from refc.dialects.linalg.sums import widened_steps
-from refc.dialects.scalar.conversion import expression_of
 from refc.dialects.scalar.expression import (
     ONE,
     Index,
@@ -35,6 +34,7 @@ from refc.dialects.scalar.expression import (
     read,
     substitute,
 )
+from refc.dialects.upstream.expressions import expression_of
 from refc.errors import failed_assertion
 
 Sizes = Sequence[Index | int]

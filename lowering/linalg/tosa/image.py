@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import I32, I64
+from refc.dialects.core.working_types import working_type
 from refc.dialects.scalar.expression import (
     Index,
     Scalar,
@@ -18,7 +19,6 @@ from refc.dialects.scalar.expression import (
     select,
 )
 from refc.dialects.scalar.indices import Indices
-from refc.dialects.stablehlo.working_types import working_type
 from refc.dialects.tosa.image import AvgPool2D, MaxPool2D, Pool, Resize, Sampling
 from refc.lowering.linalg.builder import Builder, lowers
 from refc.lowering.linalg.tosa.common import centred, extreme, plus, single

@@ -5,6 +5,7 @@ from functools import partial
 
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import F32, complex_type, element_of, tensor_type, type_of
+from refc.dialects.core.working_types import working_type
 from refc.dialects.scalar.expression import (
     ONE,
     ZERO,
@@ -18,7 +19,6 @@ from refc.dialects.scalar.expression import (
 from refc.dialects.scalar.indices import Indices
 from refc.dialects.stablehlo.common import Window
 from refc.dialects.stablehlo.fourier import Fft
-from refc.dialects.stablehlo.working_types import working_type
 from refc.dialects.tosa import contraction, reduction
 from refc.lowering.linalg.builder import Builder, Sizes, lowers
 from refc.lowering.linalg.tosa.common import centred, extreme, lowered, single

@@ -15,13 +15,13 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.parser.core import ForwardDeclaredValue
 
 from refc.dialects.core.op import Op, describe_location
-from refc.dialects.core.parser import MAX_NESTING
 from refc.errors import CompileError
 from refc.lowering.read.bytecode import builtin, hlo, meshes, vhlo
 from refc.lowering.read.bytecode.cursor import Damaged, item
 from refc.lowering.read.bytecode.properties import read_properties
 from refc.lowering.read.bytecode.tables import Decoder, Entry, Section, Since, Tables
 from refc.lowering.read.names import Names
+from refc.lowering.read.parser.ops import MAX_NESTING
 
 _DECODERS: dict[tuple[str, bool], Decoder] = {
     ("builtin", False): builtin.decode_attribute,

@@ -9,10 +9,10 @@ from enum import IntEnum
 from xdsl.dialects.builtin import BytesAttr, StringAttr
 from xdsl.ir import Attribute, TypeAttribute
 
-from refc.dialects.core.parser import MAX_NESTING, MAX_PARTS
 from refc.lowering.read.bytecode.cursor import Cursor, Damaged, item
 from refc.lowering.read.names import Names, unknown_class
-from refc.lowering.read.parser import parse_attribute
+from refc.lowering.read.parser.legacy import parse_attribute
+from refc.lowering.read.parser.ops import MAX_NESTING, MAX_PARTS
 
 MAGIC = b"ML\xefR"
 

@@ -19,8 +19,8 @@ from xdsl.ir import Attribute, Block
 
 from refc.dialects.core.op import Op, Value
 from refc.dialects.core.verifier import verify
-from refc.dialects.scalar.conversion import Emitter
 from refc.dialects.upstream import func
+from refc.dialects.upstream.expressions import Emitter
 from refc.lowering.text import all_ops
 
 _current: ContextVar["Program"] = ContextVar("program")

@@ -13,13 +13,13 @@ from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr
 from refc.compiler import compile_module
 from refc.dialects.core.kinds import INT
 from refc.dialects.core.types import TensorType, element_of
-from refc.dialects.iree.donation import keep_donations
 from refc.dialects.iree.parameters import bind_arguments
 from refc.dialects.upstream.func import Func, entry_points
 from refc.errors import ArgumentError
 from refc.frontends.torch import cuda
 from refc.frontends.torch.aten import lower
 from refc.frontends.torch.tensors import Snapshot, as_array, as_tensor
+from refc.lowering.read.donations import keep_donations
 from refc.options import device_named, parse_extra_args, target_for, targets_for
 from refc.runtime.gpu.cuda.device import CudaDevice
 from refc.runtime.gpu.drivers import cuda_device_of, open_device

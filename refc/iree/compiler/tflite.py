@@ -6,8 +6,8 @@ from typing import Any
 from refc.compiler import contents_of
 from refc.iree.compiler.importing import compile_imported
 from refc.iree.compiler.tools import DEFAULT_TESTING_BACKENDS, CompilerToolError, as_tool_errors
-from refc.lowering.read.tflite import has_converter as is_available
-from refc.lowering.read.tflite import tflite_as_tosa
+from refc.lowering.read.tflite.converter import has_converter as is_available
+from refc.lowering.read.tflite.converter import tflite_as_tosa
 
 __all__ = ["DEFAULT_TESTING_BACKENDS", "compile_file", "compile_str", "is_available"]
 

@@ -5,7 +5,7 @@ import pytest
 from jax import lax
 
 import refc
-from refc.dialects.core.literals import read_element
+from refc.lowering.read.parser.literals import read_element
 from refc.lowering.text import to_text
 from tests.support import after, assert_gives, assert_passes_keep_meaning, on_xla, run
 

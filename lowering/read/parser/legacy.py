@@ -9,16 +9,17 @@ from xdsl.ir import Attribute, Block, Operation
 from xdsl.utils.exceptions import ParseError, VerifyException
 from xdsl.utils.mlir_lexer import MLIRTokenKind as Token
 
-from refc.dialects.core import literals, syntax
+from refc.dialects.core import syntax
 from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.op import Op, describe_location
-from refc.dialects.core.parser import Source
 from refc.dialects.core.shaped import MAX_RANK
 from refc.dialects.core.types import BOOL, I64, ElementType
 from refc.dialects.tosa.base import ShapeType
 from refc.errors import CompileError
-from refc.lowering.read.bounded import BoundedParser
 from refc.lowering.read.names import Names, unknown_class
+from refc.lowering.read.parser import literals
+from refc.lowering.read.parser.bounded import BoundedParser
+from refc.lowering.read.parser.ops import Source
 from refc.lowering.read.tosa import read_i48
 
 _OPERANDS_IN_PARENS = re.compile(r"\([\s%#,\w$.-]*+\)\s*+[{:]")

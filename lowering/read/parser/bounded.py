@@ -10,7 +10,7 @@ from xdsl.ir import Attribute
 from xdsl.ir.affine import AffineBinaryOpExpr
 
 from refc.dialects.core.attributes import DenseAttr
-from refc.dialects.core.parser import MAX_NESTING, MAX_PARTS, ProgramParser, Source
+from refc.lowering.read.parser.ops import MAX_NESTING, MAX_PARTS, ProgramParser, Source
 
 A = TypeVar("A", bound=Attribute | None)
 

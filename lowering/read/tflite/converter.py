@@ -7,8 +7,8 @@ from importlib.util import find_spec
 
 from refc.dialects.core.discovery import named_subclasses
 from refc.errors import CompileError
+from refc.lowering.read.tflite.repairs import repaired
 from refc.lowering.read.tflite_ops import LeftOver
-from refc.lowering.read.tflite_repairs import repaired
 
 _CONVERTER = "tosa_converter_for_tflite"
 _FOREIGN_OP = re.compile(r'^ +(?:%[^"\n]* = )?"(tfl?\.\w+)"\(.*', re.MULTILINE)

@@ -28,8 +28,8 @@ from xdsl.ir import (
 from xdsl.parser import UnresolvedOperand
 from xdsl.utils.mlir_lexer import MLIRTokenKind as Token
 
-from refc.dialects.core.builtin_parser import BuiltinParser
 from refc.dialects.core.op import walk
+from refc.lowering.read.parser.builtin import BuiltinParser
 
 MAX_NESTING = 64
 # Attributes share their parts, so a short program can describe one that is too large to print.

@@ -3,8 +3,8 @@ import pytest
 
 import refc
 from refc.dialects.core.attributes import DenseAttr
-from refc.dialects.core.blobs import set_aside
 from refc.dialects.core.op import walk
+from refc.lowering.read.parser.blobs import set_aside
 from refc.lowering.text import parse, read, to_text, to_text_and_blobs
 
 A, B = np.random.default_rng(0).standard_normal((2, 600), np.float32)

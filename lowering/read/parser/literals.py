@@ -9,11 +9,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from refc.dialects.core import blobs
 from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.quantized import Quantization, quantized_type
 from refc.dialects.core.types import BOOL, ELEMENTS, INDEX, ElementType, TensorType
 from refc.elements import Array, rounded
+from refc.lowering.read.parser import blobs
 
 _ITEM = re.compile(r"\([^()]*\)|[^\s\[\],]+")
 _PAIR = re.compile(r"\(\s*([^\s,]+)\s*,\s*([^\s,]+)\s*\)")

@@ -13,9 +13,7 @@ from xdsl.utils.lexer import Input
 from xdsl.utils.mlir_lexer import MLIRToken
 from xdsl.utils.mlir_lexer import MLIRTokenKind as Token
 
-from refc.dialects.core import literals
 from refc.dialects.core.attributes import DenseAttr, IntsAttr, NumberAttr
-from refc.dialects.core.lexer import Lexer
 from refc.dialects.core.shaped import Bounds, checked_tensor_type
 from refc.dialects.core.types import (
     BOOL,
@@ -26,6 +24,8 @@ from refc.dialects.core.types import (
     VectorType,
     tensor_type,
 )
+from refc.lowering.read.parser import literals
+from refc.lowering.read.parser.lexer import Lexer
 
 T = TypeVar("T")
 

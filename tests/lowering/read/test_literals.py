@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from refc.dialects.core.attributes import DenseAttr
-from refc.dialects.core.literals import read_dense, read_element
 from refc.dialects.core.types import ELEMENTS, tensor_type
+from refc.lowering.read.parser.literals import read_dense, read_element
 
 
 @pytest.mark.parametrize("name", ELEMENTS)

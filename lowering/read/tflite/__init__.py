@@ -1,0 +1,1 @@
+"""TFLite models, which Arm's converter turns into TOSA."""
