@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from refc.codegen.builder import Variable
 from refc.codegen.schedules.body import Body
-from refc.codegen.schedules.dispatch import size_of
+from refc.codegen.schedules.sizes import size_of
 from refc.codegen.schedules.vectors import Point
 from refc.dialects.linalg.nest import accumulators, combiners
 from refc.dialects.scalar.expression import (

@@ -2,34 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
 
-from refc.codegen.schedules.dispatch import Kernel, size_of
-from refc.dialects.core.op import Op, Value
-from refc.dialects.core.types import I32, INDEX, element_of
-from refc.dialects.linalg import Nest
+from refc.codegen.schedules.sizes import size_of
+from refc.dialects.core.op import Value
+from refc.dialects.core.types import INDEX
 from refc.dialects.scalar.expression import (
     TRUE,
     ZERO,
-    Apply,
     Index,
     Linear,
     Loop,
-    Read,
     Scalar,
-    all_of,
     nodes,
-    rewrite,
     substitute,
     terms_of,
 )
-from refc.dialects.scalar.indices import ravel
-from refc.dialects.scalar.ranges import bounds, within
-from refc.dialects.upstream.tensor import sizes_of
-from refc.lowering.analysis.grouping import Output
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -92,50 +83,7 @@ class Body:
         return self.with_roots(substitute(self.roots, replacements))
 
 
-def element_of_buffer(dispatch: Kernel, tensor: Value, index: Sequence[Index]) -> Element:
-    if tensor not in dispatch.pointers and isinstance(tensor.owner, Op):  # in IR written by hand
-        raise tensor.owner.error("gives a tensor that a nest in its executable cannot read")
-    skipped = dispatch.row_dims.get(tensor, 0)
-    pairs = list(zip(index, sizes_of(tensor), strict=True))[skipped:]
-    address = ravel(index[skipped:], sizes_of(tensor)[skipped:])
-    guard = all_of(within(i, size) for i, size in pairs)
-    return Element(element_of(tensor), (address, guard), dispatch.pointers[tensor])
-
-
-def addressed(dispatch: Kernel, roots: Sequence[Scalar]) -> list[Scalar]:
-    def change(node: Scalar) -> Scalar:
-        if isinstance(node, Read):
-            return element_of_buffer(dispatch, node.tensor, node.args)
-        if isinstance(node, Apply) and node.type.is_float and node.args[0].type is INDEX:
-            low, high = bounds(node.args[0])  # vectors of i32 convert much faster
-            if I32.limits[0] <= low and high <= I32.limits[1]:
-                return node.args[0].to(I32).to(node.type)
-        return node
-
-    return rewrite(roots, change)
-
-
-def flatten(
-    dispatch: Kernel, nest: Nest, outputs: Sequence[Output], fixed: Collection[Index] = ()
-) -> Body:
-    """The `fixed` parallel loops are left for the caller to run."""
-    stores = []
-    outputs = [output for output in outputs if output.tensor in dispatch.pointers]
-    for tensor, value, position in outputs:
-        place = element_of_buffer(dispatch, tensor, addressed(dispatch, position))
-        if not nest.destinations:  # a result has exactly its loops' sizes
-            place = place.moved_to(place.address)
-        stores.append(Store(place, value))
-    steps = nest.values if nest.initial else ()
-    loops = tuple(x for x in nest.parallel_loops if x not in fixed), tuple(nest.ordered_loops)
-    body = Body(*loops, nest.initial, steps, tuple(stores))
-    body = body.with_roots(addressed(dispatch, body.roots))
-    if nest.destinations:
-        body = body.substituted(dict(zip(nest.accumulators, body.stored[::2], strict=True)))
-    return _coalesced(body)
-
-
-def _coalesced(body: Body) -> Body:
+def coalesced(body: Body) -> Body:
     """Merges neighbouring loops that every address runs through as one."""
     for outer, inner in (*pairwise(body.parallel), *pairwise(body.ordered)):
         if isinstance(inner, Loop) and _run_as_one(body, outer, inner):
@@ -145,7 +93,7 @@ def _coalesced(body: Body) -> Body:
                 for loops in (body.parallel, body.ordered)
             )
             body = body.substituted({outer: ZERO, inner: merged})
-            return _coalesced(replace(body, parallel=parallel, ordered=ordered))
+            return coalesced(replace(body, parallel=parallel, ordered=ordered))
     return body
 
 

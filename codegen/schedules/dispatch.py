@@ -1,87 +1,158 @@
-"""One kernel under construction: its arguments, its scratch memory and its division into tasks."""
+"""This module holds what every target's schedules know about the dispatch that they compile.
 
-import math
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+A `Dispatch` declares the kernel's arguments, hands out scratch memory, and turns the executable's
+nests into `Body`s, in which tensors have become pointers and indices have become addresses.
+"""
+
+from collections.abc import Collection, Sequence
+from enum import Enum
+from functools import cached_property
 
 from refc.codegen.builder import KernelBuilder, KernelModule
 from refc.codegen.choices import Choices
-from refc.codegen.machine import Cpu
+from refc.codegen.schedules.body import Body, Element, Store, coalesced
 from refc.dialects import flow, kernel, linalg
-from refc.dialects.core.op import Value, ops_of, yielded
-from refc.dialects.core.types import ELEMENTS, INDEX, ElementType, element_of
+from refc.dialects.core.op import Op, Value, ops_of, yielded
+from refc.dialects.core.types import ELEMENTS, I32, INDEX, ElementType, element_of, type_of
 from refc.dialects.scalar.expression import (
-    ONE,
     ZERO,
+    Apply,
     Index,
-    Loop,
+    Read,
+    Scalar,
+    all_of,
     as_scalar,
     captured,
     ceil_div,
-    maximum,
-    minimum,
-    product,
-    select,
+    rewrite,
 )
-from refc.dialects.scalar.indices import unravel
+from refc.dialects.scalar.indices import ravel
+from refc.dialects.scalar.ranges import bounds, within
+from refc.dialects.upstream.tensor import sizes_of
+from refc.lowering.analysis.attention import as_attention
+from refc.lowering.analysis.grouping import Output, Stage, as_epilogue
 
-TYPICAL_SIZE = 256  # stands for a dynamic size in estimates
-SHARED_CYCLES = 20_000  # less work than this is done before other threads would have its data
-_TASK_CYCLES = 5000
-_TASKS_PER_THREAD = 16
-CACHE_LINE = 64
-
-
-def estimate(size: Index) -> int:
-    return TYPICAL_SIZE if size.known is None else size.known
+CACHE_LINE = 64  # in bytes
 
 
-def size_of(loop: Index) -> Index:
-    return loop.size if isinstance(loop, Loop) else ONE
+class Kind(Enum):
+    SORT = "sort"
+    NEST = "nest"
+    ATTENTION = "attention"
+    ROWS = "rows"
 
 
-def points_in(loops: Iterable[Index]) -> int:
-    """An estimate, if a size is dynamic."""
-    return math.prod(estimate(size_of(loop)) for loop in loops)
+class Dispatch:
+    """An executable, and the kernel that is being written for it through the builder `b`.
 
-
-class Kernel:
-    """The arguments of an executable's kernel. `counters` follow the task and the scratch."""
+    The kernel takes its task's number, scratch memory, the target's own `counters`, the
+    executable's scalars, and then a pointer for each operand and each result.
+    """
 
     def __init__(
-        self, executable: flow.Executable, module: KernelModule, counters: Sequence[str] = ()
+        self,
+        executable: flow.Executable,
+        module: KernelModule,
+        choices: Choices,
+        counters: Sequence[str] = (),
     ) -> None:
+        self.executable, self.choices = executable, choices
+        self.ops = ops_of(executable.body)
+        self.stages = [
+            Stage(op.nest, tuple(op.results))
+            for op in self.ops
+            if isinstance(op, linalg.Structured)
+        ]
         self.b = b = KernelBuilder(module, executable.location)
         self.task = captured(b.argument(INDEX, "task"))
         self._scratch = b.argument(kernel.PointerType(ELEMENTS["ui8"]), "scratch")
         self._scratch_bytes = ZERO
         self.counters = [captured(b.argument(INDEX, name)) for name in counters]
-        self._scalars = [x for x in executable.body.args if isinstance(x.type, ElementType)]
+
+        arguments = executable.body.args
+        self._scalars = [x for x in arguments if isinstance(x.type, ElementType)]
         for scalar in self._scalars:
             b.values[captured(scalar)] = b.argument(scalar.type, "size")
-
-        ops = ops_of(executable.body)
-        updated = [out for op in ops if isinstance(op, linalg.Scatter) for out in op.outs]
-        tensors = executable.body.args[
-            len(self._scalars) : len(executable.body.args) - len(updated)
-        ]
+        # A tensor that a scatter updates in place is passed once, as a result.
+        updated = sum(len(op.outs) for op in self.ops if isinstance(op, linalg.Scatter))
+        sources = arguments[len(self._scalars) : len(arguments) - updated]
         self.pointers: dict[Value, Value] = {}
-        for name, values in (("source", tensors), ("result", yielded(executable.body))):
+        for name, values in (("source", sources), ("result", yielded(executable.body))):
             for value in values:
                 self.pointers[value] = b.argument(kernel.PointerType(element_of(value)), name)
-        for op in ops:
+        for op in self.ops:
             if isinstance(op, flow.TieShape) and op.source in self.pointers:
                 self.pointers[op.result] = self.pointers[op.source]
-        self.row_dims: dict[Value, int] = {}  # of tensors in scratch: leading dimensions not stored
+        # Scratch holds one row of an intermediate tensor, so addresses skip this many dimensions.
+        self.row_dims: dict[Value, int] = {}
+
+    @cached_property
+    def kind(self) -> Kind:
+        if not self.stages:
+            return Kind.SORT
+        if as_epilogue(self.stages) is not None:
+            return Kind.NEST
+        return Kind.ATTENTION if as_attention(self.ops) else Kind.ROWS
+
+    @cached_property
+    def body(self) -> Body:
+        """The body of a dispatch that is one nest, with the later stages as its epilogue."""
+        outputs = as_epilogue(self.stages)
+        assert outputs is not None
+        return self.flatten(self.stages[0].nest, outputs)
+
+    def element(self, tensor: Value, index: Sequence[Index]) -> Element:
+        """Returns `tensor[index]` as a place in memory, guarded unless it is surely in bounds."""
+        if tensor not in self.pointers and isinstance(tensor.owner, Op):  # in IR written by hand
+            raise tensor.owner.error("gives a tensor that a nest in its executable cannot read")
+        skipped = self.row_dims.get(tensor, 0)
+        index, sizes = index[skipped:], sizes_of(tensor)[skipped:]
+        address, guard = ravel(index, sizes), all_of(map(within, index, sizes))
+        return Element(element_of(tensor), (address, guard), self.pointers[tensor])
+
+    def addressed(self, roots: Sequence[Scalar]) -> list[Scalar]:
+        """Returns the expressions with an `Element` in place of each read of a tensor."""
+
+        def change(node: Scalar) -> Scalar:
+            if isinstance(node, Read):
+                return self.element(node.tensor, node.args)
+            if isinstance(node, Apply) and node.type.is_float and node.args[0].type is INDEX:
+                # Vectors of i32 convert to floats much faster than vectors of i64 do.
+                low, high = bounds(node.args[0])
+                if I32.limits[0] <= low and high <= I32.limits[1]:
+                    return node.args[0].to(I32).to(node.type)
+            return node
+
+        return rewrite(roots, change)
+
+    def flatten(
+        self, nest: linalg.Nest, outputs: Sequence[Output], fixed: Collection[Index] = ()
+    ) -> Body:
+        """Returns a nest in terms of memory. The caller runs the `fixed` parallel loops itself."""
+        stores = []
+        for tensor, value, position in outputs:
+            if tensor in self.pointers:
+                place = self.element(tensor, self.addressed(position))
+                if not nest.destinations:  # Only a scatter can write out of bounds.
+                    place = place.moved_to(place.address)
+                stores.append(Store(place, value))
+        parallel = tuple(loop for loop in nest.parallel_loops if loop not in fixed)
+        steps = nest.values if nest.initial else ()
+        body = Body(parallel, tuple(nest.ordered_loops), nest.initial, steps, tuple(stores))
+        body = body.with_roots(self.addressed(body.roots))
+        if nest.destinations:
+            places = (store.place for store in body.stores)
+            body = body.substituted(dict(zip(nest.accumulators, places, strict=True)))
+        return coalesced(body)
 
     def scratch(self, element: ElementType, count: Index | int, name: str) -> Value:
-        """Memory that is the running thread's own on a CPU, and the whole dispatch's on a GPU."""
+        """Allocates memory that belongs to one thread on a CPU, and to the dispatch on a GPU."""
         pointer = self.b.offset(self._scratch, self._scratch_bytes, element, name)
         self._scratch_bytes += ceil_div(as_scalar(count) * element.bytes, CACHE_LINE) * CACHE_LINE
         return pointer
 
     def finish_with(self, name: str, tasks: Index, *more: Index, **fields: object) -> None:
-        """Adds the entry, and its plan, which gives `tasks`, the bytes of scratch and `more`."""
+        """Adds the kernel, and its plan: a function for `tasks`, the scratch size and `more`."""
         plan = KernelBuilder(self.b.module, self.b.location)
         for scalar in self._scalars:
             plan.values[captured(scalar)] = plan.argument(scalar.type, "size")
@@ -90,42 +161,6 @@ class Kernel:
         self.b.finish(kernel.Entry, name, (), plan=f"{name}_plan", **fields)
 
 
-class Dispatch(Kernel):
-    """A kernel for a CPU."""
-
-    def __init__(
-        self, executable: flow.Executable, module: KernelModule, machine: Cpu, choices: Choices
-    ) -> None:
-        super().__init__(executable, module)
-        self.machine, self.choices, self._tasks = machine, choices, ONE
-
-    def prefetches(self, touched_bytes: int) -> bool:
-        """Whether to. Bytes that fit in the cores' own caches are likely to be there."""
-        return self.choices.uses("prefetch", touched_bytes > self.machine.cache_bytes)
-
-    @contextmanager
-    def distribute(self, counts: Sequence[Index], cycles: Index | int) -> Iterator[list[Index]]:
-        """Loops over a grid of independent units, of which each task takes a run.
-
-        `cycles` is a guess at the cost of one unit.
-        """
-        units, threads = product(counts), self.machine.threads
-        tasks = minimum(units * cycles // _TASK_CYCLES, threads * _TASKS_PER_THREAD)
-        tasks = select(units * cycles < SHARED_CYCLES, 1, tasks)
-        if tasks.known is not None and tasks.known > threads:
-            tasks -= tasks % threads
-        if tasks.known is not None:
-            options = (1, threads, 4 * threads, _TASKS_PER_THREAD * threads)
-            tasks = as_scalar(self.choices.pick("tasks", tasks.known, options, range(1, 1 << 16)))
-        self._tasks = tasks = maximum(minimum(tasks, units), 1)
-        task = ZERO if tasks is ONE else self.task
-        if units.known and tasks.known and units.known % tasks.known == 0:
-            first, last = task * (units // tasks), (task + 1) * (units // tasks)
-        else:
-            first, last = task * units // tasks, (task + 1) * units // tasks
-        with self.b.loop("unit", first, last) as unit:
-            varying = iter(unravel(unit, [count for count in counts if count is not ONE]))
-            yield [ZERO if count is ONE else self.b.named(next(varying), "i") for count in counts]
-
-    def finish(self, name: str) -> None:
-        self.finish_with(name, self._tasks)
+def dimensions_of_rows(result: Value, loops: int) -> int:
+    """Returns how many leading dimensions so many loops index. One of size 1 has no loop."""
+    return [0, *(d + 1 for d, size in enumerate(type_of(result).shape) if size != 1)][loops]

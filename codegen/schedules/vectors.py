@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from refc.codegen.builder import KernelBuilder, Lane, lane_numbers
 from refc.codegen.schedules.body import Element, Store, stride
-from refc.codegen.schedules.dispatch import CACHE_LINE, size_of
+from refc.codegen.schedules.dispatch import CACHE_LINE
+from refc.codegen.schedules.sizes import size_of
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import I32, INDEX
 from refc.dialects.scalar.expression import (

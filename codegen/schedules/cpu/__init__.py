@@ -5,7 +5,7 @@ from collections.abc import Collection
 from refc.codegen.builder import KernelModule
 from refc.codegen.choices import Choices
 from refc.codegen.machine import Cpu
-from refc.codegen.schedules.body import Body, flatten
+from refc.codegen.schedules.body import Body
 from refc.codegen.schedules.cpu import (
     attention,
     columns,
@@ -18,7 +18,7 @@ from refc.codegen.schedules.cpu import (
     transposition,
 )
 from refc.codegen.schedules.cpu.products import products_of
-from refc.codegen.schedules.dispatch import Dispatch
+from refc.codegen.schedules.cpu.tasks import CpuDispatch
 from refc.codegen.weights import Panels
 from refc.dialects import flow, linalg
 from refc.dialects.core.op import Value, ops_of
@@ -35,7 +35,7 @@ def schedule(
     choices: Choices | None = None,
 ) -> dict[int, Panels]:
     """Adds the kernel `name` to `module`. Returns those of its `constants` that it takes packed."""
-    dispatch = Dispatch(executable, module, machine, choices or Choices())
+    dispatch = CpuDispatch(executable, module, machine, constants, choices or Choices())
     ops = ops_of(executable.body)
     stages = [Stage(op.nest, tuple(op.results)) for op in ops if isinstance(op, linalg.Structured)]
     weights = {dispatch.pointers[executable.body.args[n]]: n for n in constants}
@@ -43,18 +43,20 @@ def schedule(
     if not stages:
         sort.emit(dispatch, next(op for op in ops if isinstance(op, linalg.Sort)))
     elif (outputs := as_epilogue(stages)) is not None:
-        packed = _emit_nest(dispatch, flatten(dispatch, stages[0].nest, outputs), weights)
+        packed = _emit_nest(dispatch, dispatch.flatten(stages[0].nest, outputs), weights)
     elif chain := as_attention(ops):
         attention.emit(dispatch, chain)
     else:
         has_rows = shared_rows(stages) or is_one_row(stages)
         executable.require(has_rows, "its nests share rows, or are attention")
         rows.emit(dispatch, stages)
-    dispatch.finish(name)
+    dispatch.finish_with(name, dispatch.tasks)
     return {weights[pointer]: panels for pointer, panels in packed.items()}
 
 
-def _emit_nest(dispatch: Dispatch, body: Body, constants: Collection[Value]) -> dict[Value, Panels]:
+def _emit_nest(
+    dispatch: CpuDispatch, body: Body, constants: Collection[Value]
+) -> dict[Value, Panels]:
     machine, choices = dispatch.machine, dispatch.choices
     if (streaming := columns.choose(body, machine)) and choices.uses("streamed-columns"):
         columns.emit(dispatch, body, streaming)

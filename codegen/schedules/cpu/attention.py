@@ -9,14 +9,15 @@ from collections.abc import Sequence
 
 from refc.codegen.machine import Cpu
 from refc.codegen.schedules.accumulation import RUN
-from refc.codegen.schedules.body import Body, Element, flatten
+from refc.codegen.schedules.body import Body, Element
 from refc.codegen.schedules.cpu import loops
 from refc.codegen.schedules.cpu.microkernel import Tile
 from refc.codegen.schedules.cpu.panels import Block
 from refc.codegen.schedules.cpu.products import Product
 from refc.codegen.schedules.cpu.strips import Strips
+from refc.codegen.schedules.cpu.tasks import CpuDispatch
 from refc.codegen.schedules.cpu.tiling import cycles_per_product, tiles_for
-from refc.codegen.schedules.dispatch import Dispatch, estimate, points_in, size_of
+from refc.codegen.schedules.sizes import estimate, estimated_points, size_of
 from refc.codegen.schedules.vectors import Point, Span
 from refc.dialects import flow
 from refc.dialects.core.op import Value
@@ -48,7 +49,7 @@ _FIRST_QUERY = Loop(INDEX, (), -1, ONE)  # stands for the start of the strip
 _FEWEST_KEYS_TO_SKIP = 96
 
 
-def _place_in_scratch(dispatch: Dispatch, attention: Attention) -> dict[Value, Index]:
+def _place_in_scratch(dispatch: CpuDispatch, attention: Attention) -> dict[Value, Index]:
     """Gives a strip of memory to what passes between phases. Returns how far apart its rows are."""
     pitches = {}
     for tensor, length in attention.lengths.items():
@@ -66,14 +67,14 @@ def _place_in_scratch(dispatch: Dispatch, attention: Attention) -> dict[Value, I
     return pitches
 
 
-def _body_of(dispatch: Dispatch, phase: Phase, pitches: dict[Value, Index]) -> Body:
+def _body_of(dispatch: CpuDispatch, phase: Phase, pitches: dict[Value, Index]) -> Body:
     def in_own_row(node: Scalar) -> Scalar:
         if isinstance(node, Element) and node.pointer in pitches:
             row = (phase.rows[-1] - _FIRST_QUERY) * pitches[node.pointer]
             return node.with_args((node.address + row, node.guard))
         return node
 
-    body = flatten(dispatch, phase.nest, phase.outputs, phase.rows)
+    body = dispatch.flatten(phase.nest, phase.outputs, phase.rows)
     return body.with_roots(rewrite(body.roots, in_own_row))
 
 
@@ -82,11 +83,11 @@ def _product_of(body: Body, queries: Index, machine: Cpu) -> Product:
     return Product(body, left, right, (queries,), body.parallel, machine.lanes(left.type))
 
 
-def _tiles(dispatch: Dispatch, views: Sequence[Product]) -> tuple[list[Tile], float]:
+def _tiles(dispatch: CpuDispatch, views: Sequence[Product]) -> tuple[list[Tile], float]:
     """One for each product, all of one height, and their cycles for a query."""
 
     def best(view: Product, rows: int) -> tuple[float, Tile]:
-        height, width, depth = map(points_in, (view.rows, view.columns, view.depth))
+        height, width, depth = map(estimated_points, (view.rows, view.columns, view.depth))
         tiles = (tile for tile in tiles_for(view, dispatch.machine) if tile.rows == rows)
         costs = ((cycles_per_product(x, height, width, depth) * depth / height, x) for x in tiles)
         return min(costs, key=lambda option: option[0])
@@ -136,7 +137,7 @@ def _is_finite(point: Point, view: Product) -> Scalar:
 
 
 class _Attention:
-    def __init__(self, dispatch: Dispatch, attention: Attention) -> None:
+    def __init__(self, dispatch: CpuDispatch, attention: Attention) -> None:
         self.b, self.phases = dispatch.b, attention.phases
         pitches = _place_in_scratch(dispatch, attention)
         bodies = [_body_of(dispatch, phase, pitches) for phase in self.phases]
@@ -201,7 +202,7 @@ def _whole(view: Product) -> Block:
     return Block(Span(ZERO, view.width), Span(ZERO, ONE), Span(ZERO, view.steps))
 
 
-def emit(dispatch: Dispatch, attention: Attention) -> None:
+def emit(dispatch: CpuDispatch, attention: Attention) -> None:
     """Heads are cut into parts only if they do not divide among the threads."""
     schedule, threads = _Attention(dispatch, attention), dispatch.machine.threads
     *heads, queries = map(size_of, attention.phases[0].rows)

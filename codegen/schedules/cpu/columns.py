@@ -12,7 +12,8 @@ from refc.codegen.machine import Cpu
 from refc.codegen.schedules.accumulation import RUN, combined
 from refc.codegen.schedules.body import Body, Element, elements_in, joint_stride, stride
 from refc.codegen.schedules.cpu.loops import lanes_for
-from refc.codegen.schedules.dispatch import Dispatch, points_in, size_of
+from refc.codegen.schedules.cpu.tasks import CpuDispatch
+from refc.codegen.schedules.sizes import estimated_points, size_of
 from refc.codegen.schedules.vectors import Point, Span
 from refc.dialects.core.op import Value
 from refc.dialects.linalg.nest import accumulators, combiners
@@ -48,7 +49,7 @@ class Streaming:
 
 
 def choose(body: Body, machine: Cpu) -> Streaming | None:
-    if not body.steps or not combiners(body.steps) or points_in(body.ordered) < 32:
+    if not body.steps or not combiners(body.steps) or estimated_points(body.ordered) < 32:
         return None
     for matrix in elements_in(*body.steps):
         column = next((x for x in body.parallel if stride(matrix.address, x) == 1), None)
@@ -59,19 +60,19 @@ def choose(body: Body, machine: Cpu) -> Streaming | None:
             and (joint_stride(matrix.address, body.ordered) or size_of(column).known is None)
             and loops_in(*body.ordered) <= loops_in(matrix)
             and 0 < (product(map(size_of, rows)).known or 0) <= _MOST_ROWS
-            and points_in([column]) >= 2 * lanes_for(body, machine)
-            and points_in([column, *body.ordered]) * matrix.type.bytes >= _LEAST_BYTES
+            and estimated_points([column]) >= 2 * lanes_for(body, machine)
+            and estimated_points([column, *body.ordered]) * matrix.type.bytes >= _LEAST_BYTES
         ):
             return Streaming(matrix, column, rows)
     return None
 
 
 class _Streams:
-    def __init__(self, dispatch: Dispatch, body: Body, streaming: Streaming, width: int) -> None:
+    def __init__(self, dispatch: CpuDispatch, body: Body, streaming: Streaming, width: int) -> None:
         self.b, self.body, self.streaming, self.width = dispatch.b, body, streaming, width
         self.lanes, self.parts = lanes_for(body, dispatch.machine), combiners(body.steps) or []
         self.is_fused = dispatch.machine.has_fma
-        self.rows = list(combinations(*(range(points_in([x])) for x in streaming.rows)))
+        self.rows = list(combinations(*(range(estimated_points([x])) for x in streaming.rows)))
         self.depth = product(map(size_of, body.ordered))
         room = _MOST_NODES // len(nodes(body.steps))
         most = max(n for n in _STREAMS if n <= max(room, 1))
@@ -155,12 +156,12 @@ class _Streams:
                 here.at(held, results).store(self.body.stores)
 
 
-def emit(dispatch: Dispatch, body: Body, streaming: Streaming) -> None:
+def emit(dispatch: CpuDispatch, body: Body, streaming: Streaming) -> None:
     batch = [x for x in body.parallel if x is not streaming.column and x not in streaming.rows]
-    size, rows = size_of(streaming.column), points_in(streaming.rows)
-    pieces = -(-dispatch.machine.threads // max(points_in(batch), 1))
-    pieces *= -(-points_in([streaming.column]) * rows // (_MOST_TOTALS * pieces))
-    width = -(-points_in([streaming.column]) // (16 * pieces)) * 16
+    size, rows = size_of(streaming.column), estimated_points(streaming.rows)
+    pieces = -(-dispatch.machine.threads // max(estimated_points(batch), 1))
+    pieces *= -(-estimated_points([streaming.column]) * rows // (_MOST_TOTALS * pieces))
+    width = -(-estimated_points([streaming.column]) // (16 * pieces)) * 16
     width = dispatch.choices.pick("block-columns", width, (64, 256, 1024), range(16, 1 << 14, 16))
 
     streams = _Streams(dispatch, body, streaming, width)

@@ -10,8 +10,10 @@ from dataclasses import replace
 
 from refc.codegen.schedules.cpu.panels import Block
 from refc.codegen.schedules.cpu.strips import Prefetcher, Strips
+from refc.codegen.schedules.cpu.tasks import CpuDispatch
 from refc.codegen.schedules.cpu.tiling import Tiling
-from refc.codegen.schedules.dispatch import CACHE_LINE, Dispatch, points_in, size_of
+from refc.codegen.schedules.dispatch import CACHE_LINE
+from refc.codegen.schedules.sizes import estimated_points, size_of
 from refc.codegen.schedules.vectors import Point, Span
 from refc.dialects.scalar.expression import (
     ZERO,
@@ -26,7 +28,7 @@ from refc.dialects.scalar.indices import ravel, unravel
 
 
 class _Contraction:
-    def __init__(self, dispatch: Dispatch, tiling: Tiling) -> None:
+    def __init__(self, dispatch: CpuDispatch, tiling: Tiling) -> None:
         self.dispatch, self.b, self.tiling = dispatch, dispatch.b, tiling
         self.view, tile = view, _ = tiling.product, tiling.tile
         self.step_blocks = maximum(ceil_div(view.steps, tiling.block_steps), 1)
@@ -38,7 +40,7 @@ class _Contraction:
             ceil_div(view.height, tiling.block_rows),
             ceil_div(view.width, tiling.block_columns),
         ]
-        right_bytes = points_in(view.batch + view.depth + view.columns) * tile.element.bytes
+        right_bytes = estimated_points(view.batch + view.depth + view.columns) * tile.element.bytes
         self.prefetches = dispatch.choices.uses("prefetch", right_bytes > 1 << 16)
         lines = tile.columns * tile.element.bytes * tile.rows / CACHE_LINE / tiling.block_rows
         most = (
@@ -103,7 +105,7 @@ class _Contraction:
                     strips.finish(point, strip, block.columns, kept_row)
 
 
-def emit(dispatch: Dispatch, tiling: Tiling, unit_cycles: float) -> None:
+def emit(dispatch: CpuDispatch, tiling: Tiling, unit_cycles: float) -> None:
     contraction = _Contraction(dispatch, tiling)
     with dispatch.distribute(contraction.unit_counts, round(unit_cycles)) as index:
         contraction.unit(index)

@@ -1,14 +1,14 @@
 """The schedule for maps, reductions and scatters: plain loops, one of them in vectors."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from refc.codegen.machine import Cpu
-from refc.codegen.schedules.accumulation import accumulate
 from refc.codegen.schedules.body import Body, Element, elements_in, stride
 from refc.codegen.schedules.cpu.costs import cycles_of
-from refc.codegen.schedules.dispatch import SHARED_CYCLES, Dispatch, estimate, points_in, size_of
+from refc.codegen.schedules.cpu.tasks import MIN_PARALLEL_CYCLES, CpuDispatch
+from refc.codegen.schedules.loop_nest import emit_loops
+from refc.codegen.schedules.sizes import estimate, estimated_points, size_of
 from refc.codegen.schedules.vectors import Point
 from refc.dialects.core.types import INDEX
 from refc.dialects.linalg.nest import combiners
@@ -50,7 +50,7 @@ def options(body: Body, machine: Cpu) -> list[LoopSchedule]:
     return sorted([*found, _costed(body, ZERO, 1)], key=lambda option: option.cycles)
 
 
-def choose(dispatch: Dispatch, body: Body, prefix: str = "") -> LoopSchedule:
+def choose(dispatch: CpuDispatch, body: Body, prefix: str = "") -> LoopSchedule:
     """Vectorises the loop along which the most accesses are contiguous."""
     ranked, pick = options(body, dispatch.machine), dispatch.choices.pick
     best = ranked[pick(f"{prefix}vector-loop", 0, range(min(len(ranked), 3)))]
@@ -69,7 +69,7 @@ def choose(dispatch: Dispatch, body: Body, prefix: str = "") -> LoopSchedule:
 def _costed(body: Body, vector_loop: Index, lanes: int) -> LoopSchedule:
     def trips(loops: Sequence[Index]) -> int:
         steps = -(-estimate(size_of(vector_loop)) // lanes) if vector_loop in loops else 1
-        return steps * points_in(loop for loop in loops if loop is not vector_loop)
+        return steps * estimated_points(loop for loop in loops if loop is not vector_loop)
 
     once = cycles_of(body.stored, vector_loop, lanes)
     each_step = cycles_of(body.steps, vector_loop, lanes)
@@ -100,12 +100,12 @@ def _further_on(place: Element, body: Body, schedule: LoopSchedule) -> Element:
     return place.moved_to(*substitute([place.address], later))
 
 
-def emit(dispatch: Dispatch, body: Body, schedule: LoopSchedule) -> None:
+def emit(dispatch: CpuDispatch, body: Body, schedule: LoopSchedule) -> None:
     """Tasks share out the parallel loops, and pieces of the vector loop if those are too few."""
     vector_loop, threads = schedule.vector_loop, dispatch.machine.threads
     outer = [loop for loop in body.parallel if loop is not vector_loop]
     inner = [size_of(loop) for loop in (*body.parallel, *body.ordered) if loop not in outer]
-    points, rows = points_in(body.parallel + body.ordered), points_in(outer)
+    points, rows = estimated_points(body.parallel + body.ordered), estimated_points(outer)
     row_cycles = product(inner) * max(1, round(16 * schedule.cycles / max(points, 1))) // 16 + 4
 
     length = size_of(vector_loop) if vector_loop in body.parallel else ONE
@@ -113,7 +113,7 @@ def emit(dispatch: Dispatch, body: Body, schedule: LoopSchedule) -> None:
     if (
         length is not ONE
         and rows < 4 * threads
-        and (length.known is None or schedule.cycles > SHARED_CYCLES)
+        and (length.known is None or schedule.cycles > MIN_PARALLEL_CYCLES)
     ):
         # Each piece of a scatter or a reduction walks all the ordered loops, so they are few.
         wanted = threads if body.ordered else 8 * threads
@@ -121,7 +121,9 @@ def emit(dispatch: Dispatch, body: Body, schedule: LoopSchedule) -> None:
         piece = ceil_div(ceil_div(length, -(-wanted // max(rows, 1))), step) * step
     pieces = ONE if piece is length else ceil_div(length, maximum(piece, 1))
 
-    is_short = body.steps and vector_loop in body.parallel and points_in(body.ordered[-1:]) < 64
+    is_short = (
+        body.steps and vector_loop in body.parallel and estimated_points(body.ordered[-1:]) < 64
+    )
     places = {x.pointer: x for x in streamed(body, schedule) if not is_short}.values()
     ahead = [_further_on(place, body, schedule) for place in places]
     if ahead and not dispatch.prefetches(points * sum(x.type.bytes for x in places)):
@@ -137,16 +139,4 @@ def emit(dispatch: Dispatch, body: Body, schedule: LoopSchedule) -> None:
 
 def emit_row(point: Point, body: Body, schedule: LoopSchedule, start: Index, stop: Index) -> None:
     """Runs the loops that `point` leaves open. A parallel vector loop runs `start` to `stop`."""
-    vector_loop = schedule.vector_loop
-    inner = (*body.parallel, *(() if body.steps else body.ordered))
-    with ExitStack() as nesting:
-        for loop in [x for x in inner if x is not vector_loop and x not in point.bound]:
-            point = point.at([loop], [nesting.enter_context(point.b.loop("k", 0, size_of(loop)))])
-        is_parallel = vector_loop in body.parallel
-        points = point.along(vector_loop, start, stop, schedule.lanes) if is_parallel else [point]
-        for here in points:
-            if body.steps:
-                here = accumulate(here, body, vector_loop, schedule.lanes)
-            else:
-                here.prefetch()
-            here.store(body.stores)
+    emit_loops(point, body, schedule.vector_loop, schedule.lanes, (start, stop))

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from refc.codegen.schedules.body import Element, elements_in, joint_stride, stride
 from refc.codegen.schedules.cpu.microkernel import Tile, transpose_square
 from refc.codegen.schedules.cpu.products import Product
-from refc.codegen.schedules.dispatch import Dispatch, size_of
+from refc.codegen.schedules.cpu.tasks import CpuDispatch
+from refc.codegen.schedules.sizes import size_of
 from refc.codegen.schedules.vectors import Point, Span
 from refc.dialects.core.op import Value
 from refc.dialects.scalar.expression import ZERO, Index, ceil_div, constant, minimum
@@ -52,7 +53,12 @@ def along_columns(point: Point, view: Product, columns: Span) -> Iterator[tuple[
 
 class RightFactor:
     def __init__(
-        self, dispatch: Dispatch, view: Product, tile: Tile, most_depth: Index, most_columns: Index
+        self,
+        dispatch: CpuDispatch,
+        view: Product,
+        tile: Tile,
+        most_depth: Index,
+        most_columns: Index,
     ) -> None:
         self.b, self.view, self.tile = dispatch.b, view, tile
         self.own_stride = view.right_stride(tile)

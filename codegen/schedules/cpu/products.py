@@ -8,7 +8,7 @@ from refc.codegen.machine import Cpu
 from refc.codegen.schedules.body import Body, Element, elements_in, joint_stride, stride
 from refc.codegen.schedules.cpu.costs import cycles_of
 from refc.codegen.schedules.cpu.microkernel import Tile
-from refc.codegen.schedules.dispatch import estimate, size_of
+from refc.codegen.schedules.sizes import estimate, size_of
 from refc.dialects.core.op import Value
 from refc.dialects.linalg.nest import contraction_factors
 from refc.dialects.scalar.expression import TRUE, Index, Scalar, loops_in, nodes, product, terms_of

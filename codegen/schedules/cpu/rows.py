@@ -6,13 +6,14 @@ All the nests run on one row before the next begins, so their results stay in th
 import math
 from collections.abc import Sequence
 
-from refc.codegen.schedules.body import Body, Element, flatten
+from refc.codegen.schedules.body import Body, Element
 from refc.codegen.schedules.cpu import loops
 from refc.codegen.schedules.cpu.loops import LoopSchedule
-from refc.codegen.schedules.dispatch import Dispatch, points_in, size_of
+from refc.codegen.schedules.cpu.tasks import CpuDispatch
+from refc.codegen.schedules.dispatch import dimensions_of_rows
+from refc.codegen.schedules.sizes import estimated_points, size_of
 from refc.codegen.schedules.vectors import Point
-from refc.dialects.core.op import Value
-from refc.dialects.core.types import element_of, type_of
+from refc.dialects.core.types import element_of
 from refc.dialects.scalar.expression import ZERO, Index, loops_in, product, substitute
 from refc.dialects.upstream.tensor import sizes_of
 from refc.lowering.analysis.grouping import Stage, as_epilogue, shared_rows
@@ -20,12 +21,7 @@ from refc.lowering.analysis.grouping import Stage, as_epilogue, shared_rows
 _PREFETCH_BYTES = 2048  # at least: short rows are fetched several ahead
 
 
-def dimensions_of_rows(result: Value, loops: int) -> int:
-    """How many leading dimensions that many loops index. A dimension of size 1 has no loop."""
-    return [0, *(d + 1 for d, size in enumerate(type_of(result).shape) if size != 1)][loops]
-
-
-def emit(dispatch: Dispatch, stages: Sequence[Stage]) -> None:
+def emit(dispatch: CpuDispatch, stages: Sequence[Stage]) -> None:
     count = shared_rows(stages)
     for result in (result for stage in stages for result in stage.results):
         if result not in dispatch.pointers:
@@ -36,7 +32,7 @@ def emit(dispatch: Dispatch, stages: Sequence[Stage]) -> None:
 
     row_loops = [stage.nest.parallel_loops[:count] for stage in stages]
     bodies = [
-        flatten(dispatch, stage.nest, as_epilogue([stage]) or [], fixed)
+        dispatch.flatten(stage.nest, as_epilogue([stage]) or [], fixed)
         for stage, fixed in zip(stages, row_loops, strict=True)
     ]
     schedules = [loops.choose(dispatch, body, f"nest{n}-") for n, body in enumerate(bodies)]
@@ -49,7 +45,7 @@ def emit(dispatch: Dispatch, stages: Sequence[Stage]) -> None:
 
 
 def _prefetches(
-    dispatch: Dispatch,
+    dispatch: CpuDispatch,
     bodies: Sequence[Body],
     schedules: Sequence[LoopSchedule],
     row_loops: Sequence[list[Index]],
@@ -67,16 +63,16 @@ def _prefetches(
         for place in loops.streamed(bodies[n], schedules[n])
         if loops_in(place.address) >= loops_in(*row_loops[n])
     }.values()
-    row_bytes = sum(points_in([lines[n]]) * place.type.bytes for n, place in places)
+    row_bytes = sum(estimated_points([lines[n]]) * place.type.bytes for n, place in places)
     if not (places and row_loops[0]) or not dispatch.prefetches(
-        points_in(row_loops[0]) * row_bytes
+        estimated_points(row_loops[0]) * row_bytes
     ):
         return ahead
     for n, place in places:
         hosts = (m for m, line in lines.items() if size_of(line) is size_of(lines[n]))
         host = max(hosts, key=lambda m: schedules[m].cycles / (1 + len(ahead[m])))
         renamed = dict(zip([*row_loops[n], lines[n]], [*row_loops[host], lines[host]], strict=True))
-        distance = _PREFETCH_BYTES // max(points_in([lines[n]]) * place.type.bytes, 1) + 1
+        distance = _PREFETCH_BYTES // max(estimated_points([lines[n]]) * place.type.bytes, 1) + 1
         renamed[row_loops[n][-1]] += distance
         ahead[host].append(place.moved_to(substitute([place.address], renamed)[0]))
     return ahead

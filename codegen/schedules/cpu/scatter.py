@@ -7,7 +7,8 @@ them in order while it prefetches for the later ones.
 from refc.codegen.schedules.body import Body, elements_in, stride
 from refc.codegen.schedules.cpu import loops
 from refc.codegen.schedules.cpu.loops import LoopSchedule
-from refc.codegen.schedules.dispatch import SHARED_CYCLES, Dispatch, points_in, size_of
+from refc.codegen.schedules.cpu.tasks import MIN_PARALLEL_CYCLES, CpuDispatch
+from refc.codegen.schedules.sizes import estimated_points, size_of
 from refc.codegen.schedules.vectors import Point, Span
 from refc.dialects.core.types import INDEX
 from refc.dialects.scalar.expression import (
@@ -33,16 +34,16 @@ def suits(body: Body, schedule: LoopSchedule) -> bool:
         is_of_rows
         and place is not None
         and stride(place.address, schedule.vector_loop) == 1
-        and points_in(body.ordered) >= 256
+        and estimated_points(body.ordered) >= 256
     )
 
 
-def emit(dispatch: Dispatch, body: Body, schedule: LoopSchedule) -> None:
+def emit(dispatch: CpuDispatch, body: Body, schedule: LoopSchedule) -> None:
     b, column, target = dispatch.b, schedule.vector_loop, body.stores[0].place
     length, sizes = size_of(column), list(map(size_of, body.ordered))
     threads = dispatch.machine.threads
     owners = dispatch.choices.pick(
-        "owners", threads if schedule.cycles > SHARED_CYCLES else 1, (1, threads)
+        "owners", threads if schedule.cycles > MIN_PARALLEL_CYCLES else 1, (1, threads)
     )
     listed = dispatch.scratch(INDEX, _BATCH, "listed")
     moving = [
@@ -50,7 +51,7 @@ def emit(dispatch: Dispatch, body: Body, schedule: LoopSchedule) -> None:
         for place in elements_in(*body.stored)
         if stride(place.address, column) == 1 and loops_in(place.address) > loops_in(column)
     ]
-    row_bytes = max(points_in([column]) * target.type.bytes, 64)
+    row_bytes = max(estimated_points([column]) * target.type.bytes, 64)
     distance = _PREFETCH_BYTES // row_bytes + 1 if dispatch.choices.uses("prefetch") else 0
 
     def owner_of(point: Point) -> Index:

@@ -1,9 +1,10 @@
 """The schedule for sort. Each row gets a radix sort if it can, and else a merge sort."""
 
 from refc.codegen.builder import lane_numbers
-from refc.codegen.schedules.body import Store, addressed, element_of_buffer
-from refc.codegen.schedules.cpu.radix import Piece, RadixSort, key_pieces
-from refc.codegen.schedules.dispatch import Dispatch
+from refc.codegen.schedules.body import Store
+from refc.codegen.schedules.cpu.radix import RadixSort
+from refc.codegen.schedules.cpu.tasks import CpuDispatch
+from refc.codegen.schedules.sort_keys import Piece, key_pieces
 from refc.codegen.schedules.vectors import Point
 from refc.dialects import linalg
 from refc.dialects.core.op import Value
@@ -17,7 +18,7 @@ _SHORTEST_RADIX_ROW = 48  # for each piece of the key
 
 
 class _Sort:
-    def __init__(self, dispatch: Dispatch, op: linalg.Sort) -> None:
+    def __init__(self, dispatch: CpuDispatch, op: linalg.Sort) -> None:
         self.dispatch, self.b, self.op = dispatch, dispatch.b, op
         sizes = sizes_of(op.ins[0])
         index = loops_over(sizes)
@@ -25,8 +26,7 @@ class _Sort:
         self.across = [loop for d, loop in enumerate(index) if d != op.dimension]
         self.counts = [size for d, size in enumerate(sizes) if d != op.dimension]
         self.sources, self.places = (
-            [element_of_buffer(dispatch, value, index) for value in values]
-            for values in (op.ins, op.results)
+            [dispatch.element(value, index) for value in values] for values in (op.ins, op.results)
         )
 
     def by_merging(self, row: Point) -> None:
@@ -49,7 +49,7 @@ class _Sort:
             zip(accumulators([x.type for x in self.sources]), self.sources, strict=True)
         )
         for n, (value, bits) in enumerate(pieces):
-            [key] = addressed(self.dispatch, substitute([value], elements))
+            [key] = self.dispatch.addressed(substitute([value], elements))
             lanes = 1 if n else self.dispatch.machine.lanes(key.type)
             for here in row.along(along, 0, self.length, lanes, "k"):
                 at = radix.position(here.first) if n else here.first + lane_numbers(lanes)
@@ -61,7 +61,7 @@ class _Sort:
             row.at([along], [k]).store(list(map(Store, self.places, values)))
 
 
-def emit(dispatch: Dispatch, op: linalg.Sort) -> None:
+def emit(dispatch: CpuDispatch, op: linalg.Sort) -> None:
     sort, pieces = _Sort(dispatch, op), key_pieces(op)
     is_long = ~TRUE
     if pieces and dispatch.choices.uses("radix-sort"):
@@ -76,7 +76,7 @@ def emit(dispatch: Dispatch, op: linalg.Sort) -> None:
                 sort.by_merging(row)
 
 
-def _merge_sort(dispatch: Dispatch, op: linalg.Sort, rows: list[Value], length: Index) -> Index:
+def _merge_sort(dispatch: CpuDispatch, op: linalg.Sort, rows: list[Value], length: Index) -> Index:
     """Sorts the first half of each row. Returns the offset of the half that ends up sorted."""
     b = dispatch.b
     width, half = b.variable(1, "width"), b.variable(0, "half")
@@ -89,7 +89,7 @@ def _merge_sort(dispatch: Dispatch, op: linalg.Sort, rows: list[Value], length: 
             with b.loop("out", start, end) as out:
                 i, j = left.get(), right.get()
                 lefts, rights = ([b.load(row, source + at) for row in rows] for at in (i, j))
-                [is_before] = Point(b).evaluate(addressed(dispatch, [op.precedes(rights, lefts)]))
+                [is_before] = Point(b).evaluate(dispatch.addressed([op.precedes(rights, lefts)]))
                 takes_right = b.named((i >= middle) | ((j < end) & is_before), "takes_right")
                 for row, x, y in zip(rows, lefts, rights, strict=True):
                     b.store(row, length - source + out, select(takes_right, y, x))

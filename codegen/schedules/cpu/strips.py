@@ -6,7 +6,9 @@ from refc.codegen.schedules.body import Element
 from refc.codegen.schedules.cpu.microkernel import Tile
 from refc.codegen.schedules.cpu.panels import Block, RightFactor, Runs, along_columns
 from refc.codegen.schedules.cpu.products import Product
-from refc.codegen.schedules.dispatch import CACHE_LINE, Dispatch, size_of
+from refc.codegen.schedules.cpu.tasks import CpuDispatch
+from refc.codegen.schedules.dispatch import CACHE_LINE
+from refc.codegen.schedules.sizes import size_of
 from refc.codegen.schedules.vectors import Point, Span
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import ELEMENTS
@@ -29,7 +31,7 @@ _BYTE = ELEMENTS["ui8"]
 class Prefetcher:
     """Shares out among the tiles of one block the prefetching of the next."""
 
-    def __init__(self, dispatch: Dispatch, runs: Runs, tiles: Index, depth: Index) -> None:
+    def __init__(self, dispatch: CpuDispatch, runs: Runs, tiles: Index, depth: Index) -> None:
         self.b, item = dispatch.b, pointee(runs.start).bytes
         self.start, self.run_bytes = self.b.offset(runs.start, 0, _BYTE), runs.stride * item
         tiles, count = maximum(tiles, 1), maximum(runs.number, 1)
@@ -55,7 +57,7 @@ class Prefetcher:
 class Strips:
     def __init__(
         self,
-        dispatch: Dispatch,
+        dispatch: CpuDispatch,
         view: Product,
         tile: Tile,
         rows: Index,

@@ -8,7 +8,8 @@ from refc.codegen.choices import Choices
 from refc.codegen.machine import Cpu
 from refc.codegen.schedules.cpu.microkernel import Tile
 from refc.codegen.schedules.cpu.products import Product
-from refc.codegen.schedules.dispatch import SHARED_CYCLES, estimate, points_in, size_of
+from refc.codegen.schedules.cpu.tasks import MIN_PARALLEL_CYCLES
+from refc.codegen.schedules.sizes import estimate, estimated_points, size_of
 from refc.codegen.weights import Panels
 from refc.dialects.scalar.expression import terms_of
 
@@ -36,7 +37,9 @@ class Tiling:
     def block_taps(self) -> int:
         if self.block_steps != self.product.steps.known:
             return 1
-        return _even(points_in(self.product.depth[:-1]), self.block_depth // self.block_steps)
+        return _even(
+            estimated_points(self.product.depth[:-1]), self.block_depth // self.block_steps
+        )
 
     @property
     def panels(self) -> Panels:
@@ -56,7 +59,7 @@ def _even(size: int, most: int, step: int = 1) -> int:
 
 def tiles_for(view: Product, machine: Cpu) -> Iterator[Tile]:
     """Those whose sums fit in registers, beside a row of the right factor and one left element."""
-    for rows in range(1, min(points_in(view.rows), 8) + 1):
+    for rows in range(1, min(estimated_points(view.rows), 8) + 1):
         most = min((machine.vector_registers - 1) // (rows + 1), 8)
         for vectors in sorted({most, *(n for n in (1, 2, 3, 4) if n < most)}):
             yield Tile(view.left.type, rows, vectors, view.lanes, machine.has_fma)
@@ -76,7 +79,7 @@ class Model:
     def __init__(self, view: Product, machine: Cpu) -> None:
         self.view, self.machine = view, machine
         self.height, self.width, self.depth, self.batch = map(
-            points_in, (view.rows, view.columns, view.depth, view.batch)
+            estimated_points, (view.rows, view.columns, view.depth, view.batch)
         )
         self.item = view.left.type.bytes
         self.depths = sorted({_even(self.depth, most // self.item) for most in _DEPTH_BYTES})
@@ -92,7 +95,7 @@ class Model:
         """Threads finish together only if the units divide among them, and the more the better."""
         units = self.batch * -(-self.height // rows) * -(-self.width // columns)
         unit = self.unit_cycles(tile, rows, columns, depth)
-        if units * unit < SHARED_CYCLES or threads == 1:
+        if units * unit < MIN_PARALLEL_CYCLES or threads == 1:
             return units * unit
         first_block = depth * columns * self.item * _CYCLES_PER_COLD_BYTE  # is not prefetched
         first_block *= not self.view.right_stride(tile)
@@ -103,7 +106,7 @@ class Model:
     def column_step(self, tile: Tile) -> int:
         """A block has whole panels, or else whole lines."""
         *lines, column = self.view.columns
-        return points_in([column]) if lines else tile.columns
+        return estimated_points([column]) if lines else tile.columns
 
     def row_options(self, tile: Tile) -> set[int]:
         most = (min(-(-self.height // parts), _MOST_BLOCK_ROWS) for parts in _PARTS)

@@ -9,7 +9,8 @@ from refc.codegen.machine import Cpu
 from refc.codegen.schedules.body import Body, Element, elements_in, stride
 from refc.codegen.schedules.cpu.loops import lanes_for
 from refc.codegen.schedules.cpu.microkernel import transpose_square
-from refc.codegen.schedules.dispatch import Dispatch, points_in, size_of
+from refc.codegen.schedules.cpu.tasks import CpuDispatch
+from refc.codegen.schedules.sizes import estimated_points, size_of
 from refc.codegen.schedules.vectors import NEAR_STRIDES, Point
 from refc.dialects.core.types import BOOL
 from refc.dialects.scalar.expression import Index, ceil_div, minimum, substitute
@@ -29,9 +30,9 @@ def choose(body: Body, machine: Cpu) -> Transposition | None:
     if body.ordered or not body.stores:
         return None
     lanes, target = lanes_for(body, machine), body.stores[0].place
-    wide = [loop for loop in body.parallel if points_in([loop]) >= max(lanes // 2, 2)]
+    wide = [loop for loop in body.parallel if estimated_points([loop]) >= max(lanes // 2, 2)]
     along = next((loop for loop in wide if stride(target.address, loop) == 1), None)
-    if along is None or points_in(body.parallel) < 4 * lanes**2:
+    if along is None or estimated_points(body.parallel) < 4 * lanes**2:
         return None
     for across in wide:
         reads = [
@@ -48,14 +49,14 @@ def choose(body: Body, machine: Cpu) -> Transposition | None:
     return None
 
 
-def emit(dispatch: Dispatch, body: Body, plan: Transposition) -> None:
+def emit(dispatch: CpuDispatch, body: Body, plan: Transposition) -> None:
     b, along, across, lanes = dispatch.b, plan.along, plan.across, plan.lanes
     side = dispatch.choices.pick("block-columns", _BLOCK, (32, 128), range(16, 257, 16))
     squares = [dispatch.scratch(place.type, lanes**2, "square") for place in plan.reads]
     strips = [dispatch.scratch(place.type, lanes * side, "turned") for place in plan.reads]
     outer = [loop for loop in body.parallel if loop is not along and loop is not across]
     counts = [*map(size_of, outer), *(ceil_div(size_of(loop), side) for loop in (across, along))]
-    prefetches = dispatch.prefetches(points_in(body.parallel) * plan.reads[0].type.bytes)
+    prefetches = dispatch.prefetches(estimated_points(body.parallel) * plan.reads[0].type.bytes)
 
     with dispatch.distribute(counts, side**2 // 2) as (*index, row_block, column_block):
         top, left = b.named(row_block * side, "top"), b.named(column_block * side, "left")

@@ -3,7 +3,7 @@
 from refc.codegen.builder import KernelModule
 from refc.codegen.choices import Choices
 from refc.codegen.machine import Gpu
-from refc.codegen.schedules.body import Body, flatten
+from refc.codegen.schedules.body import Body
 from refc.codegen.schedules.gpu import (
     atomics,
     attention,
@@ -41,7 +41,7 @@ def schedule(
         executable.require(has_rows, "on a GPU, its nests share rows or are an epilogue")
         rows.emit(groups, stages)
     else:
-        _emit_nest(groups, flatten(groups, stages[0].nest, outputs))
+        _emit_nest(groups, groups.flatten(stages[0].nest, outputs))
     groups.finish(name)
 
 

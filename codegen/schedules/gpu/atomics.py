@@ -3,7 +3,8 @@
 from refc.codegen.machine import Gpu
 from refc.codegen.schedules.body import Body, elements_in
 from refc.codegen.schedules.gpu.runs import Runs, contiguous_last
-from refc.codegen.schedules.gpu.workgroups import FULL_THREADS, Workgroups, estimated_points
+from refc.codegen.schedules.gpu.workgroups import FULL_THREADS, Workgroups
+from refc.codegen.schedules.sizes import estimated_points
 from refc.codegen.schedules.vectors import Point
 from refc.dialects.core.types import INDEX
 from refc.dialects.kernel import workgroup

@@ -14,8 +14,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from refc.codegen.schedules.body import addressed, flatten
-from refc.codegen.schedules.dispatch import size_of
 from refc.codegen.schedules.gpu import attention_tiling
 from refc.codegen.schedules.gpu.accesses import store_run, with_loads
 from refc.codegen.schedules.gpu.blocks import Block, Layout
@@ -34,7 +32,8 @@ from refc.codegen.schedules.gpu.runs import Runs
 from refc.codegen.schedules.gpu.tensor_tiles import OnTensorCores, tile_on
 from refc.codegen.schedules.gpu.tiles import InRegisters, Tile
 from refc.codegen.schedules.gpu.votes import bits_of_all_threads
-from refc.codegen.schedules.gpu.workgroups import Workgroups, estimated_points, points_in
+from refc.codegen.schedules.gpu.workgroups import Workgroups
+from refc.codegen.schedules.sizes import estimated_points, points_in, size_of
 from refc.codegen.schedules.vectors import Point
 from refc.dialects.core.types import ELEMENTS, F32, I32, INDEX
 from refc.dialects.scalar.expression import (
@@ -67,7 +66,7 @@ class _Attention:
         self.query_count, self.key_count = size_of(self.query), size_of(self.key)
         self.columns = tuple(x for x in last.nest.parallel_loops if x not in last.rows)
         nest = replace(last.nest, values=tuple(last.nest.accumulators))
-        self.body = flatten(groups, nest, last.outputs, last.rows)
+        self.body = groups.flatten(nest, last.outputs, last.rows)
         self.tiling = tiling = self._choose()
         groups.threads, groups.resident = tiling.threads, tiling.resident
 
@@ -90,20 +89,20 @@ class _Attention:
         self.values = Block(values, self.memory, self.keys.start + tiling.stages * keys.count)
         self.scores, self.mixed = self._tile(layouts[:2]), self._tile(layouts[2:])
         self.weights = Block(weights, self.memory, self.values.start + tiling.stages * values.count)
-        [logit] = addressed(groups, [softmax.logit])
+        [logit] = groups.addressed([softmax.logit])
         self.running = RunningSoftmax(self.scores, self.mixed, logit, is_narrow)
         self.logit = self.running.logit
         self.mask = mask_in(self.logit, self.query, self.key)
 
     def _choose(self) -> attention_tiling.AttentionTiling:
         first, last, groups = self.softmax.scores, self.softmax.mixing, self.groups
-        query, key = addressed(groups, factors_of(first.nest.factors() or (), self.query))
+        query, key = groups.addressed(factors_of(first.nest.factors() or (), self.query))
         weight, value = factors_of(last.nest.factors() or (), last.rows[-1])
         depth, steps = tuple(first.nest.ordered_loops), tuple(last.nest.ordered_loops)
         factors = [
             Factor(query, ((self.query,), depth)),
             Factor(key, ((self.key,), depth)),
-            Factor(addressed(groups, [value])[0], (self.columns, steps)),
+            Factor(groups.addressed([value])[0], (self.columns, steps)),
         ]
         is_narrow = any(narrowed(weight, ELEMENTS[x]) is not None for x in ("f16", "bf16"))
         may_round = is_narrow or all(store.place.type.bits <= 16 for store in self.body.stores)

@@ -9,7 +9,8 @@ from refc.codegen.schedules.gpu.blocks import Layout, Swizzled
 from refc.codegen.schedules.gpu.factors import Factor, narrowed
 from refc.codegen.schedules.gpu.tiling import multipliers
 from refc.codegen.schedules.gpu.tiling_choice import MULTIPROCESSORS
-from refc.codegen.schedules.gpu.workgroups import points_in, power_of_two, powers_of_two
+from refc.codegen.schedules.gpu.workgroups import power_of_two, powers_of_two
+from refc.codegen.schedules.sizes import points_in
 from refc.dialects.core.types import F32
 from refc.dialects.kernel.tensor_cores import WARP_GROUP
 from refc.dialects.scalar.expression import Index

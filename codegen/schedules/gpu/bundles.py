@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from refc.codegen.schedules.body import Body, Element, elements_in
-from refc.codegen.schedules.dispatch import estimate, size_of
 from refc.codegen.schedules.gpu.folds import Fold
 from refc.codegen.schedules.gpu.runs import (
     LONGEST_RUN,
@@ -28,10 +27,10 @@ from refc.codegen.schedules.gpu.workgroups import (
     FULL_THREADS,
     USUAL_SHARED_BYTES,
     Workgroups,
-    estimated_points,
     power_of_two,
     powers_of_two,
 )
+from refc.codegen.schedules.sizes import estimate, estimated_points, size_of
 from refc.codegen.schedules.vectors import Point
 from refc.dialects.scalar.expression import ZERO, Index, ceil_div, constant, nodes, product
 from refc.dialects.scalar.indices import unravel

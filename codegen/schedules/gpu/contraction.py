@@ -25,7 +25,8 @@ from refc.codegen.schedules.gpu.runs import Runs, contiguous_last, streamed
 from refc.codegen.schedules.gpu.tensor_tiles import tile_on
 from refc.codegen.schedules.gpu.tiles import InRegisters, Tile
 from refc.codegen.schedules.gpu.tiling import Tiling
-from refc.codegen.schedules.gpu.workgroups import Workgroups, estimated_points, points_in
+from refc.codegen.schedules.gpu.workgroups import Workgroups
+from refc.codegen.schedules.sizes import estimated_points, points_in
 from refc.codegen.schedules.vectors import Point
 from refc.dialects.core.op import Value
 from refc.dialects.kernel.tensor_cores import SWIZZLE_BYTES

@@ -11,11 +11,11 @@ from functools import cached_property, partial
 from typing import Self
 
 from refc.codegen.schedules.body import Element, elements_in, stride
-from refc.codegen.schedules.dispatch import size_of
 from refc.codegen.schedules.gpu.accesses import store_run
 from refc.codegen.schedules.gpu.blocks import Block, split
 from refc.codegen.schedules.gpu.runs import Runs, contiguity
-from refc.codegen.schedules.gpu.workgroups import Workgroups, points_in
+from refc.codegen.schedules.gpu.workgroups import Workgroups
+from refc.codegen.schedules.sizes import points_in, size_of
 from refc.codegen.schedules.vectors import Point
 from refc.dialects.core.types import ElementType
 from refc.dialects.kernel import tensor_cores

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from refc.codegen.schedules.accumulation import combined
 from refc.codegen.schedules.body import Body
-from refc.codegen.schedules.dispatch import size_of
+from refc.codegen.schedules.sizes import size_of
 from refc.codegen.schedules.vectors import Point
 from refc.dialects.core.types import F32, I32, I64, INDEX, ElementType, integer_type
 from refc.dialects.linalg.nest import accumulators, combiners

@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from refc.codegen.schedules.dispatch import estimate
 from refc.codegen.schedules.gpu.shares import Share, Turn
 from refc.codegen.schedules.gpu.workgroups import Workgroups, power_of_two, powers_of_two
+from refc.codegen.schedules.sizes import estimate
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import I32, INDEX, ElementType
 from refc.dialects.scalar.expression import (

@@ -3,8 +3,6 @@
 from dataclasses import replace
 
 from refc.codegen.schedules.body import Body
-from refc.codegen.schedules.cpu.loops import LoopSchedule, emit_row
-from refc.codegen.schedules.dispatch import size_of
 from refc.codegen.schedules.gpu.accesses import WIDEST_BYTES
 from refc.codegen.schedules.gpu.runs import (
     LONGEST_RUN,
@@ -15,13 +13,9 @@ from refc.codegen.schedules.gpu.runs import (
     streamed,
 )
 from refc.codegen.schedules.gpu.shares import Share, Turn, store_batch
-from refc.codegen.schedules.gpu.workgroups import (
-    FULL_THREADS,
-    Workgroups,
-    estimated_points,
-    points_in,
-    powers_of_two,
-)
+from refc.codegen.schedules.gpu.workgroups import FULL_THREADS, Workgroups, powers_of_two
+from refc.codegen.schedules.loop_nest import emit_loops
+from refc.codegen.schedules.sizes import estimated_points, points_in, size_of
 from refc.codegen.schedules.vectors import Point
 from refc.dialects.core.types import INDEX
 from refc.dialects.scalar.expression import TRUE, ZERO, Loop, ceil_div, constant, loops_in, nodes
@@ -71,7 +65,7 @@ def _emit_within_rows(groups: Workgroups, body: Body, runs: Runs, size: int) -> 
 
 def emit_in_order(point: Point, body: Body) -> None:
     """One thread runs the loops that `point` leaves open."""
-    emit_row(point, body, LoopSchedule(ZERO, 1, 0), ZERO, ZERO)
+    emit_loops(point, body)
 
 
 def _flattened(body: Body) -> Body:

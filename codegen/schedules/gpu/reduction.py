@@ -6,7 +6,8 @@ from refc.codegen.schedules.gpu.bundles import SHORT, divide
 from refc.codegen.schedules.gpu.folds import Fold, fold_of
 from refc.codegen.schedules.gpu.runs import read_by
 from refc.codegen.schedules.gpu.tallies import Tally
-from refc.codegen.schedules.gpu.workgroups import FULL_THREADS, Workgroups, estimated_points
+from refc.codegen.schedules.gpu.workgroups import FULL_THREADS, Workgroups
+from refc.codegen.schedules.sizes import estimated_points
 from refc.codegen.schedules.vectors import Point
 from refc.dialects.scalar.expression import ONE, TRUE, ZERO, constant
 

@@ -8,12 +8,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from refc.codegen.schedules.body import Body
-from refc.codegen.schedules.dispatch import size_of
 from refc.codegen.schedules.gpu.accesses import load_run, store_run
 from refc.codegen.schedules.gpu.blocks import CHUNK_BYTES, split
 from refc.codegen.schedules.gpu.runs import Runs, read_by
 from refc.codegen.schedules.gpu.tiles import Tile
-from refc.codegen.schedules.gpu.workgroups import points_in
+from refc.codegen.schedules.sizes import points_in, size_of
 from refc.codegen.schedules.vectors import Point
 from refc.dialects import kernel
 from refc.dialects.core.op import Value

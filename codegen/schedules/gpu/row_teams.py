@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from refc.codegen.schedules.body import Body, Element, flatten
-from refc.codegen.schedules.cpu.rows import dimensions_of_rows
-from refc.codegen.schedules.dispatch import estimate, size_of
+from refc.codegen.schedules.body import Body, Element
+from refc.codegen.schedules.dispatch import dimensions_of_rows
 from refc.codegen.schedules.gpu.accesses import WIDEST_BYTES
 from refc.codegen.schedules.gpu.folds import Fold, fold_of
 from refc.codegen.schedules.gpu.runs import (
@@ -21,11 +20,10 @@ from refc.codegen.schedules.gpu.workgroups import (
     BUSY_THREADS,
     USUAL_SHARED_BYTES,
     Workgroups,
-    estimated_points,
-    points_in,
     power_of_two,
     powers_of_two,
 )
+from refc.codegen.schedules.sizes import estimate, estimated_points, points_in, size_of
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import INDEX, element_of
 from refc.dialects.kernel.workgroup import WARP
@@ -169,7 +167,7 @@ def _nest_of(
         return node
 
     row_loops = tuple(stage.nest.parallel_loops[:count])
-    body = flatten(groups, stage.nest, as_epilogue([stage]) or [], row_loops)
+    body = groups.flatten(stage.nest, as_epilogue([stage]) or [], row_loops)
     body = body.with_roots(rewrite(body.roots, in_own_row))
     fold = None if body.parallel else fold_of(body, stage.nest.accumulators)
     nest = RowNest(stage, body, fold, row_loops)

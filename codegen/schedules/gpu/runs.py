@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from refc.codegen.choices import Choices
 from refc.codegen.schedules.body import Element, Store, elements_in, stride
-from refc.codegen.schedules.dispatch import estimate, size_of
 from refc.codegen.schedules.gpu.accesses import (
     WIDEST_BYTES,
     chunks,
@@ -14,7 +13,8 @@ from refc.codegen.schedules.gpu.accesses import (
     store_together,
     with_loads,
 )
-from refc.codegen.schedules.gpu.workgroups import BUSY_THREADS, points_in
+from refc.codegen.schedules.gpu.workgroups import BUSY_THREADS
+from refc.codegen.schedules.sizes import estimate, points_in, size_of
 from refc.codegen.schedules.vectors import Point
 from refc.dialects.scalar.expression import (
     ZERO,

@@ -7,11 +7,8 @@ of each target's first update own that target, one for each run of the window, a
 from refc.codegen.schedules.body import Body, stride
 from refc.codegen.schedules.gpu.network import Network, Place, by_keys
 from refc.codegen.schedules.gpu.runs import Runs, contiguous_last, read_by
-from refc.codegen.schedules.gpu.workgroups import (
-    FULL_THREADS,
-    Workgroups,
-    estimated_points,
-)
+from refc.codegen.schedules.gpu.workgroups import FULL_THREADS, Workgroups
+from refc.codegen.schedules.sizes import estimated_points
 from refc.codegen.schedules.vectors import Point
 from refc.dialects.core.types import ELEMENTS, I32, INDEX
 from refc.dialects.scalar.expression import ZERO, Scalar, ceil_div, minimum, product, select

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from refc.codegen.schedules.body import Store, addressed, element_of_buffer
-from refc.codegen.schedules.cpu.radix import key_pieces
+from refc.codegen.schedules.body import Store
 from refc.codegen.schedules.gpu.accesses import as_word, from_word
 from refc.codegen.schedules.gpu.network import Entry, Network, Order, Place, by_keys
 from refc.codegen.schedules.gpu.runs import Runs
 from refc.codegen.schedules.gpu.workgroups import Workgroups
+from refc.codegen.schedules.sort_keys import key_pieces
 from refc.codegen.schedules.vectors import Point
 from refc.dialects import linalg
 from refc.dialects.core.types import element_of
@@ -47,7 +47,7 @@ def _keys_of(groups: Workgroups, op: linalg.Sort) -> _Keys:
         for (first, second), own, other in zip(read, x[1:], y[1:], strict=True):
             elements[first] = from_word(select(is_later, own, other), first.type)
             elements[second] = from_word(select(is_later, other, own), first.type)
-        [overtakes] = Point(groups.b).evaluate(addressed(groups, substitute([test], elements)))
+        [overtakes] = Point(groups.b).evaluate(groups.addressed(substitute([test], elements)))
         return overtakes.eq(is_later)
 
     return _Keys([as_word(first) for first, _ in read], precedes)
@@ -60,16 +60,16 @@ def emit(groups: Workgroups, op: linalg.Sort) -> None:
 
     def elements_at(row: Index, position: Index) -> tuple[Point, list[Scalar]]:
         point = rows.points(Point(b), row)[0].at([along], [position])
-        return point, point.evaluate([element_of_buffer(groups, x, index) for x in op.ins])
+        return point, point.evaluate([groups.element(x, index) for x in op.ins])
 
     def keys_at(place: Place) -> list[Scalar]:
         point, elements = elements_at(place.row, place.position)
         point = point.at(accumulators([x.type for x in elements]), elements)
-        return point.evaluate(addressed(groups, keys.formulas))
+        return point.evaluate(groups.addressed(keys.formulas))
 
     network = Network(groups, rows.count, length, [key.type for key in keys.formulas])
     network.sort(keys_at, keys.precedes)
-    targets = [element_of_buffer(groups, result, index) for result in op.results]
+    targets = [groups.element(result, index) for result in op.results]
     with network.results() as results:
         loaded = [elements_at(place.row, source) for place, source in results]
         for (place, _), (point, elements) in zip(results, loaded, strict=True):

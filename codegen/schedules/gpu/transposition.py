@@ -10,11 +10,11 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from refc.codegen.schedules.body import Body, Element, elements_in, stride
-from refc.codegen.schedules.dispatch import estimate, size_of
 from refc.codegen.schedules.gpu.accesses import as_word, from_word, store_together, with_loads
 from refc.codegen.schedules.gpu.runs import Runs, contiguity, contiguous_last, read_by, streamed
 from refc.codegen.schedules.gpu.shares import Share
-from refc.codegen.schedules.gpu.workgroups import FULL_THREADS, Workgroups, estimated_points
+from refc.codegen.schedules.gpu.workgroups import FULL_THREADS, Workgroups
+from refc.codegen.schedules.sizes import estimate, estimated_points, size_of
 from refc.codegen.schedules.vectors import Point
 from refc.dialects.kernel.workgroup import WARP
 from refc.dialects.scalar.expression import (

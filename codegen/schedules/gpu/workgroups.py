@@ -1,14 +1,14 @@
 """One GPU kernel under construction: its workgroups, their shared memory, and its rounds."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from refc.codegen.builder import KernelModule
 from refc.codegen.choices import Choices
 from refc.codegen.machine import Gpu
-from refc.codegen.schedules.dispatch import Kernel, estimate, size_of
+from refc.codegen.schedules.dispatch import Dispatch
 from refc.dialects import flow, kernel
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import I32, INDEX, ElementType
@@ -21,7 +21,6 @@ from refc.dialects.scalar.expression import (
     captured,
     constant,
     maximum,
-    product,
 )
 
 BUSY_THREADS = 1 << 15  # about as many as keep a large GPU busy
@@ -38,24 +37,16 @@ def powers_of_two(smallest: int, largest: int) -> list[int]:
     return [1 << n for n in range(largest.bit_length()) if 1 << n >= smallest]
 
 
-def points_in(loops: Sequence[Index]) -> Index:
-    return product(map(size_of, loops))
-
-
-def estimated_points(loops: Sequence[Index]) -> int:
-    return math.prod(estimate(size_of(loop)) for loop in loops)
-
-
-class Workgroups(Kernel):
+class Workgroups(Dispatch):
     """A schedule sets `threads`, `tasks` and `rounds`. Each round runs every task once."""
 
     def __init__(
         self, executable: flow.Executable, module: KernelModule, gpu: Gpu, choices: Choices
     ) -> None:
-        super().__init__(executable, module, ["round"])
-        self.gpu, self.choices, [self.round] = gpu, choices, self.counters
+        super().__init__(executable, module, choices, ["round"])
+        self.gpu, [self.round] = gpu, self.counters
         self.threads, self.tasks, self.rounds = gpu.threads, ONE, ONE
-        self.executable, self.shared_bytes = executable, 0
+        self.shared_bytes = 0
         self.resident = 0  # if set, so many workgroups must fit in a multiprocessor's registers
         thread = self.b.insert(workgroup.Thread.build(INDEX)).result
         thread.name_hint = "thread"
