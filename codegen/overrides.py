@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from xdsl.ir import Operation
 
-from refc.codegen.cache import digest
+from refc.cache import digest
 from refc.codegen.choices import Choices
 from refc.codegen.tuning_file import Entry, Wishes
 from refc.dialects import flow, linalg

@@ -28,7 +28,8 @@ if TYPE_CHECKING:
     from refc.host.calls import register_custom_call
     from refc.host.peers import current_rank
     from refc.profiling import profile
-    from refc.runtime.arrays import DeviceArray, asdevicearray
+    from refc.runtime.arrays import asdevicearray
+    from refc.runtime.gpu.arrays import DeviceArray
     from refc.runtime.module import Module, load, state_of
     from refc.runtime.ranks import on_each_rank
     from refc.runtime.state import State
@@ -64,7 +65,7 @@ _launcher.watch()
 # Imported on first use, so that running an artifact never loads the compiler.
 _HOMES = {
     "asdevicearray": "refc.runtime.arrays",
-    "DeviceArray": "refc.runtime.arrays",
+    "DeviceArray": "refc.runtime.gpu.arrays",
     "compile_file": "refc.compiler",
     "compile_str": "refc.compiler",
     "current_rank": "refc.host.peers",

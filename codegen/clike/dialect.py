@@ -4,9 +4,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from refc.abi.gpu import KERNEL_NAME
 from refc.dialects.core.op import Op
 
-KERNEL_NAME = "refc_kernel"
+__all__ = ["C_FUNCTIONS", "KERNEL_NAME", "Dialect", "Instruction"]
+
 C_FUNCTIONS = {
     "abs": "fabs", "ceil": "ceil", "copysign": "copysign", "floor": "floor", "fma": "fma",
     "round_even": "rint", "sqrt": "sqrt",

@@ -6,7 +6,7 @@ from itertools import accumulate
 
 from xdsl.ir import Block
 
-from refc.abi.commands import MOST_STATIC_SHARED_BYTES
+from refc.abi.gpu import MOST_STATIC_SHARED_BYTES
 from refc.codegen.clike.dialect import KERNEL_NAME, Dialect, Instruction
 from refc.codegen.clike.names import Names
 from refc.codegen.clike.text import Level, Text, call, cast, choice, infix, prefix

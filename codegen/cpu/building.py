@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from refc.abi import commands
 from refc.abi.processors import Processor
-from refc.codegen.cache import digest, lookup, store
+from refc.cache import digest, lookup, store
 from refc.codegen.cpu.worker import Worker, toolchain_digest
 
 # Shows progress through the names that it is given.

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from refc.abi import commands
 from refc.abi.processors import Processor, core_count
-from refc.codegen.cache import digest
+from refc.cache import digest
 from refc.dialects.core.collector import collecting_seldom
 
 FEWEST_KERNELS = 8  # that are worth a process

@@ -1,15 +1,36 @@
 """Prints kernel IR as OpenCL C 1.2."""
 
+import re
+
+from refc.abi.gpu import F32_MACRO
 from refc.codegen.clike.dialect import C_FUNCTIONS, Dialect, Instruction
 from refc.codegen.clike.printer import kernel_source
 from refc.codegen.machine import Gpu
-from refc.codegen.opencl import routines
 from refc.dialects import kernel
 from refc.dialects.core.op import Op
 from refc.dialects.kernel import workgroup
 
 GPU = Gpu(threads=256, shared_bytes=32 << 10, atomics=(32,), halves=("f16",))
 SUFFIX = "cl"
+
+_DEFAULT_TO_NATIVE = f"""
+#ifndef {F32_MACRO}  // For a device whose f32 is not exact, the driver takes the routines instead.
+#define {F32_MACRO}(plain, routine) (plain)
+#endif"""
+# A device may get these f32 primitives wrong, by flushing subnormals or by dividing loosely.
+_NATIVE = {
+    "add_f32": "x + y", "sub_f32": "x - y", "mul_f32": "x * y", "div_f32": "x / y",
+    "eq_f32": "x == y", "ne_f32": "x != y", "lt_f32": "x < y", "le_f32": "x <= y",
+    "gt_f32": "x > y", "ge_f32": "x >= y", "neg_f32": "-x", "abs_f32": "fabs(x)",
+    "copysign_f32": "copysign(x, y)", "fma_f32": "fma(x, y, z)", "sqrt_f32": "sqrt(x)",
+    "floor_f32": "floor(x)", "ceil_f32": "ceil(x)",
+    "f64_from_f32": "(double)x", "f32_from_f64": "(float)x",
+}  # fmt: skip
+
+
+def _native_or_exact(name: str, native: str) -> str:
+    parameters = ", ".join(re.findall(r"\b[xyz]\b", native))
+    return f"return {F32_MACRO}({native}, soft_{name}({parameters}));"
 
 
 def _instruction(op: Op) -> Instruction | None:
@@ -22,7 +43,7 @@ def _instruction(op: Op) -> Instruction | None:
 
 OPENCL = Dialect(
     preamble="// Build with -cl-fp32-correctly-rounded-divide-sqrt.\n"
-    "#pragma OPENCL FP_CONTRACT OFF" + routines.PREAMBLE,
+    "#pragma OPENCL FP_CONTRACT OFF" + _DEFAULT_TO_NATIVE,
     f64_preamble="\n#pragma OPENCL EXTENSION cl_khr_fp64 : enable",
     scalars={
         "i8": "char", "i16": "short", "i32": "int", "i64": "long",
@@ -37,7 +58,7 @@ OPENCL = Dialect(
         "popcount ui64": "popcount", "leading_zeros ui64": "clz",
     },
     bodies={
-        **routines.BODIES,
+        **{name: _native_or_exact(name, native) for name, native in _NATIVE.items()},
         # Every device converts an f16 as it loads or stores one, and a variable is memory too.
         "f32_from_f16": "return vload_half(0, (const __private half*)&x);",
         "f16_from_f32": "f16 r; vstore_half_rte(x, 0, (__private half*)&r); return r;",

@@ -1,1 +1,1 @@
-"""SPIR-V for Vulkan and OpenCL. Only the emitters need the compiler, so drivers use the rest."""
+"""Emits kernel IR as SPIR-V, for Vulkan and for OpenCL. `refc.spirv` builds the modules."""

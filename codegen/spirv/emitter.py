@@ -8,16 +8,16 @@ from xdsl.ir import Attribute, Block, SSAValue
 
 from refc.codegen.gpu.needs import helpers_of
 from refc.codegen.gpu.sums import adds_to_a_sum
-from refc.codegen.spirv.arithmetic import Primitive, convert
-from refc.codegen.spirv.function import Function, Value
-from refc.codegen.spirv.module import BOOL, U8, U32, Module, Type
-from refc.codegen.spirv.numbers import Op, Scope, Semantics, Storage
 from refc.dialects import kernel
 from refc.dialects.core import op as ir
 from refc.dialects.core.attributes import NumberAttr
 from refc.dialects.core.types import INDEX, ElementType, element_of, lanes_of
 from refc.dialects.kernel import workgroup
 from refc.dialects.upstream import arith, func
+from refc.spirv.enums import Op, Scope, Semantics, Storage
+from refc.spirv.function import Function, Value
+from refc.spirv.module import BOOL, U8, U32, Module, Type
+from refc.spirv.primitives import Primitive, convert
 
 Address = TypeVar("Address")  # of a byte in global memory
 

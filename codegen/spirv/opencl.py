@@ -5,13 +5,12 @@ A pointer is a buffer and a 64-bit count of bytes into it, and a scalar is a 64-
 
 from collections.abc import Sequence
 
-from refc.codegen.clike.dialect import KERNEL_NAME
+from refc.abi.gpu import KERNEL_NAME
 from refc.codegen.machine import Gpu
-from refc.codegen.spirv.arithmetic import FOR_OPENCL
 from refc.codegen.spirv.emitter import Emitter
-from refc.codegen.spirv.function import Value
-from refc.codegen.spirv.module import F16, F32, I64, U8, U16, U64, Module, Type, text
-from refc.codegen.spirv.numbers import (
+from refc.dialects import kernel
+from refc.dialects.core.types import ElementType
+from refc.spirv.enums import (
     Access,
     Addressing,
     BuiltIn,
@@ -27,8 +26,9 @@ from refc.codegen.spirv.numbers import (
     Semantics,
     Storage,
 )
-from refc.dialects import kernel
-from refc.dialects.core.types import ElementType
+from refc.spirv.function import Value
+from refc.spirv.module import F16, F32, I64, U8, U16, U64, Module, Type, text
+from refc.spirv.primitives import FOR_OPENCL
 
 GPU = Gpu(threads=256, shared_bytes=32 << 10, atomics=(32,), halves=("f16",))
 SUFFIX = "spv"

@@ -3,15 +3,15 @@
 from dataclasses import replace
 
 from refc.codegen.machine import Gpu
-from refc.codegen.spirv import shader
-from refc.codegen.spirv.arithmetic import FOR_VULKAN
 from refc.codegen.spirv.emitter import Emitter
-from refc.codegen.spirv.function import Value, extended
-from refc.codegen.spirv.module import U32, Type
-from refc.codegen.spirv.numbers import Access, BuiltIn, Capability, Op, Scope, Semantics
 from refc.dialects import kernel
 from refc.dialects.core.op import walk
 from refc.dialects.kernel import workgroup
+from refc.spirv import shader
+from refc.spirv.enums import Access, BuiltIn, Capability, Op, Scope, Semantics
+from refc.spirv.function import Value, extended
+from refc.spirv.module import U32, Type
+from refc.spirv.primitives import FOR_VULKAN
 
 GPU = Gpu(threads=256, shared_bytes=32 << 10, atomics=(32,))
 # A device's subgroups may be of any size. This serves those of 8 to 64, eight threads at a time.

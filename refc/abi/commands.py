@@ -15,7 +15,6 @@ DISPATCH = 17  # kernel, tasks, then the count of arguments, then their register
 RETURN = 18  # followed by two spare words
 
 COPY_BYTES_PER_TASK = 1 << 17
-MOST_STATIC_SHARED_BYTES = 48 << 10  # a CUDA kernel with more gets them all from its launch
 
 # Registers with a fixed role.
 POSITION = 0  # of the next command, while the host serves a request; in the end, FINISHED

@@ -15,8 +15,8 @@ from refc.dialects.core.op import walk
 from refc.dialects.stablehlo import Scatter
 from refc.errors import ArgumentError, Error
 from refc.options import device_named, target_for
-from refc.runtime.arrays import DeviceArray
 from refc.runtime.gpu import dlpack
+from refc.runtime.gpu.arrays import DeviceArray
 from refc.runtime.gpu.device import PooledDevice
 from refc.runtime.gpu.drivers import cuda_device_of, open_device
 from refc.runtime.module import Function, load

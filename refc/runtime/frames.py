@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from refc.elements import Array
-from refc.runtime.arrays import DeviceArray, allocate
+from refc.runtime.arrays import allocate
 from refc.runtime.donation import unshared
+from refc.runtime.gpu.arrays import DeviceArray
 from refc.runtime.gpu.device import Address, Device, Memory, PooledDevice
 
 

@@ -11,10 +11,10 @@ from refc.elements import Array
 from refc.errors import ArgumentError, ExecutionError
 from refc.host.draws import Draws
 from refc.options import Devices
-from refc.runtime.arrays import DeviceArray, HostMemory
 from refc.runtime.artifact import Artifact
 from refc.runtime.binding import Binding
 from refc.runtime.donation import donors_of
+from refc.runtime.gpu.arrays import DeviceArray, HostMemory
 from refc.runtime.gpu.device import PooledDevice
 from refc.runtime.parameters import Sources
 from refc.runtime.signatures import Runner, Unprepared, own_tensors

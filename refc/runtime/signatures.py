@@ -7,7 +7,7 @@ import numpy as np
 
 from refc.elements import DTYPES, Array, describe, kind_of, restored
 from refc.errors import ArgumentError
-from refc.runtime.arrays import DeviceArray
+from refc.runtime.gpu.arrays import DeviceArray
 
 # What a driver gives for each function. The arguments are checked, contiguous and (but on `cpu`)
 # aligned, and only globals among them are written. A GPU's also takes `DeviceArray`s of its own,

@@ -19,13 +19,14 @@ from refc.abi import commands
 from refc.elements import DTYPES, Array
 from refc.errors import failed_assertion
 from refc.host import feeds
-from refc.runtime.arrays import DeviceArray, HostMemory, allocate, locked
+from refc.runtime.arrays import allocate
 from refc.runtime.artifact import Artifact
 from refc.runtime.binding import Binding, Bound
 from refc.runtime.commands import Commands, advance, loaded, require_room
 from refc.runtime.cpu.buffers import KEEPER, Buffer
 from refc.runtime.donation import can_hold
 from refc.runtime.frames import Buffers, writable_donors
+from refc.runtime.gpu.arrays import DeviceArray, HostMemory, locked
 from refc.runtime.gpu.device import Address, Device, Memory
 from refc.runtime.gpu.program import as_run_by
 from refc.runtime.keeping import Holder

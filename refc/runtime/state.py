@@ -11,10 +11,10 @@ from refc.elements import DTYPES, Array
 from refc.errors import ArgumentError, ExecutionError
 from refc.host.draws import COUNT, Draws
 from refc.runtime import safetensors
-from refc.runtime.arrays import DeviceArray
 from refc.runtime.artifact import Artifact
 from refc.runtime.binding import Binding
 from refc.runtime.checkpoints import Checkpoint
+from refc.runtime.gpu.arrays import DeviceArray
 from refc.runtime.locks import ForkSafeLock
 from refc.runtime.midway import Stage, stage_of
 from refc.runtime.signatures import Runner, TensorSpec, Unprepared

@@ -16,8 +16,8 @@ import numpy as np
 
 from refc.abi import commands
 from refc.errors import ArtifactError
-from refc.runtime.arrays import HostMemory
 from refc.runtime.artifact import Artifact
+from refc.runtime.gpu.arrays import HostMemory
 from refc.runtime.gpu.device import Address, Device
 from refc.runtime.parameters import Sources
 

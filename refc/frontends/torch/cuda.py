@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 from refc.errors import ArgumentError
 from refc.frontends.torch.tensors import as_tensor
-from refc.runtime.arrays import DeviceArray
+from refc.runtime.gpu.arrays import DeviceArray
 from refc.runtime.gpu.cuda.device import CudaDevice
 from refc.runtime.gpu.cuda.memory import Borrowed
 from refc.runtime.gpu.device import Memory

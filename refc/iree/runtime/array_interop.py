@@ -10,6 +10,7 @@ from refc.elements import NAMES, Array
 from refc.iree.runtime.errors import InvalidArgument
 from refc.iree.runtime.system_setup import HalDevice
 from refc.runtime import arrays
+from refc.runtime.gpu.arrays import DeviceArray as HeldArray
 
 
 class _Shape(list[int]):
@@ -23,7 +24,7 @@ class _Shape(list[int]):
 
 
 class DeviceArray(NDArrayOperatorsMixin):
-    def __init__(self, held: Array | arrays.DeviceArray) -> None:
+    def __init__(self, held: Array | HeldArray) -> None:
         self.held = held
 
     @property

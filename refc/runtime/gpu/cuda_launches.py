@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from refc.abi.commands import MOST_STATIC_SHARED_BYTES
+from refc.abi.gpu import MOST_STATIC_SHARED_BYTES
 from refc.errors import ArtifactError
 from refc.runtime.gpu.device import Address, Copy, Kernel, Launch, Memory
 
-KERNEL_NAME = "refc_kernel"
 MOST_BLOCKS = 2**31 - 1  # of a grid
 _MOST_PARAMETER_BYTES = 32764
 

@@ -15,11 +15,11 @@ import numpy as np
 from refc.abi import commands as abi
 from refc.elements import Array
 from refc.host import calls, feeds
-from refc.runtime.arrays import DeviceArray, HostMemory
 from refc.runtime.artifact import Artifact
 from refc.runtime.commands import Commands, loaded
 from refc.runtime.frames import Buffers, writable_donors
 from refc.runtime.gpu import traces
+from refc.runtime.gpu.arrays import DeviceArray, HostMemory
 from refc.runtime.gpu.device import Address, Copy, Device, Launch, Memory, Placeholder, PooledDevice
 from refc.runtime.gpu.traces import Batch, Call, Load, Return, Stretch, Tracer, Transfer, Watch
 from refc.runtime.keeping import KEPT_BYTES, Holder, Keeper

@@ -17,9 +17,9 @@ from refc.abi import commands as abi
 from refc.elements import DTYPES
 from refc.errors import failed_assertion
 from refc.host.calls import Wanted
-from refc.runtime.arrays import HostMemory
 from refc.runtime.commands import Commands, advance, require_room
 from refc.runtime.donation import can_hold
+from refc.runtime.gpu.arrays import HostMemory
 from refc.runtime.gpu.device import Address, Copy, Launch, Memory, Placeholder
 
 MOST_REMEMBERED = 1 << 16  # launches of a function, and half as many of one call

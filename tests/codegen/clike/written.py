@@ -7,7 +7,6 @@ from xdsl.dialects.builtin import UnknownLoc
 from refc.codegen import math
 from refc.codegen.builder import KernelBuilder, KernelModule
 from refc.codegen.cuda import emitter as cuda
-from refc.codegen.cuda import nvrtc
 from refc.codegen.gpu.needs import needs_of
 from refc.codegen.gpu.target import emitter_of
 from refc.codegen.opencl import emitter as opencl
@@ -17,6 +16,7 @@ from refc.dialects.kernel import workgroup
 from refc.dialects.scalar.expression import captured
 from refc.errors import CompileError
 from refc.options import device_named
+from refc.runtime.gpu.cuda import nvrtc
 from refc.runtime.gpu.device import Address, Kernel, Launch, Unavailable
 from refc.runtime.gpu.drivers import devices_of, open_device
 from tests.codegen.spirv import kernels as spirv

@@ -5,11 +5,11 @@ import re
 import numpy as np
 import pytest
 
-from refc.codegen.spirv.idioms import hide_idioms
 from refc.dialects import kernel
 from refc.dialects.core.types import ELEMENTS, F32, I64
 from refc.dialects.scalar.evaluation import evaluate
 from refc.dialects.scalar.expression import Accumulator, apply, constant
+from refc.runtime.gpu.vulkan.workarounds import hide_idioms
 from tests.codegen.clike.written import for_sm_90
 from tests.codegen.spirv.kernels import assert_valid, mapped, opened, written
 from tests.gpus import GPU_TARGETS

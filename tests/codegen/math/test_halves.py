@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 import refc
-from refc.codegen.cuda import nvrtc
 from refc.dialects import kernel
 from refc.dialects.core.types import ELEMENTS
 from refc.dialects.scalar.expression import apply
 from refc.dialects.scalar.primitives import compute
 from refc.elements import raw, rounded
+from refc.runtime.gpu.cuda import nvrtc
 from tests.codegen.clike.written import emulators, for_sm_90
 from tests.codegen.math.test_estimated import (
     HALVES,

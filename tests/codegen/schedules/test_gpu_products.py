@@ -11,10 +11,10 @@ import pytest
 from jax import lax
 
 import refc
-from refc.codegen.cuda import nvrtc
 from refc.compiler import compile_module, flags_from, read_program
 from refc.profiling import count
 from refc.runtime.artifact import Artifact
+from refc.runtime.gpu.cuda import nvrtc
 from tests.codegen.clike.written import emulators, for_sm_90
 from tests.codegen.test_choices import RandomSteering
 from tests.gpus import GENERATIONS, GPU_TARGETS, compiled_for, on_generation

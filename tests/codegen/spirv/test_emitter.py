@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from refc.codegen.spirv.module import Module
-from refc.codegen.spirv.numbers import Capability
 from refc.dialects import kernel
 from refc.dialects.core.types import BOOL, ELEMENTS, F32, I32, I64, INDEX, lanes_type
 from refc.dialects.kernel import workgroup
 from refc.dialects.scalar.expression import captured, constant, minimum
+from refc.spirv.enums import Capability
+from refc.spirv.module import Module
 from tests.codegen.spirv.kernels import TARGETS, launched, written
 from tests.support import assert_close, random_array
 

@@ -6,12 +6,12 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from refc.codegen.spirv.arithmetic import FOR_VULKAN
-from refc.codegen.spirv.fitting import fit
-from refc.codegen.spirv.module import F32, F64, Module
 from refc.dialects.core.types import ELEMENTS
 from refc.dialects.scalar.expression import apply, constant, select
 from refc.dialects.scalar.primitives import PRIMITIVES, compute, result_of
+from refc.runtime.gpu.exact.legalize import fit
+from refc.spirv.module import F32, F64, Module
+from refc.spirv.primitives import FOR_VULKAN
 from tests.codegen.spirv.kernels import TARGETS, assert_valid, mapped, opened
 
 INTEGERS = [f"{sign}i{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u")]

@@ -7,10 +7,10 @@ import pytest
 from jax import lax
 
 import refc
-from refc.codegen.spirv.fitting import Floats, fit
-from refc.codegen.spirv.module import F32, Module, text
-from refc.codegen.spirv.numbers import Capability, Op
 from refc.runtime.artifact import Artifact
+from refc.runtime.gpu.exact.legalize import Floats, fit
+from refc.spirv.enums import Capability, Op
+from refc.spirv.module import F32, Module, text
 from tests.codegen.spirv.kernels import TARGETS, assert_valid, opened
 from tests.gpus import compiled_for
 from tests.programs import PROGRAMS, arguments_of

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from refc.codegen.spirv.fitting import fit
-from refc.codegen.spirv.module import F32, F64, Module
 from refc.dialects.core.types import ELEMENTS
 from refc.dialects.scalar.evaluation import evaluate
 from refc.dialects.scalar.expression import Accumulator, apply, constant, select
+from refc.runtime.gpu.exact.legalize import fit
+from refc.spirv.module import F32, F64, Module
 from tests.codegen.spirv.kernels import assert_valid, mapped, opened
 from tests.codegen.spirv.test_primitives import FLOATS, assert_same, operands
 

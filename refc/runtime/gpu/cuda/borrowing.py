@@ -9,21 +9,18 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import cache
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from refc.elements import NAMES
 from refc.errors import ArgumentError, ExecutionError
-from refc.runtime.arrays import DeviceArray
 from refc.runtime.gpu import dlpack
+from refc.runtime.gpu.arrays import DeviceArray
 from refc.runtime.gpu.cuda import copies
 from refc.runtime.gpu.cuda.context import LEGACY_STREAM
-from refc.runtime.gpu.cuda.memory import Borrowed
+from refc.runtime.gpu.cuda.memory import Borrowed, CudaDeviceBase
 from refc.runtime.gpu.device import Address, Launch
-
-if TYPE_CHECKING:
-    from refc.runtime.gpu.cuda.device import CudaDevice
 
 _ALIGNMENT = 64  # that `Memory` promises to kernels
 
@@ -32,13 +29,13 @@ class Loans:
     """Of one call's arguments. `device_of` finds a device by its ordinal."""
 
     def __init__(
-        self, values: Sequence[Any], device_of: Callable[[int], "CudaDevice"], lasts: bool
+        self, values: Sequence[Any], device_of: Callable[[int], CudaDeviceBase], lasts: bool
     ) -> None:
         self._values, self._device_of, self._lasts = values, device_of, lasts
         self._torch: Any = sys.modules.get("torch")
-        self._followed: dict[int, CudaDevice] = {}  # whose queues wait for PyTorch's stream
-        self._to_follow: set[tuple[CudaDevice, int]] = set()  # the owners' other streams
-        self._to_finish: set[CudaDevice] = set()
+        self._followed: dict[int, CudaDeviceBase] = {}  # whose queues wait for PyTorch's stream
+        self._to_follow: set[tuple[CudaDeviceBase, int]] = set()  # the owners' other streams
+        self._to_finish: set[CudaDeviceBase] = set()
 
     def __enter__(self) -> list[Any]:
         tensor = self._torch.Tensor if self._torch else ()
@@ -103,7 +100,7 @@ class Loans:
         device = self._follow_torch(tensor.get_device())
         return Borrowed(device, tensor.data_ptr(), tensor.nbytes, tensor)
 
-    def _follow_torch(self, ordinal: int) -> "CudaDevice":
+    def _follow_torch(self, ordinal: int) -> CudaDeviceBase:
         """The device, once its queue waits for PyTorch's current stream."""
         device, stream = self._device_of(ordinal), self._torch._C._cuda_getCurrentRawStream(ordinal)
         if stream > LEGACY_STREAM:
@@ -132,7 +129,7 @@ def _dtype_of(torch_dtype: Any) -> np.dtype[Any]:
 
 
 def _array(
-    device: "CudaDevice",
+    device: CudaDeviceBase,
     memory: Borrowed,
     shape: tuple[int, ...],
     strides: Sequence[int] | None,

@@ -7,7 +7,7 @@ a node that copies, and all take new addresses in the same way.
 import math
 from collections.abc import Sequence
 
-from refc.runtime.gpu.cuda_launches import KERNEL_NAME
+from refc.abi.gpu import KERNEL_NAME
 from refc.runtime.gpu.device import Kernel
 
 THREADS = 256

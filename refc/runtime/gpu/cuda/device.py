@@ -6,18 +6,16 @@ from functools import cached_property
 from importlib import import_module
 from typing import Any
 
-from refc.codegen.cuda import nvrtc
 from refc.errors import ArgumentError, ArtifactError, Error
 from refc.runtime.gpu import cuda_launches, dlpack
-from refc.runtime.gpu.cuda import copies, overlap
+from refc.runtime.gpu.cuda import copies, nvrtc, overlap
 from refc.runtime.gpu.cuda.borrowing import Loans
 from refc.runtime.gpu.cuda.context import Context, call
-from refc.runtime.gpu.cuda.memory import Pooled
-from refc.runtime.gpu.cuda.pool import Pool
+from refc.runtime.gpu.cuda.memory import CudaDeviceBase
 from refc.runtime.gpu.cuda.recording import Function, Recording
-from refc.runtime.gpu.cuda.staging import Staging, usable_threads
+from refc.runtime.gpu.cuda.staging import usable_threads
 from refc.runtime.gpu.cuda.stopwatch import PAUSE, Stopwatch
-from refc.runtime.gpu.device import Copy, Kernel, Launch, Memory, PooledDevice, Unavailable
+from refc.runtime.gpu.device import Copy, Kernel, Launch, Memory, Unavailable
 
 _INSTEAD = "install NVIDIA's driver, or try the device cuda-emulator"
 
@@ -45,14 +43,14 @@ def devices() -> Sequence["CudaDevice"]:
     return usable
 
 
-class CudaDevice(PooledDevice):
+class CudaDevice(CudaDeviceBase):
     targets = ("cuda",)
 
     def __init__(self, api: Any, ordinal: int) -> None:
-        super().__init__()
         device = call(api, "cuDeviceGet", ordinal)
-        self.context, self.ordinal = context, _ = Context(api, device), ordinal
-        self.pool, self.staging, self.peers = Pool(context), Staging(context), {ordinal: self}
+        context = Context(api, device)
+        super().__init__(context, ordinal)
+        self.peers = {ordinal: self}
         self.name = call(api, "cuDeviceGetName", 256, device).partition(b"\0")[0].decode()
         self.threads = context.attribute("MAX_THREADS_PER_BLOCK")
         self.shared_bytes = context.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
@@ -61,12 +59,6 @@ class CudaDevice(PooledDevice):
         self.architecture = nvrtc.architecture_for(capability)
         self.features = cuda_launches.features_of(capability)
         self._overlaps = capability >= overlap.FIRST_CAPABILITY
-        self._own_kernels: dict[Kernel, Function] = {}
-
-    def allocate(self, size: int) -> Pooled:
-        if size > 2**60:
-            raise MemoryError(f"{size} bytes are too many")
-        return Pooled(self, self.pool.take(size), size)
 
     def wait_until_done(self, memory: Memory) -> None:
         self.context.finish()
@@ -99,12 +91,6 @@ class CudaDevice(PooledDevice):
         assert self.architecture
         code = overlap.with_wait(kernel.code) if self._overlaps else kernel.code
         return nvrtc.image(code, self.architecture)
-
-    def own_kernel(self, kernel: Kernel) -> Function:
-        """One of the driver's own, which stays loaded."""
-        if kernel not in self._own_kernels:
-            self._own_kernels[kernel] = self.load(kernel)
-        return self._own_kernels[kernel]
 
     def record_open(self, work: Sequence[Launch | Copy]) -> Callable[[Sequence[Memory]], None]:
         launches = [self._copy(x) if isinstance(x, Copy) else x for x in work]

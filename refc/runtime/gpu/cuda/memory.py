@@ -2,24 +2,44 @@
 
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from refc.elements import Array
 from refc.runtime.gpu import dlpack
 from refc.runtime.gpu.cuda.context import LEGACY_STREAM, Context
+from refc.runtime.gpu.cuda.pool import Pool
+from refc.runtime.gpu.cuda.staging import Staging
 from refc.runtime.gpu.cuda_launches import FlatMemory
-from refc.runtime.gpu.device import Address, Copy
-
-if TYPE_CHECKING:
-    from refc.runtime.gpu.cuda.device import CudaDevice
+from refc.runtime.gpu.device import Address, Copy, Kernel, PooledDevice
 
 _NO_ORDER = -1  # a consumer's stream in DLPack, if it sees to the order itself
+
+
+class CudaDeviceBase(PooledDevice):
+    """The part of a CUDA device that its memory refers back to. `CudaDevice` adds the rest."""
+
+    def __init__(self, context: Context, ordinal: int) -> None:
+        super().__init__()
+        self.context, self.ordinal = context, ordinal
+        self.pool, self.staging = Pool(context), Staging(context)
+        self._own_kernels: dict[Kernel, Any] = {}
+
+    def allocate(self, size: int) -> "Pooled":
+        if size > 2**60:
+            raise MemoryError(f"{size} bytes are too many")
+        return Pooled(self, self.pool.take(size), size)
+
+    def own_kernel(self, kernel: Kernel) -> Any:
+        """Loads one of the driver's own kernels, which then stays loaded."""
+        if kernel not in self._own_kernels:
+            self._own_kernels[kernel] = self.load(kernel)
+        return self._own_kernels[kernel]
 
 
 class CudaMemory(FlatMemory):
     was_lent = False
 
-    def __init__(self, device: "CudaDevice", pointer: int, size: int) -> None:
+    def __init__(self, device: CudaDeviceBase, pointer: int, size: int) -> None:
         self._device, self.pointer, self.size = device, pointer, size
 
     @property
@@ -67,7 +87,7 @@ class Borrowed(CudaMemory):
 
     is_borrowed = True
 
-    def __init__(self, device: "CudaDevice", pointer: int, size: int, owner: Any) -> None:
+    def __init__(self, device: CudaDeviceBase, pointer: int, size: int, owner: Any) -> None:
         self._device, self.pointer, self.size, self.owner = device, pointer, size, owner
 
     def hold(self) -> None:

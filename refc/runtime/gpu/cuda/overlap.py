@@ -4,7 +4,7 @@ Such a kernel must wait for that one before it touches memory. The driver adds t
 kernel's source as it loads it, so the kernels of any artifact have it.
 """
 
-from refc.runtime.gpu.cuda_launches import KERNEL_NAME
+from refc.abi.gpu import KERNEL_NAME
 
 FIRST_CAPABILITY = 90
 

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from refc.abi.gpu import KERNEL_NAME
 from refc.runtime.gpu import cuda_launches
 from refc.runtime.gpu.cuda.context import Context, call, failure
 from refc.runtime.gpu.device import Address, Kernel, Launch, Placeholder
@@ -26,7 +27,7 @@ class Function:
         module = context.call("cuModuleLoadData", image)
         unload = partial(context.api.cuModuleUnload, module)
         weakref.finalize(self, context.retire, unload).atexit = False
-        name = cuda_launches.KERNEL_NAME.encode()
+        name = KERNEL_NAME.encode()
         self.handle = context.call("cuModuleGetFunction", module, name)
         self.threads, self.shared_bytes = kernel.threads, cuda_launches.dynamic_shared_bytes(kernel)
         if self.shared_bytes:

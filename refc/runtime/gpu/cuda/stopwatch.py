@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
+from refc.abi.gpu import KERNEL_NAME
 from refc.runtime.gpu.cuda.context import Context
 from refc.runtime.gpu.cuda.recording import Function, Recording
-from refc.runtime.gpu.cuda_launches import KERNEL_NAME
 from refc.runtime.gpu.device import Kernel, Launch
 
 # An idle device would pass the first event at once, and then wait for Python to launch the work.

@@ -11,7 +11,7 @@ from importlib import resources
 from pathlib import Path
 
 from refc.abi import processors
-from refc.codegen.cache import cached, digest
+from refc.cache import cached, digest
 from refc.errors import ArtifactError
 from refc.runtime.gpu.device import Unavailable
 

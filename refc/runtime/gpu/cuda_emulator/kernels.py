@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from refc.abi.gpu import KERNEL_NAME
 from refc.errors import ArtifactError, ExecutionError
 from refc.runtime.gpu.cuda_emulator.assembly import without_assembly
 from refc.runtime.gpu.cuda_emulator.compiler import built, packaged
 from refc.runtime.gpu.cuda_emulator.declarations import in_window
 from refc.runtime.gpu.cuda_emulator.generations import H100, Generation
-from refc.runtime.gpu.cuda_launches import KERNEL_NAME
 
 _LIBRARY = (
     *("interface.h", "library.h", "scheduler.cpp", "shared_memory.cpp", "warps.cpp"),

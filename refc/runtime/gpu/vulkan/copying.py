@@ -1,10 +1,10 @@
 """A shader that copies. On an H100 it is over three times as fast as Vulkan's own command."""
 
-from refc.codegen.spirv import shader
-from refc.codegen.spirv.function import Function
-from refc.codegen.spirv.module import U32, Module
-from refc.codegen.spirv.numbers import BuiltIn
 from refc.runtime.gpu.device import Copy
+from refc.spirv import shader
+from refc.spirv.enums import BuiltIn
+from refc.spirv.function import Function
+from refc.spirv.module import U32, Module
 
 _THREADS, _VECTOR_BYTES = 256, 16
 TASK_BYTES = _THREADS * _VECTOR_BYTES

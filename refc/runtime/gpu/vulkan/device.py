@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from refc.codegen.spirv import shader
-from refc.codegen.spirv.fitting import Floats, fit
-from refc.codegen.spirv.idioms import hide_idioms
-from refc.codegen.spirv.module import Module
-from refc.codegen.spirv.numbers import Capability
 from refc.errors import ArtifactError, ExecutionError
-from refc.runtime.gpu.device import Address, Copy, Device, Kernel, Launch, Memory
+from refc.runtime.gpu.device import Address, Copy, Device, Kernel, Launch
+from refc.runtime.gpu.exact.legalize import Floats, fit
 from refc.runtime.gpu.vulkan import copying
 from refc.runtime.gpu.vulkan.api import NULL, call, create, destroy, fetched, vk
 from refc.runtime.gpu.vulkan.hardware import Hardware
 from refc.runtime.gpu.vulkan.memory import ALIGNMENT, Allocator, Span, copy
 from refc.runtime.gpu.vulkan.queue import Commands, Queue
+from refc.runtime.gpu.vulkan.workarounds import hide_idioms
+from refc.spirv import shader
+from refc.spirv.enums import Capability
+from refc.spirv.module import Module
 
 _COMPUTE = vk.VK_SHADER_STAGE_COMPUTE_BIT
 _FULL_SUBGROUPS = vk.lib.VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT
@@ -60,9 +60,6 @@ class VulkanDevice(Device):
 
     def allocate(self, size: int) -> Span:
         return self.allocator.allocate(size)
-
-    def finish(self, memory: Memory) -> None:
-        self._queue.finish()
 
     def load(self, kernel: Kernel) -> Pipeline:
         try:

@@ -3,8 +3,6 @@
 from collections.abc import Collection
 from typing import Any
 
-from refc.codegen.spirv.numbers import Capability, Mode
-from refc.codegen.spirv.shader import SUBGROUP_SIZES
 from refc.runtime.gpu.vulkan.api import (
     GET_A_DRIVER,
     NULL,
@@ -15,6 +13,8 @@ from refc.runtime.gpu.vulkan.api import (
     string,
     vk,
 )
+from refc.spirv.enums import Capability, Mode
+from refc.spirv.shader import SUBGROUP_SIZES
 
 API_VERSION = vk.VK_MAKE_VERSION(1, 2, 0)
 

@@ -5,15 +5,15 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 
 import numpy as np
 
-from refc.codegen.spirv import shader
-from refc.codegen.spirv.fitting import Floats, declare_modes, rounded_half, widened_half
-from refc.codegen.spirv.function import Function, Value, fma
-from refc.codegen.spirv.module import F32, F64, U32, Type
-from refc.codegen.spirv.numbers import Capability, Mode
 from refc.elements import Array
 from refc.runtime.gpu.device import Address, Launch, Unavailable
+from refc.runtime.gpu.exact.legalize import Floats, declare_modes, rounded_half, widened_half
 from refc.runtime.gpu.vulkan.api import GET_A_DRIVER, string
 from refc.runtime.gpu.vulkan.device import VulkanDevice
+from refc.spirv import shader
+from refc.spirv.enums import Capability, Mode
+from refc.spirv.function import Function, Value, fma
+from refc.spirv.module import F32, F64, U32, Type
 
 _LONG_LOOP = 70_000  # old versions of lavapipe end a loop after 65,535 iterations
 

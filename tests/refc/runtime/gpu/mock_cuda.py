@@ -14,7 +14,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from refc.codegen.cuda import nvrtc
+from refc.runtime.gpu.cuda import nvrtc
 from refc.runtime.gpu.cuda.overlap import PROLOGUE
 from refc.runtime.gpu.cuda_emulator.compiler import compiler
 from refc.runtime.gpu.cuda_emulator.kernels import EmulatedKernel

@@ -7,8 +7,9 @@ import pytest
 
 import refc
 from refc.dialects.core.types import BOOL, ELEMENTS, F32, F64
-from refc.runtime.gpu import opencl, pocl
+from refc.runtime.gpu import opencl
 from refc.runtime.gpu.device import Kernel, Unavailable
+from refc.runtime.gpu.opencl import pocl
 from tests.codegen.clike.test_arithmetic import every_primitive
 from tests.codegen.clike.test_printer import reversing_lanes, through_shared_memory
 from tests.codegen.clike.written import Written, assert_same_bits, launch, opened

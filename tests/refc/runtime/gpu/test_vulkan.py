@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 import refc
-from refc.codegen.spirv.numbers import Mode
 from refc.dialects import kernel
 from refc.dialects.core.types import I32
 from refc.runtime.gpu.device import Address, Copy, Kernel, Launch, Unavailable
+from refc.spirv.enums import Mode
 from tests.codegen.spirv.kernels import opened, written
 from tests.gpus import compiled_for, missing
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import refc
-from refc.codegen.cuda import nvrtc
+from refc.runtime.gpu.cuda import nvrtc
 from tests.codegen.clike.written import for_sm_90
 from tests.refc.runtime.gpu.cuda_emulator.handwritten import (
     card,

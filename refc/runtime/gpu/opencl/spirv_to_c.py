@@ -5,8 +5,8 @@ It knows what the exact routines use: arithmetic, calls, and the branches of `Fu
 
 from collections.abc import Iterator, Sequence
 
-from refc.codegen.spirv.module import Instruction, Module
-from refc.codegen.spirv.numbers import Op, OpenCl
+from refc.spirv.enums import Op, OpenCl
+from refc.spirv.module import Instruction, Module
 
 _TYPES = {"b1": "bool", "u32": "uint", "u64": "ulong", "f32": "float", "f64": "double"}
 _OPERATORS = {

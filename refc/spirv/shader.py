@@ -11,9 +11,7 @@ If the slots do not all fit, the last that does is the address of a table of the
 from collections.abc import Sequence
 from functools import cached_property
 
-from refc.codegen.spirv.function import Function, Value, select
-from refc.codegen.spirv.module import I64, U32, U64, Module, Type, text
-from refc.codegen.spirv.numbers import (
+from refc.spirv.enums import (
     Access,
     Addressing,
     Capability,
@@ -24,6 +22,8 @@ from refc.codegen.spirv.numbers import (
     Op,
     Storage,
 )
+from refc.spirv.function import Function, Value, select
+from refc.spirv.module import I64, U32, U64, Module, Type, text
 
 ENTRY_POINT = "main"
 PUSHED_SLOTS = 16  # every device has 128 bytes of push constants

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import refc
-from refc.codegen.cache import cached, digest, lookup, store
+from refc.cache import cached, digest, lookup, store
 
 KEY, CODE = digest("a kernel"), b"its code" * 20
 

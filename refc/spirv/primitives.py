@@ -3,9 +3,9 @@
 import operator
 from collections.abc import Callable
 
-from refc.codegen.spirv.function import Value, extended, fma, select
-from refc.codegen.spirv.module import BOOL, I32, U32, Type
-from refc.codegen.spirv.numbers import Op
+from refc.spirv.enums import Op
+from refc.spirv.function import Value, extended, fma, select
+from refc.spirv.module import BOOL, I32, U32, Type
 
 Primitive = Callable[..., Value]
 

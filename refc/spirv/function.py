@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from refc.codegen.spirv.module import BOOL, U32, Instruction, Module, Type
-from refc.codegen.spirv.numbers import BuiltIn, Decoration, Glsl, Op, OpenCl, Storage
+from refc.spirv.enums import BuiltIn, Decoration, Glsl, Op, OpenCl, Storage
+from refc.spirv.module import BOOL, U32, Instruction, Module, Type
 
 _NO_CONTROL, _DONT_FLATTEN = 0, 2
 _CONTRACTIBLE = (Op.FAdd, Op.FSub, Op.FMul, Op.FDiv, Op.FConvert)

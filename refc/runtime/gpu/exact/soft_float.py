@@ -8,10 +8,10 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from refc.codegen.spirv.arithmetic import highest_bit
-from refc.codegen.spirv.function import Operand, Value, extended, select
-from refc.codegen.spirv.module import I32, Type
-from refc.codegen.spirv.numbers import Op
+from refc.spirv.enums import Op
+from refc.spirv.function import Operand, Value, extended, select
+from refc.spirv.module import I32, Type
+from refc.spirv.primitives import highest_bit
 
 _NO_EXPONENT = -10_000  # of zero
 

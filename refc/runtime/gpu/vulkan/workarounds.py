@@ -6,10 +6,10 @@ wrap. It finds them however they are spelled, so an operand gets a zero that it 
 
 from functools import cache
 
-from refc.codegen.spirv import shader
-from refc.codegen.spirv.function import Function
-from refc.codegen.spirv.module import U32, Instruction, Module, Type
-from refc.codegen.spirv.numbers import Op, Storage
+from refc.spirv import shader
+from refc.spirv.enums import Op, Storage
+from refc.spirv.function import Function
+from refc.spirv.module import U32, Instruction, Module, Type
 
 # For each instruction: up to which width of its result, how many of its operands, and which bit of
 # an address is their zero. The bits differ, so that the zeros of two instructions do not cancel.

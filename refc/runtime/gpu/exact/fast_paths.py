@@ -8,8 +8,8 @@ import operator
 from collections.abc import Callable
 from functools import reduce
 
-from refc.codegen.spirv import rounded
-from refc.codegen.spirv.function import Value, extended, fma
+from refc.runtime.gpu.exact import soft_float
+from refc.spirv.function import Value, extended, fma
 
 Routine = Callable[..., Value]
 
@@ -41,7 +41,7 @@ def _corrected(
     Times `slope`, the remainder is the distance to the true value, within `_SLOPE_ERROR`. If a
     slightly longer step still rounds back to the estimate, then so does the true value.
     """
-    for _ in rounded.newton_steps(estimate.type):
+    for _ in soft_float.newton_steps(estimate.type):
         estimate = fma(remainder(estimate), slope, estimate)
     beyond = fma(remainder(estimate), slope * (1 + 4 * _SLOPE_ERROR), estimate)
     return estimate, beyond.eq(estimate)
@@ -55,7 +55,7 @@ def divide(x: Value, y: Value) -> Value:
     is_right &= abs(fma(negated, slope, y.like(1))) < _SLOPE_ERROR
     is_right &= ~is_tiny(x) & (abs(y) < 2.0 ** (y.type.bias // 2 - 1))  # so nothing underflows
     signed = quotient.with_sign_of(first)  # The correction loses the sign of a zero.
-    return x.f.only_if(~is_right, lambda: rounded.divide(x, y), signed, is_rare=True)
+    return x.f.only_if(~is_right, lambda: soft_float.divide(x, y), signed, is_rare=True)
 
 
 def square_root(x: Value) -> Value:
@@ -63,4 +63,4 @@ def square_root(x: Value) -> Value:
     slope = x.like(0.5) / first
     root, is_right = _corrected(first, lambda root: fma(-root, root, x), slope)
     is_right &= (abs(fma(root, slope, x.like(-0.5))) < _SLOPE_ERROR / 2) & ~is_tiny(x)
-    return x.f.only_if(~is_right, lambda: rounded.square_root(x), root, is_rare=True)
+    return x.f.only_if(~is_right, lambda: soft_float.square_root(x), root, is_rare=True)

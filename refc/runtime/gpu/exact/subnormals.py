@@ -6,9 +6,9 @@ large that the plain instruction is right.
 
 from collections.abc import Callable
 
-from refc.codegen.spirv.function import Value, extended, fma, select
-from refc.codegen.spirv.module import F32, F64, U32, Type
-from refc.codegen.spirv.rounded import is_finite, lifted
+from refc.runtime.gpu.exact.soft_float import is_finite, lifted
+from refc.spirv.function import Value, extended, fma, select
+from refc.spirv.module import F32, F64, U32, Type
 
 
 def _scale(type: Type) -> float:

@@ -17,10 +17,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from refc.codegen.spirv.function import Function, Value
-from refc.codegen.spirv.module import Instruction, Module, Type
-from refc.codegen.spirv.numbers import Decoration, Op
-from refc.codegen.spirv.shortcuts import is_tiny
+from refc.runtime.gpu.exact.fast_paths import is_tiny
+from refc.spirv.enums import Decoration, Op
+from refc.spirv.function import Function, Value
+from refc.spirv.module import Instruction, Module, Type
 
 _ENDS_A_BLOCK = (
     Op.SelectionMerge,

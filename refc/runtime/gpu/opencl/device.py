@@ -8,11 +8,12 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from refc.codegen.opencl.routines import with_routines
+from refc.abi.gpu import KERNEL_NAME
 from refc.elements import Array
 from refc.errors import ArtifactError, Error, ExecutionError
-from refc.runtime.gpu import pocl
 from refc.runtime.gpu.device import Address, Copy, Device, Kernel, Launch, Memory, Unavailable
+from refc.runtime.gpu.opencl import pocl
+from refc.runtime.gpu.opencl.routines import with_routines
 
 _ROUNDING = "-cl-fp32-correctly-rounded-divide-sqrt"
 _ROUNDING_THROUGH_F64 = "-DREFC_ROUND_THROUGH_F64"  # for source that has no place for the routines
@@ -120,7 +121,7 @@ class OpenCLDevice(Device):
     def load(self, kernel: Kernel) -> _Loaded:
         self._require_support(kernel)
         with self.reporting(ArtifactError):
-            built = self.cl.Kernel(self._build(kernel), "refc_kernel")
+            built = self.cl.Kernel(self._build(kernel), KERNEL_NAME)
             query = self.cl.kernel_work_group_info.WORK_GROUP_SIZE
             most = built.get_work_group_info(query, self._device)
         if kernel.threads > most:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from refc.codegen.spirv.numbers import Capability, Decoration, Op, Storage
+from refc.spirv.enums import Capability, Decoration, Op, Storage
 
 Instruction = tuple[int, ...]  # the opcode, then the operands
 

@@ -10,12 +10,12 @@ from collections.abc import Collection
 from functools import cache
 from typing import NamedTuple
 
-from refc.codegen.spirv import long_division, rounded, shortcuts, subnormals
-from refc.codegen.spirv.function import Function, Value, extended, extended_set, fma
-from refc.codegen.spirv.module import F16, F32, U16, U64, Instruction, Module, Type
-from refc.codegen.spirv.numbers import Capability, Decoration, Mode, Op
-from refc.codegen.spirv.shortcuts import Routine, unless_tiny
-from refc.codegen.spirv.speculation import ROUNDS_TO_F16, WIDENS_F16, Suspect, speculate
+from refc.runtime.gpu.exact import fast_paths, long_division, soft_float, subnormals
+from refc.runtime.gpu.exact.fast_paths import Routine, unless_tiny
+from refc.runtime.gpu.exact.speculation import ROUNDS_TO_F16, WIDENS_F16, Suspect, speculate
+from refc.spirv.enums import Capability, Decoration, Mode, Op
+from refc.spirv.function import Function, Value, extended, extended_set, fma
+from refc.spirv.module import F16, F32, U16, U64, Instruction, Module, Type
 
 _CAPABILITIES = {
     Mode.DenormPreserve: Capability.DenormPreserve,
@@ -123,10 +123,10 @@ def _routines(type: Type, floats: Floats) -> dict[str, Routine]:
     if type == U64:
         return {"signed_div": long_division.signed, "unsigned_div": long_division.unsigned}
     found: dict[str, Routine] = {  # No float control covers these.
-        "div": shortcuts.divide,
-        "sqrt": shortcuts.square_root,
-        "floor": lambda x: extended("floor", rounded.lifted(x)),
-        "ceil": lambda x: extended("ceil", rounded.lifted(x)),
+        "div": fast_paths.divide,
+        "sqrt": fast_paths.square_root,
+        "floor": lambda x: extended("floor", soft_float.lifted(x)),
+        "ceil": lambda x: extended("ceil", soft_float.lifted(x)),
     }
     if F32 in floats.flushed:
         found["convert"] = subnormals.widen if type == F32 else subnormals.narrow
@@ -141,11 +141,11 @@ def _routines(type: Type, floats: Floats) -> dict[str, Routine]:
             "fma": unless_tiny(fma, subnormals.fused_multiply_add),
         }
     if type in floats.unfused:
-        found["div"], found["sqrt"] = rounded.divide, rounded.square_root
-        found["fma"] = rounded.fused_multiply_add
+        found["div"], found["sqrt"] = soft_float.divide, soft_float.square_root
+        found["fma"] = soft_float.fused_multiply_add
     if type in floats.unfused and type in floats.flushed:
         found["mul"] = unless_tiny(
-            operator.mul, lambda x, y: rounded.fused_multiply_add(x, y, x.like(-0.0))
+            operator.mul, lambda x, y: soft_float.fused_multiply_add(x, y, x.like(-0.0))
         )
     return found
 

@@ -4,9 +4,9 @@ NVIDIA's driver 580 gives wrong results in a shader that has several of those, a
 dynamic shape do. No GPU has such a divider anyway, and most operands fit the quicker 32 bits.
 """
 
-from refc.codegen.spirv.arithmetic import highest_bit
-from refc.codegen.spirv.function import Value, select
-from refc.codegen.spirv.module import U32, U64
+from refc.spirv.function import Value, select
+from refc.spirv.module import U32, U64
+from refc.spirv.primitives import highest_bit
 
 
 def unsigned(x: Value, y: Value) -> Value:

@@ -5,7 +5,7 @@ from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple
 
-from refc.codegen.cache import cached, digest
+from refc.cache import cached, digest
 from refc.errors import CompileError
 
 INSTALL = "pip install 'cuda-bindings==13.*' 'cuda-toolkit[nvrtc]==13.0.*'"
