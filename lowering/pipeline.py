@@ -35,11 +35,11 @@ from refc.lowering.input.loop_invariants import drop_loop_invariants
 from refc.lowering.input.read_hints import read_hints
 from refc.lowering.input.resolve_ranks import resolve_ranks
 from refc.lowering.input.seed_random import seed_random
-from refc.lowering.linalg.convert import convert_to_linalg
-from refc.lowering.linalg.counters import count_on_host
-from refc.lowering.linalg.equal_sizes import unify_sizes
+from refc.lowering.linalg.convert_to_linalg import convert_to_linalg
+from refc.lowering.linalg.count_on_host import count_on_host
 from refc.lowering.linalg.fold_weights import fold_weights
 from refc.lowering.linalg.sort_for_top_k import sort_for_top_k
+from refc.lowering.linalg.unify_sizes import unify_sizes
 from refc.lowering.stream.allocate import allocate, name_storage
 from refc.lowering.stream.carry_in_place import carry_in_place
 from refc.lowering.stream.convert import convert_to_stream

@@ -148,7 +148,7 @@ def _further(op: type[Op]) -> Iterator[str]:
 
 
 def _title(lowering: Lowering[Any]) -> str:
-    file = lowering.__module__.removeprefix("refc.lowering.linalg.")
+    file = lowering.__module__.removeprefix("refc.lowering.linalg.ops.")
     return f"{file}.{lowering.__name__.rstrip('_')}"
 
 

@@ -33,7 +33,7 @@ from refc.dialects.core.op import (
     ops_of,
 )
 from refc.dialects.core.types import I32, INDEX, ElementType, element_of, type_of
-from refc.dialects.linalg.meaning import run_nest
+from refc.dialects.linalg.evaluation import run_nest
 from refc.dialects.linalg.nest import Nest, accumulators, loops_over
 from refc.dialects.scalar.expression import Scalar, constant, read, substitute
 from refc.dialects.upstream.expressions import expression_of, lift

@@ -7,8 +7,8 @@ from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INT
 from refc.dialects.core.op import Body, Operands, Property, Value, last_op
 from refc.dialects.core.types import BOOL, INDEX, ElementType, element_of, type_of
+from refc.dialects.linalg.evaluation import run_sort
 from refc.dialects.linalg.generic import Structured, Yield
-from refc.dialects.linalg.meaning import run_sort
 from refc.dialects.linalg.nest import Nest, accumulators, loops_over
 from refc.dialects.scalar.expression import Scalar, captured
 from refc.dialects.upstream.expressions import expression_of, lift

@@ -7,7 +7,7 @@ from xdsl.parser import Parser, UnresolvedOperand
 from refc.dialects.core.kinds import read_int
 from refc.dialects.core.op import Op, Value
 from refc.dialects.core.types import INDEX
-from refc.dialects.linalg.inputs.machine import Machine
+from refc.dialects.linalg.machine import Machine
 from refc.dialects.scalar.expression import Index, constant
 
 DYNAMIC = -(2**63)  # among the numbers, where a value stands

@@ -8,8 +8,8 @@ from xdsl.parser import Parser
 from refc.dialects.core import syntax
 from refc.dialects.core.op import Body, Operand, Operands, Value
 from refc.dialects.core.types import BOOL, INDEX, ElementType, element_of, integer_type, type_of
-from refc.dialects.linalg.inputs.bodies import Point, check_body
-from refc.dialects.linalg.inputs.machine import Formulated, Machine
+from refc.dialects.linalg.bodies import Point, check_body
+from refc.dialects.linalg.machine import Formulated, Machine
 from refc.dialects.scalar.expression import Index, Scalar, constant, product, read
 from refc.dialects.upstream import tensor
 from refc.dialects.upstream.mixed_lists import declared, parse_mixed

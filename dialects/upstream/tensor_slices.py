@@ -10,8 +10,8 @@ from refc.dialects.core import syntax
 from refc.dialects.core.kinds import INT, INTS, read_int
 from refc.dialects.core.op import Body, Operand, Operands, Property, Terminator, Value
 from refc.dialects.core.types import INDEX, ElementType, element_of, type_of
-from refc.dialects.linalg.inputs.bodies import Point, check_body
-from refc.dialects.linalg.inputs.machine import Formulated, Machine
+from refc.dialects.linalg.bodies import Point, check_body
+from refc.dialects.linalg.machine import Formulated, Machine
 from refc.dialects.linalg.nest import Nest, loops_over
 from refc.dialects.scalar.expression import (
     ZERO,

@@ -20,8 +20,8 @@ from refc.dialects.upstream.func import functions
 from refc.dialects.upstream.tensor import sizes_of
 from refc.lowering.cleanup import host_ops, remove_dead_code
 from refc.lowering.flow.arrivals import arrivals
-from refc.lowering.linalg.inlining import element_at, through_reshapes
-from refc.lowering.linalg.nests import emit_nest
+from refc.lowering.linalg.builder.inlining import element_at, through_reshapes
+from refc.lowering.linalg.builder.nests import emit_nest
 from refc.lowering.rewriting import Inserter
 
 _MOST_NODES = 600  # in one fused nest: compile time grows faster than size

@@ -35,8 +35,8 @@ from refc.lowering.cleanup import CONTROL_FLOW, host_blocks, host_ops, remove_de
 from refc.lowering.flow.arrivals import arrivals
 from refc.lowering.flow.form_dispatches import group_ops, too_large_for_scratch
 from refc.lowering.flow.fuse_elementwise import MOST_TENSORS, estimated_points
-from refc.lowering.linalg.inlining import element_at, rejoined, through_static_reshapes
-from refc.lowering.linalg.nests import emit_nest
+from refc.lowering.linalg.builder.inlining import element_at, rejoined, through_static_reshapes
+from refc.lowering.linalg.builder.nests import emit_nest
 from refc.lowering.rewriting import Inserter, replace
 
 _QUICK = ("add", "sub", "mul", "neg", "abs", "min", "max", "select", "convert", "bitcast")

@@ -33,8 +33,8 @@ from refc.dialects.upstream.func import functions
 from refc.dialects.upstream.tensor import dynamic_sizes, sizes_of
 from refc.lowering.cleanup import host_ops, remove_dead_code
 from refc.lowering.flow.complex_products import as_real_contractions
-from refc.lowering.linalg.bitcast import emit_bitcast
-from refc.lowering.linalg.nests import emit_body, emit_nest
+from refc.lowering.linalg.builder.nests import emit_body, emit_nest
+from refc.lowering.linalg.ops.stablehlo.bitcast import emit_bitcast
 from refc.lowering.rewriting import Inserter, erase, rebuild
 
 _PAIR = constant(2)

@@ -27,7 +27,7 @@ from refc.lowering.analysis.grouping import significant
 from refc.lowering.analysis.identities import identity
 from refc.lowering.cleanup import host_ops, remove_dead_code
 from refc.lowering.flow.unroll_reductions import unrolled
-from refc.lowering.linalg.nests import emit_nest
+from refc.lowering.linalg.builder.nests import emit_nest
 from refc.lowering.rewriting import Inserter, replace
 
 _POINTS_PER_PART = 1 << 17

@@ -10,7 +10,7 @@ from refc.dialects.scalar.expression import constant, nodes, product, substitute
 from refc.dialects.scalar.indices import loops_at
 from refc.dialects.upstream.func import functions
 from refc.lowering.cleanup import host_ops, remove_dead_code
-from refc.lowering.linalg.nests import emit_nest
+from refc.lowering.linalg.builder.nests import emit_nest
 from refc.lowering.rewriting import Inserter, replace
 
 _MOST_STEPS = 4

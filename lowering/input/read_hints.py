@@ -10,7 +10,7 @@ from refc.dialects import stablehlo
 from refc.dialects.core.op import Op, walk
 from refc.dialects.core.types import TensorType, type_of
 from refc.dialects.iree.hints import CompilationInfo, Hint, give_hint
-from refc.dialects.linalg.inputs.loops import Looping
+from refc.dialects.linalg.loops import Looping
 from refc.dialects.stablehlo.contraction import Contracting
 from refc.errors import warn
 

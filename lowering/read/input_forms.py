@@ -15,10 +15,10 @@ from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.op import Op, walk
 from refc.dialects.core.types import I32, INDEX, ElementType, TensorType
 from refc.dialects.flow import views
-from refc.dialects.linalg.inputs.bodies import Guarded, Point, Unrolled
-from refc.dialects.linalg.inputs.loops import Loops, projection
-from refc.dialects.linalg.inputs.machine import Formulated
-from refc.dialects.linalg.inputs.named import Named
+from refc.dialects.linalg.bodies import Guarded, Point, Unrolled
+from refc.dialects.linalg.loops import Loops, projection
+from refc.dialects.linalg.machine import Formulated
+from refc.dialects.linalg.named import Named
 from refc.dialects.scalar.expression import Scalar
 from refc.dialects.upstream import scf, tensor
 from refc.dialects.upstream.expressions import expression_of

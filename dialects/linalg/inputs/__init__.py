@@ -1,1 +1,0 @@
-"""linalg on tensors as other compilers print it. `convert-to-linalg` rewrites it as refc's own."""

@@ -1,0 +1,1 @@
+"""This package defines `tm_tensor`, the ops with which torch-mlir goes beyond linalg."""

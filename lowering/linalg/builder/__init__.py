@@ -1,0 +1,252 @@
+"""The few tools that make each lowering from StableHLO short."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from xdsl.ir import Block
+
+from refc.dialects import flow
+from refc.dialects.core.op import Op, Value, ops_of
+from refc.dialects.core.types import INDEX, ElementType, TensorType, compatible, element_of, type_of
+from refc.dialects.linalg.nest import Nest, accumulators, loops_over
+from refc.dialects.scalar.expression import (
+    TRUE,
+    Index,
+    Scalar,
+    as_scalar,
+    captured,
+    clamp,
+    minimum,
+    read,
+    substitute,
+)
+from refc.dialects.stablehlo.combiners import Combiner
+from refc.dialects.upstream.tensor import Empty, sizes_of
+from refc.lowering.linalg.builder.host import HostValues, suits_host
+from refc.lowering.linalg.builder.nests import emit_nest, emit_sort, type_with
+from refc.lowering.linalg.builder.regions import inline_body
+from refc.lowering.rewriting import Inserter, replace
+
+OpT = TypeVar("OpT", bound=Op)
+Sizes = Sequence[Index | int]
+Lowering = Callable[[OpT, "Builder"], Value | Sequence[Value]]
+LOWERINGS: dict[type[Op], Lowering[Any]] = {}
+_INPUT_DIALECTS = ("stablehlo", "chlo", "shape", "func")
+
+
+def lowers(cls: type[OpT]) -> Callable[[Lowering[OpT]], Lowering[OpT]]:
+    """Registers the lowering of `cls` and its subclasses."""
+    return lambda lowering: LOWERINGS.setdefault(cls, lowering)
+
+
+class Builder(Inserter):
+    """Inserts ops before the op being lowered. Every size it hands out is a constant or a leaf."""
+
+    def __init__(self, anchor: Op) -> None:
+        super().__init__(anchor)
+        self.host = HostValues()
+
+    @property
+    def anchor_op(self) -> Op:
+        assert isinstance(self.anchor, Op)
+        return self.anchor
+
+    def lower_block(self, block: Block) -> None:
+        for op in ops_of(block):
+            self.lower(op)
+
+    def lower(self, op: Op) -> Sequence[Value]:
+        """Replaces `op`, and returns what stands for its results."""
+        self.anchor = op
+        lowering = next((LOWERINGS[cls] for cls in type(op).__mro__ if cls in LOWERINGS), None)
+        if lowering is None:
+            if op.dialect_name() in _INPUT_DIALECTS and not op.is_terminator:
+                raise op.error("has no lowering to linalg")
+            return op.results
+        values = lowering(op, self)
+        values = [values] if isinstance(values, Value) else values
+        self.anchor = op
+        refined = list(map(self.refined, values, op.results))
+        if not refined or refined != list(op.results):  # a lowering may leave its op in place
+            replace(op, refined)
+        return refined
+
+    # Sizes
+
+    def shape(self, value: Value) -> tuple[Index, ...]:
+        return sizes_of(value)
+
+    def leaf(self, index: Index) -> Index:
+        """`index`, computed once on the host."""
+        return captured(self.emit(index)) if index.known is None else index
+
+    def size(self, size: Index | int) -> Index:
+        size = as_scalar(size)
+        if size.known is None:
+            return self.leaf(size)
+        if size.known >= 0:
+            return size
+        self.require_sizes(size)
+        return as_scalar(0)
+
+    def on_host(self, value: Value, *index: int, type: ElementType = INDEX) -> Scalar:
+        """An element of an integer or boolean tensor, for the host to use."""
+        return self.host.resolve(read(value, index).to(type))
+
+    def for_host(self, x: Scalar) -> Scalar:
+        """An integer or a boolean. A kernel computes it if the host cannot, as from floats."""
+        x = self.host.resolve(x)
+        return x if suits_host(x) else read(self.tabulate([], lambda: x), ())
+
+    def integers_in(self, vector: Value) -> list[Index]:
+        """The elements of a short integer vector, of any sign."""
+        count = type_of(vector).count
+        if count is None:
+            raise self.anchor_op.error("needs its sizes in a tensor whose length is static")
+        return [self.leaf(self.on_host(vector, d)) for d in range(count)]
+
+    def sizes_in(self, shape: Value) -> list[Index]:
+        """The elements of a shape tensor."""
+        sizes = list(map(self.size, self.integers_in(shape)))
+        self.require_sizes(*sizes)
+        return sizes
+
+    def declared_sizes(self, sizes: Sizes, type: TensorType) -> list[Index]:
+        """`sizes`, checked against those that a type fixes or bounds."""
+        for size, bound in zip(map(as_scalar, sizes), type.bounds, strict=False):
+            if bound is not None:
+                self.require(size <= bound, f"has a size of {{0}}, past its bound of {bound}", size)
+        pairs = zip(sizes, type.shape, strict=True)
+        return [self.size(size) if n is None else self.equal(n, size) for size, n in pairs]
+
+    def require(self, condition: Scalar, complaint: str, *values: Scalar) -> None:
+        """Checks, when the program runs, what dynamic sizes hid from the verifier."""
+        self.check(condition, f"{self.anchor.name} {complaint}", values)
+
+    def require_sizes(self, *sizes: Index) -> None:
+        for size in sizes:
+            self.require(size >= 0, "has the negative size {0}", size)
+
+    def check(self, condition: Scalar, message: str, values: Sequence[Scalar]) -> None:
+        if condition is TRUE:
+            return
+        holds = self.emit(condition)
+        asserts = (use.operation for use in holds.uses if isinstance(use.operation, flow.Assert))
+        if not any(op.parent and op.parent.is_ancestor(self.anchor) for op in asserts):
+            operands = [self.emit(value) for value in values]
+            self.insert(flow.Assert.build(condition=holds, values=operands, message=message))
+
+    def equal(self, *sizes: Index | int) -> Index:
+        """The one size that all of these must be."""
+        first, *rest = sorted(map(self.size, sizes), key=lambda size: size.known is None)
+        for size in rest:
+            if size is not first:
+                self.require(size.eq(first), "needs equal sizes, but has {0} and {1}", first, size)
+        return first
+
+    def common_shape(self, *values: Value) -> list[Index]:
+        return [self.equal(*sizes) for sizes in zip(*map(sizes_of, values), strict=True)]
+
+    def reshape(self, value: Value, sizes: Sizes, declared: Any = None) -> Value:
+        """`declared` is a type to give, which may leave static sizes dynamic."""
+        shape = list(map(self.size, sizes))
+        type = declared or type_with(shape, element_of(value))
+        if type == value.type and tuple(shape) == sizes_of(value):
+            return value
+        if not compatible([type.count], [type_of(value).count]):  # a check has failed by then
+            return self.insert(Empty.build(type, sizes=[])).result
+        dynamic = [self.emit(size) for size, n in zip(shape, type.shape, strict=True) if n is None]
+        return self.insert(flow.Reshape.build(type, source=value, sizes=dynamic)).result
+
+    def refined(self, value: Value, declared: Value) -> Value:
+        """`value`, with the static sizes that the program declares for it, and no bounds."""
+        if not isinstance(value.type, TensorType) or not isinstance(declared.type, TensorType):
+            return value
+        if value.type == declared.type and value.type.is_static:
+            return value
+        return self.reshape(value, self.declared_sizes(sizes_of(value), declared.type))
+
+    # Elements
+
+    def extract(self, value: Value, index: Sequence[Index | int] = ()) -> Scalar:
+        return read(value, index)
+
+    def offset(self, value: Value, index: Sequence[Index] = ()) -> Index:
+        """An element that is an index. One far out of range is held where sums cannot wrap."""
+        element, limit = read(value, index), 2**52
+        if element.type.bits == 64:
+            element = (
+                clamp(element, -limit, limit)
+                if element.type.kind == "i"
+                else minimum(element, limit)
+            )
+        return element.to(INDEX)
+
+    def inline(self, body: Block, arguments: Sequence[Scalar]) -> list[Scalar]:
+        """What a StableHLO region on scalar tensors returns."""
+        return inline_body(self, body, arguments)
+
+    def combine(self, combiner: Combiner, arguments: Sequence[Scalar]) -> list[Scalar]:
+        """One step of a reduction or a scatter. The arguments are converted to the held types."""
+        types = (combiner.held_as(element_of(x)) for x in combiner.body.args)
+        held = [x.to(type) for x, type in zip(arguments, types, strict=True)]
+        return combiner.formula(held) if combiner.is_widened else self.inline(combiner.body, held)
+
+    def rounded(self, totals: Sequence[Value], results: Sequence[Value]) -> list[Value]:
+        """`totals`, in the element types of `results`."""
+        return [self.convert(x, element_of(r)) for x, r in zip(totals, results, strict=True)]
+
+    # Nests
+
+    def tabulate(self, sizes: Sizes, element: Callable[..., Scalar]) -> Value:
+        """result[i] = element(*i)."""
+        shape = tuple(map(self.size, sizes))
+        return emit_nest(self, Nest(shape, len(shape), (element(*loops_over(shape)),)))[0]
+
+    def map(self, value: Value, formula: Callable[[Scalar], Scalar]) -> Value:
+        """result[i] = formula(value[i])."""
+        return self.tabulate(sizes_of(value), lambda *index: formula(read(value, index)))
+
+    def convert(self, value: Value, type: ElementType) -> Value:
+        return value if element_of(value) is type else self.map(value, lambda x: x.to(type))
+
+    def fold(
+        self,
+        sizes: Sizes,
+        reduced: Sizes,
+        initial: Sequence[Scalar],
+        step: Callable[[list[Scalar], Sequence[Index], Sequence[Index]], Sequence[Scalar]],
+    ) -> Sequence[Value]:
+        """results[i] start as `initial`; each k in `reduced` makes them step(results[i], i, k)."""
+        shape = tuple(map(self.size, (*sizes, *reduced)))
+        loops, held = loops_over(shape), accumulators([start.type for start in initial])
+        values = tuple(step(held, loops[: len(sizes)], loops[len(sizes) :]))
+        if all(size.known == 1 for size in shape[len(sizes) :]):
+            once = substitute(values, dict(zip(held, initial, strict=True)))
+            return emit_nest(self, Nest(shape[: len(sizes)], len(sizes), tuple(once)))
+        return emit_nest(self, Nest(shape, len(sizes), values, tuple(initial)))
+
+    def update(
+        self,
+        destinations: Sequence[Value],
+        sizes: Sizes,
+        ordered: Sequence[int],
+        step: Callable[[list[Scalar], Sequence[Index]], tuple[Sequence[Index], Sequence[Scalar]]],
+    ) -> Sequence[Value]:
+        """For each i in `sizes`, step(elements, i) says where they are and what they become.
+
+        Only points that differ in no dimension but the `ordered` ones may reach the same element.
+        """
+        order = sorted(range(len(sizes)), key=ordered.__contains__)
+        shape = tuple(self.size(sizes[d]) for d in order)
+        index = [loops_over(shape)[order.index(d)] for d in range(len(sizes))]
+        target, values = step(accumulators(list(map(element_of, destinations))), index)
+        parallel = len(sizes) - len(ordered)
+        nest = Nest(shape, parallel, tuple(values), (), tuple(target), tuple(destinations))
+        return emit_nest(self, nest)
+
+    def sort(self, values: Sequence[Value], dimension: int, comparator: Block) -> Sequence[Value]:
+        """A stable sort by a StableHLO region."""
+        sizes = self.common_shape(*values)
+        alike = [self.reshape(value, sizes) for value in values]
+        return emit_sort(self, alike, dimension, lambda pairs: self.inline(comparator, pairs)[0])

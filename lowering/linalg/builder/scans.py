@@ -1,0 +1,147 @@
+"""Cumulative sums and their like, which exporters print as a window as long as the axis.
+
+Folding each window takes n^2 steps. Here each of log n passes folds a few elements, spaced by the
+length that each already covers, so all elements are still computed at once.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from refc.dialects import linalg
+from refc.dialects.core.op import Value
+from refc.dialects.core.types import INDEX
+from refc.dialects.linalg.nest import accumulators, combiners
+from refc.dialects.scalar.expression import (
+    ONE,
+    Apply,
+    Captured,
+    Constant,
+    Index,
+    Linear,
+    Read,
+    Scalar,
+    apply,
+    as_scalar,
+    constant,
+    nodes,
+    read,
+    select,
+    substitute,
+)
+from refc.lowering.linalg.builder import Builder
+from refc.lowering.linalg.builder.host import traced
+from refc.lowering.linalg.builder.inlining import element_at, through_reshapes
+from refc.lowering.linalg.builder.loops import repeat
+from refc.lowering.linalg.builder.windows import AnyWindow, DynamicWindow
+
+# Folds windows of some tensors, given the windows and their extents.
+Fold = Callable[[Sequence[Value], Sequence[AnyWindow], Sequence[Index]], Sequence[Value]]
+
+_RADIX = 8
+_LONGEST_FOLDED = 32
+_SPACINGS = [_RADIX**p for p in range(21)]  # up to the largest index
+_IDENTITIES = {"add": 0, "xor": 0, "mul": 1}  # the other combiners give x for (x, x)
+
+
+class Scan(NamedTuple):
+    axis: int
+    is_reversed: bool
+
+
+def find_scan(
+    b: Builder, sizes: Sequence[Index], windows: Sequence[AnyWindow], extents: Sequence[Index]
+) -> Scan | None:
+    """If the windows are all the beginnings, or all the ends, of one long axis."""
+    axes = [d for d, extent in enumerate(extents) if extent is not ONE]
+    if len(axes) != 1 or (sizes[axes[0]].known or _LONGEST_FOLDED + 1) <= _LONGEST_FOLDED:
+        return None
+    [axis] = axes
+    given = [extents[axis], *(as_scalar(n) for window in windows for n in window)]
+    for is_reversed in (False, True):
+        scan, size = Scan(axis, is_reversed), sizes[axis]
+        wanted = [size, *(as_scalar(n) for w in _windows(scan, len(sizes), size, ONE) for n in w)]
+        if list(map(_without_wrapping, given)) == list(map(_without_wrapping, wanted)):
+            for pair in zip(given, wanted, strict=True):
+                b.equal(*pair)
+            return scan
+    return None
+
+
+def may_regroup(
+    step: Callable[[list[Scalar], list[Scalar]], list[Scalar]],
+    inits: Sequence[Value],
+    terms: list[Scalar],
+) -> bool:
+    """Whether neither the order of the steps nor how often they meet an initial value matters.
+
+    `terms` are the initial values in the types that the steps take.
+    """
+    found = combiners(step(accumulators([term.type for term in terms]), terms))
+    if found is None or [term for _, term in found] != terms:
+        return False
+    return all(
+        primitive not in _IDENTITIES or _is_constant(read(init, ()), _IDENTITIES[primitive])
+        for (primitive, _), init in zip(found, inits, strict=True)
+    )
+
+
+def scanned(b: Builder, scan: Scan, inputs: Sequence[Value], fold: Fold) -> Sequence[Value]:
+    sizes = b.common_shape(*inputs)
+    size, values = sizes[scan.axis], [b.reshape(value, sizes) for value in inputs]
+
+    def one_pass(values: Sequence[Value], extent: int, spacing: Index) -> Sequence[Value]:
+        extents = [constant(extent if d == scan.axis else 1) for d in range(len(sizes))]
+        return fold(values, _windows(scan, len(sizes), constant(extent), spacing), extents)
+
+    def nth_pass(n: Index, values: Sequence[Value]) -> Sequence[Value]:
+        spacing = ONE
+        for p, candidate in enumerate(_SPACINGS):
+            spacing = select(n.eq(p), candidate, spacing)
+        return one_pass(values, _RADIX, b.leaf(spacing))
+
+    if size.known is None:
+        count = sum(((size > spacing).to(INDEX) for spacing in _SPACINGS[1:]), ONE)
+        return repeat(b, b.leaf(count), values, nth_pass)
+    for spacing in _SPACINGS:
+        if spacing < size.known:
+            extent = min(_RADIX, -(-size.known // spacing))
+            values = list(one_pass(values, extent, constant(spacing)))
+    return values
+
+
+def _windows(scan: Scan, rank: int, extent: Index, spacing: Index) -> list[DynamicWindow]:
+    """Those that end, or else begin, at each element along the axis."""
+    reach = (extent - 1) * spacing
+    low, high = (constant(0), reach) if scan.is_reversed else (reach, constant(0))
+    along = DynamicWindow(1, low, high, 1, spacing)
+    return [along if d == scan.axis else DynamicWindow(1, 0, 0, 1, 1) for d in range(rank)]
+
+
+def _is_constant(element: Scalar, value: int) -> bool:
+    while isinstance(element := through_reshapes(element), Read):
+        op = element.tensor.owner
+        if not (isinstance(op, linalg.Generic) and op.nest.is_map):
+            return False
+        element = element_at(op.nest, op.results.index(element.tensor), element.args)
+    return isinstance(element, Constant) and element is constant(value, element.type)
+
+
+def _without_wrapping(index: Index) -> Index:
+    """`index` as if the i32 arithmetic that exporters do on sizes were exact, to compare sums."""
+    leaves: dict[Scalar, Scalar] = {
+        x: traced(x.value) for x in nodes([index]) if isinstance(x, Captured)
+    }
+    [root] = substitute([index], leaves)
+    exact: dict[Scalar, Scalar] = {}
+    for node in nodes([root]):
+        args = tuple(exact[arg] for arg in node.args)
+        primitive = node.primitive if isinstance(node, Apply) else None
+        if node.type.kind != "i" or node.type.bits < 32:
+            exact[node] = node
+        elif primitive == "convert" and args[0].type is INDEX:
+            exact[node] = args[0]
+        elif primitive in ("add", "sub", "mul"):
+            exact[node] = apply(primitive, *args)
+        else:
+            exact[node] = node.with_args(args) if isinstance(node, Linear) else node.to(INDEX)
+    return exact[root]

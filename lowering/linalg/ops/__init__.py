@@ -1,0 +1,1 @@
+"""This package holds the lowering of each op, by dialect. `@lowers` registers each one."""

@@ -1,0 +1,154 @@
+"""Lowerings of the CHLO ops that are more than a formula."""
+
+from collections.abc import Sequence
+
+from refc.dialects import chlo
+from refc.dialects.chlo.ragged_dot import GROUP
+from refc.dialects.core.op import Value, last_op, ops_of
+from refc.dialects.core.types import INDEX, element_of
+from refc.dialects.linalg.nest import Nest, loops_over
+from refc.dialects.scalar.expression import (
+    ONE,
+    ZERO,
+    Captured,
+    Index,
+    Scalar,
+    constant,
+    select,
+)
+from refc.dialects.scalar.indices import Indices
+from refc.dialects.stablehlo.combiners import Combiner
+from refc.dialects.stablehlo.common import pick
+from refc.lowering.linalg.builder import Builder, lowers
+from refc.lowering.linalg.builder.loops import Carried, repeat
+from refc.lowering.linalg.builder.nests import emit_nest, emit_sizes, emit_tie, type_with
+from refc.lowering.rewriting import move_body
+
+
+@lowers(chlo.Broadcasting)
+def broadcast(op: chlo.Broadcasting, b: Builder) -> Value:
+    """result[i] = formula(operands[j]...), where j[d] = 0 if the operand's size is 1."""
+    placed = {x: list(zip(op.placement(x), b.shape(x), strict=True)) for x in op.operands}
+    sizes = [ONE] * op.type.rank
+    for d, size in (pair for pairs in placed.values() for pair in pairs):
+        fits = size.eq(1) | sizes[d].eq(1) | size.eq(sizes[d])
+        b.require(fits, "cannot broadcast a size of {0} with {1}", sizes[d], size)
+        if size is not ONE:
+            is_settled = size.known is not None
+            sizes[d] = size if is_settled else b.size(select(sizes[d].eq(1), size, sizes[d]))
+
+    def element(*index: Index) -> Scalar:
+        def source(d: int, size: Index) -> Index:
+            return ZERO if size is ONE else select(size.eq(sizes[d]), index[d], ZERO)
+
+        return op.formula(*(b.extract(x, [source(*at) for at in placed[x]]) for x in op.operands))
+
+    return b.tabulate(sizes, element)
+
+
+def _groups(b: Builder, group_sizes: Value, length: Index) -> Value:
+    """groups[..., i] = how many groups end at or before i."""
+    *outer, count = b.shape(group_sizes)
+
+    def add_size(held: list[Scalar], i: Indices, k: Indices) -> list[Scalar]:
+        return [held[0] + select(k[0] <= i[-1], b.offset(group_sizes, [*i[:-1], *k]), 0)]
+
+    [ends] = b.fold([*outer, count], [count], [ZERO], add_size)
+
+    def count_end(held: list[Scalar], i: Indices, k: Indices) -> list[Scalar]:
+        return [held[0] + (b.extract(ends, [*i[:-1], *k]) <= i[-1]).to(INDEX)]
+
+    return b.fold([*outer, length], [count], [ZERO], count_end)[0]
+
+
+@lowers(chlo.RaggedDot)
+def ragged_dot(op: chlo.RaggedDot, b: Builder) -> Value:
+    """A dot product in which the ragged index's group picks the matrix, or the sum to join."""
+    loops = op.loops
+    shapes = b.shape(op.lhs) + b.shape(op.rhs) + b.shape(op.sizes)
+    placed = list(zip(loops.lhs + loops.rhs + loops.group_sizes, shapes, strict=True))
+    sizes = {loop: b.equal(*(size for n, size in placed if n == loop)) for loop, _ in placed}
+    summed = [loop for loop in loops.lhs if loop not in loops.result]
+    groups = _groups(b, op.sizes, sizes[loops.ragged])
+
+    def step(held: list[Scalar], i: Indices, k: Indices) -> list[Scalar]:
+        at = dict(zip((*loops.result, *summed), (*i, *k), strict=True))
+        group = b.extract(groups, pick(at, (*loops.group_sizes[:-1], loops.ragged)))
+        lhs = b.extract(op.lhs, pick(at, loops.lhs))
+        rhs = b.extract(op.rhs, pick(at | {GROUP: group}, loops.rhs))
+        term = lhs.to(op.sum_type) * rhs.to(op.sum_type)
+        if GROUP in loops.result:
+            term = select(group.eq(at[GROUP]), term, 0)
+        elif GROUP in loops.rhs:
+            term = select(group < sizes[GROUP], term, 0)
+        return [held[0] + term]
+
+    shape = pick(sizes, loops.result)
+    [total] = b.fold(shape, pick(sizes, summed), [constant(0, op.sum_type)], step)
+    return b.map(total, lambda x: x.to(op.element_type))
+
+
+def _lower_body(op: chlo.Scan, b: Builder, shapes: Sequence[Indices]) -> list[Indices]:
+    """Lowers it where it is, for arguments of these shapes. Returns those of what it gives."""
+    with b.nested():
+        b.anchor, *_ = written = ops_of(op.body)  # before ties are added, which are not input
+        for old, shape in zip(op.body.args, shapes, strict=True):
+            new = op.body.insert_arg(type_with(shape, element_of(old)), len(op.body.args))
+            old.replace_all_uses_with(new)
+            op.body.erase_arg(old)
+            emit_tie(b, new, emit_sizes(b, shape))
+        for inner in written:
+            b.lower(inner)
+    given: list[Indices] = list(map(b.shape, last_op(op.body).operands))
+    for size in (size for shape in given[: len(op.outputs)] for size in shape):
+        if isinstance(size, Captured) and op.is_ancestor(size.value.owner):
+            raise op.error("is not supported when its body computes the size of an output")
+    return given
+
+
+@lowers(chlo.Scan)
+def scan(op: chlo.Scan, b: Builder) -> Sequence[Value]:
+    """A loop that runs the body on slice k of the inputs, and fills slice k of the outputs."""
+    d, count = op.dimension, len(op.outputs)
+    length = b.equal(*(b.shape(x)[d] for x in op.inputs), *op.stated_lengths)
+    slice_shapes = [b.shape(x)[:d] + b.shape(x)[d + 1 :] for x in op.inputs]
+    shapes, combiner = [*slice_shapes, *map(b.shape, op.inits)], Combiner(op.body)
+    if combiner.is_widened:
+        sizes = list(map(b.equal, *shapes))
+        given: Sequence[Indices] = [sizes] * len(op.results)
+    else:
+        given = _lower_body(op, b, shapes)
+
+    def run_body(arguments: Sequence[Value]) -> Sequence[Value]:
+        if not combiner.is_widened:
+            return move_body(op.body, arguments, b.anchor)
+        index = loops_over(sizes)
+        elements = b.combine(combiner, [b.extract(x, index) for x in arguments])
+        return emit_nest(b, Nest(tuple(sizes), len(sizes), tuple(elements)))
+
+    def within(i: Indices, k: Index) -> list[Index]:
+        return [*i[:d], k, *i[d:]]
+
+    def zeros(output: Value, shape: Indices) -> Value:
+        return b.tabulate(within(shape, length), lambda *i: constant(0, element_of(output)))
+
+    def step(counter: Index, carried: Carried) -> Carried:
+        k = length - 1 - counter if op.is_reverse else counter
+
+        def sliced(x: Value, shape: Indices) -> Value:
+            return b.tabulate(shape, lambda *i: b.extract(x, within(i, k)))
+
+        def filled(whole: Value, part: Value) -> Value:
+            def element(held: list[Scalar], i: Indices) -> tuple[Indices, list[Scalar]]:
+                return within(i, k), [b.extract(part, i).to(element_of(whole))]
+
+            return b.update([whole], b.shape(part), [], element)[0]
+
+        arguments = [*map(sliced, op.inputs, slice_shapes), *carried[count:]]
+        values = run_body(arguments)
+        for value, init in zip(values[count:], op.inits, strict=True):
+            b.common_shape(value, init)
+        return [*map(filled, carried[:count], values), *values[count:]]
+
+    inits = [b.convert(x, combiner.held_as(element_of(x))) for x in op.inits]
+    return b.rounded(repeat(b, length, [*map(zeros, op.outputs, given), *inits], step), op.results)

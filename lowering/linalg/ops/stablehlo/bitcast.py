@@ -1,0 +1,47 @@
+"""The lowering of `bitcast_convert`."""
+
+from collections.abc import Sequence
+
+from refc.dialects.core.op import Value
+from refc.dialects.core.types import ElementType, element_of, storage_type
+from refc.dialects.flow.views import Bitcast
+from refc.dialects.scalar.expression import Index, Scalar, constant
+from refc.dialects.stablehlo.conversion import BitcastConvert, from_bits, to_bits
+from refc.dialects.upstream.expressions import Emitter
+from refc.lowering.linalg.builder import Builder, lowers
+from refc.lowering.linalg.builder.nests import emit_sizes, type_with
+
+
+def emit_bitcast(
+    host: Emitter, value: Value, sizes: Sequence[Index], element: ElementType
+) -> Value:
+    op = Bitcast.build(type_with(sizes, element), source=value, sizes=emit_sizes(host, sizes))
+    return host.insert(op).result
+
+
+@lowers(BitcastConvert)
+def bitcast_convert(op: BitcastConvert, b: Builder) -> Value:
+    """The bits of a wide element are those of a row of narrow ones, the lowest first."""
+    source, type, sizes = element_of(op.operand), op.element_type, b.shape(op.operand)
+    if source.bits == type.bits:
+        return b.map(op.operand, op.formula)
+    if source.bits > type.bits:
+        sizes = (*sizes, constant(source.bits // type.bits))
+    else:
+        b.equal(sizes[-1], type.bits // source.bits)
+        sizes = sizes[:-1]
+    if min(source.bits, type.bits) >= 8:
+        return emit_bitcast(b, op.operand, sizes, type)
+
+    def piece(*index: Index) -> Scalar:
+        whole = to_bits(b.extract(op.operand, index[:-1]))
+        return from_bits(whole >> (index[-1] * type.bits).to(whole.type), type)
+
+    def whole(*index: Index) -> Scalar:
+        bits = storage_type(type)
+        total = constant(0, bits)
+        for n in range(type.bits // source.bits):
+            total |= to_bits(b.extract(op.operand, (*index, n))).to(bits) << n * source.bits
+        return from_bits(total, type)
+
+    return b.tabulate(sizes, piece if source.bits > type.bits else whole)

@@ -1,0 +1,84 @@
+"""The lowering of top-k: a few passes that each find the next element, or else a sort."""
+
+from collections.abc import Callable, Sequence
+
+from refc.dialects import chlo
+from refc.dialects.core.op import Value
+from refc.dialects.core.types import I32, element_of
+from refc.dialects.scalar.expression import Index, Scalar, constant, minimum, select
+from refc.dialects.scalar.indices import Indices
+from refc.lowering.linalg.builder import Builder, lowers
+from refc.lowering.linalg.builder.loops import Carried, repeat
+from refc.lowering.linalg.builder.nests import emit_sort
+
+_MOST_PASSES = 64
+_FEWEST_ELEMENTS_A_PASS = 8
+
+
+@lowers(chlo.TopK)
+def top_k(op: chlo.TopK, b: Builder) -> Sequence[Value]:
+    """For a small k, passes that each find the next element. Else the start of a stable sort."""
+    return top_k_of(b, op.operand, op.key, constant(op.k), op.sorts)
+
+
+def top_k_of(
+    b: Builder, operand: Value, key: Callable[[Scalar], Scalar], k: Index, sorts: bool = False
+) -> Sequence[Value]:
+    """The k places with the least keys, in order, are the indices, and pick the values."""
+    *outer, length = b.shape(operand)
+    b.require(length >= k, "cannot take {0} of {1} elements", k, length)
+
+    def wide_key(x: Scalar) -> Scalar:
+        return narrow.to(I32) if (narrow := key(x)).type.bits < 32 else narrow
+
+    keys = b.map(operand, wide_key)
+    is_few = k.known is not None and 0 < k.known <= _MOST_PASSES
+    is_short = (length < k * _FEWEST_ELEMENTS_A_PASS).known
+    order = _selected(b, keys, k) if is_few and not (is_short or sorts) else _sorted(b, keys)
+
+    def value(*i: Index) -> Scalar:
+        return b.extract(operand, [*i[:-1], b.offset(order, i)])
+
+    indices = b.tabulate([*outer, k], lambda *i: b.extract(order, i))
+    return [b.tabulate([*outer, k], value), indices]
+
+
+def _sorted(b: Builder, keys: Value) -> Value:
+    places = b.tabulate(b.shape(keys), lambda *i: i[-1].to(I32))
+    last = len(b.shape(keys)) - 1
+    return emit_sort(b, [keys, places], last, lambda pairs: pairs[0] < pairs[1])[1]
+
+
+def _selected(b: Builder, keys: Value, k: Index) -> Value:
+    """Each pass finds the least key after the last one taken, and then its first place."""
+    *outer, length = b.shape(keys)
+
+    def least(term: Callable[[Indices, Scalar, Scalar], Scalar], greatest: Scalar) -> Value:
+        def step(held: list[Scalar], i: Indices, at: Indices) -> list[Scalar]:
+            return [minimum(held[0], term(i, b.extract(keys, [*i, *at]), at[0].to(I32)))]
+
+        return b.fold(outer, [length], [greatest], step)[0]
+
+    def take_next(turn: Index, carried: Carried) -> Carried:
+        last_key, last_place, order = carried
+
+        def is_left(i: Indices, key: Scalar, place: Scalar) -> Scalar:
+            taken = b.extract(last_key, i)
+            return (key > taken) | (key.eq(taken) & (place > b.extract(last_place, i)))
+
+        def place_of_best(i: Indices, key: Scalar, place: Scalar) -> Scalar:
+            return select(is_left(i, key, place) & key.eq(b.extract(best, i)), place, no_place)
+
+        best = least(lambda i, key, place: select(is_left(i, key, place), key, no_key), no_key)
+        place = least(place_of_best, no_place)
+        [order] = b.update([order], outer, [], lambda _, i: ([*i, turn], [b.extract(place, i)]))
+        return best, place, order
+
+    first_key, no_key = (constant(limit, element_of(keys)) for limit in element_of(keys).limits)
+    no_place, before = constant(I32.limits[1], I32), constant(-1, I32)
+    inits = [
+        b.tabulate(outer, lambda *i: first_key),
+        b.tabulate(outer, lambda *i: before),
+        b.tabulate([*outer, k], lambda *i: before),
+    ]
+    return repeat(b, k, inits, take_next)[2]

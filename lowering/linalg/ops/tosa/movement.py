@@ -1,0 +1,135 @@
+"""Lowerings of ops that rearrange elements."""
+
+from collections.abc import Sequence
+
+from refc.dialects import stablehlo
+from refc.dialects.core.op import Value
+from refc.dialects.core.types import BOOL, INDEX
+from refc.dialects.scalar.expression import ONE, TRUE, Index, Scalar, maximum, product, select
+from refc.dialects.scalar.indices import shifted
+from refc.dialects.scalar.ranges import within
+from refc.dialects.tosa import movement as ops
+from refc.lowering.linalg.builder import Builder, lowers
+from refc.lowering.linalg.builder.windows import padded_element
+from refc.lowering.linalg.ops.tosa.common import lowered, single
+
+
+@lowers(ops.Identity)
+def identity(op: ops.Identity, b: Builder) -> Value:
+    """The operand."""
+    return op.input1
+
+
+@lowers(ops.Concat)
+def concat(op: ops.Concat, b: Builder) -> Value:
+    """As `stablehlo.concatenate`, once the other sizes are known to agree."""
+    for d, sizes in enumerate(zip(*map(b.shape, op.input1), strict=True)):
+        if d != op.axis:
+            b.equal(*sizes)
+    return lowered(b, stablehlo.Concatenate.build(op.type, inputs=op.input1, dimension=op.axis))
+
+
+@lowers(ops.Pad)
+def pad(op: ops.Pad, b: Builder) -> Value:
+    """result[i] = input[i - low] where that exists, and else the constant."""
+    pads, fill = b.sizes_in(op.padding), single(b, op.pad_const)
+    rows = zip(pads[::2], b.shape(op.input1), pads[1::2], strict=True)
+    sizes = [low + size + high for low, size, high in rows]
+    steps = [1] * len(sizes)
+    return b.tabulate(sizes, lambda *i: padded_element(b, op.input1, i, pads[::2], steps, fill))
+
+
+@lowers(ops.Reshape)
+def reshape(op: ops.Reshape, b: Builder) -> Value:
+    """The same elements in the same order."""
+    given, count = b.integers_in(op.shape), product(b.shape(op.input1))
+    rest = count // maximum(product(select(n.eq(-1), 1, n) for n in given), 1)
+    sizes = [b.size(select(n.eq(-1), rest, n)) for n in given]
+    for size, n in zip(sizes, given, strict=True):
+        b.require(n >= -1, "has the negative size {0}", size)
+    b.equal(count, product(sizes))
+    return b.reshape(op.input1, sizes)
+
+
+@lowers(ops.Reverse)
+def reverse(op: ops.Reverse, b: Builder) -> Value:
+    """result[i, k, j] = input[i, size - 1 - k, j]."""
+    sizes, axis = b.shape(op.input1), op.axis
+
+    def element(*i: Index) -> Scalar:
+        return b.extract(op.input1, [*i[:axis], sizes[axis] - 1 - i[axis], *i[axis + 1 :]])
+
+    return b.tabulate(sizes, element)
+
+
+@lowers(ops.Slice)
+def slice_(op: ops.Slice, b: Builder) -> Value:
+    """result[i] = input[start + i]."""
+    starts, sizes = b.integers_in(op.start), []
+    for whole, start, given in zip(b.shape(op.input1), starts, b.integers_in(op.size), strict=True):
+        size = select(given.eq(-1), whole - start, given)
+        fits = (start >= 0) & (size >= 0) & (size <= whole - start)
+        b.require(fits, "has a slice of {0} from {1} in a size of {2}", size, start, whole)
+        sizes.append(size)
+    return b.tabulate(sizes, lambda *index: b.extract(op.input1, shifted(starts, index)))
+
+
+@lowers(ops.Tile)
+def tile(op: ops.Tile, b: Builder) -> Value:
+    """result[copy * size + i] = input[i]. The copies are loops, so nothing is divided."""
+    pairs = list(zip(b.sizes_in(op.multiples), b.shape(op.input1), strict=True))
+    loops = [n for count, size in pairs for n in ([size] if count is ONE else [count, size])]
+
+    def element(*index: Index) -> Scalar:
+        source, position = [], -1
+        for count, _ in pairs:
+            position += 1 if count is ONE else 2
+            source.append(index[position])
+        return b.extract(op.input1, source)
+
+    return b.reshape(b.tabulate(loops, element), [count * size for count, size in pairs])
+
+
+@lowers(ops.Transpose)
+def transpose(op: ops.Transpose, b: Builder) -> Value:
+    """result[i] = input[j], where j[perms[d]] = i[d]."""
+    sizes, order = b.shape(op.input1), op.perms
+    places = [order.index(d) for d in range(len(order))]
+    return b.tabulate(
+        [sizes[d] for d in order], lambda *i: b.extract(op.input1, [i[d] for d in places])
+    )
+
+
+def _checked_sizes(op: ops.Indexing, b: Builder) -> list[Index]:
+    """The batch, the indices in each and the channels. The host waits to see that all fit."""
+    (batch, rows, channels), (index_batch, count) = b.shape(op.values), b.shape(op.indices)
+    batch = b.equal(batch, index_batch)
+
+    def step(held: list[Scalar], _: Sequence[Index], k: Sequence[Index]) -> list[Scalar]:
+        return [held[0] & within(b.extract(op.indices, k).to(INDEX), rows)]
+
+    [fit] = b.fold([], [batch, count], [TRUE], step)
+    b.require(b.on_host(fit, type=BOOL), "has an index that is not from 0 to below {0}", rows)
+    return [batch, count, channels]
+
+
+@lowers(ops.Gather)
+def gather(op: ops.Gather, b: Builder) -> Value:
+    """result[n, w, c] = values[n, indices[n, w], c]."""
+
+    def element(n: Index, w: Index, c: Index) -> Scalar:
+        return b.extract(op.values, [n, b.offset(op.indices, [n, w]), c])
+
+    return b.tabulate(_checked_sizes(op, b), element)
+
+
+@lowers(ops.Scatter)
+def scatter(op: ops.Scatter, b: Builder) -> Sequence[Value]:
+    """result[n, indices[n, w], c] = input[n, w, c], and the other rows stay."""
+    sizes = list(map(b.equal, _checked_sizes(op, b), b.shape(op.input)))
+
+    def step(_: list[Scalar], index: Sequence[Index]) -> tuple[list[Index], list[Scalar]]:
+        n, w, c = index
+        return [n, b.offset(op.indices, [n, w]), c], [b.extract(op.input, index)]
+
+    return b.update([op.values], sizes, [1], step)

@@ -1,0 +1,207 @@
+"""Lowerings of reductions, contractions and Fourier transforms."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from refc.dialects.core.op import Value
+from refc.dialects.core.types import F32, complex_type, element_of, tensor_type, type_of
+from refc.dialects.core.working_types import working_type
+from refc.dialects.scalar.expression import (
+    ONE,
+    ZERO,
+    Index,
+    Scalar,
+    apply,
+    complex_of,
+    constant,
+    select,
+)
+from refc.dialects.scalar.indices import Indices
+from refc.dialects.stablehlo.common import Window
+from refc.dialects.stablehlo.fourier import Fft
+from refc.dialects.tosa import contraction, reduction
+from refc.lowering.linalg.builder import Builder, Sizes, lowers
+from refc.lowering.linalg.builder.windows import (
+    AnyWindow,
+    DynamicWindow,
+    in_window,
+    window_positions,
+)
+from refc.lowering.linalg.ops.tosa.common import centred, extreme, lowered, single
+
+_COMBINERS = {  # each with what it starts from
+    reduction.ReduceAll: ("and", 1),
+    reduction.ReduceAny: ("or", 0),
+    reduction.ReduceSum: ("add", 0),
+    reduction.ReduceProduct: ("mul", 1),
+}
+
+
+def _fold_axis(
+    op: reduction.Reduce | reduction.ArgMax,
+    b: Builder,
+    initial: Sequence[Scalar],
+    step: Callable[[list[Scalar], Scalar, Index], list[Scalar]],
+) -> Sequence[Value]:
+    """`step` takes what is held, an element and its position. The results lack the axis."""
+    sizes, axis = b.shape(op.input), op.axis
+
+    def at(held: list[Scalar], i: Indices, k: Indices) -> list[Scalar]:
+        return step(held, b.extract(op.input, [*i[:axis], *k, *i[axis:]]), k[0])
+
+    return b.fold([*sizes[:axis], *sizes[axis + 1 :]], [sizes[axis]], initial, at)
+
+
+@lowers(reduction.Reduce)
+def reduce(op: reduction.Reduce, b: Builder) -> Value:
+    """result[i, 0, j] = input[i, k, j], combined over all k."""
+    type = working_type(op.element_type)
+    combine: Callable[[Scalar, Scalar], Scalar]
+    if isinstance(op, reduction.ReduceExtreme):
+        combine, start = partial(extreme, op, op.is_max), op.start(op.is_max)
+    else:
+        primitive, start = _COMBINERS[op.__class__]
+        combine = partial(apply, primitive)
+    [total] = _fold_axis(
+        op, b, [constant(start, type)], lambda held, x, _: [combine(held[0], x.to(type))]
+    )
+    sizes = [ONE if d == op.axis else size for d, size in enumerate(b.shape(op.input))]
+    return b.reshape(b.convert(total, op.element_type), sizes)
+
+
+@lowers(reduction.ArgMax)
+def argmax(op: reduction.ArgMax, b: Builder) -> Value:
+    """result[i, j] = the first k at which input[i, k, j] is greatest."""
+    type = working_type(element_of(op.input))
+    b.require(b.shape(op.input)[op.axis] > 0, "has an empty axis")
+
+    def step(held: list[Scalar], x: Scalar, k: Index) -> list[Scalar]:
+        (best, position), x = held, x.to(type)
+        wins = x > best
+        if type.is_float:
+            wins |= (x.eq(x) & best.ne(best)) if op.ignores_nan else (x.ne(x) & best.eq(best))
+        return [select(wins, x, best), select(wins, k.to(position.type), position)]
+
+    initial = [constant(op.start(is_max=True), type), constant(0, op.element_type)]
+    return _fold_axis(op, b, initial, step)[1]
+
+
+@lowers(contraction.MatMul)
+def matmul(op: contraction.MatMul, b: Builder) -> Value:
+    """result[n, i, j] = the sum over k of (a[n, i, k] - a_zp) * (b[n, k, j] - b_zp)."""
+    type = working_type(op.element_type)
+    lhs, rhs = centred(b, op.a, op.a_zp, type), centred(b, op.b, op.b_zp, type)
+    (batch, rows, depth), (rhs_batch, rhs_depth, columns) = b.shape(lhs), b.shape(rhs)
+
+    def step(held: list[Scalar], i: Indices, k: Indices) -> list[Scalar]:
+        n, row, column = i
+        x, y = b.extract(lhs, [n, row, *k]), b.extract(rhs, [n, *k, column])
+        return [held[0] + x.to(type) * y.to(type)]
+
+    sizes = [b.equal(batch, rhs_batch), rows, columns]
+    [total] = b.fold(sizes, [b.equal(depth, rhs_depth)], [constant(0, type)], step)
+    return b.convert(total, op.element_type)
+
+
+def positions(b: Builder, image: Value, windows: Sequence[AnyWindow], extents: Indices) -> Sizes:
+    """The batch size, and how many windows fit in each dimension of the image."""
+    batch, *sizes, _ = b.shape(image)
+    return [batch, *map(window_positions, windows, sizes, extents)]
+
+
+def pixel(
+    b: Builder, image: Value, windows: Sequence[AnyWindow], i: Indices, k: Indices, fill: Scalar
+) -> Scalar:
+    """Element `k` of window `i`, which begins with the batch and ends with the channel."""
+    return in_window(b, image, [Window(), *windows, Window()], i, [ZERO, *k, ZERO], fill)
+
+
+def _with_bias(op: contraction.Convolving, b: Builder, total: Value) -> Value:
+    [count], filters = b.shape(op.bias), b.shape(total)[-1]
+    b.require(count.eq(1) | count.eq(filters), "has {0} biases for {1} channels", count, filters)
+
+    def element(*index: Index) -> Scalar:
+        x = b.extract(total, index)
+        if count is ONE:
+            return (x + single(b, op.bias).to(x.type)).to(op.element_type)
+        bias = b.extract(op.bias, [select(count.eq(1), 0, index[-1])])
+        return (x + bias.to(x.type)).to(op.element_type)
+
+    return b.tabulate(b.shape(total), element)
+
+
+def _factors(op: contraction.Convolving, b: Builder) -> tuple[Value, Value, Scalar]:
+    """The image and the weights without their zero points, and the 0 that sums start from."""
+    type = working_type(op.element_type)
+    image = centred(b, op.input, op.input_zp, type)
+    return image, centred(b, op.weight, op.weight_zp, type), constant(0, type)
+
+
+def _convolve(
+    op: contraction.Convolving, b: Builder, windows: Sequence[AnyWindow], is_mirrored: bool
+) -> Value:
+    image, weight, zero = _factors(op, b)
+    filters, *extents, channels = b.shape(weight)
+
+    def step(held: list[Scalar], i: Indices, k: Indices) -> list[Scalar]:
+        (*at, f), (*inside, c) = i, k
+        taps = [n - 1 - x for n, x in zip(extents, inside, strict=True)] if is_mirrored else inside
+        x = pixel(b, image, windows, [*at, c], inside, zero)
+        return [held[0] + x * b.extract(weight, [f, *taps, c]).to(zero.type)]
+
+    summed = [*extents, b.equal(channels, b.shape(image)[-1])]
+    [total] = b.fold([*positions(b, image, windows, extents), filters], summed, [zero], step)
+    return _with_bias(op, b, total)
+
+
+@lowers(contraction.Convolving)
+def convolution(op: contraction.Convolving, b: Builder) -> Value:
+    """result[n, i, f] = bias[f] + the sum over k and c of (window i)[k, c] * weight[f, k, c]."""
+    return _convolve(op, b, op.windows, is_mirrored=False)
+
+
+@lowers(contraction.TransposeConv2D)
+def transposed_convolution(op: contraction.TransposeConv2D, b: Builder) -> Value:
+    """A convolution of the image, spread out by the stride, with the mirrored weights."""
+    for size in b.shape(op.input)[1:3]:
+        b.require(size > 0, "has an empty image")
+    rows = zip(b.shape(op.weight)[1:3], op.out_pad[::2], op.out_pad[1::2], op.stride, strict=True)
+    windows = [DynamicWindow(1, n - 1 + low, n - 1 + high, step, 1) for n, low, high, step in rows]
+    return _convolve(op, b, windows, is_mirrored=True)
+
+
+@lowers(contraction.DepthwiseConv2D)
+def depthwise_convolution(op: contraction.DepthwiseConv2D, b: Builder) -> Value:
+    """total[n, i, c, m] = the sum over k of (window i)[k, c] * weight[k, c, m]. c and m merge."""
+    (image, weight, zero), windows = _factors(op, b), op.windows
+    *extents, channels, copies = b.shape(weight)
+    channels, sizes = b.equal(channels, b.shape(image)[-1]), positions(b, image, windows, extents)
+
+    def step(held: list[Scalar], i: Indices, k: Indices) -> list[Scalar]:
+        x = pixel(b, image, windows, i[:4], k, zero)
+        return [held[0] + x * b.extract(weight, [*k, *i[3:]]).to(zero.type)]
+
+    [total] = b.fold([*sizes, channels, copies], extents, [zero], step)
+    return _with_bias(op, b, b.reshape(total, [*sizes, channels * copies]))
+
+
+def _transformed(b: Builder, signal: Value, kind: str, width: int | None) -> list[Value]:
+    shape = type_of(signal).shape
+    type = tensor_type([*shape[:2], width], complex_type(F32))
+    spectrum = lowered(b, Fft.build(type, operand=signal, fft_type=kind, fft_length=shape[1:]))
+    return [b.map(spectrum, lambda z: z.real), b.map(spectrum, lambda z: z.imag)]
+
+
+@lowers(contraction.Fft2D)
+def fft2d(op: contraction.Fft2D, b: Builder) -> Sequence[Value]:
+    """The inverse is the same transform, with the two parts swapped before and after."""
+    order = -1 if op.inverse else 1
+    parts, sizes = list(op.operands)[::order], b.common_shape(*op.operands)
+    signal = b.tabulate(sizes, lambda *index: complex_of(*(b.extract(x, index) for x in parts)))
+    return _transformed(b, signal, "FFT", sizes[2].known)[::order]
+
+
+@lowers(contraction.Rfft2D)
+def rfft2d(op: contraction.Rfft2D, b: Builder) -> Sequence[Value]:
+    """The half of the spectrum that is not redundant."""
+    return _transformed(b, op.input_real, "RFFT", (b.shape(op.input_real)[2] // 2 + 1).known)
