@@ -10,6 +10,7 @@ from xdsl.printer import Printer
 
 from refc.dialects.core import syntax
 from refc.dialects.core.attributes import IntsAttr
+from refc.dialects.core.declaration import SEGMENT_SIZES
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLAG, INT
 from refc.dialects.core.op import Body, Op, Operands, Property, Value, yielded
@@ -101,7 +102,7 @@ class Scan(Op):
         parser.parse_keyword("dimension")
         attributes: dict[str, Attribute] = {
             "dimension": syntax.parse_value(INT, parser),
-            syntax.SEGMENT_SIZES: IntsAttr.of([len(inputs), len(inits)], I32),
+            SEGMENT_SIZES: IntsAttr.of([len(inputs), len(inits)], I32),
         }
         if parser.parse_optional_keyword("attributes"):
             attributes |= parser.parse_optional_attr_dict()

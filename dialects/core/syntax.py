@@ -6,10 +6,8 @@ An op with several groups of operands labels them: `name ins(%a) outs(%b)`. The 
 shared type, a list of operand types when there is no result, or a function type.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from xdsl.dialects.builtin import FunctionType
 from xdsl.ir import Attribute, Region, SSAValue
@@ -17,17 +15,14 @@ from xdsl.parser import Parser, UnresolvedOperand
 from xdsl.printer import Printer
 
 from refc.dialects.core.attributes import IntsAttr
+from refc.dialects.core.declaration import SEGMENT_SIZES, DeclaredOp
 from refc.dialects.core.kinds import Kind
 from refc.dialects.core.types import I32
 
-if TYPE_CHECKING:
-    from refc.dialects.core.op import Op
-
-OpT = TypeVar("OpT", bound="Op")
-SEGMENT_SIZES = "operandSegmentSizes"
+_OpT = TypeVar("_OpT", bound=DeclaredOp)
 
 
-def parse_op(cls: type[OpT], parser: Parser) -> OpT:
+def parse_op(cls: type[_OpT], parser: Parser) -> _OpT:
     attributes: dict[str, Attribute] = {}
     if cls.has_segments():
         groups = [
@@ -43,7 +38,7 @@ def parse_op(cls: type[OpT], parser: Parser) -> OpT:
     return parse_rest(cls, parser, operands, attributes | parse_keywords(cls, parser))
 
 
-def parse_keywords(cls: type[Op], parser: Parser) -> dict[str, Attribute]:
+def parse_keywords(cls: type[DeclaredOp], parser: Parser) -> dict[str, Attribute]:
     fields = {field.keyword: field for field in cls.property_fields if field.keyword}
     found = {}
     while keyword := parser.parse_optional_keyword_in(fields):
@@ -55,13 +50,13 @@ def parse_keywords(cls: type[Op], parser: Parser) -> dict[str, Attribute]:
 
 
 def parse_value(kind: Kind[Any], parser: Parser) -> Attribute:
-    """`= value`."""
+    """Parses `= value`."""
     parser.parse_punctuation("=")
     return kind.encode(kind.read(parser)) if kind.read else parser.parse_attribute()
 
 
 def parse_operands(parser: Parser) -> list[UnresolvedOperand]:
-    """Operands with a comma after each, which the last may lack."""
+    """Parses operands with a comma after each, which the last may lack."""
     operands = []
     while operand := parser.parse_optional_unresolved_operand():
         operands.append(operand)
@@ -78,7 +73,7 @@ def parse_operands_in_parens(parser: Parser) -> list[UnresolvedOperand]:
 def parse_bindings(
     parser: Parser,
 ) -> tuple[list[Parser.UnresolvedArgument], list[UnresolvedOperand]]:
-    """`(%argument = %operand, ...)`."""
+    """Parses `(%argument = %operand, ...)`."""
 
     def binding() -> tuple[Parser.UnresolvedArgument, UnresolvedOperand]:
         argument = parser.parse_argument(expect_type=False)
@@ -94,7 +89,7 @@ def parse_types(parser: Parser) -> list[Attribute]:
 
 
 def parse_result_types(parser: Parser) -> list[Attribute]:
-    """`-> T`, `-> (T, U)` or nothing."""
+    """Parses `-> T`, `-> (T, U)` or nothing."""
     if not parser.parse_optional_punctuation("->"):
         return []
     listed = parser.parse_optional_comma_separated_list(parser.Delimiter.PAREN, parser.parse_type)
@@ -102,7 +97,7 @@ def parse_result_types(parser: Parser) -> list[Attribute]:
 
 
 def parse_typed_operands(parser: Parser) -> Sequence[SSAValue]:
-    """`%a, %b : A, B` or nothing."""
+    """Parses `%a, %b : A, B` or nothing."""
     if not (operands := parse_operands(parser)):
         return []
     parser.parse_punctuation(":")
@@ -110,12 +105,12 @@ def parse_typed_operands(parser: Parser) -> Sequence[SSAValue]:
 
 
 def parse_rest(
-    cls: type[OpT],
+    cls: type[_OpT],
     parser: Parser,
     operands: Sequence[UnresolvedOperand],
     attributes: dict[str, Attribute],
-) -> OpT:
-    """The attribute dictionary, the types and the regions."""
+) -> _OpT:
+    """Parses the attribute dictionary, the types and the regions."""
     attributes |= parser.parse_optional_attr_dict()
     inputs, outputs = list[Attribute](), list[Attribute]()
     position = parser.pos
@@ -129,7 +124,7 @@ def parse_rest(
 
 
 def _parse_signature(
-    cls: type[Op], parser: Parser, operand_count: int
+    cls: type[DeclaredOp], parser: Parser, operand_count: int
 ) -> tuple[list[Attribute], list[Attribute]]:
     inputs = parser.parse_optional_comma_separated_list(parser.Delimiter.PAREN, parser.parse_type)
     if inputs is not None:
@@ -137,23 +132,23 @@ def _parse_signature(
             parser.raise_error("expected '->'")
         return list(inputs), parse_result_types(parser)
     types = parse_types(parser)
-    if isinstance(types[0], FunctionType):  # an alias
+    if isinstance(types[0], FunctionType):  # The signature is a type alias.
         return list(types[0].inputs), list(types[0].outputs)
     if cls.result_count == 0:
         return types, []
-    if outputs := parse_result_types(parser):  # CHLO's `A, B -> C`
+    if outputs := parse_result_types(parser):  # CHLO writes `A, B -> C`.
         return types, outputs
     # The last type stands for the remaining operands and for the result.
     return (types + [types[-1]] * operand_count)[:operand_count], types[-1:]
 
 
 def assemble(
-    cls: type[OpT],
+    cls: type[_OpT],
     operands: Sequence[SSAValue],
     result_types: Sequence[Attribute],
     attributes: dict[str, Attribute],
     regions: Sequence[Region] = (),
-) -> OpT:
+) -> _OpT:
     op = cls.create(
         operands=operands, result_types=result_types, attributes=attributes, regions=regions
     )
@@ -161,14 +156,14 @@ def assemble(
     return op
 
 
-def claim_properties(op: Op) -> None:
-    """Older and pretty spellings write properties among the attributes."""
+def claim_properties(op: DeclaredOp) -> None:
+    """Moves properties out of the attributes, where older and pretty spellings write them."""
     for key in (SEGMENT_SIZES, *(field.key for field in op.property_fields)):
         if key in op.attributes:
             op.properties[key] = op.attributes.pop(key)
 
 
-def print_op(op: Op, printer: Printer) -> None:
+def print_op(op: DeclaredOp, printer: Printer) -> None:
     if op.has_segments():
         for group in op.operand_fields:
             if values := op.group(group.name):
@@ -181,7 +176,7 @@ def print_op(op: Op, printer: Printer) -> None:
     print_rest(op, printer, [field.key for field in op.property_fields if field.keyword])
 
 
-def spell_keywords(op: Op) -> str:
+def spell_keywords(op: DeclaredOp) -> str:
     return ", ".join(
         f"{f.keyword} = "
         + (f.kind.spell(getattr(op, f.name)) if f.kind.spell else str(op.properties[f.key]))
@@ -207,7 +202,7 @@ def print_typed_operands(printer: Printer, values: Sequence[SSAValue]) -> None:
 
 
 def print_attributes(
-    op: Op, printer: Printer, shown: Iterable[str] = (), keyword: bool = False
+    op: DeclaredOp, printer: Printer, shown: Iterable[str] = (), keyword: bool = False
 ) -> None:
     printer.print_op_attributes(
         op.properties | op.attributes,
@@ -216,8 +211,10 @@ def print_attributes(
     )
 
 
-def print_rest(op: Op, printer: Printer, shown: Iterable[str] = (), short: bool = True) -> None:
-    """The counterpart of `parse_rest`. `shown` are the properties that are already printed."""
+def print_rest(
+    op: DeclaredOp, printer: Printer, shown: Iterable[str] = (), short: bool = True
+) -> None:
+    """Prints what `parse_rest` parses. `shown` are the properties that are already printed."""
     print_attributes(op, printer, shown)
     if short and op.result_count == 0 and (op.operands or not op.regions):
         printer.print_string(f" : {spell_types(op.operand_types)}" if op.operands else "")

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
 
-from refc.dialects.core.op import Op, Operand, Value, describe_location
+from refc.dialects.core.op import Op, Value, describe_location
 from refc.dialects.core.quantized import QuantizedType, check_quantized_shape
 from refc.dialects.core.types import TensorType
 from refc.errors import CompileError
@@ -18,7 +18,7 @@ def verify(module: ModuleOp) -> None:
     for op in map(_as_op, module.ops):
         if not op.is_isolated:
             raise op.error("must stand inside a function")
-        _verify_fields(op)  # first, since a call looks at its callee
+        op.check_fields()  # first, since a call looks at its callee
         if "sym_name" not in op.properties:
             continue
         if (symbol := str(op.properties["sym_name"])) in symbols:
@@ -38,7 +38,7 @@ def _verify_op(op: Op, visible: set[Value]) -> None:
     operands = op._operands
     if not visible.issuperset(operands):
         raise op.error("uses a value that is not defined before it")
-    _verify_fields(op)
+    op.check_fields()
     _verify_quantized(op, (*operands, *op.results))
     for region in op.regions:
         _verify_block(op, region.block, visible)
@@ -70,28 +70,3 @@ def _verify_block(owner: Op, block: Block, visible: set[Value]) -> None:
     if owner.terminator and not isinstance(block.last_op, owner.terminator):
         raise owner.error(f"has a region that does not end with {owner.terminator.name}")
     visible.difference_update(defined)
-
-
-def _verify_fields(op: Op) -> None:
-    sizes, types = op.group_sizes(), op.operand_types
-    if len(sizes) != len(op.operand_fields) or sum(sizes) != len(types):
-        raise op.error(f"cannot take {len(types)} operands")
-    remaining = iter(types)
-    for field, size in zip(op.operand_fields, sizes, strict=True):
-        if size < 0 or (isinstance(field, Operand) and size != 1):
-            raise op.error(f"cannot take {size} operands as '{field.name}'")
-        for _ in range(size):
-            if not isinstance(type := next(remaining), field.accepts):
-                raise op.error(f"cannot take {type} as '{field.name}'")
-    if op.result_count not in (None, len(op.results)):
-        raise op.error(f"cannot give {len(op.results)} results")
-    for type in op.result_types:
-        if not isinstance(type, op.result_accepts):
-            raise op.error(f"cannot give {type}")
-    for declared in op.property_fields:
-        getattr(op, declared.name)
-    extra = len(op.regions) - len(op.body_fields)
-    if extra < 0 or (extra and not op.has_more_regions):
-        raise op.error(f"cannot have {len(op.regions)} regions")
-    if op._successors or (op.regions and any(len(region.blocks) != 1 for region in op.regions)):
-        raise op.error("must have one block in each region: branches are not supported")

@@ -13,6 +13,7 @@ from refc.dialects.core.config import CONFIG
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import STRING
 from refc.dialects.core.op import Body, Op, Operand, Operands, Property, Terminator, Value, last_op
+from refc.dialects.core.traits import UNKNOWN_EFFECTS
 from refc.dialects.core.types import (
     BOOL,
     INDEX,
@@ -129,7 +130,7 @@ class Assert(Op):
     """Ends the call with `message` unless `condition` holds. `{0}` stands for the first value."""
 
     name = "flow.assert"
-    is_pure = False
+    traits = UNKNOWN_EFFECTS
     result_count = 0
     condition = Operand(ElementType)
     values = Operands(ElementType)
@@ -147,7 +148,7 @@ class HostCall(Sized):
     """Calls a Python function: a built-in target, or one that the user has registered."""
 
     name = "flow.host_call"
-    is_pure = False
+    traits = UNKNOWN_EFFECTS
     result_count = None
     ins = Operands()
     sizes = Operands(ElementType)

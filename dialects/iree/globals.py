@@ -14,6 +14,7 @@ from refc.dialects.core.attributes import DenseAttr, Holding, NumberAttr
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLAG, STRING, SYMBOL, Kind, list_kind, union_kind
 from refc.dialects.core.op import Op, Operand, Option, Property, ops_of
+from refc.dialects.core.traits import ISOLATED_SYMBOL, PURE, READS_MEMORY, WRITES_MEMORY
 from refc.dialects.core.types import ElementType, TensorType, compatible, tensor_type
 from refc.dialects.iree.parameters import WeightAttr
 from refc.dialects.upstream.func import Function, symbol_named
@@ -37,8 +38,7 @@ class PointerType(Holding):
 
 class Global(Op):
     name = "util.global"
-    is_pure = False
-    is_isolated = True
+    traits = ISOLATED_SYMBOL
     result_count = 0
     sym_name = Property(STRING)
     sym_visibility = Property(STRING, default="public")
@@ -109,7 +109,7 @@ def _parse_declaration(parser: Parser) -> dict[str, Attribute]:
 class Reference(Op):
     """An op that names a global."""
 
-    is_pure = False
+    traits = READS_MEMORY
     result_accepts = Attribute
     symbol = Property(SYMBOL, key="global")
 
@@ -157,6 +157,7 @@ class Load(Reference):
 
 class Store(Reference):
     name = "util.global.store"
+    traits = WRITES_MEMORY
     result_count = 0
     value = Operand(Attribute)
 
@@ -174,7 +175,7 @@ class Store(Reference):
 
 class Address(Reference):
     name = "util.global.address"
-    is_pure = True
+    traits = PURE
 
     def check(self) -> None:
         if not isinstance(self.result.type, PointerType):
@@ -187,7 +188,7 @@ class Address(Reference):
 
 class IndirectLoad(Op):
     name = "util.global.load.indirect"
-    is_pure = False
+    traits = READS_MEMORY
     result_accepts = Attribute
     print = Operation.print
     pointer = Operand(PointerType)
@@ -207,7 +208,7 @@ class IndirectLoad(Op):
 
 class IndirectStore(Op):
     name = "util.global.store.indirect"
-    is_pure = False
+    traits = WRITES_MEMORY
     result_count = 0
     print = Operation.print
     value = Operand(Attribute)

@@ -10,6 +10,7 @@ from refc.dialects.core import syntax
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import DENSE
 from refc.dialects.core.op import Op, Operands, Property
+from refc.dialects.core.traits import PURE
 from refc.dialects.core.types import compatible
 from refc.dialects.upstream import arith
 
@@ -18,6 +19,7 @@ class UnfoldableConstant(arith.Constant):
     """A constant that `evaluate-constants` leaves alone."""
 
     name = "util.unfoldable_constant"
+    traits = PURE
 
 
 class OptimizationBarrier(Op):

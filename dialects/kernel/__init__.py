@@ -8,6 +8,13 @@ from xdsl.ir import Attribute
 from refc.dialects.core.attributes import Holding
 from refc.dialects.core.kinds import FLAG, INT, INTS, SYMBOL
 from refc.dialects.core.op import Body, Op, Operand, Operands, Property, Terminator, Value
+from refc.dialects.core.traits import (
+    ALLOCATES,
+    READS_MEMORY,
+    RECURSIVE_EFFECTS_NO_TERMINATOR,
+    UNKNOWN_EFFECTS,
+    WRITES_MEMORY,
+)
 from refc.dialects.core.types import (
     BOOL,
     INDEX,
@@ -56,7 +63,7 @@ class Entry(Function):
 
 class Call(Caller):
     name = "kernel.call"
-    is_pure = False
+    traits = UNKNOWN_EFFECTS
     result_accepts = SCALARS
     arguments = Operands(Attribute)
 
@@ -66,7 +73,7 @@ class Call(Caller):
 
 
 class _Statement(Op):
-    is_pure = False
+    traits = UNKNOWN_EFFECTS
     result_count = 0
 
 
@@ -74,6 +81,7 @@ class For(_Statement):
     """Runs its body for `start`, `start + step` and so on below `stop`. The step is positive."""
 
     name = "kernel.for"
+    traits = RECURSIVE_EFFECTS_NO_TERMINATOR
     start = Operand(ElementType)
     stop = Operand(ElementType)
     step = Operand(ElementType)
@@ -91,6 +99,7 @@ class Condition(Terminator):
 
 class While(_Statement):
     name = "kernel.while"
+    traits = RECURSIVE_EFFECTS_NO_TERMINATOR
     test = Body()
     body = Body()
 
@@ -102,6 +111,7 @@ class While(_Statement):
 
 class If(_Statement):
     name = "kernel.if"
+    traits = RECURSIVE_EFFECTS_NO_TERMINATOR
     condition = Operand(ElementType)
     body = Body()
 
@@ -113,7 +123,7 @@ class Variable(Op):
     """A local that can be assigned."""
 
     name = "kernel.variable"
-    is_pure = False
+    traits = ALLOCATES
     result_accepts = VariableType
     initial = Operand(SCALARS)
 
@@ -125,7 +135,7 @@ class Variable(Op):
 
 class Get(Op):
     name = "kernel.get"
-    is_pure = False
+    traits = READS_MEMORY
     result_accepts = SCALARS
     variable = Operand(VariableType)
 
@@ -135,6 +145,7 @@ class Get(Op):
 
 class Set(_Statement):
     name = "kernel.set"
+    traits = WRITES_MEMORY
     variable = Operand(VariableType)
     value = Operand(SCALARS)
 
@@ -157,7 +168,7 @@ class _Access(Op):
     Lanes that are false in the optional mask touch no memory, and load as zero.
     """
 
-    is_pure = False
+    traits = READS_MEMORY
     pointer = Operand(PointerType)
     offset = Operand(SCALARS)
 
@@ -181,6 +192,7 @@ class Load(_Access):
 
 class Store(_Access):
     name = "kernel.store"
+    traits = WRITES_MEMORY
     result_count = 0
     value = Operand(SCALARS)
     mask = Operands(SCALARS)

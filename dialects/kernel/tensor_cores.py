@@ -8,6 +8,7 @@ from xdsl.ir import Attribute
 
 from refc.dialects.core.kinds import FLAG, INT, INTS, STRING
 from refc.dialects.core.op import Op, Operand, Operands, Property
+from refc.dialects.core.traits import UNKNOWN_EFFECTS
 from refc.dialects.core.types import BOOL, ELEMENTS, F32, I32, ElementType
 from refc.dialects.kernel import PointerType, VariableType
 
@@ -19,7 +20,7 @@ SWIZZLE_BYTES = 8 * LINE_BYTES  # their pattern repeats after so many, so they a
 
 
 class _Statement(Op):
-    is_pure = False
+    traits = UNKNOWN_EFFECTS
     result_count = 0
 
 
@@ -54,7 +55,7 @@ class LoadMatrices(Op):
     """A warp loads four matrices of 8 by 8 half words, whose 32 lines its threads point to."""
 
     name = "kernel.load_matrices"
-    is_pure = False
+    traits = UNKNOWN_EFFECTS
     result_count = 4
     result_accepts = ElementType
     line = Operand(PointerType)
@@ -68,7 +69,7 @@ class Mma(Op):
     """A warp computes a * b + c, for 16 rows, 8 columns and 8 words of depth."""
 
     name = "kernel.mma"
-    is_pure = False  # the whole warp must run it
+    traits = UNKNOWN_EFFECTS  # the whole warp must run it
     result_count = 4
     result_accepts = ElementType
     a = Operands(ElementType)
@@ -87,7 +88,7 @@ class WarpGroup(Op):
     """The number of this thread's warp group, in a form that a warp is known to share."""
 
     name = "kernel.warp_group"
-    is_pure = False  # the whole warp must run it
+    traits = UNKNOWN_EFFECTS  # the whole warp must run it
     result_accepts = ElementType
 
     def check(self) -> None:

@@ -2,6 +2,7 @@
 
 from refc.dialects.core.kinds import INT, STRING
 from refc.dialects.core.op import Op, Operand, Operands, Property
+from refc.dialects.core.traits import ALLOCATES, UNKNOWN_EFFECTS, WRITES_MEMORY
 from refc.dialects.core.types import F32, I32, INDEX, ElementType, VectorType, lanes_type
 from refc.dialects.kernel import Entry, PointerType, pointee
 
@@ -24,7 +25,7 @@ class Shared(Op):
     """`count` elements that the threads of a workgroup share. They start undefined."""
 
     name = "kernel.shared"
-    is_pure = False
+    traits = ALLOCATES
     result_accepts = PointerType
     count = Property(INT, "count")
     alignment = Property(INT, default=16)  # in bytes
@@ -43,7 +44,7 @@ class Barrier(Op):
     """Every thread of the workgroup waits here, and then sees what the others have stored."""
 
     name = "kernel.barrier"
-    is_pure = False
+    traits = UNKNOWN_EFFECTS
     result_count = 0
 
 
@@ -64,7 +65,7 @@ class Exchange(Op):
     """The value of the thread whose number is this one's xor `distance`, in the same subgroup."""
 
     name = "kernel.exchange"
-    is_pure = False  # the whole subgroup must run it
+    traits = UNKNOWN_EFFECTS  # the whole subgroup must run it
     result_accepts = ElementType
     value = Operand(ElementType)
     distance = Operand(ElementType)
@@ -79,7 +80,7 @@ class Atomic(Op):
     """Combines a value into an integer in memory, as one step. It orders no other access."""
 
     name = "kernel.atomic"
-    is_pure = False
+    traits = WRITES_MEMORY
     result_count = 0
     pointer = Operand(PointerType)
     offset = Operand(ElementType)

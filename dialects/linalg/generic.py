@@ -19,6 +19,7 @@ from xdsl.printer import Printer
 
 from refc.dialects.core import syntax
 from refc.dialects.core.attributes import IntsAttr
+from refc.dialects.core.declaration import SEGMENT_SIZES
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INT, STRING, Kind, list_kind, read_int
 from refc.dialects.core.op import (
@@ -243,7 +244,7 @@ class Generic(Structured):
     def parse(cls, parser: Parser) -> Self:
         attributes: dict[str, Attribute] = parser.parse_optional_attr_dict()
         ins, outs = parse_ins_and_outs(parser)
-        attributes[syntax.SEGMENT_SIZES] = IntsAttr.of([len(ins), len(outs)], I32)
+        attributes[SEGMENT_SIZES] = IntsAttr.of([len(ins), len(outs)], I32)
         if parser.parse_optional_keyword("attrs"):
             parser.parse_punctuation("=")
             attributes |= parser.parse_optional_attr_dict()

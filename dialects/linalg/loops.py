@@ -10,8 +10,9 @@ from xdsl.parser import Parser
 from refc.dialects import linalg
 from refc.dialects.core import syntax
 from refc.dialects.core.attributes import IntsAttr
+from refc.dialects.core.declaration import SEGMENT_SIZES
 from refc.dialects.core.kinds import list_kind
-from refc.dialects.core.op import Body, Operands, Property, Value, walk
+from refc.dialects.core.op import Body, Operands, Property, Value
 from refc.dialects.core.types import I32, ElementType, TensorType, element_of, type_of
 from refc.dialects.linalg.bodies import Check, Point, check_body
 from refc.dialects.linalg.generic import MAP, parse_ins_and_outs
@@ -29,7 +30,6 @@ from refc.dialects.scalar.expression import (
     read,
     substitute,
 )
-from refc.dialects.upstream import cf
 from refc.dialects.upstream.scalars import affine
 
 MAPS = list_kind(MAP)
@@ -65,7 +65,7 @@ class Destined(Formulated):
         attributes |= syntax.parse_keywords(cls, parser) | parser.parse_optional_attr_dict()
         ins, outs = parse_ins_and_outs(parser)
         attributes |= syntax.parse_keywords(cls, parser)
-        attributes[syntax.SEGMENT_SIZES] = IntsAttr.of([len(ins), len(outs)], I32)
+        attributes[SEGMENT_SIZES] = IntsAttr.of([len(ins), len(outs)], I32)
         return syntax.assemble(cls, [*ins, *outs], [out.type for out in outs], attributes)
 
     def parse_results(self, parser: Parser) -> None:
@@ -233,10 +233,6 @@ class _Outputs:
 class WithBody(Looping):
     terminator = linalg.Yield
     body = Body()
-
-    @property
-    def is_pure(self) -> bool:  # type: ignore[override]
-        return not any(isinstance(op, cf.Assert) for op in walk(self))
 
     def check_form(self) -> None:
         super().check_form()

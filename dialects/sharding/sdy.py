@@ -16,6 +16,7 @@ from refc.dialects.core import syntax
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import read_list
 from refc.dialects.core.op import Body, Op, Operand, Operands, Property, Terminator, yielded
+from refc.dialects.core.traits import RECURSIVE_EFFECTS
 from refc.dialects.sharding.shardings import ManualAxesAttr, MeshAttr, Sharding, ShardingsAttr
 from refc.dialects.stablehlo.attributes import kind_of
 from refc.dialects.stablehlo.custom_call import CustomCall
@@ -131,7 +132,7 @@ class Return(Terminator):
 class Computation(Op):
     """Runs its body on its operands."""
 
-    is_pure = False
+    traits = RECURSIVE_EFFECTS
     result_count = None
     result_accepts = VALUES
     terminator = Return

@@ -9,6 +9,7 @@ from xdsl.printer import Printer
 from refc.dialects.core import syntax
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.op import Body, Op, Operand, Operands, captures, last_op, ops_of
+from refc.dialects.core.traits import UNKNOWN_EFFECTS
 from refc.dialects.stablehlo.common import Return
 from refc.dialects.stablehlo.groups import Collective
 
@@ -28,7 +29,7 @@ class FutureType(Data[tuple[Attribute, ...]], TypeAttribute):
 
 class AsyncStart(Op):
     name = "stablehlo.async_start"
-    is_pure = False
+    traits = UNKNOWN_EFFECTS
     result_accepts = FutureType
     terminator = Return
     print = Operation.print

@@ -10,6 +10,7 @@ from xdsl.printer import Printer
 from refc.dialects.core import syntax
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.op import Body, Op, Operand, Operands, Value, yielded
+from refc.dialects.core.traits import RECURSIVE_EFFECTS
 from refc.dialects.core.types import BOOL, I32, tensor_type
 from refc.dialects.stablehlo.common import Return
 from refc.dialects.stablehlo.custom_call import CustomCall
@@ -24,7 +25,7 @@ def _match(first: Sequence[Value], second: Sequence[Value]) -> bool:
 
 class While(Op):
     name = "stablehlo.while"
-    is_pure = False
+    traits = RECURSIVE_EFFECTS
     result_count = None
     result_accepts = VALUES
     terminator = Return
@@ -62,7 +63,7 @@ class While(Op):
 
 
 class Branching(Op):
-    is_pure = False
+    traits = RECURSIVE_EFFECTS
     result_count = None
     result_accepts = VALUES
     terminator = Return

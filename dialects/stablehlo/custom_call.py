@@ -21,6 +21,7 @@ from refc.dialects.core.config import Config, plain
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLAG, INT, INTS, STRING, SYMBOL, Kind, list_kind
 from refc.dialects.core.op import Op, Operands, Property, Terminator, Value
+from refc.dialects.core.traits import UNKNOWN_EFFECTS
 from refc.dialects.core.types import ElementType, TensorType, tensor_type
 from refc.dialects.stablehlo.asynchronous import FutureType
 from refc.dialects.stablehlo.attributes import Dims, record
@@ -54,7 +55,7 @@ class CustomCall(Op):
     """Creating one gives an instance of the subclass that lists its target in `targets`."""
 
     name = "stablehlo.custom_call"
-    is_pure = False
+    traits = UNKNOWN_EFFECTS
     result_count = None
     result_accepts = _CALL_VALUES
     has_more_regions = True  # see `WithComputation`

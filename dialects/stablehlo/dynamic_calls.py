@@ -5,8 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from refc.dialects.core.interpreter import Interpreter
-from refc.dialects.core.op import Op, Property, Value
-from refc.dialects.core.syntax import OpT
+from refc.dialects.core.op import Op, OpT, Property, Value
 from refc.dialects.core.types import TensorType
 from refc.dialects.stablehlo.common import (
     Window,

@@ -15,6 +15,7 @@ from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import DENSE
 from refc.dialects.core.op import Op, Operand, Property
 from refc.dialects.core.quantized import stored
+from refc.dialects.core.traits import CONSTANT_LIKE
 from refc.dialects.core.types import BOOL, element_of
 from refc.dialects.scalar.evaluation import evaluate
 from refc.dialects.scalar.expression import Scalar, apply, captured, clamp, select
@@ -46,6 +47,7 @@ _ORDERINGS = {
 
 class Constant(Op):
     name = "stablehlo.constant"
+    traits = CONSTANT_LIKE
     is_elementwise = True
     value = Property(DENSE)
 

@@ -12,6 +12,7 @@ from refc.dialects.core.grid import Grid, Process
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLAG, Kind
 from refc.dialects.core.op import Op, Operands, Property
+from refc.dialects.core.traits import UNKNOWN_EFFECTS
 from refc.dialects.stablehlo.attributes import record
 from refc.dialects.stablehlo.common import is_unique
 from refc.dialects.stablehlo.meshes import MAX_DEVICES, MESH_AXES, groups_spanned
@@ -50,7 +51,7 @@ _GROUPS = Kind[Attribute](
 class OnGrid(Op):
     """An op whose meaning depends on the process that runs it."""
 
-    is_pure = False
+    traits = UNKNOWN_EFFECTS
 
     @property
     def unit(self) -> Unit:

@@ -23,6 +23,7 @@ from refc.dialects.core.kinds import (
     read_int,
 )
 from refc.dialects.core.op import Op, Property, ops_of
+from refc.dialects.core.traits import ISOLATED_SYMBOL
 from refc.dialects.core.types import I64
 from refc.dialects.stablehlo.attributes import Dims, record
 from refc.elements import Array
@@ -83,8 +84,7 @@ MESH_AXES = record(
 class MeshDefinition(Op):
     """An op that gives a mesh a name."""
 
-    is_pure = False
-    is_isolated = True
+    traits = ISOLATED_SYMBOL
     result_count = 0
     sym_name = Property(STRING)
     mesh: Any

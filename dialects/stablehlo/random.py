@@ -11,6 +11,7 @@ import numpy as np
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INT
 from refc.dialects.core.op import Op, Operand, Operands, Property, Value
+from refc.dialects.core.traits import UNKNOWN_EFFECTS
 from refc.dialects.core.types import (
     F32,
     F64,
@@ -188,7 +189,7 @@ class Rng(ShapedByOperand):
     """Philox's bits, keyed by `key`, and counted by the element's position."""
 
     name = "stablehlo.rng"
-    is_pure = False
+    traits = UNKNOWN_EFFECTS
     a = Operand()
     b = Operand()
     sizes = Operand()

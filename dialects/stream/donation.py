@@ -6,6 +6,7 @@ import numpy as np
 
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.op import Operand, Operands
+from refc.dialects.core.traits import UNKNOWN_EFFECTS, WRITES_MEMORY
 from refc.dialects.core.types import type_of
 from refc.dialects.stream.memory import Resource, ResourceType
 from refc.dialects.stream.resources import Alloc, Export, Import
@@ -39,7 +40,7 @@ class Borrow(Import):
     """The bytes of an argument, which the function may write."""
 
     name = "stream.tensor.borrow"
-    is_pure = False  # a global that is only stored needs its storage later
+    traits = UNKNOWN_EFFECTS  # a global that is only stored needs its storage later
 
     def evaluate(self, env: Interpreter) -> Any:
         resource: Resource = super().evaluate(env)
@@ -51,7 +52,7 @@ class WriteBack(Export):
     """Says that a borrowed argument is left holding `source`."""
 
     name = "stream.tensor.write_back"
-    is_pure = False
+    traits = WRITES_MEMORY
     result_count = 0
     source = Operand(ResourceType)
     sizes = Operands()  # there are none

@@ -6,6 +6,7 @@ import numpy as np
 
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.op import Op, Operand, Operands, Property
+from refc.dialects.core.traits import ALLOCATES, FREES, READS_MEMORY, UNKNOWN_EFFECTS
 from refc.dialects.core.types import ElementType
 from refc.dialects.iree.hal import device_of
 from refc.dialects.iree.parameters import WEIGHT
@@ -64,7 +65,7 @@ class AsyncAlloca(Source):
     """Bytes that have no place yet."""
 
     name = "stream.async.alloca"
-    is_pure = False  # two of them are different storage
+    traits = ALLOCATES  # two of them are different storage
 
     def evaluate(self, env: Interpreter) -> Any:
         return Resource.fresh(int(env[self.size]), device_of(self))
@@ -80,7 +81,7 @@ class Alloca(Source):
     """Bytes for this call alone, usable from the timepoint that it also gives."""
 
     name = "stream.resource.alloca"
-    is_pure = False
+    traits = ALLOCATES
     result_count = 2
     result_accepts = ResourceType | TimepointType
 
@@ -95,7 +96,7 @@ class Alloca(Source):
 
 class Dealloca(Op):
     name = "stream.resource.dealloca"
-    is_pure = False
+    traits = FREES
     result_count = 0
     source = Operand(ResourceType)
     awaits = Operands(TimepointType)
@@ -124,7 +125,7 @@ class Load(Op):
     """Reads the element at a byte offset."""
 
     name = "stream.resource.load"
-    is_pure = False  # the bytes may change
+    traits = READS_MEMORY  # the bytes may change
     result_accepts = ElementType
     source = Operand(ResourceType)
     offset = Operand(ElementType)
@@ -152,7 +153,7 @@ class Await(Op):
     """The host waits for a timepoint, and gives back the resources that are then complete."""
 
     name = "stream.timepoint.await"
-    is_pure = False
+    traits = UNKNOWN_EFFECTS
     result_count = None
     result_accepts = ResourceType
     timepoint = Operand(TimepointType)

@@ -24,6 +24,7 @@ from refc.dialects.core.op import (
     ops_of,
     yielded,
 )
+from refc.dialects.core.traits import ALLOCATES, UNKNOWN_EFFECTS, WRITES_MEMORY
 from refc.dialects.core.types import ElementType, TensorType
 from refc.dialects.flow import Executable, with_sizes
 from refc.dialects.iree.hal import STAGING, device_of
@@ -118,7 +119,8 @@ class AsyncDispatch(_Dispatch):
 
 class CmdDispatch(_Dispatch):
     name = "stream.cmd.dispatch"
-    is_async = is_pure = False
+    is_async = False
+    traits = WRITES_MEMORY
 
 
 class _Copy(Work):
@@ -138,7 +140,8 @@ class AsyncCopy(_Copy):
 
 class CmdCopy(_Copy):
     name = "stream.cmd.copy"
-    is_async = is_pure = False
+    is_async = False
+    traits = WRITES_MEMORY
 
 
 class AsyncTransfer(_Copy):
@@ -151,13 +154,14 @@ class AsyncTransfer(_Copy):
 class CmdTransfer(_Copy):
     name = "stream.cmd.transfer"
     is_transfer = True
-    is_async = is_pure = False
+    is_async = False
+    traits = WRITES_MEMORY
 
 
 class _Call(Work):
     """A `flow.host_call`. `sizes` fill the dynamic dimensions of its signature, in order."""
 
-    is_pure = False
+    traits = UNKNOWN_EFFECTS
     result_count = None
     sizes = Operands(ElementType)
     ins = Operands(ResourceType)
@@ -204,7 +208,7 @@ class AsyncClone(Op):
     """The same bytes in storage of their own."""
 
     name = "stream.async.clone"
-    is_pure = False  # two of them are different storage
+    traits = ALLOCATES  # two of them are different storage
     result_accepts = ResourceType
     source = Operand(ResourceType)
     size = Operand(ElementType)
@@ -220,7 +224,7 @@ class Yield(Terminator):
 class _Execute(Op):
     """Submits work to its device, to run in order after `awaits`. Its last result says when."""
 
-    is_pure = False
+    traits = UNKNOWN_EFFECTS
     result_count = None
     result_accepts = ResourceType | TimepointType
     terminator = Yield

@@ -16,6 +16,7 @@ from refc.dialects.core.config import Config
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import DENSE, FLAG, FLOAT, INT, STRING
 from refc.dialects.core.op import Op, Operand, Property
+from refc.dialects.core.traits import UNKNOWN_EFFECTS
 from refc.dialects.core.types import ELEMENTS, F64, ElementType, TensorType, element_of
 from refc.host import calls
 from refc.host.comparison import is_inexact
@@ -37,7 +38,7 @@ def _parse_setting(parser: Parser) -> Attribute:
 class Check(Op):
     """A call of the host's `target`, on the operands and then on the constant, if it has one."""
 
-    is_pure = False
+    traits = UNKNOWN_EFFECTS
     result_count = 0
     target: ClassVar[str]
     print = Operation.print

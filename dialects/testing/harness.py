@@ -11,6 +11,7 @@ from refc.dialects.core.grid import MAX_RANKS, Grid, Process
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import STRING, SYMBOL, list_kind
 from refc.dialects.core.op import Op, Operand, Operands, Property, Value, walk
+from refc.dialects.core.traits import UNKNOWN_EFFECTS
 from refc.dialects.core.types import TensorType
 from refc.dialects.stablehlo.transfers import OnChannel, Send
 from refc.dialects.stablehlo.tuples import VALUES
@@ -27,7 +28,7 @@ class RunParallel(Op):
     """
 
     name = "interpreter.run_parallel"
-    is_pure = False
+    traits = UNKNOWN_EFFECTS
     result_count = None
     result_accepts = VALUES
     print = Operation.print
@@ -116,7 +117,7 @@ class Probe(Op):
     """Records its operand for `check.expect_serialized_eq`, and gives it back."""
 
     name = "interpreter.probe"
-    is_pure = False
+    traits = UNKNOWN_EFFECTS
     operand = Operand()
     probe_id = Property(STRING, "probe_id")
 
@@ -130,7 +131,7 @@ class Probe(Op):
 
 class Print(Op):
     name = "interpreter.print"
-    is_pure = False
+    traits = UNKNOWN_EFFECTS
     result_count = 0
     operand = Operand()
 

@@ -9,6 +9,7 @@ from xdsl.parser import Parser
 from refc.dialects.core import syntax
 from refc.dialects.core.kinds import FLAG, INT
 from refc.dialects.core.op import Property
+from refc.dialects.core.traits import UNKNOWN_EFFECTS
 from refc.dialects.core.types import type_of
 from refc.dialects.scalar.expression import Index, maximum, minimum
 from refc.dialects.stablehlo.common import rank_of
@@ -79,7 +80,7 @@ class SliceShape(OnShapes):
 
 class AssertEqualShape(OnShapes):
     name = "tosa.assert_equal_shape"
-    is_pure = False
+    traits = UNKNOWN_EFFECTS
     result_count = 0
     takes, gives = "SS", ""
     allow_broadcast = Property(FLAG, default=False)

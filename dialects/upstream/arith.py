@@ -16,6 +16,7 @@ from refc.dialects.core.attributes import DenseAttr, NumberAttr
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INT, Kind, union_kind
 from refc.dialects.core.op import Op, Operands, Property, Value
+from refc.dialects.core.traits import CONSTANT_LIKE
 from refc.dialects.core.types import (
     BOOL,
     INDEX,
@@ -38,6 +39,7 @@ _LITERAL: Kind[NumberAttr | DenseAttr] = union_kind(
 
 class Constant(Op):
     name = "arith.constant"
+    traits = CONSTANT_LIKE
     result_accepts = Attribute
     is_elementwise = True
     value = Property(_LITERAL)

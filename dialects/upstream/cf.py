@@ -18,9 +18,11 @@ from xdsl.parser import Parser
 from refc.dialects import stablehlo
 from refc.dialects.core import syntax
 from refc.dialects.core.attributes import DenseAttr, IntsAttr
+from refc.dialects.core.declaration import SEGMENT_SIZES
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INTS, STRING, read_int
-from refc.dialects.core.op import Op, Operand, Operands, Property, Value, ops_of, walk
+from refc.dialects.core.op import Op, Operand, Operands, OpT, Property, Value, ops_of, walk
+from refc.dialects.core.traits import TERMINATOR, UNKNOWN_EFFECTS
 from refc.dialects.core.types import BOOL, I32, ElementType, TensorType, element_of, tensor_type
 from refc.dialects.scalar.expression import Scalar, captured, constant, select
 from refc.dialects.stablehlo.common import Return
@@ -43,7 +45,7 @@ def _parse_destination(parser: Parser) -> tuple[Block, Sequence[Value]]:
 class Assert(Op):
     name = "cf.assert"
     print = Operation.print
-    is_pure = False
+    traits = UNKNOWN_EFFECTS
     result_count = 0
     condition = Operand(ElementType)
     msg = Property(STRING)
@@ -64,8 +66,7 @@ class Assert(Op):
 
 
 class _Jump(Op):
-    is_pure = False
-    is_terminator = True
+    traits = TERMINATOR
     result_count = 0
 
     def check(self) -> None:
@@ -102,7 +103,7 @@ class ConditionalBranch(_Jump):
         return cls.create(
             operands=[value for group in groups for value in group],
             successors=blocks,
-            properties={syntax.SEGMENT_SIZES: IntsAttr.of(map(len, groups), I32)},
+            properties={SEGMENT_SIZES: IntsAttr.of(map(len, groups), I32)},
         )
 
 
@@ -270,7 +271,7 @@ class _Structuring:
         )
         return self._add(block, choice).results
 
-    def _add(self, block: Block, op: syntax.OpT) -> syntax.OpT:
+    def _add(self, block: Block, op: OpT) -> OpT:
         op.location = self.location
         block.add_op(op)
         return op

@@ -6,8 +6,7 @@ from contextlib import contextmanager
 from xdsl.ir import Block
 
 from refc.dialects.core.attributes import NumberAttr
-from refc.dialects.core.op import Op, Value, ops_of
-from refc.dialects.core.syntax import OpT
+from refc.dialects.core.op import Op, OpT, Value, ops_of
 from refc.dialects.core.types import INDEX, ElementType
 from refc.dialects.scalar.expression import (
     ONE,

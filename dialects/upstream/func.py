@@ -23,6 +23,7 @@ from refc.dialects.core.op import (
     Body,
     Op,
     Operands,
+    OpT,
     Property,
     Terminator,
     Value,
@@ -31,6 +32,7 @@ from refc.dialects.core.op import (
     walk,
     yielded,
 )
+from refc.dialects.core.traits import ISOLATED_SYMBOL, ISOLATED_UNNAMED, UNKNOWN_EFFECTS
 from refc.errors import CompileError
 
 MAX_CALL_DEPTH = 128
@@ -47,7 +49,7 @@ class MissingBody(Op):
     """Stands for the body of a function that is only declared. It is an error to reach it."""
 
     name = "func.missing_body"
-    is_pure = False
+    traits = UNKNOWN_EFFECTS
     result_count = None
     result_accepts = Attribute
 
@@ -68,8 +70,7 @@ class MissingBody(Op):
 class Function(Op):
     """What functions, executables and kernels share: a name, a signature and an isolated body."""
 
-    is_pure = False
-    is_isolated = True
+    traits = ISOLATED_SYMBOL
     result_count = 0
     terminator = Return
     sym_name = Property(STRING)
@@ -163,6 +164,7 @@ class Initializer(Func):
     """Runs once, before any call, to give globals their values. Several run in their order."""
 
     name = "util.initializer"
+    traits = ISOLATED_UNNAMED
     sym_name = Property(STRING, default="initializer")
     sym_visibility = Property(STRING, default="private")
     function_type = Property(attribute_kind(FunctionType), default=FunctionType.from_lists([], []))
@@ -201,7 +203,7 @@ def function_named(name: str, user: Op) -> Function:
     return symbol_named(name, user, Function)
 
 
-def symbol_named(name: str, user: Op, kind: type[syntax.OpT]) -> syntax.OpT:
+def symbol_named(name: str, user: Op, kind: type[OpT]) -> OpT:
     """The op of that name in the module that holds `user`."""
     module: Operation = user
     while parent := module.parent_op():
@@ -222,7 +224,7 @@ def symbol_named(name: str, user: Op, kind: type[syntax.OpT]) -> syntax.OpT:
 
 class Call(Caller):
     name = "func.call"
-    is_pure = False  # the callee may assert
+    traits = UNKNOWN_EFFECTS  # the callee may assert
     result_accepts = Attribute
     arguments = Operands(Attribute)
 

@@ -11,6 +11,7 @@ from refc.dialects.core import syntax
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INTS, read_int
 from refc.dialects.core.op import Body, Op, Operand, Operands, Property, Terminator, last_op
+from refc.dialects.core.traits import RECURSIVE_EFFECTS
 from refc.dialects.core.types import BOOL, INDEX, ElementType, TensorType
 
 
@@ -100,7 +101,7 @@ class Condition(Terminator):
 class While(Op):
     name = "scf.while"
     print = Operation.print
-    is_pure = False
+    traits = RECURSIVE_EFFECTS
     result_count = None
     result_accepts = Attribute
     inits = Operands(Attribute)
@@ -144,7 +145,7 @@ class While(Op):
 class Switch(Yielding):
     """Runs the region of the case that equals the selector, or else the default."""
 
-    is_pure = False
+    traits = RECURSIVE_EFFECTS
     has_more_regions = True
     selector = Operand(ElementType)
     cases = Property(INTS)

@@ -5,12 +5,15 @@ from itertools import pairwise
 from typing import Any, Self
 
 from xdsl.ir import Block, Operation
+from xdsl.irdl import traits_def
 from xdsl.parser import Parser
 from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.traits import IsTerminator, NoTerminator, RecursiveMemoryEffect
 
 from refc.dialects.core import syntax
 from refc.dialects.core.kinds import INTS
 from refc.dialects.core.op import Body, Op, Operands, Property, Value, last_op, ops_of
+from refc.dialects.core.traits import WRITES_MEMORY
 from refc.dialects.core.types import INDEX, ElementType
 from refc.dialects.scalar.expression import constant
 from refc.dialects.upstream import scf
@@ -25,11 +28,12 @@ _LIMITS = ("lower", "upper", "step")
 
 class ParallelInsertSlice(InsertSlice):
     name = "tensor.parallel_insert_slice"
+    traits = WRITES_MEMORY
 
 
 class InParallel(Op):
     name = "scf.forall.in_parallel"
-    is_terminator = True
+    traits = traits_def(IsTerminator(), NoTerminator(), RecursiveMemoryEffect())
     result_count = 0
     body = Body()
 

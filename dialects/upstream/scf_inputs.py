@@ -10,6 +10,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from refc.dialects import stablehlo
 from refc.dialects.core import syntax
 from refc.dialects.core.op import Body, Op, Operands, Value, last_op, ops_of
+from refc.dialects.core.traits import RECURSIVE_EFFECTS, UNKNOWN_EFFECTS
 from refc.dialects.core.types import BOOL, INDEX, ElementType, TensorType, tensor_type
 from refc.dialects.iree import hal
 from refc.dialects.scalar.expression import captured, select
@@ -89,7 +90,7 @@ def _returning(op: Op) -> list[Block]:
 
 class If(scf.Choice, Retired):
     name = "scf.if"
-    is_pure = False
+    traits = RECURSIVE_EFFECTS
 
     def replacement(self, names: Names) -> Sequence[Value]:
         here, arms = Before(self, self), _returning(self)
@@ -180,7 +181,7 @@ class While(scf.Yielding, Retired):
 
 class For(scf.Counting, Retired):
     name = "scf.for"
-    is_pure = False
+    traits = UNKNOWN_EFFECTS
 
     def replacement(self, names: Names) -> Sequence[Value]:
         here, body = Before(self, self), self.regions[0].detach_block(0)

@@ -13,7 +13,7 @@ from xdsl.printer import Printer
 from refc.dialects.core import syntax
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INT, list_kind, read_int, read_ints, read_list
-from refc.dialects.core.op import Op, Operand, Operands, Property, Value
+from refc.dialects.core.op import Op, Operand, Operands, OpT, Property, Value
 from refc.dialects.core.types import (
     INDEX,
     ElementType,
@@ -304,13 +304,13 @@ def parse_tensor_type(parser: Parser) -> TensorType:
 
 
 def _parse_conversion(
-    cls: type[syntax.OpT],
+    cls: type[OpT],
     parser: Parser,
     source: UnresolvedOperand,
     more: Sequence[Value],
     attributes: dict[str, Attribute],
     word: str,
-) -> syntax.OpT:
+) -> OpT:
     """`{attributes} : A word B`."""
     attributes |= parser.parse_optional_attr_dict()
     parser.parse_punctuation(":")

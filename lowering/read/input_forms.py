@@ -9,8 +9,8 @@ from xdsl.ir.affine import AffineMap
 from xdsl.rewriter import Rewriter
 
 from refc.dialects import linalg
-from refc.dialects.core import syntax
 from refc.dialects.core.attributes import IntsAttr
+from refc.dialects.core.declaration import SEGMENT_SIZES
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.op import Op, walk
 from refc.dialects.core.types import I32, INDEX, ElementType, TensorType
@@ -78,7 +78,7 @@ def read_input_forms(module: ModuleOp) -> None:
             op.properties.pop("iterator_types", None)
             _become(op, form)
         elif isinstance(op, linalg.Fill) and _converts(op):
-            op.properties[syntax.SEGMENT_SIZES] = IntsAttr.of([1, 1], I32)
+            op.properties[SEGMENT_SIZES] = IntsAttr.of([1, 1], I32)
             _become(op, CastingFill)
         elif isinstance(op, tensor.Extract) and not is_in_body and not _is_in_range(op):
             _become(op, CheckedExtract)

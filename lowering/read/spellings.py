@@ -22,6 +22,7 @@ from xdsl.utils.exceptions import ParseError
 
 from refc.dialects.core import syntax
 from refc.dialects.core.attributes import DenseAttr, IntsAttr, NumberAttr
+from refc.dialects.core.declaration import SEGMENT_SIZES
 from refc.dialects.core.kinds import INT, INTS, Kind
 from refc.dialects.core.op import Op, Value, describe_location, walk
 from refc.dialects.core.types import I32
@@ -117,7 +118,7 @@ def _respell_segment_sizes(op: Op) -> None:
     for holder in (op.attributes, op.properties):
         if "operand_segment_sizes" in holder:
             sizes = INTS.decode(holder.pop("operand_segment_sizes")) or ()
-            op.properties[syntax.SEGMENT_SIZES] = IntsAttr.of(sizes, I32)
+            op.properties[SEGMENT_SIZES] = IntsAttr.of(sizes, I32)
 
 
 def _respelled(attribute: Attribute, kind: Kind[Any], key: str) -> Attribute:

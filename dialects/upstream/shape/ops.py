@@ -14,6 +14,7 @@ from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import DENSE, FLAG, INT, STRING, read_ints
 from refc.dialects.core.op import Body, Op, Operand, Property, Terminator, last_op
+from refc.dialects.core.traits import PURE, RECURSIVE_EFFECTS, UNKNOWN_EFFECTS
 from refc.dialects.core.types import BOOL, INDEX
 from refc.dialects.scalar.expression import (
     ONE,
@@ -110,7 +111,8 @@ def _define(name: str, takes: str, gives: str, formula: Callable[..., Any]) -> N
         result = formula(require, *arguments)
         return TRUE if gives == "w" else result
 
-    fields = {"name": name, "takes": takes, "gives": gives, "is_pure": gives != "w"}
+    traits = UNKNOWN_EFFECTS if gives == "w" else PURE
+    fields = {"name": name, "takes": takes, "gives": gives, "traits": traits}
     _DEFINED.append(type(name, (ShapeOp,), fields | {"formula": method}))
 
 
@@ -186,7 +188,8 @@ class ConstSize(ShapeOp):
 
 class ConstWitness(ShapeOp):
     name = "shape.const_witness"
-    takes, gives, is_pure = "", "w", False
+    takes, gives = "", "w"
+    traits = UNKNOWN_EFFECTS
     passing = Property(FLAG)
 
     def formula(self, require: Require, *arguments: Any) -> Any:
@@ -200,7 +203,8 @@ class ConstWitness(ShapeOp):
 
 class CstrRequire(ShapeOp):
     name = "shape.cstr_require"
-    takes, gives, is_pure = "b", "w", False
+    takes, gives = "b", "w"
+    traits = UNKNOWN_EFFECTS
     msg = Property(STRING)
 
     def formula(self, require: Require, *arguments: Any) -> Any:
@@ -221,7 +225,7 @@ class Assuming(Op):
 
     name = "shape.assuming"
     print = Operation.print
-    is_pure = False
+    traits = RECURSIVE_EFFECTS
     result_count = None
     result_accepts = Attribute
     terminator = AssumingYield

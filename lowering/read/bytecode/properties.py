@@ -5,7 +5,7 @@ from contextlib import suppress
 from xdsl.ir import Attribute
 
 from refc.dialects.core.attributes import IntsAttr
-from refc.dialects.core.syntax import SEGMENT_SIZES
+from refc.dialects.core.declaration import SEGMENT_SIZES
 from refc.dialects.core.types import I32
 from refc.lowering.read.bytecode import vhlo
 from refc.lowering.read.bytecode.cursor import Cursor, Damaged, item
