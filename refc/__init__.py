@@ -30,7 +30,8 @@ if TYPE_CHECKING:
     from refc.profiling import profile
     from refc.runtime.arrays import asdevicearray
     from refc.runtime.gpu.arrays import DeviceArray
-    from refc.runtime.module import Module, load, state_of
+    from refc.runtime.loading import load
+    from refc.runtime.module import Module, state_of
     from refc.runtime.ranks import on_each_rank
     from refc.runtime.state import State
     from refc.tuning import tune
@@ -75,7 +76,7 @@ _HOMES = {
     "profile": "refc.profiling",
     "tune": "refc.tuning",
     "Module": "refc.runtime.module",
-    "load": "refc.runtime.module",
+    "load": "refc.runtime.loading",
     "State": "refc.runtime.state",
     "state_of": "refc.runtime.module",
     "register_custom_call": "refc.host.calls",

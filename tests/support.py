@@ -8,7 +8,7 @@ from refc.dialects.core.op import walk
 from refc.dialects.core.verifier import verify
 from refc.dialects.iree.globals import taken
 from refc.dialects.upstream.func import entry_points
-from refc.host.draws import COUNT, Draws
+from refc.host.rng import RNG_COUNTER, RngCounter
 from refc.lowering.pipeline import PASSES, PIPELINE, remaining, run_passes
 from refc.lowering.text import parse, to_text
 
@@ -80,8 +80,8 @@ def dispatches_in(text):
 def interpret(module, *arguments):
     """It draws the numbers that `run` does."""
     [main] = [function for function in entry_points(module) if function.sym_name == "main"]
-    count = np.array(Draws.seeded(0).first)
-    counts = [count for variable in taken(main).values() if variable.sym_name == COUNT]
+    count = np.array(RngCounter.seeded(0).first)
+    counts = [count for variable in taken(main).values() if variable.sym_name == RNG_COUNTER]
     return Interpreter().run(main.body, [*arguments, *counts])
 
 

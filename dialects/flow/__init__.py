@@ -8,6 +8,7 @@ from xdsl.ir import Attribute
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
+from refc.abi.signatures import TensorSpec
 from refc.dialects.core import syntax
 from refc.dialects.core.config import CONFIG
 from refc.dialects.core.interpreter import Interpreter
@@ -163,11 +164,11 @@ class HostCall(Sized):
         return calls.call(self.target, env.all(self.ins), self.config, wanted, self.where)
 
 
-def with_sizes(types: Sequence[Attribute], sizes: Sequence[int]) -> list[calls.Wanted]:
+def with_sizes(types: Sequence[Attribute], sizes: Sequence[int]) -> list[TensorSpec]:
     """The shape and dtype of each tensor type, whose dynamic dimensions take `sizes` in turn."""
     dynamic = iter(sizes)
     return [
-        calls.Wanted(tuple(next(dynamic) if n is None else n for n in t.shape), t.element.dtype)
+        TensorSpec(tuple(next(dynamic) if n is None else n for n in t.shape), t.element.dtype)
         for t in types
         if isinstance(t, TensorType)
     ]

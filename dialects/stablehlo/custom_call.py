@@ -16,6 +16,7 @@ from xdsl.ir import Attribute, Block
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
+from refc.abi.signatures import TensorSpec
 from refc.dialects.core import syntax
 from refc.dialects.core.config import Config, plain
 from refc.dialects.core.interpreter import Interpreter
@@ -218,7 +219,7 @@ class ExternalCall(CustomCall):
         types = [t for t in leaf_types(self.result_types) if isinstance(t, TensorType)]
         shapes = [tuple(env[self.inputs[n]].tolist()) for n in self.indices_of_shape_operands]
         wanted = [
-            calls.Wanted(shape, type.element.dtype)
+            TensorSpec(shape, type.element.dtype)
             for shape, type in zip(shapes or [t.shape for t in types], types, strict=True)
         ]
         for position, source in self.aliased.items():

@@ -13,7 +13,7 @@ from refc.dialects.core.types import I64, tensor_type
 from refc.dialects.iree.globals import Global, Load
 from refc.dialects.stablehlo.random import Rng, SeededRng
 from refc.dialects.upstream.func import functions
-from refc.host.draws import COUNT
+from refc.host.rng import RNG_COUNTER
 from refc.lowering.rewriting import Inserter, replace
 from refc.lowering.text import all_ops
 
@@ -41,13 +41,17 @@ def _counts_of_calls(module: ModuleOp, draws: Sequence[Op]) -> dict[Op, list[Val
     """For each draw, a load of the global that the runtime advances."""
     type = tensor_type((), I64)
     for op in ops_of(module.body.block):
-        op.require(getattr(op, "sym_name", None) != COUNT, f"the name @{COUNT} is left to refc")
-    variable = Global.build(sym_name=COUNT, sym_visibility="private", held=type, is_mutable=True)
+        op.require(
+            getattr(op, "sym_name", None) != RNG_COUNTER, f"the name @{RNG_COUNTER} is left to refc"
+        )
+    variable = Global.build(
+        sym_name=RNG_COUNTER, sym_visibility="private", held=type, is_mutable=True
+    )
     Inserter(ops_of(module.body.block)[0]).insert(variable)
     counts, wanted = dict[Op, list[Value]](), set(draws)
     for function in functions(module):
         if own := wanted.intersection(walk(function)):
-            load = Inserter(ops_of(function.body)[0]).insert(Load.build(type, symbol=COUNT))
+            load = Inserter(ops_of(function.body)[0]).insert(Load.build(type, symbol=RNG_COUNTER))
             counts |= {op: [load.result] for op in own}
     return counts
 

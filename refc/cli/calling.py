@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from refc import options
+from refc.abi.signatures import TensorSpec
 from refc.cli import stdio
 from refc.cli.values import read_values
 from refc.errors import ArgumentError
@@ -18,8 +19,8 @@ from refc.options.parsing import size
 from refc.options.targets import add_thread_flag, apply_thread_flag
 from refc.runtime import parameters
 from refc.runtime.artifact import MAGIC, Artifact
-from refc.runtime.module import Function, function_of, load
-from refc.runtime.signatures import TensorSpec
+from refc.runtime.loading import load
+from refc.runtime.module import Function, function_of
 
 
 def add_arguments(parser: argparse.ArgumentParser, what: str = "an MLIR file, an artifact") -> None:

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from refc.abi.signatures import TensorSpec
 from refc.cli import calling
 from refc.elements import NAMES, Array, kind_of, raw
 from refc.iree.values import spell_number, spell_type
 from refc.options.parsing import number
-from refc.runtime.signatures import TensorSpec
 
 _ANY = ("(ignored)", "(null)")
 _TOLERANCES = {"f16": 1e-3, "bf16": 1e-2, "f32": 1e-4, "f64": 1e-4}  # IREE's

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from xdsl.dialects.builtin import FunctionType, ModuleOp, StringAttr
 
+from refc.abi.signatures import TensorSpec
 from refc.conformance import programs
 from refc.conformance.engines import Run
 from refc.conformance.processes import Failure
@@ -22,7 +23,6 @@ from refc.lowering.input.flatten_tuples import flatten_tuples
 from refc.lowering.input.inline import inline
 from refc.lowering.rewriting import Inserter
 from refc.lowering.text import to_text
-from refc.runtime.signatures import TensorSpec
 
 
 class Unsuitable(Error):

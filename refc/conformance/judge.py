@@ -18,7 +18,8 @@ from refc.elements import Array, restored
 from refc.errors import ArgumentError, CompileError, Error
 from refc.host import checks, comparison
 from refc.options import targets_for
-from refc.runtime.module import Module, load
+from refc.runtime.loading import load
+from refc.runtime.module import Module
 
 Call = Callable[..., Sequence[Array]]
 

@@ -19,7 +19,8 @@ from refc.runtime.gpu import dlpack
 from refc.runtime.gpu.arrays import DeviceArray
 from refc.runtime.gpu.device import PooledDevice
 from refc.runtime.gpu.drivers import cuda_device_of, open_device
-from refc.runtime.module import Function, load
+from refc.runtime.loading import load
+from refc.runtime.module import Function
 
 try:
     import jax

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from refc.abi.signatures import TensorSpec
 from refc.elements import Array, describe
 from refc.errors import ArgumentError, Error, ExecutionError
 
@@ -59,23 +60,11 @@ def unknown_target(name: str) -> str:
     return f"has the unknown target @{name}; refc.register_custom_call can define it"
 
 
-class Wanted(NamedTuple):
-    """What a result must be. None is a size that the target chooses."""
-
-    shape: tuple[int | None, ...]
-    dtype: np.dtype[Any]
-
-    def admits(self, array: Array) -> bool:
-        sizes = zip(self.shape, array.shape, strict=False)
-        same_kind = array.dtype == self.dtype and array.ndim == len(self.shape)
-        return same_kind and all(wanted in (None, size) for wanted, size in sizes)
-
-
 def call(
     name: str,
     operands: Sequence[Array],
     config: Mapping[str, Any],
-    wanted: Sequence[Wanted],
+    wanted: Sequence[TensorSpec],
     location: str | None,
 ) -> list[Array]:
     """The target gets copies, so it may keep or change them."""
@@ -91,7 +80,7 @@ def call(
         raise ExecutionError(error.message, error.location or location) from error
     except Exception as error:
         raise failure(f"@{name} raised {type(error).__name__}: {error}") from error
-    if len(results) != len(wanted) or not all(map(Wanted.admits, wanted, results)):
+    if len(results) != len(wanted) or not all(map(TensorSpec.admits, wanted, results)):
         found, declared = (
             ", ".join(describe(x.shape, x.dtype) for x in side) for side in (results, wanted)
         )
@@ -100,7 +89,7 @@ def call(
 
 
 def _results_of(
-    target: Target, operands: list[Array], config: Mapping[str, Any], wanted: Sequence[Wanted]
+    target: Target, operands: list[Array], config: Mapping[str, Any], wanted: Sequence[TensorSpec]
 ) -> list[Array]:
     if isinstance(target, Filling):
         results = [np.zeros(cast(tuple[int, ...], shape), dtype) for shape, dtype in wanted]

@@ -14,8 +14,8 @@ from refc.profiling.report import Device, Dispatch, Event, Place, Profile
 from refc.profiling.timing import Call, Timed
 from refc.runtime.binding import Bound
 from refc.runtime.gpu.cuda_emulator.counters import Counters
+from refc.runtime.instrumentation import Run
 from refc.runtime.parameters import Sources
-from refc.runtime.watching import Run
 
 __all__ = ["count", "profile", "profile_of"]
 
@@ -44,7 +44,7 @@ def profile_of(timed: Timed, seconds: float, fewest_calls: int = _FEWEST_CALLS) 
     calls = list(islice(timed.calls(seconds, fewest_calls), max(fewest_calls, _MOST_CALLS)))
     typical = sorted(calls, key=lambda call: call.seconds)[len(calls) // 2]
     places: dict[str | None, Bound] = dict(timed.binding.devices.items())
-    if not timed.binding.is_split:
+    if not timed.binding.is_multi_device:
         places = {None: timed.binding.default}
     devices = {name: _measured(name, bound, typical) for name, bound in places.items()}
     counters = counters_by_place(timed, may_skip=False) if is_emulated(timed) else {}

@@ -12,8 +12,8 @@ from refc.profiling.timing import Timed
 from refc.runtime.gpu.cuda_emulator.counters import Counters
 from refc.runtime.gpu.cuda_emulator.device import Emulator
 from refc.runtime.gpu.cuda_emulator.sampling import Counting, counting
+from refc.runtime.instrumentation import Run
 from refc.runtime.parameters import Sources
-from refc.runtime.watching import Run
 
 
 def count(

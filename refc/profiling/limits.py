@@ -7,7 +7,7 @@ import numpy as np
 
 from refc.profiling.timing import Timed
 from refc.runtime.arrays import asdevicearray
-from refc.runtime.watching import Run
+from refc.runtime.instrumentation import Run
 
 CACHED_BYTES = 4 << 20  # a call that touches no more finds them all in a cache
 

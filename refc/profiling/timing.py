@@ -12,9 +12,10 @@ from refc.errors import ArgumentError, ArtifactError
 from refc.host.comparison import is_inexact
 from refc.options import Devices
 from refc.runtime.binding import Binding
-from refc.runtime.module import Function, function_of, load_opened
+from refc.runtime.instrumentation import Inspector, InstrumentedArtifact, Run
+from refc.runtime.loading import load_opened
+from refc.runtime.module import Function, function_of
 from refc.runtime.parameters import Sources
-from refc.runtime.watching import Inspector, Run, Watched
 
 # Arguments, or what makes them once the function's signature is known.
 Inputs = Sequence[Any] | Callable[[Function], list[Any]]
@@ -37,7 +38,7 @@ class Timed:
         device: Devices = None,
         parameters: Sources = None,
     ) -> None:
-        self._artifact = Watched(artifact, parameters)
+        self._artifact = InstrumentedArtifact(artifact, parameters)
         self.binding = Binding(self._artifact, device)
         if self.binding.default.target == "reference":
             raise ArtifactError("reference runs no dispatches; choose a compiled target")

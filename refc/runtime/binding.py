@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from refc.errors import ArtifactError
 from refc.options import OTHER_DEVICES, Devices, device_named, targets_run_by
 from refc.runtime.artifact import Artifact
-from refc.runtime.gpu import program
 from refc.runtime.gpu.device import Device
 from refc.runtime.gpu.drivers import open_device
+from refc.runtime.replay import program
 
 _HOST_DRIVERS = {"cpu": "refc.runtime.cpu.driver", "reference": "refc.runtime.reference"}
 
@@ -48,7 +48,7 @@ class Binding:
         targets = {bound.target for bound in self.devices.values()}
         if "reference" in targets and len(targets) > 1:
             raise ArtifactError("reference interprets a whole program, so it cannot share one")
-        self.is_split = len(names) > 1 and "reference" not in targets
+        self.is_multi_device = len(names) > 1 and "reference" not in targets
 
     def __str__(self) -> str:
         return str(self._text)

@@ -1,23 +1,20 @@
 """A loaded artifact, whose functions take and give NumPy arrays."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
+from refc.abi.signatures import Runner, Unprepared, own_tensors
 from refc.elements import Array
 from refc.errors import ArgumentError, ExecutionError
-from refc.host.draws import Draws
+from refc.host.rng import RngCounter
 from refc.options import Devices
 from refc.runtime.artifact import Artifact
 from refc.runtime.binding import Binding
 from refc.runtime.donation import donors_of
 from refc.runtime.gpu.arrays import DeviceArray, HostMemory
 from refc.runtime.gpu.device import PooledDevice
-from refc.runtime.parameters import Sources
-from refc.runtime.signatures import Runner, Unprepared, own_tensors
 from refc.runtime.state import State
 
 
@@ -33,7 +30,7 @@ class Function:
         donors: Sequence[int] = (),
     ) -> None:
         self.name, self._run, self._donors = name, run, donors
-        self._gpu, self._is_split = binding.default.gpu, binding.is_split
+        self._gpu, self._is_split = binding.default.gpu, binding.is_multi_device
         self._gives_device_arrays = bool(self._gpu) or self._is_split
         gpus = (self._gpu, *(bound.gpu for bound in binding.devices.values()))
         self._borrower = next((gpu for gpu in gpus if isinstance(gpu, PooledDevice)), None)
@@ -119,12 +116,12 @@ def _spare_originals(given: Sequence[Any], arrays: list[Any], donors: Sequence[i
 class Module:
     """Each public function is an attribute, and also `module["name"]`."""
 
-    def __init__(self, artifact: Artifact, device: Devices, draws: Draws) -> None:
+    def __init__(self, artifact: Artifact, device: Devices, draws: RngCounter) -> None:
         binding, runners = Binding(artifact, device), dict[str, Runner]()
-        if binding.is_split:
-            from refc.runtime import split  # whose threads most programs do not need
+        if binding.is_multi_device:
+            from refc.runtime import multi_device  # whose threads most programs do not need
 
-            runners.update(split.load(artifact, binding))
+            runners.update(multi_device.load(artifact, binding))
         else:
             runners.update(binding.default.load(artifact))
         manifest = artifact.targets[binding.default.target]
@@ -188,30 +185,3 @@ def state_of(module: Module) -> State:
     if not isinstance(module, Module):
         raise ArgumentError(f"state_of takes a loaded module, not {type(module).__name__}")
     return module._state
-
-
-def load(
-    artifact: bytes | str | os.PathLike[str],
-    device: Devices = None,
-    parameters: Sources = None,
-    *,
-    seed: int | None = None,
-    copy: bool = True,
-) -> Module:
-    """Loads an artifact, or a file that holds one. The default device is its first target's.
-
-    `device` may also map the names of the program's logical devices to devices. `parameters`
-    is a checkpoint, a mapping of arrays, a list of these, or a mapping from scopes to these.
-    With a `seed`, the draws of `stablehlo.rng` are the same after each load. Without `copy`,
-    files are mapped and arrays are used where they lie, so none of them may change afterwards.
-    """
-    return load_opened(Artifact(artifact, parameters, copy), device, seed)
-
-
-def load_opened(opened: Artifact, device: Devices, seed: int | None = None) -> Module:
-    load_one, draws = partial(Module, opened, device), Draws.seeded(seed)
-    if any("ranks" in signature for signature in opened.functions.values()):
-        from refc.runtime.ranks import load_on_ranks  # which builds on this file
-
-        return load_on_ranks(opened.functions, load_one, draws)
-    return load_one(draws)

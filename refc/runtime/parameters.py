@@ -9,13 +9,13 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from refc.abi.signatures import TensorSpec
 from refc.elements import Array
 from refc.errors import ArgumentError, ExecutionError
 from refc.host.layouts import Layout
 from refc.options.files import scope_and_path
 from refc.runtime.checkpoints import Checkpoint
 from refc.runtime.contents import aligned_copy
-from refc.runtime.signatures import TensorSpec
 
 # A checkpoint, arrays by key, any of these by scope, or several.
 Sources = str | os.PathLike[str] | Mapping[str, Any] | Sequence["Sources"] | None

@@ -10,7 +10,7 @@ import numpy as np
 from refc.elements import Array
 from refc.errors import ArgumentError, ArtifactError, ExecutionError
 from refc.host import collectives, launcher, mpi, peers, threads
-from refc.host.draws import Draws
+from refc.host.rng import RngCounter
 from refc.runtime.module import Function, Module
 from refc.runtime.state import State
 
@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 def load_on_ranks(
-    signatures: Mapping[str, Any], load_one: Callable[[Draws], Module], draws: Draws
+    signatures: Mapping[str, Any], load_one: Callable[[RngCounter], Module], draws: RngCounter
 ) -> Module:
     count = max(signature.get("ranks", 1) for signature in signatures.values())
     per_rank = {name for name, signature in signatures.items() if signature.get("is_per_rank")}
@@ -45,14 +45,14 @@ class ModuleOnRanks(Module):
         self,
         count: int,
         per_rank: Collection[str],
-        load_one: Callable[[Draws], Module],
-        draws: Draws,
+        load_one: Callable[[RngCounter], Module],
+        draws: RngCounter,
     ) -> None:
         def load_own(rank: int) -> tuple[int, Module]:
             # What every rank computes for itself must agree, so all start from rank 0's count.
             own, first = peers.current(count), [np.array(draws.first)]
             [[shared], *_] = collectives.gather(own, "the load", range(count), first)
-            return rank, load_one(Draws(int(shared), rank))
+            return rank, load_one(RngCounter(int(shared), rank))
 
         self._count, self._lock = count, threading.Lock()
         self._world = mpi.world() if launcher.is_launched() else None

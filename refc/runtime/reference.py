@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from refc.abi.signatures import Runner, TensorSpec
 from refc.dialects.core.interpreter import Interpreter, require_within_bounds
 from refc.dialects.core.op import walk
 from refc.dialects.core.types import TensorType
@@ -16,7 +17,6 @@ from refc.errors import ArtifactError
 from refc.host import feeds
 from refc.lowering.text import parse
 from refc.runtime.artifact import Artifact
-from refc.runtime.signatures import Runner, TensorSpec
 
 
 def load(artifact: Artifact) -> dict[str, Runner]:

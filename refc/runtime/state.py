@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from refc.abi.signatures import Runner, TensorSpec, Unprepared
 from refc.elements import DTYPES, Array
 from refc.errors import ArgumentError, ExecutionError
-from refc.host.draws import COUNT, Draws
+from refc.host.rng import RNG_COUNTER, RngCounter
 from refc.runtime import safetensors
 from refc.runtime.artifact import Artifact
 from refc.runtime.binding import Binding
 from refc.runtime.checkpoints import Checkpoint
 from refc.runtime.gpu.arrays import DeviceArray
 from refc.runtime.locks import ForkSafeLock
-from refc.runtime.midway import Stage, stage_of
-from refc.runtime.signatures import Runner, TensorSpec, Unprepared
+from refc.runtime.partial_writes import Stage, stage_of
 
 _NOTHING = frozenset[str]()
 
@@ -30,14 +30,14 @@ class State(Mapping[str, Array]):
         described: Mapping[str, Any],
         artifact: Artifact,
         binding: Binding,
-        draws: Draws,
+        draws: RngCounter,
     ) -> None:
         self._specs = {
             name: TensorSpec.of(entry) for name, entry in described.items() if entry["is_mutable"]
         }
         self._devices = {name: binding.gpu_of(entry["device"]) for name, entry in described.items()}
-        self._devices[COUNT], self._draws = None, draws
-        self._notes_every_stop = binding.default.target == "cpu" and not binding.is_split
+        self._devices[RNG_COUNTER], self._draws = None, draws
+        self._notes_every_stop = binding.default.target == "cpu" and not binding.is_multi_device
         self._damaged = _NOTHING
         self._lock, self._is_busy = ForkSafeLock("the module's state"), False
         self._held: dict[str, Any] = {}  # NumPy arrays on the host, and else `DeviceArray`s
@@ -46,8 +46,8 @@ class State(Mapping[str, Array]):
             shape = entry["initial_shape"]
             initial = elements.reshape(() if elements.size == 1 else shape)
             self._held[name] = self._placed(name, np.broadcast_to(initial, shape))
-        if COUNT in self._held:
-            self._held[COUNT] = np.array(draws.first, np.int64)
+        if RNG_COUNTER in self._held:
+            self._held[RNG_COUNTER] = np.array(draws.first, np.int64)
 
     def _placed(self, name: str, array: Array) -> Array | DeviceArray:
         """A copy."""
@@ -92,9 +92,9 @@ class State(Mapping[str, Array]):
 
         if self._specs.keys().isdisjoint(takes):
             return bound if takes else run
-        if COUNT in takes:
+        if RNG_COUNTER in takes:
             offset = self._draws.offset if signature.get("is_per_rank") else 0
-            run = self._counting(run, takes.index(COUNT) - len(takes), offset)
+            run = self._counting(run, takes.index(RNG_COUNTER) - len(takes), offset)
         written = self._written_in_place(signature, plan) if plan else []
         return self._guarded(bound, frozenset(written and [*written, *gives]), bool(gives))
 
@@ -108,13 +108,13 @@ class State(Mapping[str, Array]):
         """The count advances even if the call fails, so that a second try draws anew."""
 
         def counting(arguments: Any) -> Sequence[Any]:
-            count = self._held[COUNT]
+            count = self._held[RNG_COUNTER]
             arguments[position] = np.asarray(np.add(count, offset))
-            self._held[COUNT] = np.asarray(np.add(count, 1))
+            self._held[RNG_COUNTER] = np.asarray(np.add(count, 1))
             try:
                 return run(arguments)
             except Unprepared:  # the same call comes again at once
-                self._held[COUNT] = count
+                self._held[RNG_COUNTER] = count
                 raise
 
         return counting
@@ -193,7 +193,9 @@ class State(Mapping[str, Array]):
         stored = Checkpoint(path)
         # A file may lack the count of draws, which then goes on from where it is.
         specs = {
-            name: x for name, x in self._specs.items() if name != COUNT or name in stored.files
+            name: x
+            for name, x in self._specs.items()
+            if name != RNG_COUNTER or name in stored.files
         }
         for name in sorted(specs.keys() ^ stored.files.keys()):
             cause = "is missing" if name in self else "is not a mutable global of the module"

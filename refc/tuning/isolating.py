@@ -27,7 +27,8 @@ from refc.elements import Array
 from refc.lowering.pipeline import PIPELINE
 from refc.profiling.timing import Timed
 from refc.runtime.gpu.device import Address
-from refc.runtime.watching import Run, first_bytes
+from refc.runtime.instrumentation import Run
+from refc.runtime.server import as_address
 
 
 class Isolated(NamedTuple):
@@ -70,9 +71,7 @@ def isolate(module: ModuleOp, executable: flow.Executable, program: Timed) -> Is
             for n, buffer in zip(range(len(run.scalars), len(arguments)), buffers, strict=False):
                 if n not in weights:
                     type, size = sizes.type_of(arguments[n]), sizes.bytes_of(arguments[n])
-                    arrays[n] = first_bytes(buffer, size).read(
-                        type.static_shape, type.element.dtype
-                    )
+                    arrays[n] = as_address(buffer, size).read(type.static_shape, type.element.dtype)
 
     program.results(capture)
     if not largest:

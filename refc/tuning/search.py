@@ -15,7 +15,8 @@ from refc.host.comparison import is_inexact
 from refc.profiling.timing import Timed
 from refc.runtime.arrays import asdevicearray
 from refc.runtime.gpu.device import Address
-from refc.runtime.watching import Run, first_bytes
+from refc.runtime.instrumentation import Run
+from refc.runtime.server import as_address
 from refc.tuning.isolating import Isolated
 from refc.tuning.racing import race
 from refc.tuning.setting import Scheduled, Setting
@@ -107,7 +108,7 @@ class Search:
                 for buffer, size in zip(
                     buffers[::-1], self._isolated.unwritten[::-1], strict=False
                 ):
-                    first_bytes(buffer, size).write(np.full(size, 0xFF, np.uint8))
+                    as_address(buffer, size).write(np.full(size, 0xFF, np.uint8))
 
         return list(map(np.asarray, timed.results(poison)))
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import refc
-from refc.runtime.library.header import header_text
+from refc.compiler.library.header import header_text
 from tests.gpus import GPU_TARGETS, missing
 
 HOSTILE = [

@@ -9,7 +9,7 @@ from refc.errors import ArtifactError
 from refc.lowering.pipeline import PASSES, PIPELINE, named_passes, remaining, run_passes
 from refc.lowering.text import parse, to_text
 from refc.options import device_named, target_for
-from refc.runtime.module import load
+from refc.runtime.loading import load
 
 
 def is_device(name: str) -> bool:

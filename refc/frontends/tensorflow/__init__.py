@@ -9,7 +9,7 @@ import numpy as np
 from refc.compiler import compile_str
 from refc.errors import ArgumentError
 from refc.frontends.tensorflow.export import export, is_recording, tf
-from refc.runtime.module import load
+from refc.runtime.loading import load
 
 
 def jit(

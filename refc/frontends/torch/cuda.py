@@ -16,7 +16,7 @@ from refc.runtime.gpu.arrays import DeviceArray
 from refc.runtime.gpu.cuda.device import CudaDevice
 from refc.runtime.gpu.cuda.memory import Borrowed
 from refc.runtime.gpu.device import Memory
-from refc.runtime.gpu.replay import RESULT_MEMORY
+from refc.runtime.replay.gpu import RESULT_MEMORY
 
 
 @contextmanager

@@ -23,7 +23,8 @@ from refc.lowering.read.donations import keep_donations
 from refc.options import device_named, parse_extra_args, target_for, targets_for
 from refc.runtime.gpu.cuda.device import CudaDevice
 from refc.runtime.gpu.drivers import cuda_device_of, open_device
-from refc.runtime.module import Function, load
+from refc.runtime.loading import load
+from refc.runtime.module import Function
 
 
 @dataclass(frozen=True)

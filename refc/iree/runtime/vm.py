@@ -12,7 +12,8 @@ from refc.iree.runtime.errors import CannotLoad, InvalidArgument, NotFound, as_i
 from refc.iree.runtime.io import ParametersModule
 from refc.iree.runtime.system_setup import HalDevice
 from refc.runtime.artifact import Artifact
-from refc.runtime.module import Function, Module, load_opened
+from refc.runtime.loading import load_opened
+from refc.runtime.module import Function, Module
 from refc.runtime.parameters import Parameters
 
 

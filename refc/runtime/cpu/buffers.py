@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from refc.elements import Array
-from refc.runtime.keeping import Keeper
 from refc.runtime.locks import ForkSafeLock
+from refc.runtime.memory_cache import Keeper
 
 _CACHE_LINE = 64
 _HUGE_PAGE = 2 << 20  # where the system has them, NumPy asks for them from twice this size up

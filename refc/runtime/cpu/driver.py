@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from refc.abi import commands
+from refc.abi.signatures import Runner, TensorSpec, Unprepared
 from refc.elements import DTYPES, Array
 from refc.errors import ExecutionError, failed_assertion
 from refc.host import calls, feeds
@@ -19,8 +20,7 @@ from refc.runtime.cpu.native import NativeCode, runnable_instruction_set
 from refc.runtime.cpu.pool import Pool, pool_for
 from refc.runtime.cpu.prologue import Prologue
 from refc.runtime.cpu.results import LateResults
-from refc.runtime.midway import note_stop
-from refc.runtime.signatures import Runner, TensorSpec, Unprepared
+from refc.runtime.partial_writes import note_stop
 
 
 def load(artifact: Artifact) -> dict[str, Runner]:
@@ -159,7 +159,7 @@ def _call(request: dict[str, Any], registers: Any) -> None:
         return np.ndarray(shape, dtype, contents.from_address(registers[tensor["address"]]))
 
     ins, outs = (list(map(view, request[side])) for side in ("ins", "outs"))
-    wanted = [calls.Wanted(out.shape, out.dtype) for out in outs]
+    wanted = [TensorSpec(out.shape, out.dtype) for out in outs]
     results = calls.call(request["target"], ins, request["config"], wanted, request["location"])
     for out, result in zip(outs, results, strict=True):
         out[...] = result

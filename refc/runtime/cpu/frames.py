@@ -6,12 +6,12 @@ from functools import partial
 from typing import Any
 
 from refc.abi import commands as abi
+from refc.abi.signatures import TensorSpec
 from refc.elements import Array
 from refc.runtime.cpu.buffers import KEEPER, Buffer
 from refc.runtime.cpu.pool import Pool
 from refc.runtime.cpu.results import Result
-from refc.runtime.keeping import Holder
-from refc.runtime.signatures import TensorSpec
+from refc.runtime.memory_cache import Holder
 
 # A frame has few workspaces, so they may be roomy.
 _new_workspace = partial(Buffer, huge_from=256 << 10)

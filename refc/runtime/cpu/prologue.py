@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from refc.abi import commands
-from refc.runtime.signatures import TensorSpec
+from refc.abi.signatures import TensorSpec
 
 _WORD, _INT = 8, 4
 _TYPE = object.__basicsize__ - _WORD  # the header of every object ends with it

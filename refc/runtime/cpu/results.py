@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from refc.abi.signatures import TensorSpec
 from refc.elements import Array
 from refc.runtime.cpu.buffers import KEEPER, Buffer
 from refc.runtime.donation import can_hold, unshared
-from refc.runtime.signatures import TensorSpec
 
 _SMALL_BYTES = 4096  # the C library has so few at hand, on pages that are in use already
 _KEPT_BUFFERS = 2  # a caller's loop holds one result while the next is computed

@@ -10,7 +10,7 @@ import refc
 from refc.dialects import stream
 from refc.dialects.core.op import walk
 from refc.dialects.upstream import scf
-from refc.runtime.gpu import replay
+from refc.runtime.replay import gpu
 from tests.gpus import compiled_for, device_for
 from tests.support import after, assert_close, assert_passes_keep_meaning, compiled, lowered, on_xla
 
@@ -122,11 +122,11 @@ def test_a_long_loop_repeats_a_few_recordings_and_reads_once(function, monkeypat
     def long(x, n):
         return lax.fori_loop(0, n, lambda _, u: function(u, jnp.int32(3)), x)
 
-    monkeypatch.setattr(replay._FixedFrame, "LOOP_LAUNCHES", 16)
+    monkeypatch.setattr(gpu._FixedFrame, "LOOP_LAUNCHES", 16)
     main = compiled_for("cuda", lowered(long, X, np.int32(0)))
     x, n = (refc.asdevicearray(v, device_for("cuda")) for v in (X, np.int32(500)))
-    reads, real = [], replay.loaded
-    monkeypatch.setattr(replay, "loaded", lambda *given: reads.append(given) or real(*given))
+    reads, real = [], gpu.loaded
+    monkeypatch.setattr(gpu, "loaded", lambda *given: reads.append(given) or real(*given))
     assert_close([main(x, n).to_host()], on_xla(long, X, np.int32(500)))
     assert len(reads) == 1 and len(main._run._traces.batches) <= 6
 

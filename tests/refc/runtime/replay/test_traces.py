@@ -5,7 +5,7 @@ import pytest
 from jax import lax
 
 import refc
-from refc.runtime.gpu import traces
+from refc.runtime.replay import traces
 from tests.gpus import compiled_for, device_for
 from tests.support import assert_close, lowered, on_xla
 

@@ -8,9 +8,9 @@ from importlib.resources import files
 from typing import Any
 
 from refc.abi import commands
+from refc.abi.signatures import own_tensors
+from refc.compiler.library.tables import MOST_DIMENSIONS, REQUEST_KINDS
 from refc.runtime.artifact import ALIGNMENT
-from refc.runtime.library.tables import MOST_DIMENSIONS, REQUEST_KINDS
-from refc.runtime.signatures import own_tensors
 
 _FROM_ABI = (
     *("POSITION", "ARGUMENTS", "FINISHED", "PAUSED", "OVERFLOWED"),

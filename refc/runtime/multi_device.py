@@ -22,15 +22,15 @@ from refc.host import feeds
 from refc.runtime.arrays import allocate
 from refc.runtime.artifact import Artifact
 from refc.runtime.binding import Binding, Bound
-from refc.runtime.commands import Commands, advance, loaded, require_room
 from refc.runtime.cpu.buffers import KEEPER, Buffer
 from refc.runtime.donation import can_hold
-from refc.runtime.frames import Buffers, writable_donors
 from refc.runtime.gpu.arrays import DeviceArray, HostMemory, locked
 from refc.runtime.gpu.device import Address, Device, Memory
-from refc.runtime.gpu.program import as_run_by
-from refc.runtime.keeping import Holder
-from refc.runtime.midway import note_stop
+from refc.runtime.memory_cache import Holder
+from refc.runtime.partial_writes import note_stop
+from refc.runtime.replay.buffers import Buffers, writable_donors
+from refc.runtime.replay.command_loop import Commands, advance, loaded, require_room
+from refc.runtime.replay.program import as_run_by
 
 _Region = Callable[[Sequence[Address]], object]
 _Key = tuple[str, int]  # a function's name, and the number of one of its regions

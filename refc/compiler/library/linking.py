@@ -8,11 +8,11 @@ from llvmlite import binding as llvm
 from refc.abi import commands
 from refc.abi.processors import Processor
 from refc.codegen.cpu import objects
+from refc.compiler.library.header import header_text, prefix_for, version
+from refc.compiler.library.tables import Tables
 from refc.errors import CompileError
 from refc.files import write_atomically
 from refc.runtime.artifact import ALIGNMENT, Artifact
-from refc.runtime.library.header import header_text, prefix_for, version
-from refc.runtime.library.tables import Tables
 
 _MOST_BYTES = 2_000_000_000  # a program's code reaches its data by offsets of 32 bits
 

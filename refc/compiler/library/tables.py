@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from refc.abi.signatures import TensorSpec, own_tensors
 from refc.errors import CompileError
-from refc.host.draws import COUNT
+from refc.host.rng import RNG_COUNTER
 from refc.runtime.artifact import ALIGNMENT, Artifact
-from refc.runtime.signatures import TensorSpec, own_tensors
 
 MOST_DIMENSIONS = 16
 REQUEST_KINDS = ("result", "arena", "scratch", "fail")
@@ -32,7 +32,7 @@ class Tables:
             *(version, self._string(manifest["instruction_set"]), vector_bytes),
             *self._list(self._function(name, plans[name]) for name in artifact.functions),
             *self._list(self._first_value(*item) for item in manifest["globals"].items()),
-            self._globals.get(COUNT, -1),
+            self._globals.get(RNG_COUNTER, -1),
         ]
         self.contents[: 8 * _PROGRAM_WORDS] = np.array(program, "<i8").tobytes()
 

@@ -6,7 +6,7 @@ from typing import Any
 from refc.errors import ArtifactError
 from refc.runtime.artifact import Artifact
 from refc.runtime.gpu.device import Device, Kernel
-from refc.runtime.gpu.replay import Replay
+from refc.runtime.replay.gpu import Replay
 
 _FLAGS_THAT_HELP = {"f64": "--demote-f64-to-f32", "i64": "--demote-i64-to-i32"}
 

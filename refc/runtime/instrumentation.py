@@ -3,7 +3,6 @@
 The stops are added to a copy of the commands as it is opened, so other calls pay nothing for them.
 """
 
-import ctypes
 import json
 import math
 import os
@@ -17,7 +16,6 @@ import numpy as np
 from refc.abi import commands
 from refc.errors import ArtifactError
 from refc.runtime.artifact import Artifact
-from refc.runtime.gpu.arrays import HostMemory
 from refc.runtime.gpu.device import Address, Device
 from refc.runtime.parameters import Sources
 
@@ -61,18 +59,10 @@ class Run(NamedTuple):
 Inspector = Callable[[Run, list[Address | int]], None]
 
 
-def first_bytes(buffer: Address | int, size: int) -> Address:
-    """Of one of those buffers, which on the CPU is a plain address."""
-    if isinstance(buffer, Address):
-        return buffer
-    contents: Any = (ctypes.c_char * size).from_address(buffer)
-    return Address(HostMemory(np.frombuffer(contents, np.uint8)), 0)
-
-
 class Watch:
     """Serves the two requests around a site. A driver does so once its device is idle."""
 
-    def __init__(self, artifact: "Watched", site: Site) -> None:
+    def __init__(self, artifact: "InstrumentedArtifact", site: Site) -> None:
         self._artifact, self._site = artifact, site
         # These are by thread, since ranks share an artifact.
         self._starts: dict[int, float] = {}
@@ -101,7 +91,7 @@ class Watch:
         return Run(self._site, tuple(registers[n] for n in self._site.scalars), *times)
 
 
-class Watched(Artifact):
+class InstrumentedArtifact(Artifact):
     def __init__(self, source: bytes | str | os.PathLike[str], parameters: Sources = None) -> None:
         super().__init__(source, parameters)
         self.runs: list[Run] = []

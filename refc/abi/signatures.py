@@ -7,7 +7,6 @@ import numpy as np
 
 from refc.elements import DTYPES, Array, describe, kind_of, restored
 from refc.errors import ArgumentError
-from refc.runtime.gpu.arrays import DeviceArray
 
 # What a driver gives for each function. The arguments are checked, contiguous and (but on `cpu`)
 # aligned, and only globals among them are written. A GPU's also takes `DeviceArray`s of its own,
@@ -30,9 +29,9 @@ class TensorSpec(NamedTuple):
     def __str__(self) -> str:
         return describe(self.shape, self.dtype)
 
-    def admits(self, array: Array | DeviceArray) -> bool:
+    def admits(self, array: Any) -> bool:
         sizes = zip(self.shape, array.shape, strict=False)
-        same_kind = array.dtype.newbyteorder("=") == self.dtype and array.ndim == len(self.shape)
+        same_kind = array.dtype == self.dtype and array.ndim == len(self.shape)
         return same_kind and all(wanted in (None, size) for wanted, size in sizes)
 
     def checked(self, value: Any, what: str) -> Array:
@@ -42,6 +41,8 @@ class TensorSpec(NamedTuple):
             array = _scalar(value, dtype) if is_number else restored(np.asarray(value), dtype)
         except (ValueError, TypeError, OverflowError) as error:
             raise ArgumentError(f"{what} must be {self}: {error}") from None
+        if not array.dtype.isnative:
+            array = array.astype(array.dtype.newbyteorder("="))
         if not self.admits(array):
             found = describe(array.shape, array.dtype)
             raise ArgumentError(f"{what} must be {self}, but is {found}")

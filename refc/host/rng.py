@@ -7,22 +7,22 @@ import numpy as np
 
 from refc.errors import ArgumentError
 
-COUNT = "refc.rng"  # the global's name
+RNG_COUNTER = "refc.rng"  # the global's name
 _CALLS_OF_A_RANK = 2**48
 
 
-class Draws(NamedTuple):
+class RngCounter(NamedTuple):
     first: int  # the count of a module's first call
     rank: int = 0
 
     @staticmethod
-    def seeded(seed: int | None) -> "Draws":
+    def seeded(seed: int | None) -> "RngCounter":
         """The seed is hashed, or the calls of seed 1 would repeat those of seed 0."""
         try:
             sequence = np.random.SeedSequence(None if seed is None else operator.index(seed))
         except (TypeError, ValueError):
             raise ArgumentError(f"a seed is an integer from 0, not {seed!r:.80}") from None
-        return Draws(int(sequence.generate_state(1, np.uint64).view(np.int64)[0]))
+        return RngCounter(int(sequence.generate_state(1, np.uint64).view(np.int64)[0]))
 
     @property
     def offset(self) -> int:

@@ -9,11 +9,11 @@ from refc.codegen.cpu.choice import chosen
 from refc.codegen.cpu.target import CpuProgram
 from refc.codegen.overrides import Overrides
 from refc.compiler import manifest
+from refc.compiler.library.linking import write_library
 from refc.compiler.targets import build
 from refc.errors import ArgumentError, CompileError
 from refc.progress import Progress
 from refc.runtime.artifact import Artifact, ArtifactWriter
-from refc.runtime.library import write_library
 from refc.runtime.parameters import from_flags
 
 

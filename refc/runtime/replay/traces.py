@@ -14,13 +14,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refc.abi import commands as abi
+from refc.abi.signatures import TensorSpec
 from refc.elements import DTYPES
 from refc.errors import failed_assertion
-from refc.host.calls import Wanted
-from refc.runtime.commands import Commands, advance, require_room
 from refc.runtime.donation import can_hold
 from refc.runtime.gpu.arrays import HostMemory
 from refc.runtime.gpu.device import Address, Copy, Launch, Memory, Placeholder
+from refc.runtime.replay.command_loop import Commands, advance, require_room
 
 MOST_REMEMBERED = 1 << 16  # launches of a function, and half as many of one call
 _REGISTERS_A_LAUNCH = 8  # take about as much memory as one
@@ -56,8 +56,8 @@ class Transfer(NamedTuple):
 
 class Call(NamedTuple):
     request: dict[str, Any]
-    ins: list[tuple[Address, Wanted]]
-    outs: list[tuple[Address, Wanted]]
+    ins: list[tuple[Address, TensorSpec]]
+    outs: list[tuple[Address, TensorSpec]]
 
 
 class Watch(NamedTuple):
@@ -245,6 +245,6 @@ class Tracer:
         return placeholder.number, self._commands.shape_of(request, registers), dtype
 
 
-def _operand(tensor: dict[str, Any], registers: dict[int, Any]) -> tuple[Address, Wanted]:
+def _operand(tensor: dict[str, Any], registers: dict[int, Any]) -> tuple[Address, TensorSpec]:
     shape = tuple(registers[register] for register in tensor["sizes"])
-    return registers[tensor["address"]], Wanted(shape, DTYPES[tensor["element"]])
+    return registers[tensor["address"]], TensorSpec(shape, DTYPES[tensor["element"]])

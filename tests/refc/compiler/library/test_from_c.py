@@ -9,7 +9,7 @@ import pytest
 import refc
 from refc.cli import main
 from refc.runtime import safetensors
-from tests.refc.runtime.library.calling import (
+from tests.refc.compiler.library.calling import (
     BAD_ARGUMENT,
     FAILED,
     NO_MEMORY,

@@ -16,14 +16,14 @@ from refc.abi import commands as abi
 from refc.elements import Array
 from refc.host import calls, feeds
 from refc.runtime.artifact import Artifact
-from refc.runtime.commands import Commands, loaded
-from refc.runtime.frames import Buffers, writable_donors
-from refc.runtime.gpu import traces
 from refc.runtime.gpu.arrays import DeviceArray, HostMemory
 from refc.runtime.gpu.device import Address, Copy, Device, Launch, Memory, Placeholder, PooledDevice
-from refc.runtime.gpu.traces import Batch, Call, Load, Return, Stretch, Tracer, Transfer, Watch
-from refc.runtime.keeping import KEPT_BYTES, Holder, Keeper
-from refc.runtime.midway import note_stop
+from refc.runtime.memory_cache import KEPT_BYTES, Holder, Keeper
+from refc.runtime.partial_writes import note_stop
+from refc.runtime.replay import traces
+from refc.runtime.replay.buffers import Buffers, writable_donors
+from refc.runtime.replay.command_loop import Commands, loaded
+from refc.runtime.replay.traces import Batch, Call, Load, Return, Stretch, Tracer, Transfer, Watch
 
 Argument = Array | DeviceArray | Address  # a region of a split program takes addresses
 

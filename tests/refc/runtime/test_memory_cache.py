@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import refc
-from refc.runtime import keeping
+from refc.runtime import memory_cache
 from refc.runtime.cpu.buffers import KEEPER
-from refc.runtime.gpu import replay
 from refc.runtime.gpu.drivers import open_device
+from refc.runtime.replay import gpu
 from tests.gpus import device_for
 
 MB = 1 << 20
@@ -30,7 +30,7 @@ def load(monkeypatch):
     """Gives new functions, which each need twice their argument's bytes."""
     monkeypatch.setattr(KEEPER, "kept_bytes", 32 * MB)
     artifact = refc.compile_str(PROGRAM)
-    monkeypatch.setattr(keeping.Keeper, "_look_again_later", lambda _: None)
+    monkeypatch.setattr(memory_cache.Keeper, "_look_again_later", lambda _: None)
     if KEEPER._timer:
         KEEPER._timer.cancel()
     KEEPER.empty_unused(), KEEPER.empty_unused()
@@ -89,7 +89,7 @@ def test_memory_changes_hands_among_threads_and_spares_results(load):
 def test_a_gpu_has_such_a_bound_too(monkeypatch):
     name = device_for("vulkan")
     driver, _, number = name.partition(":")
-    keeper = replay._keeper_of(open_device(driver, int(number or 0)))
+    keeper = gpu._keeper_of(open_device(driver, int(number or 0)))
     monkeypatch.setattr(keeper, "kept_bytes", 4 * MB)
     artifact = refc.compile_str(PROGRAM, ["vulkan"])
     functions = [refc.load(artifact, name).main for _ in range(8)]

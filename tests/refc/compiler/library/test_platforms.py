@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.codegen.cpu.object_files import read_object
-from tests.refc.runtime.library.calling import Caller, write_library
+from tests.refc.compiler.library.calling import Caller, write_library
 from tests.support import assert_close, exported, random_array
 
 
