@@ -1,14 +1,16 @@
 """What a schedule needs to know about a processor."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
 from refc.dialects.core.types import ElementType
+from refc.lowering.pipeline import Pass
+from refc.lowering.target import Target
 
 
 @dataclass(frozen=True)
-class Cpu:
+class Cpu(Target):
     vector_bytes: int
     vector_registers: int
     cache_bytes: int  # of the largest cache that a core has to itself
@@ -29,7 +31,7 @@ class Multiplier(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Gpu:
+class Gpu(Target):
     """What a kind of device is taken to have. A driver refuses a kernel that needs more."""
 
     threads: int  # of a workgroup, at most
@@ -45,7 +47,20 @@ class Gpu:
     converts_slowly: bool = False  # from small integers to f32, beside its arithmetic
     copies_async: bool = False
     products: Sequence[Multiplier] = ()  # its tensor cores' instructions, the best first
+    _: KW_ONLY
+    has_costly_launches: bool = True
+    has_cooperative_reductions: bool = True
+    has_large_cache: bool = False
 
     def __post_init__(self) -> None:
         if self.threads not in [2**n for n in range(9)] or self.shared_bytes < 32 << 10:
             raise ValueError("a Gpu has 1, 2, 4, ... or 256 threads, and 32 KiB or more to share")
+
+
+# Tools that lower a program for no device in particular use these two records.
+ANY_CPU, ANY_GPU = Target(), Gpu(threads=256, shared_bytes=32 << 10)
+
+
+def any_target_for(step: Pass) -> Target:
+    """Returns a record whose pipeline has that pass."""
+    return ANY_CPU if step.suits(ANY_CPU) else ANY_GPU

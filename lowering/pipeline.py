@@ -1,14 +1,21 @@
-"""Every pass, in order. `spec/pipeline.md` describes each."""
+"""This module lists every pass, in order, and runs them. `spec/pipeline.md` describes each.
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+A pass is a function that changes a module in place. To add one, write it in a file of its own
+and give it a line in `PIPELINE`: its phase, its role and, if it suits only some targets, the
+property of the `Target` record that it depends on. Everything else follows from that line.
+"""
 
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from typing import Any, Self
+
+from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, StringAttr
-from xdsl.ir import Attribute
+from xdsl.passes import ModulePass
+from xdsl.utils.arg_spec import ArgSpec
 
-from refc.dialects.core.op import walk
 from refc.dialects.core.verifier import verify
-from refc.dialects.stablehlo.random import Rng
 from refc.errors import CompileError
 from refc.lowering.cleanup import simplify
 from refc.lowering.flow.deduplicate import deduplicate_executables
@@ -25,11 +32,14 @@ from refc.lowering.flow.split_complex import split_complex
 from refc.lowering.flow.split_reductions import split_reductions
 from refc.lowering.flow.unroll_reductions import unroll_reductions
 from refc.lowering.input.assign_ranks import assign_ranks
+from refc.lowering.input.box_scalars import box_scalars
 from refc.lowering.input.custom_calls import prepare_custom_calls
+from refc.lowering.input.demote import demote
 from refc.lowering.input.evaluate_constants import evaluate_constants
 from refc.lowering.input.expand_quantized import expand_quantized
+from refc.lowering.input.extract_weights import extract_weights
 from refc.lowering.input.flatten_tuples import flatten_tuples, require_flat
-from refc.lowering.input.globals import has_state, thread_globals
+from refc.lowering.input.globals import thread_globals
 from refc.lowering.input.inline import inline
 from refc.lowering.input.loop_invariants import drop_loop_invariants
 from refc.lowering.input.read_hints import read_hints
@@ -52,112 +62,160 @@ from refc.lowering.stream.lifetimes import assign_lifetimes
 from refc.lowering.stream.reuse_donated import reuse_donated
 from refc.lowering.stream.schedule import schedule_execution
 from refc.lowering.stream.swap_carried import swap_carried
+from refc.lowering.target import Target
 
 
-class Pass(NamedTuple):
+class Role(Enum):
+    """Why a pass is in the pipeline, which decides when it may be left out."""
+
+    # The pass is part of what ops mean, so it runs for the interpreter too, on IR of any level.
+    DEFINES = "defines"
+    # The pass removes what later passes cannot handle. A program that lacks that can skip it.
+    LEGALIZES = "legalizes"
+    # The pass changes the form of the IR, which later passes count on. It runs exactly once.
+    CONVERTS = "converts"
+    # The pass only makes a program faster or smaller, so `--disable` can turn it off.
+    OPTIMISES = "optimises"
+    # The pass runs only when a flag gives it options.
+    ON_REQUEST = "on request"
+
+
+DEFINES, LEGALIZES, CONVERTS, OPTIMISES, ON_REQUEST = Role
+
+
+@dataclass(frozen=True)
+class Pass(ModulePass):
+    """One line of the pipeline. xDSL's `PassPipeline` can run it as it runs its own passes."""
+
     phase: str
-    run: Callable[[ModuleOp], None]
-    is_needed: bool = True  # the passes after it count on the form that it gives the IR
-    is_for_cpu: bool = False  # it suits the CPU's schedules, and would slow a GPU's
-    is_for_gpu: bool = False  # the other way round
+    function: Callable[..., object]  # It takes the module, and the options as keywords.
+    role: Role
+    suits: Callable[[Target], bool] = lambda target: True
+    options: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
     @property
-    def name(self) -> str:
-        return self.run.__name__.replace("_", "-")
+    def name(self) -> str:  # type: ignore[override]
+        return self.function.__name__.replace("_", "-")
 
     @property
     def summary(self) -> str:
-        return (self.run.__doc__ or "").partition("\n")[0]
+        return (self.function.__doc__ or "").partition("\n")[0]
+
+    def with_options(self, **options: Any) -> Self:
+        return replace(self, options=options)
+
+    def run(self, module: ModuleOp) -> None:
+        """Runs the pass, unless it is out of order, and notes on the module how far it has come."""
+        if self.phase not in LEVELS:
+            self.function(module, **self.options)
+            return
+        done, position = _passes_done(module), _LOWERING.index(self)
+        for other in _LOWERING[done:position]:
+            if other.role is CONVERTS:
+                raise CompileError(f"{self.name} needs {other.name} to run first")
+        for other in _LOWERING[position:done]:
+            if other.role is CONVERTS and self.role is not DEFINES:
+                raise CompileError(f"{self.name} cannot run after {other.name}")
+        self.function(module, **self.options)
+        if self.role is CONVERTS or position == done:
+            module.attributes[_LAST_PASS] = StringAttr(self.name)
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        self.run(op)
+
+    @classmethod
+    def from_spec(cls, spec: ArgSpec) -> "Pass":
+        """Returns the pass that xDSL's syntax names, as in `demote{f64=false}`."""
+        [found], options = named_passes([spec.name]), spec.normalize_parameter_names().parameters
+        return found.with_options(**{name: value for name, (value,) in options.items()})
+
+    def spec(self, *, include_default: bool = False) -> ArgSpec:
+        return ArgSpec(self.name, {name: (value,) for name, value in self.options.items()})
 
 
 PIPELINE = (
-    Pass("input", read_hints, is_needed=False),
-    Pass("input", spread_affinities, is_needed=False),
-    Pass("input", expand_quantized, is_needed=False),
-    Pass("input", prepare_custom_calls, is_needed=False),
-    Pass("input", assign_ranks, is_needed=False),
-    Pass("input", resolve_ranks, is_needed=False),
-    Pass("input", inline, is_needed=False),
-    Pass("input", flatten_tuples, is_needed=False),
-    Pass("input", seed_random, is_needed=False),
-    Pass("input", drop_loop_invariants, is_needed=False),
-    Pass("input", simplify, is_needed=False),
-    Pass("input", evaluate_constants, is_needed=False),
-    Pass("input", thread_globals, is_needed=False),
-    Pass("linalg", sort_for_top_k, is_needed=False, is_for_gpu=True),
-    Pass("linalg", convert_to_linalg),
-    Pass("linalg", unify_sizes, is_needed=False),
-    Pass("linalg", count_on_host, is_needed=False),
-    Pass("linalg", fold_weights, is_needed=False),
-    Pass("flow", place, is_needed=False),
-    Pass("flow", skip_holes, is_needed=False),
-    Pass("flow", unroll_reductions, is_needed=False),
-    Pass("flow", fuse_elementwise, is_needed=False),
-    Pass("flow", split_complex, is_needed=False),
-    Pass("flow", split_reductions, is_needed=False, is_for_cpu=True),
-    Pass("flow", fuse_attention, is_needed=False, is_for_cpu=True),
-    Pass("flow", fuse_running_softmax, is_needed=False, is_for_gpu=True),
-    Pass("flow", group_single_rows, is_needed=False, is_for_gpu=True),
-    Pass("flow", recompute_maps, is_needed=False, is_for_gpu=True),
-    Pass("flow", form_dispatches),
-    Pass("flow", outline_dispatches),
-    Pass("flow", deduplicate_executables, is_needed=False),
-    Pass("stream", convert_to_stream),
-    Pass("stream", donate_globals, is_needed=False),
-    Pass("stream", hoist_sizes),
-    Pass("stream", delay_writes, is_needed=False),
-    Pass("stream", copy_on_write),
-    Pass("stream", elide_copies, is_needed=False),
-    Pass("stream", expand_clones),
-    Pass("stream", carry_in_place),
-    Pass("stream", update_in_place),
-    Pass("stream", assign_lifetimes),
-    Pass("stream", schedule_execution),
-    Pass("stream", name_storage),
-    Pass("stream", swap_carried, is_needed=False),
-    Pass("stream", allocate),
-    Pass("stream", reuse_donated, is_needed=False),
+    Pass("prepare", box_scalars, DEFINES),
+    Pass("prepare", demote, ON_REQUEST),
+    Pass("prepare", extract_weights, ON_REQUEST),
+    Pass("prepare", read_hints, LEGALIZES),
+    Pass("input", spread_affinities, LEGALIZES),
+    Pass("input", expand_quantized, DEFINES),
+    Pass("input", prepare_custom_calls, DEFINES),
+    Pass("input", assign_ranks, DEFINES),
+    Pass("input", resolve_ranks, LEGALIZES),
+    Pass("input", inline, LEGALIZES),
+    Pass("input", flatten_tuples, LEGALIZES),
+    Pass("input", seed_random, DEFINES),
+    Pass("input", drop_loop_invariants, OPTIMISES),
+    Pass("input", simplify, OPTIMISES),
+    Pass("input", evaluate_constants, LEGALIZES),
+    Pass("input", thread_globals, DEFINES),
+    Pass("linalg", sort_for_top_k, OPTIMISES, lambda x: x.has_costly_launches),
+    Pass("linalg", convert_to_linalg, CONVERTS),
+    Pass("linalg", unify_sizes, OPTIMISES),
+    Pass("linalg", count_on_host, LEGALIZES),
+    Pass("linalg", fold_weights, OPTIMISES),
+    Pass("flow", place, LEGALIZES),
+    Pass("flow", skip_holes, OPTIMISES),
+    Pass("flow", unroll_reductions, OPTIMISES),
+    Pass("flow", fuse_elementwise, OPTIMISES),
+    Pass("flow", split_complex, LEGALIZES),
+    Pass("flow", split_reductions, OPTIMISES, lambda x: not x.has_cooperative_reductions),
+    Pass("flow", fuse_attention, OPTIMISES, lambda x: x.has_large_cache),
+    Pass("flow", fuse_running_softmax, OPTIMISES, lambda x: not x.has_large_cache),
+    Pass("flow", group_single_rows, OPTIMISES, lambda x: x.has_costly_launches),
+    Pass("flow", recompute_maps, OPTIMISES, lambda x: x.has_costly_launches),
+    Pass("flow", form_dispatches, CONVERTS),
+    Pass("flow", outline_dispatches, CONVERTS),
+    Pass("flow", deduplicate_executables, OPTIMISES),
+    Pass("stream", convert_to_stream, CONVERTS),
+    Pass("stream", donate_globals, LEGALIZES),
+    Pass("stream", hoist_sizes, CONVERTS),
+    Pass("stream", delay_writes, OPTIMISES),
+    Pass("stream", copy_on_write, CONVERTS),
+    Pass("stream", elide_copies, OPTIMISES),
+    Pass("stream", expand_clones, CONVERTS),
+    Pass("stream", carry_in_place, CONVERTS),
+    Pass("stream", update_in_place, CONVERTS),
+    Pass("stream", assign_lifetimes, CONVERTS),
+    Pass("stream", schedule_execution, CONVERTS),
+    Pass("stream", name_storage, CONVERTS),
+    Pass("stream", swap_carried, OPTIMISES),
+    Pass("stream", allocate, CONVERTS),
+    Pass("stream", reuse_donated, OPTIMISES),
 )
 PASSES = {step.name: step for step in PIPELINE}
-PHASES = tuple(dict.fromkeys(step.phase for step in PIPELINE))
 
-_LAST_PASS = "refc.last_pass"  # on the module, so that printed IR can be compiled further
+# Each of these phases ends in a level of IR. The passes of any other phase take IR of any level.
+LEVELS = ("input", "linalg", "flow", "stream")
+_LOWERING = tuple(step for step in PIPELINE if step.phase in LEVELS)
+
+# This attribute of the module lets printed IR be compiled further.
+_LAST_PASS = "refc.last_pass"
 
 
 def _passes_done(module: ModuleOp) -> int:
-    last = module.attributes.get(_LAST_PASS)
-    names: list[Attribute | None] = [None, *map(StringAttr, PASSES)]
-    if last not in names:
+    """Returns how many of the lowering passes the module has behind it."""
+    if (last := module.attributes.get(_LAST_PASS)) is None:
+        return 0
+    if not isinstance(last, StringAttr) or last.data not in PASSES:
         raise CompileError(f"{_LAST_PASS} names no pass: {last}")
-    return names.index(last)
+    return _LOWERING.index(step) + 1 if (step := PASSES[last.data]) in _LOWERING else 0
 
 
-def remaining(module: ModuleOp, through: str = PHASES[-1], for_cpu: bool = False) -> list[Pass]:
-    """The passes that `module` has not had, up to the end of a phase, for any target or the CPU."""
-    ahead = PIPELINE[_passes_done(module) :]
-    ahead = tuple(x for x in ahead if not (x.is_for_gpu if for_cpu else x.is_for_cpu))
-    return [step for step in ahead if PHASES.index(step.phase) <= PHASES.index(through)]
+def passes_for(target: Target, module: ModuleOp, through: str = LEVELS[-1]) -> list[Pass]:
+    """Returns the passes that take `module` from where it is to the end of the phase `through`."""
+    levels = LEVELS[: LEVELS.index(through) + 1]
+    preparing = [step for step in PIPELINE if step.phase == "prepare"]
+    ahead = [step for step in _LOWERING[_passes_done(module) :] if step.phase in levels]
+    return [
+        step for step in preparing + ahead if step.role is not ON_REQUEST and step.suits(target)
+    ]
 
 
-def prepare_to_interpret(module: ModuleOp, repeats_draws: bool = False) -> None:
-    """The interpreter judges the passes, so it leans only on those that define what ops mean.
-
-    With `repeats_draws`, every call gets the same random numbers, so that runs can be compared.
-    """
-    expand_quantized(module)
-    assign_ranks(module)
-    if any(type(op) is Rng for op in walk(module)):
-        inline(module)
-        seed_random(module, repeats_draws)
-
-
-def as_interpreted(module: ModuleOp) -> ModuleOp:
-    """What the reference runs: `module`, or a copy that takes its globals as arguments."""
-    if has_state(module):
-        module = module.clone()
-        prepare_custom_calls(module)
-        thread_globals(module)
-    return module
+def passes_to_interpret() -> list[Pass]:
+    """The interpreter judges the other passes, so it relies only on those that define meaning."""
+    return [step for step in PIPELINE if step.role is DEFINES and step.phase != "read"]
 
 
 def named_passes(names: Sequence[str]) -> list[Pass]:
@@ -168,19 +226,12 @@ def named_passes(names: Sequence[str]) -> list[Pass]:
 
 
 def run_passes(module: ModuleOp, passes: Sequence[Pass]) -> Iterator[Pass]:
-    """Runs the passes one by one, yielding each when it is done. Verifies as each phase ends."""
-    if _passes_done(module) > PIPELINE.index(PASSES["flatten-tuples"]):
+    """Runs the passes one by one, and yields each when it is done. Verifies as each phase ends."""
+    if PASSES["flatten-tuples"] in _LOWERING[: _passes_done(module)]:
         require_flat(module)
     for position, step in enumerate(passes, 1):
-        done, place = _passes_done(module), PIPELINE.index(step)
-        for other in PIPELINE[min(done, place) : max(done, place)]:
-            if other.is_needed and done < place:
-                raise CompileError(f"{step.name} needs {other.name} to run first")
-            if other.is_needed:
-                raise CompileError(f"{step.name} cannot run after {other.name}")
         step.run(module)
-        if step.is_needed or place == done:
-            module.attributes[_LAST_PASS] = StringAttr(step.name)
-        if position == len(passes) or passes[position].phase != step.phase:
+        is_last_of_phase = position == len(passes) or passes[position].phase != step.phase
+        if is_last_of_phase and step.phase in LEVELS:
             verify(module)
         yield step

@@ -3,13 +3,14 @@
 import numpy as np
 
 import refc
+from refc.codegen.machine import ANY_CPU
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.op import walk
 from refc.dialects.core.verifier import verify
 from refc.dialects.iree.globals import taken
 from refc.dialects.upstream.func import entry_points
 from refc.host.rng import RNG_COUNTER, RngCounter
-from refc.lowering.pipeline import PASSES, PIPELINE, remaining, run_passes
+from refc.lowering.pipeline import PASSES, PIPELINE, passes_for, run_passes
 from refc.lowering.text import parse, to_text
 
 _LAST_OF_PHASES = {step.phase: step for step in PIPELINE}.values()
@@ -60,10 +61,10 @@ def run(text, *arguments, target="cpu"):
     return list(compiled(text, target).results(*arguments))
 
 
-def after(text, last_pass, for_cpu=True):
+def after(text, last_pass, target=ANY_CPU):
     """The module once the pipeline has run through that pass."""
     module = parse(text)
-    passes = remaining(module, for_cpu=for_cpu)
+    passes = passes_for(target, module)
     list(run_passes(module, passes[: passes.index(PASSES[last_pass]) + 1]))
     return module
 
@@ -126,7 +127,7 @@ def assert_passes_keep_meaning(text, *arguments, tolerance=1e-5):
     module, expected = parse(text), run(text, *arguments, target="reference")
     assert_parses_back(module)
     before = to_text(module)
-    for step in run_passes(module, remaining(module, for_cpu=True)):
+    for step in run_passes(module, passes_for(ANY_CPU, module)):
         if (now := to_text(module)).partition("\n")[2] == before.partition("\n")[2]:
             continue  # only the name of the last pass has changed
         before = now

@@ -70,7 +70,7 @@ def test_examples_print_what_the_page_shows(page, tmp_path, pytestconfig):
 def test_the_table_of_passes_is_the_pipeline(pytestconfig):
     path = ROOT / "spec/pipeline.md"
     rows = "".join(
-        f"| {step.phase} | `{step.name}`{'' if step.is_needed else ' *'} | {step.summary} |\n"
+        f"| {step.phase} | `{step.name}` | {step.role.value} | {step.summary} |\n"
         for step in PIPELINE
     )
     table = r"(\| Phase \| Pass .*\n.*\n)(\|.*\n)*"

@@ -189,15 +189,17 @@ def _passes() -> list[str]:
         "These are the passes of [the pipeline](../pipeline.md), in order. The listings leave out "
         "the executables of a pass that changes none.",
     ]
-    for phase, steps in groupby(PIPELINE, lambda step: step.phase):
+    for phase, steps in groupby(
+        (x for x in PIPELINE if x.name in entries()), lambda step: step.phase
+    ):
         parts.append(f"## The {phase} phase")
         for step in steps:
             change = _without_shared_executables(change_by_pass(step))
             parts += [
                 f"### {step.name}",
-                f"**Rule:** {_prose(step.run.__doc__)}",
+                f"**Rule:** {_prose(step.function.__doc__)}",
                 f"**In the example:** {entries()[step.name].meaning}",
                 *_tabs(change, _tab("Source", _code(_shown(change.example)))),
-                f"Its code is {_source_link(step.run)}.",
+                f"Its code is {_source_link(step.function)}.",
             ]
     return parts

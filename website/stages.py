@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 
+from refc.codegen.machine import ANY_CPU, any_target_for
 from refc.dialects.core.discovery import import_all
 from refc.dialects.core.op import Op, walk
 from refc.dialects.core.verifier import verify
 from refc.errors import CompileError
 from refc.lowering.input.box_scalars import box_scalars
 from refc.lowering.linalg.builder import LOWERINGS, Lowering
-from refc.lowering.pipeline import PASSES, Pass, remaining, run_passes
+from refc.lowering.pipeline import PASSES, Pass, passes_for, run_passes
 from refc.lowering.read.retired import Retired
 from refc.lowering.text import parse, to_text
 from website.entries import entries, ops
@@ -35,7 +36,7 @@ def _module(example: Example) -> ModuleOp:
 def _stages(example: Example) -> Iterator[tuple[str, ModuleOp]]:
     module = _module(example)
     yield "", module
-    for step in run_passes(module, remaining(module, for_cpu=True)):
+    for step in run_passes(module, passes_for(ANY_CPU, module)):
         yield step.name, module
 
 
@@ -67,7 +68,7 @@ def first_holding(name: str) -> tuple[str, str] | None:
 def change_by_pass(step: Pass) -> Change:
     example = entries()[step.name].example
     module = _module(example)
-    passes = remaining(module, for_cpu=not step.is_for_gpu)
+    passes = passes_for(any_target_for(step), module)
     list(run_passes(module, passes[: passes.index(step)]))
     before = to_text(module)
     list(run_passes(module, [step]))
@@ -94,7 +95,7 @@ def change_by_lowering(lowering: Lowering[Any]) -> Change:
         module = _module(example)
         # Constants stay as they are written, or their lowerings would have nothing to show.
         kept = PASSES["evaluate-constants"], PASSES["simplify"]
-        list(run_passes(module, [x for x in remaining(module, "input") if x not in kept]))
+        list(run_passes(module, [x for x in passes_for(ANY_CPU, module, "input") if x not in kept]))
         if any(lowering_of(type(op)) is lowering for op in walk(module)):
             before = to_text(module)
             try:

@@ -10,6 +10,7 @@ from refc.dialects.upstream.scf_inputs import Before, carried, carry_arguments
 
 
 def box_scalars(module: ModuleOp) -> None:
+    """Makes each scalar in a public signature a tensor without dimensions."""
     for function in entry_points(module):
         if any(isinstance(type, ElementType) for type in (*function.inputs, *function.outputs)):
             for op in walk(module):

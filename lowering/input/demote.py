@@ -1,7 +1,5 @@
 """Narrows 64-bit types to 32 bits, for devices that lack them. It runs only when a flag asks."""
 
-from collections.abc import Mapping
-
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
@@ -19,8 +17,9 @@ INTEGERS = {ELEMENTS["i64"]: ELEMENTS["i32"], ELEMENTS["ui64"]: ELEMENTS["ui32"]
 FLOATS = {ELEMENTS["f64"]: ELEMENTS["f32"], ELEMENTS["complex<f64>"]: ELEMENTS["complex<f32>"]}
 
 
-def demote(module: ModuleOp, narrower: Mapping[ElementType, ElementType]) -> None:
-    """Changes every value, constant, global and signature."""
+def demote(module: ModuleOp, i64: bool = True, f64: bool = True) -> None:
+    """Narrows 64-bit types to 32 bits in every value, constant, global and signature."""
+    narrower = (INTEGERS if i64 else {}) | (FLOATS if f64 else {})
 
     def change(element: ElementType) -> ElementType:
         return narrower.get(element, element)

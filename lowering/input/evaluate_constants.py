@@ -8,7 +8,6 @@ from xdsl.ir import Block
 
 from refc.dialects import flow, stablehlo
 from refc.dialects.core.attributes import DenseAttr
-from refc.dialects.core.kinds import INT
 from refc.dialects.core.op import Op, Value, captures, last_op, walk
 from refc.dialects.core.types import INDEX, ElementType, TensorType, element_of
 from refc.dialects.iree import hal
@@ -23,14 +22,12 @@ from refc.lowering.input.globals import has_state, resolve_globals, unused_names
 from refc.lowering.input.weight_layout import lay_out_weights, rearranged_weights
 from refc.lowering.rewriting import Inserter, erase
 
-BUDGET = "refc.const_eval_budget"  # on the module, in bytes
 DEFAULT_BUDGET = 256 << 20
 
 
-def evaluate_constants(module: ModuleOp) -> None:
+def evaluate_constants(module: ModuleOp, budget: int = DEFAULT_BUDGET) -> None:
     """Runs initializers and constant expressions now, or at load if they are over the budget."""
-    budget = INT.decode(module.attributes.get(BUDGET, INT.encode(DEFAULT_BUDGET)))
-    if budget is None or budget < 0:
+    if budget < 0:
         raise CompileError("the budget of constant evaluation is a number of bytes, from 0")
     evaluator = Evaluator(budget)
     if has_state(module):

@@ -21,12 +21,18 @@ from refc.lowering.rewriting import Inserter, replace
 _LEAST_BYTES = 256
 
 
-def extract_weights(module: ModuleOp, scope: str, least_bytes: int | None) -> dict[str, Array]:
-    """Gives the weights by key, which is the name of a global or a resource if they have one.
+def extract_weights(
+    module: ModuleOp,
+    into: dict[str, Array] | None = None,
+    scope: str = "",
+    least_bytes: int | None = None,
+) -> None:
+    """Replaces each weight by a named parameter, whose elements go to a file.
 
-    Without `least_bytes`, floats that have such a name are weights however few they are.
+    The elements are added to `into` by key, which is the name of a global or a resource if they
+    have one. Without `least_bytes`, floats that have such a name are weights however few they are.
     """
-    weights = _Weights(module, scope)
+    weights = _Weights(module, scope, {} if into is None else into)
 
     def is_weight(value: DenseAttr, name: str) -> bool:
         element = value.type.element
@@ -48,7 +54,6 @@ def extract_weights(module: ModuleOp, scope: str, least_bytes: int | None) -> di
             constant = parameters.Constant.build(op.type, value=weights.add(value, value.resource))
             hal.pin(constant, hal.device_of(op))
             replace(op, Inserter(op).insert(constant).results)
-    return weights.arrays
 
 
 def named_keys(module: ModuleOp) -> set[str]:
@@ -68,8 +73,8 @@ def _elements_of(op: Op) -> DenseAttr | None:
 class _Weights:
     """Equal weights of different names stay apart, since another file may tell them apart."""
 
-    def __init__(self, module: ModuleOp, scope: str) -> None:
-        self.arrays: dict[str, Array] = {}
+    def __init__(self, module: ModuleOp, scope: str, arrays: dict[str, Array]) -> None:
+        self.arrays = arrays
         self._scope, self._added = scope, dict[tuple[str, DenseAttr], WeightAttr]()
         self._taken = {"", *named_keys(module)}
 

@@ -14,12 +14,16 @@ from refc.dialects.iree.globals import Global, Load
 from refc.dialects.stablehlo.random import Rng, SeededRng
 from refc.dialects.upstream.func import functions
 from refc.host.rng import RNG_COUNTER
+from refc.lowering.input.inline import inline
 from refc.lowering.rewriting import Inserter, replace
 from refc.lowering.text import all_ops
 
 
 def seed_random(module: ModuleOp, repeats: bool = False) -> None:
     """Keys each `rng` by its place, by the count of calls, and by the iteration of each loop."""
+    if not any(type(op) is Rng for op in walk(module)):
+        return
+    inline(module)  # Each call of a function must draw numbers of its own.
     draws = [op for op in walk(module) if type(op) is Rng]
     counts = {} if repeats or not draws else _counts_of_calls(module, draws)
     for loop in dict.fromkeys(loop for op in draws for loop, _ in _loops_around(op)):

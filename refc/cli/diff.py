@@ -7,6 +7,7 @@ import numpy as np
 
 from refc.cli import suspects
 from refc.cli.values import spell_value
+from refc.codegen.machine import ANY_CPU, ANY_GPU
 from refc.conformance.engines import Engine, Run, own
 from refc.conformance.faults import locate
 from refc.conformance.faults.program import Program, Values, inputs_of, is_tensor
@@ -53,7 +54,9 @@ def run(arguments: argparse.Namespace) -> int:
 def _as_dispatches(program: Program, engine: Engine) -> Program:
     if not own.is_device(engine.name):
         raise ArgumentError(f"--dispatches needs a device of refc's, not '{engine.name}'")
-    return locate.as_dispatches(program, for_cpu=target_for(None, engine.name) == "cpu")
+    return locate.as_dispatches(
+        program, ANY_CPU if target_for(None, engine.name) == "cpu" else ANY_GPU
+    )
 
 
 def _diff(program: Program, engine: Run, name: str) -> Verdict:

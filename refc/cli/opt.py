@@ -42,5 +42,5 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.output != "-":
         claim(arguments.output, "output")
     with Steps(module, arguments) as steps:
-        steps.run(passes)
+        steps.run(module, passes)
     stdio.write(arguments.output, spell(module, arguments).encode())

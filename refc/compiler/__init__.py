@@ -2,8 +2,8 @@
 
 import os
 from argparse import Namespace
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,20 +12,17 @@ from xdsl.dialects.builtin import ModuleOp
 
 from refc.codegen.overrides import Overrides
 from refc.compiler import manifest
+from refc.compiler.hints import HintTracker
 from refc.compiler.library import build_library
 from refc.compiler.steps import Steps, Watcher, spell
-from refc.compiler.switches import enabled, following_hints, overrides_for
-from refc.compiler.targets import build, build_reference, program_for
+from refc.compiler.switches import as_flags_say, overrides_for
+from refc.compiler.targets import build, build_reference, program_for, record_of
 from refc.dialects.core.collector import collecting_seldom
-from refc.dialects.core.kinds import INT
-from refc.dialects.upstream.func import entry_points
+from refc.elements import Array
 from refc.errors import ArgumentError, CompileError, refuse_vmfb
 from refc.files import all_or_none, note_read
-from refc.lowering.input.box_scalars import box_scalars
-from refc.lowering.input.demote import FLOATS, INTEGERS, demote
-from refc.lowering.input.evaluate_constants import BUDGET
-from refc.lowering.input.extract_weights import extract_weights, named_keys
-from refc.lowering.pipeline import PHASES, prepare_to_interpret, remaining
+from refc.lowering.input.extract_weights import named_keys
+from refc.lowering.pipeline import LEVELS, Pass, passes_for, passes_to_interpret
 from refc.lowering.read.tflite.converter import is_tflite, tflite_as_tosa
 from refc.lowering.text import read
 from refc.options import TARGETS, check_input_type, extra_args_parser, target_named
@@ -112,47 +109,54 @@ def compile_module(
     overrides: Overrides | None = None,
     watcher: Watcher | None = None,
 ) -> bytes:
-    """Changes `module` as it goes. By default, `overrides` is what the flags say."""
-    targets = list(map(target_named, targets))
+    """Compiles `module`, and changes it on the way. The default `overrides` are the flags'."""
+    targets = list(dict.fromkeys(map(target_named, targets)))
     if not targets:
         raise CompileError(f"no target is named; choose from {', '.join(TARGETS)}")
     check_input_type(flags.input_type)
-    overrides = overrides or overrides_for(flags)
-    hints = following_hints(module) if _compiled(targets) else nullcontext()
-    with all_or_none(), hints, Steps(module, flags, watcher) as steps:
+    overrides, hints = overrides or overrides_for(flags), HintTracker(module)
+    with all_or_none(), Steps(module, flags, [hints, watcher or Watcher()]) as steps:
         declare_files(flags)
-        with steps.step("prepare"):
-            _prepare(module, flags)
-        with _exporting_weights(module, flags):
+        with steps.step("check", module):
+            manifest.check_signatures(module)
+        names = manifest.names(module)
+        with _exporting_weights(module, flags) as weights:
+            pipelines = _pipelines(module, targets, flags)
+            lowered = steps.lower(
+                module, {name: as_flags_say(x, flags, weights) for name, x in pipelines.items()}
+            )
             if flags.compile_to:
-                return _ir(module, targets, flags, steps, overrides).encode()
-            return _artifact(module, targets, flags, steps, overrides)
+                output = _ir(next(iter(lowered)), module, flags, steps, overrides).encode()
+            else:
+                output = _artifact(targets, lowered, names, flags, steps, overrides)
+        if targets != ["reference"]:
+            hints.warn_of_lost_hints({lowered[x] for x in lowered if x != "reference"})
+        return output
 
 
-def _prepare(module: ModuleOp, flags: Namespace) -> None:
-    """What comes before the pipeline, and holds for the reference target too."""
-    if not entry_points(module):
-        raise CompileError("the program has no public function")
-    box_scalars(module)
-    for function in entry_points(module):
-        manifest.check_signature(function)
-    narrower = INTEGERS if flags.demote_i64_to_i32 else {}
-    if narrower := narrower | (FLOATS if flags.demote_f64_to_f32 else {}):
-        demote(module, narrower)
-    if flags.const_eval_budget is not None:
-        module.attributes[BUDGET] = INT.encode(min(max(flags.const_eval_budget, -1), 2**62))
+def _pipelines(module: ModuleOp, targets: Sequence[str], flags: Namespace) -> dict[str, list[Pass]]:
+    """Returns the passes for each target. The first compiled target comes first."""
+    compiled = _compiled(targets)
+    if flags.compile_to:  # Only one target's IR can be printed.
+        target = compiled[0] if compiled else "cpu"
+        level = flags.compile_to if flags.compile_to in LEVELS else LEVELS[-1]
+        return {target: passes_for(record_of(target, flags), module, level)}
+    pipelines = {target: passes_for(record_of(target, flags), module) for target in compiled}
+    if "reference" in targets:
+        pipelines["reference"] = passes_to_interpret()
+    return pipelines
 
 
 @contextmanager
-def _exporting_weights(module: ModuleOp, flags: Namespace) -> Iterator[None]:
-    """They leave the module at once, but are written only if the compile succeeds."""
+def _exporting_weights(module: ModuleOp, flags: Namespace) -> Iterator[dict[str, Array]]:
+    """Gives a place for the extracted weights, and writes them if the compile succeeds."""
+    weights: dict[str, Array] = {}
     if not flags.export_parameters:
-        yield
+        yield weights
         return
-    scope, path = scope_and_path(flags.export_parameters)
+    _, path = scope_and_path(flags.export_parameters)
     _require_unneeded(path, named_keys(module))
-    weights = extract_weights(module, scope, flags.export_parameters_minimum_size)
-    yield
+    yield weights
     safetensors.write(Path(path), weights)
 
 
@@ -167,45 +171,44 @@ def _require_unneeded(path: str, keys: set[str]) -> None:
                 raise CompileError(f"{cause}; export to another file", path)
 
 
-def _compiled(targets: Sequence[str]) -> list[str]:
-    return [target for target in dict.fromkeys(targets) if target != "reference"]
+def _compiled(targets: Iterable[str]) -> list[str]:
+    return [target for target in targets if target != "reference"]
 
 
 def _artifact(
-    module: ModuleOp, targets: Sequence[str], flags: Namespace, steps: Steps, overrides: Overrides
+    targets: Sequence[str],
+    lowered: Mapping[str, ModuleOp],
+    names: dict[str, Any],
+    flags: Namespace,
+    steps: Steps,
+    overrides: Overrides,
 ) -> bytes:
-    names, compiled = manifest.names(module), _compiled(targets)
     writer, parts = ArtifactWriter(), dict[str, Any]()
-    with steps.step("prepare to interpret"):
-        prepare_to_interpret(module)
-    if "reference" in targets:
-        with steps.step("reference"):
-            parts["reference"] = build_reference(module, writer)
-    if compiled:
-        steps.run(enabled(remaining(module, for_cpu=compiled == ["cpu"]), flags))
-    for target in compiled:
-        with steps.step(f"{target} code"):
-            program = program_for(target, compiled, module, flags, overrides)
-            steps.watcher.scheduled(target, program)
+    for target, module in lowered.items():
+        with steps.step(f"{target} code", module):
+            if target == "reference":
+                parts[target] = build_reference(module, writer)
+                continue
+            program = program_for(target, _compiled(targets), module, flags, overrides)
+            for watcher in steps.watchers:
+                watcher.scheduled(target, program)
             parts[target] = build(program, module, writer, steps.progress)
     overrides.report_unused_entries()
     if flags.static_library and "cpu" in targets:
-        with steps.step("static library"):
-            build_library(module, flags, steps.progress, replace(overrides, is_quiet=True))
-    return writer.finish(manifest.signatures(module), {x: parts[x] | names for x in targets})
+        with steps.step("static library", lowered["cpu"]):
+            build_library(lowered["cpu"], flags, steps.progress, replace(overrides, is_quiet=True))
+    # No pass that depends on the target changes a signature, so one module speaks for all.
+    signatures = manifest.signatures(next(iter(lowered.values())))
+    return writer.finish(signatures, {target: parts[target] | names for target in targets})
 
 
-def _ir(
-    module: ModuleOp, targets: Sequence[str], flags: Namespace, steps: Steps, overrides: Overrides
-) -> str:
-    """For `--compile-to`. Kernels are those of the first compiled target."""
-    compiled = _compiled(targets) or ["cpu"]
-    last_phase = flags.compile_to if flags.compile_to in PHASES else PHASES[-1]
-    steps.run(enabled(remaining(module, last_phase, for_cpu=compiled == ["cpu"]), flags))
-    if flags.compile_to in PHASES:
+def _ir(target: str, module: ModuleOp, flags: Namespace, steps: Steps, overrides: Overrides) -> str:
+    """Returns the text that `--compile-to` asks for."""
+    if flags.compile_to in LEVELS:
         return spell(module, flags)
-    with steps.step(f"{compiled[0]} code"):
-        program = program_for(compiled[0], compiled, module, flags, overrides)
-        steps.watcher.scheduled(compiled[0], program)
+    with steps.step(f"{target} code", module):
+        program = program_for(target, [target], module, flags, overrides)
+        for watcher in steps.watchers:
+            watcher.scheduled(target, program)
         overrides.report_unused_entries()
         return spell(program.kernels.module, flags)

@@ -5,21 +5,27 @@ from typing import Any
 
 from xdsl.dialects.builtin import DictionaryAttr, ModuleOp, StringAttr
 
-from refc.dialects.core.types import TensorType
+from refc.dialects.core.types import ElementType, TensorType
 from refc.dialects.iree import hal
 from refc.dialects.iree.globals import IS_INITIALIZER, Global, given, globals_of, taken
 from refc.dialects.stablehlo.tuples import leaf_types
 from refc.dialects.upstream.func import Func, entry_points
 from refc.elements import NAMES
+from refc.errors import CompileError
 from refc.lowering.input.assign_ranks import ranks_of
 from refc.runtime.artifact import ArtifactWriter
 
 
-def check_signature(function: Func) -> None:
-    for type in leaf_types([*function.inputs, *function.outputs]):
-        if not isinstance(type, TensorType):
-            cause = "a public function takes and gives ranked tensors, tuples and tokens"
-            raise function.error(f"@{function.sym_name} has {type} in its signature; {cause}")
+def check_signatures(module: ModuleOp) -> None:
+    """Refuses what a caller cannot pass. Scalars are allowed, as a pass makes them tensors."""
+    if not entry_points(module):
+        raise CompileError("the program has no public function")
+    for function in entry_points(module):
+        types = [*function.inputs, *function.outputs]
+        for type in leaf_types([type for type in types if not isinstance(type, ElementType)]):
+            if not isinstance(type, TensorType):
+                cause = "a public function takes and gives ranked tensors, tuples and tokens"
+                raise function.error(f"@{function.sym_name} has {type} in its signature; {cause}")
 
 
 def names(module: ModuleOp) -> dict[str, Any]:

@@ -1,10 +1,12 @@
-"""Takes a module through the steps of a compile, and shows what the flags ask to see of them."""
+"""This module runs the steps of a compile, and prints the IR and the times that flags ask for."""
 
 import sys
 import time
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import takewhile
 from typing import Self
 
 from xdsl.dialects.builtin import ModuleOp
@@ -24,7 +26,7 @@ def spell(module: ModuleOp, flags: Namespace) -> str:
 
 
 class Watcher:
-    """Is told how a compile goes. This one does nothing about it."""
+    """Follows a module through a compile for its first target. Subclasses act on the events."""
 
     def before(self, one: Pass) -> None:
         pass
@@ -37,8 +39,12 @@ class Watcher:
 
 
 class Steps:
-    def __init__(self, module: ModuleOp, flags: Namespace, watcher: Watcher | None = None) -> None:
-        self._module, self._flags, self.watcher = module, flags, watcher or Watcher()
+    """The steps of one compile of `module`, which the `watchers` follow."""
+
+    def __init__(
+        self, module: ModuleOp, flags: Namespace, watchers: Sequence[Watcher] = ()
+    ) -> None:
+        self._module, self._flags, self.watchers = module, flags, watchers
         self._before = named_passes(flags.mlir_print_ir_before)
         self._after = named_passes(flags.mlir_print_ir_after)
         prints_all = flags.mlir_print_ir_before_all or flags.mlir_print_ir_after_all
@@ -54,7 +60,7 @@ class Steps:
             self._print_times()
 
     @contextmanager
-    def step(self, name: str) -> Iterator[None]:
+    def step(self, name: str, module: ModuleOp) -> Iterator[None]:
         start = time.perf_counter()
         try:
             yield
@@ -62,27 +68,50 @@ class Steps:
             if self._flags.mlir_print_ir_after_failure:
                 self.progress.clear()
                 # Only the generic syntax can print an op that does not verify.
-                text = to_text(
-                    self._module, generic=True, locations=self._flags.mlir_print_debuginfo
-                )
+                text = to_text(module, generic=True, locations=self._flags.mlir_print_debuginfo)
                 print(f"// ----- IR after {name} failed\n{text}", file=sys.stderr)
             raise
         self._seconds.append((name, time.perf_counter() - start))
 
-    def run(self, passes: Sequence[Pass]) -> None:
-        running = run_passes(self._module, passes)
+    def lower(
+        self, module: ModuleOp, pipelines: Mapping[str, Sequence[Pass]]
+    ) -> dict[str, ModuleOp]:
+        """Runs each target's passes, and returns each target's module.
+
+        Targets share a module for as long as their passes agree. Where they part, the first
+        target keeps it and the others get copies, which share the bytes of its constants.
+        """
+        columns = zip(*pipelines.values(), strict=False)
+        shared = [first for first, *_ in takewhile(lambda steps: len(set(steps)) == 1, columns)]
+        self.run(module, shared)
+        branches = defaultdict[tuple[Pass, ...], dict[str, Sequence[Pass]]](dict)
+        for target, passes in pipelines.items():
+            rest = passes[len(shared) :]
+            branches[tuple(rest[:1])][target] = rest
+        if len(branches) == 1:
+            return dict.fromkeys(pipelines, module)
+        copies, lowered = [module, *(module.clone() for _ in range(len(branches) - 1))], {}
+        for copy, branch in zip(copies, branches.values(), strict=True):
+            lowered.update(self.lower(copy, branch))
+        return lowered
+
+    def run(self, module: ModuleOp, passes: Sequence[Pass]) -> None:
+        running = run_passes(module, passes)
+        watchers = self.watchers if module is self._module else ()
         for one in self.progress.track("pass", passes, len(passes)):
             if self._flags.mlir_print_ir_before_all or one in self._before:
-                self._print_ir("before", one)
-            self.watcher.before(one)
-            with self.step(one.name):
+                self._print_ir("before", one, module)
+            for watcher in watchers:
+                watcher.before(one)
+            with self.step(one.name, module):
                 next(running)
-            self.watcher.after(one)
+            for watcher in watchers:
+                watcher.after(one)
             if self._flags.mlir_print_ir_after_all or one in self._after:
-                self._print_ir("after", one)
+                self._print_ir("after", one, module)
 
-    def _print_ir(self, when: str, one: Pass) -> None:
-        text = spell(self._module, self._flags)
+    def _print_ir(self, when: str, one: Pass, module: ModuleOp) -> None:
+        text = spell(module, self._flags)
         print(f"// ----- IR {when} {one.name} ({one.phase})\n{text}", file=sys.stderr)
 
     def _print_times(self) -> None:

@@ -1,39 +1,17 @@
 """`--disable`, `--tuning` and hints: what a user says about how a program is optimised."""
 
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-
-from xdsl.dialects.builtin import ModuleOp
+from collections.abc import Sequence
 
 from refc.codegen import tuning_file
 from refc.codegen.choices import OPTIMISATIONS
-from refc.codegen.overrides import Overrides, hinted_ops
-from refc.errors import CompileError, warn
-from refc.lowering.input.read_hints import read_hints
-from refc.lowering.pipeline import Pass
+from refc.codegen.overrides import Overrides
+from refc.elements import Array
+from refc.errors import CompileError
+from refc.lowering.pipeline import ON_REQUEST, OPTIMISES, PIPELINE, Pass
+from refc.options.files import scope_and_path
 
-# The passes that only make a program faster or smaller. The other optional ones give ops meaning.
-OPTIMISING_PASSES = (
-    "drop-loop-invariants",
-    "simplify",
-    "sort-for-top-k",
-    "unify-sizes",
-    "fold-weights",
-    "skip-holes",
-    "unroll-reductions",
-    "fuse-elementwise",
-    "split-reductions",
-    "fuse-attention",
-    "fuse-running-softmax",
-    "group-single-rows",
-    "recompute-maps",
-    "deduplicate-executables",
-    "delay-writes",
-    "elide-copies",
-    "swap-carried",
-    "reuse-donated",
-)
+OPTIMISING_PASSES = tuple(step.name for step in PIPELINE if step.role is OPTIMISES)
 
 
 def overrides_for(flags: Namespace) -> Overrides:
@@ -45,18 +23,28 @@ def overrides_for(flags: Namespace) -> Overrides:
     return Overrides(entries, flags.disable, flags.tuning)
 
 
-def enabled(passes: Sequence[Pass], flags: Namespace) -> list[Pass]:
-    disabled = [*flags.disable, *["fuse-running-softmax"] * ("fuse-attention" in flags.disable)]
-    return [step for step in passes if step.name not in disabled]
+def as_flags_say(passes: Sequence[Pass], flags: Namespace, weights: dict[str, Array]) -> list[Pass]:
+    """Returns `passes` with their options, with those that flags request and none that is disabled.
 
-
-@contextmanager
-def following_hints(module: ModuleOp) -> Iterator[None]:
-    """Around a compile. It warns of each hint that no nest holds by the end."""
-    read_hints(module)  # before anything rewrites an op
-    given = [(op.where, hint) for op, hint in hinted_ops(module)]
-    yield
-    kept = {hint for _, hint in hinted_ops(module)} if given else ()
-    for where in dict.fromkeys(where for where, hint in given if hint not in kept):
-        cause = "the op has no loops of its own, as it was fused, folded away or left to the host"
-        warn(f"this op's compilation_info is ignored: {cause}", where)
+    If weights are to be exported, `extract-weights` will move them into `weights`.
+    """
+    options: dict[str, dict[str, object]] = {}
+    if flags.demote_i64_to_i32 or flags.demote_f64_to_f32:
+        options["demote"] = {"i64": flags.demote_i64_to_i32, "f64": flags.demote_f64_to_f32}
+    if flags.export_parameters:
+        scope, least = (
+            scope_and_path(flags.export_parameters)[0],
+            flags.export_parameters_minimum_size,
+        )
+        options["extract-weights"] = {"into": weights, "scope": scope, "least_bytes": least}
+    if flags.const_eval_budget is not None:
+        options["evaluate-constants"] = {"budget": flags.const_eval_budget}
+    disabled = set(flags.disable)
+    if "fuse-attention" in disabled:  # The name stands for both ways to fuse attention.
+        disabled.add("fuse-running-softmax")
+    return [
+        step.with_options(**options.get(step.name, {}))
+        for step in PIPELINE
+        if (step.name in options if step.role is ON_REQUEST else step in passes)
+        and step.name not in disabled
+    ]

@@ -8,28 +8,34 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from refc.codegen.cpu.choice import chosen
-from refc.codegen.cpu.target import CpuProgram
-from refc.codegen.gpu.target import GpuProgram
+from refc.codegen.cpu.target import CpuProgram, cpu_for
+from refc.codegen.gpu.target import GpuProgram, emitter_of
 from refc.codegen.overrides import Overrides
 from refc.compiler import manifest
 from refc.dialects.iree import hal
 from refc.errors import CompileError
 from refc.files import write_atomically
-from refc.lowering.pipeline import as_interpreted
+from refc.lowering.target import Target
 from refc.lowering.text import to_text_and_blobs
 from refc.progress import Progress
 from refc.runtime.artifact import ArtifactWriter
 
 
+def record_of(target: str, flags: Namespace) -> Target:
+    """Returns what a compiled target has. The schedules for it ask the same record."""
+    if target == "cpu":
+        return cpu_for(chosen(flags.target_triple, flags.target_cpu, flags.target_cpu_features))
+    return emitter_of(target).GPU
+
+
 def build_reference(module: ModuleOp, writer: ArtifactWriter) -> dict[str, Any]:
-    interpreted = as_interpreted(module)
-    text, blobs = to_text_and_blobs(interpreted)
+    text, blobs = to_text_and_blobs(module)
     return {
         "ir": writer.add_blob(text.encode()),
         "blobs": list(map(writer.add_blob, blobs)),
-        "devices": hal.device_names(interpreted),
-        "signatures": manifest.signatures(interpreted),
-        "globals": manifest.variables(interpreted, writer),
+        "devices": hal.device_names(module),
+        "signatures": manifest.signatures(module),
+        "globals": manifest.variables(module, writer),
     }
 
 

@@ -13,6 +13,7 @@ from xdsl.dialects.builtin import (
 )
 from xdsl.ir import Attribute
 
+from refc.codegen.machine import ANY_CPU
 from refc.dialects import stablehlo
 from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.op import Op, walk
@@ -21,7 +22,7 @@ from refc.dialects.testing import check
 from refc.dialects.upstream.func import Func, entry_points
 from refc.elements import Array
 from refc.lowering.cleanup import host_ops
-from refc.lowering.pipeline import PASSES, remaining, run_passes
+from refc.lowering.pipeline import PASSES, passes_for, run_passes
 from refc.lowering.rewriting import replace
 
 _FROM_THE_TEST = "refc.from_the_test"
@@ -84,7 +85,7 @@ def constants_to_arguments(module: ModuleOp) -> dict[str, list[Array]]:
     A compiler cannot fold what it never sees. The scalars in a reducer's body stay where they are.
     """
     mark_constants(module)
-    passes = remaining(module)
+    passes = passes_for(ANY_CPU, module)
     if PASSES["inline"] in passes:
         list(run_passes(module, passes[: passes.index(PASSES["inline"]) + 1]))
     return {function.sym_name: lift_constants(function) for function in entry_points(module)}

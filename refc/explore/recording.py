@@ -45,7 +45,7 @@ class Recording(Watcher):
     def before(self, one: Pass) -> None:
         if one.name == "inline":
             self._calls = Calls(self._module)
-        if one.phase != self._phase:
+        if one.phase in _NOTES and one.phase != self._phase:
             self._end_phase()
             self._phase = one.phase
 

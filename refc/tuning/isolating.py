@@ -130,5 +130,5 @@ class _Main:
         module = ModuleOp([executable.clone(), main])
         for step in PIPELINE:
             if step.phase == "stream":
-                step.run(module)
+                step.function(module)
         return module

@@ -18,7 +18,6 @@ from refc.codegen.choices import OPTIMISATIONS, Choices
 from refc.codegen.overrides import Overrides
 from refc.compiler import compile_module, flags_from, read_program
 from refc.compiler.switches import OPTIMISING_PASSES
-from refc.lowering.pipeline import PASSES
 from tests.gpus import device_for
 from tests.support import assert_close, lowered, random_array, run
 
@@ -150,7 +149,6 @@ def test_a_loop_runs_with_every_optimisation_off():
 def test_every_optimisation_has_a_switch_and_a_row_in_the_manual():
     sources = "".join(path.read_text() for path in (ROOT / "codegen/schedules").rglob("*.py"))
     assert set(re.findall(r'\buses\(\s*"([\w-]+)"', sources)) == set(OPTIMISATIONS)
-    assert not any(PASSES[name].is_needed for name in OPTIMISING_PASSES)
     manual = (ROOT / "docs/tuning.md").read_text()
     assert [x for x in (*OPTIMISING_PASSES, *OPTIMISATIONS) if f"`{x}`" not in manual] == []
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import refc
-from refc.lowering.pipeline import PHASES
+from refc.lowering.pipeline import LEVELS
 from refc.lowering.text import parse
 from tests.programs import PROGRAMS, arguments_of, attention, nested_control
 from tests.support import (
@@ -53,7 +53,7 @@ def test_the_kernel_level_parses_back(program):
 
 
 @pytest.mark.parametrize("program", [attention, nested_control])
-@pytest.mark.parametrize("phase", PHASES)
+@pytest.mark.parametrize("phase", LEVELS)
 def test_printed_ir_compiles_further_and_runs(program, phase):
     arguments = arguments_of(program)
     text = ir_after(phase, lowered(program, *arguments))

@@ -6,13 +6,15 @@ import numpy as np
 import pytest
 
 import refc
-from refc.lowering.pipeline import PASSES
+from refc.lowering.pipeline import LEVELS, PIPELINE
 from refc.lowering.text import parse
 from website import reference
 from website.entries import entries, ops
 from website.stages import change_by_lowering, change_by_pass, first_holding, is_written, lowerings
 
 EXAMPLES = {entry.example: entry.name for entry in reversed(entries().values())}
+
+PASSES = {x.name: x for x in PIPELINE if x.phase in LEVELS or x.name in entries()}
 
 
 def assert_is_right(example, program=None):

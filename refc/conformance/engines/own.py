@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from refc.codegen.machine import any_target_for
 from refc.compiler import compile_str
 from refc.elements import Array
 from refc.errors import ArtifactError
-from refc.lowering.pipeline import PASSES, PIPELINE, named_passes, remaining, run_passes
+from refc.lowering.pipeline import PASSES, PIPELINE, named_passes, passes_for, run_passes
 from refc.lowering.text import parse, to_text
 from refc.options import device_named, target_for
 from refc.runtime.loading import load
@@ -35,6 +36,6 @@ def after_pass(name: str) -> Callable[[str, Sequence[Array]], Sequence[Array]]:
 
 def _run_after(name: str, text: str, arguments: Sequence[Array]) -> Sequence[Array]:
     module, wanted = parse(text), PIPELINE[: PIPELINE.index(PASSES[name]) + 1]
-    passes = remaining(module, for_cpu=not PASSES[name].is_for_gpu)
+    passes = passes_for(any_target_for(PASSES[name]), module)
     list(run_passes(module, [step for step in passes if step in wanted]))
     return run("reference", (), to_text(module), arguments)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from refc.codegen.machine import ANY_CPU
 from refc.conformance.engines import Run, own
 from refc.conformance.faults.program import Counting, Program, Values, inputs_of, is_tensor
 from refc.conformance.faults.rounding import Rounding
@@ -18,7 +19,8 @@ from refc.dialects.upstream.func import entry_points
 from refc.elements import Array
 from refc.errors import Error
 from refc.host.comparison import is_inexact
-from refc.lowering.pipeline import Pass, remaining, run_passes
+from refc.lowering.pipeline import Pass, passes_for, run_passes
+from refc.lowering.target import Target
 from refc.lowering.text import to_text
 
 
@@ -105,7 +107,7 @@ def _bisect(program: Program, engine: Run) -> Divergence | None:
 def first_bad_pass(program: Program) -> tuple[Pass, Verdict] | None:
     """Interprets the program after each pass of the CPU's pipeline that changes it."""
     module = program.module.clone()
-    passes = remaining(module, for_cpu=True)
+    passes = passes_for(ANY_CPU, module)
     running, before = run_passes(module, passes), ""
 
     def interpret(_: str, arguments: Sequence[Array]) -> Sequence[Array]:
@@ -123,10 +125,10 @@ def first_bad_pass(program: Program) -> tuple[Pass, Verdict] | None:
     return None
 
 
-def as_dispatches(program: Program, for_cpu: bool) -> Program:
+def as_dispatches(program: Program, target: Target) -> Program:
     """At the end of the flow phase, where each of its ops is one kernel or none."""
     module = program.module.clone()
-    list(run_passes(module, remaining(module, "flow", for_cpu)))
+    list(run_passes(module, passes_for(target, module, "flow")))
     if [function.inputs for function in entry_points(module)] != [program.main.inputs]:
         raise program.main.error("computes weights as it loads, so it cannot run by dispatches")
     return replace(program, module=module, most_steps=np.inf)

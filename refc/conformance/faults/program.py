@@ -21,11 +21,13 @@ from refc.errors import ExecutionError
 from refc.host import feeds
 from refc.lowering import rewriting
 from refc.lowering.cleanup import host_ops
+from refc.lowering.input.assign_ranks import assign_ranks
 from refc.lowering.input.box_scalars import box_scalars
+from refc.lowering.input.expand_quantized import expand_quantized
 from refc.lowering.input.flatten_tuples import flatten_tuples
 from refc.lowering.input.globals import has_state, resolve_globals
 from refc.lowering.input.inline import inline
-from refc.lowering.pipeline import prepare_to_interpret
+from refc.lowering.input.seed_random import seed_random
 from refc.lowering.text import to_text
 
 Values = Mapping[Value, Any]
@@ -71,7 +73,9 @@ def flattened(module: ModuleOp, function: Func) -> ModuleOp:
     """Changes `module` so that `function` is `@main`, and has no calls, tuples or globals."""
     keep_public(module, [function])
     box_scalars(module)
-    prepare_to_interpret(module, repeats_draws=True)
+    expand_quantized(module)
+    assign_ranks(module)
+    seed_random(module, repeats=True)  # Every call draws the same numbers, so runs can be compared.
     inline(module)
     flatten_tuples(module)
     if has_state(module):

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from refc.codegen.machine import ANY_GPU
 from refc.compiler import read_program
 from refc.conformance.suite.case import Case, Tolerance
 from refc.conformance.suite.program import Program
 from refc.elements import DTYPES, NAMES, Array, restored, storable
 from refc.errors import ArgumentError
 from refc.files import all_or_none, note_read, write_atomically
-from refc.lowering.pipeline import remaining, run_passes
+from refc.lowering.pipeline import passes_for, run_passes
 from refc.lowering.text import to_text
 
 LIST = "suite.json"
@@ -38,7 +39,8 @@ def _write(case: Case, root: Path, level: str) -> dict[str, Any]:
     folder, text = root / relative, Program([case]).text
     if level != "input":
         module = read_program(text, case.name)
-        list(run_passes(module, remaining(module, level)))
+        # Every target can run the dispatches that are formed for a GPU.
+        list(run_passes(module, passes_for(ANY_GPU, module, level)))
         text = to_text(module)
     folder.mkdir(parents=True, exist_ok=True)
     write_atomically(folder / _PROGRAM, text.encode(), within=root)

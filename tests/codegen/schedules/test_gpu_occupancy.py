@@ -9,6 +9,7 @@ import pytest
 from jax import lax
 
 from refc.codegen.gpu.target import GpuProgram
+from refc.codegen.machine import ANY_GPU
 from refc.dialects import flow, linalg
 from refc.dialects.core.op import ops_of, yielded
 from refc.dialects.core.types import type_of
@@ -68,7 +69,7 @@ PROGRAMS = {
 
 def module_of(function):
     text = lowered(function, *(jax.ShapeDtypeStruct(*spec) for spec in PROGRAMS[function]))
-    return after(text, "reuse-donated", for_cpu=False)
+    return after(text, "reuse-donated", ANY_GPU)
 
 
 def points_of(op):

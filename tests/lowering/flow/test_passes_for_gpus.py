@@ -7,6 +7,7 @@ import pytest
 from jax import lax
 
 import refc
+from refc.codegen.machine import ANY_GPU
 from refc.dialects import flow
 from refc.dialects.core.op import walk
 from refc.dialects.core.verifier import verify
@@ -74,7 +75,7 @@ CASES = [
 
 
 def dispatches_of(text):
-    module = after(text, "outline-dispatches", for_cpu=False)
+    module = after(text, "outline-dispatches", ANY_GPU)
     verify(module)
     return module, [op for op in walk(module) if isinstance(op, flow.Dispatch)]
 
@@ -130,7 +131,7 @@ def test_a_long_softmax_stores_only_its_result(shape):
 )
 def test_a_top_k_sorts_where_that_takes_less_time(shape, k, sorts):
     text = lowered(lambda x: lax.top_k(x, k), jax.ShapeDtypeStruct(shape, F32))
-    assert ("linalg_ext.sort" in op_names(after(text, "convert-to-linalg", for_cpu=False))) == sorts
+    assert ("linalg_ext.sort" in op_names(after(text, "convert-to-linalg", ANY_GPU))) == sorts
 
 
 def test_a_map_stays_ahead_of_an_update_to_what_it_reads():

@@ -8,7 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from refc.lowering.pipeline import PASSES
+from refc.codegen.machine import ANY_CPU
+from refc.lowering.pipeline import PASSES, passes_for
+from refc.lowering.text import parse
 from refc.options import DEVICES
 
 INPUTS = "--input=2x3xf32=1 2 3 4 5 6", "--input=f32=0.5"
@@ -62,7 +64,8 @@ def test_compile_to_prints_that_level(command, phase, op):
 
 def test_ir_is_printed_after_every_pass(command):
     dumps = command("compile", "scale.mlir", "--mlir-print-ir-after-all").err
-    assert re.findall(r"IR after (\S+)", dumps) == [x for x in PASSES if not PASSES[x].is_for_gpu]
+    expected = passes_for(ANY_CPU, parse(Path("scale.mlir").read_text()))
+    assert re.findall(r"IR after (\S+)", dumps) == [step.name for step in expected]
 
 
 def test_kernels_are_dumped_as_python(command):

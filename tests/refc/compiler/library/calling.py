@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 import refc
+from refc.codegen.machine import ANY_CPU
 from refc.compiler import read_program
 from refc.compiler.library import build_library
 from refc.compiler.switches import overrides_for
-from refc.lowering.pipeline import prepare_to_interpret, remaining, run_passes
+from refc.lowering.pipeline import passes_for, run_passes
 from refc.options import extra_args_parser
 from refc.progress import Progress
 from tests.gpus import missing
@@ -39,8 +40,7 @@ def output_of(*command, **options):
 def write_library(text, path, *flags):
     """As `--static-library` does, but in half the time, since it makes no artifact."""
     module = read_program(text, "model.mlir")
-    prepare_to_interpret(module)
-    list(run_passes(module, remaining(module)))
+    list(run_passes(module, passes_for(ANY_CPU, module)))
     parsed = extra_args_parser().parse([f"--static-library={path}", *flags], {})
     build_library(module, parsed, Progress(False), overrides_for(parsed))
 

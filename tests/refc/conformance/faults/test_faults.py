@@ -6,6 +6,7 @@ import pytest
 
 from refc.cli import main
 from refc.codegen.cpu import target as cpu_target
+from refc.codegen.machine import ANY_CPU
 from refc.conformance.engines import find
 from refc.conformance.faults import locate
 from refc.conformance.faults.program import Program
@@ -176,6 +177,6 @@ def test_the_first_bad_dispatch(monkeypatch):
     monkeypatch.setattr(cpu_target, "kernel_source", lambda *x: write(*x).replace(" / ", " * "))
     x = X.reshape(8, 8)
     program = program_of(lowered(lambda x: (x @ x).T.sum(0)[::-1] / x[0], x), x)
-    _, found = diagnosis(locate.as_dispatches(program, for_cpu=True), find("cpu"))
+    _, found = diagnosis(locate.as_dispatches(program, ANY_CPU), find("cpu"))
     assert found.verdict.kind == "fault"
     assert "divf" in str(found.op.function)

@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 
 import refc
+from refc.codegen.machine import ANY_CPU
 from refc.host import calls, threads
-from refc.lowering.pipeline import remaining, run_passes
+from refc.lowering.pipeline import passes_for, run_passes
 from refc.lowering.text import parse
 from tests.gpus import GPU_TARGETS, compiled_for, missing
 from tests.support import assert_close, assert_parses_back, interpret, run
@@ -129,7 +130,7 @@ def test_blocks_may_have_dynamic_sizes(cases):
 def test_each_pass_keeps_the_meaning_on_ranks(cases):
     case = cases["square"]
     assert_parses_back(module := parse(case["shardy"]))
-    for step in run_passes(module, remaining(module)):
+    for step in run_passes(module, passes_for(ANY_CPU, module)):
         if step.name in ("resolve-ranks", "convert-to-linalg", "allocate"):
             assert_parses_back(module)
             for results in threads.run(4, lambda rank: interpret(module, case["argument"])):

@@ -1,0 +1,19 @@
+"""The record of what a target has, as far as the passes need to know it."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    """The properties of a device that decide which passes suit it. The defaults describe a CPU.
+
+    `Cpu` and `Gpu` in `codegen/machine.py` extend this record with what the schedules need, so
+    the passes and the schedules of one compile ask the same object.
+    """
+
+    # Starting a kernel takes microseconds, so repeating some arithmetic to save a launch pays.
+    has_costly_launches: bool = False
+    # The threads of one kernel can share a reduction and combine their partial results.
+    has_cooperative_reductions: bool = False
+    # A thread has a cache that holds whole rows of attention scores, of any length in practice.
+    has_large_cache: bool = True
