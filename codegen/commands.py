@@ -19,7 +19,7 @@ from refc.dialects.stream.donation import Borrow, Reuse
 from refc.dialects.upstream import arith, func, scf, tensor
 from refc.dialects.upstream.expressions import expression_of
 from refc.elements import NAMES
-from refc.lowering.stream.global_writes import path_to_first_write
+from refc.lowering.analysis.global_writes import path_to_first_write
 
 _COMMANDS = {
     "add": commands.ADD,

@@ -15,7 +15,7 @@ from refc.dialects import stream
 from refc.dialects.core.op import Op, Value, captures, ops_of
 from refc.dialects.iree import hal
 from refc.dialects.upstream import arith, func
-from refc.lowering.stream.storage import is_resource
+from refc.lowering.analysis.storage import is_resource
 
 
 def encode(module: ModuleOp, kernels: Kernels, add_blob: Callable[[bytes], int]) -> dict[str, Any]:

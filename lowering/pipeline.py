@@ -17,7 +17,6 @@ from xdsl.utils.arg_spec import ArgSpec
 
 from refc.dialects.core.verifier import verify
 from refc.errors import CompileError
-from refc.lowering.cleanup import simplify
 from refc.lowering.flow.deduplicate import deduplicate_executables
 from refc.lowering.flow.form_dispatches import form_dispatches
 from refc.lowering.flow.fuse_attention import fuse_attention, fuse_running_softmax
@@ -33,35 +32,39 @@ from refc.lowering.flow.split_reductions import split_reductions
 from refc.lowering.flow.unroll_reductions import unroll_reductions
 from refc.lowering.input.assign_ranks import assign_ranks
 from refc.lowering.input.box_scalars import box_scalars
-from refc.lowering.input.custom_calls import prepare_custom_calls
 from refc.lowering.input.demote import demote
+from refc.lowering.input.drop_loop_invariants import drop_loop_invariants
 from refc.lowering.input.evaluate_constants import evaluate_constants
 from refc.lowering.input.expand_quantized import expand_quantized
 from refc.lowering.input.extract_weights import extract_weights
 from refc.lowering.input.flatten_tuples import flatten_tuples, require_flat
-from refc.lowering.input.globals import thread_globals
 from refc.lowering.input.inline import inline
-from refc.lowering.input.loop_invariants import drop_loop_invariants
+from refc.lowering.input.prepare_custom_calls import prepare_custom_calls
 from refc.lowering.input.read_hints import read_hints
 from refc.lowering.input.resolve_ranks import resolve_ranks
 from refc.lowering.input.seed_random import seed_random
+from refc.lowering.input.simplify import simplify
+from refc.lowering.input.thread_globals import thread_globals
 from refc.lowering.linalg.convert_to_linalg import convert_to_linalg
 from refc.lowering.linalg.count_on_host import count_on_host
 from refc.lowering.linalg.fold_weights import fold_weights
 from refc.lowering.linalg.sort_for_top_k import sort_for_top_k
 from refc.lowering.linalg.unify_sizes import unify_sizes
-from refc.lowering.stream.allocate import allocate, name_storage
+from refc.lowering.stream.allocate import allocate
+from refc.lowering.stream.assign_lifetimes import assign_lifetimes
 from refc.lowering.stream.carry_in_place import carry_in_place
-from refc.lowering.stream.convert import convert_to_stream
+from refc.lowering.stream.convert_to_stream import convert_to_stream
 from refc.lowering.stream.copy_on_write import copy_on_write
-from refc.lowering.stream.donate import donate_globals, update_in_place
-from refc.lowering.stream.elide_copies import elide_copies, expand_clones
-from refc.lowering.stream.global_writes import delay_writes
+from refc.lowering.stream.delay_writes import delay_writes
+from refc.lowering.stream.donate_globals import donate_globals
+from refc.lowering.stream.elide_copies import elide_copies
+from refc.lowering.stream.expand_clones import expand_clones
 from refc.lowering.stream.hoist_sizes import hoist_sizes
-from refc.lowering.stream.lifetimes import assign_lifetimes
+from refc.lowering.stream.name_storage import name_storage
 from refc.lowering.stream.reuse_donated import reuse_donated
-from refc.lowering.stream.schedule import schedule_execution
+from refc.lowering.stream.schedule_execution import schedule_execution
 from refc.lowering.stream.swap_carried import swap_carried
+from refc.lowering.stream.update_in_place import update_in_place
 from refc.lowering.target import Target
 
 

@@ -110,20 +110,6 @@ def rebuild(op: Op, operands: Sequence[Value], result_types: Sequence[Attribute]
     return Inserter(op).insert(new)
 
 
-def users_in(block: Block, value: Value) -> list[Operation]:
-    """The ops of `block` that use `value`, themselves or in their regions."""
-    found = (block.find_ancestor_op_in_block(use.operation) for use in value.uses)
-    return [op for op in found if op is not None]
-
-
-def positions_in(block: Block) -> dict[Operation, int]:
-    return {op: position for position, op in enumerate(block.ops)}
-
-
-def is_used_outside(value: Value, ops: set[Op], block: Block) -> bool:
-    return not ops.issuperset(users_in(block, value))
-
-
 def fingerprint(op: Op, ignoring: str = "") -> Hashable:
     """Equal for ops that differ only in locations, value names and the property `ignoring`."""
     numbers: dict[Value, int] = {}

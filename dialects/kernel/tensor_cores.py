@@ -10,7 +10,7 @@ from refc.dialects.core.kinds import FLAG, INT, INTS, STRING
 from refc.dialects.core.op import Op, Operand, Operands, Property
 from refc.dialects.core.traits import UNKNOWN_EFFECTS
 from refc.dialects.core.types import BOOL, ELEMENTS, F32, I32, ElementType
-from refc.dialects.kernel import PointerType, VariableType
+from refc.dialects.kernel.ops import PointerType, VariableType
 
 WORD = ELEMENTS["ui32"]
 SUM_TYPES = {"f16": F32, "bf16": F32, "tf32": F32, "i8": I32, "ui8": I32}  # by the factors' type

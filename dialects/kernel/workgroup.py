@@ -4,7 +4,7 @@ from refc.dialects.core.kinds import INT, STRING
 from refc.dialects.core.op import Op, Operand, Operands, Property
 from refc.dialects.core.traits import ALLOCATES, UNKNOWN_EFFECTS, WRITES_MEMORY
 from refc.dialects.core.types import F32, I32, INDEX, ElementType, VectorType, lanes_type
-from refc.dialects.kernel import Entry, PointerType, pointee
+from refc.dialects.kernel.ops import Entry, PointerType, pointee
 
 WARP = 32  # threads with consecutive numbers, which run a `kernel.mma` together
 ATOMICS = ("add", "min", "max", "and", "or", "xor")

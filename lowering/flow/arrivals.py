@@ -6,7 +6,7 @@ from xdsl.ir import Block
 
 from refc.dialects import flow
 from refc.dialects.core.op import Op, captures
-from refc.lowering.cleanup import host_ops
+from refc.lowering.traversal import host_ops
 
 
 def arrivals(body: Block) -> Counter[object]:

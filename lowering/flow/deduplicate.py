@@ -7,8 +7,8 @@ from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
 from refc.dialects import flow
 from refc.dialects.core.op import ops_of
 from refc.dialects.upstream.func import functions
-from refc.lowering.cleanup import host_ops
 from refc.lowering.rewriting import erase, fingerprint
+from refc.lowering.traversal import host_ops
 
 
 def deduplicate_executables(module: ModuleOp) -> None:

@@ -16,10 +16,11 @@ from refc.dialects.upstream import arith, tensor
 from refc.dialects.upstream.func import functions
 from refc.dialects.upstream.tensor import dynamic_sizes
 from refc.lowering.analysis.grouping import Stage, as_epilogue, is_one_row, shared_rows
-from refc.lowering.cleanup import host_blocks, remove_dead_code
+from refc.lowering.cleanup import remove_dead_code
 from refc.lowering.flow.arrivals import arrivals
 from refc.lowering.flow.fuse_elementwise import MOST_TENSORS
-from refc.lowering.rewriting import Inserter, is_used_outside, move_to_end
+from refc.lowering.rewriting import Inserter, move_to_end
+from refc.lowering.traversal import host_blocks, is_used_outside
 
 _MOST_STAGES = 12
 _MOST_ROW_BYTES = 1 << 17  # a row's intermediate results should stay in the cache

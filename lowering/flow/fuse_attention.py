@@ -12,9 +12,9 @@ from refc.dialects.scalar.expression import Apply, Index, Loop, nodes
 from refc.dialects.upstream.func import functions
 from refc.lowering.analysis.attention import as_attention
 from refc.lowering.analysis.softmax import as_softmax
-from refc.lowering.cleanup import host_blocks, remove_dead_code
+from refc.lowering.cleanup import remove_dead_code
 from refc.lowering.flow.form_dispatches import wrap
-from refc.lowering.rewriting import positions_in, users_in
+from refc.lowering.traversal import host_blocks, positions_in, users_in
 
 _MOST_OPS = 20
 _FEWEST_QUERIES = 8  # with fewer, packing the keys and the values does not pay

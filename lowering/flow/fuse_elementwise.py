@@ -18,11 +18,12 @@ from refc.dialects.linalg import Nest
 from refc.dialects.scalar.expression import Apply, Index, Read, Scalar, nodes, reads_in, rewrite
 from refc.dialects.upstream.func import functions
 from refc.dialects.upstream.tensor import sizes_of
-from refc.lowering.cleanup import host_ops, remove_dead_code
+from refc.lowering.cleanup import remove_dead_code
 from refc.lowering.flow.arrivals import arrivals
 from refc.lowering.linalg.builder.inlining import element_at, through_reshapes
 from refc.lowering.linalg.builder.nests import emit_nest
 from refc.lowering.rewriting import Inserter
+from refc.lowering.traversal import host_ops
 
 _MOST_NODES = 600  # in one fused nest: compile time grows faster than size
 _MOST_FREE_NODES = 24

@@ -4,9 +4,10 @@ from xdsl.dialects.builtin import ModuleOp
 
 from refc.dialects.upstream.func import functions
 from refc.lowering.analysis.grouping import as_epilogue, is_one_row
-from refc.lowering.cleanup import host_blocks, remove_dead_code
+from refc.lowering.cleanup import remove_dead_code
 from refc.lowering.flow.arrivals import arrivals
 from refc.lowering.flow.form_dispatches import group_ops, wrap
+from refc.lowering.traversal import host_blocks
 
 
 def group_single_rows(module: ModuleOp) -> None:

@@ -13,8 +13,8 @@ from refc.dialects.iree import hal
 from refc.dialects.upstream import func
 from refc.dialects.upstream.func import Function, functions
 from refc.dialects.upstream.tensor import dynamic_sizes
-from refc.lowering.cleanup import host_ops
 from refc.lowering.rewriting import Inserter, move_to_end, replace
+from refc.lowering.traversal import host_ops
 
 
 def outline_dispatches(module: ModuleOp) -> None:

@@ -6,8 +6,8 @@ from refc.dialects import flow
 from refc.dialects.core.op import Op, Value, captures, walk
 from refc.dialects.iree import hal
 from refc.dialects.upstream.func import Call, Func, functions
-from refc.lowering.cleanup import CONTROL_FLOW, host_ops
 from refc.lowering.rewriting import can_be_pinned, replace
+from refc.lowering.traversal import CONTROL_FLOW, host_ops
 
 
 def spread_affinities(module: ModuleOp) -> None:

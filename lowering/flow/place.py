@@ -16,9 +16,10 @@ from refc.dialects.iree.globals import Global, given, taken
 from refc.dialects.upstream import scf, tensor
 from refc.dialects.upstream.func import Func, Return, functions
 from refc.dialects.upstream.tensor import dynamic_sizes
-from refc.lowering.cleanup import host_ops, remove_dead_code
+from refc.lowering.cleanup import remove_dead_code
 from refc.lowering.flow.infer_devices import Inference, tensors_used
 from refc.lowering.flow.pins import drop_pins, spread_within
+from refc.lowering.traversal import host_ops
 
 
 def place(module: ModuleOp) -> None:

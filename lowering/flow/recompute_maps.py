@@ -31,13 +31,14 @@ from refc.dialects.scalar.expression import (
 )
 from refc.dialects.upstream.func import functions
 from refc.dialects.upstream.tensor import sizes_of
-from refc.lowering.cleanup import CONTROL_FLOW, host_blocks, host_ops, remove_dead_code
+from refc.lowering.cleanup import remove_dead_code
 from refc.lowering.flow.arrivals import arrivals
 from refc.lowering.flow.form_dispatches import group_ops, too_large_for_scratch
 from refc.lowering.flow.fuse_elementwise import MOST_TENSORS, estimated_points
 from refc.lowering.linalg.builder.inlining import element_at, rejoined, through_static_reshapes
 from refc.lowering.linalg.builder.nests import emit_nest
 from refc.lowering.rewriting import Inserter, replace
+from refc.lowering.traversal import CONTROL_FLOW, host_blocks, host_ops
 
 _QUICK = ("add", "sub", "mul", "neg", "abs", "min", "max", "select", "convert", "bitcast")
 _FUNCTION_COST = 16  # of an exp or a division, in instructions

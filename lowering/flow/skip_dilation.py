@@ -27,9 +27,10 @@ from refc.dialects.scalar.expression import (
 )
 from refc.dialects.scalar.indices import loops_at
 from refc.dialects.upstream.func import functions
-from refc.lowering.cleanup import host_ops, remove_dead_code
+from refc.lowering.cleanup import remove_dead_code
 from refc.lowering.linalg.builder.nests import emit_nest, type_with
 from refc.lowering.rewriting import Inserter, replace
+from refc.lowering.traversal import host_ops
 
 
 class _Holes(NamedTuple):

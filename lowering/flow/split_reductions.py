@@ -25,10 +25,11 @@ from refc.dialects.scalar.indices import loops_at
 from refc.dialects.upstream.func import functions
 from refc.lowering.analysis.grouping import significant
 from refc.lowering.analysis.identities import identity
-from refc.lowering.cleanup import host_ops, remove_dead_code
+from refc.lowering.cleanup import remove_dead_code
 from refc.lowering.flow.unroll_reductions import unrolled
 from refc.lowering.linalg.builder.nests import emit_nest
 from refc.lowering.rewriting import Inserter, replace
+from refc.lowering.traversal import host_ops
 
 _POINTS_PER_PART = 1 << 17
 _MOST_PARTS = 16

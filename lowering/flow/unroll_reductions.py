@@ -9,9 +9,10 @@ from refc.dialects.linalg import Nest
 from refc.dialects.scalar.expression import constant, nodes, product, substitute
 from refc.dialects.scalar.indices import loops_at
 from refc.dialects.upstream.func import functions
-from refc.lowering.cleanup import host_ops, remove_dead_code
+from refc.lowering.cleanup import remove_dead_code
 from refc.lowering.linalg.builder.nests import emit_nest
 from refc.lowering.rewriting import Inserter, replace
+from refc.lowering.traversal import host_ops
 
 _MOST_STEPS = 4
 _MOST_NODES = 40

@@ -3,28 +3,24 @@
 import math
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute
 
 from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.grid import GRID, MAX_RANKS, Grid
-from refc.dialects.core.kinds import INT, INTS, STRING, list_kind
+from refc.dialects.core.kinds import INT, INTS
 from refc.dialects.core.op import Op, Value, describe_location, walk
 from refc.dialects.core.types import I64, TensorType
 from refc.dialects.sharding import ranks, sdy
 from refc.dialects.sharding.shardings import Layout, Sharding, xla_layout
-from refc.dialects.stablehlo.collectives import ProcessId
 from refc.dialects.stablehlo.groups import Collective, OnGrid
 from refc.dialects.stablehlo.meshes import MeshDefinition
 from refc.dialects.testing.harness import RunParallel, reached_from
 from refc.dialects.upstream.func import Func, entry_points
 from refc.errors import CompileError
+from refc.lowering.analysis.ranks import depends_on_rank, record_grid
 from refc.lowering.rewriting import Inserter, move_body, replace
-
-_PER_RANK = "refc.per_rank"  # the functions whose signature is that of one rank
-_NAMES = list_kind(STRING)
 
 
 def assign_ranks(module: ModuleOp) -> None:
@@ -50,27 +46,10 @@ def assign_ranks(module: ModuleOp) -> None:
             op.groups(Grid.of(op))  # which refuses ids that do not fit
 
 
-def record_grid(module: ModuleOp, grid: Grid, per_rank: Sequence[Func]) -> None:
-    module.attributes[GRID] = INTS.encode(grid)
-    module.attributes[_PER_RANK] = _NAMES.encode(tuple(f.sym_name for f in per_rank))
-
-
-def ranks_of(module: ModuleOp, function: Func) -> dict[str, Any]:
-    """What an artifact adds to the signature of a function."""
-    if (names := module.attributes.get(_PER_RANK)) is None:
-        return {}
-    is_per_rank = function.sym_name in (_NAMES.decode(names) or ())
-    return {"ranks": Grid.of(module).size, "is_per_rank": is_per_rank}
-
-
 def _is_manual(op: Op) -> bool:
     if isinstance(op, sdy.PlacingCall):
         return op.call_target_name == "xla.sdy.LocalToGlobalShape"
     return isinstance(op, sdy.ManualComputation | sdy.ManualCall)
-
-
-def depends_on_rank(op: Op) -> bool:
-    return isinstance(op, Collective | ProcessId) or (isinstance(op, OnGrid) and op.needed > 0)
 
 
 def _choose_grid(module: ModuleOp, ops: Sequence[Op]) -> None:

@@ -11,7 +11,7 @@ from refc.dialects.iree.parameters import WeightAttr
 from refc.elements import Array
 from refc.errors import CompileError
 from refc.host.layouts import narrowed
-from refc.lowering.input.retyping import retype, retyped
+from refc.lowering.input.utils.retyping import retype, retyped
 
 INTEGERS = {ELEMENTS["i64"]: ELEMENTS["i32"], ELEMENTS["ui64"]: ELEMENTS["ui32"]}
 FLOATS = {ELEMENTS["f64"]: ELEMENTS["f32"], ELEMENTS["complex<f64>"]: ELEMENTS["complex<f32>"]}

@@ -16,11 +16,13 @@ from refc.dialects.iree.parameters import is_parameter
 from refc.dialects.upstream import func
 from refc.dialects.upstream.func import Func, Initializer, functions, initializers
 from refc.errors import CompileError, Error
-from refc.lowering.cleanup import CONTROL_FLOW, host_ops, remove_dead_code
-from refc.lowering.input.evaluator import Evaluator, OverBudget, bytes_of, can_move, can_run_early
-from refc.lowering.input.globals import has_state, resolve_globals, unused_names
-from refc.lowering.input.weight_layout import lay_out_weights, rearranged_weights
+from refc.lowering.analysis.constants import bytes_of, can_move, can_run_early
+from refc.lowering.cleanup import remove_dead_code
+from refc.lowering.input.utils.evaluator import Evaluator, OverBudget
+from refc.lowering.input.utils.globals import has_state, resolve_globals, unused_names
+from refc.lowering.input.utils.weight_layout import lay_out_weights, rearranged_weights
 from refc.lowering.rewriting import Inserter, erase
+from refc.lowering.traversal import CONTROL_FLOW, host_ops
 
 DEFAULT_BUDGET = 256 << 20
 

@@ -26,7 +26,7 @@ from refc.dialects.stablehlo.quantization import (
     UniformDequantize,
     UniformQuantize,
 )
-from refc.lowering.input.retyping import retype, retyped
+from refc.lowering.input.utils.retyping import retype, retyped
 from refc.lowering.rewriting import Inserter, replace
 
 # With the elementwise ops, these compute on what the integers stand for. All others move them.

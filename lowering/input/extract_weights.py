@@ -15,8 +15,8 @@ from refc.dialects.iree.util import UnfoldableConstant
 from refc.dialects.upstream import arith
 from refc.dialects.upstream.func import functions
 from refc.elements import Array
-from refc.lowering.cleanup import host_ops
 from refc.lowering.rewriting import Inserter, replace
+from refc.lowering.traversal import host_ops
 
 _LEAST_BYTES = 256
 

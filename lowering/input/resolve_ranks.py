@@ -23,7 +23,7 @@ from refc.dialects.testing.harness import RunParallel, reached_from
 from refc.dialects.upstream.func import Call, Function, entry_points
 from refc.host import collectives, feeds
 from refc.host.collectives import Groups
-from refc.lowering.input.assign_ranks import depends_on_rank, record_grid
+from refc.lowering.analysis.ranks import depends_on_rank, record_grid
 from refc.lowering.rewriting import Inserter, move_body, replace
 
 

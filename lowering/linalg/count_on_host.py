@@ -23,9 +23,10 @@ from refc.dialects.scalar.expression import Captured, Read, Scalar, nodes, read,
 from refc.dialects.upstream import scf, tensor
 from refc.dialects.upstream.expressions import expression_of
 from refc.dialects.upstream.func import Func, functions
-from refc.lowering.cleanup import host_ops, remove_dead_code
+from refc.lowering.cleanup import remove_dead_code
 from refc.lowering.linalg.builder.host import HostValues, is_in_range, suits_host, traced
 from refc.lowering.rewriting import Inserter, erase, rebuild, replace
+from refc.lowering.traversal import host_ops
 
 
 def count_on_host(module: ModuleOp) -> None:

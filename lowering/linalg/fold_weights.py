@@ -14,9 +14,10 @@ from refc.dialects.upstream import arith
 from refc.dialects.upstream.func import functions
 from refc.elements import NAMES
 from refc.host.layouts import Layout, View
-from refc.lowering.cleanup import host_ops, remove_dead_code
-from refc.lowering.input.weight_layout import is_weight
+from refc.lowering.analysis.constants import is_weight
+from refc.lowering.cleanup import remove_dead_code
 from refc.lowering.rewriting import Inserter, replace
+from refc.lowering.traversal import host_ops
 
 _FLOATS = ("bf16", "f16", "f32", "f64")
 

@@ -13,7 +13,7 @@ from refc.dialects.core.types import I32
 from refc.dialects.upstream import arith, tensor
 from refc.dialects.upstream.expressions import expression_of
 from refc.dialects.upstream.func import functions
-from refc.lowering.rewriting import positions_in, users_in
+from refc.lowering.traversal import positions_in, users_in
 
 
 def unify_sizes(module: ModuleOp) -> None:

@@ -7,9 +7,10 @@ from refc.dialects import stream
 from refc.dialects.core.op import Value, captures, last_op, ops_of, yielded
 from refc.dialects.upstream import scf
 from refc.dialects.upstream.func import functions
-from refc.lowering.cleanup import host_ops
-from refc.lowering.rewriting import Inserter, positions_in, replace, users_in
-from refc.lowering.stream.storage import Origins, allocation, copying, is_resource, origin, size_of
+from refc.lowering.analysis.storage import Origins, is_resource, origin, size_of
+from refc.lowering.rewriting import Inserter, replace
+from refc.lowering.stream.utils.building import allocation, copying
+from refc.lowering.traversal import host_ops, positions_in, users_in
 
 
 def carry_in_place(module: ModuleOp) -> None:

@@ -7,10 +7,10 @@ from refc.dialects import flow, stream
 from refc.dialects.core.op import ops_of
 from refc.dialects.stream.donation import Borrow
 from refc.dialects.upstream.func import functions
-from refc.lowering.cleanup import host_blocks
-from refc.lowering.rewriting import Inserter, positions_in, replace, users_in
-from refc.lowering.stream.global_writes import last_position_of
-from refc.lowering.stream.storage import allocation, copying, origin
+from refc.lowering.analysis.global_writes import last_position_of
+from refc.lowering.analysis.storage import origin
+from refc.lowering.rewriting import replace
+from refc.lowering.traversal import host_blocks, positions_in, users_in
 
 
 def elide_copies(module: ModuleOp) -> None:
@@ -43,13 +43,3 @@ def _is_needless(clone: stream.AsyncClone, block: Block, positions: dict[Operati
     return is_local and all(
         positions[op] <= positions[clone] for op in users_in(block, clone.source)
     )
-
-
-def expand_clones(module: ModuleOp) -> None:
-    """Writes each clone that remains as an allocation and a copy."""
-    for function in functions(module):
-        for op in (op for block in host_blocks(function.body) for op in ops_of(block)):
-            if isinstance(op, stream.AsyncClone):
-                inserter = Inserter(op)
-                target = inserter.insert(allocation(op.size)).result
-                replace(op, inserter.insert(copying(op.source, target)).results)

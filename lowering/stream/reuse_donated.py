@@ -10,10 +10,11 @@ from refc.dialects.core.op import Op, Value, last_op, ops_of, walk, yielded
 from refc.dialects.iree import hal
 from refc.dialects.stream.donation import Reuse
 from refc.dialects.upstream.func import Func, donated, functions
-from refc.lowering.input.assign_ranks import ranks_of
+from refc.lowering.analysis.early_ops import early_ops
+from refc.lowering.analysis.ranks import ranks_of
+from refc.lowering.analysis.storage import with_loops
 from refc.lowering.rewriting import Inserter, replace
-from refc.lowering.stream.hoist_sizes import early_ops
-from refc.lowering.stream.storage import pinned, with_loops
+from refc.lowering.stream.utils.building import pinned
 
 
 def reuse_donated(module: ModuleOp) -> None:

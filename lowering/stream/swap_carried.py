@@ -11,8 +11,8 @@ from refc.dialects.stream import TIMEPOINT, TRANSIENT
 from refc.dialects.upstream import scf
 from refc.dialects.upstream.expressions import expression_of
 from refc.dialects.upstream.func import functions
-from refc.lowering.cleanup import host_ops
 from refc.lowering.rewriting import Inserter, erase, move_before, replace
+from refc.lowering.traversal import host_ops
 
 FEWEST_BYTES = 1024  # fewer are copied as quickly
 

@@ -12,7 +12,7 @@ from refc.dialects.stablehlo.tuples import leaf_types
 from refc.dialects.upstream.func import Func, entry_points
 from refc.elements import NAMES
 from refc.errors import CompileError
-from refc.lowering.input.assign_ranks import ranks_of
+from refc.lowering.analysis.ranks import ranks_of
 from refc.runtime.artifact import ArtifactWriter
 
 

@@ -21,9 +21,9 @@ from refc.dialects.core.types import element_of
 from refc.dialects.testing import check
 from refc.dialects.upstream.func import Func, entry_points
 from refc.elements import Array
-from refc.lowering.cleanup import host_ops
 from refc.lowering.pipeline import PASSES, passes_for, run_passes
 from refc.lowering.rewriting import replace
+from refc.lowering.traversal import host_ops
 
 _FROM_THE_TEST = "refc.from_the_test"
 

@@ -13,8 +13,8 @@ from refc.dialects.core.types import type_of
 from refc.dialects.iree import hal
 from refc.dialects.upstream.func import Func
 from refc.explore.origins import Origins
+from refc.lowering.analysis.early_ops import early_ops
 from refc.lowering.stream.allocate import live_range
-from refc.lowering.stream.hoist_sizes import early_ops
 
 ASSUMED_SIZE = 8  # of a dynamic dimension that no input gives
 

@@ -13,7 +13,7 @@ from refc.dialects.upstream import arith, scf, tensor
 from refc.dialects.upstream.func import Func, Function
 from refc.explore.origins import Origins
 from refc.explore.panes import executables_of
-from refc.lowering.cleanup import host_ops
+from refc.lowering.traversal import host_ops
 
 
 @dataclass

@@ -15,8 +15,8 @@ from refc.explore.arena import memory_of
 from refc.explore.graph import Dataflow, Node, does_work, nodes_of
 from refc.explore.origins import Calls, Origins
 from refc.explore.panes import code_pane, executables_of, ir_pane, source_pane
-from refc.lowering.cleanup import host_ops
 from refc.lowering.pipeline import Pass
+from refc.lowering.traversal import host_ops
 from refc.profiling.report import Profile
 
 _NOTES = {

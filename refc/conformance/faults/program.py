@@ -20,15 +20,15 @@ from refc.elements import Array
 from refc.errors import ExecutionError
 from refc.host import feeds
 from refc.lowering import rewriting
-from refc.lowering.cleanup import host_ops
 from refc.lowering.input.assign_ranks import assign_ranks
 from refc.lowering.input.box_scalars import box_scalars
 from refc.lowering.input.expand_quantized import expand_quantized
 from refc.lowering.input.flatten_tuples import flatten_tuples
-from refc.lowering.input.globals import has_state, resolve_globals
 from refc.lowering.input.inline import inline
 from refc.lowering.input.seed_random import seed_random
+from refc.lowering.input.utils.globals import has_state, resolve_globals
 from refc.lowering.text import to_text
+from refc.lowering.traversal import host_ops
 
 Values = Mapping[Value, Any]
 

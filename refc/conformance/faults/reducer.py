@@ -21,8 +21,9 @@ from refc.elements import Array
 from refc.errors import Error
 from refc.host.comparison import is_inexact
 from refc.lowering import rewriting
-from refc.lowering.cleanup import host_ops, remove_dead_code
+from refc.lowering.cleanup import remove_dead_code
 from refc.lowering.text import parse
+from refc.lowering.traversal import host_ops
 
 # Makes a smaller program. Making it is put off, since most are never tried.
 Variant = Callable[[], Program | None]

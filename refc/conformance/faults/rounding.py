@@ -22,8 +22,8 @@ from refc.elements import Array, info_of
 from refc.errors import Error
 from refc.host import feeds
 from refc.host.comparison import equal, is_inexact
-from refc.lowering.cleanup import CONTROL_FLOW
-from refc.lowering.input.retyping import retype, retyped
+from refc.lowering.input.utils.retyping import retype, retyped
+from refc.lowering.traversal import CONTROL_FLOW
 
 _RUNS = 20  # at most; they stop once every element is explained
 _MARGIN = 8  # times the furthest of them

@@ -13,7 +13,7 @@ from refc.dialects import stream
 from refc.dialects.core.op import walk
 from refc.dialects.scalar.expression import constant
 from refc.dialects.upstream.expressions import expression_of
-from refc.lowering.stream.packing import ALIGNMENT, Buffer, pack
+from refc.lowering.stream.utils.packing import ALIGNMENT, Buffer, pack
 from refc.lowering.text import parse, to_text
 from tests.support import after, interpret, lowered, op_names
 

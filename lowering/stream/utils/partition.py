@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from refc.dialects import stream
 from refc.dialects.core.op import Op, Value
-from refc.lowering.stream.storage import is_resource, origin
+from refc.lowering.analysis.storage import is_resource, origin
 
 
 class Dependencies:

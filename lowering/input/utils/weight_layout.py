@@ -4,34 +4,22 @@ from collections.abc import Iterable
 from dataclasses import replace as with_fields
 
 from refc.dialects import stablehlo
-from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.op import Op, Value, walk
 from refc.dialects.core.types import element_of, tensor_type, type_of
-from refc.dialects.iree import parameters
 from refc.dialects.stablehlo.attributes import DOT
 from refc.dialects.stablehlo.common import others, pick
 from refc.dialects.stablehlo.movement import Transpose
 from refc.dialects.upstream.func import Func
-from refc.lowering.cleanup import host_ops
-from refc.lowering.input.evaluator import bytes_of, can_move
+from refc.lowering.analysis.constants import bytes_of, is_weight
 from refc.lowering.rewriting import Inserter
+from refc.lowering.traversal import host_ops
 
-_LEAST_WEIGHT_BYTES = 1 << 16
 # In any dialect. One that is missing here is still computed only once, but at a higher cost.
 _REARRANGING = {
     *("transpose", "reshape", "collapse_shape", "expand_shape", "slice", "extract_slice"),
     *("broadcast", "broadcast_in_dim", "copy", "identity", "generic", "yield"),
     *("dynamic_reshape", "dynamic_broadcast_in_dim", "convert", "cast", "extf", "truncf"),
 }
-
-
-def is_weight(op: object) -> bool:
-    """Whether it gives a parameter or a large constant."""
-    if not isinstance(op, Op) or op.operands or not can_move(op):
-        return False
-    value = op.properties.get("value")
-    is_large = isinstance(value, DenseAttr) and len(value.data[0]) >= _LEAST_WEIGHT_BYTES
-    return is_large or (isinstance(op, parameters.Constant) and not isinstance(value, DenseAttr))
 
 
 def rearranged_weights(ops: Iterable[Op]) -> set[Value]:

@@ -6,8 +6,8 @@ from xdsl.rewriter import Rewriter
 from refc.dialects import stream
 from refc.dialects.core.op import Value
 from refc.dialects.upstream.func import functions
-from refc.lowering.cleanup import host_ops
-from refc.lowering.stream.storage import Origins, is_resource
+from refc.lowering.analysis.storage import Origins, is_resource
+from refc.lowering.traversal import host_ops
 
 
 def assign_lifetimes(module: ModuleOp) -> None:

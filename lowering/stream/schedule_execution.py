@@ -9,10 +9,11 @@ from refc.dialects import flow, stream
 from refc.dialects.core.op import Op, ops_of, walk
 from refc.dialects.iree import hal
 from refc.dialects.upstream.func import Func, functions
-from refc.lowering.cleanup import CONTROL_FLOW, host_blocks, host_ops
-from refc.lowering.rewriting import Inserter, is_used_outside, move_to_end
-from refc.lowering.stream.partition import Dependencies, partition
-from refc.lowering.stream.storage import device_holding, is_resource, origin, pinned
+from refc.lowering.analysis.storage import device_holding, is_resource, origin
+from refc.lowering.rewriting import Inserter, move_to_end
+from refc.lowering.stream.utils.building import pinned
+from refc.lowering.stream.utils.partition import Dependencies, partition
+from refc.lowering.traversal import CONTROL_FLOW, host_blocks, host_ops, is_used_outside
 
 Device = str | None  # None is the one device of a program that has no others
 

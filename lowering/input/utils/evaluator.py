@@ -1,27 +1,18 @@
 """The interpreter as the compiler uses it: on a budget, and never for an effect."""
 
 import math
-from collections.abc import Iterable
 
 import numpy as np
 
-from refc.dialects import stablehlo
 from refc.dialects.core.allowance import BYTES_PER_STEP, paid_by
 from refc.dialects.core.interpreter import Interpreter
-from refc.dialects.core.op import Op, Value, walk
-from refc.dialects.core.types import TensorType
-from refc.dialects.iree import util
+from refc.dialects.core.op import Op
 from refc.dialects.iree.globals import Load, Store
 from refc.dialects.stablehlo.contraction import Contracting
-from refc.dialects.stablehlo.movement import Iota
 from refc.dialects.upstream import tensor
+from refc.lowering.analysis.constants import bytes_of, is_constant
 
 _PRODUCTS_PER_BYTE = 8
-_BARRIERS = (
-    *(util.UnfoldableConstant, util.DynamicConstant),
-    *(util.OptimizationBarrier, stablehlo.OptimizationBarrier),
-)
-_ORDERED = (Load, Store, stablehlo.While, stablehlo.Branching)
 
 
 class OverBudget(Exception):
@@ -37,7 +28,7 @@ class Evaluator(Interpreter):
 
     def step(self, op: Op) -> None:
         known = sum(map(bytes_of, op.results))
-        is_free = isinstance(op, Load | Store | tensor.Empty) or _is_constant(op)
+        is_free = isinstance(op, Load | Store | tensor.Empty) or is_constant(op)
         if not is_free:
             work = self._splats(op) + self._products(op) // _PRODUCTS_PER_BYTE
             self._spend(max(known + work, BYTES_PER_STEP))
@@ -61,29 +52,3 @@ class Evaluator(Interpreter):
         if cost > self._budget:
             raise OverBudget
         self._budget -= cost
-
-
-def bytes_of(value: Value) -> int:
-    """0 unless it is a static tensor."""
-    type = value.type
-    return (type.count or 0) * type.element.bytes if isinstance(type, TensorType) else 0
-
-
-def _is_constant(op: Op) -> bool:
-    return not op.operands and "value" in op.properties
-
-
-def _depends_only_on_operands(op: Op) -> bool:
-    if op.is_terminator:
-        return True
-    is_source = not op.operands and not (_is_constant(op) or isinstance(op, Iota | tensor.Empty))
-    return op.is_pure and not (is_source or isinstance(op, _BARRIERS) or ".rng" in op.name)
-
-
-def can_move(op: Op) -> bool:
-    return not op.is_terminator and all(map(_depends_only_on_operands, walk(op)))
-
-
-def can_run_early(ops: Iterable[Op]) -> bool:
-    """Whether their only effects are on globals."""
-    return all(isinstance(op, _ORDERED) or _depends_only_on_operands(op) for op in ops)

@@ -77,15 +77,11 @@ def device_holding(value: Value) -> str | None:
     return hal.device_of(source)
 
 
-def allocation(size: Value, device: str | None = None) -> Op:
-    """Without a device, it will be on that of the work that fills it."""
-    return pinned(stream.AsyncAlloca.build(stream.UNPLACED, size=size), device)
-
-
-def pinned(op: Op, device: str | None) -> Op:
-    hal.pin(op, device)
-    return op
-
-
-def copying(source: Value, target: Value) -> Op:
-    return stream.AsyncCopy.build(target.type, source=source, outs=target, size=size_of(target))
+def taken_operands(op: Op) -> Sequence[int]:
+    """The positions of the operands whose storage `op` takes over."""
+    count = len(op.operands)
+    if isinstance(op, stream.AsyncDispatch) and op.updates:
+        return range(count - len(op.outs), count)
+    if isinstance(op, scf.While):
+        return [n for n, value in enumerate(op.operands) if is_resource(value)]
+    return range(1 if type(op) is stream.Export else 0)

@@ -25,10 +25,11 @@ from refc.dialects.upstream import arith, func, scf, tensor
 from refc.dialects.upstream.expressions import Emitter, expression_of
 from refc.dialects.upstream.func import functions
 from refc.dialects.upstream.tensor import dynamic_sizes, sizes_of
-from refc.lowering.cleanup import host_ops, remove_dead_code
+from refc.lowering.cleanup import remove_dead_code
 from refc.lowering.flow.infer_devices import require_tensor_results
 from refc.lowering.flow.place import place
-from refc.lowering.stream.storage import allocation, copying, pinned
+from refc.lowering.stream.utils.building import allocation, copying, pinned
+from refc.lowering.traversal import host_ops
 
 
 def convert_to_stream(module: ModuleOp) -> None:

@@ -1,0 +1,20 @@
+"""."""
+
+from refc.dialects import flow
+from refc.dialects.core.op import Op, Value
+from refc.dialects.upstream import arith, tensor
+from refc.dialects.upstream.func import Func
+from refc.lowering.traversal import host_ops
+
+
+def early_ops(function: Func) -> list[Op]:
+    """Those that the host can run before any work: they need only the sizes of the arguments."""
+    known: set[Value] = set(function.body.args)
+    early = []
+    for op in host_ops(function.body):
+        is_check = isinstance(op, flow.Assert) and op.parent is function.body
+        is_scalar = isinstance(op, arith.Arithmetic | arith.Constant | tensor.Dim)
+        if (is_check or is_scalar) and known.issuperset(op.operands):
+            known.update(op.results)
+            early.append(op)
+    return early

@@ -1,0 +1,29 @@
+"""."""
+
+from collections import ChainMap
+from collections.abc import Hashable
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block
+
+from refc.dialects.core.op import Op, ops_of
+from refc.dialects.upstream.func import functions
+from refc.lowering.cleanup import remove_dead_code
+from refc.lowering.rewriting import fingerprint, replace
+from refc.lowering.traversal import CONTROL_FLOW
+
+
+def simplify(module: ModuleOp) -> None:
+    """Computes each common subexpression once, and removes dead code."""
+    for function in functions(module):
+        _merge_equal(function.body, ChainMap())
+        remove_dead_code(function.body)
+
+
+def _merge_equal(block: Block, seen: ChainMap[Hashable, Op]) -> None:
+    for op in ops_of(block):
+        if isinstance(op, CONTROL_FLOW):
+            for nested in op.blocks:
+                _merge_equal(nested, seen.new_child())
+        elif op.is_pure and (first := seen.setdefault(fingerprint(op), op)) is not op:
+            replace(op, first.results)

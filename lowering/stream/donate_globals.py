@@ -1,0 +1,48 @@
+"""Globals that are updated in their own storage."""
+
+from xdsl.dialects.builtin import FunctionType, ModuleOp
+
+from refc.dialects import stream
+from refc.dialects.core.op import last_op, ops_of, yielded
+from refc.dialects.iree import hal
+from refc.dialects.iree.globals import GIVES, given, list_globals, taken
+from refc.dialects.scalar.expression import constant
+from refc.dialects.stream.donation import Borrow, WriteBack
+from refc.dialects.upstream.func import Func, functions
+from refc.lowering.rewriting import Inserter, erase, replace
+
+
+def donate_globals(module: ModuleOp) -> None:
+    """Lets a function write the globals of static shape that it stores, and not return them."""
+    for function in functions(module):
+        if given(function):
+            _donate(function)
+
+
+def _donate(function: Func) -> None:
+    body, end, stored = function.body, last_op(function.body), given(function)
+    arguments = {variable: argument for argument, variable in taken(function).items()}
+    results = dict(zip(stored, yielded(body)[-len(stored) :], strict=True))
+    donated = [variable for variable in stored if variable.tensor.is_static]
+    function.require(arguments.keys() >= set(donated), "it takes the globals that it gives")
+    kept = [variable for variable in stored if variable not in donated]
+    end.operands = [*end.operands[: -len(stored)], *(results[variable] for variable in kept)]
+    top = Inserter(ops_of(body)[0])
+    sizes = [(v.tensor.count or 0) * v.tensor.element.bytes for v in donated]
+    borrows = [
+        top.insert(Borrow.build(stream.UNPLACED, tensor=arguments[v], size=top.emit(constant(n))))
+        for v, n in zip(donated, sizes, strict=True)
+    ]
+    for variable, borrow in zip(donated, borrows, strict=True):
+        hal.pin(borrow, hal.device_of(variable))
+        for op in [use.operation for use in borrow.tensor.uses]:
+            if type(op) is stream.Import:
+                replace(op, borrow.results)
+        export = results[variable].owner
+        assert isinstance(export, stream.Export)
+        Inserter(end).insert(WriteBack.build(source=export.source, tensor=borrow.tensor))
+        erase(export)
+    function.properties["function_type"] = FunctionType.from_lists(
+        function.inputs, end.operand_types
+    )
+    list_globals(function, GIVES, kept)

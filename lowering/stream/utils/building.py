@@ -1,0 +1,20 @@
+"""."""
+
+from refc.dialects import stream
+from refc.dialects.core.op import Op, Value
+from refc.dialects.iree import hal
+from refc.lowering.analysis.storage import size_of
+
+
+def allocation(size: Value, device: str | None = None) -> Op:
+    """Without a device, it will be on that of the work that fills it."""
+    return pinned(stream.AsyncAlloca.build(stream.UNPLACED, size=size), device)
+
+
+def pinned(op: Op, device: str | None) -> Op:
+    hal.pin(op, device)
+    return op
+
+
+def copying(source: Value, target: Value) -> Op:
+    return stream.AsyncCopy.build(target.type, source=source, outs=target, size=size_of(target))

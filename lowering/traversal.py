@@ -1,0 +1,39 @@
+"""."""
+
+from xdsl.ir import Block, Operation
+
+from refc.dialects import stablehlo
+from refc.dialects.core.op import Op, Value, ops_of
+from refc.dialects.upstream import scf
+
+CONTROL_FLOW = (scf.While, scf.IndexSwitch, stablehlo.While, stablehlo.Branching)
+
+
+def host_ops(block: Block) -> list[Op]:
+    """A function's ops in program order, with those under control flow but in no other region."""
+    found = []
+    for op in ops_of(block):
+        found.append(op)
+        if isinstance(op, CONTROL_FLOW):
+            found += (inner for nested in op.blocks for inner in host_ops(nested))
+    return found
+
+
+def host_blocks(block: Block) -> list[Block]:
+    """`block` and those under its control flow, the innermost first."""
+    owners = [op for op in reversed(host_ops(block)) if isinstance(op, CONTROL_FLOW)]
+    return [*(nested for op in owners for nested in op.blocks), block]
+
+
+def users_in(block: Block, value: Value) -> list[Operation]:
+    """The ops of `block` that use `value`, themselves or in their regions."""
+    found = (block.find_ancestor_op_in_block(use.operation) for use in value.uses)
+    return [op for op in found if op is not None]
+
+
+def positions_in(block: Block) -> dict[Operation, int]:
+    return {op: position for position, op in enumerate(block.ops)}
+
+
+def is_used_outside(value: Value, ops: set[Op], block: Block) -> bool:
+    return not ops.issuperset(users_in(block, value))
