@@ -5,38 +5,38 @@ from collections.abc import Sequence
 from functools import cache
 from io import StringIO
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.ir import Attribute, Dialect, Operation
 from xdsl.printer import Printer
 
 from refc.dialects.core.blobs import left_out
-from refc.dialects.core.discovery import import_all, named_subclasses
+from refc.dialects.core.discovery import named_subclasses
 from refc.dialects.core.op import Op
 from refc.dialects.core.verifier import verify
-from refc.dialects.upstream.cf import structure_branches
 from refc.errors import CompileError
-from refc.lowering.read.affinities import read_affinities
 from refc.lowering.read.bytecode.ops import read_module
 from refc.lowering.read.bytecode.tables import MAGIC
+from refc.lowering.read.collect_devices import collect_devices
+from refc.lowering.read.convert_scf import convert_scf
+from refc.lowering.read.disambiguate_ops import disambiguate_ops
+from refc.lowering.read.expand_arith import expand_arith
 from refc.lowering.read.exported import unwrap_exported
-from refc.lowering.read.input_forms import read_input_forms
+from refc.lowering.read.infer_ranks import infer_ranks
+from refc.lowering.read.legalize_ops import legalize_ops
+from refc.lowering.read.limits import check_nesting
+from refc.lowering.read.merge_modules import merge_modules
 from refc.lowering.read.names import Names
-from refc.lowering.read.nesting import check_nesting
+from refc.lowering.read.normalize_functions import normalize_functions
 from refc.lowering.read.parser.blobs import set_aside
 from refc.lowering.read.parser.legacy import parse_module
-from refc.lowering.read.ranks import infer_ranks
-from refc.lowering.read.retired import Retired, replace_retired_ops
-from refc.lowering.read.spellings import normalise
-
-
-def all_ops() -> list[type[Op]]:
-    """Those that a module can hold once it is read."""
-    return [op for op in named_subclasses(Op) if not issubclass(op, Retired)]
+from refc.lowering.read.structure_branches import structure_branches
+from refc.lowering.read.upgrade_attributes import upgrade_attributes
+from refc.lowering.read.upgrade_mhlo import FROM_MHLO, upgrade_mhlo
+from refc.lowering.read.upgrade_tosa import upgrade_tosa
 
 
 @cache
 def _dialects() -> list[Dialect]:
-    import_all("refc.lowering.read")
     ops: list[type[Operation]] = [ModuleOp, *named_subclasses(Op)]
     attributes = [
         cls
@@ -84,14 +84,22 @@ def read(program: str | bytes, filename: str = "<string>") -> ModuleOp:
 
 
 def _finished(module: ModuleOp, names: Names) -> ModuleOp:
-    read_affinities(module)
-    normalise(module, names.has_mhlo)
+    if names.has_mhlo:
+        module.attributes[FROM_MHLO] = UnitAttr()
+    collect_devices(module)
+    merge_modules(module)
+    upgrade_tosa(module)
+    upgrade_attributes(module)
+    normalize_functions(module)
+    upgrade_mhlo(module)
+    expand_arith(module)
     infer_ranks(module)
-    read_input_forms(module)
+    if "refc.last_pass" not in module.attributes:
+        disambiguate_ops(module)
     structure_branches(module)
+    convert_scf(module)
+    legalize_ops(module)
     verify(module)
-    if replace_retired_ops(module, names):
-        return _finished(module, names)
     check_nesting(module)
     return module
 

@@ -3,14 +3,13 @@
 from itertools import groupby
 
 from refc.dialects import linalg
-from refc.dialects.core.discovery import import_all
+from refc.dialects.core.discovery import all_ops, import_all
 from refc.dialects.core.op import Op, Terminator
 from refc.dialects.sharding import sdy
 from refc.dialects.stablehlo import asynchronous, collectives, transfers, tuples
 from refc.dialects.testing.harness import RunParallel
 from refc.dialects.upstream import arith, cf, func, tensor
 from refc.lowering.linalg.builder import LOWERINGS
-from refc.lowering.text import all_ops
 from refc.options import TARGETS
 from tests.test_pages import ROOT, assert_is_current
 
@@ -40,6 +39,7 @@ REWRITTEN_FOR_ALL = (
         "stablehlo.custom_call",
     ),
     *("stablehlo.uniform_quantize", "stablehlo.uniform_dequantize", sdy.NamedMesh.name),
+    *("linalg.init_tensor", "tensor.rank"),
 )
 STATE = ("util.global", "util.initializer", "tosa.variable")
 
@@ -56,7 +56,9 @@ def support(op):
 def listed_ops():
     import_all("refc.lowering.linalg")
     ops = [
-        op for op in all_ops() if op.dialect_name() in DIALECTS and not issubclass(op, Terminator)
+        op
+        for op in all_ops().values()
+        if op.dialect_name() in DIALECTS and not issubclass(op, Terminator)
     ]
     return sorted(ops, key=lambda op: (DIALECTS.index(op.dialect_name()), support(op), op.name))
 

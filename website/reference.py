@@ -137,7 +137,7 @@ def _unwrapped(text: str) -> str:
 
 
 def _further(op: type[Op]) -> Iterator[str]:
-    methods = (getattr(op, name, None) for name in ("replacement", "formula", "evaluate"))
+    methods = (getattr(op, name, None) for name in ("formula", "evaluate"))
     if meaning := next((x for x in methods if x and x is not Op.evaluate), None):
         yield f"Its meaning as code is {_source_link(meaning)}."
     if lowering := lowering_of(op):

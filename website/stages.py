@@ -15,7 +15,7 @@ from refc.errors import CompileError
 from refc.lowering.input.box_scalars import box_scalars
 from refc.lowering.linalg.builder import LOWERINGS, Lowering
 from refc.lowering.pipeline import PASSES, Pass, passes_for, run_passes
-from refc.lowering.read.retired import Retired
+from refc.lowering.read import convert_scf, legalize_ops
 from refc.lowering.text import parse, to_text
 from website.entries import entries, ops
 from website.examples import Example
@@ -53,7 +53,7 @@ def first_holding(name: str) -> tuple[str, str] | None:
     """
     example, op = entries()[name].example, ops()[name]
     for step, module in _stages(example):
-        if issubclass(op, Retired):  # it is gone once the program is read
+        if op in convert_scf.PATTERNS or op in legalize_ops.PATTERNS:  # Reading replaces it.
             return None
         if any(isinstance(found, op) for found in walk(module)):
             if step:

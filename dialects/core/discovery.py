@@ -6,6 +6,8 @@ from functools import cache
 from importlib import import_module
 from typing import TypeVar
 
+from refc.dialects.core.op import Op
+
 T = TypeVar("T")
 
 
@@ -25,3 +27,9 @@ def named_subclasses(base: type[T]) -> list[type[T]]:
 
     import_all("refc.dialects")
     return [cls for cls in dict.fromkeys(descendants(base)) if "name" in vars(cls)]
+
+
+@cache
+def all_ops() -> dict[str, type[Op]]:
+    """Returns the class of every op, by its name."""
+    return {op.name: op for op in named_subclasses(Op)}

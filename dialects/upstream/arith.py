@@ -275,3 +275,34 @@ def build_arithmetic(primitive: str, arguments: list[Value], result: ElementType
     if primitive in COMPARISONS:
         fields["predicate"] = _predicate_numbers(element_of(last))[COMPARISONS.index(primitive)]
     return ARITHMETIC[name].build(shaped_like(last, result), arguments=arguments, **fields)
+
+
+class Derived(Op):
+    """An op that is a formula of primitives, by which `expand-arith` replaces it as it is read."""
+
+    arity: ClassVar[int]
+    kinds: ClassVar[str]  # These are the kinds of element that it takes.
+    result_accepts = Attribute
+    arguments = Operands(Attribute)
+
+    def check(self) -> None:
+        # The pass runs before the verifier, and leaves only an op that has the wrong operands.
+        self.require(False, "it takes as many operands as it needs, of its result's type and kind")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        return syntax.parse_rest(cls, parser, parse_flagged_operands(parser), {})
+
+
+DERIVED = [
+    type(name, (Derived,), {"name": name, "arity": arity, "kinds": kinds})
+    for names, arity, kinds in (
+        ("arith.maxnumf arith.minnumf", 2, "f"),
+        ("arith.ceildivsi arith.floordivsi", 2, "i"),
+        ("arith.ceildivui", 2, "iu"),
+        ("math.cttz", 1, "iu"),
+        ("math.trunc math.exp2 math.log2 math.log10 math.cosh math.sinh", 1, "f"),
+        ("math.acos math.acosh math.asin math.asinh math.atan math.atanh", 1, "f"),
+    )
+    for name in names.split()
+]

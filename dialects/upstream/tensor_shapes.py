@@ -6,7 +6,7 @@ from typing import Self
 from xdsl.parser import Parser
 
 from refc.dialects.core import syntax
-from refc.dialects.core.op import Body, Operand, Operands, Value
+from refc.dialects.core.op import Body, Op, Operand, Operands, Value
 from refc.dialects.core.types import BOOL, INDEX, ElementType, element_of, integer_type, type_of
 from refc.dialects.linalg.bodies import Point, check_body
 from refc.dialects.linalg.machine import Formulated, Machine
@@ -14,20 +14,14 @@ from refc.dialects.scalar.expression import Index, Scalar, constant, product, re
 from refc.dialects.upstream import tensor
 from refc.dialects.upstream.mixed_lists import declared, parse_mixed
 from refc.dialects.upstream.scf import parse_block
-from refc.dialects.upstream.scf_inputs import Before
 from refc.dialects.upstream.tensor_slices import Yield
-from refc.lowering.read.names import Names
-from refc.lowering.read.retired import Retired
 
 
-class InitTensor(Retired):
+class InitTensor(Op):
     """`tensor.empty`, until 2022."""
 
     name = "linalg.init_tensor"
     sizes = Operands(ElementType)
-
-    def replacement(self, names: Names) -> Sequence[Value]:
-        return self.emit(tensor.Empty, self.operands, self.result_types)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
@@ -99,16 +93,13 @@ class Reshape(Formulated):
         return syntax.parse_rest(cls, parser, operands, {})
 
 
-class Rank(Retired):
+class Rank(Op):
     name = "tensor.rank"
     result_accepts = ElementType
     source = Operand()
 
     def check(self) -> None:
         self.require(self.result.type is INDEX, "it gives an index")
-
-    def replacement(self, names: Names) -> Sequence[Value]:
-        return [Before(self, self).emit(constant(type_of(self.source).rank))]
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:

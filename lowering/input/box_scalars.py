@@ -6,7 +6,7 @@ from xdsl.rewriter import Rewriter
 from refc.dialects.core.op import last_op, walk
 from refc.dialects.core.types import ElementType
 from refc.dialects.upstream.func import Call, Func, entry_points
-from refc.dialects.upstream.scf_inputs import Before, carried, carry_arguments
+from refc.lowering.boxing import Boxer, box_arguments, boxed_type
 
 
 def box_scalars(module: ModuleOp) -> None:
@@ -20,15 +20,15 @@ def box_scalars(module: ModuleOp) -> None:
 
 
 def _box_call(call: Call) -> None:
-    here = Before(call, call)
-    arguments = list(map(here.packed, call.arguments))
-    new = Call.build(*map(carried, call.result_types), arguments=arguments, callee=call.callee)
-    Rewriter.replace_op(call, [], here.results_of(new))
+    boxer = Boxer(call)
+    arguments = list(map(boxer.box, call.arguments))
+    new = Call.build(*map(boxed_type, call.result_types), arguments=arguments, callee=call.callee)
+    Rewriter.replace_op(call, [], boxer.insert_boxed_form(new))
 
 
 def _box_signature(function: Func) -> None:
-    carry_arguments(function.body, function)
+    box_arguments(function.body)
     end = last_op(function.body)
-    end.operands = list(map(Before(end, end).packed, end.operands))
+    end.operands = list(map(Boxer(end).box, end.operands))
     signature = FunctionType.from_lists(function.body.arg_types, end.operand_types)
     function.properties["function_type"] = signature

@@ -8,6 +8,7 @@ from xdsl.ir import Block, Operation
 
 from refc.dialects import stablehlo
 from refc.dialects.core.attributes import DenseAttr
+from refc.dialects.core.discovery import all_ops
 from refc.dialects.core.op import Op, Value, last_op, ops_of, walk
 from refc.dialects.core.types import I64, tensor_type
 from refc.dialects.iree.globals import Global, Load
@@ -16,7 +17,6 @@ from refc.dialects.upstream.func import functions
 from refc.host.rng import RNG_COUNTER
 from refc.lowering.input.inline import inline
 from refc.lowering.rewriting import Inserter, replace
-from refc.lowering.text import all_ops
 
 
 def seed_random(module: ModuleOp, repeats: bool = False) -> None:
@@ -81,7 +81,7 @@ def _add_counter(loop: stablehlo.While) -> None:
 
 
 def _plus_one(counter: Value, before: Op) -> Value:
-    add = next(cls for cls in all_ops() if cls.name == "stablehlo.add")
+    add = all_ops()["stablehlo.add"]
     following = add.build(counter.type, lhs=counter, rhs=_scalar(Inserter(before), 1))
     return Inserter(before).insert(following).result
 

@@ -3,8 +3,8 @@
 import re
 from functools import cache
 
+from refc.dialects.core.discovery import all_ops
 from refc.elements import DTYPES
-from refc.lowering.text import all_ops
 
 _ELEMENT = r"complex<f\d+>|[su]?i\d+\b|b?f\d\w*|index\b"
 _TOKEN = re.compile(
@@ -33,7 +33,7 @@ def _unusual():
         "number": [*map(str, _EDGES), "0.0", "-1.5", "1.0e999", "0x7FC00000", "9" * 5000],
         "size": ["?", "0", "0", "1", "1", "2", "5", "1000000", str(2**31), str(10**12)],
         "element": [*DTYPES, "f32", "i32", "i1", "index", "i3", "!quant.uniform<i8:f32, 0.5>"],
-        "op": sorted(op.name for op in all_ops()),
+        "op": sorted(all_ops()),
         "string": ['""', '"\\00"', '"\\FF"', '"*/\\0A\\22"', '"{0}{x}%s"', '"é"'],
         "symbol": ["@main", '@""', '@"a b"', "@a::@b"],
     }

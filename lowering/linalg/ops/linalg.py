@@ -24,7 +24,7 @@ from refc.lowering.linalg.builder.host import traced
 from refc.lowering.linalg.builder.inlining import through_reshapes
 from refc.lowering.linalg.builder.loops import repeat
 from refc.lowering.linalg.builder.nests import emit_empty, emit_nest, emit_sort
-from refc.lowering.read.input_forms import CheckedExtract
+from refc.lowering.read.disambiguate_ops import CheckedExtract
 
 
 class _Writing(Machine):

@@ -22,8 +22,8 @@ from refc.dialects.core.shaped import checked_tensor_type
 from refc.dialects.core.types import BOOL, ElementType, Shape, TensorType
 from refc.lowering.read.bytecode.cursor import Damaged, item
 from refc.lowering.read.bytecode.tables import Entry, Tables
+from refc.lowering.read.limits import MAX_NESTING
 from refc.lowering.read.parser.literals import read_bytes, read_element, read_named_bytes
-from refc.lowering.read.parser.ops import MAX_NESTING
 
 _FLOATS = {
     **dict(enumerate(("bf16", "f16", "f32", "f64", "f80", "f128"), 3)),

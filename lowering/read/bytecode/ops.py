@@ -14,14 +14,15 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.parser.core import ForwardDeclaredValue
 
+from refc.dialects.core import syntax
 from refc.dialects.core.op import Op, describe_location
 from refc.errors import CompileError
 from refc.lowering.read.bytecode import builtin, hlo, meshes, vhlo
 from refc.lowering.read.bytecode.cursor import Damaged, item
 from refc.lowering.read.bytecode.properties import read_properties
 from refc.lowering.read.bytecode.tables import Decoder, Entry, Section, Since, Tables
+from refc.lowering.read.limits import MAX_NESTING
 from refc.lowering.read.names import Names
-from refc.lowering.read.parser.ops import MAX_NESTING
 
 _DECODERS: dict[tuple[str, bool], Decoder] = {
     ("builtin", False): builtin.decode_attribute,
@@ -164,6 +165,8 @@ class _Reader:
             regions=self._regions(entry, parent) if has & _Has.REGIONS.value else [],
             location=location,
         )
+        if isinstance(op, Op):
+            syntax.claim_properties(op)
         for result in op.results:
             parent.define(result)
         return op

@@ -10,9 +10,9 @@ from xdsl.dialects.builtin import BytesAttr, StringAttr
 from xdsl.ir import Attribute, TypeAttribute
 
 from refc.lowering.read.bytecode.cursor import Cursor, Damaged, item
+from refc.lowering.read.limits import MAX_NESTING, MAX_PARTS
 from refc.lowering.read.names import Names, unknown_class
 from refc.lowering.read.parser.legacy import parse_attribute
-from refc.lowering.read.parser.ops import MAX_NESTING, MAX_PARTS
 
 MAGIC = b"ML\xefR"
 

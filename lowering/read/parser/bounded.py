@@ -10,7 +10,8 @@ from xdsl.ir import Attribute
 from xdsl.ir.affine import AffineBinaryOpExpr
 
 from refc.dialects.core.attributes import DenseAttr
-from refc.lowering.read.parser.ops import MAX_NESTING, MAX_PARTS, ProgramParser, Source
+from refc.lowering.read.limits import MAX_NESTING, MAX_PARTS
+from refc.lowering.read.parser.ops import ProgramParser, Source
 
 A = TypeVar("A", bound=Attribute | None)
 

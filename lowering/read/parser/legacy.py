@@ -20,7 +20,6 @@ from refc.lowering.read.names import Names, unknown_class
 from refc.lowering.read.parser import literals
 from refc.lowering.read.parser.bounded import BoundedParser
 from refc.lowering.read.parser.ops import Source
-from refc.lowering.read.tosa import read_i48
 
 _OPERANDS_IN_PARENS = re.compile(r"\([\s%#,\w$.-]*+\)\s*+[{:]")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
@@ -123,7 +122,7 @@ class TextParser(BoundedParser):
         start = self.pos
         if self._is_tosa and (match := _BYTES_OF_I48.match(self._text, start)):
             self._resume_from(match.end())
-            return self._read(start, read_i48, match[1], self._parse_dense_type())
+            return self._read(start, literals.read_i48, match[1], self._parse_dense_type())
         return super()._parse_optional_builtin_parametrized_attr()
 
     def _parse_filled(self, byte: int) -> DenseAttr:

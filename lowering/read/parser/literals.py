@@ -171,3 +171,12 @@ def _elements_in(raw: Array, element: ElementType, count: int) -> Array:
     if element is BOOL and raw.size == (count + 7) // 8:
         return np.unpackbits(raw, count=count, bitorder="little").astype(bool)
     raise ValueError(f"{raw.size} bytes are not {count} elements of type {element}")
+
+
+def read_i48(digits: str, type: TensorType) -> DenseAttr:
+    """Reads TOSA's i48 elements, of 6 bytes each, as i64."""
+    if len(digits) % 12:
+        raise ValueError("an i48 takes 6 bytes")
+    rows = np.frombuffer(bytes.fromhex(digits), np.uint8).reshape(-1, 6)
+    numbers = np.pad(rows, ((0, 0), (2, 0))).view("<i8") >> 16
+    return read_bytes(numbers.tobytes(), type)

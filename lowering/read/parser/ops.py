@@ -28,12 +28,10 @@ from xdsl.ir import (
 from xdsl.parser import UnresolvedOperand
 from xdsl.utils.mlir_lexer import MLIRTokenKind as Token
 
-from refc.dialects.core.op import walk
+from refc.dialects.core import syntax
+from refc.dialects.core.op import Op, walk
+from refc.lowering.read.limits import MAX_NESTING, MAX_PARTS
 from refc.lowering.read.parser.builtin import BuiltinParser
-
-MAX_NESTING = 64
-# Attributes share their parts, so a short program can describe one that is too large to print.
-MAX_PARTS = 1_000_000
 
 
 def _parts_of(attribute: Attribute) -> Iterable[Attribute]:
@@ -103,6 +101,8 @@ class ProgramParser(BuiltinParser):
         else:
             name = self.expect(self.parse_optional_str_literal, "expected the name of an op")
             op = self._parse_generic_operation(self.op_named(name, position))
+        if isinstance(op, Op):
+            syntax.claim_properties(op)
         if op.location is not UNKNOWN_LOC:
             self._op_locations.append((op, self._last_location))
         op.location = self._source.locate(start)

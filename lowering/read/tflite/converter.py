@@ -5,10 +5,9 @@ import subprocess
 import sys
 from importlib.util import find_spec
 
-from refc.dialects.core.discovery import named_subclasses
+from refc.dialects.core.discovery import all_ops
 from refc.errors import CompileError
 from refc.lowering.read.tflite.repairs import repaired
-from refc.lowering.read.tflite_ops import LeftOver
 
 _CONVERTER = "tosa_converter_for_tflite"
 _FOREIGN_OP = re.compile(r'^ +(?:%[^"\n]* = )?"(tfl?\.\w+)"\(.*', re.MULTILINE)
@@ -33,9 +32,8 @@ def tflite_as_tosa(model: bytes, filename: str) -> str:
     if finished.returncode:
         raise CompileError(_explain_failure(finished), filename)
     text = finished.stdout.decode()
-    known = {op.name for op in named_subclasses(LeftOver)}
     for op in _FOREIGN_OP.finditer(text):
-        if op[1] not in known:
+        if op[1] not in all_ops():
             types = op[0].rpartition(" : (")[2]
             raise CompileError(f"the converter has no TOSA for {op[1]} : ({types}", filename)
     return repaired(text, model, filename)

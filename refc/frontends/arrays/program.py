@@ -17,11 +17,11 @@ from xdsl.dialects.builtin import (
 )
 from xdsl.ir import Attribute, Block
 
+from refc.dialects.core.discovery import all_ops
 from refc.dialects.core.op import Op, Value
 from refc.dialects.core.verifier import verify
 from refc.dialects.upstream import func
 from refc.dialects.upstream.expressions import Emitter
-from refc.lowering.text import all_ops
 
 _current: ContextVar["Program"] = ContextVar("program")
 
@@ -94,7 +94,7 @@ def current() -> Program:
 def op_named(name: str) -> type[Op]:
     """Without a dialect, it is StableHLO's."""
     full = name if "." in name else f"stablehlo.{name}"
-    return next(op for op in all_ops() if op.name == full)
+    return all_ops()[full]
 
 
 def add_op(name: str, /, *result_types: Attribute, **fields: Any) -> Op:

@@ -19,7 +19,7 @@ from refc.errors import ArgumentError
 from refc.frontends.torch import cuda
 from refc.frontends.torch.aten import lower
 from refc.frontends.torch.tensors import Snapshot, as_array, as_tensor
-from refc.lowering.read.donations import keep_donations
+from refc.lowering.read.normalize_functions import record_donations
 from refc.options import device_named, parse_extra_args, target_for, targets_for
 from refc.runtime.gpu.cuda.device import CudaDevice
 from refc.runtime.gpu.drivers import cuda_device_of, open_device
@@ -126,7 +126,7 @@ def _donate(function: Func, results: Mapping[int, int]) -> None:
         for n in range(len(function.inputs))
     ]
     function.attributes["arg_attrs"] = ArrayAttr(map(DictionaryAttr, hints))
-    keep_donations(function)
+    record_donations(function)
 
 
 def _for_gpu(options: Options, ordinal: int) -> Options:

@@ -5,9 +5,10 @@ import pytest
 
 import refc
 from refc.dialects import linalg
+from refc.dialects.core.discovery import all_ops
 from refc.dialects.core.op import walk
 from refc.elements import DTYPES
-from refc.lowering.text import all_ops, parse
+from refc.lowering.text import parse
 from tests.dialects.tosa.programs import CASES, Case, draw, fixed
 from tests.support import after, assert_close, assert_parses_back, interpret
 
@@ -28,7 +29,9 @@ def test_the_lowering_keeps_the_meaning(case):
 
 
 def test_every_op_has_a_case():
-    names = {op.name.removeprefix("tosa.") for op in all_ops() if op.name.startswith("tosa.")}
+    names = {
+        op.name.removeprefix("tosa.") for op in all_ops().values() if op.name.startswith("tosa.")
+    }
     elsewhere = {"const", "const_shape", "cond_if", "while_loop", "yield", "fully_connected"}
     elsewhere |= {"variable", "variable_read", "variable_write", "dim"}
     elsewhere |= {name for name in names if name.endswith("_shape")}

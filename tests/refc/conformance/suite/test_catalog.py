@@ -9,9 +9,9 @@ from refc.conformance.suite.case import CORNERS, IDENTICAL, Tolerance
 from refc.conformance.suite.catalog import NOT_COVERED, Selection, generate
 from refc.conformance.suite.program import programs_of
 from refc.conformance.suite.writing import COVERED
+from refc.dialects.core.discovery import all_ops
 from refc.dialects.core.op import Terminator
 from refc.elements import DTYPES
-from refc.lowering.text import all_ops
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +26,7 @@ def objections(cases, engine):
 
 
 def test_every_op_is_covered_or_has_a_reason(cases):
-    ops = [op for op in all_ops() if op.dialect_name() in ("stablehlo", "chlo")]
+    ops = [op for op in all_ops().values() if op.dialect_name() in ("stablehlo", "chlo")]
     covered = {case.op for case in cases if case.op in case.code}
     names = [op.name for op in ops if not issubclass(op, Terminator)]
     assert sorted([*covered, *NOT_COVERED]) == sorted(names)

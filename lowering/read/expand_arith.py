@@ -1,30 +1,32 @@
-"""The `arith` and `math` ops that are no primitive of refc's. Each is read as a formula of those.
+"""Expands the `arith` and `math` ops that are no primitive of refc's into those that are.
 
-MLIR's integers have no sign, so its unsigned ops are among them: refc reads `i32` as signed.
+Every target must emit each primitive, so there are few. MLIR's unsigned ops are expanded too, since
+its integers have no sign and refc reads `i32` as signed. So are its ops on `i1`, and the
+comparisons that treat NaN in another way than refc's do:
+
+    %r = arith.divui %a, %b : i32    ->    %x = arith.trunci %a : i32 to ui32
+                                           %y = arith.trunci %b : i32 to ui32
+                                           %q = arith.divui %x, %y : ui32
+                                           %r = arith.trunci %q : ui32 to i32
 """
 
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Self
 
-from xdsl.ir import Attribute
-from xdsl.parser import Parser
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.dialects.builtin import ModuleOp
 
 from refc.dialects.chlo.elementwise import ConstantLike
-from refc.dialects.core import syntax
 from refc.dialects.core.attributes import NumberAttr
 from refc.dialects.core.kinds import INT
-from refc.dialects.core.op import Op, Operands, Value
+from refc.dialects.core.op import Op, OpT, Value, walk
 from refc.dialects.core.types import BOOL, F32, ElementType, TensorType, integer_type
 from refc.dialects.scalar.expression import Constant, Scalar, apply, captured, constant, select
 from refc.dialects.scalar.formulas import elementary
 from refc.dialects.scalar.formulas.floats import Formula, at_least, is_nan
 from refc.dialects.upstream import arith
-from refc.dialects.upstream.expressions import Emitter
 from refc.dialects.upstream.scalars import unsigned
-from refc.lowering.read.retired import Retired
+from refc.lowering.rewriting import Inserter, replace
 
 
 def _as_unsigned(formula: Formula) -> Formula:
@@ -32,7 +34,7 @@ def _as_unsigned(formula: Formula) -> Formula:
 
 
 def _rounded_quotient(x: Scalar, y: Scalar, step: int) -> Scalar:
-    """Towards +infinity for a step of 1, and -infinity for -1."""
+    """Divides, and rounds towards +infinity for a step of 1 or towards -infinity for -1."""
     quotient, rest = apply("div", x, y), apply("rem", x, y)
     is_negative = (rest < 0) ^ (y < 0)
     is_short = ~rest.eq(0) & (is_negative if step < 0 else ~is_negative)
@@ -47,27 +49,25 @@ def _logarithm(base: int) -> Formula:
     return at_least(F32)(lambda x: apply("log", x) / math.log(base))
 
 
-# The number of operands, their kind, and the formula.
-_DERIVED: dict[str, tuple[int, str, Formula]] = {
-    "arith.maxnumf": (2, "f", partial(_ignoring_nan, "max")),
-    "arith.minnumf": (2, "f", partial(_ignoring_nan, "min")),
-    "arith.ceildivsi": (2, "i", partial(_rounded_quotient, step=1)),
-    "arith.floordivsi": (2, "i", partial(_rounded_quotient, step=-1)),
-    "arith.ceildivui": (2, "iu", _as_unsigned(partial(_rounded_quotient, step=1))),
-    "math.cttz": (1, "iu", lambda x: apply("popcount", ~x & (x - 1))),
-    "math.trunc": (1, "f", lambda x: select(x < 0, apply("ceil", x), apply("floor", x))),
-    "math.exp2": (1, "f", lambda x: apply("pow", 2, x)),
-    "math.log2": (1, "f", _logarithm(2)),
-    "math.log10": (1, "f", _logarithm(10)),
+# These are the formulas of the ops of the class `arith.Derived`.
+_DERIVED: dict[str, Formula] = {
+    "arith.maxnumf": partial(_ignoring_nan, "max"),
+    "arith.minnumf": partial(_ignoring_nan, "min"),
+    "arith.ceildivsi": partial(_rounded_quotient, step=1),
+    "arith.floordivsi": partial(_rounded_quotient, step=-1),
+    "arith.ceildivui": _as_unsigned(partial(_rounded_quotient, step=1)),
+    "math.cttz": lambda x: apply("popcount", ~x & (x - 1)),
+    "math.trunc": lambda x: select(x < 0, apply("ceil", x), apply("floor", x)),
+    "math.exp2": lambda x: apply("pow", 2, x),
+    "math.log2": _logarithm(2),
+    "math.log10": _logarithm(10),
     **{
-        f"math.{name}": (1, "f", getattr(elementary, name))
+        f"math.{name}": getattr(elementary, name)
         for name in ("acos", "acosh", "asin", "asinh", "atan", "atanh", "cosh", "sinh")
     },
 }
-_ON_SIGNED = {
-    f"arith.{name}ui": (2, "i", _as_unsigned(partial(apply, name)))
-    for name in ("div", "rem", "max", "min")
-}
+# These ops are primitives on unsigned types, but an input applies them to signless ones.
+_UNSIGNED = {f"arith.{name}ui": name for name in ("div", "rem", "max", "min")}
 
 # In MLIR an `i1` is an integer of one bit, which is 0 or -1 to a signed op.
 _ON_BITS: dict[str, tuple[int, Formula]] = {
@@ -87,56 +87,47 @@ _ON_BITS: dict[str, tuple[int, Formula]] = {
 }
 
 
-class _Derived(Retired):
-    """One that is left for the verifier has the wrong operands."""
-
-    result_accepts = Attribute
-    arguments = Operands(Attribute)
-
-    def check(self) -> None:
-        self.require(False, "it takes as many operands as it needs, of its result's type and kind")
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        return syntax.parse_rest(cls, parser, arith.parse_flagged_operands(parser), {})
+def expand_arith(module: ModuleOp) -> None:
+    """Expands the `arith` and `math` ops that are no primitive of refc's into those that are."""
+    for op in walk(module):
+        if isinstance(op, arith.Arithmetic | arith.Derived):
+            _expand(op)
 
 
-DERIVED_OPS = [type(name, (_Derived,), {"name": name}) for name in _DERIVED]
-
-
-def expand_arithmetic(op: Op) -> None:
-    """Runs before the verifier, so it leaves alone whatever it does not recognise."""
+def _expand(op: Op) -> None:
     types = {*op.operand_types}
-    if not isinstance(op, arith.Arithmetic | _Derived) or len(types) != 1 or len(op.results) != 1:
+    if len(types) != 1 or len(op.results) != 1:
         return
     if not all(isinstance(t, TensorType | ElementType) for t in (*types, op.result.type)):
         return
     result = _formula(op, *map(captured, op.operands))
     if result is not None and op.result.type == arith.shaped_like(op.operands[0], result.type):
-        op.result.replace_all_uses_with(_Shaped(op).emit(result))
-        Rewriter.erase_op(op)
+        replace(op, [_Expansion(op).emit(result)])
 
 
 def _formula(op: Op, *xs: Scalar) -> Scalar | None:
+    """Returns None for an op that is a primitive as it stands, or that the verifier will refuse."""
     if xs[0].type is BOOL and op.name in _ON_BITS:
         count, formula = _ON_BITS[op.name]
         return formula(*xs) if len(xs) == count else None
-    if entry := _DERIVED.get(op.name) or _ON_SIGNED.get(op.name):
-        count, kinds, formula = entry
-        return formula(*xs) if len(xs) == count and xs[0].type.kind in kinds else None
+    if isinstance(op, arith.Derived):
+        fits = len(xs) == op.arity and xs[0].type.kind in op.kinds
+        return _DERIVED[op.name](*xs) if fits else None
+    if op.name in _UNSIGNED and len(xs) == 2 and xs[0].type.kind == "i":
+        return apply(_UNSIGNED[op.name], *map(unsigned, xs)).to(xs[0].type)
     if op.name in arith.ALL_PREDICATES and len(xs) == 2 and "predicate" in op.properties:
-        words = dict(enumerate(arith.ALL_PREDICATES[op.name]))
+        predicates = dict(enumerate(arith.ALL_PREDICATES[op.name]))
         number = INT.decode(op.properties["predicate"])
-        return _comparison(op.name, words[number], *xs) if number in words else None
+        return _comparison(op.name, predicates[number], *xs) if number in predicates else None
     return _conversion(op.name, xs[0], op.element_type) if len(xs) == 1 else None
 
 
-def _comparison(name: str, word: str, x: Scalar, y: Scalar) -> Scalar | None:
+def _comparison(name: str, predicate: str, x: Scalar, y: Scalar) -> Scalar | None:
     if name == "arith.cmpi":
-        if word[0] == "s" and x.type is BOOL:
-            return apply(word[1:], y, x)
-        is_unsigned = word[0] == "u" and x.type.kind == "i"
-        return apply(word[1:], unsigned(x), unsigned(y)) if is_unsigned else None
+        if predicate[0] == "s" and x.type is BOOL:
+            return apply(predicate[1:], y, x)
+        is_unsigned = predicate[0] == "u" and x.type.kind == "i"
+        return apply(predicate[1:], unsigned(x), unsigned(y)) if is_unsigned else None
     if not x.type.is_float:
         return None
     # An unordered comparison also holds for NaN, so it is the opposite of an ordered one.
@@ -152,7 +143,7 @@ def _comparison(name: str, word: str, x: Scalar, y: Scalar) -> Scalar | None:
         "true": lambda: constant(True, BOOL),
         "false": lambda: constant(False, BOOL),
     }
-    return formulas[word]() if word in formulas else None
+    return formulas[predicate]() if predicate in formulas else None
 
 
 def _conversion(name: str, x: Scalar, to: ElementType) -> Scalar | None:
@@ -172,20 +163,15 @@ def _conversion(name: str, x: Scalar, to: ElementType) -> Scalar | None:
     return None
 
 
-class _Shaped(Emitter):
-    """Emits a formula before `op`, on tensors if its operands are."""
+class _Expansion(Inserter):
+    """Inserts a formula with the anchor's attributes, on tensors if its operands are tensors."""
 
-    def __init__(self, op: Op) -> None:
-        super().__init__(self._place)
-        self._op = op
-
-    def _place(self, new: Op) -> None:
-        new.location = self._op.location
-        new.attributes |= self._op.attributes
-        Rewriter.insert_op(new, InsertPoint.before(self._op))
+    def insert(self, op: OpT) -> OpT:
+        op.attributes |= self.anchor.attributes
+        return super().insert(op)
 
     def emit_node(self, node: Scalar) -> Value:
-        first = self._op.operands[0]
+        first = self.anchor.operands[0]
         if isinstance(node, Constant) and isinstance(first.type, TensorType):
             value = NumberAttr((node.bits, node.type))
             splat = ConstantLike.build(

@@ -1,27 +1,21 @@
-"""`scf.forall`, which is read as nested `scf.for`: its steps may run in any order."""
+"""`scf.forall`, whose steps may run in any order. `convert-scf` makes nested loops of it."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any, Self
 
 from xdsl.ir import Block, Operation
 from xdsl.irdl import traits_def
 from xdsl.parser import Parser
-from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import IsTerminator, NoTerminator, RecursiveMemoryEffect
 
 from refc.dialects.core import syntax
 from refc.dialects.core.kinds import INTS
-from refc.dialects.core.op import Body, Op, Operands, Property, Value, last_op, ops_of
+from refc.dialects.core.op import Body, Op, Operands, Property, Value, ops_of
 from refc.dialects.core.traits import WRITES_MEMORY
 from refc.dialects.core.types import INDEX, ElementType
-from refc.dialects.scalar.expression import constant
 from refc.dialects.upstream import scf
 from refc.dialects.upstream.mixed_lists import DYNAMIC, check_indices, parse_mixed
-from refc.dialects.upstream.scf_inputs import Before, For
 from refc.dialects.upstream.tensor_slices import InsertSlice
-from refc.lowering.read.names import Names
-from refc.lowering.read.retired import Retired
 
 _LIMITS = ("lower", "upper", "step")
 
@@ -49,7 +43,7 @@ class InParallel(Op):
         return cls.build(body=scf.parse_block(parser))
 
 
-class Forall(Retired):
+class Forall(Op):
     name = "scf.forall"
     print = Operation.print
     result_count = None
@@ -63,12 +57,14 @@ class Forall(Retired):
     static_step = Property(INTS, key="staticStep")
     body = Body()
 
-    def _limits(self) -> list[tuple[Sequence[int], Sequence[Value]]]:
+    @property
+    def limits(self) -> list[tuple[Sequence[int], Sequence[Value]]]:
+        """Returns the lower bounds, upper bounds and steps, each as numbers and dynamic values."""
         return [(getattr(self, f"static_{name}"), self.group(name)) for name in _LIMITS]
 
     def check(self) -> None:
         rank, types = len(self.static_upper), tuple(out.type for out in self.outs)
-        for numbers, values in self._limits():
+        for numbers, values in self.limits:
             self.require(len(numbers) == rank > 0, "each loop has bounds and a step")
             check_indices(self, values, numbers.count(DYNAMIC), "the dynamic items of a list")
         fits = types == self.result_types and self.body.arg_types == (INDEX,) * rank + types
@@ -76,39 +72,9 @@ class Forall(Retired):
             fits, "the body takes the counters and the outs, which have the results' types"
         )
 
-    def replacement(self, names: Names) -> Sequence[Value]:
-        here, columns = Before(self, self), []
-        for numbers, values in self._limits():
-            dynamic = iter(values)
-            columns.append(
-                [next(dynamic) if n == DYNAMIC else here.emit(constant(n)) for n in numbers]
-            )
-        counters, outs, loops = list[Value](), self.outs, list[Op]()
-        for lower, upper, step in zip(*columns, strict=True):
-            body = Block([scf.Yield.build()], arg_types=[INDEX, *self.result_types])
-            loop = For.build(
-                *self.result_types, lower=lower, upper=upper, step=step, inits=outs, body=body
-            )
-            loops.append(here.insert(loop))
-            counters.append(body.args[0])
-            outs, here = body.args[1:], Before(last_op(body), self)
-        for outer, inner in pairwise(loops):
-            last_op(outer.blocks[0]).operands = inner.results
-        ending, end = last_op(self.body), last_op(body)
-        Rewriter.inline_block(self.body, InsertPoint.before(end), [*counters, *outs])
-        latest: dict[Value, Value] = {out: out for out in outs}
-        for insertion in ops_of(ending.blocks[0]):
-            source, out, *rest = insertion.operands
-            operands, properties = [source, latest[out], *rest], dict(insertion.properties)
-            chained = syntax.assemble(InsertSlice, operands, [out.type], properties)
-            latest[out] = Before(end, insertion).insert(chained).result
-        Rewriter.erase_op(ending)
-        end.operands = list(latest.values())
-        return loops[0].results
-
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        """`(%i) in (4)` or `(%i) = (0) to (4) step (2)`, and then the shared outs."""
+        """Parses `(%i) in (4)` or `(%i) = (0) to (4) step (2)`, and then the shared outs."""
         parens = parser.Delimiter.PAREN
         counters = parser.parse_comma_separated_list(
             parens, lambda: parser.parse_argument(expect_type=False)

@@ -1,4 +1,4 @@
-"""Structured control flow, decided on the host. Its ops print in MLIR's generic form."""
+"""MLIR's `scf` dialect: control flow that the host decides. Its ops print in the generic form."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
@@ -11,12 +11,12 @@ from refc.dialects.core import syntax
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INTS, read_int
 from refc.dialects.core.op import Body, Op, Operand, Operands, Property, Terminator, last_op
-from refc.dialects.core.traits import RECURSIVE_EFFECTS
+from refc.dialects.core.traits import RECURSIVE_EFFECTS, UNKNOWN_EFFECTS
 from refc.dialects.core.types import BOOL, INDEX, ElementType, TensorType
 
 
 def parse_block(parser: Parser, arguments: Sequence[Parser.Argument] | None = None) -> Block:
-    """A region of one block."""
+    """Parses a region of one block."""
     position, region = parser.pos, parser.parse_region(arguments)
     if len(region.blocks) > 1:
         parser.raise_error("this region must have one block", position)
@@ -34,7 +34,7 @@ class Yield(Terminator):
 
 
 def parse_yielding(parser: Parser, arguments: Sequence[Parser.Argument] | None = None) -> Block:
-    """The pretty syntax leaves out a yield of nothing."""
+    """Parses a block, and adds the yield of nothing that the pretty syntax leaves out."""
     block = parse_block(parser, arguments)
     if not isinstance(block.last_op, Yield):
         block.add_op(Yield.build())
@@ -51,7 +51,7 @@ class Yielding(Op):
 
 
 class Choice(Yielding):
-    """The form of `scf.if`, which only inputs hold. What it is read as depends on its place."""
+    """The fields and constraints of `scf.if`, which its form in a linalg body shares."""
 
     condition = Operand(ElementType)
     then = Body()
@@ -63,7 +63,7 @@ class Choice(Yielding):
 
 
 class Counting(Yielding):
-    """The form of `scf.for`, which only inputs hold."""
+    """The fields and constraints of `scf.for`, which its form in a linalg body shares."""
 
     lower = Operand(ElementType)
     upper = Operand(ElementType)
@@ -85,7 +85,7 @@ class Counting(Yielding):
 
 
 class Condition(Terminator):
-    """Its first value says whether the loop goes on. The rest go to the body, or are results."""
+    """Ends a loop's test with whether to go on, and the values for the body or the results."""
 
     name = "scf.condition"
     print = Operation.print
@@ -99,6 +99,8 @@ class Condition(Terminator):
 
 
 class While(Op):
+    """refc's own loop, whose test only forwards its arguments."""
+
     name = "scf.while"
     print = Operation.print
     traits = RECURSIVE_EFFECTS
@@ -179,3 +181,84 @@ class IndexSwitch(Switch):
     def evaluate(self, env: Interpreter) -> Any:
         regions = dict(zip(self.cases, self.blocks[1:], strict=True))
         return env.run(regions.get(int(env[self.selector]), self.default))
+
+
+# Only an input holds the ops below. `convert-scf` converts them to StableHLO's.
+
+
+class If(Choice):
+    name = "scf.if"
+    traits = RECURSIVE_EFFECTS
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        condition = parser.resolve_operand(parser.parse_unresolved_operand(), BOOL)
+        types, then = syntax.parse_result_types(parser), parse_yielding(parser)
+        has_else = parser.parse_optional_keyword("else")
+        otherwise = parse_yielding(parser) if has_else else Block([Yield.build()])
+        op = cls.build(*types, condition=condition, then=then, otherwise=otherwise)
+        op.attributes |= parser.parse_optional_attr_dict()
+        return op
+
+
+class InputSwitch(Switch):
+    """An input's `scf.index_switch`, once `disambiguate-ops` has renamed it."""
+
+    name = "linalg_ext.index_switch"
+
+
+class ExecuteRegion(Yielding):
+    name = "scf.execute_region"
+    body = Body()
+
+    def check(self) -> None:
+        _check_arms(self)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        types = syntax.parse_result_types(parser)
+        parser.parse_optional_keyword("no_inline")
+        return cls.build(*types, body=parse_yielding(parser))
+
+
+class InputWhile(Yielding):
+    """An input's `scf.while`, whose test may compute the values that it forwards."""
+
+    name = "linalg_ext.while"
+    terminator = None
+    inits = Operands(ElementType | TensorType)
+    before = Body()
+    after = Body()
+
+    def check(self) -> None:
+        test, step = self.before.last_op, self.after.last_op
+        ends = isinstance(test, Condition) and isinstance(step, Yield)
+        self.require(ends, "its regions end with scf.condition and scf.yield")
+        fits = self.before.arg_types == self.operand_types == last_op(self.after).operand_types
+        self.require(fits, "the test takes the first values, and what the body yields")
+        fits = last_op(self.before).operand_types == (BOOL, *self.result_types)
+        fits &= self.after.arg_types == self.result_types
+        self.require(fits, "the test gives an i1, and what the body takes and the loop gives")
+
+
+class For(Counting):
+    name = "scf.for"
+    traits = UNKNOWN_EFFECTS
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        counter, limits = parser.parse_argument(expect_type=False), []
+        for word in ("=", "to", "step"):
+            parser.parse_characters(word)
+            limits.append(parser.parse_unresolved_operand())
+        carries = parser.parse_optional_keyword("iter_args")
+        names, operands = syntax.parse_bindings(parser) if carries else ([], [])
+        types = syntax.parse_result_types(parser)
+        inits = parser.resolve_operands(operands, types, parser.pos)
+        type = parser.parse_type() if parser.parse_optional_punctuation(":") else INDEX
+        lower, upper, step = (parser.resolve_operand(limit, type) for limit in limits)
+        arguments = [x.resolve(t) for x, t in zip((counter, *names), (type, *types), strict=True)]
+        body = parse_yielding(parser, arguments)
+        op = cls.build(*types, lower=lower, upper=upper, step=step, inits=inits, body=body)
+        op.attributes |= parser.parse_optional_attr_dict()
+        return op

@@ -20,7 +20,7 @@ MAX_DEVICES = 64
 _SIGNATURE_KEYS = (hal.PIN, "iree.abi.affinity")
 
 
-def read_affinities(module: ModuleOp) -> None:
+def collect_devices(module: ModuleOp) -> None:
     """Lists the devices on the module, in place of their declarations and of the default."""
     declared = _take_declarations(module)
     for op in list(module.walk()):

@@ -1,6 +1,10 @@
 """Brings every spelling of TOSA into the form of TOSA 1.0.
 
-This runs before the verifier, so each step leaves alone whatever it does not recognise.
+Three spellings are in use: that from before 1.0, the attribute form of 1.0, and the keyword form.
+They differ mostly in what is an attribute and what an operand. The ops define only the newest form:
+
+    %y = tosa.reshape %x {new_shape = array<i64: 6>}   ->   %s = tosa.const_shape dense<6>
+                                                            %y = tosa.reshape %x, %s
 """
 
 import math
@@ -8,12 +12,19 @@ import re
 from fractions import Fraction
 
 import numpy as np
-from xdsl.dialects.builtin import ArrayAttr, StringAttr, UnrankedTensorType, UnregisteredAttr
-from xdsl.ir import Attribute, Operation
+from xdsl.dialects.builtin import (
+    ArrayAttr,
+    ModuleOp,
+    StringAttr,
+    UnrankedTensorType,
+    UnregisteredAttr,
+)
+from xdsl.ir import Attribute
 
+from refc.dialects.core import syntax
 from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.kinds import FLAG, FLOAT, INT, INTS, SYMBOL, is_index_list, list_kind
-from refc.dialects.core.op import Op, Value
+from refc.dialects.core.op import Op, Value, walk
 from refc.dialects.core.quantized import stored
 from refc.dialects.core.types import (
     BOOL,
@@ -31,7 +42,7 @@ from refc.dialects.tosa.image import Resize
 from refc.dialects.tosa.movement import Const, ConstShape, Pad, Reshape, Transpose
 from refc.dialects.tosa.scaling import Rescale
 from refc.dialects.tosa.variables import Variable, VariableRead, VariableWrite
-from refc.lowering.read.parser.literals import read_bytes
+from refc.lowering.rewriting import Inserter
 
 _ENUMERATIONS = ("nan_mode", "rounding_mode", "mode")
 _LAST_WORD = re.compile(r"(\w+)\W*$")
@@ -41,16 +52,13 @@ _FORMER_NAMES = {"shape": "new_shape", "input1_zp": "input_zp", "pad_const": "in
 _DYNAMIC = -(2**63)  # how some versions wrote a size of -1
 
 
-def read_i48(digits: str, type: TensorType) -> DenseAttr:
-    """From 6 bytes for each element, as i64."""
-    if len(digits) % 12:
-        raise ValueError("an i48 takes 6 bytes")
-    rows = np.frombuffer(bytes.fromhex(digits), np.uint8).reshape(-1, 6)
-    numbers = np.pad(rows, ((0, 0), (2, 0))).view("<i8") >> 16
-    return read_bytes(numbers.tobytes(), type)
+def upgrade_tosa(module: ModuleOp) -> None:
+    """Brings every spelling of TOSA into the form of TOSA 1.0."""
+    for op in walk(module):
+        _upgrade(op)
 
 
-def respell_tosa(op: Op) -> None:
+def _upgrade(op: Op) -> None:
     if isinstance(op, CondIf):
         _capture_arguments(op)
         _make_condition_scalar(op)
@@ -58,17 +66,19 @@ def respell_tosa(op: Op) -> None:
         if op.parent_region() is loop.regions[0]:
             _make_condition_scalar(op)
     elif isinstance(op, Variable | VariableRead | VariableWrite):
-        _respell_variable(op)
+        _upgrade_variable(op)
+        syntax.claim_properties(op)
     elif isinstance(op, Tosa):
         given = op.attributes = op.properties | op.attributes
         op.properties = {}
-        _respell_attributes(op, given)
+        _upgrade_attributes(op, given)
         if op.operands and (element := _element_in(op.operands[0].type)):
-            _respell_by_op(op, given, element)
+            _upgrade_by_op(op, given, element)
             _make_operands(op, given, element)
+        syntax.claim_properties(op)
 
 
-def _respell_variable(op: Op) -> None:
+def _upgrade_variable(op: Op) -> None:
     """The generic syntax gives a name, a shape and an element type where a global has its own."""
     given = op.attributes = op.properties | op.attributes
     op.properties = {}
@@ -87,7 +97,7 @@ def _element_in(type: Attribute) -> ElementType | None:
     return stored(given) if isinstance(given, ElementType) else None
 
 
-def _respell_attributes(op: Tosa, given: dict[str, Attribute]) -> None:
+def _upgrade_attributes(op: Tosa, given: dict[str, Attribute]) -> None:
     for key in _ENUMERATIONS:  # `#tosa.nan_mode<IGNORE>`
         attribute = given.get(key)
         if isinstance(attribute, UnregisteredAttr) and (word := _LAST_WORD.search(str(attribute))):
@@ -98,7 +108,7 @@ def _respell_attributes(op: Tosa, given: dict[str, Attribute]) -> None:
         given["value"] = given.pop("values")
 
 
-def _respell_by_op(op: Tosa, given: dict[str, Attribute], element: ElementType) -> None:
+def _upgrade_by_op(op: Tosa, given: dict[str, Attribute], element: ElementType) -> None:
     if isinstance(op, Clamp):
         for end in ("min", "max"):
             on_floats, on_integers = given.pop(f"{end}_fp", None), given.pop(f"{end}_int", None)
@@ -116,7 +126,7 @@ def _respell_by_op(op: Tosa, given: dict[str, Attribute], element: ElementType) 
     elif isinstance(op, Pad) and len(op.operands) > 1:
         _flatten_padding(op)
     elif isinstance(op, Resize) and "output_size" in given:
-        _respell_strides(op, given, element)
+        _upgrade_strides(op, given, element)
     elif op.name == "tosa.transpose_conv2d" and "dilation" in given:
         op.require(_integers(given.pop("dilation")) == (1, 1), "its dilation is 1")
 
@@ -125,7 +135,7 @@ def _integers(attribute: Attribute) -> tuple[int, ...] | None:
     return (list_kind(INT) if isinstance(attribute, ArrayAttr) else INTS).decode(attribute)
 
 
-def _respell_strides(op: Resize, given: dict[str, Attribute], element: ElementType) -> None:
+def _upgrade_strides(op: Resize, given: dict[str, Attribute], element: ElementType) -> None:
     """Until late in 2022: an output size, with steps and offsets in floats or in fixed point."""
     keys = "output_size", "stride", "offset", "shift", "stride_fp", "offset_fp"
     old = {key: given.pop(key, ArrayAttr([])) for key in keys}
@@ -198,30 +208,23 @@ def _make_operands(op: Tosa, given: dict[str, Attribute], element: ElementType) 
         op.operands = [*op.operands, value]
 
 
-def _before(user: Operation, op: Op) -> Value:
-    assert user.parent
-    op.location = user.location
-    user.parent.insert_op_before(op, user)
-    return op.result
-
-
 def _constant(user: Op, name: str, numbers: tuple[int, ...], type: ElementType) -> Value:
     if type.is_integer and not all(type.limits[0] <= n <= type.limits[1] for n in numbers):
         raise user.error(f"needs '{name}' to fit in {type}")
     value = DenseAttr.of(np.array(numbers, np.int64), type)
-    return _before(user, Const.build(value.type, value=value))
+    return Inserter(user).insert(Const.build(value.type, value=value)).result
 
 
 def _shape(user: Op, sizes: tuple[int, ...]) -> Value:
     if not all(INDEX.limits[0] <= size <= INDEX.limits[1] for size in sizes):
         raise user.error("has a size that does not fit in i64")
     value = DenseAttr.of(np.array(sizes, np.int64), INDEX)
-    return _before(user, ConstShape.build(ShapeType.of(len(sizes)), value=value))
+    return Inserter(user).insert(ConstShape.build(ShapeType.of(len(sizes)), value=value)).result
 
 
 def _reshaped(user: Op, value: Value, sizes: tuple[int, ...], element: ElementType) -> Value:
     op = Reshape.build(tensor_type(sizes, element), input1=value, shape=_shape(user, sizes))
-    return _before(user, op)
+    return Inserter(user).insert(op).result
 
 
 def _make_condition_scalar(op: Op) -> None:

@@ -1,0 +1,196 @@
+"""Turns the branches between a function's blocks into one loop, so that it has a single block.
+
+No other part of refc then meets a region of several blocks. The entry block stays. After it, a
+`while` runs one other block a step, which a `case` chooses. The loop carries the number of the
+next block, and a slot for each value that passes between blocks and for each result:
+
+      cf.br ^exit(%x)                 %next, %y, %r = stablehlo.while(0, %x, zeros)
+    ^exit(%y):                          cond { %next != -1 }
+      %z = negate %y           ->       do { stablehlo.case %next { -1, %y, negate %y } }
+      return %z                       return %r
+"""
+
+from collections.abc import Mapping, Sequence
+from itertools import accumulate, pairwise
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Attribute, Block
+
+from refc.dialects import stablehlo
+from refc.dialects.core.attributes import DenseAttr
+from refc.dialects.core.op import Op, Value, last_op, walk
+from refc.dialects.core.types import BOOL, I32, ElementType, TensorType, tensor_type
+from refc.dialects.stablehlo.elementwise import Compare
+from refc.dialects.upstream import cf, func
+from refc.lowering.boxing import Boxer, boxed_type
+from refc.lowering.read.convert_scf import build_case
+from refc.lowering.rewriting import erase
+
+_RETURNED = -1  # This stands for the next block's number once the function has returned.
+
+Slot = Value | int  # A slot is for a value, or for a result of the function by its position.
+State = dict[Slot, Value]  # This is the tensor that each slot holds.
+
+
+def structure_branches(module: ModuleOp) -> None:
+    """Turns the branches between a function's blocks into a `while` around a `case`."""
+    for op in walk(module):
+        if isinstance(op, func.Func) and len(op.regions) == 1 and len(op.blocks) > 1:
+            _check_branches(op)
+            _structure(op)
+
+
+def _structure(function: func.Func) -> None:
+    entry, *blocks = function.blocks
+    slots: dict[Slot, Attribute] = {x: x.type for block in blocks for x in _passed_values(block)}
+    slots.update(enumerate(function.outputs))
+
+    end = last_op(entry)
+    boxer = Boxer(end)
+    state = {slot: _zeros(boxer, type, function) for slot, type in slots.items()}
+    inits = _take_branch(boxer, end, blocks, state, {})
+    types = [value.type for value in inits]
+
+    test, in_test = Boxer.in_new_block(function, types)
+    returned = _block_number(in_test, _RETURNED)
+    goes_on = Compare.build(
+        tensor_type((), BOOL), lhs=test.args[0], rhs=returned, comparison_direction="NE"
+    )
+    in_test.finish(in_test.insert(goes_on).results)
+
+    step, in_step = Boxer.in_new_block(function, types)
+    state = dict(zip(slots, step.args[1:], strict=True))
+    cases = [_as_case(block, blocks, state) for block in blocks]
+    chosen = stablehlo.Case.build(*types, selector=step.args[0], more=cases)
+    in_step.finish(in_step.insert(chosen).results)
+
+    loop = boxer.insert(stablehlo.While.build(*types, inits=inits, cond=test, body=step))
+    results = loop.results[len(types) - len(function.outputs) :]
+    boxer.insert(func.Return.build(values=list(map(boxer.unbox, results, function.outputs))))
+    erase(end)
+    for block in blocks:
+        function.regions[0].detach_block(block).drop_all_references()
+
+
+def _passed_values(block: Block) -> list[Value]:
+    """Returns the arguments of a block, and those of its values that other blocks use."""
+    results = (result for op in block.ops for result in op.results)
+    escaping = (x for x in results if not all(block.is_ancestor(use.operation) for use in x.uses))
+    return [*block.args, *escaping]
+
+
+def _as_case(block: Block, blocks: Sequence[Block], state: State) -> Block:
+    """Returns a copy of the block that reads the slots, and returns what they hold after it."""
+    case, boxer = Boxer.in_new_block(end := last_op(block))
+    own = {result for op in block.ops for result in op.results}
+    copies: dict[Value, Value] = {
+        slot: boxer.unbox(held, slot.type)
+        for slot, held in state.items()
+        if isinstance(slot, Value) and slot not in own
+    }
+    case.insert_ops_before([op.clone(copies) for op in block.ops if op is not end], boxer.anchor)
+    changed: State = {x: boxer.box(copies[x]) for x in state if isinstance(x, Value) and x in own}
+    boxer.finish(_take_branch(boxer, end, blocks, state | changed, copies))
+    return case
+
+
+def _take_branch(
+    boxer: Boxer, end: Op, blocks: Sequence[Block], state: State, copies: Mapping[Value, Value]
+) -> Sequence[Value]:
+    """Inserts ops that do the terminator's work, and returns what the loop carries next."""
+
+    def go_to(inside: Boxer, target: Block | None, values: Sequence[Value]) -> list[Value]:
+        slots = range(len(values)) if target is None else target.args
+        boxed = [inside.box(copies.get(value, value)) for value in values]
+        number = _block_number(inside, _RETURNED if target is None else blocks.index(target))
+        return [number, *(state | dict(zip(slots, boxed, strict=True))).values()]
+
+    if not isinstance(end, cf.ConditionalBranch | cf.Switch):
+        return go_to(boxer, next(iter(end.successors), None), list(end.operands))
+    arms = []
+    for target, values in zip(end.successors, _successor_operands(end), strict=True):
+        arm, in_arm = Boxer.in_new_block(end)
+        in_arm.finish(go_to(in_arm, target, values))
+        arms.append(arm)
+    selector = copies.get(end.operands[0], end.operands[0])
+    if isinstance(end, cf.Switch):
+        return boxer.insert(build_case(boxer, selector, end.case_values, arms)).results
+    choice = stablehlo.If.build(
+        *last_op(arms[0]).operand_types,
+        selector=boxer.box(selector),
+        true_branch=arms[0],
+        false_branch=arms[1],
+    )
+    return boxer.insert(choice).results
+
+
+def _constant(boxer: Boxer, value: DenseAttr) -> Value:
+    return boxer.insert(stablehlo.Constant.build(value.type, value=value)).result
+
+
+def _block_number(boxer: Boxer, number: int) -> Value:
+    return _constant(boxer, DenseAttr.of(np.array(number), I32))
+
+
+def _zeros(boxer: Boxer, type: Attribute, function: func.Func) -> Value:
+    """Returns what a slot holds until it is first written."""
+    type = boxed_type(type)
+    if not (isinstance(type, TensorType) and type.is_static):
+        raise function.error(f"passes {type} between blocks, which is not supported")
+    zero = np.zeros(min(1, type.count or 0), type.element.dtype)
+    return _constant(boxer, DenseAttr.packed(zero, type))
+
+
+# The verifier refuses branches, so the pass checks for itself what it relies on.
+
+
+def _check_branches(function: func.Func) -> None:
+    blocks = function.blocks
+    for block in blocks:
+        end = block.last_op
+        if not isinstance(end, cf.Jump | func.Return):
+            raise function.error("has a block that ends with no branch or return")
+        end.require(not end.results, "it gives no results")
+        groups = _successor_operands(end)
+        is_return = isinstance(end, func.Return)
+        end.require(len(end.successors) == (0 if is_return else len(groups)), "it has targets")
+        wanted = [target.arg_types for target in end.successors] or [function.outputs]
+        given = [tuple(value.type for value in group) for group in groups]
+        end.require(given == wanted, "it passes the types that its destination takes")
+        end.require(set(end.successors) <= set(blocks[1:]), "it goes to a later block")
+    dominators = _dominators(blocks)
+    for block, above in dominators.items():
+        for op in walk(block):
+            homes = (x.owner if isinstance(x.owner, Block) else x.owner.parent for x in op.operands)
+            if any(home in dominators and home not in above for home in homes):
+                raise op.error("uses a value that is not defined on every path to it")
+
+
+def _successor_operands(end: Op) -> list[tuple[Value, ...]]:
+    """Returns what a terminator passes to each of its destinations."""
+    if isinstance(end, cf.ConditionalBranch):
+        fits = len(end.group_sizes()) == 3 and end.operand_types[:1] == (BOOL,)
+        end.require(fits, "it takes an i1, and values for two blocks")
+        return [end.if_true, end.if_false]
+    if isinstance(end, cf.Switch):
+        flag, lengths = next(iter(end.operand_types), None), end.case_operand_segments
+        fits = len(end.group_sizes()) == 3 and isinstance(flag, ElementType) and flag.is_integer
+        fits = fits and sum(lengths) == len(end.if_case) and len(lengths) == len(end.case_values)
+        end.require(fits, "it takes an integer, and values for each case")
+        spans = pairwise(accumulate(lengths, initial=0))
+        return [end.if_default, *(end.if_case[start:stop] for start, stop in spans)]
+    return [tuple(end.operands)]
+
+
+def _dominators(blocks: Sequence[Block]) -> dict[Block, set[Block]]:
+    """Returns, for each block, those that every path from the entry passes on its way there."""
+    found = {block: set(blocks) for block in blocks} | {blocks[0]: {blocks[0]}}
+    pending = [blocks[0]]
+    while pending:
+        block = pending.pop()
+        for target in last_op(block).successors:
+            if (narrowed := found[target] & found[block] | {target}) != found[target]:
+                found[target] = narrowed
+                pending.append(target)
+    return found
