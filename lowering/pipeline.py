@@ -17,13 +17,12 @@ from xdsl.utils.arg_spec import ArgSpec
 
 from refc.dialects.core.verifier import verify
 from refc.errors import CompileError
-from refc.lowering.flow.deduplicate import deduplicate_executables
+from refc.lowering.flow.deduplicate_executables import deduplicate_executables
 from refc.lowering.flow.form_dispatches import form_dispatches
 from refc.lowering.flow.fuse_attention import fuse_attention, fuse_running_softmax
 from refc.lowering.flow.fuse_elementwise import fuse_elementwise
 from refc.lowering.flow.group_single_rows import group_single_rows
-from refc.lowering.flow.outline import outline_dispatches
-from refc.lowering.flow.pins import spread_affinities
+from refc.lowering.flow.outline_dispatches import outline_dispatches
 from refc.lowering.flow.place import place
 from refc.lowering.flow.recompute_maps import recompute_maps
 from refc.lowering.flow.skip_dilation import skip_holes
@@ -44,6 +43,7 @@ from refc.lowering.input.read_hints import read_hints
 from refc.lowering.input.resolve_ranks import resolve_ranks
 from refc.lowering.input.seed_random import seed_random
 from refc.lowering.input.simplify import simplify
+from refc.lowering.input.spread_affinities import spread_affinities
 from refc.lowering.input.thread_globals import thread_globals
 from refc.lowering.linalg.convert_to_linalg import convert_to_linalg
 from refc.lowering.linalg.count_on_host import count_on_host

@@ -18,7 +18,7 @@ from refc.dialects.upstream.func import Func, Return, functions
 from refc.dialects.upstream.tensor import dynamic_sizes
 from refc.lowering.cleanup import remove_dead_code
 from refc.lowering.flow.infer_devices import Inference, tensors_used
-from refc.lowering.flow.pins import drop_pins, spread_within
+from refc.lowering.input.spread_affinities import drop_pins, spread_within
 from refc.lowering.traversal import host_ops
 
 
