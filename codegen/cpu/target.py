@@ -19,8 +19,13 @@ from refc.codegen.machine import Cpu
 from refc.codegen.overrides import Overrides
 from refc.codegen.regions import encode
 from refc.codegen.schedules.cpu import schedule
-from refc.codegen.weights import Argument, Panels, constant_arguments, with_packed_weights
 from refc.dialects import flow
+from refc.lowering.stream.pack_weights import (
+    Argument,
+    Panels,
+    constant_arguments,
+    with_packed_weights,
+)
 
 _TYPICAL_THREADS = 8
 

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 
-from refc.codegen.weights import constant_arguments
 from refc.dialects import flow, stream
 from refc.dialects.core.attributes import NumberAttr
 from refc.dialects.core.op import Op, Value, ops_of, walk, yielded
@@ -25,6 +24,7 @@ from refc.dialects.upstream import arith, func
 from refc.dialects.upstream.tensor import sizes_of
 from refc.elements import Array
 from refc.lowering.pipeline import PIPELINE
+from refc.lowering.stream.pack_weights import constant_arguments
 from refc.profiling.timing import Timed
 from refc.runtime.gpu.device import Address
 from refc.runtime.instrumentation import Run

@@ -19,11 +19,11 @@ from refc.codegen.schedules.cpu import (
 )
 from refc.codegen.schedules.cpu.products import products_of
 from refc.codegen.schedules.cpu.tasks import CpuDispatch
-from refc.codegen.weights import Panels
 from refc.dialects import flow, linalg
 from refc.dialects.core.op import Value, ops_of
 from refc.lowering.analysis.attention import as_attention
 from refc.lowering.analysis.grouping import Stage, as_epilogue, is_one_row, shared_rows
+from refc.lowering.stream.pack_weights import Panels
 
 
 def schedule(

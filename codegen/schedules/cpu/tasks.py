@@ -7,7 +7,6 @@ from refc.codegen.builder import KernelModule
 from refc.codegen.choices import Choices
 from refc.codegen.machine import Cpu
 from refc.codegen.schedules.dispatch import Dispatch
-from refc.codegen.weights import Panels
 from refc.dialects import flow
 from refc.dialects.scalar.expression import (
     ONE,
@@ -20,6 +19,7 @@ from refc.dialects.scalar.expression import (
     select,
 )
 from refc.dialects.scalar.indices import unravel
+from refc.lowering.stream.pack_weights import Panels
 
 # One thread finishes less work than this before the others would have its data in their caches.
 MIN_PARALLEL_CYCLES = 20_000

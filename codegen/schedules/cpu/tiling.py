@@ -10,8 +10,8 @@ from refc.codegen.schedules.cpu.microkernel import Tile
 from refc.codegen.schedules.cpu.products import Product
 from refc.codegen.schedules.cpu.tasks import MIN_PARALLEL_CYCLES
 from refc.codegen.schedules.sizes import estimate, estimated_points, size_of
-from refc.codegen.weights import Panels
 from refc.dialects.scalar.expression import terms_of
+from refc.lowering.stream.pack_weights import Panels
 
 _DEPTH_BYTES = (1024, 1536, 2304)  # of a left factor's row, in one block
 _CYCLES_PER_COLD_BYTE = 0.25
