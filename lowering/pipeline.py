@@ -50,6 +50,19 @@ from refc.lowering.linalg.count_on_host import count_on_host
 from refc.lowering.linalg.fold_weights import fold_weights
 from refc.lowering.linalg.sort_for_top_k import sort_for_top_k
 from refc.lowering.linalg.unify_sizes import unify_sizes
+from refc.lowering.read.collect_devices import collect_devices
+from refc.lowering.read.convert_scf import convert_scf
+from refc.lowering.read.disambiguate_ops import disambiguate_ops
+from refc.lowering.read.expand_arith import expand_arith
+from refc.lowering.read.infer_ranks import infer_ranks
+from refc.lowering.read.legalize_ops import legalize_ops
+from refc.lowering.read.limits import check_nesting
+from refc.lowering.read.merge_modules import merge_modules
+from refc.lowering.read.normalize_functions import normalize_functions
+from refc.lowering.read.structure_branches import structure_branches
+from refc.lowering.read.upgrade_attributes import upgrade_attributes
+from refc.lowering.read.upgrade_mhlo import upgrade_mhlo
+from refc.lowering.read.upgrade_tosa import upgrade_tosa
 from refc.lowering.stream.allocate import allocate
 from refc.lowering.stream.assign_lifetimes import assign_lifetimes
 from refc.lowering.stream.carry_in_place import carry_in_place
@@ -109,6 +122,8 @@ class Pass(ModulePass):
 
     def run(self, module: ModuleOp) -> None:
         """Runs the pass, unless it is out of order, and notes on the module how far it has come."""
+        if self.phase == "read" and self.role is CONVERTS and _LAST_PASS in module.attributes:
+            return  # refc printed this IR, so it had the pass when it was first read.
         if self.phase not in LEVELS:
             self.function(module, **self.options)
             return
@@ -137,6 +152,18 @@ class Pass(ModulePass):
 
 
 PIPELINE = (
+    Pass("read", collect_devices, LEGALIZES),
+    Pass("read", merge_modules, LEGALIZES),
+    Pass("read", upgrade_tosa, LEGALIZES),
+    Pass("read", upgrade_attributes, LEGALIZES),
+    Pass("read", normalize_functions, LEGALIZES),
+    Pass("read", upgrade_mhlo, LEGALIZES),
+    Pass("read", expand_arith, LEGALIZES),
+    Pass("read", infer_ranks, LEGALIZES),
+    Pass("read", disambiguate_ops, CONVERTS),
+    Pass("read", structure_branches, LEGALIZES),
+    Pass("read", convert_scf, LEGALIZES),
+    Pass("read", legalize_ops, LEGALIZES),
     Pass("prepare", box_scalars, DEFINES),
     Pass("prepare", demote, ON_REQUEST),
     Pass("prepare", extract_weights, ON_REQUEST),
@@ -188,6 +215,8 @@ PIPELINE = (
     Pass("stream", reuse_donated, OPTIMISES),
 )
 PASSES = {step.name: step for step in PIPELINE}
+# Every program has these passes as it is parsed, before the verifier first sees it.
+READ_PHASE = tuple(step for step in PIPELINE if step.phase == "read")
 
 # Each of these phases ends in a level of IR. The passes of any other phase take IR of any level.
 LEVELS = ("input", "linalg", "flow", "stream")
@@ -235,6 +264,8 @@ def run_passes(module: ModuleOp, passes: Sequence[Pass]) -> Iterator[Pass]:
     for position, step in enumerate(passes, 1):
         step.run(module)
         is_last_of_phase = position == len(passes) or passes[position].phase != step.phase
-        if is_last_of_phase and step.phase in LEVELS:
+        if is_last_of_phase and step.phase in ("read", *LEVELS):
             verify(module)
+        if is_last_of_phase and step.phase == "read":
+            check_nesting(module)
         yield step

@@ -1,107 +1,65 @@
-"""Programs from MLIR text or bytecode, and back to text, with all of refc's dialects loaded."""
+"""This module makes IR from MLIR text or bytecode, and text from IR."""
 
 import codecs
 from collections.abc import Sequence
-from functools import cache
 from io import StringIO
 
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
-from xdsl.ir import Attribute, Dialect, Operation
+from xdsl.ir import Operation
 from xdsl.printer import Printer
 
 from refc.dialects.core.blobs import left_out
-from refc.dialects.core.discovery import named_subclasses
-from refc.dialects.core.op import Op
-from refc.dialects.core.verifier import verify
 from refc.errors import CompileError
+from refc.lowering.pipeline import READ_PHASE, run_passes
 from refc.lowering.read.bytecode.ops import read_module
 from refc.lowering.read.bytecode.tables import MAGIC
-from refc.lowering.read.collect_devices import collect_devices
-from refc.lowering.read.convert_scf import convert_scf
-from refc.lowering.read.disambiguate_ops import disambiguate_ops
-from refc.lowering.read.expand_arith import expand_arith
+from refc.lowering.read.context import new_context
 from refc.lowering.read.exported import unwrap_exported
-from refc.lowering.read.infer_ranks import infer_ranks
-from refc.lowering.read.legalize_ops import legalize_ops
-from refc.lowering.read.limits import check_nesting
-from refc.lowering.read.merge_modules import merge_modules
-from refc.lowering.read.names import Names
-from refc.lowering.read.normalize_functions import normalize_functions
 from refc.lowering.read.parser.blobs import set_aside
 from refc.lowering.read.parser.legacy import parse_module
-from refc.lowering.read.structure_branches import structure_branches
-from refc.lowering.read.upgrade_attributes import upgrade_attributes
-from refc.lowering.read.upgrade_mhlo import FROM_MHLO, upgrade_mhlo
-from refc.lowering.read.upgrade_tosa import upgrade_tosa
+from refc.lowering.read.upgrade_mhlo import FROM_MHLO
 
 
-@cache
-def _dialects() -> list[Dialect]:
-    ops: list[type[Operation]] = [ModuleOp, *named_subclasses(Op)]
-    attributes = [
-        cls
-        for cls in named_subclasses(Attribute)
-        if cls.__module__.startswith("refc.") and "." in cls.name
-    ]
-    names = [op.name for op in ops] + [cls.name for cls in attributes]
-    return [
-        Dialect(
-            name,
-            [op for op in ops if op.dialect_name() == name],
-            [cls for cls in attributes if cls.name.startswith(f"{name}.")],
-        )
-        for name in {name.partition(".")[0] for name in names}
-    ]
+def parse(
+    program: str | bytes, filename: str = "<string>", blobs: Sequence[bytes] = ()
+) -> ModuleOp:
+    """Returns the verified module of some text or bytecode, after the pipeline's read phase.
 
-
-def new_context() -> Names:
-    context = Names()
-    for dialect in _dialects():
-        context.load_dialect(dialect)
-    return context
-
-
-def parse(text: str | bytes, filename: str = "<string>", blobs: Sequence[bytes] = ()) -> ModuleOp:
-    """Parses and verifies a string, or UTF-8. `blobs` are those of `to_text_and_blobs`."""
-    names = new_context()
-    with set_aside(text, filename, blobs) as rest:
-        return _finished(parse_module(names, rest, filename), names)
-
-
-def read(program: str | bytes, filename: str = "<string>") -> ModuleOp:
-    """As `parse`, for text or bytecode."""
-    filename = filename.encode(errors="replace").decode()  # it goes into printed locations
-    if isinstance(program, str):
-        return parse(program, filename)
-    if bytecode := program if program.startswith(MAGIC) else unwrap_exported(program):
-        names = new_context()
-        return _finished(read_module(names, bytecode, filename), names)
-    is_utf16 = program.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return parse(program.decode("utf-16") if is_utf16 else program, filename)
-    except UnicodeDecodeError as error:
-        raise CompileError(f"this is neither MLIR text nor bytecode: {error}", filename) from None
-
-
-def _finished(module: ModuleOp, names: Names) -> ModuleOp:
-    if names.has_mhlo:
-        module.attributes[FROM_MHLO] = UnitAttr()
-    collect_devices(module)
-    merge_modules(module)
-    upgrade_tosa(module)
-    upgrade_attributes(module)
-    normalize_functions(module)
-    upgrade_mhlo(module)
-    expand_arith(module)
-    infer_ranks(module)
-    if "refc.last_pass" not in module.attributes:
-        disambiguate_ops(module)
-    structure_branches(module)
-    convert_scf(module)
-    legalize_ops(module)
-    verify(module)
-    check_nesting(module)
+    `blobs` are those that `to_text_and_blobs` gave with the text.
+    """
+    module = parse_as_written(program, filename, blobs)
+    list(run_passes(module, READ_PHASE))
     return module
+
+
+def parse_as_written(program: str | bytes, filename: str, blobs: Sequence[bytes] = ()) -> ModuleOp:
+    """Returns the module before the read phase. It is unverified, and may hold any spelling."""
+    filename = filename.encode(errors="replace").decode()  # The name goes into printed locations.
+    context = new_context()
+    if bytecode := _bytecode_in(program):
+        module = read_module(context, bytecode, filename)
+    else:
+        try:
+            with set_aside(_without_utf16(program), filename, blobs) as text:
+                module = parse_module(context, text, filename)
+        except UnicodeDecodeError as error:
+            cause = f"this is neither MLIR text nor bytecode: {error}"
+            raise CompileError(cause, filename) from None
+    if context.has_mhlo:
+        module.attributes[FROM_MHLO] = UnitAttr()
+    return module
+
+
+def _bytecode_in(program: str | bytes) -> bytes | None:
+    if isinstance(program, str):
+        return None
+    return program if program.startswith(MAGIC) else unwrap_exported(program)
+
+
+def _without_utf16(text: str | bytes) -> str | bytes:
+    """Decodes UTF-16. UTF-8 stays as bytes, since a large model would double in memory."""
+    marks = codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE
+    return text.decode("utf-16") if isinstance(text, bytes) and text.startswith(marks) else text
 
 
 def to_text(op: Operation, *, generic: bool = False, locations: bool = False) -> str:
@@ -111,6 +69,6 @@ def to_text(op: Operation, *, generic: bool = False, locations: bool = False) ->
 
 
 def to_text_and_blobs(module: ModuleOp) -> tuple[str, list[bytes]]:
-    """For an artifact: with locations, and with the elements of large constants kept apart."""
+    """Returns text for an artifact: it has locations, and large constants' bytes are kept apart."""
     with left_out() as blobs:
         return to_text(module, locations=True), blobs

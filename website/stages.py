@@ -14,9 +14,9 @@ from refc.dialects.core.verifier import verify
 from refc.errors import CompileError
 from refc.lowering.input.box_scalars import box_scalars
 from refc.lowering.linalg.builder import LOWERINGS, Lowering
-from refc.lowering.pipeline import PASSES, Pass, passes_for, run_passes
+from refc.lowering.pipeline import PASSES, READ_PHASE, Pass, passes_for, run_passes
 from refc.lowering.read import convert_scf, legalize_ops
-from refc.lowering.text import parse, to_text
+from refc.lowering.text import parse, parse_as_written, to_text
 from website.entries import entries, ops
 from website.examples import Example
 
@@ -67,12 +67,14 @@ def first_holding(name: str) -> tuple[str, str] | None:
 @cache
 def change_by_pass(step: Pass) -> Change:
     example = entries()[step.name].example
-    module = _module(example)
-    passes = passes_for(any_target_for(step), module)
-    list(run_passes(module, passes[: passes.index(step)]))
-    before = to_text(module)
-    list(run_passes(module, [step]))
-    return Change(example, before, to_text(module))
+    is_reading = step in READ_PHASE  # The IR may not verify yet, so it prints in the generic form.
+    module = parse_as_written(example.program, "example.mlir") if is_reading else _module(example)
+    passes = READ_PHASE if is_reading else passes_for(any_target_for(step), module)
+    for earlier in passes[: passes.index(step)]:
+        earlier.run(module)
+    before = to_text(module, generic=is_reading)
+    step.run(module)
+    return Change(example, before, to_text(module, generic=is_reading))
 
 
 def lowerings() -> list[Lowering[Any]]:

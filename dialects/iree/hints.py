@@ -68,15 +68,3 @@ def hint_of(op: Operation) -> Hint | None:
 def give_hint(op: Operation, hint: Hint) -> None:
     numbers = {name: INT.encode(number) for name, number in hint._asdict().items() if number}
     op.attributes[HINT] = DictionaryAttr(numbers)
-
-
-def pass_on_hint(old: Operation, new: Operation) -> None:
-    """If `new`, which takes over some of the work of `old`, is what the hint is about."""
-    if (hint := hint_of(old)) is None:
-        return
-    if new.name == "linalg.generic":
-        is_about = bool(hint.reduces) == ("reduction" in str(new.properties["iterator_types"]))
-    else:
-        is_about = new.name in (old.name, "linalg_ext.scatter", "linalg_ext.sort")
-    if is_about:
-        new.attributes.setdefault(HINT, old.attributes[HINT])

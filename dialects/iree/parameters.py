@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
-from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, FunctionType, ModuleOp, StringAttr
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, StringAttr
 from xdsl.ir import Attribute
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
@@ -16,10 +16,9 @@ from refc.dialects.core import syntax
 from refc.dialects.core.attributes import DenseAttr, IntsAttr
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLAG, INTS, Kind, attribute_kind, list_kind, union_kind
-from refc.dialects.core.op import Op, Property, walk
+from refc.dialects.core.op import Op, Property
 from refc.dialects.core.types import ELEMENTS, Builtin, ElementType, TensorType
 from refc.dialects.iree.util import DynamicConstant
-from refc.dialects.upstream.func import Func
 from refc.elements import NAMES, Array
 from refc.errors import ExecutionError
 from refc.host.layouts import Layout, Recipe, View
@@ -204,31 +203,3 @@ def blob_of(value: DenseAttr | WeightAttr) -> bytes:
     if isinstance(origin, Parameter):
         return origin.recipe(layout)
     return origin.data[0] if layout == Layout() and not origin.is_splat else weight.array.tobytes()
-
-
-def bind_arguments(function: Func, keys: Mapping[int, str], scope: str = "") -> None:
-    """Makes the arguments at these positions parameters."""
-    body = function.body
-    for position in sorted(keys, reverse=True):
-        argument = body.args[position]
-        if not (isinstance(argument.type, TensorType) and argument.type.is_static):
-            raise function.error(f"cannot take {argument.type} as the parameter {keys[position]!r}")
-        constant = Constant.of(WeightAttr.of(Parameter(scope, keys[position], argument.type)))
-        constant.location = function.location
-        assert body.first_op
-        body.insert_op_before(constant, body.first_op)
-        argument.replace_all_uses_with(constant.result)
-        body.erase_arg(argument)
-    for holder in (function.properties, function.attributes):
-        if isinstance(hints := holder.get("arg_attrs"), ArrayAttr):
-            holder["arg_attrs"] = ArrayAttr(x for n, x in enumerate(hints) if n not in keys)
-    function.properties["function_type"] = FunctionType.from_lists(body.arg_types, function.outputs)
-
-
-def give_parameters(module: ModuleOp, find: Callable[[bytes], Array]) -> None:
-    """Lets the interpreter run `module`. `find` gives the bytes for a recipe."""
-    for op in walk(module):
-        value = op.properties.get("value")
-        if isinstance(value, WeightAttr) and isinstance(origin := value.origin, Parameter):
-            array = find(origin.recipe(value.layout)).view(value.type.element.dtype)
-            op.properties["value"] = WeightAttr.of(replace(origin, type=value.type, given=array))

@@ -13,7 +13,6 @@ from xdsl.ir import Block
 from refc.dialects import flow, linalg
 from refc.dialects.core.op import Op, Value
 from refc.dialects.core.types import BOOL, INDEX
-from refc.dialects.iree.hints import pass_on_hint
 from refc.dialects.linalg import Nest
 from refc.dialects.scalar.expression import Apply, Index, Read, Scalar, nodes, reads_in, rewrite
 from refc.dialects.upstream.func import functions
@@ -22,7 +21,7 @@ from refc.lowering.cleanup import remove_dead_code
 from refc.lowering.flow.arrivals import arrivals
 from refc.lowering.linalg.builder.inlining import element_at, through_reshapes
 from refc.lowering.linalg.builder.nests import emit_nest
-from refc.lowering.rewriting import Inserter
+from refc.lowering.rewriting import Inserter, pass_on_hint
 from refc.lowering.traversal import host_ops
 
 _MOST_NODES = 600  # in one fused nest: compile time grows faster than size

@@ -16,7 +16,6 @@ from xdsl.ir import Block
 from refc.dialects import flow, linalg
 from refc.dialects.core.op import Op, Value, captures
 from refc.dialects.core.types import element_of
-from refc.dialects.iree.hints import pass_on_hint
 from refc.dialects.linalg import Nest
 from refc.dialects.scalar.expression import (
     Apply,
@@ -37,7 +36,7 @@ from refc.lowering.flow.form_dispatches import group_ops, too_large_for_scratch
 from refc.lowering.flow.fuse_elementwise import MOST_TENSORS, estimated_points
 from refc.lowering.linalg.builder.inlining import element_at, rejoined, through_static_reshapes
 from refc.lowering.linalg.builder.nests import emit_nest
-from refc.lowering.rewriting import Inserter, replace
+from refc.lowering.rewriting import Inserter, pass_on_hint, replace
 from refc.lowering.traversal import CONTROL_FLOW, host_blocks, host_ops
 
 _QUICK = ("add", "sub", "mul", "neg", "abs", "min", "max", "select", "convert", "bitcast")

@@ -1,6 +1,11 @@
-"""Gathers the devices that a program names, as it is read.
+"""Lists on the module every device that the program names, with the default first.
 
-This runs before the verifier, so it leaves alone whatever else it does not recognise.
+A program may declare a device, promise one, or name one in JAX's metadata. Later passes read only
+the list, and the affinities of ops. So the affinity of an argument or a result becomes a barrier:
+
+    util.global @gpu : !hal.device                 module attributes {refc.devices = [@gpu]}
+    func.func @f(%x {stream.affinity = @gpu})  ->  func.func @f(%x) {
+                                                     %y = flow.tensor.barrier %x on @gpu
 """
 
 from collections.abc import Iterator, Sequence
@@ -21,7 +26,7 @@ _SIGNATURE_KEYS = (hal.PIN, "iree.abi.affinity")
 
 
 def collect_devices(module: ModuleOp) -> None:
-    """Lists the devices on the module, in place of their declarations and of the default."""
+    """Lists the devices on the module, in place of their declarations."""
     declared = _take_declarations(module)
     for op in list(module.walk()):
         _respell_metadata(op)
@@ -60,7 +65,7 @@ def _take_declarations(module: ModuleOp) -> list[str]:
 
 
 def _listed(module: ModuleOp) -> list[str]:
-    """The devices that printed IR already lists."""
+    """Returns the devices that printed IR already lists."""
     listed = module.attributes.get(hal.DEVICES, ArrayAttr([]))
     return [
         _checked(module, x, []) for x in (listed if isinstance(listed, ArrayAttr) else [listed])
@@ -78,7 +83,7 @@ def _respell_metadata(op: Operation) -> None:
 
 
 def _pin_signature(function: Func) -> None:
-    """The affinity of an argument or a result becomes a barrier."""
+    """Inserts a barrier for each argument and each result that has an affinity."""
     blocks = [block for block in function.regions[0].blocks if block.first_op]
     for block in blocks[:1]:
         start = block.first_op
@@ -96,7 +101,7 @@ def _pin_signature(function: Func) -> None:
 def _affinities(
     function: Func, key: str, values: Sequence[Value]
 ) -> Iterator[tuple[int, Attribute]]:
-    """By position, for those of `values` that are tensors."""
+    """Yields the position and the affinity of each tensor among `values` that has one."""
     listed = (function.properties | function.attributes).get(key)
     pairs = zip(values, listed.data if isinstance(listed, ArrayAttr) else (), strict=False)
     for position, (value, hints) in enumerate(list(pairs)):

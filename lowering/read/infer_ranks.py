@@ -1,4 +1,12 @@
-"""Unranked tensors, as TensorFlow's converters left them. refc needs every rank."""
+"""Gives a shape to each unranked result whose operands decide it.
+
+TensorFlow's converters leave unranked tensors behind, and refc needs every rank. Elementwise ops,
+casts and the results of functions get theirs here. The verifier refuses any that remain.
+
+    %y = stablehlo.add %x, %x : (tensor<2xf32>, tensor<2xf32>) -> tensor<*xf32>
+      ->
+    %y = stablehlo.add %x, %x : tensor<2xf32>
+"""
 
 from xdsl.dialects.builtin import FunctionType, ModuleOp, UnrankedTensorType
 from xdsl.ir import Attribute
@@ -13,7 +21,7 @@ from refc.dialects.upstream.tensor import Cast
 
 
 def infer_ranks(module: ModuleOp) -> None:
-    """Ranks what follows from operands of the same shape. The verifier refuses the rest."""
+    """Gives a shape to each unranked result whose operands decide it."""
     for op in walk(module):
         if len(op.results) == 1 and isinstance(op, Elementwise | Cast):
             _rank_result(op)
@@ -28,7 +36,7 @@ def _rank_result(op: Op) -> None:
     if isinstance(type, UnrankedTensorType) and isinstance(type.element_type, ElementType):
         shapes = [t.shape for t in op.operand_types if isinstance(t, TensorType)]
         if shapes and len(shapes) == len(op.operands):
-            longest = max(shapes, key=len)  # the others are scalars, or of its rank
+            longest = max(shapes, key=len)  # The others are scalars, or have its rank.
             ranked = tensor_type(longest, type.element_type)
             Rewriter.replace_value_with_new_type(op.result, ranked)
 

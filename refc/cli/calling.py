@@ -130,7 +130,7 @@ def _artifact(arguments: argparse.Namespace) -> Path | bytes:
 
     from refc.compiler import compile_module, read_program
 
-    module = read_program(contents, name)
+    module = read_program(contents, name, arguments)
     del contents  # which may be most of a large model
     return compile_module(
         module, options.targets_for(arguments.target, _plain(arguments.device)), arguments

@@ -163,7 +163,7 @@ def _ended(
 ) -> Iterator[tuple[report.AnyCase, Outcome]]:
     from refc.conformance.judge import Judge
     from refc.conformance.suite.running import run_in_workers
-    from refc.lowering.text import new_context
+    from refc.lowering.read.context import new_context
 
     name, flags, engine = subject
     new_context()  # loads the dialects once, for all workers

@@ -34,7 +34,7 @@ def spellings() -> dict[str, Spelling]:
 def run(arguments: argparse.Namespace) -> None:
     from refc.compiler import compile_module, read_program
 
-    module = read_program(*stdio.read(arguments.program))
+    module = read_program(*stdio.read(arguments.program), arguments)
     output = arguments.output or (
         "-" if arguments.compile_to else stdio.named_after(arguments.program, ".refc")
     )

@@ -38,7 +38,7 @@ def run(arguments: argparse.Namespace) -> None:
             print(f"{step.phase:8}{step.name:26}{step.summary}")
         return
     passes = named_passes(arguments.passes)
-    module = read_program(*stdio.read(arguments.program))
+    module = read_program(*stdio.read(arguments.program), arguments)
     if arguments.output != "-":
         claim(arguments.output, "output")
     with Steps(module, arguments) as steps:

@@ -5,6 +5,7 @@ from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +23,16 @@ from refc.elements import Array
 from refc.errors import ArgumentError, CompileError, refuse_vmfb
 from refc.files import all_or_none, note_read
 from refc.lowering.input.extract_weights import named_keys
-from refc.lowering.pipeline import LEVELS, Pass, passes_for, passes_to_interpret
+from refc.lowering.pipeline import (
+    LEVELS,
+    READ_PHASE,
+    Pass,
+    passes_for,
+    passes_to_interpret,
+    run_passes,
+)
 from refc.lowering.read.tflite.converter import is_tflite, tflite_as_tosa
-from refc.lowering.text import read
+from refc.lowering.text import parse_as_written
 from refc.options import TARGETS, check_input_type, extra_args_parser, target_named
 from refc.options.files import declare_files, scope_and_path
 from refc.options.iree_flags import COMPILE_FLAGS
@@ -43,7 +51,9 @@ def compile_str(
     The default target is `cpu`. `extra_args` are flags of `refc compile`. With
     `--compile-to`, the result is IR as UTF-8.
     """
-    return _compile(lambda: read_program(text, "<string>"), target_backends, input_type, extra_args)
+    return _compile(
+        partial(read_program, text, "<string>"), target_backends, input_type, extra_args
+    )
 
 
 def compile_file(
@@ -55,7 +65,10 @@ def compile_file(
     """As `compile_str`, for the program in a file."""
     name = os.fspath(path)
     return _compile(
-        lambda: read_program(contents_of(name), name), target_backends, input_type, extra_args
+        lambda flags: read_program(contents_of(name), name, flags),
+        target_backends,
+        input_type,
+        extra_args,
     )
 
 
@@ -68,7 +81,8 @@ def contents_of(path: str) -> bytes:
 
 
 def _compile(
-    read_module: Callable[[], ModuleOp],  # so that a large file's bytes are freed once it is read
+    # This is a function, so that a large file's bytes are freed once it is read.
+    read_module: Callable[[Namespace], ModuleOp],
     targets: Sequence[str] | None,
     input_type: str,
     extra_args: Sequence[str],
@@ -80,7 +94,7 @@ def _compile(
     else:
         targets = [*([targets] if isinstance(targets, str) else targets), *(flags.target or [])]
     with all_or_none():
-        return compile_module(read_module(), targets, flags)
+        return compile_module(read_module(flags), targets, flags)
 
 
 def flags_from(extra_args: Sequence[str]) -> Namespace:
@@ -89,16 +103,21 @@ def flags_from(extra_args: Sequence[str]) -> Namespace:
 
 
 @collecting_seldom()
-def read_program(text: str | bytes, filename: str) -> ModuleOp:
-    """Text or bytecode, in any dialect and spelling that refc knows."""
+def read_program(text: str | bytes, filename: str, flags: Namespace | None = None) -> ModuleOp:
+    """Reads a program in any form that refc knows. `flags` may ask for IR around the passes."""
     if not isinstance(text, str | bytes | bytearray | memoryview):
         raise CompileError(f"a program is text or bytes, not {type(text).__name__}")
-    if isinstance(text, str):
-        return read(text, filename)
-    refuse_vmfb(bytes(text[:64]), CompileError, filename)
-    if is_tflite(text):
-        return read(tflite_as_tosa(bytes(text), filename), filename)
-    return read(bytes(text), filename)
+    if not isinstance(text, str):
+        refuse_vmfb(bytes(text[:64]), CompileError, filename)
+        text = tflite_as_tosa(bytes(text), filename) if is_tflite(text) else bytes(text)
+    module = parse_as_written(text, filename)
+    if flags is None:
+        list(run_passes(module, READ_PHASE))
+    else:
+        steps = Steps(module, flags)
+        with steps.progress:
+            steps.run(module, READ_PHASE)
+    return module
 
 
 @collecting_seldom()

@@ -19,10 +19,10 @@ from refc.lowering.text import to_text
 from refc.progress import Progress
 
 
-def spell(module: ModuleOp, flags: Namespace) -> str:
-    return to_text(
-        module, generic=flags.mlir_print_op_generic, locations=flags.mlir_print_debuginfo
-    )
+def spell(module: ModuleOp, flags: Namespace, is_verified: bool = True) -> str:
+    """Only the generic syntax can print an op that may not verify."""
+    generic = flags.mlir_print_op_generic or not is_verified
+    return to_text(module, generic=generic, locations=flags.mlir_print_debuginfo)
 
 
 class Watcher:
@@ -67,8 +67,7 @@ class Steps:
         except Error:
             if self._flags.mlir_print_ir_after_failure:
                 self.progress.clear()
-                # Only the generic syntax can print an op that does not verify.
-                text = to_text(module, generic=True, locations=self._flags.mlir_print_debuginfo)
+                text = spell(module, self._flags, is_verified=False)
                 print(f"// ----- IR after {name} failed\n{text}", file=sys.stderr)
             raise
         self._seconds.append((name, time.perf_counter() - start))
@@ -111,7 +110,7 @@ class Steps:
                 self._print_ir("after", one, module)
 
     def _print_ir(self, when: str, one: Pass, module: ModuleOp) -> None:
-        text = spell(module, self._flags)
+        text = spell(module, self._flags, is_verified=one.phase != "read")
         print(f"// ----- IR {when} {one.name} ({one.phase})\n{text}", file=sys.stderr)
 
     def _print_times(self) -> None:

@@ -8,13 +8,13 @@ from refc.abi.signatures import Runner, TensorSpec
 from refc.dialects.core.interpreter import Interpreter, require_within_bounds
 from refc.dialects.core.op import walk
 from refc.dialects.core.types import TensorType
-from refc.dialects.iree.parameters import give_parameters
 from refc.dialects.stablehlo.custom_call import ExternalCall
 from refc.dialects.stablehlo.tuples import leaf_types, leaves, nested
 from refc.dialects.upstream.func import Func, entry_points
 from refc.elements import Array
 from refc.errors import ArtifactError
 from refc.host import feeds
+from refc.lowering.parameters import give_parameters
 from refc.lowering.text import parse
 from refc.runtime.artifact import Artifact
 

@@ -15,7 +15,7 @@ import numpy as np
 
 import refc
 from refc.dialects.core.op import walk
-from refc.lowering.text import read
+from refc.lowering.text import parse
 from tests.fuzzing import seeds
 from tests.fuzzing.mutations import mutate_json, mutated_bytes, mutated_text
 
@@ -60,7 +60,7 @@ def _is_small(module):
 def try_program(program, random, tally):
     """Of those that verify, some are also interpreted, and some go on through the passes."""
     with _within(_MOST_SECONDS):
-        module = read(program)
+        module = parse(program)
         tally["verified"] += 1
         if (lot := random.random()) < 0.4:
             refc.compile_str(program, extra_args=["--compile-to=stream"])

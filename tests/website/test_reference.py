@@ -14,7 +14,7 @@ from website.stages import change_by_lowering, change_by_pass, first_holding, is
 
 EXAMPLES = {entry.example: entry.name for entry in reversed(entries().values())}
 
-PASSES = {x.name: x for x in PIPELINE if x.phase in LEVELS or x.name in entries()}
+PASSES = {x.name: x for x in PIPELINE if x.phase in ("read", *LEVELS) or x.name in entries()}
 
 
 def assert_is_right(example, program=None):

@@ -9,7 +9,6 @@ from xdsl.dialects.builtin import (
     ModuleOp,
     NoneType,
     StringAttr,
-    UnregisteredOp,
 )
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.parser.core import ForwardDeclaredValue
@@ -21,8 +20,8 @@ from refc.lowering.read.bytecode import builtin, hlo, meshes, vhlo
 from refc.lowering.read.bytecode.cursor import Damaged, item
 from refc.lowering.read.bytecode.properties import read_properties
 from refc.lowering.read.bytecode.tables import Decoder, Entry, Section, Since, Tables
+from refc.lowering.read.context import ReadContext
 from refc.lowering.read.limits import MAX_NESTING
-from refc.lowering.read.names import Names
 
 _DECODERS: dict[tuple[str, bool], Decoder] = {
     ("builtin", False): builtin.decode_attribute,
@@ -49,9 +48,9 @@ class _Has(IntFlag):
     PROPERTIES = 0x40
 
 
-def read_module(names: Names, data: bytes, filename: str) -> ModuleOp:
+def read_module(context: ReadContext, data: bytes, filename: str) -> ModuleOp:
     try:
-        return _Reader(Tables(data, names, _DECODERS), filename).module()
+        return _Reader(Tables(data, context, _DECODERS), filename).module()
     except Damaged as error:
         raise CompileError(f"this bytecode is damaged: {error}", filename) from None
     except (ValueError, RecursionError) as error:
@@ -183,11 +182,10 @@ class _Reader:
         if current is None:
             cause = f"{self._tables.producer[:40]!a} wrote it; refc reads VHLO to {vhlo.NEWEST}"
             raise CompileError(f"unknown op {name[:80]!a}: {cause}", describe_location(location))
-        cls = self._tables.names.get_op(current)
-        if issubclass(cls, UnregisteredOp):
-            message = self._tables.names.explain_unknown(current)
-            raise CompileError(message, describe_location(location))
-        return cls
+        try:
+            return self._tables.context.op_named(current)
+        except ValueError as error:
+            raise CompileError(str(error), describe_location(location)) from None
 
     def _read_properties(
         self, name: str, cls: type[Operation], is_registered: bool, index: int

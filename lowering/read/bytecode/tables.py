@@ -10,8 +10,8 @@ from xdsl.dialects.builtin import BytesAttr, StringAttr
 from xdsl.ir import Attribute, TypeAttribute
 
 from refc.lowering.read.bytecode.cursor import Cursor, Damaged, item
+from refc.lowering.read.context import ReadContext, unknown_class
 from refc.lowering.read.limits import MAX_NESTING, MAX_PARTS
-from refc.lowering.read.names import Names, unknown_class
 from refc.lowering.read.parser.legacy import parse_attribute
 
 MAGIC = b"ML\xefR"
@@ -57,10 +57,10 @@ class Slot:
 
 class Tables:
     def __init__(
-        self, data: bytes, names: Names, decoders: Mapping[tuple[str, bool], Decoder]
+        self, data: bytes, context: ReadContext, decoders: Mapping[tuple[str, bool], Decoder]
     ) -> None:
         """`decoders` are by dialect, and by whether the entry is a type."""
-        self.names, self._decoders = names, decoders
+        self.context, self._decoders = context, decoders
         self._most_bytes = len(data) + MAX_PARTS
         file = Cursor(data, len(MAGIC), len(data))
         self.version, self.producer = file.number(), file.text()
@@ -208,4 +208,4 @@ class Entry(Cursor):
         return attribute.data
 
     def parsed(self, text: str) -> Attribute:
-        return parse_attribute(self.tables.names, text)
+        return parse_attribute(self.tables.context, text)

@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable
 from typing import TypeVar
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import AffineMapAttr, AffineSetAttr, FileLineColLoc, TupleType
 from xdsl.ir import Attribute
 from xdsl.ir.affine import AffineBinaryOpExpr
 
 from refc.dialects.core.attributes import DenseAttr
+from refc.lowering.read.context import ReadContext
 from refc.lowering.read.limits import MAX_NESTING, MAX_PARTS
 from refc.lowering.read.parser.ops import ProgramParser, Source
 
@@ -21,7 +21,7 @@ _TOO_DEEP = f"this is nested too deeply: attributes and types nest at most {MAX_
 
 
 class BoundedParser(ProgramParser):
-    def __init__(self, context: Context, source: Source) -> None:
+    def __init__(self, context: ReadContext, source: Source) -> None:
         super().__init__(context, source)
         self._level = 0
         self._alias_lengths: dict[str, int] = {}  # once the aliases in them are written out

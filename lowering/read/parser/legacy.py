@@ -4,7 +4,7 @@ import re
 from functools import cached_property
 from typing import Any
 
-from xdsl.dialects.builtin import ModuleOp, UnregisteredOp
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Block, Operation
 from xdsl.utils.exceptions import ParseError, VerifyException
 from xdsl.utils.mlir_lexer import MLIRTokenKind as Token
@@ -16,7 +16,7 @@ from refc.dialects.core.shaped import MAX_RANK
 from refc.dialects.core.types import BOOL, I64, ElementType
 from refc.dialects.tosa.base import ShapeType
 from refc.errors import CompileError
-from refc.lowering.read.names import Names, unknown_class
+from refc.lowering.read.context import ReadContext, unknown_class
 from refc.lowering.read.parser import literals
 from refc.lowering.read.parser.bounded import BoundedParser
 from refc.lowering.read.parser.ops import Source
@@ -31,7 +31,7 @@ _BYTES_OF_I48 = re.compile(r'dense<"0x(\w*+)">(?= *: *tensor<[\dx]*i48>)')
 _XLA_HLO = re.compile(r"\s*HloModule\b")
 
 
-def parse_module(names: Names, text: str, filename: str) -> ModuleOp:
+def parse_module(context: ReadContext, text: str, filename: str) -> ModuleOp:
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     if not text.isascii() and _SURROGATE.search(text):
         raise CompileError("this text is not valid Unicode", filename)
@@ -39,7 +39,7 @@ def parse_module(names: Names, text: str, filename: str) -> ModuleOp:
         raise CompileError("this is XLA's HLO text, not MLIR; export it as StableHLO", filename)
     source, parser = Source(text, filename), None
     try:
-        parser = TextParser(names, source)
+        parser = TextParser(context, source)
         return parser.parse_program()
     except ParseError as error:
         message, position = error.msg[:1].lower() + error.msg[1:], error.span.start
@@ -50,10 +50,10 @@ def parse_module(names: Names, text: str, filename: str) -> ModuleOp:
     raise CompileError(message, describe_location(source.locate(position)))
 
 
-def parse_attribute(names: Names, text: str) -> Attribute:
+def parse_attribute(context: ReadContext, text: str) -> Attribute:
     """One whole attribute or type, or else `ValueError`."""
     try:
-        parser = TextParser(names, Source(text, ""))
+        parser = TextParser(context, Source(text, ""))
         attribute = parser.parse_attribute()
         parser.parse_characters("")
     except ParseError as error:
@@ -64,14 +64,6 @@ def parse_attribute(names: Names, text: str) -> Attribute:
 
 
 class TextParser(BoundedParser):
-    ctx: Names
-
-    def op_named(self, name: str, position: int) -> type[Operation]:
-        op = self.ctx.get_op(name)
-        if issubclass(op, UnregisteredOp):
-            self.raise_error(self.ctx.explain_unknown(name), position)
-        return op
-
     def parse_pretty_op(self, cls: type[Operation]) -> Operation:
         if issubclass(cls, Op) and cls.name.startswith(("stablehlo.", "chlo.", "mhlo.")):
             attributes: dict[str, Attribute] = {}

@@ -5,7 +5,6 @@ from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import (
     UNKNOWN_LOC,
     ArrayAttr,
@@ -30,6 +29,7 @@ from xdsl.utils.mlir_lexer import MLIRTokenKind as Token
 
 from refc.dialects.core import syntax
 from refc.dialects.core.op import Op, walk
+from refc.lowering.read.context import ReadContext
 from refc.lowering.read.limits import MAX_NESTING, MAX_PARTS
 from refc.lowering.read.parser.builtin import BuiltinParser
 
@@ -57,7 +57,9 @@ class Source:
 class ProgramParser(BuiltinParser):
     """An op's location is the first file position in its `loc(...)`, or else where it stands."""
 
-    def __init__(self, context: Context, source: Source) -> None:
+    ctx: ReadContext
+
+    def __init__(self, context: ReadContext, source: Source) -> None:
         super().__init__(context, source.text, source.filename.data)
         self._source = source
         self._nesting = 0
@@ -96,11 +98,11 @@ class ProgramParser(BuiltinParser):
         bound = self._parse_op_result_list()
         position = self.pos
         if (name := self.parse_optional_identifier()) is not None:
-            op = self.parse_pretty_op(self.op_named(name, position))
+            op = self.parse_pretty_op(self._read(position, self.ctx.op_named, name))
             op.location = self.parse_optional_location() or UNKNOWN_LOC
         else:
             name = self.expect(self.parse_optional_str_literal, "expected the name of an op")
-            op = self._parse_generic_operation(self.op_named(name, position))
+            op = self._parse_generic_operation(self._read(position, self.ctx.op_named, name))
         if isinstance(op, Op):
             syntax.claim_properties(op)
         if op.location is not UNKNOWN_LOC:
@@ -112,9 +114,6 @@ class ProgramParser(BuiltinParser):
         for span, size in bound:
             self._register_ssa_definition(span.text[1:], list(islice(results, size)), span)
         return op
-
-    def op_named(self, name: str, position: int) -> type[Operation]:
-        raise NotImplementedError
 
     def parse_pretty_op(self, cls: type[Operation]) -> Operation:
         return cls.parse(self)

@@ -13,12 +13,12 @@ from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr
 from refc.compiler import compile_module
 from refc.dialects.core.kinds import INT
 from refc.dialects.core.types import TensorType, element_of
-from refc.dialects.iree.parameters import bind_arguments
 from refc.dialects.upstream.func import Func, entry_points
 from refc.errors import ArgumentError
 from refc.frontends.torch import cuda
 from refc.frontends.torch.aten import lower
 from refc.frontends.torch.tensors import Snapshot, as_array, as_tensor
+from refc.lowering.parameters import bind_arguments
 from refc.lowering.read.normalize_functions import record_donations
 from refc.options import device_named, parse_extra_args, target_for, targets_for
 from refc.runtime.gpu.cuda.device import CudaDevice

@@ -5,7 +5,7 @@ import refc
 from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.op import walk
 from refc.lowering.read.parser.blobs import set_aside
-from refc.lowering.text import parse, read, to_text, to_text_and_blobs
+from refc.lowering.text import parse, to_text, to_text_and_blobs
 
 A, B = np.random.default_rng(0).standard_normal((2, 600), np.float32)
 NOTE = "0x" + "AB" * 3000
@@ -37,7 +37,7 @@ END = PROGRAM.rindex('"')
     ids=["string", "utf-8", "windows", "utf-16"],
 )
 def test_weights_are_read_however_the_text_was_saved(saved):
-    a, b = (op for op in walk(read(saved, "f")) if op.name == "arith.constant")
+    a, b = (op for op in walk(parse(saved, "f")) if op.name == "arith.constant")
     assert a.value.array.tobytes() == A.tobytes() and b.value.array.tobytes() == B.tobytes()
     assert b.attributes["note"].data == NOTE and b.where == "f:4:3"
 
@@ -48,13 +48,13 @@ def test_the_parser_sees_no_weight():
 
 
 def test_weights_that_a_printer_leaves_out_are_read_back():
-    text, blobs = to_text_and_blobs(module := read(PROGRAM))
+    text, blobs = to_text_and_blobs(module := parse(PROGRAM))
     assert blobs == [A.tobytes(), B.tobytes()] and len(text) < len(NOTE) + 1000
     assert to_text(parse(text, blobs=blobs)) == to_text(module)
 
 
 def test_a_weight_keeps_the_bytes_that_were_decoded():
-    [a, _] = (op.value for op in walk(read(PROGRAM)) if op.name == "arith.constant")
+    [a, _] = (op.value for op in walk(parse(PROGRAM)) if op.name == "arith.constant")
     assert DenseAttr.packed(a.array, a.type).data[0] is a.data[0]
     assert DenseAttr.packed(a.array[::-1], a.type).array.tolist() == A[::-1].tolist()
 
@@ -76,4 +76,4 @@ def test_a_weight_keeps_the_bytes_that_were_decoded():
 def test_a_damaged_blob_is_named(text, cause):
     for program in (text, text.encode()):
         with pytest.raises(refc.CompileError, match=cause):
-            read(program, "f")
+            parse(program, "f")

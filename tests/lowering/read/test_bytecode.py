@@ -12,7 +12,7 @@ import refc
 from refc.dialects.core.op import walk
 from refc.elements import DTYPES
 from refc.lowering.read.bytecode.cursor import Cursor
-from refc.lowering.text import parse, read
+from refc.lowering.text import parse
 from tests.lowering.read.serialising import NEWEST, as_artifact, as_bytecode, as_mhlo, outline
 from tests.support import assert_close, assert_parses_back, on_xla
 
@@ -73,7 +73,7 @@ func.func @main(%x: tensor<4x4xf32>, %i: tensor<2x1xi32>, %image: tensor<1x5x5x2
 
 @pytest.mark.parametrize("version", ["0.9.0", "0.12.0", "0.14.0", "0.15.0", "1.0.0", NEWEST])
 def test_an_artifact_of_any_version_is_the_program_that_was_serialised(version):
-    module = read(as_artifact(PROGRAM, version))
+    module = parse(as_artifact(PROGRAM, version))
     assert outline(module) == outline(parse(PROGRAM))
     assert walk(module)[1].where == "café.py:7:3"
     assert_parses_back(module)
@@ -82,7 +82,7 @@ def test_an_artifact_of_any_version_is_the_program_that_was_serialised(version):
 @pytest.mark.parametrize("version", range(7))
 @pytest.mark.parametrize("convert", [str, as_mhlo])
 def test_plain_bytecode_of_any_version_is_the_program_that_was_written(version, convert):
-    assert outline(read(as_bytecode(convert(PROGRAM), version))) == outline(parse(PROGRAM))
+    assert outline(parse(as_bytecode(convert(PROGRAM), version))) == outline(parse(PROGRAM))
 
 
 @pytest.mark.parametrize("serialise", [as_artifact, as_bytecode])
@@ -94,7 +94,7 @@ def test_every_element_type_keeps_its_bits(serialise):
         for name, dtype in DTYPES.items()
     )
     text = f"func.func @main({arguments}) {{ {constants}\n return }}"
-    assert outline(read(serialise(text))) == outline(parse(text))
+    assert outline(parse(serialise(text))) == outline(parse(text))
 
 
 def test_newer_records_chlo_and_shardy_are_read_from_both_encodings():
@@ -119,7 +119,7 @@ def test_newer_records_chlo_and_shardy_are_read_from_both_encodings():
       return %5#0 : tensor<4x2xf32>
     }"""
     for serialise in (as_artifact, as_bytecode):
-        assert outline(read(serialise(text))) == outline(parse(text))
+        assert outline(parse(serialise(text))) == outline(parse(text))
 
 
 @pytest.mark.parametrize("version", [4, 5, 6])
@@ -139,7 +139,7 @@ def test_resources_branches_and_values_that_are_used_before_their_block(version)
       return %result : tensor<2xi16>
     }
     {-# dialect_resources: {builtin: {weights: "0x400000000100FEFF"}} #-}"""
-    assert outline(read(as_bytecode(text, version))) == outline(parse(text))
+    assert outline(parse(as_bytecode(text, version))) == outline(parse(text))
 
 
 def _model(x):
@@ -164,7 +164,7 @@ def test_compile_str_takes_what_jax_exports(exported, target):
 
 
 def test_ops_point_at_the_python_that_made_them(exported):
-    places = {op.where for op in walk(read(exported.mlir_module_serialized))}
+    places = {op.where for op in walk(parse(exported.mlir_module_serialized))}
     assert any(place.startswith(__file__) for place in places)
 
 
@@ -183,7 +183,7 @@ def test_the_flatbuffer_around_an_export_is_unwrapped():
     artifact = as_artifact(PROGRAM)
     offsets = struct.pack("<HH13HH", 32, 8, *[0] * 13, 4)  # only the 14th field is present
     wrapped = struct.pack("<I", 36) + offsets + struct.pack("<iII", 32, 4, len(artifact)) + artifact
-    assert outline(read(wrapped)) == outline(read(artifact))
+    assert outline(parse(wrapped)) == outline(parse(artifact))
 
 
 def test_the_command_line_reads_an_artifact_without_jaxlib(tmp_path, pytestconfig):
@@ -191,15 +191,15 @@ def test_the_command_line_reads_an_artifact_without_jaxlib(tmp_path, pytestconfi
     script = "import sys, refc.cli; sys.modules['jaxlib'] = None; sys.exit(refc.cli.main())"
     command = [sys.executable, "-c", script, "opt", path]
     printed = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, check=True)
-    assert outline(read(printed.stdout)) == outline(parse(PROGRAM))
+    assert outline(parse(printed.stdout)) == outline(parse(PROGRAM))
 
 
 def test_what_is_newer_than_refc_is_named():
     artifact = as_artifact(PROGRAM)
     with pytest.raises(refc.CompileError, match=r"café.py:7:3: unknown op 'vhlo.add_v7'.*wrote it"):
-        read(artifact.replace(b"add_v1", b"add_v7"))
+        parse(artifact.replace(b"add_v1", b"add_v7"))
     with pytest.raises(refc.CompileError, match="format has version 7; refc reads 0 to 6"):
-        read(artifact[:4] + b"\x0f" + artifact[5:])
+        parse(artifact[:4] + b"\x0f" + artifact[5:])
 
 
 @pytest.mark.parametrize("number", [0, 127, 128, 2**14, 2**49 - 1, 2**56 - 1, 2**56, 2**64 - 1])
@@ -217,7 +217,7 @@ def test_truncated_bytes_are_called_damaged():
     artifact = as_artifact(PROGRAM)
     for length in range(4, len(artifact) - 1, 7):
         with pytest.raises(refc.CompileError, match=r"^model\.bc: this bytecode is damaged"):
-            read(artifact[:length], "model.bc")
+            parse(artifact[:length], "model.bc")
 
 
 @pytest.mark.parametrize("serialise", [as_artifact, as_bytecode])
@@ -227,7 +227,7 @@ def test_changed_bytes_are_refused_or_read_as_a_valid_program(serialise):
         changed = bytearray(original)
         changed[choices.randrange(len(changed))] ^= 1 << choices.randrange(8)
         try:
-            read(bytes(changed))
+            parse(bytes(changed))
         except refc.CompileError as error:
             refused += 1
             assert error.location

@@ -6,7 +6,7 @@ import pytest
 
 import refc
 from refc.dialects.core.op import walk
-from refc.lowering.text import parse, read, to_text
+from refc.lowering.text import parse, to_text
 from tests.support import assert_parses_back, lowered, run
 
 PROGRAM = """// A comment with "one quote and a café.
@@ -31,7 +31,7 @@ def test_a_resource_is_read_from_the_end_of_the_file():
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_line_ends_and_byte_order_marks_change_nothing(encoding, newline):
-    module = read(PROGRAM.replace("\n", newline).encode(encoding))
+    module = parse(PROGRAM.replace("\n", newline).encode(encoding))
     assert to_text(module, locations=True) == to_text(parse(PROGRAM), locations=True)
 
 
@@ -149,7 +149,7 @@ def test_an_error_names_its_cause_and_line(text, message):
 )
 def test_other_files_are_told_apart(program, message):
     with pytest.raises(refc.CompileError, match=message):
-        read(program)
+        parse(program)
 
 
 @pytest.mark.parametrize("target", ["reference", "cpu"])

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from refc.codegen.machine import ANY_CPU
-from refc.lowering.pipeline import PASSES, passes_for
+from refc.lowering.pipeline import PASSES, READ_PHASE, passes_for
 from refc.lowering.text import parse
 from refc.options import DEVICES
 
@@ -64,7 +64,7 @@ def test_compile_to_prints_that_level(command, phase, op):
 
 def test_ir_is_printed_after_every_pass(command):
     dumps = command("compile", "scale.mlir", "--mlir-print-ir-after-all").err
-    expected = passes_for(ANY_CPU, parse(Path("scale.mlir").read_text()))
+    expected = [*READ_PHASE, *passes_for(ANY_CPU, parse(Path("scale.mlir").read_text()))]
     assert re.findall(r"IR after (\S+)", dumps) == [step.name for step in expected]
 
 

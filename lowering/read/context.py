@@ -1,15 +1,18 @@
-"""Today's op or attribute for each name that it has had."""
+"""The context in which the parser and the bytecode reader look up ops and attributes by name.
+
+It knows the names that each has had. To read an op under another name, add it to `_RENAMED_OPS`.
+"""
 
 from collections.abc import Sequence
 from difflib import get_close_matches
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import UnregisteredAttr, UnregisteredOp
+from xdsl.dialects.builtin import ModuleOp, UnregisteredAttr, UnregisteredOp
 from xdsl.ir import Attribute, Operation
 
-from refc.dialects.core.op import Op
+from refc.dialects.core.discovery import all_ops, named_subclasses
 
 _RENAMED_OPS = {
     "builtin.func": "func.func",
@@ -31,8 +34,8 @@ _RENAMED_OPS = {
     "tosa.int_div": "tosa.intdiv",
     "tosa.reduce_prod": "tosa.reduce_product",
 }
-# Where to look for an op that its own dialect lacks. `std` was split up in 2022.
-_HEIRS = {
+# An op that its own dialect lacks is looked for in these. MLIR split `std` up in 2022.
+_SUCCESSOR_DIALECTS = {
     "mhlo": ("stablehlo", "chlo"),
     "std": ("func", "arith", "cf"),
     "": ("builtin", "func", "arith", "cf"),
@@ -55,8 +58,8 @@ _FOREIGN_DIALECTS = {
 }
 
 
-class Names(Context):
-    """Serves one program, and notes whether that is MHLO."""
+class ReadContext(Context):
+    """The context for reading one program. It notes whether the program names an MHLO op."""
 
     has_mhlo = False
 
@@ -67,33 +70,56 @@ class Names(Context):
         self.has_mhlo |= dialect == "mhlo"
         if known := self._loaded_ops.get(_RENAMED_OPS.get(name, name)):
             return known
-        heirs = (self._loaded_ops.get(f"{heir}.{mnemonic}") for heir in _HEIRS.get(dialect, ()))
-        return next(filter(None, heirs), None) or UnregisteredOp.with_name(name)
+        found = (
+            self._loaded_ops.get(f"{other}.{mnemonic}")
+            for other in _SUCCESSOR_DIALECTS.get(dialect, ())
+        )
+        return next(filter(None, found), None) or UnregisteredOp.with_name(name)
 
     def get_optional_attr(self, name: str) -> type[Attribute] | None:
-        known = self._loaded_attrs.get(_twin(name))
+        known = self._loaded_attrs.get(_stablehlo_name(name))
         return known or unknown_class(name, False)
 
     def get_optional_type(self, name: str) -> Any:
-        known = self._loaded_types.get(_twin(name))
+        known = self._loaded_types.get(_stablehlo_name(name))
         return known or unknown_class(name, True)
 
-    def explain_unknown(self, name: str) -> str:
+    def op_named(self, name: str) -> type[Operation]:
+        """Raises `ValueError` for an op that refc does not know."""
+        if issubclass(cls := self.get_op(name), UnregisteredOp):
+            raise ValueError(self._explain_unknown(name))
+        return cls
+
+    def _explain_unknown(self, name: str) -> str:
         message = f"unknown or unsupported op {name}"
         if cause := _FOREIGN_DIALECTS.get(name.partition(".")[0]):
             return f"{message}: {cause}"
-        names = [op.name for op in self.loaded_ops if issubclass(op, Op)]
-        return message + "".join(
-            f"; did you mean {close}?" for close in get_close_matches(name[:100], names, 1, 0.9)
-        )
+        close = get_close_matches(name[:100], all_ops(), n=1, cutoff=0.9)
+        return f"{message}; did you mean {close[0]}?" if close else message
+
+
+def new_context() -> ReadContext:
+    context = ReadContext()
+    for op in (ModuleOp, *all_ops().values()):
+        context.load_op(op)
+    for attribute in _attributes():
+        context.load_attr_or_type(attribute)
+    return context
+
+
+@cache
+def _attributes() -> list[type[Attribute]]:
+    """Returns refc's attributes and types, but for the builtin ones, which have no dialect."""
+    found = named_subclasses(Attribute)
+    return [cls for cls in found if cls.__module__.startswith("refc.") and "." in cls.name]
 
 
 @lru_cache(maxsize=1024)
 def unknown_class(name: str, is_type: bool) -> type[UnregisteredAttr]:
-    """One class for each name, since attributes of two classes are never equal."""
+    """Returns the same class for each name, since attributes of two classes are never equal."""
     return UnregisteredAttr.with_name_and_type(name, is_type)
 
 
-def _twin(name: str) -> str:
-    """StableHLO's name for one of MHLO's."""
+def _stablehlo_name(name: str) -> str:
+    """Returns StableHLO's name for one of MHLO's, and any other name as it is."""
     return f"stable{name[1:]}" if name.startswith("mhlo.") else name
