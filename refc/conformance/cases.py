@@ -1,4 +1,4 @@
-"""Test cases: where they are found, and how each one ended."""
+"""Finds the test cases in files and folders, and defines the outcome of a case."""
 
 import codecs
 import errno
@@ -19,10 +19,10 @@ _CODE = re.compile(rb"^[ \t]*(?!//)\S", re.MULTILINE)
 
 
 class Case(NamedTuple):
-    """A file, or one of the chunks between its `// -----` lines."""
+    """A case is a whole file, or one of the chunks between its `// -----` lines."""
 
     path: Path
-    line: int = 0  # at which the chunk's code starts; 0 for a whole file
+    line: int = 0  # The chunk's code starts on this line, which is 0 for a whole file.
     span: slice = slice(None)
 
     @property
@@ -30,14 +30,14 @@ class Case(NamedTuple):
         return f"{self.path}:{self.line}" if self.line else str(self.path)
 
     def source(self, contents: bytes) -> bytes:
-        """Its part of the file, after blank lines that keep its line numbers."""
+        """Returns the case's part of the file, after blank lines that keep its line numbers."""
         return b"\n" * contents.count(b"\n", 0, self.span.start or 0) + contents[self.span]
 
 
 class Outcome(NamedTuple):
     status: Literal["passed", "failed", "skipped"]
-    message: str = ""  # why it failed or was skipped, or how much a pass shows
-    by_rule: bool = False  # it passed, but only by the tolerance rule
+    message: str = ""  # This says why the case failed or was skipped, or how much a pass shows.
+    by_rule: bool = False  # This is set if the case passed only by the tolerance rule.
     seconds: float = 0
 
 
@@ -61,7 +61,7 @@ def is_bytecode(contents: bytes) -> bool:
 
 
 def contents_of(path: Path) -> bytes:
-    """Bytecode, or text as plain UTF-8, in which separators and comments can be found."""
+    """Reads a file. Text is turned into plain UTF-8, so that its comments can be searched."""
     contents = path.read_bytes()
     if contents.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return contents.decode("utf-16", errors="replace").encode()

@@ -1,4 +1,4 @@
-"""`expected-error` comments: the ops at which a chunk must be refused."""
+"""Reads `expected-error` comments, which mark the ops at which a program must be refused."""
 
 import re
 
@@ -10,7 +10,10 @@ _UNSUPPORTED = re.compile(r"unsupported|not supported|unknown op")
 
 
 def expected_lines(text: str) -> set[int]:
-    """The lines, from 1, that spell an op which a comment points at, up to any op nested in it."""
+    """Returns the numbers of the lines at which an error is expected.
+
+    These are all the lines of each op that a comment points at, up to any op nested in it.
+    """
     lines = text.split("\n") if "expected-error" in text else []
     starts = [number for number, line in enumerate(lines, 1) if _OP.match(line)]
     found: set[int] = set()
@@ -33,7 +36,7 @@ def _target(offset: str | None, number: int, lines: list[str]) -> int:
 
 
 def objection(error: CompileError | None, lines: set[int]) -> str | None:
-    """Why `error` is not the refusal that is expected, if it is not."""
+    """Says how `error` differs from the expected one, or returns None if it matches."""
     wanted = f"an error is expected at line {min(lines)}"
     if error is None:
         return f"{wanted}, but the program verifies"

@@ -1,4 +1,8 @@
-"""A test's function as a program that any engine can run. Its checks stay with the host."""
+"""Runs a test's function on another compiler, which does not know the test's check ops.
+
+The checks are cut out of the program, and their operands become further results. The reference
+interpreter then runs the checks on those results.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -26,11 +30,11 @@ from refc.lowering.text import to_text
 
 
 class Unsuitable(Error):
-    """A case cannot be put to an engine other than refc."""
+    """Signals a case that no engine but refc can run."""
 
 
 def as_arguments_of(function: Func, values: Sequence[Any]) -> list[Array]:
-    """Arrays of just the types that it declares. refc checks that itself; others may not."""
+    """Converts `values` to the declared types, since other engines may not check them."""
     types = [type for type in leaf_types(function.inputs) if isinstance(type, TensorType)]
     if len(values) != len(types):
         count = f"{len(types)} argument{'s' * (len(types) != 1)}"
@@ -44,7 +48,7 @@ def as_arguments_of(function: Func, values: Sequence[Any]) -> list[Array]:
 def call(
     engine: Run, module: ModuleOp, hides_constants: bool, name: str, *arguments: Array
 ) -> Sequence[Array]:
-    """The engine also returns what the checks look at, and they are made once it has ended."""
+    """Runs the function `name` on the engine, and then runs its checks on the host."""
     for op in walk(module):
         if op.dialect_name() == "interpreter":
             raise Unsuitable(f"only refc can run {op.name}", op.where)
@@ -83,7 +87,7 @@ def _take_checks(main: Func) -> list[Op]:
     for check in checks:
         if check.parent is not main.body:
             raise Unsuitable("only refc can run a check inside a loop or a branch", check.where)
-        for result in check.results:  # `check.eq` gives true, or ends the call
+        for result in check.results:  # `check.eq` gives true whenever it returns.
             truth = stablehlo.Constant.build(result.type, value=DenseAttr.of(np.array(True), BOOL))
             result.replace_all_uses_with(Inserter(check).insert(truth).result)
         main.body.detach_op(check)

@@ -1,4 +1,4 @@
-"""Decides one case: what kind it is, and whether it passes."""
+"""Runs one test case from a file: finds what kind of test it is, and whether it passes."""
 
 from argparse import Namespace
 from collections.abc import Callable, Sequence
@@ -27,12 +27,13 @@ Call = Callable[..., Sequence[Array]]
 @dataclass(frozen=True)
 class Judge:
     target: str
-    flags: Namespace  # of the compiler
-    rtol: float  # for the results in .npz files
+    flags: Namespace  # These are the compiler's flags.
+    rtol: float  # `rtol` and `atol` apply to the results in .npz files.
     atol: float
-    is_strict: bool  # the tolerance rule never applies
-    read_value: Callable[[str], Array]  # of an `--input` in a RUN line
-    engine: Run | None = None  # another compiler, which runs the cases in place of `target`
+    is_strict: bool  # If this is set, the tolerance rule never applies.
+    read_value: Callable[[str], Array]  # This parses an `--input` of a RUN line.
+    # This is another compiler, which runs the cases in place of `target`.
+    engine: Run | None = None
 
     def __call__(self, case: Case) -> Outcome:
         try:
@@ -43,7 +44,7 @@ class Judge:
             return Outcome("failed", str(error))
 
     def run_on_target(self, text: str, arguments: Sequence[Array]) -> Sequence[Array]:
-        """The target as an engine, with the compiler's flags."""
+        """Compiles a program for the target with the flags, and runs it. This makes an engine."""
         return self._loaded(read_program(text, "program.mlir"))["main"].results(*arguments)
 
     def _loaded(self, module: ModuleOp) -> Module:
@@ -61,14 +62,14 @@ class Judge:
             objection = diagnostics.objection(_refusal(source, case), lines)
             return Outcome("failed", objection) if objection else Outcome("passed", "is refused")
         module = read_program(source, str(case.path))
-        script, stored = run_lines.Script.of(whole_text), case.path.with_suffix(".npz")
+        script, stored_path = run_lines.Script.of(whole_text), case.path.with_suffix(".npz")
         if script.only_verifies and not programs.has_checks(module):
             self._require_refc("is about a verifier")
             return Outcome("passed", "verifies")
         allows_rule = not self.is_strict and programs.may_differ_in_rounding(module)
         with checks.tallying(allows_rule) as tally:
-            if stored.is_file() and not case.line:
-                self._compare_with_stored(module, text, stored)
+            if stored_path.is_file() and not case.line:
+                self._compare_with_stored(module, text, stored_path)
             else:
                 return self._run_script(module, script, text, tally)
         return Outcome("passed", by_rule=tally.by_rule > 0)
@@ -105,7 +106,7 @@ class Judge:
         if self.engine:
             arguments = foreign.as_arguments_of(mains[0], arguments)
         if self.engine and text and mains[0].sym_name == "main" and not programs.has_checks(module):
-            results = self.engine(text, arguments)  # as it is written
+            results = self.engine(text, arguments)  # The engine gets the file's text unchanged.
         else:
             [call] = self._compiled(module, mains, hides_constants=not arguments).values()
             results = call(*arguments)

@@ -1,4 +1,4 @@
-"""`refc check --html`: a matrix of ops by engine, as one page with no script."""
+"""Writes the page of `refc check --html`: a matrix of ops by engine, with no script."""
 
 from collections.abc import Mapping
 from xml.etree.ElementTree import Element, tostring
@@ -49,7 +49,7 @@ def as_html(runs: Mapping[str, Results]) -> bytes:
     rows = add(table, "tbody")
     for name, cells in _rows(runs).items():
         is_clean = not any(totals(results)["failed"] for results in cells.values())
-        row = add(rows, "tr", class_="clean" * is_clean)
+        row = add(rows, "tr", class_="clean" if is_clean else "")
         add(row, "th", name, scope="row")
         for engine in runs:
             _add_cell(row, cells[engine])
@@ -57,7 +57,7 @@ def as_html(runs: Mapping[str, Results]) -> bytes:
 
 
 def _rows(runs: Mapping[str, Results]) -> dict[str, dict[str, list[tuple[AnyCase, Outcome]]]]:
-    """One for each op of the suite, and for each test file."""
+    """Groups the results into a row for each op of the suite and for each test file."""
     rows: dict[str, dict[str, list[tuple[AnyCase, Outcome]]]] = {}
     for engine, results in runs.items():
         for case, outcome in results:
@@ -71,7 +71,7 @@ def _count(results: Results) -> str:
 
 
 def _percent(results: Results) -> float:
-    """Rounded down, so that 100 means all."""
+    """Returns the share that passed, rounded down so that 100 means all."""
     return 1000 * totals(results)["passed"] // max(len(results), 1) / 10
 
 
@@ -87,4 +87,5 @@ def _add_cell(row: Element, results: Results) -> None:
     for case, outcome in results:
         if outcome.status != "passed":
             add(reasons, "dt", case.name)
-            add(reasons, "dd", "skipped: " * (outcome.status == "skipped") + outcome.message)
+            prefix = "skipped: " if outcome.status == "skipped" else ""
+            add(reasons, "dd", prefix + outcome.message)

@@ -1,4 +1,4 @@
-"""A function in a process of its own, so that its crash or its hang is only a result."""
+"""Calls a function in a child process, so that a crash or a hang is only a failed call."""
 
 import multiprocessing
 import os
@@ -16,15 +16,21 @@ from refc.errors import Error
 
 T = TypeVar("T")
 
-_CALLS_PER_PROCESS = 500  # Numba keeps memory for each kernel that it has compiled
+# A process is replaced after this many calls, since Numba never frees a compiled kernel.
+_CALLS_PER_PROCESS = 500
+_LONGEST_WAIT_SECONDS = 60  # `poll` overflows on a very long timeout, so it waits in stretches.
 
 
 class Failure(Error):
-    """A call gave no result: it raised an error, crashed or ran out of time."""
+    """Signals a call that gave no result: it raised an error, crashed or timed out."""
 
 
 class Process(Generic[T]):
-    """A fork has the compiler imported already, but is unsafe once XLA or a GPU is in use."""
+    """Serves calls of `function` in a child process.
+
+    A fork starts quickly, since it has the compiler imported already. But it is unsafe once XLA or
+    a GPU is in use, so the caller says whether it `may_fork`.
+    """
 
     def __init__(self, function: Callable[..., T], may_fork: bool) -> None:
         method = "fork" if may_fork and sys.platform == "linux" else "spawn"
@@ -36,19 +42,20 @@ class Process(Generic[T]):
         self._calls_left = _CALLS_PER_PROCESS
 
     @property
-    def can_go_on(self) -> bool:
+    def is_reusable(self) -> bool:
         return self._calls_left > 0 and self._process.is_alive()
 
     def start(self, *arguments: object) -> None:
         self.started = time.monotonic()
         self._calls_left -= 1
-        with suppress(BrokenPipeError, ConnectionResetError):  # `result` reports how it died
+        # If the child has died, `result` reports how.
+        with suppress(BrokenPipeError, ConnectionResetError):
             self.connection.send(arguments)
 
     def result(self, timeout: float) -> T:
-        """Waits until `timeout` seconds after the start."""
-        while not self.connection.poll(self.patience(timeout)):
-            if not self.patience(timeout):
+        """Returns the call's result, or raises `Failure` `timeout` seconds after its start."""
+        while not self.connection.poll(self.wait_seconds(timeout)):
+            if not self.wait_seconds(timeout):
                 self.stop()
                 raise Failure(f"timed out after {timeout:g} s")
         try:
@@ -60,12 +67,12 @@ class Process(Generic[T]):
             raise answer
         return answer
 
-    def patience(self, timeout: float) -> float:
-        """How long to wait at a stretch. It is 0 once the time has run out."""
-        return min(max(self.started + timeout - time.monotonic(), 0), 60)
+    def wait_seconds(self, timeout: float) -> float:
+        """Returns the seconds for the next wait, which are 0 once the time has run out."""
+        return min(max(self.started + timeout - time.monotonic(), 0), _LONGEST_WAIT_SECONDS)
 
     def stop(self) -> None:
-        """Also ends the commands that it has started."""
+        """Kills the child, along with any commands that it has started."""
         if self.connection.closed:
             return
         if sys.platform != "win32":
@@ -82,8 +89,8 @@ def crash(exit_code: int) -> Failure:
 
 
 def _serve(connection: Connection, parents_end: Connection, function: Callable[..., T]) -> None:
-    parents_end.close()  # so that it notices when the parent is gone
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent stops it
+    parents_end.close()  # Once this copy is closed, the child notices when the parent is gone.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Ctrl-C, the parent stops the child.
     if sys.platform != "win32":
         os.setsid()
     with open(os.devnull, "w") as sys.stdout, suppress(EOFError, OSError):
@@ -96,7 +103,7 @@ def _serve(connection: Connection, parents_end: Connection, function: Callable[.
 
 
 def guarded(function: Callable[..., T], *arguments: object) -> T:
-    """Whatever goes wrong in the call is raised as a `Failure`."""
+    """Calls `function`, and turns any exception into a `Failure`."""
     try:
         return function(*arguments)
     except Error as error:

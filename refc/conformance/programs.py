@@ -1,4 +1,4 @@
-"""What `refc check` needs to know of a program, and how it hides constants from the compiler."""
+"""Inspects test programs for `refc check`, and hides their constants from the compiler."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -27,7 +27,7 @@ from refc.lowering.traversal import host_ops
 
 _FROM_THE_TEST = "refc.from_the_test"
 
-# The ops whose sums may be reordered, or whose functions are approximated.
+# These ops may reorder their sums, or approximate their functions.
 _INEXACT = re.compile(
     r"(chlo|math|linalg|tosa)\..*|stablehlo\.(.*(reduce|scatter|conv|dot|einsum|batch_norm).*"
     r"|cross-replica-sum|fft|cholesky|triangular_solve|custom_call|exponential.*|log.*|power"
@@ -55,12 +55,12 @@ def is_inexact_op(op: Op) -> bool:
 
 
 def may_differ_in_rounding(module: ModuleOp) -> bool:
-    """Whether the tolerance rule applies: a program of exact ops has one right answer."""
+    """Returns whether the tolerance rule applies. A program of exact ops has one right answer."""
     return any(map(is_inexact_op, walk(module)))
 
 
 def roots(module: ModuleOp) -> list[Func]:
-    """The public functions that no op refers to."""
+    """Returns the public functions that no op refers to."""
 
     def symbols(attribute: Attribute) -> Iterator[str]:
         if isinstance(attribute, SymbolRefAttr):
@@ -80,9 +80,10 @@ def keep_public(module: ModuleOp, kept: Sequence[Func]) -> None:
 
 
 def constants_to_arguments(module: ModuleOp) -> dict[str, list[Array]]:
-    """Makes constants further arguments, and returns those of each function.
+    """Turns constants into further arguments, and returns their values for each function.
 
-    A compiler cannot fold what it never sees. The scalars in a reducer's body stay where they are.
+    Otherwise the compiler would fold the whole test, and no kernel would run. The scalars in a
+    reducer's body stay where they are.
     """
     mark_constants(module)
     passes = passes_for(ANY_CPU, module)
@@ -98,7 +99,7 @@ def mark_constants(module: ModuleOp) -> None:
 
 
 def lift_constants(function: Func) -> list[Array]:
-    """Those that are marked."""
+    """Turns the marked constants into arguments of the function, and returns their values."""
     body, values = function.body, []
     for op in host_ops(body):
         value = op.properties.get("value")

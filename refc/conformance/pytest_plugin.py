@@ -1,9 +1,9 @@
-"""The suite for pytest: a test that takes the fixture `refc_case` runs once for each case.
+"""This pytest plug-in runs a test that takes the fixture `refc_case` once for each suite case.
 
 pytest imports this module wherever refc is installed, so it imports no more until it is used.
 """
 
-from __future__ import annotations  # an old pytest lacks some of the types
+from __future__ import annotations  # An old pytest lacks some of the types.
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -50,7 +50,7 @@ def _refc_engines(pytestconfig: pytest.Config) -> Iterator[Engines]:
 
 @pytest.fixture
 def refc_case(request: pytest.FixtureRequest, _refc_engines: Engines) -> OfferedCase:
-    """A case of refc's conformance suite. `refc_case.check(engine)` fails if the engine does."""
+    """Gives a case of refc's conformance suite. `check(engine)` fails if the engine does."""
     from refc.conformance.suite.offering import OfferedCase
 
     case, program = request.param

@@ -1,4 +1,4 @@
-"""What `refc check` writes, and the list of known contradictions that it reads."""
+"""Writes the reports of `refc check`, and reads its list of known contradictions."""
 
 import json
 import re
@@ -18,7 +18,7 @@ _NOT_IN_XML = re.compile("[^\t\n\r -\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
 def read_contradictions(path: Path) -> dict[str, str]:
-    """Each line has the end of a case's name, then the clause that its expectation contradicts."""
+    """Reads lines that each hold the end of a case's name, and the clause that it contradicts."""
     clauses = {}
     for number, line in enumerate(path.read_text("utf-8", "replace").splitlines(), 1):
         if line.strip() and not line.lstrip().startswith("#"):
@@ -30,9 +30,9 @@ def read_contradictions(path: Path) -> dict[str, str]:
 
 
 def excused(case: AnyCase, outcome: Outcome, contradictions: Mapping[str, str]) -> Outcome:
-    """A listed case still runs. If it fails, it counts as skipped."""
-    placed = case._replace(path=case.path.absolute()) if isinstance(case, Case) else case
-    full_name = "/" + placed.name.replace("\\", "/")
+    """Turns the failure of a case that is listed in `contradictions` into a skip."""
+    absolute = case._replace(path=case.path.absolute()) if isinstance(case, Case) else case
+    full_name = "/" + absolute.name.replace("\\", "/")
     for name, clause in contradictions.items():
         if outcome.status == "failed" and full_name.endswith(f"/{name}"):
             message = f"contradicts the specification: {clause} ({outcome.message})"
@@ -54,7 +54,7 @@ def totals(results: Results) -> dict[str, int]:
 
 def line_for(case: AnyCase, outcome: Outcome) -> str:
     message = "by the tolerance rule" if outcome.by_rule else outcome.message
-    return f"{outcome.status.upper()} {case.name}" + f": {message}" * bool(message)
+    return f"{outcome.status.upper()} {case.name}" + (f": {message}" if message else "")
 
 
 def summary(results: Results) -> str:
@@ -65,7 +65,7 @@ def summary(results: Results) -> str:
 
 
 def as_json(runs: Mapping[str, Results]) -> bytes:
-    """An object for one engine, and a list of them for several."""
+    """Returns a JSON object for one engine, or a list of such objects for several."""
     objects = [
         {
             "target": target,
@@ -80,7 +80,7 @@ def as_json(runs: Mapping[str, Results]) -> bytes:
 def add(
     parent: ElementTree.Element, tag: str, text: str = "", /, **values: object
 ) -> ElementTree.Element:
-    """A new child. Whatever its text and its attributes hold, they stay text."""
+    """Adds a child element. Its text and its attributes stay text, whatever they hold."""
     texts = {key.rstrip("_"): _NOT_IN_XML.sub("?", str(value)) for key, value in values.items()}
     child = ElementTree.SubElement(parent, tag, texts)
     child.text = _NOT_IN_XML.sub("?", text) or None

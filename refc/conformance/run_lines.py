@@ -1,4 +1,4 @@
-"""IREE's tests whose inputs are in `RUN` comments, and whose results are in `CHECK` comments."""
+"""Reads IREE's lit tests, whose inputs are in `RUN` comments and results in `CHECK` comments."""
 
 import re
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ _MOST_PRINTED = 1024
 
 
 class Script(NamedTuple):
-    """What a file's `RUN` lines ask for."""
+    """Holds what a file's `RUN` lines ask for."""
 
     only_verifies: bool
     inputs: list[str]
@@ -30,13 +30,13 @@ class Script(NamedTuple):
         return Script(
             only_verifies="expected-error" in text or "-verify-diagnostics" in commands[0],
             inputs=["".join(spellings) for spellings in _INPUT.findall(run)],
-            # With `2>&1`, the comments are about IREE's own traces.
+            # With `2>&1`, the `CHECK` comments are about IREE's own traces.
             checks_output=bool(run) and "2>&1" not in run,
         )
 
 
 def transcript(name: str, results: Sequence[Array]) -> str:
-    """What `iree-run-mlir` prints for a call."""
+    """Returns what `iree-run-mlir` prints for a call."""
     return "".join([f"EXEC @{name}\n", *(f"{_spelled(result)}\n" for result in results)])
 
 
@@ -51,7 +51,7 @@ def _spelled(array: Array) -> str:
 
 
 def match_check_lines(text: str, output: str) -> int:
-    """Finds each comment's pattern after the one before it. Returns how many there are."""
+    """Matches the `CHECK` patterns in order, as FileCheck does, and returns how many there are."""
     patterns, position = [" ".join(line.split()) for line in _CHECK.findall(text)], 0
     for pattern in patterns:
         pieces = re.split(r"\{\{(.*?)\}\}", pattern)

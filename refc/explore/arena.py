@@ -1,4 +1,4 @@
-"""Which bytes of a function's arena are live at each of its commands."""
+"""Finds which bytes of a function's arena are live at each of its commands."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
@@ -16,16 +16,16 @@ from refc.explore.origins import Origins
 from refc.lowering.analysis.early_ops import early_ops
 from refc.lowering.stream.allocate import live_range
 
-ASSUMED_SIZE = 8  # of a dynamic dimension that no input gives
+ASSUMED_SIZE = 8  # A dynamic dimension is drawn with this size if no input gives it one.
 
 
 @dataclass
 class Buffer:
     offset: int
     size: int
-    first: int  # of the commands during which it is live
+    first: int  # The buffer is live from the command with this number to the one numbered `last`.
     last: int
-    writers: list[int | None]  # the origins of commands
+    writers: list[int | None]  # These are the origins of the commands that write the buffer.
     readers: list[int | None]
 
 
@@ -40,16 +40,18 @@ class Arena:
 class Memory:
     commands: int
     arenas: list[Arena]
-    outside: int  # buffers whose size depends on data, or that two devices use
+    # This counts the buffers outside any arena: those whose size depends on data, and those that
+    # two devices use.
+    outside: int
     assumed_size: int | None
 
 
 def memory_of(function: Func, origins: Origins, shapes: Sequence[Sequence[int]]) -> Memory:
-    """`shapes` are those of the first arguments, as far as they are known."""
+    """Returns the function's memory plan, given the `shapes` of as many arguments as are known."""
     ops = walk(function.body)
     steps = {op: step for step, op in enumerate(ops)}
     commands = [steps[op] for op in ops if isinstance(op, stream.Work)]
-    env, is_assumed = _sizes(function, shapes)
+    env, is_assumed = _evaluate_sizes(function, shapes)
 
     def buffer(view: stream.Subview) -> Buffer:
         first, last = live_range(view, steps)
@@ -79,8 +81,8 @@ def _views_of(allocation: Op, steps: dict[Op, int]) -> list[stream.Subview]:
     return sorted(views, key=steps.__getitem__)
 
 
-def _sizes(function: Func, shapes: Sequence[Sequence[int]]) -> tuple[Interpreter, bool]:
-    """All that follows from the arguments' shapes, and whether a size had to be assumed."""
+def _evaluate_sizes(function: Func, shapes: Sequence[Sequence[int]]) -> tuple[Interpreter, bool]:
+    """Evaluates the sizes that follow from the arguments' shapes, and says if any was assumed."""
     env, is_assumed = Interpreter(), False
     for number, argument in enumerate(function.body.args):
         declared = type_of(argument).shape

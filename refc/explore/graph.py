@@ -1,4 +1,4 @@
-"""The dispatches of each function, what each reads, and which of the program's ops it computes."""
+"""Builds the graph of each function's dispatches, and finds which source ops each one computes."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,44 +18,52 @@ from refc.lowering.traversal import host_ops
 
 @dataclass
 class Node:
-    kind: str  # "dispatch", "host call", "host read", "transfer", "argument" or "result"
+    # The kinds are "dispatch", "host call", "host read", "transfer", "argument" and "result".
+    kind: str
     name: str
     types: str
     origin: int
     location: str | None = None
-    computes: list[int] = field(default_factory=list)  # origins
+    computes: list[int] = field(default_factory=list)  # These are origins.
     kernel: int | None = None
-    reads: list[int] = field(default_factory=list)  # nodes of the same function
+    reads: list[int] = field(default_factory=list)  # These index the nodes of the same function.
 
 
 class Dataflow:
-    """Of the program before it is lowered. It tells where a fused op went; no location does."""
+    """Records the program's dataflow before lowering, to tell later where a fused op went.
+
+    A fused op keeps only one location, so locations alone cannot tell that.
+    """
 
     def __init__(self, module: ModuleOp, origins: Origins) -> None:
         self._origins = origins
-        self._feeders: dict[int | None, list[int | None]] = defaultdict(list)
+        self._producers: dict[int | None, list[int | None]] = defaultdict(list)
         self._parents: dict[int | None, int | None] = {}
         for op in walk(module):
-            feeders = [x.owner for x in op.operands if isinstance(x.owner, Op)]
+            producers = [x.owner for x in op.operands if isinstance(x.owner, Op)]
             if not isinstance(op, Function):
-                feeders += (inner for block in op.blocks for inner in ops_of(block))
-            self._feeders[origins.of(op)] = list(map(origins.of, feeders))
+                producers += (inner for block in op.blocks for inner in ops_of(block))
+            self._producers[origins.of(op)] = list(map(origins.of, producers))
             if parent := op.parent_op():
                 self._parents[origins.of(op)] = origins.of(parent)
 
     def assign(self, ops: Iterable[Op]) -> dict[Op, list[int]]:
-        """For each op that does work: its own origins, then those before it that no other has."""
+        """Returns the origins that each of `ops` computes.
+
+        The op's own origins come first. They are followed by those of their transitive producers
+        that belong to none of `ops`, since these must have been fused in.
+        """
         own = {op: {self._origins.of(x) for x in _working_parts(op)} for op in ops}
         taken = set[int | None]().union(*own.values())
-        for origin in list(taken):  # control flow is a part of no dispatch
+        for origin in list(taken):  # Control flow belongs to no dispatch.
             while origin in self._parents:
                 taken.add(origin := self._parents[origin])
-        return {op: self._behind(start, taken) for op, start in own.items()}
+        return {op: self._with_fused_producers(start, taken) for op, start in own.items()}
 
-    def _behind(self, start: set[int | None], taken: set[int | None]) -> list[int]:
+    def _with_fused_producers(self, start: set[int | None], taken: set[int | None]) -> list[int]:
         found, stack = set(start), list(start)
         while stack:
-            fresh = set(self._feeders[stack.pop()]) - taken - found
+            fresh = set(self._producers[stack.pop()]) - taken - found
             found |= fresh
             stack += fresh
         known = (origin for origin in found if origin is not None)
@@ -75,10 +83,13 @@ def does_work(op: Op) -> bool:
 def nodes_of(
     module: ModuleOp, function: Func, origins: Origins, computed: Mapping[Op, list[int]]
 ) -> list[Node]:
-    """At the end of flow. Each node becomes an origin, which its commands then have."""
+    """Returns the graph of a function at the end of the flow phase.
+
+    Each node becomes a new origin, which the commands that are lowered from it inherit.
+    """
     kernels, body = executables_of(module), function.body
 
-    def of_op(op: Op) -> Node:
+    def node_of_op(op: Op) -> Node:
         kind, name, kernel = "transfer", "transfer", None
         if isinstance(op, flow.Dispatch):
             kind, name, kernel = "dispatch", op.callee, kernels[op.function]
@@ -89,18 +100,20 @@ def nodes_of(
         types, origin = _types(op.results), origins.begin_at(op)
         return Node(kind, name, types, origin, op.where, computed.get(op, []), kernel)
 
-    def of_value(kind: str, number: int, value: Value, op: Op) -> Node:
-        return Node(kind, f"{kind} {number}", _types([value]), origins.add(origins.places_of(op)))
+    def node_of_value(kind: str, number: int, value: Value, op: Op) -> Node:
+        return Node(
+            kind, f"{kind} {number}", _types([value]), origins.add(origins.source_lines_of(op))
+        )
 
     ops = [op for op in host_ops(body) if does_work(op) or isinstance(op, tensor.Extract)]
-    nodes = [of_value("argument", n, x, function) for n, x in enumerate(body.args)]
-    makers: dict[Value, int] = {x: n for n, x in enumerate(body.args)}
-    makers |= {x: n for n, op in enumerate(ops, len(nodes)) for x in op.results}
-    nodes += map(of_op, ops)
-    nodes += (of_value("result", n, x, last_op(body)) for n, x in enumerate(yielded(body)))
+    nodes = [node_of_value("argument", n, x, function) for n, x in enumerate(body.args)]
+    nodes_by_value: dict[Value, int] = {x: n for n, x in enumerate(body.args)}
+    nodes_by_value |= {x: n for n, op in enumerate(ops, len(nodes)) for x in op.results}
+    nodes += map(node_of_op, ops)
+    nodes += (node_of_value("result", n, x, last_op(body)) for n, x in enumerate(yielded(body)))
     read = [*([] for _ in body.args), *(op.operands for op in ops), *([x] for x in yielded(body))]
     for node, values in zip(nodes, read, strict=True):
-        node.reads = sorted(set(_makers_behind(values, makers)))
+        node.reads = sorted(set(_producing_nodes(values, nodes_by_value)))
     return nodes
 
 
@@ -108,15 +121,15 @@ def _types(values: Iterable[Value]) -> str:
     return ", ".join(str(x.type).removeprefix("tensor<").removesuffix(">") for x in values)
 
 
-def _makers_behind(values: Iterable[Value], makers: Mapping[Value, int]) -> Iterator[int]:
-    """Through reshapes, control flow and the host's arithmetic."""
+def _producing_nodes(values: Iterable[Value], nodes_by_value: Mapping[Value, int]) -> Iterator[int]:
+    """Yields the nodes that produce `values`, seen through reshapes, control flow and scalars."""
     stack, seen = list(values), set[Value]()
     while stack:
         if (value := stack.pop()) in seen:
             continue
         seen.add(value)
-        if value in makers:
-            yield makers[value]
+        if value in nodes_by_value:
+            yield nodes_by_value[value]
         else:
             stack += _sources(value)
 

@@ -1,8 +1,8 @@
 """Follows each op of a program through the passes.
 
-A line of source is not enough for that, since one function may be inlined at many calls. So each
-op gets a location object of its own, equal to the one that it had. Passes hand that very object on
-to the ops that they make, and its identity then tells their origin.
+A source line is not enough for that, since one function may be inlined at many calls. So each op
+gets a location object of its own, equal to the one that it had. Passes hand that very object on to
+the ops that they make, and its identity then tells which op they came from: their origin.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,10 +13,10 @@ from xdsl.ir import Attribute, Operation
 from refc.dialects.core.op import Op, walk
 from refc.dialects.upstream.func import Call, Function, functions
 
-Place = tuple[str, int]  # a file and a line
+SourceLine = tuple[str, int]  # A source line is a file name and a line number.
 
 
-def place_of(op: Operation) -> Place | None:
+def source_line_of(op: Operation) -> SourceLine | None:
     location = op.location
     if not isinstance(location, FileLineColLoc):
         return None
@@ -24,28 +24,30 @@ def place_of(op: Operation) -> Place | None:
 
 
 class Origins:
-    """Each origin is a number."""
+    """Numbers the origins, and finds the origin of any op."""
 
     def __init__(self) -> None:
-        self.places: list[Sequence[Place]] = []  # of each: its op's, then those of its callers
-        self._numbers: dict[int, int] = {}  # by the identity of a location
-        self._locations: list[Attribute] = []  # kept, so that no identity is used again
+        # For each origin, this holds the line of its op and then the lines of the calls around it.
+        self.places: list[Sequence[SourceLine]] = []
+        self._numbers: dict[int, int] = {}  # The keys are the identities of locations.
+        # These are kept alive, so that no identity is reused.
+        self._locations: list[Attribute] = []
 
     def of(self, op: Operation) -> int | None:
         return self._numbers.get(id(op.location))
 
-    def places_of(self, op: Operation) -> Sequence[Place]:
+    def source_lines_of(self, op: Operation) -> Sequence[SourceLine]:
         if (origin := self.of(op)) is not None:
             return self.places[origin]
-        return [place] if (place := place_of(op)) else []
+        return [place] if (place := source_line_of(op)) else []
 
-    def add(self, places: Sequence[Place]) -> int:
+    def add(self, places: Sequence[SourceLine]) -> int:
         self.places.append(places)
         return len(self.places) - 1
 
-    def begin_at(self, op: Op, calls: Sequence[Place] = ()) -> int:
-        """Makes `op` an origin of its own."""
-        origin = self.add([*self.places_of(op), *calls])
+    def begin_at(self, op: Op, calls: Sequence[SourceLine] = ()) -> int:
+        """Makes `op` a new origin, and returns its number."""
+        origin = self.add([*self.source_lines_of(op), *calls])
         if isinstance(old := op.location, FileLineColLoc):
             op.location = FileLineColLoc(old.filename, old.line, old.column)
             self._numbers[id(op.location)] = origin
@@ -54,30 +56,33 @@ class Origins:
 
 
 class Calls:
-    """Notes a module's calls before they are inlined, to tell afterwards what came from which."""
+    """Records a module's calls before inlining, to give each op its call stack afterwards."""
 
     def __init__(self, module: ModuleOp) -> None:
-        self._bodies: Mapping[Function, list[tuple[Place | None, Function | None]]] = {
-            function: list(_outline(function)) for function in functions(module)
+        self._bodies: Mapping[Function, list[tuple[SourceLine | None, Function | None]]] = {
+            function: list(_lines_and_callees(function)) for function in functions(module)
         }
 
-    def around_each_op(self, function: Function) -> list[list[Place]]:
-        """In the order of `walk`, once all is inlined. The innermost call is first."""
-        stacks: list[list[Place]] = []
+    def stacks(self, function: Function) -> list[list[SourceLine]]:
+        """Returns the call stack of each op of the inlined function, in the order of `walk`.
+
+        The innermost call comes first in each stack.
+        """
+        found: list[list[SourceLine]] = []
         for place, callee in self._bodies[function]:
             if callee is None:
-                stacks.append([])
+                found.append([])
                 continue
-            *inlined, _return = self.around_each_op(callee)
-            stacks += ([*stack, place] if place else stack for stack in inlined)
-        return stacks
+            *inlined, _return = self.stacks(callee)
+            found += ([*stack, place] if place else stack for stack in inlined)
+        return found
 
 
-def _outline(function: Function) -> Iterator[tuple[Place | None, Function | None]]:
-    dropped = set[Op]()  # the regions of a composite go when it is inlined
+def _lines_and_callees(function: Function) -> Iterator[tuple[SourceLine | None, Function | None]]:
+    dropped = set[Op]()  # Inlining drops the regions of a composite.
     for op in walk(function.body):
         if op in dropped:
             continue
         if isinstance(op, Call):
             dropped.update(walk(op))
-        yield place_of(op), op.function if isinstance(op, Call) else None
+        yield source_line_of(op), op.function if isinstance(op, Call) else None

@@ -1,4 +1,4 @@
-"""Puts the page together. The program reaches it only as JSON, which its scripts show as text."""
+"""Assembles the page. The program enters it only as JSON, which the scripts show as text."""
 
 import base64
 import hashlib
@@ -17,7 +17,8 @@ def page_of(data: Any) -> str:
         style=_asset("page.css"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        data=text.replace("<", "\\u003c"),  # or a string could end its element
+        # An unescaped "<" in a string could end the script element.
+        data=text.replace("<", "\\u003c"),
     )
 
 

@@ -1,4 +1,7 @@
-"""Text for the page, with what each line belongs to. Weights are left out."""
+"""Prints the page's panes, and records which origin and kernel each line belongs to.
+
+The contents of weights are left out.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -12,11 +15,11 @@ from xdsl.printer import Printer
 from refc.dialects import flow, kernel, linalg, stream
 from refc.dialects.core.blobs import left_out
 from refc.dialects.core.op import Op, ops_of, walk
-from refc.explore.origins import Origins, place_of
+from refc.explore.origins import Origins, source_line_of
 
 _LONGEST_LINE, _KEPT_AT_EACH_END = 2000, 300
 _LONG_HEX = re.compile(r"[0-9A-Fa-f]{48,}(…[0-9A-Fa-f]*)?|(?<=\"0x)@[0-9]+")
-# Of the lines that come from one op, these say the most.
+# When several lines come from one source op, the page scrolls to an op of these kinds.
 _PRINCIPAL = {
     "linalg": (linalg.Structured,),
     "flow": (linalg.Structured, flow.Dispatch),
@@ -30,13 +33,16 @@ class Pane:
     name: str
     note: str
     lines: list[str]
-    origins: list[int | None] = field(default_factory=list)  # of each line
-    kernels: list[int | None] = field(default_factory=list)  # that each line is a part of
-    principal: list[int] = field(default_factory=list)  # lines
+    origins: list[int | None] = field(default_factory=list)  # This is the origin of each line.
+    kernels: list[int | None] = field(default_factory=list)  # This is the kernel of each line.
+    principal: list[int] = field(default_factory=list)  # These are line numbers; see `_PRINCIPAL`.
 
 
 def _lines_of(contents: bytes) -> Iterator[str]:
-    """A line may be most of a gigabyte, so only its ends are copied."""
+    """Yields the lines.
+
+    One may be most of a gigabyte, so only the ends of a long one are copied.
+    """
     start = 0
     while start < len(contents):
         end = contents.find(b"\n", start)
@@ -50,7 +56,7 @@ def _lines_of(contents: bytes) -> Iterator[str]:
 
 
 class _Printer(Printer):
-    """Notes the lines of each op, after those of the ops that it holds."""
+    """Records the range of lines of each op, after the ranges of the ops nested in it."""
 
     spans: list[tuple[Operation, range]]
 
@@ -63,7 +69,7 @@ class _Printer(Printer):
 def ir_pane(
     name: str, note: str, module: ModuleOp, origins: Origins, kernels: Mapping[Op, int]
 ) -> Pane:
-    """`kernels` has the number of each function that is a kernel, or will be."""
+    """Prints the module. `kernels` numbers each function that is a kernel or will become one."""
     printer = _Printer(text := StringIO())
     printer.spans = []
     with left_out():
@@ -80,26 +86,31 @@ def ir_pane(
 
 
 def source_pane(contents: bytes, filename: str, module: ModuleOp, origins: Origins) -> Pane:
-    """The file itself if the ops' locations point into it, and otherwise what was read from it."""
+    """Shows the file itself if the ops' locations point into it, and otherwise the parsed IR."""
     ops = walk(module)
     is_binary = b"\0" in contents[:4096]
-    if is_binary or any(file != filename for op in ops for file, _ in origins.places_of(op)):
+    if is_binary or any(file != filename for op in ops for file, _ in origins.source_lines_of(op)):
         return ir_pane("source", "as refc read it", module, origins, {})
     lines = list(_lines_of(contents))
-    starts = {place[1]: origins.of(op) for op in reversed(ops) if (place := place_of(op))}
-    return Pane("source", filename, lines, list(_continued(lines, starts.get)))
+    starts = {place[1]: origins.of(op) for op in reversed(ops) if (place := source_line_of(op))}
+    return Pane("source", filename, lines, list(_origins_of_lines(lines, starts.get)))
 
 
-def _continued(lines: list[str], starting: Callable[[int], int | None]) -> Iterator[int | None]:
-    """A line on which no op starts belongs to the op that it is indented under, or closes."""
-    open_ops: list[tuple[int, int]] = []  # each one's indent and origin
+def _origins_of_lines(
+    lines: list[str], origin_starting_at: Callable[[int], int | None]
+) -> Iterator[int | None]:
+    """Yields the origin of each line.
+
+    A line on which no op starts belongs to the op that it is indented under, or that it closes.
+    """
+    open_ops: list[tuple[int, int]] = []  # Each open op has an indent and an origin.
     for number, line in enumerate(lines, 1):
-        words, origin = line.lstrip(), starting(number)
-        if not words or words.startswith("//"):
+        code_text, origin = line.lstrip(), origin_starting_at(number)
+        if not code_text or code_text.startswith("//"):
             yield None
             continue
-        indent = len(line) - len(words)
-        continues = origin is None and words.startswith(("}", ")", "^"))
+        indent = len(line) - len(code_text)
+        continues = origin is None and code_text.startswith(("}", ")", "^"))
         while open_ops and open_ops[-1][0] >= indent + continues:
             open_ops.pop()
         if origin is not None:
@@ -108,14 +119,14 @@ def _continued(lines: list[str], starting: Callable[[int], int | None]) -> Itera
 
 
 def executables_of(module: ModuleOp) -> dict[Op, int]:
-    """Each with its number, which is also its kernel's."""
+    """Numbers the module's executables. Each one's kernel has the same number."""
     found = (op for op in ops_of(module.body.block) if isinstance(op, flow.Executable))
     return {op: number for number, op in enumerate(found)}
 
 
 def code_pane(target: str, listings: Mapping[str, bytes]) -> Pane:
     pane = Pane("code", target, [])
-    numbers: dict[str, int] = {}  # a kernel's variants share its number
+    numbers: dict[str, int] = {}  # The variants of a kernel share its number.
     for filename, code in listings.items():
         number = numbers.setdefault(filename.partition(".")[0], len(numbers))
         binary = f"{len(code)} bytes that are not text; --dump-kernels writes them to a file"

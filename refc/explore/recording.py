@@ -29,7 +29,10 @@ _NOTES = {
 
 
 class Recording(Watcher):
-    """Of `module`, just read from `contents`. It keeps the kernels of the first target only."""
+    """Records the compile of `module`, which was just read from `contents`.
+
+    It keeps the kernels of the first target only.
+    """
 
     def __init__(self, module: ModuleOp, contents: bytes, filename: str) -> None:
         self._module, self._filename, self._origins = module, filename, Origins()
@@ -52,11 +55,12 @@ class Recording(Watcher):
     def after(self, one: Pass) -> None:
         if one.name == "inline":
             for function in functions(self._module):
-                stacks = self._calls.around_each_op(function)
+                stacks = self._calls.stacks(function)
                 for op, calls in zip(walk(function.body), stacks, strict=True):
                     self._origins.begin_at(op, calls)
             self._dataflow = Dataflow(self._module, self._origins)
-        if one.name == "outline-dispatches":  # while each still has an executable of its own
+        # Each dispatch has an executable of its own only until they are deduplicated.
+        if one.name == "outline-dispatches":
             ops = (op for function in functions(self._module) for op in host_ops(function.body))
             self._computed = self._dataflow.assign(filter(does_work, ops))
 
@@ -69,7 +73,7 @@ class Recording(Watcher):
         for number, entry in enumerate(entries):
             numbers[entry] = numbers[program.kernels.functions[entry.plan]] = number
         pane = ir_pane("kernel", _NOTES["kernel"], module, self._origins, numbers)
-        pane.origins = []  # a kernel's ops all have one location
+        pane.origins = []  # All the ops of a kernel have the same location.
         self._panes += pane, code_pane(target, program.listings())
 
     def _end_phase(self) -> None:
@@ -84,7 +88,11 @@ class Recording(Watcher):
             self._panes.append(ir_pane(self._phase, note, module, origins, executables_of(module)))
 
     def data(self, shown: str, shapes: Sequence[Sequence[int]], profile: Profile | None) -> Any:
-        """For the page, once the compile is done. `shapes` are of the arguments of `shown`."""
+        """Returns the page's data once the compile is done.
+
+        `shown` names the function that the page opens with, and `shapes` are those of its
+        arguments.
+        """
         places = {place: None for own in self._origins.places for place in own}
         numbers = {place: number for number, place in enumerate(places)}
         return {

@@ -1,4 +1,8 @@
-"""Functions of other frameworks, compiled by refc. Each framework is an extra."""
+"""The front ends compile functions of other frameworks with refc. Each framework is an extra.
+
+`jax` and `tensorflow` get StableHLO from the framework itself. `torch` gets a graph of ATen ops,
+and lowers it with the array library in `arrays`.
+"""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -8,7 +12,8 @@ from typing import Any
 
 from refc.errors import ArgumentError
 
-# By the package of a base class, so that no framework is imported just to be ruled out.
+# A front end is chosen by the package of a base class, so that no framework is imported just to be
+# ruled out.
 _FRONT_ENDS = {"torch": "torch.modules", "tensorflow": "tensorflow", "keras": "tensorflow"}
 
 

@@ -1,4 +1,4 @@
-"""`refc.jit` for JAX functions."""
+"""This module implements `refc.jit` for JAX functions."""
 
 import functools
 import inspect
@@ -24,7 +24,7 @@ from refc.runtime.module import Function
 
 try:
     import jax
-    from jax._src.config import trace_context  # the settings by which `jax.jit` keys its traces
+    from jax._src.config import trace_context  # `jax.jit` keys its traces by these settings.
 except ImportError as error:
     _MISSING: ImportError | None = error
 else:
@@ -43,7 +43,7 @@ def jit(
     donate_argnames: str | Sequence[str] = (),
     extra_args: Sequence[str] = (),
 ) -> Callable[..., Any]:
-    """As `jax.jit`, but compiled and run by refc. It takes pytrees, and gives them as NumPy.
+    """Works like `jax.jit`, but refc compiles and runs. It returns pytrees of NumPy arrays.
 
     A function is compiled once for each structure, shape and dtype of its arguments, and for each
     configuration of JAX. If an argument is on a CUDA GPU, it runs there and gives JAX's arrays.
@@ -52,8 +52,8 @@ def jit(
         raise Error(f"refc.jit needs JAX, which `pip install jax` installs ({_MISSING})")
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        static = _places(function, static_argnums, static_argnames)
-        donated = _places(function, donate_argnums, donate_argnames)
+        static = _positions_and_names(function, static_argnums, static_argnames)
+        donated = _positions_and_names(function, donate_argnums, donate_argnames)
         if static & donated:
             raise ArgumentError("an argument of refc.jit cannot be both static and donated")
         compiled: dict[tuple[Any, ...], Callable[[list[Any]], Any]] = {}
@@ -61,7 +61,7 @@ def jit(
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
             if _is_tracing.get():
-                return function(*args, **kwargs)  # it becomes part of its caller
+                return function(*args, **kwargs)  # A nested call is traced into its caller.
             given: dict[int | str, Any] = dict([*enumerate(args), *kwargs.items()])
             fixed = {place: x for place, x in given.items() if place in static}
             leaves, tree = jax.tree.flatten([x for at, x in given.items() if at not in fixed])
@@ -74,10 +74,10 @@ def jit(
 
             statics = tuple((place, type(x), x) for place, x in fixed.items())
             gpu = _gpu_of(leaves) if target in (None, "cuda") else None
-            key = (gpu, tree, *given, statics, *map(_kind_of, leaves), trace_context())
+            key = (gpu, tree, *given, statics, *map(_cache_key_of, leaves), trace_context())
             if key not in compiled:
-                places = [at for at in given if at not in fixed for _ in jax.tree.leaves(given[at])]
-                donors = {n for n, at in enumerate(places) if at in donated}
+                owners = [at for at in given if at not in fixed for _ in jax.tree.leaves(given[at])]
+                donors = {n for n, at in enumerate(owners) if at in donated}
                 if isinstance(function, jax.stages.Wrapped):
                     donors |= _own_donors(flat, leaves)
                 compiled[key] = _compile(flat, leaves, donors, target, gpu, extra_args)
@@ -88,21 +88,21 @@ def jit(
     return decorate if function is None else decorate(function)
 
 
-def _places(
+def _positions_and_names(
     function: Callable[..., Any], numbers: int | Sequence[int], names: str | Sequence[str]
 ) -> set[int | str]:
-    """Of some arguments, each of which may be given by position or by name."""
-    places: set[int | str] = {numbers} if isinstance(numbers, int) else set(numbers)
-    places |= {names} if isinstance(names, str) else set(names)
-    parameters = list(inspect.signature(function).parameters.values()) if places else []
+    """Returns the positions and the names of the chosen arguments, as a call may use either."""
+    chosen: set[int | str] = {numbers} if isinstance(numbers, int) else set(numbers)
+    chosen |= {names} if isinstance(names, str) else set(names)
+    parameters = list(inspect.signature(function).parameters.values()) if chosen else []
     for number, parameter in enumerate(parameters):
-        is_named = {number, number - len(parameters), parameter.name} & places
+        is_named = {number, number - len(parameters), parameter.name} & chosen
         if is_named and parameter.kind <= parameter.POSITIONAL_OR_KEYWORD:
-            places |= {number, parameter.name}
-    return places
+            chosen |= {number, parameter.name}
+    return chosen
 
 
-def _kind_of(leaf: Any) -> Hashable:
+def _cache_key_of(leaf: Any) -> Hashable:
     if type(leaf) is np.ndarray:
         return leaf.shape, leaf.dtype
     if isinstance(leaf, jax.core.Tracer):
@@ -117,12 +117,12 @@ def _kind_of(leaf: Any) -> Hashable:
 def _cuda_ordinals() -> dict[Any, int]:
     try:
         return {device: device.local_hardware_id for device in jax.local_devices(backend="cuda")}
-    except RuntimeError:  # this JAX has no such backend
+    except RuntimeError:  # This JAX has no CUDA backend.
         return {}
 
 
 def _gpu_of(leaves: list[Any]) -> int | None:
-    """The ordinal of the GPU that holds the first array that is on one."""
+    """Returns the ordinal of the GPU that holds the first array that is on one."""
     ordinals = _cuda_ordinals()
     for leaf in leaves if ordinals else ():
         if isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer):
@@ -145,7 +145,7 @@ def _traced(flat: Callable[..., Any], examples: list[Any], donors: Collection[in
 
 
 def _own_donors(flat: Callable[..., Any], examples: list[Any]) -> set[int]:
-    """The leaves that a function from `jax.jit` donates. JAX forgets them in a nested call."""
+    """Returns the leaves that a `jax.jit` function donates, which JAX forgets in a nested call."""
     jaxpr = _traced(flat, examples).jaxpr.jaxpr
     donated = {
         variable
@@ -156,7 +156,7 @@ def _own_donors(flat: Callable[..., Any], examples: list[Any]) -> set[int]:
 
 
 def _artifact(text: str, target: str, extra_args: Sequence[str]) -> bytes:
-    """JAX writes StableHLO, but means by a scatter what XLA does."""
+    """Compiles JAX's StableHLO, whose scatters drop whole windows out of bounds, as XLA's do."""
     module, flags = read_program(text, "<string>"), flags_from(extra_args)
     for op in walk(module):
         if isinstance(op, Scatter):
@@ -180,7 +180,7 @@ def _compile(
     keys_in = [_is_key(jax.typeof(leaf)) for leaf in examples]
     outputs, tree = jax.tree.flatten(traced.out_info)
     keys_out = {n: output.dtype for n, output in enumerate(outputs) if _is_key(output)}
-    voids = [n for n, output in enumerate(outputs) if output.dtype == jax.dtypes.float0]
+    float0_results = [n for n, output in enumerate(outputs) if output.dtype == jax.dtypes.float0]
 
     def run(leaves: list[Any]) -> Any:
         pairs = zip(leaves, keys_in, strict=True)
@@ -188,7 +188,8 @@ def _compile(
         results = _on_gpu(main, device, arrays) if device else _from_host(main, arrays)
         for n, dtype in keys_out.items():
             results[n] = jax.random.wrap_key_data(results[n], dtype=dtype)
-        for n in voids:  # the gradient of an integer, which StableHLO holds as booleans
+        # An integer's gradient has the dtype float0, which StableHLO holds as booleans.
+        for n in float0_results:
             results[n] = np.zeros(results[n].shape, jax.dtypes.float0)
         return jax.tree.unflatten(tree, results)
 
@@ -202,7 +203,7 @@ def _from_host(main: Function, leaves: list[Any]) -> list[Any]:
 
 
 def _on_gpu(main: Function, name: str, leaves: list[Any]) -> list[Any]:
-    """Only what DLPack cannot describe, such as int4, passes through the host."""
+    """Runs on the GPU. Only what DLPack cannot describe, such as int4, passes through the host."""
     device = open_device(*device_named(name))
     assert isinstance(device, PooledDevice)
     arguments = [
@@ -211,7 +212,8 @@ def _on_gpu(main: Function, name: str, leaves: list[Any]) -> list[Any]:
         else np.asarray(leaf, dtype)
         for leaf, (_, dtype) in zip(leaves, main.inputs, strict=True)
     ]
-    with device.borrowed(arguments) as arrays:  # JAX wraps the results while the GPU works
+    # JAX wraps the results while the GPU is still working.
+    with device.borrowed(arguments) as arrays:
         return [
             jax.dlpack.from_dlpack(x)
             if isinstance(x, DeviceArray) and dlpack.can_describe(x.dtype)

@@ -1,4 +1,8 @@
-"""Where a call's time goes: each dispatch, beside the limits of its device."""
+"""Measures where a call's time goes, and compares each dispatch with the limits of its device.
+
+`timing` times the dispatches, `limits` measures the device's roofline, `counting` reads the
+counters of the CUDA emulator, and `report` holds and prints the results.
+"""
 
 import os
 import statistics
@@ -8,9 +12,9 @@ from itertools import islice
 from typing import Any
 
 from refc.options import Devices
-from refc.profiling.counting import count, counters_by_place, is_emulated
+from refc.profiling.counting import count, counters_by_dispatch, is_emulated
 from refc.profiling.limits import CACHED_BYTES, limits_of, tensor_core_gflops
-from refc.profiling.report import Device, Dispatch, Event, Place, Profile
+from refc.profiling.report import Device, Dispatch, DispatchKey, Event, Profile
 from refc.profiling.timing import Call, Timed
 from refc.runtime.binding import Bound
 from refc.runtime.gpu.cuda_emulator.counters import Counters
@@ -33,21 +37,21 @@ def profile(
 ) -> Profile:
     """Calls a function for about `seconds`, and times each dispatch.
 
-    `artifact`, `device` and `parameters` are as for `load`. Without `inputs`, floats are random,
-    and integers and booleans are zero.
+    `artifact`, `device` and `parameters` mean what they do for `load`. Without `inputs`, floats are
+    random, and integers and booleans are zero.
     """
     return profile_of(Timed(artifact, inputs, function, device, parameters), seconds)
 
 
 def profile_of(timed: Timed, seconds: float, fewest_calls: int = _FEWEST_CALLS) -> Profile:
-    timed.call()  # which allocates, and fills the caches
+    timed.call()  # The first call allocates memory and fills the caches, so it does not count.
     calls = list(islice(timed.calls(seconds, fewest_calls), max(fewest_calls, _MOST_CALLS)))
     typical = sorted(calls, key=lambda call: call.seconds)[len(calls) // 2]
-    places: dict[str | None, Bound] = dict(timed.binding.devices.items())
+    bindings: dict[str | None, Bound] = dict(timed.binding.devices.items())
     if not timed.binding.is_multi_device:
-        places = {None: timed.binding.default}
-    devices = {name: _measured(name, bound, typical) for name, bound in places.items()}
-    counters = counters_by_place(timed, may_skip=False) if is_emulated(timed) else {}
+        bindings = {None: timed.binding.default}
+    devices = {name: _measure_device(name, bound, typical) for name, bound in bindings.items()}
+    counters = counters_by_dispatch(timed, may_skip=False) if is_emulated(timed) else {}
     return Profile(
         timed.function.name,
         len(calls),
@@ -61,7 +65,7 @@ def profile_of(timed: Timed, seconds: float, fewest_calls: int = _FEWEST_CALLS) 
     )
 
 
-def _measured(name: str | None, bound: Bound, call: Call) -> Device:
+def _measure_device(name: str | None, bound: Bound, call: Call) -> Device:
     sites = (run.site for run in call.runs)
     used = sorted({site.factors for site in sites if site.factors and site.device == name})
     products = {x: tensor_core_gflops(bound.target, bound.device, x) for x in used}
@@ -69,7 +73,7 @@ def _measured(name: str | None, bound: Bound, call: Call) -> Device:
     return Device(name, hardware, *limits_of(bound.target, bound.device), products)
 
 
-def _by_place(call: Call) -> dict[Place, list[Run]]:
+def _runs_by_dispatch(call: Call) -> dict[DispatchKey, list[Run]]:
     found = defaultdict(list)
     for run in call.runs:
         found[run.name, run.site.location, run.site.device].append(run)
@@ -80,43 +84,45 @@ def _dispatches(
     calls: list[Call],
     typical: Call,
     devices: dict[str | None, Device],
-    counters: dict[Place, Counters],
+    counters: dict[DispatchKey, Counters],
 ) -> list[Dispatch]:
-    """The costliest first. Each one's time is its median over the calls."""
+    """Describes each dispatch by its median time over the calls. The costliest comes first."""
     totals = defaultdict(list)
     for call in calls:
-        for place, runs in _by_place(call).items():
-            totals[place].append(sum(run.seconds for run in runs))
-    places = _by_place(typical)
-    times = {place: statistics.median(totals[place]) for place in places}
-    whole = sum(times.values())
-    is_cached = sum(max(run.bytes for run in runs) for runs in places.values()) <= CACHED_BYTES
+        for key, runs in _runs_by_dispatch(call).items():
+            totals[key].append(sum(run.seconds for run in runs))
+    typical_runs = _runs_by_dispatch(typical)
+    times = {key: statistics.median(totals[key]) for key in typical_runs}
+    total_seconds = sum(times.values())
+    is_cached = (
+        sum(max(run.bytes for run in runs) for runs in typical_runs.values()) <= CACHED_BYTES
+    )
 
-    def described(place: Place, runs: list[Run]) -> Dispatch:
-        seconds, most = times[place], devices[place[2]]
+    def describe(key: DispatchKey, runs: list[Run]) -> Dispatch:
+        seconds, device = times[key], devices[runs[0].site.device]
         operations, size = sum(run.operations for run in runs), sum(run.bytes for run in runs)
         gflops, gbps = operations / seconds / 1e9, size / seconds / 1e9
         if factors := runs[0].site.factors:
-            shares = {"tensor cores": gflops / most.tensor_core_gflops[factors]}
+            shares = {"tensor cores": gflops / device.tensor_core_gflops[factors]}
         else:
-            shares = {"arithmetic": gflops / most.gflops}
-        if is_cached or gbps > most.memory_gbps:
-            shares["cache"] = gbps / most.cache_gbps
+            shares = {"arithmetic": gflops / device.gflops}
+        if is_cached or gbps > device.memory_gbps:
+            shares["cache"] = gbps / device.cache_gbps
         else:
-            shares["memory"] = gbps / most.memory_gbps
+            shares["memory"] = gbps / device.memory_gbps
         limit = max(shares, key=shares.__getitem__) if operations or size else None
         return Dispatch(
-            *place,
+            *key,
             runs=len(runs),
             seconds=seconds,
-            share_of_time=seconds / whole,
+            share_of_time=seconds / total_seconds,
             operations=operations,
             bytes=size,
             gflops=gflops,
             gbps=gbps,
             limit=limit,
             share_of_limit=max(shares.values()),
-            counters=counters.get(place),
+            counters=counters.get(key),
         )
 
-    return sorted(map(described, places, places.values()), key=lambda x: -x.seconds)
+    return sorted(map(describe, typical_runs, typical_runs.values()), key=lambda x: -x.seconds)

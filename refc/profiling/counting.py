@@ -1,4 +1,4 @@
-"""Counts what each dispatch of a call would cost on a card, on the CUDA emulator."""
+"""Counts on the CUDA emulator what each dispatch of a call would cost on a real GPU."""
 
 import os
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from typing import Any
 
 from refc.errors import ArgumentError
 from refc.options import Devices
-from refc.profiling.report import Counted, Counts, Place
+from refc.profiling.report import Counted, Counts, DispatchKey
 from refc.profiling.timing import Timed
 from refc.runtime.gpu.cuda_emulator.counters import Counters
 from refc.runtime.gpu.cuda_emulator.device import Emulator
@@ -24,7 +24,7 @@ def count(
     device: Devices = "cuda-emulator",
     parameters: Sources = None,
 ) -> Counts:
-    """Bank conflicts, sectors and idle threads. The arguments are as for `profile`.
+    """Counts bank conflicts, memory sectors and idle threads. It takes what `profile` takes.
 
     It is quick for a program of any size, since it runs only a few blocks of a large grid, unless
     the host reads a result on the way.
@@ -35,8 +35,8 @@ def count(
 def counts_of(timed: Timed) -> Counts:
     if not is_emulated(timed):
         raise ArgumentError(f"only the device cuda-emulator has counters, not {timed.binding}")
-    found = counters_by_place(timed, may_skip=not timed.host_reads_results)
-    return Counts(timed.function.name, [Counted(*place, x) for place, x in found.items()])
+    found = counters_by_dispatch(timed, may_skip=not timed.host_reads_results)
+    return Counts(timed.function.name, [Counted(*key, x) for key, x in found.items()])
 
 
 def is_emulated(timed: Timed) -> bool:
@@ -44,17 +44,19 @@ def is_emulated(timed: Timed) -> bool:
     return any(isinstance(bound.gpu, Emulator) for bound in bindings)
 
 
-def counters_by_place(timed: Timed, may_skip: bool) -> dict[Place, Counters]:
-    """Of one call, in the order of their first launches."""
-    found: dict[Place, Counters] = {}
+def counters_by_dispatch(timed: Timed, may_skip: bool) -> dict[DispatchKey, Counters]:
+    """Returns the counters of one call, in the order in which the dispatches first ran."""
+    found: dict[DispatchKey, Counters] = {}
 
     def before_dispatch(run: Run, _: object) -> None:
-        place = run.name, run.site.location, run.site.device
+        key = run.name, run.site.location, run.site.device
 
         def report(counters: Counters) -> None:
-            found[place] = found.get(place, Counters()) + counters
+            found[key] = found.get(key, Counters()) + counters
 
-        counting.set(Counting(report, may_skip))  # in whichever thread serves this device
+        # This runs in the thread that serves the dispatch's device.
+        counting.set(Counting(report, may_skip))
 
-    copy_context().run(timed.results, before_dispatch)  # so that the caller's is left as it was
+    # The call runs in a copy of the context, so that the caller's stays unchanged.
+    copy_context().run(timed.results, before_dispatch)
     return found

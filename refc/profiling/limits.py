@@ -1,4 +1,7 @@
-"""Measures what a device can do at best, with small programs that refc compiles for it."""
+"""Measures a device's peak arithmetic rate and bandwidths, which make up its roofline.
+
+The measurements come from small programs that refc compiles for the device.
+"""
 
 from functools import cache
 from typing import NamedTuple
@@ -9,26 +12,33 @@ from refc.profiling.timing import Timed
 from refc.runtime.arrays import asdevicearray
 from refc.runtime.instrumentation import Run
 
-CACHED_BYTES = 4 << 20  # a call that touches no more finds them all in a cache
+CACHED_BYTES = 4 << 20  # A call that touches no more bytes than this finds them in a cache.
 
-_ROW = 1024  # elements
+_ROW = 1024  # Each row of a test tensor has this many f32 elements.
 _CACHED_ROWS = (64, 256, CACHED_BYTES // 4 // _ROW)
-_UNCACHED_ROWS = 1 << 16  # 256 MiB
-_LONG_SECONDS = 0.002  # beside which the cost of a launch is nothing
-_ROUNDS, _SECONDS_EACH = 3, 0.015  # a busy spell of the machine spoils one round, not all
-_WIDTH, _LEVELS = 12, 32  # enough side by side to hide the latency of two units
-_PRODUCT_SIZES = (256, 1024, 4096)
+_UNCACHED_ROWS = 1 << 16  # These rows take 256 MiB, which no cache holds.
+_LONG_SECONDS = 0.002  # The cost of a launch is negligible in a run that takes this long.
+# Each limit is measured in several rounds, so a busy spell spoils only one.
+_ROUNDS, _SECONDS_EACH = 3, 0.015
+# The test kernel has this many levels of this many independent multiply-adds, which is enough to
+# hide the latency of two FMA units.
+_WIDTH, _LEVELS = 12, 32
+_MATMUL_SIZES = (256, 1024, 4096)
 _ROWS = f"tensor<?x{_ROW}xf32>"
 
 
 class Limits(NamedTuple):
-    gflops: float  # of f32
+    gflops: float  # This is the rate in f32.
     memory_gbps: float
     cache_gbps: float
 
 
 def _multiply_adds() -> str:
-    """Each takes three values of the level before, so no compiler can put them in long chains."""
+    """Returns the body of the compute-bound kernel.
+
+    Each multiply-add takes three values of the level before, so that no compiler can reorder them
+    into long dependent chains.
+    """
     lines = ["%v0_0 = arith.addf %x, %x : f32"]
     lines += [f"%v0_{n} = arith.addf %v0_{n - 1}, %x : f32" for n in range(1, _WIDTH)]
     for level in range(_LEVELS):
@@ -66,39 +76,41 @@ _AS_TF32 = """, algorithm = <lhs_precision_type = tf32, rhs_precision_type = tf3
     num_primitive_operations = 1, allow_imprecise_accumulation = false>"""
 
 
-def _product(factors: str, size: int) -> str:
-    """Both factors lie along the sum, which every kind of tensor core can read."""
+def _matmul(factors: str, size: int) -> str:
+    """Returns a square matmul with both operands contiguous in K, as all tensor cores allow."""
     element = "f32" if factors == "tf32" else factors
     total = "i32" if element in ("i8", "ui8") else element
     factor, result = (f"tensor<{size}x{size}x{name}>" for name in (element, total))
+    algorithm = _AS_TF32 if factors == "tf32" else ""
     return f"""func.func @main(%a: {factor}, %b: {factor}) -> {result} {{
       %0 = stablehlo.dot_general %a, %b, contracting_dims = [1] x [1]
-          {_AS_TF32 * (factors == "tf32")} : ({factor}, {factor}) -> {result}
+          {algorithm} : ({factor}, {factor}) -> {result}
       return %0 : {result}
     }}"""
 
 
 @cache
 def tensor_core_gflops(target: str, device: str, factors: str) -> float:
-    """The rate of a large square product, with factors of that type."""
+    """Measures the rate of a large square matmul whose operands have the type `factors`."""
     from refc.compiler import compile_str
 
     best = 0.0
-    for size in _PRODUCT_SIZES:
-        timed = Timed(compile_str(_product(factors, size), [target]), device=device)
+    for size in _MATMUL_SIZES:
+        timed = Timed(compile_str(_matmul(factors, size), [target]), device=device)
         timed.inputs = [asdevicearray(x, device) for x in timed.inputs]
         calls = timed.calls(_ROUNDS * _SECONDS_EACH, 3)
         seconds = min(sum(run.seconds for run in call.runs) for call in calls)
         best = max(best, 2 * size**3 / seconds / 1e9)
-        if seconds > _LONG_SECONDS / 4:  # since the next takes 64 times as long
+        if seconds > _LONG_SECONDS / 4:  # The next size would take 64 times as long.
             break
     return best
 
 
 @cache
 def limits_of(target: str, device: str) -> Limits:
-    """Each is the best that was seen, since other work on the machine only ever slows a run."""
-    from refc.compiler import compile_str  # which an artifact's times alone do not need
+    """Returns the best rates that were seen, since other work on the machine only slows a run."""
+    # The compiler is imported late, since timing an artifact does not need it.
+    from refc.compiler import compile_str
 
     artifact = compile_str(_PROGRAMS, [target], extra_args=["--demote-i64-to-i32"])
 

@@ -1,4 +1,4 @@
-"""A profile as plain data, as a table and as a trace."""
+"""Holds a profile as plain data, and prints it as a table or a trace."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -8,24 +8,26 @@ from refc.runtime.gpu.cuda_emulator.counters import Counters
 
 VERSION = 1
 
-Place = tuple[str, str | None, str | None]  # a dispatch's name, location and device
+# A dispatch is identified by its name, its source location and its logical device.
+DispatchKey = tuple[str, str | None, str | None]
 
 _COUNTER_HEADS = "Banks", "Loads", "Stores", "Idle", "SMs"
 
 
 @dataclass(frozen=True)
 class Device:
-    name: str | None  # the logical one, if the program has several
+    name: str | None  # This is the logical device's name, if the program has several.
     hardware: str
     gflops: float
     memory_gbps: float
     cache_gbps: float
-    tensor_core_gflops: dict[str, float]  # by the type of the factors, for those that the call has
+    # These rates are keyed by operand type, and cover the types that the call uses.
+    tensor_core_gflops: dict[str, float]
 
 
 @dataclass(frozen=True)
 class Dispatch:
-    """All the runs, in one call, of one kernel for one place in the source."""
+    """Sums up all the runs, in one call, of one kernel at one source location."""
 
     name: str
     location: str | None
@@ -37,14 +39,15 @@ class Dispatch:
     bytes: int
     gflops: float
     gbps: float
-    limit: str | None  # the nearest of "arithmetic" or "tensor cores", and "memory" or "cache"
+    # The dispatch comes nearest to this limit: "arithmetic", "tensor cores", "memory" or "cache".
+    limit: str | None
     share_of_limit: float
-    counters: Counters | None = None  # on the CUDA emulator
+    counters: Counters | None = None  # Only the CUDA emulator has counters.
 
 
 @dataclass(frozen=True)
 class Counted:
-    """The same runs as a `Dispatch`, with no times."""
+    """Holds the counters of the runs that a `Dispatch` would sum up, without their times."""
 
     name: str
     location: str | None
@@ -57,30 +60,31 @@ class Event:
     name: str
     location: str | None
     device: str | None
-    start: float  # in seconds since the call began
+    start: float  # This is in seconds since the call began.
     seconds: float
 
 
 @dataclass(frozen=True, repr=False)
 class Profile:
-    """Printing it gives a table."""
+    """Holds the time of each dispatch of a function. Printing it gives a table."""
 
     function: str
     calls: int
-    seconds: float  # of the median call, with the stops between its dispatches
+    seconds: float  # This is the median call's time, including the gaps between its dispatches.
     devices: list[Device]
     dispatches: list[Dispatch]
-    events: list[Event]  # of that call
+    events: list[Event]  # These are the runs of the median call.
 
     def as_dict(self) -> dict[str, Any]:
-        """Of values that JSON can hold."""
-        return {"version": VERSION, **asdict(self), "dispatches": _data(self.dispatches)}
+        """Returns the profile as values that JSON can hold."""
+        dispatches = list(map(_as_json, self.dispatches))
+        return {"version": VERSION, **asdict(self), "dispatches": dispatches}
 
     def trace(self) -> dict[str, Any]:
-        """In the Trace Event Format. Saved as JSON, it opens in Perfetto."""
+        """Returns the profile in the Trace Event Format. Saved as JSON, it opens in Perfetto."""
         tracks = {device.name: number for number, device in enumerate(self.devices, 2)}
         titles = {tracks[x.name]: _title(x) for x in self.devices} | {1: "host"}
-        figures = {(x.name, x.location, x.device): _datum(x) for x in self.dispatches}
+        figures = {(x.name, x.location, x.device): _as_json(x) for x in self.dispatches}
 
         def span(name: str, track: int, start: float, seconds: float) -> dict[str, Any]:
             times = {"ts": round(start * 1e6, 3), "dur": round(seconds * 1e6, 3)}
@@ -109,23 +113,27 @@ class Profile:
             ),
             "",
         ]
-        shown = len(_COUNTER_HEADS) * any(x.counters for x in self.dispatches)
+        shown = len(_COUNTER_HEADS) if any(x.counters for x in self.dispatches) else 0
         head = "Time, ms", "Share", "Runs", "GFLOP/s", "GB/s", "Of limit", "Limit"
         rows = [(*head, *_COUNTER_HEADS[:shown], "Dispatch", "Location")]
-        rows += [(*_times(x), *_shares(x.counters)[:shown], *_place(x)) for x in self.dispatches]
+        rows += [
+            (*_time_cells(x), *_counter_cells(x.counters)[:shown], *_name_cells(x))
+            for x in self.dispatches
+        ]
         return "\n".join([*lines, *_table(rows, ">>>>>><" + ">" * shown + "<<")])
 
 
 @dataclass(frozen=True, repr=False)
 class Counts:
-    """Printing it gives a table."""
+    """Holds the counters of each dispatch of a function. Printing it gives a table."""
 
     function: str
-    dispatches: list[Counted]  # in the order of their first runs
+    dispatches: list[Counted]  # They are in the order in which they first ran.
 
     def as_dict(self) -> dict[str, Any]:
-        """Of values that JSON can hold."""
-        return {"version": VERSION, "function": self.function, "dispatches": _data(self.dispatches)}
+        """Returns the counts as values that JSON can hold."""
+        dispatches = list(map(_as_json, self.dispatches))
+        return {"version": VERSION, "function": self.function, "dispatches": dispatches}
 
     def __repr__(self) -> str:
         rows: list[Sequence[str]] = [
@@ -133,15 +141,11 @@ class Counts:
         ]
         for x in self.dispatches:
             sizes = x.counters.launches, x.counters.blocks, x.counters.threads
-            rows.append((*map(str, sizes), *_shares(x.counters), *_place(x)))
+            rows.append((*map(str, sizes), *_counter_cells(x.counters), *_name_cells(x)))
         return "\n".join(_table(rows, ">>>>>>>><<"))
 
 
-def _data(dispatches: Sequence[Dispatch | Counted]) -> list[dict[str, Any]]:
-    return list(map(_datum, dispatches))
-
-
-def _datum(x: Dispatch | Counted) -> dict[str, Any]:
+def _as_json(x: Dispatch | Counted) -> dict[str, Any]:
     return asdict(x) | {"counters": x.counters and x.counters.as_dict()}
 
 
@@ -155,7 +159,7 @@ def _title(device: Device) -> str:
 
 
 def _rate(value: float) -> str:
-    """With no exponent, however fast the device."""
+    """Formats a rate without an exponent, however fast the device is."""
     return f"{value:.0f}" if value >= 100 else f"{value:.3g}"
 
 
@@ -164,7 +168,7 @@ def _on_tensor_cores(device: Device) -> str:
     return f" (on tensor cores {rates})" if rates else ""
 
 
-def _times(x: Dispatch) -> tuple[str, ...]:
+def _time_cells(x: Dispatch) -> tuple[str, ...]:
     rates = f"{x.gflops:.1f}", f"{x.gbps:.1f}", f"{x.share_of_limit:.0%}", x.limit or ""
     return (
         *(f"{1e3 * x.seconds:.4f}", f"{x.share_of_time:.1%}", str(x.runs)),
@@ -172,13 +176,13 @@ def _times(x: Dispatch) -> tuple[str, ...]:
     )
 
 
-def _shares(counters: Counters | None) -> list[str]:
+def _counter_cells(counters: Counters | None) -> list[str]:
     x = counters or Counters()
     shares = x.load_efficiency, x.store_efficiency, x.share_idle, x.share_of_h100
     ways = "-" if x.conflict_ways is None else f"{x.conflict_ways:.2f}x"
     return [ways, *("-" if share is None else f"{share:.0%}" for share in shares)]
 
 
-def _place(x: Dispatch | Counted) -> list[str]:
+def _name_cells(x: Dispatch | Counted) -> list[str]:
     name = f"{x.name} on {x.device}" if x.device else x.name
     return [text if text.isprintable() else ascii(text) for text in (name, x.location or "-")]

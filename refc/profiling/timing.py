@@ -1,4 +1,4 @@
-"""Calls a function of an artifact, and gives what each of its dispatches took."""
+"""Calls a function of an artifact, and records how long each of its dispatches took."""
 
 import os
 import time
@@ -17,7 +17,7 @@ from refc.runtime.loading import load_opened
 from refc.runtime.module import Function, function_of
 from refc.runtime.parameters import Sources
 
-# Arguments, or what makes them once the function's signature is known.
+# Inputs are the arguments, or a function that makes them once the signature is known.
 Inputs = Sequence[Any] | Callable[[Function], list[Any]]
 
 
@@ -28,7 +28,7 @@ class Call(NamedTuple):
 
 
 class Timed:
-    """A module of its own, whose `function` is called with `inputs`, or else with made-up ones."""
+    """Loads an artifact afresh, and times calls of `function` on `inputs` or on made-up ones."""
 
     def __init__(
         self,
@@ -42,7 +42,7 @@ class Timed:
         self.binding = Binding(self._artifact, device)
         if self.binding.default.target == "reference":
             raise ArtifactError("reference runs no dispatches; choose a compiled target")
-        # The tuner compares the results of several modules, so all draw the same numbers.
+        # The tuner compares the results of several modules, so all use the same random seed.
         self.function = function_of(load_opened(self._artifact, device, seed=0), function)
         given = inputs(self.function) if callable(inputs) else list(inputs)
         self.inputs, self.has_made_up_inputs = given or made_up_inputs(self.function), not given
@@ -67,7 +67,7 @@ class Timed:
 
 
 def made_up_inputs(function: Function) -> list[Array]:
-    """Floats are random, and integers and booleans are zero."""
+    """Returns arguments in which floats are random, and integers and booleans are zero."""
     random, inputs = np.random.default_rng(0), []
     for spec in function.inputs:
         shape = [size for size in spec.shape if size is not None]

@@ -1,4 +1,9 @@
-"""The tuner: searches the schedules of a program's costliest dispatches. See `docs/tuning.md`."""
+"""The tuner searches for faster schedules for the costliest dispatches of a program.
+
+`session` profiles the program and shares the time among its dispatches. `isolating` cuts one
+dispatch out as a program of its own, `search` tries other choices for it, `setting` compiles each
+candidate, and `racing` decides whether the candidate is faster. See `docs/tuning.md`.
+"""
 
 import os
 import time
@@ -26,10 +31,10 @@ def tune(
     seconds: float = 60.0,
     progress: Callable[[str], None] = lambda line: None,
 ) -> list[Outcome]:
-    """Writes the tuning file `output`, or goes on with it, and says what became of each dispatch.
+    """Writes or extends the tuning file `output`, and returns the outcome for each dispatch.
 
-    `program` is as for `compile_str`, or a `Path`. A compile takes the file as `--tuning=FILE`
-    among its `extra_args`.
+    `program` is text or bytecode, as `compile_str` takes it, or a `Path`. To use the result, pass
+    `--tuning=FILE` in the `extra_args` of a compile.
     """
     start, flags = time.monotonic(), flags_from(extra_args)
     if isinstance(program, os.PathLike):

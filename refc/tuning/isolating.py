@@ -1,4 +1,8 @@
-"""One dispatch as a program of its own, with the operands that it had in a real call."""
+"""Cuts one dispatch out as a program of its own, with the operands that it had in a real call.
+
+The search compiles and times many candidates, and doing so for one dispatch is much quicker than
+for the whole program.
+"""
 
 import math
 from collections.abc import Sequence
@@ -32,13 +36,15 @@ from refc.runtime.server import as_address
 
 
 class Isolated(NamedTuple):
-    module: ModuleOp  # of stream IR
+    module: ModuleOp  # The module holds stream IR.
     inputs: list[Array]
-    unwritten: list[int]  # the bytes of each result, unless it updates its results in place
+    # These are the sizes in bytes of the results that the dispatch writes from scratch. The list is
+    # empty if it updates its results in place.
+    result_bytes: list[int]
 
 
 class _Sizes:
-    """Of an executable's tensors, for given scalars."""
+    """Computes the static sizes of an executable's tensors from the values of its scalars."""
 
     def __init__(self, executable: flow.Executable, scalars: Sequence[int]) -> None:
         arguments, ops = executable.body.args, ops_of(executable.body)
@@ -57,7 +63,10 @@ class _Sizes:
 
 
 def isolate(module: ModuleOp, executable: flow.Executable, program: Timed) -> Isolated | None:
-    """`program` runs `module`. None if its next call does not come to this dispatch."""
+    """Isolates the largest run of `executable` in the next call of `program`, which runs `module`.
+
+    Returns None if that call never reaches the dispatch.
+    """
     name, arguments = executable.sym_name, executable.body.args
     dispatches = (op for op in walk(module) if isinstance(op, stream.CmdDispatch))
     dispatch = next(op for op in dispatches if op.callee == name)
@@ -77,7 +86,7 @@ def isolate(module: ModuleOp, executable: flow.Executable, program: Timed) -> Is
     if not largest:
         return None
     sizes = _Sizes(executable, largest[0].scalars)
-    main = _Main(executable, sizes, [sizes.type_of(arguments[n]) for n in arrays])
+    main = _MainBuilder(executable, sizes, [sizes.type_of(arguments[n]) for n in arrays])
     given = dict[int, Value](zip(arrays, main.block.args, strict=True))
     for n, weight in weights.items():
         assert isinstance(weight, stream.Constant)
@@ -87,8 +96,8 @@ def isolate(module: ModuleOp, executable: flow.Executable, program: Timed) -> Is
     return Isolated(alone, list(arrays.values()), list(map(sizes.bytes_of, results)))
 
 
-class _Main:
-    """Builds a function of flow IR that has the one dispatch."""
+class _MainBuilder:
+    """Builds a function of flow IR that holds a single dispatch."""
 
     def __init__(
         self, executable: flow.Executable, sizes: _Sizes, inputs: list[TensorType]

@@ -1,6 +1,7 @@
-"""Whether one thing is faster than another, on a machine whose speed drifts.
+"""Decides whether one candidate is faster than another, on a machine whose speed drifts.
 
-The two take turns, and only the times within a turn are compared.
+The two take turns, and only the two times within a turn are compared, so a slow spell affects both
+alike. A sequential sign test on the turns then gives the verdict.
 """
 
 import math
@@ -11,20 +12,26 @@ from typing import NamedTuple, TypeVar
 
 T = TypeVar("T")
 
-_MARGIN = 0.97  # a turn is won only by more than the luck of where buffers lie
-_SIGMAS = 3.2  # of the lead in turns won, which a fair coin reaches in about 1 race of 500
+# The challenger wins a turn only if it takes less than this share of the leader's time. A smaller
+# gain may come from where the buffers happen to lie.
+_WINNING_RATIO = 0.97
+# The challenger wins once its lead in turns is this many standard deviations. A fair coin gets
+# there in about 1 race of 500.
+_WINNING_SIGMAS = 3.2
 _MOST_TURNS = 60
 _FEWEST_TURNS = 3
-_ROUTS = {3: 0.35, 5: 0.7}  # after so many turns, a ratio that no noise gives in all of them
+# The challenger also wins after this many turns if every ratio is below this bound, which noise
+# alone never achieves.
+_EARLY_WIN_RATIOS = {3: 0.35, 5: 0.7}
 
 
 class Verdict(NamedTuple):
     has_won: bool
-    ratio: float  # of the challenger's time to the leader's
+    ratio: float  # This is the challenger's time divided by the leader's.
 
 
 def in_turns(first: Callable[[], T], second: Callable[[], T]) -> Iterator[tuple[T, T]]:
-    """Each goes first in every other turn."""
+    """Yields the results of both functions for ever, and alternates which one runs first."""
     for turn in count():
         if turn % 2:
             later = second()
@@ -36,14 +43,16 @@ def in_turns(first: Callable[[], T], second: Callable[[], T]) -> Iterator[tuple[
 def race(
     leader: Callable[[], float], challenger: Callable[[], float], has_time: Callable[[], bool]
 ) -> Verdict | None:
-    """A sign test that stops once it is decided. None if time runs out first."""
+    """Times both functions until the sign test is decided, or returns None if time runs out."""
     ratios, lead = [], 0
-    for held, new in islice(in_turns(leader, challenger), _MOST_TURNS):
-        ratios.append(new / held)
-        lead += 1 if ratios[-1] < _MARGIN else -1
+    for leader_seconds, challenger_seconds in islice(in_turns(leader, challenger), _MOST_TURNS):
+        ratios.append(challenger_seconds / leader_seconds)
+        lead += 1 if ratios[-1] < _WINNING_RATIO else -1
         if (turns := len(ratios)) < _FEWEST_TURNS:
             continue
-        if lead >= _SIGMAS * math.sqrt(turns) or max(ratios) < _ROUTS.get(turns, 0):
+        if lead >= _WINNING_SIGMAS * math.sqrt(turns) or max(ratios) < _EARLY_WIN_RATIOS.get(
+            turns, 0
+        ):
             return Verdict(True, statistics.median(ratios))
         if lead <= -_FEWEST_TURNS:
             break

@@ -1,4 +1,8 @@
-"""The search over one dispatch's choices: one change at a time, from the best so far."""
+"""Searches the schedule choices of one dispatch by hill climbing.
+
+Each candidate differs in one choice from the leader, which is the fastest schedule so far. A
+candidate becomes the leader if it gives the same results and wins a race against it.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -21,8 +25,9 @@ from refc.tuning.isolating import Isolated
 from refc.tuning.racing import race
 from refc.tuning.setting import Scheduled, Setting
 
-_TURN_SECONDS = 0.004
-_LONG_SECONDS = 0.05  # of a run in which cold caches and sleeping threads count for nothing
+_TURN_SECONDS = 0.004  # Each side of a race is timed for this long in each turn.
+# A run that takes this long is not affected by cold caches or sleeping threads.
+_LONG_SECONDS = 0.05
 
 
 def spelled(wishes: Wishes) -> str:
@@ -30,7 +35,10 @@ def spelled(wishes: Wishes) -> str:
 
 
 def agrees(result: Array, expected: Array) -> bool:
-    """Floats may differ as sums in another order do: in the last half of the largest's digits."""
+    """Returns whether two results are equal, up to the rounding of a reordered sum.
+
+    Floats may differ in the last half of the digits of the largest element.
+    """
     if not is_inexact(expected.dtype):
         return np.array_equal(result, expected)
     wide = np.complex128 if expected.dtype.kind == "c" else np.float64
@@ -41,7 +49,10 @@ def agrees(result: Array, expected: Array) -> bool:
 
 
 class Search:
-    """It keeps `entry` up to date. At first the leader is what the program is compiled with."""
+    """Keeps `entry` up to date with the best choices that it has found for one dispatch.
+
+    The first leader is the schedule that the program is compiled with now.
+    """
 
     def __init__(
         self, setting: Setting, isolated: Isolated, entry: Entry, where: str | None
@@ -54,7 +65,7 @@ class Search:
         self._expected = self._results(self._leader)
 
     def step(self, has_time: Callable[[], bool]) -> str | None:
-        """Tries one candidate, and says how it went. None once there is no other."""
+        """Tries one candidate and returns a line of progress, or None if no candidate is left."""
         for wishes in self._candidates():
             entry = Entry(self.entry.target, self.entry.dispatch, wishes)
             scheduled = self._setting.schedule(self._isolated.module, [entry])
@@ -69,17 +80,23 @@ class Search:
         return None
 
     def _candidates(self) -> Iterator[Wishes]:
-        """refc's own schedule. Then each choice at its nearest other option, and so on outwards."""
-        held = _granted(self._choices)
+        """Yields the untried candidates, beginning with refc's own schedule.
+
+        Then each choice in turn moves to its nearest other option, then to its second nearest, and
+        so on. Distance is a ratio, since most options are sizes.
+        """
+        current = _granted(self._choices)
         changes = [
             [
-                held | {name: option}
+                current | {name: option}
                 for option in sorted(options, key=lambda x: abs(math.log((x + 1) / (value + 1))))
                 if option != value
             ]
             for name, (value, options, _) in self._choices.made.items()
         ]
-        ordered = (wishes for rank in zip_longest(*changes) for wishes in rank if wishes)
+        ordered = (
+            wishes for nth_nearest in zip_longest(*changes) for wishes in nth_nearest if wishes
+        )
         return (wishes for wishes in ({}, *ordered) if wishes not in self.entry.tried)
 
     def _try(self, scheduled: Scheduled, has_time: Callable[[], bool]) -> str | None:
@@ -99,21 +116,21 @@ class Search:
             self._leader, self._choices = candidate, choices
             self.entry.choices = _granted(choices)
             self.entry.speedup = round(self.entry.speedup / verdict.ratio, 3)
-        return f"{verdict.ratio:.2f} of the time{', kept' * verdict.has_won}"
+        return f"{verdict.ratio:.2f} of the time" + (", kept" if verdict.has_won else "")
 
     def _results(self, timed: Timed) -> list[Array]:
         def poison(run: Run, buffers: list[Address | int]) -> None:
-            """Or memory that is used again could hold the right result already."""
+            """Overwrites the results, since reused memory could hold the right values already."""
             if run.name == self._name:
                 for buffer, size in zip(
-                    buffers[::-1], self._isolated.unwritten[::-1], strict=False
+                    buffers[::-1], self._isolated.result_bytes[::-1], strict=False
                 ):
                     as_address(buffer, size).write(np.full(size, 0xFF, np.uint8))
 
         return list(map(np.asarray, timed.results(poison)))
 
     def _time(self, timed: Timed) -> float:
-        """The best of a few runs, of which the first warms the caches and wakes the threads."""
+        """Returns the best time of a few runs. The first warms the caches and wakes the threads."""
         calls = [timed.call()]
         if calls[0].seconds < _LONG_SECONDS:
             calls += timed.calls(_TURN_SECONDS, 1)

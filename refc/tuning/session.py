@@ -1,4 +1,4 @@
-"""One run of the tuner: shares its time among the dispatches, and keeps the file up to date."""
+"""Runs the tuner: shares its time among the dispatches, and keeps the tuning file up to date."""
 
 import statistics
 import time
@@ -24,18 +24,21 @@ from refc.tuning.racing import in_turns
 from refc.tuning.search import Search, spelled
 from refc.tuning.setting import Setting
 
-_LEAST_SHARE = 0.01  # of a call's time, for a dispatch to be worth a search
-_PROFILE_SECONDS = 0.2
-_FEWEST_TURNS, _MOST_TURNS = 3, 21  # of the whole program, at the end
+_LEAST_SHARE = 0.01  # A dispatch is searched only if it takes this share of a call's time.
+_PROFILE_SECONDS = 0.2  # The whole program is profiled for this long at the start.
+# This is added to each job's time, so that the first few candidates do not decide its rank.
+_SMOOTHING_SECONDS = 2
+# These bound the turns in which the whole program is timed at the end.
+_FEWEST_TURNS, _MOST_TURNS = 3, 21
 
 
 class Outcome(NamedTuple):
     name: str
     location: str | None
-    share_of_time: float  # before this run
-    tried: int  # candidates, in all runs
-    choices: Wishes | None  # None if nothing has won
-    speedup: float  # of the dispatch, over all runs
+    share_of_time: float  # This is the dispatch's share of a call before this session.
+    tried: int  # This counts the candidates of all sessions.
+    choices: Wishes | None  # This is None if no candidate has won.
+    speedup: float  # This is the dispatch's speedup over all sessions.
 
     def __str__(self) -> str:
         found = "nothing was faster" if self.tried else "left as it is"
@@ -48,8 +51,8 @@ class Outcome(NamedTuple):
 @dataclass
 class _Job:
     executable: flow.Executable
-    names: list[str]  # of it, and of the executables that differ from it only in a hint
-    share: float  # of a call's time, before this run
+    names: list[str]  # These name the executable, and those that differ from it only in a hint.
+    share: float  # This is their share of a call's time before this session.
     entry: Entry
     before: Entry
     search: Search | None = None
@@ -61,10 +64,13 @@ class _Job:
 
     @property
     def urgency(self) -> tuple[bool, float]:
-        """Each hint is first set against refc's own schedule. Then time follows the cost."""
+        """Ranks the job, so that time is spent on each dispatch in proportion to its cost.
+
+        A dispatch with a hint comes first, until its hint has raced refc's own schedule.
+        """
         is_unchallenged = not self.entry.tried and bool(hinted_ops(self.executable))
         share = self.share * self.before.speedup / self.entry.speedup
-        return is_unchallenged, share / (self.spent + 2)
+        return is_unchallenged, share / (self.spent + _SMOOTHING_SECONDS)
 
 
 class Session:
@@ -85,21 +91,23 @@ class Session:
     def tune(
         self, module: ModuleOp, inputs: Inputs, function: str | None, start: float, seconds: float
     ) -> list[Outcome]:
-        """`start` is when the `seconds` began, by `time.monotonic`."""
+        """Tunes for `seconds`, counted from `start`, which is a value of `time.monotonic`."""
         self._start, self._seconds, setting = start, seconds, self._setting
         self._show("compiling")
         artifact = compile_module(module, [setting.target], setting.flags, self._overrides)
         program = Timed(artifact, inputs, function, setting.device, setting.parameters)
         del artifact
-        self._save()  # so that a place which cannot be written is found before the search
+        self._save()  # Saving now reveals an unwritable path before any time is spent.
         if program.has_made_up_inputs and not all(is_inexact(x.dtype) for x in program.inputs):
             self._show("integer arguments are zero; if they are indices, give real ones as inputs")
         first = program.call()
         jobs = self._jobs(module, program)
+        # Confirming the changes takes another compile and some calls, so time is kept for it.
         reserve = min(self._elapsed / 2 + 2 * _MOST_TURNS * first.seconds, seconds / 4)
 
         def has_time() -> bool:
-            return self._elapsed < seconds - reserve * any(job.has_changed for job in jobs)
+            must_confirm = any(job.has_changed for job in jobs)
+            return self._elapsed < (seconds - reserve if must_confirm else seconds)
 
         waiting = list(jobs)
         while waiting and has_time():
@@ -122,7 +130,7 @@ class Session:
         tuning_file.write(self._output, self._entries)
 
     def _jobs(self, module: ModuleOp, program: Timed) -> list[_Job]:
-        """The costliest first."""
+        """Profiles the program, and returns a job for each costly dispatch, the costliest first."""
         calls = list(map(_seconds_by_name, program.calls(_PROFILE_SECONDS, 1)))
         times = {name: statistics.median(x[name] for x in calls) for name in calls[0]}
         executables = {op.sym_name: op for op in module.ops if isinstance(op, flow.Executable)}
@@ -139,7 +147,7 @@ class Session:
         target = self._overrides.target
         known = (x for x in self._entries if (x.target, x.dispatch) == (target, key))
         entry = next(known, None) or Entry(target, key)
-        if entry.device != device:  # what lost on another may win on this one
+        if entry.device != device:  # A candidate that lost on another device may win on this one.
             entry.device, entry.tried = device, []
         results = ", ".join(map(str, executable.outputs))
         entry.description = f"{executable.sym_name} at {executable.where}, giving {results}"
@@ -148,7 +156,7 @@ class Session:
     def _advance(
         self, job: _Job, module: ModuleOp, program: Timed, has_time: Callable[[], bool]
     ) -> bool:
-        """By one candidate. False if there was none."""
+        """Tries the job's next candidate, and returns whether there was one."""
         executable, began = job.executable, self._elapsed
         if job.search is None:
             if (isolated := isolate(module, executable, program)) is None:
@@ -160,13 +168,16 @@ class Session:
         self._save()
         job.spent += self._elapsed - began
         if outcome is None:
-            job.search = None  # and with it, its buffers
+            job.search = None  # This frees the search's buffers.
             return False
         self._show(f"{executable.sym_name}: {outcome}")
         return True
 
     def _confirm(self, changed: list[_Job], module: ModuleOp, program: Timed) -> None:
-        """Alone, a dispatch finds its data in the caches. So what won there must win here too."""
+        """Times the whole program with the changes, and undoes each one that is no faster there.
+
+        An isolated dispatch finds its data in the caches, so it may favour another schedule.
+        """
         self._show("checking the changes in the whole program")
         scheduled = self._setting.schedule(module, self._entries)
         tuned = self._setting.load(scheduled, program.inputs, program.function.name)

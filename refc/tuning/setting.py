@@ -1,4 +1,4 @@
-"""Compiles stream IR again with other choices, and loads it to be timed."""
+"""Compiles stream IR again with other schedule choices, and loads the result to be timed."""
 
 from argparse import Namespace
 from collections.abc import Sequence
@@ -27,12 +27,12 @@ class Scheduled(NamedTuple):
 
     @property
     def code(self) -> str:
-        """Equal if different wishes have come to the same kernels."""
+        """Returns the kernel IR as text, which tells whether two candidates are really the same."""
         return to_text(self.program.kernels.module)
 
 
 class Setting(NamedTuple):
-    """How programs are compiled and run."""
+    """Holds what every candidate is compiled and run with."""
 
     target: str
     device: str

@@ -1,7 +1,7 @@
-"""Engines: whatever can run a program, be it refc or another compiler.
+"""An engine is anything that can run a program, be it refc or another compiler.
 
-An engine is a function. It takes MLIR text with a public `@main` and a list of arrays, and returns
-the results as a sequence of arrays. It raises `refc.Error` if it refuses the program.
+It is a function that takes MLIR text with a public `@main` and a list of arrays, and returns the
+results as a sequence of arrays. It raises `refc.Error` if it refuses the program.
 """
 
 import re
@@ -23,12 +23,12 @@ from refc.options import DEVICES
 
 Run = Callable[[str, Sequence[Array]], Sequence[Array]]
 
-GROUP = "refc.engines"  # of the entry points that name plug-ins
+GROUP = "refc.engines"  # Plug-ins register engines in this group of entry points.
 _FUNCTION = re.compile(r"[\w.]+:[\w.]+")
 
 
 def find(name: str, compiler_flags: Sequence[str] = ()) -> Run:
-    """The engine that `--engine NAME` means. It runs in the process that calls it."""
+    """Returns the engine that `--engine NAME` means. It runs in the process that calls it."""
     if own.is_device(name):
         return partial(own.run, name, compiler_flags)
     if name.startswith("after:"):
@@ -65,14 +65,14 @@ def _run_plug_in(function: str, text: str, arguments: Sequence[Array]) -> list[A
 
 
 class Engine:
-    """An engine in a process that lasts. A refusal, a crash or a hang raises `Failure`."""
+    """Runs an engine in a child process. A refusal, a crash or a hang raises `Failure`."""
 
     def __init__(self, name: str, timeout: float = 300, compiler_flags: Sequence[str] = ()) -> None:
         self.name, self.timeout, self._run = name, timeout, find(name, compiler_flags)
         self._process: Process[Sequence[Array]] | None = None
 
     def __call__(self, text: str, arguments: Sequence[Array]) -> Sequence[Array]:
-        if not (self._process and self._process.can_go_on):
+        if not (self._process and self._process.is_reusable):
             self.close()
             self._process = Process(self._run, may_fork=False)
         self._process.start(text, list(arguments))

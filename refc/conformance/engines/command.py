@@ -1,4 +1,4 @@
-"""Any command that reads a program and .npy files, and writes .npy files."""
+"""This engine runs any command that reads a program and .npy files, and writes .npy files."""
 
 import subprocess
 import tempfile
@@ -17,7 +17,11 @@ from refc.lowering.text import parse
 
 
 def run(words: Sequence[str], text: str, arguments: Sequence[Array]) -> list[Array]:
-    """A word with `{input}` or `{output}` is repeated for each file. `{program}` is the text's."""
+    """Runs the command `words` in a temporary folder.
+
+    `{program}` stands for the program's file. A word with `{input}` or `{output}` is repeated for
+    each argument or result.
+    """
     dtypes = [type.element.dtype for type in declared_types(text)]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -32,7 +36,7 @@ def run(words: Sequence[str], text: str, arguments: Sequence[Array]) -> list[Arr
 
 
 def declared_types(text: str) -> list[TensorType]:
-    """Those of the results of `@main`."""
+    """Returns the types of the results of `@main`."""
     [main] = [function for function in entry_points(parse(text)) if function.sym_name == "main"]
     return [type for type in leaf_types(main.outputs) if isinstance(type, TensorType)]
 
@@ -50,7 +54,7 @@ def _filled(words: Sequence[str], files: Mapping[str, Sequence[Path]]) -> list[s
 
 
 def execute(words: Sequence[str], folder: Path | None = None) -> str:
-    """What the command prints."""
+    """Runs a command and returns what it prints, or raises `Failure`."""
     ended = subprocess.run(
         words, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, errors="replace"
     )

@@ -1,4 +1,4 @@
-"""IREE on the CPU, through the two tools that its Python packages install."""
+"""This engine runs IREE on the CPU, through the two tools that its Python packages install."""
 
 import math
 import tempfile
@@ -21,7 +21,7 @@ _FLAGS = (
 
 
 def run(flags: Sequence[str], text: str, arguments: Sequence[Array]) -> list[Array]:
-    """`flags` are for `iree-compile`."""
+    """Compiles the program with these further `flags` for `iree-compile`, and runs it."""
     compiler = import_module("iree.compiler.tools.binaries").find_tool("iree-compile")
     runner = Path(import_module("iree._runtime.libs").library_path) / "iree-run-module"
     types = declared_types(text)
@@ -33,9 +33,9 @@ def run(flags: Sequence[str], text: str, arguments: Sequence[Array]) -> list[Arr
         words = [str(runner), "--module=program.vmfb", "--device=local-sync", "--function=main"]
         for n, x in enumerate(arguments):
             (folder / f"arg{n}.bin").write_bytes(_packed(x))
-            words.append(f"--input={_spelled(x)}" + f"=@arg{n}.bin" * bool(x.size))
+            words.append(f"--input={_spelled(x)}" + (f"=@arg{n}.bin" if x.size else ""))
         execute([*words, *(f"--output=@out{n}.bin" for n in range(len(dtypes)))], folder)
-        # Only what it prints has the dynamic sizes, and only the files have every bit.
+        # Only the printed results show dynamic sizes, while only the files have every bit.
         if any(None in type.shape for type in types):
             printed = execute([*words, "--output_max_element_count=0"], folder)
             shapes = [_shape(line) for line in printed.splitlines() if "=" in line]
@@ -46,7 +46,7 @@ def run(flags: Sequence[str], text: str, arguments: Sequence[Array]) -> list[Arr
 
 
 def _spelled(array: Array) -> str:
-    """IREE's buffers have no signs, and a name of their own for complex numbers."""
+    """Spells an array's type for IREE, which has no signs and its own names for complex types."""
     spelling = describe(array.shape, array.dtype).replace("ui", "i")
     return spelling.replace("complex<f32>", "cf64").replace("complex<f64>", "cf128")
 
@@ -56,7 +56,7 @@ def _shape(printed: str) -> list[int]:
 
 
 def _stored_bits(dtype: np.dtype[np.generic]) -> int:
-    """IREE packs the elements that have less than a byte, but not booleans."""
+    """Returns an element's width in IREE, which packs sub-byte types but not booleans."""
     return 8 if dtype.kind == "b" else bits_of(dtype)
 
 

@@ -1,4 +1,4 @@
-"""refc as an engine: on a device, or interpreted after one of its passes."""
+"""These engines run refc itself: on a device, or in the interpreter after one of its passes."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -14,7 +14,7 @@ from refc.runtime.loading import load
 
 
 def is_device(name: str) -> bool:
-    """A target's name also stands for its device."""
+    """Returns whether `name` is that of a device. A target's name also stands for its device."""
     try:
         device_named(name)
     except ArtifactError:
@@ -30,7 +30,7 @@ def run(
 
 
 def after_pass(name: str) -> Callable[[str, Sequence[Array]], Sequence[Array]]:
-    named_passes([name])  # which refuses an unknown one
+    named_passes([name])  # This raises an error for an unknown pass.
     return partial(_run_after, name)
 
 

@@ -1,4 +1,4 @@
-"""XLA's CPU backend, as JAX ships it."""
+"""This engine runs XLA's CPU backend, as JAX ships it."""
 
 from collections.abc import Sequence
 from importlib import import_module
@@ -12,7 +12,7 @@ from refc.elements import Array, describe
 def run(text: str, arguments: Sequence[Array]) -> list[Array]:
     jax, backend = import_module("jax"), import_module("jax.extend.backend")
     client = backend.get_backend("cpu")
-    # With bare options in place of JAX's own, `minimum` drops NaN.
+    # With default options in place of JAX's own, `minimum` drops NaN.
     options = backend.get_compile_options(num_replicas=1, num_partitions=1)
     device = client.devices()[0]
     try:
@@ -26,7 +26,7 @@ def run(text: str, arguments: Sequence[Array]) -> list[Array]:
 
 
 def _with_static_shapes(text: str, arguments: Sequence[Array]) -> bytes:
-    """XLA compiles for one set of sizes, so they are spread from the arguments first."""
+    """Refines all shapes from those of the arguments, since XLA needs static ones."""
     mlir, ir = import_module("jax._src.interpreters.mlir"), import_module("jaxlib.mlir.ir")
     import_module("jaxlib.mlir.dialects.stablehlo").register_stablehlo_passes()
     types = ",".join(f"tensor<{describe(x.shape, x.dtype)}>" for x in arguments)

@@ -1,1 +1,5 @@
-"""Whether an engine is at fault, where, and the least that shows it."""
+"""This package serves `refc diff` and `refc reduce`, which explain an engine's wrong results.
+
+`verdict` decides whether the engine is at fault, and asks `rounding` which differences are
+harmless. `locate` finds the op at fault, and `reducer` shrinks the program that shows it.
+"""

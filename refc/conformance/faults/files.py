@@ -1,4 +1,4 @@
-"""A program as `NAME.mlir`, with its arguments and its right results in `NAME.npz`."""
+"""Stores a program as `NAME.mlir`, with its arguments and its expected results in `NAME.npz`."""
 
 import zipfile
 from io import BytesIO
@@ -14,20 +14,21 @@ from refc.files import all_or_none, note_read, write_atomically
 
 
 def save(program: Program, path: Path) -> None:
-    """As a case of `refc check`, in the very text that engines are given."""
+    """Saves the program as a case for `refc check`, in exactly the text that engines are given."""
     arrays: dict[str, Any] = {
         f"{side}{n}": storable(x)
         for side, values in (("arg", program.arguments), ("out", program.expected))
         for n, x in enumerate(values)
     }
     np.savez_compressed(stored := BytesIO(), **arrays)
-    with all_or_none(at_once=True):  # a run that is interrupted keeps its findings
+    # The files are committed now, so that an interrupted run keeps its findings.
+    with all_or_none(at_once=True):
         write_atomically(path, program.text.encode())
         write_atomically(path.with_suffix(".npz"), stored.getvalue())
 
 
 def read_stored(path: Path) -> tuple[list[Array], list[Array]]:
-    """`arg0`, `arg1` and so on, and `out0`, `out1` and so on."""
+    """Returns the arguments `arg0`, `arg1`, ... and the results `out0`, `out1`, ... of a file."""
     note_read(path, "program's arrays")
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:

@@ -1,4 +1,4 @@
-"""Finds the first op, pass or dispatch at which an engine parts from the reference."""
+"""Finds the first op, pass or dispatch at which an engine diverges from the reference."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -10,7 +10,13 @@ import numpy as np
 
 from refc.codegen.machine import ANY_CPU
 from refc.conformance.engines import Run, own
-from refc.conformance.faults.program import Counting, Program, Values, inputs_of, is_tensor
+from refc.conformance.faults.program import (
+    BoundedInterpreter,
+    Program,
+    Values,
+    inputs_of,
+    is_tensor,
+)
 from refc.conformance.faults.rounding import Rounding
 from refc.conformance.faults.verdict import Verdict, are_same, judge, results_on, verdict_on
 from refc.conformance.processes import Failure, guarded
@@ -26,13 +32,13 @@ from refc.lowering.text import to_text
 
 class Divergence(NamedTuple):
     op: Op
-    values: Values  # its operands, and its results
+    values: Values  # These include the op's operands and results.
     verdict: Verdict
-    witness: Program  # a part of the program that is likely to show it too
-    is_alone: bool = True  # or else the ops before it may share the blame
+    witness: Program  # This part of the program is likely to show the fault too.
+    is_alone: bool = True  # If this is False, the ops before `op` may share the blame.
 
     def inside(self, engine: Run) -> "Divergence":
-        """In a loop or a branch, the op there that is at fault, if one is."""
+        """Narrows a faulty loop or branch down to an op inside it, if one is at fault."""
         if self.verdict.is_bad and self.witness.ops:
             unrolled = self.witness.unrolled(self.witness.ops[-1])
             found = unrolled and locate(unrolled, engine, judge(unrolled, engine))
@@ -42,10 +48,11 @@ class Divergence(NamedTuple):
 
 
 def locate(program: Program, engine: Run, verdict: Verdict) -> Divergence | None:
-    """The first op at fault, or else the first that rounds otherwise. `verdict` is the whole's.
+    """Returns the first op at fault, or else the first op that rounds differently.
 
-    The engine gives the result of every op, and each is judged on the engine's own operands. That
-    keeps ops from fusing. If the fault then goes away, ever shorter starts of the program are run.
+    `verdict` is that of the whole program. The engine is made to return the result of every op, and
+    each op is judged on the engine's own operands. That keeps ops from fusing, so the fault may go
+    away. In that case, prefixes of the program are bisected instead.
     """
     if verdict.kind == "same" or not program.ops:
         return None
@@ -77,7 +84,7 @@ def _first_divergence(program: Program, values: Values) -> Divergence | None:
     for op in program.ops:
         if not (op.results and all(map(is_tensor, op.results))):
             continue
-        reference = Counting(program.ample_steps).run_ops([op], values)
+        reference = BoundedInterpreter(program.ample_steps).run_ops([op], values)
         actual, expected = ([side[x] for x in op.results] for side in (values, reference))
         if not are_same(actual, expected):
             verdict = verdict_on(actual, expected, rounding.wrong_in(op, values, expected))
@@ -90,14 +97,14 @@ def _first_divergence(program: Program, values: Values) -> Divergence | None:
 
 def _bisect(program: Program, engine: Run) -> Divergence | None:
     @cache
-    def start(last: int) -> tuple[Program, Verdict]:
+    def prefix(last: int) -> tuple[Program, Verdict]:
         part = program.part(program.ops[: last + 1])
         return part, judge(part, engine) if part.ops else Verdict("same")
 
-    last = bisect_left(range(len(program.ops)), True, key=lambda n: start(n)[1].is_bad)
+    last = bisect_left(range(len(program.ops)), True, key=lambda n: prefix(n)[1].is_bad)
     if last == len(program.ops):
         return None
-    op, (witness, verdict) = program.ops[last], start(last)
+    op, (witness, verdict) = program.ops[last], prefix(last)
     alone = program.part([op], [x for x in op.results if is_tensor(x)])
     if (by_itself := judge(alone, engine)).is_bad:
         return Divergence(op, program.values, by_itself, alone).inside(engine)
@@ -105,7 +112,7 @@ def _bisect(program: Program, engine: Run) -> Divergence | None:
 
 
 def first_bad_pass(program: Program) -> tuple[Pass, Verdict] | None:
-    """Interprets the program after each pass of the CPU's pipeline that changes it."""
+    """Interprets the program after each CPU pass, and returns the first pass that breaks it."""
     module = program.module.clone()
     passes = passes_for(ANY_CPU, module)
     running, before = run_passes(module, passes), ""
@@ -118,7 +125,8 @@ def first_bad_pass(program: Program) -> tuple[Pass, Verdict] | None:
             guarded(next, running)
         except Failure as failure:
             return step, Verdict("failure", failure.message)
-        now = to_text(module).partition("\n")[2]  # its first line names the last pass
+        # The first line is dropped, since it only names the last pass.
+        now = to_text(module).partition("\n")[2]
         if now != before and (verdict := judge(program, interpret)).is_bad:
             return step, verdict
         before = now
@@ -126,7 +134,7 @@ def first_bad_pass(program: Program) -> tuple[Pass, Verdict] | None:
 
 
 def as_dispatches(program: Program, target: Target) -> Program:
-    """At the end of the flow phase, where each of its ops is one kernel or none."""
+    """Lowers the program to the end of the flow phase, where each op is at most one kernel."""
     module = program.module.clone()
     list(run_passes(module, passes_for(target, module, "flow")))
     if [function.inputs for function in entry_points(module)] != [program.main.inputs]:
@@ -135,25 +143,29 @@ def as_dispatches(program: Program, target: Target) -> Program:
 
 
 def first_nan(program: Program, engine: Run) -> tuple[Op | Value, Values] | None:
-    """The op or the argument from which the results have a NaN. If they have none, any NaN."""
+    """Returns the op or the argument that is the source of a NaN in the results.
+
+    If the results have no NaN, it returns the source of any NaN in the program.
+    """
     values = every_value(program, engine)
 
     def has_nan(value: Value) -> bool:
         return is_tensor(value) and is_inexact((x := values[value]).dtype) and bool((x != x).any())
 
     carriers = set(filter(has_nan, program.results))
-    follows_results, makers = bool(carriers), list[Op]()
+    follows_results, sources = bool(carriers), list[Op]()
     for op in reversed(program.ops):
         if carriers.intersection(op.results) if follows_results else any(map(has_nan, op.results)):
             taken = list(filter(has_nan, inputs_of(op)))
             carriers.update(taken)
             if not taken:
-                makers.insert(0, op)
+                sources.insert(0, op)
     given = [x for x in program.main.body.args if x in carriers or (not carriers and has_nan(x))]
-    if given or not makers:
+    if given or not sources:
         return (given[0], values) if given else None
-    # Programs hold constant NaNs that they seldom select.
-    op = next(filter(inputs_of, makers), makers[0])
+    # An op with operands is preferred, since programs often hold constant NaNs that they never
+    # select.
+    op = next(filter(inputs_of, sources), sources[0])
     alone = program.part([op], [x for x in op.results if is_tensor(x)], values)
     unrolled = alone.unrolled(alone.ops[-1])
     return (unrolled and first_nan(unrolled, engine)) or (op, values)

@@ -1,4 +1,4 @@
-"""A program with its arguments, and the smaller programs that can be cut out of it."""
+"""Holds a program with its arguments, and cuts smaller programs out of it."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -32,12 +32,12 @@ from refc.lowering.traversal import host_ops
 
 Values = Mapping[Value, Any]
 
-_MOST_UNROLLED = 2000  # ops
+_MOST_UNROLLED = 2000  # A loop is unrolled into about this many ops at most.
 _DONOR = "jax.buffer_donor"
 
 
-class Counting(Interpreter):
-    """Gives up after some steps, since a changed program or changed numbers may loop for ever."""
+class BoundedInterpreter(Interpreter):
+    """Interprets with a limit on steps, since a changed program or input may loop for ever."""
 
     def __init__(self, most_steps: float) -> None:
         super().__init__()
@@ -53,7 +53,7 @@ class Counting(Interpreter):
         super().step(op)
 
     def run_ops(self, ops: Iterable[Op], given: Values) -> Values:
-        """Unlike `run`, it keeps every value."""
+        """Runs the ops on the `given` values, and returns every value, unlike `run`."""
         self._values.update(given)
         with feeds.for_one_call(), np.errstate(all="ignore"):
             for op in ops:
@@ -70,7 +70,7 @@ def is_tensor(value: Value) -> bool:
 
 
 def flattened(module: ModuleOp, function: Func) -> ModuleOp:
-    """Changes `module` so that `function` is `@main`, and has no calls, tuples or globals."""
+    """Rewrites `module` so that `function` is `@main`, and has no calls, tuples or globals."""
     keep_public(module, [function])
     box_scalars(module)
     expand_quantized(module)
@@ -89,7 +89,10 @@ def flattened(module: ModuleOp, function: Func) -> ModuleOp:
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """Its one public function is `@main`. Nothing changes the module any more."""
+    """Pairs a module, whose one public function is `@main`, with its arguments.
+
+    The module must not change any more, since what is derived from it is cached.
+    """
 
     module: ModuleOp
     arguments: Sequence[Array]
@@ -105,7 +108,7 @@ class Program:
 
     @property
     def size(self) -> int:
-        """How many ops it has, with those in loops and branches."""
+        """Counts the program's ops, including those in loops and branches."""
         return sum(not op.is_terminator for op in host_ops(self.main.body))
 
     @property
@@ -118,13 +121,13 @@ class Program:
 
     @cached_property
     def _reference(self) -> tuple[Values, int]:
-        env = Counting(self.most_steps)
+        env = BoundedInterpreter(self.most_steps)
         given: Values = dict(zip(self.main.body.args, self.arguments, strict=True))
         return env.run_ops(self.ops, given), env.steps
 
     @property
     def values(self) -> Values:
-        """The arguments, and what the reference gives for each op."""
+        """Returns the arguments, and the reference's result for each op."""
         return self._reference[0]
 
     @property
@@ -133,7 +136,7 @@ class Program:
 
     @property
     def ample_steps(self) -> int:
-        """More than a variant of it needs if that ends at all."""
+        """Returns more steps than any variant of the program needs, if it ends at all."""
         return 10 * self._reference[1] + 1000
 
     def part(
@@ -142,9 +145,9 @@ class Program:
         results: Sequence[Value] | None = None,
         values: Values | None = None,
     ) -> "Program":
-        """Only those ops. What they take from others becomes an argument, from `values`.
+        """Returns a program of only `ops`. Their other operands become arguments, from `values`.
 
-        By default it returns what the other ops, or the whole program, take from them.
+        Without `results`, it returns those of their results that the rest of this program uses.
         """
         kept = set(ops)
         if results is None:
@@ -153,7 +156,8 @@ class Program:
         needed, wanted = list[Op](), dict.fromkeys(results)
         for op in reversed(self.ops):
             used = [result for result in op.results if result in wanted]
-            is_scalar = not all(map(is_tensor, used))  # which cannot be an argument
+            # An op with a scalar result is kept, since a scalar cannot become an argument.
+            is_scalar = not all(map(is_tensor, used))
             if is_scalar or (op in kept and (used or not op.results)):
                 needed.insert(0, op)
                 wanted |= dict.fromkeys(inputs_of(op))
@@ -186,33 +190,33 @@ class Program:
         return ModuleOp([*symbols, main], self.module.attributes)
 
     def editable(self, op: Op) -> tuple["Program", Op]:
-        """A copy, which may change until it is first used, and `op` in it."""
+        """Returns a copy, which may be changed until it is first used, and the copy's `op`."""
         copies: dict[Value, Value] = {}
         copy = replace(self, module=self.module.clone(copies), most_steps=self.ample_steps)
-        twin = copies[op.results[0]].owner
-        assert isinstance(twin, Op)
-        return copy, twin
+        copied_op = copies[op.results[0]].owner
+        assert isinstance(copied_op, Op)
+        return copy, copied_op
 
     def unrolled(self, op: Op) -> "Program | None":
-        """With the ops that a loop or a branch runs in its place. A long loop is cut short."""
+        """Replaces a loop or a branch by the ops that it runs. A long loop is cut short."""
         if not (isinstance(op, stablehlo.While | stablehlo.Branching) and op.results):
             return None
-        copy, twin = self.editable(op)
+        copy, copied_op = self.editable(op)
         if isinstance(op, stablehlo.While):
-            blocks, carried = [twin.blocks[1]] * self._trips(op), list(twin.operands)
+            blocks, carried = [copied_op.blocks[1]] * self._trips(op), list(copied_op.operands)
         else:
             taken = op.blocks.index(op.branch(int(self.values[op.selector])))
-            blocks, carried = [twin.blocks[taken]], []
+            blocks, carried = [copied_op.blocks[taken]], []
         for block in blocks:
             copies: dict[Value, Value] = dict(zip(block.args, carried, strict=True))
             for inner in ops_of(block)[:-1]:
-                rewriting.Inserter(twin).insert(inner.clone(copies))
+                rewriting.Inserter(copied_op).insert(inner.clone(copies))
             carried = [copies.get(x, x) for x in yielded(block)]
-        rewriting.replace(twin, carried)
+        rewriting.replace(copied_op, carried)
         return copy
 
     def _trips(self, loop: stablehlo.While) -> int:
-        env, most = Counting(np.inf), _MOST_UNROLLED // len(ops_of(loop.body)) + 1
+        env, most = BoundedInterpreter(np.inf), _MOST_UNROLLED // len(ops_of(loop.body)) + 1
         env.run_ops([], {x: self.values[x] for x in inputs_of(loop)})
         carried, trips = env.all(loop.inits), 0
         with feeds.for_one_call():

@@ -1,4 +1,8 @@
-"""Shrinks a program and its arguments, for as long as an engine still goes wrong on it."""
+"""Shrinks a program and its arguments, for as long as an engine still goes wrong on it.
+
+It drops ops as delta debugging does. Then it tries fewer results, unrolled control flow, bypassed
+ops, smaller sizes and simpler arguments, and keeps each change that keeps the symptom.
+"""
 
 import re
 import time
@@ -25,25 +29,28 @@ from refc.lowering.cleanup import remove_dead_code
 from refc.lowering.text import parse
 from refc.lowering.traversal import host_ops
 
-# Makes a smaller program. Making it is put off, since most are never tried.
+# A variant is a function that builds a smaller program, since most are never tried.
 Variant = Callable[[], Program | None]
 
 
 def reduce(
     program: Program, engine: Run, verdict: Verdict, found: Divergence | None, seconds: float
 ) -> tuple[Program, Verdict]:
-    """`verdict` is the engine's on `program`, and `found` says where it diverges, if known."""
+    """Returns the smallest failing program that it finds within `seconds`, with its verdict.
+
+    `verdict` is the engine's on `program`, and `found` says where it diverges, if that is known.
+    """
     reducer = _Reducer(program, engine, verdict, time.monotonic() + seconds)
     if found and found.verdict.is_bad:
         reducer.symptom = _symptom(verdict if verdict.is_bad else found.verdict)
-        reducer.takes(lambda: found.witness)
+        reducer.try_variant(lambda: found.witness)
     with suppress(TimeoutError):
         reducer.run()
     return reducer.program, reducer.verdict
 
 
 def _symptom(verdict: Verdict) -> str:
-    """What must stay the same, lest one bug be traded for another."""
+    """Returns what must stay the same in a verdict, so that one bug is not traded for another."""
     if verdict.kind != "failure":
         return verdict.kind
     return re.sub(r"\S*[\d/]\S*", "", verdict.message)[:80]
@@ -63,14 +70,14 @@ class _Reducer:
         self._repeat(_smaller_sizes)
         self._repeat(_simpler_arguments)
 
-    def takes(self, variant: Variant) -> bool:
-        """Goes on from the variant if the engine is wrong on it in the same way."""
+    def try_variant(self, variant: Variant) -> bool:
+        """Adopts the variant, and returns True, if the engine fails on it in the same way."""
         try:
             if not ((program := variant()) and program.results and self._is_new(program)):
                 return False
             verify(program.module)
             verdict = judge(program, self._engine)
-        except Error:  # it is not valid
+        except Error:  # The variant is not a valid program.
             return False
         if is_kept := verdict.is_bad and _symptom(verdict) == self.symptom:
             self.program, self.verdict = program, verdict
@@ -82,25 +89,25 @@ class _Reducer:
         self._tried.add(key)
         return is_new
 
-    def _takes_in_time(self, variant: Variant) -> bool:
+    def _try_in_time(self, variant: Variant) -> bool:
         if time.monotonic() > self._deadline:
             raise TimeoutError
-        return self.takes(variant)
+        return self.try_variant(variant)
 
     def _repeat(self, variants: Callable[[Program], Iterator[Variant]]) -> bool:
         first = self.program
-        while any(map(self._takes_in_time, variants(self.program))):
+        while any(map(self._try_in_time, variants(self.program))):
             pass
         return self.program is not first
 
     def _drop_ops(self) -> None:
-        """In runs of half the ops, then of a quarter, and so on. Their results become arguments."""
+        """Drops runs of half the ops, then a quarter, and so on. Their results become arguments."""
         length = len(self.program.ops)
         while length > 1:
             length, start = (min(length, len(self.program.ops)) + 1) // 2, 0
             while start < len(ops := self.program.ops) > length:
                 rest = ops[:start] + ops[start + length :]
-                if not self._takes_in_time(partial(self.program.part, rest)):
+                if not self._try_in_time(partial(self.program.part, rest)):
                     start += length
 
 
@@ -115,27 +122,28 @@ def _simpler_control(program: Program) -> Iterator[Variant]:
 
 
 def _bypasses(program: Program) -> Iterator[Variant]:
-    """An op's users take its operand, or in a loop, something that the loop carries."""
+    """Yields variants in which an op is replaced by an operand or by a loop-carried value."""
 
     def bypassed(op: Op, position: int) -> Program:
-        copy, twin = program.editable(op)
-        rewriting.replace(twin, [stand_ins(twin)[position]])
+        copy, copied_op = program.editable(op)
+        rewriting.replace(copied_op, [replacements(copied_op)[position]])
         remove_dead_code(copy.main.body)
         return copy
 
-    def stand_ins(op: Op) -> list[Value]:
+    def replacements(op: Op) -> list[Value]:
         carried = op.parent.args if op.parent and not isinstance(op.parent_op(), Func) else ()
         return [x for x in dict.fromkeys((*op.operands, *carried)) if x.type == op.result.type]
 
     for op in reversed(host_ops(program.main.body)):
         if len(op.results) == 1:
-            yield from (partial(bypassed, op, n) for n in range(len(stand_ins(op))))
+            yield from (partial(bypassed, op, n) for n in range(len(replacements(op))))
 
 
 def _smaller_sizes(program: Program) -> Iterator[Variant]:
-    """One size changes wherever it stands. The verifier says whether the ops still fit."""
+    """Yields variants in which one size is smaller everywhere. The verifier rejects misfits."""
 
     def resized(old: int, new: int) -> Program:
+        # A small number in a list is more likely to be an axis than a size.
         in_types, in_lists = rf"(?<=[<x]){old}(?=x)", rf"(?<=[:,] ){old}(?=[,>])"
         text = re.sub(f"{in_types}|{in_lists}" if old > 8 else in_types, str(new), program.text)
         arguments = [

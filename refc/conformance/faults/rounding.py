@@ -1,8 +1,8 @@
-"""How far rounding alone can move a result.
+"""Estimates how far rounding alone can move a result, by Monte Carlo arithmetic.
 
 The program runs once in f64, which stands for the truth. It then runs in its own types, with each
-op off at random by about what an honest implementation of it may be. A result is wrong where it is
-much further from the truth than any of those runs.
+op perturbed at random by about the error that an honest implementation of it may have. A result is
+wrong where it is much further from the truth than any of those runs.
 """
 
 import math
@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from refc.conformance.faults.program import Counting, Program, Values, inputs_of
+from refc.conformance.faults.program import BoundedInterpreter, Program, Values, inputs_of
 from refc.conformance.programs import is_inexact_op
 from refc.dialects.core.attributes import DenseAttr, NumberAttr
 from refc.dialects.core.op import Op, Value, walk
@@ -25,17 +25,19 @@ from refc.host.comparison import equal, is_inexact
 from refc.lowering.input.utils.retyping import retype, retyped
 from refc.lowering.traversal import CONTROL_FLOW
 
-_RUNS = 20  # at most; they stop once every element is explained
-_MARGIN = 8  # times the furthest of them
+_RUNS = 20  # The noisy runs stop sooner once they explain every element.
+_MARGIN = 8  # An element is wrong if its error is this many times that of the worst noisy run.
+# These are the errors allowed to a basic operation, and to a function such as `exp`.
 _ROUNDED_ULPS, _APPROXIMATED_ULPS = 1.5, 4
 
 _ROUNDED = ("add", "subtract", "multiply", "divide", "sqrt", "addf", "subf", "mulf", "divf")
 _SUMS = ("dot", "conv", "einsum", "matmul", "fft", "cholesky", "triangular", "batch_norm")
+# An op with one of these in its name means something else in f64, so it runs in its own types.
 _NEEDS_ITS_TYPES = ("bitcast", "next_after", "rng", "custom_call", "host_call", "check.", "quant")
 
 
 def ulp(x: Array, dtype: np.dtype[Any]) -> Array:
-    """The distance between the floats of `dtype` that are as large as `x`."""
+    """Returns the spacing of the floats of `dtype` at the magnitude of `x`."""
     limits = info_of(_real(dtype))
     exponents = np.frexp(np.maximum(np.abs(x), float(limits.smallest_normal)))[1]
     return np.asarray(np.ldexp(float(limits.eps), exponents - 1))
@@ -63,21 +65,21 @@ def _is_rounded(op: Op) -> bool:
     return op.name.partition(".")[2] in _ROUNDED and _holds_floats(op.results[0])
 
 
-def _sums(op: Op) -> bool:
-    """Whether it may round many times on the way to one element."""
+def _is_sum(op: Op) -> bool:
+    """Returns whether the op may round many times on the way to one element."""
     if op.regions:
         return any(_is_rounded(inner) or is_inexact_op(inner) for inner in walk(op)[1:])
     return any(word in op.name for word in _SUMS)
 
 
 def _distance(x: Array, truth: Array) -> Array:
-    """Infinite if they differ and are not both finite floats."""
+    """Returns |x - truth|, which is infinite if they differ and are not both finite floats."""
     gap = np.abs(widened(x) - truth) if is_inexact(truth.dtype) else np.inf
     return np.where(equal(widened(x), truth), 0, np.where(np.isnan(gap), np.inf, gap))
 
 
 class Rounding:
-    """Says which elements of an engine's results rounding does not explain."""
+    """Finds the elements of an engine's results that rounding does not explain."""
 
     def __init__(self, program: Program) -> None:
         self._program, wide = program, program.module.clone()
@@ -93,27 +95,27 @@ class Rounding:
                     op.properties["value"] = NumberAttr.of(old.value, F64)
 
     def wrong_results(self, actual: Sequence[Array]) -> list[Array]:
-        """A mask for each result of the whole program."""
+        """Returns a mask of the wrong elements for each result of the whole program."""
         program = self._program
         main = self._wide[program.main].blocks[0]
 
-        def run(env: _Noisy) -> list[Array]:
+        def run(env: _NoisyInterpreter) -> list[Array]:
             with feeds.for_one_call():
                 return env.run(main, list(map(widened, program.arguments)))
 
         return self._wrong(actual, program.expected, run)
 
     def wrong_in(self, op: Op, values: Values, expected: Sequence[Array]) -> list[Array]:
-        """A mask for each result of one op, which `values` holds along with its operands."""
+        """Returns such a mask for each result of `op`. `values` holds its operands and results."""
         twin = self._wide[op]
 
-        def run(env: _Noisy) -> list[Array]:
+        def run(env: _NoisyInterpreter) -> list[Array]:
             given = {}
             for narrow, wide in zip(inputs_of(op), inputs_of(twin), strict=True):
                 given[wide] = widened(values[narrow])
-                # Where the two ops are fused, this one may have seen it unrounded.
+                # If the engine fuses the two ops, this one may have seen the value unrounded.
                 if _may_be_fused_unrounded(narrow):
-                    given[wide] = env.shaken(given[wide], element_of(narrow), 1)
+                    given[wide] = env.perturbed(given[wide], element_of(narrow), 1)
             found = env.run_ops([twin], given)
             return [found[result] for result in twin.results]
 
@@ -123,7 +125,7 @@ class Rounding:
         self,
         actual: Sequence[Array],
         expected: Sequence[Array],
-        run: Callable[["_Noisy"], list[Array]],
+        run: Callable[["_NoisyInterpreter"], list[Array]],
     ) -> list[Array]:
         with np.errstate(all="ignore"):
             runs = self._runs(run, [np.shape(x) for x in expected])
@@ -138,12 +140,15 @@ class Rounding:
         return list(map(np.asarray, wrong))
 
     def _runs(
-        self, run: Callable[["_Noisy"], list[Array]], shapes: Sequence[tuple[int, ...]]
+        self, run: Callable[["_NoisyInterpreter"], list[Array]], shapes: Sequence[tuple[int, ...]]
     ) -> Iterator[list[Array]]:
-        """The first has no noise. Those that fail, or give other sizes, say nothing."""
+        """Yields the results without noise, and then those of each noisy run.
+
+        A run that fails, or whose results have other shapes, is left out.
+        """
         for seed in (None, *range(_RUNS)):
             with suppress(Error):
-                results = run(_Noisy(self._narrow, seed, self._program.ample_steps))
+                results = run(_NoisyInterpreter(self._narrow, seed, self._program.ample_steps))
                 if list(map(np.shape, results)) == shapes:
                     yield list(map(np.asarray, results))
 
@@ -155,21 +160,22 @@ def _may_be_fused_unrounded(value: Value) -> bool:
     return _is_rounded(op) or is_inexact_op(op) or element_of(value).bits < 32
 
 
-class _Noisy(Counting):
-    """Runs the program's f64 twin. With a seed, it shakes results and rounds them again."""
+class _NoisyInterpreter(BoundedInterpreter):
+    """Runs the program's f64 copy. With a seed, it perturbs each result and rounds it again."""
 
     def __init__(self, narrow: dict[Op, Op], seed: int | None, most_steps: int) -> None:
         super().__init__(most_steps)
         self._narrow, self._is_nested = narrow, False
         self._random = None if seed is None else np.random.default_rng(seed)
-        self._flushes = (seed or 0) % 2 == 1  # subnormals to zero, as XLA and GPUs do
+        # Every other run flushes subnormals to zero, as XLA and GPUs do.
+        self._flushes = (seed or 0) % 2 == 1
 
     def step(self, op: Op) -> None:
-        narrow, is_whole = self._narrow[op], not isinstance(op, (*CONTROL_FLOW, Caller))
-        if is_whole and not self._is_nested and _needs_its_types(op):
+        narrow, is_leaf = self._narrow[op], not isinstance(op, (*CONTROL_FLOW, Caller))
+        if is_leaf and not self._is_nested and _needs_its_types(op):
             self._step_narrow(op, narrow)
-        elif is_whole and not self._is_nested and self._random:
-            self._step_shaken(op, narrow)
+        elif is_leaf and not self._is_nested and self._random:
+            self._step_perturbed(op, narrow)
         else:
             super().step(op)
 
@@ -180,19 +186,20 @@ class _Noisy(Counting):
             else self[twin]
             for x, twin in zip(inputs_of(narrow), inputs_of(op), strict=True)
         }
-        found = Counting(math.inf).run_ops([narrow], given)
+        found = BoundedInterpreter(math.inf).run_ops([narrow], given)
         for result, twin in zip(narrow.results, op.results, strict=True):
             self[twin] = widened(found[result])
 
-    def _step_shaken(self, op: Op, narrow: Op) -> None:
-        ulps: float = _APPROXIMATED_ULPS * (is_inexact_op(narrow) and not op.regions)
+    def _step_perturbed(self, op: Op, narrow: Op) -> None:
+        ulps: float = _APPROXIMATED_ULPS if is_inexact_op(narrow) and not op.regions else 0
         originals = {}
-        if _sums(narrow):  # each term may be off, and so their sum is, by far more if they cancel
+        # The terms are perturbed too, since their errors outweigh the sum's where they cancel.
+        if _is_sum(narrow):
             ulps = self._ulps_of_sum(op, narrow)
             for x, twin in zip(inputs_of(narrow), inputs_of(op), strict=True):
                 if _holds_floats(x):
                     originals[twin] = self[twin]
-                    self[twin] = self.shaken(self[twin], element_of(x), ulps)
+                    self[twin] = self.perturbed(self[twin], element_of(x), ulps)
         self._is_nested = True
         super().step(op)
         self._is_nested = False
@@ -202,7 +209,10 @@ class _Noisy(Counting):
                 self[twin] = self._rounded(self[twin], element_of(result), narrow, ulps)
 
     def _ulps_of_sum(self, op: Op, narrow: Op) -> float:
-        """The errors of its steps add up like a random walk, unless f32 holds a narrow sum."""
+        """Estimates the error of a sum, whose roundings add up like a random walk.
+
+        A sum of narrow floats is accumulated in f32, so it rounds only once.
+        """
         widths = [element_of(x).bits for x in narrow.results if _holds_floats(x)]
         if max(widths, default=F32.bits) < F32.bits:
             return 1
@@ -213,18 +223,20 @@ class _Noisy(Counting):
         return 1 + math.sqrt(max(depths, default=1))
 
     def _rounded(self, x: Array, element: ElementType, op: Op, ulps: float) -> Array:
-        if _is_rounded(op):  # so what is exact stays so, unless f64 is too narrow to tell
+        # An exact result stays exact, unless the op is in f64 and there is no telling.
+        if _is_rounded(op):
             is_exact = (x.astype(element.dtype) == x) & (element.part is not F64)
-            x = np.where(is_exact, x, self.shaken(x, element, max(ulps, _ROUNDED_ULPS)))
+            x = np.where(is_exact, x, self.perturbed(x, element, max(ulps, _ROUNDED_ULPS)))
         elif ulps:
-            x = self.shaken(x, element, ulps)
+            x = self.perturbed(x, element, ulps)
         least = float(info_of(element.part.dtype).smallest_normal)
-        if self._flushes and least < 1e-30 and (ulps or _is_rounded(op)):
+        has_wide_range = least < 1e-30  # Hardware keeps the subnormals of f16 and of f8.
+        if self._flushes and has_wide_range and (ulps or _is_rounded(op)):
             x = np.where(np.abs(x) < least, 0 * x, x)
         return np.asarray(widened(np.asarray(x).astype(element.dtype)))
 
-    def shaken(self, x: Array, element: ElementType, ulps: float) -> Array:
-        """Zeros and infinities stay."""
+    def perturbed(self, x: Array, element: ElementType, ulps: float) -> Array:
+        """Adds up to `ulps` of random error. Zeros and infinities stay as they are."""
         if not self._random:
             return x
         noise: Array = self._random.uniform(-ulps, ulps, np.shape(x)) * ulp(x, element.dtype)

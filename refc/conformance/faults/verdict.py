@@ -1,4 +1,4 @@
-"""What an engine's results are beside the reference's: the same, rounded otherwise, or wrong."""
+"""Compares an engine's results with the reference's: the same, rounded differently, or wrong."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
@@ -14,7 +14,8 @@ from refc.host.comparison import equal, is_inexact
 
 
 class Verdict(NamedTuple):
-    kind: Literal["same", "rounding", "fault", "failure"]  # a failure gives no results
+    # A fault is a wrong result, and a failure gives no results at all.
+    kind: Literal["same", "rounding", "fault", "failure"]
     message: str = ""
     results: Sequence[Array] = ()
 
@@ -24,7 +25,7 @@ class Verdict(NamedTuple):
 
 
 def judge(program: Program, engine: Run) -> Verdict:
-    """It raises an error if the reference cannot run the program."""
+    """Runs the program on the engine and judges it. Raises an error if the reference fails."""
     expected = program.expected
     try:
         results = results_on(engine, program)
@@ -36,8 +37,9 @@ def judge(program: Program, engine: Run) -> Verdict:
 
 
 def results_on(engine: Run, program: Program) -> Sequence[Array]:
-    """They have the right shapes and types, or it raises an error."""
-    results = engine(program.text, [x.copy() for x in program.arguments])  # it may write donors
+    """Returns the engine's results, or raises an error if their shapes or types are wrong."""
+    # The engine gets copies, since it may overwrite donated arguments.
+    results = engine(program.text, [x.copy() for x in program.arguments])
     found, wanted = (
         [describe(x.shape, x.dtype) for x in side] for side in (results, program.expected)
     )
@@ -53,7 +55,7 @@ def are_same(these: Sequence[Array], those: Sequence[Array]) -> bool:
 def verdict_on(
     results: Sequence[Array], expected: Sequence[Array], wrong: Sequence[Array]
 ) -> Verdict:
-    """For results that differ. `wrong` says which elements rounding does not explain."""
+    """Describes results that differ. `wrong` masks the elements that rounding does not explain."""
     is_fault = any(mask.any() for mask in wrong)
     masks = wrong if is_fault else [~equal(*pair) for pair in zip(results, expected, strict=True)]
     n = next(n for n, mask in enumerate(masks) if mask.any())
@@ -69,6 +71,6 @@ def _worst(actual: Array, expected: Array, mask: Array) -> str:
         with np.errstate(all="ignore"):
             truth = widened(expected)
             ulps = np.abs(widened(actual) - truth) / ulp(truth, actual.dtype)
-    place = np.unravel_index(np.argmax(np.where(mask, ulps, -1)), actual.shape)
-    error = f" ({ulps[place]:.3g} ULP)" if np.isfinite(ulps[place]) else ""
-    return f"at {list(map(int, place))} it is {actual[place]!s}, not {expected[place]!s}{error}"
+    index = np.unravel_index(np.argmax(np.where(mask, ulps, -1)), actual.shape)
+    error = f" ({ulps[index]:.3g} ULP)" if np.isfinite(ulps[index]) else ""
+    return f"at {list(map(int, index))} it is {actual[index]!s}, not {expected[index]!s}{error}"

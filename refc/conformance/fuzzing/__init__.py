@@ -1,4 +1,8 @@
-"""Random programs that are valid, and whose results StableHLO defines. A seed gives one."""
+"""Generates random programs that are valid, and whose results StableHLO defines.
+
+A `Writer` holds the program's text and its random state. `steps`, `control` and `large` choose what
+comes next, and `ops` spells each op. The same seed always gives the same program.
+"""
 
 from refc.conformance.fuzzing.control import CONTROL
 from refc.conformance.fuzzing.large import LARGE
@@ -10,7 +14,7 @@ _MOST_STEPS = 9
 
 
 def generate(seed: int, large_share: float = 0.3) -> tuple[str, list[Array]]:
-    """MLIR text and its arguments. That share of the programs starts with a `LARGE` pattern."""
+    """Returns MLIR text and its arguments. `large_share` of the programs start with a large op."""
     w = Writer(seed)
     if is_large := w.chance(large_share):
         w.choose(LARGE)(w)

@@ -1,4 +1,4 @@
-"""Loops and branches, whose bodies are random steps again."""
+"""Generates loops and branches, whose bodies are random steps again."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -7,13 +7,16 @@ from refc.conformance.fuzzing import ops, steps
 from refc.conformance.fuzzing.writer import Tensor, Writer
 
 
-def _some(w: Writer) -> list[Tensor]:
-    """The same one may come twice."""
+def _some_tensors(w: Writer) -> list[Tensor]:
+    """Picks one to three tensors, which need not differ."""
     return [x for _ in range(w.between(1, 3)) if (x := w.pick())]
 
 
 def _successors(w: Writer, carried: Sequence[Tensor]) -> list[Tensor]:
-    """A tensor like each one: itself, another that is carried, one from outside, or a new one."""
+    """Writes some steps, and returns a tensor with the type of each carried one.
+
+    That may be the tensor itself, another carried one, one from outside, or a new one.
+    """
     for _ in range(w.between(0, 3)):
         w.choose(CONTROL if w.chance(0.1) else steps.STEPS)(w)
 
@@ -33,14 +36,14 @@ def loop(w: Writer) -> None:
         successors = _successors(w, carried)
         return [w.map("add", count, w.constant(1, "i32")), *successors]
 
-    starts = [w.constant(0, "i32"), *_some(w)]
+    starts = [w.constant(0, "i32"), *_some_tensors(w)]
     types = [(x.shape, x.element) for x in starts]
     condition = w.region(types, lambda count, *_: [ops.compare(w, "LT", count, limit)])
     w.hidden(w.ops("while", starts, types, condition, w.region(types, body))[0])
 
 
 def branch(w: Writer) -> None:
-    chosen = _some(w)
+    chosen = _some_tensors(w)
     if w.chance(0.5):
         name, count, selector = "if", 2, w.argument((), "i1", w.chance(0.5))
     else:

@@ -1,4 +1,4 @@
-"""Patterns with sizes of hundreds and thousands, at which compilers tile, split and fuse."""
+"""Generates ops with sizes of hundreds and thousands, at which compilers tile, split and fuse."""
 
 import math
 
@@ -8,25 +8,25 @@ from refc.conformance.fuzzing import ops, steps
 from refc.conformance.fuzzing.writer import Shape, Tensor, Writer, ints
 from refc.dialects.stablehlo.common import Window, pick
 
-_MOST_CONSTANT = 40_000  # elements that are written into the text
+_MOST_CONSTANT = 40_000  # No constant with more elements is written into the text.
 
 
 def _size(w: Writer, least: int, most: int) -> int:
-    """Small ones are as likely as large ones. Many are a multiple of 16, or next to one."""
+    """Draws a size log-uniformly. Many are a multiple of 16, or next to one."""
     size = round(math.exp(w.random.uniform(math.log(least), math.log(most))))
     return size // 16 * 16 + w.choose((0, 0, -1, 1)) if size > 16 and w.chance(0.5) else size
 
 
 def _source(w: Writer, shape: Shape, element: str, may_be_constant: bool = False) -> Tensor:
-    """An argument, or a cheap function of one, which a compiler may fuse into its user."""
+    """Returns an argument, or a cheap function of one that a compiler may fuse into its user."""
     static = tuple(size for size in shape if size is not None)
     is_static = static == shape
     if may_be_constant and is_static and w.count(shape) <= _MOST_CONSTANT and w.chance(0.35):
         return w.weights(static, element)
     if w.chance(0.2):
         order = w.shuffled(range(len(shape)))
-        turned = w.argument(pick(shape, np.argsort(order).tolist()), element)
-        return ops.transpose(w, turned, order)
+        transposed = w.argument(pick(shape, np.argsort(order).tolist()), element)
+        return ops.transpose(w, transposed, order)
     if is_static and w.chance(0.15):
         axis, stride, start = w.between(0, len(shape) - 1), w.between(1, 4), w.between(0, 2)
         ranges = list(map(range, static))
@@ -54,7 +54,7 @@ def attention(w: Writer) -> None:
 
 
 def _masked(w: Writer, scores: Tensor) -> Tensor:
-    """A row may be left with no key at all."""
+    """Masks attention scores. A row may be left with no key at all."""
     shape, last_two = scores.shape[-2:], [scores.rank - 2, scores.rank - 1]
     if w.chance(0.3):
         sizes = w.actual(shape)
@@ -64,7 +64,7 @@ def _masked(w: Writer, scores: Tensor) -> Tensor:
         rows, columns = (ops.iota(w, shape, axis) for axis in (0, 1))
         diagonal = w.map("add", rows, ops.full(w, w.choose((0, 0, 0, -3, 5, 70)), rows))
         mask = ops.compare(w, w.choose(("GE", "GE", "GT", "LE")), diagonal, columns)
-        if w.chance(0.3):  # a sliding window
+        if w.chance(0.3):  # This makes a sliding window.
             reach = w.map("add", columns, ops.full(w, _size(w, 2, 100), rows))
             mask = w.map("and", mask, ops.compare(w, "LT", rows, reach))
     mask = ops.broadcast(w, mask, scores.shape, last_two)
@@ -75,15 +75,16 @@ def _masked(w: Writer, scores: Tensor) -> Tensor:
     return w.map("select", mask, scores, low)
 
 
-def product(w: Writer) -> None:
-    """Square, odd, or thin in any of its three dimensions."""
+def matmul(w: Writer) -> None:
+    """Writes a matmul that is square, odd, or thin in any of its three dimensions."""
     thin, long = w.between(1, 4), _size(w, 300, 6000)
     medium, second, third = (_size(w, 10, 260) for _ in range(3))
     sizes = w.choose(([medium, second, third], [thin, medium, long], [thin, w.size(), 8 * long]))
     rows, depth, columns = w.shuffled(sizes)
     element = w.choose((w.float_element(), w.float_element(), w.choose(("i32", "i8", "f32"))))
     batch = [w.between(2, 3)] if w.chance(0.25) else []
-    left, right = w.between(0, 1), w.between(0, 1)  # where each has its depth
+    # These are the contracted axes of the two operands.
+    left, right = w.between(0, 1), w.between(0, 1)
     x_matrix, y_matrix = [w.batch(rows)], [columns]
     x_matrix.insert(left, depth)
     y_matrix.insert(right, depth)
@@ -99,27 +100,31 @@ def convolution(w: Writer) -> None:
     image: dict[str, int | None] = {"b": w.batch(w.between(1, 3)), "f": inputs * groups}
     kernel: dict[str, int | None] = {"i": inputs, "o": outputs * groups}
     result = image | {"f": outputs * groups}
-    windows, has_holes = [], w.chance(0.3)
+    windows, has_base_dilation = [], w.chance(0.3)
     for d in spatial:
         extent, dilation = w.choose((1, 2, 3, 3, 3, 4, 5)), w.choose((1, 1, 1, 2, 3))
         span = (extent - 1) * dilation + 1
-        stride, holes = (1, w.between(2, 3)) if has_holes else (w.choose((1, 1, 2, 3)), 1)
+        stride, base_dilation = (
+            (1, w.between(2, 3)) if has_base_dilation else (w.choose((1, 1, 2, 3)), 1)
+        )
         low, high = [span // 2] * 2 if w.chance(0.5) else [w.between(-1, span) for _ in range(2)]
-        windows.append(Window(stride, low, high, holes, dilation))
+        windows.append(Window(stride, low, high, base_dilation, dilation))
         image[d], kernel[d] = span + 1 + _size(w, 1, 24 if len(spatial) > 1 else 400), extent
         result[d] = windows[-1].positions(image[d], extent)
     layouts = [
         (["b", *spatial, "f"], [*spatial, "i", "o"]),
         (["b", "f", *spatial], ["o", "i", *spatial]),
     ]
-    places, taps = w.choose([*layouts, *layouts, (w.shuffled(image), w.shuffled(kernel))])
-    numbers = f"#stablehlo.conv<{places}x{taps}->{places}>".replace("'", "")
-    x = _source(w, tuple(image[name] for name in places), element)
-    y = _source(w, tuple(kernel[name] for name in taps), element, may_be_constant=True)
+    image_layout, kernel_layout = w.choose(
+        [*layouts, *layouts, (w.shuffled(image), w.shuffled(kernel))]
+    )
+    numbers = f"#stablehlo.conv<{image_layout}x{kernel_layout}->{image_layout}>".replace("'", "")
+    x = _source(w, tuple(image[name] for name in image_layout), element)
+    y = _source(w, tuple(kernel[name] for name in kernel_layout), element, may_be_constant=True)
     w.op(
         "convolution",
         [x, y],
-        [result[name] for name in places],
+        [result[name] for name in image_layout],
         dimension_numbers=numbers,
         window_strides=ints(window.stride for window in windows),
         padding=ops.padding_of(windows),
@@ -130,22 +135,22 @@ def convolution(w: Writer) -> None:
     )
 
 
-def _table(w: Writer, least: int, most: int) -> Tensor:
-    """With about that many elements, in one to three dimensions."""
+def _large_tensor(w: Writer, least: int, most: int) -> Tensor:
+    """Returns a tensor of one to three dimensions, with about `least` to `most` elements."""
     count = _size(w, least, most)
     short = (w.batch(_size(w, 2, math.isqrt(count))), w.size())[: w.choose((0, 1, 1, 1, 2))]
     return _source(w, tuple(w.shuffled([*short, count // w.count(short) + 1])), w.element())
 
 
 def reduction(w: Writer) -> None:
-    x = _table(w, 30_000, 600_000)
+    x = _large_tensor(w, 30_000, 600_000)
     w.choose((*[steps.reduce] * 4, steps.softmax if x.kind == "f" else steps.reduce))(w, x)
     if x.kind != "b" and w.chance(0.2):
         steps.argmax(w, x)
 
 
 def narrow_sum(w: Writer) -> None:
-    """Terms of one sign, whose total outgrows what a 16-bit float can add a term to."""
+    """Sums terms of one sign, until the total is too large for a 16-bit float to add a term."""
     element, kind = w.choose(("bf16", "f16")), w.choose(("reduce", "reduce", "window", "scatter"))
     length = _size(w, 600, 2500 if kind == "window" else 30_000)
     rows = [w.between(1, 6) if kind != "reduce" else w.batch(_size(w, 1, 40))] * w.chance(0.7)
@@ -167,7 +172,7 @@ def narrow_sum(w: Writer) -> None:
 
 
 def movement(w: Writer) -> None:
-    x = _table(w, 3000, 200_000)
+    x = _large_tensor(w, 3000, 200_000)
     moves = [steps.transpose, steps.transpose, steps.reverse]
     w.choose([*moves, *[steps.strided_slice, steps.pool] * x.is_static])(w, x)
 
@@ -185,6 +190,6 @@ def sort(w: Writer) -> None:
 
 
 LARGE: list[steps.Step] = [
-    *[attention, product, convolution, reduction, narrow_sum] * 2,
+    *[attention, matmul, convolution, reduction, narrow_sum] * 2,
     *(movement, scatter, sort),
 ]

@@ -1,4 +1,4 @@
-"""StableHLO's ops for the writer: each works out its result's shape and spells its attributes."""
+"""Writes StableHLO ops. Each function works out its result's shape and spells its attributes."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -28,7 +28,8 @@ def iota(w: Writer, shape: Shape, axis: int, element: str = "i32") -> Tensor:
 
 
 def convert(w: Writer, x: Tensor, element: str) -> Tensor:
-    if x.kind == "f" and DTYPES[element].kind in "iu":  # which must be able to hold it
+    # The value is clamped, since the integer type must be able to hold it.
+    if x.kind == "f" and DTYPES[element].kind in "iu":
         x = w.map("select", compare(w, "EQ", x, x), x, full(w, 0, x))
         x = w.map("clamp", full(w, 0 if element[0] == "u" else -100, x), x, full(w, 100, x))
     return x if x.element == element else w.op("convert", [x], x.shape, element=element)
@@ -59,7 +60,7 @@ def combiner(w: Writer, name: str, element: str) -> str:
 
 
 def identity(w: Writer, name: str, x: Tensor) -> Tensor:
-    """The order of a reduction is free only if it starts from this."""
+    """Returns the identity of `name`. A reduction's order is free only if it starts from that."""
     least: float = -np.inf if x.kind == "f" else 0
     most: float = np.inf if x.kind == "f" else 1
     if x.kind in "iu":
@@ -84,7 +85,7 @@ def softmax(w: Writer, x: Tensor, axis: int) -> Tensor:
 def dot(
     w: Writer, x: Tensor, y: Tensor, contracted: tuple[int, int], batch: Sequence[int] = ()
 ) -> Tensor:
-    """Both operands have their `batch` dimensions in the same places."""
+    """Writes a `dot_general`, whose operands have their `batch` dimensions at the same axes."""
     left, right = contracted
     free = pick(x.shape, others(x.rank, batch, [left])) + pick(
         y.shape, others(y.rank, batch, [right])
@@ -118,7 +119,7 @@ def reduce_window(
 
 
 def gather(w: Writer, x: Tensor, axis: int, indices: Tensor) -> Tensor:
-    """`indices` has the shape [n, 1]."""
+    """Gathers slices along `axis`. `indices` has the shape [n, 1]."""
     numbers = (
         f"#stablehlo.gather<offset_dims = {[*others(x.rank, [axis])]}, "
         f"collapsed_slice_dims = [{axis}], start_index_map = [{axis}], index_vector_dim = 1>"
@@ -129,7 +130,7 @@ def gather(w: Writer, x: Tensor, axis: int, indices: Tensor) -> Tensor:
 
 
 def scatter(w: Writer, body: str, x: Tensor, axis: int, indices: Tensor, updates: Tensor) -> Tensor:
-    """The inverse of `gather`."""
+    """Scatters slices along `axis`, to where `gather` would read them."""
     numbers = (
         f"#stablehlo.scatter<update_window_dims = {[*others(x.rank, [axis])]}, "
         f"inserted_window_dims = [{axis}], scatter_dims_to_operand_dims = [{axis}], "
@@ -139,7 +140,7 @@ def scatter(w: Writer, body: str, x: Tensor, axis: int, indices: Tensor, updates
 
 
 def sort(w: Writer, operands: Sequence[Tensor], axis: int, direction: str) -> None:
-    """By the first operand. Like JAX, it gives all zeros one rank, and all NaNs another."""
+    """Sorts by the first operand. As in JAX, all zeros compare equal, and so do all NaNs."""
 
     def key(x: Tensor) -> Tensor:
         zero = w.constant(0, x.element)

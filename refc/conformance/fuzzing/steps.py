@@ -1,4 +1,4 @@
-"""The steps of a random program. Each adds a few ops, or none if no tensor suits it."""
+"""Defines the steps of a random program. Each adds a few ops, or none if no tensor suits it."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,8 +12,8 @@ from refc.dialects.stablehlo.common import Window, others, padded_size, pick
 Step = Callable[[Writer], object]
 OnTensor = TypeVar("OnTensor", bound=Callable[[Writer, Tensor], object])
 
-STEPS: list[Step] = []  # each as many times as its weight
-_MOST_TO_GROW = 20_000  # elements of a tensor that a step makes larger
+STEPS: list[Step] = []  # Each step is listed as many times as its weight.
+_MOST_TO_GROW = 20_000  # A step does not enlarge a tensor that has more elements than this.
 
 _LOGIC = ("and", "or", "xor")
 _ORDER = ("maximum", "minimum")
@@ -44,7 +44,7 @@ _COMBINERS = {
 def step(
     weight: int = 1, needs: Callable[[Tensor], object] = bool, grows: bool = False
 ) -> Callable[[OnTensor], OnTensor]:
-    """Lists a function in `STEPS`, where it takes a tensor that has what it `needs`."""
+    """Registers a function in `STEPS`. It is called on a random tensor that passes `needs`."""
 
     def listed(function: OnTensor) -> OnTensor:
         @wraps(function)
@@ -62,12 +62,12 @@ def _has_axes(x: Tensor) -> bool:
     return x.rank > 0
 
 
-def _is_plain(x: Tensor) -> bool:
+def _has_static_axes(x: Tensor) -> bool:
     return x.rank > 0 and x.is_static
 
 
 def _static_axis(w: Writer, x: Tensor) -> tuple[int, int]:
-    """And its size."""
+    """Picks an axis whose size is static, and returns it with its size."""
     return w.choose([(d, size) for d, size in enumerate(x.shape) if size is not None])
 
 
@@ -76,7 +76,7 @@ def _some_axes(w: Writer, rank: int, least: int = 1) -> list[int]:
 
 
 def operand(w: Writer, shape: Shape, element: str) -> Tensor:
-    """One that is there already, or a broadcast, or a new argument."""
+    """Returns a tensor of this type: an existing one, a broadcast or a new argument."""
     if w.chance(0.6) and (x := w.pick(lambda x: x.shape == shape)):
         return ops.convert(w, x, element)
     if shape and w.chance(0.4):
@@ -85,14 +85,14 @@ def operand(w: Writer, shape: Shape, element: str) -> Tensor:
     return w.argument(shape, element)
 
 
-def _beside(w: Writer, x: Tensor) -> Tensor:
+def _second_operand(w: Writer, x: Tensor) -> Tensor:
     if w.chance(0.2):
         return ops.full(w, w.choose((1, 2, 3, 7, 0.5, -1.25)[: 6 if x.kind == "f" else 4]), x)
     return operand(w, x.shape, x.element)
 
 
 def _indices(w: Writer, shape: Shape, limit: int) -> Tensor:
-    """A few are out of bounds."""
+    """Returns random indices, of which a few are out of bounds."""
     values = w.numbers.integers(-1, limit + 2, w.actual(shape))
     return w.argument(shape, w.choose(("i32", "i32", "i64")), values)
 
@@ -115,18 +115,18 @@ def unary(w: Writer, x: Tensor) -> Tensor:
 
 @step(7)
 def binary(w: Writer, x: Tensor) -> Tensor:
-    name, y = w.choose(_BINARY[x.kind]), _beside(w, x)
+    name, y = w.choose(_BINARY[x.kind]), _second_operand(w, x)
     if name in _SHIFTS:
         return w.map(name, x, w.map("and", y, ops.full(w, 7, x)))
-    if name in ("divide", "remainder"):  # by neither 0 nor -1
+    if name in ("divide", "remainder"):  # The divisor must be neither 0 nor -1.
         return w.map(name, x, w.map("maximum", y, ops.full(w, 0.25 if x.kind == "f" else 1, x)))
     return w.map(name, *w.shuffled([x, y]))
 
 
 @step(2)
 def select(w: Writer, x: Tensor) -> Tensor:
-    holds = ops.compare(w, w.choose(("LT", "LE", "GT", "GE", "EQ", "NE")), x, _beside(w, x))
-    return w.map("select", holds, *w.shuffled([x, _beside(w, x)]))
+    holds = ops.compare(w, w.choose(("LT", "LE", "GT", "GE", "EQ", "NE")), x, _second_operand(w, x))
+    return w.map("select", holds, *w.shuffled([x, _second_operand(w, x)]))
 
 
 @step(2)
@@ -151,7 +151,7 @@ def reverse(w: Writer, x: Tensor) -> Tensor:
     return w.op("reverse", [x], x.shape, dimensions=ints(_some_axes(w, x.rank)))
 
 
-@step(2, needs=_is_plain)
+@step(2, needs=_has_static_axes)
 def reshape(w: Writer, x: Tensor) -> None:
     rest, shape = math.prod(x.sizes), list[int]()
     for _ in range(w.between(0, 3)):
@@ -167,7 +167,7 @@ def broadcast(w: Writer, x: Tensor) -> None:
     binary(w, ops.broadcast(w, x, shape, others(len(shape), [axis])))
 
 
-@step(2, needs=_is_plain)
+@step(2, needs=_has_static_axes)
 def strided_slice(w: Writer, x: Tensor) -> None:
     def some(size: int) -> range:
         start = w.between(0, (size - 1) // 2)
@@ -207,15 +207,18 @@ def concatenate(w: Writer, x: Tensor) -> None:
     w.op("concatenate", w.shuffled(parts), shape, dimension=f"{axis} : i64")
 
 
-@step(needs=_is_plain)
+@step(needs=_has_static_axes)
 def dynamic_slice(w: Writer, x: Tensor) -> None:
     sizes = [w.between(1, size) for size in x.sizes]
     w.op("dynamic_slice", [x, *_starts(w, x)], sizes, slice_sizes=ints(sizes))
 
 
-@step(2, needs=_is_plain)
+@step(2, needs=_has_static_axes)
 def update(w: Writer, x: Tensor) -> Tensor:
-    """In place, if nothing else needs `x`. The update may be a piece of `x` itself."""
+    """Writes a `dynamic_update_slice`, which runs in place if nothing else needs `x`.
+
+    The update may be a slice of `x` itself.
+    """
     sizes = [w.between(1, size) for size in x.sizes]
     if w.chance(0.4):
         piece = w.op("dynamic_slice", [x, *_starts(w, x)], sizes, slice_sizes=ints(sizes))
@@ -224,19 +227,20 @@ def update(w: Writer, x: Tensor) -> Tensor:
     return w.op("dynamic_update_slice", [x, piece, *_starts(w, x)], x.shape)
 
 
-@step(needs=_is_plain, grows=True)
+@step(needs=_has_static_axes, grows=True)
 def gather(w: Writer, x: Tensor) -> None:
     axis, size = _static_axis(w, x)
     ops.gather(w, x, axis, _indices(w, (w.batch(w.size()), 1), size))
 
 
-@step(needs=_is_plain, grows=True)
+@step(needs=_has_static_axes, grows=True)
 def scatter(w: Writer, x: Tensor) -> None:
     scatter_rows(w, x, _static_axis(w, x)[0], w.batch(w.size()))
 
 
 def scatter_rows(w: Writer, x: Tensor, axis: int, count: int | None) -> None:
-    if w.chance(0.3):  # of two updates that overwrite one place, either may win
+    # The indices are unique, since of two updates that overwrite one element either may win.
+    if w.chance(0.3):
         [rows] = w.actual((count,))
         unique = w.numbers.permutation(max(rows, x.sizes[axis] + 2))[:rows, None] - 1
         indices = w.argument((count, 1), "i32", unique)
@@ -259,7 +263,7 @@ def reduce(w: Writer, x: Tensor) -> None:
 
 @step(needs=lambda x: x.rank and x.kind in "fiu")
 def argmax(w: Writer, x: Tensor) -> None:
-    """As JAX writes it: a NaN wins, and then the lower index."""
+    """Writes an argmax as JAX does: a NaN wins, and a tie goes to the lower index."""
 
     def better(a: Tensor, i: Tensor, b: Tensor, j: Tensor) -> list[Tensor]:
         wins = w.map("or", ops.compare(w, "GT", a, b), ops.compare(w, "NE", a, a))
@@ -267,7 +271,7 @@ def argmax(w: Writer, x: Tensor) -> None:
         return [w.map("select", wins, a, b), w.map("select", w.map("or", wins, is_first), i, j)]
 
     axis = w.between(0, x.rank - 1)
-    if x.kind == "f":  # of two NaNs, either may win
+    if x.kind == "f":  # NaNs are removed, since either of two may win.
         x = w.map("select", ops.compare(w, "EQ", x, x), x, ops.full(w, 0, x))
     starts = ops.identity(w, "maximum", x), w.constant(0, "i32")
     operands = [x, w.hidden(ops.iota(w, x.shape, axis)), *starts]
@@ -281,7 +285,7 @@ def softmax(w: Writer, x: Tensor) -> Tensor:
     return ops.softmax(w, x, w.between(0, x.rank - 1))
 
 
-@step(needs=_is_plain, grows=True)
+@step(needs=_has_static_axes, grows=True)
 def pool(w: Writer, x: Tensor) -> None:
     windows, extents = [Window()] * x.rank, [1] * x.rank
     for axis in _some_axes(w, x.rank)[:2]:
@@ -291,7 +295,7 @@ def pool(w: Writer, x: Tensor) -> None:
     ops.reduce_window(w, w.choose(_COMBINERS[x.kind]), x, windows, extents)
 
 
-@step(needs=lambda x: _is_plain(x) and max(x.sizes) < 200, grows=True)
+@step(needs=lambda x: _has_static_axes(x) and max(x.sizes) < 200, grows=True)
 def cumulate(w: Writer, x: Tensor) -> None:
     axis, size = _static_axis(w, x)
     windows = [Window()] * x.rank
@@ -304,10 +308,10 @@ def cumulate(w: Writer, x: Tensor) -> None:
 def dot(w: Writer, x: Tensor) -> None:
     batch = range(w.between(0, x.rank - 1))
     axis = w.between(len(batch), x.rank - 1)
-    is_turned = w.chance(0.5)
-    matrix = (w.size(), x.shape[axis]) if is_turned else (x.shape[axis], w.size())
+    is_transposed = w.chance(0.5)
+    matrix = (w.size(), x.shape[axis]) if is_transposed else (x.shape[axis], w.size())
     y = operand(w, (*x.shape[: len(batch)], *matrix), x.element)
-    ops.dot(w, x, y, (axis, len(batch) + is_turned), batch)
+    ops.dot(w, x, y, (axis, len(batch) + (1 if is_transposed else 0)), batch)
 
 
 @step(needs=_has_axes)

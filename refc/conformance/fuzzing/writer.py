@@ -1,4 +1,4 @@
-"""Writes a random program as text, so that it leans on nothing that is under test."""
+"""Writes a random program as text, so that it depends on nothing that is under test."""
 
 import math
 import random
@@ -10,7 +10,7 @@ import numpy as np
 from refc.elements import DTYPES, Array, describe, kind_of, raw
 
 T = TypeVar("T")
-Shape = tuple[int | None, ...]  # None is the program's one dynamic size
+Shape = tuple[int | None, ...]  # None stands for the program's one dynamic size.
 
 _SIZES = (1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 15, 16, 17, 33)
 _FLOATS = (*["f32"] * 9, "f64", "f16", "bf16")
@@ -36,7 +36,7 @@ class Tensor(NamedTuple):
 
     @property
     def sizes(self) -> tuple[int, ...]:
-        """Those that are static."""
+        """Returns the sizes that are static."""
         return tuple(size for size in self.shape if size is not None)
 
     @property
@@ -82,7 +82,7 @@ class Writer:
         return self.choose(_SIZES)
 
     def batch(self, static: int) -> int | None:
-        """The dynamic size if the program has one."""
+        """Returns the dynamic size if the program has one, and otherwise `static`."""
         return None if self.dynamic_size else static
 
     def shape(self) -> Shape:
@@ -102,7 +102,7 @@ class Writer:
         return self.choose(_FLOATS if self.chance(0.65) else _OTHERS)
 
     def pick(self, suits: Callable[[Tensor], object] = bool) -> Tensor | None:
-        """One that can be seen from here. The latest are the likeliest, which makes chains."""
+        """Picks a visible tensor. The latest are the likeliest, so that ops form chains."""
         suitable = [x for x in self._visible if suits(x)]
         return (
             suitable[-1 - int(self.random.expovariate(1.2)) % len(suitable)] if suitable else None
@@ -113,7 +113,7 @@ class Writer:
         return Tensor(f"%v{self._count}", tuple(shape), element)
 
     def argument(self, shape: Shape, element: str, values: Any = None) -> Tensor:
-        """With no `values` it is random, and later steps may pick it."""
+        """Adds an argument. Without `values` it is random, and later steps may pick it."""
         x = self._named(shape, element)
         if values is None:
             values = self._random_values(self.actual(shape), element)
@@ -125,7 +125,7 @@ class Writer:
         dtype, numbers = DTYPES[element], self.numbers
         if kind_of(dtype) == "f":
             values = np.asarray(numbers.standard_normal(shape))
-            if self.chance(0.2):  # ties, and sums that are exact
+            if self.chance(0.2):  # Coarse values give ties, and sums that are exact.
                 values = np.round(values * 4) / 2 + 0.0
             extremes: Array = np.array([np.nan, np.inf, -np.inf, 0.0])
         elif dtype.kind == "b":
@@ -149,7 +149,7 @@ class Writer:
         *regions: str,
         **attributes: object,
     ) -> list[Tensor]:
-        """One op, in MLIR's generic syntax. `results` are shapes with their elements."""
+        """Writes one op in MLIR's generic syntax. Each result is a shape and an element type."""
         made = [self._named(*result) for result in results]
         settings = ", ".join(f"{key} = {value}" for key, value in attributes.items())
         self._lines.append(
@@ -171,7 +171,7 @@ class Writer:
         element: str = "",
         **attributes: object,
     ) -> Tensor:
-        """With one result, whose element is by default that of the first operand."""
+        """Writes an op with one result, whose element type is by default the first operand's."""
         result = shape, element or operands[0].element
         return self.ops(name, operands, [result], *regions, **attributes)[0]
 
@@ -181,7 +181,7 @@ class Writer:
     def region(
         self, types: Iterable[tuple[Shape, str]], fill: Callable[..., Sequence[Tensor]]
     ) -> str:
-        """`fill` takes the block's arguments, and gives what it returns."""
+        """Writes a region. `fill` takes the block's arguments, and returns the block's results."""
         arguments = [self._named(*type) for type in types]
         outer = self._lines, self._visible
         self._lines, self._visible = [], [*self._visible, *arguments]
@@ -194,7 +194,7 @@ class Writer:
         return f"{{{label}\n{body}".replace("\n", "\n  ") + "\n}"
 
     def hidden(self, x: Tensor) -> Tensor:
-        """No later step picks it."""
+        """Keeps later steps from picking `x`, and returns it."""
         self._visible.remove(x)
         return x
 
@@ -213,7 +213,7 @@ class Writer:
         return self.constant(self._random_values(shape, element), element)
 
     def shape_tensor(self, shape: Shape) -> Tensor:
-        """The sizes, for the ops that take them as an operand."""
+        """Writes the shape as a tensor, for the ops that take their sizes as an operand."""
         source = next((x for x in self._arguments if not x.is_static), None)
         source = source or self.argument((None,), "f32")
         axis = f"{source.shape.index(None)} : i64"
@@ -225,7 +225,10 @@ class Writer:
         return self.hidden(self.op("concatenate", parts, [len(shape)], dimension="0 : i64"))
 
     def finish(self) -> tuple[str, list[Array]]:
-        """It returns what nothing uses, and at times a value twice, or one that is used too."""
+        """Returns the text of `@main` and its arguments.
+
+        It returns every unused value, and now and then one that is used or already returned.
+        """
         results = [x for x in self._visible if x not in self._used]
         while not results or self.chance(0.25):
             results.append(self.choose(self._visible))

@@ -1,4 +1,4 @@
-"""Cases of sums of products. Where the result can be exact, the operands are chosen so."""
+"""Generates cases of contractions and linear algebra, with exact results where it can."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -13,7 +13,7 @@ from refc.conformance.suite.writing import case, covers, dense, integers, record
 from refc.elements import Array
 
 
-def _summed(formula: str, *operands: Array) -> Array:
+def _einsum(formula: str, *operands: Array) -> Array:
     wide = [widened(x) if x.dtype.kind not in "iu" else x.astype(np.int64) for x in operands]
     return np.asarray(np.einsum(formula, *wide))
 
@@ -21,7 +21,7 @@ def _summed(formula: str, *operands: Array) -> Array:
 def _near(
     draw: Draw, corner: str, given: list[Array], exact: list[Array], *rest: str, **more: Any
 ) -> Case:
-    """A case whose results are rounded many times, so they are held to the size of the largest."""
+    """Makes a case whose results round many times, so its tolerance follows the largest."""
     scale = max(float(abs(x).max(initial=0)) for x in exact)
     results, tolerance = list(map(draw.of, exact)), approximately(draw.dtype, scale)
     return case(draw, corner, given, results, *rest, tolerance=tolerance, **more)
@@ -38,7 +38,7 @@ def dot_general(draw: Draw) -> Iterator[Case]:
             for side, word in (("lhs", left), ("rhs", right))
         }
         stated = record("stablehlo.dot", **numbers)
-        result = draw.of(_summed(formula, x, y))
+        result = draw.of(_einsum(formula, x, y))
         attributes = f"dot_dimension_numbers = {stated}"
         return case(draw, corner, [x, y], [result], attributes, variant=variant, tolerance=EQUAL)
 
@@ -63,14 +63,14 @@ def dot(draw: Draw) -> Iterator[Case]:
         ("ordinary", "vector", "ik,k->i", draw.small(3, 4), draw.small(4)),
         ("empty", "", "ik,kj->ij", draw.small(3, 0), draw.small(0, 5)),
     ):
-        result = draw.of(_summed(formula, x, y))
+        result = draw.of(_einsum(formula, x, y))
         yield case(draw, corner, [x, y], [result], variant=variant, tolerance=EQUAL)
 
 
 @covers("einsum", "iufc")
 def einsum(draw: Draw) -> Iterator[Case]:
     formula, given = "bik,bkj->bji", [draw.small(2, 3, 4), draw.small(2, 4, 5)]
-    result = draw.of(_summed(formula, *given))
+    result = draw.of(_einsum(formula, *given))
     yield case(draw, "ordinary", given, [result], f'einsum_config = "{formula}"', tolerance=EQUAL)
 
 
@@ -85,7 +85,7 @@ def ragged_dot(draw: Draw) -> Iterator[Case]:
     )
     for corner, sizes in (("ordinary", [2, 3, 1]), ("empty", [4, 0, 2])):
         x, y = draw.small(6, 4), draw.small(3, 4, 5)
-        result = draw.of(_summed("ik,ikj->ij", x, np.repeat(y, sizes, 0)))
+        result = draw.of(_einsum("ik,ikj->ij", x, np.repeat(y, sizes, 0)))
         given = [x, y, np.array(sizes, np.int32)]
         stated = f"ragged_dot_dimension_numbers = {numbers}"
         yield case(draw, corner, given, [result], stated, tolerance=EQUAL)
@@ -115,7 +115,7 @@ def convolution(draw: Draw) -> Iterator[Case]:
             np.split(kernel, groups, 3),
             strict=True,
         )
-        result = draw.of(np.concatenate([_summed("bhwiyx,yxio->bhwo", *pair) for pair in pairs], 3))
+        result = draw.of(np.concatenate([_einsum("bhwiyx,yxio->bhwo", *pair) for pair in pairs], 3))
         layout = "[b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f]"
         if is_channels_first:
             layout = "[b, f, 0, 1]x[o, i, 0, 1]->[b, f, 0, 1]"
@@ -155,13 +155,13 @@ def convolution(draw: Draw) -> Iterator[Case]:
 
 
 def _lower_triangular(draw: Draw, batch: int) -> Array:
-    """Wide matrices of 4 by 4 that are far from singular."""
+    """Returns 4 by 4 matrices in f64 or complex<f64> that are far from singular."""
     return np.asarray(np.tril(widened(draw.small(batch, 4, 4)), -1) / 2 + 2 * np.eye(4))
 
 
 @covers("cholesky", "fc")
 def cholesky(draw: Draw) -> Iterator[Case]:
-    """The other triangle is implementation-defined, so the code puts zeros there."""
+    """The other triangle is implementation-defined, so the case puts zeros there."""
     for corner, variant, batch in (
         ("ordinary", "lower", 2),
         ("ordinary", "upper", 2),

@@ -1,4 +1,4 @@
-"""A case: one use of an op on one dtype, in one corner, with the results that it must give."""
+"""Defines a case: one use of an op on one dtype, in one corner, with its expected results."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class Tolerance(NamedTuple):
 
     rtol: float = 0
     atol: float = 0
-    signed_zeros: bool = False  # whether -0 differs from +0
+    signed_zeros: bool = False  # If this is set, -0 differs from +0.
 
     def agreement(self, actual: Array, expected: Array) -> Array:
         agrees = equal(actual, expected)
@@ -40,26 +40,28 @@ class Case:
     op: str
     dtype: str
     corner: str
-    variant: str  # tells apart the cases of an op that have the same dtype and corner
+    variant: str  # This tells apart the cases of an op that have the same dtype and corner.
     arguments: Sequence[Array]
     expected: Sequence[Array]
     tolerance: Tolerance
-    # From `%x0`, `%x1`... of the types `$x0`, `$x1`... it computes `%y0`... of the types `$y0`...
+    # The code computes `%y0`, `%y1`, ... from `%x0`, `%x1`, ..., whose types it spells `$y0`, `$x0`
+    # and so on.
     code: str = ""
-    functions: str = ""  # those that the code refers to
-    is_elementwise: bool = False  # its vectors can be joined with those of the other corners
-    program: str = ""  # in the place of the code, in a case that was exported
+    functions: str = ""  # These are the functions that the code refers to.
+    # If this is set, its vectors can be concatenated with those of the other corners.
+    is_elementwise: bool = False
+    program: str = ""  # An exported case has a whole program in place of the code.
 
     @property
     def name(self) -> str:
         return "/".join(filter(None, (self.op, self.dtype, self.corner, self.variant)))
 
     def objection(self, results: Sequence[Array]) -> str | None:
-        """What is wrong with these results, if anything is."""
+        """Says what is wrong with these results, or returns None if they are right."""
         if len(results) != len(self.expected):
             return f"wrong count of results: {len(results)}, not {len(self.expected)}"
         for position, (actual, expected) in enumerate(zip(results, self.expected, strict=True)):
-            what = "wrong result" + f" {position}" * (len(results) > 1)
+            what = f"wrong result {position}" if len(results) > 1 else "wrong result"
             if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
                 found, wanted = (describe(x.shape, x.dtype) for x in (actual, expected))
                 return f"{what}: it is {found}, not {wanted}"
@@ -68,11 +70,11 @@ class Case:
                 first = tuple(map(int, wrong[0]))
                 return (
                     f"{what} in {len(wrong)} of {actual.size} elements: "
-                    f"{self._place(first)} it is {actual[first]!s}, not {expected[first]!s}"
+                    f"{self._where(first)} it is {actual[first]!s}, not {expected[first]!s}"
                 )
         return None
 
-    def _place(self, index: tuple[int, ...]) -> str:
+    def _where(self, index: tuple[int, ...]) -> str:
         if self.is_elementwise:
             return f"for ({', '.join(str(x[index]) for x in self.arguments)})"
         return f"at {list(index)}"

@@ -1,4 +1,4 @@
-"""Which cases there are, and how some are selected."""
+"""Lists the suite's cases, and selects them by op, dtype and corner."""
 
 from collections.abc import Collection, Iterator, Sequence
 from difflib import get_close_matches
@@ -44,11 +44,12 @@ NOT_COVERED = {
     "chlo._asin_acos_kernel": "it is a step inside CHLO's own decompositions",
 }
 
-_THOROUGH = ("f32", "i32", "complex<f32>")  # the first two that an op takes get all its cases
+# An op runs all its cases on the first two of these dtypes that it takes.
+_THOROUGH = ("f32", "i32", "complex<f32>")
 
 
 class Selection(NamedTuple):
-    """Names, which may hold `*` or be joined by commas. None at all means every one."""
+    """Selects by names, which may hold `*` or be joined by commas. No name at all selects all."""
 
     ops: Sequence[str] = ()
     dtypes: Sequence[str] = ()
@@ -105,7 +106,7 @@ def _cases_of(op: str, dtype: str) -> Iterator[Case]:
     generator, dtypes = COVERED[op]
     thorough = [name for name in _THOROUGH if name in dtypes][:2] or dtypes
     cases = generator(Draw(op, dtype))
-    if dtype != thorough[0]:  # the dtype means nothing to an empty tensor
+    if dtype != thorough[0]:  # The dtype makes no difference to an empty tensor.
         cases = (case for case in cases if case.corner != "empty")
     yield next(cases)
     yield from cases if dtype in thorough else takewhile(lambda case: case.is_elementwise, cases)

@@ -1,4 +1,4 @@
-"""Cases of control flow, of the ops that pass values on, and of collectives in one process."""
+"""Generates cases of control flow, of ops that pass values on, and of one-process collectives."""
 
 from collections.abc import Iterator
 
@@ -9,15 +9,15 @@ from refc.conformance.suite.values import Draw, widened
 from refc.conformance.suite.writing import case, combining, covers, dense, integers, region, spelled
 
 
-def _choosing(draw: Draw, branches: int) -> str:
-    """Code whose n-th branch gives the argument after the n-th."""
+def _branching_code(draw: Draw, branches: int) -> str:
+    """Returns code in which branch n returns the argument n + 1."""
     regions = [region({}, [], {f"%x{n + 1}": "$y0"}) for n in range(branches)]
     return spelled(draw.op, {"%x0": "$x0"}, {"%y0": "$y0"}, regions=regions)
 
 
 @covers("if")
 def if_(draw: Draw) -> Iterator[Case]:
-    code = _choosing(draw, 2)
+    code = _branching_code(draw, 2)
     for corner, x in draw.tensors(3, 4):
         yield case(draw, corner, [np.array(True), x, draw.varied(*x.shape)], [x], code=code)
     x, y = draw.varied(3), draw.varied(3)
@@ -33,14 +33,14 @@ def case_(draw: Draw) -> Iterator[Case]:
             "ordinary" if is_inside else "out-of-bounds",
             [np.array(index, np.int32), *choices],
             [choices[index if is_inside else -1]],
-            code=_choosing(draw, 3),
+            code=_branching_code(draw, 3),
             variant=f"index{index}",
         )
 
 
 @covers("while")
 def while_(draw: Draw) -> Iterator[Case]:
-    """Each turn swaps two tensors."""
+    """Each iteration swaps two tensors."""
     state = {"%n": "$x0", "%a": "$x1", "%b": "$x2"}
     zero = "%zero = stablehlo.constant dense<0> : $x0"
     test = "%goes = stablehlo.compare GT, %n, %zero : ($x0, $x0) -> tensor<i1>"
@@ -94,7 +94,7 @@ def composite(draw: Draw) -> Iterator[Case]:
 
 @covers("after_all create_token", only=["f32"])
 def tokens(draw: Draw) -> Iterator[Case]:
-    """A token has no value, so it only has to pass a barrier beside one."""
+    """A token has no value, so the case only passes one through a barrier beside a tensor."""
     x, token = draw.varied(3), {"%token": "!stablehlo.token"}
     barrier = spelled(
         "stablehlo.optimization_barrier",
@@ -122,7 +122,7 @@ _COLLECTIVES = {
 
 @covers(" ".join(_COLLECTIVES), only=["f32", "i32"])
 def collective(draw: Draw) -> Iterator[Case]:
-    """An engine runs one process, which gets back what it gives."""
+    """An engine runs one process, so each collective returns its operand."""
     name = draw.op.partition(".")[2]
     regions = [combining("add", draw.scalar_type)] * ("reduce" in name)
     x = draw.varied(3, 4)

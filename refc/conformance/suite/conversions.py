@@ -1,4 +1,4 @@
-"""Cases of the ops that change an element's type or precision, or make elements."""
+"""Generates cases of the ops that change an element's type or precision, or create elements."""
 
 from collections.abc import Iterator
 
@@ -18,11 +18,12 @@ from refc.conformance.suite.values import (
 from refc.conformance.suite.writing import case, covers, integers, type_of
 from refc.elements import DTYPES, Array, bits_of, kind_of, raw
 
-_HUBS = ("i1", "i32", "f32")  # each dtype is converted to these, and these to each dtype
+# Each dtype is converted to these, and these are converted to each dtype.
+_HUBS = ("i1", "i32", "f32")
 
 
 def _converted(x: Array, dtype: str) -> tuple[Array, Array]:
-    """The values whose conversion is defined, which are those that stay exact, and the results."""
+    """Returns the values whose conversion is exact and so defined, and their conversions."""
     wide = widened(x)
     if kind(dtype) == "c":
         part = "f32" if dtype == "complex<f32>" else "f64"
@@ -50,7 +51,7 @@ def convert(draw: Draw) -> Iterator[Case]:
 
 @covers("bitcast_convert", "iuf")
 def bitcast_convert(draw: Draw) -> Iterator[Case]:
-    """How elements lie in memory is implementation-defined, so only the way there and back is."""
+    """The layout of elements is implementation-defined, so only a round trip is checked."""
     bits = bits_of(DTYPES[draw.dtype])
     same = f"{'ui' if draw.kind == 'i' else 'i'}{bits}"
     for variant, inner in (("", same), ("narrower", f"{bits // 8}xui8")):
@@ -65,20 +66,21 @@ def bitcast_convert(draw: Draw) -> Iterator[Case]:
 
 @covers("reduce_precision", "f")
 def reduce_precision(draw: Draw) -> Iterator[Case]:
-    """To 4 bits of exponent and 2 of mantissa: the normal numbers are from 2^-6 to 224."""
+    """The cases keep 4 bits of exponent and 2 of mantissa, so normal numbers span 2^-6 to 224."""
     x = np.concatenate([pool(draw.dtype), draw.of([1.125, 1.375, -1.625, 230, 240, -300])])
     mantissa, exponent = np.frexp(widened(x))
     near = np.ldexp(np.rint(mantissa * 8) / 8, exponent)
     size = np.select([abs(near) > 224, abs(near) < 2**-6], [np.inf, 0], abs(near))
     result = draw.of(np.copysign(size, near))
-    is_clear = ~((abs(near) >= 2**-10) & (abs(near) < 2**-6))  # these may become subnormals
+    # The values that are left out may become subnormals.
+    is_clear = ~((abs(near) >= 2**-10) & (abs(near) < 2**-6))
     widths = "exponent_bits = 4 : i32, mantissa_bits = 2 : i32"
     yield from by_corner(draw, [x[is_clear]], [result[is_clear]], widths)
 
 
 @covers("uniform_quantize uniform_dequantize", only=["f32"])
 def quantization(draw: Draw) -> Iterator[Case]:
-    """There and back, so that an engine need not take or give quantized tensors."""
+    """The cases make a round trip, so that an engine need not take or give quantized tensors."""
     values = {"ordinary": [0.3, -1.6, 0.25, 0.75, 7, 0], "extremes": [1e9, -1e9, 70, -70, 140, 1]}
     for corner, numbers in values.items():
         x = draw.of(numbers).reshape(2, 3)
@@ -98,7 +100,7 @@ def quantization(draw: Draw) -> Iterator[Case]:
 
 
 def _literal(value: Array) -> str:
-    """A float is spelled by its bits, which can say any of them."""
+    """Spells a literal. A float is spelled by its bits, since those can express any value."""
     if value.dtype.kind == "c":
         return f"({_literal(value.real)}, {_literal(value.imag)})"
     if kind_of(value.dtype) == "f":
@@ -135,7 +137,7 @@ def iota(draw: Draw) -> Iterator[Case]:
 
 @covers("rng", "iuf")
 def rng(draw: Draw) -> Iterator[Case]:
-    """The numbers are the implementation's own, so only their interval is checked."""
+    """The numbers are implementation-defined, so only their interval is checked."""
     type = f"tensor<64x{draw.dtype}>"
     code = f"""%shape = stablehlo.constant dense<64> : tensor<1xi64>
 %r = stablehlo.rng %x0, %x1, %shape, distribution = UNIFORM : ($x0, $x1, tensor<1xi64>) -> {type}
@@ -148,7 +150,7 @@ def rng(draw: Draw) -> Iterator[Case]:
 
 @covers("rng_bit_generator", only=["ui32", "ui64"])
 def rng_bit_generator(draw: Draw) -> Iterator[Case]:
-    """The bits are the implementation's own, but the same state gives the same ones."""
+    """The bits are implementation-defined, but the same state must give the same bits."""
     type = f"tensor<9x{draw.dtype}>"
     for algorithm, size in (("THREE_FRY", 2), ("PHILOX", 3)):
         lines = [

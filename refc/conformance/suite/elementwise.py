@@ -1,4 +1,4 @@
-"""Cases of elementwise ops: all combinations of a dtype's values that the spec has a result for."""
+"""Generates cases of elementwise ops, from all combinations of values that have a result."""
 
 import operator
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ _DIRECTIONS = ("EQ", "NE", "GE", "GT", "LE", "LT")
 def by_corner(
     draw: Draw, operands: list[Array], results: list[Array], attributes: str = "", **more: Any
 ) -> Iterator[Case]:
-    """Sorts the positions of these vectors into a case for each corner."""
+    """Splits the elements of these vectors into one case for each corner."""
     corners = corners_of(operands, results)
     for corner in CORNERS:
         chosen = corners == corner
@@ -42,20 +42,22 @@ def by_corner(
 
 def combinations(draw: Draw, arity: int) -> list[Array]:
     values = pool(draw.dtype)
-    places = np.indices((len(values),) * arity).reshape(arity, -1)
-    if places.shape[1] > _MOST_COMBINATIONS:
-        places = draw.whole(0, len(values) - 1, arity, _MOST_COMBINATIONS)
-    return [values[row] for row in places]
+    indices = np.indices((len(values),) * arity).reshape(arity, -1)
+    if indices.shape[1] > _MOST_COMBINATIONS:
+        indices = draw.whole(0, len(values) - 1, arity, _MOST_COMBINATIONS)
+    return [values[row] for row in indices]
 
 
 def _evaluated(meaning: Meaning, draw: Draw, operands: list[Array]) -> tuple[list[Array], Array]:
-    """The operands that have a defined result, and those results."""
-    defined, result = (_of_integers if draw.kind in "iu" else _of_numbers)(meaning, draw, operands)
+    """Returns the operands that have a defined result, and those results."""
+    defined, result = (_evaluate_integers if draw.kind in "iu" else _evaluate_numbers)(
+        meaning, draw, operands
+    )
     return [x[defined] for x in operands], result
 
 
-def _of_integers(meaning: Meaning, draw: Draw, operands: list[Array]) -> tuple[Array, Array]:
-    """An overflow is implementation-defined, and may even trap, so it is left out."""
+def _evaluate_integers(meaning: Meaning, draw: Draw, operands: list[Array]) -> tuple[Array, Array]:
+    """Leaves out each overflow, which is implementation-defined and may even trap."""
     assert meaning.integers
     bits = limits(draw.dtype).bits
     exact = [meaning.integers(*xs, bits=bits) for xs in zip(*map(widened, operands), strict=True)]
@@ -67,18 +69,18 @@ def _of_integers(meaning: Meaning, draw: Draw, operands: list[Array]) -> tuple[A
     return defined, draw.of(results[defined])
 
 
-def _of_numbers(meaning: Meaning, draw: Draw, operands: list[Array]) -> tuple[Array, Array]:
+def _evaluate_numbers(meaning: Meaning, draw: Draw, operands: list[Array]) -> tuple[Array, Array]:
     assert meaning.numbers
     wide = list(map(widened, operands))
     defined = meaning.domain(*wide) if meaning.domain else np.ones(len(wide[0]), bool)
     exact = meaning.numbers(*(x[defined] for x in wide))
     if exact.dtype == bool:
         return defined, exact
-    if is_narrow(draw.dtype):  # IEEE 754 does not say how these round or overflow
+    if is_narrow(draw.dtype):  # IEEE 754 does not say how these types round or overflow.
         kept = fits(exact, draw.dtype)
     elif draw.kind == "c":
         kept = np.isfinite(exact)
-    else:  # an approximation of nearly the greatest number may overflow
+    else:  # An approximation of nearly the greatest number may overflow.
         share = abs(exact) / float(limits(draw.dtype).max)
         kept = meaning.is_rounded_once | ~((share > 1 / 2) & (share < 2))
     defined[defined] = kept
@@ -109,7 +111,7 @@ for _op, _meaning in MEANINGS.items():
 
 
 def _comparisons(op: str, dialect: str, compare_type: str = "") -> str:
-    """Code with a result for each direction."""
+    """Returns code that has one result for each direction of comparison."""
     rest = f", compare_type = #{dialect}<comparison_type {compare_type}>" * bool(compare_type)
     return "\n".join(
         spelled(
@@ -160,7 +162,7 @@ def complex_(draw: Draw) -> Iterator[Case]:
 
 
 def _next_after(x: Array, y: Array) -> Array:
-    """For a finite `x` that is not 0."""
+    """Returns the next float after `x` towards `y`. `x` must be finite and not 0."""
     outward = (widened(y) > widened(x)) == (widened(x) > 0)
     return np.where(x == y, x, np.where(outward, raw(x) + 1, raw(x) - 1).view(x.dtype))
 
@@ -194,7 +196,7 @@ _BROADCAST = {
 
 
 def _broadcast_operands(draw: Draw) -> Iterator[tuple[str, str, list[Array], list[Array], str]]:
-    """Corner, variant, operands, the same at the result's shape, and attributes.
+    """Yields a corner, a variant, the operands, the broadcast operands and the attributes.
 
     Every op has a defined result for each pair of these numbers.
     """
@@ -202,7 +204,7 @@ def _broadcast_operands(draw: Draw) -> Iterator[tuple[str, str, list[Array], lis
     x, y = draw.of(left), draw.of(right)
     for corner, column in (("ordinary", x[:, None]), ("empty", x[:0, None])):
         yield corner, "", [column, y], list(np.broadcast_arrays(column, y)), ""
-    # CHLO's own decomposition takes no other dimensions than the last ones.
+    # CHLO's own decomposition broadcasts only to the last dimensions.
     rows, placed = np.stack([x] * len(y), 1), integers(broadcast_dimensions=[1])
     yield "ordinary", "dimensions", [rows, y], list(np.broadcast_arrays(rows, y)), placed
 

@@ -1,4 +1,4 @@
-"""The suite as plain files, at any level: a folder for each case, and one list of them all."""
+"""Writes and reads the suite as plain files: a folder for each case, and one list of them all."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,7 +24,7 @@ _PROGRAM = "program.mlir"
 
 
 def export(cases: Iterable[Case], root: Path, level: str) -> None:
-    """At the level `input`, a program is the StableHLO that `refc check` gives an engine."""
+    """Writes the cases at a level of IR. At `input`, they are the StableHLO that engines get."""
     root.mkdir(parents=True, exist_ok=True)
     with all_or_none():
         entries = [_write(case, root, level) for case in cases]

@@ -1,9 +1,9 @@
-"""Real functions that NumPy lacks, in f64. They share nothing with refc's own formulas."""
+"""Computes in f64 the real functions that NumPy lacks, independently of refc's own formulas."""
 
 import math
 from statistics import NormalDist
 
-_TERMS = 400  # of a series, before the Euler-Maclaurin formula takes the rest
+_TERMS = 400  # A series sums this many terms, and the Euler-Maclaurin formula gives the rest.
 
 
 def round_away(x: float) -> float:

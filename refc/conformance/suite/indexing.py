@@ -1,4 +1,4 @@
-"""Cases of the ops that take indices, which may be out of bounds."""
+"""Generates cases of the ops that take indices, which may be out of bounds."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from refc.elements import Array
 
 
 def _starts() -> Iterator[tuple[str, str, Array]]:
-    """Corner, variant and three pairs of indices, for a 2 by 3 window in a 5 by 6 tensor."""
+    """Yields a corner, a variant and three starts of a 2 by 3 window in a 5 by 6 tensor."""
     yield "ordinary", "", np.array([[1, 2], [3, 0], [0, 3]], np.int32)
     yield "out-of-bounds", "above", np.array([[1, 6], [5, 0], [7, 9]], np.int32)
     yield "out-of-bounds", "below", np.array([[-2, 1], [1, -3], [-4, -4]], np.int32)
@@ -53,8 +53,8 @@ def dynamic_update_slice(draw: Draw) -> Iterator[Case]:
     yield case(draw, "empty", [x, update[:0], *start], [x])
 
 
-class _Layout(NamedTuple):
-    """How a gather or a scatter pairs the elements of its operand with those of its slices."""
+class _DimensionNumbers(NamedTuple):
+    """Holds the dimension numbers of a gather or a scatter."""
 
     window_dims: Sequence[int]
     collapsed_dims: Sequence[int]
@@ -68,10 +68,10 @@ class _Layout(NamedTuple):
         return record(name, **fields)
 
 
-_WINDOWS = _Layout([1, 2], [], [0, 1], 1)
-_ROWS = _Layout([1], [0], [0], 1)
-_POINTS = _Layout([], [0, 1], [1, 0], 0)
-_BATCHED = _Layout([], [1], [1], 2, [0], [0])
+_WINDOWS = _DimensionNumbers([1, 2], [], [0, 1], 1)
+_ROWS = _DimensionNumbers([1], [0], [0], 1)
+_POINTS = _DimensionNumbers([], [0, 1], [1, 0], 0)
+_BATCHED = _DimensionNumbers([], [1], [1], 2, [0], [0])
 
 _GATHER_KEYS = (
     *("offset_dims", "collapsed_slice_dims", "start_index_map", "index_vector_dim"),
@@ -86,7 +86,13 @@ _SCATTER_KEYS = (
 @covers("gather dynamic_gather")
 def gather(draw: Draw) -> Iterator[Case]:
     def one(
-        corner: str, variant: str, x: Array, at: Array, result: Array, layout: _Layout, *sizes: int
+        corner: str,
+        variant: str,
+        x: Array,
+        at: Array,
+        result: Array,
+        layout: _DimensionNumbers,
+        *sizes: int,
     ) -> Case:
         numbers = f"dimension_numbers = {layout.attribute('stablehlo.gather', _GATHER_KEYS)}"
         if draw.is_dynamic:
@@ -116,7 +122,12 @@ def scatter(draw: Draw) -> Iterator[Case]:
     replacing = region({"%a": scalar, "%b": scalar}, [], {"%b": scalar})
 
     def one(
-        corner: str, variant: str, given: list[Array], result: Array, layout: _Layout, body: str
+        corner: str,
+        variant: str,
+        given: list[Array],
+        result: Array,
+        layout: _DimensionNumbers,
+        body: str,
     ) -> Case:
         numbers = layout.attribute("stablehlo.scatter", _SCATTER_KEYS)
         stated = f"scatter_dimension_numbers = {numbers}"
@@ -129,7 +140,8 @@ def scatter(draw: Draw) -> Iterator[Case]:
         result = x.copy()
         for n, i, j in np.ndindex(updates.shape):
             row, column = int(starts[n, 0]) + i, int(starts[n, 1]) + j
-            if 0 <= row < 5 and 0 <= column < 6:  # each element on its own, says the spec
+            # The spec checks the bounds of each element on its own.
+            if 0 <= row < 5 and 0 <= column < 6:
                 result[row, column] += updates[n, i, j]
         yield one(corner, variant, [x, starts, updates], result, _WINDOWS, adding)
     for corner, updates in draw.tensors(3, 6):

@@ -1,4 +1,4 @@
-"""What the spec says of each elementwise op, apart from how refc computes it."""
+"""States what the spec says of each elementwise op, independently of how refc computes it."""
 
 import math
 import operator
@@ -14,23 +14,26 @@ Function = Callable[..., Any]
 
 
 class Meaning(NamedTuple):
-    """An op's results for each kind of element that it takes."""
+    """Defines an op's results for each kind of element that it takes."""
 
     arity: int
     kinds: str
-    numbers: Function | None = None  # of arrays of bool, f64 or complex<f64>
-    integers: Function | None = None  # of Python's integers and the width; None is undefined
-    is_rounded_once: bool = True  # for real floats; if not, it is approximated
-    domain: Function | None = None  # the floats that it is pinned on, if not all
+    numbers: Function | None = None  # This takes arrays of bool, f64 or complex<f64>.
+    # This takes Python integers and their width, and returns None where the result is undefined.
+    integers: Function | None = None
+    is_rounded_once: bool = True  # If this is False, the op is only approximated on real floats.
+    # This selects the floats on which the op is tested, if it is not tested on all.
+    domain: Function | None = None
     has_signed_zeros: bool = True
-    scale: float = 0  # the size of the terms, where a result is the difference of larger ones
-    gives_bits: bool = False  # an integer result is a pattern, so it cannot overflow
-    gives_reals: bool = False  # of complex numbers
-    narrow: bool = False  # it is tried on the narrow dtypes too
+    # This is the size of the terms, where a result is the difference of larger ones.
+    scale: float = 0
+    gives_bits: bool = False  # An integer result is a bit pattern, so it cannot overflow.
+    gives_reals: bool = False  # The op gives real results for complex operands.
+    narrow: bool = False  # The op is tried on the narrow dtypes too.
 
 
 def _exact(arity: int, kinds: str, function: Function, **more: Any) -> Meaning:
-    """For an op that is the same function of integers and of other numbers."""
+    """Defines an op that is the same function on integers and on other numbers."""
     return Meaning(arity, kinds, function, lambda *xs, bits: function(*xs), **more)
 
 
@@ -78,7 +81,7 @@ def _shift(function: Function, gives_bits: bool = True) -> Meaning:
 
 
 def _maximum(x: Array, y: Array) -> Array:
-    """IEEE's: a NaN wins, and +0 is above -0."""
+    """Computes IEEE 754's maximum, in which a NaN wins and +0 is above -0."""
     larger = np.maximum(x, y)
     return np.where((x == 0) & (y == 0), x + y, larger) if x.dtype.kind == "f" else larger
 
@@ -106,7 +109,7 @@ def _is_off_poles(x: Array) -> Any:
 
 
 def _has_plain_quotient(x: Array, y: Array) -> Any:
-    """Elsewhere the spec's formula, `x - trunc(x / y) * y`, parts with C's `fmod` in floats."""
+    """Selects the floats for which the spec's `x - trunc(x / y) * y` agrees with C's `fmod`."""
     is_exact = (x * 2 == np.floor(x * 2)) & (y * 2 == np.floor(y * 2))
     return np.isnan(x) | np.isnan(y) | (is_exact & (abs(x) <= 100) & (abs(y) <= 100))
 

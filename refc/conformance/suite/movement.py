@@ -1,4 +1,4 @@
-"""Cases of the ops that move elements by a fixed rule."""
+"""Generates cases of the ops that move elements by a fixed rule."""
 
 from collections.abc import Iterator, Sequence
 

@@ -1,4 +1,4 @@
-"""The suite's cases as the pytest plug-in hands them to a test."""
+"""Presents the suite's cases to tests, for the pytest plug-in."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -13,13 +13,13 @@ from refc.elements import Array
 
 @cache
 def offered(*names: tuple[str, ...]) -> list[tuple[Case, Program]]:
-    """The cases of those ops, dtypes and corners, each with the program that it is part of."""
+    """Returns the cases of these ops, dtypes and corners, each with the program that holds it."""
     programs = programs_of(generate(Selection(*names)))
     return [(case, program) for program in programs for case in program.cases]
 
 
 class Engines:
-    """Those of one run of pytest, with what each has answered so far."""
+    """Holds the engines of one run of pytest, and what each has answered so far."""
 
     def __init__(self, default: str, timeout: float) -> None:
         self._default, self._timeout = default, timeout
@@ -56,16 +56,20 @@ class OfferedCase:
 
     @property
     def text(self) -> str:
-        """A program with this case alone."""
+        """Returns a program with this case alone."""
         return Program([self._case]).text
 
     def check(self, engine: str | Run | None = None) -> None:
-        """A name, as for `refc check --engine`, or a function of a program's text and arguments."""
+        """Fails unless the engine gives the expected results.
+
+        `engine` is a name that `refc check --engine` takes, or a function of a program's text and
+        its arguments.
+        """
         __tracebackhide__ = True
         self._fail_on(self._engines.verdicts_of(engine).objection(self._case, self._program))
 
     def compare(self, results: Sequence[Array]) -> None:
-        """For a test that has run `text` on `arguments` itself."""
+        """Fails unless `results` are right. It serves a test that runs `text` itself."""
         __tracebackhide__ = True
         self._fail_on(self._case.objection(results))
 

@@ -1,4 +1,4 @@
-"""Many cases in one program, since a compile costs an engine far more than a case does."""
+"""Batches many cases into one program, since a compile costs an engine far more than a case."""
 
 import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -18,11 +18,12 @@ Key = Callable[[Case], Hashable]
 
 
 def _use(case: Case) -> Hashable:
-    """Cases share one use of their op if they are corners of the same elementwise one."""
+    """Returns a key that is equal for the cases that can share one op, by concatenation."""
     return (case.op, case.dtype, case.variant) if case.is_elementwise else case
 
 
-# The ways to take a program apart, from the coarsest. Engines tend to lack whole kinds of dtype.
+# These are the ways to split a program, the coarsest first. Engines tend to lack whole kinds of
+# dtype.
 _SPLITS: tuple[Key, ...] = (
     lambda case: "empty" if case.corner == "empty" else kind(case.dtype),
     lambda case: case.dtype,
@@ -42,7 +43,7 @@ class Program:
     cases: Sequence[Case]
 
     def parts(self) -> list["Program"]:
-        """Smaller ones, to find the cases that stop an engine. There are none for a single op."""
+        """Splits the program, to find the cases that stop an engine. A single op has no parts."""
         ways = (_grouped(self.cases, key) for key in _SPLITS if len(self.cases) > 1)
         return [Program(cases) for cases in next((way for way in ways if len(way) > 1), [])]
 
@@ -64,7 +65,7 @@ class Program:
         code: list[str] = []
         functions: list[str] = []
         for number, use in enumerate(uses):
-            prefix = f"case{number}_" * (len(uses) > 1)
+            prefix = f"case{number}_" if len(uses) > 1 else ""
             takes = {f"x{n}": type_of(x) for n, x in enumerate(use.arguments)}
             gives = {f"y{n}": type_of(y) for n, y in enumerate(use.expected)}
             parameters |= {f"%{prefix}{name}": type for name, type in takes.items()}
@@ -80,7 +81,7 @@ class Program:
         )
 
     def objections(self, results: Sequence[Array]) -> Iterator[tuple[Case, str | None]]:
-        """Each case, with what is wrong in its share of the results."""
+        """Yields each case, with what is wrong in its share of the results."""
         count = sum(len(use[0].expected) for use in self._uses)
         if len(results) != count:
             raise ExecutionError(f"wrong count of results: {len(results)}, not {count}")
@@ -111,7 +112,7 @@ def _joined(use: list[Case]) -> Case:
 
 
 def programs_of(cases: Sequence[Case]) -> list[Program]:
-    """One for each op, and one for its cases that may tempt an engine to write out of bounds."""
+    """Batches the cases by op. Out-of-bounds cases go apart, since they may corrupt memory."""
 
     def key(case: Case) -> Hashable:
         return case if case.program else (case.op, case.corner == "out-of-bounds")

@@ -1,4 +1,4 @@
-"""Cases of reductions and sorts. Their order is the implementation's, so any gives the same."""
+"""Generates cases of reductions and sorts, whose results do not depend on the order of work."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -32,7 +32,10 @@ _FOLDS: dict[str, Any] = {
 
 
 def _identity(draw: Draw, op: str) -> Array:
-    """It may enter a reduction any number of times, so no other initial value has one result."""
+    """Returns the op's identity.
+
+    No other initial value is safe, since it may be used many times.
+    """
     if op not in ("maximum", "minimum"):
         return draw.of(_FOLDS[op].identity)
     info = limits(draw.dtype)
@@ -135,7 +138,7 @@ def _distinct(draw: Draw, *shape: int) -> Array:
 
 @covers("select_and_scatter", "iuf")
 def select_and_scatter(draw: Draw) -> Iterator[Case]:
-    """Windows overlap. No two elements are equal, and there is no padding to select."""
+    """The windows overlap. No two elements are equal, and there is no padding to select."""
     for corner, batch in (("ordinary", 2), ("empty", 0)):
         x, source = _distinct(draw, batch, 7), draw.small(batch, 3)
         result = np.zeros_like(x)
@@ -154,15 +157,15 @@ def select_and_scatter(draw: Draw) -> Iterator[Case]:
 
 @covers("sort", "biuf")
 def sort(draw: Draw) -> Iterator[Case]:
-    """`LT` is no order if there is a NaN, so there is none."""
+    """The cases have no NaN, since `LT` is no order with one."""
 
     def one(corner: str, x: Array, dimension: int, variant: str = "") -> Case:
-        places = np.argsort(widened(x), dimension, kind="stable").astype(np.int32)
+        indices = np.argsort(widened(x), dimension, kind="stable").astype(np.int32)
         return case(
             draw,
             corner,
             [x, np.indices(x.shape, np.int32)[dimension]],
-            [np.take_along_axis(x, places, dimension), places],
+            [np.take_along_axis(x, indices, dimension), indices],
             f"{integers(dimension=dimension)}, is_stable = true",
             regions=[comparing("LT", draw.scalar_type, "tensor<i32>")],
             variant=variant,
@@ -183,8 +186,8 @@ def top_k(draw: Draw) -> Iterator[Case]:
         ("extremes", "", draw.among((2, 9), "extremes", "infinity"), 9),
         ("empty", "", draw.varied(2, 9), 0),
     ):
-        places = np.argsort(-widened(x), kind="stable")[:, :k].astype(np.int32)
-        results = [np.take_along_axis(x, places, 1), places]
+        indices = np.argsort(-widened(x), kind="stable")[:, :k].astype(np.int32)
+        results = [np.take_along_axis(x, indices, 1), indices]
         yield case(draw, corner, [x], results, integers(k=k), variant=variant)
 
 

@@ -1,4 +1,4 @@
-"""Puts the suite's programs to an engine. One that stops it is taken apart, and tried again."""
+"""Runs the suite's programs on an engine. A program that stops it is split and tried again."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -8,12 +8,12 @@ from refc.conformance.engines import Run
 from refc.conformance.processes import Failure
 from refc.conformance.suite.case import Case
 from refc.conformance.suite.program import Program, programs_of
-from refc.conformance.workers import work_off
+from refc.conformance.workers import run_tasks
 from refc.errors import Error
 
 
 def _attempt(engine: Run, program: Program) -> list[str | None]:
-    """What is wrong in each case, if the engine gives results at all."""
+    """Returns what is wrong in each case, or raises an error if the engine gives no results."""
     found = dict(program.objections(engine(program.text, program.arguments)))
     return [found[case] for case in program.cases]
 
@@ -23,7 +23,7 @@ def run_in_workers(
 ) -> Iterator[tuple[Case, Outcome]]:
     """Yields each case as it ends. The cases of a program share its time equally."""
     waiting = programs_of(cases)[::-1]
-    for program, answer, seconds in work_off(waiting, partial(_attempt, engine), jobs, timeout):
+    for program, answer, seconds in run_tasks(waiting, partial(_attempt, engine), jobs, timeout):
         if isinstance(answer, Failure):
             if parts := program.parts():
                 waiting += reversed(parts)
@@ -35,15 +35,16 @@ def run_in_workers(
 
 
 class Verdicts:
-    """Runs an engine in this process, on no more programs than are needed for each question."""
+    """Runs an engine in this process, on only the programs that each question needs."""
 
     def __init__(self, engine: Run) -> None:
         self._engine = engine
         self._objections: dict[Case, str | None] = {}
-        self._parts: dict[Program, list[Program]] = {}  # of those that stopped the engine
+        # These are the parts of the programs that stopped the engine.
+        self._parts: dict[Program, list[Program]] = {}
 
     def objection(self, case: Case, program: Program) -> str | None:
-        """What is wrong in that case of the program. An exception of a single op is raised."""
+        """Says what is wrong in one case of the program. A crash on a single op is raised."""
         if case not in self._objections and program not in self._parts:
             try:
                 found = _attempt(self._engine, program)

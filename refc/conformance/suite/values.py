@@ -1,4 +1,4 @@
-"""The dtypes of the suite, and the values that it draws for each."""
+"""Defines the dtypes of the suite, and draws the values that each is tested on."""
 
 import math
 import zlib
@@ -13,11 +13,12 @@ from refc.elements import DTYPES, Array, bits_of, info_of, kind_of, raw, rounded
 
 Shape = tuple[int, ...]
 
-_PRECEDENCE = ("subnormal", "nan", "infinity", "zeros", "extremes")  # of corners
+# An element that is in several corners counts for the first of them.
+_PRECEDENCE = ("subnormal", "nan", "infinity", "zeros", "extremes")
 
 
 def dtypes_of(kinds: str, narrow: bool = False) -> list[str]:
-    """Those of NumPy's kinds `biufc`. Narrow ones are numbers of less than a byte, and f8."""
+    """Lists the dtypes of NumPy's `kinds`. The narrow ones are f8 and the sub-byte numbers."""
     return [name for name in DTYPES if kind(name) in kinds and (narrow or not is_narrow(name))]
 
 
@@ -30,7 +31,7 @@ def is_narrow(dtype: str) -> bool:
 
 
 def widened(x: Array) -> Array:
-    """In a type in which NumPy computes exactly, or with the least error."""
+    """Converts `x` to a type in which NumPy computes exactly, or with the least error."""
     wide = {"f": np.float64, "c": np.complex128, "b": bool}.get(kind_of(x.dtype), object)
     if wide is object and x.dtype.kind == "V":
         x = x.astype(np.int8)
@@ -45,12 +46,12 @@ def narrowed(values: Any, dtype: str) -> Array:
 
 
 def limits(dtype: str) -> Any:
-    """`iinfo`, or the `finfo` of a float or of a complex number's parts."""
+    """Returns the `iinfo` of an integer, or the `finfo` of a float or a complex number's parts."""
     return info_of(np.zeros(0, DTYPES[dtype]).real.dtype if kind(dtype) == "c" else DTYPES[dtype])
 
 
 def fits(values: Array, dtype: str) -> Array:
-    """Which of the wide real numbers the dtype holds exactly."""
+    """Returns a mask of the widened real `values` that the dtype holds exactly."""
     if kind(dtype) in "iu":
         least, most = int(limits(dtype).min), int(limits(dtype).max)
         return np.array([least <= x <= most for x in values.tolist()], bool)
@@ -59,9 +60,10 @@ def fits(values: Array, dtype: str) -> Array:
 
 
 def approximately(dtype: str, scale: float = 0) -> Tolerance:
-    """The spec states no accuracy, so half of a float's bits must be right, beside `scale`.
+    """Returns a tolerance of half a float's bits, since the spec states no accuracy.
 
-    An approximation may underflow on its way to a result that is barely normal.
+    `scale` is the size of the terms, which sets the absolute error. An approximation may also
+    underflow on its way to a result that is barely normal.
     """
     share, least = math.sqrt(limits(dtype).eps), float(limits(dtype).smallest_normal)
     return Tolerance(share, max(share * scale, 2 * least))
@@ -69,10 +71,11 @@ def approximately(dtype: str, scale: float = 0) -> Tolerance:
 
 @cache
 def pool(dtype: str) -> Array:
-    """The values that an elementwise op is tried on: ordinary ones, and those of each corner."""
+    """Returns the values that an elementwise op is tried on: ordinary ones and each corner's."""
     if kind(dtype) == "b":
         return np.array([False, True])
-    if kind(dtype) == "c":  # all finite and off the axes: the rest is implementation-defined
+    # All are finite and off the axes, since the rest is implementation-defined.
+    if kind(dtype) == "c":
         numbers = [0.5 + 0.25j, -1.5 + 2j, 0.75 - 1.25j, -0.375 - 0.5j, 2 + 3j, 2 - 0.5j]
         return narrowed(numbers, dtype)
     info = limits(dtype)
@@ -92,7 +95,7 @@ def pool(dtype: str) -> Array:
 
 
 def corners_of(operands: list[Array], results: list[Array]) -> Array:
-    """The corner of each position in these vectors. Of several that fit, the first one counts."""
+    """Returns the corner of each position in these vectors."""
     found = {name: np.zeros(len(operands[0]), bool) for name in _PRECEDENCE}
     for x in operands:
         for name, holds in _traits(x).items():
@@ -120,13 +123,14 @@ def _traits(x: Array) -> dict[str, Array]:
 
 
 class Draw:
-    """Tensors of one dtype, the same on every run."""
+    """Draws tensors of one dtype for one op. They are the same on every run."""
 
     def __init__(self, op: str, dtype: str) -> None:
         self.op, self.dtype, self.kind = op, dtype, kind(dtype)
         self.scalar_type = f"tensor<{dtype}>"
-        self.is_dynamic = "dynamic" in op  # it takes as operands what its twin has as attributes
-        # Unlike a `Generator`, it promises the same numbers in every version of NumPy.
+        # A dynamic op takes as operands what its static variant has as attributes.
+        self.is_dynamic = "dynamic" in op
+        # Unlike a `Generator`, a `RandomState` gives the same numbers in every version of NumPy.
         self._random = np.random.RandomState(zlib.crc32(f"{op} {dtype}".encode()))
 
     def of(self, values: Any) -> Array:
@@ -136,12 +140,13 @@ class Draw:
         return np.asarray(self._random.randint(least, most + 1, shape, np.int32))
 
     def small(self, *shape: int) -> Array:
-        """Whole numbers, so small that sums of their products are exact in any order."""
-        parts = self.whole(-2 * (self.kind not in "bu"), 1 if self.kind == "b" else 2, 2, *shape)
+        """Draws whole numbers so small that sums of their products are exact in any order."""
+        least, most = {"b": (0, 1), "u": (0, 2)}.get(self.kind, (-2, 2))
+        parts = self.whole(least, most, 2, *shape)
         return self.of(parts[0] + 1j * parts[1] if self.kind == "c" else parts[0])
 
     def varied(self, *shape: int) -> Array:
-        """Finite numbers that need all the bits of the type."""
+        """Draws finite numbers that need all the bits of the type."""
         if self.kind == "b" or is_narrow(self.dtype):
             return self.among(shape, "ordinary", "zeros", "extremes")
         if self.kind in "iu":
@@ -151,13 +156,13 @@ class Draw:
         return self.of(parts[0] + 1j * parts[1] if self.kind == "c" else parts[0])
 
     def among(self, shape: Shape, *corners: str) -> Array:
-        """Values of these corners, in a random order. Each comes up, if there is room."""
+        """Draws values of these corners in a random order. Each comes up if there is room."""
         values = pool(self.dtype)
         chosen = np.resize(values[np.isin(corners_of([values], []), corners)], math.prod(shape))
         return chosen[self._random.permutation(len(chosen))].reshape(shape)
 
     def tensors(self, *shape: int, empty: int | None = 0) -> Iterator[tuple[str, Array]]:
-        """One for each corner that an op which moves data has. `empty` is the dimension to be 0."""
+        """Yields a tensor for each corner of data movement. `empty` is the dimension to make 0."""
         yield "ordinary", self.varied(*shape)
         if self.kind in "iuf":
             yield "extremes", self.among(shape, "extremes", "zeros", "infinity")

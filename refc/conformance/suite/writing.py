@@ -1,4 +1,4 @@
-"""What the generators of cases share: how they are registered, and how they spell an op."""
+"""Registers the generators of cases, and spells the MLIR that they share."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -23,9 +23,9 @@ COVERED: dict[str, Coverage] = {}
 def covers(
     ops: str, kinds: str = "biufc", narrow: bool = False, only: Sequence[str] = ()
 ) -> Callable[[Generator], Generator]:
-    """Registers the cases of ops, which are StableHLO's unless they name a dialect.
+    """Registers a generator for `ops`, which are StableHLO's unless they name a dialect.
 
-    The first case, and all that are elementwise, run on each dtype; the others on f32 and i32.
+    Its first case, and all that are elementwise, run on each dtype. The others run on f32 and i32.
     """
 
     def register(generate: Generator) -> Generator:
@@ -51,7 +51,7 @@ def case(
     tolerance: Tolerance = IDENTICAL,
     **more: Any,
 ) -> Case:
-    """Unless there is `code`, the op takes the arguments, and then `constants` of i64."""
+    """Makes a case. Without `code`, the op takes the arguments and then `constants` of i64."""
     if not code:
         operands = {f"%x{n}": f"$x{n}" for n in range(len(arguments))}
         for n, values in enumerate(constants):
@@ -70,7 +70,10 @@ def spelled(
     attributes: str = "",
     regions: Sequence[str] = (),
 ) -> str:
-    """In the generic syntax, which every parser reads. Values come with their types."""
+    """Spells an op in the generic syntax, which every parser reads.
+
+    The dicts map names to types.
+    """
     pieces = [f'{", ".join(results)} = "{op}"({", ".join(operands)})']
     if regions:
         pieces.append("(" + ", ".join(f"{{\n{region}\n}}" for region in regions) + ")")
@@ -87,13 +90,13 @@ def region(parameters: dict[str, str], lines: Iterable[str], results: dict[str, 
 
 
 def combining(op: str, scalar: str) -> str:
-    """The region that applies a binary op."""
+    """Spells a region that applies a binary op."""
     line = f"%r = stablehlo.{op} %a, %b : {scalar}"
     return region({"%a": scalar, "%b": scalar}, [line], {"%r": scalar})
 
 
 def comparing(direction: str, scalar: str, *payloads: str) -> str:
-    """The region that compares its first two parameters. Each payload has two more."""
+    """Spells a region that compares its first two parameters. Each payload adds two more."""
     parameters = {"%a": scalar, "%b": scalar}
     parameters |= {f"%{side}{n}": type for n, type in enumerate(payloads) for side in "ab"}
     line = f"%r = stablehlo.compare {direction}, %a, %b : ({scalar}, {scalar}) -> tensor<i1>"
@@ -110,7 +113,7 @@ def dense(values: Sequence[Any]) -> str:
 
 
 def integers(**values: int | Sequence[int]) -> str:
-    """Attributes that are an i64, or an array of them."""
+    """Spells attributes that are an i64 or an array of i64."""
 
     def one(value: int | Sequence[int]) -> str:
         if isinstance(value, int):
@@ -121,7 +124,7 @@ def integers(**values: int | Sequence[int]) -> str:
 
 
 def record(name: str, **fields: int | Sequence[int]) -> str:
-    """An attribute such as `#stablehlo.gather<...>`. It leaves out the lists that are empty."""
+    """Spells an attribute such as `#stablehlo.gather<...>`, and leaves out its empty lists."""
     fields = {key: x for key, x in fields.items() if isinstance(x, int) or x}
     spelt = (f"{key} = {x if isinstance(x, int) else list(x)}" for key, x in fields.items())
     return f"#{name}<{', '.join(spelt)}>"

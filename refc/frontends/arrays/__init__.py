@@ -1,11 +1,13 @@
-"""A small array library that writes StableHLO, on which front ends state what their ops mean.
+"""This is a small array library that writes StableHLO. Front ends define their ops with it.
 
     program = Program()
     with program.writing():
         x = Array.of(program.add_argument(tensor_type([None, 8], F32)))
         module = program.finish([softmax(x * 2, -1).value])
 
-It knows no framework. Every function works for symbolic sizes, or raises `Unsupported`.
+It depends on no framework, and follows NumPy's names where it can. Every function either works for
+symbolic (dynamic) sizes or raises `Unsupported`. Read `program`, `sizes` and `core` first: the
+other modules are built on those three.
 """
 
 # mypy: implicit-reexport
@@ -73,25 +75,25 @@ from refc.frontends.arrays.indexing import (
 )
 from refc.frontends.arrays.movement import (
     concatenate,
-    cut,
+    dilated_size,
     flip,
     narrow,
     pad,
-    paste,
     resize,
     select,
-    spread_size,
     stack,
+    strided_slice,
     unstack,
+    update_slice,
 )
 from refc.frontends.arrays.ordering import (
     accumulate,
+    flatnonzero,
     precedes,
     scan,
-    search,
+    searchsorted,
     sort,
     top_k,
-    true_places,
     unravel,
 )
 from refc.frontends.arrays.products import contract, grouped_matmul, matmul, solve_triangular
@@ -109,8 +111,8 @@ from refc.frontends.arrays.reductions import (
     amax,
     amin,
     any_of,
+    arg_extreme,
     axes_of,
-    first_extreme,
     first_true,
     highest,
     log_softmax,
@@ -126,13 +128,13 @@ from refc.frontends.arrays.sizes import (
     Size,
     Symbolic,
     count,
-    counted_from_end,
-    floor_ratio,
+    floor_divide_sizes,
     is_static,
-    larger,
-    power_of_two_from,
+    max_size,
+    min_size,
+    next_power_of_two,
     replaced,
-    smaller,
     static,
+    wrap_negative,
 )
 from refc.frontends.arrays.windows import Window, convolve, convolve_transposed, pool

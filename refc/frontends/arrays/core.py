@@ -1,8 +1,8 @@
-"""Arrays, with NumPy's operators and its broadcasting.
+"""This module defines `Array`, with NumPy's operators and NumPy's broadcasting.
 
-There is no type promotion, since each framework has its own. The operands of an op have one
-element type, and a Python number or a size takes the type of the array beside it. A symbolic size
-never stretches as a 1 does: the program checks that it equals the sizes that it meets.
+There is no type promotion, since each framework has its own. The operands of an op have one element
+type, and a Python number or a size takes the type of the array beside it. A symbolic size never
+broadcasts as a 1 does: the program checks that it equals the sizes that it meets.
 """
 
 from __future__ import annotations
@@ -50,23 +50,26 @@ def _comparison(direction: str) -> Callable[[Array, Operand], Array]:
 
 @dataclass(frozen=True, eq=False)
 class Array:
-    """A tensor of the program that is being written. On integers, `/` and `%` truncate."""
+    """Stands for a tensor of the program that is being written.
+
+    On integers, `/` and `%` truncate.
+    """
 
     value: Value
     shape: Shape
-    unshaped: Array | None = None  # the array of which this one is a reshape
+    reshaped_from: Array | None = None  # This is the source array, if this one is a reshape.
 
     @staticmethod
     def of(value: Value) -> Array:
-        """Its dynamic sizes are read from it."""
+        """Wraps an SSA value, and reads its dynamic sizes with `tensor.dim`."""
 
-        def measured(d: int) -> Size:
+        def dynamic_size(d: int) -> Size:
             index = current().emit(expression.constant(d))
             dim = add_op("tensor.dim", INDEX, source=value, index=index)
             return Symbolic(expression.captured(dim.result))
 
         sizes = enumerate(type_of(value).shape)
-        return Array(value, tuple(measured(d) if size is None else size for d, size in sizes))
+        return Array(value, tuple(dynamic_size(d) if size is None else size for d, size in sizes))
 
     @property
     def dtype(self) -> ElementType:
@@ -117,15 +120,16 @@ class Array:
         return self.ne(0) if dtype is BOOL else elementwise("convert", self, dtype=dtype)
 
     def widened(self) -> Array:
+        """Converts a narrow float to f32, so that a chain of ops rounds only once."""
         return self.to(working_type(self.dtype))
 
     def reshape(self, shape: Sequence[Size]) -> Array:
-        """One reshape that undoes another leaves nothing in the program."""
-        source = self if self.unshaped is None else self.unshaped
+        """Reshapes the array. A reshape that undoes an earlier one adds no op."""
+        source = self if self.reshaped_from is None else self.reshaped_from
         for x in (self, source):
             if x.shape == tuple(shape):
                 return x
-        return replace(_shaped("reshape", shape, source), unshaped=source)
+        return replace(_make_with_shape("reshape", shape, source), reshaped_from=source)
 
     def flatten(self) -> Array:
         return self.reshape([self.size])
@@ -155,26 +159,28 @@ class Array:
         return self.permute(order)
 
     def broadcast(self, shape: Sequence[Size], axes: Sequence[int] | None = None) -> Array:
-        """`axes` says where its own dimensions go. By default they are the last."""
+        """Broadcasts to `shape`. Its dimensions become `axes` there, by default the last ones."""
         axes = tuple(range(len(shape) - self.rank, len(shape)) if axes is None else axes)
         kept = tuple(d for d, size in enumerate(self.shape) if size != 1)
-        is_kept = all(shape[axes[d]] == 1 for d in range(self.rank) if d not in kept)
-        if is_kept and axes == tuple(range(len(shape))):
+        expands_nothing = all(shape[axes[d]] == 1 for d in range(self.rank) if d not in kept)
+        if expands_nothing and axes == tuple(range(len(shape))):
             return self.with_shape(shape)
         hints = {} if is_static(*shape) else {"known_nonexpanding_dimensions": kept}
-        return _shaped("broadcast_in_dim", shape, self, broadcast_dimensions=axes, **hints)
+        return _make_with_shape("broadcast_in_dim", shape, self, broadcast_dimensions=axes, **hints)
 
     def with_shape(self, shape: Sequence[Size]) -> Array:
-        """The same array, with another formula for each of its sizes."""
-        is_alike = type_with(shape, self.dtype) == self.value.type
-        return replace(self, shape=tuple(shape)) if is_alike else self.reshape(shape)
+        """Returns the same array, with sizes that are written differently but are known to be
+        equal.
+        """
+        has_same_type = type_with(shape, self.dtype) == self.value.type
+        return replace(self, shape=tuple(shape)) if has_same_type else self.reshape(shape)
 
 
 Operand = Array | Symbolic | complex
 
 
 def working_type(dtype: ElementType) -> ElementType:
-    """The type to compute in: f32 for narrower floats."""
+    """Returns the type to compute in, which is f32 for narrower floats."""
     return F32 if dtype.is_float and dtype.bits < 32 else dtype
 
 
@@ -183,12 +189,12 @@ def type_with(shape: Sequence[Size], dtype: ElementType) -> TensorType:
 
 
 def make(name: str, shape: Sequence[Size], dtype: ElementType, /, **fields: Any) -> Array:
-    """Adds an op with one result."""
+    """Adds an op with one result, and returns that result."""
     return Array(add_op(name, type_with(shape, dtype), **fields).result, tuple(shape))
 
 
-def _shaped(name: str, shape: Sequence[Size], x: Array, **fields: Any) -> Array:
-    """Adds an op, or its `dynamic_` twin if the shape is symbolic."""
+def _make_with_shape(name: str, shape: Sequence[Size], x: Array, **fields: Any) -> Array:
+    """Adds an op, or its `dynamic_` variant if the shape is symbolic."""
     if not is_static(*shape):
         name, fields["sizes"] = f"dynamic_{name}", size_tensor(shape)
     return make(name, shape, x.dtype, operand=x.value, **fields)
@@ -199,7 +205,10 @@ def constant(elements: np.typing.NDArray[Any], dtype: ElementType) -> Array:
 
 
 def asarray(x: Operand, dtype: ElementType) -> Array:
-    """An integer that does not fit wraps around."""
+    """Converts an array, a size or a number to `dtype`.
+
+    An integer that does not fit wraps around.
+    """
     if isinstance(x, Array):
         return x.to(dtype)
     if isinstance(x, Symbolic):
@@ -211,7 +220,7 @@ def asarray(x: Operand, dtype: ElementType) -> Array:
 
 
 def as_size(x: Array) -> Size:
-    """The host waits for this integer scalar."""
+    """Turns an integer scalar into a size. The host has to wait for its value."""
     element = add_op("tensor.extract", I64, tensor=x.to(I64).reshape(()).value)
     index = current().emit(expression.captured(element.result).to(INDEX))
     return Symbolic(expression.captured(index))
@@ -222,7 +231,7 @@ def full(shape: Sequence[Size], fill: Operand, dtype: ElementType) -> Array:
 
 
 def iota(shape: Sequence[Size], axis: int = -1, dtype: ElementType = I64) -> Array:
-    """Each element is its own position along `axis`."""
+    """Returns an array in which each element is its own index along `axis`."""
     if is_static(*shape):
         return make("iota", shape, dtype, iota_dimension=axis % len(shape))
     sizes = size_tensor(shape)
@@ -231,10 +240,11 @@ def iota(shape: Sequence[Size], axis: int = -1, dtype: ElementType = I64) -> Arr
 
 def broadcast_shapes(*shapes: Sequence[Size]) -> Shape:
     def common(sizes: list[Size]) -> Size:
+        """Prefers a static size to a symbolic one, and either to 1."""
         return min((n for n in sizes if n != 1), key=lambda n: not is_static(n), default=1)
 
-    places = range(-max(map(len, shapes), default=0), 0)
-    return tuple(common([shape[d] for shape in shapes if len(shape) >= -d]) for d in places)
+    axes = range(-max(map(len, shapes), default=0), 0)
+    return tuple(common([shape[d] for shape in shapes if len(shape) >= -d]) for d in axes)
 
 
 def broadcast_all(*arrays: Array) -> list[Array]:
@@ -242,7 +252,7 @@ def broadcast_all(*arrays: Array) -> list[Array]:
     return [x.broadcast(shape) for x in arrays]
 
 
-def _alike(operands: Sequence[Operand]) -> list[Array]:
+def _as_arrays(operands: Sequence[Operand]) -> list[Array]:
     dtype = next(x.dtype for x in operands if isinstance(x, Array))
     return [x if isinstance(x, Array) else asarray(x, dtype) for x in operands]
 
@@ -250,16 +260,19 @@ def _alike(operands: Sequence[Operand]) -> list[Array]:
 def elementwise(
     name: str, *operands: Operand, dtype: ElementType | None = None, **fields: Any
 ) -> Array:
-    """Any such op of StableHLO or CHLO. By default the result has the last operand's type."""
-    arrays = broadcast_all(*_alike(operands))
+    """Adds an elementwise op of StableHLO or CHLO, after broadcasting its operands.
+
+    Without `dtype`, the result has the element type of the last operand.
+    """
+    arrays = broadcast_all(*_as_arrays(operands))
     names = (field.name for field in op_named(name).operand_fields)
     fields |= zip(names, (x.value for x in arrays), strict=True)
     return make(name, arrays[0].shape, dtype or arrays[-1].dtype, **fields)
 
 
 def where(condition: Array, if_true: Operand, if_false: Operand) -> Array:
-    """One of the choices is an array."""
-    return elementwise("select", condition, *_alike([if_true, if_false]))
+    """Selects elementwise. At least one choice must be an array, which gives the element type."""
+    return elementwise("select", condition, *_as_arrays([if_true, if_false]))
 
 
 def complex_of(real: Array, imag: Operand) -> Array:
@@ -267,7 +280,7 @@ def complex_of(real: Array, imag: Operand) -> Array:
 
 
 def bitcast(x: Array, dtype: ElementType) -> Array:
-    """A narrower type adds a last dimension, and a wider one takes it away."""
+    """Reinterprets the bits. A narrower type adds a last dimension, and a wider one removes it."""
     if dtype is x.dtype:
         return x
     parts = (x.dtype.bits // dtype.bits,) if dtype.bits < x.dtype.bits else ()

@@ -1,4 +1,4 @@
-"""Random numbers, as functions of a key. The same key gives the same numbers."""
+"""This module draws random numbers from a key. The same key gives the same numbers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from refc.frontends.arrays.sizes import Size, size_tensor
 
 
 def fresh_key() -> Array:
-    """A key that differs in each call of the program."""
+    """Returns a key that differs in each call of the program."""
     least, greatest = (asarray(limit, I64).value for limit in I64.limits)
     return make(
         "rng", (), I64, a=least, b=greatest, sizes=size_tensor(()), rng_distribution="UNIFORM"
@@ -18,15 +18,15 @@ def fresh_key() -> Array:
 
 @dataclass
 class Generator:
-    """Each draw has a stream of its own, so all are independent."""
+    """Draws from one key. Each draw has a seed of its own, so all are independent."""
 
-    key: Array  # an i64 scalar
+    key: Array  # The key is an i64 scalar.
     draws: int = 0
 
     def uniform(
         self, shape: Sequence[Size], dtype: ElementType, low: Operand = 0, high: Operand = 1
     ) -> Array:
-        """Floats or integers from `low` to below `high`."""
+        """Draws floats or integers that are at least `low` and less than `high`."""
         return self._draw("UNIFORM", shape, asarray(low, dtype), asarray(high, dtype))
 
     def normal(self, shape: Sequence[Size], dtype: ElementType) -> Array:

@@ -1,4 +1,4 @@
-"""Elementwise functions, under the names that NumPy gives them."""
+"""This module defines elementwise functions, under the names that NumPy gives them."""
 
 import math
 from functools import partial
@@ -48,23 +48,23 @@ def copysign(x: Array, sign: Array) -> Array:
     return where(signbit(sign), -abs(x), abs(x))
 
 
-def _has_other_sign(rest: Array, divisor: Array) -> Array:
-    return rest.ne(0) & (rest < 0).ne(divisor < 0)
+def _has_other_sign(remainder: Array, divisor: Array) -> Array:
+    return remainder.ne(0) & (remainder < 0).ne(divisor < 0)
 
 
 def mod(x: Array, y: Array) -> Array:
-    """Python's `%`: the result has the sign of `y`."""
-    rest = x % y
-    return where(_has_other_sign(rest, y), rest + y, rest)
+    """Computes Python's `%`, whose result has the sign of `y`."""
+    remainder = x % y
+    return where(_has_other_sign(remainder, y), remainder + y, remainder)
 
 
 def floor_divide(x: Array, y: Array) -> Array:
-    """Python's `//`. For floats that is not `floor(x / y)`, whose quotient is rounded first."""
-    rest = x % y
-    correction = _has_other_sign(rest, y).to(x.dtype)
+    """Computes Python's `//`. For floats, `floor(x / y)` would round the quotient too early."""
+    remainder = x % y
+    correction = _has_other_sign(remainder, y).to(x.dtype)
     if not x.dtype.is_float:
         return x / y - correction
-    nearly = (x - rest) / y - correction
+    nearly = (x - remainder) / y - correction
     whole = floor(nearly) + (nearly - floor(nearly) > 0.5).to(x.dtype)
     return where(y.eq(0), x / y, where(whole.eq(0), copysign(whole, x / y), whole))
 

@@ -1,4 +1,7 @@
-"""Reading and writing at computed positions. Out of range, a read is clamped and a write lost."""
+"""This module gathers and scatters: it reads and writes at computed positions.
+
+A read that is out of range is clamped, and a write that is out of range is dropped.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -9,8 +12,9 @@ from refc.frontends.arrays.core import Array, broadcast_all, full, iota, make
 from refc.frontends.arrays.movement import stack
 from refc.frontends.arrays.sizes import is_static, size_tensor
 
-Positions = Mapping[int, Array]  # for some axes, integer arrays that broadcast together
-Combine = Callable[[Array, Array], Array]  # of the element that is there, and the update
+# Positions map some axes to integer arrays, which broadcast together.
+Positions = Mapping[int, Array]
+Combine = Callable[[Array, Array], Array]  # A combiner takes the old element and the update.
 
 
 def overwrite(_: Array, update: Array) -> Array:
@@ -21,24 +25,28 @@ def _stacked(positions: Positions) -> Array:
     return stack(broadcast_all(*(positions[d].to(I64) for d in sorted(positions))), -1)
 
 
-def _window_axes(whole: int, indices: Array, first: int) -> tuple[int, ...]:
-    """Where the axes that are taken whole lie, if those of the positions start at `first`."""
-    return tuple(n + (indices.rank - 1) * (n >= first) for n in range(whole))
+def _window_axes(count: int, indices: Array, first: int) -> tuple[int, ...]:
+    """Returns where the unindexed axes lie in the result, if the index axes start at `first`."""
+    return tuple(n if n < first else n + indices.rank - 1 for n in range(count))
 
 
-def gather(x: Array, positions: Positions, first: int = 0, paired: Sequence[int] = ()) -> Array:
-    """NumPy's advanced indexing. The axes of the positions come after `first` of the others.
+def gather(x: Array, positions: Positions, first: int = 0, batch_axes: Sequence[int] = ()) -> Array:
+    """Indexes `x` as NumPy's advanced indexing does.
 
-    Along a `paired` axis, each position reads only its own part of `x`.
+    The result has the unindexed axes of `x`, with the axes of the positions inserted after the
+    `first` of them. `batch_axes` are axes that `x` and the positions share: along one, each
+    position reads only its own slice of `x`.
     """
     indices, axes = _stacked(positions), tuple(sorted(positions))
-    sizes = [1 if d in (*axes, *paired) else size for d, size in enumerate(x.shape)]
-    whole = [size for d, size in enumerate(x.shape) if d not in (*axes, *paired)]
-    shape = (*whole[:first], *indices.shape[:-1], *whole[first:])
+    sizes = [1 if d in (*axes, *batch_axes) else size for d, size in enumerate(x.shape)]
+    unindexed = [size for d, size in enumerate(x.shape) if d not in (*axes, *batch_axes)]
+    shape = (*unindexed[:first], *indices.shape[:-1], *unindexed[first:])
     if 0 in x.shape:
         return full(shape, 0, x.dtype)
-    windows = _window_axes(len(whole), indices, first)
-    numbers = GatherDimensions(windows, axes, tuple(paired), tuple(paired), axes, indices.rank - 1)
+    windows = _window_axes(len(unindexed), indices, first)
+    numbers = GatherDimensions(
+        windows, axes, tuple(batch_axes), tuple(batch_axes), axes, indices.rank - 1
+    )
     fields = {"operand": x.value, "start_indices": indices.value, "dimension_numbers": numbers}
     if is_static(*sizes):
         return make("gather", shape, x.dtype, **fields, slice_sizes=sizes)
@@ -51,16 +59,18 @@ def scatter(
     updates: Array,
     combine: Combine = overwrite,
     first: int = 0,
-    paired: Sequence[int] = (),
+    batch_axes: Sequence[int] = (),
 ) -> Array:
     """Combines each update, in order, with the element that `gather` would read for it."""
     indices, axes = _stacked(positions), tuple(sorted(positions))
-    whole = [size for d, size in enumerate(x.shape) if d not in (*axes, *paired)]
-    updates = updates.broadcast((*whole[:first], *indices.shape[:-1], *whole[first:]))
+    unindexed = [size for d, size in enumerate(x.shape) if d not in (*axes, *batch_axes)]
+    updates = updates.broadcast((*unindexed[:first], *indices.shape[:-1], *unindexed[first:]))
     if 0 in updates.shape:
         return x
-    windows = _window_axes(len(whole), indices, first)
-    numbers = ScatterDimensions(windows, axes, tuple(paired), tuple(paired), axes, indices.rank - 1)
+    windows = _window_axes(len(unindexed), indices, first)
+    numbers = ScatterDimensions(
+        windows, axes, tuple(batch_axes), tuple(batch_axes), axes, indices.rank - 1
+    )
     return make(
         "scatter",
         x.shape,
@@ -74,33 +84,33 @@ def scatter(
 
 
 def take(x: Array, positions: Array, axis: int) -> Array:
-    """The axes of `positions` take the place of `axis`."""
+    """Gathers along one axis. The axes of `positions` take the place of `axis` in the result."""
     return gather(x, {axis % x.rank: positions}, axis % x.rank)
 
 
 def put(
     x: Array, positions: Array, axis: int, updates: Array, combine: Combine = overwrite
 ) -> Array:
-    """Writes where `take` reads."""
+    """Writes `updates` where `take` would read."""
     return scatter(x, {axis % x.rank: positions}, updates, combine, axis % x.rank)
 
 
-def _along(x: Array, positions: Array, axis: int) -> tuple[Positions, list[int]]:
+def _positions_along(x: Array, positions: Array, axis: int) -> tuple[Positions, list[int]]:
     axis %= x.rank
-    paired = [d for d in range(x.rank) if d != axis and x.shape[d] == positions.shape[d]]
-    others = (d for d in range(x.rank) if d not in paired)
-    return {d: positions if d == axis else iota(positions.shape, d) for d in others}, paired
+    batch_axes = [d for d in range(x.rank) if d != axis and x.shape[d] == positions.shape[d]]
+    others = (d for d in range(x.rank) if d not in batch_axes)
+    return {d: positions if d == axis else iota(positions.shape, d) for d in others}, batch_axes
 
 
 def take_along(x: Array, positions: Array, axis: int) -> Array:
-    """For the axis 1, result[i, j, k] = x[i, positions[i, j, k], k]."""
-    each, paired = _along(x, positions, axis)
-    return gather(x, each, paired=paired)
+    """Gathers one element for each position: for axis 1, r[i, j, k] = x[i, p[i, j, k], k]."""
+    by_axis, batch_axes = _positions_along(x, positions, axis)
+    return gather(x, by_axis, batch_axes=batch_axes)
 
 
 def put_along(
     x: Array, positions: Array, axis: int, updates: Array, combine: Combine = overwrite
 ) -> Array:
-    """Writes where `take_along` reads."""
-    each, paired = _along(x, positions, axis)
-    return scatter(x, each, updates, combine, paired=paired)
+    """Writes `updates` where `take_along` would read."""
+    by_axis, batch_axes = _positions_along(x, positions, axis)
+    return scatter(x, by_axis, updates, combine, batch_axes=batch_axes)

@@ -1,20 +1,20 @@
-"""Cutting, joining and padding."""
+"""This module slices, concatenates and pads."""
 
 from collections.abc import Sequence
 
 from refc.dialects.core.types import I64
 from refc.frontends.arrays.core import Array, Operand, asarray, make
-from refc.frontends.arrays.sizes import Size, is_static, larger, replaced, size_tensor
+from refc.frontends.arrays.sizes import Size, is_static, max_size, replaced, size_tensor
 
 
-def cut(
+def strided_slice(
     x: Array, starts: Sequence[Size], shape: Sequence[Size], steps: Sequence[Size] | None = None
 ) -> Array:
-    """result[i] = x[start + i * step]. A range that does not fit moves until it does."""
+    """result[i] = x[start + i * step]. Each start is clamped so that the slice fits."""
     steps = steps or [1] * x.rank
     if tuple(shape) == x.shape:
         return x
-    spans = list(map(spread_size, shape, steps))
+    spans = list(map(dilated_size, shape, steps))
     if is_static(*x.shape, *starts, *shape, *steps):
         starts = [
             max(min(a, n - span), 0) for a, n, span in zip(starts, x.shape, spans, strict=True)
@@ -27,19 +27,19 @@ def cut(
     return make("real_dynamic_slice", shape, x.dtype, operand=x.value, **operands)
 
 
-def spread_size(size: Size, step: Size) -> Size:
-    """The room that so many elements take, if each is `step` after the one before."""
-    return size if step == 1 else larger((size - 1) * step + 1, 0)
+def dilated_size(size: Size, step: Size) -> Size:
+    """Returns the extent of `size` elements that lie `step` apart."""
+    return size if step == 1 else max_size((size - 1) * step + 1, 0)
 
 
 def narrow(x: Array, axis: int, start: Size, length: Size, step: Size = 1) -> Array:
-    """`cut` along one axis."""
+    """Slices along one axis."""
     starts, steps = replaced([0] * x.rank, axis, start), replaced([1] * x.rank, axis, step)
-    return cut(x, starts, replaced(x.shape, axis, length), steps)
+    return strided_slice(x, starts, replaced(x.shape, axis, length), steps)
 
 
 def select(x: Array, axis: int, position: Size) -> Array:
-    """The slice at one position, without that axis."""
+    """Returns the slice at one position of `axis`, without that axis."""
     return narrow(x, axis, position, 1).squeeze(axis)
 
 
@@ -47,8 +47,8 @@ def unstack(x: Array, axis: int) -> list[Array]:
     return [select(x, axis, n) for n in range(x.shape[axis])]
 
 
-def paste(x: Array, part: Array, starts: Sequence[Size]) -> Array:
-    """result[start + i] = part[i]. A part that does not fit moves until it does."""
+def update_slice(x: Array, part: Array, starts: Sequence[Size]) -> Array:
+    """result[start + i] = part[i]. Each start is clamped so that the part fits."""
     corner = [asarray(start, I64).value for start in starts]
     operands = {"operand": x.value, "update": part.value, "start_indices": corner}
     return make("dynamic_update_slice", x.shape, x.dtype, **operands)
@@ -79,14 +79,14 @@ def pad(
     fill: Operand = 0,
     steps: Sequence[Size] = (),
 ) -> Array:
-    """result[low + i * step] = x[i], along the last axes. A negative padding cuts."""
+    """result[low + i * step] = x[i], along the last axes. A negative padding removes elements."""
     low, high = ([*[0] * (x.rank - len(sizes)), *sizes] for sizes in (low, high))
     steps = [1] * (x.rank - len(steps)) + list(steps)
     gaps = [step - 1 for step in steps]
     if all(n == 0 for n in (*low, *high, *gaps)):
         return x
     rows = zip(low, x.shape, steps, high, strict=True)
-    shape = [before + spread_size(size, step) + after for before, size, step, after in rows]
+    shape = [before + dilated_size(size, step) + after for before, size, step, after in rows]
     operands = {"operand": x.value, "padding_value": asarray(fill, x.dtype).value}
     amounts = {"edge_padding_low": low, "edge_padding_high": high, "interior_padding": gaps}
     if is_static(*low, *high, *gaps):
@@ -96,6 +96,6 @@ def pad(
 
 
 def resize(x: Array, shape: Sequence[Size], fill: Operand = 0) -> Array:
-    """Cut or padded at its high edges."""
+    """Slices or pads `x` at the high end of each axis, so that it has `shape`."""
     high = [new - old for new, old in zip(shape, x.shape, strict=True)]
     return pad(x, [], high, fill).with_shape(shape)

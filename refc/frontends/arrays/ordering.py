@@ -1,4 +1,4 @@
-"""What depends on the order along an axis: scans, sorts and searches. NaN is the greatest."""
+"""This module scans, sorts and searches along an axis. NaN sorts after every number."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -17,7 +17,7 @@ Arrays = Sequence[Array]
 
 
 def accumulate(how: Combiner, x: Array, axis: int) -> Array:
-    """Running totals. The compiler knows windows as long as the axis to be a scan."""
+    """Returns running totals, written as a `reduce_window` that the compiler turns into a scan."""
     if not x.rank:
         return x
     window = Window(x.shape[axis], low=x.shape[axis] - 1)
@@ -25,7 +25,7 @@ def accumulate(how: Combiner, x: Array, axis: int) -> Array:
 
 
 def _doubling(length: Size, step: Callable[[Array, Arrays], Arrays], carried: Arrays) -> Arrays:
-    """Runs `step` for each power of two below `length`, the least first."""
+    """Runs `step` for each power of two below `length`, in increasing order."""
     if isinstance(length, Symbolic):
         return while_loop(
             lambda power, *_: power < length,
@@ -38,7 +38,7 @@ def _doubling(length: Size, step: Callable[[Array, Arrays], Arrays], carried: Ar
 
 
 def scan(combine: Callable[[Arrays, Arrays], Arrays], xs: Arrays, axis: int) -> Arrays:
-    """Running totals by any associative function of the earlier and the later elements."""
+    """Scans with any associative `combine(earlier, later)`, by the Hillis-Steele algorithm."""
     shape = xs[0].shape
 
     def step(reach: Array, later: Arrays) -> Arrays:
@@ -54,17 +54,17 @@ def precedes(x: Array, y: Array) -> Array:
 
 
 def sort(x: Array, axis: int, descending: bool = False) -> list[Array]:
-    """The elements in order, and where they were. Equal ones keep their order."""
+    """Sorts stably, and returns the sorted elements and their former indices."""
     if not x.rank:
         return [x, asarray(0, I64)]
-    places = iota(x.shape, axis)
+    indices = iota(x.shape, axis)
     comparator = on_scalars(
-        lambda a, b, *_: precedes(b, a) if descending else precedes(a, b), [x, x, places, places]
+        lambda a, b, *_: precedes(b, a) if descending else precedes(a, b), [x, x, indices, indices]
     )
     return make_all(
         "sort",
         [(x.shape, x.dtype), (x.shape, I64)],
-        inputs=[x.value, places.value],
+        inputs=[x.value, indices.value],
         dimension=axis % x.rank,
         is_stable=True,
         comparator=comparator,
@@ -72,36 +72,42 @@ def sort(x: Array, axis: int, descending: bool = False) -> list[Array]:
 
 
 def top_k(x: Array, k: Size, axis: int, largest: bool = True) -> list[Array]:
-    """The start of `sort`."""
+    """Returns the first `k` elements that `sort` would give, and their indices."""
     if not x.rank:
         return sort(x, axis)
     if isinstance(k, Symbolic):
         return [narrow(part, axis, 0, k) for part in sort(x, axis, largest)]
     rows = x.move(axis, -1)
-    if x.dtype.is_float:  # a NaN with its sign set would be the least
+    if x.dtype.is_float:  # A NaN whose sign bit is set would count as the least element.
         rows = where(isnan(rows), math.nan, rows)
     shape = replaced(rows.shape, -1, k)
-    kinds = [(shape, x.dtype), (shape, I32)]
-    values, places = make_all("chlo.top_k", kinds, operand=rows.value, k=k, largest=largest)
-    return [values.move(-1, axis), places.to(I64).move(-1, axis)]
+    types = [(shape, x.dtype), (shape, I32)]
+    values, indices = make_all("chlo.top_k", types, operand=rows.value, k=k, largest=largest)
+    return [values.move(-1, axis), indices.to(I64).move(-1, axis)]
 
 
-def search(rows: Array, values: Array, after_equals: bool) -> Array:
-    """Where each value would go in its sorted row. One row serves values of any shape."""
+def searchsorted(rows: Array, values: Array, after_equals: bool) -> Array:
+    """Returns the index at which each value would be inserted into its sorted row.
+
+    If there is only one row, the values may have any shape.
+    """
     length = rows.shape[-1]
 
     def halve(_: Array, bounds: Arrays) -> Arrays:
         low, high = bounds
         middle = (low + high) / 2
-        met = take(rows, middle, 0) if rows.rank == 1 else take_along(rows, middle, -1)
-        is_later = (low < high) & ~(met > values if after_equals else met >= values)
+        probe = take(rows, middle, 0) if rows.rank == 1 else take_along(rows, middle, -1)
+        is_later = (low < high) & ~(probe > values if after_equals else probe >= values)
         return where(is_later, middle + 1, low), where(is_later, high, middle)
 
     return _doubling(length + 1, halve, [full(values.shape, n, I64) for n in (0, length)])[0]
 
 
-def true_places(mask: Array, count: Size | None = None, fill: int = 0) -> Array:
-    """The row-major positions of the true elements: all of them, or else the first `count`."""
+def flatnonzero(mask: Array, count: Size | None = None, fill: int = 0) -> Array:
+    """Returns the row-major indices of the true elements.
+
+    With `count`, it returns exactly that many, and pads them with `fill`.
+    """
     ones = mask.flatten().to(I64)
     count = as_size(total(ones)) if count is None else count
     if ones.size == 0:
@@ -110,10 +116,10 @@ def true_places(mask: Array, count: Size | None = None, fill: int = 0) -> Array:
     return put(full([count], fill, I64), targets, 0, iota(ones.shape))
 
 
-def unravel(places: Array, shape: Sequence[Size]) -> list[Array]:
-    """The coordinates of row-major positions."""
+def unravel(indices: Array, shape: Sequence[Size]) -> list[Array]:
+    """Turns row-major indices into one array of coordinates for each axis."""
     coordinates = []
     for size in reversed(shape[1:]):
-        coordinates.append(places % size)
-        places = places / size
-    return [places, *reversed(coordinates)][: len(shape)]
+        coordinates.append(indices % size)
+        indices = indices / size
+    return [indices, *reversed(coordinates)][: len(shape)]

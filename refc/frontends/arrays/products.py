@@ -1,4 +1,4 @@
-"""Products of matrices. Sums of narrow floats are given in f32, for the caller to round."""
+"""This module multiplies matrices. Narrow floats give f32 results, which the caller rounds."""
 
 from collections.abc import Sequence
 
@@ -16,7 +16,11 @@ def contract(
     batch: int = 0,
     dtype: ElementType | None = None,
 ) -> Array:
-    """Sums over these axes. The first `batch` axes are shared; then come x's others, and y's."""
+    """Multiplies `x` and `y` and sums over `x_axes` and `y_axes`, as `dot_general` does.
+
+    The first `batch` axes of both are shared. The result has those, then the other axes of `x`, and
+    then the other axes of `y`.
+    """
     summed = tuple(d % x.rank for d in x_axes), tuple(d % y.rank for d in y_axes)
     shape = [size for d, size in enumerate(x.shape) if d not in summed[0]]
     shape += [size for d, size in enumerate(y.shape) if d >= batch and d not in summed[1]]
@@ -28,7 +32,7 @@ def contract(
 
 
 def matmul(x: Array, y: Array, dtype: ElementType | None = None) -> Array:
-    """NumPy's, with its vectors and its broadcasting."""
+    """Multiplies as `numpy.matmul` does, including its vectors and its broadcasting."""
     if y.rank <= 2 or x.rank == 1:
         return contract(x, y, [-1], [max(y.rank - 2, 0)], dtype=dtype)
     batch = broadcast_shapes(x.shape[:-2], y.shape[:-2])
@@ -37,10 +41,10 @@ def matmul(x: Array, y: Array, dtype: ElementType | None = None) -> Array:
 
 
 def grouped_matmul(x: Array, y: Array, sizes: Array) -> Array:
-    """A product for each group, whose `sizes` divide one axis of the matrix `x`.
+    """Computes one matmul for each group, where `sizes` splits one axis of the matrix `x`.
 
-    If `y` has a matrix for each group, they divide the rows. Otherwise they divide the sum, and
-    the result has a matrix for each group.
+    If `y` has a matrix for each group, the groups split the rows of `x`. Otherwise they split the
+    contracted axis, and the result has a matrix for each group.
     """
     if y.rank == 3:
         numbers, shape = RaggedDimensions((), (), (1,), (1,), (0,), (0,)), [x.shape[0], y.shape[2]]
@@ -55,7 +59,7 @@ def grouped_matmul(x: Array, y: Array, sizes: Array) -> Array:
 def solve_triangular(
     a: Array, b: Array, lower: bool, left: bool = True, unit: bool = False
 ) -> Array:
-    """The x for which a @ x, or else x @ a, is b. With `unit`, the diagonal counts as ones."""
+    """Solves a @ x = b, or x @ a = b if not `left`. With `unit`, the diagonal counts as ones."""
     batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
     a, b = (z.broadcast((*batch, *z.shape[-2:])) for z in (a, b))
     form = {"left_side": left, "lower": lower, "unit_diagonal": unit, "transpose_a": "NO_TRANSPOSE"}

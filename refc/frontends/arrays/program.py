@@ -1,4 +1,4 @@
-"""The function that is being written. Every function of the library adds its ops there."""
+"""This module holds the function that is being written, to which the whole library adds its ops."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -27,17 +27,17 @@ _current: ContextVar["Program"] = ContextVar("program")
 
 
 class Unsupported(Exception):
-    """A case that cannot be written. The message follows an op's name, as in "needs ..."."""
+    """Signals a case that cannot be written. The message follows an op's name: "needs ..."."""
 
 
 class Program(Emitter):
-    """Within `with program.writing()`, ops go to the end of `block`, and get `location`."""
+    """Builds one function. Inside `writing()`, new ops go to the end of `block`, at `location`."""
 
     def __init__(self) -> None:
         super().__init__(self._append)
         self.block = Block()
         self.location: LocationAttr = UNKNOWN_LOC
-        self._last_ops: list[Op] = []
+        self._deferred: list[Op] = []
 
     def _append(self, op: Op) -> None:
         op.location = self.location
@@ -58,24 +58,24 @@ class Program(Emitter):
         return self.block.insert_arg(type, len(self.block.args))
 
     def defer(self, op: Op) -> None:
-        """Adds `op` just before the block ends."""
+        """Adds `op` later, just before the block's terminator."""
         op.location = self.location
-        self._last_ops.append(op)
+        self._deferred.append(op)
 
     def end_block(self, terminator: Op) -> None:
-        self.block.add_ops(self._last_ops)
+        self.block.add_ops(self._deferred)
         self.insert(terminator)
 
     @contextmanager
     def nested(self) -> Iterator[Block]:
-        """Writes the block of a region."""
-        outer = self.block, self._last_ops
-        self.block, self._last_ops = Block(), []
+        """Redirects new ops to a fresh block, which will become the body of a region."""
+        outer = self.block, self._deferred
+        self.block, self._deferred = Block(), []
         try:
             with self.scope():
                 yield self.block
         finally:
-            self.block, self._last_ops = outer
+            self.block, self._deferred = outer
 
     def finish(self, results: Sequence[Value], name: str = "main") -> ModuleOp:
         self.end_block(func.Return.build(values=results))
@@ -92,7 +92,7 @@ def current() -> Program:
 
 @cache
 def op_named(name: str) -> type[Op]:
-    """Without a dialect, it is StableHLO's."""
+    """Returns the class of an op. A name without a dialect is taken to be StableHLO's."""
     full = name if "." in name else f"stablehlo.{name}"
     return all_ops()[full]
 

@@ -1,4 +1,4 @@
-"""Reductions, and what is made of a few."""
+"""This module defines reductions, and functions such as softmax that are made of a few."""
 
 import math
 import operator
@@ -12,7 +12,7 @@ from refc.frontends.arrays.core import Array, Operand, asarray, iota, make, wher
 from refc.frontends.arrays.functions import exp, isnan, log, maximum, minimum
 from refc.frontends.arrays.sizes import count
 
-Axes = Iterable[int] | int | None  # None is all of them
+Axes = Iterable[int] | int | None  # None stands for all axes.
 
 
 class Combiner(NamedTuple):
@@ -40,7 +40,7 @@ def axes_of(x: Array, axes: Axes) -> list[int]:
 
 
 def reduce(how: Combiner, x: Array, axes: Axes = None, keep: bool = False) -> Array:
-    """With `keep`, each reduced axis stays, with the size 1."""
+    """Reduces over `axes`. With `keep`, each reduced axis stays in the result, with size 1."""
     if not (axes := axes_of(x, axes)):
         return x
     shape = [size for d, size in enumerate(x.shape) if d not in axes]
@@ -60,17 +60,20 @@ def mean(x: Array, axes: Axes = None, keep: bool = False) -> Array:
 
 
 def first_true(mask: Array, axis: int, keep: bool = False) -> Array:
-    """Its position, or the size of the axis if there is none."""
+    """Returns the index of the first true element, or the size of the axis if there is none."""
     return amin(where(mask, iota(mask.shape, axis, I64), mask.shape[axis]), axis, keep)
 
 
-def first_extreme(how: Combiner, x: Array, axis: int, keep: bool = False) -> Array:
-    """The position of the first greatest or least element. A NaN counts as that."""
+def arg_extreme(how: Combiner, x: Array, axis: int, keep: bool = False) -> Array:
+    """Returns the argmax for `MAX` and the argmin for `MIN`.
+
+    The first wins a tie, and a NaN wins.
+    """
     return first_true(x.eq(reduce(how, x, axis, keep=True)) | isnan(x), axis, keep)
 
 
 def softmax(x: Array, axis: int) -> Array:
-    """This is the form that is fused with the products of attention."""
+    """Computes softmax in the form that the compiler recognises and fuses into attention."""
     weights = exp(x - amax(x, axis, keep=True))
     return weights / total(weights, axis, keep=True)
 

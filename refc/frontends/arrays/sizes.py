@@ -1,4 +1,4 @@
-"""Sizes, which are Python integers or are known only when the program runs.
+"""This module defines sizes, which are Python integers or are known only when the program runs.
 
 Arithmetic on sizes is written as index arithmetic, which the host does. So it costs no dispatch,
 and the compiler sees which sizes are equal.
@@ -27,9 +27,10 @@ def _operator(primitive: str, reflected: bool = False) -> Callable[[Symbolic, Si
 
 @dataclass(frozen=True)
 class Symbolic:
-    """An integer that is not known yet. `==` says whether two are sure to be equal.
+    """Stands for an integer that is known only at run time.
 
-    `//` and `%` truncate, so they are for what is not negative.
+    `==` says whether two are certain to be equal. `//` and `%` truncate, so use them only on values
+    that are not negative.
     """
 
     index: Index
@@ -49,6 +50,8 @@ class Symbolic:
     __bool__ = __index__ = __float__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
 
 
+_SIZE_BITS = 48  # No size reaches 2**48, since no address space holds more.
+
 Size = int | Symbolic
 Shape = tuple[Size, ...]
 
@@ -66,7 +69,7 @@ def _apply(primitive: str, x: Size, y: Size) -> Size:
 
 
 def static(size: Size) -> int:
-    """For a case that needs the number now."""
+    """Returns the size as a Python integer, or raises `Unsupported` if it is symbolic."""
     return size.__index__()
 
 
@@ -74,37 +77,37 @@ def is_static(*sizes: Size) -> bool:
     return not any(isinstance(size, Symbolic) for size in sizes)
 
 
-def larger(x: Size, y: Size) -> Size:
+def max_size(x: Size, y: Size) -> Size:
     return x if x == y else _apply("max", x, y)
 
 
-def smaller(x: Size, y: Size) -> Size:
+def min_size(x: Size, y: Size) -> Size:
     return x if x == y else _apply("min", x, y)
 
 
-def floor_ratio(x: Size, y: Size) -> Size:
-    """Python's `//`, for any signs."""
+def floor_divide_sizes(x: Size, y: Size) -> Size:
+    """Computes Python's `//` on sizes of any sign."""
     top, bottom = index_of(x), index_of(y)
     is_rounded_up = (top % bottom).ne(0) & ((top < 0) ^ (bottom < 0))
     return size_of(select(is_rounded_up, top // bottom - 1, top // bottom))
 
 
-def counted_from_end(position: Size, size: Size) -> Size:
-    """As in Python, -1 is the last position."""
+def wrap_negative(position: Size, size: Size) -> Size:
+    """Makes a negative position count from the end, as Python does."""
     at = index_of(position)
     return size_of(select(at < 0, at + index_of(size), at))
 
 
-def power_of_two_from(size: Size) -> Size:
-    """The least that is not below it."""
+def next_power_of_two(size: Size) -> Size:
+    """Returns the least power of two that is at least `size`."""
     power = constant(1)
-    for exponent in range(48):
+    for exponent in range(_SIZE_BITS):
         power = select(index_of(size) > 2**exponent, 2 ** (exponent + 1), power)
     return size_of(power)
 
 
 def count(sizes: Iterable[Size]) -> Size:
-    """Their product."""
+    """Returns the product of the sizes."""
     total: Size = 1
     for size in sizes:
         total = total * size
@@ -112,13 +115,13 @@ def count(sizes: Iterable[Size]) -> Size:
 
 
 def replaced(shape: Sequence[Size], axis: int, *sizes: Size) -> Shape:
-    """`shape`, with these sizes in the place of one."""
+    """Returns `shape` with `sizes`, of which there may be any number, in the place of `axis`."""
     axis %= len(shape)
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
 def size_tensor(sizes: Sequence[Size], *shape: int) -> Value:
-    """The operand in which a `dynamic_` op takes sizes. By default it is a vector."""
+    """Packs sizes into the tensor that a `dynamic_` op takes. Without `shape`, it is a vector."""
     elements = [current().emit(index_of(size)) for size in sizes]
     type = tensor_type(shape or [len(sizes)], INDEX)
     return add_op("tensor.from_elements", type, elements=elements).result

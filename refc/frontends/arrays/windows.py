@@ -1,4 +1,4 @@
-"""Sliding windows: pooling and convolution. The windows slide along the last axes."""
+"""This module defines pooling and convolution, whose windows slide along the last axes."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -7,67 +7,67 @@ from refc.dialects.core.types import ElementType
 from refc.dialects.stablehlo.attributes import ConvLayout
 from refc.frontends.arrays.control import make_all, on_scalars
 from refc.frontends.arrays.core import Array, asarray, make
-from refc.frontends.arrays.movement import flip, spread_size
+from refc.frontends.arrays.movement import dilated_size, flip
 from refc.frontends.arrays.reductions import Combiner
-from refc.frontends.arrays.sizes import Size, is_static, larger, size_tensor, static
+from refc.frontends.arrays.sizes import Size, is_static, max_size, size_tensor, static
 
 
 class Window(NamedTuple):
-    """Along one axis. The input is spread out by `spacing`, and then padded."""
+    """Describes a window along one axis. The input is dilated by `base_dilation`, then padded."""
 
     size: Size = 1
     stride: Size = 1
     low: Size = 0
     high: Size = 0
     dilation: Size = 1
-    spacing: Size = 1
+    base_dilation: Size = 1
 
     @property
     def span(self) -> Size:
-        return spread_size(self.size, self.dilation)
+        return dilated_size(self.size, self.dilation)
 
     def positions(self, length: Size) -> Size:
-        """How many fit in an input of this length."""
-        room = self.low + spread_size(length, self.spacing) + self.high
-        return larger(room - self.span + self.stride, 0) // self.stride
+        """Returns how many windows fit in an input of this length."""
+        extent = self.low + dilated_size(length, self.base_dilation) + self.high
+        return max_size(extent - self.span + self.stride, 0) // self.stride
 
-    def giving(self, count: Size, length: Size) -> "Window":
-        """With the high padding for which just so many fit."""
+    def with_count(self, count: Size, length: Size) -> "Window":
+        """Returns this window with the high padding for which exactly `count` windows fit."""
         if self.positions(length) == count:
             return self
-        room = (count - 1) * self.stride + self.span
-        return self._replace(high=room - self.low - spread_size(length, self.spacing))
+        extent = (count - 1) * self.stride + self.span
+        return self._replace(high=extent - self.low - dilated_size(length, self.base_dilation))
 
     def transposed(self, count: Size, length: Size) -> "Window":
-        """The windows that lead from `count` results back to the `length` inputs of these."""
+        """Returns the window that maps `count` outputs of this one back to its `length` inputs."""
         back = Window(self.size, 1, self.span - 1 - self.low, 0, self.dilation, self.stride)
-        return back.giving(length, count)
+        return back.with_count(length, count)
 
 
 def pool(how: Combiner, x: Array, windows: Sequence[Window]) -> Array:
     """Reduces each window. The padding holds the combiner's identity."""
     windows = [Window()] * (x.rank - len(windows)) + list(windows)
-    sizes, strides, lows, highs, dilations, spacings = zip(*windows, strict=True)
-    kinds = [(tuple(map(Window.positions, windows, x.shape)), x.dtype)]
+    sizes, strides, lows, highs, dilations, base_dilations = zip(*windows, strict=True)
+    types = [(tuple(map(Window.positions, windows, x.shape)), x.dtype)]
     start, body = asarray(how.identity(x.dtype), x.dtype), on_scalars(how.combine, [x, x])
     padding = tuple(zip(lows, highs, strict=True))
     if is_static(*(n for window in windows for n in window)):
         return make_all(
             "reduce_window",
-            kinds,
+            types,
             inputs=[x.value],
             init_values=[start.value],
             window_dimensions=sizes,
             window_strides=strides,
-            base_dilations=spacings,
+            base_dilations=base_dilations,
             window_dilations=dilations,
             padding=padding,
             body=body,
         )[0]
-    steps = map(size_tensor, (sizes, strides, spacings, dilations))
+    steps = map(size_tensor, (sizes, strides, base_dilations, dilations))
     inputs = [x.value, start.value, *steps, size_tensor(sum(padding, ()), x.rank, 2)]
     target = "stablehlo.dynamic_reduce_window"
-    return make_all("custom_call", kinds, inputs=inputs, call_target_name=target, more=[body])[0]
+    return make_all("custom_call", types, inputs=inputs, call_target_name=target, more=[body])[0]
 
 
 def convolve(
@@ -78,7 +78,7 @@ def convolve(
     groups: int = 1,
     batch_groups: int = 1,
 ) -> Array:
-    """A cross-correlation of [batch, channel, ...] with [filter, channel, ...]."""
+    """Computes the cross-correlation of [batch, channel, ...] with [filter, channel, ...]."""
     shape = (
         x.shape[0] // batch_groups,
         weight.shape[0],
@@ -90,7 +90,7 @@ def convolve(
         "rhs": weight.value,
         "dimension_numbers": ConvLayout(order, order, order),
         "window_strides": [static(w.stride) for w in windows],
-        "lhs_dilation": [static(w.spacing) for w in windows],
+        "lhs_dilation": [static(w.base_dilation) for w in windows],
         "rhs_dilation": [static(w.dilation) for w in windows],
         "feature_group_count": static(groups),
         "batch_group_count": static(batch_groups),
@@ -108,9 +108,9 @@ def convolve_transposed(
     dtype: ElementType,
     groups: int = 1,
 ) -> Array:
-    """The transpose of `convolve` with this weight, for an input of these lengths."""
+    """Computes the transpose of `convolve` with this weight, for an input with these `lengths`."""
     filters, depth, *taps = weight.shape
     grouped = weight.reshape([groups, filters // groups, depth, *taps]).swap(1, 2)
-    turned = grouped.reshape([groups * depth, filters // groups, *taps])
+    swapped = grouped.reshape([groups * depth, filters // groups, *taps])
     back = list(map(Window.transposed, windows, x.shape[2:], lengths))
-    return convolve(x, flip(turned, range(2, x.rank)), back, dtype, groups)
+    return convolve(x, flip(swapped, range(2, x.rank)), back, dtype, groups)

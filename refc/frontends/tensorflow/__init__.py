@@ -1,4 +1,4 @@
-"""`refc.jit` for a `tf.function`, a Keras model or a `tf.Module` that can be called."""
+"""This package implements `refc.jit` for a `tf.function`, a Keras model or a `tf.Module`."""
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
@@ -29,13 +29,13 @@ def jit(
     @functools.wraps(function, updated=())
     def call(*args: Any, **kwargs: Any) -> Any:
         if tf.inside_function():
-            return traced(*args, **kwargs)  # it becomes part of its caller
+            return traced(*args, **kwargs)  # A nested call is traced into its caller.
         if is_recording():
             raise ArgumentError("open a tf.GradientTape inside refc.jit, not around it")
         given = (*map(_as_declared, args, signature), *args[len(signature) :]), kwargs
         leaves = [np.asarray(x) if _is_tensor(x) else x for x in tf.nest.flatten(given)]
         structure = repr(tf.nest.pack_sequence_as(given, [None] * len(leaves)))
-        key = (structure, *map(_kind_of, leaves))
+        key = (structure, *map(_cache_key_of, leaves))
         if key not in compiled:
             specs = tf.nest.pack_sequence_as(given, list(map(_as_spec, leaves)))
             compiled[key] = _compile(traced, specs, target, extra_args)
@@ -45,7 +45,7 @@ def jit(
 
 
 def _as_declared(argument: Any, declared: Any) -> Any:
-    """An `input_signature` makes tensors of Python's numbers and lists."""
+    """Converts Python's numbers and lists to tensors, as an `input_signature` does."""
     if isinstance(declared, tf.TensorSpec):
         return tf.convert_to_tensor(argument, declared.dtype)
     return argument
@@ -60,7 +60,7 @@ def _as_spec(leaf: Any) -> Any:
     return tf.TensorSpec(leaf.shape, leaf.dtype) if isinstance(leaf, np.ndarray) else leaf
 
 
-def _kind_of(leaf: Any) -> Hashable:
+def _cache_key_of(leaf: Any) -> Hashable:
     if isinstance(leaf, np.ndarray):
         return leaf.shape, leaf.dtype
     if isinstance(leaf, tf.Variable):

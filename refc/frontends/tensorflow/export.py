@@ -1,4 +1,4 @@
-"""A TensorFlow function as StableHLO, through TensorFlow's own bridge to XLA."""
+"""Exports a TensorFlow function as StableHLO, through TensorFlow's own bridge to XLA."""
 
 import re
 from collections.abc import Callable
@@ -20,10 +20,10 @@ _ALIAS = re.compile(r"parameter_number = (\d+) : i64\}, output_index = array<i64
 
 
 class Exported(NamedTuple):
-    text: str  # a module with `@main`
-    variables: list[Any]  # whose values are its last arguments
-    assigned: list[Any]  # the variables whose new values are its last results
-    outputs: Any  # the structure of its other results
+    text: str  # This is a module with a `@main`.
+    variables: list[Any]  # The values of these are its last arguments.
+    assigned: list[Any]  # The new values of these variables are its last results.
+    outputs: Any  # This is the structure of its other results.
 
 
 def specs_in(structure: Any) -> list[Any]:
@@ -31,7 +31,7 @@ def specs_in(structure: Any) -> list[Any]:
 
 
 def export(function: Callable[..., Any], signature: Any) -> Exported:
-    """`signature` is `(args, kwargs)`, with a static `tf.TensorSpec` for each tensor."""
+    """Exports for the `signature` `(args, kwargs)`, with a static `TensorSpec` for each tensor."""
     specs = [tf.TensorSpec(spec.shape, spec.dtype) for spec in specs_in(signature)]
 
     def flat(*tensors: Any) -> Any:
@@ -46,7 +46,7 @@ def export(function: Callable[..., Any], signature: Any) -> Exported:
         raise CompileError("this function captures a value that TensorFlow computes in each call")
 
     def with_constants(*tensors: Any) -> Any:
-        """XLA needs to see a captured tensor that serves as a shape or an axis."""
+        """Inlines captured tensors, since XLA must see those that serve as a shape or an axis."""
         captured = [
             x if x.dtype == tf.resource else tf.constant(x.numpy(), x.dtype)
             for x in traced.captured_inputs

@@ -1,4 +1,4 @@
-"""A `tf.Module` as one program: its functions are public, and its variables are globals."""
+"""Turns a `tf.Module` into one program, with public functions and a global for each variable."""
 
 import inspect
 import json
@@ -24,7 +24,7 @@ from refc.lowering.text import parse
 
 
 def functions_of(module: Any, names: Sequence[str]) -> dict[str, Any]:
-    """Those with these names, or else all of its own `tf.function`s that have a signature."""
+    """Returns the named functions, or else all the module's `tf.function`s with a signature."""
     if not names:
         members = inspect.getmembers_static(module, _is_function)
         names = [name for name, _ in members if _traces(getattr(module, name))]
@@ -60,7 +60,7 @@ def _is_function(member: Any) -> bool:
 
 
 def _traces(function: Any) -> list[Any]:
-    """Those that a SavedModel would hold."""
+    """Returns the concrete functions that a SavedModel would hold."""
     if isinstance(function, tf.types.experimental.ConcreteFunction):
         return [function]
     return list(function._list_all_concrete_functions_for_serialization())
@@ -74,7 +74,7 @@ def _only_trace(name: str, function: Any) -> Any:
 
 
 def _paths_of_variables(module: Any) -> Iterator[tuple[int, str]]:
-    """The `id` of each handle, with a path such as `layers.0.kernel`."""
+    """Yields the `id` of each variable's handle, with a path such as `layers.0.kernel`."""
     waiting: list[tuple[tuple[str, ...], Any]] = [((), module)]
     seen = {id(module)}
     for path, holder in waiting:
@@ -112,7 +112,7 @@ def _joined(exports: Mapping[str, Exported], paths: Mapping[int, str]) -> Module
 
 
 def _with_globals(name: str, main: Func, loaded: list[Global], stored: list[Global]) -> Func:
-    """Loads take the place of its last arguments, and stores that of its last results."""
+    """Replaces the last arguments of `main` by loads of globals, and its last results by stores."""
     body = main.regions[0].detach_block(0)
     for variable in reversed(loaded):
         load = Load.build(variable.held, symbol=variable.sym_name)
@@ -132,7 +132,7 @@ def _with_globals(name: str, main: Func, loaded: list[Global], stored: list[Glob
 
 
 def _with_dynamic_shapes(module: Any, names: list[str]) -> ModuleOp:
-    """XLA needs static shapes. TensorFlow's MLIR passes do not, but they lower fewer ops."""
+    """Lowers by TensorFlow's MLIR passes, which allow dynamic shapes but know fewer ops."""
     mlir = tf.mlir.experimental
     with tempfile.TemporaryDirectory() as folder:
         tf.saved_model.save(module, folder)
@@ -146,7 +146,7 @@ def _with_dynamic_shapes(module: Any, names: list[str]) -> ModuleOp:
 
 
 def _abi(trace: Any) -> str:
-    """How flat tensors make up the arguments and the result, in IREE's notation."""
+    """Describes in IREE's JSON how flat tensors make up the arguments and the result."""
     args, kwargs = trace.structured_input_signature
     named = [(getattr(x, "name", None), x) for x in args] + sorted(kwargs.items())
     arguments = [

@@ -1,4 +1,4 @@
-"""The backend of `torch.compile(model, backend="refc")`. PyTorch finds it as an entry point."""
+"""This is the backend of `torch.compile(model, backend="refc")`, found through an entry point."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
@@ -24,7 +24,7 @@ def backend(
     examples: Sequence[Any],
     *,
     options: Mapping[str, Any] | None = None,
-    mode: str | None = None,  # one of Inductor's, which changes nothing here
+    mode: str | None = None,  # Inductor's modes are accepted, and change nothing.
 ) -> Any:
     """Compiles the forward pass, and the backward pass once it is needed."""
     known = [field.name for field in fields(Options)]
@@ -36,7 +36,7 @@ def backend(
         inference_compiler=partial(for_training, is_inference=True),
         decompositions=decompositions(),
     )
-    # A checkpoint's draws are repeated from refc's own keys, not from a generator of CUDA's.
+    # A checkpoint replays its random draws from refc's own keys, not from a CUDA generator.
     with portable_ops(examples), config.patch(graphsafe_rng_functionalization=False):
         return compiler(graph, examples)
 
@@ -50,7 +50,7 @@ def _compile(
 
 
 def _describe_saved_draws(graph: fx.Graph) -> None:
-    """PyTorch wraps the draws within a checkpoint in these ops, and gives them no examples."""
+    """Adds the example values that PyTorch omits for the random ops within a checkpoint."""
     for node in graph.nodes:
         if node.target is run_and_save_rng_state:
             state, drawn = sorted(node.users, key=lambda user: user.args[1])
@@ -63,6 +63,6 @@ def _describe_saved_draws(graph: fx.Graph) -> None:
 
 
 def _made_static(state: fx.Node) -> Any:
-    """The example of a generator's state has a symbolic size, which no input tells."""
+    """Gives a generator's state a static size, since no input determines its symbolic one."""
     state.meta["val"] = state.meta["val"].new_empty(int(state.meta["val"].numel()))
     return state.meta["val"]

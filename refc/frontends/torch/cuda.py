@@ -1,4 +1,4 @@
-"""Graphs of CUDA tensors: tracing them to ops that refc knows, and calls that copy nothing."""
+"""Traces graphs of CUDA tensors to ops that refc knows, and runs them without a copy."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -21,7 +21,7 @@ from refc.runtime.replay.gpu import RESULT_MEMORY
 
 @contextmanager
 def portable_ops(values: Iterable[Any]) -> Iterator[None]:
-    """For CUDA tensors, PyTorch would trace to cuDNN's ops, and to any of its attentions."""
+    """Keeps PyTorch from tracing CUDA tensors to cuDNN's ops, or to an attention with no rule."""
     if not (tensors := [x for x in values if isinstance(x, Tensor) and x.is_cuda]):
         yield
         return
@@ -37,7 +37,7 @@ def portable_ops(values: Iterable[Any]) -> Iterator[None]:
 
 
 def gpu_of(graph: fx.Graph) -> int | None:
-    """The ordinal of the GPU that holds any of its tensors."""
+    """Returns the ordinal of the GPU that holds the graph's tensors, if any is on one."""
     values = tree_leaves([node.meta.get("val") for node in graph.nodes])
     ordinals = {x.device.index or 0 for x in values if isinstance(x, Tensor) and x.is_cuda}
     if len(ordinals) > 1:
@@ -45,31 +45,31 @@ def gpu_of(graph: fx.Graph) -> int | None:
     return min(ordinals, default=None)
 
 
-class _Kind(NamedTuple):
+class _ResultType(NamedTuple):
     dtype: torch.dtype
     place: torch.device
     is_cuda: bool
 
     @staticmethod
-    def of(tensor: Tensor) -> "_Kind":
-        return _Kind(tensor.dtype, tensor.device, tensor.is_cuda)
+    def of(tensor: Tensor) -> "_ResultType":
+        return _ResultType(tensor.dtype, tensor.device, tensor.is_cuda)
 
 
 class Calls:
-    """Of a graph on one GPU. `outputs` are its traced results.
+    """Calls a compiled graph on one GPU. `outputs` are the examples of its results.
 
     PyTorch allocates the results, so they are tensors like any other, and count as its memory.
     """
 
     def __init__(self, device: CudaDevice, outputs: Sequence[Any]) -> None:
         self._device = device
-        self._kinds = [_Kind.of(x) if isinstance(x, Tensor) else None for x in outputs]
+        self._result_types = [_ResultType.of(x) if isinstance(x, Tensor) else None for x in outputs]
 
     def __call__(self, run: Callable[..., Sequence[Any]], arguments: Sequence[Any]) -> list[Any]:
         loans, made = self._device.borrowed(arguments), dict[int, Tensor]()
 
         def result_memory(position: int, size: int) -> Memory:
-            if not ((kind := self._kinds[position]) and kind.is_cuda):
+            if not ((kind := self._result_types[position]) and kind.is_cuda):
                 return self._device.allocate(size)
             dtype, place, _ = kind
             made[position] = torch.empty(-(-size // dtype.itemsize), dtype=dtype, device=place)
@@ -83,16 +83,16 @@ class Calls:
                 RESULT_MEMORY.reset(before)
         return [
             made[n].resize_(result.shape) if n in made else _output(result, kind)
-            for n, (result, kind) in enumerate(zip(results, self._kinds, strict=True))
+            for n, (result, kind) in enumerate(zip(results, self._result_types, strict=True))
         ]
 
 
-def _output(result: Any, kind: _Kind | None) -> Any:
-    """A number, a tensor for the CPU, or a result that took the place of an argument."""
+def _output(result: Any, kind: _ResultType | None) -> Any:
+    """Converts a result that PyTorch did not allocate: a number, a CPU tensor or an argument."""
     if kind is None:
         return np.asarray(result).item()
     if not (isinstance(result, DeviceArray) and kind.is_cuda):
         return as_tensor(np.asarray(result), kind.dtype).to(kind.place)
     if isinstance(result.memory, Borrowed):
         return result.memory.owner.detach()
-    return torch.from_dlpack(result)  # the dense copy of an argument that is strided
+    return torch.from_dlpack(result)  # This is the dense copy of a strided argument.

@@ -1,4 +1,4 @@
-"""What a traced call changes in Python's own data, so that each real call can do the same."""
+"""Finds the side effects of a traced call on Python data, so that real calls can repeat them."""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -20,24 +20,24 @@ def unrepeatable(cause: str) -> CompileError:
     return CompileError(f"{cause}, which a compiled call cannot repeat; use torch.compile")
 
 
-class Copy:
-    """The contents of a state's places, to compare with and to put back."""
+class SavedState:
+    """Saves the contents of a state, to find what a trace changes and to undo it."""
 
     def __init__(self, state: State) -> None:
-        self._state, self._sealed = state, state.read_sealed()
+        self._state, self._opaque = state, state.read_opaque()
         self._named = list(state.read_named())
         self._tables = list(map(_entries_of, state.tables))
         self._reached: set[Hashable] | None = None
 
-    def keep_to(self, roots: Sequence[Any], reads: Mapping[int, Iterable[str]]) -> None:
-        """Forgets what the trace could not reach, which another thread may have changed."""
+    def restrict_to(self, roots: Sequence[Any], reads: Mapping[int, Iterable[str]]) -> None:
+        """Ignores what the trace could not reach, which another thread may have changed."""
         state = self._state
         own = {id(vars(x)) for x in state.objects.values() if isinstance(x, nn.Module)}
         replaced = [old for (owner, _), old, _ in self.changes() if id(owner) in own]
         reached = State([*roots, *replaced], reads)
         self._reached = {*own, *reached.objects, *reached.named}
 
-    def _counts(self, *keys: Hashable) -> bool:
+    def _is_reached(self, *keys: Hashable) -> bool:
         return self._reached is None or not self._reached.isdisjoint(keys)
 
     def _resized(self) -> Iterator[tuple[Any, dict[Any, Any]]]:
@@ -45,12 +45,15 @@ class Copy:
             if (
                 not isinstance(table, dict)
                 and len(table) != len(before)
-                and self._counts(id(table))
+                and self._is_reached(id(table))
             ):
                 yield table, before
 
     def changes(self, writes: Sequence[Place] = ()) -> list[Change]:
-        """`writes` count even if they left the value that was there."""
+        """Lists the changes.
+
+        A place in `writes` counts even if it holds the same value as before.
+        """
         state, written = self._state, {(id(owner), key) for owner, key in writes}
         pairs = zip(state.named.values(), self._named, state.read_named(), strict=True)
         changes = [Change(place, old, new) for place, old, new in pairs if old is not new]
@@ -61,13 +64,15 @@ class Copy:
                 if old is not new or (id(table), key) in written:
                     changes.append(Change(Place(table, key), old, new))
         return [
-            x for x in changes if self._counts(id(x.place.owner), (id(x.place.owner), x.place.key))
+            x
+            for x in changes
+            if self._is_reached(id(x.place.owner), (id(x.place.owner), x.place.key))
         ]
 
     def repeatable_changes(self, writes: Sequence[Place]) -> list[Change]:
-        """A call can repeat an assignment, but not what builds on the calls before it."""
-        for (read, value), old in zip(self._state.sealed, self._sealed, strict=True):
-            if self._counts(id(value)) and read(value) != old:
+        """Lists the assignments, and refuses any change that builds on earlier calls."""
+        for (read, value), old in zip(self._state.opaque, self._opaque, strict=True):
+            if self._is_reached(id(value)) and read(value) != old:
                 raise unrepeatable(f"the module changes a Python {type(value).__name__}")
         for table, _ in self._resized():
             raise unrepeatable(
@@ -89,7 +94,7 @@ class Copy:
 
 @contextmanager
 def swapped(state: State, stand_ins: Mapping[int, Tensor]) -> Iterator[None]:
-    """Within the block, each place that holds a tensor has the stand-in for its `id`."""
+    """Replaces each of the state's tensors by the stand-in for its `id`, within the block."""
     entries = [*zip(state.named.values(), state.read_named(), strict=True)]
     entries += [(Place(t, key), x) for t in state.tables for key, x in _entries_of(t).items()]
     tensors = [(place, value) for place, value in entries if id(value) in stand_ins]
@@ -107,17 +112,17 @@ def _entries_of(table: Any) -> dict[Any, Any]:
 
 
 def is_settled(change: Change) -> bool:
-    """Whether a trace for the old value holds for the new one."""
+    """Returns whether a trace for the change's old value also holds for its new one."""
     return State([change.old], {}).description == State([change.new], {}).description
 
 
 def replaced_tensors(change: Change) -> list[tuple[Tensor, Tensor]]:
-    """Each old one with its successor, of a change that is settled."""
+    """Pairs each old tensor of a settled change with the tensor that replaces it."""
     pairs = zip(State([change.old], {}).tensors, State([change.new], {}).tensors, strict=True)
     return [(old, new) for old, new in pairs if old is not new]
 
 
 def can_stand_in_for(value: Any) -> bool:
-    """Whether a trace can take it as an input."""
+    """Returns whether a trace can take the value as an input."""
     is_usual = type(value) in (Tensor, nn.Parameter)
     return is_usual and not (value.is_quantized or value.is_nested or value.is_sparse)

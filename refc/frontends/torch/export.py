@@ -1,4 +1,4 @@
-"""`refc.export`: one call of a module as an artifact that needs no PyTorch.
+"""This module implements `refc.export`, which turns a call into an artifact that needs no PyTorch.
 
 The traced graph takes the module's tensors as inputs. Here it gets a `main` around it, which checks
 the sizes of its arguments, and has the weights as constants and the written buffers as globals.
@@ -54,7 +54,7 @@ def export_module(
 
 
 def _stretched(leaf: Any, dimensions: Mapping[int, Any]) -> Any:
-    """PyTorch would take a dynamic size that is 1 in the example for a constant."""
+    """Expands each dynamic size of 1 to 2, since PyTorch would take a 1 for a constant."""
     for d, dim in dimensions.items():
         is_static = dim is None or getattr(getattr(dim, "type", None), "name", "") == "STATIC"
         if leaf.shape[d] == 1 and not is_static:
@@ -63,14 +63,14 @@ def _stretched(leaf: Any, dimensions: Mapping[int, Any]) -> Any:
 
 
 def _require_repeatable(trace: Trace) -> None:
-    """An artifact can keep a tensor from call to call, but nothing else of the module's."""
+    """Refuses a call that changes any state but tensors, since an artifact keeps only those."""
     for key in trace.unsettled_in(Watch(trace.roots, trace.reads)).values():
         cause = f"a call changes {key!r}, on which the next call depends"
         raise CompileError(f"{cause}; call the module once first, or use torch.compile")
 
 
 def _names_of(module: nn.Module) -> dict[int, str]:
-    """By the `id` of each tensor, its key in a checkpoint, or else the path to its attribute."""
+    """Maps the `id` of each tensor to its key in a checkpoint, or else to its attribute's path."""
     plain = (
         (f"{path}.{name}".removeprefix("."), value)
         for path, part in module.named_modules()

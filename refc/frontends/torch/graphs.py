@@ -1,4 +1,4 @@
-"""A graph of ATen ops that all have rules, as a function of tensors that refc runs."""
+"""Compiles and runs a graph of ATen ops that all have rules, as a function of tensors."""
 
 import threading
 from collections.abc import Mapping, Sequence
@@ -32,7 +32,8 @@ class Options:
     target: str | None = None
     device: str | None = None
     extra_args: Sequence[str] = ()
-    pack_weights: bool = False  # a promise that they change only in ways that PyTorch counts
+    # This promises that the weights change only in ways that PyTorch's version counters see.
+    pack_weights: bool = False
 
 
 class CompiledGraph:
@@ -62,7 +63,7 @@ class CompiledGraph:
         self._compile(weights if options.pack_weights else ())
 
     def _compile(self, weights: Sequence[int]) -> None:
-        module, self._draws = lower(self._graph)
+        module, self._takes_seed = lower(self._graph)
         [function] = entry_points(module)
         self._input_dtypes = [element_of(x).dtype for x in function.body.args]
         static = [n for n, x in enumerate(function.inputs) if cast(TensorType, x).is_static]
@@ -78,7 +79,8 @@ class CompiledGraph:
         self._was_reloaded = False
 
     def __call__(self, *inputs: Any) -> list[Any]:
-        if self._draws:  # the seed comes from PyTorch's generator, so `torch.manual_seed` counts
+        # The seed comes from PyTorch's generator, so that `torch.manual_seed` takes effect.
+        if self._takes_seed:
             inputs += (torch.randint(2**63 - 1, (), device="cpu"),)
         with self._lock:
             main = self._main(inputs)
@@ -98,17 +100,18 @@ class CompiledGraph:
         if self._on_gpu and getattr(value, "is_cuda", False):
             return value
         dtype = self._input_dtypes[position]
-        if value is None:  # in a backward pass, the token that orders effects
+        if value is None:  # In a backward pass, this is the token that orders effects.
             return np.zeros(0, dtype)
         return as_array(value, dtype) if isinstance(value, Tensor) else np.asarray(value, dtype)
 
     def _main(self, inputs: Sequence[Any]) -> Function:
-        """Loaded with the weights as they are now."""
+        """Returns the compiled function, loaded with the weights as they are now."""
         weights = [inputs[n] for n in self._weights]
         if self._loaded and self._loaded[1].matches(weights):
             self._was_reloaded = False
             return self._loaded[0]
-        if self._was_reloaded:  # they change from call to call, so packing them does not pay
+        # The weights change from call to call, so packing them does not pay.
+        if self._was_reloaded:
             self._compile(())
             return self._main(inputs)
         self._was_reloaded, self._loaded = self._loaded is not None, None
@@ -120,7 +123,7 @@ class CompiledGraph:
 
 
 def _donate(function: Func, results: Mapping[int, int]) -> None:
-    """Lets each of these arguments hold that result."""
+    """Donates each argument in `results` to the result that it is mapped to."""
     hints = [
         {"tf.aliasing_output": INT.encode(results[n])} if n in results else {}
         for n in range(len(function.inputs))
@@ -130,7 +133,7 @@ def _donate(function: Func, results: Mapping[int, int]) -> None:
 
 
 def _for_gpu(options: Options, ordinal: int) -> Options:
-    """A graph of CUDA tensors runs where they are."""
+    """Returns options for the GPU that holds the tensors, or refuses options that name another."""
     device = cuda_device_of(ordinal)
     is_elsewhere = options.device and device_named(options.device) != device_named(device)
     if is_elsewhere or target_for(options.target, device) != "cuda":

@@ -1,4 +1,4 @@
-"""The sizes for which an exported trace holds, as checks in the artifact.
+"""Writes checks into an exported artifact for the sizes for which its trace holds.
 
 `refc.jit` traces again for other sizes. An artifact cannot, so it must refuse them.
 """
@@ -51,7 +51,7 @@ def check_sizes(trace: Trace, arguments: Sequence[xp.Array], may_be_one: Collect
         require(bound, [symbol], f"the model was exported for sizes of {least} or more")
         if greatest.is_Integer:
             require(symbol <= greatest, [symbol], f"the model was exported for at most {greatest}")
-    # The trace has taken these for 2 or more, and holds for 1 if it does for 2.
+    # The trace assumed that these sizes are 2 or more. It holds for 1 wherever it does for 2.
     raised = {symbol: sympy.Max(symbol, 2) for symbol in may_be_one}
     for guard in dict.fromkeys(shapes.simplify(x.expr) for x in shapes.guards):
         if guard.free_symbols and guard.free_symbols <= names.keys():
@@ -60,15 +60,16 @@ def check_sizes(trace: Trace, arguments: Sequence[xp.Array], may_be_one: Collect
 
 
 def symbols_that_may_be_one(module: nn.Module, trace: Trace, arguments: Arguments) -> set[Any]:
-    """PyTorch takes each dynamic size for 2 or more, so it cannot say what holds for 1.
+    """Returns the dynamic sizes for which the trace is also right at 1.
 
-    A module may take another branch then. So each size is tried against a trace of its own.
+    PyTorch assumes that each dynamic size is 2 or more, and a module may take another branch at 1.
+    So each size is set to 1 in turn, and the trace is compared with a fresh one.
     """
     sizes = [x for x in trace.sizes if isinstance(x, torch.SymInt) and x.node.expr.is_Symbol]
     symbols = {x.node.expr: x.node.shape_env.var_to_range[x.node.expr] for x in sizes}
     traced = dict(zip(trace.inputs, _examples_of(trace), strict=True))
 
-    def cut(symbol: Any, number: int, leaf: Any) -> Any:
+    def narrowed(symbol: Any, number: int, leaf: Any) -> Any:
         example = traced.get(len(trace.held) + number)
         for d, size in enumerate(example.shape if isinstance(example, Tensor) else ()):
             if isinstance(size, torch.SymInt) and symbol in size.node.expr.free_symbols:
@@ -78,12 +79,12 @@ def symbols_that_may_be_one(module: nn.Module, trace: Trace, arguments: Argument
 
     def holds_for_one(symbol: Any) -> bool:
         try:
-            leaves = [cut(symbol, *pair) for pair in enumerate(arguments.leaves)]
+            leaves = [narrowed(symbol, *pair) for pair in enumerate(arguments.leaves)]
             small = Arguments(*build(arguments.form, leaves))
             own = Trace(module, module, small, [{} for _ in leaves])
             got, expected = _outcome(trace, leaves), _outcome(own, leaves)
             torch.testing.assert_close(got, expected, rtol=1e-3, atol=1e-4, equal_nan=True)
-        except Exception:  # the module, or the trace for more, does not take that size
+        except Exception:  # The module, or the general trace, does not take that size.
             return False
         return True
 
@@ -95,7 +96,7 @@ def _examples_of(trace: Trace) -> list[Any]:
 
 
 def _outcome(trace: Trace, leaves: Sequence[Any]) -> list[Any]:
-    """The result and the state after a call, as PyTorch computes them. It changes nothing."""
+    """Runs the trace in PyTorch without side effects, and returns its results and new state."""
     values = dict(enumerate([*trace.held, *leaves]))
     with torch.no_grad(), torch.random.fork_rng():
         torch.manual_seed(0)

@@ -1,4 +1,4 @@
-"""`refc.jit` for a `torch.nn.Module`."""
+"""This module implements `refc.jit` for a `torch.nn.Module`."""
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial, wraps
@@ -15,11 +15,11 @@ from refc.frontends.torch.effects import unrepeatable
 from refc.frontends.torch.graphs import Options
 from refc.frontends.torch.partition import compile_graph
 from refc.frontends.torch.state import Place, Watch
-from refc.frontends.torch.tensors import check_apart
+from refc.frontends.torch.tensors import require_no_overlap
 from refc.frontends.torch.traces import LOCK, Dimensions, Trace, placement_of
 from refc.frontends.torch.trees import Arguments, build, sizes_of
 
-_MOST_STATES = 8  # of a module, for which programs are kept for the same arguments
+_MOST_STATES = 8  # For the same arguments, programs are kept for this many states of the module.
 
 
 def jit(
@@ -31,11 +31,11 @@ def jit(
     pack_weights: bool = False,
     extra_args: Sequence[str] = (),
 ) -> Callable[..., Any]:
-    """A function that gives what calling `module` gives, without gradients.
+    """Returns a function that gives what calling `module` gives, without gradients.
 
-    It is compiled once for each structure, dtype and shape of its arguments, but for the
-    dimensions in `dynamic_shapes`, which is as for `torch.export.export`. It has the module's
-    attributes, and methods such as `generate` run the module compiled.
+    It is compiled once for each structure, dtype and shape of its arguments, except for the
+    dimensions in `dynamic_shapes`, which means what it does for `torch.export.export`. It has the
+    module's attributes, and methods such as `generate` run the module compiled.
     """
     if not isinstance(module, nn.Module):
         raise ArgumentError(f"refc.jit takes a torch.nn.Module, not a {type(module).__name__}")
@@ -43,11 +43,11 @@ def jit(
 
 
 class Compiled:
-    """What `refc.jit` gives."""
+    """Wraps a module for `refc.jit`, and forwards attributes to it."""
 
     def __init__(self, module: nn.Module, options: Options, shapes: Any) -> None:
-        calls = _Calls(module, module, options, shapes)
-        vars(self).update(__wrapped__=module, _calls=calls, _twins={})
+        calls = _ProgramCache(module, module, options, shapes)
+        vars(self).update(__wrapped__=module, _calls=calls, _proxies={})
         vars(self).update(_options=options, _shapes=shapes)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -58,26 +58,26 @@ class Compiled:
             raise AttributeError(name)
         value = getattr(module := self.__wrapped__, name)
         if isinstance(value, MethodType) and value.__self__ is module:
-            return getattr(_twin_of(module, self._options, self._twins), name)
+            return getattr(_proxy_of(module, self._options, self._proxies), name)
         return value
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy compiles for itself."""
+        """Pickles no programs, so a copy compiles for itself."""
         return Compiled, (self.__wrapped__, self._options, self._shapes)
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self.__wrapped__, name, value)
 
 
-def _twin_of(module: nn.Module, options: Options, twins: dict[nn.Module, Any]) -> Any:
-    """It shares all of the module's attributes, but calls of it and of its parts are compiled.
+def _proxy_of(module: nn.Module, options: Options, proxies: dict[nn.Module, Any]) -> Any:
+    """Returns a proxy that shares the module's attributes, but compiles its calls and its parts'.
 
-    The module's methods run on it. So `generate` runs in Python, around compiled steps.
+    The module's methods run on the proxy. So `generate` runs in Python, around compiled steps.
     """
-    if module in twins:
-        return twins[module]
-    whole = _Calls(module, module, options, sizes_vary=True)
-    bare = _Calls(module, lambda *a, **k: module.forward(*a, **k), options, sizes_vary=True)
+    if module in proxies:
+        return proxies[module]
+    whole = _ProgramCache(module, module, options, sizes_vary=True)
+    bare = _ProgramCache(module, lambda *a, **k: module.forward(*a, **k), options, sizes_vary=True)
 
     def call(_: Any, *args: Any, **kwargs: Any) -> Any:
         return whole(args, kwargs)
@@ -88,19 +88,19 @@ def _twin_of(module: nn.Module, options: Options, twins: dict[nn.Module, Any]) -
 
     def get(_: Any, name: str) -> Any:
         value = getattr(module, name)
-        return _twin_of(value, options, twins) if isinstance(value, nn.Module) else value
+        return _proxy_of(value, options, proxies) if isinstance(value, nn.Module) else value
 
     kind = type(module)
     members = {"__call__": call, "forward": forward, "__getattr__": get}
-    twin: Any = object.__new__(
+    proxy: Any = object.__new__(
         type(kind.__name__, (kind,), members | {"__module__": kind.__module__})
     )
-    object.__setattr__(twin, "__dict__", vars(module))
-    return twins.setdefault(module, twin)
+    object.__setattr__(proxy, "__dict__", vars(module))
+    return proxies.setdefault(module, proxy)
 
 
-class _Calls:
-    """Finds the program for each call, or makes it."""
+class _ProgramCache:
+    """Finds the cached program for each call, or traces and compiles a new one."""
 
     def __init__(
         self,
@@ -112,13 +112,14 @@ class _Calls:
     ) -> None:
         self._module, self._function, self._options = module, function, options
         self._shapes, self._sizes_vary = shapes, sizes_vary
-        self._programs: dict[Hashable, list[_Program]] = {}  # the newest first
+        # Each list has the newest program first.
+        self._programs: dict[Hashable, list[_Program]] = {}
         self._last: _Program | None = None
         self._reads_storage = self._writes_arguments = False
 
     def __call__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if torch.compiler.is_dynamo_compiling() or detect_fake_mode():
-            return self._function(*args, **kwargs)  # it becomes part of its caller
+            return self._function(*args, **kwargs)  # A nested call is traced into its caller.
         arguments = Arguments(args, kwargs)
         with LOCK:
             program = self._last = self._program_for(arguments)
@@ -140,7 +141,10 @@ class _Calls:
         return self._add(trace, arguments, known)
 
     def _placements(self, arguments: Arguments) -> tuple[Hashable, ...]:
-        """Strides count for `as_strided`, and for whether a write reaches through a `reshape`."""
+        """Returns the arguments' strides, if the trace depends on them.
+
+        They matter to `as_strided`, and decide whether a write reaches through a `reshape`.
+        """
         if not (self._reads_storage or self._writes_arguments):
             return ()
         tensors = [leaf for leaf in arguments.leaves if isinstance(leaf, Tensor)]
@@ -160,7 +164,11 @@ class _Calls:
         return known[0]
 
     def _dimensions(self, arguments: Arguments, known: list["_Program"]) -> Dimensions:
-        """A cache grows with each call. So with one, a size is dynamic once it has changed."""
+        """Chooses the dynamic sizes of a new trace.
+
+        A key-value cache grows with each call. So if there may be one, a size becomes dynamic once
+        it has changed.
+        """
         dimensions = arguments.dynamic_dimensions(self._module.forward, self._shapes)
         if self._sizes_vary or arguments.has_objects:
             places = [
@@ -174,20 +182,23 @@ class _Calls:
 
 
 def _modes() -> Hashable:
-    """PyTorch's settings that change what a trace holds."""
+    """Returns the settings of PyTorch that change what a trace holds."""
     casts = (torch.is_autocast_enabled(x) and torch.get_autocast_dtype(x) for x in ("cpu", "cuda"))
     return torch.get_default_dtype(), *casts
 
 
 def _require_settled(now: dict[Hashable, Any], earlier: dict[Hashable, Any]) -> None:
-    """What one call after another changes, as a counter, would need a trace each."""
+    """Refuses state that changes in every call, such as a counter: each would need a new trace."""
     for place in now.keys() & earlier.keys():
         what = "a variable of a closure" if now[place] == "cell_contents" else repr(now[place])
         raise unrepeatable(f"the module or a hook changes {what} from call to call")
 
 
 class _Program:
-    """A trace, compiled. It finds what the module holds by its place in the watched state."""
+    """Holds a compiled trace.
+
+    It finds the module's tensors by their position in the watched state.
+    """
 
     def __init__(
         self, trace: Trace, watch: Watch, sizes: tuple[int, ...], options: Options
@@ -209,7 +220,7 @@ class _Program:
         self.admits = trace.guard()
 
     def bound(self) -> Callable[[Arguments], Any]:
-        """To the state as it is now."""
+        """Returns a function that runs the program on the state as it is now."""
         tensors, tables = self.watch.state.tensors, self.watch.state.tables
         held = [tensors[x] if type(x) is int else x for x in self._held]
         places = [Place(tables[x] if type(x) is int else x, key) for x, key in self._assigned]
@@ -218,8 +229,9 @@ class _Program:
     def _run(self, held: list[Tensor | None], places: list[Place], arguments: Arguments) -> Any:
         values = [*held, *arguments.leaves]
         if self._updates:
-            check_apart({n: values[n] for n in self._inputs}, set(self._updates))
-        with torch.no_grad(), torch._C._DisableAutocast():  # for the ops that PyTorch runs
+            require_no_overlap({n: values[n] for n in self._inputs}, set(self._updates))
+        # These modes apply to the ops that PyTorch runs.
+        with torch.no_grad(), torch._C._DisableAutocast():
             values += self._graph(*[values[n] for n in self._inputs])[len(self._updates) :]
         leaves = [values[n] for n in self._results]
         result, tables, assigned = build(self._outcome, leaves, arguments.objects)

@@ -1,7 +1,7 @@
 """Splits a graph of ATen ops into the parts that refc compiles, and what stays with PyTorch.
 
-An op with no rule stays, and the graph is cut there. So do the views that lead to such an op or
-to an output, which therefore has the strides, and shares the memory, that PyTorch planned for.
+An op with no rule stays with PyTorch, and the graph is cut there. The views that lead to such an op
+or to an output stay too, so that each output has the strides and the aliases that PyTorch expects.
 
     y = mm(x, w)                 y, = part_0(x, w)
     z = custom(y)        ->      z = custom(y)
@@ -21,17 +21,18 @@ from torch.utils._pytree import tree_leaves
 
 from refc.errors import FallbackWarning
 from refc.frontends.torch.aten import source_of, why_not
+from refc.frontends.torch.aten.symbols import SYMBOLIC
 from refc.frontends.torch.graphs import CompiledGraph, Options
-from refc.frontends.torch.trees import SYMBOLIC, sizes_of
+from refc.frontends.torch.trees import sizes_of
 
 aten = torch.ops.aten
-_WARNED: dict[Any, Any] = {}  # Python's record of the warnings that it has shown
+_WARNED: dict[Any, Any] = {}  # Python records here the warnings that it has shown.
 
 
 def compile_graph(
     graph: fx.GraphModule, options: Options, weights: Collection[int], updates: Mapping[int, int]
 ) -> Callable[..., Any]:
-    """`weights` are the inputs to pack. `updates` maps an output to the input that it writes."""
+    """Compiles a graph. `weights` are the inputs to pack, and `updates` maps outputs to inputs."""
     return _Partition(graph, options, weights, updates).function
 
 
@@ -46,7 +47,7 @@ class _Partition:
         self._graph, self._options = graph, options
         placeholders, output = graph.graph.find_nodes(op="placeholder"), graph.graph.output_node()
         self._weights = {placeholders[n] for n in weights}
-        self._homes = _homes_of_symbols(graph.graph)
+        self._symbol_sources = _sources_of_symbols(graph.graph)
         self._fallbacks = _fallbacks(graph.graph)
         self._stages = _stages(graph.graph, self._fallbacks)
         self._outer, self._attributes = fx.Graph(), dict[str, Any]()
@@ -58,16 +59,17 @@ class _Partition:
         self._outside, self._exported = set[fx.Node](), dict[fx.Node, None]()
         self._leave_outside([*kept, *self._fallbacks])
         parts = {
-            stage: self._contents(stage, written * (stage == last)) for stage in range(last, -1, -1)
+            stage: self._contents(stage, written if stage == last else [])
+            for stage in range(last, -1, -1)
         }
         for stage in range(last + 1):
-            self._call_part(stage, *parts[stage], written * (stage == last))
+            self._call_part(stage, *parts[stage], written if stage == last else [])
         results = [None if n in updates else x for n, x in enumerate(outputs)]
         self._outer.output(fx.map_arg(results, self._value_of))
         self.function: Callable[..., Any] = fx.GraphModule(self._attributes, self._outer).forward
 
     def _leave_outside(self, nodes: Iterable[fx.Node]) -> None:
-        """Finds the views that lead to these, and the computed nodes that they start from."""
+        """Leaves the views that lead to `nodes` to PyTorch, and exports their sources."""
         pending = list(nodes)
         for node in pending:
             if _is_none(node) and node not in self._fallbacks:
@@ -82,7 +84,7 @@ class _Partition:
     def _contents(
         self, stage: int, written: list[tuple[fx.Node, fx.Node]]
     ) -> tuple[list[fx.Node], list[fx.Node]]:
-        """The inputs and the nodes of a part. The later parts have said what they need of it."""
+        """Returns a part's inputs and nodes, once the later parts have said what they need."""
         own = [x for x, n in self._stages.items() if n == stage and x not in self._fallbacks]
         pending = [x for x in own if x in self._exported or (x.op != "output" and _is_check(x))]
         pending += [x for pair in written for x in pair]
@@ -96,12 +98,12 @@ class _Partition:
                 pending += node.all_input_nodes
             else:
                 inputs[node] = None
-        known = {symbol for node in inputs for symbol in _whole_symbols(node)}
+        known = {symbol for node in inputs for symbol in _bare_symbols(node)}
         for node in [*inputs, *nodes]:
             for symbol in _symbols(node) - known:
-                home = self._homes[symbol]
-                if self._stages.get(home, -1) < stage and home not in nodes:
-                    inputs[home] = None
+                source = self._symbol_sources[symbol]
+                if self._stages.get(source, -1) < stage and source not in nodes:
+                    inputs[source] = None
                 known.add(symbol)
         self._leave_outside(inputs)
         order = list(self._graph.graph.nodes)
@@ -114,7 +116,10 @@ class _Partition:
         nodes: list[fx.Node],
         written: list[tuple[fx.Node, fx.Node]],
     ) -> None:
-        """Tensors cross in the order of their memory, so that none is copied."""
+        """Compiles one part and adds its call to the outer graph.
+
+        Tensors are permuted into memory order as they cross, so that none is copied.
+        """
         if nodes or written:
             part, copies, arguments = fx.Graph(), dict[fx.Node, fx.Node](), []
             targets = [target for target, _ in written]
@@ -150,20 +155,24 @@ class _Partition:
         return self._outer.call_method("permute", (node, order)) if order else node
 
     def _value_of(self, node: fx.Node) -> Any:
-        """In the outer graph."""
+        """Returns the node's copy in the outer graph, and makes it if need be."""
         if node not in self._copies:
             if node.op == "get_attr":
                 self._attributes[node.target] = operator.attrgetter(node.target)(self._graph)
             elif _is_none(node) and node not in self._fallbacks:
                 return None
             copy = self._copies[node] = self._outer.node_copy(node, self._value_of)
-            if copy.target is aten.view.default:  # an input may have other strides than its example
+            # An input may have other strides than its example.
+            if copy.target is aten.view.default:
                 copy.target = aten.reshape.default
         return self._copies[node]
 
 
 def _fallbacks(graph: fx.Graph) -> dict[fx.Node, None]:
-    """The nodes that PyTorch runs, with those that pick from their results. Warns of each op."""
+    """Returns the nodes that PyTorch must run, and the `getitem`s of them.
+
+    Warns once for each op.
+    """
     found, causes = dict[fx.Node, None](), dict[str, fx.Node]()
     for node in graph.nodes:
         if node.target is operator.getitem:
@@ -179,9 +188,10 @@ def _fallbacks(graph: fx.Graph) -> dict[fx.Node, None]:
 
 
 def _stages(graph: fx.Graph, fallbacks: Collection[fx.Node]) -> dict[fx.Node, int]:
-    """A stage is a compiled part and then some fall backs, which keep their order."""
+    """Assigns each node a stage. A stage is a compiled part, and then some fallbacks in order."""
     stages, latest = dict[fx.Node, int](), 0
-    ready = defaultdict[fx.Node, int](int)  # the first stage whose part can read it
+    # This maps each node to the first stage whose part can read it.
+    ready = defaultdict[fx.Node, int](int)
     for node in graph.nodes:
         if node.op != "call_function":
             continue
@@ -189,13 +199,14 @@ def _stages(graph: fx.Graph, fallbacks: Collection[fx.Node]) -> dict[fx.Node, in
             stage = latest = max([latest, *(stages.get(x, 0) for x in node.all_input_nodes)])
         else:
             stage = max([0, *(ready[x] for x in node.all_input_nodes)])
-        stages[node], ready[node] = stage, stage + (node in fallbacks)
+        stages[node] = stage
+        ready[node] = stage + 1 if node in fallbacks else stage
     stages[graph.output_node()] = max(ready.values(), default=0)
     return stages
 
 
 def _moves_no_data(node: fx.Node) -> bool:
-    """Whether it is a view, or a number that follows from the inputs' sizes."""
+    """Returns whether the node is a view, or a number that follows from the inputs' sizes."""
     if node.op != "call_function":
         return False
     if node.target is operator.getitem:
@@ -211,7 +222,7 @@ def _moves_no_data(node: fx.Node) -> bool:
 
 
 def _is_none(node: fx.Node) -> bool:
-    """As a gradient is that nothing asked for."""
+    """Returns whether the node picks a result that is None, such as an unneeded gradient."""
     if node.target is not operator.getitem or node.meta.get("val") is not None:
         return False
     whole = node.args[0].meta.get("val")
@@ -219,7 +230,7 @@ def _is_none(node: fx.Node) -> bool:
 
 
 def _is_check(node: fx.Node) -> bool:
-    """It gives nothing, but may fail."""
+    """Returns whether the node gives nothing, and is there only because it may fail."""
     is_idle = node.target in (operator.getitem, aten._assert_tensor_metadata.default)
     return not node.users and not is_idle and node.meta.get("val") is None
 
@@ -233,16 +244,16 @@ def _symbols(node: fx.Node) -> set[Any]:
     return {symbol for expression in _expressions(node) for symbol in expression.free_symbols}
 
 
-def _whole_symbols(node: fx.Node) -> set[Any]:
+def _bare_symbols(node: fx.Node) -> set[Any]:
     return {expression for expression in _expressions(node) if expression.is_Symbol}
 
 
-def _homes_of_symbols(graph: fx.Graph) -> dict[Any, fx.Node]:
-    """For each symbolic size, the first node that tells it."""
+def _sources_of_symbols(graph: fx.Graph) -> dict[Any, fx.Node]:
+    """Maps each symbolic size to the first node from which it can be read."""
     nodes = [x for x in graph.nodes if isinstance(x.meta.get("val"), (Tensor, *SYMBOLIC))]
     homes = {symbol: node for node in reversed(nodes) for symbol in _symbols(node)}
     inputs = [node for node in reversed(nodes) if node.op == "placeholder"]
-    return homes | {symbol: node for node in inputs for symbol in _whole_symbols(node)}
+    return homes | {symbol: node for node in inputs for symbol in _bare_symbols(node)}
 
 
 def _example_of(size: Any) -> int:
@@ -252,7 +263,7 @@ def _example_of(size: Any) -> int:
 
 
 def _memory_order(node: fx.Node) -> list[int] | None:
-    """A tensor's dimensions from the outermost in, unless that is their own order."""
+    """Returns a tensor's dimensions by decreasing stride, or None if they are in that order."""
     if not isinstance(value := node.meta["val"], Tensor) or value.layout is not torch.strided:
         return None
     strides = list(map(_example_of, value.stride()))

@@ -1,7 +1,8 @@
-"""All that a module's Python can read beside its arguments, and whether any of it has changed.
+"""Finds all that a module's code can read beside its arguments, and notices when it changes.
 
-A trace bakes in whatever it reads. So refc follows a module's attributes and hooks into
-containers, objects, closures and globals, and looks at the same places before each call.
+A trace bakes in whatever it reads. So refc follows a module's attributes and hooks into containers,
+objects, closures and globals, and looks at the same places before each call. This does the job of
+Dynamo's guards.
 """
 
 import itertools
@@ -23,11 +24,11 @@ import torch
 from torch import Tensor, nn
 from torch._dynamo.callback import callback_handler
 
-from refc.frontends.torch.trees import SYMBOLIC
+from refc.frontends.torch.aten.symbols import SYMBOLIC
 
 ABSENT = object()
 _PLAIN = {int, float, complex, bool, str, bytes, type(None), torch.dtype, torch.device}
-# What each call of a module depends on, whether or not its own code reads it.
+# Each call of a module depends on these attributes, whether or not its own code reads them.
 _ALWAYS_READ = (
     *("_modules", "_parameters", "_buffers", "_forward_pre_hooks", "_forward_hooks"),
     *("training", "__call__"),
@@ -39,7 +40,7 @@ DERIVED = {"_flat_weights", "_flat_weight_refs"}
 _OPAQUE = {*sys.stdlib_module_names, "torch", "numpy", "refc"} - {"__main__"}
 _FOLLOWED = ("types", "argparse", "collections", "torch.nn", "torch.distributions", "torch.ao")
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
-# How to read what changes inside the objects that have no attributes to follow.
+# These functions read the contents of the mutable objects that have no attributes to follow.
 _CONTENTS: dict[type, Callable[[Any], Any]] = {
     set: frozenset,
     bytearray: bytes,
@@ -59,7 +60,7 @@ _PARTS: dict[type, tuple[str, ...]] = {
 
 
 class Place(NamedTuple):
-    """An entry of a list or a dictionary, or an attribute of a class, a cell or the like."""
+    """Names an entry of a list or a dictionary, or an attribute of a class, a cell or the like."""
 
     owner: Any
     key: Any
@@ -72,30 +73,30 @@ class Place(NamedTuple):
             delattr(owner, key) if value is ABSENT else setattr(owner, key, value)
 
 
-class _Same:
-    """Stands for an object by its identity, and keeps that from being reused."""
+class _ByIdentity:
+    """Compares an object by identity, and keeps it alive so that its identity is not reused."""
 
     def __init__(self, value: object) -> None:
         self._value = value
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and other._value is self._value
+        return isinstance(other, _ByIdentity) and other._value is self._value
 
 
 class State:
-    """What can be reached from `roots`, as it is now.
+    """Records everything that can be reached from `roots`, as it is now.
 
-    `names` has the attributes that count, by the `id` of a module. Of other modules all count.
-    Two states have the same `description` if they differ only in what their tensors hold.
+    `names` maps the `id` of a module to the attributes that count. Of other modules, all count. Two
+    states have the same `description` if they differ only in what their tensors hold.
     """
 
     def __init__(self, roots: Iterable[Any], names: Mapping[int, Iterable[str]]) -> None:
         self._names = names
-        self.objects: dict[int, Any] = {}  # all that it has reached, by `id`
+        self.objects: dict[int, Any] = {}  # These are all the objects that were reached, by `id`.
         self.tensors: list[Tensor] = []
-        self.tables: list[Any] = []  # the lists and dictionaries
+        self.tables: list[Any] = []  # These are the lists and the dictionaries.
         self.named: dict[tuple[int, str], Place] = {}
-        self.sealed: list[tuple[Callable[[Any], Any], Any]] = []
+        self.opaque: list[tuple[Callable[[Any], Any], Any]] = []
         self._getters: list[Callable[[str, Any], Any]] = []
         self._numbers: dict[int, int] = {}
         self._pending = deque(roots)
@@ -108,7 +109,7 @@ class State:
         self._entries, self._measures = list(self._read_entries()), self._measure()
 
     def is_current(self) -> bool:
-        """Whether each place still holds the same object. The loops all run in C."""
+        """Returns whether each place still holds the same object. For speed, all loops run in C."""
         is_alike = self._measure() == self._measures
         return is_alike and all(map(operator.is_, self._read_entries(), self._entries))
 
@@ -119,18 +120,19 @@ class State:
     def read_named(self) -> Iterator[Any]:
         return map(operator.call, self._getters, self._keys, repeat(ABSENT))
 
-    def read_sealed(self) -> list[Any]:
-        return [read(value) for read, value in self.sealed]
+    def read_opaque(self) -> list[Any]:
+        return [read(value) for read, value in self.opaque]
 
     def _measure(self) -> tuple[list[Any], ...]:
-        return list(map(len, self.tables)), list(map(_type_of, self.tensors)), self.read_sealed()
+        return list(map(len, self.tables)), list(map(_type_of, self.tensors)), self.read_opaque()
 
     def _described(self, value: Any) -> Any:
-        """Queues what the value leads to."""
+        """Describes one value, and queues the values that it refers to."""
         if isinstance(value, SYMBOLIC):
             value = value.node.hint
         if type(value) in _PLAIN:
-            return type(value), repr(value)  # which tells the zeros apart, and NaNs not
+            # `repr` tells -0.0 from 0.0, and makes a NaN equal to itself.
+            return type(value), repr(value)
         if isinstance(value, tuple):
             self._pending += value
             return type(value), len(value)
@@ -146,7 +148,7 @@ class State:
             self._pending += chain(value, dict.values(value)) if isinstance(value, dict) else value
             return type(value), len(value)
         if read := next((_CONTENTS[x] for x in type(value).__mro__ if x in _CONTENTS), None):
-            self.sealed.append((read, value))
+            self.opaque.append((read, value))
             return read(value)
         if parts := _PARTS.get(type(value)):
             self._pending += [getattr(value, name) for name in parts]
@@ -162,7 +164,7 @@ class State:
             return type(value)
         elif wrapped := getattr(value, "__dict__", {}).get("__wrapped__"):
             self._pending.append(wrapped)
-        return _Same(value)
+        return _ByIdentity(value)
 
     def _follow(self, owner: Any, name: str) -> None:
         if (id(owner), name) not in self.named:
@@ -180,38 +182,41 @@ class State:
         for name in (*_ALWAYS_READ, *names):
             self._follow(vars(module), name)
         of_class = [name for name in (*_ALWAYS_READ, *names) if name not in vars(module)]
-        for name in of_class:  # which grows by what methods may reach as `type(self).name`
+        # The list grows by the names that methods may reach as `type(self).name`.
+        for name in of_class:
             for kind in kinds:
                 self._follow(kind, name)
                 method = vars(kind).get(name)
-                if isinstance(method, FunctionType) and _is_own(method.__globals__.get("__file__")):
+                if isinstance(method, FunctionType) and _is_users(
+                    method.__globals__.get("__file__")
+                ):
                     named = dict.fromkeys(filter(_is_attribute, _names_in(method.__code__)))
                     defined = (x for x in named if any(x in vars(base) for base in kinds))
                     of_class += [x for x in defined if x not in of_class]
 
     def _follow_function(self, function: FunctionType) -> None:
         for cell in function.__closure__ or ():
-            with suppress(ValueError):  # it is empty
+            with suppress(ValueError):  # The cell may be empty.
                 _ = cell.cell_contents
                 self._follow(cell, "cell_contents")
         scope = function.__globals__
         if _package_of(scope.get("__name__")) in _OPAQUE:
             return
         self._pending += function.__defaults__, function.__kwdefaults__
-        names, is_own = _names_in(function.__code__), _is_own(scope.get("__file__"))
-        if is_own and not {"environ", "getenv"}.isdisjoint(names):
+        names, is_users = _names_in(function.__code__), _is_users(scope.get("__file__"))
+        if is_users and not {"environ", "getenv"}.isdisjoint(names):
             self._pending.append(vars(os.environ))
         for name in filter(scope.__contains__, names):
             # A library's other globals are its registries and caches.
-            if is_own or type(scope[name]) in (*_PLAIN, FunctionType):
+            if is_users or type(scope[name]) in (*_PLAIN, FunctionType):
                 self._follow(scope, name)
-            if isinstance(source := scope[name], ModuleType) and _is_own_module(source):
+            if isinstance(source := scope[name], ModuleType) and _is_users_module(source):
                 for inner in filter(vars(source).__contains__, names):
                     self._follow(vars(source), inner)
 
     def _follow_class(self, kind: type) -> None:
         for base in kind.__mro__:
-            if _is_own_module(sys.modules.get(base.__module__)):
+            if _is_users_module(sys.modules.get(base.__module__)):
                 for name, value in list(vars(base).items()):
                     if not name.startswith("__") or isinstance(value, FunctionType):
                         self._follow(base, name)
@@ -234,17 +239,18 @@ def _package_of(module_name: str | None) -> str:
 def _is_followed(kind: type) -> bool:
     is_made_in_python = bool(kind.__dictoffset__) or hasattr(kind, "__slots__")
     is_open = _package_of(kind.__module__) not in _OPAQUE or kind.__module__.startswith(_FOLLOWED)
-    return is_made_in_python and is_open and not hasattr(kind, "_member_map_")  # as an enum has
+    # Only an enum has a `_member_map_`.
+    return is_made_in_python and is_open and not hasattr(kind, "_member_map_")
 
 
-def _is_own(file: str | None) -> bool:
-    """Whether code is the user's. That of a notebook has no file."""
+def _is_users(file: str | None) -> bool:
+    """Returns whether a file holds the user's own code. A notebook's code has no file."""
     return not (file and (file.startswith(_INSTALLED) or "-packages" in file))
 
 
-def _is_own_module(module: ModuleType | None) -> bool:
+def _is_users_module(module: ModuleType | None) -> bool:
     scope = vars(module) if module else {}
-    return _package_of(scope.get("__name__")) not in _OPAQUE and _is_own(scope.get("__file__"))
+    return _package_of(scope.get("__name__")) not in _OPAQUE and _is_users(scope.get("__file__"))
 
 
 def _names_in(code: CodeType) -> list[str]:
@@ -268,15 +274,17 @@ class Watch:
 
 
 class Accesses(NamedTuple):
-    reads: dict[int, dict[str, None]]  # by the `id` of a module, the names in order
+    # This maps the `id` of a module to the names that were read, in order.
+    reads: dict[int, dict[str, None]]
     writes: list[Place]
 
 
 @contextmanager
-def noting_accesses(modules: Sequence[nn.Module]) -> Iterator[Accesses]:
-    """Notes the attributes that are assigned, and those that are read before they are.
+def recording_accesses(modules: Sequence[nn.Module]) -> Iterator[Accesses]:
+    """Records the attributes that are assigned, and those that are read before they are.
 
-    Dynamo, which traces the branches of `torch.cond`, cannot follow that. Then all count as read.
+    Dynamo, which traces the branches of `torch.cond`, cannot follow the hooks that do this. Once it
+    starts, all attributes count as read.
     """
     tables = {id(module): vars(module) for module in modules}
     found, written = Accesses({key: {} for key in tables}, []), set[tuple[int, str]]()

@@ -1,4 +1,4 @@
-"""Tensors as NumPy arrays and back, without a copy, and noticing that weights have changed."""
+"""Converts tensors to NumPy arrays and back without a copy, and notices when weights change."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,7 +11,7 @@ from refc.elements import Array, raw
 from refc.errors import ArgumentError
 
 _SHARED_TYPES = {torch.float32, torch.float64, torch.int64, torch.complex64, torch.complex128}
-# Any other crosses as its bits, since NumPy has no bf16 or f8.
+# Any other dtype crosses as its bits, since NumPy has no bf16 or f8.
 _BY_SIZE = {1: torch.uint8, 2: torch.uint16, 4: torch.uint32, 8: torch.uint64}
 _MOST_COMPARED_BYTES = 2**20
 _SAMPLES_OF_A_WEIGHT = 16
@@ -34,15 +34,15 @@ def as_tensor(array: Array, dtype: torch.dtype) -> Tensor:
 
 
 def _span_of(tensor: Tensor) -> tuple[int, int]:
-    """The addresses from its first byte to past its last. CUDA's never meet the CPU's."""
+    """Returns the range of addresses that a tensor covers. CUDA's never overlap the CPU's."""
     if tensor.is_contiguous():
         return tensor.data_ptr(), tensor.data_ptr() + tensor.nbytes
     last = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
     return tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.itemsize
 
 
-def check_apart(inputs: Mapping[int, Any], written: set[int]) -> None:
-    """The graph was traced for inputs that share no memory."""
+def require_no_overlap(inputs: Mapping[int, Any], written: set[int]) -> None:
+    """Refuses a written input that overlaps another, since the trace assumed that none does."""
     spans = sorted(
         (_span_of(x), n) for n, x in inputs.items() if isinstance(x, Tensor) and x.numel()
     )
@@ -62,7 +62,7 @@ class Snapshot:
     """
 
     def __init__(self, weights: Sequence[Tensor], arrays: Sequence[Array]) -> None:
-        self._marks, self._kept = _marks_of(weights), [x.detach() for x in weights]
+        self._versions, self._kept = _versions_of(weights), [x.detach() for x in weights]
         is_small = sum(array.nbytes for array in arrays) <= _MOST_COMPARED_BYTES
         self._watched = [array if is_small else _sample_of(array) for array in arrays]
         self._contents = self._read()
@@ -71,16 +71,16 @@ class Snapshot:
         return [array.tobytes() for array in self._watched]
 
     def matches(self, weights: Sequence[Tensor]) -> bool:
-        return _marks_of(weights) == self._marks and self._read() == self._contents
+        return _versions_of(weights) == self._versions and self._read() == self._contents
 
 
-def _marks_of(weights: Sequence[Tensor]) -> list[tuple[Any, ...]]:
-    """A snapshot keeps their memory, so no other tensor can come to have its address."""
+def _versions_of(weights: Sequence[Tensor]) -> list[tuple[Any, ...]]:
+    """Identifies each weight. A snapshot keeps their memory alive, so no address is reused."""
     return [(x.data_ptr(), x.stride(), x.is_inference() or x._version) for x in weights]
 
 
 def _sample_of(array: Array) -> Array:
-    """A view of a few elements, spread over all. An odd step seldom stays in one column."""
+    """Returns a view of a few elements from all over. An odd step seldom stays in one column."""
     in_memory_order = array.transpose(np.argsort(array.strides)[::-1])
     if not in_memory_order.flags.c_contiguous:
         return array

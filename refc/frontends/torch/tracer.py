@@ -1,4 +1,4 @@
-"""`torch.export` for a function of tensors, which may call any module."""
+"""Runs `torch.export` on a function of tensors, which may call any module."""
 
 import contextlib
 import warnings
@@ -19,12 +19,12 @@ from torch.fx.experimental.symbolic_shapes import ConstraintViolationError
 
 from refc.errors import ArgumentError, CompileError, Error
 from refc.frontends.torch.aten.decompositions import decompositions
+from refc.frontends.torch.aten.sources import LIBRARY_FOLDERS
 from refc.frontends.torch.cuda import portable_ops
 from refc.frontends.torch.effects import unrepeatable
 
 _BAD_SIZES = (UserError, ConstraintViolationError)
-_OF_PYTORCH, _OF_REFC = (str(Path(x).parent / "_")[:-1] for x in (torch.__file__, __file__))
-_PLUMBING = _OF_PYTORCH, _OF_REFC, contextlib.__file__, "<frozen"
+_PLUMBING = *LIBRARY_FOLDERS, contextlib.__file__, "<frozen"
 
 
 class _Function(nn.Module):  # type: ignore[misc]
@@ -39,11 +39,14 @@ class _Function(nn.Module):  # type: ignore[misc]
 def functional_program(
     function: Callable[..., Any], examples: Sequence[Any], shapes: Sequence[Any], name: str
 ) -> ExportedProgram:
-    """With the ops that `torch.compile` would give. `shapes` has each input's dynamic sizes."""
+    """Traces to the ops that `torch.compile` would give.
+
+    `shapes` has each input's dynamic sizes.
+    """
     dynamic = {"inputs": tuple(shapes)} if any(shapes) else None
     try:
         with torch.no_grad(), portable_ops(examples), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*LeafSpec")  # PyTorch's, about its own code
+            warnings.filterwarnings("ignore", ".*LeafSpec")  # PyTorch warns about its own code.
             exported = torch.export.export(
                 _Function(function), (*examples,), dynamic_shapes=dynamic
             )
@@ -52,7 +55,7 @@ def functional_program(
             return exported.run_decompositions(decompositions() | composites)
     except Error:
         raise
-    except Exception as error:  # the module's own code may raise anything
+    except Exception as error:  # The module's own code may raise anything.
         kind = ArgumentError if isinstance(error, _BAD_SIZES) else CompileError
         raise kind(f"torch.export cannot trace {name}: {error}") from error
 
@@ -61,7 +64,8 @@ def functional_program(
 def plain_tracer() -> Iterator[None]:
     """Within a traced function, lets the tracer follow any Python that works on its tensors."""
     methods: dict[str, Any] = {"call_module": _call_module, "_filter_traceback_frames": _own_frames}
-    data = property(lambda tensor: tensor.detach(), _set_data)  # the tracer would lose sight of it
+    # The tracer would lose sight of a tensor's `data`.
+    data = property(lambda tensor: tensor.detach(), _set_data)
     with (
         patch.multiple(_ModuleStackTracer, create=True, **methods),
         patch.object(FakeTensor, "data", data),
@@ -70,12 +74,12 @@ def plain_tracer() -> Iterator[None]:
 
 
 def _call_module(_: Any, module: nn.Module, forward: Any, args: Any, kwargs: Any) -> Any:
-    """PyTorch would look for the module in the tree of its root, which holds none."""
+    """Calls a module directly. PyTorch would look for it under the root, which holds none."""
     return forward(*args, **kwargs)
 
 
 def _own_frames(_: Any, stack: StackSummary) -> StackSummary:
-    """The frame that locates an op. PyTorch would keep only those of functions named `forward`."""
+    """Picks the frame that locates an op. PyTorch would keep only functions named `forward`."""
     roots = [n for n, x in enumerate(stack) if (x.filename, x.name) == (__file__, "forward")]
     frames = stack[max(roots, default=0) + 1 :]
     own = [x for x in frames if not x.filename.startswith(_PLUMBING)]

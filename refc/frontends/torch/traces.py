@@ -1,4 +1,4 @@
-"""One call of a module as a functional graph, and what the call does beside it.
+"""Traces one call of a module into a functional graph, and records the call's side effects.
 
 `torch.export` never sees the module. All the tensors that it holds are inputs, whose stand-ins
 take their places for the length of the trace. So a weight, a buffer and a tensor in a list are
@@ -21,14 +21,14 @@ from torch.export.graph_signature import InputKind, OutputKind
 from refc.errors import ArgumentError
 from refc.frontends.torch.effects import (
     Change,
-    Copy,
+    SavedState,
     can_stand_in_for,
     is_settled,
     replaced_tensors,
     swapped,
     unrepeatable,
 )
-from refc.frontends.torch.state import ABSENT, Place, State, Watch, noting_accesses
+from refc.frontends.torch.state import ABSENT, Place, State, Watch, recording_accesses
 from refc.frontends.torch.tracer import functional_program, plain_tracer
 from refc.frontends.torch.trees import Arguments, Flat, build, sizes_of
 
@@ -37,23 +37,26 @@ LOCK = threading.RLock()
 _HOOKS = nn.modules.module._global_forward_pre_hooks, nn.modules.module._global_forward_hooks
 _GENERATORS = random._inst, np.random.mtrand._rand
 
-Dimensions = Sequence[dict[int, Any]]  # for each leaf of the arguments, the `Dim` of some sizes
+# For each leaf of the arguments, this maps some dimensions to their `Dim`.
+Dimensions = Sequence[dict[int, Any]]
 
 
 class Trace:
-    """Of `function`, which is `module` or its `forward`.
+    """Holds the trace of `function`, which is `module` or its `forward`.
 
-    A call's values are the tensors in `held` and then the leaves of its arguments. `inputs` has
-    the number of a value for each input of `graph`. The graph's first outputs overwrite the values
-    in `updates`, and the others are more values. `results` picks the leaves of `outcome` from all.
+    A call's values are numbered: first the tensors in `held`, and then the leaves of its arguments.
+    `inputs` has the number of a value for each input of `graph`. The graph's first outputs
+    overwrite the values in `updates`, and the others are further values. `results` picks the leaves
+    of `outcome` from all the values.
     """
 
     reads: dict[int, dict[str, None]]
-    outcome: Any  # the form of the result, of the changed arguments and of what is assigned
-    changed_arguments: list[int]  # among their `objects`
+    # This is the form of the result, of the changed arguments and of the assigned values.
+    outcome: Any
+    changed_arguments: list[int]  # These index the arguments' `objects`.
     assigned: list[Place]
-    replaced: dict[int, int]  # for a held tensor, the value that is assigned in its place
-    result: list[int]  # the tensors in the result itself, in order
+    replaced: dict[int, int]  # This maps a held tensor to the value that is assigned in its place.
+    result: list[int]  # These are the tensors in the result itself, in order.
 
     def __init__(
         self,
@@ -102,16 +105,16 @@ class Trace:
         args: Sequence[Any],
         kwargs: dict[str, Any],
     ) -> list[Any]:
-        """Gives the leaves of the outcome, and leaves the module as it was."""
+        """Runs the call on stand-ins, returns the leaves of its outcome, and undoes its changes."""
         arguments = Arguments(args, kwargs)
         given = _contents_of(arguments)
         modules = [x for x in state.objects.values() if isinstance(x, nn.Module)]
         with swapped(state, dict(zip(map(id, self.held), stand_ins, strict=True))):
-            before = Copy(state)
+            before = SavedState(state)
             try:
-                with noting_accesses(modules) as accesses, plain_tracer():
+                with recording_accesses(modules) as accesses, plain_tracer():
                     result = function(*args, **kwargs)
-                before.keep_to([*self.roots, *_GENERATORS], accesses.reads)
+                before.restrict_to([*self.roots, *_GENERATORS], accesses.reads)
                 changes = before.repeatable_changes(accesses.writes)
                 self.reads, self.assigned = accesses.reads, [x.place for x in changes]
                 self._unsettled = [x.place for x in changes if not is_settled(x)]
@@ -141,7 +144,7 @@ class Trace:
             exported.graph_signature.input_specs,
             exported.graph_signature.output_specs,
         )
-        # The module's code made these, or found them where no stand-in could be put.
+        # The module's code made these constants, or found them where no stand-in could be put.
         constants = [
             exported.constants[x.target] for x in inputs if x.kind is not InputKind.USER_INPUT
         ]
@@ -162,7 +165,8 @@ class Trace:
         self.results = [numbers[id(x)] for x in self._traced]
         self.result = [numbers[id(x)] for x in self._result]
         self.replaced = {numbers[id(x)]: numbers[id(y)] for x, y in self._pairs if id(x) in numbers}
-        del self._traced, self._inputs, self._result, self._pairs  # which belong to the trace
+        # These hold fake tensors, which belong to the tracer.
+        del self._traced, self._inputs, self._result, self._pairs
 
     def _drop_unused_inputs(self) -> None:
         placeholders = self.graph.graph.find_nodes(op="placeholder")
@@ -173,10 +177,10 @@ class Trace:
         self.graph.recompile()
 
     def unsettled_in(self, watch: Watch) -> dict[Hashable, Any]:
-        """The keys of the assignments after which the trace no longer holds, by where they are."""
+        """Returns the keys of the assignments after which the trace no longer holds, by place."""
         tables, found = set(map(id, watch.state.tables)), dict[Hashable, Any]()
         for owner, key in self._unsettled:
-            if id(owner) in tables:  # which may gain another key in each call
+            if id(owner) in tables:  # A table may gain another key in each call.
                 found[id(owner)] = key
             elif (id(owner), key) in watch.state.named:
                 found[id(owner), key] = key
@@ -192,11 +196,11 @@ class Trace:
 
     @property
     def kept(self) -> list[int]:
-        """The held tensors that a call writes or replaces."""
+        """Returns the held tensors that a call writes or replaces."""
         return sorted(n for n in {*self.updates, *self.replaced} if n < len(self.held))
 
     def guard(self) -> Callable[[tuple[int, ...]], bool]:
-        """Tells whether the trace holds for arguments of these sizes."""
+        """Returns a function that tells whether the trace holds for arguments of given sizes."""
         symbolic = [size for size in self.sizes if isinstance(size, torch.SymInt)]
         if not symbolic:
             return tuple(self.sizes).__eq__
@@ -206,7 +210,7 @@ class Trace:
 
 
 def placement_of(leaf: Any) -> Hashable:
-    """How a tensor lies in its storage, unless that is as a new one does."""
+    """Returns how a tensor lies in its storage, or None if it lies as a new tensor does."""
     if not isinstance(leaf, Tensor) or (leaf.is_contiguous() and not leaf.storage_offset()):
         return None
     return leaf.shape, leaf.stride(), leaf.storage_offset()
@@ -223,7 +227,7 @@ def _example(leaf: Any, with_strides: bool) -> Any:
 
 
 def _shapes(leaf: Any, dimensions: dict[int, Any]) -> Any:
-    """PyTorch traces a size of 0 or 1 only as a constant, since it may broadcast."""
+    """Returns a leaf's dynamic sizes, less those of 0 or 1, which PyTorch traces as constants."""
     if not isinstance(leaf, Tensor):
         return dimensions[0]
     return {d: dim for d, dim in dimensions.items() if leaf.shape[d] > 1} or None
@@ -234,7 +238,7 @@ def _is_new(leaf: Any, known: set[int]) -> bool:
 
 
 def _contents_of(arguments: Arguments) -> list[Any]:
-    """For each of its objects and then each of the unwatched, what tells a change."""
+    """Records enough of each mutable argument, watched and then unwatched, to notice a change."""
 
     def of_table(table: Any) -> list[Any]:
         return [*table, *table.values()] if type(table) is dict else table

@@ -1,7 +1,7 @@
-"""Arguments and results, which may be nested, as flat lists of tensors.
+"""Flattens nested arguments and results into lists of tensors, as PyTorch's pytrees do.
 
-A value comes apart into its leaves and a form, from which `build` makes it again with other
-leaves. This also reaches into plain objects, such as a Transformers cache.
+A value comes apart into its leaves and a form, from which `build` makes it again with other leaves.
+Unlike a pytree, this also reaches into plain objects, such as a Transformers cache.
 """
 
 import copy
@@ -18,20 +18,21 @@ from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
 from refc.errors import ArgumentError
+from refc.frontends.torch.aten.symbols import SYMBOLIC
 
-SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _PLAIN = {NoneType, bool, int, str, bytes, torch.dtype, torch.device, torch.layout}
 _BY_IDENTITY = (Enum, type, FunctionType, BuiltinFunctionType)
 
-Form = tuple[Any, ...]  # the method of `_Builder` that makes the value, and its arguments
+# A form is the method of `_Builder` that makes the value, followed by its arguments.
+Form = tuple[Any, ...]
 Table = dict[Any, Any] | list[Any]
 
 
 class Flat:
-    """Takes values apart. What it meets twice, `build` makes once.
+    """Takes values apart. An object that it meets twice is built only once.
 
-    `tables` are the lists and dictionaries, and those in which objects keep their attributes.
-    The objects in `kept`, by their `id`, stay themselves. Those of `earlier` are referred to.
+    `objects` are the lists, dictionaries and plain objects that it has met. The objects in `kept`,
+    which maps from `id`, stay themselves. Those of `earlier` are referred to by number.
     """
 
     def __init__(
@@ -50,7 +51,8 @@ class Flat:
         if kind in _PLAIN:
             return _Builder.same, value, kind
         if kind is float or kind is complex:
-            return _Builder.call, kind, (_Builder.same, repr(value))  # -0.0 is not 0.0
+            # `repr` keeps -0.0 apart from 0.0.
+            return _Builder.call, kind, (_Builder.same, repr(value))
         if kind is tuple or kind is torch.Size:
             return _Builder.sequence, kind, *map(self.form_of, value)
         if id(value) in self._numbers:
@@ -95,7 +97,8 @@ class Flat:
             )
         if isinstance(value, nn.Module):
             raise TypeError(f"a {type(value).__name__} is a module")
-        if isinstance(reduced := value.__reduce_ex__(4), str):  # the name of a constant
+        # A string is the name of a constant.
+        if isinstance(reduced := value.__reduce_ex__(4), str):
             return _Builder.same, value
         make, args, *rest = reduced
         state, items, pairs = (*rest, None, None, None)[:3]
@@ -104,7 +107,7 @@ class Flat:
 
 
 class _Fixed(Flat):
-    """For keys and the like, which hold no leaves and share nothing with the rest."""
+    """Takes apart keys and the like, which hold no leaves and share nothing with the rest."""
 
     def _is_leaf(self, value: Any) -> bool:
         return False
@@ -112,7 +115,7 @@ class _Fixed(Flat):
 
 @cache
 def _is_plain(kind: type) -> bool:
-    """Whether an instance is nothing but its `__dict__`."""
+    """Returns whether an instance of the class is nothing but its `__dict__`."""
     names = "__new__", "__reduce_ex__", "__reduce__", "__getstate__"
     is_usual = all(getattr(kind, name) is getattr(object, name) for name in names)
     has_slots = any(vars(base).get("__slots__") for base in kind.__mro__)
@@ -165,16 +168,16 @@ class _Builder:
 
 
 def build(form: Form, leaves: Sequence[Any] = (), objects: Sequence[Any] = ()) -> Any:
-    """`objects` stand for those of the `earlier` value that the form was made with."""
+    """Makes a value from its form. `objects` stand for those of the form's `earlier` value."""
     return _Builder(leaves, objects)(form)
 
 
 class Arguments(Flat):
-    """Those of one call. Tensors and integers are leaves, and all else is part of the `kind`."""
+    """Flattens a call's arguments. Tensors and integers are leaves, and all else is its `kind`."""
 
     def __init__(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         super().__init__()
-        self.unwatched: list[Any] = []  # other objects, to which a call cannot repeat a change
+        self.unwatched: list[Any] = []  # A call cannot repeat a change to these other objects.
         self.form = self.form_of((tuple(args), dict(kwargs)))
         types = [
             (x.dtype, x.ndim, x.device, x.layout) if _is_tensor(x) else int for x in self.leaves
@@ -204,8 +207,9 @@ class Arguments(Flat):
             raise _refusal(value) from None
 
     def dynamic_dimensions(self, forward: Callable[..., Any], shapes: Any) -> list[dict[int, Any]]:
-        """For each leaf, its part of the `dynamic_shapes` that `torch.export` takes."""
-        marks = [x.detach() if _is_tensor(x) else x for x in self.leaves]  # one may come twice
+        """Returns, for each leaf, its part of the `dynamic_shapes` that `torch.export` takes."""
+        # A tensor that is passed twice gets two identities here.
+        marks = [x.detach() if _is_tensor(x) else x for x in self.leaves]
         args, kwargs = build(self.form, marks)
         signature = inspect.signature(forward)
         try:
@@ -225,7 +229,7 @@ def _is_tensor(leaf: Any) -> bool:
 
 
 def sizes_of(leaf: Any) -> Sequence[Any]:
-    """An integer counts as one size."""
+    """Returns a tensor's shape. An integer counts as one size."""
     return leaf.shape if isinstance(leaf, Tensor) else (leaf,)
 
 
@@ -241,7 +245,7 @@ def _dimensions_in(value: Any, shapes: Any) -> Iterator[tuple[int, dict[int, Any
     if isinstance(value, Tensor):
         yield id(value), {range(value.ndim)[d]: dim for d, dim in parts}
         return
-    if not isinstance(value, Mapping | Sequence):  # an object's tensors count in their order
+    if not isinstance(value, Mapping | Sequence):  # An object's tensors are matched in their order.
         flat = Flat()
         flat.form_of(value)
         value = flat.leaves

@@ -47,18 +47,18 @@ CASES = {
     "put": (lambda x: xp.put(x, rows_of(x) % 2, 0, x, xp.SUM.combine), added_to_first_two),
     "take along": (lambda x: xp.take_along(x, xp.sort(x, 0)[1], 0), lambda x: np.sort(x, 0)),
     "top": (lambda x: xp.top_k(x, 2, 0)[0], lambda x: np.sort(x, 0)[:-3:-1]),
-    "argmax": (lambda x: xp.first_extreme(xp.MAX, x, 1), lambda x: x.argmax(1)),
+    "argmax": (lambda x: xp.arg_extreme(xp.MAX, x, 1), lambda x: x.argmax(1)),
     "accumulate": (lambda x: xp.accumulate(xp.SUM, x, 1), lambda x: x.cumsum(1)),
     "scan": (
         lambda x: xp.scan(lambda a, b: [xp.logaddexp(a[0], b[0])], [x], 1)[0],
         lambda x: np.logaddexp.accumulate(x, 1),
     ),
     "search": (
-        lambda x: xp.search(xp.sort(x.flatten(), 0)[0], x, after_equals=True),
+        lambda x: xp.searchsorted(xp.sort(x.flatten(), 0)[0], x, after_equals=True),
         lambda x: np.searchsorted(np.sort(x, None), x, "right"),
     ),
     "nonzero": (
-        lambda x: xp.stack(xp.unravel(xp.true_places(x > 0), x.shape), 1),
+        lambda x: xp.stack(xp.unravel(xp.flatnonzero(x > 0), x.shape), 1),
         lambda x: np.argwhere(x > 0),
     ),
     "fft": (lambda x: xp.fft(x, 1, "RFFT"), lambda x: np.fft.rfft(x)),

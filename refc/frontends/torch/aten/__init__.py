@@ -1,4 +1,4 @@
-"""From a functional graph of ATen ops to StableHLO.
+"""This package lowers a functional graph of ATen ops to StableHLO.
 
 PyTorch rewrites most ops by its own `decompositions` as it traces. Each op that is left has a rule
 in `rules/`, and `lower` applies them in the graph's order.
@@ -11,4 +11,4 @@ from refc.frontends.torch.aten.walk import Lowered, lower, why_not
 
 __all__ = ["Lowered", "decompositions", "lower", "source_of", "why_not"]
 
-import_all("refc.frontends.torch.aten.rules")  # which registers the rules
+import_all("refc.frontends.torch.aten.rules")  # Importing the rules registers them.

@@ -1,4 +1,4 @@
-"""What enters and leaves a graph: its arguments, its constants and its results."""
+"""Converts what enters and leaves a graph: its arguments, its constants and its results."""
 
 import operator
 from collections.abc import Sequence
@@ -50,8 +50,10 @@ def _known(size: Any) -> int | None:
     return int(size.node.expr) if size.node.expr.is_Integer else None
 
 
-def tied(symbols: Symbols, inputs: Sequence[fx.Node], arguments: Sequence[Array]) -> list[Any]:
-    """The inputs, with one value for all sizes that PyTorch has found to be equal."""
+def with_shared_sizes(
+    symbols: Symbols, inputs: Sequence[fx.Node], arguments: Sequence[Array]
+) -> list[Any]:
+    """Returns the inputs, with one value for all the sizes that PyTorch has found to be equal."""
     pairs = [(node.meta["val"], x) for node, x in zip(inputs, arguments, strict=True)]
     sizes = [
         p for t, x in pairs if isinstance(t, Tensor) for p in zip(t.shape, x.shape, strict=True)
@@ -81,7 +83,7 @@ def tied(symbols: Symbols, inputs: Sequence[fx.Node], arguments: Sequence[Array]
 
 
 def attribute(node: fx.Node) -> Any:
-    """A constant, or a graph for an op such as `cond` to run."""
+    """Returns the value of a `get_attr` node: a constant, or a graph for an op such as `cond`."""
     value = operator.attrgetter(node.target)(node.graph.owning_module)
     if not isinstance(value, Tensor):
         return value

@@ -1,7 +1,8 @@
-"""The ops that PyTorch rewrites as simpler ones while it traces.
+"""Lists the ops that PyTorch rewrites as simpler ones while it traces.
 
 Its decompositions carry its type promotion, its f32 arithmetic for narrow floats and its edge
-cases. So an op has a rule only if PyTorch has none, or if that one is slow or is not eager's.
+cases. So an op has a rule only if PyTorch has no decomposition, or if that one is slow or differs
+from eager mode.
 """
 
 from collections.abc import Callable
@@ -29,7 +30,7 @@ def _with_factor(op: Callable[..., Any], x: Any, a: Any, b: Any, value: Any = 1)
     return op(x, a, b, value=value)
 
 
-# What each `_foreach_` op, of which optimizers are made, does to one tensor of its lists.
+# Optimizers are made of `_foreach_` ops. This says what each does to one tensor of its lists.
 _ON_EACH: dict[str, Callable[..., Any]] = {
     **{name: getattr(torch, name) for name in _SAME_NAME.split()},
     "addcdiv": partial(_with_factor, torch.addcdiv),
@@ -43,7 +44,8 @@ _ON_EACH: dict[str, Callable[..., Any]] = {
 
 
 def _for_each(one: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    if any(isinstance(x, torch.Tensor) and x.ndim for x in args):  # a number for each, packed
+    # Such a tensor packs a number for each element of the lists.
+    if any(isinstance(x, torch.Tensor) and x.ndim for x in args):
         return NotImplemented
     count = next(len(x) for x in args if isinstance(x, list | tuple))
     columns = (x if isinstance(x, list | tuple) else [x] * count for x in args)
@@ -53,7 +55,7 @@ def _for_each(one: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 def _with_fixed_steps(
     x: Any, weight: Any, bias: Any, stride: Any, padding: Any, dilation: Any, *rest: Any
 ) -> Any:
-    """A kernel is made for its strides and its groups, so others need another trace."""
+    """Guards a convolution's strides, dilations and groups, since its kernel is built for them."""
     for step in (*stride, *dilation, rest[-1]):
         guard_int(step)
     return NotImplemented
@@ -62,7 +64,7 @@ def _with_fixed_steps(
 def _with_dim_from_the_front(
     x: Any, inverse: bool = False, counts: bool = False, dim: Any = None
 ) -> Any:
-    """For a negative `dim`, PyTorch's example of the result has the wrong rank."""
+    """Makes `dim` positive, since PyTorch's example of the result has the wrong rank otherwise."""
     if dim is None or dim >= 0:
         return NotImplemented
     return torch.ops.aten.unique_consecutive(x, inverse, counts, dim + x.ndim)
@@ -88,7 +90,10 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
 
 
 def _if_possible(decompose: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Otherwise the op stays in the graph, where `why_not` names it."""
+    """Decomposes the op if it can.
+
+    Otherwise the op stays in the graph, where `why_not` names it.
+    """
     try:
         return decompose(*args, **kwargs)
     except (NotImplementedError, *_NEEDS_DATA):

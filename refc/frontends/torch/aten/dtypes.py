@@ -1,4 +1,4 @@
-"""PyTorch's dtypes as element types."""
+"""Maps PyTorch's dtypes to element types."""
 
 import torch
 

@@ -1,4 +1,4 @@
-"""How a rule is declared, and what it is told.
+"""Registers the rules, each of which lowers some ATen ops, and defines what a rule is told.
 
     @rule("flip", "prims.rev")
     def flip(x: Array, dims: Sequence[int]) -> Array: ...
@@ -27,13 +27,13 @@ from refc.frontends.torch.aten.symbols import Symbols
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# These say how a result is stored, which is PyTorch's affair, or what its dtype is.
+# These arguments give a result's dtype, or say how it is stored, which is PyTorch's affair.
 _IGNORED = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
 _IGNORED |= {"requires_grad", "implicit"}
 
 
 class Scope(Protocol):
-    """What a rule may ask of the walk."""
+    """Lists what a rule may ask of the walk over the graph."""
 
     symbols: Symbols
     values: dict[fx.Node, Any]
@@ -47,11 +47,11 @@ class Scope(Protocol):
 
 @dataclass
 class Call:
-    """One use of an op. `dtype` and `shape` are those of its first result."""
+    """Describes one use of an op. `dtype` and `shape` are those of its first result."""
 
     scope: Scope
     node: fx.Node
-    examples: list[Any]  # of its results
+    examples: list[Any]  # These are PyTorch's fake tensors for the results.
 
     @property
     def dtype(self) -> ElementType:
@@ -59,7 +59,7 @@ class Call:
 
     @property
     def working(self) -> ElementType:
-        """The type in which PyTorch computes that result."""
+        """Returns the type in which PyTorch computes the first result."""
         return xp.working_type(self.dtype)
 
     @property
@@ -78,7 +78,7 @@ class Call:
         return any(user.args[1:] == (result,) and user.users for user in self.node.users)
 
     def prefer_eager(self, cause: str) -> None:
-        """For a result that PyTorch leaves open. The rule's is valid, but may not be eager's."""
+        """Leaves the op to PyTorch if that is possible, since its result is not fully specified."""
         if self.scope.may_fall_back:
             raise xp.Unsupported(cause)
 
@@ -99,7 +99,9 @@ class Rule(NamedTuple):
         for name in () if "kwargs" in self.parameters else named.keys() - self.parameters.keys():
             if named.pop(name) is not None and name not in _IGNORED:
                 raise xp.Unsupported(f"is not supported with a `{name}`")
-        return self.function(*[call] * ("call" in self.parameters), *given, **named)
+        if "call" in self.parameters:
+            given.insert(0, call)
+        return self.function(*given, **named)
 
 
 RULES: dict[Any, Rule] = {}
@@ -107,14 +109,17 @@ _LIBRARY_RULES: dict[str, Rule] = {}
 
 
 def overloads(name: str) -> Iterator[Any]:
-    """`sum` is each functional overload of `aten.sum`. A name that this PyTorch lacks is none."""
+    """Yields the ops that a name stands for: `sum` is each functional overload of `aten.sum`.
+
+    A name that this version of PyTorch lacks stands for none.
+    """
     space, _, rest = name.partition(".")
     if space not in ("prims", "higher_order"):
         space, rest = "aten", name
     name, _, overload = rest.partition(".")
     packet = getattr(getattr(torch.ops, space), name, None)
     if space == "higher_order" or packet is None:
-        yield from [packet] * (packet is not None)
+        yield from [] if packet is None else [packet]
         return
     for each in packet.overloads():
         op = getattr(packet, each)
@@ -123,7 +128,7 @@ def overloads(name: str) -> Iterator[Any]:
 
 
 def _is_composite(op: Any) -> bool:
-    """Whether it is gone before a graph is made: it is only TorchScript's, or calls other ops."""
+    """Returns whether the op never reaches a graph: it is only TorchScript's, or calls others."""
     if not torch._C._dispatch_has_kernel(op.name()):
         return True
     is_made_of_others = torch._C._dispatch_has_kernel_for_dispatch_key(
@@ -142,7 +147,7 @@ def rule(*names: str) -> Callable[[F], F]:
 
 
 def library_rule(name: str) -> Callable[[F], F]:
-    """For a custom op, as `library::op`, which exists only once its library is imported."""
+    """Registers a rule for a custom `library::op`, which may not have been defined yet."""
 
     def register(function: F) -> F:
         _LIBRARY_RULES[name] = Rule(function, inspect.signature(function).parameters)
@@ -157,7 +162,7 @@ def rule_for(op: Any) -> Rule | None:
 
 
 def pointwise(*names: str, operands: int | None = None) -> Callable[[F], F]:
-    """The first `operands` arguments, or all, come as arrays of the type to compute in."""
+    """Registers an elementwise rule. Its first `operands` arguments, or all, come promoted."""
 
     def register(formula: F) -> F:
         def promoting(call: Call, *args: Any, **kwargs: Any) -> Any:
@@ -175,7 +180,10 @@ _CALL = inspect.Parameter("call", inspect.Parameter.POSITIONAL_ONLY)
 
 
 def promoted(x: xp.Operand, dtype: ElementType) -> Array:
-    """A tensor is rounded to `dtype` first. A number keeps the digits that f32 holds."""
+    """Converts to the type to compute in.
+
+    A tensor is rounded to `dtype` first, but no scalar is.
+    """
     is_tensor = isinstance(x, Array) and x.rank > 0
     return xp.asarray(xp.asarray(x, dtype) if is_tensor else x, xp.working_type(dtype))
 
@@ -185,11 +193,11 @@ def examples_of(node: fx.Node) -> list[Any]:
 
 
 def is_empty(example: torch.Tensor) -> bool:
-    """Whether it is so in every call."""
+    """Returns whether the tensor is empty in every call."""
     return any(isinstance(size, int) and size == 0 for size in example.shape)
 
 
 def each(values: Sequence[Any] | int, count: int) -> list[Any]:
-    """PyTorch lets one number stand for that of every dimension."""
+    """Returns `count` values, since PyTorch lets one number stand for that of every dimension."""
     listed = list(values) if isinstance(values, Sequence) else [values]
     return listed * count if len(listed) == 1 else listed

@@ -1,4 +1,4 @@
-"""The numbers that change between calls. PyTorch gives each as a SymPy formula of its symbols."""
+"""Computes the numbers that change between calls, which PyTorch gives as SymPy formulas."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ from refc.frontends import arrays as xp
 from refc.frontends.arrays import Array, Size
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
-Number = Size | float | Array  # a symbolic float or boolean is an array of no dimensions
+Number = Size | float | Array  # A symbolic float or boolean is an array of rank 0.
 
 
 class Symbols:
@@ -21,7 +21,7 @@ class Symbols:
         self._values: dict[Any, Number] = {}
 
     def copy(self) -> "Symbols":
-        """For a region, whose values cannot be used after it."""
+        """Returns a copy for use in a region, whose values cannot be used after it."""
         inner = Symbols()
         inner._values = dict(self._values)
         return inner
@@ -46,7 +46,7 @@ class Symbols:
             self._values.setdefault(symbol, (value - int(offset)) // int(factor))
 
     def learn_from(self, example: Any, value: Any) -> None:
-        """From a number, or from the sizes of a tensor."""
+        """Records the value of a number, or the sizes of a tensor."""
         if not isinstance(example, torch.Tensor):
             self.learn(example, value)
         elif value is not None:
@@ -122,14 +122,14 @@ def _to_size(rounding: Callable[[Array], Array]) -> Callable[[Array], Size]:
 _ON_SIZES: dict[str, Callable[..., Any]] = {
     "Add": _folding(operator.add),
     "Mul": _folding(operator.mul),
-    "Max": _folding(xp.larger),
-    "Min": _folding(xp.smaller),
-    "Abs": lambda x: xp.larger(x, -x),
+    "Max": _folding(xp.max_size),
+    "Min": _folding(xp.min_size),
+    "Abs": lambda x: xp.max_size(x, -x),
     "Identity": lambda x: x,
     "CleanDiv": operator.floordiv,
-    "FloorDiv": xp.floor_ratio,
+    "FloorDiv": xp.floor_divide_sizes,
     "Mod": operator.mod,
-    "PythonMod": lambda x, y: x - y * xp.floor_ratio(x, y),
+    "PythonMod": lambda x, y: x - y * xp.floor_divide_sizes(x, y),
     **dict.fromkeys(("Pow", "PowByNatural"), lambda x, n: xp.count([x] * n)),
 }
 _EXACT: dict[str, Callable[..., Any]] = {

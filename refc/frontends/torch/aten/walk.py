@@ -1,4 +1,4 @@
-"""The walk of a graph, which applies each node's rule."""
+"""Lowers a graph by walking it in order, and applying the rule of each node."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -20,23 +20,23 @@ from refc.frontends.torch.aten.boundary import (
     attribute,
     new_argument,
     require_plain,
-    tied,
+    with_shared_sizes,
 )
 from refc.frontends.torch.aten.dtypes import element_type
 from refc.frontends.torch.aten.registry import RULES, Call, examples_of, is_empty, rule_for
-from refc.frontends.torch.aten.sources import place_of, source_of
+from refc.frontends.torch.aten.sources import position_of, source_of
 from refc.frontends.torch.aten.symbols import SYMBOLIC, Symbols
 
-_KEY_STEP = 0x9E3779B97F4A7C15  # 2^64 over the golden ratio, so that no two ops' keys are near
+_KEY_STEP = 0x9E3779B97F4A7C15  # This is 2^64 over the golden ratio, so no two ops' keys are near.
 
 
 class Lowered(NamedTuple):
     module: ModuleOp
-    draws: bool  # whether `main` takes a seed, last
+    takes_seed: bool  # This says whether `main` takes a seed as its last argument.
 
 
 def lower(graph: fx.GraphModule, *, takes_seed: bool = True) -> Lowered:
-    """`main` takes an argument for each placeholder, and gives each leaf of the output.
+    """Lowers a graph to a `main` with an argument for each placeholder and a result for each leaf.
 
     A number is a scalar of i64, f64 or i1. Without `takes_seed`, the program seeds itself.
     """
@@ -44,22 +44,22 @@ def lower(graph: fx.GraphModule, *, takes_seed: bool = True) -> Lowered:
     with program.writing():
         inputs = graph.graph.find_nodes(op="placeholder")
         first = next((x for x in graph.graph.nodes if x.stack_trace), graph.graph.output_node())
-        program.locate(*place_of(first))
+        program.locate(*position_of(first))
         try:
             arguments = [new_argument(node.meta["val"]) for node in inputs]
         except Unsupported as cause:
             raise CompileError(f"an input {cause}", source_of(first)) from None
         keys = _Keys(takes_seed)
         walk = _Walk(Symbols(), keys.new)
-        results = walk.run(graph, tied(walk.symbols, inputs, arguments))
+        results = walk.run(graph, with_shared_sizes(walk.symbols, inputs, arguments))
         values = [as_array(x).value for x in results]
         return Lowered(program.finish(values), keys.seed is not None)
 
 
 def why_not(node: fx.Node) -> str | None:
-    """Why the node cannot be lowered, if it cannot. Its rule is tried on a scratch program.
+    """Returns why the node cannot be lowered, or None. Its rule is tried on a scratch program.
 
-    A reason is also that eager mode may choose another valid result, which `lower` does not mind.
+    It also objects if eager mode may choose another valid result, which `lower` does not mind.
     """
     if node.op != "call_function" or node.target is operator.getitem:
         return None
@@ -71,13 +71,14 @@ def why_not(node: fx.Node) -> str | None:
             program.finish([])
         except Unsupported as cause:
             return f"{_name(node)} {cause}"
-        except CompileError as error:  # from the verifier, or from a graph that this node runs
+        # This comes from the verifier, or from a graph that the node runs.
+        except CompileError as error:
             return f"{_name(node)} cannot be lowered: {error.message}"
     return None
 
 
 class _StandIns(dict[fx.Node, Any]):
-    """Gives a value of the right kind for any node."""
+    """Makes up a value of the right type for any node."""
 
     def __init__(self, symbols: Symbols) -> None:
         self._symbols = symbols
@@ -111,7 +112,7 @@ class _Walk:
             if node.op in ("placeholder", "output"):
                 continue
             if node.stack_trace:
-                xp.current().locate(*place_of(node))
+                xp.current().locate(*position_of(node))
             try:
                 self.values[node] = self.evaluate(node)
             except Unsupported as cause:
@@ -141,14 +142,14 @@ class _Walk:
         call = Call(self, node, examples_of(node))
         for result in call.examples:
             require_plain(result)
-        if self._gives_nothing(call):
+        if self._has_empty_results(call):
             pairs = zip(call.shapes, call.examples, strict=True)
             results = [xp.full(shape, 0, element_type(x.dtype)) for shape, x in pairs]
             return results[0] if isinstance(example, Tensor) else results
         return self._conformed(rule.apply(call, node.target, args, kwargs), example)
 
-    def _gives_nothing(self, call: Call) -> bool:
-        """Whether each result is sure to be empty. So few rules have to think of that."""
+    def _has_empty_results(self, call: Call) -> bool:
+        """Returns whether every result is certainly empty, so that no rule need handle that."""
         is_plain = isinstance(call.node.target, torch._ops.OpOverload)
         return (
             is_plain
@@ -160,7 +161,7 @@ class _Walk:
         )
 
     def _conformed(self, result: Any, example: Any) -> Any:
-        """With the dtype that PyTorch has worked out, and its formulas for the sizes."""
+        """Gives a result the dtype and the formulas for its sizes that PyTorch has worked out."""
         if isinstance(example, list | tuple):
             return [self._conformed(*pair) for pair in zip(result, example, strict=True)]
         if result is None or not isinstance(example, Tensor):
@@ -177,7 +178,7 @@ def _name(node: fx.Node) -> str:
 
 
 def _is_arithmetic(node: fx.Node) -> bool:
-    """Whether it computes a number from numbers and sizes, so that its formula says all."""
+    """Returns whether the node computes a number from numbers, so that its formula says all."""
     if not isinstance(node.meta.get("val"), (*SYMBOLIC, int, float)):
         return False
     is_op = isinstance(node.target, torch._ops.OperatorBase)
@@ -185,7 +186,7 @@ def _is_arithmetic(node: fx.Node) -> bool:
 
 
 class _Keys:
-    """A key for each op that draws, from a seed that is made when the first asks."""
+    """Makes a key for each random op, from a seed that is added when the first one asks."""
 
     def __init__(self, takes_seed: bool) -> None:
         self._takes_seed, self._steps = takes_seed, count(step=_KEY_STEP)

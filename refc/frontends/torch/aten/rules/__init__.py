@@ -1,1 +1,1 @@
-"""What each ATen op means, a file for each family. `registry` says how a rule is called."""
+"""Defines what each ATen op means, in a file for each family. See `registry` for their form."""

@@ -1,4 +1,4 @@
-"""`scaled_dot_product_attention`: two products around a plain softmax, the form that refc fuses."""
+"""Lowers `scaled_dot_product_attention` to two matmuls around a softmax, which refc fuses."""
 
 import math
 from typing import Any
@@ -20,7 +20,7 @@ def _scale(query: Array, scale: Operand | None) -> Array:
 
 
 def _grouped(x: Array, query: Array, key: Array) -> Array:
-    """Where several heads of the query share one of the keys, the heads are two dimensions."""
+    """Splits the heads into two axes, where several query heads share a key head (GQA)."""
     heads, shared = query.shape[1], key.shape[1]
     if heads == shared or x.rank < 3:
         return x
@@ -36,7 +36,7 @@ def _row_products(x: Array, shared: Array) -> Array:
     return xp.contract(x, _for_each_head(shared, x), [-1], [-1], x.rank - 2)
 
 
-def _is_earlier(rows: Size, columns: Size) -> Array:
+def _causal_mask(rows: Size, columns: Size) -> Array:
     return xp.iota([rows, columns], 0) >= xp.iota([rows, columns], 1)
 
 
@@ -45,7 +45,7 @@ def _scores(
 ) -> Array:
     scores = _row_products(query, key) * _scale(query, scale)
     if is_causal:
-        scores = xp.where(_is_earlier(*scores.shape[-2:]), scores, -math.inf)
+        scores = xp.where(_causal_mask(*scores.shape[-2:]), scores, -math.inf)
     if mask is not None and mask.dtype is BOOL:
         return xp.where(mask, scores, -math.inf)
     return scores if mask is None else scores + mask.to(scores.dtype)
@@ -54,7 +54,7 @@ def _scores(
 def attend(
     query: Array, key: Array, value: Array, is_causal: bool, mask: Array | None, scale: Any
 ) -> tuple[Array, Array]:
-    """The result, and the logarithm of each row's total. A row with no key gives zeros."""
+    """Returns the result and each row's log-sum-exp. A row with no key gives zeros."""
     batch, heads, rows, depth = query.shape
     is_for_all_heads = mask is None or mask.rank < 3 or mask.shape[-3] == 1
     if rows == 1 and heads != key.shape[1] and is_for_all_heads and not is_causal:
@@ -67,14 +67,14 @@ def attend(
     weights = xp.exp(scores - peak)
     total = xp.total(weights, -1, keep=True)
     result = xp.matmul((weights / total).to(value.dtype), _for_each_head(value, query))
-    logarithm = peak + xp.log(total)
+    log_sum_exp = peak + xp.log(total)
     if mask is not None:
         is_open = mask if mask.dtype is BOOL else mask.ne(-math.inf)
-        is_open = is_open & _is_earlier(*scores.shape[-2:]) if is_causal else is_open
+        is_open = is_open & _causal_mask(*scores.shape[-2:]) if is_causal else is_open
         has_key = xp.any_of(is_open, -1, keep=True)
-        result, logarithm = xp.where(has_key, result, 0), xp.where(has_key, logarithm, 0)
+        result, log_sum_exp = xp.where(has_key, result, 0), xp.where(has_key, log_sum_exp, 0)
     shape = batch, heads, rows
-    return result.to(value.dtype).reshape([*shape, value.shape[3]]), logarithm.reshape(shape)
+    return result.to(value.dtype).reshape([*shape, value.shape[3]]), log_sum_exp.reshape(shape)
 
 
 def _require_no_dropout(chance: float) -> None:
@@ -132,7 +132,7 @@ def cuda_flash_attention(
 
 
 def _zeros(call: Call) -> list[Any]:
-    """For the results in which CUDA's ops keep the state of their dropout."""
+    """Returns zeros for the results in which CUDA's ops keep the state of their dropout."""
     symbols = call.scope.symbols
     return [
         xp.full(symbols.shape_of(x), 0, element_type(x.dtype))
@@ -155,18 +155,18 @@ def flash_attention_backward(
     attn_mask: Array | None = None,
     scale: Any = None,
 ) -> list[Array]:
-    """The weights are computed again, so that the forward pass need not give its totals."""
+    """Recomputes the softmax, so that the forward pass need not give its log-sum-exp."""
     _require_no_dropout(dropout)
     mask = None if attn_mask is None else _grouped(attn_mask, query, key)
     gradient, result, query = (_grouped(x, query, key) for x in (gradient, result, query))
     scores = _scores(query, key, is_causal, mask, scale)
     weights = xp.where(scores.eq(-math.inf), 0, xp.softmax(scores, -1))
-    of_total = xp.total(gradient.widened() * result.widened(), -1, keep=True)
-    of_scores = weights * (_row_products(gradient, value) - of_total)
-    of_products = (of_scores * _scale(query, scale)).to(query.dtype)
+    d_total = xp.total(gradient.widened() * result.widened(), -1, keep=True)
+    d_scores = weights * (_row_products(gradient, value) - d_total)
+    d_products = (d_scores * _scale(query, scale)).to(query.dtype)
     rows = range(2, query.rank - 1)
     return [
-        xp.matmul(of_products, _for_each_head(key, query)),
-        xp.contract(of_products, query, rows, rows, 2),
+        xp.matmul(d_products, _for_each_head(key, query)),
+        xp.contract(d_products, query, rows, rows, 2),
         xp.contract(weights.to(value.dtype), gradient, rows, rows, 2),
     ]

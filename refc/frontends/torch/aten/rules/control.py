@@ -1,4 +1,4 @@
-"""Branches, loops and assertions."""
+"""Lowers branches, loops and assertions."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -21,7 +21,7 @@ def _tensors(values: Sequence[Any]) -> Sequence[Array]:
 def cond(
     call: Call, holds: Operand, if_true: fx.GraphModule, if_false: fx.GraphModule, operands: Any
 ) -> list[Array | None]:
-    """A gradient that neither branch has is None."""
+    """Lowers a branch. A gradient that neither side has is None."""
     kept = [n for n, example in enumerate(call.examples) if example is not None]
 
     def branch(graph: fx.GraphModule) -> Sequence[Array]:
@@ -35,16 +35,19 @@ def cond(
 
 @rule("higher_order.while_loop")
 def while_loop(
-    call: Call, goes_on: fx.GraphModule, step: fx.GraphModule, carried: Any, others: Any
+    call: Call, condition_graph: fx.GraphModule, step: fx.GraphModule, carried: Any, others: Any
 ) -> list[Array]:
     graphs = (
-        x.graph for g in (goes_on, step) for x in g.modules() if isinstance(x, fx.GraphModule)
+        x.graph
+        for g in (condition_graph, step)
+        for x in g.modules()
+        if isinstance(x, fx.GraphModule)
     )
     if any(is_random(node.target) for graph in graphs for node in graph.nodes):
         raise xp.Unsupported("is not supported when it draws random numbers")
 
     def test(*values: Array) -> Array:
-        [holds] = call.scope.inline(goes_on, [*values, *others])
+        [holds] = call.scope.inline(condition_graph, [*values, *others])
         return xp.asarray(holds, BOOL).reshape(())
 
     return xp.while_loop(
@@ -60,7 +63,7 @@ def is_random(op: Any) -> bool:
 
 @rule("higher_order.with_effects")
 def with_effects(call: Call, token: Array, op: Any, *args: Any, **kwargs: Any) -> list[Any]:
-    """The token only keeps the op in the graph."""
+    """Lowers the wrapped op. The token only keeps it in the graph."""
     if op not in RULES or any(x is not None for x in call.examples[1:]):
         raise xp.Unsupported(f"runs {op}, which has no rule")
     RULES[op].apply(call, op, args, kwargs)
@@ -88,4 +91,4 @@ def constrain_range(size: Operand, min: int | None = None, max: int | None = Non
 
 @rule("_assert_tensor_metadata.default")
 def assert_tensor_metadata(*_: Any) -> None:
-    """The trace has checked it."""
+    """Adds nothing, since the trace has checked the metadata."""

@@ -41,7 +41,9 @@ def convolution(
 def _of_weight(x: Array, gradient: Array, windows: Sequence[Window], groups: int) -> Array:
     """The gradient slides over the input, and the sum runs over the batch."""
     rows = zip(windows, gradient.shape[2:], x.shape[2:], strict=True)
-    taps = [Window(n, w.dilation, w.low, 0, w.stride).giving(w.size, size) for w, n, size in rows]
+    taps = [
+        Window(n, w.dilation, w.low, 0, w.stride).with_count(w.size, size) for w, n, size in rows
+    ]
     dtype = xp.working_type(x.dtype)
     return xp.convolve(x.swap(0, 1), gradient.swap(0, 1), taps, dtype, batch_groups=groups).swap(
         0, 1
@@ -64,7 +66,7 @@ def convolution_backward(
 ) -> list[Array | None]:
     windows, dtype = _windows(weight, stride, padding, dilation), xp.working_type(x.dtype)
     if transposed:
-        exact = list(map(Window.giving, windows, x.shape[2:], gradient.shape[2:]))
+        exact = list(map(Window.with_count, windows, x.shape[2:], gradient.shape[2:]))
         of_x = xp.convolve(gradient, weight, exact, dtype, groups)
         of_weight = _of_weight(gradient, x, windows, groups)
     else:

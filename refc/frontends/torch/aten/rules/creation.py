@@ -45,9 +45,9 @@ def linspace(call: Call, start: Operand, end: Operand, steps: Size) -> Array:
     """Each half counts from its own end, so that both ends are exact. Integers are cut first."""
     dtype = F64 if call.dtype.is_integer else call.working
     first, last = (xp.asarray(x, call.dtype).to(dtype) for x in (start, end))
-    places, step = xp.iota([steps]), (last - first) / xp.larger(steps - 1, 1)
+    places, step = xp.iota([steps]), (last - first) / xp.max_size(steps - 1, 1)
     from_end = last - step * (steps - 1 - places).to(dtype)
-    return xp.where(places < xp.larger(steps // 2, 1), first + step * places.to(dtype), from_end)
+    return xp.where(places < xp.max_size(steps // 2, 1), first + step * places.to(dtype), from_end)
 
 
 @rule("_local_scalar_dense", "prims.item")
@@ -60,7 +60,7 @@ def item(x: Array) -> Size | Array:
 
 def _triangle_indices(is_lower: bool, call: Call, rows: Size, columns: Size, offset: Size) -> Array:
     above = xp.iota([rows, columns], 1) - xp.iota([rows, columns], 0)
-    places = xp.true_places(above <= offset if is_lower else above >= offset, call.shape[1])
+    places = xp.flatnonzero(above <= offset if is_lower else above >= offset, call.shape[1])
     return xp.stack(xp.unravel(places, above.shape), 0)
 
 

@@ -42,7 +42,7 @@ def cdist_backward(gradient: Array, x: Array, y: Array, p: float, distances: Arr
 def _pairs(rows: Size, count: Size) -> list[Array]:
     """Each row with each later one."""
     is_later = xp.iota([rows, rows], 1) > xp.iota([rows, rows], 0)
-    return xp.unravel(xp.true_places(is_later, count), is_later.shape)
+    return xp.unravel(xp.flatnonzero(is_later, count), is_later.shape)
 
 
 @rule("_pdist_forward")

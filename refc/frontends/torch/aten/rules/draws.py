@@ -128,7 +128,7 @@ def multinomial(call: Call, weights: Array, count: Size, replacement: bool) -> A
     # A running sum that is added up in blocks may step where a weight is zero, or step back.
     ends = xp.accumulate(xp.MAX, xp.where(weights > 0, xp.accumulate(xp.SUM, weights, -1), 0), -1)
     points = 1 - call.generator.uniform(call.shape, weights.dtype)
-    return xp.search(ends, points * xp.amax(ends, -1, keep=True), after_equals=False)
+    return xp.searchsorted(ends, points * xp.amax(ends, -1, keep=True), after_equals=False)
 
 
 # Checkpointing draws the same numbers again. The state that it saves for that holds the op's key.

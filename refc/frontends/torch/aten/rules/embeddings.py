@@ -14,7 +14,7 @@ _SUM, _MEAN, _MAX = range(3)
 
 def _bags(indices: Array, offsets: Array, padding: int) -> Array:
     """The bag of each index, or -1 for padding."""
-    bags = xp.search(offsets.to(I64), xp.iota(indices.shape), after_equals=True) - 1
+    bags = xp.searchsorted(offsets.to(I64), xp.iota(indices.shape), after_equals=True) - 1
     return xp.where(indices.eq(padding), -1, bags)
 
 

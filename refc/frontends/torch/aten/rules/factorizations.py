@@ -39,7 +39,7 @@ def _like(a: Array) -> Any:
 
 
 def _least_side(a: Array) -> Size:
-    return xp.smaller(*a.shape[-2:])
+    return xp.min_size(*a.shape[-2:])
 
 
 def _adjoint(a: Array) -> Array:
@@ -311,7 +311,8 @@ def pinv(
         u, values, vh = _svd(a, False, True)
     absolute = xp.asarray(0 if atol is None else atol, values.dtype)
     by_default = (
-        xp.asarray(xp.larger(*a.shape[-2:]), values.dtype) * torch.finfo(call.examples[0].dtype).eps
+        xp.asarray(xp.max_size(*a.shape[-2:]), values.dtype)
+        * torch.finfo(call.examples[0].dtype).eps
     )
     relative = xp.where(absolute > 0, 0, by_default) if rtol is None else rtol.to(values.dtype)
     tolerance = xp.maximum(absolute, relative * xp.amax(abs(values), -1)).unsqueeze(-1)

@@ -79,7 +79,7 @@ def _corners(x: Array, grid: Array, *options: Any) -> Iterator[tuple[Any, dict[i
 
 def _read(x: Array, positions: dict[int, Array], is_inside: Array) -> Array:
     """With the channels first, so that weights broadcast."""
-    return xp.where(is_inside, xp.gather(x, positions, first=1, paired=[0]).widened(), 0)
+    return xp.where(is_inside, xp.gather(x, positions, first=1, batch_axes=[0]).widened(), 0)
 
 
 @rule("grid_sampler_2d", "grid_sampler_3d")
@@ -99,7 +99,7 @@ def grid_sample_backward(gradient: Array, x: Array, grid: Array, *options: Any) 
     of_coordinates = [xp.full(grid.shape[:-1], 0, gradient.dtype)] * (x.rank - 2)
     for taps, positions, is_inside in _corners(x, grid, *options[:3]):
         shares = gradient * reduce(mul, (tap.weight for tap in taps))
-        of_x = xp.scatter(of_x, positions, shares, add, first=1, paired=[0])
+        of_x = xp.scatter(of_x, positions, shares, add, first=1, batch_axes=[0])
         of_weight = xp.total(gradient * _read(x, positions, is_inside), 0)
         for d in range(len(taps)):
             factors = (tap.slope if n == d else tap.weight for n, tap in enumerate(taps))

@@ -63,7 +63,7 @@ def _positions(x: Array, indices: Indices, checks: bool) -> tuple[dict[int, Arra
         elif _is_mask(index):
             if not index.rank:
                 raise xp.Unsupported("is not supported with a mask of no dimensions")
-            positions |= enumerate(xp.unravel(xp.true_places(index.to(BOOL)), index.shape), d)
+            positions |= enumerate(xp.unravel(xp.flatnonzero(index.to(BOOL)), index.shape), d)
             d += index.rank
         else:
             index = checked(index, x.shape[d], -x.shape[d]) if checks else index.to(I64)
@@ -148,7 +148,7 @@ def scatter(
         return x
     target, index = _along(x, dim, index)
     updates = xp.asarray(source, x.dtype)
-    updates = xp.cut(updates, [0] * index.rank, index.shape) if updates.rank else updates
+    updates = xp.strided_slice(updates, [0] * index.rank, index.shape) if updates.rank else updates
 
     def write(y: Array, values: Array, combine: xp.Combine) -> Array:
         return xp.put_along(y, index, dim, values, combine)
@@ -188,20 +188,20 @@ def index_add(x: Array, dim: int, index: Array, source: Array, alpha: Any = 1) -
 
 @rule("nonzero")
 def nonzero(x: Array) -> Array:
-    places = xp.true_places(x.to(BOOL))
+    places = xp.flatnonzero(x.to(BOOL))
     return xp.stack(xp.unravel(places, x.shape), 1) if x.rank else xp.full([places.size, 0], 0, I64)
 
 
 @rule("nonzero_static")
 def nonzero_static(x: Array, size: Size, fill_value: int = -1) -> Array:
-    places = xp.true_places(x.to(BOOL), size, -1)
+    places = xp.flatnonzero(x.to(BOOL), size, -1)
     return xp.where(places.unsqueeze(1) < 0, fill_value, xp.stack(xp.unravel(places, x.shape), 1))
 
 
 @rule("masked_select")
 def masked_select(x: Array, mask: Array) -> Array:
     x, mask = xp.broadcast_all(x, mask)
-    return xp.take(x.flatten(), xp.true_places(mask), 0)
+    return xp.take(x.flatten(), xp.flatnonzero(mask), 0)
 
 
 @rule("masked_scatter")
@@ -216,7 +216,7 @@ def masked_scatter(x: Array, mask: Array, source: Array) -> Array:
 
 @rule("masked_scatter_backward")
 def masked_scatter_backward(call: Call, gradient: Array, mask: Array, _: Any) -> Array:
-    places = xp.true_places(mask.broadcast(gradient.shape), xp.count(call.shape), -1)
+    places = xp.flatnonzero(mask.broadcast(gradient.shape), xp.count(call.shape), -1)
     return xp.where(places < 0, 0, xp.take(gradient.flatten(), places, 0)).reshape(call.shape)
 
 
@@ -231,4 +231,4 @@ def repeat_interleave(times: Array, output_size: Size | None = None) -> Array:
     if output_size is not None:
         xp.check(total.eq(output_size), "repeat_interleave gives {0}, not {1}", total, output_size)
     places = xp.iota([xp.as_size(total) if output_size is None else output_size])
-    return xp.search(xp.accumulate(xp.SUM, times, 0), places, after_equals=True)
+    return xp.searchsorted(xp.accumulate(xp.SUM, times, 0), places, after_equals=True)

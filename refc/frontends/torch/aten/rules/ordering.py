@@ -77,7 +77,7 @@ def mode(call: Call, x: Array, dim: int, _: bool) -> list[Array]:
     def end_of_longest_run(row: Array) -> Array:
         places = xp.iota(row.shape)
         lengths = places - xp.accumulate(xp.MAX, xp.where(_starts_run(row), places, 0), -1)
-        return xp.first_extreme(xp.MAX, lengths, -1, keep=True)
+        return xp.arg_extreme(xp.MAX, lengths, -1, keep=True)
 
     _mind_ties(call, True)
     return _ranked(x, dim, end_of_longest_run)
@@ -95,7 +95,7 @@ def searchsorted(
 ) -> Array:
     rows = rows.to(dtype := common_type(call))
     rows = rows if sorter is None else xp.take_along(rows, sorter, -1)
-    return xp.search(rows, xp.asarray(values, dtype), right or side == "right")
+    return xp.searchsorted(rows, xp.asarray(values, dtype), right or side == "right")
 
 
 @rule("bucketize")
@@ -132,7 +132,7 @@ def bincount(call: Call, x: Array, weights: Array | None, least: Size) -> Array:
 def _runs(call: Call, row: Array, places: Array) -> list[Array]:
     """The value of each run of equal elements, the run of each element, and their lengths."""
     is_first = _starts_run(row)
-    values = xp.take(row, xp.true_places(is_first), 0)
+    values = xp.take(row, xp.flatnonzero(is_first), 0)
     runs = xp.accumulate(xp.SUM, is_first.to(I64), 0) - 1
     results = [values, xp.put(runs, places, 0, runs), _tally(values.size, runs, xp.asarray(1, I64))]
     pairs = zip(results, call.examples, strict=False)

@@ -16,7 +16,7 @@ def _windows(rank: int, x: xp.Shape, pooled: xp.Shape, *given: Sizes) -> list[Wi
     """`ceil_mode` shows in the pooled shape, as one more window that runs past the padding."""
     sizes, strides, paddings, dilations = (each(sizes, rank) for sizes in given)
     windows = map(Window, sizes, strides or sizes, paddings, paddings, dilations)
-    return list(map(Window.giving, windows, pooled[-rank:], x[-rank:]))
+    return list(map(Window.with_count, windows, pooled[-rank:], x[-rank:]))
 
 
 def _greatest(elements: Array, places: Array, is_inside: Array, axes: xp.Axes) -> list[Array]:
@@ -111,7 +111,7 @@ def _avg_pool_backward(
 def _adaptive_windows(length: Size, count: Size) -> tuple[Array, Array]:
     """The positions that each window may cover, as a row, and where it ends."""
     is_even = count == 1 or (xp.is_static(length, count) and length % count == 0)
-    widest = length // count if is_even else xp.smaller(length // count + 2, length)
+    widest = length // count if is_even else xp.min_size(length // count + 2, length)
     window, inside = (xp.iota([count, widest], d) for d in (0, 1))
     return window * length / count + inside, ((window + 1) * length + (count - 1)) / count
 

@@ -15,7 +15,7 @@ rule("_int_mm")(lambda x, y: xp.matmul(x, y, I32))
 @rule("bmm")
 def bmm(call: Call, x: Array, y: Array, *_: Any) -> Array:
     """`matmul` merges a batch's dimensions for this op. Unmerged, a transpose needs no copy."""
-    a, b = x.unshaped, y.unshaped
+    a, b = x.reshaped_from, y.reshaped_from
     if (
         a is None
         or b is None

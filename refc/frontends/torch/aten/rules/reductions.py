@@ -65,8 +65,8 @@ def var(x: Array, dims: Dims, correction: Any = None, keepdim: bool = False) -> 
 
 def _position(how: xp.Combiner, x: Array, dim: int | None, keep: bool) -> Array:
     if dim is None or not x.rank:
-        return xp.first_extreme(how, x.flatten(), 0).reshape([1] * x.rank * keep)
-    return xp.first_extreme(how, x, dim, keep)
+        return xp.arg_extreme(how, x.flatten(), 0).reshape([1] * x.rank * keep)
+    return xp.arg_extreme(how, x, dim, keep)
 
 
 def _extreme(how: xp.Combiner, x: Array, dim: int, keep: bool) -> tuple[Array, Array]:

@@ -80,8 +80,8 @@ def _antialiased(reach: int, kernel: Callable[[Array], Array], axis: _Axis) -> t
     """The kernel widens with the step, and what lies outside the input has no weight."""
     widening = xp.maximum(axis.step, 1)
     most = math.ceil(1 / axis.scale) if axis.scale and not axis.aligns_corners else None
-    most_step = axis.length // xp.larger(axis.results - 1, 1) + 1 if most is None else most
-    result, tap = axis.grid(xp.smaller(2 * reach * most_step + 2, axis.length))
+    most_step = axis.length // xp.max_size(axis.results - 1, 1) + 1 if most is None else most
+    result, tap = axis.grid(xp.min_size(2 * reach * most_step + 2, axis.length))
     centre = (result + 0.5) * axis.step
     positions = xp.maximum(xp.trunc(centre - reach * widening + 0.5), 0) + tap
     weights = xp.where(positions < axis.length, kernel((positions - centre + 0.5) / widening), 0)

@@ -42,7 +42,7 @@ rule("flip", "prims.rev")(xp.flip)
 
 def _start(start: Size | None, size: Size) -> Size:
     """`cut` moves one that is too late, and so makes PyTorch's empty slice."""
-    return 0 if start is None else xp.larger(xp.counted_from_end(start, size), 0)
+    return 0 if start is None else xp.max_size(xp.wrap_negative(start, size), 0)
 
 
 def _learn_offset(call: Call, dim: int, first: Size) -> None:
@@ -59,11 +59,11 @@ def slice_(
     call: Call, x: Array, dim: int, start: Size | None, end: Size | None, step: Size
 ) -> Array:
     size, first = x.shape[dim], _start(start, x.shape[dim])
-    _learn_offset(call, dim, xp.smaller(first, size))
+    _learn_offset(call, dim, xp.min_size(first, size))
     if call.scope.symbols.knows(call.examples[0].shape[dim]):
         return xp.narrow(x, dim, first, call.shape[dim], step)
-    last = size if end is None else xp.smaller(_start(end, size), size)
-    return xp.narrow(x, dim, first, xp.larger(last - first + step - 1, 0) // step, step)
+    last = size if end is None else xp.min_size(_start(end, size), size)
+    return xp.narrow(x, dim, first, xp.max_size(last - first + step - 1, 0) // step, step)
 
 
 @rule("select.int", "select_copy")
@@ -76,7 +76,7 @@ def _position(index: Size, size: Size) -> Size:
     if not xp.is_static(index):
         at = xp.asarray(index, I64)
         xp.check((at >= -size) & (at < size), "the index {0} is out of range in {1}", index, size)
-    return xp.counted_from_end(index, size)
+    return xp.wrap_negative(index, size)
 
 
 @rule("split.Tensor", "split_with_sizes", "unsafe_split.Tensor", "unsafe_split_with_sizes")
@@ -98,7 +98,7 @@ def slice_scatter(x: Array, part: Array, dim: int, start: Size | None, _: Any, s
         return x if 0 in part.shape else part
     if step != 1:
         return xp.put(x, xp.iota([part.shape[dim]]) * step + first, dim, part)
-    return xp.paste(x, part, xp.replaced([0] * x.rank, dim, first))
+    return xp.update_slice(x, part, xp.replaced([0] * x.rank, dim, first))
 
 
 @rule("select_scatter")
@@ -128,7 +128,7 @@ def roll(x: Array, shifts: Sequence[Size], dims: Sequence[int]) -> Array:
         return roll(x.flatten(), shifts, [0]).reshape(x.shape)
     for shift, dim in zip(shifts, dims, strict=True):
         size = x.shape[dim]
-        moved = shift - size * xp.floor_ratio(shift, size)
+        moved = shift - size * xp.floor_divide_sizes(shift, size)
         parts = xp.narrow(x, dim, size - moved, moved), xp.narrow(x, dim, 0, size - moved)
         x = xp.concatenate(parts, dim).with_shape(x.shape)
     return x
@@ -152,8 +152,8 @@ rule("triu")(lambda x, diagonal: xp.where(_triangle(x) >= diagonal, x, 0))
 def _diagonal(x: Array, length: Size, offset: Size, first: int, second: int) -> dict[int, Array]:
     steps = xp.iota([length])
     return {
-        first % x.rank: steps + xp.larger(-offset, 0),
-        second % x.rank: steps + xp.larger(offset, 0),
+        first % x.rank: steps + xp.max_size(-offset, 0),
+        second % x.rank: steps + xp.max_size(offset, 0),
     }
 
 
