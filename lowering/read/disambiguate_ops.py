@@ -19,7 +19,7 @@ from refc.dialects.core.op import Op, walk
 from refc.dialects.core.types import I32, INDEX, ElementType, TensorType
 from refc.dialects.flow import views
 from refc.dialects.linalg.bodies import Guarded, Unrolled
-from refc.dialects.linalg.inputs.forms import CastingFill, CheckedExtract
+from refc.dialects.linalg.forms import CastingFill, CheckedExtract
 from refc.dialects.linalg.loops import Loops
 from refc.dialects.linalg.machine import Formulated
 from refc.dialects.upstream import scf, tensor
