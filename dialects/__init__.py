@@ -1,4 +1,4 @@
-"""What ops are: their syntax, constraints and NumPy meaning.
+"""The dialects say what ops are: their syntax, their constraints and their meaning in NumPy.
 
 The four modules named here hold the ops of a kernel, which is all that a target's plug-in sees.
 """

@@ -1,4 +1,4 @@
-"""MHLO's ops that StableHLO lacks or has dropped, which `legalize-ops` replaces.
+"""This module defines the MHLO ops that StableHLO lacks, which `legalize-ops` replaces.
 
 Any other MHLO op is parsed as its twin in StableHLO or CHLO.
 """
@@ -84,7 +84,7 @@ class RngNormal(Sampling):
 
 
 class EncodedFunction(CustomCall):
-    """A custom call that stands for the CHLO function of its target's name."""
+    """This custom call stands for the CHLO function of its target's name."""
 
     targets = tuple(
         f"mhlo.{function}"
@@ -93,6 +93,6 @@ class EncodedFunction(CustomCall):
 
 
 class EncodedTopK(CustomCall):
-    """A custom call that stands for `chlo.top_k`. By default, k is the last size of its results."""
+    """This custom call stands for `chlo.top_k`. By default, k is the last size of its results."""
 
     targets = ("mhlo.topk", "TopK")

@@ -1,4 +1,4 @@
-"""The ops that the converter from TFLite leaves in its TOSA, which `legalize-ops` replaces."""
+"""The converter from TFLite leaves these ops in its TOSA, and `legalize-ops` replaces them."""
 
 from refc.dialects.core.kinds import SYMBOL
 from refc.dialects.core.op import Op, Operand, Operands, Property
@@ -7,7 +7,7 @@ from refc.dialects.core.types import BOOL, type_of
 
 
 class Slice(Op):
-    """A slice whose start or size is computed, as where a recurrent layer collects its steps."""
+    """Slices at a computed start or size, as where a recurrent layer collects its steps."""
 
     name = "tfl.slice"
     input = Operand()

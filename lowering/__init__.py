@@ -1,1 +1,1 @@
-"""IR to IR. `pipeline.py` lists every pass in order."""
+"""This package reads programs and rewrites IR. `pipeline.py` lists every pass in order."""

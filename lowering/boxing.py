@@ -1,4 +1,4 @@
-"""Boxes scalars as tensors of rank 0, where only tensors may pass.
+"""This module boxes scalars as tensors of rank 0, where only tensors may pass.
 
 StableHLO's control flow carries only tensors, and so does a call from outside the program.
 """
@@ -20,7 +20,7 @@ def boxed_type(type: Attribute) -> Attribute:
 
 
 class Boxer(Inserter):
-    """An inserter that also boxes and unboxes values. It leaves tensors as they are."""
+    """This inserter also boxes and unboxes values. It leaves tensors as they are."""
 
     @classmethod
     def in_new_block(cls, source: Op, arg_types: Sequence[Attribute] = ()) -> tuple[Block, "Boxer"]:

@@ -1,4 +1,4 @@
-"""Rewrites for named parameters that no pass makes: one before a compile, and one at a load."""
+"""This module rewrites named parameters outside the pipeline: for a front end, and at a load."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace

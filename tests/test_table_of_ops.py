@@ -27,7 +27,7 @@ DIALECTS = [
 WITHOUT_LOWERING = (
     *(func.Call, tuples.Tuple, tuples.GetTupleElement, tuples.MakingToken, arith.Constant),
     *(linalg.Generic, linalg.Fill, tensor.Empty, tensor.Extract),
-    *(collectives.ProcessId, transfers.Transfer, RunParallel, sdy.Placing, sdy.Computation),
+    *(collectives.ProcessId, transfers.Transfer, RunParallel, sdy.Annotation, sdy.Computation),
     *(asynchronous.AsyncStart, asynchronous.AsyncDone),
 )
 REWRITTEN_FOR_ALL = (

@@ -1,4 +1,4 @@
-"""Lets a printer leave the bytes of large constants out of the text, and keep them beside it.
+"""This module lets a printer keep the bytes of large constants beside the text, and not in it.
 
 Such a constant prints as `dense<"0x@3">`, where 3 is its position among the blobs left out.
 """

@@ -1,1 +1,1 @@
-"""IREE's ops and attributes around a program: devices, globals, parameters and hints."""
+"""This package has IREE's ops and attributes for devices, globals, parameters and hints."""

@@ -1,4 +1,4 @@
-"""Globals: the values that a loaded module keeps between calls."""
+"""This module defines globals, which are the values that a loaded module keeps between calls."""
 
 from collections.abc import Sequence
 from typing import Any, Self
@@ -27,9 +27,10 @@ _VALUE: Kind[Initial] = union_kind(
 )
 _NAMES = list_kind(SYMBOL)
 
-# On a function: the globals that are its last arguments, and those that are its last results.
+# These attributes of a function name the globals that are its last arguments and last results.
 TAKES, GIVES = "refc.takes_globals", "refc.gives_globals"
-IS_INITIALIZER = "refc.initializer"  # on a function that the runtime calls once, as it loads
+# This attribute marks a function that the runtime calls once, as it loads the artifact.
+IS_INITIALIZER = "refc.initializer"
 
 
 class PointerType(Holding):
@@ -48,12 +49,12 @@ class Global(Op):
 
     @property
     def tensor(self) -> TensorType:
-        """A scalar is kept as a tensor of rank 0."""
+        """Returns the type of its storage. A scalar is stored as a tensor of rank 0."""
         return self.held if isinstance(self.held, TensorType) else tensor_type((), self.held)
 
     @property
     def initial(self) -> DenseAttr:
-        """Without a value it holds zeros, and its dynamic sizes are 0."""
+        """Returns the initial value. By default that is zeros, with 0 for each dynamic size."""
         value = self.initial_value
         if isinstance(value, NumberAttr):
             return DenseAttr.of(np.asarray(value.value), value.element)
@@ -64,7 +65,7 @@ class Global(Op):
 
     @property
     def parameter(self) -> WeightAttr | None:
-        """The first value, if only the load will tell it. `initial` does not see it."""
+        """Returns the initial value if it is a parameter, which `initial` does not see."""
         return value if isinstance(value := self.initial_value, WeightAttr) else None
 
     def check(self) -> None:
@@ -97,7 +98,7 @@ class Global(Op):
 
 
 def _parse_declaration(parser: Parser) -> dict[str, Attribute]:
-    """`private mutable @name`."""
+    """Parses `private mutable @name`."""
     attributes: dict[str, Attribute] = {}
     if visibility := parser.parse_optional_visibility_keyword():
         attributes["sym_visibility"] = visibility
@@ -107,7 +108,7 @@ def _parse_declaration(parser: Parser) -> dict[str, Attribute]:
 
 
 class Reference(Op):
-    """An op that names a global."""
+    """This is the base of the ops that name a global."""
 
     traits = READS_MEMORY
     result_accepts = Attribute
@@ -123,7 +124,7 @@ class Reference(Op):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        parser.parse_optional_keyword("immutable")  # a hint
+        parser.parse_optional_keyword("immutable")  # The keyword is only a hint.
         attributes = {"global": parser.parse_attribute()} | parser.parse_optional_attr_dict()
         parser.parse_punctuation(":")
         type = parser.parse_type()
@@ -230,7 +231,7 @@ class IndirectStore(Op):
         return syntax.assemble(cls, values, [], attributes)
 
 
-# The same in MLIR's `ml_program` dialect
+# MLIR's `ml_program` dialect has the same ops under other names.
 
 
 class ProgramGlobal(Global):
@@ -286,7 +287,7 @@ def set_initial_value(variable: Global, value: DenseAttr | WeightAttr | None) ->
         variable.properties[key] = value
 
 
-# Globals as the arguments and results of functions
+# After `thread-globals`, globals are the last arguments and results of functions.
 
 
 def taken(function: Function) -> dict[BlockArgument, Global]:
@@ -296,7 +297,7 @@ def taken(function: Function) -> dict[BlockArgument, Global]:
 
 
 def given(function: Function) -> list[Global]:
-    """Those whose new values are its last results."""
+    """Returns the globals whose new values are the function's last results."""
     return _listed(function, GIVES, function.outputs)
 
 

@@ -1,4 +1,4 @@
-"""Logical devices, in IREE's spelling. `docs/devices.md` describes them.
+"""This module defines logical devices in IREE's spelling. `docs/devices.md` describes them.
 
 A program only names its devices. Which hardware each stands for is decided when it is loaded.
 """
@@ -11,13 +11,13 @@ from xdsl.printer import Printer
 from refc.dialects.core.attributes import Bare
 from refc.dialects.core.kinds import Kind, read_ints
 
-PIN = "stream.affinity"  # on an op
-DEFAULT = "stream.affinity.default"  # on the module
-DEVICES = "refc.devices"  # on the module: all that it names, the default first
+PIN = "stream.affinity"  # This attribute of an op names its device.
+DEFAULT = "stream.affinity.default"  # An input's module may name its default device.
+DEVICES = "refc.devices"  # The module lists all its devices here, with the default first.
 
 
 class Affinity(Data[str]):
-    """The name of a device. A list of its queues may follow, and is ignored: it has one."""
+    """An affinity names a device. A list of queues may follow, and is ignored: a device has one."""
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> str:
@@ -34,24 +34,24 @@ class Affinity(Data[str]):
 
 
 class Promise(Affinity):
-    """A device that need not be declared."""
+    """A promise names a device that need not be declared."""
 
     name = "hal.device.promise"
 
 
 class Declared(Affinity):
-    """A device that a global of type `!hal.device` declares."""
+    """This affinity names a device that a global of type `!hal.device` declares."""
 
     name = "hal.device.affinity"
 
 
 class Staging(Bare):
-    """The host memory through which bytes pass from one device to another."""
+    """Staging memory is the host's, and bytes pass through it from one device to another."""
 
     name = "stream.staging"
 
 
-STAGING = ""  # stands for that memory among the names of devices
+STAGING = ""  # This name stands for staging memory among the names of devices.
 
 
 def _decode(attribute: Attribute | None) -> str | None:
@@ -83,6 +83,6 @@ def pin(op: Operation, device: str | None) -> None:
 
 
 def device_names(module: ModuleOp) -> list[str]:
-    """The default first."""
+    """Returns the names of the module's devices, with the default first."""
     listed = module.attributes.get(DEVICES)
     return [item.data for item in listed.data] if isinstance(listed, ArrayAttr) else []

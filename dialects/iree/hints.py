@@ -1,4 +1,4 @@
-"""IREE's `compilation_info`, and the hint that refc makes of it. See `docs/tuning.md`."""
+"""This module defines IREE's `compilation_info`, and refc's hints. See `docs/tuning.md`."""
 
 import re
 from typing import NamedTuple
@@ -10,14 +10,15 @@ from xdsl.printer import Printer
 
 from refc.dialects.core.kinds import INT
 
-HINT = "refc.hint"  # on an op, and later on the nests that it becomes
+# This attribute holds the hint of an op, and later of the nests that the op becomes.
+HINT = "refc.hint"
 
 _LONGEST_TEXT = 1 << 16
 _STRING_COMMENT_OR_ALIAS = re.compile(r'"(?:[^"\\]|\\.)*+"|(//.*)|(#[\w$.-]++)')
 
 
 class CompilationInfo(Data[str]):
-    """Its text, with aliases written out. IREE's grammar for it changes from year to year."""
+    """This is kept as text, with aliases expanded, since IREE often changes its grammar."""
 
     name = "iree_codegen.compilation_info"
 
@@ -41,21 +42,22 @@ class CompilationInfo(Data[str]):
 
 
 class Hint(NamedTuple):
-    """The same for every target. 0 leaves a number to the schedule.
+    """A hint gives tile sizes in the same terms for every target. 0 leaves one to the schedule.
 
     Of a contraction, the rows are the results along which only the left factor varies, and the
     columns those of the right. Of any other op, the columns are the last dimension.
     """
 
-    reduces: int = 0  # 1 if it is for the nest that reduces, among all that its op becomes
-    blocks: int = 0  # into which the results are cut
+    # This is 1 if the hint is for the nest that reduces, among all that its op becomes.
+    reduces: int = 0
+    blocks: int = 0  # The results are cut into this many blocks.
     block_rows: int = 0
     block_columns: int = 0
     block_depth: int = 0
-    tile_rows: int = 0  # of one thread, or in registers
+    tile_rows: int = 0  # A tile is what one thread holds, or what fits in registers.
     tile_columns: int = 0
     tile_depth: int = 0
-    threads: int = 0  # of a workgroup
+    threads: int = 0  # A workgroup has this many threads.
 
 
 def hint_of(op: Operation) -> Hint | None:

@@ -1,4 +1,4 @@
-"""Weights whose elements are not spelled out: named parameters, and rearranged constants."""
+"""This module defines named parameters, and constants that are rearranged only when needed."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from refc.host.layouts import Layout, Recipe, View
 
 @dataclass(frozen=True)
 class Parameter:
-    """An array that is given when the artifact is loaded."""
+    """A parameter is an array that is given when the artifact is loaded."""
 
     scope: str
     key: str
@@ -52,7 +52,7 @@ class Weight(NamedTuple):
 
 
 class WeightAttr(Builtin[Weight]):
-    """`#flow.parameter.named<"scope"::"key"> : tensor<...>`, or a constant, under a layout.
+    """A weight is `#flow.parameter.named<"scope"::"key">`, or a constant, under a layout.
 
     The layout is applied only when the elements are needed, so that a large weight is copied once.
     """
@@ -120,7 +120,7 @@ class StreamWeightAttr(WeightAttr):
     name = "stream.parameter.named"
 
 
-_VIEWS = list_kind(INTS)  # each has its sizes, its strides and its offset
+_VIEWS = list_kind(INTS)  # Each view lists its sizes, its strides and its offset.
 _CONVERSIONS = list_kind(attribute_kind(ElementType))
 
 
@@ -139,7 +139,7 @@ def _spell_layout(stored: TensorType, layout: Layout) -> DictionaryAttr:
 def _read_layout(
     config: Mapping[str, Attribute], type: TensorType
 ) -> tuple[TensorType, Layout] | None:
-    """The stored type and the layout, if they give `type`. Packing happens after the last level."""
+    """Returns the stored type and the layout, if they give `type`. Printed IR is never packed."""
     stored, nothing = config.get("stored"), ArrayAttr[Attribute]([])
     numbers = _VIEWS.decode(config.get("views", nothing))
     elements = _CONVERSIONS.decode(config.get("conversions", nothing))
@@ -161,7 +161,7 @@ WEIGHT: Kind[DenseAttr | WeightAttr] = union_kind(
 
 
 class Constant(Op):
-    """A constant whose elements no pass looks at."""
+    """Gives a constant whose elements no pass looks at."""
 
     name = "flow.tensor.constant"
     value = Property(WEIGHT)
@@ -183,7 +183,8 @@ class Constant(Op):
         attributes = parser.parse_optional_attr_dict()
         value = WEIGHT.value_from(parser)
         attributes |= parser.parse_optional_attr_dict() | {"value": value}
-        if parser.parse_optional_punctuation("->"):  # the older spelling of that op
+        # This is the older spelling of `flow.tensor.dynamic_constant`.
+        if parser.parse_optional_punctuation("->"):
             return syntax.assemble(DynamicConstant, [], [parser.parse_type()], attributes)
         return syntax.assemble(cls, [], [value.type], attributes)
 
@@ -197,7 +198,7 @@ def is_parameter(value: Attribute | None) -> bool:
 
 
 def blob_of(value: DenseAttr | WeightAttr) -> bytes:
-    """What an artifact stores: the elements, or for a parameter a recipe."""
+    """Returns what an artifact stores: the elements, or for a parameter a recipe."""
     weight = WeightAttr.of(value)
     origin, layout = weight.origin, weight.layout
     if isinstance(origin, Parameter):

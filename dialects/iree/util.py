@@ -1,4 +1,4 @@
-"""The ops with which IREE's tests hide values from a compiler."""
+"""This module defines the ops with which IREE's tests hide values from a compiler."""
 
 from typing import Any, Self
 
@@ -16,7 +16,7 @@ from refc.dialects.upstream import arith
 
 
 class UnfoldableConstant(arith.Constant):
-    """A constant that `evaluate-constants` leaves alone."""
+    """Gives a constant that `evaluate-constants` leaves alone."""
 
     name = "util.unfoldable_constant"
     traits = PURE
@@ -46,7 +46,7 @@ class OptimizationBarrier(Op):
 
 
 class DynamicConstant(Op):
-    """A constant whose type does not tell all its sizes."""
+    """Gives a constant under a type that does not tell all its sizes."""
 
     name = "flow.tensor.dynamic_constant"
     value = Property(DENSE)

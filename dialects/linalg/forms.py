@@ -1,4 +1,4 @@
-"""The forms of `tensor.extract` and `linalg.fill` that `disambiguate-ops` gives an input's ops."""
+"""`disambiguate-ops` renames an input's `tensor.extract` and `linalg.fill` to these ops."""
 
 from collections.abc import Sequence
 from typing import Any

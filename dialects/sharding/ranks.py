@@ -1,4 +1,4 @@
-"""The two ops that stand between a whole tensor and the blocks of it that partitions hold."""
+"""This module defines the ops between a whole tensor and the blocks that partitions hold."""
 
 import math
 from typing import Any
@@ -13,8 +13,8 @@ from refc.dialects.stablehlo.common import same_element, shape_of
 from refc.dialects.stablehlo.groups import Grouped, Unit
 
 
-class Tiling(Grouped):
-    """Dimension d is cut in `parts[d]`. A group's members have the blocks, in row-major order."""
+class OnBlocks(Grouped):
+    """Dimension d is cut into `parts[d]`. A group's members hold the blocks in row-major order."""
 
     parts = Property(INTS)
 
@@ -39,8 +39,8 @@ class Tiling(Grouped):
         self.require(len(self.inputs) == len(self.results) == 1, "it takes and gives one tensor")
 
 
-class Split(Tiling):
-    """This process's block of a tensor that all its group have."""
+class Split(OnBlocks):
+    """Gives this process's block of a tensor that every member of its group has."""
 
     name = "ranks.split"
 
@@ -57,8 +57,8 @@ class Split(Tiling):
         return [block]
 
 
-class Join(Tiling):
-    """The whole tensor, from the blocks of this process's group."""
+class Join(OnBlocks):
+    """Gives the whole tensor, from the blocks of this process's group."""
 
     name = "ranks.join"
 

@@ -1,4 +1,4 @@
-"""Shardy's annotations, and XLA's older ones.
+"""This module defines Shardy's annotations, and XLA's older ones.
 
 Most only advise a partitioner, so they leave values as they are, and their shardings are not kept.
 Those that give a device its part of a tensor become `ranks.split` and `ranks.join`.
@@ -28,7 +28,7 @@ _CLOSING = (Token.R_PAREN, Token.R_SQUARE, Token.R_BRACE, Token.GREATER)
 
 
 def _skip_until(parser: Parser, end: Token) -> None:
-    """Up to the next `end` that is outside all brackets."""
+    """Skips tokens up to the next `end` that is outside all brackets."""
     depth = 0
     while (kind := parser._current_token.kind) != end or depth:
         depth += (kind in _OPENING) - (kind in _CLOSING)
@@ -54,8 +54,8 @@ class Constant(stablehlo.Constant):
     name = "sdy.constant"
 
 
-class Placing(Op):
-    """Says where its operands should be, and gives them back, if it has results."""
+class Annotation(Op):
+    """An annotation says where its operands should be. If it has results, they are the operands."""
 
     def check(self) -> None:
         super().check()
@@ -71,7 +71,7 @@ class Placing(Op):
         return env.all(self.operands)[: len(self.results)]
 
 
-class PlacingCall(Placing, CustomCall):
+class AnnotationCall(Annotation, CustomCall):
     targets = (
         *("Sharding", "LayoutConstraint"),
         *("annotate_device_placement", "MoveToDevice", "MoveToHost"),
@@ -80,8 +80,8 @@ class PlacingCall(Placing, CustomCall):
     )
 
 
-class ManualCall(Placing, CustomCall):
-    """Where `shard_map`'s body starts and ends, as it was spelled before Shardy."""
+class ManualCall(Annotation, CustomCall):
+    """Marks the start or the end of a `shard_map` body, as JAX spelled that before Shardy."""
 
     targets = ("SPMDFullToShardShape", "SPMDShardToFullShape")
 
@@ -90,7 +90,7 @@ class ManualCall(Placing, CustomCall):
         self.require(len(self.inputs) == len(self.results) == 1, "it takes and gives one value")
 
 
-class _Annotation(Placing):
+class _ShardyAnnotation(Annotation):
     result_count = None
     result_accepts = VALUES
     gives_result: ClassVar[bool] = True
@@ -108,14 +108,14 @@ class _Annotation(Placing):
         return syntax.assemble(cls, [value], [type] if cls.gives_result else [], {})
 
 
-class ShardingGroup(_Annotation):
+class ShardingGroup(_ShardyAnnotation):
     name = "sdy.sharding_group"
     gives_result = False
 
 
 # Even the collectives among these describe the whole tensor, and only change who holds its parts.
 ANNOTATIONS = [
-    type(word.title().replace("_", ""), (_Annotation,), {"name": f"sdy.{word}"})
+    type(word.title().replace("_", ""), (_ShardyAnnotation,), {"name": f"sdy.{word}"})
     for word in (
         *("sharding_constraint", "reshard", "propagation_barrier"),
         *("data_flow_edge", "func_data_flow_edge"),
@@ -182,7 +182,7 @@ def _argument(parser: Parser) -> Parser.Argument:
 
 
 class ManualComputation(Computation):
-    """What `shard_map` becomes: the body sees one device's part of each tensor."""
+    """Runs its body on each device's block of each tensor. JAX's `shard_map` becomes this op."""
 
     name = "sdy.manual_computation"
     in_shardings = Property(kind_of(ShardingsAttr))

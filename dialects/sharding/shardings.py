@@ -1,4 +1,4 @@
-"""How a tensor is cut among devices, in Shardy's spelling and in XLA's older one."""
+"""A sharding says how a tensor is cut among devices. Shardy and XLA each have a spelling."""
 
 import math
 import re
@@ -26,13 +26,13 @@ from refc.elements import Array
 Axes = tuple[AxisRef, ...]
 
 
-class Layout(NamedTuple):
-    parts: tuple[int, ...]  # of each dimension
-    groups: Array  # each row holds the devices that have the blocks, in row-major order
+class TileAssignment(NamedTuple):
+    parts: tuple[int, ...]  # Each dimension is cut into this many parts.
+    groups: Array  # Each row lists the devices that hold the blocks, in row-major order.
 
 
 class MeshAttr(Data[Mesh]):
-    """`<["x"=2, "y"=2], device_ids=[3, 2, 1, 0]>`."""
+    """A mesh is written as `<["x"=2, "y"=2], device_ids=[3, 2, 1, 0]>`."""
 
     name = "sdy.mesh"
 
@@ -58,11 +58,11 @@ class MeshAttr(Data[Mesh]):
 
 
 class Sharding(NamedTuple):
-    """`<@mesh, [{"x", "y"}, {}]>`, without what only guides Shardy's propagation."""
+    """A sharding is written as `<@mesh, [{"x", "y"}, {}]>`. What only guides Shardy is dropped."""
 
-    mesh: Attribute  # a symbol or a `MeshAttr`
+    mesh: Attribute  # This is a symbol or a `MeshAttr`.
     dimensions: tuple[Axes, ...]
-    unreduced: Axes = ()  # along which devices hold partial sums
+    unreduced: Axes = ()  # Devices hold partial sums along these axes.
 
     @staticmethod
     def read(parser: AttrParser) -> "Sharding":
@@ -78,7 +78,7 @@ class Sharding(NamedTuple):
             while parser.parse_optional_punctuation(","):
                 key = parser.parse_keyword_in(("replicated", "unreduced"))
                 parser.parse_punctuation("=")
-                parser.parse_optional_identifier()  # the reduction, such as `max`
+                parser.parse_optional_identifier()  # This skips the reduction, such as `max`.
                 further[key] = _read_axes(parser)
         return Sharding(mesh, dimensions, further.get("unreduced", ()))
 
@@ -90,8 +90,8 @@ class Sharding(NamedTuple):
     def mesh_for(self, user: Op) -> Mesh:
         return self.mesh.data if isinstance(self.mesh, MeshAttr) else mesh_named(self.mesh, user)
 
-    def layout(self, manual: Collection[str], user: Op) -> Layout:
-        """Along the `manual` axes. Along the others, each device keeps all."""
+    def layout(self, manual: Collection[str], user: Op) -> TileAssignment:
+        """Returns the tiles along the `manual` axes. Along the others, each device keeps all."""
         mesh = self.mesh_for(user)
         sizes = {axis.name: axis.size for axis in mesh.axes}
         if any(ref.name in manual and sizes.get(ref.name) != 1 for ref in self.unreduced):
@@ -104,11 +104,11 @@ class Sharding(NamedTuple):
             )
             for axes in cuts
         )
-        return Layout(tuple(parts), groups)
+        return TileAssignment(tuple(parts), groups)
 
 
 def _read_axes(parser: AttrParser) -> Axes:
-    """`{"x", "y":(1)2, ?}p1`."""
+    """Parses `{"x", "y":(1)2, ?}p1`."""
 
     def axis() -> AxisRef | None:
         if parser.parse_optional_punctuation("?"):
@@ -119,7 +119,7 @@ def _read_axes(parser: AttrParser) -> Axes:
         )
 
     axes = parser.parse_comma_separated_list(parser.Delimiter.BRACES, axis)
-    parser.parse_optional_identifier()  # its priority
+    parser.parse_optional_identifier()  # This skips the priority.
     return tuple(filter(None, axes))
 
 
@@ -165,8 +165,8 @@ _XLA_TILES = re.compile(
 _XLA_WHOLE = re.compile(r"\{(replicated|manual|maximal device=\d+)( metadata=.*)?\}")
 
 
-def xla_layout(user: Op) -> Layout | None:
-    """From the op's `mhlo.sharding`, such as `{devices=[2,1,2]<=[4] last_tile_dim_replicate}`."""
+def xla_tile_assignment(user: Op) -> TileAssignment | None:
+    """Parses the op's `mhlo.sharding`, such as `{devices=[2,1,2]<=[4] last_tile_dim_replicate}`."""
     given = user.attributes.get("mhlo.sharding")
     text = (STRING.decode(given) if given else None) or ""
     if _XLA_WHOLE.fullmatch(text):
@@ -183,5 +183,5 @@ def xla_layout(user: Op) -> Layout | None:
             if order:
                 devices = devices.reshape(iota).transpose(order)
             parts = tiles[: len(tiles) - (match["last"].count(",") + 1 if match["last"] else 0)]
-            return Layout(tuple(parts), devices.reshape(math.prod(parts), -1).T)
+            return TileAssignment(tuple(parts), devices.reshape(math.prod(parts), -1).T)
     raise user.error(f"needs an mhlo.sharding that tiles its tensor, not {text[:80]!a}")

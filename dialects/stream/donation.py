@@ -1,4 +1,4 @@
-"""Arguments that a function may write: a global that it stores, and one that its caller donates."""
+"""These ops let a function write an argument: a global, or one that its caller donates."""
 
 from typing import Any
 

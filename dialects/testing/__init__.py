@@ -1,1 +1,1 @@
-"""The ops that only test files hold."""
+"""This package defines the ops that only test files hold."""

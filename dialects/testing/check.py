@@ -1,4 +1,4 @@
-"""The assertions in StableHLO's and IREE's test files. The host makes the comparison.
+"""This module defines the assertions of StableHLO's and IREE's tests. The host makes them.
 
 The two projects share the names. IREE writes the operands in parentheses.
 """
@@ -23,7 +23,7 @@ from refc.host.comparison import is_inexact
 
 
 def _parse_setting(parser: Parser) -> Attribute:
-    """A string or a number. A `:` after it starts the operands' type, unless a number's follows."""
+    """Parses a string or a number. A `:` then starts the number's type, or else the operands'."""
     if (text := parser.parse_optional_str_literal()) is not None:
         return StringAttr(text)
     is_whole = parser._current_token.text.isdigit()
@@ -36,7 +36,7 @@ def _parse_setting(parser: Parser) -> Attribute:
 
 
 class Check(Op):
-    """A call of the host's `target`, on the operands and then on the constant, if it has one."""
+    """A check calls the host's `target` on the operands, and on the constant if it has one."""
 
     traits = UNKNOWN_EFFECTS
     result_count = 0

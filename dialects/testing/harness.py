@@ -1,4 +1,4 @@
-"""The `interpreter` dialect of StableHLO's tests, which starts processes and watches values."""
+"""StableHLO's tests use the `interpreter` dialect to start processes and to watch values."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -50,16 +50,16 @@ class RunParallel(Op):
 
     @property
     def arguments(self) -> list[list[Value]]:
-        """By rank."""
+        """Returns the operands that each rank's program takes."""
         operands = iter(self.inputs)
         return [list(islice(operands, len(function.inputs))) for function in self.functions]
 
     @property
     def channels(self) -> dict[int, Groups]:
-        """Where transfers name no ranks, a channel's nth sender sends to its nth receiver."""
+        """Pairs the ranks of transfers that name none: the nth sender with the nth receiver."""
         ends = defaultdict[int, tuple[set[int], set[int]]](lambda: (set(), set()))
         for rank, function in enumerate(self.functions):
-            for op in reached_from([function]):
+            for op in reachable_ops([function]):
                 if isinstance(op, OnChannel) and not op.pairs:
                     senders, receivers = ends[op.channel_handle.handle]
                     (senders if isinstance(op, Send) else receivers).add(rank)
@@ -81,7 +81,7 @@ class RunParallel(Op):
         gives = self.result_types == tuple(type for f in functions for type in f.outputs)
         self.require(gives, "the results are the programs' results")
         is_nested = any(
-            isinstance(op, RunParallel) for op in reached_from(functions + self.feeders)
+            isinstance(op, RunParallel) for op in reachable_ops(functions + self.feeders)
         )
         self.require(not is_nested, "no program starts a grid")
         for feeder in self.feeders:
@@ -101,8 +101,8 @@ class RunParallel(Op):
         return [value for results in threads.run(grid.size, work) for value in results]
 
 
-def reached_from(functions: Sequence[Function]) -> list[Op]:
-    """Their ops, and those of the functions that they call."""
+def reachable_ops(functions: Sequence[Function]) -> list[Op]:
+    """Returns the ops of these functions, and of all that they call."""
     waiting, seen, ops = list(dict.fromkeys(functions)), set(functions), []
     while waiting:
         for op in walk(waiting.pop()):

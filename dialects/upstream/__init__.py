@@ -1,1 +1,1 @@
-"""MLIR's own dialects, such as `arith`, `scf` and `tensor`, and torch-mlir's `tm_tensor`."""
+"""This package has a module or a folder for each of MLIR's own dialects, such as `arith`."""

@@ -1,4 +1,4 @@
-"""The `arith` and `math` ops on scalars, vectors and tensors: the primitives as MLIR spells them.
+"""This module defines the `arith` and `math` ops, which are the primitives as MLIR spells them.
 
 Unlike MLIR's, integers here keep their signedness in their type, and no op has undefined cases.
 """
@@ -76,7 +76,7 @@ def shaped_like(value: Value, element: ElementType) -> Attribute:
 
 
 def parse_flagged_operands(parser: Parser) -> list[UnresolvedOperand]:
-    """Flags such as `fastmath<fast>` only allow liberties, so they are dropped."""
+    """Parses operands, and drops flags such as `fastmath<fast>`, which only allow liberties."""
     operands = syntax.parse_operands(parser)
     if parser.parse_optional_keyword_in(("fastmath", "overflow")):
         parser.parse_comma_separated_list(parser.Delimiter.ANGLE, parser.parse_identifier)
@@ -84,11 +84,11 @@ def parse_flagged_operands(parser: Parser) -> list[UnresolvedOperand]:
 
 
 class Arithmetic(Op):
-    """An op that applies one primitive. `build_arithmetic` picks the class."""
+    """This is the base of the ops that apply one primitive. `build_arithmetic` picks the class."""
 
     result_accepts = _VALUES
     arguments = Operands(_VALUES)
-    _primitive: ClassVar[str]  # a comparison has it in its predicate instead
+    _primitive: ClassVar[str]  # A comparison has this in its predicate instead.
 
     @property
     def primitive(self) -> str:
@@ -170,12 +170,12 @@ class _Cast(Arithmetic):
         printer.print_string(f" : {self.arguments[0].type} to {self.result.type}")
 
 
-_PREDICATES = {  # by the kind of element, in the order of COMPARISONS
+_PREDICATES = {  # For each kind of element, these are the predicates in the order of `COMPARISONS`.
     "f": ("oeq", "une", "olt", "ole", "ogt", "oge"),
     "i": ("eq", "ne", "slt", "sle", "sgt", "sge"),
     "u": ("eq", "ne", "ult", "ule", "ugt", "uge"),
 }
-ALL_PREDICATES = {  # each at its number
+ALL_PREDICATES = {  # The position of a predicate in its list is the number that the IR holds.
     "arith.cmpf": [
         *("false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord"),
         *("ueq", "ugt", "uge", "ult", "ule", "une", "uno", "true"),
@@ -185,7 +185,7 @@ ALL_PREDICATES = {  # each at its number
 
 
 def _predicate_numbers(element: ElementType) -> list[int]:
-    """Of the COMPARISONS of such elements."""
+    """Returns the number of the predicate for each of `COMPARISONS`, on such elements."""
     numbered = ALL_PREDICATES["arith.cmpf" if element.is_float else "arith.cmpi"]
     return list(map(numbered.index, _PREDICATES.get(element.kind, _PREDICATES["u"])))
 
@@ -202,15 +202,17 @@ class _Compare(Arithmetic):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        position, word = parser.pos, parser.parse_identifier()
+        position, predicate = parser.pos, parser.parse_identifier()
         parser.parse_punctuation(",")
-        operands, words = parse_flagged_operands(parser), ALL_PREDICATES[cls.name]
+        operands, predicates = parse_flagged_operands(parser), ALL_PREDICATES[cls.name]
         attributes = parser.parse_optional_attr_dict()
         parser.parse_punctuation(":")
         values = parser.resolve_operands(operands, [parser.parse_type()] * 2, position)
-        if not isinstance(values[0].type, _VALUES) or word not in words:
-            parser.raise_error(f"{cls.name} {word} on {values[0].type} is not supported", position)
-        attributes["predicate"] = INT.encode(words.index(word))
+        if not isinstance(values[0].type, _VALUES) or predicate not in predicates:
+            parser.raise_error(
+                f"{cls.name} {predicate} on {values[0].type} is not supported", position
+            )
+        attributes["predicate"] = INT.encode(predicates.index(predicate))
         return syntax.assemble(cls, values, [shaped_like(values[0], BOOL)], attributes)
 
     def print(self, printer: Printer) -> None:
@@ -235,9 +237,9 @@ def _op_name(primitive: str, source: ElementType, result: ElementType) -> str | 
     if source.is_float or result.is_float:
         sign = "si" if "i" in (source.kind, result.kind) else "ui"
         return f"arith.fpto{sign}" if source.is_float else f"arith.{sign}tofp"
-    if result is BOOL:  # MLIR's `trunci` would keep the lowest bit
+    if result is BOOL:  # MLIR's `trunci` would keep the lowest bit.
         return "arith.nonzero"
-    if INDEX in (source, result) and source is not BOOL:  # `index_cast` makes -1 of true
+    if INDEX in (source, result) and source is not BOOL:  # `index_cast` would make -1 of true.
         return "arith.index_cast"
     if source.bits >= result.bits:
         return "arith.trunci"
@@ -278,7 +280,7 @@ def build_arithmetic(primitive: str, arguments: list[Value], result: ElementType
 
 
 class Derived(Op):
-    """An op that is a formula of primitives, by which `expand-arith` replaces it as it is read."""
+    """This is the base of the ops that `expand-arith` replaces by a formula of primitives."""
 
     arity: ClassVar[int]
     kinds: ClassVar[str]  # These are the kinds of element that it takes.

@@ -1,4 +1,4 @@
-"""The one op of MLIR's `builtin` dialect besides the module, which is xDSL's."""
+"""This module defines the ops of MLIR's `builtin` dialect, but for the module, which is xDSL's."""
 
 from typing import Self
 
@@ -10,7 +10,7 @@ from refc.dialects.core.op import Op, Operand
 
 
 class Identity(Op):
-    """The base of the ops that give their operand back, and that `legalize-ops` drops."""
+    """This is the base of the ops that give their operand back, and that `legalize-ops` drops."""
 
     result_accepts = Attribute
     operand = Operand(Attribute)

@@ -1,4 +1,4 @@
-"""MLIR's `cf` dialect: assertions, and branches between the blocks of a function.
+"""MLIR's `cf` dialect has assertions, and branches between the blocks of a function.
 
 `structure-branches` turns the branches into a loop, so the verifier refuses any that it meets.
 """
@@ -10,13 +10,11 @@ from xdsl.ir import Attribute, Block, Operation
 from xdsl.parser import Parser
 
 from refc.dialects.core import syntax
-from refc.dialects.core.attributes import IntsAttr
-from refc.dialects.core.declaration import SEGMENT_SIZES
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INTS, STRING, read_int
 from refc.dialects.core.op import Op, Operand, Operands, Property, Value
 from refc.dialects.core.traits import TERMINATOR, UNKNOWN_EFFECTS
-from refc.dialects.core.types import BOOL, I32, ElementType
+from refc.dialects.core.types import BOOL, ElementType
 from refc.errors import ExecutionError
 
 
@@ -77,20 +75,14 @@ class ConditionalBranch(Jump):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        groups: list[Sequence[Value]] = [
-            [parser.resolve_operand(parser.parse_unresolved_operand(), BOOL)]
-        ]
-        blocks = []
-        for _ in range(2):
-            parser.parse_punctuation(",")
-            block, values = _parse_destination(parser)
-            blocks.append(block)
-            groups.append(values)
-        return cls.create(
-            operands=[value for group in groups for value in group],
-            successors=blocks,
-            properties={SEGMENT_SIZES: IntsAttr.of(map(len, groups), I32)},
-        )
+        condition = parser.resolve_operand(parser.parse_unresolved_operand(), BOOL)
+        parser.parse_punctuation(",")
+        true_block, if_true = _parse_destination(parser)
+        parser.parse_punctuation(",")
+        false_block, if_false = _parse_destination(parser)
+        op = cls.build(condition=condition, if_true=if_true, if_false=if_false)
+        op.successors = [true_block, false_block]
+        return op
 
 
 class Switch(Jump):

@@ -1,4 +1,4 @@
-"""Functions and calls."""
+"""This module defines functions and calls, and finds the symbols that ops name."""
 
 from collections.abc import Sequence
 from typing import Any, Self
@@ -68,7 +68,7 @@ class MissingBody(Op):
 
 
 class Function(Op):
-    """What functions, executables and kernels share: a name, a signature and an isolated body."""
+    """Functions, executables and kernels all have a name, a signature and an isolated body."""
 
     traits = ISOLATED_SYMBOL
     result_count = 0
@@ -134,7 +134,7 @@ class Function(Op):
         return syntax.assemble(cls, [], [], attributes, [body or Region()])
 
     def print(self, printer: Printer) -> None:
-        printer.enter_scope()  # so that each function numbers its values from 0
+        printer.enter_scope()  # Each function numbers its values from 0.
         printer.print_string(" " if self.sym_visibility == "public" else " private ")
         printer.print_symbol_name(self.sym_name)
         with printer.in_parens():
@@ -189,7 +189,7 @@ class Initializer(Func):
 
 
 class Caller(Op):
-    """An op that names a function of its module."""
+    """This is the base of the ops that name a function of their module."""
 
     result_count = None
     callee = Property(SYMBOL, "callee")
@@ -204,7 +204,7 @@ def function_named(name: str, user: Op) -> Function:
 
 
 def symbol_named(name: str, user: Op, kind: type[OpT]) -> OpT:
-    """The op of that name in the module that holds `user`."""
+    """Returns the op of that name in the module that holds `user`."""
     module: Operation = user
     while parent := module.parent_op():
         module = parent
@@ -214,7 +214,8 @@ def symbol_named(name: str, user: Op, kind: type[OpT]) -> OpT:
     known = index.get(key)
     if not (known and known.parent_op() is module and known.properties["sym_name"] == key):
         index = {op.properties.get("sym_name"): op for op in ops_of(module.regions[0].block)}
-        vars(module)["_symbols"] = index  # whole, since other threads may be interpreting
+        # The index is replaced whole, since other threads may be interpreting.
+        vars(module)["_symbols"] = index
     if key not in index:
         raise user.error(f"names @{name}, which is not defined")
     if not isinstance(found := index[key], kind):
@@ -224,7 +225,7 @@ def symbol_named(name: str, user: Op, kind: type[OpT]) -> OpT:
 
 class Call(Caller):
     name = "func.call"
-    traits = UNKNOWN_EFFECTS  # the callee may assert
+    traits = UNKNOWN_EFFECTS  # The callee may assert.
     result_accepts = Attribute
     arguments = Operands(Attribute)
 
@@ -249,7 +250,7 @@ class Call(Caller):
 
 
 def _call_depth(function: Function, callers: tuple[Function, ...], known: dict[Op, int]) -> int:
-    """How deep the calls from `function` go. It refuses recursion."""
+    """Returns how deep the calls from `function` go, and refuses recursion."""
     if function not in known:
         path, depth = (*callers, function), 0
         for op in walk(function):
@@ -277,7 +278,7 @@ def entry_points(module: ModuleOp) -> list[Func]:
 
 
 def donated(function: Func) -> dict[Value, int | None]:
-    """Each donated argument, with the position of the result that it is kept for."""
+    """Returns each donated argument, with the position of the result that it is kept for."""
     listed = function.attributes.get(DONATED, ArrayAttr([]))
     arguments, donations = function.body.args, DONATIONS.decode(listed)
     if donations is None or not all(x and 0 <= x[0] < len(arguments) for x in donations):

@@ -13,10 +13,10 @@ from refc.dialects.core.kinds import INT, INTS
 from refc.dialects.core.op import Op, Value, describe_location, walk
 from refc.dialects.core.types import I64, TensorType
 from refc.dialects.sharding import ranks, sdy
-from refc.dialects.sharding.shardings import Layout, Sharding, xla_layout
+from refc.dialects.sharding.shardings import Sharding, TileAssignment, xla_tile_assignment
 from refc.dialects.stablehlo.groups import Collective, OnGrid
 from refc.dialects.stablehlo.meshes import MeshDefinition
-from refc.dialects.testing.harness import RunParallel, reached_from
+from refc.dialects.testing.harness import RunParallel, reachable_ops
 from refc.dialects.upstream.func import Func, entry_points
 from refc.errors import CompileError
 from refc.lowering.analysis.ranks import depends_on_rank, record_grid
@@ -38,7 +38,7 @@ def assign_ranks(module: ModuleOp) -> None:
         elif isinstance(op, sdy.Computation):
             op.check_one_device()
             replace(op, move_body(op.blocks[0], op.inputs, op))
-        elif isinstance(op, sdy.Placing):
+        elif isinstance(op, sdy.Annotation):
             op.check_one_device()
             replace(op, op.operands[: len(op.results)])
     for op in walk(module) if GRID in module.attributes else ():
@@ -47,7 +47,7 @@ def assign_ranks(module: ModuleOp) -> None:
 
 
 def _is_manual(op: Op) -> bool:
-    if isinstance(op, sdy.PlacingCall):
+    if isinstance(op, sdy.AnnotationCall):
         return op.call_target_name == "xla.sdy.LocalToGlobalShape"
     return isinstance(op, sdy.ManualComputation | sdy.ManualCall)
 
@@ -81,7 +81,7 @@ def _choose_grid(module: ModuleOp, ops: Sequence[Op]) -> None:
     def is_per_rank(function: Func) -> bool:
         if grid.replicas > 1 or not has_manual:
             return True
-        reached = reached_from([function])
+        reached = reachable_ops([function])
         return any(map(depends_on_rank, reached)) and not any(map(_is_manual, reached))
 
     if grid.size > 1 or users:
@@ -90,7 +90,7 @@ def _choose_grid(module: ModuleOp, ops: Sequence[Op]) -> None:
         module.attributes[GRID] = INTS.encode(grid)  # so that the note is given once
 
 
-def _inline_layout(op: Op) -> Layout | None:
+def _inline_layout(op: Op) -> TileAssignment | None:
     """One of those that an op spells without a named mesh."""
     if isinstance(op, sdy.ManualCall):
         return _call_layout(op)
@@ -135,7 +135,7 @@ def _is_split(op: sdy.ManualCall) -> bool:
     return op.call_target_name == "SPMDFullToShardShape"
 
 
-def _call_layout(op: sdy.ManualCall) -> Layout | None:
+def _call_layout(op: sdy.ManualCall) -> TileAssignment | None:
     """The whole tensor's sharding is on the op that gives it."""
     type = op.result.type
     if type == op.inputs[0].type and (not isinstance(type, TensorType) or type.is_static):
@@ -143,7 +143,7 @@ def _call_layout(op: sdy.ManualCall) -> Layout | None:
     giver = op.inputs[0].owner if _is_split(op) else op
     op.require(isinstance(giver, Op), "its operand comes from a call of @Sharding")
     assert isinstance(giver, Op)
-    return xla_layout(giver)
+    return xla_tile_assignment(giver)
 
 
 def _manual_call(op: sdy.ManualCall) -> Value:
@@ -152,7 +152,7 @@ def _manual_call(op: sdy.ManualCall) -> Value:
 
 
 def _retiled(
-    op: Op, cls: type[ranks.Tiling], value: Value, type: Attribute, layout: Layout | None
+    op: Op, cls: type[ranks.OnBlocks], value: Value, type: Attribute, layout: TileAssignment | None
 ) -> Value:
     if layout is None or layout.groups.shape[1] == 1:
         op.require(value.type == type, f"what is not split keeps its type, {value.type}")

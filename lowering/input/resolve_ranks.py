@@ -19,7 +19,7 @@ from refc.dialects.stablehlo.collectives import ProcessId
 from refc.dialects.stablehlo.common import Return
 from refc.dialects.stablehlo.control import Case
 from refc.dialects.stablehlo.transfers import Infeed, Transfer
-from refc.dialects.testing.harness import RunParallel, reached_from
+from refc.dialects.testing.harness import RunParallel, reachable_ops
 from refc.dialects.upstream.func import Call, Function, entry_points
 from refc.host import collectives, feeds
 from refc.host.collectives import Groups
@@ -49,12 +49,14 @@ def _adopt_grid(module: ModuleOp, starts: Sequence[RunParallel]) -> None:
     for op in starts:
         if (op.grid, op.channels) != (first.grid, first.channels):
             raise op.error("with another grid than the module's first is only for reference")
-        readers = [f for f in op.functions if any(isinstance(x, Infeed) for x in reached_from([f]))]
+        readers = [
+            f for f in op.functions if any(isinstance(x, Infeed) for x in reachable_ops([f]))
+        ]
         if op.infeed and len(readers) > 1:
             raise op.error("whose processes share an infeed is only for reference")
     per_rank = []
     for function in entry_points(module):
-        reached = reached_from([function])
+        reached = reachable_ops([function])
         if not any(isinstance(op, RunParallel) for op in reached):
             per_rank.append(function)
         elif first.grid.size > 1 and (outside := next(filter(depends_on_rank, reached), None)):

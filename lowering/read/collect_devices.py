@@ -29,7 +29,7 @@ def collect_devices(module: ModuleOp) -> None:
     """Lists the devices on the module, in place of their declarations."""
     declared = _take_declarations(module)
     for op in list(module.walk()):
-        _respell_metadata(op)
+        _pin_by_metadata(op)
         if isinstance(op, Func) and len(op.regions) == 1:
             _pin_signature(op)
     modules = [op for op in module.walk() if isinstance(op, ModuleOp)]
@@ -72,7 +72,7 @@ def _listed(module: ModuleOp) -> list[str]:
     ]
 
 
-def _respell_metadata(op: Operation) -> None:
+def _pin_by_metadata(op: Operation) -> None:
     """JAX writes `set_xla_metadata(refc_device="name")` as a frontend attribute."""
     metadata = op.attributes.get("mhlo.frontend_attributes")
     if isinstance(metadata, DictionaryAttr) and "refc_device" in metadata.data:

@@ -1,4 +1,4 @@
-"""The context in which the parser and the bytecode reader look up ops and attributes by name.
+"""The parser and the bytecode reader look up ops and attributes by name in this context.
 
 It knows the names that each has had. To read an op under another name, add it to `_RENAMED_OPS`.
 """
@@ -59,7 +59,7 @@ _FOREIGN_DIALECTS = {
 
 
 class ReadContext(Context):
-    """The context for reading one program. It notes whether the program names an MHLO op."""
+    """A context serves one program, and notes whether that names an MHLO op."""
 
     has_mhlo = False
 

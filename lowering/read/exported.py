@@ -1,15 +1,15 @@
-"""The FlatBuffer that `jax.export.Exported.serialize()` writes around a portable artifact."""
+"""This module unwraps the portable artifact in the bytes of `jax.export.Exported.serialize()`."""
 
 import struct
 
 from refc.lowering.read.bytecode.tables import MAGIC
 from refc.lowering.read.flatbuffer import Table
 
-_MODULE_FIELD = 13  # `mlir_module_serialized`
+_MODULE_FIELD = 13  # This is the field `mlir_module_serialized`.
 
 
 def unwrap_exported(data: bytes) -> bytes | None:
-    """The artifact, if `data` is such a buffer. It has no mark of its own to tell it by."""
+    """Returns the artifact if `data` is such a buffer, which has no magic number of its own."""
     try:
         module = Table(data).items(_MODULE_FIELD, size=1)
     except struct.error:

@@ -1,10 +1,10 @@
-"""Reads FlatBuffers by the numbers of their fields. A damaged one raises `struct.error`."""
+"""This module reads FlatBuffers by the numbers of their fields. Damage raises `struct.error`."""
 
 import struct
 
 
 class Table:
-    """By default the root. A field that is absent is 0, or empty."""
+    """Reads one table, by default the root. A field that is absent reads as 0, or as empty."""
 
     def __init__(self, data: bytes, pointer: int = 0) -> None:
         self._data = data
@@ -19,7 +19,7 @@ class Table:
         return offset and self._start + offset
 
     def items(self, field: int, size: int = 4) -> range:
-        """Where the items of a vector are, each of `size` bytes."""
+        """Returns the positions of the items of a vector, each of which takes `size` bytes."""
         if not (pointer := self._position(field)):
             return range(0)
         vector = pointer + self._at("<I", pointer)

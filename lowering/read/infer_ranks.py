@@ -8,6 +8,8 @@ casts and the results of functions get theirs here. The verifier refuses any tha
     %y = stablehlo.add %x, %x : tensor<2xf32>
 """
 
+from collections.abc import Sequence
+
 from xdsl.dialects.builtin import FunctionType, ModuleOp, UnrankedTensorType
 from xdsl.ir import Attribute
 from xdsl.rewriter import Rewriter
@@ -23,30 +25,22 @@ from refc.dialects.upstream.tensor import Cast
 def infer_ranks(module: ModuleOp) -> None:
     """Gives a shape to each unranked result whose operands decide it."""
     for op in walk(module):
-        if len(op.results) == 1 and isinstance(op, Elementwise | Cast):
-            _rank_result(op)
-        elif len(op.results) == 1 and isinstance(op, tosa.Elementwise):
-            _rank_broadcast(op)
+        if len(op.results) == 1 and isinstance(type := op.result.type, UnrankedTensorType):
+            if isinstance(type.element_type, ElementType) and (shape := _shape(op)) is not None:
+                ranked = tensor_type(shape, type.element_type)
+                Rewriter.replace_value_with_new_type(op.result, ranked)
         elif isinstance(op, Return) and isinstance(function := op.parent_op(), Func):
             _rank_outputs(function, op)
 
 
-def _rank_result(op: Op) -> None:
-    type = op.result.type
-    if isinstance(type, UnrankedTensorType) and isinstance(type.element_type, ElementType):
-        shapes = [t.shape for t in op.operand_types if isinstance(t, TensorType)]
-        if shapes and len(shapes) == len(op.operands):
-            longest = max(shapes, key=len)  # The others are scalars, or have its rank.
-            ranked = tensor_type(longest, type.element_type)
-            Rewriter.replace_value_with_new_type(op.result, ranked)
-
-
-def _rank_broadcast(op: tosa.Elementwise) -> None:
-    type = op.result.type
-    element = type.element_type if isinstance(type, UnrankedTensorType) else None
-    are_ranked = op.operands and all(isinstance(t, TensorType) for t in op.operand_types)
-    if isinstance(element, ElementType) and are_ranked:
-        Rewriter.replace_value_with_new_type(op.result, tensor_type(op.broadcast_shape(), element))
+def _shape(op: Op) -> Sequence[int | None] | None:
+    """Returns the shape of the op's result, if its operands decide it."""
+    shapes = [type.shape for type in op.operand_types if isinstance(type, TensorType)]
+    if not shapes or len(shapes) != len(op.operands):
+        return None
+    if isinstance(op, Elementwise | Cast):
+        return max(shapes, key=len)  # The other operands are scalars, or have the same rank.
+    return op.broadcast_shape() if isinstance(op, tosa.Elementwise) else None
 
 
 def _rank_outputs(function: Func, returning: Return) -> None:

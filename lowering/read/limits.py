@@ -1,4 +1,4 @@
-"""The limits on a program's size, which keep it within Python's stack and memory."""
+"""These limits on a program's size keep it within Python's stack and memory."""
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -7,7 +7,8 @@ from refc.dialects.upstream.func import Call, functions
 
 MAX_NESTING = 64  # Regions, attributes and types each nest at most this deep.
 # Attributes share their parts, so a short program can describe one that is too large to print.
-MAX_PARTS = 1_000_000
+# Written out, an attribute is at most this many bytes longer than the whole program.
+MAX_EXPANSION = 1_000_000
 
 _MAX_IN_FUNCTION = MAX_NESTING - 1  # The module's own region counts too.
 

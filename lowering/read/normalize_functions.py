@@ -25,10 +25,9 @@ def normalize_functions(module: ModuleOp) -> None:
         if isinstance(op, func.Func):
             _add_missing_body(op)
             record_donations(op)
-            op.attributes.pop("arg_attrs", None)
-            op.attributes.pop("res_attrs", None)
-            op.properties.pop("arg_attrs", None)
-            op.properties.pop("res_attrs", None)
+            for holder in (op.attributes, op.properties):
+                holder.pop("arg_attrs", None)
+                holder.pop("res_attrs", None)
             _replace_returns(op)
 
 

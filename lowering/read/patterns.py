@@ -1,4 +1,4 @@
-"""Applies rewrite patterns: functions that each build the replacement of one class of op."""
+"""This module applies rewrite patterns, each of which builds the replacement for one op."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any

@@ -9,6 +9,8 @@ They differ mostly in what is an attribute and what an operand. The ops define o
 
 import math
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from fractions import Fraction
 
 import numpy as np
@@ -49,7 +51,7 @@ _LAST_WORD = re.compile(r"(\w+)\W*$")
 _ZERO_POINT = re.compile(r"(\w+_zp) = (-?\d{1,10})\b")
 _SHAPES = ("shape", "start", "size", "multiples", "scale", "offset", "border")
 _FORMER_NAMES = {"shape": "new_shape", "input1_zp": "input_zp", "pad_const": "input_zp"}
-_DYNAMIC = -(2**63)  # how some versions wrote a size of -1
+_DYNAMIC = -(2**63)  # Some versions wrote this for a size of -1.
 
 
 def upgrade_tosa(module: ModuleOp) -> None:
@@ -66,22 +68,26 @@ def _upgrade(op: Op) -> None:
         if op.parent_region() is loop.regions[0]:
             _make_condition_scalar(op)
     elif isinstance(op, Variable | VariableRead | VariableWrite):
-        _upgrade_variable(op)
-        syntax.claim_properties(op)
+        with _as_attributes(op) as given:
+            _upgrade_variable(op, given)
     elif isinstance(op, Tosa):
-        given = op.attributes = op.properties | op.attributes
-        op.properties = {}
-        _upgrade_attributes(op, given)
-        if op.operands and (element := _element_in(op.operands[0].type)):
-            _upgrade_by_op(op, given, element)
-            _make_operands(op, given, element)
-        syntax.claim_properties(op)
+        with _as_attributes(op) as given:
+            _upgrade_attributes(op, given)
+            if op.operands and (element := _element_in(op.operands[0].type)):
+                _upgrade_by_op(op, given, element)
+                _make_operands(op, given, element)
 
 
-def _upgrade_variable(op: Op) -> None:
+@contextmanager
+def _as_attributes(op: Op) -> Iterator[dict[str, Attribute]]:
+    """Yields the op's properties and attributes as one dictionary to change, then parts them."""
+    op.attributes, op.properties = op.properties | op.attributes, {}
+    yield op.attributes
+    syntax.claim_properties(op)
+
+
+def _upgrade_variable(op: Op, given: dict[str, Attribute]) -> None:
     """The generic syntax gives a name, a shape and an element type where a global has its own."""
-    given = op.attributes = op.properties | op.attributes
-    op.properties = {}
     if isinstance(name := given.pop("name", None), StringAttr):
         is_declaration = isinstance(op, Variable)
         given |= {"sym_name": name} if is_declaration else {"global": SYMBOL.encode(name.data)}
@@ -98,7 +104,7 @@ def _element_in(type: Attribute) -> ElementType | None:
 
 
 def _upgrade_attributes(op: Tosa, given: dict[str, Attribute]) -> None:
-    for key in _ENUMERATIONS:  # `#tosa.nan_mode<IGNORE>`
+    for key in _ENUMERATIONS:  # An enumeration may be written as `#tosa.nan_mode<IGNORE>`.
         attribute = given.get(key)
         if isinstance(attribute, UnregisteredAttr) and (word := _LAST_WORD.search(str(attribute))):
             given[key] = StringAttr(word[1])
@@ -136,7 +142,7 @@ def _integers(attribute: Attribute) -> tuple[int, ...] | None:
 
 
 def _upgrade_strides(op: Resize, given: dict[str, Attribute], element: ElementType) -> None:
-    """Until late in 2022: an output size, with steps and offsets in floats or in fixed point."""
+    """Until late 2022, `resize` had an output size, and strides in floats or in fixed point."""
     keys = "output_size", "stride", "offset", "shift", "stride_fp", "offset_fp"
     old = {key: given.pop(key, ArrayAttr([])) for key in keys}
     type, counts = op.operands[0].type, _integers(old["output_size"]) or ()
@@ -165,7 +171,7 @@ def _upgrade_strides(op: Resize, given: dict[str, Attribute], element: ElementTy
 
 
 def _fractions(op: Op, attribute: Attribute) -> list[Fraction]:
-    """The ratios of sizes that these floats were rounded from."""
+    """Returns the ratios of sizes that these floats were rounded from."""
     numbers = list_kind(FLOAT).decode(attribute) or ()
     op.require(all(map(math.isfinite, numbers)), "its strides and offsets are finite")
     ratios = [Fraction(x).limit_denominator(2**11) for x in numbers]
@@ -177,7 +183,7 @@ def _fractions(op: Op, attribute: Attribute) -> list[Fraction]:
 
 
 def _flatten_padding(op: Pad) -> None:
-    """It was a tensor with a row for each dimension."""
+    """The padding was once a tensor with a row for each dimension."""
     padding = op.operands[1]
     if not (isinstance(type := padding.type, TensorType) and type.shape[1:] == (2,) and type.count):
         return
@@ -228,7 +234,7 @@ def _reshaped(user: Op, value: Value, sizes: tuple[int, ...], element: ElementTy
 
 
 def _make_condition_scalar(op: Op) -> None:
-    """It may be any tensor of one element."""
+    """A condition may be any tensor of one element."""
     type = op.operands[0].type if op.operands else None
     if isinstance(type, TensorType) and type.rank and type.count == 1 and type.element is BOOL:
         op.operands[0] = _reshaped(op, op.operands[0], (), BOOL)

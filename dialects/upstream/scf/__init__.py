@@ -1,4 +1,4 @@
-"""MLIR's `scf` dialect: control flow that the host decides. Its ops print in the generic form."""
+"""MLIR's `scf` dialect is control flow that the host decides. Its ops print in the generic form."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
@@ -42,7 +42,7 @@ def parse_yielding(parser: Parser, arguments: Sequence[Parser.Argument] | None =
 
 
 class Yielding(Op):
-    """An op whose regions yield its results."""
+    """This is the base of the ops whose regions yield their results."""
 
     print = Operation.print
     result_count = None
@@ -51,7 +51,7 @@ class Yielding(Op):
 
 
 class Choice(Yielding):
-    """The fields and constraints of `scf.if`, which its form in a linalg body shares."""
+    """These are the fields and constraints of `scf.if`, which its form in a linalg body shares."""
 
     condition = Operand(ElementType)
     then = Body()
@@ -63,7 +63,7 @@ class Choice(Yielding):
 
 
 class Counting(Yielding):
-    """The fields and constraints of `scf.for`, which its form in a linalg body shares."""
+    """These are the fields and constraints of `scf.for`, which its form in a linalg body shares."""
 
     lower = Operand(ElementType)
     upper = Operand(ElementType)
@@ -99,7 +99,7 @@ class Condition(Terminator):
 
 
 class While(Op):
-    """refc's own loop, whose test only forwards its arguments."""
+    """This is refc's own loop, whose test only forwards its arguments."""
 
     name = "scf.while"
     print = Operation.print
@@ -202,7 +202,7 @@ class If(Choice):
 
 
 class InputSwitch(Switch):
-    """An input's `scf.index_switch`, once `disambiguate-ops` has renamed it."""
+    """`disambiguate-ops` renames an input's `scf.index_switch` to this op."""
 
     name = "linalg_ext.index_switch"
 
@@ -222,7 +222,7 @@ class ExecuteRegion(Yielding):
 
 
 class InputWhile(Yielding):
-    """An input's `scf.while`, whose test may compute the values that it forwards."""
+    """`disambiguate-ops` renames an input's `scf.while` to this op, whose test may do more."""
 
     name = "linalg_ext.while"
     terminator = None

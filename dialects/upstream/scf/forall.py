@@ -1,4 +1,4 @@
-"""`scf.forall`, whose steps may run in any order. `convert-scf` makes nested loops of it."""
+"""The steps of an `scf.forall` may run in any order. `convert-scf` makes nested loops of it."""
 
 from collections.abc import Sequence
 from typing import Any, Self

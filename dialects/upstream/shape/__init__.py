@@ -1,4 +1,4 @@
-"""MLIR's `shape` dialect, which exporters mix with StableHLO to compute sizes.
+"""Exporters mix MLIR's `shape` dialect with StableHLO to compute sizes.
 
 Each op states its meaning once, as a formula over index expressions. The interpreter applies it to
 constants, which fold, and the lowering to the sizes that the host computes. A `!shape.shape` is a

@@ -1,4 +1,4 @@
-"""The types of the `shape` dialect, and what its ops share."""
+"""This module defines the types of the `shape` dialect, and the base of its ops."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar, Protocol, Self
@@ -33,8 +33,8 @@ class WitnessType(Bare, TypeAttribute):
     name = "shape.witness"
 
 
-# The letters of a signature: `S` a shape, `n` a size or an index, `i` an index, `b` a boolean,
-# `w` a witness, `T` any tensor.
+# A signature has a letter for each value. `S` is a shape, `n` a size or an index, `i` an index,
+# `b` a boolean, `w` a witness and `T` any tensor.
 _USUAL: dict[str, Attribute] = {
     "S": ShapeType(None),
     "n": SizeType(None),
@@ -54,11 +54,11 @@ class ShapeOp(Op):
     print = Operation.print
     result_accepts = Attribute
     arguments = Operands(Attribute)
-    takes: ClassVar[str]  # a letter for each operand, or one letter and `*`
+    takes: ClassVar[str]  # This has a letter for each operand, or one letter and `*`.
     gives: ClassVar[str]
 
     def formula(self, require: Require, *arguments: Any) -> Any:
-        """A shape, and a tensor too, comes and goes as its list of sizes."""
+        """Computes the result. A shape or a tensor is given and returned as its list of sizes."""
         raise NotImplementedError
 
     @classmethod
@@ -100,12 +100,12 @@ class ShapeOp(Op):
 
     @classmethod
     def parse_literals(cls, parser: Parser) -> dict[str, Attribute]:
-        """What stands after the operands."""
-        return {}
+        """Parses the properties that stand after the operands."""
+        return {field.key: parser.parse_attribute() for field in cls.property_fields}
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        """`operands {attributes} : types -> types`, without the types that go without saying."""
+        """Parses `operands {attributes} : types -> types`. The usual types may be left out."""
         operands = syntax.parse_operands(parser)
         attributes = parser.parse_optional_attr_dict() | cls.parse_literals(parser)
         attributes |= parser.parse_optional_attr_dict()

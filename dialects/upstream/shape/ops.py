@@ -1,4 +1,4 @@
-"""The ops of the `shape` dialect, and the two like them that StableHLO once had."""
+"""This module defines the ops of the `shape` dialect, and two like them that StableHLO once had."""
 
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -35,7 +35,7 @@ Extents = list[Index]
 
 
 def _columns(shapes: Sequence[Extents]) -> list[tuple[Index, ...]]:
-    """The sizes that meet in each dimension, when shapes are aligned at their ends."""
+    """Returns the sizes that meet in each dimension, when the shapes are aligned at their ends."""
     return list(zip_longest(*map(reversed, shapes), fillvalue=ONE))[::-1]
 
 
@@ -92,7 +92,7 @@ def _floor_divide(require: Require, x: Index, y: Index) -> Index:
 
 
 def _reshape_shape(require: Require, count: Index, shape: Extents) -> Extents:
-    """`shape`, with a -1 replaced by the size that makes it hold `count` elements."""
+    """Returns `shape`, with a -1 replaced by the size that makes it hold `count` elements."""
     given = product(select(size.eq(-1), 1, size) for size in shape)
     return [select(size.eq(-1), count // maximum(given, 1), size) for size in shape]
 
@@ -105,7 +105,7 @@ def _require_reshapable(require: Require, count: Index, shape: Extents) -> None:
 
 
 def _define(name: str, takes: str, gives: str, formula: Callable[..., Any]) -> None:
-    """An op that gives a witness only has to raise, so it stays even if nothing uses that."""
+    """Defines an op. One that gives a witness may raise, so it stays even if nothing uses it."""
 
     def method(self: Op, require: Require, *arguments: Any) -> Any:
         result = formula(require, *arguments)
@@ -116,7 +116,7 @@ def _define(name: str, takes: str, gives: str, formula: Callable[..., Any]) -> N
     _DEFINED.append(type(name, (ShapeOp,), fields | {"formula": method}))
 
 
-_DEFINED: list[type] = []  # keeps the classes alive for the registry to find
+_DEFINED: list[type] = []  # This list keeps the classes alive, so that `all_ops` finds them.
 _define("shape.shape_of", "T", "S", lambda _, shape: shape)
 _define("shape.dim", "Tn", "n", extent)
 _define("shape.get_extent", "Sn", "n", extent)
@@ -181,10 +181,6 @@ class ConstSize(ShapeOp):
     def formula(self, require: Require, *arguments: Any) -> Any:
         return constant(self.value)
 
-    @classmethod
-    def parse_literals(cls, parser: Parser) -> dict[str, Attribute]:
-        return {"value": parser.parse_attribute()}
-
 
 class ConstWitness(ShapeOp):
     name = "shape.const_witness"
@@ -196,10 +192,6 @@ class ConstWitness(ShapeOp):
         require(constant(self.passing, BOOL), "does not pass")
         return TRUE
 
-    @classmethod
-    def parse_literals(cls, parser: Parser) -> dict[str, Attribute]:
-        return {"passing": parser.parse_attribute()}
-
 
 class CstrRequire(ShapeOp):
     name = "shape.cstr_require"
@@ -210,10 +202,6 @@ class CstrRequire(ShapeOp):
     def formula(self, require: Require, *arguments: Any) -> Any:
         require(arguments[0], f"failed: {self.msg}")
         return TRUE
-
-    @classmethod
-    def parse_literals(cls, parser: Parser) -> dict[str, Attribute]:
-        return {"msg": parser.parse_attribute()}
 
 
 class AssumingYield(Terminator):

@@ -1,4 +1,4 @@
-"""The builtin dialect's attributes, types and locations, by their codes."""
+"""This module decodes the builtin dialect's attributes, types and locations, by their codes."""
 
 import numpy as np
 from xdsl.dialects import builtin
@@ -37,7 +37,7 @@ _FUSED, _FUSED_WITH_METADATA, _CALL_SITE, _NAMED, _POSITION, _RANGE = 12, 13, 10
 def decode_type(code: int, entry: Entry) -> Attribute | None:
     match code:
         case 0:
-            bits, signedness = divmod(entry.number(), 4)
+            bits, signedness = divmod(entry.varint(), 4)
             return element_named(item(("i", "si", "ui"), signedness, "signedness") + str(bits))
         case 1:
             return element_named("index")
@@ -47,7 +47,7 @@ def decode_type(code: int, entry: Entry) -> Attribute | None:
             return complex_type(entry)
         case 12:
             return NoneType()
-        case 13 | 19:  # a vector serves only to list numbers
+        case 13 | 19:  # A vector type serves only to list numbers.
             return tensor_type(entry)
         case 14:
             return tensor_type(entry, entry.attribute())
@@ -86,7 +86,8 @@ def decode_attribute(code: int, entry: Entry) -> Attribute | None:
 
 
 def element_named(name: str) -> Attribute:
-    return builtin.tf32 if name == "tf32" else read_element(name)[0]  # only an algorithm has tf32
+    # Only the algorithm of a dot product names tf32.
+    return builtin.tf32 if name == "tf32" else read_element(name)[0]
 
 
 def element(entry: Entry) -> ElementType:
@@ -108,7 +109,7 @@ def tuple_type(entry: Entry) -> TupleType:
 
 
 def sizes(entry: Entry) -> Shape:
-    """A dynamic size was -1 until late 2022, and is the least i64 since."""
+    """Reads a shape. A dynamic size was -1 until late 2022, and has been the least i64 since."""
     return tuple(None if size in (-1, -(2**63)) else size for size in entry.ints())
 
 
@@ -145,17 +146,17 @@ def _constant_type(entry: Entry) -> TensorType:
 
 def _resource(entry: Entry) -> DenseAttr:
     type = _constant_type(entry)
-    key, span = item(entry.tables.resources, entry.number(), "resource")
+    key, span = item(entry.tables.resources, entry.varint(), "resource")
     blob = Entry(entry.tables, span)
     if not blob.remaining:
         raise ValueError(f"the elements of dense_resource<{key}> were left out when it was written")
-    alignment, size = blob.number(), blob.number()
+    alignment, size = blob.varint(), blob.varint()
     blob.align(alignment)
     return read_named_bytes(key, blob.take(size), type)
 
 
 def _array(entry: Entry) -> Attribute:
-    type, count, raw = element(entry), entry.number(), entry.blob()
+    type, count, raw = element(entry), entry.varint(), entry.blob()
     if len(raw) != count * type.bytes:
         raise Damaged(f"{len(raw)} bytes are not {count} elements of type {type}")
     if type.is_integer or type is BOOL:
@@ -170,7 +171,7 @@ def _symbol_name(entry: Entry) -> StringAttr:
 
 
 class Locations:
-    """As in text, a location stands for the first file position in it."""
+    """Reads locations. As in text, a location stands for the first file position in it."""
 
     def __init__(self, tables: Tables) -> None:
         self._tables = tables
@@ -178,7 +179,7 @@ class Locations:
 
     def position(self, index: int, level: int = 0) -> FileLineColLoc | None:
         if index not in self._known and level < MAX_NESTING:
-            self._known[index] = None  # in case it holds itself
+            self._known[index] = None  # This ends the recursion if the location holds itself.
             self._known[index] = self._read(index, level)
         return self._known.get(index)
 
@@ -187,14 +188,14 @@ class Locations:
         if slot.is_text or slot.dialect != "builtin":
             return None
         entry = Entry(self._tables, slot.span)
-        code, parts = entry.number(), []
+        code, parts = entry.varint(), []
         if code in (_POSITION, _RANGE):
             file = StringAttr(entry.name())
-            numbers = entry.repeat(2 if code == _POSITION else entry.number(), entry.number)
+            numbers = entry.repeat(2 if code == _POSITION else entry.varint(), entry.varint)
             line, column, *_ = (*numbers, 0, 0)
             return FileLineColLoc(file, IntAttr(line), IntAttr(column))
         if code in (_FUSED, _FUSED_WITH_METADATA):
-            parts = entry.several(entry.number)
+            parts = entry.several(entry.varint)
         elif code in (_CALL_SITE, _NAMED):
-            parts = entry.repeat(2, entry.number)[code == _NAMED :]
+            parts = entry.repeat(2, entry.varint)[code == _NAMED :]
         return next(filter(None, (self.position(part, level + 1) for part in parts)), None)

@@ -1,4 +1,4 @@
-"""The primitives of the format."""
+"""This module reads the primitives of the format: varints, lists, strings and sections."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -41,8 +41,8 @@ class Cursor:
         self.position += 1
         return self.data[self.position - 1]
 
-    def number(self) -> int:
-        """The trailing zeros of its first byte count the bytes that follow."""
+    def varint(self) -> int:
+        """Reads a prefix varint. The first byte's trailing zeros count the bytes that follow."""
         first = self.byte()
         if first & 1:
             return first >> 1
@@ -52,7 +52,7 @@ class Cursor:
         return (int.from_bytes(self.take(length - 1), "little") << 8 | first) >> length
 
     def flagged(self) -> tuple[int, bool]:
-        number = self.number()
+        number = self.varint()
         return number >> 1, bool(number & 1)
 
     def signed(self) -> int:
@@ -60,21 +60,21 @@ class Cursor:
         return ~magnitude if is_negative else magnitude
 
     def repeat(self, count: int, read: Callable[[], T]) -> list[T]:
-        if count > self.remaining:  # each item takes a byte at least
+        if count > self.remaining:  # Each item takes at least a byte.
             raise Damaged(f"a list of {count} items is longer than what holds it")
         return [read() for _ in range(count)]
 
     def several(self, read: Callable[[], T]) -> list[T]:
-        return self.repeat(self.number(), read)
+        return self.repeat(self.varint(), read)
 
     def ints(self) -> list[int]:
         return self.several(self.signed)
 
     def blob(self) -> memoryview:
-        return self.take(self.number())
+        return self.take(self.varint())
 
     def text(self) -> str:
-        """Up to a zero byte."""
+        """Reads a string that ends with a zero byte."""
         if (end := self.data.find(b"\0", self.position, self.end)) < 0:
             raise Damaged("it ends too early")
         return str(self.take(end + 1 - self.position)[:-1], errors="replace")
@@ -85,10 +85,10 @@ class Cursor:
         self.part(-self.position % alignment)
 
     def section(self) -> tuple[int, "Cursor"]:
-        """Its kind and its contents."""
-        kind, size = self.byte(), self.number()
+        """Reads a section, and returns its kind and its contents."""
+        kind, size = self.byte(), self.varint()
         if kind & 0x80:
-            self.align(self.number())
+            self.align(self.varint())
         return kind & 0x7F, self.part(size)
 
     def finish(self, what: str) -> None:

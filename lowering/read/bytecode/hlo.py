@@ -1,4 +1,4 @@
-"""The attributes and types of VHLO, StableHLO, MHLO and CHLO, by their codes.
+"""This module decodes the attributes and types of VHLO, StableHLO, MHLO and CHLO.
 
 Most are spelled out and handed to the text parser, so both readers give the same attribute.
 """
@@ -132,9 +132,9 @@ def decode_vhlo_attribute(code: int, entry: Entry) -> Attribute | None:
         case 1:
             return ArrayAttr(entry.several(entry.attribute))
         case 2:
-            return NumberAttr.of(item((False, True), entry.number(), "boolean"), BOOL)
+            return NumberAttr.of(item((False, True), entry.varint(), "boolean"), BOOL)
         case 5:
-            return NumberAttr.of(item(range(5), entry.number(), "api_version"), I32)
+            return NumberAttr.of(item(range(5), entry.varint(), "api_version"), I32)
         case 6:
             return builtin.dictionary(entry)
         case 8 | 9:
@@ -181,12 +181,12 @@ def _future(entry: Entry) -> Attribute:
 
 
 def _quantized(entry: Entry, is_per_axis: bool) -> ElementType:
-    is_signed = entry.number() & 1
+    is_signed = entry.varint() & 1
     storage, expressed = builtin.element(entry), builtin.element(entry)
     if not storage.is_integer or storage.bits > 32:
         raise ValueError(f"a quantized type is stored in an integer of 2 to 32 bits, not {storage}")
     if is_per_axis:
-        dimension, least, greatest = entry.number(), entry.signed(), entry.signed()
+        dimension, least, greatest = entry.varint(), entry.signed(), entry.signed()
         scales, zero_points = entry.several(lambda: builtin.double(entry)), entry.ints()
     else:
         dimension, scales, zero_points = None, [builtin.double(entry)], [entry.signed()]
@@ -205,7 +205,7 @@ def _named(mnemonic: str | None, entry: Entry, dialect: str = "stablehlo") -> At
     if mnemonic == "bounds":
         return Bounds(builtin.sizes(entry))
     if mnemonic in _ENUMERATIONS:
-        word = item(_ENUMERATIONS[mnemonic].split(), entry.number(), mnemonic)
+        word = item(_ENUMERATIONS[mnemonic].split(), entry.varint(), mnemonic)
         is_bracketed = mnemonic == "result_accuracy_mode"
         return entry.parsed(
             f"#{dialect}.{mnemonic}<{word}>" if is_bracketed else f"#{dialect}<{mnemonic} {word}>"
@@ -215,7 +215,7 @@ def _named(mnemonic: str | None, entry: Entry, dialect: str = "stablehlo") -> At
 
 
 def _fields(keys: list[str], entry: Entry) -> str:
-    """`key = value, ...`. Gather and scatter gained their batching dimensions in 2024."""
+    """Reads a record as `key = value, ...`. Gather and scatter gained fields in 2024."""
     start = entry.position
     for layout in (keys, [key for key in keys if not key.endswith("batching_dims")]):
         entry.position = start

@@ -1,4 +1,4 @@
-"""Which properties each op has. Bytecode stores their values in order of name, without the names.
+"""This module lists each op's properties, since bytecode stores only their values, by name order.
 
 `?` marks an optional property. `|` separates the layouts that an op has had over the years, which
 differ in length.
@@ -181,10 +181,11 @@ _OTHERS = {
     "tensor.insert_slice": _SLICE,
 }
 
-Layout = tuple[tuple[str, bool], ...]  # each name, with whether it is optional
+# A layout has the name of each property, and whether it is optional.
+PropertyLayout = tuple[tuple[str, bool], ...]
 
 
-def parse_layouts(text: str) -> list[Layout]:
+def parse_layouts(text: str) -> list[PropertyLayout]:
     return [
         tuple(sorted((word.rstrip("?"), word.endswith("?")) for word in layout.split()))
         for layout in text.split("|")
@@ -192,13 +193,13 @@ def parse_layouts(text: str) -> list[Layout]:
 
 
 @cache
-def layouts_of(name: str) -> list[Layout]:
+def layouts_of(name: str) -> list[PropertyLayout]:
     dialect, _, mnemonic = name.partition(".")
     if name in _OTHERS:
         return parse_layouts(_OTHERS[name])
     if name.startswith("chlo.broadcast_"):
         return parse_layouts("broadcast_dimensions?")
-    if dialect in ("arith", "math"):  # the rest have only flags that permit optimisations
+    if dialect in ("arith", "math"):  # Their other ops have only flags that permit optimisations.
         return parse_layouts("flags? | flags? roundingmode?")
     if dialect in ("stablehlo", "mhlo") and mnemonic in STABLEHLO:
         return parse_layouts(STABLEHLO[mnemonic])

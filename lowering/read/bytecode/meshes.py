@@ -1,4 +1,4 @@
-"""Meshes of devices, in Shardy's, StableHLO's and VHLO's encodings."""
+"""This module decodes meshes of devices, in Shardy's, StableHLO's and VHLO's encodings."""
 
 from collections.abc import Callable
 
@@ -58,7 +58,7 @@ def decode_mesh_part(mnemonic: str, entry: Entry, is_vhlo: bool) -> Attribute:
             return IntsAttr.of(entry.repeat(2, entry.signed))
         case "axis_ref":
             fields = f"name = {name()}"
-            if entry.number() if is_vhlo else entry.byte():
+            if entry.varint() if is_vhlo else entry.byte():
                 if not isinstance(part := entry.attribute(), IntsAttr) or len(part.values) != 2:
                     raise Damaged("a part of an axis is not a sub-axis")
                 fields += ", sub_axis_info = ({}){}".format(*part.values)

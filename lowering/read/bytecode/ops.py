@@ -1,4 +1,4 @@
-"""The section of ops."""
+"""This module reads the section of ops, and so builds the module."""
 
 from enum import IntFlag
 
@@ -58,7 +58,7 @@ def read_module(context: ReadContext, data: bytes, filename: str) -> ModuleOp:
 
 
 class _Scope:
-    """The values of an isolated op. Each open region has reserved a run of their numbers."""
+    """A scope holds the values of an isolated op. Each open region reserves a run of numbers."""
 
     def __init__(self) -> None:
         self.values: dict[int, SSAValue] = {}
@@ -67,7 +67,7 @@ class _Scope:
     def use(self, number: int) -> SSAValue:
         if number >= self.reserved:
             raise Damaged(f"there is no value number {number}")
-        if number not in self.values:  # a later block defines it
+        if number not in self.values:  # A later block defines the value.
             self.values[number] = ForwardDeclaredValue(NoneType())
         return self.values[number]
 
@@ -80,7 +80,7 @@ class _Scope:
 
 
 class _OpenRegion:
-    """A region while its blocks are read."""
+    """This class holds a region while its blocks are read."""
 
     def __init__(self, scope: _Scope, blocks: list[Block], value_count: int, level: int) -> None:
         self.scope, self.blocks, self.level = scope, blocks, level
@@ -111,7 +111,8 @@ class _Reader:
         top = _OpenRegion(_Scope(), [Block()], 0, 0)
         self._block(entry, top.blocks[0], top)
         entry.finish("the section of ops")
-        module = ModuleOp(top.close())  # the file's own module is merged into this one
+        # `merge-modules` later merges the file's own module into this one.
+        module = ModuleOp(top.close())
         module.location = self._nowhere
         return module
 
@@ -119,7 +120,7 @@ class _Reader:
         if level > MAX_NESTING:
             raise ValueError(f"regions nest at most {MAX_NESTING} deep")
         blocks = entry.several(Block)
-        region = _OpenRegion(scope, blocks, entry.number() if blocks else 0, level)
+        region = _OpenRegion(scope, blocks, entry.varint() if blocks else 0, level)
         for block in blocks:
             self._block(entry, block, region)
         return region.close()
@@ -127,10 +128,10 @@ class _Reader:
     def _block(self, entry: Entry, block: Block, region: _OpenRegion) -> None:
         def argument() -> None:
             may_lack_location = self._tables.version >= Since.OPTIONAL_LOCATIONS
-            index, has_location = entry.flagged() if may_lack_location else (entry.number(), True)
+            index, has_location = entry.flagged() if may_lack_location else (entry.varint(), True)
             region.define(block.insert_arg(entry.type_at(index), len(block.args)))
             if has_location:
-                entry.number()
+                entry.varint()
 
         op_count, has_arguments = entry.flagged()
         if has_arguments:
@@ -141,19 +142,19 @@ class _Reader:
 
     def _op(self, entry: Entry, parent: _OpenRegion) -> Operation:
         def listed(part: _Has) -> range:
-            return range(entry.number() if has & part.value else 0)
+            return range(entry.varint() if has & part.value else 0)
 
-        name, is_registered = item(self._tables.op_names, entry.number(), "op name")
-        has, location = entry.byte(), self._locations.position(entry.number()) or self._nowhere
+        name, is_registered = item(self._tables.op_names, entry.varint(), "op name")
+        has, location = entry.byte(), self._locations.position(entry.varint()) or self._nowhere
         cls = self._op_class(name, location)
         attributes = _entries(entry.attribute()) if has & _Has.ATTRIBUTES.value else {}
         if has & _Has.PROPERTIES.value:
-            attributes |= self._read_properties(name, cls, is_registered, entry.number())
+            attributes |= self._read_properties(name, cls, is_registered, entry.varint())
         if name.startswith("vhlo."):
             attributes = vhlo.stablehlo_attributes(name, attributes)
         types = [entry.type() for _ in listed(_Has.RESULTS)]
-        operands = [parent.scope.use(entry.number()) for _ in listed(_Has.OPERANDS)]
-        targets = [item(parent.blocks, entry.number(), "block") for _ in listed(_Has.SUCCESSORS)]
+        operands = [parent.scope.use(entry.varint()) for _ in listed(_Has.OPERANDS)]
+        targets = [item(parent.blocks, entry.varint(), "block") for _ in listed(_Has.SUCCESSORS)]
         if has & _Has.USE_ORDERS.value:
             _skip_use_orders(entry, len(types))
         op = cls.create(
@@ -208,8 +209,8 @@ def _entries(dictionary: Attribute) -> dict[str, Attribute]:
 
 
 def _skip_use_orders(entry: Entry, value_count: int) -> None:
-    """The order of a value's uses has no meaning."""
-    for _ in range(entry.number() if value_count > 1 else 1):
+    """Skips use-list orders, since the order of a value's uses has no meaning."""
+    for _ in range(entry.varint() if value_count > 1 else 1):
         if value_count > 1:
-            entry.number()
-        entry.repeat(entry.flagged()[0], entry.number)
+            entry.varint()
+        entry.repeat(entry.flagged()[0], entry.varint)

@@ -1,4 +1,4 @@
-"""The sections of a file, and the tables that its ops refer to by number."""
+"""This module reads the sections of a file, and the tables that its ops refer to by number."""
 
 from __future__ import annotations
 
@@ -11,17 +11,17 @@ from xdsl.ir import Attribute, TypeAttribute
 
 from refc.lowering.read.bytecode.cursor import Cursor, Damaged, item
 from refc.lowering.read.context import ReadContext, unknown_class
-from refc.lowering.read.limits import MAX_NESTING, MAX_PARTS
+from refc.lowering.read.limits import MAX_EXPANSION, MAX_NESTING
 from refc.lowering.read.parser.legacy import parse_attribute
 
 MAGIC = b"ML\xefR"
 
-# Reads an entry after its code. It gives None for a code that it does not know.
+# A decoder reads an entry after its code. It returns None for a code that it does not know.
 Decoder = Callable[[int, "Entry"], Attribute | None]
 
 
 class Since(IntEnum):
-    """The version of the format that brought each change."""
+    """Each member is the version of the format that brought that change."""
 
     DIALECT_VERSIONS = 1
     REGION_SECTIONS = 2
@@ -44,14 +44,14 @@ class Section(IntEnum):
 
 @dataclass
 class Slot:
-    """An attribute or a type, which is decoded when it is first needed."""
+    """A slot holds an attribute or a type, which is decoded when it is first needed."""
 
     dialect: str
     is_type: bool
     is_text: bool
     span: Cursor
     value: Attribute | None = None
-    size: int = 0  # in bytes, with all that it refers to written out
+    size: int = 0  # This counts bytes, with all that the entry refers to written out.
     depth: int = 1
 
 
@@ -59,11 +59,11 @@ class Tables:
     def __init__(
         self, data: bytes, context: ReadContext, decoders: Mapping[tuple[str, bool], Decoder]
     ) -> None:
-        """`decoders` are by dialect, and by whether the entry is a type."""
+        """The keys of `decoders` are a dialect, and whether the entry is a type."""
         self.context, self._decoders = context, decoders
-        self._most_bytes = len(data) + MAX_PARTS
+        self._most_bytes = len(data) + MAX_EXPANSION
         file = Cursor(data, len(MAGIC), len(data))
-        self.version, self.producer = file.number(), file.text()
+        self.version, self.producer = file.varint(), file.text()
         if self.version > max(Since):
             raise ValueError(f"its format has version {self.version}; refc reads 0 to {max(Since)}")
         self._sections: dict[int, Cursor] = {}
@@ -77,7 +77,7 @@ class Tables:
         self.resources = self._read_resources() if Section.RESOURCES in self._sections else []
         self.properties: list[Cursor] = []
         if (properties := self._sections.get(Section.PROPERTIES)) and properties.remaining:
-            self.properties = properties.several(lambda: properties.part(properties.number()))
+            self.properties = properties.several(lambda: properties.part(properties.varint()))
 
     def section(self, kind: Section) -> Cursor:
         if kind not in self._sections:
@@ -85,7 +85,7 @@ class Tables:
         return self._sections[kind]
 
     def _read_strings(self, section: Cursor) -> None:
-        sizes = reversed(section.several(section.number))
+        sizes = reversed(section.several(section.varint))
         self.strings = [section.take(size)[:-1] for size in sizes]
 
     def name(self, index: int) -> str:
@@ -94,7 +94,7 @@ class Tables:
     def _read_dialects(self, section: Cursor) -> None:
         def dialect() -> str:
             if self.version < Since.DIALECT_VERSIONS:
-                return self.name(section.number())
+                return self.name(section.varint())
             index, has_version = section.flagged()
             if has_version:
                 section.section()
@@ -102,22 +102,23 @@ class Tables:
 
         def op_name() -> tuple[str, bool]:
             has_flag = self.version >= Since.PROPERTIES
-            index, is_registered = section.flagged() if has_flag else (section.number(), True)
+            index, is_registered = section.flagged() if has_flag else (section.varint(), True)
             return f"{prefix}.{self.name(index)}", is_registered
 
         self.dialects = section.several(dialect)
         if self.version >= Since.OPTIONAL_LOCATIONS:
-            section.number()  # how many names follow
-        self.op_names: list[tuple[str, bool]] = []  # with whether the writer knew the op
+            section.varint()  # This skips the number of names that follow.
+        # Each name comes with whether the writer knew the op.
+        self.op_names: list[tuple[str, bool]] = []
         while section.remaining:
-            prefix = item(self.dialects, section.number(), "dialect")
+            prefix = item(self.dialects, section.varint(), "dialect")
             self.op_names += section.several(op_name)
 
     def _read_slots(self, sizes: Cursor, entries: Cursor) -> None:
-        attribute_count, type_count = sizes.number(), sizes.number()
+        attribute_count, type_count = sizes.varint(), sizes.varint()
         slots: list[Slot] = []
         while sizes.remaining:
-            dialect = item(self.dialects, sizes.number(), "dialect")
+            dialect = item(self.dialects, sizes.varint(), "dialect")
             for size, is_binary in sizes.several(sizes.flagged):
                 is_type = len(slots) >= attribute_count
                 slots.append(Slot(dialect, is_type, not is_binary, entries.part(size)))
@@ -126,15 +127,15 @@ class Tables:
         self.attributes, self.types = slots[:attribute_count], slots[attribute_count:]
 
     def _read_resources(self) -> list[tuple[str, Cursor]]:
-        """Those of the dialects, by name. Groups that belong to outside tools come first."""
+        """Returns the dialects' resources by name, after skipping those of outside tools."""
         sizes, contents = self.section(Section.RESOURCE_SIZES), self.section(Section.RESOURCES)
 
         def resource() -> tuple[str, Cursor]:
-            name, size, _kind = sizes.number(), sizes.number(), sizes.byte()
+            name, size, _kind = sizes.varint(), sizes.varint(), sizes.byte()
             return self.name(name), contents.part(size)
 
         def group() -> list[tuple[str, Cursor]]:
-            sizes.number()  # its owner
+            sizes.varint()  # This skips the group's owner.
             return sizes.several(resource)
 
         sizes.several(group)
@@ -158,9 +159,9 @@ class Tables:
         if slot.is_text:
             return entry.parsed(entry.text())
         decoder = self._decoders.get((slot.dialect, slot.is_type))
-        if decoder and (value := decoder(entry.number(), entry)) is not None:
+        if decoder and (value := decoder(entry.varint(), entry)) is not None:
             return value
-        # Harmless as a hint. An op that needs it refuses it.
+        # An unknown attribute is harmless as a hint, and an op that needs it refuses it.
         name = f"{slot.dialect if slot.dialect.isidentifier() else 'dialect'}.unread"
         return unknown_class(name, slot.is_type)(name, slot.is_type, False, "")
 
@@ -171,7 +172,8 @@ class Entry(Cursor):
     def __init__(self, tables: Tables, span: Cursor, level: int = 0) -> None:
         super().__init__(span.data, span.position, span.end)
         self.tables, self._level = tables, level
-        self.referred, self.depth = 0, 1  # the bytes that it refers to, and how deep they nest
+        # These count the bytes that the entry refers to, and how deep those entries nest.
+        self.referred, self.depth = 0, 1
 
     def _part(self, slot: Slot) -> Attribute:
         value = self.tables.decode(slot, self._level + 1)
@@ -179,14 +181,14 @@ class Entry(Cursor):
         return value
 
     def attribute(self) -> Attribute:
-        return self._part(item(self.tables.attributes, self.number(), "attribute"))
+        return self._part(item(self.tables.attributes, self.varint(), "attribute"))
 
     def optional_attribute(self) -> Attribute | None:
         index, is_present = self.flagged()
         return self._part(item(self.tables.attributes, index, "attribute")) if is_present else None
 
     def type(self) -> TypeAttribute:
-        return self.type_at(self.number())
+        return self.type_at(self.varint())
 
     def type_at(self, index: int) -> TypeAttribute:
         type = self._part(item(self.tables.types, index, "type"))
@@ -194,7 +196,7 @@ class Entry(Cursor):
         return type
 
     def string(self) -> StringAttr | BytesAttr:
-        raw = bytes(item(self.tables.strings, self.number(), "string"))
+        raw = bytes(item(self.tables.strings, self.varint(), "string"))
         self.referred += len(raw)
         try:
             return StringAttr(raw.decode())
@@ -202,7 +204,7 @@ class Entry(Cursor):
             return BytesAttr(raw)
 
     def name(self) -> str:
-        """An attribute that must be a string."""
+        """Reads an attribute that must be a string."""
         if not isinstance(attribute := self.attribute(), StringAttr):
             raise Damaged("a name is not a string")
         return attribute.data

@@ -1,4 +1,4 @@
-"""Each version of each VHLO op, as a StableHLO op.
+"""This module maps each version of each VHLO op to a StableHLO op.
 
 VHLO gives every property a value, and spreads the fields of a record among them.
 """
@@ -12,7 +12,7 @@ from refc.dialects.core.attributes import DenseAttr, NumberAttr
 from refc.dialects.core.kinds import INT
 from refc.dialects.core.types import BOOL
 from refc.lowering.read.bytecode import layouts
-from refc.lowering.read.bytecode.layouts import STABLEHLO, Layout, parse_layouts
+from refc.lowering.read.bytecode.layouts import STABLEHLO, PropertyLayout, parse_layouts
 
 NEWEST = "1.20.0"
 
@@ -31,7 +31,7 @@ _DEFAULTS = {"version": 0, "api_version": 1, "dimension": -1}
 
 
 def stablehlo_name(name: str) -> str | None:
-    """None for an op that is newer than refc."""
+    """Returns None for an op that is newer than refc."""
     mnemonic, version = _split(name)
     if version != "1" and not (version == "2" and mnemonic in _WITH_VERSION_2):
         return None
@@ -44,7 +44,7 @@ def _split(name: str) -> tuple[str, str]:
 
 
 @cache
-def _stablehlo_layout(name: str) -> Layout:
+def _stablehlo_layout(name: str) -> PropertyLayout:
     mnemonic, version = _split(name)
     known = parse_layouts(_FUNC_OPS.get(mnemonic) or STABLEHLO.get(mnemonic, ""))
     return known[0] if version == "1" else known[-1]
@@ -52,7 +52,7 @@ def _stablehlo_layout(name: str) -> Layout:
 
 @cache
 def _records(name: str) -> dict[str, dict[str, str]]:
-    """For each record among the op's properties: its fields, by their names in VHLO."""
+    """Returns the fields of each record among the op's properties, by their names in VHLO."""
     mnemonic, version = _split(name)
     fields = {
         "algorithm": layouts.ALGORITHM,
@@ -71,13 +71,13 @@ def _records(name: str) -> dict[str, dict[str, str]]:
 
 
 @cache
-def layout_of(name: str) -> Layout:
+def layout_of(name: str) -> PropertyLayout:
     keys = (f for key, _ in _stablehlo_layout(name) for f in _records(name).get(key, [key]))
     return tuple((key, False) for key in sorted(keys))
 
 
 def stablehlo_attributes(name: str, given: dict[str, Attribute]) -> dict[str, Attribute]:
-    """Records come as dictionaries, which is one of their older spellings."""
+    """Gathers records as dictionaries, one of their older spellings, and drops default values."""
     for key, fields in _records(name).items():
         record = {field: given.pop(flat) for flat, field in fields.items() if flat in given}
         if key == "channel_handle":
@@ -94,7 +94,7 @@ def stablehlo_attributes(name: str, given: dict[str, Attribute]) -> dict[str, At
     if not unset >= (both := {"operand_layouts", "result_layouts"}):
         unset -= both
     if name == "vhlo.dynamic_conv_v1":
-        unset.add("padding")  # its operand always overrode this
+        unset.add("padding")  # The operand of this name always overrode the attribute.
     return {key: value for key, value in given.items() if key not in unset}
 
 

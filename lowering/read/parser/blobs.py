@@ -1,4 +1,4 @@
-"""Long hexadecimal strings, which are decoded in bulk and cut from the text before it is parsed.
+"""This module cuts long hexadecimal strings from a text, and decodes them, before it is parsed.
 
 A model's text is nearly all weights. Without them it is small enough to copy and to search.
 """
@@ -12,17 +12,17 @@ from contextvars import ContextVar
 from refc.dialects.core.blobs import MARK, MIN_DIGITS
 from refc.errors import CompileError
 
-_ALIGNMENT_DIGITS = 8  # that stand before the bytes of a resource
-_CONTEXT = 200  # characters on either side of a string that tell what it is
+_ALIGNMENT_DIGITS = 8  # This many digits stand before the bytes of a resource.
+_CONTEXT = 200  # This many characters on either side of a string tell what it is.
 _BEFORE_DENSE = re.compile(r"dense\s*<\s*\Z")
 _BEFORE_RESOURCE = re.compile(r'(?:"([^"\n]*+)"|([\w$.-]++))\s*+:\s*+\Z')
-_I48_AFTER = re.compile(r'">[^>]*i48>')  # which TOSA's reader takes as text
+_I48_AFTER = re.compile(r'">[^>]*i48>')  # The parser needs i48 elements as text.
 
 _decoded = ContextVar[Sequence[bytes]]("decoded", default=())
 
 
 class _Text:
-    """A string, or UTF-8 that is too large to turn into one."""
+    """This class wraps a string, or UTF-8 that is too large to turn into one."""
 
     def __init__(self, contents: str | bytes) -> None:
         self._contents = contents
@@ -43,7 +43,7 @@ class _Text:
 
 @contextmanager
 def set_aside(contents: str | bytes, filename: str, known: Sequence[bytes] = ()) -> Iterator[str]:
-    """Gives the rest of the text, for which `decode` finds the blobs meanwhile.
+    """Yields the text without its blobs, which `decode` finds meanwhile.
 
     `known` are those that were left out when the text was printed.
     """
@@ -52,7 +52,7 @@ def set_aside(contents: str | bytes, filename: str, known: Sequence[bytes] = ())
         try:
             blobs.append(text.unhexed(start, end))
         except ValueError:
-            continue  # the parser says where, and of which weight
+            continue  # The parser will say where the damage is, and in which weight.
         pieces += [text.part(position, start), f"{MARK}{len(blobs) - 1}"]
         position = end
     rest = "".join([*pieces, text.part(position, None)])
@@ -64,7 +64,7 @@ def set_aside(contents: str | bytes, filename: str, known: Sequence[bytes] = ())
 
 
 def _long_strings(text: _Text, filename: str) -> Iterator[tuple[int, int]]:
-    """Where the digits of each `dense<"0x...">` and of each resource start and end."""
+    """Yields where the digits of each long `dense<"0x...">` and resource start and end."""
     has_resources, searched = False, 0
     while (quote := text.find('"0x', searched)) >= 0:
         has_resources = has_resources or text.find("dialect_resources", searched, quote) >= 0
@@ -87,7 +87,7 @@ def _long_strings(text: _Text, filename: str) -> Iterator[tuple[int, int]]:
 
 
 def decode(digits: str) -> bytes:
-    """Raises `ValueError`."""
+    """Returns the bytes of some digits or of the mark in their place, or raises `ValueError`."""
     blobs, number = _decoded.get(), digits[len(MARK) : 20]
     if digits.startswith(MARK) and number.isdecimal() and int(number) < len(blobs):
         return blobs[int(number)]

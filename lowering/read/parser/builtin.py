@@ -1,4 +1,4 @@
-"""xDSL's parser, taught our builtin types and attributes."""
+"""This module teaches xDSL's parser refc's own builtin types and attributes."""
 
 import re
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from xdsl.utils.mlir_lexer import MLIRToken
 from xdsl.utils.mlir_lexer import MLIRTokenKind as Token
 
 from refc.dialects.core.attributes import DenseAttr, IntsAttr, NumberAttr
-from refc.dialects.core.shaped import Bounds, checked_tensor_type
+from refc.dialects.core.shaped import checked_tensor_type
 from refc.dialects.core.types import (
     BOOL,
     F64,
@@ -44,7 +44,7 @@ class BuiltinParser(Parser):
         self._text = text
         self._shaped_types: dict[str, TypeAttribute] = {}
 
-    # These are as xDSL's, with fewer calls: they run several times for each token.
+    # These do what xDSL's do with fewer calls, since they run several times for each token.
 
     @property
     def pos(self) -> int:
@@ -89,7 +89,7 @@ class BuiltinParser(Parser):
         return element
 
     def _parse_shaped_type(self) -> TypeAttribute:
-        """A program repeats a few types many times, so each spelling is read once."""
+        """Parses a tensor or vector type. A program repeats a few of them, so they are cached."""
         whole = _WHOLE_TYPE.match(self._text, self.pos)
         if whole and (known := self._shaped_types.get(whole[0])):
             self._resume_from(whole.end())
@@ -126,20 +126,12 @@ class BuiltinParser(Parser):
 
     def parse_optional_attribute(self) -> Attribute | None:
         start = self.pos
-        if self.parse_optional_characters("#stablehlo.type_extensions"):
-            return self._parse_type_extensions()
         if self.parse_optional_characters("#complex.number"):
             return self._parse_complex_number(start)
         return super().parse_optional_attribute()
 
-    def _parse_type_extensions(self) -> Bounds:
-        with self.in_angle_brackets():
-            self.parse_keyword("bounds")
-            self.parse_punctuation("=")
-            return Bounds(Bounds.read(self, self.Delimiter.SQUARE))
-
     def _parse_complex_number(self, start: int) -> NumberAttr:
-        """`<:f32 1.0, 2.0> : complex<f32>`."""
+        """Parses `<:f32 1.0, 2.0> : complex<f32>`."""
         with self.in_angle_brackets():
             self.parse_punctuation(":")
             element, _ = self._read(start, literals.read_element, f"complex<{self.parse_type()}>")
@@ -157,8 +149,8 @@ class BuiltinParser(Parser):
         if self.parse_optional_keyword("dense_resource"):
             with self.in_angle_brackets():
                 key = self.expect(self.parse_optional_identifier_or_str_literal, "expected a name")
-            blob = self._blob(key, start)
-            return self._read(start, literals.read_resource, key, blob, self._parse_dense_type())
+            digits = self._digits_of(key, start)
+            return self._read(start, literals.read_resource, key, digits, self._parse_dense_type())
         if self.parse_optional_keyword("array"):
             return self._parse_array(start)
         if word in ("dense", "sparse"):
@@ -209,11 +201,11 @@ class BuiltinParser(Parser):
             self.raise_error("expected a number")
         return sign + token.text if token else None
 
-    # Resources: `{-# dialect_resources: {builtin: {name: "0x..."}} #-}`, usually at the end
+    # Resources usually end the file, as `{-# dialect_resources: {builtin: {name: "0x..."}} #-}`.
 
     @cached_property
     def _resources(self) -> dict[str, slice]:
-        """Where each blob's text is."""
+        """Returns where the text of each resource is."""
         found: dict[str, slice] = {}
         position = self._text.rfind("dialect_resources")
         while position >= 0 and (match := _RESOURCE.search(self._text, position)):
@@ -222,13 +214,13 @@ class BuiltinParser(Parser):
             position = end + 1 if end >= 0 else -1
         return found
 
-    def _blob(self, key: str, position: int) -> str:
-        """Spelled as the inside of `dense<...>`."""
+    def _digits_of(self, key: str, position: int) -> str:
+        """Returns the digits of a resource, without those of its alignment."""
         if key not in self._resources:
             cause = "were left out when it was printed" if "elided" in key else "are missing"
             self.raise_error(f"the elements of dense_resource<{key}> {cause}", position)
         where = self._resources[key]
-        return f'"0x{self._text[where.start + _ALIGNMENT_PREFIX : where.stop]}"'
+        return self._text[where.start + _ALIGNMENT_PREFIX : where.stop]
 
     def _parse_file_metadata_dictionary(self) -> None:
         if (end := self._text.find("#-}", self.pos)) < 0:

@@ -1,4 +1,4 @@
-"""Reads text, including the syntax that ops and attributes had in the past."""
+"""This module parses text, including the syntax that ops and attributes had in the past."""
 
 import re
 from functools import cached_property
@@ -12,7 +12,7 @@ from xdsl.utils.mlir_lexer import MLIRTokenKind as Token
 from refc.dialects.core import syntax
 from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.op import Op, describe_location
-from refc.dialects.core.shaped import MAX_RANK
+from refc.dialects.core.shaped import MAX_RANK, Bounds
 from refc.dialects.core.types import BOOL, I64, ElementType
 from refc.dialects.tosa.base import ShapeType
 from refc.errors import CompileError
@@ -51,7 +51,7 @@ def parse_module(context: ReadContext, text: str, filename: str) -> ModuleOp:
 
 
 def parse_attribute(context: ReadContext, text: str) -> Attribute:
-    """One whole attribute or type, or else `ValueError`."""
+    """Parses one whole attribute or type, or else raises `ValueError`."""
     try:
         parser = TextParser(context, Source(text, ""))
         attribute = parser.parse_attribute()
@@ -68,7 +68,8 @@ class TextParser(BoundedParser):
         if issubclass(cls, Op) and cls.name.startswith(("stablehlo.", "chlo.", "mhlo.")):
             attributes: dict[str, Attribute] = {}
             if cls.name == "stablehlo.custom_call" and self._current_token.kind == Token.STRING_LIT:
-                attributes["call_target_name"] = self.parse_attribute()  # `"target"(%a)`
+                # MHLO wrote `custom_call "target"(%a)`.
+                attributes["call_target_name"] = self.parse_attribute()
             # `mhlo.convert(%a) : (A) -> B` is the generic form without its quotes.
             if attributes or (
                 not cls.body_fields and _OPERANDS_IN_PARENS.match(self._text, self.pos)
@@ -87,8 +88,12 @@ class TextParser(BoundedParser):
         return super()._parse_block()
 
     def parse_optional_attribute(self) -> Attribute | None:
-        if self.parse_optional_characters("#mhlo.type_extensions"):
-            return self._parse_type_extensions()
+        if self._current_token.text in ("#mhlo.type_extensions", "#stablehlo.type_extensions"):
+            self._consume_token()
+            with self.in_angle_brackets():
+                self.parse_keyword("bounds")
+                self.parse_punctuation("=")
+                return Bounds(Bounds.read(self, self.Delimiter.SQUARE))
         if self.parse_optional_characters("#util.byte_pattern"):
             with self.in_angle_brackets():
                 position, byte = self.pos, self.parse_integer(allow_boolean=False)
@@ -118,14 +123,14 @@ class TextParser(BoundedParser):
         return super()._parse_optional_builtin_parametrized_attr()
 
     def _parse_filled(self, byte: int) -> DenseAttr:
-        """The type of a tensor in which every byte is the same."""
+        """Parses a tensor type, and returns the constant in which every byte is `byte`."""
         position, type = self.pos, self._parse_dense_type()
         if type.element is BOOL:
             byte = 255 * (byte & 1)
         return self._read(position, literals.read_bytes, bytes([byte]) * type.element.bytes, type)
 
     def _parse_extended_type_or_attribute(self, attr_or_dialect_name: str, is_type: Any) -> Any:
-        """Also `#mhlo<"precision HIGH">`, and any `#dialect<...>` that is only a hint."""
+        """Also parses `#mhlo<"precision HIGH">`, and any `#dialect<...>` that is only a hint."""
         dialect, start = attr_or_dialect_name, self.pos
         if is_type and dialect == "tosa.shape":
             with self.in_angle_brackets():

@@ -1,4 +1,4 @@
-"""MLIR's tokens by one regular expression that never backtracks, which xDSL's does on strings."""
+"""This lexer is one regular expression that never backtracks. xDSL's own does so on strings."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Reads the text of element types, numbers and `dense<...>` in bulk, without the lexer.
+"""This module reads element types, numbers and `dense<...>` in bulk, without the lexer.
 
 Every function raises `ValueError` with a message fit for the user.
 """
@@ -30,7 +30,7 @@ _QUANTIZED = re.compile(
 
 
 def read_element(text: str, start: int = 0) -> tuple[ElementType, int]:
-    """The element type that begins at `start`, and the position after it."""
+    """Returns the element type that begins at `start`, and the position after it."""
     if match := _QUANTIZED.match(text, start):
         return quantized_type(_read_quantization(match)), match.end()
     match = _ELEMENT.match(text, start)
@@ -108,7 +108,7 @@ def _read_bits(word: str, element: ElementType) -> int:
 
 
 def read_dense(text: str, type: TensorType) -> DenseAttr:
-    """`text` is what stands between the angle brackets."""
+    """Reads the `text` that stands between the angle brackets of `dense<...>`."""
     text = text.strip()
     if text.startswith('"'):
         if not (text.startswith('"0x') and text.endswith('"')):
@@ -122,17 +122,17 @@ def read_dense(text: str, type: TensorType) -> DenseAttr:
     return DenseAttr.packed(elements[:count], type)
 
 
-def read_resource(key: str, text: str, type: TensorType) -> DenseAttr:
-    """`text` is the blob without its alignment, as a string: `"0x..."`."""
+def read_resource(key: str, digits: str, type: TensorType) -> DenseAttr:
+    """Reads a resource from its hexadecimal digits."""
     try:
-        contents = blobs.decode(text[3:-1])
+        contents = blobs.decode(digits)
     except ValueError as error:
         raise ValueError(f"dense_resource<{key}> is damaged: {error}") from None
     return read_named_bytes(key, contents, type)
 
 
 def read_named_bytes(key: str, contents: bytes | memoryview, type: TensorType) -> DenseAttr:
-    """A resource always holds all its elements."""
+    """Reads a resource from its bytes. These hold every element, even if all are equal."""
     size = _count(type) * type.element.bytes
     is_bits = type.element is BOOL and len(contents) == (size + 7) // 8
     if len(contents) != size and not is_bits:
@@ -145,7 +145,7 @@ def read_named_bytes(key: str, contents: bytes | memoryview, type: TensorType) -
 def _shape(text: str) -> tuple[int, ...] | None:
     try:
         return tuple(np.shape(json.loads(_ITEM.sub("0", text))))
-    except ValueError:  # ragged, or not a list
+    except ValueError:  # The text is ragged, or is not a list.
         return None
 
 
@@ -156,7 +156,7 @@ def _count(type: TensorType) -> int:
 
 
 def read_bytes(contents: bytes | memoryview, type: TensorType) -> DenseAttr:
-    """From MLIR's raw buffer: all the elements, or the one that they all equal."""
+    """Reads MLIR's raw buffer, which holds all the elements or the one that they all equal."""
     raw = np.frombuffer(contents, np.uint8)
     return DenseAttr.packed(_elements_in(raw, type.element, _count(type)), type)
 

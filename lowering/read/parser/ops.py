@@ -1,14 +1,11 @@
-"""Reads ops, and records where each stands in the source."""
+"""This module parses ops, and records where each stands in the source."""
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
 from itertools import islice
 
 from xdsl.dialects.builtin import (
     UNKNOWN_LOC,
-    ArrayAttr,
-    DictionaryAttr,
     FileLineColLoc,
     IntAttr,
     LocationAttr,
@@ -16,12 +13,9 @@ from xdsl.dialects.builtin import (
     StringAttr,
 )
 from xdsl.ir import (
-    Attribute,
     AttributeInvT,
     Block,
     Operation,
-    ParametrizedAttribute,
-    Region,
     SSAValue,
 )
 from xdsl.parser import UnresolvedOperand
@@ -30,16 +24,7 @@ from xdsl.utils.mlir_lexer import MLIRTokenKind as Token
 from refc.dialects.core import syntax
 from refc.dialects.core.op import Op, walk
 from refc.lowering.read.context import ReadContext
-from refc.lowering.read.limits import MAX_NESTING, MAX_PARTS
 from refc.lowering.read.parser.builtin import BuiltinParser
-
-
-def _parts_of(attribute: Attribute) -> Iterable[Attribute]:
-    if isinstance(attribute, DictionaryAttr):
-        return attribute.data.values()
-    if isinstance(attribute, ArrayAttr):
-        return attribute.data
-    return attribute.parameters if isinstance(attribute, ParametrizedAttribute) else ()
 
 
 class Source:
@@ -62,10 +47,9 @@ class ProgramParser(BuiltinParser):
     def __init__(self, context: ReadContext, source: Source) -> None:
         super().__init__(context, source.text, source.filename.data)
         self._source = source
-        self._nesting = 0
-        self._measures: dict[int, tuple[int, int]] = {}  # of aliases, which outlive their ids
-        self._first_uses: dict[str, int] = {}  # of values that are not defined yet
-        # The positions and aliases in each `loc(...)`. Aliases may be defined after their use.
+        # This holds where each value that is not defined yet was first used.
+        self._first_uses: dict[str, int] = {}
+        # These hold the positions and aliases in each `loc(...)`. An alias may be defined later.
         self._last_location: list[FileLineColLoc | str] = []
         self._location_aliases: dict[str, list[FileLineColLoc | str]] = {}
         self._op_locations: list[tuple[Operation, list[FileLineColLoc | str]]] = []
@@ -88,7 +72,8 @@ class ProgramParser(BuiltinParser):
             module.location = self._source.locate(0)
         for op, parts in self._op_locations:
             op.location = self._first_position(parts, set()) or op.location
-        for op in walk(module):  # those that a short syntax only implies
+        # An op that a short syntax only implies takes its parent's location.
+        for op in walk(module):
             if op.location is UNKNOWN_LOC and (parent := op.parent_op()):
                 op.location = parent.location
         return module
@@ -117,16 +102,6 @@ class ProgramParser(BuiltinParser):
 
     def parse_pretty_op(self, cls: type[Operation]) -> Operation:
         return cls.parse(self)
-
-    def parse_optional_region(
-        self, arguments: Sequence[BuiltinParser.Argument] | None = None
-    ) -> Region | None:
-        if self._nesting == MAX_NESTING:
-            self.raise_error(f"regions nest at most {MAX_NESTING} deep")
-        self._nesting += 1
-        region = super().parse_optional_region(arguments)
-        self._nesting -= 1
-        return region
 
     def resolve_operand(
         self, operand: UnresolvedOperand, type: AttributeInvT
@@ -161,28 +136,15 @@ class ProgramParser(BuiltinParser):
 
     def _parse_block(self) -> Block:
         block = super()._parse_block()
-        for argument in block.args:  # only ops keep a location
+        for argument in block.args:  # Only ops keep a location.
             argument.location = UNKNOWN_LOC
         return block
 
     def _parse_alias_def(self) -> None:
-        start, name = self.pos, self._current_token.text
+        name = self._current_token.text
         super()._parse_alias_def()  # type: ignore[no-untyped-call]
-        parts, depth = self._measure(self.attribute_aliases[name])
-        if parts > MAX_PARTS or depth > MAX_NESTING:
-            self.raise_error(
-                f"{name} is too large or too deep once its aliases are expanded", start
-            )
         if isinstance(self.attribute_aliases[name], FileLineColLoc):
             self._location_aliases[name] = self._last_location
-
-    def _measure(self, attribute: Attribute) -> tuple[int, int]:
-        """How many parts it has, and how deep they nest."""
-        if id(attribute) not in self._measures:
-            inner = [self._measure(part) for part in _parts_of(attribute)]
-            deepest = max((depth for _, depth in inner), default=0)
-            self._measures[id(attribute)] = 1 + sum(parts for parts, _ in inner), 1 + deepest
-        return self._measures[id(attribute)]
 
     def _first_position(
         self, parts: list[FileLineColLoc | str], seen: set[str]

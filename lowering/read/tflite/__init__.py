@@ -1,1 +1,1 @@
-"""TFLite models, which Arm's converter turns into TOSA."""
+"""This package reads TFLite models, which Arm's converter turns into TOSA."""

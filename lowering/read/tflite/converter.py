@@ -1,4 +1,4 @@
-"""TFLite models, which Arm's converter turns into TOSA."""
+"""This module runs Arm's converter from TFLite to TOSA, and explains its failures."""
 
 import re
 import subprocess
@@ -23,7 +23,7 @@ def has_converter() -> bool:
 
 
 def tflite_as_tosa(model: bytes, filename: str) -> str:
-    """The converter has a process of its own, since a damaged model can crash it."""
+    """Returns the model as TOSA text. The converter is a subprocess, as damage can crash it."""
     if not has_converter():
         cause = "a TFLite model needs what `pip install tosa-converter-for-tflite` installs"
         raise CompileError(cause, filename)

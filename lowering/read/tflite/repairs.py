@@ -1,4 +1,4 @@
-"""Mends or refuses the converter's TOSA where it does not mean what the TFLite model does."""
+"""This module mends or refuses the converter's TOSA where it differs from the TFLite model."""
 
 import re
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from refc.errors import CompileError
 from refc.lowering.read.flatbuffer import Table
 
-# From TFLite's schema: numbers of ops, of element types, and of the fields of each table.
+# These numbers of ops, of element types and of the fields of tables come from TFLite's schema.
 _CAST, _FAKE_QUANT, _QUANTIZE = 53, 80, 114
 _MISTRANSLATED = {95: "tfl.floor_mod", 116: "tfl.round"}
 _FLOATS, _BOOL = {0, 1, 10, 18}, 6
@@ -25,7 +25,7 @@ _SATURATING_CAST = (
 
 
 def repaired(text: str, model: bytes, filename: str) -> str:
-    """`text` is what the converter made of `model`, which it has verified."""
+    """Returns `text` mended. The converter has made it from `model`, and has verified the model."""
     codes, truncates = set(), False
     for code, op, tensors in _ops_in(model):
         codes.add(code)
@@ -34,7 +34,8 @@ def repaired(text: str, model: bytes, filename: str) -> str:
         raise CompileError(f"the converter changes the meaning of {_MISTRANSLATED[code]}", filename)
     if _NARROW_ABS.search(text):
         raise CompileError("the converter drops the quantization of tfl.abs", filename)
-    if truncates and codes & {_QUANTIZE, _FAKE_QUANT}:  # whose casts must round, and look the same
+    # The casts that quantize must round, and look the same as those that must truncate.
+    if truncates and codes & {_QUANTIZE, _FAKE_QUANT}:
         cause = "the converter rounds where tfl.cast truncates a float, in a model that quantizes"
         raise CompileError(cause, filename)
     if truncates:
@@ -44,7 +45,7 @@ def repaired(text: str, model: bytes, filename: str) -> str:
 
 
 def _ops_in(model: bytes) -> Iterator[tuple[int, Table, list[Table]]]:
-    """Each with its number in the schema, and the tensors of its graph."""
+    """Yields each op with its number in the schema, and with the tensors of its graph."""
     root = Table(model)
     codes = [
         max(code.number(_CODE_OLD, "<b"), code.number(_CODE_NEW, "<i"))

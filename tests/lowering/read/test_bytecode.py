@@ -210,7 +210,7 @@ def test_numbers_of_every_length(number):
     else:
         data = b"\0" + number.to_bytes(8, "little")
     cursor = Cursor(data, 0, len(data))
-    assert (cursor.number(), cursor.remaining) == (number, 0)
+    assert (cursor.varint(), cursor.remaining) == (number, 0)
 
 
 def test_truncated_bytes_are_called_damaged():
