@@ -49,7 +49,7 @@ class Gpu(Target):
     products: Sequence[Multiplier] = ()  # its tensor cores' instructions, the best first
     _: KW_ONLY
     has_costly_launches: bool = True
-    has_cooperative_reductions: bool = True
+    has_workgroups: bool = True
     has_large_cache: bool = False
 
     def __post_init__(self) -> None:

@@ -10,10 +10,11 @@ from refc.cache import digest
 from refc.codegen.choices import Choices
 from refc.codegen.tuning_file import Entry, Wishes
 from refc.dialects import flow, linalg
-from refc.dialects.core.op import Op, Value, ops_of, walk
+from refc.dialects.core.op import Op, ops_of, walk
 from refc.dialects.iree.hints import Hint, hint_of
 from refc.errors import warn
-from refc.lowering.analysis.grouping import Stage, as_epilogue
+from refc.lowering.analysis.fingerprint import fingerprint
+from refc.lowering.target import Target
 
 # Tile sizes mean little unless a contraction is tiled, and its factors are in the hint's order.
 _TILED = {"streamed-columns": 0, "register-tiles": 1, "product": 0}
@@ -22,15 +23,12 @@ _SIZES = ("-rows", "-columns", "-depth", "lanes")  # how the names end that are 
 
 def key_of(executable: flow.Executable) -> str:
     """A digest of what it computes, which no name, location or hint changes."""
-    numbers: dict[Value, int] = {}
     lines = []
-    for op in walk(executable):
-        defined = [*op.results, *(argument for block in op.blocks for argument in block.args)]
-        for value in defined:
-            numbers[value] = len(numbers)
-        properties = sorted(f"{k}={v}" for k, v in op.properties.items() if k != "sym_name")
-        operands, types = [numbers[x] for x in op.operands], [str(x.type) for x in defined]
-        lines.append(f"{op.name} {operands} {properties} {types}")
+    for op in fingerprint(executable, ignoring=("sym_name", "kind")):
+        properties = sorted(f"{name}={value}" for name, value in op.properties)
+        lines.append(
+            f"{op.name} {list(op.operands)} {properties} {list(map(str, op.defined_types))}"
+        )
     return digest(*lines)
 
 
@@ -51,7 +49,9 @@ class Overrides:
     _keys: dict[str, set[str]] = field(default_factory=dict)  # of the dispatches, by target
 
     @contextmanager
-    def choices(self, executable: flow.Executable, target: str) -> Iterator[Choices]:
+    def choices(
+        self, executable: flow.Executable, target: str, machine: Target
+    ) -> Iterator[Choices]:
         """For a schedule to make. Afterwards, it warns of what the schedule could not grant."""
         entry, hinted = self._entry(executable, target), hinted_ops(executable)
         if entry and entry.choices is not None:
@@ -61,12 +61,12 @@ class Overrides:
             self._refuse(f"the tuning entry for {_named(entry)}", choices, names, self.filename)
         elif hinted:
             (op, hint), *others = hinted
-            wishes, implied = _wishes(hint, op, is_cpu := target.startswith("cpu"))
+            wishes, implied = _wishes(hint, op, _prefix(op, executable), machine.has_workgroups)
             sizes = [name for name in wishes if name.endswith(_SIZES)]
             choices = Choices(implied | wishes, disabled=self.disabled, at_least=sizes)
             yield choices
             self._refuse("this op's compilation_info", choices, wishes, op.where)
-            if is_cpu and hint.threads > 1:
+            if not machine.has_workgroups and hint.threads > 1:
                 cause = f"cannot set workgroup-size = {hint.threads}: a CPU has no workgroups"
                 self._warn(f"this op's compilation_info {cause}", op.where)
             for other in (other for other, its_hint in others if its_hint != hint):
@@ -109,35 +109,30 @@ def _named(entry: Entry) -> str:
     return f"{entry.description or entry.dispatch!a:.300}"
 
 
-def _prefix(op: Op) -> str:
-    """Nests that share rows each have choices of their own."""
-    assert op.parent
-    nests = [x for x in ops_of(op.parent) if isinstance(x, linalg.Structured)]
-    stages = [Stage(x.nest, tuple(x.results)) for x in nests]
-    if not isinstance(op, linalg.Structured) or op not in nests or as_epilogue(stages) is not None:
-        return ""
-    return f"nest{nests.index(op)}-"
+def _prefix(op: Op, executable: flow.Executable) -> str:
+    """Returns how the choices of the op's nest start. Only a dispatch of several nests has any."""
+    nests: list[Op] = [x for x in ops_of(executable.body) if isinstance(x, linalg.Structured)]
+    has_several = executable.kind in (flow.DispatchKind.ROWS, flow.DispatchKind.ATTENTION)
+    return f"nest{nests.index(op)}-" if has_several and op in nests else ""
 
 
-def _wishes(hint: Hint, op: Op, is_cpu: bool) -> tuple[Wishes, Wishes]:
+def _wishes(hint: Hint, op: Op, prefix: str, has_workgroups: bool) -> tuple[Wishes, Wishes]:
     """What a hint on a nest asks of this kind of target, and what that only implies."""
     is_contraction = isinstance(op, linalg.Generic) and op.nest.factors() is not None
     block = {"block-rows": hint.block_rows, "block-columns": hint.block_columns}
-    threads = 0 if is_cpu else hint.threads
-    if is_contraction and is_cpu:
+    threads = hint.threads if has_workgroups else 0
+    if is_contraction and not has_workgroups:
         tile = {"tile-rows": hint.tile_rows, "tile-columns": hint.tile_columns}
         wishes = block | tile | {"block-depth": hint.block_depth}
     elif is_contraction:  # a thread's tile follows from the block and the threads
         wishes = block | {"block-depth": hint.block_depth or hint.tile_depth}
-    elif is_cpu:
+    elif not has_workgroups:
         wishes = {
             "tasks": hint.blocks,
-            f"{_prefix(op)}lanes": max(hint.tile_columns, hint.tile_depth),
+            f"{prefix}lanes": max(hint.tile_columns, hint.tile_depth),
         }
     else:
-        wishes = {
-            f"{_prefix(op)}run-length": hint.tile_depth if hint.reduces else hint.tile_columns
-        }
+        wishes = {f"{prefix}run-length": hint.tile_depth if hint.reduces else hint.tile_columns}
         if not threads and (hint.block_rows or hint.block_columns):
             points = (hint.block_rows or 1) * (hint.block_columns or 1)
             threads = points if hint.reduces else points // (hint.tile_columns or 1)

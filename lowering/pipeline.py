@@ -17,10 +17,12 @@ from xdsl.utils.arg_spec import ArgSpec
 
 from refc.dialects.core.verifier import verify
 from refc.errors import CompileError
+from refc.lowering.flow.classify_dispatches import classify_dispatches
 from refc.lowering.flow.deduplicate_executables import deduplicate_executables
 from refc.lowering.flow.form_dispatches import form_dispatches
-from refc.lowering.flow.fuse_attention import fuse_attention, fuse_running_softmax
+from refc.lowering.flow.fuse_attention import fuse_attention
 from refc.lowering.flow.fuse_elementwise import fuse_elementwise
+from refc.lowering.flow.fuse_running_softmax import fuse_running_softmax
 from refc.lowering.flow.group_single_rows import group_single_rows
 from refc.lowering.flow.outline_dispatches import outline_dispatches
 from refc.lowering.flow.place import place
@@ -28,6 +30,7 @@ from refc.lowering.flow.recompute_maps import recompute_maps
 from refc.lowering.flow.skip_dilation import skip_holes
 from refc.lowering.flow.split_complex import split_complex
 from refc.lowering.flow.split_reductions import split_reductions
+from refc.lowering.flow.unfuse_attention import unfuse_attention
 from refc.lowering.flow.unroll_reductions import unroll_reductions
 from refc.lowering.input.assign_ranks import assign_ranks
 from refc.lowering.input.box_scalars import box_scalars
@@ -74,6 +77,7 @@ from refc.lowering.stream.elide_copies import elide_copies
 from refc.lowering.stream.expand_clones import expand_clones
 from refc.lowering.stream.hoist_sizes import hoist_sizes
 from refc.lowering.stream.name_storage import name_storage
+from refc.lowering.stream.pack_weights import pack_weights
 from refc.lowering.stream.reuse_donated import reuse_donated
 from refc.lowering.stream.schedule_execution import schedule_execution
 from refc.lowering.stream.swap_carried import swap_carried
@@ -92,7 +96,7 @@ class Role(Enum):
     CONVERTS = "converts"
     # The pass only makes a program faster or smaller, so `--disable` can turn it off.
     OPTIMISES = "optimises"
-    # The pass runs only when a flag gives it options.
+    # The pass runs only when it is given options, by a flag or by the schedules.
     ON_REQUEST = "on request"
 
 
@@ -168,6 +172,7 @@ PIPELINE = (
     Pass("prepare", demote, ON_REQUEST),
     Pass("prepare", extract_weights, ON_REQUEST),
     Pass("prepare", read_hints, LEGALIZES),
+    Pass("prepare", classify_dispatches, LEGALIZES),
     Pass("input", spread_affinities, LEGALIZES),
     Pass("input", expand_quantized, DEFINES),
     Pass("input", prepare_custom_calls, DEFINES),
@@ -190,7 +195,7 @@ PIPELINE = (
     Pass("flow", unroll_reductions, OPTIMISES),
     Pass("flow", fuse_elementwise, OPTIMISES),
     Pass("flow", split_complex, LEGALIZES),
-    Pass("flow", split_reductions, OPTIMISES, lambda x: not x.has_cooperative_reductions),
+    Pass("flow", split_reductions, OPTIMISES, lambda x: not x.has_workgroups),
     Pass("flow", fuse_attention, OPTIMISES, lambda x: x.has_large_cache),
     Pass("flow", fuse_running_softmax, OPTIMISES, lambda x: not x.has_large_cache),
     Pass("flow", group_single_rows, OPTIMISES, lambda x: x.has_costly_launches),
@@ -198,6 +203,7 @@ PIPELINE = (
     Pass("flow", form_dispatches, CONVERTS),
     Pass("flow", outline_dispatches, CONVERTS),
     Pass("flow", deduplicate_executables, OPTIMISES),
+    Pass("flow", unfuse_attention, LEGALIZES, lambda x: not x.has_large_cache),
     Pass("stream", convert_to_stream, CONVERTS),
     Pass("stream", donate_globals, LEGALIZES),
     Pass("stream", hoist_sizes, CONVERTS),
@@ -213,6 +219,7 @@ PIPELINE = (
     Pass("stream", swap_carried, OPTIMISES),
     Pass("stream", allocate, CONVERTS),
     Pass("stream", reuse_donated, OPTIMISES),
+    Pass("kernel", pack_weights, ON_REQUEST),
 )
 PASSES = {step.name: step for step in PIPELINE}
 # Every program has these passes as it is parsed, before the verifier first sees it.

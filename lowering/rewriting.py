@@ -1,6 +1,6 @@
 """Small tools that passes share. Whatever they insert keeps a source location."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from operator import attrgetter
 
@@ -10,7 +10,7 @@ from xdsl.ir import Attribute, Block, Operation
 from refc.dialects.core.op import Op, Value, ops_of, walk
 from refc.dialects.core.types import ElementType
 from refc.dialects.iree import hal
-from refc.dialects.iree.hints import HINT, hint_of
+from refc.dialects.iree.hints import HINT
 from refc.dialects.upstream.expressions import Emitter
 
 
@@ -108,34 +108,3 @@ def rebuild(op: Op, operands: Sequence[Value], result_types: Sequence[Attribute]
         regions=[op.detach_region(region) for region in op.regions],
     )
     return Inserter(op).insert(new)
-
-
-def fingerprint(op: Op, ignoring: str = "") -> Hashable:
-    """Equal for ops that differ only in locations, value names and the property `ignoring`."""
-    numbers: dict[Value, int] = {}
-
-    def define(values: Sequence[Value]) -> Hashable:
-        for value in values:
-            numbers[value] = len(numbers)
-        return tuple([value.type for value in values])
-
-    def describe(op: Op) -> Hashable:
-        operands = tuple([numbers.get(value, value) for value in op.operands])
-        properties = frozenset([item for item in op.properties.items() if item[0] != ignoring])
-        blocks = [(define(b.args), *map(describe, ops_of(b))) for b in op.blocks]
-        steered = hal.device_of(op), op.attributes.get(HINT)
-        return op.name, operands, properties, steered, *blocks, define(op.results)
-
-    return describe(op)
-
-
-def pass_on_hint(old: Operation, new: Operation) -> None:
-    """Gives `new` the hint of `old`, if it takes over the work that the hint is about."""
-    if (hint := hint_of(old)) is None:
-        return
-    if new.name == "linalg.generic":
-        is_about = bool(hint.reduces) == ("reduction" in str(new.properties["iterator_types"]))
-    else:
-        is_about = new.name in (old.name, "linalg_ext.scatter", "linalg_ext.sort")
-    if is_about:
-        new.attributes.setdefault(HINT, old.attributes[HINT])

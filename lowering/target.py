@@ -13,7 +13,7 @@ class Target:
 
     # Starting a kernel takes microseconds, so repeating some arithmetic to save a launch pays.
     has_costly_launches: bool = False
-    # The threads of one kernel can share a reduction and combine their partial results.
-    has_cooperative_reductions: bool = False
+    # Threads run in workgroups, which can share one reduction and combine their partial results.
+    has_workgroups: bool = False
     # A thread has a cache that holds whole rows of attention scores, of any length in practice.
     has_large_cache: bool = True

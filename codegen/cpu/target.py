@@ -20,12 +20,7 @@ from refc.codegen.overrides import Overrides
 from refc.codegen.regions import encode
 from refc.codegen.schedules.cpu import schedule
 from refc.dialects import flow
-from refc.lowering.stream.pack_weights import (
-    Argument,
-    Panels,
-    constant_arguments,
-    with_packed_weights,
-)
+from refc.lowering.stream.pack_weights import Argument, Panels, constant_arguments
 
 _TYPICAL_THREADS = 8
 
@@ -42,18 +37,18 @@ class CpuProgram:
     def __init__(
         self, module: ModuleOp, processor: Processor, overrides: Overrides | None = None
     ) -> None:
-        self._module, self._processor = module, processor
+        self._processor = processor
         count = sum(isinstance(op, flow.Executable) for op in module.ops)
         self._worker = Worker.if_worthwhile(count)  # now, so that it is ready when the kernels are
         machine, overrides = cpu_for(processor), overrides or Overrides()
         target = f"cpu-{processor.instruction_set}-{machine.threads}"
-        constants, self._packed = constant_arguments(module), dict[Argument, Panels]()
+        constants, self.panels = constant_arguments(module), dict[Argument, Panels]()
 
         def add_kernel(executable: flow.Executable, name: str, kernels: KernelModule) -> None:
             own = constants[executable.sym_name]
-            with overrides.choices(executable, target) as choices:
+            with overrides.choices(executable, target, machine) as choices:
                 packed = schedule(executable, name, kernels, machine, own, choices)
-            self._packed.update(((executable.sym_name, n), x) for n, x in packed.items())
+            self.panels.update(((executable.sym_name, n), x) for n, x in packed.items())
 
         expand = math.expand if machine.has_fma else baseline.expand
         self.kernels, self._names = build_kernels(module, add_kernel, KernelModule(expand))
@@ -78,7 +73,9 @@ class CpuProgram:
         """Escaped, and never what Python would take for the file's encoding."""
         return re.sub("coding(?=[:=])", r"codin\\x67", ascii(self.kernels.functions[name].where))
 
-    def build(self, add_blob: Callable[[bytes], int], track: building.Track) -> dict[str, Any]:
+    def build(
+        self, module: ModuleOp, add_blob: Callable[[bytes], int], track: building.Track
+    ) -> dict[str, Any]:
         """The target's part of the manifest. `track` shows progress through the kernels."""
         replay, objects, symbols = building.build(
             self.sources, self._processor, track, self._worker
@@ -92,5 +89,5 @@ class CpuProgram:
             "triple": self._processor.triple,
             "replay": add_blob(replay),
             "objects": list(map(add_blob, objects.values())),
-            **encode(with_packed_weights(self._module, self._packed), kernels, add_blob),
+            **encode(module, kernels, add_blob),
         }

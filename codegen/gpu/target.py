@@ -91,7 +91,7 @@ class GpuProgram:
         def add_kernel(executable: flow.Executable, name: str, kernels: KernelModule) -> None:
             if name not in kept:
                 executables[name] = executable
-                with overrides.choices(executable, self._target) as choices:
+                with overrides.choices(executable, self._target, gpu) as choices:
                     schedule(executable, name, kernels, gpu, choices)
 
         def finished(entry: Function) -> _Built:
@@ -120,7 +120,10 @@ class GpuProgram:
         return {f"{name}.{suffix}": bytes(emit(x)) for name, x in self._distinct().items()}
 
     def build(
-        self, add_blob: Callable[[bytes], int], track: Callable[[Sequence[str]], Iterable[str]]
+        self,
+        module: ModuleOp,
+        add_blob: Callable[[bytes], int],
+        track: Callable[[Sequence[str]], Iterable[str]],
     ) -> dict[str, Any]:
         """The target's part of the manifest. `track` shows progress through the kernels."""
         entries, emit = self._distinct(), self._emitter.emit
@@ -129,7 +132,7 @@ class GpuProgram:
         def described(built: dict[str, _Built]) -> dict[str, Any]:
             plans = {old: (built[name].plan, name) for old, name in self._names.items()}
             kernels = {name: {"code": codes[x.entry], **x.needs} for name, x in built.items()}
-            return {"kernels": kernels, **encode(self._module, plans, add_blob)}
+            return {"kernels": kernels, **encode(module, plans, add_blob)}
 
         *better, least = map(described, self._variants)
         return least | {"variants": better, "most_bytes": 2**30 if self._has_small_sizes else 2**62}

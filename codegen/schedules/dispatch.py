@@ -5,7 +5,6 @@ nests into `Body`s, in which tensors have become pointers and indices have becom
 """
 
 from collections.abc import Collection, Sequence
-from enum import Enum
 from functools import cached_property
 
 from refc.codegen.builder import KernelBuilder, KernelModule
@@ -29,17 +28,11 @@ from refc.dialects.scalar.expression import (
 from refc.dialects.scalar.indices import ravel
 from refc.dialects.scalar.ranges import bounds, within
 from refc.dialects.upstream.tensor import sizes_of
-from refc.lowering.analysis.attention import as_attention
-from refc.lowering.analysis.grouping import Output, Stage, as_epilogue
+from refc.lowering.analysis.grouping import Output, as_epilogue, stages_of
 
 CACHE_LINE = 64  # in bytes
 
-
-class Kind(Enum):
-    SORT = "sort"
-    NEST = "nest"
-    ATTENTION = "attention"
-    ROWS = "rows"
+Kind = flow.DispatchKind
 
 
 class Dispatch:
@@ -58,11 +51,9 @@ class Dispatch:
     ) -> None:
         self.executable, self.choices = executable, choices
         self.ops = ops_of(executable.body)
-        self.stages = [
-            Stage(op.nest, tuple(op.results))
-            for op in self.ops
-            if isinstance(op, linalg.Structured)
-        ]
+        self.stages = stages_of(self.ops)
+        assert executable.kind is not None
+        self.kind = executable.kind
         self.b = b = KernelBuilder(module, executable.location)
         self.task = captured(b.argument(INDEX, "task"))
         self._scratch = b.argument(kernel.PointerType(ELEMENTS["ui8"]), "scratch")
@@ -85,14 +76,6 @@ class Dispatch:
                 self.pointers[op.result] = self.pointers[op.source]
         # Scratch holds one row of an intermediate tensor, so addresses skip this many dimensions.
         self.row_dims: dict[Value, int] = {}
-
-    @cached_property
-    def kind(self) -> Kind:
-        if not self.stages:
-            return Kind.SORT
-        if as_epilogue(self.stages) is not None:
-            return Kind.NEST
-        return Kind.ATTENTION if as_attention(self.ops) else Kind.ROWS
 
     @cached_property
     def body(self) -> Body:

@@ -40,13 +40,13 @@ class Schedule(Generic[DispatchT, Plan]):
 def emit_first_match(dispatch: DispatchT, schedules: Iterable[Schedule[DispatchT, Any]]) -> None:
     """Writes the kernel's body with the first schedule that matches and is switched on."""
     for schedule in schedules:
-        if schedule.kind is not dispatch.kind or (plan := schedule.match(dispatch)) is None:
+        if dispatch.kind not in schedule.kind or (plan := schedule.match(dispatch)) is None:
             continue
         switch = schedule.switch
         if switch is None or dispatch.choices.uses(switch, schedule.is_profitable(dispatch, plan)):
             schedule.emit(dispatch, plan)
             return
-    raise dispatch.executable.error(f"has no schedule for this {dispatch.kind.value} dispatch")
+    raise dispatch.executable.error(f"has no schedule for this {dispatch.kind} dispatch")
 
 
 def switches_of(schedules: Iterable[Schedule[Any, Any]]) -> list[str]:

@@ -1,9 +1,10 @@
 """The flow level says what is one kernel. `spec/flow.md` describes it."""
 
 from collections.abc import Sequence
+from enum import Flag, auto
 from typing import Any, ClassVar, Self
 
-from xdsl.dialects.builtin import FunctionType
+from xdsl.dialects.builtin import FunctionType, StringAttr
 from xdsl.ir import Attribute
 from xdsl.parser import Parser
 from xdsl.printer import Printer
@@ -12,8 +13,18 @@ from refc.abi.signatures import TensorSpec
 from refc.dialects.core import syntax
 from refc.dialects.core.config import CONFIG
 from refc.dialects.core.interpreter import Interpreter
-from refc.dialects.core.kinds import STRING
-from refc.dialects.core.op import Body, Op, Operand, Operands, Property, Terminator, Value, last_op
+from refc.dialects.core.kinds import STRING, Kind
+from refc.dialects.core.op import (
+    Body,
+    Op,
+    Operand,
+    Operands,
+    Option,
+    Property,
+    Terminator,
+    Value,
+    last_op,
+)
 from refc.dialects.core.traits import UNKNOWN_EFFECTS
 from refc.dialects.core.types import (
     BOOL,
@@ -178,6 +189,29 @@ class Return(Terminator):
     name = "flow.return"
 
 
+class DispatchKind(Flag):
+    """What a dispatch holds. Each schedule is for one kind, or for several."""
+
+    MAP = auto()
+    REDUCTION = auto()
+    CONTRACTION = auto()
+    SCATTER = auto()
+    SORT = auto()
+    ROWS = auto()  # Several nests run row by row, as those of a softmax do.
+    ATTENTION = auto()
+    # Each of these is one loop nest, with any later nests as its epilogue.
+    NEST = MAP | REDUCTION | CONTRACTION | SCATTER
+
+    def __str__(self) -> str:
+        return str(self.name).lower()
+
+
+_KINDS: dict[Attribute, DispatchKind] = {StringAttr(str(kind)): kind for kind in DispatchKind}
+DISPATCH_KIND = Kind[DispatchKind](
+    f"one of {', '.join(map(str, _KINDS))}", _KINDS.get, lambda kind: StringAttr(str(kind))
+)
+
+
 class DispatchRegion(Sized):
     """Ops that will be one kernel, still in place among their neighbours."""
 
@@ -185,6 +219,7 @@ class DispatchRegion(Sized):
     result_count = None
     terminator = Return
     sizes = Operands(ElementType)
+    kind = Option(DISPATCH_KIND)
     body = Body()
 
     def check(self) -> None:
@@ -200,6 +235,7 @@ class Executable(Function):
     """The ops of one kernel. It takes scalars, then tensors to read, then tensors to update."""
 
     name = "flow.executable"
+    kind = Option(DISPATCH_KIND)
 
 
 class Dispatch(Caller, Sized):

@@ -10,7 +10,6 @@ from xdsl.ir import Operation
 
 from refc.dialects import flow
 from refc.dialects.core.op import Op, Value
-from refc.dialects.linalg.generic import Structured
 from refc.dialects.linalg.nest import Nest
 from refc.dialects.scalar.expression import (
     ONE,
@@ -24,7 +23,7 @@ from refc.dialects.scalar.expression import (
     terms_of,
 )
 from refc.dialects.upstream.tensor import sizes_of
-from refc.lowering.analysis.grouping import Output, Stage, as_epilogue
+from refc.lowering.analysis.grouping import Output, Stage, as_epilogue, stages_of
 
 
 class Phase(NamedTuple):
@@ -43,7 +42,7 @@ class Attention(NamedTuple):
 def as_attention(ops: Sequence[Op]) -> Attention | None:
     """The nests among `ops`, if each row of each needs only the same row of the earlier ones."""
     views = {op.result: op.source for op in ops if type(op) is flow.Reshape}
-    stages = [Stage(op.nest, tuple(op.results)) for op in ops if isinstance(op, Structured)]
+    stages = stages_of(ops)
     grouped = list(_with_epilogues(stages))
     has_factors = [nest.factors() is not None for nest, _ in grouped]
     if has_factors != [True, *[False] * (len(grouped) - 2), True]:

@@ -3,11 +3,12 @@
 Flow asks these questions to form dispatches, and the schedules ask again to write the loops.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from refc.dialects.core.op import Value
+from refc.dialects.core.op import Op, Value
 from refc.dialects.core.types import type_of
+from refc.dialects.linalg.generic import Structured
 from refc.dialects.linalg.nest import Nest
 from refc.dialects.scalar.expression import (
     Index,
@@ -27,6 +28,10 @@ _LONGEST_SINGLE_ROW = 1 << 14  # one workgroup takes it, or one core
 class Stage(NamedTuple):
     nest: Nest
     results: tuple[Value, ...]
+
+
+def stages_of(ops: Iterable[Op]) -> list[Stage]:
+    return [Stage(op.nest, tuple(op.results)) for op in ops if isinstance(op, Structured)]
 
 
 class Output(NamedTuple):

@@ -7,7 +7,8 @@ from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
 from refc.dialects import flow
 from refc.dialects.core.op import ops_of
 from refc.dialects.upstream.func import functions
-from refc.lowering.rewriting import erase, fingerprint
+from refc.lowering.analysis.fingerprint import fingerprint
+from refc.lowering.rewriting import erase
 from refc.lowering.traversal import host_ops
 
 
@@ -17,7 +18,9 @@ def deduplicate_executables(module: ModuleOp) -> None:
     renamed = {}
     for op in ops_of(module.body.block):
         if isinstance(op, flow.Executable):
-            renamed[op.sym_name] = first_names.setdefault(fingerprint(op, "sym_name"), op.sym_name)
+            renamed[op.sym_name] = first_names.setdefault(
+                fingerprint(op, ["sym_name"]), op.sym_name
+            )
             if renamed[op.sym_name] != op.sym_name:
                 erase(op)
     for function in functions(module):

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
@@ -15,6 +16,7 @@ from refc.dialects.scalar.expression import reads_in
 from refc.dialects.upstream import arith, tensor
 from refc.dialects.upstream.func import functions
 from refc.dialects.upstream.tensor import dynamic_sizes
+from refc.lowering.analysis.dispatch_kind import kind_of
 from refc.lowering.analysis.grouping import Stage, as_epilogue, is_one_row, shared_rows
 from refc.lowering.cleanup import remove_dead_code
 from refc.lowering.flow.arrivals import arrivals
@@ -31,6 +33,19 @@ class Group:
     ops: list[Op] = field(default_factory=list)
     stages: list[Stage] = field(default_factory=list)
     is_open: bool = True  # nothing outside has used its results yet, so it can still move down
+
+    @cached_property
+    def kind(self) -> flow.DispatchKind:
+        """The kind of dispatch that the group makes, once it is complete."""
+        kind = kind_of(self.ops, self.stages)
+        assert kind is not None
+        return kind
+
+    def too_large_for_scratch(self) -> list[Value]:
+        """Returns the results whose rows would not stay in the cache, so they go to memory."""
+        rows = shared_rows(self.stages) if self.kind is flow.DispatchKind.ROWS else 0
+        results = (result for op in self.ops for result in op.results)
+        return [result for result in results if rows and _row_bytes(result, rows) > _MOST_ROW_BYTES]
 
     def accepts(self, stage: Stage, joins_single_rows: bool) -> bool:
         stages = [*self.stages, stage]
@@ -63,7 +78,7 @@ def form_dispatches(module: ModuleOp) -> None:
         waits = arrivals(function.body)
         for block in host_blocks(function.body):
             for group in group_ops(block, waits):
-                wrap(group.ops, block, too_large_for_scratch(group))
+                wrap(group.ops, block, group.kind, group.too_large_for_scratch())
         remove_dead_code(function.body)
 
 
@@ -92,14 +107,9 @@ def group_ops(block: Block, waits: Counter[object], joins_single_rows: bool = Fa
     return list(groups)
 
 
-def too_large_for_scratch(group: Group) -> list[Value]:
-    is_by_rows = len(group.ops) > 1 and not as_epilogue(group.stages)
-    rows = shared_rows(group.stages) if is_by_rows else 0
-    results = (result for op in group.ops for result in op.results)
-    return [result for result in results if rows and _row_bytes(result, rows) > _MOST_ROW_BYTES]
-
-
-def wrap(ops: list[Op], block: Block, stored: Collection[Value] = ()) -> Op:
+def wrap(
+    ops: list[Op], block: Block, kind: flow.DispatchKind, stored: Collection[Value] = ()
+) -> Op:
     """Moves `ops` into a region, where the last of them is. It also gives the values `stored`."""
     members = set(ops)
     results = [
@@ -112,7 +122,9 @@ def wrap(ops: list[Op], block: Block, stored: Collection[Value] = ()) -> Op:
     ]
     sizes = [size for result in results for size in dynamic_sizes(result)]
     body = Block()
-    region = flow.DispatchRegion.build(*(r.type for r in results), sizes=sizes, body=body)
+    region = flow.DispatchRegion.build(
+        *(r.type for r in results), sizes=sizes, kind=kind, body=body
+    )
     Inserter(ops[-1]).insert(region)
     region.location = ops[0].location
     move_to_end(ops, body)

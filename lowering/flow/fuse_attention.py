@@ -1,6 +1,5 @@
 """Attention as one dispatch."""
 
-import math
 from collections.abc import Callable
 
 from xdsl.dialects.builtin import ModuleOp
@@ -8,10 +7,9 @@ from xdsl.ir import Block, Operation
 
 from refc.dialects import flow, linalg
 from refc.dialects.core.op import Op, captures, ops_of
-from refc.dialects.scalar.expression import Apply, Index, Loop, nodes
+from refc.dialects.scalar.expression import Apply, Loop, nodes
 from refc.dialects.upstream.func import functions
 from refc.lowering.analysis.attention import as_attention
-from refc.lowering.analysis.softmax import as_softmax
 from refc.lowering.cleanup import remove_dead_code
 from refc.lowering.flow.form_dispatches import wrap
 from refc.lowering.traversal import host_blocks, positions_in, users_in
@@ -19,21 +17,14 @@ from refc.lowering.traversal import host_blocks, positions_in, users_in
 _MOST_OPS = 20
 _FEWEST_QUERIES = 8  # with fewer, packing the keys and the values does not pay
 _WIDEST_HEAD = 512
-_WIDEST_IN_REGISTERS = 256
-_FEW_QUERIES, _MANY_HEADS, _MANY_KEYS = 32, 128, 1024
 
 
 def fuse_attention(module: ModuleOp) -> None:
     """Puts two contractions and the softmax between them in one region: scores need no memory."""
-    _fuse(module, lambda chain: True)
+    fuse_chains(module, lambda chain: True)
 
 
-def fuse_running_softmax(module: ModuleOp) -> None:
-    """Fuses the attention that a GPU can run too: a plain softmax, over heads of a known size."""
-    _fuse(module, _suits_a_gpu)
-
-
-def _fuse(module: ModuleOp, accepts: Callable[[list[Op]], bool]) -> None:
+def fuse_chains(module: ModuleOp, accepts: Callable[[list[Op]], bool]) -> None:
     for function in functions(module):
         for block in host_blocks(function.body):
             positions, taken = positions_in(block), set[Op]()
@@ -42,7 +33,8 @@ def _fuse(module: ModuleOp, accepts: Callable[[list[Op]], bool]) -> None:
                     chain = _chain_from(op, block, positions, accepts)
                     if chain and taken.isdisjoint(chain):
                         taken.update(chain)
-                        positions[wrap(chain, block)] = positions[chain[-1]]
+                        region = wrap(chain, block, flow.DispatchKind.ATTENTION)
+                        positions[region] = positions[chain[-1]]
         remove_dead_code(function.body)
 
 
@@ -86,20 +78,3 @@ def _is_worth_fusing(chain: list[Op]) -> bool:
     assert isinstance(queries, Loop) and isinstance(head, Loop)
     is_tall = queries.size.known is None or queries.size.known >= _FEWEST_QUERIES
     return is_tall and (head.size.known or 0) <= _WIDEST_HEAD
-
-
-def _suits_a_gpu(chain: list[Op]) -> bool:
-    if (softmax := as_softmax(chain)) is None:
-        return False
-    scores, mixing = softmax.scores, softmax.mixing
-    widths = [*scores.nest.ordered_loops, *set(mixing.nest.parallel_loops) - set(mixing.rows)]
-    # With few queries the scores are small, and separate products can share out the many keys.
-    heads = math.prod(size for size in map(_size, scores.rows[:-1]) if size < math.inf)
-    is_thin = _size(scores.rows[-1]) <= _FEW_QUERIES and heads < _MANY_HEADS
-    is_long = _size(softmax.key) > _MANY_KEYS
-    return max(map(_size, widths)) <= _WIDEST_IN_REGISTERS and not (is_thin and is_long)
-
-
-def _size(loop: Index) -> float:
-    assert isinstance(loop, Loop)
-    return math.inf if loop.size.known is None else loop.size.known

@@ -2,8 +2,9 @@
 
 from xdsl.dialects.builtin import ModuleOp
 
+from refc.dialects.flow import DispatchKind
 from refc.dialects.upstream.func import functions
-from refc.lowering.analysis.grouping import as_epilogue, is_one_row
+from refc.lowering.analysis.grouping import is_one_row
 from refc.lowering.cleanup import remove_dead_code
 from refc.lowering.flow.arrivals import arrivals
 from refc.lowering.flow.form_dispatches import group_ops, wrap
@@ -16,6 +17,6 @@ def group_single_rows(module: ModuleOp) -> None:
         waits = arrivals(function.body)
         for block in host_blocks(function.body):
             for group in group_ops(block, waits, joins_single_rows=True):
-                if is_one_row(group.stages) and as_epilogue(group.stages) is None:
-                    wrap(group.ops, block)
+                if is_one_row(group.stages) and group.kind is DispatchKind.ROWS:
+                    wrap(group.ops, block, group.kind)
         remove_dead_code(function.body)

@@ -16,6 +16,14 @@ from refc.dialects.upstream.tensor import dynamic_sizes
 from refc.lowering.rewriting import Inserter, move_to_end, replace
 from refc.lowering.traversal import host_ops
 
+# An executable's name starts with its kind, or with the prefix that stands for the kind here.
+_PREFIXES: dict[flow.DispatchKind | None, str] = {
+    flow.DispatchKind.REDUCTION: "reduce",
+    flow.DispatchKind.ROWS: "reduce",
+    flow.DispatchKind.CONTRACTION: "contract",
+    flow.DispatchKind.ATTENTION: "contract",
+}
+
 
 def outline_dispatches(module: ModuleOp) -> None:
     """Turns each region into an executable, whose arguments are what the region captured."""
@@ -24,17 +32,10 @@ def outline_dispatches(module: ModuleOp) -> None:
     for function in functions(module):
         for op in host_ops(function.body):
             if isinstance(op, flow.DispatchRegion):
-                names = (f"{_kind(op)}_{number}" for number in numbers)
+                op.require(op.kind is not None, "it has a kind; `classify-dispatches` finds that")
+                prefix = _PREFIXES.get(op.kind, str(op.kind))
+                names = (f"{prefix}_{number}" for number in numbers)
                 _outline(op, next(name for name in names if name not in taken), Inserter(function))
-
-
-def _kind(region: flow.DispatchRegion) -> str:
-    ops = [op for op in ops_of(region.body) if isinstance(op, linalg.Structured)]
-    if not ops or isinstance(ops[0], linalg.Scatter):
-        return "scatter" if ops else "sort"
-    if not ops[0].is_map and ops[0].nest.factors():
-        return "contract"
-    return "map" if all(op.is_map for op in ops) else "reduce"
 
 
 def _outline(region: flow.DispatchRegion, name: str, before_function: Inserter) -> None:
@@ -61,7 +62,7 @@ def _outline(region: flow.DispatchRegion, name: str, before_function: Inserter) 
     if scatter:
         scatter.operands = [*scatter.operands, *tensors[len(ins) :]]
 
-    executable = flow.Executable.define(name, body, sym_visibility="private")
+    executable = flow.Executable.define(name, body, sym_visibility="private", kind=region.kind)
     executable.location = region.location
     before_function.insert(executable)
     dispatch = flow.Dispatch.build(

@@ -32,7 +32,7 @@ from refc.dialects.upstream.func import functions
 from refc.dialects.upstream.tensor import sizes_of
 from refc.lowering.cleanup import remove_dead_code
 from refc.lowering.flow.arrivals import arrivals
-from refc.lowering.flow.form_dispatches import group_ops, too_large_for_scratch
+from refc.lowering.flow.form_dispatches import group_ops
 from refc.lowering.flow.fuse_elementwise import MOST_TENSORS, estimated_points
 from refc.lowering.linalg.builder.inlining import element_at, rejoined, through_static_reshapes
 from refc.lowering.linalg.builder.nests import emit_nest
@@ -83,9 +83,9 @@ class _Recomputation:
         alone, long = set[object](), set[object]()
         for block in host_blocks(self.body):
             for group in group_ops(block, self.waits):
-                if all(stage.nest.is_map for stage in group.stages):
+                if group.kind is flow.DispatchKind.MAP:
                     alone.update(group.ops)
-                long.update(result.owner for result in too_large_for_scratch(group))
+                long.update(result.owner for result in group.too_large_for_scratch())
         maps = [
             op
             for op, nest in self.nests.items()

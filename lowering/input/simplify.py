@@ -8,8 +8,9 @@ from xdsl.ir import Block
 
 from refc.dialects.core.op import Op, ops_of
 from refc.dialects.upstream.func import functions
+from refc.lowering.analysis.fingerprint import fingerprint
 from refc.lowering.cleanup import remove_dead_code
-from refc.lowering.rewriting import fingerprint, replace
+from refc.lowering.rewriting import replace
 from refc.lowering.traversal import CONTROL_FLOW
 
 

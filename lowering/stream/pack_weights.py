@@ -53,11 +53,8 @@ def constant_arguments(module: ModuleOp) -> dict[str, set[int]]:
     return defaultdict(set, found)
 
 
-def with_packed_weights(module: ModuleOp, packed: Mapping[Argument, Panels]) -> ModuleOp:
-    """A copy if anything changes, since other targets read the same module."""
-    module = module.clone() if packed else module
-    for op in walk(module) if packed else ():
-        if isinstance(op, stream.Constant) and (argument := _argument(op)) in packed:
-            assert argument
-            op.properties["value"] = packed[argument].pack(op.value)
-    return module
+def pack_weights(module: ModuleOp, panels: Mapping[Argument, Panels] = {}) -> None:
+    """Lays out each constant as the panels that the schedule of its dispatch has asked for."""
+    for op in walk(module):
+        if isinstance(op, stream.Constant) and (argument := _argument(op)) and argument in panels:
+            op.properties["value"] = panels[argument].pack(op.value)

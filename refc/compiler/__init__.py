@@ -211,11 +211,11 @@ def _artifact(
             program = program_for(target, _compiled(targets), module, flags, overrides)
             for watcher in steps.watchers:
                 watcher.scheduled(target, program)
-            parts[target] = build(program, module, writer, steps.progress)
+            parts[target] = build(program, module, writer, steps)
     overrides.report_unused_entries()
     if flags.static_library and "cpu" in targets:
         with steps.step("static library", lowered["cpu"]):
-            build_library(lowered["cpu"], flags, steps.progress, replace(overrides, is_quiet=True))
+            build_library(lowered["cpu"], flags, steps, replace(overrides, is_quiet=True))
     # No pass that depends on the target changes a signature, so one module speaks for all.
     signatures = manifest.signatures(next(iter(lowered.values())))
     return writer.finish(signatures, {target: parts[target] | names for target in targets})

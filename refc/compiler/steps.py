@@ -18,6 +18,8 @@ from refc.lowering.pipeline import Pass, named_passes, run_passes
 from refc.lowering.text import to_text
 from refc.progress import Progress
 
+Program = CpuProgram | GpuProgram
+
 
 def spell(module: ModuleOp, flags: Namespace, is_verified: bool = True) -> str:
     """Only the generic syntax can print an op that may not verify."""
@@ -34,7 +36,7 @@ class Watcher:
     def after(self, one: Pass) -> None:
         pass
 
-    def scheduled(self, target: str, program: CpuProgram | GpuProgram) -> None:
+    def scheduled(self, target: str, program: Program) -> None:
         pass
 
 
@@ -42,13 +44,17 @@ class Steps:
     """The steps of one compile of `module`, which the `watchers` follow."""
 
     def __init__(
-        self, module: ModuleOp, flags: Namespace, watchers: Sequence[Watcher] = ()
+        self,
+        module: ModuleOp,
+        flags: Namespace,
+        watchers: Sequence[Watcher] = (),
+        shows_progress: bool = True,
     ) -> None:
         self._module, self._flags, self.watchers = module, flags, watchers
         self._before = named_passes(flags.mlir_print_ir_before)
         self._after = named_passes(flags.mlir_print_ir_after)
         prints_all = flags.mlir_print_ir_before_all or flags.mlir_print_ir_after_all
-        self.progress = Progress(not (prints_all or self._before or self._after))
+        self.progress = Progress(shows_progress and not (prints_all or self._before or self._after))
         self._seconds: list[tuple[str, float]] = []
 
     def __enter__(self) -> Self:

@@ -12,12 +12,13 @@ from refc.codegen.cpu.target import CpuProgram, cpu_for
 from refc.codegen.gpu.target import GpuProgram, emitter_of
 from refc.codegen.overrides import Overrides
 from refc.compiler import manifest
+from refc.compiler.steps import Program, Steps
 from refc.dialects.iree import hal
 from refc.errors import CompileError
 from refc.files import write_atomically
+from refc.lowering.pipeline import PASSES
 from refc.lowering.target import Target
 from refc.lowering.text import to_text_and_blobs
-from refc.progress import Progress
 from refc.runtime.artifact import ArtifactWriter
 
 
@@ -41,9 +42,9 @@ def build_reference(module: ModuleOp, writer: ArtifactWriter) -> dict[str, Any]:
 
 def program_for(
     target: str, targets: Sequence[str], module: ModuleOp, flags: Namespace, overrides: Overrides
-) -> CpuProgram | GpuProgram:
+) -> Program:
     """The kernels of a module of stream IR, for one of the compiled `targets`."""
-    program: CpuProgram | GpuProgram
+    program: Program
     if target == "cpu":
         processor = chosen(flags.target_triple, flags.target_cpu, flags.target_cpu_features)
         program = CpuProgram(module, processor, overrides)
@@ -55,10 +56,14 @@ def program_for(
 
 
 def build(
-    program: CpuProgram | GpuProgram, module: ModuleOp, writer: ArtifactWriter, progress: Progress
+    program: Program, module: ModuleOp, writer: ArtifactWriter, steps: Steps
 ) -> dict[str, Any]:
+    """Returns a compiled target's part of the manifest, and adds its blobs to `writer`."""
+    if isinstance(program, CpuProgram) and program.panels:
+        module = module.clone()  # The tuner and `--static-library` schedule the original again.
+        steps.run(module, [PASSES["pack-weights"].with_options(panels=program.panels)])
     built = program.build(
-        writer.add_blob, lambda names: progress.track("kernel", names, len(names))
+        module, writer.add_blob, lambda names: steps.progress.track("kernel", names, len(names))
     )
     return built | {"globals": manifest.variables(module, writer)}
 

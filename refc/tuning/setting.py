@@ -12,10 +12,10 @@ from refc.codegen.gpu.target import GpuProgram
 from refc.codegen.overrides import Overrides
 from refc.codegen.tuning_file import Entry
 from refc.compiler import manifest
+from refc.compiler.steps import Steps
 from refc.compiler.targets import build, program_for
 from refc.lowering.text import to_text
 from refc.profiling.timing import Inputs, Timed
-from refc.progress import Progress
 from refc.runtime.artifact import ArtifactWriter
 from refc.runtime.parameters import Sources
 
@@ -47,6 +47,10 @@ class Setting(NamedTuple):
 
     def load(self, scheduled: Scheduled, inputs: Inputs, function: str | None = None) -> Timed:
         (module, program, _), writer = scheduled, ArtifactWriter()
-        parts = {self.target: build(program, module, writer, Progress(is_wanted=False))}
+        parts = {
+            self.target: build(
+                program, module, writer, Steps(module, self.flags, shows_progress=False)
+            )
+        }
         artifact = writer.finish(manifest.signatures(module), parts)
         return Timed(artifact, inputs, function, self.device, self.parameters)

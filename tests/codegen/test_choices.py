@@ -79,7 +79,7 @@ class RandomSteering(Overrides):
     random: object = None
 
     @contextmanager
-    def choices(self, executable, target):
+    def choices(self, executable, target, machine):
         self.chosen[executable.sym_name] = choices = RandomChoices(disabled=self.disabled)
         choices.random = self.random
         yield choices

@@ -15,7 +15,7 @@ def artifact_with(target, text, **wanted):
 
     class Forced(Overrides):
         @contextmanager
-        def choices(self, executable, target):
+        def choices(self, executable, target, machine):
             made.append(Choices(wishes))
             yield made[-1]
 

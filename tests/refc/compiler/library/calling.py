@@ -12,10 +12,10 @@ import refc
 from refc.codegen.machine import ANY_CPU
 from refc.compiler import read_program
 from refc.compiler.library import build_library
+from refc.compiler.steps import Steps
 from refc.compiler.switches import overrides_for
 from refc.lowering.pipeline import passes_for, run_passes
 from refc.options import extra_args_parser
-from refc.progress import Progress
 from tests.gpus import missing
 
 OK, BAD_ARGUMENT, FAILED, NO_MEMORY, UNSUITED = range(5)
@@ -42,7 +42,7 @@ def write_library(text, path, *flags):
     module = read_program(text, "model.mlir")
     list(run_passes(module, passes_for(ANY_CPU, module)))
     parsed = extra_args_parser().parse([f"--static-library={path}", *flags], {})
-    build_library(module, parsed, Progress(False), overrides_for(parsed))
+    build_library(module, parsed, Steps(module, parsed), overrides_for(parsed))
 
 
 class Caller:
