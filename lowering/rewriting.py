@@ -10,7 +10,7 @@ from xdsl.ir import Attribute, Block, Operation
 from refc.dialects.core.op import Op, Value, ops_of, walk
 from refc.dialects.core.types import ElementType
 from refc.dialects.iree import hal
-from refc.dialects.iree.hints import HINT
+from refc.dialects.iree.hints import HINT, hint_of
 from refc.dialects.upstream.expressions import Emitter
 
 
@@ -108,3 +108,15 @@ def rebuild(op: Op, operands: Sequence[Value], result_types: Sequence[Attribute]
         regions=[op.detach_region(region) for region in op.regions],
     )
     return Inserter(op).insert(new)
+
+
+def pass_on_hint(old: Operation, new: Operation) -> None:
+    """Gives `new` the hint of `old`, if it takes over the work that the hint is about."""
+    if (hint := hint_of(old)) is None:
+        return
+    if new.name == "linalg.generic":
+        is_about = bool(hint.reduces) == ("reduction" in str(new.properties["iterator_types"]))
+    else:
+        is_about = new.name in (old.name, "linalg_ext.scatter", "linalg_ext.sort")
+    if is_about:
+        new.attributes.setdefault(HINT, old.attributes[HINT])

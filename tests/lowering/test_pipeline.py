@@ -1,11 +1,16 @@
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from xdsl.context import Context
+from xdsl.passes import PassPipeline
 
 import refc
-from refc.lowering.pipeline import LEVELS
-from refc.lowering.text import parse
+from refc.codegen.machine import ANY_CPU
+from refc.lowering.pipeline import LEVELS, PASSES, Pass, passes_for
+from refc.lowering.text import parse, to_text
 from tests.programs import PROGRAMS, arguments_of, attention, nested_control
 from tests.support import (
     assert_gives,
@@ -15,6 +20,7 @@ from tests.support import (
     exported,
     lowered,
     on_xla,
+    op_names,
     random_array,
 )
 
@@ -67,3 +73,39 @@ def test_printed_ir_may_not_hold_what_a_pass_has_removed(last_pass, type):
       func.func @main(%x: {type}) -> {type} {{ return %x : {type} }} }}"""
     with pytest.raises(refc.CompileError, match=r"2:7.*func.func.* has a tuple or a token"):
         refc.compile_str(text)
+
+
+@pytest.mark.parametrize("program", [attention, nested_control])
+def test_the_pass_manager_of_xdsl_runs_the_pipeline(program):
+    text = lowered(program, *arguments_of(program))
+    module = parse(text)
+    PassPipeline(tuple(passes_for(ANY_CPU, module))).apply(Context(), module)
+    assert to_text(module) == ir_after("stream", text)
+
+
+def test_xdsl_parses_a_pipeline_of_our_passes_with_their_options():
+    module = parse(lowered(lambda x, n: x * 2 + n, np.ones(3), np.arange(3)))
+    spec = "demote{i64=false},convert-to-linalg,fuse-elementwise"
+    pipeline = PassPipeline.parse_spec(dict.fromkeys(PASSES, lambda: Pass), spec)
+    assert ",".join(map(str, pipeline.passes)) == spec
+    pipeline.apply(Context(), module)
+    assert "f64" not in to_text(module) and op_names(module).count("linalg.generic") == 1
+    assert_gives(to_text(module), [np.ones(3, np.float32), np.arange(3)], [np.float32([2, 3, 4])])
+
+
+def test_a_pass_is_refused_out_of_order():
+    module = parse(lowered(jnp.tanh, np.ones(3)))
+    with pytest.raises(refc.CompileError, match="form-dispatches needs convert-to-linalg"):
+        PASSES["form-dispatches"].run(module)
+    PASSES["convert-to-linalg"].run(module)
+    with pytest.raises(refc.CompileError, match="inline cannot run after convert-to-linalg"):
+        PASSES["inline"].run(module)
+
+
+def test_the_packing_of_weights_can_be_watched_as_any_pass_can(capsys):
+    weights = random_array(np.random.default_rng(0), (128, 128))
+    flags = ["--mlir-print-ir-before=pack-weights", "--mlir-print-ir-after=pack-weights"]
+    refc.compile_str(lowered(lambda x: x @ weights, weights), extra_args=flags)
+    dumps = capsys.readouterr().err
+    before, after = re.findall(r"resource.constant.*: tensor<([\dx]+)xf32>", dumps)
+    assert (before.count("x"), after.count("x")) == (1, 2)

@@ -79,7 +79,7 @@ def test_flow_ir_for_one_target_is_right_on_another(name):
         assert_close(results_on(run_on, artifact, arguments), on_xla(function, *arguments), 1e-4)
 
 
-def test_attention_of_dynamic_sizes_in_a_loop_is_unfused(opencl):
+def test_attention_of_dynamic_sizes_in_a_loop_is_unfused():
     def function(q, k, v):
         return jax.lax.fori_loop(0, 2, lambda _, x: unnormalised_attention(x, k, v), q)
 
