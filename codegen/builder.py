@@ -1,6 +1,9 @@
-"""Writes kernel IR from scalar expressions, with Python's `with` for control flow.
+"""This module writes kernel IR from scalar expressions, with Python's `with` for control flow.
 
-An expression is a vector if any of its leaves is. Scalars beside a vector are splatted.
+    with b.loop("j", 0, 64, 8) as j:
+        b.store(y, j, b.load(x, j, lanes=8) * 2, lanes=8)
+
+An expression is a vector if any of its leaves is, and scalars beside a vector are splatted.
 """
 
 from __future__ import annotations
@@ -8,6 +11,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain, repeat
 
 from xdsl.dialects.builtin import LocationAttr, ModuleOp
 from xdsl.ir import Attribute, Block
@@ -29,12 +33,13 @@ from refc.dialects.scalar.expression import (
 from refc.dialects.upstream import func
 from refc.dialects.upstream.expressions import Emitter
 
-# Writes a helper's body, from a builder and the helper's arguments, and returns its results.
-Definition = Callable[["KernelBuilder", Sequence[Value]], Sequence[Scalar]]
-# Gives an op's value in terms of simpler ones, or None if the target has that op.
+# A definition writes a helper's body, from a builder and the helper's parameters. Pointers come as
+# values and the rest as expressions. It returns the helper's result, if there is one.
+Definition = Callable[..., Scalar | None]
+# An expansion returns an op's value in terms of simpler ops, or None if the target has that op.
 Expansion = Callable[["KernelBuilder", str, Sequence[Value], ElementType], Scalar | None]
-# Gives a cheaper form of a whole formula, or None if it knows of none.
-Recognition = Callable[[Scalar], Scalar | None]
+# An idiom recogniser returns a cheaper form of a whole formula, or None if it knows of none.
+IdiomRecogniser = Callable[[Scalar], Scalar | None]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,7 +66,7 @@ def lane_numbers(lanes: int, type: ElementType = INDEX) -> Scalar:
 class KernelModule:
     """The kernels of one program, and the helpers that they share."""
 
-    def __init__(self, expand: Expansion, recognise: Recognition | None = None) -> None:
+    def __init__(self, expand: Expansion, recognise: IdiomRecogniser | None = None) -> None:
         self.module = ModuleOp([])
         self.expand, self.recognise = expand, recognise
         self.functions: dict[str, func.Function] = {}
@@ -73,6 +78,8 @@ class KernelModule:
 
 @dataclass(frozen=True)
 class Variable:
+    """A local of the kernel that can be assigned, such as a loop's running total."""
+
     builder: KernelBuilder
     slot: Value
     type: Attribute
@@ -87,6 +94,8 @@ class Variable:
 
 
 class KernelBuilder(Emitter):
+    """Writes one function. A pure expression is emitted when it is first used, and only once."""
+
     def __init__(self, module: KernelModule, location: LocationAttr) -> None:
         super().__init__(self._append)
         self.module, self.location = module, location
@@ -104,6 +113,7 @@ class KernelBuilder(Emitter):
     def finish(
         self, cls: type[func.Function], name: str, results: Sequence[Scalar] = (), **fields: object
     ) -> None:
+        """Returns `results` from the function, and adds it to the module as an op of `cls`."""
         self.insert(func.Return.build(values=list(map(self.emit, results))))
         function = cls.define(name, self.body, **fields)
         function.location = self.location
@@ -138,6 +148,7 @@ class KernelBuilder(Emitter):
         return self.insert(kernel.Splat.build(type, value=value)).result
 
     def vector(self, value: Operand, lanes: int) -> Value:
+        """Emits `value`, and splats it if it is a scalar."""
         return self._splat(self.emit(as_scalar(value)), lanes)
 
     def lanes(self, value: Scalar) -> int:
@@ -163,7 +174,7 @@ class KernelBuilder(Emitter):
         return captured(self.insert(op).result)
 
     def across_lanes(self, primitive: str, x: Scalar) -> Scalar:
-        """Combines all lanes into a scalar."""
+        """Reduces a vector horizontally, to a scalar."""
         lanes = self.lanes(x)
         if lanes == 1:
             return x
@@ -181,6 +192,7 @@ class KernelBuilder(Emitter):
         element: ElementType | None = None,
         name: str | None = None,
     ) -> Value:
+        """Advances a pointer by so many elements, and then casts it if `element` is given."""
         type = kernel.PointerType(element) if element else pointer.type
         op = kernel.Offset.build(type, pointer=pointer, offset=self.vector(by, 1))
         result = self.insert(op).result
@@ -225,7 +237,7 @@ class KernelBuilder(Emitter):
     def loop(
         self, name: str, start: Index | int, stop: Index | int, step: Index | int = 1
     ) -> Iterator[Index]:
-        """A loop that is known to run once is just its body."""
+        """Opens a counted loop. One that is known to run once becomes just its body."""
         start, stop, step = map(as_scalar, (start, stop, step))
         if 0 < ((stop - start).known or 0) <= (step.known or 0):
             yield start
@@ -259,13 +271,25 @@ class KernelBuilder(Emitter):
         name: str,
         arguments: Sequence[Value | Operand],
         define: Definition,
+        names: Sequence[str] = (),
         inline: bool = True,
-    ) -> list[Scalar]:
-        """Calls the helper `name`, which `define` writes if it is not yet in the module."""
+    ) -> Scalar | None:
+        """Calls the helper `name`, which `define` writes if it is not yet in the module.
+
+        `names` are for its parameters, in the generated code.
+        """
         values = [x if isinstance(x, Value) else self.emit(as_scalar(x)) for x in arguments]
         if name not in self.module.functions:
-            helper = KernelBuilder(self.module, self.location)
-            results = define(helper, [helper.argument(value.type) for value in values])
+            helper, hints = KernelBuilder(self.module, self.location), chain(names, repeat(None))
+            parameters = [
+                helper.argument(x.type, hint) for x, hint in zip(values, hints, strict=False)
+            ]
+            result = define(
+                helper,
+                *(x if isinstance(x.type, kernel.PointerType) else captured(x) for x in parameters),
+            )
+            results = [] if result is None else [result]
             helper.finish(kernel.Func, name, results, sym_visibility="private", inline=inline)
         op = kernel.Call.build(*self.module.functions[name].outputs, callee=name, arguments=values)
-        return list(map(captured, self.insert(op).results))
+        self.insert(op)
+        return captured(op.result) if op.results else None

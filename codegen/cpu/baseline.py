@@ -10,8 +10,14 @@ from refc.codegen import math as library
 from refc.codegen.builder import KernelBuilder
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import F32, F64, ElementType, lanes_of
-from refc.dialects.scalar.expression import Scalar, captured, clamp, select
-from refc.dialects.scalar.formulas.floats import Format, exact_sum, power_of_two, with_sign_of
+from refc.dialects.scalar.expression import Scalar, clamp, select
+from refc.dialects.scalar.formulas.floats import (
+    Format,
+    Formula,
+    exact_sum,
+    power_of_two,
+    with_sign_of,
+)
 
 _FAR = 200  # binary places, beyond which a term of a sum can only break a tie
 
@@ -22,12 +28,8 @@ def expand(
     """As the math library's `expand`."""
     if primitive not in _FORMULAS or type not in (F32, F64):
         return library.expand(b, primitive, args, type)
-
-    def define(helper: KernelBuilder, parameters: Sequence[Value]) -> list[Scalar]:
-        return [_FORMULAS[primitive](*map(captured, parameters))]
-
-    name = f"{primitive}_{type}x{lanes_of(args[0])}"
-    return b.call(name, args, define, inline=primitive != "fma")[0]
+    name, formula = f"{primitive}_{type}x{lanes_of(args[0])}", _FORMULAS[primitive]
+    return b.call(name, args, lambda _, *xs: formula(*xs), inline=primitive != "fma")
 
 
 def _round_even(x: Scalar) -> Scalar:
@@ -97,7 +99,7 @@ def _scaled_once(x: Scalar, lost: Scalar, power: Scalar) -> Scalar:
     return select(is_tie & (lost * dropped > 0), times(x + dropped, power), scaled)
 
 
-_FORMULAS: dict[str, library.Formula] = {
+_FORMULAS: dict[str, Formula] = {
     "fma": _fused_multiply_add,
     "round_even": _round_even,
     "floor": _floor,

@@ -1,17 +1,17 @@
-"""The primitives that processors lack, written once for every target and vector width.
+"""This package expands the primitives that processors lack, for every target and vector width.
 
-`spec/numerics.md` states their error bounds.
+Functions such as `exp` become calls of helpers made of simple arithmetic, and ops on types narrower
+than a processor's own are computed in wider ones. `spec/numerics.md` states the error bounds.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from refc.codegen.builder import KernelBuilder
+from refc.codegen.builder import Definition, KernelBuilder
 from refc.codegen.math import exponential, integral, narrow, special, sub_byte, trigonometric
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import ElementType, element_of, lanes_of
 from refc.dialects.scalar.expression import Scalar, apply, captured
-
-Formula = Callable[..., Scalar]
+from refc.dialects.scalar.formulas.floats import Formula
 
 _FORMULAS: dict[str, Formula] = {
     "exp": exponential.exp,
@@ -27,7 +27,8 @@ _FORMULAS: dict[str, Formula] = {
     "erfc": special.erfc,
     "round_away": integral.round_away,
 }
-_WITH_LOOPS: dict[str, Formula] = {  # these take the builder first
+# These have loops or branches, so they take the builder first.
+_WITH_LOOPS: dict[str, Definition] = {
     "sin": trigonometric.sin,
     "cos": trigonometric.cos,
     "tan": trigonometric.tan,
@@ -36,32 +37,23 @@ _WITH_LOOPS: dict[str, Formula] = {  # these take the builder first
 }
 
 
-def called(
-    b: KernelBuilder,
-    name: str,
-    formula: Formula,
-    args: Sequence[Value],
-    takes_builder: bool = False,
-) -> Scalar:
-    """The formula as a helper, which is written once for each type."""
-
-    def define(helper: KernelBuilder, parameters: Sequence[Value]) -> list[Scalar]:
-        for parameter, letter in zip(parameters, "xy", strict=False):
-            parameter.name_hint = letter
-        return [formula(*[helper] * takes_builder, *map(captured, parameters))]
-
+def called(b: KernelBuilder, name: str, define: Definition, args: Sequence[Value]) -> Scalar:
+    """Returns a call of a helper, which `define` writes once for each type and vector width."""
     type, lanes = element_of(args[-1]), lanes_of(args[0])
-    return b.call(f"{name}_{type}" + f"x{lanes}" * (lanes > 1), args, define)[0]
+    name = f"{name}_{type}x{lanes}" if lanes > 1 else f"{name}_{type}"
+    result = b.call(name, args, define, names=("x", "y"))
+    assert result is not None
+    return result
 
 
 def expand(
     b: KernelBuilder, primitive: str, args: Sequence[Value], type: ElementType
 ) -> Scalar | None:
-    """An op as a call of a helper, or in a wider type. None if it can stay."""
+    """Returns an op as a call of a helper, or computed in a wider type, or None if it can stay."""
     source, xs = element_of(args[-1]), list(map(captured, args))
 
-    def call(name: str, formula: Formula, takes_builder: bool = False) -> Scalar:
-        return called(b, name, formula, args, takes_builder)
+    def call(name: str, formula: Formula) -> Scalar:
+        return called(b, name, lambda _, *parameters: formula(*parameters), args)
 
     if primitive in ("select", "bitcast"):
         return None
@@ -76,5 +68,5 @@ def expand(
     if primitive in _FORMULAS:
         return call(primitive, _FORMULAS[primitive])
     if primitive in _WITH_LOOPS and (source.is_float or primitive != "rem"):
-        return call(primitive, _WITH_LOOPS[primitive], takes_builder=True)
+        return called(b, primitive, _WITH_LOOPS[primitive], args)
     return None

@@ -27,12 +27,12 @@ def module_for(gpu: Gpu) -> KernelModule:
         if primitive in narrow.ON_THE_SIGN and source.is_float and source.bits == 16:
             return narrow.with_new_sign(primitive, *xs)
         if gpu.estimates and (formula := estimated.FORMULAS.get(source, {}).get(primitive)):
-            return math.called(b, primitive, at_least(F32)(formula), args)
+            return math.called(b, primitive, lambda _, *xs: at_least(F32)(formula)(*xs), args)
         is_inverse = expression_of(args[0]) is constant(1, F32)
         is_division = (primitive, source) == ("div", F32) and not is_inverse
         if gpu.estimates and is_division and quotients.is_shared(args[1]):
             operands = [*args, *map(b.emit, quotients.inverse_of(xs[1]))]
-            return math.called(b, "div_by_inverse", quotients.by_inverse, operands, True)
+            return math.called(b, "div_by_inverse", quotients.by_inverse, operands)
         return math.expand(b, primitive, args, type)
 
     return KernelModule(expand, estimated.recognised if gpu.estimates else None)

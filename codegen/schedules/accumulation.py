@@ -1,4 +1,8 @@
-"""The ordered loops of a reduction."""
+"""This module emits the ordered loops of a reduction, within one thread.
+
+A reduction by an associative op may be reordered: each lane keeps its own total, and a long sum of
+floats is taken in blocks, so that its rounding error stays small. Any other runs in its own order.
+"""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +11,7 @@ from dataclasses import dataclass
 
 from refc.codegen.builder import Variable
 from refc.codegen.schedules.body import Body
-from refc.codegen.schedules.sizes import size_of
+from refc.codegen.schedules.sizes import divide_up, size_of, tile_size
 from refc.codegen.schedules.vectors import Point
 from refc.dialects.linalg.nest import accumulators, combiners
 from refc.dialects.scalar.expression import (
@@ -16,25 +20,23 @@ from refc.dialects.scalar.expression import (
     Scalar,
     apply,
     fma,
-    minimum,
     select,
 )
 from refc.lowering.analysis.identities import identity
 
-# A long sum of floats is split into runs of this many steps, so that its error stays small.
-RUN = 512
+SUM_BLOCK = 512  # A sum of floats with over twice this many steps is taken in blocks of this many.
 
 
 def accumulate(point: Point, body: Body, vector_loop: Index, lanes: int) -> Point:
-    """Runs the reduction, and gives a point at which the accumulators are its results."""
+    """Emits the reduction, and returns a point at which the accumulators are its results."""
     initial, held = point.evaluate(body.initial), accumulators([step.type for step in body.steps])
-    if not (parts := combiners(body.steps)):
+    if not (reductions := combiners(body.steps)):
         return point.at(held, _in_order(point, body, held, initial))
-    fold = _Fold(parts, vector_loop, lanes)
-    totals = fold.fresh(point)
-    fold.run(point, body.ordered, totals)
+    reordered = _Reordered(reductions, vector_loop, lanes)
+    totals = reordered.fresh(point)
+    reordered.run(point, body.ordered, totals)
     results = []
-    for (primitive, _), first, total in zip(parts, initial, totals, strict=True):
+    for (primitive, _), first, total in zip(reductions, initial, totals, strict=True):
         value = total.get()
         if vector_loop in body.ordered:
             value = point.b.across_lanes(primitive, value)
@@ -55,17 +57,17 @@ def _in_order(point: Point, body: Body, held: list[Scalar], initial: list[Scalar
 
 
 @dataclass(frozen=True)
-class _Fold:
-    """Combines terms in whatever order suits the machine."""
+class _Reordered:
+    """Emits `reductions`, each a combining primitive and a term, in the order that is quickest."""
 
-    parts: list[tuple[str, Scalar]]
+    reductions: list[tuple[str, Scalar]]
     vector_loop: Index
     lanes: int
 
     def fresh(self, point: Point) -> list[Variable]:
         return [
             point.b.variable(identity(op, term.type), "total", self.lanes)
-            for op, term in self.parts
+            for op, term in self.reductions
         ]
 
     def run(self, point: Point, loops: Sequence[Index], totals: list[Variable]) -> None:
@@ -75,19 +77,19 @@ class _Fold:
         loop, *inner = loops
         size, lanes = size_of(loop), self._lanes(loop)
         counts = [self._steps(other) for other in inner]
-        inner_steps = math.prod(counts) if all(counts) else 0  # and not infinity times 0
-        run = lanes * max(1, int(RUN // inner_steps) if inner_steps else 1)
-        is_rounded = any(op == "add" and term.type.is_float for op, term in self.parts)
-        if not is_rounded or self._steps(loop) * inner_steps <= 2 * RUN:
+        inner_steps = math.prod(counts) if all(counts) else 0  # Infinity times 0 would be NaN.
+        run = lanes * max(1, int(SUM_BLOCK // inner_steps) if inner_steps else 1)
+        is_rounded = any(op == "add" and term.type.is_float for op, term in self.reductions)
+        if not is_rounded or self._steps(loop) * inner_steps <= 2 * SUM_BLOCK:
             for here in point.along(loop, 0, size, lanes, "k"):
                 self.run(here, inner, totals)
             return
         with point.b.loop("run", 0, size, run) as start:
             partial = self.fresh(point)
-            stop = start + (run if (size % run).known == 0 else minimum(run, size - start))
+            stop = start + tile_size(size, start, run)
             for here in point.along(loop, start, stop, lanes, "k"):
                 self.run(here, inner, partial)
-            for (primitive, _), total, part in zip(self.parts, totals, partial, strict=True):
+            for (primitive, _), total, part in zip(self.reductions, totals, partial, strict=True):
                 total.set(apply(primitive, total.get(), part.get()))
 
     def _lanes(self, loop: Index) -> int:
@@ -95,18 +97,18 @@ class _Fold:
 
     def _steps(self, loop: Index) -> float:
         size = size_of(loop).known
-        return math.inf if size is None else -(-size // self._lanes(loop))
+        return math.inf if size is None else divide_up(size, self._lanes(loop))
 
     def _step(self, point: Point, totals: list[Variable]) -> None:
         point.prefetch()
-        terms = point.evaluate([term for _, term in self.parts])
-        for (primitive, _), total, term in zip(self.parts, totals, terms, strict=True):
+        terms = point.evaluate([term for _, term in self.reductions])
+        for (primitive, _), total, term in zip(self.reductions, totals, terms, strict=True):
             so_far = total.get()
             total.set(select(point.mask, combined(primitive, so_far, term), so_far))
 
 
 def combined(primitive: str, so_far: Scalar, term: Scalar) -> Scalar:
-    """A sum of products is rounded once a step."""
+    """Returns one step of a reduction, as a fused multiply-add if it adds a product."""
     is_product = isinstance(term, Apply) and term.primitive == "mul" and term.type.bits > 16
     if primitive == "add" and is_product:
         return fma(term.args[0], term.args[1], so_far)

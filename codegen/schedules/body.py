@@ -1,4 +1,11 @@
-"""A nest in terms of memory: flat addresses in place of indices, and guards in place of ranges."""
+"""This module defines a nest in terms of memory, which is the form that schedules work on.
+
+Indices have become flat addresses, so a loop's stride can be read off, and each bounds check has
+become a guard on its access. Loops that every address runs through as one are coalesced:
+
+    for i in range(4), j in range(8):   ->    for n in range(32):
+      y[i, j] = -x[i, j]                        Element(y, n) = -Element(x, n)
+"""
 
 from __future__ import annotations
 
@@ -41,7 +48,12 @@ class Element(Scalar):
         return Element(self.type, args, self.pointer)
 
     def moved_to(self, address: Index) -> Element:
+        """Returns the element at another address of the same buffer, without a guard."""
         return Element(self.type, (address, TRUE), self.pointer)
+
+    def advanced(self, loop: Index, steps: int) -> Element:
+        """Returns the element that this access touches so many steps of `loop` later."""
+        return self.moved_to(*substitute([self.address], {loop: loop + steps}))
 
 
 class Store(NamedTuple):
@@ -51,9 +63,11 @@ class Store(NamedTuple):
 
 @dataclass(frozen=True)
 class Body:
-    """For each point of the `parallel` loops: fold `steps` over the `ordered` loops, then store.
+    """A loop nest with its loads and stores.
 
-    A scatter has no steps. It stores at each point of both kinds of loop.
+    At each point of the `parallel` loops, the accumulators start from `initial` and become `steps`
+    at each point of the `ordered` loops, and then the `stores` run. A map has no ordered loops. A
+    scatter has no steps, and stores at each point of both kinds of loop.
     """
 
     parallel: tuple[Index, ...]
@@ -64,7 +78,7 @@ class Body:
 
     @property
     def stored(self) -> list[Scalar]:
-        """The places and values of all stores."""
+        """The place and the value of every store, in turn."""
         return [part for store in self.stores for part in store]
 
     @property
@@ -84,7 +98,7 @@ class Body:
 
 
 def coalesced(body: Body) -> Body:
-    """Merges neighbouring loops that every address runs through as one."""
+    """Coalesces neighbouring loops that every address runs through as one."""
     for outer, inner in (*pairwise(body.parallel), *pairwise(body.ordered)):
         if isinstance(inner, Loop) and _run_as_one(body, outer, inner):
             merged = Loop(INDEX, (), inner.position, size_of(outer) * inner.size)
@@ -112,14 +126,14 @@ def _run_as_one(body: Body, outer: Index, inner: Loop) -> bool:
 
 
 def stride(address: Index, loop: Index) -> int | None:
-    """How far the address moves with each step of the loop, if that is a constant."""
+    """Returns how far the address moves with each step of the loop, if that is a constant."""
     terms = terms_of(address)[0]
     others = [term for term in terms if term is not loop]
     return None if loop in nodes(others) else terms.get(loop, 0)
 
 
 def joint_stride(address: Index, loops: Sequence[Index]) -> int | None:
-    """The same for the flattened points of nested loops."""
+    """Returns the stride along nested loops that are taken as one, if that is a constant."""
     steps = [stride(address, loop) for loop in loops]
     for outer, inner, loop in zip(steps, steps[1:], loops[1:], strict=False):
         if inner is None or (size := size_of(loop).known) is None or outer != inner * size:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from refc.dialects.scalar.expression import ONE, Index, Loop, product
+from refc.dialects.scalar.expression import ONE, Index, Loop, ceil_div, constant, minimum, product
 
 TYPICAL_SIZE = 256  # Cost models take every dynamic size to be this.
 
@@ -25,4 +25,28 @@ def estimate(size: Index) -> int:
 
 def estimated_points(loops: Iterable[Index]) -> int:
     """Estimates the number of iterations of the nested loops."""
-    return math.prod(estimate(size_of(loop)) for loop in loops)
+    return math.prod(map(estimated_size, loops))
+
+
+def estimated_size(loop: Index) -> int:
+    """Estimates a loop's trip count."""
+    return estimate(size_of(loop))
+
+
+def divide_up(size: int, part: int) -> int:
+    """Returns how many parts cover `size`. It is `ceil_div` for Python's integers."""
+    return -(-size // part)
+
+
+def round_up(size: Index, step: int) -> Index:
+    return ceil_div(size, step) * step
+
+
+def is_multiple(size: Index, step: Index | int) -> bool:
+    """Returns whether `step` is known to divide `size`, so that no partial tile is left over."""
+    return (size % step).known == 0
+
+
+def tile_size(size: Index, start: Index, step: int) -> Index:
+    """Returns the length of the tile at `start`, when a loop of `size` is tiled by `step`."""
+    return constant(step) if is_multiple(size, step) else minimum(step, size - start)

@@ -1,4 +1,8 @@
-"""Runs expressions for several neighbouring points of one loop at once."""
+"""This module evaluates a body's expressions at a point of its loops, for a vector of positions.
+
+A loop is vectorised by binding it to `first + [0, 1, 2, ...]`. Each access then becomes what its
+stride along that loop allows: a scalar load, a contiguous one, loads and a shuffle, or a gather.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +17,7 @@ from refc.codegen.schedules.sizes import size_of
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import I32, INDEX
 from refc.dialects.scalar.expression import (
+    FALSE,
     TRUE,
     ZERO,
     Apply,
@@ -29,11 +34,13 @@ from refc.dialects.scalar.expression import (
 from refc.dialects.scalar.indices import unravel
 from refc.dialects.scalar.primitives import COMPARISONS
 
-NEAR_STRIDES = (-1, 2, 3, 4)  # whole vectors and a shuffle are quicker for these than a gather
+# At these strides, contiguous loads and a shuffle are quicker than a gather.
+SHUFFLED_STRIDES = (-1, 2, 3, 4)
+_MIN_SHUFFLED_LANES = 4  # A shorter vector is as quick to gather.
 
 
 class Span(NamedTuple):
-    """A part of a loop."""
+    """A range of a loop's iterations."""
 
     start: Index
     size: Index
@@ -43,34 +50,49 @@ class Span(NamedTuple):
         return self.start + self.size
 
 
+def first_lanes(lanes: int, count: Index) -> Scalar:
+    """Returns a mask of `lanes` lanes, of which the first `count` are true."""
+    return lane_numbers(lanes, I32) < count.to(I32)
+
+
 @dataclass(frozen=True)
 class Point:
-    """Where the enclosing loops stand. One of them may stand at a vector of `lanes` positions."""
+    """A point of the iteration space, where `bound` gives each enclosing loop its position.
+
+    One loop may be at a vector of `lanes` positions, from `first` on, and then `mask` marks the
+    lanes that are within that loop. The innermost loop prefetches the places `ahead`. The methods
+    that open loops are generators, so that a schedule's `for` statement emits a kernel's loop.
+    """
 
     b: KernelBuilder
     bound: Mapping[Scalar, Scalar] = field(default_factory=dict)
     lanes: int = 1
-    first: Index = ZERO  # the position of lane 0
-    mask: Scalar = TRUE  # the lanes that are within that loop
-    ahead: tuple[Element, ...] = ()  # to prefetch at each step of the innermost loop
+    first: Index = ZERO
+    mask: Scalar = TRUE
+    ahead: tuple[Element, ...] = ()
 
     def at(self, keys: Sequence[Scalar], values: Sequence[Scalar]) -> Point:
+        """Returns this point with more loops, accumulators or reads bound to values."""
         new = {key: value for key, value in zip(keys, values, strict=True) if key is not ZERO}
         return replace(self, bound={**self.bound, **new})
+
+    def at_position(self, loops: Sequence[Index], position: Index, name: str = "at") -> Point:
+        """Returns this point with nested loops bound to a row-major position among their points."""
+        index = unravel(position, list(map(size_of, loops)))
+        return self.at(loops, [self.b.named(i, name) for i in index])
 
     def prefetching(self, places: Iterable[Element]) -> Point:
         return replace(self, ahead=tuple(places))
 
     def each(self, name: str, loops: Sequence[Index], span: Span) -> Iterator[tuple[Index, Point]]:
-        """Opens a loop over a span of several loops' flattened points, and counts from 0."""
+        """Opens a loop over a span of nested loops' points. Yields its counter and its point."""
         with self.b.loop(name, 0, span.size) as n:
-            index = unravel(span.start + n, list(map(size_of, loops)))
-            yield n, self.at(loops, [self.b.named(i, "at") for i in index])
+            yield n, self.at_position(loops, span.start + n)
 
     def along(
         self, loop: Index, start: Index | int, stop: Index | int, lanes: int, name: str = "j"
     ) -> Iterator[Point]:
-        """Opens a loop of whole vectors, and then a masked one for what is left, where needed."""
+        """Opens a loop of whole vectors, and then a masked tail. Yields the point of each."""
         start, stop = as_scalar(start), as_scalar(stop)
         left = (stop - start) % lanes
         whole = self.b.named(stop - left, "whole")
@@ -82,22 +104,19 @@ class Point:
                 yield self.vector_at(loop, whole, lanes, left)
 
     def vector_at(self, loop: Index, first: Index, lanes: int, count: Index | None = None) -> Point:
+        """Returns this point with `loop` at a vector, masked to `count` lanes if that is given."""
         point = self.at([loop], [first + lane_numbers(lanes)])
         if lanes == 1:
             return replace(point, first=first)
-        mask = TRUE if count is None else self.first_lanes(lanes, count)
+        mask = TRUE if count is None else first_lanes(lanes, count)
         return replace(point, lanes=lanes, first=first, mask=mask)
 
-    @staticmethod
-    def first_lanes(lanes: int, count: Index) -> Scalar:
-        return lane_numbers(lanes, I32) < count.to(I32)
-
     def evaluate(self, roots: Sequence[Scalar]) -> list[Scalar]:
-        """Issues the loads that `roots` need."""
+        """Returns the expressions at this point, and emits the loads that they need."""
         return rewrite(roots, self._lower, self.bound)
 
     def store(self, stores: Sequence[Store]) -> None:
-        """Loads everything first, since a scatter reads what it overwrites."""
+        """Emits the stores. All loads come first, since a scatter reads what it overwrites."""
         parts = iter(self.evaluate([x for place, value in stores for x in (*place.args, value)]))
         for place, _ in stores:
             address, guard, value = next(parts), next(parts), next(parts)
@@ -107,7 +126,7 @@ class Point:
                 self.b.store(place.pointer, self._offset(address), value, self.lanes, mask)
 
     def prefetch(self) -> None:
-        """A vector from each of the places `ahead`."""
+        """Prefetches one vector's cache lines at each of the places `ahead`."""
         lane = lane_numbers(self.lanes)
         addresses = self.evaluate([place.address for place in self.ahead])
         for place, address in zip(self.ahead, addresses, strict=True):
@@ -118,12 +137,16 @@ class Point:
         if not isinstance(node, Element):
             return _with_narrow_lanes(node)
         offset = self._offset(node.address)
-        if offset is node.address and self.b.lanes(offset) == 1:  # the same for all lanes
+        if offset is node.address and self.b.lanes(offset) == 1:  # All lanes read one element.
             is_needed = self.b.across_lanes("or", node.guard)
             return self.b.load(node.pointer, offset, 1, is_needed)
         lane, mask = lane_numbers(self.lanes), self.mask & node.guard
         step = stride(node.address, lane)
-        if self.lanes >= 4 and step in NEAR_STRIDES and self.b.lanes(offset - step * lane) == 1:
+        if (
+            self.lanes >= _MIN_SHUFFLED_LANES
+            and step in SHUFFLED_STRIDES
+            and self.b.lanes(offset - step * lane) == 1
+        ):
             return self._load_strided(node.pointer, offset - step * lane, step, mask)
         return self.b.load(node.pointer, offset, self.lanes, mask)
 
@@ -137,7 +160,7 @@ class Point:
             held = {at - start: n for n, at in enumerate(places) if 0 <= at - start < lanes}
             flags = mask
             if mask is not TRUE:
-                spread, unset = (captured(b.vector(x, lanes)) for x in (mask, ~TRUE))
+                spread, unset = (captured(b.vector(x, lanes)) for x in (mask, FALSE))
                 flags = b.shuffle(spread, unset, [held.get(at, lanes) for at in range(lanes)])
             part = b.load(pointer, first + start, lanes, flags)
             picks = {n: lanes + at for at, n in held.items()}
@@ -148,7 +171,7 @@ class Point:
         return result
 
     def _offset(self, address: Index) -> Index:
-        """The first lane's address if the others follow it, or else all their addresses."""
+        """Returns the first lane's address if the others follow it, or else all of them."""
         lane = lane_numbers(self.lanes)
         if self.lanes > 1 and stride(address, lane) == 1 and self.b.lanes(address - lane) == 1:
             return address - lane
@@ -156,7 +179,7 @@ class Point:
 
 
 def _with_narrow_lanes(node: Scalar) -> Scalar:
-    """Compares and converts `scalar + lane numbers` in 32 bits, which vectors are best at."""
+    """Compares and converts `scalar + lane numbers` in 32 bits, where vectors hold more lanes."""
     if not isinstance(node, Apply) or node.args[0].type is not INDEX:
         return node
     is_comparison = node.primitive in COMPARISONS

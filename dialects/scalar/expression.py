@@ -193,7 +193,8 @@ def as_scalar(value: Operand, type: ElementType = INDEX) -> Scalar:
     return value if isinstance(value, Scalar) else constant(value, type)
 
 
-ZERO, ONE, TRUE = constant(0), constant(1), constant(True, BOOL)
+ZERO, ONE = constant(0), constant(1)
+FALSE, TRUE = constant(False, BOOL), constant(True, BOOL)
 
 
 def captured(value: Value) -> Scalar:

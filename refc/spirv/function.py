@@ -281,7 +281,7 @@ class Function:
         return self.value(Op.Phi, value.type, value.id, inside, value.like(otherwise).id, before)
 
     @contextmanager
-    def as_long_as(self, test: Callable[[], Value]) -> Iterator[None]:
+    def while_loop(self, test: Callable[[], Value]) -> Iterator[None]:
         header, testing, body, again, after = (self.module.new_id() for _ in range(5))
         self._continue_at(header)
         self.do(Op.LoopMerge, after, again, _NO_CONTROL)

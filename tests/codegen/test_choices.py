@@ -148,7 +148,7 @@ def test_a_loop_runs_with_every_optimisation_off():
 
 def test_every_optimisation_has_a_switch_and_a_row_in_the_manual():
     sources = "".join(path.read_text() for path in (ROOT / "codegen/schedules").rglob("*.py"))
-    assert set(re.findall(r'\buses\(\s*"([\w-]+)"', sources)) == set(OPTIMISATIONS)
+    assert set(re.findall(r'\b(?:uses\(\s*|switch=)"([\w-]+)"', sources)) == set(OPTIMISATIONS)
     manual = (ROOT / "docs/tuning.md").read_text()
     assert [x for x in (*OPTIMISING_PASSES, *OPTIMISATIONS) if f"`{x}`" not in manual] == []
 

@@ -1,19 +1,26 @@
-"""The schedule for matmuls and convolutions.
+"""This schedule runs matmuls and convolutions as a blocked GEMM, in the manner of BLIS.
 
-A unit of work is a block of results. For each block of the depth it packs the right factor into
-panels that stay in the cache, then runs strips of rows over all the panels, one register tile at
-a time, while the next block is prefetched. When a strip's sums are complete, the epilogue turns
-them into results.
+Plain loops load two numbers for every multiply-add, and so wait on memory. Here the loops are tiled
+for the caches and then for the registers, so that each number that is loaded is used many times.
+`gemm/` holds the parts, and this file the loops around them:
+
+    for i, j:                         for each block of MC x NC results:        # distributed
+      for k:                            for each block of KC steps:
+        c += a[i, k] * b[k, j]  ->        pack KC x NC of b into panels of NR columns
+      y[i, j] = epilogue(c)               for each strip of MR rows:
+                                            for each panel: microkernel, prefetching the next block
+                                            in the last block: y[strip, :] = epilogue(sums)
 """
 
-from dataclasses import replace
-
-from refc.codegen.schedules.cpu.panels import Block
-from refc.codegen.schedules.cpu.strips import Prefetcher, Strips
+from refc.codegen.schedules.cpu.gemm.macrokernel import Macrokernel, Prefetcher
+from refc.codegen.schedules.cpu.gemm.packing import Block
+from refc.codegen.schedules.cpu.gemm.tiling import Tiling, choose_tiling, even_part
+from refc.codegen.schedules.cpu.gemm.views import gemm_views
 from refc.codegen.schedules.cpu.tasks import CpuDispatch
-from refc.codegen.schedules.cpu.tiling import Tiling
-from refc.codegen.schedules.dispatch import CACHE_LINE
-from refc.codegen.schedules.sizes import estimated_points, size_of
+from refc.codegen.schedules.cpu.vectorization import vectorizations
+from refc.codegen.schedules.dispatch import CACHE_LINE, Kind
+from refc.codegen.schedules.selection import Schedule
+from refc.codegen.schedules.sizes import estimated_points, is_multiple, size_of, tile_size
 from refc.codegen.schedules.vectors import Point, Span
 from refc.dialects.scalar.expression import (
     ZERO,
@@ -26,86 +33,106 @@ from refc.dialects.scalar.expression import (
 )
 from refc.dialects.scalar.indices import ravel, unravel
 
+_MIN_PREFETCHED_BYTES = 1 << 16  # A smaller right factor is likely to be in the cache already.
 
-class _Contraction:
+
+def match(dispatch: CpuDispatch) -> Tiling | None:
+    views = list(gemm_views(dispatch.body, dispatch.machine, dispatch.constants))
+    return choose_tiling(views, dispatch.machine, dispatch.choices) if views else None
+
+
+def beats_plain_loops(dispatch: CpuDispatch, tiling: Tiling) -> bool:
+    return tiling.total_cycles < vectorizations(dispatch.body, dispatch.machine)[0].cycles
+
+
+def emit(dispatch: CpuDispatch, tiling: Tiling) -> None:
+    unit = _Unit(dispatch, tiling)
+    with dispatch.distribute(unit.counts, round(tiling.unit_cycles)) as index:
+        unit.emit(index)
+
+
+class _Unit:
+    """Emits one unit of work, a block of results. The units form a grid of the shape `counts`."""
+
     def __init__(self, dispatch: CpuDispatch, tiling: Tiling) -> None:
-        self.dispatch, self.b, self.tiling = dispatch, dispatch.b, tiling
-        self.view, tile = view, _ = tiling.product, tiling.tile
-        self.step_blocks = maximum(ceil_div(view.steps, tiling.block_steps), 1)
+        gemm, tile, block = tiling.gemm, tiling.tile, tiling.block
+        self.b, self.gemm, self.tile, self.block = dispatch.b, gemm, tile, block
+        blocks = ceil_div(gemm.height, block.rows), ceil_div(gemm.width, block.columns)
+        self.counts = [*map(size_of, gemm.batch), *blocks]
+
+        # A block of the depth is either a part of one tap's steps, or several whole taps.
+        self.steps, self.taps = even_part(gemm.steps.known or block.depth, block.depth), 1
+        if self.steps == gemm.steps.known:
+            self.taps = even_part(estimated_points(gemm.depth[:-1]), block.depth // self.steps)
         # An empty sum still has one block, so that its results are written.
-        self.blocks = self.step_blocks * maximum(ceil_div(view.taps, tiling.block_taps), 1)
-        self.keeps_sums = self.blocks.known != 1
-        self.unit_counts = [
-            *map(size_of, view.batch),
-            ceil_div(view.height, tiling.block_rows),
-            ceil_div(view.width, tiling.block_columns),
-        ]
-        right_bytes = estimated_points(view.batch + view.depth + view.columns) * tile.element.bytes
-        self.prefetches = dispatch.choices.uses("prefetch", right_bytes > 1 << 16)
-        lines = tile.columns * tile.element.bytes * tile.rows / CACHE_LINE / tiling.block_rows
-        most = (
-            tiling.block_rows if self.keeps_sums else tile.rows,
-            tiling.block_steps * tiling.block_taps,
-            tiling.block_columns,
-        )
-        tile = replace(tile, prefetches=int(lines) + 1)
-        self.strips = Strips(dispatch, view, tile, *map(constant, most))
+        self.step_blocks = maximum(ceil_div(gemm.steps, self.steps), 1)
+        self.depth_blocks = self.step_blocks * maximum(ceil_div(gemm.taps, self.taps), 1)
+        # With one block of the depth, a strip is finished at once, and the next reuses its sums.
+        self.keeps_sums = self.depth_blocks.known != 1
+        limits = block.rows if self.keeps_sums else tile.rows, self.steps * self.taps, block.columns
 
-    def span(self, name: str, number: Index, most: int, size: Index) -> Span:
-        """Part `number` of a size that is cut into parts of `most`."""
-        if size.known is not None and size.known <= most:
-            return Span(ZERO, size)
-        start = self.b.named(number * most, f"first_{name}")
-        if (size % most).known == 0:
-            return Span(start, constant(most))
-        return Span(start, self.b.named(minimum(most, size - start), f"{name}s"))
+        right_bytes = estimated_points(gemm.batch + gemm.depth + gemm.columns) * tile.element.bytes
+        self.prefetches = dispatch.choices.uses("prefetch", right_bytes > _MIN_PREFETCHED_BYTES)
+        self.macrokernel = Macrokernel(dispatch, gemm, tile, *map(constant, limits))
 
-    def block(self, column_block: Index, number: Index) -> Block:
-        tiling, view = self.tiling, self.view
-        outer, inner = (
-            (ZERO, number) if view.taps.known == 1 else unravel(number, [ZERO, self.step_blocks])
-        )
-        return Block(
-            self.span("column", column_block, tiling.block_columns, view.width),
-            self.span("tap", outer, tiling.block_taps, view.taps),
-            self.span("step", inner, tiling.block_steps, view.steps),
-        )
-
-    def prefetcher(self, index: list[Index], tiles: Index, depth: Index) -> Prefetcher | None:
-        """For what follows `index`, which is a unit's and a block's."""
-        counts = [*self.unit_counts, self.blocks]
-        following = minimum(ravel(index, counts) + 1, product(counts) - 1)
-        *batch, _, column_block, number = unravel(following, counts)
-        point = Point(self.b).at(self.view.batch, batch)
-        runs = self.strips.right.source(point, self.block(column_block, number))
-        return runs and Prefetcher(self.dispatch, runs, tiles, depth)
-
-    def unit(self, index: list[Index]) -> None:
-        b, view, tile, strips = self.b, self.view, self.tiling.tile, self.strips
+    def emit(self, index: list[Index]) -> None:
+        b, gemm, tile, macrokernel = self.b, self.gemm, self.tile, self.macrokernel
         *batch, row_block, column_block = index
-        point = Point(b).at(view.batch, batch)
-        rows = self.span("row", row_block, self.tiling.block_rows, view.height)
-        count = ceil_div(rows.size, tile.rows)
-        with b.loop("block", 0, self.blocks) as number:
-            block = self.block(column_block, number)
-            strips.right.pack(point, block)
-            tiles = count * ceil_div(block.columns.size, tile.columns)
-            ahead = (
-                self.prefetcher([*index, number], tiles, block.depth) if self.prefetches else None
-            )
-            with b.loop("strip", 0, count) as n:
-                first, is_whole = n * tile.rows, (view.height % tile.rows).known == 0
+        point = Point(b).at(gemm.batch, batch)
+        rows = self._span("row", row_block, self.block.rows, gemm.height)
+        strips = ceil_div(rows.size, tile.rows)
+        with b.loop("block", 0, self.depth_blocks) as number:
+            block = self._block(column_block, number)
+            macrokernel.right.pack(point, block)
+            prefetcher = self._prefetcher([*index, number], block, strips)
+            with b.loop("strip", 0, strips) as n:
+                first, is_whole = n * tile.rows, is_multiple(gemm.height, tile.rows)
                 size = constant(tile.rows) if is_whole else minimum(tile.rows, rows.size - first)
                 strip = Span(rows.start + first, b.named(size, "strip_rows"))
-                kept_row = first if self.keeps_sums else ZERO
-                strips.multiply(
-                    point, strip, block, number > 0, kept_row, ahead=(ahead, n) if ahead else None
+                sums_row = first if self.keeps_sums else ZERO
+                macrokernel.multiply(
+                    point, strip, block, number > 0, sums_row, prefetcher=prefetcher, strip_number=n
                 )
-                with b.when(number.eq(self.blocks - 1)):
-                    strips.finish(point, strip, block.columns, kept_row)
+                with b.when(number.eq(self.depth_blocks - 1)):
+                    macrokernel.epilogue(point, strip, block.columns, sums_row)
+
+    def _span(self, name: str, number: Index, step: int, size: Index) -> Span:
+        """Returns tile `number` of a loop of `size` that is tiled by `step`."""
+        if size.known is not None and size.known <= step:
+            return Span(ZERO, size)
+        start = self.b.named(number * step, f"first_{name}")
+        return Span(start, self.b.named(tile_size(size, start, step), f"{name}s"))
+
+    def _block(self, column_block: Index, number: Index) -> Block:
+        gemm, tap_block, step_block = self.gemm, ZERO, number
+        if gemm.taps.known != 1:
+            tap_block, step_block = number // self.step_blocks, number % self.step_blocks
+        return Block(
+            self._span("column", column_block, self.block.columns, gemm.width),
+            self._span("tap", tap_block, self.taps, gemm.taps),
+            self._span("step", step_block, self.steps, gemm.steps),
+        )
+
+    def _prefetcher(self, index: list[Index], block: Block, strips: Index) -> Prefetcher | None:
+        """Returns a prefetcher for what follows `block`, whose unit and number are `index`."""
+        if not self.prefetches:
+            return None
+        tile, counts = self.tile, [*self.counts, self.depth_blocks]
+        following = minimum(ravel(index, counts) + 1, product(counts) - 1)
+        *batch, _, column_block, number = unravel(following, counts)
+        point = Point(self.b).at(self.gemm.batch, batch)
+        footprint = self.macrokernel.right.footprint(point, self._block(column_block, number))
+        calls = strips * ceil_div(block.columns.size, tile.columns)
+        # All the strips together must fetch the cache lines of one step of a panel.
+        rate = tile.columns * tile.element.bytes * tile.rows // (CACHE_LINE * self.block.rows) + 1
+        return footprint and Prefetcher(self.b, footprint, calls, block.depth, rate)
 
 
-def emit(dispatch: CpuDispatch, tiling: Tiling, unit_cycles: float) -> None:
-    contraction = _Contraction(dispatch, tiling)
-    with dispatch.distribute(contraction.unit_counts, round(unit_cycles)) as index:
-        contraction.unit(index)
+SCHEDULE = Schedule(
+    Kind.NEST,
+    match,
+    emit,
+    switch="register-tiles",
+    inner_switches=("prefetch",),
+    is_profitable=beats_plain_loops,
+)

@@ -1,82 +1,83 @@
-"""The schedule for scatters of whole rows, whose targets may collide.
+"""This schedule runs a scatter of whole rows in parallel, although their targets may collide.
 
-Each task owns the targets that hash to it. It lists its own updates, a batch at a time, and applies
-them in order while it prefetches for the later ones.
+Updates of one target must be applied in order, and the CPU has no atomics for floats. So each task
+owns the targets that hash to it (owner computes). Every task scans all the indices, which is cheap
+beside moving the rows, and knowing its next updates lets it prefetch them:
+
+    for u:                                for owner:                        # distributed
+      for j:                                for each batch of updates:
+        y[index[u], j] += x[u, j]   ->        listed = [u for u in batch if hash(index[u]) == owner]
+                                              for u in listed:
+                                                y[index[u], :] += x[u, :]   # vectorised
 """
 
-from refc.codegen.schedules.body import Body, elements_in, stride
-from refc.codegen.schedules.cpu import loops
-from refc.codegen.schedules.cpu.loops import LoopSchedule
+from refc.codegen.schedules.body import elements_in, stride
 from refc.codegen.schedules.cpu.tasks import MIN_PARALLEL_CYCLES, CpuDispatch
-from refc.codegen.schedules.sizes import estimated_points, size_of
+from refc.codegen.schedules.cpu.vectorization import Vectorization, vectorize
+from refc.codegen.schedules.dispatch import CACHE_LINE, Kind
+from refc.codegen.schedules.selection import Schedule
+from refc.codegen.schedules.sizes import estimated_points, estimated_size, points_in
 from refc.codegen.schedules.vectors import Point, Span
 from refc.dialects.core.types import INDEX
-from refc.dialects.scalar.expression import (
-    ZERO,
-    Index,
-    constant,
-    loops_in,
-    minimum,
-    product,
-    substitute,
-)
-from refc.dialects.scalar.indices import unravel
+from refc.dialects.scalar.expression import ZERO, Index, constant, loops_in, minimum
 
-_BATCH = 1024
-_PREFETCH_BYTES = 8192
-_GOLDEN = 0x9E3779B1  # 2^32 over the golden ratio: multiples of it spread evenly
+_MIN_UPDATES = 256  # Fewer rows than this do not repay the listing.
+_BATCH = 1024  # A list of this many updates fits in the L1 cache.
+_PREFETCH_BYTES = 8192  # The rows that are being prefetched add up to about this much.
+_FIBONACCI_HASH = 0x9E3779B1  # This is 2^32 over the golden ratio, whose multiples spread evenly.
 
 
-def suits(body: Body, schedule: LoopSchedule) -> bool:
-    is_of_rows = not body.steps and body.parallel == (schedule.vector_loop,)
-    place = body.stores[0].place if body.stores else None
-    return bool(
-        is_of_rows
-        and place is not None
-        and stride(place.address, schedule.vector_loop) == 1
-        and estimated_points(body.ordered) >= 256
-    )
+def match(dispatch: CpuDispatch) -> Vectorization | None:
+    body = dispatch.body
+    if body.steps or not body.stores or estimated_points(body.ordered) < _MIN_UPDATES:
+        return None
+    vectors = vectorize(dispatch, body)
+    is_contiguous = stride(body.stores[0].place.address, vectors.loop) == 1
+    return vectors if body.parallel == (vectors.loop,) and is_contiguous else None
 
 
-def emit(dispatch: CpuDispatch, body: Body, schedule: LoopSchedule) -> None:
-    b, column, target = dispatch.b, schedule.vector_loop, body.stores[0].place
-    length, sizes = size_of(column), list(map(size_of, body.ordered))
-    threads = dispatch.machine.threads
-    owners = dispatch.choices.pick(
-        "owners", threads if schedule.cycles > MIN_PARALLEL_CYCLES else 1, (1, threads)
-    )
+def emit(dispatch: CpuDispatch, vectors: Vectorization) -> None:
+    b, body, threads = dispatch.b, dispatch.body, dispatch.machine.threads
+    column, target, updates = vectors.loop, body.stores[0].place, points_in(body.ordered)
+    is_large = vectors.cycles > MIN_PARALLEL_CYCLES
+    owners = dispatch.choices.pick("owners", threads if is_large else 1, (1, threads))
     listed = dispatch.scratch(INDEX, _BATCH, "listed")
-    moving = [
+    rows = [
         place
         for place in elements_in(*body.stored)
         if stride(place.address, column) == 1 and loops_in(place.address) > loops_in(column)
     ]
-    row_bytes = max(estimated_points([column]) * target.type.bytes, 64)
+    # Targets within one cache line get the same owner, which avoids false sharing.
+    row_bytes = max(estimated_size(column) * target.type.bytes, CACHE_LINE)
     distance = _PREFETCH_BYTES // row_bytes + 1 if dispatch.choices.uses("prefetch") else 0
 
     def owner_of(point: Point) -> Index:
         [start] = point.at([column], [ZERO]).evaluate([target.address])
         row = start >> (row_bytes // target.type.bytes - 1).bit_length()
-        return (row * _GOLDEN & 0xFFFFFFFF) * owners >> 32
+        return (((row * _FIBONACCI_HASH) & 0xFFFFFFFF) * owners) >> 32
 
-    def listed_at(n: Index) -> list[Index]:
-        return [b.named(i, "at") for i in unravel(b.load(listed, n), sizes)]
+    def listed_update(n: Index) -> Point:
+        return Point(b).at_position(body.ordered, b.load(listed, n))
 
     with (
-        dispatch.distribute([constant(owners)], round(schedule.cycles / owners)) as [owner],
-        b.loop("first", 0, product(sizes), _BATCH) as first,
+        dispatch.distribute([constant(owners)], round(vectors.cycles / owners)) as [owner],
+        b.loop("first", 0, updates, _BATCH) as first,
     ):
-        count, batch = b.variable(0, "count"), Span(first, minimum(_BATCH, product(sizes) - first))
+        count, batch = b.variable(0, "count"), Span(first, minimum(_BATCH, updates - first))
         for n, point in Point(b).each("update", body.ordered, batch):
+            # This needs no branch: another owner's update is overwritten by the next one.
             b.store(listed, so_far := count.get(), first + n)
             count.set(so_far + owner_of(point).eq(owner).to(INDEX))
         with b.loop("n", 0, total := count.get()) as n:
-            point = Point(b).at(body.ordered, listed_at(n))
+            point = listed_update(n)
             if distance:
-                later = Point(b).at(body.ordered, listed_at(minimum(n + distance, total - 1)))
-                starts = later.evaluate(substitute([x.address for x in moving], {column: ZERO}))
-                pairs = zip(moving, starts, strict=True)
+                later = listed_update(minimum(n + distance, total - 1)).at([column], [ZERO])
+                starts = later.evaluate([row.address for row in rows])
                 point = point.prefetching(
-                    x.moved_to(b.named(at, "next") + column) for x, at in pairs
+                    row.moved_to(b.named(start, "next") + column)
+                    for row, start in zip(rows, starts, strict=True)
                 )
-            loops.emit_row(point, body, schedule, ZERO, length)
+            vectors.emit(point, body)
+
+
+SCHEDULE = Schedule(Kind.NEST, match, emit, switch="owned-targets", inner_switches=("prefetch",))

@@ -1,100 +1,119 @@
-"""The schedule for sort. Each row gets a radix sort if it can, and else a merge sort."""
+"""This schedule sorts each row on its own, with a stable sort, and distributes the rows.
+
+A comparator can be any formula, which only a comparison sort can follow. Most compare integer
+keys, as JAX's does for floats too, and then a long row is quicker to sort by radix:
+
+                                      for each row:                         # distributed
+    y = sort(x, comparator)   ->        if it has integer keys and is long:
+                                          radix-sort the positions by key, and gather x by them
+                                        else:
+                                          copy x to scratch, merge-sort it there, and copy it to y
+"""
 
 from refc.codegen.builder import lane_numbers
 from refc.codegen.schedules.body import Store
-from refc.codegen.schedules.cpu.radix import RadixSort
+from refc.codegen.schedules.cpu.radix import POSITION_BITS, RadixSort
 from refc.codegen.schedules.cpu.tasks import CpuDispatch
+from refc.codegen.schedules.dispatch import Kind
+from refc.codegen.schedules.selection import Schedule
 from refc.codegen.schedules.sort_keys import Piece, key_pieces
 from refc.codegen.schedules.vectors import Point
 from refc.dialects import linalg
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import INDEX, element_of
 from refc.dialects.linalg.nest import accumulators, loops_over
-from refc.dialects.scalar.expression import TRUE, Index, minimum, select, substitute
+from refc.dialects.scalar.expression import FALSE, TRUE, Index, minimum, select, substitute
 from refc.dialects.upstream.tensor import sizes_of
 
 _CYCLES_PER_ELEMENT = 50
-_SHORTEST_RADIX_ROW = 48  # for each piece of the key
+_MIN_RADIX_LENGTH = 48  # For each piece of the key, it takes so many elements to repay the counts.
 
 
-class _Sort:
-    def __init__(self, dispatch: CpuDispatch, op: linalg.Sort) -> None:
-        self.dispatch, self.b, self.op = dispatch, dispatch.b, op
-        sizes = sizes_of(op.ins[0])
-        index = loops_over(sizes)
-        self.length, self.along = sizes[op.dimension], index[op.dimension]
-        self.across = [loop for d, loop in enumerate(index) if d != op.dimension]
-        self.counts = [size for d, size in enumerate(sizes) if d != op.dimension]
-        self.sources, self.places = (
-            [dispatch.element(value, index) for value in values] for values in (op.ins, op.results)
-        )
-
-    def by_merging(self, row: Point) -> None:
-        b, length, along = self.b, self.length, self.along
-        # One more element, since a merge looks at the one after an exhausted run.
-        rows = [self.dispatch.scratch(element_of(x), 2 * length + 1, "row") for x in self.op.ins]
-        with b.loop("k", 0, length) as k:
-            for pointer, value in zip(
-                rows, row.at([along], [k]).evaluate(self.sources), strict=True
-            ):
-                b.store(pointer, k, value)
-        sorted_at = _merge_sort(self.dispatch, self.op, rows, length)
-        with b.loop("k", 0, length) as k:
-            values = [b.load(pointer, sorted_at + k) for pointer in rows]
-            row.at([along], [k]).store(list(map(Store, self.places, values)))
-
-    def by_digits(self, row: Point, pieces: list[Piece]) -> None:
-        b, along, radix = self.b, self.along, RadixSort(self.dispatch, self.length)
-        elements = dict(
-            zip(accumulators([x.type for x in self.sources]), self.sources, strict=True)
-        )
-        for n, (value, bits) in enumerate(pieces):
-            [key] = self.dispatch.addressed(substitute([value], elements))
-            lanes = 1 if n else self.dispatch.machine.lanes(key.type)
-            for here in row.along(along, 0, self.length, lanes, "k"):
-                at = radix.position(here.first) if n else here.first + lane_numbers(lanes)
-                [high] = here.at([along], [at]).evaluate([key])
-                b.store(radix.words, here.first, high.to(INDEX) << 32 | at, lanes, here.mask)
-            radix.sort(bits)
-        with b.loop("k", 0, self.length) as k:
-            values = row.at([along], [radix.position(k)]).evaluate(self.sources)
-            row.at([along], [k]).store(list(map(Store, self.places, values)))
+def match(dispatch: CpuDispatch) -> linalg.Sort | None:
+    return next((op for op in dispatch.ops if isinstance(op, linalg.Sort)), None)
 
 
 def emit(dispatch: CpuDispatch, op: linalg.Sort) -> None:
     sort, pieces = _Sort(dispatch, op), key_pieces(op)
-    is_long = ~TRUE
+    by_radix = FALSE
     if pieces and dispatch.choices.uses("radix-sort"):
-        is_long = (sort.length >= _SHORTEST_RADIX_ROW * len(pieces)) & (sort.length < 2**31)
-    with dispatch.distribute(sort.counts, sort.length * _CYCLES_PER_ELEMENT) as position:
-        row = Point(dispatch.b).at(sort.across, position)
-        if pieces and is_long is not ~TRUE:
-            with dispatch.b.when(is_long):
-                sort.by_digits(row, pieces)
-        if is_long is not TRUE:
-            with dispatch.b.when(~is_long):
-                sort.by_merging(row)
+        # The radix sort counts in i32.
+        by_radix = (sort.length >= _MIN_RADIX_LENGTH * len(pieces)) & (sort.length < 2**31)
+    with dispatch.distribute(sort.row_counts, sort.length * _CYCLES_PER_ELEMENT) as index:
+        row = Point(dispatch.b).at(sort.rows, index)
+        if pieces and by_radix is not FALSE:
+            with dispatch.b.when(by_radix):
+                sort.radix_sort(row, pieces)
+        if by_radix is not TRUE:
+            with dispatch.b.when(~by_radix):
+                sort.merge_sort(row)
 
 
-def _merge_sort(dispatch: CpuDispatch, op: linalg.Sort, rows: list[Value], length: Index) -> Index:
-    """Sorts the first half of each row. Returns the offset of the half that ends up sorted."""
-    b = dispatch.b
-    width, half = b.variable(1, "width"), b.variable(0, "half")
-    with b.as_long_as(lambda: width.get() < length):
-        run, source = width.get(), half.get()
-        with b.loop("start", 0, length, 2 * run) as start:
-            middle = b.named(minimum(start + run, length), "middle")
-            end = b.named(minimum(start + 2 * run, length), "end")
-            left, right = b.variable(start, "left"), b.variable(middle, "right")
-            with b.loop("out", start, end) as out:
-                i, j = left.get(), right.get()
-                lefts, rights = ([b.load(row, source + at) for row in rows] for at in (i, j))
-                [is_before] = Point(b).evaluate(dispatch.addressed([op.precedes(rights, lefts)]))
-                takes_right = b.named((i >= middle) | ((j < end) & is_before), "takes_right")
-                for row, x, y in zip(rows, lefts, rights, strict=True):
-                    b.store(row, length - source + out, select(takes_right, y, x))
-                left.set(i + 1 - takes_right.to(INDEX))
-                right.set(j + takes_right.to(INDEX))
-        width.set(2 * run)
-        half.set(length - source)
-    return half.get()
+class _Sort:
+    """Emits the sort of one row, which runs `along` one loop and has `length` elements."""
+
+    def __init__(self, dispatch: CpuDispatch, op: linalg.Sort) -> None:
+        self.dispatch, self.b, self.op = dispatch, dispatch.b, op
+        self.row_counts = list(sizes_of(op.ins[0]))
+        self.rows = list(loops_over(self.row_counts))
+        self.sources = [dispatch.element(value, self.rows) for value in op.ins]
+        self.targets = [dispatch.element(value, self.rows) for value in op.results]
+        self.length, self.along = self.row_counts.pop(op.dimension), self.rows.pop(op.dimension)
+
+    def radix_sort(self, row: Point, pieces: list[Piece]) -> None:
+        b, along, radix = self.b, self.along, RadixSort(self.dispatch, self.length)
+        placeholders = accumulators([x.type for x in self.sources])
+        elements = dict(zip(placeholders, self.sources, strict=True))
+        for n, (value, bits) in enumerate(pieces):
+            [key] = self.dispatch.addressed(substitute([value], elements))
+            # The first piece is read in order, and each later one in the order found so far.
+            lanes = 1 if n else self.dispatch.machine.lanes(key.type)
+            for here in row.along(along, 0, self.length, lanes, "k"):
+                at = radix.position(here.first) if n else here.first + lane_numbers(lanes)
+                [piece] = here.at([along], [at]).evaluate([key])
+                entry = (piece.to(INDEX) << POSITION_BITS) | at
+                b.store(radix.entries, here.first, entry, lanes, here.mask)
+            radix.sort(bits)
+        with b.loop("k", 0, self.length) as k:
+            values = row.at([along], [radix.position(k)]).evaluate(self.sources)
+            row.at([along], [k]).store(list(map(Store, self.targets, values)))
+
+    def merge_sort(self, row: Point) -> None:
+        b, length, along = self.b, self.length, self.along
+        # Each buffer has two halves, and one more element, since a merge reads past a spent run.
+        buffers = [self.dispatch.scratch(element_of(x), 2 * length + 1, "row") for x in self.op.ins]
+        with b.loop("k", 0, length) as k:
+            values = row.at([along], [k]).evaluate(self.sources)
+            for buffer, value in zip(buffers, values, strict=True):
+                b.store(buffer, k, value)
+        sorted_half = self._merge_passes(buffers)
+        with b.loop("k", 0, length) as k:
+            values = [b.load(buffer, sorted_half + k) for buffer in buffers]
+            row.at([along], [k]).store(list(map(Store, self.targets, values)))
+
+    def _merge_passes(self, buffers: list[Value]) -> Index:
+        """Merges ever longer runs from one half into the other. Returns where the result starts."""
+        b, length = self.b, self.length
+        width, half = b.variable(1, "width"), b.variable(0, "half")
+        with b.as_long_as(lambda: width.get() < length):
+            run, source = width.get(), half.get()
+            with b.loop("start", 0, length, 2 * run) as start:
+                middle = b.named(minimum(start + run, length), "middle")
+                end = b.named(minimum(start + 2 * run, length), "end")
+                left, right = b.variable(start, "left"), b.variable(middle, "right")
+                with b.loop("out", start, end) as out:
+                    i, j = left.get(), right.get()
+                    lefts, rights = ([b.load(x, source + at) for x in buffers] for at in (i, j))
+                    test = self.dispatch.addressed([self.op.precedes(rights, lefts)])
+                    [is_before] = Point(b).evaluate(test)
+                    takes_right = b.named((i >= middle) | ((j < end) & is_before), "takes_right")
+                    for buffer, x, y in zip(buffers, lefts, rights, strict=True):
+                        b.store(buffer, length - source + out, select(takes_right, y, x))
+                    left.set(i + 1 - takes_right.to(INDEX))
+                    right.set(j + takes_right.to(INDEX))
+            width.set(2 * run)
+            half.set(length - source)
+        return half.get()
+
+
+SCHEDULE = Schedule(Kind.SORT, match, emit, inner_switches=("radix-sort",))

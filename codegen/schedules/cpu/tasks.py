@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from refc.codegen.builder import KernelModule
 from refc.codegen.choices import Choices
 from refc.codegen.machine import Cpu
-from refc.codegen.schedules.dispatch import Dispatch
+from refc.codegen.schedules.dispatch import CACHE_LINE, Dispatch
 from refc.dialects import flow
 from refc.dialects.scalar.expression import (
     ONE,
@@ -21,6 +21,8 @@ from refc.dialects.scalar.expression import (
 from refc.dialects.scalar.indices import unravel
 from refc.lowering.stream.pack_weights import Panels
 
+# A cache line holds this many f32. It is also a whole number of vectors on every processor.
+LINE_ELEMENTS = CACHE_LINE // 4
 # One thread finishes less work than this before the others would have its data in their caches.
 MIN_PARALLEL_CYCLES = 20_000
 _MIN_TASK_CYCLES = 5000  # A task this long hides the cost of taking it.

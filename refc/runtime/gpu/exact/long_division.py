@@ -25,7 +25,7 @@ def _bit_by_bit(x: Value, y: Value) -> Value:
     f = x.f
     rest, quotient = f.variable(x), f.variable(x.like(0))
     place = f.variable(highest_bit(x) - highest_bit(y))
-    with f.as_long_as(lambda: place.get() >= 0):
+    with f.while_loop(lambda: place.get() >= 0):
         part = y << place.get()
         fits = part <= rest.get()
         rest.set(rest.get() - select(fits, part, 0))

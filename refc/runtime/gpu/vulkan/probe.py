@@ -21,7 +21,7 @@ _LONG_LOOP = 70_000  # old versions of lavapipe end a loop after 65,535 iteratio
 def require_long_loops(device: VulkanDevice) -> None:
     def count_up(stop: Value) -> list[Value]:
         count, mixed = stop.f.variable(stop.like(0)), stop.f.variable(stop)
-        with stop.f.as_long_as(lambda: count.get() < stop):
+        with stop.f.while_loop(lambda: count.get() < stop):
             count.set(count.get() + 1)
             mixed.set(mixed.get() * 3 ^ count.get())  # so that the loop has no closed form
         return [count.get(), mixed.get()]

@@ -1,0 +1,177 @@
+"""This module packs a block of a GEMM's right factor into panels, for the microkernel to read.
+
+A panel is NR columns wide, and holds its steps one after another, so it is read in order. Packing
+evaluates the factor's formula, so padding, transposes and convolution windows cost no extra pass:
+
+    panels[p][k][0:NR] = right(first_step + k, first_column + p * NR + 0:NR)
+
+Constant weights are packed once, by the compiler, and a matrix that is used once is not packed.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from refc.codegen.schedules.body import Element, elements_in, joint_stride, stride
+from refc.codegen.schedules.cpu.gemm.microkernel import Tile
+from refc.codegen.schedules.cpu.gemm.views import Gemm
+from refc.codegen.schedules.cpu.squares import transpose_square
+from refc.codegen.schedules.cpu.tasks import CpuDispatch
+from refc.codegen.schedules.sizes import estimated_size, is_multiple, round_up, size_of
+from refc.codegen.schedules.vectors import Point, Span, first_lanes
+from refc.dialects.core.op import Value
+from refc.dialects.scalar.expression import ZERO, Index, ceil_div, constant, minimum, terms_of
+from refc.dialects.scalar.indices import unravel
+from refc.lowering.stream.pack_weights import Panels
+
+
+class Block(NamedTuple):
+    """A KC x NC block of the right factor. If it has several taps, it has all steps of each."""
+
+    columns: Span
+    taps: Span
+    steps: Span
+
+    @property
+    def depth(self) -> Index:
+        return self.taps.size * self.steps.size
+
+
+class Footprint(NamedTuple):
+    """The memory that a block is read from: `runs` runs of `length` elements, `stride` apart."""
+
+    start: Value
+    runs: Index
+    length: Index
+    stride: Index
+
+
+def along_columns(point: Point, gemm: Gemm, columns: Span) -> Iterator[tuple[Index, Point]]:
+    """Opens loops over vectors of columns, and yields each with its position in the span."""
+    *lines, column = gemm.columns
+    if not lines:
+        for here in point.along(column, columns.start, columns.stop, gemm.lanes):
+            yield here.first - columns.start, here
+        return
+    length = size_of(column)
+    for n, line in point.each("line", lines, Span(columns.start // length, columns.size // length)):
+        for here in line.along(column, 0, length, gemm.lanes):
+            yield n * length + here.first, here
+
+
+def corner(
+    point: Point, gemm: Gemm, block: Block, element: Element, loops: Sequence[Index], first: Index
+) -> Value:
+    """Returns a pointer to `element` at the block's first step, and at point `first` of `loops`."""
+    index = unravel(first, list(map(size_of, loops)))
+    taps = unravel(block.taps.start, list(map(size_of, gemm.depth[:-1])))
+    start = point.at([*loops, *gemm.depth], [*index, *taps, block.steps.start])
+    return point.b.offset(element.pointer, *start.evaluate([element.address]))
+
+
+class RightFactor:
+    """The right factor's panels, for blocks of up to `max_depth` by `max_columns`."""
+
+    def __init__(
+        self, dispatch: CpuDispatch, gemm: Gemm, tile: Tile, max_depth: Index, max_columns: Index
+    ) -> None:
+        self.b, self.gemm, self.width = dispatch.b, gemm, tile.columns
+        self.in_place_stride = gemm.right_stride(tile)
+        self.needs_packing = gemm.weights is None and not self.in_place_stride
+        if gemm.weights is not None:
+            loops, (terms, offset) = gemm.depth + gemm.columns, terms_of(gemm.weights.address)
+            sizes, strides = tuple(map(estimated_size, loops)), tuple(terms[x] for x in loops)
+            argument = dispatch.constants[gemm.weights.pointer]
+            dispatch.packed[argument] = Panels(sizes, strides, offset, self.width)
+        if not self.needs_packing:
+            return
+        count, lanes = ceil_div(max_columns, self.width), gemm.lanes
+        # Spare steps take what a transposed square spills, and spread panels over the cache's sets.
+        self.panel_size = (max_depth + (lanes if gemm.is_transposed else 1)) * self.width
+        self.panels = dispatch.scratch(tile.element, count * self.panel_size, "panels")
+        if gemm.is_transposed:
+            self.square = dispatch.scratch(tile.element, lanes**2, "square")
+        if gemm.has_lines:
+            self.lines = dispatch.scratch(tile.element, count * self.width + lanes, "lines")
+
+    def panel(self, point: Point, block: Block, number: Index, packed_step: Index = ZERO) -> Value:
+        """Returns a pointer to a panel. The block starts at `packed_step` of what was packed."""
+        gemm, width = self.gemm, self.width
+        if self.in_place_stride:
+            assert isinstance(gemm.right, Element)
+            start = corner(point, gemm, block, gemm.right, gemm.columns, block.columns.start)
+            return self.b.offset(start, number * width)
+        if gemm.weights is None:
+            return self.b.offset(self.panels, number * self.panel_size + packed_step * width)
+        tap = (block.columns.start // width + number) * gemm.taps + block.taps.start
+        step = tap * gemm.steps + block.steps.start
+        return self.b.offset(gemm.weights.pointer, step * width)
+
+    def footprint(self, point: Point, block: Block) -> Footprint | None:
+        """Returns the memory that the block is read from, if that has constant strides."""
+        gemm, width = self.gemm, self.width
+        if gemm.weights is not None:
+            panels, apart = ceil_div(block.columns.size, width), gemm.taps * gemm.steps * width
+            return Footprint(self.panel(point, block, ZERO), panels, block.depth * width, apart)
+        for element in () if gemm.has_lines else elements_in(gemm.right):
+            by_column = stride(element.address, gemm.columns[0])
+            by_step = joint_stride(element.address, gemm.depth)
+            is_dense = 1 in (by_column, by_step) and not elements_in(element.address)
+            if by_column and by_step and is_dense:
+                start = corner(point, gemm, block, element, gemm.columns, block.columns.start)
+                if by_column == 1:
+                    return Footprint(start, block.depth, block.columns.size, constant(by_step))
+                return Footprint(start, block.columns.size, block.depth, constant(by_column))
+        return None
+
+    def pack(self, point: Point, block: Block) -> None:
+        gemm = self.gemm
+        if not self.needs_packing:
+            return
+        pack_step = self._pack_lines if gemm.has_lines else self._pack_row
+        for tap, outer in point.each("tap", gemm.depth[:-1], block.taps):
+            first_step = tap * block.steps.size
+            if gemm.is_transposed:
+                self._pack_transposed(outer, block, first_step)
+            else:
+                for step, here in outer.each("step", gemm.depth[-1:], block.steps):
+                    pack_step(here, block.columns, (first_step + step) * self.width)
+
+    def _pack_row(self, point: Point, columns: Span, at: Index) -> None:
+        """Packs one step into every panel, at the offset `at`."""
+        b, gemm, width = self.b, self.gemm, self.width
+
+        def copy(panel: Index, count: Index | None) -> None:
+            source = point.vector_at(gemm.columns[0], columns.start + panel * width, width, count)
+            [value] = source.evaluate([gemm.right])
+            b.store(self.panels, panel * self.panel_size + at, value, width)
+
+        with b.loop("panel", 0, columns.size // width) as panel:
+            copy(panel, None)
+        if not is_multiple(gemm.width, width):
+            with b.when(columns.size % width > 0):
+                copy(columns.size // width, columns.size % width)
+
+    def _pack_lines(self, point: Point, columns: Span, at: Index) -> None:
+        """Packs one step. Lines do not end where panels do, so it first lays them end to end."""
+        b, gemm, width = self.b, self.gemm, self.width
+        for position, here in along_columns(point, gemm, columns):
+            b.store(self.lines, position, here.evaluate([gemm.right])[0], gemm.lanes)
+        with b.loop("panel", 0, ceil_div(columns.size, width)) as panel:
+            # Stale bytes past the last line could be subnormal, and so slow to multiply.
+            is_set = first_lanes(width, minimum(columns.size - panel * width, width))
+            value = b.load(self.lines, panel * width, width, is_set)
+            b.store(self.panels, panel * self.panel_size + at, value, width)
+
+    def _pack_transposed(self, point: Point, block: Block, first_step: Index) -> None:
+        """Packs one tap by squares. A square that passes the last step spills into the next tap."""
+        b, gemm, lanes, width = self.b, self.gemm, self.gemm.lanes, self.width
+        columns, steps = block.columns, block.steps
+        with b.loop("first", 0, round_up(columns.size, width), lanes) as first:
+            start = first // width * self.panel_size + first % width + first_step * width
+            for here in point.along(gemm.depth[-1], steps.start, steps.stop, lanes, "step"):
+                with b.loop("line", 0, lanes) as line:
+                    column = columns.start + minimum(first + line, columns.size - 1)
+                    source = here.at(gemm.columns, [b.named(column, "column")])
+                    b.store(self.square, line * lanes, source.evaluate([gemm.right])[0], lanes)
+                target = b.offset(self.panels, start + (here.first - steps.start) * width)
+                transpose_square(b, lanes, self.square, target, width)

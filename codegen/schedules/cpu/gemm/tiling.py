@@ -1,0 +1,175 @@
+"""This module chooses a GEMM's view, register tile and cache blocks, by a simple model of cost."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from refc.codegen.choices import Choices
+from refc.codegen.machine import Cpu
+from refc.codegen.schedules.cpu.gemm.microkernel import Tile
+from refc.codegen.schedules.cpu.gemm.views import Gemm
+from refc.codegen.schedules.cpu.tasks import MIN_PARALLEL_CYCLES
+from refc.codegen.schedules.sizes import divide_up, estimated_points, estimated_size
+
+# These bound the search.
+MAX_TILE_ROWS = 8
+_MAX_TILE_VECTORS = 8
+_DEPTH_BYTES = (1024, 1536, 2304)  # With rows of these lengths, a strip fits in the L1 cache.
+_MAX_BLOCK_ROWS = 1024
+_BLOCK_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 32)  # Rows and columns are tried in so many blocks.
+_PANELS_CACHE_SHARE = 3 / 8  # The next block and the left factor need the rest of the cache.
+_LEFT_CACHE_SHARE = 1 / 4
+_FINALISTS = 8  # Only this many of the best tiles get a search for their best blocks.
+_LEGAL_BLOCK_SIZES = range(1, 4097)
+
+# These describe the core, and the microkernel's overheads on it, in cycles.
+_FMAS_PER_CYCLE = 2
+_LOADS_PER_CYCLE = 2
+_FMA_LATENCY = 4
+_LOOP_CYCLES = 0.5  # The loop's own counter and branch take this long in each step.
+_BROADCAST_CYCLES = 0.1  # Each load from the strip adds this to a step.
+_PANEL_LOAD_CYCLES = 0.25  # Each load from the panel, which is in the L2 cache, adds this.
+_SUM_CYCLES = 3  # Each register of sums is cleared, added to and stored once in a call.
+_CALL_CYCLES = 20
+
+# These are the cycles that go to the loops around the microkernel, and to memory.
+_IN_PLACE_CYCLES = 0.1  # An element of a right factor that is not packed costs this.
+_CACHED_LEFT_CYCLES = 0.05  # An element of the left factor costs this if its block is cached.
+_UNCACHED_LEFT_CYCLES = 0.2
+_ROW_CYCLES = 40  # The epilogue takes this long to start on a row.
+_UNIT_CYCLES = 100  # A unit of work takes this long to start.
+_COLD_BYTE_CYCLES = 0.25  # A byte that nothing has prefetched costs this.
+_DRIFT_CYCLES = 100_000  # In a longer dispatch the threads drift apart.
+_DRIFT_UNITS = 0.25  # One of them then waits for about this much of another's last unit.
+
+
+class Blocking(NamedTuple):
+    """The sizes of the cache blocks. One unit of work computes `rows` by `columns` results."""
+
+    rows: int  # MC
+    columns: int  # NC
+    depth: int  # KC, which counts the steps of all taps
+
+
+class Tiling(NamedTuple):
+    gemm: Gemm
+    tile: Tile
+    block: Blocking
+    unit_cycles: float
+    total_cycles: float  # All the units take this long on one thread.
+
+
+def even_part(size: int, most: int, step: int = 1) -> int:
+    """Splits `size` evenly into parts of up to `most`, and rounds a part up to whole `step`s."""
+    parts = divide_up(size, max(most, 1))
+    return divide_up(size, parts * step) * step
+
+
+def tiles_for(gemm: Gemm, machine: Cpu) -> Iterator[Tile]:
+    """Yields tiles whose sums fit in the registers, beside a row of B and one element of A."""
+    for rows in range(1, min(estimated_points(gemm.rows), MAX_TILE_ROWS) + 1):
+        most = min((machine.vector_registers - 1) // (rows + 1), _MAX_TILE_VECTORS)
+        for vectors in sorted({most, *(n for n in (1, 2, 3, 4) if n < most)}):
+            yield Tile(gemm.left.type, rows, vectors, gemm.lanes, machine.has_fma)
+
+
+def step_cycles(tile: Tile, rows: int, columns: int, depth: int) -> float:
+    """Estimates the microkernel's cycles for one step of a block. Partial tiles cost in full."""
+    sums, loads = tile.rows * tile.vectors, tile.rows + tile.vectors
+    step = max(sums / _FMAS_PER_CYCLE, loads / _LOADS_PER_CYCLE + _LOOP_CYCLES, _FMA_LATENCY)
+    stalls = _BROADCAST_CYCLES * tile.rows + _PANEL_LOAD_CYCLES * tile.vectors
+    step += stalls + (_SUM_CYCLES * sums + _CALL_CYCLES) / depth
+    return divide_up(rows, tile.rows) * divide_up(columns, tile.columns) * step
+
+
+class _CostModel:
+    """Estimates the cycles that one view of a contraction takes under each tiling."""
+
+    def __init__(self, gemm: Gemm, machine: Cpu) -> None:
+        self.gemm, self.machine, self.item = gemm, machine, gemm.left.type.bytes
+        self.height, self.width, self.depth, self.batch = map(
+            estimated_points, (gemm.rows, gemm.columns, gemm.depth, gemm.batch)
+        )
+        self.depths = sorted({even_part(self.depth, most // self.item) for most in _DEPTH_BYTES})
+
+    def units(self, block: Blocking) -> int:
+        blocks = divide_up(self.height, block.rows) * divide_up(self.width, block.columns)
+        return self.batch * blocks
+
+    def unit_cycles(self, tile: Tile, block: Blocking) -> float:
+        (rows, columns, depth), (left, right, result) = block, self.gemm.element_cycles
+        right = _IN_PLACE_CYCLES if self.gemm.right_stride(tile) else right
+        is_cached = rows * depth * self.item <= self.machine.cache_bytes * _LEFT_CACHE_SHARE
+        left += _CACHED_LEFT_CYCLES if is_cached else _UNCACHED_LEFT_CYCLES
+        step = step_cycles(tile, rows, columns, depth) + rows * left + columns * right
+        return self.depth * step + rows * (columns * result + _ROW_CYCLES) + _UNIT_CYCLES
+
+    def parallel_cycles(self, tile: Tile, block: Blocking) -> float:
+        """Estimates the cycles until the last thread has finished its last unit."""
+        units, unit = self.units(block), self.unit_cycles(tile, block)
+        if units * unit < MIN_PARALLEL_CYCLES or self.machine.threads == 1:
+            return units * unit
+        # Nothing prefetches a thread's first block.
+        cold_bytes = 0 if self.gemm.right_stride(tile) else block.depth * block.columns * self.item
+        waiting = unit * _DRIFT_UNITS if units * unit > _DRIFT_CYCLES else 0
+        rounds = math.ceil(units / self.machine.threads)
+        return rounds * unit + waiting + cold_bytes * _COLD_BYTE_CYCLES
+
+    def rough_cycles(self, tile: Tile) -> float:
+        """Estimates a tile's cycles on one thread with the largest blocks, without a search."""
+        block = Blocking(min(self.height, _MAX_BLOCK_ROWS), self.width, self.depths[-1])
+        return self.units(block) * self.unit_cycles(tile, block)
+
+    def column_step(self, tile: Tile) -> int:
+        """Returns what a block's columns are a multiple of: whole lines, or else whole panels."""
+        return estimated_size(self.gemm.columns[-1]) if self.gemm.has_lines else tile.columns
+
+    def row_options(self, tile: Tile) -> set[int]:
+        limits = (min(divide_up(self.height, n), _MAX_BLOCK_ROWS) for n in _BLOCK_COUNTS)
+        return {even_part(self.height, rows, tile.rows) for rows in limits}
+
+    def column_options(self, tile: Tile, depth: int) -> set[int]:
+        room = int(self.machine.cache_bytes * _PANELS_CACHE_SHARE) // self.item // depth
+        limits = (min(divide_up(self.width, n), room) for n in _BLOCK_COUNTS)
+        return {even_part(self.width, columns, self.column_step(tile)) for columns in limits}
+
+    def best_block(self, tile: Tile, depths: Iterable[int]) -> tuple[float, Blocking]:
+        """Returns the least cycles on all threads, and the block that gives them."""
+        blocks = (
+            Blocking(rows, columns, depth)
+            for depth in depths
+            for columns in self.column_options(tile, depth)
+            for rows in self.row_options(tile)
+        )
+        return min((self.parallel_cycles(tile, block), block) for block in blocks)
+
+
+def choose_tiling(views: Sequence[Gemm], machine: Cpu, choices: Choices) -> Tiling:
+    """Chooses the view, the tile and the block in turn, each the best given the earlier choices."""
+    models = [_CostModel(gemm, machine) for gemm in views]
+    ranked = [(model, tile) for model in models for tile in tiles_for(model.gemm, machine)]
+    ranked.sort(key=lambda option: option[0].rough_cycles(option[1]))
+    ranked[:_FINALISTS] = sorted(
+        ranked[:_FINALISTS], key=lambda option: option[0].best_block(option[1], option[0].depths)
+    )
+    best_model, _ = ranked[0]
+    model = models[choices.pick("product", models.index(best_model), range(len(models)))]
+
+    tiles = [tile for other, tile in ranked if other is model]
+    tile_rows = choices.pick("tile-rows", tiles[0].rows, (tile.rows for tile in tiles))
+    by_columns = {tile.columns: tile for tile in tiles if tile.rows == tile_rows}
+    tile = by_columns[choices.pick("tile-columns", next(iter(by_columns)), by_columns)]
+
+    # The tuner may also try blocks half and twice as deep, and twice as wide, as the model would.
+    _, best = model.best_block(tile, model.depths)
+    depths = [model.depths[0] // 2 + 1, *model.depths, min(2 * model.depths[-1], model.depth)]
+    depth = choices.pick("block-depth", best.depth, depths, _LEGAL_BLOCK_SIZES)
+    _, best = model.best_block(tile, [depth])
+    rows = choices.pick("block-rows", best.rows, model.row_options(tile), _LEGAL_BLOCK_SIZES)
+    widths = model.column_options(tile, depth // 2 + 1)
+    columns = choices.pick("block-columns", best.columns, widths, _LEGAL_BLOCK_SIZES)
+
+    step = model.column_step(tile)
+    block = Blocking(divide_up(rows, tile.rows) * tile.rows, divide_up(columns, step) * step, depth)
+    unit_cycles = model.unit_cycles(tile, block)
+    return Tiling(model.gemm, tile, block, unit_cycles, model.units(block) * unit_cycles)

@@ -1,0 +1,173 @@
+"""This module lists the ways to see a contraction as a batched GEMM, and costs their operands.
+
+Each factor is a formula, which may pad, transpose or convert as it reads. A convolution is so an
+implicit GEMM: its window's loops are just more loops of the depth.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from refc.codegen.machine import Cpu
+from refc.codegen.schedules.body import Body, Element, elements_in, joint_stride, stride
+from refc.codegen.schedules.cpu.gemm.microkernel import Tile
+from refc.codegen.schedules.cpu.vectorization import vector_cycles
+from refc.codegen.schedules.sizes import (
+    divide_up,
+    estimate,
+    estimated_size,
+    is_multiple,
+    points_in,
+    size_of,
+)
+from refc.dialects.core.op import Value
+from refc.dialects.linalg.nest import contraction_factors
+from refc.dialects.scalar.expression import TRUE, Index, Scalar, loops_in, nodes, terms_of
+
+_LONG_LINE = 128  # A loop of this many columns fills panels well enough alone.
+
+# These are the cycles that packing spends on a vector, beyond evaluating it.
+_STRIP_STORE_CYCLES = 1
+_PANEL_STORE_CYCLES = 2
+_TRANSPOSE_CYCLES = 5
+_TAP_CYCLES = 4  # Packing a strip pays this each time that it moves to another tap.
+_PANEL_FETCH_CYCLES = 0.2  # Each element of the right factor takes this long to reach the cache.
+
+
+class ElementCycles(NamedTuple):
+    """The cycles that it takes to pack one element of each factor, and to finish one result."""
+
+    left: float
+    right: float
+    result: float
+
+
+@dataclass(frozen=True)
+class Gemm:
+    """A body seen as the sum of `left[rows, depth] * right[depth, columns]` over the depth.
+
+    The rows (M), the columns (N) and the depth (K) each stand for any number of loops. The
+    innermost loop of the depth counts steps, and the others count taps, as of a filter. The
+    innermost loop of the columns runs in vectors along a line, as of an image, and the others
+    count lines.
+    """
+
+    body: Body
+    left: Scalar
+    right: Scalar
+    rows: tuple[Index, ...]
+    columns: tuple[Index, ...]
+    lanes: int
+    constants: Collection[Value] = ()  # The compiler may prepack the buffers at these pointers.
+
+    @property
+    def batch(self) -> tuple[Index, ...]:
+        return tuple(loop for loop in self.body.parallel if loop not in self.rows + self.columns)
+
+    @property
+    def depth(self) -> tuple[Index, ...]:
+        return self.body.ordered
+
+    @property
+    def height(self) -> Index:
+        return points_in(self.rows)
+
+    @property
+    def width(self) -> Index:
+        return points_in(self.columns)
+
+    @property
+    def taps(self) -> Index:
+        return points_in(self.depth[:-1])
+
+    @property
+    def steps(self) -> Index:
+        return size_of(self.depth[-1])
+
+    @property
+    def has_lines(self) -> bool:
+        return len(self.columns) > 1
+
+    @cached_property
+    def left_strides(self) -> tuple[int, int] | None:
+        """The strides from row to row and from step to step, if `left` can be read in place."""
+        if not isinstance(self.left, Element) or self.left.guard is not TRUE:
+            return None
+        across, along = (joint_stride(self.left.address, x) for x in (self.rows, self.depth))
+        return None if across is None or along is None else (across, along)
+
+    @cached_property
+    def weights(self) -> Element | None:
+        """The right factor, if it can be prepacked: it is a plain and sole read of a constant."""
+        factor, loops = self.right, self.depth + self.columns
+        if not isinstance(factor, Element) or factor.pointer not in self.constants:
+            return None
+        terms = terms_of(factor.address)[0]
+        is_plain = factor.guard is TRUE and set(terms) == set(loops) and min(terms.values()) > 0
+        is_static = not self.has_lines and all(size_of(loop).known for loop in loops)
+        reads = [x for x in elements_in(*self.body.roots) if x.pointer is factor.pointer]
+        is_alone = reads == [factor] and factor not in nodes([self.left, *self.body.stored])
+        return factor if is_plain and is_static and is_alone else None
+
+    def right_stride(self, tile: Tile) -> int | None:
+        """Returns the stride from step to step, if `right` is best read in place.
+
+        That holds for a row-major matrix that only one strip uses, so that packing cannot pay.
+        """
+        factor, height = self.right, self.height.known
+        if not isinstance(factor, Element) or factor.guard is not TRUE or self.weights is not None:
+            return None
+        if height is None or height > tile.rows or not is_multiple(self.width, tile.columns):
+            return None
+        is_row_major = not self.has_lines and stride(factor.address, self.columns[0]) == 1
+        return joint_stride(factor.address, self.depth) if is_row_major else None
+
+    @cached_property
+    def is_transposed(self) -> bool:
+        """True if `right` is quicker to read along the depth and transpose, than along a row."""
+        by_depth = self._cycles([self.right], self.depth[-1], _TRANSPOSE_CYCLES)
+        return not self.has_lines and by_depth < self._cycles([self.right], self.columns[-1])
+
+    @cached_property
+    def element_cycles(self) -> ElementCycles:
+        left = right = 0.0
+        if not self.left_strides:
+            left = self._cycles([self.left], self.depth[-1], _STRIP_STORE_CYCLES)
+            left += 0 if self.taps.known == 1 else _TAP_CYCLES / estimate(self.steps)
+        if self.weights is None and self.is_transposed:
+            right = self._cycles([self.right], self.depth[-1], _TRANSPOSE_CYCLES)
+        elif self.weights is None:
+            stores = _PANEL_STORE_CYCLES * len(self.columns)
+            right = self._cycles([self.right], self.columns[-1], stores)
+        result = self._cycles(self.body.stored, self.columns[-1])
+        return ElementCycles(left, right + _PANEL_FETCH_CYCLES, result)
+
+    def _cycles(self, roots: Sequence[Scalar], loop: Index, extra: float = 0) -> float:
+        """Estimates the cycles for one element, if `loop` is vectorised at an `extra` cost."""
+        size = estimated_size(loop)
+        return (vector_cycles(roots, loop, self.lanes) + extra) * divide_up(size, self.lanes) / size
+
+
+def gemm_views(body: Body, machine: Cpu, constants: Collection[Value]) -> Iterator[Gemm]:
+    """Yields a view for each loop that only one factor depends on, with that as the columns."""
+    factors = contraction_factors(body.steps, body.ordered)
+    sizes = [size_of(loop).known for loop in (*body.parallel, *body.ordered)]
+    if not factors or not body.ordered or 0 in sizes or factors[0].type.bits < 32:
+        return
+    lanes = machine.lanes(factors[0].type)
+    for left, right in (factors, factors[::-1]):
+        rows, own = _own_loops(body, left, right), _own_loops(body, right, left)
+        for column in own:
+            yield Gemm(body, left, right, rows, (column,), lanes, constants)
+            lines = tuple(loop for loop in own if loop is not column)
+            is_short = (size_of(column).known or _LONG_LINE) < _LONG_LINE
+            is_dense = any(stride(x.address, column) in (1, 2) for x in elements_in(right))
+            if lines and is_short and is_dense:
+                yield Gemm(body, left, right, rows, (*lines, column), lanes)
+
+
+def _own_loops(body: Body, factor: Scalar, other: Scalar) -> tuple[Index, ...]:
+    """Returns the parallel loops that `factor` depends on and `other` does not."""
+    own = loops_in(factor) - loops_in(other)
+    return tuple(loop for loop in body.parallel if loops_in(loop) <= own)
