@@ -1,4 +1,8 @@
-"""Finds the ops that the host runs, merges equal ones and drops unused ones, at any level."""
+"""Dead code elimination for the ops that the host runs, at any level.
+
+xDSL's `dce` works on our IR too. Passes call this one, which is several times faster because it
+stays out of kernel bodies and walks the rest once.
+"""
 
 from xdsl.ir import Block
 

@@ -1,4 +1,7 @@
-"""Small tools that passes share. Whatever they insert keeps a source location."""
+"""The edits that passes make to the IR: insert, erase, replace and move.
+
+An inserted op takes the source location, the device and the tiling hint of the op beside it.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -44,7 +47,7 @@ class Inserter(Emitter):
 
 
 def can_be_pinned(op: Op) -> bool:
-    """Scalars are the host's, and an op of the stream level is where its bytes are."""
+    """Returns whether `op` can have a device. Scalars and stream ops get none from their anchor."""
     gives_tensors = not all(isinstance(type, ElementType) for type in op.result_types)
     return gives_tensors and op.dialect_name() != "stream"
 
@@ -80,7 +83,7 @@ def move_before(ops: Iterable[Operation], anchor: Operation) -> None:
 
 
 def move_body(body: Block, arguments: Sequence[Value], anchor: Operation) -> Sequence[Value]:
-    """Moves the ops of `body` before `anchor`, to run on `arguments`. Gives what it returns."""
+    """Moves the ops of `body` before `anchor`, to run on `arguments`. Returns what it yields."""
     for parameter, argument in zip(body.args, arguments, strict=True):
         parameter.replace_all_uses_with(argument)
     *ops, end = ops_of(body)
@@ -89,7 +92,7 @@ def move_body(body: Block, arguments: Sequence[Value], anchor: Operation) -> Seq
 
 
 def copy_body(body: Block, arguments: Sequence[Value], anchor: Operation) -> Sequence[Value]:
-    """As `move_body`, but `body` stays as it is."""
+    """Copies the ops of `body` before `anchor`, to run on `arguments`. Returns what it yields."""
     copies: dict[Value, Value] = dict(zip(body.args, arguments, strict=True))
     *ops, end = ops_of(body)
     inserter = Inserter(anchor)
@@ -98,11 +101,13 @@ def copy_body(body: Block, arguments: Sequence[Value], anchor: Operation) -> Seq
     return [copies.get(value, value) for value in end.operands]
 
 
-def rebuild(op: Op, operands: Sequence[Value], result_types: Sequence[Attribute]) -> Op:
-    """Inserts an op like `op` before it, which takes over its regions."""
-    new = op.create(
+def rebuild(
+    op: Op, operands: Sequence[Value], types: Sequence[Attribute], cls: type[Op] | None = None
+) -> Op:
+    """Inserts before `op` one with its attributes and regions, but these operands and results."""
+    new = (cls or type(op)).create(
         operands=operands,
-        result_types=result_types,
+        result_types=types,
         properties=op.properties,
         attributes=op.attributes,
         regions=[op.detach_region(region) for region in op.regions],

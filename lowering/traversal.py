@@ -1,4 +1,8 @@
-"""."""
+"""Read-only queries on a function: the ops that the host runs, their order and their users.
+
+The host runs a function's own ops and those under its loops and branches. Any other region, such
+as the body of a reduction, belongs to a kernel.
+"""
 
 from xdsl.ir import Block, Operation
 
@@ -10,7 +14,7 @@ CONTROL_FLOW = (scf.While, scf.IndexSwitch, stablehlo.While, stablehlo.Branching
 
 
 def host_ops(block: Block) -> list[Op]:
-    """A function's ops in program order, with those under control flow but in no other region."""
+    """Lists the ops of `block` and those under its control flow, in program order."""
     found = []
     for op in ops_of(block):
         found.append(op)
@@ -20,13 +24,13 @@ def host_ops(block: Block) -> list[Op]:
 
 
 def host_blocks(block: Block) -> list[Block]:
-    """`block` and those under its control flow, the innermost first."""
+    """Lists `block` and the blocks under its control flow, the innermost first."""
     owners = [op for op in reversed(host_ops(block)) if isinstance(op, CONTROL_FLOW)]
     return [*(nested for op in owners for nested in op.blocks), block]
 
 
 def users_in(block: Block, value: Value) -> list[Operation]:
-    """The ops of `block` that use `value`, themselves or in their regions."""
+    """Lists the ops of `block` that use `value`, themselves or in their regions."""
     found = (block.find_ancestor_op_in_block(use.operation) for use in value.uses)
     return [op for op in found if op is not None]
 

@@ -1,1 +1,1 @@
-"""What every dialect is built from: types, attributes, the op base, parser and interpreter."""
+"""What every dialect is built from: types, attributes, the op base, verifier and interpreter."""

@@ -9,7 +9,7 @@ import numpy as np
 from refc.dialects.core.allowance import spend
 from refc.elements import Array
 
-_MOST_IN_SEQUENCE = 16  # so few terms gain nothing from a tree or from BLAS
+_MOST_IN_SEQUENCE = 16  # So few terms gain nothing from a tree or from BLAS.
 
 
 def collision_free_rounds(
@@ -65,7 +65,7 @@ def merge_sort(
 
     shape, run = items[0].shape, 1
     length = shape[-1]
-    spend(4 * math.prod(shape) * length.bit_length() ** 2)  # each probe is a pass over the indices
+    spend(4 * math.prod(shape) * length.bit_length() ** 2)  # Each probe reads all the indices.
     position = np.broadcast_to(np.arange(length), shape)
     while run < length:
         # Each element moves past those of the neighbouring run that go before it: a bisection.
@@ -86,7 +86,7 @@ def merge_sort(
 
 
 def _matmul(lhs: Array, rhs: Array) -> Array:
-    """BLAS would fuse the four products of two complex numbers, and differently on each machine."""
+    """Multiplies matrices. BLAS would fuse complex products, and differently on each machine."""
     if lhs.dtype.kind != "c" or lhs.shape[-1] > _MOST_IN_SEQUENCE:
         return np.asarray(lhs @ rhs)
     total = np.zeros((*lhs.shape[:-1], rhs.shape[-1]), lhs.dtype)
@@ -100,7 +100,7 @@ def _matmul(lhs: Array, rhs: Array) -> Array:
 def contract(
     lhs: Array, lhs_loops: Sequence[int], rhs: Array, rhs_loops: Sequence[int], kept: Sequence[int]
 ) -> Array:
-    """`einsum` as one batched matmul. Each loop that is not `kept` is in both operands."""
+    """Computes an einsum as one batched matmul. A loop that is not `kept` is in both operands."""
     sizes = dict(zip((*lhs_loops, *rhs_loops), (*lhs.shape, *rhs.shape), strict=True))
     batch = [loop for loop in kept if loop in lhs_loops and loop in rhs_loops]
     rows = [loop for loop in kept if loop not in rhs_loops]

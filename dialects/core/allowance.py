@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-BYTES_PER_STEP = 1 << 13  # what a step in Python costs, however small its arrays are
+BYTES_PER_STEP = 1 << 13  # A step in Python costs this much, however small its arrays are.
 
 _payer: ContextVar[Callable[[int], None] | None] = ContextVar("payer", default=None)
 
 
 def spend(cost: int) -> None:
-    """Comes before work on that many bytes. It raises if the payer will not have it."""
+    """Charges for work on that many bytes before it is done. It raises if that is over budget."""
     if payer := _payer.get():
         payer(cost)
 

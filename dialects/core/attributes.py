@@ -21,11 +21,11 @@ from refc.dialects.core.types import (
 )
 from refc.elements import Array, raw
 
-_LONGEST_DECIMAL_LIST = 100
+_LONGEST_DECIMAL_LIST = 100  # As in MLIR, a tensor with more elements prints in hexadecimal.
 
 
 def spell_number(value: Any, element: ElementType) -> str:
-    """The shortest literal that reads back as the same bits."""
+    """Returns the shortest literal that reads back as the same bits."""
     if element is BOOL:
         return "true" if value else "false"
     if element.is_complex:
@@ -38,7 +38,7 @@ def spell_number(value: Any, element: ElementType) -> str:
         return f"0x{bits:0{2 * element.bytes}X}"
     exact = value if element.bytes >= 4 else np.float32(value)
     text = np.format_float_scientific(exact, trim="0")
-    if type(exact)(float(text)) != exact:  # a reader rounds twice, which moves 7.038531e-26 in f32
+    if type(exact)(float(text)) != exact:  # A reader rounds twice, which moves 7.038531e-26 in f32.
         return np.format_float_scientific(float(exact))
     return text
 
@@ -67,7 +67,7 @@ class Holding(Data[Attribute], TypeAttribute):
 
 
 class NumberAttr(Builtin[tuple[bytes, ElementType]]):
-    """`1 : i32`, `0.5 : f32`, `true` or `#complex.number<...>`."""
+    """A typed number, such as `1 : i32`, `0.5 : f32`, `true` or `#complex.number<...>`."""
 
     name = "number"
 
@@ -91,7 +91,7 @@ class NumberAttr(Builtin[tuple[bytes, ElementType]]):
 
 
 class IntsAttr(Builtin[tuple[tuple[int, ...], ElementType]]):
-    """`array<i64: 1, 2>`."""
+    """An array of integers, such as `array<i64: 1, 2>`."""
 
     name = "array"
 
@@ -110,7 +110,7 @@ class IntsAttr(Builtin[tuple[tuple[int, ...], ElementType]]):
 
 
 def _bytes_of(flat: Array) -> bytes:
-    """With no copy if it is all of some bytes, as a weight is that has just been read."""
+    """Returns its bytes, without a copy if it views all of a `bytes`, as a fresh weight does."""
     holder: object = flat
     while isinstance(holder, np.ndarray):
         holder = holder.base
@@ -120,20 +120,20 @@ def _bytes_of(flat: Array) -> bytes:
 
 
 class DenseAttr(Builtin[tuple[bytes, TensorType]]):
-    """`dense<...> : tensor<...>`. A splat holds one element, however large its type."""
+    """A constant tensor, `dense<...>`. A splat holds one element, however large its type."""
 
     name = "dense"
-    resource = ""  # the name of the `dense_resource` that it was read from, which equality ignores
+    resource = ""  # This names the `dense_resource` that it was read from. Equality ignores it.
 
     @staticmethod
     def of(array: Array, element: ElementType) -> DenseAttr:
-        stored = array if any(array.strides) else array.flat[:1]  # a splat may be vast
+        stored = array if any(array.strides) else array.flat[:1]  # A splat may be vast.
         type = tensor_type(array.shape, element)
         return DenseAttr.packed(np.asarray(stored, element.dtype), type)
 
     @staticmethod
     def packed(elements: Array, type: TensorType) -> DenseAttr:
-        """From all the elements of `type`, or from the one that they all equal."""
+        """Makes one from all the elements of `type`, or from the one that they all equal."""
         bits = raw(elements.reshape(-1))
         is_splat = bits.size and bits[0] == bits[-1] and (bits == bits[0]).all()
         return DenseAttr((_bytes_of(bits[:1] if is_splat else bits), type))
@@ -153,7 +153,7 @@ class DenseAttr(Builtin[tuple[bytes, TensorType]]):
 
     @property
     def elements(self) -> Array:
-        """What is stored, flat."""
+        """Returns the stored elements as a flat array, which has one for a splat."""
         return np.frombuffer(self.data[0], self.type.element.dtype)
 
     @property

@@ -4,12 +4,12 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_ALLOCATIONS = 100_000  # between collections. Python 3.11's own number is 700.
+_ALLOCATIONS = 100_000  # So many allocations pass between collections. Python 3.11 allows 700.
 
 
 @contextmanager
 def collecting_seldom() -> Iterator[None]:
-    """Of several that nest or overlap, the first alone changes the setting and restores it."""
+    """Raises the threshold meanwhile. If uses overlap, only the first changes and restores it."""
     young, *older = gc.get_threshold()
     if not 0 < young < _ALLOCATIONS:
         yield

@@ -14,13 +14,13 @@ from refc.elements import Array
 
 Config = dict[str, Any]
 
-_LARGEST_SPLAT = 2**24
+_LARGEST_SPLAT = 2**24  # A splat becomes a list, so this bounds the memory that it can claim.
 
 
 def plain(attribute: Attribute) -> Any:
-    """A value that JSON can hold. An attribute with no like in Python becomes its text.
+    """Converts an attribute to a value that JSON can hold, or raises `ValueError`.
 
-    Raises `ValueError`.
+    An attribute with no counterpart in Python becomes its text.
     """
     match attribute:
         case NumberAttr() if not attribute.element.is_complex:

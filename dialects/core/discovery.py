@@ -18,7 +18,7 @@ def import_all(package: str) -> None:
 
 
 def named_subclasses(base: type[T]) -> list[type[T]]:
-    """Those that have a `name` of their own."""
+    """Lists the subclasses of `base`, in all dialects, that have a `name` of their own."""
 
     def descendants(cls: type[T]) -> Iterator[type[T]]:
         for child in cls.__subclasses__():

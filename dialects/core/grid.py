@@ -10,11 +10,11 @@ from refc.host.collectives import Groups
 from refc.host.peers import Peers
 
 MAX_RANKS = 1024
-GRID = "refc.grid"  # on the module, once `assign-ranks` has run, if the program uses its grid
+GRID = "refc.grid"  # `assign-ranks` sets this on a module that uses its grid.
 
 
 class Grid(NamedTuple):
-    """A process's rank is `replica * partitions + partition`."""
+    """The shape of the grid. A process's rank is `replica * partitions + partition`."""
 
     replicas: int = 1
     partitions: int = 1
@@ -25,7 +25,7 @@ class Grid(NamedTuple):
 
     @staticmethod
     def of(op: Operation) -> "Grid":
-        """That of the module that holds `op`."""
+        """Returns the grid of the module that holds `op`."""
         while parent := op.parent_op():
             op = parent
         sizes = INTS.decode(op.attributes[GRID]) if GRID in op.attributes else None
@@ -34,11 +34,11 @@ class Grid(NamedTuple):
 
 
 class Process(NamedTuple):
-    """One that the interpreter runs."""
+    """A process of the grid, as the interpreter runs it."""
 
     grid: Grid
     peers: Peers
-    channels: Mapping[int, Groups] = {}  # who sends to whom, for transfers that do not say
+    channels: Mapping[int, Groups] = {}  # They say who sends to whom, if a transfer does not.
 
     @property
     def rank(self) -> int:

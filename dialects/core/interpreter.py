@@ -17,8 +17,8 @@ class Interpreter:
     """Holds the values of one call. Tensors and scalars are NumPy arrays."""
 
     def __init__(self, process: Process | None = None) -> None:
-        self.process = process  # its place in a grid, if it is one of several calls
-        self.globals: dict[Op, Any] = {}  # those that it has stored
+        self.process = process  # This is its place in a grid, if it is one of several calls.
+        self.globals: dict[Op, Any] = {}  # These are the globals that it has stored.
         self._values: dict[Value, Any] = {}
         self._plans: dict[Block, list[tuple[Op, list[Value]]]] = {}
         self._checks_shapes = True
@@ -73,12 +73,12 @@ class Interpreter:
             self._checks_shapes = outer
 
     def count_steps(self, count: int) -> None:
-        """Tells an interpreter that counts its steps of a body that ran as one formula."""
+        """Reports the steps of a body that ran as one formula, for subclasses that count steps."""
 
     def step(self, op: Op) -> None:
         try:
             results = op.evaluate(self)
-        except (ValueError, IndexError) as error:  # from NumPy: dynamic sizes do not fit
+        except (ValueError, IndexError) as error:  # NumPy raises these if dynamic sizes do not fit.
             raise ExecutionError(f"{op.name} failed: {error}", op.where) from error
         if op.result_count == 1:
             results = [results]
@@ -105,7 +105,7 @@ def _yielded_types(block: Block) -> list[TensorType]:
 
 
 def _plan(block: Block) -> list[tuple[Op, list[Value]]]:
-    """Each op with the block's values that it is the last to need, so that they can be freed."""
+    """Pairs each op with the values that it is the last to use, so that they can be freed."""
     ops = ops_of(block)
     last_user: dict[Value, Op] = {}
     for op in ops:

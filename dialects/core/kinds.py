@@ -14,15 +14,17 @@ from refc.dialects.core.attributes import DenseAttr, IntsAttr, NumberAttr
 T = TypeVar("T")
 A = TypeVar("A", bound=Attribute)
 
-_LONGEST_INDEX_LIST = 2**16
+_LONGEST_INDEX_LIST = 2**16  # No property needs more integers, but a splat can claim any number.
 
 
 @dataclass(frozen=True)
 class Kind(Generic[T]):
     description: str
-    decode: Callable[[Attribute], T | None]  # None if the attribute is of another kind
+    decode: Callable[[Attribute], T | None]  # It gives None for an attribute of another kind.
     encode: Callable[[T], Attribute]
-    read: Callable[[AttrParser], T] | None = None  # by default, a value is spelled as its attribute
+    read: Callable[[AttrParser], T] | None = (
+        None  # By default, a value is spelled as its attribute.
+    )
     spell: Callable[[T], str] | None = None
 
     def value_from(self, parser: AttrParser) -> T:
@@ -37,12 +39,12 @@ class Kind(Generic[T]):
 
 
 def attribute_kind(cls: type[A]) -> Kind[A]:
-    """A property whose value is the attribute itself."""
+    """Returns the kind of a property whose value is the attribute itself."""
     return union_kind(f"a {cls.name}", cls)
 
 
 def union_kind(description: str, classes: Any) -> Kind[Any]:
-    """The same, for an attribute of any of a union of classes."""
+    """Returns the kind of a property whose value is an attribute of any of these classes."""
     return Kind(description, lambda a: a if isinstance(a, classes) else None, lambda a: a)
 
 
@@ -53,13 +55,13 @@ def _decode_int(attribute: Attribute) -> int | None:
 
 
 def _decode_flag(attribute: Attribute) -> bool | None:
-    if isinstance(attribute, UnitAttr):  # `{name}` alone
+    if isinstance(attribute, UnitAttr):  # This is `{name}` without a value.
         return True
     return None if (value := _decode_int(attribute)) is None else bool(value)
 
 
 def _decode_symbol(attribute: Attribute) -> str | None:
-    """Of `@module::@name` the last part, since nested modules are merged as they are read."""
+    """Reads `@module::@name` as its last part, since nested modules are merged when read."""
     if not isinstance(attribute, SymbolRefAttr):
         return None
     return (attribute.root_reference, *attribute.nested_references)[-1].data
@@ -72,7 +74,7 @@ def _decode_float(attribute: Attribute) -> float | None:
 
 
 def is_index_list(attribute: DenseAttr) -> bool:
-    """Whether it may be unpacked into Python integers. A splat can claim any length."""
+    """Returns whether the attribute holds integers, and few enough to unpack into a tuple."""
     is_short = (attribute.type.count or 0) <= _LONGEST_INDEX_LIST
     return is_short and attribute.type.element.kind in "biu"
 

@@ -4,7 +4,7 @@ from abc import ABCMeta
 
 
 class Nominal(ABCMeta):
-    """Only subclasses count, where xDSL's abstract classes also look for registered ones."""
+    """Counts only real subclasses, where `ABCMeta` also looks for registered ones."""
 
     __instancecheck__ = type.__instancecheck__
     __subclasscheck__ = type.__subclasscheck__

@@ -15,13 +15,13 @@ from refc.elements import info_of
 
 @dataclass(frozen=True)
 class Quantization:
-    """Raises `ValueError` if it breaks a constraint, but for those of `check_quantized_shape`."""
+    """Holds the parameters of a quantized type. Invalid ones raise `ValueError`."""
 
     storage: ElementType
     least: int
     greatest: int
     expressed: ElementType
-    dimension: int | None  # None if one scale serves the whole tensor
+    dimension: int | None  # It is None if one scale serves the whole tensor.
     scales: tuple[float, ...]
     zero_points: tuple[int, ...]
 
@@ -63,7 +63,7 @@ def _require(condition: Any, constraint: str) -> None:
 
 
 class QuantizedType(ElementType):
-    """Its values are its storage integers. `quantized_type` gives the one instance of each."""
+    """An element type that is stored as integers. `quantized_type` gives the one instance."""
 
     name = "quantized"
     quantization: Quantization
@@ -91,7 +91,7 @@ def quantization_of(element: ElementType) -> Quantization | None:
 
 
 def expressed(element: ElementType) -> ElementType:
-    """The floats that a quantized type stands for. Any other type stands for itself."""
+    """Returns the floats that a quantized type stands for. Any other type stands for itself."""
     return element.quantization.expressed if isinstance(element, QuantizedType) else element
 
 
@@ -100,7 +100,7 @@ def stored(element: ElementType) -> ElementType:
 
 
 def baseline(element: ElementType) -> Hashable:
-    """What the spec's `baseline_element_type` keeps: all but the scales and the zero points."""
+    """Returns the spec's `baseline_element_type`: all but the scales and the zero points."""
     if (q := quantization_of(element)) is None:
         return element
     return q.storage, q.least, q.greatest, q.expressed, q.dimension

@@ -1,4 +1,4 @@
-"""The limits on tensor types, which text and bytecode share. Each raises `ValueError`."""
+"""The limits on tensor types, which text and bytecode share. Breaking one is a `ValueError`."""
 
 import math
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ class Bounds(Data[Shape]):
     def read(parser: AttrParser, delimiter: AttrParser.Delimiter) -> Shape:
         def bound() -> int | None:
             size = -1 if parser.parse_optional_punctuation("?") else read_int(parser)
-            return None if size in (-1, -(2**63)) else size  # older spellings of `?`
+            return None if size in (-1, -(2**63)) else size  # These are older spellings of `?`.
 
         return tuple(parser.parse_comma_separated_list(delimiter, bound))
 
@@ -44,7 +44,7 @@ def checked_tensor_type(
     if not isinstance(element, ElementType):
         raise ValueError(f"a tensor cannot hold {element}")
     if isinstance(encoding, UnregisteredAttr) and encoding.attr_name.data == _SPARSE:
-        encoding = None  # it is a way to store the same values
+        encoding = None  # A sparse encoding is only a way to store the same values.
     if encoding is not None and not isinstance(encoding, Bounds):
         raise ValueError(f"the tensor encoding {str(encoding)[:60]!a} is not supported")
     bounds = encoding.data if encoding else (None,) * len(shape)

@@ -15,7 +15,7 @@ from xdsl.printer import Printer
 from refc.dialects.core.nominal import Nominal
 from refc.elements import DTYPES, bits_of, kind_of
 
-Shape = tuple[int | None, ...]  # None is a dynamic dimension
+Shape = tuple[int | None, ...]  # None is a dynamic dimension.
 Content = TypeVar("Content", bound=Hashable)
 
 
@@ -23,7 +23,7 @@ class Builtin(Data[Content], BuiltinAttribute, metaclass=Nominal):
     """A builtin attribute that our parser reads in place of xDSL's, and that prints as `str`."""
 
     def __post_init__(self) -> None:
-        """There is nothing for xDSL to verify."""
+        """Skips xDSL's verification, which has nothing to check here."""
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> Content:
@@ -37,7 +37,7 @@ class Builtin(Data[Content], BuiltinAttribute, metaclass=Nominal):
 
 
 class ElementType(Builtin[str], TypeAttribute):
-    """`f32`, `ui8`, `i1`, `index` and so on. There is one instance of each, in `ELEMENTS`."""
+    """A scalar type, such as `f32`, `i1` or `index`. `ELEMENTS` has the one instance of each."""
 
     name = "element"
     __hash__ = object.__hash__
@@ -48,7 +48,7 @@ class ElementType(Builtin[str], TypeAttribute):
 
     @cached_property
     def kind(self) -> str:
-        """`b`oolean, signed `i`nteger, `u`nsigned integer, `f`loat, `c`omplex or `q`uantized."""
+        """Returns NumPy's letter for the kind (`b`, `i`, `u`, `f` or `c`), or `q` if quantized."""
         return kind_of(self.dtype)
 
     @property
@@ -65,7 +65,7 @@ class ElementType(Builtin[str], TypeAttribute):
 
     @property
     def part(self) -> ElementType:
-        """The type of a complex number's two parts. Any other type is its own part."""
+        """Returns the type of a complex number's two parts. Any other type is its own part."""
         return ELEMENTS[f"f{self.bits // 2}"] if self.is_complex else self
 
     @property
@@ -78,7 +78,7 @@ class ElementType(Builtin[str], TypeAttribute):
 
     @cached_property
     def limits(self) -> tuple[int, int]:
-        """The least and the greatest value of an integer or boolean type."""
+        """Returns the least and the greatest value of an integer or boolean type."""
         least = -(2 ** (self.bits - 1)) if self.kind == "i" else 0
         return least, least + 2**self.bits - 1
 
@@ -96,12 +96,12 @@ def integer_type(bits: int, signed: bool = True) -> ElementType:
 
 
 def storage_type(element: ElementType) -> ElementType:
-    """The unsigned integer that takes the same bytes as a real number of this type."""
+    """Returns the unsigned integer that takes the same bytes as a real number of this type."""
     return integer_type(8 * element.bytes, signed=False)
 
 
 def complex_type(part: ElementType) -> ElementType:
-    """`part` is f32 or f64."""
+    """Returns the complex type whose parts are `part`, which is f32 or f64."""
     return ELEMENTS[f"complex<{part}>"]
 
 
@@ -118,7 +118,7 @@ class TensorType(Builtin[tuple[Shape, ElementType, Shape]], TypeAttribute):
 
     @property
     def bounds(self) -> Shape:
-        """The most that each dynamic dimension can be, or `()` if none has a bound."""
+        """Returns the bound of each dynamic dimension, or `()` if none has one."""
         return self.data[2]
 
     @property
@@ -131,7 +131,7 @@ class TensorType(Builtin[tuple[Shape, ElementType, Shape]], TypeAttribute):
 
     @property
     def static_shape(self) -> tuple[int, ...]:
-        """The sizes that are known."""
+        """Returns the sizes that are known."""
         return tuple(size for size in self.shape if size is not None)
 
     @property
@@ -146,7 +146,7 @@ class TensorType(Builtin[tuple[Shape, ElementType, Shape]], TypeAttribute):
 
 
 class VectorType(Builtin[tuple[int, ElementType]], TypeAttribute):
-    """The lanes of one SIMD value, at the kernel level."""
+    """The type of a SIMD value, at the kernel level."""
 
     name = "vector"
 
@@ -176,13 +176,13 @@ def lanes_type(lanes: int, element: ElementType) -> ElementType | VectorType:
 
 
 def type_of(value: SSAValue) -> TensorType:
-    """The type of a value that verification has shown to be a tensor."""
+    """Returns the type of a value that verification has shown to be a tensor."""
     assert isinstance(value.type, TensorType), value.type
     return value.type
 
 
 def element_of(value: SSAValue) -> ElementType:
-    """The element type of a scalar, a vector or a tensor."""
+    """Returns the element type of a scalar, a vector or a tensor."""
     if isinstance(value.type, TensorType | VectorType):
         return value.type.element
     assert isinstance(value.type, ElementType), value.type
@@ -194,7 +194,7 @@ def lanes_of(value: SSAValue) -> int:
 
 
 def compatible(*shapes: Iterable[int | None]) -> bool:
-    """Whether the shapes can be equal once their dynamic dimensions are known."""
+    """Returns whether the shapes can be equal once their dynamic dimensions are known."""
     listed = list(map(tuple, shapes))
     if len(set(map(len, listed))) > 1:
         return False

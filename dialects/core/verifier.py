@@ -18,7 +18,7 @@ def verify(module: ModuleOp) -> None:
     for op in map(_as_op, module.ops):
         if not op.is_isolated:
             raise op.error("must stand inside a function")
-        op.check_fields()  # first, since a call looks at its callee
+        op.check_fields()  # This comes first, since a call looks at its callee.
         if "sym_name" not in op.properties:
             continue
         if (symbol := str(op.properties["sym_name"])) in symbols:
@@ -42,7 +42,7 @@ def _verify_op(op: Op, visible: set[Value]) -> None:
     _verify_quantized(op, (*operands, *op.results))
     for region in op.regions:
         _verify_block(op, region.block, visible)
-        _verify_quantized(op, region.block.args)  # last, so that an op that uses one is named
+        _verify_quantized(op, region.block.args)  # This comes last, so that a user is named first.
     op.check()
 
 

@@ -4,12 +4,12 @@ from refc.dialects.core.types import F32, ElementType, integer_type
 
 
 def working_type(element: ElementType) -> ElementType:
-    """Floats narrower than f32 are computed in f32, and rounded once. Small integers widen too."""
+    """Widens narrow floats to f32, so that they are rounded once, and sub-byte integers to i8."""
     if element.is_integer and element.bits < 8:
         return integer_type(8)
     return sum_type(element)
 
 
 def sum_type(element: ElementType) -> ElementType:
-    """The type that holds a running total of such elements."""
+    """Returns the type that holds a running total of such elements."""
     return F32 if element.is_float and element.bits < 32 else element

@@ -76,9 +76,9 @@ class Entry(Function):
 
     name = "kernel.entry"
     plan = Property(SYMBOL)
-    threads = Property(INT, default=1)  # that run one task together, on a GPU
-    resident = Property(INT, default=0)  # workgroups that must fit a multiprocessor's registers
-    index_bits = Property(INT, default=64)  # 32 only if that changes no result
+    threads = Property(INT, default=1)  # On a GPU, so many threads run one task together.
+    resident = Property(INT, default=0)  # So many workgroups must fit a multiprocessor.
+    index_bits = Property(INT, default=64)  # It is 32 only if that changes no result.
 
 
 class Call(Caller):
@@ -92,12 +92,14 @@ class Call(Caller):
         self.require(self.result_types == self.function.outputs, "results match the callee")
 
 
-class _Statement(Op):
+class Statement(Op):
+    """An op that gives nothing, and runs for its effect."""
+
     traits = UNKNOWN_EFFECTS
     result_count = 0
 
 
-class For(_Statement):
+class For(Statement):
     """Runs its body for `start`, `start + step` and so on below `stop`. The step is positive."""
 
     name = "kernel.for"
@@ -117,7 +119,7 @@ class Condition(Terminator):
     name = "kernel.condition"
 
 
-class While(_Statement):
+class While(Statement):
     name = "kernel.while"
     traits = RECURSIVE_EFFECTS_NO_TERMINATOR
     test = Body()
@@ -129,7 +131,7 @@ class While(_Statement):
         self.require(decides, "its test ends with kernel.condition of an i1")
 
 
-class If(_Statement):
+class If(Statement):
     name = "kernel.if"
     traits = RECURSIVE_EFFECTS_NO_TERMINATOR
     condition = Operand(ElementType)
@@ -140,7 +142,7 @@ class If(_Statement):
 
 
 class Variable(Op):
-    """A local that can be assigned."""
+    """Declares a local variable, which can be assigned."""
 
     name = "kernel.variable"
     traits = ALLOCATES
@@ -163,7 +165,7 @@ class Get(Op):
         self.require(self.variable.type == VariableType(self.result.type), "it gives what is held")
 
 
-class Set(_Statement):
+class Set(Statement):
     name = "kernel.set"
     traits = WRITES_MEMORY
     variable = Operand(VariableType)
@@ -174,7 +176,7 @@ class Set(_Statement):
 
 
 class Offset(Op):
-    """A pointer some elements further on, perhaps to another type of element."""
+    """Advances a pointer by some elements. The result may point to another element type."""
 
     name = "kernel.offset"
     result_accepts = PointerType
@@ -183,7 +185,7 @@ class Offset(Op):
 
 
 class _Access(Op):
-    """Lanes lie one after another from a scalar offset, or each at its own from a vector of them.
+    """A load or a store. A scalar offset makes it contiguous, and a vector a gather or scatter.
 
     Lanes that are false in the optional mask touch no memory, and load as zero.
     """
@@ -221,8 +223,8 @@ class Store(_Access):
         self.check_access(self.value)
 
 
-class Prefetch(_Statement):
-    """A hint that an element will be read. The offset may be out of range."""
+class Prefetch(Statement):
+    """Hints that an element will be read. The offset may be out of range."""
 
     name = "kernel.prefetch"
     pointer = Operand(PointerType)
@@ -239,7 +241,7 @@ class Splat(Op):
 
 
 class LaneNumbers(Op):
-    """0, 1, 2 and so on."""
+    """Gives the vector 0, 1, 2 and so on."""
 
     name = "kernel.lane_numbers"
     result_accepts = VectorType

@@ -1,7 +1,7 @@
 """The kernel ops that feed tensor cores and run them. `spec/ops/kernels.md` describes each.
 
-They follow NVIDIA's PTX, which fixes what each thread holds. A word is a ui32 that packs as many
-neighbouring factors as fit.
+They follow NVIDIA's PTX, which fixes what each thread holds. A word is a 32-bit register, a ui32
+that packs as many neighbouring factors as fit.
 """
 
 from xdsl.ir import Attribute
@@ -10,21 +10,22 @@ from refc.dialects.core.kinds import FLAG, INT, INTS, STRING
 from refc.dialects.core.op import Op, Operand, Operands, Property
 from refc.dialects.core.traits import UNKNOWN_EFFECTS
 from refc.dialects.core.types import BOOL, ELEMENTS, F32, I32, ElementType
-from refc.dialects.kernel.ops import PointerType, VariableType
+from refc.dialects.kernel.ops import PointerType, Statement, VariableType
 
 WORD = ELEMENTS["ui32"]
-SUM_TYPES = {"f16": F32, "bf16": F32, "tf32": F32, "i8": I32, "ui8": I32}  # by the factors' type
-WARP_GROUP = 128  # threads with consecutive numbers, which run a `kernel.group_mma` together
-LINE_BYTES = 128  # of the blocks that a warp group reads from shared memory
-SWIZZLE_BYTES = 8 * LINE_BYTES  # their pattern repeats after so many, so they are aligned to this
+SUM_TYPES = {
+    "f16": F32,
+    "bf16": F32,
+    "tf32": F32,
+    "i8": I32,
+    "ui8": I32,
+}  # The keys are factor types.
+WARP_GROUP = 128  # So many consecutive threads run a `kernel.group_mma` together.
+LINE_BYTES = 128  # A warp group reads shared memory in lines of this length.
+SWIZZLE_BYTES = 8 * LINE_BYTES  # The swizzle repeats after this, so blocks are aligned to it.
 
 
-class _Statement(Op):
-    traits = UNKNOWN_EFFECTS
-    result_count = 0
-
-
-class CopyAsync(_Statement):
+class CopyAsync(Statement):
     """Starts to copy aligned bytes into shared memory, or zeros unless `is_inside`."""
 
     name = "kernel.copy_async"
@@ -38,13 +39,13 @@ class CopyAsync(_Statement):
         self.require(self.is_inside.type is BOOL, "its condition is an i1")
 
 
-class CommitCopies(_Statement):
-    """The copies that this thread has started since the last commit become one batch."""
+class CommitCopies(Statement):
+    """Makes one batch of the copies that this thread has started since the last commit."""
 
     name = "kernel.commit_copies"
 
 
-class AwaitCopies(_Statement):
+class AwaitCopies(Statement):
     """Waits for all but the last `pending` of this thread's batches."""
 
     name = "kernel.await_copies"
@@ -69,7 +70,7 @@ class Mma(Op):
     """A warp computes a * b + c, for 16 rows, 8 columns and 8 words of depth."""
 
     name = "kernel.mma"
-    traits = UNKNOWN_EFFECTS  # the whole warp must run it
+    traits = UNKNOWN_EFFECTS  # The whole warp must run it.
     result_count = 4
     result_accepts = ElementType
     a = Operands(ElementType)
@@ -85,17 +86,17 @@ class Mma(Op):
 
 
 class WarpGroup(Op):
-    """The number of this thread's warp group, in a form that a warp is known to share."""
+    """Gives the number of this thread's warp group, in a form that a warp is known to share."""
 
     name = "kernel.warp_group"
-    traits = UNKNOWN_EFFECTS  # the whole warp must run it
+    traits = UNKNOWN_EFFECTS  # The whole warp must run it.
     result_accepts = ElementType
 
     def check(self) -> None:
         self.require(self.result.type is I32, "it gives an i32")
 
 
-class GroupMma(_Statement):
+class GroupMma(Statement):
     """A warp group starts to add a * b to `sums`, for 64 rows and 8 words of depth.
 
     `b` is in shared memory, and `a` is there too or is four words. For each of the two that is
@@ -110,7 +111,7 @@ class GroupMma(_Statement):
     sums = Operands(VariableType)
     factors = Property(STRING, "factors")
     panels = Property(INTS, "panels")
-    overwrites = Property(FLAG, default=False)  # the sums, rather than adding to them
+    overwrites = Property(FLAG, default=False)  # It sets the sums, and does not add to them.
 
     def check(self) -> None:
         self.require(self.factors in SUM_TYPES, f"its factors are one of {', '.join(SUM_TYPES)}")
@@ -121,26 +122,26 @@ class GroupMma(_Statement):
         self.require(len(self.sums) in range(4, 129, 4), "it has 8 to 256 columns, in eights")
 
 
-class ShareWithTensorCores(_Statement):
+class ShareWithTensorCores(Statement):
     """Lets a `kernel.group_mma` after the next barrier see what this thread has stored."""
 
     name = "kernel.share_with_tensor_cores"
 
 
-class BeginProducts(_Statement):
+class BeginProducts(Statement):
     """Hands these variables over to the `kernel.group_mma`s that follow."""
 
     name = "kernel.begin_products"
     variables = Operands(VariableType)
 
 
-class CommitProducts(_Statement):
-    """The `kernel.group_mma`s since the last commit become one batch."""
+class CommitProducts(Statement):
+    """Makes one batch of the `kernel.group_mma`s since the last commit."""
 
     name = "kernel.commit_products"
 
 
-class AwaitProducts(_Statement):
+class AwaitProducts(Statement):
     """Waits for all but the last `pending` batches, and takes these variables back."""
 
     name = "kernel.await_products"
@@ -149,7 +150,7 @@ class AwaitProducts(_Statement):
 
 
 class PickBytes(Op):
-    """A word of four `bytes`, which are counted through `low` and then `high`."""
+    """Gives a word of four `bytes`, which are counted through `low` and then `high`."""
 
     name = "kernel.pick_bytes"
     result_accepts = ElementType
@@ -163,7 +164,7 @@ class PickBytes(Op):
 
 
 class RoundPair(Op):
-    """Two f32, rounded to `factors`, as a word with `low` first."""
+    """Rounds two f32 to `factors`, and packs them into a word with `low` first."""
 
     name = "kernel.round_pair"
     result_accepts = ElementType

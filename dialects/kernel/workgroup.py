@@ -4,15 +4,15 @@ from refc.dialects.core.kinds import INT, STRING
 from refc.dialects.core.op import Op, Operand, Operands, Property
 from refc.dialects.core.traits import ALLOCATES, UNKNOWN_EFFECTS, WRITES_MEMORY
 from refc.dialects.core.types import F32, I32, INDEX, ElementType, VectorType, lanes_type
-from refc.dialects.kernel.ops import Entry, PointerType, pointee
+from refc.dialects.kernel.ops import Entry, PointerType, Statement, pointee
 
-WARP = 32  # threads with consecutive numbers, which run a `kernel.mma` together
+WARP = 32  # So many consecutive threads run a `kernel.mma` together.
 ATOMICS = ("add", "min", "max", "and", "or", "xor")
-ESTIMATES = {"exp2": 2, "reciprocal": 1}  # with the ULP by which each may be off
+ESTIMATES = {"exp2": 2, "reciprocal": 1}  # Each may be off by so many ULP.
 
 
 class Thread(Op):
-    """The number of this thread within its workgroup."""
+    """Gives the number of this thread within its workgroup."""
 
     name = "kernel.thread"
     result_accepts = ElementType
@@ -22,17 +22,17 @@ class Thread(Op):
 
 
 class Shared(Op):
-    """`count` elements that the threads of a workgroup share. They start undefined."""
+    """Allocates `count` elements that the threads of a workgroup share. They start undefined."""
 
     name = "kernel.shared"
     traits = ALLOCATES
     result_accepts = PointerType
     count = Property(INT, "count")
-    alignment = Property(INT, default=16)  # in bytes
+    alignment = Property(INT, default=16)  # It is in bytes.
 
     @property
     def bytes(self) -> int:
-        """In whole vectors."""
+        """Returns its size, rounded up to whole vectors of 16 bytes."""
         return -(-self.count * pointee(self.result).bytes // 16) * 16
 
     def check(self) -> None:
@@ -40,16 +40,14 @@ class Shared(Op):
         self.require(self.count > 0, "it has elements")
 
 
-class Barrier(Op):
+class Barrier(Statement):
     """Every thread of the workgroup waits here, and then sees what the others have stored."""
 
     name = "kernel.barrier"
-    traits = UNKNOWN_EFFECTS
-    result_count = 0
 
 
 class Pack(Op):
-    """A vector of these elements, for one wide store."""
+    """Makes a vector of these elements, for one wide store."""
 
     name = "kernel.pack"
     result_accepts = VectorType
@@ -62,10 +60,10 @@ class Pack(Op):
 
 
 class Exchange(Op):
-    """The value of the thread whose number is this one's xor `distance`, in the same subgroup."""
+    """Gives `value` of the thread in this subgroup whose number is this one's xor `distance`."""
 
     name = "kernel.exchange"
-    traits = UNKNOWN_EFFECTS  # the whole subgroup must run it
+    traits = UNKNOWN_EFFECTS  # The whole subgroup must run it.
     result_accepts = ElementType
     value = Operand(ElementType)
     distance = Operand(ElementType)
@@ -95,7 +93,7 @@ class Atomic(Op):
 
 
 class Estimate(Op):
-    """2^x or 1/x, nearly. A subnormal operand or result counts as zero."""
+    """Approximates 2^x or 1/x. A subnormal operand or result counts as zero."""
 
     name = "kernel.estimate"
     result_accepts = ElementType

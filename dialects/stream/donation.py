@@ -14,7 +14,7 @@ from refc.dialects.upstream.func import Func
 
 
 class Reuse(Alloc):
-    """Bytes for a result: those of a donated argument, if the driver finds that it may write them.
+    """Gives a result the bytes of a donated argument, if the driver finds that it may write them.
 
     It comes before any import of that argument.
     """
@@ -37,10 +37,10 @@ class Reuse(Alloc):
 
 
 class Borrow(Import):
-    """The bytes of an argument, which the function may write."""
+    """Gives the bytes of an argument, which the function may write."""
 
     name = "stream.tensor.borrow"
-    traits = UNKNOWN_EFFECTS  # a global that is only stored needs its storage later
+    traits = UNKNOWN_EFFECTS  # It stays even if unused, as a later pass writes the global there.
 
     def evaluate(self, env: Interpreter) -> Any:
         resource: Resource = super().evaluate(env)
@@ -55,7 +55,7 @@ class WriteBack(Export):
     traits = WRITES_MEMORY
     result_count = 0
     source = Operand(ResourceType)
-    sizes = Operands()  # there are none
+    sizes = Operands()  # This field is always empty.
     tensor = Operand()
 
     def check(self) -> None:

@@ -21,11 +21,11 @@ from refc.errors import ExecutionError
 
 __all__ = ["CONSTANT", "EXTERNAL", "TIMEPOINT", "TRANSIENT", "UNPLACED", "ResourceType"]
 
-POISON = 0xFF  # a NaN in every float type
+POISON = 0xFF  # Bytes of this value are a NaN in every float type.
 
 
 class ResourceType(Data[str], TypeAttribute):
-    """Untyped bytes, with a lifetime."""
+    """The type of a range of untyped bytes. Its parameter is their lifetime."""
 
     name = "stream.resource"
 
@@ -45,10 +45,10 @@ class TimepointType(Bare, TypeAttribute):
     name = "stream.timepoint"
 
 
-UNPLACED = ResourceType("*")  # not decided yet
-EXTERNAL = ResourceType("external")  # an argument or a result
-CONSTANT = ResourceType("constant")  # lives as long as the module
-TRANSIENT = ResourceType("transient")  # lives within one call
+UNPLACED = ResourceType("*")  # `assign-lifetimes` has yet to decide.
+EXTERNAL = ResourceType("external")  # It is an argument or a result.
+CONSTANT = ResourceType("constant")  # It lives as long as the module.
+TRANSIENT = ResourceType("transient")  # It lives within one call.
 TIMEPOINT = TimepointType(None)
 
 
@@ -58,7 +58,7 @@ class Timepoint:
     is_reached: bool = False
 
     def history(self) -> set[Timepoint]:
-        """Itself and what it waits for, as far as those are not yet reached."""
+        """Returns this timepoint and all that it waits for, unless they are reached already."""
         found, stack = set[Timepoint](), [self]
         while stack:
             if not (point := stack.pop()).is_reached and point not in found:
@@ -69,8 +69,8 @@ class Timepoint:
 
 @dataclass(eq=False)
 class Storage:
-    device: str | None = None  # in a program that has several
-    pending: Timepoint | None = None  # of the last work that wrote it
+    device: str | None = None  # It is None in a program of one device.
+    pending: Timepoint | None = None  # This is when the last work that wrote it is complete.
     is_freed: bool = False
 
 
@@ -81,7 +81,7 @@ class Resource:
 
     @staticmethod
     def holding(array: Array, device: str | None = None) -> Resource:
-        """A read-only resource."""
+        """Makes a read-only resource from an array."""
         contents = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
         contents.flags.writeable = False
         return Resource(contents, Storage(device))
@@ -94,7 +94,7 @@ class Resource:
         return Resource(self.bytes.copy(), Storage(self.storage.device))
 
     def ready(self, op: Op, awaited: Iterable[Timepoint] = ()) -> Array:
-        """The bytes, for an op on the host or for work that waits for `awaited`."""
+        """Returns the bytes, if `op` may touch them once it has waited for `awaited`."""
         if self.storage.is_freed:
             raise ExecutionError(f"{op.name} uses a resource that is freed", op.where)
         pending = self.storage.pending

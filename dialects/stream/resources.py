@@ -44,7 +44,7 @@ class Source(Op):
 
 
 class Import(Source):
-    """The bytes of an argument. They belong to the caller, and no op writes them through this."""
+    """Gives the bytes of an argument. They belong to the caller, so they are only read."""
 
     name = "stream.tensor.import"
     tensor = Operand()
@@ -62,23 +62,23 @@ class Constant(Source):
 
 
 class AsyncAlloca(Source):
-    """Bytes that have no place yet."""
+    """Allocates bytes whose place `allocate` has yet to choose."""
 
     name = "stream.async.alloca"
-    traits = ALLOCATES  # two of them are different storage
+    traits = ALLOCATES
 
     def evaluate(self, env: Interpreter) -> Any:
         return Resource.fresh(int(env[self.size]), device_of(self))
 
 
 class Alloc(AsyncAlloca):
-    """Bytes for a result, which the caller will own."""
+    """Allocates bytes for a result, which the caller will own."""
 
     name = "stream.resource.alloc"
 
 
 class Alloca(Source):
-    """Bytes for this call alone, usable from the timepoint that it also gives."""
+    """Allocates bytes for this call alone, usable from the timepoint that it also gives."""
 
     name = "stream.resource.alloca"
     traits = ALLOCATES
@@ -125,7 +125,7 @@ class Load(Op):
     """Reads the element at a byte offset."""
 
     name = "stream.resource.load"
-    traits = READS_MEMORY  # the bytes may change
+    traits = READS_MEMORY
     result_accepts = ElementType
     source = Operand(ResourceType)
     offset = Operand(ElementType)
@@ -139,6 +139,7 @@ class Export(Sized):
     """Hands bytes to the caller as a tensor."""
 
     name = "stream.tensor.export"
+    traits = UNKNOWN_EFFECTS  # Two exports must not merge, since each result owns its storage.
     source = Operand(ResourceType)
     sizes = Operands(ElementType)
 
@@ -150,7 +151,7 @@ class Export(Sized):
 
 
 class Await(Op):
-    """The host waits for a timepoint, and gives back the resources that are then complete."""
+    """Waits on the host for a timepoint, and gives back the resources that are then complete."""
 
     name = "stream.timepoint.await"
     traits = UNKNOWN_EFFECTS

@@ -58,7 +58,7 @@ class Work(Op):
 
     @property
     def written(self) -> Sequence[Value]:
-        """The operands whose storage it writes."""
+        """Returns the operands whose storage it writes."""
         return self.group("outs")
 
     def write(self, env: Interpreter, outs: list[Array]) -> None:
@@ -87,7 +87,7 @@ class _Dispatch(Work, Caller):
 
     @property
     def updates(self) -> bool:
-        """Whether the executable reads what `outs` hold, rather than only writing them."""
+        """Returns whether the executable reads what `outs` hold, rather than only writing them."""
         return len(self.function.inputs) > len(self.scalars + self.ins)
 
     def check(self) -> None:
@@ -145,7 +145,7 @@ class CmdCopy(_Copy):
 
 
 class AsyncTransfer(_Copy):
-    """A copy between a device and staging memory, in either direction."""
+    """Copies between a device and staging memory, in either direction."""
 
     name = "stream.async.transfer"
     is_transfer = True
@@ -159,7 +159,7 @@ class CmdTransfer(_Copy):
 
 
 class _Call(Work):
-    """A `flow.host_call`. `sizes` fill the dynamic dimensions of its signature, in order."""
+    """Calls the host, as `flow.host_call` does. `sizes` fill its dynamic dimensions, in order."""
 
     traits = UNKNOWN_EFFECTS
     result_count = None
@@ -172,7 +172,7 @@ class _Call(Work):
 
     @property
     def tensor_types(self) -> list[TensorType]:
-        """Of its ins, then of its outs."""
+        """Returns the types of its ins, and then those of its outs."""
         types = (*self.signature.inputs, *self.signature.outputs)
         return [type for type in types if isinstance(type, TensorType)]
 
@@ -205,10 +205,10 @@ class CmdCall(_Call):
 
 
 class AsyncClone(Op):
-    """The same bytes in storage of their own."""
+    """Gives the same bytes in storage of their own."""
 
     name = "stream.async.clone"
-    traits = ALLOCATES  # two of them are different storage
+    traits = ALLOCATES
     result_accepts = ResourceType
     source = Operand(ResourceType)
     size = Operand(ElementType)

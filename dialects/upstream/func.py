@@ -83,6 +83,11 @@ class Function(Op):
         signature = FunctionType.from_lists(body.arg_types, [v.type for v in yielded(body)])
         return cls.build(sym_name=name, function_type=signature, body=body, **fields)
 
+    def update_signature(self) -> None:
+        """Makes the signature match what the body now takes and returns."""
+        types = self.body.arg_types, last_op(self.body).operand_types
+        self.properties["function_type"] = FunctionType.from_lists(*types)
+
     @property
     def inputs(self) -> Sequence[Attribute]:
         return self.function_type.inputs.data

@@ -1,4 +1,4 @@
-"""."""
+"""Tells which ops can run before any call: at compile time, or as the module loads."""
 
 from collections.abc import Iterable
 
@@ -21,7 +21,7 @@ _ORDERED = (Load, Store, stablehlo.While, stablehlo.Branching)
 
 
 def bytes_of(value: Value) -> int:
-    """0 unless it is a static tensor."""
+    """Returns the size of a static tensor in bytes, and 0 for any other value."""
     type = value.type
     return (type.count or 0) * type.element.bytes if isinstance(type, TensorType) else 0
 
@@ -38,19 +38,20 @@ def _depends_only_on_operands(op: Op) -> bool:
 
 
 def can_move(op: Op) -> bool:
+    """Returns whether `op` gives the same results wherever and whenever it runs."""
     return not op.is_terminator and all(map(_depends_only_on_operands, walk(op)))
 
 
 def can_run_early(ops: Iterable[Op]) -> bool:
-    """Whether their only effects are on globals."""
+    """Returns whether these ops have no effect but on globals."""
     return all(isinstance(op, _ORDERED) or _depends_only_on_operands(op) for op in ops)
 
 
-_LEAST_WEIGHT_BYTES = 1 << 16
+_LEAST_WEIGHT_BYTES = 1 << 16  # A smaller constant is cheap to rearrange in the interpreter.
 
 
 def is_weight(op: object) -> bool:
-    """Whether it gives a parameter or a large constant."""
+    """Returns whether `op` gives a named parameter or a large constant."""
     if not isinstance(op, Op) or op.operands or not can_move(op):
         return False
     value = op.properties.get("value")

@@ -1,4 +1,4 @@
-"""."""
+"""Finds the ops that the host can run before any work: they need only the arguments' sizes."""
 
 from refc.dialects import flow
 from refc.dialects.core.op import Op, Value
@@ -8,7 +8,7 @@ from refc.lowering.traversal import host_ops
 
 
 def early_ops(function: Func) -> list[Op]:
-    """Those that the host can run before any work: they need only the sizes of the arguments."""
+    """Lists that scalar arithmetic, and the checks on it, in program order."""
     known: set[Value] = set(function.body.args)
     early = []
     for op in host_ops(function.body):

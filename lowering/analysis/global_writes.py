@@ -1,4 +1,8 @@
-"""."""
+"""Finds where a function may fail, and where it first writes a global.
+
+A call that fails before its first write leaves the module's state as it was. The stream passes
+arrange for that where they can, and the runtime is told where the first write is.
+"""
 
 from xdsl.ir import Block
 
@@ -9,17 +13,17 @@ from refc.dialects.upstream import scf
 from refc.dialects.upstream.func import Func
 from refc.lowering.traversal import CONTROL_FLOW
 
-EFFECTS = flow.Assert, stream.AsyncCall  # the ops that may end a call
+FALLIBLE = flow.Assert, stream.AsyncCall  # These ops may end a call with an error.
 
 
 def last_position_of(block: Block, *kinds: type[Op]) -> int:
-    """That of the last op which is or holds one of these, or -1."""
+    """Returns the position of the last op that is or holds one of these kinds, or else -1."""
     holds = [any(isinstance(inner, kinds) for inner in walk(op)) for op in ops_of(block)]
     return max((position for position, found in enumerate(holds) if found), default=-1)
 
 
 def path_to_first_write(function: Func) -> list[Op]:
-    """The first command that may write a global, after the execute region that holds it."""
+    """Returns the first command that may write a global, after the execute region around it."""
     if not any(isinstance(op, Borrow) for op in ops_of(function.body)):
         return []
     for op in filter(_writes_global, ops_of(function.body)):
@@ -29,7 +33,7 @@ def path_to_first_write(function: Func) -> list[Op]:
 
 
 def _writes_global(op: Op) -> bool:
-    """A loop may write any storage that it carries."""
+    """Returns whether `op` may write a global. A loop may write any storage that it carries."""
     written = [x for inner in walk(op) if isinstance(inner, stream.Work) for x in inner.written]
     written += (x for inner in walk(op) if isinstance(inner, scf.While) for x in inner.inits)
     return any(map(_is_borrowed, written))

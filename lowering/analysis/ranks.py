@@ -1,4 +1,4 @@
-"""."""
+"""Tells which ops depend on their rank, and keeps the record of which functions run per rank."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +12,7 @@ from refc.dialects.stablehlo.collectives import ProcessId
 from refc.dialects.stablehlo.groups import Collective, OnGrid
 from refc.dialects.upstream.func import Func
 
-_PER_RANK = "refc.per_rank"  # the functions whose signature is that of one rank
+_PER_RANK = "refc.per_rank"  # This lists the functions whose signature is one rank's.
 
 
 _NAMES = list_kind(STRING)
@@ -24,7 +24,7 @@ def record_grid(module: ModuleOp, grid: Grid, per_rank: Sequence[Func]) -> None:
 
 
 def ranks_of(module: ModuleOp, function: Func) -> dict[str, Any]:
-    """What an artifact adds to the signature of a function."""
+    """Returns what an artifact adds to a function's signature if the program has ranks."""
     if (names := module.attributes.get(_PER_RANK)) is None:
         return {}
     is_per_rank = function.sym_name in (_NAMES.decode(names) or ())

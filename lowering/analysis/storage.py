@@ -1,8 +1,16 @@
-"""Which storage a resource value lives in."""
+"""Finds the storage that a resource lives in.
+
+Until `name-storage`, an op that writes a resource gives a new value for the same bytes. Such values
+form a chain, whose first value is their *origin*, and stands for the storage:
+
+    %a = stream.async.alloca                  # the origin of all three
+    %b = stream.async.dispatch outs(%a)
+    %c = stream.async.dispatch outs(%b)
+"""
 
 from collections.abc import Sequence
 
-from xdsl.ir import Block, BlockArgument, Operation, OpResult
+from xdsl.ir import Block, BlockArgument, OpResult
 
 from refc.dialects import stream
 from refc.dialects.core.op import Op, Value, yielded
@@ -11,7 +19,7 @@ from refc.dialects.upstream import scf
 
 
 def _previous(value: Value) -> Value | None:
-    """The value that `value` takes over its storage from, if any."""
+    """Returns the value whose storage `value` takes over, if there is one."""
     if isinstance(value, BlockArgument):
         loop = value.block.parent_op()
         return loop.inits[value.index] if isinstance(loop, scf.While) else None
@@ -30,12 +38,12 @@ def _previous(value: Value) -> Value | None:
 
 
 def origin(value: Value, within: Block | None = None) -> Value:
-    """The first value in the same storage, or else the first that is not from before `within`."""
+    """Returns the first value in the same storage. The search stops at arguments of `within`."""
     return Origins(within)[value]
 
 
 class Origins(dict[Value, Value]):
-    """The `origin` of each value asked for, with no chain walked twice. The IR must not change."""
+    """Remembers origins, so that no chain is walked twice. The IR must not change meanwhile."""
 
     def __init__(self, within: Block | None = None) -> None:
         self._within = within
@@ -50,18 +58,14 @@ class Origins(dict[Value, Value]):
         self.update(dict.fromkeys(chain, first))
         return first
 
-
-def with_loops(op: Operation, within: Block | None = None) -> Op:
-    """The outermost loop around `op` that is `within` a block, or else `op`."""
-    outer = op
-    while outer.parent is not within and (parent := outer.parent_op()):
-        op, outer = parent if isinstance(parent, scf.While) else op, parent
-    assert isinstance(op, Op)
-    return op
+    def storage(self, value: Value) -> Value:
+        """Returns the origin, or the argument if it is an import, since imports of it alias."""
+        first = self[value]
+        return first.owner.tensor if isinstance(first.owner, stream.Import) else first
 
 
 def size_of(value: Value) -> Value:
-    """In bytes."""
+    """Returns the value that holds the size of a resource, in bytes."""
     source = origin(value).owner
     assert isinstance(source, stream.Source | stream.AsyncClone), source
     return source.size
@@ -78,7 +82,7 @@ def device_holding(value: Value) -> str | None:
 
 
 def taken_operands(op: Op) -> Sequence[int]:
-    """The positions of the operands whose storage `op` takes over."""
+    """Returns the positions of the operands whose storage `op` takes over."""
     count = len(op.operands)
     if isinstance(op, stream.AsyncDispatch) and op.updates:
         return range(count - len(op.outs), count)

@@ -1,1 +1,1 @@
-"""Brings a program to one spelling."""
+"""The input phase brings a program to one plain form. Each file is one pass."""

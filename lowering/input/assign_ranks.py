@@ -1,4 +1,14 @@
-"""Settles how many ranks run a program, and which part of each tensor is whose."""
+"""Settles how many ranks run a program, and which part of each tensor belongs to which rank.
+
+Exporters say this in many ways: attributes of the module, meshes, the ids in collectives, and
+manual regions. This pass records one grid on the module. A manual region becomes its body between
+explicit splits and joins. Automatic shardings change no result, so they are dropped.
+
+    %y = sdy.manual_computation(%x) {           %part = ranks.split %x
+    ^bb(%part):                           ->    %z = tanh %part
+      %z = tanh %part                           %y = ranks.join %z
+    }
+"""
 
 import math
 import warnings
@@ -29,7 +39,7 @@ def assign_ranks(module: ModuleOp) -> None:
     # A program that starts its own processes has their grid, which `resolve-ranks` records.
     if GRID not in module.attributes and not any(isinstance(op, RunParallel) for op in ops):
         _choose_grid(module, ops)
-    for op in ops:  # first, since these look at the annotations beside them
+    for op in ops:  # These calls come first, since they look at the annotations beside them.
         if isinstance(op, sdy.ManualCall):
             replace(op, [_manual_call(op)])
     for op in walk(module):
@@ -43,7 +53,7 @@ def assign_ranks(module: ModuleOp) -> None:
             replace(op, op.operands[: len(op.results)])
     for op in walk(module) if GRID in module.attributes else ():
         if isinstance(op, Collective):
-            op.groups(Grid.of(op))  # which refuses ids that do not fit
+            op.groups(Grid.of(op))  # This refuses ids that do not fit the grid.
 
 
 def _is_manual(op: Op) -> bool:
@@ -53,7 +63,7 @@ def _is_manual(op: Op) -> bool:
 
 
 def _choose_grid(module: ModuleOp, ops: Sequence[Op]) -> None:
-    """The module's attributes say it, or else the ids that its ops name."""
+    """Takes the grid from the module's attributes, or else from the ids that its ops name."""
     users = [op for op in ops if isinstance(op, OnGrid) and depends_on_rank(op)]
     has_manual = any(map(_is_manual, ops))
 
@@ -72,7 +82,8 @@ def _choose_grid(module: ModuleOp, ops: Sequence[Op]) -> None:
     replicas = replicas or max(needed("replicas"), needed("ranks") // partitions)
     is_automatic = partitions > 1 and not has_manual and not any(map(_spans_partitions, users))
     if is_automatic:
-        _note(module, f"this program is partitioned over {partitions} devices automatically")
+        fact = f"this program is partitioned over {partitions} devices automatically"
+        _warn(module, f"{fact}; refc runs it unpartitioned, with the same results")
     grid = Grid(replicas, 1 if is_automatic else partitions)
     if grid.size > MAX_RANKS:
         cause = f"this program is written for {grid.size} ranks; refc runs up to {MAX_RANKS}"
@@ -87,11 +98,11 @@ def _choose_grid(module: ModuleOp, ops: Sequence[Op]) -> None:
     if grid.size > 1 or users:
         record_grid(module, grid, list(filter(is_per_rank, entry_points(module))))
     elif is_automatic:
-        module.attributes[GRID] = INTS.encode(grid)  # so that the note is given once
+        module.attributes[GRID] = INTS.encode(grid)  # A second run then gives no warning.
 
 
 def _inline_layout(op: Op) -> TileAssignment | None:
-    """One of those that an op spells without a named mesh."""
+    """Returns one of the layouts that `op` spells without a named mesh, if it has any."""
     if isinstance(op, sdy.ManualCall):
         return _call_layout(op)
     if isinstance(op, sdy.ManualComputation) and op.out_shardings:
@@ -112,21 +123,20 @@ def _declared(module: ModuleOp, unit: str) -> int | None:
     return count
 
 
-def _note(module: ModuleOp, fact: str) -> None:
+def _warn(module: ModuleOp, message: str) -> None:
     where = describe_location(module.location) or "<string>:1:1"
     filename, line, _ = where.rsplit(":", 2)
-    message = f"{fact}; refc runs it unpartitioned, with the same results"
     warnings.warn_explicit(message, UserWarning, filename, int(line), module="program")
 
 
 def _manual_computation(op: sdy.ManualComputation) -> Sequence[Value]:
     blocks = [
-        _retiled(op, ranks.Split, x, type, sharding.layout(op.manual_axes, op))
+        _split_or_join(op, ranks.Split, x, type, sharding.layout(op.manual_axes, op))
         for x, type, sharding in zip(op.inputs, op.body.arg_types, op.in_shardings, strict=True)
     ]
     given = zip(move_body(op.body, blocks, op), op.result_types, op.out_shardings, strict=True)
     return [
-        _retiled(op, ranks.Join, x, type, sharding.layout(op.manual_axes, op))
+        _split_or_join(op, ranks.Join, x, type, sharding.layout(op.manual_axes, op))
         for x, type, sharding in given
     ]
 
@@ -136,22 +146,22 @@ def _is_split(op: sdy.ManualCall) -> bool:
 
 
 def _call_layout(op: sdy.ManualCall) -> TileAssignment | None:
-    """The whole tensor's sharding is on the op that gives it."""
+    """Returns the layout of the whole tensor, which is written on the op that produces it."""
     type = op.result.type
     if type == op.inputs[0].type and (not isinstance(type, TensorType) or type.is_static):
         return None
-    giver = op.inputs[0].owner if _is_split(op) else op
-    op.require(isinstance(giver, Op), "its operand comes from a call of @Sharding")
-    assert isinstance(giver, Op)
-    return xla_tile_assignment(giver)
+    producer = op.inputs[0].owner if _is_split(op) else op
+    op.require(isinstance(producer, Op), "its operand comes from a call of @Sharding")
+    assert isinstance(producer, Op)
+    return xla_tile_assignment(producer)
 
 
 def _manual_call(op: sdy.ManualCall) -> Value:
     cls = ranks.Split if _is_split(op) else ranks.Join
-    return _retiled(op, cls, op.inputs[0], op.result.type, _call_layout(op))
+    return _split_or_join(op, cls, op.inputs[0], op.result.type, _call_layout(op))
 
 
-def _retiled(
+def _split_or_join(
     op: Op, cls: type[ranks.OnBlocks], value: Value, type: Attribute, layout: TileAssignment | None
 ) -> Value:
     if layout is None or layout.groups.shape[1] == 1:

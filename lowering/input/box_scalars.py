@@ -1,6 +1,15 @@
-"""A call passes only tensors, so a scalar in a public signature becomes one without dimensions."""
+"""Turns each scalar in a public signature into a tensor of rank 0.
 
-from xdsl.dialects.builtin import FunctionType, ModuleOp
+The runtime passes only tensors, but linalg and arith programs may take and return bare scalars.
+Calls of such a function from inside the module are adjusted to match.
+
+    func @main(%n: i32) -> i32 {        func @main(%t: tensor<i32>) -> tensor<i32> {
+                                  ->      %n = tensor.extract %t[]
+      return %n }                         %r = tensor.from_elements %n
+                                          return %r }
+"""
+
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.rewriter import Rewriter
 
 from refc.dialects.core.op import last_op, walk
@@ -30,5 +39,4 @@ def _box_signature(function: Func) -> None:
     box_arguments(function.body)
     end = last_op(function.body)
     end.operands = list(map(Boxer(end).box, end.operands))
-    signature = FunctionType.from_lists(function.body.arg_types, end.operand_types)
-    function.properties["function_type"] = signature
+    function.update_signature()

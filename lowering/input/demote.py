@@ -1,4 +1,11 @@
-"""Narrows 64-bit types to 32 bits, for devices that lack them. It runs only when a flag asks."""
+"""Narrows 64-bit types to 32 bits, for devices that lack them.
+
+This changes results, so it runs only when a flag asks. Every value, constant, global and signature
+changes. A constant that does not fit is an error, and so is an op that depends on all 64 bits.
+
+    %c = constant dense<7> : tensor<i64>     ->     %c = constant dense<7> : tensor<i32>
+    %y = add %x, %c : tensor<i64>                   %y = add %x, %c : tensor<i32>
+"""
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp

@@ -1,10 +1,18 @@
-"""Values that a loop carries but never changes."""
+"""Lets a loop read from outside the values that it carries but never changes.
+
+JAX passes everything that a loop reads through its state, weights included. A carried value needs
+storage of its own and hides that it is a constant, so such values are better used directly.
+
+    while (%i = %zero, %v = %weights) {          while (%i = %zero) {
+      %j = f(%i, %v)                       ->      %j = f(%i, %weights)
+      return %j, %v }                              return %j }
+"""
 
 from xdsl.dialects.builtin import ModuleOp
 
 from refc.dialects import stablehlo
 from refc.dialects.core.op import last_op, walk, yielded
-from refc.lowering.rewriting import Inserter, replace
+from refc.lowering.rewriting import rebuild, replace
 
 
 def drop_loop_invariants(module: ModuleOp) -> None:
@@ -27,8 +35,6 @@ def _drop(op: stablehlo.While) -> None:
             if n not in changing:
                 argument.replace_all_uses_with(inits[n])
                 block.erase_arg(argument)
-    cond, body = (region.detach_block(0) for region in op.regions)
-    types = [op.result_types[n] for n in changing]
-    loop = stablehlo.While.build(*types, inits=[inits[n] for n in changing], cond=cond, body=body)
-    results = dict(zip(changing, Inserter(op).insert(loop).results, strict=True))
+    loop = rebuild(op, [inits[n] for n in changing], [op.result_types[n] for n in changing])
+    results = dict(zip(changing, loop.results, strict=True))
     replace(op, [results.get(n, init) for n, init in enumerate(inits)])

@@ -1,4 +1,13 @@
-"""Constant evaluation: what does not depend on a call's arguments is computed once."""
+"""Computes once whatever does not depend on a call's arguments.
+
+Initializers and constant expressions run in the interpreter now, within a budget of bytes. What is
+over the budget, or reads a parameter, moves to an initializer that runs as the module loads. An
+expression that is larger than its data, such as a broadcast, stays: it is cheaper to recompute.
+
+    %w = constant dense<[1.0, 4.0]>
+    %s = sqrt %w                        ->    %s = constant dense<[1.0, 2.0]>
+    %y = multiply %x, %s                      %y = multiply %x, %s
+"""
 
 from collections.abc import Collection, Iterable, Sequence
 
@@ -41,7 +50,7 @@ def evaluate_constants(module: ModuleOp, budget: int = DEFAULT_BUDGET) -> None:
 
 
 def _run_initializers(module: ModuleOp, evaluator: Evaluator) -> None:
-    waiting: set[Global] = set()  # those that an initializer which is left for the load uses
+    waiting: set[Global] = set()  # An initializer that is left for the load uses these.
     for initializer in initializers(module):
         ops = walk(initializer.body)
         used = {op.variable for op in ops if isinstance(op, Load | Store)}
@@ -60,7 +69,7 @@ def _run_initializers(module: ModuleOp, evaluator: Evaluator) -> None:
 
 
 def _ran(initializer: Initializer, evaluator: Evaluator) -> bool:
-    """One that fails is left to fail as the module loads, as it does on the reference."""
+    """Tries an initializer. One that fails is left to fail at load, as on the reference."""
     try:
         evaluator.run(initializer.body)
     except (OverBudget, Error, MemoryError):
@@ -70,12 +79,12 @@ def _ran(initializer: Initializer, evaluator: Evaluator) -> bool:
 
 
 def _inputs(op: Op) -> list[Value]:
-    """The ops under control flow are visited on their own, so what they capture is left out."""
+    """Lists what `op` uses. The ops under control flow are visited on their own."""
     return [*op.operands, *(() if isinstance(op, CONTROL_FLOW) else captures(op))]
 
 
 def _placements(ops: Iterable[Op]) -> dict[Value, str]:
-    """Where the program would have left each value, if it says."""
+    """Returns the device on which the program would have left each value, if it says."""
     places: dict[Value, str] = {}
     for op in ops:
         holder = op.variable if isinstance(op, Load) else op
@@ -86,9 +95,9 @@ def _placements(ops: Iterable[Op]) -> dict[Value, str]:
 
 
 def _constant_data(function: Func) -> dict[Value, int]:
-    """For each constant expression, the bytes of data that it stands for, at most its own size.
+    """Returns the bytes of data behind each constant expression, which are at most its size.
 
-    Splats and iotas stand for none. An expression larger than its data is cheaper to compute
+    Splats and iotas have none. An expression larger than its data is cheaper to compute
     where it is used than to read from memory.
     """
     data: dict[Value, int] = {}
@@ -113,7 +122,7 @@ def _is_sized(value: Value) -> bool:
 
 
 def _roots(ops: Sequence[Op], data: dict[Value, int]) -> list[Value]:
-    """The largest expressions that are worth storing, and that the rest of the function uses."""
+    """Lists the largest expressions that are worth storing and that the function still uses."""
     weights = rearranged_weights(ops)
 
     def is_worth_storing(value: Value) -> bool:
@@ -133,7 +142,7 @@ def _roots(ops: Sequence[Op], data: dict[Value, int]) -> list[Value]:
 
 
 def _slice(ops: Sequence[Op], values: Collection[Value]) -> list[Op]:
-    """The ops that compute `values`, in order."""
+    """Lists the ops that compute `values`, in program order."""
     needed, found = set(values), []
     for op in reversed(ops):
         if not needed.isdisjoint(op.results):
@@ -173,7 +182,7 @@ def _fold(function: Func, module: ModuleOp, evaluator: Evaluator) -> None:
 
 
 def _evaluate(ops: Sequence[Op], evaluator: Evaluator) -> tuple[set[Value], set[Value]]:
-    """Gives the values that must wait for the load, and those whose ops fail, and so stay put."""
+    """Runs the ops. Returns the values that must wait for the load, and those that fail."""
     late: set[Value] = set()
     failed: set[Value] = set()
     for op in ops:

@@ -1,4 +1,12 @@
-"""Rewrites quantized programs as the spec defines them: dequantize, compute, quantize."""
+"""Rewrites quantized ops as StableHLO defines them: dequantize, compute on floats, quantize.
+
+Afterwards no type is quantized, so no other pass needs to know about scales. An op that only moves
+elements works on the stored integers. A contraction whose sums are exact in i32 runs on integers.
+
+                                             %f = dequantize %x : tensor<4xi8> -> tensor<4xf32>
+    %y = tanh %x : tensor<4x!quant...>  ->   %g = tanh %f
+                                             %y = quantize %g : tensor<4xf32> -> tensor<4xi8>
+"""
 
 import math
 from dataclasses import replace as with_fields
@@ -27,7 +35,7 @@ from refc.dialects.stablehlo.quantization import (
     UniformQuantize,
 )
 from refc.lowering.input.utils.retyping import retype, retyped
-from refc.lowering.rewriting import Inserter, replace
+from refc.lowering.rewriting import Inserter, rebuild, replace
 
 # With the elementwise ops, these compute on what the integers stand for. All others move them.
 _COMPUTING = {
@@ -61,7 +69,7 @@ def _with_element(type: TensorType, element: ElementType) -> TensorType:
 
 
 def _dequantized(b: Inserter, value: Value, element: ElementType | None = None) -> Value:
-    """`element` is how to read the integers, if not as their own type says."""
+    """Returns the floats behind `value`, read as `element` or else as its own type says."""
     element = element or element_of(value)
     if not isinstance(element, QuantizedType):
         return value
@@ -85,8 +93,8 @@ def _expand(op: Op, b: Inserter) -> None:
     elif is_elementwise or name in _COMPUTING:
         operands = [_dequantized(b, x) if _is_quantized(x) else x for x in op.operands]
         types = list(map(type_of, op.results))
-        floats = _copy(op, b, operands, [expressed(type.element) for type in types])
-        floats.properties.pop("compare_type", None)  # which may be that of the storage
+        floats = rebuild(op, operands, [retyped(type, expressed) for type in types])
+        floats.properties.pop("compare_type", None)  # It may be that of the stored integers.
         replace(op, [_quantized(b, *pair) for pair in zip(floats.results, types, strict=True)])
     elif name in _COMBINING:
         _promote_operands(op, b)
@@ -94,19 +102,10 @@ def _expand(op: Op, b: Inserter) -> None:
         raise op.error("is not supported when its source and result are quantized differently")
 
 
-def _copy(op: Op, b: Inserter, operands: list[Value], elements: list[ElementType]) -> Op:
-    types = list(map(_with_element, map(type_of, op.results), elements))
-    properties, attributes = dict(op.properties), dict(op.attributes)
-    new = op.create(
-        operands=operands, result_types=types, properties=properties, attributes=attributes
-    )
-    return b.insert(new)
-
-
 def _promote_operands(op: Op, b: Inserter) -> None:
     positions = list(range(len(op.operands)))
     if isinstance(op, stablehlo.Scatter):
-        del positions[len(op.results)]  # the indices
+        del positions[len(op.results)]  # These are the indices.
     for n, position in enumerate(positions):
         value, wanted = op.operands[position], element_of(op.results[n % len(op.results)])
         if _is_quantized(value) and element_of(value) is not wanted:
@@ -115,13 +114,13 @@ def _promote_operands(op: Op, b: Inserter) -> None:
 
 
 def _type_of_sums(op: Op) -> QuantizedType | None:
-    """If a contraction can run exactly in i32: the type that says what its sums stand for."""
+    """Returns the quantized type of the sums, if `op` is a contraction that is exact in i32."""
     if not isinstance(op, stablehlo.DotGeneral | stablehlo.Convolution):
         return None
     lhs, rhs = quantization_of(element_of(op.lhs)), quantization_of(element_of(op.rhs))
     if not (lhs and rhs) or lhs.dimension is not None or lhs.expressed.bits < 32:
         return None
-    # The dimension of the result that each one of rhs becomes. The others are summed.
+    # `kept` maps dimensions of rhs to those of the result. The others are summed.
     if isinstance(op, stablehlo.DotGeneral):
         kept = {d: loop for d, loop in enumerate(op.loops()[1]) if loop < op.type.rank}
     else:
@@ -129,7 +128,9 @@ def _type_of_sums(op: Op) -> QuantizedType | None:
     summed = [size for d, size in enumerate(shape_of(op.rhs)) if d not in kept]
     depth = math.prod(math.inf if size is None else size for size in summed)
     scales = tuple(lhs.scales[0] * scale for scale in rhs.scales)
-    is_exact = max(_reach(lhs), _reach(rhs)) < 2**24 and depth * _reach(lhs) * _reach(rhs) < 2**31
+    left, right = _largest_offset(lhs), _largest_offset(rhs)
+    # The zero points are subtracted in f32, and the sums are taken in i32.
+    is_exact = max(left, right) < 2**24 and depth * left * right < 2**31
     is_normal = all(2.0**-126 < scale < 2.0**127 for scale in scales)
     if not (is_exact and is_normal and rhs.dimension in (None, *kept)):
         return None
@@ -139,8 +140,8 @@ def _type_of_sums(op: Op) -> QuantizedType | None:
     )
 
 
-def _reach(q: Quantization) -> int:
-    """The furthest that an integer can be from its zero point."""
+def _largest_offset(q: Quantization) -> int:
+    """Returns the furthest that a stored integer can be from its zero point."""
     least, greatest = q.storage.limits
     return max(greatest - min(q.zero_points), max(q.zero_points) - least)
 
@@ -154,4 +155,4 @@ def _integer_sums(op: Op, b: Inserter) -> Value:
             value = _dequantized(b, value, unscaled)
         return b.insert(Convert.build(_with_element(type_of(value), I32), operand=value)).result
 
-    return _copy(op, b, list(map(centred, op.operands)), [I32]).result
+    return rebuild(op, list(map(centred, op.operands)), [_with_element(op.type, I32)]).result

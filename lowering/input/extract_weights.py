@@ -1,4 +1,10 @@
-"""Turns a program's weights into named parameters. It runs only when a flag asks."""
+"""Turns a program's weights into named parameters, which are read from a file at load.
+
+The artifact then stays small, and serves any checkpoint of the same model. This runs only when a
+flag asks. A parameter is named after its global or its `dense_resource`, if it has one.
+
+    %w = constant dense_resource<fc>   ->   %w = flow.tensor.constant #flow.parameter.named<"fc">
+"""
 
 from itertools import count
 
@@ -18,7 +24,7 @@ from refc.elements import Array
 from refc.lowering.rewriting import Inserter, replace
 from refc.lowering.traversal import host_ops
 
-_LEAST_BYTES = 256
+_LEAST_BYTES = 256  # By default, a smaller constant without a name stays in the program.
 
 
 def extract_weights(
@@ -46,7 +52,7 @@ def extract_weights(
     for variable in globals_of(module):
         value = variable.initial_value
         if isinstance(value, DenseAttr) and value.type == variable.held:
-            is_blank = value.is_splat and variable.is_mutable  # such as a cache of zeros
+            is_blank = value.is_splat and variable.is_mutable  # A cache of zeros is one.
             if is_weight(value, variable.sym_name) and not is_blank:
                 set_initial_value(variable, weights.add(value, variable.sym_name))
     for op in (op for function in functions(module) for op in host_ops(function.body)):
@@ -57,7 +63,7 @@ def extract_weights(
 
 
 def named_keys(module: ModuleOp) -> set[str]:
-    """Those of the parameters that it has already."""
+    """Returns the keys of the parameters that the module has already."""
     held = (value for op in walk(module) for value in op.properties.values())
     origins = (value.origin for value in held if isinstance(value, WeightAttr))
     return {origin.key for origin in origins if isinstance(origin, Parameter)}
@@ -71,7 +77,7 @@ def _elements_of(op: Op) -> DenseAttr | None:
 
 
 class _Weights:
-    """Equal weights of different names stay apart, since another file may tell them apart."""
+    """Names the weights. Equal ones with different names stay apart, as a checkpoint may differ."""
 
     def __init__(self, module: ModuleOp, scope: str, arrays: dict[str, Array]) -> None:
         self.arrays = arrays

@@ -1,9 +1,17 @@
-"""Tuples and tokens, as plain tensors."""
+"""Replaces each tuple by its elements, and each token by an empty tensor.
+
+Every later pass, and the runtime, then deals with tensors alone. Signatures, loops and branches
+pass the elements one after another.
+
+    func @f(%t: tuple<A, B>) -> B {              func @f(%a: A, %b: B) -> B {
+      %b = get_tuple_element %t[1]         ->
+      return %b }                                  return %b }
+"""
 
 from typing import Any
 
 import numpy as np
-from xdsl.dialects.builtin import FunctionType, ModuleOp
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, BlockArgument
 
 from refc.dialects import stablehlo
@@ -29,7 +37,7 @@ def flatten_tuples(module: ModuleOp) -> None:
 
 
 def require_flat(module: ModuleOp) -> None:
-    """For printed IR, which may say that it has had this pass when it has not."""
+    """Refuses printed IR that claims to have had this pass but still has tuples or tokens."""
     for op in walk(module):
         types = [*op.result_types, *(type for block in op.blocks for type in block.arg_types)]
         if leaf_types(types) != types:
@@ -38,7 +46,7 @@ def require_flat(module: ModuleOp) -> None:
 
 class _Flattening:
     def __init__(self) -> None:
-        self.parts: dict[Value, Any] = {}  # a tensor, or a Python tuple of parts
+        self.parts: dict[Value, Any] = {}  # Each is a tensor, or a Python tuple of parts.
 
     def block(self, block: Block) -> None:
         old: tuple[BlockArgument, ...] = ()
@@ -46,13 +54,14 @@ class _Flattening:
             old = block.args
             new = [block.insert_arg(type, len(block.args)) for type in types]
             self.parts.update(zip(old, nested([x.type for x in old], iter(new)), strict=True))
-        replaced = [op for op in ops_of(block) if self._is_replaced(op)]
+        replaced = [op for op in ops_of(block) if self._flatten_op(op)]
         for op in reversed(replaced):
             erase(op)
         for argument in old:
             block.erase_arg(argument)
 
-    def _is_replaced(self, op: Op) -> bool:
+    def _flatten_op(self, op: Op) -> bool:
+        """Flattens what `op` takes and gives. Returns whether it is replaced."""
         operands = tuple(self.parts.get(value, value) for value in op.operands)
         if isinstance(op, Tuple | GetTupleElement):
             self.parts[op.result] = operands if isinstance(op, Tuple) else operands[0][op.index]
@@ -67,8 +76,7 @@ class _Flattening:
         for block in op.blocks:
             self.block(block)
         if isinstance(op, Function):
-            flat = FunctionType.from_lists(leaf_types(op.inputs), leaf_types(op.outputs))
-            op.properties["function_type"] = flat
+            op.update_signature()
         if (types := leaf_types(op.result_types)) == list(op.result_types):
             return False
         new = rebuild(op, op.operands, types)

@@ -1,4 +1,11 @@
-"""Inlining."""
+"""Replaces every call by the body of its callee, and drops the private functions.
+
+Fusion and allocation see one function at a time, and the runtime has no call stack. Nested calls
+can multiply a program's size, so the size is counted first, and too large a program is refused.
+
+    func private @double(%a) { %b = add %a, %a; return %b }
+    %y = call @double(%x)                                     ->    %y = add %x, %x
+"""
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -18,8 +25,8 @@ def inline(module: ModuleOp) -> None:
         total += _inlined_size(function, sizes)
         if total > MAX_OPS:
             raise function.error(f"brings the program over {MAX_OPS} ops once calls are inlined")
-    for caller in sizes:  # callees come before their callers
-        for call in reversed(walk(caller)):  # a composite may hold calls in its regions
+    for caller in sizes:  # Callees come before their callers.
+        for call in reversed(walk(caller)):  # A composite may hold calls in its regions.
             if isinstance(call, Call):
                 replace(call, copy_body(call.function.body, call.arguments, call))
     for function in functions(module):

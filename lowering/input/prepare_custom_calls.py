@@ -1,4 +1,12 @@
-"""Custom calls, made independent of what later passes remove."""
+"""Makes custom calls independent of what `inline` and `flatten-tuples` remove.
+
+Some custom calls name a function, such as a comparator, that `inline` would drop as unused. They
+get a copy of it as a region. Layouts and aliases count a tuple as one operand, so a call on tuples
+loses those hints.
+
+    custom_call @ApproxTopK(...) {called_computations = [@gt]}
+        ->    custom_call @ApproxTopK(...) { the body of @gt }
+"""
 
 from xdsl.dialects.builtin import ModuleOp, TupleType
 

@@ -1,4 +1,12 @@
-"""From IREE's tile sizes, one for each loop of an op, to the rows and columns of refc's hints."""
+"""Translates IREE's tile sizes into refc's tiling hints.
+
+IREE lists a size for each loop of an op, in that op's order. Lowering and fusion change the loops,
+so a hint is restated in terms that survive: the rows, columns and depth of a block and of a tile.
+A hint that cannot be used gives a warning.
+
+    dot_general {lowering_config = tile_sizes [[32, 64, 0], [8, 16, 0], [0, 0, 4]]}
+        ->    a hint for blocks of 32 by 64, and tiles of 8 by 16 with a depth of 4
+"""
 
 import math
 import re
@@ -15,17 +23,18 @@ from refc.dialects.stablehlo.contraction import Contracting
 from refc.errors import warn
 
 _KEYS = ("compilation_info", "lowering_config")
-_LARGEST = 1 << 30
-_LIST = r"\[(?:[^\[\]]|\[[^\[\]]*+\])*+\]"  # which may hold lists, as `[8, [8], 0]` does
+_LARGEST = 1 << 30  # Products of sizes are capped, so that each fits an i32.
+_LIST = r"\[(?:[^\[\]]|\[[^\[\]]*+\])*+\]"  # A list may hold lists, as `[8, [8], 0]` does.
 _SIZE = re.compile(r"\[?\s*(\d{1,9})\s*\]?(?:\s*:\s*\w+)?")
 
-# A loop's part in an op: both factors vary along it, the left one, the right one, or it is summed.
+# A loop has one of four roles: both factors vary along it, the left does, the right does, or it is
+# summed. Each loop is listed with its role, and with its size if that is needed and known.
 _BATCH, _ROW, _COLUMN, _DEPTH = "bmnk"
-_Loops = list[tuple[str, int | None]]  # each one's part, and its size if that is needed and known
+_Loops = list[tuple[str, int | None]]
 
 
 class _Unusable(Exception):
-    """Says why."""
+    """Says why a hint cannot be used."""
 
 
 def read_hints(module: ModuleOp) -> None:
@@ -41,7 +50,7 @@ def read_hints(module: ModuleOp) -> None:
 
 
 def _loops(op: Op) -> _Loops:
-    """In the order in which IREE lists their tile sizes."""
+    """Lists the op's loops, in the order in which IREE lists their tile sizes."""
     if not op.results or not isinstance(op.result.type, TensorType):
         raise _Unusable("it gives no tensor, so it has no loops")
     if isinstance(op, Looping):
@@ -50,12 +59,12 @@ def _loops(op: Op) -> _Loops:
     if isinstance(op, stablehlo.DotGeneral):
         left, right = op.loops()
         depth = len({*left, *right}) - len(shape)
-        parts = [_part(d in left, d in right) for d in range(len(shape))]
+        roles = [_role(d in left, d in right) for d in range(len(shape))]
     else:
-        is_convolution = isinstance(op, Contracting)  # IREE's has its channels last
+        is_convolution = isinstance(op, Contracting)  # In IREE, its channels come last.
         depth = len(shape) - 1 if is_convolution else _reduced_loops(op)
-        parts = [_part(d < len(shape) - 1, d == len(shape) - 1) for d in range(len(shape))]
-    return [*zip(parts, shape, strict=True), *[(_DEPTH, None)] * depth]
+        roles = [_role(d < len(shape) - 1, d == len(shape) - 1) for d in range(len(shape))]
+    return [*zip(roles, shape, strict=True), *[(_DEPTH, None)] * depth]
 
 
 def _reduced_loops(op: Op) -> int:
@@ -66,7 +75,7 @@ def _reduced_loops(op: Op) -> int:
     return 0
 
 
-def _part(is_left: bool, is_right: bool) -> str:
+def _role(is_left: bool, is_right: bool) -> str:
     return _BATCH if is_left and is_right else _COLUMN if is_right else _ROW
 
 
@@ -80,7 +89,7 @@ def _loops_of_maps(op: Looping) -> _Loops:
     if len(sizes) < count and len(op.ins) > 1 and set(sizes) & (used[1] - used[0]):
         left, right = used[:2]
     return [
-        (_part(d in left, d in right), sizes[d]) if d in sizes else (_DEPTH, None)
+        (_role(d in left, d in right), sizes[d]) if d in sizes else (_DEPTH, None)
         for d in range(count)
     ]
 
@@ -94,7 +103,7 @@ def _numbers(text: str, what: str) -> list[int]:
 
 
 def _named(text: str, *names: str) -> list[int]:
-    """The list that follows the first of these names that has one."""
+    """Returns the list that follows the first of these names that has one."""
     for name in names:
         if match := re.search(rf"\b{name}\s*=\s*({_LIST})", text):
             return _numbers(match[1], name)
@@ -102,7 +111,7 @@ def _named(text: str, *names: str) -> list[int]:
 
 
 def _levels(text: str) -> list[list[int]]:
-    """The sizes of a block, of its depth, of a tile, and of the tile's depth."""
+    """Returns the sizes of a block, of its depth, of a tile, and of the tile's depth."""
     listed = re.search(rf"\btile_sizes\s*=\s*\[((?:\s*{_LIST}\s*,?)*+)\s*\]", text)
     if not listed:
         if "tile_sizes" in text:
@@ -112,7 +121,7 @@ def _levels(text: str) -> list[list[int]]:
         steps = _named(text, "vector_reduction", "reduction")
         return [block, _named(text, "cache_reduction") or block, tile, steps]
     levels = [_numbers(level, "tile_sizes") for level in re.findall(_LIST, listed[1])]
-    if len(levels) == 6:  # two levels for the caches come second
+    if len(levels) == 6:  # Two levels for the caches come second.
         return [levels[0], *levels[2:5]]
     block, tile, steps = [*levels, [], [], []][:3]
     return [block, block, tile, steps or tile]
@@ -125,13 +134,13 @@ def _hint(text: str, loops: _Loops) -> Hint:
             raise _Unusable(f"it has {len(level)} tile sizes, but the op has {len(loops)} loops")
 
     def points(level: Sequence[int], wanted: str) -> int:
-        sizes = (size for size, (part, _) in zip(level, loops, strict=False) if part == wanted)
+        sizes = (size for size, (role, _) in zip(level, loops, strict=False) if role == wanted)
         return _product(list(filter(None, sizes)))
 
     counts = [
         -(-whole // size) if whole else 0
-        for size, (part, whole) in zip(block, loops, strict=False)
-        if size and part != _DEPTH
+        for size, (role, whole) in zip(block, loops, strict=False)
+        if size and role != _DEPTH
     ]
     hint = Hint(
         blocks=_product(counts),
@@ -145,9 +154,9 @@ def _hint(text: str, loops: _Loops) -> Hint:
     )
     if not any(hint):
         raise _Unusable("it has no tile size and no workgroup size, which are all that refc reads")
-    return hint._replace(reduces=int(any(part == _DEPTH for part, _ in loops)))
+    return hint._replace(reduces=int(any(role == _DEPTH for role, _ in loops)))
 
 
 def _product(sizes: Sequence[int]) -> int:
-    """0 for none."""
+    """Multiplies the sizes. Without any it returns 0, which a hint reads as unset."""
     return min(math.prod(sizes), _LARGEST) if sizes else 0

@@ -1,4 +1,10 @@
-"""Leaves to the host what only it knows: which rank this is, and what comes from outside."""
+"""Turns into host calls what only the host knows: this rank's id, and what comes from outside.
+
+All ranks run the same artifact, so an id cannot be a constant unless it is 0 on every rank. Sends,
+receives and feeds become host calls too, and an asynchronous op is finished where it starts.
+
+    %id = stablehlo.replica_id      ->     %id = custom_call @ranks.of_rank {values = [0, 1]}
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -44,7 +50,7 @@ def resolve_ranks(module: ModuleOp) -> None:
 
 
 def _adopt_grid(module: ModuleOp, starts: Sequence[RunParallel]) -> None:
-    """Every rank runs the function that starts the processes, and is one of them meanwhile."""
+    """Records the grid of `run_parallel`. Each rank runs the caller, and is one process."""
     first = starts[0]
     for op in starts:
         if (op.grid, op.channels) != (first.grid, first.channels):
@@ -86,7 +92,7 @@ def _replacement(op: Op, grid: Grid, channels: Mapping[int, Groups]) -> Sequence
 
 
 def _run_own(op: RunParallel) -> Sequence[Value]:
-    """Each rank calls its program, and sends the results to all."""
+    """Makes each rank call its own program, and send the results to all."""
     ranks = range(op.grid.size)
 
     def from_rank(rank: int) -> Config:

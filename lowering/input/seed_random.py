@@ -1,4 +1,13 @@
-"""Seeding of `stablehlo.rng`, which has no state of its own."""
+"""Gives each `stablehlo.rng` an explicit key, so that it becomes a function of its operands.
+
+The op has no state of its own, yet must draw new numbers each time that it runs. Its key is its
+place in the program, a count of calls that the runtime advances, and the iteration of each loop
+around it. The interpreter and every target then draw the same numbers.
+
+    while (%x) {                while (%x, %iteration) {
+      %r = rng %a, %b     ->      %r = refc.seeded_rng %a, %b, %calls, %iteration {seed = 0}
+    }                           }
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -16,7 +25,7 @@ from refc.dialects.stablehlo.random import Rng, SeededRng
 from refc.dialects.upstream.func import functions
 from refc.host.rng import RNG_COUNTER
 from refc.lowering.input.inline import inline
-from refc.lowering.rewriting import Inserter, replace
+from refc.lowering.rewriting import Inserter, rebuild, replace
 
 
 def seed_random(module: ModuleOp, repeats: bool = False) -> None:
@@ -42,12 +51,11 @@ def seed_random(module: ModuleOp, repeats: bool = False) -> None:
 
 
 def _counts_of_calls(module: ModuleOp, draws: Sequence[Op]) -> dict[Op, list[Value]]:
-    """For each draw, a load of the global that the runtime advances."""
+    """Gives each draw a load of the global that the runtime advances at every call."""
     type = tensor_type((), I64)
     for op in ops_of(module.body.block):
-        op.require(
-            getattr(op, "sym_name", None) != RNG_COUNTER, f"the name @{RNG_COUNTER} is left to refc"
-        )
+        is_taken = getattr(op, "sym_name", None) == RNG_COUNTER
+        op.require(not is_taken, f"the name @{RNG_COUNTER} is left to refc")
     variable = Global.build(
         sym_name=RNG_COUNTER, sym_visibility="private", held=type, is_mutable=True
     )
@@ -61,7 +69,7 @@ def _counts_of_calls(module: ModuleOp, draws: Sequence[Op]) -> dict[Op, list[Val
 
 
 def _loops_around(op: Operation) -> Iterator[tuple[stablehlo.While, Block]]:
-    """Each with its block that holds `op`."""
+    """Yields each loop around `op`, with the block of it that holds `op`."""
     while (block := op.parent) and (parent := block.parent_op()):
         if isinstance(op := parent, stablehlo.While):
             yield op, block
@@ -72,18 +80,11 @@ def _add_counter(loop: stablehlo.While) -> None:
     zero, end = _scalar(Inserter(loop), 0), last_op(loop.body)
     for block in loop.blocks:
         block.insert_arg(zero.type, len(block.args))
-    end.operands = [*end.operands, _plus_one(loop.body.args[-1], end)]
-    cond, body = (region.detach_block(0) for region in loop.regions)
-    new = stablehlo.While.build(
-        *loop.result_types, zero.type, inits=[*loop.inits, zero], cond=cond, body=body
-    )
-    replace(loop, Inserter(loop).insert(new).results[:-1])
-
-
-def _plus_one(counter: Value, before: Op) -> Value:
-    add = all_ops()["stablehlo.add"]
-    following = add.build(counter.type, lhs=counter, rhs=_scalar(Inserter(before), 1))
-    return Inserter(before).insert(following).result
+    one = _scalar(Inserter(end), 1)
+    following = all_ops()["stablehlo.add"].build(one.type, lhs=loop.body.args[-1], rhs=one)
+    end.operands = [*end.operands, Inserter(end).insert(following).result]
+    new = rebuild(loop, [*loop.inits, zero], [*loop.result_types, zero.type])
+    replace(loop, new.results[:-1])
 
 
 def _scalar(inserter: Inserter, number: int) -> Value:

@@ -1,4 +1,13 @@
-"""."""
+"""Computes each common subexpression once, and removes dead code.
+
+Exporters repeat constants and index arithmetic, and inlining repeats whole expressions. Unlike
+xDSL's `cse`, this pass stays out of the bodies of reductions and the like, which must keep their
+own constants, and it merges ops that differ only in attributes without a meaning.
+
+    %a = exp %x                 %a = exp %x
+    %b = exp %x          ->
+    %y = add %a, %b             %y = add %a, %a
+"""
 
 from collections import ChainMap
 from collections.abc import Hashable

@@ -1,4 +1,12 @@
-"""The affinities that a program gives, before any is inferred."""
+"""Moves the affinity of a function that will be inlined on to the ops in it.
+
+Inlining drops the function, and its affinity would go with it. An op that has an affinity keeps
+it, what follows from a transfer stays on that device, and constants go wherever they are used.
+
+    func private @f(%x) {affinity = @b} {         func private @f(%x) {
+      %y = tanh %x                          ->      %y = tanh %x {affinity = @b}
+    }                                             }
+"""
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -28,7 +36,7 @@ def spread_within(function: Func) -> None:
 
 
 def _spread(scope: Op) -> None:
-    """What follows from a transfer stays on that device. Constants go wherever they are used."""
+    """Pins the unpinned ops in `scope` to its device, or to that of a transfer before them."""
     moved: dict[Value, str] = {}
     for op in (op for block in scope.blocks for op in host_ops(block)):
         used = op.operands if isinstance(op, CONTROL_FLOW) else (*op.operands, *captures(op))

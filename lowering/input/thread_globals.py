@@ -1,8 +1,18 @@
-"""Globals, as the arguments and results of functions. The runtime holds them between calls."""
+"""Makes globals the arguments and results of the functions that use them.
+
+Every later pass then sees only values, and can ignore the order of loads and stores. The runtime
+holds the globals between calls. Loops carry the globals that they store, branches yield them, and
+an initializer becomes an ordinary function that the runtime calls as it loads the module.
+
+    func @step() {                       func @step(%n) -> tensor<i32> {
+      %n = util.global.load @count   ->
+      %m = add %n, %one                    %m = add %n, %one
+      util.global.store %m, @count }       return %m }
+"""
 
 from collections.abc import Sequence
 
-from xdsl.dialects.builtin import FunctionType, ModuleOp, UnitAttr
+from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.ir import Block
 
 from refc.dialects import stablehlo
@@ -23,7 +33,7 @@ from refc.dialects.upstream.func import Func, functions, initializers
 from refc.lowering.input.utils.globals import has_state, resolve_globals, unused_names
 from refc.lowering.rewriting import Inserter, copy_body, erase, rebuild, replace
 
-Current = dict[Global, Value]  # what each global holds at some point of a function
+Current = dict[Global, Value]  # This is what each global holds at some point of a function.
 
 
 def thread_globals(module: ModuleOp) -> None:
@@ -52,11 +62,10 @@ def _thread_function(function: Func) -> None:
     function.require(TAKES not in function.attributes, "its globals are not arguments already")
     for op in reversed(walk(function)):
         if isinstance(op, stablehlo.While) and _named_in(op.cond, Store):
-            _test_in_body(op)
+            _rotate(op)
     body = function.body
     _thread_block(body, _as_arguments(body, used), stored)
-    signature = FunctionType.from_lists(body.arg_types, last_op(body).operand_types)
-    function.properties["function_type"] = signature
+    function.update_signature()
     list_globals(function, TAKES, used)
     list_globals(function, GIVES, stored)
 
@@ -87,7 +96,7 @@ def _thread_block(block: Block, current: Current, results: Sequence[Global]) -> 
 
 
 def _thread_regions(op: Op, current: Current) -> None:
-    """A loop carries the globals that it stores, and each arm of a branch gives them."""
+    """Makes a loop carry the globals that it stores, and each arm of a branch yield them."""
     stored = _named_in(op, Store)
     if isinstance(op, stablehlo.While):
         op.operands = [*op.operands, *(current[variable] for variable in stored)]
@@ -105,8 +114,11 @@ def _thread_regions(op: Op, current: Current) -> None:
         replace(op, results[: len(op.results)])
 
 
-def _test_in_body(loop: stablehlo.While) -> None:
-    """A condition gives only its verdict, so one that stores runs before the loop and each step."""
+def _rotate(loop: stablehlo.While) -> None:
+    """Moves a condition that stores to before the loop and to the end of its body.
+
+    A condition can yield only its verdict, so it has no way to pass on what it has stored.
+    """
     body, end = loop.body, last_op(loop.body)
     [first] = copy_body(loop.cond, loop.inits, loop)
     end.operands = [*end.operands, *copy_body(loop.cond, end.operands, end)]

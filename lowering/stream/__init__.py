@@ -1,1 +1,1 @@
-"""Decides where, when and in which bytes."""
+"""The stream phase decides where work runs, when, and in which bytes. Each file is one pass."""

@@ -1,4 +1,15 @@
-"""Allocation: from values to storage, and from async work to commands."""
+"""Decides which bytes each storage gets.
+
+A result gets an allocation of its own, which the caller will keep. Temporaries are packed by live
+range into one arena for each device, so that a call allocates once and reuses what is dead. Only a
+temporary whose size depends on data, or that two devices use, is allocated where it is needed.
+
+                                        %arena = resource.alloca 128
+    %a = async.alloca 64                %a = resource.subview %arena, 0, 64
+    %b = async.alloca 64          ->    %b = resource.subview %arena, 64, 64
+    %c = async.alloca 64                %c = resource.subview %arena, 0, 64     # %a is dead
+    %result = async.alloca 64           %result = resource.alloc 64
+"""
 
 from collections import defaultdict
 
@@ -6,14 +17,15 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 
 from refc.dialects import stream
-from refc.dialects.core.op import Op, Value, captures, last_op, ops_of, walk
+from refc.dialects.core.op import Op, Value, captures, last_op, ops_of
 from refc.dialects.iree import hal
 from refc.dialects.stream import EXTERNAL, TIMEPOINT, TRANSIENT
 from refc.dialects.upstream import scf
 from refc.dialects.upstream.expressions import expression_of
 from refc.dialects.upstream.func import Func, functions
 from refc.lowering.analysis.early_ops import early_ops
-from refc.lowering.analysis.storage import is_resource, with_loops
+from refc.lowering.analysis.live_ranges import LiveRanges
+from refc.lowering.analysis.storage import is_resource
 from refc.lowering.cleanup import remove_dead_code
 from refc.lowering.rewriting import Inserter, erase, replace
 from refc.lowering.stream.utils.building import pinned
@@ -22,7 +34,7 @@ from refc.lowering.traversal import host_ops
 
 
 def allocate(module: ModuleOp) -> None:
-    """Results get storage of their own, and the rest is packed into one arena."""
+    """Gives results storage of their own, and packs the rest into one arena."""
     for function in functions(module):
         _place_allocations(function)
         _await_allocations(function)
@@ -32,7 +44,7 @@ def allocate(module: ModuleOp) -> None:
 def _place_allocations(function: Func) -> None:
     early = early_ops(function)
     known = {result for op in early for result in op.results}
-    steps = {op: step for step, op in enumerate(walk(function.body))}
+    ranges = LiveRanges(function.body)
     arenas: dict[str | None, dict[stream.AsyncAlloca, Buffer]] = defaultdict(dict)
     for op in host_ops(function.body):
         if type(op) is not stream.AsyncAlloca:
@@ -44,11 +56,12 @@ def _place_allocations(function: Func) -> None:
         elif not op.result.uses:
             erase(op)
         elif op.size in known and device != hal.STAGING:
-            arenas[device][op] = Buffer(expression_of(op.size), *live_range(op, steps))
-        else:  # its size depends on data, or two devices use it, which keep no common order
+            arenas[device][op] = Buffer(expression_of(op.size), *ranges[op.result])
+        else:  # Its size depends on data, or two devices use it, whose work has no common order.
             replace(op, [_allocate_until_block_ends(Inserter(op), op.size, device)])
     hoisted = set(early)
     top = Inserter(next(op for op in ops_of(function.body) if op not in hoisted))
+    # An allocation may be the anchor of `top`, so none is replaced until all arenas are made.
     views = [view for device, packed in arenas.items() for view in _arena(top, device, packed)]
     for op, view in views:
         replace(op, Inserter(op).insert(view).results)
@@ -57,22 +70,13 @@ def _place_allocations(function: Func) -> None:
 def _arena(
     top: Inserter, device: str | None, packed: dict[stream.AsyncAlloca, Buffer]
 ) -> list[tuple[Op, Op]]:
-    """Each allocation, with the range of the device's arena that replaces it."""
+    """Allocates a device's arena. Returns each allocation with the subview that replaces it."""
     offsets, size = pack(list(packed.values()))
     arena = _allocate_until_block_ends(top, top.emit(size), device)
     return [
         (op, stream.Subview.build(TRANSIENT, source=arena, offset=top.emit(offset), size=op.size))
         for op, offset in zip(packed, offsets, strict=True)
     ]
-
-
-def live_range(alloca: Op, steps: dict[Op, int]) -> tuple[int, int]:
-    """Storage that a loop uses, and that is from outside it, is live for the whole loop."""
-    touched = []
-    for use in alloca.result.uses:
-        user = with_loops(use.operation, alloca.parent)
-        touched += [steps[user], steps[last_op(user.blocks[-1]) if user.regions else user]]
-    return min(touched), max(touched)
 
 
 def _allocate_until_block_ends(inserter: Inserter, size: Value, device: str | None) -> Value:
@@ -85,7 +89,7 @@ def _allocate_until_block_ends(inserter: Inserter, size: Value, device: str | No
 
 
 def _allocas_behind(value: Value) -> list[stream.Alloca]:
-    """Those that it may be a part of. A loop passes its storages around."""
+    """Lists the allocations that `value` may be a part of. A loop may swap what it carries."""
     if not is_resource(value):
         return []
     op = value.owner.parent_op() if isinstance(value.owner, Block) else value.owner

@@ -1,4 +1,12 @@
-"""Lifetimes of resources."""
+"""Writes into the type of each resource how long its storage lives.
+
+`allocate` packs only transient storage into the arena. What the caller gives or gets is external,
+and weights are constant. All values in one storage have the same lifetime.
+
+    %x = import %arg : resource<*>            %x = import %arg : resource<external>
+    %t = alloca : resource<*>           ->    %t = alloca : resource<transient>
+    %r = alloca : resource<*>                 %r = alloca : resource<external>    # it is exported
+"""
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.rewriter import Rewriter

@@ -1,4 +1,14 @@
-"""From tensors to resources."""
+"""Converts flow IR, which is on tensors, to stream IR, which is on resources.
+
+A resource is untyped bytes with a size, so reshapes disappear, and each dispatch is given the
+storage for its results. From here on, passes can reason about memory without knowing any shape.
+
+                                         %in = stream.tensor.import %size, %x
+                                         %out = stream.async.alloca %size
+    %y = flow.dispatch ins(%x)     ->    %y = stream.async.dispatch ins(%in) outs(%out)
+    %z = flow.tensor.reshape %y          %z = stream.tensor.export %y
+    return %z                            return %z
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -28,17 +38,16 @@ from refc.dialects.upstream.tensor import dynamic_sizes, sizes_of
 from refc.lowering.cleanup import remove_dead_code
 from refc.lowering.flow.infer_devices import require_tensor_results
 from refc.lowering.flow.place import place
-from refc.lowering.stream.utils.building import allocation, copying, pinned
+from refc.lowering.stream.utils.building import allocation, copy, pinned
 from refc.lowering.traversal import host_ops
 
 
 def convert_to_stream(module: ModuleOp) -> None:
     """Replaces tensors by sized bytes. Each dispatch gets its outs, and reshapes disappear."""
-    place(module)  # for the ops that passes have made since it last ran
+    place(module)  # The ops that passes have made since it last ran need a device too.
     for function in functions(module):
         old, new = function.body, Block(arg_types=function.inputs)
         converter = _Converter(new, function)
-        converter.homes = _homes_of_arguments(old)
         converter.mapped.update(zip(old.args, new.args, strict=True))
         returning = converter.convert_block(old)
         converter.insert(func.Return.build(values=list(map(converter.export, returning.operands))))
@@ -47,7 +56,8 @@ def convert_to_stream(module: ModuleOp) -> None:
         remove_dead_code(new)
 
 
-def _homes_of_arguments(body: Block) -> dict[Value, str]:
+def _devices_of_arguments(body: Block) -> dict[Value, str]:
+    """Returns the device of each argument. A program of one device has none."""
     barriers = (op for op in host_ops(body) if isinstance(op, flow.Barrier))
     return {
         tie.source if isinstance(tie := op.source.owner, flow.TieShape) else op.source: op.target
@@ -61,8 +71,8 @@ class _Converter(Emitter):
     def __init__(self, block: Block, source: Op) -> None:
         super().__init__(self._append)
         self.block, self.source = block, source
-        self.mapped: dict[Value, Value] = {}  # a tensor to its resource, a scalar to its copy
-        self.homes: dict[Value, str] = {}  # the device of each argument, if there are several
+        self.mapped: dict[Value, Value] = {}  # Tensors map to resources, and scalars to copies.
+        self._devices = _devices_of_arguments(source.blocks[0])
 
     def _append(self, op: Op) -> None:
         op.location = self.source.location
@@ -127,7 +137,7 @@ class _Converter(Emitter):
         return self.insert(allocation(self._bytes(value), hal.device_of(self.source))).result
 
     def _transfer(self, op: flow.Transfer) -> Value:
-        """Through staging memory, so that each device touches only its own bytes."""
+        """Copies through staging memory, so that each device touches only its own bytes."""
         resource, size = self._resource(op.source), self._bytes(op.result)
         for device in (hal.STAGING, op.target):
             target = self.insert(allocation(size, device)).result
@@ -136,12 +146,15 @@ class _Converter(Emitter):
         return resource
 
     def _resource(self, value: Value, shaped: Value | None = None) -> Value:
-        """Arguments are imported where they are first needed. `shaped` knows the sizes."""
+        """Returns the resource of a tensor, importing an argument where it is used.
+
+        `shaped` is a value that knows the sizes, if the argument is dynamic.
+        """
         resource = self.mapped[value]
         if isinstance(resource.type, TensorType):
             size = self._bytes(shaped if shaped and not resource.type.is_static else value)
             imported = stream.Import.build(UNPLACED, tensor=resource, size=size)
-            return self.insert(pinned(imported, self.homes.get(value))).result
+            return self.insert(pinned(imported, self._devices.get(value))).result
         return resource
 
     def export(self, value: Value) -> Value:
@@ -171,7 +184,7 @@ class _Converter(Emitter):
 
     @contextmanager
     def _nested(self, old: Block) -> Iterator[tuple[Block, Op]]:
-        """Converts a region's block. Gives the new block, still open, and the old terminator."""
+        """Converts a region's block. Yields the new block, still open, and the old terminator."""
         types = [UNPLACED if isinstance(type, TensorType) else type for type in old.arg_types]
         outer, new = (self.block, self.source), Block(arg_types=types)
         self.block = new
@@ -181,7 +194,7 @@ class _Converter(Emitter):
         self.block, self.source = outer
 
     def _loop(self, op: scf.While) -> Sequence[Value]:
-        """A scalar that it carries stays one."""
+        """Converts a loop. The scalars that it carries stay scalars."""
         inits = list(map(self._resource, op.inits))
         with self._nested(op.before) as (before, end):
             self.insert(scf.Condition.build(values=[self.mapped[end.operands[0]], *before.args]))
@@ -191,12 +204,12 @@ class _Converter(Emitter):
         return self.insert(loop).results
 
     def _switch(self, op: scf.IndexSwitch) -> Sequence[Value]:
-        """Every branch copies its results into the same storage."""
+        """Converts a switch. Every branch copies its results into the same storage."""
         require_tensor_results(op)
         targets, blocks = list(map(self._allocate, yielded(op.default))), []
         for old in op.blocks:
             with self._nested(old) as (new, end):
-                copies = map(copying, map(self._resource, end.operands), targets)
+                copies = map(copy, map(self._resource, end.operands), targets)
                 self.insert(scf.Yield.build(values=[self.insert(copy).result for copy in copies]))
             blocks.append(new)
         switch = scf.IndexSwitch.build(

@@ -1,4 +1,12 @@
-"""Copy on write: the simple rule that makes updates in place correct."""
+"""Clones every resource that an op is about to overwrite or hand to the caller.
+
+Tensors never change, but resources do. A private clone makes each update in place correct, whoever
+else reads the old value. `elide-copies` then drops the clones that nothing needs; the two passes
+are apart so that this one alone is enough for a right result.
+
+                                          %own = async.clone %x
+    %y = async.dispatch outs(%x)    ->    %y = async.dispatch outs(%own)
+"""
 
 from xdsl.dialects.builtin import ModuleOp
 

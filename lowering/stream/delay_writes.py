@@ -1,8 +1,8 @@
-"""Keeps the writes to globals behind the checks, so that a call which fails one changes no state.
+"""Moves the writes to globals behind the checks, so that a call which fails one changes no state.
 
     %new = update %table                 flow.assert %ok
     flow.assert %ok              ->      %new = update %table
-    store %new, @table                   store %new, @table
+    write_back %new, %global             write_back %new, %global
 
 The update writes straight into the global's storage. If a check needs its result, it cannot wait,
 and `elide-copies` leaves it a copy to write to.
@@ -13,7 +13,7 @@ from xdsl.dialects.builtin import ModuleOp
 from refc.dialects.core.op import Op, Value, captures, ops_of, walk
 from refc.dialects.stream.donation import Borrow
 from refc.dialects.upstream.func import functions
-from refc.lowering.analysis.global_writes import EFFECTS, last_position_of
+from refc.lowering.analysis.global_writes import FALLIBLE, last_position_of
 from refc.lowering.analysis.storage import taken_operands
 from refc.lowering.rewriting import move_before
 
@@ -24,8 +24,8 @@ def delay_writes(module: ModuleOp) -> None:
         ops = ops_of(function.body)
         if not any(isinstance(op, Borrow) for op in ops):
             continue
-        end = last_position_of(function.body, *EFFECTS) + 1
-        needed, late, moved = _needed_by_effects(ops[:end]), set[Value](), list[Op]()
+        end = last_position_of(function.body, *FALLIBLE) + 1
+        needed, late, moved = _needed_by_checks(ops[:end]), set[Value](), list[Op]()
         for op in ops[:end]:
             writes = any(isinstance(op.operands[n].owner, Borrow) for n in taken_operands(op))
             if op not in needed and (writes or not late.isdisjoint(_inputs(op))):
@@ -38,10 +38,11 @@ def _inputs(op: Op) -> list[Value]:
     return [*op.operands, *captures(op)]
 
 
-def _needed_by_effects(ops: list[Op]) -> set[Op]:
+def _needed_by_checks(ops: list[Op]) -> set[Op]:
+    """Returns the ops that may fail, and those whose results they depend on."""
     needed, used = set[Op](), set[Value]()
     for op in reversed(ops):
-        if not used.isdisjoint(op.results) or any(isinstance(x, EFFECTS) for x in walk(op)):
+        if not used.isdisjoint(op.results) or any(isinstance(x, FALLIBLE) for x in walk(op)):
             needed.add(op)
             used.update(_inputs(op))
     return needed

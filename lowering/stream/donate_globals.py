@@ -1,6 +1,15 @@
-"""Globals that are updated in their own storage."""
+"""Lets a function write the globals that it stores, where it used to return their new values.
 
-from xdsl.dialects.builtin import FunctionType, ModuleOp
+After `thread-globals`, a stored global is both an argument and a result, so each call would make a
+new buffer for it. A global of static shape can keep one storage, which the function borrows.
+
+    %g = import %global                 %g = borrow %global
+    %new = dispatch ins(%g) ...   ->    %new = dispatch ins(%g) ...
+    %t = export %new                    write_back %new, %global
+    return %t                           return
+"""
+
+from xdsl.dialects.builtin import ModuleOp
 
 from refc.dialects import stream
 from refc.dialects.core.op import last_op, ops_of, yielded
@@ -42,7 +51,5 @@ def _donate(function: Func) -> None:
         assert isinstance(export, stream.Export)
         Inserter(end).insert(WriteBack.build(source=export.source, tensor=borrow.tensor))
         erase(export)
-    function.properties["function_type"] = FunctionType.from_lists(
-        function.inputs, end.operand_types
-    )
+    function.update_signature()
     list_globals(function, GIVES, kept)

@@ -1,4 +1,13 @@
-"""Copy elision: what makes updates in place fast."""
+"""Drops the clones of `copy-on-write` whose source has no later use.
+
+This is what makes an update in place cost no more than the elements that it changes. A clone stays
+if its source is an argument or a constant, comes from outside a loop, or is a global that a failing
+check must find unchanged.
+
+    %a = async.dispatch ...                  %a = async.dispatch ...
+    %own = async.clone %a              ->
+    %b = async.dispatch outs(%own)           %b = async.dispatch outs(%a)
+"""
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
@@ -20,14 +29,14 @@ def elide_copies(module: ModuleOp) -> None:
         for block in host_blocks(function.body):
             positions = positions_in(block)
             for op in ops_of(block):
-                if block is function.body and positions[op] < last_check and _spares_global(op):
+                # Without its clone, a global would change before the last check has passed.
+                if block is function.body and positions[op] < last_check and _clones_global(op):
                     continue
                 if isinstance(op, stream.AsyncClone) and _is_needless(op, block, positions):
                     replace(op, [op.source])
 
 
-def _spares_global(op: Operation) -> bool:
-    """Whether it is a clone without which a global would change before a check has passed."""
+def _clones_global(op: Operation) -> bool:
     return isinstance(op, stream.AsyncClone) and isinstance(op.source.owner, Borrow)
 
 
@@ -37,7 +46,7 @@ def _is_needless(clone: stream.AsyncClone, block: Block, positions: dict[Operati
         return False
     is_result = any(isinstance(use.operation, stream.Export) for use in clone.result.uses)
     if is_result and isinstance(origin(clone.source).owner, Borrow):
-        return False  # a global's storage stays with the module
+        return False  # A global's storage stays with the module.
     # A value from outside a loop's body is needed again by the next iteration.
     is_local = owner is block or owner.parent is block
     return is_local and all(

@@ -1,4 +1,11 @@
-"""."""
+"""Splits each clone that `elide-copies` has left into an allocation and a copy.
+
+Later passes then see one kind of op that makes storage and one that fills it, so they can place
+the storage of a clone like any other.
+
+    %own = async.clone %x, %size    ->    %new = async.alloca %size
+                                          %own = async.copy %x, %new, %size
+"""
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -6,7 +13,7 @@ from refc.dialects import stream
 from refc.dialects.core.op import ops_of
 from refc.dialects.upstream.func import functions
 from refc.lowering.rewriting import Inserter, replace
-from refc.lowering.stream.utils.building import allocation, copying
+from refc.lowering.stream.utils.building import allocation, copy
 from refc.lowering.traversal import host_blocks
 
 
@@ -17,4 +24,4 @@ def expand_clones(module: ModuleOp) -> None:
             if isinstance(op, stream.AsyncClone):
                 inserter = Inserter(op)
                 target = inserter.insert(allocation(op.size)).result
-                replace(op, inserter.insert(copying(op.source, target)).results)
+                replace(op, inserter.insert(copy(op.source, target)).results)

@@ -1,18 +1,27 @@
-"""Results in the storage of donated arguments."""
+"""Lets a result take the storage of an argument that its caller has donated.
 
-from collections.abc import Sequence
+That saves an allocation, and often a copy of a whole buffer, such as a cache of which one row
+changes. The argument must be dead before the result is first written, or be copied into it. The
+copy stays, since a driver may refuse the donation; if it accepts, the copy does nothing.
+
+    %old = import %cache                %new = resource.reuse %size, %cache
+    %new = resource.alloc %size   ->    %old = import %cache
+    cmd.copy %old, %new                 cmd.copy %old, %new
+    cmd.dispatch outs(%new)             cmd.dispatch outs(%new)
+"""
+
 from itertools import takewhile
 
 from xdsl.dialects.builtin import ModuleOp
 
 from refc.dialects import stream
-from refc.dialects.core.op import Op, Value, last_op, ops_of, walk, yielded
+from refc.dialects.core.op import Value, ops_of, yielded
 from refc.dialects.iree import hal
 from refc.dialects.stream.donation import Reuse
 from refc.dialects.upstream.func import Func, donated, functions
 from refc.lowering.analysis.early_ops import early_ops
+from refc.lowering.analysis.live_ranges import LiveRanges
 from refc.lowering.analysis.ranks import ranks_of
-from refc.lowering.analysis.storage import with_loops
 from refc.lowering.rewriting import Inserter, replace
 from refc.lowering.stream.utils.building import pinned
 
@@ -42,10 +51,10 @@ def _reuse(function: Func) -> None:
 
 
 def _pairs(function: Func, known: set[Value]) -> dict[stream.Alloc, Value]:
-    """The argument that each allocation can take, if its sizes are among the `known`."""
-    steps = {op: step for step, op in enumerate(walk(function.body))}
+    """Pairs the allocations of results whose sizes are `known` with the arguments they take."""
+    ranges = LiveRanges(function.body)
     results = {
-        position: (export.result.type, alloc, _Span([alloc], steps))
+        position: (export.result.type, alloc, ranges[alloc.result])
         for position, value in enumerate(yielded(function.body))
         if isinstance(export := value.owner, stream.Export)
         and type(alloc := export.source.owner) is stream.Alloc
@@ -54,27 +63,17 @@ def _pairs(function: Func, known: set[Value]) -> dict[stream.Alloc, Value]:
     choices = []
     for argument, wanted in donated(function).items():
         imports = [op for use in argument.uses if isinstance(op := use.operation, stream.Import)]
-        old, devices = _Span(imports, steps), set(map(hal.device_of, imports))
+        old, devices = ranges[argument], set(map(hal.device_of, imports))
         for position in results if wanted is None else results.keys() & {wanted}:
             type_, alloc, new = results[position]
-            is_copy = old.last == new.first and isinstance(new.first_user, stream.CmdCopy)
+            is_copy = old.last == new.first and isinstance(ranges.ops[new.first], stream.CmdCopy)
             is_alike = type_ == argument.type and devices <= {hal.device_of(alloc)}
             if is_alike and (is_copy or old.last < new.first):
                 choices.append(((not is_copy, new.first - old.last), alloc, argument))
+    # Pairs that save a copy come first, and then those whose live ranges are closest.
     pairs, taken = dict[stream.Alloc, Value](), set[Value]()
-    for _, alloc, argument in sorted(choices, key=lambda choice: choice[0]):  # copies spared first
+    for _, alloc, argument in sorted(choices, key=lambda choice: choice[0]):
         if alloc not in pairs and argument not in taken:
             pairs[alloc] = argument
             taken.add(argument)
     return pairs
-
-
-class _Span:
-    """The first and the last step that use some storage. A use in a loop spans the whole loop."""
-
-    def __init__(self, sources: Sequence[Op], steps: dict[Op, int]) -> None:
-        users = [with_loops(use.operation) for op in sources for use in op.result.uses]
-        ends = (last_op(user.blocks[-1]) if user.regions else user for user in users)
-        self.first_user = min(users, key=steps.__getitem__, default=None)
-        self.first = steps[self.first_user] if self.first_user else 0
-        self.last = max(map(steps.__getitem__, ends), default=-1)

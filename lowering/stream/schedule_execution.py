@@ -1,4 +1,16 @@
-"""Scheduling of work into execute regions."""
+"""Groups work into execute regions, and makes the host await a region before it reads a result.
+
+A region is submitted to one device as a whole, so fewer regions mean fewer waits. One ends only
+where the host needs a result: at a load, at control flow, at a check after a host call, or at the
+end of its block. With several devices, `utils/partition.py` divides the work among them.
+
+    %a = async.dispatch ...             %r, %done = async.execute {
+    %b = async.dispatch ins(%a)   ->      %a = async.dispatch ...
+    export %b                             %b = async.dispatch ins(%a) ...
+                                          yield %b }
+                                        %ready = timepoint.await %done, %r
+                                        export %ready
+"""
 
 from collections.abc import Iterable
 
@@ -9,13 +21,14 @@ from refc.dialects import flow, stream
 from refc.dialects.core.op import Op, ops_of, walk
 from refc.dialects.iree import hal
 from refc.dialects.upstream.func import Func, functions
+from refc.lowering.analysis.global_writes import FALLIBLE
 from refc.lowering.analysis.storage import device_holding, is_resource, origin
 from refc.lowering.rewriting import Inserter, move_to_end
 from refc.lowering.stream.utils.building import pinned
 from refc.lowering.stream.utils.partition import Dependencies, partition
 from refc.lowering.traversal import CONTROL_FLOW, host_blocks, host_ops, is_used_outside
 
-Device = str | None  # None is the one device of a program that has no others
+Device = str | None  # None is the one device of a program that has no others.
 
 
 def schedule_execution(module: ModuleOp) -> None:
@@ -28,7 +41,7 @@ def schedule_execution(module: ModuleOp) -> None:
 
 
 def _assign_devices(function: Func, default: str) -> dict[Op, Device]:
-    """The device whose bytes each op uses. Storage that has none yet is the same device's."""
+    """Returns the device whose bytes each op uses, and pins unplaced storage to that device."""
     devices: dict[Op, Device] = {}
     for op in host_ops(function.body):
         if isinstance(op, stream.Work | stream.Load | stream.Export):
@@ -47,9 +60,9 @@ class _Scheduler:
         self._block, self._devices = block, devices
         self._dependencies = Dependencies()
         self._gathered: dict[Op, None] = {}
-        self._running: dict[Device, list[Op]] = {}  # the regions that are not awaited yet
-        self._regions: dict[Op, Op] = {}  # that of each piece of work
-        self._calling: set[Device] = set()  # those with calls that are not awaited yet
+        self._running: dict[Device, list[Op]] = {}  # These regions are not awaited yet.
+        self._regions: dict[Op, Op] = {}  # This maps each piece of work to its region.
+        self._calling: set[Device] = set()  # These have host calls that are not awaited yet.
 
     def run(self) -> None:
         for op in ops_of(self._block):
@@ -69,16 +82,16 @@ class _Scheduler:
             self._calling.add(self._devices.get(op))
 
     def _needed_by(self, op: Op) -> set[Device] | None:
-        """The devices that the host must wait for before `op`, or None if work can gather on."""
+        """Returns the devices to await before `op`, or None if the region can go on past it."""
         # A load waits for all earlier work there, so that live ranges can follow the ops' order.
         if isinstance(op, (*CONTROL_FLOW, stream.Load)) or op.is_terminator:
             nested = walk(op) if self._devices else []
-            has_effects = any(isinstance(x, flow.Assert | stream.AsyncCall) for x in nested)
+            has_effects = any(isinstance(x, FALLIBLE) for x in nested)
             carried = map(device_holding, filter(is_resource, op.operands if nested else ()))
             needed = {None, *map(self._devices.get, nested), *carried, *map(hal.device_of, nested)}
             return needed | self._calling if has_effects else needed
         if isinstance(op, flow.Assert) and self._calling:
-            return set(self._calling)  # effects keep their order
+            return set(self._calling)  # Checks and host calls keep their order.
         owners = (value.owner for value in op.operands)
         if any(x in self._gathered or isinstance(x, stream.AsyncExecute) for x in owners):
             return {self._devices.get(op)}
@@ -128,6 +141,6 @@ class _Scheduler:
                         use.operation.operands[use.index] = new
 
     def _is_ahead(self, use: Use) -> bool:
-        """Whether the user is yet to be submitted."""
+        """Returns whether the user is yet to be submitted."""
         user = self._block.find_ancestor_op_in_block(use.operation)
         return not isinstance(user, stream.AsyncExecute)

@@ -8,13 +8,13 @@ import numpy as np
 
 from refc.dialects import flow, stream
 from refc.dialects.core.interpreter import Interpreter
-from refc.dialects.core.op import Op, walk
+from refc.dialects.core.op import Op
 from refc.dialects.core.types import type_of
 from refc.dialects.iree import hal
 from refc.dialects.upstream.func import Func
 from refc.explore.origins import Origins
 from refc.lowering.analysis.early_ops import early_ops
-from refc.lowering.stream.allocate import live_range
+from refc.lowering.analysis.live_ranges import LiveRanges
 
 ASSUMED_SIZE = 8  # A dynamic dimension is drawn with this size if no input gives it one.
 
@@ -48,13 +48,13 @@ class Memory:
 
 def memory_of(function: Func, origins: Origins, shapes: Sequence[Sequence[int]]) -> Memory:
     """Returns the function's memory plan, given the `shapes` of as many arguments as are known."""
-    ops = walk(function.body)
-    steps = {op: step for step, op in enumerate(ops)}
+    ranges = LiveRanges(function.body)
+    ops, steps = ranges.ops, ranges.steps
     commands = [steps[op] for op in ops if isinstance(op, stream.Work)]
     env, is_assumed = _evaluate_sizes(function, shapes)
 
     def buffer(view: stream.Subview) -> Buffer:
-        first, last = live_range(view, steps)
+        first, last = ranges[view.result]
         users = [x.operation for x in view.result.uses if isinstance(x.operation, stream.Work)]
         return Buffer(
             offset=int(env[view.offset]),

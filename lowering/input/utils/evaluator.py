@@ -1,4 +1,4 @@
-"""The interpreter as the compiler uses it: on a budget, and never for an effect."""
+"""The interpreter as `evaluate-constants` uses it: on a budget, so that compiling stays quick."""
 
 import math
 
@@ -12,7 +12,7 @@ from refc.dialects.stablehlo.contraction import Contracting
 from refc.dialects.upstream import tensor
 from refc.lowering.analysis.constants import bytes_of, is_constant
 
-_PRODUCTS_PER_BYTE = 8
+_PRODUCTS_PER_BYTE = 8  # So many multiply-adds of a contraction are charged as one byte.
 
 
 class OverBudget(Exception):
@@ -20,7 +20,7 @@ class OverBudget(Exception):
 
 
 class Evaluator(Interpreter):
-    """An op costs the bytes that it gives, the splats that it reads, and the work inside it."""
+    """Charges each op for its results, the splats that it reads, and the work inside it."""
 
     def __init__(self, budget: int) -> None:
         super().__init__()
@@ -30,19 +30,20 @@ class Evaluator(Interpreter):
         known = sum(map(bytes_of, op.results))
         is_free = isinstance(op, Load | Store | tensor.Empty) or is_constant(op)
         if not is_free:
-            work = self._splats(op) + self._products(op) // _PRODUCTS_PER_BYTE
+            work = self._splat_bytes(op) + self._products(op) // _PRODUCTS_PER_BYTE
             self._spend(max(known + work, BYTES_PER_STEP))
         with np.errstate(all="ignore"), paid_by(self._spend):
             super().step(op)
-        if not is_free:  # dynamic sizes show only now
+        if not is_free:  # Dynamic sizes show only now.
             self._spend(max(0, sum(np.asarray(x).nbytes for x in self.all(op.results)) - known))
 
-    def _splats(self, op: Op) -> int:
-        """They were free to make, but an op that reads one may spell it out."""
+    def _splat_bytes(self, op: Op) -> int:
+        """Counts the bytes of splat operands, which were free to make but may be expanded."""
         arrays = (x for x in self.all(op.operands) if isinstance(x, np.ndarray))
         return sum(x.nbytes for x in arrays if not any(x.strides))
 
     def _products(self, op: Op) -> int:
+        """Estimates the multiply-adds of a contraction. It is exact for a plain matmul."""
         if not isinstance(op, Contracting):
             return 0
         counts = [x.size for x in self.all(op.operands[:2])]

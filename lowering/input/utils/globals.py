@@ -1,4 +1,4 @@
-"""."""
+"""Simplifies the uses of globals, for `evaluate-constants` and `thread-globals`."""
 
 from collections.abc import Iterator, Sequence
 from itertools import count
@@ -39,7 +39,7 @@ def unused_names(module: ModuleOp, stem: str) -> Iterator[str]:
 
 
 def resolve_globals(module: ModuleOp) -> None:
-    """Leaves only direct loads and stores, and no global whose value is known for good."""
+    """Leaves only direct loads and stores, and replaces globals that never change by constants."""
     if any(isinstance(op, Call) for op in walk(module)):
         inline(module)
     changing = {variable for variable in globals_of(module) if variable.is_mutable}
@@ -60,7 +60,7 @@ def resolve_globals(module: ModuleOp) -> None:
 
 
 def _store_parameters(variables: Sequence[Global], module: ModuleOp) -> None:
-    """A first initializer copies each parameter into the global that starts from it."""
+    """Adds a first initializer, which copies each parameter into the global that starts from it."""
     if not variables:
         return
     body = Block([func.Return.build()])

@@ -15,7 +15,7 @@ Change = Callable[[ElementType], ElementType]
 
 
 def retype(module: ModuleOp, change: Change) -> None:
-    """Of all values, globals and signatures. Constants are left to the caller."""
+    """Changes the types of all values, globals and signatures. Constants are left to the caller."""
     for op in walk(module):
         for value in (*op.results, *(argument for block in op.blocks for argument in block.args)):
             if (new := retyped(value.type, change)) != value.type:

@@ -1,4 +1,4 @@
-"""The layout of constant weights."""
+"""Chooses the layout of constant weights, for `evaluate-constants`."""
 
 from collections.abc import Iterable
 from dataclasses import replace as with_fields
@@ -14,7 +14,8 @@ from refc.lowering.analysis.constants import bytes_of, is_weight
 from refc.lowering.rewriting import Inserter
 from refc.lowering.traversal import host_ops
 
-# In any dialect. One that is missing here is still computed only once, but at a higher cost.
+# These ops, of any dialect, only rearrange or convert elements. An op that is missing here is still
+# computed only once, but at a higher cost.
 _REARRANGING = {
     *("transpose", "reshape", "collapse_shape", "expand_shape", "slice", "extract_slice"),
     *("broadcast", "broadcast_in_dim", "copy", "identity", "generic", "yield"),
@@ -23,7 +24,7 @@ _REARRANGING = {
 
 
 def rearranged_weights(ops: Iterable[Op]) -> set[Value]:
-    """The weights, and what `fold-weights` will make of them without the interpreter."""
+    """Returns the weights, and what `fold-weights` will make of them without the interpreter."""
     found: set[Value] = set()
     for op in ops:
         if is_weight(op) or (op.operands and op.operands[0] in found and _rearranges(op)):

@@ -1,4 +1,4 @@
-"""."""
+"""Builds the allocations and copies that several stream passes insert."""
 
 from refc.dialects import stream
 from refc.dialects.core.op import Op, Value
@@ -7,7 +7,7 @@ from refc.lowering.analysis.storage import size_of
 
 
 def allocation(size: Value, device: str | None = None) -> Op:
-    """Without a device, it will be on that of the work that fills it."""
+    """Builds an allocation. Without a device, it gets that of the work which fills it."""
     return pinned(stream.AsyncAlloca.build(stream.UNPLACED, size=size), device)
 
 
@@ -16,5 +16,5 @@ def pinned(op: Op, device: str | None) -> Op:
     return op
 
 
-def copying(source: Value, target: Value) -> Op:
+def copy(source: Value, target: Value) -> Op:
     return stream.AsyncCopy.build(target.type, source=source, outs=target, size=size_of(target))

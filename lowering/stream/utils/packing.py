@@ -9,23 +9,23 @@ from typing import NamedTuple
 
 from refc.dialects.scalar.expression import ZERO, Index, ceil_div, constant, maximum
 
-ALIGNMENT = 64
+ALIGNMENT = 64  # Buffers start on a cache line, which also holds the widest vector.
 
 
 class Buffer(NamedTuple):
     size: Index
-    first: int  # the first and the last step at which it is live
+    first: int  # The buffer is live from this step to the `last`, both included.
     last: int
 
 
 class _Gaps:
-    """The free ranges of an arena, in order. The last has no end."""
+    """Holds the free ranges of an arena, in order. The last one has no end."""
 
     def __init__(self) -> None:
         self._gaps: list[tuple[int, float]] = [(0, math.inf)]
 
     def take(self, size: int) -> int:
-        """From the lowest that fits."""
+        """Takes `size` bytes from the lowest gap that fits, and returns their offset."""
         n = next(n for n, (start, end) in enumerate(self._gaps) if start + size <= end)
         start, end = self._gaps[n]
         self._gaps[n : n + 1] = [(start + size, end)] if start + size < end else []
@@ -41,13 +41,13 @@ class _Gaps:
 
 
 def pack(buffers: Sequence[Buffer]) -> tuple[list[Index], Index]:
-    """The offset of each buffer, and the arena's size. Those of dynamic size come last."""
+    """Returns each buffer's offset and the arena's size. Buffers of dynamic size come last."""
     offsets = [ZERO] * len(buffers)
     order = sorted(range(len(buffers)), key=lambda n: buffers[n].first)
 
     # A static buffer takes the lowest gap that fits among those that are live.
     gaps, static_end = _Gaps(), 0
-    live: list[tuple[int, int, int]] = []  # a heap: last step, start, end
+    live: list[tuple[int, int, int]] = []  # This is a heap of (last step, start, end).
     for n in order:
         size, first, last = buffers[n]
         if size.known is not None and size.known > 0:
@@ -59,7 +59,8 @@ def pack(buffers: Sequence[Buffer]) -> tuple[list[Index], Index]:
             offsets[n], static_end = constant(start), max(static_end, start + needed)
 
     # A dynamic buffer takes over from a dead one whose size is the same value.
-    holders: dict[Index, list[tuple[int, int]]] = defaultdict(list)  # heaps: last step, buffer
+    # Each size has a heap of (last step, buffer).
+    holders: dict[Index, list[tuple[int, int]]] = defaultdict(list)
     end = constant(static_end)
     for n in order:
         size, first, last = buffers[n]

@@ -5,20 +5,23 @@ from collections.abc import Mapping, Sequence
 
 from refc.dialects import stream
 from refc.dialects.core.op import Op, Value
-from refc.lowering.analysis.storage import is_resource, origin
+from refc.lowering.analysis.storage import Origins, is_resource
 
 
 class Dependencies:
-    """What each op must follow: by the storage that it reads and writes, and by its effects."""
+    """Records which ops each op must follow, because of the storage it uses or its effects."""
 
     def __init__(self) -> None:
         self.earlier: dict[Op, list[Op]] = {}
-        self._writers: dict[Value | None, Op] = {}  # None stands for the world outside
+        self._writers: dict[Value | None, Op] = {}  # None stands for the world outside.
         self._readers: dict[Value | None, list[Op]] = defaultdict(list)
 
     def add(self, op: stream.Work) -> None:
-        read = [_storage(value) for value in op.operands if is_resource(value)]
-        written = [*map(_storage, op.written), *[None] * isinstance(op, stream.AsyncCall)]
+        storage = Origins().storage
+        read = [storage(value) for value in op.operands if is_resource(value)]
+        written: list[Value | None] = list(map(storage, op.written))
+        if isinstance(op, stream.AsyncCall):
+            written.append(None)
         earlier = [self._writers[key] for key in (*read, *written) if key in self._writers]
         for key in written:
             earlier += self._readers.pop(key, [])
@@ -28,25 +31,20 @@ class Dependencies:
         self.earlier[op] = earlier
 
 
-def _storage(value: Value) -> Value:
-    first = origin(value)
-    return first.owner.tensor if isinstance(first.owner, stream.Import) else first
-
-
 def partition(
     work: Sequence[Op], devices: Mapping[Op, str | None], earlier: Mapping[Op, list[Op]]
 ) -> list[list[Op]]:
-    """Regions of one device each, in an order in which they can be submitted.
+    """Returns regions of one device each, in an order in which they can be submitted.
 
     A region ends once it has what another device needs, and before it would wait for one.
     """
     foreign = {op: [x for x in earlier[op] if devices[x] != devices[op]] for op in work}
     awaited = {x for op in work for x in foreign[op]}
-    ranks = _ranks(work, earlier, foreign)
+    keys = _sort_keys(work, earlier, foreign)
     regions: list[list[Op]] = []
     latest: dict[tuple[int, str | None], list[Op]] = {}
-    for op in sorted(work, key=ranks.__getitem__):
-        region = latest.get(key := (ranks[op][0], devices[op]))
+    for op in sorted(work, key=keys.__getitem__):
+        region = latest.get(key := (keys[op][0], devices[op]))
         if (
             region is None
             or (foreign[op] and not foreign[region[-1]])
@@ -58,19 +56,19 @@ def partition(
     return regions
 
 
-def _ranks(
+def _sort_keys(
     work: Sequence[Op], earlier: Mapping[Op, list[Op]], foreign: Mapping[Op, list[Op]]
 ) -> dict[Op, tuple[int, float]]:
-    """Work sorts by its stage, which counts the changes of device before it, then as written."""
-    ranks: dict[Op, tuple[int, float]] = {}
+    """Orders work by its stage, which counts the changes of device before it, then as written."""
+    keys: dict[Op, tuple[int, float]] = {}
     later: dict[Op, list[Op]] = defaultdict(list)
     for position, op in enumerate(work):
-        stages = (ranks[x][0] + (x in foreign[op]) for x in earlier[op] if x in ranks)
-        ranks[op] = max(stages, default=0), position
+        stages = (keys[x][0] + (x in foreign[op]) for x in earlier[op] if x in keys)
+        keys[op] = max(stages, default=0), position
         for x in earlier[op]:
             later[x].append(op)
-    for op in work:  # bytes arrive just before their first use, so that nothing else waits
+    for op in work:  # Bytes arrive just before their first use, so that nothing else waits.
         if foreign[op] and isinstance(op, stream.AsyncTransfer):
-            stage, first_use = min(map(ranks.__getitem__, later[op]), default=(len(work), 0))
-            ranks[op] = stage, first_use - 0.5
-    return ranks
+            stage, first_use = min(map(keys.__getitem__, later[op]), default=(len(work), 0))
+            keys[op] = stage, first_use - 0.5
+    return keys
