@@ -100,7 +100,8 @@ class ReadContext(Context):
 
 def new_context() -> ReadContext:
     context = ReadContext()
-    for op in (ModuleOp, *all_ops().values()):
+    context.load_op(ModuleOp)
+    for op in all_ops().values():
         context.load_op(op)
     for attribute in _attributes():
         context.load_attr_or_type(attribute)

@@ -6,6 +6,7 @@ from refc.dialects import flow, linalg
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import TensorType
 from refc.dialects.linalg import Nest
+from refc.dialects.linalg.forms import CheckedExtract
 from refc.dialects.linalg.machine import Formulated, Machine, Order, Step
 from refc.dialects.scalar.expression import (
     Constant,
@@ -24,7 +25,6 @@ from refc.lowering.linalg.builder.host import traced
 from refc.lowering.linalg.builder.inlining import through_reshapes
 from refc.lowering.linalg.builder.loops import repeat
 from refc.lowering.linalg.builder.nests import emit_empty, emit_nest, emit_sort
-from refc.lowering.read.disambiguate_ops import CheckedExtract
 
 
 class _Writing(Machine):
