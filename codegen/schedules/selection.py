@@ -4,7 +4,7 @@ A schedule is one file with two functions, and an entry in its target's ordered 
 
     def match(dispatch) -> Plan | None: ...   # decides whether it applies, and emits nothing
     def emit(dispatch, plan) -> None: ...     # writes the kernel's body
-    SCHEDULE = Schedule(Kind.NEST, match, emit, switch="my-schedule")
+    SCHEDULE = Schedule(Kind.NEST, match, emit, switch=its_name)
 
 A list runs from the most specialised schedule to the most general one of each kind.
 """
