@@ -24,7 +24,7 @@ from torch.utils._pytree import tree_leaves
 import refc
 
 VOCABULARY = 99
-TOLERANCES = {torch.float32: 1e-4, torch.bfloat16: 4e-2}  # of the result's norm
+TOLERANCES = {torch.float32: 1e-4, torch.bfloat16: 4e-2}  # These are shares of the result's norm.
 WIDTHS = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
 ENCODER = WIDTHS | {"intermediate_size": 48}
 TEXT = ENCODER | {"vocab_size": VOCABULARY}
@@ -74,7 +74,7 @@ def speech():
 
 def pictures_in_text():
     inputs = text(length=23)
-    inputs["input_ids"][:, 1:17] = VOCABULARY - 1  # a token for each patch
+    inputs["input_ids"][:, 1:17] = VOCABULARY - 1  # Each patch has a token.
     return inputs | pictures()
 
 
@@ -171,7 +171,7 @@ ARCHITECTURES = {
 
 
 class Case:
-    """One model, with the same weights and inputs each time."""
+    """Holds one model, with the same weights and inputs each time."""
 
     def __init__(self, name, target=None, device="cpu", dtype=torch.float32):
         torch.manual_seed(0)
@@ -226,7 +226,7 @@ class Case:
 
 
 def tensors_in(value):
-    """Also those that a cache holds."""
+    """Yields the tensors in a value, including those that a cache holds."""
     for leaf in tree_leaves(value):
         if isinstance(leaf, torch.Tensor):
             yield leaf.detach().double()
@@ -235,7 +235,7 @@ def tensors_in(value):
 
 
 def error_of(results, expected):
-    """The greatest, as a share of a tensor's norm."""
+    """Returns the greatest error, as a share of a tensor's norm."""
     errors = []
     for mine, theirs in zip(tensors_in(results), tensors_in(expected), strict=True):
         assert mine.shape == theirs.shape, f"{mine.shape} is not {theirs.shape}"

@@ -22,7 +22,7 @@ from programs import PROGRAMS, instantiate
 import refc
 
 TURNS, SECONDS_A_TURN = 7, 0.2
-_call = None  # of the engine in this process
+_call = None  # This calls the engine of this process.
 
 
 def on_refc(lowered, arguments):
@@ -57,7 +57,7 @@ ENGINES = {"XLA": on_xla, "IREE": on_iree, "IREE O3": on_iree_optimised, "refc":
 
 
 def start(engine, name):
-    """In the engine's process: the seconds to its first results, and those."""
+    """Starts an engine in this process. Returns the seconds to its first results, and those."""
     global _call
     function, arguments = instantiate(name)
     lowered = jax.jit(function).lower(*arguments)
@@ -74,7 +74,7 @@ def take_turn():
 
 
 def measure(name):
-    """For each engine that gives XLA's results: seconds a call, and to the first result."""
+    """Returns the seconds a call, and to the first result, of each engine that agrees with XLA."""
     with ExitStack() as stack:
         processes, firsts, expected = {}, {}, None
         for engine in ENGINES:

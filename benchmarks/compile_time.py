@@ -18,7 +18,7 @@ LAYER_SHAPES = (WIDTH, 3, HEADS, 64), (HEADS, 64, WIDTH), (WIDTH, 4 * WIDTH), (4
 
 
 def transformer(layers, is_training):
-    """StableHLO for the forward pass, or for the gradient, whose values live long."""
+    """Returns StableHLO for the forward pass, or for the gradient, whose values live long."""
     import jax
     import jax.numpy as jnp
 
@@ -58,7 +58,7 @@ def in_new_process(function, *arguments):
 
 
 def measure(layers, is_training):
-    """The seconds to compile, and to load."""
+    """Returns the seconds to compile, and the seconds to load."""
     text = transformer(layers, is_training)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.refc")

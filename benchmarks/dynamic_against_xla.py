@@ -29,9 +29,10 @@ from refc.elements import kind_of
 from refc.lowering.text import parse
 
 SIZES = (3, 8)
-# A file does not say how its sizes follow from its variables, so these are tried: scale and offset.
+# A file does not say how its sizes follow from its variables, so these scales and offsets are
+# tried.
 RELATIONS = ((1, 0), (2, 0), (3, 0), (4, 0), (1, 1), (2, 1))
-# Of the largest finite magnitude in a result, by the bytes in a float.
+# These are shares of a result's largest finite magnitude, keyed by the bytes in a float.
 TOLERANCES = {2: 2e-2, 4: 1e-4, 8: 1e-10}
 
 
@@ -53,7 +54,7 @@ def make_arguments(types, size, relation):
 
 
 def refined(text, main, arguments, variable_count):
-    """The module with a `@main` that calls the old one at these sizes, and no dynamic type left."""
+    """Returns the module with a `@main` that calls the old one at these static sizes."""
     parameters, lines = [], []
     for n, (type, x) in enumerate(zip(main.inputs, arguments, strict=True)):
         static = tensor_type(x.shape, type.element)
@@ -78,7 +79,8 @@ def refined(text, main, arguments, variable_count):
 def on_xla(text, main, arguments, variable_count):
     backend = xla_bridge.get_backend("cpu")
     devices = xla_client.DeviceList(tuple(backend.devices()[:1]))
-    options = compiler.get_compile_options(1, 1, backend=backend)  # bare ones let minimum drop NaN
+    # With default options, `minimum` drops NaN.
+    options = compiler.get_compile_options(1, 1, backend=backend)
     with mlir.make_ir_context():
         module = refined(text, main, arguments, variable_count)
         executable = backend.compile_and_load(module, devices, options)
@@ -87,7 +89,7 @@ def on_xla(text, main, arguments, variable_count):
 
 
 def reference_case(text, main, size):
-    """Arguments that XLA accepts, with its results; or None."""
+    """Returns arguments that XLA accepts, with its results, or None if there are none."""
     for relation in RELATIONS:
         arguments, variable_count = make_arguments(main.inputs, size, relation)
         try:
@@ -109,7 +111,7 @@ def agree(result, expected):
 
 
 def compare(path, target):
-    """The outcome for one file, and what went wrong."""
+    """Returns the outcome for one file, and what went wrong."""
     text = path.read_text()
     try:
         function = refc.load(refc.compile_str(text, [target])).main

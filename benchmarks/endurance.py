@@ -10,7 +10,7 @@ import numpy as np
 
 import refc
 
-# A result of each kind: small, dynamic, in a donated argument, and from a global.
+# The program has a result of each kind: small, dynamic, in a donated argument, and from a global.
 PROGRAM = """
 util.global private mutable @calls = dense<0> : tensor<i32>
 
@@ -43,7 +43,8 @@ def call_each(module, seed, turns):
     random, wrong, counts = np.random.default_rng(seed), 0, []
     cache, expected = np.zeros((2, 2048), np.int32)
     for turn in range(turns):
-        rows = len(ROWS) if turn % 64 == 0 else random.integers(200)  # now and then, on the pool
+        # Now and then a call is large enough for the thread pool.
+        rows = len(ROWS) if turn % 64 == 0 else random.integers(200)
         x, at = ROWS[random.integers(99) :][:rows], int(random.integers(2048))
         squares = module.square(x)
         cache, expected[at] = module.store(cache, np.int32([turn]), at), turn
@@ -53,7 +54,7 @@ def call_each(module, seed, turns):
 
 
 def wrong_results(module, threads, calls):
-    """Of about that many calls in all. Each count must be drawn once."""
+    """Makes about `calls` calls, and counts the wrong results. Each count must be drawn once."""
     turns, first = -(-calls // (threads * FUNCTIONS)), int(module.count()) + 1
     with ThreadPoolExecutor(threads) as callers:
         found = list(callers.map(lambda n: call_each(module, [first, n], turns), range(threads)))

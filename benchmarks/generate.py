@@ -15,7 +15,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import refc
 
-TURNS, PAUSE = 7, 0.2  # in which the last one's threads fall asleep
+TURNS, PAUSE = 7, 0.2  # During the pause, the last engine's threads fall asleep.
 
 
 def take_turn(call):

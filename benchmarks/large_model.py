@@ -47,7 +47,7 @@ def export(path: Path, dialect: str, layers: int) -> None:
             return self.model(tokens, use_cache=False).logits
 
     model = Logits().eval()
-    for part in model.modules():  # torch-mlir takes only persistent buffers
+    for part in model.modules():  # torch-mlir takes only persistent buffers.
         part._non_persistent_buffers_set.clear()
     tokens = torch.zeros((1, 32), dtype=torch.int64)
     module = fx.export_and_import(model, tokens, output_type=dialect)

@@ -22,19 +22,20 @@ from refc.options import target_for
 TURNS, CALLS_A_TURN = 7, 20
 _DISTINCT = 100_003
 TYPES = {"f32": np.float32, "f16": np.float16, "bf16": jnp.bfloat16}
-TOLERANCES = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2, "int32": 0}  # of the largest
+# These are shares of the largest element.
+TOLERANCES = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2, "int32": 0}
 
 
 class Case(NamedTuple):
     name: str
     function: object
-    in_torch: object  # takes the module `torch` first
+    in_torch: object  # This function takes the module `torch` first.
     arguments: list
-    is_a_stream: bool = False  # it moves as many bytes as the copy does
+    is_memory_bound: bool = False  # Such a case moves as many bytes as the copy does.
 
 
 def gpt2(tokens, table, *layers):
-    """GPT-2's shape: 12 layers of 12 heads, and logits from the table of embeddings."""
+    """Has GPT-2's shape: 12 layers of 12 heads, and logits from the table of embeddings."""
     x, count = table[tokens], len(tokens)
     for qkv, out, up, down in zip(*[iter(layers)] * 4, strict=True):
         heads = (jax.nn.standardize(x) @ qkv).reshape(count, 3, 12, -1).transpose(1, 2, 0, 3)
@@ -92,7 +93,7 @@ def cases(side):
 
 
 def compiled(case, device):
-    """By refc and by XLA."""
+    """Compiles the case with refc and with XLA."""
     lowered = jax.jit(case.function).lower(*case.arguments)
     artifact = refc.compile_str(lowered.as_text(), [target_for(None, device)])
     return refc.load(artifact, device).main, lowered.compile()
@@ -117,7 +118,7 @@ def on_torch(case):
 
 
 def milliseconds(call, wait):
-    time.sleep(0.02)  # so that no engine inherits a card that another has run hot
+    time.sleep(0.02)  # The pause keeps an engine from inheriting a card that another has run hot.
     wait(call())
     start = time.perf_counter()
     for _ in range(CALLS_A_TURN):
@@ -127,7 +128,7 @@ def milliseconds(call, wait):
 
 
 def measure(case, main, executable, device):
-    """The median times of refc, of JAX and, if it takes part, of PyTorch."""
+    """Returns the median times of refc, of JAX and, if it takes part, of PyTorch."""
     engines = [on_refc(case, main, device), on_jax(case, executable)]
     if case.in_torch and importlib.util.find_spec("torch"):
         engines.append(on_torch(case))
@@ -144,20 +145,21 @@ def main():
     parser.add_argument("--side", type=int, default=4096, help="of a matrix; it scales the rest")
     parser.add_argument("--only", default="", help="the programs with this in their name")
     flags = parser.parse_args()
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the card is shared
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The engines share the card.
     jax.config.update("jax_default_matmul_precision", "highest")
 
     print(f"{refc.asdevicearray([0], flags.device).device.name}; JAX on {jax.devices()[0]}\n")
     print("| Program | refc, ms | JAX, ms | PyTorch, ms | Speed over the faster | Over the copy |")
     print("| --- | ---: | ---: | ---: | ---: | ---: |")
     chosen = [x for x in cases(flags.side) if flags.only in x.name or x.name == "copy"]
-    programs = [compiled(case, flags.device) for case in chosen]  # before any timing starts
+    # All are compiled before any timing starts.
+    programs = [compiled(case, flags.device) for case in chosen]
     copy = None
     for case, program in zip(chosen, programs, strict=True):
         ours, *peers = times = measure(case, *program, flags.device)
         copy = min(times) if case.name == "copy" else copy
         cells = [f"{x:.3g}" for x in times] + [""] * (3 - len(times)) + [f"{min(peers) / ours:.2f}"]
-        cells.append(f"{copy / ours:.2f}" if case.is_a_stream else "")
+        cells.append(f"{copy / ours:.2f}" if case.is_memory_bound else "")
         print(f"| {case.name} | {' | '.join(cells)} |", flush=True)
 
 

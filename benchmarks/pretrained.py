@@ -32,13 +32,13 @@ import resnet50
 import smollm2
 
 TURNS, SECONDS_A_TURN, PAUSE = 7, 0.4, 0.2
-LENGTH, CAPACITY = 128, 160  # of the prompt, and of refc's cache
+LENGTH, CAPACITY = 128, 160  # These are the lengths of the prompt and of refc's cache.
 PACKINGS = False, True
 THREADS = int(os.environ.get("REFC_THREADS") or torch.get_num_threads())
 
 
 class GrowingCache(Cache):
-    """As Transformers' default cache, but of plain tensors, which ONNX can take and give."""
+    """Works like Transformers' default cache, but on plain tensors, which ONNX can take."""
 
     def __init__(self, past):
         super().__init__(layers=[])
@@ -53,7 +53,7 @@ class GrowingCache(Cache):
 
 
 class PeerDecoder(nn.Module):
-    """A step as the peers run it best: no mask, and attention over just the tokens so far."""
+    """Runs a step as the peers do best: with no mask, and attention over just the tokens so far."""
 
     def __init__(self, model):
         super().__init__()
@@ -102,7 +102,7 @@ MODELS = {
 
 
 def on_onnx_runtime(module, arguments):
-    """Exported for these very shapes."""
+    """Exports the module for exactly these shapes, and runs it on ONNX Runtime."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = THREADS
     with tempfile.TemporaryDirectory() as folder:
@@ -125,7 +125,7 @@ def take_turn(call):
 
 
 def measure(calls):
-    """Seconds a call for each, if all give what the first does."""
+    """Returns the seconds a call for each engine, if all give what the first does."""
     expected, *others = (first_of(call()) for call in calls)
     for result in others:
         assert np.linalg.norm(result - expected) <= 1e-4 * np.linalg.norm(expected)

@@ -1,4 +1,4 @@
-"""The benchmark's programs. Each takes `draw`, and gives a JAX function and its arguments."""
+"""Defines the benchmark's programs. Each takes `draw`, and gives a JAX function and arguments."""
 
 import jax
 import jax.numpy as jnp

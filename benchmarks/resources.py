@@ -20,7 +20,7 @@ from beside_peers import on_refc, on_xla
 from programs import PROGRAMS, instantiate
 
 CALLS = 9
-_ORIGINALS = []  # a caller keeps its arguments
+_ORIGINALS = []  # A caller keeps its arguments.
 
 
 def on_refc_with_a_copy(lowered, arguments):
@@ -29,7 +29,7 @@ def on_refc_with_a_copy(lowered, arguments):
 
 
 def prepared(engine, name, workloads):
-    """A function that makes one call."""
+    """Returns a function that makes one call."""
     if workloads:
         makers = {make.__name__: make for make in runpy.run_path(workloads)["WORKLOADS"]}
     function, arguments = makers[name]() if workloads else instantiate(name)
@@ -43,14 +43,14 @@ def seconds_a_call(call):
 
 
 def peak_megabytes(engine, *program):
-    """Of the whole process: the arguments, compiling with an empty cache, and some calls."""
+    """Returns the process's peak memory, over a compile with an empty cache and some calls."""
     with tempfile.TemporaryDirectory() as os.environ["REFC_CACHE_DIR"]:
         seconds_a_call(prepared(engine, *program))
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
 def idle_share(*program):
-    """Of one core, over a second."""
+    """Returns the share of one core that an idle module uses, over a second."""
     call = prepared(on_refc, *program)
     call()
     time.sleep(0.1)
@@ -63,7 +63,7 @@ def seconds_with(threads, cores, *program):
     """The cores are taken away after loading, as by a container's quota, so refc cannot know."""
     os.environ["REFC_THREADS"] = str(threads)
     call = prepared(on_refc, *program)
-    os.sched_setaffinity(0, cores)  # the pool's threads start later, and inherit this
+    os.sched_setaffinity(0, cores)  # The pool's threads start later, and inherit this.
     return seconds_a_call(call)
 
 

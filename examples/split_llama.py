@@ -1,4 +1,4 @@
-"""A small Llama with random weights, whose layers are split over two devices.
+"""Runs a small Llama with random weights, whose layers are split over two devices.
 
     python examples/split_llama.py              # two queues of the CPU
     python examples/split_llama.py cpu opencl   # the second half on a GPU
@@ -20,7 +20,7 @@ from refc.options import targets_for
 
 VOCABULARY, WIDTH, HIDDEN, CONTEXT = 256, 64, 160, 32
 HEADS, KV_HEADS, HEAD = 4, 2, 16
-HOMES = ["front", "front", "back", "back"]  # the logical device of each layer
+HOMES = ["front", "front", "back", "back"]  # This is the logical device of each layer.
 
 
 def random_weights(random):
@@ -51,7 +51,7 @@ def random_weights(random):
 
 
 def empty_cache():
-    """The keys and the values of each layer."""
+    """Returns zeros for the keys and the values of each layer."""
     return [[np.zeros((CONTEXT, KV_HEADS, HEAD), np.float32) for _ in "kv"] for _ in HOMES]
 
 
@@ -60,7 +60,7 @@ def rms_norm(x, scale):
 
 
 def rotated(x, positions):
-    """Rotary embeddings, for x of [token, head, feature]."""
+    """Applies rotary embeddings to an x of [token, head, feature]."""
     frequencies = (10000.0 ** -np.linspace(0, 1, HEAD // 2, endpoint=False)).astype(np.float32)
     angles = positions.astype(np.float32)[:, None, None] * frequencies
     cos, sin, (low, high) = jnp.cos(angles), jnp.sin(angles), jnp.split(x, 2, -1)
@@ -87,7 +87,7 @@ def mlp(w, x):
 
 
 def forward(weights, cache, tokens, start, is_split=False):
-    """The logits after each token, and the new cache. refc adds the transfers."""
+    """Returns the logits after each token, and the new cache. refc adds the transfers."""
 
     def on(device):
         return set_xla_metadata(refc_device=device) if is_split else nullcontext()
@@ -141,7 +141,7 @@ class Llama:
         return logits.to_host()
 
     def generate(self, prompt, count):
-        """The most likely next tokens, and the logits of all that it was fed."""
+        """Returns the most likely next tokens, and the logits of all that the model was fed."""
         logits, tokens = [self.feed(prompt)], []
         for _ in range(count):
             tokens.append(int(logits[-1][-1].argmax()))

@@ -26,7 +26,7 @@ BATCH = 64
 
 
 def bundled_digits():
-    """scikit-learn's 1,797 images of 8 by 8, as training and held-out (images, labels)."""
+    """Loads scikit-learn's 1,797 images of 8 by 8, as training and held-out (images, labels)."""
     from sklearn.datasets import load_digits
 
     digits = load_digits()
@@ -36,7 +36,7 @@ def bundled_digits():
 
 
 def mnist(folder):
-    """The same from MNIST's four IDX files, gzipped or not."""
+    """Loads training and held-out (images, labels) from MNIST's four IDX files, gzipped or not."""
 
     def read(name, header):
         plain, zipped = folder / name, folder / f"{name}.gz"
@@ -69,7 +69,7 @@ def cnn(weights, images):
 
 
 def initial_state(model, side):
-    """Each global's value, by name: the weights, Adam's two moments of each, and the step."""
+    """Returns the globals by name: the weights, Adam's two moments of each, and the step."""
     first, inputs = (
         ((3, 3, 1, 16), 16 * (side // 2) ** 2) if model is cnn else ((side * side, 128), 128)
     )
@@ -113,7 +113,7 @@ def parallel_step(ranks, model, state, images, labels):
         mesh=jax.sharding.AbstractMesh((ranks,), ("batch",)),
         in_specs=(jax.P(), jax.P("batch"), jax.P("batch")),
         out_specs=jax.P(),
-        check_vma=False,  # or else JAX would sum the gradients itself
+        check_vma=False,  # With the check, JAX would sum the gradients itself.
     )
     return step(state, images, labels)
 
@@ -156,7 +156,7 @@ def entry_point(name, function, state, *arguments):
 
 
 def program(model, training, held_out, step=train_step):
-    """MLIR with `@train(images, labels)`, which gives the loss, and `@predict(images)`."""
+    """Returns MLIR with `@train(images, labels)`, which gives the loss, and `@predict(images)`."""
     state = initial_state(model, side=training[0].shape[1])
     declarations = (
         f'util.global private mutable @{key} = dense<"0x{x.tobytes().hex()}"> : {type_of(x)}'
@@ -168,7 +168,7 @@ def program(model, training, held_out, step=train_step):
 
 
 def batch(training, step):
-    """It follows from the step alone, so a run that resumes sees the same data."""
+    """Draws a batch from the step alone, so that a run that resumes sees the same data."""
     chosen = np.random.default_rng(step).choice(len(training[0]), BATCH, replace=False)
     return tuple(part[chosen] for part in training)
 

@@ -1,4 +1,4 @@
-"""refc: an ML compiler and runtime in pure Python.
+"""refc is an ML compiler and runtime in pure Python.
 
 artifact = refc.compile_str(stablehlo_text)
 result = refc.load(artifact).main(x)
@@ -63,7 +63,7 @@ __version__ = "0.1.0"
 
 _launcher.watch()
 
-# Imported on first use, so that running an artifact never loads the compiler.
+# These are imported on first use, so that running an artifact never loads the compiler.
 _HOMES = {
     "asdevicearray": "refc.runtime.arrays",
     "DeviceArray": "refc.runtime.gpu.arrays",

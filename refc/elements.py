@@ -1,4 +1,4 @@
-"""MLIR's names for NumPy's dtypes. A leaf that the compiler and the runtime share."""
+"""Maps between MLIR's element types and NumPy's dtypes, for both the compiler and the runtime."""
 
 from collections.abc import Iterator, Mapping
 from functools import cache
@@ -29,7 +29,7 @@ _MLIR_NAMES = {numpys: mlirs for mlirs, numpys in _NUMPY_NAMES.items()}
 
 
 def _ml_dtypes() -> Any:
-    """Its import takes longer than loading an artifact, and most programs need none of it."""
+    """Imports ml_dtypes late, since that takes longer than loading an artifact."""
     return import_module("ml_dtypes")
 
 
@@ -42,7 +42,8 @@ def _dtype_named(name: str) -> np.dtype[Any]:
 
 @cache
 def _name_of(dtype: np.dtype[Any]) -> str:
-    if _dtype_named(name := _MLIR_NAMES[dtype.name]) != dtype:  # its bytes are swapped
+    # The dtype has the other byte order.
+    if _dtype_named(name := _MLIR_NAMES[dtype.name]) != dtype:
         raise KeyError(dtype)
     return name
 
@@ -73,13 +74,13 @@ DTYPES, NAMES = _Dtypes(), _Names()
 
 
 def kind_of(dtype: np.dtype[Any]) -> str:
-    """As `dtype.kind`, which is `V` for most of ml_dtypes: `b`, `i`, `u`, `f` or `c`."""
+    """Returns `b`, `i`, `u`, `f` or `c`, even for ml_dtypes, whose `dtype.kind` is mostly `V`."""
     name = NAMES.get(dtype) if dtype.kind == "V" else None
     return name[0].replace("b", "f") if name else dtype.kind
 
 
 def info_of(dtype: np.dtype[Any]) -> Any:
-    """`finfo` or `iinfo`, for the types of ml_dtypes too."""
+    """Returns the dtype's `finfo` or `iinfo`, for the types of ml_dtypes too."""
     home = np if issubclass(dtype.type, np.number) else _ml_dtypes()
     return (home.finfo if kind_of(dtype) == "f" else home.iinfo)(dtype)
 
@@ -92,18 +93,18 @@ def bits_of(dtype: np.dtype[Any]) -> int:
 
 
 def raw(array: Array) -> Array:
-    """A view of each element's bytes as one value, to move or to compare them exactly."""
+    """Views each element's bytes as one value, to move or to compare them exactly."""
     return np.asarray(array).view(f"{'u' if array.itemsize <= 8 else 'V'}{array.itemsize}")
 
 
 def storable(array: Array) -> Array:
-    """For a .npy file, which holds the types that only ml_dtypes has as plain bytes."""
+    """Prepares an array for a .npy file, which holds the types of ml_dtypes as plain bytes."""
     plain = array.view(f"V{array.itemsize}") if _is_extension(array.dtype) else array
     return np.asarray(plain, order="C")
 
 
 def restored(array: Array, dtype: np.dtype[Any]) -> Array:
-    """The inverse of `storable`. An array that is not such bytes is left as it is."""
+    """Undoes `storable`. An array that does not hold such plain bytes is left as it is."""
     is_raw = array.dtype.type is np.void and not array.dtype.names
     fits = _is_extension(dtype) and array.itemsize == dtype.itemsize
     return array.view(dtype) if is_raw and fits else array
@@ -114,20 +115,22 @@ def _is_extension(dtype: np.dtype[Any]) -> bool:
 
 
 def rounded(values: Any, dtype: np.dtype[Any]) -> Array:
-    """Real numbers as floats of `dtype`, rounded once.
+    """Converts real numbers to floats of `dtype`, with a single rounding.
 
-    ml_dtypes goes through f32. That is harmless if the last bit records whether any were lost.
+    ml_dtypes converts through f32, which would round twice. So the step to f32 rounds to odd: its
+    last bit records whether any bits were lost.
     """
     x = np.asarray(values)
     with np.errstate(all="ignore"):
         if dtype.itemsize >= 4:
             return x.astype(dtype)
         if x.dtype.kind in "iu" and x.itemsize == 8:
+            # f64 has 11 bits fewer than these, so the step to f64 rounds to odd as well.
             lost = x & 0x7FF
             is_long = np.abs(x.astype(np.float64)) >= 2**53
             x = np.where(is_long & (lost != 0), (x - lost) | 0x800, x)
         wide = x.astype(np.float64)
-        if bits_of(dtype) < 8:  # these have no NaN
+        if bits_of(dtype) < 8:  # These types have no NaN.
             wide = np.where(np.isnan(wide), 0, wide)
         nearest = wide.astype(np.float32)
         truncated = raw(nearest) - (np.abs(nearest) > np.abs(wide))

@@ -1,10 +1,13 @@
-"""The errors that refc raises for anything a user can get wrong."""
+"""Defines the errors that refc raises for anything that a user can get wrong."""
 
 import warnings
 
 
 class Error(Exception):
-    """The base of all refc's errors. `location` is `file:line:column` where there is one."""
+    """All of refc's errors derive from this.
+
+    `location` is `file:line:column` where there is one.
+    """
 
     def __init__(self, message: str, location: str | None = None) -> None:
         super().__init__(message, location)
@@ -48,14 +51,14 @@ def warn(message: str, location: str | None) -> None:
 
 
 def failed_assertion(template: str, values: list[int], location: str | None) -> ExecutionError:
-    """`{0}`, `{1}` and so on in `template` stand for the values; all else is plain text."""
+    """Fills in `{0}`, `{1}` and so on in `template`. All else in it is plain text."""
     for position, value in enumerate(values):
         template = template.replace(f"{{{position}}}", str(value))
     return ExecutionError(template, location)
 
 
 def refuse_vmfb(start: bytes, error: type[Error], location: str | None) -> None:
-    """`start` is a file's first 64 bytes. IREE writes a FlatBuffer, bare or as a zip file."""
+    """Refuses a .vmfb file of IREE's, bare or zipped, given the first 64 bytes of a file."""
     is_zipped = start.startswith(b"PK\x03\x04") and start[30:].startswith(b"module.fb")
     is_bare = b"\0" in start[:8] and not {start[4:8], start[8:12]}.isdisjoint((b"IREE", b"BMOD"))
     if is_zipped or is_bare:

@@ -1,4 +1,4 @@
-"""A line of progress on a terminal, for compiles that take long enough to need one."""
+"""Shows a line of progress on a terminal, for work that takes long enough to need one."""
 
 import sys
 import time
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Self, TypeVar
 
 T = TypeVar("T")
-_PATIENCE_SECONDS = 0.5
+_PATIENCE_SECONDS = 0.5  # Nothing is shown before this much time has passed.
 
 
 class Progress:

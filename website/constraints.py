@@ -1,4 +1,4 @@
-"""An op's constraints, in the verifier's own words, as it meets them on the op's example."""
+"""Lists an op's constraints in the verifier's own words, by verifying the op's example."""
 
 import ast
 import re
@@ -12,7 +12,7 @@ from unittest.mock import patch
 
 from refc.dialects.core.op import Op
 
-Met = list[tuple[CodeType, str]]  # each message, and the function that requires it
+Met = list[tuple[CodeType, str]]  # Each message is paired with the function that requires it.
 
 _NUMBER = re.compile(r"\([CI](\d+)\) ")
 _SHAPE_OR_TYPE = re.compile(r"\[[\d?, ]*\]|\w+<\S+>|\b(?:u?i|b?f)\d+\b")
@@ -30,7 +30,7 @@ _REWORDINGS = {
 
 @contextmanager
 def watching(op: type[Op]) -> Iterator[Met]:
-    """Gathers what ops of that class require in the meantime."""
+    """Records the constraints that ops of this class require within the block."""
     met: Met = []
     require = Op.require
 
@@ -45,7 +45,7 @@ def watching(op: type[Op]) -> Iterator[Met]:
 
 @cache
 def _fixed_messages(file: str) -> dict[int, str]:
-    """Those that a file spells out in full, by line."""
+    """Returns, by line, the messages that a file spells out in full."""
     return {
         node.lineno: node.args[-1].value
         for node in ast.walk(ast.parse(Path(file).read_text()))
@@ -56,7 +56,7 @@ def _fixed_messages(file: str) -> dict[int, str]:
 
 
 def _numbered(code: CodeType) -> list[str]:
-    """A function's numbered constraints, some of which an example may give no cause to check."""
+    """Returns a function's numbered constraints, some of which an example may never check."""
     lines = {line for _, _, line in code.co_lines()}
     messages = _fixed_messages(code.co_filename)
     return [text for line, text in messages.items() if line in lines and _NUMBER.match(text)]
@@ -72,7 +72,7 @@ def _as_markdown(code: CodeType, message: str) -> str:
 
 
 def constraints(met: Met) -> list[str]:
-    """The numbered ones come first."""
+    """Returns the constraints as Markdown, with the numbered ones first."""
     unmet = [(code, text) for code in dict(met) for text in _numbered(code)]
     found = dict.fromkeys(_as_markdown(*pair) for pair in (*met, *unmet))
 

@@ -18,7 +18,7 @@ _ROW_OR_BLOCK = re.compile(r"^\| (`.*) \|$|^```mlir\n((?s:.*?))^```", re.M)
 
 
 class Entry(NamedTuple):
-    name: str  # of an op, of a pass, or `@` and that of a custom call's target
+    name: str  # This names an op or a pass, or is `@` and the target of a custom call.
     meaning: str
     example: Example
 
@@ -28,7 +28,7 @@ def _spans(cell: str) -> list[str]:
 
 
 def _read(page: Path) -> Iterator[Entry]:
-    waiting: list[tuple[str, str]] = []  # rows whose example is the next block
+    waiting: list[tuple[str, str]] = []  # The example of these rows is the next block.
     for row, block in _ROW_OR_BLOCK.findall(page.read_text()):
         if block:
             example = from_block(block)
@@ -55,6 +55,6 @@ def entries() -> dict[str, Entry]:
 
 @cache
 def ops() -> dict[str, type[Op]]:
-    """By the names of their entries. A class of custom calls goes by its first target."""
+    """Maps the names of entries to ops. A class of custom calls goes by its first target."""
     named = {op.name: op for op in named_subclasses(Op)}
     return named | {f"@{call.targets[0]}": call for call in CustomCall._classes.values()}

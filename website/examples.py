@@ -27,7 +27,7 @@ class Value:
 
     @staticmethod
     def read(name: str, text: str, is_stacked: bool = False) -> "Value":
-        """A stacked value has a row for each rank, which its type leaves out."""
+        """Reads a value. A stacked one has a row for each rank, which its type leaves out."""
         if match := _SCALAR.fullmatch(text):
             return Value(name, match[2], _array("", match[2], match[1]))
         if match := _TOSA_SHAPE.fullmatch(text):
@@ -51,12 +51,12 @@ def _array(sizes: str, element: str, elements: str) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Example:
-    code: str  # a module, or the body of its function
+    code: str  # The code is a module, or the body of its function.
     arguments: Sequence[Value]
     results: Sequence[Value]
     parameters: Sequence[Value] = ()
     ranks: int = 1
-    failure: str | None = None  # words of the error that it ends with
+    failure: str | None = None  # If the example fails, these are words of its error.
 
     @property
     def runs(self) -> bool:
@@ -75,7 +75,7 @@ class Example:
         return f"module attributes {{mhlo.num_replicas = {self.ranks} : i32}} {{\n{function}\n}}"
 
     def run(self, program: str | None = None) -> Sequence[Any]:
-        """`program` stands in for its own, as what some passes have made of it."""
+        """Runs the example, or else `program`, which is what some passes have made of it."""
         artifact = refc.compile_str(program or self.program, ["reference"])
         module = refc.load(artifact, parameters={x.name: x.array for x in self.parameters}, seed=0)
         return module.main.results(*(x.array for x in self.arguments))
@@ -108,7 +108,7 @@ def from_block(block: str) -> Example:
 
 
 def from_row(op: str, given: Sequence[str], gives: Sequence[str]) -> Example:
-    """One op. The last of `given` may be its attributes, or all that follows its name."""
+    """Makes an example of one op. The last of `given` may be attributes, or all after its name."""
     form, texts = "", list(given)
     if texts and (texts[-1].startswith(("{", ",")) or _WHOLE_FORM.search(texts[-1])):
         form = texts.pop()
@@ -133,7 +133,7 @@ def _constant_shape(shape: Value) -> str:
 
 
 def _spelled_out(op: str, form: str, operands: Sequence[Value], results: Sequence[Value]) -> str:
-    """In the usual syntax of the op's dialect, unless `form` has all that follows its name."""
+    """Spells the op in its dialect's usual syntax, unless `form` has all that follows its name."""
     dialect, names = op.partition(".")[0], _names(operands)
     gives = _types(results) if len(results) == 1 else f"({_types(results)})"
     if _WHOLE_FORM.search(form):

@@ -1,4 +1,4 @@
-"""MkDocs' hooks. The site has the repository's own layout, so that a link works in both."""
+"""These are MkDocs' hooks. The site has the repository's own layout, so a link works in both."""
 
 import posixpath
 import re
@@ -11,7 +11,7 @@ from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files, InclusionLevel
 from pygments.lexers import LEXERS
 
-sys.path.insert(0, str(Path(__file__).parent.parent))  # the pages describe this checkout
+sys.path.insert(0, str(Path(__file__).parent.parent))  # The pages describe this checkout.
 
 from website import reference
 from website.entries import ROOT, SOURCES
@@ -61,7 +61,7 @@ def _with_links_to_listings(page: str, text: str, linked: set[Path]) -> str:
 
 
 def _listing(path: Path) -> str:
-    """A page that shows a file, or those of a folder."""
+    """Returns a page that shows a file, or the files of a folder."""
     parts = [f"{_UNSEARCHED}# {_name(path)}"]
     for file in sorted(path.glob("*.*")) if path.is_dir() else [path]:
         parts += [f"## {file.name}"] * (file is not path)
@@ -72,7 +72,7 @@ def _listing(path: Path) -> str:
 
 def _navigation(pages: dict[str, str]) -> list[Any]:
     def under(folder: str, order: Iterable[str]) -> list[str]:
-        """Its pages, with those first that `order` has."""
+        """Returns the folder's pages, beginning with those in `order`."""
         names = dict.fromkeys([*order, *sorted(pages)])
         return [name for name in names if name in pages and posixpath.dirname(name) == folder]
 

@@ -1,9 +1,9 @@
-"""Colours for MLIR, which Pygments does not know."""
+"""Highlights MLIR, which Pygments does not know."""
 
 from pygments.lexer import RegexLexer
 from pygments.token import Comment, Keyword, Name, Number, String, Text
 
-__all__ = ["MlirLexer"]  # which is how Pygments finds it
+__all__ = ["MlirLexer"]  # Pygments finds the lexer through this list.
 
 
 class MlirLexer(RegexLexer):

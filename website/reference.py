@@ -1,4 +1,4 @@
-"""The generated pages: one for each dialect, and those of the lowerings and the passes."""
+"""Generates the reference pages: one for each dialect, one for lowerings and one for passes."""
 
 import inspect
 import re
@@ -28,7 +28,7 @@ OVERVIEW = ROOT / "spec/ops/README.md"
 
 
 def pages() -> dict[str, str]:
-    """Each page's Markdown, by its path."""
+    """Returns each page's Markdown, by its path."""
     made = {"passes": _passes(), "lowerings": _lowerings()}
     for dialect, summary in dialects().items():
         names = sorted(name for name, op in ops().items() if op.dialect_name() == dialect)
@@ -39,13 +39,13 @@ def pages() -> dict[str, str]:
 
 
 def overview() -> str:
-    """The written one, with links from its table of dialects."""
+    """Returns the written overview, with links added to its table of dialects."""
     pattern = rf"^\| `({'|'.join(dialects())})` "
     return re.sub(pattern, r"| [`\1`](../reference/\1.md) ", OVERVIEW.read_text(), flags=re.M)
 
 
 def dialects() -> dict[str, str]:
-    """The summary of each, from the overview's table."""
+    """Returns the summary of each dialect, from the overview's table."""
     table = OVERVIEW.read_text().partition("| Dialect |")[2].partition("\n\n")[0]
     rows = re.findall(r"^\| `(\w+)` \| (.*) \|$", table, re.M)
     return dict(rows)
@@ -74,7 +74,7 @@ def _tab(title: str, content: str) -> str:
 
 
 def _prose(docstring: str | None) -> str:
-    """A docstring's formulas, such as `a * b[i][j]`, are no Markdown."""
+    """Escapes a docstring, whose formulas, such as `a * b[i][j]`, are not Markdown."""
     parts = inspect.cleandoc(docstring or "").split("`")
     parts[::2] = [re.sub(r"([*_\[\]])", r"\\\1", part).replace("<", "&lt;") for part in parts[::2]]
     return "`".join(parts)
@@ -84,7 +84,7 @@ def _prose(docstring: str | None) -> str:
 
 
 def section(name: str) -> Iterator[str]:
-    """The paragraphs about one op."""
+    """Yields the paragraphs about one op."""
     op, entry = ops()[name], entries()[name]
     with watching(op) as met:
         made = first_holding(name)
@@ -130,7 +130,7 @@ def _shown(example: Example, code: str | None = None) -> str:
 
 
 def _unwrapped(text: str) -> str:
-    """Without the module around it, if that says no more than how far it has come."""
+    """Strips the module around the IR, if it has no attribute but the last pass."""
     module = r'builtin\.module (attributes \{refc\.last_pass = "[\w-]+"\} )?\{\n(.*)\}\n'
     match = re.fullmatch(module, text, re.S)
     return dedent(match[2] if match else text).rstrip()

@@ -1,4 +1,4 @@
-"""What the compiler makes of an example, pass by pass."""
+"""Compiles an example pass by pass, to show what each pass and each lowering makes of it."""
 
 import re
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ from website.examples import Example
 class Change(NamedTuple):
     example: Example
     before: str
-    after: str  # or the error, for an example that fails
+    after: str  # For an example that fails, this is the error.
 
 
 def _module(example: Example) -> ModuleOp:
@@ -41,13 +41,13 @@ def _stages(example: Example) -> Iterator[tuple[str, ModuleOp]]:
 
 
 def is_written(name: str) -> bool:
-    """Whether an op's example spells it out."""
+    """Returns whether an op's example spells the op out."""
     program = entries()[name].example.program
     return bool(re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", program))
 
 
 def first_holding(name: str) -> tuple[str, str] | None:
-    """For an op that its example only becomes: the pass that makes it, if any, and the IR then.
+    """Returns the pass that first makes an op that its example does not spell, and the IR then.
 
     On the way, the op is verified.
     """
@@ -89,7 +89,7 @@ def lowering_of(op: type[Op]) -> Lowering[Any] | None:
 
 @cache
 def change_by_lowering(lowering: Lowering[Any]) -> Change:
-    """On the example of the first op that it lowers, or else of a custom call that it does."""
+    """Shows a lowering on the example of the first op that it lowers, or else of a custom call."""
     names = [name for name in entries() if name in ops() and lowering_of(ops()[name]) is lowering]
     for name in [*names, "stablehlo.custom_call"]:
         if not (example := entries()[name].example).runs:

@@ -14,7 +14,7 @@ from transformers import AutoTokenizer
 
 import refc
 
-TOLERANCE = 1e-4  # of the result's norm
+TOLERANCE = 1e-4  # This is a share of the result's norm.
 TOKENS = 32
 
 

@@ -1,4 +1,4 @@
-"""Greedy text generation over a key-value cache that is updated in place.
+"""Generates text greedily, over a key-value cache that is updated in place.
 
 The cache is a module's buffers. A module that writes to its buffers is compiled like any other,
 and refc writes straight into their memory.
@@ -29,7 +29,7 @@ class LayerCache(nn.Module):
 
 
 class CacheAt(Cache):
-    """The caches as the model's layers see them in one step."""
+    """Presents the caches as the model's layers see them in one step."""
 
     def __init__(self, caches, positions):
         super().__init__(layers=[])

@@ -18,7 +18,7 @@ SENTENCES = [
 
 
 class Embedder(nn.Module):
-    """The mean of the tokens' states, as a unit vector."""
+    """Embeds a sentence as the mean of its tokens' states, scaled to a unit vector."""
 
     def __init__(self, name=NAME, **settings):
         super().__init__()

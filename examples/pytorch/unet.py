@@ -60,7 +60,7 @@ class UNet(nn.Module):
 
 @torch.no_grad()
 def sample(predict, image, steps):
-    """DDIM: each step swaps the predicted noise for less of it."""
+    """Samples by DDIM, in which each step swaps the predicted noise for less of it."""
     signal = torch.linspace(0.05, 1, steps + 1)
     for n in range(steps):
         noise = predict(image, torch.tensor([float(steps - n)]))

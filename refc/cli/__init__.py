@@ -1,7 +1,7 @@
-"""The `refc` command.
+"""This is the `refc` command.
 
 A subcommand is a line of `SUBCOMMANDS`, and a module of that name with `add_arguments` and `run`.
-Its `spellings()`, if it has one, gives a table of IREE's flags for it.
+Its `spellings()`, if it has one, gives a table of the flags of IREE's that it also takes.
 """
 
 import argparse
@@ -17,6 +17,8 @@ from refc.errors import CompileWarning, Error
 from refc.files import all_or_none
 from refc.host import launcher
 from refc.options.parsing import Parser
+
+_EXIT_ON_SIGINT, _EXIT_ON_SIGPIPE = 130, 141  # A shell reports 128 plus the signal's number.
 
 SUBCOMMANDS = {
     "compile": "compile a program to an artifact",
@@ -40,21 +42,22 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.showwarning = _show_warning
             status: int | None = arguments.run(arguments)
         sys.stdout.flush()
-    except BrokenPipeError:  # as under `| head`; Python would complain again as it exits
+    # The reader has gone, as `head` does. Unless stdout is redirected, Python complains at exit.
+    except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+        return _EXIT_ON_SIGPIPE
     except (Error, OSError, MemoryError) as error:
         print(_report(error), file=sys.stderr)
         launcher.note_failure()
         return 1
     except KeyboardInterrupt:
-        return 130
+        return _EXIT_ON_SIGINT
     return status or 0
 
 
 def _parse(argv: list[str]) -> argparse.Namespace:
     if not argv or argv[0] not in SUBCOMMANDS:
-        _overview().parse_args(argv[:1])  # which exits
+        _overview().parse_args(argv[:1])  # This prints the overview or an error, and exits.
     name, *words = argv
 
     def fail(message: str) -> NoReturn:
@@ -62,7 +65,8 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         sys.exit(2)
 
     parser = Parser(fail, prog=f"refc {name}", description=f"{SUBCOMMANDS[name].capitalize()}.")
-    module = import_module(f"refc.cli.{name}")  # and no other, so that `--help` is quick
+    # Only this one module is imported, so that `--help` is quick.
+    module = import_module(f"refc.cli.{name}")
     module.add_arguments(parser)
     parser.set_defaults(run=module.run)
     return parser.parse(words, module.spellings() if hasattr(module, "spellings") else {})

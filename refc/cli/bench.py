@@ -1,4 +1,4 @@
-"""`refc bench`."""
+"""`refc bench` times or profiles calls of a program or an artifact."""
 
 import argparse
 import json
@@ -28,9 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     calling.add_load_flags(parser)
     flag = parser.add_argument_group("timing").add_argument
     flag("--seconds", type=number, default=1.0, help="how long to keep calling (default: 1)")
-    flag("--calls", type=count, metavar="N", help="or how many calls to make")
-    flag("--repetitions", type=count, default=1, metavar="N", help="of the whole measurement")
-    flag("--format", choices=("text", *FORMATS), default="text", help="of what is printed")
+    flag("--calls", type=count, metavar="N", help="make this many calls instead")
+    flag("--repetitions", type=count, default=1, metavar="N", help="how often to measure")
+    flag("--format", choices=("text", *FORMATS), default="text", help="the format to print")
     flag("--time-unit", choices=UNITS, default="ms")
     flag("--report", type=Path, metavar="FILE", help="also write the times there as JSON")
     flag("--profile", action="store_true", help="time each dispatch, beside the device's limits")
@@ -70,7 +70,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _length(arguments: argparse.Namespace) -> tuple[int, float]:
-    """The least calls and seconds of one repetition."""
+    """Returns the fewest calls and the fewest seconds that one repetition takes."""
     return (arguments.calls, 0) if arguments.calls else (_FEWEST_CALLS, arguments.seconds)
 
 

@@ -1,4 +1,4 @@
-"""What `run`, `bench` and `tune` share: the flags that name a function and its arguments."""
+"""Handles the flags that name a function and its arguments, for `run`, `bench` and `tune`."""
 
 import argparse
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -51,9 +51,11 @@ def add_arguments(parser: argparse.ArgumentParser, what: str = "an MLIR file, an
 
 
 def add_load_flags(parser: argparse.ArgumentParser) -> None:
-    """For the commands that call `prepare`."""
-    parser.add_argument("--seed", type=size, metavar="N", help="makes stablehlo.rng repeat")
-    parser.add_argument("--map-files", action="store_true", help="map them, and do not read them")
+    """Adds the flags that `prepare` needs beside those of `add_arguments`."""
+    parser.add_argument("--seed", type=size, metavar="N", help="make stablehlo.rng repeatable")
+    parser.add_argument(
+        "--map-files", action="store_true", help="map files instead of reading them"
+    )
 
 
 def values_of(texts: Iterable[str], flag: str, is_loose: bool = False) -> list[Any]:
@@ -61,7 +63,7 @@ def values_of(texts: Iterable[str], flag: str, is_loose: bool = False) -> list[A
 
 
 def declared(values: Sequence[Any], specs: Sequence[TensorSpec], is_loose: bool) -> list[Any]:
-    """Surplus values are kept, for the caller to refuse."""
+    """Converts values to their declared types. Surplus values stay, for the caller to refuse."""
     converted = [
         as_declared(x, spec.dtype) if is_loose and isinstance(x, np.ndarray) else x
         for x, spec in zip(values, specs, strict=False)
@@ -70,7 +72,7 @@ def declared(values: Sequence[Any], specs: Sequence[TensorSpec], is_loose: bool)
 
 
 def inputs_for(arguments: argparse.Namespace) -> Callable[[Function], list[Any]]:
-    """Reads them now, since a compile takes longer, and gives them their types later."""
+    """Reads the inputs now, so that errors come before the compile, and types them later."""
     inputs = values_of(arguments.input, "--input", arguments.loose_types)
     return lambda function: declared(inputs, function.inputs, arguments.loose_types)
 
@@ -85,7 +87,7 @@ def prepare(arguments: argparse.Namespace) -> tuple[Function, list[Any]]:
 def to_load(
     arguments: argparse.Namespace,
 ) -> tuple[Path | bytes, options.Devices, parameters.Sources]:
-    """The artifact, which is compiled now if need be, its device and its parameters."""
+    """Returns the artifact, which is compiled now if need be, its device and its parameters."""
     apply_thread_flag(arguments)
     artifact, device = _artifact(arguments), arguments.device or arguments.target
     if isinstance(device, dict) and arguments.target:
@@ -96,7 +98,7 @@ def to_load(
 
 
 def parameters_of(arguments: argparse.Namespace) -> parameters.Sources:
-    """With those that the compile has just exported."""
+    """Returns the parameter files, including the one that the compile has just exported."""
     exported = [arguments.export_parameters] if arguments.export_parameters else []
     return parameters.from_flags([*arguments.parameters, *exported])
 
@@ -131,7 +133,7 @@ def _artifact(arguments: argparse.Namespace) -> Path | bytes:
     from refc.compiler import compile_module, read_program
 
     module = read_program(contents, name, arguments)
-    del contents  # which may be most of a large model
+    del contents  # The text may be most of a large model.
     return compile_module(
         module, options.targets_for(arguments.target, _plain(arguments.device)), arguments
     )

@@ -1,4 +1,4 @@
-"""`refc check`."""
+"""`refc check` runs the conformance suite or test files, on a target or on other engines."""
 
 import argparse
 import sys
@@ -28,7 +28,7 @@ _REPORTS = {"junit": report.as_junit, "json": report.as_json, "html": matrix.as_
 
 
 class _Subject(NamedTuple):
-    """What is under test: a target with the flags to compile for it, or another engine."""
+    """Names what is under test: a target with the flags to compile for it, or another engine."""
 
     name: str
     flags: argparse.Namespace
@@ -40,15 +40,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flag("paths", nargs="*", type=Path, metavar="PATH", help="test files (default: refc's suite)")
     options.add_place_flags(parser)
     repeated = partial(flag, action="append", default=[], metavar="NAME")
-    repeated("--engine", help="in place of those: xla, iree, a plug-in or a command; repeatable")
+    repeated("--engine", help="test xla, iree, a plug-in or a command instead; repeatable")
     for what in ("op", "dtype", "corner"):
         repeated(f"--{what}", help=f"only the suite's cases of this {what}; repeatable")
     flag("--export", type=Path, metavar="FOLDER", help="write the suite there, and run nothing")
-    flag("--level", choices=_LEVELS, help="of the programs that are exported (default: input)")
+    flag("--level", choices=_LEVELS, help="the level of IR to export (default: input)")
     flag("-j", "--jobs", type=count, metavar="N", help="processes (default: one for each core)")
-    flag("--timeout", type=number, default=300, metavar="SECONDS", help="of a case (default: 300)")
+    flag(
+        "--timeout",
+        type=number,
+        default=300,
+        metavar="SECONDS",
+        help="for each case (default: 300)",
+    )
     flag("--sample", type=count, metavar="N", help="run only N cases, drawn at random")
-    flag("--seed", type=int, default=0, help="of that draw (default: 0)")
+    flag("--seed", type=int, default=0, help="the seed for --sample (default: 0)")
     flag("--strict", action="store_true", help="never apply the tolerance rule")
     flag("--rtol", type=number, default=1e-3, help="for results in .npz files (default: 1e-3)")
     flag("--atol", type=number, default=1e-4, help="for results in .npz files (default: 1e-4)")
@@ -148,17 +154,16 @@ def _run_all(
     cases: Sequence[report.AnyCase], subject: _Subject, contradictions: Mapping[str, str]
 ) -> report.Results:
     outcomes: dict[int, Outcome] = {}
-    ended = _ended(cases, subject)
+    finished = _outcomes(cases, subject)
     with Progress() as progress:
-        for case, outcome in progress.track("case", ended, len(cases)):
+        for case, outcome in progress.track("case", finished, len(cases)):
             outcome = outcomes[id(case)] = report.excused(case, outcome, contradictions)
             if outcome.status != "passed" or subject.flags.verbose:
-                erase = "\r\x1b[K" * sys.stdout.isatty()  # the line of progress
-                print(erase + report.line_for(case, outcome), flush=True)
+                stdio.print_over_progress(report.line_for(case, outcome))
     return [(case, outcomes[id(case)]) for case in cases]
 
 
-def _ended(
+def _outcomes(
     cases: Sequence[report.AnyCase], subject: _Subject
 ) -> Iterator[tuple[report.AnyCase, Outcome]]:
     from refc.conformance.judge import Judge
@@ -166,10 +171,10 @@ def _ended(
     from refc.lowering.read.context import new_context
 
     name, flags, engine = subject
-    new_context()  # loads the dialects once, for all workers
+    new_context()  # This loads the dialects once, for all workers.
     judge = Judge(name, flags, flags.rtol, flags.atol, flags.strict, read_value, engine)
     limits = flags.jobs or processors.thread_count(), flags.timeout
-    of_files = [case for case in cases if isinstance(case, Case)]
-    of_suite = [case for case in cases if not isinstance(case, Case)]
-    yield from run_cases(of_files, judge, *limits)
-    yield from run_in_workers(of_suite, engine or judge.run_on_target, *limits)
+    from_files = [case for case in cases if isinstance(case, Case)]
+    from_suite = [case for case in cases if not isinstance(case, Case)]
+    yield from run_cases(from_files, judge, *limits)
+    yield from run_in_workers(from_suite, engine or judge.run_on_target, *limits)

@@ -1,4 +1,4 @@
-"""`refc compile`."""
+"""`refc compile` compiles a program to an artifact, or to the IR of a phase."""
 
 import argparse
 import sys
@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def spellings() -> dict[str, Spelling]:
-    """With one of IREE's own flags, a redirected standard output is the default, as it is there."""
+    """With a flag of IREE's, the output goes to a redirected stdout by default, as IREE's does."""
     implied = () if sys.stdout.isatty() else ("--output=-",)
     return {"o": value("--output")} | {
         name: spelling._replace(implies=implied) if name.startswith("iree-") else spelling

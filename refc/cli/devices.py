@@ -1,4 +1,4 @@
-"""`refc devices`."""
+"""`refc devices` lists the devices of this machine, and the targets that each runs."""
 
 import argparse
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from refc.runtime.gpu.drivers import all_drivers, devices_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It has none."""
+    """The command takes no arguments."""
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -1,4 +1,4 @@
-"""`refc diff`."""
+"""`refc diff` finds the first op, pass or dispatch at which an engine goes wrong."""
 
 import argparse
 from itertools import combinations
@@ -17,7 +17,7 @@ from refc.dialects.core.op import Op, walk
 from refc.errors import ArgumentError
 from refc.options import target_for
 
-_MOST_SHOWN = 12  # elements of an input
+_MOST_SHOWN = 12  # This many elements of each input are printed.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -69,7 +69,7 @@ def _diff(program: Program, engine: Run, name: str) -> Verdict:
         "fault": "is at fault",
         "failure": "fails",
     }[kind]
-    print(f"{name} {headline}" + f": {verdict.message}" * bool(verdict.message))
+    print(f"{name} {headline}" + (f": {verdict.message}" if verdict.message else ""))
     if found:
         what = "rounds otherwise" if kind == "rounding" else "diverges"
         company = "" if found.is_alone else ", though only together with the ops before it"

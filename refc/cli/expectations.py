@@ -14,7 +14,7 @@ from refc.iree.values import spell_number, spell_type
 from refc.options.parsing import number
 
 _ANY = ("(ignored)", "(null)")
-_TOLERANCES = {"f16": 1e-3, "bf16": 1e-2, "f32": 1e-4, "f64": 1e-4}  # IREE's
+_TOLERANCES = {"f16": 1e-3, "bf16": 1e-2, "f32": 1e-4, "f64": 1e-4}  # These are IREE's defaults.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def read(texts: Sequence[str], is_loose: bool) -> list[Any]:
-    """None stands for any value."""
+    """Reads the expected values. None stands for a result that may have any value."""
     values = list[Any]()
     for is_any, group in groupby(texts, lambda text: text in _ANY):
         same = list(group)
@@ -49,7 +49,7 @@ def failures(
     flags: argparse.Namespace,
     spell: Callable[[Array], str],
 ) -> list[str]:
-    """Worded as `iree-run-module` words them, since scripts look for that."""
+    """Describes each mismatch in the words of `iree-run-module`, since scripts look for those."""
     if len(expected) != len(results):
         return [f"expected {len(expected)} list elements but {len(results)} provided"]
     specs, found = [TensorSpec(x.shape, x.dtype) for x in results], []
@@ -83,6 +83,7 @@ def _difference(result: Array, wanted: Array, flags: argparse.Namespace) -> str 
 def _matches(result: Array, wanted: Array, flags: argparse.Namespace) -> Array:
     if flags.exact or kind_of(result.dtype) not in "fc":
         return np.asarray(raw(result) == raw(wanted))
-    atol = getattr(flags, f"atol_{NAMES[result.real.dtype]}", 0)  # none for 8 bits or fewer
+    # Floats of 8 bits or fewer have no absolute tolerance.
+    atol = getattr(flags, f"atol_{NAMES[result.real.dtype]}", 0)
     wide = np.complex128 if result.dtype.kind == "c" else np.float64
     return np.isclose(result.astype(wide), wanted.astype(wide), flags.rtol, atol, equal_nan=True)

@@ -1,4 +1,4 @@
-"""`refc explore`."""
+"""`refc explore` compiles a program, and writes a page that shows each phase."""
 
 import argparse
 import sys
@@ -41,12 +41,13 @@ def run(arguments: argparse.Namespace) -> None:
     module = read_program(contents, name)
     names = [function.sym_name for function in entry_points(module)]
     first = None if "main" in names else next(iter(names), None)
-    shown = chosen_function(names, arguments.function or first)  # at which the page opens
+    shown = chosen_function(names, arguments.function or first)  # The page opens at this function.
     recording = Recording(module, contents, name)
-    del contents  # which may be most of a large model
+    del contents  # The text may be most of a large model.
 
     runs = arguments.input or arguments.profile
-    arguments.compile_to = None if runs else "kernel"  # machine code takes most of the time
+    # Machine code takes most of a compile's time, so it is made only for a profile.
+    arguments.compile_to = None if runs else "kernel"
     apply_thread_flag(arguments)
     artifact = compile_module(module, targets, arguments, watcher=recording)
     shapes, profile = [], None

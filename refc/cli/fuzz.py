@@ -1,13 +1,12 @@
-"""`refc fuzz`."""
+"""`refc fuzz` compares engines with the reference on random programs, and reduces its findings."""
 
 import argparse
-import sys
 import time
 from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
-from refc.cli import suspects
+from refc.cli import stdio, suspects
 from refc.conformance.engines import Engine
 from refc.conformance.faults.files import save
 from refc.conformance.faults.locate import locate
@@ -24,11 +23,15 @@ from refc.progress import Progress
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     suspects.add_engine_flags(parser)
     flag = parser.add_argument
-    flag("--seed", type=size, default=0, help="of the first program; the next has one more")
+    flag("--seed", type=size, default=0, help="the first seed; each program takes the next")
     flag("-n", "--count", type=count, default=100, metavar="N", help="programs (default: 100)")
-    flag("--seconds", type=number, help="after which it starts no further program")
+    flag("--seconds", type=number, help="start no further program after this long")
     flag(
-        "--large", type=share, default=0.3, metavar="SHARE", help="with large sizes (default: 0.3)"
+        "--large",
+        type=share,
+        default=0.3,
+        metavar="SHARE",
+        help="the share of programs with large sizes (default: 0.3)",
     )
     flag("--reduce-seconds", type=number, default=60, help="for each finding (default: 60)")
     flag(
@@ -64,7 +67,7 @@ def run(arguments: argparse.Namespace) -> int:
                 done += 1
                 if arguments.seconds is not None and time.monotonic() - started > arguments.seconds:
                     break
-    finally:  # also after Ctrl-C
+    finally:  # The totals are printed after Ctrl-C too.
         for engine, tally in tallies.items():
             print(
                 f"{engine.name}: {tally['same']} the same, {tally['rounding']} rounded otherwise, "
@@ -83,27 +86,28 @@ def _fuzz(seed: int, tallies: dict[Engine, Counter[str]], arguments: argparse.Na
         small, verdict = _examine(program, engine, arguments.reduce_seconds)
         tally[verdict.kind] += 1
         if verdict.is_bad:
-            path = arguments.output / f"{seed}-reduced{f'-{position}' * (len(tallies) > 1)}.mlir"
+            suffix = f"-{position}" if len(tallies) > 1 else ""
+            path = arguments.output / f"{seed}-reduced{suffix}.mlir"
             _save(program, arguments.output / f"{seed}.mlir")
             _save(small, path)
-            erase = "\r\x1b[K" * sys.stdout.isatty()  # the line of progress
             finding = f"{path} ({_counted(small.size, 'op')}): {engine.name}: {verdict.message}"
-            print(erase + finding, flush=True)
+            stdio.print_over_progress(finding)
 
 
 def _examine(program: Program, engine: Engine, seconds: float) -> tuple[Program, Verdict]:
-    """With the program reduced, if the engine goes wrong."""
+    """Judges the engine on a program, and returns the program reduced if the engine goes wrong."""
     verdict = judge(program, engine)
     if not verdict.is_bad:
         return program, verdict
     found = None if verdict.kind == "failure" else locate(program, engine, verdict)
-    if found and not found.verdict.is_bad:  # every op is right, so a comparison has tipped
+    # Every op is right, so rounding has only tipped a comparison.
+    if found and not found.verdict.is_bad:
         return program, found.verdict
     return reduce(program, engine, verdict, found, seconds)
 
 
 def _counted(number: int, noun: str) -> str:
-    return f"{number} {noun}" + "s" * (number != 1)
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def _save(program: Program, path: Path) -> None:

@@ -1,4 +1,4 @@
-"""`refc opt`."""
+"""`refc opt` runs named passes on a program, and prints its IR."""
 
 import argparse
 

@@ -1,4 +1,4 @@
-"""`refc reduce`."""
+"""`refc reduce` shrinks a program on which an engine goes wrong."""
 
 import argparse
 from pathlib import Path
@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="default: %(default)s",
     )
-    flag("--seconds", type=number, default=120, help="after which it stops trying (default: 120)")
+    flag("--seconds", type=number, default=120, help="how long to keep trying (default: 120)")
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -1,4 +1,4 @@
-"""`refc run`."""
+"""`refc run` calls a function, and prints, saves or checks its results."""
 
 import argparse
 from collections.abc import Sequence
@@ -33,13 +33,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="@FILE",
         help="once for each result: @FILE saves it, +FILE appends it, - prints it, and '' drops it",
     )
-    flag("--format", choices=("text", "iree"), default="text", help="of what is printed")
+    flag("--format", choices=("text", "iree"), default="text", help="the format to print")
     flag(
         "--most-elements",
         type=size,
         default=values.MOST_PRINTED,
         metavar="N",
-        help="to print of a result (default: %(default)s)",
+        help="how many elements of a result to print (default: %(default)s)",
     )
     expectations.add_arguments(parser)
     parser.epilog = "It also takes the flags of iree-run-module, and then prints as that does."
@@ -53,10 +53,12 @@ def run(arguments: argparse.Namespace) -> int:
     stdio.require_apart(arguments)
     expected = expectations.read(arguments.expect, arguments.loose_types)
     function, inputs = calling.prepare(arguments)
-    places = arguments.output or ["" if arguments.expect else "-"] * len(function.outputs)
-    if len(places) != len(function.outputs):
-        raise ArgumentError(f"{function} needs one --output for each result, not {len(places)}")
-    files = _files(places, arguments)
+    destinations = arguments.output or ["" if arguments.expect else "-"] * len(function.outputs)
+    if len(destinations) != len(function.outputs):
+        raise ArgumentError(
+            f"{function} needs one --output for each result, not {len(destinations)}"
+        )
+    files = _files(destinations, arguments)
     results = function.results(*inputs)
 
     as_iree = arguments.format == "iree"
@@ -64,10 +66,10 @@ def run(arguments: argparse.Namespace) -> int:
     spell = partial(spell_value, most_elements=arguments.most_elements)
     if as_iree:
         print(f"EXEC @{function.name}")
-    for position, (place, result) in enumerate(zip(places, results, strict=True)):
-        if place == "-" and as_iree:
+    for position, (destination, result) in enumerate(zip(destinations, results, strict=True)):
+        if destination == "-" and as_iree:
             print(("" if arguments.output else f"result[{position}]: ") + "hal.buffer_view")
-        if place == "-":
+        if destination == "-":
             print(spell(result))
     _save(results, files, as_iree)
     if not arguments.expect:
@@ -80,13 +82,16 @@ def run(arguments: argparse.Namespace) -> int:
     return int(bool(failures))
 
 
-def _files(places: Sequence[str], arguments: argparse.Namespace) -> list[_File]:
-    """Before the call, so that a mistake in one costs no run and leaves none of the others."""
+def _files(destinations: Sequence[str], arguments: argparse.Namespace) -> list[_File]:
+    """Checks the output files before the call, so that a mistake in one costs no run."""
     files = list[_File]()
-    for position, place in enumerate(places):
-        if place in ("-", ""):
+    for position, destination in enumerate(destinations):
+        if destination in ("-", ""):
             continue
-        path, is_appended = Path(place[1:] if place[0] in "@+" else place), place[0] == "+"
+        path, is_appended = (
+            Path(destination[1:] if destination[0] in "@+" else destination),
+            destination[0] == "+",
+        )
         stdio.require_folder_for(path, "a result")
         stdio.require_apart(arguments, ("result", path))
         is_taken = any(realpath(file.path) == realpath(path) for file in files)

@@ -1,4 +1,4 @@
-"""Where subcommands read and write: a path, or `-` for a standard stream."""
+"""Reads and writes for the subcommands, at a path or, for `-`, on a standard stream."""
 
 import argparse
 import sys
@@ -9,7 +9,7 @@ from refc.errors import ArgumentError
 from refc.files import note_read, write_atomically
 from refc.options.files import declare_files
 
-# What a file with each suffix is, and the outputs that may be such a file.
+# `_INPUTS` says what a file with each suffix is, and `_MAY_BE` which outputs may replace one.
 _INPUTS = {
     **dict.fromkeys((".mlir", ".mlirbc", ".tflite"), "a program"),
     **dict.fromkeys((".npy", ".npz"), "arrays"),
@@ -20,7 +20,7 @@ _MAY_BE = {"a program": ["IR"], "arrays": ["result"], "a checkpoint": [], "an ar
 
 
 def read(path: str) -> tuple[bytes, str]:
-    """The contents, and their name in messages."""
+    """Returns a program's contents, and its name for messages."""
     _note_program(path)
     return (sys.stdin.buffer.read(), "<stdin>") if path == "-" else (Path(path).read_bytes(), path)
 
@@ -32,15 +32,23 @@ def write(path: str, contents: bytes) -> None:
         write_atomically(Path(path), contents)
 
 
+def print_over_progress(line: str) -> None:
+    """Prints a line, which on a terminal first erases the line of progress."""
+    print(f"\r\x1b[K{line}" if sys.stdout.isatty() else line, flush=True)
+
+
 def named_after(program: str, suffix: str) -> str:
-    """The default name of an output."""
+    """Returns the default name of an output: the program's, with another suffix."""
     if program == "-":
         raise ArgumentError("a program on standard input needs -o FILE")
     return splitext(program)[0] + suffix
 
 
 def require_folder_for(path: Path, what: str) -> None:
-    """To be called before long work, whose result would else be lost."""
+    """Refuses a path that cannot be written.
+
+    Call it before long work, whose result would be lost.
+    """
     if path.is_dir() or not path.parent.is_dir():
         raise ArgumentError(f"{what} cannot be written there", str(path))
 
@@ -48,7 +56,8 @@ def require_folder_for(path: Path, what: str) -> None:
 def require_apart(arguments: argparse.Namespace, *outputs: tuple[str, str | Path | None]) -> None:
     """Refuses to write over a file that the command reads, or to write one twice.
 
-    Each of `outputs` says what it is, and where it goes. Those of the compiler's flags are added.
+    Each of `outputs` says what it is, and where it goes. The outputs that the compiler's flags name
+    are checked too.
     """
     if program := vars(arguments).get("program"):
         _note_program(program)
@@ -63,7 +72,7 @@ def _note_program(path: str) -> None:
 
 
 def _require_no_input(path: Path, what: str) -> None:
-    """After a flag whose value was forgotten, as in `--json *.mlir`, comes a file to be read."""
+    """Refuses to replace a likely input, as `--json *.mlir` would when its value is forgotten."""
     kind = _INPUTS.get(path.suffix.lower())
     if kind and what not in _MAY_BE[kind] and path.is_file() and path.stat().st_size:
         raise ArgumentError(f"the {what} would replace {kind}; name another file", str(path))

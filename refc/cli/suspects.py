@@ -1,4 +1,4 @@
-"""What `diff`, `reduce` and `fuzz` share: flags that name engines, a program and its inputs."""
+"""Reads the flags that name engines, a program and its inputs, for `diff`, `reduce` and `fuzz`."""
 
 import argparse
 import shlex
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from refc.cli import calling, stdio
-from refc.compiler import read_program
+from refc.compiler import flags_from, read_program
 from refc.conformance.engines import Engine
 from refc.conformance.faults.files import read_stored
 from refc.conformance.faults.program import Program, flattened
@@ -18,11 +18,10 @@ from refc.dialects.core.types import TensorType, type_of
 from refc.dialects.upstream.func import Func, entry_points
 from refc.elements import Array
 from refc.errors import ArgumentError
-from refc.options import parse_extra_args
 from refc.options.parsing import number
 from refc.runtime.module import chosen_function
 
-_DYNAMIC_SIZE = 3  # of random inputs
+_DYNAMIC_SIZE = 3  # Random inputs have this size in each dynamic dimension.
 
 
 def add_engine_flags(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +35,9 @@ def add_engine_flags(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="a device of refc's (default: cpu), xla, iree, a plug-in or a command",
     )
-    flag("--timeout", type=number, default=300, metavar="SECONDS", help="of a run (default: 300)")
+    flag(
+        "--timeout", type=number, default=300, metavar="SECONDS", help="for each run (default: 300)"
+    )
     flag("--compiler-flags", default="", metavar="FLAGS", help="for refc's own devices")
 
 
@@ -54,13 +55,17 @@ def add_program_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def engines(arguments: argparse.Namespace) -> list[Engine]:
-    """The reference is the measure of all others, so it is left out if another is named."""
+    """Returns the engines.
+
+    The reference judges the others, so it is left out if another is named.
+    """
     names = [name for name in dict.fromkeys(arguments.engine) if name != "reference"]
     try:
         flags = shlex.split(arguments.compiler_flags)
     except ValueError as error:
         raise ArgumentError(f"in --compiler-flags: {error}") from None
-    parse_extra_args(flags)  # so that a mistake in them is not taken for the engine's failure
+    # A mistake in the flags is reported now, so that it is not taken for the engine's failure.
+    flags_from(flags)
     return [Engine(x, arguments.timeout, flags) for x in names or arguments.engine[:1] or ["cpu"]]
 
 

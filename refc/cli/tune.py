@@ -1,4 +1,4 @@
-"""`refc tune`."""
+"""`refc tune` searches for faster schedules, and writes a tuning file."""
 
 import argparse
 import sys
@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="the tuning file to write, or to go on with (default: the program's, .tuning.json)",
     )
-    flag("--seconds", "--budget", type=number, default=60.0, help="in all (default: 60)")
+    flag("--seconds", "--budget", type=number, default=60.0, help="how long to tune (default: 60)")
     parser.epilog = "Ctrl-C keeps what has been found, and the same command goes on from there."
 
 
@@ -41,7 +41,7 @@ def run(arguments: argparse.Namespace) -> None:
     if contents.startswith(MAGIC):
         raise CompileError("an artifact's kernels are final; tune the program it came from", name)
     module = read_program(contents, name)
-    del contents  # which may be most of a large model
+    del contents  # The text may be most of a large model.
     apply_thread_flag(arguments)
     target = options.target_for(arguments.target, arguments.device)
     sources = parameters.from_flags(arguments.parameters)

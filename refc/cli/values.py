@@ -1,4 +1,4 @@
-"""Tensors on the command line: `2x2xf32=[1 2][3 4]`, or `@x.npy`."""
+"""Reads and prints tensors on the command line, such as `2x2xf32=[1 2][3 4]` or `@x.npy`."""
 
 import math
 import re
@@ -29,27 +29,28 @@ from refc.files import note_read
 _VALUE = re.compile(r"\s*((?:[0-9]{1,18}x)*)([\w<>]+)\s*(?:=(.*))?", re.DOTALL)
 _WORD = re.compile(r"\([^()]*\)|[^\s,\[\]]+")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
-_FILE = re.compile(r"@|\+(?![\d.]+([eE\s,]|$)|inf|nan)")  # and not a number's sign
+# A `+` starts a file name unless it is a number's sign.
+_FILE = re.compile(r"@|\+(?![\d.]+([eE\s,]|$)|inf|nan)")
 _BOOLEANS = {"0": False, "1": True, "false": False, "true": True}
 MOST_PRINTED = 1024
 
 
 class _Files(dict[str, BytesIO]):
-    """`@PATH` is read from its start, and `+PATH` from where its last reader stopped."""
+    """Holds the open input files. `@PATH` reads from the start, and `+PATH` reads on."""
 
     def __init__(self, flag: str) -> None:
         self.flag = flag
-        self.raw: dict[str, int] = {}  # how far each file of raw bytes has been read
+        self.raw: dict[str, int] = {}  # This says how far each file of raw bytes has been read.
 
     def open(self, text: str) -> BytesIO:
         if text.startswith("@") or text[1:] not in self:
             note_read(text[1:], "input" if self.flag == "--input" else "expected result")
-            # Whole, since NumPy cannot read from a pipe.
+            # The file is read whole, since NumPy cannot read from a pipe.
             self[text[1:]] = BytesIO(Path(text[1:]).read_bytes())
         return self[text[1:]]
 
     def require_used_up(self) -> None:
-        """Bytes that are left over mean a wrong shape or type."""
+        """Refuses bytes that are left over, which mean a wrong shape or type."""
         for path, used in self.raw.items():
             if used != (size := self[path].getbuffer().nbytes):
                 cause = f"{self.flag} takes {used} bytes of this file, but it has {size}"
@@ -57,7 +58,7 @@ class _Files(dict[str, BytesIO]):
 
 
 def read_values(texts: Iterable[str], flag: str = "--input") -> list[Any]:
-    """Arrays, and Python numbers for bare ones, which take the type that a call needs."""
+    """Reads arrays. A bare number stays a Python number, and takes the type that a call needs."""
     files, values = _Files(flag), list[Any]()
     for text in texts:
         try:
@@ -69,7 +70,7 @@ def read_values(texts: Iterable[str], flag: str = "--input") -> list[Any]:
 
 
 def read_value(text: str) -> Any:
-    """One element fills the tensor, and none fills it with zeros."""
+    """Reads one value. A single element fills the tensor, and no element fills it with zeros."""
     return read_values([text])[0]
 
 
@@ -88,7 +89,7 @@ def _read(text: str, files: _Files) -> Iterator[Any]:
 
 
 def _read_npz(file: BytesIO, side: str) -> list[Array]:
-    """All its arrays in their order, or one side of a case that `refc check` would take."""
+    """Reads all arrays in their order, or one side of a case that `refc check` would take."""
     with ZipFile(file) as archive:
         names = archive.namelist()
         if all(re.fullmatch(r"(arg|out)[0-9]+\.npy", name) for name in names):
@@ -103,12 +104,12 @@ def _read_npz(file: BytesIO, side: str) -> list[Array]:
 
 def _read_npy(file: BytesIO) -> Array:
     start = file.tell()
-    # NumPy writes this for f8E5M2, but cannot read it.
+    # NumPy writes this dtype for f8E5M2, but cannot read it.
     if (place := file.getvalue().find(b"'<f1'", start, start + 32)) >= 0:
         file.getbuffer()[place : place + 5] = b"'|V1'"
     try:
         return np.lib.format.read_array(file)
-    except (SyntaxError, TokenError, TypeError):  # NumPy parses the header as Python
+    except (SyntaxError, TokenError, TypeError):  # NumPy parses the header as Python.
         raise ValueError("the header of this .npy file is damaged") from None
 
 
@@ -165,7 +166,7 @@ def _spell_number(number: Any) -> str:
 
 
 def spell_value(array: Array, most_elements: int = MOST_PRINTED) -> str:
-    """`read_value` reads it back, unless it is so long that it ends with `...`."""
+    """Spells an array so that `read_value` reads it back, unless it is cut short with `...`."""
     shown = array.reshape(-1)[:most_elements]
     words = list(map(_spell_number, shown))
     spans = [math.prod(array.shape[d:]) for d in range(1, array.ndim)]

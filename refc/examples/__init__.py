@@ -1,1 +1,1 @@
-"""A model that ships with refc. `python -m refc.examples` runs it."""
+"""This package holds a model that ships with refc. `python -m refc.examples` runs it."""

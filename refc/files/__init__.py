@@ -22,7 +22,7 @@ AnyPath = str | os.PathLike[str]
 class _Command:
     def __init__(self) -> None:
         self.process, self.staging = os.getpid(), Staging()
-        self.read: dict[Hashable, str] = {}  # what each file is to the command
+        self.read: dict[Hashable, str] = {}  # This says what each file is to the command.
         self.claimed: dict[Hashable, str] = {}
 
 
@@ -30,16 +30,17 @@ _command = ContextVar[_Command | None]("command", default=None)
 
 
 def _current() -> _Command | None:
-    """A forked worker has none, since it would never finish its parent's."""
+    """Returns the running command. A forked worker has none, since it would never finish it."""
     command = _command.get()
     return command if command and command.process == os.getpid() else None
 
 
 @contextmanager
 def all_or_none(at_once: bool = False) -> Iterator[None]:
-    """An exception leaves every file as it was.
+    """Commits the files written within the block at its end, or none if it raises an exception.
 
-    Within another, the files wait for the end of that one, unless they are wanted `at_once`.
+    Within another such block, the files wait for the end of that one, unless they are wanted
+    `at_once`.
     """
     outer, command = _current(), _Command()
     if outer and not at_once:
@@ -70,7 +71,7 @@ def note_read(path: AnyPath, what: str) -> None:
 
 
 def claim(path: AnyPath, what: str) -> None:
-    """A file may be read and written only as the same thing, as a tuning file is."""
+    """Declares an output. A file may be both read and written only as the same thing."""
     if (command := _current()) and not is_stream(Path(path)):
         key = identity(Path(path))
         for uses in (command.read, command.claimed):
@@ -80,7 +81,10 @@ def claim(path: AnyPath, what: str) -> None:
 
 
 def write_atomically(path: Path, *parts: Part, within: Path | None = None) -> None:
-    """It waits in the folder `within`, which spares a writer of many folders an open file each."""
+    """Writes a file when the command succeeds. Until then it is staged in the folder `within`.
+
+    By default that is the file's own folder. Each staging folder costs an open lock file.
+    """
     with all_or_none():
         command = _current()
         assert command
@@ -90,6 +94,6 @@ def write_atomically(path: Path, *parts: Part, within: Path | None = None) -> No
 
 
 def staged(path: AnyPath) -> Path:
-    """Where to read a file that this command may have written."""
+    """Returns where to read a file that this command may have written."""
     command = _current()
     return command.staging.waiting_for(Path(path)) if command else Path(path)

@@ -1,4 +1,4 @@
-"""New contents, which wait in hidden files until all can take their places.
+"""Stages new contents in hidden files, until all of them can be renamed into place.
 
 A writer holds a lock on `.refc-ID.partial` for as long as its `.refc-ID.N.partial` files wait. The
 system frees that lock if the writer is killed, and the next one in the folder then clears them.
@@ -20,7 +20,7 @@ from refc.files.places import descriptor_of, is_stream, real
 
 try:
     import fcntl
-except ImportError:  # on Windows, where an open file is locked as it is
+except ImportError:  # Windows has no `fcntl`, but locks any open file.
     fcntl = None  # type: ignore[assignment]
 
 Part = bytes | memoryview
@@ -29,9 +29,9 @@ _LOCK_FILE = re.compile(r"\.refc-[0-9a-f]{32}\.partial")
 
 class Staging:
     def __init__(self) -> None:
-        self._waiting: dict[Path, Path] = {}  # by the file that each replaces
+        self._waiting: dict[Path, Path] = {}  # This maps each target to its staged file.
         self._streams: list[tuple[Path, Sequence[Part]]] = []
-        self._locks: dict[Path, Path] = {}  # by folder
+        self._locks: dict[Path, Path] = {}  # This maps each folder to its lock file.
         self._cleanup, self._numbers = ExitStack(), count()
 
     def add(self, path: Path, parts: Sequence[Part], within: Path | None) -> None:
@@ -54,7 +54,7 @@ class Staging:
         return self._waiting.get(real(path), path)
 
     def commit(self) -> None:
-        """Streams come first, since they are the likelier to fail."""
+        """Writes the streams, which are the likelier to fail, and then renames the files."""
         for path, parts in self._streams:
             with _about(path), _opened(path) as stream:
                 stream.writelines(parts)
@@ -68,7 +68,7 @@ class Staging:
 
 @contextmanager
 def _about(path: Path) -> Iterator[None]:
-    """An error names the user's file, and not a hidden one."""
+    """Makes an `OSError` name the user's file, and not a hidden one."""
     try:
         yield
     except OSError as error:
@@ -79,18 +79,20 @@ def _opened(stream: Path) -> BinaryIO:
     if (descriptor := descriptor_of(stream)) is None:
         return stream.open("wb")
     sys.stdout.flush()
-    return open(descriptor, "wb", closefd=False)  # opening its file anew would empty a log
+    # Opening the descriptor's file anew would truncate a log.
+    return open(descriptor, "wb", closefd=False)
 
 
 def _write_like(target: Path, path: Path, parts: Sequence[Part]) -> None:
-    """With the permissions of `target`, if that exists, before it holds anything."""
+    """Writes `path`, and first gives it the permissions of `target`, if that exists."""
     replaces = target.exists()
     mode = 0o600 if replaces else 0o666
     with open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
         if replaces:
             _copy_permissions(target, path)
         file.writelines(parts)
-        if replaces:  # or a power cut could leave neither the old contents nor the new
+        # Without a sync, a power cut could leave neither the old contents nor the new.
+        if replaces:
             file.flush()
             os.fsync(file.fileno())
 
@@ -99,10 +101,10 @@ def _copy_permissions(source: Path, target: Path) -> None:
     status = source.stat()
     if hasattr(os, "chown"):
         for owner in ((-1, status.st_gid), (status.st_uid, -1)):
-            with suppress(OSError):  # only root gives a file away
+            with suppress(OSError):  # Only root may give a file away.
                 os.chown(target, *owner)
-    with suppress(OSError):  # some file systems have no permissions
-        shutil.copystat(source, target)  # which also copies access control lists
+    with suppress(OSError):  # Some file systems have no permissions.
+        shutil.copystat(source, target)  # This also copies access control lists.
         os.utime(target)
 
 
@@ -113,9 +115,9 @@ def _locked_file_in(folder: Path) -> Iterator[Path]:
         try:
             with path.open("xb") as file:
                 if fcntl:
-                    with suppress(OSError):  # where nobody can lock, nobody clears either
+                    with suppress(OSError):  # Where nobody can lock, nobody clears either.
                         fcntl.flock(file, fcntl.LOCK_EX)
-                if path.exists():  # another writer may have cleared it before it was locked
+                if path.exists():  # Another writer may have cleared the file before it was locked.
                     yield path
                     return
         finally:
@@ -124,18 +126,18 @@ def _locked_file_in(folder: Path) -> Iterator[Path]:
 
 
 def _clear_abandoned(folder: Path) -> None:
-    with suppress(PermissionError):  # a folder may be writable and yet not readable
+    with suppress(PermissionError):  # A folder may be writable and yet not readable.
         names = [name for name in os.listdir(folder) if name.startswith(".refc-")]
         for lock in filter(_LOCK_FILE.fullmatch, names):
             with suppress(OSError), _taken_over(folder / lock):
                 own = (name for name in names if name.startswith(lock.removesuffix("partial")))
-                for name in sorted(own):  # the lock comes last
+                for name in sorted(own):  # The lock file sorts last.
                     (folder / name).unlink(missing_ok=True)
 
 
 @contextmanager
 def _taken_over(lock: Path) -> Iterator[None]:
-    """It raises `OSError` if the writer is alive."""
+    """Takes over the lock of a dead writer, or raises `OSError` if the writer is alive."""
     if not fcntl:
         os.rename(lock, lock)
         yield

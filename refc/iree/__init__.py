@@ -1,6 +1,7 @@
-"""IREE's spellings, of today and of 2022, as a layer over refc's own. See `docs/from-iree.md`.
+"""This package offers IREE's interfaces, of today and of 2022, as a layer over refc's own.
 
-from refc.iree import compiler, runtime
+`from refc.iree import compiler, runtime` stands in for IREE's Python packages. The other modules
+give the command line the flags and formats of IREE's tools. See `docs/from-iree.md`.
 """
 
 from importlib import import_module
@@ -11,7 +12,7 @@ if TYPE_CHECKING:
 
 __all__ = ["compiler", "runtime"]
 
-if not TYPE_CHECKING:  # imported on first use, since the tables of flags need neither
+if not TYPE_CHECKING:  # Both are imported on first use, since the command line needs neither.
 
     def __getattr__(name: str) -> Any:
         if name not in __all__:

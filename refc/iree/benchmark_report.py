@@ -1,4 +1,4 @@
-"""Times in the formats of `iree-benchmark-module`, which are Google Benchmark's."""
+"""Prints times in the formats of `iree-benchmark-module`, which are Google Benchmark's."""
 
 import json
 import os
@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-UNITS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}  # in a second
+UNITS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}  # A second has this many of each unit.
 Row = dict[str, Any]
 
 _MEASURES = ("real_time", "cpu_time", "items_per_second")
@@ -24,12 +24,12 @@ _CSV_COLUMNS = (
 
 
 class Repetition(NamedTuple):
-    seconds: list[float]  # of each call
-    cpu_seconds: float  # of all, in every thread
+    seconds: list[float]  # This is the time of each call.
+    cpu_seconds: float  # This is the total of all calls, in all threads.
 
 
 def rows_of(function: str, repetitions: Sequence[Repetition], unit: str) -> list[Row]:
-    """One for each repetition and then, if there are several, one for each statistic."""
+    """Returns a row for each repetition and then, if there are several, one for each statistic."""
     name = f"BM_{function}/process_time/real_time"
     common = {
         **{"name": name, "family_index": 0, "per_family_instance_index": 0, "run_name": name},

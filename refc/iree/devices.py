@@ -1,4 +1,4 @@
-"""IREE's names for devices, as refc's own."""
+"""Translates IREE's names for devices to refc's own."""
 
 from collections.abc import Collection
 
@@ -9,7 +9,7 @@ HOST_DRIVERS = ("local-task", "local-sync", "task", "dylib", "dylib-sync")
 
 
 def plain_device(uri: str, targets: Collection[str] = ()) -> str:
-    """refc's name for `DRIVER[://[NUMBER]][?SETTINGS]`, to run an artifact for `targets`."""
+    """Returns refc's name for `DRIVER[://[NUMBER]][?SETTINGS]`, for an artifact with `targets`."""
     driver, _, number = uri.partition("?")[0].partition("://")
     if driver in HOST_DRIVERS:
         return "reference" if "reference" in targets and "cpu" not in targets else "cpu"

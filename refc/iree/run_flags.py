@@ -1,4 +1,4 @@
-"""The flags of `iree-run-module` and `iree-benchmark-module`, as refc's own."""
+"""Translates the flags of `iree-run-module` and `iree-benchmark-module` to refc's own."""
 
 import re
 from pathlib import Path
@@ -34,14 +34,14 @@ def _threads(given: Given) -> list[str]:
 
 
 def _least_time(given: Given) -> list[str]:
-    """`2`, `2s` or, for a number of calls, `2x`."""
+    """Translates a time, `2` or `2s`, or a number of calls, `2x`."""
     if given.value.endswith("x"):
         return [f"--calls={given.value[:-1]}"]
     return [f"--seconds={given.value.removesuffix('s')}"]
 
 
 def _flags_in_file(given: Given) -> list[str]:
-    """One on each line. A value may be quoted."""
+    """Reads a file with one flag on each line. A value may be quoted."""
     note_read(given.value, "file of flags")
     try:
         lines = Path(given.value).read_text("utf-8-sig").splitlines()
@@ -56,7 +56,7 @@ def _listing(given: Given) -> list[str]:
 
 
 def _with_irees_format(flags: dict[str, Spelling]) -> dict[str, Spelling]:
-    """Whoever spells a flag as IREE does expects it to read and print values as IREE does."""
+    """Makes each flag imply IREE's format for values, which whoever uses that spelling expects."""
     return {
         name: x._replace(implies=("--format=iree", "--loose-types")) for name, x in flags.items()
     }

@@ -1,4 +1,4 @@
-"""Tensors as `iree-run-module` reads and prints them."""
+"""Reads and prints tensors as `iree-run-module` does."""
 
 import re
 from collections.abc import Iterator
@@ -16,9 +16,10 @@ _WORD = re.compile(r"[^\s,\[\]]+")
 
 
 def plain_value(text: str, is_loose: bool) -> str:
-    """refc's spelling of a value. One that IREE would not read comes back as it is.
+    """Returns refc's spelling of a value. One that IREE would not read comes back as it is.
 
-    Only if it `is_loose` do digits mean another number than they spell: `010` is 8, `i8=255` is -1.
+    Digits mean another number than they spell only if `is_loose`: then `010` is 8, and `i8=255` is
+    -1.
     """
     if not (match := _LITERAL.fullmatch(text)):
         return text
@@ -48,9 +49,10 @@ def _plain_number(word: str, irees_name: str, dtype: np.dtype[Any], is_loose: bo
                 return str(int(word, 0))
             case "i" | "u":
                 whole = int(word, 8 if re.fullmatch(r"[-+]?0\d+", word) else 0)
-                if irees_name in ("i8", "i16", "i32", "i64"):  # which have no sign
+                if irees_name in ("i8", "i16", "i32", "i64"):  # These types have no sign in IREE.
                     span = 256**dtype.itemsize
-                    whole -= span * (span // 2 <= whole < span)
+                    if span // 2 <= whole < span:
+                        whole -= span
                 return str(whole)
     return word
 
@@ -73,7 +75,7 @@ def spell_number(number: Any) -> str:
 
 
 def spell_value(array: Array, most_elements: int) -> str:
-    """Floats have six digits. Past `most_elements`, each row ends with `...`."""
+    """Spells an array, with six digits for a float. Past `most_elements`, rows end with `...`."""
     words = map(spell_number, array.reshape(-1)[:most_elements])
     return f"{spell_type(array)}={_nested(array.shape or (1,), words)}"
 

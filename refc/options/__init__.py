@@ -1,4 +1,4 @@
-"""The names of targets and devices, and the compiler's flags. It imports nothing heavy."""
+"""Defines the names of targets and devices, and the compiler's flags. It imports nothing heavy."""
 
 from refc.options.compiling import (
     PHASES,
@@ -7,7 +7,6 @@ from refc.options.compiling import (
     add_product_flags,
     check_input_type,
     extra_args_parser,
-    parse_extra_args,
 )
 from refc.options.targets import (
     DEVICES,
@@ -35,7 +34,6 @@ __all__ = [
     "check_input_type",
     "device_named",
     "extra_args_parser",
-    "parse_extra_args",
     "target_for",
     "target_named",
     "targets_for",

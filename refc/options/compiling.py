@@ -1,7 +1,6 @@
-"""The compiler's flags."""
+"""Defines the compiler's flags, for the command line and for `extra_args`."""
 
 import argparse
-from collections.abc import Sequence
 from typing import NoReturn
 
 from refc.errors import CompileError
@@ -43,7 +42,7 @@ def add_printing_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def add_compiler_flags(parser: argparse.ArgumentParser) -> None:
-    """Those of every command that compiles."""
+    """Adds the flags of every command that compiles."""
     flag = parser.add_argument_group("compiling").add_argument
     flag(
         "--input-type",
@@ -80,7 +79,12 @@ def add_compiler_flags(parser: argparse.ArgumentParser) -> None:
         metavar="[SCOPE=]FILE",
         help="move the weights to this safetensors file, to be given at load",
     )
-    flag("--export-parameters-minimum-size", type=size, metavar="BYTES", help="of a weight to move")
+    flag(
+        "--export-parameters-minimum-size",
+        type=size,
+        metavar="BYTES",
+        help="move only the weights of at least this size",
+    )
     flag("--tuning", metavar="FILE", help="take schedules from this file, which `refc tune` makes")
     flag(
         "--disable",
@@ -96,7 +100,7 @@ def add_compiler_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def add_product_flags(parser: argparse.ArgumentParser) -> None:
-    """Those that choose what `refc compile` and `compile_str` make."""
+    """Adds the flags that choose what `refc compile` and `compile_str` make."""
     flag = parser.add_argument
     flag(
         "--target",
@@ -126,8 +130,3 @@ def extra_args_parser() -> Parser:
     add_product_flags(parser)
     add_compiler_flags(parser)
     return parser
-
-
-def parse_extra_args(extra_args: Sequence[str]) -> argparse.Namespace:
-    """For refc's own spellings alone."""
-    return extra_args_parser().parse(extra_args, {})

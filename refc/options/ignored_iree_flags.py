@@ -1,4 +1,4 @@
-"""The flags of `iree-compile`, today's and older, that have no effect in refc."""
+"""Lists the flags of `iree-compile`, today's and older ones, that have no effect in refc."""
 
 from refc.options.spellings import without_effect
 

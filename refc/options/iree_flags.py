@@ -1,4 +1,4 @@
-"""The flags of `iree-compile`, as refc's own."""
+"""Translates the flags of `iree-compile` to refc's own."""
 
 import re
 
@@ -7,7 +7,7 @@ from refc.options.ignored_iree_flags import IGNORED_COMPILE_FLAGS
 from refc.options.spellings import Given, Spelling, choice, switch, value
 
 _LOCAL_BACKENDS = "the backends of the local device"
-_PHASES = {  # refc's nearest to each
+_PHASES = {  # Each phase of IREE's maps to the nearest one of refc's.
     **dict.fromkeys(("start", "abi", "preprocessing"), "input"),
     **{"global-optimization": "linalg", "dispatch-creation": "flow"},
     **dict.fromkeys(("executable-sources", "executable-configurations"), "stream"),
@@ -89,7 +89,7 @@ PRINTING_FLAGS = {
     **{f"mlir-{name}": switch(f"--mlir-{name}") for name in _PRINTING_SWITCHES},
     **{name: _passes(f"--{name}") for name in ("mlir-print-ir-before", "mlir-print-ir-after")},
 }
-COMPILER_FLAGS = {  # of every command that compiles
+COMPILER_FLAGS = {  # Every command that compiles takes these.
     **IGNORED_COMPILE_FLAGS,
     **PRINTING_FLAGS,
     "iree-input-type": value("--input-type"),
@@ -112,7 +112,7 @@ COMPILER_FLAGS = {  # of every command that compiles
     "iree-stream-resource-index-bits": choice("device indices", dict.fromkeys(("32", "64"))),
     "iree-vm-target-index-bits": choice("host indices", dict.fromkeys(("32", "64"))),
 }
-COMPILE_FLAGS = {  # of `refc compile` and `extra_args`
+COMPILE_FLAGS = {  # `refc compile` and `extra_args` take these.
     **COMPILER_FLAGS,
     "compile-to": choice(
         "--compile-to", {name: [f"--compile-to={to}"] for name, to in _PHASES.items()} | {"end": []}

@@ -1,4 +1,4 @@
-"""A parser of flags that also takes other spellings, and suggests a flag for an unknown one."""
+"""Parses flags, including other tools' spellings, and suggests a flag for an unknown one."""
 
 import argparse
 import math
@@ -44,21 +44,21 @@ class Parser(argparse.ArgumentParser):
 
 
 def count(text: str) -> int:
-    """The type of a flag that counts from 1."""
+    """Parses a whole number that is at least 1."""
     if int(text) < 1:
         raise ValueError(text)
     return int(text)
 
 
 def size(text: str) -> int:
-    """The type of a flag that counts from 0."""
+    """Parses a whole number that is at least 0."""
     if int(text) < 0:
         raise ValueError(text)
     return int(text)
 
 
 def number(text: str) -> float:
-    """The type of a flag that is finite, and not negative."""
+    """Parses a number that is finite and not negative."""
     if not 0 <= float(text) < math.inf:
         raise ValueError(text)
     return float(text)

@@ -1,4 +1,4 @@
-"""Emitters and drivers from other packages. See `docs/adding-a-target.md`.
+"""Finds the emitters and drivers of other packages. See `docs/adding-a-target.md`.
 
 Finding them reads every installed package's metadata, so it waits for a name that is not refc's.
 """
@@ -10,7 +10,7 @@ from refc.errors import Error
 
 
 class Group(NamedTuple):
-    """Of entry points. Each names a module that has these `members`."""
+    """Names a group of entry points, each of which is a module that has these `members`."""
 
     name: str
     members: tuple[str, ...]
@@ -38,6 +38,6 @@ DRIVERS = Group("refc.drivers", ("devices",))
 
 @cache
 def _entry_points(group: str) -> Any:
-    from importlib.metadata import entry_points  # a slow import
+    from importlib.metadata import entry_points  # This import is slow.
 
     return entry_points(group=group)

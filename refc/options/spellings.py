@@ -1,20 +1,20 @@
-"""Rewrites another tool's flags as refc's own, by a table. `refc/iree/` has the tables."""
+"""Rewrites another tool's flags as refc's own, by a table such as those in `iree_flags`."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 _BOOLEANS = {"": True, "true": True, "1": True, "false": False, "0": False}
-# A word with one dash that cannot be a short flag and its value, as `-j2` and `-ofile.refc` are.
+# This matches a word with one dash that cannot be a short flag and its value, as `-j2` is.
 _LONG_NAME = re.compile(r"-[a-z]+[-_][\w-]+(=|$)")
 
 
 class Given(NamedTuple):
-    """One use of a flag that the table knows."""
+    """Records one use of a flag that the table knows."""
 
     name: str
     value: str
-    beside: frozenset[str] = frozenset()  # the options that the whole command sets
+    beside: frozenset[str] = frozenset()  # These are all the options that the command sets.
 
     @property
     def is_on(self) -> bool:
@@ -24,12 +24,14 @@ class Given(NamedTuple):
 
 
 class Spelling(NamedTuple):
-    option: str  # of several flags for one option, the last wins
-    plain: Callable[[Given], Sequence[str] | None]  # None for a flag that has no effect
+    option: str  # Of several flags for one option, the last wins.
+    # This returns refc's own flags, or None for a flag that has no effect.
+    plain: Callable[[Given], Sequence[str] | None]
     takes_value: bool = True
-    adds_up: bool = False  # every use counts, not just the last
-    expands: bool = False  # `plain` gives flags that are themselves looked up in the table
-    implies: tuple[str, ...] = ()  # flags that go first, so that the command can override them
+    adds_up: bool = False  # If this is set, every use counts, and not just the last.
+    # If this is set, the flags from `plain` are looked up in the table in turn.
+    expands: bool = False
+    implies: tuple[str, ...] = ()  # These flags go first, so that the command can override them.
 
 
 class Translation(NamedTuple):
@@ -42,7 +44,7 @@ def value(flag: str, *, adds_up: bool = False) -> Spelling:
 
 
 def switch(flag: str) -> Spelling:
-    """It also takes `=true` and `=false`."""
+    """Spells a flag that takes no value, or else `=true` or `=false`."""
     return Spelling(flag, lambda given: [flag] if given.is_on else [], takes_value=False)
 
 

@@ -1,4 +1,4 @@
-"""The names of targets and devices, and the flags that choose them."""
+"""Defines the names of targets and devices, and the flags that choose them."""
 
 import argparse
 import os
@@ -9,7 +9,7 @@ from refc.errors import ArtifactError, CompileError
 from refc.options import plugins
 from refc.options.parsing import count
 
-TARGETS = {  # with their other names
+TARGETS = {  # Each target is listed with its aliases.
     "cpu": ("llvm-cpu", "dylib-llvm-aot"),
     "reference": ("vmvx",),
     "opencl": (),
@@ -17,7 +17,7 @@ TARGETS = {  # with their other names
     "vulkan": ("vulkan-spirv",),
     "cuda": (),
 }
-DEVICES = {  # a target's name also stands for its device
+DEVICES = {  # Each device is listed with its aliases, which include the names of its targets.
     "cpu": ("local-task", "local-sync", "dylib", *TARGETS["cpu"]),
     "reference": TARGETS["reference"],
     "opencl": ("opencl-spirv",),
@@ -25,9 +25,11 @@ DEVICES = {  # a target's name also stands for its device
     "cuda": (),
     "cuda-emulator": (),
 }
-TARGET_NAMES = f"{', '.join(TARGETS)} or a plug-in's"  # for help, which looks for no plug-ins
-OTHER_DEVICES = "*"  # binds the logical devices that are not bound by name
-Devices = str | Mapping[str, str] | None  # one for all logical devices, or one for each
+# Help shows this, so that it need not look for plug-ins.
+TARGET_NAMES = f"{', '.join(TARGETS)} or a plug-in's"
+OTHER_DEVICES = "*"  # This key binds the logical devices that are not bound by name.
+# One device serves all logical devices, or a mapping names one for each.
+Devices = str | Mapping[str, str] | None
 
 
 def _canonical(name: str, own: Mapping[str, tuple[str, ...]], others: plugins.Group) -> str | None:
@@ -45,7 +47,7 @@ def target_named(name: str) -> str:
 
 
 def device_named(name: str) -> tuple[str, int]:
-    """The driver, and the number among its devices, of a name such as `opencl:1`."""
+    """Splits a name such as `opencl:1` into a driver and the number of one of its devices."""
     driver, _, number = name.partition(":")
     if not number.isdecimal() or len(number) > 4:
         driver, number = name, "0"
@@ -56,13 +58,13 @@ def device_named(name: str) -> tuple[str, int]:
 
 
 def targets_run_by(driver: str) -> tuple[str, ...]:
-    """The usual one first. Some of them may be other names for it."""
+    """Returns the targets that a driver runs, the usual one first. Some may be aliases."""
     target = driver.removesuffix("-emulator")
     return target, *DEVICES.get(target, ())
 
 
 def target_for(target: str | None, device: Devices) -> str:
-    """What to compile for, when a user may have named either or both."""
+    """Returns the target to compile for, when a user may have named a target, a device or both."""
     if isinstance(device, Mapping):
         device = device.get(OTHER_DEVICES) or next(iter(device.values()), None)
     if target is None and device is not None:
@@ -71,7 +73,7 @@ def target_for(target: str | None, device: Devices) -> str:
 
 
 def targets_for(target: str | None, device: Devices) -> list[str]:
-    """That one, and then what the logical devices that are bound by name need."""
+    """Returns that target, and then those that the logical devices bound by name need."""
     targets = [target_for(target, device)]
     for name in device.values() if isinstance(device, Mapping) else ():
         needed = target_for(None, name)
@@ -81,7 +83,7 @@ def targets_for(target: str | None, device: Devices) -> list[str]:
 
 
 class _BindDevice(argparse.Action):
-    """Gives one device, or a mapping once a logical device is named."""
+    """Parses `--device` into one device, or into a mapping once a logical device is named."""
 
     def __call__(self, *arguments: Any, **keywords: Any) -> None:
         _, flags, text, *_ = arguments

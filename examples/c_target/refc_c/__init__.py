@@ -1,1 +1,1 @@
-"""The target `c`. This file imports nothing, so that the driver loads without the compiler."""
+"""This is the target `c`. It imports nothing, so that the driver loads without the compiler."""

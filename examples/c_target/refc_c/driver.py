@@ -19,8 +19,8 @@ from refc.runtime.gpu.device import Address, Copy, Device, Kernel, Launch, Memor
 
 _FLAGS = (
     *("-std=c99", "-O1", "-pipe", "-shared", "-fPIC"),
-    "-ffp-contract=off",  # a product and a sum each round, unless the kernel says fma
-    "-fno-strict-aliasing",  # kernels view the same bytes as several types
+    "-ffp-contract=off",  # A product and a sum each round, unless the kernel says fma.
+    "-fno-strict-aliasing",  # Kernels view the same bytes as several types.
 )
 _ALIGNMENT = 64
 
@@ -75,7 +75,7 @@ class Host(Device):
 
     def record(self, work: Sequence[Launch | Copy]) -> Callable[[], None]:
         """Work is done as it is submitted, so a read never has to wait."""
-        steps = [(item, _step(item)) for item in work]  # an item keeps its memory alive
+        steps = [(item, _step(item)) for item in work]  # Each item keeps its memory alive.
 
         def submit() -> None:
             for _, step in steps:

@@ -56,7 +56,7 @@ C = Dialect(
         "f32": "float",
         "f64": "double",
     },
-    # All that a target must have beside operators. refc writes exp, log, tanh and so on in these.
+    # A target needs only these beside operators. refc builds exp, log, tanh and so on from them.
     builtins={
         **{f"{op} f32": f"{name}f" for op, name in C_FUNCTIONS.items()},
         **{f"{op} f64": name for op, name in C_FUNCTIONS.items()},
@@ -72,7 +72,7 @@ C = Dialect(
     bodies={},
     helper="static inline",
     kernel="static void",
-    leading_parameters=("int64_t TASK",),  # the printer's own names are all in lower case
+    leading_parameters=("int64_t TASK",),  # The printer's own names are all in lower case.
     task="TASK",
     thread="0",
     barrier="",

@@ -1,4 +1,4 @@
-// The arenas of one function: commands run from left to right, and offsets from bottom to top.
+// Draws the arenas of one function. Commands run left to right, and offsets bottom to top.
 
 const percent = (part, whole) => `${(100 * part) / Math.max(whole, 1)}%`;
 
@@ -34,7 +34,7 @@ class Arena extends Panel {
   chart({ device, size, buffers }, commands) {
     const boxes = buffers.map((buffer) => {
       const index = this.buffers.push(buffer) - 1;
-      const height = Math.max(buffer.size, size / 100); // or a small one is not seen
+      const height = Math.max(buffer.size, size / 100); // A small buffer must stay visible.
       const place = {
         x: percent(buffer.first, commands),
         width: percent(buffer.last + 1 - buffer.first, commands),

@@ -1,5 +1,5 @@
 "use strict";
-// What all panes share. Text from the program only ever becomes a text node.
+// All panes share this code. Text from the program only ever becomes a text node.
 
 const data = JSON.parse(document.getElementById("data").textContent);
 const byId = (id) => document.getElementById(id);
@@ -27,11 +27,12 @@ function spellBytes(count) {
   return `${(count / 1024 ** power).toFixed(1)} ${" KMGT"[power]}iB`;
 }
 
-// A list of items with a cursor, which the keyboard moves. A subclass gives `count`, `textOf`,
+// A panel lists items, with a cursor that the keyboard moves. A subclass gives `count`, `textOf`,
 // `choose`, `markOf` and `draw`, and `follow` to move to what another pane has selected.
 class Panel {
   pageSize = 10;
-  across = null; // where an item goes from side to side, if not where it goes from top to bottom
+  // Scrolling aligns an item horizontally by this, if it is set, and else as it does vertically.
+  inlineAlignment = null;
   steps = { ArrowUp: -1, ArrowDown: 1 };
 
   constructor(name, subtitle) {
@@ -67,7 +68,7 @@ class Panel {
   }
 
   reveal(where) {
-    byId(`${this.name}-${this.cursor}`)?.scrollIntoView({ block: where, inline: this.across ?? where });
+    byId(`${this.name}-${this.cursor}`)?.scrollIntoView({ block: where, inline: this.inlineAlignment ?? where });
   }
 
   follow() {
@@ -87,7 +88,7 @@ class Panel {
     this.choose(this.cursor);
   }
 
-  // The next item that passes a test, going round at the ends, or -1.
+  // Returns the next item that passes a test, wrapping around at the ends, or -1.
   next(passes, step, from = this.cursor) {
     for (let distance = 1; distance <= this.count; distance++) {
       const index = (from + step * distance + 2 * this.count) % this.count;

@@ -1,4 +1,4 @@
-// The dispatch graph of one function, from left to right.
+// Draws the dispatch graph of one function, from left to right.
 
 const BOX = { width: 132, height: 34, across: 160, down: 46, margin: 12, letters: 17 };
 

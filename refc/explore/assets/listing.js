@@ -1,6 +1,6 @@
-// Panes of text. Only the lines in view are elements, so a pane may have a million.
+// Draws the panes of text. Only the lines in view are elements, so a pane may have a million.
 
-const LINE_HEIGHT = 17; // as --line
+const LINE_HEIGHT = 17; // This must equal --line in page.css.
 const TOKEN = /("(?:[^"\\]|\\.)*")|((?:tensor|vector|![\w.]+)<[^>]*>)|(?<![%@#!\w.])([a-z_]+\.[a-z_][\w.]*)/g;
 
 function coloured(text) {
@@ -49,12 +49,12 @@ class Listing extends Panel {
     return isNear ? "related" : null;
   }
 
-  // The line that says the most about the selection.
+  // Finds the line that says the most about the selection.
   follow() {
     const inKernel = (n) => selection.kernels.has(this.pane.kernels[n]);
-    const isHeart = (n) => this.pane.origins[n] === (selection.heart ?? -1);
+    const isPrimary = (n) => this.pane.origins[n] === (selection.primary ?? -1);
     const preferences = [
-      [(n) => isHeart(n) && (this.principal.has(n) || this.principal.size === 0), "center"],
+      [(n) => isPrimary(n) && (this.principal.has(n) || this.principal.size === 0), "center"],
       [(n) => this.principal.has(n) && this.markOf(n) === "chosen", "center"],
       [(n) => this.principal.has(n) && selection.nearby.has(this.pane.origins[n]), "center"],
       [(n) => this.principal.has(n) && inKernel(n), "start"],
@@ -126,7 +126,7 @@ class Source extends Listing {
   }
 
   follow() {
-    const place = data.origins[selection.heart]?.[0];
+    const place = data.origins[selection.primary]?.[0];
     const index = this.next((n) => place !== undefined && this.placeOf(n) === place, 1, -1);
     if (index >= 0) this.setCursor(index, "center");
   }

@@ -1,12 +1,12 @@
 // Lays out the panes, and ties them to the selection, the search and the keys.
 
-const MOST_LISTED = 12; // places or dispatches, in the details
+const MOST_LISTED = 12; // The details list this many source lines or dispatches.
 
 const source = new Source(data.panes[0]);
 const listings = [source, ...data.panes.slice(1).map((pane) => new Listing(pane))];
 const views = [new Graph(), new Arena(), ...(data.profile ? [new Profile(data.profile)] : [])];
 const panels = [...listings, ...views];
-let current = source; // the last to have had the focus
+let current = source; // This pane had the focus last.
 let shown = null;
 
 function showFunction(owner) {
@@ -21,7 +21,7 @@ function listed(title, items, spell) {
   return html("p", {}, html("b", {}, `${title} `), items.slice(0, MOST_LISTED).map(spell), more);
 }
 
-// Such as "line 7", "lines 20-24" and "net.py:70".
+// Spells source lines, as in "line 7", "lines 20-24" and "net.py:70".
 function spellPlaces(places) {
   const sorted = [...places].map((place) => data.places[place]);
   sorted.sort((a, b) => a[0].localeCompare(b[0]) || a[1] - b[1]);

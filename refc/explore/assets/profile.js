@@ -1,10 +1,10 @@
-// The time of each dispatch, the costliest first.
+// Lists the time of each dispatch, the costliest first.
 
 const spellShare = (share) => `${(100 * share).toFixed(1)}%`;
 const spellTime = (seconds) => (1e3 * seconds).toFixed(4);
 
 class Profile extends Panel {
-  across = "start";
+  inlineAlignment = "start";
 
   constructor(profile) {
     const median = `the median of ${counted(profile.calls, "call")}`;

@@ -1,15 +1,15 @@
-// What is selected. An origin is an op of the inlined program, or a node of the dispatch graph.
+// Holds the selection. An origin is an op of the inlined program, or a node of the dispatch graph.
 
 const allNodes = data.functions.flatMap((owner) => owner.nodes.map((x) => Object.assign(x, { owner })));
 const nodeAt = new Map(allNodes.map((node) => [node.origin, node]));
 
 const selection = {
   origins: new Set(),
-  heart: undefined, // the one to show first: a dispatch also takes in constants from far away
-  nodes: new Set(), // that compute those
-  nearby: new Set(), // the origins of those nodes, and all else that they compute
+  primary: undefined, // This is shown first, as a dispatch also takes in distant constants.
+  nodes: new Set(), // These nodes compute the selected origins.
+  nearby: new Set(), // These are those nodes' origins, and all else that they compute.
   kernels: new Set(),
-  text: "", // of the item that was picked
+  text: "", // This is the text of the item that was picked.
   onChange: () => {},
 };
 
@@ -22,7 +22,7 @@ function select(origins, panel, text) {
     : allNodes.filter((node) => node.computes.some((origin) => chosen.has(origin)));
   Object.assign(selection, {
     origins: chosen,
-    heart: picked[0]?.computes[0] ?? known[0],
+    primary: picked[0]?.computes[0] ?? known[0],
     nodes: new Set(nodes),
     nearby: new Set(nodes.flatMap((node) => [node.origin, ...node.computes])),
     kernels: new Set(nodes.flatMap((node) => node.kernel ?? [])),
@@ -33,7 +33,7 @@ function select(origins, panel, text) {
 
 const placesOf = (origins) => new Set([...origins].flatMap((origin) => data.origins[origin]));
 
-// The ops on a line of source, in every copy, and those that a call on that line brings in.
+// Returns the ops on a source line, in every copy, and those that a call on that line brings in.
 function originsAt(place) {
   return data.origins.flatMap((places, origin) =>
     places.includes(place) && !nodeAt.has(origin) ? origin : [],

@@ -24,6 +24,7 @@ from refc.frontends.arrays.core import (
     broadcast_shapes,
     complex_of,
     constant,
+    diagonal_offsets,
     elementwise,
     full,
     iota,

@@ -238,6 +238,11 @@ def iota(shape: Sequence[Size], axis: int = -1, dtype: ElementType = I64) -> Arr
     return make("dynamic_iota", shape, dtype, sizes=sizes, iota_dimension=axis % len(shape))
 
 
+def diagonal_offsets(shape: Sequence[Size]) -> Array:
+    """Returns column - row for the last two sizes: how far each element is above the diagonal."""
+    return iota(shape[-2:], 1) - iota(shape[-2:], 0)
+
+
 def broadcast_shapes(*shapes: Sequence[Size]) -> Shape:
     def common(sizes: list[Size]) -> Size:
         """Prefers a static size to a symbolic one, and either to 1."""

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, fx
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr
 
-from refc.compiler import compile_module
+from refc.compiler import compile_module, flags_from
 from refc.dialects.core.kinds import INT
 from refc.dialects.core.types import TensorType, element_of
 from refc.dialects.upstream.func import Func, entry_points
@@ -20,7 +20,7 @@ from refc.frontends.torch.aten import lower
 from refc.frontends.torch.tensors import Snapshot, as_array, as_tensor
 from refc.lowering.parameters import bind_arguments
 from refc.lowering.read.normalize_functions import record_donations
-from refc.options import device_named, parse_extra_args, target_for, targets_for
+from refc.options import device_named, target_for, targets_for
 from refc.runtime.gpu.cuda.device import CudaDevice
 from refc.runtime.gpu.drivers import cuda_device_of, open_device
 from refc.runtime.loading import load
@@ -72,9 +72,7 @@ class CompiledGraph:
         bind_arguments(function, self._weights)
         _donate(function, {self._passed.index(n): result for result, n in self._updates.items()})
         targets = targets_for(self._options.target, self._options.device)
-        self._artifact = compile_module(
-            module, targets, parse_extra_args([*self._options.extra_args])
-        )
+        self._artifact = compile_module(module, targets, flags_from(self._options.extra_args))
         self._loaded: tuple[Function, Snapshot] | None = None
         self._was_reloaded = False
 

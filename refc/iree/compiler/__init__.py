@@ -1,4 +1,4 @@
-"""`iree.compiler`."""
+"""This package stands in for `iree.compiler`."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -1,4 +1,4 @@
-"""`iree.compiler.tf`: a `tf.Module` or a SavedModel, whose variables become globals."""
+"""Stands in for `iree.compiler.tf`. The variables of a `tf.Module` or SavedModel become globals."""
 
 import os
 from collections.abc import Collection, Sequence
@@ -54,7 +54,7 @@ def compile_saved_model(
     saved_model_tags: Collection[str] = (),
     **options: Any,
 ) -> bytes | None:
-    """As `compile_module`. With `SIGNATURE_DEF`, the functions are the model's signatures."""
+    """Works like `compile_module`. With `SIGNATURE_DEF`, it compiles the model's signatures."""
     from refc.frontends.tensorflow.export import tf
 
     name = import_type.name if isinstance(import_type, ImportType) else import_type.upper()

@@ -1,4 +1,4 @@
-"""`iree.compiler.tflite`."""
+"""Stands in for `iree.compiler.tflite`."""
 
 import os
 from typing import Any

@@ -1,4 +1,4 @@
-"""`iree.compiler.tools`: `compile_str` and `compile_file`, with IREE's keywords."""
+"""Stands in for `iree.compiler.tools`: `compile_str` and `compile_file`, with IREE's keywords."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -29,7 +29,7 @@ class _BadOption(CompilerToolError, ValueError):
 class _Choice(StrEnum):
     @classmethod
     def parse(cls, spec: str) -> Self:
-        """A member, or its name in any case."""
+        """Returns the member with this name, in upper or lower case."""
         if (name := spec.upper().replace("-", "_")) not in cls.__members__:
             raise _BadOption(f"unknown {cls.__name__} '{spec}'; choose from {', '.join(cls)}")
         return cls[name]
@@ -93,12 +93,12 @@ class CompilerOptions:
 
 
 def compile_str(input_str: str | bytes, **options: Any) -> bytes | None:
-    """The artifact, or None if it went to `output_file`. The keywords are `CompilerOptions`."""
+    """Returns the artifact, or None if it went to `output_file`. See `CompilerOptions`."""
     return _compile(partial(compiler.compile_str, input_str), CompilerOptions(**options))
 
 
 def compile_file(input_file: str | os.PathLike[str], **options: Any) -> bytes | None:
-    """As `compile_str`, for the program in a file."""
+    """Works like `compile_str`, for the program in a file."""
     return _compile(partial(compiler.compile_file, input_file), CompilerOptions(**options))
 
 
@@ -111,7 +111,7 @@ def _compile(compile: Callable[..., bytes], options: CompilerOptions) -> bytes |
 
 
 def delivered(product: bytes, path: str | os.PathLike[str] | None) -> bytes | None:
-    """The product, unless there is a path to write it to."""
+    """Writes the product to `path`, or returns it if there is no path."""
     if not path:
         return product
     try:

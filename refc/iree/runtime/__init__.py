@@ -1,4 +1,4 @@
-"""`iree.runtime`."""
+"""This package stands in for `iree.runtime`."""
 
 from refc.iree.runtime import flags
 from refc.iree.runtime.array_interop import DeviceArray, asdevicearray

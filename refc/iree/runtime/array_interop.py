@@ -1,4 +1,4 @@
-"""The arrays that a call gives, which NumPy takes for its own."""
+"""Defines the arrays that a call returns, which NumPy accepts as its own."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -43,7 +43,7 @@ class DeviceArray(NDArrayOperatorsMixin):
         return f"<IREE DeviceArray: shape={self.shape}, dtype={self.dtype}>"
 
     def to_host(self) -> Array:
-        """The array itself if it is on the host, and else a copy."""
+        """Returns the array itself if it is on the host, and otherwise a copy."""
         return np.asarray(self.held)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
@@ -88,7 +88,7 @@ def _on_host(value: Any) -> Any:
 
 
 def asdevicearray(device: HalDevice, a: Any, dtype: Any = None, **hints: Any) -> DeviceArray:
-    """A copy of `a` on the device. refc needs no hints of how it will be used."""
+    """Copies `a` to the device. refc needs no hints of how it will be used."""
     if not isinstance(device, HalDevice):
         raise InvalidArgument("asdevicearray takes a device first, such as `config.device`")
     if isinstance(a, DeviceArray) and dtype is None:

@@ -1,4 +1,4 @@
-"""refc's errors, as the built-in exceptions that a script for IREE catches."""
+"""Wraps refc's errors as the built-in exceptions that a script for IREE catches."""
 
 from refc.errors import ArgumentError, ArtifactError, Error, ExecutionError
 

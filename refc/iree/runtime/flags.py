@@ -1,4 +1,4 @@
-"""`iree.runtime.flags`: settings of the whole process."""
+"""Stands in for `iree.runtime.flags`, the settings of the whole process."""
 
 from typing import NoReturn
 
@@ -7,11 +7,11 @@ from refc.iree.runtime.errors import InvalidArgument
 from refc.options.parsing import Parser
 from refc.options.targets import add_thread_flag, apply_thread_flag
 
-FUNCTION_INPUT_VALIDATION = True  # scripts turn it off for speed, but refc always checks
+FUNCTION_INPUT_VALIDATION = True  # Scripts turn this off for speed, but refc always checks.
 
 
 def parse_flags(*flags: str) -> None:
-    """The number of threads holds for the modules that are compiled and loaded afterwards."""
+    """Applies IREE's flags. A thread count holds for the modules that are loaded afterwards."""
 
     def fail(message: str) -> NoReturn:
         raise InvalidArgument(message)

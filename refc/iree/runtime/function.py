@@ -1,4 +1,4 @@
-"""Calls that take and give what IREE's do."""
+"""Calls functions with the arguments and the results that IREE's have."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from refc.iree.runtime.vm import VmContext, VmFunction
 
 
 class FunctionInvoker:
-    """Gives a `DeviceArray`, a tuple for several results, or None for none."""
+    """Calls a function. It returns a `DeviceArray`, a tuple of several, or None for no result."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Parameters that a module is given as it loads."""
+"""Holds the parameters that a module is given as it loads."""
 
 import os
 from typing import Any, NamedTuple

@@ -1,4 +1,4 @@
-"""Nested arguments and results, as a function's `iree.abi` attribute describes them.
+"""Flattens arguments and nests results, as a function's `iree.abi` attribute describes them.
 
 A form is `["named", KEY, form]`, `["slist" | "stuple", form...]`, `["sdict", [KEY, form]...]`,
 None for a value that is always None, or anything else for one tensor.
@@ -62,7 +62,7 @@ def _kind(form: Any) -> Any:
 
 
 def _built(form: Any, rest: list[Any]) -> Any:
-    """Takes the leaves from the end of `rest`."""
+    """Builds the value of a form, and takes its leaves from the end of `rest`."""
     match _kind(form):
         case "slist":
             return [_built(inner, rest) for inner in form[1:]]

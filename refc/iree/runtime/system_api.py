@@ -1,4 +1,4 @@
-"""From an artifact to a module whose functions can be called."""
+"""Loads an artifact as a module whose functions can be called, through IREE's system API."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -20,7 +20,7 @@ TARGET_BACKEND_TO_DRIVER = {
 
 
 class Config:
-    """`driver_name` may list several, with commas, and the first that opens is used."""
+    """Chooses a device. `driver_name` may list several, and the first that opens is used."""
 
     def __init__(
         self,
@@ -37,7 +37,7 @@ class Config:
 
 
 class BoundModule:
-    """Each function is an attribute, and also `module["name"]`."""
+    """Holds a loaded module. Each function is an attribute, and also `module["name"]`."""
 
     def __init__(self, context: "SystemContext", vm_module: VmModule) -> None:
         self._vm_module = vm_module
@@ -65,13 +65,13 @@ class BoundModule:
         return self._functions[name]
 
     def __getattr__(self, name: str) -> FunctionInvoker:
-        if name == "_functions":  # of a copy that is still being made
+        if name == "_functions":  # A copy that is still being made has no functions yet.
             raise AttributeError(name)
         return self[name]
 
 
 class BoundModules(dict[str, BoundModule]):
-    """Each module is an attribute too."""
+    """Maps names to modules. Each module is an attribute too."""
 
     def __missing__(self, name: str) -> BoundModule:
         raise NotFound(f"there is no module '{name}'; the context has {', '.join(self) or 'none'}")
@@ -100,7 +100,7 @@ class SystemContext:
 
 
 def load_vm_modules(*vm_modules: AnyModule, config: Config | None = None) -> list[Any]:
-    """Loads them into one new context. Those that hold no program come back as they are."""
+    """Loads the modules into one new context. One that holds no program comes back as it is."""
     bound = SystemContext(vm_modules, config).modules
     return [bound[x.name] if isinstance(x, VmModule) else x for x in vm_modules]
 

@@ -1,4 +1,4 @@
-"""Drivers and devices."""
+"""Presents refc's devices as IREE's HAL drivers and devices."""
 
 import os
 from collections.abc import Collection, Mapping, Sequence
@@ -17,7 +17,7 @@ class HalDevice:
     uri: str
 
     def name_for(self, targets: Collection[str] = ()) -> str:
-        """refc's name for it, to run an artifact for these targets."""
+        """Returns refc's name for the device, to run an artifact for these targets."""
         return plain_device(self.uri, targets)
 
     @property

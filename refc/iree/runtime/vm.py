@@ -1,4 +1,4 @@
-"""IREE's virtual machine as far as scripts touch it: modules, and the context that loads them."""
+"""Stands in for IREE's VM as far as scripts touch it: modules, and the context that loads them."""
 
 import copy
 import os
@@ -18,7 +18,7 @@ from refc.runtime.parameters import Parameters
 
 
 class VmInstance:
-    """refc needs none, so it holds nothing."""
+    """refc needs no instance, so this holds nothing."""
 
 
 class HalModule(NamedTuple):
@@ -45,7 +45,7 @@ class VmFunction:
 
 
 class VmModule:
-    """An artifact that is not yet loaded."""
+    """Holds an artifact that is not yet loaded."""
 
     version = 0
 
@@ -57,7 +57,7 @@ class VmModule:
         self.artifact, self.targets = artifact, list(artifact.targets)
         part = artifact.targets[self.targets[0]]
         name, self._structures = part.get("module") or "module", part.get("iree.abi", {})
-        self.name: str = name.replace(".", "_")  # in IREE, a dot precedes a function's name
+        self.name: str = name.replace(".", "_")  # In IREE, a dot precedes a function's name.
         self.function_names = [
             name for name, f in artifact.functions.items() if not f.get("is_initializer")
         ]
@@ -67,7 +67,7 @@ class VmModule:
 
     @staticmethod
     def from_flatbuffer(instance: Any, buffer: Any = None, *_: Any, **hints: Any) -> "VmModule":
-        """In 2022 it took no instance."""
+        """Wraps an artifact's bytes. IREE's version of 2022 took no instance."""
         contents = instance if buffer is None else buffer
         try:
             return VmModule(
@@ -84,7 +84,7 @@ class VmModule:
         filepath: str | os.PathLike[str],
         destroy_callback: Callable[[], Any] | None = None,
     ) -> "VmModule":
-        """The file is read, so that the module outlives it."""
+        """Reads the file and does not map it, so that the module outlives the file."""
         module = VmModule(os.path.abspath(filepath))
         if destroy_callback:
             weakref.finalize(module, destroy_callback)
@@ -101,7 +101,7 @@ AnyModule = VmModule | HalModule | ParametersModule
 
 
 class VmContext:
-    """Each context has its own copy of a module's globals."""
+    """Loads modules. Each context has its own copy of a module's globals."""
 
     def __init__(self, instance: VmInstance, modules: Iterable[AnyModule] | None = None) -> None:
         self._device: HalDevice | None = None

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from refc.cli.values import read_value
+from refc.compiler import flags_from
 from refc.conformance.cases import find_cases
 from refc.conformance.engines import Engine, find
 from refc.conformance.judge import Judge
 from refc.conformance.processes import Failure
 from refc.elements import DTYPES
 from refc.errors import ArgumentError
-from refc.options import parse_extra_args
 from tests.gpus import missing
 from tests.support import assert_close
 
@@ -103,7 +103,7 @@ def test_the_host_makes_the_checks_of_another_engine(tmp_path):
     ]
     (tmp_path / "cases.mlir").write_text("// -----\n".join(chunks))
     engine = find("planted:takes_minimum_for_maximum")
-    judge = Judge("mine", parse_extra_args([]), 0, 0, True, read_value, engine)
+    judge = Judge("mine", flags_from([]), 0, 0, True, read_value, engine)
     outcomes = list(map(judge, find_cases([tmp_path])))
     assert [outcome.status for outcome in outcomes] == ["passed", "failed", "skipped"]
     assert "cases.mlir:15:7: check.eq fails in 2 of 2 elements" in outcomes[1].message

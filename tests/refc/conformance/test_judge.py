@@ -3,9 +3,9 @@ import pytest
 
 from refc.cli.values import read_value
 from refc.codegen.cpu import target as cpu_target
+from refc.compiler import flags_from
 from refc.conformance.cases import find_cases
 from refc.conformance.judge import Judge
-from refc.options import parse_extra_args
 
 T = "tensor<2xf32>"
 both_targets = pytest.mark.parametrize("target", ["reference", "cpu"])
@@ -16,7 +16,7 @@ def judge(tmp_path):
     def outcome(text, target="reference", is_strict=False):
         (path := tmp_path / "case.mlir").write_text(text)
         [case] = find_cases([path])
-        flags = parse_extra_args([])
+        flags = flags_from([])
         flags.device = None
         return Judge(target, flags, 1e-3, 1e-4, is_strict, read_value)(case)
 

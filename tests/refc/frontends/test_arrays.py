@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 import refc
-from refc.compiler import compile_module
+from refc.compiler import compile_module, flags_from
 from refc.dialects.core.types import F32, I64, tensor_type
 from refc.frontends import arrays as xp
-from refc.options import parse_extra_args
 
 
 def compiled(function, *shapes, target="reference"):
@@ -16,7 +15,7 @@ def compiled(function, *shapes, target="reference"):
         program.locate("model.py", 3, 5)
         inputs = [xp.Array.of(program.add_argument(tensor_type(x, F32))) for x in shapes]
         module = program.finish([function(*inputs).value])
-    return refc.load(compile_module(module, [target], parse_extra_args([]))).main
+    return refc.load(compile_module(module, [target], flags_from([]))).main
 
 
 def rows_of(x):

@@ -4,8 +4,7 @@ import re
 
 import pytest
 
-from refc.compiler import compile_module
-from refc.options import parse_extra_args
+from refc.compiler import compile_module, flags_from
 from tests.with_torch import pytorch
 
 torch = pytorch()
@@ -27,7 +26,7 @@ def dispatches(function, shapes, target, dtype, is_dynamic):
         context = symbols.StatelessSymbolicContext([symbols.DimDynamic[kind] for kind in kinds])
         inputs.append(mode.from_tensor(torch.empty(shape, dtype=dtype), symbolic_context=context))
     graph = make_fx(function, decompositions(), tracing_mode="symbolic")(*inputs)
-    flow = compile_module(lower(graph).module, [target], parse_extra_args(["--compile-to=flow"]))
+    flow = compile_module(lower(graph).module, [target], flags_from(["--compile-to=flow"]))
     return len(re.findall(rb"flow\.dispatch\b", flow))
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import refc
 from refc.lowering.pipeline import PASSES
-from refc.options import extra_args_parser, iree_flags, parse_extra_args
+from refc.options import extra_args_parser, iree_flags
 from refc.options.iree_flags import COMPILE_FLAGS
 
 WIDE = "func.func @main(%x: tensor<2xi64>) -> tensor<2xi64> { return %x : tensor<2xi64> }"
@@ -39,7 +39,8 @@ WIDE = "func.func @main(%x: tensor<2xi64>) -> tensor<2xi64> { return %x : tensor
     ],
 )
 def test_a_flag_means_what_refcs_own_does(irees, own, capsys):
-    assert extra_args_parser().parse(irees.split(), COMPILE_FLAGS) == parse_extra_args(own.split())
+    parse = extra_args_parser().parse
+    assert parse(irees.split(), COMPILE_FLAGS) == parse(own.split(), {})
     assert capsys.readouterr().err == ""
 
 

@@ -1,4 +1,4 @@
-"""Arithmetic, comparisons, logic and changes of type, element by element."""
+"""Lowers elementwise arithmetic, comparisons, logic and conversions."""
 
 import math
 import operator
@@ -18,7 +18,7 @@ Binary = Callable[[Array, Array], Array]
 
 
 def _rounded_once(combine: Binary, call: Call, x: Operand, y: Operand) -> Array:
-    """One op on narrow floats is computed in f32 anyway, and a GPU has instructions for it."""
+    """Keeps a narrow float type for one op, which computes in f32 anyway and is native on a GPU."""
     if isinstance(x, Array) and isinstance(y, Array) and x.dtype is y.dtype is call.dtype:
         return combine(x, y)
     return combine(promoted(x, call.dtype), promoted(y, call.dtype))
@@ -46,7 +46,7 @@ rule("minimum", "prims.minimum")(partial(_rounded_once, xp.minimum))
 
 
 def _divisor(call: Call, y: Operand) -> Array:
-    """For a division that rounds. Integers cannot be divided by zero."""
+    """Converts the divisor of a rounding division, and checks that an integer is not zero."""
     divisor = xp.asarray(y, call.dtype).widened()
     if divisor.dtype.is_integer and not (isinstance(y, int) and y):
         xp.check(xp.all_of(divisor.ne(0)), f"{call.node.target} divides an integer by zero")
@@ -64,7 +64,7 @@ def div(call: Call, x: Operand, y: Operand, rounding_mode: str | None = None) ->
     return xp.trunc(_rounded_once(operator.truediv, call, x, y).to(call.dtype))
 
 
-@library_rule("prims::fma")  # which Inductor defines
+@library_rule("prims::fma")  # Inductor defines this op.
 def fma(call: Call, x: Operand, y: Operand, z: Operand) -> Any:
     return promoted(x, call.dtype) * promoted(y, call.dtype) + promoted(z, call.dtype)
 
@@ -116,7 +116,7 @@ pointwise("copysign")(xp.copysign)
 
 @rule("sign", "prims.sign")
 def sign(x: Array) -> Array:
-    """That of NaN is 0."""
+    """The sign of NaN is 0."""
     return x if x.dtype is BOOL else (x > 0).to(x.dtype) - (x < 0).to(x.dtype)
 
 
@@ -165,7 +165,7 @@ def gcd(x: Array, y: Array) -> Array:
 
 
 def common_type(call: Call) -> ElementType:
-    """The type to which the first two arguments are promoted."""
+    """Returns the type to which the first two arguments are promoted."""
     stand_ins = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
     x, y = (stand_ins.get(type(x), x) for x in call.argument_examples[:2])
     return element_type(torch.result_type(x, y))

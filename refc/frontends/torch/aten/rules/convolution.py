@@ -1,4 +1,4 @@
-"""Convolutions, plain and transposed, and their gradients."""
+"""Lowers convolutions, both plain and transposed, and their gradients."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -38,8 +38,8 @@ def convolution(
     return result if bias is None else result + bias.to(result.dtype).broadcast(result.shape, [1])
 
 
-def _of_weight(x: Array, gradient: Array, windows: Sequence[Window], groups: int) -> Array:
-    """The gradient slides over the input, and the sum runs over the batch."""
+def _weight_gradient(x: Array, gradient: Array, windows: Sequence[Window], groups: int) -> Array:
+    """Computes the weight's gradient: `gradient` slides over the input, summing over the batch."""
     rows = zip(windows, gradient.shape[2:], x.shape[2:], strict=True)
     taps = [
         Window(n, w.dilation, w.low, 0, w.stride).with_count(w.size, size) for w, n, size in rows
@@ -67,10 +67,10 @@ def convolution_backward(
     windows, dtype = _windows(weight, stride, padding, dilation), xp.working_type(x.dtype)
     if transposed:
         exact = list(map(Window.with_count, windows, x.shape[2:], gradient.shape[2:]))
-        of_x = xp.convolve(gradient, weight, exact, dtype, groups)
-        of_weight = _of_weight(gradient, x, windows, groups)
+        d_x = xp.convolve(gradient, weight, exact, dtype, groups)
+        d_weight = _weight_gradient(gradient, x, windows, groups)
     else:
-        of_x = xp.convolve_transposed(gradient, weight, windows, x.shape[2:], dtype, groups)
-        of_weight = _of_weight(x, gradient, windows, groups)
-    of_bias = xp.total(gradient.widened(), [0, *range(2, x.rank)])
-    return [of_x, of_weight, of_bias]
+        d_x = xp.convolve_transposed(gradient, weight, windows, x.shape[2:], dtype, groups)
+        d_weight = _weight_gradient(x, gradient, windows, groups)
+    d_bias = xp.total(gradient.widened(), [0, *range(2, x.rank)])
+    return [d_x, d_weight, d_bias]

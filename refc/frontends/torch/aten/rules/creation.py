@@ -1,4 +1,4 @@
-"""Ops that make tensors from numbers, and numbers from tensors."""
+"""Lowers the ops that make tensors from numbers, and numbers from tensors."""
 
 import math
 import operator
@@ -30,7 +30,7 @@ def zeros(call: Call, *_: Any) -> Array:
 
 @rule("arange.start_step", "arange.start")
 def arange(call: Call, start: Any, _: Any, step: Any = 1) -> Array:
-    """start + i * step, which PyTorch computes in f64 unless they or the result are integers."""
+    """result[i] = start + i * step, in f64 unless both numbers or the result are integers."""
     is_whole = all(isinstance(x, int | xp.Symbolic) for x in (start, step))
     dtype = I64 if is_whole or call.dtype.is_integer else F64
     return xp.iota(call.shape, 0, dtype) * xp.asarray(step, dtype) + xp.asarray(start, dtype)
@@ -42,12 +42,17 @@ rule("prims.iota")(lambda call, _, start, step: arange(call, start, None, step))
 
 @rule("linspace")
 def linspace(call: Call, start: Operand, end: Operand, steps: Size) -> Array:
-    """Each half counts from its own end, so that both ends are exact. Integers are cut first."""
+    """Each half counts from its own end, so that both ends are exact.
+
+    Integer ends are truncated.
+    """
     dtype = F64 if call.dtype.is_integer else call.working
     first, last = (xp.asarray(x, call.dtype).to(dtype) for x in (start, end))
-    places, step = xp.iota([steps]), (last - first) / xp.max_size(steps - 1, 1)
-    from_end = last - step * (steps - 1 - places).to(dtype)
-    return xp.where(places < xp.max_size(steps // 2, 1), first + step * places.to(dtype), from_end)
+    indices, step = xp.iota([steps]), (last - first) / xp.max_size(steps - 1, 1)
+    from_end = last - step * (steps - 1 - indices).to(dtype)
+    return xp.where(
+        indices < xp.max_size(steps // 2, 1), first + step * indices.to(dtype), from_end
+    )
 
 
 @rule("_local_scalar_dense", "prims.item")
@@ -59,9 +64,9 @@ def item(x: Array) -> Size | Array:
 
 
 def _triangle_indices(is_lower: bool, call: Call, rows: Size, columns: Size, offset: Size) -> Array:
-    above = xp.iota([rows, columns], 1) - xp.iota([rows, columns], 0)
-    places = xp.flatnonzero(above <= offset if is_lower else above >= offset, call.shape[1])
-    return xp.stack(xp.unravel(places, above.shape), 0)
+    above = xp.diagonal_offsets([rows, columns])
+    indices = xp.flatnonzero(above <= offset if is_lower else above >= offset, call.shape[1])
+    return xp.stack(xp.unravel(indices, above.shape), 0)
 
 
 rule("tril_indices")(lambda call, *sizes: _triangle_indices(True, call, *sizes))

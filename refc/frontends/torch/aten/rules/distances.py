@@ -1,4 +1,4 @@
-"""Distances between all pairs of rows, and their gradients."""
+"""Lowers the distances between all pairs of rows, and their gradients."""
 
 import math
 
@@ -8,7 +8,7 @@ from refc.frontends.torch.aten.registry import Call, rule
 
 
 def norm(x: Array, p: float) -> Array:
-    """Along the last dimension."""
+    """Returns the p-norm along the last dimension."""
     if p == 0:
         return xp.total(x.ne(0).to(x.dtype), -1)
     if p == math.inf:
@@ -18,7 +18,7 @@ def norm(x: Array, p: float) -> Array:
     return xp.total(abs(x), -1) if p == 1 else xp.total(abs(x) ** p, -1) ** (1 / p)
 
 
-def _of_differences(gradient: Array, differences: Array, p: float, distances: Array) -> Array:
+def _differences_gradient(gradient: Array, differences: Array, p: float, distances: Array) -> Array:
     gradient, distances = gradient.unsqueeze(-1), distances.unsqueeze(-1)
     signed = xp.elementwise("sign", differences) * gradient
     if p == math.inf:
@@ -36,11 +36,11 @@ rule("_cdist_forward")(lambda x, y, p, _: norm(_differences(x, y), p))
 
 @rule("_cdist_backward")
 def cdist_backward(gradient: Array, x: Array, y: Array, p: float, distances: Array) -> Array:
-    return xp.total(_of_differences(gradient, _differences(x, y), p, distances), -2)
+    return xp.total(_differences_gradient(gradient, _differences(x, y), p, distances), -2)
 
 
 def _pairs(rows: Size, count: Size) -> list[Array]:
-    """Each row with each later one."""
+    """Returns the indices of all pairs of a row and a later one."""
     is_later = xp.iota([rows, rows], 1) > xp.iota([rows, rows], 0)
     return xp.unravel(xp.flatnonzero(is_later, count), is_later.shape)
 
@@ -54,6 +54,8 @@ def pdist(call: Call, x: Array, p: float) -> Array:
 @rule("_pdist_backward")
 def pdist_backward(gradient: Array, x: Array, p: float, distances: Array) -> Array:
     first, second = _pairs(x.shape[0], gradient.size)
-    slopes = _of_differences(gradient, xp.take(x, first, 0) - xp.take(x, second, 0), p, distances)
+    slopes = _differences_gradient(
+        gradient, xp.take(x, first, 0) - xp.take(x, second, 0), p, distances
+    )
     total = xp.put(xp.full(x.shape, 0, x.dtype), first, 0, slopes, xp.SUM.combine)
     return xp.put(total, second, 0, -slopes, xp.SUM.combine)

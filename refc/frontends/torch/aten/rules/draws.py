@@ -1,4 +1,4 @@
-"""Random numbers. Each op has a key of its own, made from the seed of the call."""
+"""Lowers the random ops. Each has a key of its own, made from the seed of the call."""
 
 import math
 from collections.abc import Sequence
@@ -15,8 +15,8 @@ from refc.frontends.torch.aten.registry import RULES, Call, rule
 _BYTE = integer_type(8, signed=False)
 
 
-def _fractions(call: Call, shape: Sequence[Size]) -> Array:
-    """Uniform in [0, 1), with the digits of f32, or of f64 for a result that has them."""
+def _unit_uniform(call: Call, shape: Sequence[Size]) -> Array:
+    """Draws uniformly from [0, 1), in f64 if the result is f64 and otherwise in f32."""
     return call.generator.uniform(shape, F64 if call.dtype is F64 else F32)
 
 
@@ -27,7 +27,7 @@ def _require_real(call: Call) -> None:
 
 @rule("uniform")
 def uniform(call: Call, _: Any, low: Operand, high: Operand) -> Array:
-    """As in PyTorch, a number that would round up to `high` is `low`."""
+    """As in PyTorch, a number that would round up to `high` becomes `low`."""
     _require_real(call)
     return call.generator.uniform(call.shape, call.dtype, low, high)
 
@@ -77,7 +77,7 @@ def randperm(call: Call, _: Size) -> Array:
 
 @rule("bernoulli")
 def bernoulli(call: Call, x: Array, chance: Operand | None = None) -> Array:
-    fractions = _fractions(call, x.shape)
+    fractions = _unit_uniform(call, x.shape)
     chances = xp.asarray(x if chance is None else chance, fractions.dtype)
     if not isinstance(chance, float):
         xp.check(xp.all_of((chances >= 0) & (chances <= 1)), "a chance is not between 0 and 1")
@@ -88,27 +88,27 @@ def bernoulli(call: Call, x: Array, chance: Operand | None = None) -> Array:
 def dropout(call: Call, x: Array, chance: Operand, train: bool | None) -> tuple[Array, Array]:
     if train is False:
         return x, xp.full(x.shape, True, BOOL)
-    fractions = _fractions(call, x.shape)
+    fractions = _unit_uniform(call, x.shape)
     dropped = xp.asarray(chance, fractions.dtype)
     is_kept, scale = fractions >= dropped, xp.where(dropped < 1, 1 / (1 - dropped), 0)
     return x.widened() * is_kept.to(call.working) * scale.to(call.working), is_kept
 
 
-def _waits(call: Call, shape: Sequence[Size]) -> Array:
-    """Exponential with the rate 1. None is 0, since programs divide by them."""
-    fractions = _fractions(call, shape)
+def _unit_exponential(call: Call, shape: Sequence[Size]) -> Array:
+    """Draws exponentially with rate 1. No result is 0, since programs divide by them."""
+    fractions = _unit_uniform(call, shape)
     return xp.maximum(-xp.log1p(-fractions), 2.0 ** -(54 if fractions.dtype is F64 else 25))
 
 
 @rule("exponential")
 def exponential(call: Call, x: Array, rate: Operand) -> Array:
-    waits, limits = _waits(call, x.shape), torch.finfo(call.examples[0].dtype)
+    waits, limits = _unit_exponential(call, x.shape), torch.finfo(call.examples[0].dtype)
     return xp.maximum(waits / xp.asarray(rate, waits.dtype), limits.smallest_normal * limits.eps)
 
 
 @rule("geometric")
 def geometric(call: Call, x: Array, chance: Operand) -> Array:
-    waits = _waits(call, x.shape)
+    waits = _unit_exponential(call, x.shape)
     return xp.floor(waits / -xp.log1p(-xp.asarray(chance, waits.dtype))) + 1
 
 
@@ -123,7 +123,7 @@ def multinomial(call: Call, weights: Array, count: Size, replacement: bool) -> A
     xp.check(are_chances & xp.all_of(xp.any_of(weights > 0, -1)), message)
     if count == 1 or not replacement:
         # Each category arrives after a wait whose rate is its weight, and the first are drawn.
-        speeds = weights / _waits(call, weights.shape).to(weights.dtype)
+        speeds = weights / _unit_exponential(call, weights.shape).to(weights.dtype)
         return xp.top_k(speeds, count, -1)[1]
     # A running sum that is added up in blocks may step where a weight is zero, or step back.
     ends = xp.accumulate(xp.MAX, xp.where(weights > 0, xp.accumulate(xp.SUM, weights, -1), 0), -1)

@@ -1,4 +1,4 @@
-"""Bags of embeddings, and what trains and limits embeddings."""
+"""Lowers `embedding_bag`, its gradients and `embedding_renorm`."""
 
 from typing import Any
 
@@ -13,18 +13,18 @@ _SUM, _MEAN, _MAX = range(3)
 
 
 def _bags(indices: Array, offsets: Array, padding: int) -> Array:
-    """The bag of each index, or -1 for padding."""
+    """Returns the bag of each index, or -1 for padding."""
     bags = xp.searchsorted(offsets.to(I64), xp.iota(indices.shape), after_equals=True) - 1
     return xp.where(indices.eq(padding), -1, bags)
 
 
-def _into(how: xp.Combiner, count: Size, places: Array, rows: Array) -> Array:
+def _segment_reduce(how: xp.Combiner, count: Size, segments: Array, rows: Array) -> Array:
     start = xp.full([count, *rows.shape[1:]], how.identity(rows.dtype), rows.dtype)
-    return xp.put(start, places, 0, rows, how.combine)
+    return xp.put(start, segments, 0, rows, how.combine)
 
 
-def _counts(count: Size, places: Array) -> Array:
-    return _into(xp.SUM, count, places, xp.full(places.shape, 1, I64))
+def _counts(count: Size, segments: Array) -> Array:
+    return _segment_reduce(xp.SUM, count, segments, xp.full(segments.shape, 1, I64))
 
 
 def _divided(rows: Array, counts: Array) -> Array:
@@ -44,20 +44,20 @@ def embedding_bag(
     _has_last_offset: bool,
     padding: int,
 ) -> list[Array]:
-    """Also gives each index's bag, each bag's size, and the index of each maximum."""
+    """Returns the bags, and also each index's bag, each bag's size and each maximum's index."""
     indices, count = checked(indices, weight.shape[0]), call.shape[0]
     rows, bags = xp.take(weight, indices, 0).widened(), _bags(indices, offsets, padding)
     rows = rows if scales is None else rows * scales.widened().unsqueeze(1)
     result, sizes = (
-        _into(xp.MAX if mode == _MAX else xp.SUM, count, bags, rows),
+        _segment_reduce(xp.MAX if mode == _MAX else xp.SUM, count, bags, rows),
         _counts(count, bags),
     )
     chosen = sizes
     if mode == _MEAN:
         result = _divided(result, sizes)
     if mode == _MAX:
-        places = xp.where(rows.eq(xp.take(result, bags, 0)), xp.iota(rows.shape, 0), indices.size)
-        chosen = xp.take(indices, _into(xp.MIN, count, bags, places), 0)
+        segments = xp.where(rows.eq(xp.take(result, bags, 0)), xp.iota(rows.shape, 0), indices.size)
+        chosen = xp.take(indices, _segment_reduce(xp.MIN, count, bags, segments), 0)
         result = xp.where(sizes.unsqueeze(1) > 0, result, 0)
     others = _bags(indices, offsets, -1), sizes, chosen
     return [result, *map(xp.resize, others, call.shapes[1:])]
@@ -84,12 +84,12 @@ def embedding_bag_backward(
     sizes = _counts(gradient.shape[0], bags)
     if mode == _MAX:
         zeros = xp.full([count, gradient.shape[1]], 0, gradient.dtype)
-        places = xp.where(sizes.unsqueeze(1) > 0, chosen, -1)
-        return xp.put_along(zeros, places, 0, gradient, xp.SUM.combine)
+        segments = xp.where(sizes.unsqueeze(1) > 0, chosen, -1)
+        return xp.put_along(zeros, segments, 0, gradient, xp.SUM.combine)
     rows = xp.take(_divided(gradient, sizes) if mode == _MEAN else gradient, bags, 0)
     rows = rows if scales is None else rows * scales.widened().unsqueeze(1)
     is_used = (bags >= 0) & (bags < gradient.shape[0])
-    return _into(xp.SUM, count, xp.where(is_used, indices, -1), rows)
+    return _segment_reduce(xp.SUM, count, xp.where(is_used, indices, -1), rows)
 
 
 @rule("_embedding_bag_per_sample_weights_backward")
@@ -103,7 +103,7 @@ def per_sample_weights_backward(
 
 @rule("embedding_renorm")
 def embedding_renorm(weight: Array, indices: Array, most: float, p: float) -> Array:
-    """Each row that is used, and is longer than `most`, is scaled down to that."""
+    """Scales each row that is used, and whose norm exceeds `most`, down to that norm."""
     indices = xp.mod(
         checked(indices, weight.shape[0], -weight.shape[0]), xp.asarray(weight.shape[0], I64)
     )

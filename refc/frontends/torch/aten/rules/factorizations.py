@@ -1,4 +1,4 @@
-"""Solving and factoring. Triangular systems are compiled. For the rest, the host calls LAPACK."""
+"""Lowers `torch.linalg`. Triangular solves are compiled, and the host calls LAPACK for the rest."""
 
 import math
 from collections.abc import Sequence
@@ -17,18 +17,21 @@ _COMPLEX_NAMES = {"orgqr": "ungqr", "ormqr": "unmqr", "syevd": "heevd"}
 
 
 def _lapack(name: str, operands: Sequence[Array], *gives: Any, **options: Any) -> list[Array]:
-    """Each of `gives` is the last sizes and the type of a result. Letters go as their codes."""
+    """Calls a LAPACK routine. Each of `gives` holds a result's last sizes and its element type.
+
+    An option that is a letter is passed as its character code.
+    """
     a = operands[0]
     if not find_spec("scipy"):
         raise xp.Unsupported("calls LAPACK, which `pip install scipy` installs")
     if str(a.dtype) not in _PRECISIONS:
         raise xp.Unsupported(f"is not supported for {a.dtype}")
     name = _COMPLEX_NAMES.get(name, name) if a.dtype.is_complex else name
-    kinds = [((*a.shape[:-2], *sizes), dtype) for sizes, dtype in gives]
+    types = [((*a.shape[:-2], *sizes), dtype) for sizes, dtype in gives]
     if 0 in a.shape and name not in ("ormqr", "unmqr"):
-        return [xp.full(shape, 0, dtype) for shape, dtype in kinds]
+        return [xp.full(shape, 0, dtype) for shape, dtype in types]
     codes = {key: ord(x) if isinstance(x, str) else x for key, x in options.items()}
-    return xp.call_host(f"lapack_{_PRECISIONS[str(a.dtype)]}{name}_ffi", operands, kinds, **codes)
+    return xp.call_host(f"lapack_{_PRECISIONS[str(a.dtype)]}{name}_ffi", operands, types, **codes)
 
 
 _INFO = (), I32
@@ -46,13 +49,8 @@ def _adjoint(a: Array) -> Array:
     return xp.conj(a).swap()
 
 
-def _offsets(shape: Sequence[Size]) -> Array:
-    """How far each element of a matrix lies above the diagonal."""
-    return xp.iota(shape[-2:], 1) - xp.iota(shape[-2:], 0)
-
-
 def _identity(a: Array) -> Array:
-    return _offsets(a.shape).eq(0).to(a.dtype)
+    return xp.diagonal_offsets(a.shape).eq(0).to(a.dtype)
 
 
 def _require_success(info: Array, name: str) -> None:
@@ -88,7 +86,14 @@ def cholesky_ex(a: Array, upper: bool = False, check_errors: bool = False) -> li
     factor, info = _lapack("potrf", [a], _like(a), _INFO, uplo="U" if upper else "L")
     if check_errors:
         _require_success(info, "cholesky")
-    return [xp.where(_offsets(a.shape) >= 0 if upper else _offsets(a.shape) <= 0, factor, 0), info]
+    return [
+        xp.where(
+            xp.diagonal_offsets(a.shape) >= 0 if upper else xp.diagonal_offsets(a.shape) <= 0,
+            factor,
+            0,
+        ),
+        info,
+    ]
 
 
 rule("cholesky")(lambda a, upper: cholesky_ex(a, upper, check_errors=True)[0])
@@ -125,15 +130,15 @@ def lu_factor(a: Array, pivot: bool = True, check_errors: bool = False) -> list[
 
 
 def _row_order(pivots: Array, rows: Size) -> Array:
-    """Step n swaps row n with the row that its pivot names, counted from 1."""
-    places = xp.iota(xp.replaced(pivots.shape, -1, rows))
+    """Turns pivots into a permutation. Step n swaps row n with row pivots[n], counted from 1."""
+    indices = xp.iota(xp.replaced(pivots.shape, -1, rows))
 
     def swap(n: Array, order: Array) -> list[Array]:
         other = xp.take(pivots, n, -1).to(I64).unsqueeze(-1) - 1
-        sources = xp.where(places.eq(n), other, xp.where(places.eq(other), n, places))
+        sources = xp.where(indices.eq(n), other, xp.where(indices.eq(other), n, indices))
         return [xp.take_along(order, sources, -1)]
 
-    return xp.repeat(pivots.shape[-1], swap, [places])[0]
+    return xp.repeat(pivots.shape[-1], swap, [indices])[0]
 
 
 def _permutation(pivots: Array, like: Array) -> Array:
@@ -143,7 +148,7 @@ def _permutation(pivots: Array, like: Array) -> Array:
 
 @rule("lu_unpack")
 def lu_unpack(lu: Array, pivots: Array, data: bool = True, order: bool = True) -> list[Array]:
-    above, nothing = _offsets(lu.shape), xp.full([0], 0, lu.dtype)
+    above, nothing = xp.diagonal_offsets(lu.shape), xp.full([0], 0, lu.dtype)
     lower = xp.narrow(xp.where(above < 0, lu, _identity(lu)), -1, 0, _least_side(lu))
     upper = xp.narrow(xp.where(above >= 0, lu, 0), -2, 0, _least_side(lu))
     return [
@@ -175,7 +180,7 @@ def lu_solve(lu: Array, pivots: Array, b: Array, left: bool = True, adjoint: boo
 
 
 def _without_factors(call: Call, *factors: int) -> None:
-    """PyTorch's gradients may take these for the factors of the transpose, by its strides."""
+    """Refuses to give the factors, since PyTorch's gradients may take them as transposed."""
     if any(map(call.is_used, factors)):
         raise xp.Unsupported("is not supported with gradients")
 
@@ -199,7 +204,7 @@ def inverse(a: Array, check_errors: bool = False) -> list[Array]:
 
 
 def _factors_of_determinant(a: Array) -> tuple[Array, Array, Array]:
-    """The diagonal of U, with a sign for each swap of rows, and the factorization."""
+    """Returns the diagonal of U, negated for each swap of rows, and then the factorization."""
     lu, pivots, _ = lu_factor(a)
     return (
         xp.where(pivots.to(I64).ne(xp.iota(pivots.shape) + 1), -_diagonal(lu), _diagonal(lu)),
@@ -247,13 +252,13 @@ def ormqr(a: Array, taus: Array, x: Array, left: bool, transpose: bool) -> Array
 
 @rule("linalg_qr")
 def qr(call: Call, a: Array, mode: str) -> list[Array]:
-    (packed, taus), (of_q, of_r) = geqrf(a), call.shapes
+    (packed, taus), (q_shape, r_shape) = geqrf(a), call.shapes
     q = (
         xp.full([0], 0, a.dtype)
         if mode == "r"
-        else householder_product(xp.resize(packed, of_q), taus)
+        else householder_product(xp.resize(packed, q_shape), taus)
     )
-    return [q, xp.resize(xp.where(_offsets(a.shape) >= 0, packed, 0), of_r)]
+    return [q, xp.resize(xp.where(xp.diagonal_offsets(a.shape) >= 0, packed, 0), r_shape)]
 
 
 def _svd(a: Array, full: bool, with_vectors: bool) -> list[Array]:
@@ -291,7 +296,7 @@ def eigh(call: Call, a: Array, triangle: str, _: bool) -> list[Array]:
 
 
 def _fitted(x: Array, shape: xp.Shape) -> Array:
-    """A result that was not asked for is empty."""
+    """Gives a result its shape, which is empty if it was not asked for."""
     return xp.full(shape, 0, x.dtype) if 0 in shape else x.broadcast(shape)
 
 
@@ -303,7 +308,7 @@ def pinv(
     rtol: Array | None = None,
     hermitian: bool = False,
 ) -> Array:
-    """Singular values that are within the tolerance of zero count as that."""
+    """Singular values that are within the tolerance of zero count as zero."""
     if hermitian:
         values, u = _eigh(a, "L", True)
         vh = _adjoint(u)
@@ -322,7 +327,7 @@ def pinv(
 
 @rule("linalg_matrix_exp")
 def matrix_exp(a: Array) -> Array:
-    """Taylor's series of the matrix halved until it is small, then squared as often."""
+    """Halves the matrix until it is small, sums its Taylor series, and squares as often."""
     if a.dtype.bits < 32:
         raise xp.Unsupported(f"is not supported for {a.dtype}")
     size = xp.amax(xp.total(abs(a), -2, keep=True), -1, keep=True)

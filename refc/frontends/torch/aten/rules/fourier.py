@@ -1,4 +1,4 @@
-"""Fourier transforms, one dimension at a time."""
+"""Lowers Fourier transforms, one dimension at a time."""
 
 from collections.abc import Sequence
 
@@ -8,8 +8,8 @@ from refc.frontends.torch.aten.registry import Call, rule
 
 
 def _scaled(x: Array, lengths: Sequence[Size], normalization: int, forward: bool) -> Array:
-    """PyTorch divides by 1, by the root of the count or by the count. An inverse has divided."""
-    exponent = (not forward) - normalization / 2
+    """Divides by 1, sqrt(n) or n for `normalization` 0, 1 or 2. An inverse has divided by n."""
+    exponent = (0 if forward else 1) - normalization / 2
     if exponent == 0:
         return x
     factor = xp.asarray(xp.count(lengths), x.dtype.part) ** exponent

@@ -1,4 +1,4 @@
-"""Elementary functions and activations."""
+"""Lowers elementary functions and activations."""
 
 import math
 from functools import partial
@@ -32,7 +32,7 @@ pointwise("exp2", "prims.exp2")(lambda x: xp.asarray(2, x.dtype) ** x)
 
 
 def _logarithm(base: int, x: Array) -> Array:
-    """Programs round it to count bits or digits, so that of a power of the base is exact."""
+    """The result is exact for a power of the base, since programs round it to count digits."""
     nearly = xp.log(x) * (1 / math.log(base))
     if x.dtype.is_complex:
         return nearly

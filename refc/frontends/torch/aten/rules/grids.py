@@ -1,4 +1,4 @@
-"""`grid_sample` in two and three dimensions, and its gradients."""
+"""Lowers `grid_sample` in two and three dimensions, and its gradients."""
 
 from collections.abc import Iterator
 from functools import reduce
@@ -10,18 +10,18 @@ from refc.dialects.core.types import I64
 from refc.frontends import arrays as xp
 from refc.frontends.arrays import Array, Size
 from refc.frontends.torch.aten.registry import rule
-from refc.frontends.torch.aten.rules.resampling import cubic
+from refc.frontends.torch.aten.rules.resampling import BICUBIC_SLOPE, cubic
 
 _BILINEAR, _NEAREST, _BICUBIC = range(3)
 _ZEROS, _BORDER, _REFLECTION = range(3)
 
 
 class _Tap(NamedTuple):
-    """An input that the samples read, along one dimension."""
+    """Describes one input position that the samples read, along one dimension."""
 
     position: Array
     weight: Array
-    slope: Array  # of the weight, as the grid's coordinate grows
+    slope: Array  # This is the derivative of the weight by the grid's coordinate.
 
 
 def _cubic_slope(a: float, distance: Array) -> Array:
@@ -31,7 +31,7 @@ def _cubic_slope(a: float, distance: Array) -> Array:
 
 
 def _padded(x: Array, size: Size, padding: int, aligns_corners: bool) -> tuple[Array, Array]:
-    """Where a coordinate outside the input reads, and how fast that moves with it."""
+    """Returns where a coordinate reads under the padding mode, and the derivative of that."""
     slope, last = xp.full(x.shape, 1, x.dtype), xp.asarray(size - 1, x.dtype)
     if padding == _REFLECTION:
         edge, span = (0.0, last) if aligns_corners else (-0.5, last + 1)
@@ -52,8 +52,8 @@ def _taps(
         return [
             _Tap(
                 _padded(at, size, padding, aligns_corners)[0],
-                cubic(-0.75, x - at),
-                _cubic_slope(-0.75, x - at) * half,
+                cubic(BICUBIC_SLOPE, x - at),
+                _cubic_slope(BICUBIC_SLOPE, x - at) * half,
             )
             for at in (xp.floor(x) + n for n in (-1, 0, 1, 2))
         ]
@@ -65,7 +65,7 @@ def _taps(
 
 
 def _corners(x: Array, grid: Array, *options: Any) -> Iterator[tuple[Any, dict[int, Array], Array]]:
-    """Each choice of a tap for every dimension, its positions, and whether they are inside."""
+    """Yields each choice of a tap on every axis, its positions, and whether they are inside."""
     coordinates = reversed(xp.unstack(grid.widened(), -1))
     axes = [_taps(at, size, *options) for at, size in zip(coordinates, x.shape[2:], strict=True)]
     for taps in product(*axes):
@@ -78,7 +78,7 @@ def _corners(x: Array, grid: Array, *options: Any) -> Iterator[tuple[Any, dict[i
 
 
 def _read(x: Array, positions: dict[int, Array], is_inside: Array) -> Array:
-    """With the channels first, so that weights broadcast."""
+    """Gathers the taps with the channels first, so that their weights broadcast."""
     return xp.where(is_inside, xp.gather(x, positions, first=1, batch_axes=[0]).widened(), 0)
 
 
@@ -95,13 +95,13 @@ def grid_sample(x: Array, grid: Array, *options: Any) -> Array:
 @rule("grid_sampler_2d_backward", "grid_sampler_3d_backward")
 def grid_sample_backward(gradient: Array, x: Array, grid: Array, *options: Any) -> list[Array]:
     gradient = gradient.widened().swap(0, 1)
-    of_x = xp.full(x.shape, 0, gradient.dtype)
-    of_coordinates = [xp.full(grid.shape[:-1], 0, gradient.dtype)] * (x.rank - 2)
+    d_x = xp.full(x.shape, 0, gradient.dtype)
+    d_coordinates = [xp.full(grid.shape[:-1], 0, gradient.dtype)] * (x.rank - 2)
     for taps, positions, is_inside in _corners(x, grid, *options[:3]):
         shares = gradient * reduce(mul, (tap.weight for tap in taps))
-        of_x = xp.scatter(of_x, positions, shares, add, first=1, batch_axes=[0])
-        of_weight = xp.total(gradient * _read(x, positions, is_inside), 0)
+        d_x = xp.scatter(d_x, positions, shares, add, first=1, batch_axes=[0])
+        d_weight = xp.total(gradient * _read(x, positions, is_inside), 0)
         for d in range(len(taps)):
             factors = (tap.slope if n == d else tap.weight for n, tap in enumerate(taps))
-            of_coordinates[d] += reduce(mul, factors, of_weight)
-    return [of_x, xp.stack(of_coordinates[::-1], -1)]
+            d_coordinates[d] += reduce(mul, factors, d_weight)
+    return [d_x, xp.stack(d_coordinates[::-1], -1)]

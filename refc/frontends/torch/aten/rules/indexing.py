@@ -1,4 +1,4 @@
-"""Reading and writing at indices. As in eager mode, one that is out of range is an error."""
+"""Lowers reads and writes at indices. As in eager mode, an index out of range is an error."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -55,7 +55,7 @@ def _is_mask(index: Array) -> bool:
 
 
 def _positions(x: Array, indices: Indices, checks: bool) -> tuple[dict[int, Array], int]:
-    """The positions by dimension, and how many dimensions come before theirs in the result."""
+    """Returns the positions by dimension, and how many dimensions precede theirs in the result."""
     positions, d = dict[int, Array](), 0
     for index in indices:
         if index is None:
@@ -84,7 +84,7 @@ def _index_put(checks: bool, x: Array, indices: Indices, values: Array, accumula
     [(first, mask), *others] = [pair for pair in enumerate(indices) if pair[1] is not None]
     assert mask is not None
     if not others and _is_mask(mask) and values.rank <= x.rank - first - mask.rank:
-        # All that the mask picks get the same value, so no size depends on the data.
+        # Every element that the mask picks gets the same value, so no size depends on the data.
         picked = mask.to(BOOL).broadcast(x.shape, range(first, first + mask.rank))
         return xp.where(picked, combine(x, values), x)
     positions, first = _positions(x, indices, checks)
@@ -120,7 +120,7 @@ _REDUCTIONS = {
 
 
 def _reduced(write: Write, x: Array, updates: Array, name: str | None, include_self: bool) -> Array:
-    """`write(x, updates, combine)` does the scatter."""
+    """Scatters with the reduction `name`, through `write(x, updates, combine)`."""
     if name is None:
         return write(x, updates, xp.overwrite)
     how, x = _REDUCTIONS[name], x.widened()
@@ -188,14 +188,20 @@ def index_add(x: Array, dim: int, index: Array, source: Array, alpha: Any = 1) -
 
 @rule("nonzero")
 def nonzero(x: Array) -> Array:
-    places = xp.flatnonzero(x.to(BOOL))
-    return xp.stack(xp.unravel(places, x.shape), 1) if x.rank else xp.full([places.size, 0], 0, I64)
+    flat_indices = xp.flatnonzero(x.to(BOOL))
+    return (
+        xp.stack(xp.unravel(flat_indices, x.shape), 1)
+        if x.rank
+        else xp.full([flat_indices.size, 0], 0, I64)
+    )
 
 
 @rule("nonzero_static")
 def nonzero_static(x: Array, size: Size, fill_value: int = -1) -> Array:
-    places = xp.flatnonzero(x.to(BOOL), size, -1)
-    return xp.where(places.unsqueeze(1) < 0, fill_value, xp.stack(xp.unravel(places, x.shape), 1))
+    flat_indices = xp.flatnonzero(x.to(BOOL), size, -1)
+    return xp.where(
+        flat_indices.unsqueeze(1) < 0, fill_value, xp.stack(xp.unravel(flat_indices, x.shape), 1)
+    )
 
 
 @rule("masked_select")
@@ -216,13 +222,15 @@ def masked_scatter(x: Array, mask: Array, source: Array) -> Array:
 
 @rule("masked_scatter_backward")
 def masked_scatter_backward(call: Call, gradient: Array, mask: Array, _: Any) -> Array:
-    places = xp.flatnonzero(mask.broadcast(gradient.shape), xp.count(call.shape), -1)
-    return xp.where(places < 0, 0, xp.take(gradient.flatten(), places, 0)).reshape(call.shape)
+    flat_indices = xp.flatnonzero(mask.broadcast(gradient.shape), xp.count(call.shape), -1)
+    return xp.where(flat_indices < 0, 0, xp.take(gradient.flatten(), flat_indices, 0)).reshape(
+        call.shape
+    )
 
 
 @rule("repeat_interleave.Tensor")
 def repeat_interleave(times: Array, output_size: Size | None = None) -> Array:
-    """Each position, as often as `times` says."""
+    """Returns each index i, repeated times[i] times."""
     times = times.to(I64)
     total = xp.total(times)
     xp.check(
@@ -230,5 +238,5 @@ def repeat_interleave(times: Array, output_size: Size | None = None) -> Array:
     )
     if output_size is not None:
         xp.check(total.eq(output_size), "repeat_interleave gives {0}, not {1}", total, output_size)
-    places = xp.iota([xp.as_size(total) if output_size is None else output_size])
-    return xp.searchsorted(xp.accumulate(xp.SUM, times, 0), places, after_equals=True)
+    flat_indices = xp.iota([xp.as_size(total) if output_size is None else output_size])
+    return xp.searchsorted(xp.accumulate(xp.SUM, times, 0), flat_indices, after_equals=True)

@@ -1,4 +1,4 @@
-"""Whole layers, which `torch.nn` runs as one op for inference."""
+"""Lowers the whole layers that `torch.nn` runs as one op for inference."""
 
 import math
 from typing import Any
@@ -10,7 +10,7 @@ from refc.frontends.torch.aten.registry import Call, rule
 from refc.frontends.torch.aten.rules.functions import gelu
 from refc.frontends.torch.aten.rules.normalization import layer_norm
 
-_KEY_PADDING = 1  # the type of a mask that has a row for each sequence
+_KEY_PADDING = 1  # A mask of this type has a row for each sequence.
 
 
 def _linear(x: Array, weight: Array, bias: Array) -> Array:
@@ -86,7 +86,7 @@ def lstm_layer(
     reverse: bool,
     *options: Any,
 ) -> list[Array | None]:
-    """One direction of one layer of an LSTM, over [time, batch, feature]."""
+    """Runs one direction of one layer of an LSTM, over [time, batch, feature]."""
     if call.is_used(3):
         raise xp.Unsupported("is not supported for training")
     has_biases, width, length = options[4], hidden_weight.shape[1], x.shape[0]

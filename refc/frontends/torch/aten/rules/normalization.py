@@ -1,4 +1,4 @@
-"""Softmax and the normalizations of transformers. PyTorch decomposes the others."""
+"""Lowers softmax and the normalizations of transformers. PyTorch decomposes the others."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -50,9 +50,7 @@ def rms_norm(
 def weight_norm_backward(
     gradient: Array, v: Array, g: Array, norms: Array, dim: int
 ) -> list[Array]:
-    """Of g * v / norms, where each norm is over all dimensions but `dim`."""
+    """Differentiates g * v / norms, where each norm is over all dimensions but `dim`."""
     gradient, v, g, norms = (x.widened() for x in (gradient, v, g, norms))
-    of_g = (
-        xp.total(gradient * v, [d for d in range(v.rank) if d != dim % v.rank], keep=True) / norms
-    )
-    return [g / norms * (gradient - v * of_g / norms), of_g]
+    d_g = xp.total(gradient * v, [d for d in range(v.rank) if d != dim % v.rank], keep=True) / norms
+    return [g / norms * (gradient - v * d_g / norms), d_g]

@@ -1,4 +1,4 @@
-"""Sorting, selecting by rank, searching and counting."""
+"""Lowers the ops that sort, select by rank, search and count."""
 
 from functools import partial
 from typing import Any
@@ -13,8 +13,8 @@ rule("sort.default")(xp.sort)
 rule("sort.stable")(lambda x, stable, dim=-1, descending=False: xp.sort(x, dim, descending))
 
 
-def _mind_ties(call: Call, are_likely: bool) -> None:
-    """PyTorch does not say which of several equal elements it picks."""
+def _prefer_eager_for_ties(call: Call, are_likely: bool) -> None:
+    """Prefers eager mode if ties are likely, since PyTorch leaves open which index wins."""
     if call.is_used(1) and are_likely:
         dtype = call.examples[0].dtype
         call.prefer_eager(f"may choose other indices than PyTorch among equal {dtype} values")
@@ -22,25 +22,25 @@ def _mind_ties(call: Call, are_likely: bool) -> None:
 
 @rule("topk")
 def topk(call: Call, x: Array, k: Size, dim: int, largest: bool, _: bool) -> list[Array]:
-    _mind_ties(call, x.dtype not in (F32, F64))
+    _prefer_eager_for_ties(call, x.dtype not in (F32, F64))
     return xp.top_k(x, k, dim, largest)
 
 
 def _ranked(x: Array, dim: int, rank_in: Any) -> list[Array]:
-    """Of each row in order, the element whose rank `rank_in(row)` gives, and its index."""
-    ordered, places = xp.sort(x.move(dim, -1) if x.rank else x.flatten(), -1)
+    """Sorts each row, and returns the element at the rank `rank_in(row)`, with its index."""
+    ordered, indices = xp.sort(x.move(dim, -1) if x.rank else x.flatten(), -1)
     ranks = xp.asarray(rank_in(ordered), I64).broadcast(xp.replaced(ordered.shape, -1, 1))
-    return [xp.take_along(part, ranks, -1).squeeze(-1) for part in (ordered, places)]
+    return [xp.take_along(part, ranks, -1).squeeze(-1) for part in (ordered, indices)]
 
 
 @rule("kthvalue.default")
 def kthvalue(call: Call, x: Array, k: Size, dim: int, _: bool) -> list[Array]:
-    _mind_ties(call, x.dtype not in (F32, F64))
+    _prefer_eager_for_ties(call, x.dtype not in (F32, F64))
     return _ranked(x, dim, lambda _: k - 1)
 
 
 def _median(skips_nan: bool, x: Array, dim: int, _: bool = False) -> list[Array]:
-    """The lower of two middles. The first NaN comes right after the numbers."""
+    """Picks the lower of two middles. The first NaN is sorted right after the numbers."""
 
     def middle(row: Array) -> Array:
         numbers = xp.total((~xp.isnan(row)).to(I64), -1, keep=True)
@@ -65,21 +65,21 @@ rule("nanmedian.default")(partial(_median_of_all, True))
 
 
 def _starts_run(row: Array) -> Array:
-    """Whether each element differs from the one before."""
+    """Returns whether each element differs from the one before it."""
     before = xp.pad(row, [1], [-1])
     return xp.iota(row.shape).eq(0) | row.ne(before)
 
 
 @rule("mode.default")
 def mode(call: Call, x: Array, dim: int, _: bool) -> list[Array]:
-    """The least of the most frequent values, and its last index."""
+    """Returns the least of the most frequent values, and its last index."""
 
     def end_of_longest_run(row: Array) -> Array:
-        places = xp.iota(row.shape)
-        lengths = places - xp.accumulate(xp.MAX, xp.where(_starts_run(row), places, 0), -1)
+        indices = xp.iota(row.shape)
+        lengths = indices - xp.accumulate(xp.MAX, xp.where(_starts_run(row), indices, 0), -1)
         return xp.arg_extreme(xp.MAX, lengths, -1, keep=True)
 
-    _mind_ties(call, True)
+    _prefer_eager_for_ties(call, True)
     return _ranked(x, dim, end_of_longest_run)
 
 
@@ -105,21 +105,21 @@ def bucketize(
     return searchsorted(call, edges, x, right=right)
 
 
-def _tally(bins: Size, places: Array, weights: Array) -> Array:
-    return xp.put(xp.full([bins], 0, weights.dtype), places, 0, weights, xp.SUM.combine)
+def _tally(bins: Size, indices: Array, weights: Array) -> Array:
+    return xp.put(xp.full([bins], 0, weights.dtype), indices, 0, weights, xp.SUM.combine)
 
 
 @rule("histc")
 def histc(x: Array, bins: int, least: Any, greatest: Any) -> Array:
-    """Equal limits stand for those of the data."""
+    """If the limits are equal, the data's own minimum and maximum are used."""
     x = x.flatten() if x.dtype.is_float else x.flatten().to(F64)
     low, high = xp.asarray(least, x.dtype), xp.asarray(greatest, x.dtype)
     if least == greatest and x.size != 0:
         low, high = xp.amin(x), xp.amax(x)
         xp.check(abs(low) + abs(high) < xp.highest(x.dtype), "histc needs a finite range")
         low, high = xp.where(low.eq(high), low - 1, low), xp.where(low.eq(high), high + 1, high)
-    places = xp.minimum(((x - low) * bins / (high - low)).to(I64), bins - 1)
-    return _tally(bins, xp.where((x >= low) & (x <= high), places, -1), xp.asarray(1, I64))
+    indices = xp.minimum(((x - low) * bins / (high - low)).to(I64), bins - 1)
+    return _tally(bins, xp.where((x >= low) & (x <= high), indices, -1), xp.asarray(1, I64))
 
 
 @rule("bincount")
@@ -129,12 +129,16 @@ def bincount(call: Call, x: Array, weights: Array | None, least: Size) -> Array:
     return _tally(bins, x, xp.asarray(1 if weights is None else weights, call.dtype))
 
 
-def _runs(call: Call, row: Array, places: Array) -> list[Array]:
-    """The value of each run of equal elements, the run of each element, and their lengths."""
+def _runs(call: Call, row: Array, indices: Array) -> list[Array]:
+    """Returns the value of each run of equal elements, each element's run, and the lengths."""
     is_first = _starts_run(row)
     values = xp.take(row, xp.flatnonzero(is_first), 0)
     runs = xp.accumulate(xp.SUM, is_first.to(I64), 0) - 1
-    results = [values, xp.put(runs, places, 0, runs), _tally(values.size, runs, xp.asarray(1, I64))]
+    results = [
+        values,
+        xp.put(runs, indices, 0, runs),
+        _tally(values.size, runs, xp.asarray(1, I64)),
+    ]
     pairs = zip(results, call.examples, strict=False)
     return [xp.full([0], 0, x.dtype) if is_empty(example) else x for x, example in pairs]
 

@@ -1,4 +1,4 @@
-"""Pooling by maxima and by means, in windows that are fixed or that adapt to the input."""
+"""Lowers max pooling and average pooling, both fixed and adaptive."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -13,34 +13,37 @@ Sizes = Sequence[Size]
 
 
 def _windows(rank: int, x: xp.Shape, pooled: xp.Shape, *given: Sizes) -> list[Window]:
-    """`ceil_mode` shows in the pooled shape, as one more window that runs past the padding."""
+    """Returns the windows.
+
+    `ceil_mode` shows in `pooled`, as a window that runs past the padding.
+    """
     sizes, strides, paddings, dilations = (each(sizes, rank) for sizes in given)
     windows = map(Window, sizes, strides or sizes, paddings, paddings, dilations)
     return list(map(Window.with_count, windows, pooled[-rank:], x[-rank:]))
 
 
-def _greatest(elements: Array, places: Array, is_inside: Array, axes: xp.Axes) -> list[Array]:
-    """The maximum and its place: the first of several, but the last NaN."""
+def _greatest(elements: Array, indices: Array, is_inside: Array, axes: xp.Axes) -> list[Array]:
+    """Returns the maximum and its index, which is the first of several, but the last NaN's."""
     elements = xp.where(is_inside, elements, xp.lowest(elements.dtype))
     peak = xp.amax(elements, axes, keep=True)
-    first = xp.amin(xp.where(is_inside & elements.eq(peak), places, xp.highest(I64)), axes)
-    last_nan = xp.amax(xp.where(xp.isnan(elements), places, -1), axes)
+    first = xp.amin(xp.where(is_inside & elements.eq(peak), indices, xp.highest(I64)), axes)
+    last_nan = xp.amax(xp.where(xp.isnan(elements), indices, -1), axes)
     return [peak.reshape(first.shape), xp.where(last_nan < 0, first, last_nan)]
 
 
 def _greatest_at(x: Array, positions: Sequence[Array], limits: Sequence[Any]) -> list[Array]:
-    """For each pooled dimension, `positions` has a row for each window, and `limits` their ends."""
+    """Pools at `positions`, which has a row for each window of each dimension, below `limits`."""
     rank = len(positions)
     shape = [
         n for each_axis in zip(*(at.shape for at in positions), strict=True) for n in each_axis
     ]
     spread = [at.broadcast(shape, [d, rank + d]) for d, at in enumerate(positions)]
-    places, is_inside = xp.asarray(0, I64), xp.asarray(True, BOOL)
+    indices, is_inside = xp.asarray(0, I64), xp.asarray(True, BOOL)
     for d, (at, limit) in enumerate(zip(positions, limits, strict=True)):
-        places = places * x.shape[d - rank] + spread[d]
+        indices = indices * x.shape[d - rank] + spread[d]
         is_inside &= ((at >= 0) & (at < limit)).broadcast(shape, [d, rank + d])
     elements = xp.gather(x, dict(enumerate(spread, x.rank - rank)), first=x.rank - rank)
-    return _greatest(elements, places, is_inside, range(-rank, 0))
+    return _greatest(elements, indices, is_inside, range(-rank, 0))
 
 
 def _max_pool(rank: int, call: Call, x: Array, *given: Any) -> list[Array]:
@@ -53,7 +56,7 @@ def _max_pool(rank: int, call: Call, x: Array, *given: Any) -> list[Array]:
 
 
 def _max_pool_backward(rank: int, gradient: Array, x: Array, *given: Any) -> Array:
-    """Each gradient goes to the place of its maximum, which is the last argument."""
+    """Sends each gradient to the index of its maximum, which is the last argument."""
 
     def rows(y: Array) -> Array:
         return y.reshape([*y.shape[:-rank], xp.count(y.shape[-rank:])])
@@ -65,7 +68,7 @@ def _max_pool_backward(rank: int, gradient: Array, x: Array, *given: Any) -> Arr
 def _divisor(
     x: Array, windows: Sequence[Window], padding: Sizes, counts_padding: bool, given: Size | None
 ) -> Array:
-    """How many elements each window has. What `ceil_mode` adds is never counted."""
+    """Returns the number of elements in each window. What `ceil_mode` adds is never counted."""
     if given is not None:
         return xp.asarray(given, xp.working_type(x.dtype))
     divisor, rank = xp.asarray(1, I64), len(windows)
@@ -109,7 +112,7 @@ def _avg_pool_backward(
 
 
 def _adaptive_windows(length: Size, count: Size) -> tuple[Array, Array]:
-    """The positions that each window may cover, as a row, and where it ends."""
+    """Returns a row of the positions that each window may cover, and where the window ends."""
     is_even = count == 1 or (xp.is_static(length, count) and length % count == 0)
     widest = length // count if is_even else xp.min_size(length // count + 2, length)
     window, inside = (xp.iota([count, widest], d) for d in (0, 1))

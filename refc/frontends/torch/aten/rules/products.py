@@ -1,4 +1,4 @@
-"""Products of matrices."""
+"""Lowers matrix multiplications."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ rule("_int_mm")(lambda x, y: xp.matmul(x, y, I32))
 
 @rule("bmm")
 def bmm(call: Call, x: Array, y: Array, *_: Any) -> Array:
-    """`matmul` merges a batch's dimensions for this op. Unmerged, a transpose needs no copy."""
+    """Undoes the merging of batch dimensions by `matmul`, so that a transpose needs no copy."""
     a, b = x.reshaped_from, y.reshaped_from
     if (
         a is None
@@ -32,7 +32,7 @@ def _times(x: Array, factor: Any) -> Array:
 
 
 def _plus(product: Array, x: Array, beta: Any, alpha: Any) -> Array:
-    """beta * x + alpha * product. If beta is 0, not even a NaN in `x` counts."""
+    """Returns beta * x + alpha * product. If beta is 0, not even a NaN in `x` counts."""
     if isinstance(beta, int | float | complex) and beta == 0:
         return _times(product, alpha)
     return _times(product, alpha) + _times(x.to(product.dtype), beta)
@@ -55,7 +55,7 @@ def weight_int8pack_mm(call: Call, x: Array, weight: Array, scales: Array) -> Ar
 
 @rule("_grouped_mm")
 def grouped_mm(x: Array, y: Array, ends: Array | None, bias: Array | None, _: Any) -> Array:
-    """`ends` divide a dimension of each operand that is a single matrix."""
+    """`ends` split one dimension of each operand that is a single matrix."""
     if bias is not None:
         raise xp.Unsupported("is not supported with a bias")
     if ends is None:
@@ -68,7 +68,7 @@ def grouped_mm(x: Array, y: Array, ends: Array | None, bias: Array | None, _: An
 
 @library_rule("transformers::grouped_mm_fallback")
 def experts(x: Array, weights: Array, ends: Array) -> Array:
-    """Transformers' grouped product for the dtypes that PyTorch's own cannot be traced for."""
+    """Transformers uses this grouped matmul for dtypes for which PyTorch's cannot be traced."""
     return grouped_mm(x, weights, ends, None, None)
 
 
@@ -79,7 +79,7 @@ def experts_backward(x: Array, weights: Array, ends: Array, gradient: Array) -> 
 
 @rule("_trilinear")
 def trilinear(a: Array, b: Array, c: Array, *dims: Any) -> Array:
-    """The product of three tensors, each with new dimensions of its own, summed over some."""
+    """Multiplies three tensors, each with new dimensions of its own, and sums over some."""
     *added, summed, _ = dims
     product = xp.asarray(1, xp.working_type(a.dtype))
     for x, new in zip((a, b, c), added, strict=True):

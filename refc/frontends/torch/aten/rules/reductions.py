@@ -1,4 +1,4 @@
-"""Sums, extremes, means and their running forms."""
+"""Lowers sums, extremes and means, and their cumulative forms."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -13,7 +13,7 @@ Dims = Sequence[int] | int | None
 
 
 def _axes(dims: Dims) -> xp.Axes:
-    """An empty list means all of them."""
+    """An empty list of dimensions means all of them."""
     return dims if isinstance(dims, int) else dims or None
 
 
@@ -28,7 +28,7 @@ rule("amin", "min.default")(partial(_reduce, xp.MIN))
 
 
 def _reduce_listed(how: xp.Combiner, x: Array, dims: Dims = None, keep: bool = False) -> Array:
-    """Here an empty list means none."""
+    """For these ops, an empty list of dimensions means none."""
     return xp.reduce(how, x.to(BOOL) if how in (xp.ANY, xp.ALL) else x, dims, keep)
 
 
@@ -65,7 +65,7 @@ def var(x: Array, dims: Dims, correction: Any = None, keepdim: bool = False) -> 
 
 def _position(how: xp.Combiner, x: Array, dim: int | None, keep: bool) -> Array:
     if dim is None or not x.rank:
-        return xp.arg_extreme(how, x.flatten(), 0).reshape([1] * x.rank * keep)
+        return xp.arg_extreme(how, x.flatten(), 0).reshape([1] * x.rank if keep else [])
     return xp.arg_extreme(how, x, dim, keep)
 
 
@@ -95,12 +95,12 @@ def logcumsumexp(x: Array, dim: int) -> Array:
 
 
 def _running_extreme(how: xp.Combiner, x: Array, dim: int) -> tuple[Array, Array]:
-    """The index is that of the last such element so far."""
+    """Returns the running extreme, and the index of its last occurrence so far."""
     if not x.rank:
         return x, xp.asarray(0, I64)
     values = xp.accumulate(how, x, dim)
-    places = xp.where(x.eq(values) | xp.isnan(x), xp.iota(x.shape, dim), 0)
-    return values, xp.accumulate(xp.MAX, places, dim)
+    indices = xp.where(x.eq(values) | xp.isnan(x), xp.iota(x.shape, dim), 0)
+    return values, xp.accumulate(xp.MAX, indices, dim)
 
 
 rule("cummax.default")(partial(_running_extreme, xp.MAX))

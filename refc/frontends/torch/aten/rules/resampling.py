@@ -1,4 +1,4 @@
-"""Resizing images, where PyTorch has no decomposition.
+"""Lowers the ops that resize images, where PyTorch has no decomposition.
 
 Each result is a weighted sum of a few inputs, its taps. A gradient goes back along the same taps.
 """
@@ -14,6 +14,7 @@ from refc.frontends.arrays import Array, Size
 from refc.frontends.torch.aten.registry import rule
 
 Sizes = Sequence[Size]
+BICUBIC_SLOPE = -0.75  # PyTorch uses this in Keys' kernel, except when it antialiases.
 
 
 def _triangle(distance: Array) -> Array:
@@ -21,7 +22,7 @@ def _triangle(distance: Array) -> Array:
 
 
 def cubic(a: float, distance: Array) -> Array:
-    """Keys' kernel, whose slope at 1 is `a`."""
+    """Evaluates Keys' cubic kernel, whose slope at 1 is `a`."""
     x = abs(distance)
     near, far = ((a + 2) * x - (a + 3)) * x * x + 1, (((x - 5) * x + 8) * x - 4) * a
     return xp.where(x < 1, near, xp.where(x < 2, far, 0))
@@ -35,7 +36,7 @@ def _lanczos(distance: Array) -> Array:
 
 
 class _Axis(NamedTuple):
-    """One dimension, of `length` inputs and so many `results`."""
+    """Describes one dimension, which is resized from `length` inputs to `results` outputs."""
 
     length: Size
     results: Size
@@ -45,7 +46,7 @@ class _Axis(NamedTuple):
 
     @property
     def step(self) -> Array:
-        """How many inputs lie between two results."""
+        """Returns the distance between two results, counted in inputs."""
         length, count = (xp.asarray(n, self.dtype) for n in (self.length, self.results))
         if self.aligns_corners:
             return xp.where(count > 1, (length - 1) / (count - 1), 0)
@@ -57,7 +58,8 @@ class _Axis(NamedTuple):
         )
 
 
-Taps = Callable[[_Axis], tuple[Array, Array]]  # positions and weights, in a row for each result
+# Taps are positions and weights, with a row for each result.
+Taps = Callable[[_Axis], tuple[Array, Array]]
 
 
 def _nearest(shift: float, axis: _Axis) -> tuple[Array, Array]:
@@ -70,7 +72,7 @@ def _interpolating(
 ) -> tuple[Array, Array]:
     result, tap = axis.grid(2 * reach)
     source = result * axis.step if axis.aligns_corners else (result + 0.5) * axis.step - 0.5
-    if reach == 1:  # a linear resize to the same size copies, whatever the scale
+    if reach == 1:  # A linear resize to the same size copies, whatever the scale.
         source = xp.where(xp.asarray(axis.length, I64).eq(axis.results), result, source)
     positions = xp.floor(source) + tap - (reach - 1)
     return positions, kernel(positions - source)
@@ -92,7 +94,7 @@ def _antialiased(reach: int, kernel: Callable[[Array], Array], axis: _Axis) -> t
 def _each_axis(
     taps: Taps, x: Array, lengths: Sizes, counts: Sizes, options: Sequence[Any]
 ) -> Iterator[tuple[int, Array, Array]]:
-    """`options` end with a scale for each dimension. Before them may come `align_corners`."""
+    """Yields the taps of each dimension. `options` may start with `align_corners`, then scales."""
     if not x.dtype.is_float:
         raise xp.Unsupported("is not supported for integers")
     aligns = len(options) > len(counts) and options[0]
@@ -133,7 +135,7 @@ _RESIZES: dict[str, Taps] = {
         f"upsample_{name}d": partial(_interpolating, 1, _triangle)
         for name in ("linear1", "bilinear2", "trilinear3")
     },
-    "upsample_bicubic2d": partial(_interpolating, 2, partial(cubic, -0.75)),
+    "upsample_bicubic2d": partial(_interpolating, 2, partial(cubic, BICUBIC_SLOPE)),
 }
 for _name, _taps in _ANTIALIASED.items():
     rule(f"{_name}.default")(partial(_resize, _taps))

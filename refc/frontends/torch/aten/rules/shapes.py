@@ -1,4 +1,4 @@
-"""Ops that rearrange, cut, join and pad. PyTorch has worked out the shape of each result."""
+"""Lowers the ops that reshape, slice, join and pad. PyTorch has worked out each result's shape."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -24,7 +24,7 @@ def reshape(call: Call, x: Array, *_: Any) -> Array:
 
 @rule("view.dtype", "prims.view_of_dtype")
 def view_dtype(call: Call, x: Array, _: Any) -> Array:
-    """The same bytes."""
+    """Reinterprets the same bytes as another dtype."""
     if x.dtype.kind in "bc" or call.dtype.kind in "bc":
         raise xp.Unsupported("is not supported for booleans or complex numbers")
     if call.dtype.bits > x.dtype.bits:
@@ -41,12 +41,15 @@ rule("flip", "prims.rev")(xp.flip)
 
 
 def _start(start: Size | None, size: Size) -> Size:
-    """`cut` moves one that is too late, and so makes PyTorch's empty slice."""
+    """Wraps a negative start.
+
+    `strided_slice` clamps one past the end, which gives an empty slice.
+    """
     return 0 if start is None else xp.max_size(xp.wrap_negative(start, size), 0)
 
 
 def _learn_offset(call: Call, dim: int, first: Size) -> None:
-    """Where the data decide a view's start, PyTorch has a symbol for its place in memory."""
+    """Records the storage offset, for which PyTorch has a symbol if data decide a view's start."""
     symbols, offset = call.scope.symbols, call.examples[0].storage_offset()
     source = call.argument_examples[0]
     before, stride = source.storage_offset(), source.stride(dim)
@@ -140,13 +143,8 @@ def constant_pad(x: Array, padding: Sequence[Size], value: Operand) -> Array:
     return xp.pad(x, padding[-2::-2], padding[::-2], value)
 
 
-def _triangle(x: Array) -> Array:
-    """How far each element lies above the diagonal."""
-    return xp.iota(x.shape[-2:], 1) - xp.iota(x.shape[-2:], 0)
-
-
-rule("tril")(lambda x, diagonal: xp.where(_triangle(x) <= diagonal, x, 0))
-rule("triu")(lambda x, diagonal: xp.where(_triangle(x) >= diagonal, x, 0))
+rule("tril")(lambda x, diagonal: xp.where(xp.diagonal_offsets(x.shape) <= diagonal, x, 0))
+rule("triu")(lambda x, diagonal: xp.where(xp.diagonal_offsets(x.shape) >= diagonal, x, 0))
 
 
 def _diagonal(x: Array, length: Size, offset: Size, first: int, second: int) -> dict[int, Array]:

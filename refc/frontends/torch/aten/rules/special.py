@@ -1,4 +1,4 @@
-"""The functions of `torch.special` that PyTorch does not decompose."""
+"""Lowers the functions of `torch.special` that PyTorch does not decompose."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -35,7 +35,7 @@ def polygamma(call: Call, n: int, x: Array) -> Array:
 
 
 def _series(x: Array, ratios: Sequence[float]) -> Array:
-    """1 + r[0] x + r[0] r[1] x^2 + ..., in which no coefficient can overflow."""
+    """Sums 1 + r[0] x + r[0] r[1] x^2 + ..., a form in which no coefficient can overflow."""
     total = xp.full(x.shape, 1, x.dtype)
     for ratio in reversed(ratios):
         total = 1 + total * x * ratio
@@ -43,12 +43,12 @@ def _series(x: Array, ratios: Sequence[float]) -> Array:
 
 
 def _hankel_ratios(order: int, count: int) -> list[float]:
-    """Those of the series in 1 / x that Bessel's functions follow far from zero."""
+    """Returns the ratios of Hankel's series in 1 / x, which Bessel functions follow far from 0."""
     return [(4 * order**2 - (2 * k - 1) ** 2) / (8 * k) for k in range(1, count)]
 
 
 def _scaled_bessel_i(order: int, x: Array) -> Array:
-    """I(x) / exp(|x|), by its power series near zero."""
+    """Computes I(x) / exp(|x|), by its power series near zero and by Hankel's beyond."""
     edge, terms = (20, 38) if x.dtype.bits == 64 else (9, 18)
     near = _series(x * x / 4, [1 / (k * (k + order)) for k in range(1, terms)]) * xp.exp(-abs(x))
     far = (
@@ -76,7 +76,7 @@ def spherical_bessel_j0(x: Array) -> Array:
 
 @pointwise("special_erfcx", "prims.erfcx")
 def erfcx(x: Array) -> Array:
-    """exp(x^2) erfc(x), by its asymptotic series where that would lose digits or overflow."""
+    """Computes exp(x^2) erfc(x), by its asymptotic series where that formula would overflow."""
     edge, terms = (7, 24) if x.dtype.bits == 64 else (4, 12)
     far = _series(1 / (x * x), [0.5 - k for k in range(1, terms)]) / (x * math.sqrt(math.pi))
     return xp.where(x < edge, xp.exp(x * x) * xp.erfc(x), far)
@@ -84,9 +84,9 @@ def erfcx(x: Array) -> Array:
 
 @pointwise("special_ndtri", "prims.ndtri")
 def ndtri(p: Array) -> Array:
-    """2p - 1 loses a small p's digits, so the tails are found by Newton's steps on logarithms."""
+    """Solves the tails by Newton's method on logarithms, as 2p - 1 loses a small p's digits."""
     tail = xp.minimum(p, 1 - p)
-    x = xp.sqrt(-xp.log(tail))  # the root of erfc(x) = 2 * tail is a little less
+    x = xp.sqrt(-xp.log(tail))  # The root of erfc(x) = 2 * tail is a little less than this.
     for _ in range(5):
         scaled = erfcx(x)
         x += (xp.log(scaled / 2) - x * x - xp.log(tail)) * scaled * (math.sqrt(math.pi) / 2)
@@ -111,11 +111,12 @@ def frexp(x: Array) -> tuple[Array, Array]:
 
 # Orthogonal polynomials
 
-Step = Callable[[Array, Array, Array, Array], Array]  # of x, n, and the polynomials n and n - 1
+# A step takes x, n, and the polynomials of the degrees n and n - 1.
+Step = Callable[[Array, Array, Array, Array], Array]
 
 
 def _polynomial(first: Callable[[Array], Array], step: Step, x: Array, degree: Array) -> Array:
-    """From the polynomials of the degrees 0 and 1 on. One of a negative degree is 0."""
+    """Runs the recurrence up from the degrees 0 and 1. A polynomial of negative degree is 0."""
     x, degree = xp.broadcast_all(x, xp.trunc(degree))
 
     def advance(round: Array, before: Array, last: Array) -> list[Array]:

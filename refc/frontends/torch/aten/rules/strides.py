@@ -1,4 +1,4 @@
-"""Ops whose meaning depends on how PyTorch would lay a tensor out in memory."""
+"""Lowers the ops whose meaning depends on how PyTorch would lay a tensor out in memory."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +14,7 @@ from refc.frontends.torch.aten.registry import Call, rule
 
 
 def _owner(node: fx.Node) -> fx.Node:
-    """The tensor of which this one is a view."""
+    """Returns the node of the tensor of which this one is a view."""
     storage = node.meta["val"].untyped_storage()._cdata
     for source in node.all_input_nodes[:1]:
         while isinstance(source.meta["val"], list | tuple) and source.all_input_nodes:
@@ -26,7 +26,7 @@ def _owner(node: fx.Node) -> fx.Node:
 
 
 def _memory_order(example: Tensor) -> list[int]:
-    """The dimensions, the outermost first, of a tensor that has no gaps and no overlaps."""
+    """Returns the dimensions, the outermost first, of a tensor with no gaps and no overlaps."""
     left = [d for d, size in enumerate(example.shape) if not statically_known_true(size == 1)]
     order, stride = [d for d in range(example.ndim) if d not in left], 1
     while left:
@@ -47,7 +47,7 @@ def _addresses(shape: Sequence[Size], strides: Sequence[Size], offset: Size) -> 
 def _addresses_in(
     call: Call, owner: Tensor, shape: Sequence[Size], strides: Sequence[Size], offset: Size | None
 ) -> Array:
-    """Counted from the first element of `owner`, outside which the graph can see nothing."""
+    """Returns offsets from the first element of `owner`, outside which the graph sees nothing."""
     number, own = call.scope.symbols.value_of, call.argument_examples[0]
     if offset is None:
         first = number(own.storage_offset() - owner.storage_offset())
