@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
-from refc.cli import suspects
+from refc.cli import engine_flags
 from refc.cli.values import spell_value
 from refc.codegen.machine import ANY_CPU, ANY_GPU
 from refc.conformance.engines import Engine, Run, own
@@ -21,8 +21,8 @@ _MOST_SHOWN = 12  # This many elements of each input are printed.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    suspects.add_program_flags(parser)
-    suspects.add_engine_flags(parser)
+    engine_flags.add_program_flags(parser)
+    engine_flags.add_engine_flags(parser)
     flag = parser.add_mutually_exclusive_group().add_argument
     flag("--passes", action="store_true", help="interpret it after each of refc's passes instead")
     flag("--dispatches", action="store_true", help="name a dispatch of refc's, and not an op")
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    engines, program = suspects.engines(arguments), suspects.program(arguments)
+    engines, program = engine_flags.engines(arguments), engine_flags.program(arguments)
     if arguments.passes:
         if arguments.engine:
             raise ArgumentError("--passes runs on the reference, so it takes no --engine")

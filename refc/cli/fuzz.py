@@ -6,7 +6,7 @@ from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
-from refc.cli import stdio, suspects
+from refc.cli import engine_flags, stdio
 from refc.conformance.engines import Engine
 from refc.conformance.faults.files import save
 from refc.conformance.faults.locate import locate
@@ -21,7 +21,7 @@ from refc.progress import Progress
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    suspects.add_engine_flags(parser)
+    engine_flags.add_engine_flags(parser)
     flag = parser.add_argument
     flag("--seed", type=size, default=0, help="the first seed; each program takes the next")
     flag("-n", "--count", type=count, default=100, metavar="N", help="programs (default: 100)")
@@ -56,7 +56,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.output.is_file():
         raise ArgumentError("findings need a folder, but this is a file", str(arguments.output))
     seeds, started = range(arguments.seed, arguments.seed + arguments.count), time.monotonic()
-    tallies = {engine: Counter[str]() for engine in suspects.engines(arguments)}
+    tallies = {engine: Counter[str]() for engine in engine_flags.engines(arguments)}
     done = 0
     try:
         with ExitStack() as stack, Progress() as progress:

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from refc.cli import stdio, suspects
+from refc.cli import engine_flags, stdio
 from refc.conformance.faults.files import save
 from refc.conformance.faults.locate import locate
 from refc.conformance.faults.reducer import reduce
@@ -14,8 +14,8 @@ from refc.options.parsing import number
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    suspects.add_program_flags(parser)
-    suspects.add_engine_flags(parser)
+    engine_flags.add_program_flags(parser)
+    engine_flags.add_engine_flags(parser)
     flag = parser.add_argument
     flag(
         "-o",
@@ -29,14 +29,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    engine, *others = suspects.engines(arguments)
+    engine, *others = engine_flags.engines(arguments)
     if others:
         raise ArgumentError("name one --engine; it is compared with the reference")
     path = arguments.output
     stdio.require_folder_for(path, "the program")
     if path.suffix == ".npz":
         raise ArgumentError("the program would replace its arrays; name another file", str(path))
-    program = suspects.program(arguments)
+    program = engine_flags.program(arguments)
     claim(path, "reduced program")
     claim(path.with_suffix(".npz"), "reduced program's arrays")
     with engine:

@@ -9,7 +9,7 @@ from pathlib import Path
 from xdsl.dialects.builtin import ModuleOp
 
 from refc.compiler import compile_module, read_program
-from refc.conformance import diagnostics, foreign, programs, run_lines
+from refc.conformance import diagnostics, host_checks, programs, run_lines
 from refc.conformance.cases import Case, Outcome, contents_of, is_bytecode
 from refc.conformance.engines import Run
 from refc.conformance.faults.files import read_stored
@@ -38,7 +38,7 @@ class Judge:
     def __call__(self, case: Case) -> Outcome:
         try:
             return self._decide(case)
-        except foreign.Unsuitable as error:
+        except host_checks.Unsuitable as error:
             return Outcome("skipped", str(error))
         except (Error, OSError) as error:
             return Outcome("failed", str(error))
@@ -76,7 +76,7 @@ class Judge:
 
     def _require_refc(self, reason: str) -> None:
         if self.engine:
-            raise foreign.Unsuitable(f"{reason}, and an engine only runs programs")
+            raise host_checks.Unsuitable(f"{reason}, and an engine only runs programs")
 
     def _run_script(
         self, module: ModuleOp, script: run_lines.Script, text: str, tally: checks.Tally
@@ -104,7 +104,7 @@ class Judge:
         if len(mains) != 1:
             raise CompileError(f"{path.name} needs a public function @main")
         if self.engine:
-            arguments = foreign.as_arguments_of(mains[0], arguments)
+            arguments = host_checks.as_arguments_of(mains[0], arguments)
         if self.engine and text and mains[0].sym_name == "main" and not programs.has_checks(module):
             results = self.engine(text, arguments)  # The engine gets the file's text unchanged.
         else:
@@ -120,7 +120,7 @@ class Judge:
         self, module: ModuleOp, functions: Sequence[Func], hides_constants: bool
     ) -> dict[str, Call]:
         if self.engine:
-            on_engine = partial(foreign.call, self.engine, module, hides_constants)
+            on_engine = partial(host_checks.call, self.engine, module, hides_constants)
             return {f.sym_name: partial(on_engine, f.sym_name) for f in functions}
         programs.keep_public(module, functions)
         is_compiled = self.target != "reference"

@@ -13,7 +13,7 @@ import pytest
 from refc.errors import Error
 
 if TYPE_CHECKING:
-    from refc.conformance.suite.offering import Engines, OfferedCase
+    from refc.conformance.suite.pytest_cases import Engines, PytestCase
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -29,11 +29,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "refc_case" not in metafunc.fixturenames:
         return
-    from refc.conformance.suite.offering import offered
+    from refc.conformance.suite.pytest_cases import cases_with_programs
 
     names = (metafunc.config.getoption(f"refc_{what}") for what in ("op", "dtype", "corner"))
     try:
-        pairs = offered(*map(tuple, names))
+        pairs = cases_with_programs(*map(tuple, names))
     except Error as error:
         pytest.exit(error.message, pytest.ExitCode.USAGE_ERROR)
     metafunc.parametrize("refc_case", pairs, indirect=True, ids=[case.name for case, _ in pairs])
@@ -41,7 +41,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 @pytest.fixture(scope="session")
 def _refc_engines(pytestconfig: pytest.Config) -> Iterator[Engines]:
-    from refc.conformance.suite.offering import Engines
+    from refc.conformance.suite.pytest_cases import Engines
 
     engines = Engines(pytestconfig.getoption("refc_engine"), pytestconfig.getoption("refc_timeout"))
     yield engines
@@ -49,9 +49,9 @@ def _refc_engines(pytestconfig: pytest.Config) -> Iterator[Engines]:
 
 
 @pytest.fixture
-def refc_case(request: pytest.FixtureRequest, _refc_engines: Engines) -> OfferedCase:
+def refc_case(request: pytest.FixtureRequest, _refc_engines: Engines) -> PytestCase:
     """Gives a case of refc's conformance suite. `check(engine)` fails if the engine does."""
-    from refc.conformance.suite.offering import OfferedCase
+    from refc.conformance.suite.pytest_cases import PytestCase
 
     case, program = request.param
-    return OfferedCase(case, program, _refc_engines)
+    return PytestCase(case, program, _refc_engines)

@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from refc.errors import ArgumentError
-from refc.files.places import identity, is_stream
+from refc.files.paths import identity, is_stream
 from refc.files.staging import Part, Staging
 
 __all__ = ["all_or_none", "claim", "is_stream", "note_read", "staged", "write_atomically"]

@@ -16,7 +16,7 @@ from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
-from refc.files.places import descriptor_of, is_stream, real
+from refc.files.paths import descriptor_of, is_stream, real
 
 try:
     import fcntl

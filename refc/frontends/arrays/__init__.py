@@ -13,6 +13,7 @@ other modules are built on those three.
 # mypy: implicit-reexport
 # ruff: noqa: F401
 
+from refc.frontends.arrays.contractions import contract, grouped_matmul, matmul, solve_triangular
 from refc.frontends.arrays.control import call_host, check, cond, repeat, while_loop
 from refc.frontends.arrays.core import (
     Array,
@@ -32,7 +33,6 @@ from refc.frontends.arrays.core import (
     where,
     working_type,
 )
-from refc.frontends.arrays.draws import Generator, fresh_key
 from refc.frontends.arrays.fourier import fft
 from refc.frontends.arrays.functions import (
     ceil,
@@ -97,7 +97,6 @@ from refc.frontends.arrays.ordering import (
     top_k,
     unravel,
 )
-from refc.frontends.arrays.products import contract, grouped_matmul, matmul, solve_triangular
 from refc.frontends.arrays.program import Program, Unsupported, current
 from refc.frontends.arrays.reductions import (
     ALL,
@@ -124,6 +123,7 @@ from refc.frontends.arrays.reductions import (
     softmax,
     total,
 )
+from refc.frontends.arrays.rng import Generator, fresh_key
 from refc.frontends.arrays.sizes import (
     Shape,
     Size,

@@ -13,7 +13,7 @@ from refc.compiler import flags_from, read_program
 from refc.conformance.engines import Engine
 from refc.conformance.faults.files import read_stored
 from refc.conformance.faults.program import Program, flattened
-from refc.conformance.foreign import as_arguments_of
+from refc.conformance.host_checks import as_arguments_of
 from refc.dialects.core.types import TensorType, type_of
 from refc.dialects.upstream.func import Func, entry_points
 from refc.elements import Array

@@ -12,7 +12,7 @@ from refc.elements import Array
 
 
 @cache
-def offered(*names: tuple[str, ...]) -> list[tuple[Case, Program]]:
+def cases_with_programs(*names: tuple[str, ...]) -> list[tuple[Case, Program]]:
     """Returns the cases of these ops, dtypes and corners, each with the program that holds it."""
     programs = programs_of(generate(Selection(*names)))
     return [(case, program) for program in programs for case in program.cases]
@@ -43,7 +43,7 @@ class Engines:
             engine.close()
 
 
-class OfferedCase:
+class PytestCase:
     def __init__(self, case: Case, program: Program, engines: Engines) -> None:
         self._case, self._program, self._engines = case, program, engines
         self.name, self.op, self.dtype, self.corner = case.name, case.op, case.dtype, case.corner
