@@ -153,8 +153,8 @@ def _check_branches(function: func.Func) -> None:
             raise function.error("has a block that ends with no branch or return")
         end.require(not end.results, "it gives no results")
         groups = _successor_operands(end)
-        is_return = isinstance(end, func.Return)
-        end.require(len(end.successors) == (0 if is_return else len(groups)), "it has targets")
+        count = 0 if isinstance(end, func.Return) else len(groups)
+        end.require(len(end.successors) == count, f"it names {count} blocks to go to")
         wanted = [target.arg_types for target in end.successors] or [function.outputs]
         given = [tuple(value.type for value in group) for group in groups]
         end.require(given == wanted, "it passes the types that its destination takes")
