@@ -1,13 +1,25 @@
-"""Encodes a function of stream IR as commands, for any target. `abi.py` has the format."""
+"""Lowers a function of stream IR to a plan, whose commands any target's driver replays.
+
+Each index and each resource gets a register. Loops and branches become jumps, so that a whole call
+can run in native code. Whatever needs the host becomes a request:
+
+    %n = arith.muli %rows, %c4               MUL         n, rows, four
+    %y = stream.resource.alloc %n      ->    ASK_UNLESS  is_served, Result(size=n, address=y)
+    stream.cmd.dispatch @map ... %y          DISPATCH    map, tasks, (..., y)
+
+`refc/abi/` defines the commands and the requests.
+"""
 
 import json
-from array import array
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from xdsl.ir import Block
 
-from refc.abi import commands
+from refc.abi import commands, requests
+from refc.abi.commands import ADD, DIV, EQ, LOAD, LT, MUL, WRAP, XOR
+from refc.abi.encoder import Encoder
+from refc.abi.plan import Input, Output, Plan
 from refc.codegen import work
 from refc.dialects import flow, stream
 from refc.dialects.core.attributes import NumberAttr
@@ -21,177 +33,94 @@ from refc.dialects.upstream.expressions import expression_of
 from refc.elements import NAMES
 from refc.lowering.analysis.global_writes import path_to_first_write
 
-_COMMANDS = {
-    "add": commands.ADD,
-    "sub": commands.SUB,
-    "div": commands.DIV,
-    "rem": commands.REM,
-    "min": commands.MIN,
-    "max": commands.MAX,
-    "and": commands.AND,
-    "or": commands.OR,
-    "xor": commands.XOR,
-    "eq": commands.EQ,
-    "lt": commands.LT,
-    "select": commands.SELECT,
-}
+# This maps each executable to its kernel's symbol, and to the function that counts its tasks.
+Kernels = Mapping[str, tuple[func.Function, str]]
 
 
-Kernels = Mapping[str, tuple[func.Function, str]]  # each executable's plan and symbol
-
-
-class Encoder:
-    """Of one function. `add_blob` stores a constant."""
+class PlanBuilder(Encoder):
+    """Builds the plan of one function. `add_blob` stores a constant, and returns its number."""
 
     def __init__(self, kernels: Kernels, add_blob: Callable[[bytes], int]) -> None:
+        super().__init__(Plan())
         self._kernels, self._add_blob = kernels, add_blob
-        self.words: list[int] = []
-        self.initial = [0] * commands.FIXED_REGISTERS  # of every register
         self._registers: dict[Value, int] = {}
-        self._numbers: dict[int, int] = {}
-        self._symbols: dict[str, int] = {}
-        self._constants: list[tuple[int, int]] = []
-        self._requests: list[dict[str, Any]] = []
-        self._inputs: dict[Value, dict[str, Any]] = {}
-        self._results: dict[Value, int] = {}  # the request that allocates each
-        self._most_arguments, self._is_parallel = 0, False
-        self._work: dict[object, dict[str, Any]] = {}  # with the sites at which each runs
-        self._writers: list[Op] = []
-        self._first_write = 0  # the position up to which no command writes a global
+        self._inputs: dict[Value, int] = {}  # This holds the position of each argument.
+        self._results: dict[Value, int] = {}  # This holds the request that allocates each result.
+        self._work: dict[object, dict[str, Any]] = {}
+        self._path_to_first_write: list[Op] = []
 
-    def encode(self, function: func.Func) -> dict[str, Any]:
-        """The function's part of the manifest."""
-        for argument in function.body.args:
-            sizes = [(d, self._fresh()) for d, n in enumerate(type_of(argument).shape) if n is None]
-            self._inputs[argument] = {"address": self._fresh(), "sizes": sizes}
-        self._writers = path_to_first_write(function)
+    def build(self, function: func.Func) -> Plan:
+        plan = self.plan
+        for position, argument in enumerate(function.body.args):
+            shape = type_of(argument).shape
+            sizes = [(d, self.register()) for d, size in enumerate(shape) if size is None]
+            plan.inputs.append(Input(self.register(), sizes))
+            self._inputs[argument] = position
+        self._path_to_first_write = path_to_first_write(function)
         self._block(function.body)
-        exports = [
-            op for value in yielded(function.body) if isinstance(op := value.owner, stream.Export)
-        ]
+        self._finish()
+        exports = [op for x in yielded(function.body) if isinstance(op := x.owner, stream.Export)]
         is_unshared = len({op.source for op in exports}) == len(exports)
         function.require(is_unshared, "each result has storage of its own")
+        plan.outputs = [Output(self._results[op.source], self._all(op.sizes)) for op in exports]
         borrowed = [op.tensor for op in ops_of(function.body) if isinstance(op, Borrow)]
-        return self._finished(list(self._inputs.values()), exports) | {
-            "written_inputs": [n for n, x in enumerate(self._inputs) if x in borrowed],
-            "first_write": self._first_write if self._writers else len(self.words),
-        }
+        plan.written_inputs = [position for x, position in self._inputs.items() if x in borrowed]
+        if plan.first_write is None:
+            plan.first_write = self.position
+        return plan
 
-    def _finished(
-        self, inputs: list[dict[str, Any]], exports: Sequence[stream.Export]
-    ) -> dict[str, Any]:
-        self.words += [commands.RETURN, 0, 0]
-        return {
-            "inputs": inputs,
-            "outputs": [
-                {"request": self._results[op.source], "sizes": self._all(op.sizes)}
-                for op in exports
-            ],
-            "symbols": self._symbols,
-            "constants": self._constants,
-            "requests": self._requests,
-            "most_arguments": self._most_arguments,
-            "is_parallel": self._is_parallel,
-            "commands": self._add_blob(array("q", self.words).tobytes()),
-            "registers": self._add_blob(array("q", self.initial).tobytes()),
-            "work": self._add_blob(json.dumps(list(self._work.values())).encode()),
-        }
-
-    def _fresh(self, value: int = 0) -> int:
-        self.initial.append(value)
-        return len(self.initial) - 1
-
-    def _number(self, value: int) -> int:
-        if value not in self._numbers:
-            self._numbers[value] = self._fresh(value)
-        return self._numbers[value]
+    def _finish(self) -> None:
+        self.emit(commands.Return())
+        self.plan.work = json.dumps(list(self._work.values())).encode()
 
     def _all(self, values: Sequence[Value]) -> list[int]:
         return [self._registers[value] for value in values]
 
-    def _compute(self, command: int, *operands: int) -> int:
-        result = self._fresh()
-        self.words += [command, result, *operands, *[self._number(0)] * (3 - len(operands))]
-        return result
-
-    def _negated(self, condition: int) -> int:
-        return self._compute(commands.XOR, condition, self._number(1))
-
-    def _wrapped(self, value: int, type: ElementType) -> int:
-        is_exact = type is BOOL or type.bits == 64
-        return value if is_exact else self._compute(commands.WRAP, value, self._number(type.bits))
-
-    def _ask_unless(self, condition: int, **request: Any) -> None:
-        self.words += [commands.ASK_UNLESS, condition, len(self._requests)]
-        self._requests.append(request)
-
-    def _reserve(self, kind: str, size: int, address: int, capacity: int) -> None:
-        """Memory that the driver keeps between calls, and replaces when it is too small."""
-        fits = self._negated(self._compute(commands.LT, capacity, size))
-        self._ask_unless(fits, kind=kind, size=size, address=address, capacity=capacity)
-
-    def _note_site(
-        self, op: Op, key: object, describe: Callable[[], dict[str, Any]], *operands: list[int]
-    ) -> None:
-        """For the profiler: the next command does this work, on these scalars and buffers."""
-        if key not in self._work:
-            self._work[key] = describe() | {"sites": []}
-        self._work[key]["sites"].append([len(self.words), op.where, *operands])
-
-    def _jump_unless(self, condition: int) -> Callable[[], None]:
-        """Returns a function to call at the place to jump to."""
-        self.words += [commands.JUMP_UNLESS, condition, 0]
-        hole = len(self.words) - 1
-        return lambda: self.words.__setitem__(hole, len(self.words))
+    def _device_of(self, op: Op) -> str | None:
+        """Returns the device that a request for the op's memory names, if there are several."""
+        return None
 
     def _block(self, block: Block) -> None:
         for op in ops_of(block):
             self._step(op)
 
     def _step(self, op: Op) -> None:
-        if op in self._writers:
-            self._first_write = len(self.words)
-            self._compute(
-                commands.ADD
-            )  # so that a loop which starts here jumps back to a later place
-        if (register := self._encode(op)) is not None:
+        if op in self._path_to_first_write:
+            self.plan.first_write = self.position
+            # A loop that starts here then jumps back to a place past `first_write`.
+            self.compute(ADD)
+        if (register := self._lower(op)) is not None:
             self._registers[op.result] = register
 
-    def _encode(self, op: Op) -> int | None:
+    def _lower(self, op: Op) -> int | None:
         """Returns the register of the op's first result, if it has one."""
         registers = self._registers
         match op:
             case arith.Constant(value=NumberAttr() as number) if not number.element.is_float:
-                return self._number(int(number.value))
+                return self.constant(int(number.value))
             case arith.Arithmetic():
                 return self._arithmetic(op)
             case tensor.Dim():
                 return self._dim(op)
             case flow.Assert():
-                values = self._all(op.values)
-                self._ask_unless(
-                    registers[op.condition],
-                    kind="fail",
-                    message=op.message,
-                    values=values,
-                    location=op.where,
-                )
+                failure = requests.Fail(op.message, self._all(op.values), op.where)
+                self.ask(failure, unless=registers[op.condition])
             case stream.Import():
-                return int(self._inputs[op.tensor]["address"])
+                return self.plan.inputs[self._inputs[op.tensor]].address
             case stream.Constant():
-                self._constants.append((self._fresh(), self._add_blob(blob_of(op.value))))
-                return self._constants[-1][0]
+                address = self.register()
+                self.plan.constants.append((address, self._add_blob(blob_of(op.value))))
+                return address
             case stream.Alloc():
                 return self._result(op)
             case stream.Alloca():
-                address = self._fresh()
-                self._reserve("arena", registers[op.size], address, self._fresh())
+                size, address, capacity = registers[op.size], self.register(), self.register()
+                self._reserve(requests.Arena(size, address, capacity, self._device_of(op)))
                 return address
             case stream.Subview():
-                return self._compute(commands.ADD, registers[op.source], registers[op.offset])
+                return self.compute(ADD, registers[op.source], registers[op.offset])
             case stream.Load():
-                address = self._compute(commands.ADD, registers[op.source], registers[op.offset])
-                return self._load(op, address)
+                return self._load(op)
             case stream.CmdExecute():
                 # Work runs in order, and a replay waits for it before the host reads anything.
                 self._block(op.body)
@@ -205,27 +134,27 @@ class Encoder:
                 self._loop(op)
             case scf.IndexSwitch():
                 self._switch(op)
-            case _ if not (
-                op.is_terminator or isinstance(op, stream.Await | stream.Dealloca | stream.Export)
-            ):
+            case stream.Await() | stream.Dealloca() | stream.Export():
+                pass
+            case _ if not op.is_terminator:
                 raise op.error("cannot run on the host")
         return None
+
+    # Scalars
+
+    def _negated(self, condition: int) -> int:
+        return self.compute(XOR, condition, self.constant(1))
+
+    def _wrapped(self, value: int, type: ElementType) -> int:
+        is_exact = type is BOOL or type.bits == 64
+        return value if is_exact else self.compute(WRAP, value, self.constant(type.bits))
 
     def _dim(self, op: tensor.Dim) -> int:
         d, shape = expression_of(op.index).known, type_of(op.source).shape
         if op.source not in self._inputs or d is None or not 0 <= d < len(shape):
             raise op.error("at this level must name a dimension of an argument")
-        dynamic: dict[int, int] = dict(self._inputs[op.source]["sizes"])
-        return dynamic[d] if (size := shape[d]) is None else self._number(size)
-
-    def _result(self, op: stream.Alloc) -> int:
-        """A driver that knows the size may set `address` beforehand, and then `is_served`."""
-        self._results[op.result] = len(self._requests)
-        size, address, is_served = self._registers[op.size], self._fresh(), self._fresh()
-        self._ask_unless(is_served, kind="result", size=size, address=address, is_served=is_served)
-        if isinstance(op, Reuse):
-            self._requests[-1]["donor"] = list(self._inputs).index(op.tensor)
-        return address
+        dynamic = dict(self.plan.inputs[self._inputs[op.source]].sizes)
+        return dynamic[d] if (size := shape[d]) is None else self.constant(size)
 
     def _arithmetic(self, op: arith.Arithmetic) -> int:
         primitive, operands, type = op.primitive, self._all(op.arguments), op.element_type
@@ -234,109 +163,124 @@ class Encoder:
         is_integral = element_of(op.arguments[-1]).kind in kinds and type.kind in "bi"
         if not is_integral or primitive not in HOST_PRIMITIVES:
             raise op.error("cannot run on the host")
-        if primitive == "convert" and type is BOOL:
-            return self._negated(self._compute(commands.EQ, operands[0], self._number(0)))
-        if primitive == "convert":
-            return self._wrapped(operands[0], type)
-        if primitive == "mul":
-            return self._wrapped(
-                self._compute(commands.MUL, *operands, self._number(int(type is INDEX))), type
-            )
-        if primitive in ("gt", "le"):
-            operands.reverse()
-        if primitive in ("ne", "le", "ge"):
-            return self._negated(
-                self._compute(commands.EQ if primitive == "ne" else commands.LT, *operands)
-            )
-        return self._wrapped(self._compute(_COMMANDS.get(primitive, commands.LT), *operands), type)
+        match primitive:
+            case "convert" if type is BOOL:
+                return self._negated(self.compute(EQ, operands[0], self.constant(0)))
+            case "convert":
+                return self._wrapped(operands[0], type)
+            case "mul":
+                is_size = self.constant(int(type is INDEX))
+                return self._wrapped(self.compute(MUL, *operands, is_size), type)
+            case "ne":
+                return self._negated(self.compute(EQ, *operands))
+            case "ge":
+                return self._negated(self.compute(LT, *operands))
+            case "gt":
+                return self.compute(LT, *reversed(operands))
+            case "le":
+                return self._negated(self.compute(LT, *reversed(operands)))
+        opcode = getattr(commands, primitive.upper())  # The rest share their primitive's name.
+        return self._wrapped(self.compute(opcode, *operands), type)
 
-    def _bits(self, op: stream.Load, address: int) -> int:
-        return self._compute(commands.LOAD, address, self._number(op.element_type.bytes))
-
-    def _load(self, op: stream.Load, address: int) -> int:
-        value, type = self._bits(op, address), op.element_type
+    def _load(self, op: stream.Load) -> int:
+        address = self.compute(ADD, *self._all([op.source, op.offset]))
+        value, type = self._load_bits(op, address), op.element_type
         if type is BOOL:
-            return self._compute(commands.LT, self._number(0), value)
+            return self.compute(LT, self.constant(0), value)
         return self._wrapped(value, type) if type.kind == "i" else value
+
+    def _load_bits(self, op: stream.Load, address: int) -> int:
+        return self.compute(LOAD, address, self.constant(op.element_type.bytes))
+
+    # Memory
+
+    def _result(self, op: stream.Alloc) -> int:
+        size, address, is_served = self._registers[op.size], self.register(), self.register()
+        donor = self._inputs[op.tensor] if isinstance(op, Reuse) else None
+        self._results[op.result] = len(self.plan.requests)
+        request = requests.Result(size, address, is_served, donor, self._device_of(op))
+        self.ask(request, unless=is_served)
+        return address
+
+    def _reserve(self, arena: requests.Arena) -> None:
+        """Asks for the arena only if the one that an earlier call has left is too small."""
+        self.ask(arena, unless=self._negated(self.compute(LT, arena.capacity, arena.size)))
+
+    # Control flow
 
     def _loop(self, op: scf.While) -> None:
         carried = self._copies(op.inits)
         for values in (op.before.args, op.after.args, op.results):
             self._registers.update(zip(values, carried, strict=True))
-        start, zero = len(self.words), self._number(0)
+        start = self.position
         self._block(op.before)
-        leave = self._jump_unless(self._registers[yielded(op.before)[0]])
+        leave = self.jump(unless=self._registers[yielded(op.before)[0]])
         self._block(op.after)
         for register, new in zip(carried, self._copies(yielded(op.after)), strict=True):
-            self.words += [commands.ADD, register, new, zero, zero]
-        self.words += [commands.JUMP_UNLESS, zero, start]
-        leave()
+            self.compute(ADD, new, into=register)
+        self.jump(start)
+        self.set_target(leave, self.position)
 
     def _copies(self, values: Sequence[Value]) -> list[int]:
-        """In registers of their own."""
-        return [self._compute(commands.ADD, register) for register in self._all(values)]
+        """Copies the values to new registers, so that a loop can swap two that it carries."""
+        return [self.compute(ADD, register) for register in self._all(values)]
 
     def _switch(self, op: scf.IndexSwitch) -> None:
-        exits = []
+        selector, exits = self._registers[op.selector], []
         for case, block in zip(op.cases, op.blocks[1:], strict=True):
-            skip = self._jump_unless(
-                self._compute(commands.EQ, self._registers[op.selector], self._number(case))
-            )
+            skip = self.jump(unless=self.compute(EQ, selector, self.constant(case)))
             self._block(block)
-            exits.append(self._jump_unless(self._number(0)))
-            skip()
+            exits.append(self.jump())
+            self.set_target(skip, self.position)
         self._block(op.default)
         for leave in exits:
-            leave()
+            self.set_target(leave, self.position)
+
+    # Work
 
     def _dispatch(self, op: stream.CmdDispatch) -> None:
-        plan, symbol = self._kernels[op.callee]
-        self._registers.update(zip(plan.body.args, self._all(op.scalars), strict=True))
-        self._block(plan.body)
-        tasks, scratch, *rounds = self._all(yielded(plan.body))  # only a GPU has rounds
-        if scratch != self._number(0):
-            self._reserve("scratch", scratch, commands.SCRATCH, commands.SCRATCH_BYTES)
-        operands = self._all(op.scalars), self._all(op.ins + op.outs)
-        self._note_site(op, plan, lambda: work.work_of(op.function), *operands)
+        task_count, symbol = self._kernels[op.callee]
+        scalars = self._all(op.scalars)
+        self._registers.update(zip(task_count.body.args, scalars, strict=True))
+        self._block(task_count.body)
+        tasks, scratch, *rounds = self._all(yielded(task_count.body))  # Only a GPU has rounds.
+        if scratch != self.constant(0):
+            self._reserve(requests.Scratch(scratch, commands.SCRATCH, commands.SCRATCH_BYTES))
+        buffers = self._all(op.ins + op.outs)
+        self._note_site(op, task_count, lambda: work.work_of(op.function), scalars, buffers)
         self._launch(symbol, tasks, rounds + self._all(op.operands))
 
     def _copy(self, op: stream.CmdCopy | stream.CmdTransfer) -> None:
         size, step = self._registers[op.size], commands.COPY_BYTES_PER_TASK
         if (known := expression_of(op.size).known) is None:
-            tasks = self._compute(
-                commands.DIV,
-                self._compute(commands.ADD, size, self._number(step - 1)),
-                self._number(step),
-            )
+            rounded_up = self.compute(ADD, size, self.constant(step - 1))
+            tasks = self.compute(DIV, rounded_up, self.constant(step))
         else:
-            tasks = self._number(max(1, -(-known // step)))
+            tasks = self.constant(max(1, -(-known // step)))
         self._note_site(op, None, lambda: work.COPY, [size], [])
         self._launch(commands.COPY_SYMBOL, tasks, [size, *self._all([op.source, op.outs])])
 
     def _call(self, op: stream.CmdCall) -> None:
-        dynamic = iter(self._all(op.sizes))
-        tensors = [
-            {
-                "address": address,
-                "sizes": [next(dynamic) if n is None else self._number(n) for n in type.shape],
-                "element": NAMES[type.element.dtype],
-            }
-            for address, type in zip(self._all(op.ins + op.outs), op.tensor_types, strict=True)
-        ]
+        dynamic, tensors = iter(self._all(op.sizes)), []
+        for address, type in zip(self._all(op.ins + op.outs), op.tensor_types, strict=True):
+            sizes = [next(dynamic) if n is None else self.constant(n) for n in type.shape]
+            tensors.append(requests.Tensor(address, sizes, NAMES[type.element.dtype]))
+        ins, outs = tensors[: len(op.ins)], tensors[len(op.ins) :]
         self._note_site(op, op.target, lambda: work.host_call(op.target), [], [])
-        self._ask_unless(
-            self._number(0),
-            kind="call",
-            target=op.target,
-            config=op.config,
-            ins=tensors[: len(op.ins)],
-            outs=tensors[len(op.ins) :],
-            location=op.where,
-        )
+        self.ask(requests.Call(op.target, op.config, ins, outs, op.where))
 
     def _launch(self, symbol: str, tasks: int, arguments: list[int]) -> None:
-        if symbol not in self._symbols:
-            self._symbols[symbol] = self._fresh()
-        self.words += [commands.DISPATCH, self._symbols[symbol], tasks, len(arguments), *arguments]
-        self._most_arguments = max(self._most_arguments, len(arguments))
-        self._is_parallel |= tasks != self._number(1)
+        plan = self.plan
+        if symbol not in plan.symbols:
+            plan.symbols[symbol] = self.register()
+        self.emit(commands.Dispatch(plan.symbols[symbol], tasks, arguments))
+        plan.most_arguments = max(plan.most_arguments, len(arguments))
+        plan.is_parallel |= tasks != self.constant(1)
+
+    def _note_site(
+        self, op: Op, key: object, describe: Callable[[], dict[str, Any]], *operands: list[int]
+    ) -> None:
+        """Tells the profiler that the next command does this work, on these scalars and buffers."""
+        if key not in self._work:
+            self._work[key] = describe() | {"sites": []}
+        self._work[key]["sites"].append([self.position, op.where, *operands])

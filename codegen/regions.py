@@ -1,7 +1,7 @@
-"""Encodes a program's functions, on one device or on several.
+"""Builds the plans of a program's functions, on one device or on several.
 
-With several, a function's own commands launch nothing: they ask the host to submit regions. Each
-region is a function of its own, which any target's driver can run.
+With several devices, a function's own commands launch nothing: they ask the host to submit its
+execute regions. Each region has a plan of its own, which any target's driver can run.
 """
 
 from collections.abc import Callable
@@ -9,8 +9,10 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from refc.abi import commands
-from refc.codegen.commands import Encoder, Kernels
+from refc.abi import requests
+from refc.abi.commands import ADD, LOAD
+from refc.abi.plan import Input, Plan
+from refc.codegen.commands import Kernels, PlanBuilder
 from refc.dialects import stream
 from refc.dialects.core.op import Op, Value, captures, ops_of
 from refc.dialects.iree import hal
@@ -19,14 +21,14 @@ from refc.lowering.analysis.storage import is_resource
 
 
 def encode(module: ModuleOp, kernels: Kernels, add_blob: Callable[[bytes], int]) -> dict[str, Any]:
-    """What every target's part of the manifest has."""
+    """Returns the keys that every compiled target has in the manifest."""
     devices = hal.device_names(module)
-    encoder = _HostEncoder if len(devices) > 1 else Encoder
-    functions = func.entry_points(module)
-    return {
-        "devices": devices,
-        "functions": {f.sym_name: encoder(kernels, add_blob).encode(f) for f in functions},
+    builder = _HostBuilder if len(devices) > 1 else PlanBuilder
+    functions = {
+        function.sym_name: builder(kernels, add_blob).build(function).to_json(add_blob)
+        for function in func.entry_points(module)
     }
+    return {"devices": devices, "functions": functions}
 
 
 def _device(op: Op) -> str:
@@ -41,59 +43,53 @@ def _device_holding(resource: Value) -> str:
     return _device_holding(source.source) if isinstance(source, stream.Subview) else _device(source)
 
 
-class _RegionEncoder(Encoder):
-    """Its first input holds the scalars, as 64-bit words. The others are the resources."""
-
-    def encode_region(
+class _RegionBuilder(PlanBuilder):
+    def build_region(
         self, op: stream.CmdExecute, scalars: list[Value], resources: list[Value]
-    ) -> dict[str, Any]:
-        words, *addresses = inputs = [self._fresh() for _ in range(1 + len(resources))]
+    ) -> Plan:
+        """The first input holds the scalars, as 64-bit words. The others are the resources."""
+        words, *addresses = inputs = [self.register() for _ in range(1 + len(resources))]
+        self.plan.inputs, self.plan.device = list(map(Input, inputs)), _device(op)
         self._registers.update(zip(resources, addresses, strict=True))
         for position, value in enumerate(scalars):
-            address = self._compute(commands.ADD, words, self._number(8 * position))
-            self._registers[value] = self._compute(commands.LOAD, address, self._number(8))
+            address = self.compute(ADD, words, self.constant(8 * position))
+            self._registers[value] = self.compute(LOAD, address, self.constant(8))
         for value in captures(op):
             if isinstance(constant := value.owner, arith.Constant):
                 self._step(constant)
         self._block(op.body)
-        return self._finished([{"address": register, "sizes": []} for register in inputs], [])
+        self._finish()
+        return self.plan
 
 
-class _HostEncoder(Encoder):
-    """Whatever names bytes also says which device has them."""
+class _HostBuilder(PlanBuilder):
+    """Builds a function's own plan, in which all memory names the device that holds it."""
 
-    def encode(self, function: func.Func) -> dict[str, Any]:
-        self._regions: list[dict[str, Any]] = []
-        self._constant_devices: list[str] = []
-        return super().encode(function) | {
-            "regions": self._regions,
-            "constant_devices": self._constant_devices,
-        }
+    def build(self, function: func.Func) -> Plan:
+        self._regions = self.plan.regions = list[Plan]()
+        return super().build(function)
 
-    def _encode(self, op: Op) -> int | None:
+    def _device_of(self, op: Op) -> str:
+        return _device(op)
+
+    def _lower(self, op: Op) -> int | None:
         match op:
             case stream.CmdExecute():
                 return self._execute(op)
             case stream.Await():
-                self._ask(kind="await", timepoint=self._registers[op.timepoint])
-                return None
-        register = super()._encode(op)
-        match op:
+                self.ask(requests.Await(self._registers[op.timepoint]))
             case stream.Import():
-                home = self._inputs[op.tensor].setdefault("device", _device(op))
-                op.require(home == _device(op), "an argument is on one device")
+                inputs, position = self.plan.inputs, self._inputs[op.tensor]
+                is_consistent = inputs[position].device in (None, _device(op))
+                op.require(is_consistent, "an argument is on one device")
+                inputs[position] = inputs[position]._replace(device=_device(op))
             case stream.Constant():
-                self._constant_devices.append(_device(op))
-            case stream.Alloc() | stream.Alloca():
-                self._requests[-1]["device"] = _device(op)
-        return register
+                self.plan.constant_devices.append(_device(op))
+        return super()._lower(op)
 
-    def _ask(self, **request: Any) -> None:
-        self._ask_unless(self._number(0), **request)
-
-    def _bits(self, op: stream.Load, address: int) -> int:
-        device, width, value = _device_holding(op.source), op.element_type.bytes, self._fresh()
-        self._ask(kind="load", device=device, address=address, width=width, value=value)
+    def _load_bits(self, op: stream.Load, address: int) -> int:
+        value = self.register()
+        self.ask(requests.Load(_device_holding(op.source), address, op.element_type.bytes, value))
         return value
 
     def _execute(self, op: stream.CmdExecute) -> int:
@@ -104,16 +100,16 @@ class _HostEncoder(Encoder):
             allowed = {_device(op), *[hal.STAGING] * isinstance(work, stream.CmdTransfer)}
             used_devices = map(_device_holding, filter(is_resource, work.operands))
             work.require(allowed.issuperset(used_devices), "it uses its own device's bytes")
-        region = _RegionEncoder(self._kernels, self._add_blob).encode_region(op, scalars, resources)
         # Memory is ready as soon as the host has it, so only other regions are waited for.
         awaits = [point for point in op.awaits if isinstance(point.owner, stream.CmdExecute)]
-        self._ask(
-            kind="execute",
+        request = requests.Execute(
             region=len(self._regions),
             scalars=self._all(scalars),
             resources=self._all(resources),
             awaits=self._all(awaits),
-            timepoint=(timepoint := self._fresh()),
+            timepoint=self.register(),
         )
-        self._regions.append(region | {"device": _device(op)})
-        return timepoint
+        self.ask(request)
+        builder = _RegionBuilder(self._kernels, self._add_blob)
+        self._regions.append(builder.build_region(op, scalars, resources))
+        return request.timepoint

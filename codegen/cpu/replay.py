@@ -7,6 +7,7 @@ system, it asks of the host by returning; the host then calls again to go on.
 from typing import Any
 
 from refc.abi import commands as abi
+from refc.abi import thread_pool
 from refc.codegen.cpu.language import VOCABULARY, function, pointer, subroutine
 from refc.codegen.cpu.memory import (
     acquire,
@@ -50,26 +51,26 @@ def spin(pool: Words, spins: Int) -> None:
     """A long wait may be for a thread that has no core, so it offers its own now and then."""
     relax()
     if rem(spins, _SPINS_PER_YIELD) == 0:
-        call_host(pool, abi.YIELD)
+        call_host(pool, thread_pool.YIELD)
 
 
 @subroutine
 def take_tasks(pool: Words, thread: Int) -> None:
     """Works through the thread's own queue, then through the others'."""
-    threads, done = load(pool, abi.THREADS, 1), 0
+    threads, done = load(pool, thread_pool.THREADS, 1), 0
     for distance in range(threads):
-        queue = abi.QUEUES + rem(thread + distance, threads) * abi.LINE
+        queue = thread_pool.QUEUES + rem(thread + distance, threads) * thread_pool.LINE
         state = acquire(pool, queue)
         while state & _LOW_HALF < state >> 32:
             state = fetch_add(pool, queue, 1)
             if state & _LOW_HALF < state >> 32:
                 # The job cannot change while this task is unfinished, so it is safe to read now.
-                registers = index_at(load(pool, abi.JOB_REGISTERS, 1))
+                registers = index_at(load(pool, thread_pool.JOB_REGISTERS, 1))
                 scratch = load(registers, abi.SCRATCH, 1) + thread * load(
                     registers, abi.SCRATCH_BYTES, 1
                 )
                 run_kernel(
-                    load(pool, abi.JOB_KERNEL, 1),
+                    load(pool, thread_pool.JOB_KERNEL, 1),
                     state & _LOW_HALF,
                     scratch,
                     load(registers, abi.ARGUMENTS, 1),
@@ -77,7 +78,7 @@ def take_tasks(pool: Words, thread: Int) -> None:
                 done = done + 1
                 state = state + 1
     if done > 0:
-        fetch_add(pool, abi.TASKS_DONE, done)
+        fetch_add(pool, thread_pool.TASKS_DONE, done)
 
 
 @subroutine
@@ -85,34 +86,34 @@ def work(pool: Words, thread: Int) -> None:
     """A worker thread's loop. It returns, to sleep, once the pool has been unused for a while."""
     seen, idle, spins = -1, 0, 0
     while idle < _IDLE_SPINS:
-        job = acquire(pool, abi.JOB_NUMBER)
+        job = acquire(pool, thread_pool.JOB_NUMBER)
         if job != seen:
             seen, idle, spins = job, 0, 0
             take_tasks(pool, thread)
-        idle, spins = idle + 1 - acquire(pool, abi.IS_IN_USE), spins + 1
+        idle, spins = idle + 1 - acquire(pool, thread_pool.IS_IN_USE), spins + 1
         spin(pool, spins)
 
 
 @function
 def dispatch(pool: Words, registers: Words, kernel: Int, tasks: Int) -> None:
-    threads = load(pool, abi.THREADS, 1)
+    threads = load(pool, thread_pool.THREADS, 1)
     if threads == 1 or tasks == 1:
         for task in range(tasks):
             run_kernel(
                 kernel, task, load(registers, abi.SCRATCH, 1), load(registers, abi.ARGUMENTS, 1)
             )
         return
-    store(pool, abi.JOB_KERNEL, kernel)
-    store(pool, abi.JOB_REGISTERS, address_of(registers))
-    release(pool, abi.TASKS_DONE, 0)
+    store(pool, thread_pool.JOB_KERNEL, kernel)
+    store(pool, thread_pool.JOB_REGISTERS, address_of(registers))
+    release(pool, thread_pool.TASKS_DONE, 0)
     # A thread gets the same share of each dispatch, so it tends to find its data in its cache.
     for thread in range(threads):
         first, end = div(thread * tasks, threads), div((thread + 1) * tasks, threads)
-        release(pool, abi.QUEUES + thread * abi.LINE, end << 32 | first)
-    release(pool, abi.JOB_NUMBER, load(pool, abi.JOB_NUMBER, 1) + 1)
+        release(pool, thread_pool.QUEUES + thread * thread_pool.LINE, end << 32 | first)
+    release(pool, thread_pool.JOB_NUMBER, load(pool, thread_pool.JOB_NUMBER, 1) + 1)
     take_tasks(pool, 0)
     spins = 0
-    while acquire(pool, abi.TASKS_DONE) < tasks:
+    while acquire(pool, thread_pool.TASKS_DONE) < tasks:
         spins = spins + 1
         spin(pool, spins)
 
@@ -157,7 +158,7 @@ def compute(command: Int, x: Int, y: Int, z: Int) -> Int:
 
 @subroutine
 def replay(commands: Words, registers: Words, pool: Words) -> Int:
-    at, jumps, started = load(registers, abi.POSITION, 1), 0, call_host(pool, abi.CLOCK)
+    at, jumps, started = load(registers, abi.POSITION, 1), 0, call_host(pool, thread_pool.CLOCK)
     while True:
         command, first, second = (
             load(commands, at, 1),
@@ -189,7 +190,7 @@ def replay(commands: Words, registers: Words, pool: Words) -> Int:
         elif command == abi.ASK_UNLESS:
             store(registers, abi.POSITION, at + 3)
             return second
-        elif jumps < _JUMPS_PER_PAUSE and call_host(pool, abi.CLOCK) == started:
+        elif jumps < _JUMPS_PER_PAUSE and call_host(pool, thread_pool.CLOCK) == started:
             at, jumps = second, jumps + 1
         else:
             store(registers, abi.POSITION, second)

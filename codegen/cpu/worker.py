@@ -15,7 +15,7 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
-from refc.abi import commands
+from refc.abi import commands, thread_pool
 from refc.abi.processors import Processor, core_count
 from refc.cache import digest
 from refc.dialects.core.collector import collecting_seldom
@@ -26,7 +26,8 @@ _COMMAND = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__}; {__name_
 
 @cache
 def toolchain_digest() -> str:
-    paths = [Path(commands.__file__), *sorted(Path(__file__).parent.glob("*.py"))]
+    paths = [Path(commands.__file__), Path(thread_pool.__file__)]
+    paths += sorted(Path(__file__).parent.glob("*.py"))
     sources = (path.read_text("utf-8") for path in paths)
     return digest(version("numba"), version("llvmlite"), *sources)
 

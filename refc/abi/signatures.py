@@ -1,6 +1,6 @@
-"""What a function or a global admits."""
+"""The types of the tensors that a function takes and gives."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,18 +8,9 @@ import numpy as np
 from refc.elements import DTYPES, Array, describe, kind_of, restored
 from refc.errors import ArgumentError
 
-# What a driver gives for each function. The arguments are checked, contiguous and (but on `cpu`)
-# aligned, and only globals among them are written. A GPU's also takes `DeviceArray`s of its own,
-# and gives those.
-Runner = Callable[[Sequence[Any]], Sequence[Any]]
-
-
-class Unprepared(Exception):
-    """The `cpu` driver takes any arguments. It raises this if one is not just as kernels need."""
-
 
 class TensorSpec(NamedTuple):
-    shape: tuple[int | None, ...]  # None is a dynamic dimension
+    shape: tuple[int | None, ...]  # None is a dynamic dimension.
     dtype: np.dtype[Any]
 
     @staticmethod
@@ -30,12 +21,13 @@ class TensorSpec(NamedTuple):
         return describe(self.shape, self.dtype)
 
     def admits(self, array: Any) -> bool:
+        """Returns whether a NumPy array or a `DeviceArray` has this type."""
         sizes = zip(self.shape, array.shape, strict=False)
         same_kind = array.dtype == self.dtype and array.ndim == len(self.shape)
         return same_kind and all(wanted in (None, size) for wanted, size in sizes)
 
     def checked(self, value: Any, what: str) -> Array:
-        """`value` as a contiguous, aligned array of this type."""
+        """Returns `value` as a contiguous, aligned array of this type. Errors call it `what`."""
         dtype, is_number = self.dtype, type(value) in (bool, int, float, complex)
         try:
             array = _scalar(value, dtype) if is_number else restored(np.asarray(value), dtype)
@@ -55,11 +47,42 @@ def _scalar(number: complex, dtype: np.dtype[Any]) -> Array:
     if np.result_type(number, dtype) != dtype:
         return np.asarray(number)
     array = np.asarray(number, dtype)
-    if kind_of(dtype) in "iu" and int(array) != number:  # ml_dtypes wraps it around
+    if kind_of(dtype) in "iu" and int(array) != number:  # ml_dtypes wraps the number around.
         raise OverflowError(f"{number} does not fit")
     return array
 
 
-def own_tensors(signature: Mapping[str, Any], side: str) -> list[TensorSpec]:
-    """A function's "inputs" or "outputs" that are not globals."""
-    return [TensorSpec.of(tensor) for tensor in signature[side] if "global" not in tensor]
+class Signature(NamedTuple):
+    """A function's inputs are its caller's arguments, and then the globals that it takes.
+
+    Its outputs are likewise the results, and then the new values of the globals that it gives.
+    """
+
+    inputs: Sequence[TensorSpec] = ()
+    outputs: Sequence[TensorSpec] = ()
+    taken_globals: Sequence[str] = ()
+    given_globals: Sequence[str] = ()
+    is_initializer: bool = False
+    ranks: int | None = None  # Only a program with collectives has ranks.
+    is_per_rank: bool = False
+
+    @staticmethod
+    def of(described: Mapping[str, Any]) -> "Signature":
+        inputs, outputs = described["inputs"], described["outputs"]
+        return Signature(
+            list(map(TensorSpec.of, inputs)),
+            list(map(TensorSpec.of, outputs)),
+            [tensor["global"] for tensor in inputs if "global" in tensor],
+            [tensor["global"] for tensor in outputs if "global" in tensor],
+            described.get("is_initializer", False),
+            described.get("ranks"),
+            described.get("is_per_rank", False),
+        )
+
+    @property
+    def arguments(self) -> Sequence[TensorSpec]:
+        return self.inputs[: len(self.inputs) - len(self.taken_globals)]
+
+    @property
+    def results(self) -> Sequence[TensorSpec]:
+        return self.outputs[: len(self.outputs) - len(self.given_globals)]

@@ -5,13 +5,15 @@ import os
 import struct
 import zlib
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
 from typing import Any
 
 import numpy as np
 
+from refc.abi.plan import Plan
+from refc.abi.signatures import Signature
 from refc.elements import Array
 from refc.errors import ArtifactError, refuse_vmfb
 from refc.host.layouts import ALIGNMENT as ALIGNMENT
@@ -22,18 +24,18 @@ from refc.runtime.parameters import Parameters, Sources
 
 MAGIC = b"\x89refc\r\n\x1a"
 VERSION = 2
-_HEADER = struct.Struct("<8sIIQ")  # magic, version, the manifest's CRC-32, the manifest's length
-_MOST_BYTES_FOR_ONE_THREAD = 16 << 20
-_MOST_BYTES_TO_ALIGN = 256 << 20  # a copy of more would take much time and memory
+_HEADER = struct.Struct("<8sIIQ")  # The fields are the magic, the version, a CRC and a length.
+_MOST_BYTES_FOR_ONE_THREAD = 16 << 20  # The checksums of more are worth starting threads for.
+_MOST_BYTES_TO_ALIGN = 256 << 20  # A copy of more would take much time and memory.
 
 
 def _padding(length: int) -> bytes:
     return bytes(-length % ALIGNMENT)
 
 
-def _manifest_checksum(manifest: bytes, version: int) -> int:
-    """It starts from the version, so that a change of that shows too."""
-    return zlib.crc32(manifest, version - 1)
+def _manifest_checksum(manifest: bytes) -> int:
+    """The CRC starts from the version, so that it shows a damaged version too."""
+    return zlib.crc32(manifest, VERSION - 1)
 
 
 class ArtifactWriter:
@@ -41,7 +43,7 @@ class ArtifactWriter:
         self._blobs: dict[tuple[bytes, bool], int] = {}
 
     def add_blob(self, contents: bytes) -> int:
-        """Returns the number by which the manifest refers to it."""
+        """Returns the number by which the manifest refers to the blob."""
         return self._blobs.setdefault((contents, isinstance(contents, Recipe)), len(self._blobs))
 
     def finish(self, functions: dict[str, Any], targets: dict[str, Any]) -> bytes:
@@ -52,7 +54,7 @@ class ArtifactWriter:
             table.append(entry | {"is_recipe": True} if is_recipe else entry)
             offset += len(blob) + len(_padding(len(blob)))
         manifest = json.dumps({"functions": functions, "targets": targets, "blobs": table}).encode()
-        checksum = _manifest_checksum(manifest, VERSION)
+        checksum = _manifest_checksum(manifest)
         start = _HEADER.pack(MAGIC, VERSION, checksum, len(manifest)) + manifest
         parts, output = deque([start, *(blob for blob, _ in self._blobs)]), BytesIO()
         self._blobs.clear()
@@ -74,14 +76,14 @@ class Artifact:
         self._name = os.fspath(source) if isinstance(source, str | os.PathLike) else None
         contents = _contents_of(source, copy)
         manifest, end = self._read_manifest(contents)
-        self.functions: dict[str, Any] = manifest["functions"]
+        self.functions = _signatures(manifest["functions"])
         self.targets: dict[str, Any] = manifest["targets"]
         self._table = manifest["blobs"]
         self._blobs = self._read_blobs(contents, end)
         self.parameters = Parameters(parameters, copy)
 
     def constant(self, number: int) -> Array:
-        """The bytes of a blob where it lies, or of the weight that its recipe describes."""
+        """Returns the bytes of a blob where it lies, or of the weight that its recipe describes."""
         if self._table[number].get("is_recipe"):
             return self.parameters.weight(self.blob(number))
         return self._blobs[number]
@@ -89,29 +91,39 @@ class Artifact:
     def blob(self, number: int) -> bytes:
         return self._blobs[number].tobytes()
 
-    def words(self, number: int) -> list[int]:
-        """A blob of commands or of registers."""
-        words: list[int] = np.frombuffer(self.blob(number), "<i8").tolist()
-        return words
+    def signatures(self, target: Mapping[str, Any]) -> dict[str, Signature]:
+        """Takes a target's part of the manifest. Only `reference` has signatures of its own."""
+        return _signatures(target["signatures"]) if "signatures" in target else self.functions
+
+    def plans(self, target: Mapping[str, Any]) -> dict[str, Plan]:
+        """Reads a target's plans anew, so a driver may change them. `reference` has none."""
+        try:
+            return {
+                name: Plan.from_json(described, self.blob, self.functions[name])
+                for name, described in target.get("functions", {}).items()
+            }
+        except (KeyError, TypeError) as error:
+            cause = f"this artifact is malformed, or from a later refc: a plan fails at {error}"
+            raise ArtifactError(cause, self._name) from None
 
     def _require(self, holds: object, fault: str = "damaged") -> None:
         if not holds:
             raise ArtifactError(f"this artifact is {fault}", self._name)
 
     def _read_manifest(self, contents: Array) -> tuple[dict[str, Any], int]:
-        """Also gives where it ends."""
+        """Returns the manifest, and the offset at which it ends."""
         if contents[: len(MAGIC)].tobytes() != MAGIC:
             refuse_vmfb(contents[:64].tobytes(), ArtifactError, self._name)
             raise ArtifactError("this is not a refc artifact; `refc compile` makes one", self._name)
         self._require(len(contents) >= _HEADER.size, "truncated")
         _, version, checksum, length = _HEADER.unpack_from(contents.data)
-        if not 1 <= version <= VERSION:
-            message = f"this artifact has format {version}, but this refc reads 1 to {VERSION}"
-            raise ArtifactError(message, self._name)
+        if version != VERSION:
+            advice = "compile it again" if version < VERSION else "upgrade refc"
+            self._require(False, f"of format {version}, but this refc reads {VERSION}; {advice}")
         end = _HEADER.size + length
         self._require(end <= len(contents), "damaged or truncated")
         text = contents[_HEADER.size : end].tobytes()
-        self._require(_manifest_checksum(text, version) == checksum)
+        self._require(_manifest_checksum(text) == checksum)
         try:
             manifest = json.loads(text)
         except (ValueError, RecursionError):
@@ -121,7 +133,7 @@ class Artifact:
         return manifest, end
 
     def _read_blobs(self, contents: Array, end: int) -> list[Array]:
-        """They follow the manifest and each other, with only zeros between them."""
+        """The blobs follow the manifest and each other, with only zeros between them."""
         first = end + len(_padding(end))
         blobs, gaps, start = [], [contents[end:first]], first
         for entry in self._table:
@@ -134,6 +146,10 @@ class Artifact:
         self._require(len(contents) == start and not np.concatenate(gaps).any())
         self._require(_checksums(blobs) == [entry["crc32"] for entry in self._table])
         return blobs
+
+
+def _signatures(described: Mapping[str, Any]) -> dict[str, Signature]:
+    return {name: Signature.of(signature) for name, signature in described.items()}
 
 
 def _checksums(blobs: Sequence[Array]) -> list[int]:

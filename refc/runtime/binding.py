@@ -1,30 +1,38 @@
 """Binds the devices that a program names to the drivers of this machine."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+from refc.abi.plan import Plan
 from refc.errors import ArtifactError
 from refc.options import OTHER_DEVICES, Devices, device_named, targets_run_by
 from refc.runtime.artifact import Artifact
 from refc.runtime.gpu.device import Device
 from refc.runtime.gpu.drivers import open_device
 from refc.runtime.replay import program
+from refc.runtime.runner import Runner
 
+# These are imported on first use, since `reference` needs the compiler.
 _HOST_DRIVERS = {"cpu": "refc.runtime.cpu.driver", "reference": "refc.runtime.reference"}
+K = TypeVar("K")
 
 
 class Bound(NamedTuple):
-    """What runs the work of a logical device."""
+    """The target and the hardware that run the work of a logical device."""
 
     target: str
-    gpu: Device | None  # None is the host
-    device: str  # its name, such as `opencl:0`
+    gpu: Device | None  # None is the host.
+    device: str  # This is the hardware's name, such as `opencl:0`.
 
-    def load(self, artifact: Artifact) -> Mapping[str, Callable[[Sequence[Any]], Sequence[Any]]]:
+    def plans(self, artifact: Artifact) -> dict[str, Plan]:
+        manifest = artifact.targets[self.target]
+        return artifact.plans(program.best_variant(self.gpu, manifest) if self.gpu else manifest)
+
+    def load(self, artifact: Artifact, plans: Mapping[K, Plan]) -> dict[K, Runner]:
         if self.gpu:
-            return program.load(artifact, self.target, self.gpu)
-        runners: Mapping[str, Any] = import_module(_HOST_DRIVERS[self.target]).load(artifact)
+            return program.load(artifact, self.target, self.gpu, plans)
+        runners: dict[K, Runner] = import_module(_HOST_DRIVERS[self.target]).load(artifact, plans)
         return runners
 
 
@@ -74,7 +82,8 @@ def _bind(artifact: Artifact, device: object) -> Bound:
             raise ArtifactError(f"there is no device {device}; `refc devices` lists them")
         return Bound(driver, None, driver)
     gpu = open_device(driver, number)
-    for target in sorted(held, key=lambda target: target != device):  # the one that was named first
+    # A device that loads several targets prefers the one by whose name it was chosen.
+    for target in sorted(held, key=lambda target: target != device):
         if target in gpu.targets:
             return Bound(target, gpu, f"{driver}:{number}")
     raise ArtifactError(f"{gpu.name} cannot load {held[0]} code; `refc devices` lists what can")

@@ -1,27 +1,49 @@
-"""Which donated arguments a call may really write. The program copies any other."""
+"""Decides which donated arguments a call may really write. The program copies any other."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-
-def donors_of(manifest: Mapping[str, Any], function: str) -> list[int]:
-    """The positions of the arguments that results would take. `reference` has no requests."""
-    requests = manifest["functions"][function]["requests"] if "functions" in manifest else []
-    return [request["donor"] for request in requests if "donor" in request]
+from refc.elements import Array
+from refc.runtime.gpu.arrays import DeviceArray
+from refc.runtime.gpu.device import Device
 
 
 def unshared(starts: Sequence[int], sizes: Sequence[int]) -> list[bool]:
-    """For each range of addresses, whether it meets no other. An empty one counts as a byte."""
+    """Returns whether each range of addresses overlaps no other. An empty one counts as a byte."""
     firsts = np.array(starts, np.int64)
     ends = firsts + np.maximum(sizes, 1)
-    met = np.sort(firsts).searchsorted(ends) - np.sort(ends).searchsorted(firsts, "right")
-    alone: list[bool] = (met == 1).tolist()
+    overlaps = np.sort(firsts).searchsorted(ends) - np.sort(ends).searchsorted(firsts, "right")
+    alone: list[bool] = (overlaps == 1).tolist()
     return alone
 
 
-def can_hold(argument: Any, shape: tuple[int, ...], size: int) -> bool:
-    """Whether a NumPy array or a `DeviceArray` can become a result of `size` bytes."""
-    is_writable = not isinstance(argument, np.ndarray) or argument.flags.writeable
-    return is_writable and argument.shape == shape and size <= argument.nbytes
+def writable_donors(arguments: Sequence[Any], donors: Mapping[int, Device | None]) -> list[int]:
+    """Returns the donors that are on the given devices, and share no other argument's bytes."""
+    if not donors:
+        return []
+    memories = [x.memory for x in arguments if type(x) is DeviceArray]
+    are_apart = len(set(memories)) == len(memories) and not any(x.is_borrowed for x in memories)
+    if are_apart and all(donors.values()):
+        return [
+            position
+            for position, device in donors.items()
+            if type(x := arguments[position]) is DeviceArray and x.device is device
+        ]
+    is_unshared = unshared(*zip(*map(_extent_of, arguments), strict=True))
+    return [
+        position
+        for position, device in donors.items()
+        if is_unshared[position] and _can_write(arguments[position], device)
+    ]
+
+
+def _extent_of(x: Array | DeviceArray) -> tuple[int, int]:
+    return x.memory.extent if isinstance(x, DeviceArray) else (x.ctypes.data, x.nbytes)
+
+
+def _can_write(x: Array | DeviceArray, device: Device | None) -> bool:
+    if isinstance(x, DeviceArray):
+        return x.device is device and x.memory.is_writable
+    return device is None

@@ -1,6 +1,6 @@
-"""An artifact whose commands stop before and after each dispatch, so that it can be timed.
+"""Instruments an artifact, so that each dispatch, copy and host call can be timed.
 
-The stops are added to a copy of the commands as it is opened, so other calls pay nothing for them.
+A hook is added before and after each as the plans are read, so other calls pay nothing for them.
 """
 
 import json
@@ -8,14 +8,17 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from refc.abi import commands
-from refc.errors import ArtifactError
+from refc.abi import commands, requests
+from refc.abi.encoder import Encoder
+from refc.abi.plan import Plan
 from refc.runtime.artifact import Artifact
+from refc.runtime.cpu.buffers import array_at
+from refc.runtime.gpu.arrays import HostMemory
 from refc.runtime.gpu.device import Address, Device
 from refc.runtime.parameters import Sources
 
@@ -25,10 +28,10 @@ class Site(NamedTuple):
 
     work: dict[str, Any]
     location: str | None
-    device: str | None  # the logical one, if the program has several
-    scalars: list[int]  # registers, as are the next
+    device: str | None  # This is the logical device, if the program has several.
+    scalars: list[int]  # These and the buffers are registers.
     buffers: list[int]
-    factors: str | None = None  # their type, if it multiplies on tensor cores
+    factors: str | None = None  # This is the type that it multiplies on tensor cores, if any.
 
 
 class Run(NamedTuple):
@@ -47,7 +50,7 @@ class Run(NamedTuple):
 
     @property
     def bytes(self) -> int:
-        """Each element that it touches counts once, however often that is."""
+        """Each element that the run touches counts once, however often that is."""
         tensors = self.site.work["tensors"]
         return sum(n * min(self._total([size]), self._total(used)) for n, size, used in tensors)
 
@@ -55,36 +58,37 @@ class Run(NamedTuple):
         return sum(n * math.prod(self.scalars[p] for p in positions) for n, *positions in counts)
 
 
-# Is given a run that is about to start, and its buffers: its ins, and then its outs.
+# An inspector is given a run that is about to start, and its buffers: its ins, and then its outs.
 Inspector = Callable[[Run, list[Address | int]], None]
 
 
-class Watch:
-    """Serves the two requests around a site. A driver does so once its device is idle."""
+def as_address(buffer: Address | int, size: int) -> Address:
+    """Makes the first `size` bytes of such a buffer readable. On the CPU, it is a plain number."""
+    if isinstance(buffer, Address):
+        return buffer
+    return Address(HostMemory(array_at(buffer, (size,), np.dtype(np.uint8))), 0)
+
+
+class _Timer:
+    """Times one site. A driver calls `before` and `after` once its device is idle."""
 
     def __init__(self, artifact: "InstrumentedArtifact", site: Site) -> None:
         self._artifact, self._site = artifact, site
-        # These are by thread, since ranks share an artifact.
-        self._starts: dict[int, float] = {}
-        self._device_seconds: dict[int, float | None] = {}
+        self._clock = threading.local()  # Calls on several threads may share a function.
 
     def before(self, registers: Any) -> None:
         if inspect := self._artifact.inspect:
             inspect(self._run(registers), [registers[n] for n in self._site.buffers])
-        self._restart()
+        self._clock.device_seconds, self._clock.start = None, time.perf_counter()
 
-    def _restart(self) -> None:
-        self._device_seconds[threading.get_ident()] = None
-        self._starts[threading.get_ident()] = time.perf_counter()
-
-    def submit(self, device: Device, submit: Callable[[], None]) -> None:
-        """Submits a GPU's work. Recording it was no part of a kernel's time."""
-        self._restart()
-        self._device_seconds[threading.get_ident()] = device.timed(submit)
+    def time_submission(self, device: Device, submit: Callable[[], None]) -> None:
+        """Starts the clock again, since recording a GPU's work is no part of a kernel's time."""
+        self._clock.start = time.perf_counter()
+        self._clock.device_seconds = device.timed(submit)
 
     def after(self, registers: Any) -> None:
-        end, start = time.perf_counter(), self._starts[threading.get_ident()]
-        seconds = self._device_seconds[threading.get_ident()] or end - start
+        end, start = time.perf_counter(), self._clock.start
+        seconds = self._clock.device_seconds or end - start
         self._artifact.runs.append(self._run(registers, start, seconds))
 
     def _run(self, registers: Any, *times: float) -> Run:
@@ -96,62 +100,48 @@ class InstrumentedArtifact(Artifact):
         super().__init__(source, parameters)
         self.runs: list[Run] = []
         self.inspect: Inspector | None = None
-        for target in (x for own in self.targets.values() for x in (own, *own.get("variants", ()))):
-            for plan in target.get("functions", {}).values():
-                for part in plan.get("regions", [plan]):
-                    self._add_stops(part, target.get("kernels", {}))
+
+    def plans(self, target: Mapping[str, Any]) -> dict[str, Plan]:
+        plans = super().plans(target)
+        for plan in plans.values():
+            for part in [plan] if plan.regions is None else plan.regions:
+                self._add_hooks(part, target.get("kernels", {}))
+        return plans
 
     def host_reads_results(self, function: str) -> bool:
-        """Whether a branch, a size or a host call of the function may depend on a dispatch."""
+        """Returns whether a branch, a size or a host call may depend on a dispatch's result."""
         targets = (x for own in self.targets.values() for x in (own, *own.get("variants", ())))
-        plans = (target["functions"][function] for target in targets if "functions" in target)
-        return any(self._reads(part) for plan in plans for part in (plan, *plan.get("regions", ())))
+        plans = (self.plans(target)[function] for target in targets if "functions" in target)
+        return any(_reads_memory(part) for plan in plans for part in plan.with_regions())
 
-    def _reads(self, plan: dict[str, Any]) -> bool:
-        words, at = self.words(plan["commands"]), 0
-        while at < len(words) and words[at] != commands.LOAD:
-            at += _length(words, at)
-        return at < len(words) or any(x["kind"] in ("call", "load") for x in plan["requests"])
-
-    def _add_stops(self, plan: dict[str, Any], kernels: dict[str, Any]) -> None:
-        if "work" not in plan:
-            cause = "this artifact is too old to say what its dispatches do; compile it again"
-            raise ArtifactError(cause, self._name)
-        old, registers = self.words(plan["commands"]), self.words(plan["registers"])
-        symbols = {register: symbol for symbol, register in plan["symbols"].items()}
-
-        def factors(at: int) -> str | None:
-            kernel = kernels.get(symbols[old[at + 1]], {}) if old[at] == commands.DISPATCH else {}
-            return kernel.get("factors")
-
+    def _add_hooks(self, plan: Plan, kernels: Mapping[str, Any]) -> None:
         sites = {
-            at: Site(work, location, plan.get("device"), scalars, buffers, factors(at))
-            for work in json.loads(self.blob(plan["work"]))
+            at: Site(work, location, plan.device, scalars, buffers)
+            for work in json.loads(plan.work)
             for at, location, scalars, buffers in work["sites"]
         }
-        zero, requests = len(registers), plan["requests"]
-        words, moved, jumps, at = list[int](), dict[int, int](), list[int](), 0
-        while at < len(old):
-            moved[at], command = len(words), old[at : at + _length(old, at)]
-            if at in sites:
-                watch, ask = Watch(self, sites[at]), [commands.ASK_UNLESS, zero]
-                words += [*ask, len(requests), *command, *ask, len(requests) + 1]
-                for notify in (watch.before, watch.after):
-                    requests.append({"kind": "watch", "notify": notify, "submit": watch.submit})
-            else:
-                jumps += [len(words) + 2] * (command[0] == commands.JUMP_UNLESS)
-                words += command
-            at += len(command)
-        for hole in jumps:
-            words[hole] = moved[words[hole]]
-        plan["commands"], plan["registers"] = self._added(words), self._added([*registers, 0])
+        factors = {at: kernels.get(name, {}).get("factors") for name, at in plan.symbols.items()}
+        decoded, plan.commands = commands.decode(plan.commands), []
+        encoder, moved = Encoder(plan), dict[int, int]()
+        for at, (command, _) in decoded.items():
+            moved[at] = encoder.position
+            if (site := sites.get(at)) is None:
+                encoder.emit(command)
+                continue
+            if isinstance(command, commands.Dispatch):
+                site = site._replace(factors=factors[command.kernel])
+            timer = _Timer(self, site)
+            encoder.ask(requests.Hook(timer.before, timer.time_submission))
+            encoder.emit(command)
+            encoder.ask(requests.Hook(timer.after, timer.time_submission))
+        for at, (command, _) in decoded.items():
+            if isinstance(command, commands.JumpUnless):
+                encoder.set_target(moved[at], moved[command.target])
+        if plan.first_write:
+            plan.first_write = moved.get(plan.first_write, encoder.position)
 
-    def _added(self, words: list[int]) -> int:
-        self._blobs.append(np.array(words, np.int64).view(np.uint8))
-        return len(self._blobs) - 1
 
-
-def _length(words: Sequence[int], at: int) -> int:
-    if words[at] == commands.DISPATCH:
-        return 4 + words[at + 3]
-    return 5 if words[at] <= commands.LOAD else 3
+def _reads_memory(plan: Plan) -> bool:
+    decoded = commands.decode(plan.commands).values()
+    loads = (isinstance(x, commands.Compute) and x.opcode == commands.LOAD for x, _ in decoded)
+    return any(loads) or any(isinstance(x, requests.Call | requests.Load) for x in plan.requests)

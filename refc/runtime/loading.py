@@ -29,9 +29,9 @@ def load(
 
 
 def load_opened(opened: Artifact, device: Devices, seed: int | None = None) -> Module:
-    load_one, draws = partial(Module, opened, device), RngCounter.seeded(seed)
-    if any("ranks" in signature for signature in opened.functions.values()):
+    load_one, rng = partial(Module, opened, device), RngCounter.seeded(seed)
+    if any(signature.ranks for signature in opened.functions.values()):
         from refc.runtime.ranks import load_on_ranks  # Few programs need its imports.
 
-        return load_on_ranks(opened.functions, load_one, draws)
-    return load_one(draws)
+        return load_on_ranks(opened.functions, load_one, rng)
+    return load_one(rng)

@@ -1,6 +1,6 @@
-"""What a manifest must hold, whatever its targets. See `spec/artifact.md`.
+"""Checks the parts of a manifest that all targets have. See `spec/artifact.md`.
 
-Checksums find damage; this finds what a faulty tool has written. The parts that steer native code
+Checksums find damage; this finds what a faulty tool has written. The parts that control native code
 are left alone, since they must be trusted as that code is.
 """
 
@@ -18,7 +18,7 @@ def _is_count(value: Any) -> bool:
 
 
 def _is_shape(value: Any) -> bool:
-    if not isinstance(value, list) or len(value) > 64:  # NumPy's most
+    if not isinstance(value, list) or len(value) > 64:  # NumPy allows 64 dimensions.
         return False
     sizes = [size for size in value if size is not None]
     return all(map(_is_count, sizes)) and math.prod(filter(None, sizes)) < 2**58
@@ -38,39 +38,41 @@ _GLOBAL = _TENSOR | {
 _TARGET = {"globals": {_ANY_KEY: _GLOBAL}, "devices?": [str], "signatures?": _SIGNATURES}
 _MANIFEST = {
     "functions": _SIGNATURES,
-    "targets": {_ANY_KEY: _TARGET, "reference?": {"ir": _is_count, "blobs?": [_is_count]}},
+    "targets": {_ANY_KEY: _TARGET, "reference?": {"ir": _is_count, "blobs": [_is_count]}},
     "blobs": [{"offset": _is_count, "size": _is_count, "crc32": _is_count}],
 }
 
 
 def first_fault(manifest: Any) -> str | None:
-    """The path of a part that is missing or wrong, such as `manifest.blobs.3.size`."""
-    return next(_misfits(manifest, _MANIFEST, "manifest"), None) or next(_strays(manifest), None)
+    """Returns the path of a part that is missing or wrong, such as `manifest.blobs.3.size`."""
+    return next(_malformed(manifest, _MANIFEST, "manifest"), None) or next(
+        _dangling(manifest), None
+    )
 
 
-def _misfits(value: Any, form: Any, path: str) -> Iterator[str]:
+def _malformed(value: Any, form: Any, path: str) -> Iterator[str]:
     if isinstance(form, list) and isinstance(value, list):
         for position, item in enumerate(value):
-            yield from _misfits(item, form[0], f"{path}.{position}")
+            yield from _malformed(item, form[0], f"{path}.{position}")
     elif isinstance(form, dict) and isinstance(value, dict):
         for spelled, inner in form.items():
             for key in value if spelled == _ANY_KEY else [spelled.removesuffix("?")]:
                 if key in value:
-                    yield from _misfits(value[key], inner, f"{path}.{key}")
+                    yield from _malformed(value[key], inner, f"{path}.{key}")
                 elif key == spelled:
                     yield f"{path}.{key}"
     elif not (type(value) is form if isinstance(form, type) else callable(form) and form(value)):
         yield path
 
 
-def _strays(manifest: dict[str, Any]) -> Iterator[str]:
-    """Parts that have their form, but name what is not there."""
+def _dangling(manifest: dict[str, Any]) -> Iterator[str]:
+    """Yields the parts that have their form, but name what is not there."""
     blobs, targets = manifest["blobs"], manifest["targets"]
     if not targets:
         yield "manifest.targets"
     for name, target in targets.items():
         path = f"manifest.targets.{name}"
-        if name == "reference" and max([target["ir"], *target.get("blobs", ())]) >= len(blobs):
+        if name == "reference" and max([target["ir"], *target["blobs"]]) >= len(blobs):
             yield f"{path}.ir"
         for key, variable in target["globals"].items():
             if not _has_value(variable, blobs):
@@ -84,7 +86,7 @@ def _strays(manifest: dict[str, Any]) -> Iterator[str]:
 
 
 def _has_value(variable: dict[str, Any], blobs: list[dict[str, Any]]) -> bool:
-    """A blob of all its elements, of the one that they all equal, or of a recipe for them."""
+    """Returns whether a global's blob holds all its elements, a splat or a recipe."""
     if variable["value"] >= len(blobs):
         return False
     blob, size = blobs[variable["value"]], DTYPES[variable["element"]].itemsize

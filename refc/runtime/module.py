@@ -5,38 +5,40 @@ from typing import Any
 
 import numpy as np
 
-from refc.abi.signatures import Runner, Unprepared, own_tensors
+from refc.abi.plan import Plan
+from refc.abi.requests import Call
+from refc.abi.signatures import Signature
 from refc.elements import Array
 from refc.errors import ArgumentError, ExecutionError
+from refc.host import feeds
 from refc.host.rng import RngCounter
 from refc.options import Devices
 from refc.runtime.artifact import Artifact
 from refc.runtime.binding import Binding
-from refc.runtime.donation import donors_of
 from refc.runtime.gpu.arrays import DeviceArray, HostMemory
 from refc.runtime.gpu.device import PooledDevice
+from refc.runtime.runner import Runner, Unprepared
 from refc.runtime.state import State
 
 
 class Function:
-    """Gives an array, a tuple for several results, or None for none."""
+    """A call returns an array, a tuple for several results, or None for none."""
 
     def __init__(
         self,
         name: str,
-        signature: dict[str, Any],
+        signature: Signature,
         run: Runner,
         binding: Binding,
         donors: Sequence[int] = (),
     ) -> None:
         self.name, self._run, self._donors = name, run, donors
-        self._gpu, self._is_split = binding.default.gpu, binding.is_multi_device
-        self._gives_device_arrays = bool(self._gpu) or self._is_split
+        self._gpu, self._is_multi_device = binding.default.gpu, binding.is_multi_device
+        self._gives_device_arrays = bool(self._gpu) or self._is_multi_device
         gpus = (self._gpu, *(bound.gpu for bound in binding.devices.values()))
         self._borrower = next((gpu for gpu in gpus if isinstance(gpu, PooledDevice)), None)
-        self._driver_checks = binding.default.target == "cpu" and not self._is_split
-        self.inputs = own_tensors(signature, "inputs")
-        self.outputs = own_tensors(signature, "outputs")
+        self._driver_checks = binding.default.target == "cpu" and not self._is_multi_device
+        self.inputs, self.outputs = signature.arguments, signature.results
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, specs)) for specs in (self.inputs, self.outputs))
@@ -47,7 +49,7 @@ class Function:
         return results[0] if len(results) == 1 else tuple(results) or None
 
     def results(self, *arguments: Any) -> Sequence[Any]:
-        """A call that gives a sequence, however many results there are."""
+        """Calls the function, and returns a sequence however many results there are."""
         if len(arguments) != len(self.inputs):
             count = f"{len(self.inputs)} argument{'s' * (len(self.inputs) != 1)}"
             raise ArgumentError(f"@{self.name} takes {count}, but was given {len(arguments)}")
@@ -62,11 +64,11 @@ class Function:
             raise ExecutionError(f"@{self.name} ran out of memory: {error}") from None
 
     def _prepare_and_run(self, arguments: Sequence[Any]) -> Sequence[Any]:
-        arrays, stays, gpu = list(arguments), False, self._gpu
+        arrays, stays_on_device, gpu = list(arguments), False, self._gpu
         for position, (shape, dtype) in enumerate(self.inputs):
             x = arrays[position]
             if type(x) is DeviceArray and gpu and x.device is gpu:
-                stays = True
+                stays_on_device = True
                 if x.dtype is dtype and x.shape == shape:
                     continue
             is_exact = type(x) is np.ndarray and x.dtype is dtype and x.shape == shape
@@ -75,13 +77,13 @@ class Function:
                 if type(x) is not DeviceArray and self._borrower and self._borrower.can_borrow(x):
                     return self._borrow_and_run(self._borrower, arguments)
                 arrays[position] = self._prepared(position, x)
-                stays |= isinstance(x, DeviceArray)
+                stays_on_device |= isinstance(x, DeviceArray)
         if self._donors:
-            _spare_originals(arguments, arrays, self._donors)
+            _copy_aliased_donors(arguments, arrays, self._donors)
         results = self._run(arrays)
         if self._gives_device_arrays:
-            return results if stays else [result.to_host() for result in results]
-        return list(map(DeviceArray.on_host, results)) if stays else results
+            return results if stays_on_device else [result.to_host() for result in results]
+        return list(map(DeviceArray.on_host, results)) if stays_on_device else results
 
     def _borrow_and_run(self, device: PooledDevice, arguments: Sequence[Any]) -> Sequence[Any]:
         with device.borrowed(arguments) as borrowed:
@@ -95,7 +97,7 @@ class Function:
         spec = self.inputs[position]
         if (
             isinstance(value, DeviceArray)
-            and (self._is_split or value.device is self._gpu)
+            and (self._is_multi_device or value.device is self._gpu)
             and spec.admits(value)
         ):
             if not isinstance(value.memory, HostMemory):
@@ -104,8 +106,8 @@ class Function:
         return spec.checked(value, f"argument {position} of @{self.name}")
 
 
-def _spare_originals(given: Sequence[Any], arrays: list[Any], donors: Sequence[int]) -> None:
-    """Copies a donor whose bytes another argument shares, which the driver gets only a copy of."""
+def _copy_aliased_donors(given: Sequence[Any], arrays: list[Any], donors: Sequence[int]) -> None:
+    """Copies a donor that aliases a converted argument, since the driver cannot see that."""
     for position, original in enumerate(given):
         if isinstance(original, np.ndarray) and original is not arrays[position]:
             for donor in set(donors) - {position}:
@@ -116,23 +118,25 @@ def _spare_originals(given: Sequence[Any], arrays: list[Any], donors: Sequence[i
 class Module:
     """Each public function is an attribute, and also `module["name"]`."""
 
-    def __init__(self, artifact: Artifact, device: Devices, draws: RngCounter) -> None:
-        binding, runners = Binding(artifact, device), dict[str, Runner]()
+    def __init__(self, artifact: Artifact, device: Devices, rng: RngCounter) -> None:
+        binding = Binding(artifact, device)
+        plans = binding.default.plans(artifact)
         if binding.is_multi_device:
-            from refc.runtime import multi_device  # whose threads most programs do not need
+            from refc.runtime import multi_device  # Few programs need its imports.
 
-            runners.update(multi_device.load(artifact, binding))
+            runners = multi_device.load(artifact, binding, plans)
         else:
-            runners.update(binding.default.load(artifact))
+            runners = binding.default.load(artifact, plans)
         manifest = artifact.targets[binding.default.target]
         self._device, self._functions = str(binding), dict[str, Function]()
-        self._state = State(manifest["globals"], artifact, binding, draws)
-        for name, signature in manifest.get("signatures", artifact.functions).items():
-            run = self._state.bind(
-                runners[name], signature, manifest.get("functions", {}).get(name)
-            )
-            function = Function(name, signature, run, binding, donors_of(manifest, name))
-            if signature.get("is_initializer"):
+        self._state = State(manifest["globals"], artifact, binding, rng)
+        for name, signature in artifact.signatures(manifest).items():
+            run, plan = runners[name], plans.get(name)
+            if plan is None or _uses_feeds(plan):
+                run = feeds.for_one_call()(run)
+            run = self._state.bind(run, signature, plan.written_inputs if plan else ())
+            function = Function(name, signature, run, binding, list(plan.donors) if plan else ())
+            if signature.is_initializer:
                 function()
             else:
                 self._functions[name] = function
@@ -157,12 +161,17 @@ class Module:
         return self[name]
 
 
+def _uses_feeds(plan: Plan) -> bool:
+    calls = (x for part in plan.with_regions() for x in part.requests if isinstance(x, Call))
+    return any(call.target in feeds.TARGETS for call in calls)
+
+
 class _NoSuchFunction(ArgumentError, AttributeError):
     pass
 
 
 def chosen_function(names: Sequence[str], wanted: str | None) -> str:
-    """The one of `names` that `--function` means: by default `main`, or the only one."""
+    """Returns the one of `names` that `--function` means: by default `main`, or the only one."""
     if wanted is None and len(names) == 1:
         return names[0]
     if (name := (wanted or "main").removeprefix("@")) not in names:
@@ -181,7 +190,7 @@ def function_of(module: Module, name: str | None) -> Function:
 
 
 def state_of(module: Module) -> State:
-    """The module's mutable globals, to read, set, save and restore."""
+    """Returns the module's mutable globals, to read, set, save and restore."""
     if not isinstance(module, Module):
         raise ArgumentError(f"state_of takes a loaded module, not {type(module).__name__}")
     return module._state

@@ -5,43 +5,44 @@ done, the region's staging memory is filled, and the rest of its work is at leas
 """
 
 import contextvars
-import copy
 import os
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from refc.abi import commands
-from refc.elements import DTYPES, Array
-from refc.errors import failed_assertion
-from refc.host import feeds
+from refc.abi import commands, requests
+from refc.abi.plan import Input, Plan
+from refc.elements import Array
 from refc.runtime.arrays import allocate
 from refc.runtime.artifact import Artifact
 from refc.runtime.binding import Binding, Bound
-from refc.runtime.cpu.buffers import KEEPER, Buffer
-from refc.runtime.donation import can_hold
+from refc.runtime.cpu.buffers import HOST_CACHE, Buffer
+from refc.runtime.donation import writable_donors
 from refc.runtime.gpu.arrays import DeviceArray, HostMemory, locked
 from refc.runtime.gpu.device import Address, Device, Memory
-from refc.runtime.memory_cache import Holder
-from refc.runtime.partial_writes import note_stop
-from refc.runtime.replay.buffers import Buffers, writable_donors
-from refc.runtime.replay.command_loop import Commands, advance, loaded, require_room
-from refc.runtime.replay.program import as_run_by
+from refc.runtime.replay.command_loop import advance, require_room
+from refc.runtime.replay.frames import DeviceFrame
+from refc.runtime.runner import Runner, note_stage
+from refc.runtime.server import Server, read_integer
 
 _Region = Callable[[Sequence[Address]], object]
-_Key = tuple[str, int]  # a function's name, and the number of one of its regions
+_Key = tuple[str, int]  # This is a function's name, and the number of one of its regions.
 
 
-def load(artifact: Artifact, binding: Binding) -> dict[str, "_Function"]:
-    """Its functions take arrays from anywhere, and give each result on its own device."""
+def load(artifact: Artifact, binding: Binding, plans: Mapping[str, Plan]) -> dict[str, Runner]:
+    """The functions take arrays from anywhere, and give each result on its own device."""
     regions: dict[_Key, _Region] = {}
     for bound in dict.fromkeys(binding.devices.values()):
-        names = {name for name, other in binding.devices.items() if other == bound}
-        regions |= _load_regions(artifact, bound, names)
+        regions |= _load_regions(artifact, binding, bound)
+    most_bytes = {
+        name: artifact.targets[bound.target]["most_bytes"]
+        for name, bound in binding.devices.items()
+        if bound.gpu
+    }
 
     @cache
     def constant(gpu: Device | None, blob: int) -> Memory:
@@ -50,105 +51,91 @@ def load(artifact: Artifact, binding: Binding) -> dict[str, "_Function"]:
         with locked(gpu):
             return gpu.holding(artifact.constant(blob))
 
-    functions = {}
-    for name, plan in artifact.targets[binding.default.target]["functions"].items():
-        own = [regions[name, number] for number in range(len(plan["regions"]))]
-        function = functions[name] = _Function(artifact, name, binding, own)
-        for (register, blob), home in zip(plan["constants"], plan["constant_devices"], strict=True):
+    functions: dict[str, Runner] = {}
+    for name, plan in plans.items():
+        own = [regions[name, number] for number in range(len(plan.regions or ()))]
+        function = functions[name] = _Function(plan, binding, own, most_bytes)
+        for (register, blob), home in zip(plan.constants, plan.constant_devices, strict=True):
             function.initial[register] = Address(constant(binding.gpu_of(home), blob), 0)
     return functions
 
 
-def _load_regions(artifact: Artifact, bound: Bound, names: set[str]) -> dict[_Key, _Region]:
-    """To its driver, they are the functions of an artifact."""
-    manifest = artifact.targets[bound.target]
-    manifest = as_run_by(bound.gpu, manifest) if bound.gpu else manifest
+def _load_regions(artifact: Artifact, binding: Binding, bound: Bound) -> dict[_Key, _Region]:
     plans = {
         (name, number): region
-        for name, plan in manifest["functions"].items()
-        for number, region in enumerate(plan["regions"])
-        if region["device"] in names
+        for name, plan in bound.plans(artifact).items()
+        for number, region in enumerate(plan.regions or ())
+        if region.device and binding.devices[region.device] == bound
     }
-    part = copy.copy(artifact)
-    part.functions = {str(key): {"inputs": [], "outputs": []} for key in plans}
-    part.targets = {bound.target: manifest | {"functions": {str(k): plans[k] for k in plans}}}
-    runners = bound.load(part)
-    return {k: runners[str(k)] if bound.gpu else partial(_on_cpu, runners[str(k)]) for k in plans}
+    runners = bound.load(artifact, plans)
+    return {key: run if bound.gpu else partial(_on_cpu, run) for key, run in runners.items()}
 
 
-def _on_cpu(run: Callable[[Sequence[Any]], object], addresses: Sequence[Any]) -> None:
+def _on_cpu(run: Runner, addresses: Sequence[Any]) -> None:
     run([memory.bytes_from(offset) for memory, offset in addresses])
 
 
-class _Function(Commands):
+class _Function:
     def __init__(
-        self, artifact: Artifact, name: str, binding: Binding, regions: Sequence[_Region]
+        self, plan: Plan, binding: Binding, regions: list[_Region], most_bytes: Mapping[Any, int]
     ) -> None:
-        plan = artifact.targets[binding.default.target]["functions"][name]
-        super().__init__(artifact, artifact.functions[name], plan)
-        self.binding, self.regions = binding, regions
-        self.most_bytes = {
-            device: artifact.targets[bound.target].get("most_bytes", 2**62)
-            for device, bound in binding.devices.items()
-        }
-        self.idle_frames: list[Any] = []
+        self.plan, self.binding, self.regions, self.most_bytes = plan, binding, regions, most_bytes
+        self.decoded, self.initial = commands.decode(plan.commands), list[Any](plan.registers)
+        self.idle_frames: list[_Frame] = []
         self._process = os.getpid()
 
     def __call__(self, arguments: Sequence[Array | DeviceArray]) -> list[DeviceArray]:
-        if self._process != os.getpid():  # threads do not survive a fork
+        if self._process != os.getpid():  # Threads do not survive a fork.
             self.idle_frames, self._process = [], os.getpid()
         try:
-            frame: _Frame = self.idle_frames.pop()
+            frame = self.idle_frames.pop()
         except IndexError:
             frame = _Frame(self)
         try:
-            with feeds.for_one_call():
-                results = frame.run(arguments)
+            results = frame.run(arguments)
         except BaseException as error:
             frame.stop()
-            note_stop(error, self.plan, frame.position)
+            note_stage(error, self.plan, frame.position)
             raise
         frame.is_used = True
-        if frame.buffers.has_grown:
-            frame.buffers.has_grown = False
-            KEEPER.settle(frame)
+        if frame.has_grown:
+            HOST_CACHE.account(frame)
         self.idle_frames.append(frame)
         return results
 
 
-class _Frame(Holder[Buffer]):
-    """The registers and the memory of one call. Later calls reuse them.
+class _Frame(DeviceFrame[Buffer], Server):
+    """Holds the registers and the memory of one call. Later calls reuse them.
 
     Its queues are its own, so that a call which waits holds up no other call.
     """
 
     def __init__(self, function: _Function) -> None:
-        self._function, self._plan, self._regions = function, function.plan, function.regions
-        self._registers, self.buffers = list(function.initial), Buffers()
-        self.function, self.position = weakref.ref(function), 0
-        requests = self._plan["requests"]
-        for request in requests:
-            if "size" in request:  # memory that needs no byte is not asked for, but has an address
-                nothing = allocate(self._device_for(request), 1)
-                self._registers[request["address"]] = Address(nothing, 0)
-        self._first_registers = self._registers.copy()
-        self._arenas = [request for request in requests if "capacity" in request]
-        self._donor_devices = {x["donor"]: self._device_for(x) for x in requests if "donor" in x}
-        self._donors: dict[int, Array | DeviceArray] = {}  # that this call may write, by position
-        self._results: dict[int, Memory | DeviceArray] = {}  # by request; an array is a donor
+        super().__init__()
+        self.function, self._function, self.plan = weakref.ref(function), function, function.plan
+        self._initial = list(function.initial)
+        for request in self.plan.allocations:
+            # An arena that needs no byte is never asked for, but still needs an address.
+            self._initial[request.address] = Address(allocate(self._gpu(request.device), 1), 0)
+        self.registers = self._initial.copy()
+        self._arenas = [x for x in self.plan.allocations if isinstance(x, requests.Arena)]
+        self._donor_devices = {n: self._gpu(x.device) for n, x in self.plan.donors.items()}
         self._queues = {
             name: ThreadPoolExecutor(1, f"refc-{name}") for name in function.binding.devices
         }
+        # These belong to the call that is running, and are keyed by position.
+        self._donors: dict[int, Array | DeviceArray] = {}
+        self._outputs: dict[int, DeviceArray | tuple[Device | None, Memory]] = {}
 
     def held_bytes(self) -> int:
-        return sum(self._all([x["capacity"] for x in self._arenas])) + self.buffers.held_bytes()
+        return sum(self.registers[x.capacity] for x in self._arenas) + super().held_bytes()
 
     def needed_bytes(self) -> int:
-        return sum(self._all([x["size"] for x in self._arenas])) + sum(self.buffers.needs.values())
+        return sum(self.registers[x.size] for x in self._arenas) + super().needed_bytes()
 
-    def give_up(self) -> list[Buffer]:
-        self._registers, self.buffers = self._first_registers.copy(), Buffers()
-        return []
+    def release_memory(self) -> list[Buffer]:
+        self.registers = self._initial.copy()
+        return super().release_memory()
 
     def stop(self) -> None:
         """Drops the work that has not started, and waits for the rest."""
@@ -157,103 +144,92 @@ class _Frame(Holder[Buffer]):
                 queue.shutdown(waits, cancel_futures=True)
 
     def run(self, arguments: Sequence[Array | DeviceArray]) -> list[DeviceArray]:
-        registers, words, at = self._registers, self._function.words, 0
+        registers, decoded, at = self.registers, self._function.decoded, 0
         self.position = 0
-        for place, array in zip(self._plan["inputs"], arguments, strict=True):
-            registers[place["address"]] = Address(self._placed(place, array), 0)
-            for dimension, register in place["sizes"]:
+        for place, array in zip(self.plan.inputs, arguments, strict=True):
+            registers[place.address] = Address(self._placed(place, array), 0)
+            for dimension, register in place.sizes:
                 registers[register] = array.shape[dimension]
         self._donors = {n: arguments[n] for n in writable_donors(arguments, self._donor_devices)}
-        # Only regions hold dispatches, and a load is a request here.
-        while words[at := advance(words, registers, at)] != commands.RETURN:
-            if words[at] == commands.JUMP_UNLESS:
-                at = words[at + 2]
-                continue
-            at += 3
-            self.position = max(self.position, at)
-            self._serve(words[at - 1], self._plan["requests"][words[at - 1]])
-        self._donors = {}
-        return list(map(self._result, self._function.outputs))
+        while True:
+            command, at = decoded[advance(decoded, registers, at)]
+            if type(command) is commands.AskUnless:
+                self.position = max(self.position, at)
+                self.serve(command.request)
+            elif type(command) is commands.JumpUnless:
+                at = command.target
+            else:  # The command returns, since only regions dispatch, and a load is a request.
+                self._donors = {}
+                return list(map(self._output, range(len(self.plan.outputs))))
 
-    def _device_for(self, place: dict[str, Any]) -> Device | None:
-        """That of an input or a request. None is the host, which holds staging memory too."""
-        return self._function.binding.gpu_of(place["device"]) if place["device"] else None
+    def _gpu(self, device: str | None) -> Device | None:
+        """Returns None for the host, which holds staging memory too."""
+        return self._function.binding.gpu_of(device) if device else None
 
-    def _placed(self, place: dict[str, Any], array: Array | DeviceArray) -> Memory:
-        if "device" not in place:  # nothing reads it, so it need not move
+    def _gpu_with_room(self, device: str | None, size: int) -> Device | None:
+        if gpu := self._gpu(device):
+            require_room(size, self._function.most_bytes[device])
+        return gpu
+
+    def _placed(self, place: Input, array: Array | DeviceArray) -> Memory:
+        if place.device is None:  # Nothing reads the argument, so it need not move.
             return HostMemory(np.empty(0))
-        device = self._device_for(place)
-        self._require_room(place, array.nbytes)
+        gpu = self._gpu_with_room(place.device, array.nbytes)
         if isinstance(array, DeviceArray):
-            if array.device is device:
+            if array.device is gpu:
                 return array.memory
             array = array.to_host()
-        if device is None:
+        if gpu is None:
             return HostMemory(array)
-        with device.lock:
-            return self.buffers.staged(place["address"], device, array)
+        with gpu.lock:
+            return self._stage(place.address, gpu, array)
 
-    def _require_room(self, place: dict[str, Any], size: int) -> None:
-        if place["device"]:
-            require_room(size, self._function.most_bytes[place["device"]])
-
-    def _all(self, registers: Sequence[int]) -> list[Any]:
-        return [self._registers[register] for register in registers]
-
-    def _serve(self, number: int, request: dict[str, Any]) -> None:
-        registers = self._registers
-        if request["kind"] == "execute":
-            registers[request["timepoint"]] = self._execute(request)
-        elif request["kind"] == "await":
-            registers[request["timepoint"]].result()
-        elif request["kind"] == "load":
-            with locked(self._device_for(request)):
-                registers[request["value"]] = loaded(
-                    registers[request["address"]], request["width"]
-                )
-        elif request["kind"] == "fail":
-            values = self._all(request["values"])
-            raise failed_assertion(request["message"], values, request["location"])
-        else:
-            registers[request["address"]] = Address(self._memory_for(number, request), 0)
-
-    def _memory_for(self, number: int, request: dict[str, Any]) -> Memory:
-        registers = self._registers
-        device, size = self._device_for(request), max(registers[request["size"]], 1)
-        self._require_room(request, size)
-        if request["kind"] != "result":
-            registers[request["capacity"]], self.buffers.has_grown = size, True
-            return allocate(device, size)
-        donor = self._donors.get(request.get("donor", -1))
-        if donor is not None:
-            shape = self._function.shape_of(number, registers)
-            if can_hold(donor, shape, registers[request["size"]]):
-                array = donor if isinstance(donor, DeviceArray) else DeviceArray.on_host(donor)
-                self._results[number] = array
-                return array.memory
-        memory = self._results[number] = self.buffers.for_result(number, device, size)
-        return memory
-
-    def _result(self, number: int) -> DeviceArray:
-        if isinstance(memory := self._results.pop(number), DeviceArray):
-            return memory
-        shape = self._function.shape_of(number, self._registers)
-        dtype = DTYPES[self._function.outputs[number][1]["element"]]
+    def _output(self, position: int) -> DeviceArray:
+        if isinstance(output := self._outputs.pop(position), DeviceArray):
+            return output
+        gpu, memory = output
+        shape = self.plan.output_shape(position, self.registers)
+        dtype = self.plan.signature.outputs[position].dtype
         if isinstance(memory, HostMemory):
             return DeviceArray.on_host(np.ndarray(shape, dtype, memory.array.data))
-        device = self._device_for(self._plan["requests"][number])
-        return self.buffers.lent(DeviceArray(device, memory, shape, dtype))
+        return self._lend(DeviceArray(gpu, memory, shape, dtype))
 
-    def _execute(self, request: dict[str, Any]) -> Future[None]:
-        number, awaited = request["region"], self._all(request["awaits"])
-        scalars = HostMemory(np.array(self._all(request["scalars"]), np.int64))
-        addresses = [Address(scalars, 0), *self._all(request["resources"])]
-        queue = self._queues[self._plan["regions"][number]["device"]]
-        work = partial(_run_after, awaited, self._regions[number], addresses)
-        return queue.submit(contextvars.copy_context().run, work)
+    def allocate_result(self, request: requests.Result, position: int, size: int) -> Address:
+        gpu = self._gpu_with_room(request.device, size)
+        memory = self._result_memory(request.address, gpu, max(size, 1))
+        self._outputs[position] = gpu, memory
+        return Address(memory, 0)
+
+    def writable_donor(self, position: int) -> Any:
+        return self._donors.get(position)
+
+    def donate(self, request: requests.Result, position: int, donor: Any) -> Address:
+        self._gpu_with_room(request.device, self.registers[request.size])
+        array = donor if isinstance(donor, DeviceArray) else DeviceArray.on_host(donor)
+        self._outputs[position] = array
+        return Address(array.memory, 0)
+
+    def allocate_arena(self, request: requests.Arena, size: int) -> Address:
+        self.has_grown = True
+        return Address(allocate(self._gpu_with_room(request.device, size), size), 0)
+
+    def load(self, request: requests.Load) -> int:
+        with locked(self._gpu(request.device)):
+            return read_integer(self.registers[request.address], request.width)
+
+    def execute(self, request: requests.Execute) -> Future[None]:
+        value_of, regions = self.registers.__getitem__, self._function.regions
+        scalars = HostMemory(np.array(list(map(value_of, request.scalars)), np.int64))
+        addresses = [Address(scalars, 0), *map(value_of, request.resources)]
+        awaited = list(map(value_of, request.awaits))
+        work = partial(_run_after, awaited, regions[request.region], addresses)
+        plans: Any = self.plan.regions
+        return self._queues[plans[request.region].device].submit(
+            contextvars.copy_context().run, work
+        )
 
 
 def _run_after(awaited: list[Future[None]], region: _Region, addresses: list[Address]) -> None:
     for timepoint in awaited:
-        timepoint.result()  # which passes a failure on
+        timepoint.result()  # This raises the failure of an earlier region again.
     region(addresses)

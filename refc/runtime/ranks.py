@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from refc.abi.signatures import Signature
 from refc.elements import Array
 from refc.errors import ArgumentError, ArtifactError, ExecutionError
 from refc.host import collectives, launcher, mpi, peers, threads
@@ -18,20 +19,20 @@ T = TypeVar("T")
 
 
 def load_on_ranks(
-    signatures: Mapping[str, Any], load_one: Callable[[RngCounter], Module], draws: RngCounter
+    signatures: Mapping[str, Signature], load_one: Callable[[RngCounter], Module], rng: RngCounter
 ) -> Module:
-    count = max(signature.get("ranks", 1) for signature in signatures.values())
-    per_rank = {name for name, signature in signatures.items() if signature.get("is_per_rank")}
+    count = max(signature.ranks or 1 for signature in signatures.values())
+    per_rank = {name for name, signature in signatures.items() if signature.is_per_rank}
     if launcher.is_launched() and (started := mpi.world().count) != count:
         written = f"{count} rank{'s' * (count > 1)}"
         raise ArtifactError(f"this program is written for {written}, but mpiexec started {started}")
-    return load_one(draws) if count == 1 else ModuleOnRanks(count, per_rank, load_one, draws)
+    return load_one(rng) if count == 1 else ModuleOnRanks(count, per_rank, load_one, rng)
 
 
 def on_each_rank(module: Module, function: Callable[[int, Module], T]) -> list[T]:
     """Calls `function(rank, own)` on all ranks at once, where `own` is that rank's module.
 
-    It gives the results of the ranks in this process: all of them, or one under `mpiexec`.
+    Returns the results of the ranks in this process: all of them, or one under `mpiexec`.
     """
     if not isinstance(module, Module) or not callable(function):
         raise ArgumentError("on_each_rank takes a loaded module and a function")
@@ -39,18 +40,18 @@ def on_each_rank(module: Module, function: Callable[[int, Module], T]) -> list[T
 
 
 class ModuleOnRanks(Module):
-    """It holds a plain module for each rank of this process. Its functions call them all."""
+    """Holds a plain module for each rank of this process. Its functions call them all."""
 
     def __init__(
         self,
         count: int,
         per_rank: Collection[str],
         load_one: Callable[[RngCounter], Module],
-        draws: RngCounter,
+        rng: RngCounter,
     ) -> None:
         def load_own(rank: int) -> tuple[int, Module]:
-            # What every rank computes for itself must agree, so all start from rank 0's count.
-            own, first = peers.current(count), [np.array(draws.first)]
+            # What every rank computes for itself must agree, so all start from rank 0's counter.
+            own, first = peers.current(count), [np.array(rng.first)]
             [[shared], *_] = collectives.gather(own, "the load", range(count), first)
             return rank, load_one(RngCounter(int(shared), rank))
 
@@ -73,7 +74,7 @@ class ModuleOnRanks(Module):
 
 
 class _StateOnRanks(State):
-    """It reads the state of this process's first rank, and sets that of all."""
+    """Reads the state of this process's first rank, and sets that of all."""
 
     def __init__(self, module: ModuleOnRanks, first: State) -> None:
         self._each, self._first, self._specs = module._each, first, first._specs
@@ -97,7 +98,7 @@ class _StateOnRanks(State):
 
 
 class _FunctionOnRanks(Function):
-    """It takes and gives whole arrays. Where ranks have their own, those are stacked."""
+    """Takes and gives whole arrays. Where ranks have their own, those are stacked."""
 
     def __init__(self, module: ModuleOnRanks, own: Function, is_per_rank: bool) -> None:
         self._module, self._count, self._is_per_rank = module, module._count, is_per_rank

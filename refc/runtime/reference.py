@@ -1,10 +1,9 @@
 """The `reference` device: interprets the IR, at whatever level it was compiled from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
-from refc.abi.signatures import Runner, TensorSpec
+from refc.abi.signatures import Signature
 from refc.dialects.core.interpreter import Interpreter, require_within_bounds
 from refc.dialects.core.op import walk
 from refc.dialects.core.types import TensorType
@@ -13,32 +12,34 @@ from refc.dialects.stablehlo.tuples import leaf_types, leaves, nested
 from refc.dialects.upstream.func import Func, entry_points
 from refc.elements import Array
 from refc.errors import ArtifactError
-from refc.host import feeds
 from refc.lowering.parameters import give_parameters
 from refc.lowering.text import parse
 from refc.runtime.artifact import Artifact
+from refc.runtime.runner import Runner
 
 
-def load(artifact: Artifact) -> dict[str, Runner]:
+def load(artifact: Artifact, plans: object) -> dict[str, Runner]:
+    """Takes the arguments of every driver, though `reference` has no plans."""
     manifest = artifact.targets["reference"]
-    blobs = list(map(artifact.blob, manifest.get("blobs", ())))
+    blobs = list(map(artifact.blob, manifest["blobs"]))
     module = parse(artifact.blob(manifest["ir"]).decode(errors="replace"), blobs=blobs)
     give_parameters(module, artifact.parameters.weight)
     for op in walk(module):
         if isinstance(op, ExternalCall):
             op.check_can_run()
     functions = {function.sym_name: function for function in entry_points(module)}
-    for name, signature in manifest.get("signatures", artifact.functions).items():
+    for name, signature in artifact.signatures(manifest).items():
         if name not in functions or not _has_signature(functions[name], signature):
             raise ArtifactError(f"this artifact is malformed: its IR lacks its @{name[:200]}")
     return {name: partial(_run, function) for name, function in functions.items()}
 
 
-def _has_signature(function: Func, signature: Mapping[str, Any]) -> bool:
+def _has_signature(function: Func, signature: Signature) -> bool:
+    sides = (function.inputs, signature.inputs), (function.outputs, signature.outputs)
     return all(
-        [(t.shape, t.element.dtype) for t in leaf_types(types) if isinstance(t, TensorType)]
-        == list(map(TensorSpec.of, signature[side]))
-        for side, types in (("inputs", function.inputs), ("outputs", function.outputs))
+        specs
+        == [(t.shape, t.element.dtype) for t in leaf_types(types) if isinstance(t, TensorType)]
+        for types, specs in sides
     )
 
 
@@ -46,7 +47,6 @@ def _run(function: Func, arguments: Sequence[Array]) -> list[Array]:
     for position, type in enumerate(leaf_types(function.inputs)):
         assert isinstance(type, TensorType)
         require_within_bounds(arguments[position], type, f"argument {position}", function.where)
-    with feeds.for_one_call():
-        results = Interpreter().run(function.body, nested(function.inputs, iter(arguments)))
-    # Copies, since a result may be a view of an argument or of a constant.
+    results = Interpreter().run(function.body, nested(function.inputs, iter(arguments)))
+    # The results are copied, since one may be a view of an argument or of a constant.
     return [result.copy() for result in leaves(results)]

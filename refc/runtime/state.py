@@ -1,13 +1,13 @@
 """The globals of a loaded module, which stay on its device between calls."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from refc.abi.signatures import Runner, TensorSpec, Unprepared
+from refc.abi.signatures import Signature, TensorSpec
 from refc.elements import DTYPES, Array
 from refc.errors import ArgumentError, ExecutionError
 from refc.host.rng import RNG_COUNTER, RngCounter
@@ -17,40 +17,40 @@ from refc.runtime.binding import Binding
 from refc.runtime.checkpoints import Checkpoint
 from refc.runtime.gpu.arrays import DeviceArray
 from refc.runtime.locks import ForkSafeLock
-from refc.runtime.partial_writes import Stage, stage_of
+from refc.runtime.runner import Runner, Stage, Unprepared, take_stage
 
 _NOTHING = frozenset[str]()
 
 
 class State(Mapping[str, Array]):
-    """The mutable globals by name. Reading one gives a copy."""
+    """Maps names to the mutable globals. Reading one gives a copy."""
 
     def __init__(
         self,
         described: Mapping[str, Any],
         artifact: Artifact,
         binding: Binding,
-        draws: RngCounter,
+        rng: RngCounter,
     ) -> None:
         self._specs = {
             name: TensorSpec.of(entry) for name, entry in described.items() if entry["is_mutable"]
         }
         self._devices = {name: binding.gpu_of(entry["device"]) for name, entry in described.items()}
-        self._devices[RNG_COUNTER], self._draws = None, draws
+        self._devices[RNG_COUNTER], self._rng = None, rng
         self._notes_every_stop = binding.default.target == "cpu" and not binding.is_multi_device
         self._damaged = _NOTHING
         self._lock, self._is_busy = ForkSafeLock("the module's state"), False
-        self._held: dict[str, Any] = {}  # NumPy arrays on the host, and else `DeviceArray`s
+        self._held: dict[str, Any] = {}  # The host holds NumPy arrays, and a GPU `DeviceArray`s.
         for name, entry in described.items():
             elements = artifact.constant(entry["value"]).view(DTYPES[entry["element"]])
             shape = entry["initial_shape"]
             initial = elements.reshape(() if elements.size == 1 else shape)
             self._held[name] = self._placed(name, np.broadcast_to(initial, shape))
         if RNG_COUNTER in self._held:
-            self._held[RNG_COUNTER] = np.array(draws.first, np.int64)
+            self._held[RNG_COUNTER] = np.array(rng.first, np.int64)
 
     def _placed(self, name: str, array: Array) -> Array | DeviceArray:
-        """A copy."""
+        """Returns a copy on the global's device."""
         dtype, device = array.dtype, self._devices[name]
         try:
             own = np.array(array, dtype, order="C", copy=None if device else True)
@@ -72,17 +72,9 @@ class State(Mapping[str, Array]):
             cause = f"a call stopped midway, and may have left {names:.200} half written"
             raise ExecutionError(f"the state is damaged: {cause}; restore or update it to go on")
 
-    def bind(
-        self, run: Runner, signature: Mapping[str, Any], plan: Mapping[str, Any] | None
-    ) -> Runner:
-        """`run` without the globals that are its last arguments and results.
-
-        `plan` is the function's part of a compiled target's manifest.
-        """
-        takes, gives = (
-            [tensor["global"] for tensor in signature[side] if "global" in tensor]
-            for side in ("inputs", "outputs")
-        )
+    def bind(self, run: Runner, signature: Signature, written_inputs: Collection[int]) -> Runner:
+        """Returns `run` without the globals that are its last inputs and outputs."""
+        takes, gives = signature.taken_globals, signature.given_globals
 
         def bound(arguments: Sequence[Any]) -> Sequence[Any]:
             results = run([*arguments, *map(self._held.__getitem__, takes)])
@@ -93,19 +85,14 @@ class State(Mapping[str, Array]):
         if self._specs.keys().isdisjoint(takes):
             return bound if takes else run
         if RNG_COUNTER in takes:
-            offset = self._draws.offset if signature.get("is_per_rank") else 0
+            offset = self._rng.offset if signature.is_per_rank else 0
             run = self._counting(run, takes.index(RNG_COUNTER) - len(takes), offset)
-        written = self._written_in_place(signature, plan) if plan else []
+        by_position = enumerate(takes, len(signature.arguments))
+        written = [name for n, name in by_position if n in written_inputs and name in self._specs]
         return self._guarded(bound, frozenset(written and [*written, *gives]), bool(gives))
 
-    def _written_in_place(self, signature: Mapping[str, Any], plan: Mapping[str, Any]) -> list[str]:
-        """Where an artifact does not say, that may be any mutable global which a function takes."""
-        inputs = signature["inputs"]
-        names = (inputs[n].get("global") for n in plan.get("written_inputs", range(len(inputs))))
-        return [name for name in names if name in self._specs]
-
     def _counting(self, run: Runner, position: int, offset: int) -> Runner:
-        """The count advances even if the call fails, so that a second try draws anew."""
+        """Advances the RNG counter with each call, even a failed one, so a retry draws anew."""
 
         def counting(arguments: Any) -> Sequence[Any]:
             count = self._held[RNG_COUNTER]
@@ -113,16 +100,16 @@ class State(Mapping[str, Array]):
             self._held[RNG_COUNTER] = np.asarray(np.add(count, 1))
             try:
                 return run(arguments)
-            except Unprepared:  # the same call comes again at once
+            except Unprepared:  # The same call comes again at once.
                 self._held[RNG_COUNTER] = count
                 raise
 
         return counting
 
     def _guarded(self, run: Runner, written: frozenset[str], gives_more: bool) -> Runner:
-        """One call at a time. `written` count as damaged unless they are known to be whole."""
+        """Admits one call at a time. A failure damages `written`, unless its stage says not."""
         whole: set[Stage | None] = {"before"}
-        if not gives_more:  # which a call hands over only after its commands have finished
+        if not gives_more:  # A call hands such globals over only after its commands have finished.
             whole |= {"after", None} if self._notes_every_stop else {"after"}
 
         def guarded(arguments: Sequence[Any]) -> Sequence[Any]:
@@ -135,7 +122,7 @@ class State(Mapping[str, Array]):
                     self._damaged = _NOTHING
                     return results
                 except BaseException as error:
-                    if stage_of(error) in whole:
+                    if take_stage(error) in whole:
                         self._damaged = _NOTHING
                     raise
                 finally:
@@ -168,7 +155,7 @@ class State(Mapping[str, Array]):
         return self._specs[name]
 
     def snapshot(self) -> dict[str, Array]:
-        """Copies of all, with no call in between."""
+        """Returns copies of all the globals, with no call in between."""
         with self._lock:
             self._require_whole()
             return {name: np.array(self._held[name]) for name in self._specs}
@@ -191,7 +178,7 @@ class State(Mapping[str, Array]):
     def restore(self, path: str | os.PathLike[str]) -> None:
         """Reads a checkpoint that holds exactly these globals."""
         stored = Checkpoint(path)
-        # A file may lack the count of draws, which then goes on from where it is.
+        # A file may lack the RNG counter, which then goes on from where it is.
         specs = {
             name: x
             for name, x in self._specs.items()

@@ -31,8 +31,7 @@ from refc.lowering.pipeline import PIPELINE
 from refc.lowering.stream.pack_weights import constant_arguments
 from refc.profiling.timing import Timed
 from refc.runtime.gpu.device import Address
-from refc.runtime.instrumentation import Run
-from refc.runtime.server import as_address
+from refc.runtime.instrumentation import Run, as_address
 
 
 class Isolated(NamedTuple):

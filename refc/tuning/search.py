@@ -19,8 +19,7 @@ from refc.host.comparison import is_inexact
 from refc.profiling.timing import Timed
 from refc.runtime.arrays import asdevicearray
 from refc.runtime.gpu.device import Address
-from refc.runtime.instrumentation import Run
-from refc.runtime.server import as_address
+from refc.runtime.instrumentation import Run, as_address
 from refc.tuning.isolating import Isolated
 from refc.tuning.racing import race
 from refc.tuning.setting import Scheduled, Setting

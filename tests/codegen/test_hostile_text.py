@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import refc
+from refc.abi.signatures import Signature
 from refc.compiler.library.header import header_text
 from tests.gpus import GPU_TARGETS, missing
 
@@ -90,8 +91,7 @@ def test_they_come_back_as_they_were_written(target):
 def test_a_c_header_holds_them_only_as_strings(tmp_path):
     compiler = shutil.which("cc") or missing("there is no C compiler")
     names = [*HOSTILE, "int", "open", "a.b", "a_b", ""]
-    signature = {"inputs": [], "outputs": [], "is_initializer": False}
-    header = header_text("model", "a test", dict.fromkeys(names, signature))
+    header = header_text("model", "a test", dict.fromkeys(names, Signature()))
     (path := tmp_path / "model.h").write_text(header, "ascii")
     subprocess.run([compiler, "-std=c99", "-Werror", "-fsyntax-only", "-xc", path], check=True)
     called = re.findall(r'return refc_call\(model, (".*?"),', header)

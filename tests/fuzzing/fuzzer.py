@@ -108,7 +108,7 @@ class Fuzzer:
         self.lowered = [x for phase in phases for x in seeds.lowered_forms(some(2000), phase)]
         self.bytecode = seeds.bytecode_forms(some(200))
         self.interpreted = seeds.artifacts(some(1000), "reference")
-        self.native = [(seeds.ROOT / "tests/refc/runtime/format_1.refc").read_bytes()]
+        self.native = [(seeds.ROOT / "tests/released/stored/two_devices.refc").read_bytes()]
 
     def _input(self, random):
         """Its kind, its contents and what tries it."""

@@ -5,17 +5,16 @@ import zlib
 from collections.abc import Iterator, Mapping
 from functools import cache
 from importlib.resources import files
-from typing import Any
 
-from refc.abi import commands
-from refc.abi.signatures import own_tensors
+from refc.abi import commands, thread_pool
+from refc.abi.signatures import Signature
 from refc.compiler.library.tables import MOST_DIMENSIONS, REQUEST_KINDS
 from refc.runtime.artifact import ALIGNMENT
 
-_FROM_ABI = (
-    *("POSITION", "ARGUMENTS", "FINISHED", "PAUSED", "OVERFLOWED"),
-    *("THREADS", "IS_IN_USE", "YIELD", "QUEUES", "LINE"),
-)
+_FROM_ABI = {
+    commands: ("POSITION", "ARGUMENTS", "FINISHED", "PAUSED", "OVERFLOWED"),
+    thread_pool: ("THREADS", "IS_IN_USE", "YIELD", "QUEUES", "LINE"),
+}
 _HEADER = """\
 /* {prefix}, compiled by refc for {target}. It is C99, and C++ too. */
 
@@ -67,12 +66,13 @@ static inline refc_status {identifier}(refc_model *model, const refc_tensor *inp
 
 @cache
 def _shared_parts() -> tuple[str, str]:
-    """The interface and the driver, which are the same in every header."""
+    """Returns the interface and the driver, which are the same in every header."""
     interface, *driver = (
         files(__package__).joinpath(f"{part}.h").read_text("utf-8")
         for part in ("interface", "tables", "processor", "driver")
     )
-    numbers = {name: getattr(commands, name) for name in _FROM_ABI} | {"ALIGNMENT": ALIGNMENT}
+    numbers = {name: getattr(home, name) for home, names in _FROM_ABI.items() for name in names}
+    numbers["ALIGNMENT"] = ALIGNMENT
     numbers |= {f"ASK_{kind.upper()}": number for number, kind in enumerate(REQUEST_KINDS)}
     lines = "".join(f"  REFC_{name} = {number},\n" for name, number in numbers.items())
     return (
@@ -82,17 +82,17 @@ def _shared_parts() -> tuple[str, str]:
 
 
 def version() -> int:
-    """It changes with the driver, which refuses an object that was made for another."""
+    """Returns a digest of the driver, which refuses an object that was made for another."""
     return zlib.crc32("".join(_shared_parts()).encode())
 
 
 def prefix_for(stem: str) -> str:
-    """What the names of a library start with, from the name of its file."""
+    """Returns the prefix of a library's C names, given the stem of its file's name."""
     prefix = _identifier(stem)
     return prefix if re.match("(?!refc(_|$))[a-z]", prefix, re.I) else f"model_{prefix}"
 
 
-def header_text(prefix: str, target: str, signatures: Mapping[str, Any]) -> str:
+def header_text(prefix: str, target: str, signatures: Mapping[str, Signature]) -> str:
     interface, driver = _shared_parts()
     functions = "\n".join(_functions(prefix, signatures))
     return _HEADER.format(
@@ -105,17 +105,17 @@ def header_text(prefix: str, target: str, signatures: Mapping[str, Any]) -> str:
     )
 
 
-def _functions(prefix: str, signatures: Mapping[str, Any]) -> Iterator[str]:
+def _functions(prefix: str, signatures: Mapping[str, Signature]) -> Iterator[str]:
     taken = {f"{prefix}_{name}" for name in ("open", "program", "code")}
     # A name that is an identifier already has the first claim to it.
     for name in sorted(signatures, key=lambda name: name != _identifier(name)):
-        if signatures[name]["is_initializer"]:
+        if (signature := signatures[name]).is_initializer:
             continue
         identifier = f"{prefix}_{_identifier(name)}"
         while identifier in taken:
             identifier += "_"
         taken.add(identifier)
-        sides = {side: own_tensors(signatures[name], side) for side in ("inputs", "outputs")}
+        sides = {"inputs": signature.arguments, "outputs": signature.results}
         lines = [f"{side}[{n}]: {x}" for side in sides for n, x in enumerate(sides[side])]
         yield _FUNCTION.format(
             comment="\n   ".join([f"@{_escaped(name)}", *lines]),
@@ -131,6 +131,6 @@ def _identifier(name: str) -> str:
 
 
 def _escaped(name: str) -> str:
-    """Safe in a string and in a comment."""
+    """Escapes a name so that it is safe both in a C string and in a comment."""
     encoded = name.encode(errors="backslashreplace")
     return re.sub(rb"[^\w.-]", lambda found: b"\\%03o" % found[0][0], encoded).decode()

@@ -1,4 +1,4 @@
-"""A program as an object file and a C header, which run with no Python."""
+"""Links a program into an object file, which runs with its C header and no Python."""
 
 import hashlib
 from pathlib import Path
@@ -7,6 +7,7 @@ from llvmlite import binding as llvm
 
 from refc.abi import commands
 from refc.abi.processors import Processor
+from refc.abi.requests import Call
 from refc.codegen.cpu import objects
 from refc.compiler.library.header import header_text, prefix_for, version
 from refc.compiler.library.tables import Tables
@@ -14,7 +15,7 @@ from refc.errors import CompileError
 from refc.files import write_atomically
 from refc.runtime.artifact import ALIGNMENT, Artifact
 
-_MOST_BYTES = 2_000_000_000  # a program's code reaches its data by offsets of 32 bits
+_MOST_BYTES = 2_000_000_000  # A program's code reaches its data by offsets of 32 bits.
 
 
 def write_library(artifact: Artifact, processor: Processor, path: Path) -> None:
@@ -39,12 +40,12 @@ def _require_fit_for_c(artifact: Artifact) -> None:
     for name in (*manifest["functions"], *manifest["globals"]):
         if "\0" in name:
             raise CompileError(f"C cannot spell the name {name!a}, which holds a NUL")
-    for name, plan in manifest["functions"].items():
-        for request in plan["requests"]:
-            if request["kind"] == "call":
+    for name, plan in artifact.plans(manifest).items():
+        for request in plan.requests:
+            if isinstance(request, Call):
                 cause = "needs Python to serve it, so a static library cannot hold it"
-                raise CompileError(f"the call of @{request['target']} {cause}", request["location"])
-        if "ranks" in artifact.functions[name]:
+                raise CompileError(f"the call of @{request.target} {cause}", request.location)
+        if plan.signature.ranks:
             raise CompileError(f"@{name} runs on several ranks, which a static library cannot")
 
 
@@ -62,14 +63,14 @@ def _object_file(artifact: Artifact, processor: Processor, prefix: str) -> bytes
         module.link_in(llvm.parse_bitcode(artifact.blob(blob), context))
     for function in module.functions:
         if not function.is_declaration:
-            function.linkage = llvm.Linkage.internal  # so that a program may link several
+            function.linkage = llvm.Linkage.internal  # A program may link several libraries.
     code = memoryview(emitted := objects.emit(module, processor))
     start = emitted.index(mark)
     return b"".join([code[:start], tables.contents, code[start + size :]])
 
 
 def _exports(prefix: str, kernels: list[str], mark: bytes, size: int) -> str:
-    """The library's two symbols, as LLVM's text. The program starts with `mark`."""
+    """Returns LLVM IR for the library's two symbols. The program starts with `mark`."""
     replay, work = commands.REPLAY_SYMBOL, commands.WORK_SYMBOL
     declarations = "\n".join(f"declare void @{symbol}()" for symbol in (replay, work, *kernels))
     pointers = ", ".join(f"ptr @{symbol}" for symbol in kernels)

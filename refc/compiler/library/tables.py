@@ -1,4 +1,4 @@
-"""An artifact's plans and constants, as the bytes that `tables.h` describes."""
+"""Lays an artifact's plans and constants out as the bytes that `tables.h` describes."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from refc.abi.signatures import TensorSpec, own_tensors
+from refc.abi import requests
+from refc.abi.plan import Plan
+from refc.abi.signatures import TensorSpec
 from refc.errors import CompileError
 from refc.host.rng import RNG_COUNTER
 from refc.runtime.artifact import ALIGNMENT, Artifact
@@ -24,10 +26,10 @@ class Tables:
     def __init__(self, artifact: Artifact, version: int, vector_bytes: int) -> None:
         self._artifact, manifest = artifact, artifact.targets["cpu"]
         self._globals = {name: number for number, name in enumerate(manifest["globals"])}
-        self._offsets: dict[int, int] = {}  # of each constant, by its blob
-        self.kernels: dict[str, int] = {}  # the number of each symbol
+        self._offsets: dict[int, int] = {}  # This holds each constant's offset, by its blob.
+        self.kernels: dict[str, int] = {}  # This holds the number of each symbol.
         self.contents = bytearray(8 * _PROGRAM_WORDS)
-        plans = manifest["functions"]
+        plans = artifact.plans(manifest)
         program = [
             *(version, self._string(manifest["instruction_set"]), vector_bytes),
             *self._list(self._function(name, plans[name]) for name in artifact.functions),
@@ -59,48 +61,45 @@ class Tables:
             raise CompileError(f"a static library's arguments, results and globals have {most}")
         return self._list(~next(registers) if size is None else size for size in shape)
 
-    def _function(self, name: str, plan: dict[str, Any]) -> Words:
-        signature, requests = self._artifact.functions[name], plan["requests"]
-        inputs, outputs = list[Words](), list[Words]()
-        for tensor, place in zip(signature["inputs"], plan["inputs"], strict=True):
-            demand = f"argument {len(inputs)} of @{name} must be {TensorSpec.of(tensor)}"
-            sizes = (register for _, register in place["sizes"])
-            inputs.append(self._port(tensor, place["address"], sizes, demand))
-        for tensor, place in zip(signature["outputs"], plan["outputs"], strict=True):
-            address = requests[place["request"]]["address"]
-            outputs.append(self._port(tensor, address, place["sizes"]))
+    def _function(self, name: str, plan: Plan) -> Words:
+        signature, inputs, outputs = plan.signature, list[Words](), list[Words]()
+        owners = [-1] * len(signature.arguments) + self._numbers(signature.taken_globals)
+        for owner, spec, place in zip(owners, signature.inputs, plan.inputs, strict=True):
+            shape = self._shape(spec.shape, (register for _, register in place.sizes))
+            demand = f"argument {len(inputs)} of @{name} must be {spec}"
+            inputs.append([owner, place.address, *shape, self._string(demand)])
+        owners = [-1] * len(signature.results) + self._numbers(signature.given_globals)
+        for owner, spec, output in zip(owners, signature.outputs, plan.outputs, strict=True):
+            shape = self._shape(spec.shape, iter(output.sizes))
+            outputs.append([owner, plan.allocation_of(output).address, *shape, self._string("")])
         kernels = [
             (register, self.kernels.setdefault(symbol, len(self.kernels)))
-            for symbol, register in plan["symbols"].items()
+            for symbol, register in plan.symbols.items()
         ]
+        assert plan.first_write is not None
         return [
-            *(self._string(name), signature["is_initializer"]),
-            *(plan["is_parallel"], plan["most_arguments"]),
-            *(len(own_tensors(signature, side)) for side in ("inputs", "outputs")),
-            plan["first_write"],
-            *self._list(self._artifact.words(plan["commands"])),
-            *self._list(self._artifact.words(plan["registers"])),
+            *(self._string(name), signature.is_initializer, plan.is_parallel, plan.most_arguments),
+            *(len(signature.arguments), len(signature.results), plan.first_write),
+            *self._list(plan.commands),
+            *self._list(plan.registers),
             *self._list(kernels),
-            *self._list((register, self._constant(blob)) for register, blob in plan["constants"]),
+            *self._list((register, self._constant(blob)) for register, blob in plan.constants),
             *self._list(inputs),
             *self._list(outputs),
-            *self._list(map(self._request, requests)),
+            *self._list(map(self._request, plan.requests)),
         ]
 
-    def _port(
-        self, tensor: dict[str, Any], address: int, sizes: Iterable[int], demand: str = ""
-    ) -> Words:
-        number = self._globals[tensor["global"]] if "global" in tensor else -1
-        return [number, address, *self._shape(tensor["shape"], iter(sizes)), self._string(demand)]
+    def _numbers(self, names: Iterable[str]) -> list[int]:
+        return [self._globals[name] for name in names]
 
-    def _request(self, request: dict[str, Any]) -> Words:
-        location = request.get("location")
+    def _request(self, request: requests.Request) -> Words:
+        failure = request if isinstance(request, requests.Fail) else requests.Fail("", [], None)
         return [
-            REQUEST_KINDS.index(request["kind"]),
-            *(request.get(register, 0) for register in ("size", "address", "capacity")),
-            self._string(f"{location}: " if location else ""),
-            self._string(request.get("message", "")),
-            *self._list(request.get("values", [])),
+            REQUEST_KINDS.index(requests.kind_of(request)),
+            *(getattr(request, register, 0) for register in ("size", "address", "capacity")),
+            self._string(f"{failure.location}: " if failure.location else ""),
+            self._string(failure.message),
+            *self._list(failure.values),
         ]
 
     def _first_value(self, name: str, entry: dict[str, Any]) -> Words:

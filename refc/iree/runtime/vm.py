@@ -59,7 +59,7 @@ class VmModule:
         name, self._structures = part.get("module") or "module", part.get("iree.abi", {})
         self.name: str = name.replace(".", "_")  # In IREE, a dot precedes a function's name.
         self.function_names = [
-            name for name, f in artifact.functions.items() if not f.get("is_initializer")
+            name for name, f in artifact.functions.items() if not f.is_initializer
         ]
 
     def __repr__(self) -> str:

@@ -1,6 +1,7 @@
 """Aligned memory for native code."""
 
 import ctypes
+import math
 import weakref
 from typing import Any
 
@@ -8,14 +9,14 @@ import numpy as np
 
 from refc.elements import Array
 from refc.runtime.locks import ForkSafeLock
-from refc.runtime.memory_cache import Keeper
+from refc.runtime.memory_cache import MemoryCache
 
 _CACHE_LINE = 64
-_HUGE_PAGE = 2 << 20  # where the system has them, NumPy asks for them from twice this size up
+_HUGE_PAGE = 2 << 20  # NumPy asks the system for huge pages from twice this size up.
 
 
 class Buffer:
-    """From `huge_from` bytes up, it lies on huge pages."""
+    """A buffer of `huge_from` bytes or more lies on huge pages."""
 
     def __init__(self, size: int, huge_from: int = _HUGE_PAGE) -> None:
         if size > 2**60:
@@ -25,7 +26,7 @@ class Buffer:
         skipped = -raw.ctypes.data % alignment
         self.size, self.address = size, raw.ctypes.data + skipped
         self.footprint = size + -size % alignment
-        # NumPy's views would lean on `raw` itself. Behind this, they all lean on our one array.
+        # NumPy's views would have `raw` as their base. Behind ctypes, their base is the lent array.
         self._bytes: Any = (ctypes.c_char * size).from_buffer(raw.data, skipped)
         self._lent: weakref.ref[Array] | None = None
 
@@ -34,10 +35,16 @@ class Buffer:
         return self._lent is None or self._lent() is None
 
     def lend(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-        """An array of its bytes. It is free again once that and all views of it are gone."""
+        """Returns an array of its bytes. It is free again once that and its views are gone."""
         array: Array = np.ndarray(shape, dtype, self._bytes)
         self._lent = weakref.ref(array)
         return array
 
 
-KEEPER = Keeper[Buffer](ForkSafeLock("the memory that functions keep"))
+def array_at(address: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """Returns a view of memory that something else owns."""
+    contents: Any = ctypes.c_char * (math.prod(shape) * dtype.itemsize)
+    return np.ndarray(shape, dtype, contents.from_address(address))
+
+
+HOST_CACHE = MemoryCache[Buffer](ForkSafeLock("the memory that functions keep"))

@@ -10,7 +10,7 @@ from functools import cache, partial
 from itertools import count
 
 from refc.abi import commands as abi
-from refc.abi import processors
+from refc.abi import processors, thread_pool
 from refc.elements import Array
 from refc.runtime.cpu.buffers import Buffer
 from refc.runtime.cpu.native import NativeCode
@@ -25,7 +25,7 @@ def _system_functions() -> dict[int, int]:
         give_way, clock = ctypes.windll.kernel32.SwitchToThread, ctypes.cdll.ucrtbase._time64
     else:
         give_way, clock = ctypes.CDLL(None).sched_yield, ctypes.CDLL(None).time
-    functions = {abi.YIELD: give_way, abi.CLOCK: clock}
+    functions = {thread_pool.YIELD: give_way, thread_pool.CLOCK: clock}
     return {word: ctypes.cast(f, ctypes.c_void_p).value or 0 for word, f in functions.items()}
 
 
@@ -37,7 +37,9 @@ class Pool:
         self._replay = ctypes.CFUNCTYPE(_WORD)(code.address(abi.REPLAY_SYMBOL))
         self.copy_kernel = code.address(abi.COPY_SYMBOL)
         self._work = ctypes.CFUNCTYPE(None, _WORD, _WORD)(code.address(abi.WORK_SYMBOL))
-        self._shared, self._alone = (Buffer(8 * (abi.QUEUES + n * abi.LINE)) for n in (threads, 1))
+        self._shared, self._alone = (
+            Buffer(8 * (thread_pool.QUEUES + n * thread_pool.LINE)) for n in (threads, 1)
+        )
         self._forget_threads()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._forget_threads)
@@ -45,8 +47,8 @@ class Pool:
     def _forget_threads(self) -> None:
         for buffer, threads in ((self._alone, 1), (self._shared, self.threads)):
             ctypes.memset(buffer.address, 0, buffer.size)
-            self._words = (_WORD * abi.QUEUES).from_address(buffer.address)
-            for word, value in {abi.THREADS: threads, **_system_functions()}.items():
+            self._words = (_WORD * thread_pool.QUEUES).from_address(buffer.address)
+            for word, value in {thread_pool.THREADS: threads, **_system_functions()}.items():
                 self._words[word] = value
         self._owner = threading.Lock()
         self._alarms = [threading.Lock() for _ in range(1, self.threads)]
@@ -67,7 +69,7 @@ class Pool:
         turn[:] = map(self._owner.acquire, (False,))
         if not turn[0]:
             return
-        self._words[abi.IS_IN_USE] = 1
+        self._words[thread_pool.IS_IN_USE] = 1
         if not self._are_started:
             self._start_threads()
         for alarm in self._alarms:
@@ -77,7 +79,7 @@ class Pool:
     def release(self, turn: Turn) -> None:
         """It does all or nothing, so a caller that is interrupted just calls it again."""
         if turn[0]:
-            turn[0], self._words[abi.IS_IN_USE] = False, 0
+            turn[0], self._words[thread_pool.IS_IN_USE] = False, 0
             self._owner.release()
 
     def _start_threads(self) -> None:

@@ -1,59 +1,41 @@
-"""Follows the commands that only compute and jump. `refc/abi/commands.py` has their format."""
+"""Runs the commands that only compute and jump, as the native loop of `cpu` does."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from refc.abi import commands
+from refc.abi.commands import AskUnless, Compute, Decoded, JumpUnless
 from refc.errors import ExecutionError
-from refc.runtime.artifact import Artifact
 from refc.runtime.gpu.device import Address
 
-Registers = list[Any] | dict[int, Any]  # each holds a number, an `Address` or a kernel
+Registers = list[Any] | dict[int, Any]  # Each holds a number, an `Address` or a kernel.
 
 
-class Commands:
-    """What all calls of a function share."""
-
-    def __init__(self, artifact: Artifact, signature: dict[str, Any], plan: dict[str, Any]) -> None:
-        self.plan, self.words = plan, artifact.words(plan["commands"])
-        self.initial: list[Any] = artifact.words(plan["registers"])
-        outputs = zip(plan["outputs"], signature["outputs"], strict=True)
-        self.outputs = {place["request"]: (place, tensor) for place, tensor in outputs}
-
-    def shape_of(self, request: int, registers: Registers) -> tuple[int, ...]:
-        """Of the result that this request allocates."""
-        place, tensor = self.outputs[request]
-        dynamic = (registers[register] for register in place["sizes"])
-        return tuple(next(dynamic) if size is None else size for size in tensor["shape"])
-
-
-def advance(words: Sequence[int], registers: Registers, at: int) -> int:
-    """Gives the position of the next load, dispatch, request, return or jump to a loop's start."""
+def advance(decoded: Decoded, registers: Registers, at: int) -> int:
+    """Returns the position of the next load, dispatch, request, return or backward jump."""
     while True:
-        command, first, second = words[at : at + 3]
-        if command < commands.LOAD:
-            x, y, z = registers[second], registers[words[at + 3]], registers[words[at + 4]]
-            registers[first] = _compute(command, x, y, z)
-            at += 5
-        elif command in (commands.JUMP_UNLESS, commands.ASK_UNLESS) and registers[first]:
-            at += 3
-        elif command == commands.JUMP_UNLESS and second > at:
-            at = second
+        command, following = decoded[at]
+        if type(command) is Compute and command.opcode != commands.LOAD:
+            opcode, result, x, y, z = command
+            registers[result] = _compute(opcode, registers[x], registers[y], registers[z])
+            at = following
+        elif isinstance(command, (JumpUnless, AskUnless)) and registers[command.condition]:
+            at = following
+        elif type(command) is JumpUnless and command.target > at:
+            at = command.target
         else:
             return at
 
 
-def _compute(command: int, x: Any, y: int, z: int) -> Any:
-    if command == commands.SELECT:
+def _compute(opcode: int, x: Any, y: int, z: int) -> Any:
+    if opcode == commands.SELECT:
         return y if x else z
     if isinstance(x, Address):
         return Address(x.memory, x.offset + y)
-    if command == commands.MUL and z and abs(x * y) > 2**62:
-        raise ExecutionError("a tensor's size does not fit in 64 bits")
-    return _wrapped(_ARITHMETIC[command](x, y))
+    if opcode == commands.MUL and z and abs(x * y) > 2**62:
+        raise ExecutionError(commands.OVERFLOW_MESSAGE)
+    return _wrapped(_ARITHMETIC[opcode](x, y))
 
 
 def _wrapped(value: int, bits: int = 64) -> int:
@@ -80,10 +62,6 @@ _ARITHMETIC: dict[int, Callable[[int, int], int]] = {
     commands.LT: operator.lt,
     commands.WRAP: _wrapped,
 }
-
-
-def loaded(address: Address, width: int) -> int:
-    return _wrapped(int(address.read((), np.dtype(f"<u{width}"))))
 
 
 def require_room(size: int, most_bytes: int) -> None:

@@ -1,10 +1,10 @@
-"""Runs a function on a GPU. Work gathers until the host needs a result.
+"""Runs a function on a GPU. Work gathers into a batch until the host needs a result.
 
-`traces.py` remembers each such batch. It is recorded once, and submitted again by later calls.
+`traces.py` caches each such batch. The device records it once, and later calls submit it again.
 """
 
 import weakref
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextvars import ContextVar
 from functools import cache, partial
@@ -12,88 +12,85 @@ from typing import Any
 
 import numpy as np
 
-from refc.abi import commands as abi
+from refc.abi import commands
+from refc.abi.plan import Plan
 from refc.elements import Array
-from refc.host import calls, feeds
-from refc.runtime.artifact import Artifact
+from refc.runtime.donation import writable_donors
 from refc.runtime.gpu.arrays import DeviceArray, HostMemory
 from refc.runtime.gpu.device import Address, Copy, Device, Launch, Memory, Placeholder, PooledDevice
-from refc.runtime.memory_cache import KEPT_BYTES, Holder, Keeper
-from refc.runtime.partial_writes import note_stop
+from refc.runtime.memory_cache import CAPACITY, MemoryCache
 from refc.runtime.replay import traces
-from refc.runtime.replay.buffers import Buffers, writable_donors
-from refc.runtime.replay.command_loop import Commands, loaded
-from refc.runtime.replay.traces import Batch, Call, Load, Return, Stretch, Tracer, Transfer, Watch
+from refc.runtime.replay.frames import DeviceFrame
+from refc.runtime.replay.traces import Ask, Batch, Finish, Read, Segment, Tracer, Traces, bound
+from refc.runtime.runner import note_stage
+from refc.runtime.server import read_integer
 
-Argument = Array | DeviceArray | Address  # a region of a split program takes addresses
+Argument = Array | DeviceArray | Address  # Only a region takes addresses.
 
 # A front end sets this to give the results memory of its own library's, by position and size.
 RESULT_MEMORY = ContextVar[Callable[[int, int], Memory] | None]("result_memory", default=None)
 
-_MOST_RECORDINGS = 64  # of one call
-_KEPT_IN_A_POOL = 1 << 30  # such a device has memory of its own, and moving an arena costs a graph
+_MOST_RECORDINGS = 64  # One call keeps at most this many for the next.
+# A pooled device has memory of its own, and moving an arena there costs a new graph.
+_POOLED_CAPACITY = 1 << 30
 
 
 @cache
-def _keeper_of(device: Device) -> Keeper[Memory]:
-    return Keeper(device.lock, _KEPT_IN_A_POOL if isinstance(device, PooledDevice) else KEPT_BYTES)
+def _cache_of(device: Device) -> MemoryCache[Memory]:
+    is_pooled = isinstance(device, PooledDevice)
+    return MemoryCache(device.lock, _POOLED_CAPACITY if is_pooled else CAPACITY)
 
 
 class Replay:
+    """Runs one function. No buffer may pass `most_bytes`, which the kernels' indices reach."""
+
     def __init__(
         self,
-        artifact: Artifact,
-        signature: dict[str, Any],
-        plan: dict[str, Any],
+        plan: Plan,
         device: Device,
         kernels: Mapping[str, Any],
         constants: Mapping[int, Memory],
+        most_bytes: int,
     ) -> None:
-        commands, self.device = Commands(artifact, signature, plan), device
-        for symbol, register in plan["symbols"].items():
-            commands.initial[register] = None if symbol == abi.COPY_SYMBOL else kernels[symbol]
-        for register, blob in plan["constants"]:
-            commands.initial[register] = Address(constants[blob], 0)
-        self._is_region = "device" in plan  # and so only a part of a call
-        self._dynamic = [n for n, place in enumerate(plan["inputs"]) if place["sizes"]]
-        self._donors = {x["donor"]: device for x in plan["requests"] if "donor" in x}
-        self._calls_host = any(request["kind"] == "call" for request in plan["requests"])
-        self._kind_of_frame = _PooledFrame if isinstance(device, PooledDevice) else _FixedFrame
-        self._traces = traces.Traces(commands, self._kind_of_frame.LOOP_LAUNCHES)
+        initial: list[Any] = list(plan.registers)
+        for symbol, register in plan.symbols.items():
+            initial[register] = None if symbol == commands.COPY_SYMBOL else kernels[symbol]
+        for register, blob in plan.constants:
+            initial[register] = Address(constants[blob], 0)
+        self._plan, self.device = plan, device
+        self._dynamic = [n for n, place in enumerate(plan.inputs) if place.sizes]
+        self._donors = dict.fromkeys(plan.donors, device)
+        self._frame_type = _PooledFrame if isinstance(device, PooledDevice) else _FixedFrame
+        self._traces = Traces(plan, initial, most_bytes, self._frame_type.LOOP_LAUNCHES)
         self.idle_frames: list[Any] = []
 
     def __call__(self, arguments: Sequence[Any]) -> list[DeviceArray]:
         donors = writable_donors(arguments, self._donors) if self._donors else ()
-        if self._is_region:
-            kind: Hashable = _layout_of(arguments)
+        if self._plan.device is None:
+            kind: Hashable = (*[arguments[n].shape for n in self._dynamic], *donors)
         else:
-            kind = (*[arguments[n].shape for n in self._dynamic], *donors)
+            kind = _layout_of(arguments)
         with self.device.lock:
             frame: _Frame = self.idle_frames.pop() if self.idle_frames else self._new_frame()
             frame.position, frame.is_used = 0, True
             try:
-                if self._calls_host and not self._is_region:
-                    with feeds.for_one_call():
-                        results = frame.run(arguments, donors, kind)
-                else:
-                    results = frame.run(arguments, donors, kind)
+                results = frame.run(arguments, donors, kind)
             except BaseException as error:
-                note_stop(error, self._traces.commands.plan, frame.position)
+                note_stage(error, self._plan, frame.position)
                 raise
-            if frame.buffers.has_grown:
-                frame.buffers.has_grown = False
-                _keeper_of(self.device).settle(frame)
+            if frame.has_grown:
+                _cache_of(self.device).account(frame)
             self.idle_frames.append(frame)
         return results
 
     def _new_frame(self) -> "_Frame":
-        frame = self._kind_of_frame(self._traces, self.device)
+        frame = self._frame_type(self._traces, self.device)
         frame.function = weakref.ref(self)
         return frame
 
 
 def _layout_of(addresses: Sequence[Address]) -> Hashable:
-    """All that a region's commands can tell of its arguments."""
+    """Returns all that a region's commands can tell of its arguments."""
     first: dict[Memory, int] = {}
     return tuple(
         (first.setdefault(memory, n), offset, isinstance(memory, HostMemory))
@@ -101,130 +98,107 @@ def _layout_of(addresses: Sequence[Address]) -> Hashable:
     )
 
 
-class _Frame(Holder[Memory], ABC):
-    """The arenas of one call. Later calls reuse them."""
+class _Frame(DeviceFrame[Memory]):
+    """Holds the arenas of one call. Later calls reuse them."""
 
-    position = 0  # up to which this call may have submitted its commands
-
-    def __init__(self, known: traces.Traces, device: Device) -> None:
-        self._traces, self._device, self.buffers = known, device, Buffers()
-        self._nothing = device.allocate(1)  # for memory that needs no byte, but an address
-        self._inputs = len(known.commands.plan["inputs"])
-        self._kept = [self._nothing] * (len(known.placeholders) - self._inputs)
+    def __init__(self, cached: Traces, device: Device) -> None:
+        super().__init__()
+        self._traces, self._device, self._inputs = cached, device, len(cached.plan.inputs)
+        self._nothing = device.allocate(1)  # Memory that needs no byte still needs an address.
+        self._kept = [self._nothing] * (len(cached.placeholders) - self._inputs)
 
     def held_bytes(self) -> int:
-        return sum(memory.size for memory in self._kept) + self.buffers.held_bytes()
+        return sum(memory.size for memory in self._kept) + super().held_bytes()
 
-    def needed_bytes(self) -> int:
-        return sum(self.buffers.needs.values())
-
-    def give_up(self) -> list[Memory]:
-        """The device's own allocator passes the memory on."""
-        self._kept, self.buffers = [self._nothing] * len(self._kept), Buffers()
-        return []
+    def release_memory(self) -> list[Memory]:
+        self._kept = [self._nothing] * len(self._kept)
+        return super().release_memory()
 
     def run(
         self, arguments: Sequence[Any], donors: Sequence[int], key: Hashable
     ) -> list[DeviceArray]:
-        known = self._traces
-        if known.cost > traces.MOST_REMEMBERED:
-            known.forget()
+        cached, device = self._traces, self._device
+        if cached.cost > traces.MOST_COST:
+            cached.clear()
         try:
             memories = [x.memory for x in arguments]
         except AttributeError:
             memories = list(map(self._placed, range(len(arguments)), arguments))
         memories += self._kept
-        passed, tracer = [known.root], None
+        path, tracer = [cached.root], None
         while True:
-            if (stretch := passed[-1].following.get(key)) is None:
-                tracer = tracer or Tracer(known, arguments, donors)
-                stretch = tracer.after(passed, key)
-            passed.append(stretch)
-            for number, size in stretch.arenas.items():
-                self.buffers.needs[number] = size
+            if (segment := path[-1].following.get(key)) is None:
+                tracer = tracer or Tracer(cached, device, arguments, donors, path)
+                segment = tracer.trace_segment(key)
+            path.append(segment)
+            for number, size in segment.arenas.items():
+                self._needs[number] = size
                 if memories[number].size < size:
                     self._grow(memories, number, size)
-            if stretch.results:
-                self._allocate_results(stretch, memories)
-            stop, key, self.position = stretch.stop, None, stretch.furthest
-            if stretch.batch:
-                submit = self._recording(stretch.batch, memories)
-                if type(stop) is Watch:
-                    stretch.batch.recording = None  # or a graph would be made while it is timed
-                    stop.request["submit"](self._device, partial(submit, memories))
+            if segment.results:
+                self._allocate_results(segment, memories)
+            step, key, self.position = segment.step, None, segment.furthest
+            if segment.batch:
+                submit = self._recording(segment.batch, memories)
+                if type(step) is Ask and step.hook and step.hook.time_submission:
+                    segment.batch.recording = None  # Reusing it would build a graph while timed.
+                    step.hook.time_submission(device, partial(submit, memories))
                 else:
                     submit(memories)
-            if type(stop) is Return:
-                return self._results(stop, arguments, memories)
-            if type(stop) is Load:
-                key = self._load(stop, arguments, memories)
-            elif type(stop) is Transfer:
-                _transfer(stop.copy, memories)
-            elif type(stop) is Call:
-                self._call(stop, memories)
-            elif type(stop) is Watch:
-                tracer = tracer or Tracer(known, arguments, donors)
-                registers = _BoundRegisters(tracer.registers_after(passed), memories)
-                passed.append(stretch)
-                self._device.wait_until_done(self._nothing)
-                stop.request["notify"](registers)
+            if type(step) is Finish:
+                return self._finish(step, arguments, memories)
+            if type(step) is Read:
+                key = self._read(step, arguments, memories)
+            elif type(step) is Copy:
+                _transfer(step, memories)
+            elif type(step) is Ask:
+                if step.hook:
+                    device.wait_until_done(self._nothing)
+                tracer = tracer or Tracer(cached, device, arguments, donors, path)
+                tracer.serve_step(step, memories)
 
     def _placed(self, position: int, x: Argument) -> Memory:
-        if isinstance(x, np.ndarray):
-            return self.buffers.staged(position, self._device, x)
-        return x.memory
+        return self._stage(position, self._device, x) if isinstance(x, np.ndarray) else x.memory
 
     def _grow(self, memories: list[Memory], number: int, size: int) -> None:
-        """The old arena goes first, so that the device need not hold both."""
-        place, self.buffers.has_grown = number - self._inputs, True
+        """Drops the old arena first, so that the device need not hold both."""
+        place, self.has_grown = number - self._inputs, True
         memories[number] = self._kept[place] = self._nothing
         memories[number] = self._kept[place] = self._device.allocate(size)
 
     @abstractmethod
-    def _allocate_results(self, stretch: Stretch, memories: list[Memory]) -> None: ...
+    def _allocate_results(self, segment: Segment, memories: list[Memory]) -> None: ...
 
     @abstractmethod
     def _recording(self, batch: Batch, memories: list[Memory]) -> Callable[[list[Memory]], None]:
-        """A function that submits the batch, given these memories."""
+        """Returns a function that submits the batch, given these memories."""
 
-    def _results(
-        self, stop: Return, arguments: Sequence[Any], memories: list[Memory]
+    def _finish(
+        self, step: Finish, arguments: Sequence[Any], memories: list[Memory]
     ) -> list[DeviceArray]:
+        """A result whose memory is an input's is that donated argument."""
         device, inputs = self._device, self._inputs
         return [
             arguments[n] if n < inputs else DeviceArray(device, memories[n], shape, dtype)
-            for n, shape, dtype in stop.results
+            for n, shape, dtype in step.results
         ]
 
-    def _load(self, stop: Load, arguments: Sequence[Any], memories: list[Memory]) -> int:
-        memory, offset = stop.address
+    def _read(self, step: Read, arguments: Sequence[Any], memories: list[Memory]) -> int:
+        memory, offset = step.address
         if type(memory) is Placeholder and memory.number < self._inputs:
             given = arguments[memory.number]
-            if isinstance(given, np.ndarray):  # which no call writes
-                return loaded(Address(HostMemory(given), offset), stop.width)  # with no wait
-        return loaded(_bound(stop.address, memories), stop.width)
-
-    def _call(self, stop: Call, memories: list[Memory]) -> None:
-        ins = [_bound(address, memories).read(*wanted) for address, wanted in stop.ins]
-        request, outs = stop.request, [wanted for _, wanted in stop.outs]
-        self._device.lock.release()  # the call may wait for another rank on this device
-        try:
-            results = calls.call(
-                request["target"], ins, request["config"], outs, request["location"]
-            )
-        finally:
-            self._device.lock.acquire()
-        for (address, _), result in zip(stop.outs, results, strict=True):
-            _bound(address, memories).write(result)
+            if isinstance(given, np.ndarray):  # No call writes it, so there is no need to wait.
+                return read_integer(Address(HostMemory(given), offset), step.width)
+        return read_integer(bound(step.address, memories), step.width)
 
 
 class _PooledFrame(_Frame):
     LOOP_LAUNCHES = 4096
     _device: PooledDevice
 
-    def _allocate_results(self, stretch: Stretch, memories: list[Memory]) -> None:
+    def _allocate_results(self, segment: Segment, memories: list[Memory]) -> None:
         given, allocate = RESULT_MEMORY.get(), self._device.allocate
-        for number, position, size in stretch.results:
+        for number, position, size in segment.results:
             memories[number] = given(position, size) if given else allocate(size)
 
     def _recording(self, batch: Batch, memories: list[Memory]) -> Callable[[list[Memory]], None]:
@@ -234,28 +208,28 @@ class _PooledFrame(_Frame):
 
 
 class _FixedFrame(_Frame):
-    """For a device whose recordings name their memory. Results reuse theirs, so few are made."""
+    """Serves a device whose recordings name their memory. Results reuse theirs, so few are made."""
 
-    LOOP_LAUNCHES = 128  # few, as new memory needs a new recording
+    LOOP_LAUNCHES = 128  # Batches are small here, since new memory needs a new recording.
 
-    def __init__(self, known: traces.Traces, device: Device) -> None:
-        super().__init__(known, device)
-        # Those of this call and the two before, as a caller's loop holds one result at a time.
+    def __init__(self, cached: Traces, device: Device) -> None:
+        super().__init__(cached, device)
+        # It keeps those of this call and the two before, as a caller's loop holds one result.
         self._recordings: list[dict[Hashable, Callable[[], None]]] = [{}, {}, {}]
 
-    def give_up(self) -> list[Memory]:
+    def release_memory(self) -> list[Memory]:
         self._recordings = [{}, {}, {}]
-        return super().give_up()
+        return super().release_memory()
 
     def run(
         self, arguments: Sequence[Any], donors: Sequence[int], key: Hashable
     ) -> list[DeviceArray]:
         self._recordings = [{}, *self._recordings[:-1]]
-        return list(map(self.buffers.lent, super().run(arguments, donors, key)))
+        return list(map(self._lend, super().run(arguments, donors, key)))
 
-    def _allocate_results(self, stretch: Stretch, memories: list[Memory]) -> None:
-        for number, _, size in stretch.results:
-            memories[number] = self.buffers.for_result(number, self._device, size)
+    def _allocate_results(self, segment: Segment, memories: list[Memory]) -> None:
+        for number, _, size in segment.results:
+            memories[number] = self._result_memory(number, self._device, size)
 
     def _recording(self, batch: Batch, memories: list[Memory]) -> Callable[[list[Memory]], None]:
         key = (batch, *map(memories.__getitem__, batch.numbers))
@@ -268,30 +242,14 @@ class _FixedFrame(_Frame):
         return lambda _: submit()
 
 
-def _bound(value: Any, memories: Sequence[Memory]) -> Any:
-    """With the memory that a placeholder stands for."""
-    if type(value) is Address and type(value.memory) is Placeholder:
-        return Address(memories[value.memory.number], value.offset)
-    return value
-
-
 def _bound_work(item: Launch | Copy, memories: Sequence[Memory]) -> Launch | Copy:
-    bound = partial(_bound, memories=memories)
     if isinstance(item, Copy):
-        return Copy(bound(item.source), bound(item.target), item.size)
-    return Launch(item.kernel, item.tasks, tuple(map(bound, item.arguments)))
-
-
-class _BoundRegisters:
-    def __init__(self, registers: Mapping[int, Any], memories: Sequence[Memory]) -> None:
-        self._registers, self._memories = registers, memories
-
-    def __getitem__(self, register: int) -> Any:
-        return _bound(self._registers[register], self._memories)
+        return Copy(bound(item.source, memories), bound(item.target, memories), item.size)
+    return Launch(item.kernel, item.tasks, tuple(bound(x, memories) for x in item.arguments))
 
 
 def _transfer(copy: Copy, memories: Sequence[Memory]) -> None:
-    source, target = _bound(copy.source, memories), _bound(copy.target, memories)
+    source, target = bound(copy.source, memories), bound(copy.target, memories)
     if isinstance(source.memory, HostMemory):
         target.write(source.memory.bytes_from(source.offset)[: copy.size])
     else:

@@ -1,21 +1,25 @@
 """Loads a GPU target's kernels and constants on to a device that has what they need."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
 
+from refc.abi.plan import Plan
 from refc.errors import ArtifactError
 from refc.runtime.artifact import Artifact
 from refc.runtime.gpu.device import Device, Kernel
 from refc.runtime.replay.gpu import Replay
+from refc.runtime.runner import Runner
 
 _FLAGS_THAT_HELP = {"f64": "--demote-f64-to-f32", "i64": "--demote-i64-to-i32"}
+K = TypeVar("K")
 
 
-def load(artifact: Artifact, target: str, device: Device) -> dict[str, Replay]:
-    manifest = as_run_by(device, artifact.targets[target])
-    plans = manifest["functions"].values()
-    launched = {symbol for plan in plans for symbol in plan["symbols"]}
-    blobs = {blob for plan in plans for _, blob in plan["constants"]}
+def load(
+    artifact: Artifact, target: str, device: Device, plans: Mapping[K, Plan]
+) -> dict[K, Runner]:
+    manifest = best_variant(device, artifact.targets[target])
+    launched = {symbol for plan in plans.values() for symbol in plan.symbols}
+    blobs = {blob for plan in plans.values() for _, blob in plan.constants}
     needed = {name: kernel for name, kernel in manifest["kernels"].items() if name in launched}
     for described in needed.values():
         for lack in _lacks(device, described):
@@ -24,22 +28,19 @@ def load(artifact: Artifact, target: str, device: Device) -> dict[str, Replay]:
         loaded = device.load_all([_kernel(artifact, target, k) for k in needed.values()])
         kernels = dict(zip(needed, loaded, strict=True))
         constants = {blob: device.holding(artifact.constant(blob)) for blob in blobs}
-    limit = {"most_bytes": manifest["most_bytes"]}
-    return {
-        name: Replay(artifact, artifact.functions[name], plan | limit, device, kernels, constants)
-        for name, plan in manifest["functions"].items()
-    }
+    most_bytes = manifest["most_bytes"]
+    return {k: Replay(plan, device, kernels, constants, most_bytes) for k, plan in plans.items()}
 
 
-def as_run_by(device: Device, manifest: dict[str, Any]) -> dict[str, Any]:
-    """A target's manifest, with the kernels and functions of the best variant that fits."""
+def best_variant(device: Device, manifest: dict[str, Any]) -> dict[str, Any]:
+    """Returns a target's manifest, with the kernels and functions that suit the device best."""
     fitting = (
         variant
         for variant in manifest.get("variants", ())
         if not any(any(_lacks(device, kernel)) for kernel in variant["kernels"].values())
     )
     best: dict[str, Any] = next(fitting, {})
-    return manifest | best | {"variants": []}
+    return manifest | best
 
 
 def _kernel(artifact: Artifact, target: str, described: dict[str, Any]) -> Kernel:

@@ -1,36 +1,39 @@
-"""Remembers where a function's commands lead, so that a repeated call need not follow them.
+"""Caches where a function's commands lead, so that a repeated call need not follow them again.
 
-The commands are followed with placeholders for the memory that differs between calls. What they do
+The commands are traced with placeholders for the memory that differs between calls. What they do
 then depends only on the arguments' sizes and on the values that the host reads. So a call is a path
-through a tree of stretches, each of which is a batch of work and then a step of the host's:
+through a tree of segments, each of which is a batch of work and then a step of the host's:
 
     sizes (8, 128) -> [40 launches, read] -+- 1 -> [12 launches, read] -> ...
                                            +- 0 -> [2 launches, return]
 """
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from refc.abi import commands as abi
+from refc.abi import commands, requests
+from refc.abi.plan import Plan
 from refc.abi.signatures import TensorSpec
-from refc.elements import DTYPES
-from refc.errors import failed_assertion
-from refc.runtime.donation import can_hold
+from refc.elements import Array
 from refc.runtime.gpu.arrays import HostMemory
-from refc.runtime.gpu.device import Address, Copy, Launch, Memory, Placeholder
-from refc.runtime.replay.command_loop import Commands, advance, require_room
+from refc.runtime.gpu.device import Address, Copy, Device, Launch, Memory, Placeholder
+from refc.runtime.replay.command_loop import advance, require_room
+from refc.runtime.server import Server
 
-MOST_REMEMBERED = 1 << 16  # launches of a function, and half as many of one call
-_REGISTERS_A_LAUNCH = 8  # take about as much memory as one
-_LAUNCHES_A_STRETCH = 4
+# The cost of a cached segment is its memory, counted in launches. One function may cache this
+# much, and one call half as much.
+MOST_COST = 1 << 16
+_REGISTERS_PER_LAUNCH = 8  # This many registers take about as much memory as one launch.
+_SEGMENT_COST = 4  # An empty segment takes about as much memory as this many launches.
 
 Work = tuple[Launch | Copy, ...]
 
 
 class Batch:
-    """Work that is submitted together. All the stretches that come to the same work share one."""
+    """Work that is submitted together. All the segments that come to the same work share one."""
 
     def __init__(self, work: Work) -> None:
         self.work = work
@@ -39,212 +42,246 @@ class Batch:
         )
         memories = (x.memory for x in operands if type(x) is Address)
         self.numbers = sorted({x.number for x in memories if type(x) is Placeholder})
-        self.recording: Callable[[Sequence[Memory]], None] | None = None  # a `PooledDevice`'s
+        # A `PooledDevice` records a batch once, for any memory.
+        self.recording: Callable[[Sequence[Memory]], None] | None = None
 
 
-class Load(NamedTuple):
+class Read(NamedTuple):
     address: Address
     width: int
     register: int
 
 
-class Transfer(NamedTuple):
-    """A copy to or from the host's memory."""
+class Ask(NamedTuple):
+    """A request that needs the device's data, so that each call must make it anew."""
 
-    copy: Copy
-
-
-class Call(NamedTuple):
-    request: dict[str, Any]
-    ins: list[tuple[Address, TensorSpec]]
-    outs: list[tuple[Address, TensorSpec]]
+    number: int
+    operands: dict[int, Any]  # This caches the registers that serving it has read.
+    hook: requests.Hook | None
 
 
-class Watch(NamedTuple):
-    request: dict[str, Any]
-
-
-class Return(NamedTuple):
-    """The number of each result's memory, its shape and its type. A donor's is its position."""
+class Finish(NamedTuple):
+    """Lists the number of each result's memory, its shape and its type."""
 
     results: list[tuple[int, tuple[int, ...], np.dtype[Any]]]
 
 
-Stop = Load | Transfer | Call | Watch | Return | None  # None only ends a batch
+# A `Copy` here is to or from the host's memory. None only ends a batch.
+HostStep = Read | Copy | Ask | Finish | None
 
 
-class Stretch:
-    """What happens between two steps of the host's, in the order of these fields."""
+class Segment:
+    """A call allocates its arenas and results, submits its batch, and takes its host's step."""
 
     def __init__(self) -> None:
-        self.arenas: dict[int, int] = {}  # the bytes that each needs, by its number
-        self.results: list[tuple[int, int, int]] = []  # the number, position and bytes of each
+        self.arenas: dict[int, int] = {}  # This holds the bytes that each needs, by its number.
+        self.results: list[tuple[int, int, int]] = []  # Each has a number, a position and a size.
         self.batch: Batch | None = None
-        self.stop: Stop = None
-        self.following: dict[Hashable, Stretch] = {}  # by the value that the host has read
-        self.changes: dict[int, Any] = {}  # to the registers
-        self.end = 0  # the position of the next command
-        self.furthest = 0  # of the positions so far, which a loop's jump does not take back
-        self.cost = 0  # of remembering it, and all the stretches that lead to it
+        self.step: HostStep = None
+        self.following: dict[Hashable, Segment] = {}  # The key is the value that the host reads.
+        self.changes: dict[int, Any] = {}  # It has written these registers.
+        self.end = 0  # This is the position of the next command.
+        self.furthest = 0  # This is the greatest position so far, which a loop does not take back.
+        self.cost = 0  # This includes all the segments that lead to it.
 
 
 class Traces:
-    """Of one function. A call's memories are its arguments, and then its results and arenas.
+    """Holds one function's tree. A call's memories are its inputs, then its results and arenas.
 
     A loop's steps are submitted whenever they come to `loop_launches` launches.
     """
 
-    def __init__(self, commands: Commands, loop_launches: int) -> None:
-        self.commands, self.loop_launches, plan = commands, loop_launches, commands.plan
-        registers = [place["address"] for place in plan["inputs"]]
-        registers += [request["address"] for request in plan["requests"] if "size" in request]
-        registers = list(dict.fromkeys([*registers, abi.SCRATCH]))
+    def __init__(self, plan: Plan, initial: list[Any], most_bytes: int, loop_launches: int) -> None:
+        self.plan, self.initial = plan, initial
+        self.most_bytes, self.loop_launches = most_bytes, loop_launches
+        addresses = [x.address for x in (*plan.inputs, *plan.allocations)]
+        registers = dict.fromkeys([*addresses, commands.SCRATCH])
         self.placeholders = {register: Placeholder(n) for n, register in enumerate(registers)}
-        self.positions = {request: n for n, request in enumerate(commands.outputs)}
-        self.forget()
+        self.clear()
 
-    def forget(self) -> None:
-        self.root = Stretch()  # which is empty, and is followed by a stretch for each kind of call
+    @cached_property
+    def decoded(self) -> commands.Decoded:
+        return commands.decode(self.plan.commands)
+
+    def clear(self) -> None:
+        self.root = Segment()  # It is empty, and a segment follows it for each kind of call.
         self.batches: dict[Work, Batch] = {}
         self.cost = 0
 
 
-class _Changes(dict[int, Any]):
-    """The registers that a stretch has written, over those that it started with."""
+def bound(value: Any, memories: Sequence[Memory]) -> Any:
+    """Replaces the placeholder in an address by the memory that it stands for."""
+    if type(value) is Address and type(value.memory) is Placeholder:
+        return Address(memories[value.memory.number], value.offset)
+    return value
 
-    def __init__(self, before: dict[int, Any]) -> None:
-        self._before = before
+
+class _Overlay(dict[int, Any]):
+    """Holds the registers that have been written, and looks up any other with `fallback`."""
+
+    def __init__(self, fallback: Callable[[int], Any]) -> None:
+        self._fallback = fallback
 
     def __missing__(self, register: int) -> Any:
-        return self._before[register]
+        return self._fallback(register)
 
 
-class Tracer:
-    """Follows the commands for one call, from wherever it leaves the stretches that are known."""
+class Tracer(Server):
+    """Follows the commands of one call, from wherever it leaves the segments that are cached.
 
-    def __init__(self, traces: Traces, arguments: Sequence[Any], donors: Sequence[int]) -> None:
-        self._traces, self._commands, self._plan = traces, traces.commands, traces.commands.plan
-        self._donors = {position: arguments[position] for position in donors}
-        self._placeholders = list(traces.placeholders.values())
+    The call appends each segment that it passes to `path`.
+    """
+
+    def __init__(
+        self,
+        traces: Traces,
+        device: Device,
+        arguments: Sequence[Any],
+        donors: Sequence[int],
+        path: list[Segment],
+    ) -> None:
+        self.plan, self._traces, self._device = traces.plan, traces, device
+        self._arguments, self._donors, self._path = arguments, donors, path
         self._on_host: set[Memory] = set()
-        self._registers = registers = dict(enumerate(self._commands.initial))
+
+    @cached_property
+    def _known(self) -> dict[int, Any]:
+        """Starts as the registers on entry to the call. `_catch_up` keeps them current."""
+        traces, first = self._traces, dict[Memory, Placeholder]()
+        registers = dict(enumerate(traces.initial))
         registers.update((at, Address(x, 0)) for at, x in traces.placeholders.items())
-        first: dict[Memory, Placeholder] = {}
-        for place, x in zip(self._plan["inputs"], arguments, strict=True):
-            placeholder = traces.placeholders[place["address"]]
+        for place, x in zip(self.plan.inputs, self._arguments, strict=True):
             if isinstance(x, Address):
-                placeholder = first.setdefault(x.memory, placeholder)
-                registers[place["address"]] = Address(placeholder, x.offset)
+                placeholder = first.setdefault(x.memory, traces.placeholders[place.address])
+                registers[place.address] = Address(placeholder, x.offset)
                 if isinstance(x.memory, HostMemory):
                     self._on_host.add(placeholder)
             else:
-                require_room(x.nbytes, self._plan["most_bytes"])
-                registers.update((at, x.shape[dimension]) for dimension, at in place["sizes"])
+                require_room(x.nbytes, traces.most_bytes)
+                registers.update((at, x.shape[dimension]) for dimension, at in place.sizes)
+        return registers
 
-    def registers_after(self, passed: list[Stretch]) -> dict[int, Any]:
-        """Takes the stretches that the call has gone through since this was last asked."""
-        for stretch in passed:
-            self._registers.update(stretch.changes)
-        passed.clear()
-        return self._registers
+    def _catch_up(self) -> dict[int, Any]:
+        """Returns the registers as they are at the end of the path."""
+        for segment in self._path:
+            self._known.update(segment.changes)
+        del self._path[:-1]
+        return self._known
 
-    def after(self, passed: list[Stretch], key: Hashable) -> Stretch:
-        """The next stretch. `key` is the value that the host has read, or the kind of call."""
-        traces, last, stretch = self._traces, passed[-1], Stretch()
-        registers = stretch.changes = _Changes(self.registers_after(passed))
-        if isinstance(last.stop, Load):
-            registers[last.stop.register] = key
-        work = self._gather(stretch, last.end)
-        stretch.furthest = max(stretch.furthest, stretch.end, last.furthest)
-        stretch.changes = dict(registers.items())
-        stretch.batch = traces.batches.get(work)
-        cost = _LAUNCHES_A_STRETCH + len(registers) // _REGISTERS_A_LAUNCH
-        if work and not stretch.batch:
-            stretch.batch, cost = Batch(work), cost + len(work)
-        stretch.cost = last.cost + cost
-        if stretch.cost <= MOST_REMEMBERED // 2:
-            last.following[key] = stretch
+    def serve_step(self, step: Ask, memories: Sequence[Memory]) -> None:
+        """Serves the request at the end of the path, on the memories of this call."""
+
+        def operand(register: int) -> Any:
+            if register not in step.operands:
+                step.operands[register] = self._catch_up()[register]
+            return bound(step.operands[register], memories)
+
+        self.registers = _Overlay(operand)
+        try:
+            self.serve(step.number)
+        finally:
+            del self.registers  # A reference cycle would keep the call's memory from being freed.
+
+    def trace_segment(self, key: Hashable) -> Segment:
+        """Returns the next segment. `key` is the value that the host read, or the kind of call."""
+        traces, last = self._traces, self._path[-1]
+        segment = self._segment = Segment()
+        self.registers = _Overlay(self._catch_up().__getitem__)
+        if isinstance(last.step, Read):
+            self.registers[last.step.register] = key
+        work = self._gather(segment, last.end)
+        segment.furthest = max(segment.furthest, segment.end, last.furthest)
+        segment.changes = dict(self.registers.items())
+        segment.batch = traces.batches.get(work)
+        cost = _SEGMENT_COST + len(segment.changes) // _REGISTERS_PER_LAUNCH
+        if work and not segment.batch:
+            segment.batch, cost = Batch(work), cost + len(work)
+        segment.cost = last.cost + cost
+        if segment.cost <= MOST_COST // 2:
+            last.following[key] = segment
             traces.cost += cost
-            if stretch.batch:
-                traces.batches[work] = stretch.batch
-        return stretch
+            if segment.batch:
+                traces.batches[work] = segment.batch
+        return segment
 
-    def _gather(self, stretch: Stretch, at: int) -> Work:
-        words, registers = self._commands.words, stretch.changes
+    def _gather(self, segment: Segment, at: int) -> Work:
+        decoded, registers = self._traces.decoded, self.registers
         work: list[Launch | Copy] = []
-        loops = {at: 0}  # by the start of each loop under way, the launches before its steps
-        while stretch.stop is None:
-            at = advance(words, registers, at)
-            command, first, second = words[at : at + 3]
-            if command == abi.DISPATCH:
-                at, start = at + 4 + words[at + 3], at + 4
-                arguments = [registers[register] for register in words[start:at]]
-                if (kernel := registers[first]) is None:
-                    stretch.stop = self._copy(work, *arguments)
-                else:
-                    scratch, tasks, (rounds, *rest) = (
-                        registers[abi.SCRATCH], registers[second], arguments
-                    )  # fmt: skip
-                    work += (Launch(kernel, tasks, (scratch, n, *rest)) for n in range(rounds))
-            elif command == abi.JUMP_UNLESS:
-                stretch.furthest = max(stretch.furthest, at)
-                at, loops = second, {start: n for start, n in loops.items() if start <= second}
-                if len(work) - loops.setdefault(at, len(work)) >= self._traces.loop_launches:
-                    break  # between two steps, so that the next ones come to the same batch
-            elif command == abi.LOAD:
-                stretch.stop = Load(registers[second], registers[words[at + 3]], first)
-                at += 5
-            elif command == abi.RETURN:
-                stretch.stop = Return([self._result(n, registers) for n in self._commands.outputs])
-            else:
-                request = self._plan["requests"][second]
-                if work and request["kind"] == "arena" and registers[request["capacity"]]:
-                    break  # the work so far needs the arena as it is, before it grows
-                stretch.stop = self._serve(stretch, second, request)
-                at += 3
-        stretch.end = at
+        loops = {at: 0}  # This maps the start of each loop under way to the launches before it.
+        while segment.step is None:
+            at = advance(decoded, registers, at)
+            command, following = decoded[at]
+            match command:
+                case commands.Dispatch():
+                    segment.step = self._dispatch(work, command)
+                case commands.JumpUnless(target=start):
+                    segment.furthest, following = max(segment.furthest, at), start
+                    loops = {outer: n for outer, n in loops.items() if outer <= start}
+                    if len(work) - loops.setdefault(start, len(work)) >= self._traces.loop_launches:
+                        at = start  # A batch ends between two steps, so the next ones can share it.
+                        break
+                case commands.Compute(_, result, address, width):  # Only a load is left to us.
+                    segment.step = Read(registers[address], registers[width], result)
+                case commands.AskUnless(request=number):
+                    request = self.plan.requests[number]
+                    if work and type(request) is requests.Arena and registers[request.capacity]:
+                        break  # The work so far needs the arena as it is, before it grows.
+                    if isinstance(request, requests.Result | requests.Arena | requests.Fail):
+                        self.serve(number)
+                    else:
+                        hook = request if isinstance(request, requests.Hook) else None
+                        segment.step = Ask(number, {}, hook)
+                case commands.Return():
+                    segment.step = Finish(list(map(self._output, range(len(self.plan.outputs)))))
+            at = following
+        segment.end = at
         return tuple(work)
 
-    def _copy(self, work: list[Launch | Copy], size: int, source: Address, target: Address) -> Stop:
-        if size <= 0 or source == target:
+    def _dispatch(self, work: list[Launch | Copy], dispatch: commands.Dispatch) -> Copy | None:
+        """Adds to the work, or else returns a copy that the host must make."""
+        registers = self.registers
+        arguments = [registers[register] for register in dispatch.arguments]
+        if (kernel := registers[dispatch.kernel]) is not None:
+            scratch, tasks = registers[commands.SCRATCH], registers[dispatch.tasks]
+            rounds, *rest = arguments
+            work += (Launch(kernel, tasks, (scratch, n, *rest)) for n in range(rounds))
             return None
-        if source.memory in self._on_host or target.memory in self._on_host:
-            return Transfer(Copy(source, target, size))
-        work.append(Copy(source, target, size))
+        size, source, target = arguments
+        if size > 0 and source != target:
+            if source.memory in self._on_host or target.memory in self._on_host:
+                return Copy(source, target, size)
+            work.append(Copy(source, target, size))
         return None
 
-    def _serve(self, stretch: Stretch, number: int, request: dict[str, Any]) -> Stop:
-        registers = stretch.changes
-        if request["kind"] == "fail":
-            values = [registers[register] for register in request["values"]]
-            raise failed_assertion(request["message"], values, request["location"])
-        if request["kind"] == "watch":
-            return Watch(request)
-        if request["kind"] == "call":
-            ins, outs = ([_operand(x, registers) for x in request[n]] for n in ("ins", "outs"))
-            return Call(request, ins, outs)
-        needed, placeholder = (
-            registers[request["size"]],
-            self._traces.placeholders[request["address"]],
-        )
-        require_room(size := max(needed, 1), self._plan["most_bytes"])
-        donor = self._donors.get(request.get("donor", -1))
-        if request["kind"] != "result":
-            stretch.arenas[placeholder.number] = registers[request["capacity"]] = size
-        elif donor and can_hold(donor, self._commands.shape_of(number, registers), needed):
-            registers[request["address"]] = Address(self._placeholders[request["donor"]], 0)
-        else:
-            stretch.results.append((placeholder.number, self._traces.positions[number], size))
-        return None
+    def _output(self, position: int) -> tuple[int, tuple[int, ...], np.dtype[Any]]:
+        plan = self.plan
+        number = self.registers[plan.allocation_of(plan.outputs[position]).address].memory.number
+        shape = plan.output_shape(position, self.registers)
+        return number, shape, plan.signature.outputs[position].dtype
 
-    def _result(
-        self, request: int, registers: dict[int, Any]
-    ) -> tuple[int, tuple[int, ...], np.dtype[Any]]:
-        placeholder = registers[self._plan["requests"][request]["address"]].memory
-        dtype = DTYPES[self._commands.outputs[request][1]["element"]]
-        return placeholder.number, self._commands.shape_of(request, registers), dtype
+    def allocate_result(self, request: requests.Result, position: int, size: int) -> Address:
+        require_room(size, self._traces.most_bytes)
+        placeholder = self._traces.placeholders[request.address]
+        self._segment.results.append((placeholder.number, position, max(size, 1)))
+        return Address(placeholder, 0)
 
+    def writable_donor(self, position: int) -> Any:
+        return self._arguments[position] if position in self._donors else None
 
-def _operand(tensor: dict[str, Any], registers: dict[int, Any]) -> tuple[Address, TensorSpec]:
-    shape = tuple(registers[register] for register in tensor["sizes"])
-    return registers[tensor["address"]], TensorSpec(shape, DTYPES[tensor["element"]])
+    def donate(self, request: Any, position: int, donor: Any) -> Any:
+        return self.registers[self.plan.inputs[request.donor].address]
+
+    def allocate_arena(self, request: requests.Arena, size: int) -> Address:
+        require_room(size, self._traces.most_bytes)
+        placeholder = self._traces.placeholders[request.address]
+        self._segment.arenas[placeholder.number] = size
+        return Address(placeholder, 0)
+
+    def call(
+        self, request: requests.Call, ins: Sequence[Array], outs: Sequence[TensorSpec]
+    ) -> list[Array]:
+        self._device.lock.release()  # The call may wait for another rank on this device.
+        try:
+            return super().call(request, ins, outs)
+        finally:
+            self._device.lock.acquire()

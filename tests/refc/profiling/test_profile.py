@@ -88,5 +88,3 @@ def test_a_product_on_tensor_cores_has_a_limit_of_its_own(factors, monkeypatch):
 def test_what_has_no_dispatches_to_show_is_refused():
     with pytest.raises(refc.ArtifactError, match="reference runs no dispatches"):
         profile(refc.compile_str(matmul(), ["reference"]))
-    with pytest.raises(refc.ArtifactError, match="compile it again"):
-        profile(Path(__file__).parents[1] / "runtime/format_1.refc")

@@ -90,7 +90,7 @@ def test_large_blobs_are_checked_too():
 )
 def test_a_checksum_does_not_make_a_manifest(manifest):
     text = manifest.encode()
-    start = MAGIC + struct.pack("<IIQ", 1, zlib.crc32(text), len(text)) + text
+    start = MAGIC + struct.pack("<IIQ", 2, zlib.crc32(text, 1), len(text)) + text
     with pytest.raises(refc.ArtifactError, match="malformed"):
         refc.load(start + bytes(-len(start) % ALIGNMENT))
 
@@ -105,9 +105,10 @@ def test_a_large_constant_is_a_blob_for_the_reference_too():
     assert len(artifact) < 1.1 * w.nbytes and (refc.load(artifact).main() == w).all()
 
 
-def test_a_later_format_is_named(artifact):
-    with pytest.raises(refc.ArtifactError, match="format 99"):
-        refc.load(MAGIC + struct.pack("<I", 99) + artifact[len(MAGIC) + 4 :])
+@pytest.mark.parametrize(("version", "advice"), [(1, "compile it again"), (99, "upgrade refc")])
+def test_another_format_is_named(artifact, version, advice):
+    with pytest.raises(refc.ArtifactError, match=f"format {version}, .*{advice}"):
+        refc.load(MAGIC + struct.pack("<I", version) + artifact[len(MAGIC) + 4 :])
 
 
 def test_a_damaged_global_is_refused():

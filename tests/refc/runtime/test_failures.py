@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import refc
-from refc.abi import commands, processors
+from refc.abi import processors, thread_pool
 from refc.runtime.cpu.pool import Pool
 from tests.gpus import device_for
 from tests.support import after, op_names
@@ -157,7 +157,7 @@ def test_an_interrupt_anywhere_leaves_the_threads_free_and_the_state_whole(monke
     for point in itertools.count():
         if not interrupted(lambda: module.main(x), point):
             break
-        assert not any(pool._owner.locked() or pool._words[commands.IS_IN_USE] for pool in pools)
+        assert not any(pool._owner.locked() or pool._words[thread_pool.IS_IN_USE] for pool in pools)
         a, b = refc.state_of(module).snapshot().values()
         assert (a == a[0]).all() and (b == -a[0]).all()
     assert point > 10

@@ -8,7 +8,7 @@ import pytest
 
 import refc
 from refc.runtime import memory_cache
-from refc.runtime.cpu.buffers import KEEPER
+from refc.runtime.cpu.buffers import HOST_CACHE
 from refc.runtime.gpu.drivers import open_device
 from refc.runtime.replay import gpu
 from tests.gpus import device_for
@@ -28,12 +28,12 @@ PROGRAM = f"""func.func @main(%x: {V}) -> {V} {{
 @pytest.fixture
 def load(monkeypatch):
     """Gives new functions, which each need twice their argument's bytes."""
-    monkeypatch.setattr(KEEPER, "kept_bytes", 32 * MB)
+    monkeypatch.setattr(HOST_CACHE, "capacity", 32 * MB)
     artifact = refc.compile_str(PROGRAM)
-    monkeypatch.setattr(memory_cache.Keeper, "_look_again_later", lambda _: None)
-    if KEEPER._timer:
-        KEEPER._timer.cancel()
-    KEEPER.empty_unused(), KEEPER.empty_unused()
+    monkeypatch.setattr(memory_cache.MemoryCache, "_look_again_later", lambda _: None)
+    if HOST_CACHE._timer:
+        HOST_CACHE._timer.cancel()
+    HOST_CACHE.evict_unused(), HOST_CACHE.evict_unused()
     tracemalloc.start()
     yield lambda: refc.load(artifact).main
     tracemalloc.stop()
@@ -65,11 +65,11 @@ def test_one_large_call_keeps_nothing(load):
 def test_large_calls_keep_their_memory_only_while_they_last(load, goes_on):
     function = load()
     call(function, 40), call(function, 40)
-    KEEPER.empty_unused()
+    HOST_CACHE.evict_unused()
     assert held() > 80
     if goes_on:
         call(function, 0.1)
-    KEEPER.empty_unused()
+    HOST_CACHE.evict_unused()
     assert held() < 1
     call(function, 1)
 
@@ -89,8 +89,8 @@ def test_memory_changes_hands_among_threads_and_spares_results(load):
 def test_a_gpu_has_such_a_bound_too(monkeypatch):
     name = device_for("vulkan")
     driver, _, number = name.partition(":")
-    keeper = gpu._keeper_of(open_device(driver, int(number or 0)))
-    monkeypatch.setattr(keeper, "kept_bytes", 4 * MB)
+    cache = gpu._cache_of(open_device(driver, int(number or 0)))
+    monkeypatch.setattr(cache, "capacity", 4 * MB)
     artifact = refc.compile_str(PROGRAM, ["vulkan"])
     functions = [refc.load(artifact, name).main for _ in range(8)]
     for function in functions * 2:

@@ -68,8 +68,8 @@ def test_devices_work_at_the_same_time():
     meeting, met = threading.Barrier(2, timeout=30), []
     function = loaded(FORK).main
     regions = function._run.regions
-    plans = function._run.plan["regions"]
-    kernels = [set(plan["symbols"]) - {commands.COPY_SYMBOL} for plan in plans]
+    plans = function._run.plan.regions
+    kernels = [set(plan.symbols) - {commands.COPY_SYMBOL} for plan in plans]
     squaring = [n for n, symbols in enumerate(kernels) if symbols and kernels.count(symbols) == 2]
 
     def blocked(region, addresses):

@@ -70,9 +70,9 @@ def test_a_path_is_followed_once_whatever_the_memory(target, followed):
             assert bool(followed) == (again == 0)
 
 
-@pytest.mark.parametrize("most", [40, 400, traces.MOST_REMEMBERED])
+@pytest.mark.parametrize("most", [40, 400, traces.MOST_COST])
 def test_random_paths_within_any_bound(most, monkeypatch):
-    monkeypatch.setattr(traces, "MOST_REMEMBERED", most)
+    monkeypatch.setattr(traces, "MOST_COST", most)
     main = compiled_for("cuda", lowered(collatz, X))
     for x in np.random.default_rng(most).integers(1, 12, (30, 8), np.int32):
         assert_close(main(x), on_xla(collatz, x))

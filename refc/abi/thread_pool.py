@@ -1,0 +1,15 @@
+"""The layout of the 64-bit words through which the CPU's threads share a dispatch's tasks."""
+
+LINE = 16  # Words that different threads write lie this far apart, so they share no cache line.
+
+THREADS = 0  # This word holds the number of threads, the caller's included.
+IS_IN_USE = 1  # The workers keep spinning while this word is set.
+JOB_NUMBER = 2  # The caller adds 1 to this word to announce a dispatch.
+JOB_KERNEL = 3  # This word holds the address of that dispatch's kernel.
+JOB_REGISTERS = 4  # This word holds the address of the caller's registers.
+YIELD = 5  # A thread that waits long calls this function, such as `sched_yield`, unless it is 0.
+CLOCK = 6  # A loop of slow steps pauses each second by this function, C's `time`, unless it is 0.
+TASKS_DONE = LINE
+# Each thread has a line here. Its first word holds the end of the thread's tasks in its high half,
+# and the next task in its low half.
+QUEUES = 2 * LINE
