@@ -17,6 +17,7 @@ import numpy as np
 from refc.abi import commands, requests
 from refc.abi.plan import Input, Plan
 from refc.elements import Array
+from refc.errors import ArtifactError
 from refc.runtime.arrays import allocate
 from refc.runtime.artifact import Artifact
 from refc.runtime.binding import Binding, Bound
@@ -37,7 +38,10 @@ def load(artifact: Artifact, binding: Binding, plans: Mapping[str, Plan]) -> dic
     """The functions take arrays from anywhere, and give each result on its own device."""
     regions: dict[_Key, _Region] = {}
     for bound in dict.fromkeys(binding.devices.values()):
-        regions |= _load_regions(artifact, binding, bound)
+        if not all(map(_agree, plans.values(), (own_plans := bound.plans(artifact)).values())):
+            both = f"{binding.default.target} and {bound.target}"
+            raise ArtifactError(f"this artifact's code for {both} cannot run together")
+        regions |= _load_regions(artifact, binding, bound, own_plans)
     most_bytes = {
         name: artifact.targets[bound.target]["most_bytes"]
         for name, bound in binding.devices.items()
@@ -60,14 +64,22 @@ def load(artifact: Artifact, binding: Binding, plans: Mapping[str, Plan]) -> dic
     return functions
 
 
-def _load_regions(artifact: Artifact, binding: Binding, bound: Bound) -> dict[_Key, _Region]:
-    plans = {
+def _agree(one: Plan, other: Plan) -> bool:
+    """Returns whether one target's commands can submit another target's regions."""
+    names = ("commands", "registers", "requests", "constants")
+    return all(getattr(one, name) == getattr(other, name) for name in names)
+
+
+def _load_regions(
+    artifact: Artifact, binding: Binding, bound: Bound, plans: Mapping[str, Plan]
+) -> dict[_Key, _Region]:
+    regions = {
         (name, number): region
-        for name, plan in bound.plans(artifact).items()
+        for name, plan in plans.items()
         for number, region in enumerate(plan.regions or ())
         if region.device and binding.devices[region.device] == bound
     }
-    runners = bound.load(artifact, plans)
+    runners = bound.load(artifact, regions)
     return {key: run if bound.gpu else partial(_on_cpu, run) for key, run in runners.items()}
 
 
