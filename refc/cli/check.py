@@ -65,7 +65,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flag("-v", "--verbose", action="store_true", help="list the cases that pass, too")
     options.add_compiler_flags(parser)
     # With no budget, kernels compute the expressions of constants too, as the program loads.
-    parser.set_defaults(compile_to=None, const_eval_budget=0)
+    parser.set_defaults(const_eval_budget=0)
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="the tuning file to write, or to go on with (default: the program's, .tuning.json)",
     )
-    flag("--seconds", "--budget", type=number, default=60.0, help="how long to tune (default: 60)")
+    flag("--seconds", type=number, default=60.0, help="how long to tune (default: 60)")
     parser.epilog = "Ctrl-C keeps what has been found, and the same command goes on from there."
 
 

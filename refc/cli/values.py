@@ -170,13 +170,13 @@ def spell_value(array: Array, most_elements: int = MOST_PRINTED) -> str:
     shown = array.reshape(-1)[:most_elements]
     words = list(map(_spell_number, shown))
     spans = [math.prod(array.shape[d:]) for d in range(1, array.ndim)]
-    text = "".join(
-        ("[" * sum(n % span == 0 for span in spans) or " " * (n > 0))
-        + word
-        + "]" * sum((n + 1) % span == 0 for span in spans)
-        for n, word in enumerate(words)
-    )
-    return f"{describe(array.shape, array.dtype)}={text}" + " ..." * (array.size > len(words))
+    text = f"{describe(array.shape, array.dtype)}="
+    for n, word in enumerate(words):
+        opening = "[" * sum(n % span == 0 for span in spans)
+        closing = "]" * sum((n + 1) % span == 0 for span in spans)
+        separator = " " if n and not opening else ""
+        text += separator + opening + word + closing
+    return f"{text} ..." if array.size > len(words) else text
 
 
 def as_npy(array: Array) -> bytes:

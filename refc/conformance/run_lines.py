@@ -13,7 +13,7 @@ from refc.host.comparison import is_inexact
 _RUN = re.compile(r"^\s*// RUN:(.*)", re.MULTILINE)
 _INPUT = re.compile(r"""--input=(?:"([^"]*)"|'([^']*)'|(\S+))""")
 _CHECK = re.compile(r"//\s*CHECK(?:-LABEL|-SAME|-NEXT)?:(.*)")
-_MOST_PRINTED = 1024
+_MOST_PRINTED = 1024  # A transcript shows this many elements along each dimension.
 
 
 class Script(NamedTuple):

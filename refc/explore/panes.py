@@ -17,7 +17,7 @@ from refc.dialects.core.blobs import left_out
 from refc.dialects.core.op import Op, ops_of, walk
 from refc.explore.origins import Origins, source_line_of
 
-_LONGEST_LINE, _KEPT_AT_EACH_END = 2000, 300
+_LONGEST_LINE, _KEPT_AT_EACH_END = 2000, 300  # A longer line is shown by its two ends, in bytes.
 _LONG_HEX = re.compile(r"[0-9A-Fa-f]{48,}(…[0-9A-Fa-f]*)?|(?<=\"0x)@[0-9]+")
 # When several lines come from one source op, the page scrolls to an op of these kinds.
 _PRINCIPAL = {

@@ -34,7 +34,7 @@ _is_tracing = ContextVar("is_tracing", default=False)
 
 
 def jit(
-    function: Callable[..., Any] | None = None,
+    function: Callable[..., Any],
     *,
     target: str | None = None,
     static_argnums: int | Sequence[int] = (),
@@ -51,41 +51,38 @@ def jit(
     if _MISSING:
         raise Error(f"refc.jit needs JAX, which `pip install jax` installs ({_MISSING})")
 
-    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        static = _positions_and_names(function, static_argnums, static_argnames)
-        donated = _positions_and_names(function, donate_argnums, donate_argnames)
-        if static & donated:
-            raise ArgumentError("an argument of refc.jit cannot be both static and donated")
-        compiled: dict[tuple[Any, ...], Callable[[list[Any]], Any]] = {}
+    static = _positions_and_names(function, static_argnums, static_argnames)
+    donated = _positions_and_names(function, donate_argnums, donate_argnames)
+    if static & donated:
+        raise ArgumentError("an argument of refc.jit cannot be both static and donated")
+    compiled: dict[tuple[Any, ...], Callable[[list[Any]], Any]] = {}
 
-        @functools.wraps(function)
-        def call(*args: Any, **kwargs: Any) -> Any:
-            if _is_tracing.get():
-                return function(*args, **kwargs)  # A nested call is traced into its caller.
-            given: dict[int | str, Any] = dict([*enumerate(args), *kwargs.items()])
-            fixed = {place: x for place, x in given.items() if place in static}
-            leaves, tree = jax.tree.flatten([x for at, x in given.items() if at not in fixed])
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if _is_tracing.get():
+            return function(*args, **kwargs)  # A nested call is traced into its caller.
+        given: dict[int | str, Any] = dict([*enumerate(args), *kwargs.items()])
+        fixed = {at: x for at, x in given.items() if at in static}
+        leaves, tree = jax.tree.flatten([x for at, x in given.items() if at not in fixed])
 
-            def flat(*leaves: Any) -> Any:
-                traced = iter(jax.tree.unflatten(tree, leaves))
-                values = [fixed[at] if at in fixed else next(traced) for at in given]
-                keywords = dict(zip(kwargs, values[len(args) :], strict=True))
-                return function(*values[: len(args)], **keywords)
+        def flat(*leaves: Any) -> Any:
+            traced = iter(jax.tree.unflatten(tree, leaves))
+            values = [fixed[at] if at in fixed else next(traced) for at in given]
+            keywords = dict(zip(kwargs, values[len(args) :], strict=True))
+            return function(*values[: len(args)], **keywords)
 
-            statics = tuple((place, type(x), x) for place, x in fixed.items())
-            gpu = _gpu_of(leaves) if target in (None, "cuda") else None
-            key = (gpu, tree, *given, statics, *map(_cache_key_of, leaves), trace_context())
-            if key not in compiled:
-                owners = [at for at in given if at not in fixed for _ in jax.tree.leaves(given[at])]
-                donors = {n for n, at in enumerate(owners) if at in donated}
-                if isinstance(function, jax.stages.Wrapped):
-                    donors |= _own_donors(flat, leaves)
-                compiled[key] = _compile(flat, leaves, donors, target, gpu, extra_args)
-            return compiled[key](leaves)
+        statics = tuple((at, type(x), x) for at, x in fixed.items())
+        gpu = _gpu_of(leaves) if target in (None, "cuda") else None
+        key = (gpu, tree, *given, statics, *map(_cache_key_of, leaves), trace_context())
+        if key not in compiled:
+            owners = [at for at in given if at not in fixed for _ in jax.tree.leaves(given[at])]
+            donors = {n for n, at in enumerate(owners) if at in donated}
+            if isinstance(function, jax.stages.Wrapped):
+                donors |= _own_donors(flat, leaves)
+            compiled[key] = _compile(flat, leaves, donors, target, gpu, extra_args)
+        return compiled[key](leaves)
 
-        return call
-
-    return decorate if function is None else decorate(function)
+    return call
 
 
 def _positions_and_names(

@@ -84,4 +84,4 @@ def _nested(shape: tuple[int, ...], words: Iterator[str]) -> str:
     if len(shape) > 1:
         return "".join(f"[{_nested(shape[1:], words)}]" for _ in range(shape[0]))
     row = list(islice(words, shape[0]))
-    return " ".join(row) + "..." * (len(row) < shape[0])
+    return " ".join(row) + ("..." if len(row) < shape[0] else "")

@@ -15,6 +15,7 @@ from refc.runtime.instrumentation import Run
 CACHED_BYTES = 4 << 20  # A call that touches no more bytes than this finds them in a cache.
 
 _ROW = 1024  # Each row of a test tensor has this many f32 elements.
+# The cache's bandwidth is the best over tensors with these numbers of rows.
 _CACHED_ROWS = (64, 256, CACHED_BYTES // 4 // _ROW)
 _UNCACHED_ROWS = 1 << 16  # These rows take 256 MiB, which no cache holds.
 _LONG_SECONDS = 0.002  # The cost of a launch is negligible in a run that takes this long.
@@ -23,7 +24,7 @@ _ROUNDS, _SECONDS_EACH = 3, 0.015
 # The test kernel has this many levels of this many independent multiply-adds, which is enough to
 # hide the latency of two FMA units.
 _WIDTH, _LEVELS = 12, 32
-_MATMUL_SIZES = (256, 1024, 4096)
+_MATMUL_SIZES = (256, 1024, 4096)  # These are tried in turn, until one takes long enough.
 _ROWS = f"tensor<?x{_ROW}xf32>"
 
 

@@ -18,8 +18,8 @@ _WINNING_RATIO = 0.97
 # The challenger wins once its lead in turns is this many standard deviations. A fair coin gets
 # there in about 1 race of 500.
 _WINNING_SIGMAS = 3.2
-_MOST_TURNS = 60
-_FEWEST_TURNS = 3
+_MOST_TURNS = 60  # A challenger that has not won by then has lost.
+_FEWEST_TURNS = 3  # No verdict comes sooner. A challenger that is this many turns behind has lost.
 # The challenger also wins after this many turns if every ratio is below this bound, which noise
 # alone never achieves.
 _EARLY_WIN_RATIOS = {3: 0.35, 5: 0.7}

@@ -10,7 +10,7 @@ from refc.conformance.fuzzing.steps import STEPS
 from refc.conformance.fuzzing.writer import Writer
 from refc.elements import Array
 
-_MOST_STEPS = 9
+_MOST_STEPS = 9  # A program without a large op takes at most this many steps.
 
 
 def generate(seed: int, large_share: float = 0.3) -> tuple[str, list[Array]]:

@@ -154,8 +154,8 @@ class Writer:
         settings = ", ".join(f"{key} = {value}" for key, value in attributes.items())
         self._lines.append(
             f'{_joined(made, "{name}")} = "stablehlo.{name}"({_joined(operands, "{name}")})'
-            + f" ({', '.join(regions)})" * bool(regions)
-            + f" {{{settings}}}" * bool(settings)
+            + (f" ({', '.join(regions)})" if regions else "")
+            + (f" {{{settings}}}" if settings else "")
             + f" : ({_joined(operands, '{type}')}) -> ({_joined(made, '{type}')})"
         )
         self._used.update(operands)
@@ -190,7 +190,7 @@ class Writer:
         names, spelled = _joined(returned, "{name}"), _joined(returned, "{type}")
         body = "\n".join([*self._lines, f'"stablehlo.return"({names}) : ({spelled}) -> ()'])
         self._lines, self._visible = outer
-        label = f"^bb0({_joined(arguments, '{name}: {type}')}):" * bool(arguments)
+        label = f"^bb0({_joined(arguments, '{name}: {type}')}):" if arguments else ""
         return f"{{{label}\n{body}".replace("\n", "\n  ") + "\n}"
 
     def hidden(self, x: Tensor) -> Tensor:

@@ -129,7 +129,7 @@ def convolution(draw: Draw) -> Iterator[Case]:
             batch_group_count=batch_groups,
         )
         attributes += f", dimension_numbers = #stablehlo.conv<{layout}>"
-        attributes += ", window_reversal = array<i1: false, true>" * is_reversed
+        attributes += ", window_reversal = array<i1: false, true>" if is_reversed else ""
         padding = [[0, 1], [edge, edge]]
         attributes += "" if draw.is_dynamic else f", padding = {dense(padding)}"
         return case(

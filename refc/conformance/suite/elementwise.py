@@ -22,7 +22,7 @@ from refc.conformance.suite.values import (
 from refc.conformance.suite.writing import case, covers, integers, spelled
 from refc.elements import Array, raw
 
-_MOST_COMBINATIONS = 1100
+_MOST_COMBINATIONS = 1100  # If an op has more combinations of values, this many are sampled.
 _DIRECTIONS = ("EQ", "NE", "GE", "GT", "LE", "LT")
 
 
@@ -112,7 +112,7 @@ for _op, _meaning in MEANINGS.items():
 
 def _comparisons(op: str, dialect: str, compare_type: str = "") -> str:
     """Returns code that has one result for each direction of comparison."""
-    rest = f", compare_type = #{dialect}<comparison_type {compare_type}>" * bool(compare_type)
+    rest = f", compare_type = #{dialect}<comparison_type {compare_type}>" if compare_type else ""
     return "\n".join(
         spelled(
             op,

@@ -13,6 +13,7 @@ from refc.errors import ArgumentError
 _SHARED_TYPES = {torch.float32, torch.float64, torch.int64, torch.complex64, torch.complex128}
 # Any other dtype crosses as its bits, since NumPy has no bf16 or f8.
 _BY_SIZE = {1: torch.uint8, 2: torch.uint16, 4: torch.uint32, 8: torch.uint64}
+# A `Snapshot` compares weights in full up to this total size, and beyond it by samples.
 _MOST_COMPARED_BYTES = 2**20
 _SAMPLES_OF_A_WEIGHT = 16
 

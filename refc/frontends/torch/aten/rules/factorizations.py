@@ -34,7 +34,7 @@ def _lapack(name: str, operands: Sequence[Array], *gives: Any, **options: Any) -
     return xp.call_host(f"lapack_{_PRECISIONS[str(a.dtype)]}{name}_ffi", operands, types, **codes)
 
 
-_INFO = (), I32
+_INFO = (), I32  # This describes LAPACK's `info` result, a status for each matrix.
 
 
 def _like(a: Array) -> Any:
