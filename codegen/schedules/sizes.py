@@ -1,11 +1,10 @@
 """This module gives the trip counts of loops, both exactly and as estimates for cost models."""
 
-import math
 from collections.abc import Iterable
 
 from refc.dialects.scalar.expression import ONE, Index, Loop, ceil_div, constant, minimum, product
-
-TYPICAL_SIZE = 256  # Cost models take every dynamic size to be this.
+from refc.lowering.analysis.estimates import estimate as estimate
+from refc.lowering.analysis.estimates import estimated_count
 
 
 def size_of(loop: Index) -> Index:
@@ -18,14 +17,9 @@ def points_in(loops: Iterable[Index]) -> Index:
     return product(map(size_of, loops))
 
 
-def estimate(size: Index) -> int:
-    """Returns a static size as it is, and a typical one for a dynamic size."""
-    return TYPICAL_SIZE if size.known is None else size.known
-
-
 def estimated_points(loops: Iterable[Index]) -> int:
     """Estimates the number of iterations of the nested loops."""
-    return math.prod(map(estimated_size, loops))
+    return estimated_count(map(size_of, loops))
 
 
 def estimated_size(loop: Index) -> int:

@@ -1,6 +1,5 @@
 """Fusion of maps into the nests that read them."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,9 +13,10 @@ from refc.dialects import flow, linalg
 from refc.dialects.core.op import Op, Value
 from refc.dialects.core.types import BOOL, INDEX
 from refc.dialects.linalg import Nest
-from refc.dialects.scalar.expression import Apply, Index, Read, Scalar, nodes, reads_in, rewrite
+from refc.dialects.scalar.expression import Apply, Read, Scalar, nodes, product, reads_in, rewrite
 from refc.dialects.upstream.func import functions
 from refc.dialects.upstream.tensor import sizes_of
+from refc.lowering.analysis.estimates import estimated_count
 from refc.lowering.cleanup import remove_dead_code
 from refc.lowering.flow.arrivals import arrivals
 from refc.lowering.linalg.builder.inlining import element_at, through_reshapes
@@ -28,7 +28,6 @@ _MOST_NODES = 600  # in one fused nest: compile time grows faster than size
 _MOST_FREE_NODES = 24
 _FEW_POINTS = 1000  # joining so few costs less than a dispatch
 MOST_TENSORS = 48  # that one kernel reads: OpenCL may pass it no more than 63 buffers
-_TYPICAL_SIZE = 1009  # stands for a dynamic size in estimates
 
 
 class _Site(NamedTuple):
@@ -81,7 +80,8 @@ class _Fusion:
                 if size <= _MOST_FREE_NODES and all(map(_is_quick, parts)):
                     formula_sizes[op] = size
                 from_memory = sum(owner not in formula_sizes for owner in owners)
-                most_sources = 4 if estimated_points(nest.sizes) <= _FEW_POINTS else 1
+                points = product(nest.sizes).known
+                most_sources = 4 if points is not None and points <= _FEW_POINTS else 1
                 is_view = from_memory <= most_sources and all(map(_only_moves, parts))
                 is_better_as_epilogue = op in epilogues and not _only_widens(nest)
                 if op in formula_sizes or (is_view and not is_better_as_epilogue):
@@ -140,7 +140,7 @@ class _Fusion:
 
     def _is_read_once(self, op: Op, sites: list[_Site]) -> bool:
         """Whether all its readers together would compute each element at most once."""
-        computed = sum(estimated_points(self.nests[root].sizes) for root, _ in sites)
+        computed = sum(estimated_count(self.nests[root].sizes) for root, _ in sites)
         has_room = all(
             self.root_sizes[root] < _MOST_NODES and len(self.root_tensors[root]) < MOST_TENSORS
             for root, _ in sites
@@ -151,7 +151,7 @@ class _Fusion:
             has_room
             and is_near
             and is_as_soon
-            and computed <= estimated_points(self.nests[op].sizes)
+            and computed <= estimated_count(self.nests[op].sizes)
         )
 
     def _rebuild(self, ops: list[Op]) -> None:
@@ -188,13 +188,9 @@ class _Fusion:
         return [done[root] for root in roots]
 
 
-def estimated_points(sizes: Sequence[Index]) -> int:
-    return math.prod(_TYPICAL_SIZE if size.known is None else size.known for size in sizes)
-
-
 def _elements_behind(reads: list[Scalar], views: dict[object, int]) -> int:
     tensors = {node.tensor for node in reads if isinstance(node, Read)}
-    return sum(views.get(x.owner, estimated_points(sizes_of(x))) for x in tensors)
+    return sum(views.get(x.owner, estimated_count(sizes_of(x))) for x in tensors)
 
 
 def _is_outer_product(parts: list[Scalar], elements: int, nest: Nest) -> bool:
@@ -203,7 +199,7 @@ def _is_outer_product(parts: list[Scalar], elements: int, nest: Nest) -> bool:
     return (
         len(steps) <= 2
         and all(map(_is_quick, steps))
-        and 16 * elements <= estimated_points(nest.sizes)
+        and 16 * elements <= estimated_count(nest.sizes)
     )
 
 

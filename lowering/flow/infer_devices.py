@@ -1,6 +1,5 @@
 """Infers a device for every op of a function, from the pins and transfers that it has."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -14,9 +13,9 @@ from refc.dialects.iree.globals import given, taken
 from refc.dialects.scalar.expression import Read, reads_in
 from refc.dialects.upstream import arith, scf, tensor
 from refc.dialects.upstream.func import Func
+from refc.lowering.analysis.estimates import estimated_count
 
 _LONGEST_RECIPE = 8  # of ops that a second device repeats, rather than wait for a transfer
-_TYPICAL_SIZE = 1009  # stands for a dynamic size in estimates
 
 
 @dataclass(eq=False)
@@ -37,7 +36,7 @@ def tensors_used(op: Op) -> list[Value]:
 
 
 def _count(value: Value) -> int:
-    return math.prod(_TYPICAL_SIZE if size is None else size for size in type_of(value).shape)
+    return estimated_count(type_of(value).shape)
 
 
 def require_tensor_results(op: Op) -> None:

@@ -30,10 +30,11 @@ from refc.dialects.scalar.expression import (
 )
 from refc.dialects.upstream.func import functions
 from refc.dialects.upstream.tensor import sizes_of
+from refc.lowering.analysis.estimates import estimated_count
 from refc.lowering.cleanup import remove_dead_code
 from refc.lowering.flow.arrivals import arrivals
 from refc.lowering.flow.form_dispatches import group_ops
-from refc.lowering.flow.fuse_elementwise import MOST_TENSORS, estimated_points
+from refc.lowering.flow.fuse_elementwise import MOST_TENSORS
 from refc.lowering.linalg.builder.inlining import element_at, rejoined, through_static_reshapes
 from refc.lowering.linalg.builder.nests import emit_nest
 from refc.lowering.rewriting import Inserter, pass_on_hint, replace
@@ -118,8 +119,8 @@ class _Recomputation:
 
     def _gains(self, op: Op, readers: Sequence[Op], decodes: bool, is_long_row: bool) -> bool:
         nest, others = self.nests[op], {reader: self.nests[reader] for reader in readers}
-        points, cost = estimated_points(nest.sizes), _cost(nest.values, _FUNCTION_COST)
-        computed = {x: estimated_points(y.sizes) * len(_reads_of(op, y)) for x, y in others.items()}
+        points, cost = estimated_count(nest.sizes), _cost(nest.values, _FUNCTION_COST)
+        computed = {x: estimated_count(y.sizes) * len(_reads_of(op, y)) for x, y in others.items()}
         products = [reader for reader in readers if others[reader].factors()]
         reads = sum(n for reader, n in computed.items() if reader not in products) / max(points, 1)
         if any(x.parent is not op.parent for x in readers if not (decodes and x in products)):
@@ -182,7 +183,7 @@ def _reads_of(op: Op, nest: Nest) -> list[Read]:
 
 
 def _bytes(tensors: Iterable[Value]) -> int:
-    return sum(estimated_points(sizes_of(x)) * element_of(x).bytes for x in tensors)
+    return sum(estimated_count(sizes_of(x)) * element_of(x).bytes for x in tensors)
 
 
 def _cost(values: Sequence[Scalar], function_cost: float) -> float:
@@ -202,4 +203,4 @@ def _is_thin(product: Nest) -> bool:
     loops = [loop for loop in product.loops if isinstance(loop, Loop)]
     followed = map(loops_in, product.factors() or ())
     sharers = ([x.size for x in loops if x.position not in own] for own in followed)
-    return any(estimated_points(sizes) <= _THIN for sizes in sharers)
+    return any(estimated_count(sizes) <= _THIN for sizes in sharers)
