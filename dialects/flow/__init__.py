@@ -1,9 +1,13 @@
-"""The flow level says what is one kernel. `spec/flow.md` describes it."""
+"""This package defines the ops of the flow level, which says what is one kernel.
+
+`spec/flow.md` describes the level.
+"""
 
 from collections.abc import Sequence
 from enum import Flag, auto
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from xdsl.dialects.builtin import FunctionType, StringAttr
 from xdsl.ir import Attribute
 from xdsl.parser import Parser
@@ -43,7 +47,7 @@ from refc.host import calls
 
 
 def _parse_dims(parser: Parser) -> list[Value]:
-    """The `{%a, %b}` that IREE writes after a dynamic type."""
+    """Parses the `{%a, %b}` that IREE writes after a dynamic type."""
     if not parser.parse_optional_punctuation("{"):
         return []
     operands = syntax.parse_operands(parser)
@@ -52,7 +56,7 @@ def _parse_dims(parser: Parser) -> list[Value]:
 
 
 class Reshape(Sized):
-    """The same elements in the same row-major order, under another shape. It moves no data."""
+    """Gives the same elements, in row-major order, another shape. It moves no data."""
 
     name = "flow.tensor.reshape"
     source = Operand()
@@ -69,7 +73,7 @@ class Reshape(Sized):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        """Also IREE's `%x : A{sizes}` and `%x : A{sizes} -> B{sizes}`."""
+        """Also takes IREE's `%x : A{sizes}` and `%x : A{sizes} -> B{sizes}`."""
         operands, attributes = syntax.parse_operands(parser), parser.parse_optional_attr_dict()
         if len(operands) != 1:
             return syntax.parse_rest(cls, parser, operands, attributes)
@@ -83,6 +87,25 @@ class Reshape(Sized):
         return syntax.assemble(cls, [source, *sizes], [type], attributes)
 
 
+class Bitcast(Reshape):
+    """Gives the same bytes another element type and shape. It moves no data."""
+
+    name = "flow.tensor.bitcast"
+
+    def check(self) -> None:
+        self.check_sizes()
+        types = type_of(self.source), self.type
+        self.require(
+            min(element_of(self.source).bits, self.element_type.bits) >= 8, "bytes are full"
+        )
+        sizes = ([type.count and type.count * type.element.bytes] for type in types)
+        self.require(compatible(*sizes), "the number of bytes is kept")
+
+    def evaluate(self, env: Interpreter) -> Any:
+        flat = np.ascontiguousarray(env[self.source]).reshape(-1)
+        return flat.view(self.element_type.dtype).reshape(self.shape(env))
+
+
 class TieShape(Reshape):
     """Says which values hold the dynamic sizes of an argument, or of a result of control flow."""
 
@@ -90,7 +113,7 @@ class TieShape(Reshape):
 
 
 class Transfer(Sized):
-    """The same tensor on another device. It has its source's sizes, so `sizes` are only hints."""
+    """Moves a tensor to another device. It keeps its source's sizes, so `sizes` are only hints."""
 
     name = "flow.tensor.transfer"
     preposition: ClassVar[str] = "to"
@@ -176,7 +199,7 @@ class HostCall(Sized):
 
 
 def with_sizes(types: Sequence[Attribute], sizes: Sequence[int]) -> list[TensorSpec]:
-    """The shape and dtype of each tensor type, whose dynamic dimensions take `sizes` in turn."""
+    """Returns each tensor type's shape and dtype. The dynamic dimensions take `sizes` in turn."""
     dynamic = iter(sizes)
     return [
         TensorSpec(tuple(next(dynamic) if n is None else n for n in t.shape), t.element.dtype)
@@ -190,7 +213,7 @@ class Return(Terminator):
 
 
 class DispatchKind(Flag):
-    """What a dispatch holds. Each schedule is for one kind, or for several."""
+    """This says what a dispatch holds. Each schedule is for one kind, or for several."""
 
     MAP = auto()
     REDUCTION = auto()
@@ -213,7 +236,7 @@ DISPATCH_KIND = Kind[DispatchKind](
 
 
 class DispatchRegion(Sized):
-    """Ops that will be one kernel, still in place among their neighbours."""
+    """Holds ops that will be one kernel, still in place among their neighbours."""
 
     name = "flow.dispatch.region"
     result_count = None
@@ -232,7 +255,7 @@ class DispatchRegion(Sized):
 
 
 class Executable(Function):
-    """The ops of one kernel. It takes scalars, then tensors to read, then tensors to update."""
+    """Holds one kernel's ops. It takes scalars, then tensors to read, then tensors to update."""
 
     name = "flow.executable"
     kind = Option(DISPATCH_KIND)

@@ -1,6 +1,8 @@
-"""Attention, by its dataflow: a contraction, nests that work on its rows, and another contraction.
+"""This module recognises attention by its dataflow alone.
 
-Flow asks whether nests are such a chain to form a dispatch, and the schedule asks again.
+Attention is a contraction, then nests that work on the rows of its result, and then a contraction
+of those rows. Flow asks whether nests make such a chain in order to form a dispatch, and the
+schedules use the same answer to write its loops.
 """
 
 from collections.abc import Iterator, Sequence
@@ -27,7 +29,7 @@ from refc.lowering.analysis.grouping import Output, Stage, as_epilogue, stages_o
 
 
 class Phase(NamedTuple):
-    """A nest with its epilogue. `rows` are its loops over the batch and, last, over the queries."""
+    """A nest with its epilogue. `rows` are its loops over the batch, and then over the queries."""
 
     nest: Nest
     outputs: list[Output]
@@ -36,11 +38,11 @@ class Phase(NamedTuple):
 
 class Attention(NamedTuple):
     phases: list[Phase]
-    lengths: dict[Value, Index]  # of a row, in each tensor that passes between phases
+    lengths: dict[Value, Index]  # Each tensor that passes between phases has rows this long.
 
 
 def as_attention(ops: Sequence[Op]) -> Attention | None:
-    """The nests among `ops`, if each row of each needs only the same row of the earlier ones."""
+    """Returns the nests as attention, if each row of each needs only that row of earlier ones."""
     views = {op.result: op.source for op in ops if type(op) is flow.Reshape}
     stages = stages_of(ops)
     grouped = list(_with_epilogues(stages))
@@ -58,7 +60,7 @@ def as_attention(ops: Sequence[Op]) -> Attention | None:
     phases, lengths = list[Phase](), dict[Value, Index]()
     for (nest, outputs), its_reads in zip(grouped, reads, strict=True):
         writes = [Read(x.element.type, x.position, x.tensor) for x in outputs if x.tensor in passed]
-        if not phases:  # the scores, whose last dimension is the keys
+        if not phases:  # These are the scores, whose last dimension runs over the keys.
             lengths.update((x.tensor, _dimensions(x)[-1][1]) for x in writes if _dimensions(x))
         for view, source in views.items():
             if source in lengths:
@@ -89,14 +91,14 @@ def _with_epilogues(stages: Sequence[Stage]) -> Iterator[tuple[Nest, list[Output
 
 
 def _dimensions(node: Read) -> list[tuple[Index, Index]]:
-    """The index and the size of each dimension, but for those of size 1."""
+    """Returns the index and the size of each dimension whose size is not 1."""
     return [
         pair for pair in zip(node.args, sizes_of(node.tensor), strict=True) if pair[1] is not ONE
     ]
 
 
 def _rows_of(node: Read, length: Index | None) -> tuple[Index, ...]:
-    """The loops that run through all the tensor's rows in order, or no loops."""
+    """Returns the loops by which a read visits all the tensor's rows in order, or no loops."""
     dimensions, rows = _dimensions(node), list[Index]()
     if length is not ONE and not (dimensions and dimensions.pop()[1] is length):
         return ()
@@ -128,5 +130,5 @@ def _runs_by_rows(nest: Nest, rows: tuple[Index, ...], inside: set[Value]) -> bo
 
 
 def factors_of(factors: Sequence[Scalar], queries: Index) -> list[Scalar]:
-    """The factor that depends on the queries, and then the other."""
+    """Returns the factor that depends on the queries, and then the other one."""
     return sorted(factors, key=lambda factor: not loops_in(queries) <= loops_in(factor))

@@ -1,6 +1,6 @@
-"""The ways in which several nests can run as one kernel.
+"""This module finds the ways in which several nests can run as one kernel.
 
-Flow asks these questions to form dispatches, and the schedules ask again to write the loops.
+Flow asks these questions to form dispatches, and the schedules use the answers to write the loops.
 """
 
 from collections.abc import Iterable, Sequence
@@ -22,10 +22,12 @@ from refc.dialects.scalar.expression import (
 )
 from refc.dialects.scalar.indices import loops_at
 
-_LONGEST_SINGLE_ROW = 1 << 14  # one workgroup takes it, or one core
+_LONGEST_SINGLE_ROW = 1 << 14  # One workgroup, or one core, can take a row this long alone.
 
 
 class Stage(NamedTuple):
+    """One nest of a dispatch, and the tensors that it gives."""
+
     nest: Nest
     results: tuple[Value, ...]
 
@@ -35,13 +37,15 @@ def stages_of(ops: Iterable[Op]) -> list[Stage]:
 
 
 class Output(NamedTuple):
+    """Says that `tensor[position] = element`, in terms of the loops of a dispatch's first nest."""
+
     tensor: Value
     element: Scalar
     position: tuple[Index, ...]
 
 
 def as_epilogue(stages: Sequence[Stage]) -> list[Output] | None:
-    """Every result in terms of the first nest's loops, if the others follow it point by point.
+    """Returns every result in the first nest's loops, if the others follow it point by point.
 
     The accumulators stand for the results of a first nest that reduces.
     """
@@ -74,7 +78,7 @@ def _same_size(pair: tuple[Index, Index]) -> bool:
 
 
 def shared_rows(stages: Sequence[Stage]) -> int:
-    """How many leading loops the nests share, such that each row needs only its own results."""
+    """Returns how many leading loops the nests share, with each row using only its own results."""
     inside = {result for stage in stages for result in stage.results}
     count = min(len(stage.nest.parallel_loops) for stage in stages)
     first = stages[0].nest.parallel_loops
@@ -92,7 +96,7 @@ def shared_rows(stages: Sequence[Stage]) -> int:
 
 
 def is_one_row(stages: Sequence[Stage]) -> bool:
-    """Whether they are short maps and reductions to one number: a row that has no loop."""
+    """Returns whether the nests are short maps and reductions to one number, as of a single row."""
     nests = [stage.nest for stage in stages]
     reductions = [nest for nest in nests if not nest.is_map]
     if not reductions or any(nest.destinations or nest.parallel_loops for nest in reductions):
@@ -101,7 +105,7 @@ def is_one_row(stages: Sequence[Stage]) -> bool:
 
 
 def recomputed(stages: Sequence[Stage], rows: int) -> list[Stage]:
-    """Nests that share `rows` loops, with each map's formula in place of the plain reads of it.
+    """Returns nests that share `rows` loops, with each map's formula put in for its plain reads.
 
     A read is plain if it follows the reader's own loops, or if the map has one element a row.
     """
@@ -123,16 +127,17 @@ def recomputed(stages: Sequence[Stage], rows: int) -> list[Stage]:
 
 
 def _common(limit: int, agree: list[bool]) -> int:
+    """Returns how many of the leading flags hold, up to `limit`."""
     return min(limit, [*agree, False].index(False))
 
 
 def significant(node: Read) -> list[Index]:
-    """A read's index without the dimensions of size 1."""
+    """Returns a read's index without the dimensions of size 1."""
     return [i for i, size in zip(node.args, type_of(node.tensor).shape, strict=True) if size != 1]
 
 
 def _crosses_rows(nest: Nest, count: int) -> bool:
-    """Whether a row lies scattered in memory, as in a reduction over columns."""
+    """Returns whether a row lies strided in memory, as in a reduction over columns."""
     rows = loops_in(*nest.parallel_loops[:count])
     indices = (significant(node) for node in reads_in(*nest.roots))
     return any(loops_in(*index[-1:]) & rows and loops_in(*index) - rows for index in indices)

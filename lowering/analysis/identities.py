@@ -1,4 +1,4 @@
-"""What a reduction that may be reordered can start each of its parts from."""
+"""This module gives the identity elements from which each part of a split reduction starts."""
 
 import math
 

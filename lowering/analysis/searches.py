@@ -1,4 +1,4 @@
-"""Recognises an argmax or an argmin by what its steps do, however an exporter spells them.
+"""This module recognises an argmax or an argmin by what its steps do, however they are spelled.
 
 Such steps only compare and select, so their outcome depends on the order of the numbers that they
 meet and not on the numbers. A few small cases then stand for all. If any three elements give the
@@ -8,6 +8,7 @@ others can be dropped one at a time.
 
 from collections.abc import Collection, Sequence
 from functools import lru_cache
+from itertools import permutations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,27 +27,33 @@ from refc.dialects.scalar.expression import (
 from refc.dialects.scalar.primitives import COMPARISONS, compute
 from refc.elements import Array
 
+# These are enough to put four values in every order, with ties, signed zeros and NaN.
 _FLOATS = (-3, -2, -1, -0.0, 0.0, 1, 2, 3, np.nan)
-_POSITIONS = (1, 3, 5)  # of the three elements. What is held may lie before, at or after each.
+# The three elements lie here, so the accumulated position can be before, at or after each.
+_POSITIONS = (1, 3, 5)
 
 
 class Search(NamedTuple):
-    value: Scalar  # that is compared
+    """An argmax or an argmin of `value`, which can be computed in parts and in any order."""
+
+    value: Scalar
     position: Scalar
     is_for_least: bool
-    holds_with_nan: bool  # if NaN counts as the best
-    holds_with_zeros: bool  # if the best are zeros of both signs
+    holds_with_nan: bool  # The parts give the same result if there is a NaN, counted as the best.
+    holds_with_zeros: bool  # They give the same result if the best are zeros of both signs.
 
 
 def as_search(
     steps: Sequence[Scalar], loops: Sequence[Index], used: Collection[Scalar]
 ) -> Search | None:
-    """If the steps keep a value and its position. `used` has the accumulators that are read."""
+    """Recognises steps that keep a best value and its position.
+
+    `used` holds the accumulators whose final values are read.
+    """
     if len(steps) != 2 or len(loops) != 1:
         return None
     held = accumulators([step.type for step in steps])
-    for order in (slice(None), slice(None, None, -1)):
-        (best, place), (value_step, position_step) = held[order], steps[order]
+    for (best, value_step), (place, position_step) in permutations(zip(held, steps, strict=True)):
         value, position = _compared_with(best, steps), loops[0].to(place.type)
         if value is None or not place.type.is_integer or value is position:
             continue
@@ -63,25 +70,27 @@ def as_search(
 def _compared_with(held: Scalar, steps: Sequence[Scalar]) -> Scalar | None:
     for node in nodes(steps):
         if isinstance(node, Apply) and node.primitive in COMPARISONS and held in node.args:
-            other = node.args[node.args[0] is held]
+            left, right = node.args
+            other = right if left is held else left
             if not any(isinstance(x, Accumulator) for x in nodes([other])):
                 return other
     return None
 
 
 def _only_orders(steps: Sequence[Scalar]) -> bool:
-    """Whether values meet only values, and positions only positions, in comparisons and choices."""
+    """Returns whether the steps only compare and select, and never mix values with positions."""
     sorts: dict[Scalar, str] = {}
     for node in nodes(steps):
         if isinstance(node, Accumulator):
-            sorts[node] = ("value", "position")[node.position % 2]
+            sorts[node] = "position" if node.position % 2 else "value"
             continue
         if isinstance(node, Constant) and node.type is BOOL:
             sorts[node] = "flag"
             continue
         if not isinstance(node, Apply):
             return False
-        sort, *others = {sorts[x] for x in node.args[node.primitive == "select" :]}
+        operands = node.args[1:] if node.primitive == "select" else node.args
+        sort, *others = {sorts[x] for x in operands}
         allowed = ("and", "or", "xor") if sort == "flag" else ("min", "max")
         if others or node.primitive not in (*COMPARISONS, "select", *allowed):
             return False
@@ -91,7 +100,7 @@ def _only_orders(steps: Sequence[Scalar]) -> bool:
 
 @lru_cache(maxsize=64)
 def _verdict(steps: tuple[Scalar, ...], is_value_used: bool) -> tuple[bool, bool, bool] | None:
-    """The last three fields of a `Search`, from every order of a held value and three more."""
+    """Returns the last three fields of a `Search`, by trying four values in every order."""
     type = steps[0].type
     numbers = np.array(_FLOATS if type.is_float else range(min(4, type.limits[1] + 1)))
     *values, start = np.meshgrid(*[numbers] * 4, range(7), sparse=True)

@@ -1,9 +1,9 @@
-"""Attention whose middle is exactly a softmax, so that it can be computed as the keys go by.
+"""This module recognises attention whose middle is exactly a softmax, which can run online.
 
     result[query, column] = sum over keys of exp(logit - peak) / total * value[key, column]
 
 The peak is a row's greatest logit, and the total is the sum of its exponentials. Changes between
-float types are looked through, since a running softmax keeps all of this in f32.
+float types are looked through, since an online softmax keeps all of this in f32.
 """
 
 from collections.abc import Sequence
@@ -38,11 +38,13 @@ _MIXED, SCORE, _PEAK, _WEIGHT, _TOTAL = accumulators([F32] * 5)
 
 
 class Softmax(NamedTuple):
+    """The two products of attention, and the formula that leads from one to the softmax."""
+
     scores: Phase
-    key: Index  # the loop, of those of `scores`
-    logit: Scalar  # in terms of those loops, and of `SCORE`
-    mixing: Phase  # its sum is taken to be divided by the total already
-    divides_last: bool  # so that a row with no key is NaN, and not 0
+    key: Index  # This loop of `scores` runs over the keys.
+    logit: Scalar  # It is written in terms of the loops of `scores`, and of `SCORE`.
+    mixing: Phase  # This is the product with the values, with its sum taken as already divided.
+    divides_last: bool  # The program divides after that product, so a row with no key is NaN.
 
 
 class _Mismatch(Exception):
@@ -60,7 +62,7 @@ def as_softmax(ops: Sequence[Op]) -> Softmax | None:
     views: dict[Value, Value] = {op.result: op.source for op in ops if type(op) is flow.Reshape}
     nests = [op for op in ops if isinstance(op, Structured) or type(op) is flow.Reshape]
     try:
-        found = _Reader(attention.phases, attention.lengths, views).softmax()
+        found = _Matcher(attention.phases, attention.lengths, views).softmax()
     except _Mismatch:
         return None
     given = {output.tensor for output in found.mixing.outputs}
@@ -69,7 +71,7 @@ def as_softmax(ops: Sequence[Op]) -> Softmax | None:
 
 
 def _operands(x: Scalar, primitive: str) -> Sequence[Scalar]:
-    """None at all, unless it is that primitive."""
+    """Returns the operands of `x` if it applies that primitive, and none otherwise."""
     return x.args if isinstance(x, Apply) and x.primitive == primitive else ()
 
 
@@ -78,7 +80,7 @@ def _is_lowest(x: Scalar) -> bool:
 
 
 def _bare(x: Scalar) -> Scalar:
-    """Without changes between floats of 16 bits or more, or a maximum that changes nothing."""
+    """Strips conversions between floats of 16 bits or more, and a maximum that has no effect."""
     match _operands(x, "convert"), _operands(x, "max"):
         case [source], _ if source.type.is_float and x.type.is_float and x.type.bits >= 16:
             return _bare(source)
@@ -88,18 +90,17 @@ def _bare(x: Scalar) -> Scalar:
 
 
 def _is_over_total(x: Scalar, numerator: Scalar) -> bool:
+    """Returns whether `x` is `numerator / total`, or `numerator * (1 / total)`."""
     parts = [_bare(part) for part in _operands(x, "mul")]
     if numerator in parts:
-        inverse = _operands(parts[parts[0] is numerator], "div")
-        return (
-            bool(inverse)
-            and inverse[0] is constant(1, inverse[0].type)
-            and _bare(inverse[1]) is _TOTAL
-        )
+        parts.remove(numerator)
+        match _operands(parts[0], "div"):
+            case [one, total]:
+                return one is constant(1, one.type) and _bare(total) is _TOTAL
     return [_bare(part) for part in _operands(x, "div")] == [numerator, _TOTAL]
 
 
-class _Reader:
+class _Matcher:
     """Writes each tensor between the products as a formula, in the loops of the first."""
 
     def __init__(
@@ -125,7 +126,7 @@ class _Reader:
         return Softmax(self._scores, self._key, self._logit, mixing, divides_last)
 
     def _inlined(self, phase: Phase, roots: Sequence[Scalar]) -> dict[Scalar, Scalar]:
-        """The formula of each element that `roots` read of an earlier phase, and the keys' loop."""
+        """Maps reads of earlier phases to their formulas, and a loop over keys to `_key`."""
         found: dict[Scalar, Scalar] = {}
         for node in reads_in(*roots):
             tensor = node.tensor
@@ -170,7 +171,7 @@ class _Reader:
             [(primitive, term)], [start] = parts, nest.initial
             term = _bare(self._in_first_loops(phase, [term])[0])
             if primitive == "max" and self._peak_of is None:
-                _require(_is_lowest(start) and _held_in(term) == {SCORE})
+                _require(_is_lowest(start) and _accumulators_in(term) == {SCORE})
                 self._peak_of, whole = term, _PEAK
             else:
                 _require(primitive == "add" and term is _WEIGHT)
@@ -182,7 +183,7 @@ class _Reader:
             self._formulas[output.tensor] = x
 
     def _divided(self) -> tuple[Phase, bool]:
-        """The last phase without the softmax, and whether its epilogue did the dividing."""
+        """Returns the last phase without the softmax, and whether its epilogue did the dividing."""
         phase = self._mixing
         left, _ = factors_of(phase.nest.factors() or (), phase.rows[-1])
         _require(phase.nest.ordered_loops[0] in self._inlined(phase, [left]))
@@ -192,7 +193,8 @@ class _Reader:
         elements = [output.element for output in phase.outputs]
         known = self._inlined(phase, elements)
         _require(not any(isinstance(node, Loop) for node in known))
-        quotient = SCORE if divides_last else _MIXED  # the first marks where it was divided
+        # Here `SCORE` only marks the places where the epilogue has divided by the total.
+        quotient = SCORE if divides_last else _MIXED
 
         def divide(node: Scalar) -> Scalar:
             is_quotient = divides_last and _is_over_total(node, _MIXED)
@@ -202,7 +204,7 @@ class _Reader:
         for output, x in zip(
             phase.outputs, rewrite(substitute(elements, known), divide), strict=True
         ):
-            if _held_in(x) <= {quotient}:
+            if _accumulators_in(x) <= {quotient}:
                 outputs.append(output._replace(element=substitute([x], {quotient: _MIXED})[0]))
         return phase._replace(outputs=outputs), divides_last
 
@@ -212,5 +214,5 @@ def _size(loop: Index) -> Index:
     return loop.size
 
 
-def _held_in(x: Scalar) -> set[Scalar]:
+def _accumulators_in(x: Scalar) -> set[Scalar]:
     return {node for node in nodes([x]) if isinstance(node, Accumulator)}

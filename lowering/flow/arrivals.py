@@ -1,4 +1,7 @@
-"""What ops wait for from other devices. To fuse two that differ in it would hold one of them up."""
+"""This module finds which transfers from other devices each op has to wait for.
+
+Fusion keeps apart two ops that wait for different transfers, since one would hold the other up.
+"""
 
 from collections import Counter
 
@@ -10,7 +13,7 @@ from refc.lowering.traversal import host_ops
 
 
 def arrivals(body: Block) -> Counter[object]:
-    """For each op, a bit for every transfer of computed values that it depends on."""
+    """Returns a bit set for each op, of the transfers of computed values that it depends on."""
     ops, bits, count = host_ops(body), Counter[object](), 0
     for op in ops if any(isinstance(op, flow.Transfer) for op in ops) else ():
         for value in (*op.operands, *captures(op)):

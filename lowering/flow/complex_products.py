@@ -1,4 +1,9 @@
-"""A sum of complex products as two real ones, which the contraction schedule can run."""
+"""This module writes a complex contraction as two real ones, which the fast schedules can run.
+
+    re += a * b - c * d      ->      re += (half == 0 ? a : c) * (half == 0 ? b : -d)
+
+The new loop `half` runs twice, so each step is a single product again.
+"""
 
 from refc.dialects.linalg.nest import Nest, accumulators, combiners, loops_over
 from refc.dialects.scalar.expression import Apply, Scalar, constant, select, substitute
@@ -6,7 +11,7 @@ from refc.dialects.scalar.indices import loops_at
 
 
 def as_real_contractions(nest: Nest) -> list[Nest] | None:
-    """If each step adds `a * b + c * d` or `a * b - c * d`: a contraction for each."""
+    """Returns two contractions if both accumulators add `a * b + c * d` or `a * b - c * d`."""
     parts = combiners(nest.values) if len(nest.initial) == 2 else None
     if not parts or any(primitive != "add" for primitive, _ in parts):
         return None
@@ -16,7 +21,7 @@ def as_real_contractions(nest: Nest) -> list[Nest] | None:
 
 
 def _contraction(nest: Nest, term: Scalar, start: Scalar) -> Nest | None:
-    """One more summed loop runs over the term's two products."""
+    """Returns a contraction with one more reduction loop, over the term's two products."""
     match term:
         case Apply(
             primitive="add" | "sub" as sign,

@@ -1,4 +1,12 @@
-"""Deduplication of executables."""
+"""This pass merges executables that compute the same thing, so that each is compiled once.
+
+The layers of a model mostly repeat, so a few kernels serve hundreds of dispatches:
+
+    flow.executable @map_0 { tanh }          flow.executable @map_0 { tanh }
+    flow.executable @map_1 { tanh }    ->
+    %a = flow.dispatch @map_0(%x)            %a = flow.dispatch @map_0(%x)
+    %b = flow.dispatch @map_1(%y)            %b = flow.dispatch @map_0(%y)
+"""
 
 from collections.abc import Hashable
 

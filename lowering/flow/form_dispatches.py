@@ -1,4 +1,14 @@
-"""Dispatch formation."""
+"""This pass groups loop nests into dispatches, each of which becomes one kernel.
+
+A kernel is fast if what it computes stays in registers or in the cache. So a nest joins the group
+of one of its producers, either as an epilogue that follows the first nest point by point, or as
+one of several nests that work on the same rows:
+
+    %p = matmul %x, %w          %y = flow.dispatch.region {kind = "contraction"} {
+    %y = relu %p          ->      %p = matmul %x, %w
+                                  %y = relu %p
+                                }
+"""
 
 import math
 from collections import Counter
@@ -24,19 +34,22 @@ from refc.lowering.flow.fuse_elementwise import MOST_TENSORS
 from refc.lowering.rewriting import Inserter, move_to_end
 from refc.lowering.traversal import host_blocks, is_used_outside
 
-_MOST_STAGES = 12
-_MOST_ROW_BYTES = 1 << 17  # a row's intermediate results should stay in the cache
+_MOST_STAGES = 12  # A kernel of more nests takes too long to compile.
+_MOST_ROW_BYTES = 1 << 17  # An intermediate result's row stays in the cache up to this size.
 
 
 @dataclass(eq=False)
 class Group:
+    """The ops that will make one dispatch."""
+
     ops: list[Op] = field(default_factory=list)
     stages: list[Stage] = field(default_factory=list)
-    is_open: bool = True  # nothing outside has used its results yet, so it can still move down
+    # A group is open, and can still move down, until an op outside it uses one of its results.
+    is_open: bool = True
 
     @cached_property
     def kind(self) -> flow.DispatchKind:
-        """The kind of dispatch that the group makes, once it is complete."""
+        """The kind of dispatch that the group makes. It is asked for once the group is complete."""
         kind = kind_of(self.ops, self.stages)
         assert kind is not None
         return kind
@@ -55,8 +68,8 @@ class Group:
             return True
         return any(not nest.is_map for nest, _ in stages) and shared_rows(stages) > 0
 
-    def goes_with(self, other: "Group", joins_single_rows: bool) -> bool:
-        """Whether both reduce the same rows, as the two means of a variance do."""
+    def can_merge_with(self, other: "Group", joins_single_rows: bool) -> bool:
+        """Returns whether both groups reduce the same rows, as the two means of a variance do."""
         stages = other.stages + self.stages
         reduce = all(any(not nest.is_map for nest, _ in x.stages) for x in (self, other))
         if not (other.is_open and reduce and _fits_a_kernel(stages)):
@@ -83,34 +96,43 @@ def form_dispatches(module: ModuleOp) -> None:
 
 
 def group_ops(block: Block, waits: Counter[object], joins_single_rows: bool = False) -> list[Group]:
-    groups: dict[Group, int] = {}  # in order, with their numbers
-    homes: dict[Value, Group] = {}
+    """Puts each nest and each sort of `block` in a group, and changes no IR.
+
+    `waits` is the result of `arrivals`. With `joins_single_rows`, nests that reduce to one number
+    also count as sharing a row.
+    """
+    groups: dict[Group, int] = {}  # Each group maps to the position of the op that started it.
+    group_of: dict[Value, Group] = {}
     for number, op in enumerate(ops_of(block)):
-        used = {homes[value] for value in (*op.operands, *captures(op)) if value in homes}
-        producers, home = sorted(used, key=groups.__getitem__, reverse=True), Group()
+        used = {group_of[value] for value in (*op.operands, *captures(op)) if value in group_of}
+        producers, own = sorted(used, key=groups.__getitem__, reverse=True), Group()
         if isinstance(op, linalg.Structured):
             stage = Stage(op.nest, tuple(op.results))
-            as_soon = [group for group in producers if waits[group.ops[0]] == waits[op]]
-            home = next((x for x in as_soon if x.accepts(stage, joins_single_rows)), home)
-            home.stages.append(stage)
-            for other in as_soon if home.ops else ():
-                if other is not home and home.goes_with(other, joins_single_rows):
-                    home.ops[:0], home.stages[:0] = other.ops, other.stages
-                    homes.update((result, home) for x in other.ops for result in x.results)
+            # Only producers that wait for the same transfers can take the op in.
+            candidates = [group for group in producers if waits[group.ops[0]] == waits[op]]
+            own = next((x for x in candidates if x.accepts(stage, joins_single_rows)), own)
+            own.stages.append(stage)
+            for other in candidates if own.ops else ():
+                if other is not own and own.can_merge_with(other, joins_single_rows):
+                    own.ops[:0], own.stages[:0] = other.ops, other.stages
+                    group_of.update((result, own) for x in other.ops for result in x.results)
                     del groups[other]
         for group in producers:
-            group.is_open &= group is home
+            group.is_open &= group is own
         if isinstance(op, linalg.Structured | linalg.Sort):
-            groups.setdefault(home, number)
-            home.ops.append(op)
-            homes.update(dict.fromkeys(op.results, home))
+            groups.setdefault(own, number)
+            own.ops.append(op)
+            group_of.update(dict.fromkeys(op.results, own))
     return list(groups)
 
 
 def wrap(
     ops: list[Op], block: Block, kind: flow.DispatchKind, stored: Collection[Value] = ()
 ) -> Op:
-    """Moves `ops` into a region, where the last of them is. It also gives the values `stored`."""
+    """Moves `ops` into a dispatch region, which stands where the last of them stood.
+
+    The region returns the values that are used outside it, and also those in `stored`.
+    """
     members = set(ops)
     results = [
         result
@@ -142,7 +164,7 @@ def _row_bytes(value: Value, rows: int) -> float:
 
 
 def _copy_in_helpers(body: Block) -> None:
-    """Gives the region its own scalar constants, and its own outs where those are only shapes."""
+    """Copies into the region its scalar constants, and the outs that only give a shape."""
     first = Inserter(ops_of(body)[0])
     copies: dict[Value, Value] = {}
 

@@ -1,4 +1,15 @@
-"""Attention as one dispatch."""
+"""This pass makes attention one dispatch, for a target whose cache holds whole rows of scores.
+
+The scores are the largest tensor in attention. One kernel can take a few queries at a time
+through both products, and then never writes the scores to memory. The pass goes by dataflow
+alone, so any mask, bias or scale between the products is fused too:
+
+    %s = matmul %q, %k            %y = flow.dispatch.region {kind = "attention"} {
+    %p = softmax %s       ->        %s = matmul %q, %k
+    %y = matmul %p, %v              %p = softmax %s
+                                    %y = matmul %p, %v
+                                  }
+"""
 
 from collections.abc import Callable
 
@@ -14,17 +25,18 @@ from refc.lowering.cleanup import remove_dead_code
 from refc.lowering.flow.form_dispatches import wrap
 from refc.lowering.traversal import host_blocks, positions_in, users_in
 
-_MOST_OPS = 20
-_FEWEST_QUERIES = 8  # with fewer, packing the keys and the values does not pay
-_WIDEST_HEAD = 512
+_MOST_OPS = 20  # The search for a chain gives up after so many ops.
+_FEWEST_QUERIES = 8  # With fewer, packing the keys and the values does not pay.
+_WIDEST_HEAD = 512  # A first product with a longer sum is better off tiled by itself.
 
 
 def fuse_attention(module: ModuleOp) -> None:
-    """Puts two contractions and the softmax between them in one region: scores need no memory."""
+    """Puts two contractions and the softmax between them in one dispatch region."""
     fuse_chains(module, lambda chain: True)
 
 
 def fuse_chains(module: ModuleOp, accepts: Callable[[list[Op]], bool]) -> None:
+    """Wraps each chain of ops that is attention, and that `accepts` takes, in a region."""
     for function in functions(module):
         for block in host_blocks(function.body):
             positions, taken = positions_in(block), set[Op]()
@@ -45,7 +57,11 @@ def _is_contraction(op: Operation) -> bool:
 def _chain_from(
     first: Op, block: Block, positions: dict[Operation, int], accepts: Callable[[list[Op]], bool]
 ) -> list[Op]:
-    """Its users, and theirs, in order: up to the next contraction, and then that one's epilogue."""
+    """Returns the longest attention that starts with the contraction `first`, or no ops.
+
+    The chain follows users in program order: `before` holds the ops up to the second
+    contraction, and `after` holds that contraction and its epilogue.
+    """
     before, after, found = [first], list[Op](), list[Op]()
     op: Operation | None = first
     waiting = set[Operation]()
@@ -58,7 +74,7 @@ def _chain_from(
         waiting.remove(op)
         follows = any(value.owner in after for value in (*op.operands, *captures(op)))
         if not follows and not _is_contraction(op):
-            before.append(op)  # such as a sum that divides only the second product
+            before.append(op)  # It may be a sum that divides only the second product.
             continue
         after.append(op)
         if not _is_worth_fusing(before + after):

@@ -1,4 +1,14 @@
-"""Fusion of maps into the nests that read them."""
+"""This pass computes a map (an elementwise nest) inside the nests that read it.
+
+The map's result then needs no memory and no dispatch. The pass fuses only where that repeats no
+real work: either the map is free to compute again, as a transpose or a broadcast is, or its
+readers together read each element at most once.
+
+    %t = transpose %w
+    %n = negate %x           ->      %y = matmul %x, %w      (it reads w[j, k])
+    %y = matmul %x, %t               %z = tanh (negate %x)
+    %z = tanh %n
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -24,14 +34,16 @@ from refc.lowering.linalg.builder.nests import emit_nest
 from refc.lowering.rewriting import Inserter, pass_on_hint
 from refc.lowering.traversal import host_ops
 
-_MOST_NODES = 600  # in one fused nest: compile time grows faster than size
-_MOST_FREE_NODES = 24
-_FEW_POINTS = 1000  # joining so few costs less than a dispatch
-MOST_TENSORS = 48  # that one kernel reads: OpenCL may pass it no more than 63 buffers
+# A fused nest holds about so many scalar ops at most, since compile time grows faster than size.
+_MOST_NODES = 600
+_MOST_FREE_NODES = 24  # A formula of so many cheap ops costs no more than a load from memory.
+_FEW_POINTS = 1000  # Concatenating so few elements in each reader costs less than a dispatch.
+_OUTER_PRODUCT_GROWTH = 16  # An outer product has at least so many times its operands' elements.
+MOST_TENSORS = 48  # One kernel reads no more than this, as OpenCL may pass it only 63 buffers.
 
 
 class _Site(NamedTuple):
-    """A place where a value is read: a nest that stays, and an index in terms of its loops."""
+    """A place where a value is read: a nest that stays, and a read in terms of its loops."""
 
     root: Op
     read: Read
@@ -66,10 +78,13 @@ class _Fusion:
         self._rebuild(ops)
 
     def _free_maps(self) -> set[Op]:
-        """Maps as cheap to compute again as to read: views, and small formulas of little data."""
+        """Returns the maps that are as cheap to compute again as to read.
+
+        These are views, short formulas of indices and constants, and outer products.
+        """
         free, formula_sizes = set[Op](), dict[object, int]()
-        sources: dict[object, int] = {}  # of each view: the elements in memory that it shows
-        epilogues = self._epilogues()  # where a mask or a new order costs nothing
+        sources: dict[object, int] = {}  # A free map shows so many elements that are in memory.
+        epilogues = self._epilogues()  # A mask or a transpose costs nothing in an epilogue.
         for op, nest in self.nests.items():
             if nest.is_map:
                 parts = nodes(nest.values)
@@ -77,7 +92,7 @@ class _Fusion:
                 owners = [node.tensor.owner for node in reads if isinstance(node, Read)]
                 size = sum(isinstance(node, Apply) for node in parts)
                 size += sum(formula_sizes.get(owner, _MOST_FREE_NODES + 1) for owner in owners)
-                if size <= _MOST_FREE_NODES and all(map(_is_quick, parts)):
+                if size <= _MOST_FREE_NODES and all(map(_is_cheap, parts)):
                     formula_sizes[op] = size
                 from_memory = sum(owner not in formula_sizes for owner in owners)
                 points = product(nest.sizes).known
@@ -92,7 +107,7 @@ class _Fusion:
         return free
 
     def _epilogues(self) -> set[Op]:
-        """Contractions, and maps that are the only reader of one of these, row by row."""
+        """Returns the contractions, and the chains of maps that alone read them, row by row."""
         found = set[Op]()
         for op, nest in self.nests.items():
             follows = nest.is_map and any(
@@ -109,15 +124,15 @@ class _Fusion:
     def _plan(self, op: Op, is_free: bool) -> None:
         """Decides on `op`, whose readers are all decided, and notes where it reads in turn."""
         sites = [site for result in op.results for site in self.sites[result]]
-        is_needed = any(result in self.in_memory for result in op.results)
+        must_be_stored = any(result in self.in_memory for result in op.results)
         if op not in self.nests:
-            if sites or is_needed or not isinstance(op, flow.Reshape | linalg.Fill):
+            if sites or must_be_stored or not isinstance(op, flow.Reshape | linalg.Fill):
                 self.in_memory.update(op.operands)
                 if isinstance(op, linalg.Sort):
                     self.in_memory.update(v for inner in op.comparator.ops for v in inner.operands)
             return
         nest = self.nests[op]
-        if nest.is_map and (is_free or (not is_needed and self._is_read_once(op, sites))):
+        if nest.is_map and (is_free or (not must_be_stored and self._is_read_once(op, sites))):
             size = len(nodes(nest.values))
             for root, node in sites:
                 is_full = is_free and self.root_sizes[root] >= 2 * _MOST_NODES
@@ -127,7 +142,7 @@ class _Fusion:
                     self.root_sizes[root] += size - 1
                     self.root_tensors[root].discard(node.tensor)
                     pass_on_hint(op, root)
-        if is_needed or any(site.read not in self.inlined for site in sites):
+        if must_be_stored or any(site.read not in self.inlined for site in sites):
             self.in_memory.update((*op.results, *nest.destinations))
             self.nests[op] = nest.with_roots(self._note_reads(op, nest.roots))
 
@@ -139,18 +154,18 @@ class _Fusion:
         return direct
 
     def _is_read_once(self, op: Op, sites: list[_Site]) -> bool:
-        """Whether all its readers together would compute each element at most once."""
+        """Returns whether the readers can take `op` in, and would compute each element once."""
         computed = sum(estimated_count(self.nests[root].sizes) for root, _ in sites)
         has_room = all(
             self.root_sizes[root] < _MOST_NODES and len(self.root_tensors[root]) < MOST_TENSORS
             for root, _ in sites
         )
-        is_near = all(root.parent is op.parent for root, _ in sites)
-        is_as_soon = all(self.waits[root] == self.waits[op] for root, _ in sites)
+        is_in_same_block = all(root.parent is op.parent for root, _ in sites)
+        waits_alike = all(self.waits[root] == self.waits[op] for root, _ in sites)
         return (
             has_room
-            and is_near
-            and is_as_soon
+            and is_in_same_block
+            and waits_alike
             and computed <= estimated_count(self.nests[op].sizes)
         )
 
@@ -167,7 +182,7 @@ class _Fusion:
                     new[old] = result
 
     def _expanded(self, roots: tuple[Scalar, ...], new: dict[Value, Value]) -> list[Scalar]:
-        """`roots` with the inlined maps put in, and with reads of nests that are rebuilt."""
+        """Returns `roots` with the fused maps put in, and reading the rebuilt nests in `new`."""
         done: dict[Scalar, Scalar] = {}
         stack = list(roots)
         while stack:
@@ -194,30 +209,33 @@ def _elements_behind(reads: list[Scalar], views: dict[object, int]) -> int:
 
 
 def _is_outer_product(parts: list[Scalar], elements: int, nest: Nest) -> bool:
-    """A step or two of arithmetic between tensors that are far smaller than the result."""
+    """Returns whether the nest is an op or two on tensors far smaller than its result."""
     steps = [node for node in parts if isinstance(node, Apply)]
     return (
         len(steps) <= 2
-        and all(map(_is_quick, steps))
-        and 16 * elements <= estimated_count(nest.sizes)
+        and all(map(_is_cheap, steps))
+        and _OUTER_PRODUCT_GROWTH * elements <= estimated_count(nest.sizes)
     )
 
 
 def _only_widens(nest: Nest) -> bool:
-    """What is narrowed is better stored so, and tensor cores can then fetch it as it is."""
+    """Returns whether the map converts to a type that is no narrower.
+
+    A narrowed tensor is better stored so, since tensor cores can then load it as it is.
+    """
     value = nest.values[0]
     is_cast = isinstance(value, Apply) and value.primitive != "select"
     return is_cast and value.type.bits >= value.args[0].type.bits
 
 
 def _only_moves(node: Scalar) -> bool:
-    """Whether it takes part in finding or converting an element, and in no arithmetic on one."""
+    """Returns whether the node only finds or converts an element, and computes nothing on it."""
     if not isinstance(node, Apply) or node.primitive in ("select", "convert", "bitcast"):
         return not isinstance(node, Read) or not reads_in(*node.args)
     return node.args[0].type is INDEX or (node.type is BOOL and node.primitive == "and")
 
 
-def _is_quick(node: Scalar) -> bool:
+def _is_cheap(node: Scalar) -> bool:
     if not (isinstance(node, Apply) and node.type.is_float):
         return True
     return node.primitive in ("add", "sub", "mul", "select", "convert")

@@ -1,4 +1,13 @@
-"""A normalisation of one vector, as in a decoding step, as one dispatch."""
+"""This pass makes one dispatch of the normalisation of a single vector, as in a decoding step.
+
+`form-dispatches` joins nests only if they share a loop over rows, and one row has no such loop.
+Where a launch costs more than the arithmetic, one workgroup had better do all of it:
+
+    %s = sum %x                %y = flow.dispatch.region {kind = "rows"} {
+    %y = %x / %s       ->        %s = sum %x
+                                 %y = %x / %s
+                               }
+"""
 
 from xdsl.dialects.builtin import ModuleOp
 

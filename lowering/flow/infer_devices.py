@@ -1,4 +1,8 @@
-"""Infers a device for every op of a function, from the pins and transfers that it has."""
+"""This module infers a device for every op of a function, from its affinities and transfers.
+
+Work follows its inputs. Work with no placed input goes to its users, or else to the default
+device. `spec/flow.md` gives the rules in full, and `place` writes the result into the IR.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -15,17 +19,19 @@ from refc.dialects.upstream import arith, scf, tensor
 from refc.dialects.upstream.func import Func
 from refc.lowering.analysis.estimates import estimated_count
 
-_LONGEST_RECIPE = 8  # of ops that a second device repeats, rather than wait for a transfer
+# A second device repeats a chain of up to so many ops, rather than wait for a transfer.
+_MOST_REMATERIALIZED = 8
 
 
 @dataclass(eq=False)
 class Home:
-    """What is on one device: an argument, an op with its results, or what control flow carries."""
+    """The device of an argument, of an op and its results, or of what control flow carries."""
 
     device: str | None = None
     is_argument: bool = False
     is_transfer: bool = False
-    recipe: int = 0  # if any device can make it from constants, in how many steps
+    # Any device can rematerialize it from constants in so many steps, or none can if this is 0.
+    steps_to_remake: int = 0
     inputs: list[Value] = field(default_factory=list)
     users: list["Home"] = field(default_factory=list)
 
@@ -45,25 +51,26 @@ def require_tensor_results(op: Op) -> None:
 
 
 class Inference:
-    """Work follows its inputs. What has no placed input goes to its users, or to the default."""
+    """Finds the placement of each value and each op of `function`."""
 
     def __init__(self, function: Func, default: str) -> None:
         self.homes: dict[Value | Op, Home] = {}
-        self.broadcasts: dict[Value, list[Value]] = {}  # what each is of, back to the first
+        # Each broadcast maps to its source, to the source of that, and so on.
+        self.broadcasts: dict[Value, list[Value]] = {}
         self._default, self._order = default, list[Home]()
         variables = taken(function)
         for argument in function.body.args:
             device = hal.device_of(variables[argument]) if argument in variables else None
             self._add(Home(device, is_argument=True), argument)
         self._visit(function.body)
-        last_results = reversed(yielded(function.body))  # which are the globals that it stores
+        last_results = reversed(yielded(function.body))  # These are the globals that it stores.
         for value, variable in zip(last_results, given(function)[::-1], strict=False):
             self._feed(Home(hal.device_of(variable)), [value])
         for home in reversed(self._order):
-            if home.device is None and not home.recipe:
+            if home.device is None and not home.steps_to_remake:
                 home.device = self._wanted(home)
         for home in self._order:
-            if home.device is None and not home.recipe:
+            if home.device is None and not home.steps_to_remake:
                 home.device = self._followed(home.inputs) or default
 
     def _add(self, home: Home, *members: Value | Op) -> Home:
@@ -101,11 +108,14 @@ class Inference:
                 self._visit_work(op)
 
     def _broadcast_by(self, op: Op) -> Value | None:
-        """What an unpinned op only repeats or reorders. That can travel in its result's place."""
+        """Returns the tensor that an unpinned op only repeats or reorders, if there is one.
+
+        That tensor can be transferred in place of the result, and it is no larger.
+        """
         if isinstance(op, linalg.Generic) and hal.device_of(op) is None and op.nest.is_map:
             match op.nest.values:
                 case [Read(tensor=source) as read] if not reads_in(*read.args):
-                    is_near = len(self.broadcasts.get(source, ())) < _LONGEST_RECIPE
+                    is_near = len(self.broadcasts.get(source, ())) < _MOST_REMATERIALIZED
                     return source if is_near and _count(source) <= _count(op.result) else None
         return None
 
@@ -114,19 +124,21 @@ class Inference:
         if inputs or any(isinstance(type, TensorType) for type in op.result_types):
             home = Home(hal.device_of(op) or self._followed(inputs))
             self._feed(self._add(home, op, *op.results), inputs)
-            steps = [self.homes[value].recipe for value in inputs]
+            steps = [self.homes[value].steps_to_remake for value in inputs]
             if isinstance(op, arith.Constant | parameters.Constant | tensor.Empty | linalg.Fill):
-                home.recipe = 1
+                home.steps_to_remake = 1
             elif home.device is None and isinstance(op, linalg.Generic) and op.nest.is_map:
-                home.recipe = max(steps) + 1 if all(0 < n < _LONGEST_RECIPE for n in steps) else 0
+                home.steps_to_remake = (
+                    max(steps) + 1 if all(0 < n < _MOST_REMATERIALIZED for n in steps) else 0
+                )
         elif isinstance(op, flow.HostCall):
             self._add(Home(), op)
 
     def _visit_loop(self, op: scf.While) -> None:
-        """What it carries stays where the body leaves it."""
+        """Places each tensor that the loop carries where the body leaves it."""
         homes: dict[int, Home] = {}
         for n, init in enumerate(op.inits):
-            if isinstance(init.type, TensorType):  # a scalar is the host's
+            if isinstance(init.type, TensorType):  # A scalar stays on the host.
                 carried = op.before.args[n], op.after.args[n], op.results[n]
                 homes[n] = self._add(Home(self.homes[init].device), *carried)
                 self._feed(homes[n], [init])
@@ -146,7 +158,7 @@ class Inference:
             self._feed(self._add(Home(self._followed(values)), result), values)
 
     def _followed(self, inputs: list[Value]) -> str | None:
-        """The device of an input that a transfer brings, or else of the largest."""
+        """Returns the device of an input that a transfer brings, or else of the largest input."""
 
         def weight(value: Value) -> tuple[bool, int]:
             return self.homes[value].is_transfer, _count(self.broadcasts.get(value, [value])[-1])
@@ -155,7 +167,10 @@ class Inference:
         return self.homes[max(placed, key=weight)].device if placed else None
 
     def _wanted(self, home: Home) -> str | None:
-        """A transfer draws an argument to its target, but leaves work on the default device."""
+        """Returns the device that the users ask for.
+
+        A transfer draws an argument to its target, but leaves work on the default device.
+        """
         wanted = [
             self._default if user.is_transfer and not home.is_argument else user.device
             for user in home.users

@@ -1,4 +1,12 @@
-"""Outlining of dispatch regions."""
+"""This pass moves each dispatch region into an executable of its own, outside the function.
+
+An executable sees only its arguments, so it can be compared with others and compiled alone.
+The tensors that the region captured become arguments, after the scalars and the dynamic sizes:
+
+    %y = flow.dispatch.region {         flow.executable @map_0(%a) { %b = tanh %a }
+      %t = tanh %x                ->
+    }                                   %y = flow.dispatch @map_0(%x)
+"""
 
 from collections.abc import Iterator
 from itertools import count
@@ -41,7 +49,7 @@ def outline_dispatches(module: ModuleOp) -> None:
 def _outline(region: flow.DispatchRegion, name: str, before_function: Inserter) -> None:
     scatter = next((op for op in ops_of(region.body) if isinstance(op, linalg.Scatter)), None)
     outs = scatter.outs if scatter else ()
-    if scatter:  # so that a tensor which is both read and updated is captured as read, too
+    if scatter:  # Without its outs, a tensor that it both reads and updates is captured as read.
         scatter.operands = scatter.sizes
     used = captures(region)
     ins = [value for value in used if isinstance(value.type, TensorType)]
@@ -56,7 +64,7 @@ def _outline(region: flow.DispatchRegion, name: str, before_function: Inserter) 
     body.add_op(func.Return.build(values=yielded(region.body)))
     for op in walk(body):
         op.operands = [inside.get(value, value) for value in op.operands]
-        hal.pin(op, None)  # any device can run an executable
+        hal.pin(op, None)  # Any device can run an executable.
         if op.where is None:
             op.location = region.location
     if scatter:
@@ -72,7 +80,7 @@ def _outline(region: flow.DispatchRegion, name: str, before_function: Inserter) 
 
 
 def _tied(body: Block, tensors: tuple[Value, ...], scalars: dict[Value, Value]) -> Iterator[Value]:
-    """The arguments that stand for `tensors`, each with its dynamic sizes."""
+    """Yields the argument that stands for each tensor, tied to its dynamic sizes."""
     for value, argument in zip(tensors, body.args[len(scalars) :], strict=True):
         if sizes := [scalars[size] for size in dynamic_sizes(value)]:
             tie: Op = flow.TieShape.build(value.type, source=argument, sizes=sizes)

@@ -1,4 +1,12 @@
-"""Placement on devices."""
+"""This pass gives every op a device, and puts a transfer wherever a tensor changes device.
+
+A program names only some devices, and its own transfers may be missing or needless. So the pass
+infers the rest, drops every transfer, and lets each use ask for its tensor on its own device:
+
+    %a = add %x, %x                       %a = add %x, %x {affinity = @a}
+    %b = tanh %a {affinity = @b}    ->    %t = flow.tensor.transfer %a to @b
+                                          %b = tanh %t {affinity = @b}
+"""
 
 from collections.abc import Iterator
 from typing import cast
@@ -10,7 +18,6 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from refc.dialects import flow
 from refc.dialects.core.op import Op, Value, ops_of, walk
 from refc.dialects.core.types import element_of
-from refc.dialects.flow.views import Bitcast
 from refc.dialects.iree import hal
 from refc.dialects.iree.globals import Global, given, taken
 from refc.dialects.upstream import scf, tensor
@@ -18,7 +25,8 @@ from refc.dialects.upstream.func import Func, Return, functions
 from refc.dialects.upstream.tensor import dynamic_sizes
 from refc.lowering.cleanup import remove_dead_code
 from refc.lowering.flow.infer_devices import Inference, tensors_used
-from refc.lowering.input.spread_affinities import drop_pins, spread_within
+from refc.lowering.input.spread_affinities import spread_within
+from refc.lowering.rewriting import replace
 from refc.lowering.traversal import host_ops
 
 
@@ -26,7 +34,10 @@ def place(module: ModuleOp) -> None:
     """Gives every op a device, and leaves a transfer exactly where a tensor changes device."""
     names = hal.device_names(module)
     if len(names) == 1:
-        drop_pins(module)
+        for op in walk(module):
+            hal.pin(op, None)
+            if isinstance(op, flow.Transfer):
+                replace(op, [op.source])
     if len(names) > 1:
         for function in functions(module):
             spread_within(function)
@@ -36,7 +47,7 @@ def place(module: ModuleOp) -> None:
 
 
 def _place_globals(module: ModuleOp, default: str) -> None:
-    """One without an affinity lives where the first function that reads it wants it."""
+    """Places a global that has no affinity where the first function to read it wants it."""
     for function in functions(module):
         unplaced = {x: v for x, v in taken(function).items() if hal.device_of(v) is None and x.uses}
         homes = Inference(function, default).homes if unplaced else {}
@@ -48,7 +59,7 @@ def _place_globals(module: ModuleOp, default: str) -> None:
 
 
 class _Placer:
-    """Each use asks for its tensor on a device. Transfers that nothing asks for then die."""
+    """Rewrites one function. Transfers that no use asks for are left as dead code."""
 
     def __init__(self, function: Func, default: str) -> None:
         self._function, self._default = function, default
@@ -59,11 +70,11 @@ class _Placer:
     def run(self) -> None:
         for op in host_ops(self._function.body):
             if isinstance(op, flow.Reshape):
-                hal.pin(op, None)  # a view is where its source is
+                hal.pin(op, None)  # A view is where its source is.
             elif op not in self._homes:
                 for position, device in list(self._wanted_by_host(op)):
                     op.operands[position] = self._on(op.operands[position], device)
-            elif not self._homes[op].recipe:
+            elif not self._homes[op].steps_to_remake:
                 self._put(op, self._device(op))
         remove_dead_code(self._function.body)
 
@@ -71,7 +82,7 @@ class _Placer:
         return self._homes[member].device or self._default
 
     def _wanted_by_host(self, op: Op) -> Iterator[tuple[int, str]]:
-        """The device on which it needs each operand that it cares about, by position."""
+        """Yields the position of each operand that the host needs on a device, and that device."""
         owner = op.parent_op()
         if isinstance(op, tensor.Extract):
             yield 0, self._device(_before_transfers(op.tensor))
@@ -99,7 +110,7 @@ class _Placer:
         home, op = self._homes[value], value.owner
         if _is_view(value):
             return self._viewed(value, device)
-        if (home.recipe or value in self._broadcasts) and isinstance(op, Op):
+        if (home.steps_to_remake or value in self._broadcasts) and isinstance(op, Op):
             again = self._after(value, op.clone())
             self._put(again, device)
             return again.results[op.results.index(value)]
@@ -113,16 +124,16 @@ class _Placer:
         return value
 
     def _viewed(self, value: Value, device: str) -> Value:
-        """The same view of what it is a view of, so that two views need one transfer."""
+        """Makes the view anew of its source on `device`, so that two views need one transfer."""
         source = value
         while _is_view(source) or isinstance(source.owner, flow.Transfer):
             source = cast(Op, source.owner).operands[0]
-        kind = flow.Reshape if element_of(source) is element_of(value) else Bitcast
+        kind = flow.Reshape if element_of(source) is element_of(value) else flow.Bitcast
         view = kind.build(value.type, source=self._on(source, device), sizes=dynamic_sizes(value))
         return self._after(value, view).result
 
     def _after(self, value: Value, op: Op) -> Op:
-        """As early as it can be, so a transfer starts soon and stands in no needless loop."""
+        """Inserts `op` right after `value`, so that a transfer starts as early as it can."""
         owner = value.owner
         if isinstance(owner, Block):
             op.location = (owner.parent_op() or self._function).location
@@ -134,7 +145,7 @@ class _Placer:
 
 
 def _is_view(value: Value) -> bool:
-    return type(value.owner) in (flow.Reshape, Bitcast)
+    return type(value.owner) in (flow.Reshape, flow.Bitcast)
 
 
 def _before_transfers(value: Value) -> Value:

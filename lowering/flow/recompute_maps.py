@@ -1,9 +1,11 @@
-"""Fusion that repeats work. On a GPU, arithmetic costs less than memory or a launch.
+"""This pass fuses maps into their readers even though that repeats work (rematerialization).
+
+On a GPU, arithmetic costs less than memory traffic or a launch. The pass looks only at the maps
+that `form-dispatches` would leave to be written to memory. The chief case is dequantization,
+where a product then reads the narrow weights themselves:
 
     %w = convert(%int8) * %scale        %y = matmul %x, (convert(%int8) * %scale)
     %y = matmul %x, %w            ->
-
-It looks only at maps that `form-dispatches` would leave to be written to memory.
 """
 
 import math
@@ -40,14 +42,15 @@ from refc.lowering.linalg.builder.nests import emit_nest
 from refc.lowering.rewriting import Inserter, pass_on_hint, replace
 from refc.lowering.traversal import CONTROL_FLOW, host_blocks, host_ops
 
-_QUICK = ("add", "sub", "mul", "neg", "abs", "min", "max", "select", "convert", "bitcast")
-_FUNCTION_COST = 16  # of an exp or a division, in instructions
-_MOST_COST = 48  # of a formula that is repeated
-_MOST_NODES = 150  # of a reader, beyond which its schedule gives up wide loads
-_MOST_READS = 4  # of each element, unless the map is small or a contraction reads it
-_LAUNCH_COST = 1 << 23  # instructions that a GPU runs in well under the time of a launch
-_SHRINKS = 0.6  # the bytes behind a decoded tensor over its own, at most
-_THIN, _TALL = 4, 512  # rows of a product
+_CHEAP = ("add", "sub", "mul", "neg", "abs", "min", "max", "select", "convert", "bitcast")
+_FUNCTION_COST = 16  # An exp or a division takes about so many instructions.
+_MOST_COST = 48  # A formula is repeated only if it takes no more instructions than this.
+_MOST_NODES = 150  # The schedule of a larger reader gives up its vector loads.
+_MOST_READS = 4  # Readers other than contractions may compute each element so many times.
+_LAUNCH_COST = 1 << 23  # A GPU runs so many instructions in well under the time of a launch.
+_MOST_ENCODED_SHARE = 0.6  # A map decodes if its sources have at most this share of its bytes.
+_THIN_ROWS = 4  # A product of up to so many rows reads each weight only a few times.
+_TALL_ROWS = 512  # A product of so many rows is bound by arithmetic, and not by memory.
 
 
 def recompute_maps(module: ModuleOp) -> None:
@@ -64,17 +67,17 @@ class _Recomputation:
             op: op.nest for op in ops if isinstance(op, linalg.Structured)
         }
         self.readers: dict[Value, dict[Op, None]] = defaultdict(dict)
-        self.needed: set[Value] = set()  # in memory, whatever the nests do
+        self.needed: set[Value] = set()  # These must be in memory, whatever the nests do.
         self.updated: set[Value] = set()
         self.changed: set[Op] = set()
         for op in ops:
             if nest := self.nests.get(op):
                 self._note_reads(op, nest.roots)
-                self.updated.update(map(_unshaped, nest.destinations))
-                self.needed.update(_sources(nest.initial), map(_unshaped, nest.destinations))
+                self.updated.update(map(_before_reshapes, nest.destinations))
+                self.needed.update(_sources(nest.initial), map(_before_reshapes, nest.destinations))
             elif type(op) is not flow.Reshape:
                 inner = () if isinstance(op, CONTROL_FLOW) else captures(op)
-                self.needed.update(map(_unshaped, (*op.operands, *inner)))
+                self.needed.update(map(_before_reshapes, (*op.operands, *inner)))
 
     def _note_reads(self, reader: Op, roots: Sequence[Scalar]) -> None:
         for source in _sources(roots):
@@ -91,19 +94,20 @@ class _Recomputation:
             op
             for op, nest in self.nests.items()
             if nest.is_map and (op in alone or op in long) and self.needed.isdisjoint(op.results)
-            if self.updated.isdisjoint(_sources(nest.values))  # a later read would force a copy
+            # A later read of a tensor that a scatter updates would force a copy of it.
+            if self.updated.isdisjoint(_sources(nest.values))
         ]
         decoders = self._decoders(maps)
         for op in reversed(maps):
             readers = list({x: None for result in op.results for x in self.readers[result]})
-            if self._gains(op, readers, op in decoders, op in long):
+            if self._is_profitable(op, readers, op in decoders, op in long):
                 self._inline(op, readers)
-        for op in reversed(self.nests):  # so that no nest reads a value that has been replaced
+        for op in reversed(self.nests):  # In this order, no nest reads a replaced value.
             if op in self.changed:
                 replace(op, emit_nest(Inserter(op), self.nests[op]))
 
     def _decoders(self, maps: Sequence[Op]) -> set[Op]:
-        """Chains of quick maps that make many bytes out of few."""
+        """Returns the chains of cheap maps that make many bytes out of few."""
         behind: dict[Value, set[Value]] = {}
         for op in maps:
             if _cost(values := self.nests[op].values, math.inf) <= _MOST_COST:
@@ -111,13 +115,15 @@ class _Recomputation:
                 behind.update(dict.fromkeys(op.results, leaves))
         found, feeding = set[Op](), set[Value]()
         for op in (op for op in reversed(maps) if op.results[0] in behind):
-            shrinks = _bytes(behind[op.results[0]]) <= _SHRINKS * _bytes(op.results)
+            shrinks = _bytes(behind[op.results[0]]) <= _MOST_ENCODED_SHARE * _bytes(op.results)
             if shrinks or not feeding.isdisjoint(op.results):
                 found.add(op)
                 feeding.update(_sources(self.nests[op].values))
         return found
 
-    def _gains(self, op: Op, readers: Sequence[Op], decodes: bool, is_long_row: bool) -> bool:
+    def _is_profitable(
+        self, op: Op, readers: Sequence[Op], decodes: bool, is_long_row: bool
+    ) -> bool:
         nest, others = self.nests[op], {reader: self.nests[reader] for reader in readers}
         points, cost = estimated_count(nest.sizes), _cost(nest.values, _FUNCTION_COST)
         computed = {x: estimated_count(y.sizes) * len(_reads_of(op, y)) for x, y in others.items()}
@@ -128,7 +134,7 @@ class _Recomputation:
         if decodes or is_long_row:
             # Tensor cores outrun the decoding, which a tall product repeats for each block of rows.
             is_for_tensor_cores = element_of(op.results[0]).bits == 16
-            if is_for_tensor_cores and any(computed[x] >= _TALL * points for x in products):
+            if is_for_tensor_cores and any(computed[x] >= _TALL_ROWS * points for x in products):
                 return False
             return reads <= _MOST_READS and cost <= 4 * _MOST_COST
         if cost > _MOST_COST or not all(_is_thin(others[reader]) for reader in products):
@@ -141,7 +147,7 @@ class _Recomputation:
         return not products and reads <= _MOST_READS and saves_bytes
 
     def _inline(self, op: Op, readers: Sequence[Op]) -> None:
-        """Into all the readers, or else into none."""
+        """Fuses `op` into all its readers, or into none if one of them cannot take it."""
         nest, fused = self.nests[op], {}
         for reader in readers:
             other, formulas = self.nests[reader], dict[Scalar, Scalar]()
@@ -156,7 +162,7 @@ class _Recomputation:
             if not has_room or reads_in(*other.initial) or self.waits[reader] != self.waits[op]:
                 return
             fused[reader] = other.with_roots(roots)
-            if _reads_of(op, fused[reader]):  # in the index of another read of it
+            if _reads_of(op, fused[reader]):  # One read was in the index of another.
                 return
         for source in _sources(nest.values):
             del self.readers[source][op]
@@ -168,18 +174,18 @@ class _Recomputation:
         self.changed.discard(op)
 
 
-def _unshaped(value: Value) -> Value:
+def _before_reshapes(value: Value) -> Value:
     while type(op := value.owner) is flow.Reshape:
         value = op.source
     return value
 
 
 def _sources(roots: Sequence[Scalar]) -> list[Value]:
-    return list({_unshaped(node.tensor): None for node in reads_in(*roots)})
+    return list({_before_reshapes(node.tensor): None for node in reads_in(*roots)})
 
 
 def _reads_of(op: Op, nest: Nest) -> list[Read]:
-    return [node for node in reads_in(*nest.roots) if _unshaped(node.tensor).owner is op]
+    return [node for node in reads_in(*nest.roots) if _before_reshapes(node.tensor).owner is op]
 
 
 def _bytes(tensors: Iterable[Value]) -> int:
@@ -187,11 +193,11 @@ def _bytes(tensors: Iterable[Value]) -> int:
 
 
 def _cost(values: Sequence[Scalar], function_cost: float) -> float:
-    """In instructions for each element."""
+    """Estimates the instructions that one element takes."""
 
     def own(node: Scalar) -> float:
         is_function = (
-            isinstance(node, Apply) and node.type.is_float and node.primitive not in _QUICK
+            isinstance(node, Apply) and node.type.is_float and node.primitive not in _CHEAP
         )
         return function_cost if is_function else isinstance(node, Apply | Read)
 
@@ -199,8 +205,8 @@ def _cost(values: Sequence[Scalar], function_cost: float) -> float:
 
 
 def _is_thin(product: Nest) -> bool:
-    """Whether one of its factors meets each element only a few times."""
+    """Returns whether the product reads each element of one factor only a few times."""
     loops = [loop for loop in product.loops if isinstance(loop, Loop)]
     followed = map(loops_in, product.factors() or ())
     sharers = ([x.size for x in loops if x.position not in own] for own in followed)
-    return any(estimated_count(sizes) <= _THIN for sizes in sharers)
+    return any(estimated_count(sizes) <= _THIN_ROWS for sizes in sharers)

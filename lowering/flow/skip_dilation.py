@@ -1,4 +1,12 @@
-"""Convolutions of a dilated input, such as the gradient of a strided one, without its zeros."""
+"""This pass, `skip-holes`, leaves the inserted zeros out of a convolution of a dilated input.
+
+The gradient of a strided convolution is of this kind. With a dilation of 2, every other tap of
+the filter meets a zero, and which taps do so depends only on the position modulo 2, its *phase*.
+So each phase sums over its own taps alone (the polyphase decomposition):
+
+    y[i] = sum over k of dilated[i + k] * w[k]                      (4 taps)
+      ->  y[2j + p] = sum over t of x[j + t + p] * w[2t + p]        (2 taps)
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -33,8 +41,8 @@ from refc.lowering.rewriting import Inserter, replace
 from refc.lowering.traversal import host_ops
 
 
-class _Holes(NamedTuple):
-    """A factor is zero unless `step` divides position + tap + offset."""
+class _Dilation(NamedTuple):
+    """Says that a factor is zero unless `step` divides `position + tap + offset`."""
 
     position: Loop
     tap: Loop
@@ -42,7 +50,7 @@ class _Holes(NamedTuple):
     step: int
 
     def first_tap(self, phase: Index) -> Index:
-        """That meets an element, where the position is `phase` past a multiple of the step."""
+        """Returns the first tap that meets an element of the input, at a position of that phase."""
         return (self.step + -self.offset % self.step - phase) % self.step
 
 
@@ -52,12 +60,14 @@ def skip_holes(module: ModuleOp) -> None:
         for op in host_ops(function.body):
             if isinstance(op, linalg.Generic) and not op.is_map and op.type.count:
                 nest = op.nest
-                if (factors := nest.factors()) and (holes := list(_holes_in(nest, *factors))):
-                    replace(op, [_by_phases(Inserter(op), nest, factors, holes)])
+                if (factors := nest.factors()) and (
+                    dilations := list(_dilations_in(nest, *factors))
+                ):
+                    replace(op, [_by_phases(Inserter(op), nest, factors, dilations)])
         remove_dead_code(function.body)
 
 
-def _holes_in(nest: Nest, image: Scalar, kernel: Scalar) -> Iterator[_Holes]:
+def _dilations_in(nest: Nest, image: Scalar, weight: Scalar) -> Iterator[_Dilation]:
     match image:
         case Apply(primitive="select", args=(condition, _, zero)) if zero is constant(0, zero.type):
             conditions = [condition]
@@ -75,38 +85,40 @@ def _holes_in(nest: Nest, image: Scalar, kernel: Scalar) -> Iterator[_Holes]:
                         rest is ZERO
                         and taken.isdisjoint(terms)
                         and position.position < nest.parallel <= tap.position
-                        and position.position not in loops_in(kernel)
+                        and position.position not in loops_in(weight)
                         and 1 < (step.known or 0) <= (tap.size.known or 0)
                     ):
                         taken.update(terms)
-                        yield _Holes(position, tap, offset, step.known or 0)
+                        yield _Dilation(position, tap, offset, step.known or 0)
 
 
 def _by_phases(
-    host: Inserter, nest: Nest, factors: Sequence[Scalar], holes: Sequence[_Holes]
+    host: Inserter, nest: Nest, factors: Sequence[Scalar], dilations: Sequence[_Dilation]
 ) -> Value:
-    """Each position becomes two loops: its multiple of the step, and its phase."""
-    cut = {loop.position: x for x in holes for loop in (x.position, x.tap)}
+    """Emits the convolution with two loops for each position: its quotient, and its phase."""
+    cut = {loop.position: x for x in dilations for loop in (x.position, x.tap)}
     sizes, firsts = list[Index](), []
     for n, size in enumerate(nest.sizes):
         firsts.append(len(sizes))
         sizes.append(ceil_div(size, cut[n].step) if n in cut else size)
         sizes += [constant(cut[n].step)] if n in cut and n < nest.parallel else []
-    loops, parallel = loops_over(sizes), nest.parallel + len(holes)
+    loops, parallel = loops_over(sizes), nest.parallel + len(dilations)
     moved = loops_at(nest.loops, (loops[n] for n in firsts))
-    phases = [loops[firsts[x.position.position] + 1] for x in holes]
-    for x, phase in zip(holes, phases, strict=True):
+    phases = [loops[firsts[x.position.position] + 1] for x in dilations]
+    for x, phase in zip(dilations, phases, strict=True):
         moved[x.position] = moved[x.position] * x.step + phase
         moved[x.tap] = moved[x.tap] * x.step + x.first_tap(phase)
 
-    is_tap = all_of(moved[x.tap] < x.tap.size for x in holes if (x.tap.size % x.step) is not ZERO)
-    image, kernel = (select(is_tap, x, 0) for x in substitute(factors, moved))
+    is_tap = all_of(
+        moved[x.tap] < x.tap.size for x in dilations if (x.tap.size % x.step) is not ZERO
+    )
+    image, weight = (select(is_tap, x, 0) for x in substitute(factors, moved))
     [start] = substitute(nest.initial, moved)
-    step = nest.accumulators[0] + image * kernel
+    step = nest.accumulators[0] + image * weight
     [sums] = emit_nest(host, Nest(tuple(sizes), parallel, (step,), (start,)))
     if step.type.is_float:
-        moved |= {x.position % x.step: phase for x, phase in zip(holes, phases, strict=True)}
-        [skipped] = substitute([_skipped_products(host, nest, factors[1], holes)], moved)
+        moved |= {x.position % x.step: phase for x, phase in zip(dilations, phases, strict=True)}
+        [skipped] = substitute([_skipped_products(host, nest, factors[1], dilations)], moved)
         total = read(sums, loops[:parallel]) + skipped
         [sums] = emit_nest(host, Nest(tuple(sizes[:parallel]), parallel, (total,)))
 
@@ -117,17 +129,20 @@ def _by_phases(
 
 
 def _skipped_products(
-    host: Inserter, nest: Nest, kernel: Scalar, holes: Sequence[_Holes]
+    host: Inserter, nest: Nest, weight: Scalar, dilations: Sequence[_Dilation]
 ) -> Scalar:
-    """Their sum, at the nest's index. It is zero, unless the kernel is not finite."""
-    steps, used = {x.position.position: constant(x.step) for x in holes}, loops_in(kernel)
+    """Returns the sum of the products that are skipped, at the nest's index.
+
+    The sum is zero unless the filter holds an infinity or a NaN, which must still give NaN.
+    """
+    steps, used = {x.position.position: constant(x.step) for x in dilations}, loops_in(weight)
     sizes = tuple(
         steps.get(n, size if n in used or n >= nest.parallel else ONE)
         for n, size in enumerate(nest.sizes)
     )
     loops = loops_over(sizes)
-    is_met = all_of((x.tap % x.step).eq(x.first_tap(loops[x.position.position])) for x in holes)
-    step = nest.accumulators[0] + select(is_met, 0, kernel * 0)
+    is_met = all_of((x.tap % x.step).eq(x.first_tap(loops[x.position.position])) for x in dilations)
+    step = nest.accumulators[0] + select(is_met, 0, weight * 0)
     [sums] = emit_nest(host, Nest(sizes, nest.parallel, (step,), (constant(0, step.type),)))
     index = (i % sizes[n] if n in steps or sizes[n] is ONE else i for n, i in enumerate(nest.index))
     return read(sums, index)

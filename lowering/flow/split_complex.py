@@ -1,7 +1,12 @@
-"""Takes complex numbers out of kernels, so that no target needs to know them.
+"""This pass takes complex numbers out of kernels, so that no target needs to know them.
 
 A complex tensor that a nest computes becomes two real tensors. One that comes from elsewhere is
-read in place, as pairs; and parts are joined into pairs only for an op that needs the whole.
+read in place, as pairs, and parts are joined into pairs only for an op that needs the whole:
+
+                               %pairs = flow.tensor.bitcast %z : tensor<4x2xf32>
+    %r = multiply %z, %z  ->   %re, %im = map (a * a - b * b, a * b + b * a) of %pairs
+    return %r                  %r = flow.tensor.bitcast (interleave %re, %im)
+                               return %r
 """
 
 from collections.abc import Iterable, Sequence
@@ -14,7 +19,6 @@ from xdsl.ir import Attribute, Block, BlockArgument
 from refc.dialects import flow, linalg
 from refc.dialects.core.op import Op, Value, walk
 from refc.dialects.core.types import ElementType, TensorType, element_of, tensor_type
-from refc.dialects.flow.views import Bitcast
 from refc.dialects.linalg.nest import Nest, accumulators, loops_over
 from refc.dialects.scalar.expression import (
     Captured,
@@ -54,7 +58,7 @@ def _is_complex(type: Attribute) -> bool:
 
 
 def _known_sizes(value: Value) -> tuple[Index, ...]:
-    """A declared type may leave a size dynamic that is a constant. A nest needs it static."""
+    """Returns the sizes, with any constant that the type leaves dynamic made static."""
     return tuple(
         expression_of(size.value) if isinstance(size, Captured) else size
         for size in sizes_of(value)
@@ -76,13 +80,13 @@ def _split_scalars(values: Iterable[Scalar]) -> list[Scalar]:
 
 
 def _rejoined(parts: Iterable[Scalar], like: Iterable[Scalar]) -> list[Scalar]:
-    """The inverse of `_split_scalars(like)`."""
+    """Undoes `_split_scalars(like)`."""
     rest = iter(parts)
     return [complex_of(next(rest), next(rest)) if x.type.is_complex else next(rest) for x in like]
 
 
 class _Splitter:
-    """The old ops stay until the end, since they know the sizes of their results."""
+    """Splits one function. The old ops stay until the end, as they know their results' sizes."""
 
     def __init__(self) -> None:
         self.parts: dict[Value, Sequence[Value]] = {}
@@ -127,14 +131,14 @@ class _Splitter:
             else:
                 value.replace_all_uses_with(next(rest))
 
-    # Between the two forms
-
     def _joined(self, value: Value, b: Inserter) -> Value:
         sizes = (*_known_sizes(value), _PAIR)
         *index, which = loops_over(sizes)
         pair = select(which.eq(0), *(read(part, index) for part in self.parts[value]))
         [pairs] = emit_nest(b, Nest(sizes, len(sizes), (pair,)))
-        return b.insert(Bitcast.build(value.type, source=pairs, sizes=dynamic_sizes(value))).result
+        return b.insert(
+            flow.Bitcast.build(value.type, source=pairs, sizes=dynamic_sizes(value))
+        ).result
 
     def _split_tensors(self, values: Iterable[Value], b: Inserter) -> list[Value]:
         split: list[Value] = []
@@ -160,7 +164,7 @@ class _Splitter:
     def _over_parts(
         self, roots: Iterable[Scalar], leaves: Sequence[Scalar], b: Inserter
     ) -> tuple[list[Scalar], list[Scalar]]:
-        """The parts of `roots`, and the accumulators that stand for the parts of `leaves`."""
+        """Returns the parts of `roots`, and accumulators that stand for the parts of `leaves`."""
         views: dict[Value, Value] = {}
 
         def read_parts(node: Scalar) -> Scalar:
@@ -175,8 +179,6 @@ class _Splitter:
         held = accumulators([part.type for part in _split_scalars(leaves)])
         replacements = dict(zip(leaves, _rejoined(held, leaves), strict=True))
         return _split_scalars(rewrite(roots, read_parts, replacements)), held
-
-    # Ops
 
     def _nest(self, nest: Nest, b: Inserter) -> Sequence[Value]:
         roots, held = self._over_parts(nest.roots, nest.accumulators, b)

@@ -1,4 +1,13 @@
-"""Long reductions in parts, so that threads can share them."""
+"""This pass cuts a long reduction into parts, so that several threads can share it (split-k).
+
+A CPU's threads share out the results of a nest, so a reduction to few results would leave most
+of them idle. The parts become results of a first nest, and a small second nest combines them:
+
+    %s = sum over i < 1048576 of x[i]   ->   %p[n] = sum over i < 131072 of x[131072 n + i]
+                                             %s = %p[0] + ... + %p[7]
+
+The number of parts does not depend on the machine, and so neither does the rounding.
+"""
 
 import math
 from collections.abc import Sequence
@@ -31,14 +40,16 @@ from refc.lowering.linalg.builder.nests import emit_nest
 from refc.lowering.rewriting import Inserter, replace
 from refc.lowering.traversal import host_ops
 
-_POINTS_PER_PART = 1 << 17
+_POINTS_PER_PART = 1 << 17  # A part of this size is worth a task of its own.
 _MOST_PARTS = 16
-_FEWEST_POINTS = 1 << 16
+_FEWEST_STEPS_PER_PART = 32
+_MOST_LEFT_OVER = 1 / 16  # The second nest, on one thread, takes at most this share of the steps.
+_FEWEST_POINTS = 1 << 16  # A shorter reduction is done before other threads could help.
 # What a loop reads again and again is in the cache, where order matters little.
 _FEWEST_POINTS_IN_A_LOOP = 1 << 19
-_FEW_SHARERS = 2  # results that use one element of a matrix, in a thin product
-_FEW_PRODUCTS = 1 << 12  # results of a contraction, which fill too few blocks
-_LONG_ROW = 1 << 13  # of a matrix: each thread can read a good run of it
+_FEW_SHARERS = 2  # In a thin product, at most so many results use one element of the matrix.
+_FEW_PRODUCTS = 1 << 12  # A contraction of up to so many results has too few tiles to share out.
+_LONG_ROW = 1 << 13  # Each thread can read a good run of a row that is this long.
 
 
 def split_reductions(module: ModuleOp) -> None:
@@ -53,12 +64,12 @@ def split_reductions(module: ModuleOp) -> None:
 
 
 def _points(loops: Sequence[Index]) -> int:
-    """0 if a size is dynamic."""
+    """Returns the number of iterations of the loops, or 0 if a size is dynamic."""
     return math.prod(loop.size.known or 0 for loop in loops if isinstance(loop, Loop))
 
 
 def _parts(nest: Nest, least_points: int) -> int:
-    """The count does not depend on the machine, and so neither does the rounding."""
+    """Returns into how many parts to cut the reduction, which is a power of two."""
     results, depth = _points(nest.parallel_loops), _points(nest.ordered_loops)
     if not combiners(nest.values) or results * depth < least_points:
         return 1
@@ -67,13 +78,15 @@ def _parts(nest: Nest, least_points: int) -> int:
         return 1
     wanted = min(max(results * depth // _POINTS_PER_PART, 2), _MOST_PARTS)
     length, parts = _points(nest.ordered_loops[:1]), 1 << wanted.bit_length() - 1
-    while parts > 1 and (depth < 32 * parts or length % parts * 16 > length):
+    while parts > 1 and (
+        depth < _FEWEST_STEPS_PER_PART * parts or length % parts > _MOST_LEFT_OVER * length
+    ):
         parts //= 2
     return parts
 
 
 def _runs_down_columns(nest: Nest) -> bool:
-    """Threads that shared out the columns would each read a short piece of every row."""
+    """Returns whether threads that shared out the results would each read a bit of every row."""
     for node in reads_in(*nest.values):
         used, last = loops_in(node), loops_in(*significant(node)[-1:])
         columns = [loop for loop in nest.parallel_loops if loops_in(loop) <= used]
@@ -90,7 +103,7 @@ def _runs_down_columns(nest: Nest) -> bool:
 
 
 def _split(host: Inserter, nest: Nest, parts: int) -> Sequence[Value]:
-    """The first ordered loop is cut. The steps that are left over join the second nest."""
+    """Cuts the first reduction loop. The steps that are left over join the second nest."""
     cut = nest.loops.index(nest.ordered_loops[0])
     length, left_over = divmod(_points([nest.loops[cut]]), parts)
     primitives = [primitive for primitive, _ in combiners(nest.values) or ()]

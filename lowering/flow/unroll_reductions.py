@@ -1,6 +1,12 @@
-"""Very short reductions as maps."""
+"""This pass writes out a reduction of a few steps as a map.
 
-from itertools import product as combinations
+A reduction is the root of a dispatch, but a map fuses with both its producers and its consumers.
+So the length of a vector in space, for example, no longer splits a kernel in two:
+
+    y[i] = sum over k < 3 of x[i, k]    ->    y[i] = ((0 + x[i, 0]) + x[i, 1]) + x[i, 2]
+"""
+
+import itertools
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -14,8 +20,8 @@ from refc.lowering.linalg.builder.nests import emit_nest
 from refc.lowering.rewriting import Inserter, replace
 from refc.lowering.traversal import host_ops
 
-_MOST_STEPS = 4
-_MOST_NODES = 40
+_MOST_STEPS = 4  # This covers coordinates and colour channels.
+_MOST_NODES = 40  # A step of more scalar ops is too large to repeat.
 
 
 def unroll_reductions(module: ModuleOp) -> None:
@@ -32,9 +38,11 @@ def unroll_reductions(module: ModuleOp) -> None:
 
 
 def unrolled(nest: Nest) -> Nest:
-    """A reduction whose ordered loops are static, as a map that takes its steps in order."""
+    """Returns a map that takes, in order, the steps of a reduction of static length."""
     held, loops = list(nest.initial), nest.loops[nest.parallel :]
-    for point in combinations(*(range(size.known or 0) for size in nest.sizes[nest.parallel :])):
+    for point in itertools.product(
+        *(range(size.known or 0) for size in nest.sizes[nest.parallel :])
+    ):
         known = loops_at(loops, map(constant, point))
         held = substitute(nest.values, known | dict(zip(nest.accumulators, held, strict=True)))
     return Nest(nest.sizes[: nest.parallel], nest.parallel, tuple(held))

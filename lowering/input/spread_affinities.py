@@ -14,7 +14,7 @@ from refc.dialects import flow
 from refc.dialects.core.op import Op, Value, captures, walk
 from refc.dialects.iree import hal
 from refc.dialects.upstream.func import Call, Func, functions
-from refc.lowering.rewriting import can_be_pinned, replace
+from refc.lowering.rewriting import can_be_pinned
 from refc.lowering.traversal import CONTROL_FLOW, host_ops
 
 
@@ -51,11 +51,3 @@ def _spread(scope: Op) -> None:
             arguments = (argument for block in op.blocks for argument in block.args)
             moved.update(dict.fromkeys((*op.results, *arguments), target))
     hal.pin(scope, None)
-
-
-def drop_pins(module: ModuleOp) -> None:
-    """Removes every affinity and every transfer."""
-    for op in walk(module):
-        hal.pin(op, None)
-        if isinstance(op, flow.Transfer):
-            replace(op, [op.source])

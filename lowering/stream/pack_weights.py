@@ -1,4 +1,11 @@
-"""Constant weights, packed once into the panels that a contraction's tiles read."""
+"""This pass packs constant weights into the panels that a contraction's microkernel reads.
+
+The CPU's contraction schedule reads its right factor a panel of columns at a time, and copies
+each panel into that order first. For a constant the copy can be made once, at compile time. The
+schedule chooses the width, so this is the one pass that runs after the kernels are written:
+
+    stream.resource.constant : tensor<128x96xf32>    ->    ... : tensor<3x128x32xf32>
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -13,11 +20,11 @@ from refc.dialects.core.types import tensor_type
 from refc.dialects.iree.parameters import WeightAttr
 from refc.host.layouts import View
 
-Argument = tuple[str, int]  # the name of an executable, and a position among its arguments
+Argument = tuple[str, int]  # This names an executable, and a position among its arguments.
 
 
 class Panels(NamedTuple):
-    """A factor's loops over a constant's elements. The last is cut into panels of `width`."""
+    """A factor as a strided view of a constant. Its last dimension is cut into panels."""
 
     sizes: tuple[int, ...]
     strides: tuple[int, ...]
@@ -25,7 +32,7 @@ class Panels(NamedTuple):
     width: int
 
     def pack(self, constant: DenseAttr | WeightAttr) -> WeightAttr:
-        """Nothing moves until the artifact is written or, for a parameter, loaded."""
+        """Gives the constant its layout. No byte moves until the artifact is written or loaded."""
         weight, factor = WeightAttr.of(constant), View(self.sizes, self.strides, self.offset)
         layout = weight.layout.viewed(factor)._replace(panel_width=self.width)
         *depth, columns = self.sizes
@@ -34,7 +41,7 @@ class Panels(NamedTuple):
 
 
 def _argument(constant: stream.Constant) -> Argument | None:
-    """The one argument that it is ever passed as. Packing any other would store it twice."""
+    """Returns the one argument that a constant is passed as. With more, packing would copy it."""
     found = {
         (use.operation.callee, use.index) if isinstance(use.operation, stream.CmdDispatch) else None
         for use in constant.result.uses
@@ -43,7 +50,7 @@ def _argument(constant: stream.Constant) -> Argument | None:
 
 
 def constant_arguments(module: ModuleOp) -> dict[str, set[int]]:
-    """For each executable, the arguments that are always constants of its own."""
+    """Returns the positions at which each executable always gets a constant that can be packed."""
     found: dict[str, set[int]] = {}
     for op in walk(module):
         if isinstance(op, stream.CmdDispatch):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import ElementType, element_of, storage_type
-from refc.dialects.flow.views import Bitcast
+from refc.dialects.flow import Bitcast
 from refc.dialects.scalar.expression import Index, Scalar, constant
 from refc.dialects.stablehlo.conversion import BitcastConvert, from_bits, to_bits
 from refc.dialects.upstream.expressions import Emitter
