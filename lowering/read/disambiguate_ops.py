@@ -12,12 +12,11 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.rewriter import Rewriter
 
-from refc.dialects import linalg
+from refc.dialects import flow, linalg
 from refc.dialects.core.attributes import IntsAttr
 from refc.dialects.core.declaration import SEGMENT_SIZES
 from refc.dialects.core.op import Op, walk
 from refc.dialects.core.types import I32, INDEX, ElementType, TensorType
-from refc.dialects.flow import views
 from refc.dialects.linalg.bodies import Guarded, Unrolled
 from refc.dialects.linalg.forms import CastingFill, CheckedExtract
 from refc.dialects.linalg.loops import Loops
@@ -28,7 +27,7 @@ from refc.dialects.upstream.tensor_shapes import Bitcast
 
 _ANYWHERE: dict[type[Op], type[Op]] = {
     linalg.Generic: Loops,
-    views.Bitcast: Bitcast,
+    flow.Bitcast: Bitcast,
     scf.While: scf.InputWhile,
     scf.IndexSwitch: scf.InputSwitch,
 }
