@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Self
 
 from xdsl.ir import Attribute, Block, Operation
@@ -50,11 +51,25 @@ class Assert(Op):
 
 
 class Jump(Op):
+    """This is the base of the terminators that pass values to other blocks."""
+
     traits = TERMINATOR
     result_count = 0
 
     def check(self) -> None:
         raise self.error("is supported only between the blocks of a function")
+
+    @property
+    def successor_operands(self) -> list[tuple[Value, ...]]:
+        """Returns the values that the op passes to each of its successors."""
+        return [tuple(self.operands)]
+
+    def check_branch(self) -> None:
+        """Checks the constraints that hold while the function still has its blocks."""
+        self.require(not self.results, "it gives no results")
+        given = [tuple(value.type for value in group) for group in self.successor_operands]
+        wanted = [block.arg_types for block in self.successors]
+        self.require(given == wanted, "it passes the types that its destination takes")
 
 
 class Branch(Jump):
@@ -72,6 +87,12 @@ class ConditionalBranch(Jump):
     condition = Operand(ElementType)
     if_true = Operands(Attribute)
     if_false = Operands(Attribute)
+
+    @property
+    def successor_operands(self) -> list[tuple[Value, ...]]:
+        fits = len(self.group_sizes()) == 3 and self.operand_types[:1] == (BOOL,)
+        self.require(fits, "it takes an i1, and values for two blocks")
+        return [self.if_true, self.if_false]
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
@@ -94,6 +115,15 @@ class Switch(Jump):
     if_case = Operands(Attribute)
     case_values = Property(INTS, default=())
     case_operand_segments = Property(INTS, default=())
+
+    @property
+    def successor_operands(self) -> list[tuple[Value, ...]]:
+        flag, lengths = next(iter(self.operand_types), None), self.case_operand_segments
+        fits = len(self.group_sizes()) == 3 and isinstance(flag, ElementType) and flag.is_integer
+        fits = fits and sum(lengths) == len(self.if_case) and len(lengths) == len(self.case_values)
+        self.require(fits, "it takes an integer, and values for each case")
+        spans = pairwise(accumulate(lengths, initial=0))
+        return [self.if_default, *(self.if_case[start:stop] for start, stop in spans)]
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:

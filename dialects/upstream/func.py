@@ -5,14 +5,14 @@ from typing import Any, Self
 
 from xdsl.dialects.builtin import (
     ArrayAttr,
-    DictionaryAttr,
     FunctionType,
     LocationAttr,
     ModuleOp,
     StringAttr,
     UnregisteredAttr,
 )
-from xdsl.ir import Attribute, Block, Operation, Region
+from xdsl.dialects.utils import parse_func_op_like, print_func_op_like
+from xdsl.ir import Attribute, Block, Operation
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
@@ -105,52 +105,32 @@ class Function(Op):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        def with_hints(item: Any, hints: list[DictionaryAttr]) -> Any:
-            hints.append(DictionaryAttr(parser.parse_optional_attr_dict()))
-            parser.parse_optional_location()
-            return item
-
-        def argument() -> Any:
-            return with_hints(parser.parse_optional_argument() or parser.parse_type(), on_inputs)
-
-        on_inputs, on_outputs = list[DictionaryAttr](), list[DictionaryAttr]()
-        attributes: dict[str, Attribute] = {}
-        if visibility := parser.parse_optional_visibility_keyword():
-            attributes["sym_visibility"] = visibility
-        attributes["sym_name"] = parser.parse_symbol_name()
-        parens = parser.Delimiter.PAREN
-        inputs = parser.parse_comma_separated_list(parens, argument)
-        arguments = [item for item in inputs if isinstance(item, Parser.Argument)]
-        outputs: list[Attribute] | None = []
-        if parser.parse_optional_punctuation("->"):
-            outputs = parser.parse_optional_comma_separated_list(
-                parens, lambda: with_hints(parser.parse_type(), on_outputs)
-            )
-        attributes["function_type"] = FunctionType.from_lists(
-            [item.type if isinstance(item, Parser.Argument) else item for item in inputs],
-            [parser.parse_type()] if outputs is None else outputs,
+        visibility = parser.parse_optional_visibility_keyword()
+        name, inputs, outputs, body, extra, on_inputs, on_outputs = parse_func_op_like(
+            parser, reserved_attr_names=()
         )
-        for key, hints in (("arg_attrs", on_inputs), ("res_attrs", on_outputs)):
-            if any(hint.data for hint in hints):
-                attributes[key] = ArrayAttr(hints)
-        if extra := parser.parse_optional_attr_dict_with_keyword():
-            attributes |= extra.data
-        body = parser.parse_optional_region(arguments or None)
-        return syntax.assemble(cls, [], [], attributes, [body or Region()])
+        fields = {
+            "sym_visibility": visibility,
+            "sym_name": StringAttr(name),
+            "function_type": FunctionType.from_lists(inputs, outputs),
+            "arg_attrs": on_inputs,
+            "res_attrs": on_outputs,
+            **(extra.data if extra else {}),
+        }
+        given = {key: value for key, value in fields.items() if value is not None}
+        return syntax.assemble(cls, [], [], given, [body])
 
     def print(self, printer: Printer) -> None:
         printer.enter_scope()  # Each function numbers its values from 0.
-        printer.print_string(" " if self.sym_visibility == "public" else " private ")
-        printer.print_symbol_name(self.sym_name)
-        with printer.in_parens():
-            printer.print_list(self.body.args, printer.print_block_argument)
-        if self.outputs:
-            types = syntax.spell_types(self.outputs)
-            printer.print_string(f" -> {types}" if len(self.outputs) == 1 else f" -> ({types})")
-        shown = ("sym_name", "sym_visibility", "function_type")
-        syntax.print_attributes(self, printer, shown, keyword=True)
-        printer.print_string(" ")
-        printer.print_region(self.regions[0], print_entry_block_args=False)
+        printer.print_string("" if self.sym_visibility == "public" else " private")
+        print_func_op_like(
+            printer,
+            StringAttr(self.sym_name),
+            self.function_type,
+            self.regions[0],
+            self.properties | self.attributes,
+            reserved_attr_names=("sym_name", "sym_visibility", "function_type"),
+        )
         printer.exit_scope()
 
 

@@ -84,18 +84,25 @@ def _pin_by_metadata(op: Operation) -> None:
 
 def _pin_signature(function: Func) -> None:
     """Inserts a barrier for each argument and each result that has an affinity."""
-    blocks = [block for block in function.regions[0].blocks if block.first_op]
+
+    def barrier(value: Value, affinity: Attribute, before: Operation) -> Value:
+        op = flow.Barrier.build(value.type, source=value)
+        op.properties[op.key_of_target()], op.location = affinity, function.location
+        Rewriter.insert_op(op, InsertPoint.before(before))
+        return op.result
+
+    blocks = [block for block in function.blocks if block.first_op]
     for block in blocks[:1]:
-        start = block.first_op
+        start = next(iter(block.ops))
         for position, affinity in _affinities(function, "arg_attrs", block.args):
             argument = block.args[position]
-            uses, moved = list(argument.uses), _barrier(function, argument, affinity, start)
+            uses, moved = list(argument.uses), barrier(argument, affinity, start)
             for use in uses:
                 use.operation.operands[use.index] = moved
     for end in (block.last_op for block in blocks):
         if end and end.name.endswith(".return"):
             for position, affinity in _affinities(function, "res_attrs", end.operands):
-                end.operands[position] = _barrier(function, end.operands[position], affinity, end)
+                end.operands[position] = barrier(end.operands[position], affinity, end)
 
 
 def _affinities(
@@ -107,14 +114,6 @@ def _affinities(
     for position, (value, hints) in enumerate(list(pairs)):
         if isinstance(hints, DictionaryAttr) and isinstance(value.type, TensorType):
             yield from ((position, hints.data[k]) for k in _SIGNATURE_KEYS if k in hints.data)
-
-
-def _barrier(function: Func, value: Value, affinity: Attribute, before: Operation | None) -> Value:
-    assert before
-    barrier = flow.Barrier.build(value.type, source=value)
-    barrier.properties[barrier.key_of_target()], barrier.location = affinity, function.location
-    Rewriter.insert_op(barrier, InsertPoint.before(before))
-    return barrier.result
 
 
 def _mentions(module: ModuleOp) -> Iterator[tuple[Operation, Attribute]]:

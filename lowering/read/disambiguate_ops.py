@@ -24,6 +24,7 @@ from refc.dialects.linalg.machine import Formulated
 from refc.dialects.upstream import scf, tensor
 from refc.dialects.upstream.expressions import expression_of
 from refc.dialects.upstream.tensor_shapes import Bitcast
+from refc.lowering.rewriting import rebuild
 
 _ANYWHERE: dict[type[Op], type[Op]] = {
     linalg.Generic: Loops,
@@ -80,12 +81,4 @@ def _is_below(index: int | None, size: int | None) -> bool:
 
 
 def _rename(op: Op, cls: type[Op]) -> None:
-    new = cls.create(
-        operands=op.operands,
-        result_types=op.result_types,
-        properties=op.properties,
-        attributes=op.attributes,
-        location=op.location,
-        regions=[op.detach_region(region) for region in op.regions],
-    )
-    Rewriter.replace_op(op, new)
+    Rewriter.replace_op(op, [], rebuild(op, op.operands, op.result_types, cls).results)

@@ -11,7 +11,6 @@ next block, and a slot for each value that passes between blocks and for each re
 """
 
 from collections.abc import Mapping, Sequence
-from itertools import accumulate, pairwise
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -20,7 +19,7 @@ from xdsl.ir import Attribute, Block
 from refc.dialects import stablehlo
 from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.op import Op, Value, last_op, walk
-from refc.dialects.core.types import BOOL, I32, ElementType, TensorType, tensor_type
+from refc.dialects.core.types import BOOL, I32, TensorType, tensor_type
 from refc.dialects.stablehlo.elementwise import Compare
 from refc.dialects.upstream import cf, func
 from refc.lowering.boxing import Boxer, boxed_type
@@ -109,7 +108,7 @@ def _take_branch(
     if not isinstance(end, cf.ConditionalBranch | cf.Switch):
         return go_to(boxer, next(iter(end.successors), None), list(end.operands))
     arms = []
-    for target, values in zip(end.successors, _successor_operands(end), strict=True):
+    for target, values in zip(end.successors, end.successor_operands, strict=True):
         arm, in_arm = Boxer.in_new_block(end)
         in_arm.finish(go_to(in_arm, target, values))
         arms.append(arm)
@@ -151,13 +150,11 @@ def _check_branches(function: func.Func) -> None:
         end = block.last_op
         if not isinstance(end, cf.Jump | func.Return):
             raise function.error("has a block that ends with no branch or return")
-        end.require(not end.results, "it gives no results")
-        groups = _successor_operands(end)
-        count = 0 if isinstance(end, func.Return) else len(groups)
-        end.require(len(end.successors) == count, f"it names {count} blocks to go to")
-        wanted = [target.arg_types for target in end.successors] or [function.outputs]
-        given = [tuple(value.type for value in group) for group in groups]
-        end.require(given == wanted, "it passes the types that its destination takes")
+        if isinstance(end, cf.Jump):
+            end.check_branch()
+        else:
+            fits = end.operand_types == function.outputs and not (end.results or end.successors)
+            end.require(fits, "it gives the declared types, and goes to no block")
         end.require(set(end.successors) <= set(blocks[1:]), "it goes to a later block")
     dominators = _dominators(blocks)
     for block, above in dominators.items():
@@ -165,22 +162,6 @@ def _check_branches(function: func.Func) -> None:
             homes = (x.owner if isinstance(x.owner, Block) else x.owner.parent for x in op.operands)
             if any(home in dominators and home not in above for home in homes):
                 raise op.error("uses a value that is not defined on every path to it")
-
-
-def _successor_operands(end: Op) -> list[tuple[Value, ...]]:
-    """Returns what a terminator passes to each of its destinations."""
-    if isinstance(end, cf.ConditionalBranch):
-        fits = len(end.group_sizes()) == 3 and end.operand_types[:1] == (BOOL,)
-        end.require(fits, "it takes an i1, and values for two blocks")
-        return [end.if_true, end.if_false]
-    if isinstance(end, cf.Switch):
-        flag, lengths = next(iter(end.operand_types), None), end.case_operand_segments
-        fits = len(end.group_sizes()) == 3 and isinstance(flag, ElementType) and flag.is_integer
-        fits = fits and sum(lengths) == len(end.if_case) and len(lengths) == len(end.case_values)
-        end.require(fits, "it takes an integer, and values for each case")
-        spans = pairwise(accumulate(lengths, initial=0))
-        return [end.if_default, *(end.if_case[start:stop] for start, stop in spans)]
-    return [tuple(end.operands)]
 
 
 def _dominators(blocks: Sequence[Block]) -> dict[Block, set[Block]]:

@@ -29,10 +29,9 @@ from refc.lowering.pipeline import (
     Pass,
     passes_for,
     passes_to_interpret,
-    run_passes,
 )
 from refc.lowering.read.tflite.converter import is_tflite, tflite_as_tosa
-from refc.lowering.text import parse_as_written
+from refc.lowering.text import parse, parse_as_written
 from refc.options import TARGETS, check_input_type, extra_args_parser, target_named
 from refc.options.files import declare_files, scope_and_path
 from refc.options.iree_flags import COMPILE_FLAGS
@@ -110,13 +109,12 @@ def read_program(text: str | bytes, filename: str, flags: Namespace | None = Non
     if not isinstance(text, str):
         refuse_vmfb(bytes(text[:64]), CompileError, filename)
         text = tflite_as_tosa(bytes(text), filename) if is_tflite(text) else bytes(text)
-    module = parse_as_written(text, filename)
     if flags is None:
-        list(run_passes(module, READ_PHASE))
-    else:
-        steps = Steps(module, flags)
-        with steps.progress:
-            steps.run(module, READ_PHASE)
+        return parse(text, filename)
+    module = parse_as_written(text, filename)
+    steps = Steps(module, flags)
+    with steps.progress:
+        steps.run(module, READ_PHASE)
     return module
 
 

@@ -23,12 +23,6 @@ def parse_block(parser: Parser, arguments: Sequence[Parser.Argument] | None = No
     return region.detach_block(0) if region.blocks else Block()
 
 
-def _check_arms(op: Op) -> None:
-    for block in op.blocks:
-        gives = not block.args and last_op(block).operand_types == op.result_types
-        op.require(gives, "each region takes nothing and yields the results' types")
-
-
 class Yield(Terminator):
     name = "scf.yield"
 
@@ -49,6 +43,11 @@ class Yielding(Op):
     result_accepts: ClassVar[Any] = ElementType | TensorType
     terminator: ClassVar[type[Op] | None] = Yield
 
+    def check(self) -> None:
+        for block in self.blocks:
+            gives = not block.args and last_op(block).operand_types == self.result_types
+            self.require(gives, "each region takes nothing and yields the results' types")
+
 
 class Choice(Yielding):
     """These are the fields and constraints of `scf.if`, which its form in a linalg body shares."""
@@ -59,7 +58,7 @@ class Choice(Yielding):
 
     def check(self) -> None:
         self.require(self.condition.type is BOOL, "the condition is an i1")
-        _check_arms(self)
+        super().check()
 
 
 class Counting(Yielding):
@@ -156,7 +155,7 @@ class Switch(Yielding):
     def check(self) -> None:
         self.require(self.selector.type is INDEX, "the selector is an index")
         self.require(len(self.regions) == len(self.cases) + 1, "each case has a region")
-        _check_arms(self)
+        super().check()
 
 
 class IndexSwitch(Switch):
@@ -210,9 +209,6 @@ class InputSwitch(Switch):
 class ExecuteRegion(Yielding):
     name = "scf.execute_region"
     body = Body()
-
-    def check(self) -> None:
-        _check_arms(self)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:

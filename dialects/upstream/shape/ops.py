@@ -6,14 +6,14 @@ from itertools import zip_longest
 from typing import Any, Self
 
 import numpy as np
-from xdsl.ir import Attribute, Block, Operation
+from xdsl.ir import Attribute
 from xdsl.parser import Parser
 
 from refc.dialects.core import syntax
 from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import DENSE, FLAG, INT, STRING, read_ints
-from refc.dialects.core.op import Body, Op, Operand, Property, Terminator, last_op
+from refc.dialects.core.op import Body, Op, Operand, Property, Terminator
 from refc.dialects.core.traits import PURE, RECURSIVE_EFFECTS, UNKNOWN_EFFECTS
 from refc.dialects.core.types import BOOL, INDEX
 from refc.dialects.scalar.expression import (
@@ -29,6 +29,7 @@ from refc.dialects.scalar.expression import (
     product,
     select,
 )
+from refc.dialects.upstream import scf
 from refc.dialects.upstream.shape.base import Require, ShapeOp, WitnessType, suits
 
 Extents = list[Index]
@@ -208,21 +209,15 @@ class AssumingYield(Terminator):
     name = "shape.assuming_yield"
 
 
-class Assuming(Op):
+class Assuming(scf.Yielding):
     """Runs its region, which may rely on the constraints behind the witness."""
 
     name = "shape.assuming"
-    print = Operation.print
     traits = RECURSIVE_EFFECTS
-    result_count = None
     result_accepts = Attribute
     terminator = AssumingYield
     witness = Operand(WitnessType)
     body = Body()
-
-    def check(self) -> None:
-        gives = not self.body.args and last_op(self.body).operand_types == self.result_types
-        self.require(gives, "its region takes nothing and yields the results' types")
 
     def evaluate(self, env: Interpreter) -> Any:
         return env.run(self.body)
@@ -230,9 +225,9 @@ class Assuming(Op):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         witness = parser.resolve_operand(parser.parse_unresolved_operand(), WitnessType(None))
-        types, region = syntax.parse_result_types(parser), parser.parse_region()
-        if not region.blocks:
-            region.add_block(Block())
-        if not types and not isinstance(region.blocks[-1].last_op, AssumingYield):
-            region.blocks[-1].add_op(AssumingYield.build(values=[]))
-        return syntax.assemble(cls, [witness], types, parser.parse_optional_attr_dict(), [region])
+        types, body = syntax.parse_result_types(parser), scf.parse_block(parser)
+        if not types and not isinstance(body.last_op, AssumingYield):
+            body.add_op(AssumingYield.build())
+        op = cls.build(*types, witness=witness, body=body)
+        op.attributes |= parser.parse_optional_attr_dict()
+        return op

@@ -14,7 +14,6 @@ from xdsl.dialects.builtin import (
 )
 from xdsl.ir import (
     AttributeInvT,
-    Block,
     Operation,
     SSAValue,
 )
@@ -76,6 +75,8 @@ class ProgramParser(BuiltinParser):
         for op in walk(module):
             if op.location is UNKNOWN_LOC and (parent := op.parent_op()):
                 op.location = parent.location
+            for argument in (argument for block in op.blocks for argument in block.args):
+                argument.location = UNKNOWN_LOC  # Only ops keep a location.
         return module
 
     def parse_operation(self) -> Operation:
@@ -133,12 +134,6 @@ class ProgramParser(BuiltinParser):
                 position = FileLineColLoc(StringAttr(filename), IntAttr(line), IntAttr(column))
                 self._last_location.append(position)
         return self._source.locate(self.pos)
-
-    def _parse_block(self) -> Block:
-        block = super()._parse_block()
-        for argument in block.args:  # Only ops keep a location.
-            argument.location = UNKNOWN_LOC
-        return block
 
     def _parse_alias_def(self) -> None:
         name = self._current_token.text
