@@ -1,25 +1,23 @@
-"""Shorter formulas, for a GPU that estimates 2^x and 1/x in one instruction each.
+"""This module has shorter formulas, for a GPU that estimates 2^x and 1/x in one instruction each.
 
-They keep the bounds of `spec/numerics.md` for any estimates within those of `kernel.estimate`.
-Each takes and gives f32. One for a 16-bit type needs only a few more bits than that type has.
+They keep the bounds of `spec/numerics.md` for any estimates within those of `kernel.estimate`. Each
+takes and gives f32. A formula for a 16-bit type needs only a few more bits than that type has.
 """
 
 import math
 from collections.abc import Callable
-from decimal import Decimal
 from functools import partial
 
 from refc.codegen.builder import Estimated
 from refc.codegen.math import special
 from refc.dialects.core.types import ELEMENTS, F32, I32, ElementType
 from refc.dialects.scalar.expression import Apply, Scalar, clamp, constant, fma, minimum, select
+from refc.dialects.scalar.formulas import coefficients
 from refc.dialects.scalar.formulas.elementary import logistic
-from refc.dialects.scalar.formulas.fitting import coefficients
-from refc.dialects.scalar.formulas.floats import LN2, polynomial, split, with_sign_of
-from refc.dialects.scalar.formulas.precise import scaled_erfc
+from refc.dialects.scalar.formulas.floats import split, with_sign_of
 
 _F16, _BF16 = ELEMENTS["f16"], ELEMENTS["bf16"]
-_LOG2_E = float(1 / LN2)
+_LOG2_E = float(1 / coefficients.LN2)
 
 
 def _exp2(x: Scalar) -> Scalar:
@@ -30,88 +28,53 @@ def _reciprocal(x: Scalar) -> Scalar:
     return Estimated(F32, (x,), "reciprocal")
 
 
-def _fit(
-    x: Scalar, function: Callable[[Decimal], Decimal], span: tuple[float, float], count: int
-) -> Scalar:
-    return polynomial(x, coefficients(function, *span, count))
-
-
 def _quotient(x: Scalar, y: Scalar) -> Scalar:
-    """Within little more than half an ULP, if `y` is of moderate size and `x` is finite."""
+    """Returns x / y within little over half an ULP, if `y` is moderate and `x` is finite."""
     slope = _reciprocal(y)
     return fma(fma(-y, x * slope, x), slope, x * slope)
 
 
-# For f32
-
-
-def _exp_series(r: Decimal) -> Decimal:
-    """(exp(r) - 1 - r) / r^2."""
-    return (r.exp() - 1 - r) / (r * r) if r else Decimal("0.5")
+# Formulas for f32
 
 
 def _exp(x: Scalar) -> Scalar:
-    """2^k exp(r). The estimate of 2^x is too far off for it, so it sums a series."""
+    """Returns 2^k exp(r), by a polynomial. The estimate of 2^x is too far off for f32."""
     x = clamp(x, -104.5, 89)
     # Adding a large number rounds to k. This one leaves k and twice the bias in the low bits.
     large = 3 * 2**22 + 254
     shifted = fma(x, _LOG2_E, large)
-    high, low = split(-LN2, F32, 2)
+    high, low = split(-coefficients.LN2, F32, 2)
     r = fma(shifted - large, low, fma(shifted - large, high, x))
-    series = fma(fma(_fit(r, _exp_series, (-0.3466, 0.3466), 5), r, 1), r, 1)
+    series = fma(fma(coefficients.EXP_F32(r), r, 1), r, 1)
     # Two factors reach the subnormals and infinity.
     first = (shifted.bitcast(I32) << 22) & 0x7F800000
     second = (shifted.bitcast(I32) << 23) - first
     return series * first.bitcast(F32) * second.bitcast(F32)
 
 
-def _tanh_series(square: Decimal) -> Decimal:
-    """(tanh(x) / x - 1) / x^2."""
-    x = square.sqrt()
-    return ((1 - 2 / (1 + (2 * x).exp())) / x - 1) / square
-
-
 def _tanh_beyond(x: Scalar) -> Scalar:
-    """It cancels near zero."""
+    """Returns tanh(x) away from zero, near which this formula cancels."""
     return fma(_reciprocal(1 + _exp2(x * (2 * _LOG2_E))), -2, 1)
 
 
 def _tanh(x: Scalar) -> Scalar:
     size = abs(x)
-    near = fma(x * x * _fit(x * x, _tanh_series, (0, 0.4), 5), size, size)
+    near = fma(x * x * coefficients.TANH_F32(x * x), size, size)
     return with_sign_of(select(size < 0.625, near, _tanh_beyond(size)), x)
 
 
-def _erf_series(square: Decimal) -> Decimal:
-    """erf(x) / x - 1."""
-    x = square.sqrt()
-    return (1 - scaled_erfc(x) * (-square).exp()) / x - 1
-
-
-def _erfc_slope(x: Decimal) -> Decimal:
-    """log2(erfc(x)) / x."""
-    return (scaled_erfc(x).ln() - x * x) / x / Decimal(2).ln()
-
-
-def _erfc_curve(t: Decimal) -> Decimal:
-    """What log2(erfc(x)) has beyond its value at 1, over t, where t = x - 1."""
-    return (_erfc_slope(1 + t) * (1 + t) - _erfc_slope(Decimal(1))) / t
-
-
 def _erf(x: Scalar) -> Scalar:
-    size = minimum(abs(x), 4)  # from where it rounds to 1
-    near = fma(_fit(x * x, _erf_series, (0, 1), 7), size, size)
-    exponent = fma(
-        _fit(size - 1, _erfc_curve, (0, 2.2), 7), size - 1, float(_erfc_slope(Decimal(1)))
-    )
+    size = minimum(abs(x), 4)  # From here on, erf rounds to 1.
+    near = fma(coefficients.ERF_NEAR_F32(x * x), size, size)
+    exponent = fma(coefficients.ERF_FAR_F32(size - 1), size - 1, coefficients.LOG2_ERFC_1)
     return with_sign_of(select(size < 1, near, 1 - _exp2(exponent)), x)
 
 
-# For 16 bits
+# Formulas for f16 and bf16
 
 
 def _exp2_keeping_subnormals(half: Scalar) -> Scalar:
-    """Of twice `half`. A bf16 has the subnormals that the estimate flushes."""
+    """Returns 2^(2 half). A bf16 has the subnormals that the estimate alone would flush."""
     return _exp2(half) * _exp2(half)
 
 
@@ -121,49 +84,51 @@ def _short_tanh(x: Scalar) -> Scalar:
 
 def _short_erf(x: Scalar) -> Scalar:
     size, slope = minimum(abs(x), 3), 2 / math.sqrt(math.pi)
-    beyond = 1 - _exp2(size * _fit(size, _erfc_slope, (0, 2.4), 6))
+    beyond = 1 - _exp2(size * coefficients.SHORT_ERF_F32(size))
     return select(size < 1 / 16, x * fma(x * x, -slope / 3, slope), with_sign_of(beyond, x))
-
-
-def _erfc_rest(t: Decimal) -> Decimal:
-    """Half of log2(erfc(x) exp(x^2) / t), where t = 1 / (1 + x / 2)."""
-    return (scaled_erfc(2 / t - 2) / t).ln() / Decimal(4).ln()
 
 
 def _short_erfc(x: Scalar) -> Scalar:
     t = _reciprocal(fma(abs(x), 0.5, 1))
-    half = fma(x * x, -_LOG2_E / 2, _fit(t, _erfc_rest, (0.17, 1), 8))
+    half = fma(x * x, -_LOG2_E / 2, coefficients.SHORT_ERFC_F32(t))
     tail = _exp2_keeping_subnormals(half) * t
     return select(x < 0, 2 - tail, tail)
 
 
 def _divide_f16(x: Scalar, y: Scalar) -> Scalar:
-    """No quotient of two f16 lies within half an ULP of f32 from a tie, unless it is on it."""
+    """Returns an x / y that rounds rightly to f16.
+
+    No quotient of two f16 lies within half an ULP of f32 from a tie, unless it is on it.
+    """
     slope = _reciprocal(y)
     first = x * slope
-    remainder = fma(-y, first, x)  # NaN if an operand is infinite or the divisor is zero
+    remainder = fma(-y, first, x)  # This is NaN if an operand is infinite or the divisor is zero.
     return select(abs(remainder) > 0, fma(remainder, slope, first), first)
 
 
 def _divide_bf16(x: Scalar, y: Scalar) -> Scalar:
-    """Only subnormal quotients lie near a tie, and f32 rounds those on to it."""
+    """Returns an x / y that rounds rightly to bf16.
+
+    Only subnormal quotients lie near a tie, and f32 rounds those on to it.
+    """
     # Both are scaled, so that neither the divisor nor its reciprocal is subnormal.
     scale = select(abs(y) < 2.0**-64, 2.0**24, constant(0.25, F32))
     return (x * scale) * _reciprocal(y * scale)
 
 
 def _short_logistic(x: Scalar) -> Scalar:
-    """1 / (1 + exp(-x)), scaled so that the subnormals of bf16 are within reach."""
+    """Returns 1 / (1 + exp(-x)), scaled so that the subnormals of bf16 are within reach."""
     return _reciprocal(_exp2(fma(x, -_LOG2_E, -24)) + 2.0**-24) * 2.0**-24
 
 
 def recognised(node: Scalar) -> Scalar | None:
-    """A shorter form of `node` if it is a logistic, which is lowered to other primitives."""
+    """Returns a shorter form of `node` if it is a logistic, which has no primitive of its own."""
     if node.type not in FORMULAS or not isinstance(node, Apply):
         return None
     if node.primitive != ("div" if node.type is F32 else "convert"):
         return None
-    x: Scalar = node  # It is the last operand all the way down, below any conversions.
+    # The argument is five last operands down in `logistic`, and seven with its two conversions.
+    x: Scalar = node
     for _ in range(5 if node.type is F32 else 7):
         x = x.args[-1] if x.args else x
     if x.type is not node.type or node is not logistic(x):

@@ -1,17 +1,19 @@
-"""exp, log and the functions built on them. Each reduces its argument, then sums a series."""
+"""This module has exp, log and the functions built on them.
+
+Each reduces its argument to a short range, and then sums a series.
+"""
 
 import math
 from fractions import Fraction
 
 from refc.dialects.core.types import I32
 from refc.dialects.scalar.expression import Scalar, apply, constant, fma, select
+from refc.dialects.scalar.formulas.coefficients import LN2
 from refc.dialects.scalar.formulas.floats import (
-    LN2,
     Format,
     by_width,
     exact_product,
-    exact_sum,
-    held_within,
+    fast_clamp,
     is_negative,
     is_odd,
     is_whole,
@@ -21,15 +23,16 @@ from refc.dialects.scalar.formulas.floats import (
     split,
     with_sign_of,
 )
+from refc.dialects.scalar.fused import exact_sum
 
 
 def _exp_series(r: Scalar, last: int) -> Scalar:
-    """(exp(r) - 1 - r) / r^2."""
+    """Returns (exp(r) - 1 - r) / r^2, by Taylor terms up to the order `last`."""
     return polynomial(r, (1 / math.factorial(n) for n in range(2, last + 1)))
 
 
 def _reduced_exp(x: Scalar, tail: Scalar | None = None) -> tuple[Scalar, Scalar]:
-    """k and m, where exp(x + tail) = 2^k (1 + m)."""
+    """Returns k and m such that exp(x + tail) = 2^k (1 + m), by Cody and Waite's reduction."""
     multiple, k = nearest_integer(x, 1 / LN2)
     high, low = split(-LN2, x.type, 2)
     r = fma(multiple, low, fma(multiple, high, x))
@@ -39,31 +42,31 @@ def _reduced_exp(x: Scalar, tail: Scalar | None = None) -> tuple[Scalar, Scalar]
 
 
 def _exp_range(x: Scalar) -> tuple[float, float]:
-    """Outside it, the result is 0 or infinite."""
+    """Returns the range outside of which exp(x) is 0 or infinite."""
     format = Format.of(x)
     return -(format.bias + format.mantissa + 1) * math.log(2), (format.bias + 2) * math.log(2)
 
 
 def _scaled(value: Scalar, k: Scalar, x: Scalar) -> Scalar:
-    """exp(x), given that it is 2^k value."""
-    # A plain zero, since underflowing to it is slow. Two factors reach the subnormals and infinity.
+    """Returns exp(x), given that it is 2^k value."""
+    # Two factors reach the subnormals and infinity. Zero is selected, since underflowing is slow.
     half = k >> 1
     value = select(x < _exp_range(x)[0], 0, value)
     return value * power_of_two(half, x) * power_of_two(k - half, x)
 
 
 def exp(x: Scalar, tail: Scalar | None = None) -> Scalar:
-    """`tail` is a small correction to `x`."""
-    k, m = _reduced_exp(held_within(x, *_exp_range(x)), tail)
+    """Returns exp(x + tail), where `tail` is a small correction."""
+    k, m = _reduced_exp(fast_clamp(x, *_exp_range(x)), tail)
     return _scaled(m + 1, k, x)
 
 
-def _careful_exp(x: Scalar, tail: Scalar) -> Scalar:
-    """Slower, but only its last rounding counts, so that a power such as 3^2 is exact."""
-    held = held_within(x, *_exp_range(x))
-    multiple, k = nearest_integer(held, 1 / LN2)
+def _accurate_exp(x: Scalar, tail: Scalar) -> Scalar:
+    """Returns exp(x + tail) with one rounding that counts, so that a power like 3^2 is exact."""
+    clamped = fast_clamp(x, *_exp_range(x))
+    multiple, k = nearest_integer(clamped, 1 / LN2)
     high, low = split(-LN2, x.type, 2)
-    r, r_lost = exact_sum(fma(multiple, high, held), fma(multiple, low, tail))
+    r, r_lost = exact_sum(fma(multiple, high, clamped), fma(multiple, low, tail))
     leading, lost = exact_sum(constant(1, x.type), r)
     rest = fma(r * r, _exp_series(r, by_width(x, 8, 14)), fma(r_lost, leading, lost))
     return _scaled(leading + rest, k, x)
@@ -76,7 +79,7 @@ def _moderate_expm1(x: Scalar) -> Scalar:
 
 
 def expm1(x: Scalar) -> Scalar:
-    moderate = _moderate_expm1(held_within(x, -50, 50))
+    moderate = _moderate_expm1(fast_clamp(x, -50, 50))
     return select(x > 50, apply("exp", x), select(x.eq(0), x, moderate))
 
 
@@ -86,7 +89,7 @@ def tanh(x: Scalar) -> Scalar:
 
 
 def _reduced_log(x: Scalar) -> tuple[Scalar, Scalar]:
-    """e and f, where x = 2^e (1 + f) and 1 + f is between the square roots of 1/2 and 2."""
+    """Returns e and f such that x = 2^e (1 + f), with 1 + f between sqrt(1/2) and sqrt(2)."""
     format = Format.of(x)
     is_subnormal = x < 2.0 ** (1 - format.bias)
     bits = select(is_subnormal, x * 2.0**format.mantissa, x).bitcast(format.integer)
@@ -106,7 +109,10 @@ def _log_corners(x: Scalar, ordinary: Scalar) -> Scalar:
 
 
 def log(x: Scalar, tail: Scalar | None = None) -> Scalar:
-    """log(1 + f) = 2 atanh(s) = f - s (f - s^2 (2/3 + ...)), where s = f / (2 + f)."""
+    """Returns log(x) + tail.
+
+    With s = f / (2 + f), log(1 + f) = 2 atanh(s) = f - s (f - s^2 (2/3 + ...)).
+    """
     e, f = _reduced_log(x)
     s = f / (2 + f)
     high, low = split(LN2, x.type, 2)
@@ -120,8 +126,8 @@ def log1p(x: Scalar) -> Scalar:
     return select(x.eq(0), x, log(rounded, lost / rounded))
 
 
-def _long_log(x: Scalar) -> tuple[Scalar, Scalar]:
-    """log(x) as the sum of two floats, good to about 12 more bits than one."""
+def _extended_log(x: Scalar) -> tuple[Scalar, Scalar]:
+    """Returns log(x) as the sum of two floats, which is good to about 12 more bits than one."""
     e, f = _reduced_log(x)
     divisor, divisor_low = exact_sum(f, constant(2, x.type))
     s = f / divisor
@@ -141,18 +147,18 @@ def _long_log(x: Scalar) -> tuple[Scalar, Scalar]:
 
 
 def power(x: Scalar, y: Scalar) -> Scalar:
-    """exp(y log |x|), with the logarithm in more than working precision, and IEEE's corners."""
+    """Returns exp(y log |x|), with the logarithm in extended precision, and IEEE's corner cases."""
     size = abs(x)
-    high, low = _long_log(size)
+    high, low = _extended_log(size)
     product, lost = exact_product(_log_corners(size, high), y)
-    magnitude = _careful_exp(product, select(abs(product) < 1000, fma(low, y, lost), 0))
+    magnitude = _accurate_exp(product, select(abs(product) < 1000, fma(low, y, lost), 0))
     magnitude = select(y.eq(0) | (size.eq(1) & (x.eq(1) | y.eq(y))), 1, magnitude)
     signed = select(is_odd(y) & is_negative(x), -magnitude, magnitude)
     return select((x < 0) & (size < math.inf) & ~is_whole(y), math.nan, signed)
 
 
 def cbrt(x: Scalar) -> Scalar:
-    """An estimate through the logarithm, and one step of Newton's method."""
+    """Estimates the root through the logarithm, and takes one step of Newton's method."""
     guess = apply("exp", apply("log", abs(x)) * (1 / 3))
     root = fma(abs(x) / (guess * guess) - guess, 1 / 3, guess)
     return select(x.ne(0) & (abs(x) < math.inf), with_sign_of(root, x), x)

@@ -1,4 +1,4 @@
-"""The math library as a GPU gets it: with what its hardware has in place of the plain formulas."""
+"""This module adapts the math library to a GPU, whose hardware replaces some of the formulas."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Functions with exact results: rounding, remainders and integer powers."""
+"""This module has the functions with exact results: rounding, remainders and integer powers."""
 
 import math
 
@@ -6,7 +6,7 @@ from refc.codegen.builder import KernelBuilder
 from refc.dialects.scalar.expression import Scalar, apply, constant, fma, select
 from refc.dialects.scalar.formulas.floats import with_sign_of
 
-_QUOTIENT_STEP = 2.0**20  # a quotient below it is a whole number in any float type that gets here
+_QUOTIENT_STEP = 2.0**20  # Both f32 and f64 hold every whole quotient below this exactly.
 
 
 def round_away(x: Scalar) -> Scalar:
@@ -15,7 +15,7 @@ def round_away(x: Scalar) -> Scalar:
 
 
 def float_remainder(b: KernelBuilder, x: Scalar, y: Scalar) -> Scalar:
-    """Long division, twenty bits of the quotient at a time. Every step is exact."""
+    """Returns fmod(x, y) by long division, twenty bits at a time. Every step is exact."""
     lanes, is_defined = b.lanes(x), (abs(x) < math.inf) & (abs(y) > 0)
     rest = b.variable(select(is_defined, abs(x), math.nan), "rest", lanes)
     with b.as_long_as(lambda: b.across_lanes("or", rest.get() >= abs(y))):
@@ -30,7 +30,7 @@ def float_remainder(b: KernelBuilder, x: Scalar, y: Scalar) -> Scalar:
 
 
 def integer_power(b: KernelBuilder, x: Scalar, y: Scalar) -> Scalar:
-    """By repeated squaring. A negative power is 0, except of 1 and -1."""
+    """Returns x^y by repeated squaring. A negative power is 0, except of 1 and -1."""
     lanes = b.lanes(x)
     result, base = b.variable(constant(1, x.type), "result", lanes), b.variable(x, "base", lanes)
     bits = b.variable(y, "bits", lanes)

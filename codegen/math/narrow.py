@@ -1,4 +1,4 @@
-"""Floats narrower than f32, as integer arithmetic on their bits. Ties round to even."""
+"""This module converts floats narrower than f32, by integer arithmetic. Ties round to even."""
 
 from typing import NamedTuple
 
@@ -8,8 +8,8 @@ from refc.dialects.core.types import ELEMENTS, F32, F64, I32, ElementType, stora
 from refc.dialects.scalar.expression import Scalar, constant, minimum, select
 from refc.elements import info_of, raw, rounded
 
-_BF16 = ELEMENTS["bf16"]  # the upper half of an f32
-_SCALE = ELEMENTS["f8E8M0FNU"]  # only an exponent: no sign, no zero
+_BF16 = ELEMENTS["bf16"]  # This is the upper half of an f32.
+_SCALE = ELEMENTS["f8E8M0FNU"]  # This is a bare exponent, with no sign and no zero.
 _INFINITY, _NAN = 0x7F800000, 0x7FC00000
 ON_THE_SIGN = ("neg", "abs", "copysign")
 
@@ -19,12 +19,15 @@ def is_narrow(type: ElementType) -> bool:
 
 
 def widened(x: Scalar) -> Scalar:
-    """In the type to compute in. f32 would underflow to 0, which an exponent alone cannot hold."""
+    """Returns `x` in the type to compute in.
+
+    That is f64 for a bare exponent, which has no 0 for an f32 to underflow to.
+    """
     return x.to(F64 if x.type is _SCALE else F32)
 
 
 def with_new_sign(primitive: str, *xs: Scalar) -> Scalar:
-    """On the bits, since a processor's own conversion may lose the sign of a NaN."""
+    """Returns neg, abs or copysign on the bits, since a conversion may lose the sign of a NaN."""
     bits = [x.bitcast(storage_type(x.type)) for x in xs]
     sign = 1 << (xs[0].type.bits - 1)
     size = bits[0] & (sign - 1)
@@ -33,13 +36,14 @@ def with_new_sign(primitive: str, *xs: Scalar) -> Scalar:
 
 
 class _Format(NamedTuple):
-    mantissa: int  # bits that are stored
-    least_exponent: int  # of a normal number
-    # The bits that stand for:
+    """A narrow format. Its last four fields are bit patterns."""
+
+    mantissa: int  # This many bits are stored.
+    least_exponent: int  # The least normal number has this exponent.
     sign: int
     greatest: int
-    overflow: int  # infinity, or else NaN, or else the greatest number
-    nan: int  # or else 0
+    overflow: int  # This is infinity, or else NaN, or else the greatest number.
+    nan: int  # This is 0 if the format has no NaN.
 
     @staticmethod
     def of(type: ElementType) -> "_Format":
@@ -49,7 +53,7 @@ class _Format(NamedTuple):
 
     @property
     def dropped(self) -> int:
-        """How many more bits of mantissa f32 has."""
+        """The number of bits of mantissa that f32 has beyond this format."""
         return 23 - self.mantissa
 
     @property
@@ -75,7 +79,7 @@ def to_f32(x: Scalar) -> Scalar:
     normal = select(size > format.greatest, moved | _INFINITY, moved + format.rebias)
     subnormal = (size.to(F32) * format.step).bitcast(I32)
     wide = select(size < 1 << format.mantissa, subnormal, normal)
-    if format.nan == format.sign:  # in place of -0
+    if format.nan == format.sign:  # The NaN takes the place of -0.
         wide = select(bits.eq(format.nan), _NAN, wide)
     return (wide | ((bits & format.sign) << (32 - x.type.bits))).bitcast(F32)
 
@@ -109,7 +113,7 @@ def _rounded_shift(bits: Scalar, count: int) -> Scalar:
 
 
 def to_odd_f32(x: Scalar) -> Scalar:
-    """An f32 that rounds to any narrow float as `x` does: its last bit says if more were lost."""
+    """Rounds `x` to odd in f32, so that rounding that to a narrow float is as good as once."""
     if x.type is F64:
         nearest = x.to(F32)
         error = abs(nearest.to(F64)) - abs(x)
@@ -117,7 +121,7 @@ def to_odd_f32(x: Scalar) -> Scalar:
         return (truncated | (abs(error) > 0).to(I32)).bitcast(F32)
     if x.type.is_float or x.type.bits <= 24:
         return x.to(F32)
-    lost = constant(0, x.type)  # leaves from 17 to 24 significant bits
+    lost = constant(0, x.type)  # This mask leaves from 17 to 24 significant bits.
     for length in range(24, x.type.bits, 8):
         is_long = (x >= 2**length) | (x < -(2**length)) if x.type.kind == "i" else x >= 2**length
         lost = select(is_long, 2 ** (length - 16) - 1, lost)

@@ -1,7 +1,7 @@
-"""f32 division by what divides many numbers, as a softmax's sum does, for a GPU.
+"""This module divides many f32 by one divisor quickly on a GPU, as softmax does by its sum.
 
-A plain division takes about fifteen instructions, most of which depend on the divisor alone. This
-one gives the same results.
+A plain division takes about fifteen instructions, most of which depend on the divisor alone. Here
+they are hoisted, and the results are the same.
 """
 
 import math
@@ -14,7 +14,7 @@ from refc.dialects.upstream.expressions import expression_of
 
 
 def is_shared(divisor: Value) -> bool:
-    """Whether it has divided before, or is a constant. A power of two is cheap as it is."""
+    """Returns whether a divisor was used before, or is a constant other than a power of two."""
     if isinstance(known := expression_of(divisor), Constant):
         return abs(math.frexp(known.value)[0]) != 0.5
     users = (use.operation for use in divisor.uses if use.index == 1)
@@ -22,14 +22,14 @@ def is_shared(divisor: Value) -> bool:
 
 
 def inverse_of(y: Scalar) -> tuple[Scalar, Scalar]:
-    """1 / y, and the size of quotient above which no step of `by_inverse` underflows."""
+    """Returns 1 / y, and the size of quotient above which no step of `by_inverse` underflows."""
     inverse = 1 / y
     least = maximum(abs(inverse), 1) * 2.0**-100
     return inverse, select(abs(inverse) > 2.0**-126, least, math.inf)
 
 
 def by_inverse(b: KernelBuilder, x: Scalar, y: Scalar, inverse: Scalar, least: Scalar) -> Scalar:
-    """By Markstein's method: x times the rounded 1 / y, corrected once, is the rounded x / y."""
+    """Returns the rounded x / y by Markstein's method: x times the inverse, corrected once."""
     first = b.named(x * inverse, "first")
     quotient = b.variable(fma(fma(-y, first, x), inverse, first), "quotient")
     with b.when(~(abs(quotient.get()) > least)):  # After an overflow, it is NaN.

@@ -1,31 +1,21 @@
-"""The error function and its complement."""
+"""This module has the error function and its complement."""
 
 import math
 import operator
 from collections.abc import Callable
-from decimal import Decimal
 from fractions import Fraction
 
 from refc.codegen.math.exponential import exp
 from refc.dialects.scalar.expression import Scalar, apply, fma, select
-from refc.dialects.scalar.formulas.fitting import coefficients
+from refc.dialects.scalar.formulas.coefficients import ERFC_F32, ERFC_F64
 from refc.dialects.scalar.formulas.floats import by_width, exact_product, polynomial, with_sign_of
-from refc.dialects.scalar.formulas.precise import scaled_erfc
-
-_CENTRE = 2  # x from 0 to infinity becomes t = (x - centre) / (x + centre) from -1 to 1
-
-
-def _flattened_erfc(t: Decimal) -> Decimal:
-    x = _CENTRE * (1 + t) / (1 - t)
-    return (1 + 2 * x) * scaled_erfc(x) - 1
 
 
 def erfc(x: Scalar, divide: Callable[[Scalar, Scalar], Scalar] = operator.truediv) -> Scalar:
-    limit = by_width(x, 11, 28)  # beyond it, the result is below the subnormals
+    """Returns exp(-x^2) / (1 + 2x), times a polynomial in (x - 2) / (x + 2) that is near 1."""
+    limit = by_width(x, 11, 28)  # Beyond this, the result is below the subnormals.
     a = select(abs(x) > limit, limit, abs(x))
-    last = (limit - _CENTRE) / (limit + _CENTRE)
-    terms = coefficients(_flattened_erfc, -1, last, by_width(x, 11, 26))
-    fitted = polynomial(divide(a - _CENTRE, a + _CENTRE), terms)
+    fitted = by_width(x, ERFC_F32, ERFC_F64)(divide(a - 2, a + 2))
     square, lost = exact_product(a, a)
     decayed = divide(exp(-square, -lost), fma(a, 2, 1))
     tail = fma(fitted, decayed, decayed)
@@ -33,6 +23,7 @@ def erfc(x: Scalar, divide: Callable[[Scalar, Scalar], Scalar] = operator.truedi
 
 
 def erf(x: Scalar) -> Scalar:
+    """Returns the Taylor series near 0, and 1 - erfc elsewhere."""
     orders = range(by_width(x, 10, 18))
     terms = [
         Fraction((-1) ** n, math.factorial(n) * (2 * n + 1)) * 2 / math.sqrt(math.pi)

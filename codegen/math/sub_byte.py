@@ -1,4 +1,4 @@
-"""Integers of 2 and 4 bits, as i32 arithmetic on the bytes that hold them."""
+"""This module computes on integers of 2 and 4 bits, by widening their bytes to i32."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ def is_sub_byte(type: ElementType) -> bool:
 
 
 def compute(primitive: str, xs: Sequence[Scalar], type: ElementType) -> Scalar:
-    """A primitive whose operands or result are such integers."""
+    """Returns a primitive whose operands or result are such integers."""
     source = xs[0].type
     if primitive == "convert" and source.is_float:
         return _wrapped(clamp(xs[0].to(I32), *type.limits), type)

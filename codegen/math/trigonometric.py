@@ -1,18 +1,15 @@
-"""sin, cos and tan for arguments of any size, and atan2."""
+"""This module has sin, cos and tan for arguments of any size, and atan2."""
 
 import math
-from decimal import Decimal
 
 from refc.codegen.builder import KernelBuilder
 from refc.dialects.core.types import I32
 from refc.dialects.scalar.expression import Scalar, apply, constant, fma, select
-from refc.dialects.scalar.formulas.fitting import fitted
+from refc.dialects.scalar.formulas.coefficients import ATAN_F32, ATAN_F64, PI
 from refc.dialects.scalar.formulas.floats import (
-    PI,
     Format,
     by_width,
     exact_product,
-    exact_sum,
     first_of,
     is_negative,
     nearest_integer,
@@ -20,25 +17,33 @@ from refc.dialects.scalar.formulas.floats import (
     split,
     with_sign_of,
 )
+from refc.dialects.scalar.fused import exact_sum
 
 
-def _quarter_turns(b: KernelBuilder, x: Scalar) -> tuple[Scalar, Scalar]:
-    """k and r, where x = k pi/2 + r and r is within pi/4. Only k's last two bits count."""
+def _reduced(b: KernelBuilder, x: Scalar) -> tuple[Scalar, Scalar]:
+    """Returns k and r such that x = k pi/2 + r, with |r| up to pi/4.
+
+    Only the last two bits of k, the quadrant, are right. A moderate x takes Cody and Waite's
+    reduction.
+    """
     multiple, k = nearest_integer(x, 2 / PI)
     r = x
     for part in split(-PI / 2, x.type, 3):
         r = fma(multiple, part, r)
     lanes, is_large = b.lanes(x), abs(x) > 2.0 ** by_width(x, 15, 30)
-    turns, rest = b.variable(k, "turns", lanes), b.variable(r, "rest", lanes)
+    quadrant, rest = b.variable(k, "turns", lanes), b.variable(r, "rest", lanes)
     with b.when(b.across_lanes("or", is_large)):
-        far_k, far_r = _far_quarter_turns(b, x)
-        turns.set(select(is_large, far_k.to(k.type), k))
+        far_k, far_r = _payne_hanek(b, x)
+        quadrant.set(select(is_large, far_k.to(k.type), k))
         rest.set(select(is_large, far_r, r))
-    return turns.get(), rest.get()
+    return quadrant.get(), rest.get()
 
 
-def _far_quarter_turns(b: KernelBuilder, x: Scalar) -> tuple[Scalar, Scalar]:
-    """Multiplies by 2/pi exactly, one long digit at a time, dropping whole turns as it goes."""
+def _payne_hanek(b: KernelBuilder, x: Scalar) -> tuple[Scalar, Scalar]:
+    """Reduces a large x by multiplying it exactly by 2/pi, one long digit at a time.
+
+    It drops whole periods as it goes, so that the sum stays small.
+    """
     format = Format.of(x)
     count, base = format.bias // format.mantissa + 4, 2**format.mantissa
     digits = [math.floor(2 / PI * base ** (n + 1)) % base / base for n in range(count)]
@@ -70,29 +75,30 @@ def _sine_and_cosine(r: Scalar) -> tuple[Scalar, Scalar]:
     return fma(r * (r * r), series(3), r), fma(r * r, series(2), 1)
 
 
-def _sine_after(turns: Scalar, r: Scalar) -> Scalar:
+def _sine_in(quadrant: Scalar, r: Scalar) -> Scalar:
+    """Returns sin(quadrant pi/2 + r)."""
     sine, cosine = _sine_and_cosine(r)
-    value = select((turns & 1).eq(0), sine, cosine)
-    return select((turns & 2).eq(0), value, -value)
+    value = select((quadrant & 1).eq(0), sine, cosine)
+    return select((quadrant & 2).eq(0), value, -value)
 
 
 def sin(b: KernelBuilder, x: Scalar) -> Scalar:
-    return select(x.eq(0), x, _sine_after(*_quarter_turns(b, x)))
+    return select(x.eq(0), x, _sine_in(*_reduced(b, x)))
 
 
 def cos(b: KernelBuilder, x: Scalar) -> Scalar:
-    turns, r = _quarter_turns(b, x)
-    return _sine_after(turns + 1, r)
+    quadrant, r = _reduced(b, x)
+    return _sine_in(quadrant + 1, r)
 
 
 def tan(b: KernelBuilder, x: Scalar) -> Scalar:
-    turns, r = _quarter_turns(b, x)
-    (sine, cosine), is_even = _sine_and_cosine(r), (turns & 1).eq(0)
+    quadrant, r = _reduced(b, x)
+    (sine, cosine), is_even = _sine_and_cosine(r), (quadrant & 1).eq(0)
     return select(x.eq(0), x, select(is_even, sine, -cosine) / select(is_even, cosine, sine))
 
 
 def atan2(y: Scalar, x: Scalar) -> Scalar:
-    """The angle within the first octant, by a series about 0 or pi/4, and then mirrored."""
+    """Finds the angle in the first octant, by a polynomial about 0 or pi/4, and then mirrors it."""
     is_steep, is_left = abs(y) > abs(x), is_negative(x)
     small, large = select(is_steep, abs(x), abs(y)), select(is_steep, abs(y), abs(x))
     small, large = _finite_slope(small, large)
@@ -101,7 +107,7 @@ def atan2(y: Scalar, x: Scalar) -> Scalar:
     rise = select(is_high, small - large, small)
     t = rise / run
     t_lost = fma(-t, run_lost, fma(-t, run, rise)) / run
-    series = fitted(t * t, _atan_series, 0, 0.25, by_width(x, 6, 13))
+    series = by_width(x, ATAN_F32, ATAN_F64)(t * t)
     rest = fma(t * t, fma(t, series, -t_lost), t_lost)
 
     eighths = is_high.to(x.type)
@@ -109,21 +115,16 @@ def atan2(y: Scalar, x: Scalar) -> Scalar:
     eighths = select(is_left, 4 - eighths, eighths)
     side = select(is_steep ^ is_left, -1, constant(1, x.type))
     high, low = split(PI / 4, x.type, 2)
-    turn, turn_lost = exact_product(eighths, high)
-    angle, angle_lost = exact_sum(turn, side * t)
-    return with_sign_of(angle + (fma(side, rest, fma(eighths, low, turn_lost)) + angle_lost), y)
+    base, base_lost = exact_product(eighths, high)
+    angle, angle_lost = exact_sum(base, side * t)
+    return with_sign_of(angle + (fma(side, rest, fma(eighths, low, base_lost)) + angle_lost), y)
 
 
 def _finite_slope(small: Scalar, large: Scalar) -> tuple[Scalar, Scalar]:
-    """Sizes of the same ratio, whose sum is above 0 and finite."""
+    """Returns two magnitudes of the same ratio, whose sum is above 0 and finite."""
     scale = first_of(
         (large > 2.0**100, 0.25), (large < 1, 2.0**60), otherwise=constant(1, large.type)
     )
-    is_endless = large.eq(math.inf)
-    small = select(is_endless & small.eq(small), small.eq(large).to(small.type), small * scale)
-    return small, select(is_endless | large.eq(0), 1, large * scale)
-
-
-def _atan_series(square: Decimal) -> Decimal:
-    """(atan(t) - t) / t^3."""
-    return sum(((-square) ** n / -(2 * n + 3) for n in range(60)), Decimal(0))
+    is_infinite = large.eq(math.inf)
+    small = select(is_infinite & small.eq(small), small.eq(large).to(small.type), small * scale)
+    return small, select(is_infinite | large.eq(0), 1, large * scale)

@@ -1,1 +1,1 @@
-"""Scalar computation, shared by linalg bodies, size arithmetic and kernels."""
+"""This package defines scalar computation, for linalg bodies, size arithmetic and kernels."""

@@ -1,4 +1,4 @@
-"""Evaluates scalar expressions on NumPy arrays, all positions at once."""
+"""This module evaluates scalar expressions on NumPy arrays, at all positions at once."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -16,7 +16,10 @@ def evaluate(
     known: Mapping[Scalar, Any],
     resolve: Callable[[Scalar, list[Array]], Any] | None = None,
 ) -> list[Array]:
-    """Leaves and reads come from `known`, or else from `resolve` and their arguments' values."""
+    """Returns the roots' values, and frees each intermediate array after its last use.
+
+    The value of a leaf or a read comes from `known`, or else from `resolve`.
+    """
     values = dict(known)
     order = nodes(roots, known.__contains__)
     uses = Counter([*roots, *(arg for node in order for arg in node.args)])

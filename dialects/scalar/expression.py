@@ -1,8 +1,9 @@
-"""Scalar expressions: the form in which lowerings, fusion and schedules compute.
+"""This module defines the scalar expressions in which lowerings, fusion and schedules compute.
 
-An expression is an immutable graph, built with Python's operators. Equal expressions are one
-object, so `is` and `==` compare structure, and common subexpressions are shared for free; use
+An expression is an immutable graph, built with Python's operators. Nodes are interned (hash-
+consed), so `is` and `==` compare structure, and common subexpressions are shared for free; use
 `.eq()` to compare values. Index arithmetic is kept as a `Linear` sum, so strides can be read off.
+`spec/expressions.md` explains it with examples.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
 from threading import Lock
 from typing import Any, ClassVar
 from weakref import WeakValueDictionary
@@ -22,7 +23,7 @@ from refc.dialects.core.types import BOOL, INDEX, ElementType, complex_type, ele
 from refc.dialects.scalar.primitives import COMPARISONS, ON_BOOLEANS, compute
 from refc.elements import rounded
 
-# What Python computes as `compute` does, but for wrapping, and many times sooner.
+# Python folds these as `compute` does, but for wrapping, and many times faster.
 _ON_INTEGERS: dict[str, Callable[[int, int], int]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", *COMPARISONS)},
     "max": max,
@@ -31,6 +32,8 @@ _ON_INTEGERS: dict[str, Callable[[int, int], int]] = {
 
 
 class _Interned(type):
+    """This metaclass makes a constructor return the equal node, if one is alive already."""
+
     _nodes: ClassVar[WeakValueDictionary[tuple[Any, ...], Any]] = WeakValueDictionary()
     _lock = Lock()
 
@@ -50,16 +53,18 @@ def _operator(primitive: str, reflected: bool = False) -> Callable[[Scalar, Oper
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Scalar(metaclass=_Interned):
+    """A node of an expression, which gives one element of `type` from its `args`."""
+
     type: ElementType
     args: tuple[Scalar, ...]
 
     @property
     def known(self) -> int | None:
-        """The value of an integer or boolean constant."""
+        """The value of an integer or boolean constant, and None for any other node."""
         return None
 
     def with_args(self, args: tuple[Scalar, ...]) -> Scalar:
-        """The same node over other arguments, simplified."""
+        """Returns the same node over other arguments, simplified."""
         return self
 
     def to(self, type: ElementType) -> Scalar:
@@ -80,7 +85,7 @@ class Scalar(metaclass=_Interned):
     __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
     __mul__, __rmul__ = _operator("mul"), _operator("mul", True)
     __truediv__, __rtruediv__ = _operator("div"), _operator("div", True)
-    __floordiv__, __mod__ = _operator("div"), _operator("rem")  # these truncate, as in C
+    __floordiv__, __mod__ = _operator("div"), _operator("rem")  # These truncate, as in C.
     __and__, __or__, __xor__ = _operator("and"), _operator("or"), _operator("xor")
     __lt__, __le__, eq = _operator("lt"), _operator("le"), _operator("eq")
     __gt__, __ge__, ne = _operator("gt"), _operator("ge"), _operator("ne")
@@ -104,11 +109,13 @@ class Scalar(metaclass=_Interned):
 
 
 Operand = Scalar | int | float
-Index = Scalar  # of type index
+Index = Scalar  # This alias marks an expression whose type is `index`.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Constant(Scalar):
+    """A number, held as its bits, so that 0 and -0 differ and a NaN equals itself."""
+
     bits: bytes
 
     @property
@@ -140,14 +147,14 @@ class Loop(Scalar):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Accumulator(Scalar):
-    """What an output of a reduction or a scatter holds so far."""
+    """The value that an output of a reduction or a scatter holds so far."""
 
     position: int
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Read(Scalar):
-    """`tensor[args]`. Outside the tensor it is some value that must be selected away."""
+    """The element `tensor[args]`. Out of bounds it is any value, which a select must discard."""
 
     tensor: Value
 
@@ -157,6 +164,8 @@ class Read(Scalar):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Apply(Scalar):
+    """One of the primitives of `primitives.py`, or a cast, applied to `args`."""
+
     primitive: str
 
     def with_args(self, args: tuple[Scalar, ...]) -> Scalar:
@@ -202,12 +211,13 @@ def captured(value: Value) -> Scalar:
 
 
 def loop(position: int, size: Index) -> Index:
+    """Returns the counter of the loop at `position`, or the constant 0 if its size is 1."""
     if isinstance(size, Constant):
         return _static_loop(position, size)
     return Loop(INDEX, (), position, size)
 
 
-@lru_cache(maxsize=4096)  # which keeps these nodes, where each nest would make them anew
+@lru_cache(maxsize=4096)  # This keeps the nodes alive, or each nest would make them anew.
 def _static_loop(position: int, size: Index) -> Index:
     return ZERO if size is ONE else Loop(INDEX, (), position, size)
 
@@ -217,18 +227,19 @@ def read(tensor: Value, index: Iterable[Index | int]) -> Scalar:
 
 
 def terms_of(index: Index) -> tuple[dict[Scalar, int], int]:
-    """An index as its terms with their factors, and an offset."""
+    """Returns an index as its terms, each with its factor, and a constant offset."""
     if isinstance(index, Linear):
         return dict(zip(index.args, index.factors, strict=True)), index.offset
     return ({index: 1}, 0) if index.known is None else ({}, index.known)
 
 
 def _wrapped(number: int) -> int:
-    """As an index holds it."""
+    """Wraps a number to the 64 bits of an index."""
     return (number + 2**63) % 2**64 - 2**63
 
 
 def linear(terms: Iterable[tuple[Index, int]], offset: int = 0) -> Index:
+    """Returns `offset + sum(factor * term)`, with like terms merged and loops in their order."""
     merged: dict[Scalar, int] = {}
     for term, factor in terms:
         if isinstance(term, Linear):
@@ -249,9 +260,9 @@ def linear(terms: Iterable[tuple[Index, int]], offset: int = 0) -> Index:
 
 
 def apply(primitive: str, *operands: Operand) -> Scalar:
-    """Python numbers take the type of the expression beside them."""
+    """Returns a primitive of the operands, simplified. Python numbers take the others' type."""
     type = INDEX
-    for value in operands[primitive == "select" :]:
+    for value in operands[1:] if primitive == "select" else operands:
         if isinstance(value, Scalar):
             type = value.type
             break
@@ -260,7 +271,7 @@ def apply(primitive: str, *operands: Operand) -> Scalar:
         return _apply_complex(primitive, args)
     if type is BOOL:
         primitive = ON_BOOLEANS.get(primitive, primitive)
-    if not type.is_float or primitive == "select":  # floats are left exactly as written
+    if not type.is_float or primitive == "select":  # Float arithmetic stays exactly as written.
         simpler = _simplify(primitive, args, type)
         if simpler is not None:
             return simpler
@@ -268,7 +279,7 @@ def apply(primitive: str, *operands: Operand) -> Scalar:
 
 
 def _apply_complex(primitive: str, args: tuple[Scalar, ...]) -> Scalar:
-    """Only `complex`, `real` and `imag` become nodes: the rest is arithmetic on the parts."""
+    """Expands complex arithmetic into parts. Only `complex`, `real` and `imag` become nodes."""
     x, y = args[0], args[-1]
     match primitive:
         case "complex":
@@ -276,7 +287,8 @@ def _apply_complex(primitive: str, args: tuple[Scalar, ...]) -> Scalar:
         case "real" | "imag" if isinstance(x, Constant):
             return constant(getattr(x.value, primitive), x.type.part)
         case "real" | "imag" if isinstance(x, Apply):
-            return x.args[primitive == "imag"]
+            real, imag = x.args
+            return real if primitive == "real" else imag
         case "real" | "imag":
             return Apply(x.type.part, args, primitive)
         case "add" | "sub" | "neg":
@@ -294,7 +306,7 @@ def _apply_complex(primitive: str, args: tuple[Scalar, ...]) -> Scalar:
 
 
 def complex_of(real: Operand, imag: Operand) -> Scalar:
-    """At least one part is an expression, of type f32 or f64."""
+    """Returns a complex number. At least one part must be an expression, of type f32 or f64."""
     part = next(value.type for value in (real, imag) if isinstance(value, Scalar))
     x, y = as_scalar(real, part), as_scalar(imag, part)
     if isinstance(x, Constant) and isinstance(y, Constant):
@@ -305,11 +317,14 @@ def complex_of(real: Operand, imag: Operand) -> Scalar:
 
 
 def _simplify(primitive: str, args: tuple[Scalar, ...], type: ElementType) -> Scalar | None:
-    x, y = args[0], args[-1]
+    """Returns a simpler equivalent of a primitive of integers or booleans, or else None."""
     if primitive == "select":
-        return (y if y is args[1] else None) if x.known is None else args[2 - x.known]
+        condition, if_true, if_false = args
+        if condition.known is not None:
+            return if_true if condition.known else if_false
+        return if_true if if_true is if_false else None
+    x, y, result = args[0], args[-1], BOOL if primitive in COMPARISONS else type
     if primitive in _ON_INTEGERS and x.known is not None and y.known is not None:
-        result = BOOL if primitive in COMPARISONS else type
         return _integer(int(_ON_INTEGERS[primitive](x.known, y.known)), result)
     if type is INDEX and primitive in ("add", "sub"):
         return linear([(x, 1), (y, 1 if primitive == "add" else -1)])
@@ -317,10 +332,10 @@ def _simplify(primitive: str, args: tuple[Scalar, ...], type: ElementType) -> Sc
         if fixed.known is not None and type is INDEX and primitive == "mul":
             return linear([(variable, fixed.known)])
         if fixed.known is not None and type is BOOL and primitive in ("and", "or"):
-            return variable if fixed.known == (primitive == "and") else fixed
+            identity = TRUE if primitive == "and" else FALSE
+            return variable if fixed is identity else fixed
     constants = [arg.value for arg in args if isinstance(arg, Constant)]
     if len(constants) == len(args):
-        result = BOOL if primitive in COMPARISONS else type
         return constant(compute(primitive, constants, result), result)
     if x is y and primitive in COMPARISONS:
         return constant(primitive in ("eq", "le", "ge"), BOOL)
@@ -330,6 +345,7 @@ def _simplify(primitive: str, args: tuple[Scalar, ...], type: ElementType) -> Sc
 
 
 def cast(primitive: str, x: Scalar, type: ElementType) -> Scalar:
+    """Returns `x` as another type, where `primitive` is `convert` or `bitcast`."""
     if x.type is type:
         return x
     if x.type.is_complex or type.is_complex:
@@ -365,7 +381,7 @@ def clamp(x: Operand, least: Operand, greatest: Operand) -> Scalar:
 
 
 def fma(x: Operand, y: Operand, z: Operand) -> Scalar:
-    """`x * y + z`, rounded once."""
+    """Returns `x * y + z`, rounded once."""
     type = next(value.type for value in (x, y, z) if isinstance(value, Scalar))
     return apply("fma", x, y, z) if type.is_float else apply("mul", x, y) + z
 
@@ -375,21 +391,18 @@ def ceil_div(x: Index | int, y: Index | int) -> Index:
 
 
 def product(factors: Iterable[Index | int]) -> Index:
-    result = ONE
-    for factor in factors:
-        result = result * factor
-    return result
+    return reduce(operator.mul, factors, ONE)
 
 
 def all_of(conditions: Iterable[Scalar]) -> Scalar:
-    result = TRUE
-    for condition in conditions:
-        result = result & condition
-    return result
+    return reduce(operator.and_, conditions, TRUE)
 
 
 def nodes(roots: Iterable[Scalar], skip: Callable[[Scalar], bool] | None = None) -> list[Scalar]:
-    """Every node once, arguments first. It does not recurse, since chains can be long."""
+    """Returns every node once, after its arguments, and leaves out what is under a `skip`.
+
+    It does not recurse, since chains can be long.
+    """
     order: dict[Scalar, None] = {}
     stack: list[tuple[Scalar | None, Iterator[Scalar]]] = [(None, iter(roots))]
     while stack:
@@ -411,7 +424,7 @@ def rewrite(
     change: Callable[[Scalar], Scalar] | None = None,
     replacements: Mapping[Scalar, Scalar] | None = None,
 ) -> list[Scalar]:
-    """Rebuilds from the leaves up, with `replacements` put in and `change` applied to the rest."""
+    """Rebuilds expressions bottom-up. It puts in `replacements`, and `change`s all other nodes."""
     roots = list(roots)
     new = dict(replacements or {})
     for node in nodes(roots, new.__contains__):
@@ -426,6 +439,7 @@ def substitute(roots: Iterable[Scalar], replacements: Mapping[Scalar, Scalar]) -
 
 
 def loops_in(*roots: Scalar) -> set[int]:
+    """Returns the positions of the loops that the expressions depend on."""
     return {node.position for node in nodes(roots) if isinstance(node, Loop)}
 
 

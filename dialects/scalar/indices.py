@@ -1,4 +1,4 @@
-"""Arithmetic on whole indices, which have a number for each dimension."""
+"""This module does arithmetic on whole indices, which have a number for each dimension."""
 
 from collections.abc import Iterable, Sequence
 
@@ -8,7 +8,7 @@ Indices = Sequence[Index]
 
 
 def ravel(index: Iterable[Index], sizes: Iterable[Index | int]) -> Index:
-    """The row-major position of `index`."""
+    """Returns the row-major position of `index`."""
     position = ZERO
     for i, size in zip(index, sizes, strict=True):
         position = position * size + i
@@ -16,7 +16,7 @@ def ravel(index: Iterable[Index], sizes: Iterable[Index | int]) -> Index:
 
 
 def unravel(position: Index, sizes: Sequence[Index]) -> list[Index]:
-    """The row-major index of a flat position."""
+    """Returns the index of a row-major position."""
     index = []
     for size in reversed(sizes[1:]):
         index.append(position % size)
@@ -29,5 +29,5 @@ def shifted(starts: Indices, index: Indices) -> list[Index]:
 
 
 def loops_at(loops: Iterable[Index], index: Iterable[Index]) -> dict[Scalar, Scalar]:
-    """What to substitute to put `loops` at `index`. One of size 1 is the constant 0, and stays."""
+    """Returns the substitution that puts `loops` at `index`. It leaves out loops of size 1."""
     return {loop: i for loop, i in zip(loops, index, strict=True) if loop is not ZERO}

@@ -1,6 +1,6 @@
-"""The scalar operations that everything lowers to, each with its NumPy meaning.
+"""This module lists the scalar operations that everything lowers to, each with its NumPy meaning.
 
-All are total: integer arithmetic wraps, and `spec/numerics.md` says what the corners give.
+All are total: integer arithmetic wraps, and `spec/numerics.md` says what the corner cases give.
 """
 
 import math
@@ -19,7 +19,7 @@ from refc.elements import Array, bits_of, kind_of, rounded
 class Primitive:
     arity: int
     meaning: Callable[..., Any]
-    ops: dict[str, str]  # the MLIR op for each kind of element that it takes
+    ops: dict[str, str]  # This names its MLIR op for each kind of element that it takes.
 
 
 def _is_float(x: Array) -> bool:
@@ -41,18 +41,19 @@ def _remainder(x: Array, y: Array) -> Any:
 
 
 def _extreme(choose: np.ufunc, merge_bits: np.ufunc) -> Callable[[Array, Array], Any]:
-    """NaN wins, and -0 is below +0: equal floats can differ only in that sign bit."""
+    """Returns a minimum or a maximum in which NaN wins, and -0 is below +0."""
 
     def meaning(x: Array, y: Array) -> Any:
         if not _is_float(x):
             return choose(x, y)
+        # Equal floats can differ only in the sign bit of a zero.
         return np.where(x == y, merge_bits(_as("u", x), _as("u", y)).view(x.dtype), choose(x, y))
 
     return meaning
 
 
 def _shift(shift: np.ufunc, kind: str) -> Callable[[Array, Array], Any]:
-    """NumPy, too, shifts everything out when the count is negative or past the width."""
+    """Returns a shift. Like NumPy's, it shifts everything out if the count is out of range."""
     return lambda x, count: shift(_as(kind, x), _as(kind, count)).view(x.dtype)
 
 
@@ -74,7 +75,7 @@ def _round_half_away(x: Array) -> Any:
 
 
 def _rounded(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Computes in f64 and rounds once."""
+    """Returns a version of `function` that computes in f64 and rounds once."""
     return lambda *xs: rounded(function(*(x.astype(np.float64) for x in xs)), xs[0].dtype)
 
 
@@ -155,7 +156,7 @@ PRIMITIVES = {
 # Booleans add as `or` and multiply as `and`.
 ON_BOOLEANS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
 
-# What a device's host can compute between dispatches, on booleans and signed integers.
+# A device's host can compute these between dispatches, on booleans and signed integers.
 HOST_PRIMITIVES = (
     *("add", "sub", "mul", "div", "rem", "min", "max", "and", "or", "xor"),
     *(*COMPARISONS, "select", "convert"),
@@ -163,7 +164,7 @@ HOST_PRIMITIVES = (
 
 
 def result_of(primitive: str, operand: ElementType) -> ElementType:
-    """The type that a primitive other than a cast gives, from that of its last operand."""
+    """Returns the type that a primitive other than a cast gives, from that of its last operand."""
     if primitive in COMPARISONS:
         return BOOL
     if primitive in ("real", "imag"):
@@ -172,7 +173,7 @@ def result_of(primitive: str, operand: ElementType) -> ElementType:
 
 
 def compute(primitive: str, arguments: list[Any], result: ElementType) -> Array:
-    """The meaning of any primitive, the two casts included."""
+    """Evaluates any primitive on arrays, the two casts included."""
     arrays = [np.asarray(argument) for argument in arguments]
     with np.errstate(all="ignore"):
         if primitive == "convert":
@@ -185,7 +186,7 @@ def compute(primitive: str, arguments: list[Any], result: ElementType) -> Array:
 
 
 def _compute_small(primitive: str, arrays: list[Array], result: ElementType) -> Array:
-    """Computes in a type that NumPy has, and rounds or wraps."""
+    """Computes on a type that NumPy lacks by widening it, and then rounds or wraps."""
     meaning, x = PRIMITIVES[primitive].meaning, arrays[-1]
     if primitive == "select":
         return np.asarray(meaning(*arrays), result.dtype)
@@ -202,11 +203,11 @@ def _compute_small(primitive: str, arrays: list[Array], result: ElementType) -> 
 
 
 def _convert(x: Array, to: ElementType) -> Array:
-    if x.dtype.kind == "V" or bits_of(x.dtype) == 8:  # ml_dtypes cannot cast between all its types
+    if x.dtype.kind == "V" or bits_of(x.dtype) == 8:  # ml_dtypes cannot cast all its types.
         x = x.astype(np.float32 if _is_float(x) else np.int16)
     if to.is_float:
         return rounded(x, to.dtype)
-    if _is_float(x) and to.is_integer:  # truncates and saturates; NaN gives 0
+    if _is_float(x) and to.is_integer:  # This truncates and saturates, and NaN gives 0.
         whole = integer_type(max(to.bits, 8), to.kind == "i").dtype
         least, greatest = (np.array(limit, whole) for limit in to.limits)
         wide = np.nan_to_num(x.astype(np.float64))

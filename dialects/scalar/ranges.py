@@ -1,14 +1,14 @@
-"""What can be proved about the values of an index, so that bounds checks can be dropped."""
+"""This module bounds the values of an index, so that bounds checks can be dropped."""
 
 import math
 
 from refc.dialects.scalar.expression import TRUE, Apply, Index, Linear, Loop, Scalar
 
-_DEPTH = 8
+_MAX_DEPTH = 8  # Shared nodes are visited once for each use, so a deeper search could explode.
 
 
-def bounds(x: Scalar, depth: int = _DEPTH) -> tuple[float, float]:
-    """The least and the greatest value that `x` can take; infinite where unknown."""
+def bounds(x: Scalar, depth: int = _MAX_DEPTH) -> tuple[float, float]:
+    """Returns the least and the greatest value that `x` can take, or infinities where unknown."""
     if x.known is not None:
         return x.known, x.known
     if isinstance(x, Loop):
@@ -31,7 +31,7 @@ def bounds(x: Scalar, depth: int = _DEPTH) -> tuple[float, float]:
 
 
 def within(index: Index, size: Index) -> Scalar:
-    """`0 <= index < size`, without the halves that always hold."""
+    """Returns the test `0 <= index < size`, without the halves that always hold."""
     if isinstance(index, Loop) and index.size is size:
         return TRUE
     low, high = bounds(index)

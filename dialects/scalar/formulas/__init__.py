@@ -1,1 +1,1 @@
-"""Mathematical functions as formulas over scalar primitives, and the tools to write them."""
+"""This package writes mathematical functions as formulas over the scalar primitives."""

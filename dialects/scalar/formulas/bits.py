@@ -1,4 +1,4 @@
-"""Functions of how a number is represented."""
+"""This module has the functions that depend on how a number is represented."""
 
 from refc.dialects.core.types import F32, I32, integer_type
 from refc.dialects.scalar.expression import Scalar, apply, constant, maximum, minimum, select
@@ -6,15 +6,15 @@ from refc.dialects.scalar.formulas.floats import first_of, float_info, is_nan, w
 
 
 def total_order_key(x: Scalar) -> Scalar:
-    """An integer that sorts as IEEE's totalOrder does: negative floats count downwards."""
-    if x.type.bits < 16:  # some of these have no sign bit, or keep NaN in the place of -0
+    """Returns an integer that sorts as `x` does under IEEE's totalOrder."""
+    if x.type.bits < 16:  # Some of these have no sign bit, or keep NaN in the place of -0.
         x = x.to(F32)
     bits = x.bitcast(integer_type(x.type.bits))
     return bits ^ ((bits >> (x.type.bits - 1)) & bits.type.limits[1])
 
 
 def next_after(x: Scalar, y: Scalar) -> Scalar:
-    """The neighbour of x in the direction of y."""
+    """Returns the neighbour of x in the direction of y."""
     if x.type.bits < 16:
         return _next_small_float(x, y)
     integer = integer_type(x.type.bits)
@@ -42,12 +42,12 @@ def _next_small_float(x: Scalar, y: Scalar) -> Scalar:
 
 
 def high_product(x: Scalar, y: Scalar) -> Scalar:
-    """The upper half of the product of twice the width."""
+    """Returns the upper half of the product of twice the width."""
     bits, is_signed = x.type.bits, x.type.kind == "i"
     if bits < 64:
         wide = integer_type(2 * bits, is_signed)
         return ((x.to(wide) * y.to(wide)) >> bits).to(x.type)
-    mask = 2**32 - 1  # long multiplication, of two digits; only the upper ones have signs
+    mask = 2**32 - 1  # This is long multiplication in two digits, of which the upper has the sign.
     x_high, x_low, y_high, y_low = x >> 32, x & mask, y >> 32, y & mask
     first = x_high * y_low + apply("shift_right_logical", x_low * y_low, 32)
     second = x_low * y_high + (first & mask)

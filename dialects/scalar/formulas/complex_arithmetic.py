@@ -1,4 +1,4 @@
-"""Division, moduli, roots and order of complex numbers, free of needless overflow.
+"""This module has complex division, moduli, roots and order, all free of needless overflow.
 
 The formulas are for f64 parts. Those in f32 are widened, which makes them good to the last place.
 """
@@ -26,8 +26,9 @@ from refc.dialects.scalar.formulas.floats import (
     with_sign_of,
 )
 
-_MODERATE = 2.0**450  # up to it and down to its reciprocal, products and their errors are normal
-_RESCALING = 648  # bits that bring any other number into that range; 2 and 3 divide it
+# A number is moderate between this and its reciprocal, where products and their errors are normal.
+_MODERATE = 2.0**450
+_RESCALING = 648  # This many bits make any other number moderate, and 2 and 3 divide it.
 
 
 def conj(z: Scalar) -> Scalar:
@@ -43,12 +44,12 @@ def over_i(z: Scalar) -> Scalar:
 
 
 def times(z: Scalar, factor: Operand) -> Scalar:
-    """By a real factor, which unlike a complex one keeps infinities and the signs of zeros."""
+    """Multiplies by a real factor, which unlike a complex one keeps infinities and signed zeros."""
     return complex_of(z.real * factor, z.imag * factor)
 
 
 def extent(z: Scalar) -> Scalar:
-    """The size of the larger part."""
+    """Returns the magnitude of the larger part."""
     return maximum(abs(z.real), abs(z.imag))
 
 
@@ -62,7 +63,7 @@ def by_size(size: Scalar, if_huge: float, if_tiny: float, otherwise: float) -> S
 
 
 def scale_for(size: Scalar, exponent: float = 1) -> Scalar:
-    """The power of two that makes `size` moderate, to the given exponent."""
+    """Returns the power of two that makes `size` moderate, raised to `exponent`."""
     bits = round(_RESCALING * exponent)
     return by_size(size, 2.0**-bits, 2.0**bits, 1)
 
@@ -76,7 +77,7 @@ def moderated(z: Scalar) -> Scalar:
 
 
 def norm(z: Scalar) -> Scalar:
-    """The square of the modulus, of a moderate number."""
+    """Returns the square of the modulus of a moderate number."""
     return fma(z.real, z.real, z.imag * z.imag)
 
 
@@ -94,18 +95,18 @@ def sign(z: Scalar) -> Scalar:
 
 
 def _direction(z: Scalar) -> Scalar:
-    """A moderate multiple of z. Of an infinite number, only the infinite parts count."""
+    """Returns a moderate multiple of z. If z is infinite, only its infinite parts count."""
     x, y = (with_sign_of(is_infinite(part).to(F64), part) for part in (z.real, z.imag))
     return select(has_infinity(z), complex_of(x, y), moderated(z))
 
 
 @at_least(F64)
 def divide(z: Scalar, w: Scalar) -> Scalar:
-    """z conj(w) / |w|^2. Dividing by 0 and infinities follow C's annex G."""
+    """Returns z conj(w) / |w|^2. Zeros and infinities follow C's annex G."""
     top, bottom = _direction(z), _direction(w)
     a, b, c, d = top.real, top.imag, bottom.real, bottom.imag
     x, y = accurate_dot(a, c, b, d) / norm(bottom), accurate_dot(b, c, -a, d) / norm(bottom)
-    root = scale_for(extent(w), 1 / 2) * scale_for(extent(z), -1 / 2)  # its square may overflow
+    root = scale_for(extent(w), 1 / 2) * scale_for(extent(z), -1 / 2)  # Its square may overflow.
     root = select(has_infinity(z), math.inf, root) * select(has_infinity(w), 0, constant(1, F64))
     quotient = times(times(complex_of(x, y), root), root)
     return select(w.eq(0), complex_of(z.real / w.real, z.imag / w.real), quotient)
@@ -113,13 +114,13 @@ def divide(z: Scalar, w: Scalar) -> Scalar:
 
 def square(z: Scalar) -> Scalar:
     x, y = z.real, z.imag
-    cancels = abs(x).eq(abs(y)) & ~is_infinite(x)  # x + y might overflow
+    cancels = abs(x).eq(abs(y)) & ~is_infinite(x)  # Then x + y might overflow.
     return complex_of(select(cancels, 0, (x - y) * (x + y)), 2 * (x * y))
 
 
 @at_least(F64)
 def sqrt(z: Scalar) -> Scalar:
-    """The larger part is sqrt((|x| + |z|) / 2), and twice the product of the parts is y."""
+    """Returns the principal root, whose larger part is sqrt((|x| + |z|) / 2)."""
     w = moderated(z)
     larger = real.sqrt(0.5 * (abs(w.real) + real.sqrt(norm(w)))) * scale_for(extent(z), -1 / 2)
     smaller = select(z.eq(0), 0, abs(z.imag) / (2 * larger))
@@ -141,7 +142,7 @@ def rsqrt(z: Scalar) -> Scalar:
 
 @at_least(F64)
 def cbrt(z: Scalar) -> Scalar:
-    """The principal root."""
+    """Returns the principal root."""
     length = real.cbrt(real.sqrt(norm(moderated(z)))) * scale_for(extent(z), -1 / 3)
     angle = real.atan2(z.imag, z.real) / 3
     height = select(angle.eq(0), angle, length * real.sin(angle))
@@ -149,13 +150,13 @@ def cbrt(z: Scalar) -> Scalar:
 
 
 def compare(direction: str, z: Scalar, w: Scalar) -> Scalar:
-    """By the real parts, and where those are equal by the imaginary ones."""
+    """Compares the real parts, and where those are equal the imaginary ones."""
     by_real, by_imag = apply(direction, z.real, w.real), apply(direction, z.imag, w.imag)
     return select(z.real.eq(w.real), by_imag, by_real)
 
 
 def _extreme(direction: str, z: Scalar, w: Scalar) -> Scalar:
-    """As among floats, NaN wins."""
+    """Returns the greater or the lesser number. As among floats, NaN wins."""
     return select(is_nan(z) | (compare(direction, z, w) & ~is_nan(w)), z, w)
 
 

@@ -1,4 +1,4 @@
-"""Exponentials, logarithms, and the circular and hyperbolic functions of complex numbers.
+"""This module has complex exponentials, logarithms, and circular and hyperbolic functions.
 
 On a branch cut, the sign of a zero says which side a number is on.
 """
@@ -31,14 +31,14 @@ from refc.dialects.scalar.formulas.floats import (
     with_sign_of,
 )
 
-_LARGE = 2.0**60  # beside it, 1 does not count
-_STEP = 600  # exp of it is finite, and subtracting it from a large argument is exact
+_LARGE = 2.0**60  # Adding 1 to this changes nothing.
+_STEP = 600  # Its exp is finite, and subtracting it from a large argument is exact.
 
 
 def _stepped(x: Scalar) -> tuple[Scalar, Callable[[Scalar, Scalar], Scalar]]:
-    """exp(x) may overflow though its product with a sine does not.
+    """Returns x less some steps, and a multiplication that makes up for them in exp(x).
 
-    So this gives x less some steps, and a multiplication that makes up for them.
+    exp(x) itself may overflow, though its product with a sine does not.
     """
     one = constant(1, F64)
     taken = [x > 100 + _STEP, x > 100 + 2 * _STEP]
@@ -59,26 +59,26 @@ def exp(z: Scalar) -> Scalar:
 
 @at_least(F64)
 def expm1(z: Scalar) -> Scalar:
-    """exp(x) cos(y) - 1 = expm1(x) cos(y) - 2 sin(y / 2)^2."""
+    """Returns exp(z) - 1. Near 0, its real part is taken as expm1(x) cos(y) - 2 sin(y / 2)^2."""
     whole, half_sine = exp(z), real.sin(0.5 * z.imag)
     near = fma(real.expm1(z.real), real.cos(z.imag), -2 * half_sine * half_sine)
     return complex_of(select(abs(z.real) < 1, near, whole.real - 1), whole.imag)
 
 
 def _norm_plus(offset: Scalar, z: Scalar) -> Scalar:
-    """offset + |z|^2, however much they cancel."""
+    """Returns offset + |z|^2 accurately, however much they cancel."""
     (xx, xx_lost), (yy, yy_lost) = exact_product(z.real, z.real), exact_product(z.imag, z.imag)
     return accurate_sum(offset, xx, yy, xx_lost, yy_lost)
 
 
 def _log_modulus(z: Scalar) -> Scalar:
-    """Not for a modulus near 1."""
+    """Returns log |z|, which is accurate unless |z| is near 1."""
     finite = 0.5 * real.log(norm(moderated(z))) - log_of_scale(extent(z))
     return select(has_infinity(z), math.inf, finite)
 
 
 def _log(z: Scalar, excess: Scalar) -> Scalar:
-    """`excess` is |z|^2 - 1."""
+    """Returns log(z), given that `excess` is |z|^2 - 1."""
     is_near = (excess > -0.75) & (excess < _LARGE)
     length = select(is_near, 0.5 * real.log1p(excess), _log_modulus(z))
     return complex_of(length, real.atan2(z.imag, z.real))
@@ -128,7 +128,7 @@ def cosh(z: Scalar) -> Scalar:
 
 @at_least(F64)
 def tanh(z: Scalar) -> Scalar:
-    """(sinh x cosh x + i sin y cos y) / (sinh^2 x + cos^2 y), in which nothing cancels."""
+    """Returns (sinh x cosh x + i sin y cos y) / (sinh^2 x + cos^2 y), in which nothing cancels."""
     x, y = z.real, z.imag
     odd, cosine = real.sinh(x), real.cos(y)
     height, divisor = real.sin(y) * cosine, fma(odd, odd, cosine * cosine)
@@ -155,9 +155,10 @@ def tan(z: Scalar) -> Scalar:
 
 @at_least(F64)
 def asin_acos_kernel(z: Scalar) -> Scalar:
-    """The side that makes asin's angle with x, and the size of asin's imaginary part.
+    """Returns the side that makes asin's angle with x, and the size of asin's imaginary part.
 
-    Kahan's way, from the roots of 1 - z and 1 + z. In the first quadrant all terms are positive.
+    This is Kahan's method, from the roots of 1 - z and 1 + z. In the first quadrant all its terms
+    are positive.
     """
     x, y = abs(z.real), abs(z.imag)
     below, above = sqrt(complex_of(1 - x, y)), sqrt(complex_of(1 + x, y))
@@ -190,7 +191,7 @@ def acosh(z: Scalar) -> Scalar:
 
 @at_least(F64)
 def atanh(z: Scalar) -> Scalar:
-    """log((1 + z) / (1 - z)) / 2."""
+    """Returns log((1 + z) / (1 - z)) / 2."""
     x, y = abs(z.real), z.imag
     is_far = (x > _LARGE) | (abs(y) > _LARGE)
     width = first_of(
@@ -210,7 +211,7 @@ def atan(z: Scalar) -> Scalar:
 
 @at_least(F64)
 def atan2(y: Scalar, x: Scalar) -> Scalar:
-    """-i log((x + i y) / sqrt(x^2 + y^2))."""
+    """Returns -i log((x + i y) / sqrt(x^2 + y^2))."""
     scale = scale_for(maximum(extent(x), extent(y)))
     x, y = times(x, scale), times(y, scale)
     ahead, behind = x + times_i(y), x - times_i(y)

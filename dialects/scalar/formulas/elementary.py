@@ -1,4 +1,4 @@
-"""Real functions that are a few steps away from a primitive."""
+"""This module has the real functions that are a few steps away from a primitive."""
 
 import math
 
@@ -6,7 +6,7 @@ from refc.dialects.core.types import F32
 from refc.dialects.scalar.expression import Scalar, apply, fma, select
 from refc.dialects.scalar.formulas.floats import Formula, at_least, by_width, with_sign_of
 
-_LARGE = 2.0**60  # beside it 1 does not count, and its square is finite
+_LARGE = 2.0**60  # Adding 1 to this changes nothing, and its square is still finite.
 
 
 def _primitive(name: str) -> Formula:
@@ -20,7 +20,7 @@ sin, cos, tan = map(_primitive, ("sin", "cos", "tan"))
 
 @at_least(F32)
 def logistic(x: Scalar) -> Scalar:
-    decay = exp(-abs(x))  # cannot overflow
+    decay = exp(-abs(x))  # This cannot overflow.
     return select(x < 0, decay, 1) / (1 + decay)
 
 
@@ -40,7 +40,7 @@ def atan(x: Scalar) -> Scalar:
 
 
 def _log_of_sum(size: Scalar, excess: Scalar) -> Scalar:
-    """log(1 + excess), which for a large size is log(2 size)."""
+    """Returns log(1 + excess), which for a large size is log(2 size)."""
     is_large = size > _LARGE
     logarithm = log1p(select(is_large, size, excess))
     return select(is_large, logarithm + math.log(2), logarithm)
@@ -48,7 +48,7 @@ def _log_of_sum(size: Scalar, excess: Scalar) -> Scalar:
 
 @at_least(F32)
 def asinh(x: Scalar) -> Scalar:
-    """log(x + sqrt(x^2 + 1))."""
+    """Returns log(x + sqrt(x^2 + 1))."""
     size = abs(x)
     excess = fma(size, size / (1 + sqrt(fma(x, x, 1))), size)
     return with_sign_of(_log_of_sum(size, excess), x)
@@ -56,13 +56,13 @@ def asinh(x: Scalar) -> Scalar:
 
 @at_least(F32)
 def acosh(x: Scalar) -> Scalar:
-    """log(x + sqrt(x^2 - 1))."""
+    """Returns log(x + sqrt(x^2 - 1))."""
     return select(x < 1, math.nan, _log_of_sum(x, (x - 1) + sqrt(fma(x, x, -1))))
 
 
 @at_least(F32)
 def atanh(x: Scalar) -> Scalar:
-    """log((1 + x) / (1 - x)) / 2."""
+    """Returns log((1 + x) / (1 - x)) / 2."""
     size = abs(x)
     twice = size + size
     excess = select(size > 1, math.nan, fma(twice, size / (1 - size), twice))
@@ -70,7 +70,7 @@ def atanh(x: Scalar) -> Scalar:
 
 
 def _near_overflow(x: Scalar) -> tuple[Scalar, Scalar]:
-    """Whether exp |x| might overflow where half of it does not, and |x| less 1 if so."""
+    """Returns whether exp |x| might overflow where half of it does not, and |x|, less 1 if so."""
     is_large = abs(x) > by_width(x, 88, 709)
     return is_large, select(is_large, abs(x) - 1, abs(x))
 

@@ -1,41 +1,32 @@
-"""Tools for writing accurate formulas in f32 and f64."""
+"""This module has the tools for writing accurate formulas in f32 and f64."""
 
 import math
 from collections.abc import Callable, Iterable
-from decimal import Decimal
 from fractions import Fraction
 from functools import wraps
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from refc.dialects.core.types import BOOL, F32, ElementType, complex_type, integer_type
 from refc.dialects.scalar.expression import Operand, Scalar, apply, constant, fma, select
+from refc.dialects.scalar.fused import exact_sum
 from refc.elements import info_of
 
-Exact = Fraction | Decimal | float
+Exact = Fraction | float
 Formula = Callable[..., Scalar]
-
-
-def _inverse_series(n: int, alternating: bool, bits: int = 1400) -> Fraction:
-    """atan(1/n) or atanh(1/n), in fixed point."""
-    sign = -1 if alternating else 1
-    count = bits // (2 * (n.bit_length() - 1))  # the terms after these are 0
-    terms = (sign**k * ((1 << bits) // n ** (2 * k + 1) // (2 * k + 1)) for k in range(count + 1))
-    return Fraction(sum(terms), 1 << bits)
-
-
-PI = 16 * _inverse_series(5, True) - 4 * _inverse_series(239, True)
-LN2 = 2 * _inverse_series(3, False)
+T = TypeVar("T")
 
 
 def float_info(type: ElementType) -> Any:
-    """NumPy's `finfo`, for the small floats too."""
+    """Returns NumPy's `finfo`, for the small floats too."""
     return info_of(type.dtype)
 
 
 class Format(NamedTuple):
-    mantissa: int  # bits that are stored
+    """A float type's stored bits of mantissa, its exponent bias, and the integer of its width."""
+
+    mantissa: int
     bias: int
-    integer: ElementType  # of the same width
+    integer: ElementType
 
     @staticmethod
     def of(x: Scalar) -> "Format":
@@ -64,12 +55,13 @@ def _with_parts(x: Scalar, part: ElementType) -> Scalar:
     return x.to(complex_type(part) if x.type.is_complex else part)
 
 
-def by_width(x: Scalar, in_f32: int, in_f64: int) -> int:
+def by_width(x: Scalar, in_f32: T, in_f64: T) -> T:
+    """Returns the one of two parameters that suits the type of `x`."""
     return in_f32 if x.type is F32 else in_f64
 
 
 def split(value: Exact, type: ElementType, parts: int) -> list[float]:
-    """Floats of `type` that add up to `value`, each holding what the earlier ones miss."""
+    """Returns floats of `type` that add up to `value`. Each holds what the earlier ones miss."""
     rest, found = Fraction(value), []
     for _ in range(parts):
         found.append(float(type.dtype.type(float(rest))))
@@ -78,7 +70,7 @@ def split(value: Exact, type: ElementType, parts: int) -> list[float]:
 
 
 def polynomial(x: Scalar, coefficients: Iterable[Exact]) -> Scalar:
-    """From the constant term up."""
+    """Evaluates a polynomial by Horner's rule. Its coefficients run from the constant term up."""
     *lower, highest = map(float, coefficients)
     total = constant(highest, x.type)
     for coefficient in reversed(lower):
@@ -86,8 +78,18 @@ def polynomial(x: Scalar, coefficients: Iterable[Exact]) -> Scalar:
     return total
 
 
+class Polynomial(NamedTuple):
+    """A polynomial in `t - centre`, as `coefficients.py` lists them."""
+
+    coefficients: tuple[float, ...]
+    centre: float = 0
+
+    def __call__(self, t: Scalar) -> Scalar:
+        return polynomial(t - self.centre if self.centre else t, self.coefficients)
+
+
 def nearest_integer(x: Scalar, factor: Exact) -> tuple[Scalar, Scalar]:
-    """A small `x * factor` rounded, as a float and an integer. Adding a large number rounds."""
+    """Rounds a small `x * factor` by adding a large number. Returns a float and an integer."""
     format = Format.of(x)
     large = constant(3 << (format.mantissa - 1), x.type)
     shifted = fma(x, float(factor), large)
@@ -99,8 +101,8 @@ def power_of_two(exponent: Scalar, like: Scalar) -> Scalar:
     return ((exponent + format.bias) << format.mantissa).bitcast(like.type)
 
 
-def held_within(x: Scalar, least: float, greatest: float) -> Scalar:
-    """A clamp that passes NaN on, at one instruction a bound."""
+def fast_clamp(x: Scalar, least: float, greatest: float) -> Scalar:
+    """Clamps `x` and passes NaN on, at one instruction for each bound."""
     x = select(x < least, least, x)
     return select(x > greatest, greatest, x)
 
@@ -110,7 +112,7 @@ def with_sign_of(magnitude: Operand, sign: Scalar) -> Scalar:
 
 
 def is_negative(x: Scalar) -> Scalar:
-    """Whether the sign bit is set, as it is in -0."""
+    """Returns whether the sign bit is set, as it is in -0."""
     return x.bitcast(Format.of(x).integer) < 0
 
 
@@ -131,27 +133,20 @@ def is_odd(x: Scalar) -> Scalar:
 
 
 def first_of(*cases: tuple[Scalar, Operand], otherwise: Scalar) -> Scalar:
-    """The value of the first case whose condition holds."""
+    """Returns the value of the first case whose condition holds."""
     for condition, value in reversed(cases):
         otherwise = select(condition, value, otherwise)
     return otherwise
 
 
-def exact_sum(x: Scalar, y: Scalar) -> tuple[Scalar, Scalar]:
-    """The rounded sum, and what the rounding lost."""
-    total = x + y
-    taken = total - x
-    return total, (x - (total - taken)) + (y - taken)
-
-
 def exact_product(x: Scalar, y: Operand) -> tuple[Scalar, Scalar]:
-    """The rounded product, and what the rounding lost."""
+    """Returns the rounded product and its rounding error."""
     product = x * y
     return product, fma(x, y, -product)
 
 
 def accurate_sum(*terms: Scalar) -> Scalar:
-    """As if summed in three times the precision: each pass gathers the sum in the last term."""
+    """Sums as if in three times the precision. Each pass gathers the sum in the last term."""
     parts = list(terms)
     for _ in range(2):
         for n in range(1, len(parts)):
@@ -160,6 +155,6 @@ def accurate_sum(*terms: Scalar) -> Scalar:
 
 
 def accurate_dot(a: Scalar, b: Scalar, c: Scalar, d: Scalar) -> Scalar:
-    """`a b + c d`, however much the two cancel."""
+    """Returns `a b + c d` accurately, however much the two products cancel."""
     product, lost = exact_product(c, d)
     return fma(a, b, product) + lost

@@ -14,7 +14,7 @@ from refc.dialects.scalar.expression import Accumulator
 from refc.dialects.scalar.formulas.elementary import logistic
 from refc.elements import info_of, rounded
 from tests.codegen.math.test_narrow import assert_same_floats, every_value
-from tests.dialects.formulas.test_accuracy import bounds_under
+from tests.dialects.scalar.formulas.test_accuracy import bounds_under
 
 HALVES = ["f16", "bf16"]
 TRUE = {

@@ -15,7 +15,7 @@ from tests.elementwise import (
     run_each,
 )
 
-PAGE = (Path(__file__).parents[3] / "spec/numerics.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[4] / "spec/numerics.md").read_text(encoding="utf-8")
 COUNT = 25  # of each kind of argument
 # These are slow to compile, and on `cpu` they run nothing that the others leave out.
 REFERENCE_ONLY = {
