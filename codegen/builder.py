@@ -259,7 +259,7 @@ class KernelBuilder(Emitter):
             yield
 
     @contextmanager
-    def as_long_as(self, test: Callable[[], Scalar]) -> Iterator[None]:
+    def while_loop(self, test: Callable[[], Scalar]) -> Iterator[None]:
         op = self.insert(kernel.While.build(test=Block(), body=Block()))
         with self._inside(op.test):
             self.insert(kernel.Condition.build(values=[self.emit(test())]))

@@ -18,9 +18,9 @@ def float_remainder(b: KernelBuilder, x: Scalar, y: Scalar) -> Scalar:
     """Returns fmod(x, y) by long division, twenty bits at a time. Every step is exact."""
     lanes, is_defined = b.lanes(x), (abs(x) < math.inf) & (abs(y) > 0)
     rest = b.variable(select(is_defined, abs(x), math.nan), "rest", lanes)
-    with b.as_long_as(lambda: b.across_lanes("or", rest.get() >= abs(y))):
+    with b.while_loop(lambda: b.across_lanes("or", rest.get() >= abs(y))):
         r, divisor = rest.get(), b.variable(abs(y), "divisor", lanes)
-        with b.as_long_as(lambda: b.across_lanes("or", divisor.get() * _QUOTIENT_STEP <= r)):
+        with b.while_loop(lambda: b.across_lanes("or", divisor.get() * _QUOTIENT_STEP <= r)):
             larger = divisor.get() * _QUOTIENT_STEP
             divisor.set(select(larger <= r, larger, divisor.get()))
         d = divisor.get()
@@ -34,7 +34,7 @@ def integer_power(b: KernelBuilder, x: Scalar, y: Scalar) -> Scalar:
     lanes = b.lanes(x)
     result, base = b.variable(constant(1, x.type), "result", lanes), b.variable(x, "base", lanes)
     bits = b.variable(y, "bits", lanes)
-    with b.as_long_as(lambda: b.across_lanes("or", bits.get().ne(0))):
+    with b.while_loop(lambda: b.across_lanes("or", bits.get().ne(0))):
         factor, so_far = base.get(), result.get()
         result.set(select((bits.get() & 1).eq(0), so_far, so_far * factor))
         base.set(factor * factor)

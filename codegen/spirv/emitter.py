@@ -137,12 +137,12 @@ class Emitter(ABC, Generic[Address]):
             case kernel.For():
                 start, stop, step = operands
                 counter = f.variable(start, op.body.args[0].name_hint)
-                with f.as_long_as(lambda: counter.get() < stop):
+                with f.while_loop(lambda: counter.get() < stop):
                     self._define(op.body.args[0], position := counter.get())
                     self._block(op.body)
                     counter.set(position + step)
             case kernel.While():
-                with f.as_long_as(lambda: self._block(op.test)[0]):
+                with f.while_loop(lambda: self._block(op.test)[0]):
                     self._block(op.body)
             case kernel.If():
                 with f.when(operands[0]):

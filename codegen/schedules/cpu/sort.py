@@ -95,7 +95,7 @@ class _Sort:
         """Merges ever longer runs from one half into the other. Returns where the result starts."""
         b, length = self.b, self.length
         width, half = b.variable(1, "width"), b.variable(0, "half")
-        with b.as_long_as(lambda: width.get() < length):
+        with b.while_loop(lambda: width.get() < length):
             run, source = width.get(), half.get()
             with b.loop("start", 0, length, 2 * run) as start:
                 middle = b.named(minimum(start + run, length), "middle")

@@ -52,7 +52,7 @@ def emit(groups: Workgroups, body: Body) -> None:
         key, before = b.load(keys, base + start), b.load(keys, base + start - 1, 1, start > 0)
         goes_on = b.variable(start.eq(0) | key.ne(before), "goes_on")
         at = b.variable(start.to(I32), "at")
-        with b.as_long_as(goes_on.get):
+        with b.while_loop(goes_on.get):
             now = at.get()
             has_next = now + 1 < updates.count.to(I32)
             update = b.load(numbers, base + now.to(INDEX)).to(INDEX)

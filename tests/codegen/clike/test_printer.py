@@ -69,7 +69,7 @@ def test_a_value_is_read_where_it_stands(target):
     count = b.variable(3, "count")
     with b.loop("i", 0, count.get()):
         count.set(count.get() + 1)
-    with b.as_long_as(lambda: count.get() < 40):
+    with b.while_loop(lambda: count.get() < 40):
         count.set(count.get() * 2)
     b.store(cells, 2, count.get())
     assert kernel.run(target, 1, np.array([5, 0, 0]))[0].tolist() == [9, 5, 48]
