@@ -12,5 +12,5 @@ from refc.lowering.traversal import host_ops
 
 def remove_dead_code(block: Block) -> None:
     for op in reversed(host_ops(block)):
-        if op.is_pure and not is_used(op):
+        if not is_used(op) and op.is_pure:
             erase(op)

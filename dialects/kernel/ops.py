@@ -24,29 +24,6 @@ from refc.dialects.core.types import (
 from refc.dialects.upstream.arith import SCALARS
 from refc.dialects.upstream.func import Caller, Function
 
-__all__ = [
-    "Call",
-    "Condition",
-    "Entry",
-    "For",
-    "Func",
-    "Get",
-    "If",
-    "LaneNumbers",
-    "Load",
-    "Offset",
-    "PointerType",
-    "Prefetch",
-    "Set",
-    "Shuffle",
-    "Splat",
-    "Store",
-    "Variable",
-    "VariableType",
-    "While",
-    "pointee",
-]
-
 
 class PointerType(Holding):
     name = "kernel.pointer"

@@ -19,8 +19,6 @@ from refc.dialects.core.op import Op
 from refc.elements import Array
 from refc.errors import ExecutionError
 
-__all__ = ["CONSTANT", "EXTERNAL", "TIMEPOINT", "TRANSIENT", "UNPLACED", "ResourceType"]
-
 POISON = 0xFF  # Bytes of this value are a NaN in every float type.
 
 

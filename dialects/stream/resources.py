@@ -21,20 +21,6 @@ from refc.dialects.stream.memory import (
 )
 from refc.dialects.upstream.tensor import Sized
 
-__all__ = [
-    "Alloc",
-    "Alloca",
-    "AsyncAlloca",
-    "Await",
-    "Constant",
-    "Dealloca",
-    "Export",
-    "Import",
-    "Load",
-    "Source",
-    "Subview",
-]
-
 
 class Source(Op):
     """An op that brings `size` bytes into being, on the device that it is pinned to."""

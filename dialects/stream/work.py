@@ -34,22 +34,6 @@ from refc.elements import Array
 from refc.errors import ExecutionError
 from refc.host import calls
 
-__all__ = [
-    "AsyncCall",
-    "AsyncClone",
-    "AsyncCopy",
-    "AsyncDispatch",
-    "AsyncExecute",
-    "AsyncTransfer",
-    "CmdCall",
-    "CmdCopy",
-    "CmdDispatch",
-    "CmdExecute",
-    "CmdTransfer",
-    "Work",
-    "Yield",
-]
-
 
 class Work(Op):
     result_accepts = ResourceType

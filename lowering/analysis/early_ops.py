@@ -1,7 +1,7 @@
 """Finds the ops that the host can run before any work: they need only the arguments' sizes."""
 
 from refc.dialects import flow
-from refc.dialects.core.op import Op, Value
+from refc.dialects.core.op import Op, Value, ops_of
 from refc.dialects.upstream import arith, tensor
 from refc.dialects.upstream.func import Func
 from refc.lowering.traversal import host_ops
@@ -18,3 +18,9 @@ def early_ops(function: Func) -> list[Op]:
             known.update(op.results)
             early.append(op)
     return early
+
+
+def first_late_op(function: Func, early: list[Op]) -> Op:
+    """Returns the function's first op that is not among the `early` ones."""
+    hoisted = set(early)
+    return next(op for op in ops_of(function.body) if op not in hoisted)

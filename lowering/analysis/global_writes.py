@@ -8,7 +8,6 @@ from xdsl.ir import Block
 
 from refc.dialects import flow, stream
 from refc.dialects.core.op import Op, Value, ops_of, walk
-from refc.dialects.stream.donation import Borrow
 from refc.dialects.upstream import scf
 from refc.dialects.upstream.func import Func
 from refc.lowering.traversal import CONTROL_FLOW
@@ -24,7 +23,7 @@ def last_position_of(block: Block, *kinds: type[Op]) -> int:
 
 def path_to_first_write(function: Func) -> list[Op]:
     """Returns the first command that may write a global, after the execute region around it."""
-    if not any(isinstance(op, Borrow) for op in ops_of(function.body)):
+    if not any(isinstance(op, stream.Borrow) for op in ops_of(function.body)):
         return []
     for op in filter(_writes_global, ops_of(function.body)):
         inner = [] if isinstance(op, CONTROL_FLOW) else filter(_writes_global, walk(op)[1:])
@@ -41,4 +40,6 @@ def _writes_global(op: Op) -> bool:
 
 def _is_borrowed(value: Value) -> bool:
     op = value.owner
-    return _is_borrowed(op.source) if isinstance(op, stream.Subview) else isinstance(op, Borrow)
+    return (
+        _is_borrowed(op.source) if isinstance(op, stream.Subview) else isinstance(op, stream.Borrow)
+    )

@@ -17,13 +17,13 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 
 from refc.dialects import stream
-from refc.dialects.core.op import Op, Value, captures, last_op, ops_of
+from refc.dialects.core.op import Op, Value, captures, last_op
 from refc.dialects.iree import hal
 from refc.dialects.stream import EXTERNAL, TIMEPOINT, TRANSIENT
 from refc.dialects.upstream import scf
 from refc.dialects.upstream.expressions import expression_of
 from refc.dialects.upstream.func import Func, functions
-from refc.lowering.analysis.early_ops import early_ops
+from refc.lowering.analysis.early_ops import early_ops, first_late_op
 from refc.lowering.analysis.live_ranges import LiveRanges
 from refc.lowering.analysis.storage import is_resource
 from refc.lowering.cleanup import remove_dead_code
@@ -59,8 +59,7 @@ def _place_allocations(function: Func) -> None:
             arenas[device][op] = Buffer(expression_of(op.size), *ranges[op.result])
         else:  # Its size depends on data, or two devices use it, whose work has no common order.
             replace(op, [_allocate_until_block_ends(Inserter(op), op.size, device)])
-    hoisted = set(early)
-    top = Inserter(next(op for op in ops_of(function.body) if op not in hoisted))
+    top = Inserter(first_late_op(function, early))
     # An allocation may be the anchor of `top`, so none is replaced until all arenas are made.
     views = [view for device, packed in arenas.items() for view in _arena(top, device, packed)]
     for op, view in views:

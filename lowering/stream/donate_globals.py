@@ -16,7 +16,6 @@ from refc.dialects.core.op import last_op, ops_of, yielded
 from refc.dialects.iree import hal
 from refc.dialects.iree.globals import GIVES, given, list_globals, taken
 from refc.dialects.scalar.expression import constant
-from refc.dialects.stream.donation import Borrow, WriteBack
 from refc.dialects.upstream.func import Func, functions
 from refc.lowering.rewriting import Inserter, erase, replace
 
@@ -39,7 +38,9 @@ def _donate(function: Func) -> None:
     top = Inserter(ops_of(body)[0])
     sizes = [(v.tensor.count or 0) * v.tensor.element.bytes for v in donated]
     borrows = [
-        top.insert(Borrow.build(stream.UNPLACED, tensor=arguments[v], size=top.emit(constant(n))))
+        top.insert(
+            stream.Borrow.build(stream.UNPLACED, tensor=arguments[v], size=top.emit(constant(n)))
+        )
         for v, n in zip(donated, sizes, strict=True)
     ]
     for variable, borrow in zip(donated, borrows, strict=True):
@@ -49,7 +50,7 @@ def _donate(function: Func) -> None:
                 replace(op, borrow.results)
         export = results[variable].owner
         assert isinstance(export, stream.Export)
-        Inserter(end).insert(WriteBack.build(source=export.source, tensor=borrow.tensor))
+        Inserter(end).insert(stream.WriteBack.build(source=export.source, tensor=borrow.tensor))
         erase(export)
     function.update_signature()
     list_globals(function, GIVES, kept)

@@ -14,7 +14,6 @@ from xdsl.ir import Block, Operation
 
 from refc.dialects import flow, stream
 from refc.dialects.core.op import ops_of
-from refc.dialects.stream.donation import Borrow
 from refc.dialects.upstream.func import functions
 from refc.lowering.analysis.global_writes import last_position_of
 from refc.lowering.analysis.storage import origin
@@ -37,7 +36,7 @@ def elide_copies(module: ModuleOp) -> None:
 
 
 def _clones_global(op: Operation) -> bool:
-    return isinstance(op, stream.AsyncClone) and isinstance(op.source.owner, Borrow)
+    return isinstance(op, stream.AsyncClone) and isinstance(op.source.owner, stream.Borrow)
 
 
 def _is_needless(clone: stream.AsyncClone, block: Block, positions: dict[Operation, int]) -> bool:
@@ -45,7 +44,7 @@ def _is_needless(clone: stream.AsyncClone, block: Block, positions: dict[Operati
     if type(owner) is stream.Import or isinstance(owner, stream.Constant):
         return False
     is_result = any(isinstance(use.operation, stream.Export) for use in clone.result.uses)
-    if is_result and isinstance(origin(clone.source).owner, Borrow):
+    if is_result and isinstance(origin(clone.source).owner, stream.Borrow):
         return False  # A global's storage stays with the module.
     # A value from outside a loop's body is needed again by the next iteration.
     is_local = owner is block or owner.parent is block

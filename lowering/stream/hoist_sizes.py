@@ -11,9 +11,8 @@ known by then. A call with sizes that do not fit also fails before it has done a
 
 from xdsl.dialects.builtin import ModuleOp
 
-from refc.dialects.core.op import ops_of
 from refc.dialects.upstream.func import functions
-from refc.lowering.analysis.early_ops import early_ops
+from refc.lowering.analysis.early_ops import early_ops, first_late_op
 from refc.lowering.rewriting import move_before
 
 
@@ -21,5 +20,4 @@ def hoist_sizes(module: ModuleOp) -> None:
     """Moves the scalars that follow from the arguments' sizes, and their checks, to the top."""
     for function in functions(module):
         early = early_ops(function)
-        hoisted = set(early)
-        move_before(early, next(op for op in ops_of(function.body) if op not in hoisted))
+        move_before(early, first_late_op(function, early))

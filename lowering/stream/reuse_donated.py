@@ -10,16 +10,13 @@ copy stays, since a driver may refuse the donation; if it accepts, the copy does
     cmd.dispatch outs(%new)             cmd.dispatch outs(%new)
 """
 
-from itertools import takewhile
-
 from xdsl.dialects.builtin import ModuleOp
 
 from refc.dialects import stream
 from refc.dialects.core.op import Value, ops_of, yielded
 from refc.dialects.iree import hal
-from refc.dialects.stream.donation import Reuse
 from refc.dialects.upstream.func import Func, donated, functions
-from refc.lowering.analysis.early_ops import early_ops
+from refc.lowering.analysis.early_ops import early_ops, first_late_op
 from refc.lowering.analysis.live_ranges import LiveRanges
 from refc.lowering.analysis.ranks import ranks_of
 from refc.lowering.rewriting import Inserter, replace
@@ -35,17 +32,18 @@ def reuse_donated(module: ModuleOp) -> None:
 
 
 def _reuse(function: Func) -> None:
-    ops = ops_of(function.body)
-    top = list(takewhile(set(early_ops(function)).__contains__, ops))
+    ops, anchor = ops_of(function.body), first_late_op(function, early_ops(function))
+    top = ops[: ops.index(anchor)]
     pairs = _pairs(function, known={result for op in top for result in op.results})
     reuses = {
         alloc: pinned(
-            Reuse.build(stream.EXTERNAL, size=alloc.size, tensor=argument), hal.device_of(alloc)
+            stream.Reuse.build(stream.EXTERNAL, size=alloc.size, tensor=argument),
+            hal.device_of(alloc),
         )
         for alloc, argument in pairs.items()
     }
     for reuse in reuses.values():
-        Inserter(ops[len(top)]).insert(reuse)
+        Inserter(anchor).insert(reuse)
     for alloc, reuse in reuses.items():
         replace(alloc, reuse.results)
 

@@ -12,8 +12,8 @@ Otherwise it ends with a copy.
 
 from xdsl.dialects.builtin import ModuleOp
 
+from refc.dialects import stream
 from refc.dialects.core.op import ops_of
-from refc.dialects.stream.donation import Borrow, WriteBack
 from refc.dialects.upstream.func import functions
 from refc.lowering.analysis.global_writes import FALLIBLE, last_position_of
 from refc.lowering.stream.utils.in_place import Update, place_in_homes
@@ -23,9 +23,9 @@ def update_in_place(module: ModuleOp) -> None:
     """Leaves each borrowed global's new value in its storage, by a copy if it must."""
     for function in functions(module):
         ops = ops_of(function.body)
-        borrowed = {op.tensor: op.result for op in ops if isinstance(op, Borrow)}
-        updates = [Update(op, 0, borrowed[op.tensor]) for op in ops if isinstance(op, WriteBack)]
-        if updates:
+        borrowed = {op.tensor: op.result for op in ops if isinstance(op, stream.Borrow)}
+        write_backs = [op for op in ops if isinstance(op, stream.WriteBack)]
+        if updates := [Update(op, 0, borrowed[op.tensor]) for op in write_backs]:
             # Until the last check or host call is over, the call may fail and need the old values.
             first_safe = ops[last_position_of(function.body, *FALLIBLE) + 1]
             place_in_homes(function.body, updates, not_before=first_safe)

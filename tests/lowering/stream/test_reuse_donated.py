@@ -7,7 +7,7 @@ import pytest
 
 import refc
 from tests.gpus import GPU_TARGETS, device_for
-from tests.lowering.stream.test_donate import S, V, statements
+from tests.lowering.stream.test_donate_globals import S, V, statements
 from tests.support import assert_close, assert_passes_keep_meaning, compiled, run
 
 T = "tensor<8xi32>"
