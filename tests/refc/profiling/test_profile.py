@@ -78,7 +78,7 @@ def test_each_device_has_its_own_track(known_limits):
 @pytest.mark.parametrize("factors", ["f16", "bf16", "tf32", "i8", "ui8"])
 def test_a_product_on_tensor_cores_has_a_limit_of_its_own(factors, monkeypatch):
     monkeypatch.setattr(profiling, "limits_of", lambda *_: limits.Limits(1, 1e9, 1e9))
-    artifact = refc.compile_str(limits._product(factors, 256), ["cuda"])
+    artifact = refc.compile_str(limits._matmul(factors, 256), ["cuda"])
     found = profile(artifact, device=device_for("cuda"), seconds=0)
     [device], dispatch = found.devices, max(found.dispatches, key=lambda x: x.operations)
     assert list(device.tensor_core_gflops) == [factors] and dispatch.limit == "tensor cores"
