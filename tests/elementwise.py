@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 
 from refc.dialects.core.discovery import import_all
-from refc.dialects.stablehlo.elementwise import DEFINED
+from refc.dialects.core.op import DEFINED
 from refc.elements import NAMES, kind_of
 from tests.support import run
 

@@ -9,24 +9,15 @@ from xdsl.printer import Printer
 
 from refc.dialects.chlo import elementwise  # noqa: F401 (it defines some of the plain ops)
 from refc.dialects.core import syntax
+from refc.dialects.core.constraints import rank_of, require_shape, shape_of
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INTS
-from refc.dialects.core.op import Property, Value
+from refc.dialects.core.op import DEFINED, Property, Value, define_op
 from refc.dialects.core.types import BOOL, element_of
-from refc.dialects.scalar.evaluation import evaluate
-from refc.dialects.scalar.expression import captured
 from refc.dialects.stablehlo.arithmetic import Complex
 from refc.dialects.stablehlo.attributes import Dims, enumeration
-from refc.dialects.stablehlo.common import (
-    in_range,
-    is_unique,
-    others,
-    rank_of,
-    require_shape,
-    same_baseline,
-    shape_of,
-)
-from refc.dialects.stablehlo.elementwise import DEFINED, Compare, Elementwise, Select
+from refc.dialects.stablehlo.common import in_range, is_unique, others, same_baseline
+from refc.dialects.stablehlo.elementwise import Compare, Elementwise, Select
 
 __all__ = ["Broadcasting"]
 
@@ -70,15 +61,13 @@ class Broadcasting(Elementwise):
         self.require(same_baseline(*self.operands, self.result), "the element types are the same")
 
     def evaluate(self, env: Interpreter) -> Any:
-        inputs = {}
-        for operand in self.operands:
+        def aligned(operand: Value) -> Any:
             x, dims = env[operand], self.placement(operand)
-            if dims:
-                x = np.expand_dims(x.transpose(np.argsort(dims)), others(self.type.rank, dims))
-            inputs[captured(operand)] = x
-        shape = np.broadcast_shapes(*(x.shape for x in inputs.values()))
-        [result] = evaluate([self.formula(*map(captured, self.operands))], inputs)
-        return np.broadcast_to(result, shape)
+            if not dims:
+                return x
+            return np.expand_dims(x.transpose(np.argsort(dims)), others(self.type.rank, dims))
+
+        return self.on_arrays(*map(aligned, self.operands))
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
@@ -118,8 +107,7 @@ class BroadcastSelect(Broadcasting, Select):
 
 def _define(dialect: str, *names: str) -> None:
     for name in names:
-        full_name, plain = f"chlo.broadcast_{name}", DEFINED[f"{dialect}.{name}"]
-        DEFINED[full_name] = type(full_name, (Broadcasting, plain), {"name": full_name})
+        define_op(f"chlo.broadcast_{name}", Broadcasting, DEFINED[f"{dialect}.{name}"])
 
 
 _define("stablehlo", "add", "subtract", "multiply", "divide", "remainder", "power", "atan2")

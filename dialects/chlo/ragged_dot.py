@@ -15,6 +15,7 @@ import numpy as np
 from xdsl.ir import Operation
 
 from refc.dialects.core.algorithms import contract
+from refc.dialects.core.constraints import rank_of, shape_of
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import list_kind
 from refc.dialects.core.op import Op, Operand, Property
@@ -22,7 +23,7 @@ from refc.dialects.core.types import ElementType, element_of
 from refc.dialects.core.working_types import working_type
 from refc.dialects.scalar.primitives import compute
 from refc.dialects.stablehlo.attributes import Dims, enumeration, record
-from refc.dialects.stablehlo.common import in_range, is_unique, others, pick, rank_of, shape_of
+from refc.dialects.stablehlo.common import in_range, is_unique, others, pick
 
 __all__ = ["RaggedDot"]
 

@@ -10,13 +10,14 @@ from xdsl.printer import Printer
 
 from refc.dialects.core import syntax
 from refc.dialects.core.attributes import IntsAttr
+from refc.dialects.core.constraints import rank_of, shape_of
 from refc.dialects.core.declaration import SEGMENT_SIZES
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLAG, INT
 from refc.dialects.core.op import Body, Op, Operands, Property, Value, yielded
 from refc.dialects.core.types import I32, TensorType, compatible, element_of
 from refc.dialects.stablehlo.combiners import Combiner
-from refc.dialects.stablehlo.common import Return, rank_of, same_type, shape_of
+from refc.dialects.stablehlo.common import Return, same_type
 
 __all__ = ["Scan"]
 

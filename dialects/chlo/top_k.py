@@ -7,18 +7,35 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 
 from refc.dialects.core import syntax
+from refc.dialects.core.constraints import rank_of, require_shape, shape_of
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLAG, INT
-from refc.dialects.core.op import Op, Operand, Property
+from refc.dialects.core.op import Op, Operand, Property, Value
 from refc.dialects.core.types import I32, compatible, element_of
 from refc.dialects.scalar.evaluation import evaluate
 from refc.dialects.scalar.expression import Scalar, captured
 from refc.dialects.scalar.formulas.bits import total_order_key
-from refc.dialects.stablehlo.common import at_most, holds_integers, rank_of, require_shape, shape_of
+from refc.dialects.stablehlo.common import at_most, holds_integers
 from refc.dialects.stablehlo.custom_call import CustomCall
-from refc.dialects.stablehlo.dynamic_calls import check_counts, standing_in
+from refc.dialects.stablehlo.dynamic_calls import check_counts
+from refc.elements import Array
 
 __all__ = ["TopK"]
+
+
+def sort_key(x: Scalar, largest: bool) -> Scalar:
+    """Returns an integer that is least for the element that comes first."""
+    key = total_order_key(x) if x.type.is_float else x
+    return ~key if largest else key
+
+
+def _top_k(env: Interpreter, operand: Value, k: int, largest: bool) -> list[Array]:
+    x, element = env[operand], captured(operand)
+    if not 0 <= k <= x.shape[-1]:
+        raise ValueError(f"k is {k}, but the last size is {x.shape[-1]}")
+    [keys] = evaluate([sort_key(element, largest)], {element: x})
+    places = np.argsort(keys, kind="stable")[..., :k]
+    return [np.take_along_axis(x, places, -1), places.astype(np.int32)]
 
 
 class TopK(Op):
@@ -32,11 +49,6 @@ class TopK(Op):
     largest = Property(FLAG, keyword="largest", default=True)  # which only mhlo.topk has
     sorts = Property(FLAG, default=False, key="refc.sorts")  # how it is lowered, and no more
 
-    def key(self, x: Scalar) -> Scalar:
-        """An integer that is least for the element that comes first."""
-        key = total_order_key(x) if x.type.is_float else x
-        return ~key if self.largest else key
-
     def check(self) -> None:
         shape, element = shape_of(self.operand), element_of(self.operand)
         self.require(element.kind in "biuf", "it takes booleans, integers or floats")
@@ -47,15 +59,7 @@ class TopK(Op):
         self.require(elements == [element, I32], f"it gives {element} and i32")
 
     def evaluate(self, env: Interpreter) -> Any:
-        return self.take(env, self.k)
-
-    def take(self, env: Interpreter, k: int) -> Any:
-        x, element = env[self.operand], captured(self.operand)
-        if not 0 <= k <= x.shape[-1]:
-            raise ValueError(f"k is {k}, but the last size is {x.shape[-1]}")
-        [keys] = evaluate([self.key(element)], {element: x})
-        places = np.argsort(keys, kind="stable")[..., :k]
-        return [np.take_along_axis(x, places, -1), places.astype(np.int32)]
+        return _top_k(env, self.operand, self.k, self.largest)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
@@ -77,10 +81,6 @@ class DynamicTopK(CustomCall):
 
     targets = ("stablehlo.dynamic_top_k",)
 
-    def static(self) -> TopK:
-        """The op for any k. It is in no block."""
-        return TopK.build(*self.result_types, operand=self.inputs[0], k=0)
-
     def check(self) -> None:
         super().check()
         check_counts(self, 2, 2)
@@ -94,5 +94,4 @@ class DynamicTopK(CustomCall):
         self.require(elements == [element_of(operand), I32], "it gives values and i32 indices")
 
     def evaluate(self, env: Interpreter) -> Any:
-        with standing_in(self.static(), self) as op:
-            return op.take(env, int(env[self.inputs[1]]))
+        return _top_k(env, self.inputs[0], int(env[self.inputs[1]]), largest=True)

@@ -38,6 +38,7 @@ from refc.dialects.core.declaration import (
 )
 from refc.dialects.core.traits import PURE, RECURSIVELY_PURE, TERMINATOR
 from refc.dialects.core.types import ElementType, TensorType, element_of, type_of
+from refc.errors import ExecutionError
 
 __all__ = [
     "Body",
@@ -98,6 +99,10 @@ class Op(DeclaredOp):
     def require(self, holds: object, constraint: str) -> None:
         if not holds:
             raise self.error(f"breaks a constraint: {constraint}")
+
+    def runtime_error(self, cause: str) -> ExecutionError:
+        """Returns the error for a fault that shows only when the op runs."""
+        return ExecutionError(f"{self.name} {cause}", self.where)
 
     def check(self) -> None:
         """Raises if a constraint fails. Counts and classes of fields are already checked."""
@@ -189,3 +194,11 @@ def captures(op: Op) -> list[Value]:
     inside.update(arg for inner in (op, *nested) for block in inner.blocks for arg in block.args)
     used = (value for inner in nested for value in inner._operands)
     return list(dict.fromkeys(value for value in used if value not in inside))
+
+
+DEFINED: dict[str, Any] = {}  # A base class refers to its subclasses only weakly.
+
+
+def define_op(name: str, *bases: type[Op], **members: Any) -> None:
+    """Defines an op class from a row of a table, as a `class` statement would."""
+    DEFINED[name] = type(name, bases, {"name": name, **members})

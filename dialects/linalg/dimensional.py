@@ -1,23 +1,26 @@
 """The linalg ops that name dimensions in place of maps, and `linalg.map`."""
 
 from collections.abc import Sequence
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
+import numpy as np
 from xdsl.ir import Block, Region
 from xdsl.ir.affine import AffineMap
 from xdsl.parser import Parser
 
 from refc.dialects import linalg
 from refc.dialects.core import syntax
+from refc.dialects.core.constraints import equal_shape, rank_of, shape_of
+from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INT, INTS, read_int
-from refc.dialects.core.op import Op, Property, Value
+from refc.dialects.core.op import Op, Property
 from refc.dialects.core.types import ElementType, TensorType, element_of
 from refc.dialects.core.working_types import working_type
-from refc.dialects.linalg.bodies import Point
-from refc.dialects.linalg.loops import Destined, Looping, WithBody, projection, rank_of
-from refc.dialects.linalg.machine import Machine
-from refc.dialects.linalg.nest import accumulators, loops_over
-from refc.dialects.scalar.expression import Index, Scalar, apply, constant, maximum, read
+from refc.dialects.linalg.loops import DestinationStyle, Looping, WithBody, projection
+from refc.dialects.scalar.expression import Scalar
+from refc.dialects.scalar.primitives import compute
+from refc.dialects.upstream.bodies import Iteration
+from refc.elements import Array
 
 
 def _without(op: Op, rank: int, dimensions: Sequence[int]) -> AffineMap:
@@ -30,7 +33,7 @@ class _Moving(Looping):
     arity = 1
     has_more_regions = True  # the generic syntax spells out the body that the name implies
 
-    def step(self, point: Point, xs: Sequence[Scalar]) -> Sequence[Scalar]:
+    def step(self, iteration: Iteration, xs: Sequence[Scalar]) -> Sequence[Scalar]:
         self.require(xs[0].type is self.element_type, "the element type is kept")
         return xs[:1]
 
@@ -115,37 +118,28 @@ class Reduce(_WithPayload):
         return [AffineMap.identity(rank)] * len(self.ins) + [kept] * len(self.outs)
 
 
-def softmax(m: Machine, source: Value, sizes: Sequence[Index], axis: int) -> Value:
-    """Narrow floats are summed in f32."""
-    type = element_of(source)
-    wide, rank = working_type(type), len(sizes) - 1
-    moved = [*sizes[:axis], *sizes[axis + 1 :], sizes[axis]]
-    *row, k = loops_over(moved)
-    along, [held] = [*row[:axis], k, *row[axis:]], accumulators([wide])
-
-    def of_row(value: Value, index: Sequence[Index]) -> Scalar:
-        return read(value, [*index[:axis], *index[axis + 1 :]])
-
-    greatest = maximum(held, read(source, along).to(wide))
-    [peak] = m.fold(moved, rank, [greatest], [constant(-float("inf"), wide)])
-    powers = m.tabulate(sizes, lambda *i: apply("exp", read(source, i).to(wide) - of_row(peak, i)))
-    [total] = m.fold(moved, rank, [held + read(powers, along)], [constant(0, wide)])
-    return m.tabulate(sizes, lambda *i: (read(powers, i) / of_row(total, i)).to(type))
+def softmax(x: Array, axis: int) -> Array:
+    powers = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
+    return np.asarray(powers / powers.sum(axis, keepdims=True))
 
 
-class Softmax(Destined):
+class Softmax(DestinationStyle):
     name = "linalg.softmax"
     dimension = Property(INT)
 
-    def check_form(self) -> None:
+    def check(self) -> None:
+        super().check()
         kinds = [(rank_of(x), element_of(x).kind) for x in self.operands]
         fits = len(self.ins) == 1 and kinds == [(self.type.rank, "f")] * 2
         self.require(fits, "it takes and gives floats of one shape")
+        self.require(element_of(self.ins[0]) is self.element_type, "the element type is kept")
         self.require(0 <= self.dimension < self.type.rank, "the dimension is in range")
+        equal_shape(self, *map(shape_of, self.operands))
 
-    def formula(self, m: Machine) -> Sequence[Value]:
-        sizes = list(map(m.equal, *map(m.shape, self.operands)))
-        return [softmax(m, self.ins[0], sizes, self.dimension)]
+    def evaluate(self, env: Interpreter) -> Any:
+        env.require_equal(self, *(x.shape for x in env.all(self.operands)))
+        x = compute("convert", [env[self.ins[0]]], working_type(self.element_type))
+        return [compute("convert", [softmax(x, self.dimension)], self.element_type)]
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:

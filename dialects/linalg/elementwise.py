@@ -9,15 +9,16 @@ from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Attribute
 from xdsl.ir.affine import AffineMap
 
+from refc.dialects.core.constraints import rank_of
 from refc.dialects.core.kinds import Kind
 from refc.dialects.core.op import Option, Property
 from refc.dialects.core.types import BOOL
-from refc.dialects.linalg.bodies import Point
-from refc.dialects.linalg.loops import MAPS, projection, rank_of
+from refc.dialects.linalg.loops import MAPS, projection
 from refc.dialects.linalg.named import Named, define
 from refc.dialects.scalar.expression import Scalar, apply
 from refc.dialects.scalar.primitives import PRIMITIVES
-from refc.dialects.upstream.scalars import unsigned
+from refc.dialects.upstream.bodies import Iteration
+from refc.dialects.upstream.elementwise import unsigned
 
 
 class _Function(NamedTuple):
@@ -78,7 +79,7 @@ class _Elementwise(Named):
         implied = [projection(rank, range(rank if rank_of(x) else 0)) for x in self.operands]
         return self.indexing_maps or implied
 
-    def step(self, point: Point, xs: Sequence[Scalar]) -> Sequence[Scalar]:
+    def step(self, iteration: Iteration, xs: Sequence[Scalar]) -> Sequence[Scalar]:
         arity, kinds, meaning = _FUNCTIONS[self.function]
         self.require((len(self.ins), len(self.outs)) == (arity, 1), f"it has {arity} ins")
         xs = list(map(self.converted, xs[:-1])) if self.converts else xs[:-1]

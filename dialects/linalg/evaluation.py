@@ -1,7 +1,7 @@
 """Runs a nest on NumPy arrays, with each loop as one axis."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,37 +11,30 @@ from refc.dialects.core.algorithms import collision_free_rounds, contract, fold,
 from refc.dialects.core.allowance import BYTES_PER_STEP, spend
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.types import ElementType
-from refc.dialects.linalg.nest import Nest, combiners
-from refc.dialects.scalar.evaluation import evaluate
-from refc.dialects.scalar.expression import Accumulator, Captured, Read, Scalar, loops_in, nodes
+from refc.dialects.linalg.nest import Comparator, Nest, combiners, comparator_arguments
+from refc.dialects.scalar.expression import Accumulator, Scalar, loops_in, nodes
 from refc.dialects.scalar.primitives import compute
-from refc.dialects.upstream.tensor import gather
+from refc.dialects.upstream.expressions import evaluate_in, loop_grid
 from refc.elements import Array
 
 Step = Callable[[Sequence[Array], Any], list[Array]]  # from what is held, and an index of points
 
 
-def evaluate_in(
-    env: Interpreter, roots: Sequence[Scalar], known: Mapping[Scalar, Any]
-) -> list[Array]:
-    def resolve(node: Scalar, args: list[Array]) -> Any:
-        if isinstance(node, Read):
-            return gather(env[node.tensor], args)
-        assert isinstance(node, Captured), node
-        return env[node.value]
-
-    return evaluate(roots, known, resolve)
-
-
 def run_sort(
-    env: Interpreter, arrays: Sequence[Array], axis: int, test: Scalar, sides: Sequence[Scalar]
+    env: Interpreter,
+    arrays: Sequence[Array],
+    types: Sequence[ElementType],
+    axis: int,
+    precedes: Comparator,
 ) -> list[Array]:
-    """`test` says if one position precedes another. `sides` are the elements at those two."""
+    """Sorts arrays of these element types together, and keeps equal elements in their order."""
+    pairs = comparator_arguments(types)
+    test, sides = precedes(pairs), pairs[::2] + pairs[1::2]
 
-    def precedes(left: list[Array], right: list[Array]) -> Array:
+    def on_arrays(left: list[Array], right: list[Array]) -> Array:
         return evaluate_in(env, [test], dict(zip(sides, left + right, strict=True)))[0]
 
-    rows = merge_sort(precedes, [np.moveaxis(x, axis, -1) for x in arrays])
+    rows = merge_sort(on_arrays, [np.moveaxis(x, axis, -1) for x in arrays])
     return [np.moveaxis(row, -1, axis) for row in rows]
 
 
@@ -49,8 +42,7 @@ def run_nest(nest: Nest, env: Interpreter) -> list[Array]:
     sizes = tuple(map(int, evaluate_in(env, nest.sizes, {})))
     shape = sizes[: nest.parallel]
     spend(8 * sum(sizes) + math.prod(sizes) // (8 if nest.factors() else 1))
-    grid = dict(zip(nest.loops, np.indices(sizes, np.int64, sparse=True), strict=True))
-    grid = {counter: axis for counter, axis in grid.items() if counter.known is None}
+    grid = loop_grid(nest.loops, sizes)
 
     def everywhere(roots: Sequence[Scalar]) -> list[Array]:
         return [np.broadcast_to(x, sizes) for x in evaluate_in(env, roots, grid)]
@@ -128,7 +120,8 @@ def _scatter(
     targets: list[Array],
     everywhere: Callable[[Sequence[Scalar]], list[Array]],
 ) -> list[Array]:
-    results = [env[destination].copy() for destination in nest.destinations]
+    pairs = zip(env.all(nest.destinations), nest.values, strict=True)
+    results = [compute("convert", [x], value.type).copy() for x, value in pairs]
     if not math.prod(sizes):
         return results
     step = _stepper(nest, env, everywhere)

@@ -6,11 +6,13 @@ from typing import Any
 from xdsl.ir.affine import AffineMap
 
 from refc.dialects.core.interpreter import Interpreter
-from refc.dialects.linalg.bodies import Point
 from refc.dialects.linalg.loops import projection
 from refc.dialects.linalg.named import Named
 from refc.dialects.scalar.expression import Scalar
 from refc.dialects.upstream import tensor
+from refc.dialects.upstream.bodies import Iteration
+from refc.dialects.upstream.tensor import gather
+from refc.dialects.upstream.tensor_slices import checked_index
 
 
 class CheckedExtract(tensor.Extract):
@@ -19,10 +21,7 @@ class CheckedExtract(tensor.Extract):
     name = "linalg_ext.extract"
 
     def evaluate(self, env: Interpreter) -> Any:
-        for i, size in zip(env.ints(self.indices), env[self.tensor].shape, strict=True):
-            if not 0 <= i < size:
-                raise ValueError(f"the index {i} is out of range in a size of {size}")
-        return super().evaluate(env)
+        return gather(env[self.tensor], checked_index(self, env, self.indices, env[self.tensor]))
 
 
 class CastingFill(Named):
@@ -35,5 +34,5 @@ class CastingFill(Named):
     def maps(self) -> Sequence[AffineMap]:
         return [projection(self.type.rank, []), AffineMap.identity(self.type.rank)]
 
-    def step(self, point: Point, xs: Sequence[Scalar]) -> Sequence[Scalar]:
+    def step(self, point: Iteration, xs: Sequence[Scalar]) -> Sequence[Scalar]:
         return [self.converted(xs[0])]

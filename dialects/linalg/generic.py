@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-from xdsl.dialects.builtin import AffineMapAttr
 from xdsl.ir import Attribute
 from xdsl.ir.affine import (
     AffineBinaryOpExpr,
@@ -12,7 +11,6 @@ from xdsl.ir.affine import (
     AffineConstantExpr,
     AffineDimExpr,
     AffineExpr,
-    AffineMap,
 )
 from xdsl.parser import Parser
 from xdsl.printer import Printer
@@ -21,7 +19,7 @@ from refc.dialects.core import syntax
 from refc.dialects.core.attributes import IntsAttr
 from refc.dialects.core.declaration import SEGMENT_SIZES
 from refc.dialects.core.interpreter import Interpreter
-from refc.dialects.core.kinds import INT, STRING, Kind, list_kind, read_int
+from refc.dialects.core.kinds import INT, STRING, list_kind, read_int
 from refc.dialects.core.op import (
     Body,
     Op,
@@ -37,24 +35,20 @@ from refc.dialects.core.types import I32, INDEX, ElementType, element_of, type_o
 from refc.dialects.linalg.evaluation import run_nest
 from refc.dialects.linalg.nest import Nest, accumulators, loops_over
 from refc.dialects.scalar.expression import Scalar, constant, read, substitute
+from refc.dialects.upstream.affine import MAP
+from refc.dialects.upstream.bodies import LoopIndex
 from refc.dialects.upstream.expressions import expression_of, lift
 from refc.dialects.upstream.tensor import Sized, dynamic_sizes, sizes_of
-
-MAP = Kind[AffineMap](
-    "an affine map", lambda a: a.data if isinstance(a, AffineMapAttr) else None, AffineMapAttr
-)
 
 
 class Yield(Terminator):
     name = "linalg.yield"
 
 
-class Index(Op):
+class Index(LoopIndex):
     """The counter of one loop of the enclosing `linalg.generic`."""
 
     name = "linalg.index"
-    result_accepts = ElementType
-    dim = Property(INT)
 
     def check(self) -> None:
         parent = self.parent_op()

@@ -7,12 +7,12 @@ from xdsl.dialects.builtin import StringAttr
 from xdsl.ir.affine import AffineExpr, AffineMap
 
 from refc.dialects.core.kinds import INTS, Kind
-from refc.dialects.core.op import Option, Property
+from refc.dialects.core.op import Op, Option, Property, define_op
 from refc.dialects.core.types import BOOL, integer_type
-from refc.dialects.linalg.bodies import Point
 from refc.dialects.linalg.loops import MAPS, Looping, projection
 from refc.dialects.scalar.expression import Scalar, apply, constant, select
-from refc.dialects.upstream.scalars import unsigned
+from refc.dialects.upstream.bodies import Iteration
+from refc.dialects.upstream.elementwise import unsigned
 
 _IS_UNSIGNED = Kind[bool](
     "a cast",
@@ -20,11 +20,10 @@ _IS_UNSIGNED = Kind[bool](
     lambda value: StringAttr("cast_unsigned" if value else "cast_signed"),
 )
 _SPATIAL = "dhw"
-NAMED_OPS: list[type] = []  # a base holds its subclasses only weakly
 
 
-def define(base: type, name: str, **members: Any) -> None:
-    NAMED_OPS.append(type(name, (base,), {"name": f"linalg.{name}", **members}))
+def define(base: type[Op], name: str, **members: Any) -> None:
+    define_op(f"linalg.{name}", base, **members)
 
 
 class Named(Looping):
@@ -59,7 +58,7 @@ class Product(Named):
         *ins, out = [projection(len(loops), list(map(loops.index, x))) for x in self.letters]
         return [*ins, *[projection(len(loops), [])] * (len(self.ins) - 2), out]
 
-    def step(self, point: Point, xs: Sequence[Scalar]) -> Sequence[Scalar]:
+    def step(self, iteration: Iteration, xs: Sequence[Scalar]) -> Sequence[Scalar]:
         lhs, rhs, *zeros = map(self.converted, xs[:-1])
         if zeros:
             lhs, rhs = lhs - zeros[0], rhs - zeros[1]
@@ -146,7 +145,7 @@ class Pooling(Convolution):
     arity = 2
     primitive: ClassVar[str]
 
-    def step(self, point: Point, xs: Sequence[Scalar]) -> Sequence[Scalar]:
+    def step(self, iteration: Iteration, xs: Sequence[Scalar]) -> Sequence[Scalar]:
         self.require(not self.element_type.is_complex or self.primitive == "add", "types suit it")
         held, x = xs[-1], self.converted(xs[0])
         if self.is_unsigned:

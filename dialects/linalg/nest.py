@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import count
@@ -18,9 +18,13 @@ from refc.dialects.scalar.expression import (
     loop,
     loops_in,
     nodes,
+    substitute,
 )
 
 _REORDERABLE = ("add", "mul", "max", "min", "and", "or", "xor")
+
+# A comparator takes two elements of each sorted tensor, and says whether the first ones go first.
+Comparator = Callable[[list[Scalar]], Scalar]
 
 
 def loops_over(sizes: Sequence[Index]) -> tuple[Index, ...]:
@@ -34,6 +38,10 @@ def accumulators(types: Sequence[ElementType]) -> list[Scalar]:
 @lru_cache(maxsize=1024)  # which keeps these nodes, where each nest would make them anew
 def _accumulator(position: int, type: ElementType) -> Scalar:
     return Accumulator(type, (), position)
+
+
+def comparator_arguments(types: Iterable[ElementType]) -> list[Scalar]:
+    return accumulators([type for type in types for _ in range(2)])
 
 
 @dataclass(frozen=True)
@@ -89,6 +97,13 @@ class Nest:
         first, second = len(self.values), len(self.values + self.initial)
         values, initial, target = roots[:first], roots[first:second], roots[second:]
         return replace(self, values=tuple(values), initial=tuple(initial), target=tuple(target))
+
+    def simplified(self) -> Nest:
+        """Returns a reduction that takes a single step as a map, and any other nest as it is."""
+        if not self.initial or self.ordered_loops:
+            return self
+        once = substitute(self.values, dict(zip(self.accumulators, self.initial, strict=True)))
+        return Nest(self.sizes[: self.parallel], self.parallel, tuple(once))
 
     def factors(self) -> tuple[Scalar, Scalar] | None:
         return self._factors

@@ -10,7 +10,7 @@ from refc.dialects.core.types import BOOL, INDEX, ElementType, element_of, type_
 from refc.dialects.linalg.evaluation import run_sort
 from refc.dialects.linalg.generic import Structured, Yield
 from refc.dialects.linalg.nest import Nest, accumulators, loops_over
-from refc.dialects.scalar.expression import Scalar, captured
+from refc.dialects.scalar.expression import Scalar
 from refc.dialects.upstream.expressions import expression_of, lift
 from refc.dialects.upstream.tensor import Sized, dynamic_sizes
 
@@ -73,7 +73,8 @@ class Sort(Sized):
         return lift(self.comparator, [x for pair in zip(left, right, strict=True) for x in pair])[0]
 
     def evaluate(self, env: Interpreter) -> Any:
-        arguments = list(map(captured, self.comparator.args))
-        left, right = arguments[::2], arguments[1::2]
-        test = self.precedes(left, right)
-        return run_sort(env, env.all(self.ins), self.dimension, test, left + right)
+        def precedes(pairs: list[Scalar]) -> Scalar:
+            return lift(self.comparator, pairs)[0]
+
+        types = list(map(element_of, self.ins))
+        return run_sort(env, env.all(self.ins), types, self.dimension, precedes)

@@ -1,52 +1,81 @@
 """`linalg.pack` cuts some dimensions into tiles, which go innermost. `linalg.unpack` undoes it."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+import math
+from collections.abc import Callable, Sequence
+from itertools import compress
+from typing import Any, Self
 
+import numpy as np
+from xdsl.ir import Operation
 from xdsl.parser import Parser
 
 from refc.dialects.core import syntax
+from refc.dialects.core.constraints import equal_shape, rank_of, same_element, shape_of
+from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INTS, read_ints
-from refc.dialects.core.op import Operand, Operands, Property, Value
-from refc.dialects.core.types import ElementType, element_of, type_of
-from refc.dialects.linalg.machine import Formulated, Machine
-from refc.dialects.scalar.expression import ONE, ZERO, Index, Scalar, all_of, read, select
-from refc.dialects.scalar.ranges import within
-from refc.dialects.upstream.mixed_lists import mixed, parse_mixed, parse_type_of
+from refc.dialects.core.op import Op, Operand, Operands, Property, Value, define_op
+from refc.dialects.core.types import ElementType, Shape
+from refc.dialects.upstream.mixed_lists import check_mixed, mixed, parse_mixed, parse_type_of
 
 
-class _Tiling(NamedTuple):
-    order: Sequence[int]  # the plain dimension that each outer one counts the tiles of
-    tiles: dict[int, Index]  # by plain dimension, in the order of the inner ones
+class Tiled(Op):
+    """Relates a plain tensor to a packed one, whose outer dimensions count tiles."""
 
-
-class _Tiled(Formulated):
+    print = Operation.print
     source = Operand()
     dest = Operand()
     outer_dims_perm = Property(INTS, default=())
     inner_dims_pos = Property(INTS)
     static_inner_tiles = Property(INTS)
 
-    def check_form(self) -> None:
-        fits = self.dest.type == self.result.type and element_of(self.source) is self.element_type
-        self.require(fits, "it gives the type of its destination, and keeps the element type")
+    @property
+    def plain(self) -> Value:
+        return self.source if isinstance(self, Pack) else self.dest
 
-    def tiling(self, m: Machine, plain: Value, packed: Value, is_exact: bool) -> _Tiling:
-        dims, inner = list(range(type_of(plain).rank)), self.inner_dims_pos
-        order = self.outer_dims_perm or dims
-        self.require(sorted(order) == dims, "outer_dims_perm permutes the dimensions")
+    @property
+    def packed(self) -> Value:
+        return self.dest if isinstance(self, Pack) else self.source
+
+    @property
+    def order(self) -> Sequence[int]:
+        """Returns the plain dimension whose tiles each outer dimension counts."""
+        return self.outer_dims_perm or range(rank_of(self.plain))
+
+    def is_exact(self, d: int) -> bool:
+        """Returns whether the tiles must cover the plain dimension `d` with nothing to spare."""
+        return d not in self.inner_dims_pos or (isinstance(self, Pack) and not self.padding_value)
+
+    def check(self) -> None:
+        fits = self.dest.type == self.result.type and same_element(self.source, self.dest)
+        self.require(fits, "it gives the type of its destination, and keeps the element type")
+        dims, inner = list(range(rank_of(self.plain))), self.inner_dims_pos
+        self.require(sorted(self.order) == dims, "outer_dims_perm permutes the dimensions")
         self.require(len(set(inner) & set(dims)) == len(inner), "inner_dims_pos are dimensions")
-        self.require(type_of(packed).rank == len(dims) + len(inner), "each tile adds a dimension")
-        given = mixed(m, self.static_inner_tiles, self.group("inner_tiles"), len(inner))
-        sizes, shape = m.shape(plain), m.shape(packed)
-        tiles = dict(zip(inner, map(m.equal, given, shape[len(dims) :]), strict=True))
-        for d, count in zip(order, shape, strict=False):
-            tile = tiles.get(d, ONE)
-            room = count * tile
-            fits = room.eq(sizes[d]) if is_exact or d not in tiles else room >= sizes[d]
-            complaint = "has {0} tiles of {1} for a size of {2}"
-            m.require(fits & (tile > 0), complaint, count, tile, sizes[d])
-        return _Tiling(order, tiles)
+        self.require(rank_of(self.packed) == len(dims) + len(inner), "each tile adds a dimension")
+        given = check_mixed(self, self.static_inner_tiles, self.group("inner_tiles"), len(inner))
+        counts, tiles = shape_of(self.packed)[: len(dims)], shape_of(self.packed)[len(dims) :]
+        self._check_tiles(
+            self.error, shape_of(self.plain), counts + equal_shape(self, given, tiles)
+        )
+
+    def _check_tiles(self, error: Callable[[str], Exception], plain: Shape, packed: Shape) -> None:
+        tiles = dict(zip(self.inner_dims_pos, packed[len(plain) :], strict=True))
+        for d, count in zip(self.order, packed, strict=False):
+            tile, size = tiles.get(d, 1), plain[d]
+            if count is None or tile is None or size is None:
+                continue
+            if tile <= 0 or (count * tile != size if self.is_exact(d) else count * tile < size):
+                raise error(f"has {count} tiles of {tile} for a size of {size}")
+
+    def layout(self, env: Interpreter) -> tuple[list[int], list[int]]:
+        """Returns the packed axes in the plain tensor's order, and the plain shape with padding."""
+        plain, packed, inner = env[self.plain].shape, env[self.packed].shape, self.inner_dims_pos
+        given = mixed(self.static_inner_tiles, env.ints(self.group("inner_tiles")))
+        env.require_equal(self, tuple(given), packed[len(plain) :])
+        self._check_tiles(self.runtime_error, plain, packed)
+        dims = np.array([*self.order, *inner], int)
+        padded = [math.prod(compress(packed, dims == d)) for d in range(len(plain))]
+        return np.argsort(dims, kind="stable").tolist(), padded
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
@@ -70,44 +99,35 @@ class _Tiled(Formulated):
         return cls.build(dest.type, source=source, dest=dest, **fields)
 
 
-class Pack(_Tiled):
+class Pack(Tiled):
     name = "linalg.pack"
     padding_value = Operands(ElementType)
     inner_tiles = Operands(ElementType)
 
-    def formula(self, m: Machine) -> Sequence[Value]:
-        padding = self.padding_value
-        fits = [x.type for x in padding] in ([], [self.element_type])
+    def check(self) -> None:
+        super().check()
+        fits = [x.type for x in self.padding_value] in ([], [self.element_type])
         self.require(fits, "the padding is one element")
-        order, tiles = self.tiling(m, self.source, self.dest, is_exact=not padding)
 
-        def element(*index: Index) -> Scalar:
-            inner = dict(zip(tiles, index[len(order) :], strict=True))
-            outer = sorted(zip(order, index, strict=False), key=lambda pair: pair[0])
-            at = [i * tiles.get(d, ONE) + inner.get(d, ZERO) for d, i in outer]
-            if not padding:
-                return read(self.source, at)
-            is_inside = all_of(map(within, at, m.shape(self.source)))
-            return select(is_inside, read(self.source, at), m.scalar(padding[0]))
-
-        return [m.tabulate(m.shape(self.dest), element)]
+    def evaluate(self, env: Interpreter) -> Any:
+        x, packed, (axes, padded) = env[self.source], env[self.dest].shape, self.layout(env)
+        whole = np.full(padded, env[self.padding_value[0]] if self.padding_value else 0, x.dtype)
+        whole[tuple(map(slice, x.shape))] = x
+        return whole.reshape([packed[d] for d in axes]).transpose(np.argsort(axes))
 
 
-class Unpack(_Tiled):
+class Unpack(Tiled):
     name = "linalg.unpack"
     inner_tiles = Operands(ElementType)
 
-    def formula(self, m: Machine) -> Sequence[Value]:
-        order, tiles = self.tiling(m, self.dest, self.source, is_exact=False)
-
-        def element(*index: Index) -> Scalar:
-            outer = [index[d] // tiles.get(d, ONE) for d in order]
-            return read(self.source, outer + [index[d] % tile for d, tile in tiles.items()])
-
-        return [m.tabulate(m.shape(self.dest), element)]
+    def evaluate(self, env: Interpreter) -> Any:
+        axes, padded = self.layout(env)
+        whole = env[self.source].transpose(axes).reshape(padded)
+        return whole[tuple(map(slice, env[self.dest].shape))]
 
 
 # Their names until 2025.
-OLDER_OPS = [
-    type(cls.__name__, (cls,), {"name": f"tensor.{cls.__name__.lower()}"}) for cls in (Pack, Unpack)
-]
+
+
+define_op("tensor.pack", Pack)
+define_op("tensor.unpack", Unpack)

@@ -1,9 +1,10 @@
 """Holds the running totals of a nest in f32, where the program gives them a narrower type."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from refc.dialects.core.working_types import sum_type
-from refc.dialects.linalg.nest import accumulators
+from refc.dialects.linalg.nest import Nest, accumulators
 from refc.dialects.scalar.expression import Accumulator, Apply, Scalar, nodes
 
 _ROUNDING = ("add", "sub", "mul", "div", "fma")
@@ -37,3 +38,11 @@ def _term(x: Scalar) -> Scalar:
     if isinstance(x, Apply) and x.primitive == "mul":
         return x.with_args(tuple(map(widened, x.args)))
     return widened(x)
+
+
+def with_wide_totals(nest: Nest) -> Nest:
+    """Returns the nest with its narrow running totals in f32. The caller rounds its results."""
+    steps = widened_steps(nest.values)
+    if steps is None or (nest.destinations and not nest.ordered_loops):
+        return nest
+    return replace(nest, values=tuple(steps), initial=tuple(map(widened, nest.initial)))

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from refc.dialects.core.constraints import same_element, shape_of
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INTS
 from refc.dialects.core.op import Property, Value
 from refc.dialects.core.types import compatible
-from refc.dialects.stablehlo.common import same_element, shape_of
 from refc.dialects.stablehlo.groups import Grouped, Unit
 
 

@@ -4,15 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from refc.dialects.core.constraints import shape_of
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import TensorType, compatible, element_of
-from refc.dialects.stablehlo.common import (
-    at_most,
-    is_comparator,
-    same_shape,
-    shape_of,
-)
+from refc.dialects.stablehlo.common import at_most, is_comparator, same_shape
 from refc.dialects.stablehlo.custom_call import WithComputation
 from refc.dialects.stablehlo.reduction import sort_together
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from refc.dialects.core.attributes import DenseAttr
+from refc.dialects.core.constraints import rank_of, same_element, shape_of
 from refc.dialects.core.grid import Grid
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLAG, INT
@@ -21,15 +22,7 @@ from refc.dialects.core.types import (
 from refc.dialects.core.working_types import sum_type
 from refc.dialects.scalar.primitives import compute
 from refc.dialects.stablehlo.combiners import Combiner
-from refc.dialects.stablehlo.common import (
-    Return,
-    is_promotable,
-    rank_of,
-    same_element,
-    same_shape,
-    same_type,
-    shape_of,
-)
+from refc.dialects.stablehlo.common import Return, is_promotable, same_shape, same_type
 from refc.dialects.stablehlo.groups import (
     IDS,
     AcrossPartitions,

@@ -12,6 +12,7 @@ import numpy as np
 from xdsl.ir import Block
 
 from refc.dialects.core.allowance import BYTES_PER_STEP, spend
+from refc.dialects.core.constraints import rank_of
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.op import Op, Value, ops_of, yielded
 from refc.dialects.core.types import ElementType, element_of
@@ -19,7 +20,6 @@ from refc.dialects.core.working_types import sum_type
 from refc.dialects.scalar.evaluation import evaluate
 from refc.dialects.scalar.expression import Read, Scalar, captured, constant, read
 from refc.dialects.scalar.primitives import compute
-from refc.dialects.stablehlo.common import rank_of
 from refc.dialects.stablehlo.elementwise import Constant, Elementwise
 from refc.dialects.upstream.func import Call
 from refc.elements import Array

@@ -10,6 +10,7 @@ from xdsl.ir import Block
 
 from refc.dialects.core.allowance import spend
 from refc.dialects.core.attributes import DenseAttr
+from refc.dialects.core.constraints import same_element, shape_of
 from refc.dialects.core.op import Op, Terminator, Value, last_op
 from refc.dialects.core.quantized import baseline, expressed, stored
 from refc.dialects.core.types import (
@@ -28,18 +29,6 @@ from refc.elements import Array, raw
 
 class Return(Terminator):
     name = "stablehlo.return"
-
-
-def shape_of(value: Value) -> Shape:
-    return type_of(value).shape
-
-
-def rank_of(value: Value) -> int:
-    return type_of(value).rank
-
-
-def spelled(shape: Iterable[int | None]) -> str:
-    return "[" + ", ".join("?" if size is None else str(size) for size in shape) + "]"
 
 
 def is_unique(dims: Sequence[int]) -> bool:
@@ -63,10 +52,6 @@ def pick(items: Sequence[Any] | Mapping[int, Any], dims: Iterable[int]) -> tuple
     return tuple(items[d] for d in dims)
 
 
-def same_element(*values: Value) -> bool:
-    return len({element_of(value) for value in values}) <= 1
-
-
 def same_shape(*values: Value) -> bool:
     shapes, bounds = list(map(shape_of, values)), (type_of(value).bounds for value in values)
     return compatible(*shapes) and all(
@@ -85,12 +70,6 @@ def same_baseline(*values: Value) -> bool:
 
 def same_baseline_type(*values: Value) -> bool:
     return same_baseline(*values) and same_shape(*values)
-
-
-def require_shape(op: Op, expected: Sequence[int | None], number: str = "") -> None:
-    """Of each result. `number` is the constraint's, if the specification has it."""
-    fits = compatible(expected, *map(shape_of, op.results))
-    op.require(fits, f"({number}) " * bool(number) + f"the shape is {spelled(expected)}")
 
 
 def at_most(sizes: Iterable[int | None], limits: Iterable[int | None]) -> bool:

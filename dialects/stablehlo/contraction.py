@@ -11,6 +11,7 @@ from xdsl.printer import Printer
 
 from refc.dialects.core import syntax
 from refc.dialects.core.algorithms import contract
+from refc.dialects.core.constraints import rank_of, require_shape, shape_of
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import list_kind, read_ints
 from refc.dialects.core.op import Op, Operand, Option, Property
@@ -21,15 +22,7 @@ from refc.dialects.scalar.evaluation import evaluate
 from refc.dialects.scalar.expression import Scalar, captured
 from refc.dialects.scalar.primitives import compute
 from refc.dialects.stablehlo.attributes import DOT, PRECISION, DotDimensions
-from refc.dialects.stablehlo.common import (
-    in_range,
-    is_unique,
-    others,
-    pick,
-    rank_of,
-    require_shape,
-    shape_of,
-)
+from refc.dialects.stablehlo.common import in_range, is_unique, others, pick
 from refc.dialects.stablehlo.dot_algorithm import ALGORITHM, DotAlgorithm
 from refc.dialects.stablehlo.quantized_rules import axis_of, check_quantized_product
 from refc.elements import Array

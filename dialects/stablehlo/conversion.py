@@ -10,6 +10,7 @@ from xdsl.printer import Printer
 
 from refc.dialects.core import syntax
 from refc.dialects.core.attributes import NumberAttr
+from refc.dialects.core.constraints import shape_of, spelled
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INT
 from refc.dialects.core.op import Property
@@ -23,8 +24,9 @@ from refc.dialects.core.types import (
     element_of,
     storage_type,
 )
+from refc.dialects.linalg.bitcast import reinterpreted
 from refc.dialects.scalar.expression import Scalar, constant, select
-from refc.dialects.stablehlo.common import same_baseline_type, same_shape, shape_of, spelled
+from refc.dialects.stablehlo.common import same_baseline_type, same_shape
 from refc.dialects.stablehlo.elementwise import Unary
 from refc.elements import info_of
 
@@ -85,11 +87,7 @@ class BitcastConvert(Unary):
             shape = x.shape[:-1]
         else:
             shape = x.shape + (source.bits // type.bits,) * (source.bits > type.bits)
-        octets = np.ascontiguousarray(x).reshape(-1).view(np.uint8)
-        if min(source.bits, type.bits) < 8:
-            bits = np.unpackbits(octets[:, None], 1, min(source.bits, 8), "little")
-            octets = np.packbits(bits.reshape(-1, min(type.bits, 8)), 1, "little").reshape(-1)
-        return octets.view(type.dtype).reshape(shape)
+        return reinterpreted(x, source, type).reshape(shape)
 
 
 class ReducePrecision(Unary):

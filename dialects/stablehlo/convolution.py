@@ -9,22 +9,14 @@ from xdsl.printer import Printer
 
 from refc.dialects.core import syntax
 from refc.dialects.core.algorithms import contract
+from refc.dialects.core.constraints import rank_of, shape_of, spelled
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INT, INTS
 from refc.dialects.core.op import Operand, Property
 from refc.dialects.core.types import compatible, element_of
 from refc.dialects.scalar.primitives import compute
 from refc.dialects.stablehlo.attributes import CONV, PADDING, REVERSAL, Padding
-from refc.dialects.stablehlo.common import (
-    Window,
-    holds_integers,
-    known_integers,
-    pick,
-    rank_of,
-    shape_of,
-    sliding,
-    spelled,
-)
+from refc.dialects.stablehlo.common import Window, holds_integers, known_integers, pick, sliding
 from refc.dialects.stablehlo.contraction import Contracting
 from refc.dialects.stablehlo.quantized_rules import axis_of, check_quantized_product
 from refc.elements import Array

@@ -7,6 +7,7 @@ from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 
 from refc.dialects.core import syntax
+from refc.dialects.core.constraints import rank_of, require_shape, same_element, shape_of, spelled
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INT, INTS, read_int, read_list
 from refc.dialects.core.op import Op, Operand, Operands, Property
@@ -18,11 +19,6 @@ from refc.dialects.stablehlo.common import (
     known_integers,
     padded,
     padded_size,
-    rank_of,
-    require_shape,
-    same_element,
-    shape_of,
-    spelled,
 )
 from refc.elements import Array
 

@@ -1,22 +1,20 @@
 """The custom calls that JAX prints where StableHLO's op cannot take a size as an operand."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
+from refc.dialects.core.constraints import rank_of, same_element
 from refc.dialects.core.interpreter import Interpreter
-from refc.dialects.core.op import Op, OpT, Property, Value
+from refc.dialects.core.op import Op, Value
 from refc.dialects.core.types import TensorType
 from refc.dialects.stablehlo.common import (
     Window,
+    as_shape,
     combiner_fault,
     holds_integers,
-    rank_of,
-    same_element,
     same_shape,
 )
 from refc.dialects.stablehlo.custom_call import CustomCall, WithComputation
-from refc.dialects.stablehlo.random import ALGORITHM, DynamicRngBitGenerator
+from refc.dialects.stablehlo.random import BitGenerator
 from refc.dialects.stablehlo.reduction import reduce_windows
 
 
@@ -25,16 +23,6 @@ def check_counts(op: Op, operands: int, results: int) -> None:
     op.require(all(isinstance(type, TensorType) for type in types), "it takes and gives tensors")
     has_all = len(op.operands) == operands and len(op.results) == results
     op.require(has_all, f"it has {operands} operands and {results} results")
-
-
-@contextmanager
-def standing_in(op: OpT, call: Op) -> Iterator[OpT]:
-    """Lends an op that is in no block, and that reports its errors where `call` stands."""
-    op.location = call.location
-    try:
-        yield op
-    finally:
-        op.erase()
 
 
 class DynamicReduceWindow(WithComputation):
@@ -85,25 +73,17 @@ class DynamicReduceWindow(WithComputation):
         return reduce_windows(self, self.computation, env, *operands, windows, extents)
 
 
-class DynamicRngCall(CustomCall):
+class DynamicRngBitGenerator(CustomCall, BitGenerator):
     """`rng_bit_generator`, with the output's shape as its second operand."""
 
     targets = ("stablehlo.dynamic_rng_bit_generator",)
-    rng_algorithm = Property(ALGORITHM)
-
-    def generator(self) -> DynamicRngBitGenerator:
-        """The op that it means. It is in no block."""
-        state, sizes = self.inputs
-        return DynamicRngBitGenerator.build(
-            *self.result_types, initial_state=state, sizes=sizes, rng_algorithm=self.rng_algorithm
-        )
 
     def check(self) -> None:
         super().check()
         check_counts(self, 2, 2)
-        with standing_in(self.generator(), self) as op:
-            op.check()
+        self.check_state()
+        fits = holds_integers(self.inputs[1], rank_of(self.results[1]))
+        self.require(fits, "the shape operand has an integer for each dimension")
 
     def evaluate(self, env: Interpreter) -> Any:
-        with standing_in(self.generator(), self) as op:
-            return op.evaluate(env)
+        return self.generate(env, as_shape(env[self.inputs[1]]))

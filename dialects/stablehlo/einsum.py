@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from refc.dialects.core.constraints import rank_of, shape_of
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import STRING
 from refc.dialects.core.op import Op, Operand, Property
 from refc.dialects.core.types import ElementType, compatible
 from refc.dialects.core.working_types import working_type
 from refc.dialects.scalar.primitives import compute
-from refc.dialects.stablehlo.common import rank_of, shape_of
 
 Label = str | int  # a letter, or one of the dimensions that `...` stands for, counted from -1
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")

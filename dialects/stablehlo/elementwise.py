@@ -6,24 +6,24 @@ that formula on NumPy arrays, and the lowering puts it in a loop body.
 
 from typing import Any, ClassVar, Self
 
-import numpy as np
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
 from refc.dialects.core import syntax
+from refc.dialects.core.constraints import rank_of
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import DENSE
-from refc.dialects.core.op import Op, Operand, Property
+from refc.dialects.core.op import Op, Operand, Property, define_op
 from refc.dialects.core.quantized import stored
 from refc.dialects.core.traits import CONSTANT_LIKE
 from refc.dialects.core.types import BOOL, element_of
-from refc.dialects.scalar.evaluation import evaluate
-from refc.dialects.scalar.expression import Scalar, apply, captured, clamp, select
+from refc.dialects.scalar.elementwise import ElementwiseOp
+from refc.dialects.scalar.expression import Scalar, apply, clamp, select
 from refc.dialects.scalar.formulas import complex_arithmetic
 from refc.dialects.scalar.formulas.bits import total_order_key
 from refc.dialects.scalar.formulas.floats import Formula
 from refc.dialects.stablehlo.attributes import DIRECTION, ORDERING
-from refc.dialects.stablehlo.common import rank_of, same_baseline, same_baseline_type, same_shape
+from refc.dialects.stablehlo.common import same_baseline, same_baseline_type, same_shape
 
 __all__ = ["Constant", "Elementwise"]
 
@@ -79,7 +79,7 @@ class Constant(Op):
         printer.print_string(f" {self.value}")
 
 
-class Elementwise(Op):
+class Elementwise(ElementwiseOp):
     is_elementwise = True
     kinds: ClassVar[str] = "biufcq"  # of its last operand
     takes_per_axis = False
@@ -101,12 +101,6 @@ class Elementwise(Op):
         same = same_baseline_type(*self.operands, self.result)
         self.require(same, "(C1) all its types are the same")
 
-    def evaluate(self, env: Interpreter) -> Any:
-        env.require_equal(self, *(env[x].shape for x in self.operands if rank_of(x)))
-        inputs = {captured(operand): env[operand] for operand in self.operands}
-        [result] = evaluate([self.formula(*map(captured, self.operands))], inputs)
-        return np.broadcast_to(result, np.broadcast_shapes(*(x.shape for x in inputs.values())))
-
 
 class Unary(Elementwise):
     operand = Operand()
@@ -123,9 +117,6 @@ class Predicate(Unary):
         self.require(self.element_type is BOOL, "it gives booleans")
 
 
-DEFINED: dict[str, type[Elementwise]] = {}  # a base holds its subclasses only weakly
-
-
 def define(
     base: type[Elementwise],
     name: str,
@@ -135,8 +126,7 @@ def define(
 ) -> None:
     """Makes an op that differs from `base` only in what it takes and computes."""
     name = name if "." in name else f"stablehlo.{name}"
-    members = {"name": name, "kinds": kinds, "on_real": on_real, "on_complex": on_complex}
-    DEFINED[name] = type(name, (base,), members)
+    define_op(name, base, kinds=kinds, on_real=on_real, on_complex=on_complex)
 
 
 class Compare(Binary):

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from refc.dialects.core.constraints import require_shape, shape_of
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INTS
 from refc.dialects.core.op import Op, Operand, Property
 from refc.dialects.core.types import compatible, element_of
 from refc.dialects.stablehlo.attributes import enumeration
-from refc.dialects.stablehlo.common import require_shape, shape_of
 
 FFT_TYPE = enumeration("fft_type", "FFT", "IFFT", "RFFT", "IRFFT")
 

@@ -7,6 +7,7 @@ import numpy as np
 from xdsl.ir import Operation
 
 from refc.dialects.core.algorithms import collision_free_rounds
+from refc.dialects.core.constraints import rank_of, require_shape, same_element, shape_of
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLAG, INTS
 from refc.dialects.core.op import Body, Op, Operand, Operands, Property, Value
@@ -24,12 +25,8 @@ from refc.dialects.stablehlo.common import (
     known_integers,
     others,
     pick,
-    rank_of,
-    require_shape,
-    same_element,
     same_shape,
     same_type,
-    shape_of,
 )
 from refc.elements import Array
 

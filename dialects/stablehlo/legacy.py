@@ -8,20 +8,13 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 
 from refc.dialects.core import syntax
+from refc.dialects.core.constraints import rank_of, require_shape, same_element, shape_of
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INT, INTS, list_kind
 from refc.dialects.core.op import Body, Op, Operand, Operands, Property, last_op
 from refc.dialects.core.types import compatible, element_of
 from refc.dialects.stablehlo.attributes import PRECISION, DotDimensions
-from refc.dialects.stablehlo.common import (
-    Return,
-    rank_of,
-    require_shape,
-    same_element,
-    same_shape,
-    scalar_types,
-    shape_of,
-)
+from refc.dialects.stablehlo.common import Return, same_shape, scalar_types
 from refc.dialects.stablehlo.contraction import DotGeneral
 from refc.dialects.stablehlo.indexing import as_offsets
 from refc.dialects.upstream.tensor import gather

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from refc.dialects.core.constraints import rank_of, shape_of, spelled
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INT, INTS
 from refc.dialects.core.op import Op, Operand, Property, Value
@@ -19,10 +20,7 @@ from refc.dialects.stablehlo.common import (
     known_integers,
     others,
     pick,
-    rank_of,
     same_type,
-    shape_of,
-    spelled,
 )
 from refc.dialects.stablehlo.quantized_rules import axis_of, keeps_axis, keeps_element
 

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 from xdsl.ir import Operation
 
+from refc.dialects.core.constraints import rank_of, shape_of
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLOAT, INT
 from refc.dialects.core.op import Op, Operand, Property, Value
 from refc.dialects.core.types import ElementType, compatible
 from refc.dialects.core.working_types import working_type
 from refc.dialects.scalar.primitives import compute
-from refc.dialects.stablehlo.common import others, rank_of, same_baseline, same_shape, shape_of
+from refc.dialects.stablehlo.common import others, same_baseline, same_shape
 from refc.elements import Array
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from refc.dialects.core.constraints import rank_of, same_element
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INT
 from refc.dialects.core.op import Op, Operand, Operands, Property, Value
@@ -16,7 +17,6 @@ from refc.dialects.core.types import (
     F32,
     F64,
     ElementType,
-    TensorType,
     element_of,
     integer_type,
     type_of,
@@ -35,14 +35,7 @@ from refc.dialects.scalar.expression import (
 )
 from refc.dialects.stablehlo.attributes import enumeration
 from refc.dialects.stablehlo.ciphers import U32, U64, halves, joined, philox, threefry
-from refc.dialects.stablehlo.common import (
-    as_shape,
-    holds_integers,
-    pick,
-    rank_of,
-    same_element,
-    same_type,
-)
+from refc.dialects.stablehlo.common import pick, same_type
 from refc.dialects.stablehlo.movement import ShapedByOperand
 from refc.elements import Array
 
@@ -128,34 +121,24 @@ def _tabulated(formula: Callable[[Index], list[Scalar]], count: int) -> list[Arr
     return [np.broadcast_to(x, count) for x in evaluate(formula(counter), known)]
 
 
-class RngBitGenerator(Op):
+class BitGenerator(Op):
     """As in IREE, the state may also be signed, or be four words of 32 bits."""
 
-    name = "stablehlo.rng_bit_generator"
-    result_count = 2
-    initial_state = Operand()
     rng_algorithm = Property(ALGORITHM, "algorithm")
 
-    def output_shape(self, env: Interpreter) -> tuple[int, ...]:
-        return type_of(self.results[1]).static_shape
-
-    def check_output_shape(self, output: TensorType) -> None:
-        self.require(output.is_static, "the output has a static shape")
-
-    def check(self) -> None:
-        state, output = type_of(self.initial_state), type_of(self.results[1])
-        self.require(same_type(self.initial_state, self.result), "(C1) the state's type is kept")
+    def check_state(self) -> None:
+        state, output = type_of(self.operands[0]), type_of(self.results[1])
+        self.require(same_type(self.operands[0], self.result), "(C1) the state's type is kept")
         is_words = state.rank == 1 and state.element.is_integer and state.element.bits >= 32
         self.require(is_words, "the state is a vector of 64-bit or 32-bit integers")
         sizes = state_sizes(self.rng_algorithm, state.element)
         self.require(state.shape[0] in (None, *sizes), f"(C2) the state's size is one of {sizes}")
-        self.check_output_shape(output)
         self.require(output.element.kind in "iuf", "the output holds integers or floats")
         if output.element.bits.bit_count() != 1:
             raise self.error(f"is not supported for {output.element}")
 
-    def evaluate(self, env: Interpreter) -> Any:
-        state, shape = env[self.initial_state], self.output_shape(env)
+    def generate(self, env: Interpreter, shape: tuple[int, ...]) -> list[Array]:
+        state = env[self.operands[0]]
         if len(state) not in state_sizes(self.rng_algorithm, self.element_type):
             raise ValueError(f"the state has the size {len(state)}")
         words = [constant(word, self.element_type) for word in state]
@@ -171,18 +154,17 @@ class RngBitGenerator(Op):
         return [np.stack(evaluate(bits.next_state(), {})), whole[:, :middle].reshape(shape)]
 
 
-class DynamicRngBitGenerator(RngBitGenerator):
-    """What JAX's custom call `@stablehlo.dynamic_rng_bit_generator` means."""
+class RngBitGenerator(BitGenerator):
+    name = "stablehlo.rng_bit_generator"
+    result_count = 2
+    initial_state = Operand()
 
-    name = "refc.dynamic_rng_bit_generator"
-    sizes = Operand()
+    def check(self) -> None:
+        self.check_state()
+        self.require(type_of(self.results[1]).is_static, "the output has a static shape")
 
-    def output_shape(self, env: Interpreter) -> tuple[int, ...]:
-        return as_shape(env[self.sizes])
-
-    def check_output_shape(self, output: TensorType) -> None:
-        fits = holds_integers(self.sizes, output.rank)
-        self.require(fits, "the shape operand has an integer for each dimension")
+    def evaluate(self, env: Interpreter) -> Any:
+        return self.generate(env, type_of(self.results[1]).static_shape)
 
 
 class Rng(ShapedByOperand):

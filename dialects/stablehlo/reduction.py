@@ -11,6 +11,7 @@ from xdsl.printer import Printer
 
 from refc.dialects.core import syntax
 from refc.dialects.core.algorithms import fold, merge_sort
+from refc.dialects.core.constraints import rank_of, require_shape, same_element, shape_of
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLAG, INT, INTS, read_ints
 from refc.dialects.core.op import Body, Op, Operands, Property
@@ -26,12 +27,8 @@ from refc.dialects.stablehlo.common import (
     is_unique,
     others,
     pick,
-    rank_of,
-    require_shape,
-    same_element,
     same_shape,
     same_type,
-    shape_of,
     sliding,
 )
 from refc.elements import Array

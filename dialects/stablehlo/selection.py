@@ -6,6 +6,7 @@ import numpy as np
 from xdsl.ir import Operation
 
 from refc.dialects.core.algorithms import collision_free_rounds
+from refc.dialects.core.constraints import rank_of, same_element, shape_of, spelled
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INTS
 from refc.dialects.core.op import Body, Op, Operand, Property
@@ -17,12 +18,8 @@ from refc.dialects.stablehlo.common import (
     Window,
     combiner_fault,
     is_comparator,
-    rank_of,
-    same_element,
     same_shape,
-    shape_of,
     sliding,
-    spelled,
 )
 from refc.elements import Array
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from xdsl.ir import Operation
 
+from refc.dialects.core.constraints import rank_of, shape_of
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLAG
 from refc.dialects.core.op import Op, Operand, Property
@@ -12,12 +13,7 @@ from refc.dialects.core.types import ElementType, compatible
 from refc.dialects.core.working_types import working_type
 from refc.dialects.scalar.primitives import compute
 from refc.dialects.stablehlo.attributes import enumeration
-from refc.dialects.stablehlo.common import (
-    rank_of,
-    same_baseline,
-    same_baseline_type,
-    shape_of,
-)
+from refc.dialects.stablehlo.common import same_baseline, same_baseline_type
 from refc.elements import Array
 
 TRANSPOSE = enumeration("transpose", "TRANSPOSE_INVALID", "NO_TRANSPOSE", "TRANSPOSE", "ADJOINT")

@@ -1,17 +1,24 @@
 """torch-mlir's ops that sort."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import chain
+from typing import Any
 
+import numpy as np
+
+from refc.dialects.core.constraints import equal_shape, joined_shape, rank_of, shape_of
+from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INT
-from refc.dialects.core.op import Property, Value
-from refc.dialects.core.types import BOOL, element_of
-from refc.dialects.linalg.bodies import check_body
-from refc.dialects.linalg.loops import rank_of
-from refc.dialects.linalg.machine import Machine
-from refc.dialects.scalar.expression import Index, Scalar, read, select
+from refc.dialects.core.op import Property
+from refc.dialects.core.types import BOOL, ElementType, element_of
+from refc.dialects.linalg.evaluation import run_sort
+from refc.dialects.linalg.nest import comparator_arguments
+from refc.dialects.scalar.expression import Scalar, select
 from refc.dialects.scalar.formulas.floats import is_nan
-from refc.dialects.tm_tensor.ops import WithSettings
+from refc.dialects.tm_tensor.base import WithSettings
+from refc.dialects.upstream.bodies import STATIC, Scope, check_body
+from refc.elements import Array
 
 
 def _comparable(x: Scalar, y: Scalar) -> list[Scalar]:
@@ -25,20 +32,33 @@ class _Ordering(WithSettings):
     settings = ("dimension",)
     dimension = Property(INT)
 
-    def check_form(self) -> None:
+    def check(self) -> None:
+        super().check()
         self.require({*map(rank_of, self.operands)} == {self.type.rank}, "all have one rank")
         self.require(0 <= self.dimension < self.type.rank, "the dimension is in range")
+        equal_shape(self, *map(shape_of, self.ins))
+        equal_shape(self, *map(shape_of, self.outs))
 
-    def precedes(self, m: Machine, left: Sequence[Scalar], right: Sequence[Scalar]) -> Scalar:
-        """The body may also hold for equal elements, which must keep their order.
+    def check_comparator(self, types: Iterable[ElementType]) -> None:
+        pairs = comparator_arguments(types)
+        check_body(self, self.body, [x.type for x in pairs], [BOOL])
+        self.precedes(STATIC, pairs)
+
+    def precedes(self, scope: Scope, pairs: list[Scalar]) -> Scalar:
+        """Returns whether the body holds one way round only, so that equal elements stay in order.
 
         A NaN is greater than any number, as in PyTorch.
         """
+        left, right = pairs[: len(self.body.args) : 2], pairs[1 : len(self.body.args) : 2]
 
         def holds(first: Sequence[Scalar], second: Sequence[Scalar]) -> Scalar:
-            return self.apply_body(m, *chain(*map(_comparable, first, second)))
+            return self.apply_body(scope, *chain(*map(_comparable, first, second)))
 
         return holds(left, right) & ~holds(right, left)
+
+    def sorted(self, env: Interpreter, arrays: Sequence[Array]) -> list[Array]:
+        types, precedes = list(map(element_of, self.outs)), partial(self.precedes, Scope.of(env))
+        return run_sort(env, arrays, types, self.dimension, precedes)
 
 
 class Sort(_Ordering):
@@ -46,15 +66,14 @@ class Sort(_Ordering):
 
     name = "tm_tensor.sort"
 
-    def check_form(self) -> None:
-        super().check_form()
+    def check(self) -> None:
+        super().check()
         self.require(not self.ins, "it has only outs")
-        check_body(self, self.body, [element_of(x) for x in self.outs for _ in range(2)], [BOOL])
+        self.check_comparator(map(element_of, self.outs))
 
-    def formula(self, m: Machine) -> Sequence[Value]:
-        sizes = list(map(m.equal, *map(m.shape, self.outs)))
-        values = [m.reshape(out, sizes) for out in self.outs]
-        return m.sort(values, self.dimension, lambda *sides: self.precedes(m, *sides))
+    def evaluate(self, env: Interpreter) -> Any:
+        env.require_equal(self, *(x.shape for x in env.all(self.outs)))
+        return self.sorted(env, env.all(self.outs))
 
 
 class TopK(_Ordering):
@@ -62,27 +81,19 @@ class TopK(_Ordering):
 
     name = "tm_tensor.topk"
 
-    def check_form(self) -> None:
-        super().check_form()
+    def check(self) -> None:
+        super().check()
         ins, outs = list(map(element_of, self.ins)), list(map(element_of, self.outs))
         fits = len(outs) == 2 and outs[1].is_integer and ins in (outs[:1], outs)
         self.require(fits, "it takes values and perhaps their indices, and gives both")
-        check_body(self, self.body, [self.element_type] * 2, [BOOL])
+        self.check_comparator([self.element_type])
+        joined_shape(self, self.operands, self.dimension)
 
-    def formula(self, m: Machine) -> Sequence[Value]:
-        axis = self.dimension
-        given, kept = (list(map(m.equal, *map(m.shape, side))) for side in (self.ins, self.outs))
-        pairs = enumerate(zip(kept, given, strict=True))
-        sizes = [m.size(k + n) if d == axis else m.equal(k, n) for d, (k, n) in pairs]
-
-        def joined(n: int) -> Value:
-            def element(*index: Index) -> Scalar:
-                old = read(self.outs[n], index)
-                at = [*index[:axis], index[axis] - kept[axis], *index[axis + 1 :]]
-                new = read(self.ins[n], at) if n < len(self.ins) else at[axis].to(old.type)
-                return select(index[axis] < kept[axis], old, new)
-
-            return m.tabulate(sizes, element)
-
-        ordered = m.sort([joined(0), joined(1)], axis, lambda x, y: self.precedes(m, x[:1], y[:1]))
-        return [m.tabulate(kept, lambda *index, x=x: read(x, index)) for x in ordered]
+    def evaluate(self, env: Interpreter) -> Any:
+        axis, ins, outs = self.dimension, env.all(self.ins), env.all(self.outs)
+        for side in (ins, outs):
+            env.require_equal(self, *(x.shape for x in side))
+        if len(ins) == 1:
+            ins.append(np.indices(ins[0].shape)[axis].astype(outs[1].dtype))
+        joined = [np.concatenate(pair, axis) for pair in zip(outs, ins, strict=True)]
+        return [x.take(np.arange(outs[0].shape[axis]), axis) for x in self.sorted(env, joined)]

@@ -11,6 +11,7 @@ from xdsl.printer import Printer
 
 from refc.dialects.core import syntax
 from refc.dialects.core.attributes import DenseAttr
+from refc.dialects.core.constraints import merged, rank_of, shape_of, spelled
 from refc.dialects.core.kinds import STRING, Kind
 from refc.dialects.core.op import Op, Property, Value
 from refc.dialects.core.quantized import stored
@@ -24,10 +25,9 @@ from refc.dialects.core.types import (
     integer_type,
     type_of,
 )
+from refc.dialects.scalar.expression import Scalar, maximum, minimum, select
 from refc.dialects.scalar.primitives import compute
-from refc.dialects.stablehlo.common import rank_of, shape_of, spelled
 from refc.elements import Array, kind_of
-from refc.errors import ExecutionError
 
 NUMBERS, INTEGERS, ANY = "iuf", "iu", "biuf"
 _KINDS = {"b": "booleans", "i": "integers", "f": "floats"}
@@ -67,11 +67,6 @@ def known_list(value: Value) -> Shape:
     """The numbers of a checked shape operand, or None for each if it is no constant."""
     held = literal(value)
     return tuple(map(int, held.array.flat)) if held else (None,) * (type_of(value).count or 0)
-
-
-def merged(*sizes: int | None) -> int | None:
-    """Of sizes that are equal, one that is known."""
-    return next((size for size in sizes if size is not None), None)
 
 
 def wide(x: Any) -> Array:
@@ -174,7 +169,7 @@ class Tosa(Op):
     def expect(self, holds: object, complaint: str) -> None:
         """For what shows only when the program runs."""
         if not holds:
-            raise ExecutionError(f"{self.name} {complaint}", self.where)
+            raise self.runtime_error(complaint)
 
     def narrowed(self, x: Any) -> Array:
         """Rounded or wrapped to the result's element type."""
@@ -198,6 +193,10 @@ class Ordering(Tosa):
         if self.ignores_nan:
             return np.fmax if is_max else np.fmin
         return np.maximum if is_max else np.minimum
+
+    def extreme_formula(self, is_max: bool, x: Scalar, y: Scalar) -> Scalar:
+        chosen = maximum(x, y) if is_max else minimum(x, y)
+        return select(x.ne(x), y, select(y.ne(y), x, chosen)) if self.ignores_nan else chosen
 
     def start(self, is_max: bool) -> float:
         """What a search for the greatest or the least element starts from."""

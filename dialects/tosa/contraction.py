@@ -4,11 +4,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from refc.dialects.core.constraints import shape_of
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLAG, INTS
 from refc.dialects.core.op import Operand, Property
 from refc.dialects.core.types import F32, Shape
-from refc.dialects.stablehlo.common import Window, padded, shape_of, sliding
+from refc.dialects.stablehlo.common import Window, padded, sliding
 from refc.dialects.tosa.base import NUMBERS, Tosa, centred, element, wide
 from refc.elements import Array
 

@@ -1,17 +1,22 @@
 """Ops that compute each element from the elements at the same index."""
 
 from collections.abc import Callable
+from operator import invert
 from typing import Any, ClassVar
 
 import numpy as np
 
 from refc.dialects.core.attributes import NumberAttr
+from refc.dialects.core.constraints import merged, rank_of, shape_of, spelled
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLAG, attribute_kind
-from refc.dialects.core.op import Operand, Property, Value
+from refc.dialects.core.op import Operand, Property, Value, define_op
 from refc.dialects.core.types import BOOL, I32, ElementType, Shape, type_of
+from refc.dialects.scalar.elementwise import ElementwiseOp
+from refc.dialects.scalar.expression import Scalar, apply, clamp, constant, select
+from refc.dialects.scalar.formulas.elementary import logistic
+from refc.dialects.scalar.formulas.floats import Formula
 from refc.dialects.scalar.primitives import PRIMITIVES
-from refc.dialects.stablehlo.common import rank_of, shape_of, spelled
 from refc.dialects.tosa.base import (
     ANY,
     INTEGERS,
@@ -21,13 +26,12 @@ from refc.dialects.tosa.base import (
     centred,
     element,
     literal,
-    merged,
     wide,
 )
 from refc.elements import Array, info_of, raw, rounded
 
 
-class Elementwise(Tosa):
+class Elementwise(Tosa, ElementwiseOp):
     """Its inputs broadcast as NumPy's do. TOSA 1.0 wants equal ranks; earlier versions did not."""
 
     kinds: ClassVar[str] = NUMBERS
@@ -58,11 +62,8 @@ class Elementwise(Tosa):
     def check(self) -> None:
         self.gives(self.broadcast_shape(), self.check_elements())
 
-    def meaning(self, *xs: Array) -> Any:
-        raise NotImplementedError
-
     def evaluate(self, env: Interpreter) -> Any:
-        return self.narrowed(self.meaning(*env.all(self.operands)))
+        return self.narrowed(self.on_arrays(*env.all(self.operands)))
 
 
 class Binary(Elementwise):
@@ -76,12 +77,22 @@ class Comparison(Binary):
         return BOOL
 
 
-def _define(base: type[Elementwise], name: str, kinds: str, meaning: Callable[..., Any]) -> None:
+def _define(
+    base: type[Elementwise],
+    name: str,
+    kinds: str,
+    meaning: Callable[..., Any],
+    formula: Formula | str,
+) -> None:
+    """Defines an op from its NumPy meaning, and the formula or primitive that it compiles to."""
+
     def on_arrays(_: Elementwise, *xs: Array) -> Any:
         return meaning(*(wide(x) if x.dtype.kind in "fV" else x for x in xs))
 
-    members = {"name": f"tosa.{name}", "kinds": kinds, "meaning": on_arrays}
-    DEFINED[name] = type(name, (base,), members)
+    def on_scalars(_: Elementwise, *xs: Scalar) -> Scalar:
+        return apply(formula, *xs) if isinstance(formula, str) else formula(*xs)
+
+    define_op(f"tosa.{name}", base, kinds=kinds, on_arrays=on_arrays, formula=on_scalars)
 
 
 def _divide(x: Array, y: Array) -> Any:
@@ -95,37 +106,38 @@ def _leading_zeros(x: Array) -> Any:
     return sum((raw(x) >> bit == 0).astype(np.int64) for bit in range(8 * x.itemsize))
 
 
-DEFINED: dict[str, type[Elementwise]] = {}
-_define(Elementwise, "abs", "if", np.abs)
-_define(Elementwise, "bitwise_not", INTEGERS, np.invert)
-_define(Elementwise, "ceil", "f", np.ceil)
-_define(Elementwise, "clz", INTEGERS, _leading_zeros)
-_define(Elementwise, "cos", "f", np.cos)
-_define(Elementwise, "erf", "f", PRIMITIVES["erf"].meaning)
-_define(Elementwise, "exp", "f", np.exp)
-_define(Elementwise, "floor", "f", np.floor)
-_define(Elementwise, "log", "f", np.log)
-_define(Elementwise, "logical_not", "b", np.logical_not)
-_define(Elementwise, "reciprocal", "f", np.reciprocal)
-_define(Elementwise, "rsqrt", "f", lambda x: 1 / np.sqrt(x))
-_define(Elementwise, "sigmoid", "f", lambda x: 1 / (1 + np.exp(-x)))
-_define(Elementwise, "sin", "f", np.sin)
-_define(Elementwise, "tanh", "f", np.tanh)
-_define(Binary, "add", NUMBERS, np.add)
-_define(Binary, "sub", NUMBERS, np.subtract)
-_define(Binary, "intdiv", "i", _divide)
-_define(Binary, "pow", "f", np.power)
-_define(Binary, "bitwise_and", "biu", np.bitwise_and)
-_define(Binary, "bitwise_or", "biu", np.bitwise_or)
-_define(Binary, "bitwise_xor", "biu", np.bitwise_xor)
-_define(Binary, "logical_and", "b", np.logical_and)
-_define(Binary, "logical_or", "b", np.logical_or)
-_define(Binary, "logical_xor", "b", np.logical_xor)
-_define(Binary, "logical_left_shift", INTEGERS, lambda x, count: raw(x) << raw(count))
-_define(Binary, "logical_right_shift", INTEGERS, lambda x, count: raw(x) >> raw(count))
-_define(Comparison, "equal", ANY, np.equal)
-_define(Comparison, "greater", ANY, np.greater)
-_define(Comparison, "greater_equal", ANY, np.greater_equal)
+_define(Elementwise, "abs", "if", np.abs, "abs")
+_define(Elementwise, "bitwise_not", INTEGERS, np.invert, invert)
+_define(Elementwise, "ceil", "f", np.ceil, "ceil")
+_define(Elementwise, "clz", INTEGERS, _leading_zeros, "leading_zeros")
+_define(Elementwise, "cos", "f", np.cos, "cos")
+_define(Elementwise, "erf", "f", PRIMITIVES["erf"].meaning, "erf")
+_define(Elementwise, "exp", "f", np.exp, "exp")
+_define(Elementwise, "floor", "f", np.floor, "floor")
+_define(Elementwise, "log", "f", np.log, "log")
+_define(Elementwise, "logical_not", "b", np.logical_not, invert)
+_define(Elementwise, "reciprocal", "f", np.reciprocal, lambda x: 1 / x)
+_define(Elementwise, "rsqrt", "f", lambda x: 1 / np.sqrt(x), "rsqrt")
+_define(Elementwise, "sigmoid", "f", lambda x: 1 / (1 + np.exp(-x)), logistic)
+_define(Elementwise, "sin", "f", np.sin, "sin")
+_define(Elementwise, "tanh", "f", np.tanh, "tanh")
+_define(Binary, "add", NUMBERS, np.add, "add")
+_define(Binary, "sub", NUMBERS, np.subtract, "sub")
+_define(Binary, "intdiv", "i", _divide, "div")
+_define(Binary, "pow", "f", np.power, "pow")
+_define(Binary, "bitwise_and", "biu", np.bitwise_and, "and")
+_define(Binary, "bitwise_or", "biu", np.bitwise_or, "or")
+_define(Binary, "bitwise_xor", "biu", np.bitwise_xor, "xor")
+_define(Binary, "logical_and", "b", np.logical_and, "and")
+_define(Binary, "logical_or", "b", np.logical_or, "or")
+_define(Binary, "logical_xor", "b", np.logical_xor, "xor")
+_define(Binary, "logical_left_shift", INTEGERS, lambda x, n: raw(x) << raw(n), "shift_left")
+_define(
+    Binary, "logical_right_shift", INTEGERS, lambda x, n: raw(x) >> raw(n), "shift_right_logical"
+)
+_define(Comparison, "equal", ANY, np.equal, "eq")
+_define(Comparison, "greater", ANY, np.greater, "gt")
+_define(Comparison, "greater_equal", ANY, np.greater_equal, "ge")
 
 
 class ArithmeticRightShift(Binary):
@@ -133,27 +145,30 @@ class ArithmeticRightShift(Binary):
     kinds = "i"
     round = Property(FLAG, default=False)
 
-    def meaning(self, *xs: Array) -> Any:
+    def on_arrays(self, *xs: Array) -> Any:
         x, count = map(wide, xs)
         last_bit_out = np.where(count > 0, (x >> (count - 1)) & 1, 0)
         return (x >> count) + last_bit_out * self.round
+
+    def formula(self, *xs: Scalar) -> Scalar:
+        x, count = xs
+        if not self.round:
+            return x >> count
+        return (x >> count) + select(count > 0, (x >> (count - 1)) & 1, 0)
 
 
 class Extreme(Binary, Ordering):
     is_max: ClassVar[bool]
 
-    def meaning(self, *xs: Array) -> Any:
+    def on_arrays(self, *xs: Array) -> Any:
         return self.extreme(self.is_max)(*xs)
 
-
-class Maximum(Extreme):
-    name = "tosa.maximum"
-    is_max = True
+    def formula(self, *xs: Scalar) -> Scalar:
+        return self.extreme_formula(self.is_max, *xs)
 
 
-class Minimum(Extreme):
-    name = "tosa.minimum"
-    is_max = False
+define_op("tosa.maximum", Extreme, is_max=True)
+define_op("tosa.minimum", Extreme, is_max=False)
 
 
 class Mul(Binary):
@@ -174,7 +189,7 @@ class Mul(Binary):
         self.gives_sums_of(self.input1)
         return None
 
-    def meaning(self, *xs: Array) -> Any:
+    def on_arrays(self, *xs: Array) -> Any:
         product, shift = wide(xs[0]) * wide(xs[1]), wide(xs[2]).reshape(())
         if element(self.input1) is not I32 or shift == 0:
             return product
@@ -192,7 +207,7 @@ class Negate(Elementwise):
         self.has_zero_point("input1_zp", self.input1)
         self.has_zero_point("output_zp", self.result)
 
-    def meaning(self, *xs: Array) -> Any:
+    def on_arrays(self, *xs: Array) -> Any:
         x, input_zp, output_zp = xs
         negated = -centred(centred(x, input_zp), output_zp)
         saturates = self.element_type.is_integer and self.element_type.bits < 32
@@ -231,9 +246,13 @@ class Clamp(Elementwise, Ordering):
         least, greatest = self.bounds
         self.require(least <= greatest, "'min_val' is at most 'max_val', and neither is NaN")
 
-    def meaning(self, *xs: Array) -> Any:
+    def on_arrays(self, *xs: Array) -> Any:
         least, greatest = map(self.narrowed, self.bounds)
         return self.extreme(False)(self.extreme(True)(xs[0], least), greatest)
+
+    def formula(self, *xs: Scalar) -> Scalar:
+        [x], (least, greatest) = xs, (constant(n, self.element_type) for n in self.bounds)
+        return clamp(select(x.ne(x), least, x) if self.ignores_nan else x, least, greatest)
 
 
 class Select(Binary):
@@ -246,8 +265,11 @@ class Select(Binary):
         self.takes(ANY, self.input2, self.input3)
         return element(self.input2)
 
-    def meaning(self, *xs: Array) -> Any:
+    def on_arrays(self, *xs: Array) -> Any:
         return np.where(*xs)
+
+    def formula(self, *xs: Scalar) -> Scalar:
+        return select(*xs)
 
 
 class Cast(Elementwise):
@@ -259,8 +281,14 @@ class Cast(Elementwise):
         self.takes(ANY, self.input1)
         self.takes(ANY, self.result)
 
-    def meaning(self, *xs: Array) -> Any:
+    def on_arrays(self, *xs: Array) -> Any:
         if self.element_type is BOOL:
             return wide(xs[0]) != 0
         is_rounded = element(self.input1).is_float and self.element_type.is_integer
         return np.rint(wide(xs[0])) if is_rounded else xs[0]
+
+    def formula(self, *xs: Scalar) -> Scalar:
+        [x], type = xs, self.element_type
+        if type is BOOL:
+            return x.ne(0)
+        return (apply("round_even", x) if x.type.is_float and type.is_integer else x).to(type)

@@ -4,10 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from refc.dialects.core.constraints import shape_of
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INTS
 from refc.dialects.core.op import Operand, Property
-from refc.dialects.stablehlo.common import Window, shape_of
+from refc.dialects.stablehlo.common import Window
 from refc.dialects.tosa.base import NUMBERS, Ordering, Tosa, centred, element, one_of, wide
 from refc.dialects.tosa.contraction import Sliding
 from refc.dialects.tosa.scaling import apply_scale

@@ -8,11 +8,12 @@ from xdsl.printer import Printer
 
 from refc.dialects import stablehlo
 from refc.dialects.core import syntax
+from refc.dialects.core.constraints import rank_of, shape_of
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INT, INTS
 from refc.dialects.core.op import Operand, Operands, Property
 from refc.dialects.core.types import type_of
-from refc.dialects.stablehlo.common import padded, pick, rank_of, shape_of
+from refc.dialects.stablehlo.common import padded, pick
 from refc.dialects.tosa.base import ANY, INTEGERS, Tosa, element, wide
 from refc.elements import Array
 

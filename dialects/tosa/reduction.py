@@ -4,10 +4,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from refc.dialects.core.constraints import shape_of
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INT
-from refc.dialects.core.op import Operand, Property
-from refc.dialects.stablehlo.common import shape_of
+from refc.dialects.core.op import Operand, Property, define_op
 from refc.dialects.tosa.base import NUMBERS, Ordering, Tosa, element, wide
 
 
@@ -16,6 +16,7 @@ class Reduce(Tosa):
 
     kinds: ClassVar[str] = NUMBERS
     ufunc: ClassVar[np.ufunc]
+    primitive: ClassVar[str]
     input = Operand()
     axis = Property(INT)
 
@@ -29,28 +30,6 @@ class Reduce(Tosa):
         return self.narrowed(self.ufunc.reduce(wide(env[self.input]), self.axis, keepdims=True))
 
 
-class ReduceAll(Reduce):
-    name = "tosa.reduce_all"
-    kinds = "b"
-    ufunc = np.logical_and
-
-
-class ReduceAny(Reduce):
-    name = "tosa.reduce_any"
-    kinds = "b"
-    ufunc = np.logical_or
-
-
-class ReduceSum(Reduce):
-    name = "tosa.reduce_sum"
-    ufunc = np.add
-
-
-class ReduceProduct(Reduce):
-    name = "tosa.reduce_product"
-    ufunc = np.multiply
-
-
 class ReduceExtreme(Reduce, Ordering):
     is_max: ClassVar[bool]
 
@@ -59,14 +38,12 @@ class ReduceExtreme(Reduce, Ordering):
         return self.narrowed(choose.reduce(x, self.axis, keepdims=True, initial=start))
 
 
-class ReduceMax(ReduceExtreme):
-    name = "tosa.reduce_max"
-    is_max = True
-
-
-class ReduceMin(ReduceExtreme):
-    name = "tosa.reduce_min"
-    is_max = False
+define_op("tosa.reduce_all", Reduce, kinds="b", ufunc=np.logical_and, primitive="and")
+define_op("tosa.reduce_any", Reduce, kinds="b", ufunc=np.logical_or, primitive="or")
+define_op("tosa.reduce_sum", Reduce, ufunc=np.add, primitive="add")
+define_op("tosa.reduce_product", Reduce, ufunc=np.multiply, primitive="mul")
+define_op("tosa.reduce_max", ReduceExtreme, is_max=True)
+define_op("tosa.reduce_min", ReduceExtreme, is_max=False)
 
 
 class ArgMax(Ordering):

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from refc.dialects.core.constraints import rank_of, shape_of
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLAG
 from refc.dialects.core.op import Operand, Property, Value
 from refc.dialects.core.types import I32, ElementType, compatible, integer_type
-from refc.dialects.stablehlo.common import rank_of, shape_of
 from refc.dialects.tosa.base import INTEGERS, Tosa, element, literal, one_of, wide
 from refc.elements import Array
 

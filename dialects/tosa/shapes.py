@@ -7,12 +7,12 @@ from typing import Any, ClassVar, Self
 from xdsl.parser import Parser
 
 from refc.dialects.core import syntax
+from refc.dialects.core.constraints import rank_of
 from refc.dialects.core.kinds import FLAG, INT
-from refc.dialects.core.op import Property
+from refc.dialects.core.op import Property, define_op
 from refc.dialects.core.traits import UNKNOWN_EFFECTS
 from refc.dialects.core.types import type_of
 from refc.dialects.scalar.expression import Index, maximum, minimum
-from refc.dialects.stablehlo.common import rank_of
 from refc.dialects.tosa.base import literal, parse_attributes
 from refc.dialects.upstream.shape.base import Require, ShapeOp
 
@@ -105,11 +105,9 @@ class EachSize(OnShapes):
 
 
 def _define(name: str, size: Callable[..., Index], *least: int) -> None:
-    members = {"name": f"tosa.{name}_shape", "size": size, "least": least}
-    DEFINED[name] = type(name, (EachSize,), members)
+    define_op(f"tosa.{name}_shape", EachSize, size=size, least=least)
 
 
-DEFINED: dict[str, type[EachSize]] = {}
 _define("add", add)
 _define("sub", sub)
 _define("mul", mul)

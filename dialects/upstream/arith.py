@@ -28,6 +28,8 @@ from refc.dialects.core.types import (
     lanes_type,
     tensor_type,
 )
+from refc.dialects.scalar.elementwise import ElementwiseOp
+from refc.dialects.scalar.expression import Scalar, apply, cast
 from refc.dialects.scalar.primitives import COMPARISONS, PRIMITIVES, compute, result_of
 
 SCALARS = ElementType | VectorType
@@ -83,7 +85,7 @@ def parse_flagged_operands(parser: Parser) -> list[UnresolvedOperand]:
     return operands
 
 
-class Arithmetic(Op):
+class Arithmetic(ElementwiseOp):
     """This is the base of the ops that apply one primitive. `build_arithmetic` picks the class."""
 
     result_accepts = _VALUES
@@ -110,6 +112,11 @@ class Arithmetic(Op):
                 self.require(element.bits >= 32, "its parts are f32 or f64")
             output = result_of(primitive, element)
             self.require(self.element_type is output, f"it gives {output}")
+
+    def formula(self, *xs: Scalar) -> Scalar:
+        if self.primitive in ("convert", "bitcast"):
+            return cast(self.primitive, xs[0], self.element_type)
+        return apply(self.primitive, *xs)
 
     def evaluate(self, env: Interpreter) -> Any:
         return compute(self.primitive, env.all(self.arguments), self.element_type)

@@ -1,13 +1,17 @@
 """Between scalar expressions and `arith` ops."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 
+import numpy as np
 from xdsl.ir import Block
 
 from refc.dialects.core.attributes import NumberAttr
+from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.op import Op, OpT, Value, ops_of
 from refc.dialects.core.types import INDEX, ElementType
+from refc.dialects.scalar.evaluation import evaluate
 from refc.dialects.scalar.expression import (
     ONE,
     Apply,
@@ -18,12 +22,13 @@ from refc.dialects.scalar.expression import (
     Scalar,
     apply,
     captured,
-    cast,
     constant,
     nodes,
     read,
 )
 from refc.dialects.upstream import arith, tensor
+from refc.dialects.upstream.tensor import gather
+from refc.elements import Array
 
 
 class Emitter:
@@ -95,13 +100,7 @@ def lift(
     *ops, terminator = ops_of(block)
     for op in ops:
         if isinstance(op, arith.Arithmetic):
-            args = lifted(op.arguments)
-            is_cast = op.primitive in ("convert", "bitcast")
-            node = (
-                cast(op.primitive, args[0], op.element_type)
-                if is_cast
-                else apply(op.primitive, *args)
-            )
+            node = op.formula(*lifted(op.arguments))
         elif isinstance(op, tensor.Extract):
             node = read(op.tensor, lifted(op.indices))
         elif isinstance(op, arith.Constant) and isinstance(op.value, NumberAttr):
@@ -121,3 +120,23 @@ def expression_of(value: Value) -> Scalar:
     if isinstance(op, arith.Arithmetic) and op.primitive == "complex":
         return apply("complex", *map(expression_of, op.operands))
     return captured(value)
+
+
+def evaluate_in(
+    env: Interpreter, roots: Sequence[Scalar], known: Mapping[Scalar, Any]
+) -> list[Array]:
+    """Evaluates expressions whose reads and captured scalars are values of the interpreter."""
+
+    def resolve(node: Scalar, args: list[Array]) -> Any:
+        if isinstance(node, Read):
+            return gather(env[node.tensor], args)
+        assert isinstance(node, Captured), node
+        return env[node.value]
+
+    return evaluate(roots, known, resolve)
+
+
+def loop_grid(loops: Sequence[Scalar], sizes: Sequence[int]) -> dict[Scalar, Array]:
+    """Gives each loop counter its range along an axis of its own, for `evaluate_in`."""
+    axes = zip(loops, np.indices(sizes, np.int64, sparse=True), strict=True)
+    return {counter: axis for counter, axis in axes if counter.known is None}

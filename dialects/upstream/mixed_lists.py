@@ -1,15 +1,15 @@
 """Lists such as `[1, %n]`: an op holds the numbers as a property, and the values as operands."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
 from xdsl.parser import Parser, UnresolvedOperand
 
 from refc.dialects.core.kinds import read_int
 from refc.dialects.core.op import Op, Value
-from refc.dialects.core.types import INDEX
-from refc.dialects.linalg.machine import Machine
-from refc.dialects.scalar.expression import Index, constant
+from refc.dialects.core.types import INDEX, Shape
 
+T = TypeVar("T")
 DYNAMIC = -(2**63)  # among the numbers, where a value stands
 
 
@@ -32,14 +32,14 @@ def check_indices(op: Op, values: Sequence[Value], count: int, what: str) -> Non
     op.require([x.type for x in values] == [INDEX] * count, f"it has {count} indices as {what}")
 
 
-def mixed(m: Machine, numbers: Sequence[int], values: Sequence[Value], count: int) -> list[Index]:
-    m.op.require(len(numbers) == count, f"each of its lists has {count} items")
-    check_indices(m.op, values, numbers.count(DYNAMIC), "the dynamic items of a list")
-    dynamic = map(m.index, values)
-    return [next(dynamic) if number == DYNAMIC else constant(number) for number in numbers]
+def check_mixed(op: Op, numbers: Sequence[int], values: Sequence[Value], count: int) -> Shape:
+    """Checks a list of `count` items, and returns them with None for each value."""
+    op.require(len(numbers) == count, f"each of its lists has {count} items")
+    check_indices(op, values, numbers.count(DYNAMIC), "the dynamic items of a list")
+    return tuple(None if number == DYNAMIC else number for number in numbers)
 
 
-def declared(m: Machine, values: Sequence[Value]) -> list[Index]:
-    """The sizes of the op's result, given the dynamic ones."""
-    numbers = [DYNAMIC if size is None else size for size in m.op.type.shape]
-    return list(map(m.size, mixed(m, numbers, values, len(numbers))))
+def mixed(numbers: Sequence[int], values: Iterable[T]) -> list[int | T]:
+    """Returns the items of a list, given what its values stand for."""
+    dynamic = iter(values)
+    return [next(dynamic) if number == DYNAMIC else number for number in numbers]

@@ -45,7 +45,10 @@ class Sized(Op):
 
     def shape(self, env: Interpreter) -> list[int]:
         dynamic = iter(env.ints(self.dynamic_sizes(0)))
-        return [next(dynamic) if size is None else size for size in self.type.shape]
+        shape = [next(dynamic) if size is None else size for size in self.type.shape]
+        if min(shape, default=0) < 0:
+            raise self.runtime_error(f"has the negative size {min(shape)}")
+        return shape
 
 
 def dynamic_sizes(value: Value) -> Sequence[Value]:

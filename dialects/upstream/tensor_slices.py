@@ -1,69 +1,97 @@
 """The `tensor` ops that cut, join and pad. A slice that leaves its tensor is an error."""
 
-from collections.abc import Sequence
-from itertools import accumulate
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
+import numpy as np
+from xdsl.ir import Operation
 from xdsl.parser import Parser
 
 from refc.dialects.core import syntax
+from refc.dialects.core.constraints import (
+    joined_shape,
+    rank_of,
+    require_shape,
+    same_element,
+    shape_of,
+    total_size,
+    without,
+)
+from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INT, INTS, read_int
-from refc.dialects.core.op import Body, Operand, Operands, Property, Terminator, Value
+from refc.dialects.core.op import Body, Op, Operand, Operands, Property, Terminator, Value
+from refc.dialects.core.traits import WRITES_MEMORY
 from refc.dialects.core.types import INDEX, ElementType, element_of, type_of
-from refc.dialects.linalg.bodies import Point, check_body
-from refc.dialects.linalg.machine import Formulated, Machine
-from refc.dialects.linalg.nest import Nest, loops_over
 from refc.dialects.scalar.expression import (
-    ZERO,
     Index,
     Scalar,
     all_of,
     constant,
-    maximum,
-    read,
-    select,
 )
 from refc.dialects.scalar.ranges import within
+from refc.dialects.upstream.bodies import STATIC, Iteration, Scope, check_body, symbolic_sizes
 from refc.dialects.upstream.mixed_lists import (
     DYNAMIC,
     check_indices,
+    check_mixed,
     mixed,
     parse_mixed,
     parse_type_of,
 )
 from refc.dialects.upstream.scf import parse_block
 from refc.dialects.upstream.tensor import parse_tensor_type
+from refc.elements import Array
 
-_MOST_SELECTED_INPUTS = 4
+_LISTS = ("offsets", "sizes", "strides")
+SLICE_OUT_OF_RANGE = "has {0} elements from {1} in steps of {2}, out of range in a size of {3}"
+INDEX_OUT_OF_RANGE = "has the index {0}, out of range in a size of {1}"
 
 
 class Yield(Terminator):
     name = "tensor.yield"
 
 
-def _placed(
-    m: Machine, part: Value, sizes: Sequence[Index], at: Sequence[Index], into: Value
-) -> Value:
-    """`into`, with each element of `part` at the index that `at` computes from its own."""
-    values = (read(part, loops_over(sizes)),)
-    return m.run(Nest(tuple(sizes), len(sizes), values, (), tuple(at), (into,)))[0]
-
-
 def _parse_slice(parser: Parser) -> dict[str, Any]:
     fields: dict[str, Any] = {}
-    for name in ("offsets", "sizes", "strides"):
+    for name in _LISTS:
         fields[f"static_{name}"], fields[name] = parse_mixed(parser)
     parser.parse_optional_attr_dict()
     parser.parse_punctuation(":")
     return fields
 
 
-class _Slicing(Formulated):
+def _view(x: Array, slices: Iterable[slice]) -> Array:
+    index: Any = (*slices, ...)  # Without the ellipsis, an array of rank 0 would give a copy.
+    return np.asarray(x[index])
+
+
+def _check_range(error: Callable[[str], Exception], *lists: Sequence[int | None]) -> None:
+    """Checks offsets, sizes and strides against a shape, as far as they are known."""
+    for first, size, stride, room in zip(*lists, strict=True):
+        if size is not None and size < 0:
+            raise error(f"has the negative size {size}")
+        if not size or first is None or stride is None or room is None:
+            continue
+        last = first + (size - 1) * stride
+        if not (0 <= first < room and 0 <= last < room and (stride or size == 1)):
+            raise error(SLICE_OUT_OF_RANGE.format(size, first, stride, room))
+
+
+def checked_index(op: Op, env: Interpreter, indices: Sequence[Value], x: Array) -> tuple[int, ...]:
+    index = tuple(env.ints(indices))
+    for i, size in zip(index, x.shape, strict=True):
+        if not 0 <= i < size:
+            raise op.runtime_error(INDEX_OUT_OF_RANGE.format(i, size))
+    return index
+
+
+class Slicing(Op):
+    print = Operation.print
     static_offsets = Property(INTS)
     static_sizes = Property(INTS)
     static_strides = Property(INTS)
 
-    def _kept(self, part: Value) -> list[int]:
+    def kept(self, part: Value) -> list[int]:
         """The dimensions that the slice's type has: it may leave out those of size 1."""
         shape, kept = type_of(part).shape, list[int]()
         for d, size in enumerate(self.static_sizes):
@@ -74,35 +102,38 @@ class _Slicing(Formulated):
         self.require(len(kept) == len(shape), "the slice's type has its sizes")
         return kept
 
-    def slice(self, m: Machine, part: Value, whole: Value) -> tuple[list[Index], list[Index]]:
-        """The slice's sizes, and where in `whole` loops over those are."""
-        self.require(element_of(part) is element_of(whole), "the element type is kept")
-        rank, kept = type_of(whole).rank, self._kept(part)
-        offsets = mixed(m, self.static_offsets, self.group("offsets"), rank)
-        sizes = list(map(m.size, mixed(m, self.static_sizes, self.group("sizes"), rank)))
-        strides = mixed(m, self.static_strides, self.group("strides"), rank)
-        for first, size, stride, room in zip(offsets, sizes, strides, m.shape(whole), strict=True):
-            steps = maximum(size - 1, 1)
-            is_short = (stride <= room // steps) & (stride >= -(room // steps))  # or it could wrap
-            ends = within(first, room) & within(first + (size - 1) * stride, room)
-            fits = size.eq(0) | (ends & (size.eq(1) | (is_short & stride.ne(0))))
-            complaint = "has {0} elements from {1} in steps of {2}, out of range in a size of {3}"
-            m.require(fits, complaint, size, first, stride, room)
-        shape = [sizes[d] for d in kept]
-        at = dict(zip(kept, loops_over(shape), strict=True))
-        return shape, [offsets[d] + at.get(d, ZERO) * strides[d] for d in range(rank)]
+    @property
+    def lists(self) -> list[tuple[Sequence[int], Sequence[Value]]]:
+        """Returns the numbers and the values of the offsets, the sizes and the strides."""
+        return [(getattr(self, f"static_{name}"), self.group(name)) for name in _LISTS]
+
+    def check_slice(self, part: Value, whole: Value) -> None:
+        self.require(same_element(part, whole), "the element type is kept")
+        lists = [check_mixed(self, *each, rank_of(whole)) for each in self.lists]
+        self.kept(part)
+        _check_range(self.error, *lists, shape_of(whole))
+
+    def view(self, env: Interpreter, whole: Array, part: Value) -> Array:
+        """Returns the slice of `whole` as a view, in the rank of `part`."""
+        offsets, sizes, strides = (mixed(numbers, env.ints(xs)) for numbers, xs in self.lists)
+        _check_range(self.runtime_error, offsets, sizes, strides, whole.shape)
+        steps = [slice(first, None, n or 1) for first, n in zip(offsets, strides, strict=True)]
+        view = _view(_view(whole, steps), map(slice, sizes))
+        return view.reshape([sizes[d] for d in self.kept(part)])
 
 
-class ExtractSlice(_Slicing):
+class ExtractSlice(Slicing):
     name = "tensor.extract_slice"
     source = Operand()
     offsets = Operands(ElementType)
     sizes = Operands(ElementType)
     strides = Operands(ElementType)
 
-    def formula(self, m: Machine) -> Sequence[Value]:
-        sizes, at = self.slice(m, self.result, self.source)
-        return [m.tabulate(sizes, lambda *_: read(self.source, at))]
+    def check(self) -> None:
+        self.check_slice(self.result, self.source)
+
+    def evaluate(self, env: Interpreter) -> Any:
+        return self.view(env, env[self.source], self.result)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
@@ -112,7 +143,7 @@ class ExtractSlice(_Slicing):
         return cls.build(parser.parse_type(), source=source, **fields)
 
 
-class InsertSlice(_Slicing):
+class InsertSlice(Slicing):
     name = "tensor.insert_slice"
     source = Operand()
     dest = Operand()
@@ -120,14 +151,16 @@ class InsertSlice(_Slicing):
     sizes = Operands(ElementType)
     strides = Operands(ElementType)
 
-    def check_form(self) -> None:
+    def check(self) -> None:
         self.require(self.dest.type == self.result.type, "it gives the type of its destination")
+        self.check_slice(self.source, self.dest)
 
-    def formula(self, m: Machine) -> Sequence[Value]:
-        sizes, at = self.slice(m, self.source, self.dest)
-        for pair in zip(sizes, m.shape(self.source), strict=True):
-            m.equal(*pair)
-        return [_placed(m, self.source, sizes, at, self.dest)]
+    def evaluate(self, env: Interpreter) -> Any:
+        result, part = env[self.dest].copy(), env[self.source]
+        view = self.view(env, result, self.source)
+        env.require_equal(self, view.shape, part.shape)
+        view[...] = part
+        return result
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
@@ -140,22 +173,27 @@ class InsertSlice(_Slicing):
         return cls.build(dest.type, source=source, dest=dest, **fields)
 
 
-class Insert(Formulated):
+class ParallelInsertSlice(InsertSlice):
+    name = "tensor.parallel_insert_slice"
+    traits = WRITES_MEMORY
+
+
+class Insert(Op):
     name = "tensor.insert"
+    print = Operation.print
     scalar = Operand(ElementType)
     dest = Operand()
     indices = Operands(ElementType)
 
-    def check_form(self) -> None:
+    def check(self) -> None:
         fits = self.dest.type == self.result.type and self.scalar.type is self.element_type
         self.require(fits, "it puts an element into a tensor, and gives that tensor's type")
         check_indices(self, self.indices, self.type.rank, "a position")
 
-    def formula(self, m: Machine) -> Sequence[Value]:
-        at = tuple(map(m.index, self.indices))
-        for i, size in zip(at, m.shape(self.dest), strict=True):
-            m.require(within(i, size), "has the index {0}, out of range in a size of {1}", i, size)
-        return m.run(Nest((), 0, (m.scalar(self.scalar),), (), at, (self.dest,)))
+    def evaluate(self, env: Interpreter) -> Any:
+        result = env[self.dest].copy()
+        result[checked_index(self, env, self.indices, result)] = env[self.scalar]
+        return result
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
@@ -168,37 +206,22 @@ class Insert(Formulated):
         return cls.build(type, scalar=scalar, dest=dest, indices=indices)
 
 
-class Concat(Formulated):
+class Concat(Op):
     name = "tensor.concat"
+    print = Operation.print
     inputs = Operands()
     dim = Property(INT)
 
-    def check_form(self) -> None:
+    def check(self) -> None:
         kinds = {(type_of(x).rank, element_of(x)) for x in (*self.inputs, self.result)}
         self.require(self.inputs and len(kinds) == 1, "all have one rank and element type")
         self.require(0 <= self.dim < self.type.rank, "the dimension is in range")
+        require_shape(self, joined_shape(self, self.inputs, self.dim))
 
-    def formula(self, m: Machine) -> Sequence[Value]:
-        axis, shapes = self.dim, list(map(m.shape, self.inputs))
-        *starts, total = accumulate((shape[axis] for shape in shapes), initial=ZERO)
-        columns = enumerate(zip(*shapes, strict=True))
-        sizes = [m.size(total) if d == axis else m.equal(*column) for d, column in columns]
-
-        def shifted(index: Sequence[Index], by: Index) -> list[Index]:
-            return [i + by if d == axis else i for d, i in enumerate(index)]
-
-        def element(*index: Index) -> Scalar:
-            chosen = read(self.inputs[0], index)
-            for part, start in zip(self.inputs[1:], starts[1:], strict=True):
-                chosen = select(index[axis] < start, chosen, read(part, shifted(index, -start)))
-            return chosen
-
-        if len(shapes) <= _MOST_SELECTED_INPUTS:
-            return [m.tabulate(sizes, element)]
-        result = m.tabulate(sizes, lambda *_: constant(0, self.element_type))
-        for part, shape, start in zip(self.inputs, shapes, starts, strict=True):
-            result = _placed(m, part, shape, shifted(loops_over(shape), start), result)
-        return [result]
+    def evaluate(self, env: Interpreter) -> Any:
+        parts = env.all(self.inputs)
+        env.require_equal(self, *(without(x.shape, self.dim) for x in parts))
+        return np.concatenate(parts, self.dim)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
@@ -208,10 +231,11 @@ class Concat(Formulated):
         return syntax.parse_rest(cls, parser, syntax.parse_operands(parser), attributes)
 
 
-class Pad(Formulated):
+class Pad(Op):
     """The body gives each new element from its index."""
 
     name = "tensor.pad"
+    print = Operation.print
     terminator = Yield
     source = Operand()
     low = Operands(ElementType)
@@ -220,21 +244,36 @@ class Pad(Formulated):
     static_high = Property(INTS)
     body = Body()
 
-    def check_form(self) -> None:
+    def check(self) -> None:
         fits = type_of(self.source).rank == self.type.rank
         self.require(fits and element_of(self.source) is self.element_type, "it keeps its kind")
         check_body(self, self.body, [INDEX] * self.type.rank, [self.element_type])
+        low = check_mixed(self, self.static_low, self.low, self.type.rank)
+        high = check_mixed(self, self.static_high, self.high, self.type.rank)
+        require_shape(self, list(map(total_size, low, shape_of(self.source), high)))
+        iteration = Iteration(self, STATIC, symbolic_sizes(self.type.shape))
+        iteration.run(self.body, iteration.loops)
 
-    def formula(self, m: Machine) -> Sequence[Value]:
-        shape = m.shape(self.source)
-        low = mixed(m, self.static_low, self.low, len(shape))
-        high = mixed(m, self.static_high, self.high, len(shape))
-        point = Point(m, [m.size(sum(row, ZERO)) for row in zip(low, shape, high, strict=True)])
-        at = [i - before for i, before in zip(point.loops, low, strict=True)]
-        is_inside = all_of(map(within, at, shape))
-        [fill] = point.run(self.body, point.loops, ~is_inside)
-        point.enforce()
-        return [m.tabulate(point.sizes, lambda *_: select(is_inside, read(self.source, at), fill))]
+    def padding(self, iteration: Iteration, low: Sequence[Index | int]) -> tuple[Scalar, Scalar]:
+        """Returns whether an element is the source's, and what the body gives if it is not."""
+        at = [i - before for i, before in zip(iteration.loops, low, strict=True)]
+        is_inside = all_of(map(within, at, iteration.scope.shape(self.source)))
+        return is_inside, iteration.run(self.body, iteration.loops, ~is_inside)[0]
+
+    def evaluate(self, env: Interpreter) -> Any:
+        x, low = env[self.source], mixed(self.static_low, env.ints(self.low))
+        high = mixed(self.static_high, env.ints(self.high))
+        shape = list(map(sum, zip(low, x.shape, high, strict=True)))
+        if min(shape, default=0) < 0:
+            raise self.runtime_error(f"has the negative size {min(shape)}")
+        iteration = Iteration(self, Scope.of(env), list(map(constant, shape)))
+        result = iteration.evaluate(env, self.padding(iteration, low)[1])[0].copy()
+        # A negative padding cuts the source, so only the part where the two overlap is copied.
+        target = _view(result, (slice(max(n, 0), None) for n in low))
+        source = _view(x, (slice(max(-n, 0), None) for n in low))
+        overlap = tuple(map(slice, map(min, target.shape, source.shape)))
+        target[overlap] = source[overlap]
+        return result
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:

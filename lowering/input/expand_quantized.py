@@ -15,6 +15,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from refc.dialects import stablehlo
 from refc.dialects.core.attributes import DenseAttr
+from refc.dialects.core.constraints import shape_of
 from refc.dialects.core.op import Op, Value, walk
 from refc.dialects.core.quantized import (
     Quantization,
@@ -26,7 +27,6 @@ from refc.dialects.core.quantized import (
 )
 from refc.dialects.core.types import I32, ElementType, TensorType, element_of, tensor_type, type_of
 from refc.dialects.iree.parameters import WeightAttr
-from refc.dialects.stablehlo.common import shape_of
 from refc.dialects.stablehlo.conversion import BitcastConvert, Convert
 from refc.dialects.stablehlo.quantization import (
     Dequantize,

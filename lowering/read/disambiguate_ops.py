@@ -17,13 +17,14 @@ from refc.dialects.core.attributes import IntsAttr
 from refc.dialects.core.declaration import SEGMENT_SIZES
 from refc.dialects.core.op import Op, walk
 from refc.dialects.core.types import I32, INDEX, ElementType, TensorType
-from refc.dialects.linalg.bodies import Guarded, Unrolled
+from refc.dialects.linalg.bitcast import Bitcast
 from refc.dialects.linalg.forms import CastingFill, CheckedExtract
-from refc.dialects.linalg.loops import Loops
-from refc.dialects.linalg.machine import Formulated
+from refc.dialects.linalg.loops import DestinationStyle, Loops
 from refc.dialects.upstream import scf, tensor
+from refc.dialects.upstream.bodies import Guarded, Unrolled
 from refc.dialects.upstream.expressions import expression_of
-from refc.dialects.upstream.tensor_shapes import Bitcast
+from refc.dialects.upstream.tensor_shapes import Generate
+from refc.dialects.upstream.tensor_slices import Pad
 from refc.lowering.rewriting import rebuild
 
 _ANYWHERE: dict[type[Op], type[Op]] = {
@@ -44,7 +45,9 @@ def disambiguate_ops(module: ModuleOp) -> None:
         if any(ancestor.dialect_name() in ("flow", "stream", "kernel") for ancestor in ancestors):
             continue
         is_in_body = any(
-            isinstance(ancestor, Formulated | linalg.Structured | linalg.Sort)
+            isinstance(
+                ancestor, DestinationStyle | Generate | Pad | linalg.Structured | linalg.Sort
+            )
             for ancestor in ancestors
         )
         if form := _ANYWHERE.get(type(op)) or (is_in_body and _IN_A_BODY.get(type(op))):

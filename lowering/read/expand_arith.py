@@ -25,7 +25,7 @@ from refc.dialects.scalar.expression import Constant, Scalar, apply, captured, c
 from refc.dialects.scalar.formulas import elementary
 from refc.dialects.scalar.formulas.floats import Formula, at_least, is_nan
 from refc.dialects.upstream import arith
-from refc.dialects.upstream.scalars import unsigned
+from refc.dialects.upstream.elementwise import unsigned
 from refc.lowering.rewriting import Inserter, replace
 
 

@@ -76,4 +76,4 @@ def test_a_section_shows_what_the_code_says():
     assert "`permutation` (an integer array)" in text
     assert re.findall(r"^- \((C\d)\)", text, re.M) == ["C1", "C2", "C3", "C4"]
     assert "// %r = [1 4][2 5][3 6]" in text
-    assert "(lowerings.md#movement-transpose)" in text
+    assert "(lowerings.md#stablehlo-movement-transpose)" in text

@@ -11,18 +11,11 @@ from xdsl.traits import IsTerminator, NoTerminator, RecursiveMemoryEffect
 from refc.dialects.core import syntax
 from refc.dialects.core.kinds import INTS
 from refc.dialects.core.op import Body, Op, Operands, Property, Value, ops_of
-from refc.dialects.core.traits import WRITES_MEMORY
 from refc.dialects.core.types import INDEX, ElementType
 from refc.dialects.upstream import scf
 from refc.dialects.upstream.mixed_lists import DYNAMIC, check_indices, parse_mixed
-from refc.dialects.upstream.tensor_slices import InsertSlice
 
 _LIMITS = ("lower", "upper", "step")
-
-
-class ParallelInsertSlice(InsertSlice):
-    name = "tensor.parallel_insert_slice"
-    traits = WRITES_MEMORY
 
 
 class InParallel(Op):
@@ -35,7 +28,7 @@ class InParallel(Op):
         self.require(isinstance(loop := self.parent_op(), Forall), "it ends an scf.forall")
         assert isinstance(loop, Forall)
         for op in ops_of(self.body):
-            fits = isinstance(op, ParallelInsertSlice) and op.dest in loop.body.args
+            fits = op.name == "tensor.parallel_insert_slice" and op.operands[1] in loop.body.args
             op.require(fits, "it is a tensor.parallel_insert_slice into a shared out")
 
     @classmethod

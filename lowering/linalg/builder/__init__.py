@@ -1,14 +1,21 @@
 """The few tools that make each lowering from StableHLO short."""
 
-from collections.abc import Callable, Sequence
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from xdsl.ir import Block
 
-from refc.dialects import flow
+from refc.dialects import flow, linalg
 from refc.dialects.core.op import Op, Value, ops_of
 from refc.dialects.core.types import INDEX, ElementType, TensorType, compatible, element_of, type_of
-from refc.dialects.linalg.nest import Nest, accumulators, loops_over
+from refc.dialects.linalg.nest import (
+    Comparator,
+    Nest,
+    accumulators,
+    comparator_arguments,
+    loops_over,
+)
 from refc.dialects.scalar.expression import (
     TRUE,
     Index,
@@ -16,14 +23,15 @@ from refc.dialects.scalar.expression import (
     as_scalar,
     captured,
     clamp,
+    constant,
     minimum,
     read,
-    substitute,
 )
 from refc.dialects.stablehlo.combiners import Combiner
-from refc.dialects.upstream.tensor import Empty, sizes_of
-from refc.lowering.linalg.builder.host import HostValues, suits_host
-from refc.lowering.linalg.builder.nests import emit_nest, emit_sort, type_with
+from refc.dialects.upstream.mixed_lists import DYNAMIC, mixed
+from refc.dialects.upstream.tensor import Empty, Sized, sizes_of
+from refc.lowering.linalg.builder.host import HostValues, suits_host, traced
+from refc.lowering.linalg.builder.nests import emit_body, emit_nest, type_with
 from refc.lowering.linalg.builder.regions import inline_body
 from refc.lowering.rewriting import Inserter, replace
 
@@ -34,9 +42,17 @@ LOWERINGS: dict[type[Op], Lowering[Any]] = {}
 _INPUT_DIALECTS = ("stablehlo", "chlo", "shape", "func")
 
 
-def lowers(cls: type[OpT]) -> Callable[[Lowering[OpT]], Lowering[OpT]]:
-    """Registers the lowering of `cls` and its subclasses."""
-    return lambda lowering: LOWERINGS.setdefault(cls, lowering)
+def lowers(*classes: type[OpT]) -> Callable[[Lowering[OpT]], Lowering[OpT]]:
+    """Registers the lowering of some op classes and their subclasses.
+
+    The docstring of a lowering is its rule, which the reference pages show.
+    """
+
+    def register(lowering: Lowering[OpT]) -> Lowering[OpT]:
+        LOWERINGS.update(dict.fromkeys(classes, lowering))
+        return lowering
+
+    return register
 
 
 class Builder(Inserter):
@@ -98,6 +114,14 @@ class Builder(Inserter):
         x = self.host.resolve(x)
         return x if suits_host(x) else read(self.tabulate([], lambda: x), ())
 
+    def host_scalar(self, value: Value) -> Scalar:
+        """Returns an integer or boolean scalar of the program, computed once for the host."""
+        return self.leaf(self.for_host(traced(value)))
+
+    def mixed(self, numbers: Sequence[int], values: Sequence[Value]) -> list[Index]:
+        """Returns the items of a list such as `[1, %n]`."""
+        return list(map(as_scalar, mixed(numbers, map(self.host_scalar, values))))
+
     def integers_in(self, vector: Value) -> list[Index]:
         """The elements of a short integer vector, of any sign."""
         count = type_of(vector).count
@@ -106,10 +130,18 @@ class Builder(Inserter):
         return [self.leaf(self.on_host(vector, d)) for d in range(count)]
 
     def sizes_in(self, shape: Value) -> list[Index]:
-        """The elements of a shape tensor."""
-        sizes = list(map(self.size, self.integers_in(shape)))
-        self.require_sizes(*sizes)
-        return sizes
+        """Returns the elements of a shape tensor, which must not be negative."""
+        return self.checked_sizes(self.integers_in(shape))
+
+    def checked_sizes(self, sizes: Iterable[Index]) -> list[Index]:
+        leaves = list(map(self.size, sizes))
+        self.require_sizes(*leaves)
+        return leaves
+
+    def result_sizes(self, op: Sized) -> list[Index]:
+        """Returns the sizes of a result whose dynamic ones are operands."""
+        numbers = [DYNAMIC if size is None else size for size in op.type.shape]
+        return self.checked_sizes(self.mixed(numbers, op.dynamic_sizes(0)))
 
     def declared_sizes(self, sizes: Sizes, type: TensorType) -> list[Index]:
         """`sizes`, checked against those that a type fixes or bounds."""
@@ -127,8 +159,8 @@ class Builder(Inserter):
         for size in sizes:
             self.require(size >= 0, "has the negative size {0}", size)
 
-    def check(self, condition: Scalar, message: str, values: Sequence[Scalar]) -> None:
-        if condition is TRUE:
+    def check(self, condition: Scalar, message: str, values: Sequence[Scalar] = ()) -> None:
+        if condition is TRUE or (condition := self.for_host(condition)) is TRUE:
             return
         holds = self.emit(condition)
         asserts = (use.operation for use in holds.uses if isinstance(use.operation, flow.Assert))
@@ -184,7 +216,7 @@ class Builder(Inserter):
 
     def inline(self, body: Block, arguments: Sequence[Scalar]) -> list[Scalar]:
         """What a StableHLO region on scalar tensors returns."""
-        return inline_body(self, body, arguments)
+        return inline_body(self, self.lower, body, arguments)
 
     def combine(self, combiner: Combiner, arguments: Sequence[Scalar]) -> list[Scalar]:
         """One step of a reduction or a scatter. The arguments are converted to the held types."""
@@ -197,6 +229,15 @@ class Builder(Inserter):
         return [self.convert(x, element_of(r)) for x, r in zip(totals, results, strict=True)]
 
     # Nests
+
+    def nest(self, nest: Nest) -> Sequence[Value]:
+        """Emits any nest. The destinations of a scatter first take the types of its values."""
+        sizes, pairs = (
+            self.common_shape(*nest.destinations),
+            zip(nest.destinations, nest.values, strict=False),
+        )
+        outs = tuple(self.convert(self.reshape(out, sizes), x.type) for out, x in pairs)
+        return emit_nest(self, dataclasses.replace(nest, destinations=outs).simplified())
 
     def tabulate(self, sizes: Sizes, element: Callable[..., Scalar]) -> Value:
         """result[i] = element(*i)."""
@@ -221,12 +262,16 @@ class Builder(Inserter):
         shape = tuple(map(self.size, (*sizes, *reduced)))
         loops, held = loops_over(shape), accumulators([start.type for start in initial])
         values = tuple(step(held, loops[: len(sizes)], loops[len(sizes) :]))
-        if all(size.known == 1 for size in shape[len(sizes) :]):
-            once = substitute(values, dict(zip(held, initial, strict=True)))
-            return emit_nest(self, Nest(shape[: len(sizes)], len(sizes), tuple(once)))
-        return emit_nest(self, Nest(shape, len(sizes), values, tuple(initial)))
+        return self.nest(Nest(shape, len(sizes), values, tuple(initial)))
 
-    def update(
+    def sum(
+        self, sizes: Sizes, reduced: Sizes, type: ElementType, term: Callable[..., Scalar]
+    ) -> Value:
+        """Computes result[i] as the sum of term(i, k) over each k in `reduced`."""
+        zero = constant(0, type)
+        return self.fold(sizes, reduced, [zero], lambda held, i, k: [held[0] + term(i, k)])[0]
+
+    def scatter(
         self,
         destinations: Sequence[Value],
         sizes: Sizes,
@@ -245,8 +290,15 @@ class Builder(Inserter):
         nest = Nest(shape, parallel, tuple(values), (), tuple(target), tuple(destinations))
         return emit_nest(self, nest)
 
-    def sort(self, values: Sequence[Value], dimension: int, comparator: Block) -> Sequence[Value]:
-        """A stable sort by a StableHLO region."""
+    def sort(self, values: Sequence[Value], axis: int, precedes: Comparator) -> Sequence[Value]:
+        """Sorts tensors of one shape together, and keeps equal elements in their order."""
         sizes = self.common_shape(*values)
-        alike = [self.reshape(value, sizes) for value in values]
-        return emit_sort(self, alike, dimension, lambda pairs: self.inline(comparator, pairs)[0])
+        ins = [self.reshape(value, sizes) for value in values]
+        pairs = comparator_arguments(map(element_of, ins))
+        body, types = emit_body(pairs, [precedes(pairs)]), (x.type for x in ins)
+        return self.insert(
+            linalg.Sort.build(*types, ins=ins, dimension=axis, comparator=body)
+        ).results
+
+    def comparator(self, body: Block) -> Comparator:
+        return lambda pairs: self.inline(body, pairs)[0]

@@ -14,8 +14,6 @@ from refc.dialects.scalar.expression import (
     Apply,
     Read,
     Scalar,
-    apply,
-    cast,
     constant,
     nodes,
     read,
@@ -87,10 +85,8 @@ def traced(value: Value, follows: Callable[[Op], bool] = lambda op: True) -> Sca
         args = [known[x] for x in scalars]
         if isinstance(op, tensor.Extract):
             known[pending.pop()] = read(op.tensor, args)
-        elif op.primitive in ("convert", "bitcast"):
-            known[pending.pop()] = cast(op.primitive, args[0], op.element_type)
         else:
-            known[pending.pop()] = apply(op.primitive, *args)
+            known[pending.pop()] = op.formula(*args)
     return known[value]
 
 

@@ -1,11 +1,12 @@
 """Reads an element through the op that produces it, rather than from memory."""
 
-from refc.dialects import flow
+from refc.dialects import flow, linalg
 from refc.dialects.linalg import Nest
 from refc.dialects.scalar.expression import (
     ONE,
     ZERO,
     Apply,
+    Constant,
     Index,
     Linear,
     Read,
@@ -94,3 +95,13 @@ def _source_index(
             merged, covered = merged * size + i, covered * size
         source_index.append(merged)
     return None if remaining else source_index
+
+
+def splat_value(element: Scalar) -> Scalar:
+    """Returns a read of a tensor that is filled with a constant as that constant."""
+    source = through_reshapes(element)
+    if isinstance(source, Read) and isinstance(op := source.tensor.owner, linalg.Generic):
+        value = op.nest.values[op.results.index(source.tensor)]
+        if op.nest.is_map and isinstance(value, Constant):
+            return value
+    return element

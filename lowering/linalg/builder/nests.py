@@ -1,6 +1,6 @@
 """Writes a `Nest` as linalg ops: the inverse of `Structured.nest`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 
 from xdsl.ir import Block
@@ -18,7 +18,6 @@ from refc.dialects.core.types import (
     type_of,
 )
 from refc.dialects.linalg import Nest
-from refc.dialects.linalg.nest import accumulators
 from refc.dialects.scalar.expression import (
     TRUE,
     Constant,
@@ -64,19 +63,6 @@ def emit_tie(host: Emitter, value: Value, sizes: Sequence[Value]) -> Value:
 
 def emit_nest(host: Emitter, nest: Nest) -> Sequence[Value]:
     return (_emit_scatter if nest.destinations else _emit_generic)(host, nest)
-
-
-def emit_sort(
-    host: Emitter,
-    values: Sequence[Value],
-    dimension: int,
-    precedes: Callable[[list[Scalar]], Scalar],
-) -> Sequence[Value]:
-    """A stable sort of tensors of one shape. `precedes` takes two elements of each."""
-    pairs = accumulators([element_of(value) for value in values for _ in range(2)])
-    comparator, types = emit_body(pairs, [precedes(pairs)]), (value.type for value in values)
-    op = linalg.Sort.build(*types, ins=values, dimension=dimension, comparator=comparator)
-    return host.insert(op).results
 
 
 def emit_body(arguments: Sequence[Scalar], roots: Sequence[Scalar]) -> Block:

@@ -4,13 +4,10 @@ Elementwise ops have a formula. Any other op is lowered as usual, on placeholder
 are then unrolled for just the elements that the body needs.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from itertools import product
-from typing import TYPE_CHECKING
 
 from xdsl.ir import Block
 
@@ -31,28 +28,30 @@ from refc.dialects.scalar.expression import (
     select,
     substitute,
 )
-from refc.dialects.scalar.indices import loops_at, ravel
+from refc.dialects.scalar.indices import loops_at, ravel, unravel
 from refc.dialects.upstream import tensor
+from refc.dialects.upstream.tensor import sizes_of
+from refc.lowering.rewriting import Inserter
 
-if TYPE_CHECKING:
-    from refc.lowering.linalg.builder import Builder
-
+Lower = Callable[[Op], Sequence[Value]]
 Position = tuple[Index, ...]
 MAX_UNROLLED_STEPS = 4096
 MAX_UNROLLED_OPS = 32_768  # bodies nest, so their steps multiply
 _UNSUPPORTED = "is not supported in a reducer or comparator"
 
 
-def inline_body(b: Builder, body: Block, arguments: Sequence[Scalar]) -> list[Scalar]:
-    inliner = _Inliner(b)
+def inline_body(
+    b: Inserter, lower: Lower, body: Block, arguments: Sequence[Scalar]
+) -> list[Scalar]:
+    inliner = _Inliner(b, lower)
     for argument, element in zip(body.args, arguments, strict=True):
         inliner.define(argument, element)
     return [inliner.at(value, ()) for value in inliner.run(body)]
 
 
 class _Inliner:
-    def __init__(self, b: Builder) -> None:
-        self._b = b
+    def __init__(self, b: Inserter, lower: Lower) -> None:
+        self._b, self._lower_op = b, lower
         self._elements: dict[Value, Callable[[Position], Scalar]] = {}
         self._steps = self._ops = 0
 
@@ -103,7 +102,7 @@ class _Inliner:
             self._elements[placeholders[value]] = self._elements[value]
         copy = b.insert(op.clone(placeholders))
         previous = copy.prev_op
-        results = b.lower(copy)
+        results = self._lower_op(copy)
         b.anchor = anchor
         added: list[Op] = []
         while (new := (added[-1] if added else anchor).prev_op) is not previous:
@@ -127,11 +126,9 @@ class _Inliner:
             raise source.error(_UNSUPPORTED)
 
     def _reshaped(self, op: flow.Reshape, index: Position) -> Scalar:
-        flat, source = ravel(index, op.type.static_shape), list[Index]()
-        for size in reversed(type_of(op.source).static_shape):
-            flat, i = flat // size, flat % size
-            source.insert(0, i)
-        return self.at(op.source, tuple(source))
+        return self.at(
+            op.source, tuple(unravel(ravel(index, op.type.static_shape), sizes_of(op.source)))
+        )
 
     def _nest_at(self, source: Op, nest: Nest, index: Position) -> list[Scalar]:
         def resolved(

@@ -4,7 +4,7 @@ Folding each window takes n^2 steps. Here each of log n passes folds a few eleme
 length that each already covers, so all elements are still computed at once.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from refc.dialects import linalg
@@ -32,10 +32,7 @@ from refc.lowering.linalg.builder import Builder
 from refc.lowering.linalg.builder.host import traced
 from refc.lowering.linalg.builder.inlining import element_at, through_reshapes
 from refc.lowering.linalg.builder.loops import repeat
-from refc.lowering.linalg.builder.windows import AnyWindow, DynamicWindow
-
-# Folds windows of some tensors, given the windows and their extents.
-Fold = Callable[[Sequence[Value], Sequence[AnyWindow], Sequence[Index]], Sequence[Value]]
+from refc.lowering.linalg.builder.windows import AnyWindow, Combine, DynamicWindow, fold_windows
 
 _RADIX = 8
 _LONGEST_FOLDED = 32
@@ -45,7 +42,11 @@ _IDENTITIES = {"add": 0, "xor": 0, "mul": 1}  # the other combiners give x for (
 
 class Scan(NamedTuple):
     axis: int
-    is_reversed: bool
+    is_reversed: bool = False
+
+
+def is_long(size: Index) -> bool:
+    return size.known is None or size.known > _LONGEST_FOLDED
 
 
 def find_scan(
@@ -53,7 +54,7 @@ def find_scan(
 ) -> Scan | None:
     """If the windows are all the beginnings, or all the ends, of one long axis."""
     axes = [d for d, extent in enumerate(extents) if extent is not ONE]
-    if len(axes) != 1 or (sizes[axes[0]].known or _LONGEST_FOLDED + 1) <= _LONGEST_FOLDED:
+    if len(axes) != 1 or not is_long(sizes[axes[0]]):
         return None
     [axis] = axes
     given = [extents[axis], *(as_scalar(n) for window in windows for n in window)]
@@ -68,7 +69,7 @@ def find_scan(
 
 
 def may_regroup(
-    step: Callable[[list[Scalar], list[Scalar]], list[Scalar]],
+    combine: Combine,
     inits: Sequence[Value],
     terms: list[Scalar],
 ) -> bool:
@@ -76,7 +77,7 @@ def may_regroup(
 
     `terms` are the initial values in the types that the steps take.
     """
-    found = combiners(step(accumulators([term.type for term in terms]), terms))
+    found = combiners(combine(accumulators([term.type for term in terms]) + terms))
     if found is None or [term for _, term in found] != terms:
         return False
     return all(
@@ -85,13 +86,16 @@ def may_regroup(
     )
 
 
-def scanned(b: Builder, scan: Scan, inputs: Sequence[Value], fold: Fold) -> Sequence[Value]:
+def scanned(
+    b: Builder, scan: Scan, inputs: Sequence[Value], fills: Sequence[Scalar], combine: Combine
+) -> Sequence[Value]:
     sizes = b.common_shape(*inputs)
     size, values = sizes[scan.axis], [b.reshape(value, sizes) for value in inputs]
 
     def one_pass(values: Sequence[Value], extent: int, spacing: Index) -> Sequence[Value]:
         extents = [constant(extent if d == scan.axis else 1) for d in range(len(sizes))]
-        return fold(values, _windows(scan, len(sizes), constant(extent), spacing), extents)
+        windows = _windows(scan, len(sizes), constant(extent), spacing)
+        return fold_windows(b, values, sizes, windows, extents, fills, combine)
 
     def nth_pass(n: Index, values: Sequence[Value]) -> Sequence[Value]:
         spacing = ONE

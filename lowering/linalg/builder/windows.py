@@ -1,11 +1,12 @@
 """Padding, dilation and sliding windows, whose numbers may be constants or index values."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import element_of
 from refc.dialects.scalar.expression import ONE, TRUE, Index, Scalar, as_scalar, maximum, select
+from refc.dialects.scalar.indices import Indices
 from refc.dialects.scalar.ranges import within
 from refc.dialects.stablehlo.common import Window
 from refc.lowering.linalg.builder import Builder, Sizes
@@ -22,6 +23,7 @@ class DynamicWindow(NamedTuple):
 
 
 AnyWindow = Window | DynamicWindow
+Combine = Callable[[list[Scalar]], Sequence[Scalar]]  # It takes the totals, then the elements.
 
 
 def dilated_size(size: Index, step: Index | int) -> Index:
@@ -70,3 +72,21 @@ def paddings_in(b: Builder, padding: Value, count: int) -> list[tuple[Index, Ind
     return [
         (b.leaf(b.on_host(padding, d, 0)), b.leaf(b.on_host(padding, d, 1))) for d in range(count)
     ]
+
+
+def fold_windows(
+    b: Builder,
+    values: Sequence[Value],
+    sizes: Indices,
+    windows: Sequence[AnyWindow],
+    extents: Indices,
+    fills: Sequence[Scalar],
+    combine: Combine,
+) -> Sequence[Value]:
+    """Folds each window of `values`. The totals start from `fills`, which also pad the edges."""
+
+    def step(held: list[Scalar], i: Indices, k: Indices) -> Sequence[Scalar]:
+        pairs = zip(values, fills, strict=True)
+        return combine(held + [in_window(b, x, windows, i, k, fill) for x, fill in pairs])
+
+    return b.fold(sizes, extents, fills, step)

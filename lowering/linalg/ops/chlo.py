@@ -4,12 +4,11 @@ from collections.abc import Sequence
 
 from refc.dialects import chlo
 from refc.dialects.chlo.ragged_dot import GROUP
+from refc.dialects.core.constraints import without
 from refc.dialects.core.op import Value, last_op, ops_of
 from refc.dialects.core.types import INDEX, element_of
 from refc.dialects.linalg.nest import Nest, loops_over
 from refc.dialects.scalar.expression import (
-    ONE,
-    ZERO,
     Captured,
     Index,
     Scalar,
@@ -21,44 +20,29 @@ from refc.dialects.stablehlo.combiners import Combiner
 from refc.dialects.stablehlo.common import pick
 from refc.lowering.linalg.builder import Builder, lowers
 from refc.lowering.linalg.builder.loops import Carried, repeat
-from refc.lowering.linalg.builder.nests import emit_nest, emit_sizes, emit_tie, type_with
+from refc.lowering.linalg.builder.movement import broadcast_map
+from refc.lowering.linalg.builder.nests import emit_sizes, emit_tie, type_with
 from refc.lowering.rewriting import move_body
 
 
 @lowers(chlo.Broadcasting)
 def broadcast(op: chlo.Broadcasting, b: Builder) -> Value:
     """result[i] = formula(operands[j]...), where j[d] = 0 if the operand's size is 1."""
-    placed = {x: list(zip(op.placement(x), b.shape(x), strict=True)) for x in op.operands}
-    sizes = [ONE] * op.type.rank
-    for d, size in (pair for pairs in placed.values() for pair in pairs):
-        fits = size.eq(1) | sizes[d].eq(1) | size.eq(sizes[d])
-        b.require(fits, "cannot broadcast a size of {0} with {1}", sizes[d], size)
-        if size is not ONE:
-            is_settled = size.known is not None
-            sizes[d] = size if is_settled else b.size(select(sizes[d].eq(1), size, sizes[d]))
-
-    def element(*index: Index) -> Scalar:
-        def source(d: int, size: Index) -> Index:
-            return ZERO if size is ONE else select(size.eq(sizes[d]), index[d], ZERO)
-
-        return op.formula(*(b.extract(x, [source(*at) for at in placed[x]]) for x in op.operands))
-
-    return b.tabulate(sizes, element)
+    return broadcast_map(b, [(x, op.placement(x)) for x in op.operands], op.formula)
 
 
 def _groups(b: Builder, group_sizes: Value, length: Index) -> Value:
-    """groups[..., i] = how many groups end at or before i."""
+    """Computes groups[..., i] as the number of groups that end at or before i."""
     *outer, count = b.shape(group_sizes)
 
-    def add_size(held: list[Scalar], i: Indices, k: Indices) -> list[Scalar]:
-        return [held[0] + select(k[0] <= i[-1], b.offset(group_sizes, [*i[:-1], *k]), 0)]
+    def size_so_far(i: Indices, k: Indices) -> Scalar:
+        return select(k[0] <= i[-1], b.offset(group_sizes, [*i[:-1], *k]), 0)
 
-    [ends] = b.fold([*outer, count], [count], [ZERO], add_size)
+    def has_ended(i: Indices, k: Indices) -> Scalar:
+        return (b.extract(ends, [*i[:-1], *k]) <= i[-1]).to(INDEX)
 
-    def count_end(held: list[Scalar], i: Indices, k: Indices) -> list[Scalar]:
-        return [held[0] + (b.extract(ends, [*i[:-1], *k]) <= i[-1]).to(INDEX)]
-
-    return b.fold([*outer, length], [count], [ZERO], count_end)[0]
+    ends = b.sum([*outer, count], [count], INDEX, size_so_far)
+    return b.sum([*outer, length], [count], INDEX, has_ended)
 
 
 @lowers(chlo.RaggedDot)
@@ -71,7 +55,7 @@ def ragged_dot(op: chlo.RaggedDot, b: Builder) -> Value:
     summed = [loop for loop in loops.lhs if loop not in loops.result]
     groups = _groups(b, op.sizes, sizes[loops.ragged])
 
-    def step(held: list[Scalar], i: Indices, k: Indices) -> list[Scalar]:
+    def masked(i: Indices, k: Indices) -> Scalar:
         at = dict(zip((*loops.result, *summed), (*i, *k), strict=True))
         group = b.extract(groups, pick(at, (*loops.group_sizes[:-1], loops.ragged)))
         lhs = b.extract(op.lhs, pick(at, loops.lhs))
@@ -81,10 +65,9 @@ def ragged_dot(op: chlo.RaggedDot, b: Builder) -> Value:
             term = select(group.eq(at[GROUP]), term, 0)
         elif GROUP in loops.rhs:
             term = select(group < sizes[GROUP], term, 0)
-        return [held[0] + term]
+        return term
 
-    shape = pick(sizes, loops.result)
-    [total] = b.fold(shape, pick(sizes, summed), [constant(0, op.sum_type)], step)
+    total = b.sum(pick(sizes, loops.result), pick(sizes, summed), op.sum_type, masked)
     return b.map(total, lambda x: x.to(op.element_type))
 
 
@@ -111,7 +94,7 @@ def scan(op: chlo.Scan, b: Builder) -> Sequence[Value]:
     """A loop that runs the body on slice k of the inputs, and fills slice k of the outputs."""
     d, count = op.dimension, len(op.outputs)
     length = b.equal(*(b.shape(x)[d] for x in op.inputs), *op.stated_lengths)
-    slice_shapes = [b.shape(x)[:d] + b.shape(x)[d + 1 :] for x in op.inputs]
+    slice_shapes = [without(b.shape(x), d) for x in op.inputs]
     shapes, combiner = [*slice_shapes, *map(b.shape, op.inits)], Combiner(op.body)
     if combiner.is_widened:
         sizes = list(map(b.equal, *shapes))
@@ -124,7 +107,7 @@ def scan(op: chlo.Scan, b: Builder) -> Sequence[Value]:
             return move_body(op.body, arguments, b.anchor)
         index = loops_over(sizes)
         elements = b.combine(combiner, [b.extract(x, index) for x in arguments])
-        return emit_nest(b, Nest(tuple(sizes), len(sizes), tuple(elements)))
+        return b.nest(Nest(tuple(sizes), len(sizes), tuple(elements)))
 
     def within(i: Indices, k: Index) -> list[Index]:
         return [*i[:d], k, *i[d:]]
@@ -142,7 +125,7 @@ def scan(op: chlo.Scan, b: Builder) -> Sequence[Value]:
             def element(held: list[Scalar], i: Indices) -> tuple[Indices, list[Scalar]]:
                 return within(i, k), [b.extract(part, i).to(element_of(whole))]
 
-            return b.update([whole], b.shape(part), [], element)[0]
+            return b.scatter([whole], b.shape(part), [], element)[0]
 
         arguments = [*map(sliced, op.inputs, slice_shapes), *carried[count:]]
         values = run_body(arguments)

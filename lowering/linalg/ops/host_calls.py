@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import NoReturn
 
 from refc.dialects import flow
 from refc.dialects.core.op import Value
@@ -9,6 +10,8 @@ from refc.dialects.core.types import BOOL, ElementType, element_of, type_of
 from refc.dialects.scalar.expression import Index, constant
 from refc.dialects.stablehlo.custom_call import ExternalCall, ShapeAssertion
 from refc.dialects.testing import check, harness
+from refc.dialects.upstream import cf
+from refc.dialects.upstream.func import MissingBody
 from refc.host import feeds
 from refc.lowering.linalg.builder import Builder, lowers
 from refc.lowering.linalg.builder.host import traced
@@ -76,3 +79,16 @@ def _result_shape(op: ExternalCall, b: Builder, position: int) -> Sequence[Index
     raise op.error(
         f"@{op.call_target_name} needs indices_of_shape_operands or an alias to size its {declared}"
     )
+
+
+@lowers(cf.Assert)
+def assert_(op: cf.Assert, b: Builder) -> Sequence[Value]:
+    """The host checks the condition as it replays the commands."""
+    b.check(traced(op.condition), op.msg)
+    return []
+
+
+@lowers(MissingBody)
+def missing_body(op: MissingBody, b: Builder) -> NoReturn:
+    """An error, since the program calls a function that it only declares."""
+    raise op.refusal()

@@ -1,121 +1,154 @@
-"""Lowerings of linalg as an input: each op's own formula, written as nests."""
+"""This module lowers the linalg ops of an input to the narrower forms that refc's passes take."""
 
+import dataclasses
+import math
 from collections.abc import Sequence
+from functools import partial
 
-from refc.dialects import flow, linalg
+from xdsl.ir.affine import AffineDimExpr
+
+from refc.dialects import linalg
+from refc.dialects.core.constraints import without
 from refc.dialects.core.op import Value
-from refc.dialects.core.types import TensorType
-from refc.dialects.linalg import Nest
-from refc.dialects.linalg.forms import CheckedExtract
-from refc.dialects.linalg.machine import Formulated, Machine, Order, Step
+from refc.dialects.core.types import element_of
+from refc.dialects.core.working_types import working_type
+from refc.dialects.linalg.dimensional import Softmax
+from refc.dialects.linalg.loops import Looping
+from refc.dialects.linalg.nest import Nest
+from refc.dialects.linalg.packing import Pack, Tiled, Unpack
 from refc.dialects.scalar.expression import (
+    ONE,
+    ZERO,
     Constant,
     Index,
     Read,
     Scalar,
-    product,
-    read,
+    all_of,
+    apply,
+    constant,
+    maximum,
+    rewrite,
+    select,
 )
+from refc.dialects.scalar.indices import Indices
 from refc.dialects.scalar.ranges import within
-from refc.dialects.upstream import cf, tensor
-from refc.dialects.upstream.mixed_lists import declared
-from refc.dialects.upstream.scalars import ScalarFormula
 from refc.lowering.linalg.builder import Builder, lowers
+from refc.lowering.linalg.builder.bodies import SCOPE, enforce
 from refc.lowering.linalg.builder.host import traced
-from refc.lowering.linalg.builder.inlining import through_reshapes
-from refc.lowering.linalg.builder.loops import repeat
-from refc.lowering.linalg.builder.nests import emit_empty, emit_nest, emit_sort
-
-
-class _Writing(Machine):
-    def __init__(self, b: Builder) -> None:
-        super().__init__(b.anchor_op)
-        self.b = b
-
-    def shape(self, value: Value) -> tuple[Index, ...]:
-        return self.b.shape(value)
-
-    def scalar(self, value: Value) -> Scalar:
-        return traced(value)
-
-    def leaf(self, x: Scalar) -> Scalar:
-        return self.b.leaf(self.b.for_host(x))
-
-    def check(self, condition: Scalar, message: str, values: Sequence[Scalar] = ()) -> None:
-        self.b.check(self.b.for_host(condition), message, values)
-
-    def run(self, nest: Nest) -> Sequence[Value]:
-        return emit_nest(self.b, nest)
-
-    def reshape(self, value: Value, sizes: Sequence[Index]) -> Value:
-        return self.b.reshape(value, sizes)
-
-    def sort(self, values: Sequence[Value], axis: int, precedes: Order) -> Sequence[Value]:
-        return emit_sort(self.b, values, axis, lambda pairs: precedes(pairs[::2], pairs[1::2]))
-
-    def repeat(self, count: Index, values: Sequence[Value], step: Step) -> Sequence[Value]:
-        if count.known is None:
-            return repeat(self.b, count, values, step)
-        return super().repeat(count, values, step)
-
-    def start(self, out: Value, index: Sequence[Index]) -> Scalar:
-        """A fill is seen through, so that a reduction starts from a constant."""
-        source = through_reshapes(element := read(out, index))
-        op = source.tensor.owner if isinstance(source, Read) else None
-        if isinstance(op, linalg.Generic) and not op.ins and len(op.outs) == 1:
-            nest = op.nest
-            if nest.is_map and isinstance(nest.values[0], Constant):
-                return nest.values[0]
-        return element
-
-
-@lowers(Formulated)
-def formulated(op: Formulated, b: Builder) -> Sequence[Value]:
-    """The nests that the op's `formula` gives, with their checks."""
-    return op.formula(_Writing(b))
-
-
-@lowers(ScalarFormula)
-def scalar_formula(op: ScalarFormula, b: Builder) -> Value:
-    """The op's `formula`: of scalars, or for tensors of the elements at each index."""
-    if not isinstance(op.result.type, TensorType):
-        return b.emit(op.formula(*map(traced, op.operands)))
-    sizes = b.common_shape(*op.operands)
-    return b.tabulate(sizes, lambda *i: op.formula(*(read(x, i) for x in op.operands)))
-
-
-@lowers(tensor.Empty)
-def empty(op: tensor.Empty, b: Builder) -> Value:
-    """The same op, with sizes that are checked, and static where they are constants."""
-    return emit_empty(b, declared(_Writing(b), op.sizes), op.element_type)
-
-
-@lowers(flow.Reshape)
-def reshape(op: flow.Reshape, b: Builder) -> Value:
-    """The same op, once its sizes are known to cover the source exactly."""
-    sizes = declared(_Writing(b), op.sizes)
-    b.equal(product(b.shape(op.source)), product(sizes))
-    return b.reshape(op.source, sizes)
+from refc.lowering.linalg.builder.inlining import splat_value
+from refc.lowering.linalg.builder.movement import transposed
 
 
 @lowers(linalg.Fill)
 def fill(op: linalg.Fill, b: Builder) -> Value:
-    """A loop nest, so that it fuses."""
+    """The fill becomes a loop nest, so that it fuses."""
     return b.tabulate(b.shape(op.outs), lambda *_: traced(op.ins))
 
 
-@lowers(CheckedExtract)
-def checked_extract(op: CheckedExtract, b: Builder) -> Value:
-    """The element, once its index is known to be in range."""
-    m = _Writing(b)
-    index = list(map(m.index, op.indices))
-    for i, size in zip(index, b.shape(op.tensor), strict=True):
-        m.require(within(i, size), "has the index {0}, out of range in a size of {1}", i, size)
-    return b.emit(read(op.tensor, index))
+@lowers(Looping)
+def loops(op: Looping, b: Builder) -> Sequence[Value]:
+    """Each group of outs becomes a nest whose parallel loops come first, after the checks."""
+    for sizes in op.sizes_by_loop(b.shape):
+        b.equal(*sizes)
+    iteration, groups = op.nests(SCOPE)
+    enforce(b, iteration)
+
+    def without_fills(node: Scalar) -> Scalar:
+        """Sees through a filled out, so that a reduction starts from a constant."""
+        return splat_value(node) if isinstance(node, Read) and node.tensor in op.outs else node
+
+    results = list(op.outs)
+    for nest, permutations in groups:
+        totals = _with_bias_last(b, nest.with_roots(rewrite(nest.roots, without_fills)))
+        for (n, order), total in zip(permutations.items(), totals, strict=True):
+            total = b.convert(total, element_of(op.outs[n]))
+            total = total if order == sorted(order) else transposed(b, total, order)
+            results[n] = total if nest.destinations else _with_unit_dims(b, op, n, total)
+    return results
 
 
-@lowers(cf.Assert)
-def assert_(op: cf.Assert, b: Builder) -> Sequence[Value]:
-    """The host's own check."""
-    _Writing(b).check(traced(op.condition), op.msg)
-    return []
+def _with_bias_last(b: Builder, nest: Nest) -> Sequence[Value]:
+    """Adds the start of a contraction afterwards, where the contraction schedules fuse it."""
+    is_reduction = nest.initial and len(nest.sizes) > nest.parallel
+    if not (is_reduction and nest.factors()) or isinstance(bias := nest.initial[0], Constant):
+        return b.nest(nest)
+    [total] = b.nest(dataclasses.replace(nest, initial=(constant(0, bias.type),)))
+    return [b.tabulate(b.shape(total), lambda *index: bias + b.extract(total, index))]
+
+
+def _with_unit_dims(b: Builder, op: Looping, position: int, value: Value) -> Value:
+    sizes, indices = iter(b.shape(value)), op.maps[len(op.ins) + position].results
+    return b.reshape(value, [next(sizes) if isinstance(i, AffineDimExpr) else 1 for i in indices])
+
+
+@lowers(Softmax)
+def softmax(op: Softmax, b: Builder) -> Value:
+    """result = exp(x - the greatest x), over the sum of those along the dimension."""
+    return softmax_along(b, op.ins[0], b.common_shape(*op.operands), op.dimension)
+
+
+def softmax_along(b: Builder, source: Value, sizes: Indices, axis: int) -> Value:
+    type, rows = element_of(source), without(sizes, axis)
+    wide = working_type(type)
+
+    def along(value: Value, row: Indices, k: Indices) -> Scalar:
+        return b.extract(value, [*row[:axis], *k, *row[axis:]]).to(wide)
+
+    def greater(held: list[Scalar], row: Indices, k: Indices) -> list[Scalar]:
+        return [maximum(held[0], along(source, row, k))]
+
+    def power(*index: Index) -> Scalar:
+        return apply(
+            "exp", b.extract(source, index).to(wide) - b.extract(peak, without(index, axis))
+        )
+
+    def quotient(*index: Index) -> Scalar:
+        return (b.extract(powers, index) / b.extract(total, without(index, axis))).to(type)
+
+    [peak] = b.fold(rows, [sizes[axis]], [constant(-math.inf, wide)], greater)
+    powers = b.tabulate(sizes, power)
+    total = b.sum(rows, [sizes[axis]], wide, partial(along, powers))
+    return b.tabulate(sizes, quotient)
+
+
+def _checked_tiles(op: Tiled, b: Builder) -> dict[int, Index]:
+    """Returns the size of a tile along each tiled dimension, in the order of the inner ones."""
+    plain, packed = b.shape(op.plain), b.shape(op.packed)
+    given = b.mixed(op.static_inner_tiles, op.group("inner_tiles"))
+    tiles = dict(zip(op.inner_dims_pos, map(b.equal, given, packed[len(plain) :]), strict=True))
+    for d, count in zip(op.order, packed, strict=False):
+        tile = tiles.get(d, ONE)
+        fits = (count * tile).eq(plain[d]) if op.is_exact(d) else count * tile >= plain[d]
+        b.require(
+            fits & (tile > 0), "has {0} tiles of {1} for a size of {2}", count, tile, plain[d]
+        )
+    return tiles
+
+
+@lowers(Pack)
+def pack(op: Pack, b: Builder) -> Value:
+    """result[outer, inner] = source[outer * tile + inner], or the padding past its end."""
+    tiles = _checked_tiles(op, b)
+
+    def element(*index: Index) -> Scalar:
+        outer = dict(zip(op.order, index, strict=False))
+        inner = dict(zip(tiles, index[len(outer) :], strict=True))
+        at = [outer[d] * tiles.get(d, ONE) + inner.get(d, ZERO) for d in sorted(outer)]
+        if not op.padding_value:
+            return b.extract(op.source, at)
+        is_inside = all_of(map(within, at, b.shape(op.source)))
+        return select(is_inside, b.extract(op.source, at), traced(op.padding_value[0]))
+
+    return b.tabulate(b.shape(op.dest), element)
+
+
+@lowers(Unpack)
+def unpack(op: Unpack, b: Builder) -> Value:
+    """result[i] = source[i // tile, i % tile]."""
+    tiles = _checked_tiles(op, b)
+
+    def element(*index: Index) -> Scalar:
+        outer = [index[d] // tiles.get(d, ONE) for d in op.order]
+        return b.extract(op.source, outer + [index[d] % tile for d, tile in tiles.items()])
+
+    return b.tabulate(b.shape(op.dest), element)

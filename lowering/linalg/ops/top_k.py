@@ -3,13 +3,14 @@
 from collections.abc import Callable, Sequence
 
 from refc.dialects import chlo
+from refc.dialects.chlo.top_k import DynamicTopK, sort_key
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import I32, element_of
 from refc.dialects.scalar.expression import Index, Scalar, constant, minimum, select
 from refc.dialects.scalar.indices import Indices
 from refc.lowering.linalg.builder import Builder, lowers
 from refc.lowering.linalg.builder.loops import Carried, repeat
-from refc.lowering.linalg.builder.nests import emit_sort
+from refc.lowering.linalg.builder.movement import inserted, prefix
 
 _MOST_PASSES = 64
 _FEWEST_ELEMENTS_A_PASS = 8
@@ -17,19 +18,24 @@ _FEWEST_ELEMENTS_A_PASS = 8
 
 @lowers(chlo.TopK)
 def top_k(op: chlo.TopK, b: Builder) -> Sequence[Value]:
-    """For a small k, passes that each find the next element. Else the start of a stable sort."""
-    return top_k_of(b, op.operand, op.key, constant(op.k), op.sorts)
+    """A small k takes a pass to find each element. Any other takes the start of a stable sort."""
+    return _top_k(b, op.operand, constant(op.k), op.largest, op.sorts)
 
 
-def top_k_of(
-    b: Builder, operand: Value, key: Callable[[Scalar], Scalar], k: Index, sorts: bool = False
-) -> Sequence[Value]:
+@lowers(DynamicTopK)
+def dynamic_top_k(op: DynamicTopK, b: Builder) -> Sequence[Value]:
+    """This is `chlo.top_k`, with a k that the host reads."""
+    [k] = b.checked_sizes([b.on_host(op.inputs[1])])
+    return _top_k(b, op.inputs[0], k, largest=True, sorts=False)
+
+
+def _top_k(b: Builder, operand: Value, k: Index, largest: bool, sorts: bool) -> Sequence[Value]:
     """The k places with the least keys, in order, are the indices, and pick the values."""
     *outer, length = b.shape(operand)
     b.require(length >= k, "cannot take {0} of {1} elements", k, length)
 
     def wide_key(x: Scalar) -> Scalar:
-        return narrow.to(I32) if (narrow := key(x)).type.bits < 32 else narrow
+        return narrow.to(I32) if (narrow := sort_key(x, largest)).type.bits < 32 else narrow
 
     keys = b.map(operand, wide_key)
     is_few = k.known is not None and 0 < k.known <= _MOST_PASSES
@@ -39,14 +45,14 @@ def top_k_of(
     def value(*i: Index) -> Scalar:
         return b.extract(operand, [*i[:-1], b.offset(order, i)])
 
-    indices = b.tabulate([*outer, k], lambda *i: b.extract(order, i))
+    indices = prefix(b, order, [*outer, k])
     return [b.tabulate([*outer, k], value), indices]
 
 
 def _sorted(b: Builder, keys: Value) -> Value:
     places = b.tabulate(b.shape(keys), lambda *i: i[-1].to(I32))
     last = len(b.shape(keys)) - 1
-    return emit_sort(b, [keys, places], last, lambda pairs: pairs[0] < pairs[1])[1]
+    return b.sort([keys, places], last, lambda pairs: pairs[0] < pairs[1])[1]
 
 
 def _selected(b: Builder, keys: Value, k: Index) -> Value:
@@ -71,8 +77,7 @@ def _selected(b: Builder, keys: Value, k: Index) -> Value:
 
         best = least(lambda i, key, place: select(is_left(i, key, place), key, no_key), no_key)
         place = least(place_of_best, no_place)
-        [order] = b.update([order], outer, [], lambda _, i: ([*i, turn], [b.extract(place, i)]))
-        return best, place, order
+        return best, place, inserted(b, order, place, lambda i: [*i, turn])
 
     first_key, no_key = (constant(limit, element_of(keys)) for limit in element_of(keys).limits)
     no_place, before = constant(I32.limits[1], I32), constant(-1, I32)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import refc
-from refc.dialects.stablehlo.elementwise import DEFINED
+from refc.dialects.core.op import DEFINED
 from refc.elements import DTYPES, kind_of
 from refc.lowering.text import parse
 from tests.elementwise import (

@@ -125,8 +125,8 @@ def test_a_long_loop_repeats_a_few_recordings_and_reads_once(function, monkeypat
     monkeypatch.setattr(gpu._FixedFrame, "LOOP_LAUNCHES", 16)
     main = compiled_for("cuda", lowered(long, X, np.int32(0)))
     x, n = (refc.asdevicearray(v, device_for("cuda")) for v in (X, np.int32(500)))
-    reads, real = [], gpu.loaded
-    monkeypatch.setattr(gpu, "loaded", lambda *given: reads.append(given) or real(*given))
+    reads, real = [], gpu.read_integer
+    monkeypatch.setattr(gpu, "read_integer", lambda *given: reads.append(given) or real(*given))
     assert_close([main(x, n).to_host()], on_xla(long, X, np.int32(500)))
     assert len(reads) == 1 and len(main._run._traces.batches) <= 6
 

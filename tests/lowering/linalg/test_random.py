@@ -52,7 +52,8 @@ def test_threefry_lays_out_every_shape_as_xla_does():
     assert_close(run(text, *states, target="reference"), expected)
     text = """
     func.func @main(%s: tensor<2xui64>, %n: tensor<3xi64>) -> (tensor<2xui64>, tensor<?x?x?xui32>) {
-      %0:2 = refc.dynamic_rng_bit_generator %s, %n, algorithm = THREE_FRY
+      %0:2 = stablehlo.custom_call @stablehlo.dynamic_rng_bit_generator(%s, %n)
+        {rng_algorithm = #stablehlo<rng_algorithm THREE_FRY>}
         : (tensor<2xui64>, tensor<3xi64>) -> (tensor<2xui64>, tensor<?x?x?xui32>)
       return %0#0, %0#1 : tensor<2xui64>, tensor<?x?x?xui32>
     }"""

@@ -22,17 +22,18 @@ from refc.dialects.scalar.expression import (
     constant,
     select,
 )
-from refc.dialects.scalar.indices import ravel, shifted
+from refc.dialects.scalar.indices import ravel
 from refc.dialects.sharding import ranks
 from refc.dialects.stablehlo import collectives
 from refc.dialects.stablehlo.combiners import Combiner
 from refc.dialects.stablehlo.groups import Collective, Group
 from refc.host.collectives import EXCHANGE, OF_RANK, PERMUTE, Groups
 from refc.lowering.linalg.builder import Builder, Sizes, lowers
+from refc.lowering.linalg.builder.movement import sliced
 from refc.lowering.linalg.builder.nests import emit_sizes, type_with
 
 
-class _Team:
+class _OwnGroup:
     """The group of the rank that runs an op."""
 
     def __init__(self, op: Collective, b: Builder) -> None:
@@ -96,11 +97,11 @@ def _part_of(b: Builder, size: Index, count: int) -> Index:
     return b.size(size // count)
 
 
-def _fitting(op: Collective, team: _Team, values: Sequence[Value]) -> Sequence[Value]:
+def _fitting(op: Collective, own: _OwnGroup, values: Sequence[Value]) -> Sequence[Value]:
     """The verifier cannot tell how large the groups are."""
     for value, result in zip(values, op.results, strict=True):
         if not compatible(type_of(value).shape, type_of(result).shape):
-            raise op.error(f"gives {value.type} in a group of {team.most}, not {result.type}")
+            raise op.error(f"gives {value.type} in a group of {own.most}, not {result.type}")
     return values
 
 
@@ -116,51 +117,51 @@ def _joined(b: Builder, rows: Value, parts: Sequence[int]) -> Value:
     return b.reshape(b.tabulate(interleaved, element), [size * count for count, size in pairs])
 
 
-def _concatenated(b: Builder, team: _Team, rows: Value, dimension: int) -> Value:
+def _concatenated(b: Builder, own: _OwnGroup, rows: Value, dimension: int) -> Value:
     rank = type_of(rows).rank - 1
-    return _joined(b, rows, [team.most if d == dimension else 1 for d in range(rank)])
+    return _joined(b, rows, [own.most if d == dimension else 1 for d in range(rank)])
 
 
 @lowers(collectives.AllGather)
 def all_gather(op: collectives.AllGather, b: Builder) -> Sequence[Value]:
     """The members' operands, one after another."""
-    team = _Team(op, b)
-    gathered = team.exchange(op.inputs)
-    return _fitting(op, team, [_concatenated(b, team, x, op.all_gather_dim) for x in gathered])
+    own = _OwnGroup(op, b)
+    gathered = own.exchange(op.inputs)
+    return _fitting(op, own, [_concatenated(b, own, x, op.all_gather_dim) for x in gathered])
 
 
 @lowers(collectives.AllToAll)
 def all_to_all(op: collectives.AllToAll, b: Builder) -> Sequence[Value]:
     """This rank's part of each member's operand, one after another."""
-    team = _Team(op, b)
-    parts = team.exchange(op.inputs, op.split_dimension)
-    return _fitting(op, team, [_concatenated(b, team, x, op.concat_dimension) for x in parts])
+    own = _OwnGroup(op, b)
+    parts = own.exchange(op.inputs, op.split_dimension)
+    return _fitting(op, own, [_concatenated(b, own, x, op.concat_dimension) for x in parts])
 
 
 @lowers(ranks.Join)
 def join(op: ranks.Join, b: Builder) -> Value:
     """The members' operands, as blocks."""
-    return _joined(b, _Team(op, b).exchange(op.inputs)[0], op.parts)
+    return _joined(b, _OwnGroup(op, b).exchange(op.inputs)[0], op.parts)
 
 
 @lowers(ranks.Split)
 def split(op: ranks.Split, b: Builder) -> Value:
     """result[i] = operand[position * size + i], where `position` is that of this rank's block."""
-    [whole], place = op.inputs, _Team(op, b).place()
+    [whole], place = op.inputs, _OwnGroup(op, b).place()
     sizes = list(map(partial(_part_of, b), b.shape(whole), op.parts))
     starts = [
         place // math.prod(op.parts[d + 1 :]) % op.parts[d] * size if op.parts[d] > 1 else ZERO
         for d, size in enumerate(sizes)
     ]
-    return b.tabulate(sizes, lambda *index: b.extract(whole, shifted(starts, index)))
+    return sliced(b, whole, starts, sizes)
 
 
 def _reduced(
-    op: Collective, b: Builder, team: _Team, rows: Value, is_wanted: Scalar = TRUE
+    op: Collective, b: Builder, own: _OwnGroup, rows: Value, is_wanted: Scalar = TRUE
 ) -> Value:
     """From left to right, so that no schedule can regroup it."""
     combiner = Combiner(op.computation) if isinstance(op, collectives.Reducing) else None
-    members, type = team.size(), (combiner.held_as if combiner else sum_type)(op.element_type)
+    members, type = own.size(), (combiner.held_as if combiner else sum_type)(op.element_type)
 
     def merge(x: Scalar, y: Scalar) -> Scalar:
         if combiner:
@@ -169,7 +170,7 @@ def _reduced(
 
     def element(*index: Index) -> Scalar:
         total = b.extract(rows, [0, *index]).to(type)
-        for row in range(1, team.most):
+        for row in range(1, own.most):
             total = select(
                 members > row, merge(total, b.extract(rows, [row, *index]).to(type)), total
             )
@@ -178,33 +179,26 @@ def _reduced(
     return b.tabulate(b.shape(rows)[1:], element)
 
 
-@lowers(collectives.AllReduce)
-def all_reduce(op: collectives.AllReduce, b: Builder) -> Sequence[Value]:
+@lowers(collectives.AllReduce, collectives.CrossReplicaSum)
+def all_reduce(op: Collective, b: Builder) -> Sequence[Value]:
     """The members' operands, merged."""
-    team = _Team(op, b)
-    return [_reduced(op, b, team, rows) for rows in team.exchange(op.inputs)]
-
-
-@lowers(collectives.CrossReplicaSum)
-def cross_replica_sum(op: collectives.CrossReplicaSum, b: Builder) -> Sequence[Value]:
-    """The members' operands, added."""
-    team = _Team(op, b)
-    return [_reduced(op, b, team, rows) for rows in team.exchange(op.inputs)]
+    own = _OwnGroup(op, b)
+    return [_reduced(op, b, own, rows) for rows in own.exchange(op.inputs)]
 
 
 @lowers(collectives.ReduceScatter)
 def reduce_scatter(op: collectives.ReduceScatter, b: Builder) -> Sequence[Value]:
     """This rank's parts of the members' operands, merged."""
-    team = _Team(op, b)
-    [rows] = team.exchange(op.inputs, op.scatter_dimension)
-    return _fitting(op, team, [_reduced(op, b, team, rows)])
+    own = _OwnGroup(op, b)
+    [rows] = own.exchange(op.inputs, op.scatter_dimension)
+    return _fitting(op, own, [_reduced(op, b, own, rows)])
 
 
-def _roots(op: collectives.Rooted, b: Builder, team: _Team) -> list[Index]:
+def _roots(op: collectives.Rooted, b: Builder, own: _OwnGroup) -> list[Index]:
     """Each operand's, or 0 on a rank that is in no group."""
     if not op.has_dynamic_root:
         return [ZERO] * len(op.data)
-    members, roots = team.size(), []
+    members, roots = own.size(), []
     for position in range(len(op.data)):
         root = select(members > 0, b.on_host(op.inputs[-1], position), ZERO)
         is_member = (members < 0) | ((root >= 0) & (root < members))
@@ -216,27 +210,27 @@ def _roots(op: collectives.Rooted, b: Builder, team: _Team) -> list[Index]:
 @lowers(collectives.CollectiveReduce)
 def collective_reduce(op: collectives.CollectiveReduce, b: Builder) -> Sequence[Value]:
     """As `all_reduce` on the root, and zeros on the others."""
-    team = _Team(op, b)
-    place, pairs = team.place(), zip(_roots(op, b, team), team.exchange(op.data), strict=True)
-    return [_reduced(op, b, team, rows, place.eq(root)) for root, rows in pairs]
+    own = _OwnGroup(op, b)
+    place, pairs = own.place(), zip(_roots(op, b, own), own.exchange(op.data), strict=True)
+    return [_reduced(op, b, own, rows, place.eq(root)) for root, rows in pairs]
 
 
 @lowers(collectives.CollectiveBroadcast)
 def collective_broadcast(op: collectives.CollectiveBroadcast, b: Builder) -> Sequence[Value]:
     """The root's operands, or zeros on a rank that is in no group."""
-    team = _Team(op, b)
+    own = _OwnGroup(op, b)
     if not op.has_dynamic_root:
-        return team.permute(op.data, [(group[0], rank) for group in team.groups for rank in group])
+        return own.permute(op.data, [(group[0], rank) for group in own.groups for rank in group])
 
     def element(root: Index, rows: Value, *index: Index) -> Scalar:
         return b.extract(rows, [root, *index])
 
-    pairs = zip(_roots(op, b, team), team.exchange(op.data), strict=True)
+    pairs = zip(_roots(op, b, own), own.exchange(op.data), strict=True)
     return [b.tabulate(b.shape(rows)[1:], partial(element, root, rows)) for root, rows in pairs]
 
 
 @lowers(collectives.CollectivePermute)
 def collective_permute(op: collectives.CollectivePermute, b: Builder) -> Sequence[Value]:
     """The source's operand, or zeros."""
-    team = _Team(op, b)
-    return team.permute(op.inputs, team.groups)
+    own = _OwnGroup(op, b)
+    return own.permute(op.inputs, own.groups)

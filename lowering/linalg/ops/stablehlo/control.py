@@ -18,8 +18,8 @@ from refc.dialects.scalar.expression import Captured, Index, Read, constant, nod
 from refc.dialects.upstream import scf
 from refc.lowering.linalg.builder import Builder, lowers
 from refc.lowering.linalg.builder.host import traced
+from refc.lowering.linalg.builder.movement import prefix, resized
 from refc.lowering.linalg.builder.nests import emit_sizes, emit_tie
-from refc.lowering.linalg.ops.stablehlo.cutting import resized
 from refc.lowering.rewriting import Inserter, erase
 
 
@@ -47,7 +47,7 @@ class _Slot(NamedTuple):
         value, sizes = emit_tie(b, next(packed), emit_sizes(b, self.sizes)), list(self.sizes)
         for d in self.varying:
             sizes[d] = b.extract(next(packed)).to(INDEX)
-        return b.tabulate(sizes, lambda *index: b.extract(value, index)) if self.varying else value
+        return prefix(b, value, sizes) if self.varying else value
 
 
 def _pack_all(op: Op, b: Builder, slots: Sequence[_Slot], values: Sequence[Value]) -> list[Value]:

@@ -1,6 +1,7 @@
 """Lowerings of ops that read and write at computed indices."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from refc.dialects import stablehlo
 from refc.dialects.core.op import Value
@@ -18,6 +19,7 @@ from refc.dialects.scalar.expression import (
 from refc.dialects.scalar.indices import shifted
 from refc.dialects.stablehlo.common import pick
 from refc.lowering.linalg.builder import Builder, Sizes, lowers
+from refc.lowering.linalg.builder.movement import inserted, sliced
 
 
 def _require_fit(b: Builder, sizes: Sizes, whole: Sequence[Index]) -> None:
@@ -40,17 +42,14 @@ def _clamped_starts(
 def dynamic_slice(op: stablehlo.DynamicSlice, b: Builder) -> Value:
     """result[i] = operand[start + i], with the start clamped so that the slice fits."""
     starts = _clamped_starts(b, op.start_indices, op.slice_sizes, op.operand)
-    return b.tabulate(op.slice_sizes, lambda *i: b.extract(op.operand, shifted(starts, i)))
+    return sliced(b, op.operand, starts, op.slice_sizes)
 
 
 @lowers(stablehlo.DynamicUpdateSlice)
-def dynamic_update_slice(op: stablehlo.DynamicUpdateSlice, b: Builder) -> Sequence[Value]:
+def dynamic_update_slice(op: stablehlo.DynamicUpdateSlice, b: Builder) -> Value:
     """result[start + i] = update[i], with the start clamped so that the update fits."""
-    sizes = b.shape(op.update)
-    starts = _clamped_starts(b, op.start_indices, sizes, op.operand)
-    return b.update(
-        [op.operand], sizes, [], lambda _, i: (shifted(starts, i), [b.extract(op.update, i)])
-    )
+    starts = _clamped_starts(b, op.start_indices, b.shape(op.update), op.operand)
+    return inserted(b, op.operand, op.update, partial(shifted, starts))
 
 
 def _require_batches(b: Builder, slices: stablehlo.Slices, operand: Value, indices: Value) -> None:
@@ -111,5 +110,5 @@ def scatter(op: stablehlo.Scatter, b: Builder) -> Sequence[Value]:
     ordered = [d for d in range(len(sizes)) if d not in apart]
     if all(sizes[d] is ONE for d in ordered if d not in slices.window_dims):
         ordered = []  # nor can the elements of one window meet
-    totals = b.update(list(map(widened, op.inputs, types)), sizes, ordered, step)
+    totals = b.scatter(list(map(widened, op.inputs, types)), sizes, ordered, step)
     return b.rounded(totals, op.results)

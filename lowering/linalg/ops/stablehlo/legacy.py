@@ -1,10 +1,10 @@
 """Lowerings of the ops that are on their way out of StableHLO."""
 
 import math
-from collections.abc import Sequence
 
 from refc.dialects.core.op import Value
 from refc.dialects.scalar.expression import ONE, Index, Scalar, clamp, constant, select
+from refc.dialects.scalar.indices import Indices
 from refc.dialects.stablehlo.einsum import Label, Summing
 from refc.dialects.stablehlo.legacy import Broadcast, Map, TorchIndexSelect
 from refc.lowering.linalg.builder import Builder, lowers
@@ -51,7 +51,7 @@ def einsum(op: Summing, b: Builder) -> Value:
     sizes = {label: _label_size(b, label, found) for label, found in op.sizes(shapes, ONE).items()}
     summed = [label for label in sizes if label not in output]
 
-    def step(held: list[Scalar], i: Sequence[Index], k: Sequence[Index]) -> list[Scalar]:
+    def term(i: Indices, k: Indices) -> Scalar:
         at = dict(zip((*output, *summed), (*i, *k), strict=True))
 
         def factor(value: Value, labels: list[Label]) -> Scalar:
@@ -60,10 +60,10 @@ def einsum(op: Summing, b: Builder) -> Value:
             return b.extract(value, index).to(op.sum_type)
 
         first, *rest = map(factor, op.operands, inputs)
-        return [held[0] + math.prod(rest, start=first)]
+        return math.prod(rest, start=first)
 
     kept = [sizes[label] for label in output]
-    [total] = b.fold(kept, [sizes[label] for label in summed], [constant(0, op.sum_type)], step)
+    total = b.sum(kept, [sizes[label] for label in summed], op.sum_type, term)
     return b.map(total, lambda x: x.to(op.element_type))
 
 

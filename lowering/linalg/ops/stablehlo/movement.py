@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from refc.dialects import stablehlo
 from refc.dialects.core.op import Value
-from refc.dialects.core.types import I32, type_of
+from refc.dialects.core.types import I32
 from refc.dialects.scalar.expression import (
     TRUE,
     ZERO,
@@ -14,9 +14,12 @@ from refc.dialects.scalar.expression import (
     product,
     select,
 )
+from refc.dialects.stablehlo.conversion import BitcastConvert
 from refc.dialects.stablehlo.movement import DynamicBroadcastInDim
 from refc.dialects.upstream import arith
 from refc.lowering.linalg.builder import Builder, lowers
+from refc.lowering.linalg.builder.bitcast import bitcast
+from refc.lowering.linalg.builder.movement import flipped, transposed
 
 
 @lowers(stablehlo.Constant)
@@ -26,17 +29,6 @@ def constant(op: stablehlo.Constant, b: Builder) -> Value:
         element = Constant(op.element_type, (), op.value.data[0])
         return b.tabulate(op.type.static_shape, lambda *index: element)
     return b.insert(arith.Constant.of(op.value)).result
-
-
-@lowers(stablehlo.Elementwise)
-def elementwise(op: stablehlo.Elementwise, b: Builder) -> Value:
-    """result[i] = formula(operands[i]...), where a scalar operand stands for all its elements."""
-    sizes = b.common_shape(*(x for x in op.operands if type_of(x).rank))
-
-    def element(*index: Index) -> Scalar:
-        return op.formula(*(b.extract(x, index[: type_of(x).rank]) for x in op.operands))
-
-    return b.tabulate(sizes, element)
 
 
 def _result_sizes(op: stablehlo.ShapedByOperand, b: Builder) -> Sequence[Index]:
@@ -93,21 +85,16 @@ def get_dimension_size(op: stablehlo.GetDimensionSize, b: Builder) -> Value:
 @lowers(stablehlo.Transpose)
 def transpose(op: stablehlo.Transpose, b: Builder) -> Value:
     """result[i] = operand[j], where j[permutation[d]] = i[d]."""
-    sizes, order = b.shape(op.operand), op.permutation
-
-    def element(*index: Index) -> Scalar:
-        return b.extract(op.operand, [index[order.index(d)] for d in range(len(order))])
-
-    return b.tabulate([sizes[d] for d in order], element)
+    return transposed(b, op.operand, op.permutation)
 
 
 @lowers(stablehlo.Reverse)
 def reverse(op: stablehlo.Reverse, b: Builder) -> Value:
     """result[i] = operand[j], where j[d] = size[d] - 1 - i[d] if d is reversed, else i[d]."""
-    sizes = b.shape(op.operand)
+    return flipped(b, op.operand, op.dimensions)
 
-    def element(*index: Index) -> Scalar:
-        source = [sizes[d] - 1 - i if d in op.dimensions else i for d, i in enumerate(index)]
-        return b.extract(op.operand, source)
 
-    return b.tabulate(sizes, element)
+@lowers(BitcastConvert)
+def bitcast_convert(op: BitcastConvert, b: Builder) -> Value:
+    """The bits of a wide element are those of a row of narrow ones, the lowest first."""
+    return bitcast(b, op.operand, op.element_type)

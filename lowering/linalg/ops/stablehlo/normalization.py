@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import type_of
-from refc.dialects.scalar.expression import Index, Scalar, apply, constant, product
+from refc.dialects.scalar.expression import Index, Scalar, apply, product
+from refc.dialects.scalar.indices import Indices
 from refc.dialects.stablehlo.common import pick
 from refc.dialects.stablehlo.normalization import (
     BatchNorm,
@@ -45,12 +46,12 @@ class _Batch:
         return self.b.tabulate([self.features], lambda f: formula(self._at((), f)))
 
     def total(self, term: Callable[[Element], Scalar]) -> Value:
-        def step(held: list[Scalar], f: Sequence[Index], k: Sequence[Index]) -> list[Scalar]:
+        def at_feature(f: Indices, k: Indices) -> Scalar:
             split = self.op.feature_index
-            return [held[0] + term(self._at([*k[:split], *f, *k[split:]], f[0]))]
+            return term(self._at([*k[:split], *f, *k[split:]], f[0]))
 
-        zero = constant(0, self.op.working_type)
-        return self.b.fold([self.features], pick(self.sizes, self.op.batch_dims), [zero], step)[0]
+        batch = pick(self.sizes, self.op.batch_dims)
+        return self.b.sum([self.features], batch, self.op.working_type, at_feature)
 
     def mean(self, term: Callable[[Element], Scalar]) -> Value:
         total = self.total(term)

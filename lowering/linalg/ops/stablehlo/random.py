@@ -6,20 +6,20 @@ from refc.dialects.core.op import Value
 from refc.dialects.core.types import element_of, type_of
 from refc.dialects.scalar.expression import Index, Scalar, as_scalar, constant, product, select
 from refc.dialects.stablehlo.random import (
+    BitGenerator,
     Bits,
-    DynamicRngBitGenerator,
     Rng,
-    RngBitGenerator,
     state_sizes,
 )
 from refc.lowering.linalg.builder import Builder, lowers
+from refc.lowering.linalg.builder.movement import prefix
 
 
-@lowers(RngBitGenerator)
-def rng_bit_generator(op: RngBitGenerator, b: Builder) -> Sequence[Value]:
+@lowers(BitGenerator)
+def rng_bit_generator(op: BitGenerator, b: Builder) -> Sequence[Value]:
     """Block n is the cipher of the counter plus n under the key. The counter moves past all."""
-    state, algorithm, type = op.initial_state, op.rng_algorithm, type_of(op.results[1])
-    is_dynamic = isinstance(op, DynamicRngBitGenerator)
+    state, algorithm, type = op.operands[0], op.rng_algorithm, type_of(op.results[1])
+    is_dynamic = len(op.operands) > 1
     sizes = b.sizes_in(op.operands[1]) if is_dynamic else list(map(as_scalar, type.static_shape))
     [count], allowed = b.shape(state), state_sizes(algorithm, element_of(state))
     b.require(count.eq(allowed[0]) | count.eq(allowed[-1]), "has a state of the size {0}", count)
@@ -37,7 +37,7 @@ def rng_bit_generator(op: RngBitGenerator, b: Builder) -> Sequence[Value]:
 
     whole = b.tabulate([outer, blocks, size, inner], spread)
     whole = b.reshape(whole, [outer, blocks * size, inner])
-    output = b.reshape(b.tabulate(bits.view, lambda *index: b.extract(whole, index)), sizes)
+    output = b.reshape(prefix(b, whole, bits.view), sizes)
     return b.tabulate([count], lambda n: _nth(n, bits.next_state())), output
 
 

@@ -13,11 +13,15 @@ from refc.dialects.scalar.expression import ONE, ZERO, Scalar, constant, read
 from refc.dialects.scalar.indices import Indices
 from refc.dialects.stablehlo.combiners import Combiner
 from refc.dialects.stablehlo.common import Window, others, pick
+from refc.dialects.stablehlo.dynamic_calls import DynamicReduceWindow
+from refc.dialects.stablehlo.fourier import Fft
 from refc.lowering.linalg.builder import Builder, lowers
+from refc.lowering.linalg.builder.fourier import transformed
 from refc.lowering.linalg.builder.scans import find_scan, may_regroup, scanned
 from refc.lowering.linalg.builder.windows import (
     AnyWindow,
     DynamicWindow,
+    fold_windows,
     in_window,
     paddings_in,
     window_positions,
@@ -52,10 +56,10 @@ def reduce_window(op: stablehlo.ReduceWindow, b: Builder) -> Sequence[Value]:
     """results[i] = the body folded over window i of the inputs, padded with the initial values."""
     op.require_scalars()
     extents = list(map(constant, op.window_dimensions))
-    return fold_windows(op, op.body, b, op.inputs, op.init_values, op.windows, extents)
+    return _reduce_windows(op, op.body, b, op.inputs, op.init_values, op.windows, extents)
 
 
-def fold_windows(
+def _reduce_windows(
     op: Op,
     body: Block,
     b: Builder,
@@ -65,28 +69,12 @@ def fold_windows(
     extents: Indices,
 ) -> Sequence[Value]:
     combiner, shape = Combiner(body), b.common_shape(*inputs)
-    fills = _initial(op, combiner, inits)
-
-    def combine(held: list[Scalar], elements: list[Scalar]) -> list[Scalar]:
-        return b.combine(combiner, held + elements)
-
-    def fold(
-        values: Sequence[Value], windows: Sequence[AnyWindow], extents: Indices, sizes: Indices
-    ) -> Sequence[Value]:
-        def step(held: list[Scalar], i: Indices, k: Indices) -> list[Scalar]:
-            pairs = zip(values, fills, strict=True)
-            return combine(held, [in_window(b, x, windows, i, k, fill) for x, fill in pairs])
-
-        return b.fold(sizes, extents, fills, step)
-
+    fills, combine = _initial(op, combiner, inits), partial(b.combine, combiner)
     if may_regroup(combine, inits, fills) and (scan := find_scan(b, shape, windows, extents)):
         held = [b.convert(x, fill.type) for x, fill in zip(inputs, fills, strict=True)]
-        totals = scanned(b, scan, held, partial(fold, sizes=shape))
-    else:
-        totals = fold(
-            inputs, windows, extents, list(map(window_positions, windows, shape, extents))
-        )
-    return b.rounded(totals, op.results)
+        return b.rounded(scanned(b, scan, held, fills, combine), op.results)
+    sizes = list(map(window_positions, windows, shape, extents))
+    return b.rounded(fold_windows(b, inputs, sizes, windows, extents, fills, combine), op.results)
 
 
 @lowers(stablehlo.DotGeneral)
@@ -97,14 +85,13 @@ def dot_general(op: stablehlo.DotGeneral, b: Builder) -> Value:
     loops = sorted({*lhs_loops, *rhs_loops})
     sizes = [b.equal(*(size for n, size in placed if n == loop)) for loop in loops]
 
-    def step(held: list[Scalar], i: Indices, k: Indices) -> list[Scalar]:
+    def term(i: Indices, k: Indices) -> Scalar:
         lhs = b.extract(op.lhs, pick((*i, *k), lhs_loops))
         rhs = b.extract(op.rhs, pick((*i, *k), rhs_loops))
-        return [held[0] + op.factor(lhs, 0) * op.factor(rhs, 1)]
+        return op.factor(lhs, 0) * op.factor(rhs, 1)
 
     rank = op.type.rank
-    [total] = b.fold(sizes[:rank], sizes[rank:], [constant(0, op.sum_type)], step)
-    return b.convert(total, op.element_type)
+    return b.convert(b.sum(sizes[:rank], sizes[rank:], op.sum_type, term), op.element_type)
 
 
 @lowers(stablehlo.Convolution)
@@ -140,7 +127,7 @@ def _convolve(b: Builder, op: stablehlo.Convolving, spatial: Sequence[AnyWindow]
     # The loops that are summed run in the order of the input's dimensions, as its memory does.
     summed = [d for d in range(len(sizes)) if d != layout.input[0]]
 
-    def step(held: list[Scalar], i: Indices, k: Indices) -> list[Scalar]:
+    def term(i: Indices, k: Indices) -> Scalar:
         group = i[split] if group_loop else ZERO
         n, f, *at = pick([*i[:split], *i[split + len(group_loop) :]], layout.output)
         c, *inside = pick(dict(zip(summed, k, strict=True)), layout.input[1:])
@@ -149,11 +136,11 @@ def _convolve(b: Builder, op: stablehlo.Convolving, spatial: Sequence[AnyWindow]
         lhs = in_window(b, op.lhs, windows, _placed([*first, *at], layout.input), offsets, zero)
         taps = [extents[d] - 1 - x if d in op.reversed_dims else x for d, x in enumerate(inside)]
         rhs = b.extract(op.rhs, _placed([group * group_filters + f, c, *taps], layout.kernel))
-        return [held[0] + op.factor(lhs, 0) * op.factor(rhs, 1)]
+        return op.factor(lhs, 0) * op.factor(rhs, 1)
 
     loops = [*sizes[:split], *group_loop, group_filters, *sizes[split + 1 :]]
     reduced = pick(_placed([ONE, depth, *extents], layout.input), summed)
-    [total] = b.fold(loops, reduced, [zero], step)
+    total = b.sum(loops, reduced, op.sum_type, term)
     return b.convert(b.reshape(total, sizes), op.element_type)
 
 
@@ -165,4 +152,27 @@ def _placed(items: Sequence[T], dims: Sequence[int]) -> list[T]:
 @lowers(stablehlo.Sort)
 def sort(op: stablehlo.Sort, b: Builder) -> Sequence[Value]:
     """A stable sort along the dimension, whose comparator works on scalars."""
-    return b.sort(op.inputs, op.dimension % type_of(op.inputs[0]).rank, op.comparator)
+    return b.sort(op.inputs, op.dimension % type_of(op.inputs[0]).rank, b.comparator(op.comparator))
+
+
+@lowers(DynamicReduceWindow)
+def dynamic_reduce_window(op: DynamicReduceWindow, b: Builder) -> Sequence[Value]:
+    """As `reduce_window`."""
+    extents, strides, base_dilations, dilations = map(b.integers_in, op.steps)
+    for step in (*extents, *strides, *base_dilations, *dilations):
+        b.require(step > 0, "has the window size or step {0}, which is not positive", step)
+    rows = zip(
+        strides, paddings_in(b, op.padding, len(extents)), base_dilations, dilations, strict=True
+    )
+    windows = [
+        DynamicWindow(stride, *pads, base, dilation) for stride, pads, base, dilation in rows
+    ]
+    return _reduce_windows(op, op.computation, b, op.reduced, op.init_values, windows, extents)
+
+
+@lowers(Fft)
+def fft(op: Fft, b: Builder) -> Value:
+    """Each dimension is transformed in a few stages, which are products with small matrices."""
+    for pair in zip(b.shape(op.operand)[-len(op.lengths) :], op.operand_sizes, strict=True):
+        b.equal(*pair)
+    return transformed(b, op.operand, op.fft_type, op.lengths, op.result_sizes, op.element_type)

@@ -21,6 +21,7 @@ from refc.dialects.scalar.expression import (
     select,
 )
 from refc.dialects.scalar.formulas.complex_arithmetic import conj, divide
+from refc.dialects.scalar.indices import Indices
 from refc.dialects.stablehlo.triangular import Cholesky, TriangularSolve
 from refc.lowering.linalg.builder import Builder, lowers
 from refc.lowering.linalg.builder.loops import Carried, repeat
@@ -67,14 +68,14 @@ def triangular_solve(op: TriangularSolve, b: Builder) -> Value:
     size = b.equal(rows, columns, unknowns)
     a, rhs = _matrix(b, op.a, type, op.is_transposed), _matrix(b, op.b, type, not op.left_side)
 
-    def turned(j: Index) -> Index:
+    def ordered(j: Index) -> Index:
         return j if op.goes_forwards else size - 1 - j
 
     def given(n: Batch, j: Index, i: Index) -> Scalar:
-        return rhs(n, turned(j), i)
+        return rhs(n, ordered(j), i)
 
     def coefficient(n: Batch, j: Index, k: Index) -> Scalar:
-        element = a(n, turned(j), turned(k))
+        element = a(n, ordered(j), ordered(k))
         return conj(element) if op.transpose_a == "ADJOINT" else element
 
     def finish(rest: Row, n: Batch, j: Index, i: Index) -> Scalar:
@@ -86,7 +87,7 @@ def triangular_solve(op: TriangularSolve, b: Builder) -> Value:
     x = _Recurrence(b, batch, size, count, type, given, weight, finish).solve()
 
     def element(n: Batch, i: Index, j: Index) -> Scalar:
-        return x(n, turned(i), j) if op.left_side else x(n, turned(j), i)
+        return x(n, ordered(i), j) if op.left_side else x(n, ordered(j), i)
 
     return _tabulate(b, [*batch, height, width], element, op.element_type)
 
@@ -127,7 +128,7 @@ class _Recurrence:
                 *n, i = index
                 return [*n, j, i], [self.finish(rest, n, j, i)]
 
-            return b.update(carried, [*self.batch, self.columns], [], step)
+            return b.scatter(carried, [*self.batch, self.columns], [], step)
 
         return repeat(b, minimum(self.rows - start, _BLOCK), carried, row)
 
@@ -137,13 +138,13 @@ class _Recurrence:
             return lambda *_: constant(0, self.type)
         b, solved = self.b, _matrix(self.b, x, self.type)
 
-        def step(held: list[Scalar], index: Sequence[Index], k: Sequence[Index]) -> list[Scalar]:
+        def term(index: Indices, k: Indices) -> Scalar:
             *n, j, i = index
             weight = self.weight(solved, n, row + j, first + k[0])
-            return [held[0] + weight * solved(n, first + k[0], i)]
+            return weight * solved(n, first + k[0], i)
 
         sizes = [*self.batch, rows, self.columns]
-        return _matrix(b, b.fold(sizes, [count], [constant(0, self.type)], step)[0], self.type)
+        return _matrix(b, b.sum(sizes, [count], self.type, term), self.type)
 
 
 def _matrix(b: Builder, value: Value, type: ElementType, transposed: bool = False) -> Matrix:

@@ -1,99 +1,32 @@
 """Lowerings of elementwise ops, the fixed-point ones included."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
-
+from refc.dialects.core.constraints import rank_of
 from refc.dialects.core.op import Value
-from refc.dialects.core.types import BOOL, I32, I64, INDEX, element_of
+from refc.dialects.core.types import I32, I64, INDEX, element_of
 from refc.dialects.scalar.expression import (
-    ONE,
-    ZERO,
     Index,
     Scalar,
-    apply,
     clamp,
     constant,
     select,
 )
-from refc.dialects.scalar.formulas.elementary import logistic
+from refc.dialects.scalar.formulas.floats import Formula
 from refc.dialects.tosa import elementwise as ops
 from refc.dialects.tosa.scaling import Rescale, Table, read_as
 from refc.lowering.linalg.builder import Builder, lowers
-from refc.lowering.linalg.ops.tosa.common import extreme, is_zero, minus, plus, single
-
-Formula = Callable[..., Scalar]
-
-_FORMULAS: dict[str, Formula | str] = {  # or primitives
-    **{name: name for name in ("abs", "ceil", "cos", "erf", "exp", "floor", "log", "rsqrt")},
-    **{name: name for name in ("sin", "tanh", "add", "sub", "pow")},
-    **{f"{kind}_{name}": name for kind in ("bitwise", "logical") for name in ("and", "or", "xor")},
-    "bitwise_not": lambda x: ~x,
-    "logical_not": lambda x: ~x,
-    "clz": "leading_zeros",
-    "reciprocal": lambda x: 1 / x,
-    "sigmoid": logistic,
-    "intdiv": "div",
-    "logical_left_shift": "shift_left",
-    "logical_right_shift": "shift_right_logical",
-    "equal": "eq",
-    "greater": "gt",
-    "greater_equal": "ge",
-    "select": "select",
-}
-
-
-def _broadcast_size(b: Builder, sizes: Sequence[Index], declared: int | None) -> Index:
-    stretched = list(dict.fromkeys(size for size in sizes if size is not ONE)) or [ONE]
-    whole = next((size for size in stretched if size.known is not None), None)
-    if whole is None:
-        whole = stretched[0]
-        for size in stretched[1:]:
-            whole = select(whole.eq(1), size, whole)
-        whole = b.size(whole) if declared is None else b.equal(whole, declared)
-    for size in stretched:
-        b.require(size.eq(whole) | size.eq(1), "cannot stretch a size of {0} to {1}", size, whole)
-    return whole
+from refc.lowering.linalg.builder.movement import broadcast_map
+from refc.lowering.linalg.ops.tosa.common import is_zero, minus, plus, single
 
 
 def _broadcasting(op: ops.Elementwise, b: Builder, formula: Formula) -> Value:
     rank = op.type.rank
-    aligned = [(ONE,) * (rank - len(shape)) + shape for shape in map(b.shape, op.inputs)]
-    columns = list(zip(*aligned, strict=True))
-    sizes = list(map(partial(_broadcast_size, b), columns, op.type.shape))
-
-    def element(value: Value, index: Sequence[Index]) -> Scalar:
-        source = []
-        for d, size in enumerate(b.shape(value), rank - len(b.shape(value))):
-            decides_alone = size is not ONE and set(columns[d]) <= {size, ONE}
-            source.append(index[d] if decides_alone else select(size.eq(1), ZERO, index[d]))
-        return b.extract(value, source)
-
-    return b.tabulate(sizes, lambda *index: formula(*(element(x, index) for x in op.inputs)))
+    return broadcast_map(b, [(x, range(rank - rank_of(x), rank)) for x in op.inputs], formula)
 
 
 @lowers(ops.Elementwise)
 def elementwise(op: ops.Elementwise, b: Builder) -> Value:
     """result[i] = formula(inputs[i]...), where a size of 1 and a missing dimension repeat."""
-    formula = _FORMULAS[op.name.removeprefix("tosa.")]
-    return _broadcasting(op, b, partial(apply, formula) if isinstance(formula, str) else formula)
-
-
-@lowers(ops.ArithmeticRightShift)
-def arithmetic_right_shift(op: ops.ArithmeticRightShift, b: Builder) -> Value:
-    """result = x >> count. Rounding adds the last bit that was shifted out."""
-
-    def formula(x: Scalar, count: Scalar) -> Scalar:
-        if not op.round:
-            return x >> count
-        return (x >> count) + select(count > 0, (x >> (count - 1)) & 1, 0)
-
-    return _broadcasting(op, b, formula)
-
-
-@lowers(ops.Extreme)
-def maximum_or_minimum(op: ops.Extreme, b: Builder) -> Value:
-    """The greater or the lesser. A NaN wins, unless the op ignores it."""
-    return _broadcasting(op, b, partial(extreme, op, op.is_max))
+    return _broadcasting(op, b, op.formula)
 
 
 def scaled(x: Scalar, multiplier: Scalar, shift: Scalar, rounds_twice: bool = False) -> Scalar:
@@ -123,30 +56,6 @@ def negate(op: ops.Negate, b: Builder) -> Value:
         if type.is_float or type.bits >= 32:
             return plus(-minus(x, before), after)
         return clamp(plus(-minus(x.to(I32), before), after), *type.limits).to(type)
-
-    return b.map(op.input1, formula)
-
-
-@lowers(ops.Clamp)
-def clamp_(op: ops.Clamp, b: Builder) -> Value:
-    """result = min(max(x, least), greatest). A NaN that is ignored becomes `least`."""
-    least, greatest = (constant(bound, op.element_type) for bound in op.bounds)
-
-    def formula(x: Scalar) -> Scalar:
-        return clamp(select(x.ne(x), least, x) if op.ignores_nan else x, least, greatest)
-
-    return b.map(op.input1, formula)
-
-
-@lowers(ops.Cast)
-def cast(op: ops.Cast, b: Builder) -> Value:
-    """x in the result's type. A float that becomes an integer is first rounded, ties to even."""
-    type = op.element_type
-
-    def formula(x: Scalar) -> Scalar:
-        if type is BOOL:
-            return x.ne(0)
-        return (apply("round_even", x) if x.type.is_float and type.is_integer else x).to(type)
 
     return b.map(op.input1, formula)
 

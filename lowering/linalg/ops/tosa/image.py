@@ -21,7 +21,7 @@ from refc.dialects.scalar.expression import (
 from refc.dialects.scalar.indices import Indices
 from refc.dialects.tosa.image import AvgPool2D, MaxPool2D, Pool, Resize, Sampling
 from refc.lowering.linalg.builder import Builder, lowers
-from refc.lowering.linalg.ops.tosa.common import centred, extreme, plus, single
+from refc.lowering.linalg.ops.tosa.common import centred, plus, single
 from refc.lowering.linalg.ops.tosa.elementwise import scaled
 from refc.lowering.linalg.ops.tosa.reductions import pixel, positions
 
@@ -42,7 +42,9 @@ def _pool(
 def max_pool(op: MaxPool2D, b: Builder) -> Value:
     """result[n, i, c] = the greatest element of window i."""
     start = constant(op.start(is_max=True), working_type(op.element_type))
-    return b.convert(_pool(op, b, op.input, start, partial(extreme, op, True)), op.element_type)
+    return b.convert(
+        _pool(op, b, op.input, start, partial(op.extreme_formula, True)), op.element_type
+    )
 
 
 def _divided(total: Scalar, count: Scalar) -> Scalar:

@@ -2,16 +2,14 @@
 
 from collections.abc import Sequence
 
-from refc.dialects import stablehlo
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import BOOL, INDEX
 from refc.dialects.scalar.expression import ONE, TRUE, Index, Scalar, maximum, product, select
-from refc.dialects.scalar.indices import shifted
 from refc.dialects.scalar.ranges import within
 from refc.dialects.tosa import movement as ops
 from refc.lowering.linalg.builder import Builder, lowers
-from refc.lowering.linalg.builder.windows import padded_element
-from refc.lowering.linalg.ops.tosa.common import lowered, single
+from refc.lowering.linalg.builder.movement import concatenated, flipped, padded, sliced, transposed
+from refc.lowering.linalg.ops.tosa.common import single
 
 
 @lowers(ops.Identity)
@@ -23,10 +21,7 @@ def identity(op: ops.Identity, b: Builder) -> Value:
 @lowers(ops.Concat)
 def concat(op: ops.Concat, b: Builder) -> Value:
     """As `stablehlo.concatenate`, once the other sizes are known to agree."""
-    for d, sizes in enumerate(zip(*map(b.shape, op.input1), strict=True)):
-        if d != op.axis:
-            b.equal(*sizes)
-    return lowered(b, stablehlo.Concatenate.build(op.type, inputs=op.input1, dimension=op.axis))
+    return concatenated(b, op.input1, op.axis)
 
 
 @lowers(ops.Pad)
@@ -35,8 +30,7 @@ def pad(op: ops.Pad, b: Builder) -> Value:
     pads, fill = b.sizes_in(op.padding), single(b, op.pad_const)
     rows = zip(pads[::2], b.shape(op.input1), pads[1::2], strict=True)
     sizes = [low + size + high for low, size, high in rows]
-    steps = [1] * len(sizes)
-    return b.tabulate(sizes, lambda *i: padded_element(b, op.input1, i, pads[::2], steps, fill))
+    return padded(b, op.input1, sizes, pads[::2], fill)
 
 
 @lowers(ops.Reshape)
@@ -54,12 +48,7 @@ def reshape(op: ops.Reshape, b: Builder) -> Value:
 @lowers(ops.Reverse)
 def reverse(op: ops.Reverse, b: Builder) -> Value:
     """result[i, k, j] = input[i, size - 1 - k, j]."""
-    sizes, axis = b.shape(op.input1), op.axis
-
-    def element(*i: Index) -> Scalar:
-        return b.extract(op.input1, [*i[:axis], sizes[axis] - 1 - i[axis], *i[axis + 1 :]])
-
-    return b.tabulate(sizes, element)
+    return flipped(b, op.input1, [op.axis])
 
 
 @lowers(ops.Slice)
@@ -71,7 +60,7 @@ def slice_(op: ops.Slice, b: Builder) -> Value:
         fits = (start >= 0) & (size >= 0) & (size <= whole - start)
         b.require(fits, "has a slice of {0} from {1} in a size of {2}", size, start, whole)
         sizes.append(size)
-    return b.tabulate(sizes, lambda *index: b.extract(op.input1, shifted(starts, index)))
+    return sliced(b, op.input1, starts, sizes)
 
 
 @lowers(ops.Tile)
@@ -93,11 +82,7 @@ def tile(op: ops.Tile, b: Builder) -> Value:
 @lowers(ops.Transpose)
 def transpose(op: ops.Transpose, b: Builder) -> Value:
     """result[i] = input[j], where j[perms[d]] = i[d]."""
-    sizes, order = b.shape(op.input1), op.perms
-    places = [order.index(d) for d in range(len(order))]
-    return b.tabulate(
-        [sizes[d] for d in order], lambda *i: b.extract(op.input1, [i[d] for d in places])
-    )
+    return transposed(b, op.input1, op.perms)
 
 
 def _checked_sizes(op: ops.Indexing, b: Builder) -> list[Index]:
@@ -132,4 +117,4 @@ def scatter(op: ops.Scatter, b: Builder) -> Sequence[Value]:
         n, w, c = index
         return [n, b.offset(op.indices, [n, w]), c], [b.extract(op.input, index)]
 
-    return b.update([op.values], sizes, [1], step)
+    return b.scatter([op.values], sizes, [1], step)

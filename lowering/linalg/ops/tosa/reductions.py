@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from refc.dialects.core.constraints import replaced, without
 from refc.dialects.core.op import Value
-from refc.dialects.core.types import F32, complex_type, element_of, tensor_type, type_of
+from refc.dialects.core.types import F32, complex_type, element_of, type_of
 from refc.dialects.core.working_types import working_type
 from refc.dialects.scalar.expression import (
     ONE,
@@ -18,23 +19,16 @@ from refc.dialects.scalar.expression import (
 )
 from refc.dialects.scalar.indices import Indices
 from refc.dialects.stablehlo.common import Window
-from refc.dialects.stablehlo.fourier import Fft
 from refc.dialects.tosa import contraction, reduction
 from refc.lowering.linalg.builder import Builder, Sizes, lowers
+from refc.lowering.linalg.builder.fourier import transformed
 from refc.lowering.linalg.builder.windows import (
     AnyWindow,
     DynamicWindow,
     in_window,
     window_positions,
 )
-from refc.lowering.linalg.ops.tosa.common import centred, extreme, lowered, single
-
-_COMBINERS = {  # each with what it starts from
-    reduction.ReduceAll: ("and", 1),
-    reduction.ReduceAny: ("or", 0),
-    reduction.ReduceSum: ("add", 0),
-    reduction.ReduceProduct: ("mul", 1),
-}
+from refc.lowering.linalg.ops.tosa.common import centred, single
 
 
 def _fold_axis(
@@ -49,7 +43,7 @@ def _fold_axis(
     def at(held: list[Scalar], i: Indices, k: Indices) -> list[Scalar]:
         return step(held, b.extract(op.input, [*i[:axis], *k, *i[axis:]]), k[0])
 
-    return b.fold([*sizes[:axis], *sizes[axis + 1 :]], [sizes[axis]], initial, at)
+    return b.fold(without(sizes, axis), [sizes[axis]], initial, at)
 
 
 @lowers(reduction.Reduce)
@@ -58,14 +52,13 @@ def reduce(op: reduction.Reduce, b: Builder) -> Value:
     type = working_type(op.element_type)
     combine: Callable[[Scalar, Scalar], Scalar]
     if isinstance(op, reduction.ReduceExtreme):
-        combine, start = partial(extreme, op, op.is_max), op.start(op.is_max)
+        combine, start = partial(op.extreme_formula, op.is_max), op.start(op.is_max)
     else:
-        primitive, start = _COMBINERS[op.__class__]
-        combine = partial(apply, primitive)
+        combine, start = partial(apply, op.primitive), op.ufunc.identity
     [total] = _fold_axis(
         op, b, [constant(start, type)], lambda held, x, _: [combine(held[0], x.to(type))]
     )
-    sizes = [ONE if d == op.axis else size for d, size in enumerate(b.shape(op.input))]
+    sizes = replaced(b.shape(op.input), op.axis, ONE)
     return b.reshape(b.convert(total, op.element_type), sizes)
 
 
@@ -93,13 +86,13 @@ def matmul(op: contraction.MatMul, b: Builder) -> Value:
     lhs, rhs = centred(b, op.a, op.a_zp, type), centred(b, op.b, op.b_zp, type)
     (batch, rows, depth), (rhs_batch, rhs_depth, columns) = b.shape(lhs), b.shape(rhs)
 
-    def step(held: list[Scalar], i: Indices, k: Indices) -> list[Scalar]:
+    def term(i: Indices, k: Indices) -> Scalar:
         n, row, column = i
         x, y = b.extract(lhs, [n, row, *k]), b.extract(rhs, [n, *k, column])
-        return [held[0] + x.to(type) * y.to(type)]
+        return x.to(type) * y.to(type)
 
     sizes = [b.equal(batch, rhs_batch), rows, columns]
-    [total] = b.fold(sizes, [b.equal(depth, rhs_depth)], [constant(0, type)], step)
+    total = b.sum(sizes, [b.equal(depth, rhs_depth)], type, term)
     return b.convert(total, op.element_type)
 
 
@@ -143,14 +136,14 @@ def _convolve(
     image, weight, zero = _factors(op, b)
     filters, *extents, channels = b.shape(weight)
 
-    def step(held: list[Scalar], i: Indices, k: Indices) -> list[Scalar]:
+    def term(i: Indices, k: Indices) -> Scalar:
         (*at, f), (*inside, c) = i, k
         taps = [n - 1 - x for n, x in zip(extents, inside, strict=True)] if is_mirrored else inside
         x = pixel(b, image, windows, [*at, c], inside, zero)
-        return [held[0] + x * b.extract(weight, [f, *taps, c]).to(zero.type)]
+        return x * b.extract(weight, [f, *taps, c]).to(zero.type)
 
     summed = [*extents, b.equal(channels, b.shape(image)[-1])]
-    [total] = b.fold([*positions(b, image, windows, extents), filters], summed, [zero], step)
+    total = b.sum([*positions(b, image, windows, extents), filters], summed, zero.type, term)
     return _with_bias(op, b, total)
 
 
@@ -177,18 +170,18 @@ def depthwise_convolution(op: contraction.DepthwiseConv2D, b: Builder) -> Value:
     *extents, channels, copies = b.shape(weight)
     channels, sizes = b.equal(channels, b.shape(image)[-1]), positions(b, image, windows, extents)
 
-    def step(held: list[Scalar], i: Indices, k: Indices) -> list[Scalar]:
+    def term(i: Indices, k: Indices) -> Scalar:
         x = pixel(b, image, windows, i[:4], k, zero)
-        return [held[0] + x * b.extract(weight, [*k, *i[3:]]).to(zero.type)]
+        return x * b.extract(weight, [*k, *i[3:]]).to(zero.type)
 
-    [total] = b.fold([*sizes, channels, copies], extents, [zero], step)
+    total = b.sum([*sizes, channels, copies], extents, zero.type, term)
     return _with_bias(op, b, b.reshape(total, [*sizes, channels * copies]))
 
 
-def _transformed(b: Builder, signal: Value, kind: str, width: int | None) -> list[Value]:
-    shape = type_of(signal).shape
-    type = tensor_type([*shape[:2], width], complex_type(F32))
-    spectrum = lowered(b, Fft.build(type, operand=signal, fft_type=kind, fft_length=shape[1:]))
+def _transformed(b: Builder, signal: Value, fft_type: str) -> list[Value]:
+    height, width = lengths = type_of(signal).static_shape[-2:]
+    kept = height, width // 2 + 1 if fft_type == "RFFT" else width
+    spectrum = transformed(b, signal, fft_type, lengths, kept, complex_type(F32))
     return [b.map(spectrum, lambda z: z.real), b.map(spectrum, lambda z: z.imag)]
 
 
@@ -198,10 +191,10 @@ def fft2d(op: contraction.Fft2D, b: Builder) -> Sequence[Value]:
     order = -1 if op.inverse else 1
     parts, sizes = list(op.operands)[::order], b.common_shape(*op.operands)
     signal = b.tabulate(sizes, lambda *index: complex_of(*(b.extract(x, index) for x in parts)))
-    return _transformed(b, signal, "FFT", sizes[2].known)[::order]
+    return _transformed(b, signal, "FFT")[::order]
 
 
 @lowers(contraction.Rfft2D)
 def rfft2d(op: contraction.Rfft2D, b: Builder) -> Sequence[Value]:
     """The half of the spectrum that is not redundant."""
-    return _transformed(b, op.input_real, "RFFT", (b.shape(op.input_real)[2] // 2 + 1).known)
+    return _transformed(b, op.input_real, "RFFT")

@@ -1,16 +1,26 @@
-"""The body of an input op as expressions, with the checks that it makes at each point."""
+"""This module reads the scalar body of an op such as `linalg.generic` as expressions.
 
-from collections.abc import Sequence
+A body is the meaning of its op, so the interpreter and the lowering both start from here. A body
+may also assert, and read tensors at any index. Each of those becomes a `Check`.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import count
 from typing import NamedTuple
 
+import numpy as np
 from xdsl.ir import Block
 
-from refc.dialects import linalg
+from refc.dialects.core.allowance import spend
 from refc.dialects.core.attributes import NumberAttr
-from refc.dialects.core.op import Op, Value, ops_of, yielded
-from refc.dialects.core.types import I32, INDEX, ElementType
-from refc.dialects.linalg.machine import Machine
-from refc.dialects.linalg.nest import accumulators, loops_over
+from refc.dialects.core.constraints import shape_of
+from refc.dialects.core.interpreter import Interpreter
+from refc.dialects.core.kinds import INT
+from refc.dialects.core.op import Op, Property, Value, ops_of, yielded
+from refc.dialects.core.types import INDEX, ElementType, Shape
+from refc.dialects.linalg.nest import loops_over
+from refc.dialects.scalar.elementwise import ElementwiseOp
 from refc.dialects.scalar.expression import (
     TRUE,
     ZERO,
@@ -18,22 +28,19 @@ from refc.dialects.scalar.expression import (
     Index,
     Loop,
     Scalar,
-    all_of,
-    apply,
-    cast,
+    captured,
     constant,
-    loops_in,
-    minimum,
+    loop,
     nodes,
     read,
     select,
-    substitute,
     terms_of,
 )
 from refc.dialects.scalar.ranges import bounds, within
 from refc.dialects.upstream import arith, cf, scf, tensor
-from refc.dialects.upstream.expressions import expression_of
-from refc.dialects.upstream.scalars import ScalarFormula
+from refc.dialects.upstream.expressions import evaluate_in, expression_of, loop_grid
+from refc.elements import Array
+from refc.errors import failed_assertion
 
 _MOST_UNROLLED_STEPS = 1024
 
@@ -50,22 +57,50 @@ class Unrolled(scf.Counting):
     name = "linalg_ext.for"
 
 
+class LoopIndex(Op):
+    """Gives the counter of one loop of the enclosing op. `linalg.index` is the only subclass."""
+
+    result_accepts = ElementType
+    dim = Property(INT)
+
+
 class Check(NamedTuple):
     holds: Scalar
     message: str
 
 
-class Point:
+class Scope(NamedTuple):
+    """Tells a body the shapes of the tensors, and the scalars, that are defined outside it."""
+
+    shape: Callable[[Value], Sequence[Index]]
+    scalar: Callable[[Value], Scalar] = expression_of
+
+    @staticmethod
+    def of(env: Interpreter) -> "Scope":
+        return Scope(lambda value: list(map(constant, env[value].shape)))
+
+
+def symbolic_sizes(shape: Shape) -> list[Index]:
+    """Returns the static sizes as constants, and a new unknown for each dynamic one."""
+    unknowns = map(captured, Block(arg_types=[INDEX] * len(shape)).args)
+    return [x if size is None else constant(size) for size, x in zip(shape, unknowns, strict=True)]
+
+
+STATIC = Scope(lambda value: symbolic_sizes(shape_of(value)))  # The verifier knows only types.
+
+
+class Iteration:
     """One point of some loops. It gathers checks, which `enforce` then makes at all points."""
 
-    def __init__(self, m: Machine, sizes: Sequence[Index]) -> None:
-        self.m, self.sizes, self.loops = m, sizes, loops_over(sizes)
+    def __init__(self, op: Op, scope: Scope, sizes: Sequence[Index]) -> None:
+        self.op, self.scope, self.sizes = op, scope, sizes
+        self.loops = tuple(map(loop, count(), sizes))
         self.checks: list[Check] = []
         self._known: dict[Value, Scalar] = {}
         self._unrolled_steps = 0.0
 
     def read(self, value: Value, index: Sequence[Index], guard: Scalar = TRUE) -> Scalar:
-        for i, size in zip(index, self.m.shape(value), strict=True):
+        for i, size in zip(index, self.scope.shape(value), strict=True):
             self.keep_within(i, size, guard)
         return read(value, index)
 
@@ -77,7 +112,7 @@ class Point:
             least = sum((last * k for last, k in reaches if k < 0), constant(offset))
             greatest = sum((last * k for last, k in reaches if k > 0), constant(offset))
             holds = (least >= 0) & (greatest < size)
-        self.checks.append(Check(~guard | holds, f"{self.m.op.name} has an index out of range"))
+        self.checks.append(Check(~guard | holds, f"{self.op.name} has an index out of range"))
 
     def run(self, block: Block, arguments: Sequence[Scalar], guard: Scalar = TRUE) -> list[Scalar]:
         """What a block of scalar ops yields."""
@@ -87,25 +122,23 @@ class Point:
         return self._lifted(yielded(block))
 
     def _lifted(self, values: Sequence[Value]) -> list[Scalar]:
-        return [self._known[x] if x in self._known else self.m.scalar(x) for x in values]
+        return [self._known[x] if x in self._known else self.scope.scalar(x) for x in values]
 
     def _results(self, op: Op, guard: Scalar) -> list[Scalar]:
         if all(isinstance(type, ElementType) for type in op.result_types):
             xs = self._lifted([x for x in op.operands if isinstance(x.type, ElementType)])
             match op:
-                case arith.Arithmetic() if op.primitive in ("convert", "bitcast"):
-                    return [cast(op.primitive, xs[0], op.element_type)]
-                case arith.Arithmetic():
-                    return [apply(op.primitive, *xs)]
                 case arith.Constant() if isinstance(op.value, NumberAttr):
                     return [expression_of(op.result)]
-                case ScalarFormula():
+                case ElementwiseOp():
                     return [op.formula(*xs)]
-                case linalg.Index() if op.dim < len(self.loops):
+                case LoopIndex() if op.dim < len(self.loops):
                     return [self.loops[op.dim]]
                 case tensor.Extract():
                     return [self.read(op.tensor, xs, guard)]
-                case tensor.Dim() if xs[0].known in range(len(shape := self.m.shape(op.source))):
+                case tensor.Dim() if xs[0].known in range(
+                    len(shape := self.scope.shape(op.source))
+                ):
                     return [shape[xs[0].known or 0]]
                 case cf.Assert():
                     self.checks.append(Check(~guard | xs[0], op.msg))
@@ -116,7 +149,7 @@ class Point:
                     return [select(xs[0], *pair) for pair in zip(first, second, strict=True)]
                 case Unrolled():
                     return self._unroll(op, xs, guard)
-        raise op.error(f"is not supported in the body of {self.m.op.name}")
+        raise op.error(f"is not supported in the body of {self.op.name}")
 
     def _unroll(self, op: Unrolled, operands: Sequence[Scalar], guard: Scalar) -> list[Scalar]:
         lower, upper, step, *values = operands
@@ -133,26 +166,25 @@ class Point:
             values = [select(runs, *pair) for pair in zip(following, values, strict=True)]
         return values
 
-    def enforce(self) -> None:
-        """Those that vary from point to point share one reduction, to the first that fails."""
-        m, checks = self.m, [c for c in dict.fromkeys(self.checks) if c.holds is not TRUE]
+    def open_checks(self) -> list[Check]:
+        """Returns each check that might fail, once."""
+        checks = [check for check in dict.fromkeys(self.checks) if check.holds is not TRUE]
         if any(isinstance(node, Accumulator) for node in nodes(c.holds for c in checks)):
-            raise m.op.error("does not support a check or an index that depends on a running total")
-        is_empty = ~all_of(size > 0 for size in self.sizes)
-        varying = [check for check in checks if loops_in(check.holds)]
-        failed = self._first_failure(varying) if varying else ZERO
-        for check in checks:
-            holds = failed.ne(varying.index(check)) if check in varying else check.holds
-            m.check(is_empty | holds, check.message)
+            raise self.op.error(
+                "does not support a check or an index that depends on a running total"
+            )
+        return checks
 
-    def _first_failure(self, checks: Sequence[Check]) -> Index:
-        failed = none = constant(len(checks), I32)
-        for position, check in reversed(list(enumerate(checks))):
-            failed = select(check.holds, failed, position)
-        sizes, renamed = self.reordered(sorted(loops_in(failed)))
-        least = minimum(accumulators([I32])[0], substitute([failed], renamed)[0])
-        [found] = self.m.fold(sizes, 0, [least], [none])
-        return self.m.leaf(read(found, ()).to(INDEX))
+    def evaluate(self, env: Interpreter, *roots: Scalar) -> list[Array]:
+        """Makes the checks in every iteration, and returns the roots' values in all of them."""
+        sizes = [size.known or 0 for size in self.sizes]
+        checks = self.open_checks() if all(sizes) else []
+        spend(math.prod(sizes) if checks or roots else 0)
+        grid = loop_grid(self.loops, sizes)
+        for holds, message in checks:
+            if not evaluate_in(env, [holds], grid)[0].all():
+                raise failed_assertion(message, [], self.op.where)
+        return [np.broadcast_to(x, sizes) for x in evaluate_in(env, roots, grid)]
 
     def reordered(self, order: Sequence[int]) -> tuple[list[Index], dict[Scalar, Scalar]]:
         """The sizes of these loops in this order, and the counter that each then has."""

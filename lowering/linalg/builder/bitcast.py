@@ -6,9 +6,9 @@ from refc.dialects.core.op import Value
 from refc.dialects.core.types import ElementType, element_of, storage_type
 from refc.dialects.flow import Bitcast
 from refc.dialects.scalar.expression import Index, Scalar, constant
-from refc.dialects.stablehlo.conversion import BitcastConvert, from_bits, to_bits
+from refc.dialects.stablehlo.conversion import from_bits, to_bits
 from refc.dialects.upstream.expressions import Emitter
-from refc.lowering.linalg.builder import Builder, lowers
+from refc.lowering.linalg.builder import Builder
 from refc.lowering.linalg.builder.nests import emit_sizes, type_with
 
 
@@ -19,29 +19,28 @@ def emit_bitcast(
     return host.insert(op).result
 
 
-@lowers(BitcastConvert)
-def bitcast_convert(op: BitcastConvert, b: Builder) -> Value:
+def bitcast(b: Builder, value: Value, type: ElementType) -> Value:
     """The bits of a wide element are those of a row of narrow ones, the lowest first."""
-    source, type, sizes = element_of(op.operand), op.element_type, b.shape(op.operand)
+    source, sizes = element_of(value), b.shape(value)
     if source.bits == type.bits:
-        return b.map(op.operand, op.formula)
+        return b.map(value, lambda x: x.bitcast(type))
     if source.bits > type.bits:
         sizes = (*sizes, constant(source.bits // type.bits))
     else:
         b.equal(sizes[-1], type.bits // source.bits)
         sizes = sizes[:-1]
     if min(source.bits, type.bits) >= 8:
-        return emit_bitcast(b, op.operand, sizes, type)
+        return emit_bitcast(b, value, sizes, type)
 
     def piece(*index: Index) -> Scalar:
-        whole = to_bits(b.extract(op.operand, index[:-1]))
+        whole = to_bits(b.extract(value, index[:-1]))
         return from_bits(whole >> (index[-1] * type.bits).to(whole.type), type)
 
     def whole(*index: Index) -> Scalar:
         bits = storage_type(type)
         total = constant(0, bits)
         for n in range(type.bits // source.bits):
-            total |= to_bits(b.extract(op.operand, (*index, n))).to(bits) << n * source.bits
+            total |= to_bits(b.extract(value, (*index, n))).to(bits) << n * source.bits
         return from_bits(total, type)
 
     return b.tabulate(sizes, piece if source.bits > type.bits else whole)

@@ -6,7 +6,7 @@ registers and passes over memory less often. Real and imaginary parts are kept i
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,10 +16,9 @@ from refc.dialects.core.op import Value
 from refc.dialects.core.types import ElementType, complex_type
 from refc.dialects.scalar.expression import Index, Scalar, complex_of, constant, select
 from refc.dialects.scalar.indices import Indices
-from refc.dialects.stablehlo.fourier import Fft
 from refc.dialects.upstream import arith
 from refc.elements import Array
-from refc.lowering.linalg.builder import Builder, Sizes, lowers
+from refc.lowering.linalg.builder import Builder, Sizes
 
 MAX_LENGTH = 2**25  # a transform's roots of unity are constants of the artifact
 _LARGEST_RADIX = 32
@@ -29,33 +28,38 @@ Signal = Callable[[Indices, Index, Indices], Scalar]  # by its index before, on 
 Element = Callable[..., Scalar]
 
 
-@lowers(Fft)
-def fft(op: Fft, b: Builder) -> Value:
-    """Transforms one dimension after another. A real signal's own is the first, or the last."""
-    if max(op.lengths) > MAX_LENGTH:
-        raise op.error(f"is not supported for a length over {MAX_LENGTH}")
-    first, is_inverse = op.type.rank - len(op.lengths), op.fft_type.startswith("I")
-    batch, trailing = b.shape(op.operand)[:first], b.shape(op.operand)[first:]
-    sizes = [*batch, *map(b.equal, trailing, op.operand_sizes)]
-    if 0 in op.lengths:
-        return b.tabulate([*batch, *op.result_sizes], lambda *_: constant(0, op.element_type))
+def transformed(
+    b: Builder,
+    value: Value,
+    fft_type: str,
+    lengths: Sequence[int],
+    result_sizes: Sequence[int],
+    type: ElementType,
+) -> Value:
+    """Transforms the last dimensions in turn. The real one is first, or last for an inverse."""
+    if max(lengths) > MAX_LENGTH:
+        raise b.anchor_op.error(f"is not supported for a length over {MAX_LENGTH}")
+    sizes, is_inverse = list(b.shape(value)), fft_type.startswith("I")
+    first = len(sizes) - len(lengths)
+    if 0 in lengths:
+        return b.tabulate([*sizes[:first], *result_sizes], lambda *_: constant(0, type))
 
     def operand(*index: Index) -> Scalar:
-        return b.extract(op.operand, index)
+        return b.extract(value, index)
 
     element: Element = operand
-    axes = list(enumerate(zip(op.lengths, op.result_sizes, strict=True), first))
+    axes = list(enumerate(zip(lengths, result_sizes, strict=True), first))
     for d, (length, kept) in axes if is_inverse else reversed(axes):
-        axis = _Axis(b, sizes[:d], sizes[d + 1 :], op.element_type.part)
+        axis = _Axis(b, sizes[:d], sizes[d + 1 :], type.part)
         signal = _along(element)
-        if op.fft_type == "IRFFT" and d == op.type.rank - 1:
+        if fft_type == "IRFFT" and d == len(sizes) - 1:
             signal = _mirrored(signal, length)
         element = _whole(axis.transform(signal, length, kept, is_inverse), d)
         sizes[d] = constant(kept)
 
     def result(*index: Index) -> Scalar:
-        x, count = element(*index).to(complex_type(op.element_type.part)), math.prod(op.lengths)
-        return (complex_of(x.real / count, x.imag / count) if is_inverse else x).to(op.element_type)
+        x, count = element(*index).to(complex_type(type.part)), math.prod(lengths)
+        return (complex_of(x.real / count, x.imag / count) if is_inverse else x).to(type)
 
     return b.tabulate(sizes, result)
 
@@ -114,15 +118,15 @@ class _Axis:
         origin = [constant(0)] * (d + len(self.after))
         parts = 2 if x(origin[:d], constant(0), origin[d:]).type.is_complex else 1
 
-        def step(held: list[Scalar], i: Indices, k: Indices) -> list[Scalar]:
+        def term(i: Indices, k: Indices) -> Scalar:
             (part, q, f, m), (source_part, t) = i[d : d + 4], k
-            term = x(i[:d], (f * radix + t) * rest + m, i[d + 4 :])
-            term = term * twiddle(t, f) if done > 1 else term
-            factor = select(source_part.eq(0), term.real, term.imag)
-            return [held[0] + b.extract(matrix, [part, source_part, q, t]) * factor]
+            z = x(i[:d], (f * radix + t) * rest + m, i[d + 4 :])
+            z = z * twiddle(t, f) if done > 1 else z
+            factor = select(source_part.eq(0), z.real, z.imag)
+            return b.extract(matrix, [part, source_part, q, t]) * factor
 
         sizes = [*self.before, 2, rows, done, rest, *self.after]
-        [y] = b.fold(sizes, [parts, radix], [constant(0, self.part)], step)
+        y = b.sum(sizes, [parts, radix], self.part, term)
         y = b.reshape(y, [*self.before, 2, rows * done * rest, *self.after])
         return lambda before, k, after: complex_of(
             *(b.extract(y, [*before, part, k, *after]) for part in (0, 1))

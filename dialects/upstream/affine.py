@@ -1,0 +1,91 @@
+"""This module defines `affine.apply`, `min` and `max`, and turns affine maps into expressions."""
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import ClassVar, Self
+
+from xdsl.dialects.builtin import AffineMapAttr
+from xdsl.ir.affine import (
+    AffineBinaryOpExpr,
+    AffineBinaryOpKind,
+    AffineConstantExpr,
+    AffineDimExpr,
+    AffineExpr,
+    AffineMap,
+    AffineSymExpr,
+)
+from xdsl.parser import Parser
+
+from refc.dialects.core import syntax
+from refc.dialects.core.kinds import Kind
+from refc.dialects.core.op import Property, define_op
+from refc.dialects.core.types import INDEX
+from refc.dialects.scalar.expression import Index, Scalar, apply, constant, select
+from refc.dialects.scalar.ranges import bounds
+from refc.dialects.upstream.elementwise import ScalarOp
+
+MAP = Kind[AffineMap](
+    "an affine map", lambda a: a.data if isinstance(a, AffineMapAttr) else None, AffineMapAttr
+)
+
+
+def _floor_div(x: Index, y: Index) -> Index:
+    return x // y if bounds(x)[0] >= 0 else x // y - (x % y < 0).to(INDEX)
+
+
+def _modulo(x: Index, y: Index) -> Index:
+    return x % y if bounds(x)[0] >= 0 else select(x % y < 0, x % y + y, x % y)
+
+
+_AFFINE: dict[AffineBinaryOpKind, Callable[[Index, Index], Index]] = {
+    AffineBinaryOpKind.Add: partial(apply, "add"),
+    AffineBinaryOpKind.Mul: partial(apply, "mul"),
+    AffineBinaryOpKind.Mod: _modulo,
+    AffineBinaryOpKind.FloorDiv: _floor_div,
+    AffineBinaryOpKind.CeilDiv: lambda x, y: _floor_div(x + y - 1, y),
+}
+
+
+def affine(index: AffineExpr, dims: Sequence[Index], symbols: Sequence[Index] = ()) -> Index:
+    """Divisors are positive, as MLIR demands."""
+    match index:
+        case AffineDimExpr(position):
+            return dims[position]
+        case AffineSymExpr(position):
+            return symbols[position]
+        case AffineConstantExpr(value):
+            return constant(value)
+    assert isinstance(index, AffineBinaryOpExpr)
+    return _AFFINE[index.kind](affine(index.lhs, dims, symbols), affine(index.rhs, dims, symbols))
+
+
+class _Affine(ScalarOp):
+    combiner: ClassVar[str | None] = None
+    map = Property(MAP)
+
+    def check(self) -> None:
+        indices = (INDEX,) * (self.map.num_dims + self.map.num_symbols)
+        fits = self.operand_types == indices and self.result.type is INDEX
+        self.require(fits, "it takes an index for each dimension and symbol, and gives one")
+        count = len(self.map.results)
+        self.require(count == 1 or (count and self.combiner), "its map gives one index")
+
+    def formula(self, *xs: Scalar) -> Scalar:
+        dims, symbols = xs[: self.map.num_dims], xs[self.map.num_dims :]
+        indices = [affine(index, dims, symbols) for index in self.map.results]
+        return reduce(partial(apply, self.combiner), indices) if self.combiner else indices[0]
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        attributes = {"map": parser.parse_attribute()}
+        operands = syntax.parse_operands_in_parens(parser)
+        if parser.parse_optional_punctuation("["):
+            operands += syntax.parse_operands(parser)
+            parser.parse_punctuation("]")
+        values = [parser.resolve_operand(operand, INDEX) for operand in operands]
+        return syntax.assemble(cls, values, [INDEX], attributes | parser.parse_optional_attr_dict())
+
+
+define_op("affine.apply", _Affine)
+define_op("affine.min", _Affine, combiner="min")
+define_op("affine.max", _Affine, combiner="max")
