@@ -21,13 +21,13 @@ class Cpu(Target):
         return self.vector_bytes // max(element.bytes, 4)
 
 
-class Multiplier(NamedTuple):
+class MmaIntrinsic(NamedTuple):
     """An instruction of tensor cores."""
 
-    factors: str  # their type
+    element: str  # Both operands have this type.
     threads: int  # that run it together: a warp, or a warp group
     rate: int  # multiply-adds in a cycle of one multiprocessor, at best
-    turns_factors: bool = True  # it also takes a factor that does not lie along the depth
+    allows_transposed: bool = True  # it also takes a factor that does not lie along the depth
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Gpu(Target):
     estimates: bool = False  # it has `kernel.estimate`, and a `min` of one instruction
     converts_slowly: bool = False  # from small integers to f32, beside its arithmetic
     copies_async: bool = False
-    products: Sequence[Multiplier] = ()  # its tensor cores' instructions, the best first
+    products: Sequence[MmaIntrinsic] = ()  # its tensor cores' instructions, the best first
     _: KW_ONLY
     has_costly_launches: bool = True
     has_workgroups: bool = True

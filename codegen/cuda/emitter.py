@@ -9,24 +9,24 @@ from refc.codegen.clike.dialect import C_FUNCTIONS, Dialect
 from refc.codegen.clike.printer import kernel_source
 from refc.codegen.cuda import arithmetic
 from refc.codegen.cuda.instructions import instruction
-from refc.codegen.machine import Gpu, Multiplier
+from refc.codegen.machine import Gpu, MmaIntrinsic
 from refc.dialects import kernel
 from refc.dialects.kernel.tensor_cores import WARP_GROUP
 from refc.dialects.kernel.workgroup import WARP
 
 _BY_WARPS = (
-    Multiplier("f16", WARP, 1300),
-    Multiplier("bf16", WARP, 1300),
-    Multiplier("tf32", WARP, 650),
-    Multiplier("i8", WARP, 2600),
-    Multiplier("ui8", WARP, 2600),
+    MmaIntrinsic("f16", WARP, 1300),
+    MmaIntrinsic("bf16", WARP, 1300),
+    MmaIntrinsic("tf32", WARP, 650),
+    MmaIntrinsic("i8", WARP, 2600),
+    MmaIntrinsic("ui8", WARP, 2600),
 )
 _BY_WARP_GROUPS = (
-    Multiplier("f16", WARP_GROUP, 2048),
-    Multiplier("bf16", WARP_GROUP, 2048),
-    Multiplier("tf32", WARP_GROUP, 1024, turns_factors=False),
-    Multiplier("i8", WARP_GROUP, 4096, turns_factors=False),
-    Multiplier("ui8", WARP_GROUP, 4096, turns_factors=False),
+    MmaIntrinsic("f16", WARP_GROUP, 2048),
+    MmaIntrinsic("bf16", WARP_GROUP, 2048),
+    MmaIntrinsic("tf32", WARP_GROUP, 1024, allows_transposed=False),
+    MmaIntrinsic("i8", WARP_GROUP, 4096, allows_transposed=False),
+    MmaIntrinsic("ui8", WARP_GROUP, 4096, allows_transposed=False),
 )
 
 GPU = Gpu(

@@ -1,21 +1,45 @@
-"""The schedule for a map that reads along one loop and stores along another.
+"""Transposes square tiles through shared memory, for a map that reads and stores along two loops.
 
-A workgroup reads a square along the source into shared memory, and takes it out along the result,
-so that both reach memory in whole lines. Each line of the square is a word longer than it need be,
-and so the threads of a warp meet in no bank, whichever way they go.
+Whichever loop neighbouring threads follow, either the reads or the stores would be strided. So a
+workgroup reads a tile along the source, and takes it out along the result. Each row of the tile is
+padded by a word, so that a warp has no bank conflict in either direction:
+
+    for i, j:                       each workgroup, at (i0, j0):
+      y[i, j] = f(x[j, i])    ->      for j, i in 32 x 32:  tile[j, i] = x[j0 + j, i0 + i]
+                                      barrier
+                                      for i, j in 32 x 32:  y[i0 + i, j0 + j] = f(tile[j, i])
 """
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from refc.codegen.schedules.body import Body, Element, elements_in, stride
-from refc.codegen.schedules.gpu.accesses import as_word, from_word, store_together, with_loads
-from refc.codegen.schedules.gpu.runs import Runs, contiguity, contiguous_last, read_by, streamed
-from refc.codegen.schedules.gpu.shares import Share
-from refc.codegen.schedules.gpu.workgroups import FULL_THREADS, Workgroups
-from refc.codegen.schedules.sizes import estimate, estimated_points, size_of
+from refc.codegen.schedules.body import Element, elements_in, stride
+from refc.codegen.schedules.gpu.access.coalescing import (
+    IterationSpace,
+    contiguity,
+    contiguous_last,
+    dominant_accesses,
+)
+from refc.codegen.schedules.gpu.access.vectorization import (
+    as_word,
+    from_word,
+    inputs_of,
+    preload,
+    store_vectorized,
+)
+from refc.codegen.schedules.gpu.dispatch import GpuDispatch
+from refc.codegen.schedules.gpu.hardware import PORTABLE_SHARED_BYTES, RESIDENT_THREADS
+from refc.codegen.schedules.selection import Schedule
+from refc.codegen.schedules.sizes import (
+    estimated_points,
+    estimated_size,
+    is_multiple,
+    points_in,
+    size_of,
+)
 from refc.codegen.schedules.vectors import Point
+from refc.dialects.flow import DispatchKind
 from refc.dialects.kernel.workgroup import WARP
 from refc.dialects.scalar.expression import (
     Index,
@@ -29,109 +53,118 @@ from refc.dialects.scalar.expression import (
 )
 from refc.dialects.scalar.indices import unravel
 
-_SHORTEST = 12  # of the two loops: with less, most of a square would be empty
-_BANK_BYTES = 128  # of all banks together
-_ROOM, _MOST_TURNED = 32 << 10, 3  # squares of f64 that fit in so many bytes
-_MOST_NODES = 800  # of a formula, times the points of a batch
+_SHORTEST_SIDE = 12  # If either loop is shorter, most of a tile would be empty.
+_MOST_TILES = 3  # So many small tiles of f64 fit in the shared memory of every device.
+_ALL_BANKS_BYTES = 128  # The 32 banks of shared memory together are so wide.
+_MOST_UNROLLED_POINTS = 16
+_MOST_NODES = 800  # This bounds the code: a formula's size, times the points that repeat it.
+# A map with so many points, and with both loops longer than this, takes tiles of twice the side.
+_MANY_POINTS, _LONG_SIDE = 4 * RESIDENT_THREADS, 3 * WARP
 
 
-class Squares(NamedTuple):
-    along: Index  # the loop that the stores follow
-    across: Index  # and the one that the `turned` reads follow
-    turned: Sequence[Element]
+class Transpose(NamedTuple):
+    store_loop: Index  # The stores are contiguous along this loop,
+    read_loop: Index  # and `reads` are contiguous along this one.
+    reads: Sequence[Element]
+
+    @property
+    def shorter_side(self) -> int:
+        return min(estimated_size(self.store_loop), estimated_size(self.read_loop))
 
 
-class _Run(NamedTuple):
+class _Vector(NamedTuple):
     points: list[Point]
-    slots: list[Index]  # of each point in shared memory
-    is_in_square: Scalar
-    is_in_result: Scalar  # or else it stands on the result's edge
+    slots: list[Index]  # Each point has this slot in a tile.
+    is_in_tile: Scalar
+    is_in_result: Scalar  # If it is not, its points are clamped to the result's edge.
 
 
-def choose(body: Body) -> Squares | None:
+def match(dispatch: GpuDispatch) -> Transpose | None:
+    body = dispatch.body
     if body.ordered or body.steps or len(body.parallel) < 2:
         return None
-    places, written = body.stored[::2], {store.place.pointer for store in body.stores}
-    along = contiguous_last(body.parallel, places)[-1]
-    reads = [
-        x for x in streamed(body.roots) if x.pointer not in written and not elements_in(*x.args)
+    places = [store.place for store in body.stores]
+    store_loop, written = contiguous_last(body.parallel, places)[-1], {x.pointer for x in places}
+    strided = [
+        x
+        for x in dominant_accesses(body.roots)
+        if x.pointer not in written and not elements_in(*x.args) and contiguity(store_loop, [x]) < 0
     ]
-    jumping = [x for x in reads if contiguity(along, [x]) < 0]
-    across = contiguous_last(body.parallel, jumping)[-1]
-    turned = [x for x in jumping if stride(x.address, across) in (1, -1)]
-    is_long = min(estimate(size_of(loop)) for loop in (along, across)) >= _SHORTEST
-    if not (turned and is_long and contiguity(along, places) > 0):
-        return None
-    return Squares(along, across, turned[:_MOST_TURNED])
+    read_loop = contiguous_last(body.parallel, strided)[-1]
+    reads = [x for x in strided if stride(x.address, read_loop) in (1, -1)]
+    plan = Transpose(store_loop, read_loop, reads[:_MOST_TILES])
+    applies = reads and plan.shorter_side >= _SHORTEST_SIDE and contiguity(store_loop, places) > 0
+    return plan if applies else None
 
 
-def _square_bytes(turned: Sequence[Element], side: int) -> int:
-    return side * (side + 1) * sum(max(x.type.bytes, 4) for x in turned)
-
-
-def emit(groups: Workgroups, body: Body, squares: Squares) -> None:
-    b, (along, across, turned) = groups.b, squares
-    groups.choose_threads()
-    sides = [side for side in (WARP, 2 * WARP) if _square_bytes(turned, side) <= _ROOM]
-    is_large = estimated_points(body.parallel) >= 4 * FULL_THREADS
-    is_large &= min(estimate(size_of(loop)) for loop in (along, across)) > 3 * WARP
-    side = groups.choices.pick("square-side", sides[-1] if is_large else WARP, sides)
-    others = Runs(tuple(loop for loop in body.parallel if loop not in (along, across)))
-    counts = [others.count, *(ceil_div(size_of(loop), side) for loop in (across, along))]
-    groups.need_tasks(product(counts))
-    groups.rounds = select(product(counts) > 0, 1, 0)
-    number, *blocks = unravel(groups.task, counts)
-    [point] = others.points(Point(b), number)
-    corner = {x: b.named(n * side, "corner") for x, n in zip((across, along), blocks, strict=True)}
-    held = [as_word(x).type for x in turned]
-    boards = [groups.shared(type, side * (side + 1), "square") for type in held]
-    width = _BANK_BYTES // max(type.bytes for type in held)
+def emit(dispatch: GpuDispatch, plan: Transpose) -> None:
+    b, body, (store_loop, read_loop, reads) = dispatch.b, dispatch.body, plan
+    dispatch.choose_threads()
+    words = [as_word(x).type for x in reads]
+    side = _choose_side(dispatch, plan, sum(word.bytes for word in words))
+    tiled = read_loop, store_loop
+    others = [loop for loop in body.parallel if loop not in tiled]
+    counts = [points_in(others), *(ceil_div(size_of(loop), side) for loop in tiled)]
+    dispatch.need_tasks(product(counts))
+    dispatch.rounds = select(product(counts) > 0, 1, 0)
+    number, *tile_index = unravel(dispatch.task, counts)
+    point = Point(b).at_position(others, number, "i")
+    corner = {x: b.named(n * side, "corner") for x, n in zip(tiled, tile_index, strict=True)}
+    tiles = [dispatch.shared(word, side * (side + 1), "square") for word in words]
+    pitch = {store_loop: side + 1, read_loop: 1}
+    span = _ALL_BANKS_BYTES // max(word.bytes for word in words)
 
     @contextmanager
-    def sweep(fast: Index, slow: Index, roots: Sequence[Scalar]) -> Iterator[list[_Run]]:
-        """A warp takes `width` points along `fast`, on as many lines as it has threads for."""
-        each = max(side * side // groups.threads, 1)
-        length = Runs.widest([fast], roots, min(each, 16)).length
-        count = side * side // length
-        size = max(min(each, 16, _MOST_NODES // len(nodes(roots))) // length, 1)
-        shape = [side // length, side // width, length, width // length]
+    def sweep(fast: Index, slow: Index, roots: Sequence[Scalar]) -> Iterator[list[_Vector]]:
+        """Loops over the tile. A warp takes `span` points along `fast`, in several rows."""
+        most = min(max(side * side // dispatch.threads, 1), _MOST_UNROLLED_POINTS)
+        width = IterationSpace.vectorized([fast], roots, most).width
+        unroll = max(min(most, _MOST_NODES // len(nodes(roots))) // width, 1)
+        shape = [side // width, side // span, width, span // width]
 
-        def run_at(number: Index, is_in_square: Scalar) -> _Run:
-            high, part, low, run = unravel(number, list(map(constant, shape)))
-            inside = {fast: part * (width // length) + run, slow: high * length + low}
-            index, is_in_result = {}, is_in_square
-            for loop, unit in ((fast, length), (slow, 1)):
+        def vector_at(number: Index, is_in_tile: Scalar) -> _Vector:
+            high, part, low, vector = unravel(number, list(map(constant, shape)))
+            inside = {fast: part * (span // width) + vector, slow: high * width + low}
+            index, is_in_result = {}, is_in_tile
+            for loop, unit in ((fast, width), (slow, 1)):
                 at, stop = corner[loop] // unit + inside[loop], size_of(loop) // unit
-                if (size_of(loop) % side).known != 0:
+                if not is_multiple(size_of(loop), side):
                     at, is_in_result = minimum(at, stop - 1), is_in_result & (at < stop)
                 index[loop] = b.named(at, "i") * unit
-            pitch = {along: side + 1, across: 1}
-            slot = b.named(inside[fast] * length * pitch[fast] + inside[slow] * pitch[slow], "slot")
-            points = [point.at([fast, slow], [index[fast] + k, index[slow]]) for k in range(length)]
-            slots = [slot + k * pitch[fast] for k in range(length)]
-            return _Run(points, slots, is_in_square, is_in_result)
+            slot = b.named(inside[fast] * width * pitch[fast] + inside[slow] * pitch[slow], "slot")
+            points = [point.at([fast, slow], [index[fast] + k, index[slow]]) for k in range(width)]
+            slots = [slot + k * pitch[fast] for k in range(width)]
+            return _Vector(points, slots, is_in_tile, is_in_result)
 
-        share = Share(groups.thread, constant(groups.threads))
-        with share.batches(b, size, constant(count)) as turns:
-            yield [run_at(*turn) for turn in turns]
+        count = constant(side * side // width)
+        with dispatch.over_threads.unrolled_loop(unroll, count) as iterations:
+            yield [vector_at(*iteration) for iteration in iterations]
 
-    with sweep(across, along, turned) as runs:
-        loaded = iter(with_loads([here for run in runs for here in run.points], turned))
-        for run in runs:
-            with b.when(run.is_in_square):
-                for slot in run.slots:
-                    for board, value in zip(boards, next(loaded).evaluate(turned), strict=True):
-                        b.store(board, slot, as_word(value))
-    groups.barrier()
-    with sweep(along, across, body.roots) as runs:
-        points = [
-            here.at(
-                turned,
-                [from_word(b.load(x, slot), y.type) for x, y in zip(boards, turned, strict=True)],
-            )
-            for run in runs
-            for here, slot in zip(run.points, run.slots, strict=True)
-        ]
-        loaded = iter(with_loads(points, read_by(body.stores)))
-        for run in runs:
-            store_together([next(loaded) for _ in run.points], body.stores, run.is_in_result)
+    def from_tiles(here: Point, slot: Index) -> Point:
+        pairs = zip(tiles, reads, strict=True)
+        return here.at(reads, [from_word(b.load(tile, slot), read.type) for tile, read in pairs])
+
+    with sweep(read_loop, store_loop, reads) as vectors:
+        loaded = iter(preload([here for vector in vectors for here in vector.points], reads))
+        for vector in vectors:
+            with b.when(vector.is_in_tile):
+                for slot in vector.slots:
+                    for tile, value in zip(tiles, next(loaded).evaluate(reads), strict=True):
+                        b.store(tile, slot, as_word(value))
+    dispatch.barrier()
+    with sweep(store_loop, read_loop, body.roots) as vectors:
+        points = [here for x in vectors for here in map(from_tiles, x.points, x.slots)]
+        loaded = iter(preload(points, inputs_of(body.stores)))
+        for vector in vectors:
+            points = [next(loaded) for _ in vector.points]
+            store_vectorized(points, body.stores, vector.is_in_result)
+
+
+def _choose_side(dispatch: GpuDispatch, plan: Transpose, point_bytes: int) -> int:
+    sides = [n for n in (WARP, 2 * WARP) if n * (n + 1) * point_bytes <= PORTABLE_SHARED_BYTES]
+    points = estimated_points(dispatch.body.parallel)
+    is_large = points >= _MANY_POINTS and plan.shorter_side > _LONG_SIDE
+    return dispatch.choices.pick("square-side", sides[-1] if is_large else WARP, sides)
+
+
+SCHEDULE = Schedule(DispatchKind.NEST, match, emit, switch="turned-squares")

@@ -9,7 +9,7 @@ import refc
 from refc.host import calls
 from refc.runtime.artifact import Artifact
 from tests.codegen.clike.written import emulators, for_sm_90, on_both
-from tests.codegen.schedules.test_gpu import KINDS, arguments_for
+from tests.codegen.schedules.gpu.test_schedules import KINDS, arguments_for
 from tests.gpus import device_for
 from tests.programs import PROGRAMS, arguments_of
 from tests.refc.host.test_calls import IN_CONTROL_FLOW

@@ -1,5 +1,7 @@
 """The races are rigged, so that no test depends on a time."""
 
+from dataclasses import replace
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -7,7 +9,7 @@ import pytest
 import refc
 from refc.cli import main
 from refc.codegen import tuning_file
-from refc.codegen.schedules.gpu import points
+from refc.codegen.schedules import gpu
 from refc.compiler import compile_module, flags_from, read_program
 from refc.dialects import flow
 from refc.errors import CompileWarning
@@ -78,15 +80,12 @@ def test_a_win_must_hold_in_the_whole_program(tmp_path, monkeypatch, seconds, ch
 
 
 def test_a_candidate_that_leaves_results_unwritten_is_never_raced(tmp_path, monkeypatch):
-    def skip_the_last(groups, body):
-        groups.choose_threads()
-        with groups.b.when(
-            groups.task * groups.threads + groups.thread < 62 + (groups.threads > 128)
-        ):
-            emit(groups, body)
+    def skip_the_last(dispatch, body):
+        dispatch.choose_threads()
+        with dispatch.b.when(dispatch.global_thread < 62 + (dispatch.threads > 128)):
+            gpu.elementwise.emit(dispatch, body)
 
-    emit = points.emit
-    monkeypatch.setattr(points, "emit", skip_the_last)
+    monkeypatch.setattr(gpu, "SCHEDULES", [replace(gpu.elementwise.SCHEDULE, emit=skip_the_last)])
     rig(monkeypatch)
     with pytest.warns(CompileWarning, match="2:3: map_0: its results change with workgroup-size"):
         [outcome] = tune(NEGATE, tmp_path / "t.json", device=device_for("vulkan"), seconds=600)

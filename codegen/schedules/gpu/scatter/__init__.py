@@ -1,0 +1,1 @@
+"""The schedules for a scatter that has many updates, whose targets may collide."""
