@@ -18,7 +18,7 @@ from refc.codegen.choices import Choices
 from refc.codegen.schedules.body import Element, elements_in, stride
 from refc.codegen.schedules.gpu.access.vectorization import addresses_at, as_vectors, preload
 from refc.codegen.schedules.gpu.hardware import BUSY_THREADS, VECTOR_BYTES, powers_of_two
-from refc.codegen.schedules.sizes import estimate, is_multiple, points_in, size_of
+from refc.codegen.schedules.sizes import is_multiple, points_in, size_of
 from refc.codegen.schedules.vectors import Point
 from refc.dialects.scalar.expression import (
     ZERO,
@@ -32,6 +32,7 @@ from refc.dialects.scalar.expression import (
     substitute,
 )
 from refc.dialects.scalar.indices import unravel
+from refc.lowering.analysis.estimates import estimate
 
 WIDEST_VECTOR = 32  # So many 4-bit numbers fill 16 bytes.
 _USUAL_WIDTH = 4  # So many f32 do.

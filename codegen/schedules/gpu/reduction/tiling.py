@@ -37,10 +37,11 @@ from refc.codegen.schedules.gpu.hardware import (
 )
 from refc.codegen.schedules.gpu.reduction.reducers import Reducer
 from refc.codegen.schedules.gpu.reduction.thread_groups import ThreadGroup, choose_group_size
-from refc.codegen.schedules.sizes import divide_up, estimate, estimated_points, is_multiple, size_of
+from refc.codegen.schedules.sizes import divide_up, estimated_points, is_multiple, size_of
 from refc.codegen.schedules.vectors import Point
 from refc.dialects.scalar.expression import ZERO, Index, ceil_div, constant, nodes, product
 from refc.dialects.scalar.indices import unravel
+from refc.lowering.analysis.estimates import estimate
 
 FEW_STEPS = 32  # One thread may as well take so many steps alone.
 _MOST_REUSE = 4  # At most so many results of a tile, or steps of a thread, share one load.

@@ -23,7 +23,7 @@ from refc.codegen.schedules.gpu.hardware import (
 )
 from refc.codegen.schedules.gpu.reduction.reducers import Reducer, reducer_of
 from refc.codegen.schedules.gpu.reduction.thread_groups import ThreadGroup, choose_group_size
-from refc.codegen.schedules.sizes import divide_up, estimate, estimated_points, points_in, size_of
+from refc.codegen.schedules.sizes import divide_up, estimated_points, points_in, size_of
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import INDEX, element_of
 from refc.dialects.kernel.workgroup import WARP
@@ -40,6 +40,7 @@ from refc.dialects.scalar.expression import (
     rewrite,
 )
 from refc.dialects.upstream.tensor import sizes_of
+from refc.lowering.analysis.estimates import estimate
 from refc.lowering.analysis.grouping import Stage, as_epilogue, recomputed, shared_rows
 
 # A member takes so many points: the fewest while the grid lacks threads, and more than the usual

@@ -22,7 +22,6 @@ from refc.codegen.schedules.gpu.hardware import (
     log2,
     powers_of_two,
 )
-from refc.codegen.schedules.sizes import estimate
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import I32, INDEX, ElementType
 from refc.dialects.scalar.expression import (
@@ -38,6 +37,7 @@ from refc.dialects.scalar.expression import (
     minimum,
     select,
 )
+from refc.lowering.analysis.estimates import estimate
 
 _MOST_LEVELS = 30  # With so many, a padded length still fits in 32 bits.
 _ENOUGH_BLOCKS = 128  # So many workgroups fill a device, and more entries make the blocks larger.
