@@ -1,4 +1,4 @@
-"""A schedule as data: the numbers that it chooses, which a hint or the tuner may set instead."""
+"""This module holds the numbers that a schedule chooses, which a hint or the tuner may set."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -21,8 +21,8 @@ OPTIMISATIONS = (
 
 class Choice(NamedTuple):
     value: int
-    options: tuple[int, ...]  # that are worth trying
-    legal: Collection[int] = ()  # besides those
+    options: tuple[int, ...]  # The tuner tries these.
+    legal: Collection[int] = ()  # A hint or a tuning file may also ask for these.
 
     def describe_legal(self) -> str:
         if isinstance(self.legal, range) and self.legal:
@@ -34,17 +34,17 @@ class Choice(NamedTuple):
 
 @dataclass
 class Choices:
-    """Of one dispatch. A later choice's options may depend on the earlier ones."""
+    """The choices for one dispatch. A later choice's options may depend on the earlier ones."""
 
     wanted: Mapping[str, int] = field(default_factory=dict)
     made: dict[str, Choice] = field(default_factory=dict)
-    disabled: Collection[str] = ()  # optimisations that stay off, whatever is wanted
-    at_least: Collection[str] = ()  # names whose wanted value may be rounded up
+    disabled: Collection[str] = ()  # These optimisations stay off, whatever is wanted.
+    at_least: Collection[str] = ()  # The wanted values of these choices may be rounded up.
 
     def pick(
         self, name: str, default: int, options: Iterable[int], legal: Collection[int] = ()
     ) -> int:
-        """What is wanted, if it is among `options` or otherwise `legal`, and else `default`."""
+        """Returns the wanted value if it is among `options` or `legal`, and else `default`."""
         options = tuple(sorted({default, *options}))
         value = self.wanted.get(name, default)
         if value not in options and value not in legal:
@@ -54,19 +54,20 @@ class Choices:
         return value
 
     def uses(self, optimisation: str, default: bool = True) -> bool:
+        """Returns whether to use an optimisation, which is a choice between 0 and 1."""
         if optimisation in self.disabled:
             return bool(self.pick(optimisation, 0, ()))
         return bool(self.pick(optimisation, int(default), (0, 1)))
 
     def is_granted(self, name: str) -> bool:
-        """Once the schedule has run: whether it did as was wanted."""
+        """Returns whether the schedule, which has run, did as was wanted."""
         if name not in self.made:
             return False
         value, wanted = self.made[name].value, self.wanted[name]
         return value == wanted or (value > wanted and name in self.at_least)
 
     def refusals(self, names: Iterable[str]) -> Iterator[str]:
-        """What was wanted under these names but not granted, and why."""
+        """Yields what was wanted under these names but not granted, and why."""
         refused = {n: f"{n} = {self.wanted[n]}" for n in names if not self.is_granted(n)}
         for name, wish in refused.items():
             if choice := self.made.get(name):

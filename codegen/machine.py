@@ -1,21 +1,22 @@
-"""What a schedule needs to know about a processor."""
+"""This module holds the records of what a CPU or a GPU has. Passes and schedules ask only these."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
 from refc.dialects.core.types import ElementType
-from refc.lowering.pipeline import Pass
 from refc.lowering.target import Target
 
 
 @dataclass(frozen=True)
 class Cpu(Target):
+    """The record of a kind of processor."""
+
     vector_bytes: int
     vector_registers: int
-    cache_bytes: int  # of the largest cache that a core has to itself
-    threads: int  # a hint for dividing work: the code runs on any number
-    has_fma: bool = True  # or else `fma` is emulated, which is exact and slow
+    cache_bytes: int  # This is the largest cache that a core has to itself.
+    threads: int  # It only guides the division of work: the code runs on any number.
+    has_fma: bool = True  # Without the instruction, `fma` is emulated, which is exact and slow.
 
     def lanes(self, element: ElementType) -> int:
         return self.vector_bytes // max(element.bytes, 4)
@@ -32,21 +33,21 @@ class MmaIntrinsic(NamedTuple):
 
 @dataclass(frozen=True)
 class Gpu(Target):
-    """What a kind of device is taken to have. A driver refuses a kernel that needs more."""
+    """The record of a kind of device. A driver refuses a kernel that needs more than it has."""
 
-    threads: int  # of a workgroup, at most
-    shared_bytes: int  # of a workgroup
-    name: str = ""  # among its target's kinds
-    most_threads: int = 0  # of a workgroup whose threads need few registers, if that is more
-    subgroup: int = 1  # threads with consecutive numbers that can `kernel.exchange` values
-    widest_subgroup: int = 1  # that a device may have; only a workgroup of whole ones exchanges
-    atomics: Collection[int] = ()  # the widths of the integers that `kernel.atomic` takes
-    halves: Collection[str] = ()  # the 16-bit floats that it converts to and from f32 itself
-    half_primitives: Collection[str] = ()  # those that it computes in `halves` themselves
-    estimates: bool = False  # it has `kernel.estimate`, and a `min` of one instruction
-    converts_slowly: bool = False  # from small integers to f32, beside its arithmetic
-    copies_async: bool = False
-    products: Sequence[MmaIntrinsic] = ()  # its tensor cores' instructions, the best first
+    threads: int  # A workgroup has at most so many threads.
+    shared_bytes: int  # A workgroup has so much shared memory.
+    name: str = ""  # The name tells this kind from the others of its target.
+    most_threads: int = 0  # A workgroup may have so many if its threads need few registers.
+    subgroup: int = 1  # So many threads with consecutive numbers can `kernel.exchange` values.
+    widest_subgroup: int = 1  # A workgroup exchanges values only if it is a multiple of this.
+    atomics: Collection[int] = ()  # `kernel.atomic` takes integers of these widths.
+    halves: Collection[str] = ()  # The device converts these 16-bit floats to and from f32.
+    half_primitives: Collection[str] = ()  # It computes these in `halves` without converting.
+    estimates: bool = False  # It has `kernel.estimate`, and a `min` of one instruction.
+    converts_slowly: bool = False  # Converting small integers to f32 is slower than arithmetic.
+    copies_async: bool = False  # It copies to shared memory while its threads go on.
+    products: Sequence[MmaIntrinsic] = ()  # Its tensor cores have these, the best first.
     _: KW_ONLY
     has_costly_launches: bool = True
     has_workgroups: bool = True
@@ -59,8 +60,3 @@ class Gpu(Target):
 
 # Tools that lower a program for no device in particular use these two records.
 ANY_CPU, ANY_GPU = Target(), Gpu(threads=256, shared_bytes=32 << 10)
-
-
-def any_target_for(step: Pass) -> Target:
-    """Returns a record whose pipeline has that pass."""
-    return ANY_CPU if step.suits(ANY_CPU) else ANY_GPU

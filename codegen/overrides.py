@@ -1,4 +1,8 @@
-"""Who sets a schedule's choices: a switch, else a tuning entry, else a hint, else the schedule."""
+"""This module lets a user override the choices of a dispatch's schedule.
+
+`--disable` comes first, then an entry of a tuning file, and then a hint in the IR. The schedule
+chooses whatever none of them sets, and an override that it cannot grant gives a warning.
+"""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,11 +22,11 @@ from refc.lowering.target import Target
 
 # Tile sizes mean little unless a contraction is tiled, and its factors are in the hint's order.
 _TILED = {"streamed-columns": 0, "register-tiles": 1, "product": 0}
-_SIZES = ("-rows", "-columns", "-depth", "lanes")  # how the names end that are rounded up
+_SIZES = ("-rows", "-columns", "-depth", "lanes")  # Choices whose names end so are rounded up.
 
 
 def key_of(executable: flow.Executable) -> str:
-    """A digest of what it computes, which no name, location or hint changes."""
+    """Returns a dispatch's key in a tuning file. No name, location or hint changes it."""
     lines = []
     for op in fingerprint(executable, ignoring=("sym_name", "kind")):
         properties = sorted(f"{name}={value}" for name, value in op.properties)
@@ -38,21 +42,21 @@ def hinted_ops(root: Operation) -> list[tuple[Op, Hint]]:
 
 @dataclass
 class Overrides:
-    """Of one compile. A target here is what a tuning entry names, such as `cpu-avx2-8`."""
+    """The overrides of one compile. A target is named as in a tuning file, as `cpu-avx2-8` is."""
 
     entries: Sequence[Entry] = ()
     disabled: Collection[str] = ()
-    filename: str | None = None  # of the entries
+    filename: str | None = None  # The entries were read from this file.
     is_quiet: bool = False
-    target: str = ""  # the latest to be scheduled
-    chosen: dict[str, Choices] = field(default_factory=dict)  # for each of its executables
-    _keys: dict[str, set[str]] = field(default_factory=dict)  # of the dispatches, by target
+    target: str = ""  # This target was scheduled last.
+    chosen: dict[str, Choices] = field(default_factory=dict)  # Its executables got these.
+    _keys: dict[str, set[str]] = field(default_factory=dict)  # Each target met these keys.
 
     @contextmanager
     def choices(
         self, executable: flow.Executable, target: str, machine: Target
     ) -> Iterator[Choices]:
-        """For a schedule to make. Afterwards, it warns of what the schedule could not grant."""
+        """Gives the choices for a schedule to make, and then warns of any that it refused."""
         entry, hinted = self._entry(executable, target), hinted_ops(executable)
         if entry and entry.choices is not None:
             choices = Choices(entry.choices, disabled=self.disabled)
@@ -88,7 +92,7 @@ class Overrides:
             self._warn(f"{what} cannot set {refusals}", where)
 
     def report_unused_entries(self) -> None:
-        """Once every target is scheduled."""
+        """Warns of tuning entries that matched nothing, once every target is scheduled."""
         foreign = [entry.target for entry in self.entries if entry.target not in self._keys]
         for target in dict.fromkeys(foreign):
             count, here = foreign.count(target), " and ".join(self._keys) or "no kernel"
@@ -117,14 +121,14 @@ def _prefix(op: Op, executable: flow.Executable) -> str:
 
 
 def _wishes(hint: Hint, op: Op, prefix: str, has_workgroups: bool) -> tuple[Wishes, Wishes]:
-    """What a hint on a nest asks of this kind of target, and what that only implies."""
+    """Returns the choices that a hint on a nest asks for, and those that it only implies."""
     is_contraction = isinstance(op, linalg.Generic) and op.nest.factors() is not None
     block = {"block-rows": hint.block_rows, "block-columns": hint.block_columns}
     threads = hint.threads if has_workgroups else 0
     if is_contraction and not has_workgroups:
         tile = {"tile-rows": hint.tile_rows, "tile-columns": hint.tile_columns}
         wishes = block | tile | {"block-depth": hint.block_depth}
-    elif is_contraction:  # a thread's tile follows from the block and the threads
+    elif is_contraction:  # A thread's tile follows from the block and the threads.
         wishes = block | {"block-depth": hint.block_depth or hint.tile_depth}
     elif not has_workgroups:
         wishes = {

@@ -1,4 +1,4 @@
-"""The file that `refc tune` writes. `docs/tuning.md` has its format."""
+"""This module reads and writes the files of `refc tune`. `docs/tuning.md` has their format."""
 
 import json
 import os
@@ -11,14 +11,16 @@ from refc.files import all_or_none, write_atomically
 
 FORMAT, VERSION = "refc tuning", 1
 
-Wishes = dict[str, int]  # what is wanted of a schedule's choices
+Wishes = dict[str, int]  # These are the wanted values of a schedule's choices, by name.
 
 
 @dataclass
 class Entry:
+    """The result of tuning for one dispatch on one target."""
+
     target: str
-    dispatch: str  # a digest of what it computes
-    choices: Wishes | None = None  # None if nothing has won; none at all is refc's own schedule
+    dispatch: str  # This is the key that `overrides.key_of` gives.
+    choices: Wishes | None = None  # It is None if nothing has won, and empty if the defaults did.
     description: str = ""
     device: str = ""
     speedup: float = 1.0
@@ -68,7 +70,7 @@ def read(path: str | os.PathLike[str]) -> list[Entry]:
 
 
 def write(path: Path, entries: list[Entry]) -> None:
-    """A line for each field, so that the file reads and diffs well."""
+    """Writes a line for each field, so that the file reads and diffs well."""
 
     def spelled(entry: Entry) -> str:
         lines = (f'    "{key}": {json.dumps(value)}' for key, value in asdict(entry).items())
@@ -77,7 +79,7 @@ def write(path: Path, entries: list[Entry]) -> None:
     listed = ",\n".join(map(spelled, entries))
     text = f'{{"format": "{FORMAT}", "version": {VERSION}, "entries": [\n{listed}\n]}}\n'
     try:
-        with all_or_none(at_once=True):  # a search that is interrupted keeps what it has found
+        with all_or_none(at_once=True):  # An interrupted search keeps what it has found.
             write_atomically(path, text.encode())
     except OSError as error:
         raise CompileError(f"cannot write the tuning file: {error.strerror}", str(path)) from None

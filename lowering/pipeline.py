@@ -253,8 +253,8 @@ def passes_for(target: Target, module: ModuleOp, through: str = LEVELS[-1]) -> l
 
 
 def passes_to_interpret() -> list[Pass]:
-    """The interpreter judges the other passes, so it relies only on those that define meaning."""
-    return [step for step in PIPELINE if step.role is DEFINES and step.phase != "read"]
+    """Returns the passes that the interpreter needs. It judges the others, so it has no more."""
+    return [step for step in PIPELINE if step.role is DEFINES]
 
 
 def named_passes(names: Sequence[str]) -> list[Pass]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 
-from refc.codegen.machine import ANY_CPU, any_target_for
+from refc.codegen.machine import ANY_CPU, ANY_GPU
 from refc.dialects.core.discovery import import_all
 from refc.dialects.core.op import Op, walk
 from refc.dialects.core.verifier import verify
@@ -69,7 +69,11 @@ def change_by_pass(step: Pass) -> Change:
     example = entries()[step.name].example
     is_reading = step in READ_PHASE  # The IR may not verify yet, so it prints in the generic form.
     module = parse_as_written(example.program, "example.mlir") if is_reading else _module(example)
-    passes = READ_PHASE if is_reading else passes_for(any_target_for(step), module)
+    passes = (
+        READ_PHASE
+        if is_reading
+        else passes_for(ANY_CPU if step.suits(ANY_CPU) else ANY_GPU, module)
+    )
     for earlier in passes[: passes.index(step)]:
         earlier.run(module)
     before = to_text(module, generic=is_reading)

@@ -1,4 +1,4 @@
-"""Compiles a module of stream IR for the CPU."""
+"""This module compiles stream IR for the CPU."""
 
 import re
 from collections.abc import Callable
@@ -22,7 +22,7 @@ from refc.codegen.schedules.cpu import schedule
 from refc.dialects import flow
 from refc.lowering.stream.pack_weights import Argument, Panels, constant_arguments
 
-_TYPICAL_THREADS = 8
+_TYPICAL_THREADS = 8  # Code for another machine divides its work for so many threads.
 
 
 def cpu_for(processor: Processor) -> Cpu:
@@ -34,49 +34,51 @@ def cpu_for(processor: Processor) -> Cpu:
 
 
 class CpuProgram:
+    """The kernels of a module, and the `panels` into which they need their weights packed."""
+
     def __init__(
-        self, module: ModuleOp, processor: Processor, overrides: Overrides | None = None
+        self, module: ModuleOp, processor: Processor, overrides: Overrides, may_pack: bool = True
     ) -> None:
         self._processor = processor
         count = sum(isinstance(op, flow.Executable) for op in module.ops)
-        self._worker = Worker.if_worthwhile(count)  # now, so that it is ready when the kernels are
-        machine, overrides = cpu_for(processor), overrides or Overrides()
+        self._worker = Worker.if_worthwhile(count)  # It starts while the kernels are scheduled.
+        machine = cpu_for(processor)
         target = f"cpu-{processor.instruction_set}-{machine.threads}"
         constants, self.panels = constant_arguments(module), dict[Argument, Panels]()
 
         def add_kernel(executable: flow.Executable, name: str, kernels: KernelModule) -> None:
-            own = constants[executable.sym_name]
+            own = constants[executable.sym_name] if may_pack else ()
             with overrides.choices(executable, target, machine) as choices:
                 packed = schedule(executable, name, kernels, machine, own, choices)
             self.panels.update(((executable.sym_name, n), x) for n, x in packed.items())
 
-        expand = math.expand if machine.has_fma else baseline.expand
-        self.kernels, self._names = build_kernels(module, add_kernel, KernelModule(expand))
+        self.kernels = KernelModule(math.expand if machine.has_fma else baseline.expand)
+        self._names = build_kernels(module, add_kernel, self.kernels)
 
     @cached_property
     def sources(self) -> dict[str, str]:
-        """Each kernel's Python. All are named `kernel`, so equal ones share a cache entry."""
+        """Returns each kernel's Python. All are named `kernel`, so equal ones are cached once."""
         return {
             name: kernel_source(self.kernels.functions[name], "kernel")
             for name in self._names.values()
         }
 
     def listings(self) -> dict[str, bytes]:
-        """A file for each kernel, for a person to read."""
-        note = "refc.codegen.cpu.language defines its words"
+        """Returns a file for each kernel, for a person to read."""
+        note = "refc.codegen.cpu.language defines its intrinsics"
         return {
             f"{name}.py": f"# {name}, from {self._place(name)}. {note}.\n\n{source}".encode()
             for name, source in self.sources.items()
         }
 
     def _place(self, name: str) -> str:
-        """Escaped, and never what Python would take for the file's encoding."""
+        """Returns a kernel's location, escaped so that Python cannot take it for an encoding."""
         return re.sub("coding(?=[:=])", r"codin\\x67", ascii(self.kernels.functions[name].where))
 
     def build(
         self, module: ModuleOp, add_blob: Callable[[bytes], int], track: building.Track
     ) -> dict[str, Any]:
-        """The target's part of the manifest. `track` shows progress through the kernels."""
+        """Returns the target's part of the manifest. `track` shows the progress."""
         replay, objects, symbols = building.build(
             self.sources, self._processor, track, self._worker
         )

@@ -1,7 +1,7 @@
-"""Compiles a module of stream IR for a GPU target. It needs no device."""
+"""This module compiles stream IR for a GPU target, which needs no device."""
 
 from collections.abc import Callable, Iterable, Sequence
-from copy import copy
+from dataclasses import replace
 from importlib import import_module
 from typing import Any, NamedTuple, Protocol
 
@@ -31,13 +31,16 @@ _EMITTERS = {
 
 
 class Emitter(Protocol):
-    """A module, of refc's or of a plug-in. Its optional `VARIANTS` outdo `GPU`, the best first."""
+    """The module that prints a target's kernels, which is refc's own or a plug-in's.
 
-    GPU: Gpu  # what the schedules may count on
-    SUFFIX: str  # of the files that `--dump-kernels` writes
+    It may also have `VARIANTS`: records of devices that have more than `GPU`, the best first.
+    """
+
+    GPU: Gpu  # The schedules may count on this much of any device.
+    SUFFIX: str  # The files that `--dump-kernels` writes end so.
 
     def emit(self, entry: kernel.Entry) -> bytes:
-        """The code that the target's driver loads."""
+        """Returns the code that the target's driver loads."""
 
 
 def emitter_of(target: str) -> Emitter:
@@ -47,7 +50,7 @@ def emitter_of(target: str) -> Emitter:
 
 
 class _Built(NamedTuple):
-    """A kernel, as it was scheduled for one kind of device."""
+    """A kernel that was scheduled for one kind of device, and what it needs of a device."""
 
     entry: kernel.Entry
     plan: Function
@@ -75,8 +78,7 @@ class GpuProgram:
         self.kernels, built = self._schedule(best, overrides, {})
         self._variants = [built]
         # A lesser kind keeps the kernels that it can run. It warns of no choice a second time.
-        quiet = copy(overrides)
-        quiet.is_quiet, quiet.chosen = True, {}
+        quiet = replace(overrides, is_quiet=True, chosen={})
         for gpu in lesser:
             kept = {name: x for name, x in built.items() if is_met_by(x.needs, gpu)}
             if len(kept) < len(built):
@@ -101,12 +103,13 @@ class GpuProgram:
                 entry.properties["index_bits"] = INT.encode(32)
             return _Built(entry, plan, needs_of(entry), gpu)
 
-        kernels, self._names = build_kernels(self._module, add_kernel, module_for(gpu))
+        kernels = module_for(gpu)
+        self._names = build_kernels(self._module, add_kernel, kernels)
         names = self._names.values()
         return kernels, {x: kept.get(x) or finished(kernels.functions[x]) for x in names}
 
     def _distinct(self) -> dict[str, kernel.Entry]:
-        """Each kernel once. One that only lesser kinds run has the best of them in its name."""
+        """Returns each kernel once. One that is only for lesser kinds is named after them."""
         best = self._variants[0]
         return {
             name if x is best[name] else f"{name}.{x.gpu.name or 'plain'}": x.entry
@@ -115,7 +118,7 @@ class GpuProgram:
         }
 
     def listings(self) -> dict[str, bytes]:
-        """A file for each kernel."""
+        """Returns a file for each kernel, for a person to read."""
         emit, suffix = self._emitter.emit, self._emitter.SUFFIX
         return {f"{name}.{suffix}": bytes(emit(x)) for name, x in self._distinct().items()}
 
@@ -125,7 +128,7 @@ class GpuProgram:
         add_blob: Callable[[bytes], int],
         track: Callable[[Sequence[str]], Iterable[str]],
     ) -> dict[str, Any]:
-        """The target's part of the manifest. `track` shows progress through the kernels."""
+        """Returns the target's part of the manifest. `track` shows the progress."""
         entries, emit = self._distinct(), self._emitter.emit
         codes = {entries[x]: add_blob(bytes(emit(entries[x]))) for x in track(list(entries))}
 

@@ -21,7 +21,7 @@ class HintTracker(Watcher):
             self._given = [(op.where, hint) for op, hint in hinted_ops(self._module)]
 
     def warn_of_lost_hints(self, lowered: set[ModuleOp]) -> None:
-        """A hint is lost if no loop nest holds it, for any target."""
+        """Warns of each hint that no loop nest holds, in any of the lowered modules."""
         if not self._given:
             return
         kept = {hint for module in lowered for _, hint in hinted_ops(module)}

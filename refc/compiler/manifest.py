@@ -1,4 +1,4 @@
-"""What an artifact's manifest says of a module's functions and globals."""
+"""This module describes a module's functions and globals for an artifact's manifest."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -29,7 +29,7 @@ def check_signatures(module: ModuleOp) -> None:
 
 
 def names(module: ModuleOp) -> dict[str, Any]:
-    """What only `refc.iree` reads: the module's name, and how functions nest their values."""
+    """Returns what only `refc.iree` reads: the module's name, and how functions nest values."""
     structures = {f.sym_name: _structure(f) for f in entry_points(module)}
     return {
         "module": module.sym_name.data if module.sym_name else None,

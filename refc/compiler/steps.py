@@ -22,7 +22,7 @@ Program = CpuProgram | GpuProgram
 
 
 def spell(module: ModuleOp, flags: Namespace, is_verified: bool = True) -> str:
-    """Only the generic syntax can print an op that may not verify."""
+    """Returns the IR as text. Only the generic syntax can print an op that may not verify."""
     generic = flags.mlir_print_op_generic or not is_verified
     return to_text(module, generic=generic, locations=flags.mlir_print_debuginfo)
 
@@ -41,7 +41,7 @@ class Watcher:
 
 
 class Steps:
-    """The steps of one compile of `module`, which the `watchers` follow."""
+    """Runs the steps of one compile of `module`, and tells the `watchers` of them."""
 
     def __init__(
         self,
@@ -67,6 +67,7 @@ class Steps:
 
     @contextmanager
     def step(self, name: str, module: ModuleOp) -> Iterator[None]:
+        """Times a step, and prints `module` if the step fails and a flag asks for that."""
         start = time.perf_counter()
         try:
             yield

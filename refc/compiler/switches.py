@@ -1,4 +1,4 @@
-"""`--disable`, `--tuning` and hints: what a user says about how a program is optimised."""
+"""This module applies the flags that adjust a compile: `--disable`, `--tuning` and pass options."""
 
 from argparse import Namespace
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ def overrides_for(flags: Namespace) -> Overrides:
 
 
 def as_flags_say(passes: Sequence[Pass], flags: Namespace, weights: dict[str, Array]) -> list[Pass]:
-    """Returns `passes` with their options, with those that flags request and none that is disabled.
+    """Gives the passes their options, adds those that flags request, and drops disabled ones.
 
     If weights are to be exported, `extract-weights` will move them into `weights`.
     """
@@ -32,10 +32,8 @@ def as_flags_say(passes: Sequence[Pass], flags: Namespace, weights: dict[str, Ar
     if flags.demote_i64_to_i32 or flags.demote_f64_to_f32:
         options["demote"] = {"i64": flags.demote_i64_to_i32, "f64": flags.demote_f64_to_f32}
     if flags.export_parameters:
-        scope, least = (
-            scope_and_path(flags.export_parameters)[0],
-            flags.export_parameters_minimum_size,
-        )
+        scope, _ = scope_and_path(flags.export_parameters)
+        least = flags.export_parameters_minimum_size
         options["extract-weights"] = {"into": weights, "scope": scope, "least_bytes": least}
     if flags.const_eval_budget is not None:
         options["evaluate-constants"] = {"budget": flags.const_eval_budget}

@@ -1,12 +1,11 @@
-"""Builds each target's part of an artifact."""
+"""This module goes from a target's name to its record, its kernels and its part of an artifact."""
 
 from argparse import Namespace
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
+from refc.abi.processors import Processor
 from refc.codegen.cpu.choice import chosen
 from refc.codegen.cpu.target import CpuProgram, cpu_for
 from refc.codegen.gpu.target import GpuProgram, emitter_of
@@ -14,22 +13,23 @@ from refc.codegen.overrides import Overrides
 from refc.compiler import manifest
 from refc.compiler.steps import Program, Steps
 from refc.dialects.iree import hal
-from refc.errors import CompileError
-from refc.files import write_atomically
 from refc.lowering.pipeline import PASSES
 from refc.lowering.target import Target
 from refc.lowering.text import to_text_and_blobs
 from refc.runtime.artifact import ArtifactWriter
 
 
+def processor_for(flags: Namespace) -> Processor:
+    return chosen(flags.target_triple, flags.target_cpu, flags.target_cpu_features)
+
+
 def record_of(target: str, flags: Namespace) -> Target:
     """Returns what a compiled target has. The schedules for it ask the same record."""
-    if target == "cpu":
-        return cpu_for(chosen(flags.target_triple, flags.target_cpu, flags.target_cpu_features))
-    return emitter_of(target).GPU
+    return cpu_for(processor_for(flags)) if target == "cpu" else emitter_of(target).GPU
 
 
 def build_reference(module: ModuleOp, writer: ArtifactWriter) -> dict[str, Any]:
+    """Returns the reference target's part of the manifest. Its code is the IR, as text."""
     text, blobs = to_text_and_blobs(module)
     return {
         "ir": writer.add_blob(text.encode()),
@@ -41,18 +41,12 @@ def build_reference(module: ModuleOp, writer: ArtifactWriter) -> dict[str, Any]:
 
 
 def program_for(
-    target: str, targets: Sequence[str], module: ModuleOp, flags: Namespace, overrides: Overrides
+    target: str, module: ModuleOp, flags: Namespace, overrides: Overrides, may_pack: bool = True
 ) -> Program:
-    """The kernels of a module of stream IR, for one of the compiled `targets`."""
-    program: Program
+    """Schedules the kernels of a module of stream IR. With `may_pack`, weights may be packed."""
     if target == "cpu":
-        processor = chosen(flags.target_triple, flags.target_cpu, flags.target_cpu_features)
-        program = CpuProgram(module, processor, overrides)
-    else:
-        program = GpuProgram(module, target, flags.demote_i64_to_i32, overrides)
-    if flags.dump_kernels:
-        _dump(program.listings(), Path(flags.dump_kernels, target if len(targets) > 1 else ""))
-    return program
+        return CpuProgram(module, processor_for(flags), overrides, may_pack)
+    return GpuProgram(module, target, flags.demote_i64_to_i32, overrides)
 
 
 def build(
@@ -68,10 +62,8 @@ def build(
     return built | {"globals": manifest.variables(module, writer)}
 
 
-def _dump(listings: dict[str, bytes], folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for name, contents in listings.items():
-            write_atomically(folder / name, contents)
-    except OSError as error:
-        raise CompileError(f"cannot write kernels to {folder}: {error.strerror}") from None
+def artifact_for(target: str, program: Program, module: ModuleOp, steps: Steps) -> bytes:
+    """Returns an artifact of one target, for a tool that has scheduled the kernels itself."""
+    writer = ArtifactWriter()
+    parts = {target: build(program, module, writer, steps)}
+    return writer.finish(manifest.signatures(module), parts)

@@ -11,12 +11,10 @@ from refc.codegen.cpu.target import CpuProgram
 from refc.codegen.gpu.target import GpuProgram
 from refc.codegen.overrides import Overrides
 from refc.codegen.tuning_file import Entry
-from refc.compiler import manifest
 from refc.compiler.steps import Steps
-from refc.compiler.targets import build, program_for
+from refc.compiler.targets import artifact_for, program_for
 from refc.lowering.text import to_text
 from refc.profiling.timing import Inputs, Timed
-from refc.runtime.artifact import ArtifactWriter
 from refc.runtime.parameters import Sources
 
 
@@ -40,17 +38,12 @@ class Setting(NamedTuple):
     parameters: Sources
 
     def schedule(self, module: ModuleOp, entries: Sequence[Entry]) -> Scheduled:
-        flags = Namespace(**vars(self.flags) | {"dump_kernels": None})
-        overrides = Overrides(entries, flags.disable, is_quiet=True)
-        program = program_for(self.target, [self.target], module, flags, overrides)
+        overrides = Overrides(entries, self.flags.disable, is_quiet=True)
+        program = program_for(self.target, module, self.flags, overrides)
         return Scheduled(module, program, overrides.chosen)
 
     def load(self, scheduled: Scheduled, inputs: Inputs, function: str | None = None) -> Timed:
-        (module, program, _), writer = scheduled, ArtifactWriter()
-        parts = {
-            self.target: build(
-                program, module, writer, Steps(module, self.flags, shows_progress=False)
-            )
-        }
-        artifact = writer.finish(manifest.signatures(module), parts)
+        module, program, _ = scheduled
+        steps = Steps(module, self.flags, shows_progress=False)
+        artifact = artifact_for(self.target, program, module, steps)
         return Timed(artifact, inputs, function, self.device, self.parameters)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from refc.codegen.machine import any_target_for
+from refc.codegen.machine import ANY_CPU, ANY_GPU
 from refc.compiler import compile_str
 from refc.elements import Array
 from refc.errors import ArtifactError
@@ -36,6 +36,6 @@ def after_pass(name: str) -> Callable[[str, Sequence[Array]], Sequence[Array]]:
 
 def _run_after(name: str, text: str, arguments: Sequence[Array]) -> Sequence[Array]:
     module, wanted = parse(text), PIPELINE[: PIPELINE.index(PASSES[name]) + 1]
-    passes = passes_for(any_target_for(PASSES[name]), module)
+    passes = passes_for(ANY_CPU if PASSES[name].suits(ANY_CPU) else ANY_GPU, module)
     list(run_passes(module, [step for step in passes if step in wanted]))
     return run("reference", (), to_text(module), arguments)

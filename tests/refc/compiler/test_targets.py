@@ -1,6 +1,7 @@
 """Each target is lowered for itself, whatever other targets the same compile has."""
 
 import re
+from itertools import permutations
 
 import jax
 import jax.numpy as jnp
@@ -126,3 +127,26 @@ def test_state_works_on_each_target_of_an_artifact(targets):
     for target in targets:
         main = loaded_on(target, artifact).main
         assert [float(np.asarray(main(ones))) for _ in range(2)] == [2 << 18, 3 << 18]
+
+
+@pytest.mark.parametrize("targets", [["cpu", "opencl"], ["opencl", "cpu"]])
+def test_the_devices_of_one_program_may_be_of_different_targets(targets):
+    """Alone, the CPU would split the long sum and pack the weights."""
+    random = np.random.default_rng(0)
+    x, weights = random_array(random, (2048, 128)), random_array(random, (128, 128))
+    text = f"""module attributes {{stream.affinity.default = #hal.device.promise<@a>}} {{
+      func.func @main(%x: tensor<2048x128xf32>) -> tensor<f32> {{
+        %w = stablehlo.constant dense<"0x{weights.tobytes().hex()}"> : tensor<128x128xf32>
+        %y = stablehlo.dot %x, %w
+            : (tensor<2048x128xf32>, tensor<128x128xf32>) -> tensor<2048x128xf32>
+        %z = stablehlo.multiply %y, %y {{stream.affinity = #hal.device.promise<@b>}}
+            : tensor<2048x128xf32>
+        %zero = stablehlo.constant dense<0.0> : tensor<f32>
+        %sum = stablehlo.reduce(%z init: %zero) applies stablehlo.add across dimensions = [0, 1]
+            : (tensor<2048x128xf32>, tensor<f32>) -> tensor<f32>
+        return %sum : tensor<f32>
+      }} }}"""
+    artifact, expected = refc.compile_str(text, targets), np.square(np.float64(x) @ weights).sum()
+    for a, b in permutations(["cpu", device_for("opencl")]):
+        result = refc.load(artifact, {"a": a, "b": b}).main(x)
+        np.testing.assert_allclose(np.asarray(result), expected, rtol=1e-4)
