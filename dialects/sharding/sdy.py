@@ -15,7 +15,16 @@ from refc.dialects import stablehlo
 from refc.dialects.core import syntax
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import read_list
-from refc.dialects.core.op import Body, Op, Operand, Operands, Property, Terminator, yielded
+from refc.dialects.core.op import (
+    Body,
+    Op,
+    Operand,
+    Operands,
+    Property,
+    Terminator,
+    define_op,
+    yielded,
+)
 from refc.dialects.core.traits import RECURSIVE_EFFECTS
 from refc.dialects.sharding.shardings import ManualAxesAttr, MeshAttr, Sharding, ShardingsAttr
 from refc.dialects.stablehlo.attributes import kind_of
@@ -114,15 +123,13 @@ class ShardingGroup(_ShardyAnnotation):
 
 
 # Even the collectives among these describe the whole tensor, and only change who holds its parts.
-ANNOTATIONS = [
-    type(word.title().replace("_", ""), (_ShardyAnnotation,), {"name": f"sdy.{word}"})
-    for word in (
-        *("sharding_constraint", "reshard", "propagation_barrier"),
-        *("data_flow_edge", "func_data_flow_edge"),
-        *("all_gather", "all_reduce", "all_slice", "all_to_all", "collective_permute"),
-        *("reduce_scatter", "replicated_to_unreduced", "sharded_to_unreduced"),
-    )
-]
+for _name in (
+    *("sharding_constraint", "reshard", "propagation_barrier"),
+    *("data_flow_edge", "func_data_flow_edge"),
+    *("all_gather", "all_reduce", "all_slice", "all_to_all", "collective_permute"),
+    *("reduce_scatter", "replicated_to_unreduced", "sharded_to_unreduced"),
+):
+    define_op(f"sdy.{_name}", _ShardyAnnotation)
 
 
 class Return(Terminator):

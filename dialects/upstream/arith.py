@@ -3,19 +3,20 @@
 Unlike MLIR's, integers here keep their signedness in their type, and no op has undefined cases.
 """
 
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from xdsl.dialects.builtin import FunctionType
 from xdsl.ir import Attribute
-from xdsl.parser import Parser, UnresolvedOperand
+from xdsl.parser import Parser
 from xdsl.printer import Printer
 
 from refc.dialects.core import syntax
 from refc.dialects.core.attributes import DenseAttr, NumberAttr
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INT, Kind, union_kind
-from refc.dialects.core.op import Op, Operands, Property, Value
+from refc.dialects.core.op import DEFINED, Op, Operands, Property, Value, define_op
 from refc.dialects.core.traits import CONSTANT_LIKE
 from refc.dialects.core.types import (
     BOOL,
@@ -29,8 +30,10 @@ from refc.dialects.core.types import (
     tensor_type,
 )
 from refc.dialects.scalar.elementwise import ElementwiseOp
-from refc.dialects.scalar.expression import Scalar, apply, cast
+from refc.dialects.scalar.expression import Scalar, apply, cast, select
+from refc.dialects.scalar.formulas.floats import is_nan
 from refc.dialects.scalar.primitives import COMPARISONS, PRIMITIVES, compute, result_of
+from refc.dialects.upstream.elementwise import SameTypeOp, define, parse_flagged_operands, unsigned
 
 SCALARS = ElementType | VectorType
 _VALUES = SCALARS | TensorType
@@ -75,14 +78,6 @@ def shaped_like(value: Value, element: ElementType) -> Attribute:
     if isinstance(value.type, TensorType):
         return tensor_type(value.type.shape, element)
     return lanes_type(lanes_of(value), element)
-
-
-def parse_flagged_operands(parser: Parser) -> list[UnresolvedOperand]:
-    """Parses operands, and drops flags such as `fastmath<fast>`, which only allow liberties."""
-    operands = syntax.parse_operands(parser)
-    if parser.parse_optional_keyword_in(("fastmath", "overflow")):
-        parser.parse_comma_separated_list(parser.Delimiter.ANGLE, parser.parse_identifier)
-    return operands
 
 
 class Arithmetic(ElementwiseOp):
@@ -253,27 +248,23 @@ def _op_name(primitive: str, source: ElementType, result: ElementType) -> str | 
     return "arith.extsi" if source.kind == "i" else "arith.extui"
 
 
-def _define_ops() -> dict[str, type[Arithmetic]]:
+def _define_primitives() -> None:
     conversions = "extf truncf convertf fptosi fptoui sitofp uitofp index_cast trunci extsi extui"
-    table: dict[str, tuple[type, str]] = {
-        f"arith.{name}": (_Cast, "convert") for name in (*conversions.split(), "nonzero")
-    }
-    table["arith.bitcast"] = (_Cast, "bitcast")
-    bases: dict[str, type] = {
+    for name in (*conversions.split(), "nonzero"):
+        define_op(f"arith.{name}", _Cast, _primitive="convert")
+    define_op("arith.bitcast", _Cast, _primitive="bitcast")
+    bases: dict[str, type[Arithmetic]] = {
         "select": _Select,
         **dict.fromkeys(COMPARISONS, _Compare),
         **dict.fromkeys(("complex", "real", "imag"), _OnParts),
     }
-    for primitive, definition in PRIMITIVES.items():
-        for name in definition.ops.values():
-            table[name] = (bases.get(primitive, Arithmetic), primitive)
-    return {
-        name: type(name, (base,), {"name": name, "_primitive": primitive})
-        for name, (base, primitive) in table.items()
-    }
+    # Several kinds of element, and all the comparisons, may share one op.
+    primitives = {name: p for p, row in PRIMITIVES.items() for name in row.ops.values()}
+    for name, primitive in primitives.items():
+        define_op(name, bases.get(primitive, Arithmetic), _primitive=primitive)
 
 
-ARITHMETIC = _define_ops()
+_define_primitives()
 
 
 def build_arithmetic(primitive: str, arguments: list[Value], result: ElementType) -> Arithmetic:
@@ -283,35 +274,31 @@ def build_arithmetic(primitive: str, arguments: list[Value], result: ElementType
     fields: dict[str, Any] = {}
     if primitive in COMPARISONS:
         fields["predicate"] = _predicate_numbers(element_of(last))[COMPARISONS.index(primitive)]
-    return ARITHMETIC[name].build(shaped_like(last, result), arguments=arguments, **fields)
+    cls: type[Arithmetic] = DEFINED[name]
+    return cls.build(shaped_like(last, result), arguments=arguments, **fields)
 
 
-class Derived(Op):
-    """This is the base of the ops that `expand-arith` replaces by a formula of primitives."""
-
-    arity: ClassVar[int]
-    kinds: ClassVar[str]  # These are the kinds of element that it takes.
-    result_accepts = Attribute
-    arguments = Operands(Attribute)
-
-    def check(self) -> None:
-        # The pass runs before the verifier, and leaves only an op that has the wrong operands.
-        self.require(False, "it takes as many operands as it needs, of its result's type and kind")
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        return syntax.parse_rest(cls, parser, parse_flagged_operands(parser), {})
+# The ops below are more than one primitive.
 
 
-DERIVED = [
-    type(name, (Derived,), {"name": name, "arity": arity, "kinds": kinds})
-    for names, arity, kinds in (
-        ("arith.maxnumf arith.minnumf", 2, "f"),
-        ("arith.ceildivsi arith.floordivsi", 2, "i"),
-        ("arith.ceildivui", 2, "iu"),
-        ("math.cttz", 1, "iu"),
-        ("math.trunc math.exp2 math.log2 math.log10 math.cosh math.sinh", 1, "f"),
-        ("math.acos math.acosh math.asin math.asinh math.atan math.atanh", 1, "f"),
-    )
-    for name in names.split()
-]
+def _rounded_quotient(x: Scalar, y: Scalar, step: int) -> Scalar:
+    """Divides, and rounds towards +infinity for a step of 1 or towards -infinity for -1."""
+    quotient, rest = apply("div", x, y), apply("rem", x, y)
+    is_negative = (rest < 0) ^ (y < 0)
+    is_short = ~rest.eq(0) & (is_negative if step < 0 else ~is_negative)
+    return select(is_short, quotient + step, quotient)
+
+
+def _ignoring_nan(primitive: str, x: Scalar, y: Scalar) -> Scalar:
+    return select(is_nan(x), y, select(is_nan(y), x, apply(primitive, x, y)))
+
+
+def _unsigned_ceiling(x: Scalar, y: Scalar) -> Scalar:
+    return _rounded_quotient(unsigned(x), unsigned(y), step=1).to(x.type)
+
+
+define("arith.maxnumf", "f f f", partial(_ignoring_nan, "max"), SameTypeOp)
+define("arith.minnumf", "f f f", partial(_ignoring_nan, "min"), SameTypeOp)
+define("arith.ceildivsi", "i i i", partial(_rounded_quotient, step=1), SameTypeOp)
+define("arith.floordivsi", "i i i", partial(_rounded_quotient, step=-1), SameTypeOp)
+define("arith.ceildivui", "iu iu iu", _unsigned_ceiling, SameTypeOp)

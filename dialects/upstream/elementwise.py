@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import ClassVar, Self
 
 from xdsl.ir import Attribute, Operation
-from xdsl.parser import Parser
+from xdsl.parser import Parser, UnresolvedOperand
 
 from refc.dialects.core import syntax
 from refc.dialects.core.op import Operands, define_op
@@ -21,11 +21,18 @@ from refc.dialects.scalar.expression import (
     Scalar,
     captured,
 )
-from refc.dialects.upstream.arith import parse_flagged_operands
 
 
 def unsigned(x: Scalar) -> Scalar:
     return x.to(integer_type(x.type.bits, signed=False)) if x.type.kind == "i" else x
+
+
+def parse_flagged_operands(parser: Parser) -> list[UnresolvedOperand]:
+    """Parses operands, and drops flags such as `fastmath<fast>`, which only allow liberties."""
+    operands = syntax.parse_operands(parser)
+    if parser.parse_optional_keyword_in(("fastmath", "overflow")):
+        parser.parse_comma_separated_list(parser.Delimiter.ANGLE, parser.parse_identifier)
+    return operands
 
 
 class ScalarOp(ElementwiseOp):
@@ -81,3 +88,11 @@ def define(
     name: str, kinds: str, function: Callable[..., Scalar], base: type[SimpleOp] = SimpleOp
 ) -> None:
     define_op(name, base, kinds=kinds.split(), function=function)
+
+
+class SameTypeOp(SimpleOp):
+    """Takes operands of its result's type."""
+
+    def check(self) -> None:
+        self.require({*self.operand_types} == {self.result.type}, "it takes its result's type")
+        super().check()

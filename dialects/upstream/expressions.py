@@ -27,6 +27,7 @@ from refc.dialects.scalar.expression import (
     read,
 )
 from refc.dialects.upstream import arith, tensor
+from refc.dialects.upstream.elementwise import ScalarOp
 from refc.dialects.upstream.tensor import gather
 from refc.elements import Array
 
@@ -99,7 +100,7 @@ def lift(
 
     *ops, terminator = ops_of(block)
     for op in ops:
-        if isinstance(op, arith.Arithmetic):
+        if isinstance(op, arith.Arithmetic | ScalarOp):
             node = op.formula(*lifted(op.arguments))
         elif isinstance(op, tensor.Extract):
             node = read(op.tensor, lifted(op.indices))

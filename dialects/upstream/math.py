@@ -1,10 +1,12 @@
 """This module defines the `math` ops that are more than one primitive. `arith.py` has the rest."""
 
 from functools import partial, reduce
+from math import log
 
 from refc.dialects.core.types import F32, F64
 from refc.dialects.scalar.expression import Scalar, apply, select
-from refc.dialects.scalar.formulas.floats import is_infinite, is_nan
+from refc.dialects.scalar.formulas import elementary
+from refc.dialects.scalar.formulas.floats import at_least, is_infinite, is_nan
 from refc.dialects.upstream.elementwise import define
 from refc.elements import info_of
 
@@ -29,3 +31,10 @@ define("math.isnan", "f b", is_nan)
 define("math.isinf", "f b", is_infinite)
 define("math.isfinite", "f b", lambda x: ~(is_nan(x) | is_infinite(x)))
 define("math.isnormal", "f b", _is_normal)
+define("math.cttz", "iu iu", lambda x: apply("popcount", ~x & (x - 1)))
+define("math.trunc", "f f", lambda x: select(x < 0, apply("ceil", x), apply("floor", x)))
+define("math.exp2", "f f", lambda x: apply("pow", 2, x))
+define("math.log2", "f f", at_least(F32)(lambda x: apply("log", x) / log(2)))
+define("math.log10", "f f", at_least(F32)(lambda x: apply("log", x) / log(10)))
+for _name in ("acos", "acosh", "asin", "asinh", "atan", "atanh", "cosh", "sinh"):
+    define(f"math.{_name}", "f f", getattr(elementary, _name))

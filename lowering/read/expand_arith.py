@@ -1,8 +1,8 @@
-"""Expands the `arith` and `math` ops that are no primitive of refc's into those that are.
+"""Expands the `arith` ops whose types mean something else in MLIR than in refc.
 
-Every target must emit each primitive, so there are few. MLIR's unsigned ops are expanded too, since
-its integers have no sign and refc reads `i32` as signed. So are its ops on `i1`, and the
-comparisons that treat NaN in another way than refc's do:
+refc's integers have their sign in their type, and its `i1` is a boolean. MLIR's have it in the op,
+and its `i1` is a number. So an unsigned op on `i32` is given operands of `ui32`. Arithmetic on `i1`
+becomes logic, and a comparison that treats NaN in another way than refc's becomes several:
 
     %r = arith.divui %a, %b : i32    ->    %x = arith.trunci %a : i32 to ui32
                                            %y = arith.trunci %b : i32 to ui32
@@ -10,9 +10,7 @@ comparisons that treat NaN in another way than refc's do:
                                            %r = arith.trunci %q : ui32 to i32
 """
 
-import math
 from collections.abc import Callable
-from functools import partial
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -20,52 +18,13 @@ from refc.dialects.chlo.elementwise import ConstantLike
 from refc.dialects.core.attributes import NumberAttr
 from refc.dialects.core.kinds import INT
 from refc.dialects.core.op import Op, OpT, Value, walk
-from refc.dialects.core.types import BOOL, F32, ElementType, TensorType, integer_type
+from refc.dialects.core.types import BOOL, ElementType, TensorType, integer_type
 from refc.dialects.scalar.expression import Constant, Scalar, apply, captured, constant, select
-from refc.dialects.scalar.formulas import elementary
-from refc.dialects.scalar.formulas.floats import Formula, at_least, is_nan
+from refc.dialects.scalar.formulas.floats import Formula, is_nan
 from refc.dialects.upstream import arith
 from refc.dialects.upstream.elementwise import unsigned
 from refc.lowering.rewriting import Inserter, replace
 
-
-def _as_unsigned(formula: Formula) -> Formula:
-    return lambda *xs: formula(*map(unsigned, xs)).to(xs[0].type)
-
-
-def _rounded_quotient(x: Scalar, y: Scalar, step: int) -> Scalar:
-    """Divides, and rounds towards +infinity for a step of 1 or towards -infinity for -1."""
-    quotient, rest = apply("div", x, y), apply("rem", x, y)
-    is_negative = (rest < 0) ^ (y < 0)
-    is_short = ~rest.eq(0) & (is_negative if step < 0 else ~is_negative)
-    return select(is_short, quotient + step, quotient)
-
-
-def _ignoring_nan(primitive: str, x: Scalar, y: Scalar) -> Scalar:
-    return select(is_nan(x), y, select(is_nan(y), x, apply(primitive, x, y)))
-
-
-def _logarithm(base: int) -> Formula:
-    return at_least(F32)(lambda x: apply("log", x) / math.log(base))
-
-
-# These are the formulas of the ops of the class `arith.Derived`.
-_DERIVED: dict[str, Formula] = {
-    "arith.maxnumf": partial(_ignoring_nan, "max"),
-    "arith.minnumf": partial(_ignoring_nan, "min"),
-    "arith.ceildivsi": partial(_rounded_quotient, step=1),
-    "arith.floordivsi": partial(_rounded_quotient, step=-1),
-    "arith.ceildivui": _as_unsigned(partial(_rounded_quotient, step=1)),
-    "math.cttz": lambda x: apply("popcount", ~x & (x - 1)),
-    "math.trunc": lambda x: select(x < 0, apply("ceil", x), apply("floor", x)),
-    "math.exp2": lambda x: apply("pow", 2, x),
-    "math.log2": _logarithm(2),
-    "math.log10": _logarithm(10),
-    **{
-        f"math.{name}": getattr(elementary, name)
-        for name in ("acos", "acosh", "asin", "asinh", "atan", "atanh", "cosh", "sinh")
-    },
-}
 # These ops are primitives on unsigned types, but an input applies them to signless ones.
 _UNSIGNED = {f"arith.{name}ui": name for name in ("div", "rem", "max", "min")}
 
@@ -88,9 +47,9 @@ _ON_BITS: dict[str, tuple[int, Formula]] = {
 
 
 def expand_arith(module: ModuleOp) -> None:
-    """Expands the `arith` and `math` ops that are no primitive of refc's into those that are."""
+    """Expands the `arith` ops whose types mean something else in MLIR than in refc."""
     for op in walk(module):
-        if isinstance(op, arith.Arithmetic | arith.Derived):
+        if isinstance(op, arith.Arithmetic) or op.name in _ON_BITS:
             _expand(op)
 
 
@@ -110,9 +69,6 @@ def _formula(op: Op, *xs: Scalar) -> Scalar | None:
     if xs[0].type is BOOL and op.name in _ON_BITS:
         count, formula = _ON_BITS[op.name]
         return formula(*xs) if len(xs) == count else None
-    if isinstance(op, arith.Derived):
-        fits = len(xs) == op.arity and xs[0].type.kind in op.kinds
-        return _DERIVED[op.name](*xs) if fits else None
     if op.name in _UNSIGNED and len(xs) == 2 and xs[0].type.kind == "i":
         return apply(_UNSIGNED[op.name], *map(unsigned, xs)).to(xs[0].type)
     if op.name in arith.ALL_PREDICATES and len(xs) == 2 and "predicate" in op.properties:

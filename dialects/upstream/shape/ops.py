@@ -13,7 +13,7 @@ from refc.dialects.core import syntax
 from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import DENSE, FLAG, INT, STRING, read_ints
-from refc.dialects.core.op import Body, Op, Operand, Property, Terminator
+from refc.dialects.core.op import Body, Op, Operand, Property, Terminator, define_op
 from refc.dialects.core.traits import PURE, RECURSIVE_EFFECTS, UNKNOWN_EFFECTS
 from refc.dialects.core.types import BOOL, INDEX
 from refc.dialects.scalar.expression import (
@@ -113,11 +113,9 @@ def _define(name: str, takes: str, gives: str, formula: Callable[..., Any]) -> N
         return TRUE if gives == "w" else result
 
     traits = UNKNOWN_EFFECTS if gives == "w" else PURE
-    fields = {"name": name, "takes": takes, "gives": gives, "traits": traits}
-    _DEFINED.append(type(name, (ShapeOp,), fields | {"formula": method}))
+    define_op(name, ShapeOp, takes=takes, gives=gives, traits=traits, formula=method)
 
 
-_DEFINED: list[type] = []  # This list keeps the classes alive, so that `all_ops` finds them.
 _define("shape.shape_of", "T", "S", lambda _, shape: shape)
 _define("shape.dim", "Tn", "n", extent)
 _define("shape.get_extent", "Sn", "n", extent)
