@@ -4,20 +4,6 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-# What schedules ask `Choices.uses` about, and so what `--disable` takes. See `docs/tuning.md`.
-OPTIMISATIONS = (
-    "atomics",
-    "held-rows",
-    "owned-targets",
-    "prefetch",
-    "radix-sort",
-    "register-tiles",
-    "skip-masked",
-    "streamed-columns",
-    "teams",
-    "turned-squares",
-)
-
 
 class Choice(NamedTuple):
     value: int

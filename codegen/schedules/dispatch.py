@@ -32,8 +32,6 @@ from refc.lowering.analysis.grouping import Output, as_epilogue, stages_of
 
 CACHE_LINE = 64  # in bytes
 
-Kind = flow.DispatchKind
-
 
 class Dispatch:
     """An executable, and the kernel that is being written for it through the builder `b`.

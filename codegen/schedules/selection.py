@@ -4,7 +4,7 @@ A schedule is one file with two functions, and an entry in its target's ordered 
 
     def match(dispatch) -> Plan | None: ...   # decides whether it applies, and emits nothing
     def emit(dispatch, plan) -> None: ...     # writes the kernel's body
-    SCHEDULE = Schedule(Kind.NEST, match, emit, switch=its_name)
+    SCHEDULE = Schedule(DispatchKind.NEST, match, emit, switch=its_name)
 
 A list runs from the most specialised schedule to the most general one of each kind.
 """
@@ -13,7 +13,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from refc.codegen.schedules.dispatch import Dispatch, Kind
+from refc.codegen.schedules.dispatch import Dispatch
+from refc.dialects.flow import DispatchKind
 
 DispatchT = TypeVar("DispatchT", bound=Dispatch)
 Plan = TypeVar("Plan")
@@ -29,7 +30,7 @@ class Schedule(Generic[DispatchT, Plan]):
     unless the tuner turns its switch on.
     """
 
-    kind: Kind
+    kind: DispatchKind
     match: Callable[[DispatchT], Plan | None]
     emit: Callable[[DispatchT, Plan], None]
     switch: str | None = None

@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 
 from refc.dialects.scalar.expression import ONE, Index, Loop, ceil_div, constant, minimum, product
-from refc.lowering.analysis.estimates import estimate as estimate
-from refc.lowering.analysis.estimates import estimated_count
+from refc.lowering.analysis.estimates import estimate, estimated_count
 
 
 def size_of(loop: Index) -> Index:

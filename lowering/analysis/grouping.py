@@ -89,7 +89,7 @@ def shared_rows(stages: Sequence[Stage]) -> int:
         count = _common(count, list(map(_same_size, zip(first, loops, strict=False))))
         for node in reads_in(*nest.roots):
             if node.tensor in inside:
-                pairs = zip(significant(node), loops, strict=False)
+                pairs = zip(non_unit_indices(node), loops, strict=False)
                 count = _common(count, [index is counter for index, counter in pairs])
     crosses = (_crosses_rows(stage.nest, count) for stage in stages)
     return 0 if any(crosses) else count
@@ -116,7 +116,7 @@ def recomputed(stages: Sequence[Stage], rows: int) -> list[Stage]:
         for node in reads_in(*nest.roots):
             if node.tensor in maps:
                 source, value = maps[node.tensor]
-                is_in_step = significant(node) == nest.parallel_loops + nest.ordered_loops
+                is_in_step = non_unit_indices(node) == nest.parallel_loops + nest.ordered_loops
                 if is_in_step or len(source.parallel_loops) == rows:
                     [formulas[node]] = substitute([value], loops_at(source.loops, node.args))
         nest = nest.with_roots(substitute(nest.roots, formulas))
@@ -131,7 +131,7 @@ def _common(limit: int, agree: list[bool]) -> int:
     return min(limit, [*agree, False].index(False))
 
 
-def significant(node: Read) -> list[Index]:
+def non_unit_indices(node: Read) -> list[Index]:
     """Returns a read's index without the dimensions of size 1."""
     return [i for i, size in zip(node.args, type_of(node.tensor).shape, strict=True) if size != 1]
 
@@ -139,5 +139,5 @@ def significant(node: Read) -> list[Index]:
 def _crosses_rows(nest: Nest, count: int) -> bool:
     """Returns whether a row lies strided in memory, as in a reduction over columns."""
     rows = loops_in(*nest.parallel_loops[:count])
-    indices = (significant(node) for node in reads_in(*nest.roots))
+    indices = (non_unit_indices(node) for node in reads_in(*nest.roots))
     return any(loops_in(*index[-1:]) & rows and loops_in(*index) - rows for index in indices)

@@ -31,10 +31,10 @@ from refc.dialects.scalar.expression import (
 from refc.dialects.scalar.indices import ravel, unravel
 from refc.elements import info_of
 from refc.lowering.analysis.attention import Phase, as_attention, factors_of, is_among
-from refc.lowering.analysis.grouping import significant
+from refc.lowering.analysis.grouping import non_unit_indices
 
 # These stand for what the two products sum, and for the parts of the softmax.
-_MIXED, SCORE, _PEAK, _WEIGHT, _TOTAL = accumulators([F32] * 5)
+_SUM, SCORE, _PEAK, _WEIGHT, _TOTAL = accumulators([F32] * 5)
 
 
 class Softmax(NamedTuple):
@@ -43,7 +43,7 @@ class Softmax(NamedTuple):
     scores: Phase
     key: Index  # This loop of `scores` runs over the keys.
     logit: Scalar  # It is written in terms of the loops of `scores`, and of `SCORE`.
-    mixing: Phase  # This is the product with the values, with its sum taken as already divided.
+    weighted_sum: Phase  # This is the product with the values, taken as divided already.
     divides_last: bool  # The program divides after that product, so a row with no key is NaN.
 
 
@@ -65,7 +65,7 @@ def as_softmax(ops: Sequence[Op]) -> Softmax | None:
         found = _Matcher(attention.phases, attention.lengths, views).softmax()
     except _Mismatch:
         return None
-    given = {output.tensor for output in found.mixing.outputs}
+    given = {output.tensor for output in found.weighted_sum.outputs}
     others = (result for op in nests for result in op.results if result not in given)
     return found if all(is_among(use.operation, nests) for x in others for use in x.uses) else None
 
@@ -106,7 +106,7 @@ class _Matcher:
     def __init__(
         self, phases: list[Phase], lengths: dict[Value, Index], views: dict[Value, Value]
     ) -> None:
-        self._scores, *self._middle, self._mixing = phases
+        self._scores, *self._middle, self._weighted_sum = phases
         self._lengths, self._views = lengths, views
         [self._key] = [x for x in self._scores.nest.parallel_loops if x not in self._scores.rows]
         self._formulas: dict[Value, Scalar] = {}
@@ -115,15 +115,15 @@ class _Matcher:
 
     def softmax(self) -> Softmax:
         nest = self._scores.nest
-        _require(nest.initial == self._mixing.nest.initial == (constant(0, F32),))
+        _require(nest.initial == self._weighted_sum.nest.initial == (constant(0, F32),))
         for output in self._scores.outputs:
-            [self._formulas[output.tensor]] = substitute([output.element], {_MIXED: SCORE})
+            [self._formulas[output.tensor]] = substitute([output.element], {_SUM: SCORE})
         for phase in self._middle:
             self._read(phase)
-        mixing, divides_last = self._divided()
+        weighted_sum, divides_last = self._divided()
         _require(self._logit is not None and self._logit.type.bits <= 32)
         assert self._logit is not None
-        return Softmax(self._scores, self._key, self._logit, mixing, divides_last)
+        return Softmax(self._scores, self._key, self._logit, weighted_sum, divides_last)
 
     def _inlined(self, phase: Phase, roots: Sequence[Scalar]) -> dict[Scalar, Scalar]:
         """Maps reads of earlier phases to their formulas, and a loop over keys to `_key`."""
@@ -135,7 +135,7 @@ class _Matcher:
             if tensor in self._formulas:
                 found[node] = self._formulas[tensor]
                 if self._lengths[node.tensor] is not ONE:
-                    key = significant(node)[-1]
+                    key = non_unit_indices(node)[-1]
                     _require(isinstance(key, Loop) and key.size is _size(self._key))
                     _require(key not in phase.rows)
                     found[key] = self._key
@@ -184,7 +184,7 @@ class _Matcher:
 
     def _divided(self) -> tuple[Phase, bool]:
         """Returns the last phase without the softmax, and whether its epilogue did the dividing."""
-        phase = self._mixing
+        phase = self._weighted_sum
         left, _ = factors_of(phase.nest.factors() or (), phase.rows[-1])
         _require(phase.nest.ordered_loops[0] in self._inlined(phase, [left]))
         left = _bare(self._in_first_loops(phase, [left])[0])
@@ -194,10 +194,10 @@ class _Matcher:
         known = self._inlined(phase, elements)
         _require(not any(isinstance(node, Loop) for node in known))
         # Here `SCORE` only marks the places where the epilogue has divided by the total.
-        quotient = SCORE if divides_last else _MIXED
+        quotient = SCORE if divides_last else _SUM
 
         def divide(node: Scalar) -> Scalar:
-            is_quotient = divides_last and _is_over_total(node, _MIXED)
+            is_quotient = divides_last and _is_over_total(node, _SUM)
             return quotient.to(node.type) if is_quotient else node
 
         outputs = []
@@ -205,7 +205,7 @@ class _Matcher:
             phase.outputs, rewrite(substitute(elements, known), divide), strict=True
         ):
             if _accumulators_in(x) <= {quotient}:
-                outputs.append(output._replace(element=substitute([x], {quotient: _MIXED})[0]))
+                outputs.append(output._replace(element=substitute([x], {quotient: _SUM})[0]))
         return phase._replace(outputs=outputs), divides_last
 
 

@@ -34,8 +34,11 @@ def fuse_running_softmax(module: ModuleOp) -> None:
 def suits_online_softmax(chain: Sequence[Op]) -> bool:
     if (softmax := as_softmax(chain)) is None:
         return False
-    scores, mixing = softmax.scores, softmax.mixing
-    widths = [*scores.nest.ordered_loops, *set(mixing.nest.parallel_loops) - set(mixing.rows)]
+    scores, weighted_sum = softmax.scores, softmax.weighted_sum
+    widths = [
+        *scores.nest.ordered_loops,
+        *set(weighted_sum.nest.parallel_loops) - set(weighted_sum.rows),
+    ]
     # With few queries the scores are small, and separate products can share out the many keys.
     heads = math.prod(size for size in map(_most_steps, scores.rows[:-1]) if size < math.inf)
     is_thin = _most_steps(scores.rows[-1]) <= _FEW_QUERIES and heads < _MANY_HEADS

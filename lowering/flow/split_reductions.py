@@ -32,7 +32,7 @@ from refc.dialects.scalar.expression import (
 )
 from refc.dialects.scalar.indices import loops_at
 from refc.dialects.upstream.func import functions
-from refc.lowering.analysis.grouping import significant
+from refc.lowering.analysis.grouping import non_unit_indices
 from refc.lowering.analysis.identities import identity
 from refc.lowering.cleanup import remove_dead_code
 from refc.lowering.flow.unroll_reductions import unrolled
@@ -88,7 +88,7 @@ def _parts(nest: Nest, least_points: int) -> int:
 def _runs_down_columns(nest: Nest) -> bool:
     """Returns whether threads that shared out the results would each read a bit of every row."""
     for node in reads_in(*nest.values):
-        used, last = loops_in(node), loops_in(*significant(node)[-1:])
+        used, last = loops_in(node), loops_in(*non_unit_indices(node)[-1:])
         columns = [loop for loop in nest.parallel_loops if loops_in(loop) <= used]
         sharers = [loop for loop in nest.parallel_loops if loop not in columns]
         if (

@@ -4,20 +4,23 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from refc.codegen import tuning_file
-from refc.codegen.choices import OPTIMISATIONS
 from refc.codegen.overrides import Overrides
+from refc.codegen.schedules import cpu, gpu
+from refc.codegen.schedules.selection import switches_of
 from refc.elements import Array
 from refc.errors import CompileError
 from refc.lowering.pipeline import ON_REQUEST, OPTIMISES, PIPELINE, Pass
 from refc.options.files import scope_and_path
 
-OPTIMISING_PASSES = tuple(step.name for step in PIPELINE if step.role is OPTIMISES)
+# `--disable` takes these names, which `docs/tuning.md` describes.
+OPTIMISING_PASSES = [step.name for step in PIPELINE if step.role is OPTIMISES]
+SCHEDULE_SWITCHES = switches_of([*cpu.SCHEDULES, *gpu.SCHEDULES])
 
 
 def overrides_for(flags: Namespace) -> Overrides:
     for name in flags.disable:
-        if name not in (*OPTIMISING_PASSES, *OPTIMISATIONS):
-            known = f"passes {', '.join(OPTIMISING_PASSES)}; or {', '.join(OPTIMISATIONS)}"
+        if name not in (*OPTIMISING_PASSES, *SCHEDULE_SWITCHES):
+            known = f"passes {', '.join(OPTIMISING_PASSES)}; or {', '.join(SCHEDULE_SWITCHES)}"
             raise CompileError(f"unknown optimisation {name!a:.80}; choose from the {known}")
     entries = [] if flags.tuning is None else tuning_file.read(flags.tuning)
     return Overrides(entries, flags.disable, flags.tuning)

@@ -14,10 +14,10 @@ import numpy as np
 import pytest
 
 import refc
-from refc.codegen.choices import OPTIMISATIONS, Choices
+from refc.codegen.choices import Choices
 from refc.codegen.overrides import Overrides
 from refc.compiler import compile_module, flags_from, read_program
-from refc.compiler.switches import OPTIMISING_PASSES
+from refc.compiler.switches import OPTIMISING_PASSES, SCHEDULE_SWITCHES
 from tests.gpus import device_for
 from tests.support import assert_close, lowered, random_array, run
 
@@ -98,7 +98,7 @@ def assert_draws_agree(name, target, device):
     text, arguments, expected = case(name)
     for draw in range(DRAWS):
         chance = random.Random(f"{name} {target} {draw}")
-        names = [x for x in (*OPTIMISING_PASSES, *OPTIMISATIONS) if chance.random() < 0.1]
+        names = [x for x in (*OPTIMISING_PASSES, *SCHEDULE_SWITCHES) if chance.random() < 0.1]
         flags = flags_from([f"--disable={x}" for x in names])
         overrides = RandomSteering(disabled=names)
         overrides.random = chance
@@ -138,7 +138,7 @@ def test_every_thread_fetches_some_of_a_narrow_block_of_f64():
 
 def test_a_loop_runs_with_every_optimisation_off():
     text, arguments, expected = case("loop")
-    everything = f"--disable={','.join((*OPTIMISING_PASSES, *OPTIMISATIONS))}"
+    everything = f"--disable={','.join((*OPTIMISING_PASSES, *SCHEDULE_SWITCHES))}"
     ir = refc.compile_str(text, extra_args=[everything, "--compile-to=stream"])
     assert ir.count(b"cmd.dispatch") > refc.compile_str(
         text, extra_args=["--compile-to=stream"]
@@ -148,9 +148,9 @@ def test_a_loop_runs_with_every_optimisation_off():
 
 def test_every_optimisation_has_a_switch_and_a_row_in_the_manual():
     sources = "".join(path.read_text() for path in (ROOT / "codegen/schedules").rglob("*.py"))
-    assert set(re.findall(r'\b(?:uses\(\s*|switch=)"([\w-]+)"', sources)) == set(OPTIMISATIONS)
+    assert set(re.findall(r'\b(?:uses\(\s*|switch=)"([\w-]+)"', sources)) == set(SCHEDULE_SWITCHES)
     manual = (ROOT / "docs/tuning.md").read_text()
-    assert [x for x in (*OPTIMISING_PASSES, *OPTIMISATIONS) if f"`{x}`" not in manual] == []
+    assert [x for x in (*OPTIMISING_PASSES, *SCHEDULE_SWITCHES) if f"`{x}`" not in manual] == []
 
 
 def test_an_unknown_switch_gets_the_list():

@@ -25,13 +25,13 @@ from refc.codegen.schedules.cpu.gemm.tiling import MAX_TILE_ROWS, step_cycles, t
 from refc.codegen.schedules.cpu.gemm.views import Gemm
 from refc.codegen.schedules.cpu.tasks import LINE_ELEMENTS, CpuDispatch
 from refc.codegen.schedules.cpu.vectorization import vectorize
-from refc.codegen.schedules.dispatch import Kind
 from refc.codegen.schedules.selection import Schedule
-from refc.codegen.schedules.sizes import divide_up, estimate, estimated_points, round_up, size_of
+from refc.codegen.schedules.sizes import divide_up, estimated_points, round_up, size_of
 from refc.codegen.schedules.vectors import Point, Span
 from refc.dialects import flow
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import I32, INDEX, element_of, type_of
+from refc.dialects.flow import DispatchKind
 from refc.dialects.linalg.nest import contraction_factors
 from refc.dialects.scalar.expression import (
     FALSE,
@@ -53,6 +53,7 @@ from refc.dialects.scalar.expression import (
     select,
 )
 from refc.lowering.analysis.attention import Attention, Phase, as_attention, factors_of
+from refc.lowering.analysis.estimates import estimate
 
 _MIN_KEYS_TO_SKIP = 96  # With fewer keys, finding the masked ones costs more than it saves.
 _ENOUGH_HEADS_PER_THREAD = 8  # So many heads balance the load, even if they do not divide evenly.
@@ -238,4 +239,4 @@ def _right_is_finite(point: Point, gemm: Gemm) -> Scalar:
     return b.named(b.across_lanes("or", found.get()).eq(0), "is_finite")
 
 
-SCHEDULE = Schedule(Kind.ATTENTION, match, emit, inner_switches=("skip-masked",))
+SCHEDULE = Schedule(DispatchKind.ATTENTION, match, emit, inner_switches=("skip-masked",))

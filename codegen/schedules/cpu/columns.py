@@ -19,7 +19,6 @@ from refc.codegen.schedules.accumulation import SUM_BLOCK, combined
 from refc.codegen.schedules.body import Element, elements_in, joint_stride, stride
 from refc.codegen.schedules.cpu.tasks import LINE_ELEMENTS, CpuDispatch
 from refc.codegen.schedules.cpu.vectorization import lanes_for
-from refc.codegen.schedules.dispatch import Kind
 from refc.codegen.schedules.selection import Schedule
 from refc.codegen.schedules.sizes import (
     divide_up,
@@ -32,6 +31,7 @@ from refc.codegen.schedules.sizes import (
 )
 from refc.codegen.schedules.vectors import Point, Span
 from refc.dialects.core.op import Value
+from refc.dialects.flow import DispatchKind
 from refc.dialects.linalg.nest import accumulators, combiners
 from refc.dialects.scalar.expression import (
     ZERO,
@@ -197,4 +197,6 @@ class _Block:
                 here.at(held, results).store(self.body.stores)
 
 
-SCHEDULE = Schedule(Kind.NEST, match, emit, switch="streamed-columns", inner_switches=("prefetch",))
+SCHEDULE = Schedule(
+    DispatchKind.NEST, match, emit, switch="streamed-columns", inner_switches=("prefetch",)
+)

@@ -18,10 +18,11 @@ from refc.codegen.schedules.cpu.gemm.tiling import Tiling, choose_tiling, even_p
 from refc.codegen.schedules.cpu.gemm.views import gemm_views
 from refc.codegen.schedules.cpu.tasks import CpuDispatch
 from refc.codegen.schedules.cpu.vectorization import vectorizations
-from refc.codegen.schedules.dispatch import CACHE_LINE, Kind
+from refc.codegen.schedules.dispatch import CACHE_LINE
 from refc.codegen.schedules.selection import Schedule
 from refc.codegen.schedules.sizes import estimated_points, is_multiple, size_of, tile_size
 from refc.codegen.schedules.vectors import Point, Span
+from refc.dialects.flow import DispatchKind
 from refc.dialects.scalar.expression import (
     ZERO,
     Index,
@@ -129,7 +130,7 @@ class _Unit:
 
 
 SCHEDULE = Schedule(
-    Kind.NEST,
+    DispatchKind.NEST,
     match,
     emit,
     switch="register-tiles",

@@ -13,7 +13,6 @@ over the tasks, and so are chunks of the vector loop if those loops are too shor
 from refc.codegen.schedules.body import Element
 from refc.codegen.schedules.cpu.tasks import LINE_ELEMENTS, MIN_PARALLEL_CYCLES, CpuDispatch
 from refc.codegen.schedules.cpu.vectorization import Vectorization, streaming_accesses, vectorize
-from refc.codegen.schedules.dispatch import Kind
 from refc.codegen.schedules.loop_nest import emit_loops
 from refc.codegen.schedules.selection import Schedule
 from refc.codegen.schedules.sizes import (
@@ -25,6 +24,7 @@ from refc.codegen.schedules.sizes import (
     size_of,
 )
 from refc.codegen.schedules.vectors import Point
+from refc.dialects.flow import DispatchKind
 from refc.dialects.scalar.expression import ONE, Index, ceil_div, maximum, minimum
 
 _ROW_OVERHEAD_CYCLES = 4  # Entering the inner loops takes about this long.
@@ -89,4 +89,4 @@ def _prefetches(dispatch: CpuDispatch, vectors: Vectorization) -> list[Element]:
     return [x.moved_to(x.address + _PREFETCH_BYTES // x.type.bytes) for x in places]
 
 
-SCHEDULE = Schedule(Kind.NEST, match, emit, inner_switches=("prefetch",))
+SCHEDULE = Schedule(DispatchKind.NEST, match, emit, inner_switches=("prefetch",))

@@ -6,9 +6,9 @@ It sorts 64-bit entries that hold 32 bits of a key above a position, and never m
 from collections.abc import Sequence
 
 from refc.codegen.schedules.cpu.tasks import LINE_ELEMENTS, CpuDispatch
-from refc.codegen.schedules.sizes import estimate
 from refc.dialects.core.types import I32, INDEX
 from refc.dialects.scalar.expression import Index, Scalar, constant
+from refc.lowering.analysis.estimates import estimate
 
 POSITION_BITS = 32
 _DIGIT_BITS = _NARROW_DIGIT, _WIDE_DIGIT = 8, 11  # These sort 32 bits in four passes, or in three.

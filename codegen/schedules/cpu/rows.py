@@ -18,11 +18,12 @@ from typing import NamedTuple
 from refc.codegen.schedules.body import Body, Element
 from refc.codegen.schedules.cpu.tasks import CpuDispatch
 from refc.codegen.schedules.cpu.vectorization import Vectorization, streaming_accesses, vectorize
-from refc.codegen.schedules.dispatch import Kind, dimensions_of_rows
+from refc.codegen.schedules.dispatch import dimensions_of_rows
 from refc.codegen.schedules.selection import Schedule
 from refc.codegen.schedules.sizes import estimated_points, estimated_size, size_of
 from refc.codegen.schedules.vectors import Point
 from refc.dialects.core.types import element_of
+from refc.dialects.flow import DispatchKind
 from refc.dialects.scalar.expression import Index, loops_in, product, substitute
 from refc.dialects.upstream.tensor import sizes_of
 from refc.lowering.analysis.grouping import as_epilogue, is_one_row, shared_rows
@@ -89,4 +90,4 @@ def _add_prefetches(dispatch: CpuDispatch, nests: Sequence[_RowNest]) -> None:
         host.prefetches.append(place.moved_to(*substitute([place.address], renamed)))
 
 
-SCHEDULE = Schedule(Kind.ROWS, match, emit, inner_switches=("prefetch",))
+SCHEDULE = Schedule(DispatchKind.ROWS, match, emit, inner_switches=("prefetch",))

@@ -14,11 +14,12 @@ beside moving the rows, and knowing its next updates lets it prefetch them:
 from refc.codegen.schedules.body import elements_in, stride
 from refc.codegen.schedules.cpu.tasks import MIN_PARALLEL_CYCLES, CpuDispatch
 from refc.codegen.schedules.cpu.vectorization import Vectorization, vectorize
-from refc.codegen.schedules.dispatch import CACHE_LINE, Kind
+from refc.codegen.schedules.dispatch import CACHE_LINE
 from refc.codegen.schedules.selection import Schedule
 from refc.codegen.schedules.sizes import estimated_points, estimated_size, points_in
 from refc.codegen.schedules.vectors import Point, Span
 from refc.dialects.core.types import INDEX
+from refc.dialects.flow import DispatchKind
 from refc.dialects.scalar.expression import ZERO, Index, constant, loops_in, minimum
 
 _MIN_UPDATES = 256  # Fewer rows than this do not repay the listing.
@@ -80,4 +81,6 @@ def emit(dispatch: CpuDispatch, vectors: Vectorization) -> None:
             vectors.emit(point, body)
 
 
-SCHEDULE = Schedule(Kind.NEST, match, emit, switch="owned-targets", inner_switches=("prefetch",))
+SCHEDULE = Schedule(
+    DispatchKind.NEST, match, emit, switch="owned-targets", inner_switches=("prefetch",)
+)

@@ -14,13 +14,13 @@ from refc.codegen.builder import lane_numbers
 from refc.codegen.schedules.body import Store
 from refc.codegen.schedules.cpu.radix import POSITION_BITS, RadixSort
 from refc.codegen.schedules.cpu.tasks import CpuDispatch
-from refc.codegen.schedules.dispatch import Kind
 from refc.codegen.schedules.selection import Schedule
 from refc.codegen.schedules.sort_keys import Piece, key_pieces
 from refc.codegen.schedules.vectors import Point
 from refc.dialects import linalg
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import INDEX, element_of
+from refc.dialects.flow import DispatchKind
 from refc.dialects.linalg.nest import accumulators, loops_over
 from refc.dialects.scalar.expression import FALSE, TRUE, Index, minimum, select, substitute
 from refc.dialects.upstream.tensor import sizes_of
@@ -116,4 +116,4 @@ class _Sort:
         return half.get()
 
 
-SCHEDULE = Schedule(Kind.SORT, match, emit, inner_switches=("radix-sort",))
+SCHEDULE = Schedule(DispatchKind.SORT, match, emit, inner_switches=("radix-sort",))

@@ -18,11 +18,11 @@ from refc.codegen.schedules.body import Element, elements_in, stride
 from refc.codegen.schedules.cpu.squares import transpose_square
 from refc.codegen.schedules.cpu.tasks import CpuDispatch
 from refc.codegen.schedules.cpu.vectorization import lanes_for
-from refc.codegen.schedules.dispatch import Kind
 from refc.codegen.schedules.selection import Schedule
 from refc.codegen.schedules.sizes import estimated_points, estimated_size, is_multiple, size_of
 from refc.codegen.schedules.vectors import SHUFFLED_STRIDES, Point
 from refc.dialects.core.types import BOOL
+from refc.dialects.flow import DispatchKind
 from refc.dialects.scalar.expression import Index, ceil_div, minimum
 
 _BLOCK_SIDE = 64  # A block this wide uses much of each page that it touches.
@@ -100,4 +100,6 @@ def emit(dispatch: CpuDispatch, plan: Transposition) -> None:
                     here.at(reads, values).store(body.stores)
 
 
-SCHEDULE = Schedule(Kind.NEST, match, emit, switch="turned-squares", inner_switches=("prefetch",))
+SCHEDULE = Schedule(
+    DispatchKind.NEST, match, emit, switch="turned-squares", inner_switches=("prefetch",)
+)

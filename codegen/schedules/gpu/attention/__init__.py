@@ -80,7 +80,7 @@ class _Attention:
 
     def __init__(self, dispatch: GpuDispatch, softmax: Softmax) -> None:
         self.dispatch, self.b, self.softmax = dispatch, dispatch.b, softmax
-        first, last = softmax.scores, softmax.mixing
+        first, last = softmax.scores, softmax.weighted_sum
         self.query, self.key = first.rows[-1], softmax.key
         self.query_count, self.key_count = size_of(self.query), size_of(self.key)
         self.columns = tuple(x for x in last.nest.parallel_loops if x not in last.rows)
@@ -114,7 +114,7 @@ class _Attention:
         self.mask = mask_in(self.online.logit, self.query, self.key)
 
     def _choose_tiling(self) -> AttentionTiling:
-        first, last, dispatch = self.softmax.scores, self.softmax.mixing, self.dispatch
+        first, last, dispatch = self.softmax.scores, self.softmax.weighted_sum, self.dispatch
         query, key = dispatch.addressed(factors_of(first.nest.factors() or (), self.query))
         weight, value = factors_of(last.nest.factors() or (), last.rows[-1])
         depth, steps = tuple(first.nest.ordered_loops), tuple(last.nest.ordered_loops)
@@ -144,7 +144,7 @@ class _Attention:
             self.output,
             self.body,
             self.output_point,
-            (self.softmax.mixing.rows[-1:], self.columns),
+            (self.softmax.weighted_sum.rows[-1:], self.columns),
             (self.top, ZERO),
             self.memory,
             self.tiling.shared_bytes,

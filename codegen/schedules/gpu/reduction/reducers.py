@@ -13,8 +13,8 @@ from refc.codegen.schedules.vectors import Point
 from refc.dialects.core.types import F32, I32, I64, INDEX, ElementType, integer_type
 from refc.dialects.linalg.nest import accumulators, combiners
 from refc.dialects.scalar.expression import Scalar, apply, constant, maximum, minimum, nodes, select
+from refc.lowering.analysis.argmax import ArgMax, as_argmax
 from refc.lowering.analysis.identities import identity
-from refc.lowering.analysis.searches import Search, as_search
 
 Totals = Sequence[Scalar]  # Each has 32 or 64 bits, which shuffles and shared memory can carry.
 
@@ -46,7 +46,7 @@ def reducer_of(body: Body, used: Sequence[Scalar]) -> Reducer | None:
         return None
     if parts := combiners(body.steps):
         return _Combiner(body, parts)
-    search = as_search(body.steps, body.ordered, set(nodes(used)))
+    search = as_argmax(body.steps, body.ordered, set(nodes(used)))
     return search and _ArgMax(body, search)
 
 
@@ -86,10 +86,10 @@ class _ArgMax(Reducer):
 
     takes_any_order = False
 
-    def __init__(self, body: Body, search: Search) -> None:
+    def __init__(self, body: Body, search: ArgMax) -> None:
         super().__init__(body)
         self.search, [self.loop] = search, body.ordered
-        key = _integer_key(search.value, search.is_for_least)
+        key = _integer_key(search.value, search.is_argmin)
         self.terms = [key, self.loop.to(I32)]
         self.identity = [constant(key.type.limits[0], key.type), constant(0, I32), constant(0, I32)]
 
@@ -124,16 +124,16 @@ class _ArgMax(Reducer):
         return point.at(self.accumulators, [x.get() for x in held])
 
 
-def _integer_key(x: Scalar, is_for_least: bool) -> Scalar:
+def _integer_key(x: Scalar, is_argmin: bool) -> Scalar:
     """Returns an integer that is greater for a better `x`. NaN is best, and both zeros are 0."""
     signed = I64 if x.type.bits == 64 else I32
     if not x.type.is_float:
         key = x.to(signed)
         if x.type.kind == "u" and x.type.bits == signed.bits:
             key ^= signed.limits[0]
-        return ~key if is_for_least else key
+        return ~key if is_argmin else key
     own = integer_type(x.type.bits)
     bits, infinity = (y.bitcast(own).to(signed) for y in (x, constant(float("inf"), x.type)))
     size = bits & own.limits[1]
-    key = select(bits >= 0 if is_for_least else bits < 0, -size, size)
+    key = select(bits >= 0 if is_argmin else bits < 0, -size, size)
     return select(size > infinity, signed.limits[1], key)

@@ -33,19 +33,19 @@ _FLOATS = (-3, -2, -1, -0.0, 0.0, 1, 2, 3, np.nan)
 _POSITIONS = (1, 3, 5)
 
 
-class Search(NamedTuple):
+class ArgMax(NamedTuple):
     """An argmax or an argmin of `value`, which can be computed in parts and in any order."""
 
     value: Scalar
     position: Scalar
-    is_for_least: bool
+    is_argmin: bool
     holds_with_nan: bool  # The parts give the same result if there is a NaN, counted as the best.
     holds_with_zeros: bool  # They give the same result if the best are zeros of both signs.
 
 
-def as_search(
+def as_argmax(
     steps: Sequence[Scalar], loops: Sequence[Index], used: Collection[Scalar]
-) -> Search | None:
+) -> ArgMax | None:
     """Recognises steps that keep a best value and its position.
 
     `used` holds the accumulators whose final values are read.
@@ -63,7 +63,7 @@ def as_search(
         stand_ins = dict(zip(leaves, accumulators([x.type for x in leaves]), strict=True))
         plain = tuple(substitute([value_step, position_step], stand_ins))
         if _only_orders(plain) and (found := _verdict(plain, best in used)):
-            return Search(value, position, *found)
+            return ArgMax(value, position, *found)
     return None
 
 
@@ -100,7 +100,7 @@ def _only_orders(steps: Sequence[Scalar]) -> bool:
 
 @lru_cache(maxsize=64)
 def _verdict(steps: tuple[Scalar, ...], is_value_used: bool) -> tuple[bool, bool, bool] | None:
-    """Returns the last three fields of a `Search`, by trying four values in every order."""
+    """Returns the last three fields of a `ArgMax`, by trying four values in every order."""
     type = steps[0].type
     numbers = np.array(_FLOATS if type.is_float else range(min(4, type.limits[1] + 1)))
     *values, start = np.meshgrid(*[numbers] * 4, range(7), sparse=True)
@@ -120,15 +120,15 @@ def _verdict(steps: tuple[Scalar, ...], is_value_used: bool) -> tuple[bool, bool
         return ((x == y) & has_sign) | (np.isnan(x) & np.isnan(y))
 
     whole = outcome([True] * 3)
-    for is_for_least in (False, True):
-        ranks = [np.where(np.isnan(x), np.inf, -x if is_for_least else x) for x in values[1:]]
+    for is_argmin in (False, True):
+        ranks = [np.where(np.isnan(x), np.inf, -x if is_argmin else x) for x in values[1:]]
         best = np.maximum(np.maximum(*ranks[:2]), ranks[2])
         first, middle, last = (rank == best for rank in ranks)
         short = outcome([first, middle & ~(first & last), last])
         fails = ~(is_same(whole[0], short[0]) & is_same(whole[1], short[1]))
         is_nan, is_zero = np.isinf(best), (best == 0) & type.is_float
         if not (fails & ~is_nan & ~is_zero).any():
-            return is_for_least, not (fails & is_nan).any(), not (fails & is_zero).any()
+            return is_argmin, not (fails & is_nan).any(), not (fails & is_zero).any()
     return None
 
 
