@@ -1,4 +1,4 @@
-"""The processors and systems that the `cpu` target compiles for. The driver imports this too."""
+"""The processors and systems that the `cpu` target compiles for, and its driver runs on."""
 
 import os
 import platform
@@ -14,23 +14,23 @@ from refc.errors import CompileError, Error
 class InstructionSet(NamedTuple):
     architecture: str
     llvm_cpu: str
-    features: tuple[str, ...]  # that a processor needs, by LLVM's names
+    features: tuple[str, ...]  # A processor needs these, which have LLVM's names.
     vector_bytes: int
     vector_registers: int
-    cache_bytes: int  # the second-level cache of a typical core
+    cache_bytes: int  # This is the second-level cache of a typical core.
     has_fma: bool = True
 
 
 _V3 = ("avx2", "fma", "bmi", "bmi2", "lzcnt", "movbe", "f16c")
 _V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
-INSTRUCTION_SETS = {  # the best first, so an architecture's last is its baseline
+INSTRUCTION_SETS = {  # The best comes first, so an architecture's last is its baseline.
     "avx512": InstructionSet("x86_64", "x86-64-v4", _V4, 64, 32, 1 << 20),
     "avx2": InstructionSet("x86_64", "x86-64-v3", _V3, 32, 16, 1 << 19),
     "sse2": InstructionSet("x86_64", "x86-64", (), 16, 16, 1 << 18, has_fma=False),
     "neon": InstructionSet("aarch64", "generic", (), 16, 32, 1 << 19),
 }
 _ARCHITECTURES = {"x86_64": "x86_64h?|amd64", "aarch64": "aarch64|arm64"}
-_SYSTEMS = {  # by a part of a triple. Bare metal and the BSDs run the same code as Linux.
+_SYSTEMS = {  # Each matches a part of a triple. Bare metal and the BSDs count as Linux.
     "windows": "windows|win32|mingw",
     "macos": "darwin|macos",
     "linux": "linux|elf|[a-z]+bsd",
@@ -38,12 +38,12 @@ _SYSTEMS = {  # by a part of a triple. Bare metal and the BSDs run the same code
 _TRIPLES = {
     "linux": "unknown-linux-gnu",
     "macos": "apple-macosx11.0.0",
-    "windows": "pc-windows-gnu",  # MSVC links it too, and its own flavour would need `_fltused`
+    "windows": "pc-windows-gnu",  # MSVC links it too, but its own flavour needs `_fltused`.
 }
 
 
 class Platform(NamedTuple):
-    """All that matters of a triple, since the code calls no library."""
+    """Holds all that matters of a triple, since the code calls no library."""
 
     architecture: str
     system: str
@@ -64,11 +64,11 @@ class Platform(NamedTuple):
 
 
 class Processor(NamedTuple):
-    """What to compile for."""
+    """The processor and system to compile for, and the form of the output."""
 
     instruction_set: str
     system: str
-    is_elsewhere: bool = False  # so nothing about this machine may shape the code
+    is_elsewhere: bool = False  # If so, nothing about this machine may shape the code.
     output: Literal["loadable", "bitcode", "linkable"] = "loadable"
 
     @property
@@ -84,7 +84,7 @@ class Processor(NamedTuple):
         return Platform(self.architecture, self.system).triple
 
     def target_machine(self) -> llvm.TargetMachine:
-        if self.architecture == host_platform().architecture:  # which maps 8 MB less of LLVM
+        if self.architecture == host_platform().architecture:  # This maps 8 MB less of LLVM.
             llvm.initialize_native_target()
             llvm.initialize_native_asmprinter()
         else:
@@ -92,7 +92,8 @@ class Processor(NamedTuple):
             llvm.initialize_all_asmprinters()
         # LLVM's loader is dependable for ELF but not for COFF. The calling convention is Windows'.
         is_elf = self.system == "windows" and self.output == "loadable"
-        features = "+reserve-x18" if self.architecture == "aarch64" else ""  # Android's too
+        # Apple, Windows and Android each keep the register x18 for themselves.
+        features = "+reserve-x18" if self.architecture == "aarch64" else ""
         return llvm.Target.from_triple(self.triple + "-elf" * is_elf).create_target_machine(
             self.facts.llvm_cpu, features, reloc="pic", codemodel="small"
         )
@@ -100,7 +101,7 @@ class Processor(NamedTuple):
 
 @cache
 def host_platform() -> Platform:
-    """That of this process, which under emulation is not the machine's."""
+    """Returns the platform of this process, which under emulation is not the machine's."""
     try:
         return Platform.of(llvm.get_process_triple())
     except CompileError:
@@ -109,7 +110,7 @@ def host_platform() -> Platform:
 
 @cache
 def host_instruction_sets() -> list[str]:
-    """Those that this processor runs, the best first."""
+    """Returns the instruction sets that this processor runs, the best first."""
     return [
         name
         for name, candidate in INSTRUCTION_SETS.items()
@@ -119,7 +120,7 @@ def host_instruction_sets() -> list[str]:
 
 
 def thread_count() -> int:
-    """`REFC_THREADS`, or else the number of cores that this process may use."""
+    """Returns `REFC_THREADS`, or else the number of cores that this process may use."""
     if text := os.environ.get("REFC_THREADS"):
         if not text.isdecimal() or not 1 <= int(text) <= 1024:
             raise Error(f"REFC_THREADS must be a number from 1 to 1024, not '{text}'")

@@ -1,1 +1,1 @@
-"""What a program may ask of the host. Every target shares it, and it imports no compiler."""
+"""The services that the host gives to a program on any target. They import no compiler."""

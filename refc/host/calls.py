@@ -11,15 +11,15 @@ from refc.elements import Array, describe
 from refc.errors import ArgumentError, Error, ExecutionError
 
 
-class Filling(NamedTuple):
+class DestinationPassing(NamedTuple):
     """A built-in target that takes a list of its results, all zeros, and then its operands."""
 
     fill: Callable[..., None]
 
 
-Target = Callable[..., Any] | Filling
+Target = Callable[..., Any] | DestinationPassing
 
-# By the start of their names, the modules whose `TARGETS` are built in.
+# This maps the prefix of a built-in target to the module whose `TARGETS` hold it.
 _BUILT_IN = {
     "check.": "checks",
     "lapack_": "lapack",
@@ -67,7 +67,7 @@ def call(
     wanted: Sequence[TensorSpec],
     location: str | None,
 ) -> list[Array]:
-    """The target gets copies, so it may keep or change them."""
+    """Calls a target. It gets copies of the operands, so it may keep or change them."""
 
     def failure(cause: str) -> ExecutionError:
         return ExecutionError(f"stablehlo.custom_call {cause}", location)
@@ -91,7 +91,7 @@ def call(
 def _results_of(
     target: Target, operands: list[Array], config: Mapping[str, Any], wanted: Sequence[TensorSpec]
 ) -> list[Array]:
-    if isinstance(target, Filling):
+    if isinstance(target, DestinationPassing):
         results = [np.zeros(cast(tuple[int, ...], shape), dtype) for shape, dtype in wanted]
         target.fill(results, *operands, **config)
         return results

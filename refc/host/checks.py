@@ -16,11 +16,11 @@ from refc.host.comparison import Comparison
 
 @dataclass
 class Tally:
-    """What the checks of one test case found."""
+    """Counts the checks of one test case."""
 
     allows_rule: bool
     checks: int = 0
-    by_rule: int = 0  # those that hold only by the tolerance rule
+    by_rule: int = 0  # This many hold only by the tolerance rule.
 
 
 _tally = ContextVar[Tally | None]("tally", default=None)

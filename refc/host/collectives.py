@@ -1,6 +1,6 @@
 """The host's part of collectives and of transfers between ranks. It moves bytes, and computes none.
 
-Each target takes `ranks`, how many the program was compiled for.
+Each target takes `ranks`, the number of ranks that the program was compiled for.
 """
 
 from collections.abc import Sequence
@@ -9,13 +9,13 @@ import numpy as np
 
 from refc.elements import Array, describe
 from refc.host import peers
-from refc.host.calls import Filling
+from refc.host.calls import DestinationPassing
 from refc.host.peers import Channel, Peers
 
 OF_RANK, EXCHANGE, PERMUTE, SEND, RECV = (
     f"ranks.{name}" for name in ("of_rank", "exchange", "permute", "send", "recv")
 )
-Groups = Sequence[Sequence[int]]  # of ranks; a source and a target, where they are `pairs`
+Groups = Sequence[Sequence[int]]  # These hold ranks. Each of `pairs` is a source and a target.
 
 
 def _label(op: str, arrays: Sequence[Array]) -> str:
@@ -25,7 +25,7 @@ def _label(op: str, arrays: Sequence[Array]) -> str:
 def gather(
     own: Peers, op: str, group: Sequence[int], arrays: Sequence[Array], split: int | None = None
 ) -> list[Sequence[Array]]:
-    """Each member's arrays, or just this rank's part of them along the dimension `split`."""
+    """Returns each member's arrays, or this rank's part of them along the dimension `split`."""
     label = f"{_label(op, arrays)} among ranks {list(group)}"
     if split is None:
         return own.exchange(group, label, lambda _: arrays)
@@ -34,7 +34,7 @@ def gather(
 
 
 def permuted(own: Peers, op: str, pairs: Groups, arrays: Sequence[Array]) -> Sequence[Array]:
-    """The arrays of this rank's source, or zeros."""
+    """Returns the arrays of this rank's source, or zeros."""
     _post(own, None, _label(op, arrays), pairs, arrays)
     return _take(own, None, _label(op, arrays), pairs, arrays)
 
@@ -91,9 +91,9 @@ def recv(results: list[Array], ranks: int, channel: Channel, pairs: Groups) -> N
 
 
 TARGETS = {
-    OF_RANK: Filling(of_rank),
-    EXCHANGE: Filling(exchange),
-    PERMUTE: Filling(permute),
+    OF_RANK: DestinationPassing(of_rank),
+    EXCHANGE: DestinationPassing(exchange),
+    PERMUTE: DestinationPassing(permute),
     SEND: send,
-    RECV: Filling(recv),
+    RECV: DestinationPassing(recv),
 }

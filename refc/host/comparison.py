@@ -9,22 +9,22 @@ from refc.elements import NAMES, Array, bits_of, kind_of, raw
 
 Comparison = Callable[[Array, Array], Array]
 
-# The tolerance rule: the share of a result's scale by which an element may be off.
+# The tolerance rule: an element may be off by this share of its result's scale.
 TOLERANCES = {"f64": 1e-12, "f32": 1e-4, "f16": 2.0**-7, "bf16": 2.0**-5}
 
 
 def is_inexact(dtype: np.dtype[Any]) -> bool:
-    """Whether it is a float or a complex type."""
+    """Returns whether the type is a float or a complex type."""
     return kind_of(dtype) in "fc"
 
 
 def _parts(x: Array) -> Array:
-    """Real numbers, with a last dimension for the one or two that make up each element."""
+    """Returns real numbers, with a last dimension for the one or two parts of each element."""
     return np.stack([x.real, x.imag], -1) if x.dtype.kind == "c" else x[..., None]
 
 
 def equal(actual: Array, expected: Array) -> Array:
-    """As numbers: the two zeros are equal. So are two NaNs, or no test could expect one."""
+    """Compares numbers, so the two zeros are equal. So are two NaNs, so a test can expect one."""
     x, y = _parts(actual), _parts(expected)
     return np.asarray(((x == y) | ((x != x) & (y != y))).all(-1))
 
@@ -45,7 +45,7 @@ def near(actual: Array, expected: Array, atol: float, rtol: float = 0) -> Array:
 
 
 def within_ulps(actual: Array, expected: Array, least: int, most: int) -> Array:
-    """By the count of floats between the two. All NaNs are one, and infinitely far from others."""
+    """Counts the floats between the two. All NaNs are equal, and infinitely far from others."""
     x, y = _parts(actual), _parts(expected)
     with np.errstate(all="ignore"):
         wide_x, wide_y = x.astype(np.float64), y.astype(np.float64)
@@ -61,7 +61,7 @@ def within_ulps(actual: Array, expected: Array, least: int, most: int) -> Array:
 
 
 def within_tolerance_rule(actual: Array, expected: Array) -> Array:
-    """The rule of `spec/numerics.md`. The scale is the largest finite magnitude expected."""
+    """Follows `spec/numerics.md`. The scale is the largest finite magnitude that is expected."""
     parts = _parts(expected)
     if NAMES.get(parts.dtype) not in TOLERANCES:
         return equal(actual, expected)

@@ -1,6 +1,6 @@
 """JAX's `lapack_*_ffi` targets, through SciPy.
 
-Each function here does one matrix, and returns the call's results in order. None stands for one
+Each function here handles one matrix, and returns the call's results in order. None stands for one
 that was not asked for. JAX passes LAPACK's letters as their codes.
 """
 
@@ -12,12 +12,12 @@ import numpy as np
 
 from refc.elements import Array
 from refc.errors import ExecutionError
-from refc.host.calls import Filling
+from refc.host.calls import DestinationPassing
 
 Results = Sequence[Any]
 
-_BLOCK = 64  # workspace for each row or column, with which LAPACK uses its blocked algorithms
-_BAD_MATRIX = -4  # the `info` for one that is not finite, on which an iteration might never end
+_BLOCK = 64  # With this much workspace for each row or column, LAPACK uses blocked algorithms.
+_BAD_MATRIX = -4  # A matrix that is not finite gets this `info`, as iterating might never end.
 
 
 def _routine(name: str, like: Array) -> Any:
@@ -179,7 +179,7 @@ _SOLVERS: dict[str, Any] = {
     **{name: partial(_svd, name) for name in ("gesdd", "gesvd")},
 }
 TARGETS = {
-    f"lapack_{precision}{spelling}_ffi": Filling(partial(_each_matrix, solve))
+    f"lapack_{precision}{spelling}_ffi": DestinationPassing(partial(_each_matrix, solve))
     for name, solve in _SOLVERS.items()
     for precisions, spelling in (("sd", name), ("cz", _COMPLEX_NAMES.get(name, name)))
     for precision in precisions

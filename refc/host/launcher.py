@@ -1,4 +1,4 @@
-"""This process as one that `mpiexec` has started, before it joins the others. It imports little."""
+"""Ends an MPI job if this process fails before it joins the others. This module imports little."""
 
 import atexit
 import os
@@ -19,18 +19,18 @@ def watch() -> None:
 
 
 def unwatch() -> None:
-    """Once it has joined the others, it tells them itself that it exits."""
+    """A process that has joined the others tells them itself that it exits."""
     atexit.unregister(_end_all_on_failure)
 
 
 def note_failure() -> None:
-    """For an error that is reported, and not raised."""
+    """Notes an error that is reported, and not raised."""
     global _has_failed
     _has_failed = True
 
 
 def _end_all_on_failure() -> None:
-    """The others would wait for it in `MPI_Init`. MPICH ends them only for a signal."""
+    """The others would wait for this process in `MPI_Init`. MPICH ends them only for a signal."""
     if _has_failed or hasattr(sys, "last_value"):
         sys.stdout.flush()
         sys.stderr.flush()

@@ -1,4 +1,4 @@
-"""How a weight is made from the array that is stored: by views, conversions and packing.
+"""Makes a weight from the array that is stored, by views, conversions and packing.
 
 The compiler applies a layout to a constant, and the runtime to a parameter as it loads.
 """
@@ -12,18 +12,18 @@ import numpy as np
 from refc.elements import DTYPES, NAMES, Array, kind_of, rounded
 
 ALIGNMENT = 64
-_COLUMNS_AT_A_TIME = 64  # so that a transposing copy stays in the cache
+_COLUMNS_AT_A_TIME = 64  # A transposing copy of this many stays in the cache.
 
 
 class View(NamedTuple):
-    """Loops over the elements of an array in row-major order. No stride is negative."""
+    """A strided view of the elements of an array in row-major order. No stride is negative."""
 
     sizes: tuple[int, ...]
     strides: tuple[int, ...]
     offset: int
 
     def fits(self, count: int) -> bool:
-        """Whether it stays within so many elements."""
+        """Returns whether the view stays within `count` elements."""
         loops = list(zip(self.sizes, self.strides, strict=True))
         last = self.offset + sum((size - 1) * stride for size, stride in loops)
         is_forward = all(size > 0 and stride >= 0 for size, stride in loops)
@@ -35,7 +35,7 @@ class View(NamedTuple):
         return np.ndarray(self.sizes, array.dtype, memory.data, self.offset * size, strides)
 
     def merged(self) -> "View":
-        """The same elements in the fewest loops."""
+        """Returns a view of the same elements with the fewest dimensions."""
         sizes: list[int] = []
         strides: list[int] = []
         for size, stride in zip(self.sizes, self.strides, strict=True):
@@ -47,7 +47,7 @@ class View(NamedTuple):
         return View(tuple(sizes), tuple(strides), self.offset)
 
     def through(self, inner: "View") -> "View | None":
-        """This view of what `inner` gives, as one view, unless an index of `inner` would carry."""
+        """Composes this view with `inner`, or returns None if an index of `inner` would carry."""
         inner = inner.merged()
         strides = [n if size > 1 else 0 for size, n in zip(self.sizes, self.strides, strict=True)]
         if not inner.sizes:
@@ -64,13 +64,13 @@ class Layout(NamedTuple):
     """The views apply in turn, and so do the conversions. Packing comes last."""
 
     views: tuple[View, ...] = ()
-    conversions: tuple[str, ...] = ()  # the names of element types
-    panel_width: int = 0  # if the last loop is cut into panels, which are padded with zeros
-    is_demoted: bool = False  # the first conversion is `narrowed`
+    conversions: tuple[str, ...] = ()  # These are the names of element types.
+    panel_width: int = 0  # If set, the last dimension is cut into panels, padded with zeros.
+    is_demoted: bool = False  # If set, `narrowed` makes the first conversion.
 
     @staticmethod
     def of(described: Mapping[str, Any]) -> "Layout":
-        """The inverse of `_asdict`, after a trip through JSON."""
+        """Inverts `_asdict`, after a trip through JSON."""
         views = (View(tuple(sizes), tuple(steps), at) for sizes, steps, at in described["views"])
         conversions = tuple(described["conversions"])
         return Layout(tuple(views), conversions, described["panel_width"], described["is_demoted"])
@@ -84,7 +84,7 @@ class Layout(NamedTuple):
         return self._replace(conversions=(*self.conversions, element))
 
     def result_count(self, stored_count: int) -> int | None:
-        """How many elements it gives, or None if it would read past those that are stored."""
+        """Returns the number of elements that it gives, or None if it reads out of bounds."""
         count = stored_count
         for view in self.views:
             if not view.fits(count):
@@ -96,7 +96,7 @@ class Layout(NamedTuple):
         return count // columns * (columns + -columns % self.panel_width)
 
     def apply(self, array: Array) -> Array:
-        """A contiguous array, which shares the memory of `array` if nothing has to move."""
+        """Returns a contiguous array, which shares the memory of `array` if nothing has to move."""
         for view in self.views:
             array = view.of(array)
         for position, element in enumerate(self.conversions):
@@ -119,7 +119,7 @@ def _converted(floats: Array, dtype: np.dtype[Any]) -> Array:
 
 
 def narrowed(values: Array, dtype: np.dtype[Any]) -> Array:
-    """From 64 bits to 32, or else `OverflowError`.
+    """Converts from 64 bits to 32, or raises `OverflowError`.
 
     The least and the greatest value of a type stay so, since they start reductions.
     """

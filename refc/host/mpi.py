@@ -1,4 +1,4 @@
-"""Ranks as the processes that `mpiexec` has started."""
+"""Runs ranks as the processes that `mpiexec` has started."""
 
 import atexit
 import threading
@@ -14,11 +14,12 @@ from refc.host.peers import Message, Peers
 T = TypeVar("T")
 
 _EXITED = "its process has exited"
+# A receiver polls for this many seconds, and then sleeps for at most that many between polls.
 _BUSY_SECONDS, _LONGEST_NAP = 2e-4, 2e-3
 
 
 class World:
-    """This process among the others. It is the transport of one session at a time."""
+    """Connects this process to the others, as the transport of one session at a time."""
 
     def __init__(self) -> None:
         try:
@@ -32,7 +33,7 @@ class World:
         self.rank: int = self._communicator.Get_rank()
         self.count: int = self._communicator.Get_size()
         self._lock = threading.Lock()
-        self._tag = 0  # it alternates, since another rank can be one session ahead
+        self._tag = 0  # The tag alternates, since another rank can be one session ahead.
         self._sending: list[Any] = []
         launcher.unwatch()
         atexit.register(self._leave)
@@ -41,11 +42,11 @@ class World:
         self._sending = [request for request in self._sending if not request.test()[0]]
         self._sending.append(self._communicator.isend(message, receiver, self._tag))
 
-    def receive(self, patience: float) -> Message | None:
-        """MPI's own waits have no timeout, and spin."""
+    def receive(self, timeout: float) -> Message | None:
+        """Polls, since MPI's own waits have no timeout, and spin."""
         start = time.monotonic()
         while (found := self._communicator.improbe(tag=self._tag)) is None:
-            if (waited := time.monotonic() - start) > patience:
+            if (waited := time.monotonic() - start) > timeout:
                 return None
             if waited > _BUSY_SECONDS:
                 time.sleep(min(waited / 8, _LONGEST_NAP))
@@ -70,7 +71,7 @@ class World:
             peers = Peers(self.rank, self.count, self)
             peers.conclude(_EXITED)
             self._end_session()
-            if set(peers.verdicts.values()) == {_EXITED}:
+            if set(peers.statuses.values()) == {_EXITED}:
                 return
 
 

@@ -1,7 +1,7 @@
-"""How ranks talk, whether they are threads or MPI processes, and how they all end together.
+"""Passes messages between ranks, be they threads or MPI processes, and ends them all together.
 
 Ranks work in sessions. In a session, messages between two ranks arrive in order, and each rank's
-last is its verdict. No rank leaves before it has every verdict, so all succeed or all fail.
+last is its exit status. No rank leaves before it has every status, so all succeed or all fail.
 """
 
 from collections import Counter, defaultdict, deque
@@ -13,47 +13,48 @@ from refc.elements import Array
 from refc.errors import Error, ExecutionError
 
 T = TypeVar("T")
-Channel = int | str | None  # all collectives share None, so their order is checked
+Channel = int | str | None  # All collectives share None, so their order is checked.
 
-_FIRST_PATIENCE, _MOST_PATIENCE = 0.05, 1.0  # seconds of silence before a rank sends a probe
+# A waiting rank sends a probe after a timeout, which doubles from the first to the longest.
+_FIRST_TIMEOUT, _LONGEST_TIMEOUT = 0.05, 1.0
 _END = "the end of its work"
 
 
 class Data(NamedTuple):
     sender: int
     channel: Channel
-    label: str  # what the sender is doing, which the receiver must be doing too
+    label: str  # This says what the sender is doing, which the receiver must be doing too.
     arrays: Sequence[Array]
 
 
 class Wait(NamedTuple):
     rank: int
     label: str
-    number: int  # tells one wait of a rank from the next
+    number: int  # This tells one wait of a rank from the next.
 
 
 class Probe(NamedTuple):
-    """Goes from each waiting rank to the one that it waits for. It comes back in a deadlock."""
+    """Detects a deadlock by edge chasing: each waiting rank passes it to the one it waits for."""
 
     sender: int
-    received: int  # from the receiver; if that has sent more, the sender may yet go on
+    received: int  # If the receiver has sent it more messages than these, the sender may go on.
     waits: tuple[Wait, ...]
 
 
-class Verdict(NamedTuple):
+class Status(NamedTuple):
     sender: int
     failure: str | None
 
 
-Message = Data | Probe | Verdict
+Message = Data | Probe | Status
 
 
 class Transport(Protocol):
     def send(self, receiver: int, message: Message) -> None:
-        """Does not wait for the receiver."""
+        """Sends without waiting for the receiver."""
 
-    def receive(self, patience: float) -> Message | None:
-        """The next message from any rank, or None after that many seconds."""
+    def receive(self, timeout: float) -> Message | None:
+        """Returns the next message from any rank, or None after that many seconds."""
 
 
 class Peers:
@@ -61,21 +62,21 @@ class Peers:
 
     def __init__(self, rank: int, count: int, transport: Transport) -> None:
         self.rank, self.count, self._transport = rank, count, transport
-        self.verdicts: dict[int, str | None] = {}
+        self.statuses: dict[int, str | None] = {}
         self._others = [other for other in range(count) if other != rank]
         self._arrived = defaultdict[tuple[int, Channel], deque[Data]](deque)
         self._sent, self._received = Counter[int](), Counter[int]()
         self._takes = 0
-        self._failure: str | None = None  # the first in a collective, even if the caller catches it
+        self._failure: str | None = None  # A collective's failure lasts, even if it is caught.
 
     def run(self, work: Callable[[], T]) -> T:
-        """The whole session."""
+        """Runs `work` as this rank's part of the session."""
         token = _current.set(self)
         try:
             result = work()
             self.exchange(range(self.count), _END, lambda _: ())
         except BaseException as error:
-            follows_another = any(self.verdicts.values())
+            follows_another = any(self.statuses.values())
             self.conclude(None if follows_another else _describe(error))
             raise
         finally:
@@ -85,12 +86,12 @@ class Peers:
         return result
 
     def conclude(self, failure: str | None) -> None:
-        self.verdicts[self.rank] = failure
+        self.statuses[self.rank] = failure
         for other in self._others:
-            self._transport.send(other, Verdict(self.rank, failure))
-        while len(self.verdicts) < self.count:
-            if isinstance(message := self._transport.receive(_MOST_PATIENCE), Verdict):
-                self.verdicts[message.sender] = message.failure
+            self._transport.send(other, Status(self.rank, failure))
+        while len(self.statuses) < self.count:
+            if isinstance(message := self._transport.receive(_LONGEST_TIMEOUT), Status):
+                self.statuses[message.sender] = message.failure
 
     def exchange(
         self, group: Sequence[int], label: str, arrays_for: Callable[[int], Sequence[Array]]
@@ -113,22 +114,22 @@ class Peers:
             raise ExecutionError(self._failure)
         self._takes += 1
         queue, wait = self._arrived[sender, channel], Wait(self.rank, label, self._takes)
-        patience = _FIRST_PATIENCE
+        timeout = _FIRST_TIMEOUT
         while not queue:
             self._raise_failures()
             if sender == self.rank:
                 raise self._deadlock([wait])
-            match message := self._transport.receive(patience):
+            match message := self._transport.receive(timeout):
                 case Data():
                     self._received[message.sender] += 1
                     self._arrived[message.sender, message.channel].append(message)
-                case Verdict():
-                    self.verdicts[message.sender] = message.failure
+                case Status():
+                    self.statuses[message.sender] = message.failure
                 case Probe() if message.received == self._sent[message.sender]:
                     self._pass_on(message.waits, wait, sender)
                 case None:
                     self._pass_on((), wait, sender)
-                    patience = min(2 * patience, _MOST_PATIENCE)
+                    timeout = min(2 * timeout, _LONGEST_TIMEOUT)
         data = queue.popleft()
         if data.label != label:
             places = f"rank {self.rank} is at {label}, but rank {sender} is at {data.label}"
@@ -150,13 +151,13 @@ class Peers:
         return ExecutionError(message)
 
     def _raise_failures(self) -> None:
-        for rank, failure in sorted(self.verdicts.items()):
+        for rank, failure in sorted(self.statuses.items()):
             if failure:
                 raise ExecutionError(f"rank {rank} failed: {failure}")
 
 
 def _describe(error: BaseException) -> str:
-    """Never empty, which would pass for success."""
+    """Returns a message that is never empty, since that would pass for success."""
     is_explained = isinstance(error, Error) and error.message
     return str(error) if is_explained else f"{type(error).__name__}: {error}"
 
@@ -169,7 +170,7 @@ def is_in_session() -> bool:
 
 
 def current(count: int) -> Peers:
-    """The session of a program that was compiled for `count` ranks."""
+    """Returns the session of a program that was compiled for `count` ranks."""
     peers = _current.get()
     if (found := peers.count if peers else 1) != count or peers is None:
         raise ExecutionError(f"this is written for {count} ranks, but runs on {found}")
@@ -177,6 +178,6 @@ def current(count: int) -> Peers:
 
 
 def current_rank() -> int:
-    """The rank that calls this, in a custom call or under `on_each_rank`. Elsewhere it is 0."""
+    """Returns the caller's rank, in a custom call or under `on_each_rank`. Elsewhere it is 0."""
     peers = _current.get()
     return peers.rank if peers else 0

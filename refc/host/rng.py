@@ -1,4 +1,4 @@
-"""The count of calls by which `stablehlo.rng` is keyed: a global that the runtime advances."""
+"""The counter that keys `stablehlo.rng`. It is a global, which each call advances."""
 
 import operator
 from typing import NamedTuple
@@ -7,12 +7,12 @@ import numpy as np
 
 from refc.errors import ArgumentError
 
-RNG_COUNTER = "refc.rng"  # the global's name
-_CALLS_OF_A_RANK = 2**48
+RNG_COUNTER = "refc.rng"  # This is the global's name.
+_CALLS_OF_A_RANK = 2**48  # Each rank has a range of the counter that is this long.
 
 
 class RngCounter(NamedTuple):
-    first: int  # the count of a module's first call
+    first: int  # The counter has this value in a module's first call.
     rank: int = 0
 
     @staticmethod
@@ -26,5 +26,5 @@ class RngCounter(NamedTuple):
 
     @property
     def offset(self) -> int:
-        """What a function that is written for one rank adds to the count."""
+        """A function that is written for one rank adds this to the counter."""
         return self.rank * _CALLS_OF_A_RANK

@@ -1,4 +1,4 @@
-"""Ranks as the threads of one process."""
+"""Runs ranks as the threads of one process."""
 
 import contextvars
 import threading
@@ -20,9 +20,9 @@ class _Mailboxes(NamedTuple):
     def send(self, receiver: int, message: Message) -> None:
         self.queues[receiver].put(message)
 
-    def receive(self, patience: float) -> Message | None:
+    def receive(self, timeout: float) -> Message | None:
         try:
-            return self.queues[self.rank].get(timeout=patience)
+            return self.queues[self.rank].get(timeout=timeout)
         except Empty:
             return None
 
@@ -32,7 +32,7 @@ def alone() -> Peers:
 
 
 def run(count: int, work: Callable[[int], T]) -> list[T]:
-    """`work(rank)` for each rank. Rank 0 is the calling thread, which gets signals."""
+    """Returns `work(rank)` for each rank. Rank 0 is the calling thread, which gets signals."""
     queues = [SimpleQueue[Message]() for _ in range(count)]
     results: list[Any] = [None] * count
     failures: dict[int, BaseException] = {}
@@ -42,7 +42,7 @@ def run(count: int, work: Callable[[int], T]) -> list[T]:
         try:
             results[rank] = own.run(partial(work, rank))
         except BaseException as error:
-            if own.verdicts.get(rank) or isinstance(error, KeyboardInterrupt):
+            if own.statuses.get(rank) or isinstance(error, KeyboardInterrupt):
                 failures[rank] = error
 
     threads = [

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from refc.elements import DTYPES, NAMES
+from refc.elements import DTYPES, NAMES, Array
 from refc.errors import ArgumentError
 from refc.options import device_named
 from refc.runtime.cpu.buffers import Buffer
@@ -21,8 +21,15 @@ def allocate(device: Device | None, size: int) -> Memory:
         return device.allocate(size)
 
 
+def copy_to(device: Device | None, array: Array, dtype: np.dtype[Any]) -> DeviceArray:
+    if device is None:
+        return DeviceArray.on_host(np.array(array, dtype, order="C"))
+    with device.lock:
+        return DeviceArray(device, device.holding(np.asarray(array, dtype)), array.shape, dtype)
+
+
 def asdevicearray(array: Any, device: str | None = None) -> DeviceArray:
-    """`array` on a device, such as "vulkan" or "opencl:1".
+    """Returns `array` on a device, such as "vulkan" or "opencl:1".
 
     Another library's CUDA tensor stays on its GPU by default, and shares its memory with the
     result. Any other array is copied, by default to "cpu".
@@ -43,9 +50,5 @@ def asdevicearray(array: Any, device: str | None = None) -> DeviceArray:
         raise ArgumentError(f"this array cannot be copied to {device}: {error}") from None
     if (dtype := array.dtype.newbyteorder("=")) not in NAMES:
         raise ArgumentError(f"a device cannot hold an array of {array.dtype}")
-    dtype = DTYPES[NAMES[dtype]]  # the very object, which a call tells at a glance
-    array = np.array(array, dtype, order="C", copy=None if opened else True)
-    if opened is None:
-        return DeviceArray.on_host(array)
-    with opened.lock:
-        return DeviceArray(opened, opened.holding(array), array.shape, dtype)
+    # A call checks a dtype by its identity, so this takes the canonical object.
+    return copy_to(opened, array, DTYPES[NAMES[dtype]])

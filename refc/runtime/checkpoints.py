@@ -1,4 +1,4 @@
-"""A checkpoint: one safetensors file, or the shards that an index or a folder holds."""
+"""Opens a checkpoint: one safetensors file, or the shards that an index or a folder holds."""
 
 import json
 import os
@@ -15,7 +15,7 @@ _LONGEST_INDEX = 100_000_000
 class Checkpoint:
     def __init__(self, path: str | os.PathLike[str], is_mapped: bool = False) -> None:
         self.path, self._is_mapped = os.fspath(path), is_mapped
-        self.files: dict[str, Tensors]  # that which holds each key
+        self.files: dict[str, Tensors]  # This maps each key to the file that holds it.
         if os.path.isdir(path):
             self.files = self._of_folder(Path(path))
         elif self.path.lower().endswith(".json"):

@@ -1,4 +1,4 @@
-"""The bytes of a file, as a loaded module holds them."""
+"""Reads or maps the bytes of a file, aligned as a loaded module needs them."""
 
 import mmap
 import os
@@ -34,7 +34,7 @@ class Contents:
             with open(self._place, "rb") as file:
                 self._status = os.fstat(file.fileno())
                 if not (stat.S_ISREG(self._status.st_mode) and self._status.st_size):
-                    self._whole = file.read()  # a pipe can be read only once
+                    self._whole = file.read()  # A pipe can be read only once.
                 elif is_mapped:
                     self._whole = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         except (OSError, ValueError) as cause:
@@ -45,7 +45,7 @@ class Contents:
         return self._error(f"cannot read {self.path[:200]}: {getattr(cause, 'strerror', cause)}")
 
     def part(self, start: int, end: int) -> Array:
-        """As much of that range as the file has."""
+        """Returns as much of that range as the file has."""
         if self._whole is not None:
             part = np.frombuffer(self._whole, _BYTE)[start:end]
             return part if isinstance(self._whole, mmap.mmap) else aligned_copy(part)

@@ -8,7 +8,7 @@ from itertools import count
 
 from refc.errors import ExecutionError
 
-_SECONDS_BEFORE_FORK = 5  # that a fork waits for a call, which may itself wait for the forker
+_SECONDS_BEFORE_FORK = 5  # A fork waits only so long for a call, which may be waiting for it.
 
 
 class ForkSafeLock(RLock):  # type: ignore[misc]
@@ -26,7 +26,7 @@ class ForkSafeLock(RLock):  # type: ignore[misc]
 
 
 class _Refusing(ForkSafeLock):  # type: ignore[misc]
-    """What a lock becomes in a child that cannot have what it guards."""
+    """A lock becomes this in a child that cannot have what the lock guards."""
 
     def acquire(self, blocking: bool = True, timeout: float = -1) -> bool:
         if blocking and timeout < 0:
@@ -44,7 +44,7 @@ _forking = threading.local()
 
 
 def _before_fork() -> None:
-    # The newest first, as a call takes the lock of its module and then that of an older device.
+    # The newest comes first, as a call takes its module's lock and then an older device's.
     locks = (reference() for reference in reversed(_LOCKS.valuerefs()))
     _forking.held = [
         lock

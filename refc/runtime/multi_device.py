@@ -132,9 +132,8 @@ class _Frame(DeviceFrame[Buffer], Server):
         self.registers = self._initial.copy()
         self._arenas = [x for x in self.plan.allocations if isinstance(x, requests.Arena)]
         self._donor_devices = {n: self._gpu(x.device) for n, x in self.plan.donors.items()}
-        self._queues = {
-            name: ThreadPoolExecutor(1, f"refc-{name}") for name in function.binding.devices
-        }
+        queues = {name: ThreadPoolExecutor(1, f"refc-{name}") for name in function.binding.devices}
+        self._queues = [queues[str(region.device)] for region in self.plan.regions or ()]
         # These belong to the call that is running, and are keyed by position.
         self._donors: dict[int, Array | DeviceArray] = {}
         self._outputs: dict[int, DeviceArray | tuple[Device | None, Memory]] = {}
@@ -152,7 +151,7 @@ class _Frame(DeviceFrame[Buffer], Server):
     def stop(self) -> None:
         """Drops the work that has not started, and waits for the rest."""
         for waits in (False, True):
-            for queue in self._queues.values():
+            for queue in self._queues:
                 queue.shutdown(waits, cancel_futures=True)
 
     def run(self, arguments: Sequence[Array | DeviceArray]) -> list[DeviceArray]:
@@ -235,10 +234,7 @@ class _Frame(DeviceFrame[Buffer], Server):
         addresses = [Address(scalars, 0), *map(value_of, request.resources)]
         awaited = list(map(value_of, request.awaits))
         work = partial(_run_after, awaited, regions[request.region], addresses)
-        plans: Any = self.plan.regions
-        return self._queues[plans[request.region].device].submit(
-            contextvars.copy_context().run, work
-        )
+        return self._queues[request.region].submit(contextvars.copy_context().run, work)
 
 
 def _run_after(awaited: list[Future[None]], region: _Region, addresses: list[Address]) -> None:

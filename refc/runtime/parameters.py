@@ -17,18 +17,18 @@ from refc.options.files import scope_and_path
 from refc.runtime.checkpoints import Checkpoint
 from refc.runtime.contents import aligned_copy
 
-# A checkpoint, arrays by key, any of these by scope, or several.
+# A source is a checkpoint, arrays by key, a mapping from scopes to these, or a list of sources.
 Sources = str | os.PathLike[str] | Mapping[str, Any] | Sequence["Sources"] | None
 _Source = Checkpoint | Mapping[str, Any]
 
 
 def from_flags(flags: Iterable[str]) -> Sources:
-    """What `--parameters=[scope=]file` says, any number of times."""
+    """Returns the sources that any number of `--parameters=[scope=]file` name."""
     return [{scope: path} for scope, path in map(scope_and_path, flags)]
 
 
 def _is_source(value: Any) -> bool:
-    """And not an array."""
+    """Returns whether a mapping's value is a scope's source, and not an array."""
     is_list = isinstance(value, list | tuple) and len(value) > 0
     return isinstance(value[0] if is_list else value, str | os.PathLike | Mapping)
 
@@ -68,7 +68,7 @@ class Parameters:
         self._made = WeakValueDictionary[bytes, Array]()
 
     def weight(self, recipe: bytes) -> Array:
-        """The bytes that a `Recipe` describes."""
+        """Returns the bytes that a `Recipe` describes."""
         if (array := self._made.get(recipe)) is None:
             array = self._made[recipe] = self._make(json.loads(recipe))
         return array
@@ -87,7 +87,7 @@ class Parameters:
                 array = aligned_copy(array)
         except ArgumentError as error:
             raise ArgumentError(error.message, path) from None
-        except (OverflowError, RuntimeError) as error:  # PyTorch refuses NumPy with the second
+        except (OverflowError, RuntimeError) as error:  # PyTorch raises the second in `__array__`.
             raise ArgumentError(f"{what} cannot be used: {error}", path) from None
         except MemoryError as error:
             raise ExecutionError(f"there is no memory for {what}: {error}") from None

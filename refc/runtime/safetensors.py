@@ -1,4 +1,4 @@
-"""safetensors files: the length of a JSON header, the header, and the bytes of each tensor.
+"""Reads and writes safetensors files: a length, a JSON header, and the bytes of each tensor.
 
 The format's own library copies what it reads and writes. A model's weights are too large for that.
 """
@@ -19,7 +19,7 @@ from refc.files import write_atomically
 from refc.host.layouts import ALIGNMENT, aligned_empty
 from refc.runtime.contents import Contents
 
-_LONG_NAMED = {
+_ORIGINAL_CODES = {  # The format has had these from its start.
     **{f"i{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
     **{f"ui{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},
     **{name: name.upper() for name in ("bf16", "f16", "f32", "f64")},
@@ -27,13 +27,13 @@ _LONG_NAMED = {
 }
 # Any other type is saved as its bytes, in one more dimension.
 _CODES = {
-    **_LONG_NAMED,
+    **_ORIGINAL_CODES,
     **{"f8E4M3FNUZ": "F8_E4M3FNUZ", "f8E5M2FNUZ": "F8_E5M2FNUZ", "f8E8M0FNU": "F8_E8M0"},
-    "f4E2M1FN": "F4",  # two to a byte, the first in the low bits
+    "f4E2M1FN": "F4",  # A byte holds two, with the first in the low bits.
 }
 _METADATA = "__metadata__"
 _LENGTH = struct.Struct("<Q")
-_LONGEST_HEADER = 100_000_000  # the format's own limit
+_LONGEST_HEADER = 100_000_000  # This is the format's own limit.
 _OTHER_FORMATS = {
     b"GGUF": "a GGUF file",
     b"IRPA": "an IREE parameter archive",
@@ -73,12 +73,12 @@ def write(path: Path, arrays: Mapping[str, Array]) -> None:
 
 
 def _stored(array: Array) -> tuple[str | None, Array]:
-    """Its code, if the format has one, and its bytes."""
+    """Returns the code of the array's type, if the format has one, and the bytes to store."""
     code = _CODES.get(NAMES[array.dtype])
     contents = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
     if code != "F4":
         return code, contents
-    if not array.ndim or array.shape[-1] % 2:  # PyTorch takes only rows of whole bytes
+    if not array.ndim or array.shape[-1] % 2:  # PyTorch takes only rows of whole bytes.
         return None, contents
     return code, contents[::2] & 15 | contents[1::2] << 4
 
@@ -90,7 +90,7 @@ def _unpacked(pairs: Array) -> Array:
 
 
 class Tensors:
-    """Those of one file."""
+    """The tensors of one file."""
 
     def __init__(
         self, path: str | os.PathLike[str], is_mapped: bool = False, what: str = "parameters"
@@ -113,7 +113,8 @@ class Tensors:
         """The tensor must have this dtype, and messages call it `what`."""
         (code, shape, start, end), element = self.entries[name], NAMES[dtype]
         # Bytes also stand for the types that the format has named only lately.
-        is_in_bytes = code == "U8" and element not in _LONG_NAMED and shape[-1:] == [dtype.itemsize]
+        is_recent = element not in _ORIGINAL_CODES
+        is_in_bytes = code == "U8" and is_recent and shape[-1:] == [dtype.itemsize]
         if not is_in_bytes and code != _CODES.get(element):
             raise ArgumentError(f"{what} holds {element}, but is {code} here", self.path)
         shape = shape[:-1] if is_in_bytes else shape
@@ -125,7 +126,7 @@ class Tensors:
             raise ArgumentError(f"{what} has bytes that are no values of {element}", self.path)
         try:
             return contents.view(dtype).reshape(shape)
-        except ValueError as error:  # too many dimensions, or huge ones beside a 0
+        except ValueError as error:  # It has too many dimensions, or huge ones beside a 0.
             raise self._damaged(f"{name!r} has an impossible shape: {error}") from None
 
 

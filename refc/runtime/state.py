@@ -12,6 +12,7 @@ from refc.elements import DTYPES, Array
 from refc.errors import ArgumentError, ExecutionError
 from refc.host.rng import RNG_COUNTER, RngCounter
 from refc.runtime import safetensors
+from refc.runtime.arrays import copy_to
 from refc.runtime.artifact import Artifact
 from refc.runtime.binding import Binding
 from refc.runtime.checkpoints import Checkpoint
@@ -51,13 +52,10 @@ class State(Mapping[str, Array]):
 
     def _placed(self, name: str, array: Array) -> Array | DeviceArray:
         """Returns a copy on the global's device."""
-        dtype, device = array.dtype, self._devices[name]
         try:
-            own = np.array(array, dtype, order="C", copy=None if device else True)
-            if device is None:
-                return own
-            with device.lock:
-                return DeviceArray(device, device.holding(own), own.shape, dtype)
+            if device := self._devices[name]:
+                return copy_to(device, array, array.dtype)
+            return np.array(array, order="C")
         except MemoryError as error:
             raise ExecutionError(f"there is no memory for @{name}: {error}") from None
 

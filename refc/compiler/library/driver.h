@@ -8,7 +8,7 @@
 
 struct refc_frame {
   int64_t *registers;
-  void **blocks; /* for each register, the memory that its address lies in, if the model owns any */
+  void **blocks; /* Each register may have a block that the model owns, which holds its address. */
 };
 
 struct refc_variable {
@@ -185,7 +185,7 @@ static inline void refc_give(const refc_run *run, const refc_port *port, refc_te
 }
 
 static inline uint64_t *refc_draws(const refc_model *model) {
-  return (uint64_t *)model->variables[model->program->draws].tensor.data;
+  return (uint64_t *)model->variables[model->program->rng_counter].tensor.data;
 }
 
 static inline refc_status refc_invoke(refc_model *model, const refc_function *function,
@@ -204,7 +204,7 @@ static inline refc_status refc_invoke(refc_model *model, const refc_function *fu
   else
     refc_take_part(&run, 0);
   REFC_EACH(refc_port, port, model, function->inputs)
-    if (port->global >= 0 && port->global == model->program->draws) ++*refc_draws(model);
+    if (port->global >= 0 && port->global == model->program->rng_counter) ++*refc_draws(model);
   if (run.status) {
     model->is_damaged = run.frame->registers[REFC_POSITION] > function->first_write;
     return run.status;
@@ -305,7 +305,7 @@ static inline refc_status refc_set_global(refc_model *model, const refc_first_va
   return REFC_OK;
 }
 
-/* So that each opening draws other numbers. Without a C library there are only addresses. */
+/* Each opening gets a seed of its own. Without a C library there are only addresses. */
 static inline uint64_t refc_first_count(const refc_model *model) {
   const uint64_t odd = UINT64_C(0x9E3779B97F4A7C15);
   uint64_t mixed = (uint64_t)refc_word(model) * odd + (uint64_t)refc_word(model->memory);
@@ -353,7 +353,7 @@ static inline refc_status refc_open(refc_model *model, const refc_host *host,
   struct refc_variable *variable = model->variables;
   REFC_EACH(refc_first_value, global, model, program->globals)
     if (!status) status = refc_set_global(model, global, variable++);
-  if (!status && program->draws >= 0) *refc_draws(model) = refc_first_count(model);
+  if (!status && program->rng_counter >= 0) *refc_draws(model) = refc_first_count(model);
   struct refc_frame *frame = model->frames;
   REFC_EACH(refc_function, function, model, program->functions) {
     refc_set_registers(model, function, frame++->registers);

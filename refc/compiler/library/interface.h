@@ -1,10 +1,10 @@
 typedef enum {
   REFC_OK,
-  REFC_BAD_ARGUMENT, /* nothing has changed */
-  REFC_FAILED,       /* an assertion of the program, or a size that overflows */
+  REFC_BAD_ARGUMENT, /* Nothing has changed. */
+  REFC_FAILED,       /* An assertion of the program failed, or a size overflowed. */
   REFC_NO_MEMORY,
-  REFC_UNSUITED,     /* to this processor, or to this header */
-  REFC_DAMAGED       /* an earlier call stopped as it wrote the globals */
+  REFC_UNSUITED,     /* The object does not suit this processor, or this header. */
+  REFC_DAMAGED       /* An earlier call stopped as it wrote the globals. */
 } refc_status;
 
 /* Elements lie in row-major order, without gaps. Those narrower than a byte take a byte each. */
@@ -16,11 +16,11 @@ typedef struct {
 
 typedef void refc_job(void *data, int thread);
 
-/* What the program lends to a model. Leave what you do not need at zero. */
+/* The program lends these to a model. Leave what you do not need at zero. */
 typedef struct {
-  void *context; /* is passed to these functions */
+  void *context; /* It is passed to these functions. */
 
-  /* By default `malloc` and `free`. Memory is aligned to 16 bytes, and NULL means none is left. */
+  /* These default to `malloc` and `free`. Memory is aligned to 16; NULL means none is left. */
   void *(*allocate)(void *context, size_t bytes);
   void (*release)(void *context, void *memory);
 
@@ -29,12 +29,12 @@ typedef struct {
      behind another, since the others spin until it ends. */
   int threads;
   void (*in_parallel)(void *context, int threads, refc_job *job, void *data);
-  int (*yield)(void); /* such as `sched_yield`, for a thread that has spun for long */
+  int (*yield)(void); /* A thread that has spun for long calls this, such as `sched_yield`. */
 } refc_host;
 
-/* One instance, with its own globals and working memory. It takes one call at a time. */
+/* A model has its own globals and working memory. It takes one call at a time. */
 typedef struct {
-  char message[512]; /* why the last call did not give REFC_OK */
+  char message[512]; /* This says why the last call did not give REFC_OK. */
 
   /* The rest is private. */
   refc_host host;
@@ -55,7 +55,7 @@ static inline refc_status refc_call(refc_model *model, const char *function,
 
 static inline void refc_release(const refc_model *model, refc_tensor *output);
 
-/* A mutable global, or NULL. Its elements may be read and written until the next call. */
+/* Returns a mutable global, or NULL. Its elements may be read and written until the next call. */
 static inline const refc_tensor *refc_global(const refc_model *model, const char *name);
 
 /* Frees all but the outputs. It does nothing to a model that is closed, or failed to open. */

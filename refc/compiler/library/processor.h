@@ -1,4 +1,4 @@
-/* Whether this processor runs the instruction set whose vectors have so many bytes. */
+/* Returns whether this processor runs the instruction set whose vectors have so many bytes. */
 
 #if defined(__x86_64__) || defined(_M_X64)
 
@@ -31,7 +31,7 @@ static inline int refc_processor_runs(int64_t vector_bytes) {
   refc_cpuid(extended, 7);
   uint32_t features = (uint32_t)extended[1], saved = refc_saved_registers();
 #ifdef __APPLE__
-  saved |= zmm; /* macOS starts to save them when they are first used */
+  saved |= zmm; /* macOS starts to save them when they are first used. */
 #endif
   if (!refc_has_all(features, bmi_avx2_bmi2) || !refc_has_all(saved, ymm)) return 0;
   return vector_bytes == 32 ||

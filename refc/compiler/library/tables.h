@@ -34,7 +34,7 @@ typedef struct {
 struct refc_program {
   int64_t version, instruction_set, vector_bytes;
   refc_list functions, globals;
-  int64_t draws; /* the number of the global that counts the calls which draw, or -1 */
+  int64_t rng_counter; /* This is the number of the RNG counter's global, or -1. */
 };
 
 struct refc_code {

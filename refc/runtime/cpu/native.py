@@ -1,4 +1,4 @@
-"""Object files, loaded into this process."""
+"""Loads object files into this process."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -10,7 +10,7 @@ from refc.errors import ArtifactError, CompileError
 
 
 def runnable_instruction_set(manifest: Mapping[str, Any]) -> str:
-    """That of a cpu manifest. It refuses code that this machine cannot run."""
+    """Returns the manifest's instruction set, or refuses code that this machine cannot run."""
     name, triple = str(manifest["instruction_set"]), str(manifest["triple"])
     try:
         if Platform.of(triple) == host_platform() and name in host_instruction_sets():
@@ -22,18 +22,18 @@ def runnable_instruction_set(manifest: Mapping[str, Any]) -> str:
 
 
 class NativeCode:
-    """Its addresses are valid for as long as it lives."""
+    """The addresses of its symbols are valid for as long as this object lives."""
 
     def __init__(self, instruction_set: str, objects: Collection[bytes]) -> None:
         machine = Processor(instruction_set, host_platform().system).target_machine()
-        # In the global context: one of its own could be collected before the engine is.
+        # This uses LLVM's global context, as one of its own could be collected before the engine.
         # llvmlite's memory manager keeps an object's constants within reach of its code.
         empty = llvm.parse_assembly("")
         self._engine = llvm.create_mcjit_compiler(empty, machine, use_lmm=True)
-        self._engine.remove_module(empty)  # or LLVM would start its code generator for it
+        self._engine.remove_module(empty)  # LLVM would start its code generator for it.
         for code in objects:
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-        if objects:  # with none, LLVM has no linker to ask, and crashes
+        if objects:  # With none, LLVM has no linker to ask, and crashes.
             self._engine.finalize_object()
 
     def address(self, symbol: str) -> int:

@@ -16,11 +16,10 @@ from refc.runtime.cpu.buffers import Buffer
 from refc.runtime.cpu.native import NativeCode
 
 _WORD = ctypes.c_int64
-Turn = list[bool]  # of one call. Its one item says whether that call has the threads.
 
 
 def _system_functions() -> dict[int, int]:
-    """The addresses of those that the native code may call, by their word of the pool."""
+    """Returns the address of each function that native code may call, by its word of the pool."""
     if sys.platform == "win32":
         give_way, clock = ctypes.windll.kernel32.SwitchToThread, ctypes.cdll.ucrtbase._time64
     else:
@@ -55,7 +54,7 @@ class Pool:
         self._are_started, self._numbers = False, count(1)
 
     def replays(self, commands: Array, registers: Array) -> list[Callable[[], int]]:
-        """Two that run the commands until a request: alone, and on threads that were acquired."""
+        """Returns two functions that replay until a request: alone, and on acquired threads."""
         words = commands.ctypes.data, registers.ctypes.data
         # Arguments that are converted once spare half the time of a foreign call.
         return [
@@ -63,11 +62,14 @@ class Pool:
             for pool in (self._alone, self._shared)
         ]
 
-    def acquire(self, turn: Turn) -> None:
-        """Wakes the threads, without waiting for them: they join in as they arrive."""
-        # Python raises an interrupt right after a call, and would lose its result. Not so here.
-        turn[:] = map(self._owner.acquire, (False,))
-        if not turn[0]:
+    def acquire(self, has_threads: list[bool]) -> None:
+        """Wakes the threads, without waiting for them: they join in as they arrive.
+
+        The one item of `has_threads` says whether the caller has them.
+        """
+        # An interrupt right after a plain call would lose its result, but cannot come in `map`.
+        has_threads[:] = map(self._owner.acquire, (False,))
+        if not has_threads[0]:
             return
         self._words[thread_pool.IS_IN_USE] = 1
         if not self._are_started:
@@ -76,14 +78,14 @@ class Pool:
             if alarm.locked():
                 alarm.release()
 
-    def release(self, turn: Turn) -> None:
-        """It does all or nothing, so a caller that is interrupted just calls it again."""
-        if turn[0]:
-            turn[0], self._words[thread_pool.IS_IN_USE] = False, 0
+    def release(self, has_threads: list[bool]) -> None:
+        """Does all or nothing, so a caller that is interrupted just calls this again."""
+        if has_threads[0]:
+            has_threads[0], self._words[thread_pool.IS_IN_USE] = False, 0
             self._owner.release()
 
     def _start_threads(self) -> None:
-        with suppress(RuntimeError):  # the system allows no more, and the others take their tasks
+        with suppress(RuntimeError):  # If a thread cannot start, the others take its tasks.
             for number in range(1, self.threads):
                 name = f"refc-{number}"
                 threading.Thread(target=self._serve, name=name, daemon=True).start()
@@ -99,7 +101,7 @@ class Pool:
 
 
 def pool_for(instruction_set: str, replay_code: bytes) -> Pool:
-    """It has at most a thread for each core, since more could only wait for each other."""
+    """A pool has at most one thread for each core, since more could only wait for each other."""
     threads = min(processors.thread_count(), processors.core_count())
     return _pool(instruction_set, replay_code, threads)
 
