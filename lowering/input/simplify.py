@@ -1,8 +1,8 @@
 """Computes each common subexpression once, and removes dead code.
 
-Exporters repeat constants and index arithmetic, and inlining repeats whole expressions. Unlike
-xDSL's `cse`, this pass stays out of the bodies of reductions and the like, which must keep their
-own constants, and it merges ops that differ only in attributes without a meaning.
+Exporters repeat constants and index arithmetic, and inlining repeats whole expressions. xDSL's
+`cse` works on our IR too, but this pass does half the work, as it stays out of the bodies of
+reductions and the like. It also merges ops that differ only in attributes without a meaning.
 
     %a = exp %x                 %a = exp %x
     %b = exp %x          ->

@@ -15,7 +15,7 @@ from refc.dialects.scalar.expression import constant
 from refc.dialects.upstream.expressions import expression_of
 from refc.lowering.stream.utils.packing import ALIGNMENT, Buffer, pack
 from refc.lowering.text import parse, to_text
-from tests.support import after, interpret, lowered, op_names
+from tests.support import after, assert_matches_xla, interpret, lowered, op_names, random_array
 
 X = np.ones((16, 16), np.float32)
 
@@ -71,3 +71,19 @@ def test_buffers_that_are_live_together_never_overlap(seed):
     for (start, end, one), (other_start, other_end, other) in itertools.combinations(spans, 2):
         if one.first <= other.last and other.first <= one.last:
             assert min(end, other_end) <= max(start, other_start)
+
+
+@pytest.mark.parametrize("reader", range(3))
+def test_a_branch_that_reads_the_carried_value_sees_the_old_one(reader):
+    """Only the order of the branches decides whether the result can take that value's storage."""
+
+    def program(x, y):
+        def step(n, carried):
+            branches = [lambda: y * n, lambda: y + 1, lambda: y - n]
+            branches[reader] = lambda: jnp.tanh(carried[::-1] @ carried)
+            return lax.switch(n % 3, branches)
+
+        return lax.fori_loop(0, reader + 4, step, x)
+
+    random = np.random.default_rng(reader)
+    assert_matches_xla(program, random_array(random, (5, 5)), random_array(random, (5, 5)))
