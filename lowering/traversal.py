@@ -7,7 +7,7 @@ as the body of a reduction, belongs to a kernel.
 from xdsl.ir import Block, Operation
 
 from refc.dialects import stablehlo
-from refc.dialects.core.op import Op, Value, ops_of
+from refc.dialects.core.op import Op, Value, captures, ops_of
 from refc.dialects.upstream import scf
 
 CONTROL_FLOW = (scf.While, scf.IndexSwitch, stablehlo.While, stablehlo.Branching)
@@ -41,3 +41,13 @@ def positions_in(block: Block) -> dict[Operation, int]:
 
 def is_used_outside(value: Value, ops: set[Op], block: Block) -> bool:
     return not ops.issuperset(users_in(block, value))
+
+
+def values_defined_by(op: Op) -> list[Value]:
+    """Lists the results of `op`, and the arguments of its blocks."""
+    return [*op.results, *(argument for block in op.blocks for argument in block.args)]
+
+
+def host_inputs(op: Op) -> list[Value]:
+    """Lists what one of the `host_ops` uses. The ops under control flow count on their own."""
+    return [*op.operands, *(() if isinstance(op, CONTROL_FLOW) else captures(op))]

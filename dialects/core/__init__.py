@@ -1,1 +1,1 @@
-"""What every dialect is built from: types, attributes, the op base, verifier and interpreter."""
+"""Every dialect is built from these: types, attributes, `Op`, the verifier and the interpreter."""

@@ -27,7 +27,7 @@ def same_element(*values: Value) -> bool:
 
 
 def require_shape(op: Op, expected: Sequence[int | None], number: str = "") -> None:
-    """Of each result. `number` is the constraint's, if the specification has it."""
+    """Requires this shape of each result. `number` names the constraint, if the spec has it."""
     fits = compatible(expected, *map(shape_of, op.results))
     op.require(fits, f"({number}) " * bool(number) + f"the shape is {spelled(expected)}")
 

@@ -46,7 +46,7 @@ class Func(Function):
 
 
 class Entry(Function):
-    """One task of a dispatch. It takes the task's number, scratch bytes, scalars and buffers.
+    """Runs one task of a dispatch, given the task's number, scratch bytes, scalars and buffers.
 
     `plan` names a function from the scalars to the number of tasks and the bytes of scratch.
     """

@@ -17,7 +17,7 @@ from xdsl.ir import Block
 
 from refc.dialects import flow, stablehlo
 from refc.dialects.core.attributes import DenseAttr
-from refc.dialects.core.op import Op, Value, captures, last_op, walk
+from refc.dialects.core.op import Op, Value, last_op, walk
 from refc.dialects.core.types import INDEX, ElementType, TensorType, element_of
 from refc.dialects.iree import hal
 from refc.dialects.iree.globals import Global, Load, Store, set_initial_value
@@ -31,9 +31,9 @@ from refc.lowering.input.utils.evaluator import Evaluator, OverBudget
 from refc.lowering.input.utils.globals import has_state, resolve_globals, unused_names
 from refc.lowering.input.utils.weight_layout import lay_out_weights, rearranged_weights
 from refc.lowering.rewriting import Inserter, erase
-from refc.lowering.traversal import CONTROL_FLOW, host_ops
+from refc.lowering.traversal import host_inputs, host_ops
 
-DEFAULT_BUDGET = 256 << 20
+DEFAULT_BUDGET = 256 << 20  # The interpreter may touch this many bytes for one module.
 
 
 def evaluate_constants(module: ModuleOp, budget: int = DEFAULT_BUDGET) -> None:
@@ -78,11 +78,6 @@ def _ran(initializer: Initializer, evaluator: Evaluator) -> bool:
     return True
 
 
-def _inputs(op: Op) -> list[Value]:
-    """Lists what `op` uses. The ops under control flow are visited on their own."""
-    return [*op.operands, *(() if isinstance(op, CONTROL_FLOW) else captures(op))]
-
-
 def _placements(ops: Iterable[Op]) -> dict[Value, str]:
     """Returns the device on which the program would have left each value, if it says."""
     places: dict[Value, str] = {}
@@ -107,7 +102,7 @@ def _constant_data(function: Func) -> dict[Value, int]:
             if is_settled and _is_sized(op.result):
                 data[op.result] = bytes_of(op.result)
         elif all(x in data for x in op.operands) and all(map(_is_sized, op.results)):
-            inputs = set(_inputs(op))
+            inputs = set(host_inputs(op))
             if inputs <= data.keys() and can_move(op):
                 held = op.properties.get("value")
                 is_data = not held.is_splat if isinstance(held, DenseAttr) else is_parameter(held)
@@ -137,7 +132,7 @@ def _roots(ops: Sequence[Op], data: dict[Value, int]) -> list[Value]:
         if wanted and computes and all(map(is_worth_storing, wanted)):
             roots += wanted
         elif wanted or not op.is_pure:
-            used.update(_inputs(op))
+            used.update(host_inputs(op))
     return roots[::-1]
 
 
@@ -146,7 +141,7 @@ def _slice(ops: Sequence[Op], values: Collection[Value]) -> list[Op]:
     needed, found = set(values), []
     for op in reversed(ops):
         if not needed.isdisjoint(op.results):
-            needed.update(_inputs(op))
+            needed.update(host_inputs(op))
             found.append(op)
     return found[::-1]
 
@@ -186,7 +181,7 @@ def _evaluate(ops: Sequence[Op], evaluator: Evaluator) -> tuple[set[Value], set[
     late: set[Value] = set()
     failed: set[Value] = set()
     for op in ops:
-        if not failed.isdisjoint(inputs := _inputs(op)):
+        if not failed.isdisjoint(inputs := host_inputs(op)):
             failed.update(op.results)
         elif _waits_for_load(op) or not late.isdisjoint(inputs):
             late.update(op.results)

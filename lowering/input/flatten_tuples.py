@@ -29,6 +29,7 @@ from refc.dialects.stablehlo.tuples import (
 )
 from refc.dialects.upstream.func import Function
 from refc.lowering.rewriting import Inserter, erase, rebuild
+from refc.lowering.traversal import values_defined_by
 
 
 def flatten_tuples(module: ModuleOp) -> None:
@@ -39,7 +40,7 @@ def flatten_tuples(module: ModuleOp) -> None:
 def require_flat(module: ModuleOp) -> None:
     """Refuses printed IR that claims to have had this pass but still has tuples or tokens."""
     for op in walk(module):
-        types = [*op.result_types, *(type for block in op.blocks for type in block.arg_types)]
+        types = [value.type for value in values_defined_by(op)]
         if leaf_types(types) != types:
             raise op.error("has a tuple or a token, but the program is past flatten-tuples")
 

@@ -31,6 +31,7 @@ from refc.host import collectives, feeds
 from refc.host.collectives import Groups
 from refc.lowering.analysis.ranks import depends_on_rank, record_grid
 from refc.lowering.rewriting import Inserter, move_body, replace
+from refc.lowering.traversal import values_defined_by
 
 
 def resolve_ranks(module: ModuleOp) -> None:
@@ -44,7 +45,7 @@ def resolve_ranks(module: ModuleOp) -> None:
         if (values := _replacement(op, grid, channels)) is not None:
             replace(op, values)
     for op in walk(module):
-        for value in (*op.results, *(argument for block in op.blocks for argument in block.args)):
+        for value in values_defined_by(op):
             if isinstance(value.type, FutureType):
                 raise op.error("cannot pass on a future: only stablehlo.async_done can take one")
 

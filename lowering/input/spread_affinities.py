@@ -11,11 +11,11 @@ it, what follows from a transfer stays on that device, and constants go wherever
 from xdsl.dialects.builtin import ModuleOp
 
 from refc.dialects import flow
-from refc.dialects.core.op import Op, Value, captures, walk
+from refc.dialects.core.op import Op, Value, walk
 from refc.dialects.iree import hal
 from refc.dialects.upstream.func import Call, Func, functions
 from refc.lowering.rewriting import can_be_pinned
-from refc.lowering.traversal import CONTROL_FLOW, host_ops
+from refc.lowering.traversal import CONTROL_FLOW, host_inputs, host_ops, values_defined_by
 
 
 def spread_affinities(module: ModuleOp) -> None:
@@ -39,8 +39,7 @@ def _spread(scope: Op) -> None:
     """Pins the unpinned ops in `scope` to its device, or to that of a transfer before them."""
     moved: dict[Value, str] = {}
     for op in (op for block in scope.blocks for op in host_ops(block)):
-        used = op.operands if isinstance(op, CONTROL_FLOW) else (*op.operands, *captures(op))
-        target = next((moved[value] for value in used if value in moved), None)
+        target = next((moved[value] for value in host_inputs(op) if value in moved), None)
         if isinstance(op, flow.Transfer):
             target = None if op.target == hal.device_of(scope) else op.target
         elif hal.device_of(op) is not None:
@@ -48,6 +47,5 @@ def _spread(scope: Op) -> None:
         elif op.operands and can_be_pinned(op) and not isinstance(op, CONTROL_FLOW):
             hal.pin(op, target or hal.device_of(scope))
         if target:
-            arguments = (argument for block in op.blocks for argument in block.args)
-            moved.update(dict.fromkeys((*op.results, *arguments), target))
+            moved.update(dict.fromkeys(values_defined_by(op), target))
     hal.pin(scope, None)

@@ -15,7 +15,7 @@ from refc.dialects import stream
 from refc.dialects.core.op import Value
 from refc.dialects.upstream.func import functions
 from refc.lowering.analysis.storage import Origins, is_resource
-from refc.lowering.traversal import host_ops
+from refc.lowering.traversal import host_ops, values_defined_by
 
 
 def assign_lifetimes(module: ModuleOp) -> None:
@@ -23,7 +23,7 @@ def assign_lifetimes(module: ModuleOp) -> None:
     for function in functions(module):
         ops, origins = host_ops(function.body), Origins()
         exported = {origins[op.source] for op in ops if isinstance(op, stream.Export)}
-        values = [v for op in ops for v in (*op.results, *(a for b in op.blocks for a in b.args))]
+        values = [v for op in ops for v in values_defined_by(op)]
         lifetimes = {v: _lifetime(origins[v], exported) for v in values if is_resource(v)}
         for value, lifetime in lifetimes.items():
             Rewriter.replace_value_with_new_type(value, lifetime)

@@ -10,6 +10,7 @@ from xdsl.rewriter import Rewriter
 from refc.dialects.core.op import walk
 from refc.dialects.core.types import ElementType, TensorType, tensor_type
 from refc.dialects.iree.globals import Global, PointerType
+from refc.lowering.traversal import values_defined_by
 
 Change = Callable[[ElementType], ElementType]
 
@@ -17,7 +18,7 @@ Change = Callable[[ElementType], ElementType]
 def retype(module: ModuleOp, change: Change) -> None:
     """Changes the types of all values, globals and signatures. Constants are left to the caller."""
     for op in walk(module):
-        for value in (*op.results, *(argument for block in op.blocks for argument in block.args)):
+        for value in values_defined_by(op):
             if (new := retyped(value.type, change)) != value.type:
                 Rewriter.replace_value_with_new_type(value, new)
         key = "type" if isinstance(op, Global) else "function_type"
