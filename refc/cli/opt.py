@@ -9,6 +9,7 @@ from refc.compiler.steps import Steps, spell
 from refc.files import claim
 from refc.lowering.pipeline import PIPELINE, named_passes
 from refc.options.iree_flags import PRINTING_FLAGS
+from refc.options.parsing import NAME_LIST
 from refc.options.spellings import Spelling
 
 
@@ -18,9 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-p",
         "--passes",
-        action="extend",
-        type=lambda names: names.split(","),
-        default=[],
+        **NAME_LIST,
         metavar="NAME,...",
         help="the passes to run, in order (default: none, which only verifies and prints)",
     )

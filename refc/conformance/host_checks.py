@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from xdsl.dialects.builtin import FunctionType, ModuleOp, StringAttr
+from xdsl.dialects.builtin import ModuleOp, StringAttr
 
 from refc.abi.signatures import TensorSpec
 from refc.conformance import programs
@@ -65,8 +65,7 @@ def call(
     checked = [value for check in checks for value in check.operands]
     returning = last_op(main.body)
     returning.operands = [*returning.operands, *checked]
-    signature = FunctionType.from_lists(main.body.arg_types, returning.operand_types)
-    main.properties["function_type"] = signature
+    main.update_signature()
     for key in ("arg_attrs", "res_attrs"):
         main.properties.pop(key, None)
         main.attributes.pop(key, None)

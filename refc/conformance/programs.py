@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 
 from xdsl.dialects.builtin import (
     ArrayAttr,
-    FunctionType,
     ModuleOp,
     StringAttr,
     SymbolRefAttr,
@@ -106,5 +105,5 @@ def lift_constants(function: Func) -> list[Array]:
         if _FROM_THE_TEST in op.attributes and isinstance(value, DenseAttr):
             values.append(value.array)
             replace(op, [body.insert_arg(op.result.type, len(body.args))])
-    function.properties["function_type"] = FunctionType.from_lists(body.arg_types, function.outputs)
+    function.update_signature()
     return values

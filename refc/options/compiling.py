@@ -4,7 +4,7 @@ import argparse
 from typing import NoReturn
 
 from refc.errors import CompileError
-from refc.options.parsing import Parser, size
+from refc.options.parsing import NAME_LIST, Parser, size
 from refc.options.targets import TARGET_NAMES
 
 PHASES = ("input", "linalg", "flow", "stream", "kernel")
@@ -28,9 +28,7 @@ def add_printing_flags(parser: argparse.ArgumentParser) -> None:
     for when in ("before", "after"):
         flag(
             f"--mlir-print-ir-{when}",
-            action="extend",
-            type=lambda names: names.split(","),
-            default=[],
+            **NAME_LIST,
             metavar="PASS,...",
             help=f"print the IR to stderr {when} these passes",
         )
@@ -88,9 +86,7 @@ def add_compiler_flags(parser: argparse.ArgumentParser) -> None:
     flag("--tuning", metavar="FILE", help="take schedules from this file, which `refc tune` makes")
     flag(
         "--disable",
-        action="extend",
-        type=lambda names: names.split(","),
-        default=[],
+        **NAME_LIST,
         metavar="NAME,...",
         help="switch these optimisations off; an unknown name gets a list of all",
     )

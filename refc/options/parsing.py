@@ -43,6 +43,14 @@ class Parser(argparse.ArgumentParser):
         self.error(f"unknown flag {flag}" + "".join(f"; did you mean {x}?" for x in nearest))
 
 
+# These keywords define a flag that takes names between commas, and may be repeated.
+NAME_LIST: dict[str, Any] = {
+    "action": "extend",
+    "type": lambda text: text.split(","),
+    "default": [],
+}
+
+
 def count(text: str) -> int:
     """Parses a whole number that is at least 1."""
     if int(text) < 1:

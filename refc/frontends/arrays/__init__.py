@@ -48,7 +48,6 @@ from refc.frontends.arrays.functions import (
     floor_divide,
     isinf,
     isnan,
-    lgamma,
     log,
     log1p,
     logaddexp,
@@ -71,6 +70,7 @@ from refc.frontends.arrays.indexing import (
     put,
     put_along,
     scatter,
+    segment_sum,
     take,
     take_along,
 )

@@ -14,7 +14,6 @@ tanh, logistic = partial(elementwise, "tanh"), partial(elementwise, "logistic")
 floor, ceil = partial(elementwise, "floor"), partial(elementwise, "ceil")
 rint = partial(elementwise, "round_nearest_even")
 erf, erfc = partial(elementwise, "chlo.erf"), partial(elementwise, "chlo.erfc")
-lgamma = partial(elementwise, "chlo.lgamma")
 maximum, minimum = partial(elementwise, "maximum"), partial(elementwise, "minimum")
 
 

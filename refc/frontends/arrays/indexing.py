@@ -3,6 +3,7 @@
 A read that is out of range is clamped, and a write that is out of range is dropped.
 """
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 
 from refc.dialects.core.types import I64
@@ -10,7 +11,7 @@ from refc.dialects.stablehlo.attributes import GatherDimensions, ScatterDimensio
 from refc.frontends.arrays.control import on_scalars
 from refc.frontends.arrays.core import Array, broadcast_all, full, iota, make
 from refc.frontends.arrays.movement import stack
-from refc.frontends.arrays.sizes import is_static, size_tensor
+from refc.frontends.arrays.sizes import Size, is_static, size_tensor
 
 # Positions map some axes to integer arrays, which broadcast together.
 Positions = Mapping[int, Array]
@@ -93,6 +94,11 @@ def put(
 ) -> Array:
     """Writes `updates` where `take` would read."""
     return scatter(x, {axis % x.rank: positions}, updates, combine, axis % x.rank)
+
+
+def segment_sum(updates: Array, positions: Array, axis: int, shape: Sequence[Size]) -> Array:
+    """Sums `updates` into zeros of `shape`, where `take` would read. It is `take`'s gradient."""
+    return put(full(shape, 0, updates.dtype), positions, axis, updates, operator.add)
 
 
 def _positions_along(x: Array, positions: Array, axis: int) -> tuple[Positions, list[int]]:

@@ -9,7 +9,6 @@ from typing import Any
 from xdsl.dialects.builtin import (
     UNKNOWN_LOC,
     FileLineColLoc,
-    FunctionType,
     IntAttr,
     LocationAttr,
     ModuleOp,
@@ -77,10 +76,9 @@ class Program(Emitter):
         finally:
             self.block, self._deferred = outer
 
-    def finish(self, results: Sequence[Value], name: str = "main") -> ModuleOp:
+    def finish(self, results: Sequence[Value]) -> ModuleOp:
         self.end_block(func.Return.build(values=results))
-        type = FunctionType.from_lists(self.block.arg_types, [x.type for x in results])
-        function = func.Func.build(sym_name=name, function_type=type, body=self.block)
+        function = func.Func.define("main", self.block)
         function.location = self.location
         verify(module := ModuleOp([function]))
         return module

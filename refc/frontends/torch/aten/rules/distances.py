@@ -57,5 +57,5 @@ def pdist_backward(gradient: Array, x: Array, p: float, distances: Array) -> Arr
     slopes = _differences_gradient(
         gradient, xp.take(x, first, 0) - xp.take(x, second, 0), p, distances
     )
-    total = xp.put(xp.full(x.shape, 0, x.dtype), first, 0, slopes, xp.SUM.combine)
+    total = xp.segment_sum(slopes, first, 0, x.shape)
     return xp.put(total, second, 0, -slopes, xp.SUM.combine)

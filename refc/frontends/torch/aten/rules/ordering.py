@@ -105,10 +105,6 @@ def bucketize(
     return searchsorted(call, edges, x, right=right)
 
 
-def _tally(bins: Size, indices: Array, weights: Array) -> Array:
-    return xp.put(xp.full([bins], 0, weights.dtype), indices, 0, weights, xp.SUM.combine)
-
-
 @rule("histc")
 def histc(x: Array, bins: int, least: Any, greatest: Any) -> Array:
     """If the limits are equal, the data's own minimum and maximum are used."""
@@ -119,14 +115,16 @@ def histc(x: Array, bins: int, least: Any, greatest: Any) -> Array:
         xp.check(abs(low) + abs(high) < xp.highest(x.dtype), "histc needs a finite range")
         low, high = xp.where(low.eq(high), low - 1, low), xp.where(low.eq(high), high + 1, high)
     indices = xp.minimum(((x - low) * bins / (high - low)).to(I64), bins - 1)
-    return _tally(bins, xp.where((x >= low) & (x <= high), indices, -1), xp.asarray(1, I64))
+    return xp.segment_sum(
+        xp.asarray(1, I64), xp.where((x >= low) & (x <= high), indices, -1), 0, [bins]
+    )
 
 
 @rule("bincount")
 def bincount(call: Call, x: Array, weights: Array | None, least: Size) -> Array:
     xp.check(xp.all_of(x >= 0), "bincount needs numbers that are not negative")
     bins = xp.as_size(xp.maximum(xp.maximum(xp.amax(x.to(I64)), -1) + 1, least))
-    return _tally(bins, x, xp.asarray(1 if weights is None else weights, call.dtype))
+    return xp.segment_sum(xp.asarray(1 if weights is None else weights, call.dtype), x, 0, [bins])
 
 
 def _runs(call: Call, row: Array, indices: Array) -> list[Array]:
@@ -134,11 +132,8 @@ def _runs(call: Call, row: Array, indices: Array) -> list[Array]:
     is_first = _starts_run(row)
     values = xp.take(row, xp.flatnonzero(is_first), 0)
     runs = xp.accumulate(xp.SUM, is_first.to(I64), 0) - 1
-    results = [
-        values,
-        xp.put(runs, indices, 0, runs),
-        _tally(values.size, runs, xp.asarray(1, I64)),
-    ]
+    lengths = xp.segment_sum(xp.asarray(1, I64), runs, 0, values.shape)
+    results = [values, xp.put(runs, indices, 0, runs), lengths]
     pairs = zip(results, call.examples, strict=False)
     return [xp.full([0], 0, x.dtype) if is_empty(example) else x for x, example in pairs]
 

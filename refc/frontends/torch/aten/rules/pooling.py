@@ -143,9 +143,8 @@ def _adaptive_avg_pool_backward(rank: int, gradient: Array, x: Array) -> Array:
         positions, ends = _adaptive_windows(x.shape[d], gradient.shape[d])
         rows, is_inside = gradient.move(d, -1), positions < ends
         shares = (rows / xp.total(is_inside.to(rows.dtype), -1)).unsqueeze(-1)
-        zeros = xp.full(xp.replaced(rows.shape, -1, x.shape[d]), 0, rows.dtype)
-        targets = xp.where(is_inside, positions, -1)
-        gradient = xp.put(zeros, targets, -1, shares, xp.SUM.combine).move(-1, d)
+        shape = xp.replaced(rows.shape, -1, x.shape[d])
+        gradient = xp.segment_sum(shares, xp.where(is_inside, positions, -1), -1, shape).move(-1, d)
     return gradient
 
 

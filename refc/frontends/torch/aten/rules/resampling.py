@@ -116,9 +116,8 @@ def _resize_backward(
 ) -> Array:
     for d, positions, weights in _each_axis(taps, gradient, shape, counts, options):
         rows = gradient.widened().move(d, -1)
-        zeros = xp.full(xp.replaced(rows.shape, -1, shape[d]), 0, rows.dtype)
-        shares = rows.unsqueeze(-1) * weights
-        gradient = xp.put(zeros, positions, -1, shares, xp.SUM.combine).move(-1, d)
+        shares, resized = rows.unsqueeze(-1) * weights, xp.replaced(rows.shape, -1, shape[d])
+        gradient = xp.segment_sum(shares, positions, -1, resized).move(-1, d)
     return gradient
 
 
@@ -147,6 +146,6 @@ for _name, _taps in _RESIZES.items():
 def replication_pad_backward(gradient: Array, x: Array, padding: Sizes) -> Array:
     for n, low in enumerate(padding[::2], 1):
         sources = xp.clip(xp.iota([gradient.shape[-n]]) - low, 0, x.shape[-n] - 1)
-        zeros = xp.full(xp.replaced(gradient.shape, -n, x.shape[-n]), 0, x.dtype)
-        gradient = xp.put(zeros, sources, -n, gradient, xp.SUM.combine)
+        shape = xp.replaced(gradient.shape, -n, x.shape[-n])
+        gradient = xp.segment_sum(gradient, sources, -n, shape)
     return gradient
