@@ -11,7 +11,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain, repeat
 
 from xdsl.dialects.builtin import LocationAttr, ModuleOp
 from xdsl.ir import Attribute, Block
@@ -280,16 +279,17 @@ class KernelBuilder(Emitter):
         """
         values = [x if isinstance(x, Value) else self.emit(as_scalar(x)) for x in arguments]
         if name not in self.module.functions:
-            helper, hints = KernelBuilder(self.module, self.location), chain(names, repeat(None))
-            parameters = [
-                helper.argument(x.type, hint) for x, hint in zip(values, hints, strict=False)
-            ]
-            result = define(
-                helper,
-                *(x if isinstance(x.type, kernel.PointerType) else captured(x) for x in parameters),
-            )
+            helper = KernelBuilder(self.module, self.location)
+            parameters = [helper.argument(value.type) for value in values]
+            for parameter, hint in zip(parameters, names, strict=False):
+                parameter.name_hint = hint
+            result = define(helper, *map(_as_operand, parameters))
             results = [] if result is None else [result]
             helper.finish(kernel.Func, name, results, sym_visibility="private", inline=inline)
         op = kernel.Call.build(*self.module.functions[name].outputs, callee=name, arguments=values)
         self.insert(op)
         return captured(op.result) if op.results else None
+
+
+def _as_operand(value: Value) -> Value | Scalar:
+    return value if isinstance(value.type, kernel.PointerType) else captured(value)

@@ -1,6 +1,6 @@
-"""What a dispatch must compute and move at the least, as data for the profiler.
+"""This module counts what a dispatch must compute and move at the least, for the profiler.
 
-A count is a list of a factor and then of positions among the dispatch's scalars. It stands for
+A count is a list of a factor, followed by positions among the dispatch's scalars. It stands for
 their product, so one record serves every dynamic size. `spec/artifact.md` has the format.
 """
 
@@ -36,6 +36,7 @@ def host_call(target: str) -> dict[str, Any]:
 
 
 def work_of(executable: Function) -> dict[str, Any]:
+    """Returns an executable's arithmetic operations, and the size and accesses of each tensor."""
     arguments = executable.body.args
 
     def count(sizes: Sequence[Index], factor: int = 1) -> list[int]:
@@ -52,7 +53,7 @@ def work_of(executable: Function) -> dict[str, Any]:
                     touched[node.tensor].append(count(sizes))
                 elif _is_arithmetic(node):
                     operations[sizes] += 2 if node.primitive == "fma" else 1
-            for result in op.results:  # a scatter reads what it updates
+            for result in op.results:  # A scatter also reads what it updates.
                 touched[result].append(count(nest.sizes, 2 if nest.destinations else 1))
         elif isinstance(op, linalg.Sort):
             for value in (*op.ins, *op.results):
@@ -72,7 +73,7 @@ def work_of(executable: Function) -> dict[str, Any]:
 
 
 def _steps(nest: Nest) -> Iterator[tuple[Scalar, tuple[Index, ...]]]:
-    """Each node, with the sizes of the loops in which its value changes."""
+    """Yields each node, with the sizes of the loops in which its value changes."""
     everywhere, changes = frozenset(range(len(nest.sizes))), dict[Scalar, frozenset[int]]()
     for node in nodes(nest.roots):
         if isinstance(node, Loop):
@@ -85,7 +86,7 @@ def _steps(nest: Nest) -> Iterator[tuple[Scalar, tuple[Index, ...]]]:
 
 
 def _is_arithmetic(node: Scalar) -> TypeGuard[Apply]:
-    """On elements, and not on the indices that find them."""
+    """Returns whether a node computes on elements, and not on the indices that find them."""
     if not isinstance(node, Apply) or node.primitive in _MOVES:
         return False
     return node.args[0].type not in (INDEX, BOOL)

@@ -1,1 +1,6 @@
-"""The `cpu` target: kernels as Python for Numba, and a command list that native code replays."""
+"""This package is the `cpu` target, which turns kernel IR into object files.
+
+`emitter` prints a kernel as Python, in a small language of intrinsics (`language`, `memory`).
+`toolchain` has Numba type and lower that (`numba_target`), and LLVM optimise it. `building` caches
+the object files, and `replay` is the native loop that runs them.
+"""

@@ -1,24 +1,31 @@
-"""The primitives that processors have, as LLVM instructions. Each is total, as its meaning is."""
+"""This module writes the primitives that processors have as LLVM instructions.
+
+Each is defined for all operands, as its primitive is, where LLVM would leave some undefined.
+"""
 
 from collections.abc import Callable
 
 from llvmlite import ir
 from numba.core import cgutils
 
-from refc.codegen.cpu.lanes import Builder, Lanes, Native, call_llvm
+from refc.codegen.cpu.numba_types import IRBuilder, IRValue, Lanes, call_llvm
 from refc.dialects.core.types import BOOL
 
-Instruction = Callable[..., Native]  # takes a builder, the operands' type, and the operands
+# An instruction takes a builder, the operands' type, and the operands.
+Instruction = Callable[..., IRValue]
 
 
 def _plain(on_floats: str, on_integers: str) -> Instruction:
     return lambda b, t, *xs: getattr(b, on_floats if t.element.is_float else on_integers)(*xs)
 
 
-def _intrinsic(*extra: Native, **names: str) -> Instruction:
-    """`names` are by kind of element."""
+def _llvm_intrinsic(*extra: IRValue, **names: str) -> Instruction:
+    """Returns a call of the intrinsic that `names` has for the kind of element.
 
-    def write(b: Builder, t: Lanes, *xs: Native) -> Native:
+    On integers, it also takes the `extra` arguments.
+    """
+
+    def write(b: IRBuilder, t: Lanes, *xs: IRValue) -> IRValue:
         name = next(name for kinds, name in names.items() if t.element.kind in kinds)
         flags = () if t.element.is_float else extra
         return call_llvm(b, f"llvm.{name}.{t.suffix}", t.native, *xs, *flags)
@@ -27,7 +34,7 @@ def _intrinsic(*extra: Native, **names: str) -> Instruction:
 
 
 def _compare(symbol: str) -> Instruction:
-    def write(b: Builder, t: Lanes, x: Native, y: Native) -> Native:
+    def write(b: IRBuilder, t: Lanes, x: IRValue, y: IRValue) -> IRValue:
         if t.element.is_float:
             return (b.fcmp_unordered if symbol == "!=" else b.fcmp_ordered)(symbol, x, y)
         return (b.icmp_signed if t.element.kind == "i" else b.icmp_unsigned)(symbol, x, y)
@@ -36,9 +43,9 @@ def _compare(symbol: str) -> Instruction:
 
 
 def _division(is_remainder: bool) -> Instruction:
-    """LLVM leaves dividing by 0, and the least integer by -1, undefined: those divide by 1."""
+    """Returns a division. Where LLVM leaves one undefined, it divides by 1 and mends the result."""
 
-    def write(b: Builder, t: Lanes, x: Native, y: Native) -> Native:
+    def write(b: IRBuilder, t: Lanes, x: IRValue, y: IRValue) -> IRValue:
         if t.element.is_float:
             return b.fdiv(x, y)
         is_zero = is_avoided = b.icmp_signed("==", y, t.constant(0))
@@ -53,7 +60,7 @@ def _division(is_remainder: bool) -> Instruction:
 
 
 def _shift(name: str) -> Instruction:
-    def write(b: Builder, t: Lanes, x: Native, count: Native) -> Native:
+    def write(b: IRBuilder, t: Lanes, x: IRValue, count: IRValue) -> IRValue:
         last = t.constant(t.element.bits - 1)
         beyond = b.ashr(x, last) if name == "ashr" else t.constant(0)
         return b.select(b.icmp_unsigned("<=", count, last), getattr(b, name)(x, count), beyond)
@@ -67,8 +74,8 @@ INSTRUCTIONS: dict[str, Instruction] = {
     "mul": _plain("fmul", "mul"),
     "div": _division(is_remainder=False),
     "rem": _division(is_remainder=True),
-    "max": _intrinsic(f="maximum", i="smax", u="umax"),
-    "min": _intrinsic(f="minimum", i="smin", u="umin"),
+    "max": _llvm_intrinsic(f="maximum", i="smax", u="umax"),
+    "min": _llvm_intrinsic(f="minimum", i="smin", u="umin"),
     "and": _plain("", "and_"),
     "or": _plain("", "or_"),
     "xor": _plain("", "xor"),
@@ -82,19 +89,19 @@ INSTRUCTIONS: dict[str, Instruction] = {
     "gt": _compare(">"),
     "ge": _compare(">="),
     "neg": _plain("fneg", ""),
-    "abs": _intrinsic(cgutils.false_bit, f="fabs", i="abs"),
-    "popcount": _intrinsic(iu="ctpop"),
-    "leading_zeros": _intrinsic(cgutils.false_bit, iu="ctlz"),
-    "fma": _intrinsic(f="fma"),
-    "copysign": _intrinsic(f="copysign"),
-    "floor": _intrinsic(f="floor"),
-    "ceil": _intrinsic(f="ceil"),
-    "round_even": _intrinsic(f="roundeven"),
-    "sqrt": _intrinsic(f="sqrt"),
+    "abs": _llvm_intrinsic(cgutils.false_bit, f="fabs", i="abs"),
+    "popcount": _llvm_intrinsic(iu="ctpop"),
+    "leading_zeros": _llvm_intrinsic(cgutils.false_bit, iu="ctlz"),
+    "fma": _llvm_intrinsic(f="fma"),
+    "copysign": _llvm_intrinsic(f="copysign"),
+    "floor": _llvm_intrinsic(f="floor"),
+    "ceil": _llvm_intrinsic(f="ceil"),
+    "round_even": _llvm_intrinsic(f="roundeven"),
+    "sqrt": _llvm_intrinsic(f="sqrt"),
 }
 
 
-def convert(b: Builder, source: Lanes, to: Lanes, x: Native) -> Native:
+def convert(b: IRBuilder, source: Lanes, to: Lanes, x: IRValue) -> IRValue:
     old, new = source.element, to.element
     if new is old:
         return x

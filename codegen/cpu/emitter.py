@@ -1,4 +1,4 @@
-"""Prints kernel IR as Python, in the language of `language.py`."""
+"""This module prints kernel IR as Python, in the language that `language.py` defines."""
 
 from collections import Counter
 from typing import NamedTuple
@@ -18,14 +18,16 @@ OPERATORS = {
     "eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=",
 }  # fmt: skip
 FUNCTION_NAMES = {"max": "maximum", "min": "minimum", "abs": "absolute", "neg": "negative"}
-_LONGEST_INLINE = 60
-_printed = WeakKeyDictionary[func.Function, list[str]]()  # helpers, which many kernels share
+_LONGEST_INLINE = 60  # An expression of more characters gets a line and a name of its own.
+_printed = WeakKeyDictionary[func.Function, list[str]]()  # Many kernels share these helpers.
 
 
 class _Text(NamedTuple):
+    """A value's text. Beside a typed vector, `short` will do: it omits splats and types."""
+
     full: str
-    short: str  # enough beside a typed vector: without a splat, or the type of a literal
-    is_compound: bool = False  # needs parentheses inside an operator
+    short: str
+    is_compound: bool = False  # It needs parentheses inside an operator.
 
     @staticmethod
     def of(text: str, is_compound: bool = False) -> "_Text":
@@ -33,17 +35,21 @@ class _Text(NamedTuple):
 
 
 def kernel_source(entry: func.Function, name: str) -> str:
-    """The kernel under `name`, after the helpers that it needs."""
+    """Returns the kernel as a function called `name`, after the helpers that it needs."""
     return "\n\n".join([*_helpers(entry), _Printer().function(entry, name)])
 
 
 def _helpers(function: func.Function) -> dict[str, None]:
-    """The texts of all that it calls, each after those that it calls in turn."""
+    """Returns the texts of all that a function calls, each after its own callees."""
     callees = {op.function: None for op in walk(function) if isinstance(op, kernel.Call)}
     for callee in callees:
         if callee not in _printed:
             _printed[callee] = [*_helpers(callee), _Printer().function(callee, callee.sym_name)]
     return {text: None for callee in callees for text in _printed[callee]}
+
+
+def _call(function: str, *arguments: object) -> str:
+    return f"{function}({', '.join(map(str, arguments))})"
 
 
 def _annotation(type: Attribute) -> str:
@@ -57,16 +63,14 @@ def _literal(number: NumberAttr) -> _Text:
     if element is BOOL or element is INDEX:
         return _Text.of(str(value))
     if element.is_float and element.bits >= 32 and np.isfinite(value):
-        digits = (
-            str(value) if element.dtype.type(float(str(value))) == value else repr(float(value))
-        )
+        shortest = str(value)  # Python reads it as an f64, so an f32 could be rounded twice.
+        digits = shortest if element.dtype.type(float(shortest)) == value else repr(float(value))
         return _Text(f"{element}({digits})", digits)
-    signed = int.from_bytes(
-        number.data[0], "little", signed=element.bits == 64 or element.kind == "i"
-    )
+    is_signed = element.bits == 64 or element.kind == "i"
+    integer = int.from_bytes(number.data[0], "little", signed=is_signed)
     if element.is_float or element.bits < 8:
-        return _Text.of(f"as_{element}(i{8 * element.bytes}({signed:#x}))")
-    return _Text(f"{element}({signed})", str(signed))
+        return _Text.of(f"as_{element}(i{8 * element.bytes}({integer:#x}))")
+    return _Text(f"{element}({integer})", str(integer))
 
 
 class _Printer:
@@ -86,9 +90,8 @@ class _Printer:
         return "\n".join(self._lines) + "\n"
 
     def _name(self, value: Value) -> str:
-        stem = value.name_hint or "v"
-        name = f"{stem}_{self._taken[stem]}" if self._taken[stem] else stem
-        name = name if value.name_hint else f"v{self._taken[stem]}"
+        number = self._taken[stem := value.name_hint or "v"]
+        name = f"{stem}_{number}".removesuffix("_0") if value.name_hint else f"v{number}"
         self._taken[stem] += 1
         self._texts[value] = _Text.of(name)
         return name
@@ -113,10 +116,9 @@ class _Printer:
         uses = list(map(self._use, op.operands))
         match op:
             case kernel.For():
-                bounds = uses if uses[2] != "1" else uses[uses[0] == "0" : 2]
-                self._line(
-                    depth, f"for {self._name(op.body.args[0])} in range({', '.join(bounds)}):"
-                )
+                start, stop, step = uses
+                bounds = ", ".join(uses) if step != "1" else f"{start}, {stop}".removeprefix("0, ")
+                self._line(depth, f"for {self._name(op.body.args[0])} in range({bounds}):")
                 self._block(op.body, depth + 1)
             case kernel.If():
                 self._line(depth, f"if {uses[0]}:")
@@ -136,10 +138,11 @@ class _Printer:
                 if uses:
                     self._line(depth, f"return {uses[0]}")
             case kernel.Call():
-                self._line(depth, f"{op.callee}({', '.join(uses)})")
-            case kernel.Store() | kernel.Prefetch():
-                name = "masked_" * (len(uses) == 4) + op.name.removeprefix("kernel.")
-                self._line(depth, f"{name}({', '.join(uses)})")
+                self._line(depth, _call(op.callee, *uses))
+            case kernel.Store():
+                self._line(depth, _call("masked_store" if op.mask else "store", *uses))
+            case kernel.Prefetch():
+                self._line(depth, _call("prefetch", *uses))
             case _:
                 raise op.error("cannot be emitted for the cpu")
 
@@ -148,63 +151,62 @@ class _Printer:
         text = self._texts[op.result] = self._expression(op)
         source = op.value.owner if isinstance(op, kernel.Splat) else op
         is_trivial = isinstance(source, arith.Constant)
-        is_short = (
-            op.result.has_one_use()
-            and not op.result.name_hint
-            and len(text.full) <= _LONGEST_INLINE
-        )
-        if not (is_trivial or (is_short and _nothing_written_before_use(op))):
+        is_short = len(text.full) <= _LONGEST_INLINE and not op.result.name_hint
+        if not (
+            is_trivial or (is_short and op.result.has_one_use() and _nothing_written_before_use(op))
+        ):
             self._line(depth, f"{self._name(op.result)} = {text.full}")
 
     def _expression(self, op: Op) -> _Text:
-        uses = list(map(self._use, op.operands))
         match op:
             case arith.Constant(value=NumberAttr() as number):
                 return _literal(number)
-            case arith.Arithmetic(primitive="convert" | "bitcast"):
-                return _Text.of(
-                    f"{'as_' * (op.primitive == 'bitcast')}{op.element_type}({uses[0]})"
-                )
-            case arith.Arithmetic():
+            case arith.Arithmetic() if op.primitive not in ("convert", "bitcast"):
                 return self._arithmetic(op)
-            case kernel.Get():
-                return _Text.of(uses[0])
             case kernel.Splat():
                 scalar = self._texts[op.value]
-                return _Text(f"splat({scalar.full}, {lanes_of(op.result)})", *scalar[1:])
-            case kernel.LaneNumbers():
-                numbers = f"lane_numbers({lanes_of(op.result)})"
-                return _Text.of(
-                    numbers if op.element_type is INDEX else f"{op.element_type}({numbers})"
-                )
-            case kernel.Shuffle():
-                return _Text.of(f'shuffle({uses[0]}, {uses[1]}, "{" ".join(map(str, op.lanes))}")')
-            case kernel.Load():
-                arguments = ", ".join([*uses[:2], str(lanes_of(op.result)), *uses[2:]])
-                return _Text.of(f"{'masked_' * len(op.mask)}load({arguments})")
-            case kernel.Offset():
-                moved = uses[0] if uses[1] == "0" else f"advance({uses[0]}, {uses[1]})"
-                is_cast = op.result.type != op.pointer.type
-                return _Text.of(f"{kernel.pointee(op.result)}_at({moved})" if is_cast else moved)
-            case kernel.Call():
-                return _Text.of(f"{op.callee}({', '.join(uses)})")
-        raise op.error("cannot be emitted for the cpu")
+                return scalar._replace(full=_call("splat", scalar.full, lanes_of(op.result)))
+        return _Text.of(_primary(op, list(map(self._use, op.operands))))
 
     def _arithmetic(self, op: arith.Arithmetic) -> _Text:
         texts = [self._texts[value] for value in op.arguments]
-        first = int(op.primitive == "select")
+        first = 1 if op.primitive == "select" else 0
         # One operand in full gives the type and the lanes.
         typed = min(range(first, len(texts)), key=lambda n: texts[n].full != texts[n].short)
         operands = [text.full if n == typed else text.short for n, text in enumerate(texts)]
         symbol = "/" if op.name == "arith.divf" else OPERATORS.get(op.primitive)
         if not symbol:
-            return _Text.of(
-                f"{FUNCTION_NAMES.get(op.primitive, op.primitive)}({', '.join(operands)})"
-            )
-        enclosed = (
-            f"({x})" if text.is_compound else x for x, text in zip(operands, texts, strict=True)
-        )
+            return _Text.of(_call(FUNCTION_NAMES.get(op.primitive, op.primitive), *operands))
+        pairs = zip(operands, texts, strict=True)
+        enclosed = (f"({operand})" if text.is_compound else operand for operand, text in pairs)
         return _Text.of(f" {symbol} ".join(enclosed), is_compound=True)
+
+
+def _primary(op: Op, uses: list[str]) -> str:
+    """Returns the text of an op that is a name or a call, and so never needs parentheses."""
+    match op:
+        case arith.Arithmetic(primitive="convert"):
+            return _call(str(op.element_type), *uses)
+        case arith.Arithmetic(primitive="bitcast"):
+            return _call(f"as_{op.element_type}", *uses)
+        case kernel.Get():
+            return uses[0]
+        case kernel.LaneNumbers():
+            numbers = _call("lane_numbers", lanes_of(op.result))
+            return numbers if op.element_type is INDEX else _call(str(op.element_type), numbers)
+        case kernel.Shuffle():
+            return _call("shuffle", *uses, f'"{" ".join(map(str, op.lanes))}"')
+        case kernel.Load():
+            pointer, offset, *mask = uses
+            name = "masked_load" if mask else "load"
+            return _call(name, pointer, offset, lanes_of(op.result), *mask)
+        case kernel.Offset():
+            moved = uses[0] if uses[1] == "0" else _call("advance", *uses)
+            is_cast = op.result.type != op.pointer.type
+            return _call(f"{kernel.pointee(op.result)}_at", moved) if is_cast else moved
+        case kernel.Call():
+            return _call(op.callee, *uses)
+    raise op.error("cannot be emitted for the cpu")
 
 
 def _nothing_written_before_use(op: Op) -> bool:

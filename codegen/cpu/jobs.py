@@ -1,4 +1,8 @@
-"""Compiles kernels with Numba on this thread, while LLVM finishes earlier ones on another."""
+"""This module compiles kernels with Numba, while LLVM optimises earlier ones on another thread.
+
+LLVM runs without the GIL, so that thread has a core to itself. It is a plain thread, since a
+`ThreadPoolExecutor` refuses work once the main thread has ended.
+"""
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -10,59 +14,47 @@ from refc.abi import commands
 from refc.abi.processors import Processor
 from refc.codegen.cpu.toolchain import Toolchain
 
+# After each call of LLVM, its thread waits this long for the GIL. Python's default is 5 ms.
 _SWITCH_SECONDS = 0.0002
 
 
 def compile_all(
     jobs: Iterable[tuple[str, str]], processor: Processor, deliver: Callable[[str, bytes], None]
 ) -> None:
-    """A job is a symbol and its source. `deliver` gets each symbol and its object file."""
+    """Compiles each job, a symbol and its source, and delivers the symbol and its object file."""
     toolchain = Toolchain(processor)
+    lowered, errors = SimpleQueue[tuple[str, str] | None](), list[BaseException]()
 
-    def finish(symbol: str, text: str) -> None:
-        deliver(symbol, toolchain.compile(text))
-
-    with _in_background(finish) as hand_over:
-        for symbol, source in jobs:
-            is_replay = source == commands.REPLAY_SYMBOL
-            hand_over(symbol, toolchain.replay() if is_replay else toolchain.kernel(source, symbol))
-
-
-@contextmanager
-def _in_background(work: Callable[[str, str], None]) -> Iterator[Callable[[str, str], None]]:
-    """Gives a function that leaves its call of `work` to a thread. All are done at the end.
-
-    LLVM runs without Python's lock, so that thread has a core to itself.
-    """
-    jobs, errors = SimpleQueue[tuple[str, str] | None](), list[BaseException]()
-
-    def serve() -> None:
+    def optimise() -> None:
         try:
-            while (job := jobs.get()) and not errors:
-                work(*job)
+            while (job := lowered.get()) and not errors:
+                symbol, text = job
+                deliver(symbol, toolchain.compile(text))
         except BaseException as error:
             errors.append(error)
 
-    thread = Thread(target=serve, name="refc-llvm")
+    thread = Thread(target=optimise, name="refc-llvm")
     thread.start()
     try:
-        with _switching_soon():
-            yield lambda *job: jobs.put(job)
-            jobs.put(None)
+        with _short_switch_interval():
+            for symbol, source in jobs:
+                is_replay = source == commands.REPLAY_SYMBOL
+                text = toolchain.replay() if is_replay else toolchain.kernel(source, symbol)
+                lowered.put((symbol, text))
+            lowered.put(None)
             thread.join()
-    except BaseException as error:  # such as Ctrl-C: the jobs that are left are dropped
+    except BaseException as error:  # After Ctrl-C, for example, the remaining jobs are dropped.
         errors.append(error)
-        jobs.put(None)
+        lowered.put(None)
         thread.join()
     if errors:
         raise errors[0]
 
 
 @contextmanager
-def _switching_soon() -> Iterator[None]:
-    """After each call of LLVM a thread waits for Python's lock, by default for 5 ms."""
+def _short_switch_interval() -> Iterator[None]:
     before = sys.getswitchinterval()
-    if before <= _SWITCH_SECONDS:  # of several that overlap, the first changes it and restores it
+    if before <= _SWITCH_SECONDS:  # When compiles overlap, only the first sets and restores it.
         yield
         return
     sys.setswitchinterval(_SWITCH_SECONDS)

@@ -1,11 +1,12 @@
-"""The vocabulary of generated kernels: words over `Lanes` and pointers.
+"""This module defines the language of generated kernels: Python, with intrinsics on vectors.
 
     @function
     def double(x: pointer(f32)) -> None:
         for j in range(0, 64, 8):
             store(x, j, load(x, j, 8) * 2.0)
 
-An element type such as `f32` annotates and converts; `as_f32` reinterprets bits.
+An element type such as `f32` annotates and converts, and `as_f32` reinterprets bits. A kernel sees
+only the names in `NAMESPACE`, to which `memory.py` adds the loads and stores.
 """
 
 import operator
@@ -20,47 +21,47 @@ from numba.core import cgutils
 
 from refc.codegen.cpu.arithmetic import INSTRUCTIONS, convert
 from refc.codegen.cpu.emitter import FUNCTION_NAMES, OPERATORS
-from refc.codegen.cpu.lanes import (
-    Builder,
+from refc.codegen.cpu.numba_target import BUILTINS, Intrinsic, Overload, native_type
+from refc.codegen.cpu.numba_types import (
     Counter,
+    IRBuilder,
+    IRValue,
     Lanes,
-    Native,
     Pointer,
     call_llvm,
     coerce,
     common,
     lanes_in,
 )
-from refc.codegen.cpu.numba_target import BUILTINS, Meaning, Word, native_type
 from refc.dialects.core.types import BOOL, ELEMENTS, INDEX, ElementType
 from refc.dialects.scalar.primitives import COMPARISONS
 
-VOCABULARY: dict[str, Any] = {}
+NAMESPACE: dict[str, Any] = {}
 REAL_ELEMENTS = [element for name, element in ELEMENTS.items() if "complex" not in name]
 _I32, _I64 = cgutils.int32_t, ir.IntType(64)
 
 
-def word(define: Callable[..., Meaning], name: str = "", subject: Any = None) -> Any:
-    """Adds a word, which `define` gives a meaning for its operands' types."""
+def intrinsic(define: Callable[..., Overload], name: str = "", denotes: Any = None) -> Any:
+    """Adds an intrinsic to the language. `define` returns its overload for the operands' types."""
     name = name or define.__name__
-    return VOCABULARY.setdefault(name, Word(name, define, subject))
+    return NAMESPACE.setdefault(name, Intrinsic(name, define, denotes))
 
 
-def _stands_for(builtin: Any) -> Callable[[Callable[..., Meaning]], Word]:
-    return lambda define: BUILTINS.setdefault(builtin, Word(define.__name__, define))
+def _builtin(builtin: Any) -> Callable[[Callable[..., Overload]], Intrinsic]:
+    return lambda define: BUILTINS.setdefault(builtin, Intrinsic(define.__name__, define))
 
 
 # Arithmetic
 
 
-def _arithmetic(primitive: str) -> Callable[..., Meaning]:
-    def define(*operands: Any) -> Meaning:
+def _arithmetic(primitive: str) -> Callable[..., Overload]:
+    def define(*operands: Any) -> Overload:
         type = common(operands)
         result = Lanes(BOOL, type.count) if primitive in COMPARISONS else type
 
-        def write(b: Builder, *xs: Native) -> Native:
+        def write(b: IRBuilder, *xs: IRValue) -> IRValue:
             if type.numba is types.int64 and primitive in ("add", "sub", "mul"):
-                return getattr(b, primitive)(*xs, flags=["nsw"])  # so that loops can be counted
+                return getattr(b, primitive)(*xs, flags=["nsw"])  # LLVM needs it to count loops.
             return INSTRUCTIONS[primitive](b, type, *(coerce(b, x, type) for x in xs))
 
         return result.numba, write
@@ -74,43 +75,43 @@ _METHODS = {name: name for name in OPERATORS} | {
     "shift_right_arithmetic": "rshift",
 }
 for _name in INSTRUCTIONS:
-    _word = word(_arithmetic(_name), FUNCTION_NAMES.get(_name, _name))
-    for _method in (f"__{_METHODS.get(_name)}__", f"__i{_METHODS.get(_name)}__"):  # + and +=
+    _intrinsic = intrinsic(_arithmetic(_name), FUNCTION_NAMES.get(_name, _name))
+    for _method in (f"__{_METHODS.get(_name)}__", f"__i{_METHODS.get(_name)}__"):
         if hasattr(operator, _method):
-            BUILTINS[getattr(operator, _method)] = _word
+            BUILTINS[getattr(operator, _method)] = _intrinsic
 
 
-@word
-def select(condition: Any, x: Any, y: Any) -> Meaning:
+@intrinsic
+def select(condition: Any, x: Any, y: Any) -> Overload:
     values = common([x, y])
     type = Lanes(values.element, max(values.count, lanes_in(condition).count))
 
-    def write(b: Builder, chosen: Native, *xs: Native) -> Native:
+    def write(b: IRBuilder, chosen: IRValue, *xs: IRValue) -> IRValue:
         return b.select(chosen, *(coerce(b, value, type) for value in xs))
 
     return type.numba, write
 
 
 def _define_casts(element: ElementType) -> None:
-    def converted(x: Any) -> Meaning:
+    def converted(x: Any) -> Overload:
         source = lanes_in(x)
         to = Lanes(element, source.count)
         return to.numba, lambda b, value: convert(b, source, to, value)
 
-    def reinterpreted(x: Any) -> Meaning:
+    def reinterpreted(x: Any) -> Overload:
         to = Lanes(element, lanes_in(x).count)
         return to.numba, lambda b, value: b.bitcast(value, to.native)
 
-    word(converted, str(element), element)
-    word(reinterpreted, f"as_{element}")
+    intrinsic(converted, str(element), element)
+    intrinsic(reinterpreted, f"as_{element}")
 
 
 for _element in REAL_ELEMENTS:
     _define_casts(_element)
 
 
-@_stands_for(bool)
-def _truth(x: Any) -> Meaning:
+@_builtin(bool)
+def _truth(x: Any) -> Overload:
     source = lanes_in(x)
     return types.boolean, lambda b, value: convert(b, source, Lanes(BOOL), value)
 
@@ -118,24 +119,24 @@ def _truth(x: Any) -> Meaning:
 # Vectors
 
 
-@word
-def splat(x: Any, count: Any) -> Meaning:
+@intrinsic
+def splat(x: Any, count: Any) -> Overload:
     type = Lanes(lanes_in(x).element, count.literal_value)
     return type, lambda b, value, _: coerce(b, value, type)
 
 
-@word
-def lane_numbers(count: Any) -> Meaning:
+@intrinsic
+def lane_numbers(count: Any) -> Overload:
     type = Lanes(INDEX, count.literal_value)
     return type, lambda b, _: ir.Constant(type.native, list(range(type.count)))
 
 
-@word
-def shuffle(x: Any, y: Any, lanes: Any) -> Meaning:
-    """`lanes` is a string of numbers, since Numba keeps strings literal."""
+@intrinsic
+def shuffle(x: Any, y: Any, lanes: Any) -> Overload:
+    """Picks lanes of `x` and `y`. `lanes` is a string of numbers, which Numba keeps literal."""
     chosen = list(map(int, lanes.literal_value.split()))
 
-    def write(b: Builder, lhs: Native, rhs: Native, _: Native) -> Native:
+    def write(b: IRBuilder, lhs: IRValue, rhs: IRValue, _: IRValue) -> IRValue:
         picked = b.shuffle_vector(lhs, rhs, ir.Constant(ir.VectorType(_I32, len(chosen)), chosen))
         return picked if len(chosen) > 1 else b.extract_element(picked, _I32(0))
 
@@ -145,9 +146,9 @@ def shuffle(x: Any, y: Any, lanes: Any) -> Meaning:
 # Loops
 
 
-@_stands_for(range)
-def _range(*bounds: Any) -> Meaning:
-    def write(b: Builder, *values: Native) -> Native:
+@_builtin(range)
+def _range(*bounds: Any) -> Overload:
+    def write(b: IRBuilder, *values: IRValue) -> IRValue:
         start, stop = values[:2] if len(values) > 1 else (_I64(0), values[0])
         step = values[2] if len(values) > 2 else _I64(1)
         following = cgutils.alloca_once(b, _I64)
@@ -157,16 +158,16 @@ def _range(*bounds: Any) -> Meaning:
     return Counter(), write
 
 
-@_stands_for("getiter")
-def _iterate(counter: Counter) -> Meaning:
+@_builtin("getiter")
+def _iterate(counter: Counter) -> Overload:
     return counter, lambda b, value: value
 
 
-@_stands_for("iternext")
-def _count(counter: Counter) -> Meaning:
-    """The next index, and whether it is in range."""
+@_builtin("iternext")
+def _count(counter: Counter) -> Overload:
+    """Returns the next index, and whether it is in range."""
 
-    def write(b: Builder, value: Native) -> Native:
+    def write(b: IRBuilder, value: IRValue) -> IRValue:
         following, stop, step = cgutils.unpack_tuple(b, value, 3)
         index, is_rising = b.load(following), b.icmp_signed(">", step, _I64(0))
         b.store(b.add(index, step, flags=["nsw"]), following)
@@ -179,17 +180,17 @@ def _count(counter: Counter) -> Meaning:
 # Functions
 
 
-def vector(element: Word, count: int) -> Lanes:
-    return Lanes(element.subject, count)
+def vector(element: Intrinsic, count: int) -> Lanes:
+    return Lanes(element.denotes, count)
 
 
-def pointer(element: Word) -> Pointer:
-    return Pointer(element.subject)
+def pointer(element: Intrinsic) -> Pointer:
+    return Pointer(element.denotes)
 
 
 def _annotated(annotation: Any) -> Any:
-    if isinstance(annotation, Word):
-        return Lanes(annotation.subject).numba
+    if isinstance(annotation, Intrinsic):
+        return Lanes(annotation.denotes).numba
     return annotation or types.void
 
 
@@ -208,30 +209,30 @@ class Function:
     def name(self) -> str:
         return self.code.co_name
 
-    def call(self, *operands: Any) -> Meaning:
+    def call(self, *operands: Any) -> Overload:
         if tuple(map(types.unliteral, operands)) != self.inputs:
             raise TypeError(f"{self.name} takes {self.inputs}, not {operands}")
         return self.output, lambda b, *xs: call_llvm(b, self.name, native_type(self.output), *xs)
 
 
-def _define(python: Callable[..., Any], is_inlined: bool) -> Word:
-    """The functions that it calls must be defined already."""
+def _define(python: Callable[..., Any], is_inlined: bool) -> Intrinsic:
+    """Makes a Python function callable from kernels. Its own callees must be defined already."""
     code = python.__code__.replace(co_firstlineno=1)
     *inputs, output = map(_annotated, python.__annotations__.values())
-    named = (getattr(python.__globals__.get(name), "subject", None) for name in code.co_names)
-    callees = tuple(subject for subject in named if isinstance(subject, Function))
+    named = (getattr(python.__globals__.get(name), "denotes", None) for name in code.co_names)
+    callees = tuple(denotes for denotes in named if isinstance(denotes, Function))
     defined = Function(python, code, tuple(inputs), output, callees, is_inlined)
-    return Word(defined.name, defined.call, defined)
+    return Intrinsic(defined.name, defined.call, defined)
 
 
 def function(python: Callable[..., Any]) -> Any:
-    """A function that is inlined where it is called."""
+    """Defines a function that is inlined wherever it is called."""
     return _define(python, is_inlined=True)
 
 
 def subroutine(python: Callable[..., Any]) -> Any:
-    """A function that stays one."""
+    """Defines a function that is never inlined."""
     return _define(python, is_inlined=False)
 
 
-VOCABULARY.update(vector=vector, pointer=pointer, function=function, subroutine=subroutine)
+NAMESPACE.update(vector=vector, pointer=pointer, function=function, subroutine=subroutine)

@@ -1,7 +1,7 @@
-"""A Numba target whose functions and operators are `Word`s, and which needs no runtime.
+"""This module defines a Numba target that has only refc's intrinsics, and needs no runtime.
 
-Numba's own CPU target loads all that it knows of NumPy, and tries it at every operator. That
-takes several times as long as compiling a kernel.
+Numba's own CPU target loads all that it knows of NumPy, and tries it at every operator. That takes
+several times as long as compiling a kernel.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,20 +19,21 @@ from numba.core.interpreter import Interpreter
 from numba.core.targetconfig import ConfigStack
 from numba.extending import models, register_model
 
-from refc.codegen.cpu.lanes import Builder, Native
+from refc.codegen.cpu.numba_types import IRBuilder, IRValue
 
-# The type of a result, and what writes it from a builder and the operands' values.
-Meaning = tuple[Any, Callable[..., Native]]
+# An overload is the type of a result, and a function that emits it from a builder and the operands.
+Overload = tuple[Any, Callable[..., IRValue]]
 
 
-class Word(types.Opaque):  # type: ignore[misc]
-    """A function that kernels call. `define` gives its meaning for its operands' types.
+class Intrinsic(types.Opaque):  # type: ignore[misc]
+    """A function that kernels call, which is its own Numba type.
 
-    It is its own Numba type. `subject` is the element type or the function that it names.
+    As with Numba's `@intrinsic`, `define` takes the operands' types and returns an `Overload`. An
+    intrinsic such as `f32`, or a compiled function, also `denotes` that element type or function.
     """
 
-    def __init__(self, name: str, define: Callable[..., Meaning], subject: Any = None) -> None:
-        self.define, self.subject = lru_cache(4096)(define), subject
+    def __init__(self, name: str, define: Callable[..., Overload], denotes: Any = None) -> None:
+        self.define, self.denotes = lru_cache(4096)(define), denotes
         super().__init__(name)
 
     @property
@@ -40,13 +41,14 @@ class Word(types.Opaque):  # type: ignore[misc]
         return self.define
 
 
-register_model(Word)(models.OpaqueModel)
+register_model(Intrinsic)(models.OpaqueModel)
 
-BUILTINS: dict[Any, Word] = {}  # what stands for an operator, for `range`, or for a step of `for`
+# This maps Python's operators, `range` and the steps of a `for` to the intrinsics behind them.
+BUILTINS: dict[Any, Intrinsic] = {}
 
 
-def _word_for(function: Any) -> Word:
-    if isinstance(function, Word):
+def _intrinsic_for(function: Any) -> Intrinsic:
+    if isinstance(function, Intrinsic):
         return function
     if function not in BUILTINS:
         raise TypeError(f"the kernel language has no {function}")
@@ -57,11 +59,11 @@ class _Typing(typing.BaseContext):  # type: ignore[misc]
     def resolve_value_type(self, value: Any) -> Any:
         if isinstance(value, ModuleType):
             return types.Module(value)
-        return _word_for(value) if callable(value) else super().resolve_value_type(value)
+        return _intrinsic_for(value) if callable(value) else super().resolve_value_type(value)
 
     def resolve_function_type(self, function: Any, operands: Any, keywords: Any) -> Any:
-        gives, _ = _word_for(function).define(*operands)
-        return typing.signature(gives, *operands)
+        returns, _ = _intrinsic_for(function).define(*operands)
+        return typing.signature(returns, *operands)
 
     def resolve_static_getitem(self, value: Any, index: int) -> Any:
         return typing.signature(value[index], value, types.int64)
@@ -73,13 +75,13 @@ class _Target(base.BaseContext):  # type: ignore[misc]
         return callconv.MinimalCallConv(self)
 
     def codegen(self) -> None:
-        """The toolchain generates the code."""
+        """Returns no code generator, since the toolchain generates the code."""
 
     def get_abi_sizeof(self, type: Any) -> int:
-        """Only debug information asks, and there is none."""
+        """Returns 0, since only debug information uses this size, and there is none."""
         return 0
 
-    def get_constant_generic(self, b: Builder, type: Any, value: Any) -> Native:
+    def get_constant_generic(self, b: IRBuilder, type: Any, value: Any) -> IRValue:
         if isinstance(type, types.Opaque | types.StringLiteral | types.Module):
             return self.get_dummy_value()
         if isinstance(type, types.BaseTuple):
@@ -87,38 +89,38 @@ class _Target(base.BaseContext):  # type: ignore[misc]
             return self.make_tuple(b, type, items)
         return self.get_value_type(type)(value)
 
-    def cast(self, b: Builder, value: Native, source: Any, to: Any) -> Native:
+    def cast(self, b: IRBuilder, value: IRValue, source: Any, to: Any) -> IRValue:
         if source is to or types.unliteral(source) is to:
             return value
         return super().cast(b, value, source, to)
 
-    def pair_first(self, b: Builder, pair: Native, type: Any) -> Native:
+    def pair_first(self, b: IRBuilder, pair: IRValue, type: Any) -> IRValue:
         return b.extract_value(pair, 0)
 
-    def pair_second(self, b: Builder, pair: Native, type: Any) -> Native:
+    def pair_second(self, b: IRBuilder, pair: IRValue, type: Any) -> IRValue:
         return b.extract_value(pair, 1)
 
 
 class _Interpreter(Interpreter):  # type: ignore[misc]
     def post_process(self, peepholes: Any, code: Any) -> Any:
-        """The peepholes are for lists, dicts and `with`."""
+        """Skips the peephole rewrites, which are for lists, dicts and `with`."""
         return code
 
 
 class _Inference(typeinfer.TypeInferer):  # type: ignore[misc]
     def typeof_global(self, statement: Any, target: Any, variable: Any) -> None:
         if callable(variable.value):
-            self.lock_type(target.name, _word_for(variable.value), statement.loc)
+            self.lock_type(target.name, _intrinsic_for(variable.value), statement.loc)
         else:
             super().typeof_global(statement, target, variable)
 
 
 class _Lowering(lowering.Lower):  # type: ignore[misc]
     def emit_environment_object(self) -> None:
-        """A kernel refers to no Python object."""
+        """Emits nothing, since a kernel refers to no Python object."""
 
     def lower_block(self, block: Any) -> None:
-        """Numba's own formats each statement as text, in case it fails."""
+        """Lowers a block as Numba does, but does not format each statement in case it fails."""
         for statement in block.body:
             self.loc = statement.loc
             if isinstance(statement, numba_ir.Assign):
@@ -127,24 +129,24 @@ class _Lowering(lowering.Lower):  # type: ignore[misc]
             else:
                 self.lower_inst(statement)
 
-    def lower_expr(self, result: Any, expression: Any) -> Native:
+    def lower_expr(self, result: Any, expression: Any) -> IRValue:
         match expression.op:
             case "call":
-                word, operands = self.typeof(expression.func.name), expression.args
+                intrinsic, operands = self.typeof(expression.func.name), expression.args
             case "binop" | "inplace_binop":
-                word, operands = BUILTINS[expression.fn], [expression.lhs, expression.rhs]
+                intrinsic, operands = BUILTINS[expression.fn], [expression.lhs, expression.rhs]
             case "getiter" | "iternext":
-                word, operands = BUILTINS[expression.op], [expression.value]
+                intrinsic, operands = BUILTINS[expression.op], [expression.value]
             case "static_getitem":
                 items = self.loadvar(expression.value.name)
                 return self.builder.extract_value(items, expression.index)
             case _:
                 return super().lower_expr(result, expression)
-        gives, write = word.define(*(self.typeof(x.name) for x in operands))
+        returns, write = intrinsic.define(*(self.typeof(x.name) for x in operands))
         value = write(self.builder, *(self.loadvar(x.name) for x in operands))
-        if gives is types.void:
+        if returns is types.void:
             return self.context.get_dummy_value()
-        return self.context.cast(self.builder, value, gives, result)
+        return self.context.cast(self.builder, value, returns, result)
 
 
 @cache
@@ -158,7 +160,7 @@ def native_type(type: Any) -> Any:
 
 
 def lower(python: Callable[..., Any], inputs: Sequence[Any], output: Any) -> Any:
-    """An LLVM function in a module of its own. It stores its result through its first argument."""
+    """Returns an LLVM function in a new module, whose first argument points to its result."""
     with global_compiler_lock, ConfigStack().enter(compiler.Flags()):
         identity = bytecode.FunctionIdentity.from_function(python)
         code = _Interpreter(identity).interpret(bytecode.ByteCode(identity))
@@ -177,7 +179,7 @@ def lower(python: Callable[..., Any], inputs: Sequence[Any], output: Any) -> Any
 
 
 def _infer(code: Any, inputs: Sequence[Any], output: Any) -> Any:
-    """The types of the variables, of the result and of the calls."""
+    """Infers the types of the variables, of the result and of the calls."""
     target = _target()
     no_warnings = SimpleNamespace(catch_warnings=lambda filename, lineno: nullcontext())
     inference = _Inference(target.typing_context, code, no_warnings)

@@ -1,4 +1,4 @@
-"""From an optimised LLVM module to an object file that needs no library."""
+"""This module turns an optimised LLVM module into an object file that needs no library."""
 
 from llvmlite import binding as llvm
 
@@ -44,6 +44,6 @@ def emit(module: llvm.ModuleRef, processor: Processor) -> bytes:
 
 
 def byte_array(contents: bytes) -> str:
-    """A typed constant of LLVM's."""
+    """Returns the bytes as a typed constant in LLVM's syntax."""
     escaped = "".join(f"\\{byte:02x}" for byte in contents)
     return f'[{len(contents)} x i8] c"{escaped}"'

@@ -9,7 +9,7 @@ from typing import Any
 
 from refc.abi import commands as abi
 from refc.abi import thread_pool as layout
-from refc.codegen.cpu.language import VOCABULARY, function, pointer, subroutine
+from refc.codegen.cpu.language import NAMESPACE, function, pointer, subroutine
 from refc.codegen.cpu.memory import (
     acquire,
     address_of,
@@ -23,10 +23,10 @@ from refc.codegen.cpu.memory import (
 )
 
 index, f64, ui8, index_at, ui8_at = (
-    VOCABULARY[name] for name in ("index", "f64", "ui8", "index_at", "ui8_at")
+    NAMESPACE[name] for name in ("index", "f64", "ui8", "index_at", "ui8_at")
 )
 div, rem, minimum, maximum, absolute = (
-    VOCABULARY[name] for name in ("div", "rem", "minimum", "maximum", "absolute")
+    NAMESPACE[name] for name in ("div", "rem", "minimum", "maximum", "absolute")
 )
 Int: Any = index
 Words: Any = pointer(index)

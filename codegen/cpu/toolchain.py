@@ -1,8 +1,8 @@
-"""From Python functions to a freestanding object file: Numba types and lowers, LLVM optimises."""
+"""This module compiles Python functions to a freestanding object file, with Numba and then LLVM."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from llvmlite import binding as llvm
 from llvmlite import ir
@@ -13,32 +13,19 @@ from numba.core.compiler_lock import global_compiler_lock
 from refc.abi import commands
 from refc.abi.processors import Processor
 from refc.codegen.cpu import objects, replay
-from refc.codegen.cpu.lanes import Pointer
-from refc.codegen.cpu.language import VOCABULARY, Function
+from refc.codegen.cpu.language import NAMESPACE, Function
 from refc.codegen.cpu.numba_target import lower, native_type
+from refc.codegen.cpu.numba_types import Pointer
 from refc.dialects.core.types import INDEX
 
 _I64 = ir.IntType(64)
 
-
-class _Piece(NamedTuple):
-    """LLVM text, by symbol."""
-
-    defined: dict[str, str]
-    declared: dict[str, str]
-
-
-def _relax(intrinsic: str, parameter: str = "", argument: str = "") -> _Piece:
-    body = f"call void @{intrinsic}({parameter} {argument}) ret void"
-    return _Piece(
-        {"refc_relax": f"define internal void @refc_relax() {{ {body} }}"},
-        {intrinsic: f"declare void @{intrinsic}({parameter})"},
-    )
-
-
+# Each architecture has its own hint that a core is spinning.
 _RELAX = {
-    "x86_64": _relax("llvm.x86.sse2.pause"),
-    "aarch64": _relax("llvm.aarch64.hint", "i32", "1"),
+    "x86_64": "declare void @llvm.x86.sse2.pause()\n"
+    "define internal void @refc_relax() { call void @llvm.x86.sse2.pause() ret void }",
+    "aarch64": "declare void @llvm.aarch64.hint(i32)\n"
+    "define internal void @refc_relax() { call void @llvm.aarch64.hint(i32 1) ret void }",
 }
 
 
@@ -48,7 +35,7 @@ class _Attributes(ir.values.FunctionAttributes):  # type: ignore[misc]
 
 
 class Toolchain:
-    """`kernel` and `replay` give LLVM text. Another thread can compile that meanwhile."""
+    """`kernel` and `replay` run Numba, and return LLVM text that any thread can `compile`."""
 
     def __init__(self, processor: Processor) -> None:
         self._processor, self._machine = processor, processor.target_machine()
@@ -58,34 +45,39 @@ class Toolchain:
         )
 
     def kernel(self, source: str, symbol: str) -> str:
-        """The function `kernel` of generated source."""
-        namespace = dict(VOCABULARY)
+        """Lowers the function `kernel` of generated source, and exports it as `symbol`."""
+        namespace = dict(NAMESPACE)
         with global_compiler_lock:
             exec(compile(source, "<kernel>", "exec"), namespace)
-            return self._module({symbol: namespace["kernel"].subject}, {})
+            return self._module({symbol: namespace["kernel"].denotes}, {})
 
     def replay(self) -> str:
         plain = {
-            commands.REPLAY_SYMBOL: replay.replay.subject,
-            commands.WORK_SYMBOL: replay.work.subject,
+            commands.REPLAY_SYMBOL: replay.replay.denotes,
+            commands.WORK_SYMBOL: replay.work.denotes,
         }
         with global_compiler_lock:
-            return self._module({commands.COPY_SYMBOL: replay.copy.subject}, plain)
+            return self._module({commands.COPY_SYMBOL: replay.copy.denotes}, plain)
 
     def _module(self, kernels: Mapping[str, Function], plain: Mapping[str, Function]) -> str:
-        """It exports these symbols. A kernel's takes its arguments from an array."""
-        pieces = [_exported(f, symbol, is_kernel=True) for symbol, f in kernels.items()]
-        pieces += [_exported(f, symbol, is_kernel=False) for symbol, f in plain.items()]
-        pieces += map(_helper, _helpers([*kernels.values(), *plain.values()]))
-        pieces.append(_RELAX[self._processor.architecture])
-        texts = {symbol: text for piece in pieces for symbol, text in piece.declared.items()}
-        texts |= {symbol: text for piece in pieces for symbol, text in piece.defined.items()}
+        """Links functions with their helpers. The `kernels` take their arguments from an array."""
+        modules = [_lower(f, symbol, is_kernel=True).module for symbol, f in kernels.items()]
+        modules += [_lower(f, symbol, is_kernel=False).module for symbol, f in plain.items()]
+        helpers = _helpers([*kernels.values(), *plain.values()])
+        texts = {"refc_relax": _RELAX[self._processor.architecture]}
+        for functions in (*map(_texts, modules), *map(_helper_texts, helpers)):
+            for symbol, text in functions.items():
+                # One module declares a function that another defines.
+                if symbol not in texts or text.startswith("define"):
+                    texts[symbol] = text
         return "\n".join([self._header, *texts.values()])
 
     def compile(self, text: str) -> bytes:
         module = llvm.parse_assembly(text, llvm.create_context())
         options = llvm.create_pipeline_tuning_options(speed_level=2)
-        options.loop_vectorization = options.slp_vectorization = False  # the schedule has done that
+        options.loop_vectorization = options.slp_vectorization = (
+            False  # The schedule has done that.
+        )
         passes = llvm.create_pass_builder(self._machine, options)
         manager = passes.getModulePassManager()
         manager.run(module, passes)
@@ -101,33 +93,26 @@ def _helpers(callers: Sequence[Function]) -> Iterator[Function]:
         yield from _helpers(caller.callees)
 
 
-@lru_cache(maxsize=256)  # many kernels share one
-def _helper(function: Function) -> _Piece:
+@lru_cache(maxsize=256)  # Many kernels share a helper, so it is lowered only once.
+def _helper_texts(function: Function) -> dict[str, str]:
     outer = _lower(function, function.name, is_kernel=False)
     outer.linkage = "internal"
     outer.attributes.add("alwaysinline" if function.is_inlined else "noinline")
-    return _piece(outer.module)
+    return _texts(outer.module)
 
 
-def _exported(function: Function, symbol: str, is_kernel: bool) -> _Piece:
-    return _piece(_lower(function, symbol, is_kernel).module)
-
-
-def _piece(module: Any) -> _Piece:
-    piece = _Piece({}, {})
-    for function in module.functions:
-        texts = piece.declared if function.is_declaration else piece.defined
-        texts[function.name] = str(function)
-    return piece
+def _texts(module: Any) -> dict[str, str]:
+    """Returns the LLVM text of each function that a module defines or declares, by symbol."""
+    return {function.name: str(function) for function in module.functions}
 
 
 def _lower(function: Function, symbol: str, is_kernel: bool) -> Any:
-    """An LLVM function named `symbol`, with C's calling convention."""
+    """Returns an LLVM function named `symbol`, which wraps Numba's in C's calling convention."""
     inputs, output = function.inputs, function.output
     inner = lower(function.python, inputs, output)
     inner.linkage = "internal"
     for argument, type in zip(inner.args[1:], inputs, strict=True):
-        # Buffers never overlap where they are written. Words are what threads share.
+        # Buffers never overlap where they are written. Threads do share arrays of `index`.
         if isinstance(type, Pointer) and type.element is not INDEX:
             argument.add_attribute("noalias")
 
@@ -145,13 +130,10 @@ def _lower(function: Function, symbol: str, is_kernel: bool) -> Any:
     return outer
 
 
-def _unpacked(b: Any, arguments: Any, natives: list[Any]) -> Iterator[Any]:
+def _unpacked(b: Any, arguments: Any, types: list[Any]) -> Iterator[Any]:
+    """Yields a kernel's arguments. All but the task and the scratch come in an array of i64."""
     task, scratch, rest = arguments
     array = b.inttoptr(rest, _I64.as_pointer())
-    words = [task, scratch, *(b.load(b.gep(array, [_I64(n)])) for n in range(len(natives) - 2))]
-    for word, native in zip(words, natives, strict=True):
-        yield (
-            b.inttoptr(word, native)
-            if isinstance(native, ir.PointerType)
-            else b.trunc(word, native)
-        )
+    values = [task, scratch, *(b.load(b.gep(array, [_I64(n)])) for n in range(len(types) - 2))]
+    for value, type in zip(values, types, strict=True):
+        yield b.inttoptr(value, type) if isinstance(type, ir.PointerType) else b.trunc(value, type)

@@ -1,8 +1,8 @@
-"""A process that compiles a large program's kernels.
+"""This module compiles a large program's kernels in a process of their own.
 
-It imports Numba while the kernels are being scheduled, and takes Numba's memory with it when it
-ends. It is a new interpreter: a fork is not safe beside JAX or torch, and `multiprocessing` would
-run the user's script again.
+The process imports Numba while the kernels are being scheduled, and takes Numba's memory with it
+when it ends. It is a new interpreter: a fork is not safe beside JAX or torch, and `multiprocessing`
+would run the user's script again.
 """
 
 import pickle
@@ -20,12 +20,13 @@ from refc.abi.processors import Processor, core_count
 from refc.cache import digest
 from refc.dialects.core.collector import collecting_seldom
 
-FEWEST_KERNELS = 8  # that are worth a process
+FEWEST_KERNELS = 8  # Fewer kernels do not repay the start of a process.
 _COMMAND = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__}; {__name__}.serve()"
 
 
 @cache
 def toolchain_digest() -> str:
+    """Returns a digest of all that decides a kernel's object code, other than its source."""
     paths = [Path(commands.__file__), Path(thread_pool.__file__)]
     paths += sorted(Path(__file__).parent.glob("*.py"))
     sources = (path.read_text("utf-8") for path in paths)
@@ -33,7 +34,7 @@ def toolchain_digest() -> str:
 
 
 class Worker:
-    """It ends when it is stopped or collected, or when this process ends."""
+    """A child process, which ends when it is stopped or collected, or when this process ends."""
 
     def __init__(self) -> None:
         command = [sys.executable, "-c", _COMMAND, *map(str, sys.path)]
@@ -55,7 +56,7 @@ class Worker:
     def compile(
         self, jobs: Sequence[tuple[str, str]], processor: Processor
     ) -> Iterator[tuple[str, bytes]]:
-        """Each symbol with its object file. It stops short if the process fails in any way."""
+        """Yields each symbol with its object file, and stops short if the process fails at all."""
         requests, answers = self._process.stdin, self._process.stdout
         assert requests and answers
         with suppress(OSError, ValueError, EOFError, pickle.UnpicklingError):

@@ -6,7 +6,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from refc.abi.processors import Processor
-from refc.codegen.cpu.choice import chosen
+from refc.codegen.cpu.processor import resolve_processor
 from refc.codegen.cpu.target import CpuProgram, cpu_for
 from refc.codegen.gpu.target import GpuProgram, emitter_of
 from refc.codegen.overrides import Overrides
@@ -20,7 +20,7 @@ from refc.runtime.artifact import ArtifactWriter
 
 
 def processor_for(flags: Namespace) -> Processor:
-    return chosen(flags.target_triple, flags.target_cpu, flags.target_cpu_features)
+    return resolve_processor(flags.target_triple, flags.target_cpu, flags.target_cpu_features)
 
 
 def record_of(target: str, flags: Namespace) -> Target:

@@ -26,7 +26,7 @@ class RadixSort:
 
     def position(self, k: Index) -> Index:
         """Returns the original position of the element that is at `k` in the order so far."""
-        return self.b.load(self.entries, k) & (2**POSITION_BITS - 1)
+        return self.b.load(self.entries, k) & ((1 << POSITION_BITS) - 1)
 
     def sort(self, bits: int) -> None:
         """Sorts `entries` by the low `bits` of their keys."""

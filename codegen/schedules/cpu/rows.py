@@ -26,7 +26,7 @@ from refc.dialects.core.types import element_of
 from refc.dialects.flow import DispatchKind
 from refc.dialects.scalar.expression import Index, loops_in, product, substitute
 from refc.dialects.upstream.tensor import sizes_of
-from refc.lowering.analysis.grouping import as_epilogue, is_one_row, shared_rows
+from refc.lowering.analysis.grouping import as_epilogue, shared_rows
 
 _PREFETCH_BYTES = 2048  # The prefetched row is at least this far ahead, however short rows are.
 
@@ -40,10 +40,9 @@ class _RowNest(NamedTuple):
     prefetches: list[Element]
 
 
-def match(dispatch: CpuDispatch) -> int | None:
-    """Returns how many outer loops the nests share."""
-    shared = shared_rows(dispatch.stages)
-    return shared if shared or is_one_row(dispatch.stages) else None
+def match(dispatch: CpuDispatch) -> int:
+    """Returns how many outer loops the nests share, which is 0 if there is only one row."""
+    return shared_rows(dispatch.stages)
 
 
 def emit(dispatch: CpuDispatch, shared: int) -> None:

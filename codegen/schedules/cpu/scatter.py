@@ -30,7 +30,7 @@ _FIBONACCI_HASH = 0x9E3779B1  # This is 2^32 over the golden ratio, whose multip
 
 def match(dispatch: CpuDispatch) -> Vectorization | None:
     body = dispatch.body
-    if body.steps or not body.stores or estimated_points(body.ordered) < _MIN_UPDATES:
+    if not body.stores or estimated_points(body.ordered) < _MIN_UPDATES:
         return None
     vectors = vectorize(dispatch, body)
     is_contiguous = stride(body.stores[0].place.address, vectors.loop) == 1
@@ -82,5 +82,5 @@ def emit(dispatch: CpuDispatch, vectors: Vectorization) -> None:
 
 
 SCHEDULE = Schedule(
-    DispatchKind.NEST, match, emit, switch="owned-targets", inner_switches=("prefetch",)
+    DispatchKind.SCATTER, match, emit, switch="owned-targets", inner_switches=("prefetch",)
 )

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from refc.codegen.cpu import building
-from refc.codegen.cpu.choice import chosen
+from refc.codegen.cpu.processor import resolve_processor
 from refc.codegen.cpu.toolchain import Toolchain
 from refc.codegen.cpu.worker import FEWEST_KERNELS, Worker
 from refc.runtime.cpu.native import NativeCode
 
-HOST = chosen(cpu="host")
+HOST = resolve_processor(cpu="host")
 HEAD = "@function\ndef kernel(task: index, scratch: pointer(index)) -> None:\n"
 
 

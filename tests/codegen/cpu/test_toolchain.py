@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from refc.codegen.cpu.choice import chosen
+from refc.codegen.cpu.processor import resolve_processor
 from refc.codegen.cpu.toolchain import Toolchain
 
 
@@ -14,6 +14,6 @@ def test_compiling_a_kernel_leaves_no_memory_behind():
         with open("/proc/self/statm") as counts:
             return int(counts.read().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1024
 
-    toolchain = Toolchain(chosen(None, None, None))
+    toolchain = Toolchain(resolve_processor(None, None, None))
     before = kilobytes_after(50)
     assert kilobytes_after(400) - before < 400 * 15  # a pass manager that stays has over 30

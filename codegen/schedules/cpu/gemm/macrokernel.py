@@ -108,10 +108,9 @@ class Macrokernel:
                 ahead = prefetcher.arguments(strip_number * panels + n)
             else:
                 ahead = b.offset(panel, 0, _BYTE), ZERO, ZERO, maximum(block.depth, 1)
-            right = panel, constant(self.right.in_place_stride or tile.columns)
-            corner_sum = b.offset(self.sums, sums_row * self.sums_stride + n * tile.columns)
-            sums = corner_sum, self.sums_stride
-            tile.multiply(b, Arguments(*left, *right, *sums, block.depth, strip.size, adds, *ahead))
+            sums = b.offset(self.sums, sums_row * self.sums_stride + n * tile.columns)
+            operands = *left, panel, self.right.step_stride, sums, self.sums_stride
+            tile.multiply(b, Arguments(*operands, block.depth, strip.size, adds, *ahead))
 
     def _left(self, point: Point, strip: Span, block: Block) -> tuple[Value, Index, Index]:
         """Returns the strip's start and its two strides. It packs the strip first, if it must."""

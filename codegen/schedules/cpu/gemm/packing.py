@@ -65,7 +65,7 @@ def corner(
     index = unravel(first, list(map(size_of, loops)))
     taps = unravel(block.taps.start, list(map(size_of, gemm.depth[:-1])))
     start = point.at([*loops, *gemm.depth], [*index, *taps, block.steps.start])
-    return point.b.offset(element.pointer, *start.evaluate([element.address]))
+    return point.b.offset(element.pointer, start.evaluate([element.address])[0])
 
 
 class RightFactor:
@@ -76,6 +76,7 @@ class RightFactor:
     ) -> None:
         self.b, self.gemm, self.width = dispatch.b, gemm, tile.columns
         self.in_place_stride = gemm.right_stride(tile)
+        self.step_stride = constant(self.in_place_stride or self.width)
         self.needs_packing = gemm.weights is None and not self.in_place_stride
         if gemm.weights is not None:
             loops, (terms, offset) = gemm.depth + gemm.columns, terms_of(gemm.weights.address)

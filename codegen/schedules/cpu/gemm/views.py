@@ -15,7 +15,6 @@ from refc.codegen.schedules.cpu.gemm.microkernel import Tile
 from refc.codegen.schedules.cpu.vectorization import vector_cycles
 from refc.codegen.schedules.sizes import (
     divide_up,
-    estimate,
     estimated_size,
     is_multiple,
     points_in,
@@ -24,6 +23,7 @@ from refc.codegen.schedules.sizes import (
 from refc.dialects.core.op import Value
 from refc.dialects.linalg.nest import contraction_factors
 from refc.dialects.scalar.expression import TRUE, Index, Scalar, loops_in, nodes, terms_of
+from refc.lowering.analysis.estimates import estimate
 
 _LONG_LINE = 128  # A loop of this many columns fills panels well enough alone.
 

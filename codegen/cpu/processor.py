@@ -1,6 +1,6 @@
-"""From a triple, a CPU's name and features, as LLVM spells them, to an instruction set.
+"""This module finds the instruction set for LLVM's spelling of a triple, a CPU and its features.
 
-The choice is the best set that such a processor is sure to run.
+It takes the best set that such a processor is sure to run.
 """
 
 import re
@@ -26,17 +26,20 @@ _CPUS = {
     "neon": "(cortex|neoverse|apple|exynos|oryon)-[a-z0-9-]+|(ampere|thunderx)[a-z0-9]*"
     "|cyclone|a64fx|carmel|cobalt-100|falkor|grace|kryo|saphira|tsv110",
 }
-# x86's vector extensions. Each implies those before it.
-_LADDER = ("sse", "sse2", "sse3", "ssse3", "sse4.1", "sse4.2", "avx", "avx2", "avx512f")
+# Each of x86's vector extensions implies those before it.
+_X86_EXTENSIONS = ("sse", "sse2", "sse3", "ssse3", "sse4.1", "sse4.2", "avx", "avx2", "avx512f")
 # Every processor that has these has the rest of the set too.
-_MARKS = {"avx512": {"avx512f", "avx512bw", "avx512dq", "avx512vl"}, "avx2": {"avx2", "fma"}}
+_DEFINING_FEATURES = {
+    "avx512": {"avx512f", "avx512bw", "avx512dq", "avx512vl"},
+    "avx2": {"avx2", "fma"},
+}
 _ESSENTIAL = {"x86_64": {"sse", "sse2"}, "aarch64": {"neon", "fp-armv8"}}
 
 
-def chosen(
+def resolve_processor(
     triple: str | None = None, cpu: str | None = None, features: str | None = None
 ) -> Processor:
-    """`host` on another platform means that platform's baseline."""
+    """Returns the processor that these describe. On another platform, `host` is the baseline."""
     named = _instruction_set_of(cpu) if cpu and cpu not in ("host", "generic") else None
     platform = Platform.of(triple) if triple else host_platform()
     if named and not triple:
@@ -47,10 +50,10 @@ def chosen(
     if named and named not in candidates:
         raise CompileError(f"'{cpu}' is not a processor of {triple}")
 
-    switches = {} if features == "host" else _switches(features or "")
-    is_like_host = cpu == "host" or features == "host" or not (cpu or any(switches.values()))
+    requested = {} if features == "host" else _parse_features(features or "")
+    is_like_host = cpu == "host" or features == "host" or not (cpu or any(requested.values()))
     start = host_instruction_sets() if is_like_host and platform == host_platform() else []
-    name = _switched(named or (start or candidates[-1:])[0], switches, candidates)
+    name = _with_features(named or (start or candidates[-1:])[0], requested, candidates)
     is_elsewhere = bool(triple) or name not in host_instruction_sets()
     return Processor(name, platform.system, is_elsewhere)
 
@@ -63,29 +66,30 @@ def _instruction_set_of(cpu: str) -> str:
     raise CompileError(f"unknown cpu {cpu[:80]!r}; choose from host, generic, {known}")
 
 
-def _switches(features: str) -> dict[str, bool]:
-    """Whether each feature is on. Of two mentions, the later wins."""
-    words = features.replace(",", " ").split()
-    for word in words:
-        if not re.fullmatch(r"[+-][\w.-]+", word):
-            raise CompileError(f"a cpu feature is written as +avx2 or -avx2, not as {word[:80]!r}")
-    return {word[1:]: word[0] == "+" for word in words}
+def _parse_features(features: str) -> dict[str, bool]:
+    """Returns whether each feature is on. If one is named twice, the later mention wins."""
+    items = features.replace(",", " ").split()
+    for item in items:
+        if not re.fullmatch(r"[+-][\w.-]+", item):
+            raise CompileError(f"a cpu feature is written as +avx2 or -avx2, not as {item[:80]!r}")
+    return {item[1:]: item[0] == "+" for item in items}
 
 
-def _switched(start: str, switches: dict[str, bool], candidates: list[str]) -> str:
-    """Features that no instruction set uses change nothing."""
+def _with_features(start: str, requested: dict[str, bool], candidates: list[str]) -> str:
+    """Returns the best instruction set once features are switched. Unused ones change nothing."""
     facts = INSTRUCTION_SETS[start]
-    present = {*facts.features, *(name for name, is_on in switches.items() if is_on)}
+    present = {*facts.features, *(name for name, is_on in requested.items() if is_on)}
     if any(name.startswith("avx512") for name in present):
         present |= {"avx512f", "avx2", "fma"}
-    absent = {name for name, is_on in switches.items() if not is_on}
+    absent = {name for name, is_on in requested.items() if not is_on}
     if lacking := absent & _ESSENTIAL[facts.architecture]:
         raise CompileError(f"the cpu target cannot do without {min(lacking)}")
-    for step, name in enumerate(_LADDER):
+    for step, name in enumerate(_X86_EXTENSIONS):
         if name in absent:
-            absent.update(_LADDER[step:])
+            absent.update(_X86_EXTENSIONS[step:])
     return next(
         name
         for name in candidates
-        if _MARKS.get(name, set()) <= present and absent.isdisjoint(INSTRUCTION_SETS[name].features)
+        if _DEFINING_FEATURES.get(name, set()) <= present
+        and absent.isdisjoint(INSTRUCTION_SETS[name].features)
     )

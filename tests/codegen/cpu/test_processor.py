@@ -2,8 +2,8 @@ import pytest
 
 import refc
 from refc.abi.processors import Platform, host_instruction_sets, host_platform
-from refc.codegen.cpu import choice
-from refc.codegen.cpu.choice import chosen
+from refc.codegen.cpu import processor as choice
+from refc.codegen.cpu.processor import resolve_processor
 from refc.runtime.cpu.native import runnable_instruction_set
 from tests.programs import arguments_of, attention
 from tests.support import lowered
@@ -40,7 +40,7 @@ def on_avx512_linux(monkeypatch):
     ],
 )
 def test_the_best_that_is_sure_to_run(on_avx512_linux, triple, cpu, features, expected):
-    processor = chosen(triple, cpu, features)
+    processor = resolve_processor(triple, cpu, features)
     assert f"{processor.instruction_set} {processor.system}" == expected
 
 
@@ -60,7 +60,7 @@ def test_the_best_that_is_sure_to_run(on_avx512_linux, triple, cpu, features, ex
 )
 def test_what_cannot_be_built_is_refused(triple, cpu, features, cause):
     with pytest.raises(refc.CompileError, match=cause):
-        chosen(triple, cpu, features)
+        resolve_processor(triple, cpu, features)
 
 
 def test_code_for_elsewhere_ignores_this_machines_cores(monkeypatch):

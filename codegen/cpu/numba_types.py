@@ -1,4 +1,4 @@
-"""A Numba type for one scalar or SIMD vector of an exact element type, and how values convert.
+"""This module defines the Numba types of kernels: vectors, pointers and loop counters.
 
 Numba's own numbers stand for an index or a boolean, or for a literal beside typed values.
 """
@@ -13,18 +13,21 @@ from numba.extending import models, register_model
 
 from refc.dialects.core.types import BOOL, F64, INDEX, ElementType
 
-Builder = Any  # llvmlite's
-Native = Any  # an LLVM value
+# These name llvmlite's builder and its values, which have no type annotations.
+IRBuilder = Any
+IRValue = Any
 
 
 class Lanes(types.Type):  # type: ignore[misc]
+    """A SIMD vector of an exact element type, or a scalar if `count` is 1."""
+
     def __init__(self, element: ElementType, count: int = 1) -> None:
         self.element, self.count = element, count
         super().__init__(f"{element}x{count}")
 
     @property
     def is_native_float(self) -> bool:
-        """Narrower floats are only moved about, as integers."""
+        """True for f32 and f64. Narrower floats are only moved about, as integers."""
         return self.element.is_float and self.element.bits >= 32
 
     @property
@@ -39,21 +42,20 @@ class Lanes(types.Type):  # type: ignore[misc]
 
     @property
     def suffix(self) -> str:
-        """As in the names of LLVM's intrinsics."""
-        return (
-            f"v{self.count}" * (self.count > 1)
-            + f"{'f' if self.is_native_float else 'i'}{self.element.bits}"
-        )
+        """The type as it is spelled in the names of LLVM's intrinsics, such as `v8f32`."""
+        scalar = f"{'f' if self.is_native_float else 'i'}{self.element.bits}"
+        return f"v{self.count}{scalar}" if self.count > 1 else scalar
 
     @property
     def numba(self) -> Any:
+        """The type that Numba sees, which is one of its own for a scalar index or boolean."""
         plain = {INDEX: types.int64, BOOL: types.boolean}
         return plain.get(self.element, self) if self.count == 1 else self
 
     def of(self, scalar: Any) -> Any:
         return ir.VectorType(scalar, self.count) if self.count > 1 else scalar
 
-    def constant(self, value: float) -> Native:
+    def constant(self, value: float) -> IRValue:
         one = ir.Constant(self.scalar, value)
         return ir.Constant(self.native, [one] * self.count) if self.count > 1 else one
 
@@ -65,7 +67,7 @@ class Pointer(types.Type):  # type: ignore[misc]
 
     @property
     def stored(self) -> Any:
-        """Booleans take a byte each."""
+        """The LLVM type of an element in memory, where a boolean takes a byte."""
         return ir.IntType(8) if self.element is BOOL else Lanes(self.element).scalar
 
     @property
@@ -74,7 +76,7 @@ class Pointer(types.Type):  # type: ignore[misc]
 
 
 class Counter(types.Type):  # type: ignore[misc]
-    """A `range` as it runs: where its next index is kept, its stop and its step."""
+    """A `range` as it runs: a pointer to its next index, its stop and its step."""
 
     native = ir.LiteralStructType([ir.IntType(64).as_pointer(), ir.IntType(64), ir.IntType(64)])
 
@@ -93,20 +95,20 @@ class _Model(models.PrimitiveModel):  # type: ignore[misc]
 def lanes_in(type: Any) -> Lanes:
     if isinstance(type, Lanes):
         return type
-    return Lanes(
-        BOOL if isinstance(type, types.Boolean) else F64 if isinstance(type, types.Float) else INDEX
-    )
+    if isinstance(type, types.Boolean):
+        return Lanes(BOOL)
+    return Lanes(F64 if isinstance(type, types.Float) else INDEX)
 
 
 def common(operands: Sequence[Any]) -> Lanes:
-    """The type that all operands take: that of the typed ones, with the most lanes."""
+    """Returns the type that all operands take: that of the typed ones, with the most lanes."""
     typed = [type for type in operands if isinstance(type, Lanes)] or list(map(lanes_in, operands))
     if any(type.element != typed[0].element for type in typed):
         raise TypeError(f"these operands need a conversion: {operands}")
     return Lanes(typed[0].element, max(type.count for type in typed))
 
 
-def coerce(builder: Builder, value: Native, to: Lanes) -> Native:
+def coerce(builder: IRBuilder, value: IRValue, to: Lanes) -> IRValue:
     """Narrows a literal and splats a scalar, as needed."""
     if isinstance(value.type, ir.VectorType):
         return value
@@ -118,6 +120,6 @@ def coerce(builder: Builder, value: Native, to: Lanes) -> Native:
     return builder.shuffle_vector(first, first, ir.Constant(to.of(cgutils.int32_t), None))
 
 
-def call_llvm(builder: Builder, name: str, result: Any, *arguments: Native) -> Native:
+def call_llvm(builder: IRBuilder, name: str, result: Any, *arguments: IRValue) -> IRValue:
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
