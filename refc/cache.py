@@ -1,4 +1,4 @@
-"""Compiled code on disk, by the digest of all that it depends on.
+"""This module caches compiled code on disk, under the digest of all that it depends on.
 
 An entry is a file: a seal, then the code. One that is missing, damaged, foreign or unwritable is
 only slower. Entries appear by renaming, so any number of processes may share a folder.
@@ -19,11 +19,11 @@ from refc.errors import CompileError
 
 DEFAULT_MEGABYTES = 256
 _FORMAT = b"refc cache 2"
-_BLOCK_BYTES = 4096  # the least that a file takes of a disk
+_BLOCK_BYTES = 4096  # A file takes at least so much of a disk.
 _OWN_FILE = re.compile(r"[0-9a-f]{32}(\.\w+\.partial)?")
 _READ_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 
-# By folder and bound: the bytes that this process may add before it measures the folder again.
+# For each folder and bound, this process may add so many bytes before it measures again.
 _room: dict[tuple[Path, int], int] = {}
 
 
@@ -38,7 +38,7 @@ def cached(key: str, build: Callable[[], bytes]) -> bytes:
 
 
 def lookup(key: str) -> bytes | None:
-    """The code under a key, if it is there and sound."""
+    """Returns the code under a key, if it is there and undamaged."""
     path = _folder() / key
     try:
         with open(path, "rb", opener=lambda name, _: os.open(name, _READ_FLAGS)) as file:
@@ -51,7 +51,7 @@ def lookup(key: str) -> bytes | None:
     if seal != _seal(key, code):
         return None
     with suppress(OSError):
-        os.utime(path)  # pruning spares what was used last
+        os.utime(path)  # Pruning spares what was used last.
     return code
 
 
@@ -59,7 +59,8 @@ def store(key: str, code: bytes) -> None:
     folder, bound, entry = _folder(), _bound(), _seal(key, code) + code
     with suppress(OSError):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        descriptor, partial = tempfile.mkstemp(".partial", f"{key}.", folder)  # for its owner only
+        # Only its owner may read it.
+        descriptor, partial = tempfile.mkstemp(".partial", f"{key}.", folder)
         try:
             with open(descriptor, "wb") as file:
                 file.write(entry)
@@ -82,12 +83,12 @@ def _bound() -> int:
 
 
 def _seal(key: str, code: bytes) -> bytes:
-    """It covers the key, so one entry cannot stand in for another."""
+    """Returns an entry's checksum. It covers the key, so one entry cannot stand in for another."""
     return _FORMAT + hashlib.sha256(key.encode() + code).digest()
 
 
 def _is_private(status: os.stat_result) -> bool:
-    """Code that another user could have written must not run. Windows has no such bits."""
+    """Returns whether only this user could have written the file. Windows has no such bits."""
     is_shared = hasattr(os, "geteuid") and (
         status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
     )
@@ -99,13 +100,13 @@ def _on_disk(size: int) -> int:
 
 
 def _prune(folder: Path, bound: int) -> int:
-    """Drops the least recently used entries until an eighth of the bound is free, and gives that.
+    """Drops the least recently used entries until an eighth of the bound is free, and returns that.
 
     Files with other names are not the cache's, and stay.
     """
     entries = []
     for name in filter(_OWN_FILE.fullmatch, os.listdir(folder)):
-        with suppress(OSError):  # another process is pruning too
+        with suppress(OSError):  # Another process may be pruning too.
             status = os.lstat(folder / name)
             entries.append((status.st_mtime_ns, _on_disk(status.st_size), name))
     room, total = bound // 8, 0

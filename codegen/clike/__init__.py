@@ -1,1 +1,1 @@
-"""Prints kernel IR in a language like C. OpenCL C and CUDA C++ are its dialects."""
+"""This package prints kernel IR in a language like C, such as OpenCL C or CUDA C++."""

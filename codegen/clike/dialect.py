@@ -1,4 +1,4 @@
-"""What differs between the languages like C."""
+"""This module defines the record of what differs between the languages like C."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -21,23 +21,24 @@ class Instruction(NamedTuple):
     A variable is passed by reference, and so are the results if there are several.
     """
 
-    name: str  # which differs wherever the body or the parameters do
+    name: str  # It must differ wherever the body or the parameters do.
     body: str
 
 
 @dataclass(frozen=True)
 class Dialect:
-    """Most fields are templates for `str.format`."""
+    """One language's spellings. Most fields are templates for `str.format`."""
 
     preamble: str
     f64_preamble: str
-    scalars: Mapping[str, str]  # the language's name for i8, ui8 and so on to f64
-    builtins: Mapping[str, str]  # a function for each of "sqrt f32", "popcount ui64" and the like
-    # Of functions of x, y and z that stand for "div_f32", "f32_from_f16" and the like.
+    scalars: Mapping[str, str]  # It spells i8, ui8 and so on to f64.
+    builtins: Mapping[str, str]  # It names a function for "sqrt f32", "popcount ui64" and the like.
+    # These are the bodies of functions of x, y and z, for "div_f32", "f32_from_f16" and the like.
     bodies: Mapping[str, str]
-    helper: str  # what precedes a function other than the kernel
+    helper: str  # It precedes each function other than the kernel.
 
-    kernel: str  # what precedes its name; of {threads}, or of {bounds}, which adds `resident`
+    # It precedes the kernel's name, and takes {threads}, or {bounds}, which adds `resident`.
+    kernel: str
     leading_parameters: tuple[str, ...]
     task: str
     thread: str
@@ -46,15 +47,17 @@ class Dialect:
     global_space: str
     shared_space: str
     restrict: str
-    shared: str  # a declaration; of {type}, {name}, {count} and {alignment}
-    takes_offsets: bool  # a pointer arrives as a buffer and a count of bytes
+    shared: str  # It declares an array, and takes {type}, {name}, {count} and {alignment}.
+    takes_offsets: bool  # A pointer then arrives as a buffer and a count of bytes.
 
-    vector: str  # a definition; of {name}, {element}, {native}, {lanes}, {fields} and {bytes}
-    pack: str  # of {name} and {fields}
-    vector_cast: str  # of an {address}, which is aligned to suit, to a pointer {type}
-    instruction: Callable[[Op], Instruction | None] = lambda op: None  # for an op that C lacks
-    # Declares {name}, the bytes from which arrays are cut if they pass `MOST_STATIC_SHARED_BYTES`.
+    # It defines a type, and takes {name}, {element}, {native}, {lanes}, {fields} and {bytes}.
+    vector: str
+    pack: str  # It makes a vector of type {name} from {fields}.
+    vector_cast: str  # It casts an {address}, which is aligned to suit, to a pointer {type}.
+    # It spells an op that C lacks.
+    instruction: Callable[[Op], Instruction | None] = lambda op: None
+    # This declares {name}, the bytes from which arrays are cut if they are too large to be static.
     dynamic_shared: str | None = None
-    # The body of a function that gives back the 32 bits of x, out of the compiler's sight. Narrow
+    # This is the body of an optimisation barrier: a function that returns the 32 bits of x. Narrow
     # integers are then not computed in 16 bits, where ptxas 13.0 gets `neg` and `max` wrong.
     opaque: str | None = None

@@ -1,4 +1,4 @@
-"""Names for a function's values that mean nothing else in C, C++, OpenCL C or CUDA."""
+"""This module gives a function's values names that mean nothing else in C++, OpenCL C or CUDA."""
 
 import re
 from collections import Counter
@@ -20,7 +20,8 @@ _RESERVED = re.compile(
             *_KEYWORDS.split(),
             r"(u?(char|short|int|long)|bool|half|float|double|quad)[0-9]*",
             r"(ceil|copysign|fabs|floor|fma|rint|sqrt)f?",
-            rf"(\w+_)?{_TYPE}|\w+_(t|index|cast)|(as|cl)_[a-z_]+|v[0-9]+",  # types and functions
+            # These are types and functions.
+            rf"(\w+_)?{_TYPE}|\w+_(t|index|cast)|(as|cl)_[a-z_]+|v[0-9]+",
         ]
     )
 )

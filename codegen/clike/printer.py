@@ -1,4 +1,4 @@
-"""Prints a kernel and its helpers. Arithmetic on data never meets C's undefined behaviour."""
+"""This module prints a kernel and its helpers. Arithmetic on data is never undefined in C."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,10 +7,10 @@ from itertools import accumulate
 from xdsl.ir import Block
 
 from refc.abi.gpu import MOST_STATIC_SHARED_BYTES
+from refc.codegen.clike.definitions import OPERATORS, WRAPPING, Definitions
 from refc.codegen.clike.dialect import KERNEL_NAME, Dialect, Instruction
 from refc.codegen.clike.names import Names
 from refc.codegen.clike.text import Level, Text, call, cast, choice, infix, prefix
-from refc.codegen.clike.vocabulary import OPERATORS, WRAPPING, Vocabulary
 from refc.codegen.gpu.needs import helpers_of
 from refc.codegen.gpu.sums import adds_to_a_sum
 from refc.dialects import kernel
@@ -26,10 +26,10 @@ _ZERO = Text("0")
 
 
 def kernel_source(entry: kernel.Entry, dialect: Dialect) -> str:
-    words = Vocabulary(dialect, entry.index_bits)
-    helpers = [_Printer(dialect, words).helper(helper) for helper in helpers_of(entry)]
-    main = _Printer(dialect, words).entry(entry)
-    return "\n\n".join([*words.definitions(), *helpers, main]) + "\n"
+    c = Definitions(dialect, entry.index_bits)
+    helpers = [_Printer(c).helper(helper) for helper in helpers_of(entry)]
+    main = _Printer(c).entry(entry)
+    return "\n\n".join([*c.preamble(), *helpers, main]) + "\n"
 
 
 def _root(pointer: Value) -> Value:
@@ -39,22 +39,23 @@ def _root(pointer: Value) -> Value:
 
 
 def _is_statement(op: Op) -> bool:
-    """Also what threads run together, which must not move into one side of a choice."""
+    """Returns whether the op keeps its place. So do shuffles, which no `?:` may swallow."""
     return not (op.is_pure or isinstance(op, kernel.Get | kernel.Load | kernel.Call))
 
 
 def _would_branch(op: Op, user: Op) -> bool:
-    """Float arithmetic in one side of `?:` becomes a branch, on which threads may part ways."""
+    """Returns whether inlining puts float arithmetic in a `?:`, where threads could diverge."""
     is_choice = isinstance(user, arith.Arithmetic) and user.primitive == "select"
     return is_choice and not isinstance(op, kernel.Get | kernel.Load) and op.element_type.is_float
 
 
 class _Printer:
-    def __init__(self, dialect: Dialect, words: Vocabulary) -> None:
-        self._dialect, self._words, self._names = dialect, words, Names()
+    def __init__(self, c: Definitions) -> None:
+        self._dialect, self._c, self._names = c.dialect, c, Names()
         self._texts: dict[Value, Text] = {}
-        self._written: set[Value] = set()  # pointers
-        # Indices made of sizes and counters alone. They cannot overflow, and C's operators tell
+        self._written: set[Value] = set()  # These pointers are stored through.
+        # These indices come from sizes and counters alone. They cannot overflow, and C's operators
+        # tell
         # its compiler so.
         self._counts: set[Value] = set()
         self._lines: list[str] = []
@@ -64,8 +65,8 @@ class _Printer:
 
     def helper(self, op: func.Function) -> str:
         op.require(len(op.outputs) == 1, "a GPU's helper gives one result")
-        parameters = ", ".join(f"{self._words.type(x.type)} {self._name(x)}" for x in op.body.args)
-        result = self._words.type(op.outputs[0])
+        parameters = ", ".join(f"{self._c.type(x.type)} {self._name(x)}" for x in op.body.args)
+        result = self._c.type(op.outputs[0])
         with self._braces(f"{self._dialect.helper} {result} {op.sym_name}({parameters})"):
             self._block(op.body)
         return "\n".join(self._lines)
@@ -78,7 +79,7 @@ class _Printer:
         has_barrier = any(isinstance(x, workgroup.Barrier) for x in ops)
         parameters = list(self._dialect.leading_parameters)
         with self._braces(""):
-            self._define(task, cast(self._words.type(INDEX), Text(self._dialect.task)))
+            self._define(task, cast(self._c.type(INDEX), Text(self._dialect.task)))
             for argument in arguments:
                 if isinstance(argument.type, kernel.PointerType):
                     # Past a barrier, what other threads wrote must be read afresh.
@@ -101,16 +102,16 @@ class _Printer:
         buffer, offset = (self._names.fresh(f"{name}_{part}") for part in ("buffer", "offset"))
         if pointer.uses:
             self._line(f"{type} {name} = ({type})({buffer} + {offset});")
-        byte, size = (self._words.type(integer_type(bits, signed=False)) for bits in (8, 64))
+        byte, size = (self._c.type(integer_type(bits, signed=False)) for bits in (8, 64))
         return f"{self._pointer_type(pointer, byte)} {restrict}{buffer}, {size} {offset}"
 
     def _scalar_parameter(self, scalar: Value) -> str:
-        if self._words.held_as(element_of(scalar)) is I64:
-            return f"{self._words.type(scalar.type)} {self._name(scalar)}"
+        if self._c.held_as(element_of(scalar)) is I64:
+            return f"{self._c.type(scalar.type)} {self._name(scalar)}"
         wide = self._names.fresh(f"wide_{scalar.name_hint}")
         if scalar.uses:
-            self._define(scalar, cast(self._words.type(scalar.type), Text(wide)))
-        return f"{self._words.type(I64)} {wide}"
+            self._define(scalar, cast(self._c.type(scalar.type), Text(wide)))
+        return f"{self._c.type(I64)} {wide}"
 
     def _declare_shared(self, arrays: list[workgroup.Shared]) -> None:
         self._written.update(op.result for op in arrays)
@@ -123,7 +124,7 @@ class _Printer:
                 self._define(op.result, cast(type, infix(Text(whole), "+", Text(str(start)))))
                 start += op.bytes
                 continue
-            type, name = self._words.stored_type(kernel.pointee(op.result)), self._name(op.result)
+            type, name = self._c.stored_type(kernel.pointee(op.result)), self._name(op.result)
             fields = {"type": type, "name": name, "count": op.count, "alignment": op.alignment}
             self._line(self._dialect.shared.format(**fields))
 
@@ -147,14 +148,14 @@ class _Printer:
 
     def _define(self, value: Value, text: Text) -> None:
         is_pointer = isinstance(value.type, kernel.PointerType)
-        type = self._pointer_type(value) if is_pointer else self._words.type(value.type)
+        type = self._pointer_type(value) if is_pointer else self._c.type(value.type)
         self._line(f"{type} {self._name(value)} = {text};")
 
     # Statements
 
     def _block(self, block: Block) -> None:
         ops = ops_of(block)
-        # How many statements come before each op. A value may move as far as the next of them.
+        # A value may be inlined into a use with as many statements before it as the value has.
         stretches = dict(zip(ops, accumulate(map(_is_statement, ops), initial=0), strict=False))
         for op in ops:
             if _is_statement(op):
@@ -165,7 +166,7 @@ class _Printer:
             moves = (
                 isinstance(user, Op)
                 and stretches.get(user) == stretches[op]
-                and not isinstance(user, kernel.For | kernel.Splat)  # which repeat an operand
+                and not isinstance(user, kernel.For | kernel.Splat)  # These repeat an operand.
                 and not _would_branch(op, user)
                 and not op.result.name_hint
                 and len(text.code) <= _LONGEST_INLINE
@@ -178,7 +179,7 @@ class _Printer:
         match op:
             case kernel.For():
                 self._counts.add(op.body.args[0])
-                name, type = self._name(op.body.args[0]), self._words.type(INDEX)
+                name, type = self._name(op.body.args[0]), self._c.type(INDEX)
                 test = infix(Text(name), "<", xs[1])
                 step = f"{name}++" if expression_of(op.step).known == 1 else f"{name} += {xs[2]}"
                 with self._braces(f"for ({type} {name} = {xs[0]}; {test}; {step})"):
@@ -193,7 +194,7 @@ class _Printer:
             case kernel.Condition():
                 self._line(f"if ({prefix('!', xs[0])}) break;")
             case kernel.Variable():
-                type = self._words.type(op.initial.type)
+                type = self._c.type(op.initial.type)
                 self._line(f"{type} {self._name(op.result)} = {xs[0]};")
             case kernel.Set():
                 self._line(f"{xs[0]} = {xs[1]};")
@@ -201,24 +202,24 @@ class _Printer:
                 guard = f"if ({xs[3]}) " if op.mask else ""
                 self._line(f"{guard}{self._place(op, op.value)} = {xs[2]};")
             case workgroup.Shared():
-                pass  # declared already
+                pass  # It is declared already.
             case workgroup.Barrier():
                 self._line(self._dialect.barrier)
             case func.Return():
                 if xs:
                     self._line(f"return {xs[0]};")
             case kernel.Prefetch():
-                pass  # a GPU hides latency by running other threads
+                pass  # A GPU hides latency by running other threads.
             case _ if len(op.results) == 1:
                 self._define(op.result, self._instruction(op))
             case _:
                 self._line(f"{self._instruction(op)};")
 
     def _instruction(self, op: Op) -> Text:
-        """A call of the dialect's function for the op. Several results are declared first."""
+        """Returns a call of the dialect's function for an op, after declaring several results."""
         if (found := self._dialect.instruction(op)) is None:
             raise op.error("cannot be emitted for this target")
-        types, outs = [self._words.type(result.type) for result in op.results], list[Text]()
+        types, outs = [self._c.type(result.type) for result in op.results], list[Text]()
         parameters = [f"{self._parameter_type(x)} x{n}" for n, x in enumerate(op.operands)]
         if len(types) == 1:
             found = Instruction(found.name, f"{types[0]} r0;\n    {found.body}\n    return r0;")
@@ -228,15 +229,15 @@ class _Printer:
             if outs:
                 self._line(f"{types[0]} {', '.join(map(str, outs))};")
         gives = types[0] if len(types) == 1 else "void"
-        name = self._words.function(found.name, gives, parameters, found.body)
+        name = self._c.function(found.name, gives, parameters, found.body)
         return call(name, *(self._texts[x] for x in op.operands), *outs)
 
     def _parameter_type(self, value: Value) -> str:
         if isinstance(value.type, kernel.PointerType):
             return self._pointer_type(value)
         if isinstance(value.type, kernel.VariableType):
-            return f"{self._words.type(value.type.data)}&"
-        return self._words.type(value.type)
+            return f"{self._c.type(value.type.data)}&"
+        return self._c.type(value.type)
 
     # Memory
 
@@ -244,7 +245,7 @@ class _Printer:
         root, dialect = _root(pointer), self._dialect
         is_shared = isinstance(root.owner, workgroup.Shared)
         space = dialect.shared_space if is_shared else dialect.global_space
-        pointee = pointee or self._words.stored_type(kernel.pointee(pointer))
+        pointee = pointee or self._c.stored_type(kernel.pointee(pointer))
         return f"{space}{'const ' * (root not in self._written)}{pointee}*"
 
     def _address(self, pointer: Value, offset: Value) -> Text:
@@ -255,7 +256,7 @@ class _Printer:
         if not isinstance(value.type, VectorType):
             return Text(f"{self._texts[op.pointer].within(Level.ATOM)}[{self._texts[op.offset]}]")
         op.require(op.offset.type is INDEX and not op.mask, "a GPU's vector lies whole in memory")
-        type = self._pointer_type(op.pointer, self._words.type(value.type))
+        type = self._pointer_type(op.pointer, self._c.type(value.type))
         address = self._address(op.pointer, op.offset)
         pointer = self._dialect.vector_cast.format(type=type, address=address)
         return Text(f"*{pointer}", Level.PREFIX)
@@ -267,7 +268,7 @@ class _Printer:
         match op:
             case arith.Constant(value=NumberAttr() as number):
                 self._counts.add(op.result)
-                return self._words.literal(number)
+                return self._c.literal(number)
             case arith.Arithmetic() if not isinstance(type, VectorType):
                 return self._arithmetic(op, xs)
             case kernel.Get():
@@ -283,10 +284,10 @@ class _Printer:
                 side, lane = divmod(op.lanes[0], op.lhs.type.lanes)
                 return _from_memory(Text(f"{xs[side]}.s{lane:x}"), op.result)
             case workgroup.Pack() | kernel.Splat() if isinstance(type, VectorType):
-                return self._words.pack(type, xs * (type.lanes // len(xs)))
+                return self._c.pack(type, xs * (type.lanes // len(xs)))
             case workgroup.Thread():
                 self._counts.add(op.result)
-                return cast(self._words.type(INDEX), Text(self._dialect.thread))
+                return cast(self._c.type(INDEX), Text(self._dialect.thread))
             case kernel.Call():
                 return call(op.callee, *xs)
         return self._instruction(op)
@@ -294,16 +295,16 @@ class _Printer:
     def _arithmetic(self, op: arith.Arithmetic, xs: list[Text]) -> Text:
         primitive, element = op.primitive, element_of(op.arguments[-1])
         if primitive == "convert":
-            return self._words.convert(xs[0], element, op.element_type)
+            return self._c.convert(xs[0], element, op.element_type)
         if primitive == "bitcast":
-            return self._words.bitcast(xs[0], element, op.element_type)
+            return self._c.bitcast(xs[0], element, op.element_type)
         if adds_to_a_sum(op):
             return call(self._dialect.builtins[f"fma {element}"], *xs)
         if element is INDEX and self._counts.issuperset(op.arguments[primitive == "select" :]):
             self._counts.add(op.result)
             if primitive in WRAPPING:
                 return infix(xs[0], OPERATORS[primitive], xs[1])
-        return self._words.apply(primitive, xs, element, expression_of(op.arguments[-1]).known)
+        return self._c.apply(primitive, xs, element, expression_of(op.arguments[-1]).known)
 
 
 def _from_memory(stored: Text, value: Value) -> Text:

@@ -1,18 +1,18 @@
-"""C expressions, with only the parentheses that a reader needs."""
+"""This module builds C expressions, with only the parentheses that a reader needs."""
 
 from enum import IntEnum
 from typing import NamedTuple
 
 
 class Level(IntEnum):
-    """From the most tightly bound."""
+    """An expression's precedence, from the most tightly bound."""
 
     ATOM = 0
     PREFIX = 1
     PRODUCT = 2
     SUM = 3
     COMPARISON = 4
-    BITS = 5  # whose precedence few remember
+    BITS = 5  # Few readers remember the precedence among these.
     CHOICE = 6
 
 
@@ -27,7 +27,7 @@ _LEVELS = {
 class Text(NamedTuple):
     code: str
     level: Level = Level.ATOM
-    # Its type, if C would take it for a narrower one, as it does a literal.
+    # This is its type, if C would take it for a narrower one, as it does a literal.
     lacks: str | None = None
 
     def __str__(self) -> str:

@@ -1,1 +1,1 @@
-"""The `cuda` target."""
+"""This package emits CUDA C++ for the `cuda` target."""

@@ -1,4 +1,4 @@
-"""The primitives that are one instruction of PTX, but not of C++, as bodies of functions.
+"""This module spells the primitives that are one instruction of PTX, but not of C++.
 
 One source serves every generation, so a body also says what an older one does instead. They work on
 one 16-bit float at a time, and ptxas joins neighbours into the packed instructions.
@@ -12,7 +12,7 @@ _AS_FMA = {"add": ("x", "0x3f80", "y"), "sub": ("y", "0xbf80", "x"), "mul": ("x"
 
 
 def _ptx(text: str, gives: str, takes: str, *operands: str) -> str:
-    """`text` is an instruction's name, or all of it."""
+    """Returns a function body of inline PTX. `text` is an instruction's name, or all of it."""
     if "%" not in text:
         text += " " + ", ".join(f"%{n}" for n in range(len(operands) + 1))
     output, input = ("f" if type == "f32" else "h" for type in (gives, takes))
@@ -21,7 +21,7 @@ def _ptx(text: str, gives: str, takes: str, *operands: str) -> str:
 
 
 def _by_generation(since: dict[int, str], otherwise: str) -> str:
-    """`since` has a body for each compute capability, the newest first."""
+    """Returns `#if`s over `since`, which has a body for each capability, the newest first."""
     lines = []
     for number, (capability, body) in enumerate(since.items()):
         lines += [f"#{'elif' if number else 'if'} __CUDA_ARCH__ >= {capability}0", body]
@@ -49,7 +49,7 @@ def _bodies() -> dict[str, str]:
             },
             f"return bf16_from_f32(f32_from_bf16(x) {operator} f32_from_bf16(y));",
         )
-    for name in ("max", "min"):  # PTX has -0 below +0, as we do
+    for name in ("max", "min"):  # PTX has -0 below +0, as we do.
         for type in ("f32", "f16", "bf16"):
             older = f"return {type}_from_f32({name}_f32(f32_from_{type}(x), f32_from_{type}(y)));"
             if type == "f32":

@@ -1,4 +1,4 @@
-"""Prints kernel IR as CUDA C++ that needs no header.
+"""This module prints kernel IR as CUDA C++ that needs no header, and lists the generations.
 
 A grid has a limited number of blocks, so a kernel first takes the task that its block 0 runs.
 """

@@ -1,4 +1,4 @@
-"""The body of the function that stands for each op that C++ lacks, mostly as inline PTX.
+"""This module gives a function for each op that C++ lacks, mostly as inline PTX.
 
 A body names the op's operands x0, x1 and so on, and its results r0, r1 and so on.
 """
@@ -11,7 +11,7 @@ from refc.dialects.core.op import Op
 from refc.dialects.core.types import F32
 from refc.dialects.kernel import tensor_cores, workgroup
 
-# PTX's name for a type of factor, and the steps of a sum that one instruction takes.
+# For each type of operand, these are PTX's name, and the depth of one instruction.
 _FACTORS = {
     "f16": ("f16", 16), "bf16": ("bf16", 16), "tf32": ("tf32", 8), "i8": ("s8", 32),
     "ui8": ("u8", 32),
@@ -67,7 +67,7 @@ def instruction(op: Op) -> Instruction | None:
 
 
 def _ordered(text: str, outputs: Sequence[str] = (), inputs: Sequence[str] = ()) -> str:
-    """A statement that the compiler moves past no other such, nor past an access to memory."""
+    """Returns an `asm` that the compiler moves past no other such, nor past a memory access."""
     parts = [f'"{text};"', ", ".join(outputs), ", ".join(inputs), '"memory"']
     separator = "\n        : " if outputs or inputs else " : "
     return f"asm volatile({separator.join(parts)});"
@@ -82,7 +82,7 @@ def _in_shared(pointer: str) -> str:
 
 
 def _atomic(op: workgroup.Atomic) -> Instruction:
-    """CUDA has signed 64-bit atomics only where the sign matters."""
+    """Casts to unsigned, since CUDA has signed 64-bit atomics only where the sign matters."""
     is_plain = op.primitive in ("min", "max") or kernel.pointee(op.pointer).bits == 32
     type = op.value.type if is_plain else "unsigned long long"
     body = f"atomic{op.primitive.title()}(({type}*)(x0 + x1), ({type})x2);"
@@ -90,7 +90,7 @@ def _atomic(op: workgroup.Atomic) -> Instruction:
 
 
 def _copy_async(op: tensor_cores.CopyAsync) -> Instruction:
-    cache = "cg" if op.bytes == 16 else "ca"  # only whole chunks may pass the first cache by
+    cache = "cg" if op.bytes == 16 else "ca"  # Only a copy of 16 bytes may bypass the L1 cache.
     inputs = f'"r"({_in_shared("x0")})', '"l"(x1)', f'"r"(x2 ? {op.bytes} : 0)'
     text = f"cp.async.{cache}.shared.global [%0], [%1], {op.bytes}, %2"
     name = f"copy_async_{op.bytes}_{kernel.pointee(op.source)}"
@@ -106,7 +106,7 @@ def _load_matrices(op: tensor_cores.LoadMatrices) -> Instruction:
 
 
 def _types(factors: str) -> tuple[str, str, str, int]:
-    """PTX's names for the sums and for the factors, the sums' constraint, and the depth."""
+    """Returns PTX's types for the sums and the operands, the sums' constraint, and the depth."""
     factor, depth = _FACTORS[factors]
     is_float = tensor_cores.SUM_TYPES[factors] is F32
     return "f32" if is_float else "s32", factor, "f" if is_float else "r", depth
@@ -123,8 +123,11 @@ def _mma(op: tensor_cores.Mma) -> Instruction:
 
 
 def _descriptor(pointer: str, skipped: str, panel_bytes: int) -> str:
-    """Says where a block is, how far apart its panels and its groups of eight lines are, in units
-    of 16 bytes, and that its lines are swizzled."""
+    """Returns the matrix descriptor of a swizzled tile, for `wgmma`.
+
+    In units of 16 bytes, it says where the tile is, and how far apart its panels and its groups of
+    eight lines are.
+    """
     fields = 1 << 62 | (tensor_cores.SWIZZLE_BYTES // 16) << 32 | max(panel_bytes // 16, 1) << 16
     low = (
         f"(({_in_shared(pointer)} & 0x3ffff) / 16 + ((unsigned){skipped} / 16 + {fields % 2**32}))"
@@ -142,8 +145,8 @@ def _group_mma(op: tensor_cores.GroupMma) -> Instruction:
     ]
     operands = [_registers(0, count), _registers(count, 4) if words else f"%{count}"]
     operands += [f"%{count + len(inputs) - 1}", str(int(not op.overwrites))]
-    operands += ["1", "1"] * (total == "f32")  # neither factor is negated
-    if depth == 16:  # only these factors may lie across the depth
+    operands += ["1", "1"] * (total == "f32")  # Neither operand is negated.
+    if depth == 16:  # Only 16-bit operands may be transposed.
         operands += [str(int(panel > 0)) for panel in op.panels]
     shape = f"m64n{2 * count}k{depth}"
     text = f"wgmma.mma_async.sync.aligned.{shape}.{total}.{factor}.{factor} {', '.join(operands)}"
@@ -153,7 +156,7 @@ def _group_mma(op: tensor_cores.GroupMma) -> Instruction:
 
 
 def _pinned(op: Op) -> tuple[str, str]:
-    """A suffix for a name, and empty statements that keep uses of the variables on their side."""
+    """Returns a name's suffix, and empty `asm`s that no use of the variables may cross."""
     is_float = [x.type == kernel.VariableType(F32) for x in op.operands]
     pins = (
         f'asm volatile("" : "+{"f" if flag else "r"}"(x{n}) : : "memory");\n    '

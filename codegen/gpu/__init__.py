@@ -1,1 +1,1 @@
-"""What the GPU targets share between the schedules and their emitters."""
+"""This package takes scheduled kernels to any GPU emitter, and finds what they need of a device."""

@@ -1,4 +1,4 @@
-"""Finds the kernels whose indices can have 32 bits, which a GPU computes much faster.
+"""This module finds the kernels whose indices can have 32 bits, which a GPU computes faster.
 
 Sums and products may wrap, since an address that is used is right in the end. An index must fit
 where its true value matters: where it is compared, divided, converted or bounds a loop. So must
@@ -27,8 +27,11 @@ _WRAPPING = ("add", "sub", "mul", "select", "and", "or", "xor")
 def fits_32_bits(
     executable: flow.Executable, entry: kernel.Entry, plan: Function, trusts_unknown: bool
 ) -> bool:
-    """With `trusts_unknown`, what depends on dynamic sizes or on i32 data is taken to fit."""
-    if kernel.PointerType(INDEX) in entry.body.arg_types:  # in a tensor, an index has 64 bits
+    """Returns whether 32-bit indices change no result.
+
+    With `trusts_unknown`, what depends on dynamic sizes or on i32 data is taken to fit.
+    """
+    if kernel.PointerType(INDEX) in entry.body.arg_types:  # In a tensor, an index has 64 bits.
         return False
     ranges = _Ranges(trusts_unknown)
     tasks, scratch, rounds = (expression_of(value).known for value in yielded(plan.body))
@@ -47,7 +50,7 @@ def fits_32_bits(
 def _observed(op: Op, has_small_buffers: bool) -> Sequence[Value]:
     match op:
         case kernel.Load() | kernel.Store() | workgroup.Atomic() if has_small_buffers:
-            return op.operands[2:]  # after the pointer and the offset
+            return op.operands[2:]  # These follow the pointer and the offset.
         case arith.Arithmetic() if op.primitive in _WRAPPING:
             return ()
         case arith.Arithmetic(primitive="convert") if op.element_type.is_integer:
@@ -78,7 +81,7 @@ class _Ranges:
                 self.known[op.result] = int(number.value), int(number.value)
             case workgroup.Thread():
                 self.known[op.result] = 0, threads - 1
-            case kernel.For():  # the counter passes its end by a step
+            case kernel.For():  # The counter passes its end by a step.
                 self.known[op.body.args[0]] = operands[0][0], operands[1][1] + operands[2][1]
             case arith.Arithmetic(primitive="convert") if op.result.type is INDEX:
                 source = element_of(op.operands[0])

@@ -1,4 +1,4 @@
-"""What a kernel needs of a device, so that a driver can refuse it by name."""
+"""This module lists what a kernel needs of a device, so that a driver can refuse it by name."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,7 +11,7 @@ from refc.dialects.kernel import tensor_cores, workgroup
 from refc.dialects.upstream import arith
 from refc.dialects.upstream.func import Function
 
-# The features in which the kinds of one target differ: their ops, and whether a kind has them.
+# A target's generations differ in these features. Each has its op, and a test for it.
 _OPTIONAL: dict[str, tuple[type[Op], Callable[[Gpu], bool]]] = {
     "subgroups": (workgroup.Exchange, lambda gpu: gpu.subgroup > 1),
     "asynchronous copies": (tensor_cores.CopyAsync, lambda gpu: gpu.copies_async),
@@ -24,7 +24,7 @@ _OPTIONAL: dict[str, tuple[type[Op], Callable[[Gpu], bool]]] = {
 
 
 def helpers_of(function: Function) -> list[Function]:
-    """All that it calls, each after those that it calls in turn."""
+    """Returns all functions that one calls, each after those that it calls in turn."""
     callees = dict.fromkeys(op.function for op in walk(function) if isinstance(op, kernel.Call))
     return list(dict.fromkeys(f for callee in callees for f in (*helpers_of(callee), callee)))
 
@@ -32,7 +32,8 @@ def helpers_of(function: Function) -> list[Function]:
 def needs_of(entry: kernel.Entry) -> dict[str, Any]:
     ops = [op for function in (entry, *helpers_of(entry)) for op in walk(function)]
     shared = [op for op in ops if isinstance(op, workgroup.Shared)]
-    features: dict[str, str] = {}  # with an op that needs each: arithmetic says more than a load
+    # Each names an op that needs it. Arithmetic says more than a load does.
+    features: dict[str, str] = {}
     for op in sorted(ops, key=lambda op: not isinstance(op, arith.Arithmetic)):
         for feature in _features(op, entry.index_bits):
             features.setdefault(feature, op.name)

@@ -1,1 +1,1 @@
-"""The `opencl` target."""
+"""This package emits OpenCL C for the `opencl` target."""

@@ -1,4 +1,4 @@
-"""Prints kernel IR as OpenCL C 1.2."""
+"""This module prints kernel IR as OpenCL C 1.2."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Writes kernel IR as SPIR-V. A flavour adds the entry point and the access to global memory."""
+"""This module walks kernel IR and emits SPIR-V. Subclasses add the entry and global memory."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,10 +19,10 @@ from refc.spirv.function import Function, Value
 from refc.spirv.module import BOOL, U8, U32, Module, Type
 from refc.spirv.primitives import Primitive, convert
 
-Address = TypeVar("Address")  # of a byte in global memory
+Address = TypeVar("Address")  # It is the address of a byte in global memory.
 
-_MOST_LANES = 4  # of a vector in Vulkan
-_ATOMICS = {  # for signed integers, and for unsigned ones
+_MOST_LANES = 4  # Vulkan has no longer vector.
+_ATOMICS = {  # Each has an instruction for signed integers, and one for unsigned ones.
     "add": (Op.AtomicIAdd, Op.AtomicIAdd),
     "min": (Op.AtomicSMin, Op.AtomicUMin),
     "max": (Op.AtomicSMax, Op.AtomicUMax),
@@ -40,7 +40,8 @@ class Emitter(ABC, Generic[Address]):
     primitives: ClassVar[Mapping[str, Primitive]]
     barrier_semantics: ClassVar[int]
     whole_launch: ClassVar[Scope]
-    shared_access: ClassVar[tuple[int, ...]] = ()  # memory operands
+    # These are the memory operands of a shared access.
+    shared_access: ClassVar[tuple[int, ...]] = ()
 
     def __init__(self, entry: kernel.Entry, module: Module, name: str) -> None:
         self.entry, self.module, self.index = entry, module, Type("i", entry.index_bits)
@@ -51,15 +52,15 @@ class Emitter(ABC, Generic[Address]):
             self._helper(helper)
         self.f = Function(module, name)
 
-    # What a flavour defines
+    # What a subclass defines
 
     @abstractmethod
     def thread(self) -> Value:
-        """Its number in the workgroup."""
+        """Returns the running thread's number in its workgroup."""
 
     @abstractmethod
     def advanced(self, address: Address, count: Value, size: int) -> Address:
-        """`count` elements of `size` bytes further on."""
+        """Returns the address `count` elements of `size` bytes further on."""
 
     @abstractmethod
     def pointer(self, address: Address, type: Type) -> int: ...
@@ -74,7 +75,7 @@ class Emitter(ABC, Generic[Address]):
         return self.f.only_if(mask, lambda: self.load(address, type, 1)[0], 0)
 
     def accumulate(self, x: Value, y: Value, total: Value) -> Value:
-        """An fma that adds a term to a contraction's sum."""
+        """Emits an fma that adds a term to a contraction's sum."""
         return self.primitives["fma"](x, y, total)
 
     def convert(self, x: Value, source: ElementType, to: ElementType) -> Value:
@@ -83,10 +84,10 @@ class Emitter(ABC, Generic[Address]):
     def exchange(self, op: workgroup.Exchange, value: Value, distance: Value) -> Value:
         raise op.error("needs subgroups, which this target lacks")
 
-    # What a flavour uses
+    # What a subclass uses
 
     def write_entry(self, task: Value, arguments: Sequence[Value | Address]) -> None:
-        """`arguments` follow the task. An integer among them may be wider than its parameter."""
+        """Emits the entry's body. An integer argument may be wider than its parameter."""
         for parameter, argument in zip(self.entry.body.args, (task, *arguments), strict=True):
             if isinstance(argument, Value) and not isinstance(parameter.type, kernel.PointerType):
                 type = self.type_of(parameter.type)
@@ -96,7 +97,7 @@ class Emitter(ABC, Generic[Address]):
         self.f.finish()
 
     def type_of(self, element: Attribute) -> Type:
-        """Narrow floats, and integers of less than a byte, are only moved about."""
+        """Maps a type. Narrow floats and sub-byte integers are only moved about, as their bits."""
         assert isinstance(element, ElementType)
         if element is INDEX:
             return self.index
@@ -120,7 +121,7 @@ class Emitter(ABC, Generic[Address]):
             self.module.name(emitted.id, value.name_hint)
 
     def _block(self, block: Block) -> list[Value]:
-        """Gives the operands of its terminator."""
+        """Emits a block, and returns the operands of its terminator."""
         for op in ir.ops_of(block):
             operands = [self._values[operand] for operand in op.operands]
             if isinstance(op, ir.Terminator | func.Return):
@@ -256,7 +257,10 @@ class Emitter(ABC, Generic[Address]):
             yield self.advanced(pointer, offset + first if first else offset, size)
 
     def _shared_places(self, shared: _Shared, offset: Value, type: Type, lanes: int) -> list[int]:
-        """Vulkan cannot recast shared memory. A visible alignment lets a driver join the lanes."""
+        """Returns a pointer to each lane, as Vulkan cannot cast shared memory to vectors.
+
+        The mask makes the alignment visible, so that a driver can join the accesses again.
+        """
         pointer = self.module.pointer(Storage.Workgroup, self.module.scalar(type))
         first = offset.to(U32) & -lanes if lanes > 1 else offset.to(U32)
         indices = [first, *(first + lane for lane in range(1, lanes))]

@@ -1,4 +1,4 @@
-"""The emitter of the `opencl-spirv` target. Its kernels take the parameters of OpenCL C ones.
+"""This module emits SPIR-V for `opencl-spirv`, with the parameters of an OpenCL C kernel.
 
 A pointer is a buffer and a 64-bit count of bytes into it, and a scalar is a 64-bit integer.
 """
@@ -35,7 +35,7 @@ SUFFIX = "spv"
 
 
 class _OpenCl(Emitter[int]):
-    """An address is the id of a pointer to bytes."""
+    """An emitter whose addresses are the ids of pointers to bytes."""
 
     primitives = FOR_OPENCL
     whole_launch = Scope.Device
@@ -49,7 +49,7 @@ class _OpenCl(Emitter[int]):
         module = Module((1, 0))
         module.require(Capability.Addresses, Capability.Kernel)
         module.note(Op.MemoryModel, Addressing.Physical64, MemoryModel.OpenCL)
-        super().__init__(entry, module, KERNEL_NAME)  # PoCL finds it by its debug name
+        super().__init__(entry, module, KERNEL_NAME)  # PoCL finds the kernel by its debug name.
         self._bytes = module.pointer(Storage.CrossWorkgroup, module.scalar(U8))
         self._thread = self.f.built_in(BuiltIn.LocalInvocationId, U64)
         arguments: list[Value | int] = [
@@ -81,7 +81,7 @@ class _OpenCl(Emitter[int]):
         return self._thread
 
     def convert(self, x: Value, source: ElementType, to: ElementType) -> Value:
-        """Every device converts an f16 as it loads or stores one, and a variable is memory too."""
+        """Converts an f16 through a variable, as every device can when it loads or stores one."""
         if "f16" not in (str(source), str(to)):
             return super().convert(x, source, to)
         f, module, is_widened = self.f, self.module, str(source) == "f16"

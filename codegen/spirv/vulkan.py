@@ -1,4 +1,4 @@
-"""The emitter of the `vulkan` target. The driver fits its floats to a device: see `fitting.py`."""
+"""This module emits SPIR-V for `vulkan`. The driver later makes its arithmetic exact."""
 
 from dataclasses import replace
 

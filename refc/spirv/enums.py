@@ -1,4 +1,4 @@
-"""The numbers that SPIR-V and its two sets of extended instructions give to what we use."""
+"""This module lists the enumerants of SPIR-V and its extended instruction sets that we use."""
 
 from enum import IntEnum, IntFlag
 
@@ -102,7 +102,7 @@ class Op(IntEnum):
 
 
 class Glsl(IntEnum):
-    """Under OpenCL's names, where both have an instruction."""
+    """GLSL.std.450's instructions, under OpenCL's names where both sets have one."""
 
     rint = 2
     floor = 8

@@ -1,6 +1,6 @@
-"""Writes one SPIR-V function, with Python's operators for values and `with` for control flow.
+"""This module builds a SPIR-V function, with Python's operators and `with` for control flow.
 
-An operator is one instruction, with SPIR-V's undefined cases: `arithmetic.py` has the total ones.
+An operator is one instruction, with SPIR-V's undefined cases: `primitives.py` has the total ones.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ _CONTRACTIBLE = (Op.FAdd, Op.FSub, Op.FMul, Op.FDiv, Op.FConvert)
 
 
 def _binary(is_comparison: bool = False, **ops: Op) -> Callable[[Value, Operand], Value]:
-    """`ops` are by kind of type."""
+    """Makes an operator. Each keyword lists the kinds of type that use its instruction."""
     by_kind = {kind: op for kinds, op in ops.items() for kind in kinds}
 
     def write(x: Value, y: Operand) -> Value:
@@ -105,7 +105,7 @@ class Value:
         return self.f.value(Op.IsNan, BOOL, self.id)
 
     def like(self, other: Operand) -> Value:
-        """A Python number as a constant of this type."""
+        """Returns a Python number as a constant of this value's type."""
         return other if isinstance(other, Value) else self.f.constant(other, self.type)
 
     def bitcast(self, type: Type) -> Value:
@@ -114,7 +114,7 @@ class Value:
         return self.f.value(Op.Bitcast, type, self.id)
 
     def to(self, type: Type) -> Value:
-        """A float that becomes an integer must be in range."""
+        """Converts the value. A float that becomes an integer must be in range."""
         old, new = self.type.kind, type.kind
         if self.type == type or (old in "iu" and new in "iu" and self.type.bits == type.bits):
             return self.bitcast(type)
@@ -143,7 +143,7 @@ def select(condition: Value, x: Operand, y: Operand) -> Value:
 
 
 def extended(name: str, *xs: Value) -> Value:
-    """One of the extended instructions that the function's flavour of SPIR-V has."""
+    """Emits an extended instruction, from GLSL's set in a shader, and otherwise from OpenCL's."""
     f = xs[0].f
     instruction_set, numbers = extended_set(f.module)
     operands = (f.module.imported(instruction_set), numbers[name], *(x.id for x in xs))
@@ -155,7 +155,7 @@ def extended_set(module: Module) -> tuple[str, type[Glsl | OpenCl]]:
 
 
 def fma(x: Value, y: Value, z: Value) -> Value:
-    """Rounded once. Without the decoration, a Vulkan driver may split or rearrange it."""
+    """Emits an fma that rounds once. Without the decoration, a Vulkan driver may split it."""
     result = extended("fma", x, y, z)
     if x.f.module.is_shader:
         x.f.module.decorate(result.id, Decoration.NoContraction)
@@ -181,7 +181,7 @@ class Function:
         module.name(self.id, name)
         self._parameters: list[Instruction] = []
         self.block = module.new_id()
-        self._start: list[Instruction] = [(Op.Label, self.block)]  # variables must come first
+        self._start: list[Instruction] = [(Op.Label, self.block)]  # Variables must come first.
         self.body: list[Instruction] = []
 
     def finish(self, result: Value | None = None) -> None:
@@ -239,7 +239,7 @@ class Function:
         return variable
 
     def built_in(self, which: BuiltIn, type: Type, lanes: int = 3) -> Value:
-        """One of the numbers that describe a launch, or the x of such a vector."""
+        """Loads a built-in variable of the launch, or its x if it is a vector."""
         vector = self.module.vector(type, lanes)
         variable = self.module.variable(Storage.Input, vector, which.name)
         self.module.decorate(variable, Decoration.BuiltIn, which)
@@ -258,7 +258,7 @@ class Function:
 
     @contextmanager
     def when(self, condition: Value, is_rare: bool = False) -> Iterator[None]:
-        """A driver is asked to keep a rare branch, and not to compute both sides."""
+        """Opens a branch. A driver is asked to keep a rare one, and not to compute both sides."""
         inside, after = self.module.new_id(), self.module.new_id()
         self.do(Op.SelectionMerge, after, _DONT_FLATTEN if is_rare else _NO_CONTROL)
         self.do(Op.BranchConditional, condition.id, inside, after)
@@ -273,7 +273,7 @@ class Function:
         otherwise: Operand,
         is_rare: bool = False,
     ) -> Value:
-        """Like `select`, but `compute` runs only if it is chosen."""
+        """Selects between two values, and runs `compute` only if its value is chosen."""
         before = self.block
         with self.when(condition, is_rare):
             value = compute()

@@ -1,4 +1,4 @@
-"""A SPIR-V module as lists of instructions, and its binary form."""
+"""This module holds a SPIR-V module as lists of instructions, and encodes and decodes it."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ import numpy as np
 
 from refc.spirv.enums import Capability, Decoration, Op, Storage
 
-Instruction = tuple[int, ...]  # the opcode, then the operands
+Instruction = tuple[int, ...]  # It is the opcode, followed by the operands.
 
 _MAGIC = 0x07230203
 _HEADER_WORDS = 5
 _LONGEST_NAME = 200
-# The sections before the declarations, in the order that the format prescribes.
+# These sections precede the declarations, in the order that the format prescribes.
 _PREAMBLE = (
     *(Op.Capability, Op.Extension, Op.ExtInstImport, Op.MemoryModel, Op.EntryPoint),
     *(Op.ExecutionMode, Op.Name, Op.Decorate, Op.MemberDecorate),
@@ -28,7 +28,7 @@ _SHARED_TYPES = (
 class Type(NamedTuple):
     """A scalar type. Signed and unsigned integers differ only in the instructions chosen."""
 
-    kind: str  # `b`oolean, signed `i`nteger, `u`nsigned integer or `f`loat
+    kind: str  # It is "b" for boolean, "i" for signed, "u" for unsigned or "f" for float.
     bits: int
 
     def __str__(self) -> str:
@@ -48,7 +48,7 @@ class Type(NamedTuple):
 
     @property
     def mantissa(self) -> int:
-        """The bits of a float's significand that are stored."""
+        """The number of bits of a float's significand that are stored."""
         return 23 if self.bits == 32 else 52
 
     @property
@@ -68,7 +68,7 @@ _CAPABILITIES = {
 
 
 def text(string: str) -> list[int]:
-    """A literal string: UTF-8 that ends with at least one zero, in whole words."""
+    """Encodes a literal string, as UTF-8 that ends with at least one zero, in whole words."""
     data = string.encode()
     words: list[int] = np.frombuffer(data + bytes(4 - len(data) % 4), "<u4").tolist()
     return words
@@ -78,9 +78,10 @@ class Module:
     def __init__(self, version: tuple[int, int]) -> None:
         self.version = version
         self.preamble: dict[int, dict[Instruction, None]] = {op: {} for op in _PREAMBLE}
-        self.declarations: list[Instruction] = []  # types, constants and global variables
+        # These are types, constants and global variables.
+        self.declarations: list[Instruction] = []
         self.code: list[Instruction] = []
-        self.scalars: dict[int, Type] = {}  # by id; integers count as unsigned
+        self.scalars: dict[int, Type] = {}  # They are by id, and integers count as unsigned.
         self._shared: dict[Instruction, int] = {}
         self._bound = 1
 
@@ -89,7 +90,7 @@ class Module:
         return self._bound - 1
 
     def note(self, op: Op, *operands: int) -> None:
-        """Adds to the preamble, once."""
+        """Adds an instruction to the preamble, unless it is there already."""
         self.preamble[op][op, *operands] = None
 
     def require(self, *capabilities: Capability) -> None:
@@ -102,7 +103,7 @@ class Module:
 
     @property
     def is_shader(self) -> bool:
-        """Whether it is for Vulkan, and not for OpenCL."""
+        """True if the module is for Vulkan, and false if it is for OpenCL."""
         return (Op.Capability, Capability.Shader) in self.preamble[Op.Capability]
 
     def name(self, id: int, name: str | None) -> None:
@@ -110,18 +111,18 @@ class Module:
             self.note(Op.Name, id, *text(name[:_LONGEST_NAME]))
 
     def names(self) -> dict[int, str]:
-        """By id."""
+        """Returns the debug names, by id."""
         named = ((id, np.array(words, "<u4")) for _, id, *words in self.preamble[Op.Name])
         return {id: words.tobytes().rstrip(b"\0").decode() for id, words in named}
 
     def types(self) -> dict[int, Type]:
-        """Of each scalar, by id. An instruction that has a type has it first, and then its id."""
+        """Returns each scalar's type, by id. An instruction has its type first, and then its id."""
         constants = (found for found in self.declarations if found[0] == Op.Constant)
         typed = (found for found in (*constants, *self.code) if len(found) > 2)
         return {found[2]: self.scalars[found[1]] for found in typed if found[1] in self.scalars}
 
     def functions(self) -> dict[int, list[Instruction]]:
-        """The code of each, by id."""
+        """Returns each function's code, by id."""
         starts = [at for at, instruction in enumerate(self.code) if instruction[0] == Op.Function]
         spans = pairwise([*starts, len(self.code)])
         return {self.code[start][2]: self.code[start:stop] for start, stop in spans}
@@ -140,7 +141,7 @@ class Module:
     # Types, constants and variables
 
     def type(self, op: Op, *operands: int) -> int:
-        """Arrays and structs are new each time, since each has its own layout."""
+        """Returns a type's id. Arrays and structs are new each time, as each has its own layout."""
         if (id := self._shared.get((op, *operands))) is None:
             self._declare((op, id := self.new_id(), *operands))
         return id
@@ -177,7 +178,7 @@ class Module:
 
     @property
     def variables(self) -> dict[int, int]:
-        """The storage class of each global variable."""
+        """The storage class of each global variable, by id."""
         return {found[2]: found[3] for found in self.declarations if found[0] == Op.Variable}
 
     def _declare(self, instruction: Instruction) -> None:

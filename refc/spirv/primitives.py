@@ -1,4 +1,4 @@
-"""The primitives that processors have, as SPIR-V instructions. Each is total, as its meaning is."""
+"""This module spells the scalar primitives in SPIR-V, with no operand left undefined."""
 
 import operator
 from collections.abc import Callable
@@ -11,7 +11,7 @@ Primitive = Callable[..., Value]
 
 
 def _quotient(x: Value, y: Value) -> Value:
-    """SPIR-V leaves dividing by 0, and the least integer by -1, undefined: those divide by 1."""
+    """Divides, but by 1 where SPIR-V leaves it undefined: by 0, and the least integer by -1."""
     is_avoided = y.eq(0)
     if x.type.kind == "i":
         is_avoided |= x.eq(x.sign_bit) & y.eq(-1)
@@ -23,12 +23,12 @@ def _divide(x: Value, y: Value) -> Value:
 
 
 def _remainder(x: Value, y: Value) -> Value:
-    """Vulkan's own is undefined for negative operands."""
+    """Computes the remainder by hand, since Vulkan's is undefined for negative operands."""
     return x - _quotient(x, y) * y
 
 
 def _extreme(beats: Primitive, merge_bits: Primitive) -> Primitive:
-    """NaN wins, and -0 is below +0: equal floats can differ only in that sign bit."""
+    """Makes a max or a min in which NaN wins and -0 is below +0. Ties merge their sign bits."""
 
     def write(x: Value, y: Value) -> Value:
         if x.type.kind != "f":
@@ -57,7 +57,7 @@ def _comparison(compare: Primitive) -> Primitive:
 
 
 def _words(x: Value) -> list[Value]:
-    """From the low one up. Vulkan counts the bits only of 32-bit integers."""
+    """Splits into 32-bit words, the low one first. Vulkan counts the bits only of those."""
     return [x.bits.to(U32), (x.bits >> 32).to(U32)] if x.type.bits == 64 else [x.bits.to(U32)]
 
 
@@ -67,7 +67,7 @@ def _popcount(x: Value) -> Value:
 
 
 def highest_bit(x: Value) -> Value:
-    """The position of the highest bit that is set, or -1."""
+    """Returns the position of the highest bit that is set, or -1."""
     if not x.f.module.is_shader:
         return (x.type.bits - 1 - extended("clz", x.bits)).to(I32)
     low, *rest = (extended("find_u_msb", word).signed for word in _words(x))
@@ -75,7 +75,7 @@ def highest_bit(x: Value) -> Value:
 
 
 def _glsl_rounding(instruction: str) -> Primitive:
-    """These instructions need not keep NaN, infinities or the sign of zero."""
+    """Wraps one of GLSL's roundings, which need not keep NaN, infinities or the sign of zero."""
 
     def write(x: Value) -> Value:
         rounded = extended(instruction, x).with_sign_of(x)
@@ -88,7 +88,7 @@ def convert(x: Value, type: Type) -> Value:
     if x.type.kind != "f" or type.kind not in "iu":
         return x.to(type)
     least = -(2 ** (type.bits - 1)) if type.kind == "i" else 0
-    beyond = least + 2**type.bits  # both are floats exactly
+    beyond = least + 2**type.bits  # Both bounds are exact as floats.
     is_low, is_high = x <= least, x >= beyond
     inside = select((x > least) & (x < beyond), x, 0).to(I32 if type.bits < 32 else type).to(type)
     return select(is_high, beyond - 1, select(is_low, least, inside))

@@ -1,4 +1,4 @@
-"""What every Vulkan compute shader of ours has in common: its arguments and its memory.
+"""This module defines how our Vulkan compute shaders take arguments and reach memory.
 
 Each argument takes a slot of 8 bytes, and a pointer is a device address, so there are no
 descriptors and no limit on the size of a binding. The push constants hold these slots:
@@ -26,25 +26,25 @@ from refc.spirv.function import Function, Value, select
 from refc.spirv.module import I64, U32, U64, Module, Type, text
 
 ENTRY_POINT = "main"
-PUSHED_SLOTS = 16  # every device has 128 bytes of push constants
+PUSHED_SLOTS = 16  # Every device has 128 bytes of push constants.
 SLOT_BYTES = 8
-SUBGROUP_SIZES = (8, 16, 32, 64)  # of the devices that run a shader with shuffles
+SUBGROUP_SIZES = (8, 16, 32, 64)  # A device runs shuffles only with one of these sizes.
 FIRST_TASK, ZEROS, FIRST_ARGUMENT = range(3)
 
-# One 64-bit integer, or its low and high words where the device may have no such integers.
+# An address is a 64-bit integer, or its low and high words if the device may lack those.
 Address = tuple[Value, ...]
 
 _NARROW_STORAGE = {8: Capability.StorageBuffer8BitAccess, 16: Capability.StorageBuffer16BitAccess}
-_ACCESS = Access.Aligned | Access.NonPrivatePointer  # so that barriers order it
+_ACCESS = Access.Aligned | Access.NonPrivatePointer  # Barriers order only non-private accesses.
 
 
 def slots_in_place(slots: int) -> int:
-    """How many of a launch's slots are push constants themselves."""
+    """Returns how many of a launch's slots are push constants themselves."""
     return slots if slots <= PUSHED_SLOTS else PUSHED_SLOTS - 1
 
 
 def new_module() -> Module:
-    module = Module((1, 5))  # of Vulkan 1.2
+    module = Module((1, 5))  # Vulkan 1.2 takes this version.
     module.require(Capability.Shader, Capability.VulkanMemoryModel)
     module.require(Capability.PhysicalStorageBufferAddresses)
     module.note(Op.MemoryModel, Addressing.PhysicalStorageBuffer64, MemoryModel.Vulkan)
@@ -93,13 +93,13 @@ class Arguments:
         return self._address(self._words(slot))
 
     def integer(self, slot: int, bits: int) -> Value:
-        """At least its low `bits`."""
+        """Returns an argument as an integer that has at least its low `bits`."""
         words = self._words(slot)
         return self._joined(words) if bits == 64 else words[0]
 
 
 def advanced(address: Address, count: Value, size: int) -> Address:
-    """We add it up ourselves, since a driver may index an array with 32 bits of bytes."""
+    """Advances an address. We add it up ourselves, as a driver may index in 32 bits of bytes."""
     shift = size.bit_length() - 1
     if len(address) == 1:
         return (address[0] + (count.to(I64) << shift),)

@@ -1,4 +1,4 @@
-"""Arrays that stay on a device between calls."""
+"""This module defines the array that stays on a device between calls."""
 
 import math
 from contextlib import AbstractContextManager, nullcontext
@@ -12,7 +12,7 @@ from refc.runtime.gpu.device import Address, Device, Memory
 
 
 class HostMemory(Memory):
-    """For the `cpu` and `reference` devices, so that a program can be written once for all."""
+    """The memory of the `cpu` and `reference` devices, so that one program can serve all."""
 
     def __init__(self, array: Array) -> None:
         self.array, self.size = array, array.nbytes
@@ -34,17 +34,17 @@ class HostMemory(Memory):
 
 
 def locked(device: Device | None) -> AbstractContextManager[Any]:
-    """Here and below, None is the host."""
+    """Returns the device's lock. A device of None is the host, which needs none."""
     return device.lock if device else nullcontext()
 
 
 class DeviceArray:
-    """A call that takes any of these gives its results as these, too."""
+    """An array on a device. A call that takes any of these gives its results as these, too."""
 
     def __init__(
         self, device: Device | None, memory: Memory, shape: tuple[int, ...], dtype: np.dtype[Any]
     ) -> None:
-        self.device, self.memory = device, memory  # None is the host
+        self.device, self.memory = device, memory  # A device of None is the host.
         self.shape, self.dtype = shape, dtype
 
     @staticmethod
@@ -64,7 +64,7 @@ class DeviceArray:
         return f"<refc.DeviceArray {describe(self.shape, self.dtype)} on {place}>"
 
     def to_host(self) -> Array:
-        """A copy, once the device has computed it."""
+        """Returns a copy, once the device has computed it."""
         with locked(self.device):
             return Address(self.memory, 0).read(self.shape, self.dtype)
 

@@ -1,4 +1,4 @@
-"""What a CUDA device and its emulator share: flat addresses, and how a launch becomes grids."""
+"""This module holds what a CUDA device and its emulator share: flat addresses, and grids."""
 
 from collections.abc import Sequence
 
@@ -8,15 +8,15 @@ from refc.abi.gpu import MOST_STATIC_SHARED_BYTES
 from refc.errors import ArtifactError
 from refc.runtime.gpu.device import Address, Copy, Kernel, Launch, Memory
 
-MOST_BLOCKS = 2**31 - 1  # of a grid
+MOST_BLOCKS = 2**31 - 1  # One grid has at most so many.
 _MOST_PARAMETER_BYTES = 32764
 
 
 def features_of(capability: int) -> list[str]:
-    """For a device of compute capability 9.0, say, `capability` is 90."""
+    """Returns a device's features. For compute capability 9.0, `capability` is 90."""
     features = ["f64", "i64", "8-bit storage", "16-bit storage", "subgroups"]
     features += ["asynchronous copies", "tensor cores"] * (capability >= 80)
-    return features + ["warp groups"] * (capability == 90)  # which later generations dropped
+    return features + ["warp groups"] * (capability == 90)  # Later generations dropped them.
 
 
 def dynamic_shared_bytes(kernel: Kernel) -> int:

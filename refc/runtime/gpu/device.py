@@ -1,4 +1,4 @@
-"""The interface that a GPU driver implements.
+"""This module defines the interface that a GPU driver implements.
 
 A driver is a module with `devices() -> Sequence[Device]`, the best first. It raises `Unavailable`
 if it finds none. A device has one queue: all that is asked of it happens in order. Its callers
@@ -20,19 +20,19 @@ from refc.runtime.locks import ForkSafeLock
 
 
 class Unavailable(ArtifactError):
-    """Says what is missing, and the command that installs it."""
+    """An error that says what is missing, and the command that installs it."""
 
 
 class Memory(ABC):
     """Bytes on a device, aligned to 64. Arrays here are contiguous, of uint8, and not empty."""
 
     size: int
-    is_borrowed = False  # from another library, so other memory may hold the same bytes
+    is_borrowed = False  # Memory from another library may share its bytes with other memory.
     is_writable = True
 
     @property
     def extent(self) -> tuple[int, int]:
-        """A start and a size, which meet another's if the two share bytes."""
+        """A start and a size, which overlap another memory's if the two share bytes."""
         return id(self), 1
 
     def hold(self) -> None:
@@ -41,25 +41,25 @@ class Memory(ABC):
 
     @abstractmethod
     def write(self, offset: int, source: Array) -> None:
-        """`source` may change as soon as this returns."""
+        """Copies bytes to the device. `source` may change as soon as this returns."""
 
     @abstractmethod
     def read(self, offset: int, target: Array) -> None:
-        """Waits for all that was submitted."""
+        """Copies bytes from the device, after waiting for all that was submitted."""
 
     def dlpack_device(self) -> tuple[int, int]:
         raise BufferError("this device's memory cannot be shared through DLPack")
 
     def dlpack(self, owner: Any, **request: Any) -> Any:
-        """A capsule for the `DeviceArray` that owns this memory, as `__dlpack__` gives."""
+        """Returns what `__dlpack__` does for `owner`, the `DeviceArray` over this memory."""
         raise BufferError("this device's memory cannot be shared through DLPack")
 
 
 class Placeholder(Memory):
-    """Stands for memory that differs between calls: an argument, a result or an arena."""
+    """A stand-in for memory that differs between calls: an argument, a result or an arena."""
 
     def __init__(self, number: int) -> None:
-        self.number = number  # its position in a call's list of memories
+        self.number = number  # It is a position in a call's list of memories.
 
     def write(self, offset: int, source: Array) -> None:
         raise TypeError("a placeholder holds no bytes")
@@ -70,7 +70,7 @@ class Placeholder(Memory):
 
 class Address(NamedTuple):
     memory: Memory
-    offset: int  # a multiple of 64 when a kernel takes it
+    offset: int  # It is a multiple of 64 when a kernel takes it.
 
     def write(self, array: Array) -> None:
         if array.size:
@@ -86,30 +86,30 @@ class Address(NamedTuple):
 class Kernel(NamedTuple):
     target: str
     code: bytes
-    threads: int  # of a workgroup
-    is_pointer: tuple[bool, ...]  # for each argument after the task's number
-    shared_bytes: int = 0  # of a workgroup
+    threads: int  # A workgroup has so many.
+    is_pointer: tuple[bool, ...]  # It has a flag for each argument after the task's number.
+    shared_bytes: int = 0  # A workgroup needs so much shared memory.
 
 
 class Launch(NamedTuple):
-    kernel: Any  # from `Device.load`
-    tasks: int  # any number from 1, however few one launch of the device's API takes
-    arguments: tuple[Address | int, ...]  # an integer is passed as 64 bits
+    kernel: Any  # `Device.load` returned it.
+    tasks: int  # It is any number from 1, however few one launch of the device's API takes.
+    arguments: tuple[Address | int, ...]  # An integer is passed as 64 bits.
 
 
 class Copy(NamedTuple):
     source: Address
     target: Address
-    size: int  # not 0; the two ranges do not overlap
+    size: int  # It is not 0, and the two ranges do not overlap.
 
 
 class Device(ABC):
-    name: str  # of the hardware
-    targets: Collection[str]  # whose code it loads
-    features: Collection[str]  # as `codegen/gpu/needs.py` names them
-    threads: int  # of a workgroup, at most
-    shared_bytes: int  # of a workgroup, at most
-    survives_fork = False  # a vendor's driver has threads and handles that a child lacks
+    name: str  # It names the hardware.
+    targets: Collection[str]  # It loads the code of these targets.
+    features: Collection[str]  # `codegen/gpu/needs.py` names them.
+    threads: int  # A workgroup may have so many threads,
+    shared_bytes: int  # and so much shared memory.
+    survives_fork = False  # A vendor's driver has threads and handles that a child lacks.
 
     def __init__(self) -> None:
         self.lock = ForkSafeLock("the device", self.survives_fork)
@@ -124,25 +124,25 @@ class Device(ABC):
         memory.read(0, np.empty(1, np.uint8))
 
     def timed(self, submit: Callable[[], None]) -> float | None:
-        """Submits the work. A device with a clock of its own waits, and gives the seconds."""
+        """Submits the work. A device with a clock of its own waits, and returns the seconds."""
         submit()
         return None
 
     def load_all(self, kernels: Sequence[Kernel]) -> list[Any]:
-        """As `load`, for a driver that can compile several at once."""
+        """Loads several kernels. A driver that can compile them at once overrides this."""
         return list(map(self.load, kernels))
 
     @abstractmethod
     def allocate(self, size: int) -> Memory:
-        """`size` is not 0. Raises `MemoryError` if it is too much."""
+        """Allocates `size` bytes, which is not 0. Raises `MemoryError` if that is too much."""
 
     @abstractmethod
     def load(self, kernel: Kernel) -> Any:
-        """Gives something hashable. Raises `ArtifactError` if the device cannot run it."""
+        """Returns a hashable handle. Raises `ArtifactError` if the device cannot run the kernel."""
 
     @abstractmethod
     def record(self, work: Sequence[Launch | Copy]) -> Callable[[], None]:
-        """Gives a function that submits the work, in order, each time it is called."""
+        """Returns a function that submits the work, in order, each time it is called."""
 
 
 class PooledDevice(Device):
@@ -153,18 +153,18 @@ class PooledDevice(Device):
 
     @abstractmethod
     def record_open(self, work: Sequence[Launch | Copy]) -> Callable[[Sequence[Memory]], None]:
-        """As `record`, for work on `Placeholder`s. Each submission lists what they stand for."""
+        """Records work on `Placeholder`s. Each submission lists what they stand for."""
 
     def record(self, work: Sequence[Launch | Copy]) -> Callable[[], None]:
         return partial(self.record_open(work), ())
 
     @abstractmethod
     def can_borrow(self, value: Any) -> bool:
-        """Whether `value` is another library's tensor, on a device of this driver."""
+        """Returns whether `value` is another library's tensor, on a device of this driver."""
 
     @abstractmethod
     def borrowed(self, values: Sequence[Any], lasts: bool = False) -> AbstractContextManager[Any]:
-        """Gives a list of `values`, with a `DeviceArray` over each tensor that can be borrowed.
+        """Yields a list of `values`, with a `DeviceArray` over each tensor that can be borrowed.
 
         Work in the block runs after what their owners have queued, and before what those queue
         later. With `lasts`, the arrays may be used after the block.

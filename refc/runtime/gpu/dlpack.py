@@ -1,4 +1,4 @@
-"""Writes and reads DLPack capsules, for memory and element types that NumPy does not know.
+"""This module writes and reads DLPack capsules, for memory and types that NumPy does not know.
 
 NumPy writes the capsule and its deleter, for an array that it never reads. The device and the
 element type are then corrected.
@@ -12,12 +12,12 @@ import numpy as np
 
 from refc.elements import DTYPES, NAMES, Array
 
-CPU, CUDA, _CUDA_MANAGED = 1, 2, 13  # DLDeviceType
-_TYPE_CODES = {  # DLDataTypeCode, for the types that NumPy lacks
+CPU, CUDA, _CUDA_MANAGED = 1, 2, 13  # These are values of DLDeviceType.
+_TYPE_CODES = {  # These are values of DLDataTypeCode, for the types that NumPy lacks.
     "bf16": 4, "f8E3M4": 7, "f8E4M3": 8, "f8E4M3B11FNUZ": 9, "f8E4M3FN": 10, "f8E4M3FNUZ": 11,
     "f8E5M2": 12, "f8E5M2FNUZ": 13, "f8E8M0FNU": 14,
 }  # fmt: skip
-_ELEMENTS = {  # by DLDataTypeCode and bits
+_ELEMENTS = {  # The keys are a DLDataTypeCode and a number of bits.
     **{(0, bits): f"i{bits}" for bits in (8, 16, 32, 64)},
     **{(1, bits): f"ui{bits}" for bits in (8, 16, 32, 64)},
     **{(2, bits): f"f{bits}" for bits in (16, 32, 64)},
@@ -26,7 +26,7 @@ _ELEMENTS = {  # by DLDataTypeCode and bits
     (6, 8): "i1",
 }
 _VERSION, _FLAGS_OFFSET, _READ_ONLY = (1, 0), 24, 1
-_TENSOR_OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 32}  # by the capsule's name
+_TENSOR_OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 32}  # The key is the capsule's name.
 
 _name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
@@ -63,7 +63,7 @@ def can_describe(dtype: np.dtype[Any]) -> bool:
 
 
 def of_array(array: Array, **request: Any) -> Any:
-    """As `array.__dlpack__`, for bf16 and the 8-bit floats too."""
+    """Returns `array.__dlpack__()`, for bf16 and the 8-bit floats too."""
     if (code := _TYPE_CODES.get(NAMES[array.dtype])) is None:
         return array.__dlpack__(**request)
     result = array.view(f"u{array.itemsize}").__dlpack__(**request)
@@ -90,7 +90,7 @@ def capsule(
     max_version: tuple[int, int] | None,
     owner: Any,
 ) -> Any:
-    """`owner` is kept until the consumer is done with the memory."""
+    """Returns a capsule over device memory. It keeps `owner` until the consumer is done."""
     array = np.asarray(_Lent(pointer, shape, dtype.itemsize, owner)).view(dtype)
     result = of_array(array, **({"max_version": max_version} if max_version else {}))
     tensor = _tensor_in(result)
@@ -99,12 +99,12 @@ def capsule(
 
 
 def cuda_ordinal_of(value: Any) -> int | None:
-    """The GPU of a tensor that CUDA holds, and None for anything else."""
+    """Returns the GPU of a tensor that CUDA holds, and None for anything else."""
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
-        return value.get_device() if value.is_cuda else None  # its `__dlpack_device__` is slow
+        return value.get_device() if value.is_cuda else None  # Its `__dlpack_device__` is slow.
     try:
         kind, ordinal = value.__dlpack_device__()
-    except (AttributeError, BufferError):  # the second, as for an array over several devices
+    except (AttributeError, BufferError):  # An array over several devices raises the second.
         return None
     return int(ordinal) if kind in (CUDA, _CUDA_MANAGED) else None
 
@@ -112,17 +112,18 @@ def cuda_ordinal_of(value: Any) -> int | None:
 class View(NamedTuple):
     pointer: int
     shape: tuple[int, ...]
-    strides: list[int] | None  # in bytes; None if the elements are dense, in row-major order
+    # They are in bytes, or None if the elements are dense, in row-major order.
+    strides: list[int] | None
     dtype: np.dtype[Any]
     is_writable: bool
-    owner: Any  # the memory is valid while this lives
+    owner: Any  # The memory is valid while this lives.
 
 
 def view_of(value: Any, stream: int) -> View:
-    """Of another library's tensor, whose values are ready for later work on `stream`."""
+    """Views another library's tensor, whose values are then ready for later work on `stream`."""
     try:
         given = value.__dlpack__(stream=stream, max_version=_VERSION)
-    except TypeError:  # a producer from before DLPack 1.0
+    except TypeError:  # The producer is older than DLPack 1.0.
         given = value.__dlpack__(stream=stream)
     tensor, name = _tensor_in(given), _name_of(given)
     # A capsule with no version cannot say whether its memory may be written.

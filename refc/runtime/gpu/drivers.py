@@ -1,4 +1,4 @@
-"""Finds a GPU device by its name."""
+"""This module finds a GPU device by its name."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -16,7 +16,7 @@ DRIVERS = {
 
 
 def all_drivers() -> list[str]:
-    """refc's own, and then those of plug-ins."""
+    """Returns the names of refc's own drivers, and then those of plug-ins."""
     return [*DRIVERS, *(name for name in plugins.DRIVERS.installed() if name not in DEVICES)]
 
 
@@ -35,7 +35,7 @@ def open_device(driver: str, number: int) -> Device:
 
 
 def cuda_device_of(ordinal: int) -> str:
-    """Our name for the GPU that CUDA gives this number. We leave out those that are too old."""
+    """Returns our name for the GPU with this CUDA ordinal. Our numbers skip old GPUs."""
     for number, device in enumerate(devices_of("cuda")):
         if getattr(device, "ordinal", None) == ordinal:
             return f"cuda:{number}"

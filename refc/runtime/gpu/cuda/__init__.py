@@ -1,4 +1,4 @@
-"""NVIDIA GPUs, through the CUDA driver API. NVRTC compiles each kernel as it is loaded."""
+"""The driver for NVIDIA GPUs, on the CUDA driver API. NVRTC compiles kernels as they load."""
 
 from refc.runtime.gpu.cuda.device import devices
 

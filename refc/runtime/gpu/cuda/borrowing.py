@@ -1,4 +1,4 @@
-"""Other libraries' CUDA tensors as `DeviceArray`s, without a copy where kernels can read them.
+"""This module wraps other libraries' CUDA tensors as `DeviceArray`s, with no copy if it can.
 
 Any library's come through DLPack. PyTorch's are asked for their address directly, as a capsule
 takes longer to make than a kernel does to launch.
@@ -22,19 +22,20 @@ from refc.runtime.gpu.cuda.context import LEGACY_STREAM
 from refc.runtime.gpu.cuda.memory import Borrowed, CudaDeviceBase
 from refc.runtime.gpu.device import Address, Launch
 
-_ALIGNMENT = 64  # that `Memory` promises to kernels
+_ALIGNMENT = 64  # `Memory` promises this to kernels.
 
 
 class Loans:
-    """Of one call's arguments. `device_of` finds a device by its ordinal."""
+    """The tensors that one call borrows. `device_of` finds a device by its ordinal."""
 
     def __init__(
         self, values: Sequence[Any], device_of: Callable[[int], CudaDeviceBase], lasts: bool
     ) -> None:
         self._values, self._device_of, self._lasts = values, device_of, lasts
         self._torch: Any = sys.modules.get("torch")
-        self._followed: dict[int, CudaDeviceBase] = {}  # whose queues wait for PyTorch's stream
-        self._to_follow: set[tuple[CudaDeviceBase, int]] = set()  # the owners' other streams
+        self._followed: dict[int, CudaDeviceBase] = {}  # Their queues wait for PyTorch's stream.
+        # These are the owners' other streams.
+        self._to_follow: set[tuple[CudaDeviceBase, int]] = set()
         self._to_finish: set[CudaDeviceBase] = set()
 
     def __enter__(self) -> list[Any]:
@@ -42,7 +43,7 @@ class Loans:
         return [self._of_torch(x) if isinstance(x, tensor) else self._of(x) for x in self._values]
 
     def __exit__(self, *exception: object) -> None:
-        """An owner may overwrite its tensor at once, so its stream waits for our work."""
+        """Makes each owner's stream wait for our work, as it may overwrite its tensor at once."""
         for device, stream in self._to_follow:
             with device.lock:
                 device.context.order(LEGACY_STREAM, stream)
@@ -56,7 +57,8 @@ class Loans:
         device = self._device_of(ordinal)
         try:
             view = dlpack.view_of(value, LEGACY_STREAM)
-        except (BufferError, RuntimeError) as error:  # as for int4, or TensorFlow's tensors
+        # So it is for int4, and for TensorFlow's tensors.
+        except (BufferError, RuntimeError) as error:
             if not hasattr(value, "__array__"):
                 raise ArgumentError(f"a {type(value).__name__} cannot be shared: {error}") from None
             return np.asarray(value)
@@ -70,7 +72,7 @@ class Loans:
             self._to_follow.add((device, sys.modules["cupy"].cuda.get_current_stream(ordinal).ptr))
         if self._lasts or not (is_jax or _is(value, "cupy", "ndarray")):
             memory.hold()
-        elif is_jax:  # it refuses to donate an array that is lent, so the loan ends with the call
+        elif is_jax:  # JAX refuses to donate an array that is lent, so the loan ends with the call.
             self._to_finish.add(device)
         return _array(device, memory, view.shape, view.strides, view.dtype)
 
@@ -85,23 +87,24 @@ class Loans:
             self._followed.clear()
         ordinal, dtype = tensor.get_device(), _dtype_of(tensor.dtype)
         device = self._followed.get(ordinal) or self._follow_torch(ordinal)
-        owner = tensor.detach() if self._lasts else tensor  # whose `data` may be replaced
+        # The tensor's own `data` may be replaced.
+        owner = tensor.detach() if self._lasts else tensor
         memory = Borrowed(device, tensor.data_ptr(), tensor.nbytes, owner)
         if self._lasts:
             memory.hold()
-        if tensor.requires_grad:  # autograd would not know of a write
+        if tensor.requires_grad:  # Autograd would not know of a write.
             memory.is_writable = False
         strides = None if tensor.is_contiguous() else [n * dtype.itemsize for n in tensor.stride()]
         return _array(device, memory, tuple(tensor.shape), strides, dtype)
 
     def for_result(self, tensor: Any) -> Borrowed:
-        """The memory of a tensor that PyTorch has just allocated on its current stream."""
+        """Borrows a tensor that PyTorch has just allocated on its current stream."""
         # That stream may have used the memory since the queue last waited for it.
         device = self._follow_torch(tensor.get_device())
         return Borrowed(device, tensor.data_ptr(), tensor.nbytes, tensor)
 
     def _follow_torch(self, ordinal: int) -> CudaDeviceBase:
-        """The device, once its queue waits for PyTorch's current stream."""
+        """Makes a device's queue wait for PyTorch's current stream, and returns the device."""
         device, stream = self._device_of(ordinal), self._torch._C._cuda_getCurrentRawStream(ordinal)
         if stream > LEGACY_STREAM:
             if self._torch.cuda.is_current_stream_capturing():
@@ -114,7 +117,7 @@ class Loans:
 
 
 def _is(value: Any, library: str, name: str) -> bool:
-    """Whether it is of that library's class, with no import."""
+    """Returns whether the value is of that library's class, without importing the library."""
     return isinstance(value, getattr(sys.modules.get(library), name, ()))
 
 
@@ -135,7 +138,7 @@ def _array(
     strides: Sequence[int] | None,
     dtype: np.dtype[Any],
 ) -> DeviceArray:
-    """Over `memory` itself if that is dense and aligned, and else over a copy that is."""
+    """Returns an array over `memory` if that is dense and aligned, and else over a copy."""
     if memory.size and not memory.pointer % _ALIGNMENT and strides is None:
         return DeviceArray(device, memory, shape, dtype)
     with device.lock:

@@ -1,4 +1,4 @@
-"""One CUDA device's primary context and its queue, through the driver API of cuda-bindings.
+"""This module wraps one CUDA device's primary context and its queue, on cuda-bindings.
 
 The queue is the legacy default stream. PyTorch and CuPy use it too unless told otherwise, so their
 work and ours are in order with no event between them.
@@ -16,12 +16,13 @@ from typing import Any
 
 from refc.errors import ExecutionError
 
-LEGACY_STREAM = 1  # to CUDA and to DLPack alike
-_SECONDS_TO_GATHER = 0.002  # retirements, so that the thread which ends them seldom takes the GIL
+LEGACY_STREAM = 1  # CUDA and DLPack both give it this number.
+# Retirements gather so long, so that the thread which ends them seldom takes the GIL.
+_SECONDS_TO_GATHER = 0.002
 
 
 def call(api: Any, name: str, *arguments: Any) -> Any:
-    """The function's one result, if it has any beside its status."""
+    """Calls the driver, and returns the one result that it has beside its status, if any."""
     status, *results = getattr(api, name)(*arguments)
     if status:
         raise failure(name, status)
@@ -51,7 +52,7 @@ class Context:
         thread = threading.Thread(target=self._end_retired, name="refc-cuda", daemon=True)
         thread.start()
         atexit.register(thread.join)
-        atexit.register(self._wakes.put, False)  # which runs first, and ends the thread
+        atexit.register(self._wakes.put, False)  # This runs first, and ends the thread.
         return handle
 
     def __enter__(self) -> None:
@@ -71,7 +72,7 @@ class Context:
         return int(call(self.api, "cuDeviceGetAttribute", which, self.device))
 
     def event(self, sleeps: bool = False) -> Any:
-        """A thread that waits for it spins, unless it `sleeps`."""
+        """Creates an event. A thread that waits for it spins, unless it `sleeps`."""
         flags = self.api.CUevent_flags
         sleeping = int(flags.CU_EVENT_BLOCKING_SYNC) * sleeps
         return self.call("cuEventCreate", int(flags.CU_EVENT_DISABLE_TIMING) | sleeping)
@@ -85,14 +86,14 @@ class Context:
         return self.event()
 
     def order(self, first: int, second: int) -> None:
-        """What the second stream is given from now on waits for what the first has been given."""
+        """Makes the second stream's later work wait for what the first has been given so far."""
         if (first or LEGACY_STREAM) != (second or LEGACY_STREAM):
             with self:
                 call(self.api, "cuEventRecord", self._between_streams, first)
                 call(self.api, "cuStreamWaitEvent", second, self._between_streams, 0)
 
     def follow_all_streams(self) -> None:
-        """Later work in the queue waits for what any stream has been given. The host does not."""
+        """Makes the queue's later work, but not the host, wait for all streams' earlier work."""
         with self:
             call(self.api, "cuCtxRecordEvent", self.handle, self._after_all_streams)
             call(self.api, "cuStreamWaitEvent", self.stream, self._after_all_streams, 0)
@@ -113,7 +114,7 @@ class Context:
 
     def _end(self, tickets: list[int]) -> None:
         for ticket in tickets:
-            if action := self._retired.pop(ticket, None):  # or another thread has taken it
+            if action := self._retired.pop(ticket, None):  # Another thread may have taken it.
                 action()
 
     def _end_retired(self) -> None:
@@ -126,7 +127,7 @@ class Context:
                 return
             if not (tickets := list(self._retired.copy())):
                 continue
-            with suppress(ExecutionError, MemoryError), self:  # the next call will report it
+            with suppress(ExecutionError, MemoryError), self:  # The next call will report it.
                 self.call("cuThreadExchangeStreamCaptureMode", relaxed)
                 event = event or self.event(sleeps=True)
                 self.call("cuEventRecord", event, self.stream)

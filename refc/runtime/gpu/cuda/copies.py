@@ -1,4 +1,4 @@
-"""The driver's own kernels, which copy bytes on a device.
+"""This module has the driver's own kernels, which copy bytes on a device.
 
 A copy is a kernel so that a graph holds only kernels. They follow each other sooner than they do
 a node that copies, and all take new addresses in the same way.
@@ -31,7 +31,7 @@ COPY = Kernel("cuda", _COPY.encode(), THREADS, (True, True, False))
 
 
 def gather(rank: int, width: int) -> Kernel:
-    """Packs words of `width` bytes. It takes their count, and each dimension's size and stride."""
+    """Returns a kernel that packs words, given their count and each dimension's size and stride."""
     parameters = "".join(f", long long size{d}, long long stride{d}" for d in range(rank))
     steps = "".join(
         f"    from += rest % size{d} * stride{d}, rest /= size{d};\n" for d in reversed(range(rank))
@@ -49,7 +49,7 @@ def gather(rank: int, width: int) -> Kernel:
 def in_words(
     pointer: int, shape: Sequence[int], strides: Sequence[int], itemsize: int
 ) -> tuple[int, list[tuple[int, int]]]:
-    """The widest word that the elements are aligned to, and the fewest dimensions over such words.
+    """Returns the widest word that suits the alignment, and the fewest dimensions over those.
 
     Strides are in bytes. Each dimension is a size and a stride.
     """

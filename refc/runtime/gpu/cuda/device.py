@@ -1,4 +1,4 @@
-"""Finds the CUDA devices, and puts the parts of the driver together."""
+"""This module finds the CUDA devices, and puts the parts of the driver together."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -30,7 +30,7 @@ def devices() -> Sequence["CudaDevice"]:
         call(api, "cuInit", 0)
         supported = call(api, "cuDriverGetVersion") // 1000
         found = [CudaDevice(api, n) for n in range(call(api, "cuDeviceGetCount"))]
-    except RuntimeError:  # the bindings did not find libcuda, or a function in it
+    except RuntimeError:  # The bindings did not find libcuda, or a function in it.
         raise Unavailable(f"no CUDA driver was found; {_INSTEAD}") from None
     except Error as error:
         raise Unavailable(f"{error.message}; {_INSTEAD}") from None
@@ -74,7 +74,7 @@ class CudaDevice(CudaDeviceBase):
         return self.load_all([kernel])[0]
 
     def load_all(self, kernels: Sequence[Kernel]) -> list[Function]:
-        """NVRTC releases the GIL, so each core compiles a kernel."""
+        """Compiles a kernel on each core, which works because NVRTC releases the GIL."""
         for kernel in kernels:
             cuda_launches.require_room_for_parameters(kernel)
         count = min(len(kernels), usable_threads())

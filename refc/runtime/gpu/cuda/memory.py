@@ -1,4 +1,4 @@
-"""Bytes on a CUDA device, our own or another library's, and lending them through DLPack."""
+"""This module holds a CUDA device's memory, ours or borrowed, and lends it through DLPack."""
 
 import sys
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from refc.runtime.gpu.cuda.staging import Staging
 from refc.runtime.gpu.cuda_launches import FlatMemory
 from refc.runtime.gpu.device import Address, Copy, Kernel, PooledDevice
 
-_NO_ORDER = -1  # a consumer's stream in DLPack, if it sees to the order itself
+_NO_ORDER = -1  # A DLPack consumer gives this stream if it sees to the order itself.
 
 
 class CudaDeviceBase(PooledDevice):
@@ -56,7 +56,7 @@ class CudaMemory(FlatMemory):
         return dlpack.CUDA, self._device.ordinal
 
     def dlpack(self, owner: Any, **request: Any) -> Any:
-        """The consumer's stream waits for the values. The host does not."""
+        """Lends the memory. The consumer's stream waits for the values, and the host does not."""
         wanted, version = request.get("dl_device"), request.get("max_version")
         if wanted == (dlpack.CPU, 0) and request.get("copy") is not False:
             return dlpack.of_array(owner.to_host(), max_version=version)
@@ -78,7 +78,7 @@ class CudaMemory(FlatMemory):
 
 class Pooled(CudaMemory):
     def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
-        if not is_exiting():  # when the globals of every module may be gone, `sys` among them
+        if not is_exiting():  # At exit the globals of every module may be gone, `sys` among them.
             self._device.pool.give(self.pointer, self.size, self.was_lent)
 
 
@@ -95,7 +95,7 @@ class Borrowed(CudaMemory):
 
 
 class _Hold:
-    """Once it is dropped, it keeps `owner` until the work in the queue is done."""
+    """An object that, once it is dropped, keeps `owner` until the work in the queue is done."""
 
     def __init__(self, context: Context, owner: Any) -> None:
         self._context, self._keep = context, lambda: owner

@@ -1,4 +1,4 @@
-"""Compiles CUDA source with NVRTC. It needs no device and no driver."""
+"""This module compiles CUDA source with NVRTC. It needs no device and no driver."""
 
 import re
 from functools import cache
@@ -14,12 +14,12 @@ _IEEE = ("--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
 
 class Compiled(NamedTuple):
     ptx: str
-    cubin: bytes  # empty for a virtual architecture, such as compute_90
-    report: str  # from ptxas
+    cubin: bytes  # It is empty for a virtual architecture, such as compute_90.
+    report: str  # This is the log of ptxas.
 
     @property
     def registers(self) -> int:
-        """Of each thread."""
+        """The number of registers of each thread."""
         [count] = re.findall(r"Used (\d+) registers", self.report)
         return int(count)
 
@@ -33,7 +33,7 @@ def _library() -> Any:
     try:
         library = import_module("cuda.bindings.nvrtc")
         library.nvrtcVersion()
-    except (ImportError, RuntimeError):  # the second, if only the bindings are installed
+    except (ImportError, RuntimeError):  # The second comes if only the bindings are installed.
         raise CompileError(f"CUDA needs cuda-bindings and NVRTC: {INSTALL}") from None
     return library
 
@@ -51,10 +51,10 @@ def version() -> tuple[int, int]:
 
 
 def architecture_for(capability: int) -> str | None:
-    """For a device of compute capability 9.0, say, `capability` is 90. None if it is too old."""
+    """Returns what to compile for at a capability such as 90, or None if that is too old."""
     [known] = _call("nvrtcGetSupportedArchs")
     if capability in known:
-        return f"sm_{capability}" + "a" * (capability == 90)  # which has the warp groups
+        return f"sm_{capability}" + "a" * (capability == 90)  # Only sm_90a has `wgmma`.
     older = [number for number in known if number < capability]
     return f"compute_{max(older)}" if older else None
 
@@ -86,7 +86,7 @@ def compile_source(source: bytes, architecture: str = "sm_90a") -> Compiled:
 
 
 def image(source: bytes, architecture: str) -> bytes:
-    """What the driver loads: a cubin, or else PTX for it to finish."""
+    """Returns what the driver loads: a cubin, or else PTX for it to finish."""
 
     def build() -> bytes:
         compiled = compile_source(source, architecture)

@@ -1,4 +1,4 @@
-"""Lets a kernel of a graph start while the one before it ends: programmatic dependent launch.
+"""This module lets a kernel start while the one before it ends: programmatic dependent launch.
 
 Such a kernel must wait for that one before it touches memory. The driver adds the wait to each
 kernel's source as it loads it, so the kernels of any artifact have it.

@@ -1,4 +1,4 @@
-"""Device memory that is reused in the order of the queue, so that neither end of its life waits.
+"""This module reuses device memory in stream order, so that neither taking nor freeing waits.
 
 The driver's own pool does the splitting and merging. It gives back what it holds beyond a share of
 the device, and all that is unused when another library of this process runs short. In front of it
@@ -14,20 +14,20 @@ from refc.errors import ExecutionError
 from refc.runtime.gpu.cuda.context import Context, call
 
 MOST_SPARE_BYTES = 128 << 20
-GRAIN = 512  # sizes are rounded up to it
-_SHARE_KEPT = 4  # the driver's pool keeps at most a quarter of the device unused
+GRAIN = 512  # Sizes are rounded up to this.
+_SHARE_KEPT = 4  # The driver's pool keeps at most a quarter of the device unused.
 
 
 class Pool:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._spare = defaultdict[int, list[int]](list)  # pointers, by size
-        self._returned: list[tuple[int, int]] = []  # another library's streams may still use them
-        self._spare_bytes = 0  # of both
+        self._spare = defaultdict[int, list[int]](list)  # It lists pointers by their size.
+        self._returned: list[tuple[int, int]] = []  # Another library's streams may still use these.
+        self._spare_bytes = 0  # It counts both kinds.
 
     @cached_property
     def _handle(self) -> Any:
-        """None if the driver has no pools, as on some virtual GPUs."""
+        """The driver's pool, or None if it has no pools, as on some virtual GPUs."""
         context, api = self._context, self._context.api
         if not context.attribute("MEMORY_POOLS_SUPPORTED"):
             return None
@@ -44,7 +44,7 @@ class Pool:
     def take(self, size: int) -> int:
         size += -size % GRAIN
         if self._returned and not self._spare.get(size):
-            with suppress(ExecutionError):  # as while another thread captures a graph
+            with suppress(ExecutionError):  # It fails while another thread captures a graph.
                 self._reclaim()
         try:
             pointer = self._spare.get(size, []).pop()
@@ -58,7 +58,7 @@ class Pool:
         return pointer
 
     def give(self, pointer: int, size: int, was_lent: bool) -> None:
-        """A finalizer calls this, on any thread and at any time, so it neither waits nor locks."""
+        """Takes memory back. A finalizer calls this at any time, so it neither waits nor locks."""
         size += -size % GRAIN
         if was_lent:
             self._returned.append((pointer, size))
@@ -66,7 +66,7 @@ class Pool:
             self._spare[size].append(pointer)
         self._spare_bytes += size
         if self._spare_bytes > MOST_SPARE_BYTES:
-            with suppress(ExecutionError):  # the context has failed, and the next call says so
+            with suppress(ExecutionError):  # The context has failed, and the next call says so.
                 self._free_spare()
 
     def trim(self) -> None:
@@ -83,7 +83,7 @@ class Pool:
         return int(context.call("cuMemAllocFromPoolAsync", size, self._handle, context.stream))
 
     def _reclaim(self) -> None:
-        """A borrower may drop memory while its kernels still read it, on a stream of any name."""
+        """Makes lent memory spare, after all streams: a borrower's kernels may still read it."""
         returned = _emptied(self._returned)
         try:
             self._context.follow_all_streams()
@@ -108,7 +108,7 @@ class Pool:
 
 
 def _emptied(items: list[Any]) -> list[Any]:
-    """Takes them one by one, so that two threads never take the same."""
+    """Removes the items one by one, so that two threads never take the same."""
     taken = []
     with suppress(IndexError):
         while True:

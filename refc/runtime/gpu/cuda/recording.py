@@ -1,7 +1,7 @@
-"""Launches that are submitted again and again, on memory that may differ each time.
+"""This module records launches that are submitted often, on memory that may differ each time.
 
-The parameters of all lie in one table, which has a hole for each address that may differ. A
-submission fills in those that did. From the second on, the launches are a CUDA graph, and only the
+The parameters of all lie in one table, in which some addresses may differ. A
+submission patches those that did. From the second on, the launches are a CUDA graph, and only the
 nodes with a new address are updated. The graph is built node by node, since a capture of the stream
 could be broken by what any other thread does meanwhile.
 """
@@ -38,10 +38,12 @@ class Function:
 class Recording:
     def __init__(self, context: Context, work: Sequence[Launch], overlaps: bool = False) -> None:
         self._overlaps = overlaps
-        self._context, self._work = context, work  # which keeps kernels and constants alive
+        self._context, self._work = context, work  # The work keeps kernels and constants alive.
         words: list[int] = []
-        holes: dict[int, list[tuple[int, int, int]]] = {}  # word, offset and grid, by placeholder
-        grids: list[tuple[Function, int, int]] = []  # with its blocks, and its first word
+        # For each placeholder, these are the words to patch, each with its offset and its grid.
+        patches: dict[int, list[tuple[int, int, int]]] = {}
+        # Each grid has its function, its blocks and its first word.
+        grids: list[tuple[Function, int, int]] = []
         for function, tasks, arguments in work:
             for first in range(0, tasks, cuda_launches.MOST_BLOCKS):
                 grids.append((function, min(cuda_launches.MOST_BLOCKS, tasks - first), len(words)))
@@ -50,8 +52,8 @@ class Recording:
                     if not isinstance(x, Address):
                         words.append(x % 2**64)
                     elif type(x.memory) is Placeholder:
-                        hole = (len(words), x.offset, len(grids) - 1)
-                        holes.setdefault(x.memory.number, []).append(hole)
+                        patch = (len(words), x.offset, len(grids) - 1)
+                        patches.setdefault(x.memory.number, []).append(patch)
                         words.append(0)
                     else:
                         words.append(cuda_launches.pointer_to(x))
@@ -63,9 +65,9 @@ class Recording:
             (f.handle, blocks, 1, 1, f.threads, 1, 1, f.shared_bytes, stream, table + 8 * word, 0)
             for f, blocks, word in grids
         ]
-        self._numbers, self._holes = list(holes), list(holes.values())
-        self._pointers = [0] * len(holes)  # that the holes hold now
-        self._stale: set[int] = set()  # the grids whose nodes hold other addresses
+        self._numbers, self._patches = list(patches), list(patches.values())
+        self._pointers = [0] * len(patches)  # The words are patched with these now.
+        self._stale: set[int] = set()  # The nodes of these grids hold other addresses.
         self._graph: _Graph | None = None
         self._has_run = False
 
@@ -93,8 +95,8 @@ class Recording:
         words, held, stale = self._words, self._pointers, self._stale
         for n, pointer in enumerate(pointers):
             if pointer != held[n]:
-                held[n] = 0  # in case of an interrupt
-                for word, offset, grid in self._holes[n]:
+                held[n] = 0  # An interrupt then leaves it to be patched again.
+                for word, offset, grid in self._patches[n]:
                     words[word] = pointer + offset
                     stale.add(grid)
                 held[n] = pointer
@@ -127,7 +129,7 @@ class _Graph:
         weakref.finalize(self, context.retire, destroy).atexit = False
 
     def launch(self, stale: Iterable[int]) -> None:
-        """An update changes only later launches, so it need not wait for earlier ones."""
+        """Updates stale nodes and launches. An update need not wait for earlier launches."""
         api, executable = self._api, self._executable
         for number in stale:
             [status] = api.cuGraphExecKernelNodeSetParams(executable, *self._nodes[number])

@@ -1,4 +1,4 @@
-"""Copies between the host and a device, through pinned memory.
+"""This module copies between the host and a device, through pinned memory.
 
 The device reads and writes only pinned memory, and does so several times as fast as one core fills
 it. So a large copy is shared out between lanes, each with a thread and pinned memory of its own.
@@ -22,7 +22,7 @@ _MOST_LANES, _CORES = 8, os.cpu_count() or 1
 
 
 def usable_threads() -> int:
-    """Once the main thread has ended, as in an `atexit` function, an executor takes no work."""
+    """Counts the usable threads. An executor takes no work once the main thread has ended."""
     return _CORES if threading.main_thread().is_alive() else 1
 
 
@@ -36,7 +36,7 @@ class _Lane:
         self._bytes, self._slab, self._used = np.frombuffer(pinned, np.uint8), 0, 0
 
     def _take(self, size: int) -> int:
-        """The offset of that many bytes, which the device is done with."""
+        """Returns the offset of that many pinned bytes, which the device is done with."""
         if self._used + size > SLAB_BYTES:
             context = self._context
             call(context.api, "cuEventRecord", self._events[self._slab], context.stream)
@@ -67,7 +67,7 @@ class _Lane:
 
 
 class Staging:
-    """Its callers hold the device's lock."""
+    """A device's pinned memory. Its callers hold the device's lock."""
 
     def __init__(self, context: Context) -> None:
         self._context, self._lanes = context, list[_Lane]()
@@ -77,7 +77,7 @@ class Staging:
         return ThreadPoolExecutor(_MOST_LANES, "refc-cuda-copy")
 
     def write(self, pointer: int, source: Array) -> None:
-        """It returns before the device has the bytes, but `source` is free by then."""
+        """Starts a copy to the device. `source` is free when this returns."""
         self._copy(_Lane.write, pointer, source)
 
     def read(self, pointer: int, target: Array) -> None:
@@ -97,6 +97,6 @@ class Staging:
             for lane, at in zip(self._lanes, range(0, array.size, share), strict=False):
                 parts.append(self._threads.submit(copy, lane, pointer + at, array[at : at + share]))
         finally:
-            wait(parts)  # even after a failure, as the lanes are still in use
+            wait(parts)  # It waits even after a failure, as the lanes are still in use.
         for part in parts:
             part.result()

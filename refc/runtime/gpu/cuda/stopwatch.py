@@ -1,4 +1,4 @@
-"""Times work by the device's own clock, between two events."""
+"""This module times work by the device's own clock, between two events."""
 
 from collections.abc import Callable
 

@@ -8,7 +8,8 @@ namespace emulator {
 namespace {
 
 constexpr unsigned DEEPEST = 128;
-constexpr size_t MOST_REQUESTS = 1 << 16;  // of a warp between barriers; later ones are estimated
+// A warp makes so many between barriers before the rest are estimated.
+constexpr size_t MOST_REQUESTS = 1 << 16;
 
 struct {
     Word paths[DEEPEST];
@@ -39,7 +40,7 @@ bool is_in_a_buffer(Word address, Word bytes) {
     return false;
 }
 
-// As are `threadIdx`, and the references to shared arrays.
+// The emulator's own variables include `threadIdx`, and the references to shared arrays.
 bool is_static(Word address) {
     static Word known_pages[64];
     Word page = address / 4096 + 1, &known = known_pages[page % 64];

@@ -1,4 +1,4 @@
-"""Rewrites the inline PTX in CUDA source as C++ that calls the models of its instructions.
+"""This module rewrites the inline PTX in CUDA source as calls of C++ models.
 
     asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x));
 
@@ -20,7 +20,7 @@ _START = re.compile(
 )
 _TOKEN = re.compile(rf"{_COMMENT}|{_STRING}|\w+|.", re.S)
 
-# For each constraint: how a value becomes a register's bits, and how those become a value again.
+# Each constraint turns a value into a register's bits, and those into a value again.
 _CONVERSIONS = {
     "h": ("(unsigned short)({})", "(unsigned short){}"),
     "r": ("(unsigned)({})", "(unsigned){}"),
@@ -36,13 +36,13 @@ class _Refused(Exception):
 
 
 class _Binding(NamedTuple):
-    mode: str  # "=" for an output, "+" for one that is also read, and "" for an input
+    mode: str  # It is "=" for an output, "+" for one that is also read, and "" for an input.
     constraint: str
     expression: str
 
 
 class _Models:
-    """Functions in the emulator's own namespace, where no name in the source can hide a word."""
+    """The models' functions, in the emulator's namespace, where the source can hide no name."""
 
     def __init__(self, capability: int) -> None:
         self.capability, self._names = capability, dict[str, str]()
@@ -57,7 +57,7 @@ class _Models:
 
 
 def without_assembly(source: str, capability: int) -> tuple[str, str]:
-    """Definitions of the models that it uses, and the new source."""
+    """Returns the definitions of the models that the source uses, and the new source."""
     pieces, copied, models = [], 0, _Models(capability)
     for start in _START.finditer(source):
         if start["asm"]:
@@ -73,13 +73,13 @@ def without_assembly(source: str, capability: int) -> tuple[str, str]:
 
 
 def _refusal(cause: str, number: int) -> str:
-    """As with NVRTC, code that is never called, or that `#if` leaves out, is no error."""
+    """Returns code that fails to compile only if it is used, as it would with NVRTC."""
     name = f"refused_{number}"
     return f"void {name}() __attribute__((error({json.dumps(cause)}))); {name}();"
 
 
 def _sections(source: str, start: int) -> tuple[list[list[str]], int]:
-    """The items between the colons of a statement, and where its closing bracket ends."""
+    """Returns the items between an `asm`'s colons, and where its closing bracket ends."""
     sections, depth = [[""]], 0
     for match in _TOKEN.finditer(source, start):
         token = match[0]

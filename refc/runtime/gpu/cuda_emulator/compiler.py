@@ -1,4 +1,4 @@
-"""Builds and loads the emulator's C++, through the kernel cache."""
+"""This module builds and loads the emulator's C++, through the disk cache."""
 
 import ctypes
 import os
@@ -55,5 +55,5 @@ def built(source: str, *flags: str, mode: int = ctypes.RTLD_LOCAL) -> ctypes.CDL
         path.write_bytes(cached(digest(os.uname().machine, *command, source), build))
         try:
             return ctypes.CDLL(str(path), mode)
-        except OSError as error:  # as where the temporary folder is mounted noexec
+        except OSError as error:  # The temporary folder may be mounted noexec.
             raise ArtifactError(f"the CUDA emulator cannot load its code: {error}") from None

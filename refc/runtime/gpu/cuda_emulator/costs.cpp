@@ -1,11 +1,11 @@
-// What one request of a warp costs on a card.
+// This file counts what one request of a warp costs on a card.
 
 namespace emulator {
 namespace {
 
 constexpr unsigned BANKS = 32, BANK_BYTES = 4, SECTOR_BYTES = 32;
 
-// The different units of `size` bytes that some of a request's lanes touch. Gives how many.
+// Finds the different units of `size` bytes that some lanes touch, and returns their number.
 unsigned units_of(
     const Request& request, unsigned first, unsigned count, unsigned size, Word* units
 ) {

@@ -1,4 +1,4 @@
-"""What launches would cost on a card, as counted from the accesses of their threads."""
+"""This module holds what launches would cost on a card, as counted from their accesses."""
 
 from dataclasses import astuple, dataclass
 
@@ -10,19 +10,19 @@ H100_MULTIPROCESSORS = 132
 class Counters:
     """Totals over some launches. A ratio is None if there was nothing to count."""
 
-    wavefronts: int = 0  # of shared memory
-    ideal_wavefronts: int = 0  # with no bank conflict
-    loaded_bytes: int = 0  # of global memory, as are the next three
+    wavefronts: int = 0  # They are those of shared memory.
+    ideal_wavefronts: int = 0  # There would be so many with no bank conflict.
+    loaded_bytes: int = 0  # This and the next three are of global memory.
     loaded_sectors: int = 0
     stored_bytes: int = 0
     stored_sectors: int = 0
-    working_threads: int = 0  # that touch memory at all
+    working_threads: int = 0  # These touch memory at all.
     working_blocks: int = 0
     threads: int = 0
     blocks: int = 0
-    counted_blocks: int = 0  # from which the rest are estimated
+    counted_blocks: int = 0  # The rest are estimated from these.
     launches: int = 0
-    multiprocessors: int = 0  # of an H100, that get a working block
+    multiprocessors: int = 0  # So many of an H100's get a working block.
 
     def __add__(self, other: "Counters") -> "Counters":
         return Counters(*map(sum, zip(astuple(self), astuple(other), strict=True)))
@@ -33,12 +33,12 @@ class Counters:
 
     @property
     def conflict_ways(self) -> float | None:
-        """1 if there is no bank conflict."""
+        """The wavefronts over the ideal ones, which is 1 if there is no bank conflict."""
         return _ratio(self.wavefronts, self.ideal_wavefronts)
 
     @property
     def load_efficiency(self) -> float | None:
-        """1 if every sector is full."""
+        """The bytes asked for over those moved, which is 1 if every sector is full."""
         return _ratio(self.loaded_bytes, _SECTOR_BYTES * self.loaded_sectors)
 
     @property

@@ -1,8 +1,8 @@
-"""Rewrites the `__shared__` declarations in CUDA source to name bytes of the emulator's window."""
+"""This module rewrites `__shared__` declarations to name bytes of the emulator's window."""
 
 import re
 
-_RESERVED_BYTES = 1024  # which a card keeps for itself at the start of shared memory
+_RESERVED_BYTES = 1024  # A card keeps these for itself, at the start of shared memory.
 _DECLARATION = re.compile(
     r"(?P<before>(?:(?:extern|static|__align__\(\d+\)) +)*)__shared__ +"
     r"(?P<after>__align__\(\d+\) +)?"
@@ -16,7 +16,7 @@ def _alignment(declaration: re.Match[str]) -> int:
 
 
 def in_window(source: str) -> tuple[str, int]:
-    """The new source, and the offset of its dynamic shared memory."""
+    """Returns the new source, and the offset of its dynamic shared memory."""
     declarations = list(_DECLARATION.finditer(source))
     dynamic = [_alignment(x) for x in declarations if "extern" in x["before"]]
     start = _RESERVED_BYTES

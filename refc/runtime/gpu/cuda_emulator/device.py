@@ -1,5 +1,7 @@
-"""The emulated devices. The second runs blocks and threads in reverse, so that a race shows on one
-of the first two. The next two act as older cards, and the last checks every address.
+"""This module defines the emulated devices.
+
+The second runs blocks and threads in reverse, so that a race shows on one of the first two. The
+next two act as older cards, and the last checks every address.
 """
 
 import ctypes
@@ -17,7 +19,7 @@ from refc.runtime.gpu.cuda_emulator.sampling import counted, counting
 from refc.runtime.gpu.cuda_launches import FlatMemory, Grid, pointer_to, steps_of
 from refc.runtime.gpu.device import Address, Copy, Device, Kernel, Launch, Memory, Unavailable
 
-_ALIGNMENT = 256  # of what cuMemAlloc gives
+_ALIGNMENT = 256  # cuMemAlloc aligns so.
 
 
 def devices() -> Sequence[Device]:

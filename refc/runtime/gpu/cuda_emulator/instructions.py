@@ -1,4 +1,4 @@
-"""The PTX instructions that the emulator knows.
+"""This module models the PTX instructions that the emulator knows.
 
 Each has a pattern for its name, and a line of C++ that does its work. That line finds the operands
 in the array `r`, in the order of the text, and leaves the results in the first of them. `line`
@@ -9,14 +9,14 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-Sizes = tuple[int, ...]  # of each operand, in registers: more than one if it is in braces
+Sizes = tuple[int, ...]  # It counts each operand's registers, which are several if it is in braces.
 
 
 class Model(NamedTuple):
     code: str
     sizes: Sizes
-    since: int = 0  # the first compute capability that has it, as 80 for sm_80
-    writes: bool = True  # whether the first operand is a result
+    since: int = 0  # This compute capability first had it, as 80 for sm_80.
+    writes: bool = True  # If so, the first operand is a result.
 
 
 Modeller = Callable[[re.Match[str], Sizes], Model]
@@ -32,7 +32,7 @@ def model_of(name: str, sizes: Sizes) -> Model | None:
 
 
 def _models(pattern: str) -> Callable[[Modeller], Modeller]:
-    """In `pattern`, a dot stands for itself."""
+    """Registers the model of the instructions that match. In `pattern`, a dot stands for itself."""
     return lambda modeller: _MODELLERS.setdefault(pattern, modeller)
 
 
@@ -79,7 +79,7 @@ def _approximation(name: re.Match[str], sizes: Sizes) -> Model:
 @_models("(fma).rn.(bf16)")
 @_models("(max|min).NaN.(b?f16)")
 def _on_halves(name: re.Match[str], sizes: Sizes) -> Model:
-    """Through f32. Only an fma that is no plain sum or product may round differently on a card."""
+    """Computes in f32. Only an fma that is no plain sum or product may differ on a card."""
     primitive, type = name.groups()
     x, y, z = (f"single_of_f16(r[{n}])" if type == "f16" else f"r[{n}] << 16" for n in (1, 2, 3))
     one, zero, sign = "0x3f800000", "0x80000000", "0x80000000 ^ "
@@ -95,7 +95,7 @@ def _on_halves(name: re.Match[str], sizes: Sizes) -> Model:
 
 @_models("mov.[bsuf](16|32|64)")
 def _move(name: re.Match[str], sizes: Sizes) -> Model:
-    """Braces hold the two halves of the other operand, the low one first."""
+    """Models a move. Braces hold the two halves of the other operand, the low one first."""
     half = int(name[1]) // 2
     if sizes == (2, 1):
         return Model(f"r[0] = r[2] & {2**half - 1}, r[1] = r[2] >> {half}", sizes)
@@ -106,7 +106,7 @@ def _move(name: re.Match[str], sizes: Sizes) -> Model:
 
 @_models(r"cp.async.(ca|cg).shared(::cta)?.global(.L2::(64|128|256)B)?")
 def _copy(name: re.Match[str], sizes: Sizes) -> Model:
-    """Without a fourth operand, it reads as many bytes as it writes."""
+    """Models a copy. Without a fourth operand, it reads as many bytes as it writes."""
     count = 4 if len(sizes) > 3 else 3
     check = 'if (r[2] != 16) fail("cp.async.cg copies 16 bytes"); ' * (name[1] == "cg")
     code = f"{check}cp_async(r[0], r[1], r[2], r[{count - 1}])"

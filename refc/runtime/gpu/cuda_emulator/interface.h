@@ -1,4 +1,4 @@
-// What a kernel may ask of the emulator's library. Both are compiled after this file.
+// This declares what a kernel may ask of the emulator's library. Both are compiled after it.
 // It includes no header, so that a kernel compiles quickly.
 
 #ifndef INSTRUMENTED

@@ -1,4 +1,4 @@
-"""Compiles one CUDA kernel for the CPU, and runs grids of it."""
+"""This module compiles one CUDA kernel for the CPU, and runs grids of it."""
 
 import _ctypes
 import ctypes
@@ -28,20 +28,20 @@ _LIBRARY = (
 _LINKING = {"linux": ("-nostdlib", "-lgcc"), "darwin": ("-undefined", "dynamic_lookup")}
 # More optimisation would copy or merge the sites of accesses.
 _INSTRUMENTED = ("-Og", "-fsanitize=thread", "-DINSTRUMENTED")
-_RUNNING = threading.Lock()  # the library's state is global
+_RUNNING = threading.Lock()  # The library's state is global.
 
 
 class Task(NamedTuple):
     """A grid to run."""
 
     blocks: int
-    parameters: int  # the address of a pointer to each
+    parameters: int  # It is the address of a pointer to each parameter.
     is_reversed: bool = False
-    buffers: Sequence[tuple[int, int]] = ()  # where each starts and stops
+    buffers: Sequence[tuple[int, int]] = ()  # Each is a start and a stop.
 
 
 class Counts(ctypes.Structure):
-    """As in library.h, as is the next."""
+    """The struct of that name in library.h, as is the next."""
 
     _fields_ = tuple(
         (name, ctypes.c_double)

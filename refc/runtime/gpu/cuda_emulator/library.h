@@ -1,4 +1,4 @@
-// What the library's files know of each other. They are compiled once, as one unit.
+// This declares what the library's files know of each other. They are compiled as one unit.
 
 #undef _FORTIFY_SOURCE  // whose longjmp refuses to change stacks
 #define _XOPEN_SOURCE 600

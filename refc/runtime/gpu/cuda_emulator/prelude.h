@@ -1,4 +1,4 @@
-// Gives CUDA's words a meaning on the CPU. A kernel's source follows this.
+// This defines CUDA's built-ins on the CPU. A kernel's source follows it.
 
 namespace emulator {
 

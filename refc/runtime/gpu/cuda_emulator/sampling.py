@@ -1,4 +1,4 @@
-"""Counts a grid from a few of its blocks, since an instrumented block is slow."""
+"""This module counts a grid from a few of its blocks, since an instrumented block is slow."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -10,12 +10,13 @@ from refc.runtime.gpu.cuda_emulator.counters import H100_MULTIPROCESSORS, Counte
 from refc.runtime.gpu.cuda_emulator.kernels import Counts, EmulatedKernel, Task
 
 _MOST_COUNTED_BLOCKS = 64
-_ENOUGH_WORK, _MOST_UNCOUNTED_WORK = 200_000, 4_000_000  # about as many accesses to memory
+# Work is roughly a number of accesses to memory.
+_ENOUGH_WORK, _MOST_UNCOUNTED_WORK = 200_000, 4_000_000
 
 
 class Counting(NamedTuple):
-    report: Callable[[Counters], None]  # is called for each grid
-    may_skip: bool  # the other blocks of a large grid, whose results are then wrong
+    report: Callable[[Counters], None]  # It is called for each grid.
+    may_skip: bool  # A large grid may skip its other blocks, whose results are then wrong.
 
 
 # While this is set, the launches that this thread submits are counted.
@@ -61,7 +62,7 @@ def counted(kernel: EmulatedKernel, task: Task, may_skip: bool) -> Counters:
 
 
 def _spread(blocks: int) -> Iterator[int]:
-    """Every block once. Steps of the golden ratio keep the first few apart, and off the edges."""
+    """Yields each block once. Golden-ratio steps keep the first few apart, and off the edges."""
     step = round(blocks * 0.382)
     while math.gcd(step, blocks) > 1:
         step += 1

@@ -87,7 +87,7 @@ bool hold_meeting(Fiber* warp, unsigned count, const Fiber& host) {
     return true;
 }
 
-// As far as a barrier, or the end.
+// Runs as far as a barrier, or the end.
 void advance_warp(unsigned first, unsigned count) {
     Fiber* warp = fibers + first;
     for (bool has_met = true; has_met;) {
@@ -153,7 +153,7 @@ void meet(unsigned mask, int line, Act* act, Word* r, const void* details) {
     wait_at(AT_MEETING, line);
 }
 
-// Gives what went wrong, or null.
+// Returns what went wrong, or null.
 EXPORTED const char* refc_emulator_launch(const Launch* launch) {
     launched = *launch, threads.x = launch->threads, blocks.x = launch->blocks;
     if (threads.x == 0 || threads.x > MOST_THREADS) return "a block cannot have that many threads";

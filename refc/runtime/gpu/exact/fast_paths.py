@@ -1,6 +1,6 @@
-"""Runs the device's own instructions, and branches to an exact routine only where they may err.
+"""This module runs the device's own instructions, and an exact routine only where they may err.
 
-The routines of `subnormals.py` and `rounded.py` take 20 to 200 instructions, and few values need
+The routines of `subnormals.py` and `soft_float.py` take 20 to 200 instructions, and few values need
 them.
 """
 
@@ -13,11 +13,11 @@ from refc.spirv.function import Value, extended, fma
 
 Routine = Callable[..., Value]
 
-_SLOPE_ERROR = 2.0**-19  # relative, which is several times what Vulkan and OpenCL allow
+_SLOPE_ERROR = 2.0**-19  # This relative error is several times what Vulkan and OpenCL allow.
 
 
 def is_tiny(x: Value) -> Value:
-    """Whether it is below the root of the least normal number, and not zero.
+    """Returns whether `x` is below the root of the least normal number, and not zero.
 
     No sum, product or fma of other numbers is subnormal.
     """
@@ -36,7 +36,7 @@ def unless_tiny(plain: Routine, exact: Routine) -> Routine:
 def _corrected(
     estimate: Value, remainder: Callable[[Value], Value], slope: Value
 ) -> tuple[Value, Value]:
-    """Newton's method, and whether its result is certain to be the nearest float.
+    """Applies Newton's method, and returns whether the result is surely the nearest float.
 
     Times `slope`, the remainder is the distance to the true value, within `_SLOPE_ERROR`. If a
     slightly longer step still rounds back to the estimate, then so does the true value.
@@ -48,12 +48,12 @@ def _corrected(
 
 
 def divide(x: Value, y: Value) -> Value:
-    """It needs an fma that is fused, as the next does."""
+    """Divides. Like `square_root`, it needs an fma that is fused."""
     slope, negated = y.like(1) / y, -y
     first = x * slope
     quotient, is_right = _corrected(first, lambda q: fma(negated, q, x), slope)
     is_right &= abs(fma(negated, slope, y.like(1))) < _SLOPE_ERROR
-    is_right &= ~is_tiny(x) & (abs(y) < 2.0 ** (y.type.bias // 2 - 1))  # so nothing underflows
+    is_right &= ~is_tiny(x) & (abs(y) < 2.0 ** (y.type.bias // 2 - 1))  # Then nothing underflows.
     signed = quotient.with_sign_of(first)  # The correction loses the sign of a zero.
     return x.f.only_if(~is_right, lambda: soft_float.divide(x, y), signed, is_rare=True)
 

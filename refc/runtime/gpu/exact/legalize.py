@@ -1,4 +1,4 @@
-"""Fits the arithmetic of a SPIR-V module to one device, as it is loaded.
+"""This module makes the arithmetic of a SPIR-V module exact on one device, as it is loaded.
 
 It asks for the float controls that the device has, and calls an exact routine in place of each
 instruction that would still be wrong. A shader's fma that is not marked NoContraction only adds a
@@ -45,12 +45,13 @@ _UNLESS_TINY = ("add", "sub", "mul", "fma", *_COMPARISONS)
 
 
 class Floats(NamedTuple):
-    """How a device computes."""
+    """How a device computes with floats."""
 
-    modes: Collection[tuple[Mode, int]] = ()  # its float controls, each with a width in bits
-    flushed: Collection[Type] = ()  # the types whose subnormals it loses even so
-    unfused: Collection[Type] = ()  # the types whose fma it rounds twice
-    converts_halves: bool = False  # between f16 and f32, exactly
+    # These are its float controls, each with a width in bits.
+    modes: Collection[tuple[Mode, int]] = ()
+    flushed: Collection[Type] = ()  # It loses the subnormals of these types even so.
+    unfused: Collection[Type] = ()  # It rounds the fma of these types twice.
+    converts_halves: bool = False  # It converts between f16 and f32 exactly.
 
 
 def fit(module: Module, floats: Floats) -> None:
@@ -92,13 +93,13 @@ def widened_half(bits: Value) -> Value:
 
 
 def rounded_half(x: Value) -> Value:
-    """The sign goes around the conversion, or else NVIDIA's driver leaves out a round trip."""
+    """Rounds to f16. The sign goes around, or else NVIDIA's driver drops a round trip."""
     x.f.module.require(Capability.Float16)
     return abs(x).to(F16).bitcast(U16) | (x.sign >> 16).to(U16)
 
 
 def _convert_halves_in_hardware(module: Module) -> None:
-    """In place of the math library's helpers, which work on the bits."""
+    """Replaces the calls of the math library's conversions, which work on the bits."""
     routines = {WIDENS_F16: (widened_half, U16), ROUNDS_TO_F16: (rounded_half, F32)}
     callees = {}
     for id, name in module.names().items():
@@ -119,7 +120,7 @@ def declare_modes(module: Module, modes: Collection[tuple[Mode, int]]) -> None:
 
 
 def _routines(type: Type, floats: Floats) -> dict[str, Routine]:
-    """By name, for operands of one type."""
+    """Returns the routines that replace instructions on operands of one type, by name."""
     if type == U64:
         return {"signed_div": long_division.signed, "unsigned_div": long_division.unsigned}
     found: dict[str, Routine] = {  # No float control covers these.

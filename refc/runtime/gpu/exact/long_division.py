@@ -1,4 +1,4 @@
-"""Division of 64-bit integers, without Vulkan's own instruction.
+"""This module divides 64-bit integers without Vulkan's own instruction.
 
 NVIDIA's driver 580 gives wrong results in a shader that has several of those, as the indices of a
 dynamic shape do. No GPU has such a divider anyway, and most operands fit the quicker 32 bits.
@@ -10,7 +10,7 @@ from refc.spirv.primitives import highest_bit
 
 
 def unsigned(x: Value, y: Value) -> Value:
-    """`y` is not zero, here and below."""
+    """Divides by a `y` that is not zero, as the other functions here do."""
     is_wide = ((x | y) >> 32).ne(0)
     narrow = (x.to(U32) / select(y.to(U32).eq(0), 1, y.to(U32))).to(U64)
     return x.f.only_if(is_wide, lambda: _bit_by_bit(x, y), narrow, is_rare=True)

@@ -1,4 +1,4 @@
-"""Division, square root and fma, correctly rounded on any device.
+"""This module computes division, square root and fma, correctly rounded on any device.
 
 Vulkan allows the first two an error of several ULP, and need not fuse the third. These work on
 integer significands, so they also keep subnormals where float instructions flush them.
@@ -13,7 +13,7 @@ from refc.spirv.function import Operand, Value, extended, select
 from refc.spirv.module import I32, Type
 from refc.spirv.primitives import highest_bit
 
-_NO_EXPONENT = -10_000  # of zero
+_NO_EXPONENT = -10_000  # It stands for the exponent of zero.
 
 
 def _infinity(type: Type) -> int:
@@ -21,7 +21,7 @@ def _infinity(type: Type) -> int:
 
 
 def _is_zero(x: Value) -> Value:
-    """LLVM turns a test of the bits into `x == 0`, which a subnormal passes where it is flushed."""
+    """Tests for zero. LLVM would turn a test of the bits into `x == 0`, which may flush."""
     return lifted(x).eq(0)
 
 
@@ -30,7 +30,7 @@ def is_finite(x: Value) -> Value:
 
 
 def lifted(x: Value) -> Value:
-    """A subnormal becomes the least normal number of its sign, which no instruction takes for 0."""
+    """Turns a subnormal into the least normal number of its sign, which nothing flushes."""
     least = 1 << x.type.mantissa
     return select(x.magnitude - 1 < least, x.sign | least, x.bits).bitcast(x.type)
 
@@ -44,7 +44,7 @@ def _lesser(x: Value, y: Operand) -> Value:
 
 
 def _unpacked(x: Value) -> tuple[Value, Value]:
-    """The significand, with its leading 1 even if `x` is subnormal, and the biased exponent."""
+    """Returns the significand, with its leading 1 even if subnormal, and the biased exponent."""
     size, mantissa = x.magnitude, x.type.mantissa
     shift = _greater(mantissa - highest_bit(size), 0)
     significand = (size << shift) & (2**mantissa - 1) | 2**mantissa
@@ -52,7 +52,7 @@ def _unpacked(x: Value) -> tuple[Value, Value]:
 
 
 def _packed(type: Type, significand: Value, is_inexact: Value, exponent: Value) -> Value:
-    """The bits of the nearest magnitude. `significand` has one bit more than the type holds."""
+    """Returns the bits of the nearest magnitude. `significand` has one bit to spare."""
     longer = significand.bits << 1 | is_inexact.to(type.unsigned)
     field = _greater(exponent, 1)
     dropped = _lesser(field - exponent, type.mantissa + 4) + 2
@@ -77,7 +77,7 @@ def _floor_of(
 
 
 def newton_steps(type: Type) -> range:
-    """An f64 instruction may be only as precise as an f32 one."""
+    """Returns Newton's steps for a type. An f64 instruction may be only as precise as f32."""
     return range(type.bits // 32)
 
 
@@ -148,7 +148,7 @@ class _Wide(NamedTuple):
         return _Wide(high, low).chosen(count <= last, _Wide(low, low.like(0)))
 
     def right(self, count: Value) -> "_Wide":
-        """The last bit is set if any were lost."""
+        """Shifts right, and sets the last bit (the sticky bit) if any were lost."""
         last = self.low.type.bits - 1
         count = _lesser(count, 2 * last + 1)
         by = count & last
@@ -161,7 +161,7 @@ class _Wide(NamedTuple):
 
 def fused_multiply_add(x: Value, y: Value, z: Value) -> Value:
     type, width = x.type, x.type.bits
-    spare = width - 1 - type.mantissa  # bits of a word above the significand
+    spare = width - 1 - type.mantissa  # A word has so many bits above the significand.
     (a, a_exponent), (b, b_exponent), (c, c_exponent) = map(_unpacked, (x, y, z))
     # In both terms, the exponent is that of the fourth bit from the top.
     product = _Wide.product(a.bits << spare, b.bits << (spare - 2))

@@ -1,4 +1,4 @@
-"""Tests for tiny operands once in each stretch of arithmetic, and not before each instruction.
+"""This module tests for tiny operands once in each stretch of arithmetic, not at each step.
 
 The stretch runs as the device has it. If an operand on the way was tiny, it runs again with the
 exact routines. It ends before anything but arithmetic sees one of its values.
@@ -30,22 +30,22 @@ _ENDS_A_BLOCK = (
     Op.Return,
     Op.ReturnValue,
 )
-WIDENS_F16, ROUNDS_TO_F16 = "f32_from_f16", "f16_from_f32"  # helpers of the math library
+WIDENS_F16, ROUNDS_TO_F16 = "f32_from_f16", "f16_from_f32"  # These are helpers of the math library.
 _DONT_INLINE = 2
-_LARGE_TERM = 2.0**-10  # a sum with it is zero or far from tiny, whatever cancels
+_LARGE_TERM = 2.0**-10  # A sum with such a term is zero or far from tiny, whatever cancels.
 
 
 class Suspect(NamedTuple):
     """An instruction that is right unless an operand is tiny."""
 
-    type: Type  # of its operands
+    type: Type  # Its operands have this type.
     operands: Sequence[int]
-    routine: int  # the function that is always right
+    routine: int  # This function is always right.
 
 
 def speculate(module: Module, suspects: Mapping[int, Suspect]) -> None:
-    """`suspects` are by the id of their result."""
-    sizes = {  # of the float constants
+    """Rewrites every function. `suspects` are keyed by the id of their result."""
+    sizes = {  # These are the magnitudes of the float constants.
         id: abs(np.array(words, "<u4").view(module.scalars[type].dtype).item())
         for op, type, id, *words in (x for x in module.declarations if x[0] == Op.Constant)
         if module.scalars[type].kind == "f"
@@ -73,14 +73,15 @@ class _Rewriter:
         code: Sequence[Instruction],
     ) -> None:
         self._module, self._suspects, self._sizes, self._old = module, suspects, sizes, code
-        self._f = Function(module, None)  # only its body is used
+        self._f = Function(module, None)  # Only its body is used.
         self._mentions = Counter(word for instruction in code for word in instruction[1:])
-        self._stretch: dict[int, Instruction] = {}  # by id: the suspects, and what comes of them
-        self._ordinary = ordinary  # the values that are known not to be tiny
+        # These are the suspects and what depends on them, by id.
+        self._stretch: dict[int, Instruction] = {}
+        self._ordinary = ordinary  # These values are known not to be tiny.
 
     def code(self) -> list[Instruction]:
         f, label = self._f, 0
-        ends: dict[int, int] = {}  # for each old block, the last of those that it has become
+        ends: dict[int, int] = {}  # It maps each old block to the last of those that it has become.
         for instruction in self._old:
             op, *words = instruction
             is_involved = not self._stretch.keys().isdisjoint(words)

@@ -1,4 +1,4 @@
-"""Float arithmetic that keeps subnormals, for a device whose instructions flush them to zero.
+"""This module keeps subnormals in float arithmetic, on a device that flushes them to zero.
 
 It computes on numbers scaled up until none is subnormal. If that overflows, the numbers are so
 large that the plain instruction is right.
@@ -12,12 +12,12 @@ from refc.spirv.module import F32, F64, U32, Type
 
 
 def _scale(type: Type) -> float:
-    """What is flushed even at this scale would round to zero."""
+    """Returns the scale. What is flushed even at this scale would round to zero."""
     return 2.0 ** (type.mantissa + 2)
 
 
 def _least_normal(x: Value) -> Value:
-    """Scaled up. The floats from there to twice that are one scaled subnormal apart."""
+    """Returns the least normal number, scaled. Floats near it are one scaled subnormal apart."""
     return x.like(2.0 ** (1 - x.type.bias) * _scale(x.type))
 
 
@@ -33,7 +33,7 @@ def _scaled(x: Value) -> Value:
 
 
 def _unscaled(scaled: Value, beyond_least: Value, plain: Value) -> Value:
-    """`beyond_least` is the magnitude plus the least normal number, which rounds a subnormal."""
+    """Scales back. `beyond_least` is the magnitude plus the least normal number, rounded."""
     least, type = _least_normal(scaled), scaled.type
     subnormal = ((beyond_least.magnitude - least.bits) | scaled.sign).bitcast(type)
     normal = select(is_finite(scaled), scaled * (1 / _scale(type)), plain)
@@ -46,13 +46,13 @@ def add(x: Value, y: Value) -> Value:
 
 
 def _factors(x: Value, y: Value) -> tuple[Value, Value]:
-    """The smaller scaled up, and the larger. If that is subnormal, only its sign matters."""
+    """Returns the smaller factor scaled up, and the larger, lifted if it is subnormal."""
     is_ordered = x.magnitude < y.magnitude
     return _scaled(select(is_ordered, x, y)), lifted(select(is_ordered, y, x))
 
 
 def multiply(x: Value, y: Value) -> Value:
-    """It needs an fma that is fused, as the next does."""
+    """Multiplies. Like the next function, it needs an fma that is fused."""
     a, b = _factors(x, y)
     product = a * b
     beyond_least = fma(abs(a), abs(b), _least_normal(x))
@@ -60,7 +60,7 @@ def multiply(x: Value, y: Value) -> Value:
 
 
 def fused_multiply_add(x: Value, y: Value, z: Value) -> Value:
-    """Only a subnormal result of a normal `z` may be rounded twice."""
+    """Computes an fma. Only a subnormal result of a normal `z` may be rounded twice."""
     (a, b), c = _factors(x, y), _scaled(z)
     total = fma(a, b, c)
     least = _least_normal(x).with_sign_of(total)
@@ -69,7 +69,7 @@ def fused_multiply_add(x: Value, y: Value, z: Value) -> Value:
 
 
 def comparison(compare: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
-    """For operands of which one is tiny. LLVM would turn a test of the bits back into `compare`."""
+    """Makes a comparison for a tiny operand. LLVM would turn a test of bits into `compare`."""
     return lambda x, y: compare(_scaled(x), _scaled(y))
 
 

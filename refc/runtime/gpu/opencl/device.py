@@ -1,4 +1,4 @@
-"""OpenCL devices, through pyopencl. They load OpenCL C, and SPIR-V if they take it."""
+"""This module drives OpenCL devices. They load OpenCL C, and SPIR-V if they take it."""
 
 import struct
 import warnings
@@ -16,8 +16,9 @@ from refc.runtime.gpu.opencl import pocl
 from refc.runtime.gpu.opencl.routines import with_routines
 
 _ROUNDING = "-cl-fp32-correctly-rounded-divide-sqrt"
-_ROUNDING_THROUGH_F64 = "-DREFC_ROUND_THROUGH_F64"  # for source that has no place for the routines
-_MOST_IN_FLIGHT = 8  # submissions, so that a long loop cannot fill the host's memory with them
+# Older artifacts test this macro, and have no place for the routines.
+_ROUNDING_THROUGH_F64 = "-DREFC_ROUND_THROUGH_F64"
+_MOST_IN_FLIGHT = 8  # It bounds the submissions, so that a long loop cannot fill the host's memory.
 _LONG = struct.Struct("=q")
 
 
@@ -27,9 +28,9 @@ def devices() -> Sequence[Device]:
     except ImportError:
         raise Unavailable("OpenCL needs pyopencl: pip install pyopencl") from None
     found = []
-    with suppress(cl.Error):  # the loader fails if there is no platform
+    with suppress(cl.Error):  # The loader fails if there is no platform.
         for platform in cl.get_platforms():
-            with suppress(cl.Error):  # and a platform, if it has no device
+            with suppress(cl.Error):  # A platform fails if it has no device.
                 found += [device for device in platform.get_devices() if _is_usable(device)]
     if not found:
         raise Unavailable(
@@ -41,7 +42,7 @@ def devices() -> Sequence[Device]:
 
 
 def _is_usable(device: Any) -> bool:
-    """The embedded profile promises neither 64-bit integers nor IEEE arithmetic."""
+    """Rules out old devices, and the embedded profile, which lacks i64 and IEEE arithmetic."""
     is_old = device.version.startswith(("OpenCL 1.0", "OpenCL 1.1"))
     is_whole = device.profile == "FULL_PROFILE" and device.compiler_available
     return bool(device.available and device.endian_little and is_whole and not is_old)
@@ -88,8 +89,8 @@ class OpenCLDevice(Device):
         self._in_flight: deque[Any] = deque()
 
     def _takes_spirv(self) -> bool:
-        """Our modules have 64-bit addresses, and leave division and subnormals to the device."""
-        with suppress(self.cl.Error, AttributeError):  # before OpenCL 2.1
+        """Returns whether it suits our SPIR-V, which needs 64-bit addresses and exact f32."""
+        with suppress(self.cl.Error, AttributeError):  # The query fails before OpenCL 2.1.
             is_suited = (
                 self._device.address_bits == 64 and self._rounds_correctly and self._has_subnormals
             )
@@ -108,7 +109,8 @@ class OpenCLDevice(Device):
     def reporting(self, kind: type[Error] = ExecutionError) -> Iterator[None]:
         try:
             yield
-        except self.cl.MemoryError as error:  # a buffer may get its memory only when first used
+        # A buffer may get its memory only when it is first used.
+        except self.cl.MemoryError as error:
             raise MemoryError(f"{self.name} is out of memory: {error}") from None
         except self.cl.Error as error:
             raise kind(f"OpenCL failed on {self.name}: {error}") from None
@@ -157,7 +159,7 @@ class OpenCLDevice(Device):
                 return self.cl.Program(self.context, kernel.code).build([_ROUNDING])
             source = self._source(kernel)
             if self._is_pocl:
-                with suppress(self.cl.Error):  # another release may arrange its headers otherwise
+                with suppress(self.cl.Error):  # Another release may arrange its headers otherwise.
                     program = self.cl.Program(self.context, pocl.DECLARATIONS + source)
                     return program.build([*options, pocl.SKIP_HEADER])
             return self.cl.Program(self.context, source).build(options)

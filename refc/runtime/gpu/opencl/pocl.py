@@ -1,4 +1,4 @@
-"""Makes PoCL build a small kernel several times sooner.
+"""This module makes PoCL build a small kernel several times sooner.
 
 Most of its time goes on parsing the declarations of every OpenCL C builtin. Defining that header's
 include guard skips it, and the few that our kernels use are declared here instead.

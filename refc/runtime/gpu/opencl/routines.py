@@ -1,4 +1,4 @@
-"""Makes OpenCL C exact on a device that flushes f32 subnormals or divides loosely.
+"""This module makes OpenCL C exact on a device that flushes f32 subnormals or divides loosely.
 
 For each f32 primitive, the source names both C's own operation and a software routine. This module
 selects the routines and defines them: they are the ones in `exact/`, printed as C.

@@ -1,4 +1,4 @@
-"""Prints SPIR-V functions of scalars as OpenCL C, so that a routine is written once for both.
+"""This module prints SPIR-V functions as OpenCL C, so that a routine is written once for both.
 
 It knows what the exact routines use: arithmetic, calls, and the branches of `Function.only_if`.
 """
@@ -27,11 +27,12 @@ _EXPRESSIONS: dict[int, str] = {
     Op.IsNan: "{0} != {0}",
     Op.Select: "{0} ? {1} : {2}",
 }
-_SIGNED = (Op.ShiftRightArithmetic, Op.SLessThan, Op.SLessThanEqual, Op.ConvertSToF)  # of 32 bits
+# They are on 32 bits.
+_SIGNED = (Op.ShiftRightArithmetic, Op.SLessThan, Op.SLessThanEqual, Op.ConvertSToF)
 
 
 def functions_in_c(module: Module) -> str:
-    """Each under its name, after those that it calls."""
+    """Prints each function under its name, after those that it calls."""
     printer, functions = _Printer(module), module.functions()
     ordered: dict[int, None] = {}
 

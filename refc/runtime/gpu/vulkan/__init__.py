@@ -6,6 +6,7 @@ from refc.runtime.gpu.device import Device
 
 
 def devices() -> Sequence[Device]:
-    from refc.runtime.gpu.vulkan.instance import open_all  # raises Unavailable without the package
+    # This import raises Unavailable if the `vulkan` package is missing.
+    from refc.runtime.gpu.vulkan.instance import open_all
 
     return open_all()

@@ -1,4 +1,4 @@
-"""Calls Vulkan through the `vulkan` package, with its failures as our errors."""
+"""This module calls Vulkan through the `vulkan` package, and raises its failures as our errors."""
 
 from typing import Any
 
@@ -30,7 +30,7 @@ _OUT_OF_MEMORY = (
 
 
 def call(name: str, *arguments: Any) -> Any:
-    """Structs are passed by address. The package's own wrappers are slower, and some are wrong."""
+    """Calls a function, with structs by address. The package's wrappers are slow, some wrong."""
     result = getattr(vk.lib, name)(*map(_passed, arguments))
     if result is not None and result < 0:
         if result in _OUT_OF_MEMORY:
@@ -46,14 +46,14 @@ def _passed(argument: Any) -> Any:
 
 
 def fetched(type: str, name: str, *arguments: Any) -> Any:
-    """What a function writes through its last parameter."""
+    """Returns what a function writes through its last parameter."""
     place = ffi.new(f"{type}*")
     call(name, *arguments, place)
     return place[0]
 
 
 def listed(type: str, name: str, *arguments: Any) -> Any:
-    """What a function lists through its last two parameters."""
+    """Returns what a function lists through its last two parameters."""
     count = ffi.new("uint32_t*")
     call(name, *arguments, count, NULL)
     items = ffi.new(f"{type}[]", count[0])
@@ -62,7 +62,7 @@ def listed(type: str, name: str, *arguments: Any) -> Any:
 
 
 def extensions(name: str, *arguments: Any) -> list[str]:
-    """The names of those that a function lists, of no layer."""
+    """Returns the names of the extensions that a function lists, without those of layers."""
     found = listed("VkExtensionProperties", name, *arguments, NULL)
     return [string(extension.extensionName) for extension in found]
 

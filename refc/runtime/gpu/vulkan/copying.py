@@ -1,4 +1,7 @@
-"""A shader that copies. On an H100 it is over three times as fast as Vulkan's own command."""
+"""This module builds a shader that copies.
+
+On an H100 it is over three times as fast as Vulkan's own command.
+"""
 
 from refc.runtime.gpu.device import Copy
 from refc.spirv import shader
@@ -12,14 +15,14 @@ _LEAST_TASKS = 64
 
 
 def tasks_for(copy: Copy) -> int:
-    """How many tasks of the shader take the start of a copy. The command takes the rest."""
+    """Returns how many tasks of the shader take the start of a copy. The command does the rest."""
     is_aligned = (copy.source.offset | copy.target.offset) % _VECTOR_BYTES == 0
     tasks = copy.size // TASK_BYTES
     return tasks if is_aligned and tasks >= _LEAST_TASKS else 0
 
 
 def module() -> Module:
-    """It takes the source and the target."""
+    """Builds the shader, which takes the source and the target."""
     f = Function(shader.new_module(), "copy")
     slots = shader.Arguments(f, 2, has_64_bits=False)
     task = f.built_in(BuiltIn.WorkgroupId, U32) + slots.integer(shader.FIRST_TASK, 32)

@@ -1,4 +1,4 @@
-"""An open Vulkan device: its pipelines, and work recorded as command buffers."""
+"""This module drives an open Vulkan device: it loads pipelines, and records command buffers."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
@@ -38,7 +38,7 @@ class VulkanDevice(Device):
         limits = hardware.limits
         self.threads = min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0])
         self.shared_bytes = limits.maxComputeSharedMemorySize
-        self.floats = Floats()  # until the probe has found out
+        self.floats = Floats()  # The probe replaces this.
         self._most_tasks: int = limits.maxComputeWorkGroupCount[0]
         self._handle = hardware.open()
         self._queue = Queue(self._handle, hardware.family)
@@ -50,7 +50,7 @@ class VulkanDevice(Device):
         self._zeros.write(0, np.zeros(ALIGNMENT, np.uint8))
 
     def close(self) -> None:
-        vk.lib.vkDeviceWaitIdle(self._handle)  # a lost device must still be destroyed
+        vk.lib.vkDeviceWaitIdle(self._handle)  # A lost device must still be destroyed.
         for pipeline in list(self._pipelines):
             self._destroy(pipeline)
         destroy(self._handle, "PipelineLayout", self._layout)
@@ -140,7 +140,7 @@ class VulkanDevice(Device):
 
 
 def _span(address: Address) -> Span:
-    """The memory of an address that a command takes."""
+    """Returns the memory of an address, and notes that a command uses it."""
     assert isinstance(address.memory, Span)
     address.memory.is_recorded = True
     return address.memory

@@ -1,4 +1,4 @@
-"""What a physical device has, and opening it with all of that which kernels can use."""
+"""This module asks what a physical device has, and opens it with all that kernels can use."""
 
 from collections.abc import Collection
 from typing import Any
@@ -34,13 +34,13 @@ _OPTIONAL = {
 _PORTABILITY = vk.VK_KHR_PORTABILITY_SUBSET_EXTENSION_NAME
 _FULL_SUBGROUPS = vk.VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME
 _FEATURES = {
-    "f64": ("shaderFloat64", "shaderInt64"),  # kernels work on a float's bits
+    "f64": ("shaderFloat64", "shaderInt64"),  # Kernels work on a float's bits.
     "i64": ("shaderInt64",),
     "16-bit storage": ("shaderInt16", "storageBuffer16BitAccess"),
     "8-bit storage": ("shaderInt8", "storageBuffer8BitAccess"),
     "subgroups": ("computeFullSubgroups",),
 }
-# For each float control: how its properties start, and the one that says which widths go together.
+# Each float control has a prefix of properties, and one that says which widths go together.
 _FLOAT_CONTROLS = {
     Mode.SignedZeroInfNanPreserve: ("shaderSignedZeroInfNanPreserve", None),
     Mode.DenormPreserve: ("shaderDenormPreserve", "denormBehaviorIndependence"),
@@ -61,7 +61,7 @@ _BEST_FIRST = (
 
 
 class _Features:
-    """Those of Vulkan 1.0, 1.1, 1.2 and some extensions as a chain of structs, all off at first."""
+    """The features of Vulkan 1.0 to 1.2 and of extensions, as chained structs, all off."""
 
     def __init__(self, extensions: Collection[str]) -> None:
         subgroups = vk.VkPhysicalDeviceSubgroupSizeControlFeatures()
@@ -122,16 +122,16 @@ class Hardware:
 
     @property
     def features(self) -> list[str]:
-        """As `Device` names them."""
+        """The device's features, as `Device` names them."""
         return [name for name, needs in _FEATURES.items() if set(needs) <= set(self._supported)]
 
     @property
     def lacking(self) -> dict[Capability, str]:
-        """What a shader may not declare, and the feature that would allow it."""
+        """The capabilities that a shader may not declare, each with the missing feature."""
         return {key: name for key, name in _OPTIONAL.items() if name not in self._supported}
 
     def objection(self) -> str | None:
-        """Why the device cannot be used, as far as can be told without running anything."""
+        """Returns why the device cannot be used, as far as that shows without running anything."""
         if self._basics.apiVersion < API_VERSION:
             return f"{self.name} lacks Vulkan 1.2; {GET_A_DRIVER}"
         if self.family is None:
@@ -143,7 +143,7 @@ class Hardware:
         return None
 
     def float_controls(self) -> list[tuple[Mode, int]]:
-        """Those that make floats more exact, each with a width in bits."""
+        """Returns the controls that make floats more exact, each with a width in bits."""
         found = []
         for mode, (stem, independence) in _FLOAT_CONTROLS.items():
             groups = _WIDTHS_TOGETHER[vk.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL]

@@ -1,4 +1,4 @@
-"""Opens every device that gives right results, and closes them all at exit."""
+"""This module opens every device that gives right results, and closes them all at exit."""
 
 import atexit
 import os
@@ -59,7 +59,7 @@ def _open(hardware: Hardware) -> VulkanDevice:
 
 
 def _close(instance: Any, devices: list[VulkanDevice], process: int) -> None:
-    if os.getpid() != process:  # a forked child has none of the driver's threads
+    if os.getpid() != process:  # A forked child has none of the driver's threads.
         return
     # The locks are kept, so that a daemon thread cannot use a device that is gone.
     if all(device.lock.acquire(blocking=False) for device in devices):

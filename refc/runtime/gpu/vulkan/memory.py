@@ -1,4 +1,7 @@
-"""Device memory. A device may allow only 4,096 allocations, so small requests share blocks."""
+"""This module allocates device memory.
+
+A device may allow only 4,096 allocations, so small requests share blocks.
+"""
 
 from bisect import bisect
 from functools import cached_property, partial
@@ -13,19 +16,19 @@ from refc.runtime.gpu.vulkan.hardware import Hardware
 from refc.runtime.gpu.vulkan.queue import Commands, Queue
 
 ALIGNMENT = 64
-BLOCK_BYTES = 64 << 20  # a larger request gets a block of its own
+BLOCK_BYTES = 64 << 20  # A larger request gets a block of its own.
 STAGING_BYTES = 16 << 20
 
 _USAGE = (
     vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT
-    | vk.lib.VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT  # the package's own list lacks it
+    | vk.lib.VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT  # The package's own list lacks it.
     | vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT
     | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
 )
 _LOCAL = vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT
 _COHERENT = vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
-_MAPPED = _COHERENT | vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT  # else the host reads very slowly
-# The flags of a type of memory, the best first. Vulkan promises each of the last.
+_MAPPED = _COHERENT | vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT  # Uncached memory is very slow to read.
+# These list the flags of a type of memory, the best first. Vulkan promises the last of each.
 FOR_KERNELS = (_LOCAL | _MAPPED, _LOCAL)
 FOR_STAGING = (_MAPPED, _COHERENT)
 
@@ -35,7 +38,7 @@ class Block:
 
     def __init__(self, device: Any, hardware: Hardware, size: int, kinds: tuple[int, ...]) -> None:
         self._device, self.size = device, size
-        self.gaps = [(0, size)]  # the start and end of each, in order
+        self.gaps = [(0, size)]  # It lists the start and end of each free range, in order.
         self.buffer, self._memory = create(device, "Buffer", size=size, usage=_USAGE), NULL
         try:
             self.mapped = self._back(hardware, kinds)
@@ -71,7 +74,7 @@ class Block:
         return np.frombuffer(ffi.buffer(start, self.size), np.uint8)
 
     def take(self, size: int) -> int | None:
-        """The start of that many bytes, whose address is aligned."""
+        """Takes that many bytes at an aligned address, and returns their start if they fit."""
         for number, (start, end) in enumerate(self.gaps):
             first = start + -(self.address + start) % ALIGNMENT
             if first + size <= end:
@@ -110,7 +113,7 @@ class Allocator:
             )
         try:
             block, start = self._place(rounded)
-        except MemoryError:  # pending work may hold what has been dropped
+        except MemoryError:  # Pending work may hold memory that has been dropped.
             self.queue.finish()
             block, start = self._place(rounded)
         span = Span(self, block, start, size)
@@ -164,13 +167,13 @@ class Staging:
 
 
 class Span(Memory):
-    """Part of a block."""
+    """A part of a block."""
 
     def __init__(self, allocator: Allocator, block: Block, start: int, size: int) -> None:
         self._allocator, self._queue = allocator, allocator.queue
         self.block, self.start, self.size = block, start, size
         self.address = block.address + start
-        self.is_recorded = False  # until then, the device cannot be using it
+        self.is_recorded = False  # Until it is, the device cannot be using it.
 
     def write(self, offset: int, source: Array) -> None:
         self._queue.require_open()

@@ -1,4 +1,4 @@
-"""Finds out what a driver does, where Vulkan promises too little or drivers are known to err."""
+"""This module probes what a driver does, where Vulkan promises too little or drivers err."""
 
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -15,7 +15,7 @@ from refc.spirv.enums import Capability, Mode
 from refc.spirv.function import Function, Value, fma
 from refc.spirv.module import F32, F64, U32, Type
 
-_LONG_LOOP = 70_000  # old versions of lavapipe end a loop after 65,535 iterations
+_LONG_LOOP = 70_000  # Old versions of lavapipe end a loop after 65,535 iterations.
 
 
 def require_long_loops(device: VulkanDevice) -> None:
@@ -23,7 +23,7 @@ def require_long_loops(device: VulkanDevice) -> None:
         count, mixed = stop.f.variable(stop.like(0)), stop.f.variable(stop)
         with stop.f.while_loop(lambda: count.get() < stop):
             count.set(count.get() + 1)
-            mixed.set(mixed.get() * 3 ^ count.get())  # so that the loop has no closed form
+            mixed.set(mixed.get() * 3 ^ count.get())  # With this, the loop has no closed form.
         return [count.get(), mixed.get()]
 
     if (count := _run(device, U32, [_LONG_LOOP], count_up)[0]) != _LONG_LOOP:
@@ -40,7 +40,7 @@ def floats_of(device: VulkanDevice) -> Floats:
         info = np.finfo(type.dtype.name)
         step, tiny = float(info.eps), float(info.smallest_subnormal)
         numbers = [1, 1 + step, 0.75 * step, tiny]
-        fused, nearest, *kept = _run(device, type, numbers, _tell_tales, modes)
+        fused, nearest, *kept = _run(device, type, numbers, _revealing_results, modes)
         if nearest != 1 + step:
             raise Unavailable(f"{device.name} does not round {type} to nearest; {GET_A_DRIVER}")
         if fused != -step * step:
@@ -53,7 +53,7 @@ def floats_of(device: VulkanDevice) -> Floats:
 
 
 def _converts_halves(device: VulkanDevice, modes: Collection[tuple[Mode, int]]) -> bool:
-    """The modes promise the rounding, but a driver may still flush, or skip a round trip."""
+    """Tests f16 conversions, which a driver may flush or skip even if the modes forbid it."""
     has_types = {Capability.Float16, Capability.Int16}.isdisjoint(device.hardware.lacking)
     if not (
         has_types and {(Mode.RoundingModeRTE, 16), (Mode.SignedZeroInfNanPreserve, 16)} <= {*modes}
@@ -68,14 +68,16 @@ def _converts_halves(device: VulkanDevice, modes: Collection[tuple[Mode, int]]) 
 
 
 def _keeps_subnormals() -> bool:
-    """Emulating them takes several times as long, so a user may let a device flush them."""
+    """Reads the user's choice. Emulating subnormals takes several times as long."""
     choice = os.environ.get("REFC_VULKAN_SUBNORMALS") or "keep"
     if choice not in ("keep", "device"):
         raise Unavailable(f"REFC_VULKAN_SUBNORMALS must be keep or device, not {choice!r}")
     return choice == "keep"
 
 
-def _tell_tales(one: Value, above_one: Value, part_step: Value, tiny: Value) -> Iterator[Value]:
+def _revealing_results(
+    one: Value, above_one: Value, part_step: Value, tiny: Value
+) -> Iterator[Value]:
     yield fma(above_one, 2 - above_one, -one)
     yield one + part_step
     yield from (tiny + tiny, tiny * one, fma(tiny, one, tiny), (tiny > 0).to(one.type))
@@ -88,7 +90,7 @@ def _run(
     compute: Callable[..., Sequence[Value] | Iterator[Value]],
     modes: Collection[tuple[Mode, int]] = (),
 ) -> list[float]:
-    """The numbers come from memory, so that the driver's compiler cannot fold them."""
+    """Runs a shader on numbers from memory, which the driver's compiler cannot fold."""
     f = Function(shader.new_module(), "probe")
     start = shader.Arguments(f, 1, has_64_bits=False).address(shader.FIRST_ARGUMENT)
 

@@ -1,4 +1,4 @@
-"""A device's one queue. A timeline semaphore counts the submissions that it has finished."""
+"""This module holds a device's one queue. A timeline semaphore counts its finished submissions."""
 
 import weakref
 from collections import deque
@@ -9,8 +9,9 @@ from typing import Any
 from refc.errors import ExecutionError
 from refc.runtime.gpu.vulkan.api import NULL, call, create, destroy, fetched, vk
 
-_PATIENCE = 10**8  # nanoseconds of one wait, between which Python can handle Ctrl-C
-_MOST_PENDING = 64  # submissions, so that a caller who never waits holds only so much memory
+_PATIENCE = 10**8  # One wait takes so many nanoseconds, after which Python can handle Ctrl-C.
+# It bounds the submissions, so that a caller who never waits holds only so much memory.
+_MOST_PENDING = 64
 _STAGES = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | vk.VK_PIPELINE_STAGE_TRANSFER_BIT
 _WRITES = vk.VK_ACCESS_SHADER_WRITE_BIT | vk.VK_ACCESS_TRANSFER_WRITE_BIT
 _ACCESSES = _WRITES | vk.VK_ACCESS_SHADER_READ_BIT | vk.VK_ACCESS_TRANSFER_READ_BIT
@@ -27,7 +28,7 @@ class Commands:
         self.used: list[object] = []
 
     def barrier(self, includes_host: bool = False) -> None:
-        """Later commands, those of later submissions too, wait for earlier ones."""
+        """Makes later commands, also those of later submissions, wait for earlier ones."""
         stages = _STAGES | vk.VK_PIPELINE_STAGE_HOST_BIT * includes_host
         memory = _BEFORE_ALL if includes_host else _BEFORE_DEVICE
         call("vkCmdPipelineBarrier", self.handle, _STAGES, stages, 0, 1, memory, 0, NULL, 0, NULL)
@@ -41,7 +42,7 @@ class Queue:
         self._pool = create(device, "CommandPool", queueFamilyIndex=family)
         timeline = vk.VkSemaphoreTypeCreateInfo(semaphoreType=vk.VK_SEMAPHORE_TYPE_TIMELINE)
         self._semaphore = create(device, "Semaphore", pNext=timeline)
-        self._pending: deque[Commands] = deque()  # keeps alive whatever is in use
+        self._pending: deque[Commands] = deque()  # They keep alive whatever is in use.
         self._dropped: deque[Callable[[], None]] = deque()
 
         self._signal = vk.VkTimelineSemaphoreSubmitInfo(pSignalSemaphoreValues=[0])
@@ -51,7 +52,7 @@ class Queue:
         self._wait = vk.VkSemaphoreWaitInfo(pSemaphores=[self._semaphore], pValues=[0])
 
     def free_after(self, owner: object, free: Callable[[], None]) -> None:
-        """A finalizer can run on any thread at any time, so it leaves the work to `collect`."""
+        """Frees once `owner` is gone. A finalizer can run anywhere, so `collect` does the work."""
         weakref.finalize(owner, self._dropped.append, free).atexit = False
 
     def collect(self) -> None:
@@ -90,7 +91,7 @@ class Queue:
         self._pending.append(commands)
 
     def wait(self, submission: int) -> None:
-        """Until that many have finished."""
+        """Waits until that many submissions have finished."""
         self.require_open()
         if submission > self.submitted - len(self._pending):
             self._wait.pValues[0] = submission

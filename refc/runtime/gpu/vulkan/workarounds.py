@@ -1,4 +1,4 @@
-"""Hides from NVIDIA's Vulkan driver the integer idioms that it compiles wrongly.
+"""This module hides from NVIDIA's Vulkan driver the integer idioms that it compiles wrongly.
 
 In driver 580, swapping the bytes of 16 bits gives 0, and negating the least i8 or i16 does not
 wrap. It finds them however they are spelled, so an operand gets a zero that it cannot foresee.
@@ -35,7 +35,7 @@ def hide_idioms(module: Module) -> None:
         return f.id
 
     types, old, new = module.types(), module.code, list[Instruction]()
-    module.code = []  # for the functions that hide
+    module.code = []  # It collects the functions that hide.
     for op, *words in old:
         widest, count, bit = _HIDDEN.get(op, (0, 0, 0))
         if count and types[words[1]].bits <= widest:

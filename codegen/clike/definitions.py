@@ -1,4 +1,4 @@
-"""The types and primitives of one kernel's source, each defined when it is first used.
+"""This module spells one kernel's types and primitives, and defines each as it is first used.
 
 A primitive is C's operator where that has its meaning for all operands, and else a small function.
 """
@@ -35,12 +35,12 @@ _ORDERS = ("lt", "le", "gt", "ge")
 WRAPPING = ("add", "sub", "mul")
 
 # `unsigned` and `signed` have the operands' width. `wide` is unsigned, and C does not promote it.
-# `whole` has a compiler compute all of its 32 bits.
+# `opaque` makes the C compiler compute all 32 bits.
 _ON_INTEGERS = {
-    "add": "({type}){whole}(({wide})x + ({wide})y)",
-    "sub": "({type}){whole}(({wide})x - ({wide})y)",
-    "mul": "({type}){whole}(({wide})x * ({wide})y)",
-    "abs": "({type}){whole}(x < 0 ? -({wide})x : ({wide})x)",
+    "add": "({type}){opaque}(({wide})x + ({wide})y)",
+    "sub": "({type}){opaque}(({wide})x - ({wide})y)",
+    "mul": "({type}){opaque}(({wide})x * ({wide})y)",
+    "abs": "({type}){opaque}(x < 0 ? -({wide})x : ({wide})x)",
     "max": "{x_above_y} ? x : y",
     "min": "{x_below_y} ? x : y",
     "shift_left": "({unsigned})y < {bits} ? ({type})(({wide})x << y) : 0",
@@ -48,7 +48,7 @@ _ON_INTEGERS = {
     "shift_right_arithmetic": "({type})(({signed})x >> (({unsigned})y < {bits} ? y : {bits} - 1))",
     "popcount": "({type}){builtin}(({wide})({unsigned})x)",
     "leading_zeros": "({type})({builtin}(({wide})({unsigned})x) - {padding})",
-    "div i": "y == 0 ? -1 : y == -1 ? ({type}){whole}(-({wide})x) : x / y",
+    "div i": "y == 0 ? -1 : y == -1 ? ({type}){opaque}(-({wide})x) : x / y",
     "rem i": "y == 0 ? x : y == -1 ? 0 : x % y",
     "div u": "y == 0 ? ({type})-1 : x / y",
     "rem u": "y == 0 ? x : x % y",
@@ -61,29 +61,29 @@ _EXTREME = """{type} tied = {from_bits}({to_bits}(x) {merge} {to_bits}(y));
 _EXTREMES = {"max": ("gt", "&"), "min": ("lt", "|")}
 
 
-class Vocabulary:
+class Definitions:
     def __init__(self, dialect: Dialect, index_bits: int) -> None:
-        self._dialect, self._index = dialect, integer_type(index_bits)
-        self._types: dict[str, str] = {}  # definitions, by name
+        self.dialect, self._index = dialect, integer_type(index_bits)
+        self._types: dict[str, str] = {}  # It maps each name to its definition, as does the next.
         self._functions: dict[str, str] = {}
 
-    def definitions(self) -> list[str]:
-        """The paragraphs that the source starts with."""
-        preamble = self._dialect.preamble + self._dialect.f64_preamble * ("f64" in self._types)
+    def preamble(self) -> list[str]:
+        """Returns the paragraphs that the source starts with."""
+        preamble = self.dialect.preamble + self.dialect.f64_preamble * ("f64" in self._types)
         return [preamble, "\n".join(self._types.values()), *self._functions.values()]
 
     def function(self, name: str, result: str, parameters: Sequence[str], body: str) -> str:
-        head = f"{self._dialect.helper} {result} {name}({', '.join(parameters)})"
+        head = f"{self.dialect.helper} {result} {name}({', '.join(parameters)})"
         self._functions.setdefault(name, f"{head} {{\n    {body}\n}}")
         return name
 
     # Types
 
     def held_as(self, element: ElementType) -> ElementType:
-        """Narrow floats and integers are only moved about, as their bits."""
+        """Returns the type that C holds. Narrow types that are only moved about are their bits."""
         if element is INDEX:
             return self._index
-        return element if str(element) in self._dialect.scalars else storage_type(element)
+        return element if str(element) in self.dialect.scalars else storage_type(element)
 
     def type(self, type: Attribute) -> str:
         if isinstance(type, VectorType):
@@ -92,7 +92,7 @@ class Vocabulary:
         if type is BOOL:
             return "bool"
         name = "index_t" if type is INDEX else str(type)
-        self._types[name] = f"typedef {self._dialect.scalars[str(self.held_as(type))]} {name};"
+        self._types[name] = f"typedef {self.dialect.scalars[str(self.held_as(type))]} {name};"
         return name
 
     def stored_type(self, element: ElementType) -> str:
@@ -101,10 +101,10 @@ class Vocabulary:
     def _vector_type(self, type: VectorType) -> str:
         element = self.stored_type(type.element)
         name = f"{element}x{type.lanes}"
-        self._types[name] = self._dialect.vector.format(
+        self._types[name] = self.dialect.vector.format(
             name=name,
             element=element,
-            native=self._dialect.scalars[str(self.held_as(type.element))],
+            native=self.dialect.scalars[str(self.held_as(type.element))],
             lanes=type.lanes,
             fields=", ".join(_fields(type)),
             bytes=type.lanes * self.held_as(type.element).bytes,
@@ -130,7 +130,7 @@ class Vocabulary:
         least, greatest = held.limits
         value = (value - least) % 2**held.bits + least
         lacks = self.type(element) if held.bits == 64 else None
-        if value == least < 0 and held.bits >= 32:  # its magnitude is too large for a literal
+        if value == least < 0 and held.bits >= 32:  # Its magnitude is too large for a literal.
             return Text(f"-{greatest} - 1", Level.SUM)
         suffix = "u" * (held.kind == "u" and held.bits >= 32)
         return Text(f"{value}{suffix}", Level.PREFIX if value < 0 else Level.ATOM, lacks)
@@ -138,7 +138,7 @@ class Vocabulary:
     def pack(self, type: VectorType, elements: Sequence[Text]) -> Text:
         name, fields = self.type(type), _fields(type)
         parameters = [f"{self.stored_type(type.element)} {field}" for field in fields]
-        packed = self._dialect.pack.format(name=name, fields=", ".join(fields))
+        packed = self.dialect.pack.format(name=name, fields=", ".join(fields))
         return call(self.function(f"pack_{name}", name, parameters, f"return {packed};"), *elements)
 
     def bitcast(self, x: Text, source: ElementType, to: ElementType) -> Text:
@@ -147,18 +147,18 @@ class Vocabulary:
             return x
         if new.is_float:
             bits = cast(self.type(storage_type(new)), x) if new is F64 else x
-            return call(self._dialect.builtins[f"from_bits {new}"], bits)
+            return call(self.dialect.builtins[f"from_bits {new}"], bits)
         if old.is_float:
-            x = call(self._dialect.builtins[f"to_bits {old}"], x)
+            x = call(self.dialect.builtins[f"to_bits {old}"], x)
         return x if old is F32 and new.kind == "u" else cast(self.type(to), x)
 
     def convert(self, x: Text, source: ElementType, to: ElementType) -> Text:
-        if (name := f"{to}_from_{source}") in self._dialect.bodies:
+        if (name := f"{to}_from_{source}") in self.dialect.bodies:
             return call(self._from_body(name), x)
         if to is BOOL:
             return self.apply("ne", [x, Text("0")], source, 0)
-        if source.is_integer and to.is_integer and to.bits < 32 <= source.bits and self._whole():
-            return cast(self.type(to), call(self._whole(), x))
+        if source.is_integer and to.is_integer and to.bits < 32 <= source.bits and self._opaque():
+            return cast(self.type(to), call(self._opaque(), x))
         if not source.is_float or to.is_float:
             return cast(self.type(to), x)
         least, greatest = self.held_as(to).limits
@@ -170,22 +170,22 @@ class Vocabulary:
     def apply(
         self, primitive: str, xs: Sequence[Text], element: ElementType, last: int | None
     ) -> Text:
-        """`last` is the last operand, if that is a constant integer."""
+        """Spells a primitive. `last` is the last operand, if that is a constant integer."""
         if primitive == "select":
             return choice(*xs)
-        if (name := f"{primitive}_{element}") in self._dialect.bodies:
+        if (name := f"{primitive}_{element}") in self.dialect.bodies:
             return call(self._from_body(name), *xs)
         if primitive == "neg":
             return prefix("-", *xs)
         if primitive == "xor" and element is BOOL and last:
             return prefix("!", xs[0])
-        if primitive in _ORDERS and element.is_integer and element.bits < 32 and self._whole():
-            xs = [cast(self.type(I32), call(self._whole(), x)) for x in xs]
+        if primitive in _ORDERS and element.is_integer and element.bits < 32 and self._opaque():
+            xs = [cast(self.type(I32), call(self._opaque(), x)) for x in xs]
         if primitive in OPERATORS and _is_operator(primitive, self.held_as(element), last):
             return infix(xs[0], OPERATORS[primitive], xs[1])
         if not element.is_float:
             return self._helper(name, element, f"return {self._formula(primitive, element)};", xs)
-        builtins = self._dialect.builtins
+        builtins = self.dialect.builtins
         if primitive not in _EXTREMES:
             return call(builtins[f"{primitive} {element}"], *xs)
         casts = {word: builtins[f"{word} {element}"] for word in ("to_bits", "from_bits")}
@@ -194,16 +194,16 @@ class Vocabulary:
         body = _EXTREME.format(type=element, beats=beats, ties=ties, merge=merge, **casts)
         return self._helper(name, element, body, xs)
 
-    def _whole(self) -> str:
-        """The function that a compiler cannot see through, if the dialect needs one."""
-        if self._dialect.opaque is None:
+    def _opaque(self) -> str:
+        """Returns the name of the optimisation barrier, or "" if the dialect needs none."""
+        if self.dialect.opaque is None:
             return ""
         word = self.type(integer_type(32, signed=False))
-        return self.function("whole_ui32", word, [f"{word} x"], self._dialect.opaque)
+        return self.function("whole_ui32", word, [f"{word} x"], self.dialect.opaque)
 
     def _from_body(self, name: str) -> str:
         """Defines one of the dialect's own functions, after the others that it calls."""
-        bodies, (first, last) = self._dialect.bodies, name.rsplit("_", 1)
+        bodies, (first, last) = self.dialect.bodies, name.rsplit("_", 1)
         for callee in re.findall(r"\b(\w+)\(", bodies[name]):
             if callee in bodies:
                 self._from_body(callee)
@@ -221,7 +221,7 @@ class Vocabulary:
         return call(self.function(name, type, parameters, body), *xs)
 
     def _formula(self, primitive: str, element: ElementType) -> str:
-        builtins, held = self._dialect.builtins, self.held_as(element)
+        builtins, held = self.dialect.builtins, self.held_as(element)
         template = _ON_INTEGERS.get(primitive) or _ON_INTEGERS[f"{primitive} {held.kind}"]
         wide = integer_type(max(held.bits, 32), signed=False)
         types = {
@@ -240,7 +240,7 @@ class Vocabulary:
             },
             **{word: self.type(type) for word, type in types.items() if f"{{{word}}}" in template},
             bits=held.bits,
-            whole=self._whole() if held.bits < 32 and "{whole}" in template else "",
+            opaque=self._opaque() if held.bits < 32 and "{opaque}" in template else "",
             padding=wide.bits - held.bits,
             builtin=builtins.get(f"{primitive} {wide}"),
         )
