@@ -12,14 +12,14 @@ from refc.dialects.upstream.func import Func
 from refc.elements import Array
 
 
-def bind_arguments(function: Func, keys: Mapping[int, str], scope: str = "") -> None:
+def bind_arguments(function: Func, keys: Mapping[int, str]) -> None:
     """Replaces the arguments at these positions by the parameters that have these keys."""
     body = function.body
     for position in sorted(keys, reverse=True):
         argument = body.args[position]
         if not (isinstance(argument.type, TensorType) and argument.type.is_static):
             raise function.error(f"cannot take {argument.type} as the parameter {keys[position]!r}")
-        constant = Constant.of(WeightAttr.of(Parameter(scope, keys[position], argument.type)))
+        constant = Constant.of(WeightAttr.of(Parameter("", keys[position], argument.type)))
         constant.location = function.location
         assert body.first_op
         body.insert_op_before(constant, body.first_op)

@@ -3,14 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Self
 
-from xdsl.dialects.builtin import (
-    ArrayAttr,
-    FunctionType,
-    LocationAttr,
-    ModuleOp,
-    StringAttr,
-    UnregisteredAttr,
-)
+from xdsl.dialects.builtin import ArrayAttr, FunctionType, ModuleOp, StringAttr, UnregisteredAttr
 from xdsl.dialects.utils import parse_func_op_like, print_func_op_like
 from xdsl.ir import Attribute, Block, Operation
 from xdsl.parser import Parser
@@ -52,13 +45,6 @@ class MissingBody(Op):
     traits = UNKNOWN_EFFECTS
     result_count = None
     result_accepts = Attribute
-
-    @classmethod
-    def block(cls, signature: FunctionType, location: LocationAttr) -> Block:
-        missing = cls.build(*signature.outputs)
-        returning = Return.build(values=missing.results)
-        missing.location = returning.location = location
-        return Block([missing, returning], arg_types=signature.inputs)
 
     def refusal(self) -> CompileError:
         return CompileError("this function is called, but is declared without a body", self.where)

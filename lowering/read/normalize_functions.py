@@ -10,6 +10,7 @@ moves to one attribute of the function. A mere declaration gets a body that fail
 """
 
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, FunctionType, ModuleOp
+from xdsl.ir import Block
 
 from refc.dialects.core.kinds import FLAG, INT
 from refc.dialects.core.op import walk
@@ -35,7 +36,10 @@ def _add_missing_body(function: func.Func) -> None:
     signature = function.properties.get("function_type")
     is_declaration = len(function.regions) == 1 and not function.blocks
     if is_declaration and isinstance(signature, FunctionType):
-        function.regions[0].add_block(func.MissingBody.block(signature, function.location))
+        missing = func.MissingBody.build(*signature.outputs)
+        end = func.Return.build(values=missing.results)
+        missing.location = end.location = function.location
+        function.regions[0].add_block(Block([missing, end], arg_types=signature.inputs))
 
 
 def record_donations(function: func.Func) -> None:

@@ -12,12 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import (
-    ArrayAttr,
-    DictionaryAttr,
-    ModuleOp,
-    StringAttr,
-)
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, StringAttr
 from xdsl.ir import Attribute, Data, SpacedOpaqueSyntaxAttribute, TypeAttribute
 from xdsl.utils.exceptions import ParseError
 

@@ -10,7 +10,16 @@ from xdsl.parser import Parser
 from refc.dialects.core import syntax
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INTS, read_int
-from refc.dialects.core.op import Body, Op, Operand, Operands, Property, Terminator, last_op
+from refc.dialects.core.op import (
+    Body,
+    Op,
+    Operand,
+    Operands,
+    Property,
+    Terminator,
+    last_op,
+    yielded,
+)
 from refc.dialects.core.traits import RECURSIVE_EFFECTS, UNKNOWN_EFFECTS
 from refc.dialects.core.types import BOOL, INDEX, ElementType, TensorType
 
@@ -97,27 +106,36 @@ class Condition(Terminator):
         return cls.build(values=[flag, *syntax.parse_typed_operands(parser)])
 
 
-class While(Op):
-    """This is refc's own loop, whose test only forwards its arguments."""
+class _Loop(Op):
+    """These are the fields and constraints of MLIR's `scf.while`."""
 
-    name = "scf.while"
     print = Operation.print
     traits = RECURSIVE_EFFECTS
     result_count = None
-    result_accepts = Attribute
+    result_accepts: ClassVar[Any] = Attribute
     inits = Operands(Attribute)
     before = Body()
     after = Body()
 
     def check(self) -> None:
-        test, step, types = self.before.last_op, self.after.last_op, self.operand_types
-        ends = isinstance(test, Condition) and isinstance(step, Yield)
+        ends = isinstance(self.before.last_op, Condition) and isinstance(self.after.last_op, Yield)
         self.require(ends, "its regions end with scf.condition and scf.yield")
-        carried = self.before.arg_types, self.after.arg_types, last_op(self.after).operand_types
-        self.require({*carried, self.result_types} == {types}, "the carried types stay the same")
-        flag, *forwarded = last_op(self.before).operands or [None]
-        self.require(flag and flag.type is BOOL, "the condition is an i1")
-        self.require(tuple(forwarded) == self.before.args, "the condition forwards its arguments")
+        fits = self.before.arg_types == self.operand_types == last_op(self.after).operand_types
+        self.require(fits, "the test takes the first values, and what the body yields")
+        fits = last_op(self.before).operand_types == (BOOL, *self.result_types)
+        fits &= self.after.arg_types == self.result_types
+        self.require(fits, "the test gives an i1, and what the body takes and the loop gives")
+
+
+class While(_Loop):
+    """This is refc's own loop, whose test only forwards its arguments."""
+
+    name = "scf.while"
+
+    def check(self) -> None:
+        super().check()
+        forwards = yielded(self.before)[1:] == self.before.args
+        self.require(forwards, "the condition forwards its arguments")
 
     def evaluate(self, env: Interpreter) -> Any:
         values = env.all(self.inits)
@@ -217,24 +235,12 @@ class ExecuteRegion(Yielding):
         return cls.build(*types, body=parse_yielding(parser))
 
 
-class InputWhile(Yielding):
+class InputWhile(_Loop):
     """`disambiguate-ops` renames an input's `scf.while` to this op, whose test may do more."""
 
     name = "linalg_ext.while"
-    terminator = None
+    result_accepts = ElementType | TensorType
     inits = Operands(ElementType | TensorType)
-    before = Body()
-    after = Body()
-
-    def check(self) -> None:
-        test, step = self.before.last_op, self.after.last_op
-        ends = isinstance(test, Condition) and isinstance(step, Yield)
-        self.require(ends, "its regions end with scf.condition and scf.yield")
-        fits = self.before.arg_types == self.operand_types == last_op(self.after).operand_types
-        self.require(fits, "the test takes the first values, and what the body yields")
-        fits = last_op(self.before).operand_types == (BOOL, *self.result_types)
-        fits &= self.after.arg_types == self.result_types
-        self.require(fits, "the test gives an i1, and what the body takes and the loop gives")
 
 
 class For(Counting):
