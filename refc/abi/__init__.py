@@ -1,4 +1,4 @@
-"""What the compiler and the runtime agree on. This package imports neither.
+"""This package defines what the compiler and the runtime agree on, and imports neither.
 
 The compiler describes each function by a plan (`plan.py`), which holds its commands
 (`commands.py`) and the requests that those make of the host (`requests.py`). `encoder.py` adds to

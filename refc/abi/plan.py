@@ -1,4 +1,4 @@
-"""The plan of a compiled function: all that a driver needs to call it, but for its kernels."""
+"""A function's plan holds all that a driver needs to call it, except for its kernels."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field

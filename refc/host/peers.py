@@ -58,7 +58,7 @@ class Transport(Protocol):
 
 
 class Peers:
-    """One rank's end of a session."""
+    """Sends and receives the messages of one rank in a session."""
 
     def __init__(self, rank: int, count: int, transport: Transport) -> None:
         self.rank, self.count, self._transport = rank, count, transport

@@ -37,7 +37,7 @@ class Frame(CachedFrame[Buffer], Server):
         self.registers[commands.ARGUMENTS] = self._kernel_arguments.address
         self._arenas: dict[int, Buffer] = {}  # The key is the register of an arena's capacity.
         self._result_buffers: list[list[Buffer]] = [[] for _ in plan.outputs]
-        self.makers = [
+        self.makers: list[Callable[[], Any]] = [
             self._maker(position) if position in preallocated else _nothing_yet
             for position in range(len(plan.outputs))
         ]
