@@ -1,6 +1,6 @@
-"""This script prints `dialects/scalar/formulas/coefficients.py`. It needs only mpmath.
+"""This script prints `dialects/scalar/formulas/coefficients.toml`. It needs only mpmath.
 
-    python scripts/fit_polynomials.py > dialects/scalar/formulas/coefficients.py
+    python scripts/fit_polynomials.py > dialects/scalar/formulas/coefficients.toml
 
 Each polynomial interpolates its function at Chebyshev nodes, which comes close to the minimax
 polynomial. To add one, write the function here and add a line to `FITS`.
@@ -9,6 +9,7 @@ polynomial. To add one, write the function here and add a line to `FITS`.
 import struct
 import textwrap
 from collections.abc import Callable, Iterator
+from fractions import Fraction
 from functools import cache
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ import mpmath
 from mpmath import erf, erfc, exp, log, mpf, sqrt
 
 DIGITS = 60
+PI_DIGITS = 400  # Reducing the largest f64 modulo pi / 2 takes 360.
 SAMPLES_PER_COEFFICIENT = 6  # The error is measured at this many points for each.
 
 
@@ -73,7 +75,7 @@ def digamma_root() -> mpf:
 
 
 def digamma_without_zero(t: mpf) -> mpf:
-    """x digamma(x) / (x - DIGAMMA_ROOT), where t = (x - 3) / (x + 3)"""
+    """x digamma(x) / (x - digamma_root), where t = (x - 3) / (x + 3)"""
     x = 3 * (1 + t) / (1 - t)
     return x * mpmath.digamma(x) / (x - digamma_root())
 
@@ -95,7 +97,7 @@ def erf_rest(t: mpf) -> mpf:
 
 
 def log2_erfc_from_1(t: mpf) -> mpf:
-    """(log2(erfc(1 + t)) - LOG2_ERFC_1) / t"""
+    """(log2(erfc(1 + t)) - log2_erfc_1) / t"""
     return log(erfc(1 + t) / erfc(1), 2) / t
 
 
@@ -121,27 +123,27 @@ class Fit(NamedTuple):
 
 
 FITS = (
-    Fit("ATAN_F32", atan_rest, 0, 0.25, 5),
-    Fit("ATAN_F64", atan_rest, 0, 0.25, 12),
-    Fit("ERFC_F32", erfc_rest, -1, 9 / 13, 10),
-    Fit("ERFC_F64", erfc_rest, -1, 26 / 30, 25),
-    Fit("ERF_INV_CENTRAL_F32", erf_inv_central, 0, 4, 9),
-    Fit("ERF_INV_CENTRAL_F64", erf_inv_central, 0, 4, 20),
-    Fit("ERF_INV_TAIL_F32", erf_inv_tail, 2, 4, 11, centre=3),
-    Fit("ERF_INV_TAIL_F64", erf_inv_tail, 2, 4, 25, centre=3),
-    Fit("ERF_INV_FAR_TAIL_F64", erf_inv_tail, 4, 6.01, 18, centre=5),
-    Fit("I1E_NEAR_F64", i1e_near, 0, 3, 24, centre=1.5),
-    Fit("I1E_MIDDLE_F64", i1e, 3, 10, 23, centre=6.5),
-    Fit("I1E_FAR_F64", i1e_far, 0, 0.1, 21),
-    Fit("LGAMMA_F64", lgamma_without_zeros, -0.5, 0.46, 26),
-    Fit("DIGAMMA_F64", digamma_without_zero, -0.5, 0.46, 26),
+    Fit("atan.f32", atan_rest, 0, 0.25, 5),
+    Fit("atan.f64", atan_rest, 0, 0.25, 12),
+    Fit("erfc.f32", erfc_rest, -1, 9 / 13, 10),
+    Fit("erfc.f64", erfc_rest, -1, 26 / 30, 25),
+    Fit("erf_inv_central.f32", erf_inv_central, 0, 4, 9),
+    Fit("erf_inv_central.f64", erf_inv_central, 0, 4, 20),
+    Fit("erf_inv_tail.f32", erf_inv_tail, 2, 4, 11, centre=3),
+    Fit("erf_inv_tail.f64", erf_inv_tail, 2, 4, 25, centre=3),
+    Fit("erf_inv_far_tail.f64", erf_inv_tail, 4, 6.01, 18, centre=5),
+    Fit("i1e_near.f64", i1e_near, 0, 3, 24, centre=1.5),
+    Fit("i1e_middle.f64", i1e, 3, 10, 23, centre=6.5),
+    Fit("i1e_far.f64", i1e_far, 0, 0.1, 21),
+    Fit("lgamma.f64", lgamma_without_zeros, -0.5, 0.46, 26),
+    Fit("digamma.f64", digamma_without_zero, -0.5, 0.46, 26),
     # The rest serve GPUs that estimate 2^x and 1/x. The last two give results of 16 bits.
-    Fit("EXP_F32", exp_rest, -0.3466, 0.3466, 4),
-    Fit("TANH_F32", tanh_rest, 0, 0.4, 4),
-    Fit("ERF_NEAR_F32", erf_rest, 0, 1, 6),
-    Fit("ERF_FAR_F32", log2_erfc_from_1, 0, 2.2, 6),
-    Fit("SHORT_ERF_F32", log2_erfc_from_0, 0, 2.4, 5),
-    Fit("SHORT_ERFC_F32", log2_erfc_rest, 0.17, 1, 7),
+    Fit("exp.f32", exp_rest, -0.3466, 0.3466, 4),
+    Fit("tanh.f32", tanh_rest, 0, 0.4, 4),
+    Fit("erf_near.f32", erf_rest, 0, 1, 6),
+    Fit("erf_far.f32", log2_erfc_from_1, 0, 2.2, 6),
+    Fit("short_erf.f32", log2_erfc_from_0, 0, 2.4, 5),
+    Fit("short_erfc.f32", log2_erfc_rest, 0.17, 1, 7),
 )
 
 
@@ -162,9 +164,9 @@ def to_f32(value: float) -> float:
 
 
 def table(fit: Fit) -> str:
-    """Returns a polynomial as Python. Its error is that of the coefficients as they are printed."""
+    """Returns a polynomial as TOML. Its error is that of the coefficients as they are printed."""
     values = list(map(float, interpolate(fit)))
-    if fit.name.endswith("F32"):
+    if fit.name.endswith("f32"):
         values = list(map(to_f32, values))
         texts = [f"{value:.9g}" for value in values]  # Nine digits identify an f32.
     else:
@@ -173,48 +175,43 @@ def table(fit: Fit) -> str:
     error = max(
         abs(mpmath.polyval(values[::-1], t - fit.centre) - fit.function(t)) for t in samples
     )
-    interval = f"t in [{fit.low:.4g}, {fit.high:.4g}]"
-    centre = f", centre={fit.centre}" if fit.centre else ""
-    return (
-        f"# Function: {fit.function.__doc__}\n"
-        f"# Interval: {interval}. Degree: {fit.degree}. Error: {float(error):.1e}.\n"
-        f"{fit.name} = Polynomial((\n{wrapped(', '.join(texts) + ',')}\n){centre})\n"
-    )
-
-
-def wrapped(text: str) -> str:
-    return textwrap.fill(text, 100, initial_indent="    ", subsequent_indent="    ")
+    numbers = textwrap.fill(", ".join(texts), 100, initial_indent="  ", subsequent_indent="  ")
+    return f"""\
+[{fit.name}]
+function = "{fit.function.__doc__}"
+interval = [{fit.low:.4g}, {fit.high:.4g}]
+centre = {fit.centre}
+degree = {fit.degree}
+error = {float(error):.1e}
+coefficients = [
+{numbers}
+]
+"""
 
 
 def sections() -> Iterator[str]:
     yield HEADER
-    with mpmath.workdps(410):
-        lines = textwrap.wrap(mpmath.nstr(mpmath.pi, 400), 90)
-    digits = "".join(f'    "{line}"\n' for line in lines)
-    yield f"# Reducing the largest f64 modulo pi / 2 takes 360 digits.\nPI = Fraction(\n{digits})\n"
+    with mpmath.workdps(PI_DIGITS + 10):
+        pi = "\\\n".join(textwrap.wrap(mpmath.nstr(mpmath.pi, PI_DIGITS), 90))
     yield (
-        f'LN2 = Fraction("{mpmath.nstr(log(2), 50)}")\n'
-        f'DIGAMMA_ROOT = Fraction("{mpmath.nstr(digamma_root(), 50)}")\n'
-        f"LOG2_ERFC_1 = {float(log(erfc(1), 2))!r}\n"
+        f'[constants]\npi = """\\\n{pi}"""\n'
+        f'ln2 = "{mpmath.nstr(log(2), 50)}"\n'
+        f'digamma_root = "{mpmath.nstr(digamma_root(), 50)}"\n'
+        f'log2_erfc_1 = "{mpmath.nstr(log(erfc(1), 2), 50)}"\n'
     )
-    numbers = "".join(f"    {n}: Fraction{mpmath.bernfrac(n)},\n" for n in range(2, 24, 2))
-    yield f"# These are the Bernoulli numbers, by their order.\nBERNOULLI = {{\n{numbers}}}\n"
-    yield "# fmt: off\n"
+    numbers = (f'{n} = "{Fraction(*mpmath.bernfrac(n))}"\n' for n in range(2, 24, 2))
+    yield f"# These are the Bernoulli numbers, by their order.\n[bernoulli]\n{''.join(numbers)}"
     yield from map(table, FITS)
 
 
-HEADER = '''\
-"""This module holds the numbers in refc's math functions. `scripts/fit_polynomials.py` writes it.
-
-A polynomial's coefficients run from the constant term up, in powers of `t - centre`. Its error is
-the largest absolute one found on its interval, with these coefficients and exact arithmetic.
-Taylor series, whose coefficients are simple fractions, are written where they are used.
+HEADER = """\
+# These are the numbers in refc's math functions. scripts/fit_polynomials.py writes this file.
+#
+# Each polynomial approximates its `function` of t on its `interval`. Its coefficients run from the
+# constant term up, in powers of t - centre. Its `error` is the largest absolute one that was found,
+# with these coefficients and exact arithmetic. Taylor series, whose coefficients are simple
+# fractions, are written where they are used.
 """
-
-from fractions import Fraction
-
-from refc.dialects.scalar.formulas.floats import Polynomial
-'''
 
 
 def source() -> str:

@@ -85,11 +85,7 @@ for _name in INSTRUCTIONS:
 def select(condition: Any, x: Any, y: Any) -> Overload:
     values = common([x, y])
     type = Lanes(values.element, max(values.count, lanes_in(condition).count))
-
-    def write(b: IRBuilder, chosen: IRValue, *xs: IRValue) -> IRValue:
-        return b.select(chosen, *(coerce(b, value, type) for value in xs))
-
-    return type.numba, write
+    return type.numba, lambda b, test, *xs: b.select(test, *(coerce(b, x, type) for x in xs))
 
 
 def _define_casts(element: ElementType) -> None:

@@ -147,26 +147,17 @@ def address_of(pointer: Pointer) -> Overload:
 
 @intrinsic
 def acquire(pointer: Pointer, offset: Any) -> Overload:
-    def write(b: IRBuilder, base: IRValue, at: IRValue) -> IRValue:
-        return b.load_atomic(b.gep(base, [at]), "acquire", 8)
-
-    return types.int64, write
+    return types.int64, lambda b, base, at: b.load_atomic(b.gep(base, [at]), "acquire", 8)
 
 
 @intrinsic
 def release(pointer: Pointer, offset: Any, value: Any) -> Overload:
-    def write(b: IRBuilder, base: IRValue, at: IRValue, stored: IRValue) -> None:
-        b.store_atomic(stored, b.gep(base, [at]), "release", 8)
-
-    return types.void, write
+    return types.void, lambda b, base, at, x: b.store_atomic(x, b.gep(base, [at]), "release", 8)
 
 
 @intrinsic
 def fetch_add(pointer: Pointer, offset: Any, value: Any) -> Overload:
-    def write(b: IRBuilder, base: IRValue, at: IRValue, added: IRValue) -> IRValue:
-        return b.atomic_rmw("add", b.gep(base, [at]), added, "acq_rel")
-
-    return types.int64, write
+    return types.int64, lambda b, base, at, x: b.atomic_rmw("add", b.gep(base, [at]), x, "acq_rel")
 
 
 @intrinsic
@@ -175,19 +166,17 @@ def relax() -> Overload:
     return types.void, lambda b: call_llvm(b, "refc_relax", _VOID)
 
 
+def _call_at(b: IRBuilder, result: Any, address: IRValue, *arguments: IRValue) -> IRValue:
+    signature = ir.FunctionType(result, [_I64] * len(arguments))
+    return b.call(b.inttoptr(address, signature.as_pointer()), arguments)
+
+
 @intrinsic
 def call_address(address: Any) -> Overload:
     """Calls a C function with a null pointer, and returns its result."""
-
-    def write(b: IRBuilder, target: IRValue) -> IRValue:
-        return b.call(b.inttoptr(target, ir.FunctionType(_I64, [_I64]).as_pointer()), [_I64(0)])
-
-    return types.int64, write
+    return types.int64, lambda b, target: _call_at(b, _I64, target, _I64(0))
 
 
 @intrinsic
 def run_kernel(kernel: Any, task: Any, scratch: Any, arguments: Any) -> Overload:
-    def write(b: IRBuilder, address: IRValue, *values: IRValue) -> None:
-        b.call(b.inttoptr(address, ir.FunctionType(_VOID, [_I64] * 3).as_pointer()), values)
-
-    return types.void, write
+    return types.void, lambda b, *values: _call_at(b, _VOID, *values)

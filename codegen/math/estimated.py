@@ -12,12 +12,12 @@ from refc.codegen.builder import Estimated
 from refc.codegen.math import special
 from refc.dialects.core.types import ELEMENTS, F32, I32, ElementType
 from refc.dialects.scalar.expression import Apply, Scalar, clamp, constant, fma, minimum, select
-from refc.dialects.scalar.formulas import coefficients
+from refc.dialects.scalar.formulas.coefficients import LN2, LOG2_ERFC_1, fitted
 from refc.dialects.scalar.formulas.elementary import logistic
 from refc.dialects.scalar.formulas.floats import split, with_sign_of
 
 _F16, _BF16 = ELEMENTS["f16"], ELEMENTS["bf16"]
-_LOG2_E = float(1 / coefficients.LN2)
+_LOG2_E = float(1 / LN2)
 
 
 def _exp2(x: Scalar) -> Scalar:
@@ -43,9 +43,9 @@ def _exp(x: Scalar) -> Scalar:
     # Adding a large number rounds to k. This one leaves k and twice the bias in the low bits.
     large = 3 * 2**22 + 254
     shifted = fma(x, _LOG2_E, large)
-    high, low = split(-coefficients.LN2, F32, 2)
+    high, low = split(-LN2, F32, 2)
     r = fma(shifted - large, low, fma(shifted - large, high, x))
-    series = fma(fma(coefficients.EXP_F32(r), r, 1), r, 1)
+    series = fma(fma(fitted("exp", r), r, 1), r, 1)
     # Two factors reach the subnormals and infinity.
     first = (shifted.bitcast(I32) << 22) & 0x7F800000
     second = (shifted.bitcast(I32) << 23) - first
@@ -59,14 +59,14 @@ def _tanh_beyond(x: Scalar) -> Scalar:
 
 def _tanh(x: Scalar) -> Scalar:
     size = abs(x)
-    near = fma(x * x * coefficients.TANH_F32(x * x), size, size)
+    near = fma(x * x * fitted("tanh", x * x), size, size)
     return with_sign_of(select(size < 0.625, near, _tanh_beyond(size)), x)
 
 
 def _erf(x: Scalar) -> Scalar:
     size = minimum(abs(x), 4)  # From here on, erf rounds to 1.
-    near = fma(coefficients.ERF_NEAR_F32(x * x), size, size)
-    exponent = fma(coefficients.ERF_FAR_F32(size - 1), size - 1, coefficients.LOG2_ERFC_1)
+    near = fma(fitted("erf_near", x * x), size, size)
+    exponent = fma(fitted("erf_far", size - 1), size - 1, float(LOG2_ERFC_1))
     return with_sign_of(select(size < 1, near, 1 - _exp2(exponent)), x)
 
 
@@ -84,13 +84,13 @@ def _short_tanh(x: Scalar) -> Scalar:
 
 def _short_erf(x: Scalar) -> Scalar:
     size, slope = minimum(abs(x), 3), 2 / math.sqrt(math.pi)
-    beyond = 1 - _exp2(size * coefficients.SHORT_ERF_F32(size))
+    beyond = 1 - _exp2(size * fitted("short_erf", size))
     return select(size < 1 / 16, x * fma(x * x, -slope / 3, slope), with_sign_of(beyond, x))
 
 
 def _short_erfc(x: Scalar) -> Scalar:
     t = _reciprocal(fma(abs(x), 0.5, 1))
-    half = fma(x * x, -_LOG2_E / 2, coefficients.SHORT_ERFC_F32(t))
+    half = fma(x * x, -_LOG2_E / 2, fitted("short_erfc", t))
     tail = _exp2_keeping_subnormals(half) * t
     return select(x < 0, 2 - tail, tail)
 

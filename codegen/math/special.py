@@ -7,7 +7,7 @@ from fractions import Fraction
 
 from refc.codegen.math.exponential import exp
 from refc.dialects.scalar.expression import Scalar, apply, fma, select
-from refc.dialects.scalar.formulas.coefficients import ERFC_F32, ERFC_F64
+from refc.dialects.scalar.formulas.coefficients import fitted
 from refc.dialects.scalar.formulas.floats import by_width, exact_product, polynomial, with_sign_of
 
 
@@ -15,10 +15,10 @@ def erfc(x: Scalar, divide: Callable[[Scalar, Scalar], Scalar] = operator.truedi
     """Returns exp(-x^2) / (1 + 2x), times a polynomial in (x - 2) / (x + 2) that is near 1."""
     limit = by_width(x, 11, 28)  # Beyond this, the result is below the subnormals.
     a = select(abs(x) > limit, limit, abs(x))
-    fitted = by_width(x, ERFC_F32, ERFC_F64)(divide(a - 2, a + 2))
+    excess = fitted("erfc", divide(a - 2, a + 2))
     square, lost = exact_product(a, a)
     decayed = divide(exp(-square, -lost), fma(a, 2, 1))
-    tail = fma(fitted, decayed, decayed)
+    tail = fma(excess, decayed, decayed)
     return select(x < 0, 2 - tail, tail)
 
 

@@ -5,7 +5,7 @@ import math
 from refc.codegen.builder import KernelBuilder
 from refc.dialects.core.types import I32
 from refc.dialects.scalar.expression import Scalar, apply, constant, fma, select
-from refc.dialects.scalar.formulas.coefficients import ATAN_F32, ATAN_F64, PI
+from refc.dialects.scalar.formulas.coefficients import PI, fitted
 from refc.dialects.scalar.formulas.floats import (
     Format,
     by_width,
@@ -107,7 +107,7 @@ def atan2(y: Scalar, x: Scalar) -> Scalar:
     rise = select(is_high, small - large, small)
     t = rise / run
     t_lost = fma(-t, run_lost, fma(-t, run, rise)) / run
-    series = by_width(x, ATAN_F32, ATAN_F64)(t * t)
+    series = fitted("atan", t * t)
     rest = fma(t * t, fma(t, series, -t_lost), t_lost)
 
     eighths = is_high.to(x.type)

@@ -10,6 +10,7 @@ from functools import cached_property
 from refc.codegen.builder import KernelBuilder, KernelModule
 from refc.codegen.choices import Choices
 from refc.codegen.schedules.body import Body, Element, Store, coalesced
+from refc.codegen.schedules.sizes import round_up
 from refc.dialects import flow, kernel, linalg
 from refc.dialects.core.op import Op, Value, ops_of, yielded
 from refc.dialects.core.types import ELEMENTS, I32, INDEX, ElementType, element_of, type_of
@@ -22,7 +23,6 @@ from refc.dialects.scalar.expression import (
     all_of,
     as_scalar,
     captured,
-    ceil_div,
     rewrite,
 )
 from refc.dialects.scalar.indices import ravel
@@ -30,7 +30,7 @@ from refc.dialects.scalar.ranges import bounds, within
 from refc.dialects.upstream.tensor import sizes_of
 from refc.lowering.analysis.grouping import Output, as_epilogue, stages_of
 
-CACHE_LINE = 64  # in bytes
+CACHE_LINE = 64  # A cache line has this many bytes.
 
 
 class Dispatch:
@@ -84,7 +84,8 @@ class Dispatch:
 
     def element(self, tensor: Value, index: Sequence[Index]) -> Element:
         """Returns `tensor[index]` as a place in memory, guarded unless it is surely in bounds."""
-        if tensor not in self.pointers and isinstance(tensor.owner, Op):  # in IR written by hand
+        # Only IR that was written by hand can get here with such a tensor.
+        if tensor not in self.pointers and isinstance(tensor.owner, Op):
             raise tensor.owner.error("gives a tensor that a nest in its executable cannot read")
         skipped = self.row_dims.get(tensor, 0)
         index, sizes = index[skipped:], sizes_of(tensor)[skipped:]
@@ -129,7 +130,7 @@ class Dispatch:
     def scratch(self, element: ElementType, count: Index | int, name: str) -> Value:
         """Allocates memory that belongs to one thread on a CPU, and to the dispatch on a GPU."""
         pointer = self.b.offset(self._scratch, self._scratch_bytes, element, name)
-        self._scratch_bytes += ceil_div(as_scalar(count) * element.bytes, CACHE_LINE) * CACHE_LINE
+        self._scratch_bytes += round_up(as_scalar(count) * element.bytes, CACHE_LINE)
         return pointer
 
     def finish_with(self, name: str, tasks: Index, *more: Index, **fields: object) -> None:

@@ -1,12 +1,23 @@
-"""This module emits a body's loops as they are written, with at most one of them vectorised."""
+"""This module emits a body's loops as they are written, with at most one of them vectorised.
 
+A reduction by an associative op may be reordered: each lane keeps its own total, and a long sum of
+floats is taken in blocks, so that its rounding error stays small. Any other runs in its own order.
+"""
+
+import math
+from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 
-from refc.codegen.schedules.accumulation import accumulate
+from refc.codegen.builder import Variable
 from refc.codegen.schedules.body import Body
-from refc.codegen.schedules.sizes import size_of
+from refc.codegen.schedules.sizes import divide_up, size_of, tile_size
 from refc.codegen.schedules.vectors import Point
-from refc.dialects.scalar.expression import ZERO, Index
+from refc.dialects.linalg.nest import accumulators, combiners
+from refc.dialects.scalar.expression import ZERO, Apply, Index, Scalar, apply, fma, select
+from refc.lowering.analysis.identities import identity
+
+SUM_BLOCK = 512  # A sum of floats with over twice this many steps is taken in blocks of this many.
 
 
 def emit_loops(
@@ -32,3 +43,91 @@ def emit_loops(
             else:
                 here.prefetch()
             here.store(body.stores)
+
+
+def accumulate(point: Point, body: Body, vector_loop: Index, lanes: int) -> Point:
+    """Emits the reduction, and returns a point at which the accumulators are its results."""
+    initial, held = point.evaluate(body.initial), accumulators([step.type for step in body.steps])
+    if not (reductions := combiners(body.steps)):
+        return point.at(held, _in_order(point, body, held, initial))
+    reordered = _Reordered(reductions, vector_loop, lanes)
+    totals = reordered.fresh(point)
+    reordered.run(point, body.ordered, totals)
+    results = []
+    for (primitive, _), first, total in zip(reductions, initial, totals, strict=True):
+        value = total.get()
+        if vector_loop in body.ordered:
+            value = point.b.across_lanes(primitive, value)
+        results.append(apply(primitive, first, value))
+    return point.at(held, results)
+
+
+def _in_order(point: Point, body: Body, held: list[Scalar], initial: list[Scalar]) -> list[Scalar]:
+    b = point.b
+    totals = [b.variable(first, "held", point.lanes) for first in initial]
+    with ExitStack() as nesting:
+        counters = [nesting.enter_context(b.loop("k", 0, size_of(loop))) for loop in body.ordered]
+        here = point.at(body.ordered, counters).at(held, [total.get() for total in totals])
+        here.prefetch()
+        for total, value in zip(totals, here.evaluate(body.steps), strict=True):
+            total.set(value)
+    return [total.get() for total in totals]
+
+
+@dataclass(frozen=True)
+class _Reordered:
+    """Emits `reductions`, each a combining primitive and a term, in the order that is quickest."""
+
+    reductions: list[tuple[str, Scalar]]
+    vector_loop: Index
+    lanes: int
+
+    def fresh(self, point: Point) -> list[Variable]:
+        return [
+            point.b.variable(identity(op, term.type), "total", self.lanes)
+            for op, term in self.reductions
+        ]
+
+    def run(self, point: Point, loops: Sequence[Index], totals: list[Variable]) -> None:
+        if not loops:
+            self._step(point, totals)
+            return
+        loop, *inner = loops
+        size, lanes = size_of(loop), self._lanes(loop)
+        counts = [self._steps(other) for other in inner]
+        inner_steps = math.prod(counts) if all(counts) else 0  # Infinity times 0 would be NaN.
+        run = lanes * max(1, int(SUM_BLOCK // inner_steps) if inner_steps else 1)
+        is_rounded = any(op == "add" and term.type.is_float for op, term in self.reductions)
+        if not is_rounded or self._steps(loop) * inner_steps <= 2 * SUM_BLOCK:
+            for here in point.along(loop, 0, size, lanes, "k"):
+                self.run(here, inner, totals)
+            return
+        with point.b.loop("run", 0, size, run) as start:
+            partial = self.fresh(point)
+            stop = start + tile_size(size, start, run)
+            for here in point.along(loop, start, stop, lanes, "k"):
+                self.run(here, inner, partial)
+            for (primitive, _), total, part in zip(self.reductions, totals, partial, strict=True):
+                total.set(apply(primitive, total.get(), part.get()))
+
+    def _lanes(self, loop: Index) -> int:
+        return self.lanes if loop is self.vector_loop else 1
+
+    def _steps(self, loop: Index) -> float:
+        size = size_of(loop).known
+        return math.inf if size is None else divide_up(size, self._lanes(loop))
+
+    def _step(self, point: Point, totals: list[Variable]) -> None:
+        point.prefetch()
+        terms = point.evaluate([term for _, term in self.reductions])
+        for (primitive, _), total, term in zip(self.reductions, totals, terms, strict=True):
+            so_far = total.get()
+            total.set(select(point.mask, combined(primitive, so_far, term), so_far))
+
+
+def combined(primitive: str, so_far: Scalar, term: Scalar) -> Scalar:
+    """Returns one step of a reduction, as a fused multiply-add if it adds a product."""
+    is_product = isinstance(term, Apply) and term.primitive == "mul" and term.type.bits > 16
+    if primitive == "add" and is_product:
+        return fma(term.args[0], term.args[1], so_far)
+    return apply(primitive, so_far, term)

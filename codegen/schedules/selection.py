@@ -52,5 +52,4 @@ def emit_first_match(dispatch: DispatchT, schedules: Iterable[Schedule[DispatchT
 
 def switches_of(schedules: Iterable[Schedule[Any, Any]]) -> list[str]:
     """Returns the names that `--disable` takes for these schedules."""
-    names = {name for x in schedules for name in (x.switch, *x.inner_switches) if name}
-    return sorted(names)
+    return sorted({name for x in schedules for name in (x.switch, *x.inner_switches) if name})

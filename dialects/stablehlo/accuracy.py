@@ -6,9 +6,10 @@ from refc.dialects.core.kinds import FLOAT
 from refc.dialects.core.op import Property
 from refc.dialects.core.types import F64
 from refc.dialects.scalar.expression import Scalar
-from refc.dialects.scalar.formulas.floats import at_least, float_info
+from refc.dialects.scalar.formulas.floats import at_least
 from refc.dialects.stablehlo.attributes import enumeration, record
 from refc.dialects.stablehlo.elementwise import Unary
+from refc.elements import info_of
 
 _ULPS_IN_F64 = 4  # no real function that takes the attribute errs by more
 
@@ -46,7 +47,7 @@ class Approximate(Unary):
         if asked.mode == "DEFAULT":
             return super().formula(*xs)
         promised = _ULPS_IN_F64 if part is F64 else 1
-        allowed = max(asked.ulps, asked.rtol / float(float_info(part).eps))
+        allowed = max(asked.ulps, asked.rtol / float(info_of(part.dtype).eps))
         if asked.mode == "TOLERANCE" and not asked.atol and allowed < promised:
             raise self.error(f"cannot promise a result_accuracy below {promised} ULP in {part}")
         return at_least(F64)(super().formula)(*xs)

@@ -16,7 +16,6 @@ import math
 from collections.abc import Sequence
 
 from refc.codegen.machine import Cpu
-from refc.codegen.schedules.accumulation import SUM_BLOCK
 from refc.codegen.schedules.body import Body, Element
 from refc.codegen.schedules.cpu.gemm.macrokernel import Macrokernel
 from refc.codegen.schedules.cpu.gemm.microkernel import Tile
@@ -25,6 +24,7 @@ from refc.codegen.schedules.cpu.gemm.tiling import MAX_TILE_ROWS, step_cycles, t
 from refc.codegen.schedules.cpu.gemm.views import Gemm
 from refc.codegen.schedules.cpu.tasks import LINE_ELEMENTS, CpuDispatch
 from refc.codegen.schedules.cpu.vectorization import vectorize
+from refc.codegen.schedules.loop_nest import SUM_BLOCK
 from refc.codegen.schedules.selection import Schedule
 from refc.codegen.schedules.sizes import divide_up, estimated_points, round_up, size_of
 from refc.codegen.schedules.vectors import Point, Span
@@ -231,7 +231,7 @@ def _extent_where(holds: Scalar, point: Point, gemm: Gemm, strip: Span, loop: In
 def _right_is_finite(point: Point, gemm: Gemm) -> Scalar:
     """Emits a scan of the whole right factor, and returns whether all of it is finite."""
     b = point.b
-    found = b.variable(constant(0, I32), "flaws", gemm.lanes)
+    found = b.variable(constant(0, I32), "not_finite", gemm.lanes)
     for _, row in point.each("step", gemm.depth, Span(ZERO, gemm.steps)):
         for here in row.along(gemm.columns[0], 0, gemm.width, gemm.lanes):
             is_not_finite = here.mask & ~(abs(here.evaluate([gemm.right])[0]) < math.inf)

@@ -21,7 +21,7 @@ class RadixSort:
         self.b, self.length = dispatch.b, length
         bits = _WIDE_DIGIT if estimate(length) >= _MIN_WIDE_LENGTH else _NARROW_DIGIT
         self.digit_bits = dispatch.choices.pick("digit-bits", bits, _DIGIT_BITS)
-        self.entries, self.spare = (dispatch.scratch(INDEX, length, "words") for _ in range(2))
+        self.entries, self.spare = (dispatch.scratch(INDEX, length, "entries") for _ in range(2))
         self.counts = dispatch.scratch(I32, _MAX_DIGITS << self.digit_bits, "counts")
 
     def position(self, k: Index) -> Index:

@@ -66,7 +66,7 @@ def emit(dispatch: CpuDispatch, plan: Transposition) -> None:
     b, body, (along, across, reads, lanes) = dispatch.b, dispatch.body, plan
     side = dispatch.choices.pick("block-columns", _BLOCK_SIDE, (32, 128), range(16, 257, 16))
     squares = [dispatch.scratch(place.type, lanes**2, "square") for place in reads]
-    strips = [dispatch.scratch(place.type, lanes * side, "turned") for place in reads]
+    strips = [dispatch.scratch(place.type, lanes * side, "transposed") for place in reads]
     outer = [loop for loop in body.parallel if loop is not along and loop is not across]
     counts = [*map(size_of, outer), *(ceil_div(size_of(loop), side) for loop in (across, along))]
     next_reads, next_writes = [], []

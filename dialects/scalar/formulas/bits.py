@@ -2,7 +2,8 @@
 
 from refc.dialects.core.types import F32, I32, integer_type
 from refc.dialects.scalar.expression import Scalar, apply, constant, maximum, minimum, select
-from refc.dialects.scalar.formulas.floats import first_of, float_info, is_nan, with_sign_of
+from refc.dialects.scalar.formulas.floats import first_of, is_nan, with_sign_of
+from refc.elements import info_of
 
 
 def total_order_key(x: Scalar) -> Scalar:
@@ -30,7 +31,7 @@ def next_after(x: Scalar, y: Scalar) -> Scalar:
 
 def _next_small_float(x: Scalar, y: Scalar) -> Scalar:
     """Takes the step in f32, and goes on to the next multiple of the small type's last place."""
-    info, start = float_info(x.type), x.to(F32)
+    info, start = info_of(x.type.dtype), x.to(F32)
     nudged = next_after(start, y.to(F32))
     size = abs(nudged)
     leading = (size.bitcast(I32) & 0x7F800000).bitcast(F32)

@@ -4,6 +4,7 @@ The formulas are for f64 parts. Those in f32 are widened, which makes them good 
 """
 
 import math
+from functools import partial
 
 from refc.dialects.core.types import F64
 from refc.dialects.scalar.expression import (
@@ -160,9 +161,4 @@ def _extreme(direction: str, z: Scalar, w: Scalar) -> Scalar:
     return select(is_nan(z) | (compare(direction, z, w) & ~is_nan(w)), z, w)
 
 
-def greater(z: Scalar, w: Scalar) -> Scalar:
-    return _extreme("gt", z, w)
-
-
-def lesser(z: Scalar, w: Scalar) -> Scalar:
-    return _extreme("lt", z, w)
+greater, lesser = partial(_extreme, "gt"), partial(_extreme, "lt")

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 from fractions import Fraction
 from functools import wraps
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from refc.dialects.core.types import BOOL, F32, ElementType, complex_type, integer_type
 from refc.dialects.scalar.expression import Operand, Scalar, apply, constant, fma, select
@@ -13,12 +13,6 @@ from refc.elements import info_of
 
 Exact = Fraction | float
 Formula = Callable[..., Scalar]
-T = TypeVar("T")
-
-
-def float_info(type: ElementType) -> Any:
-    """Returns NumPy's `finfo`, for the small floats too."""
-    return info_of(type.dtype)
 
 
 class Format(NamedTuple):
@@ -30,7 +24,7 @@ class Format(NamedTuple):
 
     @staticmethod
     def of(x: Scalar) -> "Format":
-        info = float_info(x.type)
+        info = info_of(x.type.dtype)
         return Format(info.nmant, info.maxexp - 1, integer_type(x.type.bits))
 
 
@@ -55,7 +49,7 @@ def _with_parts(x: Scalar, part: ElementType) -> Scalar:
     return x.to(complex_type(part) if x.type.is_complex else part)
 
 
-def by_width(x: Scalar, in_f32: T, in_f64: T) -> T:
+def by_width(x: Scalar, in_f32: int, in_f64: int) -> int:
     """Returns the one of two parameters that suits the type of `x`."""
     return in_f32 if x.type is F32 else in_f64
 
@@ -76,16 +70,6 @@ def polynomial(x: Scalar, coefficients: Iterable[Exact]) -> Scalar:
     for coefficient in reversed(lower):
         total = fma(total, x, coefficient)
     return total
-
-
-class Polynomial(NamedTuple):
-    """A polynomial in `t - centre`, as `coefficients.py` lists them."""
-
-    coefficients: tuple[float, ...]
-    centre: float = 0
-
-    def __call__(self, t: Scalar) -> Scalar:
-        return polynomial(t - self.centre if self.centre else t, self.coefficients)
 
 
 def nearest_integer(x: Scalar, factor: Exact) -> tuple[Scalar, Scalar]:

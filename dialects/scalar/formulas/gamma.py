@@ -4,12 +4,7 @@ import math
 
 from refc.dialects.core.types import F64
 from refc.dialects.scalar.expression import Scalar, apply, constant, fma, maximum, select
-from refc.dialects.scalar.formulas.coefficients import (
-    BERNOULLI,
-    DIGAMMA_F64,
-    DIGAMMA_ROOT,
-    LGAMMA_F64,
-)
+from refc.dialects.scalar.formulas.coefficients import BERNOULLI, DIGAMMA_ROOT, fitted
 from refc.dialects.scalar.formulas.elementary import exp, log, power
 from refc.dialects.scalar.formulas.floats import (
     at_least,
@@ -45,7 +40,7 @@ def lgamma(x: Scalar) -> Scalar:
     size = abs(x)
     is_small, logarithm = size < 1, log(size)
     zeros = (size - 1) * select(is_small, size, size - 2) + 0  # Adding 0 avoids a -0.
-    near = zeros * LGAMMA_F64(_mapped(select(is_small, size + 1, size)))
+    near = zeros * fitted("lgamma", _mapped(select(is_small, size + 1, size)))
     series = polynomial(1 / (x * x), (b / (n * (n - 1)) for n, b in BERNOULLI.items())) / size
     far = fma(size - 0.5, logarithm - 1, series + (math.log(2 * math.pi) - 1) / 2)
     right = first_of((is_small, near - logarithm), (size < _FAR, near), otherwise=far)
@@ -59,7 +54,7 @@ def digamma(x: Scalar) -> Scalar:
     """Returns the derivative of lgamma, by the same recurrence and reflection. Poles give NaN."""
     y = first_of((x < 0, 1 - x), (x < 1, 1 + x), otherwise=x)
     root, root_low = split(DIGAMMA_ROOT, F64, 2)
-    near = (y - root - root_low) / y * DIGAMMA_F64(_mapped(y))
+    near = (y - root - root_low) / y * fitted("digamma", _mapped(y))
     series = polynomial(1 / (y * y), (b / n for n, b in BERNOULLI.items()))
     value = select(y < _FAR, near, log(y) - (0.5 + series / y) / y)
     r = _off_whole(x)

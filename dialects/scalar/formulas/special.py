@@ -4,19 +4,19 @@ import math
 
 from refc.dialects.core.types import F32, F64
 from refc.dialects.scalar.expression import Scalar, fma, select
-from refc.dialects.scalar.formulas import coefficients
+from refc.dialects.scalar.formulas.coefficients import fitted
 from refc.dialects.scalar.formulas.elementary import log, sqrt
-from refc.dialects.scalar.formulas.floats import at_least, by_width, first_of, with_sign_of
+from refc.dialects.scalar.formulas.floats import at_least, first_of, with_sign_of
 
 
 @at_least(F32)
 def erf_inv(x: Scalar) -> Scalar:
     """Returns x times a polynomial in w = -log(1 - x^2), or in sqrt(w) in the tails."""
     w = -log(fma(-x, x, 1))
-    ratio = by_width(x, coefficients.ERF_INV_TAIL_F32, coefficients.ERF_INV_TAIL_F64)(sqrt(w))
+    ratio = fitted("erf_inv_tail", sqrt(w))
     if x.type is F64:
-        ratio = select(w < 16, ratio, coefficients.ERF_INV_FAR_TAIL_F64(sqrt(w)))
-    central = by_width(x, coefficients.ERF_INV_CENTRAL_F32, coefficients.ERF_INV_CENTRAL_F64)(w)
+        ratio = select(w < 16, ratio, fitted("erf_inv_far_tail", sqrt(w)))
+    central = fitted("erf_inv_central", w)
     ratio = select(w < 4, central, ratio)
     return x * select(abs(x).eq(1), math.inf, ratio)
 
@@ -26,8 +26,8 @@ def bessel_i1e(x: Scalar) -> Scalar:
     """Returns exp(-|x|) I1(x), which starts out as x / 2 and ends as 1 / sqrt(2 pi x)."""
     size = abs(x)
     value = first_of(
-        (size < 3, size / (1 + size) * coefficients.I1E_NEAR_F64(size)),
-        (size < 10, coefficients.I1E_MIDDLE_F64(size)),
-        otherwise=coefficients.I1E_FAR_F64(1 / size) / sqrt(size),
+        (size < 3, size / (1 + size) * fitted("i1e_near", size)),
+        (size < 10, fitted("i1e_middle", size)),
+        otherwise=fitted("i1e_far", 1 / size) / sqrt(size),
     )
     return with_sign_of(value, x)

@@ -46,16 +46,17 @@ class Prefetcher:
     """
 
     def __init__(
-        self, b: KernelBuilder, block: Footprint, calls: Index, depth: Index, rate: int
+        self, b: KernelBuilder, footprint: Footprint, calls: Index, depth: Index, rate: int
     ) -> None:
-        self.b, self.rate, item = b, rate, pointee(block.start).bytes
-        self.start, self.run_bytes = b.offset(block.start, 0, _BYTE), block.stride * item
-        calls, count = maximum(calls, 1), maximum(block.runs, 1)
+        start, runs, length, stride = footprint
+        self.b, self.rate, item = b, rate, pointee(start).bytes
+        self.start, self.run_bytes = b.offset(start, 0, _BYTE), stride * item
+        calls, count = maximum(calls, 1), maximum(runs, 1)
         # A call takes several of the footprint's runs, or a piece of one.
         self.runs = b.named(ceil_div(count, calls), "runs")
         self.pieces = b.named(maximum(calls // count, 1), "pieces")
         self.last = count - self.runs
-        self.piece_bytes = b.named(ceil_div(block.length * item, self.pieces), "piece")
+        self.piece_bytes = b.named(ceil_div(length * item, self.pieces), "piece")
         self.run_steps = b.named(maximum(depth // self.runs, 1), "run_steps")
 
     def arguments(self, call: Index) -> tuple[Value, Index, Index, Index]:

@@ -36,13 +36,8 @@ class Block(NamedTuple):
         return self.taps.size * self.steps.size
 
 
-class Footprint(NamedTuple):
-    """The memory that a block is read from: `runs` runs of `length` elements, `stride` apart."""
-
-    start: Value
-    runs: Index
-    length: Index
-    stride: Index
+# A footprint is a pointer, a number of runs, each run's length, and the stride between runs.
+Footprint = tuple[Value, Index, Index, Index]
 
 
 def along_columns(point: Point, gemm: Gemm, columns: Span) -> Iterator[tuple[Index, Point]]:
@@ -112,7 +107,7 @@ class RightFactor:
         gemm, width = self.gemm, self.width
         if gemm.weights is not None:
             panels, apart = ceil_div(block.columns.size, width), gemm.taps * gemm.steps * width
-            return Footprint(self.panel(point, block, ZERO), panels, block.depth * width, apart)
+            return self.panel(point, block, ZERO), panels, block.depth * width, apart
         for element in () if gemm.has_lines else elements_in(gemm.right):
             by_column = stride(element.address, gemm.columns[0])
             by_step = joint_stride(element.address, gemm.depth)
@@ -120,8 +115,8 @@ class RightFactor:
             if by_column and by_step and is_dense:
                 start = corner(point, gemm, block, element, gemm.columns, block.columns.start)
                 if by_column == 1:
-                    return Footprint(start, block.depth, block.columns.size, constant(by_step))
-                return Footprint(start, block.columns.size, block.depth, constant(by_column))
+                    return start, block.depth, block.columns.size, constant(by_step)
+                return start, block.columns.size, block.depth, constant(by_column)
         return None
 
     def pack(self, point: Point, block: Block) -> None:

@@ -1,6 +1,5 @@
 """This module chooses a GEMM's view, register tile and cache blocks, by a simple model of cost."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -112,8 +111,9 @@ class _CostModel:
         # Nothing prefetches a thread's first block.
         cold_bytes = 0 if self.gemm.right_stride(tile) else block.depth * block.columns * self.item
         waiting = unit * _DRIFT_UNITS if units * unit > _DRIFT_CYCLES else 0
-        rounds = math.ceil(units / self.machine.threads)
-        return rounds * unit + waiting + cold_bytes * _COLD_BYTE_CYCLES
+        return (
+            divide_up(units, self.machine.threads) * unit + waiting + cold_bytes * _COLD_BYTE_CYCLES
+        )
 
     def rough_cycles(self, tile: Tile) -> float:
         """Estimates a tile's cycles on one thread with the largest blocks, without a search."""

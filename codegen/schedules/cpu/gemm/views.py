@@ -7,19 +7,12 @@ implicit GEMM: its window's loops are just more loops of the depth.
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 from refc.codegen.machine import Cpu
 from refc.codegen.schedules.body import Body, Element, elements_in, joint_stride, stride
 from refc.codegen.schedules.cpu.gemm.microkernel import Tile
 from refc.codegen.schedules.cpu.vectorization import vector_cycles
-from refc.codegen.schedules.sizes import (
-    divide_up,
-    estimated_size,
-    is_multiple,
-    points_in,
-    size_of,
-)
+from refc.codegen.schedules.sizes import divide_up, estimated_size, is_multiple, points_in, size_of
 from refc.dialects.core.op import Value
 from refc.dialects.linalg.nest import contraction_factors
 from refc.dialects.scalar.expression import TRUE, Index, Scalar, loops_in, nodes, terms_of
@@ -33,14 +26,6 @@ _PANEL_STORE_CYCLES = 2
 _TRANSPOSE_CYCLES = 5
 _TAP_CYCLES = 4  # Packing a strip pays this each time that it moves to another tap.
 _PANEL_FETCH_CYCLES = 0.2  # Each element of the right factor takes this long to reach the cache.
-
-
-class ElementCycles(NamedTuple):
-    """The cycles that it takes to pack one element of each factor, and to finish one result."""
-
-    left: float
-    right: float
-    result: float
 
 
 @dataclass(frozen=True)
@@ -130,7 +115,8 @@ class Gemm:
         return not self.has_lines and by_depth < self._cycles([self.right], self.columns[-1])
 
     @cached_property
-    def element_cycles(self) -> ElementCycles:
+    def element_cycles(self) -> tuple[float, float, float]:
+        """The cycles to pack one element of each factor, and to finish one result."""
         left = right = 0.0
         if not self.left_strides:
             left = self._cycles([self.left], self.depth[-1], _STRIP_STORE_CYCLES)
@@ -141,7 +127,7 @@ class Gemm:
             stores = _PANEL_STORE_CYCLES * len(self.columns)
             right = self._cycles([self.right], self.columns[-1], stores)
         result = self._cycles(self.body.stored, self.columns[-1])
-        return ElementCycles(left, right + _PANEL_FETCH_CYCLES, result)
+        return left, right + _PANEL_FETCH_CYCLES, result
 
     def _cycles(self, roots: Sequence[Scalar], loop: Index, extra: float = 0) -> float:
         """Estimates the cycles for one element, if `loop` is vectorised at an `extra` cost."""

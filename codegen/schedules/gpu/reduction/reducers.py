@@ -6,8 +6,8 @@ That works for associative and commutative combiners, such as a sum, and for an 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from refc.codegen.schedules.accumulation import combined
 from refc.codegen.schedules.body import Body
+from refc.codegen.schedules.loop_nest import combined
 from refc.codegen.schedules.sizes import size_of
 from refc.codegen.schedules.vectors import Point
 from refc.dialects.core.types import F32, I32, I64, INDEX, ElementType, integer_type

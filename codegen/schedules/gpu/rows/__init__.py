@@ -14,14 +14,13 @@ longer row is read again from the cache. Only a result that is read out of order
 
 from collections.abc import Sequence
 
-from refc.codegen.schedules.accumulation import accumulate
 from refc.codegen.schedules.gpu.access.distribution import emit_unrolled_map
 from refc.codegen.schedules.gpu.access.vectorization import inputs_of, preload
 from refc.codegen.schedules.gpu.dispatch import GpuDispatch
 from refc.codegen.schedules.gpu.reduction.all_reduce import GroupReduction
 from refc.codegen.schedules.gpu.reduction.thread_groups import ThreadGroup
 from refc.codegen.schedules.gpu.rows.tiling import Reduced, RowNest, choose_tiling
-from refc.codegen.schedules.loop_nest import emit_loops
+from refc.codegen.schedules.loop_nest import accumulate, emit_loops
 from refc.codegen.schedules.selection import Schedule
 from refc.codegen.schedules.vectors import Point
 from refc.dialects.core.types import INDEX, element_of
