@@ -19,7 +19,6 @@ from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INT
 from refc.dialects.core.op import Op, Property, Value, ops_of, yielded
 from refc.dialects.core.types import INDEX, ElementType, Shape
-from refc.dialects.linalg.nest import loops_over
 from refc.dialects.scalar.elementwise import ElementwiseOp
 from refc.dialects.scalar.expression import (
     TRUE,
@@ -189,7 +188,7 @@ class Iteration:
     def reordered(self, order: Sequence[int]) -> tuple[list[Index], dict[Scalar, Scalar]]:
         """The sizes of these loops in this order, and the counter that each then has."""
         sizes = [self.sizes[d] for d in order]
-        pairs = zip((self.loops[d] for d in order), loops_over(sizes), strict=True)
+        pairs = ((self.loops[d], loop(n, self.sizes[d])) for n, d in enumerate(order))
         return sizes, {old: new for old, new in pairs if old is not ZERO}
 
 
