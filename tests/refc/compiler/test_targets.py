@@ -150,3 +150,11 @@ def test_the_devices_of_one_program_may_be_of_different_targets(targets):
     for a, b in permutations(["cpu", device_for("opencl")]):
         result = refc.load(artifact, {"a": a, "b": b}).main(x)
         np.testing.assert_allclose(np.asarray(result), expected, rtol=1e-4)
+
+
+def test_the_static_library_is_the_same_with_a_second_target(tmp_path):
+    _, text, _ = program_named("unnormalised attention")
+    for folder, targets in (("alone", ["cpu"]), ("second", ["opencl", "cpu"])):
+        (tmp_path / folder).mkdir()
+        refc.compile_str(text, targets, extra_args=[f"--static-library={tmp_path}/{folder}/m.o"])
+    assert (tmp_path / "alone/m.o").read_bytes() == (tmp_path / "second/m.o").read_bytes()
