@@ -11,8 +11,7 @@ from refc.codegen.clike.definitions import OPERATORS, WRAPPING, Definitions
 from refc.codegen.clike.dialect import KERNEL_NAME, Dialect, Instruction
 from refc.codegen.clike.names import Names
 from refc.codegen.clike.text import Level, Text, call, cast, choice, infix, prefix
-from refc.codegen.gpu.needs import helpers_of
-from refc.codegen.gpu.sums import adds_to_a_sum
+from refc.codegen.gpu.needs import helpers_of, needs_exact_fma
 from refc.dialects import kernel
 from refc.dialects.core.attributes import NumberAttr
 from refc.dialects.core.op import Op, Value, ops_of, walk
@@ -298,7 +297,7 @@ class _Printer:
             return self._c.convert(xs[0], element, op.element_type)
         if primitive == "bitcast":
             return self._c.bitcast(xs[0], element, op.element_type)
-        if adds_to_a_sum(op):
+        if primitive == "fma" and not needs_exact_fma(op):
             return call(self._dialect.builtins[f"fma {element}"], *xs)
         if element is INDEX and self._counts.issuperset(op.arguments[primitive == "select" :]):
             self._counts.add(op.result)

@@ -66,3 +66,14 @@ def _features(op: Op, index_bits: int) -> Iterator[str]:
     ):
         yield f"{8 * size}-bit storage"
     yield from (feature for feature, (ops, _) in _OPTIONAL.items() if isinstance(op, ops))
+
+
+def needs_exact_fma(op: arith.Arithmetic) -> bool:
+    """Returns whether a formula may rely on an fma's one rounding.
+
+    If it only adds a product to a variable, as in a matmul, then a device's own fma will do.
+    """
+    source, user = op.arguments[2].owner, op.result.get_user_of_unique_use()
+    if isinstance(source, kernel.Get) and isinstance(user, kernel.Set):
+        return source.variable is not user.variable
+    return True

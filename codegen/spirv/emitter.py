@@ -6,8 +6,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from xdsl.ir import Attribute, Block, SSAValue
 
-from refc.codegen.gpu.needs import helpers_of
-from refc.codegen.gpu.sums import adds_to_a_sum
+from refc.codegen.gpu.needs import helpers_of, needs_exact_fma
 from refc.dialects import kernel
 from refc.dialects.core import op as ir
 from refc.dialects.core.attributes import NumberAttr
@@ -40,8 +39,9 @@ class Emitter(ABC, Generic[Address]):
     primitives: ClassVar[Mapping[str, Primitive]]
     barrier_semantics: ClassVar[int]
     whole_launch: ClassVar[Scope]
-    # These are the memory operands of a shared access.
-    shared_access: ClassVar[tuple[int, ...]] = ()
+    # These are the memory operands of every access.
+    access: ClassVar[tuple[int, ...]] = ()
+    thread: Value  # A subclass sets it to the running thread's number in its workgroup.
 
     def __init__(self, entry: kernel.Entry, module: Module, name: str) -> None:
         self.entry, self.module, self.index = entry, module, Type("i", entry.index_bits)
@@ -55,24 +55,15 @@ class Emitter(ABC, Generic[Address]):
     # What a subclass defines
 
     @abstractmethod
-    def thread(self) -> Value:
-        """Returns the running thread's number in its workgroup."""
-
-    @abstractmethod
     def advanced(self, address: Address, count: Value, size: int) -> Address:
         """Returns the address `count` elements of `size` bytes further on."""
 
     @abstractmethod
-    def pointer(self, address: Address, type: Type) -> int: ...
-
-    @abstractmethod
-    def load(self, address: Address, type: Type, lanes: int) -> list[Value]: ...
-
-    @abstractmethod
-    def store(self, address: Address, lanes: Sequence[Value]) -> None: ...
+    def pointer(self, address: Address, type: Type, lanes: int = 1) -> int:
+        """Returns the id of a pointer to a vector at that address."""
 
     def masked_load(self, address: Address, type: Type, mask: Value) -> Value:
-        return self.f.only_if(mask, lambda: self.load(address, type, 1)[0], 0)
+        return self.f.only_if(mask, lambda: self._load_global(address, type, 1)[0], 0)
 
     def accumulate(self, x: Value, y: Value, total: Value) -> Value:
         """Emits an fma that adds a term to a contraction's sum."""
@@ -174,7 +165,7 @@ class Emitter(ABC, Generic[Address]):
                 return self.convert(operands[0], element_of(op.arguments[0]), op.element_type)
             case arith.Arithmetic(primitive="bitcast"):
                 return operands[0].bitcast(self.type_of(op.element_type))
-            case arith.Arithmetic() if adds_to_a_sum(op):
+            case arith.Arithmetic(primitive="fma") if not needs_exact_fma(op):
                 return self.accumulate(*operands)
             case arith.Arithmetic() if op.primitive in self.primitives:
                 return self.primitives[op.primitive](*operands)
@@ -195,7 +186,7 @@ class Emitter(ABC, Generic[Address]):
             case workgroup.Pack():
                 return operands
             case workgroup.Thread():
-                return self.thread().to(self.index)
+                return self.thread.to(self.index)
             case workgroup.Exchange():
                 return self.exchange(op, *operands)
             case workgroup.Shared():
@@ -218,13 +209,16 @@ class Emitter(ABC, Generic[Address]):
 
             def read() -> list[Value]:
                 places = self._shared_places(pointer, offset, type, count)
-                return [self.f.value(Op.Load, type, at, *self.shared_access) for at in places]
+                return [self.f.value(Op.Load, type, at, *self.access) for at in places]
 
             return read() if mask is None else [self.f.only_if(mask, lambda: read()[0], 0)]
         parts = self._parts(pointer, offset, op.element_type.bytes, count)
         if mask is not None:
             return [self.masked_load(next(parts), type, mask)]
-        return [x for part in parts for x in self.load(part, type, min(count, _MOST_LANES))]
+        return [x for part in parts for x in self._load_global(part, type, min(count, _MOST_LANES))]
+
+    def _load_global(self, address: Address, type: Type, lanes: int) -> list[Value]:
+        return self.f.load(self.pointer(address, type, lanes), type, lanes, *self.access)
 
     def _store(
         self, op: kernel.Store, pointer: Address | _Shared, offset: Value, value: Any
@@ -235,10 +229,11 @@ class Emitter(ABC, Generic[Address]):
         if isinstance(pointer, _Shared):
             places = self._shared_places(pointer, offset, type, len(lanes))
             for place, lane in zip(places, lanes, strict=True):
-                self.f.do(Op.Store, place, lane.id, *self.shared_access)
+                self.f.do(Op.Store, place, lane.id, *self.access)
             return
         for number, part in enumerate(self._parts(pointer, offset, element.bytes, len(lanes))):
-            self.store(part, lanes[number * _MOST_LANES :][:_MOST_LANES])
+            vector = lanes[number * _MOST_LANES :][:_MOST_LANES]
+            self.f.store(self.pointer(part, type, len(vector)), vector, *self.access)
 
     def _atomic(
         self, op: workgroup.Atomic, pointer: Address | _Shared, offset: Value, value: Value

@@ -3,15 +3,12 @@
 A pointer is a buffer and a 64-bit count of bytes into it, and a scalar is a 64-bit integer.
 """
 
-from collections.abc import Sequence
-
 from refc.abi.gpu import KERNEL_NAME
 from refc.codegen.machine import Gpu
 from refc.codegen.spirv.emitter import Emitter
 from refc.dialects import kernel
 from refc.dialects.core.types import ElementType
 from refc.spirv.enums import (
-    Access,
     Addressing,
     BuiltIn,
     Capability,
@@ -51,7 +48,7 @@ class _OpenCl(Emitter[int]):
         module.note(Op.MemoryModel, Addressing.Physical64, MemoryModel.OpenCL)
         super().__init__(entry, module, KERNEL_NAME)  # PoCL finds the kernel by its debug name.
         self._bytes = module.pointer(Storage.CrossWorkgroup, module.scalar(U8))
-        self._thread = self.f.built_in(BuiltIn.LocalInvocationId, U64)
+        self.thread = self.f.built_in(BuiltIn.LocalInvocationId, U64)
         arguments: list[Value | int] = [
             self._pointer_parameter(parameter.name_hint)
             if isinstance(parameter.type, kernel.PointerType)
@@ -77,9 +74,6 @@ class _OpenCl(Emitter[int]):
         module.note(Op.ExecutionMode, id, Mode.LocalSize, self.entry.threads, 1, 1)
         module.note(Op.ExecutionMode, id, Mode.ContractionOff)
 
-    def thread(self) -> Value:
-        return self._thread
-
     def convert(self, x: Value, source: ElementType, to: ElementType) -> Value:
         """Converts an f16 through a variable, as every device can when it loads or stores one."""
         if "f16" not in (str(source), str(to)):
@@ -98,24 +92,9 @@ class _OpenCl(Emitter[int]):
     def advanced(self, address: int, count: Value, size: int) -> int:
         return self.f.result(Op.PtrAccessChain, self._bytes, address, (count.to(I64) * size).id)
 
-    def _typed(self, address: int, type: int) -> int:
-        pointer = self.module.pointer(Storage.CrossWorkgroup, type)
+    def pointer(self, address: int, type: Type, lanes: int = 1) -> int:
+        pointer = self.module.pointer(Storage.CrossWorkgroup, self.module.vector(type, lanes))
         return address if pointer == self._bytes else self.f.result(Op.Bitcast, pointer, address)
-
-    def pointer(self, address: int, type: Type) -> int:
-        return self._typed(address, self.module.scalar(type))
-
-    def load(self, address: int, type: Type, lanes: int) -> list[Value]:
-        vector, alignment = self.module.vector(type, lanes), lanes * type.bits // 8
-        pointer = self._typed(address, vector)
-        loaded = self.f.result(Op.Load, vector, pointer, Access.Aligned, alignment)
-        return self.f.lanes(loaded, type, lanes)
-
-    def store(self, address: int, lanes: Sequence[Value]) -> None:
-        type = lanes[0].type
-        pointer = self._typed(address, self.module.vector(type, len(lanes)))
-        alignment = len(lanes) * type.bits // 8
-        self.f.do(Op.Store, pointer, self.f.packed(lanes), Access.Aligned, alignment)
 
 
 def emit(entry: kernel.Entry) -> bytes:

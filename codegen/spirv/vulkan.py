@@ -8,7 +8,7 @@ from refc.dialects import kernel
 from refc.dialects.core.op import walk
 from refc.dialects.kernel import workgroup
 from refc.spirv import shader
-from refc.spirv.enums import Access, BuiltIn, Capability, Op, Scope, Semantics
+from refc.spirv.enums import BuiltIn, Capability, Op, Scope, Semantics
 from refc.spirv.function import Value, extended
 from refc.spirv.module import U32, Type
 from refc.spirv.primitives import FOR_VULKAN
@@ -28,7 +28,7 @@ SUFFIX = "spv"
 class _Vulkan(Emitter[shader.Address]):
     primitives = FOR_VULKAN
     whole_launch = Scope.QueueFamily
-    shared_access = (Access.NonPrivatePointer,)
+    access = (shader.ACCESS,)
     barrier_semantics = (
         Semantics.AcquireRelease
         | Semantics.MakeAvailable
@@ -38,14 +38,12 @@ class _Vulkan(Emitter[shader.Address]):
     )
     advanced = staticmethod(shader.advanced)
     pointer = staticmethod(shader.pointer_to)
-    load = staticmethod(shader.load)
-    store = staticmethod(shader.store)
 
     def __init__(self, entry: kernel.Entry) -> None:
         super().__init__(entry, shader.new_module(), entry.sym_name)
         inputs, bits = entry.inputs[1:], self.index.bits
         slots = shader.Arguments(self.f, len(inputs), has_64_bits=bits == 64)
-        self._thread = self._numbered_thread()
+        self.thread = self._numbered_thread()
         self._zeros = slots.address(shader.ZEROS)
         group = self.f.built_in(BuiltIn.WorkgroupId, U32).to(self.index)
         arguments = [
@@ -76,9 +74,6 @@ class _Vulkan(Emitter[shader.Address]):
         return self.f.value(
             Op.GroupNonUniformShuffleXor, value.type, scope.id, value.id, distance.id
         )
-
-    def thread(self) -> Value:
-        return self._thread
 
     def masked_load(self, address: shader.Address, type: Type, mask: Value) -> Value:
         return shader.load(shader.either(mask, address, self._zeros), type)[0]

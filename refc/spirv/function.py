@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from refc.spirv.enums import BuiltIn, Decoration, Glsl, Op, OpenCl, Storage
+from refc.spirv.enums import Access, BuiltIn, Decoration, Glsl, Op, OpenCl, Storage
 from refc.spirv.module import BOOL, U32, Instruction, Module, Type
 
 _NO_CONTROL, _DONT_FLATTEN = 0, 2
@@ -222,6 +222,16 @@ class Function:
             return lanes[0].id
         type = self.module.vector(lanes[0].type, len(lanes))
         return self.result(Op.CompositeConstruct, type, *(lane.id for lane in lanes))
+
+    def load(self, pointer: int, type: Type, lanes: int, access: int = 0) -> list[Value]:
+        """Loads a vector that is aligned to its size. `access` adds memory operands."""
+        vector, alignment = self.module.vector(type, lanes), lanes * type.bits // 8
+        loaded = self.result(Op.Load, vector, pointer, Access.Aligned | access, alignment)
+        return self.lanes(loaded, type, lanes)
+
+    def store(self, pointer: int, lanes: Sequence[Value], access: int = 0) -> None:
+        alignment = len(lanes) * lanes[0].type.bits // 8
+        self.do(Op.Store, pointer, self.packed(lanes), Access.Aligned | access, alignment)
 
     def raw_parameter(self, type: int) -> int:
         self._parameters.append((Op.FunctionParameter, type, id := self.module.new_id()))

@@ -35,7 +35,7 @@ FIRST_TASK, ZEROS, FIRST_ARGUMENT = range(3)
 Address = tuple[Value, ...]
 
 _NARROW_STORAGE = {8: Capability.StorageBuffer8BitAccess, 16: Capability.StorageBuffer16BitAccess}
-_ACCESS = Access.Aligned | Access.NonPrivatePointer  # Barriers order only non-private accesses.
+ACCESS = Access.NonPrivatePointer  # Barriers order only non-private accesses.
 
 
 def slots_in_place(slots: int) -> int:
@@ -122,13 +122,8 @@ def pointer_to(address: Address, type: Type, lanes: int = 1) -> int:
 
 
 def load(address: Address, type: Type, lanes: int = 1) -> list[Value]:
-    f, pointer = address[0].f, pointer_to(address, type, lanes)
-    alignment = lanes * type.bits // 8
-    vector = f.result(Op.Load, f.module.vector(type, lanes), pointer, _ACCESS, alignment)
-    return f.lanes(vector, type, lanes)
+    return address[0].f.load(pointer_to(address, type, lanes), type, lanes, ACCESS)
 
 
 def store(address: Address, lanes: Sequence[Value]) -> None:
-    f, type = address[0].f, lanes[0].type
-    alignment = len(lanes) * type.bits // 8
-    f.do(Op.Store, pointer_to(address, type, len(lanes)), f.packed(lanes), _ACCESS, alignment)
+    address[0].f.store(pointer_to(address, lanes[0].type, len(lanes)), lanes, ACCESS)

@@ -8,7 +8,7 @@ from refc.codegen.choices import Choices
 from refc.codegen.machine import Gpu
 from refc.codegen.schedules.dispatch import Dispatch
 from refc.codegen.schedules.gpu.access.distribution import CyclicDistribution
-from refc.codegen.schedules.gpu.hardware import log2, powers_of_two
+from refc.codegen.schedules.gpu.rounding import log2, powers_of_two
 from refc.dialects import flow, kernel
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import ELEMENTS, I32, INDEX, ElementType

@@ -27,7 +27,8 @@ from refc.codegen.schedules.gpu.access.distribution import (
     emit_unrolled_map,
 )
 from refc.codegen.schedules.gpu.dispatch import GpuDispatch
-from refc.codegen.schedules.gpu.hardware import RESIDENT_THREADS, VECTOR_BYTES, powers_of_two
+from refc.codegen.schedules.gpu.hardware import RESIDENT_THREADS, VECTOR_BYTES
+from refc.codegen.schedules.gpu.rounding import powers_of_two
 from refc.codegen.schedules.loop_nest import emit_loops
 from refc.codegen.schedules.selection import Schedule
 from refc.codegen.schedules.sizes import estimated_points, points_in, size_of

@@ -1,9 +1,7 @@
-"""This module has the figures of a large GPU that heuristics assume, and rounds sizes to suit it.
+"""This module has the figures of a large GPU that heuristics assume.
 
 The figures are an H100's. They steer only speed: what a kernel may rely on is in the `Gpu` record.
 """
-
-import math
 
 MULTIPROCESSORS = 132
 REGISTERS = 1 << 16  # A multiprocessor has so many, of 32 bits each.
@@ -17,21 +15,3 @@ CACHE_LINE_BYTES = 128  # It is fastest when a warp's access covers a whole line
 USUAL_SHARED_BYTES = 48 << 10  # If a workgroup takes more, too few of them run at once.
 PORTABLE_SHARED_BYTES = 32 << 10  # Every `Gpu` record promises a workgroup so much.
 RESERVED_SHARED_BYTES = 1 << 10  # The hardware takes so much more for each workgroup.
-
-
-def ceil_power_of_two(x: float, smallest: int, largest: int) -> int:
-    """Rounds up to a power of two, and clamps the result."""
-    return min(max(1 << max(math.ceil(x) - 1, 0).bit_length(), smallest), largest)
-
-
-def floor_power_of_two(x: int) -> int:
-    """Rounds down to a power of two, which is at least 1."""
-    return 1 << max(x, 1).bit_length() - 1
-
-
-def powers_of_two(smallest: int, largest: int) -> list[int]:
-    return [1 << n for n in range(largest.bit_length()) if 1 << n >= smallest]
-
-
-def log2(power_of_two: int) -> int:
-    return power_of_two.bit_length() - 1

@@ -1,12 +1,8 @@
 """This module holds what a CUDA device and its emulator share: flat addresses, and grids."""
 
-from collections.abc import Sequence
-
-import numpy as np
-
 from refc.abi.gpu import MOST_STATIC_SHARED_BYTES
 from refc.errors import ArtifactError
-from refc.runtime.gpu.device import Address, Copy, Kernel, Launch, Memory
+from refc.runtime.gpu.device import Address, Kernel, Memory
 
 MOST_BLOCKS = 2**31 - 1  # One grid has at most so many.
 _MOST_PARAMETER_BYTES = 32764
@@ -39,23 +35,6 @@ def require_room_for_parameters(kernel: Kernel) -> None:
         )
 
 
-class Grid:
-    """Some of a launch's tasks. `parameters` points to a pointer to each of the kernel's."""
-
-    def __init__(self, launch: Launch, first_task: int, blocks: int) -> None:
-        words = [pointer_to(x) if isinstance(x, Address) else x % 2**64 for x in launch.arguments]
-        self._values = np.array([first_task, *words], np.uint64)
-        self._pointers = self._values.ctypes.data + 8 * np.arange(1 + len(words), dtype=np.uint64)
-        self.blocks, self.parameters = blocks, self._pointers.ctypes.data
-        self.launch = launch  # which keeps the kernel and the memory alive
-
-
-def steps_of(work: Sequence[Launch | Copy]) -> list[Grid | Copy]:
-    steps: list[Grid | Copy] = []
-    for item in work:
-        if isinstance(item, Copy):
-            steps.append(item)
-            continue
-        for first in range(0, item.tasks, MOST_BLOCKS):
-            steps.append(Grid(item, first, min(MOST_BLOCKS, item.tasks - first)))
-    return steps
+def grids_of(tasks: int) -> list[tuple[int, int]]:
+    """Cuts a launch into grids, and returns each one's first task and its number of blocks."""
+    return [(first, min(MOST_BLOCKS, tasks - first)) for first in range(0, tasks, MOST_BLOCKS)]

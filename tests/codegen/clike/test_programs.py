@@ -8,7 +8,7 @@ from jax import lax
 import refc
 from refc.host import calls
 from refc.runtime.artifact import Artifact
-from tests.codegen.clike.written import emulators, for_sm_90, on_both
+from tests.codegen.clike.written import emulators, for_sm_90, on_both, spilled_bytes
 from tests.codegen.schedules.gpu.test_schedules import KINDS, arguments_for
 from tests.gpus import device_for
 from tests.programs import PROGRAMS, arguments_of
@@ -76,4 +76,4 @@ def test_schedules_compile_for_sm_90_and_hold_with_threads_in_reverse(kind):
     built = refc.compile_str(text, ["cuda"])
     results = refc.load(built, "cuda-emulator:1").main.results(*arguments)
     assert_close(results, run(text, *arguments, target="reference"))
-    assert not any(kernel.spilled_bytes for kernel in cubins_of(built))
+    assert not any(spilled_bytes(kernel) for kernel in cubins_of(built))

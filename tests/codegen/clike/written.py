@@ -1,5 +1,7 @@
 """Kernels written directly in kernel IR or as source, and launched on a device."""
 
+import re
+
 import numpy as np
 import pytest
 from xdsl.dialects.builtin import UnknownLoc
@@ -43,6 +45,15 @@ def for_sm_90(source):
     except CompileError as error:
         missing(str(error))
     return nvrtc.compile_source(source, "sm_90a")
+
+
+def registers(compiled):
+    [count] = re.findall(r"Used (\d+) registers", compiled.report)
+    return int(count)
+
+
+def spilled_bytes(compiled):
+    return sum(map(int, re.findall(r"(\d+) bytes spill stores", compiled.report)))
 
 
 def launch(device, code, tasks, arguments):

@@ -17,7 +17,8 @@ from dataclasses import dataclass
 from refc.codegen.choices import Choices
 from refc.codegen.schedules.body import Element, elements_in, stride
 from refc.codegen.schedules.gpu.access.vectorization import addresses_at, as_vectors, preload
-from refc.codegen.schedules.gpu.hardware import BUSY_THREADS, VECTOR_BYTES, powers_of_two
+from refc.codegen.schedules.gpu.hardware import BUSY_THREADS, VECTOR_BYTES
+from refc.codegen.schedules.gpu.rounding import powers_of_two
 from refc.codegen.schedules.sizes import is_multiple, points_in, size_of
 from refc.codegen.schedules.vectors import Point
 from refc.dialects.scalar.expression import (

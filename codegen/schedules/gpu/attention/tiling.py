@@ -8,13 +8,8 @@ from refc.codegen.schedules.gpu.contraction.operands import MatrixOperand, narro
 from refc.codegen.schedules.gpu.contraction.tensor_cores import SQUARE, WARP_GROUP_ROWS
 from refc.codegen.schedules.gpu.contraction.tiling import MmaTiling, intrinsics_for
 from refc.codegen.schedules.gpu.dispatch import GpuDispatch
-from refc.codegen.schedules.gpu.hardware import (
-    MULTIPROCESSORS,
-    REGISTERS,
-    RESERVED_SHARED_BYTES,
-    ceil_power_of_two,
-    powers_of_two,
-)
+from refc.codegen.schedules.gpu.hardware import MULTIPROCESSORS, REGISTERS, RESERVED_SHARED_BYTES
+from refc.codegen.schedules.gpu.rounding import ceil_power_of_two, powers_of_two
 from refc.codegen.schedules.sizes import divide_up, points_in
 from refc.dialects.core.types import F32
 from refc.dialects.kernel.workgroup import WARP

@@ -12,7 +12,7 @@ from refc.codegen.builder import Variable
 from refc.codegen.schedules.gpu.access.vectorization import load_vector
 from refc.codegen.schedules.gpu.contraction.layouts import Layout, SharedTile
 from refc.codegen.schedules.gpu.dispatch import GpuDispatch
-from refc.codegen.schedules.gpu.hardware import floor_power_of_two, log2
+from refc.codegen.schedules.gpu.rounding import floor_power_of_two, log2
 from refc.dialects.core.types import ElementType
 from refc.dialects.scalar.expression import Index, Scalar, constant, fma
 
@@ -65,6 +65,9 @@ class BlockMma(ABC):
         self, load: Callable[[], T], left: SharedTile, right: SharedTile, overwrites: bool = False
     ) -> T:
         """Overlaps a product with some loads, by starting first whichever runs asynchronously."""
+        if self.in_flight:
+            self.multiply(left, right, overwrites)
+            return load()
         result = load()
         self.multiply(left, right, overwrites)
         return result

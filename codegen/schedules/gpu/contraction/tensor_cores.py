@@ -7,11 +7,11 @@ side by side make a *square*.
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from refc.codegen.builder import Variable
 from refc.codegen.schedules.gpu.contraction.layouts import Layout, SharedTile, SwizzledLayout
-from refc.codegen.schedules.gpu.contraction.mma import BlockMma, Fragment, T
+from refc.codegen.schedules.gpu.contraction.mma import BlockMma, Fragment
 from refc.codegen.schedules.gpu.dispatch import GpuDispatch
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import I32, INDEX
@@ -199,12 +199,6 @@ class WarpGroupMma(TensorCoreMma):
         pointer = self.b.offset(tile.memory, tile.slot(first, 0))
         skipped = self.b.emit((layout.slot(ZERO, constant(k)) * size).to(I32))
         return pointer, skipped, 0 if layout.is_k_major else layout.panel * size
-
-    def multiply_while(
-        self, load: Callable[[], T], left: SharedTile, right: SharedTile, overwrites: bool = False
-    ) -> T:
-        self.multiply(left, right, overwrites)
-        return load()
 
     def wait_for_earlier(self) -> None:
         self.b.insert(tensor_cores.AwaitProducts.build(pending=self.in_flight))

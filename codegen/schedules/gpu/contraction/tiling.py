@@ -16,13 +16,8 @@ from refc.codegen.schedules.gpu.contraction.tensor_cores import (
     WarpMma,
 )
 from refc.codegen.schedules.gpu.dispatch import GpuDispatch
-from refc.codegen.schedules.gpu.hardware import (
-    REGISTERS,
-    RESERVED_SHARED_BYTES,
-    VECTOR_BYTES,
-    log2,
-    powers_of_two,
-)
+from refc.codegen.schedules.gpu.hardware import REGISTERS, RESERVED_SHARED_BYTES, VECTOR_BYTES
+from refc.codegen.schedules.gpu.rounding import log2, powers_of_two
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import ELEMENTS
 from refc.dialects.kernel.tensor_cores import LINE_BYTES, SUM_TYPES, SWIZZLE_BYTES, WARP_GROUP

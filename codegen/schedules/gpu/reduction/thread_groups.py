@@ -6,12 +6,8 @@ for a matmul. The tuning choice `team-size` is a group's size, and `pieces` coun
 
 from refc.codegen.schedules.gpu.access.distribution import CyclicDistribution
 from refc.codegen.schedules.gpu.dispatch import GpuDispatch
-from refc.codegen.schedules.gpu.hardware import (
-    BUSY_THREADS,
-    RESIDENT_THREADS,
-    ceil_power_of_two,
-    powers_of_two,
-)
+from refc.codegen.schedules.gpu.hardware import BUSY_THREADS, RESIDENT_THREADS
+from refc.codegen.schedules.gpu.rounding import ceil_power_of_two, powers_of_two
 from refc.codegen.schedules.sizes import divide_up, is_multiple
 from refc.dialects.scalar.expression import (
     ONE,

@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 from refc.codegen.schedules.gpu.access.distribution import Iteration
 from refc.codegen.schedules.gpu.dispatch import GpuDispatch
-from refc.codegen.schedules.gpu.hardware import (
-    PORTABLE_SHARED_BYTES,
+from refc.codegen.schedules.gpu.hardware import PORTABLE_SHARED_BYTES
+from refc.codegen.schedules.gpu.rounding import (
     ceil_power_of_two,
     floor_power_of_two,
     log2,

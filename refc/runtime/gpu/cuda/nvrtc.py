@@ -1,6 +1,5 @@
 """This module compiles CUDA source with NVRTC. It needs no device and no driver."""
 
-import re
 from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -16,16 +15,6 @@ class Compiled(NamedTuple):
     ptx: str
     cubin: bytes  # It is empty for a virtual architecture, such as compute_90.
     report: str  # This is the log of ptxas.
-
-    @property
-    def registers(self) -> int:
-        """The number of registers of each thread."""
-        [count] = re.findall(r"Used (\d+) registers", self.report)
-        return int(count)
-
-    @property
-    def spilled_bytes(self) -> int:
-        return sum(map(int, re.findall(r"(\d+) bytes spill stores", self.report)))
 
 
 @cache

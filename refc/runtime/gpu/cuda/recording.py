@@ -45,8 +45,8 @@ class Recording:
         # Each grid has its function, its blocks and its first word.
         grids: list[tuple[Function, int, int]] = []
         for function, tasks, arguments in work:
-            for first in range(0, tasks, cuda_launches.MOST_BLOCKS):
-                grids.append((function, min(cuda_launches.MOST_BLOCKS, tasks - first), len(words)))
+            for first, blocks in cuda_launches.grids_of(tasks):
+                grids.append((function, blocks, len(words)))
                 words.append(first)
                 for x in arguments:
                     if not isinstance(x, Address):

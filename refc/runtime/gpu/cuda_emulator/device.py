@@ -14,9 +14,9 @@ from refc.elements import Array
 from refc.runtime.gpu import cuda_launches
 from refc.runtime.gpu.cuda_emulator.compiler import compiler
 from refc.runtime.gpu.cuda_emulator.generations import H100, RTX_3090, T4, Generation
-from refc.runtime.gpu.cuda_emulator.kernels import EmulatedKernel, Task
+from refc.runtime.gpu.cuda_emulator.kernels import EmulatedKernel, Grid
 from refc.runtime.gpu.cuda_emulator.sampling import counted, counting
-from refc.runtime.gpu.cuda_launches import FlatMemory, Grid, pointer_to, steps_of
+from refc.runtime.gpu.cuda_launches import FlatMemory, grids_of, pointer_to
 from refc.runtime.gpu.device import Address, Copy, Device, Kernel, Launch, Memory, Unavailable
 
 _ALIGNMENT = 256  # cuMemAlloc aligns so.
@@ -77,25 +77,26 @@ class Emulator(Device):
         return EmulatedKernel(kernel.code, kernel.threads, dynamic_bytes, self._generation)
 
     def record(self, work: Sequence[Launch | Copy]) -> Callable[[], None]:
-        steps = steps_of(work)
+        steps = tuple(work)
 
         def submit() -> None:
             for step in steps:
-                if isinstance(step, Grid):
-                    self._run(step)
-                else:
+                if isinstance(step, Copy):
                     ctypes.memmove(pointer_to(step.target), pointer_to(step.source), step.size)
+                else:
+                    for first_task, blocks in grids_of(step.tasks):
+                        self._run(step, first_task, blocks)
 
         return submit
 
-    def _run(self, grid: Grid) -> None:
-        kernel: EmulatedKernel = grid.launch.kernel
-        memories = {x.memory for x in grid.launch.arguments if isinstance(x, Address)}
+    def _run(self, launch: Launch, first_task: int, blocks: int) -> None:
+        words = [pointer_to(x) if isinstance(x, Address) else x % 2**64 for x in launch.arguments]
+        values = np.array([first_task, *words], np.uint64)
+        pointers = values.ctypes.data + 8 * np.arange(len(values), dtype=np.uint64)
+        memories = {x.memory for x in launch.arguments if isinstance(x, Address)}
         buffers = [(x.pointer, x.pointer + x.size) for x in memories if isinstance(x, FlatMemory)]
-        task = Task(grid.blocks, grid.parameters, self._is_reversed, buffers)
+        grid = Grid(blocks, pointers.ctypes.data, self._is_reversed, buffers)
         if asked := counting.get():
-            asked.report(counted(kernel, task, asked.may_skip))
-        elif self._checks_bounds:
-            kernel.run_checked(task, range(grid.blocks))
+            asked.report(counted(launch.kernel, grid, asked.may_skip))
         else:
-            kernel.run_part(task, range(grid.blocks))
+            launch.kernel.run(grid, range(blocks), self._checks_bounds)

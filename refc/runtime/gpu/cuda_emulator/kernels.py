@@ -31,9 +31,7 @@ _INSTRUMENTED = ("-Og", "-fsanitize=thread", "-DINSTRUMENTED")
 _RUNNING = threading.Lock()  # The library's state is global.
 
 
-class Task(NamedTuple):
-    """A grid to run."""
-
+class Grid(NamedTuple):
     blocks: int
     parameters: int  # It is the address of a pointer to each parameter.
     is_reversed: bool = False
@@ -98,20 +96,34 @@ class EmulatedKernel:
         self._cooperates = bool(re.search(r"[_.]sync", self._source))
         self._plain = self._built(is_instrumented=False)
 
-    def run(self, blocks: int, parameters: int) -> None:
-        self.run_part(Task(blocks, parameters), range(blocks))
+    def run(
+        self, grid: Grid, blocks: range, is_checked: bool = False, counts: Counts | None = None
+    ) -> None:
+        """Runs some of a grid's blocks.
 
-    def run_part(self, task: Task, blocks: range) -> None:
-        self._run(self._launch(self._plain, task, blocks))
-
-    def run_checked(self, task: Task, blocks: range, counts: Counts | None = None) -> None:
-        """Faults on an access outside the task's buffers or the block's shared memory."""
-        launch = self._launch(self._instrumented, task, blocks)
-        spans = np.array(task.buffers, np.uint64)
-        launch.buffers, launch.buffer_count = spans.ctypes.data, len(spans)
-        launch.counts = None if counts is None else ctypes.addressof(counts)
-        launch.is_instrumented = True
-        self._run(launch)
+        A checked run faults on an access outside the grid's buffers or the block's shared memory,
+        and can add what the accesses cost to `counts`.
+        """
+        spans = np.array(grid.buffers, np.uint64)
+        launch = _Launch(
+            kernel=self._instrumented if is_checked else self._plain,
+            parameters=grid.parameters,
+            buffers=spans.ctypes.data,
+            counts=None if counts is None else ctypes.addressof(counts),
+            buffer_count=len(spans),
+            blocks=grid.blocks,
+            first_block=blocks.start,
+            stop_block=blocks.stop,
+            threads=self.threads,
+            dynamic_bytes=self._dynamic_bytes,
+            most_shared_bytes=self._generation.shared_bytes,
+            is_instrumented=is_checked,
+            cooperates=self._cooperates,
+            is_reversed=grid.is_reversed,
+        )
+        with _RUNNING:
+            if fault := _library().refc_emulator_launch(ctypes.byref(launch)):
+                raise ExecutionError(f"a kernel failed on the CUDA emulator: {fault.decode()}")
 
     @cached_property
     def _instrumented(self) -> int:
@@ -125,22 +137,3 @@ class EmulatedKernel:
         code = built(source, *flags, *_LINKING.get(sys.platform, ()))
         weakref.finalize(self, _ctypes.dlclose, code._handle).atexit = False
         return ctypes.addressof(ctypes.c_char.in_dll(code, "emulated"))
-
-    def _launch(self, kernel: int, task: Task, blocks: range) -> _Launch:
-        return _Launch(
-            kernel=kernel,
-            parameters=task.parameters,
-            blocks=task.blocks,
-            first_block=blocks.start,
-            stop_block=blocks.stop,
-            threads=self.threads,
-            dynamic_bytes=self._dynamic_bytes,
-            most_shared_bytes=self._generation.shared_bytes,
-            cooperates=self._cooperates,
-            is_reversed=task.is_reversed,
-        )
-
-    def _run(self, launch: _Launch) -> None:
-        with _RUNNING:
-            if fault := _library().refc_emulator_launch(ctypes.byref(launch)):
-                raise ExecutionError(f"a kernel failed on the CUDA emulator: {fault.decode()}")

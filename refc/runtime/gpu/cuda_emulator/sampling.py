@@ -7,7 +7,7 @@ from itertools import islice, pairwise
 from typing import NamedTuple
 
 from refc.runtime.gpu.cuda_emulator.counters import H100_MULTIPROCESSORS, Counters
-from refc.runtime.gpu.cuda_emulator.kernels import Counts, EmulatedKernel, Task
+from refc.runtime.gpu.cuda_emulator.kernels import Counts, EmulatedKernel, Grid
 
 _MOST_COUNTED_BLOCKS = 64
 # Work is roughly a number of accesses to memory.
@@ -23,19 +23,18 @@ class Counting(NamedTuple):
 counting = ContextVar[Counting | None]("counting", default=None)
 
 
-def counted(kernel: EmulatedKernel, task: Task, may_skip: bool) -> Counters:
+def counted(kernel: EmulatedKernel, grid: Grid, may_skip: bool) -> Counters:
     counts, sample = Counts(), list[int]()
-    for block in islice(_spread(task.blocks), _MOST_COUNTED_BLOCKS):
-        kernel.run_checked(task, range(block, block + 1), counts)
+    for block in islice(_spread(grid.blocks), _MOST_COUNTED_BLOCKS):
+        kernel.run(grid, range(block, block + 1), is_checked=True, counts=counts)
         sample.append(block)
         if counts.work >= _ENOUGH_WORK:
             break
-    scale = task.blocks / len(sample)
+    scale = grid.blocks / len(sample)
     if not may_skip or counts.work * (scale - 1) <= _MOST_UNCOUNTED_WORK:
         # After a skip the values in memory are arbitrary, so they must not lead a thread astray.
-        run = kernel.run_checked if may_skip else kernel.run_part
-        for before, after in pairwise([-1, *sorted(sample), task.blocks]):
-            run(task, range(before + 1, after))
+        for before, after in pairwise([-1, *sorted(sample), grid.blocks]):
+            kernel.run(grid, range(before + 1, after), is_checked=may_skip)
 
     def total(count: float) -> int:
         return round(count * scale)
@@ -53,8 +52,8 @@ def counted(kernel: EmulatedKernel, task: Task, may_skip: bool) -> Counters:
         stored_sectors=total(counts.stored_sectors),
         working_threads=total(counts.working_threads),
         working_blocks=total(counts.working_blocks),
-        threads=task.blocks * kernel.threads,
-        blocks=task.blocks,
+        threads=grid.blocks * kernel.threads,
+        blocks=grid.blocks,
         counted_blocks=len(sample),
         launches=1,
         multiprocessors=min(total(counts.working_blocks), H100_MULTIPROCESSORS),

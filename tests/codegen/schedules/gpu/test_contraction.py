@@ -15,7 +15,7 @@ from refc.compiler import compile_module, flags_from, read_program
 from refc.profiling import count
 from refc.runtime.artifact import Artifact
 from refc.runtime.gpu.cuda import nvrtc
-from tests.codegen.clike.written import emulators, for_sm_90
+from tests.codegen.clike.written import emulators, for_sm_90, spilled_bytes
 from tests.codegen.test_choices import RandomSteering
 from tests.gpus import GENERATIONS, GPU_TARGETS, compiled_for, on_generation
 from tests.support import assert_close, exported, lowered, random_array, run
@@ -144,7 +144,7 @@ def test_the_code_of_a_large_product(name, is_turned):
     text, _ = lowered(product, square, square), emulators()
     [ampere], [hopper] = sources(text, "sm_80"), sources(text, "sm_90a")
     for compiled in (nvrtc.compile_source(ampere.encode(), "sm_80"), for_sm_90(hopper.encode())):
-        assert compiled.spilled_bytes == 0 and "serialized" not in compiled.report
+        assert spilled_bytes(compiled) == 0 and "serialized" not in compiled.report
         wanted = ["wgmma.mma"] if "wgmma" in compiled.ptx else ["ldmatrix", "mma.sync"]
         assert all(word in compiled.ptx for word in (*wanted, "cp.async.cg"))
         assert not re.search(r"ld\.global", compiled.ptx)

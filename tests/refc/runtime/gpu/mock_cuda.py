@@ -17,7 +17,7 @@ import numpy as np
 from refc.runtime.gpu.cuda import nvrtc
 from refc.runtime.gpu.cuda.overlap import PROLOGUE
 from refc.runtime.gpu.cuda_emulator.compiler import compiler
-from refc.runtime.gpu.cuda_emulator.kernels import EmulatedKernel
+from refc.runtime.gpu.cuda_emulator.kernels import EmulatedKernel, Grid
 
 OUT_OF_MEMORY, NO_DEVICE, INVALID_IMAGE, ILLEGAL_ADDRESS, UNKNOWN = 2, 100, 200, 700, 999
 NOT_READY = 600
@@ -298,7 +298,7 @@ class MockCuda:
                 self._require_within(self.memory, value.value, 0)
             pointers = (word * len(values))(*map(ctypes.addressof, values))
             kernel = _emulated(self.modules[function].replace(PROLOGUE, b""), threads, shared)
-            kernel.run(blocks, ctypes.addressof(pointers))
+            kernel.run(Grid(blocks, ctypes.addressof(pointers)), range(blocks))
 
         run.waits = PROLOGUE in self.modules[function]
         return run

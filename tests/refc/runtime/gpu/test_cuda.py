@@ -11,7 +11,7 @@ import pytest
 import refc
 from refc.runtime.gpu import cuda_emulator, cuda_launches
 from refc.runtime.gpu.device import Kernel, Unavailable
-from tests.codegen.clike.written import emulators, for_sm_90, launch
+from tests.codegen.clike.written import emulators, for_sm_90, launch, registers, spilled_bytes
 from tests.gpus import device_for
 
 
@@ -51,10 +51,10 @@ def test_the_driver_on_a_card():
 
 def test_nvrtc_reports_registers_and_spills():
     small = for_sm_90(source_of("x[0] = 1;"))
-    assert 0 < small.registers < 32 and small.spilled_bytes == 0
+    assert 0 < registers(small) < 32 and spilled_bytes(small) == 0
     loads = "".join(f"int v{n} = ((volatile int*)x)[{n}];" for n in range(100))
     stores = "".join(f"((volatile int*)x)[{n}] = v{n};" for n in range(100))
-    assert for_sm_90(source_of(loads + stores, "__launch_bounds__(1024)")).spilled_bytes > 0
+    assert spilled_bytes(for_sm_90(source_of(loads + stores, "__launch_bounds__(1024)"))) > 0
 
 
 def test_source_that_does_not_compile():
