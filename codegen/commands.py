@@ -29,7 +29,7 @@ from refc.dialects.iree.parameters import blob_of
 from refc.dialects.scalar.primitives import HOST_PRIMITIVES
 from refc.dialects.stream.donation import Borrow, Reuse
 from refc.dialects.upstream import arith, func, scf, tensor
-from refc.dialects.upstream.expressions import expression_of
+from refc.dialects.upstream.arith import expression_of
 from refc.elements import NAMES
 from refc.lowering.analysis.global_writes import path_to_first_write
 

@@ -18,7 +18,7 @@ from refc.dialects.core.op import Op, Value, ops_of, walk
 from refc.dialects.core.types import BOOL, I64, INDEX, VectorType, element_of, integer_type
 from refc.dialects.kernel import workgroup
 from refc.dialects.upstream import arith, func
-from refc.dialects.upstream.expressions import expression_of
+from refc.dialects.upstream.arith import expression_of
 
 _LONGEST_INLINE = 60
 _ZERO = Text("0")

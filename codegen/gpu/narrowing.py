@@ -16,7 +16,7 @@ from refc.dialects.core.op import Op, Value, walk, yielded
 from refc.dialects.core.types import I32, INDEX, TensorType, element_of
 from refc.dialects.kernel import workgroup
 from refc.dialects.upstream import arith
-from refc.dialects.upstream.expressions import expression_of
+from refc.dialects.upstream.arith import expression_of
 from refc.dialects.upstream.func import Function
 
 Range = tuple[float, float]

@@ -10,7 +10,7 @@ from refc.dialects.core.op import Value
 from refc.dialects.core.types import F32, ElementType, element_of
 from refc.dialects.scalar.expression import Scalar, captured, constant
 from refc.dialects.scalar.formulas.floats import at_least
-from refc.dialects.upstream.expressions import expression_of
+from refc.dialects.upstream.arith import expression_of
 
 
 def module_for(gpu: Gpu) -> KernelModule:

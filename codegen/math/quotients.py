@@ -10,7 +10,7 @@ from refc.codegen.builder import KernelBuilder
 from refc.dialects.core.op import Value
 from refc.dialects.scalar.expression import Constant, Scalar, fma, maximum, select
 from refc.dialects.upstream import arith
-from refc.dialects.upstream.expressions import expression_of
+from refc.dialects.upstream.arith import expression_of
 
 
 def is_shared(divisor: Value) -> bool:

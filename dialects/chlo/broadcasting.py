@@ -1,6 +1,5 @@
 """`chlo.broadcast_*`: an elementwise op whose operands first stretch to a common shape."""
 
-from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +8,7 @@ from xdsl.printer import Printer
 
 from refc.dialects.chlo import elementwise  # noqa: F401 (it defines some of the plain ops)
 from refc.dialects.core import syntax
-from refc.dialects.core.constraints import rank_of, require_shape, shape_of
+from refc.dialects.core.constraints import rank_of, require_shape, shape_of, stretched_size
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INTS
 from refc.dialects.core.op import DEFINED, Property, Value, define_op
@@ -49,13 +48,8 @@ class Broadcasting(Elementwise):
             self.require(fits, "broadcast_dimensions places each dimension of the smaller operand")
             for d, size in zip(dims, shape_of(operand), strict=True):
                 sizes[d].append(size)
-        require_shape(self, list(map(self._stretched, sizes)))
+        require_shape(self, [stretched_size(self, *column) for column in sizes])
         self.check_elements()
-
-    def _stretched(self, sizes: Iterable[int | None]) -> int | None:
-        wide = set(sizes) - {1}
-        self.require(len(wide - {None}) <= 1, "sizes that meet are equal or 1")
-        return next(iter(wide - {None}), None if wide else 1)
 
     def check_elements(self) -> None:
         self.require(same_baseline(*self.operands, self.result), "the element types are the same")

@@ -19,9 +19,8 @@ from refc.dialects.core.constraints import rank_of, shape_of
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import list_kind
 from refc.dialects.core.op import Op, Operand, Property
-from refc.dialects.core.types import ElementType, element_of
-from refc.dialects.core.working_types import working_type
-from refc.dialects.scalar.primitives import compute
+from refc.dialects.core.types import element_of
+from refc.dialects.scalar.primitives import converted
 from refc.dialects.stablehlo.attributes import Dims, enumeration, record
 from refc.dialects.stablehlo.common import in_range, is_unique, others, pick
 
@@ -61,10 +60,6 @@ class RaggedDot(Op):
     sizes = Operand()  # of the groups
     ragged_dot_dimension_numbers = Property(RAGGED)
     precision_config = Property(list_kind(PRECISION), default=())
-
-    @property
-    def sum_type(self) -> ElementType:
-        return working_type(self.element_type)
 
     @property
     def loops(self) -> Loops:
@@ -114,7 +109,7 @@ class RaggedDot(Op):
 
     def evaluate(self, env: Interpreter) -> Any:
         loops, (*factors, sizes) = self.loops, env.all(self.operands)
-        lhs, rhs = (compute("convert", [x], self.sum_type) for x in factors)
+        lhs, rhs = (converted(x, self.working_type) for x in factors)
         numbers = loops.lhs + loops.rhs + loops.group_sizes
         placed = list(zip(numbers, lhs.shape + rhs.shape + sizes.shape, strict=True))
         lengths = dict(placed)
@@ -124,7 +119,7 @@ class RaggedDot(Op):
         rhs_loops = [n for n in loops.rhs if n != GROUP]
         if GROUP not in loops.rhs + loops.result:
             total = contract(lhs, loops.lhs, rhs, rhs_loops, kept)
-            return compute("convert", [total], self.element_type)
+            return converted(total, self.element_type)
 
         ends = np.cumsum(sizes.astype(np.int64), axis=-1)
         groups = (ends[..., None, :] <= np.arange(lengths[loops.ragged])[:, None]).sum(-1)
@@ -135,7 +130,7 @@ class RaggedDot(Op):
             spread = np.expand_dims(groups.transpose(np.argsort(dims)), others(x.ndim, dims))
             return np.where(spread == g, x, np.zeros((), x.dtype))
 
-        total = np.zeros(pick(lengths, loops.result), self.sum_type.dtype)
+        total = np.zeros(pick(lengths, loops.result), self.working_type.dtype)
         for g in range(sizes.shape[-1]):
             if GROUP in loops.result:
                 left, right = only(g, lhs, loops.lhs), only(g, rhs, rhs_loops)
@@ -143,4 +138,4 @@ class RaggedDot(Op):
             else:
                 matrix = np.take(rhs, g, loops.rhs.index(GROUP))
                 total += only(g, contract(lhs, loops.lhs, matrix, rhs_loops, kept), kept)
-        return compute("convert", [total], self.element_type)
+        return converted(total, self.element_type)

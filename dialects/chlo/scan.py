@@ -3,14 +3,13 @@
 from typing import Any, Self
 
 import numpy as np
-from xdsl.dialects.builtin import FunctionType
 from xdsl.ir import Attribute
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
 from refc.dialects.core import syntax
 from refc.dialects.core.attributes import IntsAttr
-from refc.dialects.core.constraints import rank_of, shape_of
+from refc.dialects.core.constraints import rank_of, shape_of, without
 from refc.dialects.core.declaration import SEGMENT_SIZES
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLAG, INT
@@ -62,7 +61,7 @@ class Scan(Op):
         self.require(len(lengths) <= 1, "the sizes along the dimension are equal")
         self.require(lengths or self.inputs, "an input, a type or scan_dim_size gives the length")
         for whole, part in zip(stacked, (*takes[:ins], *gives[:outs]), strict=True):
-            rest = shape_of(whole)[:d] + shape_of(whole)[d + 1 :]
+            rest = without(shape_of(whole), d)
             fits = compatible(rest, shape_of(part)) and element_of(whole) is element_of(part)
             self.require(fits, f"the body has a slice of {whole.type} in the place of {part.type}")
         carries = map(same_type, self.inits, takes[ins:], gives[outs:], self.results[outs:])
@@ -105,15 +104,11 @@ class Scan(Op):
             "dimension": syntax.parse_value(INT, parser),
             SEGMENT_SIZES: IntsAttr.of([len(inputs), len(inits)], I32),
         }
-        if parser.parse_optional_keyword("attributes"):
-            attributes |= parser.parse_optional_attr_dict()
+        attributes |= syntax.parse_keyword_attributes(parser)
         body = parser.parse_region()
         parser.parse_punctuation(":")
-        position, type = parser.pos, parser.parse_type()
-        if not isinstance(type, FunctionType):
-            parser.raise_error("expected a function type", position)
-        operands = parser.resolve_operands([*inputs, *inits], list(type.inputs), position)
-        return syntax.assemble(cls, operands, list(type.outputs), attributes, [body])
+        operands, types = syntax.parse_function_signature(parser, [*inputs, *inits])
+        return syntax.assemble(cls, operands, types, attributes, [body])
 
     def print(self, printer: Printer) -> None:
         printer.print_operands(self.inputs)

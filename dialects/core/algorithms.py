@@ -85,6 +85,18 @@ def merge_sort(
     return list(items)
 
 
+def sort_along(
+    precedes: Callable[[list[Array]], Array], arrays: Sequence[Array], axis: int
+) -> list[Array]:
+    """Sorts arrays together, stably. `precedes` takes two elements of each."""
+
+    def on_sides(left: list[Array], right: list[Array]) -> Array:
+        return precedes([x for pair in zip(left, right, strict=True) for x in pair])
+
+    rows = merge_sort(on_sides, [np.moveaxis(x, axis, -1) for x in arrays])
+    return [np.moveaxis(row, -1, axis) for row in rows]
+
+
 def _matmul(lhs: Array, rhs: Array) -> Array:
     """Multiplies matrices. BLAS would fuse complex products, and differently on each machine."""
     if lhs.dtype.kind != "c" or lhs.shape[-1] > _MOST_IN_SEQUENCE:

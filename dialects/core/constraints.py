@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
+from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.op import Op, Value
 from refc.dialects.core.types import Shape, TensorType, compatible, element_of, type_of
 
@@ -68,3 +69,35 @@ def joined_shape(op: Op, parts: Sequence[Value], axis: int) -> list[int | None]:
     """Checks that tensors of one rank can be concatenated, and returns the result's shape."""
     columns = enumerate(zip(*map(shape_of, parts), strict=True))
     return [total_size(*sizes) if d == axis else equal_size(op, *sizes) for d, sizes in columns]
+
+
+def stretched_size(op: Op, *sizes: int | None) -> int | None:
+    """Checks that sizes broadcast together, and returns the one that they stretch to."""
+    wide = [size for size in sizes if size != 1] or [1]
+    op.require(len(set(wide) - {None}) <= 1, "sizes that meet are equal or 1")
+    return merged(*wide)
+
+
+def with_dim(items: Sequence[T], axis: int, item: T) -> tuple[T, ...]:
+    """Adds one dimension to a shape or an index."""
+    return (*items[:axis], item, *items[axis:])
+
+
+def checked_shape(op: Op, sizes: Sequence[int]) -> tuple[int, ...]:
+    """Refuses a negative size when an op runs."""
+    if min(sizes, default=0) < 0:
+        raise op.runtime_error(f"has the negative size {min(sizes)}")
+    return tuple(sizes)
+
+
+def literal(value: Value) -> DenseAttr | None:
+    """What a constant holds."""
+    op = value.owner
+    held = op.properties.get("value") if isinstance(op, Op) and op.is_pure else None
+    return held if isinstance(held, DenseAttr) else None
+
+
+def known_integers(value: Value) -> Shape:
+    """The numbers of a checked shape operand, or None for each if it is no constant."""
+    held = literal(value)
+    return tuple(map(int, held.array.flat)) if held else (None,) * (type_of(value).count or 0)

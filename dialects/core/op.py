@@ -38,6 +38,7 @@ from refc.dialects.core.declaration import (
 )
 from refc.dialects.core.traits import PURE, RECURSIVELY_PURE, TERMINATOR
 from refc.dialects.core.types import ElementType, TensorType, element_of, type_of
+from refc.dialects.core.working_types import working_type
 from refc.errors import ExecutionError
 
 __all__ = [
@@ -95,6 +96,11 @@ class Op(DeclaredOp):
     @property
     def element_type(self) -> ElementType:
         return element_of(self.result)
+
+    @property
+    def working_type(self) -> ElementType:
+        """Returns the type in which an op of many steps computes, before it rounds its result."""
+        return working_type(self.element_type)
 
     def require(self, holds: object, constraint: str) -> None:
         if not holds:

@@ -104,6 +104,33 @@ def parse_typed_operands(parser: Parser) -> Sequence[SSAValue]:
     return parser.resolve_operands(operands, parse_types(parser), parser.pos)
 
 
+def parse_function_signature(
+    parser: Parser, operands: Sequence[UnresolvedOperand]
+) -> tuple[list[SSAValue], list[Attribute]]:
+    """Parses `(A, B) -> (C, D)`, and returns the typed operands and the result types."""
+    position, type = parser.pos, parser.parse_type()
+    if not isinstance(type, FunctionType):
+        parser.raise_error("expected a function type", position)
+    return list(parser.resolve_operands(operands, type.inputs.data, position)), list(type.outputs)
+
+
+def parse_keyword_attributes(parser: Parser) -> dict[str, Attribute]:
+    """Parses `attributes {...}` or nothing."""
+    found = parser.parse_optional_attr_dict_with_keyword()
+    return dict(found.data) if found else {}
+
+
+def parse_arguments(parser: Parser) -> list[Parser.Argument] | None:
+    """Parses `(%a: A loc(...), ...)` if it comes next, and drops the locations."""
+
+    def argument() -> Parser.Argument:
+        parsed = parser.parse_argument()
+        parser.parse_optional_location()
+        return parsed
+
+    return parser.parse_optional_comma_separated_list(parser.Delimiter.PAREN, argument)
+
+
 def parse_rest(
     cls: type[_OpT],
     parser: Parser,

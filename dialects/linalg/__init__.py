@@ -1,7 +1,7 @@
 """Loops over tensors: the ops, and the `Nest` that passes see in place of an op."""
 
+from refc.dialects.linalg.ext import Scatter, Sort
 from refc.dialects.linalg.generic import Fill, Generic, Index, Structured, Yield
 from refc.dialects.linalg.nest import Nest
-from refc.dialects.linalg.ordered import Scatter, Sort
 
 __all__ = ["Fill", "Generic", "Index", "Nest", "Scatter", "Sort", "Structured", "Yield"]

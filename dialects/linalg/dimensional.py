@@ -15,11 +15,10 @@ from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INT, INTS, read_int
 from refc.dialects.core.op import Op, Property
 from refc.dialects.core.types import ElementType, TensorType, element_of
-from refc.dialects.core.working_types import working_type
 from refc.dialects.linalg.loops import DestinationStyle, Looping, WithBody, projection
 from refc.dialects.scalar.expression import Scalar
-from refc.dialects.scalar.primitives import compute
-from refc.dialects.upstream.bodies import Iteration
+from refc.dialects.scalar.primitives import converted
+from refc.dialects.upstream.tensor.bodies import Iteration
 from refc.elements import Array
 
 
@@ -65,11 +64,6 @@ class _WithPayload(WithBody):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        def argument() -> Parser.Argument:
-            parsed = parser.parse_argument()
-            parser.parse_optional_location()
-            return parsed
-
         payload = None
         if parser.parse_optional_punctuation("{"):
             position, name = parser.pos, parser.parse_identifier()
@@ -78,8 +72,7 @@ class _WithPayload(WithBody):
         op = cls.parse_operands(parser, {})
         op.attributes |= parser.parse_optional_attr_dict()
         if payload is None:
-            arguments = parser.parse_comma_separated_list(parser.Delimiter.PAREN, argument)
-            op.add_region(parser.parse_region(arguments))
+            op.add_region(parser.parse_region(syntax.parse_arguments(parser)))
             return op
         if not issubclass(payload, Op):
             parser.raise_error(f"unknown or unsupported op {name}", position)
@@ -138,8 +131,8 @@ class Softmax(DestinationStyle):
 
     def evaluate(self, env: Interpreter) -> Any:
         env.require_equal(self, *(x.shape for x in env.all(self.operands)))
-        x = compute("convert", [env[self.ins[0]]], working_type(self.element_type))
-        return [compute("convert", [softmax(x, self.dimension)], self.element_type)]
+        x = converted(env[self.ins[0]], self.working_type)
+        return [converted(softmax(x, self.dimension), self.element_type)]
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:

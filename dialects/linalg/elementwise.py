@@ -17,8 +17,8 @@ from refc.dialects.linalg.loops import MAPS, projection
 from refc.dialects.linalg.named import Named, define
 from refc.dialects.scalar.expression import Scalar, apply
 from refc.dialects.scalar.primitives import PRIMITIVES
-from refc.dialects.upstream.bodies import Iteration
 from refc.dialects.upstream.elementwise import unsigned
+from refc.dialects.upstream.tensor.bodies import Iteration
 
 
 class _Function(NamedTuple):

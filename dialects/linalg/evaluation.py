@@ -7,14 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from refc.dialects.core.algorithms import collision_free_rounds, contract, fold, merge_sort
+from refc.dialects.core.algorithms import (
+    collision_free_rounds,
+    contract,
+    fold,
+    sort_along,
+)
 from refc.dialects.core.allowance import BYTES_PER_STEP, spend
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.types import ElementType
 from refc.dialects.linalg.nest import Comparator, Nest, combiners, comparator_arguments
 from refc.dialects.scalar.expression import Accumulator, Scalar, loops_in, nodes
-from refc.dialects.scalar.primitives import compute
-from refc.dialects.upstream.expressions import evaluate_in, loop_grid
+from refc.dialects.scalar.primitives import compute, converted
+from refc.dialects.upstream.tensor.bodies import evaluate_in, loop_grid
 from refc.elements import Array
 
 Step = Callable[[Sequence[Array], Any], list[Array]]  # from what is held, and an index of points
@@ -29,13 +34,10 @@ def run_sort(
 ) -> list[Array]:
     """Sorts arrays of these element types together, and keeps equal elements in their order."""
     pairs = comparator_arguments(types)
-    test, sides = precedes(pairs), pairs[::2] + pairs[1::2]
-
-    def on_arrays(left: list[Array], right: list[Array]) -> Array:
-        return evaluate_in(env, [test], dict(zip(sides, left + right, strict=True)))[0]
-
-    rows = merge_sort(on_arrays, [np.moveaxis(x, axis, -1) for x in arrays])
-    return [np.moveaxis(row, -1, axis) for row in rows]
+    test = precedes(pairs)
+    return sort_along(
+        lambda xs: evaluate_in(env, [test], dict(zip(pairs, xs, strict=True)))[0], arrays, axis
+    )
 
 
 def run_nest(nest: Nest, env: Interpreter) -> list[Array]:
@@ -121,7 +123,7 @@ def _scatter(
     everywhere: Callable[[Sequence[Scalar]], list[Array]],
 ) -> list[Array]:
     pairs = zip(env.all(nest.destinations), nest.values, strict=True)
-    results = [compute("convert", [x], value.type).copy() for x, value in pairs]
+    results = [converted(x, value.type).copy() for x, value in pairs]
     if not math.prod(sizes):
         return results
     step = _stepper(nest, env, everywhere)

@@ -10,9 +10,9 @@ from refc.dialects.linalg.loops import projection
 from refc.dialects.linalg.named import Named
 from refc.dialects.scalar.expression import Scalar
 from refc.dialects.upstream import tensor
-from refc.dialects.upstream.bodies import Iteration
 from refc.dialects.upstream.tensor import gather
-from refc.dialects.upstream.tensor_slices import checked_index
+from refc.dialects.upstream.tensor.bodies import Iteration
+from refc.dialects.upstream.tensor.slices import checked_index
 
 
 class CheckedExtract(tensor.Extract):

@@ -6,11 +6,7 @@ from typing import Any, Self
 import numpy as np
 from xdsl.ir import Attribute
 from xdsl.ir.affine import (
-    AffineBinaryOpExpr,
-    AffineBinaryOpKind,
-    AffineConstantExpr,
     AffineDimExpr,
-    AffineExpr,
 )
 from xdsl.parser import Parser
 from xdsl.printer import Printer
@@ -34,11 +30,12 @@ from refc.dialects.core.op import (
 from refc.dialects.core.types import I32, INDEX, ElementType, element_of, type_of
 from refc.dialects.linalg.evaluation import run_nest
 from refc.dialects.linalg.nest import Nest, accumulators, loops_over
-from refc.dialects.scalar.expression import Scalar, constant, read, substitute
-from refc.dialects.upstream.affine import MAP
-from refc.dialects.upstream.bodies import LoopIndex
-from refc.dialects.upstream.expressions import expression_of, lift
+from refc.dialects.scalar.expression import Scalar, read, substitute
+from refc.dialects.upstream.affine import MAP, affine
+from refc.dialects.upstream.arith import expression_of
+from refc.dialects.upstream.expressions import lift
 from refc.dialects.upstream.tensor import Sized, dynamic_sizes, sizes_of
+from refc.dialects.upstream.tensor.bodies import LoopIndex
 
 
 class Yield(Terminator):
@@ -211,7 +208,7 @@ class Generic(Structured):
             return expression_of(fill.ins) if isinstance(fill, Fill) else read(out, loops[:rank])
 
         reads = [
-            read(value, [self._index(e, loops) for e in indices.results])
+            read(value, [affine(e, loops) for e in indices.results])
             for value, indices in zip(ins, maps, strict=False)
         ]
         held = accumulators(list(map(element_of, outs)))
@@ -221,18 +218,6 @@ class Generic(Structured):
         if any(argument.uses for argument in self.body.args[len(ins) :]):
             values = substitute(values, dict(zip(held, initial, strict=True)))
         return Nest(sizes, rank, tuple(values))
-
-    def _index(self, index: AffineExpr, loops: Sequence[Scalar]) -> Scalar:
-        match index:
-            case AffineDimExpr(position):
-                return loops[position]
-            case AffineConstantExpr(value):
-                return constant(value)
-            case AffineBinaryOpExpr(AffineBinaryOpKind.Add, lhs, rhs):
-                return self._index(lhs, loops) + self._index(rhs, loops)
-            case AffineBinaryOpExpr(AffineBinaryOpKind.Mul, lhs, rhs):
-                return self._index(lhs, loops) * self._index(rhs, loops)
-        raise self.error(f"with the index {index} is not supported")
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:

@@ -28,9 +28,9 @@ from refc.dialects.scalar.expression import (
     read,
     substitute,
 )
-from refc.dialects.scalar.primitives import compute
+from refc.dialects.scalar.primitives import converted
 from refc.dialects.upstream.affine import MAP, affine
-from refc.dialects.upstream.bodies import STATIC, Check, Iteration, Scope, check_body
+from refc.dialects.upstream.tensor.bodies import STATIC, Check, Iteration, Scope, check_body
 
 T = TypeVar("T")
 MAPS = list_kind(MAP)
@@ -150,7 +150,7 @@ class Looping(DestinationStyle):
             for (n, order), x in zip(
                 permutations.items(), run_nest(nest.simplified(), env), strict=True
             ):
-                x = compute("convert", [x], element_of(self.outs[n]))
+                x = converted(x, element_of(self.outs[n]))
                 results[n] = x.transpose(order).reshape(results[n].shape)
         return results
 

@@ -11,8 +11,8 @@ from refc.dialects.core.op import Op, Option, Property, define_op
 from refc.dialects.core.types import BOOL, integer_type
 from refc.dialects.linalg.loops import MAPS, Looping, projection
 from refc.dialects.scalar.expression import Scalar, apply, constant, select
-from refc.dialects.upstream.bodies import Iteration
 from refc.dialects.upstream.elementwise import unsigned
+from refc.dialects.upstream.tensor.bodies import Iteration
 
 _IS_UNSIGNED = Kind[bool](
     "a cast",

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from refc.dialects.scalar.expression import ZERO, Index, Scalar
+from refc.dialects.scalar.expression import ZERO, Index, Scalar, select
 
 Indices = Sequence[Index]
 
@@ -31,3 +31,10 @@ def shifted(starts: Indices, index: Indices) -> list[Index]:
 def loops_at(loops: Iterable[Index], index: Iterable[Index]) -> dict[Scalar, Scalar]:
     """Returns the substitution that puts `loops` at `index`. It leaves out loops of size 1."""
     return {loop: i for loop, i in zip(loops, index, strict=True) if loop is not ZERO}
+
+
+def switch(selector: Index, cases: Iterable[tuple[int, Scalar | int]], default: Scalar) -> Scalar:
+    """Returns the value of the case that equals `selector`, or else the default."""
+    for case, value in cases:
+        default = select(selector.eq(case), value, default)
+    return default

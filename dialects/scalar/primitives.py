@@ -185,6 +185,11 @@ def compute(primitive: str, arguments: list[Any], result: ElementType) -> Array:
         return np.asarray(PRIMITIVES[primitive].meaning(*arrays), result.dtype)
 
 
+def converted(x: Any, type: ElementType) -> Array:
+    """Rounds, wraps or saturates an array to another element type, as `convert` does."""
+    return compute("convert", [x], type)
+
+
 def _compute_small(primitive: str, arrays: list[Array], result: ElementType) -> Array:
     """Computes on a type that NumPy lacks by widening it, and then rounds or wraps."""
     meaning, x = PRIMITIVES[primitive].meaning, arrays[-1]

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from refc.dialects.core.constraints import shape_of
+from refc.dialects.core.constraints import shape_of, without
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import TensorType, compatible, element_of
@@ -42,7 +42,7 @@ class ApproxTopK(WithComputation):
         inputs = self.sorted_inputs
         self.require(same_shape(*inputs) and same_shape(*self.results), "the shapes are the same")
         whole, kept, d = shape_of(inputs[0]), self.type.shape, self.dimension
-        fits = compatible(whole[:d] + whole[d + 1 :], kept[:d] + kept[d + 1 :])
+        fits = compatible(without(whole, d), without(kept, d))
         fits = fits and len(whole) == len(kept) and at_most(kept, whole)
         self.require(fits, "the results are the inputs, cut short along reduction_dim")
         self.require(kept[d] is not None or self.indices_of_shape_operands, "the length is given")

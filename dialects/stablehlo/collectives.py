@@ -20,7 +20,7 @@ from refc.dialects.core.types import (
     tensor_type,
 )
 from refc.dialects.core.working_types import sum_type
-from refc.dialects.scalar.primitives import compute
+from refc.dialects.scalar.primitives import converted
 from refc.dialects.stablehlo.combiners import Combiner
 from refc.dialects.stablehlo.common import Return, is_promotable, same_shape, same_type
 from refc.dialects.stablehlo.groups import (
@@ -203,7 +203,7 @@ class CrossReplicaSum(Grouped):
     def evaluate(self, env: Interpreter) -> Any:
         [parts], _ = self.exchange(env)
         total = reduce(np.add, (x.astype(sum_type(self.element_type).dtype) for x in parts))
-        return [compute("convert", [total], self.element_type)]
+        return [converted(total, self.element_type)]
 
 
 class Rooted(Grouped):

@@ -19,7 +19,7 @@ from refc.dialects.core.types import ElementType, element_of
 from refc.dialects.core.working_types import sum_type
 from refc.dialects.scalar.evaluation import evaluate
 from refc.dialects.scalar.expression import Read, Scalar, captured, constant, read
-from refc.dialects.scalar.primitives import compute
+from refc.dialects.scalar.primitives import converted
 from refc.dialects.stablehlo.elementwise import Constant, Elementwise
 from refc.dialects.upstream.func import Call
 from refc.elements import Array
@@ -41,11 +41,11 @@ class Combiner:
 
     def held(self, arrays: Sequence[Array], results: Sequence[Value]) -> list[Array]:
         pairs = zip(arrays, map(element_of, results), strict=True)
-        return [compute("convert", [x], self.held_as(element)) for x, element in pairs]
+        return [converted(x, self.held_as(element)) for x, element in pairs]
 
     def rounded(self, arrays: Sequence[Array], results: Sequence[Value]) -> list[Array]:
         pairs = zip(arrays, map(element_of, results), strict=True)
-        return [compute("convert", [x], element) if self.is_widened else x for x, element in pairs]
+        return [converted(x, element) if self.is_widened else x for x, element in pairs]
 
     def formula(self, arguments: Sequence[Scalar]) -> list[Scalar]:
         """What a widened body returns."""

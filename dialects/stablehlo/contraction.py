@@ -20,7 +20,7 @@ from refc.dialects.core.types import ElementType, compatible, element_of
 from refc.dialects.core.working_types import working_type
 from refc.dialects.scalar.evaluation import evaluate
 from refc.dialects.scalar.expression import Scalar, captured
-from refc.dialects.scalar.primitives import compute
+from refc.dialects.scalar.primitives import converted
 from refc.dialects.stablehlo.attributes import DOT, PRECISION, DotDimensions
 from refc.dialects.stablehlo.common import in_range, is_unique, others, pick
 from refc.dialects.stablehlo.dot_algorithm import ALGORITHM, DotAlgorithm
@@ -37,13 +37,9 @@ class Contracting(Op):
     rhs = Operand()
     precision_config = Property(_PRECISIONS, default=())  # every product is at full precision
 
-    @property
-    def sum_type(self) -> ElementType:
-        return working_type(self.element_type)
-
     def factor(self, x: Scalar, side: int) -> Scalar:
         """An element of lhs (0) or rhs (1), as it is multiplied."""
-        return x.to(self.sum_type)
+        return x.to(self.working_type)
 
     def factors(self, env: Interpreter) -> list[Array]:
         return [
@@ -65,13 +61,13 @@ class DotGeneral(Contracting):
         return self.algorithm if are_floats else None
 
     @property
-    def sum_type(self) -> ElementType:
+    def working_type(self) -> ElementType:
         algorithm = self._float_algorithm
         return working_type(algorithm.sum_type if algorithm else self.element_type)
 
     def factor(self, x: Scalar, side: int) -> Scalar:
         algorithm = self._float_algorithm
-        return (algorithm.rounded(x, side) if algorithm else x).to(self.sum_type)
+        return (algorithm.rounded(x, side) if algorithm else x).to(self.working_type)
 
     def loops(self) -> tuple[list[int], list[int]]:
         """The loop of each dimension of `lhs` and `rhs`: first the result's, then those summed."""
@@ -125,7 +121,7 @@ class DotGeneral(Contracting):
                 self, lhs.shape[lhs_loops.index(loop)], rhs.shape[rhs_loops.index(loop)]
             )
         total = contract(lhs, lhs_loops, rhs, rhs_loops, range(self.type.rank))
-        return compute("convert", [total], self.element_type)
+        return converted(total, self.element_type)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:

@@ -51,13 +51,13 @@ class While(Op):
         names, operands = syntax.parse_bindings(parser)
         types = syntax.parse_types(parser) if parser.parse_optional_punctuation(":") else []
         values = parser.resolve_operands(operands, types, parser.pos)
-        extra = parser.parse_optional_attr_dict_with_keyword()
+        extra = syntax.parse_keyword_attributes(parser)
         arguments = [name.resolve(type) for name, type in zip(names, types, strict=True)]
         regions = []
         for keyword in ("cond", "do"):
             parser.parse_keyword(keyword)
             regions.append(parser.parse_region(arguments))
-        return syntax.assemble(cls, values, types, dict(extra.data) if extra else {}, regions)
+        return syntax.assemble(cls, values, types, extra, regions)
 
     print = Operation.print  # generic, since xDSL cannot give two blocks' arguments one name
 
@@ -70,8 +70,13 @@ class Branching(Op):
     selector = Operand()
     print = Operation.print  # StableHLO has only the generic form
 
+    @property
+    def cases(self) -> Sequence[int]:
+        """Returns the selector's value for each branch but the last, which is the default."""
+        return [1] if isinstance(self, If) else range(len(self.blocks) - 1)
+
     def branch(self, selector: int) -> Block:
-        raise NotImplementedError
+        return dict(zip(self.cases, self.blocks, strict=False)).get(selector, self.blocks[-1])
 
     def check_branches(self, takes: str, gives: str) -> None:
         self.require(not any(b.args for b in self.blocks), f"({takes}) branches take no arguments")
@@ -91,9 +96,6 @@ class If(Branching):
         self.require(self.selector.type == tensor_type((), BOOL), "pred is a tensor<i1>")
         self.check_branches("C1", "C3")
 
-    def branch(self, selector: int) -> Block:
-        return self.true_branch if selector else self.false_branch
-
 
 class Case(Branching):
     name = "stablehlo.case"
@@ -103,9 +105,6 @@ class Case(Branching):
         self.require(self.selector.type == tensor_type((), I32), "the index is a tensor<i32>")
         self.require(self.regions, "(C1) there is a branch")
         self.check_branches("C2", "C4")
-
-    def branch(self, selector: int) -> Block:
-        return self.blocks[selector if 0 <= selector < len(self.blocks) else -1]
 
 
 class OptimizationBarrier(Op):

@@ -9,14 +9,15 @@ from xdsl.printer import Printer
 
 from refc.dialects.core import syntax
 from refc.dialects.core.algorithms import contract
-from refc.dialects.core.constraints import rank_of, shape_of, spelled
+from refc.dialects.core.constraints import known_integers, rank_of, shape_of, spelled
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INT, INTS
 from refc.dialects.core.op import Operand, Property
 from refc.dialects.core.types import compatible, element_of
-from refc.dialects.scalar.primitives import compute
+from refc.dialects.core.windows import Window, sliding
+from refc.dialects.scalar.primitives import converted
 from refc.dialects.stablehlo.attributes import CONV, PADDING, REVERSAL, Padding
-from refc.dialects.stablehlo.common import Window, holds_integers, known_integers, pick, sliding
+from refc.dialects.stablehlo.common import holds_integers, pick
 from refc.dialects.stablehlo.contraction import Contracting
 from refc.dialects.stablehlo.quantized_rules import axis_of, check_quantized_product
 from refc.elements import Array
@@ -124,7 +125,7 @@ class Convolving(Contracting):
             loops = [0, rank, *spatial, *inside], [1, rank, *inside]
             parts.append(contract(patches, loops[0], kernel, loops[1], range(rank)))
         total = np.concatenate(parts, 1).transpose(np.argsort(layout.output))
-        return compute("convert", [total], self.element_type)
+        return converted(total, self.element_type)
 
 
 class Convolution(Convolving):

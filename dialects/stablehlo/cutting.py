@@ -7,19 +7,23 @@ from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 
 from refc.dialects.core import syntax
-from refc.dialects.core.constraints import rank_of, require_shape, same_element, shape_of, spelled
+from refc.dialects.core.constraints import (
+    known_integers,
+    rank_of,
+    replaced,
+    require_shape,
+    same_element,
+    shape_of,
+    spelled,
+    total_size,
+)
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INT, INTS, read_int, read_list
 from refc.dialects.core.op import Op, Operand, Operands, Property
 from refc.dialects.core.types import I32, Shape, compatible, tensor_type
+from refc.dialects.core.windows import padded, padded_size
 from refc.dialects.stablehlo.attributes import Dims
-from refc.dialects.stablehlo.common import (
-    at_most,
-    holds_integers,
-    known_integers,
-    padded,
-    padded_size,
-)
+from refc.dialects.stablehlo.common import at_most, holds_integers
 from refc.elements import Array
 
 __all__ = [
@@ -126,12 +130,10 @@ class Concatenate(Op):
         self.require(same_element(*self.inputs), "(C1) the element types are the same")
         self.require(shapes, "(C3) there is an input")
         self.require(all(0 <= axis < len(s) for s in shapes), "(C4) the dimension is in range")
-        opened = [(*shape[:axis], None, *shape[axis + 1 :]) for shape in shapes]
+        opened = [replaced(shape, axis, None) for shape in shapes]
         self.require(compatible(*opened), "(C2) the shapes differ only in that dimension")
         self.require(same_element(self.inputs[0], self.result), "(C5) the element type is kept")
-        sizes = [shape[axis] for shape in shapes]
-        total = None if None in sizes else sum(filter(None, sizes))
-        summed = [total if d == axis else None for d in range(len(shapes[0]))]
+        summed = replaced(opened[0], axis, total_size(*(shape[axis] for shape in shapes)))
         self.require(compatible(*opened, summed, self.type.shape), "(C6) the sizes add up")
 
     def evaluate(self, env: Interpreter) -> Any:
@@ -209,7 +211,7 @@ class SetDimensionSize(Op):
         self.require(0 <= d < len(shape), "the dimension is in range")
         self.require(self.size.type == tensor_type((), I32), "the size is a tensor<i32>")
         self.require(same_element(self.operand, self.result), "the element type is kept")
-        opened = (*shape[:d], None, *shape[d + 1 :])
+        opened = replaced(shape, d, None)
         self.require(compatible(opened, self.type.shape), "the other sizes are kept")
 
     def evaluate(self, env: Interpreter) -> Any:
@@ -217,5 +219,5 @@ class SetDimensionSize(Op):
         if size < 0:
             raise ValueError(f"it has the negative size {size}")
         none = (0,) * x.ndim
-        high = tuple(size - n if d == self.dimension else 0 for d, n in enumerate(x.shape))
+        high = replaced(none, self.dimension, size - x.shape[self.dimension])
         return padded(x, np.zeros((), x.dtype), none, high, none)

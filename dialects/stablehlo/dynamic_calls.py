@@ -2,17 +2,12 @@
 
 from typing import Any
 
-from refc.dialects.core.constraints import rank_of, same_element
+from refc.dialects.core.constraints import checked_shape, rank_of, same_element
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.op import Op, Value
 from refc.dialects.core.types import TensorType
-from refc.dialects.stablehlo.common import (
-    Window,
-    as_shape,
-    combiner_fault,
-    holds_integers,
-    same_shape,
-)
+from refc.dialects.core.windows import Window
+from refc.dialects.stablehlo.common import combiner_fault, holds_integers, same_shape
 from refc.dialects.stablehlo.custom_call import CustomCall, WithComputation
 from refc.dialects.stablehlo.random import BitGenerator
 from refc.dialects.stablehlo.reduction import reduce_windows
@@ -86,4 +81,4 @@ class DynamicRngBitGenerator(CustomCall, BitGenerator):
         self.require(fits, "the shape operand has an integer for each dimension")
 
     def evaluate(self, env: Interpreter) -> Any:
-        return self.generate(env, as_shape(env[self.inputs[1]]))
+        return self.generate(env, checked_shape(self, env[self.inputs[1]].tolist()))

@@ -10,9 +10,8 @@ from refc.dialects.core.constraints import rank_of, shape_of
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import STRING
 from refc.dialects.core.op import Op, Operand, Property
-from refc.dialects.core.types import ElementType, compatible
-from refc.dialects.core.working_types import working_type
-from refc.dialects.scalar.primitives import compute
+from refc.dialects.core.types import compatible
+from refc.dialects.scalar.primitives import converted
 
 Label = str | int  # a letter, or one of the dimensions that `...` stands for, counted from -1
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
@@ -25,10 +24,6 @@ class Summing(Op):
     """
 
     einsum_config = Property(STRING, "config")
-
-    @property
-    def sum_type(self) -> ElementType:
-        return working_type(self.element_type)
 
     def labels(self) -> list[list[Label]]:
         """Of each operand's dimensions, and then of the result's."""
@@ -70,14 +65,14 @@ class Summing(Op):
             self.require(compatible(*zip(equal)), f"the sizes of {label!r} are equal")
 
     def evaluate(self, env: Interpreter) -> Any:
-        factors = [compute("convert", [x], self.sum_type) for x in env.all(self.operands)]
+        factors = [converted(x, self.working_type) for x in env.all(self.operands)]
         sizes = self.sizes([x.shape for x in factors])
         for equal in sizes.values():
             env.require_equal(self, *equal)
         *inputs, output = ([list(sizes).index(x) for x in labels] for labels in self.labels())
         arguments = [part for pair in zip(factors, inputs, strict=True) for part in pair]
         total = np.einsum(*arguments, output, optimize=True)
-        return compute("convert", [total], self.element_type)
+        return converted(total, self.element_type)
 
 
 class Einsum(Summing):

@@ -7,7 +7,13 @@ import numpy as np
 from xdsl.ir import Operation
 
 from refc.dialects.core.algorithms import collision_free_rounds
-from refc.dialects.core.constraints import rank_of, require_shape, same_element, shape_of
+from refc.dialects.core.constraints import (
+    known_integers,
+    rank_of,
+    require_shape,
+    same_element,
+    shape_of,
+)
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLAG, INTS
 from refc.dialects.core.op import Body, Op, Operand, Operands, Property, Value
@@ -22,7 +28,6 @@ from refc.dialects.stablehlo.common import (
     in_range,
     is_sorted,
     is_unique,
-    known_integers,
     others,
     pick,
     same_shape,

@@ -5,7 +5,6 @@ from typing import Any, Self
 import numpy as np
 from xdsl.ir import Operation
 from xdsl.parser import Parser
-from xdsl.printer import Printer
 
 from refc.dialects.core import syntax
 from refc.dialects.core.constraints import rank_of, require_shape, same_element, shape_of
@@ -39,8 +38,7 @@ class Dot(DotGeneral):
     def parse(cls, parser: Parser) -> Self:
         return syntax.parse_op(cls, parser)
 
-    def print(self, printer: Printer) -> None:
-        syntax.print_op(self, printer)
+    print = Op.print
 
 
 class Broadcast(Op):

@@ -6,18 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from refc.dialects.core.constraints import rank_of, shape_of, spelled
+from refc.dialects.core.constraints import checked_shape, known_integers, rank_of, shape_of, spelled
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INT, INTS
 from refc.dialects.core.op import Op, Operand, Property, Value
 from refc.dialects.core.types import I32, Shape, compatible, tensor_type, type_of
-from refc.dialects.scalar.primitives import compute
+from refc.dialects.scalar.primitives import converted
 from refc.dialects.stablehlo.common import (
-    as_shape,
     holds_integers,
     in_range,
     is_unique,
-    known_integers,
     others,
     pick,
     same_type,
@@ -69,7 +67,7 @@ class ShapedByOperand(Op):
                 self.bounded_size(env[self.operands[0]].shape) if size is None else size
                 for size in self.type.shape
             )
-        return as_shape(env[self.output_shape])
+        return checked_shape(self, env[self.output_shape].tolist())
 
 
 class Counting(ShapedByOperand):
@@ -83,7 +81,7 @@ class Counting(ShapedByOperand):
     def evaluate(self, env: Interpreter) -> Any:
         shape = self.shape(env)
         count = np.indices(shape, np.int64, sparse=True)[self.iota_dimension]
-        return np.broadcast_to(compute("convert", [count], self.element_type), shape)
+        return np.broadcast_to(converted(count, self.element_type), shape)
 
 
 class Iota(Counting):

@@ -10,9 +10,8 @@ from refc.dialects.core.constraints import rank_of, shape_of
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLOAT, INT
 from refc.dialects.core.op import Op, Operand, Property, Value
-from refc.dialects.core.types import ElementType, compatible
-from refc.dialects.core.working_types import working_type
-from refc.dialects.scalar.primitives import compute
+from refc.dialects.core.types import compatible
+from refc.dialects.scalar.primitives import converted
 from refc.dialects.stablehlo.common import others, same_baseline, same_shape
 from refc.elements import Array
 
@@ -24,10 +23,6 @@ class BatchNorm(Op):
     scale = Operand()
     epsilon = Property(FLOAT)
     feature_index = Property(INT)
-
-    @property
-    def working_type(self) -> ElementType:
-        return working_type(self.element_type)
 
     @property
     def batch_dims(self) -> tuple[int, ...]:
@@ -44,7 +39,7 @@ class BatchNorm(Op):
         self.require(fits, f"(C{number}) {name} has an element for each feature")
 
     def widened(self, env: Interpreter, value: Value) -> Array:
-        return compute("convert", [env[value]], self.working_type)
+        return converted(env[value], self.working_type)
 
     def by_feature(self, env: Interpreter, *values: Value) -> list[Array]:
         """Vectors of features, shaped to broadcast against the operand."""
@@ -66,7 +61,7 @@ class BatchNorm(Op):
 
     def rounded(self, whole: Array, *features: Array) -> list[Array]:
         results = whole, *(x.reshape(-1) for x in features)
-        return [compute("convert", [x], self.element_type) for x in results]
+        return [converted(x, self.element_type) for x in results]
 
 
 class BatchNormInference(BatchNorm):

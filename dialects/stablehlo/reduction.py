@@ -4,23 +4,22 @@ import math
 from collections.abc import Sequence
 from typing import Any, Self
 
-import numpy as np
 from xdsl.ir import Attribute, Block, Operation, Region
 from xdsl.parser import Parser, UnresolvedOperand
 from xdsl.printer import Printer
 
 from refc.dialects.core import syntax
-from refc.dialects.core.algorithms import fold, merge_sort
+from refc.dialects.core.algorithms import fold, sort_along
 from refc.dialects.core.constraints import rank_of, require_shape, same_element, shape_of
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLAG, INT, INTS, read_ints
 from refc.dialects.core.op import Body, Op, Operands, Property
 from refc.dialects.core.types import Shape, compatible
+from refc.dialects.core.windows import Window, sliding
 from refc.dialects.stablehlo.attributes import PADDING, Dims
 from refc.dialects.stablehlo.combiners import Combiner
 from refc.dialects.stablehlo.common import (
     Return,
-    Window,
     combiner_fault,
     in_range,
     is_comparator,
@@ -29,7 +28,6 @@ from refc.dialects.stablehlo.common import (
     pick,
     same_shape,
     same_type,
-    sliding,
 )
 from refc.elements import Array
 
@@ -134,11 +132,10 @@ class Reduce(Reducing):
         attributes = {"dimensions": INTS.encode(read_ints(parser))}
         attributes |= parser.parse_optional_attr_dict()
         parser.parse_punctuation(":")
-        position, signature = parser.pos, parser.parse_function_type()
         names = [value for value, _ in pairs] + [init for _, init in pairs]
-        operands = parser.resolve_operands(names, signature.inputs.data, position)
+        operands, types = syntax.parse_function_signature(parser, names)
         body = _applying(parser, applied, operands[-1].type) if applied else _reducer(parser)
-        return syntax.assemble(cls, operands, signature.outputs.data, attributes, [body])
+        return syntax.assemble(cls, operands, types, attributes, [body])
 
     def print(self, printer: Printer) -> None:
         def print_pair(pair: Sequence[Any]) -> None:
@@ -174,15 +171,9 @@ def _applying(parser: Parser, name: str, scalar: Attribute) -> Region:
 
 def _reducer(parser: Parser) -> Region:
     """`reducer(%a0, %b0) (%a1, %b1) {...}`, whose block takes all the a's and then the b's."""
-
-    def argument() -> Parser.Argument:
-        parsed = parser.parse_argument()
-        parser.parse_optional_location()
-        return parsed
-
     parser.parse_keyword("reducer")
     arguments: list[Parser.Argument] = []
-    while pair := parser.parse_optional_comma_separated_list(parser.Delimiter.PAREN, argument):
+    while pair := syntax.parse_arguments(parser):
         arguments += pair
     return parser.parse_region(arguments[::2] + arguments[1::2])
 
@@ -235,13 +226,8 @@ class ReduceWindow(Reducing):
 def sort_together(
     op: Op, comparator: Block, env: Interpreter, inputs: Sequence[Array], dimension: int
 ) -> list[Array]:
-    def precedes(left: list[Array], right: list[Array]) -> Array:
-        pairs = [x for pair in zip(left, right, strict=True) for x in pair]
-        return env.run_elementwise(comparator, pairs)[0]
-
     env.require_equal(op, *(x.shape for x in inputs))
-    rows = [np.moveaxis(x, dimension, -1) for x in inputs]
-    return [np.moveaxis(x, -1, dimension) for x in merge_sort(precedes, rows)]
+    return sort_along(lambda pairs: env.run_elementwise(comparator, pairs)[0], inputs, dimension)
 
 
 class Sort(Op):

@@ -11,16 +11,10 @@ from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INTS
 from refc.dialects.core.op import Body, Op, Operand, Property
 from refc.dialects.core.types import compatible
+from refc.dialects.core.windows import Window, sliding
 from refc.dialects.stablehlo.attributes import PADDING
 from refc.dialects.stablehlo.combiners import Combiner
-from refc.dialects.stablehlo.common import (
-    Return,
-    Window,
-    combiner_fault,
-    is_comparator,
-    same_shape,
-    sliding,
-)
+from refc.dialects.stablehlo.common import Return, combiner_fault, is_comparator, same_shape
 from refc.elements import Array
 
 

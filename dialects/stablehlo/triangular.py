@@ -9,9 +9,8 @@ from refc.dialects.core.constraints import rank_of, shape_of
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLAG
 from refc.dialects.core.op import Op, Operand, Property
-from refc.dialects.core.types import ElementType, compatible
-from refc.dialects.core.working_types import working_type
-from refc.dialects.scalar.primitives import compute
+from refc.dialects.core.types import compatible
+from refc.dialects.scalar.primitives import converted
 from refc.dialects.stablehlo.attributes import enumeration
 from refc.dialects.stablehlo.common import same_baseline, same_baseline_type
 from refc.elements import Array
@@ -25,10 +24,6 @@ class Triangular(Op):
     takes_per_axis = False
     a = Operand()
 
-    @property
-    def working_type(self) -> ElementType:
-        return working_type(self.element_type)
-
     def check_matrices(self, rank: str, square: str) -> None:
         shape = shape_of(self.a)
         self.require(self.element_type.kind in "fcq", "it takes floats or complex numbers")
@@ -37,7 +32,7 @@ class Triangular(Op):
 
     def widened(self, env: Interpreter) -> list[Array]:
         env.require_equal(self, *env[self.a].shape[-2:])
-        return [compute("convert", [x], self.working_type) for x in env.all(self.operands)]
+        return [converted(x, self.working_type) for x in env.all(self.operands)]
 
 
 class Cholesky(Triangular):
@@ -65,7 +60,7 @@ class Cholesky(Triangular):
             upper[..., j : j + 1, j:] = row / np.sqrt(pivot)
             upper[..., j : j + 1, j : j + 1] = np.sqrt(pivot)
         result = np.where(is_definite, upper.mT if self.lower else upper, self.failure)
-        return compute("convert", [result], self.element_type)
+        return converted(result, self.element_type)
 
 
 class TriangularSolve(Triangular):
@@ -109,4 +104,4 @@ class TriangularSolve(Triangular):
             rows[..., j : j + 1, :] -= a[..., j : j + 1, :j] @ rows[..., :j, :]
             if not self.unit_diagonal:
                 rows[..., j, :] /= a[..., j, j : j + 1]
-        return compute("convert", [x if self.left_side else x.mT], self.element_type)
+        return converted(x if self.left_side else x.mT, self.element_type)

@@ -11,10 +11,9 @@ from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLOAT
 from refc.dialects.core.op import Option, Value
 from refc.dialects.core.types import element_of
-from refc.dialects.core.working_types import working_type
 from refc.dialects.linalg.dimensional import softmax
 from refc.dialects.linalg.loops import DestinationStyle
-from refc.dialects.scalar.primitives import compute
+from refc.dialects.scalar.primitives import converted
 
 T = TypeVar("T")
 
@@ -52,8 +51,8 @@ class Attention(DestinationStyle):
     def evaluate(self, env: Interpreter) -> Any:
         for sizes in self.sizes_by_role(lambda value: env[value].shape):
             env.require_equal(self, *sizes)
-        wide, is_open = working_type(self.element_type), np.True_
-        query, key, value = (compute("convert", [x], wide) for x in env.all(self.ins[:3]))
+        wide, is_open = self.working_type, np.True_
+        query, key, value = (converted(x, wide) for x in env.all(self.ins[:3]))
         spend(query.nbytes * key.shape[-2] // 8)
         depth = wide.dtype.type(query.shape[-1])
         scores = query @ key.mT * (1 / np.sqrt(depth) if self.scale is None else self.scale)
@@ -61,7 +60,7 @@ class Attention(DestinationStyle):
             if mask.dtype == bool:
                 scores, keeps = np.where(mask, scores, -np.inf), mask
             else:
-                scores, keeps = scores + compute("convert", [mask], wide), mask != -np.inf
+                scores, keeps = scores + converted(mask, wide), mask != -np.inf
             is_open = keeps.any(-1, keepdims=True)
         total = np.where(is_open, softmax(scores, -1) @ value, 0)
-        return [compute("convert", [total], self.element_type)]
+        return [converted(total, self.element_type)]

@@ -10,7 +10,7 @@ from refc.dialects.linalg.loops import DestinationStyle
 from refc.dialects.scalar.expression import (
     Scalar,
 )
-from refc.dialects.upstream.bodies import Iteration, Scope
+from refc.dialects.upstream.tensor.bodies import Iteration, Scope
 
 
 class Yield(Terminator):

@@ -13,10 +13,9 @@ from refc.dialects.core.types import element_of
 from refc.dialects.linalg.nest import accumulators, combiners
 from refc.dialects.linalg.sums import widened_steps
 from refc.dialects.scalar.expression import Scalar, read, substitute
-from refc.dialects.scalar.primitives import compute
+from refc.dialects.scalar.primitives import converted
 from refc.dialects.tm_tensor.base import WithSettings
-from refc.dialects.upstream.bodies import STATIC, Scope, check_body
-from refc.dialects.upstream.expressions import evaluate_in
+from refc.dialects.upstream.tensor.bodies import STATIC, Scope, check_body, evaluate_in
 from refc.elements import Array
 
 _MOST_IN_SEQUENCE = 32  # Past this length, a Python step for each element is too slow.
@@ -63,7 +62,7 @@ class Scan(WithSettings):
         env.require_equal(self, without(x.shape, self.dimension), totals.shape)
         x = np.moveaxis(x, self.dimension, 0)
         x = x if self.inclusive else np.concatenate([totals[None], x])[:-1]
-        x = compute("convert", [x], step.type).copy()
+        x = converted(x, step.type).copy()
 
         def merged(*sides: Array) -> Array:
             spend(BYTES_PER_STEP + sides[0].nbytes)
@@ -76,5 +75,5 @@ class Scan(WithSettings):
         else:
             for i in range(1, len(x)):
                 x[i] = merged(x[i - 1, ...], x[i, ...])
-        x = compute("convert", [x], self.element_type)
+        x = converted(x, self.element_type)
         return [np.moveaxis(x, 0, self.dimension), x[-1] if len(x) else totals]

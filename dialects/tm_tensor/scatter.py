@@ -12,9 +12,9 @@ from refc.dialects.linalg.evaluation import run_nest
 from refc.dialects.linalg.nest import Nest, accumulators
 from refc.dialects.linalg.sums import with_wide_totals
 from refc.dialects.scalar.expression import ONE, ZERO, read
-from refc.dialects.scalar.primitives import compute
+from refc.dialects.scalar.primitives import converted
 from refc.dialects.tm_tensor.base import WithSettings
-from refc.dialects.upstream.bodies import STATIC, Iteration, Scope, check_body
+from refc.dialects.upstream.tensor.bodies import STATIC, Iteration, Scope, check_body
 
 
 class Scatter(WithSettings):
@@ -69,4 +69,4 @@ class Scatter(WithSettings):
         env.require_equal(self, *map(len, env.all(self.ins)))
         iteration, nest = self.nest(Scope.of(env))
         iteration.evaluate(env)
-        return [compute("convert", run_nest(nest, env), self.element_type)]
+        return [converted(run_nest(nest, env)[0], self.element_type)]

@@ -10,8 +10,14 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 
 from refc.dialects.core import syntax
-from refc.dialects.core.attributes import DenseAttr
-from refc.dialects.core.constraints import merged, rank_of, shape_of, spelled
+from refc.dialects.core.constraints import (
+    known_integers,
+    literal,
+    merged,
+    rank_of,
+    require_shape,
+    shape_of,
+)
 from refc.dialects.core.kinds import STRING, Kind
 from refc.dialects.core.op import Op, Property, Value
 from refc.dialects.core.quantized import stored
@@ -20,13 +26,12 @@ from refc.dialects.core.types import (
     ElementType,
     Shape,
     TensorType,
-    compatible,
     element_of,
     integer_type,
     type_of,
 )
 from refc.dialects.scalar.expression import Scalar, maximum, minimum, select
-from refc.dialects.scalar.primitives import compute
+from refc.dialects.scalar.primitives import converted
 from refc.elements import Array, kind_of
 
 NUMBERS, INTEGERS, ANY = "iuf", "iu", "biuf"
@@ -54,19 +59,6 @@ def one_of(*words: str) -> Kind[str]:
 def element(value: Value) -> ElementType:
     """TOSA computes on the integers that a quantized type stores."""
     return stored(element_of(value))
-
-
-def literal(value: Value) -> DenseAttr | None:
-    """What a constant holds."""
-    op = value.owner
-    held = op.properties.get("value") if isinstance(op, Op) and op.is_pure else None
-    return held if isinstance(held, DenseAttr) else None
-
-
-def known_list(value: Value) -> Shape:
-    """The numbers of a checked shape operand, or None for each if it is no constant."""
-    held = literal(value)
-    return tuple(map(int, held.array.flat)) if held else (None,) * (type_of(value).count or 0)
 
 
 def wide(x: Any) -> Array:
@@ -139,7 +131,7 @@ class Tosa(Op):
         value = getattr(self, name)
         fits = element(value).is_integer and shape_of(value) == (length,)
         self.require(fits, f"'{name}' is a list of {length} integers")
-        return known_list(value)
+        return known_integers(value)
 
     def has_zero_point(self, name: str, of: Value) -> None:
         value, is_float = getattr(self, name), element(of).is_float
@@ -154,10 +146,8 @@ class Tosa(Op):
         return merged(*sizes)
 
     def gives(self, shape: Iterable[int | None], type: ElementType | None = None) -> None:
-        shape = tuple(shape)
+        require_shape(self, list(shape))
         for result in self.results:
-            fits = compatible(shape, shape_of(result))
-            self.require(fits, f"the result has the shape {spelled(shape)}")
             self.require(type in (None, element(result)), f"the result holds {type}")
 
     def gives_sums_of(self, value: Value) -> None:
@@ -173,7 +163,7 @@ class Tosa(Op):
 
     def narrowed(self, x: Any) -> Array:
         """Rounded or wrapped to the result's element type."""
-        return compute("convert", [x], self.element_type)
+        return converted(x, self.element_type)
 
     def saturated(self, x: Any, limits: Sequence[int] = ()) -> Array:
         least, greatest = limits or self.element_type.limits

@@ -9,7 +9,7 @@ from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLAG, INTS
 from refc.dialects.core.op import Operand, Property
 from refc.dialects.core.types import F32, Shape
-from refc.dialects.stablehlo.common import Window, padded, sliding
+from refc.dialects.core.windows import Window, padded, sliding
 from refc.dialects.tosa.base import NUMBERS, Tosa, centred, element, wide
 from refc.elements import Array
 

@@ -2,32 +2,16 @@
 
 from typing import Self
 
-from xdsl.ir import Attribute
-from xdsl.parser import Parser, UnresolvedOperand
+from xdsl.parser import Parser
 
 from refc.dialects import stablehlo
 from refc.dialects.core import syntax
-from refc.dialects.core.op import Value
 from refc.dialects.core.types import BOOL, tensor_type
 from refc.dialects.stablehlo.common import Return
 
 
 class Yield(Return):
     name = "tosa.yield"
-
-
-def _parse_signature(
-    parser: Parser, operands: list[UnresolvedOperand]
-) -> tuple[list[Value], list[Attribute]]:
-    """`(A, B) -> (C, D)`."""
-    position, signature = parser.pos, parser.parse_function_type()
-    values = parser.resolve_operands(operands, signature.inputs.data, position)
-    return list(values), list(signature.outputs)
-
-
-def _parse_extra(parser: Parser) -> dict[str, Attribute]:
-    extra = parser.parse_optional_attr_dict_with_keyword()
-    return dict(extra.data) if extra else {}
 
 
 class WhileLoop(stablehlo.While):
@@ -38,11 +22,13 @@ class WhileLoop(stablehlo.While):
         """`(%argument = %operand) : (T) -> T {...} do {^bb0(%argument: T): ...}`."""
         names, operands = syntax.parse_bindings(parser)
         parser.parse_punctuation(":")
-        values, results = _parse_signature(parser, operands)
+        values, results = syntax.parse_function_signature(parser, operands)
         cond = parser.parse_region([n.resolve(x.type) for n, x in zip(names, values, strict=True)])
         parser.parse_keyword("do")
         regions = [cond, parser.parse_region()]
-        return syntax.assemble(cls, values, results, _parse_extra(parser), regions)
+        return syntax.assemble(
+            cls, values, results, syntax.parse_keyword_attributes(parser), regions
+        )
 
 
 class CondIf(stablehlo.If):
@@ -58,7 +44,7 @@ class CondIf(stablehlo.If):
         is_typed = parser.parse_optional_punctuation(":")
         type = parser.parse_type() if is_typed else tensor_type((), BOOL)
         if is_bound:
-            values, results = _parse_signature(parser, operands)
+            values, results = syntax.parse_function_signature(parser, operands)
         else:
             values, results = [], syntax.parse_result_types(parser)
         regions = [parser.parse_region()]

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from refc.dialects.core.attributes import NumberAttr
-from refc.dialects.core.constraints import merged, rank_of, shape_of, spelled
+from refc.dialects.core.constraints import literal, rank_of, shape_of, stretched_size
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLAG, attribute_kind
 from refc.dialects.core.op import Operand, Property, Value, define_op
@@ -17,17 +17,7 @@ from refc.dialects.scalar.expression import Scalar, apply, clamp, constant, sele
 from refc.dialects.scalar.formulas.elementary import logistic
 from refc.dialects.scalar.formulas.floats import Formula
 from refc.dialects.scalar.primitives import PRIMITIVES
-from refc.dialects.tosa.base import (
-    ANY,
-    INTEGERS,
-    NUMBERS,
-    Ordering,
-    Tosa,
-    centred,
-    element,
-    literal,
-    wide,
-)
+from refc.dialects.tosa.base import ANY, INTEGERS, NUMBERS, Ordering, Tosa, centred, element, wide
 from refc.elements import Array, info_of, raw, rounded
 
 
@@ -42,22 +32,17 @@ class Elementwise(Tosa, ElementwiseOp):
     def inputs(self) -> tuple[Value, ...]:
         return tuple(self.operands)[: self.input_count]
 
-    def broadcast_shape(self) -> Shape:
-        rank, shape = max(map(rank_of, self.inputs)), []
-        aligned = [(1,) * (rank - rank_of(x)) + shape_of(x) for x in self.inputs]
-        shapes = " and ".join(spelled(shape_of(x)) for x in self.inputs)
-        for sizes in zip(*aligned, strict=True):
-            stretched = [size for size in sizes if size != 1] or [1]
-            self.require(len(set(stretched) - {None}) <= 1, f"{shapes} broadcast together")
-            shape.append(merged(*stretched))
-        return tuple(shape)
-
     def check_elements(self) -> ElementType | None:
         """Gives the result's element type, if the inputs decide it."""
         self.takes(self.kinds, *self.inputs)
         is_narrow = element(self.input1).is_integer and element(self.input1).bits < 8
         self.require(not is_narrow, "its integers have at least 8 bits")
         return element(self.input1)
+
+    def broadcast_shape(self) -> Shape:
+        rank = max(map(rank_of, self.inputs))
+        aligned = [(1,) * (rank - rank_of(x)) + shape_of(x) for x in self.inputs]
+        return tuple(stretched_size(self, *sizes) for sizes in zip(*aligned, strict=True))
 
     def check(self) -> None:
         self.gives(self.broadcast_shape(), self.check_elements())

@@ -8,7 +8,7 @@ from refc.dialects.core.constraints import shape_of
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INTS
 from refc.dialects.core.op import Operand, Property
-from refc.dialects.stablehlo.common import Window
+from refc.dialects.core.windows import Window
 from refc.dialects.tosa.base import NUMBERS, Ordering, Tosa, centred, element, one_of, wide
 from refc.dialects.tosa.contraction import Sliding
 from refc.dialects.tosa.scaling import apply_scale

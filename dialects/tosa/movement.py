@@ -8,12 +8,13 @@ from xdsl.printer import Printer
 
 from refc.dialects import stablehlo
 from refc.dialects.core import syntax
-from refc.dialects.core.constraints import rank_of, shape_of
+from refc.dialects.core.constraints import joined_shape, rank_of, shape_of, total_size
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INT, INTS
 from refc.dialects.core.op import Operand, Operands, Property
 from refc.dialects.core.types import type_of
-from refc.dialects.stablehlo.common import padded, pick
+from refc.dialects.core.windows import padded
+from refc.dialects.stablehlo.common import pick
 from refc.dialects.tosa.base import ANY, INTEGERS, Tosa, element, wide
 from refc.elements import Array
 
@@ -58,13 +59,7 @@ class Concat(Tosa):
         self.takes(ANY, *self.input1)
         self.require(len(set(map(rank_of, self.input1))) == 1, "the operands have one rank")
         self.has_axis(self.axis, self.input1[0])
-        shape: list[int | None] = []
-        for d, sizes in enumerate(zip(*map(shape_of, self.input1), strict=True)):
-            if d == self.axis:
-                shape.append(None if None in sizes else sum(sizes))
-            else:
-                shape.append(self.agree(f"dimension {d}", *sizes))
-        self.gives(shape, element(self.input1[0]))
+        self.gives(joined_shape(self, self.input1, self.axis), element(self.input1[0]))
 
     def evaluate(self, env: Interpreter) -> Any:
         return np.concatenate(env.all(self.input1), self.axis)
@@ -81,8 +76,8 @@ class Pad(Tosa):
         self.require(type_of(self.pad_const).count == 1, "'pad_const' is one number")
         pads = self.has_list("padding", 2 * rank_of(self.input1))
         self.require(all(n is None or n >= 0 for n in pads), "no padding is negative")
-        rows: Any = zip(shape_of(self.input1), pads[::2], pads[1::2], strict=True)
-        self.gives((None if None in row else sum(row) for row in rows), element(self.input1))
+        shape = map(total_size, shape_of(self.input1), pads[::2], pads[1::2])
+        self.gives(shape, element(self.input1))
 
     def evaluate(self, env: Interpreter) -> Any:
         x, pads, fill = env.all(self.operands)

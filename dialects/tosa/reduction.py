@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from refc.dialects.core.constraints import shape_of
+from refc.dialects.core.constraints import replaced, shape_of, without
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INT
 from refc.dialects.core.op import Operand, Property, define_op
@@ -23,8 +23,7 @@ class Reduce(Tosa):
     def check(self) -> None:
         self.takes(self.kinds, self.input)
         self.has_axis(self.axis, self.input)
-        shape = (1 if d == self.axis else size for d, size in enumerate(shape_of(self.input)))
-        self.gives(shape, element(self.input))
+        self.gives(replaced(shape_of(self.input), self.axis, 1), element(self.input))
 
     def evaluate(self, env: Interpreter) -> Any:
         return self.narrowed(self.ufunc.reduce(wide(env[self.input]), self.axis, keepdims=True))
@@ -58,7 +57,7 @@ class ArgMax(Ordering):
         self.has_axis(self.axis, self.input)
         fits = element(self.result).is_integer and element(self.result).bits >= 32
         self.require(fits, "the result holds integers of 32 or 64 bits")
-        self.gives(size for d, size in enumerate(shape_of(self.input)) if d != self.axis)
+        self.gives(without(shape_of(self.input), self.axis))
 
     def evaluate(self, env: Interpreter) -> Any:
         x = wide(env[self.input])

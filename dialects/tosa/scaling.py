@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from refc.dialects.core.constraints import rank_of, shape_of
+from refc.dialects.core.constraints import literal, rank_of, shape_of
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLAG
 from refc.dialects.core.op import Operand, Property, Value
 from refc.dialects.core.types import I32, ElementType, compatible, integer_type
-from refc.dialects.tosa.base import INTEGERS, Tosa, element, literal, one_of, wide
+from refc.dialects.tosa.base import INTEGERS, Tosa, element, one_of, wide
 from refc.elements import Array
 
 _ROUNDING = one_of("SINGLE_ROUND", "INEXACT_ROUND", "DOUBLE_ROUND")

@@ -7,13 +7,13 @@ from typing import Any, ClassVar, Self
 from xdsl.parser import Parser
 
 from refc.dialects.core import syntax
-from refc.dialects.core.constraints import rank_of
+from refc.dialects.core.constraints import literal, rank_of
 from refc.dialects.core.kinds import FLAG, INT
 from refc.dialects.core.op import Property, define_op
 from refc.dialects.core.traits import UNKNOWN_EFFECTS
 from refc.dialects.core.types import type_of
 from refc.dialects.scalar.expression import Index, maximum, minimum
-from refc.dialects.tosa.base import literal, parse_attributes
+from refc.dialects.tosa.base import parse_attributes
 from refc.dialects.upstream.shape.base import Require, ShapeOp
 
 

@@ -29,8 +29,9 @@ from refc.dialects.core.types import (
     lanes_type,
     tensor_type,
 )
+from refc.dialects.scalar import expression
 from refc.dialects.scalar.elementwise import ElementwiseOp
-from refc.dialects.scalar.expression import Scalar, apply, cast, select
+from refc.dialects.scalar.expression import Scalar, apply, captured, cast, select
 from refc.dialects.scalar.formulas.floats import is_nan
 from refc.dialects.scalar.primitives import COMPARISONS, PRIMITIVES, compute, result_of
 from refc.dialects.upstream.elementwise import SameTypeOp, define, parse_flagged_operands, unsigned
@@ -276,6 +277,15 @@ def build_arithmetic(primitive: str, arguments: list[Value], result: ElementType
         fields["predicate"] = _predicate_numbers(element_of(last))[COMPARISONS.index(primitive)]
     cls: type[Arithmetic] = DEFINED[name]
     return cls.build(shaped_like(last, result), arguments=arguments, **fields)
+
+
+def expression_of(value: Value) -> Scalar:
+    """Returns a scalar of the IR as a leaf, which is a constant if the scalar is one."""
+    if isinstance(op := value.owner, Constant) and isinstance(op.value, NumberAttr):
+        return expression.Constant(op.value.element, (), op.value.data[0])
+    if isinstance(op, Arithmetic) and op.primitive == "complex":
+        return apply("complex", *map(expression_of, op.operands))
+    return captured(value)
 
 
 # The ops below are more than one primitive.

@@ -1,17 +1,13 @@
 """Between scalar expressions and `arith` ops."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
-import numpy as np
 from xdsl.ir import Block
 
 from refc.dialects.core.attributes import NumberAttr
-from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.op import Op, OpT, Value, ops_of
 from refc.dialects.core.types import INDEX, ElementType
-from refc.dialects.scalar.evaluation import evaluate
 from refc.dialects.scalar.expression import (
     ONE,
     Apply,
@@ -20,16 +16,13 @@ from refc.dialects.scalar.expression import (
     Linear,
     Read,
     Scalar,
-    apply,
-    captured,
     constant,
     nodes,
     read,
 )
 from refc.dialects.upstream import arith, tensor
+from refc.dialects.upstream.arith import expression_of
 from refc.dialects.upstream.elementwise import ScalarOp
-from refc.dialects.upstream.tensor import gather
-from refc.elements import Array
 
 
 class Emitter:
@@ -112,32 +105,3 @@ def lift(
             raise op.error("is not supported in a scalar body")
         known[op.result] = node
     return lifted(terminator.operands)
-
-
-def expression_of(value: Value) -> Scalar:
-    """A scalar of the IR as a leaf: a constant if it is one."""
-    if isinstance(op := value.owner, arith.Constant) and isinstance(op.value, NumberAttr):
-        return Constant(op.value.element, (), op.value.data[0])
-    if isinstance(op, arith.Arithmetic) and op.primitive == "complex":
-        return apply("complex", *map(expression_of, op.operands))
-    return captured(value)
-
-
-def evaluate_in(
-    env: Interpreter, roots: Sequence[Scalar], known: Mapping[Scalar, Any]
-) -> list[Array]:
-    """Evaluates expressions whose reads and captured scalars are values of the interpreter."""
-
-    def resolve(node: Scalar, args: list[Array]) -> Any:
-        if isinstance(node, Read):
-            return gather(env[node.tensor], args)
-        assert isinstance(node, Captured), node
-        return env[node.value]
-
-    return evaluate(roots, known, resolve)
-
-
-def loop_grid(loops: Sequence[Scalar], sizes: Sequence[int]) -> dict[Scalar, Array]:
-    """Gives each loop counter its range along an axis of its own, for `evaluate_in`."""
-    axes = zip(loops, np.indices(sizes, np.int64, sparse=True), strict=True)
-    return {counter: axis for counter, axis in axes if counter.known is None}

@@ -32,7 +32,7 @@ from refc.dialects.scalar.expression import (
     select,
 )
 from refc.dialects.upstream import scf
-from refc.dialects.upstream.expressions import expression_of
+from refc.dialects.upstream.arith import expression_of
 from refc.dialects.upstream.func import functions
 from refc.dialects.upstream.tensor import dynamic_sizes, sizes_of
 from refc.lowering.cleanup import remove_dead_code

@@ -21,7 +21,7 @@ from refc.dialects.core.op import Op, Value, last_op, yielded
 from refc.dialects.core.types import TensorType, element_of
 from refc.dialects.scalar.expression import Captured, Read, Scalar, nodes, read, rewrite
 from refc.dialects.upstream import scf, tensor
-from refc.dialects.upstream.expressions import expression_of
+from refc.dialects.upstream.arith import expression_of
 from refc.dialects.upstream.func import Func, functions
 from refc.lowering.cleanup import remove_dead_code
 from refc.lowering.linalg.builder.host import HostValues, is_in_range, suits_host, traced

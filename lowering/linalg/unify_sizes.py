@@ -11,7 +11,7 @@ from refc.dialects import flow
 from refc.dialects.core.op import Value, ops_of
 from refc.dialects.core.types import I32
 from refc.dialects.upstream import arith, tensor
-from refc.dialects.upstream.expressions import expression_of
+from refc.dialects.upstream.arith import expression_of
 from refc.dialects.upstream.func import functions
 from refc.lowering.traversal import positions_in, users_in
 

@@ -24,7 +24,7 @@ from refc.dialects.scalar.expression import captured, constant, select
 from refc.dialects.upstream import cf, scf
 from refc.dialects.upstream.mixed_lists import DYNAMIC
 from refc.dialects.upstream.scf.forall import Forall
-from refc.dialects.upstream.tensor_slices import InsertSlice
+from refc.dialects.upstream.tensor.slices import InsertSlice
 from refc.lowering.boxing import Boxer, box_arguments, boxed_type
 from refc.lowering.read.patterns import Patterns, apply_patterns
 from refc.lowering.rewriting import Inserter, copy_body, move_body

@@ -21,10 +21,10 @@ from refc.dialects.linalg.bitcast import Bitcast
 from refc.dialects.linalg.forms import CastingFill, CheckedExtract
 from refc.dialects.linalg.loops import DestinationStyle, Loops
 from refc.dialects.upstream import scf, tensor
-from refc.dialects.upstream.bodies import Guarded, Unrolled
-from refc.dialects.upstream.expressions import expression_of
-from refc.dialects.upstream.tensor_shapes import Generate
-from refc.dialects.upstream.tensor_slices import Pad
+from refc.dialects.upstream.arith import expression_of
+from refc.dialects.upstream.tensor.bodies import Guarded, Unrolled
+from refc.dialects.upstream.tensor.shapes import Generate
+from refc.dialects.upstream.tensor.slices import Pad
 from refc.lowering.rewriting import rebuild
 
 _ANYWHERE: dict[type[Op], type[Op]] = {

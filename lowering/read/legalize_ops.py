@@ -24,7 +24,7 @@ from refc.dialects.stablehlo.common import Return
 from refc.dialects.stablehlo.random import DISTRIBUTION, Rng
 from refc.dialects.tosa.movement import Slice
 from refc.dialects.upstream import builtin, func, tensor
-from refc.dialects.upstream.tensor_shapes import InitTensor, Rank
+from refc.dialects.upstream.tensor.shapes import InitTensor, Rank
 from refc.lowering.read.patterns import Patterns, apply_patterns
 from refc.lowering.rewriting import Inserter, move_body
 

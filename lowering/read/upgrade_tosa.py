@@ -25,6 +25,7 @@ from xdsl.ir import Attribute
 
 from refc.dialects.core import syntax
 from refc.dialects.core.attributes import DenseAttr
+from refc.dialects.core.constraints import literal
 from refc.dialects.core.kinds import FLAG, FLOAT, INT, INTS, SYMBOL, is_index_list, list_kind
 from refc.dialects.core.op import Op, Value, walk
 from refc.dialects.core.quantized import stored
@@ -37,7 +38,7 @@ from refc.dialects.core.types import (
     integer_type,
     tensor_type,
 )
-from refc.dialects.tosa.base import ShapeType, Tosa, literal
+from refc.dialects.tosa.base import ShapeType, Tosa
 from refc.dialects.tosa.control import CondIf, WhileLoop, Yield
 from refc.dialects.tosa.elementwise import Clamp, Mul
 from refc.dialects.tosa.image import Resize

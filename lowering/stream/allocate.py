@@ -21,7 +21,7 @@ from refc.dialects.core.op import Op, Value, captures, last_op
 from refc.dialects.iree import hal
 from refc.dialects.stream import EXTERNAL, TIMEPOINT, TRANSIENT
 from refc.dialects.upstream import scf
-from refc.dialects.upstream.expressions import expression_of
+from refc.dialects.upstream.arith import expression_of
 from refc.dialects.upstream.func import Func, functions
 from refc.lowering.analysis.early_ops import early_ops, first_late_op
 from refc.lowering.analysis.live_ranges import LiveRanges

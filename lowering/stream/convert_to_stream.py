@@ -32,7 +32,8 @@ from refc.dialects.scalar.expression import (
 from refc.dialects.scalar.indices import ravel
 from refc.dialects.stream import UNPLACED
 from refc.dialects.upstream import arith, func, scf, tensor
-from refc.dialects.upstream.expressions import Emitter, expression_of
+from refc.dialects.upstream.arith import expression_of
+from refc.dialects.upstream.expressions import Emitter
 from refc.dialects.upstream.func import functions
 from refc.dialects.upstream.tensor import dynamic_sizes, sizes_of
 from refc.lowering.cleanup import remove_dead_code

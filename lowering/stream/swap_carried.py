@@ -19,7 +19,7 @@ from refc.dialects.iree import hal
 from refc.dialects.scalar.expression import ZERO
 from refc.dialects.stream import TIMEPOINT, TRANSIENT
 from refc.dialects.upstream import scf
-from refc.dialects.upstream.expressions import expression_of
+from refc.dialects.upstream.arith import expression_of
 from refc.dialects.upstream.func import functions
 from refc.lowering.analysis.live_ranges import LiveRanges
 from refc.lowering.rewriting import Inserter, erase, move_before, rebuild, replace

@@ -2,11 +2,14 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from typing import Any, TypeVar
 
 from xdsl.ir import Block
 
 from refc.dialects import flow, linalg
+from refc.dialects.core.attributes import DenseAttr
+from refc.dialects.core.config import Config
 from refc.dialects.core.op import Op, Value, ops_of
 from refc.dialects.core.types import INDEX, ElementType, TensorType, compatible, element_of, type_of
 from refc.dialects.linalg.nest import (
@@ -25,13 +28,18 @@ from refc.dialects.scalar.expression import (
     clamp,
     constant,
     minimum,
+    product,
     read,
 )
+from refc.dialects.scalar.indices import Indices
 from refc.dialects.stablehlo.combiners import Combiner
+from refc.dialects.stablehlo.common import pick
+from refc.dialects.upstream import arith
 from refc.dialects.upstream.mixed_lists import DYNAMIC, mixed
 from refc.dialects.upstream.tensor import Empty, Sized, sizes_of
+from refc.elements import Array
 from refc.lowering.linalg.builder.host import HostValues, suits_host, traced
-from refc.lowering.linalg.builder.nests import emit_body, emit_nest, type_with
+from refc.lowering.linalg.builder.nests import emit_body, emit_nest, emit_sizes, type_with
 from refc.lowering.linalg.builder.regions import inline_body
 from refc.lowering.rewriting import Inserter, replace
 
@@ -190,6 +198,11 @@ class Builder(Inserter):
         dynamic = [self.emit(size) for size, n in zip(shape, type.shape, strict=True) if n is None]
         return self.insert(flow.Reshape.build(type, source=value, sizes=dynamic)).result
 
+    def checked_reshape(self, value: Value, sizes: Sequence[Index]) -> Value:
+        """Reshapes `value`, once the sizes are known to cover it exactly."""
+        self.equal(product(sizes_of(value)), product(sizes))
+        return self.reshape(value, sizes)
+
     def refined(self, value: Value, declared: Value) -> Value:
         """`value`, with the static sizes that the program declares for it, and no bounds."""
         if not isinstance(value.type, TensorType) or not isinstance(declared.type, TensorType):
@@ -229,6 +242,26 @@ class Builder(Inserter):
         return [self.convert(x, element_of(r)) for x, r in zip(totals, results, strict=True)]
 
     # Nests
+
+    def constant(self, array: Array, type: ElementType) -> Value:
+        return self.insert(arith.Constant.of(DenseAttr.of(array, type))).result
+
+    def host_call(
+        self,
+        target: str,
+        ins: Sequence[Value],
+        outs: Iterable[tuple[Indices, ElementType]] = (),
+        config: Config | None = None,
+    ) -> Sequence[Value]:
+        """Calls a function of the host, whose results have these shapes and element types."""
+        types, sizes = [], []
+        for shape, element in outs:
+            types.append(type_with(shape, element))
+            sizes += emit_sizes(self, shape)
+        fields: Any = {} if config is None else {"config": config}
+        return self.insert(
+            flow.HostCall.build(*types, ins=ins, sizes=sizes, target=target, **fields)
+        ).results
 
     def nest(self, nest: Nest) -> Sequence[Value]:
         """Emits any nest. The destinations of a scatter first take the types of its values."""
@@ -270,6 +303,33 @@ class Builder(Inserter):
         """Computes result[i] as the sum of term(i, k) over each k in `reduced`."""
         zero = constant(0, type)
         return self.fold(sizes, reduced, [zero], lambda held, i, k: [held[0] + term(i, k)])[0]
+
+    def loop_sizes(
+        self, values: Sequence[Value], loops: Sequence[Sequence[int]]
+    ) -> dict[int, Index]:
+        """Returns the size of each loop, given the loop that indexes each dimension of `values`."""
+        placed = list(zip(chain(*loops), chain(*map(sizes_of, values)), strict=True))
+        return {
+            n: self.equal(*(size for loop, size in placed if loop == n))
+            for n in sorted({*chain(*loops)})
+        }
+
+    def contract(
+        self,
+        values: Sequence[Value],
+        loops: Sequence[Sequence[int]],
+        rank: int,
+        type: ElementType,
+        factor: Callable[[Scalar, int], Scalar] = lambda x, side: x,
+    ) -> Value:
+        """Multiplies two tensors that `loops` index, and sums all but the first `rank` loops."""
+        sizes = list(self.loop_sizes(values, loops).values())
+
+        def term(i: Indices, k: Indices) -> Scalar:
+            lhs, rhs = (factor(read(values[n], pick((*i, *k), loops[n])), n) for n in (0, 1))
+            return lhs.to(type) * rhs.to(type)
+
+        return self.sum(sizes[:rank], sizes[rank:], type, term)
 
     def scatter(
         self,

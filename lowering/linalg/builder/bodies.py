@@ -13,8 +13,8 @@ from refc.dialects.scalar.expression import (
     select,
     substitute,
 )
-from refc.dialects.upstream.bodies import Check, Iteration, Scope
 from refc.dialects.upstream.tensor import sizes_of
+from refc.dialects.upstream.tensor.bodies import Check, Iteration, Scope
 from refc.lowering.linalg.builder import Builder
 from refc.lowering.linalg.builder.host import traced
 

@@ -11,12 +11,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import ElementType, complex_type
 from refc.dialects.scalar.expression import Index, Scalar, complex_of, constant, select
 from refc.dialects.scalar.indices import Indices
-from refc.dialects.upstream import arith
 from refc.elements import Array
 from refc.lowering.linalg.builder import Builder, Sizes
 
@@ -113,7 +111,9 @@ class _Axis:
         """
         b, d = self.b, len(self.before)
         small = _roots(sign * np.outer(range(rows), range(radix)), radix)
-        matrix = self._constant(np.array([[small.real, -small.imag], [small.imag, small.real]]))
+        matrix = b.constant(
+            np.array([[small.real, -small.imag], [small.imag, small.real]]), self.part
+        )
         twiddle = self._table(_roots(sign * np.outer(range(radix), range(done)), done * radix))
         origin = [constant(0)] * (d + len(self.after))
         parts = 2 if x(origin[:d], constant(0), origin[d:]).type.is_complex else 1
@@ -150,11 +150,8 @@ class _Axis:
         convolved = self.transform(filtered, longer, kept, is_inverse=True)
         return lambda before, k, after: convolved(before, k, after) * turn(k)
 
-    def _constant(self, array: Array) -> Value:
-        return self.b.insert(arith.Constant.of(DenseAttr.of(array, self.part))).result
-
     def _table(self, array: Array) -> Element:
-        parts = self._constant(np.array([array.real, array.imag]))
+        parts = self.b.constant(np.array([array.real, array.imag]), self.part)
         return lambda *index: complex_of(*(self.b.extract(parts, [n, *index]) for n in (0, 1)))
 
 

@@ -23,7 +23,7 @@ from refc.dialects.scalar.expression import (
 from refc.dialects.scalar.primitives import HOST_PRIMITIVES
 from refc.dialects.scalar.ranges import within
 from refc.dialects.upstream import arith, tensor
-from refc.dialects.upstream.expressions import expression_of
+from refc.dialects.upstream.arith import expression_of
 from refc.dialects.upstream.tensor import sizes_of
 from refc.lowering.linalg.builder.inlining import element_at, through_reshapes
 

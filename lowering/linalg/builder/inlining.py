@@ -99,9 +99,10 @@ def _source_index(
 
 def splat_value(element: Scalar) -> Scalar:
     """Returns a read of a tensor that is filled with a constant as that constant."""
-    source = through_reshapes(element)
-    if isinstance(source, Read) and isinstance(op := source.tensor.owner, linalg.Generic):
-        value = op.nest.values[op.results.index(source.tensor)]
-        if op.nest.is_map and isinstance(value, Constant):
-            return value
-    return element
+    found = element
+    while isinstance(found := through_reshapes(found), Read):
+        op = found.tensor.owner
+        if not (isinstance(op, linalg.Generic) and op.nest.is_map):
+            break
+        found = element_at(op.nest, op.results.index(found.tensor), found.args)
+    return found if isinstance(found, Constant) else element

@@ -111,11 +111,12 @@ def broadcast_map(
         at = [index[d] if columns[d] == [n] else select(n.eq(1), 0, index[d]) for d, n in pairs]
         return b.extract(value, at)
 
-    sizes = [_stretched(b, column or [ONE], n) for column, n in zip(columns, declared, strict=True)]
+    sizes = [stretched(b, column or [ONE], n) for column, n in zip(columns, declared, strict=True)]
     return b.tabulate(sizes, lambda *index: formula(*(element(*x, index) for x in placed)))
 
 
-def _stretched(b: Builder, sizes: Indices, declared: int | None) -> Index:
+def stretched(b: Builder, sizes: Indices, declared: int | None = None) -> Index:
+    """Returns the size that all of these broadcast to."""
     whole = next((size for size in sizes if size.known is not None), None)
     if whole is None:
         whole = reduce(lambda first, size: select(first.eq(1), size, first), sizes)

@@ -28,7 +28,7 @@ from refc.dialects.scalar.expression import (
     select,
     substitute,
 )
-from refc.dialects.scalar.indices import loops_at, ravel, unravel
+from refc.dialects.scalar.indices import loops_at, ravel, switch, unravel
 from refc.dialects.upstream import tensor
 from refc.dialects.upstream.tensor import sizes_of
 from refc.lowering.rewriting import Inserter
@@ -79,14 +79,11 @@ class _Inliner:
     def _branch(self, op: stablehlo.Branching) -> None:
         """Every branch is computed, and one is selected."""
         selector = self.at(op.selector, ()).to(INDEX)
-        *others, default = map(self.run, op.blocks)
-        cases = [1] if isinstance(op, stablehlo.If) else range(len(others))
+        branches = list(map(self.run, op.blocks))
 
         def element(position: int, index: Position) -> Scalar:
-            chosen = self.at(default[position], index)
-            for case, values in zip(cases, others, strict=True):
-                chosen = select(selector.eq(case), self.at(values[position], index), chosen)
-            return chosen
+            *values, last = (self.at(values[position], index) for values in branches)
+            return switch(selector, zip(op.cases, values, strict=True), last)
 
         for position, result in enumerate(op.results):
             self._elements[result] = partial(element, position)

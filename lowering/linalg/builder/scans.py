@@ -7,32 +7,30 @@ length that each already covers, so all elements are still computed at once.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from refc.dialects import linalg
 from refc.dialects.core.op import Value
-from refc.dialects.core.types import INDEX
+from refc.dialects.core.types import INDEX, element_of
+from refc.dialects.core.windows import Window
 from refc.dialects.linalg.nest import accumulators, combiners
 from refc.dialects.scalar.expression import (
     ONE,
     Apply,
     Captured,
-    Constant,
     Index,
     Linear,
-    Read,
     Scalar,
     apply,
     as_scalar,
     constant,
     nodes,
     read,
-    select,
     substitute,
 )
+from refc.dialects.scalar.indices import switch
 from refc.lowering.linalg.builder import Builder
 from refc.lowering.linalg.builder.host import traced
-from refc.lowering.linalg.builder.inlining import element_at, through_reshapes
+from refc.lowering.linalg.builder.inlining import splat_value
 from refc.lowering.linalg.builder.loops import repeat
-from refc.lowering.linalg.builder.windows import AnyWindow, Combine, DynamicWindow, fold_windows
+from refc.lowering.linalg.builder.windows import Combine, fold_windows
 
 _RADIX = 8
 _LONGEST_FOLDED = 32
@@ -50,7 +48,7 @@ def is_long(size: Index) -> bool:
 
 
 def find_scan(
-    b: Builder, sizes: Sequence[Index], windows: Sequence[AnyWindow], extents: Sequence[Index]
+    b: Builder, sizes: Sequence[Index], windows: Sequence[Window], extents: Sequence[Index]
 ) -> Scan | None:
     """If the windows are all the beginnings, or all the ends, of one long axis."""
     axes = [d for d, extent in enumerate(extents) if extent is not ONE]
@@ -81,7 +79,8 @@ def may_regroup(
     if found is None or [term for _, term in found] != terms:
         return False
     return all(
-        primitive not in _IDENTITIES or _is_constant(read(init, ()), _IDENTITIES[primitive])
+        primitive not in _IDENTITIES
+        or splat_value(read(init, ())) is constant(_IDENTITIES[primitive], element_of(init))
         for (primitive, _), init in zip(found, inits, strict=True)
     )
 
@@ -98,9 +97,7 @@ def scanned(
         return fold_windows(b, values, sizes, windows, extents, fills, combine)
 
     def nth_pass(n: Index, values: Sequence[Value]) -> Sequence[Value]:
-        spacing = ONE
-        for p, candidate in enumerate(_SPACINGS):
-            spacing = select(n.eq(p), candidate, spacing)
+        spacing = switch(n, enumerate(_SPACINGS), ONE)
         return one_pass(values, _RADIX, b.leaf(spacing))
 
     if size.known is None:
@@ -113,21 +110,12 @@ def scanned(
     return values
 
 
-def _windows(scan: Scan, rank: int, extent: Index, spacing: Index) -> list[DynamicWindow]:
+def _windows(scan: Scan, rank: int, extent: Index, spacing: Index) -> list[Window]:
     """Those that end, or else begin, at each element along the axis."""
     reach = (extent - 1) * spacing
     low, high = (constant(0), reach) if scan.is_reversed else (reach, constant(0))
-    along = DynamicWindow(1, low, high, 1, spacing)
-    return [along if d == scan.axis else DynamicWindow(1, 0, 0, 1, 1) for d in range(rank)]
-
-
-def _is_constant(element: Scalar, value: int) -> bool:
-    while isinstance(element := through_reshapes(element), Read):
-        op = element.tensor.owner
-        if not (isinstance(op, linalg.Generic) and op.nest.is_map):
-            return False
-        element = element_at(op.nest, op.results.index(element.tensor), element.args)
-    return isinstance(element, Constant) and element is constant(value, element.type)
+    along = Window(1, low, high, 1, spacing)
+    return [along if d == scan.axis else Window() for d in range(rank)]
 
 
 def _without_wrapping(index: Index) -> Index:

@@ -1,28 +1,28 @@
 """Padding, dilation and sliding windows, whose numbers may be constants or index values."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any
 
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import element_of
-from refc.dialects.scalar.expression import ONE, TRUE, Index, Scalar, as_scalar, maximum, select
+from refc.dialects.core.windows import Window
+from refc.dialects.scalar.expression import (
+    ONE,
+    TRUE,
+    ZERO,
+    Index,
+    Scalar,
+    as_scalar,
+    constant,
+    maximum,
+    select,
+)
 from refc.dialects.scalar.indices import Indices
 from refc.dialects.scalar.ranges import within
-from refc.dialects.stablehlo.common import Window
+from refc.dialects.stablehlo.attributes import ConvLayout
+from refc.dialects.stablehlo.common import pick
 from refc.lowering.linalg.builder import Builder, Sizes
 
-
-class DynamicWindow(NamedTuple):
-    """A `Window` that is known only when the program runs."""
-
-    stride: Index | int
-    low: Index | int
-    high: Index | int
-    base_dilation: Index | int
-    dilation: Index | int
-
-
-AnyWindow = Window | DynamicWindow
 Combine = Callable[[list[Scalar]], Sequence[Scalar]]  # It takes the totals, then the elements.
 
 
@@ -45,7 +45,7 @@ def padded_element(
     return select(is_inside, b.extract(operand, source).to(fill.type), fill)
 
 
-def window_positions(window: AnyWindow, size: Index, extent: Index) -> Index:
+def window_positions(window: Window, size: Index, extent: Index) -> Index:
     """How many windows of `extent` elements fit in `size`."""
     room = window.low + dilated_size(size, window.base_dilation) + window.high
     span = dilated_size(extent, window.dilation)
@@ -55,7 +55,7 @@ def window_positions(window: AnyWindow, size: Index, extent: Index) -> Index:
 def in_window(
     b: Builder,
     operand: Value,
-    windows: Sequence[AnyWindow],
+    windows: Sequence[Window],
     i: Sequence[Index],
     k: Sequence[Index],
     fill: Scalar | int,
@@ -78,7 +78,7 @@ def fold_windows(
     b: Builder,
     values: Sequence[Value],
     sizes: Indices,
-    windows: Sequence[AnyWindow],
+    windows: Sequence[Window],
     extents: Indices,
     fills: Sequence[Scalar],
     combine: Combine,
@@ -90,3 +90,55 @@ def fold_windows(
         return combine(held + [in_window(b, x, windows, i, k, fill) for x, fill in pairs])
 
     return b.fold(sizes, extents, fills, step)
+
+
+def convolved(
+    b: Builder,
+    image: Value,
+    kernel: Value,
+    layout: ConvLayout,
+    spatial: Sequence[Window],
+    reversed_dims: Sequence[int] = (),
+    feature_groups: int = 1,
+    batch_groups: int = 1,
+) -> Value:
+    """Computes a convolution in the working type of the op that is being lowered.
+
+    With groups, the output features are two loops, group and filter, which a reshape merges.
+    """
+    groups, type = feature_groups * batch_groups, b.anchor_op.working_type
+    batch, channels, *lengths = pick(b.shape(image), layout.input)
+    filters, depth, *extents = pick(b.shape(kernel), layout.kernel)
+    images, group_filters = b.size(batch // batch_groups), b.size(filters // groups)
+    b.equal(channels, depth * feature_groups)
+    b.equal(batch, images * batch_groups)
+    b.equal(filters, group_filters * groups)
+    sizes = _placed(
+        [images, filters, *map(window_positions, spatial, lengths, extents)], layout.output
+    )
+    split, group_loop = layout.output[1], [groups] if groups > 1 else []
+    windows = _placed([Window(), Window(), *spatial], layout.input)
+    zero = constant(0, type)  # f8E8M0FNU has none
+    # The loops that are summed run in the order of the input's dimensions, as its memory does.
+    summed = [d for d in range(len(sizes)) if d != layout.input[0]]
+
+    def term(i: Indices, k: Indices) -> Scalar:
+        group = i[split] if group_loop else ZERO
+        n, f, *at = pick([*i[:split], *i[split + len(group_loop) :]], layout.output)
+        c, *inside = pick(dict(zip(summed, k, strict=True)), layout.input[1:])
+        first = [n + group * images, c] if batch_groups > 1 else [n, c + group * depth]
+        offsets = _placed([ZERO, ZERO, *inside], layout.input)
+        lhs = in_window(b, image, windows, _placed([*first, *at], layout.input), offsets, zero)
+        taps = [extents[d] - 1 - x if d in reversed_dims else x for d, x in enumerate(inside)]
+        rhs = b.extract(kernel, _placed([group * group_filters + f, c, *taps], layout.kernel))
+        return lhs * rhs.to(type)
+
+    loops = [*sizes[:split], *group_loop, group_filters, *sizes[split + 1 :]]
+    reduced = pick(_placed([ONE, depth, *extents], layout.input), summed)
+    total = b.sum(loops, reduced, type, term)
+    return b.reshape(total, sizes)
+
+
+def _placed(items: Sequence[Any], dims: Sequence[int]) -> list[Any]:
+    """`items[n]` at position `dims[n]`."""
+    return [items[dims.index(d)] for d in range(len(dims))]

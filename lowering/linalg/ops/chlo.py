@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from refc.dialects import chlo
 from refc.dialects.chlo.ragged_dot import GROUP
-from refc.dialects.core.constraints import without
+from refc.dialects.core.constraints import with_dim, without
 from refc.dialects.core.op import Value, last_op, ops_of
 from refc.dialects.core.types import INDEX, element_of
 from refc.dialects.linalg.nest import Nest, loops_over
@@ -49,9 +49,7 @@ def _groups(b: Builder, group_sizes: Value, length: Index) -> Value:
 def ragged_dot(op: chlo.RaggedDot, b: Builder) -> Value:
     """A dot product in which the ragged index's group picks the matrix, or the sum to join."""
     loops = op.loops
-    shapes = b.shape(op.lhs) + b.shape(op.rhs) + b.shape(op.sizes)
-    placed = list(zip(loops.lhs + loops.rhs + loops.group_sizes, shapes, strict=True))
-    sizes = {loop: b.equal(*(size for n, size in placed if n == loop)) for loop, _ in placed}
+    sizes = b.loop_sizes(list(op.operands), [loops.lhs, loops.rhs, loops.group_sizes])
     summed = [loop for loop in loops.lhs if loop not in loops.result]
     groups = _groups(b, op.sizes, sizes[loops.ragged])
 
@@ -60,14 +58,14 @@ def ragged_dot(op: chlo.RaggedDot, b: Builder) -> Value:
         group = b.extract(groups, pick(at, (*loops.group_sizes[:-1], loops.ragged)))
         lhs = b.extract(op.lhs, pick(at, loops.lhs))
         rhs = b.extract(op.rhs, pick(at | {GROUP: group}, loops.rhs))
-        term = lhs.to(op.sum_type) * rhs.to(op.sum_type)
+        term = lhs.to(op.working_type) * rhs.to(op.working_type)
         if GROUP in loops.result:
             term = select(group.eq(at[GROUP]), term, 0)
         elif GROUP in loops.rhs:
             term = select(group < sizes[GROUP], term, 0)
         return term
 
-    total = b.sum(pick(sizes, loops.result), pick(sizes, summed), op.sum_type, masked)
+    total = b.sum(pick(sizes, loops.result), pick(sizes, summed), op.working_type, masked)
     return b.map(total, lambda x: x.to(op.element_type))
 
 
@@ -109,21 +107,18 @@ def scan(op: chlo.Scan, b: Builder) -> Sequence[Value]:
         elements = b.combine(combiner, [b.extract(x, index) for x in arguments])
         return b.nest(Nest(tuple(sizes), len(sizes), tuple(elements)))
 
-    def within(i: Indices, k: Index) -> list[Index]:
-        return [*i[:d], k, *i[d:]]
-
     def zeros(output: Value, shape: Indices) -> Value:
-        return b.tabulate(within(shape, length), lambda *i: constant(0, element_of(output)))
+        return b.tabulate(with_dim(shape, d, length), lambda *i: constant(0, element_of(output)))
 
     def step(counter: Index, carried: Carried) -> Carried:
         k = length - 1 - counter if op.is_reverse else counter
 
         def sliced(x: Value, shape: Indices) -> Value:
-            return b.tabulate(shape, lambda *i: b.extract(x, within(i, k)))
+            return b.tabulate(shape, lambda *i: b.extract(x, with_dim(i, d, k)))
 
         def filled(whole: Value, part: Value) -> Value:
             def element(held: list[Scalar], i: Indices) -> tuple[Indices, list[Scalar]]:
-                return within(i, k), [b.extract(part, i).to(element_of(whole))]
+                return with_dim(i, d, k), [b.extract(part, i).to(element_of(whole))]
 
             return b.scatter([whole], b.shape(part), [], element)[0]
 

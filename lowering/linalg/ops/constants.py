@@ -1,7 +1,8 @@
 """Constants that are not StableHLO's own. A splat must not become bytes, as it may be vast."""
 
+from refc.dialects import stablehlo
 from refc.dialects.core.attributes import DenseAttr
-from refc.dialects.core.op import Value
+from refc.dialects.core.op import Op, Value
 from refc.dialects.iree import parameters, util
 from refc.dialects.scalar.expression import Constant
 from refc.dialects.upstream import arith
@@ -13,29 +14,30 @@ _LONGEST_STORED_SPLAT = 4096
 @lowers(arith.Constant)
 def constant(op: arith.Constant, b: Builder) -> Value:
     """The same op. Only a long splat becomes a loop nest."""
-    if isinstance(op.value, DenseAttr) and _is_long_splat(op.value):
+    if isinstance(op.value, DenseAttr) and op.value.is_splat and _is_long(op.value):
         return emit_constant(op.value, b)
     return op.result
 
 
-@lowers(util.DynamicConstant)
-def dynamic_constant(op: util.DynamicConstant, b: Builder) -> Value:
-    """The constant, whose sizes are known after all."""
-    return emit_constant(op.value, b)
+@lowers(stablehlo.Constant)
+def stablehlo_constant(op: stablehlo.Constant, b: Builder) -> Value:
+    """A splat becomes a loop nest, so that it fuses. Other constants stay bytes."""
+    return emit_constant(op.value, b, stores_splats=False)
 
 
-@lowers(parameters.Constant)
-def flow_constant(op: parameters.Constant, b: Builder) -> Value:
+@lowers(parameters.Constant, util.DynamicConstant)
+def flow_constant(op: Op, b: Builder) -> Value:
     """An ordinary constant, if its elements are spelled out."""
-    return emit_constant(op.value, b) if isinstance(op.value, DenseAttr) else op.result
+    value = op.properties["value"]
+    return emit_constant(value, b) if isinstance(value, DenseAttr) else op.result
 
 
-def emit_constant(value: DenseAttr, b: Builder) -> Value:
-    if not _is_long_splat(value):
+def emit_constant(value: DenseAttr, b: Builder, stores_splats: bool = True) -> Value:
+    if not value.is_splat or (stores_splats and not _is_long(value)):
         return b.insert(arith.Constant.of(value)).result
     element = Constant(value.type.element, (), value.data[0])
     return b.tabulate(value.type.static_shape, lambda *index: element)
 
 
-def _is_long_splat(value: DenseAttr) -> bool:
-    return value.is_splat and (value.type.count or 0) > _LONGEST_STORED_SPLAT
+def _is_long(value: DenseAttr) -> bool:
+    return (value.type.count or 0) > _LONGEST_STORED_SPLAT

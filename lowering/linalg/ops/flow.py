@@ -19,8 +19,7 @@ def transfer(op: flow.Transfer, b: Builder) -> Value:
 def reshape(op: flow.Reshape, b: Builder) -> Value:
     """The op stays, once its sizes are known to cover the source exactly."""
     sizes = b.result_sizes(op)
-    b.equal(product(b.shape(op.source)), product(sizes))
-    return b.reshape(op.source, sizes)
+    return b.checked_reshape(op.source, sizes)
 
 
 @lowers(Bitcast)

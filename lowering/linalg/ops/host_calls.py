@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NoReturn
 
-from refc.dialects import flow
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import BOOL, ElementType, element_of, type_of
 from refc.dialects.scalar.expression import Index, constant
@@ -15,7 +14,6 @@ from refc.dialects.upstream.func import MissingBody
 from refc.host import feeds
 from refc.lowering.linalg.builder import Builder, lowers
 from refc.lowering.linalg.builder.host import traced
-from refc.lowering.linalg.builder.nests import emit_sizes, type_with
 from refc.lowering.linalg.ops.constants import emit_constant
 
 
@@ -28,21 +26,20 @@ def check_(op: check.Check, b: Builder) -> Sequence[Value]:
     ]
     if isinstance(op, check.AgainstConstant):
         ins.append(emit_constant(op.value, b))
-    return b.insert(flow.HostCall.build(ins=ins, target=op.target, config=op.config)).results
+    return b.host_call(op.target, ins, config=op.config)
 
 
 @lowers(harness.Probe)
 def probe(op: harness.Probe, b: Builder) -> Value:
     """A call of the host, which keeps a copy."""
-    config = {"probe_id": op.probe_id}
-    b.insert(flow.HostCall.build(ins=[op.operand], target=feeds.PROBE, config=config))
+    b.host_call(feeds.PROBE, [op.operand], config={"probe_id": op.probe_id})
     return op.operand
 
 
 @lowers(harness.Print)
 def print_(op: harness.Print, b: Builder) -> Sequence[Value]:
     """A call of the host."""
-    return b.insert(flow.HostCall.build(ins=[op.operand], target=feeds.PRINT)).results
+    return b.host_call(feeds.PRINT, [op.operand])
 
 
 @lowers(ShapeAssertion)
@@ -57,15 +54,8 @@ def shape_assertion(op: ShapeAssertion, b: Builder) -> Sequence[Value]:
 def external_call(op: ExternalCall, b: Builder) -> Sequence[Value]:
     """A call of the host, into results whose sizes are known before it."""
     op.check_can_run()
-    shapes = [_result_shape(op, b, position) for position in range(len(op.results))]
-    call = flow.HostCall.build(
-        *map(type_with, shapes, map(element_of, op.results)),
-        ins=op.arguments,
-        sizes=[size for shape in shapes for size in emit_sizes(b, shape)],
-        target=op.call_target_name,
-        config=op.config,
-    )
-    return b.insert(call).results
+    outs = [(_result_shape(op, b, x.index), element_of(x)) for x in op.results]
+    return b.host_call(op.call_target_name, op.arguments, outs, op.config)
 
 
 def _result_shape(op: ExternalCall, b: Builder, position: int) -> Sequence[Index]:

@@ -8,7 +8,7 @@ from functools import partial
 from xdsl.ir.affine import AffineDimExpr
 
 from refc.dialects import linalg
-from refc.dialects.core.constraints import without
+from refc.dialects.core.constraints import with_dim, without
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import element_of
 from refc.dialects.core.working_types import working_type
@@ -92,7 +92,7 @@ def softmax_along(b: Builder, source: Value, sizes: Indices, axis: int) -> Value
     wide = working_type(type)
 
     def along(value: Value, row: Indices, k: Indices) -> Scalar:
-        return b.extract(value, [*row[:axis], *k, *row[axis:]]).to(wide)
+        return b.extract(value, with_dim(row, axis, k[0])).to(wide)
 
     def greater(held: list[Scalar], row: Indices, k: Indices) -> list[Scalar]:
         return [maximum(held[0], along(source, row, k))]

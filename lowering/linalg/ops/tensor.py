@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 
 from refc.dialects.core.op import Value
 from refc.dialects.linalg.forms import CheckedExtract
-from refc.dialects.scalar.expression import ZERO, maximum, product
+from refc.dialects.scalar.expression import ZERO, maximum
 from refc.dialects.scalar.indices import Indices, shifted
 from refc.dialects.scalar.ranges import within
 from refc.dialects.stablehlo.common import pick
-from refc.dialects.upstream import tensor, tensor_shapes, tensor_slices
-from refc.dialects.upstream.bodies import Iteration
+from refc.dialects.upstream import tensor
 from refc.dialects.upstream.shape.ops import extent
+from refc.dialects.upstream.tensor import shapes, slices
+from refc.dialects.upstream.tensor.bodies import Iteration
 from refc.lowering.linalg.builder import Builder, lowers
 from refc.lowering.linalg.builder.bodies import SCOPE, enforce
 from refc.lowering.linalg.builder.host import traced
@@ -37,12 +38,6 @@ def from_elements(op: tensor.FromElements, b: Builder) -> Value:
     return b.reshape(listed(b, elements, op.element_type), op.type.static_shape)
 
 
-@lowers(tensor.Cast)
-def cast_(op: tensor.Cast, b: Builder) -> Value:
-    """The source. Like every result, it is then checked against its declared type."""
-    return op.source
-
-
 @lowers(tensor.CollapseShape)
 def collapse_shape(op: tensor.CollapseShape, b: Builder) -> Value:
     """The same elements in the same order."""
@@ -59,22 +54,21 @@ def expand_shape(op: tensor.ExpandShape, b: Builder) -> Value:
     return b.reshape(op.source, sizes)
 
 
-@lowers(tensor_shapes.Reshape)
-def reshape(op: tensor_shapes.Reshape, b: Builder) -> Value:
+@lowers(shapes.Reshape)
+def reshape(op: shapes.Reshape, b: Builder) -> Value:
     """The result has the same elements in the same order."""
     sizes = b.declared_sizes(b.sizes_in(op.shape), op.type)
-    b.equal(product(b.shape(op.source)), product(sizes))
-    return b.reshape(op.source, sizes)
+    return b.checked_reshape(op.source, sizes)
 
 
-@lowers(tensor_shapes.Splat)
-def splat(op: tensor_shapes.Splat, b: Builder) -> Value:
+@lowers(shapes.Splat)
+def splat(op: shapes.Splat, b: Builder) -> Value:
     """result[i] = element."""
     return b.tabulate(b.result_sizes(op), lambda *_: traced(op.element))
 
 
-@lowers(tensor_shapes.Generate)
-def generate(op: tensor_shapes.Generate, b: Builder) -> Value:
+@lowers(shapes.Generate)
+def generate(op: shapes.Generate, b: Builder) -> Value:
     """result[i] = body(i)."""
     iteration = Iteration(op, SCOPE, b.result_sizes(op))
     [element] = iteration.run(op.body, iteration.loops)
@@ -82,8 +76,8 @@ def generate(op: tensor_shapes.Generate, b: Builder) -> Value:
     return b.tabulate(iteration.sizes, lambda *_: element)
 
 
-@lowers(tensor_slices.Pad)
-def pad(op: tensor_slices.Pad, b: Builder) -> Value:
+@lowers(slices.Pad)
+def pad(op: slices.Pad, b: Builder) -> Value:
     """result[i] = source[i - low] where that exists, and else body(i)."""
     low, high = b.mixed(op.static_low, op.low), b.mixed(op.static_high, op.high)
     sizes = b.checked_sizes(shifted(shifted(low, b.shape(op.source)), high))
@@ -93,14 +87,14 @@ def pad(op: tensor_slices.Pad, b: Builder) -> Value:
     return padded(b, op.source, sizes, low, fill)
 
 
-@lowers(tensor_slices.Concat)
-def concat(op: tensor_slices.Concat, b: Builder) -> Value:
+@lowers(slices.Concat)
+def concat(op: slices.Concat, b: Builder) -> Value:
     """result[i] = inputs[k][i - start[k]], for the last k that starts at or before i."""
     return concatenated(b, op.inputs, op.dim)
 
 
 def _checked_slice(
-    op: tensor_slices.Slicing, b: Builder, part: Value, whole: Value
+    op: slices.Slicing, b: Builder, part: Value, whole: Value
 ) -> tuple[Indices, Callable[[Indices], Indices]]:
     """Returns the sizes of `part`, and a function from its indices to those of `whole`."""
     offsets, sizes, strides = (b.mixed(*each) for each in op.lists)
@@ -110,7 +104,7 @@ def _checked_slice(
         has_stride = (stride <= longest) & (stride >= -longest) & stride.ne(0)
         ends = within(first, room) & within(first + (size - 1) * stride, room)
         fits = size.eq(0) | (ends & (size.eq(1) | has_stride))
-        b.require(fits, tensor_slices.SLICE_OUT_OF_RANGE, size, first, stride, room)
+        b.require(fits, slices.SLICE_OUT_OF_RANGE, size, first, stride, room)
 
     def place(index: Indices) -> Indices:
         at = dict(zip(kept, index, strict=True))
@@ -119,15 +113,15 @@ def _checked_slice(
     return pick(sizes, kept), place
 
 
-@lowers(tensor_slices.ExtractSlice)
-def extract_slice(op: tensor_slices.ExtractSlice, b: Builder) -> Value:
+@lowers(slices.ExtractSlice)
+def extract_slice(op: slices.ExtractSlice, b: Builder) -> Value:
     """result[i] = source[offset + i * stride]."""
     sizes, place = _checked_slice(op, b, op.result, op.source)
     return b.tabulate(sizes, lambda *index: b.extract(op.source, place(index)))
 
 
-@lowers(tensor_slices.InsertSlice)
-def insert_slice(op: tensor_slices.InsertSlice, b: Builder) -> Value:
+@lowers(slices.InsertSlice)
+def insert_slice(op: slices.InsertSlice, b: Builder) -> Value:
     """result[offset + i * stride] = source[i], and the other elements are those of `dest`."""
     sizes, place = _checked_slice(op, b, op.source, op.dest)
     part = b.reshape(op.source, list(map(b.equal, sizes, b.shape(op.source))))
@@ -137,12 +131,12 @@ def insert_slice(op: tensor_slices.InsertSlice, b: Builder) -> Value:
 def _checked_index(b: Builder, indices: Sequence[Value], whole: Value) -> Indices:
     index = list(map(b.host_scalar, indices))
     for i, size in zip(index, b.shape(whole), strict=True):
-        b.require(within(i, size), tensor_slices.INDEX_OUT_OF_RANGE, i, size)
+        b.require(within(i, size), slices.INDEX_OUT_OF_RANGE, i, size)
     return index
 
 
-@lowers(tensor_slices.Insert)
-def insert(op: tensor_slices.Insert, b: Builder) -> Sequence[Value]:
+@lowers(slices.Insert)
+def insert(op: slices.Insert, b: Builder) -> Sequence[Value]:
     """result[indices] = scalar, once the indices are known to be in range."""
     index = _checked_index(b, op.indices, op.dest)
     return b.scatter([op.dest], [], [], lambda held, i: (index, [traced(op.scalar)]))

@@ -4,10 +4,9 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
-from refc.dialects.core.constraints import replaced, without
+from refc.dialects.core.constraints import replaced, with_dim, without
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import BOOL, element_of
-from refc.dialects.core.working_types import working_type
 from refc.dialects.linalg.nest import accumulators, loops_over
 from refc.dialects.scalar.expression import (
     TRUE,
@@ -60,7 +59,7 @@ def scan(op: Scan, b: Builder) -> Sequence[Value]:
     result = b.convert(result, op.element_type)
 
     def last(*row: Index) -> Scalar:
-        final = b.extract(result, [*row[:axis], maximum(length - 1, 0), *row[axis:]])
+        final = b.extract(result, with_dim(row, axis, maximum(length - 1, 0)))
         return select(length > 0, final, b.extract(totals, row))
 
     return [result, b.tabulate(rows, last)]
@@ -78,13 +77,9 @@ def scatter(op: Scatter, b: Builder) -> Sequence[Value]:
 @lowers(Attention)
 def attention(op: Attention, b: Builder) -> Value:
     """The op becomes two products with a softmax between them, which `fuse-attention` finds."""
-    (query, key, value, *masks), wide = op.ins, working_type(op.element_type)
-    *batch, rows, depth, keys, columns = (b.equal(*sizes) for sizes in op.sizes_by_role(b.shape))
+    (query, key, value, *masks), wide = op.ins, op.working_type
+    *batch, rows, depth, keys, _ = (b.equal(*sizes) for sizes in op.sizes_by_role(b.shape))
     scale = 1 / apply("sqrt", depth.to(wide)) if op.scale is None else op.scale
-
-    def similarity(i: Indices, d: Indices) -> Scalar:
-        q, k = b.extract(query, [*i[:-1], *d]), b.extract(key, [*i[:-2], i[-1], *d])
-        return q.to(wide) * k.to(wide)
 
     def score(*index: Index) -> Scalar:
         x = b.extract(products, index) * scale
@@ -96,18 +91,16 @@ def attention(op: Attention, b: Builder) -> Value:
         mask = b.extract(masks[0], [*i, *j])
         return [held[0] | (mask if mask.type is BOOL else mask.ne(-math.inf))]
 
-    def weighted(i: Indices, j: Indices) -> Scalar:
-        return b.extract(weights, [*i[:-1], *j]) * b.extract(value, [*i[:-2], *j, i[-1]]).to(wide)
-
     def element(*index: Index) -> Scalar:
         x = b.extract(total, index).to(op.element_type)
         return select(b.extract(is_open[0], index[:-1]), x, 0) if masks else x
 
     sizes = [*batch, rows, keys]
-    products = b.sum(sizes, [depth], wide, similarity)
+    *n, i, j, k = range(len(sizes) + 1)
+    products = b.contract([query, key], [(*n, i, k), (*n, j, k)], len(sizes), wide)
     is_open = b.fold(sizes[:-1], [keys], [~TRUE], keeps_any) if masks else ()
     weights = softmax_along(b, b.tabulate(sizes, score), sizes, len(sizes) - 1)
-    total = b.sum([*batch, rows, columns], [keys], wide, weighted)
+    total = b.contract([weights, value], [(*n, i, k), (*n, k, j)], len(sizes), wide)
     return b.tabulate(b.shape(total), element)
 
 

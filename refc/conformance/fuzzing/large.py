@@ -6,7 +6,8 @@ import numpy as np
 
 from refc.conformance.fuzzing import ops, steps
 from refc.conformance.fuzzing.writer import Shape, Tensor, Writer, ints
-from refc.dialects.stablehlo.common import Window, pick
+from refc.dialects.core.windows import Window
+from refc.dialects.stablehlo.common import pick
 
 _MOST_CONSTANT = 40_000  # No constant with more elements is written into the text.
 

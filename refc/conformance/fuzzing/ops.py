@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from refc.conformance.fuzzing.writer import Shape, Tensor, Writer, ints
-from refc.dialects.stablehlo.common import Window, others, pick
+from refc.dialects.core.windows import Window
+from refc.dialects.stablehlo.common import others, pick
 from refc.elements import DTYPES
 
 

@@ -7,7 +7,8 @@ from typing import TypeVar
 
 from refc.conformance.fuzzing import ops
 from refc.conformance.fuzzing.writer import Shape, Tensor, Writer, ints
-from refc.dialects.stablehlo.common import Window, others, padded_size, pick
+from refc.dialects.core.windows import Window, padded_size
+from refc.dialects.stablehlo.common import others, pick
 
 Step = Callable[[Writer], object]
 OnTensor = TypeVar("OnTensor", bound=Callable[[Writer, Tensor], object])

@@ -12,7 +12,7 @@ import refc
 from refc.dialects import stream
 from refc.dialects.core.op import walk
 from refc.dialects.scalar.expression import constant
-from refc.dialects.upstream.expressions import expression_of
+from refc.dialects.upstream.arith import expression_of
 from refc.lowering.stream.utils.packing import ALIGNMENT, Buffer, pack
 from refc.lowering.text import parse, to_text
 from tests.support import after, assert_matches_xla, interpret, lowered, op_names, random_array

@@ -7,11 +7,10 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from refc.dialects import flow
 from refc.dialects.core.config import Config
 from refc.dialects.core.grid import Grid
 from refc.dialects.core.op import Value
-from refc.dialects.core.types import BOOL, I32, INDEX, compatible, element_of, tensor_type, type_of
+from refc.dialects.core.types import BOOL, I32, INDEX, compatible, element_of, type_of
 from refc.dialects.core.working_types import sum_type
 from refc.dialects.scalar.expression import (
     TRUE,
@@ -30,7 +29,6 @@ from refc.dialects.stablehlo.groups import Collective, Group
 from refc.host.collectives import EXCHANGE, OF_RANK, PERMUTE, Groups
 from refc.lowering.linalg.builder import Builder, Sizes, lowers
 from refc.lowering.linalg.builder.movement import sliced
-from refc.lowering.linalg.builder.nests import emit_sizes, type_with
 
 
 class _OwnGroup:
@@ -49,8 +47,8 @@ class _OwnGroup:
                 values[rank] = value(group, place)
         if len(set(values)) == 1:
             return constant(values[0])
-        call = flow.HostCall.build(tensor_type((), I32), target=OF_RANK, config={"values": values})
-        return self._b.extract(self._b.insert(call).result).to(INDEX)
+        [found] = self._b.host_call(OF_RANK, [], [((), I32)], {"values": values})
+        return self._b.extract(found).to(INDEX)
 
     def place(self) -> Index:
         return self.of_rank(lambda group, place: place)
@@ -80,14 +78,10 @@ class _OwnGroup:
         shapes: Sequence[Sequence[Index]],
         config: Config,
     ) -> Sequence[Value]:
-        call = flow.HostCall.build(
-            *map(type_with, shapes, map(element_of, values)),
-            ins=values,
-            sizes=[size for shape in shapes for size in emit_sizes(self._b, shape)],
-            target=target,
-            config={"ranks": self._ranks, "op": self._op.label, **config},
+        outs = zip(shapes, map(element_of, values), strict=True)
+        return self._b.host_call(
+            target, values, outs, {"ranks": self._ranks, "op": self._op.label, **config}
         )
-        return self._b.insert(call).results
 
 
 def _part_of(b: Builder, size: Index, count: int) -> Index:

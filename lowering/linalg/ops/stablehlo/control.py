@@ -13,8 +13,8 @@ from xdsl.ir import Block
 from refc.dialects import stablehlo
 from refc.dialects.core.op import Op, Value, last_op, ops_of, yielded
 from refc.dialects.core.types import BOOL, I64, INDEX, type_of
-from refc.dialects.iree import util
-from refc.dialects.scalar.expression import Captured, Index, Read, constant, nodes, select
+from refc.dialects.scalar.expression import Captured, Index, Read, constant, nodes
+from refc.dialects.scalar.indices import switch
 from refc.dialects.upstream import scf
 from refc.lowering.linalg.builder import Builder, lowers
 from refc.lowering.linalg.builder.host import traced
@@ -110,8 +110,7 @@ def while_(op: stablehlo.While, b: Builder) -> Sequence[Value]:
 @lowers(stablehlo.Branching)
 def branch(op: stablehlo.Branching, b: Builder) -> Sequence[Value]:
     """A switch whose default is the last branch. `if` has its true branch as case 1."""
-    selector = b.on_host(op.selector)
-    cases = [1] if isinstance(op, stablehlo.If) else range(len(op.blocks) - 1)
+    selector, cases = b.on_host(op.selector), op.cases
     for block in op.blocks:
         with b.nested():
             b.lower_block(block)
@@ -135,9 +134,7 @@ def _branch_slot(op: Op, b: Builder, selector: Index, cases: Sequence[int], posi
     for d, column in enumerate(zip(*shapes, strict=True)):
         *others, size = known = [_before(op, size) for size in column]
         if all(_is_outside(op, each) for each in known):
-            for case, other in zip(cases, others, strict=True):
-                size = select(selector.eq(case), other, size)
-            sizes.append(size := b.size(size))
+            sizes.append(size := b.size(switch(selector, zip(cases, others, strict=True), size)))
             if size not in column:
                 b.require_sizes(size)
         elif d in bounds:
@@ -160,15 +157,3 @@ def _is_outside(op: Op, size: Index) -> bool:
         if isinstance(node, Read | Captured)
     )
     return not any(op.is_ancestor(value.owner) for value in values)
-
-
-@lowers(stablehlo.OptimizationBarrier)
-def optimization_barrier(op: stablehlo.OptimizationBarrier, b: Builder) -> Sequence[Value]:
-    """The operands: no pass here reorders arithmetic or recomputes a costly value."""
-    return op.values
-
-
-@lowers(util.OptimizationBarrier)
-def util_barrier(op: util.OptimizationBarrier, b: Builder) -> Sequence[Value]:
-    """The operands."""
-    return op.values

@@ -8,6 +8,7 @@ from refc.dialects.scalar.indices import Indices
 from refc.dialects.stablehlo.einsum import Label, Summing
 from refc.dialects.stablehlo.legacy import Broadcast, Map, TorchIndexSelect
 from refc.lowering.linalg.builder import Builder, lowers
+from refc.lowering.linalg.builder.movement import stretched
 
 
 @lowers(Broadcast)
@@ -48,7 +49,10 @@ def einsum(op: Summing, b: Builder) -> Value:
     """result[i] = the sum over k of the product of operands[i, k]."""
     *inputs, output = op.labels()
     shapes = list(map(b.shape, op.operands))
-    sizes = {label: _label_size(b, label, found) for label, found in op.sizes(shapes, ONE).items()}
+    sizes = {
+        label: b.equal(*found) if isinstance(label, str) else stretched(b, found)
+        for label, found in op.sizes(shapes, ONE).items()
+    }
     summed = [label for label in sizes if label not in output]
 
     def term(i: Indices, k: Indices) -> Scalar:
@@ -57,21 +61,11 @@ def einsum(op: Summing, b: Builder) -> Value:
         def factor(value: Value, labels: list[Label]) -> Scalar:
             pairs = zip(labels, b.shape(value), strict=True)
             index = [select(n.eq(1), 0, at[x]) if isinstance(x, int) else at[x] for x, n in pairs]
-            return b.extract(value, index).to(op.sum_type)
+            return b.extract(value, index).to(op.working_type)
 
         first, *rest = map(factor, op.operands, inputs)
         return math.prod(rest, start=first)
 
     kept = [sizes[label] for label in output]
-    total = b.sum(kept, [sizes[label] for label in summed], op.sum_type, term)
+    total = b.sum(kept, [sizes[label] for label in summed], op.working_type, term)
     return b.map(total, lambda x: x.to(op.element_type))
-
-
-def _label_size(b: Builder, label: Label, sizes: list[Index]) -> Index:
-    """Under `...`, a dynamic size may turn out to be a 1 that stretches."""
-    if isinstance(label, str):
-        return b.equal(*sizes)
-    first, last = sizes[0], sizes[-1]
-    fits = first.eq(1) | last.eq(1) | first.eq(last)
-    b.require(fits, "cannot broadcast sizes of {0} and {1}", first, last)
-    return b.size(select(first.eq(1), last, first))

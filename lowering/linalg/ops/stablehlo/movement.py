@@ -8,27 +8,13 @@ from refc.dialects.core.types import I32
 from refc.dialects.scalar.expression import (
     TRUE,
     ZERO,
-    Constant,
     Index,
     Scalar,
-    product,
     select,
 )
-from refc.dialects.stablehlo.conversion import BitcastConvert
 from refc.dialects.stablehlo.movement import DynamicBroadcastInDim
-from refc.dialects.upstream import arith
 from refc.lowering.linalg.builder import Builder, lowers
-from refc.lowering.linalg.builder.bitcast import bitcast
 from refc.lowering.linalg.builder.movement import flipped, transposed
-
-
-@lowers(stablehlo.Constant)
-def constant(op: stablehlo.Constant, b: Builder) -> Value:
-    """A splat is a loop nest, so that it fuses. Other constants stay bytes."""
-    if op.value.is_splat:
-        element = Constant(op.element_type, (), op.value.data[0])
-        return b.tabulate(op.type.static_shape, lambda *index: element)
-    return b.insert(arith.Constant.of(op.value)).result
 
 
 def _result_sizes(op: stablehlo.ShapedByOperand, b: Builder) -> Sequence[Index]:
@@ -69,8 +55,7 @@ def broadcast(op: stablehlo.Broadcasting, b: Builder) -> Value:
 def reshape(op: stablehlo.Reshaping, b: Builder) -> Value:
     """The same elements in the same order."""
     sizes = _result_sizes(op, b)
-    b.equal(product(b.shape(op.operand)), product(sizes))
-    return b.reshape(op.operand, sizes)
+    return b.checked_reshape(op.operand, sizes)
 
 
 @lowers(stablehlo.GetDimensionSize)
@@ -92,9 +77,3 @@ def transpose(op: stablehlo.Transpose, b: Builder) -> Value:
 def reverse(op: stablehlo.Reverse, b: Builder) -> Value:
     """result[i] = operand[j], where j[d] = size[d] - 1 - i[d] if d is reversed, else i[d]."""
     return flipped(b, op.operand, op.dimensions)
-
-
-@lowers(BitcastConvert)
-def bitcast_convert(op: BitcastConvert, b: Builder) -> Value:
-    """The bits of a wide element are those of a row of narrow ones, the lowest first."""
-    return bitcast(b, op.operand, op.element_type)

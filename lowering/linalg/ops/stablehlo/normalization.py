@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from refc.dialects.core.constraints import with_dim
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import type_of
 from refc.dialects.scalar.expression import Index, Scalar, apply, product
@@ -47,8 +48,7 @@ class _Batch:
 
     def total(self, term: Callable[[Element], Scalar]) -> Value:
         def at_feature(f: Indices, k: Indices) -> Scalar:
-            split = self.op.feature_index
-            return term(self._at([*k[:split], *f, *k[split:]], f[0]))
+            return term(self._at(with_dim(k, self.op.feature_index, f[0]), f[0]))
 
         batch = pick(self.sizes, self.op.batch_dims)
         return self.b.sum([self.features], batch, self.op.working_type, at_feature)

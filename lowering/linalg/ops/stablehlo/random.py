@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import element_of, type_of
-from refc.dialects.scalar.expression import Index, Scalar, as_scalar, constant, product, select
+from refc.dialects.scalar.expression import Index, Scalar, as_scalar, constant, product
+from refc.dialects.scalar.indices import switch
 from refc.dialects.stablehlo.random import (
     BitGenerator,
     Bits,
@@ -42,10 +43,7 @@ def rng_bit_generator(op: BitGenerator, b: Builder) -> Sequence[Value]:
 
 
 def _nth(n: Index, choices: Sequence[Scalar]) -> Scalar:
-    chosen = choices[0]
-    for position, choice in enumerate(choices[1:], 1):
-        chosen = select(n.eq(position), choice, chosen)
-    return chosen
+    return switch(n, enumerate(choices[1:], 1), choices[0])
 
 
 @lowers(Rng)

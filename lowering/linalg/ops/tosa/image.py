@@ -41,7 +41,7 @@ def _pool(
 @lowers(MaxPool2D)
 def max_pool(op: MaxPool2D, b: Builder) -> Value:
     """result[n, i, c] = the greatest element of window i."""
-    start = constant(op.start(is_max=True), working_type(op.element_type))
+    start = constant(op.start(is_max=True), op.working_type)
     return b.convert(
         _pool(op, b, op.input, start, partial(op.extreme_formula, True)), op.element_type
     )
@@ -107,7 +107,7 @@ class _Between(NamedTuple):
 def resize(op: Resize, b: Builder) -> Value:
     """result[n, i, j, c] = the nearest pixel, or a mix of the four around that place."""
     lists = ([n.known for n in b.integers_in(x)] for x in (op.scale, op.offset, op.border))
-    samplings, type = op.samplings(*lists), working_type(op.element_type)
+    samplings, type = op.samplings(*lists), op.working_type
     batch, *image, channels = b.shape(op.input)
     sizes = [b.size(sampling.count(size)) for sampling, size in zip(samplings, image, strict=True)]
     for size, count in zip(image, sizes, strict=True):

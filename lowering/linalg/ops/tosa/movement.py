@@ -12,12 +12,6 @@ from refc.lowering.linalg.builder.movement import concatenated, flipped, padded,
 from refc.lowering.linalg.ops.tosa.common import single
 
 
-@lowers(ops.Identity)
-def identity(op: ops.Identity, b: Builder) -> Value:
-    """The operand."""
-    return op.input1
-
-
 @lowers(ops.Concat)
 def concat(op: ops.Concat, b: Builder) -> Value:
     """As `stablehlo.concatenate`, once the other sizes are known to agree."""
@@ -41,8 +35,7 @@ def reshape(op: ops.Reshape, b: Builder) -> Value:
     sizes = [b.size(select(n.eq(-1), rest, n)) for n in given]
     for size, n in zip(sizes, given, strict=True):
         b.require(n >= -1, "has the negative size {0}", size)
-    b.equal(count, product(sizes))
-    return b.reshape(op.input1, sizes)
+    return b.checked_reshape(op.input1, sizes)
 
 
 @lowers(ops.Reverse)

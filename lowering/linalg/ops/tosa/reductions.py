@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from refc.dialects.core.constraints import replaced, without
+from refc.dialects.core.constraints import replaced, with_dim, without
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import F32, complex_type, element_of, type_of
+from refc.dialects.core.windows import Window
 from refc.dialects.core.working_types import working_type
 from refc.dialects.scalar.expression import (
     ONE,
@@ -18,13 +19,12 @@ from refc.dialects.scalar.expression import (
     select,
 )
 from refc.dialects.scalar.indices import Indices
-from refc.dialects.stablehlo.common import Window
+from refc.dialects.stablehlo.attributes import ConvLayout
 from refc.dialects.tosa import contraction, reduction
 from refc.lowering.linalg.builder import Builder, Sizes, lowers
 from refc.lowering.linalg.builder.fourier import transformed
 from refc.lowering.linalg.builder.windows import (
-    AnyWindow,
-    DynamicWindow,
+    convolved,
     in_window,
     window_positions,
 )
@@ -41,7 +41,7 @@ def _fold_axis(
     sizes, axis = b.shape(op.input), op.axis
 
     def at(held: list[Scalar], i: Indices, k: Indices) -> list[Scalar]:
-        return step(held, b.extract(op.input, [*i[:axis], *k, *i[axis:]]), k[0])
+        return step(held, b.extract(op.input, with_dim(i, axis, k[0])), k[0])
 
     return b.fold(without(sizes, axis), [sizes[axis]], initial, at)
 
@@ -49,7 +49,7 @@ def _fold_axis(
 @lowers(reduction.Reduce)
 def reduce(op: reduction.Reduce, b: Builder) -> Value:
     """result[i, 0, j] = input[i, k, j], combined over all k."""
-    type = working_type(op.element_type)
+    type = op.working_type
     combine: Callable[[Scalar, Scalar], Scalar]
     if isinstance(op, reduction.ReduceExtreme):
         combine, start = partial(op.extreme_formula, op.is_max), op.start(op.is_max)
@@ -82,28 +82,19 @@ def argmax(op: reduction.ArgMax, b: Builder) -> Value:
 @lowers(contraction.MatMul)
 def matmul(op: contraction.MatMul, b: Builder) -> Value:
     """result[n, i, j] = the sum over k of (a[n, i, k] - a_zp) * (b[n, k, j] - b_zp)."""
-    type = working_type(op.element_type)
-    lhs, rhs = centred(b, op.a, op.a_zp, type), centred(b, op.b, op.b_zp, type)
-    (batch, rows, depth), (rhs_batch, rhs_depth, columns) = b.shape(lhs), b.shape(rhs)
-
-    def term(i: Indices, k: Indices) -> Scalar:
-        n, row, column = i
-        x, y = b.extract(lhs, [n, row, *k]), b.extract(rhs, [n, *k, column])
-        return x.to(type) * y.to(type)
-
-    sizes = [b.equal(batch, rhs_batch), rows, columns]
-    total = b.sum(sizes, [b.equal(depth, rhs_depth)], type, term)
-    return b.convert(total, op.element_type)
+    type = op.working_type
+    factors = centred(b, op.a, op.a_zp, type), centred(b, op.b, op.b_zp, type)
+    return b.convert(b.contract(factors, [(0, 1, 3), (0, 3, 2)], 3, type), op.element_type)
 
 
-def positions(b: Builder, image: Value, windows: Sequence[AnyWindow], extents: Indices) -> Sizes:
+def positions(b: Builder, image: Value, windows: Sequence[Window], extents: Indices) -> Sizes:
     """The batch size, and how many windows fit in each dimension of the image."""
     batch, *sizes, _ = b.shape(image)
     return [batch, *map(window_positions, windows, sizes, extents)]
 
 
 def pixel(
-    b: Builder, image: Value, windows: Sequence[AnyWindow], i: Indices, k: Indices, fill: Scalar
+    b: Builder, image: Value, windows: Sequence[Window], i: Indices, k: Indices, fill: Scalar
 ) -> Scalar:
     """Element `k` of window `i`, which begins with the batch and ends with the channel."""
     return in_window(b, image, [Window(), *windows, Window()], i, [ZERO, *k, ZERO], fill)
@@ -125,32 +116,24 @@ def _with_bias(op: contraction.Convolving, b: Builder, total: Value) -> Value:
 
 def _factors(op: contraction.Convolving, b: Builder) -> tuple[Value, Value, Scalar]:
     """The image and the weights without their zero points, and the 0 that sums start from."""
-    type = working_type(op.element_type)
+    type = op.working_type
     image = centred(b, op.input, op.input_zp, type)
     return image, centred(b, op.weight, op.weight_zp, type), constant(0, type)
 
 
 def _convolve(
-    op: contraction.Convolving, b: Builder, windows: Sequence[AnyWindow], is_mirrored: bool
+    op: contraction.Convolving, b: Builder, windows: Sequence[Window], mirrored: Sequence[int] = ()
 ) -> Value:
-    image, weight, zero = _factors(op, b)
-    filters, *extents, channels = b.shape(weight)
-
-    def term(i: Indices, k: Indices) -> Scalar:
-        (*at, f), (*inside, c) = i, k
-        taps = [n - 1 - x for n, x in zip(extents, inside, strict=True)] if is_mirrored else inside
-        x = pixel(b, image, windows, [*at, c], inside, zero)
-        return x * b.extract(weight, [f, *taps, c]).to(zero.type)
-
-    summed = [*extents, b.equal(channels, b.shape(image)[-1])]
-    total = b.sum([*positions(b, image, windows, extents), filters], summed, zero.type, term)
-    return _with_bias(op, b, total)
+    image, weight, _ = _factors(op, b)
+    channels_last = 0, op.spatial + 1, *range(1, op.spatial + 1)
+    layout = ConvLayout(channels_last, channels_last, channels_last)
+    return _with_bias(op, b, convolved(b, image, weight, layout, windows, mirrored))
 
 
 @lowers(contraction.Convolving)
 def convolution(op: contraction.Convolving, b: Builder) -> Value:
     """result[n, i, f] = bias[f] + the sum over k and c of (window i)[k, c] * weight[f, k, c]."""
-    return _convolve(op, b, op.windows, is_mirrored=False)
+    return _convolve(op, b, op.windows)
 
 
 @lowers(contraction.TransposeConv2D)
@@ -159,8 +142,8 @@ def transposed_convolution(op: contraction.TransposeConv2D, b: Builder) -> Value
     for size in b.shape(op.input)[1:3]:
         b.require(size > 0, "has an empty image")
     rows = zip(b.shape(op.weight)[1:3], op.out_pad[::2], op.out_pad[1::2], op.stride, strict=True)
-    windows = [DynamicWindow(1, n - 1 + low, n - 1 + high, step, 1) for n, low, high, step in rows]
-    return _convolve(op, b, windows, is_mirrored=True)
+    windows = [Window(1, n - 1 + low, n - 1 + high, step, 1) for n, low, high, step in rows]
+    return _convolve(op, b, windows, mirrored=(0, 1))
 
 
 @lowers(contraction.DepthwiseConv2D)

@@ -13,7 +13,7 @@ from refc.codegen.machine import ANY_GPU
 from refc.dialects import flow, linalg
 from refc.dialects.core.op import ops_of, yielded
 from refc.dialects.core.types import type_of
-from refc.dialects.upstream.expressions import expression_of
+from refc.dialects.upstream.arith import expression_of
 from tests.support import after, lowered, op_names
 
 F32, BF16, I8, I32 = np.float32, jnp.bfloat16, np.int8, np.int32

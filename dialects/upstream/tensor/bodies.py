@@ -5,9 +5,9 @@ may also assert, and read tensors at any index. Each of those becomes a `Check`.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from xdsl.ir import Block
@@ -20,12 +20,15 @@ from refc.dialects.core.kinds import INT
 from refc.dialects.core.op import Op, Property, Value, ops_of, yielded
 from refc.dialects.core.types import INDEX, ElementType, Shape
 from refc.dialects.scalar.elementwise import ElementwiseOp
+from refc.dialects.scalar.evaluation import evaluate
 from refc.dialects.scalar.expression import (
     TRUE,
     ZERO,
     Accumulator,
+    Captured,
     Index,
     Loop,
+    Read,
     Scalar,
     captured,
     constant,
@@ -37,7 +40,8 @@ from refc.dialects.scalar.expression import (
 )
 from refc.dialects.scalar.ranges import bounds, within
 from refc.dialects.upstream import arith, cf, scf, tensor
-from refc.dialects.upstream.expressions import evaluate_in, expression_of, loop_grid
+from refc.dialects.upstream.arith import expression_of
+from refc.dialects.upstream.tensor import gather
 from refc.elements import Array
 from refc.errors import failed_assertion
 
@@ -202,3 +206,23 @@ def check_body(
 
 def _listed(types: Sequence[ElementType]) -> str:
     return f"({', '.join(map(str, types))})"
+
+
+def evaluate_in(
+    env: Interpreter, roots: Sequence[Scalar], known: Mapping[Scalar, Any]
+) -> list[Array]:
+    """Evaluates expressions whose reads and captured scalars are values of the interpreter."""
+
+    def resolve(node: Scalar, args: list[Array]) -> Any:
+        if isinstance(node, Read):
+            return gather(env[node.tensor], args)
+        assert isinstance(node, Captured), node
+        return env[node.value]
+
+    return evaluate(roots, known, resolve)
+
+
+def loop_grid(loops: Sequence[Scalar], sizes: Sequence[int]) -> dict[Scalar, Array]:
+    """Gives each loop counter its range along an axis of its own, for `evaluate_in`."""
+    axes = zip(loops, np.indices(sizes, np.int64, sparse=True), strict=True)
+    return {counter: axis for counter, axis in axes if counter.known is None}

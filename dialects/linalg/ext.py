@@ -11,7 +11,8 @@ from refc.dialects.linalg.evaluation import run_sort
 from refc.dialects.linalg.generic import Structured, Yield
 from refc.dialects.linalg.nest import Nest, accumulators, loops_over
 from refc.dialects.scalar.expression import Scalar
-from refc.dialects.upstream.expressions import expression_of, lift
+from refc.dialects.upstream.arith import expression_of
+from refc.dialects.upstream.expressions import lift
 from refc.dialects.upstream.tensor import Sized, dynamic_sizes
 
 

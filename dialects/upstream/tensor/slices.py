@@ -9,6 +9,7 @@ from xdsl.parser import Parser
 
 from refc.dialects.core import syntax
 from refc.dialects.core.constraints import (
+    checked_shape,
     joined_shape,
     rank_of,
     require_shape,
@@ -22,6 +23,7 @@ from refc.dialects.core.kinds import INT, INTS, read_int
 from refc.dialects.core.op import Body, Op, Operand, Operands, Property, Terminator, Value
 from refc.dialects.core.traits import WRITES_MEMORY
 from refc.dialects.core.types import INDEX, ElementType, element_of, type_of
+from refc.dialects.core.windows import padded
 from refc.dialects.scalar.expression import (
     Index,
     Scalar,
@@ -29,7 +31,6 @@ from refc.dialects.scalar.expression import (
     constant,
 )
 from refc.dialects.scalar.ranges import within
-from refc.dialects.upstream.bodies import STATIC, Iteration, Scope, check_body, symbolic_sizes
 from refc.dialects.upstream.mixed_lists import (
     DYNAMIC,
     check_indices,
@@ -40,6 +41,13 @@ from refc.dialects.upstream.mixed_lists import (
 )
 from refc.dialects.upstream.scf import parse_block
 from refc.dialects.upstream.tensor import parse_tensor_type
+from refc.dialects.upstream.tensor.bodies import (
+    STATIC,
+    Iteration,
+    Scope,
+    check_body,
+    symbolic_sizes,
+)
 from refc.elements import Array
 
 _LISTS = ("offsets", "sizes", "strides")
@@ -263,17 +271,10 @@ class Pad(Op):
     def evaluate(self, env: Interpreter) -> Any:
         x, low = env[self.source], mixed(self.static_low, env.ints(self.low))
         high = mixed(self.static_high, env.ints(self.high))
-        shape = list(map(sum, zip(low, x.shape, high, strict=True)))
-        if min(shape, default=0) < 0:
-            raise self.runtime_error(f"has the negative size {min(shape)}")
+        shape = checked_shape(self, list(map(sum, zip(low, x.shape, high, strict=True))))
         iteration = Iteration(self, Scope.of(env), list(map(constant, shape)))
-        result = iteration.evaluate(env, self.padding(iteration, low)[1])[0].copy()
-        # A negative padding cuts the source, so only the part where the two overlap is copied.
-        target = _view(result, (slice(max(n, 0), None) for n in low))
-        source = _view(x, (slice(max(-n, 0), None) for n in low))
-        overlap = tuple(map(slice, map(min, target.shape, source.shape)))
-        target[overlap] = source[overlap]
-        return result
+        [fill] = iteration.evaluate(env, self.padding(iteration, low)[1])
+        return padded(x, fill, low, high, [0] * x.ndim)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:

@@ -8,17 +8,23 @@ from xdsl.ir import Operation
 from xdsl.parser import Parser
 
 from refc.dialects.core import syntax
-from refc.dialects.core.constraints import equal_size, same_element
+from refc.dialects.core.constraints import checked_shape, equal_size, same_element
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.op import Body, Op, Operand, Operands, Value
 from refc.dialects.core.types import INDEX, ElementType, element_of, type_of
 from refc.dialects.scalar.expression import constant
 from refc.dialects.upstream import tensor
-from refc.dialects.upstream.bodies import STATIC, Iteration, Scope, check_body, symbolic_sizes
 from refc.dialects.upstream.mixed_lists import parse_mixed
 from refc.dialects.upstream.scf import parse_block
 from refc.dialects.upstream.tensor import Sized
-from refc.dialects.upstream.tensor_slices import Yield
+from refc.dialects.upstream.tensor.bodies import (
+    STATIC,
+    Iteration,
+    Scope,
+    check_body,
+    symbolic_sizes,
+)
+from refc.dialects.upstream.tensor.slices import Yield
 
 
 class InitTensor(Op):
@@ -95,9 +101,7 @@ class Reshape(Op):
         equal_size(self, type_of(self.source).count, self.type.count)
 
     def evaluate(self, env: Interpreter) -> Any:
-        x, shape = env[self.source], env[self.shape].tolist()
-        if min(shape, default=0) < 0:
-            raise self.runtime_error(f"has the negative size {min(shape)}")
+        x, shape = env[self.source], checked_shape(self, env[self.shape].tolist())
         env.require_equal(self, x.size, math.prod(shape))
         return x.reshape(shape)
 

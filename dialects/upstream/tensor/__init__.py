@@ -11,6 +11,7 @@ from xdsl.parser import AttrParser, Parser, UnresolvedOperand
 from xdsl.printer import Printer
 
 from refc.dialects.core import syntax
+from refc.dialects.core.constraints import checked_shape
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INT, list_kind, read_int, read_ints, read_list
 from refc.dialects.core.op import Op, Operand, Operands, OpT, Property, Value
@@ -43,12 +44,11 @@ class Sized(Op):
         types = [size.type for size in self.group("sizes")]
         self.require(types == [INDEX] * count, "it has an index for each dynamic dimension")
 
-    def shape(self, env: Interpreter) -> list[int]:
+    def shape(self, env: Interpreter) -> tuple[int, ...]:
         dynamic = iter(env.ints(self.dynamic_sizes(0)))
-        shape = [next(dynamic) if size is None else size for size in self.type.shape]
-        if min(shape, default=0) < 0:
-            raise self.runtime_error(f"has the negative size {min(shape)}")
-        return shape
+        return checked_shape(
+            self, [next(dynamic) if size is None else size for size in self.type.shape]
+        )
 
 
 def dynamic_sizes(value: Value) -> Sequence[Value]:
@@ -282,9 +282,7 @@ class ExpandShape(Regrouping):
 
     def evaluate(self, env: Interpreter) -> Any:
         x = env[self.source]
-        shape = self.expanded(x.shape, env.ints(self.output_shape))
-        if min(shape, default=0) < 0:
-            raise ValueError(f"the shape {shape} has a negative size")
+        shape = checked_shape(self, self.expanded(x.shape, env.ints(self.output_shape)))
         env.require_equal(self, x.shape, tuple(self.merged(shape)))
         return x.reshape(shape)
 
