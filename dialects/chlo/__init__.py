@@ -1,4 +1,4 @@
-"""CHLO: the ops that frameworks emit beside StableHLO, each in terms of simpler ones."""
+"""This package defines CHLO, the ops that frameworks emit beside StableHLO."""
 
 from refc.dialects.chlo.broadcasting import *
 from refc.dialects.chlo.ragged_dot import *

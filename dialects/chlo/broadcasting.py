@@ -1,4 +1,4 @@
-"""`chlo.broadcast_*`: an elementwise op whose operands first stretch to a common shape."""
+"""This module defines `chlo.broadcast_*`, whose operands first stretch to a common shape."""
 
 from typing import Any, Self
 
@@ -27,12 +27,12 @@ ORDERING = enumeration(
 
 
 class Broadcasting(Elementwise):
-    """Comes before the plain op among the bases, and takes that op's formula."""
+    """This class comes before the plain op among the bases, and takes that op's formula."""
 
     broadcast_dimensions = Property(INTS, default=())
 
     def placement(self, operand: Value) -> Dims:
-        """The result's dimension for each of the operand's. By default the last ones line up."""
+        """Returns the result's dimension for each of the operand's. By default the last line up."""
         rank = rank_of(operand)
         if self.broadcast_dimensions and rank < self.type.rank:
             return self.broadcast_dimensions

@@ -1,4 +1,4 @@
-"""CHLO's constants and functions: the kinds of element that each takes, and its formulas."""
+"""This module defines CHLO's constants and functions, with the formulas of each."""
 
 import math
 
@@ -53,7 +53,7 @@ define(Unary, "chlo._asin_acos_kernel", "c", *[complex_functions.asin_acos_kerne
 define(Unary, "chlo.erf", "f", "erf")
 define(Unary, "chlo.erfc", "f", "erfc")
 define(Unary, "chlo.erf_inv", "f", special.erf_inv)
-define(Unary, "chlo.bessel_i1e", "fc", special.bessel_i1e)  # CHLO gives no complex meaning
+define(Unary, "chlo.bessel_i1e", "fc", special.bessel_i1e)  # CHLO gives it no complex meaning.
 define(Unary, "chlo.lgamma", "f", gamma.lgamma)
 define(Unary, "chlo.digamma", "f", gamma.digamma)
 define(Binary, "chlo.polygamma", "f", gamma.polygamma)

@@ -1,4 +1,4 @@
-"""`chlo.ragged_dot`: a `dot_general` with one dimension of `lhs` cut into consecutive groups.
+"""This module defines `chlo.ragged_dot`, a `dot_general` with one dimension cut into groups.
 
     that dimension is   lhs        rhs           result        a group
     free (m)            [b, m, k]  [g, b, k, n]  [b, m, n]     has a matrix of its own
@@ -38,7 +38,10 @@ class RaggedDimensions:
 
 
 class Loops(NamedTuple):
-    """The loop of each dimension. Batches, free dimensions and sums are numbered in that order."""
+    """Gives each dimension its loop.
+
+    Batches, free dimensions and sums are numbered in that order.
+    """
 
     lhs: Dims
     rhs: Dims
@@ -47,7 +50,7 @@ class Loops(NamedTuple):
     ragged: int
 
 
-GROUP = -1  # the loop over groups
+GROUP = -1  # This stands for the loop over groups.
 RAGGED = record("ragged_dot", RaggedDimensions, dialect="chlo")
 PRECISION = enumeration("precision", "DEFAULT", "HIGH", "HIGHEST", dialect="chlo")
 
@@ -57,7 +60,7 @@ class RaggedDot(Op):
     print = Operation.print
     lhs = Operand()
     rhs = Operand()
-    sizes = Operand()  # of the groups
+    sizes = Operand()  # These are the sizes of the groups.
     ragged_dot_dimension_numbers = Property(RAGGED)
     precision_config = Property(list_kind(PRECISION), default=())
 
@@ -125,7 +128,7 @@ class RaggedDot(Op):
         groups = (ends[..., None, :] <= np.arange(lengths[loops.ragged])[:, None]).sum(-1)
 
         def only(g: int, x: Any, x_loops: Any) -> Any:
-            """`x`, with 0 outside the group."""
+            """Returns `x` with 0 outside the group."""
             dims = [x_loops.index(n) for n in (*loops.group_sizes[:-1], loops.ragged)]
             spread = np.expand_dims(groups.transpose(np.argsort(dims)), others(x.ndim, dims))
             return np.where(spread == g, x, np.zeros((), x.dtype))

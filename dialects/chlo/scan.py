@@ -1,4 +1,4 @@
-"""`chlo.scan`: a loop along one dimension that carries values and stacks what each step gives."""
+"""This module defines `chlo.scan`, a loop that carries values and stacks what each step gives."""
 
 from typing import Any, Self
 
@@ -20,7 +20,7 @@ from refc.dialects.stablehlo.common import Return, same_type
 
 __all__ = ["Scan"]
 
-_RESULT_SIZES = "resultSegmentSizes"  # redundant, since there is a carry for each init
+_RESULT_SIZES = "resultSegmentSizes"  # It is redundant, since each init has a carry.
 
 
 class Scan(Op):
@@ -34,7 +34,7 @@ class Scan(Op):
     dimension = Property(INT)
     scan_dim_size = Property(INT, default=-1)
     is_reverse = Property(FLAG, default=False)
-    is_associative = Property(FLAG, default=False)  # the steps run in order all the same
+    is_associative = Property(FLAG, default=False)  # The steps run in order all the same.
     body = Body()
 
     @property
@@ -43,7 +43,7 @@ class Scan(Op):
 
     @property
     def stated_lengths(self) -> list[int]:
-        """How many steps there are, according to the attribute and to the outputs' types."""
+        """Returns the number of steps according to the attribute and to each output's type."""
         lengths = [shape_of(output)[self.dimension] for output in self.outputs]
         return [n for n in (self.scan_dim_size, *lengths) if n is not None and n >= 0]
 

@@ -1,4 +1,4 @@
-"""`chlo.top_k`: the start of a stable sort along the last dimension, and where it came from."""
+"""This module defines `chlo.top_k`, which takes the start of a stable sort of the last axis."""
 
 from typing import Any, Self
 
@@ -46,8 +46,8 @@ class TopK(Op):
     operand = Operand()
     k = Property(INT, keyword="k")
     is_stable = Property(FLAG, keyword="is_stable", default=True)
-    largest = Property(FLAG, keyword="largest", default=True)  # which only mhlo.topk has
-    sorts = Property(FLAG, default=False, key="refc.sorts")  # how it is lowered, and no more
+    largest = Property(FLAG, keyword="largest", default=True)  # Only mhlo.topk has this.
+    sorts = Property(FLAG, default=False, key="refc.sorts")  # This changes only how it is lowered.
 
     def check(self) -> None:
         shape, element = shape_of(self.operand), element_of(self.operand)
@@ -77,7 +77,7 @@ class TopK(Op):
 
 
 class DynamicTopK(CustomCall):
-    """`chlo.top_k`, with k as its second operand."""
+    """Computes `chlo.top_k`, with k as its second operand."""
 
     targets = ("stablehlo.dynamic_top_k",)
 

@@ -91,13 +91,13 @@ def checked_shape(op: Op, sizes: Sequence[int]) -> tuple[int, ...]:
 
 
 def literal(value: Value) -> DenseAttr | None:
-    """What a constant holds."""
+    """Returns the elements of a value if a constant defines it."""
     op = value.owner
     held = op.properties.get("value") if isinstance(op, Op) and op.is_pure else None
     return held if isinstance(held, DenseAttr) else None
 
 
 def known_integers(value: Value) -> Shape:
-    """The numbers of a checked shape operand, or None for each if it is no constant."""
+    """Returns the elements of a short integer tensor, or None for each if it is no constant."""
     held = literal(value)
     return tuple(map(int, held.array.flat)) if held else (None,) * (type_of(value).count or 0)

@@ -18,13 +18,13 @@ def padded_size(size: int, low: int, high: int, interior: int) -> int:
 def padded(
     x: Array, value: Any, low: Sequence[int], high: Sequence[int], interior: Sequence[int]
 ) -> Array:
-    """`stablehlo.pad`, but empty where a negative padding takes more than there is."""
+    """Computes `stablehlo.pad`, but gives an empty array where the padding cuts too much."""
     if not any((*low, *high, *interior)):
         return x
     shape, placed, kept = [], [], []
     for size, before, after, gap in zip(x.shape, low, high, interior, strict=True):
         total, step = max(padded_size(size, before, after, gap), 0), gap + 1
-        first = max(-(before // step), 0)  # the elements that a negative padding leaves
+        first = max(-(before // step), 0)  # A negative padding cuts the elements before this one.
         count = max(min(size, (total - 1 - before) // step + 1) - first, 0)
         start = before + first * step
         shape.append(total)
@@ -53,13 +53,13 @@ class Window(NamedTuple):
         base_dilations: Sequence[int],
         dilations: Sequence[int],
     ) -> list["Window"]:
-        """From an op's properties, any of which may be left out."""
+        """Returns a window for each dimension from an op's properties, which may be left out."""
         ones, pads = (1,) * rank, padding or ((0, 0),) * rank
         rows = zip(strides or ones, pads, base_dilations or ones, dilations or ones, strict=True)
         return [Window(stride, *pad, base, dilation) for stride, pad, base, dilation in rows]
 
     def positions(self, size: int | None, extent: int | None) -> int | None:
-        """How many windows of `extent` elements fit in `size`."""
+        """Returns how many windows of `extent` elements fit in `size`."""
         if size is None or extent is None:
             return None
         room = self.low + max((size - 1) * self.base_dilation + 1, 0) + self.high
@@ -68,11 +68,11 @@ class Window(NamedTuple):
 
 
 def sliding(x: Array, fill: Any, windows: Sequence[Window], extents: Sequence[int]) -> Array:
-    """A view with a dimension for each of `x`'s to choose the window, then one to move within."""
+    """Returns a view whose first dimensions choose a window, and whose others move within it."""
     counts = [
         w.positions(size, n) or 0 for w, size, n in zip(windows, x.shape, extents, strict=True)
     ]
-    spend(math.prod((*counts, *extents)) * x.itemsize)  # those who read the view copy it
+    spend(math.prod((*counts, *extents)) * x.itemsize)  # Whoever reads the view copies it.
     low, high = tuple(w.low for w in windows), tuple(w.high for w in windows)
     x = padded(x, fill, low, high, tuple(w.base_dilation - 1 for w in windows))
     # A jump past the end is never taken, and might not fit in 64 bits.

@@ -1,4 +1,4 @@
-"""Loops over tensors: the ops, and the `Nest` that passes see in place of an op."""
+"""This package defines linalg's loops over tensors, and the `Nest` that passes see of an op."""
 
 from refc.dialects.linalg.ext import Scatter, Sort
 from refc.dialects.linalg.generic import Fill, Generic, Index, Structured, Yield

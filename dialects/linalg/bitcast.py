@@ -14,7 +14,7 @@ from refc.elements import Array
 
 
 class Bitcast(Sized):
-    """An input's `flow.tensor.bitcast`. Narrow types are packed, the lowest bits first."""
+    """Reads a tensor's bits as another type. Narrow types are packed, the lowest bits first."""
 
     name = "linalg_ext.bitcast"
     print = Operation.print

@@ -1,4 +1,4 @@
-"""The linalg ops that name dimensions in place of maps, and `linalg.map`."""
+"""This module defines the linalg ops that name dimensions in place of maps, and `linalg.map`."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
@@ -30,7 +30,7 @@ def _without(op: Op, rank: int, dimensions: Sequence[int]) -> AffineMap:
 
 class _Moving(Looping):
     arity = 1
-    has_more_regions = True  # the generic syntax spells out the body that the name implies
+    has_more_regions = True  # The generic syntax spells out the body that the name implies.
 
     def step(self, iteration: Iteration, xs: Sequence[Scalar]) -> Sequence[Scalar]:
         self.require(xs[0].type is self.element_type, "the element type is kept")
@@ -58,9 +58,9 @@ class Broadcast(_Moving):
 
 
 class _WithPayload(WithBody):
-    """Its body follows it, or is one op that it names first: `{ arith.addf }`."""
+    """The body follows this op, or is one op that it names first, as in `{ arith.addf }`."""
 
-    passes_outs: ClassVar[bool]  # to that op, ahead of the ins
+    passes_outs: ClassVar[bool]  # The named op takes the outs too, ahead of the ins.
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:

@@ -1,4 +1,7 @@
-"""linalg's elementwise ops. A function is the name of an op, or an attribute of one."""
+"""This module defines linalg's elementwise ops.
+
+The op's name or an attribute gives the function.
+"""
 
 import re
 from collections.abc import Callable, Sequence
@@ -58,7 +61,7 @@ _FUNCTIONS = {
 
 
 def _function_in(attribute: Attribute) -> str | None:
-    """From `#linalg.binary_fn<add>` and the like."""
+    """Returns the function that an attribute such as `#linalg.binary_fn<add>` names."""
     words = re.findall(r"\w+", str(attribute))
     return words[-1] if words and words[-1] in _FUNCTIONS else None
 
@@ -69,8 +72,8 @@ _FUNCTION = Kind[str]("a function that refc knows", _function_in, StringAttr)
 class _Elementwise(Named):
     """An operand without dimensions stands for all elements."""
 
-    function: Any  # its name
-    converts = False  # its operands to the type of its result
+    function: Any  # This is a key of `_FUNCTIONS`.
+    converts = False  # The op converts its operands to its result's type first.
     indexing_maps = Option(MAPS, "indexing_maps")
 
     @property

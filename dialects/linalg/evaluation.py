@@ -1,4 +1,4 @@
-"""Runs a nest on NumPy arrays, with each loop as one axis."""
+"""This module runs a nest on NumPy arrays, with each loop as one axis."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,12 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from refc.dialects.core.algorithms import (
-    collision_free_rounds,
-    contract,
-    fold,
-    sort_along,
-)
+from refc.dialects.core.algorithms import collision_free_rounds, contract, fold, sort_along
 from refc.dialects.core.allowance import BYTES_PER_STEP, spend
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.types import ElementType
@@ -22,7 +17,8 @@ from refc.dialects.scalar.primitives import compute, converted
 from refc.dialects.upstream.tensor.bodies import evaluate_in, loop_grid
 from refc.elements import Array
 
-Step = Callable[[Sequence[Array], Any], list[Array]]  # from what is held, and an index of points
+# A step takes the totals so far, and the points to visit.
+Step = Callable[[Sequence[Array], Any], list[Array]]
 
 
 def run_sort(
@@ -95,7 +91,7 @@ def _contract(
 def _stepper(
     nest: Nest, env: Interpreter, everywhere: Callable[[Sequence[Scalar]], list[Array]]
 ) -> Step:
-    """Computes up front all that does not depend on the accumulators."""
+    """Returns a step for which all that does not depend on the accumulators is computed already."""
     dependent: set[Scalar] = set()
     for node in nodes(nest.values):
         if isinstance(node, Accumulator) or not dependent.isdisjoint(node.args):

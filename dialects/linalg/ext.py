@@ -1,4 +1,4 @@
-"""Scatter and sort, which `linalg.generic` cannot express."""
+"""This module defines scatter and sort, which `linalg.generic` cannot express."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -49,7 +49,10 @@ class Scatter(Structured):
 
 
 class Sort(Sized):
-    """A stable sort. The comparator takes two elements of each input, and yields `precedes`."""
+    """Sorts stably.
+
+    The comparator takes two elements of each input, and says if the first go first.
+    """
 
     name = "linalg_ext.sort"
     result_count = None

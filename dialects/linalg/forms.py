@@ -16,7 +16,7 @@ from refc.dialects.upstream.tensor.slices import checked_index
 
 
 class CheckedExtract(tensor.Extract):
-    """An input's `tensor.extract`, for which an index out of range is an error."""
+    """Reads an element for an input's `tensor.extract`. An index out of range is an error."""
 
     name = "linalg_ext.extract"
 
@@ -25,7 +25,7 @@ class CheckedExtract(tensor.Extract):
 
 
 class CastingFill(Named):
-    """A `linalg.fill` whose value is not of the elements' type."""
+    """Fills a tensor for a `linalg.fill` whose value must first be converted."""
 
     name = "linalg_ext.fill"
     arity = 1

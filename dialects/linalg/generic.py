@@ -1,13 +1,11 @@
-"""`linalg.generic` and the ops around it, in MLIR's syntax."""
+"""This module defines `linalg.generic` and the ops around it, in MLIR's syntax."""
 
 from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 from xdsl.ir import Attribute
-from xdsl.ir.affine import (
-    AffineDimExpr,
-)
+from xdsl.ir.affine import AffineDimExpr
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
@@ -43,7 +41,7 @@ class Yield(Terminator):
 
 
 class Index(LoopIndex):
-    """The counter of one loop of the enclosing `linalg.generic`."""
+    """Gives the counter of one loop of the enclosing `linalg.generic`."""
 
     name = "linalg.index"
 
@@ -51,7 +49,7 @@ class Index(LoopIndex):
         parent = self.parent_op()
         if isinstance(parent, Generic):
             fits = 0 <= self.dim < len(parent.iterator_types)
-        else:  # an op of the input checks its own body
+        else:  # An op of the input checks its own body.
             fits = self.dim >= 0 and bool(parent and parent.dialect_name().startswith("linalg"))
         self.require(fits and self.result.type is INDEX, "it gives the index of an enclosing loop")
 
@@ -64,7 +62,7 @@ class Index(LoopIndex):
 
 
 class Structured(Sized):
-    """An op that is one loop nest, with a result shaped like each of its `outs`."""
+    """Computes one loop nest, with a result shaped like each of its `outs`."""
 
     result_count = None
     terminator = Yield
@@ -126,7 +124,8 @@ class Fill(Sized):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        if parser.parse_optional_punctuation("("):  # until 2022, `(%x, %out) : A, B -> B`
+        # Until 2022 the syntax was `(%x, %out) : A, B -> B`.
+        if parser.parse_optional_punctuation("("):
             operands = syntax.parse_operands(parser)
             parser.parse_punctuation(")")
             return syntax.parse_rest(cls, parser, operands, {})
@@ -140,7 +139,7 @@ class Fill(Sized):
 
 
 class Generic(Structured):
-    """A map or a reduction. Its parallel loops come first, and index the outs in order."""
+    """Computes a map or a reduction. Its parallel loops come first, and index the outs in order."""
 
     name = "linalg.generic"
     ins = Operands()
@@ -174,7 +173,7 @@ class Generic(Structured):
 
     @property
     def nest(self) -> Nest:
-        """Many passes ask for it, so it is kept until what it was read from changes."""
+        """Returns the op as a nest, which is cached until the op or its operands change."""
         sources = self._sources()
         if self._kept is None or self._kept[0] != sources:
             self._kept = sources, self._read_nest()

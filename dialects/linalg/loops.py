@@ -1,4 +1,4 @@
-"""`linalg.generic` in full: loops in any order, any maps, and outs that are read."""
+"""This module defines an input's `linalg.generic`, whose loops and maps may have any form."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
@@ -21,13 +21,7 @@ from refc.dialects.linalg.evaluation import run_nest
 from refc.dialects.linalg.generic import parse_ins_and_outs
 from refc.dialects.linalg.nest import Nest, accumulators
 from refc.dialects.linalg.sums import with_wide_totals
-from refc.dialects.scalar.expression import (
-    Accumulator,
-    Scalar,
-    nodes,
-    read,
-    substitute,
-)
+from refc.dialects.scalar.expression import Accumulator, Scalar, nodes, read, substitute
 from refc.dialects.scalar.primitives import converted
 from refc.dialects.upstream.affine import MAP, affine
 from refc.dialects.upstream.tensor.bodies import STATIC, Check, Iteration, Scope, check_body
@@ -45,7 +39,7 @@ def _bare(indices: Sequence[AffineExpr]) -> list[int]:
 
 
 class DestinationStyle(Op):
-    """An op with `ins`, and a result of the type of each of its `outs`."""
+    """Takes `ins`, and gives a result of the type of each of its `outs`."""
 
     print = Operation.print
     result_count = None
@@ -58,7 +52,7 @@ class DestinationStyle(Op):
 
     @classmethod
     def parse_operands(cls, parser: Parser, attributes: dict[str, Attribute]) -> Self:
-        """`{attributes} keyword = value ins(...) outs(...) keyword = value {attributes}`."""
+        """Parses `{attributes} keyword = value ins(...) outs(...) keyword = value {attributes}`."""
         attributes |= syntax.parse_keywords(cls, parser) | parser.parse_optional_attr_dict()
         ins, outs = parse_ins_and_outs(parser)
         attributes |= syntax.parse_keywords(cls, parser)
@@ -87,7 +81,7 @@ class Looping(DestinationStyle):
     The loops that an out's map leaves out run in order, so iterator types add nothing.
     """
 
-    arity: ClassVar[int | None] = None  # of an op with one out
+    arity: ClassVar[int | None] = None  # An op that sets this has that many ins, and one out.
 
     @property
     def maps(self) -> Sequence[AffineMap]:
@@ -183,7 +177,7 @@ class _Outputs:
         ]
 
     def _is_covered(self, n: int) -> bool:
-        """Whether the kept loops reach each element exactly once."""
+        """Returns whether the kept loops reach each element exactly once."""
         indices, shape = self.maps[n], type_of(self.op.outs[n]).shape
         units = list(zip(indices, shape, strict=True)).count((AffineConstantExpr(0), 1))
         return len(set(_bare(indices))) + units == len(indices)
@@ -193,7 +187,7 @@ class _Outputs:
         return {node.position for node in found if isinstance(node, Accumulator)}
 
     def groups(self) -> list[OutputGroup]:
-        """One that nothing uses, such as the index beside a maximum, is not computed."""
+        """Groups the outs, without those that nothing uses, such as the index beside a maximum."""
         needed = {n for n, result in enumerate(self.op.results) if result.uses}
         needed = needed or set(range(len(self.held)))
         while more := self._totals_in(list(needed)) - needed:
@@ -242,7 +236,7 @@ class WithBody(Looping):
 
 
 class Loops(WithBody):
-    """What a `linalg.generic` of the input is read as. refc's own is a special case of it."""
+    """Stands for an input's `linalg.generic`. refc's own op is a special case of it."""
 
     name = "linalg_ext.generic"
     indexing_maps = Property(MAPS)

@@ -1,4 +1,4 @@
-"""linalg's named products, convolutions and poolings: each is some maps and a step."""
+"""This module defines linalg's named products, convolutions and poolings, by maps and a step."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -27,16 +27,16 @@ def define(base: type[Op], name: str, **members: Any) -> None:
 
 
 class Named(Looping):
-    has_more_regions = True  # the generic syntax spells out the body that the name implies
+    has_more_regions = True  # The generic syntax spells out the body that the name implies.
     is_unsigned = Property(_IS_UNSIGNED, default=False, key="cast")
 
     def converted(self, x: Scalar) -> Scalar:
-        """In the result's element type, by the `arith` conversion that MLIR would choose."""
+        """Converts `x` to the result's element type, with the `arith` op that MLIR would choose."""
         type = self.element_type
         if type is BOOL and x.type.kind in "iu":
             return (x & 1).eq(1)
         if not self.is_unsigned:
-            is_negated = x.type is BOOL and type.kind in "if"  # a signed i1 is 0 or -1
+            is_negated = x.type is BOOL and type.kind in "if"  # A signed i1 is 0 or -1.
             return select(x, constant(-1, type), 0) if is_negated else x.to(type)
         if x.type.is_float and type.kind == "i":
             return x.to(integer_type(type.bits, signed=False)).to(type)
@@ -44,9 +44,9 @@ class Named(Looping):
 
 
 class Product(Named):
-    """out += lhs * rhs, in the type of out. Two more ins are the zero points of those."""
+    """Computes out += lhs * rhs in the type of out. Two more ins are the factors' zero points."""
 
-    letters: ClassVar[Sequence[str]]  # the loops that index lhs, rhs and out
+    letters: ClassVar[Sequence[str]]  # These name the loops that index lhs, rhs and out.
     indexing_maps = Option(MAPS, "indexing_maps")
 
     @property
@@ -140,7 +140,7 @@ for _layout in (
 
 
 class Pooling(Convolution):
-    """Its second operand only gives the window's shape."""
+    """Combines a window of the image. The second operand only gives the window's shape."""
 
     arity = 2
     primitive: ClassVar[str]

@@ -1,4 +1,4 @@
-"""A loop nest as expressions: what a `linalg.generic` or a scatter computes."""
+"""This module defines `Nest`, which says as expressions what a `linalg` op computes."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def accumulators(types: Sequence[ElementType]) -> list[Scalar]:
     return list(map(_accumulator, count(), types))
 
 
-@lru_cache(maxsize=1024)  # which keeps these nodes, where each nest would make them anew
+@lru_cache(maxsize=1024)  # The cache keeps these nodes alive from one nest to the next.
 def _accumulator(position: int, type: ElementType) -> Scalar:
     return Accumulator(type, (), position)
 
@@ -69,12 +69,12 @@ class Nest:
 
     @cached_property
     def loops(self) -> tuple[Index, ...]:
-        """A loop of size 1 is the constant 0."""
+        """Returns the loop counters. The counter of a loop of size 1 is the constant 0."""
         return loops_over(self.sizes)
 
     @property
     def index(self) -> tuple[Index, ...]:
-        """Where the outputs are written."""
+        """Returns the index at which the outputs are written."""
         return self.target if self.destinations else self.loops[: self.parallel]
 
     @property
@@ -114,12 +114,13 @@ class Nest:
 
 
 def combiners(steps: Sequence[Scalar]) -> list[tuple[str, Scalar]] | None:
-    """If each step is `primitive(its accumulator, term)`, and may run in any order: those two."""
+    """Returns each step's primitive and term, if all are `primitive(total, term)` in any order."""
     found = []
     for step, accumulator in zip(steps, accumulators([step.type for step in steps]), strict=True):
         if not isinstance(step, Apply) or step.primitive not in _REORDERABLE:
             return None
-        if step.type.is_float and step.type.bits < 16:  # some have no infinity or -0 to start from
+        # Some lack an infinity or a -0 to start from.
+        if step.type.is_float and step.type.bits < 16:
             return None
         terms = [arg for arg in step.args if arg is not accumulator]
         if len(terms) != 1 or any(isinstance(node, Accumulator) for node in nodes(terms)):
@@ -131,7 +132,7 @@ def combiners(steps: Sequence[Scalar]) -> list[tuple[str, Scalar]] | None:
 def contraction_factors(
     steps: Sequence[Scalar], summed: Sequence[Index]
 ) -> tuple[Scalar, Scalar] | None:
-    """If the steps are one sum of products that uses a factor for many results: the factors."""
+    """Returns the factors, if the steps are one sum of products that reuses a factor."""
     match combiners(steps):
         case [("add", Apply(primitive="mul", args=(lhs, rhs)))]:
             unshared = loops_in(lhs) ^ loops_in(rhs)

@@ -126,7 +126,7 @@ class Unpack(Tiled):
         return whole[tuple(map(slice, env[self.dest].shape))]
 
 
-# Their names until 2025.
+# MLIR had both ops in the tensor dialect until 2025.
 
 
 define_op("tensor.pack", Pack)

@@ -1,4 +1,4 @@
-"""Holds the running totals of a nest in f32, where the program gives them a narrower type."""
+"""This module widens running totals to f32, which is part of the meaning of a narrow sum."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,9 +15,9 @@ def widened(x: Scalar) -> Scalar:
 
 
 def widened_steps(steps: Sequence[Scalar]) -> list[Scalar] | None:
-    """The same steps on f32 totals, or None if they round no narrow total."""
+    """Returns the steps on f32 totals, or None if they round no narrow total."""
     totals = accumulators([sum_type(step.type) for step in steps])
-    new: dict[Scalar, Scalar] = {}  # of the nodes that depend on a total
+    new: dict[Scalar, Scalar] = {}  # This maps the nodes that depend on a total.
     rounds = False
     for node in nodes(steps):
         if isinstance(node, Accumulator):
@@ -34,7 +34,7 @@ def widened_steps(steps: Sequence[Scalar]) -> list[Scalar] | None:
 
 
 def _term(x: Scalar) -> Scalar:
-    """A product is not rounded before it is added, as in any other contraction."""
+    """Widens a term. A product is not rounded before it is added, as in any other contraction."""
     if isinstance(x, Apply) and x.primitive == "mul":
         return x.with_args(tuple(map(widened, x.args)))
     return widened(x)

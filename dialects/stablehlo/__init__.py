@@ -1,4 +1,4 @@
-"""StableHLO. Constraints carry their numbers from the StableHLO specification."""
+"""This package defines StableHLO. Each constraint carries its number in the specification."""
 
 from refc.dialects.stablehlo.contraction import *
 from refc.dialects.stablehlo.control import *

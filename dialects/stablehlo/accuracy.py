@@ -1,4 +1,4 @@
-"""`result_accuracy`, with which a program asks for more than a function's usual accuracy."""
+"""This module defines `result_accuracy`, which asks for more than the usual accuracy."""
 
 from dataclasses import dataclass, replace
 
@@ -11,7 +11,7 @@ from refc.dialects.stablehlo.attributes import enumeration, record
 from refc.dialects.stablehlo.elementwise import Unary
 from refc.elements import info_of
 
-_ULPS_IN_F64 = 4  # no real function that takes the attribute errs by more
+_ULPS_IN_F64 = 4  # No real function that takes the attribute errs by more.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +32,7 @@ ACCURACY = record("result_accuracy", Accuracy, mode=_MODE, atol=_TOLERANCE, rtol
 
 
 class Approximate(Unary):
-    """Any mode but the default is computed in f64."""
+    """Computes a function in f64 if the program asks for any accuracy but the default."""
 
     result_accuracy = Property(ACCURACY, default=Accuracy(mode="DEFAULT"))
 

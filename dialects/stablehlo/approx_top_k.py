@@ -1,4 +1,4 @@
-"""XLA's approximate top-k, which refc computes exactly."""
+"""This module defines XLA's approximate top-k, which refc computes exactly."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from refc.dialects.stablehlo.reduction import sort_together
 
 
 class ApproxTopK(WithComputation):
-    """The start of a stable sort of the first operands. The results' shape says how long it is.
+    """Gives the start of a stable sort of the first operands, as long as the results are.
 
     The other operands are initial values, and k where it is dynamic.
     """

@@ -1,4 +1,4 @@
-"""StableHLO's arithmetic: for each op, the kinds of element that it takes and its formulas."""
+"""This module defines StableHLO's arithmetic, by the kinds of element and formulas of each op."""
 
 import math
 from typing import Self
@@ -63,7 +63,7 @@ class Complex(Binary):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        """A single type is that of the result."""
+        """Parses the op. A single type is that of the result."""
         operands = syntax.parse_operands(parser)
         attributes = parser.parse_optional_attr_dict()
         position = parser.pos
@@ -80,9 +80,9 @@ class Complex(Binary):
 
 
 def _sign(x: Scalar) -> Scalar:
-    if x.type.is_float and x.type.bits < 16:  # which may lack 0 and -1
+    if x.type.is_float and x.type.bits < 16:  # Such a type may lack 0 and -1.
         return _sign(x.to(F32)).to(x.type)
-    return select(x > 0, 1, select(x < 0, -1, x))  # NaN and both zeros stay as they are
+    return select(x > 0, 1, select(x < 0, -1, x))  # NaN and both zeros stay as they are.
 
 
 def _power(x: Scalar, y: Scalar) -> Scalar:
@@ -98,7 +98,7 @@ define(_Sum, "add", "biufcq", "add", "add")
 define(Binary, "subtract", "iufcq", "sub", "sub")
 define(Binary, "multiply", "biufcq", "mul", "mul")
 define(Binary, "divide", "iufcq", "div", complex_arithmetic.divide)
-define(Binary, "remainder", "iufcq", "rem")  # the spec leaves the complex one open
+define(Binary, "remainder", "iufcq", "rem")  # The spec leaves the complex remainder open.
 define(Binary, "maximum", "biufcq", "max", complex_arithmetic.greater)
 define(Binary, "minimum", "biufcq", "min", complex_arithmetic.lesser)
 define(Binary, "power", "iufcq", _power, complex_functions.power)

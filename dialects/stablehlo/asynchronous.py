@@ -1,4 +1,4 @@
-"""An op that may overlap with others. Here it is simply done when it starts."""
+"""This module defines asynchronous ops, which refc completes as soon as they start."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""StableHLO's own attributes: enumerations, records of dimension numbers, and paddings."""
+"""This module defines StableHLO's enumerations, records of dimension numbers, and paddings."""
 
 from __future__ import annotations
 
@@ -29,12 +29,12 @@ Padding = tuple[tuple[int, int], ...]
 
 
 def kind_of(cls: type[Data[Any]], **syntax: Any) -> Kind[Any]:
-    """A property whose value is the `data` of an attribute."""
+    """Returns the kind of a property whose value is the `data` of an attribute."""
     return Kind(f"a #{cls.name}", lambda a: a.data if isinstance(a, cls) else None, cls, **syntax)
 
 
 def enumeration(mnemonic: str, *words: str, dialect: str = "stablehlo") -> Kind[str]:
-    """`#stablehlo<mnemonic WORD>`, and `WORD` alone after a keyword."""
+    """Defines the attribute `#stablehlo<mnemonic WORD>`, which is `WORD` alone after a keyword."""
 
     def read(parser: AttrParser) -> str:
         return parser.parse_keyword_in(words)
@@ -66,9 +66,10 @@ _FIELD_KINDS: dict[Any, Kind[Any]] = {int: INT, Dims: INTS, bool: FLAG, float: F
 def record(
     mnemonic: str, dataclass: type[Any], dialect: str = "stablehlo", **kinds: Kind[Any]
 ) -> Kind[Any]:
-    """`#stablehlo.mnemonic<field = [1, 2], other = 3>`, and `<...>` alone after a keyword.
+    """Defines `#stablehlo.mnemonic<field = [1, 2], other = 3>`, or `<...>` after a keyword.
 
-    A field with a default may be left out. `kinds` are for those not numbers or `Dims`.
+    A field with a default may be left out. `kinds` gives the kinds of the fields that are neither
+    numbers nor `Dims`.
     """
     defaults = {field.name: field.default for field in dataclasses.fields(dataclass)}
     hints = get_type_hints(dataclass)
@@ -101,7 +102,7 @@ def record(
 
 
 def read_fields(parser: AttrParser, kinds: dict[str, Kind[Any]]) -> dict[str, Any]:
-    """`key = value, ...` in any order, with or without a last comma."""
+    """Parses `key = value, ...` in any order, with or without a last comma."""
     values: dict[str, Any] = {}
     while True:
         position, key = parser.pos, parser.parse_optional_identifier()
@@ -151,11 +152,11 @@ SCATTER: Kind[ScatterDimensions] = record("scatter", ScatterDimensions)
 
 
 class ConvLayout(NamedTuple):
-    """For each tensor, the dimensions that play these roles, in this order."""
+    """Lists the dimensions of each tensor in the order of their roles."""
 
-    input: Dims  # batch, feature, spatial...
-    kernel: Dims  # output feature, input feature, spatial...
-    output: Dims  # batch, feature, spatial...
+    input: Dims  # The roles are batch, feature and the spatial ones.
+    kernel: Dims  # The roles are output feature, input feature and the spatial ones.
+    output: Dims  # The roles are batch, feature and the spatial ones.
 
 
 _CONV_LETTERS = ("bf", "oi", "bf")
@@ -205,7 +206,7 @@ def _spell_conv(layout: ConvLayout) -> str:
 
 
 class _ConvAttr(Data[ConvLayout]):
-    """`#stablehlo.conv<[b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f]>`, or `<raw field = 0, ...>`."""
+    """Holds `#stablehlo.conv<[b, 0, f]x[0, i, o]->[b, 0, f]>` or `<raw field = 0, ...>`."""
 
     name = "stablehlo.conv"
 

@@ -1,4 +1,4 @@
-"""Threefry-2x32 with 20 rounds and Philox-4x32 with 10, as scalar expressions on `ui64`.
+"""This module writes Threefry-2x32 (20 rounds) and Philox-4x32 (10) as scalar expressions.
 
 They are from Salmon and others, "Parallel random numbers: as easy as 1, 2, 3" (2011).
 """
@@ -15,18 +15,18 @@ _KEY_STEPS = 0x9E3779B9, 0xBB67AE85
 
 
 def halves(x: Scalar) -> list[Scalar]:
-    """The low half first."""
+    """Splits a word of 64 bits, with the low half first."""
     return [x.to(U32), (x >> 32).to(U32)]
 
 
 def joined(words: list[Scalar]) -> list[Scalar]:
-    """The inverse of `halves`, for each pair."""
+    """Joins each pair of halves into a word."""
     pairs = zip(words[::2], words[1::2], strict=True)
     return [low.to(U64) | (high.to(U64) << 32) for low, high in pairs]
 
 
 def threefry(key: Scalar, counter: Scalar) -> list[Scalar]:
-    """Two words of 32 bits."""
+    """Returns two random words of 32 bits."""
     keys = halves(key)
     keys.append(keys[0] ^ keys[1] ^ _PARITY)
     x, y = halves(counter)
@@ -40,7 +40,7 @@ def threefry(key: Scalar, counter: Scalar) -> list[Scalar]:
 
 
 def philox(key: Scalar, low: Scalar, high: Scalar) -> list[Scalar]:
-    """Four words of 32 bits, from a counter of 128."""
+    """Returns four random words of 32 bits, from a counter of 128."""
     keys, x = halves(key), halves(low) + halves(high)
     for _ in range(10):
         first_low, first_high = halves(x[0].to(U64) * _MULTIPLIERS[0])

@@ -1,4 +1,4 @@
-"""The ops by which the processes of a grid compute together."""
+"""This module defines the ops by which the processes of a grid compute together."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -12,13 +12,7 @@ from refc.dialects.core.grid import Grid
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLAG, INT
 from refc.dialects.core.op import Body, Op, Property, Value, last_op
-from refc.dialects.core.types import (
-    ELEMENTS,
-    I32,
-    compatible,
-    element_of,
-    tensor_type,
-)
+from refc.dialects.core.types import ELEMENTS, I32, compatible, element_of, tensor_type
 from refc.dialects.core.working_types import sum_type
 from refc.dialects.scalar.primitives import converted
 from refc.dialects.stablehlo.combiners import Combiner
@@ -43,7 +37,7 @@ def _pairs(op: Op, operands: Sequence[Value]) -> list[tuple[Value, Value]]:
 
 
 def _is_multiple_along(large: Value, small: Value, dimension: int) -> bool:
-    """Whether the shapes are the same, except that one size is a multiple of the other."""
+    """Returns whether the shapes are the same, except that one size is a multiple of the other."""
     wide, narrow = list(shape_of(large)), list(shape_of(small))
     if len(wide) != len(narrow):
         return False
@@ -53,7 +47,7 @@ def _is_multiple_along(large: Value, small: Value, dimension: int) -> bool:
 
 class ProcessId(OnGrid):
     def ids(self, grid: Grid) -> list[int]:
-        """By rank."""
+        """Returns the id of each rank."""
         raise NotImplementedError
 
     def check(self) -> None:
@@ -92,7 +86,7 @@ class AllGather(AcrossPartitions):
 
     def check(self) -> None:
         self.check_groups("C2", "C4")
-        self.check_global_ids("C5", least_channel=0)  # exporters have printed 0
+        self.check_global_ids("C5", least_channel=0)  # Exporters have printed 0.
         for x, result in _pairs(self, self.inputs):
             self.require(0 <= self.all_gather_dim < rank_of(x), "(C1) all_gather_dim is in range")
             grows = same_element(x, result) and _is_multiple_along(result, x, self.all_gather_dim)
@@ -152,7 +146,7 @@ class Reducing(AcrossPartitions):
             )
 
     def reduced(self, env: Interpreter, parts: Sequence[Array]) -> Array:
-        """From left to right, in the order of the group."""
+        """Merges the parts from left to right, in the order of the group."""
         combiner, result = Combiner(self.computation), self.results[:1]
         held = [combiner.held([x], result) for x in parts]
         return combiner.rounded(reduce(lambda x, y: combiner.run(env, x + y), held), result)[0]
@@ -191,7 +185,7 @@ class ReduceScatter(Reducing):
 
 
 class CrossReplicaSum(Grouped):
-    """What `all_reduce` with an addition was called."""
+    """This is the older name of an `all_reduce` that adds."""
 
     name = "stablehlo.cross-replica-sum"
 

@@ -1,4 +1,4 @@
-"""The body with which a reduction, a scatter or a scan merges elements.
+"""This module gives the meaning of the body of a reduction, a scatter or a scan.
 
 A sum that is held in bf16 stops growing at 256 times its terms. So a body that does arithmetic on
 floats narrower than f32 runs in f32, and its op rounds each result once.
@@ -26,17 +26,18 @@ from refc.elements import Array
 
 _ROUNDING = ("add", "subtract", "multiply", "divide")
 _ON_BITS = ("bitcast_convert", "next_after", "broadcast_next_after")
-_COPIES = ("stablehlo.reshape", "stablehlo.broadcast_in_dim")  # when they give a scalar
+# These only copy when they give a scalar.
+_COPIES = ("stablehlo.reshape", "stablehlo.broadcast_in_dim")
 
 
 class Combiner:
     def __init__(self, body: Block, repeats: bool = True) -> None:
-        """`repeats` is false if no element goes through the body twice."""
+        """Takes `repeats=False` if no element goes through the body twice."""
         self.body = body
         self.is_widened = repeats and _rounds(body) and _is_formula(body)
 
     def held_as(self, element: ElementType) -> ElementType:
-        """The type in which elements stay between the steps."""
+        """Returns the type in which elements stay between the steps."""
         return sum_type(element) if self.is_widened else element
 
     def held(self, arrays: Sequence[Array], results: Sequence[Value]) -> list[Array]:
@@ -48,7 +49,7 @@ class Combiner:
         return [converted(x, element) if self.is_widened else x for x, element in pairs]
 
     def formula(self, arguments: Sequence[Scalar]) -> list[Scalar]:
-        """What a widened body returns."""
+        """Returns what a widened body returns."""
         return _formula(self.body, arguments)
 
     @cached_property
@@ -58,7 +59,7 @@ class Combiner:
         return leaves, self.formula(leaves)
 
     def run(self, env: Interpreter, arguments: Sequence[Array]) -> list[Array]:
-        """On whole arrays of held elements, position by position."""
+        """Runs the body on whole arrays of held elements, position by position."""
         if not self.is_widened:
             return env.run_elementwise(self.body, arguments)
 
@@ -85,7 +86,7 @@ def _rounds(body: Block) -> bool:
 
 
 def _is_formula(body: Block) -> bool:
-    """Whether each element of its results follows from those of its arguments at the same index."""
+    """Returns whether the body is elementwise in its arguments."""
     if len({rank_of(x) for x in (*body.args, *yielded(body))}) > 1:
         return False
     for op in ops_of(body):

@@ -1,4 +1,4 @@
-"""What the constraints and meanings of several StableHLO ops share."""
+"""This module holds what the constraints and meanings of several StableHLO ops share."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -38,7 +38,7 @@ def in_range(dims: Iterable[int], rank: int) -> bool:
 
 
 def others(rank: int, *taken: Sequence[int]) -> Dims:
-    """The dimensions below `rank` that are in none of `taken`."""
+    """Returns the dimensions below `rank` that are in none of `taken`."""
     return tuple(d for d in range(rank) if not any(d in dims for dims in taken))
 
 
@@ -58,7 +58,7 @@ def same_type(*values: Value) -> bool:
 
 
 def same_baseline(*values: Value) -> bool:
-    """Whether the element types are equal but for a scale and a zero point."""
+    """Returns whether the element types are equal but for a scale and a zero point."""
     return len({baseline(element_of(value)) for value in values}) == 1
 
 
@@ -89,7 +89,7 @@ def is_promotable(narrow: ElementType, wide: ElementType) -> bool:
 def combiner_fault(
     body: Block, op: Op, inputs: Sequence[Value], shapes: Sequence[Shape] = ()
 ) -> str | None:
-    """What is not so of `body`, if it does not merge two sets of elements into the results'."""
+    """Returns the constraint that `body` breaks, if it does not merge two sets of elements."""
     count, gives = len(inputs), last_op(body).operand_types
     tensors = [type for type in gives if isinstance(type, TensorType)]
     if len(body.args) != 2 * count:
@@ -108,6 +108,6 @@ def combiner_fault(
 
 
 def is_comparator(body: Block, inputs: Sequence[Value]) -> bool:
-    """Whether it takes two elements of each input, and gives an i1."""
+    """Returns whether it takes two elements of each input, and gives an i1."""
     takes = scalar_types(element_of(value) for value in inputs for _ in range(2))
     return body.arg_types == takes and last_op(body).operand_types == scalar_types([BOOL])

@@ -1,4 +1,4 @@
-"""An op under a name of the exporter's, whose meaning is a function of the program."""
+"""This module defines `composite`, whose meaning is a function of the program."""
 
 import re
 from typing import Self
@@ -16,7 +16,7 @@ _NAMESPACED = re.compile(r"[a-zA-Z][a-zA-Z0-9_]*(\.[a-zA-Z0-9_$]+)+")
 
 
 class Composite(Call):
-    """A call of its decomposition. Its attributes and regions only inform other compilers."""
+    """Calls its decomposition. Its attributes and regions only inform other compilers."""
 
     name = "stablehlo.composite"
     has_more_regions = True

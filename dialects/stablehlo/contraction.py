@@ -1,4 +1,4 @@
-"""Sums of products: `dot_general`, and what `convolution` shares with it.
+"""This module defines `dot_general`, and what `convolution` shares with it.
 
 Operands are converted to the result's element type. Floats narrower than f32 are multiplied and
 summed in f32, and rounded once.
@@ -35,10 +35,10 @@ _PRECISIONS = list_kind(PRECISION)
 class Contracting(Op):
     lhs = Operand()
     rhs = Operand()
-    precision_config = Property(_PRECISIONS, default=())  # every product is at full precision
+    precision_config = Property(_PRECISIONS, default=())  # Every product is at full precision.
 
     def factor(self, x: Scalar, side: int) -> Scalar:
-        """An element of lhs (0) or rhs (1), as it is multiplied."""
+        """Returns an element of lhs (0) or rhs (1), as it is multiplied."""
         return x.to(self.working_type)
 
     def factors(self, env: Interpreter) -> list[Array]:
@@ -50,13 +50,16 @@ class Contracting(Op):
 
 class DotGeneral(Contracting):
     name = "stablehlo.dot_general"
-    has_symmetric_weights: ClassVar[bool] = True  # if rhs is quantized
+    has_symmetric_weights: ClassVar[bool] = True  # This matters only if rhs is quantized.
     dot_dimension_numbers = Property(DOT)
     algorithm = Option(ALGORITHM)
 
     @property
     def _float_algorithm(self) -> DotAlgorithm | None:
-        """An algorithm names float types, so products of any other kind stay exact."""
+        """Returns the algorithm if it applies.
+
+        It names float types, so other products stay exact.
+        """
         are_floats = all(element_of(x).is_float for x in (self.lhs, self.rhs, self.result))
         return self.algorithm if are_floats else None
 
@@ -70,7 +73,10 @@ class DotGeneral(Contracting):
         return (algorithm.rounded(x, side) if algorithm else x).to(self.working_type)
 
     def loops(self) -> tuple[list[int], list[int]]:
-        """The loop of each dimension of `lhs` and `rhs`: first the result's, then those summed."""
+        """Returns the loop of each dimension of `lhs` and `rhs`.
+
+        Those that are summed come last.
+        """
         n = self.dot_dimension_numbers
         batch = n.lhs_batching_dimensions, n.rhs_batching_dimensions
         summed = n.lhs_contracting_dimensions, n.rhs_contracting_dimensions

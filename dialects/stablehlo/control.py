@@ -1,4 +1,4 @@
-"""Loops, branches and barriers."""
+"""This module defines loops, branches and barriers."""
 
 from collections.abc import Sequence
 from typing import Any, Self
@@ -59,7 +59,7 @@ class While(Op):
             regions.append(parser.parse_region(arguments))
         return syntax.assemble(cls, values, types, extra, regions)
 
-    print = Operation.print  # generic, since xDSL cannot give two blocks' arguments one name
+    print = Operation.print  # xDSL cannot give the arguments of two blocks one name.
 
 
 class Branching(Op):
@@ -68,7 +68,7 @@ class Branching(Op):
     result_accepts = VALUES
     terminator = Return
     selector = Operand()
-    print = Operation.print  # StableHLO has only the generic form
+    print = Operation.print  # StableHLO has only the generic form.
 
     @property
     def cases(self) -> Sequence[int]:

@@ -1,4 +1,4 @@
-"""Ops that change the type or the precision of each element."""
+"""This module defines ops that change the type or the precision of each element."""
 
 import re
 from typing import Any, Self
@@ -44,13 +44,13 @@ class Convert(Unary):
 
 
 def to_bits(x: Scalar) -> Scalar:
-    """A real number's bits, as an unsigned integer of whole bytes."""
+    """Returns a real number's bits, as an unsigned integer of whole bytes."""
     storage = storage_type(x.type)
     return x.to(storage) if x.type is BOOL else x.bitcast(storage)
 
 
 def from_bits(bits: Scalar, type: ElementType) -> Scalar:
-    """The number that the lowest of these bits spell."""
+    """Returns the number that the lowest of these bits spell."""
     kept = bits.to(storage_type(type))
     if type.bits < 8:
         kept &= 2**type.bits - 1
@@ -106,7 +106,7 @@ class ReducePrecision(Unary):
     def formula(self, *xs: Scalar) -> Scalar:
         [x] = xs
         own = info_of(x.type.dtype)
-        wide = x.to(F32) if x.type.bits < 16 else x  # the small floats are not all IEEE's
+        wide = x.to(F32) if x.type.bits < 16 else x  # The small floats are not all IEEE's.
         info, bits = info_of(wide.type.dtype), to_bits(wide)
         if self.mantissa_bits < own.nmant:
             dropped = info.nmant - self.mantissa_bits
@@ -119,7 +119,8 @@ class ReducePrecision(Unary):
                 exponent > bias + reach, sign | to_bits(constant(np.inf, wide.type)), bits
             )
             bits = select(exponent <= bias - reach, sign, bits)
-        nan = x if self.mantissa_bits else constant(np.inf, x.type)  # only its mantissa differs
+        # NaN differs from infinity only in its mantissa.
+        nan = x if self.mantissa_bits else constant(np.inf, x.type)
         return select(x.ne(x), nan, bits.bitcast(wide.type).to(x.type))
 
     @classmethod

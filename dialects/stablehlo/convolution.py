@@ -1,4 +1,4 @@
-"""`convolution`, and `dynamic_conv`, whose padding is an operand."""
+"""This module defines `convolution`, and `dynamic_conv`, whose padding is an operand."""
 
 from typing import Any, Self
 
@@ -24,7 +24,8 @@ from refc.elements import Array
 
 __all__ = ["Convolution", "Convolving", "DynamicConv"]
 
-_STEPS = {"window_strides": 2, "lhs_dilation": 5, "rhs_dilation": 7}  # with their constraints
+# The numbers are those of their constraints.
+_STEPS = {"window_strides": 2, "lhs_dilation": 5, "rhs_dilation": 7}
 
 
 class Convolving(Contracting):
@@ -43,11 +44,11 @@ class Convolving(Contracting):
 
     @property
     def reversed_dims(self) -> list[int]:
-        """Counted among the spatial dimensions."""
+        """Returns the dimensions that are reversed, counted among the spatial ones."""
         return [d for d, is_reversed in enumerate(self.window_reversal) if is_reversed]
 
     def check_padded(self, padding: Padding | None) -> None:
-        """`padding` is None if it is known only when the program runs."""
+        """Checks the op. `padding` is None if it is known only when the program runs."""
         self._check_layout()
         count = rank_of(self.lhs) - 2
         for name, number in _STEPS.items():

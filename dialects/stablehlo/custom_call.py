@@ -1,4 +1,4 @@
-"""Custom calls. A target that refc computes itself has a subclass; the host serves the others."""
+"""This module defines custom calls. A subclass computes some targets, and the host the rest."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ from refc.host import calls
 __all__ = ["CustomCall", "ExternalCall", "ShapeAssertion", "WithComputation"]
 
 _CALL_VALUES = VALUES | MemRefType | FutureType | UnrankedTensorType
-_TYPED_FFI = 4  # the `api_version` whose configuration is a dictionary
+_TYPED_FFI = 4  # This `api_version` has a dictionary as its configuration.
 
 
 @dataclass(frozen=True)
@@ -53,13 +53,13 @@ _BACKEND_CONFIG = Kind[Attribute](
 
 
 class CustomCall(Op):
-    """Creating one gives an instance of the subclass that lists its target in `targets`."""
+    """Calls a target. `create` gives an instance of the subclass that lists it in `targets`."""
 
     name = "stablehlo.custom_call"
     traits = UNKNOWN_EFFECTS
     result_count = None
     result_accepts = _CALL_VALUES
-    has_more_regions = True  # see `WithComputation`
+    has_more_regions = True  # `WithComputation` has one.
     targets: ClassVar[tuple[str, ...]] = ()
     _classes: ClassVar[dict[str, type["CustomCall"]]] = {}
 
@@ -72,7 +72,8 @@ class CustomCall(Op):
     operand_layouts = Property(list_kind(INTS), default=())
     result_layouts = Property(list_kind(INTS), default=())
     output_operand_aliases = Property(_ALIASES, default=())
-    indices_of_shape_operands = Property(INTS, default=())  # those that hold the results' shapes
+    # These operands hold the results' shapes.
+    indices_of_shape_operands = Property(INTS, default=())
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -87,7 +88,7 @@ class CustomCall(Op):
 
     @property
     def config(self) -> Config:
-        """The entries of its dictionary, under either name, or its string as `backend_config`."""
+        """Returns the entries of `backend_config`, or that string itself under its own name."""
         for given in (self.backend_config, self.attributes.get("mhlo.backend_config")):
             if isinstance(given, DictionaryAttr):
                 try:
@@ -99,7 +100,7 @@ class CustomCall(Op):
 
     @property
     def arguments(self) -> list[Value]:
-        """The operands that are for the target."""
+        """Returns the operands that are for the target."""
         return [x for n, x in enumerate(self.inputs) if n not in self.indices_of_shape_operands]
 
     def check(self) -> None:
@@ -194,11 +195,11 @@ def _buffers_in(type: Attribute, path: Dims = ()) -> Iterator[Dims]:
 
 
 class ExternalCall(CustomCall):
-    """A call of a Python function, which sees a tuple as its elements."""
+    """Calls a Python function, which sees a tuple as its elements."""
 
     @property
     def aliased(self) -> dict[int, Value]:
-        """The operand that a result is like, by the result's position, if there is no tuple."""
+        """Returns the operand that each result aliases, by position, if there is no tuple."""
         if any(isinstance(type, TupleType) for type in (*self.operand_types, *self.result_types)):
             return {}
         return {
@@ -207,7 +208,7 @@ class ExternalCall(CustomCall):
         }
 
     def check_can_run(self) -> None:
-        """A program is well formed without this, as its targets may be defined elsewhere."""
+        """Checks what the verifier does not, since a program's targets may be defined elsewhere."""
         if calls.find_target(self.call_target_name) is None:
             raise self.error(calls.unknown_target(self.call_target_name))
         for type in leaf_types((*self.operand_types, *self.result_types)):
@@ -230,7 +231,7 @@ class ExternalCall(CustomCall):
 
 
 class WithComputation(CustomCall):
-    """A target that refc computes with a function of the program, such as a comparator.
+    """Computes a target with a function of the program, such as a comparator.
 
     `prepare-custom-calls` copies that function into a region, as a reducer would be.
     """
@@ -248,7 +249,7 @@ class WithComputation(CustomCall):
 
 
 class ShapeAssertion(CustomCall):
-    """`@shape_assertion(condition, values...)`, which `jax.export` emits."""
+    """Checks `@shape_assertion(condition, values...)`, which `jax.export` emits."""
 
     targets = ("shape_assertion",)
     error_message = Property(STRING, default="a shape assertion failed")
@@ -267,7 +268,7 @@ class ShapeAssertion(CustomCall):
 
 
 class BufferCall(ExternalCall):
-    """Programs with buffers verify, and do not run."""
+    """Stands for a call on buffers, which verifies but does not run."""
 
     targets = ("CreateBuffer", "Pin", "Unpin")
 

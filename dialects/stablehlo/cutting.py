@@ -1,4 +1,4 @@
-"""Ops that cut, join and pad tensors."""
+"""This module defines ops that cut, join and pad tensors."""
 
 from typing import Any, Self
 
@@ -90,7 +90,7 @@ class Slice(Op):
 
 
 class RealDynamicSlice(Op):
-    """`slice` with its ranges as operands. As in `dynamic_slice`, a range moves until it fits."""
+    """Computes `slice` with its ranges as operands. A range moves until it fits."""
 
     name = "stablehlo.real_dynamic_slice"
     takes_per_axis = False

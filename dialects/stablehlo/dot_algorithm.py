@@ -1,4 +1,4 @@
-"""`#stablehlo.dot_algorithm`: the types in which a dot_general multiplies and sums."""
+"""This module defines `#stablehlo.dot_algorithm`, the types in which a product is computed."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from refc.dialects.core.types import ELEMENTS, F32, I32, ElementType
 from refc.dialects.scalar.expression import Scalar, select
 from refc.dialects.stablehlo.attributes import record
 
-# For operands of each type: the types that they may be summed in, and in how many products.
+# This gives, for operands of each type, the types of sums and the numbers of products allowed.
 _KNOWN = {
     "f16": [("f16", 1), ("f32", 1)],
     "bf16": [("bf16", 1), ("f32", 1), ("f32", 3), ("f32", 6), ("f32", 9)],
@@ -52,7 +52,10 @@ class DotAlgorithm:
         return ELEMENTS[self.accumulation_type]
 
     def rounded(self, x: Scalar, side: int) -> Scalar:
-        """An element of lhs (0) or rhs (1). Several products stand for one in f32, so it is f32."""
+        """Rounds an element of lhs (0) or rhs (1).
+
+        Several products together stand for one in f32.
+        """
         name = (self.lhs_precision_type, self.rhs_precision_type)[side]
         if self.num_primitive_operations > 1:
             return x.to(F32)

@@ -1,4 +1,4 @@
-"""The custom calls that JAX prints where StableHLO's op cannot take a size as an operand."""
+"""This module defines the custom calls that JAX prints where an op needs a dynamic size."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ def check_counts(op: Op, operands: int, results: int) -> None:
 
 
 class DynamicReduceWindow(WithComputation):
-    """`reduce_window`, with its five window attributes as its last operands."""
+    """Computes `reduce_window`, with its five window attributes as its last operands."""
 
     targets = ("stablehlo.dynamic_reduce_window",)
 
@@ -35,7 +35,7 @@ class DynamicReduceWindow(WithComputation):
 
     @property
     def steps(self) -> tuple[Value, ...]:
-        """The window's dimensions, its strides, the base dilations and the window dilations."""
+        """Returns the window's sizes, its strides, the base dilations and its own dilations."""
         return self.inputs[-5:-1]
 
     @property
@@ -69,7 +69,7 @@ class DynamicReduceWindow(WithComputation):
 
 
 class DynamicRngBitGenerator(CustomCall, BitGenerator):
-    """`rng_bit_generator`, with the output's shape as its second operand."""
+    """Computes `rng_bit_generator`, with the output's shape as its second operand."""
 
     targets = ("stablehlo.dynamic_rng_bit_generator",)
 

@@ -1,4 +1,4 @@
-"""`einsum` and `unary_einsum`, with NumPy's equations."""
+"""This module defines `einsum` and `unary_einsum`, with NumPy's equations."""
 
 import re
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from refc.dialects.core.op import Op, Operand, Property
 from refc.dialects.core.types import compatible
 from refc.dialects.scalar.primitives import converted
 
-Label = str | int  # a letter, or one of the dimensions that `...` stands for, counted from -1
+Label = str | int  # A label is a letter, or counts the dimensions of `...` back from -1.
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 
 
@@ -26,7 +26,7 @@ class Summing(Op):
     einsum_config = Property(STRING, "config")
 
     def labels(self) -> list[list[Label]]:
-        """Of each operand's dimensions, and then of the result's."""
+        """Returns the labels of each operand's dimensions, and then those of the result's."""
         inputs, arrow, output = self.einsum_config.replace(" ", "").partition("->")
         terms = inputs.split(",")
         self.require(len(terms) == len(self.operands), "the equation has a term for each operand")
@@ -45,7 +45,7 @@ class Summing(Op):
         return [*before, *range(-unnamed, 0), *after]
 
     def sizes(self, shapes: Sequence[Sequence[Any]], one: object = 1) -> dict[Label, list[Any]]:
-        """For each label, the operands' sizes that must be equal."""
+        """Returns, for each label, the operands' sizes that must be equal."""
         found: dict[Label, list[Any]] = {}
         for labels, shape in zip(self.labels()[:-1], shapes, strict=True):
             for label, size in zip(labels, shape, strict=True):

@@ -1,8 +1,4 @@
-"""Ops that compute each element from the elements at the same index.
-
-Each states its meaning once, as a `formula` over scalar primitives. The interpreter evaluates
-that formula on NumPy arrays, and the lowering puts it in a loop body.
-"""
+"""This module defines the bases of StableHLO's elementwise ops, and those with own constraints."""
 
 from typing import Any, ClassVar, Self
 
@@ -37,7 +33,7 @@ _KINDS = {
 }
 _ORDERINGS = {
     "b": ["UNSIGNED"],
-    "i": ["SIGNED", "TOTALORDER"],  # the same order, and one that upstream's programs use
+    "i": ["SIGNED", "TOTALORDER"],  # The order is the same, and upstream's programs use it.
     "u": ["UNSIGNED", "TOTALORDER"],
     "f": ["FLOAT", "TOTALORDER"],
     "c": ["FLOAT"],
@@ -61,7 +57,8 @@ class Constant(Op):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        if parser.parse_optional_punctuation("("):  # for a result whose type is not the value's
+        # This form has a result whose type is not the value's.
+        if parser.parse_optional_punctuation("("):
             parser.parse_punctuation(")")
             return syntax.parse_rest(cls, parser, [], parser.parse_optional_properties_dict())
         attributes = parser.parse_optional_attr_dict()
@@ -81,9 +78,9 @@ class Constant(Op):
 
 class Elementwise(ElementwiseOp):
     is_elementwise = True
-    kinds: ClassVar[str] = "biufcq"  # of its last operand
+    kinds: ClassVar[str] = "biufcq"  # The last operand has one of these kinds of element.
     takes_per_axis = False
-    on_real: ClassVar[Formula | str]  # a function of the operands' elements, or a primitive
+    on_real: ClassVar[Formula | str]  # This is a function of the elements, or names a primitive.
     on_complex: ClassVar[Formula | str | None] = None
 
     def formula(self, *xs: Scalar) -> Scalar:

@@ -1,4 +1,4 @@
-"""`fft`: discrete Fourier transforms along the last one to three dimensions."""
+"""This module defines `fft`, the discrete Fourier transform of one to three dimensions."""
 
 from typing import Any
 
@@ -13,7 +13,8 @@ from refc.dialects.stablehlo.attributes import enumeration
 
 FFT_TYPE = enumeration("fft_type", "FFT", "IFFT", "RFFT", "IRFFT")
 
-_KINDS = {"FFT": "cc", "IFFT": "cc", "RFFT": "fc", "IRFFT": "cf"}  # of the operand and the result
+# These are the operand's and the result's.
+_KINDS = {"FFT": "cc", "IFFT": "cc", "RFFT": "fc", "IRFFT": "cf"}
 
 
 class Fft(Op):
@@ -26,7 +27,7 @@ class Fft(Op):
 
     @property
     def lengths(self) -> tuple[int, ...]:
-        """The spec ties only real tensors to `fft_length`. Elsewhere a static size decides."""
+        """Returns the lengths. Only real tensors must follow `fft_length`, so static sizes win."""
         if "R" in self.fft_type:
             return self.fft_length
         sizes = shape_of(self.operand)[-len(self.fft_length) :]
@@ -36,7 +37,7 @@ class Fft(Op):
 
     @property
     def halved(self) -> tuple[int, ...]:
-        """The sizes of a real signal's spectrum, without its redundant half."""
+        """Returns the sizes of a real signal's spectrum, without its redundant half."""
         *leading, last = self.lengths
         return *leading, last and last // 2 + 1
 

@@ -1,4 +1,4 @@
-"""How a collective op splits the process grid into groups, and how a group's members talk."""
+"""This module says how a collective splits the process grid into groups, and how those talk."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,7 +20,7 @@ from refc.elements import Array
 from refc.errors import ExecutionError
 from refc.host import collectives, peers, threads
 
-Group = tuple[int, ...]  # of ranks
+Group = tuple[int, ...]  # A group lists ranks.
 Unit = Literal["replicas", "partitions", "ranks"]
 
 
@@ -33,7 +33,7 @@ class Channel:
 def _decode_ids(attribute: Attribute) -> DenseAttr | None:
     if not (isinstance(attribute, DenseAttr) and attribute.type.element.is_integer):
         return None
-    sizes = attribute.type.count or 0, *attribute.type.static_shape  # an empty one may have rows
+    sizes = attribute.type.count or 0, *attribute.type.static_shape  # An empty one may have rows.
     return attribute if max(sizes) <= 2 * MAX_DEVICES else None
 
 
@@ -49,18 +49,18 @@ _GROUPS = Kind[Attribute](
 
 
 class OnGrid(Op):
-    """An op whose meaning depends on the process that runs it."""
+    """The meaning of this op depends on the process that runs it."""
 
     traits = UNKNOWN_EFFECTS
 
     @property
     def unit(self) -> Unit:
-        """What its ids stand for."""
+        """Returns what its ids stand for."""
         return "ranks"
 
     @property
     def needed(self) -> int:
-        """How many of those its ids ask for."""
+        """Returns how many replicas, partitions or ranks the op's ids ask for."""
         return 0
 
     def require_ids(self, count: int, exactly: bool = False) -> None:
@@ -69,7 +69,7 @@ class OnGrid(Op):
 
     @contextmanager
     def process(self, env: Interpreter) -> Iterator[Process]:
-        """The one that runs it. Failures among the ranks get the op's location."""
+        """Gives the process that runs the op. Failures among the ranks get the op's location."""
         grid = Grid.of(self)
         try:
             yield env.process or Process(
@@ -89,18 +89,18 @@ def check_pairs(op: Op, pairs: DenseAttr) -> None:
 
 
 class Collective(OnGrid):
-    """Its ids are replicas. With a channel they are partitions, unless a subclass differs."""
+    """The ids of a collective are replicas, or with a channel partitions. A subclass may differ."""
 
     takes_per_axis = False
     result_count = None
-    print = Operation.print  # StableHLO has only the generic form
-    covers_all: ClassVar[bool] = True  # every process is in a group
+    print = Operation.print  # StableHLO has only the generic form.
+    covers_all: ClassVar[bool] = True  # Every process is in a group.
     inputs = Operands()
     channel_handle = Property(CHANNEL, default=Channel(0, 0))
 
     @property
     def rows(self) -> list[list[int]]:
-        """The ids in each group."""
+        """Returns the ids in each group."""
         raise NotImplementedError
 
     @property
@@ -113,12 +113,12 @@ class Collective(OnGrid):
 
     @property
     def label(self) -> str:
-        """Ranks that meet must agree on it."""
+        """Returns a name for the op on which the ranks that meet must agree."""
         channel = self.channel_handle.handle
         return f"{self.name} on channel {channel}" if channel > 0 else self.name
 
     def _ranks_by_id(self, grid: Grid) -> list[list[Group]]:
-        """For each copy of the groups, the ranks that each id stands for."""
+        """Returns, for each copy of the groups, the ranks that each id stands for."""
         replicas, partitions = range(grid.replicas), range(grid.partitions)
         if self.unit == "replicas":
             return [[(r * grid.partitions + p,) for r in replicas] for p in partitions]
@@ -144,7 +144,7 @@ class Collective(OnGrid):
         return next((group for group in self.groups(process.grid) if process.rank in group), ())
 
     def exchange(self, env: Interpreter) -> tuple[list[tuple[Array, ...]], int]:
-        """Each operand as all the group's members have it, and this process's place among them."""
+        """Returns each operand of every member, and this process's place among the members."""
         with self.process(env) as process:
             group = self.group_of(process)
             received = collectives.gather(process.peers, self.label, group, env.all(self.inputs))
@@ -156,7 +156,7 @@ class Grouped(Collective):
 
     @property
     def rows(self) -> list[list[int]]:
-        """-1 pads the shorter groups."""
+        """Returns the ids in each group, without the -1 that pads the shorter groups."""
         given = self.replica_groups
         spanned: Any = MESH_AXES.decode(given)
         ids = given.array if isinstance(given, DenseAttr) else groups_spanned(spanned, self)

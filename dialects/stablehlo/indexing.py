@@ -1,4 +1,4 @@
-"""Ops that read and write at indices computed while the program runs."""
+"""This module defines ops that read and write at indices computed while the program runs."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -38,8 +38,9 @@ from refc.elements import Array
 __all__ = ["DynamicSlice", "DynamicUpdateSlice", "Gathering", "Scatter", "Slices"]
 
 T = TypeVar("T")
+FARTHEST_OFFSET = 2**52  # This is past any tensor, and f64 still holds it exactly.
 
-# dynamic_gather's entry numbers gather's constraints anew, and has none for batching dimensions.
+# The spec numbers these constraints anew for dynamic_gather, and has none for batching there.
 _IN_DYNAMIC_GATHER = {f"(C{number})": "" for number in range(10, 18)} | {
     f"(C{old})": f"(C{new})"
     for old, new in zip((7, 8, 9, 18, 19, 20, 21, 22, 23), range(6, 15), strict=True)
@@ -107,21 +108,21 @@ class DynamicUpdateSlice(Op):
 
 
 class Slices(NamedTuple):
-    """How gather's result, or scatter's updates, map on to slices of the operand."""
+    """Describes how gather's result, or scatter's updates, map on to slices of the operand."""
 
-    window_dims: Dims  # of the result or updates: these move within a slice; the rest choose one
-    collapsed_dims: Dims  # of the operand: a slice has one element there
+    window_dims: Dims  # These dimensions of the result or updates move within a slice.
+    collapsed_dims: Dims  # A slice has one element along these dimensions of the operand.
     operand_batching_dims: Dims
     indices_batching_dims: Dims
-    start_dims: Dims  # of the operand: which each element of an index vector offsets
-    vector_dim: int  # of the indices
+    start_dims: Dims  # Each element of an index vector offsets one of these operand dimensions.
+    vector_dim: int  # The index vectors lie along this dimension of the indices.
 
     def spanned_dims(self, operand_rank: int) -> Dims:
-        """The operand's dimensions that the window dimensions move along."""
+        """Returns the operand's dimensions that the window dimensions move along."""
         return others(operand_rank, self.collapsed_dims, self.operand_batching_dims)
 
     def shape(self, indices_shape: Sequence[T], window_sizes: Sequence[T]) -> list[T]:
-        """The shape of the result or updates."""
+        """Returns the shape of the result or updates."""
         choices = iter(pick(indices_shape, others(len(indices_shape), [self.vector_dim])))
         window = iter(window_sizes)
         rank = len(window_sizes) + len(indices_shape) - (self.vector_dim < len(indices_shape))
@@ -130,7 +131,7 @@ class Slices(NamedTuple):
     def locate(
         self, index: Sequence[Any], operand_rank: int, indices_rank: int
     ) -> tuple[dict[int, Any], dict[int, list[Any]]]:
-        """By operand dimension: the offset from the start, and its place in the indices."""
+        """Returns, by operand dimension, the offset and the place of its start in the indices."""
         choice = list(pick(index, others(len(index), self.window_dims)))
         offsets = dict(
             zip(self.spanned_dims(operand_rank), pick(index, self.window_dims), strict=True)
@@ -146,7 +147,7 @@ class Slices(NamedTuple):
         return offsets, starts
 
     def check(self, op: Op, operand: Shape, indices: Value, rank: int, numbers: str) -> None:
-        """`numbers` are the specification's, for the constraints below in their order."""
+        """Checks the dimension numbers. `numbers` names the constraints below, in their order."""
         shape, vector, batching = shape_of(indices), self.vector_dim, self.operand_batching_dims
         remaining = iter(numbers.split())
 
@@ -189,13 +190,13 @@ class Slices(NamedTuple):
 
 
 def as_offsets(indices: Array) -> Array:
-    """As i64, with those that are far out of range held where sums cannot wrap."""
-    return np.clip(indices.astype(np.float64), -(2.0**52), 2.0**52).astype(np.int64)
+    """Converts indices to i64, and clamps those that are so large that a sum could wrap."""
+    return np.clip(indices.astype(np.float64), -FARTHEST_OFFSET, FARTHEST_OFFSET).astype(np.int64)
 
 
 class Gathering(Op):
     takes_per_axis = False
-    print = Operation.print  # StableHLO has only the generic form
+    print = Operation.print  # StableHLO has only the generic form.
     operand = Operand()
     start_indices = Operand()
     dimension_numbers = Property(GATHER)
@@ -207,7 +208,7 @@ class Gathering(Op):
 
     @property
     def sizes(self) -> Value | Dims:
-        """The slice's size in each dimension of the operand."""
+        """Returns the slice's size in each dimension of the operand."""
         raise NotImplementedError
 
     def check(self) -> None:
@@ -300,7 +301,7 @@ class Scatter(Op):
         return Slices(*vars(self.scatter_dimension_numbers).values())
 
     def window_sizes(self, updates_shape: Sequence[T]) -> dict[int, T]:
-        """By the dimension of the inputs that each spans."""
+        """Returns the sizes of a window, by the dimension of the inputs that each spans."""
         spanned = self.slices.spanned_dims(rank_of(self.inputs[0]))
         return dict(zip(spanned, pick(updates_shape, self.slices.window_dims), strict=True))
 

@@ -1,4 +1,4 @@
-"""Ops on their way out of StableHLO, which exporters still print."""
+"""This module defines the deprecated ops of StableHLO, which exporters still print."""
 
 from typing import Any, Self
 
@@ -20,7 +20,7 @@ from refc.dialects.upstream.tensor import gather
 
 
 class Dot(DotGeneral):
-    """The product of vectors or matrices."""
+    """Multiplies vectors or matrices."""
 
     name = "stablehlo.dot"
     has_symmetric_weights = False
@@ -59,7 +59,7 @@ class Broadcast(Op):
 
 class Map(Op):
     name = "stablehlo.map"
-    print = Operation.print  # StableHLO has only the generic form
+    print = Operation.print  # StableHLO has only the generic form.
     takes_per_axis = False
     terminator = Return
     inputs = Operands()
@@ -107,7 +107,7 @@ class TorchIndexSelect(Op):
         return operand[: self.axis] + index[self.batch :] + operand[self.axis + 1 :]
 
     def split(self, position: tuple[Any, ...]) -> tuple[tuple[Any, ...], ...]:
-        """A position in the result as one in the index, and the operand's before and after it."""
+        """Splits a position of the result into the index's, and the operand's on each side."""
         end = self.axis + rank_of(self.index) - self.batch
         in_index = position[: self.batch] + position[self.axis : end]
         return in_index, position[: self.axis], position[end:]

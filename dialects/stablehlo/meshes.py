@@ -1,4 +1,4 @@
-"""Named grids of devices, and the groups of devices that some of their axes span."""
+"""This module defines meshes of devices, and the groups that some of their axes span."""
 
 from __future__ import annotations
 
@@ -13,15 +13,7 @@ from xdsl.ir import Attribute
 from xdsl.parser import AttrParser
 
 from refc.dialects.core.attributes import DenseAttr
-from refc.dialects.core.kinds import (
-    INTS,
-    STRING,
-    SYMBOL,
-    Kind,
-    attribute_kind,
-    list_kind,
-    read_int,
-)
+from refc.dialects.core.kinds import INTS, STRING, SYMBOL, Kind, attribute_kind, list_kind, read_int
 from refc.dialects.core.op import Op, Property, ops_of
 from refc.dialects.core.traits import ISOLATED_SYMBOL
 from refc.dialects.core.types import I64
@@ -32,7 +24,7 @@ MAX_DEVICES = 2**16
 
 
 def _in_full(kind: Kind[Any]) -> Kind[Any]:
-    """Spelled with its `#name`."""
+    """Returns the kind with its `#name` spelled out."""
     return Kind(kind.description, kind.decode, kind.encode)
 
 
@@ -55,13 +47,13 @@ class MeshAxis:
 @dataclass(frozen=True)
 class Mesh:
     axes: tuple[MeshAxis, ...]
-    device_ids: Dims = ()  # by default they count up
+    device_ids: Dims = ()  # By default the ids count up.
 
 
 @dataclass(frozen=True)
 class AxisRef:
     name: str
-    sub_axis_info: Dims = ()  # the product of the axis's parts before it, and its size
+    sub_axis_info: Dims = ()  # This holds the product of the earlier parts of the axis, and a size.
 
 
 @dataclass(frozen=True)
@@ -82,7 +74,7 @@ MESH_AXES = record(
 
 
 class MeshDefinition(Op):
-    """An op that gives a mesh a name."""
+    """Gives a mesh a name."""
 
     traits = ISOLATED_SYMBOL
     result_count = 0
@@ -95,7 +87,7 @@ def groups_spanned(spanned: MeshAxes, user: Op) -> Array:
 
 
 def groups_along(mesh: Mesh, refs: Sequence[AxisRef] | None, user: Op) -> Array:
-    """A row for each set of devices that differ only along the axes."""
+    """Returns a row for each set of devices that differ only along the axes."""
     sizes = {axis.name: axis.size for axis in mesh.axes}
     count = math.prod(sizes.values()) if all(size > 0 for size in sizes.values()) else 0
     user.require(0 < count <= MAX_DEVICES, f"a mesh has from 1 to {MAX_DEVICES} devices")
@@ -104,7 +96,7 @@ def groups_along(mesh: Mesh, refs: Sequence[AxisRef] | None, user: Op) -> Array:
         raise user.error("breaks a constraint: the groups are along axes of the mesh")
     # A device's position is a number with a digit for each axis, or part of one.
     position = np.arange(count)
-    rest = position  # with the digits of `refs` set to 0, so that it is the same in a group
+    rest = position  # This has the digits of `refs` set to 0, so it is the same throughout a group.
     digits = []
     for ref in refs:
         before, size = ref.sub_axis_info or (1, sizes[ref.name])

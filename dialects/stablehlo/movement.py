@@ -1,4 +1,4 @@
-"""Ops that make, measure and rearrange tensors."""
+"""This module defines ops that make, measure and rearrange tensors."""
 
 import math
 from collections.abc import Sequence
@@ -36,7 +36,7 @@ __all__ = [
 
 
 class ShapedByOperand(Op):
-    """An op whose `dynamic_` twin takes the result's shape as its last operand."""
+    """The `dynamic_` form of this op takes the result's shape as its last operand."""
 
     @property
     def output_shape(self) -> Value | None:
@@ -58,7 +58,7 @@ class ShapedByOperand(Op):
         return shape if None in sizes else sizes
 
     def bounded_size(self, operand: Sequence[Any]) -> Any:
-        """The one size that a static op's result leaves open, from the operand's sizes."""
+        """Returns the one size that a static op's result leaves open, from the operand's sizes."""
         raise NotImplementedError
 
     def shape(self, env: Interpreter) -> tuple[int, ...]:

@@ -1,4 +1,7 @@
-"""Batch normalization. Floats narrower than f32 are computed in f32, and rounded once."""
+"""This module defines batch normalization.
+
+Floats narrower than f32 are computed in f32, and rounded once.
+"""
 
 import math
 from typing import Any
@@ -17,7 +20,7 @@ from refc.elements import Array
 
 
 class BatchNorm(Op):
-    print = Operation.print  # StableHLO has only the generic form
+    print = Operation.print  # StableHLO has only the generic form.
     takes_per_axis = False
     operand = Operand()
     scale = Operand()
@@ -42,13 +45,16 @@ class BatchNorm(Op):
         return converted(env[value], self.working_type)
 
     def by_feature(self, env: Interpreter, *values: Value) -> list[Array]:
-        """Vectors of features, shaped to broadcast against the operand."""
+        """Returns vectors of features, shaped to broadcast against the operand."""
         features = env[self.operand].shape[self.feature_index]
         env.require_equal(self, features, *(len(env[value]) for value in values))
         return [np.expand_dims(self.widened(env, value), self.batch_dims) for value in values]
 
     def total(self, x: Array) -> Array:
-        """NumPy sums in pairs only along the last dimension."""
+        """Sums each feature.
+
+        NumPy sums pairwise only along the last dimension, so rows come first.
+        """
         rows = np.moveaxis(x, self.feature_index, 0)
         rows = rows.reshape(len(rows), self.count(x))
         return np.expand_dims(np.ascontiguousarray(rows).sum(1), self.batch_dims)

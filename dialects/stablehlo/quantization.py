@@ -1,4 +1,4 @@
-"""Between floats and quantized integers.
+"""This module defines the conversions between floats and quantized integers.
 
 The pass `expand-quantized` turns the two StableHLO ops, and all arithmetic on quantized tensors,
 into the two `quant` ops here, which take and give plain integers.
@@ -53,7 +53,7 @@ class Scaling(Unary):
 
     @property
     def parameters(self) -> list[tuple[Array, ElementType]]:
-        """The scales and the zero points, the latter in a type in which differences fit."""
+        """Returns the scales and the zero points, the latter in a type in which differences fit."""
         q = self.quantized.quantization
         wide = I32 if q.storage.bits < 32 else I64
         scales = rounded(q.scales, q.expressed.dtype)
@@ -69,7 +69,7 @@ class Scaling(Unary):
             raise self.error(f"breaks a constraint: {error}") from None
 
     def formula(self, *xs: Scalar) -> Scalar:
-        """For a per-tensor type."""
+        """Converts an element under a type that is quantized per tensor."""
         return self.scaled(xs[0], *(constant(values[0], type) for values, type in self.parameters))
 
     def evaluate(self, env: Interpreter) -> Any:

@@ -1,4 +1,4 @@
-"""The constraints on quantized types of ops that move dimensions or sum over them."""
+"""This module defines the constraints on quantized types that several ops share."""
 
 import math
 from dataclasses import replace
@@ -9,7 +9,7 @@ from refc.dialects.core.types import Shape, compatible, element_of, type_of
 
 
 def axis_of(value: Value) -> int | None:
-    """The quantization dimension of a tensor that is quantized per axis."""
+    """Returns the quantization dimension of a tensor that is quantized per axis."""
     quantization = quantization_of(element_of(value))
     return quantization.dimension if quantization else None
 
@@ -22,7 +22,7 @@ def _per_axis(operand: Value, result: Value) -> tuple[Quantization, Quantization
 
 
 def keeps_element(operand: Value, result: Value, may_stretch: bool = False) -> bool:
-    """Whether the element types are equal, but for where the quantization dimension is."""
+    """Returns whether the element types are equal, but for where the quantization dimension is."""
     if (pair := _per_axis(operand, result)) is None:
         return element_of(operand) is element_of(result)
     before, after = pair
@@ -32,7 +32,7 @@ def keeps_element(operand: Value, result: Value, may_stretch: bool = False) -> b
 
 
 def keeps_axis(operand: Value, result: Value) -> bool:
-    """Whether a reshape leaves the quantization dimension whole, and as many elements around it."""
+    """Returns whether a reshape keeps the quantization dimension, and the counts around it."""
 
     def around(value: Value, axis: int) -> Shape:
         shape = type_of(value).shape
@@ -46,7 +46,7 @@ def keeps_axis(operand: Value, result: Value) -> bool:
 
 
 def check_quantized_product(op: Op, lhs: Value, rhs: Value, numbers: str) -> None:
-    """What dot_general and convolution share. `numbers` are the constraints', in order."""
+    """Checks what dot_general and convolution share. `numbers` names the constraints, in order."""
     elements = [element_of(value) for value in (lhs, rhs, op.result)]
     left, right, result = map(quantization_of, elements)
     if not (left or right or result):

@@ -1,4 +1,4 @@
-"""Random numbers. As with elementwise ops, the meaning is a formula that lowerings use too."""
+"""This module defines the ops that give random numbers, by formulas that the lowerings share."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -13,14 +13,7 @@ from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INT
 from refc.dialects.core.op import Op, Operand, Operands, Property, Value
 from refc.dialects.core.traits import UNKNOWN_EFFECTS
-from refc.dialects.core.types import (
-    F32,
-    F64,
-    ElementType,
-    element_of,
-    integer_type,
-    type_of,
-)
+from refc.dialects.core.types import F32, F64, ElementType, element_of, integer_type, type_of
 from refc.dialects.scalar.evaluation import evaluate
 from refc.dialects.scalar.expression import (
     ONE,
@@ -42,19 +35,19 @@ from refc.elements import Array
 ALGORITHM = enumeration("rng_algorithm", "DEFAULT", "THREE_FRY", "PHILOX")
 DISTRIBUTION = enumeration("rng_distribution", "UNIFORM", "NORMAL")
 
-_HALVES = 0, 1, 3, 2  # in a state of 32-bit words, IREE has the counter's high half first
+_HALVES = 0, 1, 3, 2  # In a state of 32-bit words, IREE has the counter's high half first.
 
 
 @dataclass(frozen=True)
 class Bits:
-    """What XLA's CPU backend generates from a state, where DEFAULT is PHILOX.
+    """Generates the bits that XLA's CPU backend does from a state, where DEFAULT is PHILOX.
 
     The state is a key and a counter. Each count gives a block of elements, which become
     neighbours in the middle dimension of the output seen as having three.
     """
 
     algorithm: str
-    state: Sequence[Scalar]  # words of 64 bits, or four of 32
+    state: Sequence[Scalar]  # The state has words of 64 bits, or four of 32.
     sizes: Sequence[Index]
     element: ElementType
 
@@ -69,7 +62,10 @@ class Bits:
 
     @cached_property
     def view(self) -> tuple[Index, Index, Index]:
-        """Threefry's pairs lie along the first even dimension, or else the first of the largest."""
+        """Returns the output's shape as three sizes, with the blocks along the middle one.
+
+        Threefry's pairs lie along the first even dimension, or else the first of the largest.
+        """
         sizes, view = self.sizes, (ONE, product(self.sizes), ONE)
         if self.algorithm != "THREE_FRY" or self.block_size == 1:
             return view
@@ -89,7 +85,10 @@ class Bits:
         return outer, ceil_div(middle, self.block_size), inner
 
     def _advanced(self, steps: Index) -> list[Scalar]:
-        """The key and the counter's two words. A state of two has the key for the high one."""
+        """Returns the key and the counter's two words.
+
+        A state of two has the key as the high one.
+        """
         key, low, high = [*self._words, self._words[0]][:3]
         moved = low + steps.to(U64)
         return [key, moved, high + (moved < low).to(U64)]
@@ -115,14 +114,14 @@ def state_sizes(algorithm: str, element: ElementType) -> list[int]:
 
 
 def _tabulated(formula: Callable[[Index], list[Scalar]], count: int) -> list[Array]:
-    """The values of the expressions `formula(n)`, for each n below `count`."""
+    """Returns the values of the expressions `formula(n)`, for each n below `count`."""
     counter = loop(0, constant(count))
     known = {counter: np.arange(count)} if count != 1 else {}
     return [np.broadcast_to(x, count) for x in evaluate(formula(counter), known)]
 
 
 class BitGenerator(Op):
-    """As in IREE, the state may also be signed, or be four words of 32 bits."""
+    """Generates random bits. As in IREE, the state may be signed, or be four words of 32 bits."""
 
     rng_algorithm = Property(ALGORITHM, "algorithm")
 
@@ -168,7 +167,7 @@ class RngBitGenerator(BitGenerator):
 
 
 class Rng(ShapedByOperand):
-    """Philox's bits, keyed by `key`, and counted by the element's position."""
+    """Draws from Philox's bits, with `key` as the key and the element's position as the counter."""
 
     name = "stablehlo.rng"
     traits = UNKNOWN_EFFECTS
@@ -183,7 +182,7 @@ class Rng(ShapedByOperand):
 
     @property
     def scalars(self) -> list[Value]:
-        """The operands that `formula` takes."""
+        """Returns the operands that `formula` takes."""
         return [self.a, self.b, *self.operands[3:]]
 
     def key(self, *iterations: Scalar) -> Scalar:
@@ -195,11 +194,11 @@ class Rng(ShapedByOperand):
             return (a.to(U64) + first % (b.to(U64) - a.to(U64))).to(a.type)
         wide = F64 if a.type is F64 else F32
         u, v = _fraction(first, wide), _fraction(second, wide)
-        if self.rng_distribution == "NORMAL":  # Box and Muller's transform
+        if self.rng_distribution == "NORMAL":  # This is the Box-Muller transform.
             radius = apply("sqrt", -2 * apply("log", 1 - u))
             return (a.to(wide) + b.to(wide) * radius * apply("cos", 2 * math.pi * v)).to(a.type)
         x = (a.to(wide) * (1 - u) + b.to(wide) * u).to(a.type)
-        return select((a <= x) & (x < b), x, a)  # it may have rounded to b
+        return select((a <= x) & (x < b), x, a)  # It may have rounded to b.
 
     def check(self) -> None:
         self.require(not any(map(rank_of, self.scalars)), "a and b are scalars")
@@ -216,7 +215,7 @@ class Rng(ShapedByOperand):
 
 
 class SeededRng(Rng):
-    """An `rng` with a stream of its own for each value of its `iterations`."""
+    """Draws from a sequence of its own for each value of its `iterations`."""
 
     name = "refc.seeded_rng"
     iterations = Operands()
@@ -230,6 +229,6 @@ class SeededRng(Rng):
 
 
 def _fraction(bits: Scalar, type: ElementType) -> Scalar:
-    """Uniform in [0, 1), with as many bits as `type` holds."""
+    """Returns a uniform number in [0, 1), with as many bits as `type` holds."""
     digits = np.finfo(type.dtype).nmant + 1
     return (bits >> (64 - digits)).to(integer_type(type.bits)).to(type) * 2.0**-digits

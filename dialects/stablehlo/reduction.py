@@ -1,4 +1,4 @@
-"""Ops that combine or order elements with a function of the program's own."""
+"""This module defines ops that combine or order elements with a function of the program's own."""
 
 import math
 from collections.abc import Sequence
@@ -159,7 +159,7 @@ class Reduce(Reducing):
 
 
 def _applying(parser: Parser, name: str, scalar: Attribute) -> Region:
-    """The body that `applies name` stands for."""
+    """Returns the body that `applies name` stands for."""
     combiner = parser.ctx.get_op(name)
     if not issubclass(combiner, Op) or name.partition(".")[2] not in _COMMUTATIVE:
         parser.raise_error(f"stablehlo.reduce applies a commutative binary op, not {name}")
@@ -170,7 +170,7 @@ def _applying(parser: Parser, name: str, scalar: Attribute) -> Region:
 
 
 def _reducer(parser: Parser) -> Region:
-    """`reducer(%a0, %b0) (%a1, %b1) {...}`, whose block takes all the a's and then the b's."""
+    """Parses `reducer(%a0, %b0) (%a1, %b1) {...}`, whose block takes all a's and then all b's."""
     parser.parse_keyword("reducer")
     arguments: list[Parser.Argument] = []
     while pair := syntax.parse_arguments(parser):
@@ -231,7 +231,7 @@ def sort_together(
 
 
 class Sort(Op):
-    """Always stable, whatever `is_stable` says."""
+    """Sorts stably, whatever `is_stable` says."""
 
     name = "stablehlo.sort"
     takes_per_axis = False

@@ -1,4 +1,4 @@
-"""`select_and_scatter`: the gradient of a pooling that picks one element of each window."""
+"""This module defines `select_and_scatter`, the gradient of a pooling that picks an element."""
 
 from typing import Any
 
@@ -25,7 +25,7 @@ class SelectAndScatter(Op):
     """
 
     name = "stablehlo.select_and_scatter"
-    print = Operation.print  # StableHLO has only the generic form
+    print = Operation.print  # StableHLO has only the generic form.
     takes_per_axis = False
     terminator = Return
     operand = Operand()
@@ -62,7 +62,7 @@ class SelectAndScatter(Op):
         self.require(same_shape(self.operand, self.result), "(C11) the shape is kept")
 
     def selected(self, env: Interpreter) -> Array:
-        """For each window, the flat position of the element it selects, or else -1."""
+        """Returns, the flat position of the element that each window selects, or else -1."""
         x, extents = env[self.operand], self.window_dimensions
         elements = sliding(x, np.zeros((), x.dtype), self.windows, extents)
         positions = sliding(np.arange(x.size).reshape(x.shape), -1, self.windows, extents)

@@ -1,4 +1,4 @@
-"""The ops that move tensors in and out of a process: infeed, outfeed, send and recv.
+"""This module defines infeed, outfeed, send and recv, which move tensors between processes.
 
 The host serves them all, from its own queues or from another rank.
 """
@@ -26,16 +26,16 @@ _DEVICE_TO_DEVICE, _DEVICE_TO_HOST, _HOST_TO_DEVICE = 1, 2, 3
 
 
 class Transfer(OnGrid):
-    """Its payload is the operands or the results, all but the last, which are tokens."""
+    """Moves its operands or its results, all but the last of each, which is a token."""
 
     result_count = None
     result_accepts = TensorType | TokenType
-    print = Operation.print  # StableHLO has only the generic form
+    print = Operation.print  # StableHLO has only the generic form.
     inputs = Operands()
     token = Operand(TokenType)
 
     def host_call(self, grid: Grid, channels: Mapping[int, Groups]) -> tuple[str, Config]:
-        """The target that serves it, and its configuration."""
+        """Returns the target that serves it, and its configuration."""
         raise NotImplementedError
 
     def evaluate(self, env: Interpreter) -> Any:
@@ -46,7 +46,7 @@ class Transfer(OnGrid):
 
     @property
     def payload_types(self) -> list[TensorType]:
-        """Of what it reads."""
+        """Returns the types of the tensors that the op reads."""
         return [type for type in self.result_types[:-1] if isinstance(type, TensorType)]
 
 

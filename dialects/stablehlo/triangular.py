@@ -1,4 +1,7 @@
-"""`cholesky` and `triangular_solve`. Floats narrower than f32 are computed in f32."""
+"""This module defines `cholesky` and `triangular_solve`.
+
+Floats narrower than f32 are computed in f32.
+"""
 
 from typing import Any
 
@@ -51,7 +54,7 @@ class Cholesky(Triangular):
 
     def evaluate(self, env: Interpreter) -> Any:
         [a] = self.widened(env)
-        a = a.mT if self.lower else a  # the factor of the transpose is the transposed factor
+        a = a.mT if self.lower else a  # The factor of the transpose is the transposed factor.
         upper, is_definite = np.zeros_like(a), np.ones((*a.shape[:-2], 1, 1), bool)
         for j in range(a.shape[-1]):
             row = a[..., j : j + 1, j:] - upper[..., :j, j : j + 1].conj().mT @ upper[..., :j, j:]
@@ -65,7 +68,7 @@ class Cholesky(Triangular):
 
 class TriangularSolve(Triangular):
     name = "stablehlo.triangular_solve"
-    print = Operation.print  # StableHLO has only the generic form
+    print = Operation.print  # StableHLO has only the generic form.
     b = Operand()
     left_side = Property(FLAG)
     lower = Property(FLAG)
@@ -74,12 +77,12 @@ class TriangularSolve(Triangular):
 
     @property
     def is_transposed(self) -> bool:
-        """Whether `a` is, once `x op(a) = b` is turned round to `op(a)' x' = b'`."""
+        """Returns whether `a` is transposed once `x op(a) = b` is rewritten as `op(a)' x' = b'`."""
         return (self.transpose_a == "NO_TRANSPOSE") != self.left_side
 
     @property
     def goes_forwards(self) -> bool:
-        """Whether the matrix of that system is lower triangular."""
+        """Returns whether the matrix of that rewritten system is lower triangular."""
         return self.lower != self.is_transposed
 
     def check(self) -> None:

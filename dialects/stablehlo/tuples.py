@@ -1,4 +1,4 @@
-"""Tuples and tokens. The interpreter holds a tuple as Python's, and a token as an empty array."""
+"""This module defines tuples and tokens. The interpreter holds a token as an empty array."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, Self
@@ -18,7 +18,7 @@ from refc.dialects.core.types import BOOL, I32, TensorType, compatible, tensor_t
 
 
 class TokenType(Data[None], TypeAttribute):
-    """It carries no data: side effects happen in program order anyway."""
+    """A token carries no data, since side effects happen in program order anyway."""
 
     name = "stablehlo.token"
 
@@ -31,9 +31,9 @@ class TokenType(Data[None], TypeAttribute):
 
 
 TOKEN = TokenType(None)
-TOKEN_TENSOR = tensor_type([0], BOOL)  # what `flatten-tuples` makes of a token
-VALUES = TensorType | TokenType | TupleType  # all that StableHLO's ops pass to each other
-_HELD = VALUES | MemRefType  # a tuple may hold the buffers of a custom call too
+TOKEN_TENSOR = tensor_type([0], BOOL)  # `flatten-tuples` makes this of a token.
+VALUES = TensorType | TokenType | TupleType  # StableHLO's ops pass only these to each other.
+_HELD = VALUES | MemRefType  # A tuple may hold the buffers of a custom call too.
 
 
 def is_token(type: Attribute) -> bool:
@@ -41,7 +41,7 @@ def is_token(type: Attribute) -> bool:
 
 
 def leaf_types(types: Iterable[Attribute]) -> list[Attribute]:
-    """The tensors that stand for `types` once tuples are flattened."""
+    """Returns the tensors that stand for `types` once tuples are flattened."""
     found: list[Attribute] = []
     for type in types:
         if isinstance(type, TupleType):
@@ -56,12 +56,12 @@ def leaves(values: Iterable[Any]) -> list[Any]:
 
 
 def nested(types: Iterable[Attribute], flat: Iterator[Any]) -> tuple[Any, ...]:
-    """The inverse of `leaves`: a value for each of `types`."""
+    """Returns a value for each of `types`, and so undoes `leaves`."""
     return tuple(nested(t.types, flat) if isinstance(t, TupleType) else next(flat) for t in types)
 
 
 def types_match(first: Iterable[Attribute], second: Iterable[Attribute]) -> bool:
-    """Whether the types can be equal, pair by pair, once dynamic dimensions are known."""
+    """Returns whether the types can be equal, pair by pair, once dynamic dimensions are known."""
 
     def match(x: Attribute, y: Attribute) -> bool:
         if isinstance(x, TupleType) and isinstance(y, TupleType):

@@ -19,13 +19,13 @@ T = TypeVar("T")
 
 
 class Attention(DestinationStyle):
-    """softmax(scale query key^T + mask) value. A boolean mask keeps where it is true.
+    """Computes softmax(scale query key^T + mask) value. A boolean mask keeps where it is true.
 
     A row that the mask leaves nothing of is zero, as in PyTorch.
     """
 
     name = "tm_tensor.attention"
-    scale = Option(FLOAT)  # 1 / sqrt(depth) without it
+    scale = Option(FLOAT)  # The default is 1 / sqrt(depth).
 
     def check(self) -> None:
         super().check()

@@ -7,9 +7,7 @@ from xdsl.parser import Parser
 
 from refc.dialects.core.op import Body, Terminator
 from refc.dialects.linalg.loops import DestinationStyle
-from refc.dialects.scalar.expression import (
-    Scalar,
-)
+from refc.dialects.scalar.expression import Scalar
 from refc.dialects.upstream.tensor.bodies import Iteration, Scope
 
 
@@ -18,7 +16,7 @@ class Yield(Terminator):
 
 
 class WithSettings(DestinationStyle):
-    """`name setting(value) ins(...) outs(...) {body} -> types`."""
+    """This op is spelled `name setting(value) ins(...) outs(...) {body} -> types`."""
 
     terminator = Yield
     settings: ClassVar[Sequence[str]]

@@ -22,7 +22,7 @@ _MOST_IN_SEQUENCE = 32  # Past this length, a Python step for each element is to
 
 
 class Scan(WithSettings):
-    """The running totals along a dimension, and the last of them.
+    """Gives the running totals along a dimension, and the last of them.
 
     An inclusive scan starts from the first element, and an exclusive one from its second out.
     """

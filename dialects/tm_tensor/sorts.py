@@ -1,4 +1,4 @@
-"""torch-mlir's ops that sort."""
+"""This module defines the ops of `tm_tensor` that sort."""
 
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -22,7 +22,7 @@ from refc.elements import Array
 
 
 def _comparable(x: Scalar, y: Scalar) -> list[Scalar]:
-    """If either is a NaN, each NaN becomes 1 and a number 0."""
+    """Replaces each NaN by 1 and a number by 0, if either of the two is a NaN."""
     if not x.type.is_float:
         return [x, y]
     return [select(is_nan(x) | is_nan(y), is_nan(z).to(z.type), z) for z in (x, y)]
@@ -77,7 +77,7 @@ class Sort(_Ordering):
 
 
 class TopK(_Ordering):
-    """The best of what the outs hold and of the ins: values, and their indices."""
+    """Gives the best values among the outs and the ins, and their indices."""
 
     name = "tm_tensor.topk"
 

@@ -1,4 +1,4 @@
-"""TOSA 1.0. Each op on tensors has a NumPy meaning that shares no formula with its lowering.
+"""This package defines TOSA 1.0. Its NumPy meanings share no formula with what is compiled.
 
-`reading/tosa.py` brings the older spellings into this form.
+The read phase brings the older spellings into this form.
 """

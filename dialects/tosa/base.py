@@ -1,4 +1,4 @@
-"""What TOSA's ops share: their syntax, the shape type, and the wording of constraints."""
+"""This module holds what TOSA's ops share: their syntax, the shape type and their constraints."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
@@ -15,8 +15,8 @@ from refc.dialects.core.constraints import (
     literal,
     merged,
     rank_of,
-    require_shape,
     shape_of,
+    spelled,
 )
 from refc.dialects.core.kinds import STRING, Kind
 from refc.dialects.core.op import Op, Property, Value
@@ -26,6 +26,7 @@ from refc.dialects.core.types import (
     ElementType,
     Shape,
     TensorType,
+    compatible,
     element_of,
     integer_type,
     type_of,
@@ -39,7 +40,7 @@ _KINDS = {"b": "booleans", "i": "integers", "f": "floats"}
 
 
 class ShapeType(TensorType):
-    """`!tosa.shape<N>`, which is a `tensor<Nxindex>` in all but its spelling."""
+    """Stands for `!tosa.shape<N>`, which is a `tensor<Nxindex>` in all but its spelling."""
 
     @staticmethod
     def of(length: int) -> "ShapeType":
@@ -57,12 +58,12 @@ def one_of(*words: str) -> Kind[str]:
 
 
 def element(value: Value) -> ElementType:
-    """TOSA computes on the integers that a quantized type stores."""
+    """Returns the element type, or for a quantized type the integers that it stores."""
     return stored(element_of(value))
 
 
 def wide(x: Any) -> Array:
-    """As f64 or i64, in which a meaning computes before it rounds or wraps once."""
+    """Converts to f64 or i64, in which a meaning computes before it rounds or wraps once."""
     array = np.asarray(x)
     return array.astype(np.float64 if kind_of(array.dtype) == "f" else np.int64)
 
@@ -72,7 +73,7 @@ def centred(x: Array, zero_point: Array) -> Array:
 
 
 def parse_attributes(parser: Parser) -> dict[str, Attribute]:
-    """`axis(1) mode<BILINEAR>`, then `{axis = 1 : i32, mode = BILINEAR}`. Either may be absent."""
+    """Parses `axis(1) mode<BILINEAR>`, then `{axis = 1 : i32}`. Either may be absent."""
     found: dict[str, Attribute] = {}
 
     def define(key: str, attribute: Attribute) -> None:
@@ -112,7 +113,7 @@ class Tosa(Op):
         syntax.print_rest(self, printer, short=False)
 
     def takes(self, kinds: str, *values: Value) -> None:
-        """They have one element type, of one of these kinds."""
+        """Checks that the values have one element type, which is of one of these kinds."""
         first, allowed = element(values[0]), (_KINDS[kind] for kind in kinds if kind in _KINDS)
         self.require(first.kind in kinds, f"it takes {' or '.join(allowed)}, not {first}")
         self.require(first is not integer_type(64, signed=False), "TOSA has no ui64")
@@ -127,7 +128,7 @@ class Tosa(Op):
         self.require(0 <= axis < rank_of(value), f"the axis is from 0 to below {rank_of(value)}")
 
     def has_list(self, name: str, length: int) -> Shape:
-        """A shape operand of this length, and what is known of it."""
+        """Checks that a shape operand has this length, and returns what is known of it."""
         value = getattr(self, name)
         fits = element(value).is_integer and shape_of(value) == (length,)
         self.require(fits, f"'{name}' is a list of {length} integers")
@@ -146,8 +147,10 @@ class Tosa(Op):
         return merged(*sizes)
 
     def gives(self, shape: Iterable[int | None], type: ElementType | None = None) -> None:
-        require_shape(self, list(shape))
+        shape = tuple(shape)
         for result in self.results:
+            fits = compatible(shape, shape_of(result))
+            self.require(fits, f"the result has the shape {spelled(shape)}")
             self.require(type in (None, element(result)), f"the result holds {type}")
 
     def gives_sums_of(self, value: Value) -> None:
@@ -157,12 +160,12 @@ class Tosa(Op):
         self.require(fits, f"the result's element type can hold sums of {element(value)}")
 
     def expect(self, holds: object, complaint: str) -> None:
-        """For what shows only when the program runs."""
+        """Checks what shows only when the program runs."""
         if not holds:
             raise self.runtime_error(complaint)
 
     def narrowed(self, x: Any) -> Array:
-        """Rounded or wrapped to the result's element type."""
+        """Rounds or wraps `x` to the result's element type."""
         return converted(x, self.element_type)
 
     def saturated(self, x: Any, limits: Sequence[int] = ()) -> Array:
@@ -171,7 +174,7 @@ class Tosa(Op):
 
 
 class Ordering(Tosa):
-    """An op that compares floats, and either passes a NaN on or looks past it."""
+    """Compares floats, and either passes a NaN on or ignores it."""
 
     nan_mode = Property(one_of("PROPAGATE", "IGNORE"), default="PROPAGATE")
 
@@ -189,7 +192,7 @@ class Ordering(Tosa):
         return select(x.ne(x), y, select(y.ne(y), x, chosen)) if self.ignores_nan else chosen
 
     def start(self, is_max: bool) -> float:
-        """What a search for the greatest or the least element starts from."""
+        """Returns what a search for the greatest or the least element starts from."""
         type = element(self.operands[0])
         if self.ignores_nan:
             return np.nan

@@ -1,4 +1,4 @@
-"""Matrix products, convolutions and Fourier transforms. Channels come last."""
+"""This module defines TOSA's matrix products, convolutions and Fourier transforms."""
 
 from typing import Any, ClassVar
 
@@ -38,7 +38,7 @@ class MatMul(Tosa):
 
 
 class Sliding(Tosa):
-    """An op on windows of an image. What is left over after the last window is dropped."""
+    """Slides a window over an image. What is left over after the last window is dropped."""
 
     spatial: ClassVar[int] = 2
     input = Operand()
@@ -63,7 +63,7 @@ class Sliding(Tosa):
         return list(map(Window.positions, self.windows, shape_of(self.input)[1:-1], extents))
 
     def patches(self, x: Array, extents: tuple[int, ...], fill: Any = 0) -> Array:
-        """Indexed by the batch, the window's position, the channel and the place in the window."""
+        """Returns a view by batch, position of the window, channel and place in the window."""
         view = sliding(x, fill, [Window(), *self.windows, Window()], (1, *extents, 1))
         return view.squeeze((x.ndim, -1))
 
@@ -77,7 +77,7 @@ class Convolving(Sliding):
     weight_zp = Operand()
 
     def weight_sizes(self) -> tuple[int | None, Shape, int | None]:
-        """The output channels, the window and the input channels."""
+        """Returns the output channels, the window and the input channels."""
         filters, *extents, channels = shape_of(self.weight)
         return filters, tuple(extents), channels
 
@@ -109,7 +109,7 @@ class Convolving(Sliding):
 
 
 class FullyConnected(Convolving):
-    """A convolution over no dimensions. TOSA 1.0 dropped it."""
+    """Convolves over no dimensions. TOSA 1.0 dropped this op."""
 
     name = "tosa.fully_connected"
     spatial = 0
@@ -187,7 +187,7 @@ class TransposeConv2D(Convolving):
 
 
 class Transforming(Tosa):
-    """A Fourier transform of the last two dimensions, with the two parts kept apart."""
+    """Transforms the last two dimensions, with the real and imaginary parts kept apart."""
 
     result_count = 2
     input_real = Operand()

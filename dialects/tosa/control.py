@@ -1,4 +1,4 @@
-"""Loops and branches. Once read they are StableHLO's, under TOSA's names."""
+"""This module defines TOSA's loops and branches, which are StableHLO's in another syntax."""
 
 from typing import Self
 
@@ -19,7 +19,7 @@ class WhileLoop(stablehlo.While):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        """`(%argument = %operand) : (T) -> T {...} do {^bb0(%argument: T): ...}`."""
+        """Parses `(%argument = %operand) : (T) -> T {...} do {^bb0(%argument: T): ...}`."""
         names, operands = syntax.parse_bindings(parser)
         parser.parse_punctuation(":")
         values, results = syntax.parse_function_signature(parser, operands)
@@ -36,7 +36,7 @@ class CondIf(stablehlo.If):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        """`%c (%argument = %operand) : C (T) -> U {...} else {...}`, or once `%c -> (U) {...}`."""
+        """Parses `%c (%arg = %operand) : C (T) -> U {...} else {...}`, or `%c -> (U) {...}`."""
         condition = parser.parse_unresolved_operand()
         start, is_bound = parser.pos, parser.parse_optional_punctuation("(")
         parser._resume_from(start)

@@ -1,4 +1,4 @@
-"""Ops that compute each element from the elements at the same index."""
+"""This module defines TOSA's elementwise ops. Each has a NumPy meaning beside its formula."""
 
 from collections.abc import Callable
 from operator import invert
@@ -22,10 +22,10 @@ from refc.elements import Array, info_of, raw, rounded
 
 
 class Elementwise(Tosa, ElementwiseOp):
-    """Its inputs broadcast as NumPy's do. TOSA 1.0 wants equal ranks; earlier versions did not."""
+    """The inputs broadcast as NumPy's do. TOSA 1.0 wants equal ranks, and older versions do not."""
 
     kinds: ClassVar[str] = NUMBERS
-    input_count: ClassVar[int] = 1  # the operands after these are parameters
+    input_count: ClassVar[int] = 1  # The operands after these are parameters.
     input1 = Operand()
 
     @property
@@ -33,7 +33,7 @@ class Elementwise(Tosa, ElementwiseOp):
         return tuple(self.operands)[: self.input_count]
 
     def check_elements(self) -> ElementType | None:
-        """Gives the result's element type, if the inputs decide it."""
+        """Checks the inputs' element types, and returns the result's if they decide it."""
         self.takes(self.kinds, *self.inputs)
         is_narrow = element(self.input1).is_integer and element(self.input1).bits < 8
         self.require(not is_narrow, "its integers have at least 8 bits")
@@ -81,7 +81,7 @@ def _define(
 
 
 def _divide(x: Array, y: Array) -> Any:
-    """Towards zero. TOSA leaves a division by 0 open: it gives -1, as elsewhere in refc."""
+    """Divides towards zero. TOSA leaves a division by 0 open, and refc always gives -1."""
     x, y = wide(x), wide(y)
     quotient = x // y
     return np.where(y == 0, -1, quotient + ((quotient < 0) & (quotient * y != x)))
@@ -200,7 +200,7 @@ class Negate(Elementwise):
 
 
 def _within_range(bound: float, type: ElementType) -> float:
-    """Past its range, a float type without infinities may have only NaN."""
+    """Clamps a bound to a float type without infinities, in which a larger one may become NaN."""
     if np.isinf(rounded(np.array(np.inf), type.dtype)):
         return bound
     return float(np.clip(bound, float(info_of(type.dtype).min), float(info_of(type.dtype).max)))
@@ -213,7 +213,7 @@ class Clamp(Elementwise, Ordering):
 
     @property
     def bounds(self) -> list[Any]:
-        """Before 1.0 they were i64 or f32 whatever the input, so they may lie outside its type."""
+        """Returns the bounds, clamped to the input's type. Before TOSA 1.0 they were i64 or f32."""
         type, given = element(self.input1), (self.min_val, self.max_val)
         if type.is_float:
             return [_within_range(float(bound.value), type) for bound in given]

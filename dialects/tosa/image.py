@@ -1,4 +1,4 @@
-"""Pooling and resizing, of images that are indexed by batch, row, column and channel."""
+"""This module defines the pooling and resizing of images by batch, row, column and channel."""
 
 from typing import Any, NamedTuple
 

@@ -1,4 +1,4 @@
-"""Constants, and ops that rearrange elements."""
+"""This module defines constants, and ops that rearrange elements."""
 
 import math
 from typing import Any
@@ -8,7 +8,7 @@ from xdsl.printer import Printer
 
 from refc.dialects import stablehlo
 from refc.dialects.core import syntax
-from refc.dialects.core.constraints import joined_shape, rank_of, shape_of, total_size
+from refc.dialects.core.constraints import rank_of, shape_of, total_size
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INT, INTS
 from refc.dialects.core.op import Operand, Operands, Property
@@ -20,7 +20,7 @@ from refc.elements import Array
 
 
 class Const(Tosa, stablehlo.Constant):
-    """Its property is `value`, as before 1.0, since passes know constants by that name."""
+    """Holds its elements as `value`, as before TOSA 1.0, since passes know constants by that."""
 
     name = "tosa.const"
 
@@ -59,7 +59,12 @@ class Concat(Tosa):
         self.takes(ANY, *self.input1)
         self.require(len(set(map(rank_of, self.input1))) == 1, "the operands have one rank")
         self.has_axis(self.axis, self.input1[0])
-        self.gives(joined_shape(self, self.input1, self.axis), element(self.input1[0]))
+        columns = enumerate(zip(*map(shape_of, self.input1), strict=True))
+        shape = [
+            total_size(*n) if d == self.axis else self.agree(f"dimension {d}", *n)
+            for d, n in columns
+        ]
+        self.gives(shape, element(self.input1[0]))
 
     def evaluate(self, env: Interpreter) -> Any:
         return np.concatenate(env.all(self.input1), self.axis)

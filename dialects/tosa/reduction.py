@@ -1,4 +1,4 @@
-"""Ops that reduce one axis."""
+"""This module defines ops that reduce one axis."""
 
 from typing import Any, ClassVar
 
@@ -46,7 +46,7 @@ define_op("tosa.reduce_min", ReduceExtreme, is_max=False)
 
 
 class ArgMax(Ordering):
-    """The first of the greatest elements. A NaN is above all others, or with IGNORE below."""
+    """Finds the first of the greatest elements. A NaN is above all others, or with IGNORE below."""
 
     name = "tosa.argmax"
     input = Operand()

@@ -1,4 +1,4 @@
-"""The fixed-point ops of quantized networks. They are exact to the bit."""
+"""This module defines the fixed-point ops of quantized networks. They are exact to the bit."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ _ROUNDING = one_of("SINGLE_ROUND", "INEXACT_ROUND", "DOUBLE_ROUND")
 
 
 def apply_scale(x: Array, multiplier: Array, shift: Array, rounds_twice: bool = False) -> Any:
-    """`x * multiplier / 2^shift` on i64, with halves rounded up."""
+    """Computes `x * multiplier / 2^shift` on i64, with halves rounded up."""
     half = np.left_shift(1, shift - 1)
     if rounds_twice:
         half = half + np.where(shift > 31, np.where(x >= 0, 2**30, -(2**30)), 0)
@@ -24,7 +24,7 @@ def apply_scale(x: Array, multiplier: Array, shift: Array, rounds_twice: bool = 
 
 
 def read_as(value: Value, is_unsigned: bool) -> ElementType:
-    """TOSA's integers have no sign of their own: a flag says how to read them."""
+    """Returns the type to read a value as. TOSA's integers are signless, so a flag decides."""
     type = element(value)
     return integer_type(type.bits, signed=False) if is_unsigned else type
 
@@ -82,7 +82,7 @@ class Rescale(Tosa):
 
 
 class Table(Tosa):
-    """i8 is looked up. The top 9 bits of an i16 are, and the low 7 interpolate."""
+    """Looks up an i8. The top 9 bits of an i16 are looked up, and the low 7 interpolate."""
 
     name = "tosa.table"
     input1 = Operand()

@@ -1,4 +1,7 @@
-"""The arithmetic on shapes that TOSA 1.1 adds. The host does it, as for the `shape` dialect."""
+"""This module defines the arithmetic on shapes that TOSA 1.1 adds.
+
+The host does it, as for the `shape` dialect.
+"""
 
 from collections.abc import Callable
 from operator import add, mul, sub
@@ -94,7 +97,7 @@ class AssertEqualShape(OnShapes):
 
 class EachSize(OnShapes):
     takes = "SS"
-    least: ClassVar[tuple[int, ...]]  # for the sizes of each operand, if there is a least
+    least: ClassVar[tuple[int, ...]]  # No size of each operand may be below its number here.
     size: ClassVar[Callable[..., Index]]
 
     def formula(self, require: Require, *arguments: Any) -> Any:

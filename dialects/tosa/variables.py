@@ -1,4 +1,4 @@
-"""Variables, which are mutable globals under TOSA's names."""
+"""This module defines variables, which are mutable globals under TOSA's names."""
 
 from typing import Self
 

@@ -47,7 +47,7 @@ _AFFINE: dict[AffineBinaryOpKind, Callable[[Index, Index], Index]] = {
 
 
 def affine(index: AffineExpr, dims: Sequence[Index], symbols: Sequence[Index] = ()) -> Index:
-    """Divisors are positive, as MLIR demands."""
+    """Returns an affine expression as an index. Divisors are positive, as MLIR demands."""
     match index:
         case AffineDimExpr(position):
             return dims[position]

@@ -17,10 +17,7 @@ from refc.dialects.core.types import (
     tensor_type,
 )
 from refc.dialects.scalar.elementwise import ElementwiseOp
-from refc.dialects.scalar.expression import (
-    Scalar,
-    captured,
-)
+from refc.dialects.scalar.expression import Scalar, captured
 
 
 def unsigned(x: Scalar) -> Scalar:
@@ -46,7 +43,7 @@ class ScalarOp(ElementwiseOp):
 class SimpleOp(ScalarOp):
     """Has no properties, and the syntax that most ops of `arith`, `math` and `complex` share."""
 
-    kinds: ClassVar[Sequence[str]]  # of each operand, and then of the result
+    kinds: ClassVar[Sequence[str]]  # These are the kinds of each operand, and then of the result.
     function: ClassVar[Callable[..., Scalar]]
 
     def check(self) -> None:
@@ -72,7 +69,10 @@ class SimpleOp(ScalarOp):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        """`: A`, `: A, B` or `: A, B to C`. A test gives booleans, and `abs` a real number."""
+        """Parses `: A`, `: A, B` or `: A, B to C`.
+
+        A test gives booleans, and `abs` a real number.
+        """
         operands, attributes = parse_flagged_operands(parser), parser.parse_optional_attr_dict()
         parser.parse_punctuation(":")
         types = syntax.parse_types(parser)

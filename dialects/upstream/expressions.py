@@ -1,4 +1,4 @@
-"""Between scalar expressions and `arith` ops."""
+"""This module converts between scalar expressions and `arith` ops."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -38,7 +38,7 @@ class Emitter:
 
     @contextmanager
     def scope(self) -> Iterator[None]:
-        """For a nested block. The values that it adds cannot be used after it."""
+        """Opens the scope of a nested block. The values that it adds cannot be used after it."""
         count = len(self.values)
         yield
         while len(self.values) > count:
@@ -85,7 +85,7 @@ class Emitter:
 def lift(
     block: Block, arguments: Sequence[Scalar], other: Callable[[Op], Scalar] | None = None
 ) -> list[Scalar]:
-    """What a block of scalar ops yields. `other` gives the expression of any op unknown here."""
+    """Returns what a block of scalar ops yields. `other` lifts any op that is unknown here."""
     known: dict[Value, Scalar] = dict(zip(block.args, arguments, strict=True))
 
     def lifted(values: Sequence[Value]) -> list[Scalar]:

@@ -1,4 +1,4 @@
-"""Lists such as `[1, %n]`: an op holds the numbers as a property, and the values as operands."""
+"""This module handles lists such as `[1, %n]`, whose numbers an op holds apart from the values."""
 
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
@@ -10,7 +10,7 @@ from refc.dialects.core.op import Op, Value
 from refc.dialects.core.types import INDEX, Shape
 
 T = TypeVar("T")
-DYNAMIC = -(2**63)  # among the numbers, where a value stands
+DYNAMIC = -(2**63)  # This marks the place of a value among the numbers.
 
 
 def parse_mixed(
@@ -24,7 +24,7 @@ def parse_mixed(
 
 
 def parse_type_of(parser: Parser, operand: UnresolvedOperand) -> Value:
-    """`operand`, with the type that comes next."""
+    """Returns `operand` with the type that comes next."""
     return parser.resolve_operand(operand, parser.parse_type())
 
 

@@ -1,1 +1,1 @@
-"""From StableHLO to loops over tensors."""
+"""This package holds the linalg phase: its passes, the lowering of each op, and the builder."""

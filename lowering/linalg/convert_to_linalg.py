@@ -1,4 +1,13 @@
-"""The pass that runs the lowerings."""
+"""This pass rewrites every op of the input as loop nests, whatever its dialect.
+
+The later phases then deal with maps, reductions, scatters and sorts alone. Each op is replaced by
+the function in `ops/` that `@lowers` registers for its class. Dynamic sizes become index values,
+and what the verifier could not check about them becomes an assertion:
+
+    %r = stablehlo.negate %x            %n = tensor.dim %x, %c0
+       : tensor<?xf32>            ->    %r = linalg.generic ins(%x) outs(tensor.empty(%n))
+                                               { arith.negf }
+"""
 
 from xdsl.dialects.builtin import ModuleOp, TupleType
 from xdsl.ir import BlockArgument
@@ -16,15 +25,15 @@ from refc.lowering.linalg.builder.nests import emit_tie
 
 
 def convert_to_linalg(module: ModuleOp) -> None:
-    """Rewrites each StableHLO op as loop nests, and its sizes as index values."""
-    import_all("refc.lowering.linalg")  # which registers the lowerings
+    """Rewrites each op of the input as loop nests, and its sizes as index values."""
+    import_all("refc.lowering.linalg")  # Importing a lowering registers it.
     for function in functions(module):
         _check_types(function)
         _convert(function)
 
 
 def _check_types(function: Func) -> None:
-    """`refc opt` may come here without the passes that remove some types."""
+    """Refuses the types that earlier passes remove, since `refc opt` may have skipped those."""
     for op in walk(function):
         for type in function.inputs if op is function else op.result_types:
             if isinstance(type, TupleType):

@@ -1,4 +1,4 @@
-"""Keeps a loop's counters on the host, so that it decides each step without reading the device.
+"""This pass keeps a loop's counters on the host, which then never waits to decide a step.
 
 A front end's loop carries its counter as a tensor, and to read that the host must wait for all the
 work so far. But where the next value follows from the last by integer arithmetic, the host can
@@ -32,7 +32,7 @@ from refc.lowering.traversal import host_ops
 def count_on_host(module: ModuleOp) -> None:
     """Lets the host compute a loop's counters itself, and read its bounds once."""
     for function in functions(module):
-        # The innermost first, as its bounds and first values may read the counters around it.
+        # The innermost loop goes first, since its bounds and first values may read outer counters.
         if loops := [op for op in reversed(host_ops(function.body)) if isinstance(op, scf.While)]:
             counted = list(map(_count, loops))
             _hoist_reads(function)
@@ -42,10 +42,10 @@ def count_on_host(module: ModuleOp) -> None:
 
 
 def _count(loop: scf.While) -> scf.While:
-    """The loop with a scalar for each counter that the host reads."""
+    """Returns the loop with a scalar for each counter that the host reads."""
     steps = _steps_of(loop)
     wanted = [n for n in steps if any(_reads_of(block.args[n]) for block in loop.blocks)]
-    for n in wanted:  # which grows
+    for n in wanted:  # The list grows as the loop runs.
         wanted += [other for other in _counters_in(steps[n], loop) if other not in wanted]
     if not wanted:
         return loop
@@ -66,7 +66,7 @@ def _count(loop: scf.While) -> scf.While:
 
 
 def _steps_of(loop: scf.While) -> dict[int, Scalar]:
-    """The next value of each counter, by its place, in terms of counters and of invariants."""
+    """Returns each counter's next value, by its position, in terms of counters and invariants."""
     host, steps = HostValues(), dict[int, Scalar]()
 
     def within(node: Scalar) -> Scalar:
@@ -108,7 +108,7 @@ def _is_inside(value: Value, loop: Operation) -> bool:
 
 
 def _reads_of(value: Value) -> list[tensor.Extract]:
-    """The host's, and not a kernel's."""
+    """Returns the reads of `value` that the host makes, without those of kernels."""
     reads = (use.operation for use in value.uses if isinstance(use.operation, tensor.Extract))
     return [op for op in reads if isinstance(op.parent_op(), Func | scf.While | scf.IndexSwitch)]
 
@@ -120,7 +120,7 @@ def _read_instead(counter: Value, scalar: Value) -> None:
 
 
 def _hoist_reads(function: Func) -> None:
-    """A read that gives the same in every step goes ahead of the loops, where it happens once."""
+    """Moves each read that gives the same in every step ahead of the loops."""
     hoisted: dict[tuple[Operation, Scalar], Value] = {}
     for op in host_ops(function.body):
         if isinstance(op, tensor.Extract):
@@ -133,7 +133,7 @@ def _hoist_reads(function: Func) -> None:
 
 
 def _outermost_without(op: Operation, value: Value) -> Operation | None:
-    """Of the loops around `op`, the outermost that does not define `value`."""
+    """Returns the outermost loop around `op` that does not define `value`."""
     found = None
     while (parent := op.parent_op()) and not _is_inside(value, parent):
         found, op = parent if isinstance(parent, scf.While) else found, parent
@@ -165,7 +165,7 @@ def _drop_unread(loop: scf.While) -> None:
 
 
 def _places_led_to(loop: scf.While, place: int) -> set[int | None]:
-    """The carried values that are computed from this one. None stands for any other use."""
+    """Returns the carried values that depend on this one, by position. None is any other use."""
     places: set[int | None] = set()
     pending: list[Value] = [block.args[place] for block in loop.blocks]
     seen: set[Op] = set()
@@ -185,7 +185,7 @@ def _places_led_to(loop: scf.While, place: int) -> set[int | None]:
 
 
 def _top_op(op: Operation, loop: scf.While) -> Op:
-    """The op of the loop's own blocks that `op` is, or is in."""
+    """Returns the op of the loop's own blocks that `op` is, or is in."""
     while (parent := op.parent_op()) is not loop:
         assert parent
         op = parent

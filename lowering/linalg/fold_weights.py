@@ -1,4 +1,13 @@
-"""Takes the ops that only rearrange a weight into the weight itself."""
+"""This pass folds the ops that only rearrange a weight into the weight itself.
+
+Exporters transpose, reshape, slice and convert weights inside the program, which would cost a pass
+over each weight in every call. The constant records those steps as its layout instead, and they are
+applied once, when its bytes are written or loaded:
+
+    %w = constant : tensor<8x4xbf16>
+    %t = transpose %w                   ->    %t = constant, transposed : tensor<4x8xbf16>
+    %y = matmul %x, %t                        %y = matmul %x, %t
+"""
 
 import math
 
@@ -56,7 +65,7 @@ def _fold(op: Op) -> None:
 
 
 def _rearrangement(op: Op) -> tuple[Value, Layout] | None:
-    """If all that `op` does is to view and convert one tensor: that tensor, and how."""
+    """Returns a tensor and its new layout, if `op` only views and converts that tensor."""
     if not (isinstance(op, flow.Reshape | linalg.Generic) and op.type.count):
         return None
     if isinstance(op, flow.Reshape):
@@ -76,7 +85,7 @@ def _rearrangement(op: Op) -> tuple[Value, Layout] | None:
 
 
 def _view(element: Read, nest: linalg.Nest, sizes: tuple[int, ...]) -> View | None:
-    """None unless it reads forwards, by fixed strides, and no more elements than there are."""
+    """Returns a view if the read goes forwards by fixed strides, and repeats no element."""
     type = type_of(element.tensor)
     if type.count is None or math.prod(sizes) > type.count:
         return None
@@ -87,7 +96,7 @@ def _view(element: Read, nest: linalg.Nest, sizes: tuple[int, ...]) -> View | No
 
 
 def _is_factor(value: Value) -> bool:
-    """Whether only contractions read it, directly or after it has been moved about."""
+    """Returns whether only contractions read `value`, directly or after it has been moved about."""
     users = [use.operation for use in value.uses]
     while users:
         op = users.pop()

@@ -1,4 +1,11 @@
-"""Chooses how a GPU finds the top k. Each pass of a search costs it several launches."""
+"""This pass chooses between the two lowerings of `chlo.top_k`, where a launch is costly.
+
+A search finds one element in each of k passes, and on a GPU each pass takes several launches. A
+bitonic sort takes more work but fewer launches. The pass estimates both, and marks the ops for
+which the sort is sooner done:
+
+    chlo.top_k(%x, k = 50)    ->    chlo.top_k(%x, k = 50) {refc.sorts = true}
+"""
 
 import math
 
@@ -10,11 +17,11 @@ from refc.dialects.core.op import walk
 from refc.dialects.core.types import type_of
 from refc.lowering.analysis.estimates import estimate
 
-# In units of one launch, as measured on an H100.
+# The costs are in units of one launch, as measured on an H100.
 _LAUNCHES_IN_A_PASS = 6
-_ELEMENTS_SEARCHED = 500_000
-_PAIRS_EXCHANGED = 600_000
-_LAUNCHES_IN_A_LEVEL = 3  # of the sort's network
+_ELEMENTS_SEARCHED = 500_000  # A pass reads this many elements in that time.
+_PAIRS_EXCHANGED = 600_000  # The sort compares this many pairs in that time.
+_LAUNCHES_IN_A_LEVEL = 3  # A level is one of the sorting network.
 
 
 def sort_for_top_k(module: ModuleOp) -> None:

@@ -1,7 +1,12 @@
-"""Gives one name to dynamic sizes that the program has checked to be equal.
+"""This pass gives one name to dynamic sizes that the program has checked to be equal.
 
 Each argument arrives with sizes of its own, and an export then asserts which of them agree. Fusion
-compares sizes by name, so without this it cannot tell that queries and keys are equally many.
+compares sizes by name, so without this pass it cannot tell that queries and keys are equally many:
+
+    %m = tensor.dim %q, %c0             %m = tensor.dim %q, %c0
+    %n = tensor.dim %k, %c0       ->    %n = tensor.dim %k, %c0
+    assert %m == %n                     assert %m == %n
+    tensor.empty(%m, %n)                tensor.empty(%m, %m)
 """
 
 from xdsl.dialects.builtin import ModuleOp
@@ -19,7 +24,8 @@ from refc.lowering.traversal import positions_in, users_in
 def unify_sizes(module: ModuleOp) -> None:
     """After a check that two arguments' sizes are equal, uses the first of them for both."""
     for function in functions(module):
-        block, fitting = function.body, set[Value]()  # sizes that are known to fit in i32
+        # The sizes in `fitting` are known to fit in i32.
+        block, fitting = function.body, set[Value]()
         positions = positions_in(block)
         for op in ops_of(block):
             test = op.condition.owner if isinstance(op, flow.Assert) else None
@@ -47,7 +53,10 @@ def _rename(
     old: Value, new: Value, check: Operation, block: Block, positions: dict[Operation, int]
 ) -> None:
     def follows_check(op: Operation) -> bool:
-        """A tensor's sizes count only where it is used."""
+        """Returns whether `op` runs after the check.
+
+        A tensor's sizes count only where it is used.
+        """
         if isinstance(op, flow.TieShape) and op.parent is block:
             return all(map(follows_check, users_in(block, op.result)))
         ancestor = block.find_ancestor_op_in_block(op)

@@ -1,4 +1,4 @@
-"""The `tensor` ops, and how the size of a dynamic dimension is found."""
+"""This package defines the `tensor` ops, and says how the size of a dynamic dimension is found."""
 
 import math
 from collections.abc import Sequence
@@ -32,10 +32,10 @@ _GROUPS = list_kind(list_kind(INT))
 
 
 class Sized(Op):
-    """An op that knows the sizes of its results. Below StableHLO, every dynamic tensor has one."""
+    """Knows the sizes of its results. Below StableHLO, such an op gives every dynamic tensor."""
 
     def dynamic_sizes(self, position: int) -> Sequence[Value]:
-        """By default they are in `sizes`, for one result after another."""
+        """Returns the dynamic sizes of a result. By default `sizes` has them, result by result."""
         counts = [type_of(result).shape.count(None) for result in self.results]
         return self.group("sizes")[sum(counts[:position]) :][: counts[position]]
 
@@ -74,7 +74,7 @@ def _static_sizes(shape: Shape) -> tuple[Index, ...]:
 
 
 def gather(array: Array, index: Sequence[Any]) -> Array:
-    """`array[index]`, where an index out of range gives some other element."""
+    """Returns `array[index]`, where an index out of range gives some other element."""
     if array.size == 0:
         return np.zeros(np.broadcast_shapes(*map(np.shape, index)), array.dtype)
     pairs = zip(index, array.shape, strict=True)
@@ -82,7 +82,7 @@ def gather(array: Array, index: Sequence[Any]) -> Array:
 
 
 class Empty(Sized):
-    """A tensor whose elements are unspecified."""
+    """Gives a tensor whose elements are unspecified."""
 
     name = "tensor.empty"
     sizes = Operands(ElementType)
@@ -135,7 +135,7 @@ class Dim(Op):
 
 
 class Extract(Op):
-    """One element. Out of range it is an unspecified value, and never a stray access."""
+    """Reads one element. Out of range it gives an unspecified value, and never a stray access."""
 
     name = "tensor.extract"
     result_accepts = ElementType
@@ -197,7 +197,7 @@ class FromElements(Op):
 
 
 class Cast(Op):
-    """The same tensor, under a type that says more or less about its sizes."""
+    """Gives the same tensor, under a type that says more or less about its sizes."""
 
     name = "tensor.cast"
     source = Operand()
@@ -220,7 +220,7 @@ class Cast(Op):
 
 
 class Regrouping(Op):
-    """A reshape in which each dimension of the shorter shape is a run of the longer's."""
+    """Reshapes so that each dimension of the shorter shape is a run of the longer's."""
 
     print = Operation.print
     source = Operand()
@@ -256,7 +256,7 @@ class CollapseShape(Regrouping):
 
 
 class ExpandShape(Regrouping):
-    """Before 2024 it had no `output_shape`, and each group had at most one dynamic size."""
+    """Splits dimensions. Before 2024 it had no `output_shape`, and one dynamic size a group."""
 
     name = "tensor.expand_shape"
     output_shape = Operands(ElementType)
@@ -270,7 +270,7 @@ class ExpandShape(Regrouping):
         self.require(fits, "it has an index for each dynamic dimension")
 
     def expanded(self, sizes: Sequence[Any], given: Sequence[Any]) -> list[Any]:
-        """The result's sizes, from the source's and the values of `output_shape`."""
+        """Returns the result's sizes, from the source's and the values of `output_shape`."""
         shape, groups = self.type.shape, self.reassociation
         implied = (
             size // max(math.prod(shape[d] or 1 for d in group), 1)
@@ -312,7 +312,7 @@ def _parse_conversion(
     attributes: dict[str, Attribute],
     word: str,
 ) -> OpT:
-    """`{attributes} : A word B`."""
+    """Parses `{attributes} : A word B`."""
     attributes |= parser.parse_optional_attr_dict()
     parser.parse_punctuation(":")
     value = parser.resolve_operand(source, parser.parse_type())

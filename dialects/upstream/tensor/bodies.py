@@ -45,17 +45,20 @@ from refc.dialects.upstream.tensor import gather
 from refc.elements import Array
 from refc.errors import failed_assertion
 
-_MOST_UNROLLED_STEPS = 1024
+_MOST_UNROLLED_STEPS = 1024  # The loops in a body may take this many steps in all.
 
 
 class Guarded(scf.Choice):
-    """`scf.if` in a body. Both regions are computed, and only the chosen one can fail."""
+    """Stands for `scf.if` in a body.
+
+    Both regions are computed, and only the chosen one can fail.
+    """
 
     name = "linalg_ext.if"
 
 
 class Unrolled(scf.Counting):
-    """`scf.for` in a body. Each step that it may take is computed, and guarded likewise."""
+    """Stands for `scf.for` in a body. Each step that it may take is computed under a guard."""
 
     name = "linalg_ext.for"
 
@@ -93,7 +96,7 @@ STATIC = Scope(lambda value: symbolic_sizes(shape_of(value)))  # The verifier kn
 
 
 class Iteration:
-    """One point of some loops. It gathers checks, which `enforce` then makes at all points."""
+    """Stands for any one iteration of some loops, and gathers the checks that its body makes."""
 
     def __init__(self, op: Op, scope: Scope, sizes: Sequence[Index]) -> None:
         self.op, self.scope, self.sizes = op, scope, sizes
@@ -108,7 +111,10 @@ class Iteration:
         return read(value, index)
 
     def keep_within(self, index: Index, size: Index, guard: Scalar = TRUE) -> None:
-        """An affine index is checked at its extremes alone, which the host can do."""
+        """Checks an index.
+
+        An affine one is checked at its extremes alone, which the host can do.
+        """
         holds, (terms, offset) = within(index, size), terms_of(index)
         if holds is not TRUE and guard is TRUE and all(isinstance(t, Loop) for t in terms):
             reaches = [(t.size - 1, k) for t, k in terms.items() if isinstance(t, Loop)]
@@ -118,7 +124,7 @@ class Iteration:
         self.checks.append(Check(~guard | holds, f"{self.op.name} has an index out of range"))
 
     def run(self, block: Block, arguments: Sequence[Scalar], guard: Scalar = TRUE) -> list[Scalar]:
-        """What a block of scalar ops yields."""
+        """Returns what a block of scalar ops yields."""
         self._known.update(zip(block.args, arguments, strict=True))
         for op in ops_of(block)[:-1]:
             self._known.update(zip(op.results, self._results(op, guard), strict=True))
@@ -190,7 +196,7 @@ class Iteration:
         return [np.broadcast_to(x, sizes) for x in evaluate_in(env, roots, grid)]
 
     def reordered(self, order: Sequence[int]) -> tuple[list[Index], dict[Scalar, Scalar]]:
-        """The sizes of these loops in this order, and the counter that each then has."""
+        """Returns the sizes of these loops in this order, and the counter that each then has."""
         sizes = [self.sizes[d] for d in order]
         pairs = ((self.loops[d], loop(n, self.sizes[d])) for n, d in enumerate(order))
         return sizes, {old: new for old, new in pairs if old is not ZERO}

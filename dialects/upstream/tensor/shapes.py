@@ -1,4 +1,4 @@
-"""The ops that make a tensor, or give one another shape."""
+"""This module defines the ops that make a tensor, or give one another shape."""
 
 import math
 from typing import Any, Self
@@ -28,7 +28,7 @@ from refc.dialects.upstream.tensor.slices import Yield
 
 
 class InitTensor(Op):
-    """`tensor.empty`, until 2022."""
+    """This was the name of `tensor.empty` until 2022."""
 
     name = "linalg.init_tensor"
     sizes = Operands(ElementType)

@@ -1,4 +1,7 @@
-"""The `tensor` ops that cut, join and pad. A slice that leaves its tensor is an error."""
+"""This module defines the `tensor` ops that cut, join and pad.
+
+A slice that leaves its tensor is an error.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
@@ -24,12 +27,7 @@ from refc.dialects.core.op import Body, Op, Operand, Operands, Property, Termina
 from refc.dialects.core.traits import WRITES_MEMORY
 from refc.dialects.core.types import INDEX, ElementType, element_of, type_of
 from refc.dialects.core.windows import padded
-from refc.dialects.scalar.expression import (
-    Index,
-    Scalar,
-    all_of,
-    constant,
-)
+from refc.dialects.scalar.expression import Index, Scalar, all_of, constant
 from refc.dialects.scalar.ranges import within
 from refc.dialects.upstream.mixed_lists import (
     DYNAMIC,
@@ -100,7 +98,7 @@ class Slicing(Op):
     static_strides = Property(INTS)
 
     def kept(self, part: Value) -> list[int]:
-        """The dimensions that the slice's type has: it may leave out those of size 1."""
+        """Returns the dimensions that the slice's type has, as it may leave out those of size 1."""
         shape, kept = type_of(part).shape, list[int]()
         for d, size in enumerate(self.static_sizes):
             if shape[len(kept) :][:1] == (None if size == DYNAMIC else size,):

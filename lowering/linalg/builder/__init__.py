@@ -1,4 +1,9 @@
-"""The few tools that make each lowering from StableHLO short."""
+"""This package holds the `Builder`, and the helpers that keep each lowering short.
+
+A lowering describes one element of its result as a scalar expression. `tabulate`, `fold` and
+`scatter` turn that into a map, a reduction or an update in place. `require` and `equal` check, when
+the program runs, what dynamic sizes hide from the verifier.
+"""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
@@ -34,6 +39,7 @@ from refc.dialects.scalar.expression import (
 from refc.dialects.scalar.indices import Indices
 from refc.dialects.stablehlo.combiners import Combiner
 from refc.dialects.stablehlo.common import pick
+from refc.dialects.stablehlo.indexing import FARTHEST_OFFSET
 from refc.dialects.upstream import arith
 from refc.dialects.upstream.mixed_lists import DYNAMIC, mixed
 from refc.dialects.upstream.tensor import Empty, Sized, sizes_of
@@ -64,7 +70,10 @@ def lowers(*classes: type[OpT]) -> Callable[[Lowering[OpT]], Lowering[OpT]]:
 
 
 class Builder(Inserter):
-    """Inserts ops before the op being lowered. Every size it hands out is a constant or a leaf."""
+    """Inserts ops before the op being lowered.
+
+    Each size that it returns is a constant or a leaf.
+    """
 
     def __init__(self, anchor: Op) -> None:
         super().__init__(anchor)
@@ -91,17 +100,15 @@ class Builder(Inserter):
         values = [values] if isinstance(values, Value) else values
         self.anchor = op
         refined = list(map(self.refined, values, op.results))
-        if not refined or refined != list(op.results):  # a lowering may leave its op in place
+        if not refined or refined != list(op.results):  # A lowering may leave its op in place.
             replace(op, refined)
         return refined
-
-    # Sizes
 
     def shape(self, value: Value) -> tuple[Index, ...]:
         return sizes_of(value)
 
     def leaf(self, index: Index) -> Index:
-        """`index`, computed once on the host."""
+        """Computes `index` once on the host, and returns it as a leaf of other expressions."""
         return captured(self.emit(index)) if index.known is None else index
 
     def size(self, size: Index | int) -> Index:
@@ -114,11 +121,11 @@ class Builder(Inserter):
         return as_scalar(0)
 
     def on_host(self, value: Value, *index: int, type: ElementType = INDEX) -> Scalar:
-        """An element of an integer or boolean tensor, for the host to use."""
+        """Returns an element of an integer or boolean tensor, for the host to use."""
         return self.host.resolve(read(value, index).to(type))
 
     def for_host(self, x: Scalar) -> Scalar:
-        """An integer or a boolean. A kernel computes it if the host cannot, as from floats."""
+        """Makes an integer or a boolean available to the host. A kernel computes it if need be."""
         x = self.host.resolve(x)
         return x if suits_host(x) else read(self.tabulate([], lambda: x), ())
 
@@ -131,7 +138,7 @@ class Builder(Inserter):
         return list(map(as_scalar, mixed(numbers, map(self.host_scalar, values))))
 
     def integers_in(self, vector: Value) -> list[Index]:
-        """The elements of a short integer vector, of any sign."""
+        """Returns the elements of a short integer vector, of any sign."""
         count = type_of(vector).count
         if count is None:
             raise self.anchor_op.error("needs its sizes in a tensor whose length is static")
@@ -152,7 +159,7 @@ class Builder(Inserter):
         return self.checked_sizes(self.mixed(numbers, op.dynamic_sizes(0)))
 
     def declared_sizes(self, sizes: Sizes, type: TensorType) -> list[Index]:
-        """`sizes`, checked against those that a type fixes or bounds."""
+        """Returns `sizes`, checked against those that a type fixes or bounds."""
         for size, bound in zip(map(as_scalar, sizes), type.bounds, strict=False):
             if bound is not None:
                 self.require(size <= bound, f"has a size of {{0}}, past its bound of {bound}", size)
@@ -177,7 +184,7 @@ class Builder(Inserter):
             self.insert(flow.Assert.build(condition=holds, values=operands, message=message))
 
     def equal(self, *sizes: Index | int) -> Index:
-        """The one size that all of these must be."""
+        """Checks that sizes are equal, and returns the one that they all are."""
         first, *rest = sorted(map(self.size, sizes), key=lambda size: size.known is None)
         for size in rest:
             if size is not first:
@@ -188,12 +195,12 @@ class Builder(Inserter):
         return [self.equal(*sizes) for sizes in zip(*map(sizes_of, values), strict=True)]
 
     def reshape(self, value: Value, sizes: Sizes, declared: Any = None) -> Value:
-        """`declared` is a type to give, which may leave static sizes dynamic."""
+        """Reshapes `value`. `declared` is a type to give, which may leave static sizes dynamic."""
         shape = list(map(self.size, sizes))
         type = declared or type_with(shape, element_of(value))
         if type == value.type and tuple(shape) == sizes_of(value):
             return value
-        if not compatible([type.count], [type_of(value).count]):  # a check has failed by then
+        if not compatible([type.count], [type_of(value).count]):  # A check has failed by then.
             return self.insert(Empty.build(type, sizes=[])).result
         dynamic = [self.emit(size) for size, n in zip(shape, type.shape, strict=True) if n is None]
         return self.insert(flow.Reshape.build(type, source=value, sizes=dynamic)).result
@@ -204,21 +211,19 @@ class Builder(Inserter):
         return self.reshape(value, sizes)
 
     def refined(self, value: Value, declared: Value) -> Value:
-        """`value`, with the static sizes that the program declares for it, and no bounds."""
+        """Returns `value` with the static sizes that the program declares for it, and no bounds."""
         if not isinstance(value.type, TensorType) or not isinstance(declared.type, TensorType):
             return value
         if value.type == declared.type and value.type.is_static:
             return value
         return self.reshape(value, self.declared_sizes(sizes_of(value), declared.type))
 
-    # Elements
-
     def extract(self, value: Value, index: Sequence[Index | int] = ()) -> Scalar:
         return read(value, index)
 
     def offset(self, value: Value, index: Sequence[Index] = ()) -> Index:
-        """An element that is an index. One far out of range is held where sums cannot wrap."""
-        element, limit = read(value, index), 2**52
+        """Reads an element as an index, and clamps one that is so large that a sum could wrap."""
+        element, limit = read(value, index), FARTHEST_OFFSET
         if element.type.bits == 64:
             element = (
                 clamp(element, -limit, limit)
@@ -228,20 +233,18 @@ class Builder(Inserter):
         return element.to(INDEX)
 
     def inline(self, body: Block, arguments: Sequence[Scalar]) -> list[Scalar]:
-        """What a StableHLO region on scalar tensors returns."""
+        """Returns what a StableHLO region on scalar tensors returns."""
         return inline_body(self, self.lower, body, arguments)
 
     def combine(self, combiner: Combiner, arguments: Sequence[Scalar]) -> list[Scalar]:
-        """One step of a reduction or a scatter. The arguments are converted to the held types."""
+        """Takes one step of a reduction or a scatter, in the types in which it holds its totals."""
         types = (combiner.held_as(element_of(x)) for x in combiner.body.args)
         held = [x.to(type) for x, type in zip(arguments, types, strict=True)]
         return combiner.formula(held) if combiner.is_widened else self.inline(combiner.body, held)
 
     def rounded(self, totals: Sequence[Value], results: Sequence[Value]) -> list[Value]:
-        """`totals`, in the element types of `results`."""
+        """Converts `totals` to the element types of `results`."""
         return [self.convert(x, element_of(r)) for x, r in zip(totals, results, strict=True)]
-
-    # Nests
 
     def constant(self, array: Array, type: ElementType) -> Value:
         return self.insert(arith.Constant.of(DenseAttr.of(array, type))).result
@@ -273,12 +276,12 @@ class Builder(Inserter):
         return emit_nest(self, dataclasses.replace(nest, destinations=outs).simplified())
 
     def tabulate(self, sizes: Sizes, element: Callable[..., Scalar]) -> Value:
-        """result[i] = element(*i)."""
+        """Computes result[i] = element(*i)."""
         shape = tuple(map(self.size, sizes))
         return emit_nest(self, Nest(shape, len(shape), (element(*loops_over(shape)),)))[0]
 
     def map(self, value: Value, formula: Callable[[Scalar], Scalar]) -> Value:
-        """result[i] = formula(value[i])."""
+        """Computes result[i] = formula(value[i])."""
         return self.tabulate(sizes_of(value), lambda *index: formula(read(value, index)))
 
     def convert(self, value: Value, type: ElementType) -> Value:
@@ -291,7 +294,7 @@ class Builder(Inserter):
         initial: Sequence[Scalar],
         step: Callable[[list[Scalar], Sequence[Index], Sequence[Index]], Sequence[Scalar]],
     ) -> Sequence[Value]:
-        """results[i] start as `initial`; each k in `reduced` makes them step(results[i], i, k)."""
+        """Starts results[i] at `initial`, and applies step(results[i], i, k) for each k."""
         shape = tuple(map(self.size, (*sizes, *reduced)))
         loops, held = loops_over(shape), accumulators([start.type for start in initial])
         values = tuple(step(held, loops[: len(sizes)], loops[len(sizes) :]))
@@ -338,7 +341,7 @@ class Builder(Inserter):
         ordered: Sequence[int],
         step: Callable[[list[Scalar], Sequence[Index]], tuple[Sequence[Index], Sequence[Scalar]]],
     ) -> Sequence[Value]:
-        """For each i in `sizes`, step(elements, i) says where they are and what they become.
+        """Updates tensors for each i in `sizes`. step(elements, i) gives an index and values.
 
         Only points that differ in no dimension but the `ordered` ones may reach the same element.
         """

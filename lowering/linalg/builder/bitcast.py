@@ -1,4 +1,4 @@
-"""The lowering of `bitcast_convert`."""
+"""This module reinterprets the bits of a tensor as another element type."""
 
 from collections.abc import Sequence
 
@@ -20,7 +20,7 @@ def emit_bitcast(
 
 
 def bitcast(b: Builder, value: Value, type: ElementType) -> Value:
-    """The bits of a wide element are those of a row of narrow ones, the lowest first."""
+    """Reads bits as another type. A wide element is a row of narrow ones, the lowest first."""
     source, sizes = element_of(value), b.shape(value)
     if source.bits == type.bits:
         return b.map(value, lambda x: x.bitcast(type))

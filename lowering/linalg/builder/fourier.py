@@ -1,4 +1,4 @@
-"""The lowering of `fft`: Stockham's algorithm, and Bluestein's for lengths with a large prime.
+"""This module lowers FFTs by Stockham's algorithm, or by Bluestein's if a prime factor is large.
 
 The radices are large, so a transform is a few stages, and each is a product with a small matrix.
 That takes more arithmetic than butterflies do, but it runs in the contraction schedule's
@@ -18,11 +18,12 @@ from refc.dialects.scalar.indices import Indices
 from refc.elements import Array
 from refc.lowering.linalg.builder import Builder, Sizes
 
-MAX_LENGTH = 2**25  # a transform's roots of unity are constants of the artifact
-_LARGEST_RADIX = 32
-_LARGEST_PRIME = 127  # up to here, one stage of this radix costs less than Bluestein's
+MAX_LENGTH = 2**25  # A transform's roots of unity are constants of the artifact.
+_LARGEST_RADIX = 32  # Small primes are merged into stages of up to this radix.
+_LARGEST_PRIME = 127  # Up to here, one stage of this radix costs less than Bluestein's.
 
-Signal = Callable[[Indices, Index, Indices], Scalar]  # by its index before, on and after an axis
+# A signal takes the indices before, on and after an axis.
+Signal = Callable[[Indices, Index, Indices], Scalar]
 Element = Callable[..., Scalar]
 
 
@@ -71,7 +72,7 @@ def _whole(signal: Signal, d: int) -> Element:
 
 
 def _mirrored(half: Signal, length: int) -> Signal:
-    """The whole spectrum of a real signal: x[length - k] is the conjugate of x[k]."""
+    """Returns the whole spectrum of a real signal, where x[length - k] is the conjugate of x[k]."""
 
     def signal(before: Indices, k: Index, after: Indices) -> Scalar:
         is_given = 2 * k <= length
@@ -92,7 +93,7 @@ class _Axis:
     part: ElementType
 
     def transform(self, x: Signal, length: int, kept: int, is_inverse: bool) -> Signal:
-        """The first `kept` of the sums over j of x[j] * exp(-+ 2 pi i j k / length)."""
+        """Computes the first `kept` of the sums over j of x[j] * exp(-+ 2 pi i j k / length)."""
         sign, radices = 1 if is_inverse else -1, _radices(length)
         if max(radices, default=1) > _LARGEST_PRIME:
             return self._bluestein(x, length, kept, sign)
@@ -133,7 +134,7 @@ class _Axis:
         )
 
     def _bluestein(self, x: Signal, length: int, kept: int, sign: int) -> Signal:
-        """As 2 j k = j^2 + k^2 - (k - j)^2, it is a convolution, done at a power of 2."""
+        """Computes a convolution at a power of 2 instead, since 2jk = j^2 + k^2 - (k - j)^2."""
         longer = 1 << (2 * length - 2).bit_length()
         chirp = _roots(sign * np.arange(length, dtype=np.int64) ** 2, 2 * length)
         taps = np.concatenate([chirp, np.zeros(longer - 2 * length + 1), chirp[:0:-1]]).conj()
@@ -156,7 +157,7 @@ class _Axis:
 
 
 def _radices(length: int) -> list[int]:
-    """Factors of about equal size, as few as keep them small. A large prime stands alone."""
+    """Returns as few small factors as will do, of about equal size. A large prime stands alone."""
     primes, divisor = [], 2
     while length > 1:
         divisor = length if divisor * divisor > length else divisor
@@ -175,7 +176,7 @@ def _radices(length: int) -> list[int]:
 
 
 def _roots(turns: Array, whole: int) -> Array:
-    """exp(2 pi i turns / whole). Quarter turns are taken out exactly, so the angles are small."""
+    """Returns exp(2 pi i turns / whole). Quarter turns are exact, so the angles stay small."""
     quarters, rest = np.divmod(8 * (turns % whole) + whole, 2 * whole)
     angles = (rest - whole) * (np.pi / (4 * whole))
     return np.asarray(np.exp(1j * angles) * np.array([1, 1j, -1, -1j])[quarters % 4])

@@ -1,4 +1,4 @@
-"""Finds how the host can compute an element of a small integer tensor by itself.
+"""This module finds how the host can compute an element of a small integer tensor by itself.
 
 Exporters compute shapes with tensor ops. Following those back to the sizes of the arguments
 saves a dispatch and a wait for each, and shows which sizes are equal.
@@ -27,16 +27,17 @@ from refc.dialects.upstream.arith import expression_of
 from refc.dialects.upstream.tensor import sizes_of
 from refc.lowering.linalg.builder.inlining import element_at, through_reshapes
 
-_MAX_DEPTH = 48
+_MAX_DEPTH = 48  # A value is followed back through at most this many ops.
 
 
 class HostValues:
     def __init__(self) -> None:
         self._resolved: dict[Scalar, Scalar] = {}
-        self.narrowed: dict[Scalar, Scalar] = {}  # sizes known to fit in i32, by their i32 form
+        # This maps the i32 form of a size that fits to the size.
+        self.narrowed: dict[Scalar, Scalar] = {}
 
     def resolve(self, root: Scalar, depth: int = _MAX_DEPTH) -> Scalar:
-        """`root`, with the reads that remain being those the host must wait for."""
+        """Rewrites `root` so that the reads that remain are those for which the host must wait."""
 
         def change(node: Scalar) -> Scalar:
             if isinstance(node, Read) and depth and is_in_range(node):
@@ -69,7 +70,7 @@ class HostValues:
 
 
 def traced(value: Value, follows: Callable[[Op], bool] = lambda op: True) -> Scalar:
-    """A scalar of the IR as an expression, through the arithmetic and reads it `follows`."""
+    """Returns a scalar of the IR as an expression, through the ops that `follows` accepts."""
     known: dict[Value, Scalar] = {}
     pending = [value]
     while pending:
@@ -96,7 +97,7 @@ def is_in_range(node: Read) -> bool:
 
 
 def suits_host(root: Scalar) -> bool:
-    """The host computes only on booleans and signed integers, and has few primitives."""
+    """Returns whether the host can compute `root`, with signed integers and few primitives."""
     return all(
         node.type.kind in "bi"
         and (not isinstance(node, Apply) or node.primitive in HOST_PRIMITIVES)

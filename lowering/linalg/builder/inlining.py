@@ -1,4 +1,4 @@
-"""Reads an element through the op that produces it, rather than from memory."""
+"""This module reads an element through the op that produces it, rather than from memory."""
 
 from refc.dialects import flow, linalg
 from refc.dialects.linalg import Nest
@@ -21,12 +21,12 @@ from refc.dialects.upstream.tensor import sizes_of
 
 
 def element_at(nest: Nest, position: int, index: tuple[Index, ...]) -> Scalar:
-    """What the map `nest` computes for its result `position` at `index`."""
+    """Returns what the map `nest` computes for its result `position` at `index`."""
     return substitute([nest.values[position]], loops_at(nest.loops, index))[0]
 
 
 def through_reshapes(node: Scalar) -> Scalar:
-    """A read of a reshape as a read of its source, as far back as needs no division."""
+    """Rewrites a read of a reshape as a read of its source, as far back as needs no division."""
     while isinstance(node, Read) and type(op := node.tensor.owner) is flow.Reshape:
         index = _source_index(node.args, sizes_of(op.result), sizes_of(op.source))
         if index is None:
@@ -36,7 +36,7 @@ def through_reshapes(node: Scalar) -> Scalar:
 
 
 def through_static_reshapes(node: Read) -> Read:
-    """As `through_reshapes`, and further where that takes divisions by constants."""
+    """Goes on from `through_reshapes` where that takes only divisions by constants."""
     while True:
         direct = through_reshapes(node)
         assert isinstance(direct, Read)
@@ -51,7 +51,7 @@ def through_static_reshapes(node: Read) -> Read:
 def _divided_index(
     index: tuple[Index, ...], sizes: tuple[Index, ...], source_sizes: tuple[Index, ...]
 ) -> list[Index] | None:
-    """Each shortest run of dimensions with as many elements on both sides is laid out anew."""
+    """Returns the source's index, by unravelling each shortest run with equally many elements."""
     own = [(i, size) for i, size in zip(index, sizes, strict=True) if size is not ONE]
     found: list[Index] = []
     while len(found) < len(source_sizes):
@@ -71,7 +71,7 @@ def _divided_index(
 
 
 def rejoined(node: Scalar) -> Scalar:
-    """An index that was divided and is put together again: 32 * (k // 32) + k % 32 is k."""
+    """Undoes a division that is put together again: 32 * (k // 32) + k % 32 is k."""
     for term, factor in terms_of(node)[0].items() if isinstance(node, Linear) else ():
         if isinstance(term, Apply) and term.primitive == "rem" and term.args[1].known:
             whole, divisor = term.args
@@ -83,7 +83,7 @@ def rejoined(node: Scalar) -> Scalar:
 def _source_index(
     index: tuple[Index, ...], sizes: tuple[Index, ...], source_sizes: tuple[Index, ...]
 ) -> list[Index] | None:
-    """Each dimension of the source must be a run of the result's dimensions."""
+    """Returns the source's index, if each of its dimensions is a run of the result's."""
     remaining = [(i, size) for i, size in zip(index, sizes, strict=True) if size is not ONE]
     source_index = []
     for wanted in source_sizes:

@@ -1,4 +1,4 @@
-"""Loops for lowerings whose ops are algorithms: the body is compiled once, however often it runs.
+"""This module emits loops for ops that are algorithms. The body is compiled only once.
 
     def step(k, carried):
         return [b.tabulate(sizes, lambda *i: b.extract(carried[0], i) * 2)]

@@ -127,7 +127,7 @@ def stretched(b: Builder, sizes: Indices, declared: int | None = None) -> Index:
 
 
 def listed(b: Builder, elements: Sequence[Scalar], type: ElementType) -> Value:
-    """A vector that the host can see through, and that fuses with what reads it."""
+    """Returns scalars as a vector that fuses, and that the host can see through."""
 
     def element(first: int, count: int, i: Index) -> Scalar:
         if count <= 1:

@@ -1,4 +1,4 @@
-"""Writes a `Nest` as linalg ops: the inverse of `Structured.nest`."""
+"""This module writes a `Nest` as linalg ops, which is the inverse of `Structured.nest`."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -34,7 +34,7 @@ from refc.dialects.upstream import tensor
 from refc.dialects.upstream.expressions import Emitter
 from refc.dialects.upstream.tensor import sizes_of
 
-# An affine index: the position and factor of each loop in it, and an offset.
+# An affine index has a position and a factor for each loop in it, and an offset.
 _Affine = tuple[tuple[tuple[int, int], ...], int]
 
 
@@ -66,7 +66,7 @@ def emit_nest(host: Emitter, nest: Nest) -> Sequence[Value]:
 
 
 def emit_body(arguments: Sequence[Scalar], roots: Sequence[Scalar]) -> Block:
-    """A block that yields `roots`, and takes `arguments`. Other loops become `linalg.index`."""
+    """Returns a block that takes `arguments` and yields `roots`. Loops become `linalg.index`."""
     block = Block(arg_types=[argument.type for argument in arguments])
     body = Emitter(block.add_op)
     body.values.update(
@@ -133,12 +133,13 @@ def _bare(position: int) -> _Affine:
 
 
 def _affine(node: Read) -> tuple[_Affine, ...] | None:
-    """The read's index, if it can be an operand's map: affine, and known to be in range."""
+    """Returns the index of a read if it is affine and known to be in range, as a map must be."""
     found = []
     for index, size in zip(node.args, sizes_of(node.tensor), strict=True):
         terms, offset = terms_of(index)
         loops = tuple((t.position, factor) for t, factor in terms.items() if isinstance(t, Loop))
-        covers_part = isinstance(index, Loop) and index.size is not size  # it would size the loop
+        # That operand would give the loop its size.
+        covers_part = isinstance(index, Loop) and index.size is not size
         if len(loops) < len(terms) or covers_part or within(index, size) is not TRUE:
             return None
         found.append((loops, offset))

@@ -1,4 +1,4 @@
-"""Turns the body of a reducer, a comparator or the like into scalar expressions.
+"""This module turns a StableHLO region, such as a reducer or a comparator, into expressions.
 
 Elementwise ops have a formula. Any other op is lowered as usual, on placeholders, and its loops
 are then unrolled for just the elements that the body needs.
@@ -35,8 +35,8 @@ from refc.lowering.rewriting import Inserter
 
 Lower = Callable[[Op], Sequence[Value]]
 Position = tuple[Index, ...]
-MAX_UNROLLED_STEPS = 4096
-MAX_UNROLLED_OPS = 32_768  # bodies nest, so their steps multiply
+MAX_UNROLLED_STEPS = 4096  # The loops in a body may take this many steps in all.
+MAX_UNROLLED_OPS = 32_768  # Bodies nest, so their steps multiply.
 _UNSUPPORTED = "is not supported in a reducer or comparator"
 
 
@@ -59,7 +59,7 @@ class _Inliner:
         self._elements[value] = lambda _: element
 
     def at(self, value: Value, index: Position) -> Scalar:
-        """An element of a tensor of the body, or of one that it captures."""
+        """Returns an element of a tensor of the body, or of one that it captures."""
         return self._elements[value](index) if value in self._elements else read(value, index)
 
     def run(self, block: Block) -> Sequence[Value]:
@@ -77,7 +77,7 @@ class _Inliner:
         return returning.operands
 
     def _branch(self, op: stablehlo.Branching) -> None:
-        """Every branch is computed, and one is selected."""
+        """Computes every branch, and selects one."""
         selector = self.at(op.selector, ()).to(INDEX)
         branches = list(map(self.run, op.blocks))
 

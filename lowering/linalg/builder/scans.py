@@ -1,4 +1,4 @@
-"""Cumulative sums and their like, which exporters print as a window as long as the axis.
+"""This module lowers prefix scans, which exporters print as a window as long as the axis.
 
 Folding each window takes n^2 steps. Here each of log n passes folds a few elements, spaced by the
 length that each already covers, so all elements are still computed at once.
@@ -32,10 +32,10 @@ from refc.lowering.linalg.builder.inlining import splat_value
 from refc.lowering.linalg.builder.loops import repeat
 from refc.lowering.linalg.builder.windows import Combine, fold_windows
 
-_RADIX = 8
-_LONGEST_FOLDED = 32
-_SPACINGS = [_RADIX**p for p in range(21)]  # up to the largest index
-_IDENTITIES = {"add": 0, "xor": 0, "mul": 1}  # the other combiners give x for (x, x)
+_RADIX = 8  # Each pass folds this many elements.
+_LONGEST_FOLDED = 32  # Up to this length, folding each whole window is fast enough.
+_SPACINGS = [_RADIX**p for p in range(21)]  # These reach up to the largest index.
+_IDENTITIES = {"add": 0, "xor": 0, "mul": 1}  # The other combiners give x for (x, x).
 
 
 class Scan(NamedTuple):
@@ -50,7 +50,7 @@ def is_long(size: Index) -> bool:
 def find_scan(
     b: Builder, sizes: Sequence[Index], windows: Sequence[Window], extents: Sequence[Index]
 ) -> Scan | None:
-    """If the windows are all the beginnings, or all the ends, of one long axis."""
+    """Matches windows that are all the prefixes, or all the suffixes, of one long axis."""
     axes = [d for d, extent in enumerate(extents) if extent is not ONE]
     if len(axes) != 1 or not is_long(sizes[axes[0]]):
         return None
@@ -71,7 +71,7 @@ def may_regroup(
     inits: Sequence[Value],
     terms: list[Scalar],
 ) -> bool:
-    """Whether neither the order of the steps nor how often they meet an initial value matters.
+    """Returns whether the steps may be reordered, and may meet an initial value more than once.
 
     `terms` are the initial values in the types that the steps take.
     """
@@ -111,7 +111,7 @@ def scanned(
 
 
 def _windows(scan: Scan, rank: int, extent: Index, spacing: Index) -> list[Window]:
-    """Those that end, or else begin, at each element along the axis."""
+    """Returns the windows that end, or else begin, at each element along the axis."""
     reach = (extent - 1) * spacing
     low, high = (constant(0), reach) if scan.is_reversed else (reach, constant(0))
     along = Window(1, low, high, 1, spacing)
@@ -119,7 +119,7 @@ def _windows(scan: Scan, rank: int, extent: Index, spacing: Index) -> list[Windo
 
 
 def _without_wrapping(index: Index) -> Index:
-    """`index` as if the i32 arithmetic that exporters do on sizes were exact, to compare sums."""
+    """Returns `index` as if the i32 arithmetic that exporters do on sizes were exact."""
     leaves: dict[Scalar, Scalar] = {
         x: traced(x.value) for x in nodes([index]) if isinstance(x, Captured)
     }

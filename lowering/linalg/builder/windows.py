@@ -1,4 +1,4 @@
-"""Padding, dilation and sliding windows, whose numbers may be constants or index values."""
+"""This module lowers padding, dilation, sliding windows and convolutions."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -23,7 +23,8 @@ from refc.dialects.stablehlo.attributes import ConvLayout
 from refc.dialects.stablehlo.common import pick
 from refc.lowering.linalg.builder import Builder, Sizes
 
-Combine = Callable[[list[Scalar]], Sequence[Scalar]]  # It takes the totals, then the elements.
+# A combiner takes the totals, and then the elements.
+Combine = Callable[[list[Scalar]], Sequence[Scalar]]
 
 
 def dilated_size(size: Index, step: Index | int) -> Index:
@@ -33,7 +34,7 @@ def dilated_size(size: Index, step: Index | int) -> Index:
 def padded_element(
     b: Builder, operand: Value, index: Sequence[Index], low: Sizes, steps: Sizes, fill: Scalar | int
 ) -> Scalar:
-    """An element of `operand` spread out by `steps` and shifted by `low`, or else `fill`.
+    """Returns an element of `operand` dilated by `steps` and shifted by `low`, or else `fill`.
 
     If `fill` has another type than the operand, the element is converted to it.
     """
@@ -46,7 +47,7 @@ def padded_element(
 
 
 def window_positions(window: Window, size: Index, extent: Index) -> Index:
-    """How many windows of `extent` elements fit in `size`."""
+    """Returns how many windows of `extent` elements fit in `size`."""
     room = window.low + dilated_size(size, window.base_dilation) + window.high
     span = dilated_size(extent, window.dilation)
     return select(room.eq(0) | (span > room), 0, (room - span) // window.stride + 1)
@@ -60,7 +61,7 @@ def in_window(
     k: Sequence[Index],
     fill: Scalar | int,
 ) -> Scalar:
-    """Element `k` of window `i` of the padded and dilated operand."""
+    """Returns element `k` of window `i` of the padded and dilated operand."""
     rows = zip(windows, i, k, strict=True)
     index = [at * w.stride + inside * w.dilation for w, at, inside in rows]
     low, steps = [w.low for w in windows], [w.base_dilation for w in windows]
@@ -68,7 +69,7 @@ def in_window(
 
 
 def paddings_in(b: Builder, padding: Value, count: int) -> list[tuple[Index, Index]]:
-    """The rows of a tensor of low and high paddings."""
+    """Returns the rows of a tensor of low and high paddings."""
     return [
         (b.leaf(b.on_host(padding, d, 0)), b.leaf(b.on_host(padding, d, 1))) for d in range(count)
     ]
@@ -118,7 +119,7 @@ def convolved(
     )
     split, group_loop = layout.output[1], [groups] if groups > 1 else []
     windows = _placed([Window(), Window(), *spatial], layout.input)
-    zero = constant(0, type)  # f8E8M0FNU has none
+    zero = constant(0, type)  # f8E8M0FNU has no zero, so the wider type pads.
     # The loops that are summed run in the order of the input's dimensions, as its memory does.
     summed = [d for d in range(len(sizes)) if d != layout.input[0]]
 
@@ -140,5 +141,5 @@ def convolved(
 
 
 def _placed(items: Sequence[Any], dims: Sequence[int]) -> list[Any]:
-    """`items[n]` at position `dims[n]`."""
+    """Returns a list with `items[n]` at position `dims[n]`."""
     return [items[dims.index(d)] for d in range(len(dims))]

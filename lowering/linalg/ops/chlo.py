@@ -1,4 +1,4 @@
-"""Lowerings of the CHLO ops that are more than a formula."""
+"""This module lowers the CHLO ops that are more than a formula."""
 
 from collections.abc import Sequence
 
@@ -8,13 +8,7 @@ from refc.dialects.core.constraints import with_dim, without
 from refc.dialects.core.op import Value, last_op, ops_of
 from refc.dialects.core.types import INDEX, element_of
 from refc.dialects.linalg.nest import Nest, loops_over
-from refc.dialects.scalar.expression import (
-    Captured,
-    Index,
-    Scalar,
-    constant,
-    select,
-)
+from refc.dialects.scalar.expression import Captured, Index, Scalar, constant, select
 from refc.dialects.scalar.indices import Indices
 from refc.dialects.stablehlo.combiners import Combiner
 from refc.dialects.stablehlo.common import pick
@@ -47,7 +41,7 @@ def _groups(b: Builder, group_sizes: Value, length: Index) -> Value:
 
 @lowers(chlo.RaggedDot)
 def ragged_dot(op: chlo.RaggedDot, b: Builder) -> Value:
-    """A dot product in which the ragged index's group picks the matrix, or the sum to join."""
+    """The group of the ragged index picks the matrix to multiply by, or the sum to add to."""
     loops = op.loops
     sizes = b.loop_sizes(list(op.operands), [loops.lhs, loops.rhs, loops.group_sizes])
     summed = [loop for loop in loops.lhs if loop not in loops.result]
@@ -70,9 +64,9 @@ def ragged_dot(op: chlo.RaggedDot, b: Builder) -> Value:
 
 
 def _lower_body(op: chlo.Scan, b: Builder, shapes: Sequence[Indices]) -> list[Indices]:
-    """Lowers it where it is, for arguments of these shapes. Returns those of what it gives."""
+    """Lowers the body in place for arguments of these shapes, and returns its results' shapes."""
     with b.nested():
-        b.anchor, *_ = written = ops_of(op.body)  # before ties are added, which are not input
+        b.anchor, *_ = written = ops_of(op.body)  # The ties that are added next need no lowering.
         for old, shape in zip(op.body.args, shapes, strict=True):
             new = op.body.insert_arg(type_with(shape, element_of(old)), len(op.body.args))
             old.replace_all_uses_with(new)
@@ -89,7 +83,7 @@ def _lower_body(op: chlo.Scan, b: Builder, shapes: Sequence[Indices]) -> list[In
 
 @lowers(chlo.Scan)
 def scan(op: chlo.Scan, b: Builder) -> Sequence[Value]:
-    """A loop that runs the body on slice k of the inputs, and fills slice k of the outputs."""
+    """A loop runs the body on slice k of the inputs, and fills slice k of the outputs."""
     d, count = op.dimension, len(op.outputs)
     length = b.equal(*(b.shape(x)[d] for x in op.inputs), *op.stated_lengths)
     slice_shapes = [without(b.shape(x), d) for x in op.inputs]

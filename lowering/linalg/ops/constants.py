@@ -1,4 +1,4 @@
-"""Constants that are not StableHLO's own. A splat must not become bytes, as it may be vast."""
+"""This module lowers constants. A splat must not become bytes, as it may be vast."""
 
 from refc.dialects import stablehlo
 from refc.dialects.core.attributes import DenseAttr
@@ -8,12 +8,12 @@ from refc.dialects.scalar.expression import Constant
 from refc.dialects.upstream import arith
 from refc.lowering.linalg.builder import Builder, lowers
 
-_LONGEST_STORED_SPLAT = 4096
+_LONGEST_STORED_SPLAT = 4096  # A splat of up to this many elements may become bytes.
 
 
 @lowers(arith.Constant)
 def constant(op: arith.Constant, b: Builder) -> Value:
-    """The same op. Only a long splat becomes a loop nest."""
+    """The op stays, unless it is a long splat, which becomes a loop nest."""
     if isinstance(op.value, DenseAttr) and op.value.is_splat and _is_long(op.value):
         return emit_constant(op.value, b)
     return op.result
@@ -27,7 +27,7 @@ def stablehlo_constant(op: stablehlo.Constant, b: Builder) -> Value:
 
 @lowers(parameters.Constant, util.DynamicConstant)
 def flow_constant(op: Op, b: Builder) -> Value:
-    """An ordinary constant, if its elements are spelled out."""
+    """The op becomes an ordinary constant, if its elements are spelled out."""
     value = op.properties["value"]
     return emit_constant(value, b) if isinstance(value, DenseAttr) else op.result
 

@@ -53,7 +53,7 @@ def scaling(op: Scaling, b: Builder) -> Value:
 
 @lowers(BitcastConvert)
 def bitcast_convert(op: BitcastConvert, b: Builder) -> Value:
-    """The bits of a wide element are those of a row of narrow ones, the lowest first."""
+    """Reads bits as another type. A wide element is a row of narrow ones, the lowest first."""
     return bitcast(b, op.operand, op.element_type)
 
 

@@ -1,4 +1,4 @@
-"""Lowerings of the ops that place tensors."""
+"""This module lowers the `flow` ops that an input may hold."""
 
 from refc.dialects import flow
 from refc.dialects.core.op import Value
@@ -11,7 +11,7 @@ from refc.lowering.linalg.builder.bitcast import bitcast
 
 @lowers(flow.Transfer)
 def transfer(op: flow.Transfer, b: Builder) -> Value:
-    """The same op, with what is now known of its source's sizes."""
+    """The op stays, with what is now known of its source's sizes."""
     return b.insert(type(op).build(op.source.type, source=op.source, target=op.target)).result
 
 

@@ -1,4 +1,4 @@
-"""Lowerings of the ops that the host serves."""
+"""This module lowers the ops that the host serves."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -19,7 +19,7 @@ from refc.lowering.linalg.ops.constants import emit_constant
 
 @lowers(check.Check)
 def check_(op: check.Check, b: Builder) -> Sequence[Value]:
-    """A call of the host, so that the code under test never judges itself."""
+    """The host compares, so that the code under test never judges itself."""
     ins = [
         b.tabulate((), partial(traced, x)) if isinstance(x.type, ElementType) else x
         for x in op.operands
@@ -31,20 +31,20 @@ def check_(op: check.Check, b: Builder) -> Sequence[Value]:
 
 @lowers(harness.Probe)
 def probe(op: harness.Probe, b: Builder) -> Value:
-    """A call of the host, which keeps a copy."""
+    """The host keeps a copy of the operand."""
     b.host_call(feeds.PROBE, [op.operand], config={"probe_id": op.probe_id})
     return op.operand
 
 
 @lowers(harness.Print)
 def print_(op: harness.Print, b: Builder) -> Sequence[Value]:
-    """A call of the host."""
+    """The host prints the operand."""
     return b.host_call(feeds.PRINT, [op.operand])
 
 
 @lowers(ShapeAssertion)
 def shape_assertion(op: ShapeAssertion, b: Builder) -> Sequence[Value]:
-    """A check in the replay, with no call of Python unless it fails."""
+    """The replay checks the condition, and calls Python only if it fails."""
     holds, *values = op.inputs
     b.check(b.on_host(holds, type=BOOL), op.error_message, list(map(b.on_host, values)))
     return []
@@ -52,7 +52,7 @@ def shape_assertion(op: ShapeAssertion, b: Builder) -> Sequence[Value]:
 
 @lowers(ExternalCall)
 def external_call(op: ExternalCall, b: Builder) -> Sequence[Value]:
-    """A call of the host, into results whose sizes are known before it."""
+    """The host calls the target, which fills results whose sizes are known before."""
     op.check_can_run()
     outs = [(_result_shape(op, b, x.index), element_of(x)) for x in op.results]
     return b.host_call(op.call_target_name, op.arguments, outs, op.config)
@@ -80,5 +80,5 @@ def assert_(op: cf.Assert, b: Builder) -> Sequence[Value]:
 
 @lowers(MissingBody)
 def missing_body(op: MissingBody, b: Builder) -> NoReturn:
-    """An error, since the program calls a function that it only declares."""
+    """This is an error, since the program calls a function that it only declares."""
     raise op.refusal()

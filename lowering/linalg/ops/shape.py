@@ -1,12 +1,10 @@
-"""Lowerings of the `shape`, `tensor` and `arith` ops that exporters mix in to compute sizes."""
+"""This module lowers the `shape` ops with which exporters compute sizes."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from refc.dialects.core.op import Value, ops_of
-from refc.dialects.scalar.expression import (
-    Scalar,
-)
+from refc.dialects.scalar.expression import Scalar
 from refc.dialects.upstream.shape.base import ShapeOp, extent_type
 from refc.dialects.upstream.shape.ops import Assuming
 from refc.lowering.linalg.builder import Builder, lowers
@@ -16,7 +14,7 @@ from refc.lowering.rewriting import move_before
 
 @lowers(ShapeOp)
 def shape_op(op: ShapeOp, b: Builder) -> Sequence[Value]:
-    """Its formula, on the host. A shape is a vector, and all else a scalar."""
+    """The host computes the op's formula. A shape is a vector, and all else is a scalar."""
 
     def argument(letter: str, value: Value) -> Any:
         if letter in "ST":
@@ -34,7 +32,7 @@ def shape_op(op: ShapeOp, b: Builder) -> Sequence[Value]:
 
 @lowers(Assuming)
 def assuming(op: Assuming, b: Builder) -> Sequence[Value]:
-    """Its region, in its place: the constraints have been checked by then."""
+    """The region takes the op's place, since the constraints have been checked by then."""
     *ops, end = ops_of(op.body)
     move_before(ops, op)
     for inner in ops:

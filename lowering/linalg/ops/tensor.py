@@ -40,13 +40,13 @@ def from_elements(op: tensor.FromElements, b: Builder) -> Value:
 
 @lowers(tensor.CollapseShape)
 def collapse_shape(op: tensor.CollapseShape, b: Builder) -> Value:
-    """The same elements in the same order."""
+    """The result has the same elements in the same order."""
     return b.reshape(op.source, op.merged(b.shape(op.source)))
 
 
 @lowers(tensor.ExpandShape)
 def expand_shape(op: tensor.ExpandShape, b: Builder) -> Value:
-    """The same elements in the same order."""
+    """The result has the same elements in the same order."""
     given = [b.for_host(traced(size)) for size in op.output_shape]
     sizes = b.checked_sizes(op.expanded(b.shape(op.source), given))
     for size, merged in zip(b.shape(op.source), op.merged(sizes), strict=True):

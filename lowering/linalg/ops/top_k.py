@@ -1,4 +1,4 @@
-"""The lowering of top-k: a few passes that each find the next element, or else a sort."""
+"""This module lowers top-k to a few passes that each find the next element, or to a sort."""
 
 from collections.abc import Callable, Sequence
 
@@ -14,8 +14,8 @@ from refc.lowering.linalg.builder import Builder, lowers
 from refc.lowering.linalg.builder.loops import Carried, repeat
 from refc.lowering.linalg.builder.movement import inserted, prefix
 
-_MOST_PASSES = 64
-_FEWEST_ELEMENTS_A_PASS = 8
+_MOST_PASSES = 64  # A larger k is found by a sort.
+_FEWEST_ELEMENTS_A_PASS = 8  # So is a k of over an eighth of the length.
 
 
 @lowers(chlo.TopK)
@@ -32,7 +32,7 @@ def dynamic_top_k(op: DynamicTopK, b: Builder) -> Sequence[Value]:
 
 
 def _top_k(b: Builder, operand: Value, k: Index, largest: bool, sorts: bool) -> Sequence[Value]:
-    """The k places with the least keys, in order, are the indices, and pick the values."""
+    """Finds the k places with the least keys, in order, and the values there."""
     *outer, length = b.shape(operand)
     b.require(length >= k, "cannot take {0} of {1} elements", k, length)
 
@@ -93,7 +93,7 @@ def _selected(b: Builder, keys: Value, k: Index) -> Value:
 
 @lowers(ApproxTopK)
 def approx_top_k(op: ApproxTopK, b: Builder) -> Sequence[Value]:
-    """A sort, and the start of each of its results."""
+    """The results are the start of a stable sort."""
     d = op.dimension
     ordered = b.sort(op.sorted_inputs, d, b.comparator(op.computation))
     sizes = b.shape(ordered[0])

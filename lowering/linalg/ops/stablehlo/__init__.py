@@ -1,1 +1,1 @@
-"""This package lowers the ops of StableHLO, in one file for each file of the dialect."""
+"""This package lowers the ops of StableHLO."""

@@ -1,4 +1,4 @@
-"""Lowerings of the collective ops. The host moves bytes between ranks, and kernels do the rest.
+"""This module lowers collectives. The host moves bytes between ranks, and kernels do the rest.
 
 A reduction runs on each rank, over its group in order, so all get the same bits.
 """
@@ -12,15 +12,7 @@ from refc.dialects.core.grid import Grid
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import BOOL, I32, INDEX, compatible, element_of, type_of
 from refc.dialects.core.working_types import sum_type
-from refc.dialects.scalar.expression import (
-    TRUE,
-    ZERO,
-    Index,
-    Scalar,
-    as_scalar,
-    constant,
-    select,
-)
+from refc.dialects.scalar.expression import TRUE, ZERO, Index, Scalar, as_scalar, constant, select
 from refc.dialects.scalar.indices import ravel
 from refc.dialects.sharding import ranks
 from refc.dialects.stablehlo import collectives
@@ -32,15 +24,15 @@ from refc.lowering.linalg.builder.movement import sliced
 
 
 class _OwnGroup:
-    """The group of the rank that runs an op."""
+    """Stands for the group of the rank that runs an op."""
 
     def __init__(self, op: Collective, b: Builder) -> None:
         self._op, self._b, self._ranks = op, b, Grid.of(op).size
         self.groups = op.groups(Grid.of(op))
-        self.most = max([1, *map(len, self.groups)])  # members of any group
+        self.most = max([1, *map(len, self.groups)])  # No group has more members.
 
     def of_rank(self, value: Callable[[Group, int], int]) -> Index:
-        """`value(group, place)` for the rank that runs the op, or -1 if that is in no group."""
+        """Returns `value(group, place)` for the running rank, or -1 if it is in no group."""
         values = [-1] * self._ranks
         for group in self.groups:
             for place, rank in enumerate(group):
@@ -57,7 +49,7 @@ class _OwnGroup:
         return self.of_rank(lambda group, place: len(group))
 
     def exchange(self, values: Sequence[Value], split: int | None = None) -> Sequence[Value]:
-        """A row from each member: its whole value, or this rank's part of it along `split`."""
+        """Gathers a row from each member: its whole value, or this rank's part along `split`."""
         shapes = [[as_scalar(self.most), *self._b.shape(x)] for x in values]
         if split is not None:
             for shape in shapes:
@@ -92,7 +84,7 @@ def _part_of(b: Builder, size: Index, count: int) -> Index:
 
 
 def _fitting(op: Collective, own: _OwnGroup, values: Sequence[Value]) -> Sequence[Value]:
-    """The verifier cannot tell how large the groups are."""
+    """Checks the results' shapes, since the verifier cannot tell how large the groups are."""
     for value, result in zip(values, op.results, strict=True):
         if not compatible(type_of(value).shape, type_of(result).shape):
             raise op.error(f"gives {value.type} in a group of {own.most}, not {result.type}")
@@ -100,7 +92,7 @@ def _fitting(op: Collective, own: _OwnGroup, values: Sequence[Value]) -> Sequenc
 
 
 def _joined(b: Builder, rows: Value, parts: Sequence[int]) -> Value:
-    """The rows as the blocks of one tensor, whose dimension d has `parts[d]` of them."""
+    """Joins the rows as the blocks of one tensor, whose dimension d has `parts[d]` of them."""
     sizes = b.shape(rows)[1:]
 
     def element(*index: Index) -> Scalar:
@@ -118,7 +110,7 @@ def _concatenated(b: Builder, own: _OwnGroup, rows: Value, dimension: int) -> Va
 
 @lowers(collectives.AllGather)
 def all_gather(op: collectives.AllGather, b: Builder) -> Sequence[Value]:
-    """The members' operands, one after another."""
+    """The members' operands are concatenated."""
     own = _OwnGroup(op, b)
     gathered = own.exchange(op.inputs)
     return _fitting(op, own, [_concatenated(b, own, x, op.all_gather_dim) for x in gathered])
@@ -126,7 +118,7 @@ def all_gather(op: collectives.AllGather, b: Builder) -> Sequence[Value]:
 
 @lowers(collectives.AllToAll)
 def all_to_all(op: collectives.AllToAll, b: Builder) -> Sequence[Value]:
-    """This rank's part of each member's operand, one after another."""
+    """This rank's parts of the members' operands are concatenated."""
     own = _OwnGroup(op, b)
     parts = own.exchange(op.inputs, op.split_dimension)
     return _fitting(op, own, [_concatenated(b, own, x, op.concat_dimension) for x in parts])
@@ -134,7 +126,7 @@ def all_to_all(op: collectives.AllToAll, b: Builder) -> Sequence[Value]:
 
 @lowers(ranks.Join)
 def join(op: ranks.Join, b: Builder) -> Value:
-    """The members' operands, as blocks."""
+    """The members' operands become the blocks of the result."""
     return _joined(b, _OwnGroup(op, b).exchange(op.inputs)[0], op.parts)
 
 
@@ -153,7 +145,7 @@ def split(op: ranks.Split, b: Builder) -> Value:
 def _reduced(
     op: Collective, b: Builder, own: _OwnGroup, rows: Value, is_wanted: Scalar = TRUE
 ) -> Value:
-    """From left to right, so that no schedule can regroup it."""
+    """Merges the rows from left to right in one expression, which no schedule reorders."""
     combiner = Combiner(op.computation) if isinstance(op, collectives.Reducing) else None
     members, type = own.size(), (combiner.held_as if combiner else sum_type)(op.element_type)
 
@@ -175,21 +167,21 @@ def _reduced(
 
 @lowers(collectives.AllReduce, collectives.CrossReplicaSum)
 def all_reduce(op: Collective, b: Builder) -> Sequence[Value]:
-    """The members' operands, merged."""
+    """The members' operands are merged in the order of the group."""
     own = _OwnGroup(op, b)
     return [_reduced(op, b, own, rows) for rows in own.exchange(op.inputs)]
 
 
 @lowers(collectives.ReduceScatter)
 def reduce_scatter(op: collectives.ReduceScatter, b: Builder) -> Sequence[Value]:
-    """This rank's parts of the members' operands, merged."""
+    """This rank's parts of the members' operands are merged in the order of the group."""
     own = _OwnGroup(op, b)
     [rows] = own.exchange(op.inputs, op.scatter_dimension)
     return _fitting(op, own, [_reduced(op, b, own, rows)])
 
 
 def _roots(op: collectives.Rooted, b: Builder, own: _OwnGroup) -> list[Index]:
-    """Each operand's, or 0 on a rank that is in no group."""
+    """Returns the root of each operand, or 0 on a rank that is in no group."""
     if not op.has_dynamic_root:
         return [ZERO] * len(op.data)
     members, roots = own.size(), []
@@ -203,7 +195,7 @@ def _roots(op: collectives.Rooted, b: Builder, own: _OwnGroup) -> list[Index]:
 
 @lowers(collectives.CollectiveReduce)
 def collective_reduce(op: collectives.CollectiveReduce, b: Builder) -> Sequence[Value]:
-    """As `all_reduce` on the root, and zeros on the others."""
+    """The root gets the result of `all_reduce`, and the others get zeros."""
     own = _OwnGroup(op, b)
     place, pairs = own.place(), zip(_roots(op, b, own), own.exchange(op.data), strict=True)
     return [_reduced(op, b, own, rows, place.eq(root)) for root, rows in pairs]
@@ -211,7 +203,7 @@ def collective_reduce(op: collectives.CollectiveReduce, b: Builder) -> Sequence[
 
 @lowers(collectives.CollectiveBroadcast)
 def collective_broadcast(op: collectives.CollectiveBroadcast, b: Builder) -> Sequence[Value]:
-    """The root's operands, or zeros on a rank that is in no group."""
+    """Each rank gets the root's operands, or zeros if it is in no group."""
     own = _OwnGroup(op, b)
     if not op.has_dynamic_root:
         return own.permute(op.data, [(group[0], rank) for group in own.groups for rank in group])
@@ -225,6 +217,6 @@ def collective_broadcast(op: collectives.CollectiveBroadcast, b: Builder) -> Seq
 
 @lowers(collectives.CollectivePermute)
 def collective_permute(op: collectives.CollectivePermute, b: Builder) -> Sequence[Value]:
-    """The source's operand, or zeros."""
+    """Each rank gets its source's operand, or zeros if it has no source."""
     own = _OwnGroup(op, b)
     return own.permute(op.inputs, own.groups)

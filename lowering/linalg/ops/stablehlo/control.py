@@ -1,4 +1,4 @@
-"""Lowerings of control flow. The host decides, so it reads the condition.
+"""This module lowers control flow. The host decides, so it reads the condition.
 
 What a loop carries or a branch gives has one storage, sized before the op starts. A size that is
 known only inside needs a bound: the tensor then passes padded to it, with the size beside it.
@@ -24,10 +24,10 @@ from refc.lowering.rewriting import Inserter, erase
 
 
 class _Slot(NamedTuple):
-    """The storage of one tensor."""
+    """Describes the storage of one tensor that a loop carries or a branch gives."""
 
     sizes: Sequence[Index]
-    varying: Sequence[int]  # the dimensions in which `sizes` is only a bound
+    varying: Sequence[int]  # In these dimensions, `sizes` is only a bound.
 
     def pack(self, op: Op, b: Builder, value: Value) -> list[Value]:
         sizes = b.shape(value)
@@ -75,7 +75,7 @@ def _take_blocks(op: Op) -> list[Block]:
 
 @lowers(stablehlo.While)
 def while_(op: stablehlo.While, b: Builder) -> Sequence[Value]:
-    """The same loop. What it carries is updated in place."""
+    """The loop becomes an `scf.while`, and what it carries is updated in place."""
     slots = []
     for init, argument, result in zip(op.inits, op.body.args, op.results, strict=True):
         bounds = _bounds(argument, result)
@@ -109,7 +109,10 @@ def while_(op: stablehlo.While, b: Builder) -> Sequence[Value]:
 
 @lowers(stablehlo.Branching)
 def branch(op: stablehlo.Branching, b: Builder) -> Sequence[Value]:
-    """A switch whose default is the last branch. `if` has its true branch as case 1."""
+    """The op becomes a switch whose default is the last branch.
+
+    `if` has its true branch as case 1.
+    """
     selector, cases = b.on_host(op.selector), op.cases
     for block in op.blocks:
         with b.nested():
@@ -128,7 +131,7 @@ def branch(op: stablehlo.Branching, b: Builder) -> Sequence[Value]:
 
 
 def _branch_slot(op: Op, b: Builder, selector: Index, cases: Sequence[int], position: int) -> _Slot:
-    """Each size is that of the branch that will run, if it can be computed beforehand."""
+    """Sizes a result by the branch that will run, if that size can be computed beforehand."""
     bounds, sizes, varying = _bounds(op.results[position]), [], []
     shapes = [b.shape(yielded(block)[position]) for block in op.blocks]
     for d, column in enumerate(zip(*shapes, strict=True)):
@@ -146,7 +149,7 @@ def _branch_slot(op: Op, b: Builder, selector: Index, cases: Sequence[int], posi
 
 
 def _before(op: Op, size: Index) -> Index:
-    """`size`, with the arithmetic that is done within `op` written out."""
+    """Returns `size` with the arithmetic that is done within `op` written out."""
     return traced(size.value, op.is_ancestor) if isinstance(size, Captured) else size
 
 

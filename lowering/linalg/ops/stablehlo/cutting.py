@@ -1,4 +1,4 @@
-"""Lowerings of ops that cut, join and pad tensors."""
+"""This module lowers the ops that cut, join and pad tensors."""
 
 from refc.dialects import stablehlo
 from refc.dialects.core.op import Value
@@ -55,7 +55,7 @@ def pad(op: stablehlo.Pad, b: Builder) -> Value:
 
 @lowers(stablehlo.DynamicPad)
 def dynamic_pad(op: stablehlo.DynamicPad, b: Builder) -> Value:
-    """As `pad`, with paddings that are known only when the program runs."""
+    """This is `pad`, with paddings that are known only when the program runs."""
     low, high, interior = map(b.integers_in, op.operands[2:])
     for gap in interior:
         b.require(gap >= 0, "has the negative interior padding {0}", gap)

@@ -1,4 +1,4 @@
-"""Lowerings of ops that read and write at computed indices."""
+"""This module lowers the ops that read and write at computed indices."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -109,6 +109,6 @@ def scatter(op: stablehlo.Scatter, b: Builder) -> Sequence[Value]:
     apart = [dim for d, dim in follows.items() if d not in slices.start_dims]
     ordered = [d for d in range(len(sizes)) if d not in apart]
     if all(sizes[d] is ONE for d in ordered if d not in slices.window_dims):
-        ordered = []  # nor can the elements of one window meet
+        ordered = []  # The elements of one window cannot meet either.
     totals = b.scatter(list(map(widened, op.inputs, types)), sizes, ordered, step)
     return b.rounded(totals, op.results)

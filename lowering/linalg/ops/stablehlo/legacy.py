@@ -1,4 +1,4 @@
-"""Lowerings of the ops that are on their way out of StableHLO."""
+"""This module lowers the deprecated ops of StableHLO."""
 
 import math
 

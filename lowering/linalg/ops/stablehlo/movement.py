@@ -1,17 +1,11 @@
-"""Lowerings of elementwise ops, and of ops that make, measure and rearrange tensors."""
+"""This module lowers the ops that make, measure and rearrange tensors."""
 
 from collections.abc import Sequence
 
 from refc.dialects import stablehlo
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import I32
-from refc.dialects.scalar.expression import (
-    TRUE,
-    ZERO,
-    Index,
-    Scalar,
-    select,
-)
+from refc.dialects.scalar.expression import TRUE, ZERO, Index, Scalar, select
 from refc.dialects.stablehlo.movement import DynamicBroadcastInDim
 from refc.lowering.linalg.builder import Builder, lowers
 from refc.lowering.linalg.builder.movement import flipped, transposed
@@ -53,7 +47,7 @@ def broadcast(op: stablehlo.Broadcasting, b: Builder) -> Value:
 
 @lowers(stablehlo.Reshaping)
 def reshape(op: stablehlo.Reshaping, b: Builder) -> Value:
-    """The same elements in the same order."""
+    """The result has the same elements in the same order."""
     sizes = _result_sizes(op, b)
     return b.checked_reshape(op.operand, sizes)
 

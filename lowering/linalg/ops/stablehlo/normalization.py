@@ -1,4 +1,4 @@
-"""Lowerings of batch normalization."""
+"""This module lowers batch normalization."""
 
 from collections.abc import Callable, Sequence
 
@@ -16,14 +16,15 @@ from refc.dialects.stablehlo.normalization import (
 )
 from refc.lowering.linalg.builder import Builder, lowers
 
-Element = Callable[[Value], Scalar]  # of a tensor or a vector of features, at some position
+# This reads a tensor, or a vector of features, at some position.
+Element = Callable[[Value], Scalar]
 
 
 class _Batch:
     """Writes nests over the operand's shape, in which a vector is read at the feature."""
 
     def __init__(self, op: BatchNorm, b: Builder, *more: Value) -> None:
-        """`more` have the operand's shape. The other operands are vectors."""
+        """Checks the sizes. `more` have the operand's shape, and the other operands are vectors."""
         self.op, self.b, self.sizes = op, b, b.common_shape(op.operand, *more)
         vectors = [b.shape(x)[0] for x in op.operands if type_of(x).rank == 1]
         self.features = b.equal(self.sizes[op.feature_index], *vectors)
@@ -77,7 +78,7 @@ def batch_norm_inference(op: BatchNormInference, b: Builder) -> Value:
 
 @lowers(BatchNormTraining)
 def batch_norm_training(op: BatchNormTraining, b: Builder) -> Sequence[Value]:
-    """As `batch_norm_inference`, with each feature's own mean and variance."""
+    """This is `batch_norm_inference`, with each feature's own mean and variance."""
     batch = _Batch(op, b)
     mean = batch.mean(lambda at: at(op.operand))
     variance = batch.mean(lambda at: (at(op.operand) - at(mean)) * (at(op.operand) - at(mean)))

@@ -1,4 +1,4 @@
-"""Lowerings of the ops that give random numbers."""
+"""This module lowers the ops that give random numbers."""
 
 from collections.abc import Sequence
 
@@ -6,12 +6,7 @@ from refc.dialects.core.op import Value
 from refc.dialects.core.types import element_of, type_of
 from refc.dialects.scalar.expression import Index, Scalar, as_scalar, constant, product
 from refc.dialects.scalar.indices import switch
-from refc.dialects.stablehlo.random import (
-    BitGenerator,
-    Bits,
-    Rng,
-    state_sizes,
-)
+from refc.dialects.stablehlo.random import BitGenerator, Bits, Rng, state_sizes
 from refc.lowering.linalg.builder import Builder, lowers
 from refc.lowering.linalg.builder.movement import prefix
 

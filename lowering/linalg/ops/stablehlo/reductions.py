@@ -1,4 +1,4 @@
-"""Lowerings of reductions, contractions and sort."""
+"""This module lowers reductions, contractions, Fourier transforms and sort."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -88,7 +88,7 @@ def convolution(op: stablehlo.Convolution, b: Builder) -> Value:
 
 @lowers(stablehlo.DynamicConv)
 def dynamic_conv(op: stablehlo.DynamicConv, b: Builder) -> Value:
-    """As `convolution`, with a padding that is known only when the program runs."""
+    """This is `convolution`, with a padding that is known only when the program runs."""
     unpadded = op.padded_windows(())
     pairs = zip(unpadded, paddings_in(b, op.padding, len(unpadded)), strict=True)
     windows = [Window(w.stride, *pads, w.base_dilation, w.dilation) for w, pads in pairs]
@@ -103,13 +103,13 @@ def _convolve(b: Builder, op: stablehlo.Convolving, windows: Sequence[Window]) -
 
 @lowers(stablehlo.Sort)
 def sort(op: stablehlo.Sort, b: Builder) -> Sequence[Value]:
-    """A stable sort along the dimension, whose comparator works on scalars."""
+    """The op becomes a stable sort along the dimension, whose comparator works on scalars."""
     return b.sort(op.inputs, op.dimension % type_of(op.inputs[0]).rank, b.comparator(op.comparator))
 
 
 @lowers(DynamicReduceWindow)
 def dynamic_reduce_window(op: DynamicReduceWindow, b: Builder) -> Sequence[Value]:
-    """As `reduce_window`."""
+    """This is `reduce_window`, with windows that are known only when the program runs."""
     extents, strides, base_dilations, dilations = map(b.integers_in, op.steps)
     for step in (*extents, *strides, *base_dilations, *dilations):
         b.require(step > 0, "has the window size or step {0}, which is not positive", step)

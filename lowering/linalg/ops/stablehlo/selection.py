@@ -1,4 +1,4 @@
-"""The lowering of `select_and_scatter`.
+"""This module lowers `select_and_scatter`.
 
 Each element of the result looks at the few windows that cover it. So nothing is scattered, and
 every element can be computed at once.
@@ -8,13 +8,7 @@ import math
 
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import I32, I64, ElementType, element_of
-from refc.dialects.scalar.expression import (
-    TRUE,
-    Scalar,
-    all_of,
-    constant,
-    select,
-)
+from refc.dialects.scalar.expression import TRUE, Scalar, all_of, constant, select
 from refc.dialects.scalar.indices import Indices, ravel
 from refc.dialects.scalar.ranges import within
 from refc.dialects.stablehlo.combiners import Combiner
@@ -48,7 +42,7 @@ def select_and_scatter(op: SelectAndScatter, b: Builder) -> Value:
 
 
 def _choices(op: SelectAndScatter, b: Builder, counts: Indices) -> Value:
-    """For each window, the place in it of the element that it selects, or else -1."""
+    """Finds, for each window, the place in it of the element that it selects, or else -1."""
 
     def step(held: list[Scalar], window: Indices, k: Indices) -> list[Scalar]:
         best, chosen = held
@@ -64,7 +58,7 @@ def _choices(op: SelectAndScatter, b: Builder, counts: Indices) -> Value:
 
 
 def _place(op: SelectAndScatter, offsets: Indices) -> Scalar:
-    """The row-major position of an element in its window."""
+    """Returns the row-major position of an element in its window."""
     return ravel(offsets, op.window_dimensions).to(_place_type(op))
 
 

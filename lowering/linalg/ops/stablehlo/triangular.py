@@ -1,4 +1,4 @@
-"""Lowerings of `cholesky` and `triangular_solve`.
+"""This module lowers `cholesky` and `triangular_solve`.
 
 Both are one recurrence: each row of the result follows from a weighted sum of the rows above it.
 That runs in loops, so the size of the matrices does not matter to the compiler.
@@ -26,10 +26,11 @@ from refc.dialects.stablehlo.triangular import Cholesky, TriangularSolve
 from refc.lowering.linalg.builder import Builder, lowers
 from refc.lowering.linalg.builder.loops import Carried, repeat
 
-_BLOCK = 64  # rows
+_BLOCK = 64  # A block has this many rows.
 
 Batch = Sequence[Index]
-Matrix = Callable[[Batch, Index, Index], Scalar]  # an element, by its row and column
+# A matrix gives an element by batch, row and column.
+Matrix = Callable[[Batch, Index, Index], Scalar]
 Row = Callable[[Batch, Index], Scalar]
 
 
@@ -51,7 +52,7 @@ def cholesky(op: Cholesky, b: Builder) -> Value:
     upper = _Recurrence(b, batch, size, size, type, a, weight, finish).solve()
 
     def element(n: Batch, i: Index, j: Index) -> Scalar:
-        last = upper(n, size - 1, size - 1).real  # which a NaN in any pivot reaches
+        last = upper(n, size - 1, size - 1).real  # A NaN in any pivot reaches this one.
         found = upper(n, j, i) if op.lower else upper(n, i, j)
         return select(last.eq(last), found, constant(op.failure, type))
 
@@ -94,7 +95,7 @@ def triangular_solve(op: TriangularSolve, b: Builder) -> Value:
 
 @dataclass(frozen=True)
 class _Recurrence:
-    """x[j] = finish(given[j] - the sum over k < j of weight(x, j, k) * x[k]), a row at a time.
+    """Solves x[j] = finish(given[j] - the sum over k < j of weight(x, j, k) * x[k]), row by row.
 
     What the earlier blocks of rows add to a block is one matrix product, and is most of the work.
     """
@@ -133,7 +134,7 @@ class _Recurrence:
         return repeat(b, minimum(self.rows - start, _BLOCK), carried, row)
 
     def _sums(self, x: Value, row: Index, rows: Index | int, first: Index, count: Index) -> Matrix:
-        """For `rows` rows from `row` on, the weighted sum of `count` rows from `first` on."""
+        """Sums `count` weighted rows from `first` on, for each of `rows` rows from `row` on."""
         if count is ZERO:
             return lambda *_: constant(0, self.type)
         b, solved = self.b, _matrix(self.b, x, self.type)

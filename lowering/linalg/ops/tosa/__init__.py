@@ -1,1 +1,1 @@
-"""Lowerings of TOSA. Constants, loops and branches have StableHLO's."""
+"""This package lowers TOSA. Its constants, loops and branches have StableHLO's lowerings."""

@@ -1,4 +1,4 @@
-"""What the lowerings of TOSA share."""
+"""This module holds what the lowerings of TOSA share."""
 
 from refc.dialects.core.constraints import rank_of
 from refc.dialects.core.op import Value
@@ -26,6 +26,6 @@ def plus(x: Scalar, zero_point: Scalar) -> Scalar:
 
 
 def centred(b: Builder, value: Value, zero_point: Value, type: ElementType) -> Value:
-    """`value - zero_point` in `type`, so that padding it with 0 adds nothing to a sum."""
+    """Computes `value - zero_point` in `type`, so that padding it with 0 adds nothing to a sum."""
     offset = single(b, zero_point)
     return value if is_zero(offset) else b.map(value, lambda x: minus(x.to(type), offset))

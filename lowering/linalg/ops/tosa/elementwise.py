@@ -1,15 +1,9 @@
-"""Lowerings of elementwise ops, the fixed-point ones included."""
+"""This module lowers TOSA's elementwise ops, the fixed-point ones included."""
 
 from refc.dialects.core.constraints import rank_of
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import I32, I64, INDEX, element_of
-from refc.dialects.scalar.expression import (
-    Index,
-    Scalar,
-    clamp,
-    constant,
-    select,
-)
+from refc.dialects.scalar.expression import Index, Scalar, clamp, constant, select
 from refc.dialects.scalar.formulas.floats import Formula
 from refc.dialects.tosa import elementwise as ops
 from refc.dialects.tosa.scaling import Rescale, Table, read_as
@@ -30,9 +24,9 @@ def elementwise(op: ops.Elementwise, b: Builder) -> Value:
 
 
 def scaled(x: Scalar, multiplier: Scalar, shift: Scalar, rounds_twice: bool = False) -> Scalar:
-    """`x * multiplier / 2^shift` as an i64, with halves rounded up."""
+    """Computes `x * multiplier / 2^shift` as an i64, with halves rounded up."""
     x, shift = x.to(I64), shift.to(I64)
-    half = constant(1, I64) << (shift - 1)  # a shift by -1 gives 0
+    half = constant(1, I64) << (shift - 1)  # A shift by -1 gives 0.
     if rounds_twice:
         half += select(shift > 31, select(x >= 0, constant(2**30, I64), -(2**30)), 0)
     return (x * multiplier.to(I64) + half) >> shift
@@ -83,7 +77,7 @@ def rescale(op: Rescale, b: Builder) -> Value:
 
 @lowers(Table)
 def table(op: Table, b: Builder) -> Value:
-    """An entry, or 128 times a point on the line between two."""
+    """The result is an entry, or 128 times a point on the line between two entries."""
     b.equal(op.length, *b.shape(op.table))
 
     def formula(x: Scalar) -> Scalar:

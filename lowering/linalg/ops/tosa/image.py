@@ -1,4 +1,4 @@
-"""Lowerings of pooling and resizing."""
+"""This module lowers pooling and resizing."""
 
 from collections.abc import Callable
 from functools import partial
@@ -48,7 +48,7 @@ def max_pool(op: MaxPool2D, b: Builder) -> Value:
 
 
 def _divided(total: Scalar, count: Scalar) -> Scalar:
-    """Through a reciprocal of 31 bits, as the specification prescribes."""
+    """Divides through a reciprocal of 31 bits, as the specification prescribes."""
     bits = (32 - apply("leading_zeros", count.to(I32) - 1)).to(I64)
     return scaled(total, (constant(2**30 + 1, I64) << bits) // count.to(I64), bits + 30)
 
@@ -77,7 +77,7 @@ def avg_pool(op: AvgPool2D, b: Builder) -> Value:
 
 
 class _Between(NamedTuple):
-    """A place that is `past / unit` of the way from one pixel to the next."""
+    """Describes a place that is `past / unit` of the way from one pixel to the next."""
 
     first: Index
     second: Index
@@ -87,7 +87,8 @@ class _Between(NamedTuple):
     @staticmethod
     def of(sampling: Sampling, at: Index, size: Index) -> "_Between":
         unit = sampling.unit
-        ahead = at * sampling.step + sampling.offset + unit  # by one pixel, so never negative
+        # It is one pixel ahead, so it is never negative.
+        ahead = at * sampling.step + sampling.offset + unit
         first, second = (clamp(ahead // unit - back, 0, size - 1) for back in (1, 0))
         return _Between(first, second, ahead % unit, unit)
 

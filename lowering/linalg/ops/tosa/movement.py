@@ -1,4 +1,4 @@
-"""Lowerings of ops that rearrange elements."""
+"""This module lowers TOSA's ops that rearrange elements."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ from refc.lowering.linalg.ops.tosa.common import single
 
 @lowers(ops.Concat)
 def concat(op: ops.Concat, b: Builder) -> Value:
-    """As `stablehlo.concatenate`, once the other sizes are known to agree."""
+    """result[i] = inputs[k][i - start[k]], for the last k that starts at or before i."""
     return concatenated(b, op.input1, op.axis)
 
 
@@ -29,7 +29,7 @@ def pad(op: ops.Pad, b: Builder) -> Value:
 
 @lowers(ops.Reshape)
 def reshape(op: ops.Reshape, b: Builder) -> Value:
-    """The same elements in the same order."""
+    """The result has the same elements in the same order."""
     given, count = b.integers_in(op.shape), product(b.shape(op.input1))
     rest = count // maximum(product(select(n.eq(-1), 1, n) for n in given), 1)
     sizes = [b.size(select(n.eq(-1), rest, n)) for n in given]
@@ -79,7 +79,7 @@ def transpose(op: ops.Transpose, b: Builder) -> Value:
 
 
 def _checked_sizes(op: ops.Indexing, b: Builder) -> list[Index]:
-    """The batch, the indices in each and the channels. The host waits to see that all fit."""
+    """Checks all indices, which the host waits for, and returns the shape of the rows they pick."""
     (batch, rows, channels), (index_batch, count) = b.shape(op.values), b.shape(op.indices)
     batch = b.equal(batch, index_batch)
 

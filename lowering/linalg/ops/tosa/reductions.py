@@ -1,4 +1,4 @@
-"""Lowerings of reductions, contractions and Fourier transforms."""
+"""This module lowers TOSA's reductions, contractions and Fourier transforms."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -23,11 +23,7 @@ from refc.dialects.stablehlo.attributes import ConvLayout
 from refc.dialects.tosa import contraction, reduction
 from refc.lowering.linalg.builder import Builder, Sizes, lowers
 from refc.lowering.linalg.builder.fourier import transformed
-from refc.lowering.linalg.builder.windows import (
-    convolved,
-    in_window,
-    window_positions,
-)
+from refc.lowering.linalg.builder.windows import convolved, in_window, window_positions
 from refc.lowering.linalg.ops.tosa.common import centred, single
 
 
@@ -37,7 +33,7 @@ def _fold_axis(
     initial: Sequence[Scalar],
     step: Callable[[list[Scalar], Scalar, Index], list[Scalar]],
 ) -> Sequence[Value]:
-    """`step` takes what is held, an element and its position. The results lack the axis."""
+    """Folds the axis away. `step` takes the totals, an element and its position."""
     sizes, axis = b.shape(op.input), op.axis
 
     def at(held: list[Scalar], i: Indices, k: Indices) -> list[Scalar]:
@@ -88,7 +84,7 @@ def matmul(op: contraction.MatMul, b: Builder) -> Value:
 
 
 def positions(b: Builder, image: Value, windows: Sequence[Window], extents: Indices) -> Sizes:
-    """The batch size, and how many windows fit in each dimension of the image."""
+    """Returns the batch size, and how many windows fit in each dimension of the image."""
     batch, *sizes, _ = b.shape(image)
     return [batch, *map(window_positions, windows, sizes, extents)]
 
@@ -96,7 +92,7 @@ def positions(b: Builder, image: Value, windows: Sequence[Window], extents: Indi
 def pixel(
     b: Builder, image: Value, windows: Sequence[Window], i: Indices, k: Indices, fill: Scalar
 ) -> Scalar:
-    """Element `k` of window `i`, which begins with the batch and ends with the channel."""
+    """Returns element `k` of window `i`, which begins with the batch and ends with the channel."""
     return in_window(b, image, [Window(), *windows, Window()], i, [ZERO, *k, ZERO], fill)
 
 
@@ -115,7 +111,7 @@ def _with_bias(op: contraction.Convolving, b: Builder, total: Value) -> Value:
 
 
 def _factors(op: contraction.Convolving, b: Builder) -> tuple[Value, Value, Scalar]:
-    """The image and the weights without their zero points, and the 0 that sums start from."""
+    """Returns the image and the weights less their zero points, and a zero for their sums."""
     type = op.working_type
     image = centred(b, op.input, op.input_zp, type)
     return image, centred(b, op.weight, op.weight_zp, type), constant(0, type)
@@ -138,7 +134,7 @@ def convolution(op: contraction.Convolving, b: Builder) -> Value:
 
 @lowers(contraction.TransposeConv2D)
 def transposed_convolution(op: contraction.TransposeConv2D, b: Builder) -> Value:
-    """A convolution of the image, spread out by the stride, with the mirrored weights."""
+    """The image, dilated by the stride, is convolved with the mirrored weights."""
     for size in b.shape(op.input)[1:3]:
         b.require(size > 0, "has an empty image")
     rows = zip(b.shape(op.weight)[1:3], op.out_pad[::2], op.out_pad[1::2], op.stride, strict=True)
@@ -179,5 +175,5 @@ def fft2d(op: contraction.Fft2D, b: Builder) -> Sequence[Value]:
 
 @lowers(contraction.Rfft2D)
 def rfft2d(op: contraction.Rfft2D, b: Builder) -> Sequence[Value]:
-    """The half of the spectrum that is not redundant."""
+    """The results are the half of the spectrum that is not redundant."""
     return _transformed(b, op.input_real, "RFFT")
