@@ -141,9 +141,8 @@ class Looping(DestinationStyle):
         results = env.all(self.outs)
         for nest, permutations in groups:
             env.require_equal(self, *(env[out].shape for out in nest.destinations))
-            for (n, order), x in zip(
-                permutations.items(), run_nest(nest.simplified(), env), strict=True
-            ):
+            arrays = run_nest(nest.simplified(), env)
+            for (n, order), x in zip(permutations.items(), arrays, strict=True):
                 x = converted(x, element_of(self.outs[n]))
                 results[n] = x.transpose(order).reshape(results[n].shape)
         return results
@@ -172,9 +171,7 @@ class _Outputs:
             if self._is_covered(n) and len(_bare(self.maps[n])) == len(iteration.loops)
         }
         self.values = substitute(values, once)
-        iteration.checks = [
-            Check(substitute([c.holds], once)[0], c.message) for c in iteration.checks
-        ]
+        iteration.checks = [Check(substitute([x], once)[0], text) for x, text in iteration.checks]
 
     def _is_covered(self, n: int) -> bool:
         """Returns whether the kept loops reach each element exactly once."""

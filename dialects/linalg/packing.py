@@ -1,4 +1,4 @@
-"""`linalg.pack` cuts some dimensions into tiles, which go innermost. `linalg.unpack` undoes it."""
+"""This module defines `linalg.pack`, which tiles some dimensions, and `unpack`."""
 
 import math
 from collections.abc import Callable, Sequence

@@ -24,7 +24,7 @@ from refc.dialects.core.types import (
     element_of,
     storage_type,
 )
-from refc.dialects.linalg.bitcast import reinterpreted
+from refc.dialects.linalg.forms import reinterpreted
 from refc.dialects.scalar.expression import Scalar, constant, select
 from refc.dialects.stablehlo.common import same_baseline_type, same_shape
 from refc.dialects.stablehlo.elementwise import Unary

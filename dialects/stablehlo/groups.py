@@ -173,7 +173,7 @@ class Grouped(Collective):
 
 
 class AcrossPartitions(Grouped):
-    """With a channel, an id is a replica with all its partitions, or else a rank."""
+    """Takes an id as a replica with all its partitions if it has a channel, or as a rank."""
 
     use_global_device_ids = Property(FLAG, default=False)
 

@@ -14,7 +14,7 @@ from refc.dialects.linalg.nest import accumulators, combiners
 from refc.dialects.linalg.sums import widened_steps
 from refc.dialects.scalar.expression import Scalar, read, substitute
 from refc.dialects.scalar.primitives import converted
-from refc.dialects.tm_tensor.base import WithSettings
+from refc.dialects.tm_tensor import WithSettings
 from refc.dialects.upstream.tensor.bodies import STATIC, Scope, check_body, evaluate_in
 from refc.elements import Array
 

@@ -13,7 +13,7 @@ from refc.dialects.linalg.nest import Nest, accumulators
 from refc.dialects.linalg.sums import with_wide_totals
 from refc.dialects.scalar.expression import ONE, ZERO, read
 from refc.dialects.scalar.primitives import converted
-from refc.dialects.tm_tensor.base import WithSettings
+from refc.dialects.tm_tensor import WithSettings
 from refc.dialects.upstream.tensor.bodies import STATIC, Iteration, Scope, check_body
 
 

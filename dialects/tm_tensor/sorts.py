@@ -16,7 +16,7 @@ from refc.dialects.linalg.evaluation import run_sort
 from refc.dialects.linalg.nest import comparator_arguments
 from refc.dialects.scalar.expression import Scalar, select
 from refc.dialects.scalar.formulas.floats import is_nan
-from refc.dialects.tm_tensor.base import WithSettings
+from refc.dialects.tm_tensor import WithSettings
 from refc.dialects.upstream.tensor.bodies import STATIC, Scope, check_body
 from refc.elements import Array
 

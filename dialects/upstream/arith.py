@@ -20,6 +20,8 @@ from refc.dialects.core.op import DEFINED, Op, Operands, Property, Value, define
 from refc.dialects.core.traits import CONSTANT_LIKE
 from refc.dialects.core.types import (
     BOOL,
+    F32,
+    F64,
     INDEX,
     ElementType,
     TensorType,
@@ -34,7 +36,13 @@ from refc.dialects.scalar.elementwise import ElementwiseOp
 from refc.dialects.scalar.expression import Scalar, apply, captured, cast, select
 from refc.dialects.scalar.formulas.floats import is_nan
 from refc.dialects.scalar.primitives import COMPARISONS, PRIMITIVES, compute, result_of
-from refc.dialects.upstream.elementwise import SameTypeOp, define, parse_flagged_operands, unsigned
+from refc.dialects.upstream.elementwise import (
+    SameTypeOp,
+    SimpleOp,
+    define,
+    parse_flagged_operands,
+    unsigned,
+)
 
 SCALARS = ElementType | VectorType
 _VALUES = SCALARS | TensorType
@@ -312,3 +320,28 @@ define("arith.minnumf", "f f f", partial(_ignoring_nan, "min"), SameTypeOp)
 define("arith.ceildivsi", "i i i", partial(_rounded_quotient, step=1), SameTypeOp)
 define("arith.floordivsi", "i i i", partial(_rounded_quotient, step=-1), SameTypeOp)
 define("arith.ceildivui", "iu iu iu", _unsigned_ceiling, SameTypeOp)
+
+
+class IndexCastUnsigned(SimpleOp):
+    name = "arith.index_castui"
+    kinds = ("biu", "iu")
+
+    def formula(self, *xs: Scalar) -> Scalar:
+        return unsigned(xs[0]).to(self.element_type)
+
+
+class _Scaling(SimpleOp):
+    """Converts a float, and multiplies or divides it by a power of two."""
+
+    kinds = "fff"
+    primitive: ClassVar[str]
+
+    def formula(self, *xs: Scalar) -> Scalar:
+        x, scale = xs
+        self.require(str(scale.type) == "f8E8M0FNU", "its scale is f8E8M0FNU")
+        wide = F64 if F64 in (self.element_type, x.type) else F32
+        return apply(self.primitive, x.to(wide), scale.to(wide)).to(self.element_type)
+
+
+define_op("arith.scaling_extf", _Scaling, primitive="mul")
+define_op("arith.scaling_truncf", _Scaling, primitive="div")

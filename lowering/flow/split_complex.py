@@ -37,7 +37,7 @@ from refc.dialects.upstream.func import functions
 from refc.dialects.upstream.tensor import dynamic_sizes, sizes_of
 from refc.lowering.cleanup import remove_dead_code
 from refc.lowering.flow.complex_products import as_real_contractions
-from refc.lowering.linalg.builder.bitcast import emit_bitcast
+from refc.lowering.linalg.builder.movement import emit_bitcast
 from refc.lowering.linalg.builder.nests import emit_body, emit_nest
 from refc.lowering.rewriting import Inserter, erase, rebuild
 from refc.lowering.traversal import host_ops

@@ -17,8 +17,7 @@ from refc.dialects.core.attributes import IntsAttr
 from refc.dialects.core.declaration import SEGMENT_SIZES
 from refc.dialects.core.op import Op, walk
 from refc.dialects.core.types import I32, INDEX, ElementType, TensorType
-from refc.dialects.linalg.bitcast import Bitcast
-from refc.dialects.linalg.forms import CastingFill, CheckedExtract
+from refc.dialects.linalg.forms import Bitcast, CastingFill, CheckedExtract
 from refc.dialects.linalg.loops import DestinationStyle, Loops
 from refc.dialects.upstream import scf, tensor
 from refc.dialects.upstream.arith import expression_of

@@ -14,7 +14,7 @@ from xdsl.ir import Block
 
 from refc.dialects.core.allowance import spend
 from refc.dialects.core.attributes import NumberAttr
-from refc.dialects.core.constraints import shape_of
+from refc.dialects.core.constraints import rank_of, shape_of
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INT
 from refc.dialects.core.op import Op, Property, Value, ops_of, yielded
@@ -49,10 +49,7 @@ _MOST_UNROLLED_STEPS = 1024  # The loops in a body may take this many steps in a
 
 
 class Guarded(scf.Choice):
-    """Stands for `scf.if` in a body.
-
-    Both regions are computed, and only the chosen one can fail.
-    """
+    """Stands for `scf.if` in a body. Both regions run, and only the chosen one can fail."""
 
     name = "linalg_ext.if"
 
@@ -111,10 +108,7 @@ class Iteration:
         return read(value, index)
 
     def keep_within(self, index: Index, size: Index, guard: Scalar = TRUE) -> None:
-        """Checks an index.
-
-        An affine one is checked at its extremes alone, which the host can do.
-        """
+        """Checks an index, and an affine one at its extremes alone, which the host can do."""
         holds, (terms, offset) = within(index, size), terms_of(index)
         if holds is not TRUE and guard is TRUE and all(isinstance(t, Loop) for t in terms):
             reaches = [(t.size - 1, k) for t, k in terms.items() if isinstance(t, Loop)]
@@ -145,10 +139,8 @@ class Iteration:
                     return [self.loops[op.dim]]
                 case tensor.Extract():
                     return [self.read(op.tensor, xs, guard)]
-                case tensor.Dim() if xs[0].known in range(
-                    len(shape := self.scope.shape(op.source))
-                ):
-                    return [shape[xs[0].known or 0]]
+                case tensor.Dim() if xs[0].known in range(rank_of(op.source)):
+                    return [self.scope.shape(op.source)[xs[0].known or 0]]
                 case cf.Assert():
                     self.checks.append(Check(~guard | xs[0], op.msg))
                     return []
@@ -179,9 +171,7 @@ class Iteration:
         """Returns each check that might fail, once."""
         checks = [check for check in dict.fromkeys(self.checks) if check.holds is not TRUE]
         if any(isinstance(node, Accumulator) for node in nodes(c.holds for c in checks)):
-            raise self.op.error(
-                "does not support a check or an index that depends on a running total"
-            )
+            raise self.op.error("does not support a check or index that depends on a running total")
         return checks
 
     def evaluate(self, env: Interpreter, *roots: Scalar) -> list[Array]:

@@ -12,8 +12,9 @@ from refc.dialects.core.constraints import checked_shape, equal_size, same_eleme
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.op import Body, Op, Operand, Operands, Value
 from refc.dialects.core.types import INDEX, ElementType, element_of, type_of
-from refc.dialects.scalar.expression import constant
+from refc.dialects.scalar.expression import Scalar, constant
 from refc.dialects.upstream import tensor
+from refc.dialects.upstream.elementwise import SimpleOp
 from refc.dialects.upstream.mixed_lists import parse_mixed
 from refc.dialects.upstream.scf import parse_block
 from refc.dialects.upstream.tensor import Sized
@@ -122,3 +123,12 @@ class Rank(Op):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         return syntax.assemble(cls, syntax.parse_typed_operands(parser), [INDEX], {})
+
+
+class Bitcast(SimpleOp):
+    name = "tensor.bitcast"
+    kinds = ("iuf", "iuf")
+
+    def formula(self, *xs: Scalar) -> Scalar:
+        self.require(xs[0].type.bits == self.element_type.bits, "it keeps the number of bits")
+        return xs[0].bitcast(self.element_type)

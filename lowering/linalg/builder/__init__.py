@@ -32,6 +32,7 @@ from refc.dialects.scalar.expression import (
     captured,
     clamp,
     constant,
+    maximum,
     minimum,
     product,
     read,
@@ -70,10 +71,7 @@ def lowers(*classes: type[OpT]) -> Callable[[Lowering[OpT]], Lowering[OpT]]:
 
 
 class Builder(Inserter):
-    """Inserts ops before the op being lowered.
-
-    Each size that it returns is a constant or a leaf.
-    """
+    """Inserts ops before the op being lowered. It returns each size as a constant or a leaf."""
 
     def __init__(self, anchor: Op) -> None:
         super().__init__(anchor)
@@ -83,10 +81,6 @@ class Builder(Inserter):
     def anchor_op(self) -> Op:
         assert isinstance(self.anchor, Op)
         return self.anchor
-
-    def lower_block(self, block: Block) -> None:
-        for op in ops_of(block):
-            self.lower(op)
 
     def lower(self, op: Op) -> Sequence[Value]:
         """Replaces `op`, and returns what stands for its results."""
@@ -205,7 +199,7 @@ class Builder(Inserter):
         dynamic = [self.emit(size) for size, n in zip(shape, type.shape, strict=True) if n is None]
         return self.insert(flow.Reshape.build(type, source=value, sizes=dynamic)).result
 
-    def checked_reshape(self, value: Value, sizes: Sequence[Index]) -> Value:
+    def checked_reshape(self, value: Value, sizes: Indices) -> Value:
         """Reshapes `value`, once the sizes are known to cover it exactly."""
         self.equal(product(sizes_of(value)), product(sizes))
         return self.reshape(value, sizes)
@@ -221,15 +215,12 @@ class Builder(Inserter):
     def extract(self, value: Value, index: Sequence[Index | int] = ()) -> Scalar:
         return read(value, index)
 
-    def offset(self, value: Value, index: Sequence[Index] = ()) -> Index:
+    def offset(self, value: Value, index: Indices = ()) -> Index:
         """Reads an element as an index, and clamps one that is so large that a sum could wrap."""
         element, limit = read(value, index), FARTHEST_OFFSET
         if element.type.bits == 64:
-            element = (
-                clamp(element, -limit, limit)
-                if element.type.kind == "i"
-                else minimum(element, limit)
-            )
+            element = maximum(element, -limit) if element.type.kind == "i" else element
+            element = minimum(element, limit)
         return element.to(INDEX)
 
     def inline(self, body: Block, arguments: Sequence[Scalar]) -> list[Scalar]:
@@ -262,16 +253,13 @@ class Builder(Inserter):
             types.append(type_with(shape, element))
             sizes += emit_sizes(self, shape)
         fields: Any = {} if config is None else {"config": config}
-        return self.insert(
-            flow.HostCall.build(*types, ins=ins, sizes=sizes, target=target, **fields)
-        ).results
+        call = flow.HostCall.build(*types, ins=ins, sizes=sizes, target=target, **fields)
+        return self.insert(call).results
 
     def nest(self, nest: Nest) -> Sequence[Value]:
         """Emits any nest. The destinations of a scatter first take the types of its values."""
-        sizes, pairs = (
-            self.common_shape(*nest.destinations),
-            zip(nest.destinations, nest.values, strict=False),
-        )
+        sizes = self.common_shape(*nest.destinations)
+        pairs = zip(nest.destinations, nest.values, strict=False)
         outs = tuple(self.convert(self.reshape(out, sizes), x.type) for out, x in pairs)
         return emit_nest(self, dataclasses.replace(nest, destinations=outs).simplified())
 
@@ -292,7 +280,7 @@ class Builder(Inserter):
         sizes: Sizes,
         reduced: Sizes,
         initial: Sequence[Scalar],
-        step: Callable[[list[Scalar], Sequence[Index], Sequence[Index]], Sequence[Scalar]],
+        step: Callable[[list[Scalar], Indices, Indices], Sequence[Scalar]],
     ) -> Sequence[Value]:
         """Starts results[i] at `initial`, and applies step(results[i], i, k) for each k."""
         shape = tuple(map(self.size, (*sizes, *reduced)))
@@ -312,10 +300,8 @@ class Builder(Inserter):
     ) -> dict[int, Index]:
         """Returns the size of each loop, given the loop that indexes each dimension of `values`."""
         placed = list(zip(chain(*loops), chain(*map(sizes_of, values)), strict=True))
-        return {
-            n: self.equal(*(size for loop, size in placed if loop == n))
-            for n in sorted({*chain(*loops)})
-        }
+        found = {n: [size for loop, size in placed if loop == n] for n in sorted(chain(*loops))}
+        return {n: self.equal(*sizes) for n, sizes in found.items()}
 
     def contract(
         self,
@@ -339,7 +325,7 @@ class Builder(Inserter):
         destinations: Sequence[Value],
         sizes: Sizes,
         ordered: Sequence[int],
-        step: Callable[[list[Scalar], Sequence[Index]], tuple[Sequence[Index], Sequence[Scalar]]],
+        step: Callable[[list[Scalar], Indices], tuple[Indices, Sequence[Scalar]]],
     ) -> Sequence[Value]:
         """Updates tensors for each i in `sizes`. step(elements, i) gives an index and values.
 

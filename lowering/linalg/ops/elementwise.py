@@ -14,8 +14,8 @@ from refc.dialects.stablehlo.quantization import Scaling
 from refc.dialects.tosa.movement import Identity
 from refc.dialects.upstream import arith, tensor
 from refc.lowering.linalg.builder import Builder, lowers
-from refc.lowering.linalg.builder.bitcast import bitcast
 from refc.lowering.linalg.builder.host import traced
+from refc.lowering.linalg.builder.movement import bitcast
 
 
 @lowers(ElementwiseOp)

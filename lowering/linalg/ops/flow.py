@@ -3,10 +3,10 @@
 from refc.dialects import flow
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import element_of
-from refc.dialects.linalg.bitcast import Bitcast
+from refc.dialects.linalg.forms import Bitcast
 from refc.dialects.scalar.expression import product
 from refc.lowering.linalg.builder import Builder, lowers
-from refc.lowering.linalg.builder.bitcast import bitcast
+from refc.lowering.linalg.builder.movement import bitcast
 
 
 @lowers(flow.Transfer)

@@ -6,7 +6,8 @@ from typing import NoReturn
 
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import BOOL, ElementType, element_of, type_of
-from refc.dialects.scalar.expression import Index, constant
+from refc.dialects.scalar.expression import constant
+from refc.dialects.scalar.indices import Indices
 from refc.dialects.stablehlo.custom_call import ExternalCall, ShapeAssertion
 from refc.dialects.testing import check, harness
 from refc.dialects.upstream import cf
@@ -58,7 +59,7 @@ def external_call(op: ExternalCall, b: Builder) -> Sequence[Value]:
     return b.host_call(op.call_target_name, op.arguments, outs, op.config)
 
 
-def _result_shape(op: ExternalCall, b: Builder, position: int) -> Sequence[Index]:
+def _result_shape(op: ExternalCall, b: Builder, position: int) -> Indices:
     declared = type_of(op.results[position])
     if declared.is_static:
         return list(map(constant, declared.static_shape))

@@ -13,7 +13,7 @@ from refc.dialects.core.op import Value
 from refc.dialects.core.types import BOOL, I32, INDEX, compatible, element_of, type_of
 from refc.dialects.core.working_types import sum_type
 from refc.dialects.scalar.expression import TRUE, ZERO, Index, Scalar, as_scalar, constant, select
-from refc.dialects.scalar.indices import ravel
+from refc.dialects.scalar.indices import Indices, ravel
 from refc.dialects.sharding import ranks
 from refc.dialects.stablehlo import collectives
 from refc.dialects.stablehlo.combiners import Combiner
@@ -67,7 +67,7 @@ class _OwnGroup:
         self,
         target: str,
         values: Sequence[Value],
-        shapes: Sequence[Sequence[Index]],
+        shapes: Sequence[Indices],
         config: Config,
     ) -> Sequence[Value]:
         outs = zip(shapes, map(element_of, values), strict=True)

@@ -14,7 +14,7 @@ from refc.dialects import stablehlo
 from refc.dialects.core.op import Op, Value, last_op, ops_of, yielded
 from refc.dialects.core.types import BOOL, I64, INDEX, type_of
 from refc.dialects.scalar.expression import Captured, Index, Read, constant, nodes
-from refc.dialects.scalar.indices import switch
+from refc.dialects.scalar.indices import Indices, switch
 from refc.dialects.upstream import scf
 from refc.lowering.linalg.builder import Builder, lowers
 from refc.lowering.linalg.builder.host import traced
@@ -26,7 +26,7 @@ from refc.lowering.rewriting import Inserter, erase
 class _Slot(NamedTuple):
     """Describes the storage of one tensor that a loop carries or a branch gives."""
 
-    sizes: Sequence[Index]
+    sizes: Indices
     varying: Sequence[int]  # In these dimensions, `sizes` is only a bound.
 
     def pack(self, op: Op, b: Builder, value: Value) -> list[Value]:
@@ -116,7 +116,8 @@ def branch(op: stablehlo.Branching, b: Builder) -> Sequence[Value]:
     selector, cases = b.on_host(op.selector), op.cases
     for block in op.blocks:
         with b.nested():
-            b.lower_block(block)
+            for inner in ops_of(block):
+                b.lower(inner)
     slots = [_branch_slot(op, b, selector, cases, result.index) for result in op.results]
     for block in op.blocks:
         with b.nested():

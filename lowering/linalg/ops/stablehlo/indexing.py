@@ -5,7 +5,7 @@ from functools import partial
 
 from refc.dialects import stablehlo
 from refc.dialects.core.op import Value
-from refc.dialects.core.types import ElementType, element_of
+from refc.dialects.core.types import element_of
 from refc.dialects.scalar.expression import (
     ONE,
     ZERO,
@@ -16,13 +16,13 @@ from refc.dialects.scalar.expression import (
     maximum,
     select,
 )
-from refc.dialects.scalar.indices import shifted
+from refc.dialects.scalar.indices import Indices, shifted
 from refc.dialects.stablehlo.common import pick
 from refc.lowering.linalg.builder import Builder, Sizes, lowers
 from refc.lowering.linalg.builder.movement import inserted, sliced
 
 
-def _require_fit(b: Builder, sizes: Sizes, whole: Sequence[Index]) -> None:
+def _require_fit(b: Builder, sizes: Sizes, whole: Indices) -> None:
     for size, limit in zip(map(as_scalar, sizes), whole, strict=True):
         b.require(size <= limit, "has a slice of {0} in a size of {1}", size, limit)
 
@@ -83,13 +83,12 @@ def gather(op: stablehlo.Gathering, b: Builder) -> Value:
 def scatter(op: stablehlo.Scatter, b: Builder) -> Sequence[Value]:
     """results[start + offset] = body(results[start + offset], updates[i]), if that is in range."""
     slices, combiner = op.slices, op.combiner
-    types = [combiner.held_as(element_of(result)) for result in op.results]
     whole, sizes = b.common_shape(*op.inputs), b.common_shape(*op.updates)
     indices = b.shape(op.scatter_indices)
     _require_batches(b, slices, op.inputs[0], op.scatter_indices)
     sizes = list(map(b.equal, sizes, slices.shape(indices, pick(sizes, slices.window_dims))))
 
-    def step(held: list[Scalar], index: Sequence[Index]) -> tuple[list[Index], list[Scalar]]:
+    def step(held: list[Scalar], index: Indices) -> tuple[list[Index], list[Scalar]]:
         target, starts = slices.locate(index, len(whole), len(indices))
         for d, at in starts.items():
             start = b.offset(op.scatter_indices, at)
@@ -99,16 +98,12 @@ def scatter(op: stablehlo.Scatter, b: Builder) -> Sequence[Value]:
         combined = b.combine(combiner, held + [b.extract(u, index) for u in op.updates])
         return [target.get(d, ZERO) for d in range(len(whole))], combined
 
-    def widened(value: Value, type: ElementType) -> Value:
-        if element_of(value) is type:
-            return b.reshape(value, whole)
-        return b.tabulate(whole, lambda *index: b.extract(value, index).to(type))
-
     # A dimension that alone decides an index of the result can never bring two updates together.
     follows, _ = slices.locate(range(len(sizes)), len(whole), len(indices))
     apart = [dim for d, dim in follows.items() if d not in slices.start_dims]
     ordered = [d for d in range(len(sizes)) if d not in apart]
     if all(sizes[d] is ONE for d in ordered if d not in slices.window_dims):
         ordered = []  # The elements of one window cannot meet either.
-    totals = b.scatter(list(map(widened, op.inputs, types)), sizes, ordered, step)
-    return b.rounded(totals, op.results)
+    types = (combiner.held_as(element_of(result)) for result in op.results)
+    held = list(map(b.convert, (b.reshape(x, whole) for x in op.inputs), types))
+    return b.rounded(b.scatter(held, sizes, ordered, step), op.results)

@@ -31,7 +31,7 @@ class _Batch:
         self.sizes[op.feature_index] = self.features
         self.count = b.size(product(pick(self.sizes, op.batch_dims))).to(op.working_type)
 
-    def _at(self, index: Sequence[Index], feature: Index) -> Element:
+    def _at(self, index: Indices, feature: Index) -> Element:
         def element(value: Value) -> Scalar:
             place = [feature] if type_of(value).rank == 1 else index
             return self.b.extract(value, place).to(self.op.working_type)

@@ -4,7 +4,7 @@ Both are one recurrence: each row of the result follows from a weighted sum of t
 That runs in loops, so the size of the matrices does not matter to the compiler.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from refc.dialects.core.op import Value
@@ -28,7 +28,7 @@ from refc.lowering.linalg.builder.loops import Carried, repeat
 
 _BLOCK = 64  # A block has this many rows.
 
-Batch = Sequence[Index]
+Batch = Indices
 # A matrix gives an element by batch, row and column.
 Matrix = Callable[[Batch, Index, Index], Scalar]
 Row = Callable[[Batch, Index], Scalar]
@@ -125,7 +125,7 @@ class _Recurrence:
             def rest(n: Batch, i: Index) -> Scalar:
                 return self.given(n, j, i) - (from_above(n, offset, i) + from_block(n, ZERO, i))
 
-            def step(_: list[Scalar], index: Sequence[Index]) -> tuple[list[Index], list[Scalar]]:
+            def step(_: list[Scalar], index: Indices) -> tuple[list[Index], list[Scalar]]:
                 *n, i = index
                 return [*n, j, i], [self.finish(rest, n, j, i)]
 
@@ -152,7 +152,7 @@ def _matrix(b: Builder, value: Value, type: ElementType, transposed: bool = Fals
     return lambda n, i, j: b.extract(value, [*n, j, i] if transposed else [*n, i, j]).to(type)
 
 
-def _tabulate(b: Builder, sizes: Sequence[Index], matrix: Matrix, type: ElementType) -> Value:
+def _tabulate(b: Builder, sizes: Indices, matrix: Matrix, type: ElementType) -> Value:
     return b.tabulate(sizes, lambda *index: matrix(index[:-2], index[-2], index[-1]).to(type))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import BOOL, INDEX
 from refc.dialects.scalar.expression import ONE, TRUE, Index, Scalar, maximum, product, select
+from refc.dialects.scalar.indices import Indices
 from refc.dialects.scalar.ranges import within
 from refc.dialects.tosa import movement as ops
 from refc.lowering.linalg.builder import Builder, lowers
@@ -83,7 +84,7 @@ def _checked_sizes(op: ops.Indexing, b: Builder) -> list[Index]:
     (batch, rows, channels), (index_batch, count) = b.shape(op.values), b.shape(op.indices)
     batch = b.equal(batch, index_batch)
 
-    def step(held: list[Scalar], _: Sequence[Index], k: Sequence[Index]) -> list[Scalar]:
+    def step(held: list[Scalar], _: Indices, k: Indices) -> list[Scalar]:
         return [held[0] & within(b.extract(op.indices, k).to(INDEX), rows)]
 
     [fit] = b.fold([], [batch, count], [TRUE], step)
@@ -106,7 +107,7 @@ def scatter(op: ops.Scatter, b: Builder) -> Sequence[Value]:
     """result[n, indices[n, w], c] = input[n, w, c], and the other rows stay."""
     sizes = list(map(b.equal, _checked_sizes(op, b), b.shape(op.input)))
 
-    def step(_: list[Scalar], index: Sequence[Index]) -> tuple[list[Index], list[Scalar]]:
+    def step(_: list[Scalar], index: Indices) -> tuple[list[Index], list[Scalar]]:
         n, w, c = index
         return [n, b.offset(op.indices, [n, w]), c], [b.extract(op.input, index)]
 
