@@ -15,7 +15,7 @@ from xdsl.ir import Block
 from refc.dialects import flow, linalg
 from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.config import Config
-from refc.dialects.core.op import Op, Value, ops_of
+from refc.dialects.core.op import Op, Value
 from refc.dialects.core.types import INDEX, ElementType, TensorType, compatible, element_of, type_of
 from refc.dialects.linalg.nest import (
     Comparator,
@@ -30,7 +30,6 @@ from refc.dialects.scalar.expression import (
     Scalar,
     as_scalar,
     captured,
-    clamp,
     constant,
     maximum,
     minimum,

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import refc
-from tests.lowering.linalg.test_inputs import program
+from tests.lowering.linalg.ops.test_linalg import program
 from tests.support import after, assert_close, interpret, random_array, run
 
 
