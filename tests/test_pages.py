@@ -1,9 +1,11 @@
 """The examples in the pages are real. `pytest tests/test_pages.py --update-docs` refreshes them.
 
 An `mlir` block whose first line is `// NAME` is saved as that file. In a `console` block, each
-line after `$ ` is run by the shell, and what follows is its output.
+line after `$ ` is run by the shell, and what follows is its output. `pycon` blocks are
+doctests, which `--update-docs` leaves alone.
 """
 
+import doctest
 import os
 import platform
 import re
@@ -65,6 +67,14 @@ def test_examples_print_what_the_page_shows(page, tmp_path, pytestconfig):
     current, count = re.subn(r"^```console\n.*?^```", transcript, text, flags=re.M | re.S)
     assert count > 0
     assert_is_current(pytestconfig, ROOT / page, current)
+
+
+def test_the_examples_of_expressions_hold():
+    page = (ROOT / "spec/expressions.md").read_text()
+    session = "\n".join(re.findall(r"^```pycon\n(.*?)^```", page, re.M | re.S))
+    examples = doctest.DocTestParser().get_doctest(session, {}, "expressions.md", None, 0)
+    failed, attempted = doctest.DocTestRunner().run(examples)
+    assert attempted and not failed
 
 
 def test_the_table_of_passes_is_the_pipeline(pytestconfig):

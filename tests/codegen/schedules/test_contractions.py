@@ -114,7 +114,7 @@ def test_convolutions_with_an_epilogue(instruction_set, seed):
     assert_agrees(instruction_set, function, *arguments)
 
 
-def test_dilated_inputs_skip_their_holes_but_not_a_weight_that_is_not_finite():
+def test_dilated_inputs_skip_their_zeros_but_not_a_weight_that_is_not_finite():
     random, layout = np.random.default_rng(8), ("NHWC", "HWIO", "NHWC")
     x, w = random_array(random, (2, 5, 6, 4)), random_array(random, (3, 4, 4, 17))
     x[1, 2, 2, 0], w[1, 2, 0, 3], w[0, 0, 1, 5] = np.inf, np.inf, np.nan
@@ -167,14 +167,16 @@ def test_one_artifact_serves_all_sizes_of_every_transposition(instruction_set):
 def test_constant_weights_are_packed_while_compiling(instruction_set, tmp_path):
     random = np.random.default_rng(7)
     shapes = (701, 70), (67, 701), (3, 3, 19, 37), (701, 701), (9, 701), (1, 9, 8, 19)
-    plain, turned, kernel, shared, *arguments = (random_array(random, shape) for shape in shapes)
+    plain, transposed, kernel, shared, *arguments = (
+        random_array(random, shape) for shape in shapes
+    )
 
     def function(x, image):
         layout = ("NHWC", "HWIO", "NHWC")
         convolved = lax.conv_general_dilated(image, kernel, (1, 1), "SAME", None, None, layout)
         return (
             x @ plain,
-            turned @ x.T,
+            transposed @ x.T,
             convolved,
             x @ shared + jnp.asarray(shared)[jnp.argmax(x[0])],
         )

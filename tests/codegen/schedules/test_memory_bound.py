@@ -1,4 +1,4 @@
-"""Streamed columns, owned scatters, turned squares and strided loads, at awkward sizes."""
+"""Streamed columns, owned scatters, transposed squares and strided loads, at awkward sizes."""
 
 import jax.numpy as jnp
 import numpy as np

@@ -8,9 +8,11 @@ import pytest
 from refc.compiler import compile_module
 from refc.conformance.fuzzing import generate
 from refc.dialects.core.op import walk
-from refc.dialects.core.types import BOOL, ELEMENTS
+from refc.dialects.core.types import BOOL, ELEMENTS, INDEX
+from refc.dialects.scalar.evaluation import evaluate
 from refc.dialects.scalar.expression import ONE, apply, constant, loop, nodes
 from refc.dialects.scalar.primitives import COMPARISONS, compute
+from refc.dialects.scalar.ranges import bounds
 from refc.lowering.text import parse
 from refc.options import extra_args_parser
 
@@ -41,3 +43,18 @@ def test_a_compiled_program_is_not_kept_alive():
     del module
     gc.collect()
     assert ops and not any(op() for op in ops)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_simplified_indices_keep_their_values_and_stay_in_their_bounds(seed):
+    random = np.random.default_rng(seed)
+    grid = dict(zip((loop(0, constant(5)), loop(1, constant(7))), np.indices((5, 7)), strict=True))
+    pool = [*grid.items(), *((constant(n), np.int64(n)) for n in (0, 1, 3, -2))]
+    for _ in range(25):
+        primitive = random.choice(["add", "sub", "mul", "div", "rem", "min", "max"])
+        (x, x_values), (y, y_values) = (pool[n] for n in random.integers(len(pool), size=2))
+        node, expected = apply(primitive, x, y), compute(primitive, [x_values, y_values], INDEX)
+        low, high = bounds(node)
+        assert (evaluate([node], grid)[0] == expected).all()
+        assert low <= expected.min() and expected.max() <= high
+        pool.append((node, expected))
