@@ -8,8 +8,8 @@ import pytest
 import refc
 from refc.lowering.text import parse
 from tests.codegen.clike.written import emulators, for_sm_90
+from tests.codegen.schedules.cpu.test_attention import FORMS, arguments_for, causal, grouped
 from tests.codegen.schedules.gpu.test_contraction import sources
-from tests.codegen.schedules.test_attention import FORMS, arguments_for, causal, grouped
 from tests.gpus import GENERATIONS, GPU_TARGETS, compiled_for, on_generation
 from tests.hinted import chosen
 from tests.support import assert_close, exported, lowered, op_names, random_array, run
