@@ -51,8 +51,8 @@ def accumulate(point: Point, body: Body, vector_loop: Index, lanes: int) -> Poin
     if not (reductions := combiners(body.steps)):
         return point.at(held, _in_order(point, body, held, initial))
     reordered = _Reordered(reductions, vector_loop, lanes)
-    totals = reordered.fresh(point)
-    reordered.run(point, body.ordered, totals)
+    totals = reordered.new_totals(point)
+    reordered.emit(point, body.ordered, totals)
     results = []
     for (primitive, _), first, total in zip(reductions, initial, totals, strict=True):
         value = total.get()
@@ -63,6 +63,7 @@ def accumulate(point: Point, body: Body, vector_loop: Index, lanes: int) -> Poin
 
 
 def _in_order(point: Point, body: Body, held: list[Scalar], initial: list[Scalar]) -> list[Scalar]:
+    """Emits a reduction that must keep its order, and returns its results."""
     b = point.b
     totals = [b.variable(first, "held", point.lanes) for first in initial]
     with ExitStack() as nesting:
@@ -82,13 +83,14 @@ class _Reordered:
     vector_loop: Index
     lanes: int
 
-    def fresh(self, point: Point) -> list[Variable]:
+    def new_totals(self, point: Point) -> list[Variable]:
         return [
             point.b.variable(identity(op, term.type), "total", self.lanes)
             for op, term in self.reductions
         ]
 
-    def run(self, point: Point, loops: Sequence[Index], totals: list[Variable]) -> None:
+    def emit(self, point: Point, loops: Sequence[Index], totals: list[Variable]) -> None:
+        """Combines the terms over `loops` into `totals`, through partial totals if they are many."""
         if not loops:
             self._step(point, totals)
             return
@@ -96,17 +98,18 @@ class _Reordered:
         size, lanes = size_of(loop), self._lanes(loop)
         counts = [self._steps(other) for other in inner]
         inner_steps = math.prod(counts) if all(counts) else 0  # Infinity times 0 would be NaN.
-        run = lanes * max(1, int(SUM_BLOCK // inner_steps) if inner_steps else 1)
-        is_rounded = any(op == "add" and term.type.is_float for op, term in self.reductions)
-        if not is_rounded or self._steps(loop) * inner_steps <= 2 * SUM_BLOCK:
+        # A block is as many iterations of this loop as make up about SUM_BLOCK steps.
+        block = lanes * max(1, int(SUM_BLOCK // inner_steps) if inner_steps else 1)
+        is_float_sum = any(op == "add" and term.type.is_float for op, term in self.reductions)
+        if not is_float_sum or self._steps(loop) * inner_steps <= 2 * SUM_BLOCK:
             for here in point.along(loop, 0, size, lanes, "k"):
-                self.run(here, inner, totals)
+                self.emit(here, inner, totals)
             return
-        with point.b.loop("run", 0, size, run) as start:
-            partial = self.fresh(point)
-            stop = start + tile_size(size, start, run)
+        with point.b.loop("run", 0, size, block) as start:
+            partial = self.new_totals(point)
+            stop = start + tile_size(size, start, block)
             for here in point.along(loop, start, stop, lanes, "k"):
-                self.run(here, inner, partial)
+                self.emit(here, inner, partial)
             for (primitive, _), total, part in zip(self.reductions, totals, partial, strict=True):
                 total.set(apply(primitive, total.get(), part.get()))
 
@@ -114,6 +117,7 @@ class _Reordered:
         return self.lanes if loop is self.vector_loop else 1
 
     def _steps(self, loop: Index) -> float:
+        """Returns how many steps a loop takes. A dynamic one may take any number."""
         size = size_of(loop).known
         return math.inf if size is None else divide_up(size, self._lanes(loop))
 

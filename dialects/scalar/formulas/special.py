@@ -16,8 +16,7 @@ def erf_inv(x: Scalar) -> Scalar:
     ratio = fitted("erf_inv_tail", sqrt(w))
     if x.type is F64:
         ratio = select(w < 16, ratio, fitted("erf_inv_far_tail", sqrt(w)))
-    central = fitted("erf_inv_central", w)
-    ratio = select(w < 4, central, ratio)
+    ratio = select(w < 4, fitted("erf_inv_central", w), ratio)
     return x * select(abs(x).eq(1), math.inf, ratio)
 
 

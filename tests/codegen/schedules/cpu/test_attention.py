@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import refc
+from tests.gpus import device_for
 from tests.support import (
     assert_close,
     assert_passes_keep_meaning,
@@ -115,8 +116,13 @@ def test_one_artifact_serves_all_lengths():
         assert_close(native.results(*arguments), reference.results(*arguments))
 
 
-def test_a_gpu_refuses_what_was_fused_for_the_cpu():
-    text = lowered(causal, *arguments_for(causal, np.float64))
-    fused = refc.compile_str(text, extra_args=["--compile-to=flow"])
-    with pytest.raises(refc.CompileError, match="on a GPU"):
-        refc.compile_str(fused, ["opencl"])
+def test_a_gpu_takes_the_cpus_attention_as_flow_ir_and_refuses_it_as_stream_ir():
+    arguments = arguments_for(causal, np.float64)
+    text = lowered(causal, *arguments)
+    flow, stream = (
+        refc.compile_str(text, extra_args=[f"--compile-to={x}"]) for x in ("flow", "stream")
+    )
+    main = refc.load(refc.compile_str(flow, ["opencl"]), device_for("opencl")).main
+    assert_close(main.results(*arguments), run(text, *arguments, target="reference"))
+    with pytest.raises(refc.CompileError, match="only a CPU runs as one kernel"):
+        refc.compile_str(stream, ["opencl"])
