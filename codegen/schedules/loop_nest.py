@@ -90,7 +90,7 @@ class _Reordered:
         ]
 
     def emit(self, point: Point, loops: Sequence[Index], totals: list[Variable]) -> None:
-        """Combines the terms over `loops` into `totals`, through partial totals if they are many."""
+        """Combines the terms over `loops` into `totals`, by way of partial totals if need be."""
         if not loops:
             self._step(point, totals)
             return
