@@ -23,21 +23,21 @@ from refc.runtime.loading import load
 from refc.runtime.module import Function, function_of
 
 
+def add_program_flags(parser: argparse.ArgumentParser, what: str, input_help: str) -> None:
+    flag = parser.add_argument
+    flag("program", help=f"{what}, or - for standard input")
+    flag("--input", action="append", default=[], metavar="VALUE", help=input_help)
+    flag("--function", metavar="NAME", help="default: main, or the only one")
+
+
 def add_arguments(parser: argparse.ArgumentParser, what: str = "an MLIR file, an artifact") -> None:
-    parser.add_argument("program", help=f"{what}, or - for standard input")
-    parser.add_argument(
-        "--input",
-        action="append",
-        default=[],
-        metavar="VALUE",
-        help="one argument: '2x3xf32=1 2 3 4 5 6', 2x3xf32=0.5 to fill, or @x.npy",
-    )
+    input_help = "one argument: '2x3xf32=1 2 3 4 5 6', 2x3xf32=0.5 to fill, or @x.npy"
+    add_program_flags(parser, what, input_help)
     parser.add_argument(
         "--loose-types",
         action="store_true",
         help="read values as IREE does: integers have no sign, and 32 bits serve for 64",
     )
-    parser.add_argument("--function", metavar="NAME", help="default: main, or the only one")
     parser.add_argument(
         "--parameters",
         action="append",

@@ -46,13 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flag("--export", type=Path, metavar="FOLDER", help="write the suite there, and run nothing")
     flag("--level", choices=_LEVELS, help="the level of IR to export (default: input)")
     flag("-j", "--jobs", type=count, metavar="N", help="processes (default: one for each core)")
-    flag(
-        "--timeout",
-        type=number,
-        default=300,
-        metavar="SECONDS",
-        help="for each case (default: 300)",
-    )
+    flag("--timeout", type=number, default=300, metavar="SECONDS", help="per case (default: 300)")
     flag("--sample", type=count, metavar="N", help="run only N cases, drawn at random")
     flag("--seed", type=int, default=0, help="the seed for --sample (default: 0)")
     flag("--strict", action="store_true", help="never apply the tolerance rule")

@@ -35,23 +35,13 @@ def add_engine_flags(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="a device of refc's (default: cpu), xla, iree, a plug-in or a command",
     )
-    flag(
-        "--timeout", type=number, default=300, metavar="SECONDS", help="for each run (default: 300)"
-    )
+    flag("--timeout", type=number, default=300, metavar="SECONDS", help="per run (default: 300)")
     flag("--compiler-flags", default="", metavar="FLAGS", help="for refc's own devices")
 
 
 def add_program_flags(parser: argparse.ArgumentParser) -> None:
-    flag = parser.add_argument
-    flag("program", help="an MLIR file, or - for standard input")
-    flag(
-        "--input",
-        action="append",
-        default=[],
-        metavar="VALUE",
-        help="as for `refc run` (default: those in the .npz file beside it, or random ones)",
-    )
-    flag("--function", metavar="NAME", help="default: main, or the only one")
+    input_help = "as for `refc run` (default: those in the .npz file beside it, or random ones)"
+    calling.add_program_flags(parser, "an MLIR file", input_help)
 
 
 def engines(arguments: argparse.Namespace) -> list[Engine]:

@@ -26,13 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flag("--seed", type=size, default=0, help="the first seed; each program takes the next")
     flag("-n", "--count", type=count, default=100, metavar="N", help="programs (default: 100)")
     flag("--seconds", type=number, help="start no further program after this long")
-    flag(
-        "--large",
-        type=share,
-        default=0.3,
-        metavar="SHARE",
-        help="the share of programs with large sizes (default: 0.3)",
-    )
+    help = "the share of programs with large sizes (default: 0.3)"
+    flag("--large", type=share, default=0.3, metavar="SHARE", help=help)
     flag("--reduce-seconds", type=number, default=60, help="for each finding (default: 60)")
     flag(
         "-o",

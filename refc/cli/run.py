@@ -53,12 +53,10 @@ def run(arguments: argparse.Namespace) -> int:
     stdio.require_apart(arguments)
     expected = expectations.read(arguments.expect, arguments.loose_types)
     function, inputs = calling.prepare(arguments)
-    destinations = arguments.output or ["" if arguments.expect else "-"] * len(function.outputs)
-    if len(destinations) != len(function.outputs):
-        raise ArgumentError(
-            f"{function} needs one --output for each result, not {len(destinations)}"
-        )
-    files = _files(destinations, arguments)
+    outputs = arguments.output or ["" if arguments.expect else "-"] * len(function.outputs)
+    if len(outputs) != len(function.outputs):
+        raise ArgumentError(f"{function} needs one --output for each result, not {len(outputs)}")
+    files = _files(outputs, arguments)
     results = function.results(*inputs)
 
     as_iree = arguments.format == "iree"
@@ -66,10 +64,10 @@ def run(arguments: argparse.Namespace) -> int:
     spell = partial(spell_value, most_elements=arguments.most_elements)
     if as_iree:
         print(f"EXEC @{function.name}")
-    for position, (destination, result) in enumerate(zip(destinations, results, strict=True)):
-        if destination == "-" and as_iree:
+    for position, (output, result) in enumerate(zip(outputs, results, strict=True)):
+        if output == "-" and as_iree:
             print(("" if arguments.output else f"result[{position}]: ") + "hal.buffer_view")
-        if destination == "-":
+        if output == "-":
             print(spell(result))
     _save(results, files, as_iree)
     if not arguments.expect:
@@ -82,16 +80,13 @@ def run(arguments: argparse.Namespace) -> int:
     return int(bool(failures))
 
 
-def _files(destinations: Sequence[str], arguments: argparse.Namespace) -> list[_File]:
+def _files(outputs: Sequence[str], arguments: argparse.Namespace) -> list[_File]:
     """Checks the output files before the call, so that a mistake in one costs no run."""
     files = list[_File]()
-    for position, destination in enumerate(destinations):
-        if destination in ("-", ""):
+    for position, output in enumerate(outputs):
+        if output in ("-", ""):
             continue
-        path, is_appended = (
-            Path(destination[1:] if destination[0] in "@+" else destination),
-            destination[0] == "+",
-        )
+        path, is_appended = Path(output[1:] if output[0] in "@+" else output), output[0] == "+"
         stdio.require_folder_for(path, "a result")
         stdio.require_apart(arguments, ("result", path))
         is_taken = any(realpath(file.path) == realpath(path) for file in files)

@@ -13,7 +13,7 @@ import pytest
 from refc.errors import Error
 
 if TYPE_CHECKING:
-    from refc.conformance.suite.pytest_cases import Engines, PytestCase
+    from refc.conformance.suite.pytest_cases import PytestCase, VerdictsOf
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -40,16 +40,15 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 
 @pytest.fixture(scope="session")
-def _refc_engines(pytestconfig: pytest.Config) -> Iterator[Engines]:
-    from refc.conformance.suite.pytest_cases import Engines
+def _refc_engines(pytestconfig: pytest.Config) -> Iterator[VerdictsOf]:
+    from refc.conformance.suite.pytest_cases import engines
 
-    engines = Engines(pytestconfig.getoption("refc_engine"), pytestconfig.getoption("refc_timeout"))
-    yield engines
-    engines.close()
+    with engines(*map(pytestconfig.getoption, ("refc_engine", "refc_timeout"))) as verdicts_of:
+        yield verdicts_of
 
 
 @pytest.fixture
-def refc_case(request: pytest.FixtureRequest, _refc_engines: Engines) -> PytestCase:
+def refc_case(request: pytest.FixtureRequest, _refc_engines: VerdictsOf) -> PytestCase:
     """Gives a case of refc's conformance suite. `check(engine)` fails if the engine does."""
     from refc.conformance.suite.pytest_cases import PytestCase
 

@@ -1,5 +1,7 @@
 """Defines the names of targets and devices, and the compiler's flags. It imports nothing heavy."""
 
+# mypy: implicit-reexport
+# ruff: noqa: F401
 from refc.options.compiling import (
     PHASES,
     add_compiler_flags,
@@ -20,22 +22,3 @@ from refc.options.targets import (
     targets_for,
     targets_run_by,
 )
-
-__all__ = [
-    "DEVICES",
-    "OTHER_DEVICES",
-    "PHASES",
-    "TARGETS",
-    "Devices",
-    "add_compiler_flags",
-    "add_place_flags",
-    "add_printing_flags",
-    "add_product_flags",
-    "check_input_type",
-    "device_named",
-    "extra_args_parser",
-    "target_for",
-    "target_named",
-    "targets_for",
-    "targets_run_by",
-]

@@ -26,12 +26,18 @@ class Device:
 
 
 @dataclass(frozen=True)
-class Dispatch:
-    """Sums up all the runs, in one call, of one kernel at one source location."""
+class _Identified:
+    """Holds the fields of a `DispatchKey`."""
 
     name: str
     location: str | None
     device: str | None
+
+
+@dataclass(frozen=True)
+class Dispatch(_Identified):
+    """Sums up all the runs, in one call, of one kernel at one source location."""
+
     runs: int
     seconds: float
     share_of_time: float
@@ -46,20 +52,14 @@ class Dispatch:
 
 
 @dataclass(frozen=True)
-class Counted:
+class Counted(_Identified):
     """Holds the counters of the runs that a `Dispatch` would sum up, without their times."""
 
-    name: str
-    location: str | None
-    device: str | None
     counters: Counters
 
 
 @dataclass(frozen=True)
-class Event:
-    name: str
-    location: str | None
-    device: str | None
+class Event(_Identified):
     start: float  # This is in seconds since the call began.
     seconds: float
 

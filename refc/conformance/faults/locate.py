@@ -10,13 +10,7 @@ import numpy as np
 
 from refc.codegen.machine import ANY_CPU
 from refc.conformance.engines import Run, own
-from refc.conformance.faults.program import (
-    BoundedInterpreter,
-    Program,
-    Values,
-    inputs_of,
-    is_tensor,
-)
+from refc.conformance.faults.program import Program, StepLimited, Values, inputs_of, is_tensor
 from refc.conformance.faults.rounding import Rounding
 from refc.conformance.faults.verdict import Verdict, are_same, judge, results_on, verdict_on
 from refc.conformance.processes import Failure, guarded
@@ -84,7 +78,7 @@ def _first_divergence(program: Program, values: Values) -> Divergence | None:
     for op in program.ops:
         if not (op.results and all(map(is_tensor, op.results))):
             continue
-        reference = BoundedInterpreter(program.ample_steps).run_ops([op], values)
+        reference = StepLimited(program.ample_steps).run_ops([op], values)
         actual, expected = ([side[x] for x in op.results] for side in (values, reference))
         if not are_same(actual, expected):
             verdict = verdict_on(actual, expected, rounding.wrong_in(op, values, expected))

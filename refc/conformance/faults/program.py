@@ -36,7 +36,7 @@ _MOST_UNROLLED = 2000  # A loop is unrolled into about this many ops at most.
 _DONOR = "jax.buffer_donor"
 
 
-class BoundedInterpreter(Interpreter):
+class StepLimited(Interpreter):
     """Interprets with a limit on steps, since a changed program or input may loop for ever."""
 
     def __init__(self, most_steps: float) -> None:
@@ -121,7 +121,7 @@ class Program:
 
     @cached_property
     def _reference(self) -> tuple[Values, int]:
-        env = BoundedInterpreter(self.most_steps)
+        env = StepLimited(self.most_steps)
         given: Values = dict(zip(self.main.body.args, self.arguments, strict=True))
         return env.run_ops(self.ops, given), env.steps
 
@@ -216,7 +216,7 @@ class Program:
         return copy
 
     def _trips(self, loop: stablehlo.While) -> int:
-        env, most = BoundedInterpreter(np.inf), _MOST_UNROLLED // len(ops_of(loop.body)) + 1
+        env, most = StepLimited(np.inf), _MOST_UNROLLED // len(ops_of(loop.body)) + 1
         env.run_ops([], {x: self.values[x] for x in inputs_of(loop)})
         carried, trips = env.all(loop.inits), 0
         with feeds.for_one_call():

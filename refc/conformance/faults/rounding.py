@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from refc.conformance.faults.program import BoundedInterpreter, Program, Values, inputs_of
+from refc.conformance.faults.program import Program, StepLimited, Values, inputs_of
 from refc.conformance.programs import is_inexact_op
 from refc.dialects.core.attributes import DenseAttr, NumberAttr
 from refc.dialects.core.op import Op, Value, walk
@@ -160,7 +160,7 @@ def _may_be_fused_unrounded(value: Value) -> bool:
     return _is_rounded(op) or is_inexact_op(op) or element_of(value).bits < 32
 
 
-class _NoisyInterpreter(BoundedInterpreter):
+class _NoisyInterpreter(StepLimited):
     """Runs the program's f64 copy. With a seed, it perturbs each result and rounds it again."""
 
     def __init__(self, narrow: dict[Op, Op], seed: int | None, most_steps: int) -> None:
@@ -186,7 +186,7 @@ class _NoisyInterpreter(BoundedInterpreter):
             else self[twin]
             for x, twin in zip(inputs_of(narrow), inputs_of(op), strict=True)
         }
-        found = BoundedInterpreter(math.inf).run_ops([narrow], given)
+        found = StepLimited(math.inf).run_ops([narrow], given)
         for result, twin in zip(narrow.results, op.results, strict=True):
             self[twin] = widened(found[result])
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from refc.conformance.fuzzing import ops, steps
-from refc.conformance.fuzzing.writer import Shape, Tensor, Writer, ints
+from refc.conformance.fuzzing.writer import Shape, Tensor, Writer
 from refc.dialects.core.windows import Window
 from refc.dialects.stablehlo.common import pick
 
@@ -101,38 +101,34 @@ def convolution(w: Writer) -> None:
     image: dict[str, int | None] = {"b": w.batch(w.between(1, 3)), "f": inputs * groups}
     kernel: dict[str, int | None] = {"i": inputs, "o": outputs * groups}
     result = image | {"f": outputs * groups}
-    windows, has_base_dilation = [], w.chance(0.3)
+    windows, is_transposed = [], w.chance(0.3)
     for d in spatial:
         extent, dilation = w.choose((1, 2, 3, 3, 3, 4, 5)), w.choose((1, 1, 1, 2, 3))
         span = (extent - 1) * dilation + 1
-        stride, base_dilation = (
-            (1, w.between(2, 3)) if has_base_dilation else (w.choose((1, 1, 2, 3)), 1)
-        )
+        stride, spread = (1, w.between(2, 3)) if is_transposed else (w.choose((1, 1, 2, 3)), 1)
         low, high = [span // 2] * 2 if w.chance(0.5) else [w.between(-1, span) for _ in range(2)]
-        windows.append(Window(stride, low, high, base_dilation, dilation))
+        windows.append(Window(stride, low, high, spread, dilation))
         image[d], kernel[d] = span + 1 + _size(w, 1, 24 if len(spatial) > 1 else 400), extent
         result[d] = windows[-1].positions(image[d], extent)
     layouts = [
         (["b", *spatial, "f"], [*spatial, "i", "o"]),
         (["b", "f", *spatial], ["o", "i", *spatial]),
     ]
-    image_layout, kernel_layout = w.choose(
-        [*layouts, *layouts, (w.shuffled(image), w.shuffled(kernel))]
-    )
-    numbers = f"#stablehlo.conv<{image_layout}x{kernel_layout}->{image_layout}>".replace("'", "")
-    x = _source(w, tuple(image[name] for name in image_layout), element)
-    y = _source(w, tuple(kernel[name] for name in kernel_layout), element, may_be_constant=True)
+    x_order, y_order = w.choose([*layouts, *layouts, (w.shuffled(image), w.shuffled(kernel))])
+    numbers = f"#stablehlo.conv<{x_order}x{y_order}->{x_order}>".replace("'", "")
+    x = _source(w, tuple(image[name] for name in x_order), element)
+    y = _source(w, tuple(kernel[name] for name in y_order), element, may_be_constant=True)
     w.op(
         "convolution",
         [x, y],
-        [result[name] for name in image_layout],
+        [result[name] for name in x_order],
         dimension_numbers=numbers,
-        window_strides=ints(window.stride for window in windows),
+        window_strides=[window.stride for window in windows],
         padding=ops.padding_of(windows),
-        lhs_dilation=ints(window.base_dilation for window in windows),
-        rhs_dilation=ints(window.dilation for window in windows),
-        feature_group_count=f"{groups} : i64",
-        batch_group_count="1 : i64",
+        lhs_dilation=[window.base_dilation for window in windows],
+        rhs_dilation=[window.dilation for window in windows],
+        feature_group_count=groups,
+        batch_group_count=1,
     )
 
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from refc.conformance.fuzzing.writer import Shape, Tensor, Writer, ints
+from refc.conformance.fuzzing.writer import Shape, Tensor, Writer
+from refc.conformance.spelling import dense, record
 from refc.dialects.core.windows import Window
 from refc.dialects.stablehlo.common import others, pick
 from refc.elements import DTYPES
@@ -13,9 +14,9 @@ from refc.elements import DTYPES
 
 def broadcast(w: Writer, x: Tensor, shape: Shape, dims: Sequence[int] = ()) -> Tensor:
     if None not in shape:
-        return w.op("broadcast_in_dim", [x], shape, broadcast_dimensions=ints(dims))
+        return w.op("broadcast_in_dim", [x], shape, broadcast_dimensions=dims)
     operands = [x, w.shape_tensor(shape)]
-    return w.op("dynamic_broadcast_in_dim", operands, shape, broadcast_dimensions=ints(dims))
+    return w.op("dynamic_broadcast_in_dim", operands, shape, broadcast_dimensions=dims)
 
 
 def full(w: Writer, value: float, like: Tensor) -> Tensor:
@@ -25,7 +26,7 @@ def full(w: Writer, value: float, like: Tensor) -> Tensor:
 
 def iota(w: Writer, shape: Shape, axis: int, element: str = "i32") -> Tensor:
     name, sizes = ("dynamic_iota", [w.shape_tensor(shape)]) if None in shape else ("iota", [])
-    return w.op(name, sizes, shape, element=element, iota_dimension=f"{axis} : i64")
+    return w.op(name, sizes, shape, element=element, iota_dimension=axis)
 
 
 def convert(w: Writer, x: Tensor, element: str) -> Tensor:
@@ -42,7 +43,7 @@ def compare(w: Writer, direction: str, x: Tensor, y: Tensor, **settings: Any) ->
 
 
 def transpose(w: Writer, x: Tensor, order: Sequence[int]) -> Tensor:
-    return w.op("transpose", [x], pick(x.shape, order), permutation=ints(order))
+    return w.op("transpose", [x], pick(x.shape, order), permutation=order)
 
 
 def strided_slice(w: Writer, x: Tensor, ranges: Sequence[range]) -> Tensor:
@@ -50,9 +51,9 @@ def strided_slice(w: Writer, x: Tensor, ranges: Sequence[range]) -> Tensor:
         "slice",
         [x],
         map(len, ranges),
-        start_indices=ints(r.start for r in ranges),
-        limit_indices=ints(r.stop for r in ranges),
-        strides=ints(r.step for r in ranges),
+        start_indices=[r.start for r in ranges],
+        limit_indices=[r.stop for r in ranges],
+        strides=[r.step for r in ranges],
     )
 
 
@@ -72,7 +73,7 @@ def identity(w: Writer, name: str, x: Tensor) -> Tensor:
 
 def reduce(w: Writer, name: str, x: Tensor, axes: Sequence[int]) -> Tensor:
     shape, body = pick(x.shape, others(x.rank, axes)), combiner(w, name, x.element)
-    return w.op("reduce", [x, identity(w, name, x)], shape, body, dimensions=ints(axes))
+    return w.op("reduce", [x, identity(w, name, x)], shape, body, dimensions=axes)
 
 
 def softmax(w: Writer, x: Tensor, axis: int) -> Tensor:
@@ -88,20 +89,16 @@ def dot(
 ) -> Tensor:
     """Writes a `dot_general`, whose operands have their `batch` dimensions at the same axes."""
     left, right = contracted
-    free = pick(x.shape, others(x.rank, batch, [left])) + pick(
-        y.shape, others(y.rank, batch, [right])
-    )
-    numbers = (
-        f"#stablehlo.dot<lhs_batching_dimensions = {[*batch]}, "
-        f"rhs_batching_dimensions = {[*batch]}, "
-        f"lhs_contracting_dimensions = [{left}], rhs_contracting_dimensions = [{right}]>"
-    )
-    return w.op("dot_general", [x, y], pick(x.shape, batch) + free, dot_dimension_numbers=numbers)
+    shape = pick(x.shape, [*batch, *others(x.rank, batch, [left])])
+    shape += pick(y.shape, others(y.rank, batch, [right]))
+    batching = {"lhs_batching_dimensions": batch, "rhs_batching_dimensions": batch}
+    contracting = {"lhs_contracting_dimensions": [left], "rhs_contracting_dimensions": [right]}
+    numbers = record("stablehlo.dot", **batching, **contracting)
+    return w.op("dot_general", [x, y], shape, dot_dimension_numbers=numbers)
 
 
 def padding_of(windows: Sequence[Window]) -> str:
-    pairs = [[window.low, window.high] for window in windows]
-    return f"dense<{pairs}> : tensor<{len(pairs)}x2xi64>"
+    return dense([[window.low, window.high] for window in windows])
 
 
 def reduce_window(
@@ -112,9 +109,9 @@ def reduce_window(
         [x, identity(w, name, x)],
         map(Window.positions, windows, x.shape, extents),
         combiner(w, name, x.element),
-        window_dimensions=ints(extents),
-        window_strides=ints(window.stride for window in windows),
-        window_dilations=ints(window.dilation for window in windows),
+        window_dimensions=extents,
+        window_strides=[window.stride for window in windows],
+        window_dilations=[window.dilation for window in windows],
         padding=padding_of(windows),
     )
 
@@ -125,7 +122,7 @@ def gather(w: Writer, x: Tensor, axis: int, indices: Tensor) -> Tensor:
         f"#stablehlo.gather<offset_dims = {[*others(x.rank, [axis])]}, "
         f"collapsed_slice_dims = [{axis}], start_index_map = [{axis}], index_vector_dim = 1>"
     )
-    sizes = ints(1 if d == axis else n for d, n in enumerate(x.sizes))
+    sizes = [1 if d == axis else n for d, n in enumerate(x.sizes)]
     shape = resized(x.shape, axis, indices.shape[0])
     return w.op("gather", [x, indices], shape, dimension_numbers=numbers, slice_sizes=sizes)
 
@@ -156,7 +153,7 @@ def sort(w: Writer, operands: Sequence[Tensor], axis: int, direction: str) -> No
 
     body = w.region([((), x.element) for x in operands for _ in range(2)], precedes)
     results = [(x.shape, x.element) for x in operands]
-    w.ops("sort", operands, results, body, dimension=f"{axis} : i64", is_stable="true")
+    w.ops("sort", operands, results, body, dimension=axis, is_stable="true")
 
 
 def resized(shape: Shape, axis: int, size: int | None) -> Shape:

@@ -6,7 +6,7 @@ from functools import wraps
 from typing import TypeVar
 
 from refc.conformance.fuzzing import ops
-from refc.conformance.fuzzing.writer import Shape, Tensor, Writer, ints
+from refc.conformance.fuzzing.writer import Shape, Tensor, Writer
 from refc.dialects.core.windows import Window, padded_size
 from refc.dialects.stablehlo.common import others, pick
 
@@ -149,7 +149,7 @@ def transpose(w: Writer, x: Tensor) -> Tensor:
 
 @step(needs=_has_axes)
 def reverse(w: Writer, x: Tensor) -> Tensor:
-    return w.op("reverse", [x], x.shape, dimensions=ints(_some_axes(w, x.rank)))
+    return w.op("reverse", [x], x.shape, dimensions=_some_axes(w, x.rank))
 
 
 @step(2, needs=_has_static_axes)
@@ -187,7 +187,7 @@ def pad(w: Writer, x: Tensor) -> None:
 
     each = list(map(edges, x.shape))
     shape = [n and padded_size(n, *edge) for n, edge in zip(x.shape, each, strict=True)]
-    low, high, interior = map(ints, zip(*each, strict=True))
+    low, high, interior = zip(*each, strict=True)
     operands = [x, w.constant(w.between(0, 1), x.element)]
     w.op(
         "pad",
@@ -205,13 +205,13 @@ def concatenate(w: Writer, x: Tensor) -> None:
     sizes = [w.choose((size, w.size())) for _ in range(w.between(1, 3))]
     parts = [x, *(operand(w, ops.resized(x.shape, axis, n), x.element) for n in sizes)]
     shape = ops.resized(x.shape, axis, size + sum(sizes))
-    w.op("concatenate", w.shuffled(parts), shape, dimension=f"{axis} : i64")
+    w.op("concatenate", w.shuffled(parts), shape, dimension=axis)
 
 
 @step(needs=_has_static_axes)
 def dynamic_slice(w: Writer, x: Tensor) -> None:
     sizes = [w.between(1, size) for size in x.sizes]
-    w.op("dynamic_slice", [x, *_starts(w, x)], sizes, slice_sizes=ints(sizes))
+    w.op("dynamic_slice", [x, *_starts(w, x)], sizes, slice_sizes=sizes)
 
 
 @step(2, needs=_has_static_axes)
@@ -222,7 +222,7 @@ def update(w: Writer, x: Tensor) -> Tensor:
     """
     sizes = [w.between(1, size) for size in x.sizes]
     if w.chance(0.4):
-        piece = w.op("dynamic_slice", [x, *_starts(w, x)], sizes, slice_sizes=ints(sizes))
+        piece = w.op("dynamic_slice", [x, *_starts(w, x)], sizes, slice_sizes=sizes)
     else:
         piece = operand(w, tuple(sizes), x.element)
     return w.op("dynamic_update_slice", [x, piece, *_starts(w, x)], x.shape)
@@ -278,7 +278,7 @@ def argmax(w: Writer, x: Tensor) -> None:
     operands = [x, w.hidden(ops.iota(w, x.shape, axis)), *starts]
     shape, elements = pick(x.shape, others(x.rank, [axis])), (x.element, "i32")
     body = w.region([((), element) for element in elements * 2], better)
-    w.ops("reduce", operands, [(shape, e) for e in elements], body, dimensions=ints([axis]))
+    w.ops("reduce", operands, [(shape, e) for e in elements], body, dimensions=[axis])
 
 
 @step(needs=lambda x: x.rank and x.kind == "f")

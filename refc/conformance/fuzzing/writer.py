@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from refc.conformance import spelling
 from refc.elements import DTYPES, Array, describe, kind_of, raw
 
 T = TypeVar("T")
@@ -44,13 +45,8 @@ class Tensor(NamedTuple):
         return None not in self.shape
 
 
-def ints(values: Iterable[int]) -> str:
-    listed = ", ".join(map(str, values))
-    return f"array<i64: {listed}>" if listed else "array<i64>"
-
-
-def _joined(tensors: Iterable[Tensor], form: str) -> str:
-    return ", ".join(form.format(name=x.name, type=x.type) for x in tensors)
+def _typed(tensors: Iterable[Tensor]) -> list[tuple[str, str]]:
+    return [(x.name, x.type) for x in tensors]
 
 
 class Writer:
@@ -147,17 +143,12 @@ class Writer:
         operands: Sequence[Tensor],
         results: Sequence[tuple[Iterable[int | None], str]],
         *regions: str,
-        **attributes: object,
+        **attributes: Any,
     ) -> list[Tensor]:
         """Writes one op in MLIR's generic syntax. Each result is a shape and an element type."""
         made = [self._named(*result) for result in results]
-        settings = ", ".join(f"{key} = {value}" for key, value in attributes.items())
-        self._lines.append(
-            f'{_joined(made, "{name}")} = "stablehlo.{name}"({_joined(operands, "{name}")})'
-            + (f" ({', '.join(regions)})" if regions else "")
-            + (f" {{{settings}}}" if settings else "")
-            + f" : ({_joined(operands, '{type}')}) -> ({_joined(made, '{type}')})"
-        )
+        op, settings = f"stablehlo.{name}", spelling.named(**attributes)
+        self._lines.append(spelling.spelled(op, _typed(operands), _typed(made), settings, regions))
         self._used.update(operands)
         self._visible += made
         return made
@@ -169,7 +160,7 @@ class Writer:
         shape: Iterable[int | None],
         *regions: str,
         element: str = "",
-        **attributes: object,
+        **attributes: Any,
     ) -> Tensor:
         """Writes an op with one result, whose element type is by default the first operand's."""
         result = shape, element or operands[0].element
@@ -187,11 +178,9 @@ class Writer:
         self._lines, self._visible = [], [*self._visible, *arguments]
         returned = fill(*arguments)
         self._used.update(returned)
-        names, spelled = _joined(returned, "{name}"), _joined(returned, "{type}")
-        body = "\n".join([*self._lines, f'"stablehlo.return"({names}) : ({spelled}) -> ()'])
+        text = spelling.region(_typed(arguments), self._lines, _typed(returned))
         self._lines, self._visible = outer
-        label = f"^bb0({_joined(arguments, '{name}: {type}')}):" if arguments else ""
-        return f"{{{label}\n{body}".replace("\n", "\n  ") + "\n}"
+        return text
 
     def hidden(self, x: Tensor) -> Tensor:
         """Keeps later steps from picking `x`, and returns it."""
@@ -216,13 +205,11 @@ class Writer:
         """Writes the shape as a tensor, for the ops that take their sizes as an operand."""
         source = next((x for x in self._arguments if not x.is_static), None)
         source = source or self.argument((None,), "f32")
-        axis = f"{source.shape.index(None)} : i64"
-        size = self.hidden(
-            self.op("get_dimension_size", [source], (), element="i32", dimension=axis)
-        )
-        dynamic = self.hidden(self.op("reshape", [size], [1]))
+        axis = source.shape.index(None)
+        size = self.op("get_dimension_size", [source], (), element="i32", dimension=axis)
+        dynamic = self.hidden(self.op("reshape", [self.hidden(size)], [1]))
         parts = [dynamic if n is None else self.constant([n], "i32") for n in shape]
-        return self.hidden(self.op("concatenate", parts, [len(shape)], dimension="0 : i64"))
+        return self.hidden(self.op("concatenate", parts, [len(shape)], dimension=0))
 
     def finish(self) -> tuple[str, list[Array]]:
         """Returns the text of `@main` and its arguments.
@@ -233,11 +220,6 @@ class Writer:
         while not results or self.chance(0.25):
             results.append(self.choose(self._visible))
         donor = " {jax.buffer_donor = true}"
-        arguments = [f"{x.name}: {x.type}" + donor * self.chance(0.1) for x in self._arguments]
-        types = _joined(results, "{type}")
-        lines = [
-            f"func.func @main({', '.join(arguments)}) -> ({types}) {{",
-            *self._lines,
-            f"return {_joined(results, '{name}')} : {types}",
-        ]
-        return "\n".join(lines).replace("\n", "\n  ") + "\n}\n", list(self._arguments.values())
+        takes = [(x.name, x.type + (donor if self.chance(0.1) else "")) for x in self._arguments]
+        text = spelling.main_function(takes, self._lines, _typed(results))
+        return text, list(self._arguments.values())

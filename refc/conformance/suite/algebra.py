@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from refc.conformance.spelling import dense, named, record
 from refc.conformance.suite.case import EQUAL, Case
 from refc.conformance.suite.movement import padded
 from refc.conformance.suite.values import Draw, approximately, narrowed, widened
-from refc.conformance.suite.writing import case, covers, dense, integers, record
+from refc.conformance.suite.writing import case, covers
 from refc.elements import Array
 
 
@@ -121,7 +122,7 @@ def convolution(draw: Draw) -> Iterator[Case]:
             layout = "[b, f, 0, 1]x[o, i, 0, 1]->[b, f, 0, 1]"
             x, result = np.moveaxis(x, 3, 1), np.moveaxis(result, 3, 1)
             kernel = kernel.transpose(3, 2, 0, 1)
-        attributes = integers(
+        attributes = named(
             window_strides=[2, 1],
             lhs_dilation=[lhs_dilation, 1],
             rhs_dilation=[1, rhs_dilation],
@@ -218,7 +219,7 @@ def fft(draw: Draw) -> Iterator[Case]:
                 corner,
                 [given],
                 [result],
-                f"fft_type = #stablehlo<fft_type {type}>, {integers(fft_length=lengths)}",
+                f"fft_type = #stablehlo<fft_type {type}>, {named(fft_length=lengths)}",
                 variant=f"{type.lower()}-{'x'.join(map(str, lengths))}",
                 tolerance=approximately(draw.dtype, float(abs(result).max(initial=0))),
             )
@@ -242,6 +243,6 @@ def batch_norm(draw: Draw) -> Iterator[Case]:
             "training": ([x, scale, offset], [normal * scale + offset, mean, variance]),
             "grad": ([x, scale, mean, variance, grad], [grad_x, grad_scale, grad_offset]),
         }[draw.op.rpartition("_")[2]]
-        attributes = f"epsilon = 0.25 : f32, {integers(feature_index=feature)}"
+        attributes = f"epsilon = 0.25 : f32, {named(feature_index=feature)}"
         arguments, exact = [draw.of(z.squeeze()) for z in given], [z.squeeze() for z in results]
         yield _near(draw, "ordinary", arguments, exact, attributes, variant=variant)

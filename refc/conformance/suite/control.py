@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from refc.conformance.spelling import dense, named, region, spelled
 from refc.conformance.suite.case import EQUAL, Case
 from refc.conformance.suite.values import Draw, widened
-from refc.conformance.suite.writing import case, combining, covers, dense, integers, region, spelled
+from refc.conformance.suite.writing import case, combining, covers
 
 
 def _branching_code(draw: Draw, branches: int) -> str:
@@ -62,7 +63,7 @@ def while_(draw: Draw) -> Iterator[Case]:
 
 @covers("map", "iufc")
 def map_(draw: Draw) -> Iterator[Case]:
-    body, dimensions = combining("multiply", draw.scalar_type), integers(dimensions=[0, 1])
+    body, dimensions = combining("multiply", draw.scalar_type), named(dimensions=[0, 1])
     for corner, rows in (("ordinary", 3), ("empty", 0)):
         x, y = draw.small(rows, 4), draw.small(rows, 4)
         result = draw.of(widened(x) * widened(y))
@@ -111,12 +112,12 @@ def process_id(draw: Draw) -> Iterator[Case]:
 
 _ALONE = f"replica_groups = {dense([[0]])}"
 _COLLECTIVES = {
-    "all_gather": f"{_ALONE}, {integers(all_gather_dim=1)}",
+    "all_gather": f"{_ALONE}, {named(all_gather_dim=1)}",
     "all_reduce": _ALONE,
-    "all_to_all": f"{_ALONE}, {integers(split_dimension=1, concat_dimension=1, split_count=1)}",
+    "all_to_all": f"{_ALONE}, {named(split_dimension=1, concat_dimension=1, split_count=1)}",
     "collective_broadcast": _ALONE,
     "collective_permute": f"source_target_pairs = {dense([[0, 0]])}",
-    "reduce_scatter": f"{_ALONE}, {integers(scatter_dimension=1)}",
+    "reduce_scatter": f"{_ALONE}, {named(scatter_dimension=1)}",
 }
 
 

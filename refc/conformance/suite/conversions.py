@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from refc.conformance.spelling import named, type_of
 from refc.conformance.suite.case import EQUAL, Case
 from refc.conformance.suite.elementwise import by_corner
 from refc.conformance.suite.values import (
@@ -15,7 +16,7 @@ from refc.conformance.suite.values import (
     pool,
     widened,
 )
-from refc.conformance.suite.writing import case, covers, integers, type_of
+from refc.conformance.suite.writing import case, covers
 from refc.elements import DTYPES, Array, bits_of, kind_of, raw
 
 # Each dtype is converted to these, and these are converted to each dtype.
@@ -130,7 +131,7 @@ def iota(draw: Draw) -> Iterator[Case]:
         ("empty", "", (0, 3), 1),
     ):
         result = draw.of(np.indices(shape)[dimension])
-        attributes = integers(iota_dimension=dimension)
+        attributes = named(iota_dimension=dimension)
         constants = [shape] * draw.is_dynamic
         yield case(draw, corner, [], [result], attributes, constants=constants, variant=variant)
 

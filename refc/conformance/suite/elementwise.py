@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from refc.conformance.spelling import named, spelled
 from refc.conformance.suite.case import CORNERS, EQUAL, IDENTICAL, Case, Tolerance
 from refc.conformance.suite.meanings import MEANINGS, Meaning, signed
 from refc.conformance.suite.values import (
@@ -19,7 +20,7 @@ from refc.conformance.suite.values import (
     pool,
     widened,
 )
-from refc.conformance.suite.writing import case, covers, integers, spelled
+from refc.conformance.suite.writing import case, covers
 from refc.elements import Array, raw
 
 _MOST_COMBINATIONS = 1100  # If an op has more combinations of values, this many are sampled.
@@ -50,13 +51,11 @@ def combinations(draw: Draw, arity: int) -> list[Array]:
 
 def _evaluated(meaning: Meaning, draw: Draw, operands: list[Array]) -> tuple[list[Array], Array]:
     """Returns the operands that have a defined result, and those results."""
-    defined, result = (_evaluate_integers if draw.kind in "iu" else _evaluate_numbers)(
-        meaning, draw, operands
-    )
+    defined, result = (_on_integers if draw.kind in "iu" else _on_numbers)(meaning, draw, operands)
     return [x[defined] for x in operands], result
 
 
-def _evaluate_integers(meaning: Meaning, draw: Draw, operands: list[Array]) -> tuple[Array, Array]:
+def _on_integers(meaning: Meaning, draw: Draw, operands: list[Array]) -> tuple[Array, Array]:
     """Leaves out each overflow, which is implementation-defined and may even trap."""
     assert meaning.integers
     bits = limits(draw.dtype).bits
@@ -69,7 +68,7 @@ def _evaluate_integers(meaning: Meaning, draw: Draw, operands: list[Array]) -> t
     return defined, draw.of(results[defined])
 
 
-def _evaluate_numbers(meaning: Meaning, draw: Draw, operands: list[Array]) -> tuple[Array, Array]:
+def _on_numbers(meaning: Meaning, draw: Draw, operands: list[Array]) -> tuple[Array, Array]:
     assert meaning.numbers
     wide = list(map(widened, operands))
     defined = meaning.domain(*wide) if meaning.domain else np.ones(len(wide[0]), bool)
@@ -205,7 +204,7 @@ def _broadcast_operands(draw: Draw) -> Iterator[tuple[str, str, list[Array], lis
     for corner, column in (("ordinary", x[:, None]), ("empty", x[:0, None])):
         yield corner, "", [column, y], list(np.broadcast_arrays(column, y)), ""
     # CHLO's own decomposition broadcasts only to the last dimensions.
-    rows, placed = np.stack([x] * len(y), 1), integers(broadcast_dimensions=[1])
+    rows, placed = np.stack([x] * len(y), 1), named(broadcast_dimensions=[1])
     yield "ordinary", "dimensions", [rows, y], list(np.broadcast_arrays(rows, y)), placed
 
 

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from refc.conformance.spelling import named, record, region
 from refc.conformance.suite.case import EQUAL, Case
 from refc.conformance.suite.values import Draw, limits, narrowed
-from refc.conformance.suite.writing import case, combining, covers, integers, record, region
+from refc.conformance.suite.writing import case, combining, covers
 from refc.elements import Array
 
 
@@ -39,9 +40,9 @@ def _operands_and_starts(draw: Draw) -> Iterator[tuple[str, str, Array, Array]]:
 @covers("dynamic_slice")
 def dynamic_slice(draw: Draw) -> Iterator[Case]:
     for corner, variant, x, (start, *_) in _operands_and_starts(draw):
-        sizes = integers(slice_sizes=[2, 3])
+        sizes = named(slice_sizes=[2, 3])
         yield case(draw, corner, [x, *start], [x[_window(start)]], sizes, variant=variant)
-    yield case(draw, "empty", [x, *start], [x[:0, :3]], integers(slice_sizes=[0, 3]))
+    yield case(draw, "empty", [x, *start], [x[:0, :3]], named(slice_sizes=[0, 3]))
 
 
 @covers("dynamic_update_slice")
@@ -53,7 +54,7 @@ def dynamic_update_slice(draw: Draw) -> Iterator[Case]:
     yield case(draw, "empty", [x, update[:0], *start], [x])
 
 
-class _DimensionNumbers(NamedTuple):
+class _Layout(NamedTuple):
     """Holds the dimension numbers of a gather or a scatter."""
 
     window_dims: Sequence[int]
@@ -68,10 +69,10 @@ class _DimensionNumbers(NamedTuple):
         return record(name, **fields)
 
 
-_WINDOWS = _DimensionNumbers([1, 2], [], [0, 1], 1)
-_ROWS = _DimensionNumbers([1], [0], [0], 1)
-_POINTS = _DimensionNumbers([], [0, 1], [1, 0], 0)
-_BATCHED = _DimensionNumbers([], [1], [1], 2, [0], [0])
+_WINDOWS = _Layout([1, 2], [], [0, 1], 1)
+_ROWS = _Layout([1], [0], [0], 1)
+_POINTS = _Layout([], [0, 1], [1, 0], 0)
+_BATCHED = _Layout([], [1], [1], 2, [0], [0])
 
 _GATHER_KEYS = (
     *("offset_dims", "collapsed_slice_dims", "start_index_map", "index_vector_dim"),
@@ -86,21 +87,11 @@ _SCATTER_KEYS = (
 @covers("gather dynamic_gather")
 def gather(draw: Draw) -> Iterator[Case]:
     def one(
-        corner: str,
-        variant: str,
-        x: Array,
-        at: Array,
-        result: Array,
-        layout: _DimensionNumbers,
-        *sizes: int,
+        corner: str, variant: str, x: Array, at: Array, result: Array, layout: _Layout, *sizes: int
     ) -> Case:
         numbers = f"dimension_numbers = {layout.attribute('stablehlo.gather', _GATHER_KEYS)}"
-        if draw.is_dynamic:
-            return case(
-                draw, corner, [x, at], [result], numbers, constants=[sizes], variant=variant
-            )
-        numbers += f", {integers(slice_sizes=sizes)}"
-        return case(draw, corner, [x, at], [result], numbers, variant=variant)
+        slices = {"slice_sizes": sizes}
+        return case(draw, corner, [x, at], [result], numbers, sizes=slices, variant=variant)
 
     for corner, variant, x, starts in _operands_and_starts(draw):
         result = np.stack([x[_window(start)] for start in starts])
@@ -122,12 +113,7 @@ def scatter(draw: Draw) -> Iterator[Case]:
     replacing = region({"%a": scalar, "%b": scalar}, [], {"%b": scalar})
 
     def one(
-        corner: str,
-        variant: str,
-        given: list[Array],
-        result: Array,
-        layout: _DimensionNumbers,
-        body: str,
+        corner: str, variant: str, given: list[Array], result: Array, layout: _Layout, body: str
     ) -> Case:
         numbers = layout.attribute("stablehlo.scatter", _SCATTER_KEYS)
         stated = f"scatter_dimension_numbers = {numbers}"
@@ -162,4 +148,4 @@ def scatter(draw: Draw) -> Iterator[Case]:
 def torch_index_select(draw: Draw) -> Iterator[Case]:
     for corner, x in draw.tensors(3, 5):
         at = draw.whole(0, 4, 4)
-        yield case(draw, corner, [x, at], [x[:, at]], integers(dim=1, batch_dims=0))
+        yield case(draw, corner, [x, at], [x[:, at]], named(dim=1, batch_dims=0))

@@ -4,22 +4,23 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from refc.conformance.spelling import named
 from refc.conformance.suite.case import Case
 from refc.conformance.suite.values import Draw
-from refc.conformance.suite.writing import case, covers, integers
+from refc.conformance.suite.writing import case, covers
 from refc.elements import Array
 
 
 @covers("transpose", narrow=True)
 def transpose(draw: Draw) -> Iterator[Case]:
     for corner, x in draw.tensors(2, 3, 5):
-        yield case(draw, corner, [x], [x.transpose(2, 0, 1)], integers(permutation=[2, 0, 1]))
+        yield case(draw, corner, [x], [x.transpose(2, 0, 1)], named(permutation=[2, 0, 1]))
 
 
 @covers("reverse")
 def reverse(draw: Draw) -> Iterator[Case]:
     for corner, x in draw.tensors(2, 3, 5):
-        yield case(draw, corner, [x], [np.flip(x, (0, 2))], integers(dimensions=[2, 0]))
+        yield case(draw, corner, [x], [np.flip(x, (0, 2))], named(dimensions=[2, 0]))
 
 
 @covers("reshape dynamic_reshape")
@@ -34,7 +35,7 @@ def broadcast_in_dim(draw: Draw) -> Iterator[Case]:
     for corner, x in draw.tensors(3, 1, 4):
         shape = (4, 2, 5, len(x))
         result = np.broadcast_to(x.transpose(2, 1, 0)[:, None], shape)
-        placed = integers(broadcast_dimensions=[3, 2, 0])
+        placed = named(broadcast_dimensions=[3, 2, 0])
         yield case(draw, corner, [x], [result], placed, constants=[shape] * draw.is_dynamic)
 
 
@@ -42,26 +43,25 @@ def broadcast_in_dim(draw: Draw) -> Iterator[Case]:
 def broadcast(draw: Draw) -> Iterator[Case]:
     for corner, x in draw.tensors(3, 4):
         result = np.broadcast_to(x, (2, 5, *x.shape))
-        yield case(draw, corner, [x], [result], integers(broadcast_sizes=[2, 5]))
+        yield case(draw, corner, [x], [result], named(broadcast_sizes=[2, 5]))
 
 
 @covers("concatenate", narrow=True)
 def concatenate(draw: Draw) -> Iterator[Case]:
     for corner, x in draw.tensors(3, 4, empty=1):
         parts = [draw.varied(3, 2), x, draw.varied(3, 1)]
-        yield case(draw, corner, parts, [np.concatenate(parts, 1)], integers(dimension=1))
+        yield case(draw, corner, parts, [np.concatenate(parts, 1)], named(dimension=1))
 
 
 @covers("slice real_dynamic_slice")
 def slice_(draw: Draw) -> Iterator[Case]:
     for corner, x in draw.tensors(4, 8):
-        starts, limits, strides = [len(x) // 4, 2], [len(x), 7], [1, 2]
-        result = x[starts[0] :, 2:7:2]
-        if draw.is_dynamic:
-            yield case(draw, corner, [x], [result], constants=[starts, limits, strides])
-        else:
-            bounds = integers(start_indices=starts, limit_indices=limits, strides=strides)
-            yield case(draw, corner, [x], [result], bounds)
+        bounds = {
+            "start_indices": [len(x) // 4, 2],
+            "limit_indices": [len(x), 7],
+            "strides": [1, 2],
+        }
+        yield case(draw, corner, [x], [x[len(x) // 4 :, 2:7:2]], sizes=bounds)
 
 
 def padded(
@@ -81,11 +81,8 @@ def pad(draw: Draw) -> Iterator[Case]:
     def one(corner: str, x: Array, low: list[int], high: list[int], variant: str = "") -> Case:
         value, interior = draw.varied(), [1, 2]
         result = padded(x, value, low, high, interior)
-        if draw.is_dynamic:
-            amounts = [low, high, interior]
-            return case(draw, corner, [x, value], [result], constants=amounts, variant=variant)
-        stated = integers(edge_padding_low=low, edge_padding_high=high, interior_padding=interior)
-        return case(draw, corner, [x, value], [result], stated, variant=variant)
+        amounts = {"edge_padding_low": low, "edge_padding_high": high, "interior_padding": interior}
+        return case(draw, corner, [x, value], [result], sizes=amounts, variant=variant)
 
     for corner, x in draw.tensors(3, 4):
         yield one(corner, x, [1, 0], [2, 1])
@@ -95,4 +92,4 @@ def pad(draw: Draw) -> Iterator[Case]:
 @covers("get_dimension_size")
 def get_dimension_size(draw: Draw) -> Iterator[Case]:
     for corner, size in (("ordinary", 3), ("empty", 0)):
-        yield case(draw, corner, [draw.varied(2, size)], [np.int32(size)], integers(dimension=1))
+        yield case(draw, corner, [draw.varied(2, size)], [np.int32(size)], named(dimension=1))

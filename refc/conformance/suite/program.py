@@ -4,13 +4,12 @@ import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from string import Template
-from textwrap import indent
 
 import numpy as np
 
+from refc.conformance.spelling import main_function, type_of
 from refc.conformance.suite.case import Case
 from refc.conformance.suite.values import kind
-from refc.conformance.suite.writing import type_of
 from refc.elements import Array
 from refc.errors import ExecutionError
 
@@ -73,12 +72,7 @@ class Program:
             for lines, template in ((code, use.code), (functions, use.functions)):
                 filled = Template(template).substitute(takes | gives)
                 lines += re.sub("[%@]", rf"\g<0>{prefix}", filled).splitlines()
-        takes_all = ", ".join(f"{name}: {type}" for name, type in parameters.items())
-        gives_all = ", ".join(results.values())
-        body = indent("\n".join([*code, f"return {', '.join(results)} : {gives_all}"]), "  ")
-        return "\n".join(
-            [f"func.func @main({takes_all}) -> ({gives_all}) {{", body, "}", *functions, ""]
-        )
+        return main_function(parameters, code, results) + "".join(f"{line}\n" for line in functions)
 
     def objections(self, results: Sequence[Array]) -> Iterator[tuple[Case, str | None]]:
         """Yields each case, with what is wrong in its share of the results."""

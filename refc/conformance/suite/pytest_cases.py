@@ -1,6 +1,7 @@
 """Presents the suite's cases to tests, for the pytest plug-in."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cache
 
 from refc.conformance.engines import Engine, Run
@@ -18,34 +19,26 @@ def cases_with_programs(*names: tuple[str, ...]) -> list[tuple[Case, Program]]:
     return [(case, program) for program in programs for case in program.cases]
 
 
-class Engines:
-    """Holds the engines of one run of pytest, and what each has answered so far."""
+VerdictsOf = Callable[[str | Run | None], Verdicts]
 
-    def __init__(self, default: str, timeout: float) -> None:
-        self._default, self._timeout = default, timeout
-        self._verdicts: dict[str | Run, Verdicts] = {}
-        self._started: list[Engine] = []
 
-    def verdicts_of(self, engine: str | Run | None) -> Verdicts:
-        engine = engine or self._default
-        if engine not in self._verdicts:
-            self._verdicts[engine] = Verdicts(
-                self._start(engine) if isinstance(engine, str) else engine
-            )
-        return self._verdicts[engine]
+@contextmanager
+def engines(default: str, timeout: float) -> Iterator[VerdictsOf]:
+    """Gives the verdicts of any engine. Each is started once, and lasts until the block ends."""
+    with ExitStack() as stack:
 
-    def _start(self, name: str) -> Engine:
-        self._started.append(Engine(name, self._timeout))
-        return self._started[-1]
+        @cache
+        def start(engine: str | Run) -> Verdicts:
+            if isinstance(engine, str):
+                engine = stack.enter_context(Engine(engine, timeout))
+            return Verdicts(engine)
 
-    def close(self) -> None:
-        for engine in self._started:
-            engine.close()
+        yield lambda engine: start(engine or default)
 
 
 class PytestCase:
-    def __init__(self, case: Case, program: Program, engines: Engines) -> None:
-        self._case, self._program, self._engines = case, program, engines
+    def __init__(self, case: Case, program: Program, verdicts_of: VerdictsOf) -> None:
+        self._case, self._program, self._verdicts_of = case, program, verdicts_of
         self.name, self.op, self.dtype, self.corner = case.name, case.op, case.dtype, case.corner
         self.arguments, self.expected = (
             [x.copy() for x in xs] for xs in (case.arguments, case.expected)
@@ -66,7 +59,7 @@ class PytestCase:
         its arguments.
         """
         __tracebackhide__ = True
-        self._fail_on(self._engines.verdicts_of(engine).objection(self._case, self._program))
+        self._fail_on(self._verdicts_of(engine).objection(self._case, self._program))
 
     def compare(self, results: Sequence[Array]) -> None:
         """Fails unless `results` are right. It serves a test that runs `text` itself."""

@@ -6,18 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from refc.conformance.spelling import dense, named, region
 from refc.conformance.suite.case import EQUAL, Case
 from refc.conformance.suite.movement import padded
 from refc.conformance.suite.values import Draw, limits, widened
-from refc.conformance.suite.writing import (
-    case,
-    combining,
-    comparing,
-    covers,
-    dense,
-    integers,
-    region,
-)
+from refc.conformance.suite.writing import case, combining, comparing, covers
 from refc.elements import Array
 
 _FOLDS: dict[str, Any] = {
@@ -57,7 +50,7 @@ def reduce(draw: Draw) -> Iterator[Case]:
             corner,
             [x, _identity(draw, op)],
             [_folded(draw, op, x, dimensions)],
-            integers(dimensions=dimensions),
+            named(dimensions=dimensions),
             regions=[combining(op, draw.scalar_type)],
             variant=variant or op,
             tolerance=EQUAL,
@@ -92,7 +85,7 @@ def _two_at_once(draw: Draw) -> Case:
         "ordinary",
         [x, y, _identity(draw, "add"), _identity(draw, "maximum")],
         [_folded(draw, "add", x, (1,)), _folded(draw, "maximum", y, (1,))],
-        integers(dimensions=[1]),
+        named(dimensions=[1]),
         regions=[body],
         variant="variadic",
         tolerance=EQUAL,
@@ -108,7 +101,7 @@ def reduce_window(draw: Draw) -> Iterator[Case]:
         whole = padded(x, start, [0, 0, edge], [0, 1, edge], [0, dilation - 1, 0])
         windows = sliding_window_view(whole, (2, 2 * dilation + 1), (1, 2))
         result = _folded(draw, op, windows[:, ::2, :, :, ::dilation], (3, 4))
-        attributes = integers(
+        attributes = named(
             window_dimensions=[1, 2, 3],
             window_strides=[1, 2, 1],
             base_dilations=[1, dilation, 1],
@@ -149,7 +142,7 @@ def select_and_scatter(draw: Draw) -> Iterator[Case]:
             corner,
             [x, source, draw.of(0)],
             [result],
-            integers(window_dimensions=[1, 3], window_strides=[1, 2]),
+            named(window_dimensions=[1, 3], window_strides=[1, 2]),
             regions=[comparing("GE", draw.scalar_type), combining("add", draw.scalar_type)],
             tolerance=EQUAL,
         )
@@ -166,7 +159,7 @@ def sort(draw: Draw) -> Iterator[Case]:
             corner,
             [x, np.indices(x.shape, np.int32)[dimension]],
             [np.take_along_axis(x, indices, dimension), indices],
-            f"{integers(dimension=dimension)}, is_stable = true",
+            f"{named(dimension=dimension)}, is_stable = true",
             regions=[comparing("LT", draw.scalar_type, "tensor<i32>")],
             variant=variant,
         )
@@ -188,7 +181,7 @@ def top_k(draw: Draw) -> Iterator[Case]:
     ):
         indices = np.argsort(-widened(x), kind="stable")[:, :k].astype(np.int32)
         results = [np.take_along_axis(x, indices, 1), indices]
-        yield case(draw, corner, [x], results, integers(k=k), variant=variant)
+        yield case(draw, corner, [x], results, named(k=k), variant=variant)
 
 
 @covers("chlo.scan", "iufc")

@@ -76,7 +76,6 @@ from refc.frontends.arrays.indexing import (
 )
 from refc.frontends.arrays.movement import (
     concatenate,
-    dilated_size,
     flip,
     narrow,
     pad,
@@ -90,7 +89,6 @@ from refc.frontends.arrays.movement import (
 from refc.frontends.arrays.ordering import (
     accumulate,
     flatnonzero,
-    precedes,
     scan,
     searchsorted,
     sort,
@@ -133,7 +131,6 @@ from refc.frontends.arrays.sizes import (
     is_static,
     max_size,
     min_size,
-    next_power_of_two,
     replaced,
     static,
     wrap_negative,

@@ -5,13 +5,14 @@ A read that is out of range is clamped, and a write that is out of range is drop
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from refc.dialects.core.types import I64
 from refc.dialects.stablehlo.attributes import GatherDimensions, ScatterDimensions
 from refc.frontends.arrays.control import on_scalars
 from refc.frontends.arrays.core import Array, broadcast_all, full, iota, make
 from refc.frontends.arrays.movement import stack
-from refc.frontends.arrays.sizes import Size, is_static, size_tensor
+from refc.frontends.arrays.sizes import Shape, Size, is_static, size_tensor
 
 # Positions map some axes to integer arrays, which broadcast together.
 Positions = Mapping[int, Array]
@@ -22,13 +23,16 @@ def overwrite(_: Array, update: Array) -> Array:
     return update
 
 
-def _stacked(positions: Positions) -> Array:
-    return stack(broadcast_all(*(positions[d].to(I64) for d in sorted(positions))), -1)
-
-
-def _window_axes(count: int, indices: Array, first: int) -> tuple[int, ...]:
-    """Returns where the unindexed axes lie in the result, if the index axes start at `first`."""
-    return tuple(n if n < first else n + indices.rank - 1 for n in range(count))
+def _layout(
+    x: Array, positions: Positions, first: int, batch_axes: Sequence[int]
+) -> tuple[Array, Shape, tuple[Any, ...]]:
+    """Returns the stacked indices, the shape of what they select, and the dimension numbers."""
+    axes, batch = tuple(sorted(positions)), tuple(batch_axes)
+    indices = stack(broadcast_all(*(positions[d].to(I64) for d in axes)), -1)
+    unindexed = [size for d, size in enumerate(x.shape) if d not in (*axes, *batch)]
+    shape = (*unindexed[:first], *indices.shape[:-1], *unindexed[first:])
+    windows = tuple(n if n < first else n + indices.rank - 1 for n in range(len(unindexed)))
+    return indices, shape, (windows, axes, batch, batch, axes, indices.rank - 1)
 
 
 def gather(x: Array, positions: Positions, first: int = 0, batch_axes: Sequence[int] = ()) -> Array:
@@ -38,16 +42,11 @@ def gather(x: Array, positions: Positions, first: int = 0, batch_axes: Sequence[
     `first` of them. `batch_axes` are axes that `x` and the positions share: along one, each
     position reads only its own slice of `x`.
     """
-    indices, axes = _stacked(positions), tuple(sorted(positions))
-    sizes = [1 if d in (*axes, *batch_axes) else size for d, size in enumerate(x.shape)]
-    unindexed = [size for d, size in enumerate(x.shape) if d not in (*axes, *batch_axes)]
-    shape = (*unindexed[:first], *indices.shape[:-1], *unindexed[first:])
+    indices, shape, dimensions = _layout(x, positions, first, batch_axes)
     if 0 in x.shape:
         return full(shape, 0, x.dtype)
-    windows = _window_axes(len(unindexed), indices, first)
-    numbers = GatherDimensions(
-        windows, axes, tuple(batch_axes), tuple(batch_axes), axes, indices.rank - 1
-    )
+    sizes = [1 if d in (*positions, *batch_axes) else size for d, size in enumerate(x.shape)]
+    numbers = GatherDimensions(*dimensions)
     fields = {"operand": x.value, "start_indices": indices.value, "dimension_numbers": numbers}
     if is_static(*sizes):
         return make("gather", shape, x.dtype, **fields, slice_sizes=sizes)
@@ -63,23 +62,17 @@ def scatter(
     batch_axes: Sequence[int] = (),
 ) -> Array:
     """Combines each update, in order, with the element that `gather` would read for it."""
-    indices, axes = _stacked(positions), tuple(sorted(positions))
-    unindexed = [size for d, size in enumerate(x.shape) if d not in (*axes, *batch_axes)]
-    updates = updates.broadcast((*unindexed[:first], *indices.shape[:-1], *unindexed[first:]))
-    if 0 in updates.shape:
+    indices, shape, dimensions = _layout(x, positions, first, batch_axes)
+    if 0 in shape:
         return x
-    windows = _window_axes(len(unindexed), indices, first)
-    numbers = ScatterDimensions(
-        windows, axes, tuple(batch_axes), tuple(batch_axes), axes, indices.rank - 1
-    )
     return make(
         "scatter",
         x.shape,
         x.dtype,
         inputs=[x.value],
         scatter_indices=indices.value,
-        updates=[updates.value],
-        scatter_dimension_numbers=numbers,
+        updates=[updates.broadcast(shape).value],
+        scatter_dimension_numbers=ScatterDimensions(*dimensions),
         update_computation=on_scalars(combine, [x, x]),
     )
 

@@ -1,5 +1,7 @@
 """This package stands in for `iree.compiler`."""
 
+# mypy: implicit-reexport
+# ruff: noqa: F401
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -14,18 +16,6 @@ from refc.iree.compiler.tools import (
     compile_str,
     query_available_targets,
 )
-
-__all__ = [
-    "DEFAULT_TESTING_BACKENDS",
-    "DEFAULT_TESTING_DRIVER",
-    "CompilerOptions",
-    "CompilerToolError",
-    "InputType",
-    "OutputFormat",
-    "compile_file",
-    "compile_str",
-    "query_available_targets",
-]
 
 if not TYPE_CHECKING:
 

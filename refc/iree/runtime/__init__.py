@@ -1,5 +1,7 @@
 """This package stands in for `iree.runtime`."""
 
+# mypy: implicit-reexport
+# ruff: noqa: F401
 from refc.iree.runtime import flags
 from refc.iree.runtime.array_interop import DeviceArray, asdevicearray
 from refc.iree.runtime.function import FunctionInvoker
@@ -24,33 +26,3 @@ from refc.iree.runtime.system_setup import (
     query_available_drivers,
 )
 from refc.iree.runtime.vm import VmContext, VmFunction, VmInstance, VmModule, create_hal_module
-
-__all__ = [
-    "TARGET_BACKEND_TO_DRIVER",
-    "BoundModule",
-    "Config",
-    "DeviceArray",
-    "FunctionInvoker",
-    "HalDevice",
-    "HalDriver",
-    "ParameterIndex",
-    "ParameterProvider",
-    "SystemContext",
-    "VmContext",
-    "VmFunction",
-    "VmInstance",
-    "VmModule",
-    "asdevicearray",
-    "create_hal_module",
-    "create_io_parameters_module",
-    "flags",
-    "get_device",
-    "get_driver",
-    "get_first_device",
-    "load_vm_flatbuffer",
-    "load_vm_flatbuffer_file",
-    "load_vm_module",
-    "load_vm_modules",
-    "normalize_value",
-    "query_available_drivers",
-]

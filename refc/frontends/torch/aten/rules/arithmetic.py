@@ -24,22 +24,14 @@ def _rounded_once(combine: Binary, call: Call, x: Operand, y: Operand) -> Array:
     return combine(promoted(x, call.dtype), promoted(y, call.dtype))
 
 
-def _scaled(combine: Binary, call: Call, x: Operand, y: Operand, alpha: Any) -> Array:
+def _scaled(combine: Binary, call: Call, x: Operand, y: Operand, alpha: Any = 1) -> Array:
     if isinstance(alpha, int | float) and alpha == 1:
         return _rounded_once(combine, call, x, y)
     return combine(promoted(x, call.dtype), promoted(y, call.dtype) * promoted(alpha, call.dtype))
 
 
-@rule("add", "prims.add")
-def add(call: Call, x: Operand, y: Operand, alpha: Any = 1) -> Array:
-    return _scaled(operator.add, call, x, y, alpha)
-
-
-@rule("sub", "prims.sub")
-def sub(call: Call, x: Operand, y: Operand, alpha: Any = 1) -> Array:
-    return _scaled(operator.sub, call, x, y, alpha)
-
-
+rule("add", "prims.add")(partial(_scaled, operator.add))
+rule("sub", "prims.sub")(partial(_scaled, operator.sub))
 rule("mul", "prims.mul")(partial(_rounded_once, operator.mul))
 rule("maximum", "prims.maximum")(partial(_rounded_once, xp.maximum))
 rule("minimum", "prims.minimum")(partial(_rounded_once, xp.minimum))

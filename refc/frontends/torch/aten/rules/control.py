@@ -35,19 +35,16 @@ def cond(
 
 @rule("higher_order.while_loop")
 def while_loop(
-    call: Call, condition_graph: fx.GraphModule, step: fx.GraphModule, carried: Any, others: Any
+    call: Call, cond_fn: fx.GraphModule, step: fx.GraphModule, carried: Any, others: Any
 ) -> list[Array]:
     graphs = (
-        x.graph
-        for g in (condition_graph, step)
-        for x in g.modules()
-        if isinstance(x, fx.GraphModule)
+        x.graph for g in (cond_fn, step) for x in g.modules() if isinstance(x, fx.GraphModule)
     )
     if any(is_random(node.target) for graph in graphs for node in graph.nodes):
         raise xp.Unsupported("is not supported when it draws random numbers")
 
     def test(*values: Array) -> Array:
-        [holds] = call.scope.inline(condition_graph, [*values, *others])
+        [holds] = call.scope.inline(cond_fn, [*values, *others])
         return xp.asarray(holds, BOOL).reshape(())
 
     return xp.while_loop(

@@ -18,7 +18,7 @@ def norm(x: Array, p: float) -> Array:
     return xp.total(abs(x), -1) if p == 1 else xp.total(abs(x) ** p, -1) ** (1 / p)
 
 
-def _differences_gradient(gradient: Array, differences: Array, p: float, distances: Array) -> Array:
+def _slopes(gradient: Array, differences: Array, p: float, distances: Array) -> Array:
     gradient, distances = gradient.unsqueeze(-1), distances.unsqueeze(-1)
     signed = xp.elementwise("sign", differences) * gradient
     if p == math.inf:
@@ -36,7 +36,7 @@ rule("_cdist_forward")(lambda x, y, p, _: norm(_differences(x, y), p))
 
 @rule("_cdist_backward")
 def cdist_backward(gradient: Array, x: Array, y: Array, p: float, distances: Array) -> Array:
-    return xp.total(_differences_gradient(gradient, _differences(x, y), p, distances), -2)
+    return xp.total(_slopes(gradient, _differences(x, y), p, distances), -2)
 
 
 def _pairs(rows: Size, count: Size) -> list[Array]:
@@ -54,8 +54,6 @@ def pdist(call: Call, x: Array, p: float) -> Array:
 @rule("_pdist_backward")
 def pdist_backward(gradient: Array, x: Array, p: float, distances: Array) -> Array:
     first, second = _pairs(x.shape[0], gradient.size)
-    slopes = _differences_gradient(
-        gradient, xp.take(x, first, 0) - xp.take(x, second, 0), p, distances
-    )
+    slopes = _slopes(gradient, xp.take(x, first, 0) - xp.take(x, second, 0), p, distances)
     total = xp.segment_sum(slopes, first, 0, x.shape)
     return xp.put(total, second, 0, -slopes, xp.SUM.combine)

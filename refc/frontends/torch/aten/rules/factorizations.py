@@ -86,14 +86,8 @@ def cholesky_ex(a: Array, upper: bool = False, check_errors: bool = False) -> li
     factor, info = _lapack("potrf", [a], _like(a), _INFO, uplo="U" if upper else "L")
     if check_errors:
         _require_success(info, "cholesky")
-    return [
-        xp.where(
-            xp.diagonal_offsets(a.shape) >= 0 if upper else xp.diagonal_offsets(a.shape) <= 0,
-            factor,
-            0,
-        ),
-        info,
-    ]
+    above = xp.diagonal_offsets(a.shape)
+    return [xp.where(above >= 0 if upper else above <= 0, factor, 0), info]
 
 
 rule("cholesky")(lambda a, upper: cholesky_ex(a, upper, check_errors=True)[0])

@@ -10,7 +10,7 @@ from refc.frontends.arrays import Array, Operand, Size
 from refc.frontends.torch.aten.registry import Call, rule
 
 Indices = Sequence[Array | None]
-Write = Callable[[Array, Array, xp.Combine], Array]
+Write = Callable[..., Array]  # This is `xp.put` or `xp.put_along`, given its index and its axis.
 
 
 def checked(index: Array, size: Size, least: Size = 0) -> Array:
@@ -120,16 +120,18 @@ _REDUCTIONS = {
 
 
 def _reduced(write: Write, x: Array, updates: Array, name: str | None, include_self: bool) -> Array:
-    """Scatters with the reduction `name`, through `write(x, updates, combine)`."""
+    """Scatters with the reduction `name`, through `write`."""
     if name is None:
-        return write(x, updates, xp.overwrite)
+        return write(x, updates=updates)
     how, x = _REDUCTIONS[name], x.widened()
     if not include_self:
-        x = write(x, xp.asarray(how.identity(x.dtype), x.dtype), xp.overwrite)
-    totals = write(x, updates.to(x.dtype), how.combine)
+        x = write(x, updates=xp.asarray(how.identity(x.dtype), x.dtype))
+    totals = write(x, updates=updates.to(x.dtype), combine=how.combine)
     if name != "mean":
         return totals
-    counts = write(xp.full(x.shape, include_self, I64), xp.asarray(1, I64), how.combine)
+    counts = write(
+        xp.full(x.shape, include_self, I64), updates=xp.asarray(1, I64), combine=how.combine
+    )
     counts = xp.maximum(counts, 1).to(x.dtype)
     return xp.floor_divide(totals, counts) if x.dtype.is_integer else totals / counts
 
@@ -150,9 +152,7 @@ def scatter(
     updates = xp.asarray(source, x.dtype)
     updates = xp.strided_slice(updates, [0] * index.rank, index.shape) if updates.rank else updates
 
-    def write(y: Array, values: Array, combine: xp.Combine) -> Array:
-        return xp.put_along(y, index, dim, values, combine)
-
+    write = partial(xp.put_along, positions=index, axis=dim)
     return _reduced(write, target, updates, reduce, include_self)
 
 
@@ -171,9 +171,7 @@ def index_reduce(
     """x[index[i]] = source[i], for the dimension 0."""
     target, index = _along(x, dim, index)
 
-    def write(y: Array, values: Array, combine: xp.Combine) -> Array:
-        return xp.put(y, index, dim, values, combine)
-
+    write = partial(xp.put, positions=index, axis=dim)
     return _reduced(write, target, source, reduce, include_self)
 
 
@@ -188,20 +186,14 @@ def index_add(x: Array, dim: int, index: Array, source: Array, alpha: Any = 1) -
 
 @rule("nonzero")
 def nonzero(x: Array) -> Array:
-    flat_indices = xp.flatnonzero(x.to(BOOL))
-    return (
-        xp.stack(xp.unravel(flat_indices, x.shape), 1)
-        if x.rank
-        else xp.full([flat_indices.size, 0], 0, I64)
-    )
+    found = xp.flatnonzero(x.to(BOOL))
+    return xp.stack(xp.unravel(found, x.shape), 1) if x.rank else xp.full([found.size, 0], 0, I64)
 
 
 @rule("nonzero_static")
 def nonzero_static(x: Array, size: Size, fill_value: int = -1) -> Array:
-    flat_indices = xp.flatnonzero(x.to(BOOL), size, -1)
-    return xp.where(
-        flat_indices.unsqueeze(1) < 0, fill_value, xp.stack(xp.unravel(flat_indices, x.shape), 1)
-    )
+    found = xp.flatnonzero(x.to(BOOL), size, -1)
+    return xp.where(found.unsqueeze(1) < 0, fill_value, xp.stack(xp.unravel(found, x.shape), 1))
 
 
 @rule("masked_select")
@@ -222,10 +214,8 @@ def masked_scatter(x: Array, mask: Array, source: Array) -> Array:
 
 @rule("masked_scatter_backward")
 def masked_scatter_backward(call: Call, gradient: Array, mask: Array, _: Any) -> Array:
-    flat_indices = xp.flatnonzero(mask.broadcast(gradient.shape), xp.count(call.shape), -1)
-    return xp.where(flat_indices < 0, 0, xp.take(gradient.flatten(), flat_indices, 0)).reshape(
-        call.shape
-    )
+    found = xp.flatnonzero(mask.broadcast(gradient.shape), xp.count(call.shape), -1)
+    return xp.where(found < 0, 0, xp.take(gradient.flatten(), found, 0)).reshape(call.shape)
 
 
 @rule("repeat_interleave.Tensor")
@@ -238,5 +228,5 @@ def repeat_interleave(times: Array, output_size: Size | None = None) -> Array:
     )
     if output_size is not None:
         xp.check(total.eq(output_size), "repeat_interleave gives {0}, not {1}", total, output_size)
-    flat_indices = xp.iota([xp.as_size(total) if output_size is None else output_size])
-    return xp.searchsorted(xp.accumulate(xp.SUM, times, 0), flat_indices, after_equals=True)
+    steps = xp.iota([xp.as_size(total) if output_size is None else output_size])
+    return xp.searchsorted(xp.accumulate(xp.SUM, times, 0), steps, after_equals=True)

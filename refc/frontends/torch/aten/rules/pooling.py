@@ -82,30 +82,14 @@ def _divisor(
     return divisor.to(xp.working_type(x.dtype))
 
 
-def _avg_pool(
-    rank: int,
-    call: Call,
-    x: Array,
-    sizes: Sizes,
-    strides: Sizes,
-    padding: Sizes,
-    _: bool,
-    *how: Any,
-) -> Array:
+def _avg_pool(rank: int, call: Call, x: Array, *given: Any) -> Array:
+    sizes, strides, padding, _ceil_mode, *how = given
     windows = _windows(rank, x.shape, call.shape, sizes, strides, padding, [1])
     return xp.pool(xp.SUM, x.widened(), windows) / _divisor(x, windows, padding, *how)
 
 
-def _avg_pool_backward(
-    rank: int,
-    gradient: Array,
-    x: Array,
-    sizes: Sizes,
-    strides: Sizes,
-    padding: Sizes,
-    _: bool,
-    *how: Any,
-) -> Array:
+def _avg_pool_backward(rank: int, gradient: Array, x: Array, *given: Any) -> Array:
+    sizes, strides, padding, _ceil_mode, *how = given
     windows = _windows(rank, x.shape, gradient.shape, sizes, strides, padding, [1])
     back = list(map(Window.transposed, windows, gradient.shape[-rank:], x.shape[-rank:]))
     return xp.pool(xp.SUM, gradient.widened() / _divisor(x, windows, padding, *how), back)
