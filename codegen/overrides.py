@@ -30,9 +30,8 @@ def key_of(executable: flow.Executable) -> str:
     lines = []
     for op in fingerprint(executable, ignoring=("sym_name", "kind")):
         properties = sorted(f"{name}={value}" for name, value in op.properties)
-        lines.append(
-            f"{op.name} {list(op.operands)} {properties} {list(map(str, op.defined_types))}"
-        )
+        types = [str(type) for type in op.defined_types]
+        lines.append(f"{op.name} {list(op.operands)} {properties} {types}")
     return digest(*lines)
 
 
@@ -131,10 +130,7 @@ def _wishes(hint: Hint, op: Op, prefix: str, has_workgroups: bool) -> tuple[Wish
     elif is_contraction:  # A thread's tile follows from the block and the threads.
         wishes = block | {"block-depth": hint.block_depth or hint.tile_depth}
     elif not has_workgroups:
-        wishes = {
-            "tasks": hint.blocks,
-            f"{prefix}lanes": max(hint.tile_columns, hint.tile_depth),
-        }
+        wishes = {"tasks": hint.blocks, f"{prefix}lanes": max(hint.tile_columns, hint.tile_depth)}
     else:
         wishes = {f"{prefix}run-length": hint.tile_depth if hint.reduces else hint.tile_columns}
         if not threads and (hint.block_rows or hint.block_columns):

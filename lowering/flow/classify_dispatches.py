@@ -8,12 +8,16 @@ Text may lack it, or may have been edited since, so the kind is found anew from 
     }                                     }
 """
 
+from collections.abc import Sequence
+
 from xdsl.dialects.builtin import ModuleOp
 
-from refc.dialects import flow
-from refc.dialects.core.op import ops_of
+from refc.dialects import flow, linalg
+from refc.dialects.core.op import Op, ops_of
+from refc.dialects.flow import DispatchKind
 from refc.dialects.upstream.func import functions
-from refc.lowering.analysis.dispatch_kind import kind_of
+from refc.lowering.analysis.attention import as_attention
+from refc.lowering.analysis.grouping import Stage, as_epilogue, is_one_row, shared_rows, stages_of
 from refc.lowering.traversal import host_ops
 
 
@@ -26,3 +30,19 @@ def classify_dispatches(module: ModuleOp) -> None:
                 kinds = "a sort, a nest with its epilogue, nests that share rows, or attention"
                 raise op.error(f"cannot be one kernel, which holds {kinds}")
             op.properties["kind"] = flow.DISPATCH_KIND.encode(kind)
+
+
+def kind_of(ops: Sequence[Op], stages: Sequence[Stage] = ()) -> DispatchKind | None:
+    """Returns None if the ops cannot be one kernel. Passing their `stages` only saves time."""
+    if not (stages := stages or stages_of(ops)):
+        return DispatchKind.SORT if any(isinstance(op, linalg.Sort) for op in ops) else None
+    if as_epilogue(stages) is not None:
+        root = stages[0].nest
+        if root.is_map:
+            return DispatchKind.MAP
+        if root.destinations:
+            return DispatchKind.SCATTER
+        return DispatchKind.CONTRACTION if root.factors() else DispatchKind.REDUCTION
+    if shared_rows(stages) or is_one_row(stages):
+        return DispatchKind.ROWS
+    return DispatchKind.ATTENTION if as_attention(ops) else None

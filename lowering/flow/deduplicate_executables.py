@@ -26,9 +26,8 @@ def deduplicate_executables(module: ModuleOp) -> None:
     renamed = {}
     for op in ops_of(module.body.block):
         if isinstance(op, flow.Executable):
-            renamed[op.sym_name] = first_names.setdefault(
-                fingerprint(op, ["sym_name"]), op.sym_name
-            )
+            key = fingerprint(op, ignoring=["sym_name"])
+            renamed[op.sym_name] = first_names.setdefault(key, op.sym_name)
             if renamed[op.sym_name] != op.sym_name:
                 erase(op)
     for function in functions(module):

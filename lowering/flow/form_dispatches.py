@@ -16,7 +16,6 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 
 from refc.dialects import flow, linalg
@@ -24,17 +23,16 @@ from refc.dialects.core.op import Op, Value, captures, last_op, ops_of, walk
 from refc.dialects.core.types import ElementType, element_of, type_of
 from refc.dialects.scalar.expression import reads_in
 from refc.dialects.upstream import arith, tensor
-from refc.dialects.upstream.func import functions
 from refc.dialects.upstream.tensor import dynamic_sizes
-from refc.lowering.analysis.dispatch_kind import kind_of
 from refc.lowering.analysis.grouping import Stage, as_epilogue, is_one_row, shared_rows
-from refc.lowering.cleanup import remove_dead_code
+from refc.lowering.cleanup import function_pass
 from refc.lowering.flow.arrivals import arrivals
+from refc.lowering.flow.classify_dispatches import kind_of
 from refc.lowering.flow.fuse_elementwise import MOST_TENSORS
 from refc.lowering.rewriting import Inserter, move_to_end
 from refc.lowering.traversal import host_blocks, is_used_outside
 
-_MOST_STAGES = 12  # A kernel of more nests takes too long to compile.
+_MOST_STAGES = 12  # This bounds the size of a kernel.
 _MOST_ROW_BYTES = 1 << 17  # An intermediate result's row stays in the cache up to this size.
 
 
@@ -85,14 +83,13 @@ def _fits_a_kernel(stages: list[Stage]) -> bool:
     return 1 < len(stages) <= _MOST_STAGES and len(tensors) <= MOST_TENSORS
 
 
-def form_dispatches(module: ModuleOp) -> None:
+@function_pass
+def form_dispatches(body: Block) -> None:
     """Wraps each nest in a dispatch region, with the consumers that can run in its loops."""
-    for function in functions(module):
-        waits = arrivals(function.body)
-        for block in host_blocks(function.body):
-            for group in group_ops(block, waits):
-                wrap(group.ops, block, group.kind, group.too_large_for_scratch())
-        remove_dead_code(function.body)
+    waits = arrivals(body)
+    for block in host_blocks(body):
+        for group in group_ops(block, waits):
+            wrap(group.ops, block, group.kind, group.too_large_for_scratch())
 
 
 def group_ops(block: Block, waits: Counter[object], joins_single_rows: bool = False) -> list[Group]:

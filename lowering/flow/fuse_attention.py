@@ -13,41 +13,38 @@ alone, so any mask, bias or scale between the products is fused too:
 
 from collections.abc import Callable
 
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
 
 from refc.dialects import flow, linalg
 from refc.dialects.core.op import Op, captures, ops_of
 from refc.dialects.scalar.expression import Apply, Loop, nodes
-from refc.dialects.upstream.func import functions
 from refc.lowering.analysis.attention import as_attention
-from refc.lowering.cleanup import remove_dead_code
+from refc.lowering.cleanup import function_pass
 from refc.lowering.flow.form_dispatches import wrap
 from refc.lowering.traversal import host_blocks, positions_in, users_in
 
 _MOST_OPS = 20  # The search for a chain gives up after so many ops.
 _FEWEST_QUERIES = 8  # With fewer, packing the keys and the values does not pay.
-_WIDEST_HEAD = 512  # A first product with a longer sum is better off tiled by itself.
+_WIDEST_HEAD = 512  # Attention whose first product sums more elements stays unfused.
 
 
-def fuse_attention(module: ModuleOp) -> None:
+@function_pass
+def fuse_attention(body: Block) -> None:
     """Puts two contractions and the softmax between them in one dispatch region."""
-    fuse_chains(module, lambda chain: True)
+    fuse_chains(body, lambda chain: True)
 
 
-def fuse_chains(module: ModuleOp, accepts: Callable[[list[Op]], bool]) -> None:
+def fuse_chains(body: Block, accepts: Callable[[list[Op]], bool]) -> None:
     """Wraps each chain of ops that is attention, and that `accepts` takes, in a region."""
-    for function in functions(module):
-        for block in host_blocks(function.body):
-            positions, taken = positions_in(block), set[Op]()
-            for op in ops_of(block):
-                if op not in taken and _is_contraction(op):
-                    chain = _chain_from(op, block, positions, accepts)
-                    if chain and taken.isdisjoint(chain):
-                        taken.update(chain)
-                        region = wrap(chain, block, flow.DispatchKind.ATTENTION)
-                        positions[region] = positions[chain[-1]]
-        remove_dead_code(function.body)
+    for block in host_blocks(body):
+        positions, taken = positions_in(block), set[Op]()
+        for op in ops_of(block):
+            if op not in taken and _is_contraction(op):
+                chain = _chain_from(op, block, positions, accepts)
+                if chain and taken.isdisjoint(chain):
+                    taken.update(chain)
+                    region = wrap(chain, block, flow.DispatchKind.ATTENTION)
+                    positions[region] = positions[chain[-1]]
 
 
 def _is_contraction(op: Operation) -> bool:

@@ -16,7 +16,6 @@ from dataclasses import dataclass, field
 from dataclasses import replace as with_fields
 from typing import NamedTuple
 
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 
 from refc.dialects import flow, linalg
@@ -24,10 +23,9 @@ from refc.dialects.core.op import Op, Value
 from refc.dialects.core.types import BOOL, INDEX
 from refc.dialects.linalg import Nest
 from refc.dialects.scalar.expression import Apply, Read, Scalar, nodes, product, reads_in, rewrite
-from refc.dialects.upstream.func import functions
 from refc.dialects.upstream.tensor import sizes_of
 from refc.lowering.analysis.estimates import estimated_count
-from refc.lowering.cleanup import remove_dead_code
+from refc.lowering.cleanup import function_pass
 from refc.lowering.flow.arrivals import arrivals
 from refc.lowering.linalg.builder.inlining import element_at, through_reshapes
 from refc.lowering.linalg.builder.nests import emit_nest
@@ -49,11 +47,10 @@ class _Site(NamedTuple):
     read: Read
 
 
-def fuse_elementwise(module: ModuleOp) -> None:
+@function_pass
+def fuse_elementwise(body: Block) -> None:
     """Computes a map where it is read, if that repeats no real work, so it needs no memory."""
-    for function in functions(module):
-        _Fusion(function.body).run()
-        remove_dead_code(function.body)
+    _Fusion(body).run()
 
 
 @dataclass

@@ -14,11 +14,12 @@ two products are exactly a softmax, and if a head fits in registers:
 import math
 from collections.abc import Sequence
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block
 
 from refc.dialects.core.op import Op
 from refc.dialects.scalar.expression import Index, Loop
 from refc.lowering.analysis.softmax import as_softmax
+from refc.lowering.cleanup import function_pass
 from refc.lowering.flow.fuse_attention import fuse_chains
 
 _WIDEST_HEAD = 256  # A wider head's sums do not fit in a workgroup's registers.
@@ -26,9 +27,10 @@ _WIDEST_HEAD = 256  # A wider head's sums do not fit in a workgroup's registers.
 _FEW_QUERIES, _MANY_HEADS, _MANY_KEYS = 32, 128, 1024
 
 
-def fuse_running_softmax(module: ModuleOp) -> None:
+@function_pass
+def fuse_running_softmax(body: Block) -> None:
     """Fuses attention whose middle is a plain softmax, over heads of a known, small size."""
-    fuse_chains(module, suits_online_softmax)
+    fuse_chains(body, suits_online_softmax)
 
 
 def suits_online_softmax(chain: Sequence[Op]) -> bool:

@@ -12,7 +12,6 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 
 from refc.dialects import flow, linalg
@@ -30,10 +29,9 @@ from refc.dialects.scalar.expression import (
     rewrite,
     substitute,
 )
-from refc.dialects.upstream.func import functions
 from refc.dialects.upstream.tensor import sizes_of
 from refc.lowering.analysis.estimates import estimated_count
-from refc.lowering.cleanup import remove_dead_code
+from refc.lowering.cleanup import function_pass
 from refc.lowering.flow.arrivals import arrivals
 from refc.lowering.flow.form_dispatches import group_ops
 from refc.lowering.flow.fuse_elementwise import MOST_TENSORS
@@ -53,11 +51,10 @@ _THIN_ROWS = 4  # A product of up to so many rows reads each weight only a few t
 _TALL_ROWS = 512  # A product of so many rows is bound by arithmetic, and not by memory.
 
 
-def recompute_maps(module: ModuleOp) -> None:
+@function_pass
+def recompute_maps(body: Block) -> None:
     """Computes a map in each nest that reads it, if it decodes, is small, or saves memory."""
-    for function in functions(module):
-        _Recomputation(function.body).run()
-        remove_dead_code(function.body)
+    _Recomputation(body).run()
 
 
 class _Recomputation:

@@ -11,10 +11,8 @@ So each phase sums over its own taps alone (the polyphase decomposition):
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from xdsl.dialects.builtin import ModuleOp
-
 from refc.dialects import flow, linalg
-from refc.dialects.core.op import Value
+from refc.dialects.core.op import Op, Value
 from refc.dialects.linalg import Nest
 from refc.dialects.linalg.nest import loops_over
 from refc.dialects.scalar.expression import (
@@ -34,11 +32,9 @@ from refc.dialects.scalar.expression import (
     terms_of,
 )
 from refc.dialects.scalar.indices import loops_at
-from refc.dialects.upstream.func import functions
-from refc.lowering.cleanup import remove_dead_code
+from refc.lowering.cleanup import op_pass
 from refc.lowering.linalg.builder.nests import emit_nest, type_with
 from refc.lowering.rewriting import Inserter, replace
-from refc.lowering.traversal import host_ops
 
 
 class _Dilation(NamedTuple):
@@ -54,17 +50,13 @@ class _Dilation(NamedTuple):
         return (self.step + -self.offset % self.step - phase) % self.step
 
 
-def skip_holes(module: ModuleOp) -> None:
+@op_pass
+def skip_holes(op: Op) -> None:
     """Sums a convolution of a dilated input over only the taps that meet its elements."""
-    for function in functions(module):
-        for op in host_ops(function.body):
-            if isinstance(op, linalg.Generic) and not op.is_map and op.type.count:
-                nest = op.nest
-                if (factors := nest.factors()) and (
-                    dilations := list(_dilations_in(nest, *factors))
-                ):
-                    replace(op, [_by_phases(Inserter(op), nest, factors, dilations)])
-        remove_dead_code(function.body)
+    if isinstance(op, linalg.Generic) and not op.is_map and op.type.count:
+        nest = op.nest
+        if (factors := nest.factors()) and (dilations := list(_dilations_in(nest, *factors))):
+            replace(op, [_by_phases(Inserter(op), nest, factors, dilations)])
 
 
 def _dilations_in(nest: Nest, image: Scalar, weight: Scalar) -> Iterator[_Dilation]:

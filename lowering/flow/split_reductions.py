@@ -13,10 +13,8 @@ import math
 from collections.abc import Sequence
 from functools import partial, reduce
 
-from xdsl.dialects.builtin import ModuleOp
-
 from refc.dialects import linalg
-from refc.dialects.core.op import Value
+from refc.dialects.core.op import Op, Value
 from refc.dialects.linalg import Nest
 from refc.dialects.linalg.nest import combiners, loops_over
 from refc.dialects.scalar.expression import (
@@ -31,14 +29,13 @@ from refc.dialects.scalar.expression import (
     substitute,
 )
 from refc.dialects.scalar.indices import loops_at
-from refc.dialects.upstream.func import functions
+from refc.dialects.upstream.func import Func
 from refc.lowering.analysis.grouping import non_unit_indices
 from refc.lowering.analysis.identities import identity
-from refc.lowering.cleanup import remove_dead_code
+from refc.lowering.cleanup import op_pass
 from refc.lowering.flow.unroll_reductions import unrolled
 from refc.lowering.linalg.builder.nests import emit_nest
 from refc.lowering.rewriting import Inserter, replace
-from refc.lowering.traversal import host_ops
 
 _POINTS_PER_PART = 1 << 17  # A part of this size is worth a task of its own.
 _MOST_PARTS = 16
@@ -52,15 +49,13 @@ _FEW_PRODUCTS = 1 << 12  # A contraction of up to so many results has too few ti
 _LONG_ROW = 1 << 13  # Each thread can read a good run of a row that is this long.
 
 
-def split_reductions(module: ModuleOp) -> None:
+@op_pass
+def split_reductions(op: Op) -> None:
     """Cuts a long reduction with few results into parts, which a small second nest combines."""
-    for function in functions(module):
-        for op in host_ops(function.body):
-            if isinstance(op, linalg.Generic) and not op.is_map:
-                least = _FEWEST_POINTS if op.parent is function.body else _FEWEST_POINTS_IN_A_LOOP
-                if (parts := _parts(op.nest, least)) > 1:
-                    replace(op, _split(Inserter(op), op.nest, parts))
-        remove_dead_code(function.body)
+    if isinstance(op, linalg.Generic) and not op.is_map:
+        least = _FEWEST_POINTS if isinstance(op.parent_op(), Func) else _FEWEST_POINTS_IN_A_LOOP
+        if (parts := _parts(op.nest, least)) > 1:
+            replace(op, _split(Inserter(op), op.nest, parts))
 
 
 def _points(loops: Sequence[Index]) -> int:

@@ -8,33 +8,28 @@ So the length of a vector in space, for example, no longer splits a kernel in tw
 
 import itertools
 
-from xdsl.dialects.builtin import ModuleOp
-
 from refc.dialects import linalg
+from refc.dialects.core.op import Op
 from refc.dialects.linalg import Nest
 from refc.dialects.scalar.expression import constant, nodes, product, substitute
 from refc.dialects.scalar.indices import loops_at
-from refc.dialects.upstream.func import functions
-from refc.lowering.cleanup import remove_dead_code
+from refc.lowering.cleanup import op_pass
 from refc.lowering.linalg.builder.nests import emit_nest
 from refc.lowering.rewriting import Inserter, replace
-from refc.lowering.traversal import host_ops
 
 _MOST_STEPS = 4  # This covers coordinates and colour channels.
 _MOST_NODES = 40  # A step of more scalar ops is too large to repeat.
 
 
-def unroll_reductions(module: ModuleOp) -> None:
+@op_pass
+def unroll_reductions(op: Op) -> None:
     """Writes out a reduction of a few steps as a map, which fuses with its neighbours."""
-    for function in functions(module):
-        for op in host_ops(function.body):
-            if isinstance(op, linalg.Generic) and not op.is_map:
-                nest = op.nest
-                steps = product(nest.sizes[nest.parallel :]).known or 0
-                is_short = 1 < steps <= _MOST_STEPS and len(nodes(nest.values)) <= _MOST_NODES
-                if is_short and not nest.factors():
-                    replace(op, emit_nest(Inserter(op), unrolled(nest)))
-        remove_dead_code(function.body)
+    if isinstance(op, linalg.Generic) and not op.is_map:
+        nest = op.nest
+        steps = product(nest.sizes[nest.parallel :]).known or 0
+        is_short = 1 < steps <= _MOST_STEPS and len(nodes(nest.values)) <= _MOST_NODES
+        if is_short and not nest.factors():
+            replace(op, emit_nest(Inserter(op), unrolled(nest)))
 
 
 def unrolled(nest: Nest) -> Nest:

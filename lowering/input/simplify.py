@@ -12,22 +12,19 @@ reductions and the like. It also merges ops that differ only in attributes witho
 from collections import ChainMap
 from collections.abc import Hashable
 
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 
 from refc.dialects.core.op import Op, ops_of
-from refc.dialects.upstream.func import functions
 from refc.lowering.analysis.fingerprint import fingerprint
-from refc.lowering.cleanup import remove_dead_code
+from refc.lowering.cleanup import function_pass
 from refc.lowering.rewriting import replace
 from refc.lowering.traversal import CONTROL_FLOW
 
 
-def simplify(module: ModuleOp) -> None:
+@function_pass
+def simplify(body: Block) -> None:
     """Computes each common subexpression once, and removes dead code."""
-    for function in functions(module):
-        _merge_equal(function.body, ChainMap())
-        remove_dead_code(function.body)
+    _merge_equal(body, ChainMap())
 
 
 def _merge_equal(block: Block, seen: ChainMap[Hashable, Op]) -> None:

@@ -11,8 +11,6 @@ applied once, when its bytes are written or loaded:
 
 import math
 
-from xdsl.dialects.builtin import ModuleOp
-
 from refc.dialects import flow, linalg
 from refc.dialects.core.op import Op, Value
 from refc.dialects.core.types import element_of, type_of
@@ -20,24 +18,20 @@ from refc.dialects.iree import hal, parameters
 from refc.dialects.iree.parameters import WeightAttr, is_parameter
 from refc.dialects.scalar.expression import Apply, Read, linear, terms_of
 from refc.dialects.upstream import arith
-from refc.dialects.upstream.func import functions
 from refc.elements import NAMES
 from refc.host.layouts import Layout, View
 from refc.lowering.analysis.constants import is_weight
-from refc.lowering.cleanup import remove_dead_code
+from refc.lowering.cleanup import op_pass
 from refc.lowering.rewriting import Inserter, replace
-from refc.lowering.traversal import host_ops
 
 _FLOATS = ("bf16", "f16", "f32", "f64")
 
 
-def fold_weights(module: ModuleOp) -> None:
+@op_pass
+def fold_weights(op: Op) -> None:
     """Transposes, reshapes, slices and converts each weight once, and not in every call."""
-    for function in functions(module):
-        for op in host_ops(function.body):
-            if any(is_weight(value.owner) for value in op.operands):
-                _fold(op)
-        remove_dead_code(function.body)
+    if any(is_weight(value.owner) for value in op.operands):
+        _fold(op)
 
 
 def _fold(op: Op) -> None:

@@ -11,7 +11,6 @@ from refc.codegen.overrides import Overrides
 from refc.compiler import manifest
 from refc.compiler.compilation import Compilation
 from refc.compiler.exported_weights import exporting_weights
-from refc.compiler.hints import HintTracker
 from refc.compiler.steps import Steps, Watcher
 from refc.compiler.switches import overrides_for
 from refc.dialects.core.collector import collecting_seldom
@@ -111,16 +110,10 @@ def compile_module(
     if not targets:
         raise CompileError(f"no target is named; choose from {', '.join(TARGETS)}")
     check_input_type(flags.input_type)
-    overrides, hints = overrides or overrides_for(flags), HintTracker(module)
-    with all_or_none(), Steps(module, flags, [hints, watcher or Watcher()]) as steps:
+    overrides = overrides or overrides_for(flags)
+    with all_or_none(), Steps(module, flags, watcher) as steps:
         declare_files(flags)
         with steps.step("check", module):
             manifest.check_signatures(module)
-        names = manifest.names(module)
-        compilation = Compilation(targets, flags, overrides, steps)
         with exporting_weights(module, flags) as weights:
-            lowered = compilation.lower(module, weights)
-            hints.warn_of_lost_hints({lowered[x] for x in lowered if x != "reference"})
-            if flags.compile_to:
-                return compilation.ir(lowered)
-            return compilation.artifact(lowered, names)
+            return Compilation(targets, flags, overrides, steps).run(module, weights)

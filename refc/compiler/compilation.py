@@ -9,23 +9,24 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from refc.codegen.machine import ANY_GPU
-from refc.codegen.overrides import Overrides
+from refc.codegen.overrides import Overrides, hinted_ops
 from refc.compiler import manifest
 from refc.compiler.library import build_library
 from refc.compiler.steps import Program, Steps, spell
 from refc.compiler.switches import as_flags_say
 from refc.compiler.targets import build, build_reference, program_for, record_of
 from refc.dialects.iree import hal
+from refc.dialects.iree.hints import Hint
 from refc.elements import Array
-from refc.errors import CompileError
+from refc.errors import CompileError, warn
 from refc.files import write_atomically
-from refc.lowering.pipeline import LEVELS, passes_for, passes_to_interpret
+from refc.lowering.pipeline import LEVELS, Pass, passes_for, passes_to_interpret
 from refc.runtime.artifact import ArtifactWriter
 
 
 @dataclass
 class Compilation:
-    """One compile. `lower` comes first, and then `ir` or `artifact` takes what it returns."""
+    """One compile of one program."""
 
     targets: Sequence[str]
     flags: Namespace
@@ -44,8 +45,26 @@ class Compilation:
         """
         return len(self._compiled_targets) > 1 and len(hal.device_names(module)) > 1
 
-    def lower(self, module: ModuleOp, weights: dict[str, Array]) -> dict[str, ModuleOp]:
-        """Returns each target's module. The first compiled target comes first, with `module`."""
+    def run(self, module: ModuleOp, weights: dict[str, Array]) -> bytes:
+        """Returns the artifact, or the IR for `--compile-to`. Exported weights go to `weights`."""
+        pipelines = {
+            target: as_flags_say(passes, self.flags, weights)
+            for target, passes in self._pipelines(module).items()
+        }
+        # The first target's preparation serves all, and reads the hints before any op is rewritten.
+        preparing = [step for step in next(iter(pipelines.values())) if step.phase == "prepare"]
+        self.steps.run(module, preparing)
+        names, given = manifest.names(module), [(op.where, x) for op, x in hinted_ops(module)]
+        rest = {
+            x: [step for step in passes if step not in preparing] for x, passes in pipelines.items()
+        }
+        lowered = self.steps.lower(module, rest)
+        if given and (compiled := [lowered[x] for x in lowered if x != "reference"]):
+            _warn_of_lost_hints(given, compiled)
+        return self._ir(lowered) if self.flags.compile_to else self._artifact(lowered, names)
+
+    def _pipelines(self, module: ModuleOp) -> dict[str, list[Pass]]:
+        """Returns each target's passes. The compiled targets come first."""
         flags, targets = self.flags, self._compiled_targets
         if flags.compile_to:  # Only one target's IR can be printed.
             targets = targets[:1] or ["cpu"]
@@ -55,11 +74,9 @@ class Compilation:
         pipelines = {x: passes_for(record, module, level) for x, record in records.items()}
         if "reference" in self.targets and not flags.compile_to:
             pipelines["reference"] = passes_to_interpret()
-        configured = {x: as_flags_say(passes, flags, weights) for x, passes in pipelines.items()}
-        return self.steps.lower(module, configured)
+        return pipelines
 
-    def ir(self, lowered: Mapping[str, ModuleOp]) -> bytes:
-        """Returns the text that `--compile-to` asks for."""
+    def _ir(self, lowered: Mapping[str, ModuleOp]) -> bytes:
         [(target, module)] = lowered.items()
         if self.flags.compile_to not in LEVELS:
             with self.steps.step(f"{target} code", module):
@@ -67,8 +84,7 @@ class Compilation:
             self.overrides.report_unused_entries()
         return spell(module, self.flags).encode()
 
-    def artifact(self, lowered: Mapping[str, ModuleOp], names: dict[str, Any]) -> bytes:
-        """Returns the artifact. `names` is the result of `manifest.names`."""
+    def _artifact(self, lowered: Mapping[str, ModuleOp], names: dict[str, Any]) -> bytes:
         writer, parts, steps = ArtifactWriter(), dict[str, Any](), self.steps
         for target, module in lowered.items():
             with steps.step(f"{target} code", module):
@@ -90,9 +106,15 @@ class Compilation:
         program = program_for(target, module, self.flags, self.overrides, may_pack)
         if folder := self.flags.dump_kernels:
             _dump(program, Path(folder, target if len(self._compiled_targets) > 1 else ""))
-        for watcher in self.steps.watchers:
-            watcher.scheduled(target, program)
+        self.steps.watcher.scheduled(target, program)
         return program
+
+
+def _warn_of_lost_hints(given: list[tuple[str | None, Hint]], lowered: list[ModuleOp]) -> None:
+    kept = {hint for module in lowered for _, hint in hinted_ops(module)}
+    for where in dict.fromkeys(where for where, hint in given if hint not in kept):
+        cause = "the op has no loops of its own, as it was fused, folded away or left to the host"
+        warn(f"this op's compilation_info is ignored: {cause}", where)
 
 
 def _dump(program: Program, folder: Path) -> None:

@@ -41,16 +41,16 @@ class Watcher:
 
 
 class Steps:
-    """Runs the steps of one compile of `module`, and tells the `watchers` of them."""
+    """Runs the steps of one compile of `module`, and tells the `watcher` of them."""
 
     def __init__(
         self,
         module: ModuleOp,
         flags: Namespace,
-        watchers: Sequence[Watcher] = (),
+        watcher: Watcher | None = None,
         shows_progress: bool = True,
     ) -> None:
-        self._module, self._flags, self.watchers = module, flags, watchers
+        self._module, self._flags, self.watcher = module, flags, watcher or Watcher()
         self._before = named_passes(flags.mlir_print_ir_before)
         self._after = named_passes(flags.mlir_print_ir_after)
         prints_all = flags.mlir_print_ir_before_all or flags.mlir_print_ir_after_all
@@ -103,16 +103,14 @@ class Steps:
 
     def run(self, module: ModuleOp, passes: Sequence[Pass]) -> None:
         running = run_passes(module, passes)
-        watchers = self.watchers if module is self._module else ()
+        watcher = self.watcher if module is self._module else Watcher()
         for one in self.progress.track("pass", passes, len(passes)):
             if self._flags.mlir_print_ir_before_all or one in self._before:
                 self._print_ir("before", one, module)
-            for watcher in watchers:
-                watcher.before(one)
+            watcher.before(one)
             with self.step(one.name, module):
                 next(running)
-            for watcher in watchers:
-                watcher.after(one)
+            watcher.after(one)
             if self._flags.mlir_print_ir_after_all or one in self._after:
                 self._print_ir("after", one, module)
 
