@@ -146,9 +146,7 @@ class _Printer:
         return name
 
     def _define(self, value: Value, text: Text) -> None:
-        is_pointer = isinstance(value.type, kernel.PointerType)
-        type = self._pointer_type(value) if is_pointer else self._c.type(value.type)
-        self._line(f"{type} {self._name(value)} = {text};")
+        self._line(f"{self._type(value)} {self._name(value)} = {text};")
 
     # Statements
 
@@ -219,7 +217,7 @@ class _Printer:
         if (found := self._dialect.instruction(op)) is None:
             raise op.error("cannot be emitted for this target")
         types, outs = [self._c.type(result.type) for result in op.results], list[Text]()
-        parameters = [f"{self._parameter_type(x)} x{n}" for n, x in enumerate(op.operands)]
+        parameters = [f"{self._type(x)} x{n}" for n, x in enumerate(op.operands)]
         if len(types) == 1:
             found = Instruction(found.name, f"{types[0]} r0;\n    {found.body}\n    return r0;")
         else:
@@ -231,7 +229,7 @@ class _Printer:
         name = self._c.function(found.name, gives, parameters, found.body)
         return call(name, *(self._texts[x] for x in op.operands), *outs)
 
-    def _parameter_type(self, value: Value) -> str:
+    def _type(self, value: Value) -> str:
         if isinstance(value.type, kernel.PointerType):
             return self._pointer_type(value)
         if isinstance(value.type, kernel.VariableType):

@@ -14,7 +14,7 @@ from refc.dialects.core.types import INDEX, ElementType, element_of, lanes_of
 from refc.dialects.kernel import workgroup
 from refc.dialects.upstream import arith, func
 from refc.spirv.enums import Op, Scope, Semantics, Storage
-from refc.spirv.function import Function, Value
+from refc.spirv.function import Function, Value, extended
 from refc.spirv.module import BOOL, U8, U32, Module, Type
 from refc.spirv.primitives import Primitive, convert
 
@@ -64,10 +64,6 @@ class Emitter(ABC, Generic[Address]):
 
     def masked_load(self, address: Address, type: Type, mask: Value) -> Value:
         return self.f.only_if(mask, lambda: self._load_global(address, type, 1)[0], 0)
-
-    def accumulate(self, x: Value, y: Value, total: Value) -> Value:
-        """Emits an fma that adds a term to a contraction's sum."""
-        return self.primitives["fma"](x, y, total)
 
     def convert(self, x: Value, source: ElementType, to: ElementType) -> Value:
         return convert(x, self.type_of(to))
@@ -166,7 +162,7 @@ class Emitter(ABC, Generic[Address]):
             case arith.Arithmetic(primitive="bitcast"):
                 return operands[0].bitcast(self.type_of(op.element_type))
             case arith.Arithmetic(primitive="fma") if not needs_exact_fma(op):
-                return self.accumulate(*operands)
+                return extended("fma", *operands)
             case arith.Arithmetic() if op.primitive in self.primitives:
                 return self.primitives[op.primitive](*operands)
             case kernel.Call():

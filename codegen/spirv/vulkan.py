@@ -9,7 +9,7 @@ from refc.dialects.core.op import walk
 from refc.dialects.kernel import workgroup
 from refc.spirv import shader
 from refc.spirv.enums import BuiltIn, Capability, Op, Scope, Semantics
-from refc.spirv.function import Value, extended
+from refc.spirv.function import Value, select
 from refc.spirv.module import U32, Type
 from refc.spirv.primitives import FOR_VULKAN
 
@@ -76,10 +76,9 @@ class _Vulkan(Emitter[shader.Address]):
         )
 
     def masked_load(self, address: shader.Address, type: Type, mask: Value) -> Value:
-        return shader.load(shader.either(mask, address, self._zeros), type)[0]
-
-    def accumulate(self, x: Value, y: Value, total: Value) -> Value:
-        return extended("fma", x, y, total)
+        """Loads from some zeros where the mask is false, which needs no branch."""
+        chosen = tuple(select(mask, x, y) for x, y in zip(address, self._zeros, strict=True))
+        return shader.load(chosen, type)[0]
 
 
 def emit(entry: kernel.Entry) -> bytes:

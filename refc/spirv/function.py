@@ -302,3 +302,10 @@ class Function:
         self._continue_at(again)
         self.do(Op.Branch, header)
         self._label(after)
+
+
+def define(module: Module, name: str, routine: Callable[..., Value], *types: Type) -> int:
+    """Adds a function that applies `routine` to parameters of these types, and returns its id."""
+    f = Function(module, name)
+    f.finish(routine(*map(f.parameter, types)))
+    return f.id

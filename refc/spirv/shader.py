@@ -11,18 +11,9 @@ If the slots do not all fit, the last that does is the address of a table of the
 from collections.abc import Sequence
 from functools import cached_property
 
-from refc.spirv.enums import (
-    Access,
-    Addressing,
-    Capability,
-    Decoration,
-    ExecutionModel,
-    MemoryModel,
-    Mode,
-    Op,
-    Storage,
-)
-from refc.spirv.function import Function, Value, select
+from refc.spirv import enums
+from refc.spirv.enums import Capability, Decoration, Op, Storage
+from refc.spirv.function import Function, Value
 from refc.spirv.module import I64, U32, U64, Module, Type, text
 
 ENTRY_POINT = "main"
@@ -35,7 +26,7 @@ FIRST_TASK, ZEROS, FIRST_ARGUMENT = range(3)
 Address = tuple[Value, ...]
 
 _NARROW_STORAGE = {8: Capability.StorageBuffer8BitAccess, 16: Capability.StorageBuffer16BitAccess}
-ACCESS = Access.NonPrivatePointer  # Barriers order only non-private accesses.
+ACCESS = enums.Access.NonPrivatePointer  # Barriers order only non-private accesses.
 
 
 def slots_in_place(slots: int) -> int:
@@ -47,14 +38,16 @@ def new_module() -> Module:
     module = Module((1, 5))  # Vulkan 1.2 takes this version.
     module.require(Capability.Shader, Capability.VulkanMemoryModel)
     module.require(Capability.PhysicalStorageBufferAddresses)
-    module.note(Op.MemoryModel, Addressing.PhysicalStorageBuffer64, MemoryModel.Vulkan)
+    module.note(Op.MemoryModel, enums.Addressing.PhysicalStorageBuffer64, enums.MemoryModel.Vulkan)
     return module
 
 
 def declare_entry(f: Function, threads: int) -> None:
     interface = f.module.variables
-    f.module.note(Op.EntryPoint, ExecutionModel.GLCompute, f.id, *text(ENTRY_POINT), *interface)
-    f.module.note(Op.ExecutionMode, f.id, Mode.LocalSize, threads, 1, 1)
+    f.module.note(
+        Op.EntryPoint, enums.ExecutionModel.GLCompute, f.id, *text(ENTRY_POINT), *interface
+    )
+    f.module.note(Op.ExecutionMode, f.id, enums.Mode.LocalSize, threads, 1, 1)
 
 
 class Arguments:
@@ -106,10 +99,6 @@ def advanced(address: Address, count: Value, size: int) -> Address:
     low = address[0] + (count << shift)
     carry = (low < address[0]).to(U32)
     return low, address[1] + (count.signed >> min(32 - shift, 31)) + carry
-
-
-def either(condition: Value, first: Address, second: Address) -> Address:
-    return tuple(select(condition, x, y) for x, y in zip(first, second, strict=True))
 
 
 def pointer_to(address: Address, type: Type, lanes: int = 1) -> int:

@@ -41,16 +41,8 @@ from refc.codegen.schedules.sizes import (
 from refc.codegen.schedules.vectors import Point
 from refc.dialects.flow import DispatchKind
 from refc.dialects.kernel.workgroup import WARP
-from refc.dialects.scalar.expression import (
-    Index,
-    Scalar,
-    ceil_div,
-    constant,
-    minimum,
-    nodes,
-    product,
-    select,
-)
+from refc.dialects.scalar import expression
+from refc.dialects.scalar.expression import Index, Scalar
 from refc.dialects.scalar.indices import unravel
 
 _SHORTEST_SIDE = 12  # If either loop is shorter, most of a tile would be empty.
@@ -104,9 +96,9 @@ def emit(dispatch: GpuDispatch, plan: Transpose) -> None:
     side = _choose_side(dispatch, plan, sum(word.bytes for word in words))
     tiled = read_loop, store_loop
     others = [loop for loop in body.parallel if loop not in tiled]
-    counts = [points_in(others), *(ceil_div(size_of(loop), side) for loop in tiled)]
-    dispatch.need_tasks(product(counts))
-    dispatch.rounds = select(product(counts) > 0, 1, 0)
+    counts = [points_in(others), *(expression.ceil_div(size_of(loop), side) for loop in tiled)]
+    dispatch.need_tasks(expression.product(counts))
+    dispatch.rounds = expression.select(expression.product(counts) > 0, 1, 0)
     number, *tile_index = unravel(dispatch.task, counts)
     point = Point(b).at_position(others, number, "i")
     corner = {x: b.named(n * side, "corner") for x, n in zip(tiled, tile_index, strict=True)}
@@ -119,24 +111,24 @@ def emit(dispatch: GpuDispatch, plan: Transpose) -> None:
         """Loops over the tile. A warp takes `span` points along `fast`, in several rows."""
         most = min(max(side * side // dispatch.threads, 1), _MOST_UNROLLED_POINTS)
         width = IterationSpace.vectorized([fast], roots, most).width
-        unroll = max(min(most, _MOST_NODES // len(nodes(roots))) // width, 1)
+        unroll = max(min(most, _MOST_NODES // len(expression.nodes(roots))) // width, 1)
         shape = [side // width, side // span, width, span // width]
 
         def vector_at(number: Index, is_in_tile: Scalar) -> _Vector:
-            high, part, low, vector = unravel(number, list(map(constant, shape)))
+            high, part, low, vector = unravel(number, list(map(expression.constant, shape)))
             inside = {fast: part * (span // width) + vector, slow: high * width + low}
             index, is_in_result = {}, is_in_tile
             for loop, unit in ((fast, width), (slow, 1)):
                 at, stop = corner[loop] // unit + inside[loop], size_of(loop) // unit
                 if not is_multiple(size_of(loop), side):
-                    at, is_in_result = minimum(at, stop - 1), is_in_result & (at < stop)
+                    at, is_in_result = expression.minimum(at, stop - 1), is_in_result & (at < stop)
                 index[loop] = b.named(at, "i") * unit
             slot = b.named(inside[fast] * width * pitch[fast] + inside[slow] * pitch[slow], "slot")
             points = [point.at([fast, slow], [index[fast] + k, index[slow]]) for k in range(width)]
             slots = [slot + k * pitch[fast] for k in range(width)]
             return _Vector(points, slots, is_in_tile, is_in_result)
 
-        count = constant(side * side // width)
+        count = expression.constant(side * side // width)
         with dispatch.over_threads.unrolled_loop(unroll, count) as iterations:
             yield [vector_at(*iteration) for iteration in iterations]
 

@@ -21,17 +21,8 @@ from refc.codegen.schedules.gpu.hardware import BUSY_THREADS, VECTOR_BYTES
 from refc.codegen.schedules.gpu.rounding import powers_of_two
 from refc.codegen.schedules.sizes import is_multiple, points_in, size_of
 from refc.codegen.schedules.vectors import Point
-from refc.dialects.scalar.expression import (
-    ZERO,
-    Apply,
-    Index,
-    Loop,
-    Scalar,
-    constant,
-    nodes,
-    product,
-    substitute,
-)
+from refc.dialects.scalar import expression
+from refc.dialects.scalar.expression import ZERO, Apply, Index, Loop, Scalar
 from refc.dialects.scalar.indices import unravel
 from refc.lowering.analysis.estimates import estimate
 
@@ -73,7 +64,7 @@ class IterationSpace:
     @property
     def count(self) -> Index:
         """The number of vectors."""
-        return product(self.sizes)
+        return expression.product(self.sizes)
 
     def points(self, outer: Point, number: Index, roots: Sequence[Scalar] = ()) -> list[Point]:
         """Returns the points of one vector. What `roots` read there is loaded in wide accesses."""
@@ -101,7 +92,9 @@ def _mean_stride(address: Index, loop: Index) -> float:
     """Returns how far the address moves in a step. It is 0.5 for two elements to a byte."""
     if (step := stride(address, loop)) is not None:
         return abs(step)
-    first, third = (substitute([address], {loop: constant(n)})[0] for n in (0, 2))
+    first, third = (
+        expression.substitute([address], {loop: expression.constant(n)})[0] for n in (0, 2)
+    )
     distance = (third - first).known
     return math.inf if distance is None else abs(distance) / 2
 
@@ -110,7 +103,7 @@ def dominant_accesses(roots: Sequence[Scalar]) -> list[Element]:
     """Returns the accesses that touch the most elements, and so make most of the traffic."""
 
     def footprint(element: Element) -> int:
-        parts = nodes([element.address])
+        parts = expression.nodes([element.address])
         points = math.prod(estimate(x.size) for x in parts if isinstance(x, Loop))
         # A scale for each block of 32 is read at every point, but there are few such scales.
         divisions = [x for x in parts if isinstance(x, Apply) and x.primitive in ("div", "rem")]
@@ -127,10 +120,10 @@ def dominant_accesses(roots: Sequence[Scalar]) -> list[Element]:
 
 def best_width(loop: Index, roots: Sequence[Scalar], most: int) -> int:
     """Returns the fewest points along `loop` that make the dominant accesses as wide as can be."""
-    if len(nodes(roots)) > _MOST_NODES:
+    if len(expression.nodes(roots)) > _MOST_NODES:
         return 1
     elements = dominant_accesses(roots)
-    others = {x: x for x in nodes(elements) if isinstance(x, Loop)}
+    others = {x: x for x in expression.nodes(elements) if isinstance(x, Loop)}
     best, best_bytes = 1, 0
     for width in powers_of_two(2, most):
         found = addresses_at([others | {loop: loop * width + k} for k in range(width)], elements)

@@ -180,11 +180,11 @@ class _Attention:
             keys, values = self._stage(step)
             load_next = partial(start_loading, step + 1)
             pending = scores.multiply_while(load_next, self.queries, keys, overwrites=True)
-            scores.wait_for_all()
+            scores.wait()
             self._scores_to_logits(first + step)
             self.online.update()
             self._multiply_values(values)
-            self.output.wait_for_all()
+            self.output.wait()
             if self.tiling.stages == 1:
                 self.dispatch.barrier()
             for finish in pending:

@@ -9,20 +9,9 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from refc.dialects.core.types import BOOL
+from refc.dialects.scalar import expression
 from refc.dialects.scalar.evaluation import evaluate
-from refc.dialects.scalar.expression import (
-    FALSE,
-    TRUE,
-    Apply,
-    Constant,
-    Index,
-    Linear,
-    Scalar,
-    all_of,
-    linear,
-    nodes,
-    substitute,
-)
+from refc.dialects.scalar.expression import FALSE, TRUE, Apply, Constant, Index, Linear, Scalar
 
 Range = tuple[Scalar, Scalar]  # It is the least and the greatest value. False is less than true.
 _ANYTHING = FALSE, TRUE
@@ -37,20 +26,20 @@ class Mask(NamedTuple):
 
     def over(self, ranges: Mapping[Scalar, Range]) -> Range:
         """Returns whether it surely shows all of a tile, and whether it may show any of it."""
-        shown = all_of(x if wanted is TRUE else ~x for x, wanted in self.shows.items())
+        shown = expression.all_of(x if wanted is TRUE else ~x for x, wanted in self.shows.items())
         return _Bounds(ranges).of(shown) or _ANYTHING
 
 
 def mask_in(logit: Scalar, query: Index, key: Index) -> Mask | None:
     """Finds the conditions on positions that make the logit a constant when they fail."""
     shows, hidden, probe = {}, [], _Bounds({query: (query, query), key: (key, key)})
-    for node in nodes([logit]):
+    for node in expression.nodes([logit]):
         if not (isinstance(node, Apply) and node.primitive == "select" and node.type.is_float):
             continue
         condition = node.args[0]
         for outcome in (TRUE, FALSE) if probe.of(condition) != _ANYTHING else ():
-            [rest] = substitute([logit], {condition: ~outcome})
-            if all(isinstance(x, Apply | Constant) for x in nodes([rest])):
+            [rest] = expression.substitute([logit], {condition: ~outcome})
+            if all(isinstance(x, Apply | Constant) for x in expression.nodes([rest])):
                 shows[condition] = outcome
                 hidden.append(float(evaluate([rest], {})[0]))
     is_ordered = all(value < float("inf") for value in hidden)
@@ -66,10 +55,10 @@ class _Bounds:
         self._in_order = TRUE  # It is false if a range has wrapped around.
 
     def of(self, root: Scalar) -> Range | None:
-        for node in nodes([root], self._known.__contains__):
+        for node in expression.nodes([root], self._known.__contains__):
             args = [self._known[arg] for arg in node.args]
             is_exact = args == [(arg, arg) for arg in node.args]
-            if is_exact and self._ranges.keys().isdisjoint(nodes([node])):
+            if is_exact and self._ranges.keys().isdisjoint(expression.nodes([node])):
                 self._known[node] = node, node
                 continue
             known = [x for x in args if x is not None]
@@ -88,7 +77,7 @@ class _Bounds:
             pairs = list(zip(args, node.factors, strict=True))
             lows = ((high if n < 0 else low, n) for (low, high), n in pairs)
             highs = ((low if n < 0 else high, n) for (low, high), n in pairs)
-            return linear(lows, node.offset), linear(highs, node.offset)
+            return expression.linear(lows, node.offset), expression.linear(highs, node.offset)
         if not isinstance(node, Apply):
             return None
         x, y = args[0], args[-1]

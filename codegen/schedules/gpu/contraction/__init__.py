@@ -194,8 +194,8 @@ def _emit_mainloop(
         mma.barrier()
         for finish in mma.multiply_while(partial(start_loading, step + ahead), *stage(step)):
             finish()
-        mma.wait_for_earlier()
-    mma.wait_for_all()
+        mma.wait(mma.in_flight)
+    mma.wait()
 
 
 def _emit_split_k(

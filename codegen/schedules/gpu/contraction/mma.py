@@ -72,12 +72,11 @@ class BlockMma(ABC):
         self.multiply(left, right, overwrites)
         return result
 
-    def wait_for_earlier(self) -> None:
-        """Waits for all products but the last `in_flight`, whose tiles may then be overwritten."""
-        return
+    def wait(self, pending: int = 0) -> None:
+        """Waits for all products but the last `pending`, so that their tiles may be overwritten.
 
-    def wait_for_all(self) -> None:
-        """Waits for all products, so that the sums may be used."""
+        The sums may be used only once none is pending.
+        """
         return
 
 

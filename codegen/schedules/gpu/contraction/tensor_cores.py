@@ -200,9 +200,6 @@ class WarpGroupMma(TensorCoreMma):
         skipped = self.b.emit((layout.slot(ZERO, constant(k)) * size).to(I32))
         return pointer, skipped, 0 if layout.is_k_major else layout.panel * size
 
-    def wait_for_earlier(self) -> None:
-        self.b.insert(tensor_cores.AwaitProducts.build(pending=self.in_flight))
-
-    def wait_for_all(self) -> None:
-        sums = [total.slot for total in self.sums]
-        self.b.insert(tensor_cores.AwaitProducts.build(variables=sums, pending=0))
+    def wait(self, pending: int = 0) -> None:
+        sums = [] if pending else [total.slot for total in self.sums]
+        self.b.insert(tensor_cores.AwaitProducts.build(variables=sums, pending=pending))

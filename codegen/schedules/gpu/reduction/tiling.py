@@ -12,7 +12,6 @@ along the results gives a column reduction, as XLA calls them.
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from refc.codegen.schedules.body import Element, elements_in
 from refc.codegen.schedules.gpu.access.coalescing import (
@@ -77,11 +76,8 @@ class ResultTiles:
         return outer.at(self.loops, index)
 
 
-class ReductionTiling(NamedTuple):
-    tiles: ResultTiles
-    group: ThreadGroup
-    steps: IterationSpace
-    unroll: int
+# A tiling is the tiles of results, the running thread's group, the steps, and their unroll factor.
+ReductionTiling = tuple[ResultTiles, ThreadGroup, IterationSpace, int]
 
 
 def choose_tiling(dispatch: GpuDispatch, reducer: Reducer) -> ReductionTiling:
@@ -91,9 +87,7 @@ def choose_tiling(dispatch: GpuDispatch, reducer: Reducer) -> ReductionTiling:
         for loops in (ordered, tiler.matrix_loops)
     )
     is_pooling = along_results == along_steps > 0 and estimated_points(ordered) <= FEW_STEPS
-    if along_results > along_steps or is_pooling:
-        return tiler.column_reduction()
-    return tiler.row_reduction()
+    return tiler.by_columns() if along_results > along_steps or is_pooling else tiler.by_rows()
 
 
 class _Tiler:
@@ -116,7 +110,7 @@ class _Tiler:
         slots = shared_bytes // sum(x.type.bytes for x in reducer.identity)
         self.most_results = floor_power_of_two(min(slots, _MOST_TOTALS, self.most_points))
 
-    def row_reduction(self) -> ReductionTiling:
+    def by_rows(self) -> ReductionTiling:
         """One load of a matrix serves several steps, and a group's members are neighbours."""
         dispatch, rows = self.dispatch, contiguous_last(self.matrix_loops, self.body.stored)
         lengths = _dividing(self.thin_loops, min(_MOST_REUSE, self.most_results))
@@ -151,7 +145,7 @@ class _Tiler:
         most = _BYTES_IN_FLIGHT // (load_bytes * tiles.size // reuse)
         return self._unrolled(tiles, steps, size, most, is_interleaved=False)
 
-    def column_reduction(self) -> ReductionTiling:
+    def by_columns(self) -> ReductionTiling:
         """One load of a matrix serves several results, and neighbours are in different groups."""
         dispatch, columns = self.dispatch, contiguous_last(self.matrix_loops, self.matrices)
         loops = contiguous_last(self.body.ordered, self.terms)
@@ -199,7 +193,7 @@ class _Tiler:
         group = ThreadGroup(
             self.dispatch, size, product(tiles.counts), trips, is_interleaved, threads
         )
-        return ReductionTiling(tiles, group, steps, unroll)
+        return tiles, group, steps, unroll
 
 
 def _dividing(loops: Sequence[Index], most: int) -> dict[Index, int]:

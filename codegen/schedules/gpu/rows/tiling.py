@@ -6,12 +6,8 @@ from typing import NamedTuple
 
 from refc.codegen.schedules.body import Body, Element
 from refc.codegen.schedules.dispatch import dimensions_of_rows
-from refc.codegen.schedules.gpu.access.coalescing import (
-    WIDEST_VECTOR,
-    IterationSpace,
-    contiguous_last,
-    widest_worthwhile,
-)
+from refc.codegen.schedules.gpu.access import coalescing
+from refc.codegen.schedules.gpu.access.coalescing import IterationSpace
 from refc.codegen.schedules.gpu.access.distribution import even_unroll
 from refc.codegen.schedules.gpu.dispatch import GpuDispatch
 from refc.codegen.schedules.gpu.hardware import BUSY_THREADS, USUAL_SHARED_BYTES, VECTOR_BYTES
@@ -80,13 +76,10 @@ class RowNest(NamedTuple):
         return self.reducer.terms if self.reducer else [*self.body.steps, *self.body.stored]
 
 
-class RowTiling(NamedTuple):
-    group: ThreadGroup
-    nests: list[RowNest]
-    in_memory: list[Value]  # Later nests read these results out of order.
-
-
-def choose_tiling(dispatch: GpuDispatch, stages: Sequence[Stage]) -> RowTiling:
+def choose_tiling(
+    dispatch: GpuDispatch, stages: Sequence[Stage]
+) -> tuple[ThreadGroup, list[RowNest], list[Value]]:
+    """Returns the group, the nests, and the results that later nests read out of order."""
     rank = shared_rows(stages)  # So many leading parallel loops pick a row.
     stages = _with_results_in_registers(recomputed(stages, rank), rank)
     row_loops = tuple(stages[0].nest.parallel_loops[:rank])
@@ -98,7 +91,7 @@ def choose_tiling(dispatch: GpuDispatch, stages: Sequence[Stage]) -> RowTiling:
     starts = _allocate(dispatch, stages, rank, in_memory, size)
 
     # With no barrier between them, C may reorder a store of words and a load of their parts.
-    widest = 1 if in_memory and dispatch.threads == 1 else WIDEST_VECTOR
+    widest = 1 if in_memory and dispatch.threads == 1 else coalescing.WIDEST_VECTOR
     nests = [_nest_of(dispatch, stage, rank, starts, widest) for stage in stages]
     nests = _with_common_width(dispatch, nests, row_loops)
     nests = _in_alternating_directions(_unrolled(dispatch, nests, size))
@@ -107,7 +100,7 @@ def choose_tiling(dispatch: GpuDispatch, stages: Sequence[Stage]) -> RowTiling:
     if not starts and all(nest.body.parallel for nest in nests if nest.is_sequential):
         for nest in nests:
             trips = maximum(trips, ceil_div(nest.space.count, size * nest.unroll))
-    return RowTiling(ThreadGroup(dispatch, size, points_in(row_loops), trips), nests, in_memory)
+    return ThreadGroup(dispatch, size, points_in(row_loops), trips), nests, in_memory
 
 
 def _with_results_in_registers(stages: Sequence[Stage], rank: int) -> list[Stage]:
@@ -174,7 +167,7 @@ def _nest_of(
     body = body.with_roots(rewrite(body.roots, in_own_row))
     reducer = None if body.parallel else reducer_of(body, stage.nest.accumulators)
     nest = RowNest(stage, body, reducer, row_loops)
-    loops = contiguous_last(body.ordered if reducer else body.parallel, nest.roots)
+    loops = coalescing.contiguous_last(body.ordered if reducer else body.parallel, nest.roots)
     most = 1 if nest.is_sequential else widest
     return nest._replace(space=IterationSpace.vectorized(loops, nest.roots, most))
 
@@ -190,7 +183,7 @@ def _with_common_width(
     found = list(nests)
     for spaces in by_length.values():
         widest = min((x.width for x in spaces.values() if x.width > 1), default=1)
-        most = widest_worthwhile(row_loops + spaces[min(spaces)].loops)
+        most = coalescing.widest_worthwhile(row_loops + spaces[min(spaces)].loops)
         width = min(
             IterationSpace(x.loops, widest).tuned(dispatch.choices, most, f"nest{n}-").width
             for n, x in spaces.items()

@@ -8,9 +8,6 @@ stable by itself, so ties are broken by position. Only keys and positions move w
                                          ys[i] = xs[entries[i].position]
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
 from refc.codegen.schedules.body import Store
 from refc.codegen.schedules.gpu.access.vectorization import as_word, from_word
 from refc.codegen.schedules.gpu.dispatch import GpuDispatch
@@ -27,17 +24,12 @@ from refc.dialects.scalar.expression import ZERO, Index, Scalar, nodes, select, 
 from refc.dialects.upstream.tensor import sizes_of
 
 
-class _Keys(NamedTuple):
-    formulas: Sequence[Scalar]  # In these, accumulators stand for the operands' elements.
-    precedes: Comparator
-
-
 def match(dispatch: GpuDispatch) -> linalg.Sort:
     return next(op for op in dispatch.ops if isinstance(op, linalg.Sort))
 
 
 def emit(dispatch: GpuDispatch, op: linalg.Sort) -> None:
-    b, keys, index = dispatch.b, _keys_of(dispatch, op), loops_over(sizes_of(op.ins[0]))
+    b, (keys, precedes), index = dispatch.b, _keys_of(dispatch, op), loops_over(sizes_of(op.ins[0]))
     length, along = sizes_of(op.ins[0])[op.dimension], index[op.dimension]
     rows = [x for d, x in enumerate(index) if d != op.dimension and x is not ZERO]
 
@@ -48,10 +40,10 @@ def emit(dispatch: GpuDispatch, op: linalg.Sort) -> None:
     def keys_at(place: Place) -> list[Scalar]:
         point, elements = elements_at(place.row, place.position)
         point = point.at(accumulators([x.type for x in elements]), elements)
-        return point.evaluate(dispatch.addressed(keys.formulas))
+        return point.evaluate(dispatch.addressed(keys))
 
-    sort = BitonicSort(dispatch, points_in(rows), length, [key.type for key in keys.formulas])
-    sort.emit(keys_at, keys.precedes)
+    sort = BitonicSort(dispatch, points_in(rows), length, [key.type for key in keys])
+    sort.emit(keys_at, precedes)
     targets = [dispatch.element(result, index) for result in op.results]
     with sort.results() as results:
         loaded = [elements_at(place.row, source) for place, source in results]
@@ -60,10 +52,13 @@ def emit(dispatch: GpuDispatch, op: linalg.Sort) -> None:
                 point.at([along], [place.position]).store(list(map(Store, targets, elements)))
 
 
-def _keys_of(dispatch: GpuDispatch, op: linalg.Sort) -> _Keys:
-    """Returns integer keys that are computed once, or else what the comparator reads."""
+def _keys_of(dispatch: GpuDispatch, op: linalg.Sort) -> tuple[list[Scalar], Comparator]:
+    """Returns the keys' formulas, in which accumulators stand for elements, and their order.
+
+    The keys are integers that are computed once, or else the elements that the comparator reads.
+    """
     if pieces := key_pieces(op):
-        return _Keys([piece.value for piece in pieces], by_keys)
+        return [piece.value for piece in pieces], by_keys
 
     both = accumulators([element_of(x) for x in op.ins] * 2)
     left, right = both[: len(op.ins)], both[len(op.ins) :]
@@ -80,7 +75,7 @@ def _keys_of(dispatch: GpuDispatch, op: linalg.Sort) -> _Keys:
         [overtakes] = Point(dispatch.b).evaluate(dispatch.addressed(substitute([test], elements)))
         return overtakes.eq(is_later)
 
-    return _Keys([as_word(first) for first, _ in read], precedes)
+    return [as_word(first) for first, _ in read], precedes
 
 
 SCHEDULE = Schedule(DispatchKind.SORT, match, emit)

@@ -9,7 +9,6 @@ Every line of the source keeps its number.
 import json
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from refc.runtime.gpu.cuda_emulator.instructions import model_of
 
@@ -33,12 +32,6 @@ _CONVERSIONS = {
 
 class _Refused(Exception):
     pass
-
-
-class _Binding(NamedTuple):
-    mode: str  # It is "=" for an output, "+" for one that is also read, and "" for an input.
-    constraint: str
-    expression: str
 
 
 class _Models:
@@ -119,11 +112,12 @@ def _statement(sections: list[list[str]], models: _Models) -> str:
     return " ".join([*before, *work, *after])
 
 
-def _binding(item: str) -> _Binding:
+def _binding(item: str) -> tuple[str, ...]:
+    """Returns an operand's mode ("=" if written, "+" if also read), constraint and expression."""
     match = re.fullmatch(r'"([=+]?)(\w)"\s*\((.*)\)', item)
     if not match or match[2] not in _CONVERSIONS:
         raise _Refused(f"the operand {item} is not emulated")
-    return _Binding(*match.groups())
+    return match.groups()
 
 
 def _instructions(text: str) -> Iterator[tuple[str, str]]:

@@ -12,9 +12,9 @@ import numpy as np
 
 from refc.elements import Array
 from refc.runtime.gpu import cuda_launches
+from refc.runtime.gpu.cuda_emulator import kernels
 from refc.runtime.gpu.cuda_emulator.compiler import compiler
-from refc.runtime.gpu.cuda_emulator.generations import H100, RTX_3090, T4, Generation
-from refc.runtime.gpu.cuda_emulator.kernels import EmulatedKernel, Grid
+from refc.runtime.gpu.cuda_emulator.kernels import H100, EmulatedKernel, Generation, Grid
 from refc.runtime.gpu.cuda_emulator.sampling import counted, counting
 from refc.runtime.gpu.cuda_launches import FlatMemory, grids_of, pointer_to
 from refc.runtime.gpu.device import Address, Copy, Device, Kernel, Launch, Memory, Unavailable
@@ -29,8 +29,8 @@ def devices() -> Sequence[Device]:
     return [
         Emulator(H100),
         Emulator(H100, is_reversed=True),
-        Emulator(RTX_3090),
-        Emulator(T4),
+        Emulator(kernels.RTX_3090),
+        Emulator(kernels.T4),
         Emulator(H100, checks_bounds=True),
     ]
 

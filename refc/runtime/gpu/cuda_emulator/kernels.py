@@ -17,7 +17,6 @@ from refc.errors import ArtifactError, ExecutionError
 from refc.runtime.gpu.cuda_emulator.assembly import without_assembly
 from refc.runtime.gpu.cuda_emulator.compiler import built, packaged
 from refc.runtime.gpu.cuda_emulator.declarations import in_window
-from refc.runtime.gpu.cuda_emulator.generations import H100, Generation
 
 _LIBRARY = (
     *("interface.h", "library.h", "scheduler.cpp", "shared_memory.cpp", "warps.cpp"),
@@ -29,6 +28,19 @@ _LINKING = {"linux": ("-nostdlib", "-lgcc"), "darwin": ("-undefined", "dynamic_l
 # More optimisation would copy or merge the sites of accesses.
 _INSTRUMENTED = ("-Og", "-fsanitize=thread", "-DINSTRUMENTED")
 _RUNNING = threading.Lock()  # The library's state is global.
+
+
+class Generation(NamedTuple):
+    """A card that the emulator can act as."""
+
+    name: str
+    capability: int  # It is 86 for sm_86.
+    shared_bytes: int  # A block may have so much.
+
+
+H100 = Generation("an H100", 90, 227 << 10)
+RTX_3090 = Generation("an RTX 3090", 86, 99 << 10)
+T4 = Generation("a T4", 75, 64 << 10)
 
 
 class Grid(NamedTuple):

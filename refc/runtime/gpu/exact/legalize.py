@@ -14,7 +14,7 @@ from refc.runtime.gpu.exact import fast_paths, long_division, soft_float, subnor
 from refc.runtime.gpu.exact.fast_paths import Routine, unless_tiny
 from refc.runtime.gpu.exact.speculation import ROUNDS_TO_F16, WIDENS_F16, Suspect, speculate
 from refc.spirv.enums import Capability, Decoration, Mode, Op
-from refc.spirv.function import Function, Value, extended, extended_set, fma
+from refc.spirv.function import Value, define, extended, extended_set, fma
 from refc.spirv.module import F16, F32, U16, U64, Instruction, Module, Type
 
 _CAPABILITIES = {
@@ -61,11 +61,8 @@ def fit(module: Module, floats: Floats) -> None:
 
     @cache
     def function(name: str, type: Type, arity: int) -> int | None:
-        if not (routine := _routines(type, floats).get(name)):
-            return None
-        f = Function(module, f"exact_{name}_{type}")
-        f.finish(routine(*(f.parameter(type) for _ in range(arity))))
-        return f.id
+        routine = _routines(type, floats).get(name)
+        return define(module, f"exact_{name}_{type}", routine, *[type] * arity) if routine else None
 
     for at, instruction in enumerate(list(module.code)):
         name, operands = _operation(instruction, module)
@@ -101,12 +98,11 @@ def rounded_half(x: Value) -> Value:
 def _convert_halves_in_hardware(module: Module) -> None:
     """Replaces the calls of the math library's conversions, which work on the bits."""
     routines = {WIDENS_F16: (widened_half, U16), ROUNDS_TO_F16: (rounded_half, F32)}
-    callees = {}
-    for id, name in module.names().items():
-        if name in routines and id in module.functions():
-            (routine, type), f = routines[name], Function(module, f"hardware_{name}")
-            f.finish(routine(f.parameter(type)))
-            callees[id] = f.id
+    callees = {
+        id: define(module, f"hardware_{name}", *routines[name])
+        for id, name in module.names().items()
+        if name in routines and id in module.functions()
+    }
     for at, instruction in enumerate(module.code):
         if instruction[0] == Op.FunctionCall and instruction[3] in callees:
             module.code[at] = (*instruction[:3], callees[instruction[3]], *instruction[4:])

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from refc.abi.gpu import KERNEL_NAME
 from refc.elements import Array
@@ -46,11 +46,6 @@ def _is_usable(device: Any) -> bool:
     is_old = device.version.startswith(("OpenCL 1.0", "OpenCL 1.1"))
     is_whole = device.profile == "FULL_PROFILE" and device.compiler_available
     return bool(device.available and device.endian_little and is_whole and not is_old)
-
-
-class _Loaded(NamedTuple):
-    kernel: Any
-    threads: int
 
 
 class _Buffer(Memory):
@@ -120,8 +115,14 @@ class OpenCLDevice(Device):
             raise MemoryError(f"a buffer needs {size} bytes, but {self.name} allows {limit}")
         return _Buffer(self, size)
 
-    def load(self, kernel: Kernel) -> _Loaded:
-        self._require_support(kernel)
+    def load(self, kernel: Kernel) -> tuple[Any, int]:
+        pointers = sum(kernel.is_pointer)
+        size = 8 * (len(kernel.is_pointer) + pointers)
+        if size > (limit := self._device.max_parameter_size):
+            raise ArtifactError(
+                f"a kernel's arguments, {pointers} of them buffers, take {size} bytes, "
+                f"but {self.name} allows {limit}"
+            )
         with self.reporting(ArtifactError):
             built = self.cl.Kernel(self._build(kernel), KERNEL_NAME)
             query = self.cl.kernel_work_group_info.WORK_GROUP_SIZE
@@ -131,16 +132,7 @@ class OpenCLDevice(Device):
                 f"a workgroup needs {kernel.threads} threads, but {self.name} runs that kernel "
                 f"on at most {most}"
             )
-        return _Loaded(built, kernel.threads)
-
-    def _require_support(self, kernel: Kernel) -> None:
-        pointers = sum(kernel.is_pointer)
-        size = 8 * (len(kernel.is_pointer) + pointers)
-        if size > (limit := self._device.max_parameter_size):
-            raise ArtifactError(
-                f"a kernel's arguments, {pointers} of them buffers, take {size} bytes, "
-                f"but {self.name} allows {limit}"
-            )
+        return built, kernel.threads
 
     def _source(self, kernel: Kernel) -> str:
         source = kernel.code.decode(errors="replace")

@@ -5,12 +5,12 @@ selects the routines and defines them: they are the ones in `exact/`, printed as
 """
 
 import re
-from functools import cache
+from functools import cache, partial
 
 from refc.abi.gpu import F32_MACRO
 from refc.runtime.gpu.exact.legalize import Floats, fit
 from refc.runtime.gpu.opencl.spirv_to_c import functions_in_c
-from refc.spirv.function import Function
+from refc.spirv.function import define
 from refc.spirv.module import F32, F64, Module
 from refc.spirv.primitives import FOR_OPENCL, convert
 
@@ -31,13 +31,12 @@ def _definitions(calls: tuple[tuple[str, str], ...], flushes: bool) -> str:
     """Defines the routines of `calls`, each of which is a name and its list of arguments."""
     module = Module((1, 0))
     for name, arguments in calls:
-        f = Function(module, f"soft_{name}")
         if name in _CONVERSIONS:
             source, result = _CONVERSIONS[name]
-            f.finish(convert(f.parameter(source), result))
+            define(module, f"soft_{name}", partial(convert, type=result), source)
         else:
-            primitive = FOR_OPENCL[name.removesuffix("_f32")]
-            f.finish(primitive(*(f.parameter(F32) for _ in arguments.split(","))))
+            types = [F32 for _ in arguments.split(",")]
+            define(module, f"soft_{name}", FOR_OPENCL[name.removesuffix("_f32")], *types)
     fit(module, Floats(flushed=[F32] * flushes))
     pragmas = "#pragma OPENCL FP_CONTRACT OFF\n"
     if F64 in module.scalars.values():

@@ -4,7 +4,7 @@ A device may allow only 4,096 allocations, so small requests share blocks.
 """
 
 from bisect import bisect
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -104,6 +104,8 @@ class Allocator:
     def __init__(self, hardware: Hardware, queue: Queue) -> None:
         self._hardware, self.queue = hardware, queue
         self.blocks: list[Block] = []
+        self._ring: Block | None = None
+        self._staged = 0
 
     def allocate(self, size: int) -> "Span":
         rounded = size + -size % ALIGNMENT
@@ -139,31 +141,23 @@ class Allocator:
             self.blocks.remove(block)
             block.close()
 
-    @cached_property
-    def staging(self) -> "Staging":
-        block = Block(self.queue.device, self._hardware, STAGING_BYTES, FOR_STAGING)
-        return Staging(block, self.queue)
+    def stage(self, size: int) -> tuple[Block, int, Array]:
+        """Takes bytes of a ring that the host can reach, and returns their block, start and view.
+
+        It waits for the device only as the ring wraps around.
+        """
+        if self._ring is None:
+            self._ring = Block(self.queue.device, self._hardware, STAGING_BYTES, FOR_STAGING)
+        if self._staged + size > STAGING_BYTES:
+            self.queue.finish()
+            self._staged = 0
+        start, self._staged = self._staged, self._staged + size + -size % ALIGNMENT
+        assert self._ring.mapped is not None
+        return self._ring, start, self._ring.mapped[start : start + size]
 
     def close(self) -> None:
-        for block in self.blocks:
+        for block in filter(None, (*self.blocks, self._ring)):
             block.close()
-        if "staging" in vars(self):
-            self.staging.block.close()
-
-
-class Staging:
-    """A ring of bytes that the host can reach. It waits for the device only as it wraps around."""
-
-    def __init__(self, block: Block, queue: Queue) -> None:
-        self.block, self._queue, self._used = block, queue, 0
-
-    def take(self, size: int) -> tuple[int, Array]:
-        if self._used + size > self.block.size:
-            self._queue.finish()
-            self._used = 0
-        start, self._used = self._used, self._used + size + -size % ALIGNMENT
-        assert self.block.mapped is not None
-        return start, self.block.mapped[start : start + size]
 
 
 class Span(Memory):
@@ -182,12 +176,11 @@ class Span(Memory):
                 self._queue.finish()
             self.block.mapped[self.start + offset :][: source.size] = source
             return
-        staging = self._allocator.staging
-        for done in range(0, source.size, staging.block.size):
-            part = source[done : done + staging.block.size]
-            start, staged = staging.take(part.size)
+        for done in range(0, source.size, STAGING_BYTES):
+            part = source[done : done + STAGING_BYTES]
+            ring, start, staged = self._allocator.stage(part.size)
             staged[:] = part
-            self._transfer(staging.block, start, self.block, self.start + offset + done, part.size)
+            self._transfer(ring, start, self.block, self.start + offset + done, part.size)
 
     def read(self, offset: int, target: Array) -> None:
         self._queue.require_open()
@@ -195,11 +188,10 @@ class Span(Memory):
             self._queue.finish()
             target[:] = self.block.mapped[self.start + offset :][: target.size]
             return
-        staging = self._allocator.staging
-        for done in range(0, target.size, staging.block.size):
-            part = target[done : done + staging.block.size]
-            start, staged = staging.take(part.size)
-            self._transfer(self.block, self.start + offset + done, staging.block, start, part.size)
+        for done in range(0, target.size, STAGING_BYTES):
+            part = target[done : done + STAGING_BYTES]
+            ring, start, staged = self._allocator.stage(part.size)
+            self._transfer(self.block, self.start + offset + done, ring, start, part.size)
             self._queue.finish()
             part[:] = staged
 
