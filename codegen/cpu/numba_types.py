@@ -27,7 +27,7 @@ class Lanes(types.Type):  # type: ignore[misc]
 
     @property
     def is_native_float(self) -> bool:
-        """True for f32 and f64. Narrower floats are only moved about, as integers."""
+        """Returns whether it is f32 or f64. Narrower floats are only moved about, as integers."""
         return self.element.is_float and self.element.bits >= 32
 
     @property

@@ -1,6 +1,6 @@
 """This schedule runs a scatter of whole rows in parallel, although their targets may collide.
 
-Updates of one target must be applied in order, and the CPU has no atomics for floats. So each task
+Updates of one target must be applied in order, so the updates cannot be divided freely. Each task
 owns the targets that hash to it (owner computes). Every task scans all the indices, which is cheap
 beside moving the rows, and knowing its next updates lets it prefetch them:
 

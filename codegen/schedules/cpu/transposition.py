@@ -1,6 +1,6 @@
 """This schedule runs a map that reads along one loop and writes along another, as a transpose does.
 
-Whichever loop were vectorised, one side would need a gather or a scatter. So both loops are tiled,
+With either loop vectorised, one side would need a gather or a scatter. So both loops are tiled,
 and each square of lanes x lanes elements is loaded along its own direction and transposed in
 registers:
 

@@ -110,7 +110,7 @@ class Gemm:
 
     @cached_property
     def is_transposed(self) -> bool:
-        """True if `right` is quicker to read along the depth and transpose, than along a row."""
+        """Returns whether `right` is best loaded along the depth, and then transposed."""
         by_depth = self._cycles([self.right], self.depth[-1], _TRANSPOSE_CYCLES)
         return not self.has_lines and by_depth < self._cycles([self.right], self.columns[-1])
 
