@@ -138,10 +138,11 @@ class _Axis:
         longer = 1 << (2 * length - 2).bit_length()
         chirp = _roots(sign * np.arange(length, dtype=np.int64) ** 2, 2 * length)
         taps = np.concatenate([chirp, np.zeros(longer - 2 * length + 1), chirp[:0:-1]]).conj()
-        turn, response = self._table(chirp), self._table(np.fft.fft(taps) / longer)
+        chirp_at, response = self._table(chirp), self._table(np.fft.fft(taps) / longer)
 
         def padded(before: Indices, j: Index, after: Indices) -> Scalar:
-            return select(j < length, x(before, j, after).to(complex_type(self.part)) * turn(j), 0)
+            z = x(before, j, after).to(complex_type(self.part))
+            return select(j < length, z * chirp_at(j), 0)
 
         spectrum = self.transform(padded, longer, longer, is_inverse=False)
 
@@ -149,7 +150,7 @@ class _Axis:
             return spectrum(before, k, after) * response(k)
 
         convolved = self.transform(filtered, longer, kept, is_inverse=True)
-        return lambda before, k, after: convolved(before, k, after) * turn(k)
+        return lambda before, k, after: convolved(before, k, after) * chirp_at(k)
 
     def _table(self, array: Array) -> Element:
         parts = self.b.constant(np.array([array.real, array.imag]), self.part)

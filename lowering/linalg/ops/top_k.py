@@ -67,7 +67,7 @@ def _selected(b: Builder, keys: Value, k: Index) -> Value:
 
         return b.fold(outer, [length], [greatest], step)[0]
 
-    def take_next(turn: Index, carried: Carried) -> Carried:
+    def take_next(n: Index, carried: Carried) -> Carried:
         last_key, last_place, order = carried
 
         def is_left(i: Indices, key: Scalar, place: Scalar) -> Scalar:
@@ -79,7 +79,7 @@ def _selected(b: Builder, keys: Value, k: Index) -> Value:
 
         best = least(lambda i, key, place: select(is_left(i, key, place), key, no_key), no_key)
         place = least(place_of_best, no_place)
-        return best, place, inserted(b, order, place, lambda i: [*i, turn])
+        return best, place, inserted(b, order, place, lambda i: [*i, n])
 
     first_key, no_key = (constant(limit, element_of(keys)) for limit in element_of(keys).limits)
     no_place, before = constant(I32.limits[1], I32), constant(-1, I32)
