@@ -86,10 +86,12 @@ class Scalar(metaclass=_Interned):
     __mul__, __rmul__ = _operator("mul"), _operator("mul", True)
     __truediv__, __rtruediv__ = _operator("div"), _operator("div", True)
     __floordiv__, __mod__ = _operator("div"), _operator("rem")  # These truncate, as in C.
+    __rfloordiv__, __rmod__ = __rtruediv__, _operator("rem", True)
     __and__, __or__, __xor__ = _operator("and"), _operator("or"), _operator("xor")
+    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
     __lt__, __le__, eq = _operator("lt"), _operator("le"), _operator("eq")
     __gt__, __ge__, ne = _operator("gt"), _operator("ge"), _operator("ne")
-    __lshift__ = _operator("shift_left")
+    __lshift__, __rlshift__ = _operator("shift_left"), _operator("shift_left", True)
 
     def __rshift__(self, count: Operand) -> Scalar:
         signed = self.type.kind == "i"

@@ -150,7 +150,9 @@ def test_every_optimisation_has_a_switch_and_a_row_in_the_manual():
     sources = "".join(path.read_text() for path in (ROOT / "codegen/schedules").rglob("*.py"))
     assert set(re.findall(r'\b(?:uses\(\s*|switch=)"([\w-]+)"', sources)) == set(SCHEDULE_SWITCHES)
     manual = (ROOT / "docs/tuning.md").read_text()
-    assert [x for x in (*OPTIMISING_PASSES, *SCHEDULE_SWITCHES) if f"`{x}`" not in manual] == []
+    assert [x for x in SCHEDULE_SWITCHES if f"`{x}`" not in manual] == []
+    passes = (ROOT / "spec/pipeline.md").read_text()
+    assert [x for x in OPTIMISING_PASSES if f"`{x}` | optimises" not in passes] == []
 
 
 def test_an_unknown_switch_gets_the_list():

@@ -1,5 +1,6 @@
 import gc
 import itertools
+import operator
 import weakref
 
 import numpy as np
@@ -58,3 +59,11 @@ def test_simplified_indices_keep_their_values_and_stay_in_their_bounds(seed):
         assert (evaluate([node], grid)[0] == expected).all()
         assert low <= expected.min() and expected.max() <= high
         pool.append((node, expected))
+
+
+@pytest.mark.parametrize(
+    "name", ["add", "sub", "mul", "floordiv", "mod", "and_", "or_", "xor", "lshift", "lt"]
+)
+def test_a_number_may_stand_on_the_left_of_an_operator(name):
+    combine = getattr(operator, name)
+    assert combine(45, constant(6)).known == combine(45, 6)
