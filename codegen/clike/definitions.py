@@ -41,8 +41,8 @@ _ON_INTEGERS = {
     "sub": "({type}){opaque}(({wide})x - ({wide})y)",
     "mul": "({type}){opaque}(({wide})x * ({wide})y)",
     "abs": "({type}){opaque}(x < 0 ? -({wide})x : ({wide})x)",
-    "max": "{x_above_y} ? x : y",
-    "min": "{x_below_y} ? x : y",
+    "max": "{beats} ? x : y",
+    "min": "{beats} ? x : y",
     "shift_left": "({unsigned})y < {bits} ? ({type})(({wide})x << y) : 0",
     "shift_right_logical": "({unsigned})y < {bits} ? ({type})(({unsigned})x >> y) : 0",
     "shift_right_arithmetic": "({type})(({signed})x >> (({unsigned})y < {bits} ? y : {bits} - 1))",
@@ -230,15 +230,13 @@ class Definitions:
             "signed": integer_type(held.bits),
             "unsigned": storage_type(held),
         }
-        orders = {"x_above_y": "gt", "x_below_y": "lt"}
-        pair = [Text("x"), Text("y")]
+        # Only what the template uses is spelled, since spelling a type or a function defines it.
+        beats = ""
+        if primitive in _EXTREMES:
+            beats = self.apply(_EXTREMES[primitive][0], [Text("x"), Text("y")], element, None).code
         return template.format(
-            **{
-                word: self.apply(order, pair, element, None)
-                for word, order in orders.items()
-                if word in template
-            },
             **{word: self.type(type) for word, type in types.items() if f"{{{word}}}" in template},
+            beats=beats,
             bits=held.bits,
             opaque=self._opaque() if held.bits < 32 and "{opaque}" in template else "",
             padding=wide.bits - held.bits,

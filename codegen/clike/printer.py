@@ -54,8 +54,7 @@ class _Printer:
         self._texts: dict[Value, Text] = {}
         self._written: set[Value] = set()  # These pointers are stored through.
         # These indices come from sizes and counters alone. They cannot overflow, and C's operators
-        # tell
-        # its compiler so.
+        # tell its compiler so.
         self._counts: set[Value] = set()
         self._lines: list[str] = []
         self._depth = 0

@@ -52,10 +52,8 @@ def instruction(op: Op) -> Instruction | None:
         case tensor_cores.CommitProducts():
             return Instruction("commit_products", _ordered("wgmma.commit_group.sync.aligned"))
         case tensor_cores.AwaitProducts():
-            (name, pins), wait = (
-                _pinned(op),
-                _ordered(f"wgmma.wait_group.sync.aligned {op.pending}"),
-            )
+            name, pins = _pinned(op)
+            wait = _ordered(f"wgmma.wait_group.sync.aligned {op.pending}")
             return Instruction(f"await_products_{op.pending}{name}", f"{wait}\n    {pins}".strip())
         case tensor_cores.PickBytes():
             picks = "".join(map(str, reversed(op.bytes)))

@@ -79,9 +79,8 @@ class AttentionTiling(MmaTiling):
         if not self.uses_warp_groups:
             return 0
         sums = self.queries * (self.keys + self.layouts[3].extents[0]) // self.threads
-        by_memory = self.gpu.shared_bytes // (
-            self.shared_bytes + _FLAG_BYTES + RESERVED_SHARED_BYTES
-        )
+        taken = self.shared_bytes + _FLAG_BYTES + RESERVED_SHARED_BYTES
+        by_memory = self.gpu.shared_bytes // taken
         return max(min(by_memory, REGISTERS // ((sums + _OTHER_REGISTERS) * self.threads)), 1)
 
     @property
@@ -97,12 +96,9 @@ class AttentionTiling(MmaTiling):
         return has_room and held <= most * self.threads
 
     def with_each_size(self) -> list["AttentionTiling"]:
-        heights, widths = (powers_of_two(n, _LONGEST_SIMT_SIDE) for n in (1, _SIMT_UNIT))
-        if self.intrinsic:
-            heights = powers_of_two(
-                WARP_GROUP_ROWS if self.uses_warp_groups else SQUARE, _LONGEST_SIDE
-            )
-            widths = powers_of_two(SQUARE, _LONGEST_SIDE)
+        least, most = (SQUARE, _LONGEST_SIDE) if self.intrinsic else (1, _LONGEST_SIMT_SIDE)
+        heights = powers_of_two(WARP_GROUP_ROWS if self.uses_warp_groups else least, most)
+        widths = powers_of_two(max(least, _SIMT_UNIT), most)
         sized = (replace(self, queries=x, keys=y) for x in heights for y in widths)
         return [tiling for tiling in sized if tiling.fits]
 
@@ -119,7 +115,7 @@ def choose_tiling(
     queries: int,
     keys: int,
 ) -> AttentionTiling:
-    """With `may_round`, the weights may be rounded to the values' type, as tensor cores need."""
+    """Chooses for these estimated sizes. Tensor cores need `may_round`, to narrow the weights."""
     gpu, pick, (query, key, value), kinds = dispatch.gpu, dispatch.choices.pick, operands, []
     for intrinsic, taken in intrinsics_for(gpu, (query, key)):
         element = taken[0].value.type

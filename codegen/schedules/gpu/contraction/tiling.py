@@ -60,7 +60,7 @@ def _in_type(element: str, x: Scalar) -> Scalar | None:
 
 @dataclass(frozen=True)
 class MmaTiling(ABC):
-    """What the tilings of contractions and of attention share: an intrinsic, or None for SIMT."""
+    """The base of a contraction's and of attention's tilings. An intrinsic of None is SIMT."""
 
     gpu: Gpu
     intrinsic: MmaIntrinsic | None

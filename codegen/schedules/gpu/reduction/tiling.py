@@ -111,7 +111,7 @@ class _Tiler:
         self.most_results = floor_power_of_two(min(slots, _MOST_TOTALS, self.most_points))
 
     def by_rows(self) -> ReductionTiling:
-        """One load of a matrix serves several steps, and a group's members are neighbours."""
+        """Tiles a row reduction: a load serves several steps, and members are neighbours."""
         dispatch, rows = self.dispatch, contiguous_last(self.matrix_loops, self.body.stored)
         lengths = _dividing(self.thin_loops, min(_MOST_REUSE, self.most_results))
         reuse = math.prod(lengths.values())
@@ -146,7 +146,7 @@ class _Tiler:
         return self._unrolled(tiles, steps, size, most, is_interleaved=False)
 
     def by_columns(self) -> ReductionTiling:
-        """One load of a matrix serves several results, and neighbours are in different groups."""
+        """Tiles a column reduction: a load serves several results, and groups are interleaved."""
         dispatch, columns = self.dispatch, contiguous_last(self.matrix_loops, self.matrices)
         loops = contiguous_last(self.body.ordered, self.terms)
         row_bytes, depth = estimated_points(columns) * self.element_bytes, estimated_points(loops)

@@ -7,6 +7,8 @@ Updates that may hit the same target must normally run in order. If they combine
       y[index[k]] += update[k]     ->      atomic_add(y[index[k]], update[k])
 """
 
+from typing import Any
+
 from refc.codegen.schedules.body import elements_in
 from refc.codegen.schedules.gpu.access.coalescing import contiguous_last
 from refc.codegen.schedules.gpu.dispatch import GpuDispatch
@@ -56,7 +58,7 @@ def emit(dispatch: GpuDispatch, updates: list[Update]) -> None:
         for (place, _), (primitive, term) in zip(body.stores, updates, strict=True):
             address, guard, value = point.evaluate([*place.args, term])
             with b.when(guard):
-                operands = {"offset": b.emit(address), "value": b.emit(value)}
+                operands: dict[str, Any] = {"offset": b.emit(address), "value": b.emit(value)}
                 b.insert(
                     workgroup.Atomic.build(pointer=place.pointer, primitive=primitive, **operands)
                 )

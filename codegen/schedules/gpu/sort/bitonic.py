@@ -62,7 +62,7 @@ def by_keys(x: Entry, y: Entry) -> Scalar:
 
 
 class Place(NamedTuple):
-    """Where an entry is. Padding repeats the last row or position, so loads need no branch."""
+    """An entry's place. Padding repeats the last row or position, so loads need no branch."""
 
     row: Index
     position: Index

@@ -19,7 +19,7 @@ from refc.runtime.gpu.cuda_emulator.sampling import counted, counting
 from refc.runtime.gpu.cuda_launches import FlatMemory, grids_of, pointer_to
 from refc.runtime.gpu.device import Address, Copy, Device, Kernel, Launch, Memory, Unavailable
 
-_ALIGNMENT = 256  # cuMemAlloc aligns so.
+_ALIGNMENT = 256  # It is the alignment of what cuMemAlloc returns.
 
 
 def devices() -> Sequence[Device]:

@@ -55,10 +55,8 @@ class _Printer:
             if op == Op.Constant:
                 type, id, *words = operands
                 bits = sum(word << 32 * n for n, word in enumerate(words))
-                literal, is_float = (
-                    f"{bits:#x}{'ul'[: len(words)]}",
-                    module.scalars[type].kind == "f",
-                )
+                literal = f"{bits:#x}{'ul' if len(words) == 2 else 'u'}"
+                is_float = module.scalars[type].kind == "f"
                 self._texts[id] = f"as_{self._types[type]}({literal})" if is_float else literal
 
     def _text(self, id: int) -> str:
@@ -86,7 +84,7 @@ class _Printer:
                 yield f"v{operands[1]} = {self._expression(op, operands[0], operands[2:])};"
 
     def _expression(self, op: int, type: int, operands: Sequence[int]) -> str:
-        xs = ["(int)" * (op in _SIGNED) + self._text(id) for id in operands]
+        xs = [f"(int){x}" if op in _SIGNED else x for x in map(self._text, operands)]
         if op == Op.ExtInst:
             return f"{OpenCl(operands[1]).name}({', '.join(xs[2:])})"
         if op == Op.FunctionCall:
