@@ -249,11 +249,11 @@ class _Attention:
         """Runs over the keys that this round needs. Returns whether the workgroup has results."""
         assert self.mask
         dispatch, b, is_first = self.dispatch, self.b, self.dispatch.round.eq(0)
-        dispatch.rounds, flags = constant(2), dispatch.scratch(I32, dispatch.tasks, "doubts")
+        dispatch.rounds, flags = constant(2), dispatch.scratch(I32, dispatch.tasks, "reruns")
         unskipping_task, is_second = self.head * self.tiles, self.exists & ~is_first
         own, of_head = (b.load(flags, x, 1, is_second) for x in (dispatch.task, unskipping_task))
         must_redo = (own & _NEAR_HIDDEN | of_head & _NOT_FINITE).ne(0)
-        is_active = b.named(self.exists & is_first | must_redo, "works")
+        is_active = b.named(self.exists & is_first | must_redo, "is_active")
 
         skips = is_active & is_first & dispatch.task.ne(unskipping_task)
         first, stop = b.variable(steps.to(I32), "first"), b.variable(constant(0, I32), "stop")

@@ -45,13 +45,13 @@ class OnlineSoftmax:
         self._is_in_base_2 = scaled is not None
         self._slack = _SLACK if is_rounded else 0
         self._scores, self._output = _rows_of(scores), _rows_of(output)
-        self.maxima = [b.variable(constant(-math.inf, F32), "peak") for _ in self._scores]
+        self.maxima = [b.variable(constant(-math.inf, F32), "row_max") for _ in self._scores]
         # Each thread totals only its own weights, until the end.
         self._totals = [b.variable(constant(0, F32), "total") for _ in self._scores]
         self._shared = None
         if self._partners and max(self._partners) >= self._dispatch.subgroup:
             count = len(self._scores) * self._dispatch.threads
-            self._shared = self._dispatch.shared(F32, count, "board")
+            self._shared = self._dispatch.shared(F32, count, "row_values")
 
     def update(self) -> None:
         """Turns a tile's logits into weights, and rescales what was summed before if need be."""

@@ -113,7 +113,7 @@ class BitonicSort:
             count = select((self.rounds > 1) | is_followed, rows * length, 0)
             # A dynamic row that is too long makes the call fail as it allocates.
             count = select(length > 2**_MOST_LEVELS, _TOO_MANY_ENTRIES, count)
-            self.scratch = [dispatch.scratch(type, count, "kept") for type in types]
+            self.scratch = [dispatch.scratch(type, count, "sorted") for type in types]
 
         self._first_levels = minimum(sum(has_level, ZERO), bits)
         self._round = None if self.rounds is ONE else _this_round(dispatch, bits, far_steps)
