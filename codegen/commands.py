@@ -27,7 +27,7 @@ from refc.dialects.core.op import Op, Value, ops_of, yielded
 from refc.dialects.core.types import BOOL, INDEX, ElementType, element_of, type_of
 from refc.dialects.iree.parameters import blob_of
 from refc.dialects.scalar.primitives import HOST_PRIMITIVES
-from refc.dialects.stream.donation import Borrow, Reuse
+from refc.dialects.stream.resources import Borrow, Reuse
 from refc.dialects.upstream import arith, func, scf, tensor
 from refc.dialects.upstream.arith import expression_of
 from refc.elements import NAMES

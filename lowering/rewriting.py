@@ -7,9 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from operator import attrgetter
 
+import numpy as np
 from xdsl.dialects.builtin import FileLineColLoc
 from xdsl.ir import Attribute, Block, Operation
 
+from refc.dialects import stablehlo
+from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.op import Op, Value, ops_of, walk
 from refc.dialects.core.types import ElementType
 from refc.dialects.iree import hal
@@ -44,6 +47,12 @@ class Inserter(Emitter):
         with self.scope():
             yield
         self.anchor = outer
+
+
+def insert_constant(inserter: Inserter, number: int, element: ElementType) -> Value:
+    """Inserts a `stablehlo.constant` of rank 0."""
+    value = DenseAttr.of(np.array(number), element)
+    return inserter.insert(stablehlo.Constant.build(value.type, value=value)).result
 
 
 def can_be_pinned(op: Op) -> bool:

@@ -14,7 +14,7 @@ from refc.lowering.pipeline import READ_PHASE, run_passes
 from refc.lowering.read.bytecode.ops import read_module
 from refc.lowering.read.bytecode.tables import MAGIC
 from refc.lowering.read.context import new_context
-from refc.lowering.read.exported import unwrap_exported
+from refc.lowering.read.flatbuffer import unwrap_exported
 from refc.lowering.read.parser.blobs import set_aside
 from refc.lowering.read.parser.legacy import parse_module
 from refc.lowering.read.upgrade_mhlo import FROM_MHLO

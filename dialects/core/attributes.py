@@ -11,14 +11,7 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
 from refc.dialects.core import blobs
-from refc.dialects.core.types import (
-    BOOL,
-    I64,
-    Builtin,
-    ElementType,
-    TensorType,
-    tensor_type,
-)
+from refc.dialects.core.types import BOOL, I64, Builtin, ElementType, TensorType, tensor_type
 from refc.elements import Array, raw
 
 _LONGEST_DECIMAL_LIST = 100  # As in MLIR, a tensor with more elements prints in hexadecimal.
@@ -137,6 +130,10 @@ class DenseAttr(Builtin[tuple[bytes, TensorType]]):
         bits = raw(elements.reshape(-1))
         is_splat = bits.size and bits[0] == bits[-1] and (bits == bits[0]).all()
         return DenseAttr((_bytes_of(bits[:1] if is_splat else bits), type))
+
+    @staticmethod
+    def zeros(type: TensorType) -> DenseAttr:
+        return DenseAttr.packed(np.zeros(min(1, type.count or 0), type.element.dtype), type)
 
     def named(self, resource: str) -> DenseAttr:
         named = DenseAttr(self.data)

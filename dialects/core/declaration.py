@@ -26,8 +26,7 @@ from xdsl.ir import (
 
 from refc.dialects.core.attributes import IntsAttr
 from refc.dialects.core.kinds import Kind
-from refc.dialects.core.nominal import Nominal
-from refc.dialects.core.types import I32, TensorType
+from refc.dialects.core.types import I32, Nominal, TensorType
 from refc.errors import CompileError
 
 T = TypeVar("T")

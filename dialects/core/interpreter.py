@@ -39,7 +39,7 @@ class Interpreter:
         """Checks what dynamic dimensions hid from the verifier, where NumPy would broadcast."""
         if self._checks_shapes and len(set(shapes)) > 1:
             found = " and ".join(map(str, dict.fromkeys(shapes)))
-            raise ExecutionError(f"{op.name} needs equal sizes, but has {found}", op.where)
+            raise op.runtime_error(f"needs equal sizes, but has {found}")
 
     def run(self, block: Block, arguments: Sequence[Any] = ()) -> list[Any]:
         """Runs a block, and returns what its terminator yields."""
@@ -79,7 +79,7 @@ class Interpreter:
         try:
             results = op.evaluate(self)
         except (ValueError, IndexError) as error:  # NumPy raises these if dynamic sizes do not fit.
-            raise ExecutionError(f"{op.name} failed: {error}", op.where) from error
+            raise op.runtime_error(f"failed: {error}") from error
         if op.result_count == 1:
             results = [results]
         for result, value in zip(op.results, results or (), strict=True):
@@ -88,7 +88,7 @@ class Interpreter:
                 assert value.dtype == type.element.dtype, (op.name, value.dtype)
                 if self._checks_shapes and not compatible(value.shape, type.shape):
                     found = describe(value.shape, value.dtype)
-                    raise ExecutionError(f"{op.name} gives {found}, not {type}", op.where)
+                    raise op.runtime_error(f"gives {found}, not {type}")
                 if self._checks_shapes and type.bounds:
                     require_within_bounds(value, type, op.name, op.where)
             self._values[result] = value

@@ -22,9 +22,8 @@ class Kind(Generic[T]):
     description: str
     decode: Callable[[Attribute], T | None]  # It gives None for an attribute of another kind.
     encode: Callable[[T], Attribute]
-    read: Callable[[AttrParser], T] | None = (
-        None  # By default, a value is spelled as its attribute.
-    )
+    # Without these two, a value is spelled as its attribute.
+    read: Callable[[AttrParser], T] | None = None
     spell: Callable[[T], str] | None = None
 
     def value_from(self, parser: AttrParser) -> T:

@@ -17,13 +17,7 @@ from typing import Any, ClassVar, Self, TypeVar
 from xdsl.ir import Attribute, Block, Operation
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import (
-    IsolatedFromAbove,
-    IsTerminator,
-    NoMemoryEffect,
-    Pure,
-    RecursiveMemoryEffect,
-)
+from xdsl.traits import IsolatedFromAbove, IsTerminator, NoMemoryEffect, Pure, RecursiveMemoryEffect
 
 from refc.dialects.core import syntax
 from refc.dialects.core.declaration import (
@@ -37,27 +31,11 @@ from refc.dialects.core.declaration import (
     describe_location,
 )
 from refc.dialects.core.traits import PURE, RECURSIVELY_PURE, TERMINATOR
-from refc.dialects.core.types import ElementType, TensorType, element_of, type_of
-from refc.dialects.core.working_types import working_type
+from refc.dialects.core.types import ElementType, TensorType, element_of, type_of, working_type
 from refc.errors import ExecutionError
 
-__all__ = [
-    "Body",
-    "Op",
-    "OpT",
-    "Operand",
-    "Operands",
-    "Option",
-    "Property",
-    "Terminator",
-    "Value",
-    "captures",
-    "describe_location",
-    "last_op",
-    "ops_of",
-    "walk",
-    "yielded",
-]
+# These names are passed on, so that a dialect can import them together with `Op`.
+__all__ = ["Body", "Operand", "Operands", "Option", "Property", "Value", "describe_location"]
 
 OpT = TypeVar("OpT", bound="Op")
 

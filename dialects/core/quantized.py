@@ -27,18 +27,15 @@ class Quantization:
 
     def __post_init__(self) -> None:
         least, greatest = self.storage.limits
-        _require(
-            least <= self.least < self.greatest <= greatest,
-            "(C3) storage_min is below storage_max, and the storage type holds both",
-        )
+        fits = least <= self.least < self.greatest <= greatest
+        _require(fits, "(C3) storage_min is below storage_max, and the storage type holds both")
         _require(self.expressed.is_float, "the expressed type is a float")
         info = info_of(self.expressed.dtype)
         tiny, huge = float(info.smallest_subnormal), float(info.max)
         is_positive = all(scale >= tiny for scale in self.scales)
         _require(is_positive, f"(C5) the scales are positive in {self.expressed}")
-        _require(
-            max(self.scales, default=0) <= huge, f"(C6) the scales are finite in {self.expressed}"
-        )
+        is_finite = max(self.scales, default=0) <= huge
+        _require(is_finite, f"(C6) the scales are finite in {self.expressed}")
         if self.dimension is None:
             _require(len(self.scales) == 1, "(C10) without a dimension there is one scale")
         else:
@@ -114,7 +111,5 @@ def check_quantized_shape(shape: Shape, element: ElementType) -> None:
     _require(is_stored, "(C7) the zero points lie between storage_min and storage_max")
     if (axis := q.dimension) is not None:
         _require(axis < len(shape), "(C12) the quantization dimension is below the rank")
-        _require(
-            shape[axis] in (None, len(q.scales)),
-            "(C13) there is a scale for each index of the quantization dimension",
-        )
+        fits = shape[axis] in (None, len(q.scales))
+        _require(fits, "(C13) there is a scale for each index of the quantization dimension")

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from xdsl.dialects.builtin import FunctionType
 from xdsl.ir import Attribute, Region, SSAValue
-from xdsl.parser import Parser, UnresolvedOperand
+from xdsl.parser import AttrParser, Parser, UnresolvedOperand
 from xdsl.printer import Printer
 
 from refc.dialects.core.attributes import IntsAttr
@@ -84,6 +84,12 @@ def parse_bindings(
     return [argument for argument, _ in pairs], [operand for _, operand in pairs]
 
 
+def parse_colon_type(parser: AttrParser) -> Attribute:
+    """Parses `: T`."""
+    parser.parse_punctuation(":")
+    return parser.parse_type()
+
+
 def parse_types(parser: Parser) -> list[Attribute]:
     return parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type)
 
@@ -114,21 +120,29 @@ def parse_function_signature(
     return list(parser.resolve_operands(operands, type.inputs.data, position)), list(type.outputs)
 
 
+def parse_attributes_of(op: _OpT, parser: Parser) -> _OpT:
+    """Parses the attribute dictionary that may end an op, and returns the op with it."""
+    op.attributes |= parser.parse_optional_attr_dict()
+    return op
+
+
 def parse_keyword_attributes(parser: Parser) -> dict[str, Attribute]:
     """Parses `attributes {...}` or nothing."""
     found = parser.parse_optional_attr_dict_with_keyword()
     return dict(found.data) if found else {}
 
 
+def parse_argument(parser: Parser) -> Parser.Argument:
+    """Parses `%a: A loc(...)`, and drops the location."""
+    argument = parser.parse_argument()
+    parser.parse_optional_location()
+    return argument
+
+
 def parse_arguments(parser: Parser) -> list[Parser.Argument] | None:
-    """Parses `(%a: A loc(...), ...)` if it comes next, and drops the locations."""
-
-    def argument() -> Parser.Argument:
-        parsed = parser.parse_argument()
-        parser.parse_optional_location()
-        return parsed
-
-    return parser.parse_optional_comma_separated_list(parser.Delimiter.PAREN, argument)
+    """Parses `(%a: A, ...)` if it comes next."""
+    parens = parser.Delimiter.PAREN
+    return parser.parse_optional_comma_separated_list(parens, lambda: parse_argument(parser))
 
 
 def parse_rest(

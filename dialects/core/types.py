@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from abc import ABCMeta
 from collections.abc import Hashable, Iterable
 from functools import cache, cached_property
 from typing import Any, TypeVar
@@ -12,11 +13,17 @@ from xdsl.ir import BuiltinAttribute, Data, SSAValue, TypeAttribute
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
-from refc.dialects.core.nominal import Nominal
 from refc.elements import DTYPES, bits_of, kind_of
 
 Shape = tuple[int | None, ...]  # None is a dynamic dimension.
 Content = TypeVar("Content", bound=Hashable)
+
+
+class Nominal(ABCMeta):
+    """This metaclass makes `isinstance` cheap, by ignoring registered subclasses."""
+
+    __instancecheck__ = type.__instancecheck__
+    __subclasscheck__ = type.__subclasscheck__
 
 
 class Builtin(Data[Content], BuiltinAttribute, metaclass=Nominal):
@@ -199,3 +206,15 @@ def compatible(*shapes: Iterable[int | None]) -> bool:
     if len(set(map(len, listed))) > 1:
         return False
     return all(len(set(sizes) - {None}) <= 1 for sizes in zip(*listed, strict=True))
+
+
+def working_type(element: ElementType) -> ElementType:
+    """Widens narrow floats to f32, so that they are rounded once, and sub-byte integers to i8."""
+    if element.is_integer and element.bits < 8:
+        return integer_type(8)
+    return sum_type(element)
+
+
+def sum_type(element: ElementType) -> ElementType:
+    """Returns the type that holds a running total of such elements."""
+    return F32 if element.is_float and element.bits < 32 else element

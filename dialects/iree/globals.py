@@ -61,7 +61,7 @@ class Global(Op):
         if isinstance(value, DenseAttr):
             return value
         type = tensor_type((size or 0 for size in self.tensor.shape), self.tensor.element)
-        return DenseAttr.packed(np.zeros(min(1, type.count or 0), type.element.dtype), type)
+        return DenseAttr.zeros(type)
 
     @property
     def parameter(self) -> WeightAttr | None:
@@ -126,8 +126,7 @@ class Reference(Op):
     def parse(cls, parser: Parser) -> Self:
         parser.parse_optional_keyword("immutable")  # The keyword is only a hint.
         attributes = {"global": parser.parse_attribute()} | parser.parse_optional_attr_dict()
-        parser.parse_punctuation(":")
-        type = parser.parse_type()
+        type = syntax.parse_colon_type(parser)
         return syntax.assemble(cls, [], [type], attributes | parser.parse_optional_attr_dict())
 
     def print(self, printer: Printer) -> None:
@@ -245,8 +244,7 @@ class ProgramGlobal(Global):
         if parser.parse_optional_punctuation("("):
             attributes["value"] = parser.parse_attribute()
             parser.parse_punctuation(")")
-        parser.parse_punctuation(":")
-        attributes["type"] = parser.parse_type()
+        attributes["type"] = syntax.parse_colon_type(parser)
         return syntax.assemble(cls, [], [], attributes | parser.parse_optional_attr_dict())
 
 
@@ -271,8 +269,7 @@ class ProgramStore(Store):
         symbol = parser.parse_attribute()
         parser.parse_punctuation("=")
         op = syntax.parse_rest(cls, parser, syntax.parse_operands(parser), {"global": symbol})
-        op.attributes |= parser.parse_optional_attr_dict()
-        return op
+        return syntax.parse_attributes_of(op, parser)
 
 
 def globals_of(module: ModuleOp) -> list[Global]:

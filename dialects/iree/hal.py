@@ -10,6 +10,7 @@ from xdsl.printer import Printer
 
 from refc.dialects.core.attributes import Bare
 from refc.dialects.core.kinds import Kind, read_ints
+from refc.dialects.core.op import OpT
 
 PIN = "stream.affinity"  # This attribute of an op names its device.
 DEFAULT = "stream.affinity.default"  # An input's module may name its default device.
@@ -75,11 +76,13 @@ def device_of(op: Operation) -> str | None:
     return _decode(op.attributes.get(PIN))
 
 
-def pin(op: Operation, device: str | None) -> None:
+def pin(op: OpT, device: str | None) -> OpT:
+    """Sets the op's device, or clears it if `device` is None. Returns the op."""
     if device is None:
         op.attributes.pop(PIN, None)
     else:
         op.attributes[PIN] = _encode(device)
+    return op
 
 
 def device_names(module: ModuleOp) -> list[str]:

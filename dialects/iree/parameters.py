@@ -93,12 +93,10 @@ class WeightAttr(Builtin[Weight]):
                 parser.parse_punctuation(":")
                 scope, key = key, parser.parse_str_literal()
             config = parser.parse_attribute() if parser.parse_optional_punctuation(",") else None
-        parser.parse_punctuation(":")
-        type = parser.parse_type()
+        type = syntax.parse_colon_type(parser)
         if not (isinstance(type, TensorType) and type.is_static):
-            parser.raise_error(
-                f"the parameter {key!r} needs a static tensor type, not {type}", start
-            )
+            cause = f"the parameter {key!r} needs a static tensor type, not {type}"
+            parser.raise_error(cause, start)
         if not (isinstance(config, DictionaryAttr) and config.data):
             return Weight(Parameter(scope, key, type), Layout(), type)
         if not (read := _read_layout(config.data, type)):

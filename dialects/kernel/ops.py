@@ -87,9 +87,8 @@ class For(Statement):
     body = Body()
 
     def check(self) -> None:
-        self.require(
-            (*self.operand_types, *self.body.arg_types) == (INDEX,) * 4, "it counts indices"
-        )
+        fits = (*self.operand_types, *self.body.arg_types) == (INDEX,) * 4
+        self.require(fits, "it counts indices")
 
 
 class Condition(Terminator):
@@ -127,9 +126,8 @@ class Variable(Op):
     initial = Operand(SCALARS)
 
     def check(self) -> None:
-        self.require(
-            self.result.type == VariableType(self.initial.type), "it holds its initial type"
-        )
+        fits = self.result.type == VariableType(self.initial.type)
+        self.require(fits, "it holds its initial type")
 
 
 class Get(Op):
@@ -174,9 +172,8 @@ class _Access(Op):
     def check_access(self, value: Value) -> None:
         lanes, masks = lanes_of(value), [mask.type for mask in self.group("mask")]
         self.require(self.pointer.type == PointerType(element_of(value)), "the element types match")
-        self.require(
-            self.offset.type in (INDEX, lanes_type(lanes, INDEX)), "the offset is an index"
-        )
+        fits = self.offset.type in (INDEX, lanes_type(lanes, INDEX))
+        self.require(fits, "the offset is an index")
         self.require(masks in ([], [lanes_type(lanes, BOOL)]), "the mask has an i1 for each lane")
 
 

@@ -13,13 +13,8 @@ from refc.dialects.core.types import BOOL, ELEMENTS, F32, I32, ElementType
 from refc.dialects.kernel.ops import PointerType, Statement, VariableType
 
 WORD = ELEMENTS["ui32"]
-SUM_TYPES = {
-    "f16": F32,
-    "bf16": F32,
-    "tf32": F32,
-    "i8": I32,
-    "ui8": I32,
-}  # The keys are factor types.
+# The keys are factor types.
+SUM_TYPES = {"f16": F32, "bf16": F32, "tf32": F32, "i8": I32, "ui8": I32}
 WARP_GROUP = 128  # So many consecutive threads run a `kernel.group_mma` together.
 LINE_BYTES = 128  # A warp group reads shared memory in lines of this length.
 SWIZZLE_BYTES = 8 * LINE_BYTES  # The swizzle repeats after this, so blocks are aligned to it.

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from refc.dialects.core.working_types import sum_type
+from refc.dialects.core.types import sum_type
 from refc.dialects.linalg.nest import Nest, accumulators
 from refc.dialects.scalar.expression import Accumulator, Apply, Scalar, nodes
 

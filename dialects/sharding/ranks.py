@@ -30,10 +30,8 @@ class OnBlocks(Grouped):
         pairs = zip(shape_of(block), self.parts, strict=False)
         joined = [size and size * parts for size, parts in pairs]
         fits = len(self.parts) == len(shape_of(block)) and compatible(joined, shape_of(whole))
-        self.require(
-            fits and same_element(whole, block),
-            f"{'x'.join(map(str, self.parts))} blocks of {block.type} make {whole.type}",
-        )
+        constraint = f"{'x'.join(map(str, self.parts))} blocks of {block.type} make {whole.type}"
+        self.require(fits and same_element(whole, block), constraint)
 
     def check(self) -> None:
         self.require(len(self.inputs) == len(self.results) == 1, "it takes and gives one tensor")
@@ -69,7 +67,6 @@ class Join(OnBlocks):
     def evaluate(self, env: Interpreter) -> Any:
         blocks = list(self.exchange(env)[0][0])
         for d, count in reversed(list(enumerate(self.parts))):
-            blocks = [
-                np.concatenate(blocks[n : n + count], d) for n in range(0, len(blocks), count)
-            ]
+            starts = range(0, len(blocks), count)
+            blocks = [np.concatenate(blocks[n : n + count], d) for n in starts]
         return blocks

@@ -13,18 +13,10 @@ from xdsl.utils.mlir_lexer import MLIRTokenKind as Token
 
 from refc.dialects import stablehlo
 from refc.dialects.core import syntax
+from refc.dialects.core.declaration import Body, Operand, Operands, Property
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import read_list
-from refc.dialects.core.op import (
-    Body,
-    Op,
-    Operand,
-    Operands,
-    Property,
-    Terminator,
-    define_op,
-    yielded,
-)
+from refc.dialects.core.op import Op, Terminator, define_op, yielded
 from refc.dialects.core.traits import RECURSIVE_EFFECTS
 from refc.dialects.sharding.shardings import ManualAxesAttr, MeshAttr, Sharding, ShardingsAttr
 from refc.dialects.stablehlo.attributes import kind_of
@@ -111,8 +103,7 @@ class _ShardyAnnotation(Annotation):
         _skip_until(parser, Token.PERCENT_IDENT)
         operand = parser.parse_unresolved_operand()
         _skip_until(parser, Token.COLON)
-        parser.parse_punctuation(":")
-        type = parser.parse_type()
+        type = syntax.parse_colon_type(parser)
         value = parser.resolve_operand(operand, type)
         return syntax.assemble(cls, [value], [type] if cls.gives_result else [], {})
 
@@ -167,7 +158,7 @@ class Computation(Op):
         operands = syntax.parse_operands_in_parens(parser)
         attributes = cls.parse_shardings(parser)
         arguments = parser.parse_comma_separated_list(
-            parser.Delimiter.PAREN, partial(_argument, parser)
+            parser.Delimiter.PAREN, partial(syntax.parse_argument, parser)
         )
         region = parser.parse_region(arguments)
         attributes |= parser.parse_optional_attr_dict()
@@ -180,12 +171,6 @@ class Computation(Op):
     def parse_shardings(cls, parser: Parser) -> dict[str, Attribute]:
         _skip_until(parser, Token.L_PAREN)
         return {}
-
-
-def _argument(parser: Parser) -> Parser.Argument:
-    argument = parser.parse_argument()
-    parser.parse_optional_location()
-    return argument
 
 
 class ManualComputation(Computation):
@@ -208,11 +193,10 @@ class ManualComputation(Computation):
         for key in ("in_shardings", "out_shardings", "manual_axes"):
             parser.parse_keyword(key)
             parser.parse_punctuation("=")
-            attributes[key] = (
-                ManualAxesAttr(ManualAxesAttr.parse_parameter(parser))
-                if key == "manual_axes"
-                else ShardingsAttr(read_list(parser, Sharding.read))
-            )
+            if key == "manual_axes":
+                attributes[key] = ManualAxesAttr(ManualAxesAttr.parse_parameter(parser))
+            else:
+                attributes[key] = ShardingsAttr(read_list(parser, Sharding.read))
         return attributes
 
 

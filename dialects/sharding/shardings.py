@@ -12,18 +12,10 @@ from xdsl.printer import Printer
 
 from refc.dialects.core.kinds import STRING, read_int, read_ints, read_list
 from refc.dialects.core.op import Op
-from refc.dialects.stablehlo.meshes import (
-    MAX_DEVICES,
-    AxisRef,
-    Mesh,
-    MeshAxis,
-    groups_along,
-    mesh_named,
-    read_sub_axis,
-)
+from refc.dialects.stablehlo import meshes
 from refc.elements import Array
 
-Axes = tuple[AxisRef, ...]
+Axes = tuple[meshes.AxisRef, ...]
 
 
 class TileAssignment(NamedTuple):
@@ -31,25 +23,25 @@ class TileAssignment(NamedTuple):
     groups: Array  # Each row lists the devices that hold the blocks, in row-major order.
 
 
-class MeshAttr(Data[Mesh]):
+class MeshAttr(Data[meshes.Mesh]):
     """A mesh is written as `<["x"=2, "y"=2], device_ids=[3, 2, 1, 0]>`."""
 
     name = "sdy.mesh"
 
     @classmethod
-    def parse_parameter(cls, parser: AttrParser) -> Mesh:
-        def axis(parser: AttrParser) -> MeshAxis:
+    def parse_parameter(cls, parser: AttrParser) -> meshes.Mesh:
+        def axis(parser: AttrParser) -> meshes.MeshAxis:
             name = parser.parse_str_literal()
             parser.parse_punctuation("=")
-            return MeshAxis(name, read_int(parser))
+            return meshes.MeshAxis(name, read_int(parser))
 
         with parser.in_angle_brackets():
             axes = read_list(parser, axis)
             if not parser.parse_optional_punctuation(","):
-                return Mesh(axes)
+                return meshes.Mesh(axes)
             parser.parse_keyword("device_ids")
             parser.parse_punctuation("=")
-            return Mesh(axes, read_ints(parser))
+            return meshes.Mesh(axes, read_ints(parser))
 
     def print_parameter(self, printer: Printer) -> None:
         axes = ", ".join(f"{STRING.text_of(axis.name)}={axis.size}" for axis in self.data.axes)
@@ -67,12 +59,10 @@ class Sharding(NamedTuple):
     @staticmethod
     def read(parser: AttrParser) -> "Sharding":
         with parser.in_angle_brackets():
-            is_inline = parser.parse_optional_keyword("mesh")
-            mesh = (
-                MeshAttr(MeshAttr.parse_parameter(parser))
-                if is_inline
-                else parser.parse_attribute()
-            )
+            if parser.parse_optional_keyword("mesh"):
+                mesh: Attribute = MeshAttr(MeshAttr.parse_parameter(parser))
+            else:
+                mesh = parser.parse_attribute()
             parser.parse_punctuation(",")
             dimensions, further = read_list(parser, _read_axes), {}
             while parser.parse_optional_punctuation(","):
@@ -87,8 +77,12 @@ class Sharding(NamedTuple):
         unreduced = f", unreduced={_spell_axes(self.unreduced)}" if self.unreduced else ""
         return f"<{str(self.mesh).removeprefix('#sdy.')}, [{dimensions}]{unreduced}>"
 
-    def mesh_for(self, user: Op) -> Mesh:
-        return self.mesh.data if isinstance(self.mesh, MeshAttr) else mesh_named(self.mesh, user)
+    def mesh_for(self, user: Op) -> meshes.Mesh:
+        return (
+            self.mesh.data
+            if isinstance(self.mesh, MeshAttr)
+            else meshes.mesh_named(self.mesh, user)
+        )
 
     def layout(self, manual: Collection[str], user: Op) -> TileAssignment:
         """Returns the tiles along the `manual` axes. Along the others, each device keeps all."""
@@ -97,26 +91,23 @@ class Sharding(NamedTuple):
         if any(ref.name in manual and sizes.get(ref.name) != 1 for ref in self.unreduced):
             raise user.error("with an unreduced manual axis is not supported")
         cuts = [[ref for ref in axes if ref.name in manual] for axes in self.dimensions]
-        groups = groups_along(mesh, [ref for axes in cuts for ref in axes], user)
-        parts = (
-            math.prod(
-                ref.sub_axis_info[1] if ref.sub_axis_info else sizes[ref.name] for ref in axes
-            )
-            for axes in cuts
-        )
-        return TileAssignment(tuple(parts), groups)
+        groups = meshes.groups_along(mesh, [ref for axes in cuts for ref in axes], user)
+
+        def size_of(ref: meshes.AxisRef) -> int:
+            return ref.sub_axis_info[1] if ref.sub_axis_info else sizes[ref.name]
+
+        return TileAssignment(tuple(math.prod(map(size_of, axes)) for axes in cuts), groups)
 
 
 def _read_axes(parser: AttrParser) -> Axes:
     """Parses `{"x", "y":(1)2, ?}p1`."""
 
-    def axis() -> AxisRef | None:
+    def axis() -> meshes.AxisRef | None:
         if parser.parse_optional_punctuation("?"):
             return None
         name = parser.parse_str_literal()
-        return AxisRef(
-            name, read_sub_axis(parser) if parser.parse_optional_punctuation(":") else ()
-        )
+        part = meshes.read_sub_axis(parser) if parser.parse_optional_punctuation(":") else ()
+        return meshes.AxisRef(name, part)
 
     axes = parser.parse_comma_separated_list(parser.Delimiter.BRACES, axis)
     parser.parse_optional_identifier()  # This skips the priority.
@@ -124,7 +115,7 @@ def _read_axes(parser: AttrParser) -> Axes:
 
 
 def _spell_axes(axes: Axes) -> str:
-    def spell(ref: AxisRef) -> str:
+    def spell(ref: meshes.AxisRef) -> str:
         part = ":({}){}".format(*ref.sub_axis_info) if ref.sub_axis_info else ""
         return STRING.text_of(ref.name) + part
 
@@ -152,7 +143,7 @@ class ManualAxesAttr(Data[tuple[str, ...]], OpaqueSyntaxAttribute):
         return tuple(names)
 
     def print_parameter(self, printer: Printer) -> None:
-        printer.print_string(_spell_axes(tuple(map(AxisRef, self.data))))
+        printer.print_string(_spell_axes(tuple(map(meshes.AxisRef, self.data))))
 
 
 _NUMBERS = r"\d{1,9}(?:,\d{1,9})*"
@@ -178,7 +169,7 @@ def xla_tile_assignment(user: Op) -> TileAssignment | None:
         )
         count = math.prod(iota) if iota else len(listed)
         is_order = len(iota) <= 32 and sorted(order) in ([], [*range(len(iota))])
-        if is_order and 0 < count == math.prod(tiles) <= MAX_DEVICES:
+        if is_order and 0 < count == math.prod(tiles) <= meshes.MAX_DEVICES:
             devices = np.array(listed or range(count))
             if order:
                 devices = devices.reshape(iota).transpose(order)

@@ -12,8 +12,7 @@ from refc.dialects.core.grid import Grid
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLAG, INT
 from refc.dialects.core.op import Body, Op, Property, Value, last_op
-from refc.dialects.core.types import ELEMENTS, I32, compatible, element_of, tensor_type
-from refc.dialects.core.working_types import sum_type
+from refc.dialects.core.types import ELEMENTS, I32, compatible, element_of, sum_type, tensor_type
 from refc.dialects.scalar.primitives import converted
 from refc.dialects.stablehlo.combiners import Combiner
 from refc.dialects.stablehlo.common import Return, is_promotable, same_shape, same_type

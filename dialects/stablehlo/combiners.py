@@ -15,8 +15,7 @@ from refc.dialects.core.allowance import BYTES_PER_STEP, spend
 from refc.dialects.core.constraints import rank_of
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.op import Op, Value, ops_of, yielded
-from refc.dialects.core.types import ElementType, element_of
-from refc.dialects.core.working_types import sum_type
+from refc.dialects.core.types import ElementType, element_of, sum_type
 from refc.dialects.scalar.evaluation import evaluate
 from refc.dialects.scalar.expression import Read, Scalar, captured, constant, read
 from refc.dialects.scalar.primitives import converted

@@ -16,8 +16,7 @@ from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import list_kind, read_ints
 from refc.dialects.core.op import Op, Operand, Option, Property
 from refc.dialects.core.quantized import quantization_of
-from refc.dialects.core.types import ElementType, compatible, element_of
-from refc.dialects.core.working_types import working_type
+from refc.dialects.core.types import ElementType, compatible, element_of, working_type
 from refc.dialects.scalar.evaluation import evaluate
 from refc.dialects.scalar.expression import Scalar, captured
 from refc.dialects.scalar.primitives import converted

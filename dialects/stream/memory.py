@@ -17,7 +17,6 @@ from xdsl.printer import Printer
 from refc.dialects.core.attributes import Bare
 from refc.dialects.core.op import Op
 from refc.elements import Array
-from refc.errors import ExecutionError
 
 POISON = 0xFF  # Bytes of this value are a NaN in every float type.
 
@@ -94,8 +93,8 @@ class Resource:
     def ready(self, op: Op, awaited: Iterable[Timepoint] = ()) -> Array:
         """Returns the bytes, if `op` may touch them once it has waited for `awaited`."""
         if self.storage.is_freed:
-            raise ExecutionError(f"{op.name} uses a resource that is freed", op.where)
+            raise op.runtime_error("uses a resource that is freed")
         pending = self.storage.pending
         if pending and not pending.is_reached and all(pending not in t.history() for t in awaited):
-            raise ExecutionError(f"{op.name} uses a resource before its timepoint", op.where)
+            raise op.runtime_error("uses a resource before its timepoint")
         return self.bytes

@@ -10,20 +10,10 @@ from typing import Any, cast
 from xdsl.dialects.builtin import FunctionType
 
 from refc.dialects.core.config import CONFIG
+from refc.dialects.core.declaration import Body, Operand, Operands, Property
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import STRING, attribute_kind
-from refc.dialects.core.op import (
-    Body,
-    Op,
-    Operand,
-    Operands,
-    Property,
-    Terminator,
-    Value,
-    captures,
-    ops_of,
-    yielded,
-)
+from refc.dialects.core.op import Op, Terminator, Value, captures, ops_of, yielded
 from refc.dialects.core.traits import ALLOCATES, UNKNOWN_EFFECTS, WRITES_MEMORY
 from refc.dialects.core.types import ElementType, TensorType
 from refc.dialects.flow import Executable, with_sizes
@@ -31,7 +21,6 @@ from refc.dialects.iree.hal import STAGING, device_of
 from refc.dialects.stream.memory import TIMEPOINT, Resource, ResourceType, Timepoint, TimepointType
 from refc.dialects.upstream.func import Caller
 from refc.elements import Array
-from refc.errors import ExecutionError
 from refc.host import calls
 
 
@@ -56,7 +45,7 @@ class Work(Op):
         resources = (x for x in env.all(self.operands) if isinstance(x, Resource))
         devices = {resource.storage.device for resource in resources} - {None}
         if len(devices - {STAGING}) > 1 or (STAGING in devices and not self.is_transfer):
-            raise ExecutionError(f"{self.name} uses the bytes of two devices", self.where)
+            raise self.runtime_error("uses the bytes of two devices")
         outs = env.all(self.written)
         if self.is_async:
             outs = [out.copy() for out in outs]
@@ -79,9 +68,8 @@ class _Dispatch(Work, Caller):
         function, outs = self.function, len(self.outs)
         self.require(isinstance(function, Executable), "it names an executable")
         missing = len(function.inputs) - len(self.scalars + self.ins)
-        self.require(
-            missing in (0, outs) and len(function.outputs) == outs, "operands match the executable"
-        )
+        fits = missing in (0, outs) and len(function.outputs) == outs
+        self.require(fits, "operands match the executable")
 
     def write(self, env: Interpreter, outs: list[Array]) -> None:
         function = self.function
@@ -216,9 +204,8 @@ class _Execute(Op):
     body = Body()
 
     def check(self) -> None:
-        self.require(
-            all(isinstance(op, Work | Yield) for op in self.body.ops), "it holds only work"
-        )
+        fits = all(isinstance(op, Work | Yield) for op in self.body.ops)
+        self.require(fits, "it holds only work")
         types = (*(value.type for value in yielded(self.body)), TIMEPOINT)
         self.require(self.result_types == types, "it gives what it yields, then a timepoint")
 
@@ -228,8 +215,7 @@ class _Execute(Op):
             if isinstance(value.type, ResourceType):
                 env[value].ready(self, awaited)
                 if (device := env[value].storage.device) not in (None, STAGING, device_of(self)):
-                    cause = f"{self.name} uses the bytes of another device, @{device}"
-                    raise ExecutionError(cause, self.where)
+                    raise self.runtime_error(f"uses the bytes of another device, @{device}")
         in_place = [op for op in ops_of(self.body) if isinstance(op, Work) and not op.is_async]
         results, done = env.run(self.body), Timepoint(awaited)
         for resource in results + env.all(out for op in in_place for out in op.written):

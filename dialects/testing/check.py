@@ -15,7 +15,7 @@ from refc.dialects.core.attributes import NumberAttr
 from refc.dialects.core.config import Config
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import DENSE, FLAG, FLOAT, INT, STRING
-from refc.dialects.core.op import Op, Operand, Property
+from refc.dialects.core.op import Op, Operand, Property, define_op
 from refc.dialects.core.traits import UNKNOWN_EFFECTS
 from refc.dialects.core.types import ELEMENTS, F64, ElementType, TensorType, element_of
 from refc.host import calls
@@ -126,26 +126,8 @@ class _AlmostEqual(_OfFloats):
 
     @property
     def config(self) -> Config:
-        return {
-            "atol": self.atol if "atol" in self.properties else self.tolerance,
-            "rtol": self.rtol,
-        }
-
-
-class ExpectEq(_Equal, AgainstOperand):
-    name = "check.expect_eq"
-
-
-class ExpectEqConst(_Equal, AgainstConstant):
-    name = "check.expect_eq_const"
-
-
-class ExpectAlmostEq(_AlmostEqual, AgainstOperand):
-    name = "check.expect_almost_eq"
-
-
-class ExpectAlmostEqConst(_AlmostEqual, AgainstConstant):
-    name = "check.expect_almost_eq_const"
+        atol = self.atol if "atol" in self.properties else self.tolerance
+        return {"atol": atol, "rtol": self.rtol}
 
 
 class ExpectClose(_OfFloats, AgainstOperand):
@@ -186,14 +168,10 @@ class _Truth(Check):
         return {"truth": self.truth}
 
 
-class ExpectTrue(_Truth):
-    name = "check.expect_true"
-
-
-class ExpectAllTrue(_Truth):
-    name = "check.expect_all_true"
-
-
-class ExpectFalse(_Truth):
-    name = "check.expect_false"
-    truth = False
+define_op("check.expect_eq", _Equal, AgainstOperand)
+define_op("check.expect_eq_const", _Equal, AgainstConstant)
+define_op("check.expect_almost_eq", _AlmostEqual, AgainstOperand)
+define_op("check.expect_almost_eq_const", _AlmostEqual, AgainstConstant)
+define_op("check.expect_true", _Truth)
+define_op("check.expect_all_true", _Truth)
+define_op("check.expect_false", _Truth, truth=False)

@@ -80,9 +80,8 @@ class RunParallel(Op):
         self.require(takes, "the operands are the programs' arguments")
         gives = self.result_types == tuple(type for f in functions for type in f.outputs)
         self.require(gives, "the results are the programs' results")
-        is_nested = any(
-            isinstance(op, RunParallel) for op in reachable_ops(functions + self.feeders)
-        )
+        reached = reachable_ops(functions + self.feeders)
+        is_nested = any(isinstance(op, RunParallel) for op in reached)
         self.require(not is_nested, "no program starts a grid")
         for feeder in self.feeders:
             feeds = not feeder.inputs and all(isinstance(t, TensorType) for t in feeder.outputs)

@@ -156,9 +156,8 @@ class _OnParts(Arithmetic):
         parser.parse_punctuation(":")
         position, type = parser.pos, parser.parse_type()
         if isinstance(type, ElementType) and type.is_complex:
-            source, result = (
-                (type.part, type) if cls.name == "complex.create" else (type, type.part)
-            )
+            creates = cls.name == "complex.create"
+            source, result = (type.part, type) if creates else (type, type.part)
             type = FunctionType.from_lists([source] * len(operands), [result])
         if not isinstance(type, FunctionType):
             parser.raise_error(f"{cls.name} needs a complex type", position)
@@ -170,8 +169,7 @@ class _Cast(Arithmetic):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         operands, attributes = parse_flagged_operands(parser), parser.parse_optional_attr_dict()
-        parser.parse_punctuation(":")
-        values = parser.resolve_operands(operands, [parser.parse_type()], parser.pos)
+        values = parser.resolve_operands(operands, [syntax.parse_colon_type(parser)], parser.pos)
         parser.parse_keyword("to")
         return syntax.assemble(cls, values, [parser.parse_type()], attributes)
 
@@ -217,12 +215,10 @@ class _Compare(Arithmetic):
         parser.parse_punctuation(",")
         operands, predicates = parse_flagged_operands(parser), ALL_PREDICATES[cls.name]
         attributes = parser.parse_optional_attr_dict()
-        parser.parse_punctuation(":")
-        values = parser.resolve_operands(operands, [parser.parse_type()] * 2, position)
+        values = parser.resolve_operands(operands, [syntax.parse_colon_type(parser)] * 2, position)
         if not isinstance(values[0].type, _VALUES) or predicate not in predicates:
-            parser.raise_error(
-                f"{cls.name} {predicate} on {values[0].type} is not supported", position
-            )
+            cause = f"{cls.name} {predicate} on {values[0].type} is not supported"
+            parser.raise_error(cause, position)
         attributes["predicate"] = INT.encode(predicates.index(predicate))
         return syntax.assemble(cls, values, [shaped_like(values[0], BOOL)], attributes)
 

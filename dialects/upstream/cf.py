@@ -133,8 +133,7 @@ class Switch(Jump):
             return number, *_parse_destination(parser)
 
         operand = parser.parse_unresolved_operand()
-        parser.parse_punctuation(":")
-        flag = parser.resolve_operand(operand, parser.parse_type())
+        flag = parser.resolve_operand(operand, syntax.parse_colon_type(parser))
         parser.parse_punctuation(",")
         if not (cases := parser.parse_comma_separated_list(parser.Delimiter.SQUARE, case)):
             parser.raise_error("cf.switch needs a default")

@@ -10,21 +10,10 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 
 from refc.dialects.core import syntax
+from refc.dialects.core.declaration import Body, Operands, Property
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INTS, STRING, SYMBOL, attribute_kind, list_kind
-from refc.dialects.core.op import (
-    Body,
-    Op,
-    Operands,
-    OpT,
-    Property,
-    Terminator,
-    Value,
-    last_op,
-    ops_of,
-    walk,
-    yielded,
-)
+from refc.dialects.core.op import Op, OpT, Terminator, Value, last_op, ops_of, walk, yielded
 from refc.dialects.core.traits import ISOLATED_SYMBOL, ISOLATED_UNNAMED, UNKNOWN_EFFECTS
 from refc.errors import CompileError
 
@@ -85,9 +74,8 @@ class Function(Op):
     def check(self) -> None:
         self.require(self.body.arg_types == self.inputs, "its arguments have the declared types")
         returning, declared = last_op(self.body), syntax.spell_types(self.outputs)
-        returning.require(
-            returning.operand_types == self.outputs, f"it gives the declared types, ({declared})"
-        )
+        fits = returning.operand_types == self.outputs
+        returning.require(fits, f"it gives the declared types, ({declared})")
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
@@ -147,8 +135,7 @@ class Initializer(Func):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        extra = parser.parse_optional_attr_dict_with_keyword()
-        attributes = dict(extra.data) if extra else {}
+        attributes = syntax.parse_keyword_attributes(parser)
         return syntax.assemble(cls, [], [], attributes, [parser.parse_region()])
 
     def print(self, printer: Printer) -> None:

@@ -167,12 +167,9 @@ def _split_or_join(
     if layout is None or layout.groups.shape[1] == 1:
         op.require(value.type == type, f"what is not split keeps its type, {value.type}")
         return value
-    op.require(
-        isinstance(value.type, TensorType) and isinstance(type, TensorType), "it cuts tensors"
-    )
+    are_tensors = isinstance(value.type, TensorType) and isinstance(type, TensorType)
+    op.require(are_tensors, "it cuts tensors")
     groups = DenseAttr.of(layout.groups, I64)
-    new = Inserter(op).insert(
-        cls.build(type, inputs=[value], parts=layout.parts, replica_groups=groups)
-    )
-    new.check()
+    new = cls.build(type, inputs=[value], parts=layout.parts, replica_groups=groups)
+    Inserter(op).insert(new).check()
     return new.result

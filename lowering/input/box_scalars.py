@@ -14,7 +14,7 @@ from xdsl.rewriter import Rewriter
 
 from refc.dialects.core.op import last_op, walk
 from refc.dialects.core.types import ElementType
-from refc.dialects.upstream.func import Call, Func, entry_points
+from refc.dialects.upstream.func import Call, entry_points
 from refc.lowering.boxing import Boxer, box_arguments, boxed_type
 
 
@@ -25,7 +25,10 @@ def box_scalars(module: ModuleOp) -> None:
             for op in walk(module):
                 if isinstance(op, Call) and op.function is function:
                     _box_call(op)
-            _box_signature(function)
+            box_arguments(function.body)
+            end = last_op(function.body)
+            end.operands = list(map(Boxer(end).box, end.operands))
+            function.update_signature()
 
 
 def _box_call(call: Call) -> None:
@@ -33,10 +36,3 @@ def _box_call(call: Call) -> None:
     arguments = list(map(boxer.box, call.arguments))
     new = Call.build(*map(boxed_type, call.result_types), arguments=arguments, callee=call.callee)
     Rewriter.replace_op(call, [], boxer.insert_boxed_form(new))
-
-
-def _box_signature(function: Func) -> None:
-    box_arguments(function.body)
-    end = last_op(function.body)
-    end.operands = list(map(Boxer(end).box, end.operands))
-    function.update_signature()

@@ -165,8 +165,7 @@ def _fold(function: Func, module: ModuleOp, evaluator: Evaluator) -> None:
     for root in roots:
         if root not in late and root not in failed:
             value = DenseAttr.of(evaluator[root], element_of(root))
-            new[root] = stablehlo.Constant.build(root.type, value=value)
-            hal.pin(new[root], places.get(root))
+            new[root] = hal.pin(stablehlo.Constant.build(root.type, value=value), places.get(root))
     for root, op in new.items():
         assert isinstance(root.owner, Op)
         root.replace_all_uses_with(Inserter(root.owner).insert(op).result)

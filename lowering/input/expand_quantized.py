@@ -27,13 +27,8 @@ from refc.dialects.core.quantized import (
 )
 from refc.dialects.core.types import I32, ElementType, TensorType, element_of, tensor_type, type_of
 from refc.dialects.iree.parameters import WeightAttr
+from refc.dialects.stablehlo import quantization
 from refc.dialects.stablehlo.conversion import BitcastConvert, Convert
-from refc.dialects.stablehlo.quantization import (
-    Dequantize,
-    Quantize,
-    UniformDequantize,
-    UniformQuantize,
-)
 from refc.lowering.input.utils.retyping import retype, retyped
 from refc.lowering.rewriting import Inserter, rebuild, replace
 
@@ -74,19 +69,19 @@ def _dequantized(b: Inserter, value: Value, element: ElementType | None = None) 
     if not isinstance(element, QuantizedType):
         return value
     type = _with_element(type_of(value), expressed(element))
-    return b.insert(Dequantize.build(type, operand=value, quantized=element)).result
+    return b.insert(quantization.Dequantize.build(type, operand=value, quantized=element)).result
 
 
 def _quantized(b: Inserter, value: Value, type: TensorType) -> Value:
     if not isinstance(type.element, QuantizedType):
         return value
-    return b.insert(Quantize.build(type, operand=value, quantized=type.element)).result
+    return b.insert(quantization.Quantize.build(type, operand=value, quantized=type.element)).result
 
 
 def _expand(op: Op, b: Inserter) -> None:
     name = op.name.removeprefix("stablehlo.")
     is_elementwise = isinstance(op, stablehlo.Elementwise) and not isinstance(op, BitcastConvert)
-    if isinstance(op, UniformQuantize | UniformDequantize):
+    if isinstance(op, quantization.UniformQuantize | quantization.UniformDequantize):
         replace(op, [_quantized(b, _dequantized(b, op.operand), op.type)])
     elif sums := _type_of_sums(op):
         replace(op, [_quantized(b, _dequantized(b, _integer_sums(op, b), sums), op.type)])
@@ -135,9 +130,8 @@ def _type_of_sums(op: Op) -> QuantizedType | None:
     if not (is_exact and is_normal and rhs.dimension in (None, *kept)):
         return None
     axis = None if rhs.dimension is None else kept[rhs.dimension]
-    return quantized_type(
-        Quantization(I32, *I32.limits, lhs.expressed, axis, scales, (0,) * len(scales))
-    )
+    zeros = (0,) * len(scales)
+    return quantized_type(Quantization(I32, *I32.limits, lhs.expressed, axis, scales, zeros))
 
 
 def _largest_offset(q: Quantization) -> int:

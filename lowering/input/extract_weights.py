@@ -6,6 +6,7 @@ flag asks. A parameter is named after its global or its `dense_resource`, if it 
     %w = constant dense_resource<fc>   ->   %w = flow.tensor.constant #flow.parameter.named<"fc">
 """
 
+from functools import cache
 from itertools import count
 
 from xdsl.dialects.builtin import ModuleOp
@@ -38,7 +39,16 @@ def extract_weights(
     The elements are added to `into` by key, which is the name of a global or a resource if they
     have one. Without `least_bytes`, floats that have such a name are weights however few they are.
     """
-    weights = _Weights(module, scope, {} if into is None else into)
+    arrays, taken = {} if into is None else into, {"", *named_keys(module)}
+
+    # Equal weights with different names stay apart, as a checkpoint may differ.
+    @cache
+    def as_parameter(value: DenseAttr, name: str) -> WeightAttr:
+        keys = (f"{name or 'constant'}_{number}" for number in count())
+        key = next(x for x in keys if x not in taken) if name in taken else name
+        taken.add(key)
+        arrays[key] = value.array
+        return WeightAttr.of(Parameter(scope, key, value.type))
 
     def is_weight(value: DenseAttr, name: str) -> bool:
         element = value.type.element
@@ -54,12 +64,11 @@ def extract_weights(
         if isinstance(value, DenseAttr) and value.type == variable.held:
             is_blank = value.is_splat and variable.is_mutable  # A cache of zeros is one.
             if is_weight(value, variable.sym_name) and not is_blank:
-                set_initial_value(variable, weights.add(value, variable.sym_name))
+                set_initial_value(variable, as_parameter(value, variable.sym_name))
     for op in (op for function in functions(module) for op in host_ops(function.body)):
         if (value := _elements_of(op)) and is_weight(value, value.resource):
-            constant = parameters.Constant.build(op.type, value=weights.add(value, value.resource))
-            hal.pin(constant, hal.device_of(op))
-            replace(op, Inserter(op).insert(constant).results)
+            constant = parameters.Constant.build(op.type, value=as_parameter(value, value.resource))
+            replace(op, Inserter(op).insert(hal.pin(constant, hal.device_of(op))).results)
 
 
 def named_keys(module: ModuleOp) -> set[str]:
@@ -74,21 +83,3 @@ def _elements_of(op: Op) -> DenseAttr | None:
     is_plain = isinstance(op, kinds) and not isinstance(op, UnfoldableConstant)
     value = op.properties.get("value")
     return value if is_plain and isinstance(value, DenseAttr) else None
-
-
-class _Weights:
-    """Names the weights. Equal ones with different names stay apart, as a checkpoint may differ."""
-
-    def __init__(self, module: ModuleOp, scope: str, arrays: dict[str, Array]) -> None:
-        self.arrays = arrays
-        self._scope, self._added = scope, dict[tuple[str, DenseAttr], WeightAttr]()
-        self._taken = {"", *named_keys(module)}
-
-    def add(self, value: DenseAttr, name: str) -> WeightAttr:
-        if (name, value) not in self._added:
-            keys = (f"{name or 'constant'}_{number}" for number in count())
-            key = next(x for x in keys if x not in self._taken) if name in self._taken else name
-            self._taken.add(key)
-            self.arrays[key] = value.array
-            self._added[name, value] = WeightAttr.of(Parameter(self._scope, key, value.type))
-        return self._added[name, value]

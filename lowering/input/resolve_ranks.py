@@ -9,12 +9,10 @@ receives and feeds become host calls too, and an asynchronous op is finished whe
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp
 from xdsl.ir import Attribute, Block
 
 from refc.dialects import stablehlo
-from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.config import Config
 from refc.dialects.core.grid import Grid
 from refc.dialects.core.kinds import INT, STRING
@@ -30,7 +28,7 @@ from refc.dialects.upstream.func import Call, Function, entry_points
 from refc.host import collectives, feeds
 from refc.host.collectives import Groups
 from refc.lowering.analysis.ranks import depends_on_rank, record_grid
-from refc.lowering.rewriting import Inserter, move_body, replace
+from refc.lowering.rewriting import Inserter, insert_constant, move_body, replace
 from refc.lowering.traversal import values_defined_by
 
 
@@ -56,10 +54,8 @@ def _adopt_grid(module: ModuleOp, starts: Sequence[RunParallel]) -> None:
     for op in starts:
         if (op.grid, op.channels) != (first.grid, first.channels):
             raise op.error("with another grid than the module's first is only for reference")
-        readers = [
-            f for f in op.functions if any(isinstance(x, Infeed) for x in reachable_ops([f]))
-        ]
-        if op.infeed and len(readers) > 1:
+        reads = (any(isinstance(x, Infeed) for x in reachable_ops([f])) for f in op.functions)
+        if op.infeed and sum(reads) > 1:
             raise op.error("whose processes share an infeed is only for reference")
     per_rank = []
     for function in entry_points(module):
@@ -80,8 +76,7 @@ def _replacement(op: Op, grid: Grid, channels: Mapping[int, Groups]) -> Sequence
         case ProcessId() if any(ids := op.ids(grid)):
             return _host_call(op, collectives.OF_RANK, {"values": ids}, [], [op.type])
         case ProcessId():
-            zero = DenseAttr.of(np.zeros(()), op.element_type)
-            return Inserter(op).insert(stablehlo.Constant.build(op.type, value=zero)).results
+            return [insert_constant(Inserter(op), 0, op.element_type)]
         case Transfer():
             payload = _host_call(op, *op.host_call(grid, channels), op.inputs, op.payload_types)
             return [*payload, op.token]

@@ -11,12 +11,10 @@ around it. The interpreter and every target then draw the same numbers.
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
 
 from refc.dialects import stablehlo
-from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.discovery import all_ops
 from refc.dialects.core.op import Op, Value, last_op, ops_of, walk
 from refc.dialects.core.types import I64, tensor_type
@@ -25,7 +23,7 @@ from refc.dialects.stablehlo.random import Rng, SeededRng
 from refc.dialects.upstream.func import functions
 from refc.host.rng import RNG_COUNTER
 from refc.lowering.input.inline import inline
-from refc.lowering.rewriting import Inserter, rebuild, replace
+from refc.lowering.rewriting import Inserter, insert_constant, rebuild, replace
 
 
 def seed_random(module: ModuleOp, repeats: bool = False) -> None:
@@ -56,10 +54,8 @@ def _counts_of_calls(module: ModuleOp, draws: Sequence[Op]) -> dict[Op, list[Val
     for op in ops_of(module.body.block):
         is_taken = getattr(op, "sym_name", None) == RNG_COUNTER
         op.require(not is_taken, f"the name @{RNG_COUNTER} is left to refc")
-    variable = Global.build(
-        sym_name=RNG_COUNTER, sym_visibility="private", held=type, is_mutable=True
-    )
-    Inserter(ops_of(module.body.block)[0]).insert(variable)
+    count = Global.build(sym_name=RNG_COUNTER, sym_visibility="private", held=type, is_mutable=True)
+    Inserter(ops_of(module.body.block)[0]).insert(count)
     counts, wanted = dict[Op, list[Value]](), set(draws)
     for function in functions(module):
         if own := wanted.intersection(walk(function)):
@@ -77,16 +73,11 @@ def _loops_around(op: Operation) -> Iterator[tuple[stablehlo.While, Block]]:
 
 def _add_counter(loop: stablehlo.While) -> None:
     """Makes the loop carry the number of its iteration, last."""
-    zero, end = _scalar(Inserter(loop), 0), last_op(loop.body)
+    zero, end = insert_constant(Inserter(loop), 0, I64), last_op(loop.body)
     for block in loop.blocks:
         block.insert_arg(zero.type, len(block.args))
-    one = _scalar(Inserter(end), 1)
+    one = insert_constant(Inserter(end), 1, I64)
     following = all_ops()["stablehlo.add"].build(one.type, lhs=loop.body.args[-1], rhs=one)
     end.operands = [*end.operands, Inserter(end).insert(following).result]
     new = rebuild(loop, [*loop.inits, zero], [*loop.result_types, zero.type])
     replace(loop, new.results[:-1])
-
-
-def _scalar(inserter: Inserter, number: int) -> Value:
-    value = DenseAttr.of(np.array(number), I64)
-    return inserter.insert(stablehlo.Constant.build(value.type, value=value)).result

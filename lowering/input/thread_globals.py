@@ -17,7 +17,6 @@ from xdsl.ir import Block
 
 from refc.dialects import stablehlo
 from refc.dialects.core.op import Op, Value, last_op, ops_of, walk, yielded
-from refc.dialects.core.types import ElementType
 from refc.dialects.iree.globals import (
     GIVES,
     IS_INITIALIZER,
@@ -28,8 +27,8 @@ from refc.dialects.iree.globals import (
     list_globals,
 )
 from refc.dialects.stablehlo.common import Return
-from refc.dialects.upstream import tensor
 from refc.dialects.upstream.func import Func, functions, initializers
+from refc.lowering.boxing import Boxer
 from refc.lowering.input.utils.globals import has_state, resolve_globals, unused_names
 from refc.lowering.rewriting import Inserter, copy_body, erase, rebuild, replace
 
@@ -77,17 +76,9 @@ def _as_arguments(block: Block, variables: Sequence[Global]) -> Current:
 def _thread_block(block: Block, current: Current, results: Sequence[Global]) -> None:
     for op in ops_of(block):
         if isinstance(op, Load):
-            value = current[op.variable]
-            if isinstance(op.result.type, ElementType):
-                element = tensor.Extract.build(op.result.type, tensor=value)
-                value = Inserter(op).insert(element).result
-            replace(op, [value])
+            replace(op, [Boxer(op).unbox(current[op.variable], op.result.type)])
         elif isinstance(op, Store):
-            value = op.value
-            if isinstance(value.type, ElementType):
-                packed = tensor.FromElements.build(op.variable.tensor, elements=[value])
-                value = Inserter(op).insert(packed).result
-            current[op.variable] = value
+            current[op.variable] = Boxer(op).box(op.value)
             erase(op)
         elif op.regions:
             _thread_regions(op, current)
@@ -125,11 +116,7 @@ def _rotate(loop: stablehlo.While) -> None:
     body.insert_arg(first.type, len(body.args))
     cond = Block(arg_types=body.arg_types)
     cond.add_op(Return.build(values=cond.args[-1:]))
-    rotated = stablehlo.While.build(
-        *loop.result_types,
-        first.type,
-        inits=[*loop.inits, first],
-        cond=cond,
-        body=loop.regions[1].detach_block(0),
-    )
+    types, inits = [*loop.result_types, first.type], [*loop.inits, first]
+    loop.regions[1].detach_block(body)
+    rotated = stablehlo.While.build(*types, inits=inits, cond=cond, body=body)
     replace(loop, Inserter(loop).insert(rotated).results[:-1])

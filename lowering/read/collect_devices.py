@@ -67,9 +67,8 @@ def _take_declarations(module: ModuleOp) -> list[str]:
 def _listed(module: ModuleOp) -> list[str]:
     """Returns the devices that printed IR already lists."""
     listed = module.attributes.get(hal.DEVICES, ArrayAttr([]))
-    return [
-        _checked(module, x, []) for x in (listed if isinstance(listed, ArrayAttr) else [listed])
-    ]
+    items = listed if isinstance(listed, ArrayAttr) else [listed]
+    return [_checked(module, item, []) for item in items]
 
 
 def _pin_by_metadata(op: Operation) -> None:
@@ -132,7 +131,6 @@ def _checked(op: Operation, affinity: Attribute, declared: Sequence[str]) -> str
         raise _error(op, f"{op.name} has the affinity {found}; use {hal.DEVICE.description}")
     if name not in declared and (declared or isinstance(affinity, hal.Declared)):
         known = ", ".join(f"@{device}" for device in declared) or "none"
-        raise _error(
-            op, f"{op.name} names the unknown device @{name}; the program declares {known}"
-        )
+        cause = f"names the unknown device @{name}; the program declares {known}"
+        raise _error(op, f"{op.name} {cause}")
     return name

@@ -70,10 +70,8 @@ class ReadContext(Context):
         self.has_mhlo |= dialect == "mhlo"
         if known := self._loaded_ops.get(_RENAMED_OPS.get(name, name)):
             return known
-        found = (
-            self._loaded_ops.get(f"{other}.{mnemonic}")
-            for other in _SUCCESSOR_DIALECTS.get(dialect, ())
-        )
+        successors = _SUCCESSOR_DIALECTS.get(dialect, ())
+        found = (self._loaded_ops.get(f"{other}.{mnemonic}") for other in successors)
         return next(filter(None, found), None) or UnregisteredOp.with_name(name)
 
     def get_optional_attr(self, name: str) -> type[Attribute] | None:

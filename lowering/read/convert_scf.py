@@ -25,7 +25,7 @@ from refc.dialects.upstream import cf, scf
 from refc.dialects.upstream.mixed_lists import DYNAMIC
 from refc.dialects.upstream.scf.forall import Forall
 from refc.dialects.upstream.tensor.slices import InsertSlice
-from refc.lowering.boxing import Boxer, box_arguments, boxed_type
+from refc.lowering.boxing import Boxer, box_arguments
 from refc.lowering.read.patterns import Patterns, apply_patterns
 from refc.lowering.rewriting import Inserter, copy_body, move_body
 
@@ -36,6 +36,11 @@ def convert_scf(module: ModuleOp) -> None:
     apply_patterns(module, PATTERNS)
 
 
+def build_if(boxer: Boxer, condition: Value, then: Block, otherwise: Block) -> stablehlo.If:
+    types, selector = last_op(then).operand_types, boxer.box(condition)
+    return stablehlo.If.build(*types, selector=selector, true_branch=then, false_branch=otherwise)
+
+
 def build_case(
     boxer: Boxer, selector: Value, cases: Sequence[int], blocks: Sequence[Block]
 ) -> stablehlo.Case:
@@ -44,11 +49,8 @@ def build_case(
     for n, case in enumerate(cases):
         position = select(value.eq(constant(case).to(value.type)), n, position)
     default, *others = blocks
-    return stablehlo.Case.build(
-        *last_op(default).operand_types,
-        selector=boxer.box(boxer.emit(position)),
-        more=[*others, default],
-    )
+    types, chosen = last_op(default).operand_types, boxer.box(boxer.emit(position))
+    return stablehlo.Case.build(*types, selector=chosen, more=[*others, default])
 
 
 def _take_branches(op: Op) -> list[Block]:
@@ -60,14 +62,8 @@ def _take_branches(op: Op) -> list[Block]:
 
 
 def _if(op: scf.If) -> Sequence[Value]:
-    boxer, (then, otherwise) = Boxer(op), _take_branches(op)
-    new = stablehlo.If.build(
-        *map(boxed_type, op.result_types),
-        selector=boxer.box(op.condition),
-        true_branch=then,
-        false_branch=otherwise,
-    )
-    return boxer.insert_boxed_form(new)
+    boxer = Boxer(op)
+    return boxer.insert_boxed_form(build_if(boxer, op.condition, *_take_branches(op)))
 
 
 def _switch(op: scf.InputSwitch) -> Sequence[Value]:

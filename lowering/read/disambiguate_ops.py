@@ -32,6 +32,7 @@ _ANYWHERE: dict[type[Op], type[Op]] = {
     scf.While: scf.InputWhile,
     scf.IndexSwitch: scf.InputSwitch,
 }
+_WITH_SCALAR_BODY = DestinationStyle | Generate | Pad | linalg.Structured | linalg.Sort
 _IN_A_BODY: dict[type[Op], type[Op]] = {scf.If: Guarded, scf.For: Unrolled}
 
 
@@ -43,12 +44,7 @@ def disambiguate_ops(module: ModuleOp) -> None:
         ancestors = _ancestors(op)
         if any(ancestor.dialect_name() in ("flow", "stream", "kernel") for ancestor in ancestors):
             continue
-        is_in_body = any(
-            isinstance(
-                ancestor, DestinationStyle | Generate | Pad | linalg.Structured | linalg.Sort
-            )
-            for ancestor in ancestors
-        )
+        is_in_body = any(isinstance(ancestor, _WITH_SCALAR_BODY) for ancestor in ancestors)
         if form := _ANYWHERE.get(type(op)) or (is_in_body and _IN_A_BODY.get(type(op))):
             op.properties.pop("iterator_types", None)
             _rename(op, form)

@@ -129,9 +129,6 @@ class _Expansion(Inserter):
     def emit_node(self, node: Scalar) -> Value:
         first = self.anchor.operands[0]
         if isinstance(node, Constant) and isinstance(first.type, TensorType):
-            value = NumberAttr((node.bits, node.type))
-            splat = ConstantLike.build(
-                arith.shaped_like(first, node.type), operand=first, value=value
-            )
-            return self.insert(splat).result
+            type, value = arith.shaped_like(first, node.type), NumberAttr((node.bits, node.type))
+            return self.insert(ConstantLike.build(type, operand=first, value=value)).result
         return super().emit_node(node)

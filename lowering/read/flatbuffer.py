@@ -1,6 +1,11 @@
-"""This module reads FlatBuffers by the numbers of their fields. Damage raises `struct.error`."""
+"""This module reads FlatBuffers by the numbers of their fields. Damage raises `struct.error`.
+
+TFLite models are FlatBuffers, and so are the bytes of `jax.export.Exported.serialize()`.
+"""
 
 import struct
+
+from refc.lowering.read.bytecode.tables import MAGIC
 
 
 class Table:
@@ -33,3 +38,15 @@ class Table:
 
     def tables(self, field: int) -> list["Table"]:
         return [Table(self._data, item) for item in self.items(field)]
+
+
+_MODULE_FIELD = 13  # This is the field `mlir_module_serialized`.
+
+
+def unwrap_exported(data: bytes) -> bytes | None:
+    """Returns the portable artifact if `data` is JAX's `Exported`, which has no magic number."""
+    try:
+        module = Table(data).items(_MODULE_FIELD, size=1)
+    except struct.error:
+        return None
+    return data[module.start : module.stop] if data.startswith(MAGIC, module.start) else None

@@ -10,7 +10,7 @@ casts and the results of functions get theirs here. The verifier refuses any tha
 
 from collections.abc import Sequence
 
-from xdsl.dialects.builtin import FunctionType, ModuleOp, UnrankedTensorType
+from xdsl.dialects.builtin import ArrayAttr, FunctionType, ModuleOp, UnrankedTensorType
 from xdsl.ir import Attribute
 from xdsl.rewriter import Rewriter
 
@@ -50,7 +50,5 @@ def _rank_outputs(function: Func, returning: Return) -> None:
 
     signature = function.properties.get("function_type")
     if isinstance(signature, FunctionType) and len(signature.outputs) == len(returning.operands):
-        outputs = list(map(ranked, signature.outputs, returning.operand_types))
-        function.properties["function_type"] = FunctionType.from_lists(
-            signature.inputs.data, outputs
-        )
+        outputs = ArrayAttr(map(ranked, signature.outputs, returning.operand_types))
+        function.properties["function_type"] = FunctionType(signature.inputs, outputs)

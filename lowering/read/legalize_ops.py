@@ -25,6 +25,8 @@ from refc.dialects.stablehlo.random import DISTRIBUTION, Rng
 from refc.dialects.tosa.movement import Slice
 from refc.dialects.upstream import builtin, func, tensor
 from refc.dialects.upstream.tensor.shapes import InitTensor, Rank
+from refc.lowering.boxing import Boxer
+from refc.lowering.read.convert_scf import build_if
 from refc.lowering.read.patterns import Patterns, apply_patterns
 from refc.lowering.rewriting import Inserter, move_body
 
@@ -64,15 +66,9 @@ def _tflite_if(op: tflite.If) -> Sequence[Value]:
         call = func.Call.build(*op.result_types, callee=callee, arguments=op.arguments)
         return Block([call, Return.build(values=call.results)])
 
-    inserter = Inserter(op)
-    scalar = stablehlo.Reshape.build(tensor_type((), BOOL), operand=op.condition)
-    new = stablehlo.If.build(
-        *op.result_types,
-        selector=inserter.insert(scalar).result,
-        true_branch=calling(op.then_branch),
-        false_branch=calling(op.else_branch),
-    )
-    return inserter.insert(new).results
+    boxer, branches = Boxer(op), map(calling, (op.then_branch, op.else_branch))
+    scalar = boxer.insert(stablehlo.Reshape.build(tensor_type((), BOOL), operand=op.condition))
+    return boxer.insert(build_if(boxer, scalar.result, *branches)).results
 
 
 PATTERNS: Patterns = {

@@ -12,7 +12,6 @@ next block, and a slot for each value that passes between blocks and for each re
 
 from collections.abc import Mapping, Sequence
 
-import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Block
 
@@ -23,8 +22,8 @@ from refc.dialects.core.types import BOOL, I32, TensorType, tensor_type
 from refc.dialects.stablehlo.elementwise import Compare
 from refc.dialects.upstream import cf, func
 from refc.lowering.boxing import Boxer, boxed_type
-from refc.lowering.read.convert_scf import build_case
-from refc.lowering.rewriting import erase
+from refc.lowering.read.convert_scf import build_case, build_if
+from refc.lowering.rewriting import erase, insert_constant
 
 _RETURNED = -1  # This stands for the next block's number once the function has returned.
 
@@ -52,10 +51,9 @@ def _structure(function: func.Func) -> None:
     types = [value.type for value in inits]
 
     test, in_test = Boxer.in_new_block(function, types)
-    returned = _block_number(in_test, _RETURNED)
-    goes_on = Compare.build(
-        tensor_type((), BOOL), lhs=test.args[0], rhs=returned, comparison_direction="NE"
-    )
+    returned = insert_constant(in_test, _RETURNED, I32)
+    flag = tensor_type((), BOOL)
+    goes_on = Compare.build(flag, lhs=test.args[0], rhs=returned, comparison_direction="NE")
     in_test.finish(in_test.insert(goes_on).results)
 
     step, in_step = Boxer.in_new_block(function, types)
@@ -102,7 +100,7 @@ def _take_branch(
     def go_to(inside: Boxer, target: Block | None, values: Sequence[Value]) -> list[Value]:
         slots = range(len(values)) if target is None else target.args
         boxed = [inside.box(copies.get(value, value)) for value in values]
-        number = _block_number(inside, _RETURNED if target is None else blocks.index(target))
+        number = insert_constant(inside, _RETURNED if target is None else blocks.index(target), I32)
         return [number, *(state | dict(zip(slots, boxed, strict=True))).values()]
 
     if not isinstance(end, cf.ConditionalBranch | cf.Switch):
@@ -115,21 +113,7 @@ def _take_branch(
     selector = copies.get(end.operands[0], end.operands[0])
     if isinstance(end, cf.Switch):
         return boxer.insert(build_case(boxer, selector, end.case_values, arms)).results
-    choice = stablehlo.If.build(
-        *last_op(arms[0]).operand_types,
-        selector=boxer.box(selector),
-        true_branch=arms[0],
-        false_branch=arms[1],
-    )
-    return boxer.insert(choice).results
-
-
-def _constant(boxer: Boxer, value: DenseAttr) -> Value:
-    return boxer.insert(stablehlo.Constant.build(value.type, value=value)).result
-
-
-def _block_number(boxer: Boxer, number: int) -> Value:
-    return _constant(boxer, DenseAttr.of(np.array(number), I32))
+    return boxer.insert(build_if(boxer, selector, *arms)).results
 
 
 def _zeros(boxer: Boxer, type: Attribute, function: func.Func) -> Value:
@@ -137,8 +121,7 @@ def _zeros(boxer: Boxer, type: Attribute, function: func.Func) -> Value:
     type = boxed_type(type)
     if not (isinstance(type, TensorType) and type.is_static):
         raise function.error(f"passes {type} between blocks, which is not supported")
-    zero = np.zeros(min(1, type.count or 0), type.element.dtype)
-    return _constant(boxer, DenseAttr.packed(zero, type))
+    return boxer.insert(stablehlo.Constant.build(type, value=DenseAttr.zeros(type))).result
 
 
 # The verifier refuses branches, so the pass checks for itself what it relies on.

@@ -21,11 +21,8 @@ from refc.lowering.rewriting import Inserter, rebuild, replace
 FROM_MHLO = "refc.from_mhlo"
 
 _ONCE_GAVE_TUPLES = {
-    f"stablehlo.{name}"
-    for name in (
-        *("batch_norm_training", "batch_norm_grad", "rng_bit_generator"),
-        *("reduce", "reduce_window", "sort"),
-    )
+    *("stablehlo.batch_norm_training", "stablehlo.batch_norm_grad", "stablehlo.rng_bit_generator"),
+    *("stablehlo.reduce", "stablehlo.reduce_window", "stablehlo.sort"),
 }
 
 

@@ -14,13 +14,7 @@ from contextlib import contextmanager
 from fractions import Fraction
 
 import numpy as np
-from xdsl.dialects.builtin import (
-    ArrayAttr,
-    ModuleOp,
-    StringAttr,
-    UnrankedTensorType,
-    UnregisteredAttr,
-)
+from xdsl.dialects import builtin
 from xdsl.ir import Attribute
 
 from refc.dialects.core import syntax
@@ -55,7 +49,7 @@ _FORMER_NAMES = {"shape": "new_shape", "input1_zp": "input_zp", "pad_const": "in
 _DYNAMIC = -(2**63)  # Some versions wrote this for a size of -1.
 
 
-def upgrade_tosa(module: ModuleOp) -> None:
+def upgrade_tosa(module: builtin.ModuleOp) -> None:
     """Brings every spelling of TOSA into the form of TOSA 1.0."""
     for op in walk(module):
         _upgrade(op)
@@ -89,7 +83,7 @@ def _as_attributes(op: Op) -> Iterator[dict[str, Attribute]]:
 
 def _upgrade_variable(op: Op, given: dict[str, Attribute]) -> None:
     """The generic syntax gives a name, a shape and an element type where a global has its own."""
-    if isinstance(name := given.pop("name", None), StringAttr):
+    if isinstance(name := given.pop("name", None), builtin.StringAttr):
         is_declaration = isinstance(op, Variable)
         given |= {"sym_name": name} if is_declaration else {"global": SYMBOL.encode(name.data)}
     if "var_shape" in given and isinstance(element := given.get("type"), ElementType):
@@ -100,15 +94,17 @@ def _upgrade_variable(op: Op, given: dict[str, Attribute]) -> None:
 
 def _element_in(type: Attribute) -> ElementType | None:
     element = type.element if isinstance(type, TensorType) else None
-    given = type.element_type if isinstance(type, UnrankedTensorType) else element
+    given = type.element_type if isinstance(type, builtin.UnrankedTensorType) else element
     return stored(given) if isinstance(given, ElementType) else None
 
 
 def _upgrade_attributes(op: Tosa, given: dict[str, Attribute]) -> None:
     for key in _ENUMERATIONS:  # An enumeration may be written as `#tosa.nan_mode<IGNORE>`.
         attribute = given.get(key)
-        if isinstance(attribute, UnregisteredAttr) and (word := _LAST_WORD.search(str(attribute))):
-            given[key] = StringAttr(word[1])
+        if isinstance(attribute, builtin.UnregisteredAttr) and (
+            word := _LAST_WORD.search(str(attribute))
+        ):
+            given[key] = builtin.StringAttr(word[1])
     for key, number in _ZERO_POINT.findall(str(given.pop("quantization_info", ""))):
         given[key] = INT.encode(int(number))
     if isinstance(op, Const) and "values" in given:
@@ -125,7 +121,7 @@ def _upgrade_by_op(op: Tosa, given: dict[str, Attribute], element: ElementType) 
         # Without `scale32` the flag had no effect.
         flags = given.pop("double_round"), given.get("scale32", FLAG.encode(False))
         mode = "DOUBLE_ROUND" if all(map(FLAG.decode, flags)) else "SINGLE_ROUND"
-        given.setdefault("rounding_mode", StringAttr(mode))
+        given.setdefault("rounding_mode", builtin.StringAttr(mode))
     elif isinstance(op, Transpose) and len(op.operands) == 2:
         if (perms := literal(op.operands[1])) is None:
             raise op.error("needs its permutation to be a constant")
@@ -139,20 +135,19 @@ def _upgrade_by_op(op: Tosa, given: dict[str, Attribute], element: ElementType) 
 
 
 def _integers(attribute: Attribute) -> tuple[int, ...] | None:
-    return (list_kind(INT) if isinstance(attribute, ArrayAttr) else INTS).decode(attribute)
+    return (list_kind(INT) if isinstance(attribute, builtin.ArrayAttr) else INTS).decode(attribute)
 
 
 def _upgrade_strides(op: Resize, given: dict[str, Attribute], element: ElementType) -> None:
     """Until late 2022, `resize` had an output size, and strides in floats or in fixed point."""
     keys = "output_size", "stride", "offset", "shift", "stride_fp", "offset_fp"
-    old = {key: given.pop(key, ArrayAttr([])) for key in keys}
+    old = {key: given.pop(key, builtin.ArrayAttr([])) for key in keys}
     type, counts = op.operands[0].type, _integers(old["output_size"]) or ()
     image = [size for size in type.shape[1:3] if size] if isinstance(type, TensorType) else []
     if element.is_float:
         steps, starts = (_fractions(op, old[key]) for key in ("stride_fp", "offset_fp"))
-        units = [
-            math.lcm(x.denominator, y.denominator) for x, y in zip(steps, starts, strict=False)
-        ]
+        pairs = zip(steps, starts, strict=False)
+        units = [math.lcm(step.denominator, start.denominator) for step, start in pairs]
     else:
         shift = INT.decode(old["shift"]) or 0
         op.require(0 < shift <= 11, "'shift' is from 1 to 11")
@@ -176,9 +171,8 @@ def _fractions(op: Op, attribute: Attribute) -> list[Fraction]:
     numbers = list_kind(FLOAT).decode(attribute) or ()
     op.require(all(map(math.isfinite, numbers)), "its strides and offsets are finite")
     ratios = [Fraction(x).limit_denominator(2**11) for x in numbers]
-    are_near = all(
-        abs(x - y) <= 1e-6 * max(1, abs(x)) for x, y in zip(numbers, ratios, strict=True)
-    )
+    pairs = zip(numbers, ratios, strict=True)
+    are_near = all(abs(x - y) <= 1e-6 * max(1, abs(x)) for x, y in pairs)
     op.require(are_near, "its strides and offsets are ratios of sizes of at most 2048")
     return ratios
 

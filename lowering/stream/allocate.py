@@ -28,7 +28,6 @@ from refc.lowering.analysis.live_ranges import LiveRanges
 from refc.lowering.analysis.storage import is_resource
 from refc.lowering.cleanup import remove_dead_code
 from refc.lowering.rewriting import Inserter, erase, replace
-from refc.lowering.stream.utils.building import pinned
 from refc.lowering.stream.utils.packing import Buffer, pack
 from refc.lowering.traversal import host_ops
 
@@ -51,7 +50,7 @@ def _place_allocations(function: Func) -> None:
             continue
         device = hal.device_of(op)
         if op.result.type == EXTERNAL:
-            alloc = pinned(stream.Alloc.build(EXTERNAL, size=op.size), device)
+            alloc = hal.pin(stream.Alloc.build(EXTERNAL, size=op.size), device)
             replace(op, Inserter(op).insert(alloc).results)
         elif not op.result.uses:
             erase(op)
@@ -79,7 +78,7 @@ def _arena(
 
 
 def _allocate_until_block_ends(inserter: Inserter, size: Value, device: str | None) -> Value:
-    alloca = pinned(stream.Alloca.build(TRANSIENT, TIMEPOINT, size=size), device)
+    alloca = hal.pin(stream.Alloca.build(TRANSIENT, TIMEPOINT, size=size), device)
     resource, ready = inserter.insert(alloca).results
     block = inserter.anchor.parent
     assert isinstance(block, Block)

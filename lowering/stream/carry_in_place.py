@@ -11,21 +11,21 @@ body computes straight into that storage. Otherwise it ends with a copy, as it d
                                               yield %z
 """
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block
 
 from refc.dialects.core.op import last_op, ops_of
 from refc.dialects.upstream import scf
-from refc.dialects.upstream.func import functions
 from refc.lowering.analysis.storage import is_resource
+from refc.lowering.cleanup import function_pass
 from refc.lowering.stream.utils.in_place import Update, place_in_homes
 from refc.lowering.traversal import host_ops
 
 
-def carry_in_place(module: ModuleOp) -> None:
+@function_pass
+def carry_in_place(body: Block) -> None:
     """Makes a loop's body leave each new value where the old one was, by a copy if it must."""
-    for function in functions(module):
-        for op in reversed(host_ops(function.body)):
-            if isinstance(op, scf.While) and any(map(is_resource, op.after.args)):
-                body = op.after
-                updates = [Update(last_op(body), x.index, x) for x in body.args if is_resource(x)]
-                place_in_homes(body, updates, not_before=ops_of(body)[0])
+    for op in reversed(host_ops(body)):
+        if isinstance(op, scf.While) and any(map(is_resource, op.after.args)):
+            carried = filter(is_resource, op.after.args)
+            updates = [Update(last_op(op.after), x.index, x) for x in carried]
+            place_in_homes(op.after, updates, not_before=ops_of(op.after)[0])

@@ -21,14 +21,7 @@ from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.op import Op, Value, ops_of, yielded
 from refc.dialects.core.types import TensorType, element_of
 from refc.dialects.iree import hal, parameters
-from refc.dialects.scalar.expression import (
-    Captured,
-    Index,
-    Scalar,
-    nodes,
-    product,
-    substitute,
-)
+from refc.dialects.scalar import expression
 from refc.dialects.scalar.indices import ravel
 from refc.dialects.stream import UNPLACED
 from refc.dialects.upstream import arith, func, scf, tensor
@@ -39,7 +32,7 @@ from refc.dialects.upstream.tensor import dynamic_sizes, sizes_of
 from refc.lowering.cleanup import remove_dead_code
 from refc.lowering.flow.infer_devices import require_tensor_results
 from refc.lowering.flow.place import place
-from refc.lowering.stream.utils.building import allocation, copy, pinned
+from refc.lowering.stream.utils.building import allocation, copy
 from refc.lowering.traversal import host_ops
 
 
@@ -100,7 +93,7 @@ class _Converter(Emitter):
                 return [self._allocate(op.result)]
             case arith.Constant(value=DenseAttr() as value) | parameters.Constant(value=value):
                 constant = stream.Constant.build(UNPLACED, size=self._bytes(op.result), value=value)
-                return self.insert(pinned(constant, hal.device_of(op))).results
+                return self.insert(hal.pin(constant, hal.device_of(op))).results
             case flow.Dispatch():
                 outs = list(map(self._resource, op.outs)) or list(map(self._allocate, op.results))
                 dispatch = stream.AsyncDispatch.build(
@@ -124,15 +117,15 @@ class _Converter(Emitter):
                 return self.insert(op.clone(operands)).results
         raise op.error("is outside any dispatch, and cannot run on the host")
 
-    def _index(self, index: Index) -> Value:
-        leaves = [node for node in nodes([index]) if isinstance(node, Captured)]
-        new: dict[Scalar, Scalar] = {
-            leaf: expression_of(self.mapped[leaf.value]) for leaf in leaves
-        }
-        return self.emit(substitute([index], new)[0])
+    def _index(self, index: expression.Index) -> Value:
+        new: dict[expression.Scalar, expression.Scalar] = {}
+        for node in expression.nodes([index]):
+            if isinstance(node, expression.Captured):
+                new[node] = expression_of(self.mapped[node.value])
+        return self.emit(expression.substitute([index], new)[0])
 
     def _bytes(self, value: Value) -> Value:
-        return self._index(product(sizes_of(value)) * element_of(value).bytes)
+        return self._index(expression.product(sizes_of(value)) * element_of(value).bytes)
 
     def _allocate(self, value: Value) -> Value:
         return self.insert(allocation(self._bytes(value), hal.device_of(self.source))).result
@@ -155,14 +148,13 @@ class _Converter(Emitter):
         if isinstance(resource.type, TensorType):
             size = self._bytes(shaped if shaped and not resource.type.is_static else value)
             imported = stream.Import.build(UNPLACED, tensor=resource, size=size)
-            return self.insert(pinned(imported, self._devices.get(value))).result
+            return self.insert(hal.pin(imported, self._devices.get(value))).result
         return resource
 
     def export(self, value: Value) -> Value:
         sizes = [self.mapped[size] for size in dynamic_sizes(value)]
-        return self.insert(
-            stream.Export.build(value.type, source=self._resource(value), sizes=sizes)
-        ).result
+        export = stream.Export.build(value.type, source=self._resource(value), sizes=sizes)
+        return self.insert(export).result
 
     def _call(self, op: flow.HostCall) -> Sequence[Value]:
         sizes = [size for value in (*op.ins, *op.results) for size in dynamic_sizes(value)]

@@ -8,20 +8,17 @@ are apart so that this one alone is enough for a right result.
     %y = async.dispatch outs(%x)    ->    %y = async.dispatch outs(%own)
 """
 
-from xdsl.dialects.builtin import ModuleOp
-
 from refc.dialects import stream
-from refc.dialects.upstream.func import functions
+from refc.dialects.core.op import Op
 from refc.lowering.analysis.storage import size_of, taken_operands
+from refc.lowering.cleanup import op_pass
 from refc.lowering.rewriting import Inserter
-from refc.lowering.traversal import host_ops
 
 
-def copy_on_write(module: ModuleOp) -> None:
+@op_pass
+def copy_on_write(op: Op) -> None:
     """Clones every operand that is updated in place, or handed to the caller."""
-    for function in functions(module):
-        for op in host_ops(function.body):
-            for position in taken_operands(op):
-                source = op.operands[position]
-                clone = stream.AsyncClone.build(source.type, source=source, size=size_of(source))
-                op.operands[position] = Inserter(op).insert(clone).result
+    for position in taken_operands(op):
+        source = op.operands[position]
+        clone = stream.AsyncClone.build(source.type, source=source, size=size_of(source))
+        op.operands[position] = Inserter(op).insert(clone).result

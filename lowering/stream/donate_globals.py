@@ -35,16 +35,12 @@ def _donate(function: Func) -> None:
     function.require(arguments.keys() >= set(donated), "it takes the globals that it gives")
     kept = [variable for variable in stored if variable not in donated]
     end.operands = [*end.operands[: -len(stored)], *(results[variable] for variable in kept)]
-    top = Inserter(ops_of(body)[0])
-    sizes = [(v.tensor.count or 0) * v.tensor.element.bytes for v in donated]
-    borrows = [
-        top.insert(
-            stream.Borrow.build(stream.UNPLACED, tensor=arguments[v], size=top.emit(constant(n)))
-        )
-        for v, n in zip(donated, sizes, strict=True)
-    ]
-    for variable, borrow in zip(donated, borrows, strict=True):
-        hal.pin(borrow, hal.device_of(variable))
+    top, borrows = Inserter(ops_of(body)[0]), {}
+    for variable in donated:
+        size = top.emit(constant((variable.tensor.count or 0) * variable.tensor.element.bytes))
+        borrow = stream.Borrow.build(stream.UNPLACED, tensor=arguments[variable], size=size)
+        borrows[variable] = top.insert(hal.pin(borrow, hal.device_of(variable)))
+    for variable, borrow in borrows.items():
         for op in [use.operation for use in borrow.tensor.uses]:
             if type(op) is stream.Import:
                 replace(op, borrow.results)

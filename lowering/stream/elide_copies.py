@@ -9,34 +9,29 @@ check must find unchanged.
     %b = async.dispatch outs(%own)           %b = async.dispatch outs(%a)
 """
 
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
 
 from refc.dialects import flow, stream
 from refc.dialects.core.op import ops_of
-from refc.dialects.upstream.func import functions
 from refc.lowering.analysis.global_writes import last_position_of
 from refc.lowering.analysis.storage import origin
+from refc.lowering.cleanup import function_pass
 from refc.lowering.rewriting import replace
 from refc.lowering.traversal import host_blocks, positions_in, users_in
 
 
-def elide_copies(module: ModuleOp) -> None:
+@function_pass
+def elide_copies(body: Block) -> None:
     """Drops a clone that is the last use of a value which the function owns or has borrowed."""
-    for function in functions(module):
-        last_check = last_position_of(function.body, flow.Assert)
-        for block in host_blocks(function.body):
-            positions = positions_in(block)
-            for op in ops_of(block):
-                # Without its clone, a global would change before the last check has passed.
-                if block is function.body and positions[op] < last_check and _clones_global(op):
-                    continue
-                if isinstance(op, stream.AsyncClone) and _is_needless(op, block, positions):
-                    replace(op, [op.source])
-
-
-def _clones_global(op: Operation) -> bool:
-    return isinstance(op, stream.AsyncClone) and isinstance(op.source.owner, stream.Borrow)
+    last_check = last_position_of(body, flow.Assert)
+    for block in host_blocks(body):
+        positions = positions_in(block)
+        for op in (op for op in ops_of(block) if isinstance(op, stream.AsyncClone)):
+            # Without its clone, a global would change before the last check has passed.
+            is_early = block is body and positions[op] < last_check
+            guards_global = is_early and isinstance(op.source.owner, stream.Borrow)
+            if not guards_global and _is_needless(op, block, positions):
+                replace(op, [op.source])
 
 
 def _is_needless(clone: stream.AsyncClone, block: Block, positions: dict[Operation, int]) -> bool:

@@ -9,13 +9,13 @@ value can give way to its origin, and work, loops and awaits need no resource re
     export %c                                    export %a
 """
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block
 
 from refc.dialects import stream
 from refc.dialects.core.op import Op, walk
 from refc.dialects.upstream import scf
-from refc.dialects.upstream.func import functions
 from refc.lowering.analysis.storage import Origins, is_resource
+from refc.lowering.cleanup import function_pass
 from refc.lowering.rewriting import erase, rebuild
 from refc.lowering.traversal import CONTROL_FLOW
 
@@ -28,14 +28,14 @@ _COMMANDS: dict[type[Op], type[Op]] = {
 }
 
 
-def name_storage(module: ModuleOp) -> None:
+@function_pass
+def name_storage(body: Block) -> None:
     """Turns work into commands that write in place, so that tied values share their storage."""
-    for function in functions(module):
-        ops = walk(function.body)
-        _use_origins(ops)
-        for op in reversed(ops):
-            if type(op) in _COMMANDS or isinstance(op, (*CONTROL_FLOW, stream.Await)):
-                _drop_resource_results(op)
+    ops = walk(body)
+    _use_origins(ops)
+    for op in reversed(ops):
+        if type(op) in _COMMANDS or isinstance(op, (*CONTROL_FLOW, stream.Await)):
+            _drop_resource_results(op)
 
 
 def _use_origins(ops: list[Op]) -> None:

@@ -20,7 +20,6 @@ from refc.lowering.analysis.early_ops import early_ops, first_late_op
 from refc.lowering.analysis.live_ranges import LiveRanges
 from refc.lowering.analysis.ranks import ranks_of
 from refc.lowering.rewriting import Inserter, replace
-from refc.lowering.stream.utils.building import pinned
 
 
 def reuse_donated(module: ModuleOp) -> None:
@@ -35,15 +34,10 @@ def _reuse(function: Func) -> None:
     ops, anchor = ops_of(function.body), first_late_op(function, early_ops(function))
     top = ops[: ops.index(anchor)]
     pairs = _pairs(function, known={result for op in top for result in op.results})
-    reuses = {
-        alloc: pinned(
-            stream.Reuse.build(stream.EXTERNAL, size=alloc.size, tensor=argument),
-            hal.device_of(alloc),
-        )
-        for alloc, argument in pairs.items()
-    }
-    for reuse in reuses.values():
-        Inserter(anchor).insert(reuse)
+    reuses = {}
+    for alloc, argument in pairs.items():
+        new = stream.Reuse.build(stream.EXTERNAL, size=alloc.size, tensor=argument)
+        reuses[alloc] = Inserter(anchor).insert(hal.pin(new, hal.device_of(alloc)))
     for alloc, reuse in reuses.items():
         replace(alloc, reuse.results)
 

@@ -24,7 +24,6 @@ from refc.dialects.upstream.func import Func, functions
 from refc.lowering.analysis.global_writes import FALLIBLE
 from refc.lowering.analysis.storage import device_holding, is_resource, origin
 from refc.lowering.rewriting import Inserter, move_to_end
-from refc.lowering.stream.utils.building import pinned
 from refc.lowering.stream.utils.partition import Dependencies, partition
 from refc.lowering.traversal import CONTROL_FLOW, host_blocks, host_ops, is_used_outside
 
@@ -119,7 +118,7 @@ class _Scheduler:
             awaits=[region.results[-1] for region in dict.fromkeys(after)],
             body=body,
         )
-        at.insert(pinned(execute, device))
+        at.insert(hal.pin(execute, device))
         move_to_end(work, body)
         for old, new in zip(results, execute.results, strict=False):
             old.replace_uses_with_if(new, lambda use: use.operation.parent is not body)

@@ -54,7 +54,7 @@ def _copies_back(loop: scf.While) -> list[stream.CmdCopy]:
 
 def _swap(loop: scf.While, copies: list[stream.CmdCopy]) -> None:
     """Makes the loop carry, for each copy, the storage of the current value and a spare one."""
-    inserter, inits, homes = Inserter(loop), list(loop.inits), list[tuple[Value, Value]]()
+    ahead, inits, homes = Inserter(loop), list(loop.inits), list[tuple[Value, Value]]()
     for copy in copies:
         home, spare, size = copy.outs, copy.source, copy.size
         erase(copy)
@@ -62,14 +62,11 @@ def _swap(loop: scf.While, copies: list[stream.CmdCopy]) -> None:
         spare.owner.operands = [size]  # This is the same number, but from outside the loop.
         move_before([spare.owner], loop)
         _carry(loop, home, spare)
-        if home.type == TRANSIENT:
-            inits += [home, spare]
-        else:
-            view = stream.Subview.build(
-                TRANSIENT, source=home, offset=inserter.emit(ZERO), size=size
-            )
-            inits += [inserter.insert(view).result, spare]
         homes.append((home, size))
+        if home.type != TRANSIENT:
+            view = stream.Subview.build(TRANSIENT, source=home, offset=ahead.emit(ZERO), size=size)
+            home = ahead.insert(view).result
+        inits += [home, spare]
     new = rebuild(loop, inits, loop.before.arg_types)
     scalars = len(loop.results)  # Until now, the loop carried only scalars.
     # After an even number of steps the value is at home, and its copy does nothing.
@@ -77,8 +74,8 @@ def _swap(loop: scf.While, copies: list[stream.CmdCopy]) -> None:
     for current, (home, size) in zip(new.results[scalars::2], homes, strict=True):
         body.add_op(stream.CmdCopy.build(source=current, outs=home, size=size))
     body.add_op(stream.Yield.build())
-    done = inserter.insert(stream.CmdExecute.build(TIMEPOINT, body=body)).result
-    inserter.insert(stream.Await.build(timepoint=done))
+    done = ahead.insert(stream.CmdExecute.build(TIMEPOINT, body=body)).result
+    ahead.insert(stream.Await.build(timepoint=done))
     replace(loop, new.results[:scalars])
 
 

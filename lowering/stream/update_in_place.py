@@ -10,22 +10,22 @@ Otherwise it ends with a copy.
     write_back %y, %global                      write_back %y, %global
 """
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block
 
 from refc.dialects import stream
 from refc.dialects.core.op import ops_of
-from refc.dialects.upstream.func import functions
 from refc.lowering.analysis.global_writes import FALLIBLE, last_position_of
+from refc.lowering.cleanup import function_pass
 from refc.lowering.stream.utils.in_place import Update, place_in_homes
 
 
-def update_in_place(module: ModuleOp) -> None:
+@function_pass
+def update_in_place(body: Block) -> None:
     """Leaves each borrowed global's new value in its storage, by a copy if it must."""
-    for function in functions(module):
-        ops = ops_of(function.body)
-        borrowed = {op.tensor: op.result for op in ops if isinstance(op, stream.Borrow)}
-        write_backs = [op for op in ops if isinstance(op, stream.WriteBack)]
-        if updates := [Update(op, 0, borrowed[op.tensor]) for op in write_backs]:
-            # Until the last check or host call is over, the call may fail and need the old values.
-            first_safe = ops[last_position_of(function.body, *FALLIBLE) + 1]
-            place_in_homes(function.body, updates, not_before=first_safe)
+    ops = ops_of(body)
+    borrowed = {op.tensor: op.result for op in ops if isinstance(op, stream.Borrow)}
+    write_backs = [op for op in ops if isinstance(op, stream.WriteBack)]
+    if updates := [Update(op, 0, borrowed[op.tensor]) for op in write_backs]:
+        # Until the last check or host call is over, the call may fail and need the old values.
+        first_safe = ops[last_position_of(body, *FALLIBLE) + 1]
+        place_in_homes(body, updates, not_before=first_safe)

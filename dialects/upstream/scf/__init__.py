@@ -8,18 +8,10 @@ from xdsl.ir import Attribute, Block, Operation
 from xdsl.parser import Parser
 
 from refc.dialects.core import syntax
+from refc.dialects.core.declaration import Body, Operand, Operands, Property
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INTS, read_int
-from refc.dialects.core.op import (
-    Body,
-    Op,
-    Operand,
-    Operands,
-    Property,
-    Terminator,
-    last_op,
-    yielded,
-)
+from refc.dialects.core.op import Op, Terminator, last_op, yielded
 from refc.dialects.core.traits import RECURSIVE_EFFECTS, UNKNOWN_EFFECTS
 from refc.dialects.core.types import BOOL, INDEX, ElementType, TensorType
 
@@ -84,9 +76,8 @@ class Counting(Yielding):
         is_signed = isinstance(counter, ElementType) and counter.kind == "i"
         fits = is_signed and self.operand_types == (counter, counter, counter, *types)
         self.require(fits, "it takes three integers of one type, and a first value of each result")
-        fits = (
-            self.body.arg_types == (counter, *types) and last_op(self.body).operand_types == types
-        )
+        takes, yields = self.body.arg_types, last_op(self.body).operand_types
+        fits = takes == (counter, *types) and yields == types
         self.require(fits, "the body takes the counter and the values, and yields the values")
         if "unsignedCmp" in self.properties | self.attributes:
             raise self.error("with an unsigned counter is not supported")
@@ -156,8 +147,7 @@ class While(_Loop):
         parser.parse_keyword("do")
         after = parse_yielding(parser)
         op = cls.build(*signature.outputs, inits=inits, before=before, after=after)
-        if extra := parser.parse_optional_attr_dict_with_keyword():
-            op.attributes |= extra.data
+        op.attributes |= syntax.parse_keyword_attributes(parser)
         return op
 
 
@@ -214,8 +204,7 @@ class If(Choice):
         has_else = parser.parse_optional_keyword("else")
         otherwise = parse_yielding(parser) if has_else else Block([Yield.build()])
         op = cls.build(*types, condition=condition, then=then, otherwise=otherwise)
-        op.attributes |= parser.parse_optional_attr_dict()
-        return op
+        return syntax.parse_attributes_of(op, parser)
 
 
 class InputSwitch(Switch):
@@ -262,5 +251,4 @@ class For(Counting):
         arguments = [x.resolve(t) for x, t in zip((counter, *names), (type, *types), strict=True)]
         body = parse_yielding(parser, arguments)
         op = cls.build(*types, lower=lower, upper=upper, step=step, inits=inits, body=body)
-        op.attributes |= parser.parse_optional_attr_dict()
-        return op
+        return syntax.parse_attributes_of(op, parser)

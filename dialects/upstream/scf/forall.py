@@ -61,9 +61,8 @@ class Forall(Op):
             self.require(len(numbers) == rank > 0, "each loop has bounds and a step")
             check_indices(self, values, numbers.count(DYNAMIC), "the dynamic items of a list")
         fits = types == self.result_types and self.body.arg_types == (INDEX,) * rank + types
-        self.require(
-            fits, "the body takes the counters and the outs, which have the results' types"
-        )
+        constraint = "the body takes the counters and the outs, which have the results' types"
+        self.require(fits, constraint)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:

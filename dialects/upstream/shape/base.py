@@ -69,9 +69,8 @@ class ShapeOp(Op):
         letters = self.letters(len(self.operands))
         self.require(len(letters) == len(self.operands), f"it has {len(letters)} operands")
         self.require(letters or self.takes in ("", "n*"), "it has an operand")
-        for letter, value in zip(
-            letters + self.gives, (*self.operands, *self.results), strict=True
-        ):
+        values = (*self.operands, *self.results)
+        for letter, value in zip(letters + self.gives, values, strict=True):
             self.require(suits(letter, value.type), f"its types suit it, unlike {value.type}")
 
     def results_of(self, require: Require, arguments: Sequence[Any]) -> list[Any]:

@@ -54,18 +54,14 @@ def _broadcast(require: Require, *shapes: Extents) -> Extents:
     sizes = [reduce(_stretched, column) for column in _columns(shapes)]
     for column, common in zip(_columns(shapes), sizes, strict=True):
         for size in column:
-            require(
-                _stretches(size, common), "cannot broadcast the sizes {0} and {1}", common, size
-            )
+            fits = _stretches(size, common)
+            require(fits, "cannot broadcast the sizes {0} and {1}", common, size)
     return sizes
 
 
 def _is_broadcastable(require: Require, *shapes: Extents) -> Scalar:
-    return all_of(
-        _stretches(size, reduce(_stretched, column))
-        for column in _columns(shapes)
-        for size in column
-    )
+    columns = _columns(shapes)
+    return all_of(_stretches(x, reduce(_stretched, column)) for column in columns for x in column)
 
 
 def _are_equal(require: Require, first: Extents, *others: Extents) -> Scalar:
@@ -227,5 +223,4 @@ class Assuming(scf.Yielding):
         if not types and not isinstance(body.last_op, AssumingYield):
             body.add_op(AssumingYield.build())
         op = cls.build(*types, witness=witness, body=body)
-        op.attributes |= parser.parse_optional_attr_dict()
-        return op
+        return syntax.parse_attributes_of(op, parser)

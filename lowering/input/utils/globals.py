@@ -76,11 +76,10 @@ def _resolve_pointers(function: Func) -> None:
     for op in walk(function):
         if isinstance(op, IndirectLoad | IndirectStore):
             symbol = _address(op.pointer, op).symbol
-            direct = (
-                Load.build(op.result.type, symbol=symbol)
-                if isinstance(op, IndirectLoad)
-                else Store.build(value=op.value, symbol=symbol)
-            )
+            if isinstance(op, IndirectLoad):
+                direct: Op = Load.build(op.result.type, symbol=symbol)
+            else:
+                direct = Store.build(value=op.value, symbol=symbol)
             replace(op, Inserter(op).insert(direct).results)
     for op in reversed(walk(function)):
         if any(isinstance(type, PointerType) for type in op.result_types):
@@ -100,8 +99,7 @@ def _address(pointer: Value, user: Op) -> Address:
 def _first_value(variable: Global, inserter: Inserter) -> Value:
     if not variable.parameter:
         return inserter.insert(_constant_for(variable)).result
-    constant = parameters.Constant.of(variable.parameter)
-    hal.pin(constant, hal.device_of(variable))
+    constant = hal.pin(parameters.Constant.of(variable.parameter), hal.device_of(variable))
     value: Value = inserter.insert(constant).result
     if isinstance(variable.held, ElementType):
         return inserter.insert(tensor.Extract.build(variable.held, tensor=value)).result
@@ -115,6 +113,4 @@ def _constant_for(variable: Global) -> Op:
     if isinstance(variable.held, ElementType):
         return arith.Constant.of(NumberAttr.of(value.array, variable.held))
     kind = stablehlo.Constant if value.type == variable.held else util.DynamicConstant
-    constant = kind.build(variable.held, value=value)
-    hal.pin(constant, hal.device_of(variable))
-    return constant
+    return hal.pin(kind.build(variable.held, value=value), hal.device_of(variable))

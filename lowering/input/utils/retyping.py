@@ -35,10 +35,9 @@ def retyped(type: Attribute, change: Change) -> Any:
         case PointerType():
             return PointerType(retyped(type.data, change))
         case TupleType():
-            return TupleType(ArrayAttr(retyped(part, change) for part in type.types))
+            return TupleType(retyped(type.types, change))
         case FunctionType():
-            inputs, outputs = (
-                [retyped(t, change) for t in ts] for ts in (type.inputs, type.outputs)
-            )
-            return FunctionType.from_lists(inputs, outputs)
+            return FunctionType(retyped(type.inputs, change), retyped(type.outputs, change))
+        case ArrayAttr():
+            return ArrayAttr(retyped(part, change) for part in type)
     return type

@@ -58,9 +58,8 @@ def _put_columns_last(op: stablehlo.DotGeneral, data: dict[Value, int]) -> None:
     if not columns or columns[-1] == type.rank - 1:
         return
     order = (*batch, *summed, *columns)
-    transposed = Transpose.build(
-        tensor_type(pick(type.shape, order), type.element), operand=op.rhs, permutation=order
-    )
+    new_type = tensor_type(pick(type.shape, order), type.element)
+    transposed = Transpose.build(new_type, operand=op.rhs, permutation=order)
     data[transposed.result] = data[op.rhs]
     op.operands[1] = Inserter(op).insert(transposed).result
     renumbered = with_fields(

@@ -10,8 +10,7 @@ from xdsl.ir.affine import AffineDimExpr
 from refc.dialects import linalg
 from refc.dialects.core.constraints import with_dim, without
 from refc.dialects.core.op import Value
-from refc.dialects.core.types import element_of
-from refc.dialects.core.working_types import working_type
+from refc.dialects.core.types import element_of, working_type
 from refc.dialects.linalg.dimensional import Softmax
 from refc.dialects.linalg.loops import Looping
 from refc.dialects.linalg.nest import Nest

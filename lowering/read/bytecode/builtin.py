@@ -2,19 +2,6 @@
 
 import numpy as np
 from xdsl.dialects import builtin
-from xdsl.dialects.builtin import (
-    ArrayAttr,
-    DictionaryAttr,
-    FileLineColLoc,
-    FunctionType,
-    IntAttr,
-    NoneType,
-    StringAttr,
-    SymbolRefAttr,
-    TupleType,
-    UnitAttr,
-    UnrankedTensorType,
-)
 from xdsl.ir import Attribute
 
 from refc.dialects.core.attributes import DenseAttr, IntsAttr, NumberAttr
@@ -46,7 +33,7 @@ def decode_type(code: int, entry: Entry) -> Attribute | None:
         case 9:
             return complex_type(entry)
         case 12:
-            return NoneType()
+            return builtin.NoneType()
         case 13 | 19:  # A vector type serves only to list numbers.
             return tensor_type(entry)
         case 14:
@@ -54,26 +41,26 @@ def decode_type(code: int, entry: Entry) -> Attribute | None:
         case 15:
             return tuple_type(entry)
         case 18:
-            return UnrankedTensorType(entry.type())
+            return builtin.UnrankedTensorType(entry.type())
     return element_named(_FLOATS[code]) if code in _FLOATS else None
 
 
 def decode_attribute(code: int, entry: Entry) -> Attribute | None:
     match code:
         case 0:
-            return ArrayAttr(entry.several(entry.attribute))
+            return builtin.ArrayAttr(entry.several(entry.attribute))
         case 1:
             return dictionary(entry)
         case 2 | 3:
             return entry.string()
         case 4:
-            return SymbolRefAttr(entry.name())
+            return builtin.SymbolRefAttr(entry.name())
         case 5:
-            return SymbolRefAttr(entry.name(), entry.several(lambda: _symbol_name(entry)))
+            return builtin.SymbolRefAttr(entry.name(), entry.several(lambda: _symbol_name(entry)))
         case 6:
             return entry.type()
         case 7:
-            return UnitAttr()
+            return builtin.UnitAttr()
         case 8 | 9:
             return number(entry)
         case 16:
@@ -100,12 +87,12 @@ def complex_type(entry: Entry) -> Attribute:
     return element_named(f"complex<{element(entry)}>")
 
 
-def function_type(entry: Entry) -> FunctionType:
-    return FunctionType.from_lists(entry.several(entry.type), entry.several(entry.type))
+def function_type(entry: Entry) -> builtin.FunctionType:
+    return builtin.FunctionType.from_lists(entry.several(entry.type), entry.several(entry.type))
 
 
-def tuple_type(entry: Entry) -> TupleType:
-    return TupleType(ArrayAttr(entry.several(entry.type)))
+def tuple_type(entry: Entry) -> builtin.TupleType:
+    return builtin.TupleType(builtin.ArrayAttr(entry.several(entry.type)))
 
 
 def sizes(entry: Entry) -> Shape:
@@ -117,8 +104,8 @@ def tensor_type(entry: Entry, encoding: Attribute | None = None) -> TensorType:
     return checked_tensor_type(sizes(entry), entry.type(), encoding)
 
 
-def dictionary(entry: Entry) -> DictionaryAttr:
-    return DictionaryAttr(dict(entry.several(lambda: (entry.name(), entry.attribute()))))
+def dictionary(entry: Entry) -> builtin.DictionaryAttr:
+    return builtin.DictionaryAttr(dict(entry.several(lambda: (entry.name(), entry.attribute()))))
 
 
 def number(entry: Entry) -> NumberAttr:
@@ -164,8 +151,8 @@ def _array(entry: Entry) -> Attribute:
     return read_bytes(raw, checked_tensor_type([count], type))
 
 
-def _symbol_name(entry: Entry) -> StringAttr:
-    if not isinstance(symbol := entry.attribute(), SymbolRefAttr):
+def _symbol_name(entry: Entry) -> builtin.StringAttr:
+    if not isinstance(symbol := entry.attribute(), builtin.SymbolRefAttr):
         raise Damaged("a part of a symbol is not a symbol")
     return symbol.root_reference
 
@@ -175,25 +162,25 @@ class Locations:
 
     def __init__(self, tables: Tables) -> None:
         self._tables = tables
-        self._known: dict[int, FileLineColLoc | None] = {}
+        self._known: dict[int, builtin.FileLineColLoc | None] = {}
 
-    def position(self, index: int, level: int = 0) -> FileLineColLoc | None:
+    def position(self, index: int, level: int = 0) -> builtin.FileLineColLoc | None:
         if index not in self._known and level < MAX_NESTING:
             self._known[index] = None  # This ends the recursion if the location holds itself.
             self._known[index] = self._read(index, level)
         return self._known.get(index)
 
-    def _read(self, index: int, level: int) -> FileLineColLoc | None:
+    def _read(self, index: int, level: int) -> builtin.FileLineColLoc | None:
         slot = item(self._tables.attributes, index, "location")
         if slot.is_text or slot.dialect != "builtin":
             return None
         entry = Entry(self._tables, slot.span)
         code, parts = entry.varint(), []
         if code in (_POSITION, _RANGE):
-            file = StringAttr(entry.name())
+            file = builtin.StringAttr(entry.name())
             numbers = entry.repeat(2 if code == _POSITION else entry.varint(), entry.varint)
             line, column, *_ = (*numbers, 0, 0)
-            return FileLineColLoc(file, IntAttr(line), IntAttr(column))
+            return builtin.FileLineColLoc(file, builtin.IntAttr(line), builtin.IntAttr(column))
         if code in (_FUSED, _FUSED_WITH_METADATA):
             parts = entry.several(entry.varint)
         elif code in (_CALL_SITE, _NAMED):

@@ -192,11 +192,8 @@ def _quantized(entry: Entry, is_per_axis: bool) -> ElementType:
         dimension, scales, zero_points = None, [builtin.double(entry)], [entry.signed()]
         least, greatest = entry.signed(), entry.signed()
     storage = integer_type(storage.bits, bool(is_signed))
-    return quantized_type(
-        Quantization(
-            storage, least, greatest, expressed, dimension, tuple(scales), tuple(zero_points)
-        )
-    )
+    parameters = dimension, tuple(scales), tuple(zero_points)
+    return quantized_type(Quantization(storage, least, greatest, expressed, *parameters))
 
 
 def _named(mnemonic: str | None, entry: Entry, dialect: str = "stablehlo") -> Attribute | None:

@@ -23,10 +23,8 @@ def read_properties(name: str, span: Cursor, tables: Tables, groups: int) -> dic
             break
     else:
         raise ValueError(f"the properties of {name} have an unknown layout")
-    found = {
-        key: tables.decode(item(tables.attributes, index, "attribute"))
-        for key, index in indices.items()
-    }
+    slots = ((key, item(tables.attributes, index, "attribute")) for key, index in indices.items())
+    found = {key: tables.decode(slot) for key, slot in slots}
     if SEGMENT_SIZES in sizes:
         given = sizes[SEGMENT_SIZES]
         found[SEGMENT_SIZES] = IntsAttr.of((given.get(i, 0) for i in range(groups)), I32)

@@ -4,14 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
-from xdsl.dialects.builtin import (
-    AffineMapAttr,
-    AffineSetAttr,
-    ArrayAttr,
-    DictionaryAttr,
-    FileLineColLoc,
-    TupleType,
-)
+from xdsl.dialects import builtin
 from xdsl.ir import Attribute, ParametrizedAttribute, Region
 from xdsl.ir.affine import AffineBinaryOpExpr
 
@@ -56,7 +49,7 @@ class BoundedParser(ProgramParser):
             self.raise_error("this number does not fit in 64 bits")
         return super().parse_optional_integer(allow_boolean, allow_negative)
 
-    def _parse_tuple_attrs(self) -> TupleType:
+    def _parse_tuple_attrs(self) -> builtin.TupleType:
         return self._bounded(super()._parse_tuple_attrs)
 
     def _parse_alias_def(self) -> None:
@@ -65,7 +58,7 @@ class BoundedParser(ProgramParser):
         if self._depth(self.attribute_aliases[name]) > MAX_NESTING:
             self.raise_error(f"{name} {_TOO_LARGE}", start)
         # A location is kept as one position, so it does not grow.
-        if not isinstance(self.attribute_aliases[name], FileLineColLoc):
+        if not isinstance(self.attribute_aliases[name], builtin.FileLineColLoc):
             self._alias_lengths[name] = self.pos - start + self._added_since(start)
 
     def _bounded(self, parse: Callable[[], A]) -> A:
@@ -75,7 +68,9 @@ class BoundedParser(ProgramParser):
         self._level += 1
         attribute = parse()
         self._level -= 1
-        if isinstance(attribute, AffineMapAttr | AffineSetAttr) and _is_deep(attribute):
+        if isinstance(attribute, builtin.AffineMapAttr | builtin.AffineSetAttr) and _is_deep(
+            attribute
+        ):
             self.raise_error(_TOO_DEEP, start)
         may_hold_aliases = self._alias_lengths and not isinstance(attribute, DenseAttr)
         if may_hold_aliases and self._added_since(start) > len(self._text) + MAX_EXPANSION:
@@ -94,15 +89,15 @@ class BoundedParser(ProgramParser):
 
 
 def _parts_of(attribute: Attribute) -> Iterable[Attribute]:
-    if isinstance(attribute, DictionaryAttr):
+    if isinstance(attribute, builtin.DictionaryAttr):
         return attribute.data.values()
-    if isinstance(attribute, ArrayAttr):
+    if isinstance(attribute, builtin.ArrayAttr):
         return attribute.data
     return attribute.parameters if isinstance(attribute, ParametrizedAttribute) else ()
 
 
-def _is_deep(attribute: AffineMapAttr | AffineSetAttr) -> bool:
-    if isinstance(attribute, AffineMapAttr):
+def _is_deep(attribute: builtin.AffineMapAttr | builtin.AffineSetAttr) -> bool:
+    if isinstance(attribute, builtin.AffineMapAttr):
         level = list(attribute.data.results)
     else:
         level = [side for rule in attribute.data.constraints for side in (rule.lhs, rule.rhs)]

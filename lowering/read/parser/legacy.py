@@ -71,9 +71,8 @@ class TextParser(BoundedParser):
                 # MHLO wrote `custom_call "target"(%a)`.
                 attributes["call_target_name"] = self.parse_attribute()
             # `mhlo.convert(%a) : (A) -> B` is the generic form without its quotes.
-            if attributes or (
-                not cls.body_fields and _OPERANDS_IN_PARENS.match(self._text, self.pos)
-            ):
+            is_generic = not cls.body_fields and _OPERANDS_IN_PARENS.match(self._text, self.pos)
+            if attributes or is_generic:
                 operands = syntax.parse_operands_in_parens(self)
                 return syntax.parse_rest(cls, self, operands, attributes)
         return super().parse_pretty_op(cls)

@@ -57,9 +57,8 @@ def _read_quantization(match: re.Match[str]) -> Quantization:
     least, greatest = storage.limits
     if match["least"] is not None:
         least, greatest = integer(match["least"]), integer(match["greatest"])
-    parameters = [
-        item.partition(":") for item in (match["several"] or match["one"] or "").split(",")
-    ]
+    listed = match["several"] or match["one"] or ""
+    parameters = [item.partition(":") for item in listed.split(",")]
     scales = read_numbers([scale.strip() for scale, _, _ in parameters], ELEMENTS["f64"])
     return Quantization(
         storage,

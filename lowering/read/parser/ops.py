@@ -4,14 +4,7 @@ import re
 from bisect import bisect_right
 from itertools import islice
 
-from xdsl.dialects.builtin import (
-    UNKNOWN_LOC,
-    FileLineColLoc,
-    IntAttr,
-    LocationAttr,
-    ModuleOp,
-    StringAttr,
-)
+from xdsl.dialects import builtin
 from xdsl.ir import AttributeInvT, Operation, SSAValue
 from xdsl.parser import UnresolvedOperand
 from xdsl.utils.mlir_lexer import MLIRTokenKind as Token
@@ -25,13 +18,13 @@ from refc.lowering.read.parser.builtin import BuiltinParser
 class Source:
     def __init__(self, text: str, filename: str) -> None:
         self.text = text
-        self.filename = StringAttr(filename)
+        self.filename = builtin.StringAttr(filename)
         self.line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
 
-    def locate(self, position: int) -> FileLineColLoc:
+    def locate(self, position: int) -> builtin.FileLineColLoc:
         line = bisect_right(self.line_starts, position)
         column = position - self.line_starts[line - 1] + 1
-        return FileLineColLoc(self.filename, IntAttr(line), IntAttr(column))
+        return builtin.FileLineColLoc(self.filename, builtin.IntAttr(line), builtin.IntAttr(column))
 
 
 class ProgramParser(BuiltinParser):
@@ -45,11 +38,11 @@ class ProgramParser(BuiltinParser):
         # This holds where each value that is not defined yet was first used.
         self._first_uses: dict[str, int] = {}
         # These hold the positions and aliases in each `loc(...)`. An alias may be defined later.
-        self._last_location: list[FileLineColLoc | str] = []
-        self._location_aliases: dict[str, list[FileLineColLoc | str]] = {}
-        self._op_locations: list[tuple[Operation, list[FileLineColLoc | str]]] = []
+        self._last_location: list[builtin.FileLineColLoc | str] = []
+        self._location_aliases: dict[str, list[builtin.FileLineColLoc | str]] = {}
+        self._op_locations: list[tuple[Operation, list[builtin.FileLineColLoc | str]]] = []
 
-    def parse_program(self) -> ModuleOp:
+    def parse_program(self) -> builtin.ModuleOp:
         ops = []
         while (kind := self._current_token.kind) != Token.EOF:
             if kind in (Token.HASH_IDENT, Token.EXCLAMATION_IDENT):
@@ -62,17 +55,21 @@ class ProgramParser(BuiltinParser):
             self.raise_error("the program is empty")
         for name in self.forward_ssa_references:
             self.raise_error(f"%{name} is not defined", self._first_uses.get(name))
-        module = ops[0] if len(ops) == 1 and isinstance(ops[0], ModuleOp) else ModuleOp(ops)
+        module = (
+            ops[0]
+            if len(ops) == 1 and isinstance(ops[0], builtin.ModuleOp)
+            else builtin.ModuleOp(ops)
+        )
         if module is not ops[0]:
             module.location = self._source.locate(0)
         for op, parts in self._op_locations:
             op.location = self._first_position(parts, set()) or op.location
         # An op that a short syntax only implies takes its parent's location.
         for op in walk(module):
-            if op.location is UNKNOWN_LOC and (parent := op.parent_op()):
+            if op.location is builtin.UNKNOWN_LOC and (parent := op.parent_op()):
                 op.location = parent.location
             for argument in (argument for block in op.blocks for argument in block.args):
-                argument.location = UNKNOWN_LOC  # Only ops keep a location.
+                argument.location = builtin.UNKNOWN_LOC  # Only ops keep a location.
         return module
 
     def parse_operation(self) -> Operation:
@@ -81,13 +78,13 @@ class ProgramParser(BuiltinParser):
         position = self.pos
         if (name := self.parse_optional_identifier()) is not None:
             op = self.parse_pretty_op(self._read(position, self.ctx.op_named, name))
-            op.location = self.parse_optional_location() or UNKNOWN_LOC
+            op.location = self.parse_optional_location() or builtin.UNKNOWN_LOC
         else:
             name = self.expect(self.parse_optional_str_literal, "expected the name of an op")
             op = self._parse_generic_operation(self._read(position, self.ctx.op_named, name))
         if isinstance(op, Op):
             syntax.claim_properties(op)
-        if op.location is not UNKNOWN_LOC:
+        if op.location is not builtin.UNKNOWN_LOC:
             self._op_locations.append((op, self._last_location))
         op.location = self._source.locate(start)
         if bound and (count := sum(size for _, size in bound)) != len(op.results):
@@ -110,7 +107,7 @@ class ProgramParser(BuiltinParser):
 
     # Locations
 
-    def parse_optional_location(self) -> LocationAttr | None:
+    def parse_optional_location(self) -> builtin.LocationAttr | None:
         if not self.parse_optional_keyword("loc"):
             return None
         self.parse_punctuation("(")
@@ -127,19 +124,21 @@ class ProgramParser(BuiltinParser):
             elif self.parse_optional_punctuation(":"):
                 line = self.parse_integer()
                 column = self.parse_integer() if self.parse_optional_punctuation(":") else 0
-                position = FileLineColLoc(StringAttr(filename), IntAttr(line), IntAttr(column))
+                position = builtin.FileLineColLoc(
+                    builtin.StringAttr(filename), builtin.IntAttr(line), builtin.IntAttr(column)
+                )
                 self._last_location.append(position)
         return self._source.locate(self.pos)
 
     def _parse_alias_def(self) -> None:
         name = self._current_token.text
         super()._parse_alias_def()  # type: ignore[no-untyped-call]
-        if isinstance(self.attribute_aliases[name], FileLineColLoc):
+        if isinstance(self.attribute_aliases[name], builtin.FileLineColLoc):
             self._location_aliases[name] = self._last_location
 
     def _first_position(
-        self, parts: list[FileLineColLoc | str], seen: set[str]
-    ) -> FileLineColLoc | None:
+        self, parts: list[builtin.FileLineColLoc | str], seen: set[str]
+    ) -> builtin.FileLineColLoc | None:
         for part in parts:
             if not isinstance(part, str):
                 return part

@@ -8,12 +8,7 @@ from refc.lowering.analysis.storage import size_of
 
 def allocation(size: Value, device: str | None = None) -> Op:
     """Builds an allocation. Without a device, it gets that of the work which fills it."""
-    return pinned(stream.AsyncAlloca.build(stream.UNPLACED, size=size), device)
-
-
-def pinned(op: Op, device: str | None) -> Op:
-    hal.pin(op, device)
-    return op
+    return hal.pin(stream.AsyncAlloca.build(stream.UNPLACED, size=size), device)
 
 
 def copy(source: Value, target: Value) -> Op:

@@ -10,8 +10,7 @@ from functools import partial
 from refc.dialects.core.config import Config
 from refc.dialects.core.grid import Grid
 from refc.dialects.core.op import Value
-from refc.dialects.core.types import BOOL, I32, INDEX, compatible, element_of, type_of
-from refc.dialects.core.working_types import sum_type
+from refc.dialects.core.types import BOOL, I32, INDEX, compatible, element_of, sum_type, type_of
 from refc.dialects.scalar.expression import TRUE, ZERO, Index, Scalar, as_scalar, constant, select
 from refc.dialects.scalar.indices import Indices, ravel
 from refc.dialects.sharding import ranks

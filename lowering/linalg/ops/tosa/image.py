@@ -5,8 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from refc.dialects.core.op import Value
-from refc.dialects.core.types import I32, I64
-from refc.dialects.core.working_types import working_type
+from refc.dialects.core.types import I32, I64, working_type
 from refc.dialects.scalar.expression import (
     Index,
     Scalar,

@@ -5,9 +5,8 @@ from functools import partial
 
 from refc.dialects.core.constraints import replaced, with_dim, without
 from refc.dialects.core.op import Value
-from refc.dialects.core.types import F32, complex_type, element_of, type_of
+from refc.dialects.core.types import F32, complex_type, element_of, type_of, working_type
 from refc.dialects.core.windows import Window
-from refc.dialects.core.working_types import working_type
 from refc.dialects.scalar.expression import (
     ONE,
     ZERO,
