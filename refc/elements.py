@@ -82,7 +82,7 @@ def kind_of(dtype: np.dtype[Any]) -> str:
 def info_of(dtype: np.dtype[Any]) -> Any:
     """Returns the dtype's `finfo` or `iinfo`, for the types of ml_dtypes too."""
     home = np if issubclass(dtype.type, np.number) else _ml_dtypes()
-    return (home.finfo if kind_of(dtype) == "f" else home.iinfo)(dtype)
+    return (home.finfo if kind_of(dtype) in "fc" else home.iinfo)(dtype)
 
 
 @cache

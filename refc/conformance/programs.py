@@ -3,13 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from xdsl.dialects.builtin import (
-    ArrayAttr,
-    ModuleOp,
-    StringAttr,
-    SymbolRefAttr,
-    UnitAttr,
-)
+from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr, SymbolRefAttr, UnitAttr
 from xdsl.ir import Attribute
 
 from refc.codegen.machine import ANY_CPU
@@ -33,9 +27,7 @@ _INEXACT = re.compile(
     r"|sine|cosine|tan|tanh|atan2|cbrt|rsqrt)"
 )
 _EXACT = ("stablehlo.convert", "stablehlo.bitcast_convert", "stablehlo.reduce_precision")
-_INEXACT_IF_COMPLEX = tuple(
-    f"stablehlo.{name}" for name in ("multiply", "divide", "abs", "sign", "sqrt")
-)
+_INEXACT_IF_COMPLEX = re.compile(r"stablehlo\.(multiply|divide|abs|sign|sqrt)")
 
 
 def is_check(op: Op) -> bool:
@@ -48,7 +40,7 @@ def has_checks(module: ModuleOp) -> bool:
 
 
 def is_inexact_op(op: Op) -> bool:
-    if op.name in _INEXACT_IF_COMPLEX:
+    if _INEXACT_IF_COMPLEX.fullmatch(op.name):
         return element_of(op.operands[0]).dtype.kind == "c"
     return bool(_INEXACT.fullmatch(op.name)) and op.name not in _EXACT and not is_check(op)
 

@@ -21,9 +21,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     flag("--refc-engine", default="cpu", metavar="NAME", help="for `check()` (default: cpu)")
     flag("--refc-timeout", default=300, type=float, metavar="SECONDS", help="of a named engine")
     for what in ("op", "dtype", "corner"):
-        flag(
-            f"--refc-{what}", action="append", default=[], metavar="NAME", help=f"only this {what}"
-        )
+        meaning = f"only this {what}"
+        flag(f"--refc-{what}", action="append", default=[], metavar="NAME", help=meaning)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

@@ -108,9 +108,8 @@ def _add_test_suite(root: ElementTree.Element, target: str, results: Results) ->
         time=f"{sum(outcome.seconds for _, outcome in results):.3f}",
     )
     for case, outcome in results:
-        test = add(
-            suite, "testcase", classname=target, name=case.name, time=f"{outcome.seconds:.3f}"
-        )
+        seconds = f"{outcome.seconds:.3f}"
+        test = add(suite, "testcase", classname=target, name=case.name, time=seconds)
         if outcome.status != "passed":
             tag = "failure" if outcome.status == "failed" else "skipped"
             add(test, tag, message=outcome.message)

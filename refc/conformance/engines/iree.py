@@ -72,8 +72,7 @@ def _array(contents: bytes, shape: list[int], dtype: np.dtype[np.generic]) -> Ar
     if len(contents) != math.ceil(count * width / 8):
         raise Failure(f"gives {len(contents)} bytes for {describe(tuple(shape), dtype)}")
     if width < 8:
-        bits = np.unpackbits(
-            np.frombuffer(contents, np.uint8), count=count * width, bitorder="little"
-        )
+        packed = np.frombuffer(contents, np.uint8)
+        bits = np.unpackbits(packed, count=count * width, bitorder="little")
         contents = np.packbits(bits.reshape(count, width), axis=1, bitorder="little").tobytes()
     return np.frombuffer(contents, dtype).reshape(shape)

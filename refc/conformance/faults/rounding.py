@@ -36,15 +36,14 @@ _SUMS = ("dot", "conv", "einsum", "matmul", "fft", "cholesky", "triangular", "ba
 _NEEDS_ITS_TYPES = ("bitcast", "next_after", "rng", "custom_call", "host_call", "check.", "quant")
 
 
+_Run = Callable[["_NoisyInterpreter"], list[Array]]
+
+
 def ulp(x: Array, dtype: np.dtype[Any]) -> Array:
     """Returns the spacing of the floats of `dtype` at the magnitude of `x`."""
-    limits = info_of(_real(dtype))
+    limits = info_of(dtype)
     exponents = np.frexp(np.maximum(np.abs(x), float(limits.smallest_normal)))[1]
     return np.asarray(np.ldexp(float(limits.eps), exponents - 1))
-
-
-def _real(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    return np.empty(0, dtype).real.dtype if dtype.kind == "c" else dtype
 
 
 def _wider(element: ElementType) -> ElementType:
@@ -121,12 +120,7 @@ class Rounding:
 
         return self._wrong([values[result] for result in op.results], expected, run)
 
-    def _wrong(
-        self,
-        actual: Sequence[Array],
-        expected: Sequence[Array],
-        run: Callable[["_NoisyInterpreter"], list[Array]],
-    ) -> list[Array]:
+    def _wrong(self, actual: Sequence[Array], expected: Sequence[Array], run: _Run) -> list[Array]:
         with np.errstate(all="ignore"):
             runs = self._runs(run, [np.shape(x) for x in expected])
             truths = next(runs, None) or list(map(widened, expected))
@@ -139,9 +133,7 @@ class Rounding:
                 sample = next(runs, None) if any(mask.any() for mask in wrong) else None
         return list(map(np.asarray, wrong))
 
-    def _runs(
-        self, run: Callable[["_NoisyInterpreter"], list[Array]], shapes: Sequence[tuple[int, ...]]
-    ) -> Iterator[list[Array]]:
+    def _runs(self, run: _Run, shapes: Sequence[tuple[int, ...]]) -> Iterator[list[Array]]:
         """Yields the results without noise, and then those of each noisy run.
 
         A run that fails, or whose results have other shapes, is left out.
@@ -180,12 +172,9 @@ class _NoisyInterpreter(StepLimited):
             super().step(op)
 
     def _step_narrow(self, op: Op, narrow: Op) -> None:
-        given = {
-            x: np.asarray(self[twin]).astype(element_of(x).dtype)
-            if _holds_floats(x)
-            else self[twin]
-            for x, twin in zip(inputs_of(narrow), inputs_of(op), strict=True)
-        }
+        given = dict(zip(inputs_of(narrow), self.all(inputs_of(op)), strict=True))
+        for x in filter(_holds_floats, inputs_of(narrow)):
+            given[x] = np.asarray(given[x]).astype(element_of(x).dtype)
         found = StepLimited(math.inf).run_ops([narrow], given)
         for result, twin in zip(narrow.results, op.results, strict=True):
             self[twin] = widened(found[result])

@@ -40,9 +40,8 @@ def results_on(engine: Run, program: Program) -> Sequence[Array]:
     """Returns the engine's results, or raises an error if their shapes or types are wrong."""
     # The engine gets copies, since it may overwrite donated arguments.
     results = engine(program.text, [x.copy() for x in program.arguments])
-    found, wanted = (
-        [describe(x.shape, x.dtype) for x in side] for side in (results, program.expected)
-    )
+    found = [describe(x.shape, x.dtype) for x in results]
+    wanted = [describe(x.shape, x.dtype) for x in program.expected]
     if found != wanted:
         raise Error(f"gives ({', '.join(found)[:200]}), not ({', '.join(wanted)[:200]})")
     return results

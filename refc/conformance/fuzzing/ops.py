@@ -47,14 +47,9 @@ def transpose(w: Writer, x: Tensor, order: Sequence[int]) -> Tensor:
 
 
 def strided_slice(w: Writer, x: Tensor, ranges: Sequence[range]) -> Tensor:
-    return w.op(
-        "slice",
-        [x],
-        map(len, ranges),
-        start_indices=[r.start for r in ranges],
-        limit_indices=[r.stop for r in ranges],
-        strides=[r.step for r in ranges],
-    )
+    starts, limits, strides = zip(*((r.start, r.stop, r.step) for r in ranges), strict=True)
+    shape = map(len, ranges)
+    return w.op("slice", [x], shape, start_indices=starts, limit_indices=limits, strides=strides)
 
 
 def combiner(w: Writer, name: str, element: str) -> str:

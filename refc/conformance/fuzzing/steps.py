@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from refc.conformance.fuzzing import ops
 from refc.conformance.fuzzing.writer import Shape, Tensor, Writer
@@ -187,16 +187,9 @@ def pad(w: Writer, x: Tensor) -> None:
 
     each = list(map(edges, x.shape))
     shape = [n and padded_size(n, *edge) for n, edge in zip(x.shape, each, strict=True)]
-    low, high, interior = zip(*each, strict=True)
-    operands = [x, w.constant(w.between(0, 1), x.element)]
-    w.op(
-        "pad",
-        operands,
-        shape,
-        edge_padding_low=low,
-        edge_padding_high=high,
-        interior_padding=interior,
-    )
+    names = "edge_padding_low", "edge_padding_high", "interior_padding"
+    amounts: dict[str, Any] = dict(zip(names, zip(*each, strict=True), strict=True))
+    w.op("pad", [x, w.constant(w.between(0, 1), x.element)], shape, **amounts)
 
 
 @step(2, needs=lambda x: x.sizes, grows=True)

@@ -99,10 +99,9 @@ class Writer:
 
     def pick(self, suits: Callable[[Tensor], object] = bool) -> Tensor | None:
         """Picks a visible tensor. The latest are the likeliest, so that ops form chains."""
-        suitable = [x for x in self._visible if suits(x)]
-        return (
-            suitable[-1 - int(self.random.expovariate(1.2)) % len(suitable)] if suitable else None
-        )
+        if suitable := [x for x in self._visible if suits(x)]:
+            return suitable[-1 - int(self.random.expovariate(1.2)) % len(suitable)]
+        return None
 
     def _named(self, shape: Iterable[int | None], element: str) -> Tensor:
         self._count += 1

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from refc.conformance.spelling import dense, named, record
-from refc.conformance.suite.case import EQUAL, Case
+from refc.conformance.suite.case import Case
 from refc.conformance.suite.movement import padded
 from refc.conformance.suite.values import Draw, approximately, narrowed, widened
-from refc.conformance.suite.writing import case, covers
+from refc.conformance.suite.writing import case, computed, covers
 from refc.elements import Array
 
 
@@ -41,7 +41,7 @@ def dot_general(draw: Draw) -> Iterator[Case]:
         stated = record("stablehlo.dot", **numbers)
         result = draw.of(_einsum(formula, x, y))
         attributes = f"dot_dimension_numbers = {stated}"
-        return case(draw, corner, [x, y], [result], attributes, variant=variant, tolerance=EQUAL)
+        return computed(draw, corner, [x, y], [result], attributes, variant=variant)
 
     small = draw.small
     yield one("ordinary", "", "bik,bkj->bij", small(2, 3, 4), small(2, 4, 5))
@@ -65,31 +65,27 @@ def dot(draw: Draw) -> Iterator[Case]:
         ("empty", "", "ik,kj->ij", draw.small(3, 0), draw.small(0, 5)),
     ):
         result = draw.of(_einsum(formula, x, y))
-        yield case(draw, corner, [x, y], [result], variant=variant, tolerance=EQUAL)
+        yield computed(draw, corner, [x, y], [result], variant=variant)
 
 
 @covers("einsum", "iufc")
 def einsum(draw: Draw) -> Iterator[Case]:
     formula, given = "bik,bkj->bji", [draw.small(2, 3, 4), draw.small(2, 4, 5)]
     result = draw.of(_einsum(formula, *given))
-    yield case(draw, "ordinary", given, [result], f'einsum_config = "{formula}"', tolerance=EQUAL)
+    yield computed(draw, "ordinary", given, [result], f'einsum_config = "{formula}"')
 
 
 @covers("chlo.ragged_dot", "if")
 def ragged_dot(draw: Draw) -> Iterator[Case]:
-    numbers = record(
-        "chlo.ragged_dot",
-        lhs_contracting_dimensions=[1],
-        rhs_contracting_dimensions=[1],
-        lhs_ragged_dimensions=[0],
-        rhs_group_dimensions=[0],
-    )
+    contracted = {"lhs_contracting_dimensions": [1], "rhs_contracting_dimensions": [1]}
+    groups = {"lhs_ragged_dimensions": [0], "rhs_group_dimensions": [0]}
+    numbers = record("chlo.ragged_dot", **contracted, **groups)
     for corner, sizes in (("ordinary", [2, 3, 1]), ("empty", [4, 0, 2])):
         x, y = draw.small(6, 4), draw.small(3, 4, 5)
         result = draw.of(_einsum("ik,ikj->ij", x, np.repeat(y, sizes, 0)))
         given = [x, y, np.array(sizes, np.int32)]
         stated = f"ragged_dot_dimension_numbers = {numbers}"
-        yield case(draw, corner, given, [result], stated, tolerance=EQUAL)
+        yield computed(draw, corner, given, [result], stated)
 
 
 @covers("convolution dynamic_conv")
@@ -111,11 +107,8 @@ def convolution(draw: Draw) -> Iterator[Case]:
         windows = sliding_window_view(whole, (2, 2 * rhs_dilation + 1), (1, 2))
         windows = windows[:, ::2, ..., :: -rhs_dilation if is_reversed else rhs_dilation]
         groups = feature_groups * batch_groups
-        pairs = zip(
-            np.split(windows, groups, 3 if feature_groups > 1 else 0),
-            np.split(kernel, groups, 3),
-            strict=True,
-        )
+        inputs = np.split(windows, groups, 3 if feature_groups > 1 else 0)
+        pairs = zip(inputs, np.split(kernel, groups, 3), strict=True)
         result = draw.of(np.concatenate([_einsum("bhwiyx,yxio->bhwo", *pair) for pair in pairs], 3))
         layout = "[b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f]"
         if is_channels_first:
@@ -133,15 +126,9 @@ def convolution(draw: Draw) -> Iterator[Case]:
         attributes += ", window_reversal = array<i1: false, true>" if is_reversed else ""
         padding = [[0, 1], [edge, edge]]
         attributes += "" if draw.is_dynamic else f", padding = {dense(padding)}"
-        return case(
-            draw,
-            corner,
-            [x, kernel],
-            [result],
-            attributes,
-            constants=[padding] * draw.is_dynamic,
-            variant=variant,
-            tolerance=EQUAL,
+        given, constants = [x, kernel], [padding] * draw.is_dynamic
+        return computed(
+            draw, corner, given, [result], attributes, constants=constants, variant=variant
         )
 
     yield one("ordinary", "")
@@ -163,12 +150,8 @@ def _lower_triangular(draw: Draw, batch: int) -> Array:
 @covers("cholesky", "fc")
 def cholesky(draw: Draw) -> Iterator[Case]:
     """The other triangle is implementation-defined, so the case puts zeros there."""
-    for corner, variant, batch in (
-        ("ordinary", "lower", 2),
-        ("ordinary", "upper", 2),
-        ("empty", "lower", 0),
-    ):
-        factor = _lower_triangular(draw, batch)
+    for corner, variant in (("ordinary", "lower"), ("ordinary", "upper"), ("empty", "lower")):
+        factor = _lower_triangular(draw, 0 if corner == "empty" else 2)
         square = factor @ factor.conj().mT
         result, kept = factor, np.broadcast_to(np.tri(4, dtype=bool), factor.shape)
         if variant == "upper":
@@ -214,15 +197,10 @@ def fft(draw: Draw) -> Iterator[Case]:
         spectrum = (np.fft.fftn if draw.kind == "c" else np.fft.rfftn)(widened(x), axes=axes)
         waves = narrowed(spectrum, complex_type)
         for type, given, result in ((forward, x, waves), (back, waves, x)):
-            yield case(
-                draw,
-                corner,
-                [given],
-                [result],
-                f"fft_type = #stablehlo<fft_type {type}>, {named(fft_length=lengths)}",
-                variant=f"{type.lower()}-{'x'.join(map(str, lengths))}",
-                tolerance=approximately(draw.dtype, float(abs(result).max(initial=0))),
-            )
+            stated = f"fft_type = #stablehlo<fft_type {type}>, {named(fft_length=lengths)}"
+            variant = f"{type.lower()}-{'x'.join(map(str, lengths))}"
+            near = approximately(draw.dtype, float(abs(result).max(initial=0)))
+            yield case(draw, corner, [given], [result], stated, variant=variant, tolerance=near)
 
 
 @covers("batch_norm_inference batch_norm_training batch_norm_grad", "f")

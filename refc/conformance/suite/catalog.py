@@ -19,30 +19,22 @@ from refc.conformance.suite import (  # noqa: F401 (each registers its generator
 )
 from refc.conformance.suite.case import CORNERS, Case
 from refc.conformance.suite.values import Draw, is_narrow
-from refc.conformance.suite.writing import COVERED
+from refc.conformance.suite.writing import COVERED, full_names
 from refc.elements import DTYPES
 from refc.errors import ArgumentError
 
-NOT_COVERED = {
-    "stablehlo.custom_call": "its meaning is implementation-defined",
-    **dict.fromkeys(
-        ("stablehlo.infeed", "stablehlo.outfeed", "stablehlo.send", "stablehlo.recv"),
-        "its other end is implementation-defined",
+_REASONS = {
+    "custom_call": "its meaning is implementation-defined",
+    "infeed outfeed send recv": "its other end is implementation-defined",
+    "async_start async_done collective_reduce": (
+        "it shows nothing in one process, and an engine runs no more"
     ),
-    **dict.fromkeys(
-        ("stablehlo.async_start", "stablehlo.async_done", "stablehlo.collective_reduce"),
-        "it shows nothing in one process, and an engine runs no more",
-    ),
-    **dict.fromkeys(
-        (
-            *("stablehlo.compute_reshape_shape", "stablehlo.cstr_reshapable"),
-            *("stablehlo.cross-replica-sum", "stablehlo.set_dimension_size"),
-            "stablehlo.unary_einsum",
-        ),
-        "the spec gives it no meaning",
+    "compute_reshape_shape cstr_reshapable cross-replica-sum set_dimension_size unary_einsum": (
+        "the spec gives it no meaning"
     ),
     "chlo._asin_acos_kernel": "it is a step inside CHLO's own decompositions",
 }
+NOT_COVERED = {op: reason for ops, reason in _REASONS.items() for op in full_names(ops)}
 
 # An op runs all its cases on the first two of these dtypes that it takes.
 _THOROUGH = ("f32", "i32", "complex<f32>")

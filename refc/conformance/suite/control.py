@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from refc.conformance.spelling import dense, named, region, spelled
-from refc.conformance.suite.case import EQUAL, Case
+from refc.conformance.suite.case import Case
 from refc.conformance.suite.values import Draw, widened
-from refc.conformance.suite.writing import case, combining, covers
+from refc.conformance.suite.writing import case, combining, computed, covers
 
 
 def _branching_code(draw: Draw, branches: int) -> str:
@@ -27,16 +27,12 @@ def if_(draw: Draw) -> Iterator[Case]:
 
 @covers("case")
 def case_(draw: Draw) -> Iterator[Case]:
+    code = _branching_code(draw, 3)
     for index in (1, 0, 2, 3, -1, -(2**31)):
-        choices, is_inside = [draw.varied(4) for _ in range(3)], 0 <= index < 3
-        yield case(
-            draw,
-            "ordinary" if is_inside else "out-of-bounds",
-            [np.array(index, np.int32), *choices],
-            [choices[index if is_inside else -1]],
-            code=_branching_code(draw, 3),
-            variant=f"index{index}",
-        )
+        choices = [draw.varied(4) for _ in range(3)]
+        corner, taken = ("ordinary", index) if 0 <= index < 3 else ("out-of-bounds", -1)
+        given = [np.array(index, np.int32), *choices]
+        yield case(draw, corner, given, [choices[taken]], code=code, variant=f"index{index}")
 
 
 @covers("while")
@@ -45,10 +41,7 @@ def while_(draw: Draw) -> Iterator[Case]:
     state = {"%n": "$x0", "%a": "$x1", "%b": "$x2"}
     zero = "%zero = stablehlo.constant dense<0> : $x0"
     test = "%goes = stablehlo.compare GT, %n, %zero : ($x0, $x0) -> tensor<i1>"
-    step = [
-        "%one = stablehlo.constant dense<1> : $x0",
-        "%left = stablehlo.subtract %n, %one : $x0",
-    ]
+    step = ["%one = stablehlo.constant dense<1> : $x0", "%left = stablehlo.subtract %n, %one : $x0"]
     regions = [
         region(state, [zero, test], {"%goes": "tensor<i1>"}),
         region(state, step, {"%left": "$x0", "%b": "$x2", "%a": "$x1"}),
@@ -67,7 +60,7 @@ def map_(draw: Draw) -> Iterator[Case]:
     for corner, rows in (("ordinary", 3), ("empty", 0)):
         x, y = draw.small(rows, 4), draw.small(rows, 4)
         result = draw.of(widened(x) * widened(y))
-        yield case(draw, corner, [x, y], [result], dimensions, regions=[body], tolerance=EQUAL)
+        yield computed(draw, corner, [x, y], [result], dimensions, regions=[body])
 
 
 @covers("optimization_barrier")
@@ -97,11 +90,8 @@ def composite(draw: Draw) -> Iterator[Case]:
 def tokens(draw: Draw) -> Iterator[Case]:
     """A token has no value, so the case only passes one through a barrier beside a tensor."""
     x, token = draw.varied(3), {"%token": "!stablehlo.token"}
-    barrier = spelled(
-        "stablehlo.optimization_barrier",
-        {"%x0": "$x0"} | token,
-        {"%y0": "$y0", "%later": "!stablehlo.token"},
-    )
+    results = {"%y0": "$y0", "%later": "!stablehlo.token"}
+    barrier = spelled("stablehlo.optimization_barrier", {"%x0": "$x0"} | token, results)
     yield case(draw, "ordinary", [x], [x], code=f"{spelled(draw.op, {}, token)}\n{barrier}")
 
 

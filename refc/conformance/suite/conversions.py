@@ -7,16 +7,8 @@ import numpy as np
 from refc.conformance.spelling import named, type_of
 from refc.conformance.suite.case import EQUAL, Case
 from refc.conformance.suite.elementwise import by_corner
-from refc.conformance.suite.values import (
-    Draw,
-    corners_of,
-    fits,
-    kind,
-    narrowed,
-    pool,
-    widened,
-)
-from refc.conformance.suite.writing import case, covers
+from refc.conformance.suite.values import Draw, corners_of, fits, kind, narrowed, pool, widened
+from refc.conformance.suite.writing import case, computed, covers
 from refc.elements import DTYPES, Array, bits_of, kind_of, raw
 
 # Each dtype is converted to these, and these are converted to each dtype.
@@ -97,7 +89,7 @@ def quantization(draw: Draw) -> Iterator[Case]:
                 f"%y0 = stablehlo.uniform_dequantize %q : ({between}) -> $y0"
             )
             result = draw.of((stored - zero) * scale)
-            yield case(draw, corner, [x], [result], code=code, variant=variant, tolerance=EQUAL)
+            yield computed(draw, corner, [x], [result], code=code, variant=variant)
 
 
 def _literal(value: Array) -> str:

@@ -20,7 +20,7 @@ from refc.conformance.suite.values import (
     pool,
     widened,
 )
-from refc.conformance.suite.writing import case, covers
+from refc.conformance.suite.writing import case, covers, full_names
 from refc.elements import Array, raw
 
 _MOST_COMBINATIONS = 1100  # If an op has more combinations of values, this many are sampled.
@@ -36,9 +36,8 @@ def by_corner(
         chosen = corners == corner
         if chosen.any() or corner == "empty":
             given, wanted = ([x[chosen] for x in side] for side in (operands, results))
-            yield case(
-                draw, corner, given, wanted, attributes, is_elementwise=corner != "empty", **more
-            )
+            joins = corner != "empty"
+            yield case(draw, corner, given, wanted, attributes, is_elementwise=joins, **more)
 
 
 def combinations(draw: Draw, arity: int) -> list[Array]:
@@ -112,15 +111,11 @@ for _op, _meaning in MEANINGS.items():
 def _comparisons(op: str, dialect: str, compare_type: str = "") -> str:
     """Returns code that has one result for each direction of comparison."""
     rest = f", compare_type = #{dialect}<comparison_type {compare_type}>" if compare_type else ""
-    return "\n".join(
-        spelled(
-            op,
-            {"%x0": "$x0", "%x1": "$x1"},
-            {f"%y{n}": f"$y{n}"},
-            f"comparison_direction = #{dialect}<comparison_direction {direction}>{rest}",
-        )
-        for n, direction in enumerate(_DIRECTIONS)
-    )
+    lines, operands = [], {"%x0": "$x0", "%x1": "$x1"}
+    for n, direction in enumerate(_DIRECTIONS):
+        attributes = f"comparison_direction = #{dialect}<comparison_direction {direction}>{rest}"
+        lines.append(spelled(op, operands, {f"%y{n}": f"$y{n}"}, attributes))
+    return "\n".join(lines)
 
 
 def _compared(x: Array, y: Array) -> list[Array]:
@@ -184,12 +179,9 @@ def constant_like(draw: Draw) -> Iterator[Case]:
 
 _BROADCAST = {
     f"chlo.broadcast_{name.partition('.')[2]}": MEANINGS[name]
-    for name in (
-        *(f"stablehlo.{name}" for name in ("add", "subtract", "multiply", "divide", "remainder")),
-        *(f"stablehlo.{name}" for name in ("power", "atan2", "maximum", "minimum")),
-        *(f"stablehlo.{name}" for name in ("and", "or", "xor", "shift_left")),
-        *("stablehlo.shift_right_arithmetic", "stablehlo.shift_right_logical"),
-        *("chlo.polygamma", "chlo.zeta"),
+    for name in full_names(
+        "add subtract multiply divide remainder power atan2 maximum minimum and or xor shift_left "
+        "shift_right_arithmetic shift_right_logical chlo.polygamma chlo.zeta"
     )
 }
 
@@ -209,16 +201,14 @@ def _broadcast_operands(draw: Draw) -> Iterator[tuple[str, str, list[Array], lis
 
 
 def _broadcasting(draw: Draw) -> Iterator[Case]:
-    for corner, variant, operands, (x, y), attributes in _broadcast_operands(draw):
+    for corner, variant, given, (x, y), attributes in _broadcast_operands(draw):
         if meaning := _BROADCAST.get(draw.op):
             result = _evaluated(meaning, draw, [x.ravel(), y.ravel()])[1].reshape(x.shape)
             tolerance = _tolerance(meaning, draw)
         else:
             result = (_complex if draw.op.endswith("complex") else _next_after)(x, y)
             tolerance = IDENTICAL
-        yield case(
-            draw, corner, operands, [result], attributes, variant=variant, tolerance=tolerance
-        )
+        yield case(draw, corner, given, [result], attributes, variant=variant, tolerance=tolerance)
 
 
 for _op, _meaning in _BROADCAST.items():

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refc.conformance.spelling import named, record, region
-from refc.conformance.suite.case import EQUAL, Case
+from refc.conformance.suite.case import Case
 from refc.conformance.suite.values import Draw, limits, narrowed
-from refc.conformance.suite.writing import case, combining, covers
+from refc.conformance.suite.writing import case, combining, computed, covers
 from refc.elements import Array
 
 
@@ -117,9 +117,7 @@ def scatter(draw: Draw) -> Iterator[Case]:
     ) -> Case:
         numbers = layout.attribute("stablehlo.scatter", _SCATTER_KEYS)
         stated = f"scatter_dimension_numbers = {numbers}"
-        return case(
-            draw, corner, given, [result], stated, regions=[body], variant=variant, tolerance=EQUAL
-        )
+        return computed(draw, corner, given, [result], stated, regions=[body], variant=variant)
 
     for corner, variant, starts in _starts():
         x, updates = draw.small(5, 6), draw.small(3, 2, 3)

@@ -114,6 +114,14 @@ def _has_plain_quotient(x: Array, y: Array) -> Any:
     return np.isnan(x) | np.isnan(y) | (is_exact & (abs(x) <= 100) & (abs(y) <= 100))
 
 
+def _is_plain_zeta(x: Array, q: Array) -> Any:
+    return (x > 1) & (x < 8) & (q > 0) & _is_moderate(q)
+
+
+def _is_plain_polygamma(n: Array, x: Array) -> Any:
+    return np.isin(n, range(1, 6)) & (x > 0) & _is_moderate(x)
+
+
 STABLEHLO = {
     "abs": _exact(1, "ifc", abs, gives_reals=True, narrow=True),
     "add": _exact(2, "biufc", operator.add, narrow=True),
@@ -181,14 +189,8 @@ CHLO = {
     "bessel_i1e": _special(functions.bessel_i1e, _is_moderate),
     "lgamma": _special(math.lgamma, _is_off_poles, scale=1),
     "digamma": _special(functions.digamma, _is_off_poles, scale=1),
-    "zeta": _special(
-        functions.zeta, lambda x, q: (x > 1) & (x < 8) & (q > 0) & _is_moderate(q), arity=2
-    ),
-    "polygamma": _special(
-        functions.polygamma,
-        lambda n, x: np.isin(n, range(1, 6)) & (x > 0) & _is_moderate(x),
-        arity=2,
-    ),
+    "zeta": _special(functions.zeta, _is_plain_zeta, arity=2),
+    "polygamma": _special(functions.polygamma, _is_plain_polygamma, arity=2),
     "mulhi": Meaning(2, "iu", integers=lambda x, y, bits: x * y >> bits),
     "is_inf": Meaning(1, "f", np.isinf),
     "is_pos_inf": Meaning(1, "f", np.isposinf),

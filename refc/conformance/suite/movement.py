@@ -56,11 +56,8 @@ def concatenate(draw: Draw) -> Iterator[Case]:
 @covers("slice real_dynamic_slice")
 def slice_(draw: Draw) -> Iterator[Case]:
     for corner, x in draw.tensors(4, 8):
-        bounds = {
-            "start_indices": [len(x) // 4, 2],
-            "limit_indices": [len(x), 7],
-            "strides": [1, 2],
-        }
+        starts, limits = [len(x) // 4, 2], [len(x), 7]
+        bounds = {"start_indices": starts, "limit_indices": limits, "strides": [1, 2]}
         yield case(draw, corner, [x], [x[len(x) // 4 :, 2:7:2]], sizes=bounds)
 
 

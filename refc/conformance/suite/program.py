@@ -96,13 +96,12 @@ class Program:
 def _joined(use: list[Case]) -> Case:
     if len(use) == 1:
         return use[0]
-    arguments = zip(*(case.arguments for case in use), strict=True)
-    expected = zip(*(case.expected for case in use), strict=True)
-    return replace(
-        use[0],
-        arguments=list(map(np.concatenate, arguments)),
-        expected=list(map(np.concatenate, expected)),
-    )
+
+    def concatenated(each: Iterator[Sequence[Array]]) -> list[Array]:
+        return list(map(np.concatenate, zip(*each, strict=True)))
+
+    arguments = concatenated(case.arguments for case in use)
+    return replace(use[0], arguments=arguments, expected=concatenated(c.expected for c in use))
 
 
 def programs_of(cases: Sequence[Case]) -> list[Program]:

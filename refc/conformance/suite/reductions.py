@@ -7,28 +7,20 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from refc.conformance.spelling import dense, named, region
-from refc.conformance.suite.case import EQUAL, Case
+from refc.conformance.suite.case import Case
 from refc.conformance.suite.movement import padded
 from refc.conformance.suite.values import Draw, limits, widened
-from refc.conformance.suite.writing import case, combining, comparing, covers
+from refc.conformance.suite.writing import case, combining, comparing, computed, covers
 from refc.elements import Array
 
 _FOLDS: dict[str, Any] = {
-    "add": np.add,
-    "multiply": np.multiply,
-    "maximum": np.maximum,
-    "minimum": np.minimum,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
+    **{op: getattr(np, op) for op in ("add", "multiply", "maximum", "minimum")},
+    **{op: getattr(np, f"bitwise_{op}") for op in ("and", "or", "xor")},
 }
 
 
 def _identity(draw: Draw, op: str) -> Array:
-    """Returns the op's identity.
-
-    No other initial value is safe, since it may be used many times.
-    """
+    """Returns the op's identity, the only initial value that may be used many times."""
     if op not in ("maximum", "minimum"):
         return draw.of(_FOLDS[op].identity)
     info = limits(draw.dtype)
@@ -42,19 +34,19 @@ def _folded(draw: Draw, op: str, x: Array, dimensions: tuple[int, ...]) -> Array
     return draw.of(_FOLDS[op].reduce(wide, dimensions, wide.dtype, initial=start))
 
 
+def _reduction(
+    draw: Draw, corner: str, op: str, x: Array, result: Array, attributes: str, variant: str
+) -> Case:
+    """Makes a case that folds `x` with `op`, starting from the op's identity."""
+    given, body, variant = [x, _identity(draw, op)], combining(op, draw.scalar_type), variant or op
+    return computed(draw, corner, given, [result], attributes, regions=[body], variant=variant)
+
+
 @covers("reduce")
 def reduce(draw: Draw) -> Iterator[Case]:
     def one(corner: str, op: str, x: Array, dimensions: tuple[int, ...], variant: str = "") -> Case:
-        return case(
-            draw,
-            corner,
-            [x, _identity(draw, op)],
-            [_folded(draw, op, x, dimensions)],
-            named(dimensions=dimensions),
-            regions=[combining(op, draw.scalar_type)],
-            variant=variant or op,
-            tolerance=EQUAL,
-        )
+        result = _folded(draw, op, x, dimensions)
+        return _reduction(draw, corner, op, x, result, named(dimensions=dimensions), variant)
 
     yield one("ordinary", "add", draw.small(3, 4, 2), (0, 2))
     yield one("ordinary", "add", draw.small(1031), (0,), "long")
@@ -80,16 +72,9 @@ def _two_at_once(draw: Draw) -> Case:
         [f"%s = stablehlo.add %a, %c : {scalar}", f"%m = stablehlo.maximum %b, %d : {scalar}"],
         {"%s": scalar, "%m": scalar},
     )
-    return case(
-        draw,
-        "ordinary",
-        [x, y, _identity(draw, "add"), _identity(draw, "maximum")],
-        [_folded(draw, "add", x, (1,)), _folded(draw, "maximum", y, (1,))],
-        named(dimensions=[1]),
-        regions=[body],
-        variant="variadic",
-        tolerance=EQUAL,
-    )
+    given, axes = [x, y, _identity(draw, "add"), _identity(draw, "maximum")], named(dimensions=[1])
+    results = [_folded(draw, "add", x, (1,)), _folded(draw, "maximum", y, (1,))]
+    return computed(draw, "ordinary", given, results, axes, regions=[body], variant="variadic")
 
 
 @covers("reduce_window")
@@ -97,8 +82,7 @@ def reduce_window(draw: Draw) -> Iterator[Case]:
     def one(
         corner: str, op: str, x: Array, variant: str = "", edge: int = 1, dilation: int = 1
     ) -> Case:
-        start = _identity(draw, op)
-        whole = padded(x, start, [0, 0, edge], [0, 1, edge], [0, dilation - 1, 0])
+        whole = padded(x, _identity(draw, op), [0, 0, edge], [0, 1, edge], [0, dilation - 1, 0])
         windows = sliding_window_view(whole, (2, 2 * dilation + 1), (1, 2))
         result = _folded(draw, op, windows[:, ::2, :, :, ::dilation], (3, 4))
         attributes = named(
@@ -107,16 +91,8 @@ def reduce_window(draw: Draw) -> Iterator[Case]:
             base_dilations=[1, dilation, 1],
             window_dilations=[1, 1, dilation],
         )
-        return case(
-            draw,
-            corner,
-            [x, start],
-            [result],
-            f"{attributes}, padding = {dense([[0, 0], [0, 1], [edge, edge]])}",
-            regions=[combining(op, draw.scalar_type)],
-            variant=variant or op,
-            tolerance=EQUAL,
-        )
+        attributes += f", padding = {dense([[0, 0], [0, 1], [edge, edge]])}"
+        return _reduction(draw, corner, op, x, result, attributes, variant)
 
     yield one("ordinary", "add", draw.small(2, 5, 6))
     yield one("ordinary", "add", draw.small(2, 5, 6), "dilated", dilation=2)
@@ -132,20 +108,14 @@ def _distinct(draw: Draw, *shape: int) -> Array:
 @covers("select_and_scatter", "iuf")
 def select_and_scatter(draw: Draw) -> Iterator[Case]:
     """The windows overlap. No two elements are equal, and there is no padding to select."""
+    windows = named(window_dimensions=[1, 3], window_strides=[1, 2])
+    regions = [comparing("GE", draw.scalar_type), combining("add", draw.scalar_type)]
     for corner, batch in (("ordinary", 2), ("empty", 0)):
         x, source = _distinct(draw, batch, 7), draw.small(batch, 3)
         result = np.zeros_like(x)
         for row, n in np.ndindex(source.shape):
             result[row, 2 * n + np.argmax(widened(x[row, 2 * n : 2 * n + 3]))] += source[row, n]
-        yield case(
-            draw,
-            corner,
-            [x, source, draw.of(0)],
-            [result],
-            named(window_dimensions=[1, 3], window_strides=[1, 2]),
-            regions=[comparing("GE", draw.scalar_type), combining("add", draw.scalar_type)],
-            tolerance=EQUAL,
-        )
+        yield computed(draw, corner, [x, source, draw.of(0)], [result], windows, regions=regions)
 
 
 @covers("sort", "biuf")
@@ -154,15 +124,11 @@ def sort(draw: Draw) -> Iterator[Case]:
 
     def one(corner: str, x: Array, dimension: int, variant: str = "") -> Case:
         indices = np.argsort(widened(x), dimension, kind="stable").astype(np.int32)
-        return case(
-            draw,
-            corner,
-            [x, np.indices(x.shape, np.int32)[dimension]],
-            [np.take_along_axis(x, indices, dimension), indices],
-            f"{named(dimension=dimension)}, is_stable = true",
-            regions=[comparing("LT", draw.scalar_type, "tensor<i32>")],
-            variant=variant,
-        )
+        given = [x, np.indices(x.shape, np.int32)[dimension]]
+        results = [np.take_along_axis(x, indices, dimension), indices]
+        attributes = f"{named(dimension=dimension)}, is_stable = true"
+        body = comparing("LT", draw.scalar_type, "tensor<i32>")
+        return case(draw, corner, given, results, attributes, regions=[body], variant=variant)
 
     for corner, x in draw.tensors(2, 9, empty=1):
         if corner != "nan":
@@ -196,6 +162,4 @@ attributes {{is_reverse = {str(step < 0).lower()}}} {{
   stablehlo.return %r, %r : $x1, $x1
 }} : ($x0, $x1) -> ($y0, $y1)"""
         results = [sums[::step], sums[-1]]
-        yield case(
-            draw, "ordinary", [x, start], results, code=code, variant=variant, tolerance=EQUAL
-        )
+        yield computed(draw, "ordinary", [x, start], results, code=code, variant=variant)

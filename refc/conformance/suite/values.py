@@ -47,7 +47,7 @@ def narrowed(values: Any, dtype: str) -> Array:
 
 def limits(dtype: str) -> Any:
     """Returns the `iinfo` of an integer, or the `finfo` of a float or a complex number's parts."""
-    return info_of(np.zeros(0, DTYPES[dtype]).real.dtype if kind(dtype) == "c" else DTYPES[dtype])
+    return info_of(DTYPES[dtype])
 
 
 def fits(values: Array, dtype: str) -> Array:

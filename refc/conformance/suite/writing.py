@@ -1,12 +1,13 @@
 """Registers the generators of cases, and makes the cases and the regions that they share."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from refc.conformance.spelling import dense, named, region, spelled, type_of
-from refc.conformance.suite.case import IDENTICAL, Case, Tolerance
+from refc.conformance.suite.case import EQUAL, IDENTICAL, Case, Tolerance
 from refc.conformance.suite.values import Draw, dtypes_of
 from refc.elements import Array
 
@@ -21,17 +22,21 @@ class Coverage(NamedTuple):
 COVERED: dict[str, Coverage] = {}
 
 
+def full_names(ops: str) -> list[str]:
+    """Splits a list of ops, which are StableHLO's unless they name a dialect."""
+    return [op if "." in op else f"stablehlo.{op}" for op in ops.split()]
+
+
 def covers(
     ops: str, kinds: str = "biufc", narrow: bool = False, only: Sequence[str] = ()
 ) -> Callable[[Generator], Generator]:
-    """Registers a generator for `ops`, which are StableHLO's unless they name a dialect.
+    """Registers a generator for the `full_names` of `ops`.
 
     Its first case, and all that are elementwise, run on each dtype. The others run on f32 and i32.
     """
 
     def register(generate: Generator) -> Generator:
-        for op in ops.split():
-            name = op if "." in op else f"stablehlo.{op}"
+        for name in full_names(ops):
             COVERED[name] = Coverage(generate, list(only) or dtypes_of(kinds, narrow))
         return generate
 
@@ -70,6 +75,10 @@ def case(
         code += spelled(draw.op, operands, results, attributes, regions)
     given, wanted = ([np.array(x, order="C") for x in side] for side in (arguments, expected))
     return Case(draw.op, draw.dtype, corner, variant, given, wanted, tolerance, code, **more)
+
+
+# Arithmetic leaves the sign of a zero open, so a computed result need only be equal.
+computed = partial(case, tolerance=EQUAL)
 
 
 def combining(op: str, scalar: str) -> str:

@@ -7,14 +7,11 @@ from refc.dialects.core.types import ElementType
 from refc.dialects.stablehlo.attributes import DotDimensions
 from refc.frontends.arrays.core import Array, broadcast_shapes, make, working_type
 
+Dims = Sequence[int]
+
 
 def contract(
-    x: Array,
-    y: Array,
-    x_axes: Sequence[int],
-    y_axes: Sequence[int],
-    batch: int = 0,
-    dtype: ElementType | None = None,
+    x: Array, y: Array, x_axes: Dims, y_axes: Dims, batch: int = 0, dtype: ElementType | None = None
 ) -> Array:
     """Multiplies `x` and `y` and sums over `x_axes` and `y_axes`, as `dot_general` does.
 
@@ -25,10 +22,8 @@ def contract(
     shape = [size for d, size in enumerate(x.shape) if d not in summed[0]]
     shape += [size for d, size in enumerate(y.shape) if d >= batch and d not in summed[1]]
     numbers = DotDimensions(tuple(range(batch)), tuple(range(batch)), *summed)
-    dtype = dtype or working_type(x.dtype)
-    return make(
-        "dot_general", shape, dtype, lhs=x.value, rhs=y.value, dot_dimension_numbers=numbers
-    )
+    operands, dtype = {"lhs": x.value, "rhs": y.value}, dtype or working_type(x.dtype)
+    return make("dot_general", shape, dtype, **operands, dot_dimension_numbers=numbers)
 
 
 def matmul(x: Array, y: Array, dtype: ElementType | None = None) -> Array:

@@ -32,6 +32,7 @@ from refc.frontends.arrays.program import Unsupported, add_op, current, op_named
 from refc.frontends.arrays.sizes import (
     Shape,
     Size,
+    Sizes,
     Symbolic,
     count,
     is_static,
@@ -123,7 +124,7 @@ class Array:
         """Converts a narrow float to f32, so that a chain of ops rounds only once."""
         return self.to(working_type(self.dtype))
 
-    def reshape(self, shape: Sequence[Size]) -> Array:
+    def reshape(self, shape: Sizes) -> Array:
         """Reshapes the array. A reshape that undoes an earlier one adds no op."""
         source = self if self.reshaped_from is None else self.reshaped_from
         for x in (self, source):
@@ -158,7 +159,7 @@ class Array:
         order.insert(destination % self.rank, order.pop(source))
         return self.permute(order)
 
-    def broadcast(self, shape: Sequence[Size], axes: Sequence[int] | None = None) -> Array:
+    def broadcast(self, shape: Sizes, axes: Sequence[int] | None = None) -> Array:
         """Broadcasts to `shape`. Its dimensions become `axes` there, by default the last ones."""
         axes = tuple(range(len(shape) - self.rank, len(shape)) if axes is None else axes)
         kept = tuple(d for d, size in enumerate(self.shape) if size != 1)
@@ -168,10 +169,8 @@ class Array:
         hints = {} if is_static(*shape) else {"known_nonexpanding_dimensions": kept}
         return _make_with_shape("broadcast_in_dim", shape, self, broadcast_dimensions=axes, **hints)
 
-    def with_shape(self, shape: Sequence[Size]) -> Array:
-        """Returns the same array, with sizes that are written differently but are known to be
-        equal.
-        """
+    def with_shape(self, shape: Sizes) -> Array:
+        """Returns the same array, with other expressions for sizes that are known to be equal."""
         has_same_type = type_with(shape, self.dtype) == self.value.type
         return replace(self, shape=tuple(shape)) if has_same_type else self.reshape(shape)
 
@@ -184,16 +183,16 @@ def working_type(dtype: ElementType) -> ElementType:
     return F32 if dtype.is_float and dtype.bits < 32 else dtype
 
 
-def type_with(shape: Sequence[Size], dtype: ElementType) -> TensorType:
+def type_with(shape: Sizes, dtype: ElementType) -> TensorType:
     return tensor_type([None if isinstance(size, Symbolic) else size for size in shape], dtype)
 
 
-def make(name: str, shape: Sequence[Size], dtype: ElementType, /, **fields: Any) -> Array:
+def make(name: str, shape: Sizes, dtype: ElementType, /, **fields: Any) -> Array:
     """Adds an op with one result, and returns that result."""
     return Array(add_op(name, type_with(shape, dtype), **fields).result, tuple(shape))
 
 
-def _make_with_shape(name: str, shape: Sequence[Size], x: Array, **fields: Any) -> Array:
+def _make_with_shape(name: str, shape: Sizes, x: Array, **fields: Any) -> Array:
     """Adds an op, or its `dynamic_` variant if the shape is symbolic."""
     if not is_static(*shape):
         name, fields["sizes"] = f"dynamic_{name}", size_tensor(shape)
@@ -226,11 +225,11 @@ def as_size(x: Array) -> Size:
     return Symbolic(expression.captured(index))
 
 
-def full(shape: Sequence[Size], fill: Operand, dtype: ElementType) -> Array:
+def full(shape: Sizes, fill: Operand, dtype: ElementType) -> Array:
     return asarray(fill, dtype).broadcast(shape)
 
 
-def iota(shape: Sequence[Size], axis: int = -1, dtype: ElementType = I64) -> Array:
+def iota(shape: Sizes, axis: int = -1, dtype: ElementType = I64) -> Array:
     """Returns an array in which each element is its own index along `axis`."""
     if is_static(*shape):
         return make("iota", shape, dtype, iota_dimension=axis % len(shape))
@@ -238,12 +237,12 @@ def iota(shape: Sequence[Size], axis: int = -1, dtype: ElementType = I64) -> Arr
     return make("dynamic_iota", shape, dtype, sizes=sizes, iota_dimension=axis % len(shape))
 
 
-def diagonal_offsets(shape: Sequence[Size]) -> Array:
+def diagonal_offsets(shape: Sizes) -> Array:
     """Returns column - row for the last two sizes: how far each element is above the diagonal."""
     return iota(shape[-2:], 1) - iota(shape[-2:], 0)
 
 
-def broadcast_shapes(*shapes: Sequence[Size]) -> Shape:
+def broadcast_shapes(*shapes: Sizes) -> Shape:
     def common(sizes: list[Size]) -> Size:
         """Prefers a static size to a symbolic one, and either to 1."""
         return min((n for n in sizes if n != 1), key=lambda n: not is_static(n), default=1)

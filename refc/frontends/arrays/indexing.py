@@ -12,7 +12,7 @@ from refc.dialects.stablehlo.attributes import GatherDimensions, ScatterDimensio
 from refc.frontends.arrays.control import on_scalars
 from refc.frontends.arrays.core import Array, broadcast_all, full, iota, make
 from refc.frontends.arrays.movement import stack
-from refc.frontends.arrays.sizes import Shape, Size, is_static, size_tensor
+from refc.frontends.arrays.sizes import Shape, Sizes, is_static, size_tensor
 
 # Positions map some axes to integer arrays, which broadcast together.
 Positions = Mapping[int, Array]
@@ -89,7 +89,7 @@ def put(
     return scatter(x, {axis % x.rank: positions}, updates, combine, axis % x.rank)
 
 
-def segment_sum(updates: Array, positions: Array, axis: int, shape: Sequence[Size]) -> Array:
+def segment_sum(updates: Array, positions: Array, axis: int, shape: Sizes) -> Array:
     """Sums `updates` into zeros of `shape`, where `take` would read. It is `take`'s gradient."""
     return put(full(shape, 0, updates.dtype), positions, axis, updates, operator.add)
 

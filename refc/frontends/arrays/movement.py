@@ -4,24 +4,21 @@ from collections.abc import Sequence
 
 from refc.dialects.core.types import I64
 from refc.frontends.arrays.core import Array, Operand, asarray, make
-from refc.frontends.arrays.sizes import Size, is_static, max_size, replaced, size_tensor
+from refc.frontends.arrays.sizes import Size, Sizes, is_static, max_size, replaced, size_tensor
 
 
-def strided_slice(
-    x: Array, starts: Sequence[Size], shape: Sequence[Size], steps: Sequence[Size] | None = None
-) -> Array:
-    """result[i] = x[start + i * step]. Each start is clamped so that the slice fits."""
+def strided_slice(x: Array, starts: Sizes, shape: Sizes, steps: Sizes | None = None) -> Array:
+    """Computes result[i] = x[start + i * step]. Each start is clamped so that the slice fits."""
     steps = steps or [1] * x.rank
     if tuple(shape) == x.shape:
         return x
     spans = list(map(dilated_size, shape, steps))
-    if is_static(*x.shape, *starts, *shape, *steps):
-        starts = [
-            max(min(a, n - span), 0) for a, n, span in zip(starts, x.shape, spans, strict=True)
-        ]
+    if is_fixed := is_static(*x.shape, *starts, *shape, *steps):
+        rows = zip(starts, x.shape, spans, strict=True)
+        starts = [max(min(start, size - span), 0) for start, size, span in rows]
     limits = [start + span for start, span in zip(starts, spans, strict=True)]
     ranges = {"start_indices": starts, "limit_indices": limits, "strides": steps}
-    if is_static(*x.shape, *starts, *shape, *steps):
+    if is_fixed:
         return make("slice", shape, x.dtype, operand=x.value, **ranges)
     operands = {name: size_tensor(sizes) for name, sizes in ranges.items()}
     return make("real_dynamic_slice", shape, x.dtype, operand=x.value, **operands)
@@ -47,8 +44,8 @@ def unstack(x: Array, axis: int) -> list[Array]:
     return [select(x, axis, n) for n in range(x.shape[axis])]
 
 
-def update_slice(x: Array, part: Array, starts: Sequence[Size]) -> Array:
-    """result[start + i] = part[i]. Each start is clamped so that the part fits."""
+def update_slice(x: Array, part: Array, starts: Sizes) -> Array:
+    """Computes result[start + i] = part[i]. Each start is clamped so that the part fits."""
     corner = [asarray(start, I64).value for start in starts]
     operands = {"operand": x.value, "update": part.value, "start_indices": corner}
     return make("dynamic_update_slice", x.shape, x.dtype, **operands)
@@ -72,30 +69,22 @@ def flip(x: Array, axes: Sequence[int]) -> Array:
     return make("reverse", x.shape, x.dtype, operand=x.value, dimensions=dimensions)
 
 
-def pad(
-    x: Array,
-    low: Sequence[Size],
-    high: Sequence[Size],
-    fill: Operand = 0,
-    steps: Sequence[Size] = (),
-) -> Array:
-    """result[low + i * step] = x[i], along the last axes. A negative padding removes elements."""
+def pad(x: Array, low: Sizes, high: Sizes, fill: Operand = 0) -> Array:
+    """Pads the last axes with `fill`. A negative padding removes elements."""
     low, high = ([*[0] * (x.rank - len(sizes)), *sizes] for sizes in (low, high))
-    steps = [1] * (x.rank - len(steps)) + list(steps)
-    gaps = [step - 1 for step in steps]
-    if all(n == 0 for n in (*low, *high, *gaps)):
+    if all(n == 0 for n in (*low, *high)):
         return x
-    rows = zip(low, x.shape, steps, high, strict=True)
-    shape = [before + dilated_size(size, step) + after for before, size, step, after in rows]
+    shape = [before + size + after for before, size, after in zip(low, x.shape, high, strict=True)]
     operands = {"operand": x.value, "padding_value": asarray(fill, x.dtype).value}
+    gaps: Sizes = [0] * x.rank
     amounts = {"edge_padding_low": low, "edge_padding_high": high, "interior_padding": gaps}
-    if is_static(*low, *high, *gaps):
+    if is_static(*low, *high):
         return make("pad", shape, x.dtype, **operands, **amounts)
     operands |= {name: size_tensor(sizes) for name, sizes in amounts.items()}
     return make("dynamic_pad", shape, x.dtype, **operands)
 
 
-def resize(x: Array, shape: Sequence[Size], fill: Operand = 0) -> Array:
+def resize(x: Array, shape: Sizes, fill: Operand = 0) -> Array:
     """Slices or pads `x` at the high end of each axis, so that it has `shape`."""
     high = [new - old for new, old in zip(shape, x.shape, strict=True)]
     return pad(x, [], high, fill).with_shape(shape)

@@ -10,7 +10,7 @@ from refc.frontends.arrays.functions import isnan, maximum
 from refc.frontends.arrays.indexing import put, take, take_along
 from refc.frontends.arrays.movement import narrow
 from refc.frontends.arrays.reductions import SUM, Combiner, total
-from refc.frontends.arrays.sizes import Size, Symbolic, replaced
+from refc.frontends.arrays.sizes import Size, Sizes, Symbolic, replaced
 from refc.frontends.arrays.windows import Window, pool
 
 Arrays = Sequence[Array]
@@ -61,13 +61,9 @@ def sort(x: Array, axis: int, descending: bool = False) -> list[Array]:
     comparator = on_scalars(
         lambda a, b, *_: precedes(b, a) if descending else precedes(a, b), [x, x, indices, indices]
     )
+    types, inputs = [(x.shape, x.dtype), (x.shape, I64)], [x.value, indices.value]
     return make_all(
-        "sort",
-        [(x.shape, x.dtype), (x.shape, I64)],
-        inputs=[x.value, indices.value],
-        dimension=axis % x.rank,
-        is_stable=True,
-        comparator=comparator,
+        "sort", types, inputs=inputs, dimension=axis % x.rank, is_stable=True, comparator=comparator
     )
 
 
@@ -116,7 +112,7 @@ def flatnonzero(mask: Array, count: Size | None = None, fill: int = 0) -> Array:
     return put(full([count], fill, I64), targets, 0, iota(ones.shape))
 
 
-def unravel(indices: Array, shape: Sequence[Size]) -> list[Array]:
+def unravel(indices: Array, shape: Sizes) -> list[Array]:
     """Turns row-major indices into one array of coordinates for each axis."""
     coordinates = []
     for size in reversed(shape[1:]):

@@ -1,19 +1,17 @@
 """This module draws random numbers from a key. The same key gives the same numbers."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from refc.dialects.core.types import I64, ElementType
 from refc.frontends.arrays.core import Array, Operand, asarray, make
-from refc.frontends.arrays.sizes import Size, size_tensor
+from refc.frontends.arrays.sizes import Sizes, size_tensor
 
 
 def fresh_key() -> Array:
     """Returns a key that differs in each call of the program."""
     least, greatest = (asarray(limit, I64).value for limit in I64.limits)
-    return make(
-        "rng", (), I64, a=least, b=greatest, sizes=size_tensor(()), rng_distribution="UNIFORM"
-    )
+    sizes = size_tensor(())
+    return make("rng", (), I64, a=least, b=greatest, sizes=sizes, rng_distribution="UNIFORM")
 
 
 @dataclass
@@ -24,15 +22,15 @@ class Generator:
     draws: int = 0
 
     def uniform(
-        self, shape: Sequence[Size], dtype: ElementType, low: Operand = 0, high: Operand = 1
+        self, shape: Sizes, dtype: ElementType, low: Operand = 0, high: Operand = 1
     ) -> Array:
         """Draws floats or integers that are at least `low` and less than `high`."""
         return self._draw("UNIFORM", shape, asarray(low, dtype), asarray(high, dtype))
 
-    def normal(self, shape: Sequence[Size], dtype: ElementType) -> Array:
+    def normal(self, shape: Sizes, dtype: ElementType) -> Array:
         return self._draw("NORMAL", shape, asarray(0, dtype), asarray(1, dtype))
 
-    def _draw(self, distribution: str, shape: Sequence[Size], a: Array, b: Array) -> Array:
+    def _draw(self, distribution: str, shape: Sizes, a: Array, b: Array) -> Array:
         self.draws += 1
         return make(
             "refc.seeded_rng",

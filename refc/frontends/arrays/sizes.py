@@ -12,7 +12,8 @@ from typing import NoReturn
 
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import INDEX, tensor_type
-from refc.dialects.scalar.expression import Index, apply, constant, select
+from refc.dialects.scalar import expression
+from refc.dialects.scalar.expression import Index
 from refc.frontends.arrays.program import Unsupported, add_op, current
 
 
@@ -53,11 +54,12 @@ class Symbolic:
 _SIZE_BITS = 48  # No size reaches 2**48, since no address space holds more.
 
 Size = int | Symbolic
+Sizes = Sequence[Size]
 Shape = tuple[Size, ...]
 
 
 def index_of(size: Size) -> Index:
-    return size.index if isinstance(size, Symbolic) else constant(size)
+    return size.index if isinstance(size, Symbolic) else expression.constant(size)
 
 
 def size_of(index: Index) -> Size:
@@ -65,7 +67,7 @@ def size_of(index: Index) -> Size:
 
 
 def _apply(primitive: str, x: Size, y: Size) -> Size:
-    return size_of(apply(primitive, index_of(x), index_of(y)))
+    return size_of(expression.apply(primitive, index_of(x), index_of(y)))
 
 
 def static(size: Size) -> int:
@@ -89,20 +91,20 @@ def floor_divide_sizes(x: Size, y: Size) -> Size:
     """Computes Python's `//` on sizes of any sign."""
     top, bottom = index_of(x), index_of(y)
     is_rounded_up = (top % bottom).ne(0) & ((top < 0) ^ (bottom < 0))
-    return size_of(select(is_rounded_up, top // bottom - 1, top // bottom))
+    return size_of(expression.select(is_rounded_up, top // bottom - 1, top // bottom))
 
 
 def wrap_negative(position: Size, size: Size) -> Size:
     """Makes a negative position count from the end, as Python does."""
     at = index_of(position)
-    return size_of(select(at < 0, at + index_of(size), at))
+    return size_of(expression.select(at < 0, at + index_of(size), at))
 
 
 def next_power_of_two(size: Size) -> Size:
     """Returns the least power of two that is at least `size`."""
-    power = constant(1)
+    power = expression.constant(1)
     for exponent in range(_SIZE_BITS):
-        power = select(index_of(size) > 2**exponent, 2 ** (exponent + 1), power)
+        power = expression.select(index_of(size) > 2**exponent, 2 ** (exponent + 1), power)
     return size_of(power)
 
 
@@ -114,13 +116,13 @@ def count(sizes: Iterable[Size]) -> Size:
     return total
 
 
-def replaced(shape: Sequence[Size], axis: int, *sizes: Size) -> Shape:
+def replaced(shape: Sizes, axis: int, *sizes: Size) -> Shape:
     """Returns `shape` with `sizes`, of which there may be any number, in the place of `axis`."""
     axis %= len(shape)
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
-def size_tensor(sizes: Sequence[Size], *shape: int) -> Value:
+def size_tensor(sizes: Sizes, *shape: int) -> Value:
     """Packs sizes into the tensor that a `dynamic_` op takes. Without `shape`, it is a vector."""
     elements = [current().emit(index_of(size)) for size in sizes]
     type = tensor_type(shape or [len(sizes)], INDEX)

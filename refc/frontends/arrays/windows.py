@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from refc.dialects.core.types import ElementType
 from refc.dialects.stablehlo.attributes import ConvLayout
 from refc.frontends.arrays.control import make_all, on_scalars
-from refc.frontends.arrays.core import Array, asarray, make
+from refc.frontends.arrays.core import Array, asarray, make, working_type
 from refc.frontends.arrays.movement import dilated_size, flip
 from refc.frontends.arrays.reductions import Combiner
-from refc.frontends.arrays.sizes import Size, is_static, max_size, size_tensor, static
+from refc.frontends.arrays.sizes import Size, Sizes, is_static, max_size, size_tensor, static
 
 
 class Window(NamedTuple):
@@ -71,19 +70,14 @@ def pool(how: Combiner, x: Array, windows: Sequence[Window]) -> Array:
 
 
 def convolve(
-    x: Array,
-    weight: Array,
-    windows: Sequence[Window],
-    dtype: ElementType,
-    groups: int = 1,
-    batch_groups: int = 1,
+    x: Array, weight: Array, windows: Sequence[Window], groups: int = 1, batch_groups: int = 1
 ) -> Array:
-    """Computes the cross-correlation of [batch, channel, ...] with [filter, channel, ...]."""
-    shape = (
-        x.shape[0] // batch_groups,
-        weight.shape[0],
-        *map(Window.positions, windows, x.shape[2:]),
-    )
+    """Computes the cross-correlation of [batch, channel, ...] with [filter, channel, ...].
+
+    Narrow floats give f32 results, which the caller rounds.
+    """
+    lengths = map(Window.positions, windows, x.shape[2:])
+    shape, dtype = (x.shape[0] // batch_groups, weight.shape[0], *lengths), working_type(x.dtype)
     order, padding = tuple(range(x.rank)), tuple((w.low, w.high) for w in windows)
     fields: dict[str, Any] = {
         "lhs": x.value,
@@ -101,16 +95,11 @@ def convolve(
 
 
 def convolve_transposed(
-    x: Array,
-    weight: Array,
-    windows: Sequence[Window],
-    lengths: Sequence[Size],
-    dtype: ElementType,
-    groups: int = 1,
+    x: Array, weight: Array, windows: Sequence[Window], lengths: Sizes, groups: int = 1
 ) -> Array:
     """Computes the transpose of `convolve` with this weight, for an input with these `lengths`."""
     filters, depth, *taps = weight.shape
     grouped = weight.reshape([groups, filters // groups, depth, *taps]).swap(1, 2)
     swapped = grouped.reshape([groups * depth, filters // groups, *taps])
     back = list(map(Window.transposed, windows, x.shape[2:], lengths))
-    return convolve(x, flip(swapped, range(2, x.rank)), back, dtype, groups)
+    return convolve(x, flip(swapped, range(2, x.rank)), back, groups)

@@ -50,10 +50,6 @@ class _ResultType(NamedTuple):
     place: torch.device
     is_cuda: bool
 
-    @staticmethod
-    def of(tensor: Tensor) -> "_ResultType":
-        return _ResultType(tensor.dtype, tensor.device, tensor.is_cuda)
-
 
 class Calls:
     """Calls a compiled graph on one GPU. `outputs` are the examples of its results.
@@ -63,7 +59,10 @@ class Calls:
 
     def __init__(self, device: CudaDevice, outputs: Sequence[Any]) -> None:
         self._device = device
-        self._result_types = [_ResultType.of(x) if isinstance(x, Tensor) else None for x in outputs]
+        self._result_types = [
+            _ResultType(x.dtype, x.device, x.is_cuda) if isinstance(x, Tensor) else None
+            for x in outputs
+        ]
 
     def __call__(self, run: Callable[..., Sequence[Any]], arguments: Sequence[Any]) -> list[Any]:
         loans, made = self._device.borrowed(arguments), dict[int, Tensor]()

@@ -40,20 +40,17 @@ class SavedState:
     def _is_reached(self, *keys: Hashable) -> bool:
         return self._reached is None or not self._reached.isdisjoint(keys)
 
+    def _reaches(self, owner: Any, key: Any) -> bool:
+        return self._is_reached(id(owner), (id(owner), key))
+
     def _resized(self) -> Iterator[tuple[Any, dict[Any, Any]]]:
         for table, before in zip(self._state.tables, self._tables, strict=True):
-            if (
-                not isinstance(table, dict)
-                and len(table) != len(before)
-                and self._is_reached(id(table))
-            ):
+            is_resized = not isinstance(table, dict) and len(table) != len(before)
+            if is_resized and self._is_reached(id(table)):
                 yield table, before
 
     def changes(self, writes: Sequence[Place] = ()) -> list[Change]:
-        """Lists the changes.
-
-        A place in `writes` counts even if it holds the same value as before.
-        """
+        """Lists the changes. A place in `writes` counts even if its value is the same."""
         state, written = self._state, {(id(owner), key) for owner, key in writes}
         pairs = zip(state.named.values(), self._named, state.read_named(), strict=True)
         changes = [Change(place, old, new) for place, old, new in pairs if old is not new]
@@ -63,11 +60,7 @@ class SavedState:
                 old, new = before.get(key, ABSENT), after.get(key, ABSENT)
                 if old is not new or (id(table), key) in written:
                     changes.append(Change(Place(table, key), old, new))
-        return [
-            x
-            for x in changes
-            if self._is_reached(id(x.place.owner), (id(x.place.owner), x.place.key))
-        ]
+        return [change for change in changes if self._reaches(*change.place)]
 
     def repeatable_changes(self, writes: Sequence[Place]) -> list[Change]:
         """Lists the assignments, and refuses any change that builds on earlier calls."""
@@ -75,9 +68,8 @@ class SavedState:
             if self._is_reached(id(value)) and read(value) != old:
                 raise unrepeatable(f"the module changes a Python {type(value).__name__}")
         for table, _ in self._resized():
-            raise unrepeatable(
-                f"the module or a hook changes the length of a {type(table).__name__}"
-            )
+            kind = type(table).__name__
+            raise unrepeatable(f"the module or a hook changes the length of a {kind}")
         changes = [x for x in self.changes(writes) if x.place.key not in DERIVED]
         for place, old, new in changes:
             if new is not old and isinstance(new, nn.Parameter):

@@ -109,9 +109,8 @@ def _add_main(module: ModuleOp, trace: Trace, names: Mapping[int, str], may_be_o
         values |= dict(zip(trace.outputs, outputs, strict=True))
         for n, name in kept.items():
             if (new := values[trace.replaced.get(n, n)]).type != held[n].type:
-                raise CompileError(
-                    f"the module keeps {name!r}, whose size is dynamic; use refc.jit"
-                )
+                cause = f"the module keeps {name!r}, whose size is dynamic"
+                raise CompileError(f"{cause}; use refc.jit")
             add_op("util.global.store", value=new, symbol=name)
         results = [values[n] for n in trace.result]
         program.end_block(Return.build(values=results))

@@ -26,6 +26,8 @@ from refc.runtime.gpu.drivers import cuda_device_of, open_device
 from refc.runtime.loading import load
 from refc.runtime.module import Function
 
+Updates = Mapping[int, int]  # This maps an output to the input that it overwrites.
+
 
 @dataclass(frozen=True)
 class Options:
@@ -40,15 +42,11 @@ class CompiledGraph:
     """Takes a value for each of the graph's inputs, and gives one for each of its outputs.
 
     `weights` are the positions of the inputs that `pack_weights` makes parameters, which are
-    packed as the artifact loads. `updates` maps an output to the input that it overwrites.
+    packed as the artifact loads.
     """
 
     def __init__(
-        self,
-        graph: fx.GraphModule,
-        options: Options,
-        weights: Sequence[int],
-        updates: Mapping[int, int],
+        self, graph: fx.GraphModule, options: Options, weights: Sequence[int], updates: Updates
     ) -> None:
         outputs = [x.meta["val"] for x in graph.graph.output_node().args[0]]
         self._on_gpu: cuda.Calls | None = None

@@ -1,6 +1,7 @@
 """This module implements `refc.jit` for a `torch.nn.Module`."""
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from functools import partial, wraps
 from types import MethodType
 from typing import Any
@@ -92,30 +93,25 @@ def _proxy_of(module: nn.Module, options: Options, proxies: dict[nn.Module, Any]
 
     kind = type(module)
     members = {"__call__": call, "forward": forward, "__getattr__": get}
-    proxy: Any = object.__new__(
-        type(kind.__name__, (kind,), members | {"__module__": kind.__module__})
-    )
+    subclass = type(kind.__name__, (kind,), members | {"__module__": kind.__module__})
+    proxy: Any = object.__new__(subclass)
     object.__setattr__(proxy, "__dict__", vars(module))
     return proxies.setdefault(module, proxy)
 
 
+@dataclass(eq=False)
 class _ProgramCache:
     """Finds the cached program for each call, or traces and compiles a new one."""
 
-    def __init__(
-        self,
-        module: nn.Module,
-        function: Callable[..., Any],
-        options: Options,
-        shapes: Any = None,
-        sizes_vary: bool = False,
-    ) -> None:
-        self._module, self._function, self._options = module, function, options
-        self._shapes, self._sizes_vary = shapes, sizes_vary
-        # Each list has the newest program first.
-        self._programs: dict[Hashable, list[_Program]] = {}
-        self._last: _Program | None = None
-        self._reads_storage = self._writes_arguments = False
+    _module: nn.Module
+    _function: Callable[..., Any]
+    _options: Options
+    _shapes: Any = None
+    sizes_vary: bool = False
+    # Each list has the newest program first.
+    _programs: dict[Hashable, list["_Program"]] = field(default_factory=dict)
+    _last: "_Program | None" = None
+    _reads_storage = _writes_arguments = False
 
     def __call__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if torch.compiler.is_dynamo_compiling() or detect_fake_mode():
@@ -170,10 +166,9 @@ class _ProgramCache:
         it has changed.
         """
         dimensions = arguments.dynamic_dimensions(self._module.forward, self._shapes)
-        if self._sizes_vary or arguments.has_objects:
-            places = [
-                (n, d) for n, x in enumerate(arguments.leaves) for d in range(len(sizes_of(x)))
-            ]
+        if self.sizes_vary or arguments.has_objects:
+            shapes = map(sizes_of, arguments.leaves)
+            places = [(n, d) for n, shape in enumerate(shapes) for d in range(len(shape))]
             for program in known:
                 for (n, d), now, then in zip(places, arguments.sizes, program.sizes, strict=True):
                     if now != then:

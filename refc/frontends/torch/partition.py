@@ -12,7 +12,7 @@ or to an output stay too, so that each output has the strides and the aliases th
 import operator
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import torch
@@ -22,15 +22,16 @@ from torch.utils._pytree import tree_leaves
 from refc.errors import FallbackWarning
 from refc.frontends.torch.aten import source_of, why_not
 from refc.frontends.torch.aten.symbols import SYMBOLIC
-from refc.frontends.torch.graphs import CompiledGraph, Options
+from refc.frontends.torch.graphs import CompiledGraph, Options, Updates
 from refc.frontends.torch.trees import sizes_of
 
 aten = torch.ops.aten
+Writes = list[tuple[fx.Node, fx.Node]]  # These pair each overwritten input with its new value.
 _WARNED: dict[Any, Any] = {}  # Python records here the warnings that it has shown.
 
 
 def compile_graph(
-    graph: fx.GraphModule, options: Options, weights: Collection[int], updates: Mapping[int, int]
+    graph: fx.GraphModule, options: Options, weights: Collection[int], updates: Updates
 ) -> Callable[..., Any]:
     """Compiles a graph. `weights` are the inputs to pack, and `updates` maps outputs to inputs."""
     return _Partition(graph, options, weights, updates).function
@@ -38,11 +39,7 @@ def compile_graph(
 
 class _Partition:
     def __init__(
-        self,
-        graph: fx.GraphModule,
-        options: Options,
-        weights: Collection[int],
-        updates: Mapping[int, int],
+        self, graph: fx.GraphModule, options: Options, weights: Collection[int], updates: Updates
     ) -> None:
         self._graph, self._options = graph, options
         placeholders, output = graph.graph.find_nodes(op="placeholder"), graph.graph.output_node()
@@ -81,9 +78,7 @@ class _Partition:
             else:
                 self._exported[node] = None
 
-    def _contents(
-        self, stage: int, written: list[tuple[fx.Node, fx.Node]]
-    ) -> tuple[list[fx.Node], list[fx.Node]]:
+    def _contents(self, stage: int, written: Writes) -> tuple[list[fx.Node], list[fx.Node]]:
         """Returns a part's inputs and nodes, once the later parts have said what they need."""
         own = [x for x, n in self._stages.items() if n == stage and x not in self._fallbacks]
         pending = [x for x in own if x in self._exported or (x.op != "output" and _is_check(x))]
@@ -110,11 +105,7 @@ class _Partition:
         return [x for x in order if x in inputs], [x for x in order if x in nodes]
 
     def _call_part(
-        self,
-        stage: int,
-        inputs: list[fx.Node],
-        nodes: list[fx.Node],
-        written: list[tuple[fx.Node, fx.Node]],
+        self, stage: int, inputs: list[fx.Node], nodes: list[fx.Node], written: Writes
     ) -> None:
         """Compiles one part and adds its call to the outer graph.
 
@@ -126,7 +117,8 @@ class _Partition:
             orders = {x: None if x in targets else _memory_order(x) for x in inputs}
             for node, order in orders.items():
                 copies[node] = part.placeholder(node.name)
-                copies[node].meta["val"] = _permuted(node.meta["val"], order)
+                example = node.meta["val"]
+                copies[node].meta["val"] = example.permute(order) if order else example
                 arguments.append(self._permute(self._value_of(node), order))
             for node, order in orders.items():
                 copies[node] = _permute_node(copies[node], _inverse(order))
@@ -141,9 +133,8 @@ class _Partition:
                 [n for n, node in enumerate(inputs) if node in self._weights],
                 {len(dense) + n: inputs.index(target) for n, target in enumerate(targets)},
             )
-            call = self._outer.call_function(
-                operator.call, (self._outer.get_attr(name), *arguments)
-            )
+            function = self._outer.get_attr(name)
+            call = self._outer.call_function(operator.call, (function, *arguments))
             for position, (node, order) in enumerate(results.items()):
                 result = self._outer.call_function(operator.getitem, (call, position))
                 self._copies[node] = self._permute(result, _inverse(order))
@@ -171,7 +162,7 @@ class _Partition:
 def _fallbacks(graph: fx.Graph) -> dict[fx.Node, None]:
     """Returns the nodes that PyTorch must run, and the `getitem`s of them.
 
-    Warns once for each op.
+    It warns once for each op.
     """
     found, causes = dict[fx.Node, None](), dict[str, fx.Node]()
     for node in graph.nodes:
@@ -214,9 +205,9 @@ def _moves_no_data(node: fx.Node) -> bool:
     if isinstance(node.meta.get("val"), SYMBOLIC):
         if node.target is aten.sym_size.int:
             return bool(node.all_input_nodes[0].op == "placeholder")
-        numbers = all(isinstance(x.meta.get("val"), SYMBOLIC) for x in node.all_input_nodes)
-        return numbers and all(
-            x.op == "placeholder" or _moves_no_data(x) for x in node.all_input_nodes
+        return all(
+            isinstance(x.meta.get("val"), SYMBOLIC) and (x.op == "placeholder" or _moves_no_data(x))
+            for x in node.all_input_nodes
         )
     return bool(getattr(node.target, "is_view", False))
 
@@ -275,10 +266,6 @@ def _memory_order(node: fx.Node) -> list[int] | None:
 
 def _inverse(order: list[int] | None) -> list[int] | None:
     return order and [order.index(d) for d in range(len(order))]
-
-
-def _permuted(value: Any, order: list[int] | None) -> Any:
-    return value.permute(order) if order else value
 
 
 def _permute_node(node: fx.Node, order: list[int] | None) -> fx.Node:

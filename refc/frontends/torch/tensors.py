@@ -44,11 +44,9 @@ def _span_of(tensor: Tensor) -> tuple[int, int]:
 
 def require_no_overlap(inputs: Mapping[int, Any], written: set[int]) -> None:
     """Refuses a written input that overlaps another, since the trace assumed that none does."""
-    spans = sorted(
-        (_span_of(x), n) for n, x in inputs.items() if isinstance(x, Tensor) and x.numel()
-    )
+    spans = [(_span_of(x), n) for n, x in inputs.items() if isinstance(x, Tensor) and x.numel()]
     end = end_of_written = 0
-    for (start, stop), position in spans:
+    for (start, stop), position in sorted(spans):
         if start < (end if position in written else end_of_written):
             raise ArgumentError("a tensor that the call changes shares its memory with another")
         end = max(end, stop)

@@ -43,13 +43,11 @@ def functional_program(
 
     `shapes` has each input's dynamic sizes.
     """
-    dynamic = {"inputs": tuple(shapes)} if any(shapes) else None
+    root, dynamic = _Function(function), {"inputs": tuple(shapes)} if any(shapes) else None
     try:
         with torch.no_grad(), portable_ops(examples), warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*LeafSpec")  # PyTorch warns about its own code.
-            exported = torch.export.export(
-                _Function(function), (*examples,), dynamic_shapes=dynamic
-            )
+            exported = torch.export.export(root, tuple(examples), dynamic_shapes=dynamic)
             # An export would keep ops such as `linear` whole.
             composites = {op: _get_decomp_for_cia(op) for op in _collect_all_valid_cia_ops()}
             return exported.run_decompositions(decompositions() | composites)

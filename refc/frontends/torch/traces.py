@@ -84,7 +84,7 @@ class Trace:
             given = dict(zip(passed, inputs[count:], strict=True))
             args, kwargs = build(arguments.form, [given.get(n, x) for n, x in enumerate(leaves)])
             self._inputs = inputs
-            self._traced = self._run(state, inputs[:count], function, args, kwargs)
+            self._traced = self._run(state, inputs[:count], partial(function, *args, **kwargs))
             known = set(map(id, inputs))
             return list({id(x): x for x in self._traced if _is_new(x, known)}.values())
 
@@ -97,23 +97,16 @@ class Trace:
         first = len(self.held)
         self.sizes = [n for k, x in enumerate(leaves) for n in sizes_of(values.get(first + k, x))]
 
-    def _run(
-        self,
-        state: State,
-        stand_ins: Sequence[Tensor],
-        function: Callable[..., Any],
-        args: Sequence[Any],
-        kwargs: dict[str, Any],
-    ) -> list[Any]:
+    def _run(self, state: State, stand_ins: Sequence[Tensor], call: partial[Any]) -> list[Any]:
         """Runs the call on stand-ins, returns the leaves of its outcome, and undoes its changes."""
-        arguments = Arguments(args, kwargs)
+        arguments = Arguments(call.args, call.keywords)
         given = _contents_of(arguments)
         modules = [x for x in state.objects.values() if isinstance(x, nn.Module)]
         with swapped(state, dict(zip(map(id, self.held), stand_ins, strict=True))):
             before = SavedState(state)
             try:
                 with recording_accesses(modules) as accesses, plain_tracer():
-                    result = function(*args, **kwargs)
+                    result = call()
                 before.restrict_to([*self.roots, *_GENERATORS], accesses.reads)
                 changes = before.repeatable_changes(accesses.writes)
                 self.reads, self.assigned = accesses.reads, [x.place for x in changes]
@@ -140,14 +133,11 @@ class Trace:
     def _number_values(
         self, exported: ExportedProgram, count: int, passed: list[int], leaf_count: int
     ) -> None:
-        inputs, outputs = (
-            exported.graph_signature.input_specs,
-            exported.graph_signature.output_specs,
-        )
+        inputs = exported.graph_signature.input_specs
+        outputs = exported.graph_signature.output_specs
         # The module's code made these constants, or found them where no stand-in could be put.
-        constants = [
-            exported.constants[x.target] for x in inputs if x.kind is not InputKind.USER_INPUT
-        ]
+        lifted = [spec for spec in inputs if spec.kind is not InputKind.USER_INPUT]
+        constants = [exported.constants[spec.target] for spec in lifted]
         real = [x for x in self._traced if isinstance(x, Tensor) and not is_fake(x)]
         self.held += [*constants, *real]
         first = len(self.held)

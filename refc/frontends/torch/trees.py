@@ -70,11 +70,8 @@ class Flat:
         self._numbers[id(value)] = len(self.objects)
         self.objects.append(value)
         if type(value) is dict:
-            return (
-                _Builder.dictionary,
-                self._fixed(tuple(value)),
-                *map(self.form_of, value.values()),
-            )
+            keys = self._fixed(tuple(value))
+            return _Builder.dictionary, keys, *map(self.form_of, value.values())
         if type(value) is list:
             return _Builder.items, *map(self.form_of, value)
         return _Builder.instance, type(value), self.form_of(vars(value))
@@ -89,12 +86,8 @@ class Flat:
             return _Builder.same, value
         if node := pytree.SUPPORTED_NODES.get(pytree._get_node_type(value)):
             children, context = node.flatten_fn(value)
-            return (
-                _Builder.node,
-                node.unflatten_fn,
-                self._fixed(context),
-                *map(self.form_of, children),
-            )
+            forms = map(self.form_of, children)
+            return _Builder.node, node.unflatten_fn, self._fixed(context), *forms
         if isinstance(value, nn.Module):
             raise TypeError(f"a {type(value).__name__} is a module")
         # A string is the name of a constant.
@@ -179,10 +172,7 @@ class Arguments(Flat):
         super().__init__()
         self.unwatched: list[Any] = []  # A call cannot repeat a change to these other objects.
         self.form = self.form_of((tuple(args), dict(kwargs)))
-        types = [
-            (x.dtype, x.ndim, x.device, x.layout) if _is_tensor(x) else int for x in self.leaves
-        ]
-        self.kind: Hashable = (self.form, *types)
+        self.kind: Hashable = (self.form, *map(_type_of, self.leaves))
         self.sizes = tuple(n for leaf in self.leaves for n in sizes_of(leaf))
 
     @property
@@ -209,7 +199,7 @@ class Arguments(Flat):
     def dynamic_dimensions(self, forward: Callable[..., Any], shapes: Any) -> list[dict[int, Any]]:
         """Returns, for each leaf, its part of the `dynamic_shapes` that `torch.export` takes."""
         # A tensor that is passed twice gets two identities here.
-        marks = [x.detach() if _is_tensor(x) else x for x in self.leaves]
+        marks = [x.detach() if isinstance(x, Tensor) else x for x in self.leaves]
         args, kwargs = build(self.form, marks)
         signature = inspect.signature(forward)
         try:
@@ -224,8 +214,8 @@ class Arguments(Flat):
         return [dict(found.get(id(mark), {})) for mark in marks]
 
 
-def _is_tensor(leaf: Any) -> bool:
-    return isinstance(leaf, Tensor)
+def _type_of(leaf: Any) -> Hashable:
+    return (leaf.dtype, leaf.ndim, leaf.device, leaf.layout) if isinstance(leaf, Tensor) else int
 
 
 def sizes_of(leaf: Any) -> Sequence[Any]:

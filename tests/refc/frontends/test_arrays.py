@@ -1,5 +1,9 @@
 """The array library against NumPy, with static sizes and with symbolic ones."""
 
+import ast
+from importlib import import_module
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -115,3 +119,13 @@ def test_a_check_names_its_line_and_its_numbers():
 def test_a_program_that_makes_its_own_key_draws_anew_in_each_call():
     draw = compiled(lambda: xp.Generator(xp.fresh_key()).uniform([50], F32))
     assert not np.array_equal(draw(), draw())
+
+
+def test_no_import_of_one_module_hides_a_definition_of_another():
+    for path in Path(xp.__file__).parent.glob("[a-z]*.py"):
+        module = import_module(f"{xp.__name__}.{path.stem}")
+        tree = ast.parse(path.read_text())
+        imports = [x for x in tree.body if isinstance(x, ast.Import | ast.ImportFrom)]
+        imported = {alias.asname or alias.name for x in imports for alias in x.names}
+        for name in vars(module).keys() - imported:
+            assert name.startswith("_") or getattr(xp, name) is getattr(module, name), name

@@ -55,9 +55,8 @@ def with_shared_sizes(
 ) -> list[Any]:
     """Returns the inputs, with one value for all the sizes that PyTorch has found to be equal."""
     pairs = [(node.meta["val"], x) for node, x in zip(inputs, arguments, strict=True)]
-    sizes = [
-        p for t, x in pairs if isinstance(t, Tensor) for p in zip(t.shape, x.shape, strict=True)
-    ]
+    tensors = [(example, x) for example, x in pairs if isinstance(example, Tensor)]
+    sizes = [pair for t, x in tensors for pair in zip(t.shape, x.shape, strict=True)]
     for size, actual in sizes:
         if isinstance(size, torch.SymInt) and size.node.expr.is_Symbol:
             symbols.learn(size, actual)
@@ -67,15 +66,13 @@ def with_shared_sizes(
         if not isinstance(example, Tensor) and not symbols.knows(example):
             symbols.learn(example, xp.as_size(x) if x.dtype is I64 else x)
 
-    def conformed(position: int, example: Any, x: Array) -> Any:
+    def conformed(n: int, example: Any, x: Array) -> Any:
         if not isinstance(example, Tensor):
             return symbols.value_of(example)
         shape = symbols.shape_of(example)
         for d, (size, actual) in enumerate(zip(shape, x.shape, strict=True)):
             if size != actual:
-                message = (
-                    f"argument {position} must have the size {{0}} in dimension {d}, not {{1}}"
-                )
+                message = f"argument {n} must have the size {{0}} in dimension {d}, not {{1}}"
                 xp.check(xp.asarray(actual, I64).eq(size), message, size, actual, at_once=True)
         return x.reshape(shape)
 
@@ -93,6 +90,5 @@ def attribute(node: fx.Node) -> Any:
     with unset_fake_temporarily(), torch.utils._python_dispatch._disable_current_modes():
         elements = value.detach().cpu().resolve_conj().resolve_neg().contiguous()
         raw = torch.empty(elements.numel(), dtype=value.dtype).copy_(elements.flatten())
-        return xp.constant(
-            raw.view(torch.uint8).numpy().view(dtype.dtype).reshape(value.shape), dtype
-        )
+        array = raw.view(torch.uint8).numpy().view(dtype.dtype)
+        return xp.constant(array.reshape(value.shape), dtype)

@@ -90,10 +90,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
 
 
 def _if_possible(decompose: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Decomposes the op if it can.
-
-    Otherwise the op stays in the graph, where `why_not` names it.
-    """
+    """Decomposes the op if it can. Otherwise it stays in the graph, where `why_not` names it."""
     try:
         return decompose(*args, **kwargs)
     except (NotImplementedError, *_NEEDS_DATA):

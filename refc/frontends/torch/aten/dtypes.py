@@ -5,20 +5,10 @@ import torch
 from refc.dialects.core.types import ELEMENTS, ElementType
 from refc.frontends.arrays import Unsupported
 
-_NAMES = {
-    "bool": "i1",
-    **{f"int{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},
-    **{f"uint{bits}": f"ui{bits}" for bits in (8, 16, 32, 64)},
-    **{f"float{bits}": f"f{bits}" for bits in (16, 32, 64)},
-    "bfloat16": "bf16",
-    "complex64": "complex<f32>",
-    "complex128": "complex<f64>",
-    "float8_e4m3fn": "f8E4M3FN",
-    "float8_e4m3fnuz": "f8E4M3FNUZ",
-    "float8_e5m2": "f8E5M2",
-    "float8_e5m2fnuz": "f8E5M2FNUZ",
-}
-_ELEMENTS = {getattr(torch, theirs): ELEMENTS[ours] for theirs, ours in _NAMES.items()}
+_SUPPORTED = """i1 i8 i16 i32 i64 ui8 ui16 ui32 ui64 f16 f32 f64 bf16 complex<f32> complex<f64>
+    f8E4M3FN f8E4M3FNUZ f8E5M2 f8E5M2FNUZ"""
+# PyTorch gives its dtypes the names that NumPy and ml_dtypes do.
+_ELEMENTS = {getattr(torch, ELEMENTS[x].dtype.name): ELEMENTS[x] for x in _SUPPORTED.split()}
 
 
 def element_type(dtype: torch.dtype) -> ElementType:

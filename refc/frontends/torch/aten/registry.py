@@ -29,7 +29,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # These arguments give a result's dtype, or say how it is stored, which is PyTorch's affair.
 _IGNORED = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
-_IGNORED |= {"requires_grad", "implicit"}
+_IGNORED |= {"requires_grad", "implicit", "out_int32"}
 
 
 class Scope(Protocol):
@@ -74,6 +74,16 @@ class Call:
     def argument_examples(self) -> list[Any]:
         return list(fx.node.map_arg(self.node.args, lambda node: node.meta["val"]))
 
+    def zeros(self) -> list[Any]:
+        """Returns zeros for each result that is a tensor, and the value of each other result."""
+        symbols = self.scope.symbols
+        return [
+            xp.full(symbols.shape_of(x), 0, element_type(x.dtype))
+            if isinstance(x, torch.Tensor)
+            else symbols.value_of(x)
+            for x in self.examples
+        ]
+
     def is_used(self, result: int) -> bool:
         return any(user.args[1:] == (result,) and user.users for user in self.node.users)
 
@@ -90,15 +100,20 @@ class Call:
 class Rule(NamedTuple):
     function: Callable[..., Any]
     parameters: Mapping[str, inspect.Parameter]
+    promotes: bool  # If this is set, the positional arguments come promoted.
 
     def apply(self, call: Call, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         given, named = list(args), dict(kwargs)
         for position, formal in enumerate(op._schema.arguments if hasattr(op, "_schema") else ()):
             if not formal.kwarg_only and position >= len(given):
                 given.append(named.pop(formal.name, formal.default_value))
+            elif formal.kwarg_only and formal.name in self.parameters:
+                named.setdefault(formal.name, formal.default_value)
         for name in () if "kwargs" in self.parameters else named.keys() - self.parameters.keys():
             if named.pop(name) is not None and name not in _IGNORED:
                 raise xp.Unsupported(f"is not supported with a `{name}`")
+        if self.promotes:
+            given = [promoted(x, call.dtype) for x in given]
         if "call" in self.parameters:
             given.insert(0, call)
         return self.function(*given, **named)
@@ -129,28 +144,21 @@ def overloads(name: str) -> Iterator[Any]:
 
 def _is_composite(op: Any) -> bool:
     """Returns whether the op never reaches a graph: it is only TorchScript's, or calls others."""
-    if not torch._C._dispatch_has_kernel(op.name()):
-        return True
-    is_made_of_others = torch._C._dispatch_has_kernel_for_dispatch_key(
-        op.name(), "CompositeImplicitAutograd"
-    )
-    return bool(is_made_of_others)
+    name, key = op.name(), "CompositeImplicitAutograd"
+    has_kernel = torch._C._dispatch_has_kernel(name)
+    return not has_kernel or bool(torch._C._dispatch_has_kernel_for_dispatch_key(name, key))
 
 
-def rule(*names: str) -> Callable[[F], F]:
-    def register(function: F) -> F:
-        parameters = inspect.signature(function).parameters
-        RULES.update({op: Rule(function, parameters) for x in names for op in overloads(x)})
-        return function
-
-    return register
-
-
-def library_rule(name: str) -> Callable[[F], F]:
-    """Registers a rule for a custom `library::op`, which may not have been defined yet."""
+def rule(*names: str, promotes: bool = False) -> Callable[[F], F]:
+    """Registers a rule. A custom op is named `library::op`, and need not be defined yet."""
 
     def register(function: F) -> F:
-        _LIBRARY_RULES[name] = Rule(function, inspect.signature(function).parameters)
+        made = Rule(function, inspect.signature(function).parameters, promotes)
+        for name in names:
+            if "::" in name:
+                _LIBRARY_RULES[name] = made
+            else:
+                RULES.update(dict.fromkeys(overloads(name), made))
         return function
 
     return register
@@ -161,22 +169,9 @@ def rule_for(op: Any) -> Rule | None:
     return _LIBRARY_RULES.get(op.name()) if is_custom else RULES.get(op)
 
 
-def pointwise(*names: str, operands: int | None = None) -> Callable[[F], F]:
-    """Registers an elementwise rule. Its first `operands` arguments, or all, come promoted."""
-
-    def register(formula: F) -> F:
-        def promoting(call: Call, *args: Any, **kwargs: Any) -> Any:
-            arrays = (promoted(x, call.dtype) for x in args[:operands])
-            return formula(*arrays, *args[operands or len(args) :], **kwargs)
-
-        parameters = {**inspect.signature(formula).parameters, "call": _CALL}
-        RULES.update({op: Rule(promoting, parameters) for x in names for op in overloads(x)})
-        return formula
-
-    return register
-
-
-_CALL = inspect.Parameter("call", inspect.Parameter.POSITIONAL_ONLY)
+def pointwise(*names: str) -> Callable[[F], F]:
+    """Registers an elementwise rule, whose positional arguments come promoted."""
+    return rule(*names, promotes=True)
 
 
 def promoted(x: xp.Operand, dtype: ElementType) -> Array:

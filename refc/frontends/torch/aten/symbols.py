@@ -147,6 +147,7 @@ _EXACT: dict[str, Callable[..., Any]] = {
     "BitwiseFn_bitwise_or": lambda x, y: xp.as_size(x | y),
     "BitwiseFn_bitwise_xor": lambda x, y: xp.as_size(x ^ y),
 }
+_IN_CHLO = ("tan", "asin", "acos", "atan", "sinh", "cosh")
 _ON_ARRAYS: dict[str, Callable[..., Any]] = {
     **_EXACT,
     "Add": _folding(operator.add),
@@ -164,8 +165,5 @@ _ON_ARRAYS: dict[str, Callable[..., Any]] = {
     "TruncToFloat": xp.trunc,
     "log2": lambda x: xp.log(x) / xp.log(xp.asarray(2, F64)),
     **{name: getattr(xp, name) for name in ("sqrt", "exp", "log", "sin", "cos", "tanh")},
-    **{
-        name: partial(xp.elementwise, f"chlo.{name}")
-        for name in ("tan", "asin", "acos", "atan", "sinh", "cosh")
-    },
+    **{name: partial(xp.elementwise, f"chlo.{name}") for name in _IN_CHLO},
 }

@@ -88,13 +88,12 @@ class _StandIns(dict[fx.Node, Any]):
             return attribute(node)
         example = node.meta["val"]
         require_plain(example)
-        numbers = (
-            [*example.shape, example.storage_offset()] if isinstance(example, Tensor) else [example]
-        )
+        is_tensor = isinstance(example, Tensor)
+        numbers = [*example.shape, example.storage_offset()] if is_tensor else [example]
         for number in (x for x in numbers if isinstance(x, SYMBOLIC)):
             for symbol in number.node.expr.free_symbols:
                 self._symbols.assume(symbol, new_argument(0 if symbol.is_integer else 0.0))
-        if not isinstance(example, Tensor):
+        if not is_tensor:
             return self._symbols.value_of(example)
         return new_argument(example).with_shape(self._symbols.shape_of(example))
 
@@ -142,23 +141,14 @@ class _Walk:
         call = Call(self, node, examples_of(node))
         for result in call.examples:
             require_plain(result)
-        if self._has_empty_results(call):
-            pairs = zip(call.shapes, call.examples, strict=True)
-            results = [xp.full(shape, 0, element_type(x.dtype)) for shape, x in pairs]
-            return results[0] if isinstance(example, Tensor) else results
+        # No rule needs to handle results that are all empty.
+        is_plain = isinstance(node.target, torch._ops.OpOverload)
+        if is_plain and call.examples and all(map(self._is_certainly_empty, call.examples)):
+            return call.zeros()[0] if isinstance(example, Tensor) else call.zeros()
         return self._conformed(rule.apply(call, node.target, args, kwargs), example)
 
-    def _has_empty_results(self, call: Call) -> bool:
-        """Returns whether every result is certainly empty, so that no rule need handle that."""
-        is_plain = isinstance(call.node.target, torch._ops.OpOverload)
-        return (
-            is_plain
-            and bool(call.examples)
-            and all(
-                isinstance(x, Tensor) and is_empty(x) and all(map(self.symbols.knows, x.shape))
-                for x in call.examples
-            )
-        )
+    def _is_certainly_empty(self, x: Any) -> bool:
+        return isinstance(x, Tensor) and is_empty(x) and all(map(self.symbols.knows, x.shape))
 
     def _conformed(self, result: Any, example: Any) -> Any:
         """Gives a result the dtype and the formulas for its sizes that PyTorch has worked out."""

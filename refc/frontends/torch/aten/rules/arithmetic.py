@@ -12,7 +12,7 @@ from refc.dialects.core.types import BOOL, I32, I64, ElementType
 from refc.frontends import arrays as xp
 from refc.frontends.arrays import Array, Operand
 from refc.frontends.torch.aten.dtypes import element_type
-from refc.frontends.torch.aten.registry import Call, library_rule, pointwise, promoted, rule
+from refc.frontends.torch.aten.registry import Call, pointwise, promoted, rule
 
 Binary = Callable[[Array, Array], Array]
 
@@ -56,7 +56,7 @@ def div(call: Call, x: Operand, y: Operand, rounding_mode: str | None = None) ->
     return xp.trunc(_rounded_once(operator.truediv, call, x, y).to(call.dtype))
 
 
-@library_rule("prims::fma")  # Inductor defines this op.
+@rule("prims::fma")  # Inductor defines this op.
 def fma(call: Call, x: Operand, y: Operand, z: Operand) -> Any:
     return promoted(x, call.dtype) * promoted(y, call.dtype) + promoted(z, call.dtype)
 
@@ -221,9 +221,8 @@ def convert(call: Call, x: Array, *_: Any) -> Array:
 @rule("copy")
 def copy(call: Call, x: Array, source: Operand, *_: Any) -> Array:
     source = source if isinstance(source, Array) else xp.asarray(source, x.dtype)
-    return (
-        convert(call, source).reshape(source.shape[-x.rank :] if x.rank else ()).broadcast(x.shape)
-    )
+    trailing = source.shape[-x.rank :] if x.rank else ()
+    return convert(call, source).reshape(trailing).broadcast(x.shape)
 
 
 # Complex numbers

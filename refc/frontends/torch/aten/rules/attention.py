@@ -3,12 +3,9 @@
 import math
 from typing import Any
 
-from torch import Tensor
-
 from refc.dialects.core.types import BOOL
 from refc.frontends import arrays as xp
 from refc.frontends.arrays import Array, Operand, Size
-from refc.frontends.torch.aten.dtypes import element_type
 from refc.frontends.torch.aten.registry import Call, rule
 
 
@@ -110,7 +107,8 @@ def efficient_attention(
 ) -> list[Array]:
     _require_no_dropout(dropout)
     result, totals = attend(query, key, value, is_causal, mask, scale)
-    _, unused, *state = _zeros(call)
+    # The last results hold the state of the dropout.
+    _, unused, *state = call.zeros()
     return [result, xp.resize(totals, unused.shape, math.inf) if keeps_totals else unused, *state]
 
 
@@ -123,23 +121,12 @@ def cuda_flash_attention(
     dropout: float,
     is_causal: bool,
     _: bool,
-    scale: Any = None,
+    scale: Any,
 ) -> list[Any]:
     _require_no_dropout(dropout)
     if is_causal and query.shape[2] != key.shape[2]:
         raise xp.Unsupported("is not supported when it is causal and its two lengths differ")
-    return [*attend(query, key, value, is_causal, None, scale), *_zeros(call)[2:]]
-
-
-def _zeros(call: Call) -> list[Any]:
-    """Returns zeros for the results in which CUDA's ops keep the state of their dropout."""
-    symbols = call.scope.symbols
-    return [
-        xp.full(symbols.shape_of(x), 0, element_type(x.dtype))
-        if isinstance(x, Tensor)
-        else symbols.value_of(x)
-        for x in call.examples
-    ]
+    return [*attend(query, key, value, is_causal, None, scale), *call.zeros()[2:]]
 
 
 @rule("_scaled_dot_product_flash_attention_for_cpu_backward")

@@ -37,21 +37,18 @@ def cond(
 def while_loop(
     call: Call, cond_fn: fx.GraphModule, step: fx.GraphModule, carried: Any, others: Any
 ) -> list[Array]:
-    graphs = (
-        x.graph for g in (cond_fn, step) for x in g.modules() if isinstance(x, fx.GraphModule)
-    )
-    if any(is_random(node.target) for graph in graphs for node in graph.nodes):
+    graphs = [x for x in (*cond_fn.modules(), *step.modules()) if isinstance(x, fx.GraphModule)]
+    if any(is_random(node.target) for x in graphs for node in x.graph.nodes):
         raise xp.Unsupported("is not supported when it draws random numbers")
 
     def test(*values: Array) -> Array:
         [holds] = call.scope.inline(cond_fn, [*values, *others])
         return xp.asarray(holds, BOOL).reshape(())
 
-    return xp.while_loop(
-        test,
-        lambda *values: _tensors(call.scope.inline(step, [*values, *others])),
-        _tensors(carried),
-    )
+    def advance(*values: Array) -> Sequence[Array]:
+        return _tensors(call.scope.inline(step, [*values, *others]))
+
+    return xp.while_loop(test, advance, _tensors(carried))
 
 
 def is_random(op: Any) -> bool:

@@ -4,37 +4,25 @@ from collections.abc import Sequence
 from typing import Any
 
 from refc.frontends import arrays as xp
-from refc.frontends.arrays import Array, Size, Window
+from refc.frontends.arrays import Array, Window
 from refc.frontends.torch.aten.registry import Call, each, rule
 
-Sizes = Sequence[Size]
 
-
-def _windows(weight: Array, stride: Sizes, padding: Sizes, dilation: Sizes) -> list[Window]:
+def _geometry(weight: Array, settings: Sequence[Any]) -> tuple[list[Window], bool, int]:
+    """Reads the arguments that both ops share. Returns the windows, `transposed` and `groups`."""
+    stride, padding, dilation, transposed, _output_padding, groups = settings[:6]
     taps = weight.shape[2:]
     steps = (each(sizes, len(taps)) for sizes in (stride, padding, padding, dilation))
-    return list(map(Window, taps, *steps))
+    return list(map(Window, taps, *steps)), transposed, groups
 
 
 @rule("convolution", "_convolution")
-def convolution(
-    call: Call,
-    x: Array,
-    weight: Array,
-    bias: Array | None,
-    stride: Sizes,
-    padding: Sizes,
-    dilation: Sizes,
-    transposed: bool,
-    _: Sizes,
-    groups: int,
-    *_cudnn_options: bool,
-) -> Array:
-    windows = _windows(weight, stride, padding, dilation)
+def convolution(call: Call, x: Array, weight: Array, bias: Array | None, *settings: Any) -> Array:
+    windows, transposed, groups = _geometry(weight, settings)
     if transposed:
-        result = xp.convolve_transposed(x, weight, windows, call.shape[2:], call.working, groups)
+        result = xp.convolve_transposed(x, weight, windows, call.shape[2:], groups)
     else:
-        result = xp.convolve(x, weight, windows, call.working, groups)
+        result = xp.convolve(x, weight, windows, groups)
     return result if bias is None else result + bias.to(result.dtype).broadcast(result.shape, [1])
 
 
@@ -44,33 +32,20 @@ def _weight_gradient(x: Array, gradient: Array, windows: Sequence[Window], group
     taps = [
         Window(n, w.dilation, w.low, 0, w.stride).with_count(w.size, size) for w, n, size in rows
     ]
-    dtype = xp.working_type(x.dtype)
-    return xp.convolve(x.swap(0, 1), gradient.swap(0, 1), taps, dtype, batch_groups=groups).swap(
-        0, 1
-    )
+    return xp.convolve(x.swap(0, 1), gradient.swap(0, 1), taps, batch_groups=groups).swap(0, 1)
 
 
 @rule("convolution_backward")
 def convolution_backward(
-    gradient: Array,
-    x: Array,
-    weight: Array,
-    _bias_shape: Any,
-    stride: Sizes,
-    padding: Sizes,
-    dilation: Sizes,
-    transposed: bool,
-    _output_padding: Sizes,
-    groups: int,
-    wanted: Sequence[bool],
-) -> list[Array | None]:
-    windows, dtype = _windows(weight, stride, padding, dilation), xp.working_type(x.dtype)
+    gradient: Array, x: Array, weight: Array, _bias_shape: Any, *settings: Any
+) -> list[Array]:
+    windows, transposed, groups = _geometry(weight, settings)
     if transposed:
         exact = list(map(Window.with_count, windows, x.shape[2:], gradient.shape[2:]))
-        d_x = xp.convolve(gradient, weight, exact, dtype, groups)
+        d_x = xp.convolve(gradient, weight, exact, groups)
         d_weight = _weight_gradient(gradient, x, windows, groups)
     else:
-        d_x = xp.convolve_transposed(gradient, weight, windows, x.shape[2:], dtype, groups)
+        d_x = xp.convolve_transposed(gradient, weight, windows, x.shape[2:], groups)
         d_weight = _weight_gradient(x, gradient, windows, groups)
     d_bias = xp.total(gradient.widened(), [0, *range(2, x.rank)])
     return [d_x, d_weight, d_bias]

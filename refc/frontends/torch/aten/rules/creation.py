@@ -2,7 +2,8 @@
 
 import math
 import operator
-from functools import reduce
+from collections.abc import Sequence
+from functools import partial, reduce
 from typing import Any
 
 from refc.dialects.core.types import BOOL, F64, I64
@@ -30,7 +31,7 @@ def zeros(call: Call, *_: Any) -> Array:
 
 @rule("arange.start_step", "arange.start")
 def arange(call: Call, start: Any, _: Any, step: Any = 1) -> Array:
-    """result[i] = start + i * step, in f64 unless both numbers or the result are integers."""
+    """Computes start + i * step, in f64 unless both numbers or the result are integers."""
     is_whole = all(isinstance(x, int | xp.Symbolic) for x in (start, step))
     dtype = I64 if is_whole or call.dtype.is_integer else F64
     return xp.iota(call.shape, 0, dtype) * xp.asarray(step, dtype) + xp.asarray(start, dtype)
@@ -42,10 +43,7 @@ rule("prims.iota")(lambda call, _, start, step: arange(call, start, None, step))
 
 @rule("linspace")
 def linspace(call: Call, start: Operand, end: Operand, steps: Size) -> Array:
-    """Each half counts from its own end, so that both ends are exact.
-
-    Integer ends are truncated.
-    """
+    """Counts each half from its own end, so that both are exact. Integer ends are truncated."""
     dtype = F64 if call.dtype.is_integer else call.working
     first, last = (xp.asarray(x, call.dtype).to(dtype) for x in (start, end))
     indices, step = xp.iota([steps]), (last - first) / xp.max_size(steps - 1, 1)
@@ -73,7 +71,7 @@ rule("tril_indices")(lambda call, *sizes: _triangle_indices(True, call, *sizes))
 rule("triu_indices")(lambda call, *sizes: _triangle_indices(False, call, *sizes))
 
 
-def _cosine_window(call: Call, periodic: bool, *weights: float) -> Array:
+def _cosine_window(weights: Sequence[float], call: Call, _: Size, periodic: bool = True) -> Array:
     [length] = call.shape
     period = xp.asarray(length if periodic else length - 1, call.working)
     angle = xp.iota([length], 0, call.working) * math.tau / period
@@ -83,12 +81,10 @@ def _cosine_window(call: Call, periodic: bool, *weights: float) -> Array:
 
 @rule("hamming_window")
 def hamming_window(
-    call: Call, _: Size, periodic: bool = True, alpha: float = 0.54, beta: float = 0.46
+    call: Call, length: Size, periodic: bool = True, alpha: float = 0.54, beta: float = 0.46
 ) -> Array:
-    return _cosine_window(call, periodic, alpha, -beta)
+    return _cosine_window([alpha, -beta], call, length, periodic)
 
 
-rule("hann_window")(lambda call, _, periodic=True: _cosine_window(call, periodic, 0.5, -0.5))
-rule("blackman_window")(
-    lambda call, _, periodic=True: _cosine_window(call, periodic, 0.42, -0.5, 0.08)
-)
+rule("hann_window")(partial(_cosine_window, [0.5, -0.5]))
+rule("blackman_window")(partial(_cosine_window, [0.42, -0.5, 0.08]))

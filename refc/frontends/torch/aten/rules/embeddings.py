@@ -33,26 +33,15 @@ def _divided(rows: Array, counts: Array) -> Array:
 
 @rule("_embedding_bag", "_embedding_bag_forward_only")
 def embedding_bag(
-    call: Call,
-    weight: Array,
-    indices: Array,
-    offsets: Array,
-    _scales_gradient: bool,
-    mode: int,
-    _is_sparse: bool,
-    scales: Array | None,
-    _has_last_offset: bool,
-    padding: int,
+    call: Call, weight: Array, indices: Array, offsets: Array, *options: Any
 ) -> list[Array]:
     """Returns the bags, and also each index's bag, each bag's size and each maximum's index."""
+    _scales_gradient, mode, _is_sparse, scales, _has_last_offset, padding = options
     indices, count = checked(indices, weight.shape[0]), call.shape[0]
     rows, bags = xp.take(weight, indices, 0).widened(), _bags(indices, offsets, padding)
     rows = rows if scales is None else rows * scales.widened().unsqueeze(1)
-    result, sizes = (
-        _segment_reduce(xp.MAX if mode == _MAX else xp.SUM, count, bags, rows),
-        _counts(count, bags),
-    )
-    chosen = sizes
+    result = _segment_reduce(xp.MAX if mode == _MAX else xp.SUM, count, bags, rows)
+    chosen = sizes = _counts(count, bags)
     if mode == _MEAN:
         result = _divided(result, sizes)
     if mode == _MAX:
@@ -104,9 +93,8 @@ def per_sample_weights_backward(
 @rule("embedding_renorm")
 def embedding_renorm(weight: Array, indices: Array, most: float, p: float) -> Array:
     """Scales each row that is used, and whose norm exceeds `most`, down to that norm."""
-    indices = xp.mod(
-        checked(indices, weight.shape[0], -weight.shape[0]), xp.asarray(weight.shape[0], I64)
-    )
+    count = weight.shape[0]
+    indices = xp.mod(checked(indices, count, -count), xp.asarray(count, I64))
     rows = xp.take(weight, indices, 0).widened()
     lengths = norm(rows, p).unsqueeze(-1)
     shortened = xp.where(lengths > most, rows * (most / (lengths + 1e-7)), rows)

@@ -67,9 +67,7 @@ def check_errors(info: Array, name: str, is_matrix: bool) -> None:
 
 
 @rule("linalg_solve_triangular")
-def solve_triangular(
-    a: Array, b: Array, upper: bool, left: bool = True, unitriangular: bool = False
-) -> Array:
+def solve_triangular(a: Array, b: Array, upper: bool, left: bool, unitriangular: bool) -> Array:
     return xp.solve_triangular(a, b, not upper, left, unitriangular)
 
 
@@ -145,10 +143,8 @@ def lu_unpack(lu: Array, pivots: Array, data: bool = True, order: bool = True) -
     above, nothing = xp.diagonal_offsets(lu.shape), xp.full([0], 0, lu.dtype)
     lower = xp.narrow(xp.where(above < 0, lu, _identity(lu)), -1, 0, _least_side(lu))
     upper = xp.narrow(xp.where(above >= 0, lu, 0), -2, 0, _least_side(lu))
-    return [
-        _permutation(pivots, lu) if order else nothing,
-        *([lower, upper] if data else [nothing] * 2),
-    ]
+    permutation = _permutation(pivots, lu) if order else nothing
+    return [permutation, lower, upper] if data else [permutation, nothing, nothing]
 
 
 @rule("linalg_lu")
@@ -164,13 +160,11 @@ def lu_solve(lu: Array, pivots: Array, b: Array, left: bool = True, adjoint: boo
     shape = (*xp.broadcast_shapes(lu.shape[:-2], b.shape[:-2]), *b.shape[-2:])
     order, b = _row_order(pivots, lu.shape[-1]).unsqueeze(-1).broadcast(shape), b.broadcast(shape)
     if adjoint:
-        x = xp.solve_triangular(
-            _adjoint(lu), xp.solve_triangular(_adjoint(lu), b, True), False, unit=True
-        )
+        y = xp.solve_triangular(_adjoint(lu), b, True)
+        x = xp.solve_triangular(_adjoint(lu), y, False, unit=True)
         return xp.put_along(x, order, -2, x)
-    return xp.solve_triangular(
-        lu, xp.solve_triangular(lu, xp.take_along(b, order, -2), True, unit=True), False
-    )
+    y = xp.solve_triangular(lu, xp.take_along(b, order, -2), True, unit=True)
+    return xp.solve_triangular(lu, y, False)
 
 
 def _without_factors(call: Call, *factors: int) -> None:
@@ -180,9 +174,7 @@ def _without_factors(call: Call, *factors: int) -> None:
 
 
 @rule("_linalg_solve_ex")
-def solve(
-    call: Call, a: Array, b: Array, left: bool = True, check_errors: bool = False
-) -> list[Array]:
+def solve(call: Call, a: Array, b: Array, left: bool, check_errors: bool) -> list[Array]:
     _without_factors(call, 1, 2)
     lu, pivots, info = lu_factor(a, check_errors=check_errors)
     are_vectors = b.rank == 1 or b.shape == a.shape[:-1]
@@ -200,11 +192,8 @@ def inverse(a: Array, check_errors: bool = False) -> list[Array]:
 def _factors_of_determinant(a: Array) -> tuple[Array, Array, Array]:
     """Returns the diagonal of U, negated for each swap of rows, and then the factorization."""
     lu, pivots, _ = lu_factor(a)
-    return (
-        xp.where(pivots.to(I64).ne(xp.iota(pivots.shape) + 1), -_diagonal(lu), _diagonal(lu)),
-        lu,
-        pivots,
-    )
+    is_swapped = pivots.to(I64).ne(xp.iota(pivots.shape) + 1)
+    return xp.where(is_swapped, -_diagonal(lu), _diagonal(lu)), lu, pivots
 
 
 @rule("_linalg_det")
@@ -218,12 +207,8 @@ def det(call: Call, a: Array) -> list[Array]:
 def slogdet(call: Call, a: Array) -> list[Array]:
     _without_factors(call, 2, 3)
     factors, lu, pivots = _factors_of_determinant(a)
-    return [
-        xp.product(xp.elementwise("sign", factors), -1),
-        xp.total(xp.log(abs(factors)), -1),
-        lu,
-        pivots,
-    ]
+    sign = xp.product(xp.elementwise("sign", factors), -1)
+    return [sign, xp.total(xp.log(abs(factors)), -1), lu, pivots]
 
 
 # Orthogonal factors and spectra
@@ -247,11 +232,8 @@ def ormqr(a: Array, taus: Array, x: Array, left: bool, transpose: bool) -> Array
 @rule("linalg_qr")
 def qr(call: Call, a: Array, mode: str) -> list[Array]:
     (packed, taus), (q_shape, r_shape) = geqrf(a), call.shapes
-    q = (
-        xp.full([0], 0, a.dtype)
-        if mode == "r"
-        else householder_product(xp.resize(packed, q_shape), taus)
-    )
+    nothing = xp.full([0], 0, a.dtype)
+    q = nothing if mode == "r" else householder_product(xp.resize(packed, q_shape), taus)
     return [q, xp.resize(xp.where(xp.diagonal_offsets(a.shape) >= 0, packed, 0), r_shape)]
 
 
@@ -295,13 +277,7 @@ def _fitted(x: Array, shape: xp.Shape) -> Array:
 
 
 @rule("linalg_pinv.atol_rtol_tensor")
-def pinv(
-    call: Call,
-    a: Array,
-    atol: Array | None = None,
-    rtol: Array | None = None,
-    hermitian: bool = False,
-) -> Array:
+def pinv(call: Call, a: Array, atol: Array | None, rtol: Array | None, hermitian: bool) -> Array:
     """Singular values that are within the tolerance of zero count as zero."""
     if hermitian:
         values, u = _eigh(a, "L", True)
@@ -309,10 +285,8 @@ def pinv(
     else:
         u, values, vh = _svd(a, False, True)
     absolute = xp.asarray(0 if atol is None else atol, values.dtype)
-    by_default = (
-        xp.asarray(xp.max_size(*a.shape[-2:]), values.dtype)
-        * torch.finfo(call.examples[0].dtype).eps
-    )
+    eps = torch.finfo(call.examples[0].dtype).eps
+    by_default = xp.asarray(xp.max_size(*a.shape[-2:]), values.dtype) * eps
     relative = xp.where(absolute > 0, 0, by_default) if rtol is None else rtol.to(values.dtype)
     tolerance = xp.maximum(absolute, relative * xp.amax(abs(values), -1)).unsqueeze(-1)
     inverses = xp.where(abs(values) > tolerance, 1 / values, 0).to(a.dtype)

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from refc.frontends import arrays as xp
-from refc.frontends.arrays import Array, Size
+from refc.frontends.arrays import Array, Size, Sizes
 from refc.frontends.torch.aten.registry import Call, rule
 
 
-def _scaled(x: Array, lengths: Sequence[Size], normalization: int, forward: bool) -> Array:
+def _scaled(x: Array, lengths: Sizes, normalization: int, forward: bool) -> Array:
     """Divides by 1, sqrt(n) or n for `normalization` 0, 1 or 2. An inverse has divided by n."""
     exponent = (0 if forward else 1) - normalization / 2
     if exponent == 0:

@@ -71,10 +71,8 @@ def _corners(x: Array, grid: Array, *options: Any) -> Iterator[tuple[Any, dict[i
     for taps in product(*axes):
         pairs = zip(taps, x.shape[2:], strict=True)
         is_inside = reduce(and_, ((tap.position >= 0) & (tap.position < n) for tap, n in pairs))
-        positions = {
-            d: xp.where(is_inside, tap.position, -1).to(I64) for d, tap in enumerate(taps, 2)
-        }
-        yield taps, positions, is_inside
+        positions = (xp.where(is_inside, tap.position, -1).to(I64) for tap in taps)
+        yield taps, dict(enumerate(positions, 2)), is_inside
 
 
 def _read(x: Array, positions: dict[int, Array], is_inside: Array) -> Array:

@@ -104,9 +104,8 @@ def take(x: Array, index: Array) -> Array:
 
 @rule("put")
 def put(x: Array, index: Array, source: Array, accumulates: bool) -> Array:
-    return _index_put(True, x.flatten(), [index.flatten()], source.flatten(), accumulates).reshape(
-        x.shape
-    )
+    written = _index_put(True, x.flatten(), [index.flatten()], source.flatten(), accumulates)
+    return written.reshape(x.shape)
 
 
 # Scatters
@@ -119,9 +118,9 @@ _REDUCTIONS = {
 }
 
 
-def _reduced(write: Write, x: Array, updates: Array, name: str | None, include_self: bool) -> Array:
-    """Scatters with the reduction `name`, through `write`."""
-    if name is None:
+def _reduced(write: Write, x: Array, updates: Array, name: str, include_self: bool) -> Array:
+    """Scatters through `write`, with the reduction `name` if there is one."""
+    if not name:
         return write(x, updates=updates)
     how, x = _REDUCTIONS[name], x.widened()
     if not include_self:
@@ -129,23 +128,17 @@ def _reduced(write: Write, x: Array, updates: Array, name: str | None, include_s
     totals = write(x, updates=updates.to(x.dtype), combine=how.combine)
     if name != "mean":
         return totals
-    counts = write(
-        xp.full(x.shape, include_self, I64), updates=xp.asarray(1, I64), combine=how.combine
-    )
+    starts = xp.full(x.shape, include_self, I64)
+    counts = write(starts, updates=xp.asarray(1, I64), combine=how.combine)
     counts = xp.maximum(counts, 1).to(x.dtype)
     return xp.floor_divide(totals, counts) if x.dtype.is_integer else totals / counts
 
 
 @rule("scatter.src", "scatter.value", "scatter.reduce", "scatter.value_reduce", "scatter_reduce")
 def scatter(
-    x: Array,
-    dim: int,
-    index: Array,
-    source: Operand,
-    reduce: str | None = None,
-    include_self: bool = True,
+    x: Array, dim: int, index: Array, source: Operand, reduce: str = "", include_self: bool = True
 ) -> Array:
-    """x[index[i, j], j] = source[i, j], for the dimension 0."""
+    """Computes x[index[i, j], j] = source[i, j], for the dimension 0."""
     if 0 in index.shape:
         return x
     target, index = _along(x, dim, index)
@@ -161,14 +154,9 @@ rule("scatter_add.default")(lambda x, dim, index, source: scatter(x, dim, index,
 
 @rule("index_reduce", "index_copy.default")
 def index_reduce(
-    x: Array,
-    dim: int,
-    index: Array,
-    source: Array,
-    reduce: str | None = None,
-    include_self: bool = True,
+    x: Array, dim: int, index: Array, source: Array, reduce: str = "", include_self: bool = True
 ) -> Array:
-    """x[index[i]] = source[i], for the dimension 0."""
+    """Computes x[index[i]] = source[i], for the dimension 0."""
     target, index = _along(x, dim, index)
 
     write = partial(xp.put, positions=index, axis=dim)
@@ -223,9 +211,8 @@ def repeat_interleave(times: Array, output_size: Size | None = None) -> Array:
     """Returns each index i, repeated times[i] times."""
     times = times.to(I64)
     total = xp.total(times)
-    xp.check(
-        xp.all_of(times >= 0), "repeat_interleave has a negative count", at_once=output_size is None
-    )
+    message = "repeat_interleave has a negative count"
+    xp.check(xp.all_of(times >= 0), message, at_once=output_size is None)
     if output_size is not None:
         xp.check(total.eq(output_size), "repeat_interleave gives {0}, not {1}", total, output_size)
     steps = xp.iota([xp.as_size(total) if output_size is None else output_size])

@@ -61,9 +61,8 @@ def encoder_layer(x: Array, *arguments: Any) -> Array:
 
     def feed_forward(y: Array) -> Array:
         hidden = _linear(y, *up)
-        return _linear(
-            gelu(hidden.widened()).to(y.dtype) if uses_gelu else xp.maximum(hidden, 0), *down
-        )
+        activated = gelu(hidden.widened()).to(y.dtype) if uses_gelu else xp.maximum(hidden, 0)
+        return _linear(activated, *down)
 
     def normalized(y: Array, norm: Any) -> Array:
         return layer_norm(y, y.shape[-1:], norm[0], norm[1], eps)[0].to(y.dtype)
@@ -102,9 +101,6 @@ def lstm_layer(
         return [xp.put(outputs, time, 0, h), h, c]
 
     shape = x.shape[1], width
-    starts = [
-        xp.full([length, *shape], 0, x.dtype),
-        hidden.reshape(shape),
-        cell.reshape(shape).widened(),
-    ]
+    outputs = xp.full([length, *shape], 0, x.dtype)
+    starts = [outputs, hidden.reshape(shape), cell.reshape(shape).widened()]
     return [*xp.repeat(length, step, starts), None]

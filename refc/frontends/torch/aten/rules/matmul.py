@@ -5,7 +5,7 @@ from typing import Any
 from refc.dialects.core.types import I32
 from refc.frontends import arrays as xp
 from refc.frontends.arrays import Array
-from refc.frontends.torch.aten.registry import Call, library_rule, rule
+from refc.frontends.torch.aten.registry import Call, rule
 
 rule("mm", "mv", "dot")(lambda x, y, *_: xp.matmul(x, y))
 rule("vdot")(lambda x, y: xp.matmul(xp.conj(x), y))
@@ -16,14 +16,11 @@ rule("_int_mm")(lambda x, y: xp.matmul(x, y, I32))
 def bmm(call: Call, x: Array, y: Array, *_: Any) -> Array:
     """Undoes the merging of batch dimensions by `matmul`, so that a transpose needs no copy."""
     a, b = x.reshaped_from, y.reshaped_from
-    if (
-        a is None
-        or b is None
-        or a.shape != (*b.shape[:-2], *x.shape[1:])
-        or b.shape[-2:] != y.shape[1:]
-    ):
-        return xp.matmul(x, y)
-    return xp.matmul(a, b).to(call.dtype).reshape(call.shape)
+    if a is not None and b is not None:
+        has_same_batch = a.shape[:-2] == b.shape[:-2]
+        if has_same_batch and (a.shape[-2:], b.shape[-2:]) == (x.shape[1:], y.shape[1:]):
+            return xp.matmul(a, b).to(call.dtype).reshape(call.shape)
+    return xp.matmul(x, y)
 
 
 def _times(x: Array, factor: Any) -> Array:
@@ -66,13 +63,13 @@ def grouped_mm(x: Array, y: Array, ends: Array | None, bias: Array | None, _: An
     return xp.grouped_matmul(x, y, sizes)
 
 
-@library_rule("transformers::grouped_mm_fallback")
+@rule("transformers::grouped_mm_fallback")
 def experts(x: Array, weights: Array, ends: Array) -> Array:
     """Transformers uses this grouped matmul for dtypes for which PyTorch's cannot be traced."""
     return grouped_mm(x, weights, ends, None, None)
 
 
-@library_rule("transformers::grouped_mm_fallback_backward")
+@rule("transformers::grouped_mm_fallback_backward")
 def experts_backward(x: Array, weights: Array, ends: Array, gradient: Array) -> list[Array]:
     return [experts(gradient, weights.swap(), ends), experts(x.swap(), gradient, ends)]
 

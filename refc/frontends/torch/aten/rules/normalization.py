@@ -1,12 +1,11 @@
 """Lowers softmax and the normalizations of transformers. PyTorch decomposes the others."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from refc.frontends import arrays as xp
-from refc.frontends.arrays import Array, Size
+from refc.frontends.arrays import Array, Sizes
 from refc.frontends.torch.aten.registry import Call, rule
 
 rule("_softmax")(lambda x, dim, _: xp.softmax(x.widened(), dim))
@@ -27,7 +26,7 @@ def _affine(x: Array, weight: Array | None, bias: Array | None) -> Array:
 
 @rule("native_layer_norm")
 def layer_norm(
-    x: Array, shape: Sequence[Size], weight: Array | None, bias: Array | None, eps: float
+    x: Array, shape: Sizes, weight: Array | None, bias: Array | None, eps: float
 ) -> tuple[Array, Array, Array]:
     axes = range(x.rank - len(shape), x.rank)
     mean = xp.mean(x.widened(), axes, keep=True)
@@ -38,7 +37,7 @@ def layer_norm(
 
 @rule("_fused_rms_norm.default")
 def rms_norm(
-    x: Array, shape: Sequence[Size], weight: Array | None, eps: float | None
+    x: Array, shape: Sizes, weight: Array | None, eps: float | None
 ) -> tuple[Array, Array]:
     x, axes = x.widened(), range(x.rank - len(shape), x.rank)
     least = xp.asarray(float(np.finfo(x.dtype.dtype).eps) if eps is None else eps, x.dtype)

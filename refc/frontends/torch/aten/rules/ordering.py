@@ -85,24 +85,14 @@ def mode(call: Call, x: Array, dim: int, _: bool) -> list[Array]:
 
 @rule("searchsorted")
 def searchsorted(
-    call: Call,
-    rows: Array,
-    values: Operand,
-    out_int32: bool = False,
-    right: bool = False,
-    side: str | None = None,
-    sorter: Array | None = None,
+    call: Call, rows: Array, values: Operand, right: bool, side: str | None, sorter: Array | None
 ) -> Array:
     rows = rows.to(dtype := common_type(call))
     rows = rows if sorter is None else xp.take_along(rows, sorter, -1)
     return xp.searchsorted(rows, xp.asarray(values, dtype), right or side == "right")
 
 
-@rule("bucketize")
-def bucketize(
-    call: Call, x: Operand, edges: Array, out_int32: bool = False, right: bool = False
-) -> Array:
-    return searchsorted(call, edges, x, right=right)
+rule("bucketize")(lambda call, x, edges, right: searchsorted(call, edges, x, right, None, None))
 
 
 @rule("histc")
@@ -115,9 +105,8 @@ def histc(x: Array, bins: int, least: Any, greatest: Any) -> Array:
         xp.check(abs(low) + abs(high) < xp.highest(x.dtype), "histc needs a finite range")
         low, high = xp.where(low.eq(high), low - 1, low), xp.where(low.eq(high), high + 1, high)
     indices = xp.minimum(((x - low) * bins / (high - low)).to(I64), bins - 1)
-    return xp.segment_sum(
-        xp.asarray(1, I64), xp.where((x >= low) & (x <= high), indices, -1), 0, [bins]
-    )
+    is_inside = (x >= low) & (x <= high)
+    return xp.segment_sum(xp.asarray(1, I64), xp.where(is_inside, indices, -1), 0, [bins])
 
 
 @rule("bincount")

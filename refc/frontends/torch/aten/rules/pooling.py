@@ -6,17 +6,12 @@ from typing import Any
 
 from refc.dialects.core.types import BOOL, I64
 from refc.frontends import arrays as xp
-from refc.frontends.arrays import Array, Size, Window
+from refc.frontends.arrays import Array, Size, Sizes, Window
 from refc.frontends.torch.aten.registry import Call, each, rule
-
-Sizes = Sequence[Size]
 
 
 def _windows(rank: int, x: xp.Shape, pooled: xp.Shape, *given: Sizes) -> list[Window]:
-    """Returns the windows.
-
-    `ceil_mode` shows in `pooled`, as a window that runs past the padding.
-    """
+    """Returns the windows. `ceil_mode` shows in `pooled`, as a window beyond the padding."""
     sizes, strides, paddings, dilations = (each(sizes, rank) for sizes in given)
     windows = map(Window, sizes, strides or sizes, paddings, paddings, dilations)
     return list(map(Window.with_count, windows, pooled[-rank:], x[-rank:]))
@@ -34,9 +29,7 @@ def _greatest(elements: Array, indices: Array, is_inside: Array, axes: xp.Axes) 
 def _greatest_at(x: Array, positions: Sequence[Array], limits: Sequence[Any]) -> list[Array]:
     """Pools at `positions`, which has a row for each window of each dimension, below `limits`."""
     rank = len(positions)
-    shape = [
-        n for each_axis in zip(*(at.shape for at in positions), strict=True) for n in each_axis
-    ]
+    shape = [at.shape[axis] for axis in (0, 1) for at in positions]
     spread = [at.broadcast(shape, [d, rank + d]) for d, at in enumerate(positions)]
     indices, is_inside = xp.asarray(0, I64), xp.asarray(True, BOOL)
     for d, (at, limit) in enumerate(zip(positions, limits, strict=True)):

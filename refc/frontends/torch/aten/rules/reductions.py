@@ -52,9 +52,8 @@ def var_mean(
     deviation = x.widened() - centre
     squares = xp.total((deviation * xp.conj(deviation)).real, axes, keepdim)
     count = xp.asarray(xp.count(x.shape[d] for d in axes), squares.dtype)
-    freedom = xp.maximum(
-        count - xp.asarray(1 if correction is None else correction, count.dtype), 0
-    )
+    lost = xp.asarray(1 if correction is None else correction, count.dtype)
+    freedom = xp.maximum(count - lost, 0)
     return squares / freedom, centre.reshape(squares.shape)
 
 

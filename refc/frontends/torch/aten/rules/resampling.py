@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 from refc.dialects.core.types import I64, ElementType
 from refc.frontends import arrays as xp
-from refc.frontends.arrays import Array, Size
+from refc.frontends.arrays import Array, Size, Sizes
 from refc.frontends.torch.aten.registry import rule
 
-Sizes = Sequence[Size]
+Kernel = Callable[[Array], Array]
 BICUBIC_SLOPE = -0.75  # PyTorch uses this in Keys' kernel, except when it antialiases.
 
 
@@ -30,9 +30,8 @@ def cubic(a: float, distance: Array) -> Array:
 
 def _lanczos(distance: Array) -> Array:
     x = distance * math.pi
-    return xp.where(
-        x.eq(0), 1, xp.where(abs(distance) < 3, 3 * xp.sin(x) * xp.sin(x / 3) / (x * x), 0)
-    )
+    windowed = xp.where(abs(distance) < 3, 3 * xp.sin(x) * xp.sin(x / 3) / (x * x), 0)
+    return xp.where(x.eq(0), 1, windowed)
 
 
 class _Axis(NamedTuple):
@@ -53,9 +52,8 @@ class _Axis(NamedTuple):
         return xp.asarray(1 / self.scale, self.dtype) if self.scale else length / count
 
     def grid(self, taps: Size) -> tuple[Array, Array]:
-        return xp.iota([self.results, taps], 0, self.dtype), xp.iota(
-            [self.results, taps], 1, self.dtype
-        )
+        shape = self.results, taps
+        return xp.iota(shape, 0, self.dtype), xp.iota(shape, 1, self.dtype)
 
 
 # Taps are positions and weights, with a row for each result.
@@ -67,9 +65,7 @@ def _nearest(shift: float, axis: _Axis) -> tuple[Array, Array]:
     return xp.floor((result + shift) * axis.step), xp.full(result.shape, 1, axis.dtype)
 
 
-def _interpolating(
-    reach: int, kernel: Callable[[Array], Array], axis: _Axis
-) -> tuple[Array, Array]:
+def _interpolating(reach: int, kernel: Kernel, axis: _Axis) -> tuple[Array, Array]:
     result, tap = axis.grid(2 * reach)
     source = result * axis.step if axis.aligns_corners else (result + 0.5) * axis.step - 0.5
     if reach == 1:  # A linear resize to the same size copies, whatever the scale.
@@ -78,7 +74,7 @@ def _interpolating(
     return positions, kernel(positions - source)
 
 
-def _antialiased(reach: int, kernel: Callable[[Array], Array], axis: _Axis) -> tuple[Array, Array]:
+def _antialiased(reach: int, kernel: Kernel, axis: _Axis) -> tuple[Array, Array]:
     """The kernel widens with the step, and what lies outside the input has no weight."""
     widening = xp.maximum(axis.step, 1)
     most = math.ceil(1 / axis.scale) if axis.scale and not axis.aligns_corners else None
@@ -121,6 +117,7 @@ def _resize_backward(
     return gradient
 
 
+_linear = partial(_interpolating, 1, _triangle)
 _ANTIALIASED: dict[str, Taps] = {
     "_upsample_bilinear2d_aa": partial(_antialiased, 1, _triangle),
     "_upsample_bicubic2d_aa": partial(_antialiased, 2, partial(cubic, -0.5)),
@@ -130,10 +127,7 @@ _RESIZES: dict[str, Taps] = {
     **_ANTIALIASED,
     **{f"upsample_nearest{n}d": partial(_nearest, 0) for n in (1, 2, 3)},
     **{f"_upsample_nearest_exact{n}d": partial(_nearest, 0.5) for n in (1, 2, 3)},
-    **{
-        f"upsample_{name}d": partial(_interpolating, 1, _triangle)
-        for name in ("linear1", "bilinear2", "trilinear3")
-    },
+    **dict.fromkeys(("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"), _linear),
     "upsample_bicubic2d": partial(_interpolating, 2, partial(cubic, BICUBIC_SLOPE)),
 }
 for _name, _taps in _ANTIALIASED.items():

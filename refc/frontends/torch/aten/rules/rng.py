@@ -9,13 +9,13 @@ import torch
 
 from refc.dialects.core.types import BOOL, F32, F64, I64, integer_type
 from refc.frontends import arrays as xp
-from refc.frontends.arrays import Array, Operand, Size
+from refc.frontends.arrays import Array, Operand, Size, Sizes
 from refc.frontends.torch.aten.registry import RULES, Call, rule
 
 _BYTE = integer_type(8, signed=False)
 
 
-def _unit_uniform(call: Call, shape: Sequence[Size]) -> Array:
+def _unit_uniform(call: Call, shape: Sizes) -> Array:
     """Draws uniformly from [0, 1), in f64 if the result is f64 and otherwise in f32."""
     return call.generator.uniform(shape, F64 if call.dtype is F64 else F32)
 
@@ -94,7 +94,7 @@ def dropout(call: Call, x: Array, chance: Operand, train: bool | None) -> tuple[
     return x.widened() * is_kept.to(call.working) * scale.to(call.working), is_kept
 
 
-def _unit_exponential(call: Call, shape: Sequence[Size]) -> Array:
+def _unit_exponential(call: Call, shape: Sizes) -> Array:
     """Draws exponentially with rate 1. No result is 0, since programs divide by them."""
     fractions = _unit_uniform(call, shape)
     return xp.maximum(-xp.log1p(-fractions), 2.0 ** -(54 if fractions.dtype is F64 else 25))

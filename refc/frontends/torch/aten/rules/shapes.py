@@ -6,7 +6,7 @@ from typing import Any
 
 from refc.dialects.core.types import I64
 from refc.frontends import arrays as xp
-from refc.frontends.arrays import Array, Operand, Size
+from refc.frontends.arrays import Array, Operand, Size, Sizes
 from refc.frontends.torch.aten.registry import Call, rule
 
 
@@ -41,10 +41,7 @@ rule("flip", "prims.rev")(xp.flip)
 
 
 def _start(start: Size | None, size: Size) -> Size:
-    """Wraps a negative start.
-
-    `strided_slice` clamps one past the end, which gives an empty slice.
-    """
+    """Wraps a negative start. `strided_slice` clamps one that lies past the end."""
     return 0 if start is None else xp.max_size(xp.wrap_negative(start, size), 0)
 
 
@@ -119,14 +116,14 @@ rule("stack")(lambda call, parts, dim: xp.stack([x.to(call.dtype) for x in parts
 
 
 @rule("repeat")
-def repeat(call: Call, x: Array, times: Sequence[Size]) -> Array:
+def repeat(call: Call, x: Array, times: Sizes) -> Array:
     sizes = (1,) * (len(times) - x.rank) + x.shape
     paired = [size for pair in zip(times, sizes, strict=True) for size in pair]
     return x.broadcast(paired, range(1, len(paired), 2)[len(times) - x.rank :]).reshape(call.shape)
 
 
 @rule("roll")
-def roll(x: Array, shifts: Sequence[Size], dims: Sequence[int]) -> Array:
+def roll(x: Array, shifts: Sizes, dims: Sequence[int]) -> Array:
     if not dims or not x.rank:
         return roll(x.flatten(), shifts, [0]).reshape(x.shape)
     for shift, dim in zip(shifts, dims, strict=True):
@@ -138,7 +135,7 @@ def roll(x: Array, shifts: Sequence[Size], dims: Sequence[int]) -> Array:
 
 
 @rule("constant_pad_nd")
-def constant_pad(x: Array, padding: Sequence[Size], value: Operand) -> Array:
+def constant_pad(x: Array, padding: Sizes, value: Operand) -> Array:
     """The paddings start with the last dimension's."""
     return xp.pad(x, padding[-2::-2], padding[::-2], value)
 
@@ -148,11 +145,8 @@ rule("triu")(lambda x, diagonal: xp.where(xp.diagonal_offsets(x.shape) >= diagon
 
 
 def _diagonal(x: Array, length: Size, offset: Size, first: int, second: int) -> dict[int, Array]:
-    steps = xp.iota([length])
-    return {
-        first % x.rank: steps + xp.max_size(-offset, 0),
-        second % x.rank: steps + xp.max_size(offset, 0),
-    }
+    steps, above, below = xp.iota([length]), xp.max_size(offset, 0), xp.max_size(-offset, 0)
+    return {first % x.rank: steps + below, second % x.rank: steps + above}
 
 
 @rule("diagonal.default")
@@ -165,13 +159,10 @@ def diagonal_scatter(x: Array, part: Array, *which: Any) -> Array:
     return xp.scatter(x, _diagonal(x, part.shape[-1], *which), part.to(x.dtype), first=x.rank - 2)
 
 
-def _windows(count: Size, size: Size, step: Size) -> Array:
-    return xp.iota([count, size], 0) * step + xp.iota([count, size], 1)
-
-
 @rule("unfold")
 def unfold(call: Call, x: Array, dim: int, size: Size, step: Size) -> Array:
     if not x.rank:
         return x.reshape(call.shape)
     dim %= x.rank
-    return xp.take(x, _windows(call.shape[dim], size, step), dim).move(dim + 1, -1)
+    shape = call.shape[dim], size
+    return xp.take(x, xp.iota(shape, 0) * step + xp.iota(shape, 1), dim).move(dim + 1, -1)

@@ -51,22 +51,21 @@ def _scaled_bessel_i(order: int, x: Array) -> Array:
     """Computes I(x) / exp(|x|), by its power series near zero and by Hankel's beyond."""
     edge, terms = (20, 38) if x.dtype.bits == 64 else (9, 18)
     near = _series(x * x / 4, [1 / (k * (k + order)) for k in range(1, terms)]) * xp.exp(-abs(x))
-    far = (
-        _series(-1 / abs(x), _hankel_ratios(order, terms)) * xp.rsqrt(abs(x)) / math.sqrt(math.tau)
-    )
+    hankel = _series(-1 / abs(x), _hankel_ratios(order, terms))
+    far = hankel * xp.rsqrt(abs(x)) / math.sqrt(math.tau)
     if order == 1:
         near, far = near * x / 2, xp.copysign(far, x)
     return xp.where(abs(x) < edge, near, far)
 
 
-for _order in (0, 1):
-    _scaled = partial(_scaled_bessel_i, _order)
-    pointwise(f"special_i{_order}e", f"prims.bessel_i{_order}e")(_scaled)
-    pointwise(
-        "special_i1" if _order else "i0",
-        f"special_modified_bessel_i{_order}",
-        f"prims.bessel_i{_order}",
-    )(lambda x, scaled=_scaled: scaled(x) * xp.exp(abs(x)))
+def _bessel_i(order: int, x: Array) -> Array:
+    return _scaled_bessel_i(order, x) * xp.exp(abs(x))
+
+
+pointwise("special_i0e", "prims.bessel_i0e")(partial(_scaled_bessel_i, 0))
+pointwise("special_i1e", "prims.bessel_i1e")(partial(_scaled_bessel_i, 1))
+pointwise("i0", "special_modified_bessel_i0", "prims.bessel_i0")(partial(_bessel_i, 0))
+pointwise("special_i1", "special_modified_bessel_i1", "prims.bessel_i1")(partial(_bessel_i, 1))
 
 
 @pointwise("special_spherical_bessel_j0", "prims.spherical_bessel_j0")
@@ -104,9 +103,8 @@ def frexp(x: Array) -> tuple[Array, Array]:
     exponent = (bits & field) / 2**limits.nmant - bias
     fraction = xp.bitcast(bits & ~field | bias << limits.nmant, x.dtype)
     has_both = x.ne(0) & (abs(x) < math.inf)
-    return xp.where(has_both, fraction, x), xp.where(
-        has_both, xp.where(is_tiny, exponent - 64, exponent), 0
-    )
+    exponent = xp.where(is_tiny, exponent - 64, exponent)
+    return xp.where(has_both, fraction, x), xp.where(has_both, exponent, 0)
 
 
 # Orthogonal polynomials
@@ -132,6 +130,14 @@ def _chebyshev(x: Array, _: Array, last: Array, before: Array) -> Array:
     return 2 * x * last - before
 
 
+def _laguerre(x: Array, n: Array, last: Array, before: Array) -> Array:
+    return ((2 * n + 1 - x) * last - n * before) / (n + 1)
+
+
+def _legendre(x: Array, n: Array, last: Array, before: Array) -> Array:
+    return ((2 * n + 1) * x * last - n * before) / (n + 1)
+
+
 _POLYNOMIALS: dict[str, tuple[Callable[[Array], Array], Step]] = {
     "chebyshev_polynomial_t": (lambda x: x, _chebyshev),
     "chebyshev_polynomial_u": (lambda x: 2 * x, _chebyshev),
@@ -139,14 +145,8 @@ _POLYNOMIALS: dict[str, tuple[Callable[[Array], Array], Step]] = {
     "chebyshev_polynomial_w": (lambda x: 2 * x + 1, _chebyshev),
     "hermite_polynomial_h": (lambda x: 2 * x, lambda x, n, p, q: 2 * x * p - 2 * n * q),
     "hermite_polynomial_he": (lambda x: x, lambda x, n, p, q: x * p - n * q),
-    "laguerre_polynomial_l": (
-        lambda x: 1 - x,
-        lambda x, n, p, q: ((2 * n + 1 - x) * p - n * q) / (n + 1),
-    ),
-    "legendre_polynomial_p": (
-        lambda x: x,
-        lambda x, n, p, q: ((2 * n + 1) * x * p - n * q) / (n + 1),
-    ),
+    "laguerre_polynomial_l": (lambda x: 1 - x, _laguerre),
+    "legendre_polynomial_p": (lambda x: x, _legendre),
 }
 for _name, _recurrence in _POLYNOMIALS.items():
     _of = partial(_polynomial, *_recurrence)

@@ -1,6 +1,5 @@
 """Lowers the ops whose meaning depends on how PyTorch would lay a tensor out in memory."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -9,7 +8,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from refc.dialects.core.types import I64
 from refc.frontends import arrays as xp
-from refc.frontends.arrays import Array, Size
+from refc.frontends.arrays import Array, Size, Sizes
 from refc.frontends.torch.aten.registry import Call, rule
 
 
@@ -39,13 +38,8 @@ def _memory_order(example: Tensor) -> list[int]:
     return order
 
 
-def _addresses(shape: Sequence[Size], strides: Sequence[Size], offset: Size) -> Array:
-    terms = (xp.iota(shape, d) * stride for d, stride in enumerate(strides))
-    return sum(terms, xp.full(shape, offset, I64))
-
-
 def _addresses_in(
-    call: Call, owner: Tensor, shape: Sequence[Size], strides: Sequence[Size], offset: Size | None
+    call: Call, owner: Tensor, shape: Sizes, strides: Sizes, offset: Size | None
 ) -> Array:
     """Returns offsets from the first element of `owner`, outside which the graph sees nothing."""
     number, own = call.scope.symbols.value_of, call.argument_examples[0]
@@ -60,11 +54,12 @@ def _addresses_in(
         xp.check(is_inside | xp.asarray(xp.count(shape), I64).eq(0), f"as_strided {complaint}")
     elif owner.dtype != own.dtype or first < 0 or last - size >= 0:
         raise xp.Unsupported(complaint)
-    return _addresses(shape, strides, first)
+    terms = (xp.iota(shape, d) * stride for d, stride in enumerate(strides))
+    return sum(terms, xp.full(shape, first, I64))
 
 
 @rule("as_strided", "as_strided_copy", "prims.as_strided")
-def as_strided(call: Call, _: Array, shape: Sequence[Size], *layout: Any) -> Array:
+def as_strided(call: Call, _: Array, shape: Sizes, *layout: Any) -> Array:
     node = _owner(call.node.args[0])
     owner = node.meta["val"]
     if owner.dtype != call.examples[0].dtype or call.argument_examples[0].is_conj():
@@ -84,11 +79,8 @@ def as_strided_scatter(call: Call, x: Array, part: Array, *layout: Any) -> Array
 @rule("resize", "resize_as")
 def resize(call: Call, x: Array, _: Any, memory_format: Any = None) -> Array:
     """The elements keep their order in memory. Those that are new are undefined."""
-    example = call.argument_examples[0]
-    if (
-        memory_format not in (None, torch.contiguous_format)
-        or _owner(call.node.args[0]) is not call.node.args[0]
-    ):
+    example, source = call.argument_examples[0], call.node.args[0]
+    if memory_format not in (None, torch.contiguous_format) or _owner(source) is not source:
         raise xp.Unsupported("is not supported on a view, or with a memory format")
     if x.shape == call.shape:
         return x
