@@ -1,6 +1,6 @@
 """A function's plan holds all that a driver needs to call it, except for its kernels."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, cast
@@ -70,9 +70,8 @@ class Plan:
     def allocation_of(self, output: Output) -> Result:
         return cast(Result, self.requests[output.request])
 
-    def with_regions(self) -> Iterator["Plan"]:
-        yield self
-        yield from self.regions or ()
+    def with_regions(self) -> list["Plan"]:
+        return [self, *(self.regions or ())]
 
     def output_shape(self, position: int, registers: Any) -> Any:
         shape, sizes = self.signature.outputs[position].shape, self.outputs[position].sizes
@@ -128,8 +127,5 @@ def _to_json(value: Any) -> Any:
         return list(map(_to_json, value))
     if not hasattr(value, "_fields"):
         return value
-    return {
-        name: _to_json(item)
-        for name, item in value._asdict().items()
-        if item is not None or name not in value._field_defaults
-    }
+    fields, optional = value._asdict().items(), value._field_defaults
+    return {name: _to_json(x) for name, x in fields if x is not None or name not in optional}

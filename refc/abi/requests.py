@@ -6,7 +6,7 @@ memory. A new kind of request needs a type here, and a case in `refc/runtime/ser
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 
 class Result(NamedTuple):
@@ -89,10 +89,7 @@ class Hook(NamedTuple):
 
 Request = Result | Arena | Scratch | Fail | Call | Execute | Await | Load | Hook
 
-_BY_KIND = {
-    type.__name__.lower(): type
-    for type in (Result, Arena, Scratch, Fail, Call, Execute, Await, Load)
-}
+_BY_KIND = {type.__name__.lower(): type for type in get_args(Request) if type is not Hook}
 
 
 def kind_of(request: Request) -> str:

@@ -10,7 +10,6 @@ import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
-from typing import NoReturn
 
 from refc import __version__
 from refc.errors import CompileWarning, Error
@@ -60,9 +59,9 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         _overview().parse_args(argv[:1])  # This prints the overview or an error, and exits.
     name, *words = argv
 
-    def fail(message: str) -> NoReturn:
+    def fail(message: str) -> SystemExit:
         print(f"refc {name}: error: {message}", file=sys.stderr)
-        sys.exit(2)
+        return SystemExit(2)
 
     parser = Parser(fail, prog=f"refc {name}", description=f"{SUBCOMMANDS[name].capitalize()}.")
     # Only this one module is imported, so that `--help` is quick.

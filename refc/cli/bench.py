@@ -12,7 +12,7 @@ from refc.errors import ArgumentError
 from refc.files import write_atomically
 from refc.iree.benchmark_report import FORMATS, UNITS, Repetition, as_json, rows_of
 from refc.iree.run_flags import BENCH_FLAGS
-from refc.options.parsing import count, number
+from refc.options.parsing import count, flags_of, number
 from refc.options.spellings import Spelling
 from refc.profiling import profile_of
 from refc.profiling.counting import counts_of
@@ -26,16 +26,16 @@ _FEWEST_CALLS = 3
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     calling.add_arguments(parser)
     calling.add_load_flags(parser)
-    flag = parser.add_argument_group("timing").add_argument
-    flag("--seconds", type=number, default=1.0, help="how long to keep calling (default: 1)")
-    flag("--calls", type=count, metavar="N", help="make this many calls instead")
-    flag("--repetitions", type=count, default=1, metavar="N", help="how often to measure")
-    flag("--format", choices=("text", *FORMATS), default="text", help="the format to print")
+    flag = flags_of(parser.add_argument_group("timing"))
+    flag("--seconds SECONDS", "how long to keep calling (default: 1)", type=number, default=1.0)
+    flag("--calls N", "make this many calls instead", type=count)
+    flag("--repetitions N", "how often to measure", type=count, default=1)
+    flag("--format", "the format to print", choices=("text", *FORMATS), default="text")
     flag("--time-unit", choices=UNITS, default="ms")
-    flag("--report", type=Path, metavar="FILE", help="also write the times there as JSON")
-    flag("--profile", action="store_true", help="time each dispatch, beside the device's limits")
-    flag("--trace", type=Path, metavar="FILE", help="profile, and write a trace for Perfetto there")
-    flag("--counters", action="store_true", help="count bank conflicts, sectors and idle threads")
+    flag("--report FILE", "also write the times there as JSON", type=Path)
+    flag("--profile", "time each dispatch, beside the device's limits")
+    flag("--trace FILE", "profile, and write a trace for Perfetto there", type=Path)
+    flag("--counters", "count bank conflicts, sectors and idle threads")
     parser.epilog = (
         "Without --input, floats are random, and integers and booleans are zero. "
         "It also takes the flags of iree-benchmark-module, and then prints as that does."
@@ -93,9 +93,8 @@ def _profile(arguments: argparse.Namespace) -> None:
     if arguments.format not in ("text", "json"):
         raise ArgumentError(f"a profile is printed as text or json, not as {arguments.format}")
     if arguments.counters and (arguments.profile or arguments.trace):
-        raise ArgumentError(
-            "--counters takes no times; --profile alone gives both on cuda-emulator"
-        )
+        cause = "--counters takes no times; --profile alone gives both on cuda-emulator"
+        raise ArgumentError(cause)
     if arguments.counters and not (arguments.device or arguments.target):
         arguments.device = "cuda-emulator"
     inputs = calling.inputs_for(arguments)

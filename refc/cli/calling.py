@@ -13,9 +13,8 @@ from refc.cli import stdio
 from refc.cli.values import read_values
 from refc.errors import ArgumentError
 from refc.iree.devices import HOST_DRIVERS, plain_device
-from refc.iree.elements import as_declared
-from refc.iree.values import plain_value
-from refc.options.parsing import size
+from refc.iree.values import as_declared, plain_value
+from refc.options.parsing import REPEATED, flags_of, size
 from refc.options.targets import add_thread_flag, apply_thread_flag
 from refc.runtime import parameters
 from refc.runtime.artifact import MAGIC, Artifact
@@ -24,27 +23,21 @@ from refc.runtime.module import Function, function_of
 
 
 def add_program_flags(parser: argparse.ArgumentParser, what: str, input_help: str) -> None:
-    flag = parser.add_argument
-    flag("program", help=f"{what}, or - for standard input")
-    flag("--input", action="append", default=[], metavar="VALUE", help=input_help)
-    flag("--function", metavar="NAME", help="default: main, or the only one")
+    flag = flags_of(parser)
+    flag("program", f"{what}, or - for standard input")
+    flag("--input VALUE", input_help, **REPEATED)
+    flag("--function NAME", "default: main, or the only one")
 
 
 def add_arguments(parser: argparse.ArgumentParser, what: str = "an MLIR file, an artifact") -> None:
     input_help = "one argument: '2x3xf32=1 2 3 4 5 6', 2x3xf32=0.5 to fill, or @x.npy"
     add_program_flags(parser, what, input_help)
-    parser.add_argument(
-        "--loose-types",
-        action="store_true",
-        help="read values as IREE does: integers have no sign, and 32 bits serve for 64",
+    flag = flags_of(parser)
+    flag(
+        "--loose-types", "read values as IREE does: integers have no sign, and 32 bits serve for 64"
     )
-    parser.add_argument(
-        "--parameters",
-        action="append",
-        default=[],
-        metavar="[SCOPE=]FILE",
-        help="a safetensors file, an index of shards or their folder; repeat it for several",
-    )
+    help = "a safetensors file, an index of shards or their folder; repeat it for several"
+    flag("--parameters [SCOPE=]FILE", help, **REPEATED)
     options.add_place_flags(parser)
     add_thread_flag(parser)
     options.add_compiler_flags(parser)
@@ -52,10 +45,9 @@ def add_arguments(parser: argparse.ArgumentParser, what: str = "an MLIR file, an
 
 def add_load_flags(parser: argparse.ArgumentParser) -> None:
     """Adds the flags that `prepare` needs beside those of `add_arguments`."""
-    parser.add_argument("--seed", type=size, metavar="N", help="make stablehlo.rng repeatable")
-    parser.add_argument(
-        "--map-files", action="store_true", help="map files instead of reading them"
-    )
+    flag = flags_of(parser)
+    flag("--seed N", "make stablehlo.rng repeatable", type=size)
+    flag("--map-files", "map files instead of reading them")
 
 
 def values_of(texts: Iterable[str], flag: str, is_loose: bool = False) -> list[Any]:
@@ -114,9 +106,8 @@ def _refuse_overrides(arguments: argparse.Namespace) -> None:
         cause = "an artifact's kernels are final; give --tuning and --disable to `refc compile`"
         raise ArgumentError(cause, arguments.program)
     if arguments.export_parameters:
-        raise ArgumentError(
-            "weights are exported from a program, not an artifact", arguments.program
-        )
+        cause = "weights are exported from a program, not an artifact"
+        raise ArgumentError(cause, arguments.program)
 
 
 def _artifact(arguments: argparse.Namespace) -> Path | bytes:
@@ -134,6 +125,5 @@ def _artifact(arguments: argparse.Namespace) -> Path | bytes:
 
     module = read_program(contents, name, arguments)
     del contents  # The text may be most of a large model.
-    return compile_module(
-        module, options.targets_for(arguments.target, _plain(arguments.device)), arguments
-    )
+    targets = options.targets_for(arguments.target, _plain(arguments.device))
+    return compile_module(module, targets, arguments)

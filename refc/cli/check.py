@@ -4,7 +4,6 @@ import argparse
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -17,7 +16,7 @@ from refc.conformance.cases import Case, Outcome, find_cases, sample
 from refc.conformance.workers import run_cases
 from refc.errors import ArgumentError
 from refc.files import note_read, write_atomically
-from refc.options.parsing import count, number
+from refc.options.parsing import REPEATED, count, flags_of, number
 from refc.progress import Progress
 
 if TYPE_CHECKING:
@@ -36,27 +35,26 @@ class _Subject(NamedTuple):
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    flag = parser.add_argument
-    flag("paths", nargs="*", type=Path, metavar="PATH", help="test files (default: refc's suite)")
+    flag = flags_of(parser)
+    flag("paths PATH", "test files (default: refc's suite)", nargs="*", type=Path)
     options.add_place_flags(parser)
-    repeated = partial(flag, action="append", default=[], metavar="NAME")
-    repeated("--engine", help="test xla, iree, a plug-in or a command instead; repeatable")
+    flag("--engine NAME", "test xla, iree, a plug-in or a command instead; repeatable", **REPEATED)
     for what in ("op", "dtype", "corner"):
-        repeated(f"--{what}", help=f"only the suite's cases of this {what}; repeatable")
-    flag("--export", type=Path, metavar="FOLDER", help="write the suite there, and run nothing")
-    flag("--level", choices=_LEVELS, help="the level of IR to export (default: input)")
-    flag("-j", "--jobs", type=count, metavar="N", help="processes (default: one for each core)")
-    flag("--timeout", type=number, default=300, metavar="SECONDS", help="per case (default: 300)")
-    flag("--sample", type=count, metavar="N", help="run only N cases, drawn at random")
-    flag("--seed", type=int, default=0, help="the seed for --sample (default: 0)")
-    flag("--strict", action="store_true", help="never apply the tolerance rule")
-    flag("--rtol", type=number, default=1e-3, help="for results in .npz files (default: 1e-3)")
-    flag("--atol", type=number, default=1e-4, help="for results in .npz files (default: 1e-4)")
-    flag("--contradictions", type=Path, metavar="FILE", help="cases that contradict the spec")
-    flag("--junit", type=Path, metavar="FILE", help="write the outcomes there as JUnit XML")
-    flag("--json", type=Path, metavar="FILE", help="write the outcomes there as JSON")
-    flag("--html", type=Path, metavar="FILE", help="write a matrix of ops by engine there")
-    flag("-v", "--verbose", action="store_true", help="list the cases that pass, too")
+        flag(f"--{what} NAME", f"only the suite's cases of this {what}; repeatable", **REPEATED)
+    flag("--export FOLDER", "write the suite there, and run nothing", type=Path)
+    flag("--level", "the level of IR to export (default: input)", choices=_LEVELS)
+    flag("-j --jobs N", "processes (default: one for each core)", type=count)
+    flag("--timeout SECONDS", "per case (default: 300)", type=number, default=300)
+    flag("--sample N", "run only N cases, drawn at random", type=count)
+    flag("--seed SEED", "the seed for --sample (default: 0)", type=int, default=0)
+    flag("--strict", "never apply the tolerance rule")
+    flag("--rtol RTOL", "for results in .npz files (default: 1e-3)", type=number, default=1e-3)
+    flag("--atol ATOL", "for results in .npz files (default: 1e-4)", type=number, default=1e-4)
+    flag("--contradictions FILE", "cases that contradict the spec", type=Path)
+    flag("--junit FILE", "write the outcomes there as JUnit XML", type=Path)
+    flag("--json FILE", "write the outcomes there as JSON", type=Path)
+    flag("--html FILE", "write a matrix of ops by engine there", type=Path)
+    flag("-v --verbose", "list the cases that pass, too")
     options.add_compiler_flags(parser)
     # With no budget, kernels compute the expressions of constants too, as the program loads.
     parser.set_defaults(const_eval_budget=0)

@@ -6,17 +6,15 @@ import sys
 from refc import options
 from refc.cli import stdio
 from refc.options.iree_flags import COMPILE_FLAGS
+from refc.options.parsing import flags_of
 from refc.options.spellings import Spelling, value
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("program", help="an MLIR file, or - for standard input")
-    parser.add_argument(
-        "-o",
-        "--output",
-        metavar="FILE",
-        help="where to write (default: the program's name with .refc; IR goes to standard output)",
-    )
+    flag = flags_of(parser)
+    flag("program", "an MLIR file, or - for standard input")
+    help = "where to write (default: the program's name with .refc; IR goes to standard output)"
+    flag("-o --output FILE", help)
     options.add_product_flags(parser)
     options.add_compiler_flags(parser)
     parser.epilog = "It also takes the flags of iree-compile."

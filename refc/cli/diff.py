@@ -8,7 +8,7 @@ import numpy as np
 from refc.cli import engine_flags
 from refc.cli.values import spell_value
 from refc.codegen.machine import ANY_CPU, ANY_GPU
-from refc.conformance.engines import Engine, Run, own
+from refc.conformance.engines import Engine, own
 from refc.conformance.faults import locate
 from refc.conformance.faults.program import Program, Values, inputs_of, is_tensor
 from refc.conformance.faults.verdict import Verdict, are_same, judge
@@ -16,6 +16,7 @@ from refc.dialects import flow
 from refc.dialects.core.op import Op, walk
 from refc.errors import ArgumentError
 from refc.options import target_for
+from refc.options.parsing import flags_of
 
 _MOST_SHOWN = 12  # This many elements of each input are printed.
 
@@ -23,10 +24,10 @@ _MOST_SHOWN = 12  # This many elements of each input are printed.
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     engine_flags.add_program_flags(parser)
     engine_flags.add_engine_flags(parser)
-    flag = parser.add_mutually_exclusive_group().add_argument
-    flag("--passes", action="store_true", help="interpret it after each of refc's passes instead")
-    flag("--dispatches", action="store_true", help="name a dispatch of refc's, and not an op")
-    flag("--nan", action="store_true", help="find where the first NaN comes from instead")
+    flag = flags_of(parser.add_mutually_exclusive_group())
+    flag("--passes", "interpret it after each of refc's passes instead")
+    flag("--dispatches", "name a dispatch of refc's, and not an op")
+    flag("--nan", "find where the first NaN comes from instead")
     parser.epilog = "Each engine is compared with the reference. Repeat --engine for several."
 
 
@@ -43,7 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
                 verdicts[engine.name] = _find_nan(program, engine)
             else:
                 whole = _as_dispatches(program, engine) if arguments.dispatches else program
-                verdicts[engine.name] = _diff(whole, engine, engine.name)
+                verdicts[engine.name] = _diff(whole, engine)
     for (first, one), (second, other) in combinations(verdicts.items(), 2):
         if one.results and other.results:
             relation = "the same" if are_same(one.results, other.results) else "different"
@@ -54,12 +55,11 @@ def run(arguments: argparse.Namespace) -> int:
 def _as_dispatches(program: Program, engine: Engine) -> Program:
     if not own.is_device(engine.name):
         raise ArgumentError(f"--dispatches needs a device of refc's, not '{engine.name}'")
-    return locate.as_dispatches(
-        program, ANY_CPU if target_for(None, engine.name) == "cpu" else ANY_GPU
-    )
+    target = ANY_CPU if target_for(None, engine.name) == "cpu" else ANY_GPU
+    return locate.as_dispatches(program, target)
 
 
-def _diff(program: Program, engine: Run, name: str) -> Verdict:
+def _diff(program: Program, engine: Engine) -> Verdict:
     verdict = judge(program, engine)
     found = locate.locate(program, engine, verdict)
     kind = found.verdict.kind if found else verdict.kind
@@ -69,7 +69,7 @@ def _diff(program: Program, engine: Run, name: str) -> Verdict:
         "fault": "is at fault",
         "failure": "fails",
     }[kind]
-    print(f"{name} {headline}" + (f": {verdict.message}" if verdict.message else ""))
+    print(f"{engine.name} {headline}" + (f": {verdict.message}" if verdict.message else ""))
     if found:
         what = "rounds otherwise" if kind == "rounding" else "diverges"
         company = "" if found.is_alone else ", though only together with the ops before it"
@@ -86,7 +86,7 @@ def _diff_passes(program: Program) -> int:
     step, verdict = found
     print(f"the pass {step.name} is the first that diverges: {verdict.message}")
     with Engine(f"after:{step.name}") as engine:
-        _diff(program, engine, engine.name)
+        _diff(program, engine)
     return 1
 
 

@@ -18,25 +18,18 @@ from refc.dialects.core.types import TensorType, type_of
 from refc.dialects.upstream.func import Func, entry_points
 from refc.elements import Array
 from refc.errors import ArgumentError
-from refc.options.parsing import number
+from refc.options.parsing import REPEATED, flags_of, number
 from refc.runtime.module import chosen_function
 
 _DYNAMIC_SIZE = 3  # Random inputs have this size in each dynamic dimension.
 
 
 def add_engine_flags(parser: argparse.ArgumentParser) -> None:
-    flag = parser.add_argument
-    flag(
-        "--engine",
-        "--target",
-        "--device",
-        action="append",
-        default=[],
-        metavar="NAME",
-        help="a device of refc's (default: cpu), xla, iree, a plug-in or a command",
-    )
-    flag("--timeout", type=number, default=300, metavar="SECONDS", help="per run (default: 300)")
-    flag("--compiler-flags", default="", metavar="FLAGS", help="for refc's own devices")
+    flag = flags_of(parser)
+    help = "a device of refc's (default: cpu), xla, iree, a plug-in or a command"
+    flag("--engine --target --device NAME", help, **REPEATED)
+    flag("--timeout SECONDS", "per run (default: 300)", type=number, default=300)
+    flag("--compiler-flags FLAGS", "for refc's own devices", default="")
 
 
 def add_program_flags(parser: argparse.ArgumentParser) -> None:

@@ -11,27 +11,20 @@ from refc.abi.signatures import TensorSpec
 from refc.cli import calling
 from refc.elements import NAMES, Array, kind_of, raw
 from refc.iree.values import spell_number, spell_type
-from refc.options.parsing import number
+from refc.options.parsing import REPEATED, flags_of, number
 
 _ANY = ("(ignored)", "(null)")
 _TOLERANCES = {"f16": 1e-3, "bf16": 1e-2, "f32": 1e-4, "f64": 1e-4}  # These are IREE's defaults.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    flag = parser.add_argument_group("checking results").add_argument
-    flag(
-        "--expect",
-        action="append",
-        default=[],
-        metavar="VALUE",
-        help="what a result must be, or (ignored); give it once for each result",
-    )
-    flag("--rtol", type=number, default=1e-5, metavar="X", help="default: %(default)s")
+    flag = flags_of(parser.add_argument_group("checking results"))
+    help = "what a result must be, or (ignored); give it once for each result"
+    flag("--expect VALUE", help, **REPEATED)
+    flag("--rtol X", "default: %(default)s", type=number, default=1e-5)
     for name, default in _TOLERANCES.items():
-        flag(
-            f"--atol-{name}", type=number, default=default, metavar="X", help=f"default: {default}"
-        )
-    flag("--exact", action="store_true", help="compare bits")
+        flag(f"--atol-{name} X", f"default: {default}", type=number, default=default)
+    flag("--exact", "compare bits")
 
 
 def read(texts: Sequence[str], is_loose: bool) -> list[Any]:
@@ -70,9 +63,8 @@ def failures(
 
 def _difference(result: Array, wanted: Array, flags: argparse.Namespace) -> str | None:
     if (result.shape, result.dtype) != (wanted.shape, wanted.dtype):
-        return (
-            f"metadata is {spell_type(result)}; expected that the view matches {spell_type(wanted)}"
-        )
+        found, expected = spell_type(result), spell_type(wanted)
+        return f"metadata is {found}; expected that the view matches {expected}"
     result, wanted = result.reshape(-1), wanted.reshape(-1)
     for index in np.flatnonzero(~_matches(result, wanted, flags))[:1]:
         found, expected = spell_number(result[index]), spell_number(wanted[index])

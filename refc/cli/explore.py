@@ -6,7 +6,7 @@ import sys
 from refc import options
 from refc.cli import calling, stdio
 from refc.errors import CompileError
-from refc.options.parsing import number
+from refc.options.parsing import flags_of, number
 from refc.options.targets import apply_thread_flag
 from refc.profiling import profile_of
 from refc.profiling.timing import Timed
@@ -16,10 +16,10 @@ from refc.runtime.module import chosen_function
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     calling.add_arguments(parser, "an MLIR file")
-    flag = parser.add_argument_group("the page").add_argument
-    flag("-o", "--output", metavar="FILE", help="default: the program's name with .html")
-    flag("--profile", action="store_true", help="profile without --input too, on made-up values")
-    flag("--seconds", type=number, default=1.0, help="how long to profile (default: 1)")
+    flag = flags_of(parser.add_argument_group("the page"))
+    flag("-o --output FILE", "default: the program's name with .html")
+    flag("--profile", "profile without --input too, on made-up values")
+    flag("--seconds SECONDS", "how long to profile (default: 1)", type=number, default=1.0)
     parser.epilog = "With --input, it also runs the program, and shows its profile."
 
 

@@ -16,28 +16,21 @@ from refc.conformance.faults.verdict import Verdict, judge
 from refc.conformance.fuzzing import generate
 from refc.errors import ArgumentError
 from refc.lowering.text import parse
-from refc.options.parsing import count, number, size
+from refc.options.parsing import count, flags_of, number, size
 from refc.progress import Progress
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     engine_flags.add_engine_flags(parser)
-    flag = parser.add_argument
-    flag("--seed", type=size, default=0, help="the first seed; each program takes the next")
-    flag("-n", "--count", type=count, default=100, metavar="N", help="programs (default: 100)")
-    flag("--seconds", type=number, help="start no further program after this long")
+    flag = flags_of(parser)
+    flag("--seed SEED", "the first seed; each program takes the next", type=size, default=0)
+    flag("-n --count N", "programs (default: 100)", type=count, default=100)
+    flag("--seconds SECONDS", "start no further program after this long", type=number)
     help = "the share of programs with large sizes (default: 0.3)"
-    flag("--large", type=share, default=0.3, metavar="SHARE", help=help)
-    flag("--reduce-seconds", type=number, default=60, help="for each finding (default: 60)")
-    flag(
-        "-o",
-        "--output",
-        type=Path,
-        default=Path("findings"),
-        metavar="FOLDER",
-        help="default: %(default)s",
-    )
-    flag("--keep", action="store_true", help="write every program there, and not only findings")
+    flag("--large SHARE", help, type=share, default=0.3)
+    flag("--reduce-seconds SECONDS", "for each finding (default: 60)", type=number, default=60)
+    flag("-o --output FOLDER", "default: %(default)s", type=Path, default=Path("findings"))
+    flag("--keep", "write every program there, and not only findings")
     parser.epilog = "Each engine is compared with the reference. Repeat --engine for several."
 
 

@@ -9,21 +9,17 @@ from refc.compiler.steps import Steps, spell
 from refc.files import claim
 from refc.lowering.pipeline import PIPELINE, named_passes
 from refc.options.iree_flags import PRINTING_FLAGS
-from refc.options.parsing import NAME_LIST
+from refc.options.parsing import NAME_LIST, flags_of
 from refc.options.spellings import Spelling
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("program", nargs="?", default="-", help="an MLIR file (default: -)")
-    parser.add_argument("-o", "--output", default="-", metavar="FILE", help="where to write")
-    parser.add_argument(
-        "-p",
-        "--passes",
-        **NAME_LIST,
-        metavar="NAME,...",
-        help="the passes to run, in order (default: none, which only verifies and prints)",
-    )
-    parser.add_argument("--list-passes", action="store_true", help="list the pipeline, and exit")
+    flag = flags_of(parser)
+    flag("program", "an MLIR file (default: -)", nargs="?", default="-")
+    flag("-o --output FILE", "where to write", default="-")
+    help = "the passes to run, in order (default: none, which only verifies and prints)"
+    flag("-p --passes NAME,...", help, **NAME_LIST)
+    flag("--list-passes", "list the pipeline, and exit")
     options.add_printing_flags(parser)
 
 

@@ -10,22 +10,15 @@ from refc.conformance.faults.reducer import reduce
 from refc.conformance.faults.verdict import judge
 from refc.errors import ArgumentError
 from refc.files import claim
-from refc.options.parsing import number
+from refc.options.parsing import flags_of, number
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     engine_flags.add_program_flags(parser)
     engine_flags.add_engine_flags(parser)
-    flag = parser.add_argument
-    flag(
-        "-o",
-        "--output",
-        type=Path,
-        default=Path("reduced.mlir"),
-        metavar="FILE",
-        help="default: %(default)s",
-    )
-    flag("--seconds", type=number, default=120, help="how long to keep trying (default: 120)")
+    flag = flags_of(parser)
+    flag("-o --output FILE", "default: %(default)s", type=Path, default=Path("reduced.mlir"))
+    flag("--seconds SECONDS", "how long to keep trying (default: 120)", type=number, default=120)
 
 
 def run(arguments: argparse.Namespace) -> int:

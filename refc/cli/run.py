@@ -3,17 +3,20 @@
 import argparse
 from collections.abc import Sequence
 from functools import partial
+from io import BytesIO
 from os.path import realpath
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from refc.cli import calling, expectations, stdio, values
-from refc.elements import Array
+from refc.elements import Array, storable
 from refc.errors import ArgumentError
 from refc.files import is_stream, write_atomically
 from refc.iree import values as irees_values
 from refc.iree.run_flags import RUN_FLAGS
-from refc.options.parsing import size
+from refc.options.parsing import flags_of, size
 from refc.options.spellings import Spelling
 
 
@@ -26,21 +29,12 @@ class _File(NamedTuple):
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     calling.add_arguments(parser)
     calling.add_load_flags(parser)
-    flag = parser.add_argument
-    flag(
-        "--output",
-        action="append",
-        metavar="@FILE",
-        help="once for each result: @FILE saves it, +FILE appends it, - prints it, and '' drops it",
-    )
-    flag("--format", choices=("text", "iree"), default="text", help="the format to print")
-    flag(
-        "--most-elements",
-        type=size,
-        default=values.MOST_PRINTED,
-        metavar="N",
-        help="how many elements of a result to print (default: %(default)s)",
-    )
+    flag = flags_of(parser)
+    help = "once for each result: @FILE saves it, +FILE appends it, - prints it, and '' drops it"
+    flag("--output @FILE", help, action="append")
+    flag("--format", "the format to print", choices=("text", "iree"), default="text")
+    help = "how many elements of a result to print (default: %(default)s)"
+    flag("--most-elements N", help, type=size, default=values.MOST_PRINTED)
     expectations.add_arguments(parser)
     parser.epilog = "It also takes the flags of iree-run-module, and then prints as that does."
 
@@ -91,9 +85,8 @@ def _files(outputs: Sequence[str], arguments: argparse.Namespace) -> list[_File]
         stdio.require_apart(arguments, ("result", path))
         is_taken = any(realpath(file.path) == realpath(path) for file in files)
         if is_taken and not (is_appended or is_stream(path)):
-            raise ArgumentError(
-                "two results cannot be saved in one file, but with +FILE", str(path)
-            )
+            cause = "two results cannot be saved in one file, but with +FILE"
+            raise ArgumentError(cause, str(path))
         files.append(_File(position, path, is_appended))
     return files
 
@@ -106,6 +99,11 @@ def _save(results: Sequence[Array], files: Sequence[_File], as_iree: bool) -> No
             contents[realpath(path)] = path, [path.read_bytes()] if has_more else []
         is_raw = path.suffix != ".npy" if as_iree else path.suffix == ".bin"
         result = results[position]
-        contents[realpath(path)][1].append(result.tobytes() if is_raw else values.as_npy(result))
+        contents[realpath(path)][1].append(result.tobytes() if is_raw else as_npy(result))
     for path, parts in contents.values():
         write_atomically(path, *parts)
+
+
+def as_npy(array: Array) -> bytes:
+    np.save(contents := BytesIO(), storable(array))
+    return contents.getvalue()

@@ -8,7 +8,7 @@ from pathlib import Path
 from refc import options
 from refc.cli import calling, stdio
 from refc.errors import CompileError
-from refc.options.parsing import number
+from refc.options.parsing import flags_of, number
 from refc.options.targets import apply_thread_flag
 from refc.runtime import parameters
 from refc.runtime.artifact import MAGIC
@@ -16,22 +16,18 @@ from refc.runtime.artifact import MAGIC
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     calling.add_arguments(parser, "an MLIR file")
-    flag = parser.add_argument_group("tuning").add_argument
-    flag(
-        "-o",
-        "--output",
-        metavar="FILE",
-        help="the tuning file to write, or to go on with (default: the program's, .tuning.json)",
-    )
-    flag("--seconds", type=number, default=60.0, help="how long to tune (default: 60)")
+    flag = flags_of(parser.add_argument_group("tuning"))
+    help = "the tuning file to write, or to go on with (default: the program's, .tuning.json)"
+    flag("-o --output FILE", help)
+    flag("--seconds SECONDS", "how long to tune (default: 60)", type=number, default=60.0)
     parser.epilog = "Ctrl-C keeps what has been found, and the same command goes on from there."
 
 
 def run(arguments: argparse.Namespace) -> None:
     start = time.monotonic()
     from refc.compiler import read_program
+    from refc.tuning.search import Setting
     from refc.tuning.session import Session
-    from refc.tuning.setting import Setting
 
     if isinstance(arguments.device, dict):
         raise CompileError("tune takes one device, which runs all the logical ones; tune for each")
@@ -45,9 +41,8 @@ def run(arguments: argparse.Namespace) -> None:
     apply_thread_flag(arguments)
     target = options.target_for(arguments.target, arguments.device)
     sources = parameters.from_flags(arguments.parameters)
-    session = Session(
-        Setting(target, arguments.device or target, arguments, sources), output, _show
-    )
+    setting = Setting(target, arguments.device or target, arguments, sources)
+    session = Session(setting, output, _show)
     try:
         outcomes = session.tune(module, inputs, arguments.function, start, arguments.seconds)
     except KeyboardInterrupt:

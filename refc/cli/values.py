@@ -12,17 +12,7 @@ from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 
-from refc.elements import (
-    DTYPES,
-    NAMES,
-    Array,
-    bits_of,
-    describe,
-    info_of,
-    kind_of,
-    rounded,
-    storable,
-)
+from refc.elements import DTYPES, NAMES, Array, bits_of, describe, info_of, kind_of, rounded
 from refc.errors import ArgumentError
 from refc.files import note_read
 
@@ -177,8 +167,3 @@ def spell_value(array: Array, most_elements: int = MOST_PRINTED) -> str:
         separator = " " if n and not opening else ""
         text += separator + opening + word + closing
     return f"{text} ..." if array.size > len(words) else text
-
-
-def as_npy(array: Array) -> bytes:
-    np.save(contents := BytesIO(), storable(array))
-    return contents.getvalue()

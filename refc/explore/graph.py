@@ -1,8 +1,9 @@
 """Builds the graph of each function's dispatches, and finds which source ops each one computes."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
@@ -14,6 +15,8 @@ from refc.dialects.upstream.func import Func, Function
 from refc.explore.origins import Origins
 from refc.explore.panes import executables_of
 from refc.lowering.traversal import host_ops
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -38,14 +41,14 @@ class Dataflow:
     def __init__(self, module: ModuleOp, origins: Origins) -> None:
         self._origins = origins
         self._producers: dict[int | None, list[int | None]] = defaultdict(list)
-        self._parents: dict[int | None, int | None] = {}
+        self._parents: dict[int | None, list[int | None]] = {}
         for op in walk(module):
             producers = [x.owner for x in op.operands if isinstance(x.owner, Op)]
             if not isinstance(op, Function):
                 producers += (inner for block in op.blocks for inner in ops_of(block))
             self._producers[origins.of(op)] = list(map(origins.of, producers))
             if parent := op.parent_op():
-                self._parents[origins.of(op)] = origins.of(parent)
+                self._parents[origins.of(op)] = [origins.of(parent)]
 
     def assign(self, ops: Iterable[Op]) -> dict[Op, list[int]]:
         """Returns the origins that each of `ops` computes.
@@ -55,19 +58,23 @@ class Dataflow:
         """
         own = {op: {self._origins.of(x) for x in _working_parts(op)} for op in ops}
         taken = set[int | None]().union(*own.values())
-        for origin in list(taken):  # Control flow belongs to no dispatch.
-            while origin in self._parents:
-                taken.add(origin := self._parents[origin])
+        # Control flow belongs to no dispatch.
+        taken = _reachable(taken, lambda origin: self._parents.get(origin, ()))
         return {op: self._with_fused_producers(start, taken) for op, start in own.items()}
 
     def _with_fused_producers(self, start: set[int | None], taken: set[int | None]) -> list[int]:
-        found, stack = set(start), list(start)
-        while stack:
-            fresh = set(self._producers[stack.pop()]) - taken - found
-            found |= fresh
-            stack += fresh
+        found = _reachable(start, lambda origin: set(self._producers[origin]) - taken)
         known = (origin for origin in found if origin is not None)
         return sorted(known, key=lambda origin: (origin not in start, origin))
+
+
+def _reachable(start: Iterable[T], successors: Callable[[T], Iterable[T]]) -> set[T]:
+    stack = list(found := set(start))
+    while stack:
+        fresh = set(successors(stack.pop())) - found
+        found |= fresh
+        stack += fresh
+    return found
 
 
 def _working_parts(op: Op) -> list[Op]:
@@ -101,9 +108,8 @@ def nodes_of(
         return Node(kind, name, types, origin, op.where, computed.get(op, []), kernel)
 
     def node_of_value(kind: str, number: int, value: Value, op: Op) -> Node:
-        return Node(
-            kind, f"{kind} {number}", _types([value]), origins.add(origins.source_lines_of(op))
-        )
+        origin = origins.add(origins.source_lines_of(op))
+        return Node(kind, f"{kind} {number}", _types([value]), origin)
 
     ops = [op for op in host_ops(body) if does_work(op) or isinstance(op, tensor.Extract)]
     nodes = [node_of_value("argument", n, x, function) for n, x in enumerate(body.args)]
@@ -113,7 +119,8 @@ def nodes_of(
     nodes += (node_of_value("result", n, x, last_op(body)) for n, x in enumerate(yielded(body)))
     read = [*([] for _ in body.args), *(op.operands for op in ops), *([x] for x in yielded(body))]
     for node, values in zip(nodes, read, strict=True):
-        node.reads = sorted(set(_producing_nodes(values, nodes_by_value)))
+        seen = _reachable(values, lambda x: () if x in nodes_by_value else _sources(x))
+        node.reads = sorted({nodes_by_value[x] for x in seen if x in nodes_by_value})
     return nodes
 
 
@@ -121,20 +128,8 @@ def _types(values: Iterable[Value]) -> str:
     return ", ".join(str(x.type).removeprefix("tensor<").removesuffix(">") for x in values)
 
 
-def _producing_nodes(values: Iterable[Value], nodes_by_value: Mapping[Value, int]) -> Iterator[int]:
-    """Yields the nodes that produce `values`, seen through reshapes, control flow and scalars."""
-    stack, seen = list(values), set[Value]()
-    while stack:
-        if (value := stack.pop()) in seen:
-            continue
-        seen.add(value)
-        if value in nodes_by_value:
-            yield nodes_by_value[value]
-        else:
-            stack += _sources(value)
-
-
 def _sources(value: Value) -> Iterable[Value]:
+    """Returns the values that a reshape, control flow or scalar arithmetic makes `value` from."""
     owner = value.owner
     op = owner.parent_op() if isinstance(owner, Block) else owner
     assert isinstance(op, Op)

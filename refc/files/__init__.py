@@ -14,7 +14,15 @@ from refc.errors import ArgumentError
 from refc.files.paths import identity, is_stream
 from refc.files.staging import Part, Staging
 
-__all__ = ["all_or_none", "claim", "is_stream", "note_read", "staged", "write_atomically"]
+__all__ = [
+    "AnyPath",
+    "all_or_none",
+    "claim",
+    "is_stream",
+    "note_read",
+    "staged",
+    "write_atomically",
+]
 
 AnyPath = str | os.PathLike[str]
 

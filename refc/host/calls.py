@@ -60,6 +60,10 @@ def unknown_target(name: str) -> str:
     return f"has the unknown target @{name}; refc.register_custom_call can define it"
 
 
+def describe_all(tensors: Sequence[Array | TensorSpec]) -> str:
+    return ", ".join(describe(x.shape, x.dtype) for x in tensors)
+
+
 def call(
     name: str,
     operands: Sequence[Array],
@@ -81,9 +85,7 @@ def call(
     except Exception as error:
         raise failure(f"@{name} raised {type(error).__name__}: {error}") from error
     if len(results) != len(wanted) or not all(map(TensorSpec.admits, wanted, results)):
-        found, declared = (
-            ", ".join(describe(x.shape, x.dtype) for x in side) for side in (results, wanted)
-        )
+        found, declared = describe_all(results), describe_all(wanted)
         raise failure(f"@{name} returned ({found}), but must return ({declared})")
     return results
 

@@ -94,14 +94,5 @@ def expect_truth(actual: Array, truth: bool) -> None:
     expect(what, actual.astype(bool), np.full(actual.shape, truth), comparison.equal)
 
 
-TARGETS = {
-    f"check.{function.__name__}": function
-    for function in (
-        expect_eq,
-        expect_almost_eq,
-        expect_close,
-        eq,
-        expect_serialized_eq,
-        expect_truth,
-    )
-}
+_CHECKS = expect_eq, expect_almost_eq, expect_close, eq, expect_serialized_eq, expect_truth
+TARGETS = {f"check.{function.__name__}": function for function in _CHECKS}

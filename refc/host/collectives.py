@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from refc.elements import Array, describe
+from refc.elements import Array
 from refc.host import peers
-from refc.host.calls import DestinationPassing
+from refc.host.calls import DestinationPassing, describe_all
 from refc.host.peers import Channel, Peers
 
 OF_RANK, EXCHANGE, PERMUTE, SEND, RECV = (
@@ -19,7 +19,7 @@ Groups = Sequence[Sequence[int]]  # These hold ranks. Each of `pairs` is a sourc
 
 
 def _label(op: str, arrays: Sequence[Array]) -> str:
-    return f"{op} of ({', '.join(describe(x.shape, x.dtype) for x in arrays)})"
+    return f"{op} of ({describe_all(arrays)})"
 
 
 def gather(

@@ -40,18 +40,15 @@ def send(*payload: Array, channel: int | None = None) -> None:
 
 def recv(channel: int) -> Sequence[Array]:
     if not _queue(channel):
-        raise ExecutionError(
-            f"{RECV} has nothing to receive on channel {channel}; "
-            f'refc.register_custom_call("{RECV}", ...) can stand for the host'
-        )
+        advice = f'refc.register_custom_call("{RECV}", ...) can stand for the host'
+        raise ExecutionError(f"{RECV} has nothing to receive on channel {channel}; {advice}")
     return _queue(channel).popleft()
 
 
 def infeed(config: str) -> Sequence[Array]:
     if not _queue(None):
-        raise ExecutionError(
-            f'{INFEED} has nothing to read; refc.register_custom_call("{INFEED}", ...) can feed it'
-        )
+        advice = f'refc.register_custom_call("{INFEED}", ...) can feed it'
+        raise ExecutionError(f"{INFEED} has nothing to read; {advice}")
     return _queue(None).popleft()
 
 

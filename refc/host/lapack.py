@@ -148,9 +148,8 @@ def gtsv(lower: Array, diagonal: Array, upper: Array, b: Array) -> Results:
     if len(diagonal) == 1:
         with np.errstate(all="ignore"):
             return lower, diagonal, upper, b / diagonal, diagonal[0] == 0
-    lower[1:], diagonal, upper[:-1], x, info = _routine("gtsv", b)(
-        lower[1:], diagonal, upper[:-1], b
-    )
+    solve = _routine("gtsv", b)
+    lower[1:], diagonal, upper[:-1], x, info = solve(lower[1:], diagonal, upper[:-1], b)
     return lower, diagonal, upper, x, info
 
 

@@ -86,9 +86,8 @@ def as_table(rows: Sequence[Row]) -> str:
         scale, unit = (100, "%") if _is_share(row) else (1, row["time_unit"])
         times = " ".join(f"{scale * row[key]:10.3f} {unit:4}" for key in ("real_time", "cpu_time"))
         rate = f"{scale * row['items_per_second']:g}{'%' if _is_share(row) else '/s'}"
-        lines.append(
-            f"{row['name']:{width}} {times} {row['iterations']:10} items_per_second={rate}"
-        )
+        name, iterations = row["name"], row["iterations"]
+        lines.append(f"{name:{width}} {times} {iterations:10} items_per_second={rate}")
     return "\n".join(lines)
 
 

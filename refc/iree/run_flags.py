@@ -22,6 +22,7 @@ _IGNORED_CALL_FLAGS = """
     device_profiling_output= dispatch_statistics instrument_file= module_mode= parameter_mode=
     print_device_statistics print_statistics trace_execution
 """
+_LISTING_FLAGS = "list_devices", "list_drivers", "dump_devices"
 _IGNORED_BENCH_FLAGS = """
     batch_concurrency= batch_size= benchmark_color= benchmark_context= benchmark_counters_tabular
     benchmark_display_aggregates_only benchmark_enable_random_interleaving benchmark_filter=
@@ -57,9 +58,8 @@ def _listing(given: Given) -> list[str]:
 
 def _with_irees_format(flags: dict[str, Spelling]) -> dict[str, Spelling]:
     """Makes each flag imply IREE's format for values, which whoever uses that spelling expects."""
-    return {
-        name: x._replace(implies=("--format=iree", "--loose-types")) for name, x in flags.items()
-    }
+    implied = "--format=iree", "--loose-types"
+    return {name: spelling._replace(implies=implied) for name, spelling in flags.items()}
 
 
 PROCESS_FLAGS = {
@@ -73,9 +73,7 @@ _CALL_FLAGS = {
     **dict.fromkeys(("module", "module_file"), Spelling("program", lambda given: [given.value])),
     "entry_function": value("--function"),
     "function_input": value("--input", adds_up=True),
-    **dict.fromkeys(
-        ("list_devices", "list_drivers", "dump_devices"), Spelling("list", _listing, False)
-    ),
+    **dict.fromkeys(_LISTING_FLAGS, Spelling("list", _listing, False)),
     "driver": value("--device"),
 }
 _RUN_FLAGS = {
@@ -95,7 +93,7 @@ _BENCH_FLAGS = {
     "benchmark_min_time": Spelling("least time", _least_time),
     "benchmark_format": choice(
         "--format",
-        {"console": ["--format=iree"], **{x: [f"--format={x}"] for x in ("json", "csv")}},
+        {"console": ["--format=iree"], "json": ["--format=json"], "csv": ["--format=csv"]},
     ),
     "benchmark_out": value("--report"),
     "benchmark_out_format": choice("report format", {"json": []}),

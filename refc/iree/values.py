@@ -1,4 +1,4 @@
-"""Reads and prints tensors as `iree-run-module` does."""
+"""Reads, converts and prints tensors as `iree-run-module` does."""
 
 import re
 from collections.abc import Iterator
@@ -55,6 +55,20 @@ def _plain_number(word: str, irees_name: str, dtype: np.dtype[Any], is_loose: bo
                         whole -= span
                 return str(whole)
     return word
+
+
+_WIDER = {("f4", "f8"), ("c8", "c16"), ("i4", "i8"), ("u4", "u8")}
+
+
+def as_declared(array: Array, dtype: np.dtype[Any]) -> Array:
+    """Converts an array that IREE would admit. Any other is left for the call to refuse."""
+    given = array.dtype
+    if given == np.int8 and dtype == np.bool_:  # In IREE, a boolean is a byte.
+        return np.asarray(array != 0)
+    # In IREE, an integer has no sign. IREE also demotes 64 bits to 32 by default, or once did.
+    differs_in_sign = {given.kind, dtype.kind} == {"i", "u"} and given.itemsize == dtype.itemsize
+    is_demoted = (given.str[1:], dtype.str[1:]) in _WIDER
+    return array.astype(dtype) if differs_in_sign or is_demoted else array
 
 
 def spell_type(array: Array) -> str:

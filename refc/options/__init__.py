@@ -3,7 +3,6 @@
 # mypy: implicit-reexport
 # ruff: noqa: F401
 from refc.options.compiling import (
-    PHASES,
     add_compiler_flags,
     add_printing_flags,
     add_product_flags,

@@ -75,6 +75,7 @@ def _families(prefixes: str, flags: dict[str, Spelling]) -> dict[str, Spelling]:
     return {prefix + name: flags[name] for prefix in prefixes.split() for name in flags}
 
 
+_CPU_PREFIXES = "iree-llvmcpu- iree-llvm-"
 _TYPE_PREFIXES = "iree-input- iree-opt- iree-flow- iree-mhlo- iree-stablehlo-"
 _DEMOTIONS = {name: switch(f"--{name}") for name in ("demote-i64-to-i32", "demote-f64-to-f32")}
 _OTHER_TYPE_CHANGES = ("demote-f32-to-f16", "promote-f16-to-f32", "promote-bf16-to-f32")
@@ -96,7 +97,7 @@ COMPILER_FLAGS = {  # Every command that compiles takes these.
     "iree-hal-target-backends": Spelling("--target", _backends, adds_up=True),
     "iree-hal-target-device": Spelling("--target", _devices, adds_up=True),
     "iree-hal-local-target-device-backends": Spelling(_LOCAL_BACKENDS, _backends, adds_up=True),
-    **_families("iree-llvmcpu- iree-llvm-", {name: value(f"--{name}") for name in _PROCESSOR}),
+    **_families(_CPU_PREFIXES, {name: value(f"--{name}") for name in _PROCESSOR}),
     **_DEMOTIONS,
     **_families(_TYPE_PREFIXES, _DEMOTIONS),
     **_families(_TYPE_PREFIXES, {x: Spelling(x, _refused, False) for x in _OTHER_TYPE_CHANGES}),
@@ -117,9 +118,7 @@ COMPILE_FLAGS = {  # `refc compile` and `extra_args` take these.
     "compile-to": choice(
         "--compile-to", {name: [f"--compile-to={to}"] for name, to in _PHASES.items()} | {"end": []}
     ),
-    **_families(
-        "iree-llvmcpu- iree-llvm-", {"static-library-output-path": value("--static-library")}
-    ),
+    **_families(_CPU_PREFIXES, {"static-library-output-path": value("--static-library")}),
     "output-format": Spelling("format", _output_format),
     "iree-vm-bytecode-module-output-format": Spelling("module format", _output_format),
 }

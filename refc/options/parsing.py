@@ -11,14 +11,14 @@ from refc.options.spellings import Spelling, translate
 
 
 class Parser(argparse.ArgumentParser):
-    """`fail` takes the message for a malformed flag, and does not return."""
+    """`refusal` makes the exception to raise for a malformed flag, from its message."""
 
-    def __init__(self, fail: Callable[[str], NoReturn], **settings: Any) -> None:
+    def __init__(self, refusal: Callable[[str], BaseException], **settings: Any) -> None:
         super().__init__(allow_abbrev=False, **settings)
-        self._fail = fail
+        self._refusal = refusal
 
     def error(self, message: str) -> NoReturn:
-        self._fail(message)
+        raise self._refusal(message)
 
     def parse(self, argv: Sequence[str], spellings: Mapping[str, Spelling]) -> argparse.Namespace:
         try:
@@ -43,12 +43,28 @@ class Parser(argparse.ArgumentParser):
         self.error(f"unknown flag {flag}" + "".join(f"; did you mean {x}?" for x in nearest))
 
 
+def flags_of(group: argparse._ActionsContainer) -> Callable[..., None]:
+    """Returns a function that adds a flag to a parser or group, spelled as its help shows it.
+
+    So `flag("-o --output FILE", "where to write")` takes a value, and `flag("--strict", "...")` is
+    a switch. Any further keywords are those of `add_argument`.
+    """
+
+    def flag(usage: str, help: str | None = None, **settings: Any) -> None:
+        names = usage.split()
+        if len(names) > 1 and not names[-1].startswith("-"):
+            settings["metavar"] = names.pop()
+        elif usage.startswith("-") and "choices" not in settings:
+            settings["action"] = "store_true"
+        group.add_argument(*names, help=help, **settings)
+
+    return flag
+
+
+# These keywords define a flag that may be repeated, and gives the list of its values.
+REPEATED: dict[str, Any] = {"action": "append", "default": []}
 # These keywords define a flag that takes names between commas, and may be repeated.
-NAME_LIST: dict[str, Any] = {
-    "action": "extend",
-    "type": lambda text: text.split(","),
-    "default": [],
-}
+NAME_LIST = REPEATED | {"action": "extend", "type": lambda text: text.split(",")}
 
 
 def count(text: str) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 
 from refc.errors import ArtifactError, CompileError
 from refc.options import plugins
-from refc.options.parsing import count
+from refc.options.parsing import count, flags_of
 
 TARGETS = {  # Each target is listed with its aliases.
     "cpu": ("llvm-cpu", "dylib-llvm-aot"),
@@ -94,20 +94,15 @@ class _BindDevice(argparse.Action):
 
 
 def add_place_flags(parser: argparse.ArgumentParser) -> None:
-    flag = parser.add_argument
-    flag("--target", metavar="NAME", help=f"{TARGET_NAMES} (default: the device's, or cpu)")
-    flag(
-        "--device",
-        action=_BindDevice,
-        metavar="[LOGICAL=]NAME",
-        help="one that `refc devices` lists (default: the target's); repeat it to bind by name",
-    )
+    flag = flags_of(parser)
+    flag("--target NAME", f"{TARGET_NAMES} (default: the device's, or cpu)")
+    help = "one that `refc devices` lists (default: the target's); repeat it to bind by name"
+    flag("--device [LOGICAL=]NAME", help, action=_BindDevice)
 
 
 def add_thread_flag(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--threads", type=count, metavar="N", help="default: REFC_THREADS, or one for each core"
-    )
+    flag = flags_of(parser)
+    flag("--threads N", "default: REFC_THREADS, or one for each core", type=count)
 
 
 def apply_thread_flag(flags: argparse.Namespace) -> None:

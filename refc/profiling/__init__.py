@@ -52,17 +52,10 @@ def profile_of(timed: Timed, seconds: float, fewest_calls: int = _FEWEST_CALLS) 
         bindings = {None: timed.binding.default}
     devices = {name: _measure_device(name, bound, typical) for name, bound in bindings.items()}
     counters = counters_by_dispatch(timed, may_skip=False) if is_emulated(timed) else {}
-    return Profile(
-        timed.function.name,
-        len(calls),
-        typical.seconds,
-        list(devices.values()),
-        _dispatches(calls, typical, devices, counters),
-        [
-            Event(r.name, r.site.location, r.site.device, r.start - typical.start, r.seconds)
-            for r in typical.runs
-        ],
-    )
+    dispatches = _dispatches(calls, typical, devices, counters)
+    events = [Event(*run.key, run.start - typical.start, run.seconds) for run in typical.runs]
+    name = timed.function.name
+    return Profile(name, len(calls), typical.seconds, list(devices.values()), dispatches, events)
 
 
 def _measure_device(name: str | None, bound: Bound, call: Call) -> Device:
@@ -76,7 +69,7 @@ def _measure_device(name: str | None, bound: Bound, call: Call) -> Device:
 def _runs_by_dispatch(call: Call) -> dict[DispatchKey, list[Run]]:
     found = defaultdict(list)
     for run in call.runs:
-        found[run.name, run.site.location, run.site.device].append(run)
+        found[run.key].append(run)
     return found
 
 
@@ -94,9 +87,7 @@ def _dispatches(
     typical_runs = _runs_by_dispatch(typical)
     times = {key: statistics.median(totals[key]) for key in typical_runs}
     total_seconds = sum(times.values())
-    is_cached = (
-        sum(max(run.bytes for run in runs) for runs in typical_runs.values()) <= CACHED_BYTES
-    )
+    touched_bytes = sum(max(run.bytes for run in runs) for runs in typical_runs.values())
 
     def describe(key: DispatchKey, runs: list[Run]) -> Dispatch:
         seconds, device = times[key], devices[runs[0].site.device]
@@ -106,7 +97,7 @@ def _dispatches(
             shares = {"tensor cores": gflops / device.tensor_core_gflops[factors]}
         else:
             shares = {"arithmetic": gflops / device.gflops}
-        if is_cached or gbps > device.memory_gbps:
+        if touched_bytes <= CACHED_BYTES or gbps > device.memory_gbps:
             shares["cache"] = gbps / device.cache_gbps
         else:
             shares["memory"] = gbps / device.memory_gbps

@@ -35,7 +35,8 @@ def count(
 def counts_of(timed: Timed) -> Counts:
     if not is_emulated(timed):
         raise ArgumentError(f"only the device cuda-emulator has counters, not {timed.binding}")
-    found = counters_by_dispatch(timed, may_skip=not timed.host_reads_results)
+    may_skip = not timed.artifact.host_reads_results(timed.function.name)
+    found = counters_by_dispatch(timed, may_skip)
     return Counts(timed.function.name, [Counted(*key, x) for key, x in found.items()])
 
 
@@ -49,10 +50,8 @@ def counters_by_dispatch(timed: Timed, may_skip: bool) -> dict[DispatchKey, Coun
     found: dict[DispatchKey, Counters] = {}
 
     def before_dispatch(run: Run, _: object) -> None:
-        key = run.name, run.site.location, run.site.device
-
         def report(counters: Counters) -> None:
-            found[key] = found.get(key, Counters()) + counters
+            found[run.key] = found.get(run.key, Counters()) + counters
 
         # This runs in the thread that serves the dispatch's device.
         counting.set(Counting(report, may_skip))

@@ -115,9 +115,7 @@ def limits_of(target: str, device: str) -> Limits:
 
     artifact = compile_str(_PROGRAMS, [target], extra_args=["--demote-i64-to-i32"])
 
-    compute, read, copy = (
-        Timed(artifact, [None], name, device) for name in ("compute", "read", "copy")
-    )
+    compute, read, copy = (Timed(artifact, [None], f, device) for f in ("compute", "read", "copy"))
 
     def fastest(timed: Timed, rows: int) -> Run:
         timed.inputs = [asdevicearray(np.broadcast_to(np.float32(1), (rows, _ROW)), device)]

@@ -116,10 +116,8 @@ class Profile:
         shown = len(_COUNTER_HEADS) if any(x.counters for x in self.dispatches) else 0
         head = "Time, ms", "Share", "Runs", "GFLOP/s", "GB/s", "Of limit", "Limit"
         rows = [(*head, *_COUNTER_HEADS[:shown], "Dispatch", "Location")]
-        rows += [
-            (*_time_cells(x), *_counter_cells(x.counters)[:shown], *_name_cells(x))
-            for x in self.dispatches
-        ]
+        for x in self.dispatches:
+            rows.append((*_time_cells(x), *_counter_cells(x.counters)[:shown], *_name_cells(x)))
         return "\n".join([*lines, *_table(rows, ">>>>>><" + ">" * shown + "<<")])
 
 
@@ -136,9 +134,8 @@ class Counts:
         return {"version": VERSION, "function": self.function, "dispatches": dispatches}
 
     def __repr__(self) -> str:
-        rows: list[Sequence[str]] = [
-            ("Launches", "Blocks", "Threads", *_COUNTER_HEADS, "Dispatch", "Location")
-        ]
+        rows: list[Sequence[str]]
+        rows = [("Launches", "Blocks", "Threads", *_COUNTER_HEADS, "Dispatch", "Location")]
         for x in self.dispatches:
             sizes = x.counters.launches, x.counters.blocks, x.counters.threads
             rows.append((*map(str, sizes), *_counter_cells(x.counters), *_name_cells(x)))
@@ -170,10 +167,8 @@ def _on_tensor_cores(device: Device) -> str:
 
 def _time_cells(x: Dispatch) -> tuple[str, ...]:
     rates = f"{x.gflops:.1f}", f"{x.gbps:.1f}", f"{x.share_of_limit:.0%}", x.limit or ""
-    return (
-        *(f"{1e3 * x.seconds:.4f}", f"{x.share_of_time:.1%}", str(x.runs)),
-        *(rates if x.limit else ["-"] * len(rates)),
-    )
+    times = f"{1e3 * x.seconds:.4f}", f"{x.share_of_time:.1%}", str(x.runs)
+    return *times, *(rates if x.limit else ["-"] * len(rates))
 
 
 def _counter_cells(counters: Counters | None) -> list[str]:

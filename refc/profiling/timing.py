@@ -38,27 +38,23 @@ class Timed:
         device: Devices = None,
         parameters: Sources = None,
     ) -> None:
-        self._artifact = InstrumentedArtifact(artifact, parameters)
-        self.binding = Binding(self._artifact, device)
+        self.artifact = InstrumentedArtifact(artifact, parameters)
+        self.binding = Binding(self.artifact, device)
         if self.binding.default.target == "reference":
             raise ArtifactError("reference runs no dispatches; choose a compiled target")
         # The tuner compares the results of several modules, so all use the same random seed.
-        self.function = function_of(load_opened(self._artifact, device, seed=0), function)
+        self.function = function_of(load_opened(self.artifact, device, seed=0), function)
         given = inputs(self.function) if callable(inputs) else list(inputs)
         self.inputs, self.has_made_up_inputs = given or made_up_inputs(self.function), not given
 
-    @property
-    def host_reads_results(self) -> bool:
-        return self._artifact.host_reads_results(self.function.name)
-
     def results(self, inspect: Inspector | None = None) -> Sequence[Any]:
-        self._artifact.runs, self._artifact.inspect = [], inspect
+        self.artifact.runs, self.artifact.inspect = [], inspect
         return self.function.results(*self.inputs)
 
     def call(self) -> Call:
         start = time.perf_counter()
         self.results()
-        return Call(start, time.perf_counter() - start, self._artifact.runs)
+        return Call(start, time.perf_counter() - start, self.artifact.runs)
 
     def calls(self, seconds: float, fewest: int) -> Iterator[Call]:
         end, count = time.perf_counter() + seconds, 0

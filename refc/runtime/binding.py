@@ -40,9 +40,7 @@ class Binding:
     """`device` is one for every name, or one for each. "*" stands for the names left out."""
 
     def __init__(self, artifact: Artifact, device: Devices) -> None:
-        chosen: dict[str, Any] = (
-            dict(device) if isinstance(device, Mapping) else {OTHER_DEVICES: device}
-        )
+        chosen = dict[str, Any](device if isinstance(device, Mapping) else {OTHER_DEVICES: device})
         others = chosen.pop(OTHER_DEVICES, None) or next(iter(artifact.targets))
         names: list[str] = next(iter(artifact.targets.values())).get("devices", [])
         for name in chosen:

@@ -43,10 +43,8 @@ class Checkpoint:
 
     def _of_index(self, index: Path) -> dict[str, Tensors]:
         names = _weight_map(index)
-        shards = {
-            name: Tensors(index.parent / name, self._is_mapped)
-            for name in dict.fromkeys(names.values())
-        }
+        distinct = dict.fromkeys(names.values())
+        shards = {name: Tensors(index.parent / name, self._is_mapped) for name in distinct}
         for key, name in names.items():
             if key not in shards[name].entries:
                 cause = f"this index puts {key!r:.200} in {name}, which lacks it"

@@ -26,17 +26,10 @@ def writable_donors(arguments: Sequence[Any], donors: Mapping[int, Device | None
     memories = [x.memory for x in arguments if type(x) is DeviceArray]
     are_apart = len(set(memories)) == len(memories) and not any(x.is_borrowed for x in memories)
     if are_apart and all(donors.values()):
-        return [
-            position
-            for position, device in donors.items()
-            if type(x := arguments[position]) is DeviceArray and x.device is device
-        ]
+        held = (n for n in donors if type(arguments[n]) is DeviceArray)
+        return [n for n in held if arguments[n].device is donors[n]]
     is_unshared = unshared(*zip(*map(_extent_of, arguments), strict=True))
-    return [
-        position
-        for position, device in donors.items()
-        if is_unshared[position] and _can_write(arguments[position], device)
-    ]
+    return [n for n, gpu in donors.items() if is_unshared[n] and _can_write(arguments[n], gpu)]
 
 
 def _extent_of(x: Array | DeviceArray) -> tuple[int, int]:

@@ -45,6 +45,11 @@ class Run(NamedTuple):
         return str(self.site.work["name"])
 
     @property
+    def key(self) -> tuple[str, str | None, str | None]:
+        """Identifies the dispatch by its name, its source location and its logical device."""
+        return self.name, self.site.location, self.site.device
+
+    @property
     def operations(self) -> int:
         return self._total(self.site.work["operations"])
 

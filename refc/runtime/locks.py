@@ -46,11 +46,8 @@ _forking = threading.local()
 def _before_fork() -> None:
     # The newest comes first, as a call takes its module's lock and then an older device's.
     locks = (reference() for reference in reversed(_LOCKS.valuerefs()))
-    _forking.held = [
-        lock
-        for lock in locks
-        if lock and lock._survives_fork and lock.acquire(timeout=_SECONDS_BEFORE_FORK)
-    ]
+    surviving = (lock for lock in locks if lock and lock._survives_fork)
+    _forking.held = [lock for lock in surviving if lock.acquire(timeout=_SECONDS_BEFORE_FORK)]
 
 
 def _after_fork() -> None:

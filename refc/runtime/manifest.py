@@ -6,6 +6,7 @@ are left alone, since they must be trusted as that code is.
 
 import math
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from refc.elements import DTYPES
@@ -45,9 +46,7 @@ _MANIFEST = {
 
 def first_fault(manifest: Any) -> str | None:
     """Returns the path of a part that is missing or wrong, such as `manifest.blobs.3.size`."""
-    return next(_malformed(manifest, _MANIFEST, "manifest"), None) or next(
-        _dangling(manifest), None
-    )
+    return next(chain(_malformed(manifest, _MANIFEST, "manifest"), _dangling(manifest)), None)
 
 
 def _malformed(value: Any, form: Any, path: str) -> Iterator[str]:

@@ -16,9 +16,7 @@ from refc.runtime.locks import ForkSafeLock
 
 # A cache holds this much, or twice the most that one frame holds, so that two can take turns.
 CAPACITY = 128 << 20
-IDLE_SECONDS = (
-    3.0  # Memory past the capacity is freed once it has been idle for at least this long.
-)
+IDLE_SECONDS = 3.0  # Memory past the capacity is freed once it has been idle for this long.
 _EXACT_BYTES = 1 << 20  # A larger size is rounded up, to one of so many steps in each doubling.
 _STEPS_PER_DOUBLING = 8
 _MOST_SPARE_BLOCKS = 64

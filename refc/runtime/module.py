@@ -25,12 +25,7 @@ class Function:
     """A call returns an array, a tuple for several results, or None for none."""
 
     def __init__(
-        self,
-        name: str,
-        signature: Signature,
-        run: Runner,
-        binding: Binding,
-        donors: Sequence[int] = (),
+        self, name: str, signature: Signature, run: Runner, binding: Binding, donors: Sequence[int]
     ) -> None:
         self.name, self._run, self._donors = name, run, donors
         self._gpu, self._is_multi_device = binding.default.gpu, binding.is_multi_device
@@ -140,9 +135,7 @@ class Module:
                 function()
             else:
                 self._functions[name] = function
-        vars(self).update(
-            (name, f) for name, f in self._functions.items() if not name.startswith("_")
-        )
+        vars(self).update((f.name, f) for f in self if not f.name.startswith("_"))
 
     def __repr__(self) -> str:
         return f"<refc.Module on {self._device}: {'; '.join(map(repr, self))}>"

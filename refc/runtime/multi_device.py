@@ -42,11 +42,8 @@ def load(artifact: Artifact, binding: Binding, plans: Mapping[str, Plan]) -> dic
             both = f"{binding.default.target} and {bound.target}"
             raise ArtifactError(f"this artifact's code for {both} cannot run together")
         regions |= _load_regions(artifact, binding, bound, own_plans)
-    most_bytes = {
-        name: artifact.targets[bound.target]["most_bytes"]
-        for name, bound in binding.devices.items()
-        if bound.gpu
-    }
+    targets = {name: bound.target for name, bound in binding.devices.items() if bound.gpu}
+    most_bytes = {name: artifact.targets[target]["most_bytes"] for name, target in targets.items()}
 
     @cache
     def constant(gpu: Device | None, blob: int) -> Memory:

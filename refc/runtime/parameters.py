@@ -111,6 +111,5 @@ class Parameters:
         keys = [str(key) for _, source in self._sources for key in _keys(source)]
         files = [source.path for _, source in self._sources if isinstance(source, Checkpoint)]
         place = f" from {', '.join(reversed(files))}" if files else ""
-        return place + "".join(
-            f'; the nearest key is "{x}"' for x in get_close_matches(key, keys, 1)
-        )
+        nearest = get_close_matches(key, keys, 1)
+        return place + "".join(f'; the nearest key is "{x}"' for x in nearest)

@@ -35,12 +35,11 @@ def load(artifact: Artifact, plans: object) -> dict[str, Runner]:
 
 
 def _has_signature(function: Func, signature: Signature) -> bool:
-    sides = (function.inputs, signature.inputs), (function.outputs, signature.outputs)
-    return all(
-        specs
-        == [(t.shape, t.element.dtype) for t in leaf_types(types) if isinstance(t, TensorType)]
-        for types, specs in sides
+    inputs, outputs = (
+        [(t.shape, t.element.dtype) for t in leaf_types(types) if isinstance(t, TensorType)]
+        for types in (function.inputs, function.outputs)
     )
+    return (inputs, outputs) == (signature.inputs, signature.outputs)
 
 
 def _run(function: Func, arguments: Sequence[Array]) -> list[Array]:

@@ -15,7 +15,7 @@ import numpy as np
 
 from refc.elements import NAMES, Array, bits_of
 from refc.errors import ArgumentError
-from refc.files import write_atomically
+from refc.files import AnyPath, write_atomically
 from refc.host.layouts import ALIGNMENT, aligned_empty
 from refc.runtime.contents import Contents
 
@@ -92,9 +92,7 @@ def _unpacked(pairs: Array) -> Array:
 class Tensors:
     """The tensors of one file."""
 
-    def __init__(
-        self, path: str | os.PathLike[str], is_mapped: bool = False, what: str = "parameters"
-    ) -> None:
+    def __init__(self, path: AnyPath, is_mapped: bool = False, what: str = "parameters") -> None:
         self.path = os.fspath(path)
         self.contents = Contents(self.path, what, ArgumentError, is_mapped)
         try:

@@ -27,11 +27,7 @@ class State(Mapping[str, Array]):
     """Maps names to the mutable globals. Reading one gives a copy."""
 
     def __init__(
-        self,
-        described: Mapping[str, Any],
-        artifact: Artifact,
-        binding: Binding,
-        rng: RngCounter,
+        self, described: Mapping[str, Any], artifact: Artifact, binding: Binding, rng: RngCounter
     ) -> None:
         self._specs = {
             name: TensorSpec.of(entry) for name, entry in described.items() if entry["is_mutable"]
@@ -160,10 +156,9 @@ class State(Mapping[str, Array]):
 
     def update(self, values: Mapping[str, Any]) -> None:
         """Sets all of these globals, or none."""
-        new = {
-            name: self._placed(name, self._spec(name).checked(value, f"@{name}"))
-            for name, value in values.items()
-        }
+        new = {}
+        for name, value in values.items():
+            new[name] = self._placed(name, self._spec(name).checked(value, f"@{name}"))
         with self._lock:
             self._require_idle()
             self._held.update(new)
@@ -177,17 +172,12 @@ class State(Mapping[str, Array]):
         """Reads a checkpoint that holds exactly these globals."""
         stored = Checkpoint(path)
         # A file may lack the RNG counter, which then goes on from where it is.
-        specs = {
-            name: x
-            for name, x in self._specs.items()
-            if name != RNG_COUNTER or name in stored.files
-        }
-        for name in sorted(specs.keys() ^ stored.files.keys()):
+        optional = {RNG_COUNTER}.difference(stored.files)
+        for name in sorted((self._specs.keys() ^ stored.files.keys()) - optional):
             cause = "is missing" if name in self else "is not a mutable global of the module"
             raise ArgumentError(f"@{name} {cause}", stored.path)
-        arrays = {
-            name: stored.files[name].array(name, x.dtype, f"@{name}") for name, x in specs.items()
-        }
+        dtypes = {name: spec.dtype for name, spec in self._specs.items() if name not in optional}
+        arrays = {name: stored.files[name].array(name, x, f"@{name}") for name, x in dtypes.items()}
         try:
             self.update(arrays)
         except ArgumentError as error:

@@ -1,8 +1,8 @@
 """The tuner searches for faster schedules for the costliest dispatches of a program.
 
 `session` profiles the program and shares the time among its dispatches. `isolating` cuts one
-dispatch out as a program of its own, `search` tries other choices for it, `setting` compiles each
-candidate, and `racing` decides whether the candidate is faster. See `docs/tuning.md`.
+dispatch out as a program of its own, `search` compiles it with other choices, and `racing` decides
+whether such a candidate is faster. See `docs/tuning.md`.
 """
 
 import os
@@ -14,8 +14,8 @@ from typing import Any
 from refc.compiler import contents_of, flags_from, read_program
 from refc.options import target_for
 from refc.runtime.parameters import Sources
+from refc.tuning.search import Setting
 from refc.tuning.session import Outcome, Session
-from refc.tuning.setting import Setting
 
 
 def tune(

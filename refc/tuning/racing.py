@@ -50,9 +50,8 @@ def race(
         lead += 1 if ratios[-1] < _WINNING_RATIO else -1
         if (turns := len(ratios)) < _FEWEST_TURNS:
             continue
-        if lead >= _WINNING_SIGMAS * math.sqrt(turns) or max(ratios) < _EARLY_WIN_RATIOS.get(
-            turns, 0
-        ):
+        wins_early = max(ratios) < _EARLY_WIN_RATIOS.get(turns, 0)
+        if wins_early or lead >= _WINNING_SIGMAS * math.sqrt(turns):
             return Verdict(True, statistics.median(ratios))
         if lead <= -_FEWEST_TURNS:
             break

@@ -5,28 +5,68 @@ candidate becomes the leader if it gives the same results and wins a race agains
 """
 
 import math
-from collections.abc import Callable, Iterator
-from itertools import zip_longest
+from argparse import Namespace
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, zip_longest
+from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
+from xdsl.dialects.builtin import ModuleOp
 
 from refc.codegen.choices import Choices
+from refc.codegen.cpu.target import CpuProgram
+from refc.codegen.gpu.target import GpuProgram
+from refc.codegen.overrides import Overrides
 from refc.codegen.tuning_file import Entry, Wishes
+from refc.compiler.steps import Steps
+from refc.compiler.targets import artifact_for, program_for
 from refc.elements import Array
 from refc.errors import ArtifactError, warn
 from refc.host.comparison import is_inexact
-from refc.profiling.timing import Timed
+from refc.lowering.text import to_text
+from refc.profiling.timing import Inputs, Timed
 from refc.runtime.arrays import asdevicearray
 from refc.runtime.gpu.device import Address
 from refc.runtime.instrumentation import Run, as_address
+from refc.runtime.parameters import Sources
 from refc.tuning.isolating import Isolated
 from refc.tuning.racing import race
-from refc.tuning.setting import Scheduled, Setting
 
 _TURN_SECONDS = 0.004  # Each side of a race is timed for this long in each turn.
 # A run that takes this long is not affected by cold caches or sleeping threads.
 _LONG_SECONDS = 0.05
+
+
+class Scheduled(NamedTuple):
+    module: ModuleOp
+    program: CpuProgram | GpuProgram
+    chosen: dict[str, Choices]
+
+    @property
+    def code(self) -> str:
+        """Returns the kernel IR as text, which tells whether two candidates are really the same."""
+        return to_text(self.program.kernels.module)
+
+
+class Setting(NamedTuple):
+    """Holds what every candidate is compiled and run with."""
+
+    target: str
+    device: str
+    flags: Namespace
+    parameters: Sources
+
+    def schedule(self, module: ModuleOp, entries: Sequence[Entry]) -> Scheduled:
+        overrides = Overrides(entries, self.flags.disable, is_quiet=True)
+        program = program_for(self.target, module, self.flags, overrides)
+        return Scheduled(module, program, overrides.chosen)
+
+    def load(self, scheduled: Scheduled, inputs: Inputs, function: str | None = None) -> Timed:
+        module, program, _ = scheduled
+        steps = Steps(module, self.flags, shows_progress=False)
+        artifact = artifact_for(self.target, program, module, steps)
+        return Timed(artifact, inputs, function, self.device, self.parameters)
 
 
 def spelled(wishes: Wishes) -> str:
@@ -93,9 +133,7 @@ class Search:
             ]
             for name, (value, options, _) in self._choices.made.items()
         ]
-        ordered = (
-            wishes for nth_nearest in zip_longest(*changes) for wishes in nth_nearest if wishes
-        )
+        ordered = filter(None, chain.from_iterable(zip_longest(*changes)))
         return (wishes for wishes in ({}, *ordered) if wishes not in self.entry.tried)
 
     def _try(self, scheduled: Scheduled, has_time: Callable[[], bool]) -> str | None:
@@ -121,9 +159,8 @@ class Search:
         def poison(run: Run, buffers: list[Address | int]) -> None:
             """Overwrites the results, since reused memory could hold the right values already."""
             if run.name == self._name:
-                for buffer, size in zip(
-                    buffers[::-1], self._isolated.result_bytes[::-1], strict=False
-                ):
+                sizes = self._isolated.result_bytes
+                for buffer, size in zip(buffers[::-1], sizes[::-1], strict=False):
                     as_address(buffer, size).write(np.full(size, 0xFF, np.uint8))
 
         return list(map(np.asarray, timed.results(poison)))

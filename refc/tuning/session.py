@@ -21,8 +21,7 @@ from refc.host.comparison import is_inexact
 from refc.profiling.timing import Call, Inputs, Timed
 from refc.tuning.isolating import isolate
 from refc.tuning.racing import in_turns
-from refc.tuning.search import Search, spelled
-from refc.tuning.setting import Setting
+from refc.tuning.search import Search, Setting, spelled
 
 _LEAST_SHARE = 0.01  # A dispatch is searched only if it takes this share of a call's time.
 _PROFILE_SECONDS = 0.2  # The whole program is profiled for this long at the start.

@@ -75,10 +75,8 @@ def _shared_parts() -> tuple[str, str]:
     numbers["ALIGNMENT"] = ALIGNMENT
     numbers |= {f"ASK_{kind.upper()}": number for number, kind in enumerate(REQUEST_KINDS)}
     lines = "".join(f"  REFC_{name} = {number},\n" for name, number in numbers.items())
-    return (
-        f"#define REFC_MOST_DIMENSIONS {MOST_DIMENSIONS}\n\n{interface}",
-        "\n".join([f"enum {{\n{lines}}};\n", *driver]),
-    )
+    interface = f"#define REFC_MOST_DIMENSIONS {MOST_DIMENSIONS}\n\n{interface}"
+    return interface, "\n".join([f"enum {{\n{lines}}};\n", *driver])
 
 
 def version() -> int:
@@ -95,14 +93,8 @@ def prefix_for(stem: str) -> str:
 def header_text(prefix: str, target: str, signatures: Mapping[str, Signature]) -> str:
     interface, driver = _shared_parts()
     functions = "\n".join(_functions(prefix, signatures))
-    return _HEADER.format(
-        prefix=prefix,
-        target=target,
-        version=version(),
-        interface=interface,
-        functions=functions,
-        driver=driver,
-    )
+    parts = {"interface": interface, "functions": functions, "driver": driver}
+    return _HEADER.format(prefix=prefix, target=target, version=version(), **parts)
 
 
 def _functions(prefix: str, signatures: Mapping[str, Signature]) -> Iterator[str]:

@@ -1,22 +1,16 @@
 """Stands in for `iree.compiler.tf`. The variables of a `tf.Module` or SavedModel become globals."""
 
-import os
 from collections.abc import Collection, Sequence
 from enum import Enum
 from importlib.util import find_spec
 from typing import Any
 
-from refc.iree.compiler.importing import compile_imported
-from refc.iree.compiler.tools import DEFAULT_TESTING_BACKENDS, CompilerToolError, as_tool_errors
+from refc.files import AnyPath
+from refc.iree.compiler import tools
+from refc.iree.compiler.tools import CompilerToolError, as_tool_errors, compile_imported
 from refc.lowering.text import to_text
 
-__all__ = [
-    "DEFAULT_TESTING_BACKENDS",
-    "ImportType",
-    "compile_module",
-    "compile_saved_model",
-    "is_available",
-]
+DEFAULT_TESTING_BACKENDS = tools.DEFAULT_TESTING_BACKENDS
 
 
 class ImportType(Enum):
@@ -30,7 +24,7 @@ def is_available() -> bool:
 
 def compile_module(
     module: Any,
-    saved_model_dir: str | os.PathLike[str] | None = None,
+    saved_model_dir: AnyPath | None = None,
     *,
     exported_names: Sequence[str] = (),
     **options: Any,
@@ -48,7 +42,7 @@ def compile_module(
 
 
 def compile_saved_model(
-    saved_model_dir: str | os.PathLike[str],
+    saved_model_dir: AnyPath,
     *,
     import_type: ImportType | str = ImportType.OBJECT_GRAPH,
     saved_model_tags: Collection[str] = (),

@@ -4,8 +4,12 @@ import os
 from typing import Any
 
 from refc.compiler import contents_of
-from refc.iree.compiler.importing import compile_imported
-from refc.iree.compiler.tools import DEFAULT_TESTING_BACKENDS, CompilerToolError, as_tool_errors
+from refc.iree.compiler.tools import (
+    DEFAULT_TESTING_BACKENDS,
+    CompilerToolError,
+    as_tool_errors,
+    compile_imported,
+)
 from refc.lowering.read.tflite.converter import has_converter as is_available
 from refc.lowering.read.tflite.converter import tflite_as_tosa
 

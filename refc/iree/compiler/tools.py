@@ -1,6 +1,5 @@
 """Stands in for `iree.compiler.tools`: `compile_str` and `compile_file`, with IREE's keywords."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from typing import Any, Self
 
 from refc import compiler
 from refc.errors import CompileError, Error
-from refc.files import all_or_none, claim, write_atomically
+from refc.files import AnyPath, all_or_none, claim, write_atomically
 from refc.options import TARGETS
 
 DEFAULT_TESTING_BACKENDS = ["llvm-cpu"]
@@ -60,7 +59,7 @@ class OutputFormat(_Choice):
 
 @dataclass
 class CompilerOptions:
-    output_file: str | os.PathLike[str] | None = None
+    output_file: AnyPath | None = None
     target_backends: Sequence[str] | None = ()
     input_type: str = InputType.AUTO
     output_format: str = OutputFormat.FLATBUFFER_BINARY
@@ -97,7 +96,7 @@ def compile_str(input_str: str | bytes, **options: Any) -> bytes | None:
     return _compile(partial(compiler.compile_str, input_str), CompilerOptions(**options))
 
 
-def compile_file(input_file: str | os.PathLike[str], **options: Any) -> bytes | None:
+def compile_file(input_file: AnyPath, **options: Any) -> bytes | None:
     """Works like `compile_str`, for the program in a file."""
     return _compile(partial(compiler.compile_file, input_file), CompilerOptions(**options))
 
@@ -110,7 +109,29 @@ def _compile(compile: Callable[..., bytes], options: CompilerOptions) -> bytes |
         return delivered(product, options.output_file)
 
 
-def delivered(product: bytes, path: str | os.PathLike[str] | None) -> bytes | None:
+# These keywords of IREE's importers control, or save the IR of, steps that refc does not take.
+_IGNORED = {
+    *("import_extra_args", "import_type", "saved_model_tags", "use_tosa"),
+    *("save_temp_tf_input", "save_temp_tfl_input", "save_temp_mid_level_input"),
+}
+
+
+def compile_imported(
+    text: str,
+    *,
+    import_only: bool = False,
+    save_temp_iree_input: AnyPath | None = None,
+    **options: Any,
+) -> bytes | None:
+    """Compiles the imported `text`, or with `import_only` delivers the text itself."""
+    if save_temp_iree_input:
+        delivered(text.encode(), save_temp_iree_input)
+    if import_only:
+        return delivered(text.encode(), options.get("output_file"))
+    return compile_str(text, **{key: x for key, x in options.items() if key not in _IGNORED})
+
+
+def delivered(product: bytes, path: AnyPath | None) -> bytes | None:
     """Writes the product to `path`, or returns it if there is no path."""
     if not path:
         return product

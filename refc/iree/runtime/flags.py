@@ -1,7 +1,5 @@
 """Stands in for `iree.runtime.flags`, the settings of the whole process."""
 
-from typing import NoReturn
-
 from refc.iree.run_flags import PROCESS_FLAGS
 from refc.iree.runtime.errors import InvalidArgument
 from refc.options.parsing import Parser
@@ -12,10 +10,6 @@ FUNCTION_INPUT_VALIDATION = True  # Scripts turn this off for speed, but refc al
 
 def parse_flags(*flags: str) -> None:
     """Applies IREE's flags. A thread count holds for the modules that are loaded afterwards."""
-
-    def fail(message: str) -> NoReturn:
-        raise InvalidArgument(message)
-
-    parser = Parser(fail, add_help=False)
+    parser = Parser(InvalidArgument, add_help=False)
     add_thread_flag(parser)
     apply_thread_flag(parser.parse(flags, PROCESS_FLAGS))

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from refc.errors import Error
-from refc.iree.elements import as_declared
 from refc.iree.runtime.array_interop import DeviceArray
 from refc.iree.runtime.errors import InvalidArgument, as_iree_error
 from refc.iree.runtime.structures import Structure
 from refc.iree.runtime.system_setup import HalDevice
 from refc.iree.runtime.vm import VmContext, VmFunction
+from refc.iree.values import as_declared
 
 
 class FunctionInvoker:

@@ -1,11 +1,11 @@
 """Loads an artifact as a module whose functions can be called, through IREE's system API."""
 
-import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
+from refc.files import AnyPath
 from refc.iree.runtime.errors import InvalidArgument, NotFound
 from refc.iree.runtime.function import FunctionInvoker
 from refc.iree.runtime.system_setup import HalDevice, get_first_device
@@ -40,23 +40,15 @@ class BoundModule:
     """Holds a loaded module. Each function is an attribute, and also `module["name"]`."""
 
     def __init__(self, context: "SystemContext", vm_module: VmModule) -> None:
-        self._vm_module = vm_module
+        self.name, self.vm_module = vm_module.name, vm_module
         self._functions = {
             name: FunctionInvoker(context.vm_context, context.config.device, function)
             for name in vm_module.function_names
             if (function := vm_module.lookup_function(name))
         }
 
-    @property
-    def name(self) -> str:
-        return self._vm_module.name
-
-    @property
-    def vm_module(self) -> VmModule:
-        return self._vm_module
-
     def __repr__(self) -> str:
-        return f"<BoundModule {self._vm_module}>"
+        return f"<BoundModule {self.vm_module}>"
 
     def __getitem__(self, name: str) -> FunctionInvoker:
         if name not in self._functions:
@@ -117,7 +109,7 @@ def load_vm_flatbuffer(
 
 
 def load_vm_flatbuffer_file(
-    path: str | os.PathLike[str],
+    path: AnyPath,
     *,
     driver: str | None = None,
     backend: str | None = None,

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from refc.errors import Error
+from refc.files import AnyPath
 from refc.iree.runtime.errors import CannotLoad, InvalidArgument, NotFound, as_iree_error
 from refc.iree.runtime.io import ParametersModule
 from refc.iree.runtime.system_setup import HalDevice
@@ -58,9 +59,7 @@ class VmModule:
         part = artifact.targets[self.targets[0]]
         name, self._structures = part.get("module") or "module", part.get("iree.abi", {})
         self.name: str = name.replace(".", "_")  # In IREE, a dot precedes a function's name.
-        self.function_names = [
-            name for name, f in artifact.functions.items() if not f.is_initializer
-        ]
+        self.function_names = [key for key, f in artifact.functions.items() if not f.is_initializer]
 
     def __repr__(self) -> str:
         return f"<VmModule {self.name} : [{', '.join(self.function_names)}]>"
@@ -80,9 +79,7 @@ class VmModule:
 
     @staticmethod
     def mmap(
-        instance: VmInstance,
-        filepath: str | os.PathLike[str],
-        destroy_callback: Callable[[], Any] | None = None,
+        instance: VmInstance, filepath: AnyPath, destroy_callback: Callable[[], Any] | None = None
     ) -> "VmModule":
         """Reads the file and does not map it, so that the module outlives the file."""
         module = VmModule(os.path.abspath(filepath))

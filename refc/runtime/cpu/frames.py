@@ -38,7 +38,7 @@ class Frame(CachedFrame[Buffer], Server):
         self._arenas: dict[int, Buffer] = {}  # The key is the register of an arena's capacity.
         self._result_buffers: list[list[Buffer]] = [[] for _ in plan.outputs]
         self.makers: list[Callable[[], Any]] = [
-            self._maker(position) if position in preallocated else _nothing_yet
+            self._maker(position) if position in preallocated else lambda: None
             for position in range(len(plan.outputs))
         ]
         # These belong to the call that is running.
@@ -116,7 +116,3 @@ class Frame(CachedFrame[Buffer], Server):
             self.registers[capacity] = 0
         self._arenas, self._result_buffers = {}, [[] for _ in self.plan.outputs]
         return free
-
-
-def _nothing_yet() -> None:
-    return None

@@ -34,13 +34,10 @@ def load(
 
 def best_variant(device: Device, manifest: dict[str, Any]) -> dict[str, Any]:
     """Returns a target's manifest, with the kernels and functions that suit the device best."""
-    fitting = (
-        variant
-        for variant in manifest.get("variants", ())
-        if not any(any(_lacks(device, kernel)) for kernel in variant["kernels"].values())
-    )
-    best: dict[str, Any] = next(fitting, {})
-    return manifest | best
+    for variant in manifest.get("variants", ()):
+        if not any(any(_lacks(device, kernel)) for kernel in variant["kernels"].values()):
+            return {**manifest, **variant}
+    return manifest
 
 
 def _kernel(artifact: Artifact, target: str, described: dict[str, Any]) -> Kernel:

@@ -10,6 +10,7 @@ through a tree of segments, each of which is a batch of work and then a step of 
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,9 +38,7 @@ class Batch:
 
     def __init__(self, work: Work) -> None:
         self.work = work
-        operands = (
-            x for item in work for x in (item if isinstance(item, Copy) else item.arguments)
-        )
+        operands = chain.from_iterable(x if isinstance(x, Copy) else x.arguments for x in work)
         memories = (x.memory for x in operands if type(x) is Address)
         self.numbers = sorted({x.number for x in memories if type(x) is Placeholder})
         # A `PooledDevice` records a batch once, for any memory.

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from refc.cli.values import as_npy, read_value, spell_value
+from refc.cli.run import as_npy
+from refc.cli.values import read_value, spell_value
 from refc.elements import DTYPES, bits_of
 from refc.errors import ArgumentError
 from tests.support import run

@@ -17,7 +17,7 @@ from refc.profiling.timing import Timed
 from refc.tuning import search, session, tune
 from refc.tuning.isolating import isolate
 from refc.tuning.racing import Verdict
-from refc.tuning.setting import Setting
+from refc.tuning.search import Setting
 from tests.gpus import device_for
 from tests.hinted import chosen, matmul, tiles
 from tests.support import assert_close, exported, random_array
