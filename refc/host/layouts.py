@@ -36,8 +36,7 @@ class View(NamedTuple):
 
     def merged(self) -> "View":
         """Returns a view of the same elements with the fewest dimensions."""
-        sizes: list[int] = []
-        strides: list[int] = []
+        sizes, strides = list[int](), list[int]()
         for size, stride in zip(self.sizes, self.strides, strict=True):
             if sizes and strides[-1] == size * stride:
                 sizes[-1], strides[-1] = sizes[-1] * size, stride

@@ -1,6 +1,5 @@
 """Calls a function of an artifact, and records how long each of its dispatches took."""
 
-import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ from refc.elements import Array
 from refc.errors import ArgumentError, ArtifactError
 from refc.host.comparison import is_inexact
 from refc.options import Devices
+from refc.runtime.artifact import Source
 from refc.runtime.binding import Binding
 from refc.runtime.instrumentation import Inspector, InstrumentedArtifact, Run
 from refc.runtime.loading import load_opened
@@ -32,7 +32,7 @@ class Timed:
 
     def __init__(
         self,
-        artifact: bytes | str | os.PathLike[str],
+        artifact: Source,
         inputs: Inputs = (),
         function: str | None = None,
         device: Devices = None,

@@ -28,6 +28,8 @@ _HEADER = struct.Struct("<8sIIQ")  # The fields are the magic, the version, a CR
 _MOST_BYTES_FOR_ONE_THREAD = 16 << 20  # The checksums of more are worth starting threads for.
 _MOST_BYTES_TO_ALIGN = 256 << 20  # A copy of more would take much time and memory.
 
+Source = bytes | bytearray | memoryview | str | os.PathLike[str]  # An artifact is read from this.
+
 
 def _padding(length: int) -> bytes:
     return bytes(-length % ALIGNMENT)
@@ -67,12 +69,7 @@ class ArtifactWriter:
 class Artifact:
     """Every byte is checked before any is used. Without `copy`, the bytes stay where they lie."""
 
-    def __init__(
-        self,
-        source: bytes | bytearray | memoryview | str | os.PathLike[str],
-        parameters: Sources = None,
-        copy: bool = True,
-    ) -> None:
+    def __init__(self, source: Source, parameters: Sources = None, copy: bool = True) -> None:
         self._name = os.fspath(source) if isinstance(source, str | os.PathLike) else None
         contents = _contents_of(source, copy)
         manifest, end = self._read_manifest(contents)

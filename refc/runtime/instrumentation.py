@@ -5,7 +5,6 @@ A hook is added before and after each as the plans are read, so other calls pay 
 
 import json
 import math
-import os
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -16,7 +15,7 @@ import numpy as np
 from refc.abi import commands, requests
 from refc.abi.encoder import Encoder
 from refc.abi.plan import Plan
-from refc.runtime.artifact import Artifact
+from refc.runtime.artifact import Artifact, Source
 from refc.runtime.cpu.buffers import array_at
 from refc.runtime.gpu.arrays import HostMemory
 from refc.runtime.gpu.device import Address, Device
@@ -101,7 +100,7 @@ class _Timer:
 
 
 class InstrumentedArtifact(Artifact):
-    def __init__(self, source: bytes | str | os.PathLike[str], parameters: Sources = None) -> None:
+    def __init__(self, source: Source, parameters: Sources = None) -> None:
         super().__init__(source, parameters)
         self.runs: list[Run] = []
         self.inspect: Inspector | None = None

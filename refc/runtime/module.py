@@ -160,7 +160,7 @@ def _uses_feeds(plan: Plan) -> bool:
 
 
 class _NoSuchFunction(ArgumentError, AttributeError):
-    pass
+    """This is an `AttributeError` too, so that `hasattr` works on a module."""
 
 
 def chosen_function(names: Sequence[str], wanted: str | None) -> str:

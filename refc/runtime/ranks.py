@@ -16,11 +16,10 @@ from refc.runtime.module import Function, Module
 from refc.runtime.state import State
 
 T = TypeVar("T")
+Loader = Callable[[RngCounter], Module]  # This loads the module of one rank.
 
 
-def load_on_ranks(
-    signatures: Mapping[str, Signature], load_one: Callable[[RngCounter], Module], rng: RngCounter
-) -> Module:
+def load_on_ranks(signatures: Mapping[str, Signature], load_one: Loader, rng: RngCounter) -> Module:
     count = max(signature.ranks or 1 for signature in signatures.values())
     per_rank = {name for name, signature in signatures.items() if signature.is_per_rank}
     if launcher.is_launched() and (started := mpi.world().count) != count:
@@ -43,11 +42,7 @@ class ModuleOnRanks(Module):
     """Holds a plain module for each rank of this process. Its functions call them all."""
 
     def __init__(
-        self,
-        count: int,
-        per_rank: Collection[str],
-        load_one: Callable[[RngCounter], Module],
-        rng: RngCounter,
+        self, count: int, per_rank: Collection[str], load_one: Loader, rng: RngCounter
     ) -> None:
         def load_own(rank: int) -> tuple[int, Module]:
             # What every rank computes for itself must agree, so all start from rank 0's counter.

@@ -185,4 +185,4 @@ class State(Mapping[str, Array]):
 
 
 class _NoSuchGlobal(ArgumentError, KeyError):
-    pass
+    """This is a `KeyError` too, so that the methods of `Mapping` work."""

@@ -25,17 +25,25 @@ class HalDevice:
         return device_named(self.name_for())[0] in DRIVERS
 
 
+def query_available_drivers() -> list[str]:
+    """As in IREE, a driver is listed whether or not this machine has a device for it."""
+    return sorted(("local-sync", "local-task", *DRIVERS))
+
+
+def get_driver(device_uri: str) -> "HalDriver":
+    name = device_uri.partition("://")[0]
+    try:
+        device_named(plain_device(name))
+    except Error as error:
+        raise CannotLoad(error.message) from None
+    return HalDriver(name)
+
+
 @dataclass(frozen=True)
 class HalDriver:
     name: str
 
-    @staticmethod
-    def query() -> list[str]:
-        return query_available_drivers()
-
-    @staticmethod
-    def create(name: str) -> "HalDriver":
-        return get_driver(name)
+    query, create = staticmethod(query_available_drivers), staticmethod(get_driver)
 
     def query_available_devices(self) -> list[dict[str, Any]]:
         is_gpu = self.name in DRIVERS
@@ -54,20 +62,6 @@ class HalDriver:
 
     def create_device_by_uri(self, device_uri: str, allocators: object = None) -> HalDevice:
         return get_device(device_uri)
-
-
-def query_available_drivers() -> list[str]:
-    """As in IREE, a driver is listed whether or not this machine has a device for it."""
-    return sorted(("local-sync", "local-task", *DRIVERS))
-
-
-def get_driver(device_uri: str) -> HalDriver:
-    name = device_uri.partition("://")[0]
-    try:
-        device_named(plain_device(name))
-    except Error as error:
-        raise CannotLoad(error.message) from None
-    return HalDriver(name)
 
 
 def get_device(device_uri: str, cache: bool = True) -> HalDevice:

@@ -1,6 +1,7 @@
 """Loads object files into this process."""
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Any
 
 from llvmlite import binding as llvm
@@ -12,11 +13,9 @@ from refc.errors import ArtifactError, CompileError
 def runnable_instruction_set(manifest: Mapping[str, Any]) -> str:
     """Returns the manifest's instruction set, or refuses code that this machine cannot run."""
     name, triple = str(manifest["instruction_set"]), str(manifest["triple"])
-    try:
+    with suppress(CompileError):
         if Platform.of(triple) == host_platform() and name in host_instruction_sets():
             return name
-    except CompileError:
-        pass
     here = f"{', '.join(host_instruction_sets()) or 'no'} code for {host_platform().triple}"
     raise ArtifactError(f"this artifact holds {name} code for {triple}; this machine runs {here}")
 

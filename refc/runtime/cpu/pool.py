@@ -87,8 +87,7 @@ class Pool:
     def _start_threads(self) -> None:
         with suppress(RuntimeError):  # If a thread cannot start, the others take its tasks.
             for number in range(1, self.threads):
-                name = f"refc-{number}"
-                threading.Thread(target=self._serve, name=name, daemon=True).start()
+                threading.Thread(target=self._serve, name=f"refc-{number}", daemon=True).start()
         self._are_started = True
 
     def _serve(self) -> None:
