@@ -14,6 +14,7 @@ from torch._dynamo.exc import UserError
 from torch._export.utils import _collect_all_valid_cia_ops, _get_decomp_for_cia
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.export import ExportedProgram
+from torch.export._remove_effect_tokens_pass import _remove_effect_tokens
 from torch.fx.experimental.proxy_tensor import _ModuleStackTracer
 from torch.fx.experimental.symbolic_shapes import ConstraintViolationError
 
@@ -50,7 +51,8 @@ def functional_program(
             exported = torch.export.export(root, tuple(examples), dynamic_shapes=dynamic)
             # An export would keep ops such as `linear` whole.
             composites = {op: _get_decomp_for_cia(op) for op in _collect_all_valid_cia_ops()}
-            return exported.run_decompositions(decompositions() | composites)
+            # The tokens that order checks and prints would be inputs that no call has.
+            return _remove_effect_tokens(exported.run_decompositions(decompositions() | composites))
     except Error:
         raise
     except Exception as error:  # The module's own code may raise anything.

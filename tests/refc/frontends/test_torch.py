@@ -250,3 +250,14 @@ def test_strides_count_where_they_change_the_answer(torch, forward):
     for view in (lambda x: x[:3], lambda x: x[:3].T, lambda x: x[1:], lambda x: x[::2]):
         ours, theirs = (torch.arange(12.0).view(4, 3) for _ in "ab")
         torch.testing.assert_close([fast(view(ours)), ours], [model(view(theirs)), theirs])
+
+
+def test_jit_runs_an_op_whose_check_has_an_effect_token(torch):
+    class Solves(torch.nn.Module):
+        def forward(self, a, b):
+            return torch.linalg.solve(a, b)
+
+    solve, b = refc.jit(Solves(), target="reference"), torch.tensor([2.0, 4.0])
+    torch.testing.assert_close(solve(2 * torch.eye(2), b), torch.tensor([1.0, 2.0]))
+    with pytest.raises(refc.Error, match="singular"):
+        solve(torch.zeros(2, 2), b)
