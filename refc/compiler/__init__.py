@@ -88,6 +88,10 @@ def read_program(text: str | bytes, filename: str, flags: Namespace | None = Non
     if not isinstance(text, str):
         refuse_vmfb(bytes(text[:64]), CompileError, filename)
         text = tflite_as_tosa(bytes(text), filename) if is_tflite(text) else bytes(text)
+    if isinstance(text, bytes) and text.startswith(b"\x08"):
+        from refc.frontends.onnx.model import lower
+
+        return lower(text, filename)
     if flags is None:
         return parse(text, filename)
     module = parse_as_written(text, filename)
