@@ -1,5 +1,6 @@
 """Defines the errors that refc raises for anything that a user can get wrong."""
 
+import codecs
 import warnings
 
 
@@ -64,3 +65,9 @@ def refuse_vmfb(start: bytes, error: type[Error], location: str | None) -> None:
     if is_zipped or is_bare:
         advice = "it must be recompiled from its MLIR with `refc compile`"
         raise error(f"this is a .vmfb file of IREE's, which refc cannot run; {advice}", location)
+
+
+def refuse_lfs_pointer(start: bytes, location: str) -> None:
+    """Refuses the few lines that a clone without Git LFS has in the place of a large file."""
+    if start.removeprefix(codecs.BOM_UTF8).startswith(b"version https://git-lfs"):
+        raise CompileError("this is a Git LFS pointer; `git lfs pull` fetches the file", location)

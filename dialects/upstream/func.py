@@ -21,6 +21,8 @@ MAX_CALL_DEPTH = 128
 # This attribute of a function lists each donated argument: its position, and then that of the one
 # result that may take its storage, if there is one.
 DONATED, DONATIONS = "refc.donated", list_kind(INTS)
+# These attributes of a function list the names by which its callers know its arguments and results.
+NAMES = "refc.input_names", "refc.output_names"
 
 
 class Return(Terminator):
@@ -242,3 +244,15 @@ def donated(function: Func) -> dict[Value, int | None]:
     if donations is None or not all(x and 0 <= x[0] < len(arguments) for x in donations):
         raise function.error(f"needs positions of its arguments in {DONATED}")
     return {arguments[position]: next(iter(result), None) for position, *result in donations}
+
+
+def names_of(function: Func) -> tuple[list[str], list[str]]:
+    """Returns the names of a function's arguments and of its results. Either may be empty."""
+
+    def listed(key: str) -> list[str]:
+        names = list_kind(STRING).decode(function.attributes.get(key, ArrayAttr([])))
+        if names is None:
+            raise function.error(f"needs a list of strings in {key}")
+        return list(names)
+
+    return listed(NAMES[0]), listed(NAMES[1])

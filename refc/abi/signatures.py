@@ -1,6 +1,6 @@
 """The types of the tensors that a function takes and gives."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,6 +65,8 @@ class Signature(NamedTuple):
     is_initializer: bool = False
     ranks: int | None = None  # Only a program with collectives has ranks.
     is_per_rank: bool = False
+    input_names: Sequence[str] = ()  # These are empty if the program gives no names.
+    output_names: Sequence[str] = ()
 
     @staticmethod
     def of(described: Mapping[str, Any]) -> "Signature":
@@ -77,6 +79,8 @@ class Signature(NamedTuple):
             described.get("is_initializer", False),
             described.get("ranks"),
             described.get("is_per_rank", False),
+            tuple(tensor["name"] for tensor in inputs if "name" in tensor),
+            tuple(tensor["name"] for tensor in outputs if "name" in tensor),
         )
 
     @property
@@ -86,3 +90,28 @@ class Signature(NamedTuple):
     @property
     def results(self) -> Sequence[TensorSpec]:
         return self.outputs[: len(self.outputs) - len(self.given_globals)]
+
+
+def in_order(
+    names: Sequence[str], unnamed: Sequence[Any], named: Iterable[tuple[str, Any]], what: str
+) -> dict[int, Any]:
+    """Places values as Python places arguments. `what` is "input" or "output", for messages."""
+    placed = dict(enumerate(unnamed))
+    for name, value in named:
+        if name not in names:
+            known = f"they are {', '.join(names)}" if names else "they have no names"
+            raise ArgumentError(f"no {what} is named '{name}'; {known}")
+        if names.index(name) in placed:
+            raise ArgumentError(f"the {what} '{name}' is given twice")
+        placed[names.index(name)] = value
+    return placed
+
+
+def bound_arguments(
+    names: Sequence[str], unnamed: Sequence[Any], named: Iterable[tuple[str, Any]]
+) -> list[Any]:
+    """Returns a call's arguments in order, of which some are given by name."""
+    placed = in_order(names, unnamed, named, "input")
+    if missing := [name for position, name in enumerate(names) if position not in placed]:
+        raise ArgumentError(f"no value is given for {', '.join(missing)}")
+    return [placed[position] for position in sorted(placed)]

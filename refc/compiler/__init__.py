@@ -14,11 +14,12 @@ from refc.compiler.exported_weights import exporting_weights
 from refc.compiler.steps import Steps, Watcher
 from refc.compiler.switches import overrides_for
 from refc.dialects.core.collector import collecting_seldom
-from refc.errors import CompileError, refuse_vmfb
+from refc.errors import CompileError, refuse_lfs_pointer, refuse_vmfb
 from refc.files import all_or_none, note_read
-from refc.lowering.pipeline import READ_PHASE
+from refc.frontends.onnx import is_onnx, read_onnx
+from refc.lowering.pipeline import READ_PHASE, run_passes
 from refc.lowering.read.tflite.converter import is_tflite, tflite_as_tosa
-from refc.lowering.text import parse, parse_as_written
+from refc.lowering.text import parse_as_written
 from refc.options import TARGETS, check_input_type, extra_args_parser, target_named
 from refc.options.files import declare_files
 from refc.options.iree_flags import COMPILE_FLAGS
@@ -30,7 +31,7 @@ def compile_str(
     input_type: str = "auto",
     extra_args: Sequence[str] = (),
 ) -> bytes:
-    """Compiles MLIR text, MLIR bytecode or a portable artifact to an artifact for `refc.load`.
+    """Compiles MLIR text or bytecode, a portable artifact or an ONNX model, for `refc.load`.
 
     The default target is `cpu`. `extra_args` are flags of `refc compile`. With
     `--compile-to`, the result is IR as UTF-8.
@@ -87,14 +88,15 @@ def read_program(text: str | bytes, filename: str, flags: Namespace | None = Non
         raise CompileError(f"a program is text or bytes, not {type(text).__name__}")
     if not isinstance(text, str):
         refuse_vmfb(bytes(text[:64]), CompileError, filename)
+        refuse_lfs_pointer(bytes(text[:64]), filename)
         text = tflite_as_tosa(bytes(text), filename) if is_tflite(text) else bytes(text)
-    if isinstance(text, bytes) and text.startswith(b"\x08"):
-        from refc.frontends.onnx.model import lower
-
-        return lower(text, filename)
+    if isinstance(text, bytes) and is_onnx(text):
+        module = read_onnx(text, filename)
+    else:
+        module = parse_as_written(text, filename)
     if flags is None:
-        return parse(text, filename)
-    module = parse_as_written(text, filename)
+        list(run_passes(module, READ_PHASE))
+        return module
     steps = Steps(module, flags)
     with steps.progress:
         steps.run(module, READ_PHASE)

@@ -9,7 +9,7 @@ from refc.dialects.core.types import ElementType, TensorType
 from refc.dialects.iree import hal
 from refc.dialects.iree.globals import IS_INITIALIZER, Global, given, globals_of, taken
 from refc.dialects.stablehlo.tuples import leaf_types
-from refc.dialects.upstream.func import Func, entry_points
+from refc.dialects.upstream.func import Func, entry_points, names_of
 from refc.elements import NAMES
 from refc.errors import CompileError
 from refc.lowering.analysis.ranks import ranks_of
@@ -49,17 +49,19 @@ def _described(type: TensorType) -> dict[str, Any]:
 
 
 def signatures(module: ModuleOp) -> dict[str, Any]:
-    def side(types: Sequence[Any], state: Collection[Global]) -> list[dict[str, Any]]:
-        own = leaf_types(types[: len(types) - len(state)])
-        return [
-            *(_described(type) for type in own if isinstance(type, TensorType)),
-            *(_described(v.tensor) | {"global": v.sym_name} for v in state),
-        ]
+    def side(
+        types: Sequence[Any], state: Collection[Global], names: Sequence[str]
+    ) -> list[dict[str, Any]]:
+        leaves = leaf_types(types[: len(types) - len(state)])
+        own = [_described(type) for type in leaves if isinstance(type, TensorType)]
+        if len(names) == len(own):
+            own = [tensor | {"name": name} for tensor, name in zip(own, names, strict=True)]
+        return [*own, *(_described(v.tensor) | {"global": v.sym_name} for v in state)]
 
     return {
         f.sym_name: {
-            "inputs": side(f.inputs, taken(f).values()),
-            "outputs": side(f.outputs, given(f)),
+            "inputs": side(f.inputs, taken(f).values(), names_of(f)[0]),
+            "outputs": side(f.outputs, given(f), names_of(f)[1]),
             "is_initializer": IS_INITIALIZER in f.attributes,
             **ranks_of(module, f),
         }

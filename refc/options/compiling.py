@@ -10,14 +10,11 @@ PHASES = ("input", "linalg", "flow", "stream", "kernel")
 # A program's own contents say what it is, so these all mean the same. Some are IREE's names.
 INPUT_TYPES = (
     *("auto", "none", "stablehlo", "mhlo", "vhlo", "chlo", "xla", "linalg", "tosa", "tflite"),
-    *("stablehlo_xla", "mhlo_legacy", "xla_legacy", "tm_tensor", "torch"),
+    *("stablehlo_xla", "mhlo_legacy", "xla_legacy", "tm_tensor", "torch", "onnx"),
 )
 
 
 def check_input_type(name: str) -> None:
-    if name == "onnx":
-        advice = "export as linalg, StableHLO or TOSA"
-        raise CompileError(f"the input type '{name}' is not supported; {advice}")
     if name not in INPUT_TYPES:
         raise CompileError(f"unknown input type '{name}'; choose from {', '.join(INPUT_TYPES)}")
 

@@ -27,7 +27,7 @@ def _is_shape(value: Any) -> bool:
 
 # A form is a type, a predicate, a list of one form, or forms by key. `?` marks an optional key.
 _TENSOR = {"shape": _is_shape, "element": lambda x: isinstance(x, str) and x in DTYPES}
-_SIDE = [_TENSOR | {"global?": str}]
+_SIDE = [_TENSOR | {"global?": str, "name?": str}]
 _RANKS = {"ranks?": lambda x: type(x) is int and 1 <= x <= 1024}
 _SIGNATURES = {_ANY_KEY: {"inputs": _SIDE, "outputs": _SIDE, **_RANKS}}
 _GLOBAL = _TENSOR | {

@@ -7,7 +7,7 @@ import numpy as np
 
 from refc.abi.plan import Plan
 from refc.abi.requests import Call
-from refc.abi.signatures import Signature
+from refc.abi.signatures import Signature, bound_arguments
 from refc.elements import Array
 from refc.errors import ArgumentError, ExecutionError
 from refc.host import feeds
@@ -34,17 +34,29 @@ class Function:
         self._borrower = next((gpu for gpu in gpus if isinstance(gpu, PooledDevice)), None)
         self._driver_checks = binding.default.target == "cpu" and not self._is_multi_device
         self.inputs, self.outputs = signature.arguments, signature.results
+        self.input_names, self.output_names = signature.input_names, signature.output_names
 
     def __repr__(self) -> str:
-        inputs, outputs = (", ".join(map(str, specs)) for specs in (self.inputs, self.outputs))
-        return f"@{self.name}({inputs}) -> ({outputs})"
+        def spelled(specs: Sequence[object], names: Sequence[str]) -> str:
+            return ", ".join(map("{}: {}".format, names, specs) if names else map(str, specs))
 
-    def __call__(self, *arguments: Any) -> Any:
-        results = self.results(*arguments)
+        inputs = spelled(self.inputs, self.input_names)
+        return f"@{self.name}({inputs}) -> ({spelled(self.outputs, self.output_names)})"
+
+    def __call__(self, /, *arguments: Any, **named: Any) -> Any:
+        results = self.results(*arguments, **named)
         return results[0] if len(results) == 1 else tuple(results) or None
 
-    def results(self, *arguments: Any) -> Sequence[Any]:
+    def named_results(self, /, *arguments: Any, **named: Any) -> dict[str, Any]:
+        """Calls the function, and returns each result under its name."""
+        if self.outputs and not self.output_names:
+            raise ArgumentError(f"the results of @{self.name} have no names")
+        return dict(zip(self.output_names, self.results(*arguments, **named), strict=True))
+
+    def results(self, /, *arguments: Any, **named: Any) -> Sequence[Any]:
         """Calls the function, and returns a sequence however many results there are."""
+        if named or (self.input_names and len(arguments) != len(self.inputs)):
+            arguments = tuple(bound_arguments(self.input_names, arguments, named.items()))
         if len(arguments) != len(self.inputs):
             count = f"{len(self.inputs)} argument{'s' * (len(self.inputs) != 1)}"
             raise ArgumentError(f"@{self.name} takes {count}, but was given {len(arguments)}")
@@ -98,7 +110,8 @@ class Function:
             if not isinstance(value.memory, HostMemory):
                 return value
             value = value.memory.array
-        return spec.checked(value, f"argument {position} of @{self.name}")
+        which = f"'{self.input_names[position]}'" if self.input_names else position
+        return spec.checked(value, f"argument {which} of @{self.name}")
 
 
 def _copy_aliased_donors(given: Sequence[Any], arrays: list[Any], donors: Sequence[int]) -> None:

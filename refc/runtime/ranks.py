@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from refc.abi.signatures import Signature
+from refc.abi.signatures import Signature, bound_arguments
 from refc.elements import Array
 from refc.errors import ArgumentError, ArtifactError, ExecutionError
 from refc.host import collectives, launcher, mpi, peers, threads
@@ -98,13 +98,14 @@ class _FunctionOnRanks(Function):
     def __init__(self, module: ModuleOnRanks, own: Function, is_per_rank: bool) -> None:
         self._module, self._count, self._is_per_rank = module, module._count, is_per_rank
         stack = (self._count,) * is_per_rank
-        self.name = own.name
+        self.name, self.input_names, self.output_names = own.name, own.input_names, own.output_names
         self.inputs, self.outputs = (
             [spec._replace(shape=(*stack, *spec.shape)) for spec in specs]
             for specs in (own.inputs, own.outputs)
         )
 
-    def results(self, *arguments: Any) -> Sequence[Any]:
+    def results(self, /, *arguments: Any, **named: Any) -> Sequence[Any]:
+        arguments = tuple(bound_arguments(self.input_names, arguments, named.items()))
         everyone = range(self._count)
 
         def work(rank: int, module: Module) -> Sequence[Any]:

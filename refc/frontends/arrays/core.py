@@ -1,12 +1,14 @@
 """This module defines `Array`, with NumPy's operators and NumPy's broadcasting.
 
 There is no type promotion, since each framework has its own. The operands of an op have one element
-type, and a Python number or a size takes the type of the array beside it. A symbolic size never
-broadcasts as a 1 does: the program checks that it equals the sizes that it meets.
+type, and a Python number or a size takes the type of the array beside it. A symbolic size
+broadcasts as a 1 does only if the `Program` says so. Otherwise the program checks that it equals
+the sizes that it meets.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
@@ -35,8 +37,10 @@ from refc.frontends.arrays.sizes import (
     Sizes,
     Symbolic,
     count,
+    index_of,
     is_static,
     replaced,
+    size_of,
     size_tensor,
 )
 
@@ -162,8 +166,9 @@ class Array:
     def broadcast(self, shape: Sizes, axes: Sequence[int] | None = None) -> Array:
         """Broadcasts to `shape`. Its dimensions become `axes` there, by default the last ones."""
         axes = tuple(range(len(shape) - self.rank, len(shape)) if axes is None else axes)
-        kept = tuple(d for d, size in enumerate(self.shape) if size != 1)
-        expands_nothing = all(shape[axes[d]] == 1 for d in range(self.rank) if d not in kept)
+        kept = tuple(d for d, n in enumerate(self.shape) if not _may_stretch(n, shape[axes[d]]))
+        others = (d for d in range(self.rank) if d not in kept)
+        expands_nothing = all(self.shape[d] == shape[axes[d]] for d in others)
         if expands_nothing and axes == tuple(range(len(shape))):
             return self.with_shape(shape)
         hints = {} if is_static(*shape) else {"known_nonexpanding_dimensions": kept}
@@ -242,10 +247,16 @@ def diagonal_offsets(shape: Sizes) -> Array:
     return iota(shape[-2:], 1) - iota(shape[-2:], 0)
 
 
+def _may_stretch(size: Size, target: Size) -> bool:
+    if isinstance(size, Symbolic):
+        return size != target and current().may_stretch(size.index, index_of(target))
+    return size == 1
+
+
 def broadcast_shapes(*shapes: Sizes) -> Shape:
     def common(sizes: list[Size]) -> Size:
-        """Prefers a static size to a symbolic one, and either to 1."""
-        return min((n for n in sizes if n != 1), key=lambda n: not is_static(n), default=1)
+        indices = [index_of(n) for n in dict.fromkeys(sizes) if n != 1]
+        return size_of(functools.reduce(current().common_size, indices)) if indices else 1
 
     axes = range(-max(map(len, shapes), default=0), 0)
     return tuple(common([shape[d] for shape in shapes if len(shape) >= -d]) for d in axes)

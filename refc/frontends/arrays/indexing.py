@@ -9,10 +9,11 @@ from typing import Any
 
 from refc.dialects.core.types import I64
 from refc.dialects.stablehlo.attributes import GatherDimensions, ScatterDimensions
-from refc.frontends.arrays.control import on_scalars
-from refc.frontends.arrays.core import Array, broadcast_all, full, iota, make
+from refc.frontends.arrays.control import check, on_scalars
+from refc.frontends.arrays.core import Array, broadcast_all, full, iota, make, where
 from refc.frontends.arrays.movement import stack
-from refc.frontends.arrays.sizes import Shape, Sizes, is_static, size_tensor
+from refc.frontends.arrays.reductions import amax, lowest
+from refc.frontends.arrays.sizes import Shape, Size, Sizes, is_static, size_tensor
 
 # Positions map some axes to integer arrays, which broadcast together.
 Positions = Mapping[int, Array]
@@ -113,3 +114,14 @@ def put_along(
     """Writes `updates` where `take_along` would read."""
     by_axis, batch_axes = _positions_along(x, positions, axis)
     return scatter(x, by_axis, updates, combine, batch_axes=batch_axes)
+
+
+def checked_index(index: Array, size: Size, least: Size = 0) -> Array:
+    """Returns the indices as i64, and fails the call unless `least <= index < size`."""
+    index = index.to(I64)
+    if 0 not in index.shape:
+        is_wrong = (index < least) | (index >= size)
+        culprit = amax(where(is_wrong, index, lowest(I64) + 1))
+        message = "the index {0} is out of range for a dimension of size {1}"
+        check(culprit.eq(lowest(I64) + 1), message, culprit, size)
+    return index

@@ -19,6 +19,7 @@ from xdsl.ir import Attribute, Block
 from refc.dialects.core.discovery import all_ops
 from refc.dialects.core.op import Op, Value
 from refc.dialects.core.verifier import verify
+from refc.dialects.scalar.expression import Index
 from refc.dialects.upstream import func
 from refc.dialects.upstream.expressions import Emitter
 
@@ -75,6 +76,14 @@ class Program(Emitter):
                 yield self.block
         finally:
             self.block, self._deferred = outer
+
+    def common_size(self, x: Index, y: Index) -> Index:
+        """Returns the size to which two broadcast, of which neither is the constant 1."""
+        return y if x.known is None and y.known is not None else x
+
+    def may_stretch(self, size: Index, target: Index) -> bool:
+        """Returns whether a symbolic size broadcasts to `target` in the calls in which it is 1."""
+        return False
 
     def finish(self, results: Sequence[Value]) -> ModuleOp:
         self.end_block(func.Return.build(values=results))

@@ -51,7 +51,7 @@ class Symbolic:
     __bool__ = __index__ = __float__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
 
 
-_SIZE_BITS = 48  # No size reaches 2**48, since no address space holds more.
+SIZE_BITS = 48  # No size reaches 2**48, since no address space holds more.
 
 Size = int | Symbolic
 Sizes = Sequence[Size]
@@ -103,7 +103,7 @@ def wrap_negative(position: Size, size: Size) -> Size:
 def next_power_of_two(size: Size) -> Size:
     """Returns the least power of two that is at least `size`."""
     power = expression.constant(1)
-    for exponent in range(_SIZE_BITS):
+    for exponent in range(SIZE_BITS):
         power = expression.select(index_of(size) > 2**exponent, 2 ** (exponent + 1), power)
     return size_of(power)
 

@@ -12,17 +12,19 @@ the host waits for it only if it is used as a size.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import reduce
 
 import numpy as np
+from xdsl.ir import Block
 
 from refc.dialects import stablehlo
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.op import Op, Value, captures, ops_of
 from refc.dialects.core.types import BOOL, I32, I64, INDEX, TensorType, element_of
 from refc.dialects.scalar import expression
-from refc.dialects.scalar.expression import Scalar
+from refc.dialects.scalar.expression import Index, Scalar
 from refc.dialects.upstream import tensor
 from refc.elements import Array as Elements
 from refc.errors import ExecutionError
@@ -31,6 +33,7 @@ from refc.frontends.arrays import Array, Size
 from refc.frontends.arrays.core import make
 from refc.frontends.arrays.sizes import index_of, size_of
 from refc.frontends.onnx.algebra import Algebra
+from refc.frontends.onnx.broadcasting import Broadcasting
 from refc.lowering.analysis.constants import can_move
 
 _MAX_ELEMENTS = 256  # A larger tensor is no shape. The compiler evaluates it later, if it can.
@@ -53,8 +56,23 @@ class FoldingProgram(xp.Program):
     def __init__(self) -> None:
         super().__init__()
         self.algebra = Algebra()
+        self._broadcasting = Broadcasting(self.algebra)
         self._expressions: dict[Value, Scalar] = {}
         self._elements: dict[Value, Elements | None] = {}
+
+    def common_size(self, x: Index, y: Index) -> Index:
+        return self._broadcasting.common_size(x, y)
+
+    def may_stretch(self, size: Index, target: Index) -> bool:
+        return self._broadcasting.may_stretch(size, target)
+
+    @contextmanager
+    def nested(self) -> Iterator[Block]:
+        with self.algebra.scope(), super().nested() as block:
+            yield block
+
+    def emit(self, root: Scalar) -> Value:
+        return super().emit(self.algebra.simplify(root))
 
     def emit_node(self, node: Scalar) -> Value:
         value = super().emit_node(node)
@@ -149,8 +167,7 @@ def _moved(op: Op, operands: Sequence[Elements], count: int | None) -> Elements 
     return scalars[np.asarray(op.evaluate(interpreter)).ravel()]
 
 
-def _mapped(function: object, operands: Sequence[Elements]) -> Elements:
-    assert callable(function)
+def _mapped(function: Callable[..., Scalar], operands: Sequence[Elements]) -> Elements:
     return np.array([function(*xs) for xs in np.broadcast(*operands)], object)
 
 
@@ -192,6 +209,8 @@ def simplified(size: Size) -> Size:
 def folded(x: Array) -> Array:
     """Returns `x` with its sizes simplified, and written out if its elements are known."""
     x = x.with_shape([simplified(size) for size in x.shape])
+    for size in x.shape:
+        current().algebra.learn_size(index_of(size))
     elements = current().elements_of(x.value)
     if elements is None or isinstance(x.value.owner, stablehlo.Constant | tensor.FromElements):
         return x

@@ -55,7 +55,7 @@ class Rule:
         inputs: Sequence[Any],
         attributes: Mapping[str, Any],
         defaults: Mapping[str, Any],
-    ) -> Any:
+    ) -> Sequence[Any]:
         """Calls the rule. `attributes` are the node's own, and `defaults` are the schema's."""
         values = {**defaults, **attributes}
         arguments = [*inputs, *[None] * (len(self._inputs) - len(inputs))]
@@ -76,7 +76,8 @@ class Rule:
             for name, value in values.items():
                 if name not in defaults or value != defaults[name]:
                     raise Unsupported(f"is not supported with its attribute {name}")
-        return self._function(*[node] * self._takes_node, *arguments, **keywords)
+        given = self._function(*[node] * self._takes_node, *arguments, **keywords)
+        return given if isinstance(given, list | tuple) else [given]
 
 
 def _default_of(parameter: inspect.Parameter) -> Any:

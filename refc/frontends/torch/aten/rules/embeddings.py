@@ -7,7 +7,6 @@ from refc.frontends import arrays as xp
 from refc.frontends.arrays import Array, Size
 from refc.frontends.torch.aten.registry import Call, rule
 from refc.frontends.torch.aten.rules.distances import norm
-from refc.frontends.torch.aten.rules.indexing import checked
 
 _SUM, _MEAN, _MAX = range(3)
 
@@ -37,7 +36,7 @@ def embedding_bag(
 ) -> list[Array]:
     """Returns the bags, and also each index's bag, each bag's size and each maximum's index."""
     _scales_gradient, mode, _is_sparse, scales, _has_last_offset, padding = options
-    indices, count = checked(indices, weight.shape[0]), call.shape[0]
+    indices, count = xp.checked_index(indices, weight.shape[0]), call.shape[0]
     rows, bags = xp.take(weight, indices, 0).widened(), _bags(indices, offsets, padding)
     rows = rows if scales is None else rows * scales.widened().unsqueeze(1)
     result = _segment_reduce(xp.MAX if mode == _MAX else xp.SUM, count, bags, rows)
@@ -94,7 +93,7 @@ def per_sample_weights_backward(
 def embedding_renorm(weight: Array, indices: Array, most: float, p: float) -> Array:
     """Scales each row that is used, and whose norm exceeds `most`, down to that norm."""
     count = weight.shape[0]
-    indices = xp.mod(checked(indices, count, -count), xp.asarray(count, I64))
+    indices = xp.mod(xp.checked_index(indices, count, -count), xp.asarray(count, I64))
     rows = xp.take(weight, indices, 0).widened()
     lengths = norm(rows, p).unsqueeze(-1)
     shortened = xp.where(lengths > most, rows * (most / (lengths + 1e-7)), rows)

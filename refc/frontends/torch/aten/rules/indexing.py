@@ -13,28 +13,18 @@ Indices = Sequence[Array | None]
 Write = Callable[..., Array]  # This is `xp.put` or `xp.put_along`, given its index and its axis.
 
 
-def checked(index: Array, size: Size, least: Size = 0) -> Array:
-    index = index.to(I64)
-    if 0 not in index.shape:
-        is_wrong = (index < least) | (index >= size)
-        culprit = xp.amax(xp.where(is_wrong, index, xp.lowest(I64) + 1))
-        message = "the index {0} is out of range for a dimension of size {1}"
-        xp.check(culprit.eq(xp.lowest(I64) + 1), message, culprit, size)
-    return index
-
-
 def _with_rank(x: Array) -> Array:
     """PyTorch indexes a scalar as a vector of one element."""
     return x if x.rank else x.reshape([1])
 
 
 def _along(x: Array, dim: int, index: Array) -> tuple[Array, Array]:
-    return _with_rank(x), checked(_with_rank(index), _with_rank(x).shape[dim])
+    return _with_rank(x), xp.checked_index(_with_rank(index), _with_rank(x).shape[dim])
 
 
 @rule("embedding")
 def embedding(weight: Array, indices: Array, *_: Any) -> Array:
-    return xp.take(weight, checked(indices, weight.shape[0]), 0)
+    return xp.take(weight, xp.checked_index(indices, weight.shape[0]), 0)
 
 
 @rule("index_select.default")
@@ -66,7 +56,7 @@ def _positions(x: Array, indices: Indices, checks: bool) -> tuple[dict[int, Arra
             positions |= enumerate(xp.unravel(xp.flatnonzero(index.to(BOOL)), index.shape), d)
             d += index.rank
         else:
-            index = checked(index, x.shape[d], -x.shape[d]) if checks else index.to(I64)
+            index = xp.checked_index(index, x.shape[d], -x.shape[d]) if checks else index.to(I64)
             positions[d] = xp.where(index < 0, index + x.shape[d], index)
             d += 1
     are_adjacent = max(positions) - min(positions) == len(positions) - 1
