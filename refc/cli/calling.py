@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from refc import options
-from refc.abi.signatures import TensorSpec
+from refc.abi.signatures import TensorSpec, bound_arguments
 from refc.cli import stdio
-from refc.cli.values import read_values
+from refc.cli.values import Given, read_given, split_name
 from refc.errors import ArgumentError
 from refc.iree.devices import HOST_DRIVERS, plain_device
 from refc.iree.values import as_declared, plain_value
@@ -29,8 +29,12 @@ def add_program_flags(parser: argparse.ArgumentParser, what: str, input_help: st
     flag("--function NAME", "default: main, or the only one")
 
 
-def add_arguments(parser: argparse.ArgumentParser, what: str = "an MLIR file, an artifact") -> None:
-    input_help = "one argument: '2x3xf32=1 2 3 4 5 6', 2x3xf32=0.5 to fill, or @x.npy"
+def add_arguments(
+    parser: argparse.ArgumentParser, what: str = "an MLIR or ONNX file, an artifact"
+) -> None:
+    input_help = (
+        "one argument: '2x3xf32=1 2 3 4 5 6', 2x3xf32=0.5 to fill, or @x.npy; NAME=VALUE names it"
+    )
     add_program_flags(parser, what, input_help)
     flag = flags_of(parser)
     flag(
@@ -50,8 +54,22 @@ def add_load_flags(parser: argparse.ArgumentParser) -> None:
     flag("--map-files", "map files instead of reading them")
 
 
-def values_of(texts: Iterable[str], flag: str, is_loose: bool = False) -> list[Any]:
-    return read_values((plain_value(text, is_loose) for text in texts), flag)
+def values_of(texts: Iterable[str], flag: str, is_loose: bool = False) -> list[Given]:
+    pairs = map(split_name, texts)
+    return read_given(((name, plain_value(text, is_loose)) for name, text in pairs), flag)
+
+
+def by_name(
+    values: Sequence[Given], names: Sequence[str]
+) -> tuple[list[Any], list[tuple[str, Any]]]:
+    """Separates the values that have names. The keys of a .npz file count, if any is a name."""
+    uses_keys = any(x.key in names for x in values)
+    pairs = [(x.name or (x.key if uses_keys else None), x.value) for x in values]
+    return [x for name, x in pairs if not name], [(name, x) for name, x in pairs if name]
+
+
+def arguments_of(values: Sequence[Given], names: Sequence[str]) -> list[Any]:
+    return bound_arguments(names, *by_name(values, names))
 
 
 def declared(values: Sequence[Any], specs: Sequence[TensorSpec], is_loose: bool) -> list[Any]:
@@ -66,7 +84,12 @@ def declared(values: Sequence[Any], specs: Sequence[TensorSpec], is_loose: bool)
 def inputs_for(arguments: argparse.Namespace) -> Callable[[Function], list[Any]]:
     """Reads the inputs now, so that errors come before the compile, and types them later."""
     inputs = values_of(arguments.input, "--input", arguments.loose_types)
-    return lambda function: declared(inputs, function.inputs, arguments.loose_types)
+
+    def typed(function: Function) -> list[Any]:
+        ordered = arguments_of(inputs, function.input_names) if inputs else []
+        return declared(ordered, function.inputs, arguments.loose_types)
+
+    return typed
 
 
 def prepare(arguments: argparse.Namespace) -> tuple[Function, list[Any]]:

@@ -15,7 +15,7 @@ from refc.conformance.faults.files import read_stored
 from refc.conformance.faults.program import Program, flattened
 from refc.conformance.host_checks import as_arguments_of
 from refc.dialects.core.types import TensorType, type_of
-from refc.dialects.upstream.func import Func, entry_points
+from refc.dialects.upstream.func import Func, entry_points, names_of
 from refc.elements import Array
 from refc.errors import ArgumentError
 from refc.options.parsing import REPEATED, flags_of, number
@@ -34,7 +34,7 @@ def add_engine_flags(parser: argparse.ArgumentParser) -> None:
 
 def add_program_flags(parser: argparse.ArgumentParser) -> None:
     input_help = "as for `refc run` (default: those in the .npz file beside it, or random ones)"
-    calling.add_program_flags(parser, "an MLIR file", input_help)
+    calling.add_program_flags(parser, "an MLIR or ONNX file", input_help)
 
 
 def engines(arguments: argparse.Namespace) -> list[Engine]:
@@ -56,13 +56,14 @@ def program(arguments: argparse.Namespace) -> Program:
     module = read_program(*stdio.read(arguments.program))
     public = {function.sym_name: function for function in entry_points(module)}
     function = public[chosen_function(list(public), arguments.function)]
+    names, _ = names_of(function)
     [main] = entry_points(flattened(module, function))
-    return Program(module, as_arguments_of(main, _inputs(arguments, main)))
+    return Program(module, as_arguments_of(main, _inputs(arguments, main, names)))
 
 
-def _inputs(arguments: argparse.Namespace, main: Func) -> list[Any]:
+def _inputs(arguments: argparse.Namespace, main: Func, names: list[str]) -> list[Any]:
     if arguments.input or not main.inputs:
-        return calling.values_of(arguments.input, "--input")
+        return calling.arguments_of(calling.values_of(arguments.input, "--input"), names)
     if (stored := Path(arguments.program).with_suffix(".npz")).is_file():
         return read_stored(stored)[0]
     print("refc: note: no --input is given, so the inputs are random", file=sys.stderr)

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from refc.abi.signatures import TensorSpec
+from refc.abi.signatures import TensorSpec, in_order
 from refc.cli import calling
+from refc.cli.values import Given
 from refc.elements import NAMES, Array, kind_of, raw
 from refc.iree.values import spell_number, spell_type
 from refc.options.parsing import REPEATED, flags_of, number
@@ -27,13 +28,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flag("--exact", "compare bits")
 
 
-def read(texts: Sequence[str], is_loose: bool) -> list[Any]:
+def read(texts: Sequence[str], is_loose: bool) -> list[Given]:
     """Reads the expected values. None stands for a result that may have any value."""
-    values = list[Any]()
+    values = list[Given]()
     for is_any, group in groupby(texts, lambda text: text in _ANY):
         same = list(group)
-        values += [None] * len(same) if is_any else calling.values_of(same, "--expect", is_loose)
+        anything = [Given(None)] * len(same)
+        values += anything if is_any else calling.values_of(same, "--expect", is_loose)
     return values
+
+
+def in_order_of(expected: Sequence[Given], names: Sequence[str]) -> list[Any]:
+    """Orders the expected values as the results. If some have names, the rest may be left out."""
+    unnamed, named = calling.by_name(expected, names)
+    placed = in_order(names, unnamed, named, "output")
+    return [placed.get(position) for position in range(len(names))] if named else unnamed
 
 
 def failures(

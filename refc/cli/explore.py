@@ -15,7 +15,7 @@ from refc.runtime.module import chosen_function
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    calling.add_arguments(parser, "an MLIR file")
+    calling.add_arguments(parser, "an MLIR or ONNX file")
     flag = flags_of(parser.add_argument_group("the page"))
     flag("-o --output FILE", "default: the program's name with .html")
     flag("--profile", "profile without --input too, on made-up values")

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from refc.abi.signatures import in_order
 from refc.cli import calling, expectations, stdio, values
 from refc.elements import Array, storable
 from refc.errors import ArgumentError
@@ -18,6 +19,7 @@ from refc.iree import values as irees_values
 from refc.iree.run_flags import RUN_FLAGS
 from refc.options.parsing import flags_of, size
 from refc.options.spellings import Spelling
+from refc.runtime.module import Function
 
 
 class _File(NamedTuple):
@@ -45,11 +47,10 @@ def spellings() -> dict[str, Spelling]:
 
 def run(arguments: argparse.Namespace) -> int:
     stdio.require_apart(arguments)
-    expected = expectations.read(arguments.expect, arguments.loose_types)
+    given = expectations.read(arguments.expect, arguments.loose_types)
     function, inputs = calling.prepare(arguments)
-    outputs = arguments.output or ["" if arguments.expect else "-"] * len(function.outputs)
-    if len(outputs) != len(function.outputs):
-        raise ArgumentError(f"{function} needs one --output for each result, not {len(outputs)}")
+    outputs, names = _outputs(function, arguments), function.output_names
+    expected = expectations.in_order_of(given, names)
     files = _files(outputs, arguments)
     results = function.results(*inputs)
 
@@ -62,7 +63,7 @@ def run(arguments: argparse.Namespace) -> int:
         if output == "-" and as_iree:
             print(("" if arguments.output else f"result[{position}]: ") + "hal.buffer_view")
         if output == "-":
-            print(spell(result))
+            print((f"{names[position]}=" if names and not as_iree else "") + spell(result))
     _save(results, files, as_iree)
     if not arguments.expect:
         return 0
@@ -72,6 +73,18 @@ def run(arguments: argparse.Namespace) -> int:
     if not failures:
         print("[SUCCESS] all function outputs matched their expected values.")
     return int(bool(failures))
+
+
+def _outputs(function: Function, arguments: argparse.Namespace) -> list[str]:
+    """Says where each result goes. If some are given by name, the rest are dropped."""
+    count, names = len(function.outputs), function.output_names
+    texts = arguments.output or ["" if arguments.expect else "-"] * count
+    pairs = [values.split_name(text) if names else (None, text) for text in texts]
+    unnamed, named = calling.by_name([values.Given(text, name) for name, text in pairs], names)
+    if not named and len(texts) != count:
+        raise ArgumentError(f"{function} needs one --output for each result, not {len(texts)}")
+    placed = in_order(names, unnamed, named, "output")
+    return [placed.get(position, "") for position in range(count)]
 
 
 def _files(outputs: Sequence[str], arguments: argparse.Namespace) -> list[_File]:

@@ -11,7 +11,7 @@ from refc.options.files import declare_files
 
 # `_INPUTS` says what a file with each suffix is, and `_MAY_BE` which outputs may replace one.
 _INPUTS = {
-    **dict.fromkeys((".mlir", ".mlirbc", ".tflite"), "a program"),
+    **dict.fromkeys((".mlir", ".mlirbc", ".tflite", ".onnx"), "a program"),
     **dict.fromkeys((".npy", ".npz"), "arrays"),
     ".safetensors": "a checkpoint",
     ".refc": "an artifact",

@@ -15,7 +15,7 @@ from refc.runtime.artifact import MAGIC
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    calling.add_arguments(parser, "an MLIR file")
+    calling.add_arguments(parser, "an MLIR or ONNX file")
     flag = flags_of(parser.add_argument_group("tuning"))
     help = "the tuning file to write, or to go on with (default: the program's, .tuning.json)"
     flag("-o --output FILE", help)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from io import BytesIO
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any
+from typing import Any, NamedTuple
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
@@ -22,7 +22,24 @@ _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 # A `+` starts a file name unless it is a number's sign.
 _FILE = re.compile(r"@|\+(?![\d.]+([eE\s,]|$)|inf|nan)")
 _BOOLEANS = {"0": False, "1": True, "false": False, "true": True}
+# A value may follow a name and `=`. What starts like a file or a shape is no name.
+_NAMED = re.compile(r"(?![@+*]|\s*[0-9]+x)([^=]+)=(.*)", re.DOTALL)
 MOST_PRINTED = 1024
+
+
+class Given(NamedTuple):
+    """This is a value from the command line."""
+
+    value: Any
+    name: str | None = None  # The user has written this before the value.
+    key: str | None = None  # The value has this key in a .npz file.
+
+
+def split_name(text: str) -> tuple[str | None, str]:
+    """Splits `NAME=VALUE`. The text `f32=1` is a value with no name."""
+    match = _NAMED.fullmatch(text)
+    is_named = match and re.sub("^si", "i", match[1].strip()) not in DTYPES
+    return (match[1], match[2]) if match and is_named else (None, text)
 
 
 class _Files(dict[str, BytesIO]):
@@ -49,10 +66,14 @@ class _Files(dict[str, BytesIO]):
 
 def read_values(texts: Iterable[str], flag: str = "--input") -> list[Any]:
     """Reads arrays. A bare number stays a Python number, and takes the type that a call needs."""
-    files, values = _Files(flag), list[Any]()
-    for text in texts:
+    return [given.value for given in read_given([(None, text) for text in texts], flag)]
+
+
+def read_given(named_texts: Iterable[tuple[str | None, str]], flag: str) -> list[Given]:
+    files, values = _Files(flag), list[Given]()
+    for name, text in named_texts:
         try:
-            values += _read(text, files)
+            values += (given._replace(name=name) for given in _read(text, files))
         except (ValueError, OverflowError, EOFError, BadZipFile, zlib.error) as error:
             raise ArgumentError(f"in {flag}={text[:60]}: {error}") from None
     files.require_used_up()
@@ -64,21 +85,21 @@ def read_value(text: str) -> Any:
     return read_values([text])[0]
 
 
-def _read(text: str, files: _Files) -> Iterator[Any]:
+def _read(text: str, files: _Files) -> Iterator[Given]:
     if _NUMBER.fullmatch(text):
-        yield int(text) if text.lstrip("+-").isdecimal() else float(text)
+        yield Given(int(text) if text.lstrip("+-").isdecimal() else float(text))
     elif not text.startswith(("@", "+", "*")):
-        yield _read_literal(text, files)
+        yield Given(_read_literal(text, files))
     elif (file := files.open(text)).getvalue().startswith(b"PK"):
         yield from _read_npz(file, "arg" if files.flag == "--input" else "out")
     elif text.startswith("*"):
         while file.tell() < len(file.getvalue()):
-            yield _read_npy(file)
+            yield Given(_read_npy(file))
     else:
-        yield _read_npy(file)
+        yield Given(_read_npy(file))
 
 
-def _read_npz(file: BytesIO, side: str) -> list[Array]:
+def _read_npz(file: BytesIO, side: str) -> list[Given]:
     """Reads all arrays in their order, or one side of a case that `refc check` would take."""
     with ZipFile(file) as archive:
         names = archive.namelist()
@@ -89,7 +110,9 @@ def _read_npz(file: BytesIO, side: str) -> list[Array]:
             names = [f"{side}{n}.npy" for n in range(count)]
         if not names or not all(name.endswith(".npy") for name in names):
             raise ValueError("this archive is no .npz file with such arrays")
-        return [_read_npy(BytesIO(archive.read(name))) for name in names]
+        return [
+            Given(_read_npy(BytesIO(archive.read(x))), key=x.removesuffix(".npy")) for x in names
+        ]
 
 
 def _read_npy(file: BytesIO) -> Array:

@@ -10,9 +10,11 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
+from refc.frontends.onnx import is_onnx
+
 T = TypeVar("T")
 
-_SUFFIXES = (".mlir", ".mlirbc")
+_SUFFIXES = (".mlir", ".mlirbc", ".onnx")
 _BYTECODE_MAGIC = b"ML\xefR"
 _SEPARATOR = re.compile(rb"^[ \t]*// -----[ \t]*\r?$", re.MULTILINE)
 _CODE = re.compile(rb"^[ \t]*(?!//)\S", re.MULTILINE)
@@ -56,8 +58,8 @@ def _files_in(path: Path) -> list[Path]:
     )
 
 
-def is_bytecode(contents: bytes) -> bool:
-    return contents.startswith(_BYTECODE_MAGIC)
+def is_binary(contents: bytes) -> bool:
+    return contents.startswith(_BYTECODE_MAGIC) or is_onnx(contents)
 
 
 def contents_of(path: Path) -> bytes:
@@ -70,7 +72,7 @@ def contents_of(path: Path) -> bytes:
 
 def _cases_in(path: Path) -> Iterator[Case]:
     contents = contents_of(path)
-    if is_bytecode(contents):
+    if is_binary(contents):
         yield Case(path)
         return
     cuts = [0, *(match.start() for match in _SEPARATOR.finditer(contents)), len(contents)]

@@ -4,24 +4,25 @@ from argparse import Namespace
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 
 from refc.compiler import compile_module, read_program
 from refc.conformance import diagnostics, host_checks, programs, run_lines
-from refc.conformance.cases import Case, Outcome, contents_of, is_bytecode
+from refc.conformance.cases import Case, Outcome, contents_of, is_binary
 from refc.conformance.engines import Run
 from refc.conformance.faults.files import read_stored
 from refc.dialects.upstream.func import Func, entry_points
 from refc.elements import Array, restored
 from refc.errors import ArgumentError, CompileError, Error
+from refc.frontends.onnx import is_onnx
 from refc.host import checks, comparison
 from refc.options import targets_for
 from refc.runtime.loading import load
 from refc.runtime.module import Module
 
 Call = Callable[..., Sequence[Array]]
+DataSets = dict[str, tuple[list[Array], list[Array]]]  # Each has arguments and expected results.
 
 
 @dataclass(frozen=True)
@@ -55,21 +56,21 @@ class Judge:
         contents = contents_of(case.path)
         source = case.source(contents)
         text, whole_text = (
-            "" if is_bytecode(contents) else x.decode(errors="replace") for x in (source, contents)
+            "" if is_binary(contents) else x.decode(errors="replace") for x in (source, contents)
         )
         if lines := diagnostics.expected_lines(text):
             self._require_refc("is about a verifier")
             objection = diagnostics.objection(_refusal(source, case), lines)
             return Outcome("failed", objection) if objection else Outcome("passed", "is refused")
         module = read_program(source, str(case.path))
-        script, stored_path = run_lines.Script.of(whole_text), case.path.with_suffix(".npz")
+        script = run_lines.Script.of(whole_text)
         if script.only_verifies and not programs.has_checks(module):
             self._require_refc("is about a verifier")
             return Outcome("passed", "verifies")
         allows_rule = not self.is_strict and programs.may_differ_in_rounding(module)
         with checks.tallying(allows_rule) as tally:
-            if stored_path.is_file() and not case.line:
-                self._compare_with_stored(module, text, stored_path)
+            if data_sets := _data_sets(case, contents):
+                self._compare_with_stored(module, text, data_sets)
             else:
                 return self._run_script(module, script, text, tally)
         return Outcome("passed", by_rule=tally.by_rule > 0)
@@ -97,24 +98,27 @@ class Judge:
             return Outcome("failed", "none of its checks ran")
         return Outcome("passed", "" if tally.checks else "runs", by_rule=tally.by_rule > 0)
 
-    def _compare_with_stored(self, module: ModuleOp, text: str, path: Path) -> None:
-        arguments, expected = read_stored(path)
+    def _compare_with_stored(self, module: ModuleOp, text: str, data_sets: DataSets) -> None:
         public = entry_points(module)
         mains = [function for function in public if function.sym_name == "main"] or public
         if len(mains) != 1:
-            raise CompileError(f"{path.name} needs a public function @main")
-        if self.engine:
-            arguments = host_checks.as_arguments_of(mains[0], arguments)
-        if self.engine and text and mains[0].sym_name == "main" and not programs.has_checks(module):
-            results = self.engine(text, arguments)  # The engine gets the file's text unchanged.
+            raise CompileError(f"{next(iter(data_sets))} needs a public function @main")
+        [main] = mains
+        if self.engine and text and main.sym_name == "main" and not programs.has_checks(module):
+            # The engine gets the file's text unchanged.
+            call: Call = partial(_on_engine, self.engine, text)
         else:
-            [call] = self._compiled(module, mains, hides_constants=not arguments).values()
-            results = call(*arguments)
-        if len(results) != len(expected):
-            raise ArgumentError(f"{path.name} has {len(expected)} results, not {len(results)}")
+            [call] = self._compiled(module, mains, hides_constants=not main.inputs).values()
         compare = partial(comparison.near, atol=self.atol, rtol=self.rtol)
-        for position, (result, wanted) in enumerate(zip(results, expected, strict=True)):
-            checks.expect(f"out{position}", result, restored(wanted, result.dtype), compare)
+        for name, (arguments, expected) in data_sets.items():
+            results = call(
+                *(host_checks.as_arguments_of(main, arguments) if self.engine else arguments)
+            )
+            if len(results) != len(expected):
+                raise ArgumentError(f"{name} has {len(expected)} results, not {len(results)}")
+            for position, (result, wanted) in enumerate(zip(results, expected, strict=True)):
+                label = f"out{position}" + (f" of {name}" if len(data_sets) > 1 else "")
+                checks.expect(label, result, restored(wanted, result.dtype), compare)
 
     def _compiled(
         self, module: ModuleOp, functions: Sequence[Func], hides_constants: bool
@@ -131,6 +135,21 @@ class Judge:
             return loaded[name].results(*arguments, *hidden.get(name, ()))
 
         return {function.name: partial(call, function.name) for function in loaded}
+
+
+def _on_engine(engine: Run, text: str, *arguments: Array) -> Sequence[Array]:
+    return engine(text, arguments)
+
+
+def _data_sets(case: Case, contents: bytes) -> DataSets:
+    """Finds the stored calls of a case: a .npz file beside it, or an ONNX model's test data."""
+    if (path := case.path.with_suffix(".npz")).is_file() and not case.line:
+        return {path.name: read_stored(path)}
+    if not is_onnx(contents):
+        return {}
+    from refc.frontends.onnx.data_sets import read_data_sets
+
+    return read_data_sets(case.path)
 
 
 def _refusal(source: bytes, case: Case) -> CompileError | None:

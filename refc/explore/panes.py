@@ -15,7 +15,8 @@ from xdsl.printer import Printer
 from refc.dialects import flow, kernel, linalg, stream
 from refc.dialects.core.blobs import left_out
 from refc.dialects.core.op import Op, ops_of, walk
-from refc.explore.origins import Origins, source_line_of
+from refc.explore.origins import Origins, SourceLine, source_line_of
+from refc.frontends.onnx import is_onnx
 
 _LONGEST_LINE, _KEPT_AT_EACH_END = 2000, 300  # A longer line is shown by its two ends, in bytes.
 _LONG_HEX = re.compile(r"[0-9A-Fa-f]{48,}(…[0-9A-Fa-f]*)?|(?<=\"0x)@[0-9]+")
@@ -88,12 +89,24 @@ def ir_pane(
 def source_pane(contents: bytes, filename: str, module: ModuleOp, origins: Origins) -> Pane:
     """Shows the file itself if the ops' locations point into it, and otherwise the parsed IR."""
     ops = walk(module)
+    if is_onnx(contents):
+        starts = {place[1]: origins.of(op) for op in ops if (place := _node_of(op, filename))}
+        from refc.frontends.onnx.model import list_nodes
+
+        lines = list_nodes(contents, filename)
+        return Pane("source", filename, lines, [starts.get(n + 1) for n in range(len(lines))])
     is_binary = b"\0" in contents[:4096]
     if is_binary or any(file != filename for op in ops for file, _ in origins.source_lines_of(op)):
         return ir_pane("source", "as refc read it", module, origins, {})
     lines = list(_lines_of(contents))
     starts = {place[1]: origins.of(op) for op in reversed(ops) if (place := source_line_of(op))}
     return Pane("source", filename, lines, list(_origins_of_lines(lines, starts.get)))
+
+
+def _node_of(op: Op, filename: str) -> SourceLine | None:
+    """Returns the place of an op's ONNX node. The model's inputs and weights have no node."""
+    place = source_line_of(op)
+    return place if place and place[0] != filename else None
 
 
 def _origins_of_lines(

@@ -1,7 +1,6 @@
 """Parses a model, checks that all its ops are known, and writes its graph as `main`."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError
@@ -10,13 +9,12 @@ from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr
 
 from refc.dialects.core.types import I64, tensor_type
 from refc.dialects.upstream import func
-from refc.elements import Array as Elements
 from refc.errors import CompileError
 from refc.frontends import arrays as xp
 from refc.frontends.arrays import Array, Size, Unsupported
 from refc.frontends.onnx import schemas
 from refc.frontends.onnx.folding import FoldingProgram
-from refc.frontends.onnx.graphs import domain_of, nested_nodes, op_name
+from refc.frontends.onnx.graphs import domain_of, listing, nested_nodes, op_name
 from refc.frontends.onnx.registry import RULES
 from refc.frontends.onnx.tensors import element_type
 from refc.frontends.onnx.walk import Functions, Scope, opsets_of
@@ -74,12 +72,8 @@ def lower(contents: bytes, filename: str) -> ModuleOp:
     return module
 
 
-def read_tensor(path: Path) -> Elements:
-    """Reads a `.pb` file of the test data that come with a model."""
-    try:
-        return Weights(str(path)).read(onnx.TensorProto.FromString(path.read_bytes()))
-    except DecodeError:
-        raise CompileError("this is no ONNX tensor", str(path)) from None
+def list_nodes(contents: bytes, filename: str) -> list[str]:
+    return listing(parse_model(contents, filename).graph)
 
 
 def _unknown_ops(
