@@ -85,22 +85,27 @@ class _Loop:
         with trial():
             goes_on, carried, _ = self.step(xp.asarray(0, I64), self.initial)
             is_countable = constant_of(goes_on) is not None and constant_of(self.starts) is not None
-        is_short = isinstance(self.limit, int) and 0 < self.limit <= _MAX_UNROLLED
+        steps = self.limit if isinstance(self.limit, int) else 0
         keeps_shapes = all(
             isinstance(old, Array) and isinstance(new, Array) and old.shape == new.shape
             for old, new in zip(self.initial, carried, strict=True)
         )
-        if is_countable and is_short and not keeps_shapes and constant_of(self.starts):
+        if (
+            is_countable
+            and 0 < steps <= _MAX_UNROLLED
+            and not keeps_shapes
+            and constant_of(self.starts)
+        ):
             with trial():
-                can_unroll = self.unrolled() is not None
-            if can_unroll and (results := self.unrolled()) is not None:
+                can_unroll = self.unrolled(steps) is not None
+            if can_unroll and (results := self.unrolled(steps)) is not None:
                 return results
         return self.rolled(carried)
 
-    def unrolled(self) -> list[Held] | None:
+    def unrolled(self, steps_allowed: int) -> list[Held] | None:
         """Writes each step out, or returns None if data decide how many there are."""
         carried, steps = self.initial, []
-        for number in range(xp.static(self.limit or 0)):
+        for number in range(steps_allowed):
             goes_on, carried, rows = self.step(xp.asarray(number, I64), carried)
             steps.append(rows)
             if (known := constant_of(goes_on)) is None:
@@ -163,7 +168,7 @@ class _Loop:
         self, slots: Sequence[_Slot], kinds: Sequence[Held], outputs: Sequence[Array]
     ) -> tuple[Size, list[Held], list[Array]]:
         """Writes the loop. Returns how many steps it took, the carried values and the outputs."""
-        rooms = [slot.room(self.limit or 0) for slot in slots]
+        rooms = [slot.room(0 if self.limit is None else self.limit) for slot in slots]
 
         def unpacked(padded: Sequence[Array], step: Size) -> list[Held]:
             return [
