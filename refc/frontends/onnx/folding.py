@@ -89,8 +89,8 @@ class FoldingProgram(xp.Program):
     def _evaluate(self, value: Value) -> Elements | None:
         op = value.owner
         if isinstance(op, tensor.FromElements):
-            scalars = [self._as_index(self._expressions[x]) for x in op.operands]
-            return _settled(np.array(scalars, object), value)
+            listed = [self._as_index(self._expressions[x]) for x in op.operands]
+            return _settled(np.array(listed, object), value)
         if not isinstance(op, Op) or not can_move(op) or captures(op):
             return None
         operands = []
@@ -164,7 +164,7 @@ def _moved(op: Op, operands: Sequence[Elements], count: int | None) -> Elements 
     ]
     for operand, elements in zip(op.operands, [*positions, *others], strict=True):
         interpreter[operand] = elements
-    return scalars[np.asarray(op.evaluate(interpreter)).ravel()]
+    return np.take(scalars, np.ravel(op.evaluate(interpreter)))
 
 
 def _mapped(function: Callable[..., Scalar], operands: Sequence[Elements]) -> Elements:

@@ -13,7 +13,7 @@ def element_type(code: int) -> ElementType:
     if code not in TensorProto.DataType.values():
         raise xp.Unsupported(f"has the element type {code}, which ONNX does not define")
     dtype = helper.tensor_dtype_to_np_dtype(code) if code else None
-    if dtype not in NAMES:
+    if dtype is None or dtype not in NAMES:
         name = TensorProto.DataType.Name(code)
         raise xp.Unsupported(f"has the element type {name}, which is not supported")
     return ELEMENTS[NAMES[dtype]]

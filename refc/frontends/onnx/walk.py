@@ -88,8 +88,8 @@ class Scope:
         inputs = [self.values[name] if name else None for name in node.input]
         try:
             return self._evaluate(node, inputs, self._attributes(node, line))
-        except Unsupported as cause:
-            raise CompileError(f"{op_name(node)} {cause}", where) from None
+        except Unsupported as refusal:
+            raise CompileError(f"{op_name(node)} {refusal}", where) from None
         except _MISFITS as error:
             types = ", ".join(str(x.value.type) if isinstance(x, Array) else "-" for x in inputs)
             cause = f"does not fit its inputs ({types}) or attributes: {error}"

@@ -31,8 +31,8 @@ class Weights:
                 return self._densified(tensor)
             is_external = tensor.data_location == TensorProto.EXTERNAL
             return self._external(tensor) if is_external else numpy_helper.to_array(tensor)
-        except Unsupported as cause:
-            raise CompileError(f"the tensor '{named.name}' {cause}", self._filename) from None
+        except Unsupported as refusal:
+            raise CompileError(f"the tensor '{named.name}' {refusal}", self._filename) from None
         except (ValueError, IndexError) as error:
             cause = f"the tensor '{named.name}' is damaged: {error}"
             raise CompileError(cause, self._filename) from None

@@ -232,7 +232,7 @@ def scan(
         return _batched_scan(inputs, body, num_scan_inputs, directions)
     initial, scanned = inputs[:-num_scan_inputs], inputs[-num_scan_inputs:]
     axes = scan_input_axes or [0] * len(scanned)
-    moved = [x.move(*axes_in([axis], x.rank), 0) for x, axis in zip(scanned, axes, strict=True)]
+    moved = [x.move(axes_in([axis], x.rank)[0], 0) for x, axis in zip(scanned, axes, strict=True)]
     results = _scan(body, initial, _flipped(moved, scan_input_directions))
     outputs = _flipped(results[len(initial) :], scan_output_directions)
     axes = scan_output_axes or [0] * len(outputs)
