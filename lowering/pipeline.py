@@ -19,9 +19,11 @@ from refc.dialects.core.verifier import verify
 from refc.errors import CompileError
 from refc.lowering.flow.classify_dispatches import classify_dispatches
 from refc.lowering.flow.deduplicate_executables import deduplicate_executables
+from refc.lowering.flow.expand_fft import expand_fft
 from refc.lowering.flow.form_dispatches import form_dispatches
 from refc.lowering.flow.fuse_attention import fuse_attention
 from refc.lowering.flow.fuse_elementwise import fuse_elementwise
+from refc.lowering.flow.fuse_fft import fuse_fft
 from refc.lowering.flow.fuse_running_softmax import fuse_running_softmax
 from refc.lowering.flow.group_single_rows import group_single_rows
 from refc.lowering.flow.outline_dispatches import outline_dispatches
@@ -50,6 +52,7 @@ from refc.lowering.input.spread_affinities import spread_affinities
 from refc.lowering.input.thread_globals import thread_globals
 from refc.lowering.linalg.convert_to_linalg import convert_to_linalg
 from refc.lowering.linalg.count_on_host import count_on_host
+from refc.lowering.linalg.fft_by_butterflies import fft_by_butterflies
 from refc.lowering.linalg.fold_weights import fold_weights
 from refc.lowering.linalg.sort_for_top_k import sort_for_top_k
 from refc.lowering.linalg.unify_sizes import unify_sizes
@@ -186,6 +189,7 @@ PIPELINE = (
     Pass("input", evaluate_constants, LEGALIZES),
     Pass("input", thread_globals, DEFINES),
     Pass("linalg", sort_for_top_k, OPTIMISES, lambda x: x.has_costly_launches),
+    Pass("linalg", fft_by_butterflies, OPTIMISES, lambda x: x.has_large_cache),
     Pass("linalg", convert_to_linalg, CONVERTS),
     Pass("linalg", unify_sizes, OPTIMISES),
     Pass("linalg", count_on_host, LEGALIZES),
@@ -198,12 +202,14 @@ PIPELINE = (
     Pass("flow", split_reductions, OPTIMISES, lambda x: not x.has_workgroups),
     Pass("flow", fuse_attention, OPTIMISES, lambda x: x.has_large_cache),
     Pass("flow", fuse_running_softmax, OPTIMISES, lambda x: not x.has_large_cache),
+    Pass("flow", fuse_fft, OPTIMISES, lambda x: x.has_large_cache),
     Pass("flow", group_single_rows, OPTIMISES, lambda x: x.has_costly_launches),
     Pass("flow", recompute_maps, OPTIMISES, lambda x: x.has_costly_launches),
     Pass("flow", form_dispatches, CONVERTS),
     Pass("flow", outline_dispatches, CONVERTS),
     Pass("flow", deduplicate_executables, OPTIMISES),
     Pass("flow", unfuse_attention, LEGALIZES, lambda x: not x.has_large_cache),
+    Pass("flow", expand_fft, LEGALIZES, lambda x: not x.has_large_cache),
     Pass("stream", convert_to_stream, CONVERTS),
     Pass("stream", donate_globals, LEGALIZES),
     Pass("stream", hoist_sizes, CONVERTS),

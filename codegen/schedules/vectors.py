@@ -35,7 +35,7 @@ from refc.dialects.scalar.indices import unravel
 from refc.dialects.scalar.primitives import COMPARISONS
 
 # At these strides, contiguous loads and a shuffle are quicker than a gather.
-SHUFFLED_STRIDES = (-1, 2, 3, 4)
+SHUFFLED_STRIDES = (-2, -1, 2, 3, 4)
 _MIN_SHUFFLED_LANES = 4  # A shorter vector is as quick to gather.
 
 

@@ -222,6 +222,7 @@ class DispatchKind(Flag):
     SORT = auto()
     ROWS = auto()  # Several nests run row by row, as those of a softmax do.
     ATTENTION = auto()
+    FFT = auto()
     # Each of these is one loop nest, with any later nests as its epilogue.
     NEST = MAP | REDUCTION | CONTRACTION | SCATTER
 

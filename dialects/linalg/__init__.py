@@ -1,7 +1,8 @@
 """This package defines linalg's loops over tensors, and the `Nest` that passes see of an op."""
 
 from refc.dialects.linalg.ext import Scatter, Sort
+from refc.dialects.linalg.fft import Fft
 from refc.dialects.linalg.generic import Fill, Generic, Index, Structured, Yield
 from refc.dialects.linalg.nest import Nest
 
-__all__ = ["Fill", "Generic", "Index", "Nest", "Scatter", "Sort", "Structured", "Yield"]
+__all__ = ["Fft", "Fill", "Generic", "Index", "Nest", "Scatter", "Sort", "Structured", "Yield"]

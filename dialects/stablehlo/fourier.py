@@ -6,7 +6,7 @@ import numpy as np
 
 from refc.dialects.core.constraints import require_shape, shape_of
 from refc.dialects.core.interpreter import Interpreter
-from refc.dialects.core.kinds import INTS
+from refc.dialects.core.kinds import FLAG, INTS
 from refc.dialects.core.op import Op, Operand, Property
 from refc.dialects.core.types import compatible, element_of
 from refc.dialects.stablehlo.attributes import enumeration
@@ -24,6 +24,8 @@ class Fft(Op):
     operand = Operand()
     fft_type = Property(FFT_TYPE, "type")
     fft_length = Property(INTS, "length")
+    # This changes only how the op is lowered.
+    by_butterflies = Property(FLAG, default=False, key="refc.butterflies")
 
     @property
     def lengths(self) -> tuple[int, ...]:

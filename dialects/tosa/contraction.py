@@ -191,6 +191,8 @@ class Transforming(Tosa):
 
     result_count = 2
     input_real = Operand()
+    # This changes only how the op is lowered.
+    by_butterflies = Property(FLAG, default=False, key="refc.butterflies")
 
     def checked_shape(self) -> Shape:
         self.takes("f", *self.operands)

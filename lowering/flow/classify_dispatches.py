@@ -17,6 +17,7 @@ from refc.dialects.core.op import Op, ops_of
 from refc.dialects.flow import DispatchKind
 from refc.dialects.upstream.func import functions
 from refc.lowering.analysis.attention import as_attention
+from refc.lowering.analysis.fft_chain import as_fft_chain
 from refc.lowering.analysis.grouping import Stage, as_epilogue, is_one_row, shared_rows, stages_of
 from refc.lowering.traversal import host_ops
 
@@ -27,13 +28,17 @@ def classify_dispatches(module: ModuleOp) -> None:
     for op in (*ops_of(module.body.block), *in_functions):
         if isinstance(op, flow.Executable | flow.DispatchRegion):
             if (kind := kind_of(ops_of(op.body))) is None:
-                kinds = "a sort, a nest with its epilogue, nests that share rows, or attention"
+                kinds = (
+                    "a sort, FFTs, a nest with its epilogue, nests that share rows, or attention"
+                )
                 raise op.error(f"cannot be one kernel, which holds {kinds}")
             op.properties["kind"] = flow.DISPATCH_KIND.encode(kind)
 
 
 def kind_of(ops: Sequence[Op], stages: Sequence[Stage] = ()) -> DispatchKind | None:
     """Returns None if the ops cannot be one kernel. Passing their `stages` only saves time."""
+    if any(isinstance(op, linalg.Fft) for op in ops):
+        return DispatchKind.FFT if as_fft_chain(ops) else None
     if not (stages := stages or stages_of(ops)):
         return DispatchKind.SORT if any(isinstance(op, linalg.Sort) for op in ops) else None
     if as_epilogue(stages) is not None:

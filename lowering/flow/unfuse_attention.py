@@ -8,6 +8,8 @@ a dispatch go back into the function, and are formed into dispatches as any othe
              (%q, %k, %v)               %y = flow.dispatch @contract_3(%p, %v)
 """
 
+from collections.abc import Collection
+
 from xdsl.dialects.builtin import ModuleOp
 
 from refc.dialects import flow
@@ -30,14 +32,19 @@ def unfuse_attention(module: ModuleOp) -> None:
     }
     if not unsuited:
         return
-    for function in functions(module):
-        for op in host_ops(function.body):
-            if isinstance(op, flow.Dispatch) and op.function in unsuited:
-                _inline(op)
-    for executable in unsuited:
-        erase(executable)
+    inline_executables(module, unsuited)
     form_dispatches(module)
     outline_dispatches(module)
+
+
+def inline_executables(module: ModuleOp, executables: Collection[Op]) -> None:
+    """Puts the ops of each executable in place of its dispatches, and erases it."""
+    for function in functions(module):
+        for op in host_ops(function.body):
+            if isinstance(op, flow.Dispatch) and op.function in executables:
+                _inline(op)
+    for executable in executables:
+        erase(executable)
 
 
 def _inline(dispatch: flow.Dispatch) -> None:

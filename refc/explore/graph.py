@@ -80,7 +80,8 @@ def _reachable(start: Iterable[T], successors: Callable[[T], Iterable[T]]) -> se
 def _working_parts(op: Op) -> list[Op]:
     if not isinstance(op, flow.Dispatch):
         return [op]
-    return [x for x in ops_of(op.function.body) if isinstance(x, linalg.Structured | linalg.Sort)]
+    kinds = linalg.Structured | linalg.Sort | linalg.Fft
+    return [x for x in ops_of(op.function.body) if isinstance(x, kinds)]
 
 
 def does_work(op: Op) -> bool:

@@ -13,6 +13,7 @@ from refc.codegen.schedules.cpu import (
     attention,
     columns,
     contraction,
+    fft,
     loops,
     rows,
     scatter,
@@ -26,6 +27,7 @@ from refc.lowering.stream.pack_weights import Panels
 
 SCHEDULES: tuple[Schedule[CpuDispatch, Any], ...] = (
     sort.SCHEDULE,
+    fft.SCHEDULE,
     attention.SCHEDULE,
     rows.SCHEDULE,
     columns.SCHEDULE,

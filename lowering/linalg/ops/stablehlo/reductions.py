@@ -122,7 +122,9 @@ def dynamic_reduce_window(op: DynamicReduceWindow, b: Builder) -> Sequence[Value
 
 @lowers(Fft)
 def fft(op: Fft, b: Builder) -> Value:
-    """Each dimension is transformed in a few stages, which are products with small matrices."""
+    """Each dimension is transformed by `linalg_ext.fft`, or by products with small matrices."""
     for pair in zip(b.shape(op.operand)[-len(op.lengths) :], op.operand_sizes, strict=True):
         b.equal(*pair)
-    return transformed(b, op.operand, op.fft_type, op.lengths, op.result_sizes, op.element_type)
+    return transformed(
+        b, op.operand, op.fft_type, op.lengths, op.result_sizes, op.element_type, op.by_butterflies
+    )

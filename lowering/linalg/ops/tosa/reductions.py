@@ -156,10 +156,12 @@ def depthwise_convolution(op: contraction.DepthwiseConv2D, b: Builder) -> Value:
     return _with_bias(op, b, b.reshape(total, [*sizes, channels * copies]))
 
 
-def _transformed(b: Builder, signal: Value, fft_type: str) -> list[Value]:
+def _transformed(
+    op: contraction.Transforming, b: Builder, signal: Value, fft_type: str
+) -> list[Value]:
     height, width = lengths = type_of(signal).static_shape[-2:]
     kept = height, width // 2 + 1 if fft_type == "RFFT" else width
-    spectrum = transformed(b, signal, fft_type, lengths, kept, complex_type(F32))
+    spectrum = transformed(b, signal, fft_type, lengths, kept, complex_type(F32), op.by_butterflies)
     return [b.map(spectrum, lambda z: z.real), b.map(spectrum, lambda z: z.imag)]
 
 
@@ -169,10 +171,10 @@ def fft2d(op: contraction.Fft2D, b: Builder) -> Sequence[Value]:
     order = -1 if op.inverse else 1
     parts, sizes = list(op.operands)[::order], b.common_shape(*op.operands)
     signal = b.tabulate(sizes, lambda *index: complex_of(*(b.extract(x, index) for x in parts)))
-    return _transformed(b, signal, "FFT")[::order]
+    return _transformed(op, b, signal, "FFT")[::order]
 
 
 @lowers(contraction.Rfft2D)
 def rfft2d(op: contraction.Rfft2D, b: Builder) -> Sequence[Value]:
     """The results are the half of the spectrum that is not redundant."""
-    return _transformed(b, op.input_real, "RFFT")
+    return _transformed(op, b, op.input_real, "RFFT")
