@@ -93,5 +93,4 @@ class Fft(Sized):
         else:
             y = np.fft.fft(x, self.length, self.dimension)
         y = y.take(range(self.kept), self.dimension)
-        parts = [part.astype(self.element_type.dtype) for part in (y.real, y.imag)]
-        return parts[0] if self.gives_real else parts
+        return [x.astype(self.element_type.dtype) for x in (y.real, y.imag)[: len(self.results)]]
