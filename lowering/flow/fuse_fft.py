@@ -11,118 +11,56 @@ them. A second transform along the same dimension joins too, as in a convolution
                                         }
 """
 
-from collections.abc import Iterable
-
 from xdsl.ir import Block, Operation
 
 from refc.dialects import flow, linalg
-from refc.dialects.core.op import Op, Value, ops_of
-from refc.dialects.scalar.expression import Read, Scalar, loops_in, reads_in, rewrite
+from refc.dialects.core.op import Op, ops_of
+from refc.dialects.scalar.expression import Read, Scalar, loops_in, nodes, reads_in, rewrite
 from refc.lowering.analysis.fft_chain import Transform, as_fft_chain, epilogue_writes
-from refc.lowering.cleanup import function_pass, remove_dead_code
+from refc.lowering.cleanup import function_pass
 from refc.lowering.flow.form_dispatches import wrap
 from refc.lowering.linalg.builder.inlining import element_at, through_static_reshapes
 from refc.lowering.linalg.builder.nests import emit_nest
-from refc.lowering.rewriting import Inserter, replace
+from refc.lowering.rewriting import Inserter, erase, is_used, move_before, replace
 from refc.lowering.traversal import host_blocks, positions_in, users_in
 
-_MOST_OPS = 10  # This bounds the size of a kernel.
+# These three bound the size of a kernel.
+_MOST_TRANSFORMS = 3
+_MOST_FOLLOWERS = 12
+_MOST_NODES = 600
 
 
 @function_pass
 def fuse_fft(body: Block) -> None:
     """Puts each Fourier transform in a dispatch region, with the maps before and after it."""
     for block in host_blocks(body):
-        if ffts := [op for op in ops_of(block) if isinstance(op, linalg.Fft)]:
-            owners: dict[Operation, linalg.Fft] = {}
-            for op in reversed(ffts):  # A map that reads two transforms waits for the later one.
-                _merge_followers(op, block, owners)
-            remove_dead_code(block)
-            positions = positions_in(block)
-            for op in ffts:
-                if op.parent is block:
-                    group = _group_from(op, block, positions, owners)
-                    positions[wrap(group, block, flow.DispatchKind.FFT)] = positions[group[-1]]
+        # The later transforms go first, so that a map between two computes the second's operands.
+        for op in reversed(ops_of(block)):
+            if isinstance(op, linalg.Fft) and op.parent is block:
+                group = [*_chain_up_to(op, block), *_epilogues(op, block)]
+                wrap(
+                    sorted(group, key=positions_in(block).__getitem__), block, flow.DispatchKind.FFT
+                )
 
 
-def _readers(values: Iterable[Value], block: Block) -> set[Operation]:
-    """Returns the ops that use the values, or reshapes of them."""
-    found = set[Operation]()
-    for user in {user for value in values for user in users_in(block, value)}:
-        found |= _readers(user.results, block) if type(user) is flow.Reshape else {user}
-    return found
-
-
-def _feeds_fft(op: Operation) -> bool:
-    return any(isinstance(use.operation, linalg.Fft) for x in op.results for use in x.uses)
-
-
-def _merge_followers(fft: linalg.Fft, block: Block, owners: dict[Operation, linalg.Fft]) -> None:
-    """Makes one epilogue of a line of maps and reshapes that alone reads the transform."""
-    last: Op = fft
-    merged: linalg.Nest | None = None
-
-    def direct(node: Scalar) -> Scalar:
-        if not isinstance(node, Read):
-            return node
-        source = through_static_reshapes(node)
-        if source.tensor.owner is not last:
-            return node
-        position = last.results.index(source.tensor)
-        return element_at(merged, position, source.args) if merged else source
-
-    while len(readers := _readers(last.results, block)) == 1:
-        [op] = readers
-        if not (isinstance(op, linalg.Generic) and op.is_map) or _feeds_fft(op) or op in owners:
+def _chain_up_to(last: linalg.Fft, block: Block) -> list[Op]:
+    """Returns `last`, the transforms that hand their terms on to it, and their operands' maps."""
+    group: list[Op] = []
+    fft: linalg.Fft | None = last
+    for _ in range(_MOST_TRANSFORMS):
+        if fft is None:
             break
-        nest = op.nest.with_roots(rewrite(op.nest.roots, direct))
-        if epilogue_writes(fft, nest, op.results) is None or (merged and _reads_past(op, last)):
+        owners = dict.fromkeys(x.owner for x in fft.ins)
+        maps = [op for op in owners if isinstance(op, linalg.Generic) and op.parent is block]
+        chain = as_fft_chain([*maps, fft, *group])
+        if not (chain and all(map(_reads_across_rows, chain.transforms[1:]))):
             break
-        last, merged = op, nest
-    if merged:
-        results = emit_nest(Inserter(last), merged)
-        replace(last, results)
-        owners[results[0].owner] = fft
-
-
-def _reads_past(op: linalg.Generic, source: Op) -> bool:
-    """Returns whether `op` still needs `source` in memory, as it does behind a dynamic reshape."""
-    tensors = (through_static_reshapes(node).tensor for node in reads_in(*op.nest.values))
-    return all(tensor.owner is not source for tensor in tensors)
-
-
-def _group_from(
-    first: linalg.Fft,
-    block: Block,
-    positions: dict[Operation, int],
-    owners: dict[Operation, linalg.Fft],
-) -> list[Op]:
-    """Returns the ops of the longest chain that starts with the transform `first`."""
-
-    def grown(group: list[Op], *more: object) -> list[Op] | None:
-        new = {op for op in more if isinstance(op, Op) and op.parent is block}
-        ops = sorted({*group, *new}, key=positions.__getitem__)
-        # The region stands where its last op stood, so no other op may need a result sooner.
-        outside = {user for op in ops for x in op.results for user in users_in(block, x)} - {*ops}
-        is_in_time = all(positions[user] > positions[ops[-1]] for user in outside)
-        chain = as_fft_chain(ops) if is_in_time and len(ops) <= _MOST_OPS else None
-        return ops if chain and all(map(_reads_across_rows, chain.transforms[1:])) else None
-
-    def with_operands(op: linalg.Fft) -> list[object]:
-        return [op, *(x.owner for x in op.ins if isinstance(x.owner, linalg.Generic))]
-
-    group, last = grown([], *with_operands(first)) or [first], first
-    while len(readers := _readers(last.results, block)) == 1:
-        following = next(iter(_readers(readers.pop().results, block)), None)
-        if not isinstance(following, linalg.Fft):
-            break
-        if not (longer := grown(group, *with_operands(following))):
-            break
-        group, last = longer, following
-    for op in sorted(_readers(last.results, block), key=positions.__getitem__):
-        if isinstance(op, linalg.Generic) and owners.get(op, last) is last and not _feeds_fft(op):
-            group = grown(group, op) or group
-    return group
+        group[:0] = [*maps, fft]
+        sources = (node.tensor.owner for op in maps for node in reads_in(*op.nest.values))
+        fft = next(
+            (op for op in sources if isinstance(op, linalg.Fft) and op.parent is block), None
+        )
+    return group or [last]
 
 
 def _reads_across_rows(transform: Transform) -> bool:
@@ -130,3 +68,59 @@ def _reads_across_rows(transform: Transform) -> bool:
     along = {transform.op.dimension}
     reads = reads_in(*transform.operands)
     return all(loops_in(*x.args) <= along or not loops_in(*x.args[-1:]) & along for x in reads)
+
+
+def _epilogues(fft: linalg.Fft, block: Block) -> list[Op]:
+    """Rewrites the maps that follow the transform to read it directly, and returns those needed."""
+    followers = _followers(fft, block)
+    epilogues: list[Op] = []
+    for op, nest in reversed(followers.items()):
+        if not is_used(op):
+            erase(op)
+        elif nest:
+            results = emit_nest(Inserter(op), nest)
+            replace(op, results)
+            epilogues += (x.owner for x in results[:1] if isinstance(x.owner, Op))
+    if epilogues:  # The region will stand where the last of them stands.
+        left = (op for op in followers if op.parent is block)
+        reshapes = [op for op in left if op.is_before_in_block(epilogues[0])]
+        assert epilogues[0].next_op
+        move_before(reshapes, epilogues[0].next_op)
+    return epilogues
+
+
+def _followers(fft: linalg.Fft, block: Block) -> dict[Operation, linalg.Nest | None]:
+    """Returns the maps and reshapes after the transform, up to the first op that needs memory.
+
+    Each map comes with its formula in terms of the transform's own results.
+    """
+    followers: dict[Operation, linalg.Nest | None] = {}
+
+    def direct(node: Scalar) -> Scalar:
+        if not isinstance(node, Read):
+            return node
+        source = through_static_reshapes(node)
+        owner = source.tensor.owner
+        if isinstance(owner, Op) and (nest := followers.get(owner)):
+            return element_at(nest, owner.results.index(source.tensor), source.args)
+        return source if owner is fft else node
+
+    op: Operation = fft
+    positions, waiting = positions_in(block), set[Operation]()
+    while len(followers) < _MOST_FOLLOWERS:
+        waiting.update(user for result in op.results for user in users_in(block, result))
+        if not waiting:
+            break
+        waiting.remove(op := min(waiting, key=positions.__getitem__))
+        if type(op) is flow.Reshape:
+            followers[op] = None
+            continue
+        if not (isinstance(op, linalg.Generic) and op.is_map):
+            break
+        nest = op.nest.with_roots(rewrite(op.nest.roots, direct))
+        needs_memory = any(node.tensor.owner in followers for node in reads_in(*nest.values))
+        is_large = len(nodes(nest.values)) > _MOST_NODES
+        if needs_memory or is_large or epilogue_writes(fft, nest, op.results) is None:
+            break
+        followers[op] = nest
+    return followers

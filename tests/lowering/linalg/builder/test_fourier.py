@@ -3,11 +3,14 @@ import pytest
 import scipy.fft
 
 import refc
+from refc.codegen.machine import ANY_GPU
 from tests.lowering.linalg.programs import assert_lowering_gives, assert_one_artifact_gives, program
 from tests.support import (
     after,
+    assert_close,
     assert_gives,
     assert_passes_keep_meaning,
+    interpret,
     op_names,
     random_array,
 )
@@ -28,7 +31,11 @@ def case(kind, batch, lengths, part=np.float32):
 @pytest.mark.parametrize("kind", ["FFT", "IFFT", "RFFT", "IRFFT"])
 def test_many_lengths_on_the_interpreter(kind):
     lengths = [[n] for n in (1, 2, 33, 127, 262, 1155)] + [[4, 6], [3, 1, 36]]
-    assert_lowering_gives(*program([case(kind, [2], n, np.float64) for n in lengths]), 2e-15)
+    text, arguments, expected = program([case(kind, [2], n, np.float64) for n in lengths])
+    assert_lowering_gives(text, arguments, expected, 2e-15)
+    by_products = after(text, "convert-to-linalg", ANY_GPU)
+    assert "linalg_ext.fft" not in op_names(by_products)
+    assert_close(interpret(by_products, *arguments), expected, 2e-15)
 
 
 def test_kernels_are_within_a_few_ulp():
