@@ -88,6 +88,7 @@ class Fft(Sized):
         real, imag = env[self.ins[0]], 0 if self.takes_real else env[self.ins[1]]
         x = np.empty(real.shape, np.complex128)
         x.real, x.imag = real, imag
+        y: Array
         if self.gives_real:
             y = np.fft.irfft(x, self.length, self.dimension, norm="forward")
         else:

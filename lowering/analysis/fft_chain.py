@@ -14,6 +14,7 @@ from refc.dialects.core.op import Op, Value
 from refc.dialects.linalg.nest import accumulators, loops_over
 from refc.dialects.scalar.expression import (
     TRUE,
+    ZERO,
     Apply,
     Index,
     Loop,
@@ -77,21 +78,20 @@ def as_fft_chain(ops: Sequence[Op]) -> FftChain | None:
     if not ffts or len(ffts) + len(maps) < len(members):
         return None
     inside = {result for op in members for result in op.results}
+    formula_of = {
+        x: y for op, nest in maps.items() for x, y in zip(op.results, nest.values, strict=True)
+    }
     transforms: list[Transform] = []
-    for op in ffts:
-        index = loops_over(sizes_of(op.ins[0]))
-        operands: Sequence[Scalar] | None = [
-            maps[x.owner].values[x.owner.results.index(x)] if x.owner in maps else read(x, index)
-            for x in op.ins
-        ]
-        if transforms:
-            operands = _handed_on(transforms[-1].op, op, operands)
-        if operands is None or op.roots in inside:
+    for fft in ffts:
+        index = loops_over(sizes_of(fft.ins[0]))
+        own = [formula_of.get(x, read(x, index)) for x in fft.ins]
+        operands = _handed_on(transforms[-1].op, fft, own) if transforms else own
+        if operands is None or fft.roots in inside:
             return None
-        transforms.append(Transform(op, tuple(operands)))
-    last, feeding = ffts[-1], {x.owner for op in ffts for x in op.ins if x.owner in maps}
-    index = transforms[-1].result_loops
+        transforms.append(Transform(fft, tuple(operands)))
+    last, index = ffts[-1], transforms[-1].result_loops
     writes = [Write(*pair, index) for pair in zip(last.results, terms_from(last), strict=True)]
+    feeding = {x.owner for fft in ffts for x in fft.ins}
     for op, nest in maps.items():
         if op not in feeding:
             if (more := epilogue_writes(last, nest, op.results)) is None:
@@ -134,7 +134,7 @@ def epilogue_writes(
     solutions = [_solved(reads[0], nest, which) for which in (0, 1)]
     if solutions[0] == solutions[1]:
         solutions.pop()
-    writes = []
+    writes: list[Write] = []
     for solution in solutions:
         if solution is None:
             return None
@@ -151,14 +151,12 @@ def _solved(node: Read, nest: linalg.Nest, which: int) -> dict[Scalar, Scalar] |
     If two points read each element, `which` chooses between them.
     """
     sizes = sizes_of(node.tensor)
-    pending = [
-        (x, i)
-        for x, i in zip(node.args, loops_over(sizes), strict=True)
-        if x is not i or x.known is None
-    ]
     # A read out of bounds, as in padding, is a point of the map that no term would reach.
-    if any(within(x, size) is not TRUE for x, size in zip(node.args, sizes, strict=True)):
+    if all_of(map(within, node.args, sizes)) is not TRUE:
         return None
+    # Each pair says that an expression of the nest's loops has a value. A size of 1 says nothing.
+    equations = zip(node.args, loops_over(sizes), strict=True)
+    pending = [(index, value) for index, value in equations if value is not ZERO]
     solution: dict[Scalar, Scalar] = {}
     choices = 0
     while pending:

@@ -161,7 +161,7 @@ class ByButterflies(Axis):
 
         across, needed = replace(self, after=[constant(rows), *self.after]), -(-kept // rows)
         parts = across._fft(twiddled, columns, columns, needed)
-        sizes = [*self.before, needed * rows, *self.after]
+        sizes = [*self.before, constant(needed * rows), *self.after]
         return self.joined([self.b.reshape(part, sizes) for part in parts])
 
     def _fft(

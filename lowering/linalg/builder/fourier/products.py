@@ -11,6 +11,7 @@ from refc.dialects.linalg.fft import roots_of_unity
 from refc.dialects.scalar.expression import Scalar, complex_of, constant, select
 from refc.dialects.scalar.indices import Indices
 from refc.lowering.analysis.radices import radices
+from refc.lowering.linalg.builder import Sizes
 from refc.lowering.linalg.builder.fourier.axis import Axis, Signal
 
 _LARGEST_RADIX = 32  # Small primes are merged into stages of up to this radix.
@@ -54,7 +55,7 @@ class ByProducts(Axis):
             factor = select(source_part.eq(0), z.real, z.imag)
             return b.extract(matrix, [part, source_part, q, t]) * factor
 
-        sizes = [*self.before, 2, rows, done, rest, *self.after]
+        sizes: Sizes = [*self.before, 2, rows, done, rest, *self.after]
         y = b.sum(sizes, [parts, radix], self.part, term)
         y = b.reshape(y, [*self.before, 2, rows * done * rest, *self.after])
         return lambda before, k, after: complex_of(
