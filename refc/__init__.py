@@ -24,7 +24,7 @@ from refc.host import launcher as _launcher
 
 if TYPE_CHECKING:
     from refc.compiler import compile_file, compile_str
-    from refc.frontends import export, jit
+    from refc.frontends import enable_for_jax, export, jit
     from refc.host.calls import register_custom_call
     from refc.host.peers import current_rank
     from refc.profiling import profile
@@ -50,6 +50,7 @@ __all__ = [
     "compile_file",
     "compile_str",
     "current_rank",
+    "enable_for_jax",
     "export",
     "jit",
     "load",
@@ -71,6 +72,7 @@ _HOMES = {
     "compile_str": "refc.compiler",
     "current_rank": "refc.host.peers",
     "on_each_rank": "refc.runtime.ranks",
+    "enable_for_jax": "refc.frontends",
     "export": "refc.frontends",
     "jit": "refc.frontends",
     "profile": "refc.profiling",

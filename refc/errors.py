@@ -44,7 +44,7 @@ class CompileWarning(UserWarning):
 
 
 class FallbackWarning(CompileWarning):
-    """An op of PyTorch's has no rule, so PyTorch runs it between compiled parts."""
+    """refc cannot compile an op of PyTorch's or a program of JAX's, so that framework runs it."""
 
 
 def warn(message: str, location: str | None) -> None:

@@ -8,9 +8,12 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from refc.errors import ArgumentError
+
+if TYPE_CHECKING:
+    from refc.frontends.jax.enabling import Enabled
 
 # A front end is chosen by the package of a base class, so that no framework is imported just to be
 # ruled out.
@@ -33,6 +36,16 @@ def jit(function: Any = None, **options: Any) -> Callable[..., Any]:
             kind = type(function).__name__
             raise ArgumentError(f"for a {kind}, refc.jit takes {', '.join(known)}, not {option}")
     return front_end(function, **options)
+
+
+def enable_for_jax(*, target: str | None = None, extra_args: Sequence[str] = ()) -> "Enabled":
+    """Makes refc compile every `jax.jit` of this process, from now on or in a `with` block.
+
+    The result lists which compiler has taken each program, in `programs`, and can `disable` refc.
+    """
+    from refc.frontends.jax.enabling import Enabled
+
+    return Enabled(target, extra_args)
 
 
 def export(

@@ -54,8 +54,8 @@ def find_target(name: str) -> Target | None:
 def unknown_target(name: str) -> str:
     if name.startswith("xla_") and "_python_" in name:
         return (
-            f"has the unknown target @{name}: a JAX callback or debug.print, which only XLA can "
-            "reach; use jax.ffi.ffi_call with refc.register_custom_call"
+            f"has the unknown target @{name}: a JAX callback or debug.print, whose function is not "
+            "in the program; compile it with refc.jit or refc.enable_for_jax"
         )
     return f"has the unknown target @{name}; refc.register_custom_call can define it"
 

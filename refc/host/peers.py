@@ -177,6 +177,14 @@ def current(count: int) -> Peers:
     return peers
 
 
+def from_first_rank(label: str, work: Callable[[], Sequence[Array]]) -> Sequence[Array]:
+    """Runs `work` on rank 0 alone, and returns its arrays on every rank."""
+    if (peers := _current.get()) is None:
+        return work()
+    arrays = work() if peers.rank == 0 else ()
+    return peers.exchange(range(peers.count), label, lambda _: arrays)[0]
+
+
 def current_rank() -> int:
     """Returns the caller's rank, in a custom call or under `on_each_rank`. Elsewhere it is 0."""
     peers = _current.get()

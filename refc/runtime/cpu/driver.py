@@ -16,21 +16,27 @@ from refc.runtime.cpu.buffers import HOST_CACHE
 from refc.runtime.cpu.frames import Frame
 from refc.runtime.cpu.native import NativeCode, runnable_instruction_set
 from refc.runtime.cpu.pool import Pool, pool_for
-from refc.runtime.cpu.prologue import Prologue
+from refc.runtime.cpu.prologue import ArrayPrologue, Prologue
 from refc.runtime.runner import Runner, Unprepared, note_stage
 
 K = TypeVar("K")
 
 
 def load(artifact: Artifact, plans: Mapping[K, Plan]) -> dict[K, Runner]:
+    code, pool = load_code(artifact)
+    return {key: NativeFunction(artifact, plan, code, pool).run for key, plan in plans.items()}
+
+
+def load_code(artifact: Artifact) -> tuple[NativeCode, Pool]:
     manifest = artifact.targets["cpu"]
     instruction_set = runnable_instruction_set(manifest)
     code = NativeCode(instruction_set, list(map(artifact.blob, manifest["objects"])))
-    pool = pool_for(instruction_set, artifact.blob(manifest["replay"]))
-    return {key: _Function(artifact, plan, code, pool).run for key, plan in plans.items()}
+    return code, pool_for(instruction_set, artifact.blob(manifest["replay"]))
 
 
-class _Function:
+class NativeFunction:
+    prologue_type: type[Prologue] = ArrayPrologue
+
     def __init__(self, artifact: Artifact, plan: Plan, code: NativeCode, pool: Pool) -> None:
         self._plan, self._code, self._pool = plan, code, pool
         for symbol, register in plan.symbols.items():
@@ -39,7 +45,7 @@ class _Function:
         self._constants = {register: artifact.constant(blob) for register, blob in plan.constants}
         for register, constant in self._constants.items():
             plan.registers[register] = constant.ctypes.data
-        prologue = Prologue(plan)
+        prologue = self.prologue_type(plan)
         self._start, self._arrays = prologue.start, prologue.arrays
         self._preallocated, self._commands = prologue.preallocated, np.array(plan.commands, "i8")
         self.idle_frames: list[Frame] = []
@@ -48,8 +54,7 @@ class _Function:
         try:
             frame = self.idle_frames.pop()
         except IndexError:
-            frame = Frame(self._plan, self._pool, self._commands, self._preallocated)
-            frame.function = weakref.ref(self)
+            frame = self._new_frame()
         results = list(map(operator.call, frame.makers))
         arrays, registers = (*arguments, *results), frame.registers
         registers[commands.POSITION], registers[self._arrays] = self._start, id(arrays)
@@ -70,6 +75,11 @@ class _Function:
         frame.is_used = True
         self.idle_frames.append(frame)
         return results
+
+    def _new_frame(self) -> Frame:
+        frame = Frame(self._plan, self._pool, self._commands, self._preallocated)
+        frame.function = weakref.ref(self)
+        return frame
 
     def _own_position(self, position: int) -> int:
         """Counts the prologue as position 0: it lies behind the other commands, but runs first."""

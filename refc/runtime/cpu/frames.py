@@ -32,6 +32,7 @@ class Frame(CachedFrame[Buffer], Server):
         registers = np.array(plan.registers, np.int64)
         self.plan, self._threads = plan, pool.threads
         self.registers = registers.data  # A memoryview is quicker to index than an array.
+        self.address = registers.ctypes.data
         self.replay_alone, self.replay_shared = pool.replays(words, registers)
         self._kernel_arguments = Buffer(8 * plan.most_arguments)
         self.registers[commands.ARGUMENTS] = self._kernel_arguments.address

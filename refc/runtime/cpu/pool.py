@@ -33,12 +33,14 @@ class Pool:
 
     def __init__(self, code: NativeCode, threads: int) -> None:
         self.threads, self._code = threads, code
-        self._replay = ctypes.CFUNCTYPE(_WORD)(code.address(abi.REPLAY_SYMBOL))
+        self.replay_address = code.address(abi.REPLAY_SYMBOL)
+        self._replay = ctypes.CFUNCTYPE(_WORD)(self.replay_address)
         self.copy_kernel = code.address(abi.COPY_SYMBOL)
         self._work = ctypes.CFUNCTYPE(None, _WORD, _WORD)(code.address(abi.WORK_SYMBOL))
         self._shared, self._alone = (
             Buffer(8 * (thread_pool.QUEUES + n * thread_pool.LINE)) for n in (threads, 1)
         )
+        self.alone_address = self._alone.address
         self._forget_threads()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._forget_threads)

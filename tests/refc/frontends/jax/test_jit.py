@@ -57,7 +57,7 @@ def test_an_error_names_the_line_of_python():
     def function(x):
         return jax.ffi.ffi_call("no_such_target", x)(x)
 
-    with pytest.raises(refc.Error, match=r"test_jax\.py:\d+:\d+: .*no_such_target"):
+    with pytest.raises(refc.Error, match=r"test_jit\.py:\d+:\d+: .*no_such_target"):
         refc.jit(function)(X)
 
 
@@ -74,13 +74,9 @@ def test_the_gradient_of_an_integer_has_no_values():
     assert (void.dtype, gradient) == (jax.dtypes.float0, 3)
 
 
-def test_what_only_jax_can_run_is_refused():
+def test_a_transformation_from_outside_is_refused():
     with pytest.raises(refc.ArgumentError, match="not around it"):
         jax.grad(refc.jit(jnp.sin))(1.0)
-    with pytest.raises(refc.ArgumentError, match=r"no jax\.Ref"):
-        refc.jit(lambda ref: ref[...])(jax.new_ref(jnp.ones(2)))
-    with pytest.raises(refc.Error, match="a JAX callback"):
-        refc.jit(lambda x: jax.pure_callback(np.sin, x, x), target="reference")(X)
 
 
 @pytest.mark.parametrize(
@@ -110,3 +106,49 @@ def test_a_window_that_lies_partly_outside_is_dropped_whole(target):
     np.testing.assert_equal(list(refc.jit(with_gradient, target=target)(*arguments)), expected)
     text = jax.jit(put).lower(*arguments).as_text()
     assert refc.load(refc.compile_str(text, [target])).main(*arguments).sum() > expected[0].sum()
+
+
+@pytest.mark.parametrize("target", ["cpu", "reference"])
+def test_refs_are_read_and_written(target):
+    total = jax.new_ref(jnp.zeros(3))
+
+    @refc.jit(target=target)
+    def add(unused, count, x):
+        total[...] += x
+        count[...] += 1
+        return total[...].sum()
+
+    count = jax.new_ref(jnp.int32(0))
+    assert [add(X, count, row) for row in X] == [3, 15]
+    np.testing.assert_array_equal(total[...], X.sum(0))
+    assert count[...] == 2
+
+
+def test_one_ref_in_two_places_is_refused():
+    @refc.jit(target="reference")
+    def swap(x, y):
+        x[...], y[...] = y[...], x[...]
+
+    x, y = jax.new_ref(1.0), jax.new_ref(2.0)
+    swap(x, y)
+    assert (x[...], y[...]) == (2, 1)
+    with pytest.raises(refc.ArgumentError, match="in two ways"):
+        swap(x, x)
+
+
+@pytest.mark.parametrize(("setting", "x"), [(jax.debug_nans, -1.0), (jax.debug_infs, 0.0)])
+def test_the_op_that_gives_a_nan_or_an_infinity_is_found(setting, x):
+    function = refc.jit(lambda x: (jnp.log(x) + 1, 3), target="reference")
+    with setting(True):
+        assert function(1.0) == (1, 3)
+        with pytest.raises(FloatingPointError, match="encountered in log"):
+            function(x)
+    assert not np.isfinite(function(x)[0])
+
+
+def test_it_runs_eagerly_while_jit_is_disabled():
+    function = refc.jit(lambda x: x.at[0, 0].set(9) if x.sum() > 0 else x)
+    with jax.disable_jit():
+        result = function(X)
+    assert type(result) is np.ndarray
+    assert result[0, 0] == 9
