@@ -50,6 +50,7 @@ from refc.lowering.input.seed_random import seed_random
 from refc.lowering.input.simplify import simplify
 from refc.lowering.input.spread_affinities import spread_affinities
 from refc.lowering.input.thread_globals import thread_globals
+from refc.lowering.linalg.compile_small_matrices import compile_small_matrices
 from refc.lowering.linalg.convert_to_linalg import convert_to_linalg
 from refc.lowering.linalg.count_on_host import count_on_host
 from refc.lowering.linalg.fft_by_butterflies import fft_by_butterflies
@@ -191,6 +192,7 @@ PIPELINE = (
     Pass("linalg", sort_for_top_k, OPTIMISES, lambda x: x.has_costly_launches),
     Pass("linalg", fft_by_butterflies, OPTIMISES, lambda x: x.has_large_cache),
     Pass("linalg", convert_to_linalg, CONVERTS),
+    Pass("linalg", compile_small_matrices, OPTIMISES),
     Pass("linalg", unify_sizes, OPTIMISES),
     Pass("linalg", count_on_host, LEGALIZES),
     Pass("linalg", fold_weights, OPTIMISES),

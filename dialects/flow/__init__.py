@@ -223,6 +223,7 @@ class DispatchKind(Flag):
     ROWS = auto()  # Several nests run row by row, as those of a softmax do.
     ATTENTION = auto()
     FFT = auto()
+    MATRICES = auto()  # A routine such as LU runs on a batch of small matrices.
     # Each of these is one loop nest, with any later nests as its epilogue.
     NEST = MAP | REDUCTION | CONTRACTION | SCATTER
 

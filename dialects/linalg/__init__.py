@@ -4,5 +4,17 @@ from refc.dialects.linalg.ext import Scatter, Sort
 from refc.dialects.linalg.fft import Fft
 from refc.dialects.linalg.generic import Fill, Generic, Index, Structured, Yield
 from refc.dialects.linalg.nest import Nest
+from refc.dialects.linalg.routines.op import SmallMatrices
 
-__all__ = ["Fft", "Fill", "Generic", "Index", "Nest", "Scatter", "Sort", "Structured", "Yield"]
+__all__ = [
+    "Fft",
+    "Fill",
+    "Generic",
+    "Index",
+    "Nest",
+    "Scatter",
+    "SmallMatrices",
+    "Sort",
+    "Structured",
+    "Yield",
+]

@@ -40,6 +40,8 @@ def kind_of(ops: Sequence[Op], stages: Sequence[Stage] = ()) -> DispatchKind | N
     if any(isinstance(op, linalg.Fft) for op in ops):
         return DispatchKind.FFT if as_fft_chain(ops) else None
     if not (stages := stages or stages_of(ops)):
+        if any(isinstance(op, linalg.SmallMatrices) for op in ops):
+            return DispatchKind.MATRICES
         return DispatchKind.SORT if any(isinstance(op, linalg.Sort) for op in ops) else None
     if as_epilogue(stages) is not None:
         root = stages[0].nest

@@ -41,6 +41,10 @@ def register_custom_call(name: str, function: Callable[..., Any]) -> None:
     _registered[name] = function
 
 
+def is_registered(name: str) -> bool:
+    return name in _registered
+
+
 def find_target(name: str) -> Target | None:
     if name in _registered:
         return _registered[name]

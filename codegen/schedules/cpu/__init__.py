@@ -17,6 +17,7 @@ from refc.codegen.schedules.cpu import (
     loops,
     rows,
     scatter,
+    small_matrices,
     sort,
     transposition,
 )
@@ -28,6 +29,7 @@ from refc.lowering.stream.pack_weights import Panels
 SCHEDULES: tuple[Schedule[CpuDispatch, Any], ...] = (
     sort.SCHEDULE,
     fft.SCHEDULE,
+    small_matrices.SCHEDULE,
     attention.SCHEDULE,
     rows.SCHEDULE,
     columns.SCHEDULE,

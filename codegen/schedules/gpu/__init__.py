@@ -19,6 +19,7 @@ from refc.codegen.schedules.gpu import (
     elementwise,
     reduction,
     rows,
+    small_matrices,
     sort,
     transposition,
 )
@@ -29,6 +30,7 @@ from refc.dialects import flow
 
 SCHEDULES: tuple[Schedule[GpuDispatch, Any], ...] = (
     sort.SCHEDULE,
+    small_matrices.SCHEDULE,
     attention.SCHEDULE,
     rows.SCHEDULE,
     contraction.SCHEDULE,

@@ -52,7 +52,7 @@ def test_the_command_prints_a_table_and_writes_data_and_a_trace(tmp_path, monkey
 def test_it_follows_loops_host_calls_and_dynamic_sizes(target, known_limits):
     def function(x, table):
         x = jax.lax.fori_loop(0, 5, lambda _, x: jnp.cos(x), x)
-        return x, jnp.linalg.cholesky(table[:3, :3])
+        return x, jnp.linalg.cholesky(table[:20, :20])
 
     text = exported(function, "n, 4", "100, 50")
     arguments = np.ones((7, 4), np.float32), np.eye(100, 50, dtype=np.float32)

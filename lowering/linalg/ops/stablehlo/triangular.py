@@ -1,7 +1,8 @@
 """This module lowers `cholesky` and `triangular_solve`.
 
-Both are one recurrence: each row of the result follows from a weighted sum of the rows above it.
-That runs in loops, so the size of the matrices does not matter to the compiler.
+Small matrices take the routines `potrf` and `trsm`. For the others, both ops are one recurrence:
+each row of the result follows from a weighted sum of the rows above it. That runs in loops, so the
+size of the matrices does not matter to the compiler.
 """
 
 from collections.abc import Callable
@@ -9,22 +10,24 @@ from dataclasses import dataclass
 
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import ElementType
+from refc.dialects.linalg.routines import target_of
+from refc.dialects.linalg.routines.basics import quotient
 from refc.dialects.scalar.expression import (
     ZERO,
     Index,
     Scalar,
     apply,
     ceil_div,
-    complex_of,
     constant,
     minimum,
     select,
 )
-from refc.dialects.scalar.formulas.complex_arithmetic import conj, divide
+from refc.dialects.scalar.formulas.complex_arithmetic import conj
 from refc.dialects.scalar.indices import Indices
 from refc.dialects.stablehlo.triangular import Cholesky, TriangularSolve
 from refc.lowering.linalg.builder import Builder, lowers
 from refc.lowering.linalg.builder.loops import Carried, repeat
+from refc.lowering.linalg.builder.routines import emit_routine, small_problem
 
 _BLOCK = 64  # A block has this many rows.
 
@@ -39,6 +42,14 @@ def cholesky(op: Cholesky, b: Builder) -> Value:
     """upper[j] = (a[j] - the sum over k < j of conj(upper[k, j]) * upper[k]) / upper[j, j]."""
     *batch, rows, columns = b.shape(op.a)
     size, type = b.equal(rows, columns), op.working_type
+    if factored := _by_routine(b, "potrf", [op.a], type, uplo="L" if op.lower else "U"):
+        factor, info = _matrix(b, factored[0], type), factored[1]
+
+        def kept(n: Batch, i: Index, j: Index) -> Scalar:
+            found = select(i >= j if op.lower else i <= j, factor(n, i, j), 0)
+            return select(b.extract(info, n).eq(0), found, constant(op.failure, type))
+
+        return _tabulate(b, [*batch, size, size], kept, op.element_type)
     a = _matrix(b, op.a, type, transposed=op.lower)
 
     def weight(upper: Matrix, n: Batch, j: Index, k: Index) -> Scalar:
@@ -47,7 +58,7 @@ def cholesky(op: Cholesky, b: Builder) -> Value:
     def finish(rest: Row, n: Batch, j: Index, i: Index) -> Scalar:
         pivot = rest(n, j).real
         root = apply("sqrt", select(pivot > 0, pivot, float("nan")))
-        return select(i > j, _quotient(rest(n, i), root), select(i.eq(j), root, 0).to(type))
+        return select(i > j, quotient(rest(n, i), root), select(i.eq(j), root, 0).to(type))
 
     upper = _Recurrence(b, batch, size, size, type, a, weight, finish).solve()
 
@@ -67,6 +78,14 @@ def triangular_solve(op: TriangularSolve, b: Builder) -> Value:
     batch, type = list(map(b.equal, a_batch, b_batch)), op.working_type
     unknowns, count = (height, width) if op.left_side else (width, height)
     size = b.equal(rows, columns, unknowns)
+    options = {
+        "side": "L" if op.left_side else "R",
+        "uplo": "L" if op.lower else "U",
+        "trans_x": {"NO_TRANSPOSE": "N", "TRANSPOSE": "T", "ADJOINT": "C"}[op.transpose_a],
+        "diag": "U" if op.unit_diagonal else "N",
+    }
+    if solved := _by_routine(b, "trsm", [op.a, op.b], type, **options):
+        return b.convert(solved[0], op.element_type)
     a, rhs = _matrix(b, op.a, type, op.is_transposed), _matrix(b, op.b, type, not op.left_side)
 
     def ordered(j: Index) -> Index:
@@ -80,7 +99,7 @@ def triangular_solve(op: TriangularSolve, b: Builder) -> Value:
         return conj(element) if op.transpose_a == "ADJOINT" else element
 
     def finish(rest: Row, n: Batch, j: Index, i: Index) -> Scalar:
-        return rest(n, i) if op.unit_diagonal else _quotient(rest(n, i), coefficient(n, j, j))
+        return rest(n, i) if op.unit_diagonal else quotient(rest(n, i), coefficient(n, j, j))
 
     def weight(_: Matrix, n: Batch, j: Index, k: Index) -> Scalar:
         return coefficient(n, j, k)
@@ -91,6 +110,16 @@ def triangular_solve(op: TriangularSolve, b: Builder) -> Value:
         return x(n, ordered(i), j) if op.left_side else x(n, ordered(j), i)
 
     return _tabulate(b, [*batch, height, width], element, op.element_type)
+
+
+def _by_routine(
+    b: Builder, name: str, operands: list[Value], type: ElementType, **options: str
+) -> list[Value]:
+    """Returns the results of a routine that computes in `type`, or none unless they are small."""
+    config = {key: ord(letter) for key, letter in options.items()}
+    widened = [b.convert(x, type) for x in operands]
+    problem = small_problem(target_of(name, type), config, widened)
+    return emit_routine(b, problem, widened) if problem else []
 
 
 @dataclass(frozen=True)
@@ -154,9 +183,3 @@ def _matrix(b: Builder, value: Value, type: ElementType, transposed: bool = Fals
 
 def _tabulate(b: Builder, sizes: Indices, matrix: Matrix, type: ElementType) -> Value:
     return b.tabulate(sizes, lambda *index: matrix(index[:-2], index[-2], index[-1]).to(type))
-
-
-def _quotient(x: Scalar, y: Scalar) -> Scalar:
-    if y.type.is_complex:
-        return divide(x, y)
-    return complex_of(x.real / y, x.imag / y) if x.type.is_complex else x / y
