@@ -13,16 +13,19 @@ other modules are built on those three.
 # The library is all that its modules define.
 # ruff: noqa: F403
 
+from refc.frontends.arrays.argmax_pooling import *
 from refc.frontends.arrays.contractions import *
 from refc.frontends.arrays.control import *
 from refc.frontends.arrays.core import *
 from refc.frontends.arrays.fourier import *
 from refc.frontends.arrays.functions import *
 from refc.frontends.arrays.indexing import *
+from refc.frontends.arrays.layers import *
 from refc.frontends.arrays.movement import *
 from refc.frontends.arrays.ordering import *
 from refc.frontends.arrays.program import *
 from refc.frontends.arrays.reductions import *
+from refc.frontends.arrays.resampling import *
 from refc.frontends.arrays.rng import *
 from refc.frontends.arrays.sizes import *
 from refc.frontends.arrays.windows import *

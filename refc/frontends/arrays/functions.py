@@ -1,6 +1,7 @@
 """This module defines elementwise functions, under the names that NumPy gives them."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 from refc.dialects.core.types import BOOL, integer_type
@@ -70,3 +71,15 @@ def floor_divide(x: Array, y: Array) -> Array:
 
 def logaddexp(x: Array, y: Array) -> Array:
     return where(isinf(x) & x.eq(y), x, maximum(x, y) + log1p(exp(-abs(x - y))))
+
+
+# These exponents need no `power`, which is slower and less accurate.
+SIMPLE_POWERS: dict[complex, Callable[[Array], Array]] = {
+    1: lambda x: x,
+    2: lambda x: x * x,
+    3: lambda x: x * x * x,
+    0.5: sqrt,
+    -0.5: rsqrt,
+    -1: lambda x: 1 / x,
+    -2: lambda x: 1 / (x * x),
+}

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from refc.dialects.core.types import ElementType
 from refc.dialects.stablehlo.attributes import ConvLayout
 from refc.frontends.arrays.control import make_all, on_scalars
-from refc.frontends.arrays.core import Array, asarray, make, working_type
+from refc.frontends.arrays.core import Array, asarray, iota, make, working_type
 from refc.frontends.arrays.movement import dilated_size, flip
 from refc.frontends.arrays.reductions import Combiner
 from refc.frontends.arrays.sizes import Size, Sizes, is_static, max_size, size_tensor, static
@@ -29,6 +30,11 @@ class Window(NamedTuple):
         """Returns how many windows fit in an input of this length."""
         extent = self.low + dilated_size(length, self.base_dilation) + self.high
         return max_size(extent - self.span + self.stride, 0) // self.stride
+
+    def taps(self, length: Size) -> Array:
+        """Returns a row of positions for each window. Those in the padding are out of range."""
+        shape = self.positions(length), self.size
+        return iota(shape, 0) * self.stride + iota(shape, 1) * self.dilation - self.low
 
     def with_count(self, count: Size, length: Size) -> "Window":
         """Returns this window with the high padding for which exactly `count` windows fit."""
@@ -70,14 +76,20 @@ def pool(how: Combiner, x: Array, windows: Sequence[Window]) -> Array:
 
 
 def convolve(
-    x: Array, weight: Array, windows: Sequence[Window], groups: int = 1, batch_groups: int = 1
+    x: Array,
+    weight: Array,
+    windows: Sequence[Window],
+    groups: int = 1,
+    batch_groups: int = 1,
+    dtype: ElementType | None = None,
 ) -> Array:
     """Computes the cross-correlation of [batch, channel, ...] with [filter, channel, ...].
 
     Narrow floats give f32 results, which the caller rounds.
     """
     lengths = map(Window.positions, windows, x.shape[2:])
-    shape, dtype = (x.shape[0] // batch_groups, weight.shape[0], *lengths), working_type(x.dtype)
+    shape = x.shape[0] // batch_groups, weight.shape[0], *lengths
+    dtype = dtype or working_type(x.dtype)
     order, padding = tuple(range(x.rank)), tuple((w.low, w.high) for w in windows)
     fields: dict[str, Any] = {
         "lhs": x.value,

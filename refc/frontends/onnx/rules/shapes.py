@@ -19,13 +19,11 @@ from refc.frontends.onnx.folding import (
     sizes_of,
 )
 from refc.frontends.onnx.registry import rule
-from refc.frontends.onnx.tensors import constant, element_type
+from refc.frontends.onnx.tensors import constant
 
 rule("Identity")(lambda x: [x])
 rule("Shape")(lambda x, *, start=0, end=None: from_sizes(x.shape[start:end]))
 rule("Size")(lambda x: xp.asarray(x.size, I64))
-rule("Cast")(lambda x, *, to, **_: x.to(element_type(to)))
-rule("CastLike")(lambda x, like, **_: x.to(like.dtype))
 rule("Flatten")(lambda x, *, axis: x.reshape([xp.count(x.shape[:axis]), xp.count(x.shape[axis:])]))
 rule("Expand")(lambda x, shape: x.broadcast(xp.broadcast_shapes(x.shape, sizes_of(shape))))
 

@@ -77,22 +77,11 @@ def fmod(call: Call, x: Operand, y: Operand) -> Array:
     return xp.asarray(x, call.dtype).widened() % _divisor(call, y)
 
 
-_POWERS: dict[complex, Callable[[Array], Array]] = {
-    1: lambda x: x,
-    2: lambda x: x * x,
-    3: lambda x: x * x * x,
-    0.5: xp.sqrt,
-    -0.5: xp.rsqrt,
-    -1: lambda x: 1 / x,
-    -2: lambda x: 1 / (x * x),
-}
-
-
 @rule("pow", "prims.pow")
 def power(call: Call, x: Operand, exponent: Operand) -> Array:
     base = xp.asarray(x, call.dtype).widened()
-    if isinstance(exponent, int | float) and exponent in _POWERS:
-        return _POWERS[exponent](base)
+    if isinstance(exponent, int | float) and exponent in xp.SIMPLE_POWERS:
+        return xp.SIMPLE_POWERS[exponent](base)
     if base.dtype is BOOL:
         return base | ~xp.asarray(exponent, BOOL)
     return base ** xp.asarray(exponent, call.dtype).widened()

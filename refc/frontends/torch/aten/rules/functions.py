@@ -50,13 +50,7 @@ def hypot(x: Array, y: Array) -> Array:
 
 rule("relu")(lambda x: xp.maximum(x, 0))
 pointwise("silu")(lambda x: x * xp.logistic(x))
-
-
-@pointwise("gelu")
-def gelu(x: Array, approximate: str = "none") -> Array:
-    if approximate == "tanh":
-        return 0.5 * x * (1 + xp.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x))))
-    return 0.5 * x * (1 + xp.erf(x * math.sqrt(0.5)))
+pointwise("gelu")(xp.gelu)
 
 
 @pointwise("hardshrink_backward", "softshrink_backward")

@@ -7,7 +7,6 @@ from refc.dialects.core.types import BOOL
 from refc.frontends import arrays as xp
 from refc.frontends.arrays import Array
 from refc.frontends.torch.aten.registry import Call, rule
-from refc.frontends.torch.aten.rules.functions import gelu
 from refc.frontends.torch.aten.rules.normalization import layer_norm
 
 _KEY_PADDING = 1  # A mask of this type has a row for each sequence.
@@ -61,7 +60,7 @@ def encoder_layer(x: Array, *arguments: Any) -> Array:
 
     def feed_forward(y: Array) -> Array:
         hidden = _linear(y, *up)
-        activated = gelu(hidden.widened()).to(y.dtype) if uses_gelu else xp.maximum(hidden, 0)
+        activated = xp.gelu(hidden.widened()).to(y.dtype) if uses_gelu else xp.maximum(hidden, 0)
         return _linear(activated, *down)
 
     def normalized(y: Array, norm: Any) -> Array:

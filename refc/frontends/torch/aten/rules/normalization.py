@@ -19,30 +19,21 @@ def safe_softmax(call: Call, x: Array, dim: int, _: Any) -> Array:
     return xp.where(xp.amax(x, dim, keep=True).eq(-np.inf), 0, xp.softmax(x, dim))
 
 
-def _affine(x: Array, weight: Array | None, bias: Array | None) -> Array:
-    x = x if weight is None else x * weight.to(x.dtype)
-    return x if bias is None else x + bias.to(x.dtype)
-
-
 @rule("native_layer_norm")
 def layer_norm(
     x: Array, shape: Sizes, weight: Array | None, bias: Array | None, eps: float
 ) -> tuple[Array, Array, Array]:
-    axes = range(x.rank - len(shape), x.rank)
-    mean = xp.mean(x.widened(), axes, keep=True)
-    centred = x.widened() - mean
-    scale = xp.rsqrt(xp.mean(centred * centred, axes, keep=True) + xp.asarray(eps, mean.dtype))
-    return _affine(centred * scale, weight, bias), mean, scale
+    y, mean, scale = xp.standardize(x, range(x.rank - len(shape), x.rank), eps)
+    return xp.affine(y, weight, bias), mean, scale
 
 
 @rule("_fused_rms_norm.default")
 def rms_norm(
     x: Array, shape: Sizes, weight: Array | None, eps: float | None
 ) -> tuple[Array, Array]:
-    x, axes = x.widened(), range(x.rank - len(shape), x.rank)
-    least = xp.asarray(float(np.finfo(x.dtype.dtype).eps) if eps is None else eps, x.dtype)
-    scale = xp.rsqrt(xp.mean(x * xp.conj(x), axes, keep=True) + least)
-    return _affine(x * scale, weight, None), scale
+    least = float(np.finfo(xp.working_type(x.dtype).dtype).eps) if eps is None else eps
+    y, scale = xp.rms_normalize(x, range(x.rank - len(shape), x.rank), least)
+    return xp.affine(y, weight, None), scale
 
 
 @rule("_weight_norm_interface_backward")

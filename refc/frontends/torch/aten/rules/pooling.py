@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from refc.dialects.core.types import BOOL, I64
+from refc.dialects.core.types import I64
 from refc.frontends import arrays as xp
 from refc.frontends.arrays import Array, Size, Sizes, Window
 from refc.frontends.torch.aten.registry import Call, each, rule
@@ -17,35 +17,9 @@ def _windows(rank: int, x: xp.Shape, pooled: xp.Shape, *given: Sizes) -> list[Wi
     return list(map(Window.with_count, windows, pooled[-rank:], x[-rank:]))
 
 
-def _greatest(elements: Array, indices: Array, is_inside: Array, axes: xp.Axes) -> list[Array]:
-    """Returns the maximum and its index, which is the first of several, but the last NaN's."""
-    elements = xp.where(is_inside, elements, xp.lowest(elements.dtype))
-    peak = xp.amax(elements, axes, keep=True)
-    first = xp.amin(xp.where(is_inside & elements.eq(peak), indices, xp.highest(I64)), axes)
-    last_nan = xp.amax(xp.where(xp.isnan(elements), indices, -1), axes)
-    return [peak.reshape(first.shape), xp.where(last_nan < 0, first, last_nan)]
-
-
-def _greatest_at(x: Array, positions: Sequence[Array], limits: Sequence[Any]) -> list[Array]:
-    """Pools at `positions`, which has a row for each window of each dimension, below `limits`."""
-    rank = len(positions)
-    shape = [at.shape[axis] for axis in (0, 1) for at in positions]
-    spread = [at.broadcast(shape, [d, rank + d]) for d, at in enumerate(positions)]
-    indices, is_inside = xp.asarray(0, I64), xp.asarray(True, BOOL)
-    for d, (at, limit) in enumerate(zip(positions, limits, strict=True)):
-        indices = indices * x.shape[d - rank] + spread[d]
-        is_inside &= ((at >= 0) & (at < limit)).broadcast(shape, [d, rank + d])
-    elements = xp.gather(x, dict(enumerate(spread, x.rank - rank)), first=x.rank - rank)
-    return _greatest(elements, indices, is_inside, range(-rank, 0))
-
-
 def _max_pool(rank: int, call: Call, x: Array, *given: Any) -> list[Array]:
     windows = _windows(rank, x.shape, call.shape, *given[:4])
-    positions = [
-        xp.iota([n, w.size], 0) * w.stride + xp.iota([n, w.size], 1) * w.dilation - w.low
-        for w, n in zip(windows, call.shape[-rank:], strict=True)
-    ]
-    return [xp.pool(xp.MAX, x, windows), _greatest_at(x, positions, x.shape[-rank:])[1]]
+    return [xp.pool(xp.MAX, x, windows), xp.argmax_pool(x, windows)]
 
 
 def _max_pool_backward(rank: int, gradient: Array, x: Array, *given: Any) -> Array:
@@ -98,7 +72,7 @@ def _adaptive_windows(length: Size, count: Size) -> tuple[Array, Array]:
 
 def _adaptive_max_pool(rank: int, call: Call, x: Array, _: Sizes) -> list[Array]:
     positions, ends = zip(*map(_adaptive_windows, x.shape[-rank:], call.shape[-rank:]), strict=True)
-    return _greatest_at(x, positions, ends)
+    return xp.greatest_at(x, positions, ends)
 
 
 def _adaptive_avg_pool(rank: int, call: Call, x: Array, _: Sizes) -> Array:

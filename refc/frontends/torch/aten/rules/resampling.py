@@ -14,18 +14,6 @@ from refc.frontends.arrays import Array, Size, Sizes
 from refc.frontends.torch.aten.registry import rule
 
 Kernel = Callable[[Array], Array]
-BICUBIC_SLOPE = -0.75  # PyTorch uses this in Keys' kernel, except when it antialiases.
-
-
-def _triangle(distance: Array) -> Array:
-    return xp.maximum(1 - abs(distance), 0)
-
-
-def cubic(a: float, distance: Array) -> Array:
-    """Evaluates Keys' cubic kernel, whose slope at 1 is `a`."""
-    x = abs(distance)
-    near, far = ((a + 2) * x - (a + 3)) * x * x + 1, (((x - 5) * x + 8) * x - 4) * a
-    return xp.where(x < 1, near, xp.where(x < 2, far, 0))
 
 
 def _lanczos(distance: Array) -> Array:
@@ -102,8 +90,7 @@ def _each_axis(
 
 def _resize(taps: Taps, x: Array, counts: Sizes, *options: Any) -> Array:
     for d, positions, weights in _each_axis(taps, x, x.shape, counts, options):
-        terms = xp.take(x.widened().move(d, -1), positions, -1) * weights
-        x = xp.total(xp.where(weights.eq(0), 0, terms), -1).move(-1, d)
+        x = xp.resample(x.widened(), d, positions, weights)
     return x
 
 
@@ -117,10 +104,10 @@ def _resize_backward(
     return gradient
 
 
-_linear = partial(_interpolating, 1, _triangle)
+_linear = partial(_interpolating, 1, xp.triangle)
 _ANTIALIASED: dict[str, Taps] = {
-    "_upsample_bilinear2d_aa": partial(_antialiased, 1, _triangle),
-    "_upsample_bicubic2d_aa": partial(_antialiased, 2, partial(cubic, -0.5)),
+    "_upsample_bilinear2d_aa": partial(_antialiased, 1, xp.triangle),
+    "_upsample_bicubic2d_aa": partial(_antialiased, 2, partial(xp.cubic, -0.5)),
     "_upsample_lanczos2d_aa": partial(_antialiased, 3, _lanczos),
 }
 _RESIZES: dict[str, Taps] = {
@@ -128,7 +115,7 @@ _RESIZES: dict[str, Taps] = {
     **{f"upsample_nearest{n}d": partial(_nearest, 0) for n in (1, 2, 3)},
     **{f"_upsample_nearest_exact{n}d": partial(_nearest, 0.5) for n in (1, 2, 3)},
     **dict.fromkeys(("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"), _linear),
-    "upsample_bicubic2d": partial(_interpolating, 2, partial(cubic, BICUBIC_SLOPE)),
+    "upsample_bicubic2d": partial(_interpolating, 2, partial(xp.cubic, xp.BICUBIC_SLOPE)),
 }
 for _name, _taps in _ANTIALIASED.items():
     rule(f"{_name}.default")(partial(_resize, _taps))
