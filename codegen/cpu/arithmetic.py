@@ -9,7 +9,7 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from refc.codegen.cpu.numba_types import IRBuilder, IRValue, Lanes, call_llvm
-from refc.dialects.core.types import BOOL
+from refc.dialects.core.types import BOOL, I32
 
 # An instruction takes a builder, the operands' type, and the operands.
 Instruction = Callable[..., IRValue]
@@ -110,9 +110,25 @@ def convert(b: IRBuilder, source: Lanes, to: Lanes, x: IRValue) -> IRValue:
     if old.is_float and new.is_float:
         return (b.fpext if old.bits < new.bits else b.fptrunc)(x, to.native)
     if old.is_float:
-        name = f"llvm.fpto{'si' if new.kind == 'i' else 'ui'}.sat.{to.suffix}.{source.suffix}"
-        return call_llvm(b, name, to.native, x)
+        return _saturated(b, source, to, x)
     if new.is_float:
         return (b.sitofp if old.kind == "i" else b.uitofp)(x, to.native)
     widen = b.sext if old.kind == "i" else b.zext
     return (widen if old.bits < new.bits else b.trunc)(x, to.native)
+
+
+def _saturated(b: IRBuilder, source: Lanes, to: Lanes, x: IRValue) -> IRValue:
+    """Converts floats to the nearest integers in range toward zero, and NaN to 0.
+
+    LLVM has an intrinsic for this, but on x86 it takes the lanes one at a time.
+    """
+    least, greatest = to.element.limits
+    if to.element.bits < 32:
+        integers = b.trunc(b.fptosi(x, Lanes(I32, to.count).native), to.native)
+    else:
+        integers = (b.fptosi if least else b.fptoui)(x, to.native)
+    # Both limits are powers of two or 0, and so exact as floats.
+    is_high = b.fcmp_ordered(">=", x, source.constant(float(greatest + 1)))
+    is_low = b.fcmp_ordered("<=", x, source.constant(float(least)))
+    integers = b.select(b.fcmp_unordered("uno", x, x), to.constant(0), integers)
+    return b.select(is_high, to.constant(greatest), b.select(is_low, to.constant(least), integers))

@@ -8,10 +8,12 @@ from collections.abc import Sequence
 
 from refc.codegen.builder import Definition, KernelBuilder
 from refc.codegen.math import exponential, integral, narrow, special, sub_byte, trigonometric
+from refc.dialects import kernel
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import ElementType, element_of, lanes_of
 from refc.dialects.scalar.expression import Scalar, apply, captured
 from refc.dialects.scalar.formulas.floats import Formula
+from refc.dialects.upstream import arith
 
 _FORMULAS: dict[str, Formula] = {
     "exp": exponential.exp,
@@ -34,6 +36,10 @@ _WITH_LOOPS: dict[str, Definition] = {
     "tan": trigonometric.tan,
     "rem": integral.float_remainder,
     "integer_power": integral.integer_power,
+}
+_INTEGER_DIVISIONS: dict[str, Formula] = {
+    "div": integral.integer_quotient,
+    "rem": integral.integer_remainder,
 }
 
 
@@ -65,8 +71,17 @@ def expand(
         return apply(primitive, *map(narrow.widened, xs)).to(type)
     if sub_byte.is_sub_byte(source) or sub_byte.is_sub_byte(type):
         return sub_byte.compute(primitive, xs, type)
+    if primitive in _INTEGER_DIVISIONS and _divides_integer_vectors(args[1]):
+        return call(primitive, _INTEGER_DIVISIONS[primitive])
     if primitive in _FORMULAS:
         return call(primitive, _FORMULAS[primitive])
     if primitive in _WITH_LOOPS and (source.is_float or primitive != "rem"):
         return called(b, primitive, _WITH_LOOPS[primitive], args)
     return None
+
+
+def _divides_integer_vectors(divisor: Value) -> bool:
+    """Returns whether floats should do a division. LLVM turns one by a constant into a product."""
+    type, op = element_of(divisor), divisor.owner
+    is_constant = isinstance(op, kernel.Splat) and isinstance(op.value.owner, arith.Constant)
+    return type.is_integer and type.bits <= 32 and lanes_of(divisor) > 1 and not is_constant

@@ -1,8 +1,9 @@
-"""This module has the functions with exact results: rounding, remainders and integer powers."""
+"""This module has the functions with exact results: rounding, division and integer powers."""
 
 import math
 
 from refc.codegen.builder import KernelBuilder
+from refc.dialects.core.types import F32, F64
 from refc.dialects.scalar.expression import Scalar, apply, constant, fma, select
 from refc.dialects.scalar.formulas.floats import with_sign_of
 
@@ -12,6 +13,22 @@ _QUOTIENT_STEP = 2.0**20  # Both f32 and f64 hold every whole quotient below thi
 def round_away(x: Scalar) -> Scalar:
     whole = apply("floor", abs(x))
     return with_sign_of(select(abs(x) - whole >= 0.5, whole + 1, whole), x)
+
+
+def integer_quotient(x: Scalar, y: Scalar) -> Scalar:
+    """Divides integers of up to 32 bits as floats, since no processor divides vectors of integers.
+
+    The floats have so many bits to spare that rounding never carries a quotient to a whole number.
+    """
+    wide = F32 if x.type.bits <= 16 else F64
+    quotient = (x.to(wide) / y.to(wide)).to(x.type)
+    if x.type.kind == "i":
+        quotient = select(y.eq(-1), -x, quotient)  # The least integer wraps, and does not saturate.
+    return select(y.eq(0), -1, quotient)
+
+
+def integer_remainder(x: Scalar, y: Scalar) -> Scalar:
+    return x - x // y * y
 
 
 def float_remainder(b: KernelBuilder, x: Scalar, y: Scalar) -> Scalar:

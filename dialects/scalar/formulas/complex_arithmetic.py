@@ -6,7 +6,7 @@ The formulas are for f64 parts. Those in f32 are widened, which makes them good 
 import math
 from functools import partial
 
-from refc.dialects.core.types import F64
+from refc.dialects.core.types import F32, F64, complex_type
 from refc.dialects.scalar.expression import (
     Operand,
     Scalar,
@@ -82,9 +82,11 @@ def norm(z: Scalar) -> Scalar:
     return fma(z.real, z.real, z.imag * z.imag)
 
 
-@at_least(F64)
 def modulus(z: Scalar) -> Scalar:
-    finite = real.sqrt(norm(moderated(z))) * scale_for(extent(z), -1)
+    if z.type.part is F32:  # Any such number is moderate.
+        finite = real.sqrt(norm(z.to(complex_type(F64)))).to(F32)
+    else:
+        finite = real.sqrt(norm(moderated(z))) * scale_for(extent(z), -1)
     return select(has_infinity(z), math.inf, finite)
 
 
@@ -95,22 +97,27 @@ def sign(z: Scalar) -> Scalar:
     return select(z.eq(0), 0, complex_of(w.real / length, w.imag / length))
 
 
-def _direction(z: Scalar) -> Scalar:
-    """Returns a moderate multiple of z. If z is infinite, only its infinite parts count."""
-    x, y = (with_sign_of(is_infinite(part).to(F64), part) for part in (z.real, z.imag))
-    return select(has_infinity(z), complex_of(x, y), moderated(z))
+def _direction(z: Scalar, finite: Scalar) -> Scalar:
+    """Returns `finite`, a multiple of z, or if z is infinite the signs of its infinite parts."""
+    x, y = (with_sign_of(is_infinite(part).to(part.type), part) for part in (z.real, z.imag))
+    return select(has_infinity(z), complex_of(x, y), finite)
 
 
-@at_least(F64)
 def divide(z: Scalar, w: Scalar) -> Scalar:
     """Returns z conj(w) / |w|^2. Zeros and infinities follow C's annex G."""
-    top, bottom = _direction(z), _direction(w)
-    a, b, c, d = top.real, top.imag, bottom.real, bottom.imag
-    x, y = accurate_dot(a, c, b, d) / norm(bottom), accurate_dot(b, c, -a, d) / norm(bottom)
-    root = scale_for(extent(w), 1 / 2) * scale_for(extent(z), -1 / 2)  # Its square may overflow.
-    root = select(has_infinity(z), math.inf, root) * select(has_infinity(w), 0, constant(1, F64))
-    quotient = times(times(complex_of(x, y), root), root)
-    return select(w.eq(0), complex_of(z.real / w.real, z.imag / w.real), quotient)
+    one = constant(1, z.type.part)
+    limit = select(has_infinity(z), math.inf, one) * select(has_infinity(w), 0, one)
+    if z.type.part is F32:  # In f64, products of these parts are exact and moderate.
+        top, bottom = (_direction(x, x).to(complex_type(F64)) for x in (z, w))
+        quotient = times(top * conj(bottom), limit.to(F64) / norm(bottom)).to(z.type)
+    else:
+        top, bottom = _direction(z, moderated(z)), _direction(w, moderated(w))
+        a, b, c, d = top.real, top.imag, bottom.real, bottom.imag
+        x, y = accurate_dot(a, c, b, d) / norm(bottom), accurate_dot(b, c, -a, d) / norm(bottom)
+        # The square of this root may overflow.
+        root = scale_for(extent(w), 1 / 2) * scale_for(extent(z), -1 / 2) * limit
+        quotient = times(times(complex_of(x, y), root), root)
+    return select(w.eq(0), times(z, with_sign_of(constant(math.inf, one.type), w.real)), quotient)
 
 
 def square(z: Scalar) -> Scalar:
