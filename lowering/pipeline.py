@@ -26,6 +26,7 @@ from refc.lowering.flow.fuse_elementwise import fuse_elementwise
 from refc.lowering.flow.fuse_fft import fuse_fft
 from refc.lowering.flow.fuse_running_softmax import fuse_running_softmax
 from refc.lowering.flow.group_single_rows import group_single_rows
+from refc.lowering.flow.limit_sorts import limit_sorts
 from refc.lowering.flow.outline_dispatches import outline_dispatches
 from refc.lowering.flow.place import place
 from refc.lowering.flow.recompute_maps import recompute_maps
@@ -201,6 +202,7 @@ PIPELINE = (
     Pass("flow", unroll_reductions, OPTIMISES),
     Pass("flow", fuse_elementwise, OPTIMISES),
     Pass("flow", split_complex, LEGALIZES),
+    Pass("flow", limit_sorts, OPTIMISES),
     Pass("flow", split_reductions, OPTIMISES, lambda x: not x.has_workgroups),
     Pass("flow", fuse_attention, OPTIMISES, lambda x: x.has_large_cache),
     Pass("flow", fuse_running_softmax, OPTIMISES, lambda x: not x.has_large_cache),

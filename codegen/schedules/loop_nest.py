@@ -1,7 +1,8 @@
 """This module emits a body's loops as they are written, with at most one of them vectorised.
 
 A reduction by an associative op may be reordered: each lane keeps its own total, and a long sum of
-floats is taken in blocks, so that its rounding error stays small. Any other runs in its own order.
+floats is taken in blocks, so that its rounding error stays small. In an argmax, each lane
+keeps its own best. Any other reduction runs in its own order.
 """
 
 import math
@@ -11,10 +12,11 @@ from dataclasses import dataclass
 
 from refc.codegen.builder import Variable
 from refc.codegen.schedules.body import Body
+from refc.codegen.schedules.reducers import Reducer, Totals, combined, reducer_of
 from refc.codegen.schedules.sizes import divide_up, size_of, tile_size
 from refc.codegen.schedules.vectors import Point
 from refc.dialects.linalg.nest import accumulators, combiners
-from refc.dialects.scalar.expression import ZERO, Apply, Index, Scalar, apply, fma, select
+from refc.dialects.scalar.expression import ZERO, Index, Scalar, apply, select
 from refc.lowering.analysis.identities import identity
 
 SUM_BLOCK = 512  # A sum of floats with over twice this many steps is taken in blocks of this many.
@@ -26,20 +28,23 @@ def emit_loops(
     vector_loop: Index = ZERO,
     lanes: int = 1,
     bounds: tuple[Index, Index] | None = None,
+    inner: Sequence[Index] = (),
 ) -> None:
     """Emits those of the body's loops that `point` has not bound, and the stores inside them.
 
-    If `vector_loop` is a parallel loop, `bounds` may limit it to a start and a stop.
+    If `vector_loop` is a parallel loop, `bounds` may limit it to a start and a stop, and each
+    vector also spans the whole of the `inner` loops.
     """
     start, stop = bounds or (ZERO, size_of(vector_loop))
     around_stores = body.parallel if body.steps else body.parallel + body.ordered
     with ExitStack() as nesting:
-        for loop in [x for x in around_stores if x is not vector_loop and x not in point.bound]:
+        for loop in [x for x in around_stores if x not in (vector_loop, *inner, *point.bound)]:
             point = point.at([loop], [nesting.enter_context(point.b.loop("k", 0, size_of(loop)))])
         is_parallel = vector_loop in body.parallel
-        for here in point.along(vector_loop, start, stop, lanes) if is_parallel else [point]:
+        vectors = point.along(vector_loop, start, stop, lanes, inner=inner)
+        for here in vectors if is_parallel else [point]:
             if body.steps:
-                here = accumulate(here, body, vector_loop, lanes)
+                here = accumulate(here, body, vector_loop, here.lanes if inner else lanes)
             else:
                 here.prefetch()
             here.store(body.stores)
@@ -47,8 +52,13 @@ def emit_loops(
 
 def accumulate(point: Point, body: Body, vector_loop: Index, lanes: int) -> Point:
     """Emits the reduction, and returns a point at which the accumulators are its results."""
+    reductions = combiners(body.steps)
+    if not reductions and vector_loop in body.ordered:
+        search = reducer_of(body, body.stored)
+        assert search is not None
+        return _searched(point, search, vector_loop, lanes)
     initial, held = point.evaluate(body.initial), accumulators([step.type for step in body.steps])
-    if not (reductions := combiners(body.steps)):
+    if not reductions:
         return point.at(held, _in_order(point, body, held, initial))
     reordered = _Reordered(reductions, vector_loop, lanes)
     totals = reordered.new_totals(point)
@@ -129,9 +139,18 @@ class _Reordered:
             total.set(select(point.mask, combined(primitive, so_far, term), so_far))
 
 
-def combined(primitive: str, so_far: Scalar, term: Scalar) -> Scalar:
-    """Returns one step of a reduction, as a fused multiply-add if it adds a product."""
-    is_product = isinstance(term, Apply) and term.primitive == "mul" and term.type.bits > 16
-    if primitive == "add" and is_product:
-        return fma(term.args[0], term.args[1], so_far)
-    return apply(primitive, so_far, term)
+def _searched(point: Point, reducer: Reducer, loop: Index, lanes: int) -> Point:
+    """Emits an argmax in which each lane keeps its own best, and then merges the lanes."""
+    b = point.b
+    held = [b.variable(x, "best", lanes) for x in reducer.identity]
+    for here in point.along(loop, 0, size_of(loop), lanes, "k"):
+        here.prefetch()
+        before = [x.get() for x in held]
+        after = reducer.step(before, here.evaluate(reducer.terms))
+        for variable, old, new in zip(held, before, after, strict=True):
+            variable.set(select(here.mask, new, old))
+    totals: Totals = [x.get() for x in held]
+    while lanes := lanes // 2:
+        halves = ([b.shuffle(x, x, range(n, n + lanes)) for x in totals] for n in (0, lanes))
+        totals = reducer.merge(*halves)
+    return reducer.finish(point, totals)

@@ -13,11 +13,10 @@ from typing import NamedTuple
 from refc.codegen.builder import KernelBuilder, Lane, lane_numbers
 from refc.codegen.schedules.body import Element, Store, stride
 from refc.codegen.schedules.dispatch import CACHE_LINE
-from refc.codegen.schedules.sizes import size_of
-from refc.dialects.core.op import Value
+from refc.codegen.schedules.shuffled import ShuffledAccess, shuffled_access
+from refc.codegen.schedules.sizes import estimated_points, size_of
 from refc.dialects.core.types import I32, INDEX
 from refc.dialects.scalar.expression import (
-    FALSE,
     TRUE,
     ZERO,
     Apply,
@@ -25,7 +24,6 @@ from refc.dialects.scalar.expression import (
     Scalar,
     apply,
     as_scalar,
-    captured,
     clamp,
     nodes,
     rewrite,
@@ -33,10 +31,6 @@ from refc.dialects.scalar.expression import (
 )
 from refc.dialects.scalar.indices import unravel
 from refc.dialects.scalar.primitives import COMPARISONS
-
-# At these strides, contiguous loads and a shuffle are quicker than a gather.
-SHUFFLED_STRIDES = (-2, -1, 2, 3, 4)
-_MIN_SHUFFLED_LANES = 4  # A shorter vector is as quick to gather.
 
 
 class Span(NamedTuple):
@@ -90,7 +84,13 @@ class Point:
             yield n, self.at_position(loops, span.start + n)
 
     def along(
-        self, loop: Index, start: Index | int, stop: Index | int, lanes: int, name: str = "j"
+        self,
+        loop: Index,
+        start: Index | int,
+        stop: Index | int,
+        lanes: int,
+        name: str = "j",
+        inner: Sequence[Index] = (),
     ) -> Iterator[Point]:
         """Opens a loop of whole vectors, and then a masked tail. Yields the point of each."""
         start, stop = as_scalar(start), as_scalar(stop)
@@ -98,17 +98,30 @@ class Point:
         whole = self.b.named(stop - left, "whole")
         if (whole - start).known != 0:
             with self.b.loop(name, start, whole, lanes) as counter:
-                yield self.vector_at(loop, counter, lanes)
+                yield self.vector_at(loop, counter, lanes, None, inner)
         if left.known != 0:
             with self.b.when(left > 0):
-                yield self.vector_at(loop, whole, lanes, left)
+                yield self.vector_at(loop, whole, lanes, left, inner)
 
-    def vector_at(self, loop: Index, first: Index, lanes: int, count: Index | None = None) -> Point:
-        """Returns this point with `loop` at a vector, masked to `count` lanes if that is given."""
-        point = self.at([loop], [first + lane_numbers(lanes)])
+    def vector_at(
+        self,
+        loop: Index,
+        first: Index,
+        lanes: int,
+        count: Index | None = None,
+        inner: Sequence[Index] = (),
+    ) -> Point:
+        """Returns this point with `loop` at a vector, masked to `count` positions if that is given.
+
+        Each position has a lane for every point of the `inner` loops, which are short and static.
+        """
+        period = estimated_points(inner)
+        lanes *= period
+        step, *index = unravel(lane_numbers(lanes), list(map(size_of, [loop, *inner])))
+        point = self.at([loop, *inner], [first + step, *index])
         if lanes == 1:
             return replace(point, first=first)
-        mask = TRUE if count is None else first_lanes(lanes, count)
+        mask = TRUE if count is None else first_lanes(lanes, count * period)
         return replace(point, lanes=lanes, first=first, mask=mask)
 
     def evaluate(self, roots: Sequence[Scalar]) -> list[Scalar]:
@@ -122,8 +135,11 @@ class Point:
             address, guard, value = next(parts), next(parts), next(parts)
             is_uniform = self.b.lanes(guard) == 1
             with self.b.when(guard if is_uniform else TRUE):
-                mask = self.mask if is_uniform else self.mask & guard
-                self.b.store(place.pointer, self._offset(address), value, self.lanes, mask)
+                offset, guard = self._offset(address), TRUE if is_uniform else guard
+                if access := self._shuffled(offset, guard):
+                    access.store(place.pointer, value)
+                else:
+                    self.b.store(place.pointer, offset, value, self.lanes, self.mask & guard)
 
     def prefetch(self) -> None:
         """Prefetches one vector's cache lines at each of the places `ahead`."""
@@ -140,35 +156,15 @@ class Point:
         if offset is node.address and self.b.lanes(offset) == 1:  # All lanes read one element.
             is_needed = self.b.across_lanes("or", node.guard)
             return self.b.load(node.pointer, offset, 1, is_needed)
-        lane, mask = lane_numbers(self.lanes), self.mask & node.guard
-        step = stride(node.address, lane)
-        if (
-            self.lanes >= _MIN_SHUFFLED_LANES
-            and step in SHUFFLED_STRIDES
-            and self.b.lanes(offset - step * lane) == 1
-        ):
-            return self._load_strided(node.pointer, offset - step * lane, step, mask)
-        return self.b.load(node.pointer, offset, self.lanes, mask)
+        if access := self._shuffled(offset, node.guard):
+            return access.load(node.pointer)
+        return self.b.load(node.pointer, offset, self.lanes, self.mask & node.guard)
 
-    def _load_strided(self, pointer: Value, first: Index, step: int, mask: Scalar) -> Scalar:
-        """Loads vectors that cover the lanes and nothing past them, and picks the lanes out."""
-        b, lanes = self.b, self.lanes
-        places = [step * n for n in range(lanes)]
-        low, high = min(places), max(places) + 1 - lanes
-        result = None
-        for start in (*range(low, high, lanes), high):
-            held = {at - start: n for n, at in enumerate(places) if 0 <= at - start < lanes}
-            flags = mask
-            if mask is not TRUE:
-                spread, unset = (captured(b.vector(x, lanes)) for x in (mask, FALSE))
-                flags = b.shuffle(spread, unset, [held.get(at, lanes) for at in range(lanes)])
-            part = b.load(pointer, first + start, lanes, flags)
-            picks = {n: lanes + at for at, n in held.items()}
-            result = b.shuffle(
-                part if result is None else result, part, [picks.get(n, n) for n in range(lanes)]
-            )
-        assert result is not None
-        return result
+    def _shuffled(self, offset: Index, guard: Scalar) -> ShuffledAccess | None:
+        """Returns contiguous accesses that can take the place of a gather or a scatter."""
+        if self.lanes == 1 or self.b.lanes(offset) == 1:
+            return None
+        return shuffled_access(self.b, offset, self.lanes, self.mask, guard)
 
     def _offset(self, address: Index) -> Index:
         """Returns the first lane's address if the others follow it, or else all of them."""

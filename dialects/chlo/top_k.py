@@ -47,7 +47,8 @@ class TopK(Op):
     k = Property(INT, keyword="k")
     is_stable = Property(FLAG, keyword="is_stable", default=True)
     largest = Property(FLAG, keyword="largest", default=True)  # Only mhlo.topk has this.
-    sorts = Property(FLAG, default=False, key="refc.sorts")  # This changes only how it is lowered.
+    # This changes only how the op is lowered.
+    searches = Property(FLAG, default=False, key="refc.searches")
 
     def check(self) -> None:
         shape, element = shape_of(self.operand), element_of(self.operand)

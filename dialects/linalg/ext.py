@@ -59,6 +59,9 @@ class Sort(Sized):
     terminator = Yield
     ins = Operands()
     dimension = Property(INT, "dimension")
+    needed = Property(
+        INT, default=0
+    )  # If this is positive, later results of a row may be anything.
     comparator = Body()
 
     def dynamic_sizes(self, position: int) -> Sequence[Value]:

@@ -2,9 +2,22 @@
 
 import math
 
-from refc.dialects.scalar.expression import TRUE, Apply, Index, Linear, Loop, Scalar
+from refc.dialects.core.types import INDEX
+from refc.dialects.scalar.expression import (
+    TRUE,
+    Apply,
+    Index,
+    Linear,
+    Loop,
+    Scalar,
+    apply,
+    linear,
+    terms_of,
+)
+from refc.dialects.scalar.primitives import COMPARISONS
 
 _MAX_DEPTH = 8  # Shared nodes are visited once for each use, so a deeper search could explode.
+_MAX_UNWRAPPED = 2**60  # Sums and differences of a few indices below this do not wrap.
 
 
 def bounds(x: Scalar, depth: int = _MAX_DEPTH) -> tuple[float, float]:
@@ -37,3 +50,27 @@ def within(index: Index, size: Index) -> Scalar:
     low, high = bounds(index)
     is_below = size.known is not None and high < size.known
     return (TRUE if low >= 0 else index >= 0) & (TRUE if is_below else index < size)
+
+
+def simplified_by_bounds(node: Scalar) -> Scalar:
+    """Folds a comparison, an extreme or a division of indices, as far as their bounds decide it."""
+    if not isinstance(node, Apply) or len(node.args) != 2 or node.args[0].type is not INDEX:
+        return node
+    primitive, (x, y) = node.primitive, node.args
+    if not all(abs(bound) < _MAX_UNWRAPPED for bound in (*bounds(x), *bounds(y))):
+        return node
+    low, high = map(int, bounds(x - y))
+    if primitive in COMPARISONS:
+        outcomes = {apply(primitive, n, 0) for n in (low, min(max(low, 0), high), high)}
+        return outcomes.pop() if len(outcomes) == 1 else node
+    if primitive in ("min", "max") and (high <= 0 or low >= 0):
+        return x if (high <= 0) == (primitive == "min") else y
+    if primitive in ("div", "rem") and (divisor := y.known or 0) > 0 and bounds(x)[0] >= 0:
+        whole = linear((t, n // divisor) for t, n in terms_of(x)[0].items() if n % divisor == 0)
+        whole += int(bounds(x - whole * divisor)[0]) // divisor
+        rest = x - whole * divisor
+        is_small = bounds(rest)[1] < divisor
+        if primitive == "div":
+            return whole if is_small else whole + rest // divisor
+        return rest if is_small else rest % divisor
+    return node

@@ -37,6 +37,7 @@ _MOST_NODES = 600
 _MOST_FREE_NODES = 24  # A formula of so many cheap ops costs no more than a load from memory.
 _FEW_POINTS = 1000  # Concatenating so few elements in each reader costs less than a dispatch.
 _OUTER_PRODUCT_GROWTH = 16  # An outer product has at least so many times its operands' elements.
+_MOST_PATCHES = 16  # Reflecting at all four edges of an image takes this many guarded reads.
 MOST_TENSORS = 48  # One kernel reads no more than this, as OpenCL may pass it only 63 buffers.
 
 
@@ -163,8 +164,34 @@ class _Fusion:
             has_room
             and is_in_same_block
             and waits_alike
-            and computed <= estimated_count(self.nests[op].sizes)
+            and (computed <= estimated_count(self.nests[op].sizes) or self._is_patchwork(op, sites))
         )
+
+    def _is_patchwork(self, op: Op, sites: list[_Site]) -> bool:
+        """Returns whether `op` joins parts of one tensor, for one map that joins parts of that.
+
+        Reflected or wrapped padding is such a chain, in which each element takes only one read.
+        """
+        reads, (root, *others) = reads_in(*self.nests[op].values), {root for root, _ in sites}
+        return (
+            not others
+            and all(
+                self.nests[x].is_map and all(map(_only_moves, nodes(self.nests[x].values)))
+                for x in (op, root)
+            )
+            and len({self._viewed(x.tensor) for x in reads}) == 1
+            and len(reads) * len(sites) <= _MOST_PATCHES
+        )
+
+    def _viewed(self, tensor: Value) -> Value:
+        """Returns the tensor of which this one is a slice or a reversal, or else this one."""
+        while (
+            (nest := self.nests.get(tensor.owner))
+            and isinstance(view := nest.values[0], Read)
+            and nest.is_map
+        ):
+            tensor = view.tensor
+        return tensor
 
     def _rebuild(self, ops: list[Op]) -> None:
         new: dict[Value, Value] = {}

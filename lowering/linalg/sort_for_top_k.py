@@ -2,9 +2,9 @@
 
 A search finds one element in each of k passes, and on a GPU each pass takes several launches. A
 bitonic sort takes more work but fewer launches. The pass estimates both, and marks the ops for
-which the sort is sooner done:
+which the search is sooner done. Any other is lowered to a sort:
 
-    chlo.top_k(%x, k = 50)    ->    chlo.top_k(%x, k = 50) {refc.sorts = true}
+    chlo.top_k(%x, k = 2)    ->    chlo.top_k(%x, k = 2) {refc.searches = true}
 """
 
 import math
@@ -25,12 +25,12 @@ _LAUNCHES_IN_A_LEVEL = 3  # A level is one of the sorting network.
 
 
 def sort_for_top_k(module: ModuleOp) -> None:
-    """Marks each top-k that a sort finds sooner than k searches would."""
+    """Marks each top-k that k searches find sooner than a sort would."""
     for op in walk(module):
         if isinstance(op, chlo.TopK):
             sizes = list(map(estimate, type_of(op.operand).shape))
             elements, levels = math.prod(sizes), max(sizes[-1] - 1, 0).bit_length()
             searching = op.k * (_LAUNCHES_IN_A_PASS + elements / _ELEMENTS_SEARCHED)
             pairs = elements * levels * (levels + 1) / 4
-            if levels * _LAUNCHES_IN_A_LEVEL + pairs / _PAIRS_EXCHANGED < searching:
-                op.properties["refc.sorts"] = FLAG.encode(True)
+            if levels * _LAUNCHES_IN_A_LEVEL + pairs / _PAIRS_EXCHANGED >= searching:
+                op.properties["refc.searches"] = FLAG.encode(True)

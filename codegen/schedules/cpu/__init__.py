@@ -17,6 +17,7 @@ from refc.codegen.schedules.cpu import (
     loops,
     rows,
     scatter,
+    segments,
     small_matrices,
     sort,
     transposition,
@@ -36,6 +37,7 @@ SCHEDULES: tuple[Schedule[CpuDispatch, Any], ...] = (
     contraction.SCHEDULE,
     transposition.SCHEDULE,
     scatter.SCHEDULE,
+    segments.SCHEDULE,
     loops.SCHEDULE,  # This one takes any single nest, so it comes last.
 )
 

@@ -18,7 +18,8 @@ from typing import NamedTuple
 from refc.codegen.schedules.body import Element, elements_in, joint_stride, stride
 from refc.codegen.schedules.cpu.tasks import LINE_ELEMENTS, CpuDispatch
 from refc.codegen.schedules.cpu.vectorization import lanes_for
-from refc.codegen.schedules.loop_nest import SUM_BLOCK, combined
+from refc.codegen.schedules.loop_nest import SUM_BLOCK
+from refc.codegen.schedules.reducers import combined
 from refc.codegen.schedules.selection import Schedule
 from refc.codegen.schedules.sizes import (
     divide_up,

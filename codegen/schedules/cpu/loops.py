@@ -10,10 +10,9 @@ over the tasks, and so are chunks of the vector loop if those loops are too shor
                                         y[i, j : j + lanes] = f(x[i, j : j + lanes])
 """
 
-from refc.codegen.schedules.body import Element
+from refc.codegen.schedules.body import Body, Element
 from refc.codegen.schedules.cpu.tasks import LINE_ELEMENTS, MIN_PARALLEL_CYCLES, CpuDispatch
 from refc.codegen.schedules.cpu.vectorization import Vectorization, streaming_accesses, vectorize
-from refc.codegen.schedules.loop_nest import emit_loops
 from refc.codegen.schedules.selection import Schedule
 from refc.codegen.schedules.sizes import (
     divide_up,
@@ -41,40 +40,45 @@ def match(dispatch: CpuDispatch) -> Vectorization:
 
 
 def emit(dispatch: CpuDispatch, vectors: Vectorization) -> None:
-    body = dispatch.body
+    emit_nest(dispatch, dispatch.body, vectors)
+
+
+def emit_nest(dispatch: CpuDispatch, body: Body, vectors: Vectorization) -> None:
+    """Emits this task's share of `body`, which may be only a part of the dispatch's work."""
     loops = body.parallel + body.ordered
-    outer = [loop for loop in body.parallel if loop is not vectors.loop]
+    outer = [loop for loop in body.parallel if loop not in (vectors.loop, *vectors.inner)]
     point_cost = max(1, round(_CYCLE_FRACTIONS * vectors.cycles / max(estimated_points(loops), 1)))
     row_cost = points_in(loop for loop in loops if loop not in outer) * point_cost
     row_cycles = row_cost // _CYCLE_FRACTIONS + _ROW_OVERHEAD_CYCLES
 
     length = size_of(vectors.loop) if vectors.loop in body.parallel else ONE
-    chunk = _chunk_size(dispatch, vectors, length, estimated_points(outer))
+    chunk = _chunk_size(dispatch, body, vectors, length, estimated_points(outer))
     chunks = ONE if chunk is length else ceil_div(length, maximum(chunk, 1))
-    point = Point(dispatch.b).prefetching(_prefetches(dispatch, vectors))
+    point = Point(dispatch.b).prefetching(_prefetches(dispatch, body, vectors))
     counts = [*map(size_of, outer), chunks]
     with dispatch.distribute(counts, row_cycles // maximum(chunks, 1)) as (*index, number):
         start = number * chunk
         is_even = chunks is ONE or is_multiple(length, chunk)
         stop = start + (length // chunks if is_even else minimum(chunk, length - start))
-        emit_loops(point.at(outer, index), body, vectors.loop, vectors.lanes, (start, stop))
+        vectors.emit(point.at(outer, index), body, (start, stop))
 
 
-def _chunk_size(dispatch: CpuDispatch, vectors: Vectorization, length: Index, rows: int) -> Index:
+def _chunk_size(
+    dispatch: CpuDispatch, body: Body, vectors: Vectorization, length: Index, rows: int
+) -> Index:
     """Returns how much of the vector loop's `length` goes into one unit of work."""
     threads = dispatch.machine.threads
     is_small = length.known is not None and vectors.cycles <= MIN_PARALLEL_CYCLES
     if length is ONE or is_small or rows >= _ENOUGH_ROWS_PER_THREAD * threads:
         return length
     # Each chunk of a scatter or a reduction runs all of the ordered loops, so those get few chunks.
-    units = threads if dispatch.body.ordered else _CHUNKS_PER_THREAD * threads
+    units = threads if body.ordered else _CHUNKS_PER_THREAD * threads
     chunks = divide_up(units, max(rows, 1))
     return round_up(ceil_div(length, chunks), max(vectors.lanes, LINE_ELEMENTS))
 
 
-def _prefetches(dispatch: CpuDispatch, vectors: Vectorization) -> list[Element]:
+def _prefetches(dispatch: CpuDispatch, body: Body, vectors: Vectorization) -> list[Element]:
     """Returns the places to prefetch in the innermost loop, at most one in each buffer."""
-    body = dispatch.body
     runs_down_columns = body.steps and vectors.loop in body.parallel
     if runs_down_columns and estimated_points(body.ordered[-1:]) < _MIN_PREFETCHED_STEPS:
         return []

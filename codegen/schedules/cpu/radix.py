@@ -3,11 +3,11 @@
 It sorts 64-bit entries that hold 32 bits of a key above a position, and never moves the elements.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from refc.codegen.schedules.cpu.tasks import LINE_ELEMENTS, CpuDispatch
 from refc.dialects.core.types import I32, INDEX
-from refc.dialects.scalar.expression import Index, Scalar, constant
+from refc.dialects.scalar.expression import Index, Scalar, constant, select
 from refc.lowering.analysis.estimates import estimate
 
 POSITION_BITS = 32
@@ -28,6 +28,23 @@ class RadixSort:
         """Returns the original position of the element that is at `k` in the order so far."""
         return self.b.load(self.entries, k) & ((1 << POSITION_BITS) - 1)
 
+    def select(self, key: Callable[[Index], Scalar], bits: int, needed: int) -> None:
+        """Keeps only the positions that may hold the `needed` least keys, by their top digit."""
+        b, shift = self.b, max(bits - self.digit_bits, 0)
+        self._clear(1)
+        with b.loop("k", 0, self.length) as k:
+            self._increment(0, shift, key(k).to(INDEX))
+        before, last = b.variable(constant(0, I32), "before"), b.variable(0, "last_digit")
+        with b.loop("digit", 0, 1 << self.digit_bits) as digit:
+            last.set(select(before.get().to(INDEX) < needed, digit, last.get()))
+            before.set(before.get() + b.load(self.counts, digit))
+        count = b.variable(0, "count")
+        with b.loop("k", 0, self.length) as k:
+            # This needs no branch: a position that is not kept is overwritten by the next one.
+            b.store(self.entries, so_far := count.get(), k)
+            count.set(so_far + (key(k).to(INDEX) >> shift <= last.get()).to(INDEX))
+        self.length = b.named(count.get(), "selected")
+
     def sort(self, bits: int) -> None:
         """Sorts `entries` by the low `bits` of their keys."""
         shifts = range(POSITION_BITS, POSITION_BITS + bits, self.digit_bits)
@@ -46,11 +63,14 @@ class RadixSort:
         self.b.store(self.counts, at, count + 1)
         return count
 
+    def _clear(self, digits: int) -> None:
+        with self.b.loop("at", 0, digits << self.digit_bits, LINE_ELEMENTS) as at:
+            self.b.store(self.counts, at, constant(0, I32), LINE_ELEMENTS)
+
     def _count(self, shifts: Sequence[int]) -> None:
         """Takes every digit's histogram in one pass, and then their exclusive prefix sums."""
         b, values, zero = self.b, 1 << self.digit_bits, constant(0, I32)
-        with b.loop("at", 0, len(shifts) * values, LINE_ELEMENTS) as at:
-            b.store(self.counts, at, zero, LINE_ELEMENTS)
+        self._clear(len(shifts))
         with b.loop("k", 0, self.length) as k:
             entry = b.load(self.entries, k)
             for n, shift in enumerate(shifts):

@@ -1,17 +1,22 @@
 """This schedule sorts each row on its own, with a stable sort, and distributes the rows.
 
 A comparator can be any formula, which only a comparison sort can follow. Most compare integer
-keys, as JAX's does for floats too, and then a long row is quicker to sort by radix:
+keys, as JAX's does for floats too, and then the positions are sorted by key, and x is gathered:
 
                                       for each row:                         # distributed
-    y = sort(x, comparator)   ->        if it has integer keys and is long:
-                                          radix-sort the positions by key, and gather x by them
+    y = sort(x, comparator)   ->        if it has integer keys, and few results are needed:
+                                          insert each key and its position in vector registers
+                                        else if it has integer keys and is long:
+                                          radix-sort the positions that may be needed
                                         else:
                                           copy x to scratch, merge-sort it there, and copy it to y
 """
 
+from collections.abc import Callable
+
 from refc.codegen.builder import lane_numbers
 from refc.codegen.schedules.body import Store
+from refc.codegen.schedules.cpu.insertion import fits_registers, insertion_sort
 from refc.codegen.schedules.cpu.radix import POSITION_BITS, RadixSort
 from refc.codegen.schedules.cpu.tasks import CpuDispatch
 from refc.codegen.schedules.selection import Schedule
@@ -22,10 +27,12 @@ from refc.dialects.core.op import Value
 from refc.dialects.core.types import INDEX, element_of
 from refc.dialects.flow import DispatchKind
 from refc.dialects.linalg.nest import accumulators, loops_over
-from refc.dialects.scalar.expression import FALSE, TRUE, Index, minimum, select, substitute
+from refc.dialects.scalar.expression import FALSE, TRUE, Index, Scalar, minimum, select, substitute
 from refc.dialects.upstream.tensor import sizes_of
 
 _CYCLES_PER_ELEMENT = 50
+_CYCLES_PER_INSERTION = 10
+_MIN_SELECTION_RATIO = 4  # A row is first cut down if it is this many times what is needed.
 _MIN_RADIX_LENGTH = 48  # For each piece of the key, it takes so many elements to repay the counts.
 
 
@@ -34,18 +41,26 @@ def match(dispatch: CpuDispatch) -> linalg.Sort | None:
 
 
 def emit(dispatch: CpuDispatch, op: linalg.Sort) -> None:
-    sort, pieces = _Sort(dispatch, op), key_pieces(op)
-    by_radix = FALSE
-    if pieces and dispatch.choices.uses("radix-sort"):
-        # The radix sort counts in i32.
-        by_radix = (sort.length >= _MIN_RADIX_LENGTH * len(pieces)) & (sort.length < 2**31)
-    with dispatch.distribute(sort.row_counts, sort.length * _CYCLES_PER_ELEMENT) as index:
+    sort, pieces, uses = _Sort(dispatch, op), key_pieces(op) or [], dispatch.choices.uses
+    by_keys, kept, cycles = FALSE, op.needed or sort.length.known or 0, _CYCLES_PER_ELEMENT
+    inserts = (
+        pieces and fits_registers(dispatch.machine, kept, len(pieces)) and uses("insertion-sort")
+    )
+    if inserts:
+        by_keys, cycles = TRUE, _CYCLES_PER_INSERTION
+    elif pieces and uses("radix-sort"):
+        by_keys = sort.length >= _MIN_RADIX_LENGTH * len(pieces)
+    by_keys &= sort.length < 2**31  # Both of those sorts count in i32.
+    with dispatch.distribute(sort.row_counts, sort.length * cycles) as index:
         row = Point(dispatch.b).at(sort.rows, index)
-        if pieces and by_radix is not FALSE:
-            with dispatch.b.when(by_radix):
-                sort.radix_sort(row, pieces)
-        if by_radix is not TRUE:
-            with dispatch.b.when(~by_radix):
+        if by_keys is not FALSE:
+            with dispatch.b.when(by_keys):
+                if inserts:
+                    sort.insertion_sort(row, pieces, kept)
+                else:
+                    sort.radix_sort(row, pieces)
+        if by_keys is not TRUE:
+            with dispatch.b.when(~by_keys):
                 sort.merge_sort(row)
 
 
@@ -60,23 +75,39 @@ class _Sort:
         self.targets = [dispatch.element(value, self.rows) for value in op.results]
         self.length, self.along = self.row_counts.pop(op.dimension), self.rows.pop(op.dimension)
 
+    def insertion_sort(self, row: Point, pieces: list[Piece], kept: int) -> None:
+        order = insertion_sort(self.dispatch, row, self.along, self._keys(pieces), kept)
+        self._gather(row, lambda k: self.b.load(order, k).to(INDEX))
+
     def radix_sort(self, row: Point, pieces: list[Piece]) -> None:
         b, along, radix = self.b, self.along, RadixSort(self.dispatch, self.length)
-        placeholders = accumulators([x.type for x in self.sources])
-        elements = dict(zip(placeholders, self.sources, strict=True))
-        for n, (value, bits) in enumerate(pieces):
-            [key] = self.dispatch.addressed(substitute([value], elements))
-            # The first piece is read in order, and each later one in the order found so far.
-            lanes = 1 if n else self.dispatch.machine.lanes(key.type)
-            for here in row.along(along, 0, self.length, lanes, "k"):
-                at = radix.position(here.first) if n else here.first + lane_numbers(lanes)
+        keys, needed = self._keys(pieces), self.op.needed
+        selects = needed and not (self.length < _MIN_SELECTION_RATIO * needed).known
+        if selects:
+            radix.select(lambda k: row.at([along], [k]).evaluate(keys)[-1], pieces[-1].bits, needed)
+        for n, (key, (_, bits)) in enumerate(zip(keys, pieces, strict=True)):
+            # Once there is an order or a selection, the keys are read by way of its positions.
+            is_indirect = n or selects
+            lanes = 1 if is_indirect else self.dispatch.machine.lanes(key.type)
+            for here in row.along(along, 0, radix.length, lanes, "k"):
+                at = radix.position(here.first) if is_indirect else here.first + lane_numbers(lanes)
                 [piece] = here.at([along], [at]).evaluate([key])
                 entry = (piece.to(INDEX) << POSITION_BITS) | at
                 b.store(radix.entries, here.first, entry, lanes, here.mask)
             radix.sort(bits)
-        with b.loop("k", 0, self.length) as k:
-            values = row.at([along], [radix.position(k)]).evaluate(self.sources)
-            row.at([along], [k]).store(list(map(Store, self.targets, values)))
+        self._gather(row, radix.position)
+
+    def _keys(self, pieces: list[Piece]) -> list[Scalar]:
+        placeholders = accumulators([x.type for x in self.sources])
+        elements = dict(zip(placeholders, self.sources, strict=True))
+        return self.dispatch.addressed(substitute([piece.value for piece in pieces], elements))
+
+    def _gather(self, row: Point, position: Callable[[Index], Index]) -> None:
+        """Stores as each needed result the element that was at its `position`."""
+        count = minimum(self.op.needed, self.length) if self.op.needed else self.length
+        with self.b.loop("k", 0, count) as k:
+            values = row.at([self.along], [position(k)]).evaluate(self.sources)
+            row.at([self.along], [k]).store(list(map(Store, self.targets, values)))
 
     def merge_sort(self, row: Point) -> None:
         b, length, along = self.b, self.length, self.along
@@ -116,4 +147,4 @@ class _Sort:
         return half.get()
 
 
-SCHEDULE = Schedule(DispatchKind.SORT, match, emit, inner_switches=("radix-sort",))
+SCHEDULE = Schedule(DispatchKind.SORT, match, emit, inner_switches=("insertion-sort", "radix-sort"))

@@ -46,6 +46,7 @@ class CpuDispatch(Dispatch):
     ) -> None:
         super().__init__(executable, module, choices)
         self.machine, self.tasks = machine, ONE
+        self._has_tasks = False
         self.constants = {self.pointers[executable.body.args[n]]: n for n in constants}
         self.packed: dict[int, Panels] = {}
 
@@ -58,9 +59,12 @@ class CpuDispatch(Dispatch):
         """Opens a loop over this task's share of a grid of independent units of work.
 
         The grid has the shape `counts`, and a unit takes about `cycles`. It yields their indices.
+        The kernel's first grid sets the number of tasks, and those share any later grid too.
         """
         units = product(counts)
-        self.tasks = tasks = maximum(minimum(self._choose_tasks(units * cycles), units), 1)
+        if not self._has_tasks:
+            self.tasks = maximum(minimum(self._choose_tasks(units * cycles), units), 1)
+        tasks, self._has_tasks = self.tasks, True
         task = ZERO if tasks is ONE else self.task
         if units.known and tasks.known and units.known % tasks.known == 0:
             first, last = task * (units // tasks), (task + 1) * (units // tasks)

@@ -20,7 +20,7 @@ from refc.codegen.schedules.cpu.tasks import CpuDispatch
 from refc.codegen.schedules.cpu.vectorization import lanes_for
 from refc.codegen.schedules.selection import Schedule
 from refc.codegen.schedules.sizes import estimated_points, estimated_size, is_multiple, size_of
-from refc.codegen.schedules.vectors import SHUFFLED_STRIDES, Point
+from refc.codegen.schedules.vectors import Point
 from refc.dialects.core.types import BOOL
 from refc.dialects.flow import DispatchKind
 from refc.dialects.scalar.expression import Index, ceil_div, minimum
@@ -28,6 +28,7 @@ from refc.dialects.scalar.expression import Index, ceil_div, minimum
 _BLOCK_SIDE = 64  # A block this wide uses much of each page that it touches.
 _MIN_SQUARES = 4  # A smaller map is quicker with gathers.
 _MAX_TRANSPOSED_READS = 4  # Each one needs its own scratch memory, in the L1 cache.
+_SHORT_STRIDES = range(-4, 5)  # At these strides, plain loops do better with loads and shuffles.
 _POINTS_PER_CYCLE = 2
 
 
@@ -53,7 +54,7 @@ def match(dispatch: CpuDispatch) -> Transposition | None:
             place
             for place in elements_in(*(store.value for store in body.stores))
             if stride(place.address, across) == 1
-            and stride(place.address, along) not in (0, 1, *SHUFFLED_STRIDES)
+            and stride(place.address, along) not in _SHORT_STRIDES
             and place.type is not BOOL
             and not elements_in(*place.args)
         ]

@@ -1,8 +1,10 @@
 """This module chooses which loop of a body runs in vectors, by a rough model of cost.
 
+A vector may also span short inner loops, so that 16 rows of 3 elements fill three registers.
 The costs are in cycles, and serve only to rank the options and to size the tasks.
 """
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,11 +12,22 @@ from refc.codegen.machine import Cpu
 from refc.codegen.schedules.body import Body, Element, elements_in, stride
 from refc.codegen.schedules.cpu.tasks import CpuDispatch
 from refc.codegen.schedules.loop_nest import emit_loops
-from refc.codegen.schedules.sizes import divide_up, estimated_points, estimated_size
-from refc.codegen.schedules.vectors import SHUFFLED_STRIDES, Point
+from refc.codegen.schedules.reducers import reducer_of
+from refc.codegen.schedules.shuffled import windows_over
+from refc.codegen.schedules.sizes import divide_up, estimated_points, estimated_size, points_in
+from refc.codegen.schedules.vectors import Point
 from refc.dialects.core.types import INDEX
 from refc.dialects.linalg.nest import combiners
-from refc.dialects.scalar.expression import ZERO, Apply, Index, Scalar, loops_in, nodes
+from refc.dialects.scalar.expression import (
+    ZERO,
+    Apply,
+    Index,
+    Scalar,
+    constant,
+    loops_in,
+    nodes,
+    substitute,
+)
 from refc.dialects.scalar.primitives import PRIMITIVES
 
 _INSTRUCTION_CYCLES = 0.4  # A core issues two or three vector instructions in a cycle.
@@ -25,18 +38,27 @@ _HORIZONTAL_CYCLES = 12  # It takes this long to reduce a vector's lanes to one 
 
 _ACCUMULATORS = 4  # So many independent vectors hide the latency of a reduction's additions.
 _MIN_UNROLLED_TRIPS = 4  # In a shorter loop, a masked tail would cost more than unrolling gains.
+_SEARCH_CYCLES = 80  # It takes this long to merge the lanes of an argmax.
+_MAX_INNER_POINTS = 16  # A vector spans inner loops of at most this many points.
+_SPANNING_CYCLES = 500  # Spanning inner loops must save this much, since it compiles more slowly.
+_LONG_CHAIN_OPS = 32  # A core cannot look past so many dependent ops to start the next vector.
+_MAX_UNROLLED_OPS = 1000  # This bounds the size of a map's machine code.
 _TUNED_LOOPS = 3  # The tuner tries this many of the best loops.
 
 
 class Vectorization(NamedTuple):
-    """The loop that runs in vectors of `lanes`, or ZERO for none, and the whole body's cycles."""
+    """The loop that runs in vectors of `lanes`, or ZERO for none, and the whole body's cycles.
+
+    A vector covers `lanes` positions of the loop, and at each of them all of the `inner` loops.
+    """
 
     loop: Index
     lanes: int
     cycles: float
+    inner: tuple[Index, ...] = ()
 
-    def emit(self, point: Point, body: Body) -> None:
-        emit_loops(point, body, self.loop, self.lanes)
+    def emit(self, point: Point, body: Body, bounds: tuple[Index, Index] | None = None) -> None:
+        emit_loops(point, body, self.loop, self.lanes, bounds, self.inner)
 
 
 def lanes_for(body: Body, machine: Cpu) -> int:
@@ -47,25 +69,46 @@ def lanes_for(body: Body, machine: Cpu) -> int:
 
 def vectorizations(body: Body, machine: Cpu) -> list[Vectorization]:
     """Returns every legal option, the cheapest first. Among equals, inner loops come first."""
-    reorderable = body.ordered if body.steps and combiners(body.steps) else ()
+    reorderable = body.ordered if reducer_of(body, body.stored) else ()
     lanes = lanes_for(body, machine)
     options = [_costed(body, loop, lanes) for loop in reversed(body.parallel + reorderable)]
+    for n in range(1, len(body.parallel)):
+        inner = body.parallel[n:]
+        if 0 < (points_in(inner).known or 0) <= _MAX_INNER_POINTS:
+            options.append(_costed(body, body.parallel[n - 1], lanes, inner))
     return sorted([*options, _costed(body, ZERO, 1)], key=lambda option: option.cycles)
 
 
 def vectorize(dispatch: CpuDispatch, body: Body, prefix: str = "") -> Vectorization:
-    """Chooses the vector loop, and unrolls a reduction by using vectors of several registers.
+    """Chooses the vector loop, and unrolls it by using vectors of several registers.
 
     The names of the choices start with `prefix`, which tells apart the nests of one dispatch.
     """
     ranked, pick = vectorizations(body, dispatch.machine), dispatch.choices.pick
     best = ranked[pick(f"{prefix}vector-loop", 0, range(min(len(ranked), _TUNED_LOOPS)))]
-    if best.lanes == 1:
+    if best.lanes == 1 or best.inner:
         return best
-    size, lanes = estimated_size(best.loop), best.lanes * (_ACCUMULATORS if body.steps else 1)
+    size, lanes = estimated_size(best.loop), best.lanes * _unroll_factor(body)
     while lanes > best.lanes and size % lanes and size < _MIN_UNROLLED_TRIPS * lanes:
         lanes //= 2
     return best._replace(lanes=pick(f"{prefix}lanes", lanes, (best.lanes * n for n in (1, 2, 4))))
+
+
+def _unroll_factor(body: Body) -> int:
+    """Returns how many independent vectors it takes to hide the latency of the body's ops."""
+    if body.steps:
+        return _ACCUMULATORS
+    ops, depth = 0, dict[Scalar, int]()
+    for node in nodes(body.stored):
+        is_arithmetic = isinstance(node, Apply) and node.type is not INDEX
+        count = (
+            _MATH_CYCLES
+            if isinstance(node, Apply) and _is_math(node.primitive)
+            else int(is_arithmetic)
+        )
+        ops, depth[node] = ops + count, count + max((depth[x] for x in node.args), default=0)
+    is_chain = max(depth.values(), default=0) >= _LONG_CHAIN_OPS
+    return next((n for n in (4, 2) if is_chain and n * ops <= _MAX_UNROLLED_OPS), 1)
 
 
 def streaming_accesses(body: Body, vectors: Vectorization) -> list[Element]:
@@ -75,42 +118,66 @@ def streaming_accesses(body: Body, vectors: Vectorization) -> list[Element]:
         place
         for place in elements_in(*(body.steps or body.stored))
         if vectors.lanes > 1
+        and not vectors.inner
         and stride(place.address, vectors.loop) == 1
         and loops_in(place.address) >= everywhere
         and not elements_in(place.address)
     ]
 
 
-def vector_cycles(roots: Sequence[Scalar], loop: Index, lanes: int) -> float:
+def vector_cycles(
+    roots: Sequence[Scalar], loop: Index, lanes: int, inner: Sequence[Index] = ()
+) -> float:
     """Estimates the cycles that one vector of each root takes, with the lanes along `loop`."""
-
-    def access_cycles(step: int | None) -> float:
-        if step in (0, 1):
-            return 1
-        if step in SHUFFLED_STRIDES and lanes > 1:
-            return _SHUFFLED_LOAD_CYCLES * abs(step)
-        return 1 + _GATHER_CYCLES * (lanes - 1)
-
-    memory = sum(access_cycles(stride(element.address, loop)) for element in elements_in(*roots))
+    memory = sum(_access_cycles(x.address, loop, lanes, inner) for x in elements_in(*roots))
     primitives = (node.primitive for node in nodes(roots) if isinstance(node, Apply))
-    return memory + sum(_MATH_CYCLES if _is_math(x) else _INSTRUCTION_CYCLES for x in primitives)
+    arithmetic = sum(_MATH_CYCLES if _is_math(x) else _INSTRUCTION_CYCLES for x in primitives)
+    return memory + arithmetic * estimated_points(inner)
+
+
+def _access_cycles(address: Index, loop: Index, lanes: int, inner: Sequence[Index]) -> float:
+    step, period = stride(address, loop), estimated_points(inner)
+    if lanes == 1 or (step in (0, 1) and not inner):
+        return period
+    gather = period * (1 + _GATHER_CYCLES * (lanes - 1))
+    if step is None or (distances := _distances(address, inner)) is None:
+        return gather
+    offsets = [step * n + distance for n in range(lanes) for distance in distances]
+    if step == 0 or offsets == list(range(len(offsets))):
+        return period
+    if not windows_over(dict(enumerate(offsets)), len(offsets)):
+        return gather
+    low = min(offsets)
+    return _SHUFFLED_LOAD_CYCLES * max(period, len({(at - low) // lanes for at in offsets}))
+
+
+def _distances(address: Index, loops: Sequence[Index]) -> list[int] | None:
+    """Returns how far each point of short loops moves an address, if all those are constants."""
+    points = itertools.product(*(map(constant, range(estimated_size(x))) for x in loops))
+    moved = [substitute([address], dict(zip(loops, at, strict=True)))[0] for at in points]
+    distances = [n for x in moved if (n := (x - moved[0]).known) is not None]
+    return distances if len(distances) == len(moved) else None
 
 
 def _is_math(primitive: str) -> bool:
     return primitive in PRIMITIVES and PRIMITIVES[primitive].ops.get("f", "").startswith("math.")
 
 
-def _costed(body: Body, vector_loop: Index, lanes: int) -> Vectorization:
+def _costed(
+    body: Body, vector_loop: Index, lanes: int, inner: tuple[Index, ...] = ()
+) -> Vectorization:
     def trips(loops: Sequence[Index]) -> int:
         vectors = divide_up(estimated_size(vector_loop), lanes) if vector_loop in loops else 1
-        return vectors * estimated_points(loop for loop in loops if loop is not vector_loop)
+        return vectors * estimated_points(x for x in loops if x not in (vector_loop, *inner))
 
     if vector_loop in body.ordered:
-        stores = vector_cycles(body.stored, ZERO, 1) + _HORIZONTAL_CYCLES
+        merging = _HORIZONTAL_CYCLES if combiners(body.steps) else _SEARCH_CYCLES
+        stores = vector_cycles(body.stored, ZERO, 1) + merging
     else:
-        stores = vector_cycles(body.stored, vector_loop, lanes)
+        stores = vector_cycles(body.stored, vector_loop, lanes, inner)
     if body.steps:
-        inner = stores + trips(body.ordered) * vector_cycles(body.steps, vector_loop, lanes)
+        each = stores + trips(body.ordered) * vector_cycles(body.steps, vector_loop, lanes, inner)
     else:
-        inner = trips(body.ordered) * stores
-    return Vectorization(vector_loop, lanes, trips(body.parallel) * inner)
+        each = trips(body.ordered) * stores
+    cycles = trips(body.parallel) * each + (_SPANNING_CYCLES if inner else 0)
+    return Vectorization(vector_loop, lanes, cycles, inner)

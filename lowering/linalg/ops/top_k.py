@@ -20,18 +20,18 @@ _FEWEST_ELEMENTS_A_PASS = 8  # So is a k of over an eighth of the length.
 
 @lowers(chlo.TopK)
 def top_k(op: chlo.TopK, b: Builder) -> Sequence[Value]:
-    """A small k takes a pass to find each element. Any other takes the start of a stable sort."""
-    return _top_k(b, op.operand, constant(op.k), op.largest, op.sorts)
+    """The results are the start of a stable sort, unless the op is marked to search for each."""
+    return _top_k(b, op.operand, constant(op.k), op.largest, op.searches)
 
 
 @lowers(DynamicTopK)
 def dynamic_top_k(op: DynamicTopK, b: Builder) -> Sequence[Value]:
     """This is `chlo.top_k`, with a k that the host reads."""
     [k] = b.checked_sizes([b.on_host(op.inputs[1])])
-    return _top_k(b, op.inputs[0], k, largest=True, sorts=False)
+    return _top_k(b, op.inputs[0], k, largest=True, searches=False)
 
 
-def _top_k(b: Builder, operand: Value, k: Index, largest: bool, sorts: bool) -> Sequence[Value]:
+def _top_k(b: Builder, operand: Value, k: Index, largest: bool, searches: bool) -> Sequence[Value]:
     """Finds the k places with the least keys, in order, and the values there."""
     *outer, length = b.shape(operand)
     b.require(length >= k, "cannot take {0} of {1} elements", k, length)
@@ -42,7 +42,7 @@ def _top_k(b: Builder, operand: Value, k: Index, largest: bool, sorts: bool) -> 
     keys = b.map(operand, wide_key)
     is_few = k.known is not None and 0 < k.known <= _MOST_PASSES
     is_short = (length < k * _FEWEST_ELEMENTS_A_PASS).known
-    order = _selected(b, keys, k) if is_few and not (is_short or sorts) else _sorted(b, keys)
+    order = _selected(b, keys, k) if searches and is_few and not is_short else _sorted(b, keys)
 
     def value(*i: Index) -> Scalar:
         return b.extract(operand, [*i[:-1], b.offset(order, i)])

@@ -16,8 +16,8 @@ from refc.codegen.schedules.gpu.access.vectorization import inputs_of, preload, 
 from refc.codegen.schedules.gpu.dispatch import GpuDispatch
 from refc.codegen.schedules.gpu.hardware import RESIDENT_THREADS
 from refc.codegen.schedules.gpu.reduction.all_reduce import GroupReduction
-from refc.codegen.schedules.gpu.reduction.reducers import Reducer, reducer_of
 from refc.codegen.schedules.gpu.reduction.tiling import FEW_STEPS, choose_tiling
+from refc.codegen.schedules.reducers import Reducer, reducer_of
 from refc.codegen.schedules.selection import Schedule
 from refc.codegen.schedules.sizes import estimated_points
 from refc.codegen.schedules.vectors import Point

@@ -11,9 +11,9 @@ from refc.codegen.builder import Variable
 from refc.codegen.schedules.gpu.access.coalescing import IterationSpace
 from refc.codegen.schedules.gpu.access.vectorization import preload
 from refc.codegen.schedules.gpu.reduction.dequantization import with_fast_conversions
-from refc.codegen.schedules.gpu.reduction.reducers import Reducer, Totals
 from refc.codegen.schedules.gpu.reduction.thread_groups import ThreadGroup
 from refc.codegen.schedules.gpu.rounding import log2
+from refc.codegen.schedules.reducers import Reducer, Totals
 from refc.codegen.schedules.vectors import Point
 from refc.dialects.core.op import Value
 from refc.dialects.scalar.expression import ONE, TRUE, ZERO, Index, Scalar, constant, select

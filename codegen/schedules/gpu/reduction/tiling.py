@@ -31,9 +31,9 @@ from refc.codegen.schedules.gpu.hardware import (
     SECTOR_BYTES,
     USUAL_SHARED_BYTES,
 )
-from refc.codegen.schedules.gpu.reduction.reducers import Reducer
 from refc.codegen.schedules.gpu.reduction.thread_groups import ThreadGroup, choose_group_size
 from refc.codegen.schedules.gpu.rounding import ceil_power_of_two, floor_power_of_two, powers_of_two
+from refc.codegen.schedules.reducers import Reducer
 from refc.codegen.schedules.sizes import divide_up, estimated_points, is_multiple, size_of
 from refc.codegen.schedules.vectors import Point
 from refc.dialects.scalar.expression import ZERO, Index, ceil_div, constant, nodes, product

@@ -11,9 +11,9 @@ from refc.codegen.schedules.gpu.access.coalescing import IterationSpace
 from refc.codegen.schedules.gpu.access.distribution import even_unroll
 from refc.codegen.schedules.gpu.dispatch import GpuDispatch
 from refc.codegen.schedules.gpu.hardware import BUSY_THREADS, USUAL_SHARED_BYTES, VECTOR_BYTES
-from refc.codegen.schedules.gpu.reduction.reducers import Reducer, reducer_of
 from refc.codegen.schedules.gpu.reduction.thread_groups import ThreadGroup, choose_group_size
 from refc.codegen.schedules.gpu.rounding import ceil_power_of_two, powers_of_two
+from refc.codegen.schedules.reducers import Reducer, reducer_of
 from refc.codegen.schedules.sizes import divide_up, estimated_points, points_in, size_of
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import INDEX, element_of

@@ -1,4 +1,4 @@
-"""This module restates a reduction so that threads can keep partial totals and merge them later.
+"""This module restates a reduction so that threads or lanes can keep partial totals and merge them.
 
 That works for associative and commutative combiners, such as a sum, and for an argmax.
 """
@@ -7,12 +7,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from refc.codegen.schedules.body import Body
-from refc.codegen.schedules.loop_nest import combined
 from refc.codegen.schedules.sizes import size_of
 from refc.codegen.schedules.vectors import Point
 from refc.dialects.core.types import F32, I32, I64, INDEX, ElementType, integer_type
 from refc.dialects.linalg.nest import accumulators, combiners
-from refc.dialects.scalar.expression import Scalar, apply, constant, maximum, minimum, nodes, select
+from refc.dialects.scalar.expression import (
+    Apply,
+    Scalar,
+    apply,
+    constant,
+    fma,
+    maximum,
+    minimum,
+    nodes,
+    select,
+)
 from refc.lowering.analysis.argmax import ArgMax, as_argmax
 from refc.lowering.analysis.identities import identity
 
@@ -48,6 +57,14 @@ def reducer_of(body: Body, used: Sequence[Scalar]) -> Reducer | None:
         return _Combiner(body, parts)
     search = as_argmax(body.steps, body.ordered, set(nodes(used)))
     return search and _ArgMax(body, search)
+
+
+def combined(primitive: str, so_far: Scalar, term: Scalar) -> Scalar:
+    """Returns one step of a reduction, as a fused multiply-add if it adds a product."""
+    is_product = isinstance(term, Apply) and term.primitive == "mul" and term.type.bits > 16
+    if primitive == "add" and is_product:
+        return fma(term.args[0], term.args[1], so_far)
+    return apply(primitive, so_far, term)
 
 
 def _total_type(type: ElementType) -> ElementType:
