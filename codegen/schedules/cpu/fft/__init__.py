@@ -10,38 +10,26 @@ points of one transform are adjacent in memory, the copy transposes squares of v
                                     y[rows, k] = g(points[digit_reversed(k)])
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
-from refc.codegen.builder import KernelBuilder
-from refc.codegen.schedules.body import Body, Element, Store, coalesced, stride
+from refc.codegen.schedules.body import Body, Element, Store, coalesced, elements_in, stride
+from refc.codegen.schedules.cpu.fft.copies import Copies
 from refc.codegen.schedules.cpu.fft.workspace import Workspace, complex_length
-from refc.codegen.schedules.cpu.squares import transpose_square, transposed
 from refc.codegen.schedules.cpu.tasks import CpuDispatch
 from refc.codegen.schedules.cpu.vectorization import vector_cycles
 from refc.codegen.schedules.selection import Schedule
 from refc.codegen.schedules.sizes import divide_up, estimated_points, points_in, size_of, tile_size
 from refc.codegen.schedules.vectors import Point, Span
-from refc.dialects.core.op import Value
-from refc.dialects.core.types import INDEX
 from refc.dialects.flow import DispatchKind
-from refc.dialects.kernel import pointee
-from refc.dialects.scalar.expression import (
-    TRUE,
-    ZERO,
-    Index,
-    Scalar,
-    captured,
-    ceil_div,
-    loops_in,
-    minimum,
-)
-from refc.lowering.analysis.fft_chain import FftChain, as_fft_chain, terms_from
+from refc.dialects.scalar.expression import ZERO, Index, ceil_div, loops_in
+from refc.lowering.analysis.fft_chain import FftChain, as_fft_chain
 from refc.lowering.analysis.radices import transform_cycles
 
 _TRANSPOSING_CYCLES = 3  # Each vector of a square costs this much to transpose.
+_COLLIDING_BYTES = 512  # Accesses a multiple of this apart reach an eighth of a cache at most.
+_MOST_VECTORS = 8  # So many vectors side by side use all that the processor fetches ahead.
 
 
 class Layout(NamedTuple):
@@ -85,27 +73,68 @@ class _Kernel:
         steps = iter(body.steps)
         self.operands = [[next(steps) for _ in op.ins] for op in self.ops]
         self.rows, self.stores, self.stored = body.parallel, body.stores, body.stored
-        self.squares = [
-            dispatch.scratch(self.ops[0].element_type, self.lanes**2, "square") for _ in range(2)
-        ]
 
     def emit(self) -> None:
         layout = min(self._layouts(), key=self._total_cycles)
-        spaces = [Workspace(self.dispatch, op) for op in self.ops]
+        vectors = self._vectors_at_once(layout)
+        spaces = [Workspace(self.dispatch, op, vectors) for op in self.ops]
         for space in spaces:
             space.tabulate_offsets()
         outer, count = [x for x in self.rows if x not in layout.across], points_in(layout.across)
-        counts = [*map(size_of, outer), ceil_div(count, self.lanes)]
-        with self.dispatch.distribute(counts, round(layout.cycles)) as (*index, number):
-            first = self.b.named(number * self.lanes, "first")
-            span = Span(first, tile_size(count, first, self.lanes))
-            rows = _Rows(Point(self.b).at(outer, index), layout.across, span, self.lanes)
-            (self._load_transposed if layout.transposes_in else self._load)(rows, spaces[0])
-            spaces[0].run()
-            for n, (source, space) in enumerate(pairwise(spaces), 1):
-                self._load(rows, space, n, source)
-                space.run()
-            (self._store_transposed if layout.transposes_out else self._store)(rows, spaces[-1])
+        width, cycles = vectors * self.lanes, round(vectors * layout.cycles)
+        counts = [*map(size_of, outer), ceil_div(count, width)]
+        with self.dispatch.distribute(counts, cycles) as (*index, number):
+            first = self.b.named(number * width, "first")
+            span = Span(first, tile_size(count, first, width))
+            copies = Copies(self.dispatch, Point(self.b).at(outer, index), layout.across, span)
+            if not layout.transposes_in:
+                copies.load(spaces[0], self.operand_axes[0], self.operands[0])
+            with self.b.loop("skipped", 0, span.size if vectors > 1 else 1, self.lanes) as skipped:
+                own = Span(first + skipped, tile_size(count, first + skipped, self.lanes))
+                self._transform(
+                    layout, replace(copies, span=own), [x.after(skipped) for x in spaces]
+                )
+            if not layout.transposes_out:
+                copies.store(spaces[-1], self.result_axis, self.stores)
+
+    def _transform(self, layout: Layout, copies: Copies, spaces: list[Workspace]) -> None:
+        """Takes one vector of rows through the chain, and through each end that transposes."""
+        if layout.transposes_in:
+            copies.load_transposed(spaces[0], self.operand_axes[0], self.operands[0])
+        for n, space in enumerate(spaces):
+            if n:
+                copies.load(space, self.operand_axes[n], self.operands[n], spaces[n - 1])
+            space.run()
+        if layout.transposes_out:
+            copies.store_transposed(spaces[-1], self.result_axis, self.stores)
+
+    def _vectors_at_once(self, layout: Layout) -> int:
+        """Returns how many vectors of rows a plain copy takes side by side.
+
+        Points a large power of 2 apart compete for a few sets of the cache. The lines that the
+        processor fetches beside them are then lost, unless the copy uses those at once.
+        """
+        ends = [] if layout.transposes_in else [(self.operands[0], self.operand_axes[0])]
+        ends += [] if layout.transposes_out else [(self.stored, self.result_axis)]
+        if not ends:
+            return 1
+        steps = (
+            (stride(x.address, axis) or 0) * x.type.bytes
+            for roots, axis in ends
+            for x in elements_in(*roots)
+        )
+        collides = any(step and step % _COLLIDING_BYTES == 0 for step in steps)
+        machine, rows = self.dispatch.machine, estimated_points(self.rows)
+        row_bytes = sum(2 * complex_length(op) * op.element_type.bytes for op in self.ops)
+        vectors = _MOST_VECTORS if collides and rows * row_bytes >= machine.cache_bytes else 1
+        most_rows = min(
+            estimated_points(layout.across),
+            rows // (2 * machine.threads),
+            2 * machine.cache_bytes // row_bytes,
+        )
+        while vectors > 1 and vectors * self.lanes > most_rows:
+            vectors //= 2
+        return self.dispatch.choices.pick("vectors-of-rows", vectors, (1, 2, 4, _MOST_VECTORS))
 
     def _total_cycles(self, layout: Layout) -> float:
         outer = estimated_points(x for x in self.rows if x not in layout.across)
@@ -133,103 +162,6 @@ class _Kernel:
             yield Layout(
                 cycles + last.given * vector_cycles(between, ZERO, lanes), self.rows, True, True
             )
-
-    def _load(
-        self, rows: "_Rows", space: Workspace, n: int = 0, source: Workspace | None = None
-    ) -> None:
-        """Computes the operand of transform n, from memory and from the `source` before it."""
-        for vector in rows.vectors():
-            with self.b.loop("j", 0, space.op.given) as j:
-                here = vector.at([self.operand_axes[n]], [j])
-                here = here.at(terms_from(source.op), source.get(j)) if source else here
-                space.put(j, here.evaluate(self.operands[n]))
-
-    def _load_transposed(self, rows: "_Rows", space: Workspace) -> None:
-        b, lanes = self.b, self.lanes
-        for vector in rows.point.along(self.operand_axes[0], 0, space.op.given, lanes):
-            with b.loop("line", 0, lanes) as line:  # Spare lanes repeat the last row.
-                here = rows.row(vector, minimum(line, rows.span.size - 1))
-                for square, x in zip(self.squares, here.evaluate(self.operands[0]), strict=False):
-                    b.store(square, line * lanes, x, lanes)
-            for n, square in enumerate(self.squares[: len(space.op.ins)]):
-                target = b.offset(space.pointer, vector.first * space.stride + n * lanes)
-                transpose_square(b, lanes, square, target, space.stride)
-
-    def _store(self, rows: "_Rows", space: Workspace) -> None:
-        for vector in rows.vectors():
-            with self.b.loop("k", 0, space.op.kept) as k:
-                here = vector.at([self.result_axis], [k]).at(terms_from(space.op), space.get(k))
-                _store_pairs(here, self.stores, rows.across[0])
-
-    def _store_transposed(self, rows: "_Rows", space: Workspace) -> None:
-        b, lanes, squares = self.b, self.lanes, self.squares[: len(space.op.results)]
-        for vector in rows.point.along(self.result_axis, 0, space.op.kept, lanes, "k"):
-            for n, square in enumerate(squares):
-                parts, offsets = (
-                    b.offset(space.pointer, n * lanes),
-                    b.offset(space.offsets, vector.first),
-                )
-                _gather_square(b, lanes, parts, offsets, square)
-            with b.loop("line", 0, rows.span.size) as line:
-                terms = [b.load(square, line * lanes, lanes) for square in squares]
-                here = rows.row(vector, line).at(terms_from(space.op), terms)
-                _store_pairs(here, self.stores, self.result_axis)
-
-
-@dataclass(frozen=True)
-class _Rows:
-    """The transforms in one vector, which are a span of the points of the loops `across`."""
-
-    point: Point
-    across: tuple[Index, ...]
-    span: Span
-    lanes: int
-
-    def vectors(self) -> Iterator[Point]:
-        """Opens a branch for a whole vector of rows and one for fewer, and yields their points."""
-        if len(self.across) != 1:  # What reads the rows then goes through `row`.
-            return iter([self.point])
-        return self.point.along(self.across[0], self.span.start, self.span.stop, self.lanes, "row")
-
-    def row(self, point: Point, line: Index) -> Point:
-        return point.at_position(self.across, self.span.start + line)
-
-
-def _gather_square(
-    caller: KernelBuilder, lanes: int, source: Value, offsets: Value, square: Value
-) -> None:
-    """Emits a call that sets `square[i * lanes + j]` to `source[offsets[j] + i]`."""
-
-    def define(b: KernelBuilder, source: Value, offsets: Value, square: Value) -> None:
-        lines = [b.load(source, b.load(offsets, j).to(INDEX), lanes) for j in range(lanes)]
-        for i, line in enumerate(transposed(b, lines)):
-            b.store(square, i * lanes, line, lanes)
-
-    name, names = f"gather_{lanes}x{lanes}_{pointee(source)}", ("source", "offsets", "square")
-    caller.call(name, [source, offsets, square], define, names, inline=False)
-
-
-def _store_pairs(point: Point, stores: Sequence[Store], loop: Index) -> None:
-    """Emits the stores. Two that take turns along `loop`, as a complex number's do, become one."""
-    b, lanes, single = point.b, point.lanes, list(stores)
-    turns = [n // 2 + n % 2 * lanes for n in range(2 * lanes)]
-
-    def interleaved(pair: Sequence[Scalar]) -> Scalar:
-        even, odd = (captured(b.vector(x, lanes)) for x in pair)
-        return b.shuffle(even, odd, turns)
-
-    for even in stores:
-        place = even.place
-        following = place.moved_to(place.address + 1)
-        odd = next((x for x in stores if x.place.moved_to(x.place.address) is following), None)
-        if odd and stride(place.address, loop) == 2:
-            masks = [point.mask & x for x in point.evaluate([place.guard, odd.place.guard])]
-            [address] = point.at([loop], [point.first]).evaluate([place.address])
-            mask = TRUE if masks == [TRUE, TRUE] else interleaved(masks)
-            values = interleaved(point.evaluate([even.value, odd.value]))
-            b.store(place.pointer, address, values, 2 * lanes, mask)
-            single = [x for x in single if x is not even and x is not odd]
-    point.store(single)
 
 
 SCHEDULE = Schedule(DispatchKind.FFT, match, emit)

@@ -6,6 +6,7 @@ since each would then take on the other's rounding errors and NaNs.
 """
 
 from collections.abc import Sequence
+from copy import copy
 
 from refc.codegen.builder import lane_numbers
 from refc.codegen.schedules.cpu.fft.stages import Points, Stages
@@ -24,26 +25,34 @@ def complex_length(op: linalg.Fft) -> int:
 
 
 class Workspace:
-    """The scratch memory of one op, which has one transform in each lane.
+    """The scratch memory of one op, for some `vectors` with one transform in each lane.
 
     Element j of the operand starts at `j * stride`. After `run`, term k of the result starts at
     `offsets[k]`. An imaginary part is the vector after its real part. Both ends have room to spare,
     so that whole squares of vectors can be moved.
     """
 
-    def __init__(self, dispatch: CpuDispatch, op: linalg.Fft) -> None:
+    def __init__(self, dispatch: CpuDispatch, op: linalg.Fft, vectors: int) -> None:
         self.b, self.op, self.length = dispatch.b, op, complex_length(op)
         self.lanes = lanes = dispatch.machine.lanes(op.element_type)
         self.is_halved = self.length < op.length
         self.stride = lanes if op.takes_real and self.is_halved else 2 * lanes
-        self.pointer = dispatch.scratch(
-            op.element_type, 2 * lanes * (self.length + lanes), "points"
-        )
-        self.points = Points(self.b, self.pointer, lanes)
+        self.row_size = 2 * (self.length + lanes)
+        self.pointer = dispatch.scratch(op.element_type, vectors * lanes * self.row_size, "points")
         self.roots = Points(self.b, dispatch.pointers[op.roots], 1)
         self.stages = Stages(dispatch, self.length, self.roots.pointer, op.length // self.length)
         self.terms = self.length + 1 if op.takes_real else op.kept
         self.offsets = dispatch.scratch(I32, self.terms + 2 * lanes, "offsets")
+
+    @property
+    def points(self) -> Points:
+        return Points(self.b, self.pointer, self.lanes)
+
+    def after(self, rows: Index) -> "Workspace":
+        """Returns the workspace of a later vector, which has so many transforms before it."""
+        later = copy(self)
+        later.pointer = self.b.offset(self.pointer, rows * self.row_size)
+        return later
 
     def tabulate_offsets(self) -> None:
         """Fills `offsets`, which serves every transform of a task."""
