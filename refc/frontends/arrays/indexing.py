@@ -11,6 +11,7 @@ from refc.dialects.core.types import I64
 from refc.dialects.stablehlo.attributes import GatherDimensions, ScatterDimensions
 from refc.frontends.arrays.control import check, on_scalars
 from refc.frontends.arrays.core import Array, broadcast_all, full, iota, make, where
+from refc.frontends.arrays.functions import maximum
 from refc.frontends.arrays.movement import stack
 from refc.frontends.arrays.reductions import amax, lowest
 from refc.frontends.arrays.sizes import Shape, Size, Sizes, is_static, size_tensor
@@ -121,7 +122,8 @@ def checked_index(index: Array, size: Size, least: Size = 0) -> Array:
     index = index.to(I64)
     if 0 not in index.shape:
         is_wrong = (index < least) | (index >= size)
-        culprit = amax(where(is_wrong, index, lowest(I64) + 1))
+        # With no wrong index, or none at all, this is the identity of the maximum.
+        culprit = amax(where(is_wrong, maximum(index, lowest(I64) + 1), lowest(I64)))
         message = "the index {0} is out of range for a dimension of size {1}"
-        check(culprit.eq(lowest(I64) + 1), message, culprit, size)
+        check(culprit.eq(lowest(I64)), message, culprit, size)
     return index

@@ -155,11 +155,17 @@ class Algebra:
                 if self.at_most(small, large, gap):
                     return TRUE
                 return FALSE if self.at_most(large, small, 1 - gap) else node
-            case "eq" | "ne" if self.at_most(x, y, 1) or self.at_most(y, x, 1):
+            case "eq" | "ne" if self._differ(x, y):
                 return FALSE if node.primitive == "eq" else TRUE
             case "select" if primitive_of(x) == "eq" and set(x.args) == set(node.args[1:]):
                 return y
         return node
+
+    def _differ(self, x: Index, y: Index) -> bool:
+        """Returns whether `x != y` is certain, by their order or as `2 * n` differs from 1."""
+        difference = _plus(self._polynomial(x), self._polynomial(y), -1)
+        offset, step = difference.pop((), 0), math.gcd(*map(int, difference.values()))
+        return bool(step and offset % step) or self.at_most(x, y, 1) or self.at_most(y, x, 1)
 
     def _divided(self, node: Apply, x: Index, y: Index) -> Index:
         """Takes the multiples of the divisor out of a quotient or a remainder."""

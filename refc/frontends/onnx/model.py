@@ -19,6 +19,7 @@ from refc.frontends.onnx.registry import RULES
 from refc.frontends.onnx.tensors import element_type
 from refc.frontends.onnx.walk import Functions, Scope, opsets_of
 from refc.frontends.onnx.weights import Weights
+from refc.lowering.cleanup import remove_dead_code
 
 _OLDEST_OPSET = 7  # Before this one, ops broadcast by other rules. ONNX converts such a model.
 _UNNAMED = ("", "?", "None")  # Exporters give these to dimensions that have nothing in common.
@@ -67,6 +68,7 @@ def lower(contents: bytes, filename: str) -> ModuleOp:
         program.locate(printable, 1, 1)
         module = program.finish([x.value for x in results])
     [main] = func.functions(module)
+    remove_dead_code(main.body)  # Most ops on shapes have been folded into their users.
     for key, names in zip(func.NAMES, (arguments, [x.name for x in graph.output]), strict=True):
         main.attributes[key] = ArrayAttr(StringAttr(str(name)) for name in names)
     return module

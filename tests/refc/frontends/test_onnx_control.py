@@ -41,7 +41,8 @@ def test_a_branch_that_shapes_decide_is_inlined(target):
 COUNT_DOWN = """(int64 most, bool starts, int64 from, float[n] x)
 => (int64 left, float[n] y, float[?, n] all) <int64 one = {1}> {
   left, y, all = Loop(%s, starts, from, x) <
-    body = b (int64 i, bool c, int64 k, float[n] v) => (bool more, int64 next, float[n] w, float[n] row) {
+    body = b (int64 i, bool c, int64 k, float[n] v)
+    => (bool more, int64 next, float[n] w, float[n] row) {
       next = Sub(k, one)
       more = Cast<to = 9>(next)
       w = Add(v, v)
@@ -63,7 +64,8 @@ GROW = """(int64 count, float[n, 2] x) => (float[?, 2] grown, float[?, ?, 2] lis
 <int64 three = {3}, int64 zero = {0}> {
   empty = SequenceEmpty()
   grown, list = Loop(%s, "", x, empty) <
-    body = b (int64 i, bool c, float[?, 2] v, seq(float[?, 2]) s) => (bool d, float[?, 2] w, seq(float[?, 2]) t) {
+    body = b (int64 i, bool c, float[?, 2] v, seq(float[?, 2]) s)
+    => (bool d, float[?, 2] w, seq(float[?, 2]) t) {
       d = Identity(c)
       w = Concat<axis = 0>(v, x)
       number = Cast<to = 1>(i)
@@ -106,7 +108,8 @@ def test_scan_along_any_axis_and_direction(target):
 
 
 def test_a_sequence_of_dynamic_length(target):
-    model = model_of("""(float[2, n] x, int64 at) => (float[2] picked, int64 length, float[?] rest) {
+    model = model_of("""(float[2, n] x, int64 at)
+    => (float[2] picked, int64 length, float[?] rest) {
       columns = SplitToSequence<axis = 1, keepdims = 0>(x)
       picked = SequenceAt(columns, at)
       fewer = SequenceErase(columns, at)
