@@ -15,7 +15,7 @@ from refc.lowering.rewriting import erase
 AddKernel = Callable[[flow.Executable, str, KernelModule], None]
 
 # Names from the IR do not reach generated code, unless they are plainly our own.
-_PLAIN_NAME = re.compile(r"(map|reduce|contract|scatter|sort|fft|matrices)_[0-9]{1,9}")
+_PLAIN_NAME = re.compile(r"(map|reduce|contract|scatter|sort|fft|matrices|sequence)_[0-9]{1,9}")
 
 
 def _only_computes(op: Op) -> bool:

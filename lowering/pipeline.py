@@ -24,11 +24,13 @@ from refc.lowering.flow.form_dispatches import form_dispatches
 from refc.lowering.flow.fuse_attention import fuse_attention
 from refc.lowering.flow.fuse_elementwise import fuse_elementwise
 from refc.lowering.flow.fuse_fft import fuse_fft
+from refc.lowering.flow.fuse_loops import fuse_loops, fuse_tiny_loops
 from refc.lowering.flow.fuse_running_softmax import fuse_running_softmax
 from refc.lowering.flow.group_single_rows import group_single_rows
 from refc.lowering.flow.limit_sorts import limit_sorts
 from refc.lowering.flow.outline_dispatches import outline_dispatches
 from refc.lowering.flow.place import place
+from refc.lowering.flow.read_before_updates import read_before_updates
 from refc.lowering.flow.recompute_maps import recompute_maps
 from refc.lowering.flow.skip_dilation import skip_holes
 from refc.lowering.flow.split_complex import split_complex
@@ -73,6 +75,7 @@ from refc.lowering.read.upgrade_mhlo import upgrade_mhlo
 from refc.lowering.read.upgrade_tosa import upgrade_tosa
 from refc.lowering.stream.allocate import allocate
 from refc.lowering.stream.assign_lifetimes import assign_lifetimes
+from refc.lowering.stream.branch_in_place import branch_in_place
 from refc.lowering.stream.carry_in_place import carry_in_place
 from refc.lowering.stream.convert_to_stream import convert_to_stream
 from refc.lowering.stream.copy_on_write import copy_on_write
@@ -210,6 +213,9 @@ PIPELINE = (
     Pass("flow", group_single_rows, OPTIMISES, lambda x: x.has_costly_launches),
     Pass("flow", recompute_maps, OPTIMISES, lambda x: x.has_costly_launches),
     Pass("flow", form_dispatches, CONVERTS),
+    Pass("flow", read_before_updates, OPTIMISES),
+    Pass("flow", fuse_loops, OPTIMISES, lambda x: not x.has_workgroups),
+    Pass("flow", fuse_tiny_loops, OPTIMISES, lambda x: x.has_workgroups),
     Pass("flow", outline_dispatches, CONVERTS),
     Pass("flow", deduplicate_executables, OPTIMISES),
     Pass("flow", unfuse_attention, LEGALIZES, lambda x: not x.has_large_cache),
@@ -220,6 +226,7 @@ PIPELINE = (
     Pass("stream", delay_writes, OPTIMISES),
     Pass("stream", copy_on_write, CONVERTS),
     Pass("stream", elide_copies, OPTIMISES),
+    Pass("stream", branch_in_place, OPTIMISES),
     Pass("stream", expand_clones, CONVERTS),
     Pass("stream", carry_in_place, CONVERTS),
     Pass("stream", update_in_place, CONVERTS),

@@ -61,10 +61,10 @@ def run(text, *arguments, target="cpu"):
     return list(compiled(text, target).results(*arguments))
 
 
-def after(text, last_pass, target=ANY_CPU):
+def after(text, last_pass, target=ANY_CPU, without=()):
     """The module once the pipeline has run through that pass."""
     module = parse(text)
-    passes = passes_for(target, module)
+    passes = [step for step in passes_for(target, module) if step.name not in without]
     list(run_passes(module, passes[: passes.index(PASSES[last_pass]) + 1]))
     return module
 

@@ -62,13 +62,16 @@ class Dispatch:
         self._scalars = [x for x in arguments if isinstance(x.type, ElementType)]
         for scalar in self._scalars:
             b.values[captured(scalar)] = b.argument(scalar.type, "size")
-        # A tensor that a scatter updates in place is passed once, as a result.
-        updated = sum(len(op.outs) for op in self.ops if isinstance(op, linalg.Scatter))
+        # A tensor that is updated in place is passed once, as a result.
+        results = yielded(executable.body)
+        updated = len(results) if self.kind in flow.DispatchKind.IN_PLACE else 0
         sources = arguments[len(self._scalars) : len(arguments) - updated]
-        self.pointers: dict[Value, Value] = {}
-        for name, values in (("source", sources), ("result", yielded(executable.body))):
-            for value in values:
-                self.pointers[value] = b.argument(kernel.PointerType(element_of(value)), name)
+        self.buffers = [
+            b.argument(kernel.PointerType(element_of(value)), name)
+            for name, values in (("source", sources), ("result", results))
+            for value in values
+        ]
+        self.pointers = dict[Value, Value](zip((*sources, *results), self.buffers, strict=True))
         for op in self.ops:
             if isinstance(op, flow.TieShape) and op.source in self.pointers:
                 self.pointers[op.result] = self.pointers[op.source]

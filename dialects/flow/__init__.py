@@ -224,8 +224,11 @@ class DispatchKind(Flag):
     ATTENTION = auto()
     FFT = auto()
     MATRICES = auto()  # A routine such as LU runs on a batch of small matrices.
+    SEQUENCE = auto()  # One thread runs small nests and control flow, in order.
     # Each of these is one loop nest, with any later nests as its epilogue.
     NEST = MAP | REDUCTION | CONTRACTION | SCATTER
+    # Each result of these is an update of one of the dispatch's `outs`.
+    IN_PLACE = SCATTER | SEQUENCE
 
     def __str__(self) -> str:
         return str(self.name).lower()
@@ -263,6 +266,10 @@ class Executable(Function):
     kind = Option(DISPATCH_KIND)
 
 
+def is_sequence(op: Op) -> bool:
+    return isinstance(op, Executable | DispatchRegion) and op.kind is DispatchKind.SEQUENCE
+
+
 class Dispatch(Caller, Sized):
     """Runs an executable. If it has `outs`, each result is an update of one of them."""
 
@@ -280,6 +287,7 @@ class Dispatch(Caller, Sized):
         self.require(self.result_types == self.function.outputs, "results match the executable")
         updated = tuple(value.type for value in self.outs)
         self.require(updated in ((), self.result_types), "each result updates one of the outs")
+        self.require(self.outs or not is_sequence(self.function), "a sequence has outs")
 
     def evaluate(self, env: Interpreter) -> Any:
         return env.run(self.function.body, env.all(self.scalars + self.ins + self.outs))

@@ -16,7 +16,7 @@ from refc.dialects.core.kinds import STRING, attribute_kind
 from refc.dialects.core.op import Op, Terminator, Value, captures, ops_of, yielded
 from refc.dialects.core.traits import ALLOCATES, UNKNOWN_EFFECTS, WRITES_MEMORY
 from refc.dialects.core.types import ElementType, TensorType
-from refc.dialects.flow import Executable, with_sizes
+from refc.dialects.flow import Executable, is_sequence, with_sizes
 from refc.dialects.iree.hal import STAGING, device_of
 from refc.dialects.stream.memory import TIMEPOINT, Resource, ResourceType, Timepoint, TimepointType
 from refc.dialects.upstream.func import Caller
@@ -70,6 +70,7 @@ class _Dispatch(Work, Caller):
         missing = len(function.inputs) - len(self.scalars + self.ins)
         fits = missing in (0, outs) and len(function.outputs) == outs
         self.require(fits, "operands match the executable")
+        self.require(self.updates or not is_sequence(self.function), "a sequence updates its outs")
 
     def write(self, env: Interpreter, outs: list[Array]) -> None:
         function = self.function

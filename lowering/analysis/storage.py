@@ -18,7 +18,7 @@ from refc.dialects.iree import hal
 from refc.dialects.upstream import scf
 
 
-def _previous(value: Value) -> Value | None:
+def previous(value: Value) -> Value | None:
     """Returns the value whose storage `value` takes over, if there is one."""
     if isinstance(value, BlockArgument):
         loop = value.block.parent_op()
@@ -51,7 +51,7 @@ class Origins(dict[Value, Value]):
     def __missing__(self, value: Value) -> Value:
         chain = [value]
         while value not in self and value.owner is not self._within:
-            if (earlier := _previous(value)) is None:
+            if (earlier := previous(value)) is None:
                 break
             chain.append(value := earlier)
         first = self.get(value, value)
@@ -69,6 +69,11 @@ def size_of(value: Value) -> Value:
     source = origin(value).owner
     assert isinstance(source, stream.Source | stream.AsyncClone), source
     return source.size
+
+
+def is_temporary(value: Value) -> bool:
+    """Returns whether a resource is in storage that the call has made, and so may overwrite."""
+    return isinstance(origin(value).owner, stream.AsyncAlloca | stream.AsyncClone)
 
 
 def is_resource(value: Value) -> bool:

@@ -19,14 +19,15 @@ from refc.dialects.upstream.func import functions
 from refc.lowering.analysis.attention import as_attention
 from refc.lowering.analysis.fft_chain import as_fft_chain
 from refc.lowering.analysis.grouping import Stage, as_epilogue, is_one_row, shared_rows, stages_of
-from refc.lowering.traversal import host_ops
+from refc.lowering.traversal import CONTROL_FLOW, host_ops
 
 
 def classify_dispatches(module: ModuleOp) -> None:
     """Records the kind of each dispatch that the program has already, or refuses the dispatch."""
     in_functions = (op for function in functions(module) for op in host_ops(function.body))
     for op in (*ops_of(module.body.block), *in_functions):
-        if isinstance(op, flow.Executable | flow.DispatchRegion):
+        # Without control flow, a sequence can have the same ops as a dispatch of another kind.
+        if isinstance(op, flow.Executable | flow.DispatchRegion) and not flow.is_sequence(op):
             if (kind := kind_of(ops_of(op.body))) is None:
                 kinds = (
                     "a sort, FFTs, a nest with its epilogue, nests that share rows, or attention"
@@ -37,6 +38,8 @@ def classify_dispatches(module: ModuleOp) -> None:
 
 def kind_of(ops: Sequence[Op], stages: Sequence[Stage] = ()) -> DispatchKind | None:
     """Returns None if the ops cannot be one kernel. Passing their `stages` only saves time."""
+    if any(isinstance(op, CONTROL_FLOW) for op in ops):
+        return DispatchKind.SEQUENCE
     if any(isinstance(op, linalg.Fft) for op in ops):
         return DispatchKind.FFT if as_fft_chain(ops) else None
     if not (stages := stages or stages_of(ops)):

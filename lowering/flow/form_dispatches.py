@@ -151,7 +151,7 @@ def wrap(
         old.replace_uses_with_if(new, lambda use: not body.is_ancestor(use.operation))
     body.add_op(flow.Return.build(values=results))
     last_op(body).location = region.location
-    _copy_in_helpers(body)
+    copy_in_helpers(body)
     return region
 
 
@@ -160,7 +160,7 @@ def _row_bytes(value: Value, rows: int) -> float:
     return math.prod(math.inf if n is None else n for n in sizes) * element_of(value).bytes
 
 
-def _copy_in_helpers(body: Block) -> None:
+def copy_in_helpers(body: Block) -> None:
     """Copies into the region its scalar constants, and the outs that only give a shape."""
     first = Inserter(ops_of(body)[0])
     copies: dict[Value, Value] = {}

@@ -201,7 +201,10 @@ class _Fusion:
                 roots = self._expanded(nest.roots, new)
                 destinations = tuple(new.get(value, value) for value in nest.destinations)
                 fused = with_fields(nest.with_roots(roots), destinations=destinations)
-                for old, result in zip(op.results, emit_nest(Inserter(op), fused), strict=True):
+                # A copy would keep a loop from updating the original in place.
+                originals = _copied_by(fused) if op.parent is not self.body else []
+                results = originals or emit_nest(Inserter(op), fused)
+                for old, result in zip(op.results, results, strict=True):
                     old.replace_all_uses_with(result)
                     new[old] = result
 
@@ -225,6 +228,13 @@ class _Fusion:
             else:
                 done[node] = node.with_args(args)
         return [done[root] for root in roots]
+
+
+def _copied_by(nest: Nest) -> list[Value]:
+    """Returns the tensors that a map gives as they are, if that is all that it does."""
+    sources = [x.tensor for x in nest.values if isinstance(x, Read) and x.args == nest.loops]
+    is_copy = nest.is_map and len(sources) == len(nest.values)
+    return sources if is_copy and all(sizes_of(x) == nest.sizes for x in sources) else []
 
 
 def _elements_behind(reads: list[Scalar], views: dict[object, int]) -> int:

@@ -21,6 +21,7 @@ from refc.dialects.iree import hal
 from refc.dialects.upstream import func
 from refc.dialects.upstream.func import Function, functions
 from refc.dialects.upstream.tensor import dynamic_sizes
+from refc.lowering.flow.sequences.outs import outs_for
 from refc.lowering.rewriting import Inserter, move_to_end, replace
 from refc.lowering.traversal import host_ops
 
@@ -47,11 +48,14 @@ def outline_dispatches(module: ModuleOp) -> None:
 
 
 def _outline(region: flow.DispatchRegion, name: str, before_function: Inserter) -> None:
-    scatter = next((op for op in ops_of(region.body) if isinstance(op, linalg.Scatter)), None)
-    outs = scatter.outs if scatter else ()
+    scatter, outs = None, list[Value]()
+    if region.kind is flow.DispatchKind.SEQUENCE:
+        outs = outs_for(region)
+    else:
+        scatter = next((op for op in ops_of(region.body) if isinstance(op, linalg.Scatter)), None)
     if scatter:  # Without its outs, a tensor that it both reads and updates is captured as read.
-        scatter.operands = scatter.sizes
-    used = captures(region)
+        outs, scatter.operands = list(scatter.outs), scatter.sizes
+    used = [value for value in captures(region) if scatter or value not in outs]
     ins = [value for value in used if isinstance(value.type, TensorType)]
     sizes = [size for value in (*ins, *outs) for size in dynamic_sizes(value)]
     scalars = [value for value in dict.fromkeys((*used, *sizes)) if value not in ins]
@@ -59,7 +63,7 @@ def _outline(region: flow.DispatchRegion, name: str, before_function: Inserter) 
     body = Block(arg_types=[value.type for value in (*scalars, *ins, *outs)])
     inside: dict[Value, Value] = dict(zip(scalars, body.args, strict=False))
     tensors = list(_tied(body, (*ins, *outs), inside))
-    inside.update(zip(ins, tensors, strict=False))
+    inside.update(zip(ins if scatter else (*ins, *outs), tensors, strict=False))
     move_to_end(ops_of(region.body)[:-1], body)
     body.add_op(func.Return.build(values=yielded(region.body)))
     for op in walk(body):

@@ -43,6 +43,8 @@ def as_flags_say(passes: Sequence[Pass], flags: Namespace, weights: dict[str, Ar
     disabled = set(flags.disable)
     if "fuse-attention" in disabled:  # The name stands for both ways to fuse attention.
         disabled.add("fuse-running-softmax")
+    if "fuse-loops" in disabled:
+        disabled.add("fuse-tiny-loops")
     return [
         step.with_options(**options.get(step.name, {}))
         for step in PIPELINE

@@ -18,6 +18,7 @@ from refc.codegen.schedules.cpu import (
     rows,
     scatter,
     segments,
+    sequence,
     small_matrices,
     sort,
     transposition,
@@ -28,6 +29,7 @@ from refc.dialects import flow
 from refc.lowering.stream.pack_weights import Panels
 
 SCHEDULES: tuple[Schedule[CpuDispatch, Any], ...] = (
+    sequence.SCHEDULE,
     sort.SCHEDULE,
     fft.SCHEDULE,
     small_matrices.SCHEDULE,

@@ -19,6 +19,7 @@ from refc.codegen.schedules.gpu import (
     elementwise,
     reduction,
     rows,
+    sequence,
     small_matrices,
     sort,
     transposition,
@@ -29,6 +30,7 @@ from refc.codegen.schedules.selection import Schedule, emit_first_match
 from refc.dialects import flow
 
 SCHEDULES: tuple[Schedule[GpuDispatch, Any], ...] = (
+    sequence.SCHEDULE,
     sort.SCHEDULE,
     small_matrices.SCHEDULE,
     attention.SCHEDULE,

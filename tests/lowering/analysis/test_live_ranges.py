@@ -27,7 +27,7 @@ func.func @main(%x: {M}, %n: tensor<i32>, %unused: {M}) -> {M} {{
 
 
 def analysed():
-    [function] = functions(after(PROGRAM, "expand-clones"))
+    [function] = functions(after(PROGRAM, "expand-clones", without=["fuse-loops"]))
     ranges = LiveRanges(function.body)
     [loop] = [op for op in ranges.ops if isinstance(op, scf.While)]
     dispatches = [op for op in ranges.ops if isinstance(op, stream.AsyncDispatch)]

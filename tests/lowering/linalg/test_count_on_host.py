@@ -64,7 +64,8 @@ COUNTED = [scan, bounded, nested, branching, two_counters, in_sequence, complex_
 
 
 def reads_in_loops(text):
-    loops = [op for op in walk(after(text, "allocate")) if isinstance(op, scf.While)]
+    module = after(text, "allocate", without=["fuse-loops"])
+    loops = [op for op in walk(module) if isinstance(op, scf.While)]
     assert loops
     return {op for loop in loops for op in walk(loop) if isinstance(op, stream.Load)}
 
@@ -113,7 +114,8 @@ def test_only_the_part_of_a_condition_that_needs_data_is_read():
 
 def test_a_counter_that_no_kernel_reads_needs_no_kernel():
     text = lowered(lambda x: lax.fori_loop(0, 9, lambda _, u: u[::-1] + 1, x), X)
-    [loop] = (op for op in walk(after(text, "allocate")) if isinstance(op, scf.While))
+    module = after(text, "allocate", without=["fuse-loops"])
+    [loop] = (op for op in walk(module) if isinstance(op, scf.While))
     assert sum(isinstance(op, stream.CmdDispatch | stream.CmdCopy) for op in walk(loop)) == 1
 
 

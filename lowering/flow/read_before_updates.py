@@ -1,0 +1,137 @@
+"""This pass has a loop read what it needs of a large tensor before it updates that tensor.
+
+An update is in place only if nothing reads the old version during or after it. Otherwise each step
+copies the whole tensor, and the loop takes quadratic time. So the pass moves each such reader ahead
+of the update. A reader that cannot move, since it is the update or needs its result, gets the few
+elements that it reads from a small map that can:
+
+                                             %old = map %x[%i - 1, :]
+    %y = scatter %x[%i, :] =         ->      %y = scatter %x[%i, :] = f(%old[:])
+           f(%x[%i - 1, :])
+"""
+
+import math
+from collections import defaultdict
+from typing import cast
+
+from xdsl.ir import Block
+
+from refc.dialects import flow, linalg
+from refc.dialects.core.op import Op, Value, captures, ops_of, walk
+from refc.dialects.core.types import TensorType, type_of
+from refc.dialects.linalg.nest import Nest, loops_over
+from refc.dialects.scalar.expression import (
+    Accumulator,
+    Captured,
+    Read,
+    Scalar,
+    loops_in,
+    nodes,
+    read,
+    reads_in,
+    substitute,
+)
+from refc.dialects.scalar.indices import loops_at
+from refc.dialects.upstream import scf
+from refc.lowering.analysis.estimates import estimated_count
+from refc.lowering.analysis.last_uses import earlier_version, is_defined_in, users_of, viewed
+from refc.lowering.analysis.unrolling import is_tiny
+from refc.lowering.cleanup import function_pass, remove_dead_code
+from refc.lowering.flow.form_dispatches import copy_in_helpers, wrap
+from refc.lowering.linalg.builder.nests import emit_nest
+from refc.lowering.rewriting import Inserter, move_before, replace
+from refc.lowering.traversal import CONTROL_FLOW, host_ops
+
+_LEAST_SAVING = 2  # Reads are taken out only if the tensor has so many times their elements.
+_OF_NESTS = tuple(flow.DispatchKind.NEST | flow.DispatchKind.ROWS)
+
+
+@function_pass
+def read_before_updates(body: Block) -> None:
+    """Moves the reads of a tensor in a loop ahead of its update, which then needs no copy."""
+    loops = [op for op in host_ops(body) if isinstance(op, scf.While)]
+    for op in dict.fromkeys(op for loop in loops for op in host_ops(loop.after)):
+        for result in op.results if op.regions else ():
+            old = earlier_version(result)
+            if old and isinstance(old.type, TensorType) and not is_tiny(old.type.shape):
+                _clear_the_way(op, old)
+
+
+def _clear_the_way(update: Op, old: Value) -> None:
+    block = update.parent
+    assert block is not None
+    users = {block.find_ancestor_op_in_block(user) for user in users_of(old)}
+    ops = ops_of(block)
+    later = ops[ops.index(update) :]
+    readers = [op for op in later if op in users]
+
+    # These values exist only once the update has run, or an op with effects that follows it.
+    late = set[Value](update.results)
+    for op in later:
+        if not (_can_move(op) and late.isdisjoint(_inputs(op))):
+            late.update(op.results)
+
+    needed = set[Value]()
+    for op in readers:
+        is_stuck = op is update or not op.results or op.results[0] in late
+        needed.update(_take_reads_out(op, old, late) if is_stuck else op.results)
+    moved = []
+    ops = ops_of(block)
+    for op in reversed(ops[ops.index(update) + 1 :] if needed else []):
+        if not needed.isdisjoint(op.results):
+            moved.append(op)
+            needed.update(_inputs(op))
+    move_before(reversed(moved), update)
+
+
+def _inputs(op: Op) -> list[Value]:
+    return [*op.operands, *captures(op)]
+
+
+def _can_move(op: Op) -> bool:
+    return all(x.is_pure or x.is_terminator or isinstance(x, CONTROL_FLOW) for x in walk(op))
+
+
+def _take_reads_out(reader: Op, old: Value, late: set[Value]) -> list[Value]:
+    """Has a dispatch read small tensors in place of `old`, if it can. Returns those tensors."""
+    if not isinstance(reader, flow.DispatchRegion) or reader.kind not in _OF_NESTS:
+        return []
+    nests = [op for op in ops_of(reader.body) if isinstance(op, linalg.Structured)]
+    reads = {
+        op: [x for x in reads_in(*op.nest.roots) if viewed(x.tensor) is viewed(old)] for op in nests
+    }
+    elements = sum(
+        estimated_count(op.nest.sizes[n] for n in loops_in(x)) for op in nests for x in reads[op]
+    )
+    sources = nodes(x for op in nests for x in reads[op])
+    is_large = _LEAST_SAVING * elements <= (type_of(old).count or math.inf)
+    if not is_large or any(_is_late(node, reader, late) for node in sources):
+        return []
+    taken = [x for op in nests if reads[op] for x in _reread(op, reads[op], reader)]
+    remove_dead_code(reader.body)
+    copy_in_helpers(reader.body)
+    return taken
+
+
+def _is_late(node: Scalar, reader: Op, late: set[Value]) -> bool:
+    if isinstance(node, Read | Captured):
+        value = node.tensor if isinstance(node, Read) else node.value
+        return value in late or is_defined_in(value, reader)
+    return isinstance(node, Accumulator)
+
+
+def _reread(op: linalg.Structured, reads: list[Read], reader: Op) -> list[Value]:
+    """Computes `reads` in maps before `reader`, and has the nest of `op` read those instead."""
+    nest, by_loops = op.nest, defaultdict[tuple[int, ...], list[Scalar]](list)
+    for node in reads:
+        by_loops[tuple(sorted(loops_in(node)))].append(node)
+    maps, replacements = list[Op](), dict[Scalar, Scalar]()
+    for positions, group in by_loops.items():
+        loops, sizes = ([x[n] for n in positions] for x in (nest.loops, nest.sizes))
+        values = substitute(group, loops_at(loops, loops_over(sizes)))
+        results = emit_nest(Inserter(reader), Nest(tuple(sizes), len(sizes), tuple(values)))
+        replacements.update(zip(group, (read(x, loops) for x in results), strict=True))
+        maps.append(cast(Op, results[0].owner))
+    replace(op, emit_nest(Inserter(op), nest.with_roots(substitute(nest.roots, replacements))))
+    assert reader.parent is not None
+    return [x for op in maps for x in wrap([op], reader.parent, flow.DispatchKind.MAP).results]

@@ -1,0 +1,1 @@
+"""This package holds the parts of `fuse-loops`, which makes dispatches of the kind `sequence`."""

@@ -1,0 +1,92 @@
+import re
+
+import numpy as np
+import pytest
+from jax import lax
+
+from refc.dialects import stream
+from refc.dialects.core.op import walk
+from refc.dialects.upstream import scf
+from refc.dialects.upstream.arith import expression_of
+from refc.dialects.upstream.func import functions
+from tests.support import after, assert_close, compiled, lowered, on_xla
+
+X = np.random.default_rng(0).integers(-9, 10, (40000, 4), np.int32)
+
+
+def from_the_row_before(i, x):
+    return x.at[i].set(2 * x[i - 1] + x[i])
+
+
+def swap(i, x):
+    return x.at[i].set(x[i + 7]).at[i + 7].set(x[i])
+
+
+def read_afterwards(i, x):
+    y = x.at[i].add(1)
+    return y.at[0].add(x[i] * y[i])
+
+
+def sum_afterwards(i, x):
+    return x.at[i].add(1).at[0, 0].add(x[i].sum(dtype=np.int32))
+
+
+def through_a_view(i, x):
+    flat = x.reshape(-1)
+    return flat.at[i].set(flat[i - 1] + x[i, 2]).reshape(x.shape)
+
+
+def through_a_copy(i, x):
+    return x.T.T.at[i].add(x[i - 1]).T.T
+
+
+def in_an_inner_loop(i, x):
+    return lax.fori_loop(0, 2, lambda j, y: y.at[i, j].add(y[i - 1, j]), x).at[1].add(x[i])
+
+
+def in_a_branch(i, x):
+    return lax.cond(x[i, 0] > 0, lambda: x.at[i].set(x[i - 1]), lambda: x)
+
+
+def in_both_branches(i, x):
+    return lax.cond(x[i, 0] > 0, lambda: swap(i, x), lambda: x.at[i].add(1)).at[0].add(x[i])
+
+
+STEPS = [from_the_row_before, swap, read_afterwards, sum_afterwards, through_a_view]
+STEPS += [through_a_copy, in_an_inner_loop, in_a_branch, in_both_branches]
+
+
+def repeated(step):
+    return lambda x: lax.fori_loop(1, 30, step, x)
+
+
+def whole_tensors_written(op):
+    """Counts the writes of all of `X`, by a copy or by a dispatch that does not update."""
+    if isinstance(op, stream.CmdCopy):
+        return expression_of(op.size).known == X.nbytes
+    if isinstance(op, stream.CmdDispatch) and not op.updates:
+        return any(type.count == X.size for type in op.function.outputs)
+    return False
+
+
+@pytest.mark.parametrize("step", STEPS)
+def test_no_step_of_the_host_copies_the_array(step):
+    text = lowered(repeated(step), X)
+    [main] = functions(after(text, "allocate", without=["fuse-loops"]))
+    [loop] = [op for op in main.body.ops if isinstance(op, scf.While)]
+    assert not any(map(whole_tensors_written, walk(loop)))
+    assert not any(isinstance(type, stream.ResourceType) for type in loop.result_types)
+    assert_close(
+        compiled(text, "cpu", "--disable=fuse-loops").results(X), on_xla(repeated(step), X)
+    )
+
+
+@pytest.mark.parametrize("step", STEPS)
+def test_a_fused_loop_needs_no_room_for_a_copy(step, tmp_path):
+    text = lowered(repeated(step), X)
+    main = compiled(text, "cpu", f"--dump-kernels={tmp_path}")
+    [kernel] = tmp_path.iterdir()
+    assert kernel.name.startswith("sequence") and str(X.size) not in re.findall(
+        r"range\(0, (\d+)", kernel.read_text()
+    )
+    assert_close(main.results(X), on_xla(repeated(step), X))
