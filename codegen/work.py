@@ -55,7 +55,7 @@ def work_of(executable: Function) -> dict[str, Any]:
                     operations[sizes] += 2 if node.primitive == "fma" else 1
             for result in op.results:  # A scatter also reads what it updates.
                 touched[result].append(count(nest.sizes, 2 if nest.destinations else 1))
-        elif isinstance(op, linalg.Sort | linalg.Fft | linalg.SmallMatrices):
+        elif isinstance(op, linalg.Sort | linalg.Scan | linalg.Fft | linalg.SmallMatrices):
             for value in (*op.ins, *op.results):
                 touched[value].append(count(sizes_of(value)))
 

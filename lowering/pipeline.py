@@ -26,6 +26,7 @@ from refc.lowering.flow.fuse_elementwise import fuse_elementwise
 from refc.lowering.flow.fuse_fft import fuse_fft
 from refc.lowering.flow.fuse_loops import fuse_loops, fuse_tiny_loops
 from refc.lowering.flow.fuse_running_softmax import fuse_running_softmax
+from refc.lowering.flow.fuse_scans import fuse_scans
 from refc.lowering.flow.group_single_rows import group_single_rows
 from refc.lowering.flow.limit_sorts import limit_sorts
 from refc.lowering.flow.outline_dispatches import outline_dispatches
@@ -35,6 +36,7 @@ from refc.lowering.flow.recompute_maps import recompute_maps
 from refc.lowering.flow.skip_dilation import skip_holes
 from refc.lowering.flow.split_complex import split_complex
 from refc.lowering.flow.split_reductions import split_reductions
+from refc.lowering.flow.split_scans import split_scans
 from refc.lowering.flow.unfuse_attention import unfuse_attention
 from refc.lowering.flow.unroll_reductions import unroll_reductions
 from refc.lowering.input.assign_ranks import assign_ranks
@@ -56,6 +58,7 @@ from refc.lowering.input.thread_globals import thread_globals
 from refc.lowering.linalg.compile_small_matrices import compile_small_matrices
 from refc.lowering.linalg.convert_to_linalg import convert_to_linalg
 from refc.lowering.linalg.count_on_host import count_on_host
+from refc.lowering.linalg.expand_scans import expand_scans
 from refc.lowering.linalg.fft_by_butterflies import fft_by_butterflies
 from refc.lowering.linalg.fold_weights import fold_weights
 from refc.lowering.linalg.sort_for_top_k import sort_for_top_k
@@ -197,6 +200,7 @@ PIPELINE = (
     Pass("linalg", fft_by_butterflies, OPTIMISES, lambda x: x.has_large_cache),
     Pass("linalg", convert_to_linalg, CONVERTS),
     Pass("linalg", compile_small_matrices, OPTIMISES),
+    Pass("linalg", expand_scans, OPTIMISES, lambda x: x.has_workgroups),
     Pass("linalg", unify_sizes, OPTIMISES),
     Pass("linalg", count_on_host, LEGALIZES),
     Pass("linalg", fold_weights, OPTIMISES),
@@ -207,6 +211,8 @@ PIPELINE = (
     Pass("flow", split_complex, LEGALIZES),
     Pass("flow", limit_sorts, OPTIMISES),
     Pass("flow", split_reductions, OPTIMISES, lambda x: not x.has_workgroups),
+    Pass("flow", split_scans, OPTIMISES, lambda x: not x.has_workgroups),
+    Pass("flow", fuse_scans, OPTIMISES),
     Pass("flow", fuse_attention, OPTIMISES, lambda x: x.has_large_cache),
     Pass("flow", fuse_running_softmax, OPTIMISES, lambda x: not x.has_large_cache),
     Pass("flow", fuse_fft, OPTIMISES, lambda x: x.has_large_cache),

@@ -131,6 +131,11 @@ def pass_on_hint(old: Operation, new: Operation) -> None:
     if new.name == "linalg.generic":
         is_about = bool(hint.reduces) == ("reduction" in str(new.properties["iterator_types"]))
     else:
-        is_about = new.name in (old.name, "linalg_ext.scatter", "linalg_ext.sort")
+        is_about = new.name in (
+            old.name,
+            "linalg_ext.scatter",
+            "linalg_ext.sort",
+            "linalg_ext.scan",
+        )
     if is_about:
         new.attributes.setdefault(HINT, old.attributes[HINT])

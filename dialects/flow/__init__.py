@@ -220,6 +220,7 @@ class DispatchKind(Flag):
     CONTRACTION = auto()
     SCATTER = auto()
     SORT = auto()
+    SCAN = auto()  # One scan runs with the map that gives its terms, and with an epilogue.
     ROWS = auto()  # Several nests run row by row, as those of a softmax do.
     ATTENTION = auto()
     FFT = auto()

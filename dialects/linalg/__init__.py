@@ -1,6 +1,6 @@
 """This package defines linalg's loops over tensors, and the `Nest` that passes see of an op."""
 
-from refc.dialects.linalg.ext import Scatter, Sort
+from refc.dialects.linalg.ext import Scan, Scatter, Sort
 from refc.dialects.linalg.fft import Fft
 from refc.dialects.linalg.generic import Fill, Generic, Index, Structured, Yield
 from refc.dialects.linalg.nest import Nest
@@ -12,6 +12,7 @@ __all__ = [
     "Generic",
     "Index",
     "Nest",
+    "Scan",
     "Scatter",
     "SmallMatrices",
     "Sort",

@@ -36,6 +36,29 @@ def run_sort(
     )
 
 
+def run_scan(
+    env: Interpreter,
+    arrays: Sequence[Array],
+    sides: Sequence[Scalar],
+    steps: Sequence[Scalar],
+    axis: int,
+    is_reversed: bool,
+    period: int,
+) -> list[Array]:
+    """Scans arrays together in log n rounds. `steps` combine the `sides`: totals, then terms."""
+    order, length = slice(None, None, -1 if is_reversed else 1), arrays[0].shape[axis]
+    held = [np.moveaxis(x, axis, 0)[order].copy() for x in arrays]
+    runs = np.arange(length)[order] // (period or length or 1)
+    for spacing in (2**n for n in range((min(length, period or length) - 1).bit_length())):
+        spend(BYTES_PER_STEP + held[0].nbytes)
+        later = spacing + np.flatnonzero(runs[spacing:] == runs[:-spacing])
+        operands = [x[at] for at in (later - spacing, later) for x in held]
+        totals = evaluate_in(env, steps, dict(zip(sides, operands, strict=True)))
+        for x, total in zip(held, totals, strict=True):
+            x[later] = total
+    return [np.moveaxis(x[order], 0, axis) for x in held]
+
+
 def run_nest(nest: Nest, env: Interpreter) -> list[Array]:
     sizes = tuple(map(int, evaluate_in(env, nest.sizes, {})))
     shape = sizes[: nest.parallel]

@@ -1,16 +1,16 @@
-"""This module defines scatter and sort, which `linalg.generic` cannot express."""
+"""This module defines scatter, sort and scan, which `linalg.generic` cannot express."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from refc.dialects.core.interpreter import Interpreter
-from refc.dialects.core.kinds import INT
+from refc.dialects.core.kinds import FLAG, INT
 from refc.dialects.core.op import Body, Operands, Property, Value, last_op
 from refc.dialects.core.types import BOOL, INDEX, ElementType, element_of, type_of
-from refc.dialects.linalg.evaluation import run_sort
+from refc.dialects.linalg.evaluation import run_scan, run_sort
 from refc.dialects.linalg.generic import Structured, Yield
-from refc.dialects.linalg.nest import Nest, accumulators, loops_over
-from refc.dialects.scalar.expression import Scalar
+from refc.dialects.linalg.nest import Nest, accumulators, combiners, loops_over
+from refc.dialects.scalar.expression import Scalar, read
 from refc.dialects.upstream.arith import expression_of
 from refc.dialects.upstream.expressions import lift
 from refc.dialects.upstream.tensor import Sized, dynamic_sizes
@@ -85,3 +85,50 @@ class Sort(Sized):
 
         types = list(map(element_of, self.ins))
         return run_sort(env, env.all(self.ins), types, self.dimension, precedes)
+
+
+class Scan(Sized):
+    """Combines each element with all that come before it along a dimension, or else after it.
+
+    The body takes an earlier element of each input, and then a later one of each. It is taken to be
+    associative, but not commutative. With a `period`, it starts anew every so many elements.
+    """
+
+    name = "linalg_ext.scan"
+    result_count = None
+    terminator = Yield
+    ins = Operands()
+    dimension = Property(INT, "dimension")
+    is_reversed = Property(FLAG, default=False)
+    period = Property(INT, default=0)
+    body = Body()
+
+    def dynamic_sizes(self, position: int) -> Sequence[Value]:
+        return dynamic_sizes(self.ins[position])
+
+    def check(self) -> None:
+        self.require(self.ins and self.operand_types == self.result_types, "the types are kept")
+        self.require(len({type_of(x).shape for x in self.ins}) == 1, "the inputs have one shape")
+        self.require(0 <= self.dimension < self.type.rank, "the dimension is in range")
+        self.require(self.period >= 0, "the period is not negative")
+        elements = tuple(map(element_of, self.ins))
+        fits = self.body.arg_types == elements * 2 and last_op(self.body).operand_types == elements
+        self.require(fits, "the body takes two elements of each input and yields one")
+
+    def combined(self, totals: Sequence[Scalar], terms: Sequence[Scalar]) -> list[Scalar]:
+        """Returns the totals once they have met `terms`, which the scan reaches next."""
+        return lift(self.body, [*terms, *totals] if self.is_reversed else [*totals, *terms])
+
+    @property
+    def primitives(self) -> list[str] | None:
+        """The primitive that combines each input, if the body is just such commutative ones."""
+        held = accumulators(list(map(element_of, self.ins)))
+        terms = [read(x, [0] * self.type.rank) for x in self.ins]
+        found = combiners(self.combined(held, terms)) or ()
+        return [name for name, _ in found] if [term for _, term in found] == terms else None
+
+    def evaluate(self, env: Interpreter) -> Any:
+        arrays, count = env.all(self.ins), len(self.ins)
+        sides = accumulators(list(map(element_of, self.ins)) * 2)
+        steps = self.combined(sides[:count], sides[count:])
+        return run_scan(env, arrays, sides, steps, self.dimension, self.is_reversed, self.period)

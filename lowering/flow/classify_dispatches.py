@@ -19,6 +19,7 @@ from refc.dialects.upstream.func import functions
 from refc.lowering.analysis.attention import as_attention
 from refc.lowering.analysis.fft_chain import as_fft_chain
 from refc.lowering.analysis.grouping import Stage, as_epilogue, is_one_row, shared_rows, stages_of
+from refc.lowering.analysis.scans import as_scan
 from refc.lowering.traversal import CONTROL_FLOW, host_ops
 
 
@@ -30,7 +31,8 @@ def classify_dispatches(module: ModuleOp) -> None:
         if isinstance(op, flow.Executable | flow.DispatchRegion) and not flow.is_sequence(op):
             if (kind := kind_of(ops_of(op.body))) is None:
                 kinds = (
-                    "a sort, FFTs, a nest with its epilogue, nests that share rows, or attention"
+                    "a sort, a scan, FFTs, a nest with its epilogue, nests that share rows, "
+                    "or attention"
                 )
                 raise op.error(f"cannot be one kernel, which holds {kinds}")
             op.properties["kind"] = flow.DISPATCH_KIND.encode(kind)
@@ -42,6 +44,8 @@ def kind_of(ops: Sequence[Op], stages: Sequence[Stage] = ()) -> DispatchKind | N
         return DispatchKind.SEQUENCE
     if any(isinstance(op, linalg.Fft) for op in ops):
         return DispatchKind.FFT if as_fft_chain(ops) else None
+    if any(isinstance(op, linalg.Scan) for op in ops):
+        return DispatchKind.SCAN if as_scan(ops) else None
     if not (stages := stages or stages_of(ops)):
         if any(isinstance(op, linalg.SmallMatrices) for op in ops):
             return DispatchKind.MATRICES

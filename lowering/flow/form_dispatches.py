@@ -116,7 +116,9 @@ def group_ops(block: Block, waits: Counter[object], joins_single_rows: bool = Fa
                     del groups[other]
         for group in producers:
             group.is_open &= group is own
-        if isinstance(op, linalg.Structured | linalg.Sort | linalg.Fft | linalg.SmallMatrices):
+        if isinstance(
+            op, linalg.Structured | linalg.Sort | linalg.Scan | linalg.Fft | linalg.SmallMatrices
+        ):
             groups.setdefault(own, number)
             own.ops.append(op)
             group_of.update(dict.fromkeys(op.results, own))

@@ -126,8 +126,8 @@ class _Fusion:
         if op not in self.nests:
             if sites or must_be_stored or not isinstance(op, flow.Reshape | linalg.Fill):
                 self.in_memory.update(op.operands)
-                if isinstance(op, linalg.Sort):
-                    self.in_memory.update(v for inner in op.comparator.ops for v in inner.operands)
+                if isinstance(op, linalg.Sort | linalg.Scan):
+                    self.in_memory.update(v for inner in op.blocks[0].ops for v in inner.operands)
             return
         nest = self.nests[op]
         if nest.is_map and (is_free or (not must_be_stored and self._is_read_once(op, sites))):

@@ -33,12 +33,13 @@ from refc.dialects.scalar.expression import (
 )
 from refc.dialects.upstream import scf
 from refc.dialects.upstream.arith import expression_of
+from refc.dialects.upstream.expressions import lift
 from refc.dialects.upstream.func import functions
 from refc.dialects.upstream.tensor import dynamic_sizes, sizes_of
 from refc.lowering.cleanup import remove_dead_code
 from refc.lowering.flow.complex_products import as_real_contractions
 from refc.lowering.linalg.builder.movement import emit_bitcast
-from refc.lowering.linalg.builder.nests import emit_body, emit_nest
+from refc.lowering.linalg.builder.nests import emit_body, emit_nest, emit_scan_like
 from refc.lowering.rewriting import Inserter, erase, rebuild
 from refc.lowering.traversal import host_ops
 
@@ -112,6 +113,8 @@ class _Splitter:
             self._define(op.results, self._nest(op.nest, b))
         elif isinstance(op, linalg.Sort):
             self._define(op.results, self._sort(op, b))
+        elif isinstance(op, linalg.Scan):
+            self._define(op.results, self._scan(op, b))
         elif isinstance(op, scf.Yield | scf.Condition):
             op.operands = self._split_tensors(op.operands, b)
         elif type(op) in (flow.Reshape, flow.TieShape) and op.operands[0] in self.parts:
@@ -203,6 +206,11 @@ class _Splitter:
         comparator, types = emit_body(arguments, roots), (value.type for value in ins)
         sort = linalg.Sort.build(*types, ins=ins, dimension=op.dimension, comparator=comparator)
         return b.insert(sort).results
+
+    def _scan(self, op: linalg.Scan, b: Inserter) -> Sequence[Value]:
+        leaves = accumulators(list(map(element_of, op.ins)) * 2)
+        roots, held = self._over_parts(lift(op.body, leaves), leaves, b)
+        return emit_scan_like(b, op, self._split_tensors(op.ins, b), emit_body(held, roots))
 
     def _control(self, op: Op, b: Inserter) -> None:
         if not any(map(_is_complex, op.result_types)):

@@ -32,7 +32,9 @@ _ANYWHERE: dict[type[Op], type[Op]] = {
     scf.While: scf.InputWhile,
     scf.IndexSwitch: scf.InputSwitch,
 }
-_WITH_SCALAR_BODY = DestinationStyle | Generate | Pad | linalg.Structured | linalg.Sort
+_WITH_SCALAR_BODY = (
+    DestinationStyle | Generate | Pad | linalg.Structured | linalg.Sort | linalg.Scan
+)
 _IN_A_BODY: dict[type[Op], type[Op]] = {scf.If: Guarded, scf.For: Unrolled}
 
 

@@ -80,7 +80,7 @@ def _reachable(start: Iterable[T], successors: Callable[[T], Iterable[T]]) -> se
 def _working_parts(op: Op) -> list[Op]:
     if not isinstance(op, flow.Dispatch):
         return [op]
-    kinds = linalg.Structured | linalg.Sort | linalg.Fft | linalg.SmallMatrices
+    kinds = linalg.Structured | linalg.Sort | linalg.Scan | linalg.Fft | linalg.SmallMatrices
     return [x for x in ops_of(op.function.body) if isinstance(x, kinds)]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 from xdsl.ir import Block
 from xdsl.ir.affine import AffineExpr, AffineMap
@@ -79,6 +80,15 @@ def emit_body(arguments: Sequence[Scalar], roots: Sequence[Scalar]) -> Block:
             body.values[node] = body.insert(linalg.Index.build(INDEX, dim=node.position)).result
     block.add_op(linalg.Yield.build(values=[body.emit(root) for root in roots]))
     return block
+
+
+def emit_scan_like(
+    host: Emitter, op: linalg.Scan, ins: Sequence[Value], body: Block, **changes: Any
+) -> Sequence[Value]:
+    """Emits a scan of other inputs, which has the properties of `op` but for the `changes`."""
+    fields = {"dimension": op.dimension, "is_reversed": op.is_reversed, "period": op.period}
+    scan = linalg.Scan.build(*(x.type for x in ins), ins=ins, body=body, **fields | changes)
+    return host.insert(scan).results
 
 
 def _emit_scatter(host: Emitter, nest: Nest) -> Sequence[Value]:

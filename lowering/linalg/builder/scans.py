@@ -1,46 +1,53 @@
 """This module lowers prefix scans, which exporters print as a window as long as the axis.
 
-Folding each window takes n^2 steps. Here each of log n passes folds a few elements, spaced by the
-length that each already covers, so all elements are still computed at once.
+Folding each window takes n^2 steps, and a `linalg_ext.scan` takes n. It regroups the steps, as
+StableHLO allows, but keeps the elements in their order.
 """
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from refc.dialects import linalg
+from refc.dialects.core.constraints import replaced
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import INDEX, element_of
 from refc.dialects.core.windows import Window
-from refc.dialects.linalg.nest import accumulators, combiners
+from refc.dialects.linalg.nest import Nest, accumulators, combiners, loops_over
+from refc.dialects.scalar.evaluation import evaluate
 from refc.dialects.scalar.expression import (
     ONE,
+    ZERO,
     Apply,
     Captured,
+    Constant,
     Index,
     Linear,
     Scalar,
     apply,
     as_scalar,
     constant,
+    maximum,
     nodes,
     read,
+    rewrite,
+    select,
     substitute,
 )
-from refc.dialects.scalar.indices import switch
+from refc.lowering.analysis.identities import identity
 from refc.lowering.linalg.builder import Builder
 from refc.lowering.linalg.builder.host import traced
 from refc.lowering.linalg.builder.inlining import splat_value
-from refc.lowering.linalg.builder.loops import repeat
-from refc.lowering.linalg.builder.windows import Combine, fold_windows
+from refc.lowering.linalg.builder.nests import emit_body
+from refc.lowering.linalg.builder.windows import Combine
 
-_RADIX = 8  # Each pass folds this many elements.
 _LONGEST_FOLDED = 32  # Up to this length, folding each whole window is fast enough.
-_SPACINGS = [_RADIX**p for p in range(21)]  # These reach up to the largest index.
-_IDENTITIES = {"add": 0, "xor": 0, "mul": 1}  # The other combiners give x for (x, x).
+_IDEMPOTENT = ("max", "min", "and", "or")  # These give x for (x, x), whatever x is.
 
 
 class Scan(NamedTuple):
     axis: int
     is_reversed: bool = False
+    period: int = 0
 
 
 def is_long(size: Index) -> bool:
@@ -55,67 +62,78 @@ def find_scan(
     if len(axes) != 1 or not is_long(sizes[axes[0]]):
         return None
     [axis] = axes
-    given = [extents[axis], *(as_scalar(n) for window in windows for n in window)]
+    given, size = [extents[axis], *(as_scalar(n) for w in windows for n in w)], sizes[axis]
     for is_reversed in (False, True):
-        scan, size = Scan(axis, is_reversed), sizes[axis]
-        wanted = [size, *(as_scalar(n) for w in _windows(scan, len(sizes), size, ONE) for n in w)]
+        along = Window(1, ZERO, size - 1) if is_reversed else Window(1, size - 1, ZERO)
+        whole = replaced([Window()] * len(sizes), axis, along)
+        wanted = [size, *(as_scalar(n) for w in whole for n in w)]
         if list(map(_without_wrapping, given)) == list(map(_without_wrapping, wanted)):
             for pair in zip(given, wanted, strict=True):
                 b.equal(*pair)
-            return scan
+            return Scan(axis, is_reversed)
     return None
 
 
-def may_regroup(
-    combine: Combine,
-    inits: Sequence[Value],
-    terms: list[Scalar],
-) -> bool:
-    """Returns whether the steps may be reordered, and may meet an initial value more than once.
-
-    `terms` are the initial values in the types that the steps take.
-    """
-    found = combiners(combine(accumulators([term.type for term in terms]) + terms))
-    if found is None or [term for _, term in found] != terms:
-        return False
-    return all(
-        primitive not in _IDENTITIES
-        or splat_value(read(init, ())) is constant(_IDENTITIES[primitive], element_of(init))
-        for (primitive, _), init in zip(found, inits, strict=True)
-    )
-
-
-def scanned(
-    b: Builder, scan: Scan, inputs: Sequence[Value], fills: Sequence[Scalar], combine: Combine
-) -> Sequence[Value]:
+def scanned(b: Builder, scan: Scan, inputs: Sequence[Value], combine: Combine) -> Sequence[Value]:
+    """Combines each element with those before it, or after it, and with no initial value."""
     sizes = b.common_shape(*inputs)
-    size, values = sizes[scan.axis], [b.reshape(value, sizes) for value in inputs]
-
-    def one_pass(values: Sequence[Value], extent: int, spacing: Index) -> Sequence[Value]:
-        extents = [constant(extent if d == scan.axis else 1) for d in range(len(sizes))]
-        windows = _windows(scan, len(sizes), constant(extent), spacing)
-        return fold_windows(b, values, sizes, windows, extents, fills, combine)
-
-    def nth_pass(n: Index, values: Sequence[Value]) -> Sequence[Value]:
-        spacing = switch(n, enumerate(_SPACINGS), ONE)
-        return one_pass(values, _RADIX, b.leaf(spacing))
-
-    if size.known is None:
-        count = sum(((size > spacing).to(INDEX) for spacing in _SPACINGS[1:]), ONE)
-        return repeat(b, b.leaf(count), values, nth_pass)
-    for spacing in _SPACINGS:
-        if spacing < size.known:
-            extent = min(_RADIX, -(-size.known // spacing))
-            values = list(one_pass(values, extent, constant(spacing)))
-    return values
+    ins, sides = [b.reshape(x, sizes) for x in inputs], accumulators([*map(element_of, inputs)] * 2)
+    op = linalg.Scan.build(
+        *(x.type for x in ins),
+        ins=ins,
+        dimension=scan.axis,
+        is_reversed=scan.is_reversed,
+        period=scan.period,
+        body=emit_body(sides, combine(sides)),
+    )
+    return b.insert(op).results
 
 
-def _windows(scan: Scan, rank: int, extent: Index, spacing: Index) -> list[Window]:
-    """Returns the windows that end, or else begin, at each element along the axis."""
-    reach = (extent - 1) * spacing
-    low, high = (constant(0), reach) if scan.is_reversed else (reach, constant(0))
-    along = Window(1, low, high, 1, spacing)
-    return [along if d == scan.axis else Window() for d in range(rank)]
+def cumulative(
+    b: Builder, scan: Scan, inputs: Sequence[Value], fills: list[Scalar], combine: Combine
+) -> Sequence[Value]:
+    """Folds each prefix or suffix as its window does: from `fills`, and padded with them."""
+    held = [b.convert(x, fill.type) for x, fill in zip(inputs, fills, strict=True)]
+    totals, sizes = scanned(b, scan, held, combine), tuple(b.common_shape(*inputs))
+    index, length, fills = loops_over(sizes), sizes[scan.axis], known_values(fills)
+    values, at = [read(x, index) for x in totals], index[scan.axis]
+    if is_idempotent(fills, combine):
+        names = primitives_of(fills, combine) or ()
+        if [identity(name, x.type) for name, x in zip(names, fills, strict=False)] == fills:
+            return totals
+        values = list(combine(fills + values))
+    else:
+        # Each copy of the fills counts. Element k of `copies` combines k + 1 of them.
+        copies = scanned(b, Scan(0), b.nest(Nest((length,), 1, tuple(fills))), combine)
+        if scan.is_reversed:
+            values = list(combine(fills + values))
+            padded = combine(values + [read(x, [maximum(at - 1, 0)]) for x in copies])
+            values = [select(at > 0, *pair) for pair in zip(padded, values, strict=True)]
+        else:
+            values = list(combine([read(x, [length - 1 - at]) for x in copies] + values))
+    return b.nest(Nest(sizes, len(sizes), tuple(values)))
+
+
+def known_values(roots: Sequence[Scalar]) -> list[Scalar]:
+    """Returns the expressions with each read of a splat replaced by its constant."""
+    return rewrite(roots, splat_value)
+
+
+def primitives_of(fills: list[Scalar], combine: Combine) -> list[str] | None:
+    """Returns the primitive that combines each input, if they are all just commutative ones."""
+    found = combiners(combine(accumulators([x.type for x in fills]) + fills)) or ()
+    return [name for name, _ in found] if [term for _, term in found] == fills else None
+
+
+def is_idempotent(fills: list[Scalar], combine: Combine) -> bool:
+    """Returns whether combining the initial values with themselves gives them again."""
+    fills = known_values(fills)
+    if (names := primitives_of(fills, combine)) and set(names).issubset(_IDEMPOTENT):
+        return True
+    twice = known_values(combine(fills + fills))
+    if not all(isinstance(node, Apply | Constant) for node in nodes(twice)):
+        return False
+    return [constant(x, y.type) for x, y in zip(evaluate(twice, {}), twice, strict=True)] == fills
 
 
 def _without_wrapping(index: Index) -> Index:

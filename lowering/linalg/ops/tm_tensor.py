@@ -23,7 +23,6 @@ from refc.dialects.tm_tensor.attention import Attention
 from refc.dialects.tm_tensor.scan import Scan
 from refc.dialects.tm_tensor.scatter import Scatter
 from refc.dialects.tm_tensor.sorts import Sort, TopK
-from refc.lowering.analysis.identities import identity
 from refc.lowering.linalg.builder import Builder, lowers, scans
 from refc.lowering.linalg.builder.bodies import SCOPE, enforce
 from refc.lowering.linalg.builder.movement import concatenated, prefix
@@ -32,7 +31,7 @@ from refc.lowering.linalg.ops.linalg import softmax_along
 
 @lowers(Scan)
 def scan(op: Scan, b: Builder) -> Sequence[Value]:
-    """Each total of a short scan is a reduction of its own. A long scan takes a few passes."""
+    """Each total of a short scan is a reduction of its own. A long one is a `linalg_ext.scan`."""
     (source, output, totals), axis = op.operands, op.dimension
     sizes, step = b.common_shape(source, output), op.step(SCOPE)
     length, rows = sizes[axis], list(map(b.equal, without(sizes, axis), b.shape(totals)))
@@ -50,10 +49,9 @@ def scan(op: Scan, b: Builder) -> Sequence[Value]:
         is_included = (k[0] > 0) & (k[0] <= index[axis])
         return [select(is_included, merged(held[0], term(index, k[0])), held[0])]
 
-    if scans.is_long(length) and (primitive := op.reorderable_primitive(step)):
+    if scans.is_long(length) and op.reorderable_primitive(step):
         terms = b.tabulate(sizes, lambda *index: term(index, index[axis]))
-        fills = [identity(primitive, step.type)]
-        [result] = scans.scanned(b, scans.Scan(axis), [terms], fills, lambda xs: [merged(*xs)])
+        [result] = scans.scanned(b, scans.Scan(axis), [terms], lambda xs: [merged(*xs)])
     else:
         [result] = b.fold(sizes, [length], [term(loops_over(sizes), ZERO)], add_term)
     result = b.convert(result, op.element_type)

@@ -17,7 +17,8 @@ from refc.dialects.stablehlo.dynamic_calls import DynamicReduceWindow
 from refc.dialects.stablehlo.fourier import Fft
 from refc.lowering.linalg.builder import Builder, lowers
 from refc.lowering.linalg.builder.fourier import transformed
-from refc.lowering.linalg.builder.scans import find_scan, may_regroup, scanned
+from refc.lowering.linalg.builder.scans import cumulative, find_scan
+from refc.lowering.linalg.builder.wide_windows import has_wide_windows, slide
 from refc.lowering.linalg.builder.windows import (
     convolved,
     fold_windows,
@@ -66,9 +67,10 @@ def _reduce_windows(
 ) -> Sequence[Value]:
     combiner, shape = Combiner(body), b.common_shape(*inputs)
     fills, combine = _initial(op, combiner, inits), partial(b.combine, combiner)
-    if may_regroup(combine, inits, fills) and (scan := find_scan(b, shape, windows, extents)):
-        held = [b.convert(x, fill.type) for x, fill in zip(inputs, fills, strict=True)]
-        return b.rounded(scanned(b, scan, held, fills, combine), op.results)
+    if scan := find_scan(b, shape, windows, extents):
+        return b.rounded(cumulative(b, scan, inputs, fills, combine), op.results)
+    if has_wide_windows(windows, extents, fills, combine):
+        return b.rounded(slide(b, inputs, windows, extents, fills, combine), op.results)
     sizes = list(map(window_positions, windows, shape, extents))
     return b.rounded(fold_windows(b, inputs, sizes, windows, extents, fills, combine), op.results)
 
