@@ -37,4 +37,4 @@ def _rows_begun(b: Builder, starts: Value, count: Index) -> Value:
         return [maximum(b.offset(starts, row), 0)], [held[0] + 1]
 
     marks = b.scatter([b.tabulate([count], lambda _: zero)], b.shape(starts), [0], mark)
-    return scanned(b, Scan(0), marks, [zero], lambda pair: [pair[0] + pair[1]])[0]
+    return scanned(b, Scan(0), marks, lambda pair: [pair[0] + pair[1]])[0]
