@@ -6,7 +6,6 @@ floats is taken in blocks, so that its rounding error stays small.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from refc.codegen.builder import Variable, lane_numbers
 from refc.codegen.schedules.dispatch import Dispatch
@@ -18,7 +17,6 @@ from refc.dialects.core.types import I32
 from refc.dialects.linalg.nest import accumulators
 from refc.dialects.scalar.expression import (
     ONE,
-    TRUE,
     Index,
     Scalar,
     captured,
@@ -67,7 +65,6 @@ class ScanLoops:
         def scan_steps(steps: Span, totals: list[Variable], bases: list[Scalar] | None) -> None:
             for here in point.along(self.axis, steps.start, steps.stop, lanes):
                 here = here.at([self.axis], [self._position(span, here.first + lane)])
-                here.prefetch()
                 held = [total.get() for total in totals]
                 own = self._within_vector(point, here.evaluate(self.body.initial), lanes)
                 results = self._joined(point, held, own, here.first > 0)
@@ -78,7 +75,7 @@ class ScanLoops:
                     _assign(totals, last_lanes(results))
                 if bases:
                     results = self._combined(point, bases, results)
-                self._store_in_order(here, self._position(span, here.first), results)
+                here.at(accumulators(self.types), results).store(self.body.stores)
 
         if not self._is_blocked(lanes):
             scan_steps(Span(constant(0), span.size), new_totals(), None)
@@ -118,7 +115,6 @@ class ScanLoops:
         for block in self._blocks(span, 1) if is_blocked else [Span(constant(0), span.size)]:
             with b.loop("k", block.start, block.stop) as k:
                 for here in vectors(point.at([self.axis], [self._position(span, k)])):
-                    here.prefetch()
                     terms = here.evaluate(self.body.initial)
                     results = self._joined(point, load(here, totals), terms, k > 0)
                     store(here, totals, results)
@@ -173,17 +169,6 @@ class ScanLoops:
             return x
         sides = (captured(self.b.vector(side, lanes)) for side in (x, x if fill is None else fill))
         return self.b.shuffle(*sides, [lanes if n < 0 else n for n in picks])
-
-    def _store_in_order(self, here: Point, first: Index, results: list[Scalar]) -> None:
-        """Runs the epilogue. A reversed scan turns its lanes round, to store them as one vector."""
-        if self.op.is_reversed and here.lanes > 1:
-            backwards = range(here.lanes)[::-1]
-            results = [self._shuffled(x, backwards) for x in results]
-            mask = here.mask if here.mask is TRUE else self._shuffled(here.mask, backwards)
-            here = replace(
-                here.vector_at(self.axis, first - (here.lanes - 1), here.lanes), mask=mask
-            )
-        here.at(accumulators(self.types), results).store(self.body.stores)
 
 
 def _assign(variables: Sequence[Variable], values: Sequence[Scalar]) -> None:
