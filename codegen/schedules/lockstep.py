@@ -28,8 +28,9 @@ from refc.dialects.scalar.expression import (
 )
 from refc.dialects.upstream.tensor import sizes_of
 
-# Such a function moves so many numbers of each problem between a tensor and an array.
-Copy = Callable[[Value, "Interleaved", int], None]
+Copy = Callable[[Value, "Interleaved"], None]  # It moves data between a tensor and an array.
+
+_ALIASING_ROW = 8  # A row of a multiple of so many vectors is followed by a gap.
 
 
 def match(dispatch: Dispatch) -> SmallMatrices:
@@ -58,25 +59,27 @@ class Lockstep(Tracer):
         """Emits the routine between the copies of its operands and of the results that are used."""
         pointers, operands = self.dispatch.pointers, []
         for tensor, (type, shape, _) in zip(op.ins, op.problem.operands, strict=True):
-            storage = self.allocate("operand", type.part, places(type, shape))
-            copy_in(pointers[tensor], storage, places(type, shape))
-            operands.append(View.of(storage, type, shape))
+            operands.append(self.array("operand", type, *shape))
+            copy_in(pointers[tensor], self._in_memory(operands[-1]))
         for tensor, result in zip(op.results, op.problem.trace(self, operands), strict=True):
             if tensor in pointers:
-                copy_out(
-                    pointers[tensor], self._in_memory(result), places(result.type, result.shape)
-                )
+                copy_out(pointers[tensor], self._in_memory(result))
 
     def _in_memory(self, x: View) -> "Interleaved":
         if isinstance(x.storage, Interleaved):
             return x.storage
-        storage = self.allocate("result", x.type, 1)
-        storage.store(constant(0), x.value)
-        return storage
+        stored = self.array("result", x.type)
+        stored.set(x.value)
+        return self._in_memory(stored)
 
-    def allocate(self, name: str, type: ElementType, count: int) -> "Interleaved":
-        padded = count + -count % self.lanes  # A copy moves whole squares of vectors.
-        return Interleaved(self, self.dispatch.scratch(type, self.width * max(padded, 1), name))
+    def array(self, name: str, type: ElementType, *shape: int) -> View:
+        count, row = places(type, shape), places(type, shape[-1:])
+        # At such a stride, the elements of a column would all compete for a few sets of the cache.
+        has_gaps = len(shape) == 2 and self.lanes > 1 and row % max(_ALIASING_ROW, self.lanes) == 0
+        padded = count + -count % self.lanes + has_gaps * count // max(row, 1)
+        pointer = self.dispatch.scratch(type.part, self.width * max(padded, 1), name)
+        storage = Interleaved(self, pointer, count, row if has_gaps else None)
+        return View.of(storage, type, shape, gap=has_gaps)
 
     def registers(self, name: str, initial: Sequence[Scalar]) -> Storage:
         return _Registers(self, [self.b.variable(x, name, self.lanes) for x in initial], self.mask)
@@ -112,6 +115,11 @@ class Interleaved:
 
     t: Lockstep
     pointer: Value
+    count: int  # Each problem has so many real numbers. Whole squares of vectors fit in the array.
+    gap_after: int | None  # One place stays empty after each run of so many numbers.
+
+    def address_of(self, n: Index) -> Index:
+        return n + n // self.gap_after if self.gap_after else n
 
     def load(self, address: Index) -> Scalar:
         return self.t.b.load(self.pointer, address * self.t.width + self.t.first, self.t.lanes)
@@ -140,12 +148,12 @@ class _Registers:
 def emit_one_problem(t: Lockstep, op: SmallMatrices, number: Index) -> None:
     """Emits the routine for a tracer of one lane, which works on the problem of that number."""
 
-    def copy_in(tensor: Value, array: Interleaved, count: int) -> None:
-        for n in t.range(0, count):
-            array.store(n, t.b.load(tensor, number * count + n))
+    def copy_in(tensor: Value, array: Interleaved) -> None:
+        for n in t.range(0, array.count):
+            array.store(n, t.b.load(tensor, number * array.count + n))
 
-    def copy_out(tensor: Value, array: Interleaved, count: int) -> None:
-        for n in t.range(0, count):
-            t.b.store(tensor, number * count + n, array.load(n))
+    def copy_out(tensor: Value, array: Interleaved) -> None:
+        for n in t.range(0, array.count):
+            t.b.store(tensor, number * array.count + n, array.load(n))
 
     t.emit(op, copy_in, copy_out)

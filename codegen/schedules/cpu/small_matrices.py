@@ -66,20 +66,22 @@ class _Copies:
     first: Index
     last: Index
 
-    def copy_in(self, tensor: Value, array: Interleaved, count: int) -> None:
+    def copy_in(self, tensor: Value, array: Interleaved) -> None:
         b, lanes = self.t.b, self.t.lanes
-        square = self.t.allocate("square", pointee(tensor), lanes).pointer
-        with b.loop("start", 0, count, lanes) as start:
-            for row, address, mask in self._rows(start, count):
+        square = self.t.dispatch.scratch(pointee(tensor), lanes * lanes, "square")
+        with b.loop("start", 0, array.count, lanes) as start:
+            vectors = b.offset(array.pointer, array.address_of(start) * lanes)
+            for row, address, mask in self._rows(start, array.count):
                 b.store(square, row * lanes, b.load(tensor, address, lanes, mask), lanes)
-            transpose_square(b, lanes, square, b.offset(array.pointer, start * lanes), lanes)
+            transpose_square(b, lanes, square, vectors, lanes)
 
-    def copy_out(self, tensor: Value, array: Interleaved, count: int) -> None:
+    def copy_out(self, tensor: Value, array: Interleaved) -> None:
         b, lanes = self.t.b, self.t.lanes
-        square = self.t.allocate("square", pointee(tensor), lanes).pointer
-        with b.loop("start", 0, count, lanes) as start:
-            transpose_square(b, lanes, b.offset(array.pointer, start * lanes), square, lanes)
-            for row, address, mask in self._rows(start, count):
+        square = self.t.dispatch.scratch(pointee(tensor), lanes * lanes, "square")
+        with b.loop("start", 0, array.count, lanes) as start:
+            vectors = b.offset(array.pointer, array.address_of(start) * lanes)
+            transpose_square(b, lanes, vectors, square, lanes)
+            for row, address, mask in self._rows(start, array.count):
                 b.store(tensor, address, b.load(square, row * lanes, lanes), lanes, mask)
 
     def _rows(self, start: Index, count: int) -> Iterator[tuple[Index, Index, Scalar]]:

@@ -47,9 +47,10 @@ class View:
     is_conjugated: bool = False
 
     @staticmethod
-    def of(storage: Storage, type: ElementType, shape: Sequence[int]) -> View:
-        """Returns a view of elements that lie in row-major order."""
-        strides = (places(type, shape[d + 1 :]) for d in range(len(shape)))
+    def of(storage: Storage, type: ElementType, shape: Sequence[int], gap: int = 0) -> View:
+        """Returns a view in row-major order, with `gap` unused places after a matrix's rows."""
+        strides = [places(type, shape[d + 1 :]) for d in range(len(shape))]
+        strides[:-1] = (stride + gap for stride in strides[:-1])
         return View(storage, type, tuple(shape), tuple(strides))
 
     def __len__(self) -> int:
@@ -109,8 +110,8 @@ class Tracer(ABC):
     """Records a routine. Its loops are generators, which run a `for` body once or for each step."""
 
     @abstractmethod
-    def allocate(self, name: str, type: ElementType, count: int) -> Storage:
-        """Returns storage for `count` real numbers, which must be written before they are read."""
+    def array(self, name: str, type: ElementType, *shape: int) -> View:
+        """Returns a vector or a matrix, whose elements must be written before they are read."""
 
     @abstractmethod
     def registers(self, name: str, initial: Sequence[Scalar]) -> Storage:
@@ -129,9 +130,6 @@ class Tracer(ABC):
 
         The block is not masked, so it must leave a problem that is done as it is.
         """
-
-    def array(self, name: str, type: ElementType, *shape: int) -> View:
-        return View.of(self.allocate(name, type.part, places(type, shape)), type, shape)
 
     def variable(self, name: str, initial: Scalar) -> View:
         parts = [initial.real, initial.imag] if initial.type.is_complex else [initial]

@@ -11,15 +11,14 @@ from refc.dialects.linalg.routines import Problem
 from refc.dialects.linalg.routines.op import batch_type, stored_shape
 from refc.dialects.scalar.expression import constant, product
 from refc.dialects.upstream import scf
-from refc.lowering.analysis.estimates import estimated_count
 from refc.lowering.linalg.builder import Builder
 from refc.lowering.linalg.builder.movement import emit_bitcast
 from refc.lowering.linalg.builder.unrolling import unroll
 
-# These limits on the elements of a matrix are about where LAPACK was measured to be as quick.
-_MOST_ELEMENTS_ALONE = 16 * 16
-_MOST_ELEMENTS_IN_A_BATCH = 32 * 32
-_SHORTEST_BATCH = 8  # So many matrices fill enough of a vector's lanes.
+# A batch of at least so many matrices is compiled if each holds at most so many real numbers.
+# LAPACK was measured to be about as quick at these limits. A longer batch fills more lanes.
+_MOST_NUMBERS = {0: 16 * 16, 8: 32 * 32, 32: 64 * 64}
+_DYNAMIC_BATCH = 8  # A dynamic size counts as this much, since it may well be short.
 _LONGEST_UNROLLED = 4  # Unrolled code grows with the cube of the side.
 _MOST_UNROLLED_ELEMENTS = 48  # The operands have no more, which bounds the right-hand sides.
 
@@ -29,10 +28,10 @@ def small_problem(target: str | None, config: Config, operands: Sequence[Value])
     problem = Problem.of(target, config, [type_of(x).shape for x in operands])
     if problem is None or any(element_of(x) is not problem.type for x in operands):
         return None
-    count = estimated_count(type_of(operands[0]).shape[:-2])
-    most = _MOST_ELEMENTS_IN_A_BATCH if count >= _SHORTEST_BATCH else _MOST_ELEMENTS_ALONE
+    count = math.prod(_DYNAMIC_BATCH if n is None else n for n in type_of(operands[0]).shape[:-2])
+    most = max(numbers for shortest, numbers in _MOST_NUMBERS.items() if count >= shortest)
     parts = [*problem.operands, *problem.results]
-    return problem if all(math.prod(part.shape) <= most for part in parts) else None
+    return problem if all(math.prod(stored_shape(part)) <= most for part in parts) else None
 
 
 def emit_routine(b: Builder, problem: Problem, operands: Sequence[Value]) -> list[Value]:

@@ -53,8 +53,8 @@ def _element(x: View, batch_rank: int, *index: Index) -> Scalar:
 class _Unroller(Tracer):
     mask: Scalar = TRUE
 
-    def allocate(self, name: str, type: ElementType, count: int) -> Storage:
-        return _Expressions(self)
+    def array(self, name: str, type: ElementType, *shape: int) -> View:
+        return View.of(_Expressions(self), type, shape)
 
     def registers(self, name: str, initial: Sequence[Scalar]) -> Storage:
         return _Expressions(self, {constant(n): x for n, x in enumerate(initial)})
