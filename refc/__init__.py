@@ -23,10 +23,10 @@ from refc.errors import (
 from refc.host import launcher as _launcher
 
 if TYPE_CHECKING:
-    from refc.compiler import compile_file, compile_str
     from refc.frontends import enable_for_jax, export, jit
     from refc.host.calls import register_custom_call
     from refc.host.peers import current_rank
+    from refc.inputs import compile_file, compile_str
     from refc.profiling import profile
     from refc.runtime.arrays import asdevicearray
     from refc.runtime.gpu.arrays import DeviceArray
@@ -68,8 +68,8 @@ _launcher.watch()
 _HOMES = {
     "asdevicearray": "refc.runtime.arrays",
     "DeviceArray": "refc.runtime.gpu.arrays",
-    "compile_file": "refc.compiler",
-    "compile_str": "refc.compiler",
+    "compile_file": "refc.inputs",
+    "compile_str": "refc.inputs",
     "current_rank": "refc.host.peers",
     "on_each_rank": "refc.runtime.ranks",
     "enable_for_jax": "refc.frontends",

@@ -1,7 +1,8 @@
 """Programs with a `compilation_info`, and what their schedules choose."""
 
-from refc.compiler import compile_module, flags_from, read_program
+from refc.compiler import compile_module, flags_from
 from refc.compiler.switches import overrides_for
+from refc.inputs import read_program
 
 A, B, C = "tensor<48x40xf32>", "tensor<40x96xf32>", "tensor<48x96xf32>"
 

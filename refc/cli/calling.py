@@ -144,7 +144,8 @@ def _artifact(arguments: argparse.Namespace) -> Path | bytes:
         _refuse_overrides(arguments)
         return contents
 
-    from refc.compiler import compile_module, read_program
+    from refc.compiler import compile_module
+    from refc.inputs import read_program
 
     module = read_program(contents, name, arguments)
     del contents  # The text may be most of a large model.

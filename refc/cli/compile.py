@@ -30,7 +30,8 @@ def spellings() -> dict[str, Spelling]:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from refc.compiler import compile_module, read_program
+    from refc.compiler import compile_module
+    from refc.inputs import read_program
 
     module = read_program(*stdio.read(arguments.program), arguments)
     output = arguments.output or (

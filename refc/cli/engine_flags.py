@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from refc.cli import calling, stdio
-from refc.compiler import flags_from, read_program
+from refc.compiler import flags_from
 from refc.conformance.engines import Engine
 from refc.conformance.faults.files import read_stored
 from refc.conformance.faults.program import Program, flattened
@@ -18,6 +18,7 @@ from refc.dialects.core.types import TensorType, type_of
 from refc.dialects.upstream.func import Func, entry_points, names_of
 from refc.elements import Array
 from refc.errors import ArgumentError
+from refc.inputs import read_program
 from refc.options.parsing import REPEATED, flags_of, number
 from refc.runtime.module import chosen_function
 

@@ -24,10 +24,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from refc.compiler import compile_module, read_program
+    from refc.compiler import compile_module
     from refc.dialects.upstream.func import entry_points
     from refc.explore.page import page_of
     from refc.explore.recording import Recording
+    from refc.inputs import read_program
 
     targets = options.targets_for(arguments.target, arguments.device)
     if "reference" in targets:

@@ -4,9 +4,9 @@ import argparse
 
 from refc import options
 from refc.cli import stdio
-from refc.compiler import read_program
 from refc.compiler.steps import Steps, spell
 from refc.files import claim
+from refc.inputs import read_program
 from refc.lowering.pipeline import PIPELINE, named_passes
 from refc.options.iree_flags import PRINTING_FLAGS
 from refc.options.parsing import NAME_LIST, flags_of

@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     start = time.monotonic()
-    from refc.compiler import read_program
+    from refc.inputs import read_program
     from refc.tuning.search import Setting
     from refc.tuning.session import Session
 

@@ -1,4 +1,4 @@
-"""This package is the compiler's driver. Its entry points take a program and give an artifact."""
+"""This package is the compiler's driver, which takes a module of IR and gives an artifact."""
 
 import os
 from argparse import Namespace
@@ -25,82 +25,9 @@ from refc.options.files import declare_files
 from refc.options.iree_flags import COMPILE_FLAGS
 
 
-def compile_str(
-    text: str | bytes,
-    target_backends: Sequence[str] | None = None,
-    input_type: str = "auto",
-    extra_args: Sequence[str] = (),
-) -> bytes:
-    """Compiles MLIR text or bytecode, a portable artifact or an ONNX model, for `refc.load`.
-
-    The default target is `cpu`. `extra_args` are flags of `refc compile`. With
-    `--compile-to`, the result is IR as UTF-8.
-    """
-    return _compile(lambda: text, "<string>", target_backends, input_type, extra_args)
-
-
-def compile_file(
-    path: str | os.PathLike[str],
-    target_backends: Sequence[str] | None = None,
-    input_type: str = "auto",
-    extra_args: Sequence[str] = (),
-) -> bytes:
-    """Compiles the program in a file. The other arguments are those of `compile_str`."""
-    name = os.fspath(path)
-    return _compile(lambda: contents_of(name), name, target_backends, input_type, extra_args)
-
-
-def contents_of(path: str) -> bytes:
-    note_read(path, "program")
-    try:
-        return Path(path).read_bytes()
-    except OSError as error:
-        raise CompileError(f"cannot read {path}: {error.strerror}") from None
-
-
-def _compile(
-    # This is a function, so that a large file's bytes are freed once it is read.
-    contents: Callable[[], str | bytes],
-    filename: str,
-    targets: Sequence[str] | None,
-    input_type: str,
-    extra_args: Sequence[str],
-) -> bytes:
-    check_input_type(input_type)
-    flags = flags_from(extra_args)
-    if targets is None:
-        targets = flags.target or ["cpu"]
-    else:
-        targets = [*([targets] if isinstance(targets, str) else targets), *(flags.target or [])]
-    with all_or_none():
-        return compile_module(read_program(contents(), filename, flags), targets, flags)
-
-
 def flags_from(extra_args: Sequence[str]) -> Namespace:
     words = extra_args.split() if isinstance(extra_args, str) else extra_args
     return extra_args_parser().parse(words, COMPILE_FLAGS)
-
-
-@collecting_seldom()
-def read_program(text: str | bytes, filename: str, flags: Namespace | None = None) -> ModuleOp:
-    """Reads a program in any form that refc knows. `flags` may ask for IR around the passes."""
-    if not isinstance(text, str | bytes | bytearray | memoryview):
-        raise CompileError(f"a program is text or bytes, not {type(text).__name__}")
-    if not isinstance(text, str):
-        refuse_vmfb(bytes(text[:64]), CompileError, filename)
-        refuse_lfs_pointer(bytes(text[:64]), filename)
-        text = tflite_as_tosa(bytes(text), filename) if is_tflite(text) else bytes(text)
-    if isinstance(text, bytes) and is_onnx(text):
-        module = read_onnx(text, filename)
-    else:
-        module = parse_as_written(text, filename)
-    if flags is None:
-        list(run_passes(module, READ_PHASE))
-        return module
-    steps = Steps(module, flags)
-    with steps.progress:
-        steps.run(module, READ_PHASE)
-    return module
 
 
 @collecting_seldom()

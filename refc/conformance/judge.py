@@ -7,7 +7,7 @@ from functools import partial
 
 from xdsl.dialects.builtin import ModuleOp
 
-from refc.compiler import compile_module, read_program
+from refc.compiler import compile_module
 from refc.conformance import diagnostics, host_checks, programs, run_lines
 from refc.conformance.cases import Case, Outcome, contents_of, is_binary
 from refc.conformance.engines import Run
@@ -17,6 +17,7 @@ from refc.elements import Array, restored
 from refc.errors import ArgumentError, CompileError, Error
 from refc.frontends.onnx import is_onnx
 from refc.host import checks, comparison
+from refc.inputs import read_program
 from refc.options import targets_for
 from refc.runtime.loading import load
 from refc.runtime.module import Module

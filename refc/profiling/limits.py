@@ -93,7 +93,7 @@ def _matmul(factors: str, size: int) -> str:
 @cache
 def tensor_core_gflops(target: str, device: str, factors: str) -> float:
     """Measures the rate of a large square matmul whose operands have the type `factors`."""
-    from refc.compiler import compile_str
+    from refc.inputs import compile_str
 
     best = 0.0
     for size in _MATMUL_SIZES:
@@ -111,7 +111,7 @@ def tensor_core_gflops(target: str, device: str, factors: str) -> float:
 def limits_of(target: str, device: str) -> Limits:
     """Returns the best rates that were seen, since other work on the machine only slows a run."""
     # The compiler is imported late, since timing an artifact does not need it.
-    from refc.compiler import compile_str
+    from refc.inputs import compile_str
 
     artifact = compile_str(_PROGRAMS, [target], extra_args=["--demote-i64-to-i32"])
 

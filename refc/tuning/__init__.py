@@ -11,7 +11,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from refc.compiler import contents_of, flags_from, read_program
+from refc.compiler import flags_from
+from refc.inputs import contents_of, read_program
 from refc.options import target_for
 from refc.runtime.parameters import Sources
 from refc.tuning.search import Setting

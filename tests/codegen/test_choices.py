@@ -16,8 +16,9 @@ import pytest
 import refc
 from refc.codegen.choices import Choices
 from refc.codegen.overrides import Overrides
-from refc.compiler import compile_module, flags_from, read_program
+from refc.compiler import compile_module, flags_from
 from refc.compiler.switches import OPTIMISING_PASSES, SCHEDULE_SWITCHES
+from refc.inputs import read_program
 from tests.gpus import device_for
 from tests.support import assert_close, lowered, random_array, run
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from refc.codegen.machine import ANY_CPU, ANY_GPU
-from refc.compiler import compile_str
 from refc.elements import Array
 from refc.errors import ArtifactError
+from refc.inputs import compile_str
 from refc.lowering.pipeline import PASSES, PIPELINE, named_passes, passes_for, run_passes
 from refc.lowering.text import parse, to_text
 from refc.options import device_named, target_for

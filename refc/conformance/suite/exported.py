@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from refc.codegen.machine import ANY_GPU
-from refc.compiler import read_program
 from refc.conformance.suite.case import Case, Tolerance
 from refc.conformance.suite.program import Program
 from refc.elements import DTYPES, NAMES, Array, restored, storable
 from refc.errors import ArgumentError
 from refc.files import all_or_none, note_read, write_atomically
+from refc.inputs import read_program
 from refc.lowering.pipeline import passes_for, run_passes
 from refc.lowering.text import to_text
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from refc.compiler import compile_module, flags_from, read_program
+from refc.compiler import compile_module, flags_from
 from refc.dialects.core.kinds import FLAG
 from refc.dialects.core.op import walk
 from refc.dialects.stablehlo import Scatter
 from refc.frontends.jax.callbacks import Callbacks
+from refc.inputs import read_program
 
 
 def artifact_of(text: str, callbacks: Callbacks, target: str, extra_args: Sequence[str]) -> bytes:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from refc.compiler import compile_str
 from refc.errors import ArgumentError
 from refc.frontends.tensorflow.export import export, is_recording, tf
+from refc.inputs import compile_str
 from refc.runtime.loading import load
 
 

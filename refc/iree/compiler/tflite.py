@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from refc.compiler import contents_of
+from refc.inputs import contents_of
 from refc.iree.compiler.tools import (
     DEFAULT_TESTING_BACKENDS,
     CompilerToolError,

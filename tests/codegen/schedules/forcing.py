@@ -5,7 +5,8 @@ from contextlib import contextmanager
 import refc
 from refc.codegen.choices import Choices
 from refc.codegen.overrides import Overrides
-from refc.compiler import compile_module, flags_from, read_program
+from refc.compiler import compile_module, flags_from
+from refc.inputs import read_program
 from tests.gpus import device_for
 
 

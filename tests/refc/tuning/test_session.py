@@ -10,9 +10,10 @@ import refc
 from refc.cli import main
 from refc.codegen import tuning_file
 from refc.codegen.schedules import gpu
-from refc.compiler import compile_module, flags_from, read_program
+from refc.compiler import compile_module, flags_from
 from refc.dialects import flow
 from refc.errors import CompileWarning
+from refc.inputs import read_program
 from refc.profiling.timing import Timed
 from refc.tuning import search, session, tune
 from refc.tuning.isolating import isolate

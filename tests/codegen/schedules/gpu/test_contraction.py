@@ -11,7 +11,8 @@ import pytest
 from jax import lax
 
 import refc
-from refc.compiler import compile_module, flags_from, read_program
+from refc.compiler import compile_module, flags_from
+from refc.inputs import read_program
 from refc.profiling import count
 from refc.runtime.artifact import Artifact
 from refc.runtime.gpu.cuda import nvrtc

@@ -10,10 +10,10 @@ import numpy as np
 
 import refc
 from refc.codegen.machine import ANY_CPU
-from refc.compiler import read_program
 from refc.compiler.library import build_library
 from refc.compiler.steps import Steps
 from refc.compiler.switches import overrides_for
+from refc.inputs import read_program
 from refc.lowering.pipeline import passes_for, run_passes
 from refc.options import extra_args_parser
 from tests.gpus import missing
