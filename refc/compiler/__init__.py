@@ -1,9 +1,7 @@
 """This package is the compiler's driver, which takes a module of IR and gives an artifact."""
 
-import os
 from argparse import Namespace
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -14,12 +12,8 @@ from refc.compiler.exported_weights import exporting_weights
 from refc.compiler.steps import Steps, Watcher
 from refc.compiler.switches import overrides_for
 from refc.dialects.core.collector import collecting_seldom
-from refc.errors import CompileError, refuse_lfs_pointer, refuse_vmfb
-from refc.files import all_or_none, note_read
-from refc.frontends.onnx import is_onnx, read_onnx
-from refc.lowering.pipeline import READ_PHASE, run_passes
-from refc.lowering.read.tflite.converter import is_tflite, tflite_as_tosa
-from refc.lowering.text import parse_as_written
+from refc.errors import CompileError
+from refc.files import all_or_none
 from refc.options import TARGETS, check_input_type, extra_args_parser, target_named
 from refc.options.files import declare_files
 from refc.options.iree_flags import COMPILE_FLAGS
@@ -50,3 +44,9 @@ def compile_module(
             manifest.check_signatures(module)
         with exporting_weights(module, flags) as weights:
             return Compilation(targets, flags, overrides, steps).run(module, weights)
+
+
+def compile_for(module: ModuleOp, target: str, extra_args: Sequence[str]) -> bytes:
+    """Compiles a front end's module for `target`, and for any that `extra_args` add."""
+    flags = flags_from(extra_args)
+    return compile_module(module, [target, *(flags.target or [])], flags)

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from refc.compiler import compile_for
 from refc.errors import ArgumentError
 from refc.frontends.tensorflow.export import export, is_recording, tf
-from refc.inputs import compile_str
+from refc.lowering.text import parse
 from refc.runtime.loading import load
 
 
@@ -79,7 +80,7 @@ def _compile(
     # The seed comes from TensorFlow, so that `tf.random.set_seed` makes the draws repeat.
     draws = "stablehlo.rng " in exported.text
     seed = int(tf.random.uniform([], 0, 2**62, tf.int64)) if draws else None
-    main = load(compile_str(exported.text, [target], extra_args=extra_args), seed=seed).main
+    main = load(compile_for(parse(exported.text), target, extra_args), seed=seed).main
     variables, assigned, outputs = exported.variables, exported.assigned, exported.outputs
     leaves = tf.nest.flatten(outputs, expand_composites=True)
 

@@ -58,9 +58,8 @@ def front_end(as_cuda, monkeypatch):
         from refc.frontends.torch import cuda
 
         monkeypatch.setattr(cuda, "gpu_of", lambda _: 0)
-        monkeypatch.setattr(
-            cuda._ResultType, "of", lambda x: cuda._ResultType(x.dtype, x.device, True)
-        )
+        real = cuda._ResultType
+        monkeypatch.setattr(cuda, "_ResultType", lambda dtype, place, _: real(dtype, place, True))
         monkeypatch.setattr(cuda, "Calls", _with_cuda_tensors(cuda.Calls, as_cuda))
     yield
     torch.compiler.reset()
