@@ -28,10 +28,15 @@ def is_key(x: Any) -> bool:
 
 
 class Executable:
-    """A call takes the leaves of the arguments, and returns the pytree of results."""
+    """Serves the calls whose leaves have the types of `examples`."""
 
     def __init__(
-        self, traced: Any, target: str | None, gpu: int | None, extra_args: Sequence[str]
+        self,
+        traced: Any,
+        examples: list[Any],
+        target: str | None,
+        gpu: int | None,
+        extra_args: Sequence[str],
     ) -> None:
         lowered = traced.lower(lowering_platforms=("cpu",))
         try:
@@ -46,6 +51,13 @@ class Executable:
         outputs, self._tree = jax.tree.flatten(traced.out_info)
         self._keys_out = {n: x.dtype for n, x in enumerate(outputs) if is_key(x)}
         self._float0_out = [n for n, x in enumerate(outputs) if x.dtype == jax.dtypes.float0]
+        # These arguments need converting. Without `jax_enable_x64`, JAX narrows 64 bits to 32.
+        pairs = zip(self._arguments(examples), self._main.inputs[len(self._tokens) :], strict=True)
+        self._dtypes = [
+            (n, spec.dtype)
+            for n, (x, spec) in enumerate(pairs)
+            if type(x) is not np.ndarray or x.dtype != spec.dtype
+        ]
 
     def _read_convention(self, lowering: Any) -> None:
         facts = lowering.compile_args
@@ -57,16 +69,20 @@ class Executable:
         self._captured_refs, out_mut = facts["mut"] or ((), ())
         self._refs = {output: n for output, n in enumerate(out_mut) if n is not None}
 
-    def __call__(self, leaves: list[Any]) -> Any:
+    def _arguments(self, leaves: list[Any]) -> list[Any]:
         given = [*self._constants, *leaves]
-        arguments = [*map(given.__getitem__, self._kept), *self._captured_refs]
+        return [*map(given.__getitem__, self._kept), *self._captured_refs]
+
+    def run(self, leaves: list[Any]) -> Any:
+        """Returns the pytree of results."""
+        arguments = self._arguments(leaves)
         results = self._run_with_refs(arguments) if self._refs else self._run(arguments)
         for n, dtype in self._keys_out.items():
             results[n] = jax.random.wrap_key_data(results[n], dtype=dtype)
         # An integer's gradient has the dtype float0, which StableHLO holds as booleans.
         for n in self._float0_out:
             results[n] = np.zeros(results[n].shape, jax.dtypes.float0)
-        return jax.tree.unflatten(self._tree, results)
+        return self._tree.unflatten(results)
 
     def _run_with_refs(self, arguments: list[Any]) -> list[Any]:
         refs = {output: arguments[n] for output, n in self._refs.items()}
@@ -81,12 +97,10 @@ class Executable:
     def _run(self, arguments: list[Any]) -> list[Any]:
         for n in self._keys_in:
             arguments[n] = jax.random.key_data(arguments[n])
-        if self._tokens:
+        if tokens := self._tokens:
             jax.effects_barrier()  # Ordered effects that XLA has yet to run come first.
-            arguments = self._tokens + arguments
         if self._device:
-            return run_on_gpu(self._main, self._device, arguments)[len(self._tokens) :]
-        # The dtypes are those JAX gives: without `jax_enable_x64`, it narrows 64 bits to 32.
-        pairs = zip(arguments, self._main.inputs, strict=True)
-        results = self._main.results(*[np.asarray(x, spec.dtype) for x, spec in pairs])
-        return list(results[len(self._tokens) :])
+            return run_on_gpu(self._main, self._device, tokens + arguments)[len(tokens) :]
+        for n, dtype in self._dtypes:
+            arguments[n] = np.asarray(arguments[n], dtype)
+        return [*self._main.results(*tokens, *arguments)][len(tokens) :]

@@ -18,6 +18,47 @@ from refc.frontends.jax.internals import private
 _is_tracing = ContextVar("is_tracing", default=False)
 
 
+class _Call:
+    """The arguments of one call, by their positions and names."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        static: Collection[int | str],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> None:
+        self._function, self._count = function, len(args)
+        given: dict[int | str, Any] = dict([*enumerate(args), *kwargs.items()])
+        self._places = tuple(given)
+        self._static = {at: x for at, x in given.items() if at in static}
+        self.traced = {at: x for at, x in given.items() if at not in static}
+
+    def split(self) -> tuple[tuple[Any, ...], Hashable]:
+        """Returns the arguments that are traced, and all else that a trace depends on."""
+        statics = [(at, type(x), x) for at, x in self._static.items()]
+        return tuple(self.traced.values()), (self._places, *statics)
+
+    def flattened(self) -> Callable[..., Any]:
+        """Returns a function of the traced leaves. It does not keep this call's arrays alive."""
+        function, count, places, static = self._function, self._count, self._places, self._static
+        tree = jax.tree.structure(list(self.traced.values()))
+
+        def flat(*leaves: Any) -> Any:
+            traced = iter(jax.tree.unflatten(tree, leaves))
+            values = [static[at] if at in static else next(traced) for at in places]
+            keywords: Any = dict(zip(places[count:], values[count:], strict=True))
+            return function(*values[:count], **keywords)
+
+        return flat
+
+    def run_eagerly(self) -> Any:
+        leaves = jax.tree.leaves(list(self.traced.values()))
+        # NumPy's own arrays have neither JAX's methods nor its checks.
+        arrays = (x if isinstance(x, jax.Ref) else jax.numpy.asarray(x) for x in leaves)
+        return self.flattened()(*arrays)
+
+
 def jit(
     function: Callable[..., Any],
     *,
@@ -40,41 +81,36 @@ def jit(
     compiled: dict[tuple[Any, ...], Executable] = {}
     # `jax.jit` keys its traces by these settings.
     trace_context = private("config", "trace_context")
+    call_of = functools.partial(_Call, function, static)
+    may_use_gpu = target in (None, "cuda")
+
+    def compile_call(call: _Call, leaves: list[Any], gpu: int | None) -> Executable:
+        flat = call.flattened()
+        owners = [at for at, x in call.traced.items() for _ in jax.tree.leaves(x)]
+        donors = {n for n, at in enumerate(owners) if at in donated}
+        if isinstance(function, jax.stages.Wrapped):
+            donors |= _own_donors(flat, leaves)
+        return Executable(_traced(flat, leaves, donors), leaves, target, gpu, extra_args)
 
     @functools.wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def jitted(*args: Any, **kwargs: Any) -> Any:
         if _is_tracing.get():
             return function(*args, **kwargs)  # A nested call is traced into its caller.
-        given: dict[int | str, Any] = dict([*enumerate(args), *kwargs.items()])
-        fixed = {at: x for at, x in given.items() if at in static}
-        leaves, tree = jax.tree.flatten([x for at, x in given.items() if at not in fixed])
-
-        def flat(*leaves: Any) -> Any:
-            traced = iter(jax.tree.unflatten(tree, leaves))
-            values = [fixed[at] if at in fixed else next(traced) for at in given]
-            keywords = dict(zip(kwargs, values[len(args) :], strict=True))
-            return function(*values[: len(args)], **keywords)
-
-        def eagerly() -> Any:
-            return flat(*map(_as_argument, leaves))
-
         if jax.config.jax_disable_jit:
-            return jax.tree.map(_as_result, eagerly())
-        statics = tuple((at, type(x), x) for at, x in fixed.items())
-        gpu = gpu_of(leaves) if target in (None, "cuda") else None
-        key = (gpu, tree, *given, statics, *map(_cache_key_of, leaves), trace_context())
-        if key not in compiled:
-            owners = [at for at in given if at not in fixed for _ in jax.tree.leaves(given[at])]
-            donors = {n for n, at in enumerate(owners) if at in donated}
-            if isinstance(function, jax.stages.Wrapped):
-                donors |= _own_donors(flat, leaves)
-            compiled[key] = Executable(_traced(flat, leaves, donors), target, gpu, extra_args)
-        results = compiled[key](leaves)
+            return jax.tree.map(_as_result, call_of(args, kwargs).run_eagerly())
+        # The smallest programs run in a microsecond, so the common case does little here.
+        traced, statics = call_of(args, kwargs).split() if static or kwargs else (args, ())
+        leaves, tree = jax.tree_util.default_registry.flatten(traced)
+        gpu = gpu_of(leaves) if may_use_gpu else None
+        key = (gpu, tree, statics, trace_context(), *map(_cache_key_of, leaves))
+        if (executable := compiled.get(key)) is None:
+            executable = compiled[key] = compile_call(call_of(args, kwargs), leaves, gpu)
+        results = executable.run(leaves)
         if jax.debug_nans.value or jax.debug_infs.value:
-            _check_floats(results, eagerly)
+            _check_floats(results, call_of(args, kwargs))
         return results
 
-    return call
+    return jitted
 
 
 def _positions_and_names(
@@ -125,16 +161,11 @@ def _as_result(x: Any) -> Any:
     return np.array(x) if is_array and not is_key(x) and gpu_of([x]) is None else x
 
 
-def _check_floats(results: Any, rerun: Callable[[], Any]) -> None:
+def _check_floats(results: Any, call: _Call) -> None:
     """Applies `jax_debug_nans` and `jax_debug_infs`. As in JAX, an eager rerun finds the op."""
     floats = [x for x in jax.tree.leaves(results) if jax.numpy.issubdtype(x.dtype, np.inexact)]
     for kind, setting, test in ("nan", jax.debug_nans, np.isnan), ("inf", jax.debug_infs, np.isinf):
         if setting.value and any(test(np.asarray(x)).any() for x in floats):
-            rerun()
+            call.run_eagerly()
             cause = "no op gives one when JAX runs the function eagerly"
             raise FloatingPointError(f"invalid value ({kind}) in a result of refc.jit, but {cause}")
-
-
-def _as_argument(leaf: Any) -> Any:
-    """Converts a leaf to what a traced function sees, since NumPy's own operators check nothing."""
-    return leaf if isinstance(leaf, jax.Ref) else jax.numpy.asarray(leaf)
