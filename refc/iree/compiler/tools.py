@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from refc import compiler
+from refc import inputs
 from refc.errors import CompileError, Error
 from refc.files import AnyPath, all_or_none, claim, write_atomically
 from refc.options import TARGETS
@@ -93,12 +93,12 @@ class CompilerOptions:
 
 def compile_str(input_str: str | bytes, **options: Any) -> bytes | None:
     """Returns the artifact, or None if it went to `output_file`. See `CompilerOptions`."""
-    return _compile(partial(compiler.compile_str, input_str), CompilerOptions(**options))
+    return _compile(partial(inputs.compile_str, input_str), CompilerOptions(**options))
 
 
 def compile_file(input_file: AnyPath, **options: Any) -> bytes | None:
     """Works like `compile_str`, for the program in a file."""
-    return _compile(partial(compiler.compile_file, input_file), CompilerOptions(**options))
+    return _compile(partial(inputs.compile_file, input_file), CompilerOptions(**options))
 
 
 def _compile(compile: Callable[..., bytes], options: CompilerOptions) -> bytes | None:
