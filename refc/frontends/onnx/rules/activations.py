@@ -1,11 +1,12 @@
 """Lowers the activations. ONNX's own functions define the rarer ones."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from refc.frontends import arrays as xp
 from refc.frontends.arrays import Array
-from refc.frontends.onnx.registry import Node, rule
+from refc.frontends.onnx.operands import chosen
+from refc.frontends.onnx.registry import rule
 
 
 def softplus(x: Array) -> Array:
@@ -42,7 +43,7 @@ _rounded_once("HardSwish", lambda x: x * hard_sigmoid(x, 1 / 6, 0.5))
 _rounded_once("Gelu", xp.gelu)
 
 # These are the activations that an attribute can name, each with the defaults of its parameters.
-NAMED: dict[str, tuple[Callable[..., Array], tuple[float, ...]]] = {
+_NAMED: dict[str, tuple[Callable[..., Array], tuple[float, ...]]] = {
     "relu": (lambda x: xp.maximum(x, 0), ()),
     "tanh": (xp.tanh, ()),
     "sigmoid": (xp.logistic, ()),
@@ -58,16 +59,23 @@ NAMED: dict[str, tuple[Callable[..., Array], tuple[float, ...]]] = {
 }
 
 
+def named(name: str, *given: Iterator[float]) -> Callable[[Array], Array]:
+    """Returns an activation. If it has an alpha or a beta, it takes the next of those given."""
+    function, defaults = chosen("activation", name.lower(), _NAMED)
+    parameters = list(map(next, given, defaults))
+    return lambda x: function(x, *parameters)
+
+
 def _hardmax(x: Array, axis: int) -> Array:
     return xp.iota(x.shape, axis).eq(xp.arg_extreme(xp.MAX, x, axis, keep=True)).to(x.dtype)
 
 
-def _along(function: Callable[[Array, int], Array], node: Node, x: Array, axis: int) -> Array:
+def over_rows(function: Callable[[Array, int], Array], opset: int, x: Array, axis: int) -> Array:
     """Before opset 13, these ops work on all axes from `axis` on, as if they were one."""
-    rows = x.reshape([*x.shape[:axis], xp.count(x.shape[axis:])]) if node.opset < 13 else x
+    rows = x.reshape([*x.shape[:axis], xp.count(x.shape[axis:])]) if opset < 13 else x
     return function(rows.widened(), axis % x.rank).to(x.dtype).reshape(x.shape)
 
 
-rule("Softmax")(lambda node, x, *, axis: _along(xp.softmax, node, x, axis))
-rule("LogSoftmax")(lambda node, x, *, axis: _along(xp.log_softmax, node, x, axis))
-rule("Hardmax")(lambda node, x, *, axis: _along(_hardmax, node, x, axis))
+rule("Softmax")(lambda node, x, *, axis: over_rows(xp.softmax, node.opset, x, axis))
+rule("LogSoftmax")(lambda node, x, *, axis: over_rows(xp.log_softmax, node.opset, x, axis))
+rule("Hardmax")(lambda node, x, *, axis: over_rows(_hardmax, node.opset, x, axis))

@@ -16,7 +16,14 @@ def scaled(x: Array, factor: float) -> Array:
 
 @rule("Gemm")
 def gemm(
-    a: Array, b: Array, c: Array | None, *, alpha: float, beta: float, transA: int, transB: int
+    a: Array,
+    b: Array,
+    c: Array | None,
+    *,
+    alpha: float = 1,
+    beta: float = 1,
+    transA: int = 0,
+    transB: int = 0,
 ) -> Array:
     summed = -2 if transA and a.rank > 1 else -1
     product = scaled(xp.contract(a, b, [summed], [1 if transB else 0]), alpha)

@@ -1,6 +1,6 @@
 """Lowers RNN, GRU and LSTM. One matmul projects all inputs, and a loop then runs over time."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,10 +9,16 @@ from refc.frontends import arrays as xp
 from refc.frontends.arrays import Array
 from refc.frontends.onnx.operands import chosen
 from refc.frontends.onnx.registry import rule
-from refc.frontends.onnx.rules.activations import NAMED
+from refc.frontends.onnx.rules.activations import named
 
 Activation = Callable[[Array], Array]
 Floats = Sequence[float] | None
+# A projection takes what it multiplies, a weight with a row for each result, and the direction.
+Projection = Callable[[Array, Array, int], Array]
+
+
+def _project(x: Array, weight: Array, _: int) -> Array:
+    return xp.contract(x.to(weight.dtype), weight, [-1], [1])
 
 
 class _Direction(NamedTuple):
@@ -23,6 +29,7 @@ class _Direction(NamedTuple):
     bias: Array | None
     activations: Sequence[Activation]
     clip: float | None
+    project: Projection
 
     def gate(self, activation: int, x: Array) -> Array:
         return self.activations[activation](xp.clip(x, -self.clip, self.clip) if self.clip else x)
@@ -31,7 +38,7 @@ class _Direction(NamedTuple):
         """Projects the state for some of the gates, or for all."""
         width = self.weight.shape[1]
         rows = first * width, self.weight.shape[0] if gates is None else gates * width
-        y = xp.contract(h.to(self.weight.dtype), xp.narrow(self.weight, 0, *rows), [1], [1])
+        y = self.project(h, xp.narrow(self.weight, 0, *rows), self.number)
         return y if self.bias is None else y + xp.narrow(self.bias, 0, *rows)
 
 
@@ -42,15 +49,6 @@ Cell = Callable[..., list[Array]]
 def _gates(x: Array, count: int) -> list[Array]:
     width = x.shape[-1] // count
     return [xp.narrow(x, -1, n * width, width) for n in range(count)]
-
-
-def _activations(names: Sequence[str], alphas: Floats, betas: Floats) -> Iterator[Activation]:
-    """Each activation that has an alpha or a beta takes the next one."""
-    given = iter(alphas or ()), iter(betas or ())
-    for name in names:
-        function, defaults = chosen("activation", name.lower(), NAMED)
-        parameters = list(map(next, given, defaults))
-        yield partial(lambda f, rest, x: f(x, *rest), function, parameters)
 
 
 def _scan(
@@ -77,6 +75,7 @@ def _layer(
     usual: list[str],
     operands: Sequence[Any],
     *starts: Array | None,
+    projections: Sequence[Projection] = (_project, _project),
     direction: str = "forward",
     layout: int = 0,
     hidden_size: int | None = None,  # The weights have this size too.
@@ -85,16 +84,19 @@ def _layer(
     activation_alpha: Floats = None,
     activation_beta: Floats = None,
 ) -> list[Array]:
+    """`projections` multiply the input and the state by their weights."""
     x, input_weights, state_weights, biases, lengths = operands
     ways = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
-    functions = list(_activations(activations or usual * 2, activation_alpha, activation_beta))
+    parameters = iter(activation_alpha or ()), iter(activation_beta or ())
+    functions = [named(name, *parameters) for name in activations or usual * 2]
     x, runs = x.swap(0, 1) if layout else x, []
     for n, is_reversed in enumerate(chosen("direction", direction, ways)):
-        inputs, bias = xp.contract(x, xp.select(input_weights, 0, n), [2], [1]), None
+        inputs, bias = projections[0](x, xp.select(input_weights, 0, n), n), None
         if biases is not None:
             input_bias, bias = _gates(xp.select(biases, 0, n).widened(), 2)
             inputs += input_bias
-        own = _Direction(n, xp.select(state_weights, 0, n), bias, functions[n * len(usual) :], clip)
+        weight = xp.select(state_weights, 0, n)
+        own = _Direction(n, weight, bias, functions[n * len(usual) :], clip, projections[1])
         shape = x.shape[1], own.weight.shape[1]
         states = [
             xp.full(shape, 0 if start is None else xp.select(start, layout, n), inputs.dtype)
