@@ -66,6 +66,14 @@ def named(name: str, *given: Iterator[float]) -> Callable[[Array], Array]:
     return lambda x: function(x, *parameters)
 
 
+def _log_softmax(x: Array, axis: int) -> Array:
+    """The peak's own term, 1, stays out of the sum, so that a result near 0 keeps its digits."""
+    shifted = x - xp.amax(x, axis, keep=True)
+    ties = xp.total(shifted.eq(0).to(x.dtype), axis, keep=True) - 1
+    others = xp.total(xp.where(shifted.eq(0), 0, xp.exp(shifted)), axis, keep=True)
+    return shifted - xp.log1p(ties + others)
+
+
 def _hardmax(x: Array, axis: int) -> Array:
     return xp.iota(x.shape, axis).eq(xp.arg_extreme(xp.MAX, x, axis, keep=True)).to(x.dtype)
 
@@ -77,5 +85,5 @@ def over_rows(function: Callable[[Array, int], Array], opset: int, x: Array, axi
 
 
 rule("Softmax")(lambda node, x, *, axis: over_rows(xp.softmax, node.opset, x, axis))
-rule("LogSoftmax")(lambda node, x, *, axis: over_rows(xp.log_softmax, node.opset, x, axis))
+rule("LogSoftmax")(lambda node, x, *, axis: over_rows(_log_softmax, node.opset, x, axis))
 rule("Hardmax")(lambda node, x, *, axis: over_rows(_hardmax, node.opset, x, axis))

@@ -55,7 +55,7 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "ceil": xp.ceil,
 }
 # With these modes, and a whole scale, the nearest neighbours just repeat each input.
-_REPEATING = {("asymmetric", "floor"), ("half_pixel", "round_prefer_floor")}
+_REPEATING = {("asymmetric", None), ("asymmetric", "floor"), ("half_pixel", "round_prefer_floor")}
 
 
 def _scaled(length: Size, scale: Array, offset: float = 0) -> Size:
@@ -118,7 +118,7 @@ def _resize(
     *,
     mode: str,
     coordinate_transformation_mode: str = "asymmetric",
-    nearest_mode: str = "floor",
+    nearest_mode: str | None = None,
     axes: Sequence[int] | None = None,
     keep_aspect_ratio_policy: str = "stretch",
     antialias: int = 0,
@@ -154,6 +154,8 @@ def _resize(
         elif scale and scale == int(scale) and (mapping, nearest_mode) in _REPEATING:
             copies = x.unsqueeze(d + 1).broadcast(xp.replaced(x.shape, d, axis.length, int(scale)))
             x = copies.reshape(xp.replaced(x.shape, d, axis.results))
+        elif nearest_mode is None:  # Before opset 11, an axis that shrinks rounds up.
+            x = xp.take(x, xp.where(axis.scale < 1, xp.ceil(sources), sources).to(I64), d)
         else:
             x = xp.take(x, chosen("nearest_mode", nearest_mode, _ROUNDINGS)(sources).to(I64), d)
     if is_outside:
