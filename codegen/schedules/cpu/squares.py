@@ -5,17 +5,26 @@ from refc.dialects.core.op import Value
 from refc.dialects.kernel import pointee
 from refc.dialects.scalar.expression import Index, Scalar
 
+_SECTION_BYTES = 16  # A shuffle is quickest if each lane stays within a section this wide.
+
 
 def transposed(b: KernelBuilder, lines: list[Scalar]) -> list[Scalar]:
     """Returns the columns of a square of vectors.
 
-    Interleaving each vector of the upper half with one of the lower, log2(lanes) times over,
-    transposes the square.
+    The square is seen as small squares, each one section wide. Rounds that interleave two vectors
+    transpose each small square, and rounds that deinterleave whole sections then move them.
     """
-    lanes, half = len(lines), len(lines) // 2
-    zips = [[start + n // 2 + n % 2 * lanes for n in range(lanes)] for start in (0, half)]
-    for _ in range(lanes.bit_length() - 1):
-        lines = [b.shuffle(lines[i], lines[i + half], z) for i in range(half) for z in zips]
+    lanes = len(lines)
+    side = min(lanes, _SECTION_BYTES // lines[0].type.bytes)
+    half, numbers = side // 2, [divmod(n, side) for n in range(lanes)]
+    zips = [[s * side + start + n // 2 + n % 2 * lanes for s, n in numbers] for start in (0, half)]
+    for _ in range(side.bit_length() - 1):
+        firsts = [i for i in range(lanes) if i % side < half]
+        lines = [b.shuffle(lines[i], lines[i + half], z) for i in firsts for z in zips]
+    unzips = [[(2 * s + odd) * side + n for s, n in numbers] for odd in (0, 1)]
+    for _ in range((lanes // side).bit_length() - 1):
+        firsts = [i for i in range(lanes) if i // side % 2 == 0]
+        lines = [b.shuffle(lines[i], lines[i + side], z) for z in unzips for i in firsts]
     return lines
 
 
