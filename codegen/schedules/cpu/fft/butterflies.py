@@ -1,25 +1,35 @@
 """This module writes out the Fourier transform of a few points, as expressions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
 
 import numpy as np
 
+from refc.codegen.builder import KernelBuilder
 from refc.dialects.linalg.fft import roots_of_unity
-from refc.dialects.scalar.expression import Operand, Scalar, complex_of
+from refc.dialects.scalar.expression import Operand, Scalar, complex_of, fma
 from refc.dialects.scalar.formulas.complex_arithmetic import over_i, times
 
 
 @dataclass(frozen=True)
 class Butterflies:
-    """Complex arithmetic, with the `multiply_add` that the processor does fastest."""
+    """Writes complex arithmetic, with fused multiply-adds if the processor has them."""
 
-    multiply_add: Callable[[Scalar, Operand, Scalar], Scalar]
+    b: KernelBuilder
+    has_fma: bool
 
     def transform(self, points: Sequence[Scalar]) -> list[Scalar]:
-        """Returns the spectrum of the points, by Cooley and Tukey's recursion down to primes."""
+        """Returns the points' spectrum, which is computed here to free their registers."""
+        spectrum = self._spectrum(points)
+        for z in spectrum:
+            self.b.emit(z.real)
+            self.b.emit(z.imag)
+        return spectrum
+
+    def _spectrum(self, points: Sequence[Scalar]) -> list[Scalar]:
+        """Takes one step of Cooley and Tukey's recursion, which ends at primes."""
         count = len(points)
         if count == 2:
             return [points[0] + points[1], points[0] - points[1]]
@@ -64,8 +74,9 @@ class Butterflies:
 
     def scaled_add(self, z: Scalar, factor: Operand, total: Scalar) -> Scalar:
         """Returns z * factor + total, for a real factor."""
-        real = self.multiply_add(z.real, factor, total.real)
-        return complex_of(real, self.multiply_add(z.imag, factor, total.imag))
+        if not self.has_fma:
+            return times(z, factor) + total
+        return complex_of(fma(z.real, factor, total.real), fma(z.imag, factor, total.imag))
 
 
 def mirrored_terms(even: Scalar, odd: Scalar) -> tuple[Scalar, Scalar]:

@@ -9,7 +9,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from refc.codegen.builder import KernelBuilder
-from refc.codegen.schedules.body import Store, stride
+from refc.codegen.schedules.body import Store
+from refc.codegen.schedules.cpu.fft.pairs import evaluate_in_pairs, store_in_pairs
 from refc.codegen.schedules.cpu.fft.workspace import Workspace
 from refc.codegen.schedules.cpu.squares import transpose_square, transposed
 from refc.codegen.schedules.cpu.tasks import CpuDispatch
@@ -18,7 +19,7 @@ from refc.codegen.schedules.vectors import Point, Span
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import INDEX
 from refc.dialects.kernel import pointee
-from refc.dialects.scalar.expression import TRUE, ZERO, Index, Scalar, captured, constant, minimum
+from refc.dialects.scalar.expression import ZERO, Index, Scalar, constant, minimum
 from refc.lowering.analysis.fft_chain import terms_from
 
 _STRIP_COLUMNS = 64  # A strip this wide reads several cache lines of a row in one go.
@@ -46,14 +47,14 @@ class Copies:
                 here = vector.at([axis], [j])
                 if source:
                     here = here.at(terms_from(source.op), source.after(skipped).get(j))
-                space.after(skipped).put(j, here.evaluate(operands))
+                space.after(skipped).put(j, evaluate_in_pairs(here, operands, self._vector_loop))
 
     def store(self, space: Workspace, axis: Index, stores: Sequence[Store]) -> None:
         with self.point.b.loop("k", 0, space.op.kept) as k:
             for skipped, vector in self._vectors(space.lanes):
                 terms = space.after(skipped).get(k)
                 here = vector.at([axis, *terms_from(space.op)], [k, *terms])
-                _store_pairs(here, stores, self.across[0])
+                store_in_pairs(here, stores, self._vector_loop)
 
     def load_transposed(self, space: Workspace, axis: Index, operands: Sequence[Scalar]) -> None:
         b, lanes, strips = self.point.b, space.lanes, self._strips(space, len(operands))
@@ -61,7 +62,8 @@ class Copies:
             with b.loop("line", 0, lanes) as line:  # Spare lanes repeat the last row.
                 row = self._row(minimum(line, self.span.size - 1))
                 for here in row.along(axis, left, right, lanes):
-                    for strip, x in zip(strips, here.evaluate(operands), strict=True):
+                    values = evaluate_in_pairs(here, operands, axis)
+                    for strip, x in zip(strips, values, strict=True):
                         b.store(strip, (here.first - left + line) * lanes, x, lanes)
             with b.loop("j", left, right, lanes) as j:
                 for n, strip in enumerate(strips):
@@ -79,15 +81,20 @@ class Copies:
             with b.loop("line", 0, self.span.size) as line:
                 for here in self._row(line).along(axis, left, right, lanes, "k"):
                     terms = [b.load(x, (here.first - left + line) * lanes, lanes) for x in strips]
-                    _store_pairs(here.at(terms_from(space.op), terms), stores, axis)
+                    store_in_pairs(here.at(terms_from(space.op), terms), stores, axis)
+
+    @property
+    def _vector_loop(self) -> Index:
+        """The loop along which a plain copy runs in vectors, or ZERO if there are several."""
+        return self.across[0] if len(self.across) == 1 else ZERO
 
     def _vectors(self, lanes: int) -> Iterator[tuple[Index, Point]]:
         """Opens a loop over vectors of rows. Yields how many rows precede one, and its point."""
         start, stop = self.span.start, self.span.stop
-        if len(self.across) != 1:  # The layout has made sure that no formula needs the rows.
+        if self._vector_loop is ZERO:  # The layout has made sure that no formula needs the rows.
             yield ZERO, self.point
             return
-        for vector in self.point.along(self.across[0], start, stop, lanes, "row"):
+        for vector in self.point.along(self._vector_loop, start, stop, lanes, "row"):
             yield vector.first - start, vector
 
     def _row(self, line: Index) -> Point:
@@ -115,26 +122,3 @@ def _gather_square(
 
     name, names = f"gather_{lanes}x{lanes}_{pointee(source)}", ("source", "offsets", "square")
     caller.call(name, [source, offsets, square], define, names, inline=False)
-
-
-def _store_pairs(point: Point, stores: Sequence[Store], loop: Index) -> None:
-    """Emits the stores. Two that take turns along `loop`, as a complex number's do, become one."""
-    b, lanes, single = point.b, point.lanes, list(stores)
-    turns = [n // 2 + n % 2 * lanes for n in range(2 * lanes)]
-
-    def interleaved(pair: Sequence[Scalar]) -> Scalar:
-        even, odd = (captured(b.vector(x, lanes)) for x in pair)
-        return b.shuffle(even, odd, turns)
-
-    for even in stores:
-        place = even.place
-        following = place.moved_to(place.address + 1)
-        odd = next((x for x in stores if x.place.moved_to(x.place.address) is following), None)
-        if odd and stride(place.address, loop) == 2:
-            masks = [point.mask & x for x in point.evaluate([place.guard, odd.place.guard])]
-            [address] = point.at([loop], [point.first]).evaluate([place.address])
-            mask = TRUE if masks == [TRUE, TRUE] else interleaved(masks)
-            values = interleaved(point.evaluate([even.value, odd.value]))
-            b.store(place.pointer, address, values, 2 * lanes, mask)
-            single = [x for x in single if x is not even and x is not odd]
-    point.store(single)

@@ -17,7 +17,6 @@ from refc.dialects.scalar.expression import (
     Scalar,
     complex_of,
     constant,
-    fma,
     minimum,
     select,
 )
@@ -56,7 +55,6 @@ class Stages:
         # The last stage needs no twiddles and reads adjacent points, so the largest goes there.
         self.radices = sorted(radices(length))
         self.spans = [math.prod(self.radices[n + 1 :]) for n in range(len(self.radices))]
-        self.math = Butterflies(fma if self.machine.has_fma else lambda x, y, z: x * y + z)
         part, largest = pointee(roots), max(self.radices, default=1)
         self.spare = dispatch.scratch(part, 2 * largest * self.machine.lanes(part), "spare")
 
@@ -81,10 +79,10 @@ class Stages:
         step = self.step * self.length // (radix * span)
 
         def define(b: KernelBuilder, pointer: Value, table: Value, spare: Value) -> None:
-            roots = Points(b, table, 1)
+            roots, butterflies = Points(b, table, 1), Butterflies(b, self.machine.has_fma)
             with b.loop("start", 0, count, radix * span) as start, b.loop("j", 0, span) as j:
                 own = Points(b, pointer, points.lanes).after(start + j)
-                butterfly = _Butterfly(self.math, own, roots, radix, span, step, j)
+                butterfly = _Butterfly(butterflies, own, roots, radix, span, step, j)
                 if radix <= UNROLLED_RADIX:
                     butterfly.unrolled()
                 else:
