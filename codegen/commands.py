@@ -12,12 +12,13 @@ can run in native code. Whatever needs the host becomes a request:
 
 import json
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from xdsl.ir import Block
 
 from refc.abi import commands, requests
-from refc.abi.commands import ADD, DIV, EQ, LOAD, LT, MUL, WRAP, XOR
+from refc.abi.commands import ADD, AND, DIV, EQ, LOAD, LT, MUL, WRAP, XOR
 from refc.abi.encoder import Encoder
 from refc.abi.plan import Input, Output, Plan
 from refc.codegen import work
@@ -31,6 +32,7 @@ from refc.dialects.stream.resources import Borrow, Reuse
 from refc.dialects.upstream import arith, func, scf, tensor
 from refc.dialects.upstream.arith import expression_of
 from refc.elements import NAMES
+from refc.host.lapack.conventions import ROUTINES
 from refc.lowering.analysis.global_writes import path_to_first_write
 
 # This maps each executable to its kernel's symbol, and to the function that counts its tasks.
@@ -38,11 +40,16 @@ Kernels = Mapping[str, tuple[func.Function, str]]
 
 
 class PlanBuilder(Encoder):
-    """Builds the plan of one function. `add_blob` stores a constant, and returns its number."""
+    """Builds the plan of one function. `add_blob` stores a constant, and returns its number.
 
-    def __init__(self, kernels: Kernels, add_blob: Callable[[bytes], int]) -> None:
+    With `calls_lapack`, the target's native code calls LAPACK, and asks the host only to bind it.
+    """
+
+    def __init__(
+        self, kernels: Kernels, add_blob: Callable[[bytes], int], calls_lapack: bool
+    ) -> None:
         super().__init__(Plan())
-        self._kernels, self._add_blob = kernels, add_blob
+        self._kernels, self._add_blob, self._calls_lapack = kernels, add_blob, calls_lapack
         self._registers: dict[Value, int] = {}
         self._inputs: dict[Value, int] = {}  # This holds the position of each argument.
         self._results: dict[Value, int] = {}  # This holds the request that allocates each result.
@@ -266,8 +273,38 @@ class PlanBuilder(Encoder):
             sizes = [next(dynamic) if n is None else self.constant(n) for n in type.shape]
             tensors.append(requests.Tensor(address, sizes, NAMES[type.element.dtype]))
         ins, outs = tensors[: len(op.ins)], tensors[len(op.ins) :]
+        call = requests.Call(op.target, op.config, ins, outs, op.where)
+        launch = self._bind(op, call) if self._calls_lapack and op.target in ROUTINES else None
         self._note_site(op, op.target, lambda: work.host_call(op.target), [], [])
-        self.ask(requests.Call(op.target, op.config, ins, outs, op.where))
+        if launch:
+            self._launch(commands.LAPACK_SYMBOL, *launch)
+        else:
+            self.ask(call)
+
+    def _bind(self, op: stream.CmdCall, call: requests.Call) -> tuple[int, list[int]]:
+        """Binds LAPACK on the first call, and when a size changes. Returns tasks and arguments."""
+        request = requests.Lapack(*call, self.register(), self.register(), self.register())
+        bound_sizes = {size: self.register() for size in self._all(op.sizes)}
+        is_bound = self._negated(self.compute(EQ, request.binding, self.constant(0)))
+        for size, bound in bound_sizes.items():
+            is_bound = self.compute(AND, is_bound, self.compute(EQ, size, bound))
+            self.compute(ADD, size, into=bound)
+        self.ask(request, unless=is_bound)
+        workspace, capacity = self._lapack_workspace
+        self._reserve(requests.Arena(request.workspace, workspace, capacity))
+        # A function that shares no batch, nor any other work, has no threads to wake.
+        is_alone = all(n == 1 for type in op.tensor_types for n in type.shape[:-2])
+        addresses = [x.address for x in call.ins + call.outs]
+        return self.constant(1) if is_alone else request.tasks, [
+            request.binding,
+            workspace,
+            *addresses,
+        ]
+
+    @cached_property
+    def _lapack_workspace(self) -> tuple[int, int]:
+        """The address and the capacity of the one arena that all calls of LAPACK work in."""
+        return self.register(), self.register()
 
     def _launch(self, symbol: str, tasks: int, arguments: list[int]) -> None:
         plan = self.plan

@@ -52,6 +52,7 @@ class Gpu(Target):
     has_costly_launches: bool = True
     has_workgroups: bool = True
     has_large_cache: bool = False
+    runs_on_host: bool = False
 
     def __post_init__(self) -> None:
         if self.threads not in [2**n for n in range(9)] or self.shared_bytes < 32 << 10:

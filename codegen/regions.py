@@ -20,12 +20,16 @@ from refc.dialects.upstream import arith, func
 from refc.lowering.analysis.storage import is_resource
 
 
-def encode(module: ModuleOp, kernels: Kernels, add_blob: Callable[[bytes], int]) -> dict[str, Any]:
+def encode(
+    module: ModuleOp, kernels: Kernels, add_blob: Callable[[bytes], int], calls_lapack: bool = False
+) -> dict[str, Any]:
     """Returns the keys that every compiled target has in the manifest."""
     devices = hal.device_names(module)
     builder = _HostBuilder if len(devices) > 1 else PlanBuilder
     functions = {
-        function.sym_name: builder(kernels, add_blob).build(function).to_json(add_blob)
+        function.sym_name: builder(kernels, add_blob, calls_lapack)
+        .build(function)
+        .to_json(add_blob)
         for function in func.entry_points(module)
     }
     return {"devices": devices, "functions": functions}
@@ -110,6 +114,6 @@ class _HostBuilder(PlanBuilder):
             timepoint=self.register(),
         )
         self.ask(request)
-        builder = _RegionBuilder(self._kernels, self._add_blob)
+        builder = _RegionBuilder(self._kernels, self._add_blob, self._calls_lapack)
         self._regions.append(builder.build_region(op, scalars, resources))
         return request.timepoint

@@ -62,6 +62,7 @@ from refc.lowering.linalg.expand_scans import expand_scans
 from refc.lowering.linalg.fft_by_butterflies import fft_by_butterflies
 from refc.lowering.linalg.fold_weights import fold_weights
 from refc.lowering.linalg.sort_for_top_k import sort_for_top_k
+from refc.lowering.linalg.transpose_for_lapack import transpose_for_lapack
 from refc.lowering.linalg.unify_sizes import unify_sizes
 from refc.lowering.read.collect_devices import collect_devices
 from refc.lowering.read.convert_scf import convert_scf
@@ -201,6 +202,7 @@ PIPELINE = (
     Pass("linalg", convert_to_linalg, CONVERTS),
     Pass("linalg", compile_small_matrices, OPTIMISES),
     Pass("linalg", expand_scans, OPTIMISES, lambda x: x.has_workgroups),
+    Pass("linalg", transpose_for_lapack, OPTIMISES, lambda x: x.runs_on_host),
     Pass("linalg", unify_sizes, OPTIMISES),
     Pass("linalg", count_on_host, LEGALIZES),
     Pass("linalg", fold_weights, OPTIMISES),

@@ -17,3 +17,5 @@ class Target:
     has_workgroups: bool = False
     # A thread has a cache that holds whole rows of attention scores, of any length in practice.
     has_large_cache: bool = True
+    # Kernels run in the host's own process, so they can call its libraries, such as LAPACK.
+    runs_on_host: bool = True

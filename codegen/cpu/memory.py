@@ -6,6 +6,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from refc.abi.bindings import MOST_ARGUMENTS
 from refc.codegen.cpu.language import REAL_ELEMENTS, intrinsic
 from refc.codegen.cpu.numba_target import Overload
 from refc.codegen.cpu.numba_types import (
@@ -180,3 +181,15 @@ def call_address(address: Any) -> Overload:
 @intrinsic
 def run_kernel(kernel: Any, task: Any, scratch: Any, arguments: Any) -> Overload:
     return types.void, lambda b, *values: _call_at(b, _VOID, *values)
+
+
+@intrinsic
+def call_with_words(address: Any, words: Pointer) -> Overload:
+    """Calls a C function with MOST_ARGUMENTS words. In C, the caller removes any it ignores."""
+
+    def write(b: IRBuilder, target: IRValue, table: IRValue) -> None:
+        _call_at(
+            b, _VOID, target, *(b.load(b.gep(table, [_I64(n)])) for n in range(MOST_ARGUMENTS))
+        )
+
+    return types.void, write

@@ -190,13 +190,18 @@ def replay(commands: Words, registers: Words, pool: Words) -> Int:
 
 
 @function
-def copy(task: Int, scratch: Bytes, size: Int, source: Bytes, target: Bytes) -> None:
-    if address_of(source) == address_of(target):  # A result has taken a donor's bytes.
-        return
-    start = task * abi.COPY_BYTES_PER_TASK
-    stop = minimum(start + abi.COPY_BYTES_PER_TASK, size)
+def copy_bytes(source: Bytes, target: Bytes, start: Int, stop: Int) -> None:
+    """Copies a range whose start is a multiple of 64."""
     whole = stop - (stop & 63)
     for at in range(start, whole, 64):
         store(target, at, load(source, at, 64))
     for at in range(whole, stop):
         store(target, at, load(source, at, 1))
+
+
+@function
+def copy(task: Int, scratch: Bytes, size: Int, source: Bytes, target: Bytes) -> None:
+    if address_of(source) == address_of(target):  # A result has taken a donor's bytes.
+        return
+    start = task * abi.COPY_BYTES_PER_TASK
+    copy_bytes(source, target, start, minimum(start + abi.COPY_BYTES_PER_TASK, size))

@@ -91,5 +91,5 @@ class CpuProgram:
             "triple": self._processor.triple,
             "replay": add_blob(replay),
             "objects": list(map(add_blob, objects.values())),
-            **encode(module, kernels, add_blob),
+            **encode(module, kernels, add_blob, calls_lapack=True),
         }

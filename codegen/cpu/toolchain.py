@@ -12,7 +12,7 @@ from numba.core.compiler_lock import global_compiler_lock
 
 from refc.abi import commands
 from refc.abi.processors import Processor
-from refc.codegen.cpu import objects, replay
+from refc.codegen.cpu import lapack, objects, replay
 from refc.codegen.cpu.language import NAMESPACE, Function
 from refc.codegen.cpu.numba_target import lower, native_type
 from refc.codegen.cpu.numba_types import Pointer
@@ -55,6 +55,7 @@ class Toolchain:
         plain = {
             commands.REPLAY_SYMBOL: replay.replay.denotes,
             commands.WORK_SYMBOL: replay.work.denotes,
+            commands.LAPACK_SYMBOL: lapack.call_lapack.denotes,
         }
         with global_compiler_lock:
             return self._module({commands.COPY_SYMBOL: replay.copy.denotes}, plain)

@@ -15,7 +15,7 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
-from refc.abi import commands, thread_pool
+from refc.abi import bindings, commands, thread_pool
 from refc.abi.processors import Processor, core_count
 from refc.cache import digest
 from refc.dialects.core.collector import collecting_seldom
@@ -27,7 +27,7 @@ _COMMAND = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__}; {__name_
 @cache
 def toolchain_digest() -> str:
     """Returns a digest of all that decides a kernel's object code, other than its source."""
-    paths = [Path(commands.__file__), Path(thread_pool.__file__)]
+    paths = [Path(commands.__file__), Path(thread_pool.__file__), Path(bindings.__file__)]
     paths += sorted(Path(__file__).parent.glob("*.py"))
     sources = (path.read_text("utf-8") for path in paths)
     return digest(version("numba"), version("llvmlite"), *sources)

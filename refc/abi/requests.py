@@ -56,6 +56,19 @@ class Call(NamedTuple):
     location: str | None
 
 
+class Lapack(NamedTuple):
+    """Binds a LAPACK routine to the sizes of a call, which the CPU's native code then makes."""
+
+    target: str
+    config: Mapping[str, Any]
+    ins: list[Tensor]
+    outs: list[Tensor]
+    location: str | None
+    binding: int  # The host sets this to the address of the words that `bindings.py` describes.
+    tasks: int  # It sets this to the number of tasks that share the batch.
+    workspace: int  # It sets this to the bytes that those need together.
+
+
 class Execute(NamedTuple):
     """Submits a region to its device, to run after the timepoints `awaits`. Sets `timepoint`."""
 
@@ -87,7 +100,7 @@ class Hook(NamedTuple):
     time_submission: Callable[[Any, Callable[[], None]], None] | None = None
 
 
-Request = Result | Arena | Scratch | Fail | Call | Execute | Await | Load | Hook
+Request = Result | Arena | Scratch | Fail | Call | Lapack | Execute | Await | Load | Hook
 
 _BY_KIND = {type.__name__.lower(): type for type in get_args(Request) if type is not Hook}
 

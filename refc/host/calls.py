@@ -1,6 +1,7 @@
 """The targets of custom calls, and the one place where they are called."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any, NamedTuple, cast
 
@@ -45,6 +46,10 @@ def is_registered(name: str) -> bool:
     return name in _registered
 
 
+def is_registered(name: str) -> bool:
+    return name in _registered
+
+
 def find_target(name: str) -> Target | None:
     if name in _registered:
         return _registered[name]
@@ -82,16 +87,24 @@ def call(
 
     if (function := find_target(name)) is None:
         raise failure(unknown_target(name))
-    try:
+    with explaining_errors(name, location):
         results = _results_of(function, [np.array(x) for x in operands], config, wanted)
-    except Error as error:
-        raise ExecutionError(error.message, error.location or location) from error
-    except Exception as error:
-        raise failure(f"@{name} raised {type(error).__name__}: {error}") from error
     if len(results) != len(wanted) or not all(map(TensorSpec.admits, wanted, results)):
         found, declared = describe_all(results), describe_all(wanted)
         raise failure(f"@{name} returned ({found}), but must return ({declared})")
     return results
+
+
+@contextmanager
+def explaining_errors(name: str, location: str | None) -> Iterator[None]:
+    """Turns whatever a target raises into an `ExecutionError` that says where it was called."""
+    try:
+        yield
+    except Error as error:
+        raise ExecutionError(error.message, error.location or location) from error
+    except Exception as error:
+        cause = f"@{name} raised {type(error).__name__}: {error}"
+        raise ExecutionError(f"stablehlo.custom_call {cause}", location) from error
 
 
 def _results_of(

@@ -148,4 +148,6 @@ class InstrumentedArtifact(Artifact):
 def _reads_memory(plan: Plan) -> bool:
     decoded = commands.decode(plan.commands).values()
     loads = (isinstance(x, commands.Compute) and x.opcode == commands.LOAD for x, _ in decoded)
-    return any(loads) or any(isinstance(x, requests.Call | requests.Load) for x in plan.requests)
+    return any(loads) or any(
+        isinstance(x, requests.Call | requests.Lapack | requests.Load) for x in plan.requests
+    )

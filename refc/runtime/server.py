@@ -46,6 +46,8 @@ class Server(ABC):
                 results = self.call(request, ins, list(map(self._spec, request.outs)))
                 for tensor, result in zip(request.outs, results, strict=True):
                     self.write(registers[tensor.address], result)
+            case requests.Lapack():
+                self.bind(request, *(list(map(self._spec, x)) for x in (request.ins, request.outs)))
             case requests.Execute():
                 registers[request.timepoint] = self.execute(request)
             case requests.Await():
@@ -92,6 +94,12 @@ class Server(ABC):
         self, request: requests.Call, ins: Sequence[Array], outs: Sequence[TensorSpec]
     ) -> list[Array]:
         return calls.call(request.target, ins, request.config, outs, request.location)
+
+    def bind(
+        self, request: requests.Lapack, ins: Sequence[TensorSpec], outs: Sequence[TensorSpec]
+    ) -> None:
+        """Sets the request's registers. Only a program for the CPU makes this request."""
+        raise NotImplementedError
 
     def execute(self, request: requests.Execute) -> Any:
         """Returns a future. Only a program with several devices makes this request."""

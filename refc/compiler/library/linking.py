@@ -7,7 +7,7 @@ from llvmlite import binding as llvm
 
 from refc.abi import commands
 from refc.abi.processors import Processor
-from refc.abi.requests import Call
+from refc.abi.requests import Call, Lapack
 from refc.codegen.cpu import objects
 from refc.compiler.library.header import header_text, prefix_for, version
 from refc.compiler.library.tables import Tables
@@ -42,7 +42,7 @@ def _require_fit_for_c(artifact: Artifact) -> None:
             raise CompileError(f"C cannot spell the name {name!a}, which holds a NUL")
     for name, plan in artifact.plans(manifest).items():
         for request in plan.requests:
-            if isinstance(request, Call):
+            if isinstance(request, Call | Lapack):
                 cause = "needs Python to serve it, so a static library cannot hold it"
                 raise CompileError(f"the call of @{request.target} {cause}", request.location)
         if plan.signature.ranks:

@@ -40,8 +40,7 @@ class NativeFunction:
     def __init__(self, artifact: Artifact, plan: Plan, code: NativeCode, pool: Pool) -> None:
         self._plan, self._code, self._pool = plan, code, pool
         for symbol, register in plan.symbols.items():
-            is_copy = symbol == commands.COPY_SYMBOL
-            plan.registers[register] = pool.copy_kernel if is_copy else code.address(symbol)
+            plan.registers[register] = pool.kernels.get(symbol) or code.address(symbol)
         self._constants = {register: artifact.constant(blob) for register, blob in plan.constants}
         for register, constant in self._constants.items():
             plan.registers[register] = constant.ctypes.data

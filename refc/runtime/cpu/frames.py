@@ -9,7 +9,9 @@ import numpy as np
 
 from refc.abi import commands, requests
 from refc.abi.plan import Plan
+from refc.abi.signatures import TensorSpec
 from refc.elements import Array
+from refc.host import calls
 from refc.runtime.cpu.buffers import HOST_CACHE, Buffer, array_at
 from refc.runtime.cpu.pool import Pool
 from refc.runtime.donation import unshared
@@ -37,6 +39,7 @@ class Frame(CachedFrame[Buffer], Server):
         self._kernel_arguments = Buffer(8 * plan.most_arguments)
         self.registers[commands.ARGUMENTS] = self._kernel_arguments.address
         self._arenas: dict[int, Buffer] = {}  # The key is the register of an arena's capacity.
+        self._bindings: dict[int, Array] = {}  # The key is the register of a binding's address.
         self._result_buffers: list[list[Buffer]] = [[] for _ in plan.outputs]
         self.makers: list[Callable[[], Any]] = [
             self._maker(position) if position in preallocated else lambda: None
@@ -95,6 +98,18 @@ class Frame(CachedFrame[Buffer], Server):
         self.has_grown, copies = True, self._threads if type(request) is requests.Scratch else 1
         buffer = self._arenas[request.capacity] = HOST_CACHE.take(size * copies, _new_arena)
         return buffer.address
+
+    def bind(
+        self, request: requests.Lapack, ins: Sequence[TensorSpec], outs: Sequence[TensorSpec]
+    ) -> None:
+        from refc.host.lapack.binding import bind  # Most programs never need this module.
+
+        with calls.explaining_errors(request.target, request.location):
+            binding = bind(request.target, request.config, ins, outs)
+        tasks = self.registers[request.tasks] = binding.tasks(self._threads)
+        words = self._bindings[request.binding] = binding.encode(tasks)
+        self.registers[request.binding] = words.ctypes.data
+        self.registers[request.workspace] = tasks * binding.workspace_bytes
 
     def read(self, address: int, spec: Any) -> Array:
         return array_at(address, *spec)

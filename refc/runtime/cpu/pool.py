@@ -35,7 +35,7 @@ class Pool:
         self.threads, self._code = threads, code
         self.replay_address = code.address(abi.REPLAY_SYMBOL)
         self._replay = ctypes.CFUNCTYPE(_WORD)(self.replay_address)
-        self.copy_kernel = code.address(abi.COPY_SYMBOL)
+        self.kernels = {name: code.address(name) for name in (abi.COPY_SYMBOL, abi.LAPACK_SYMBOL)}
         self._work = ctypes.CFUNCTYPE(None, _WORD, _WORD)(code.address(abi.WORK_SYMBOL))
         self._shared, self._alone = (
             Buffer(8 * (thread_pool.QUEUES + n * thread_pool.LINE)) for n in (threads, 1)
