@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from refc.abi.commands import LAPACK_SYMBOL
 from refc.abi.plan import Plan
 from refc.abi.signatures import Signature
 from refc.elements import Array
@@ -23,7 +24,7 @@ from refc.runtime.manifest import first_fault
 from refc.runtime.parameters import Parameters, Sources
 
 MAGIC = b"\x89refc\r\n\x1a"
-VERSION = 2
+OLDEST_VERSION, VERSION = 2, 3
 _HEADER = struct.Struct("<8sIIQ")  # The fields are the magic, the version, a CRC and a length.
 _MOST_BYTES_FOR_ONE_THREAD = 16 << 20  # The checksums of more are worth starting threads for.
 _MOST_BYTES_TO_ALIGN = 256 << 20  # A copy of more would take much time and memory.
@@ -35,9 +36,16 @@ def _padding(length: int) -> bytes:
     return bytes(-length % ALIGNMENT)
 
 
-def _manifest_checksum(manifest: bytes) -> int:
+def _version_for(targets: Mapping[str, Any]) -> int:
+    """Returns the oldest version that can hold the targets, so that older runtimes can run them."""
+    plans = [plan for target in targets.values() for plan in target.get("functions", {}).values()]
+    parts = (part for plan in plans for part in (plan, *plan.get("regions", ())))
+    return VERSION if any(LAPACK_SYMBOL in part["symbols"] for part in parts) else OLDEST_VERSION
+
+
+def _manifest_checksum(manifest: bytes, version: int) -> int:
     """The CRC starts from the version, so that it shows a damaged version too."""
-    return zlib.crc32(manifest, VERSION - 1)
+    return zlib.crc32(manifest, version - 1)
 
 
 class ArtifactWriter:
@@ -56,8 +64,9 @@ class ArtifactWriter:
             table.append(entry | {"is_recipe": True} if is_recipe else entry)
             offset += len(blob) + len(_padding(len(blob)))
         manifest = json.dumps({"functions": functions, "targets": targets, "blobs": table}).encode()
-        checksum = _manifest_checksum(manifest)
-        start = _HEADER.pack(MAGIC, VERSION, checksum, len(manifest)) + manifest
+        version = _version_for(targets)
+        checksum = _manifest_checksum(manifest, version)
+        start = _HEADER.pack(MAGIC, version, checksum, len(manifest)) + manifest
         parts, output = deque([start, *(blob for blob, _ in self._blobs)]), BytesIO()
         self._blobs.clear()
         while parts:
@@ -114,13 +123,14 @@ class Artifact:
             raise ArtifactError("this is not a refc artifact; `refc compile` makes one", self._name)
         self._require(len(contents) >= _HEADER.size, "truncated")
         _, version, checksum, length = _HEADER.unpack_from(contents.data)
-        if version != VERSION:
+        if not OLDEST_VERSION <= version <= VERSION:
             advice = "compile it again" if version < VERSION else "upgrade refc"
-            self._require(False, f"of format {version}, but this refc reads {VERSION}; {advice}")
+            known = f"{OLDEST_VERSION} and {VERSION}"
+            self._require(False, f"of format {version}, but this refc reads {known}; {advice}")
         end = _HEADER.size + length
         self._require(end <= len(contents), "damaged or truncated")
         text = contents[_HEADER.size : end].tobytes()
-        self._require(_manifest_checksum(text) == checksum)
+        self._require(_manifest_checksum(text, version) == checksum)
         try:
             manifest = json.loads(text)
         except (ValueError, RecursionError):

@@ -186,3 +186,9 @@ func.func @main(%a: tensor<40x40xf32>) -> tensor<4xi32> {
 }"""  # noqa: E501
     with pytest.raises(refc.ExecutionError, match=r":3:.*4xi32.*LAPACK needs.*40xi32"):
         run(text, np.eye(40, dtype=np.float32), target=target)
+
+
+def test_only_an_artifact_that_binds_lapack_has_the_newer_format():
+    text = lowered(linalg.cholesky, np.eye(40, dtype=np.float32))
+    for flags, version in ([], 3), (["--disable=transpose-for-lapack"], 2):
+        assert refc.compile_str(text, ["cpu"], extra_args=flags)[8] == version
