@@ -16,7 +16,8 @@ class Cpu(Target):
     vector_registers: int
     cache_bytes: int  # This is the largest cache that a core has to itself.
     threads: int  # It only guides the division of work: the code runs on any number.
-    has_fma: bool = True  # Without the instruction, `fma` is emulated, which is exact and slow.
+    # Without the instruction, `fma` is emulated, which is exact and slow. So is converting f16.
+    has_fma: bool = True
 
     def lanes(self, element: ElementType) -> int:
         return self.vector_bytes // max(element.bytes, 4)

@@ -107,6 +107,10 @@ def convert(b: IRBuilder, source: Lanes, to: Lanes, x: IRValue) -> IRValue:
         return x
     if new is BOOL:
         return INSTRUCTIONS["ne"](b, source, x, ir.Constant(source.native, None))
+    if old.is_float and old.bits == 16:
+        return b.fpext(b.bitcast(x, source.of(ir.HalfType())), to.native)
+    if new.is_float and new.bits == 16:
+        return b.bitcast(b.fptrunc(x, to.of(ir.HalfType())), to.native)
     if old.is_float and new.is_float:
         return (b.fpext if old.bits < new.bits else b.fptrunc)(x, to.native)
     if old.is_float:

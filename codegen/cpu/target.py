@@ -9,9 +9,8 @@ from xdsl.dialects.builtin import ModuleOp
 
 from refc.abi import processors
 from refc.abi.processors import Processor
-from refc.codegen import math
 from refc.codegen.builder import KernelModule
-from refc.codegen.cpu import baseline, building
+from refc.codegen.cpu import baseline, building, halves
 from refc.codegen.cpu.emitter import kernel_source
 from refc.codegen.cpu.worker import Worker
 from refc.codegen.kernels import build_kernels
@@ -52,7 +51,7 @@ class CpuProgram:
                 packed = schedule(executable, name, kernels, machine, own, choices)
             self.panels.update(((executable.sym_name, n), x) for n, x in packed.items())
 
-        self.kernels = KernelModule(math.expand if machine.has_fma else baseline.expand)
+        self.kernels = KernelModule(halves.expand if machine.has_fma else baseline.expand)
         self._names = build_kernels(module, add_kernel, self.kernels)
 
     @cached_property

@@ -12,7 +12,7 @@ from refc.codegen.builder import Estimated
 from refc.codegen.math import special
 from refc.dialects.core.types import ELEMENTS, F32, I32, ElementType
 from refc.dialects.scalar.expression import Apply, Scalar, clamp, constant, fma, minimum, select
-from refc.dialects.scalar.formulas.coefficients import LN2, LOG2_ERFC_1, fitted
+from refc.dialects.scalar.formulas.coefficients import LN2, fitted
 from refc.dialects.scalar.formulas.elementary import logistic
 from refc.dialects.scalar.formulas.floats import split, with_sign_of
 
@@ -61,13 +61,6 @@ def _tanh(x: Scalar) -> Scalar:
     size = abs(x)
     near = fma(x * x * fitted("tanh", x * x), size, size)
     return with_sign_of(select(size < 0.625, near, _tanh_beyond(size)), x)
-
-
-def _erf(x: Scalar) -> Scalar:
-    size = minimum(abs(x), 4)  # From here on, erf rounds to 1.
-    near = fma(fitted("erf_near", x * x), size, size)
-    exponent = fma(fitted("erf_far", size - 1), size - 1, float(LOG2_ERFC_1))
-    return with_sign_of(select(size < 1, near, 1 - _exp2(exponent)), x)
 
 
 # Formulas for f16 and bf16
@@ -138,7 +131,12 @@ def recognised(node: Scalar) -> Scalar | None:
 
 _FOR_16_BITS = {"tanh": _short_tanh, "erf": _short_erf, "erfc": _short_erfc}
 FORMULAS: dict[ElementType, dict[str, Callable[..., Scalar]]] = {
-    F32: {"exp": _exp, "tanh": _tanh, "erf": _erf, "erfc": partial(special.erfc, divide=_quotient)},
+    F32: {
+        "exp": _exp,
+        "tanh": _tanh,
+        "erf": partial(special.erf_of_f32, exp2=_exp2),
+        "erfc": partial(special.erfc, divide=_quotient),
+    },
     _F16: _FOR_16_BITS | {"exp": lambda x: _exp2(x * _LOG2_E), "div": _divide_f16},
     _BF16: _FOR_16_BITS
     | {"exp": lambda x: _exp2_keeping_subnormals(x * (_LOG2_E / 2)), "div": _divide_bf16},

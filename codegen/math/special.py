@@ -6,9 +6,12 @@ from collections.abc import Callable
 from fractions import Fraction
 
 from refc.codegen.math.exponential import exp
-from refc.dialects.scalar.expression import Scalar, apply, fma, select
-from refc.dialects.scalar.formulas.coefficients import fitted
+from refc.dialects.core.types import F32
+from refc.dialects.scalar.expression import Scalar, apply, fma, minimum, select
+from refc.dialects.scalar.formulas.coefficients import LN2, LOG2_ERFC_1, fitted
 from refc.dialects.scalar.formulas.floats import by_width, exact_product, polynomial, with_sign_of
+
+_TAYLOR_TERMS = 18  # These reach the last place of an f64, where the series is used.
 
 
 def erfc(x: Scalar, divide: Callable[[Scalar, Scalar], Scalar] = operator.truediv) -> Scalar:
@@ -22,12 +25,21 @@ def erfc(x: Scalar, divide: Callable[[Scalar, Scalar], Scalar] = operator.truedi
     return select(x < 0, 2 - tail, tail)
 
 
+def erf_of_f32(x: Scalar, exp2: Callable[[Scalar], Scalar]) -> Scalar:
+    """Returns a polynomial near 0, and elsewhere 1 - erfc, whose logarithm is a polynomial."""
+    size = minimum(abs(x), 4)  # From here on, erf rounds to 1.
+    near = fma(fitted("erf_near", x * x), size, size)
+    exponent = fma(fitted("erf_far", size - 1), size - 1, float(LOG2_ERFC_1))
+    return with_sign_of(select(size < 1, near, 1 - exp2(exponent)), x)
+
+
 def erf(x: Scalar) -> Scalar:
-    """Returns the Taylor series near 0, and 1 - erfc elsewhere."""
-    orders = range(by_width(x, 10, 18))
+    """Returns in f64 the Taylor series near 0, and 1 - erfc elsewhere."""
+    if x.type is F32:
+        return erf_of_f32(x, lambda power: exp(power * float(LN2)))
     terms = [
         Fraction((-1) ** n, math.factorial(n) * (2 * n + 1)) * 2 / math.sqrt(math.pi)
-        for n in orders
+        for n in range(_TAYLOR_TERMS)
     ]
     near_zero = fma(x, polynomial(x * x, [terms[0] - 1, *terms[1:]]), x)
     return select(abs(x) < 0.875, near_zero, with_sign_of(1 - apply("erfc", abs(x)), x))
