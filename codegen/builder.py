@@ -172,14 +172,14 @@ class KernelBuilder(Emitter):
         op = kernel.Shuffle.build(type, lhs=self.emit(lhs), rhs=self.emit(rhs), lanes=tuple(lanes))
         return captured(self.insert(op).result)
 
-    def across_lanes(self, primitive: str, x: Scalar) -> Scalar:
-        """Reduces a vector horizontally, to a scalar."""
+    def across_lanes(self, primitive: str, x: Scalar, kept: int = 1) -> Scalar:
+        """Reduces a vector horizontally, to a scalar or by halving to `kept` lanes."""
         lanes = self.lanes(x)
-        if lanes == 1:
+        if lanes <= kept:
             return x
         half = lanes // 2
         low, high = self.shuffle(x, x, range(half)), self.shuffle(x, x, range(half, 2 * half))
-        total = self.across_lanes(primitive, apply(primitive, low, high))
+        total = self.across_lanes(primitive, apply(primitive, low, high), kept)
         return apply(primitive, total, self.shuffle(x, x, [lanes - 1])) if lanes % 2 else total
 
     # Memory

@@ -20,6 +20,7 @@ from refc.dialects.core.types import INDEX
 from refc.dialects.scalar.expression import (
     TRUE,
     ZERO,
+    Accumulator,
     Index,
     Linear,
     Loop,
@@ -143,3 +144,15 @@ def joint_stride(address: Index, loops: Sequence[Index]) -> int | None:
 
 def elements_in(*roots: Scalar) -> list[Element]:
     return [node for node in nodes(roots) if isinstance(node, Element)]
+
+
+def invariant_parts(roots: Sequence[Scalar], loops: Sequence[Index]) -> list[Scalar]:
+    """Returns the largest subexpressions that read memory, and depend on none of the loops."""
+    varying, reading, used = set(loops), set[Scalar](), list(roots)
+    for node in nodes(roots):
+        if isinstance(node, Accumulator) or not varying.isdisjoint(node.args):
+            varying.add(node)
+            used += node.args
+        elif isinstance(node, Element) or not reading.isdisjoint(node.args):
+            reading.add(node)
+    return [node for node in dict.fromkeys(used) if node in reading]

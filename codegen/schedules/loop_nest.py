@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from refc.codegen.builder import Variable
 from refc.codegen.schedules.body import Body
 from refc.codegen.schedules.reducers import Reducer, Totals, combined, reducer_of
-from refc.codegen.schedules.sizes import divide_up, size_of, tile_size
+from refc.codegen.schedules.sizes import divide_up, estimated_points, size_of, tile_size
 from refc.codegen.schedules.vectors import Point
 from refc.dialects.linalg.nest import accumulators, combiners
 from refc.dialects.scalar.expression import ZERO, Index, Scalar, apply, select
@@ -41,16 +41,20 @@ def emit_loops(
         for loop in [x for x in around_stores if x not in (vector_loop, *inner, *point.bound)]:
             point = point.at([loop], [nesting.enter_context(point.b.loop("k", 0, size_of(loop)))])
         is_parallel = vector_loop in body.parallel
+        if inner and not is_parallel:
+            point = point.vector_at(ZERO, ZERO, 1, None, inner)
         vectors = point.along(vector_loop, start, stop, lanes, inner=inner)
         for here in vectors if is_parallel else [point]:
             if body.steps:
-                here = accumulate(here, body, vector_loop, here.lanes if inner else lanes)
+                here = accumulate(here, body, vector_loop, lanes, inner)
             else:
                 here.prefetch()
             here.store(body.stores)
 
 
-def accumulate(point: Point, body: Body, vector_loop: Index, lanes: int) -> Point:
+def accumulate(
+    point: Point, body: Body, vector_loop: Index, lanes: int, inner: Sequence[Index] = ()
+) -> Point:
     """Emits the reduction, and returns a point at which the accumulators are its results."""
     reductions = combiners(body.steps)
     if not reductions and vector_loop in body.ordered:
@@ -60,14 +64,14 @@ def accumulate(point: Point, body: Body, vector_loop: Index, lanes: int) -> Poin
     initial, held = point.evaluate(body.initial), accumulators([step.type for step in body.steps])
     if not reductions:
         return point.at(held, _in_order(point, body, held, initial))
-    reordered = _Reordered(reductions, vector_loop, lanes)
+    reordered = _Reordered(reductions, vector_loop, lanes, inner)
     totals = reordered.new_totals(point)
     reordered.emit(point, body.ordered, totals)
     results = []
     for (primitive, _), first, total in zip(reductions, initial, totals, strict=True):
         value = total.get()
         if vector_loop in body.ordered:
-            value = point.b.across_lanes(primitive, value)
+            value = point.b.across_lanes(primitive, value, estimated_points(inner))
         results.append(apply(primitive, first, value))
     return point.at(held, results)
 
@@ -92,10 +96,13 @@ class _Reordered:
     reductions: list[tuple[str, Scalar]]
     vector_loop: Index
     lanes: int
+    spanned: Sequence[Index]  # A vector has lanes for all points of these parallel loops.
 
     def new_totals(self, point: Point) -> list[Variable]:
         return [
-            point.b.variable(identity(op, term.type), "total", self.lanes)
+            point.b.variable(
+                identity(op, term.type), "total", self.lanes * estimated_points(self.spanned)
+            )
             for op, term in self.reductions
         ]
 
@@ -106,19 +113,20 @@ class _Reordered:
             return
         loop, *inner = loops
         size, lanes = size_of(loop), self._lanes(loop)
+        spanned = self.spanned if loop is self.vector_loop else ()
         counts = [self._steps(other) for other in inner]
         inner_steps = math.prod(counts) if all(counts) else 0  # Infinity times 0 would be NaN.
         # A block is as many iterations of this loop as make up about SUM_BLOCK steps.
         block = lanes * max(1, int(SUM_BLOCK // inner_steps) if inner_steps else 1)
         is_float_sum = any(op == "add" and term.type.is_float for op, term in self.reductions)
         if not is_float_sum or self._steps(loop) * inner_steps <= 2 * SUM_BLOCK:
-            for here in point.along(loop, 0, size, lanes, "k"):
+            for here in point.along(loop, 0, size, lanes, "k", spanned):
                 self.emit(here, inner, totals)
             return
         with point.b.loop("run", 0, size, block) as start:
             partial = self.new_totals(point)
             stop = start + tile_size(size, start, block)
-            for here in point.along(loop, start, stop, lanes, "k"):
+            for here in point.along(loop, start, stop, lanes, "k", spanned):
                 self.emit(here, inner, partial)
             for (primitive, _), total, part in zip(self.reductions, totals, partial, strict=True):
                 total.set(apply(primitive, total.get(), part.get()))

@@ -42,17 +42,28 @@ class Window(NamedTuple):
     places: dict[int, int]
 
 
-def windows_over(offsets: Mapping[int, int], lanes: int) -> list[Window] | None:
-    """Covers each lane's offset with windows, or returns None if that takes too many."""
+def windows_over(
+    offsets: Mapping[int, int], lanes: int, may_share: bool = True
+) -> list[Window] | None:
+    """Covers each lane's offset with windows, or returns None if that takes too many.
+
+    Unless they `may_share` an element, lanes with equal offsets get different windows.
+    """
     low, end = min(offsets.values(), default=0), max(offsets.values(), default=0) + 1
     width = lanes if end - low >= lanes else 1 << (end - low).bit_length() - 1
     left, windows = dict(offsets), list[Window]()
     while left and width > 1 and len(windows) < min(_MAX_WINDOWS, lanes // _MIN_LANES_PER_WINDOW):
         start = min(*left.values(), end - width)
         places = {lane: at - start for lane, at in left.items() if at < start + width}
+        if not may_share:
+            places = {lane: place for place, lane in _first_lanes(places).items()}
         windows.append(Window(start, width, places))
         left = {lane: at for lane, at in left.items() if lane not in places}
     return windows if windows and not left else None
+
+
+def _first_lanes(places: Mapping[int, int]) -> dict[int, int]:
+    return {places[lane]: lane for lane in sorted(places, reverse=True)}
 
 
 class ShuffledAccess(NamedTuple):
@@ -65,30 +76,33 @@ class ShuffledAccess(NamedTuple):
     mask: Scalar
 
     def load(self, pointer: Value) -> Scalar:
-        b, lanes, parts = self.b, self.lanes, []
+        b, lanes, result = self.b, self.lanes, None
         for window in self.windows:
-            flags = TRUE if self.mask is TRUE else self._flags(window)
+            flags, places = TRUE if self.mask is TRUE else self._flags(window), window.places
             part = b.load(pointer, self.base + window.start, window.width, flags)
-            if window.width < lanes:
-                part = b.shuffle(part, part, [n % window.width for n in range(lanes)])
-            parts.append(part)
-        result = parts[0]
-        for part, (_, _, places) in zip(parts, self.windows, strict=True):
+            if result is None or window.width < lanes:
+                part = self._picked(part, [places.get(n, n % window.width) for n in range(lanes)])
+                places = {lane: lane for lane in places}
             picks = [lanes + places[n] if n in places else n for n in range(lanes)]
-            result = b.shuffle(result, part, picks)
+            result = part if result is None else b.shuffle(result, part, picks)
+        assert result is not None
         return result
 
     def store(self, pointer: Value, value: Scalar) -> None:
         b, vector = self.b, captured(self.b.vector(value, self.lanes))
         for window in self.windows:
             is_whole = self.mask is TRUE and len(window.places) == window.width
-            part = b.shuffle(vector, vector, [lane % self.lanes for lane in self._owners(window)])
+            part = self._picked(vector, [lane % self.lanes for lane in self._owners(window)])
             flags = TRUE if is_whole else self._flags(window)
             b.store(pointer, self.base + window.start, part, window.width, flags)
 
+    def _picked(self, vector: Scalar, picks: list[int]) -> Scalar:
+        is_same = picks == list(range(self.b.lanes(vector)))
+        return vector if is_same else self.b.shuffle(vector, vector, picks)
+
     def _owners(self, window: Window) -> list[int]:
         """Returns the first lane that touches each element, or `lanes` if none does."""
-        first = {place: lane for lane, place in reversed(window.places.items())}
+        first = _first_lanes(window.places)
         return [first.get(place, self.lanes) for place in range(window.width)]
 
     def _flags(self, window: Window) -> Scalar:
@@ -105,16 +119,14 @@ def shuffled_access(
     base = linear(((x, factor) for x, factor in terms.items() if x not in fixed), offset)
     if b.lanes(base) > 1:
         return None
-    tests = [*_conjuncts(guard), tail]
+    tests = [*conjuncts(guard), tail]
     varying = [test for test in tests if not _is_fixed(test, lanes)]
     is_used = _in_lanes(all_of(test for test in tests if test not in varying), lanes)
     distances = _in_lanes(linear(fixed.items()), lanes)
     offsets = {lane: distances[lane] for lane in range(lanes) if is_used[lane]}
-    # An element that several lanes share is loaded if the first of them needs it.
-    is_shared = len(set(offsets.values())) < len(offsets)
-    if is_shared and any(test is not tail and b.lanes(test) > 1 for test in varying):
-        return None
-    windows = windows_over(offsets, lanes)
+    # A shared element is loaded if its first lane needs it, which is right only for a tail's mask.
+    may_share = all(test is tail or b.lanes(test) == 1 for test in varying)
+    windows = windows_over(offsets, lanes, may_share)
     return ShuffledAccess(b, base, windows, lanes, all_of(varying)) if windows else None
 
 
@@ -132,9 +144,9 @@ def _in_lanes(x: Scalar, lanes: int) -> list[int]:
     return list(np.broadcast_to(values, lanes).tolist())
 
 
-def _conjuncts(test: Scalar) -> Iterator[Scalar]:
+def conjuncts(test: Scalar) -> Iterator[Scalar]:
     if isinstance(test, Apply) and test.primitive == "and":
         for part in test.args:
-            yield from _conjuncts(part)
+            yield from conjuncts(part)
     else:
         yield test

@@ -6,15 +6,17 @@ stride along that loop allows: a scalar load, a contiguous one, loads and a shuf
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 from refc.codegen.builder import KernelBuilder, Lane, lane_numbers
-from refc.codegen.schedules.body import Element, Store, stride
+from refc.codegen.schedules.body import Element, Store, elements_in, invariant_parts, stride
 from refc.codegen.schedules.dispatch import CACHE_LINE
-from refc.codegen.schedules.shuffled import ShuffledAccess, shuffled_access
+from refc.codegen.schedules.shuffled import ShuffledAccess, conjuncts, shuffled_access
 from refc.codegen.schedules.sizes import estimated_points, size_of
+from refc.dialects.core.op import Value
 from refc.dialects.core.types import I32, INDEX
 from refc.dialects.scalar.expression import (
     TRUE,
@@ -22,15 +24,31 @@ from refc.dialects.scalar.expression import (
     Apply,
     Index,
     Scalar,
+    all_of,
     apply,
     as_scalar,
     clamp,
+    constant,
     nodes,
     rewrite,
+    select,
+    substitute,
     terms_of,
 )
 from refc.dialects.scalar.indices import unravel
 from refc.dialects.scalar.primitives import COMPARISONS
+from refc.dialects.scalar.ranges import bounds
+
+_WIDEST_PADDING = 8  # A read this near to its tensor is likely to be on a mapped page.
+
+
+class Spanning(NamedTuple):
+    """Says that each position of `loop` in a vector has a lane for each point of `inner`."""
+
+    loop: Index
+    first: Index
+    count: Index | None  # In a tail, this many positions are within the loop.
+    inner: Sequence[Index]
 
 
 class Span(NamedTuple):
@@ -64,6 +82,7 @@ class Point:
     first: Index = ZERO
     mask: Scalar = TRUE
     ahead: tuple[Element, ...] = ()
+    spanning: Spanning | None = None
 
     def at(self, keys: Sequence[Scalar], values: Sequence[Scalar]) -> Point:
         """Returns this point with more loops, accumulators or reads bound to values."""
@@ -122,11 +141,29 @@ class Point:
         if lanes == 1:
             return replace(point, first=first)
         mask = TRUE if count is None else first_lanes(lanes, count * period)
-        return replace(point, lanes=lanes, first=first, mask=mask)
+        spanning = Spanning(loop, first, count, inner) if inner else None
+        return replace(point, lanes=lanes, first=first, mask=mask, spanning=spanning)
 
     def evaluate(self, roots: Sequence[Scalar]) -> list[Scalar]:
         """Returns the expressions at this point, and emits the loads that they need."""
-        return rewrite(roots, self._lower, self.bound)
+        straying = {x.pointer for x in elements_in(*roots) if self.lanes > 1 and may_stray(x.guard)}
+        return rewrite(
+            roots, partial(self._lower, straying), {**self._repeated(roots), **self.bound}
+        )
+
+    def _repeated(self, roots: Sequence[Scalar]) -> dict[Scalar, Scalar]:
+        """Computes in a narrow vector what the inner loops do not change, and repeats its lanes."""
+        if self.spanning is None:
+            return {}
+        loop, first, count, inner = self.spanning
+        period, parts = estimated_points(inner), invariant_parts(roots, inner)
+        narrow = replace(self, lanes=1, mask=TRUE, spanning=None)
+        values = narrow.vector_at(loop, first, self.lanes // period, count).evaluate(parts)
+        picks = [lane // period for lane in range(self.lanes)]
+        return {
+            part: x if self.b.lanes(x) == 1 else self.b.shuffle(x, x, picks)
+            for part, x in zip(parts, values, strict=True)
+        }
 
     def store(self, stores: Sequence[Store]) -> None:
         """Emits the stores. All loads come first, since a scatter reads what it overwrites."""
@@ -146,10 +183,14 @@ class Point:
         lane = lane_numbers(self.lanes)
         addresses = self.evaluate([place.address for place in self.ahead])
         for place, address in zip(self.ahead, addresses, strict=True):
-            for skipped in range(0, self.lanes, CACHE_LINE // place.type.bytes):
-                self.b.prefetch(place.pointer, address - lane + skipped)
+            first, last = (
+                substitute([address], {lane: constant(n)})[0] for n in (0, self.lanes - 1)
+            )
+            reach, line = (last - first).known or 0, CACHE_LINE // place.type.bytes
+            for skipped in range(min(reach, 0), max(reach, 0) + 1, line):
+                self.b.prefetch(place.pointer, first + skipped)
 
-    def _lower(self, node: Scalar) -> Scalar:
+    def _lower(self, straying: Collection[Value], node: Scalar) -> Scalar:
         if not isinstance(node, Element):
             return _with_narrow_lanes(node)
         offset = self._offset(node.address)
@@ -158,6 +199,9 @@ class Point:
             return self.b.load(node.pointer, offset, 1, is_needed)
         if access := self._shuffled(offset, node.guard):
             return access.load(node.pointer)
+        if node.pointer in straying and self.b.lanes(offset) == 1:
+            # On x86, a load from an unmapped page is slow even if all of its lanes are masked off.
+            offset = select(all_of(_may_hold(self.b, x) for x in conjuncts(node.guard)), offset, 0)
         return self.b.load(node.pointer, offset, self.lanes, self.mask & node.guard)
 
     def _shuffled(self, offset: Index, guard: Scalar) -> ShuffledAccess | None:
@@ -172,6 +216,24 @@ class Point:
         if self.lanes > 1 and stride(address, lane) == 1 and self.b.lanes(address - lane) == 1:
             return address - lane
         return address
+
+
+def may_stray(guard: Scalar) -> bool:
+    """Returns whether an index may lie further out of bounds than padding would take it."""
+    for test in conjuncts(guard):
+        if isinstance(test, Apply) and test.primitive in ("ge", "lt"):
+            low, high = bounds(test.args[0] - test.args[1])
+            if (-low if test.primitive == "ge" else high) > _WIDEST_PADDING:
+                return True
+    return False
+
+
+def _may_hold(b: KernelBuilder, test: Scalar) -> Scalar:
+    """Returns a scalar that is false only if the test fails in every lane."""
+    match test:
+        case Apply(primitive="ge" | "lt" as order, args=(Lane(lanes=lanes) as lane, limit)):
+            test = apply(order, constant(lanes - 1 if order == "ge" else 0, lane.type), limit)
+    return test if b.lanes(test) == 1 else TRUE
 
 
 def _with_narrow_lanes(node: Scalar) -> Scalar:

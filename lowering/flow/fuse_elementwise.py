@@ -22,12 +22,25 @@ from refc.dialects import flow, linalg
 from refc.dialects.core.op import Op, Value
 from refc.dialects.core.types import BOOL, INDEX
 from refc.dialects.linalg import Nest
-from refc.dialects.scalar.expression import Apply, Read, Scalar, nodes, product, reads_in, rewrite
+from refc.dialects.scalar.expression import (
+    Apply,
+    Read,
+    Scalar,
+    loops_in,
+    nodes,
+    product,
+    reads_in,
+    rewrite,
+)
 from refc.dialects.upstream.tensor import sizes_of
-from refc.lowering.analysis.estimates import estimated_count
+from refc.lowering.analysis.estimates import estimate, estimated_count
 from refc.lowering.cleanup import function_pass
 from refc.lowering.flow.arrivals import arrivals
-from refc.lowering.linalg.builder.inlining import element_at, through_reshapes
+from refc.lowering.linalg.builder.inlining import (
+    element_at,
+    through_reshapes,
+    through_static_reshapes,
+)
 from refc.lowering.linalg.builder.nests import emit_nest
 from refc.lowering.rewriting import Inserter, pass_on_hint
 from refc.lowering.traversal import host_ops
@@ -37,6 +50,7 @@ _MOST_NODES = 600
 _MOST_FREE_NODES = 24  # A formula of so many cheap ops costs no more than a load from memory.
 _FEW_POINTS = 1000  # Concatenating so few elements in each reader costs less than a dispatch.
 _OUTER_PRODUCT_GROWTH = 16  # An outer product has at least so many times its operands' elements.
+_TINY_LOOP = 4  # This covers pairs, coordinates and colour channels.
 _MOST_PATCHES = 16  # Reflecting at all four edges of an image takes this many guarded reads.
 MOST_TENSORS = 48  # One kernel reads no more than this, as OpenCL may pass it only 63 buffers.
 
@@ -94,7 +108,11 @@ class _Fusion:
                     formula_sizes[op] = size
                 from_memory = sum(owner not in formula_sizes for owner in owners)
                 points = product(nest.sizes).known
-                most_sources = 4 if points is not None and points <= _FEW_POINTS else 1
+                # A choice by a mask in memory is better fused with what computes that mask.
+                has_mask = any(node.type is BOOL for node in reads)
+                most_sources = (
+                    4 if points is not None and points <= _FEW_POINTS and not has_mask else 1
+                )
                 is_view = from_memory <= most_sources and all(map(_only_moves, parts))
                 is_better_as_epilogue = op in epilogues and not _only_widens(nest)
                 if op in formula_sizes or (is_view and not is_better_as_epilogue):
@@ -145,15 +163,31 @@ class _Fusion:
             self.nests[op] = nest.with_roots(self._note_reads(op, nest.roots))
 
     def _note_reads(self, root: Op, expressions: Sequence[Scalar]) -> list[Scalar]:
-        direct = rewrite(expressions, through_reshapes)
+        direct = rewrite(expressions, lambda node: self._through_reshapes(root, node))
         for node in reads_in(*direct):
             self.sites[node.tensor][_Site(root, node)] = None
             self.root_tensors[root].add(node.tensor)
         return direct
 
+    def _through_reshapes(self, root: Op, node: Scalar) -> Scalar:
+        """Looks through reshapes. For a map, it also divides row numbers to reach a broadcast."""
+        node, nest = through_reshapes(node), self.nests[root]
+        if not (isinstance(node, Read) and nest.is_map):
+            return node
+        divided = through_static_reshapes(node)
+        source = self.nests.get(divided.tensor.owner)
+        if divided is node or not (
+            source and source.is_map and isinstance(view := source.values[0], Read)
+        ):
+            return node
+        long_loops = [n for n, size in enumerate(nest.sizes) if estimate(size) > _TINY_LOOP]
+        divisions = (x for x in nodes(divided.args) if isinstance(x, Apply))
+        keeps_rows = loops_in(*divisions).isdisjoint(long_loops[-1:])
+        return divided if keeps_rows and loops_in(view) < loops_in(*source.loops) else node
+
     def _is_read_once(self, op: Op, sites: list[_Site]) -> bool:
         """Returns whether the readers can take `op` in, and would compute each element once."""
-        computed = sum(estimated_count(self.nests[root].sizes) for root, _ in sites)
+        computed = sum(self._evaluations(site) for site in sites)
         has_room = all(
             self.root_sizes[root] < _MOST_NODES and len(self.root_tensors[root]) < MOST_TENSORS
             for root, _ in sites
@@ -166,6 +200,13 @@ class _Fusion:
             and waits_alike
             and (computed <= estimated_count(self.nests[op].sizes) or self._is_patchwork(op, sites))
         )
+
+    def _evaluations(self, site: _Site) -> int:
+        """Returns how often a read is evaluated. A schedule hoists it out of a tiny last loop."""
+        nest = self.nests[site.root]
+        is_tiny = nest.is_map and nest.sizes and estimate(nest.sizes[-1]) <= _TINY_LOOP
+        is_hoisted = is_tiny and len(nest.sizes) - 1 not in loops_in(site.read)
+        return estimated_count(nest.sizes[:-1] if is_hoisted else nest.sizes)
 
     def _is_patchwork(self, op: Op, sites: list[_Site]) -> bool:
         """Returns whether `op` joins parts of one tensor, for one map that joins parts of that.

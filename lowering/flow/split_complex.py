@@ -38,6 +38,7 @@ from refc.dialects.upstream.func import functions
 from refc.dialects.upstream.tensor import dynamic_sizes, sizes_of
 from refc.lowering.cleanup import remove_dead_code
 from refc.lowering.flow.complex_products import as_real_contractions
+from refc.lowering.linalg.builder.inlining import element_at
 from refc.lowering.linalg.builder.movement import emit_bitcast
 from refc.lowering.linalg.builder.nests import emit_body, emit_nest, emit_scan_like
 from refc.lowering.rewriting import Inserter, erase, rebuild
@@ -137,7 +138,18 @@ class _Splitter:
     def _joined(self, value: Value, b: Inserter) -> Value:
         sizes = (*_known_sizes(value), _PAIR)
         *index, which = loops_over(sizes)
-        pair = select(which.eq(0), *(read(part, index) for part in self.parts[value]))
+        parts = [read(part, index) for part in self.parts[value]]
+        source = self.parts[value][0].owner
+        is_map = isinstance(source, linalg.Generic) and source.is_map
+        # A map that nothing else reads is computed here, so its parts need no memory.
+        if (
+            isinstance(value.owner, linalg.Generic)
+            and is_map
+            and len(source.results) == 2
+            and value.has_one_use()
+        ):
+            parts = [element_at(source.nest, n, index) for n in range(2)]
+        pair = select(which.eq(0), *parts)
         [pairs] = emit_nest(b, Nest(sizes, len(sizes), (pair,)))
         return b.insert(
             flow.Bitcast.build(value.type, source=pairs, sizes=dynamic_sizes(value))

@@ -10,13 +10,14 @@ over the tasks, and so are chunks of the vector loop if those loops are too shor
                                         y[i, j : j + lanes] = f(x[i, j : j + lanes])
 """
 
-from refc.codegen.schedules.body import Body, Element
+from refc.codegen.schedules.body import Body, Element, elements_in, stride
 from refc.codegen.schedules.cpu.tasks import LINE_ELEMENTS, MIN_PARALLEL_CYCLES, CpuDispatch
 from refc.codegen.schedules.cpu.vectorization import Vectorization, streaming_accesses, vectorize
 from refc.codegen.schedules.selection import Schedule
 from refc.codegen.schedules.sizes import (
     divide_up,
     estimated_points,
+    estimated_size,
     is_multiple,
     points_in,
     round_up,
@@ -46,7 +47,8 @@ def emit(dispatch: CpuDispatch, vectors: Vectorization) -> None:
 def emit_nest(dispatch: CpuDispatch, body: Body, vectors: Vectorization) -> None:
     """Emits this task's share of `body`, which may be only a part of the dispatch's work."""
     loops = body.parallel + body.ordered
-    outer = [loop for loop in body.parallel if loop not in (vectors.loop, *vectors.inner)]
+    within = (vectors.loop, *vectors.inner, *_interleaved_loops(body, vectors))
+    outer = [loop for loop in body.parallel if loop not in within]
     point_cost = max(1, round(_CYCLE_FRACTIONS * vectors.cycles / max(estimated_points(loops), 1)))
     row_cost = points_in(loop for loop in loops if loop not in outer) * point_cost
     row_cycles = row_cost // _CYCLE_FRACTIONS + _ROW_OVERHEAD_CYCLES
@@ -61,6 +63,21 @@ def emit_nest(dispatch: CpuDispatch, body: Body, vectors: Vectorization) -> None
         is_even = chunks is ONE or is_multiple(length, chunk)
         stop = start + (length // chunks if is_even else minimum(chunk, length - start))
         vectors.emit(point.at(outer, index), body, (start, stop))
+
+
+def _interleaved_loops(body: Body, vectors: Vectorization) -> list[Index]:
+    """Returns the loops that fill the gaps of a strided access, and so share its cache lines."""
+    if vectors.loop not in body.parallel:
+        return []
+    return [
+        loop
+        for loop in body.parallel
+        for place in elements_in(*body.roots)
+        if 0
+        < abs(stride(place.address, loop) or 0) * estimated_size(loop)
+        <= abs(stride(place.address, vectors.loop) or 0)
+        <= LINE_ELEMENTS
+    ]
 
 
 def _chunk_size(
@@ -90,7 +107,10 @@ def _prefetches(dispatch: CpuDispatch, body: Body, vectors: Vectorization) -> li
         return []
     if runs_down_columns:
         return [x.advanced(body.ordered[-1], _PREFETCH_STEPS) for x in places]
-    return [x.moved_to(x.address + _PREFETCH_BYTES // x.type.bytes) for x in places]
+    steps = (
+        _PREFETCH_BYTES // x.type.bytes // abs(stride(x.address, vectors.loop) or 1) for x in places
+    )
+    return [x.advanced(vectors.loop, count) for x, count in zip(places, steps, strict=True)]
 
 
 SCHEDULE = Schedule(DispatchKind.NEST, match, emit, inner_switches=("prefetch",))

@@ -23,6 +23,7 @@ from refc.dialects.flow import DispatchKind
 from refc.dialects.scalar.expression import ZERO, Index, constant, loops_in, minimum
 
 _MIN_UPDATES = 256  # Fewer rows than this do not repay the listing.
+_MIN_ROW_LENGTH = 8  # A shorter row takes less time to update than to list.
 _BATCH = 1024  # A list of this many updates fits in the L1 cache.
 _PREFETCH_BYTES = 8192  # The rows that are being prefetched add up to about this much.
 _FIBONACCI_HASH = 0x9E3779B1  # This is 2^32 over the golden ratio, whose multiples spread evenly.
@@ -34,7 +35,8 @@ def match(dispatch: CpuDispatch) -> Vectorization | None:
         return None
     vectors = vectorize(dispatch, body)
     is_contiguous = stride(body.stores[0].place.address, vectors.loop) == 1
-    return vectors if body.parallel == (vectors.loop,) and is_contiguous else None
+    is_long = estimated_size(vectors.loop) >= _MIN_ROW_LENGTH
+    return vectors if body.parallel == (vectors.loop,) and is_contiguous and is_long else None
 
 
 def emit(dispatch: CpuDispatch, vectors: Vectorization) -> None:

@@ -28,13 +28,14 @@ from refc.dialects.scalar.expression import Index, ceil_div, minimum
 _BLOCK_SIDE = 64  # A block this wide uses much of each page that it touches.
 _MIN_SQUARES = 4  # A smaller map is quicker with gathers.
 _MAX_TRANSPOSED_READS = 4  # Each one needs its own scratch memory, in the L1 cache.
+_READ_STRIDES = (-1, 1, 2)  # A line of a square is cheap to read at these.
 _SHORT_STRIDES = range(-4, 5)  # At these strides, plain loops do better with loads and shuffles.
 _POINTS_PER_CYCLE = 2
 
 
 class Transposition(NamedTuple):
     along: Index  # The stores are contiguous along this loop.
-    across: Index  # The `reads` are contiguous along this one.
+    across: Index  # The `reads` are contiguous, or nearly so, along this one.
     reads: list[Element]
     lanes: int
 
@@ -53,10 +54,9 @@ def match(dispatch: CpuDispatch) -> Transposition | None:
         reads = [
             place
             for place in elements_in(*(store.value for store in body.stores))
-            if stride(place.address, across) == 1
+            if stride(place.address, across) in _READ_STRIDES
             and stride(place.address, along) not in _SHORT_STRIDES
             and place.type is not BOOL
-            and not elements_in(*place.args)
         ]
         if 0 < len(reads) <= _MAX_TRANSPOSED_READS and written.isdisjoint(x.pointer for x in reads):
             return Transposition(along, across, reads, lanes)
@@ -73,7 +73,7 @@ def emit(dispatch: CpuDispatch, plan: Transposition) -> None:
     next_reads, next_writes = [], []
     if dispatch.prefetches(estimated_points(body.parallel) * reads[0].type.bytes):
         writes = [x for x, _ in body.stores if stride(x.address, along) == 1]
-        next_reads = [x.advanced(along, side) for x in reads]
+        next_reads = [x.advanced(along, side) for x in reads if not elements_in(*x.args)]
         next_writes = [x.advanced(along, side) for x in writes]
 
     block_cycles = side**2 // _POINTS_PER_CYCLE

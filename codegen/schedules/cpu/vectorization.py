@@ -9,13 +9,19 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from refc.codegen.machine import Cpu
-from refc.codegen.schedules.body import Body, Element, elements_in, stride
+from refc.codegen.schedules.body import Body, Element, elements_in, invariant_parts, stride
 from refc.codegen.schedules.cpu.tasks import CpuDispatch
 from refc.codegen.schedules.loop_nest import emit_loops
 from refc.codegen.schedules.reducers import reducer_of
 from refc.codegen.schedules.shuffled import windows_over
-from refc.codegen.schedules.sizes import divide_up, estimated_points, estimated_size, points_in
-from refc.codegen.schedules.vectors import Point
+from refc.codegen.schedules.sizes import (
+    divide_up,
+    estimated_points,
+    estimated_size,
+    points_in,
+    size_of,
+)
+from refc.codegen.schedules.vectors import Point, may_stray
 from refc.dialects.core.types import INDEX
 from refc.dialects.linalg.nest import combiners
 from refc.dialects.scalar.expression import (
@@ -42,6 +48,7 @@ _SEARCH_CYCLES = 80  # It takes this long to merge the lanes of an argmax.
 _MAX_INNER_POINTS = 16  # A vector spans inner loops of at most this many points.
 _SPANNING_CYCLES = 500  # Spanning inner loops must save this much, since it compiles more slowly.
 _LONG_CHAIN_OPS = 32  # A core cannot look past so many dependent ops to start the next vector.
+_LONG_FORMULAS = ("erf", "erfc", "log", "log1p", "pow", "atan2", "cbrt")  # Each is such a chain.
 _MAX_UNROLLED_OPS = 1000  # This bounds the size of a map's machine code.
 _TUNED_LOOPS = 3  # The tuner tries this many of the best loops.
 
@@ -72,10 +79,12 @@ def vectorizations(body: Body, machine: Cpu) -> list[Vectorization]:
     reorderable = body.ordered if reducer_of(body, body.stored) else ()
     lanes = lanes_for(body, machine)
     options = [_costed(body, loop, lanes) for loop in reversed(body.parallel + reorderable)]
-    for n in range(1, len(body.parallel)):
+    for n in range(len(body.parallel)):
         inner = body.parallel[n:]
         if 0 < (points_in(inner).known or 0) <= _MAX_INNER_POINTS:
-            options.append(_costed(body, body.parallel[n - 1], lanes, inner))
+            summed = body.ordered[-1:] if body.steps and combiners(body.steps) else ()
+            outer = (*body.parallel[:n][-1:], *summed)
+            options += [_costed(body, loop, lanes, inner) for loop in outer]
     return sorted([*options, _costed(body, ZERO, 1)], key=lambda option: option.cycles)
 
 
@@ -88,6 +97,9 @@ def vectorize(dispatch: CpuDispatch, body: Body, prefix: str = "") -> Vectorizat
     best = ranked[pick(f"{prefix}vector-loop", 0, range(min(len(ranked), _TUNED_LOOPS)))]
     if best.lanes == 1 or best.inner:
         return best
+    if body.ordered and not body.steps and 1 < (size_of(best.loop).known or 0) < best.lanes:
+        # A scatter's next update would wait for a masked store that overlaps its row.
+        return best._replace(lanes=estimated_size(best.loop))
     size, lanes = estimated_size(best.loop), best.lanes * _unroll_factor(body)
     while lanes > best.lanes and size % lanes and size < _MIN_UNROLLED_TRIPS * lanes:
         lanes //= 2
@@ -100,28 +112,38 @@ def _unroll_factor(body: Body) -> int:
         return _ACCUMULATORS
     ops, depth = 0, dict[Scalar, int]()
     for node in nodes(body.stored):
-        is_arithmetic = isinstance(node, Apply) and node.type is not INDEX
         count = (
-            _MATH_CYCLES
-            if isinstance(node, Apply) and _is_math(node.primitive)
-            else int(is_arithmetic)
+            _chained_ops(node.primitive)
+            if isinstance(node, Apply) and node.type is not INDEX
+            else 0
         )
         ops, depth[node] = ops + count, count + max((depth[x] for x in node.args), default=0)
     is_chain = max(depth.values(), default=0) >= _LONG_CHAIN_OPS
     return next((n for n in (4, 2) if is_chain and n * ops <= _MAX_UNROLLED_OPS), 1)
 
 
+def _chained_ops(primitive: str) -> int:
+    return (
+        _LONG_CHAIN_OPS
+        if primitive in _LONG_FORMULAS
+        else _MATH_CYCLES
+        if _is_math(primitive)
+        else 1
+    )
+
+
 def streaming_accesses(body: Body, vectors: Vectorization) -> list[Element]:
-    """Returns the accesses that are contiguous and touch each address once, so merit a prefetch."""
-    everywhere = loops_in(*body.parallel, *body.ordered)
+    """Returns the accesses that are dense and touch each address once, so merit a prefetch."""
+    everywhere = loops_in(*body.parallel, *body.ordered) - loops_in(*vectors.inner)
     return [
         place
         for place in elements_in(*(body.steps or body.stored))
         if vectors.lanes > 1
-        and not vectors.inner
-        and stride(place.address, vectors.loop) == 1
+        and abs(stride(place.address, vectors.loop) or 0) in (1, estimated_points(vectors.inner))
+        and all(abs(stride(place.address, x) or 0) < _MAX_INNER_POINTS for x in vectors.inner)
         and loops_in(place.address) >= everywhere
         and not elements_in(place.address)
+        and not may_stray(place.guard)
     ]
 
 
@@ -129,10 +151,15 @@ def vector_cycles(
     roots: Sequence[Scalar], loop: Index, lanes: int, inner: Sequence[Index] = ()
 ) -> float:
     """Estimates the cycles that one vector of each root takes, with the lanes along `loop`."""
-    memory = sum(_access_cycles(x.address, loop, lanes, inner) for x in elements_in(*roots))
-    primitives = (node.primitive for node in nodes(roots) if isinstance(node, Apply))
+    narrow = invariant_parts(roots, inner) if inner else []
+    wide, period = nodes(roots, narrow.__contains__), estimated_points(inner)
+    memory = sum(
+        _access_cycles(x.address, loop, lanes, inner) for x in wide if isinstance(x, Element)
+    )
+    primitives = (node.primitive for node in wide if isinstance(node, Apply))
     arithmetic = sum(_MATH_CYCLES if _is_math(x) else _INSTRUCTION_CYCLES for x in primitives)
-    return memory + arithmetic * estimated_points(inner)
+    repeated = vector_cycles(narrow, loop, lanes) + len(narrow) * period if narrow else 0
+    return memory + arithmetic * period + repeated
 
 
 def _access_cycles(address: Index, loop: Index, lanes: int, inner: Sequence[Index]) -> float:
@@ -172,7 +199,7 @@ def _costed(
 
     if vector_loop in body.ordered:
         merging = _HORIZONTAL_CYCLES if combiners(body.steps) else _SEARCH_CYCLES
-        stores = vector_cycles(body.stored, ZERO, 1) + merging
+        stores = (vector_cycles(body.stored, ZERO, 1) + merging) * estimated_points(inner)
     else:
         stores = vector_cycles(body.stored, vector_loop, lanes, inner)
     if body.steps:

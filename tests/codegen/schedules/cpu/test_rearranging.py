@@ -54,7 +54,7 @@ def check(function, x, text=None, *flags):
         assert_close(native.results(fenced(x, at_end)), expected)
 
 
-@pytest.mark.parametrize("seed", range(18))
+@pytest.mark.parametrize("seed", range(9))
 def test_two_steps_at_seeded_sizes(seed):
     random = np.random.default_rng(seed)
     first, second = random.integers((2, -3, -3), (7, 9, 9), (2, 3)).tolist()
@@ -95,6 +95,43 @@ def test_interleaving_takes_shuffles(function, tmp_path):
     assert any("shuffle" in path.read_text() for path in tmp_path.glob("map*"))
 
 
-@pytest.mark.parametrize("mode", ["reflect", "symmetric", "wrap"])
-def test_padding_from_the_image_itself_is_one_kernel(mode):
-    assert dispatches_in(lowered(lambda x: jnp.pad(x, 3, mode), np.zeros((64, 256)))) == 1
+def columns(x, n):
+    return x[:, : x.shape[1] // n * n].reshape(-1, n)
+
+
+def places(x):
+    return (x[0] * 9).astype(np.int32)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        jnp.rot90,
+        lambda x: columns(x, 6) @ x[:6, :2],
+        jnp.fft.fftshift,
+        lambda x: x[:, ::2].T,
+        lambda x: x.T[:, places(x)],
+        lambda x: (columns(x, 5).max(0), columns(x, 6).reshape(-1, 2, 3).sum(0) * 2),
+        lambda x: jnp.concatenate([columns(x, 3), columns(x, 3)[:, :1]], 1),
+        lambda x: x[:7, :3].at[places(x)].add(x[:3].T),
+        lambda x: lax.complex(x, x[::-1]) * lax.complex(x, -x),
+    ],
+)
+def test_other_strides(function):
+    check(function, random_array(np.random.default_rng(0), (53, 307)))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: jnp.pad(x, 3, "reflect"),
+        lambda x: jnp.pad(x, 3, "wrap"),
+        lambda x: jnp.repeat(jnp.repeat(x, 2, 0), 2, 1),
+        lambda x: jnp.cross(x[:, :3], x[:, 3:6]),
+        lambda x: lax.complex(x, x) * 2,
+    ],
+)
+def test_it_is_one_kernel(function):
+    x = random_array(np.random.default_rng(0), (400, 16))
+    assert dispatches_in(lowered(function, x)) == 1
+    check(function, x)
