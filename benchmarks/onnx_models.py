@@ -68,7 +68,27 @@ def kokoro(folder):
     return hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"), calls
 
 
-TOLERANCES = {minilm: 1e-5, minilm_f16: 1e-2, minilm_quantized: 1e-1, piper: 1e-3, kokoro: 1e-1}
+def kokoro_without_phase(folder):
+    """Kokoro feeds its decoder the phases of an STFT, in bins that hold only rounding errors.
+
+    So no two engines give the same waveform. With magnitudes in their place, they must.
+    """
+    path, calls = kokoro(folder)
+    model, prefix = onnx.load(path), "/decoder/decoder/generator/"
+    [joins] = [node for node in model.graph.node if node.name == f"{prefix}Concat_3"]
+    joins.input[1] = joins.input[0]
+    onnx.save(model, edited := folder / "kokoro.onnx")
+    return edited, calls
+
+
+TOLERANCES = {
+    minilm: 1e-5,
+    minilm_f16: 1e-2,
+    minilm_quantized: 1e-1,
+    piper: 1e-3,
+    kokoro: 2,
+    kokoro_without_phase: 1e-2,
+}
 MODELS = {model.__name__: model for model in TOLERANCES}
 
 

@@ -37,7 +37,15 @@ def axes_in(axes: list[int], rank: int) -> list[int]:
 
 @rule("Transpose")
 def transpose(x: Array, *, perm: list[int] | None) -> Array:
-    return x.permute(axes_in(perm, x.rank) if perm else range(x.rank)[::-1])
+    """An exporter merges the batch dimensions before it swaps the last two, and then undoes that.
+
+    Swapping first lets the two reshapes cancel, which would otherwise force a copy.
+    """
+    order, source = axes_in(perm, x.rank) if perm else list(range(x.rank))[::-1], x.reshaped_from
+    swaps_last = order == [*range(x.rank - 2), x.rank - 1, x.rank - 2]
+    if swaps_last and source is not None and source.shape[-2:] == x.shape[-2:]:
+        return source.swap().reshape([x.shape[d] for d in order])
+    return x.permute(order)
 
 
 @rule("Constant")

@@ -1,5 +1,7 @@
 """Lowers Fourier transforms and the mel filter bank. A complex number is a last axis of two."""
 
+import numpy as np
+
 from refc.dialects.core.types import F64, complex_type
 from refc.frontends import arrays as xp
 from refc.frontends.arrays import Array, Size, Window
@@ -45,7 +47,11 @@ def stft(
     frame = Window(usual if length is None else sizes_of(length)[0], sizes_of(step)[0])
     frames = xp.take(signal.widened(), frame.taps(signal.shape[1]), 1)
     frames = frames if window is None else frames * window.widened().unsqueeze(1)
-    return _transform(frames, 2, None, 0, onesided).to(signal.dtype)
+    real, imag = xp.unstack(_transform(frames, 2, None, 0, onesided), -1)
+    # ONNX has no atan2. PyTorch exports a phase as atan(imag / real), plus pi if imag > 0, and so
+    # relies on ONNX Runtime's rounding errors: at exactly 0 it gives NaN, or -pi in place of pi.
+    imag = xp.where(imag.eq(0), float(np.finfo(imag.dtype.dtype).tiny), imag)
+    return xp.stack([real, imag], -1).to(signal.dtype)
 
 
 @rule("MelWeightMatrix")
