@@ -51,6 +51,7 @@ from refc.lowering.input.inline import inline
 from refc.lowering.input.prepare_custom_calls import prepare_custom_calls
 from refc.lowering.input.read_hints import read_hints
 from refc.lowering.input.resolve_ranks import resolve_ranks
+from refc.lowering.input.scale_before_moving import scale_before_moving
 from refc.lowering.input.seed_random import seed_random
 from refc.lowering.input.simplify import simplify
 from refc.lowering.input.spread_affinities import spread_affinities
@@ -196,6 +197,7 @@ PIPELINE = (
     Pass("input", drop_loop_invariants, OPTIMISES),
     Pass("input", simplify, OPTIMISES),
     Pass("input", evaluate_constants, LEGALIZES),
+    Pass("input", scale_before_moving, OPTIMISES),
     Pass("input", thread_globals, DEFINES),
     Pass("linalg", sort_for_top_k, OPTIMISES, lambda x: x.has_costly_launches),
     Pass("linalg", fft_by_butterflies, OPTIMISES, lambda x: x.has_large_cache),
