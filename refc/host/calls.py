@@ -46,10 +46,6 @@ def is_registered(name: str) -> bool:
     return name in _registered
 
 
-def is_registered(name: str) -> bool:
-    return name in _registered
-
-
 def find_target(name: str) -> Target | None:
     if name in _registered:
         return _registered[name]
