@@ -95,8 +95,8 @@ def _taps(
     axis: _Axis, sources: Array, mode: str, slope: float, antialias: int, exclude_outside: int
 ) -> tuple[Array, Array]:
     """Returns a row of positions and a row of weights for each result."""
+    kernels: dict[str, tuple[Size, Callable[[Array], Array]]]
     kernels = {"linear": (1, xp.triangle), "cubic": (2, partial(xp.cubic, slope))}
-    reach: Size
     reach, kernel = chosen("mode", mode, kernels)
     if antialias:  # The kernel widens by 1 / scale, and this is at least that.
         reach *= axis.length // xp.max_size(axis.results - 1, 1) + 1

@@ -164,7 +164,7 @@ def gather_block_quantized(
 
 def _between(function: Callable[..., Array], count: int, *operands: Any, **options: Any) -> Array:
     """Applies `function` to `count` quantized tensors, after which come the result's parameters."""
-    padded = [*operands, None, None]
+    padded: list[Any] = [*operands, None, None]
     inputs = (dequantize(*padded[3 * n : 3 * n + 3]) for n in range(count))
     scale, zero = padded[3 * count : 3 * count + 2]
     steps = function(*inputs, **options) / scalar(scale)
