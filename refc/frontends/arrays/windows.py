@@ -1,15 +1,16 @@
 """This module defines pooling and convolution, whose windows slide along the last axes."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 from refc.dialects.core.types import ElementType
 from refc.dialects.stablehlo.attributes import ConvLayout
 from refc.frontends.arrays.control import make_all, on_scalars
 from refc.frontends.arrays.core import Array, asarray, iota, make, working_type
-from refc.frontends.arrays.movement import dilated_size, flip
+from refc.frontends.arrays.movement import dilated_size, flip, pad, resize
 from refc.frontends.arrays.reductions import Combiner
-from refc.frontends.arrays.sizes import Size, Sizes, is_static, max_size, size_tensor, static
+from refc.frontends.arrays.sizes import Size, Sizes, count, is_static, max_size, size_tensor, static
 
 
 class Window(NamedTuple):
@@ -111,7 +112,33 @@ def convolve_transposed(
 ) -> Array:
     """Computes the transpose of `convolve` with this weight, for an input with these `lengths`."""
     filters, depth, *taps = weight.shape
+    strides = [w.stride for w in windows]
+    is_plain = groups == 1 and all(w.dilation == 1 for w in windows)
+    if is_plain and is_static(*taps, *strides) and count(strides) != 1:
+        return _by_phases(x, weight, windows, lengths)
     grouped = weight.reshape([groups, filters // groups, depth, *taps]).swap(1, 2)
     swapped = grouped.reshape([groups * depth, filters // groups, *taps])
     back = list(map(Window.transposed, windows, x.shape[2:], lengths))
     return convolve(x, flip(swapped, range(2, x.rank)), back, groups)
+
+
+def _by_phases(x: Array, weight: Array, windows: Sequence[Window], lengths: Sizes) -> Array:
+    """Transposes a strided convolution without multiplying the zeros of a dilated input.
+
+    Along an axis, result[n * stride + phase] is the sum of x[n - j] * weight[j * stride + phase].
+    So each phase is a plain convolution, and the phases become filters that are then interleaved.
+    """
+    (filters, depth), rank = weight.shape[:2], len(windows)
+    strides = [w.stride for w in windows]
+    taps = [(w.size + w.stride - 1) // w.stride for w in windows]
+    whole = resize(weight, [filters, depth, *map(count, zip(taps, strides, strict=True))])
+    split = whole.reshape([filters, depth, *chain(*zip(taps, strides, strict=True))])
+    phases = split.permute([1, *range(3, split.rank, 2), 0, *range(2, split.rank, 2)])
+    kernels = flip(phases.reshape([depth * count(strides), filters, *taps]), range(2, x.rank))
+    y = convolve(x, kernels, [Window(n, 1, n - 1, n - 1) for n in taps])
+    batch, _, *steps = y.shape
+    axes = chain(*((2 + rank + d, 2 + d) for d in range(rank)))
+    y = y.reshape([batch, depth, *strides, *steps]).permute([0, 1, *axes])
+    y = y.reshape([batch, depth, *map(count, zip(steps, strides, strict=True))])
+    high = [w.low + kept - n for w, kept, n in zip(windows, lengths, y.shape[2:], strict=True)]
+    return pad(y, [-w.low for w in windows], high).with_shape([batch, depth, *lengths])

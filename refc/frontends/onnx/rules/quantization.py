@@ -83,7 +83,7 @@ def dynamic_quantize(x: Array) -> list[Array]:
 def _signed(x: Array, zero: Array | None) -> tuple[Array, Array]:
     """Moves bytes and their zero point to i8, which processors multiply fastest."""
     zero = xp.asarray(0, I32) if zero is None else zero.to(I32)
-    return (xp.bitcast(x ^ 128, _I8), zero - 128) if x.dtype is _U8 else (x, zero)
+    return ((x.to(I32) - 128).to(_I8), zero - 128) if x.dtype is _U8 else (x, zero)
 
 
 def _by_row(parameter: Array) -> Array:
@@ -126,7 +126,8 @@ def conv_integer(
         windows = [each._replace(low=0, high=0) for each in windows]
     y = xp.convolve(x, w, windows, group, dtype=I32)
     if not is_zero(w_zero):
-        sums = xp.convolve(x, xp.full([group, *w.shape[1:]], 1, _I8), windows, group, dtype=I32)
+        grouped = x.reshape(xp.replaced(x.shape, 1, group, w.shape[1]))
+        sums = xp.pool(xp.SUM, xp.total(grouped.to(I32), 2), windows)
         y -= spread(sums, y, 1, xp.static(w.shape[0]) // group) * spread(w_zero, y)
     filter_sums = xp.total(w.to(I32) - spread(w_zero, w, 0), range(1, w.rank))
     return y if is_zero(x_zero) else with_bias(y, -x_zero * filter_sums)

@@ -5,9 +5,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from refc.dialects.core.types import F32, integer_type
 from refc.frontends import arrays as xp
 from refc.frontends.arrays import Array, Size
+from refc.frontends.onnx.folding import constant_of
 from refc.frontends.onnx.operands import chosen, scalar
 from refc.frontends.onnx.registry import rule
 from refc.frontends.onnx.rules.activations import leaky_relu, over_rows
@@ -88,9 +91,12 @@ def qgemm(
 
 def _unpacked(packed: Array, bits: int, count: Size) -> Array:
     """Returns the first `count` numbers in each row of bytes. The low bits come first."""
-    numbers = xp.bitcast(
-        packed, chosen("bits", bits, {n: integer_type(n, False) for n in (2, 4, 8)})
-    )
+    dtype = chosen("bits", bits, {n: integer_type(n, signed=False) for n in (2, 4, 8)})
+    if (known := constant_of(packed)) is None:
+        numbers = xp.bitcast(packed, dtype)
+    else:  # The compiler leaves an expression that outgrows its constants to each call.
+        fields = known[..., None] >> np.arange(0, 8, bits, dtype=np.uint8) & (2**bits - 1)
+        numbers = xp.constant(fields.astype(dtype.dtype), dtype)
     rows = numbers.reshape([*packed.shape[:-1], packed.shape[-1] * (8 // bits)])
     return xp.narrow(rows, -1, 0, count)
 
@@ -112,20 +118,22 @@ def matmul_n_bits(
 ) -> Array:
     """Each row of the weight has a scale for each block of its `K` elements, or for each group."""
     blocks = -(-K // block_size)
-    scales = scales.reshape([N, blocks]).widened()
-    if zeros is None:
-        zeros = xp.full(scales.shape, 2 ** (bits - 1), scales.dtype)
-    elif zeros.dtype is _U8:
+    scale = scales.reshape([N, blocks]).widened()
+    if zeros is not None and zeros.dtype is _U8:
         zeros = _unpacked(zeros.reshape([N, zeros.size // N]), bits, blocks)
-    zeros = zeros.to(scales.dtype).reshape(scales.shape)
-    steps = _unpacked(packed.reshape([N, packed.size // N]), bits, K).to(scales.dtype)
-    scale, zero = (
-        spread(z, steps, 1, block_size)
-        if groups is None
-        else xp.take(z, xp.checked_index(xp.narrow(groups, 0, 0, K), blocks), 1)
-        for z in (scales, zeros)
-    )
-    y = xp.contract(x, ((steps - zero) * scale).to(x.dtype), [-1], [1])
+    steps = _unpacked(packed.reshape([N, blocks, block_size * bits // 8]), bits, block_size)
+
+    def of_each(z: Array) -> Array:
+        z = z.reshape([N, blocks]).to(scale.dtype)
+        if groups is None:
+            return z.unsqueeze(2)
+        numbers = xp.checked_index(xp.resize(groups, [blocks * block_size]), blocks)
+        return xp.take(z, numbers.reshape([blocks, block_size]), 1)
+
+    zero = 2 ** (bits - 1) if zeros is None else of_each(zeros)
+    weight = ((steps.to(scale.dtype) - zero) * of_each(scale)).to(x.dtype)
+    rows = xp.resize(x, [*x.shape[:-1], blocks * block_size])
+    y = xp.contract(rows, weight.reshape([N, blocks * block_size]), [-1], [1])
     return xp.affine(y, None, bias).to(x.dtype)
 
 
