@@ -58,6 +58,11 @@ def work_of(executable: Function) -> dict[str, Any]:
         elif isinstance(op, linalg.Sort | linalg.Scan | linalg.Fft | linalg.SmallMatrices):
             for value in (*op.ins, *op.results):
                 touched[value].append(count(sizes_of(value)))
+        if isinstance(op, linalg.Fft):
+            # By convention, a complex transform takes 5 n log2 n operations, and a real one half.
+            sizes, parts = sizes_of(op.ins[0]), min(len(op.ins), len(op.results))
+            rows = sizes[: op.dimension] + sizes[op.dimension + 1 :]
+            operations[rows] += round(2.5 * parts * op.length * math.log2(op.length))
 
     tied = {op.source: op.result for op in ops if isinstance(op, flow.TieShape)}
     in_memory = [tied.get(x, x) for x in arguments if isinstance(x.type, TensorType)]

@@ -17,7 +17,7 @@ from refc.dialects.core.op import Op, ops_of
 from refc.dialects.flow import DispatchKind
 from refc.dialects.upstream.func import functions
 from refc.lowering.analysis.attention import as_attention
-from refc.lowering.analysis.fft_chain import as_fft_chain
+from refc.lowering.analysis.fft_planes import as_fft_planes
 from refc.lowering.analysis.grouping import Stage, as_epilogue, is_one_row, shared_rows, stages_of
 from refc.lowering.analysis.scans import as_scan
 from refc.lowering.traversal import CONTROL_FLOW, host_ops
@@ -43,7 +43,7 @@ def kind_of(ops: Sequence[Op], stages: Sequence[Stage] = ()) -> DispatchKind | N
     if any(isinstance(op, CONTROL_FLOW) for op in ops):
         return DispatchKind.SEQUENCE
     if any(isinstance(op, linalg.Fft) for op in ops):
-        return DispatchKind.FFT if as_fft_chain(ops) else None
+        return DispatchKind.FFT if as_fft_planes(ops) else None
     if any(isinstance(op, linalg.Scan) for op in ops):
         return DispatchKind.SCAN if as_scan(ops) else None
     if not (stages := stages or stages_of(ops)):

@@ -2,7 +2,8 @@
 
 The kernel copies each transform into the cache and out again, so a window before it or a magnitude
 after it needs no pass over memory of its own. Neither does taking complex numbers apart or joining
-them. A second transform along the same dimension joins too, as in a convolution:
+them. A second transform joins too if it runs along the same dimension, as in a convolution, or if
+the two have many planes in common, of which one fits in the cache:
 
     %w = multiply %x, %window           %y = flow.dispatch.region {kind = "fft"} {
     %re, %im = fft %w             ->      %w = multiply %x, %window
@@ -16,7 +17,9 @@ from xdsl.ir import Block, Operation
 from refc.dialects import flow, linalg
 from refc.dialects.core.op import Op, ops_of
 from refc.dialects.scalar.expression import Read, Scalar, loops_in, nodes, reads_in, rewrite
-from refc.lowering.analysis.fft_chain import Transform, as_fft_chain, epilogue_writes
+from refc.lowering.analysis.estimates import estimated_count
+from refc.lowering.analysis.fft_chain import Transform, epilogue_writes
+from refc.lowering.analysis.fft_planes import FftPlanes, as_fft_planes
 from refc.lowering.cleanup import function_pass
 from refc.lowering.flow.form_dispatches import wrap
 from refc.lowering.linalg.builder.inlining import element_at, through_static_reshapes
@@ -25,9 +28,13 @@ from refc.lowering.rewriting import Inserter, erase, is_used, move_before, repla
 from refc.lowering.traversal import host_blocks, positions_in, users_in
 
 # These three bound the size of a kernel.
-_MOST_TRANSFORMS = 3
+_MOST_TRANSFORMS = 4
 _MOST_FOLLOWERS = 12
 _MOST_NODES = 600
+
+_MOST_PLANE_BYTES = 1 << 17  # A plane of real parts this large stays in the cache, with the others.
+_FEWEST_PLANES = 8  # So many can be shared among threads.
+_FEWEST_ROWS = 32  # A plane of fewer transforms would leave too many lanes empty.
 
 
 @function_pass
@@ -44,7 +51,7 @@ def fuse_fft(body: Block) -> None:
 
 
 def _chain_up_to(last: linalg.Fft, block: Block) -> list[Op]:
-    """Returns `last`, the transforms that hand their terms on to it, and their operands' maps."""
+    """Returns `last`, the transforms before it that join its kernel, and their operands' maps."""
     group: list[Op] = []
     fft: linalg.Fft | None = last
     for _ in range(_MOST_TRANSFORMS):
@@ -52,8 +59,8 @@ def _chain_up_to(last: linalg.Fft, block: Block) -> list[Op]:
             break
         owners = dict.fromkeys(x.owner for x in fft.ins)
         maps = [op for op in owners if isinstance(op, linalg.Generic) and op.parent is block]
-        chain = as_fft_chain([*maps, fft, *group])
-        if not (chain and all(map(_reads_across_rows, chain.transforms[1:]))):
+        planes = as_fft_planes([*maps, fft, *group])
+        if not (planes and _is_worth_fusing(planes)):
             break
         group[:0] = [*maps, fft]
         sources = (node.tensor.owner for op in maps for node in reads_in(*op.nest.values))
@@ -61,6 +68,18 @@ def _chain_up_to(last: linalg.Fft, block: Block) -> list[Op]:
             (op for op in sources if isinstance(op, linalg.Fft) and op.parent is block), None
         )
     return group or [last]
+
+
+def _is_worth_fusing(planes: FftPlanes) -> bool:
+    if not all(_reads_across_rows(x) for chain in planes.chains for x in chain.transforms[1:]):
+        return False
+    for fft in (chain.transforms[-1].op for chain in planes.chains[:-1]):
+        shape, d = fft.type.shape, len(planes.loops)
+        points, count = estimated_count(shape[d:]), estimated_count(shape[:d])
+        is_small = None not in shape[d:] and points * fft.element_type.bytes <= _MOST_PLANE_BYTES
+        if not is_small or count < _FEWEST_PLANES or points < _FEWEST_ROWS * fft.kept:
+            return False
+    return True
 
 
 def _reads_across_rows(transform: Transform) -> bool:

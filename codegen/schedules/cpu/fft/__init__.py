@@ -8,9 +8,12 @@ points of one transform are adjacent in memory, the copy transposes squares of v
     y = g(fft(f(x)))      ->        points[j] = f(x[rows, j])
                                     for each radix: butterflies on the points, in place
                                     y[rows, k] = g(points[digit_reversed(k)])
+
+Transforms along several dimensions run one after the other on a plane in scratch memory, and then
+the planes are what is distributed.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -22,9 +25,14 @@ from refc.codegen.schedules.cpu.vectorization import vector_cycles
 from refc.codegen.schedules.selection import Schedule
 from refc.codegen.schedules.sizes import divide_up, estimated_points, points_in, size_of, tile_size
 from refc.codegen.schedules.vectors import Point, Span
+from refc.dialects.core.types import element_of
 from refc.dialects.flow import DispatchKind
-from refc.dialects.scalar.expression import ZERO, Index, ceil_div, loops_in
-from refc.lowering.analysis.fft_chain import FftChain, as_fft_chain
+from refc.dialects.scalar.expression import ZERO, Index, ceil_div, loops_in, product
+from refc.dialects.scalar.indices import unravel
+from refc.dialects.upstream.tensor import sizes_of
+from refc.lowering.analysis.estimates import estimated_count
+from refc.lowering.analysis.fft_chain import FftChain
+from refc.lowering.analysis.fft_planes import FftPlanes, as_fft_planes
 from refc.lowering.analysis.radices import transform_cycles
 
 _TRANSPOSING_CYCLES = 3  # Each vector of a square costs this much to transpose.
@@ -41,71 +49,78 @@ class Layout(NamedTuple):
     transposes_out: bool
 
 
-def match(dispatch: CpuDispatch) -> FftChain | None:
-    return as_fft_chain(dispatch.ops)
+def match(dispatch: CpuDispatch) -> FftPlanes | None:
+    return as_fft_planes(dispatch.ops)
 
 
-def emit(dispatch: CpuDispatch, chain: FftChain) -> None:
-    _Kernel(dispatch, chain).emit()
+def emit(dispatch: CpuDispatch, planes: FftPlanes) -> None:
+    b, shared = dispatch.b, len(planes.loops)
+    for tensor in planes.intermediates:
+        count = product(sizes_of(tensor)[shared:])
+        dispatch.pointers[tensor] = dispatch.scratch(element_of(tensor), count, "plane")
+        dispatch.row_dims[tensor] = shared
+    chains = [_Chain(dispatch, chain, shared) for chain in planes.chains]
+    if not shared:
+        [chain] = chains
+        with dispatch.distribute(chain.counts, chain.unit_cycles) as index:
+            chain.emit_unit(Point(b), index)
+        return
+    cycles = sum(estimated_count(chain.counts) * chain.unit_cycles for chain in chains)
+    with dispatch.distribute(list(map(size_of, planes.loops)), cycles) as index:
+        for chain in chains:
+            with b.loop("part", 0, product(chain.counts)) as part:
+                chain.emit_unit(Point(b).at(planes.loops, index), unravel(part, chain.counts))
 
 
-class _Kernel:
-    """Emits a chain of transforms. `rows` are the loops over all other dimensions."""
+class _Chain:
+    """Emits a chain of transforms, in units of a few vectors that form a grid of `counts`.
 
-    def __init__(self, dispatch: CpuDispatch, chain: FftChain) -> None:
+    `rows` are the loops over the other dimensions, but for the first `shared`, which index planes.
+    """
+
+    def __init__(self, dispatch: CpuDispatch, chain: FftChain, shared: int) -> None:
         self.dispatch, self.b = dispatch, dispatch.b
         self.ops = [op for op, _ in chain.transforms]
         self.lanes, d = dispatch.machine.lanes(self.ops[0].element_type), self.ops[0].dimension
         self.operand_axes = [transform.operand_loops[d] for transform in chain.transforms]
-        (*rows,) = chain.transforms[-1].result_loops
-        self.result_axis = rows.pop(d)
-        stores = []
-        for tensor, element, position, guard in chain.writes:
-            if tensor in dispatch.pointers:
-                place = dispatch.element(tensor, position)
-                stores.append(
-                    Store(Element(place.type, (place.address, guard), place.pointer), element)
-                )
-        # The operands ride along as a body's steps, so that their loops are coalesced too.
-        formulas = tuple(x for _, operands in chain.transforms for x in operands)
-        body = Body(tuple(x for x in rows if x is not ZERO), (), formulas, formulas, tuple(stores))
-        body = coalesced(body.with_roots(dispatch.addressed(body.roots)))
+        loops = chain.transforms[-1].result_loops
+        body = _body_of(dispatch, chain, loops[shared:d] + loops[d + 1 :])
         steps = iter(body.steps)
         self.operands = [[next(steps) for _ in op.ins] for op in self.ops]
         self.rows, self.stores, self.stored = body.parallel, body.stores, body.stored
+        self.result_axis = loops[d]
 
-    def emit(self) -> None:
-        layout = min(self._layouts(), key=self._total_cycles)
-        vectors = self._vectors_at_once(layout)
-        spaces = [Workspace(self.dispatch, op, vectors) for op in self.ops]
-        for space in spaces:
+        self.layout = layout = min(self._layouts(), key=self._total_cycles)
+        self.vectors = 1 if shared else self._vectors_at_once(layout)
+        self.outer = [x for x in self.rows if x not in layout.across]
+        width, self.unit_cycles = self.vectors * self.lanes, round(self.vectors * layout.cycles)
+        self.counts = [*map(size_of, self.outer), ceil_div(points_in(layout.across), width)]
+        self.spaces = [Workspace(dispatch, op, self.vectors) for op in self.ops]
+        for space in self.spaces:
             space.tabulate_offsets()
-        outer, count = [x for x in self.rows if x not in layout.across], points_in(layout.across)
-        width, cycles = vectors * self.lanes, round(vectors * layout.cycles)
-        counts = [*map(size_of, outer), ceil_div(count, width)]
-        with self.dispatch.distribute(counts, cycles) as (*index, number):
-            first = self.b.named(number * width, "first")
-            span = Span(first, tile_size(count, first, width))
-            copies = Copies(self.dispatch, Point(self.b).at(outer, index), layout.across, span)
-            if not layout.transposes_in:
-                copies.load(spaces[0], self.operand_axes[0], self.operands[0])
-            with self.b.loop("skipped", 0, span.size if vectors > 1 else 1, self.lanes) as skipped:
-                own = Span(first + skipped, tile_size(count, first + skipped, self.lanes))
-                self._transform(
-                    layout, replace(copies, span=own), [x.after(skipped) for x in spaces]
-                )
-            if not layout.transposes_out:
-                copies.store(spaces[-1], self.result_axis, self.stores)
 
-    def _transform(self, layout: Layout, copies: Copies, spaces: list[Workspace]) -> None:
+    def emit_unit(self, point: Point, index: Sequence[Index]) -> None:
+        b, layout, width = self.b, self.layout, self.vectors * self.lanes
+        count, first = points_in(layout.across), b.named(index[-1] * width, "first")
+        span = Span(first, tile_size(count, first, width))
+        copies = Copies(self.dispatch, point.at(self.outer, index[:-1]), layout.across, span)
+        if not layout.transposes_in:
+            copies.load(self.spaces[0], self.operand_axes[0], self.operands[0])
+        with b.loop("skipped", 0, span.size if self.vectors > 1 else 1, self.lanes) as skipped:
+            own = Span(first + skipped, tile_size(count, first + skipped, self.lanes))
+            self._transform(replace(copies, span=own), [x.after(skipped) for x in self.spaces])
+        if not layout.transposes_out:
+            copies.store(self.spaces[-1], self.result_axis, self.stores)
+
+    def _transform(self, copies: Copies, spaces: list[Workspace]) -> None:
         """Takes one vector of rows through the chain, and through each end that transposes."""
-        if layout.transposes_in:
+        if self.layout.transposes_in:
             copies.load_transposed(spaces[0], self.operand_axes[0], self.operands[0])
         for n, space in enumerate(spaces):
             if n:
                 copies.load(space, self.operand_axes[n], self.operands[n], spaces[n - 1])
             space.run()
-        if layout.transposes_out:
+        if self.layout.transposes_out:
             copies.store_transposed(spaces[-1], self.result_axis, self.stores)
 
     def _vectors_at_once(self, layout: Layout) -> int:
@@ -162,6 +177,19 @@ class _Kernel:
             yield Layout(
                 cycles + last.given * vector_cycles(between, ZERO, lanes), self.rows, True, True
             )
+
+
+def _body_of(dispatch: CpuDispatch, chain: FftChain, rows: Sequence[Index]) -> Body:
+    """Returns the chain's stores. Its operands ride along as steps, to be coalesced alike."""
+    stores = []
+    for tensor, element, position, guard in chain.writes:
+        if tensor in dispatch.pointers:
+            place = dispatch.element(tensor, position)
+            place = Element(place.type, (place.address, guard), place.pointer)
+            stores.append(Store(place, element))
+    formulas = tuple(x for _, operands in chain.transforms for x in operands)
+    body = Body(tuple(x for x in rows if x is not ZERO), (), formulas, formulas, tuple(stores))
+    return coalesced(body.with_roots(dispatch.addressed(body.roots)))
 
 
 SCHEDULE = Schedule(DispatchKind.FFT, match, emit)

@@ -75,9 +75,9 @@ def test_a_row_is_untouched_by_its_neighbours():
 
 
 def test_one_artifact_takes_any_batch():
-    main = compiled(exported(lambda x: jnp.fft.irfft2(jnp.fft.rfft2(x) * 2), "batch, 6, 10"))
+    main = compiled(exported(lambda x: jnp.fft.irfft2(jnp.fft.rfft2(x) * 2), "batch, 32, 62"))
     for batch in (1, 3, 37):
-        x = random_array(np.random.default_rng(batch), (batch, 6, 10))
+        x = random_array(np.random.default_rng(batch), (batch, 32, 62))
         assert_close([main(x)], [2 * x])
 
 
@@ -99,6 +99,16 @@ def test_the_maps_around_a_transform_join_its_kernel(function):
     arguments = [random_array(np.random.default_rng(0), shape) for shape in ((20, 24), (24,))]
     assert_matches_xla(function, *arguments)
     assert dispatches_in(lowered(function, *arguments)) == 1
+
+
+def test_transforms_of_planes_share_a_kernel_unless_one_reads_another_plane():
+    def across_planes(x):
+        return jnp.fft.fft(jnp.fft.fft(x)[::-1], axis=1)
+
+    x = random_array(np.random.default_rng(0), (9, 32, 35))
+    for function, dispatches in (jnp.fft.fft2, 1), (across_planes, 2):
+        assert_matches_xla(function, x)
+        assert dispatches_in(lowered(function, x)) == dispatches
 
 
 def test_maps_that_cannot_follow_term_by_term_stay_right():
