@@ -12,6 +12,8 @@ from refc.dialects.core.types import F32, F64, element_of, tensor_type, type_of
 from refc.dialects.upstream.tensor import Sized, dynamic_sizes
 from refc.elements import Array
 
+MAX_LENGTH = 2**16  # A kernel holds whole transforms in scratch, so a longer one is split.
+
 
 def roots_of_unity(turns: Array, whole: int) -> Array:
     """Returns exp(2 pi i turns / whole). Quarter turns are exact, so the angles stay small."""
@@ -72,7 +74,8 @@ class Fft(Sized):
         part, table = self.element_type, type_of(self.roots)
         self.require(part in (F32, F64) and element_of(self.ins[0]) is part, "all are f32 or f64")
         is_table = table.is_static and table.shape[1:] == (2,) and table.element is part
-        self.require(is_table and self.length > 1, "it has two parts for each of 2 or more roots")
+        self.require(is_table, "each of its roots has two parts")
+        self.require(1 < self.length <= MAX_LENGTH, f"it has 2 to {MAX_LENGTH} roots")
         shape, d = type_of(self.ins[0]).shape, self.dimension
         self.require(0 <= d < min(len(shape), self.type.rank), "the dimension is in range")
         gives = tensor_type((*shape[:d], self.kept, *shape[d + 1 :]), part)
