@@ -29,7 +29,7 @@ from refc.frontends.jax.eager import is_compiling_small_op
 from refc.frontends.jax.internals import private, unsupported_jax
 from refc.frontends.jax.interrupts import deferring
 from refc.frontends.jax.programs import Program
-from refc.frontends.jax.stubs import stub_for
+from refc.frontends.jax.stubs import donations_of, stub_for
 from refc.options import target_for
 
 _PARAMETERS = [
@@ -146,7 +146,7 @@ def _compile(module: Any, devices: Any, functions: Any, options: _Options) -> Pr
         message = f"XLA runs {name}, since refc cannot: {error.message}"
         warnings.warn(FallbackWarning(message, error.location), stacklevel=1)
         return None
-    program = Program(artifact, callbacks, options.target)
+    program = Program(artifact, callbacks, options.target, donations_of(module))
     options.placements[Placement(name, "refc")] = None
     return program
 

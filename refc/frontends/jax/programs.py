@@ -22,9 +22,11 @@ _BUFFER_CALLBACK = "xla_buffer_python_cpu_callback"
 class Program:
     """XLA holds this as the executable's one host callback, so the two are freed together."""
 
-    def __init__(self, artifact: bytes, callbacks: Callbacks, device: str) -> None:
+    def __init__(
+        self, artifact: bytes, callbacks: Callbacks, device: str, donations: Mapping[int, int]
+    ) -> None:
         opened, self._callbacks = Artifact(artifact), callbacks
-        self._in_place = destinations.load(opened, "main") if device == "cpu" else None
+        self._in_place = destinations.load(opened, "main", donations) if device == "cpu" else None
         self._main = None if self._in_place else load_opened(opened, None).main
         # This maps the position of an argument to that of the result which overwrites it.
         self.aliases: Mapping[int, int] = self._in_place.aliases if self._in_place else {}

@@ -17,15 +17,22 @@ from jax.extend.mlir.dialects import func, stablehlo
 
 from refc.frontends.jax.programs import Program
 
+_DONATION = "tf.aliasing_output"
 _TYPED_FFI = 4  # This `api_version` has a dictionary as its configuration.
 
 
-def main_of(module: Any) -> Any:
+def _main_of(module: Any) -> Any:
     return ir.SymbolTable(module.operation)["main"]
 
 
+def donations_of(module: Any) -> dict[int, int]:
+    """Maps the position of each donated argument to that of the result which takes its buffer."""
+    listed = enumerate(_main_of(module).attributes.get("arg_attrs", ()))
+    return {n: given[_DONATION].value for n, given in listed if _DONATION in given}
+
+
 def stub_for(module: Any, program: Program) -> Any:
-    main = main_of(module)
+    main = _main_of(module)
     with module.context, main.location:
         stub = ir.Module.create()
         _copy_attributes(module.operation, stub.operation)

@@ -1,12 +1,12 @@
 """Runs a function in destination-passing style: the caller owns the memory of the results too.
 
 This serves another runtime, such as XLA's, that has allocated every buffer before it calls. Nothing
-is checked and nothing is copied.
+is checked.
 """
 
 import ctypes
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from refc.abi import commands
 from refc.abi.plan import Plan
@@ -16,6 +16,7 @@ from refc.runtime.cpu.buffers import HOST_CACHE
 from refc.runtime.cpu.driver import NativeFunction, load_code
 from refc.runtime.cpu.frames import Frame
 from refc.runtime.cpu.prologue import DATA, ITEMS, TablePrologue
+from refc.runtime.cpu.staging import stage_results
 
 
 class Tables(ctypes.Structure):
@@ -78,13 +79,17 @@ class DestinationPassing(NativeFunction):
         frame.is_used = True
 
 
-def load(artifact: Artifact, name: str) -> DestinationPassing | None:
-    """Returns a function of a `cpu` artifact, or None if only a `Module` can run it."""
+def load(artifact: Artifact, name: str, donations: Mapping[int, int]) -> DestinationPassing | None:
+    """Returns a function of a `cpu` artifact, or None if only a `Module` can run it.
+
+    `donations` maps the position of an argument to that of a result which must take its buffer.
+    """
     plan = artifact.plans(artifact.targets["cpu"])[name]
     signature = plan.signature
     needs_module = signature.taken_globals or signature.given_globals or signature.ranks
     if needs_module or plan.regions is not None or not _has_exact_results(plan):
         return None
+    stage_results(plan, donations)
     return DestinationPassing(artifact, plan, *load_code(artifact))
 
 

@@ -97,6 +97,18 @@ def test_a_result_takes_the_buffer_of_a_donated_array(enabled, in_place):
     np.testing.assert_array_equal(x, expected)
 
 
+@pytest.mark.parametrize("size", [0, 5, 70_001])
+def test_donated_arrays_may_feed_each_other(enabled, size):
+    def step(x, y, z, n):
+        return y[::-1] + x, x - z[::-1], z, n + 1
+
+    expected = *np.random.default_rng(size).integers(0, 9, (3, size), np.int32), np.int32(0)
+    state, jitted = jax.tree.map(jnp.array, expected), jax.jit(step, donate_argnums=range(4))
+    for _ in range(4):
+        state, expected = jitted(*state), step(*expected)
+    np.testing.assert_equal(jax.device_get(state), expected)
+
+
 @pytest.mark.parametrize("target", ["cpu", "reference"])
 def test_every_kind_of_element_passes_through(target):
     dtypes = [bool, jnp.int4, jnp.uint2, jnp.float4_e2m1fn, jnp.bfloat16, jnp.complex64]
