@@ -14,7 +14,7 @@ import functools
 import inspect
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -26,20 +26,17 @@ from refc.errors import CompileError, FallbackWarning
 from refc.frontends.jax.callbacks import Callbacks
 from refc.frontends.jax.compiling import artifact_of
 from refc.frontends.jax.eager import is_compiling_small_op
-from refc.frontends.jax.internals import private, unsupported_jax
+from refc.frontends.jax.internals import private, private_function, replace_private, unsupported_jax
 from refc.frontends.jax.interrupts import deferring
 from refc.frontends.jax.programs import Program
 from refc.frontends.jax.stubs import donations_of, stub_for
 from refc.options import target_for
 
-_PARAMETERS = [
-    "backend",
-    "computation",
-    "devices",
-    "compile_options",
-    "host_callbacks",
-    "executable_devices",
-]
+_HOOKED = "compile_or_get_cached"
+_HOOKED_PARAMETERS = ["backend", "computation", "devices", "compile_options", "host_callbacks"]
+_HOOKED_PARAMETERS += ["executable_devices"]
+_UNCACHED = "backend_compile_and_load"
+_UNCACHED_PARAMETERS = ["backend", "module", "executable_devices", "options", "host_callbacks"]
 
 
 class Placement(NamedTuple):
@@ -97,18 +94,16 @@ class Enabled:
 class _Hook:
     """Stands in for JAX's `compile_or_get_cached`, which it calls while refc is disabled."""
 
-    def __init__(self, original: Callable[..., Any]) -> None:
-        self._original, self._signature = original, inspect.signature(original)
-        self._compile_uncached = private("compiler", "backend_compile_and_load")
+    def __init__(self) -> None:
+        self._original = private_function("compiler", _HOOKED, _HOOKED_PARAMETERS)
+        self._compile_uncached = private_function("compiler", _UNCACHED, _UNCACHED_PARAMETERS)
         self.has_been_called = False
-        if not set(_PARAMETERS) <= set(self._signature.parameters):
-            raise unsupported_jax("its compile_or_get_cached takes other arguments")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         self.has_been_called = True
         if (options := _current.value) is not None:
-            given = self._signature.bind(*args, **kwargs).arguments
-            backend, module, devices, settings, callbacks, places = map(given.get, _PARAMETERS)
+            given = inspect.signature(self._original).bind(*args, **kwargs).args
+            backend, module, devices, settings, callbacks, places, *_ = given
             if program := _compile(module, devices, callbacks, options):
                 stub = stub_for(module, program)
                 _await_at_exit(*places)
@@ -118,17 +113,12 @@ class _Hook:
 
 
 def _install_hook() -> None:
-    found = private("compiler", "compile_or_get_cached")
-    if not isinstance(found, _Hook):
-        hook = _Hook(found)
-        vars(inspect.getmodule(private("compiler", "get_compile_options"))).update(
-            compile_or_get_cached=hook
-        )
-        found = hook
-    if not found.has_been_called:
+    if not isinstance(hook := private("compiler", _HOOKED), _Hook):
+        replace_private("compiler", _HOOKED, hook := _Hook())
+    if not hook.has_been_called:  # Without this trial, XLA might take everything unnoticed.
         jax.jit(lambda x: x).lower(np.float32(0)).compile()
-    if not found.has_been_called:
-        raise unsupported_jax("it no longer compiles through compile_or_get_cached")
+    if not hook.has_been_called:
+        raise unsupported_jax(f"it no longer compiles through {_HOOKED}")
 
 
 def _compile(module: Any, devices: Any, functions: Any, options: _Options) -> Program | None:

@@ -48,7 +48,8 @@ class Executable:
         self._device = None if gpu is None else cuda_device_of(gpu)
         artifact = artifact_of(text, self._callbacks, target_for(target, self._device), extra_args)
         self._main = load(artifact, self._device).main
-        outputs, self._tree = jax.tree.flatten(traced.out_info)
+        outputs = jax.tree.leaves(traced.out_info)
+        self._tree: Any = jax.tree.structure(traced.out_info)
         self._keys_out = {n: x.dtype for n, x in enumerate(outputs) if is_key(x)}
         self._float0_out = [n for n, x in enumerate(outputs) if x.dtype == jax.dtypes.float0]
         # These arguments need converting. Without `jax_enable_x64`, JAX narrows 64 bits to 32.
@@ -66,7 +67,8 @@ class Executable:
         self._constants, self._kept = lowering.const_args, sorted(facts["kept_var_idx"])
         self._keys_in = [n for n, x in enumerate(facts["global_in_avals"]) if is_key(x)]
         # For each output, `out_mut` holds the position of the ref that it is the new value of.
-        self._captured_refs, out_mut = facts["mut"] or ((), ())
+        mutations: Any = facts["mut"] or ((), ())
+        self._captured_refs, out_mut = mutations
         self._refs = {output: n for output, n in enumerate(out_mut) if n is not None}
 
     def _arguments(self, leaves: list[Any]) -> list[Any]:

@@ -34,7 +34,7 @@ class _Call:
         self._static = {at: x for at, x in given.items() if at in static}
         self.traced = {at: x for at, x in given.items() if at not in static}
 
-    def split(self) -> tuple[tuple[Any, ...], Hashable]:
+    def split(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
         """Returns the arguments that are traced, and all else that a trace depends on."""
         statics = [(at, type(x), x) for at, x in self._static.items()]
         return tuple(self.traced.values()), (self._places, *statics)
@@ -81,6 +81,7 @@ def jit(
     compiled: dict[tuple[Any, ...], Executable] = {}
     # `jax.jit` keys its traces by these settings.
     trace_context = private("config", "trace_context")
+    disable_jit = private("config", "disable_jit")
     call_of = functools.partial(_Call, function, static)
     may_use_gpu = target in (None, "cuda")
 
@@ -96,7 +97,7 @@ def jit(
     def jitted(*args: Any, **kwargs: Any) -> Any:
         if _is_tracing.get():
             return function(*args, **kwargs)  # A nested call is traced into its caller.
-        if jax.config.jax_disable_jit:
+        if disable_jit.value:
             return jax.tree.map(_as_result, call_of(args, kwargs).run_eagerly())
         # The smallest programs run in a microsecond, so the common case does little here.
         traced, statics = call_of(args, kwargs).split() if static or kwargs else (args, ())

@@ -11,6 +11,7 @@ import functools
 import re
 import threading
 from collections.abc import Callable
+from ctypes import c_void_p, py_object
 from typing import Any
 
 from llvmlite import binding as llvm
@@ -62,7 +63,7 @@ _METH_VARARGS = 1
 class _MethodDefinition(ctypes.Structure):
     _fields_ = (
         ("name", ctypes.c_char_p),
-        ("function", ctypes.c_void_p),
+        ("function", c_void_p),
         ("flags", ctypes.c_int),
         ("doc", ctypes.c_char_p),
     )
@@ -72,7 +73,7 @@ def assemble(source: str) -> NativeCode:
     """Compiles LLVM text for this process. The text may call Python's C API, undeclared."""
 
     def by_address(name: re.Match[str]) -> str:
-        address = ctypes.cast(getattr(ctypes.pythonapi, name[1]), ctypes.c_void_p).value
+        address = ctypes.cast(getattr(ctypes.pythonapi, name[1]), c_void_p).value
         return f"inttoptr (i64 {address} to ptr)"
 
     module = llvm.parse_assembly(re.sub(r"@(Py\w+)", by_address, source))
@@ -90,7 +91,7 @@ def _wrapper() -> tuple[_MethodDefinition, NativeCode]:
 
 def deferring(function: Callable[..., Any], *passing: type[BaseException]) -> Callable[..., Any]:
     """Wraps `function`. On the main thread, it defers any exception but those of `passing`."""
-    signature = ctypes.PYFUNCTYPE(*[ctypes.py_object, ctypes.c_void_p] * 2)
+    signature = ctypes.PYFUNCTYPE(py_object, c_void_p, py_object, c_void_p)
     new_builtin = signature(("PyCFunction_NewEx", ctypes.pythonapi))
     wrapped: Callable[..., Any] = new_builtin(ctypes.byref(_wrapper()[0]), (function, passing), 0)
     return wrapped

@@ -40,7 +40,7 @@ def stub_for(module: Any, program: Program) -> Any:
             for op in module.body.operations:
                 if op.operation.name == "sdy.mesh":
                     op.operation.clone()
-            function = func.FuncOp("main", main.type)
+            function: Any = func.FuncOp("main", main.type)
         _copy_attributes(main, function)
         with ir.InsertionPoint(function.add_entry_block()):
             operands = list(map(_to_bytes, function.arguments))
@@ -60,7 +60,7 @@ def _call(program: Program, operands: list[Any], types: list[Any]) -> Any:
         for operand, result in program.aliases.items()
     ]
     ui64 = ir.IntegerType.get_unsigned(64)
-    config = {key: ir.IntegerAttr.get(ui64, n) for key, n in program.attributes.items()}
+    config: Any = {key: ir.IntegerAttr.get(ui64, n) for key, n in program.attributes.items()}
     # Without layouts, XLA would pass arrays in the order that a caller has asked for.
     return stablehlo.CustomCallOp(
         types,
@@ -76,7 +76,7 @@ def _call(program: Program, operands: list[Any], types: list[Any]) -> Any:
 
 
 def _row_major(types: list[Any]) -> Any:
-    orders = (np.arange(type.rank, dtype=np.int64)[::-1].copy() for type in types)
+    orders: Any = (np.arange(type.rank, dtype=np.int64)[::-1].copy() for type in types)
     index = ir.IndexType.get()
     return ir.ArrayAttr.get([ir.DenseIntElementsAttr.get(order, type=index) for order in orders])
 

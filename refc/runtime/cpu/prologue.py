@@ -103,11 +103,12 @@ class TablePrologue(Prologue):
             self._load(self.register(), self.arrays, _WORD * field) for field in range(3)
         )
         results = list(map(plan.allocation_of, plan.outputs))
-        for table, places in (inputs, plan.inputs), (outputs, results):
-            for position, place in enumerate(places):
+        addresses = [x.address for x in plan.inputs], [x.address for x in results]
+        for table, registers in zip((inputs, outputs), addresses, strict=True):
+            for position, register in enumerate(registers):
                 self._load(self._spare, table, _WORD * position)
                 self.compute(ADD, self._spare, offset, into=self._spare)
-                self._load(place.address, self._spare, 0)
+                self._load(register, self._spare, 0)
         for request in results:
             plan.registers[request.is_served] = 1
         self.jump(0)

@@ -3,6 +3,7 @@ import subprocess
 import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -167,6 +168,17 @@ def test_a_moved_hook_is_an_error(monkeypatch, replacement):
     if replacement:
         monkeypatch.setattr(compiler, "compile_or_get_cached", replacement, raising=False)
     with pytest.raises(refc.Error, match=r"cannot hook into JAX.*compile_or_get_cached"):
+        refc.enable_for_jax()
+
+
+def test_a_hook_that_is_never_called_is_an_error(monkeypatch):
+    from jax._src.interpreters import pxla
+
+    original = compiler.compile_or_get_cached
+    original = getattr(original, "_original", original)
+    monkeypatch.setattr(compiler, "compile_or_get_cached", original)
+    monkeypatch.setattr(pxla, "compiler", SimpleNamespace(**vars(compiler)))
+    with pytest.raises(refc.Error, match="no longer compiles through"):
         refc.enable_for_jax()
 
 
