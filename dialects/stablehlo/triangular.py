@@ -13,6 +13,7 @@ from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLAG
 from refc.dialects.core.op import Op, Operand, Property
 from refc.dialects.core.types import compatible
+from refc.dialects.linalg.routines import meanings
 from refc.dialects.scalar.primitives import converted
 from refc.dialects.stablehlo.attributes import enumeration
 from refc.dialects.stablehlo.common import same_baseline, same_baseline_type
@@ -45,6 +46,11 @@ class Cholesky(Triangular):
     lower = Property(FLAG, "lower", False)
 
     @property
+    def options(self) -> dict[str, str]:
+        """Returns the op's attributes as the letters that LAPACK's `potrf` takes."""
+        return {"uplo": "L" if self.lower else "U"}
+
+    @property
     def failure(self) -> complex | float:
         return complex(np.nan, np.nan) if self.element_type.is_complex else np.nan
 
@@ -53,16 +59,9 @@ class Cholesky(Triangular):
         self.check_matrices("C2", "C3")
 
     def evaluate(self, env: Interpreter) -> Any:
-        [a] = self.widened(env)
-        a = a.mT if self.lower else a  # The factor of the transpose is the transposed factor.
-        upper, is_definite = np.zeros_like(a), np.ones((*a.shape[:-2], 1, 1), bool)
-        for j in range(a.shape[-1]):
-            row = a[..., j : j + 1, j:] - upper[..., :j, j : j + 1].conj().mT @ upper[..., :j, j:]
-            pivot = row[..., :1].real
-            is_definite &= pivot > 0
-            upper[..., j : j + 1, j:] = row / np.sqrt(pivot)
-            upper[..., j : j + 1, j : j + 1] = np.sqrt(pivot)
-        result = np.where(is_definite, upper.mT if self.lower else upper, self.failure)
+        factor, info = meanings.potrf(*self.widened(env), **self.options)
+        factor = np.tril(factor) if self.lower else np.triu(factor)
+        result = np.where(info[..., None, None] == 0, factor, self.failure)
         return converted(result, self.element_type)
 
 
@@ -74,6 +73,16 @@ class TriangularSolve(Triangular):
     lower = Property(FLAG)
     unit_diagonal = Property(FLAG)
     transpose_a = Property(TRANSPOSE)
+
+    @property
+    def options(self) -> dict[str, str]:
+        """Returns the op's attributes as the letters that `trsm` takes."""
+        return {
+            "side": "L" if self.left_side else "R",
+            "uplo": "L" if self.lower else "U",
+            "trans_x": {"NO_TRANSPOSE": "N", "TRANSPOSE": "T", "ADJOINT": "C"}[self.transpose_a],
+            "diag": "U" if self.unit_diagonal else "N",
+        }
 
     @property
     def is_transposed(self) -> bool:
@@ -98,13 +107,5 @@ class TriangularSolve(Triangular):
 
     def evaluate(self, env: Interpreter) -> Any:
         a, b = self.widened(env)
-        a = a.conj() if self.transpose_a == "ADJOINT" else a
-        a, x = a.mT if self.is_transposed else a, (b if self.left_side else b.mT).copy()
-        env.require_equal(self, a.shape[:-1], x.shape[:-1])
-        order = slice(None, None, 1 if self.goes_forwards else -1)
-        a, rows = a[..., order, order], x[..., order, :]
-        for j in range(a.shape[-1]):
-            rows[..., j : j + 1, :] -= a[..., j : j + 1, :j] @ rows[..., :j, :]
-            if not self.unit_diagonal:
-                rows[..., j, :] /= a[..., j, j : j + 1]
-        return converted(x if self.left_side else x.mT, self.element_type)
+        env.require_equal(self, a.shape[:-1], (b if self.left_side else b.mT).shape[:-1])
+        return converted(meanings.trsm(a, b, **self.options)[0], self.element_type)

@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 
 from refc.dialects.core.config import Config
 from refc.dialects.core.types import F32, F64, I32, ElementType, complex_type
+from refc.dialects.linalg.routines import meanings
 from refc.dialects.linalg.routines.eigenvalues import syevd
 from refc.dialects.linalg.routines.elimination import getrf, potrf, trsm
 from refc.dialects.linalg.routines.householder import geqrf, orgqr, ormqr
 from refc.dialects.linalg.routines.singular_values import gesdd
 from refc.dialects.linalg.routines.tracer import Tracer, View
+from refc.elements import Array
 
 Shape = tuple[int, ...]
 Options = Mapping[str, str | bool]
@@ -27,12 +29,18 @@ class Routine(NamedTuple):
     ranks: tuple[int, ...]  # Each operand of one problem has so many dimensions.
     letters: Mapping[str, str] = {}
     iterates: bool = False  # The data decide how many steps it takes.
+    meaning: Callable[..., list[Array]] | None = None  # Without one, the interpreter calls LAPACK.
 
 
 ROUTINES = {
     "getrf": Routine(getrf, (2,)),
-    "potrf": Routine(potrf, (2,), {"uplo": "LU"}),
-    "trsm": Routine(trsm, (2, 2), {"side": "LR", "uplo": "LU", "trans_x": "NTC", "diag": "NU"}),
+    "potrf": Routine(potrf, (2,), {"uplo": "LU"}, meaning=meanings.potrf),
+    "trsm": Routine(
+        trsm,
+        (2, 2),
+        {"side": "LR", "uplo": "LU", "trans_x": "NTC", "diag": "NU"},
+        meaning=meanings.trsm,
+    ),
     "geqrf": Routine(geqrf, (2,)),
     "orgqr": Routine(orgqr, (2, 1)),
     "ormqr": Routine(ormqr, (2, 1, 2), {"left": "", "transpose": ""}),

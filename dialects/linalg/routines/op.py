@@ -68,10 +68,13 @@ class SmallMatrices(Sized):
             np.ascontiguousarray(x).view(part.type.dtype).reshape(count, *part.shape)
             for x, part in zip(arrays, problem.operands, strict=True)
         ]
-        wanted = [TensorSpec((count, *part.shape), part.type.dtype) for part in problem.results]
-        results = calls.call(self.target, operands, self.config, wanted, self.where)
+        if meaning := problem.routine.meaning:
+            results = meaning(*operands, **problem.options)
+        else:
+            wanted = [TensorSpec((count, *x.shape), x.type.dtype) for x in problem.results]
+            results = calls.call(self.target, operands, self.config, wanted, self.where)
         return [
-            x.view(part.type.part.dtype).reshape(count, *stored_shape(part))
+            np.ascontiguousarray(x).view(part.type.part.dtype).reshape(count, *stored_shape(part))
             for x, part in zip(results, problem.results, strict=True)
             if part.is_computed
         ]

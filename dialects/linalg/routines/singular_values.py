@@ -20,9 +20,10 @@ from refc.dialects.linalg.routines.householder import eliminate, geqrf, multiply
 from refc.dialects.linalg.routines.rotations import Band, either, givens, swapped_if
 from refc.dialects.linalg.routines.tracer import Tracer, View
 from refc.dialects.scalar.expression import Index, Scalar, constant, select
-from refc.dialects.scalar.formulas.floats import by_width, is_nan, with_sign_of
+from refc.dialects.scalar.formulas.floats import is_nan, with_sign_of
 
 NOT_FINITE = -4  # LAPACK gives this `info` for a matrix that holds a NaN.
+_ROUNDOFFS = 10  # An error of so many roundoffs is negligible.
 _THIN = 11 / 6  # With sides of this ratio, it pays to start with a QR factorization.
 
 
@@ -125,7 +126,7 @@ class _Steps:
     @property
     def tolerance(self) -> float:
         """An off-diagonal element is negligible below this part of the values beside it."""
-        return by_width(self.smallest.value, 10, 100) * unit_roundoff(self.smallest.type)
+        return _ROUNDOFFS * unit_roundoff(self.smallest.type)
 
     def split(self, last: Index) -> Scalar:
         t, d, e = self.band.t, self.band.d, self.band.e

@@ -42,7 +42,7 @@ def cholesky(op: Cholesky, b: Builder) -> Value:
     """upper[j] = (a[j] - the sum over k < j of conj(upper[k, j]) * upper[k]) / upper[j, j]."""
     *batch, rows, columns = b.shape(op.a)
     size, type = b.equal(rows, columns), op.working_type
-    if factored := _by_routine(b, "potrf", [op.a], type, uplo="L" if op.lower else "U"):
+    if factored := _by_routine(b, "potrf", [op.a], type, op.options):
         factor, info = _matrix(b, factored[0], type), factored[1]
 
         def kept(n: Batch, i: Index, j: Index) -> Scalar:
@@ -78,13 +78,7 @@ def triangular_solve(op: TriangularSolve, b: Builder) -> Value:
     batch, type = list(map(b.equal, a_batch, b_batch)), op.working_type
     unknowns, count = (height, width) if op.left_side else (width, height)
     size = b.equal(rows, columns, unknowns)
-    options = {
-        "side": "L" if op.left_side else "R",
-        "uplo": "L" if op.lower else "U",
-        "trans_x": {"NO_TRANSPOSE": "N", "TRANSPOSE": "T", "ADJOINT": "C"}[op.transpose_a],
-        "diag": "U" if op.unit_diagonal else "N",
-    }
-    if solved := _by_routine(b, "trsm", [op.a, op.b], type, **options):
+    if solved := _by_routine(b, "trsm", [op.a, op.b], type, op.options):
         return b.convert(solved[0], op.element_type)
     a, rhs = _matrix(b, op.a, type, op.is_transposed), _matrix(b, op.b, type, not op.left_side)
 
@@ -113,7 +107,7 @@ def triangular_solve(op: TriangularSolve, b: Builder) -> Value:
 
 
 def _by_routine(
-    b: Builder, name: str, operands: list[Value], type: ElementType, **options: str
+    b: Builder, name: str, operands: list[Value], type: ElementType, options: dict[str, str]
 ) -> list[Value]:
     """Returns the results of a routine that computes in `type`, or none unless they are small."""
     config = {key: ord(letter) for key, letter in options.items()}

@@ -1,4 +1,4 @@
-"""Lowers `torch.linalg`. Triangular solves are compiled, and the host calls LAPACK for the rest."""
+"""Lowers `torch.linalg`. Factorizations become calls of LAPACK, and small ones then kernels."""
 
 import math
 from collections.abc import Sequence
@@ -8,12 +8,11 @@ from typing import Any
 import torch
 
 from refc.dialects.core.types import I32, I64
+from refc.dialects.linalg.routines import target_of
 from refc.frontends import arrays as xp
 from refc.frontends.arrays import Array, Size
 from refc.frontends.torch.aten.registry import Call, is_empty, rule
-
-_PRECISIONS = {"f32": "s", "f64": "d", "complex<f32>": "c", "complex<f64>": "z"}
-_COMPLEX_NAMES = {"orgqr": "ungqr", "ormqr": "unmqr", "syevd": "heevd"}
+from refc.lowering.linalg.builder.routines import small_problem
 
 
 def _lapack(name: str, operands: Sequence[Array], *gives: Any, **options: Any) -> list[Array]:
@@ -22,16 +21,15 @@ def _lapack(name: str, operands: Sequence[Array], *gives: Any, **options: Any) -
     An option that is a letter is passed as its character code.
     """
     a = operands[0]
-    if not find_spec("scipy"):
-        raise xp.Unsupported("calls LAPACK, which `pip install scipy` installs")
-    if str(a.dtype) not in _PRECISIONS:
+    if (target := target_of(name, a.dtype)) is None:
         raise xp.Unsupported(f"is not supported for {a.dtype}")
-    name = _COMPLEX_NAMES.get(name, name) if a.dtype.is_complex else name
     types = [((*a.shape[:-2], *sizes), dtype) for sizes, dtype in gives]
-    if 0 in a.shape and name not in ("ormqr", "unmqr"):
+    if 0 in a.shape and name != "ormqr":
         return [xp.full(shape, 0, dtype) for shape, dtype in types]
     codes = {key: ord(x) if isinstance(x, str) else x for key, x in options.items()}
-    return xp.call_host(f"lapack_{_PRECISIONS[str(a.dtype)]}{name}_ffi", operands, types, **codes)
+    if not (find_spec("scipy") or small_problem(target, codes, [x.value for x in operands])):
+        raise xp.Unsupported("calls LAPACK, which `pip install scipy` installs")
+    return xp.call_host(target, operands, types, **codes)
 
 
 _INFO = (), I32  # This describes LAPACK's `info` result, a status for each matrix.
