@@ -237,19 +237,18 @@ def _may_hold(b: KernelBuilder, test: Scalar) -> Scalar:
 
 
 def _with_narrow_lanes(node: Scalar) -> Scalar:
-    """Compares and converts `scalar + lane numbers` in 32 bits, where vectors hold more lanes."""
+    """Compares and converts `scalar + step * lanes` in 32 bits, where vectors hold more lanes."""
     if not isinstance(node, Apply) or node.args[0].type is not INDEX:
         return node
     is_comparison = node.primitive in COMPARISONS
     index = node.args[0] - node.args[1] if is_comparison else node.args[0]
     lane = next((term for term in terms_of(index)[0] if isinstance(term, Lane)), None)
-    if lane is None or stride(index, lane) != 1:
+    if lane is None or not 0 < (step := stride(index, lane) or 0) < I32.limits[1] // lane.lanes:
         return node
-    base = index - lane
+    base = index - step * lane
     if is_comparison and not any(isinstance(part, Lane) for part in nodes([base])):
-        return apply(
-            node.primitive, lane_numbers(lane.lanes, I32), clamp(-base, -1, lane.lanes).to(I32)
-        )
+        limit = clamp(-base, -1, step * lane.lanes).to(I32)
+        return apply(node.primitive, lane_numbers(lane.lanes, I32) * step, limit)
     if node.primitive == "convert" and node.type.is_integer and node.type.bits <= 32:
-        return base.to(node.type) + lane_numbers(lane.lanes, node.type)
+        return base.to(node.type) + lane_numbers(lane.lanes, node.type) * step
     return node

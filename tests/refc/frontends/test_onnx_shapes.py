@@ -137,3 +137,10 @@ def test_an_opset_before_seven_is_converted():
     )
     x, y = floats(2, 3), floats(2)
     np.testing.assert_array_equal(compiled(model_of(graph, opset=6))(x, y), x + y[:, None])
+
+
+def test_gathering_no_indices_is_no_error():
+    model = model_of("(float[3] x, int64[n] at) => (float[n] y) { y = Gather(x, at) }")
+    assert_agrees(model, [[floats(3), ints()], [floats(3), ints(2, -3)]])
+    with pytest.raises(refc.ExecutionError, match="is out of range"):
+        compiled(model)(floats(3), ints(-FAR - 1))
