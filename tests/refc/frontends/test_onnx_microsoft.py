@@ -155,6 +155,17 @@ CASES = [
         ],
         3,
     ),
+    ms(
+        "QEmbedLayerNormalization",
+        lambda b, n: [
+            *(i32(0, 9, b, n), i32(0, 2, b, n)),
+            *(Fixed(u8(*shape)) for shape in ([9, 6], [12, 6], [2, 6], [6], [6])),
+            padding(b, n),
+            *(c(0.01 + k / 100) for k in range(5)),
+            *(c(120 + k, "u1") for k in range(5)),
+        ],
+        2,
+    ),
     *(ms(op, lambda b, n: [f(b, n)]) for op in ("Gelu", "QuickGelu", "FastGelu")),
     *(ms(op, lambda b, n: [f(b, n, 6), w(6)]) for op in ("BiasGelu", "FastGelu")),
     ms(

@@ -116,7 +116,7 @@ WINDOWS = [
         case(
             "ConvTranspose", 11, lambda b, n: [f(b, 2, n, 3), w(2, 3, 5, 1)], strides=[2, 3], **how
         )
-        for how in ({"pads": [3, 0, 1, 1], "output_padding": [1, 2]}, {"auto_pad": "SAME_UPPER"})
+        for how in ({"pads": [3, 0, 1, 1], "output_padding": [1, 2]}, {"auto_pad": "VALID"})
     ),
     case("Conv", 7, lambda b, n: [f(b, 2, n), w(3, 2, 3), w(3)], pads=[3, 1], dilations=[2]),
     case(

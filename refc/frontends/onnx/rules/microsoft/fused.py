@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from refc.dialects.core.types import BOOL, I32
 from refc.frontends import arrays as xp
 from refc.frontends.arrays import Array
 from refc.frontends.onnx.registry import rule
@@ -58,35 +57,6 @@ def skip_rms_normalization(
     y, inverse = xp.rms_normalize(total := _skip_sum(x, skip, bias), -1, epsilon)
     mean = xp.full(inverse.shape, 0, inverse.dtype)
     return [xp.affine(y, scale, None).to(x.dtype), mean, inverse, total.to(x.dtype)]
-
-
-@rule("com.microsoft.EmbedLayerNormalization")
-def embed_layer_normalization(
-    tokens: Array,
-    segments: Array | None,
-    token_table: Array,
-    position_table: Array,
-    segment_table: Array | None,
-    scale: Array,
-    shift: Array,
-    mask: Array | None,
-    positions: Array | None,
-    *,
-    epsilon: float = 1e-12,
-    mask_index_type: int = 1,  # This only tells shape inference whether the lengths are used.
-) -> list[Array]:
-    """Returns the normalized embeddings, the length of each sequence, and the plain embeddings."""
-
-    def rows(table: Array, indices: Array) -> Array:
-        return xp.take(table, xp.checked_index(indices, table.shape[0]), 0).widened()
-
-    positions = xp.iota(tokens.shape[1:]) if positions is None else positions
-    total = rows(token_table, tokens) + rows(position_table, positions)
-    if segments is not None and segment_table is not None:
-        total += rows(segment_table, segments)
-    y = xp.affine(xp.standardize(total, -1, epsilon)[0], scale, shift)
-    is_token = xp.full(tokens.shape, False, BOOL) if mask is None else mask.eq(1)
-    return [y.to(scale.dtype), xp.total(is_token.to(I32), 1), total.to(scale.dtype)]
 
 
 @rule("com.microsoft.FusedMatMul", "com.microsoft.TransposeMatMul")
