@@ -274,10 +274,12 @@ class PlanBuilder(Encoder):
             tensors.append(requests.Tensor(address, sizes, NAMES[type.element.dtype]))
         ins, outs = tensors[: len(op.ins)], tensors[len(op.ins) :]
         call = requests.Call(op.target, op.config, ins, outs, op.where)
-        launch = self._bind(op, call) if self._calls_lapack and op.target in ROUTINES else None
+        is_native = self._calls_lapack and op.target in ROUTINES
+        launch = self._bind(op, call) if is_native else None
         self._note_site(op, op.target, lambda: work.host_call(op.target), [], [])
         if launch:
-            self._launch(commands.LAPACK_SYMBOL, *launch)
+            is_batch = any(size != 1 for type in op.tensor_types for size in type.shape[:-2])
+            self._launch(commands.LAPACK_SYMBOL, *launch, may_share=is_batch)
         else:
             self.ask(call)
 
@@ -292,27 +294,23 @@ class PlanBuilder(Encoder):
         self.ask(request, unless=is_bound)
         workspace, capacity = self._lapack_workspace
         self._reserve(requests.Arena(request.workspace, workspace, capacity))
-        # A function that shares no batch, nor any other work, has no threads to wake.
-        is_alone = all(n == 1 for type in op.tensor_types for n in type.shape[:-2])
         addresses = [x.address for x in call.ins + call.outs]
-        return self.constant(1) if is_alone else request.tasks, [
-            request.binding,
-            workspace,
-            *addresses,
-        ]
+        return request.tasks, [request.binding, workspace, *addresses]
 
     @cached_property
     def _lapack_workspace(self) -> tuple[int, int]:
         """The address and the capacity of the one arena that all calls of LAPACK work in."""
         return self.register(), self.register()
 
-    def _launch(self, symbol: str, tasks: int, arguments: list[int]) -> None:
+    def _launch(
+        self, symbol: str, tasks: int, arguments: list[int], may_share: bool = True
+    ) -> None:
         plan = self.plan
         if symbol not in plan.symbols:
             plan.symbols[symbol] = self.register()
         self.emit(commands.Dispatch(plan.symbols[symbol], tasks, arguments))
         plan.most_arguments = max(plan.most_arguments, len(arguments))
-        plan.is_parallel |= tasks != self.constant(1)
+        plan.is_parallel |= may_share and tasks != self.constant(1)
 
     def _note_site(
         self, op: Op, key: object, describe: Callable[[], dict[str, Any]], *operands: list[int]

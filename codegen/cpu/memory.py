@@ -173,9 +173,9 @@ def _call_at(b: IRBuilder, result: Any, address: IRValue, *arguments: IRValue) -
 
 
 @intrinsic
-def call_address(address: Any) -> Overload:
-    """Calls a C function with a null pointer, and returns its result."""
-    return types.int64, lambda b, target: _call_at(b, _I64, target, _I64(0))
+def call_address(address: Any, word: Any) -> Overload:
+    """Calls a C function with one word, and returns its result."""
+    return types.int64, lambda b, *values: _call_at(b, _I64, *values)
 
 
 @intrinsic

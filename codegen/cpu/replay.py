@@ -35,6 +35,8 @@ Bytes: Any = pointer(ui8)
 _IDLE_SPINS = 1 << 13  # A worker sleeps after this many, which take some hundred microseconds.
 _SPINS_PER_YIELD = 1 << 9  # A waiting thread offers its core to others this often.
 _JUMPS_PER_PAUSE = 1 << 12  # The command loop lets the host notice signals this often.
+# A resting worker sleeps for this many microseconds at first, and a quarter longer each time.
+_FIRST_NAP, _LONGEST_NAP = 50, 2000
 _LOW_HALF = 0xFFFFFFFF
 
 
@@ -44,7 +46,7 @@ def call_host(pool: Words, service: Int) -> Int:
     address = load(pool, service, 1)
     if address == 0:
         return address
-    return call_address(address)
+    return call_address(address, index(0))
 
 
 @function
@@ -53,6 +55,15 @@ def spin(pool: Words, spins: Int) -> None:
     relax()
     if rem(spins, _SPINS_PER_YIELD) == 0:
         call_host(pool, layout.YIELD)
+
+
+@function
+def rest(pool: Words) -> None:
+    """Sleeps while a library's threads need the cores. Those spin too, and would wait for this."""
+    nap, length = load(pool, layout.NAP, 1), index(_FIRST_NAP)
+    while nap != 0 and acquire(pool, layout.IS_RESTING) != 0:
+        call_address(nap, length)
+        length = minimum(length + (length >> 2), _LONGEST_NAP)
 
 
 @function
@@ -89,6 +100,7 @@ def work(pool: Words, thread: Int) -> None:
         if job != seen:
             seen, idle, spins = job, 0, 0
             take_tasks(pool, thread)
+        rest(pool)
         idle, spins = idle + 1 - acquire(pool, layout.IS_IN_USE), spins + 1
         spin(pool, spins)
 
@@ -96,6 +108,11 @@ def work(pool: Words, thread: Int) -> None:
 @function
 def dispatch(pool: Words, registers: Words, kernel: Int, tasks: Int) -> None:
     threads = load(pool, layout.THREADS, 1)
+    if tasks == abi.OWN_THREADS:
+        release(pool, layout.IS_RESTING, 1)
+        run_task(kernel, 0, registers, 0)
+        release(pool, layout.IS_RESTING, 0)
+        return
     if threads == 1 or tasks == 1:
         for task in range(tasks):
             run_task(kernel, task, registers, 0)

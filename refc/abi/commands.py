@@ -32,6 +32,8 @@ OVERFLOW_MESSAGE = "a tensor's size does not fit in 64 bits"
 # These symbols name the native command loop, a worker thread's loop and the copy kernel.
 REPLAY_SYMBOL, WORK_SYMBOL, COPY_SYMBOL = "refc_replay", "refc_work", "refc_copy"
 LAPACK_SYMBOL = "refc_lapack"  # This kernel runs the bindings of `bindings.py`.
+# A dispatch of this many tasks has one, which runs on threads of its own while the workers rest.
+OWN_THREADS = -1
 COPY_BYTES_PER_TASK = 1 << 17
 
 

@@ -9,6 +9,8 @@ JOB_KERNEL = 3  # This word holds the address of that dispatch's kernel.
 JOB_REGISTERS = 4  # This word holds the address of the caller's registers.
 YIELD = 5  # A thread that waits long calls this function, such as `sched_yield`, unless it is 0.
 CLOCK = 6  # A loop of slow steps pauses each second by this function, C's `time`, unless it is 0.
+NAP = 7  # A worker that rests calls this function, such as `usleep`, unless it is 0.
+IS_RESTING = 8  # The workers leave their cores to a library's threads while this word is set.
 TASKS_DONE = LINE
 # Each thread has a line here. Its first word holds the end of the thread's tasks in its high half,
 # and the next task in its low half.

@@ -30,6 +30,7 @@ _LARGEST_INT = 2**31 - 1
 _CALL_CYCLES = 1000  # Even the smallest matrix takes this long.
 _LEAST_TASK_CYCLES = 10_000  # A task this long repays handing it to another thread.
 _TASKS_PER_THREAD = 4
+_LEAST_THREADED_CYCLES = 50_000
 # LAPACK's own threads share a matrix of more elements than this, so a batch of those is one task.
 _LARGEST_SHARED = 128 * 128
 
@@ -60,6 +61,11 @@ class Binding:
     constants: bytes = b""
     workspace_bytes: int = 2 * ALIGNMENT  # Native code gathers the arguments at its start.
     guarded: Tensor | None = None
+
+    @property
+    def may_use_threads(self) -> bool:
+        """Whether LAPACK is likely to share one matrix among threads of its own."""
+        return self.cycles >= _LEAST_THREADED_CYCLES
 
     def tasks(self, threads: int) -> int:
         worthwhile = int(self.matrices * (self.cycles + _CALL_CYCLES) // _LEAST_TASK_CYCLES)

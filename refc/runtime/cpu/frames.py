@@ -106,7 +106,9 @@ class Frame(CachedFrame[Buffer], Server):
 
         with calls.explaining_errors(request.target, request.location):
             binding = bind(request.target, request.config, ins, outs)
-        tasks = self.registers[request.tasks] = binding.tasks(self._threads)
+        tasks = binding.tasks(self._threads)
+        has_own_threads = tasks == 1 and binding.may_use_threads
+        self.registers[request.tasks] = commands.OWN_THREADS if has_own_threads else tasks
         words = self._bindings[request.binding] = binding.encode(tasks)
         self.registers[request.binding] = words.ctypes.data
         self.registers[request.workspace] = tasks * binding.workspace_bytes

@@ -22,9 +22,11 @@ def _system_functions() -> dict[int, int]:
     """Returns the address of each function that native code may call, by its word of the pool."""
     if sys.platform == "win32":
         give_way, clock = ctypes.windll.kernel32.SwitchToThread, ctypes.cdll.ucrtbase._time64
+        nap = give_way  # Windows has no sleep that is as short as a nap.
     else:
-        give_way, clock = ctypes.CDLL(None).sched_yield, ctypes.CDLL(None).time
-    functions = {thread_pool.YIELD: give_way, thread_pool.CLOCK: clock}
+        libc = ctypes.CDLL(None)
+        give_way, clock, nap = libc.sched_yield, libc.time, libc.usleep
+    functions = {thread_pool.YIELD: give_way, thread_pool.CLOCK: clock, thread_pool.NAP: nap}
     return {word: ctypes.cast(f, ctypes.c_void_p).value or 0 for word, f in functions.items()}
 
 
