@@ -28,6 +28,7 @@ from refc.lowering.flow.fuse_loops import fuse_loops, fuse_tiny_loops
 from refc.lowering.flow.fuse_running_softmax import fuse_running_softmax
 from refc.lowering.flow.fuse_scans import fuse_scans
 from refc.lowering.flow.group_single_rows import group_single_rows
+from refc.lowering.flow.keep_updates_sparse import keep_updates_sparse
 from refc.lowering.flow.limit_sorts import limit_sorts
 from refc.lowering.flow.outline_dispatches import outline_dispatches
 from refc.lowering.flow.place import place
@@ -210,6 +211,7 @@ PIPELINE = (
     Pass("linalg", fold_weights, OPTIMISES),
     Pass("flow", place, LEGALIZES),
     Pass("flow", skip_holes, OPTIMISES),
+    Pass("flow", keep_updates_sparse, OPTIMISES),
     Pass("flow", unroll_reductions, OPTIMISES),
     Pass("flow", fuse_elementwise, OPTIMISES),
     Pass("flow", split_complex, LEGALIZES),

@@ -23,6 +23,12 @@ def host_ops(block: Block) -> list[Op]:
     return found
 
 
+def ops_in_loops(block: Block) -> list[Op]:
+    """Lists those of the `host_ops` that the body of a loop repeats."""
+    loops = (op for op in host_ops(block) if isinstance(op, scf.While))
+    return list(dict.fromkeys(op for loop in loops for op in host_ops(loop.after)))
+
+
 def host_blocks(block: Block) -> list[Block]:
     """Lists `block` and the blocks under its control flow, the innermost first."""
     owners = [op for op in reversed(host_ops(block)) if isinstance(op, CONTROL_FLOW)]

@@ -243,7 +243,7 @@ class _Fusion:
                 destinations = tuple(new.get(value, value) for value in nest.destinations)
                 fused = with_fields(nest.with_roots(roots), destinations=destinations)
                 # A copy would keep a loop from updating the original in place.
-                originals = _copied_by(fused) if op.parent is not self.body else []
+                originals = copied_by(fused) if op.parent is not self.body else []
                 results = originals or emit_nest(Inserter(op), fused)
                 for old, result in zip(op.results, results, strict=True):
                     old.replace_all_uses_with(result)
@@ -271,7 +271,7 @@ class _Fusion:
         return [done[root] for root in roots]
 
 
-def _copied_by(nest: Nest) -> list[Value]:
+def copied_by(nest: Nest) -> list[Value]:
     """Returns the tensors that a map gives as they are, if that is all that it does."""
     sources = [x.tensor for x in nest.values if isinstance(x, Read) and x.args == nest.loops]
     is_copy = nest.is_map and len(sources) == len(nest.values)

@@ -2,12 +2,11 @@
 
 An update is in place only if nothing reads the old version during or after it. Otherwise each step
 copies the whole tensor, and the loop takes quadratic time. So the pass moves each such reader ahead
-of the update. A reader that cannot move, since it is the update or needs its result, gets the few
-elements that it reads from a small map that can:
+of the update. A reader that cannot move, since it is the update or needs its result, gets what it
+needs of the tensor from a small map that can:
 
-                                             %old = map %x[%i - 1, :]
-    %y = scatter %x[%i, :] =         ->      %y = scatter %x[%i, :] = f(%old[:])
-           f(%x[%i - 1, :])
+    %y = scatter %x[%i, :] =         ->      %row = map f(%x[%i - 1, :])
+           f(%x[%i - 1, :])                  %y = scatter %x[%i, :] = %row[:]
 """
 
 import math
@@ -32,7 +31,6 @@ from refc.dialects.scalar.expression import (
     substitute,
 )
 from refc.dialects.scalar.indices import loops_at
-from refc.dialects.upstream import scf
 from refc.lowering.analysis.estimates import estimated_count
 from refc.lowering.analysis.last_uses import earlier_version, is_defined_in, users_of, viewed
 from refc.lowering.analysis.unrolling import is_tiny
@@ -40,17 +38,15 @@ from refc.lowering.cleanup import function_pass, remove_dead_code
 from refc.lowering.flow.form_dispatches import copy_in_helpers, wrap
 from refc.lowering.linalg.builder.nests import emit_nest
 from refc.lowering.rewriting import Inserter, move_before, replace
-from refc.lowering.traversal import CONTROL_FLOW, host_ops
+from refc.lowering.traversal import CONTROL_FLOW, ops_in_loops
 
-_LEAST_SAVING = 2  # Reads are taken out only if the tensor has so many times their elements.
 _OF_NESTS = tuple(flow.DispatchKind.NEST | flow.DispatchKind.ROWS)
 
 
 @function_pass
 def read_before_updates(body: Block) -> None:
     """Moves the reads of a tensor in a loop ahead of its update, which then needs no copy."""
-    loops = [op for op in host_ops(body) if isinstance(op, scf.While)]
-    for op in dict.fromkeys(op for loop in loops for op in host_ops(loop.after)):
+    for op in ops_in_loops(body):
         for result in op.results if op.regions else ():
             old = earlier_version(result)
             if old and isinstance(old.type, TensorType) and not is_tiny(old.type.shape):
@@ -74,7 +70,7 @@ def _clear_the_way(update: Op, old: Value) -> None:
     needed = set[Value]()
     for op in readers:
         is_stuck = op is update or not op.results or op.results[0] in late
-        needed.update(_take_reads_out(op, old, late) if is_stuck else op.results)
+        needed.update(_take_reads_out(op, update, old, late) if is_stuck else op.results)
     moved = []
     ops = ops_of(block)
     for op in reversed(ops[ops.index(update) + 1 :] if needed else []):
@@ -92,25 +88,38 @@ def _can_move(op: Op) -> bool:
     return all(x.is_pure or x.is_terminator or isinstance(x, CONTROL_FLOW) for x in walk(op))
 
 
-def _take_reads_out(reader: Op, old: Value, late: set[Value]) -> list[Value]:
+def _take_reads_out(reader: Op, update: Op, old: Value, late: set[Value]) -> list[Value]:
     """Has a dispatch read small tensors in place of `old`, if it can. Returns those tensors."""
     if not isinstance(reader, flow.DispatchRegion) or reader.kind not in _OF_NESTS:
         return []
     nests = [op for op in ops_of(reader.body) if isinstance(op, linalg.Structured)]
-    reads = {
-        op: [x for x in reads_in(*op.nest.roots) if viewed(x.tensor) is viewed(old)] for op in nests
-    }
+    parts = {op: _parts_that_read(op.nest, old, reader is update) for op in nests}
     elements = sum(
-        estimated_count(op.nest.sizes[n] for n in loops_in(x)) for op in nests for x in reads[op]
+        estimated_count(op.nest.sizes[n] for n in loops_in(x)) for op in nests for x in parts[op]
     )
-    sources = nodes(x for op in nests for x in reads[op])
-    is_large = _LEAST_SAVING * elements <= (type_of(old).count or math.inf)
-    if not is_large or any(_is_late(node, reader, late) for node in sources):
+    saves_work = elements <= (type_of(old).count or math.inf)
+    sources = nodes(x for op in nests for x in parts[op])
+    if not saves_work or any(_is_late(node, reader, late) for node in sources):
         return []
-    taken = [x for op in nests if reads[op] for x in _reread(op, reads[op], reader)]
+    taken = [x for op in nests if parts[op] for x in _compute_ahead(op, parts[op], reader)]
     remove_dead_code(reader.body)
     copy_in_helpers(reader.body)
     return taken
+
+
+def _parts_that_read(nest: Nest, old: Value, is_update: bool) -> list[Scalar]:
+    """Returns the reads of `old`, or for its update the largest formulas that can come first."""
+    reads = [x for x in reads_in(*nest.roots) if viewed(x.tensor) is viewed(old)]
+    if not is_update or not set(reads).isdisjoint(nodes(nest.target)):
+        return list(reads)
+    reading, waiting, parts = set[Scalar](reads), set[Scalar](), list(nest.values)
+    for node in nodes(nest.values):
+        if not reading.isdisjoint(node.args):
+            reading.add(node)
+        if isinstance(node, Accumulator) or not waiting.isdisjoint(node.args):
+            waiting.add(node)
+            parts += node.args
+    return [x for x in dict.fromkeys(parts) if x in reading and x not in waiting]
 
 
 def _is_late(node: Scalar, reader: Op, late: set[Value]) -> bool:
@@ -120,10 +129,10 @@ def _is_late(node: Scalar, reader: Op, late: set[Value]) -> bool:
     return isinstance(node, Accumulator)
 
 
-def _reread(op: linalg.Structured, reads: list[Read], reader: Op) -> list[Value]:
-    """Computes `reads` in maps before `reader`, and has the nest of `op` read those instead."""
+def _compute_ahead(op: linalg.Structured, parts: list[Scalar], reader: Op) -> list[Value]:
+    """Computes `parts` in maps before `reader`, and has the nest of `op` read those instead."""
     nest, by_loops = op.nest, defaultdict[tuple[int, ...], list[Scalar]](list)
-    for node in reads:
+    for node in parts:
         by_loops[tuple(sorted(loops_in(node)))].append(node)
     maps, replacements = list[Op](), dict[Scalar, Scalar]()
     for positions, group in by_loops.items():

@@ -24,7 +24,7 @@ def emit(dispatch: CpuDispatch, _: object) -> None:
         lanes = min(vectors.lanes, 1 << max(estimated_size(vectors.loop) - 1, 0).bit_length())
         vectors._replace(lanes=lanes).emit(Point(dispatch.b), body)
 
-    emit_sequence(dispatch, emit_loops)
+    emit_sequence(dispatch, emit_loops, dispatch.machine.lanes)
 
 
 SCHEDULE = Schedule(DispatchKind.SEQUENCE, lambda dispatch: True, emit)

@@ -15,7 +15,7 @@ from refc.dialects.flow import DispatchKind
 
 def emit(dispatch: GpuDispatch, _: object) -> None:
     dispatch.threads = 1
-    emit_sequence(dispatch, partial(emit_loops, Point(dispatch.b)))
+    emit_sequence(dispatch, partial(emit_loops, Point(dispatch.b)), lambda type: 1)
 
 
 SCHEDULE = Schedule(DispatchKind.SEQUENCE, lambda dispatch: True, emit)

@@ -19,7 +19,7 @@ from refc.codegen.schedules.dispatch import Dispatch
 from refc.codegen.schedules.sequence.nests import Reader, emit_nest
 from refc.codegen.schedules.sequence.routines import emit_routine
 from refc.codegen.schedules.sequence.sort import emit_sort
-from refc.codegen.schedules.sequence.storage import Buffer, EmitLoops, Home, Storage
+from refc.codegen.schedules.sequence.storage import Buffer, EmitLoops, Home, Lanes, Storage
 from refc.dialects import flow, linalg
 from refc.dialects.core.op import Op, ops_of, yielded
 from refc.dialects.core.types import ElementType, TensorType
@@ -30,9 +30,9 @@ from refc.dialects.upstream.arith import expression_of
 from refc.dialects.upstream.tensor import sizes_of
 
 
-def emit_sequence(dispatch: Dispatch, emit_loops: EmitLoops) -> None:
+def emit_sequence(dispatch: Dispatch, emit_loops: EmitLoops, lanes: Lanes) -> None:
     """Writes the kernel. `emit_loops` writes each nest that is not unrolled, for the target."""
-    body, storage = dispatch.executable.body, Storage(dispatch, emit_loops)
+    body, storage = dispatch.executable.body, Storage(dispatch, emit_loops, lanes)
     tensors = [x for x in body.args if isinstance(x.type, TensorType)]
     tied = {op.source: op.result for op in dispatch.ops if isinstance(op, flow.TieShape)}
     buffers = [

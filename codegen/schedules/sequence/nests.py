@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from refc.codegen.schedules.body import Element
 from refc.codegen.schedules.loop_nest import combined
+from refc.codegen.schedules.sequence.packing import FUNCTIONS, in_vectors
 from refc.codegen.schedules.sequence.storage import Buffer, Storage, fits_registers
 from refc.dialects import linalg
 from refc.dialects.core.op import Value
@@ -13,6 +14,7 @@ from refc.dialects.core.types import type_of
 from refc.dialects.linalg.nest import Nest, combiners
 from refc.dialects.scalar.expression import (
     FALSE,
+    Apply,
     Captured,
     Index,
     Read,
@@ -31,6 +33,8 @@ from refc.lowering.analysis.unrolling import is_unrolled
 
 # A computed index picks among so many scalars by selects. More of them go through memory.
 _MOST_CHOICES = 4
+
+_Point = dict[Scalar, Scalar]  # This binds what is known at one point of a nest.
 
 
 def emit_nest(storage: Storage, op: linalg.Structured) -> None:
@@ -51,7 +55,7 @@ class Reader:
     """Evaluates the reads of one op, and loads each element once."""
 
     def __init__(self, storage: Storage) -> None:
-        self._storage, self._loaded, self._spilled = storage, dict[Element, Scalar](), set[Value]()
+        self.storage, self._loaded, self._spilled = storage, dict[Element, Scalar](), set[Value]()
 
     def resolve(self, roots: Sequence[Scalar], bound: Mapping[Scalar, Scalar]) -> list[Scalar]:
         """Returns the expressions with `bound` put in, and a scalar in place of each read."""
@@ -59,12 +63,12 @@ class Reader:
         return rewrite(substitute(roots, bound), self._read)
 
     def evaluate(self, roots: Sequence[Scalar], bound: Mapping[Scalar, Scalar]) -> list[Scalar]:
-        return list(map(self._storage.computed, self.resolve(roots, bound)))
+        return list(map(self.storage.computed, self.resolve(roots, bound)))
 
     def from_scalars(self, node: Scalar) -> Scalar:
         """Replaces a read by the scalar that it picks, if it has few to pick from."""
         if isinstance(node, Read) and not isinstance(
-            held := self._storage.held[node.tensor], Buffer
+            held := self.storage.held[node.tensor], Buffer
         ):
             choices = _choices(node.args, type_of(node.tensor).static_shape)
             if len(choices) <= _MOST_CHOICES:
@@ -78,17 +82,17 @@ class Reader:
         """Lets the dispatch address `tensor`, and spills it only once."""
         if tensor not in self._spilled:
             self._spilled.add(tensor)
-            self._storage.give_pointer(tensor)
+            self.storage.give_pointer(tensor)
 
     def _read(self, node: Scalar) -> Scalar:
         if not isinstance(node := self.from_scalars(node), Read):
             return node
         self.give_pointer(node.tensor)
-        place = self._storage.dispatch.element(node.tensor, node.args)
+        place = self.storage.dispatch.element(node.tensor, node.args)
         if place.guard is FALSE:
             return constant(0, node.type)
         if place not in self._loaded:
-            self._loaded[place] = self._storage.b.load(place.pointer, place.address, 1, place.guard)
+            self._loaded[place] = self.storage.b.load(place.pointer, place.address, 1, place.guard)
         return self._loaded[place]
 
 
@@ -104,7 +108,7 @@ def _choices(index: Sequence[Index], shape: Sequence[int]) -> list[tuple[int, Sc
     ]
 
 
-def _points(loops: Sequence[Index], sizes: Sequence[Index]) -> Iterator[dict[Scalar, Scalar]]:
+def _points(loops: Sequence[Index], sizes: Sequence[Index]) -> Iterator[_Point]:
     """Yields the counters of `loops` at each of their points, in order."""
     for point in itertools.product(*(range(size.known or 0) for size in sizes)):
         yield loops_at(loops, map(constant, point))
@@ -116,13 +120,30 @@ def _unrolled(reader: Reader, nest: Nest) -> list[list[Scalar]]:
     if nest.initial and (reductions := combiners(steps)):
         pairs = zip(reductions, nest.accumulators, strict=True)
         steps = [combined(primitive, so_far, term) for (primitive, term), so_far in pairs]
-    for outer in _points(nest.loops[:split], nest.sizes[:split]):
+    outers = list(_points(nest.loops[:split], nest.sizes[:split]))
+    inners = list(_points(nest.loops[split:], nest.sizes[split:]))
+    rows = [[outer | inner for inner in inners] for outer in outers]
+    _with_functions(reader, nest, [point for row in rows for point in row])
+    for outer, row in zip(outers, rows, strict=True):
         values = reader.evaluate(nest.initial, outer)
-        for inner in _points(nest.loops[split:], nest.sizes[split:]):
+        for point in row:
             held = dict(zip(nest.accumulators, values, strict=False))
-            values = reader.evaluate(steps, outer | inner | held)
+            values = reader.evaluate(steps, point | held)
         found.append(values)
     return found
+
+
+def _with_functions(reader: Reader, nest: Nest, points: list[_Point]) -> list[_Point]:
+    """Computes each function such as `exp` for all points at once, and binds it at each point."""
+    storage = reader.storage
+    for node in nodes(nest.values):
+        is_function = isinstance(node, Apply) and node.primitive in FUNCTIONS
+        if is_function and set(nest.accumulators).isdisjoint(nodes([node])):
+            calls = [node.with_args(tuple(reader.evaluate(node.args, x))) for x in points]
+            results = in_vectors(storage.b, calls, storage.lanes(node.type))
+            for point, result in zip(points, results, strict=True):
+                point[node] = result
+    return points
 
 
 def _can_scatter_by_selects(nest: Nest) -> bool:
@@ -137,7 +158,7 @@ def _can_scatter_by_selects(nest: Nest) -> bool:
 
 def _scatter_by_selects(storage: Storage, op: linalg.Structured, nest: Nest) -> None:
     reader, tensors = Reader(storage), [list(storage.elements(x)) for x in nest.destinations]
-    for point in _points(nest.loops, nest.sizes):
+    for point in _with_functions(reader, nest, list(_points(nest.loops, nest.sizes))):
         index = reader.resolve(nest.target, point)
         if not (choices := _choices(index, op.type.static_shape)):
             continue
@@ -155,7 +176,7 @@ def _scatter_by_selects(storage: Storage, op: linalg.Structured, nest: Nest) -> 
 def _scatter_by_stores(storage: Storage, op: linalg.Structured, nest: Nest) -> None:
     b, reader = storage.b, Reader(storage)
     _give_buffers(storage, op, nest)
-    for point in _points(nest.loops, nest.sizes):
+    for point in _with_functions(reader, nest, list(_points(nest.loops, nest.sizes))):
         index = reader.resolve(nest.target, point)
         places = [storage.dispatch.element(result, index) for result in op.results]
         if (is_inside := places[0].guard) is FALSE:

@@ -33,7 +33,9 @@ from refc.dialects.upstream.arith import expression_of
 from refc.lowering.analysis.last_uses import LastUses, earlier_version, users_of, viewed
 from refc.lowering.analysis.unrolling import is_tiny
 
+# A target gives these: how it writes a nest as loops, and how many elements its vectors hold.
 EmitLoops = Callable[[Body], None]
+Lanes = Callable[[ElementType], int]
 
 
 class Buffer(NamedTuple):
@@ -58,8 +60,8 @@ def _count(value: Value) -> int:
 class Storage:
     """The places of a sequence's tensors, at the point that the kernel has been written up to."""
 
-    def __init__(self, dispatch: Dispatch, emit_loops: EmitLoops) -> None:
-        self.dispatch, self.b, self.emit_loops = dispatch, dispatch.b, emit_loops
+    def __init__(self, dispatch: Dispatch, emit_loops: EmitLoops, lanes: Lanes) -> None:
+        self.dispatch, self.b, self.emit_loops, self.lanes = dispatch, dispatch.b, emit_loops, lanes
         self.held: dict[Value, Held] = {}
         self._uses, self._tenants = LastUses(), dict[Buffer, Value]()
         self._aims: dict[Value, Buffer] = {}  # These tensors would have to be copied there later.

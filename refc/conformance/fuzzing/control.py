@@ -29,14 +29,16 @@ def _successors(w: Writer, carried: Sequence[Tensor]) -> list[Tensor]:
 
 
 def loop(w: Writer) -> None:
-    trips = w.between(0, 4)
-    limit = w.constant(trips, "i32") if w.chance(0.6) else w.argument((), "i32", trips)
+    # A count that doubles is not a counter, so the compiler knows no bound for such a loop.
+    trips, doubles = w.between(0, 4), w.chance(0.25)
+    stop = 2**trips if doubles else trips
+    limit = w.constant(stop, "i32") if w.chance(0.6) else w.argument((), "i32", stop)
 
     def body(count: Tensor, *carried: Tensor) -> list[Tensor]:
         successors = _successors(w, carried)
-        return [w.map("add", count, w.constant(1, "i32")), *successors]
+        return [w.map("add", count, count if doubles else w.constant(1, "i32")), *successors]
 
-    starts = [w.constant(0, "i32"), *_some_tensors(w)]
+    starts = [w.constant(int(doubles), "i32"), *_some_tensors(w)]
     types = [(x.shape, x.element) for x in starts]
     condition = w.region(types, lambda count, *_: [ops.compare(w, "LT", count, limit)])
     w.hidden(w.ops("while", starts, types, condition, w.region(types, body))[0])

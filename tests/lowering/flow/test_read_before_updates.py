@@ -1,5 +1,6 @@
 import re
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
@@ -52,7 +53,25 @@ def in_both_branches(i, x):
     return lax.cond(x[i, 0] > 0, lambda: swap(i, x), lambda: x.at[i].add(1)).at[0].add(x[i])
 
 
-STEPS = [from_the_row_before, swap, read_afterwards, sum_afterwards, through_a_view]
+def by_sparse_sums(i, x):
+    zeros, rows = jnp.zeros_like(x), jnp.stack([i, i + 1, i])
+    return zeros.at[rows].add(x[rows]) + (x + (zeros.at[i].set(x[i - 1]) + zeros.at[i, 1].set(3)))
+
+
+def by_selects(i, x):
+    y = jnp.where(x[i, 0] > 0, x.at[i].set(x[i - 1]).at[i, 0].add(1), x)
+    return jnp.where(x[0] > 0, y, y.at[i + 1].set(i))
+
+
+STEPS = [
+    by_selects,
+    by_sparse_sums,
+    from_the_row_before,
+    swap,
+    read_afterwards,
+    sum_afterwards,
+    through_a_view,
+]
 STEPS += [through_a_copy, in_an_inner_loop, in_a_branch, in_both_branches]
 
 
