@@ -39,9 +39,9 @@ from refc.lowering.rewriting import erase, move_before, replace
 from refc.lowering.traversal import CONTROL_FLOW, host_ops
 
 # With vectors, this much work takes about as long as the least that is shared among threads.
-_FOR_A_CORE = Limits(work=1 << 17, products=1 << 13, tensors=math.inf)
+_FOR_A_CORE = Limits(work=1 << 17, scalar_work=1 << 12, products=1 << 13, tensors=math.inf)
 # One thread of a GPU does this much work in about the time of a launch.
-_FOR_A_GPU_THREAD = Limits(work=1 << 10, products=1 << 8, tensors=MOST_TENSORS)
+_FOR_A_GPU_THREAD = Limits(work=1 << 10, scalar_work=1 << 10, products=1 << 8, tensors=MOST_TENSORS)
 
 
 def fuse_loops(module: ModuleOp) -> None:
@@ -84,7 +84,7 @@ def _flatten_if_fused(loop: scf.While, limits: Limits) -> None:
     costs, ops = Costs(limits), ops_of(loop.after)
     loops = (op for op in ops if isinstance(op, scf.While))
     unbounded = [op for op in loops if costs.trips.most_steps(op) > MOST_WORK]
-    parts = (costs.of_step(op) if op in unbounded else costs.of(op) for op in ops)
+    parts = (*map(costs.of_step, unbounded), *(costs.of(op) for op in ops if op not in unbounded))
     if unbounded and all(part.fits for part in parts) and (flat := flattened(loop, unbounded)):
         if _step_cost(flat, Costs(limits)).fits:
             replace(loop, flat.results[: len(loop.results)])
@@ -134,10 +134,13 @@ class _Plan:
             is_work = op.regions or isinstance(op, flow.HostCall) or _is_static_view(op)
             if not is_work and run.values.isdisjoint(op.operands):
                 continue  # A constant, or arithmetic on the host's own counters, stays outside.
-            if self._accepts(run, op, cost):
-                run.add(op, cost)
+            copying = cost + self.costs.of_copies(op)
+            if self._accepts(run, op, copying):
+                run.add(op, copying)
                 continue
+            # What the first op of a run updates can be copied before the run, by all threads.
             runs.append(run := _Run())
+            cost = copying if isinstance(op, scf.IndexSwitch) else cost
             if op.regions and self._accepts(run, op, cost):
                 run.add(op, cost)
             elif isinstance(op, CONTROL_FLOW):

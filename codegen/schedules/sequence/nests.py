@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from refc.codegen.schedules.body import Element
-from refc.codegen.schedules.loop_nest import combined
+from refc.codegen.schedules.reducers import combined
 from refc.codegen.schedules.sequence.packing import FUNCTIONS, in_vectors
 from refc.codegen.schedules.sequence.storage import Buffer, Storage, fits_registers
 from refc.dialects import linalg

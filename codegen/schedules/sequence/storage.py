@@ -39,10 +39,10 @@ Lanes = Callable[[ElementType], int]
 
 
 class Buffer(NamedTuple):
-    """The memory of `count` elements."""
+    """The memory of `length` elements."""
 
     pointer: Value
-    count: Index
+    length: Index
 
 
 Held = Buffer | list[Scalar]  # The scalars are in row-major order.
@@ -145,7 +145,7 @@ class Storage:
             while like not in self.held and (earlier := earlier_version(like)) is not None:
                 like = earlier
             held = self.held.get(like)
-            count = held.count if isinstance(held, Buffer) else self._refuse(value)
+            count = held.length if isinstance(held, Buffer) else self._refuse(value)
         return Buffer(self.dispatch.scratch(element_of(value), count, "tensor"), count)
 
     def _refuse(self, value: Value) -> Index:
@@ -157,7 +157,7 @@ class Storage:
             for n, element in enumerate(source):
                 self.b.store(target.pointer, n, element)
         elif source != target:
-            n, type = loop(0, target.count), pointee(target.pointer)
+            n, type = loop(0, target.length), pointee(target.pointer)
             store = Store(*(Element(type, (n, TRUE), x.pointer) for x in (target, source)))
             self.emit_loops(Body(() if n is ZERO else (n,), (), (), (), (store,)))
         return target

@@ -11,9 +11,12 @@ from refc.dialects import flow, linalg
 from refc.dialects.core.op import Op, Value, ops_of, yielded
 from refc.dialects.core.types import ElementType, TensorType, type_of
 from refc.dialects.iree.hints import hint_of
+from refc.dialects.linalg.nest import combiners
 from refc.dialects.linalg.routines.op import SmallMatrices
-from refc.dialects.scalar.expression import product
+from refc.dialects.scalar.expression import loops_in, product, reads_in
 from refc.dialects.upstream import arith, scf, tensor
+from refc.lowering.analysis.estimates import estimate
+from refc.lowering.analysis.grouping import non_unit_indices
 from refc.lowering.analysis.last_uses import LastUses, earlier_version, first_version, viewed
 from refc.lowering.analysis.unrolling import is_unrolled, ops_per_point
 from refc.lowering.flow.sequences.trip_counts import TripCounts
@@ -23,7 +26,7 @@ from refc.lowering.flow.sequences.trip_counts import TripCounts
 MOST_WORK = 1 << 24
 _MOST_CODE = 1 << 14  # A kernel of more scalar ops takes too long to compile.
 _MOST_DEPTH = 16  # Python allows 20 nested loops, and a schedule may add a few to a nest's own.
-_LONGEST_SORT = 32  # A sequence sorts by insertion, which is slow for longer rows.
+_SHORTEST_SUMMED_ROW = 32  # A shorter row takes longer to reduce across lanes than to load.
 _SORT_OPS = 8  # A comparison and a move take about so many scalar ops.
 _MOST_PROBLEMS = 2  # A larger batch of small matrices is quicker in the vectors of its own kernel.
 _ROUTINE_OPS = 16  # A routine takes about so many scalar ops for each element and each row.
@@ -33,7 +36,8 @@ _ROUTINE_CODE, _ROUTINE_DEPTH = 500, 6  # Its code has about this size, and nest
 class Limits(NamedTuple):
     """Says how large a dispatch may be on one kind of target, to be better off in a sequence."""
 
-    work: int  # A nest takes at most so many scalar ops.
+    work: int  # A dispatch takes at most so many scalar ops,
+    scalar_work: int  # or so many if it has no loop that runs well in vectors.
     products: int  # A contraction, which has a better schedule of its own, has so many points.
     tensors: float  # A sequence has so many operands.
 
@@ -66,10 +70,19 @@ class Costs:
         self.trips, self._uses = TripCounts(), LastUses()
 
     def of(self, op: Op) -> Cost:
-        """Returns the op's cost, without that of copying the tensors that it updates."""
         if op not in self._known:
             self._known[op] = _UNFIT if hint_of(op) else self._find(op)
         return self._known[op]
+
+    def of_copies(self, op: Op) -> Cost:
+        """Returns the cost of copying the tensors that the op updates, but cannot overwrite."""
+        copies = (
+            self._of_copy(old)
+            for update in (ops_of(op.body) if isinstance(op, flow.DispatchRegion) else [op])
+            for old in map(earlier_version, update.results if update.regions else ())
+            if old is not None and not self._uses.can_overwrite(old, update)
+        )
+        return sum(copies, Cost())
 
     def of_step(self, loop: scf.While) -> Cost:
         """Returns the cost of one step of a loop, with its test."""
@@ -95,7 +108,7 @@ class Costs:
             case linalg.Sort() if op.type.is_static:
                 length = op.type.static_shape[op.dimension]
                 work = math.prod(op.type.static_shape) * length * _SORT_OPS
-                is_small = length <= _LONGEST_SORT and work <= self.limits.work
+                is_small = work <= self.limits.scalar_work
                 return Cost(work, 4 * _SORT_OPS, op.type.rank + 1) if is_small else _UNFIT
             case SmallMatrices() if op.type.is_static and op.type.static_shape[0] <= _MOST_PROBLEMS:
                 first = type_of(op.ins[0]).static_shape
@@ -117,21 +130,17 @@ class Costs:
             return _UNFIT
         if is_unrolled(nest):
             return Cost(points * ops, points * ops)
-        if points * ops > self.limits.work or (nest.factors() and points > self.limits.products):
+        most = self.limits.work if _has_contiguous_loop(nest) else self.limits.scalar_work
+        if points * ops > most or (nest.factors() and points > self.limits.products):
             return _UNFIT
         # A vectorised loop is written twice, for whole vectors and for the tail.
         return Cost(points * ops, 2 * ops, len(nest.parallel_loops + nest.ordered_loops))
 
     def _of_block(self, block: Block) -> Cost:
-        """Returns the cost of a block's ops, with the copies of what they cannot overwrite."""
         total = Cost()
         for op in ops_of(block):
-            if not (total := total + self.of(op)).fits:
+            if not (total := total + self.of(op) + self.of_copies(op)).fits:
                 return _UNFIT
-            for update in ops_of(op.body) if isinstance(op, flow.DispatchRegion) else [op]:
-                for old in () if isinstance(update, flow.Reshape) else update.results:
-                    if (x := earlier_version(old)) and not self._uses.can_overwrite(x, update):
-                        total += self._of_copy(x)
         return total
 
     def _of_moves(self, values: Iterable[Value], olds: Iterable[Value | None], op: Op) -> Cost:
@@ -146,3 +155,15 @@ class Costs:
     def _of_copy(self, value: Value) -> Cost:
         count = type_of(value).count if isinstance(value.type, TensorType) else 1
         return _UNFIT if count is None or count > self.limits.work else Cost(count, 2, 1)
+
+
+def _has_contiguous_loop(nest: linalg.Nest) -> bool:
+    """Returns whether a loop may run in vectors that each access takes from one row, or splats."""
+    accesses = [non_unit_indices(x) for x in reads_in(*nest.roots)]
+    accesses.append([i for i in nest.index if i.known is None])
+    across_rows = loops_in(*(i for index in accesses for i in index[:-1]))
+    loops = loops_in(*nest.parallel_loops) - across_rows
+    if nest.initial and combiners(nest.values):
+        long = (n for n, size in enumerate(nest.sizes) if estimate(size) >= _SHORTEST_SUMMED_ROW)
+        loops |= set(long) - across_rows
+    return bool(loops)

@@ -1,7 +1,7 @@
 """This module chooses the tensors in whose storage a sequence leaves its results."""
 
 from refc.dialects import flow
-from refc.dialects.core.op import Value, last_op, yielded
+from refc.dialects.core.op import Value, last_op, ops_of, yielded
 from refc.dialects.core.types import type_of
 from refc.dialects.upstream import scf, tensor
 from refc.dialects.upstream.tensor import dynamic_sizes
@@ -18,6 +18,8 @@ def outs_for(region: flow.DispatchRegion) -> list[Value]:
         # To copy a tiny tensor is quicker within the kernel than before it.
         is_update = not (is_defined_in(first, region) or is_tiny(type_of(first).shape))
         carried = (x for x in _carried_as(result, region) if uses.is_dead_after(x, region))
+        if is_update and first not in outs:
+            first = _in_shape_of(result, first, region)
         olds = (first, *carried) if is_update else carried
         outs.append(next((x for x in olds if x.type == result.type and x not in outs), None))
 
@@ -26,6 +28,17 @@ def outs_for(region: flow.DispatchRegion) -> list[Value]:
         return Inserter(region).insert(op).result
 
     return [old or empty(result) for old, result in zip(outs, region.results, strict=True)]
+
+
+def _in_shape_of(result: Value, old: Value, region: flow.DispatchRegion) -> Value:
+    """Returns a view of `old` like `result`, through which the region then makes all its uses."""
+    if old.type == result.type or not (type_of(old).is_static and type_of(result).is_static):
+        return old
+    view = Inserter(region).insert(flow.Reshape.build(result.type, source=old, sizes=[])).result
+    back = flow.Reshape.build(old.type, source=view, sizes=[])
+    Inserter(ops_of(region.body)[0]).insert(back)
+    old.replace_uses_with_if(back.result, lambda use: region.is_ancestor(use.operation))
+    return view
 
 
 def _carried_as(result: Value, region: flow.DispatchRegion) -> list[Value]:

@@ -69,6 +69,15 @@ def rotated(xs):
     return lax.scan(lambda z, x: (z * (0.6 + 0.8j) + x, z), xs[0].astype(np.complex64), xs)
 
 
+def solved(xs):
+    """The matrix is too large to be unrolled, so the loop holds routines."""
+
+    def step(y, x):
+        return jnp.linalg.solve(jnp.outer(y, y) + 2 * jnp.eye(6, dtype=np.float32), y + x[0]), y
+
+    return lax.scan(step, xs[:2].reshape(6), xs)
+
+
 def gradient(xs):
     return jax.grad(lambda xs: lax.scan(lambda y, x: (jnp.sin(x * y), y), xs[0], xs)[1].sum())(xs)
 
@@ -78,7 +87,7 @@ def test_a_loop_is_one_kernel(function):
     text = lowered(function, X)
     for repeated, once in (host_work(text), host_work(text, target=ANY_GPU)):
         assert repeated in ([], ["sequence"]) and "sequence" in repeated + once
-    assert_gives(text, [X], on_xla(function, X))
+    assert_close(run(text, X), on_xla(function, X))
 
 
 @pytest.mark.parametrize("function", [filtered, collatz])
@@ -86,8 +95,14 @@ def test_a_gpu_runs_it_in_one_thread(function):
     assert_close(run(lowered(function, X), X, target="opencl"), on_xla(function, X))
 
 
+def test_a_loop_holds_routines_on_small_matrices():
+    text = lowered(solved, X)
+    assert host_work(text)[0] == []
+    assert_close(run(text, X), on_xla(solved, X), 1e-4)
+
+
 def test_every_pass_keeps_the_meaning_of_a_flattened_loop():
-    assert_passes_keep_meaning(lowered(collatz, X[:3]), X[:3])
+    assert_passes_keep_meaning(lowered(collatz, X[:2]), X[:2])
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -1,4 +1,3 @@
-import re
 
 import jax.numpy as jnp
 import numpy as np
@@ -79,6 +78,20 @@ def repeated(step):
     return lambda x: lax.fori_loop(1, 30, step, x)
 
 
+@pytest.mark.parametrize("step", [through_a_view, swap, in_an_inner_loop, in_both_branches])
+def test_the_sequences_in_a_loop_of_the_host_update_in_place(step, tmp_path):
+    function = repeated(lambda i, x: step(x.max() % 5 + i, x))
+    text = lowered(function, X)
+    assert_no_step_copies(after(text, "allocate"))
+    main = compiled(text, "cpu", f"--dump-kernels={tmp_path}")
+    assert not any(map(loops_over_everything, tmp_path.glob("sequence*")))
+    assert_close(main.results(X), on_xla(function, X))
+
+
+def loops_over_everything(kernel):
+    return f"range(0, {X.size}," in kernel.read_text()
+
+
 def whole_tensors_written(op):
     """Counts the writes of all of `X`, by a copy or by a dispatch that does not update."""
     if isinstance(op, stream.CmdCopy):
@@ -88,13 +101,17 @@ def whole_tensors_written(op):
     return False
 
 
-@pytest.mark.parametrize("step", STEPS)
-def test_no_step_of_the_host_copies_the_array(step):
-    text = lowered(repeated(step), X)
-    [main] = functions(after(text, "allocate", without=["fuse-loops"]))
+def assert_no_step_copies(module):
+    [main] = functions(module)
     [loop] = [op for op in main.body.ops if isinstance(op, scf.While)]
     assert not any(map(whole_tensors_written, walk(loop)))
     assert not any(isinstance(type, stream.ResourceType) for type in loop.result_types)
+
+
+@pytest.mark.parametrize("step", STEPS)
+def test_no_step_of_the_host_copies_the_array(step):
+    text = lowered(repeated(step), X)
+    assert_no_step_copies(after(text, "allocate", without=["fuse-loops"]))
     assert_close(
         compiled(text, "cpu", "--disable=fuse-loops").results(X), on_xla(repeated(step), X)
     )
@@ -105,7 +122,5 @@ def test_a_fused_loop_needs_no_room_for_a_copy(step, tmp_path):
     text = lowered(repeated(step), X)
     main = compiled(text, "cpu", f"--dump-kernels={tmp_path}")
     [kernel] = tmp_path.iterdir()
-    assert kernel.name.startswith("sequence") and str(X.size) not in re.findall(
-        r"range\(0, (\d+)", kernel.read_text()
-    )
+    assert kernel.name.startswith("sequence") and not loops_over_everything(kernel)
     assert_close(main.results(X), on_xla(repeated(step), X))
