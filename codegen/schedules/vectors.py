@@ -47,7 +47,7 @@ class Spanning(NamedTuple):
 
     loop: Index
     first: Index
-    count: Index | None  # In a tail, this many positions are within the loop.
+    tail: Index | None  # In a tail, this many positions are within the loop.
     inner: Sequence[Index]
 
 

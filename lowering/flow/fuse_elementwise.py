@@ -175,15 +175,15 @@ class _Fusion:
         if not (isinstance(node, Read) and nest.is_map):
             return node
         divided = through_static_reshapes(node)
-        source = self.nests.get(divided.tensor.owner)
-        if divided is node or not (
-            source and source.is_map and isinstance(view := source.values[0], Read)
-        ):
+        if divided is node or (view := self._view_behind(divided.tensor)) is None:
             return node
         long_loops = [n for n, size in enumerate(nest.sizes) if estimate(size) > _TINY_LOOP]
         divisions = (x for x in nodes(divided.args) if isinstance(x, Apply))
         keeps_rows = loops_in(*divisions).isdisjoint(long_loops[-1:])
-        return divided if keeps_rows and loops_in(view) < loops_in(*source.loops) else node
+        is_broadcast = len(loops_in(view)) < sum(
+            size.known != 1 for size in sizes_of(divided.tensor)
+        )
+        return divided if keeps_rows and is_broadcast else node
 
     def _is_read_once(self, op: Op, sites: list[_Site]) -> bool:
         """Returns whether the readers can take `op` in, and would compute each element once."""
@@ -226,13 +226,14 @@ class _Fusion:
 
     def _viewed(self, tensor: Value) -> Value:
         """Returns the tensor of which this one is a slice or a reversal, or else this one."""
-        while (
-            (nest := self.nests.get(tensor.owner))
-            and isinstance(view := nest.values[0], Read)
-            and nest.is_map
-        ):
+        while (view := self._view_behind(tensor)) is not None:
             tensor = view.tensor
         return tensor
+
+    def _view_behind(self, tensor: Value) -> Read | None:
+        """Returns the read that is all there is to a map, if the tensor comes from such a map."""
+        nest = self.nests.get(op) if isinstance(op := tensor.owner, Op) else None
+        return nest.values[0] if nest and nest.is_map and isinstance(nest.values[0], Read) else None
 
     def _rebuild(self, ops: list[Op]) -> None:
         new: dict[Value, Value] = {}

@@ -140,15 +140,15 @@ class _Splitter:
         *index, which = loops_over(sizes)
         parts = [read(part, index) for part in self.parts[value]]
         source = self.parts[value][0].owner
-        is_map = isinstance(source, linalg.Generic) and source.is_map
         # A map that nothing else reads is computed here, so its parts need no memory.
+        is_sole_use = isinstance(value.owner, linalg.Generic) and value.has_one_use()
         if (
-            isinstance(value.owner, linalg.Generic)
-            and is_map
+            is_sole_use
+            and isinstance(source, linalg.Generic)
+            and source.is_map
             and len(source.results) == 2
-            and value.has_one_use()
         ):
-            parts = [element_at(source.nest, n, index) for n in range(2)]
+            parts = [element_at(source.nest, n, tuple(index)) for n in range(2)]
         pair = select(which.eq(0), *parts)
         [pairs] = emit_nest(b, Nest(sizes, len(sizes), (pair,)))
         return b.insert(

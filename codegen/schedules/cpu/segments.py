@@ -80,7 +80,7 @@ def _on_indices(body: Body) -> list[Apply]:
 
 def _cuts(body: Body, along: Loop, length: int) -> list[int]:
     """Returns the positions at which a test starts or ceases to have a certain outcome."""
-    cuts = set()
+    cuts = set[int]()
     for test in _on_indices(body):
         for threshold in _THRESHOLDS.get(test.primitive, ()):
             excess = test.args[0] - test.args[1] - threshold
