@@ -59,7 +59,8 @@ class Cholesky(Triangular):
         self.check_matrices("C2", "C3")
 
     def evaluate(self, env: Interpreter) -> Any:
-        factor, info = meanings.potrf(*self.widened(env), **self.options)
+        [a] = self.widened(env)
+        factor, info = meanings.potrf(a, **self.options)
         factor = np.tril(factor) if self.lower else np.triu(factor)
         result = np.where(info[..., None, None] == 0, factor, self.failure)
         return converted(result, self.element_type)

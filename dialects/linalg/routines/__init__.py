@@ -17,6 +17,7 @@ from refc.dialects.linalg.routines.householder import geqrf, orgqr, ormqr
 from refc.dialects.linalg.routines.singular_values import gesdd
 from refc.dialects.linalg.routines.tracer import Tracer, View
 from refc.elements import Array
+from refc.host.lapack import ROW_MAJOR, conventions
 
 Shape = tuple[int, ...]
 Options = Mapping[str, str | bool]
@@ -48,17 +49,19 @@ ROUTINES = {
     "gesdd": Routine(gesdd, (2,), {"mode": "NSA"}, iterates=True),
     "gesvd": Routine(gesdd, (2,), {"mode": "NSA"}, iterates=True),
 }
-_PRECISIONS = {"s": F32, "d": F64, "c": complex_type(F32), "z": complex_type(F64)}
-_COMPLEX_NAMES = {"orgqr": "ungqr", "ormqr": "unmqr", "syevd": "heevd"}
+_TYPES = {type.dtype: type for part in (F32, F64) for type in (part, complex_type(part))}
+# This maps each of JAX's targets that can be compiled to its routine's name and its element type.
+TARGETS = {
+    target + ROW_MAJOR: (x.convention.__name__, _TYPES[dtype])
+    for target, x in conventions.ROUTINES.items()
+    for letter, dtype in conventions.PRECISIONS.items()
+    if x.convention.__name__ in ROUTINES and target.startswith(f"lapack_{letter}")
+}
 
 
 def target_of(name: str, type: ElementType) -> str | None:
     """Returns JAX's name for a routine, or None if LAPACK lacks the element type."""
-    name = _COMPLEX_NAMES.get(name, name) if type.is_complex else name
-    return next((f"lapack_{x}{name}_ffi" for x in _PRECISIONS if _PRECISIONS[x] is type), None)
-
-
-TARGETS = {target_of(x, type): (x, type) for x in ROUTINES for type in _PRECISIONS.values()}
+    return next((target for target, pair in TARGETS.items() if pair == (name, type)), None)
 
 
 class Part(NamedTuple):
