@@ -78,7 +78,7 @@ def as_fft_chain(ops: Sequence[Op]) -> FftChain | None:
     if not ffts or len(ffts) + len(maps) < len(members):
         return None
     inside = {result for op in members for result in op.results}
-    formula_of = {
+    formula_of: dict[Value, Scalar] = {
         x: y for op, nest in maps.items() for x, y in zip(op.results, nest.values, strict=True)
     }
     transforms: list[Transform] = []

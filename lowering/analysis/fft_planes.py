@@ -32,11 +32,8 @@ def as_fft_planes(ops: Sequence[Op]) -> FftPlanes | None:
     """Returns what the ops compute, if they are one chain, or several that share planes."""
     groups: list[list[Op]] = []
     for fft in (op for op in ops if isinstance(op, linalg.Fft)):
-        own = [
-            op
-            for op in ops
-            if op is fft or (isinstance(op, linalg.Generic) and any(x.owner is op for x in fft.ins))
-        ]
+        owners = [x.owner for x in fft.ins if isinstance(x.owner, linalg.Generic)]
+        own = [op for op in ops if op is fft or op in owners]
         if groups and as_fft_chain([*groups[-1], *own]):
             groups[-1] += own
         else:

@@ -111,6 +111,12 @@ def test_transforms_of_planes_share_a_kernel_unless_one_reads_another_plane():
         assert dispatches_in(lowered(function, x)) == dispatches
 
 
+def test_columns_that_are_copied_side_by_side_may_end_in_a_partial_vector():
+    x = random_array(np.random.default_rng(0), (64, 8192))
+    text = lowered(lambda x: jnp.fft.fft(x[:, :8100], axis=0), x)
+    assert_close(run(text, x), [np.fft.fft(x[:, :8100], axis=0).astype(np.complex64)])
+
+
 def test_maps_that_cannot_follow_term_by_term_stay_right():
     def function(x):
         a, b, c = (jnp.fft.fft(x + n).real for n in range(3))
