@@ -167,8 +167,8 @@ class ScanLoops:
         """Returns these lanes of `x`, with `fill` in place of a negative one."""
         if (lanes := len(picks)) == 1:
             return x
-        sides = (captured(self.b.vector(side, lanes)) for side in (x, x if fill is None else fill))
-        return self.b.shuffle(*sides, [lanes if n < 0 else n for n in picks])
+        x, fill = (captured(self.b.vector(y, lanes)) for y in (x, x if fill is None else fill))
+        return self.b.shuffle(x, fill, [lanes if n < 0 else n for n in picks])
 
 
 def _assign(variables: Sequence[Variable], values: Sequence[Scalar]) -> None:

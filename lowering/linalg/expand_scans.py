@@ -22,6 +22,7 @@ from refc.lowering.analysis.identities import identity
 from refc.lowering.cleanup import op_pass
 from refc.lowering.linalg.builder import Builder
 from refc.lowering.linalg.builder.loops import repeat
+from refc.lowering.linalg.builder.scans import LONGEST_FOLDED
 from refc.lowering.rewriting import replace
 
 _RADIX = 8  # Each pass folds this many elements.
@@ -43,6 +44,9 @@ def expand_scans(op: Op) -> None:
         # The last pass stays outside the loop, where its consumers can join it.
         last = b.leaf(sum(((length > spacing).to(INDEX) for spacing in _SPACINGS[1:]), ZERO))
         replace(op, nth_pass(last, repeat(b, last, values, nth_pass)))
+        return
+    if 1 < length.known <= LONGEST_FOLDED:  # A second launch would cost more than it saves.
+        replace(op, _one_pass(b, op, values, length.known, ONE))
         return
     for spacing in _SPACINGS:
         if spacing < length.known:

@@ -86,7 +86,7 @@ def emit_scan_like(
     host: Emitter, op: linalg.Scan, ins: Sequence[Value], body: Block, **changes: Any
 ) -> Sequence[Value]:
     """Emits a scan of other inputs, which has the properties of `op` but for the `changes`."""
-    fields = {"dimension": op.dimension, "is_reversed": op.is_reversed, "period": op.period}
+    fields: Any = {"dimension": op.dimension, "is_reversed": op.is_reversed, "period": op.period}
     scan = linalg.Scan.build(*(x.type for x in ins), ins=ins, body=body, **fields | changes)
     return host.insert(scan).results
 

@@ -28,6 +28,7 @@ from refc.dialects.scalar.expression import (
     constant,
     maximum,
     nodes,
+    product,
     read,
     rewrite,
     select,
@@ -40,7 +41,10 @@ from refc.lowering.linalg.builder.inlining import splat_value
 from refc.lowering.linalg.builder.nests import emit_body
 from refc.lowering.linalg.builder.windows import Combine
 
-_LONGEST_FOLDED = 32  # Up to this length, folding each whole window is fast enough.
+# Up to this length, folding each whole window is fast enough, and can fuse with more than a scan.
+LONGEST_FOLDED = 32
+# Among so many elements, only windows up to that length are folded.
+_MANY_ELEMENTS, _LONGEST_FOLDED_OF_MANY = 4096, 8
 _IDEMPOTENT = ("max", "min", "and", "or")  # These give x for (x, x), whatever x is.
 
 
@@ -50,8 +54,10 @@ class Scan(NamedTuple):
     period: int = 0
 
 
-def is_long(size: Index) -> bool:
-    return size.known is None or size.known > _LONGEST_FOLDED
+def is_long(sizes: Sequence[Index], axis: int) -> bool:
+    is_few = (count := product(sizes).known) is not None and count < _MANY_ELEMENTS
+    length = sizes[axis].known
+    return length is None or length > (LONGEST_FOLDED if is_few else _LONGEST_FOLDED_OF_MANY)
 
 
 def find_scan(
@@ -59,7 +65,7 @@ def find_scan(
 ) -> Scan | None:
     """Matches windows that are all the prefixes, or all the suffixes, of one long axis."""
     axes = [d for d, extent in enumerate(extents) if extent is not ONE]
-    if len(axes) != 1 or not is_long(sizes[axes[0]]):
+    if len(axes) != 1 or not is_long(sizes, axes[0]):
         return None
     [axis] = axes
     given, size = [extents[axis], *(as_scalar(n) for w in windows for n in w)], sizes[axis]

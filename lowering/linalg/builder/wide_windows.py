@@ -1,6 +1,7 @@
 """This module lowers wide sliding windows, such as a moving sum, in a few steps for each element.
 
-It is van Herk's, and Gil and Werman's, algorithm. The padded axis is cut into runs as long as the
+A window over several axes is separable: it is folded along one after another. Along a wide axis,
+this is van Herk's, and Gil and Werman's, algorithm. The padded axis is cut into runs as long as the
 window, so that a window is a suffix of one run and a prefix of the next, which two scans give.
 Nothing is subtracted, so a sum is as accurate as before, and a NaN spoils only its own windows.
 
@@ -9,6 +10,7 @@ Nothing is subtracted, so a sum is as accurate as before, and a NaN spoils only 
     prefixes | a    ab abc| d  de  def |
 """
 
+import math
 from collections.abc import Sequence
 
 from refc.dialects.core.constraints import replaced
@@ -38,20 +40,30 @@ from refc.lowering.linalg.builder.windows import (
     window_positions,
 )
 
-_LEAST_OVERLAP = 64  # If fewer windows than this hold each element, folding them is as fast.
+# If fewer windows than this hold each element, folding them is as fast as scanning an axis.
+_LEAST_SCANNED_OVERLAP = 64
+_LEAST_SEPARATED_OVERLAP = 36  # Below this, a second pass over memory costs more than it saves.
+
+
+def _overlap(window: Window, extent: Index) -> int:
+    """Returns about how many windows hold each element along one axis, or 1 if that is dynamic."""
+    stride = as_scalar(window.stride).known
+    return max((extent.known or 1) // stride, 1) if stride else 1
 
 
 def _is_wide(window: Window, extent: Index) -> bool:
-    stride = as_scalar(window.stride).known
-    is_dense = as_scalar(window.dilation) is ONE
-    return bool(is_dense and stride and (extent.known or 0) >= _LEAST_OVERLAP * stride)
+    return as_scalar(window.dilation) is ONE and _overlap(window, extent) >= _LEAST_SCANNED_OVERLAP
 
 
 def has_wide_windows(
     windows: Sequence[Window], extents: Indices, fills: list[Scalar], combine: Combine
 ) -> bool:
     """Returns whether `slide` applies. It takes the axes in turn, which reorders the elements."""
-    if not any(map(_is_wide, windows, extents)):
+    is_wide, overlaps = any(map(_is_wide, windows, extents)), list(map(_overlap, windows, extents))
+    is_separable = math.prod(overlaps) >= max(
+        _LEAST_SEPARATED_OVERLAP, 2 * max(overlaps, default=1)
+    )
+    if not (is_wide or is_separable):
         return False
     is_one_axis = sum(extent is not ONE for extent in extents) == 1
     return (is_one_axis or bool(primitives_of(fills, combine))) and is_idempotent(fills, combine)
@@ -65,13 +77,24 @@ def slide(
     fills: list[Scalar],
     combine: Combine,
 ) -> Sequence[Value]:
-    """Folds each window, as `fold_windows` does: first along the wide axes, and then the rest."""
+    """Folds each window, as `fold_windows` does, along one axis after another."""
+
+    def fold(
+        values: Sequence[Value], windows: Sequence[Window], extents: Indices
+    ) -> Sequence[Value]:
+        sizes = list(map(window_positions, windows, b.common_shape(*values), extents))
+        return fold_windows(b, values, sizes, windows, extents, fills, combine)
+
+    whole, single = [Window()] * len(windows), [ONE] * len(windows)
     for axis, (window, extent) in enumerate(zip(windows, extents, strict=True)):
         if _is_wide(window, extent):
             values = _slide_along(b, values, axis, window, extent.known or 1, fills, combine)
-            windows, extents = replaced(windows, axis, Window()), replaced(extents, axis, ONE)
-    sizes = list(map(window_positions, windows, b.common_shape(*values), extents))
-    return fold_windows(b, values, sizes, windows, extents, fills, combine)
+        elif _overlap(window, extent) > 1:
+            values = fold(values, replaced(whole, axis, window), replaced(single, axis, extent))
+        else:
+            continue
+        windows, extents = replaced(windows, axis, Window()), replaced(extents, axis, ONE)
+    return fold(values, windows, extents)
 
 
 def _slide_along(

@@ -49,7 +49,7 @@ def scan(op: Scan, b: Builder) -> Sequence[Value]:
         is_included = (k[0] > 0) & (k[0] <= index[axis])
         return [select(is_included, merged(held[0], term(index, k[0])), held[0])]
 
-    if scans.is_long(length) and op.reorderable_primitive(step):
+    if scans.is_long(sizes, axis) and op.reorderable_primitive(step):
         terms = b.tabulate(sizes, lambda *index: term(index, index[axis]))
         [result] = scans.scanned(b, scans.Scan(axis), [terms], lambda xs: [merged(*xs)])
     else:

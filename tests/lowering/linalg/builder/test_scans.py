@@ -83,7 +83,12 @@ def affine_maps(a, b, reverse):
 
 @pytest.mark.parametrize(
     ("shape", "reverse", "target"),
-    [((77,), True, "cpu"), ((41, 19), False, "cpu"), ((77,), True, "opencl")],
+    [
+        ((77,), True, "cpu"),
+        ((20, 300), False, "opencl"),
+        ((41, 19), False, "cpu"),
+        ((77,), True, "opencl"),
+    ],
 )
 def test_any_body_is_scanned_in_order(shape, reverse, target):
     a, b = np.random.default_rng(0).integers(0, 2**32, (2, *shape), np.uint32)
@@ -148,3 +153,13 @@ def test_wide_windows(seed):
     expected = np.asarray(jax.jit(program)(x))
     for target in ("cpu", "opencl")[: 1 + (seed == 1)]:
         np.testing.assert_array_equal(compiled(text, target)(x), expected)
+
+
+def test_a_box_filter_is_folded_one_axis_at_a_time():
+    def program(x):
+        return lax.reduce_window(x, 0, lax.add, (9, 14), (1, 2), [(4, 4), (3, 9)], (2, 1), (1, 2))
+
+    x = random_array(np.random.default_rng(0), (20, 50), np.int32)
+    text = lowered(program, x)
+    assert steps(text) <= 2 * x.size * (9 + 14)
+    assert_gives(text, [x], [np.asarray(jax.jit(program)(x))])
