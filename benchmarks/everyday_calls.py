@@ -169,7 +169,7 @@ WINDOWS = {
     "max pool gradient of 2 by 2": lambda x: jax.grad(
         lambda x: (pooled(x, -jnp.inf, lax.max) ** 2).sum()
     )(x),
-    "nearest resize": lambda x: jax.image.resize(x, (len(x) * 2, x.shape[1] * 3 // 2), "nearest"),
+    "nearest resize": lambda x: jax.image.resize(x, (len(x) * 2, x.shape[1] * 2), "nearest"),
 }
 RANDOM = {
     "uniform": lambda x, i: random.uniform(key(i), x.shape),
