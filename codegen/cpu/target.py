@@ -9,9 +9,10 @@ from xdsl.dialects.builtin import ModuleOp
 
 from refc.abi import processors
 from refc.abi.processors import Processor
-from refc.codegen.builder import KernelModule
+from refc.codegen.builder import Expansion, KernelModule
 from refc.codegen.cpu import baseline, building, halves
 from refc.codegen.cpu.emitter import kernel_source
+from refc.codegen.cpu.extrema import with_short_extrema
 from refc.codegen.cpu.worker import Worker
 from refc.codegen.kernels import build_kernels
 from refc.codegen.machine import Cpu
@@ -51,7 +52,9 @@ class CpuProgram:
                 packed = schedule(executable, name, kernels, machine, own, choices)
             self.panels.update(((executable.sym_name, n), x) for n, x in packed.items())
 
-        self.kernels = KernelModule(halves.expand if machine.has_fma else baseline.expand)
+        expand: Expansion = halves.expand if machine.has_fma else baseline.expand
+        has_extrema = processor.facts.has_ieee_extrema
+        self.kernels = KernelModule(expand if has_extrema else with_short_extrema(expand))
         self._names = build_kernels(module, add_kernel, self.kernels)
 
     @cached_property

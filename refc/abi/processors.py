@@ -19,6 +19,7 @@ class InstructionSet(NamedTuple):
     vector_registers: int
     cache_bytes: int  # This is the second-level cache of a typical core.
     has_fma: bool = True
+    has_ieee_extrema: bool = False  # One instruction takes a minimum in which NaN and -0 win.
 
 
 _V3 = ("avx2", "fma", "bmi", "bmi2", "lzcnt", "movbe", "f16c")
@@ -27,7 +28,7 @@ INSTRUCTION_SETS = {  # The best comes first, so an architecture's last is its b
     "avx512": InstructionSet("x86_64", "x86-64-v4", _V4, 64, 32, 1 << 20),
     "avx2": InstructionSet("x86_64", "x86-64-v3", _V3, 32, 16, 1 << 19),
     "sse2": InstructionSet("x86_64", "x86-64", (), 16, 16, 1 << 18, has_fma=False),
-    "neon": InstructionSet("aarch64", "generic", (), 16, 32, 1 << 19),
+    "neon": InstructionSet("aarch64", "generic", (), 16, 32, 1 << 19, has_ieee_extrema=True),
 }
 _ARCHITECTURES = {"x86_64": "x86_64h?|amd64", "aarch64": "aarch64|arm64"}
 _SYSTEMS = {  # Each matches a part of a triple. Bare metal and the BSDs count as Linux.
