@@ -58,8 +58,8 @@ def _clear_the_way(update: Op, old: Value) -> None:
     assert block is not None
     users = {block.find_ancestor_op_in_block(user) for user in users_of(old)}
     ops = ops_of(block)
-    later = ops[ops.index(update) :]
-    readers = [op for op in later if op in users]
+    readers = [op for op in ops[ops.index(update) :] if op in users]
+    later = ops[ops.index(update) : ops.index(readers[-1]) + 1]  # The update itself is a reader.
 
     # These values exist only once the update has run, or an op with effects that follows it.
     late = set[Value](update.results)
