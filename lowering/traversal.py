@@ -7,7 +7,7 @@ as the body of a reduction, belongs to a kernel.
 from xdsl.ir import Block, Operation
 
 from refc.dialects import stablehlo
-from refc.dialects.core.op import Op, Value, captures, ops_of
+from refc.dialects.core.op import Op, Value, captures, ops_of, walk
 from refc.dialects.upstream import scf
 
 CONTROL_FLOW = (scf.While, scf.IndexSwitch, stablehlo.While, stablehlo.Branching)
@@ -27,6 +27,12 @@ def ops_in_loops(block: Block) -> list[Op]:
     """Lists those of the `host_ops` that the body of a loop repeats."""
     loops = (op for op in host_ops(block) if isinstance(op, scf.While))
     return list(dict.fromkeys(op for loop in loops for op in host_ops(loop.after)))
+
+
+def has_effects(op: Op) -> bool:
+    """Returns whether `op` checks something or calls Python, itself or under its control flow."""
+    inside = (x for x in walk(op) if not isinstance(x, CONTROL_FLOW))
+    return not all(x.is_pure or x.is_terminator for x in inside)
 
 
 def host_blocks(block: Block) -> list[Block]:

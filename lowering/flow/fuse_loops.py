@@ -24,18 +24,18 @@ from xdsl.ir import Block
 from refc.dialects import flow
 from refc.dialects.core.op import Op, Value, captures, ops_of, walk
 from refc.dialects.core.types import INDEX, TensorType
-from refc.dialects.iree import hal, parameters
+from refc.dialects.iree import hal
 from refc.dialects.upstream import arith, scf
 from refc.dialects.upstream.func import functions
 from refc.dialects.upstream.tensor import dynamic_sizes
-from refc.lowering.analysis.last_uses import is_defined_in
 from refc.lowering.cleanup import remove_dead_code
 from refc.lowering.flow.fuse_elementwise import MOST_TENSORS
 from refc.lowering.flow.sequences.costs import MOST_WORK, Cost, Costs, Limits
 from refc.lowering.flow.sequences.flattening import flattened
+from refc.lowering.flow.sequences.hoisting import hoist_checks, hoist_constants
 from refc.lowering.flow.sequences.strip_mining import strip_mine
 from refc.lowering.flow.sequences.wrapping import wrap_sequence
-from refc.lowering.rewriting import erase, move_before, replace
+from refc.lowering.rewriting import erase, replace
 from refc.lowering.traversal import CONTROL_FLOW, host_ops
 
 # With vectors, this much work takes about as long as the least that is shared among threads.
@@ -60,7 +60,8 @@ def _fuse_all(module: ModuleOp, limits: Limits) -> None:
     for function in functions(module):
         if loops := [op for op in host_ops(function.body) if isinstance(op, scf.While)]:
             for loop in reversed(loops):
-                _hoist_constants(loop)
+                hoist_constants(loop)
+                hoist_checks(loop)
                 _flatten_if_fused(loop, limits)
             plan = _Plan(Costs(limits))
             plan.add_block(function.body, is_repeated=False)
@@ -69,14 +70,6 @@ def _fuse_all(module: ModuleOp, limits: Limits) -> None:
             for run in plan.runs:
                 wrap_sequence(run)
             remove_dead_code(function.body)
-
-
-def _hoist_constants(loop: scf.While) -> None:
-    """Moves constants, and bitcasts of outer tensors, ahead of a loop. They become operands."""
-    for op in (op for block in loop.blocks for op in host_ops(block)):
-        is_source = isinstance(op, arith.Constant | parameters.Constant | flow.Bitcast)
-        if is_source and not any(is_defined_in(value, loop) for value in op.operands):
-            move_before([op], loop)
 
 
 def _flatten_if_fused(loop: scf.While, limits: Limits) -> None:

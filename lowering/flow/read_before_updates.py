@@ -31,6 +31,7 @@ from refc.dialects.scalar.expression import (
     substitute,
 )
 from refc.dialects.scalar.indices import loops_at
+from refc.dialects.upstream import arith
 from refc.lowering.analysis.estimates import estimated_count
 from refc.lowering.analysis.last_uses import earlier_version, is_defined_in, users_of, viewed
 from refc.lowering.analysis.unrolling import is_tiny
@@ -38,7 +39,7 @@ from refc.lowering.cleanup import function_pass, remove_dead_code
 from refc.lowering.flow.form_dispatches import copy_in_helpers, wrap
 from refc.lowering.linalg.builder.nests import emit_nest
 from refc.lowering.rewriting import Inserter, move_before, replace
-from refc.lowering.traversal import CONTROL_FLOW, ops_in_loops
+from refc.lowering.traversal import has_effects, ops_in_loops
 
 _OF_NESTS = tuple(flow.DispatchKind.NEST | flow.DispatchKind.ROWS)
 
@@ -62,10 +63,14 @@ def _clear_the_way(update: Op, old: Value) -> None:
     later = ops[ops.index(update) : ops.index(readers[-1]) + 1]  # The update itself is a reader.
 
     # These values exist only once the update has run, or an op with effects that follows it.
-    late = set[Value](update.results)
+    late, is_past_check = set[Value](update.results), False
     for op in later:
-        if not (_can_move(op) and late.isdisjoint(_inputs(op))):
+        if is_past_check and _may_need_check(op):
             late.update(op.results)
+            readers = [reader for reader in readers if reader is not op]
+        elif has_effects(op) or not late.isdisjoint(_inputs(op)):
+            late.update(op.results)
+        is_past_check |= any(isinstance(inner, flow.Assert) for inner in walk(op))
 
     needed = set[Value]()
     for op in readers:
@@ -84,8 +89,13 @@ def _inputs(op: Op) -> list[Value]:
     return [*op.operands, *captures(op)]
 
 
-def _can_move(op: Op) -> bool:
-    return all(x.is_pure or x.is_terminator or isinstance(x, CONTROL_FLOW) for x in walk(op))
+def _may_need_check(op: Op) -> bool:
+    """Returns whether `op` could go out of bounds if it ran before a check of dynamic sizes."""
+    if isinstance(op, flow.DispatchRegion):
+        nests = [x.nest for x in ops_of(op.body) if isinstance(x, linalg.Structured)]
+        is_static = all(size.known is not None for nest in nests for size in nest.sizes)
+        return not (op.kind in _OF_NESTS and is_static)
+    return not isinstance(op, arith.Arithmetic | arith.Constant | flow.Reshape)
 
 
 def _take_reads_out(reader: Op, update: Op, old: Value, late: set[Value]) -> list[Value]:
@@ -98,7 +108,7 @@ def _take_reads_out(reader: Op, update: Op, old: Value, late: set[Value]) -> lis
         estimated_count(op.nest.sizes[n] for n in loops_in(x)) for op in nests for x in parts[op]
     )
     saves_work = elements <= (type_of(old).count or math.inf)
-    sources = nodes(x for op in nests for x in parts[op])
+    sources = nodes(x for op in nests for x in (*parts[op], *op.nest.sizes))
     if not saves_work or any(_is_late(node, reader, late) for node in sources):
         return []
     taken = [x for op in nests if parts[op] for x in _compute_ahead(op, parts[op], reader)]

@@ -147,7 +147,7 @@ def steps_left(loop: scf.While, state: Sequence[Value], most: int) -> Scalar | N
     for counter, comparison, limit in _comparisons(test):
         if (n := positions.get(counter)) is None or (step := step_of(loop, n)) not in (1, -1):
             continue
-        if comparison != ("lt" if step == 1 else "gt") or not _is_invariant(limit, loop):
+        if comparison != ("lt" if step == 1 else "gt") or not is_invariant(limit, loop):
             continue
         now = captured(state[n])
         low, high = (now, limit)[::step]
@@ -157,7 +157,7 @@ def steps_left(loop: scf.While, state: Sequence[Value], most: int) -> Scalar | N
     return None
 
 
-def _is_invariant(x: Scalar, loop: scf.While) -> bool:
+def is_invariant(x: Scalar, loop: scf.While) -> bool:
     return not any(
         isinstance(node, Read) or (isinstance(node, Captured) and is_defined_in(node.value, loop))
         for node in nodes([x])

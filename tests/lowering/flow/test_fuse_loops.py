@@ -1,9 +1,14 @@
+import math
+import re
+from itertools import starmap
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
 
+import refc
 from refc.codegen.machine import ANY_GPU
 from refc.dialects import flow, stream
 from refc.dialects.core.op import walk
@@ -11,6 +16,7 @@ from refc.dialects.upstream import scf
 from refc.dialects.upstream.func import functions
 from refc.lowering.flow import fuse_loops
 from refc.lowering.flow.sequences import costs
+from refc.lowering.flow.sequences.trip_counts import TripCounts
 from tests.lowering.flow.loop_programs import random_program
 from tests.support import (
     after,
@@ -140,6 +146,48 @@ def test_a_scan_of_a_dynamic_length():
     main = compiled(text)
     for xs in (X, X[:1]):
         assert_close(main.results(xs), on_xla(function, xs))
+
+
+def test_updates_of_a_tensor_of_a_dynamic_size():
+    def function(xs):
+        def step(i, t):
+            new = lax.cond(t[i, 0] > 0, lambda: t.at[i].add(t[i - 1]), lambda: t)
+            return new.at[0].add(t[i] - xs[i])
+
+        return lax.fori_loop(0, xs.shape[0], step, xs)
+
+    text = exported(function, "n, 3")
+    assert host_work(text)[0] == ["sequence"]
+    assert_gives(text, [X[:7]], on_xla(function, X[:7]))
+
+
+def test_a_check_that_leaves_the_loop_fails_only_if_a_step_runs():
+    def function(xs, n):
+        return lax.fori_loop(0, n, lambda i, y: y + lax.dynamic_slice(xs, [i], [3]), X[0])
+
+    shapes = [(jax.export.symbolic_shape("m", constraints=["m >= 3"]), np.float32), ((), np.int32)]
+    text = jax.export.export(jax.jit(function))(
+        *starmap(jax.ShapeDtypeStruct, shapes)
+    ).mlir_module()
+    text = re.sub(r".*@shape_assertion.*", "", text)
+    assert host_work(text)[0] == ["sequence"]
+    main = compiled(text)
+    assert_close(main.results(X[:9, 0], np.int32(4)), on_xla(function, X[:9, 0], np.int32(4)))
+    assert_close(main.results(X[:2, 0], np.int32(0)), [X[0]])
+    with pytest.raises(refc.ExecutionError, match="a slice of 3 in a size of 2"):
+        main(X[:2, 0], np.int32(1))
+
+
+def test_ctrl_c_can_end_an_inner_loop_that_has_no_bound():
+    def function(x):
+        endless = lambda _, x: lax.while_loop(lambda y: y.sum() > 0, jnp.abs, x)  # noqa: E731
+        return lax.fori_loop(0, 3, endless, x)
+
+    module = after(lowered(function, X[0]), "deduplicate-executables")
+    kernels = [op for op in module.ops if flow.is_sequence(op)]
+    loops = [op for kernel in kernels for op in walk(kernel) if isinstance(op, scf.While)]
+    assert len(loops) == 2
+    assert math.prod(map(TripCounts().most_steps, loops)) <= costs.MOST_WORK
 
 
 def test_the_small_dispatches_around_a_large_one_are_fused():
