@@ -18,10 +18,12 @@ from contextlib import ExitStack
 import jax
 import numpy as np
 from programs import PROGRAMS, instantiate
+from science import WORKLOADS
 
 import refc
 
 TURNS, SECONDS_A_TURN = 7, 0.2
+SCIENCE = {make.__name__: make for make in WORKLOADS}
 _call = None  # This calls the engine of this process.
 
 
@@ -59,7 +61,7 @@ ENGINES = {"XLA": on_xla, "IREE": on_iree, "IREE O3": on_iree_optimised, "refc":
 def start(engine, name):
     """Starts an engine in this process. Returns the seconds to its first results, and those."""
     global _call
-    function, arguments = instantiate(name)
+    function, arguments = SCIENCE[name]() if name in SCIENCE else instantiate(name)
     lowered = jax.jit(function).lower(*arguments)
     with tempfile.TemporaryDirectory() as os.environ["REFC_CACHE_DIR"]:
         before = time.perf_counter()
@@ -77,7 +79,7 @@ def measure(name):
     """Returns the seconds a call, and to the first result, of each engine that agrees with XLA."""
     with ExitStack() as stack:
         processes, firsts, expected = {}, {}, None
-        for engine in ENGINES:
+        for engine in ("XLA", "refc") if name in SCIENCE else ENGINES:
             process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
             try:
                 firsts[engine], results = (
@@ -114,20 +116,25 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="PROGRAM", help=", ".join(PROGRAMS))
     parser.add_argument("--plot", metavar="FILE.svg", help="also draw the speed-ups")
+    parser.add_argument("--science", action="store_true", help="time science.py, beside XLA alone")
     options = parser.parse_args()
-    names = options.names or PROGRAMS
-    if unknown := set(names) - set(PROGRAMS):
+    programs = SCIENCE if options.science else PROGRAMS
+    names = options.names or programs
+    if unknown := set(names) - set(programs):
         parser.error(f"there is no program {unknown.pop()}")
 
-    print("| Program | XLA, ms | IREE, ms | refc, ms | Speed-up | refc's first result, s |")
-    print("| --- | ---: | ---: | ---: | ---: | ---: |")
+    engines = ["XLA", "refc"] if options.science else ["XLA", "IREE", "refc"]
+    titles = "".join(f"{engine}, ms | " for engine in engines)
+    print(f"| Program | {titles}Speed-up | refc's first result, s |")
+    print("| --- |" + " ---: |" * (len(engines) + 2))
     speedups = {}
     for name in names:
         seconds, first = measure(name)
         xla, ours = seconds.pop("XLA"), seconds.pop("refc")
         iree = min(seconds.values(), default=np.inf)
         speedups[name] = min(xla, iree) / ours
-        times = " | ".join(f"{1e3 * x:.3g}" if x < np.inf else "fails" for x in (xla, iree, ours))
+        shown = (xla, ours) if options.science else (xla, iree, ours)
+        times = " | ".join(f"{1e3 * x:.3g}" if x < np.inf else "fails" for x in shown)
         print(f"| `{name}` | {times} | {speedups[name]:.2f} | {first:.1f} |", flush=True)
     print(f"\nGeometric mean of the speed-ups: {statistics.geometric_mean(speedups.values()):.2f}")
     if options.plot:

@@ -1,6 +1,6 @@
 """Scientific JAX programs that spend their time in loops over small tensors.
 
-Each function returns a program and its arguments, as those of `programs.py` do.
+Each function returns a program and its arguments. `beside_peers.py --science` times them.
 """
 
 import jax

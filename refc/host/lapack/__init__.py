@@ -34,15 +34,15 @@ def _call(target: str, outs: Sequence[Array], *ins: Array, **config: Any) -> Non
 def _call_transposed(target: str, outs: Sequence[Array], *ins: Array, **config: Any) -> None:
     rank = max(2, *(x.ndim for x in ins))
 
-    def turned(x: Array) -> Array:
+    def transposed(x: Array) -> Array:
         return x.swapaxes(-1, -2) if x.ndim == rank and not ROUTINES[target].takes_rows else x
 
     has_pairs = target in PACKING_PAIRS
-    results = [np.empty_like(turned(x.real if has_pairs else x), order="C") for x in outs]
-    _call(target, results, *map(turned, ins), **config)
+    results = [np.empty_like(transposed(x.real if has_pairs else x), order="C") for x in outs]
+    _call(target, results, *map(transposed, ins), **config)
     for out, result in zip(outs, results, strict=True):
         is_packed = has_pairs and out.dtype.kind == "c"
-        out[...] = turned(_unpacked(result, results[1]) if is_packed else result)
+        out[...] = transposed(_unpacked(result, results[1]) if is_packed else result)
 
 
 def _unpacked(vectors: Array, imaginary: Array) -> Array:
