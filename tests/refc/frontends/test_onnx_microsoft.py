@@ -1,9 +1,11 @@
 """The rules of the domain `com.microsoft`, against ONNX Runtime, which defines it."""
 
 import numpy as np
+import onnx
 import pytest
 
 from tests.onnx_nodes import Fixed, c, case, f, i, s8, u8, w
+from tests.with_onnx import assert_agrees, model_of
 
 
 def ms(op, *arguments, **attributes):
@@ -271,3 +273,37 @@ CASES = [
 @pytest.mark.parametrize("node", CASES, ids=str)
 def test_a_node_agrees_with_onnx_runtime_at_every_size(node):
     node.check()
+
+
+BLOCK = """(float[b, n, 8] x) => (float[b, n, 8] y)
+<float half = {0.5}, float one = {1}, float root = {1.4142135}> {
+    keys = Transpose<perm = [0, 2, 1]>(x)
+    products = MatMul(x, keys)
+    scores = Mul(products, half)
+    weights = Softmax(scores)
+    mixed = MatMul(weights, x)
+    projected = MatMul(mixed, weight)
+    biased = Add(projected, bias)
+    scaled = Div(biased, root)
+    erf = Erf(scaled)
+    raised = Add(erf, one)
+    gated = Mul(biased, raised)
+    activated = Mul(gated, half)
+    sum = Add(activated, x)
+    y = LayerNormalization(sum, bias, bias)
+}"""
+
+
+def test_what_onnx_runtimes_optimizer_makes_of_a_block_runs(tmp_path):
+    import onnxruntime
+
+    model = model_of(BLOCK, 17)
+    for name, shape in (("weight", [8, 8]), ("bias", [8])):
+        model.graph.initializer.append(onnx.numpy_helper.from_array(f(*shape), name))
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(tmp_path / "optimized.onnx")
+    onnxruntime.InferenceSession(model.SerializeToString(), options)
+    optimized = onnx.load(options.optimized_model_filepath)
+    assert {"FusedMatMul", "BiasGelu"} <= {node.op_type for node in optimized.graph.node}
+    assert_agrees(optimized, [[f(2, 3, 8)], [f(1, 5, 8)]])
