@@ -235,14 +235,14 @@ class Gathering(Op):
     def evaluate(self, env: Interpreter) -> Any:
         x, indices, slices = env[self.operand], as_offsets(env[self.start_indices]), self.slices
         sizes = self.sizes if isinstance(self.sizes, tuple) else tuple(map(int, env[self.sizes]))
-        if not at_most(sizes, x.shape):
+        shape = slices.shape(indices.shape, pick(sizes, slices.spanned_dims(x.ndim)))
+        if 0 not in shape and not at_most(sizes, x.shape):
             raise ValueError(f"a slice of {sizes} does not fit in {x.shape}")
         if max(pick(sizes, slices.collapsed_dims + slices.operand_batching_dims), default=0) > 1:
             raise ValueError(
                 f"a slice of {sizes} has several elements in a dimension that it drops"
             )
         slices.require_batches(self, env, x, indices)
-        shape = slices.shape(indices.shape, pick(sizes, slices.spanned_dims(x.ndim)))
         if 0 in shape or x.size == 0:
             return np.zeros(shape, x.dtype)
         index, starts = slices.locate(np.indices(shape, sparse=True), x.ndim, indices.ndim)

@@ -5,6 +5,7 @@ StableHLO allows, but keeps the elements in their order.
 """
 
 from collections.abc import Sequence
+from itertools import product
 from typing import NamedTuple
 
 from refc.dialects import linalg
@@ -69,10 +70,11 @@ def find_scan(
         return None
     [axis] = axes
     given, size = [extents[axis], *(as_scalar(n) for w in windows for n in w)], sizes[axis]
-    for is_reversed in (False, True):
-        along = Window(1, ZERO, size - 1) if is_reversed else Window(1, size - 1, ZERO)
+    # No window may be empty, so one that allows for an empty axis has at least one element.
+    for is_reversed, extent in product((False, True), (size, maximum(size, 1))):
+        along = Window(1, ZERO, extent - 1) if is_reversed else Window(1, extent - 1, ZERO)
         whole = replaced([Window()] * len(sizes), axis, along)
-        wanted = [size, *(as_scalar(n) for w in whole for n in w)]
+        wanted = [extent, *(as_scalar(n) for w in whole for n in w)]
         if list(map(_without_wrapping, given)) == list(map(_without_wrapping, wanted)):
             for pair in zip(given, wanted, strict=True):
                 b.equal(*pair)

@@ -10,7 +10,7 @@ from refc.frontends.arrays.functions import isnan, maximum
 from refc.frontends.arrays.indexing import put, take, take_along
 from refc.frontends.arrays.movement import narrow
 from refc.frontends.arrays.reductions import SUM, Combiner, total
-from refc.frontends.arrays.sizes import Size, Sizes, Symbolic, replaced
+from refc.frontends.arrays.sizes import Size, Sizes, Symbolic, max_size, replaced
 from refc.frontends.arrays.windows import Window, pool
 
 Arrays = Sequence[Array]
@@ -20,7 +20,8 @@ def accumulate(how: Combiner, x: Array, axis: int) -> Array:
     """Returns running totals, written as a `reduce_window` that the compiler turns into a scan."""
     if not x.rank:
         return x
-    window = Window(x.shape[axis], low=x.shape[axis] - 1)
+    size = max_size(x.shape[axis], 1)  # The axis may be empty, but a window may not.
+    window = Window(size, low=size - 1)
     return pool(how, x, [window, *[Window()] * (x.rank - 1 - axis % x.rank)]).with_shape(x.shape)
 
 

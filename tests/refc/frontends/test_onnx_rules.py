@@ -443,3 +443,30 @@ def test_a_bad_attribute_is_refused_with_its_cause(node, cause):
 def test_attention_reaches_its_schedule():
     node = case("Attention", 23, lambda b, n: [f(b, 2, n, 16)] * 3, is_causal=1)
     assert 'kind = "attention"' in ir_of(node.model(SIZES), "flow")
+
+
+@pytest.mark.parametrize("target", ["reference", "cpu"])
+def test_a_cumulative_sum_is_a_scan_that_may_be_empty(target):
+    node = case("CumSum", 14, lambda b, n: [f(b, n), c(1)])
+    node.check(target, [(2, 7), (3, 0)])
+    assert "linalg_ext.scan" in ir_of(node.model(SIZES), "flow")
+
+
+@pytest.mark.parametrize(
+    ("node", "shape"),
+    [
+        (case("NonMaxSuppression", 11, boxes), (0, 3)),
+        (case("NonZero", 13, rows), (3, 0)),
+        (case("Unique", 11, rows), (0,)),
+        (case("RoiAlign", 16, lambda b, n: [f(b, 2, 4, 6), f(n, 4), i(0, b, n)]), (0, 2, 1, 1)),
+    ],
+    ids=lambda x: getattr(x, "op", ""),
+)
+def test_nothing_is_found_in_nothing(node, shape):
+    assert compiled(node.model(SIZES))(*node.arguments(2, 0)).shape == shape
+
+
+@pytest.mark.parametrize("target", ["reference", "cpu"])
+def test_no_indices_can_gather_from_no_rows(target):
+    node = case("Gather", 13, lambda b, n: [f(n, 4), i(0, 1, n)])
+    node.check(target, [(2, 7), (2, 0)])

@@ -1,5 +1,6 @@
 """This module lowers the ops that read and write at computed indices."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -64,7 +65,11 @@ def gather(op: stablehlo.Gathering, b: Builder) -> Value:
     """result[i] = operand[start + offset], with the start read from the indices and clamped."""
     slices, whole, indices = op.slices, b.shape(op.operand), b.shape(op.start_indices)
     sizes = list(map(as_scalar, op.sizes)) if isinstance(op.sizes, tuple) else b.sizes_in(op.sizes)
-    _require_fit(b, sizes, whole)
+    shape = slices.shape(indices, pick(sizes, slices.spanned_dims(len(whole))))
+    # An empty result reads nothing, so no slice has to fit in a dynamic size, which may be 0.
+    reads = as_scalar(math.prod(shape)) > 0
+    pairs = zip(sizes, whole, strict=True)
+    _require_fit(b, [select(reads, n, 0) if (n <= m).known is None else n for n, m in pairs], whole)
     for size in pick(sizes, slices.collapsed_dims + slices.operand_batching_dims):
         b.require(size <= 1, "has a slice of {0} in a dimension that it drops", size)
     _require_batches(b, slices, op.operand, op.start_indices)
@@ -76,7 +81,7 @@ def gather(op: stablehlo.Gathering, b: Builder) -> Value:
             source[d] = start + source.get(d, 0)
         return b.extract(op.operand, [source.get(d, 0) for d in range(len(whole))])
 
-    return b.tabulate(slices.shape(indices, pick(sizes, slices.spanned_dims(len(whole)))), element)
+    return b.tabulate(shape, element)
 
 
 @lowers(stablehlo.Scatter)
