@@ -30,9 +30,9 @@ _LARGEST_INT = 2**31 - 1
 _CALL_CYCLES = 1000  # Even the smallest matrix takes this long.
 _LEAST_TASK_CYCLES = 10_000  # A task this long repays handing it to another thread.
 _TASKS_PER_THREAD = 4
-_LEAST_THREADED_CYCLES = 50_000
-# LAPACK's own threads share a matrix of more elements than this, so a batch of those is one task.
-_LARGEST_SHARED = 128 * 128
+_LEAST_THREADED_CYCLES = 50_000  # LAPACK may start its own threads for a matrix that takes so long.
+# For one that takes longer than this it depends on them, so refc's threads must not share a batch.
+_MOST_SHARED_CYCLES = 500_000
 
 
 @cache
@@ -54,7 +54,6 @@ class Binding:
 
     matrices: int
     cycles: float = 0  # Each matrix takes about this long.
-    is_shareable: bool = True
     routine: int = 0
     arguments: list[Place] = field(default_factory=list)
     fills: list[Fill] = field(default_factory=list)
@@ -69,7 +68,8 @@ class Binding:
 
     def tasks(self, threads: int) -> int:
         worthwhile = int(self.matrices * (self.cycles + _CALL_CYCLES) // _LEAST_TASK_CYCLES)
-        most = _TASKS_PER_THREAD * threads if threads > 1 and self.is_shareable else 1
+        is_shared = threads > 1 and self.cycles <= _MOST_SHARED_CYCLES
+        most = _TASKS_PER_THREAD * threads if is_shared else 1
         return max(min(self.matrices, worthwhile, most), 1)
 
     def encode(self, tasks: int) -> Array:
@@ -103,10 +103,8 @@ class Binding:
                     ctypes.memset(at(target), 0, size)
                 else:
                     ctypes.memmove(at(target), at(source), size)
-            if (
-                self.guarded
-                and not np.isfinite(tensors[0].reshape(self.matrices, -1)[matrix]).all()
-            ):
+            first = tensors[0].reshape(self.matrices, tensors[0].size // self.matrices)[matrix]
+            if self.guarded and not np.isfinite(first).all():
                 ctypes.c_int32.from_address(at(self.arguments[-1])).value = abi.NOT_FINITE
             elif self.routine:
                 _Routine(self.routine)(*map(at, self.arguments), *unused)
@@ -161,7 +159,7 @@ def _bind(
         name, arguments = name[0] + arguments[0], arguments[1:]
 
     shortest = min(min(x.shape) for x in tensors[: len(ins)] if len(x.shape) == 2)
-    binding = Binding(math.prod(batch), routine.cost * a.size * shortest, a.size <= _LARGEST_SHARED)
+    binding = Binding(math.prod(batch), routine.cost * a.size * shortest)
     written = {x.position: x for x in arguments if isinstance(x, Tensor) and x.position >= len(ins)}
     if len(written) != len(outs):
         raise ValueError("it has the wrong number of results")
