@@ -4,8 +4,8 @@ Folding each window takes n^2 steps, and a `linalg_ext.scan` takes n. It regroup
 StableHLO allows, but keeps the elements in their order.
 """
 
+import itertools
 from collections.abc import Sequence
-from itertools import product
 from typing import NamedTuple
 
 from refc.dialects import linalg
@@ -71,7 +71,7 @@ def find_scan(
     [axis] = axes
     given, size = [extents[axis], *(as_scalar(n) for w in windows for n in w)], sizes[axis]
     # No window may be empty, so one that allows for an empty axis has at least one element.
-    for is_reversed, extent in product((False, True), (size, maximum(size, 1))):
+    for is_reversed, extent in itertools.product((False, True), (size, maximum(size, 1))):
         along = Window(1, ZERO, extent - 1) if is_reversed else Window(1, extent - 1, ZERO)
         whole = replaced([Window()] * len(sizes), axis, along)
         wanted = [extent, *(as_scalar(n) for w in whole for n in w)]
