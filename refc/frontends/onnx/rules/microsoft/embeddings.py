@@ -21,7 +21,8 @@ def _embed(
     There are five weights: the tables of tokens, positions and segments, a scale and a shift.
     `decode` takes the number of one, and turns elements of it into floats.
     """
-    tokens, segments, *weights, mask, positions = [*operands, None, None][:9]
+    padded: list[Any] = [*operands, None, None]
+    tokens, segments, *weights, mask, positions = padded[:9]
 
     def rows(n: int, indices: Array) -> Array:
         return decode(n, xp.take(weights[n], xp.checked_index(indices, weights[n].shape[0]), 0))
