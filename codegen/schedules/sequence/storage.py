@@ -157,9 +157,9 @@ class Storage:
             for n, element in enumerate(source):
                 self.b.store(target.pointer, n, element)
         elif source != target:
-            n, type = loop(0, target.length), pointee(target.pointer)
-            store = Store(*(Element(type, (n, TRUE), x.pointer) for x in (target, source)))
-            self.emit_loops(Body(() if n is ZERO else (n,), (), (), (), (store,)))
+            at, type = loop(0, target.length), pointee(target.pointer)
+            store = Store(*(Element(type, (at, TRUE), x.pointer) for x in (target, source)))
+            self.emit_loops(Body(() if at is ZERO else (at,), (), (), (), (store,)))
         return target
 
     # Homes
