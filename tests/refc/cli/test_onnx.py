@@ -1,5 +1,6 @@
 """ONNX files in the subcommands, and the files that people get by mistake."""
 
+import inspect
 import re
 import sys
 from pathlib import Path
@@ -177,3 +178,19 @@ def test_an_output_does_not_replace_a_data_file(run, command):
     save_with_data(".")
     assert "would replace" in command("compile", "shift.onnx", "-o", "weights.bin").err
     assert Path("weights.bin").stat().st_size == 16
+
+
+def swaps_sums(text, arguments):
+    """This is an engine that subtracts where it should add."""
+    wrong = text.replace("stablehlo.add", "stablehlo.subtract")
+    return refc.load(refc.compile_str(wrong, ["reference"])).main.results(*arguments)
+
+
+def test_reduce_keeps_the_faulty_node(run, command, monkeypatch):
+    Path("faulty_sums.py").write_text(f"import refc\n{inspect.getsource(swaps_sums)}")
+    monkeypatch.syspath_prepend(".")
+    flags = "shift.onnx", "--engine=faulty_sums:swaps_sums", f"--input=by={BY}", f"--input=x={X}"
+    assert "shift.onnx#total:3:1: stablehlo.add is the first" in command("diff", *flags).out
+    assert command("reduce", *flags).status == 0
+    reduced = Path("reduced.mlir").read_text()
+    assert "stablehlo.add" in reduced and "stablehlo.multiply" not in reduced
