@@ -81,12 +81,13 @@ def kokoro_without_phase(folder):
     return edited, calls
 
 
+# Quantization and Kokoro's phases magnify rounding errors. Silence would have an error of 1.
 TOLERANCES = {
     minilm: 1e-5,
     minilm_f16: 1e-2,
     minilm_quantized: 1e-1,
     piper: 1e-3,
-    kokoro: 2,
+    kokoro: 1,
     kokoro_without_phase: 1e-2,
 }
 MODELS = {model.__name__: model for model in TOLERANCES}

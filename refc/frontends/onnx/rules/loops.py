@@ -7,6 +7,7 @@ size. If the steps can be counted now, such a loop is unrolled, and then its val
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from refc.dialects.core.op import walk
 from refc.dialects.core.types import BOOL, I64
@@ -33,6 +34,15 @@ class _Slot:
     first: Array
     growth: Shape
 
+    @staticmethod
+    def of(initial: Held, second: Array) -> "_Slot":
+        """Takes the growth from the type of the value after the first step."""
+        first = as_tensor(initial, like=second)
+        if first.rank != second.rank:
+            raise xp.Unsupported(f"changes a rank from {first.rank} to {second.rank} as it runs")
+        sizes = zip(first.shape, second.shape, strict=True)
+        return _Slot(first, tuple(simplified(b - a) for a, b in sizes))
+
     @property
     def grows(self) -> bool:
         return any(n != 0 for n in self.growth)
@@ -48,6 +58,11 @@ class _Slot:
 
     def unpadded(self, x: Array, step: Size) -> Array:
         return xp.strided_slice(x, [0] * x.rank, self.shape_at(step))
+
+
+def _with_row(step: Size, output: Array, row: Array) -> Array:
+    fitted = conformed(row, output.shape[1:], "a scan output").unsqueeze(0)
+    return xp.update_slice(output, fitted, [step, *[0] * row.rank])
 
 
 def _count_of(number: Array) -> Size:
@@ -83,19 +98,13 @@ class _Loop:
     def run(self) -> list[Held]:
         self.may_stop = not constant_of(self.starts)
         with trial():
-            goes_on, carried, _ = self.step(xp.asarray(0, I64), self.initial)
-            is_countable = constant_of(goes_on) is not None and constant_of(self.starts) is not None
-        steps = self.limit if isinstance(self.limit, int) else 0
+            _, carried, _ = self.step(xp.asarray(0, I64), self.initial)
         keeps_shapes = all(
             isinstance(old, Array) and isinstance(new, Array) and old.shape == new.shape
             for old, new in zip(self.initial, carried, strict=True)
         )
-        if (
-            is_countable
-            and 0 < steps <= _MAX_UNROLLED
-            and not keeps_shapes
-            and constant_of(self.starts)
-        ):
+        steps = self.limit if isinstance(self.limit, int) and not self.may_stop else 0
+        if 0 < steps <= _MAX_UNROLLED and not keeps_shapes:
             with trial():
                 can_unroll = self.unrolled(steps) is not None
             if can_unroll and (results := self.unrolled(steps)) is not None:
@@ -115,35 +124,20 @@ class _Loop:
         return [*carried, *(Listed(rows).stacked() for rows in zip(*steps, strict=True))]
 
     def rolled(self, kinds: Sequence[Held]) -> list[Held]:
+        """Writes a `while`. `kinds` shows which of the carried values are sequences."""
         with trial():
             tried = self.first_step()
-        shapes, count = (
-            shapes_outside(tried, self.first_step, self._allows(0, self.starts)),
-            len(kinds),
-        )
-        slots = []
-        for value, like, shape in zip(self.initial, tried, shapes, strict=False):
-            first = as_tensor(value, Array(like.value, shape))
-            if first.rank != len(shape):
-                raise xp.Unsupported(f"changes a rank from {first.rank} to {len(shape)} as it runs")
-            slots.append(
-                _Slot(
-                    first, tuple(simplified(b - a) for a, b in zip(first.shape, shape, strict=True))
-                )
-            )
+        shapes = shapes_outside(tried, self.first_step, self._allows(0, self.starts))
+        after_first = [Array(x.value, shape) for x, shape in zip(tried, shapes, strict=True)]
+        slots, rows = list(map(_Slot.of, self.initial, after_first)), after_first[len(kinds) :]
         if self.limit is None and any(slot.grows for slot in slots):
-            raise xp.Unsupported(
-                "needs a trip count, since a value that it carries changes its size"
-            )
-        with trial():
+            raise xp.Unsupported("needs a trip count, since a carried value changes its size")
+        with trial():  # This also sets `may_stop`.
             self._while(slots, kinds, [])
             is_random = any("rng" in op.name for op in walk(xp.current().block))
-        steps = self._most_steps(slots, kinds, is_random) if shapes[count:] else 0
-        outputs = [
-            xp.full((steps, *shape), 0, x.dtype)
-            for x, shape in zip(tried[count:], shapes[count:], strict=True)
-        ]
-        taken, carried, outputs = self._while(slots, kinds, outputs)
+        steps = self._most_steps(slots, kinds, is_random) if rows else 0
+        empty = [xp.full((steps, *row.shape), 0, row.dtype) for row in rows]
+        taken, carried, outputs = self._while(slots, kinds, empty)
         return [*carried, *(xp.narrow(x, 0, 0, taken) for x in outputs)]
 
     def _allows(self, number: Array | int, goes_on: Array) -> Array:
@@ -159,9 +153,7 @@ class _Loop:
         if self.limit is not None and (is_near or is_random or not self.may_stop):
             return self.limit
         if is_random:
-            raise xp.Unsupported(
-                "needs a trip count, since it has scan outputs and draws random numbers"
-            )
+            raise xp.Unsupported("needs a trip count for its scan outputs, since it is random")
         return self._while(slots, kinds, [])[0]
 
     def _while(
@@ -184,14 +176,7 @@ class _Loop:
                 xp.resize(conformed(as_tensor(x), slot.shape_at(step + 1), "a carried value"), room)
                 for x, slot, room in zip(carried, slots, rooms, strict=True)
             ]
-            written = [
-                xp.update_slice(
-                    x,
-                    conformed(row, x.shape[1:], "a scan output").unsqueeze(0),
-                    [step, *[0] * row.rank],
-                )
-                for x, row in zip(state[len(slots) :], rows, strict=False)
-            ]
+            written = map(partial(_with_row, step), state[len(slots) :], rows)
             return [number + 1, goes_on, *padded, *written]
 
         firsts = [xp.resize(slot.first, room) for slot, room in zip(slots, rooms, strict=True)]
@@ -206,6 +191,7 @@ class _Loop:
 
 @rule("Loop")
 def loop(trips: Array | None, condition: Array | None, *initial: Held, body: Body) -> list[Held]:
+    """As in ONNX Runtime, the body's condition can stop a loop that is given no first condition."""
     limit = None if trips is None else simplified(xp.max_size(sizes_of(trips)[0], 0))
     if isinstance(limit, int) and limit >= _ENDLESS:
         limit = None
