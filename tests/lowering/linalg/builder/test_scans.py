@@ -54,10 +54,11 @@ def test_static_scans(size):
         assert_gives(text, [x], expected_scans(x))
 
 
-def test_dynamic_scans():
+@pytest.mark.parametrize("target", ["cpu", "opencl"])
+def test_dynamic_scans(target):
     text = exported(scans, "n + 1, 3")
     assert op_names(after(text, "convert-to-linalg")).count("linalg_ext.scan") == 2
-    main, random = compiled(text), np.random.default_rng(0)
+    main, random = compiled(text, target), np.random.default_rng(0)
     for size in (2, 8, 9, 513, 200_000):
         x = random_array(random, (size, 3), np.int32).astype(np.float32)
         assert_close(list(main(x)), expected_scans(x), tolerance=0)
