@@ -55,7 +55,8 @@ def add_load_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def values_of(texts: Iterable[str], flag: str, is_loose: bool = False) -> list[Given]:
-    pairs = map(split_name, texts)
+    # What stands before the `=` may be a type in IREE's spelling, as in `xf32=1`, and not a name.
+    pairs = (split_name(x) if plain_value(x, is_loose) == x else (None, x) for x in texts)
     return read_given(((name, plain_value(text, is_loose)) for name, text in pairs), flag)
 
 

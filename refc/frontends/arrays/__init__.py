@@ -10,7 +10,7 @@ symbolic (dynamic) sizes or raises `Unsupported`. Read `program`, `sizes` and `c
 other modules are built on those three.
 """
 
-# The library is all that its modules define.
+# The library is all that these modules define. `attention` and `grids` go by their own names.
 # ruff: noqa: F403
 
 from refc.frontends.arrays.argmax_pooling import *

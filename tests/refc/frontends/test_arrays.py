@@ -1,6 +1,7 @@
 """The array library against NumPy, with static sizes and with symbolic ones."""
 
 import ast
+import re
 from importlib import import_module
 from pathlib import Path
 
@@ -122,7 +123,9 @@ def test_a_program_that_makes_its_own_key_draws_anew_in_each_call():
 
 
 def test_no_import_of_one_module_hides_a_definition_of_another():
-    for path in Path(xp.__file__).parent.glob("[a-z]*.py"):
+    flattened = re.findall(r"\.(\w+) import \*", Path(xp.__file__).read_text())
+    assert flattened
+    for path in (Path(xp.__file__).with_name(f"{name}.py") for name in flattened):
         module = import_module(f"{xp.__name__}.{path.stem}")
         tree = ast.parse(path.read_text())
         imports = [x for x in tree.body if isinstance(x, ast.Import | ast.ImportFrom)]
