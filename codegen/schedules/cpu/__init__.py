@@ -22,6 +22,7 @@ from refc.codegen.schedules.cpu import (
     sequence,
     small_matrices,
     sort,
+    staged_scatter,
     transposition,
 )
 from refc.codegen.schedules.cpu.tasks import CpuDispatch
@@ -41,6 +42,7 @@ SCHEDULES: tuple[Schedule[CpuDispatch, Any], ...] = (
     contraction.SCHEDULE,
     transposition.SCHEDULE,
     scatter.SCHEDULE,
+    staged_scatter.SCHEDULE,
     segments.SCHEDULE,
     loops.SCHEDULE,  # This one takes any single nest, so it comes last.
 )

@@ -43,6 +43,7 @@ _GATHER_CYCLES = 3  # A gather pays this for each lane after the first.
 _HORIZONTAL_CYCLES = 12  # It takes this long to reduce a vector's lanes to one scalar.
 
 _ACCUMULATORS = 4  # So many independent vectors hide the latency of a reduction's additions.
+_NEAR_STRIDE = 4  # Up to this stride, a vector is made from only a few loads.
 _MIN_UNROLLED_TRIPS = 4  # In a shorter loop, a masked tail would cost more than unrolling gains.
 _SEARCH_CYCLES = 80  # It takes this long to merge the lanes of an argmax.
 _MAX_INNER_POINTS = 16  # A vector spans inner loops of at most this many points.
@@ -100,7 +101,14 @@ def vectorize(dispatch: CpuDispatch, body: Body, prefix: str = "") -> Vectorizat
     if body.ordered and not body.steps and 1 < (size_of(best.loop).known or 0) < best.lanes:
         # A scatter's next update would wait for a masked store that overlaps its row.
         return best._replace(lanes=estimated_size(best.loop))
-    size, lanes = estimated_size(best.loop), best.lanes * _unroll_factor(body)
+    # The shuffles of a strided read need the registers that more accumulators would take.
+    is_strided = any(
+        (stride(x.address, best.loop) or 0) > _NEAR_STRIDE for x in elements_in(*body.steps)
+    )
+    size, lanes = (
+        estimated_size(best.loop),
+        best.lanes * (1 if is_strided else _unroll_factor(body)),
+    )
     while lanes > best.lanes and size % lanes and size < _MIN_UNROLLED_TRIPS * lanes:
         lanes //= 2
     return best._replace(lanes=pick(f"{prefix}lanes", lanes, (best.lanes * n for n in (1, 2, 4))))
