@@ -1,6 +1,7 @@
 """The registers and the memory of one call on the CPU. Later calls reuse them, one at a time."""
 
 import math
+import weakref
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any
@@ -55,7 +56,9 @@ class Frame(CachedFrame[Buffer], Server):
         shape, dtype = spec
         if (size := math.prod(shape) * dtype.itemsize) <= _SMALL_BYTES:
             return partial(np.empty, shape, dtype)
-        return lambda: self._result_buffer(position, size).lend(shape, dtype)
+        # A cycle would keep a dropped frame's memory until the garbage collector runs.
+        frame = weakref.proxy(self)
+        return lambda: frame._result_buffer(position, size).lend(shape, dtype)
 
     def _result_buffer(self, position: int, size: int) -> Buffer:
         kept = self._result_buffers[position]
