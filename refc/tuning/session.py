@@ -34,8 +34,8 @@ _FEWEST_TURNS, _MOST_TURNS = 3, 21
 class Outcome(NamedTuple):
     name: str
     location: str | None
-    share_of_time: float  # This is the dispatch's share of a call before this session.
-    tried: int  # This counts the candidates of all sessions.
+    share_of_time: float  # This is the dispatch's share of a call before this run of the tuner.
+    tried: int  # This counts the candidates of all runs of the tuner.
     choices: Wishes | None  # This is None if no candidate has won.
     speedup: float  # This is the dispatch's speedup over all sessions.
 
@@ -51,7 +51,7 @@ class Outcome(NamedTuple):
 class _Job:
     executable: flow.Executable
     names: list[str]  # These name the executable, and those that differ from it only in a hint.
-    share: float  # This is their share of a call's time before this session.
+    share: float  # This is their share of a call's time before this run of the tuner.
     entry: Entry
     before: Entry
     search: Search | None = None
