@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from itertools import islice
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -25,16 +26,30 @@ def _only_computes(op: Op) -> bool:
     return not any(isinstance(type, kernel.PointerType) for type in op.operand_types)
 
 
-def build_kernels(module: ModuleOp, add_kernel: AddKernel, kernels: KernelModule) -> dict[str, str]:
-    """Fills `kernels`, and returns a map from each executable's name to its kernel's."""
+def build_kernels(
+    module: ModuleOp,
+    add_kernel: AddKernel,
+    kernels: KernelModule,
+    on_kernel: Callable[[str], object] = lambda name: None,
+) -> dict[str, str]:
+    """Fills `kernels`, and returns a map from each executable's name to its kernel's.
+
+    `on_kernel` is given the name of each kernel as soon as that is final.
+    """
     names = {}
     for number, executable in enumerate(op for op in module.ops if isinstance(op, flow.Executable)):
-        own = executable.sym_name
+        own, earlier = executable.sym_name, len(kernels.functions)
         names[own] = own if _PLAIN_NAME.fullmatch(own) else f"dispatch_{number}"
         add_kernel(executable, names[own], kernels)
-    for op in reversed(walk(kernels.module)):
+        for function in islice(kernels.functions.values(), earlier, None):
+            _remove_unused(function)
+        on_kernel(names[own])
+    verify(kernels.module)
+    return names
+
+
+def _remove_unused(function: Op) -> None:
+    for op in reversed(walk(function)):
         is_removable = op.is_pure or isinstance(op, kernel.Get | kernel.Load) or _only_computes(op)
         if is_removable and not op.result.uses:
             erase(op)
-    verify(kernels.module)
-    return names

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 
+from refc.collector import collecting_seldom
 from refc.compiler import compile_module, flags_from
 from refc.compiler.steps import Steps
-from refc.dialects.core.collector import collecting_seldom
 from refc.errors import CompileError, refuse_lfs_pointer, refuse_vmfb
 from refc.files import all_or_none, note_read
 from refc.frontends.onnx import is_onnx, read_onnx

@@ -8,11 +8,21 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import cache, cached_property, lru_cache
 from types import ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
-from numba.core import base, bytecode, callconv, compiler, funcdesc, lowering, typeinfer, typing
+from numba.core import (
+    base,
+    bytecode,
+    callconv,
+    cgutils,
+    compiler,
+    funcdesc,
+    lowering,
+    typeinfer,
+    typing,
+)
 from numba.core import ir as numba_ir
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.interpreter import Interpreter
@@ -107,6 +117,48 @@ class _Interpreter(Interpreter):  # type: ignore[misc]
         return code
 
 
+def _bytecode_of(identity: Any) -> Any:
+    """Decodes a function. Most of Python 3.11's instructions are inline caches, which it skips."""
+    code = bytecode.ByteCode(identity)
+    for instruction in reversed(code.table.values()):
+        if (following := code.table.get(instruction.next)) and following.opname == "CACHE":
+            instruction.next = following.next
+    return code
+
+
+class _Call(NamedTuple):
+    """A constraint that types the result of an intrinsic, once its operands have their types."""
+
+    target: str
+    callee: str | Intrinsic  # A string names the variable that holds the intrinsic.
+    operands: list[str]
+    loc: Any
+
+    def __call__(self, inference: Any) -> None:
+        variables, callee = inference.typevars, self.callee
+        intrinsic = variables[callee].type if isinstance(callee, str) else callee
+        operands = [variables[name].type for name in self.operands]
+        if intrinsic is not None and all(type is not None for type in operands):
+            returns, _ = _intrinsic_for(intrinsic).define(*operands)
+            if variables[self.target].type is not returns:
+                inference.add_type(self.target, returns, self.loc)
+
+
+def _call_in(expression: Any) -> tuple[str | Intrinsic, list[str]] | None:
+    """Returns the callee and the operands of an expression that an intrinsic computes."""
+    match expression.op:
+        case "call" if not (expression.kws or expression.vararg):
+            return expression.func.name, [x.name for x in expression.args]
+        case "binop" | "inplace_binop":
+            return _intrinsic_for(expression.fn), [expression.lhs.name, expression.rhs.name]
+        case "getiter" | "iternext":
+            return BUILTINS[expression.op], [expression.value.name]
+    return None
+
+
+_literal_type = lru_cache(4096, typed=True)(types.literal)
+
+
 class _Inference(typeinfer.TypeInferer):  # type: ignore[misc]
     def typeof_global(self, statement: Any, target: Any, variable: Any) -> None:
         if callable(variable.value):
@@ -114,36 +166,67 @@ class _Inference(typeinfer.TypeInferer):  # type: ignore[misc]
         else:
             super().typeof_global(statement, target, variable)
 
+    def typeof_const(self, statement: Any, target: Any, constant: Any) -> None:
+        if type(constant) is int and statement.value.use_literal_type:
+            self.add_type(target.name, _literal_type(constant), statement.loc)
+        else:
+            super().typeof_const(statement, target, constant)
+
+    def typeof_expr(self, statement: Any, target: Any, expression: Any) -> None:
+        if call := _call_in(expression):
+            self.constraints.append(_Call(target.name, *call, statement.loc))
+        else:
+            super().typeof_expr(statement, target, expression)
+
 
 class _Lowering(lowering.Lower):  # type: ignore[misc]
+    """Lowers as Numba does, but a variable gets a place on the stack only if blocks share it."""
+
+    def init(self) -> None:
+        self._known: dict[str, IRValue] = {}  # These are the variables' values in this block.
+        self._assigned: dict[str, IRValue] = {}
+        self._block_ends: list[tuple[Any, dict[str, IRValue]]] = []
+
     def emit_environment_object(self) -> None:
         """Emits nothing, since a kernel refers to no Python object."""
 
+    def loadvar(self, name: str) -> IRValue:
+        if name not in self._known:
+            if name not in self.varmap:
+                type = self.context.get_value_type(self.typeof(name))
+                self.varmap[name] = cgutils.alloca_once(self.builder, type)
+            self._known[name] = self.builder.load(self.varmap[name])
+        return self._known[name]
+
     def lower_block(self, block: Any) -> None:
-        """Lowers a block as Numba does, but does not format each statement in case it fails."""
+        self._known, self._assigned = {}, {}
         for statement in block.body:
             self.loc = statement.loc
             if isinstance(statement, numba_ir.Assign):
                 name = statement.target.name
-                self.storevar(self.lower_assign(self.typeof(name), statement), name)
+                value = self.lower_assign(self.typeof(name), statement)
+                self._known[name] = self._assigned[name] = value
             else:
                 self.lower_inst(statement)
+        self._block_ends.append((self.builder.block, self._assigned))
+
+    def post_lower(self) -> None:
+        """Stores the shared variables, since only now is it known which those are."""
+        for block, assigned in self._block_ends:
+            self.builder.position_before(block.terminator)
+            for name, value in assigned.items():
+                if name in self.varmap:
+                    self.builder.store(value, self.varmap[name])
 
     def lower_expr(self, result: Any, expression: Any) -> IRValue:
-        match expression.op:
-            case "call":
-                intrinsic, operands = self.typeof(expression.func.name), expression.args
-            case "binop" | "inplace_binop":
-                intrinsic, operands = BUILTINS[expression.fn], [expression.lhs, expression.rhs]
-            case "getiter" | "iternext":
-                intrinsic, operands = BUILTINS[expression.op], [expression.value]
-            case "static_getitem":
-                items = self.loadvar(expression.value.name)
-                return self.builder.extract_value(items, expression.index)
-            case _:
-                return super().lower_expr(result, expression)
-        returns, write = intrinsic.define(*(self.typeof(x.name) for x in operands))
-        value = write(self.builder, *(self.loadvar(x.name) for x in operands))
+        if expression.op == "static_getitem":
+            return self.builder.extract_value(self.loadvar(expression.value.name), expression.index)
+        if not (call := _call_in(expression)):
+            return super().lower_expr(result, expression)
+        callee, operands = call
+        intrinsic = self.typeof(callee) if isinstance(callee, str) else callee
+        returns, write = intrinsic.define(*map(self.typeof, operands))
+        value = write(self.builder, *map(self.loadvar, operands))
         if returns is types.void:
             return self.context.get_dummy_value()
         return self.context.cast(self.builder, value, returns, result)
@@ -163,7 +246,7 @@ def lower(python: Callable[..., Any], inputs: Sequence[Any], output: Any) -> Any
     """Returns an LLVM function in a new module, whose first argument points to its result."""
     with global_compiler_lock, ConfigStack().enter(compiler.Flags()):
         identity = bytecode.FunctionIdentity.from_function(python)
-        code = _Interpreter(identity).interpret(bytecode.ByteCode(identity))
+        code = _Interpreter(identity).interpret(_bytecode_of(identity))
         descriptor = funcdesc.PythonFunctionDescriptor.from_specialized_function(
             code,
             *_infer(code, inputs, output),

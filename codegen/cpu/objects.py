@@ -1,4 +1,4 @@
-"""This module turns an optimised LLVM module into an object file that needs no library."""
+"""This module optimises LLVM IR, and turns it into an object file that needs no library."""
 
 from llvmlite import binding as llvm
 
@@ -30,7 +30,21 @@ _STACK_PROBES = {
 }
 
 
-def emit(module: llvm.ModuleRef, processor: Processor) -> bytes:
+def compile_text(processor: Processor, text: str) -> bytes:
+    module = llvm.parse_assembly(text, llvm.create_context())
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    # The schedule has vectorised the kernel already.
+    options.loop_vectorization = options.slp_vectorization = False
+    passes = llvm.create_pass_builder(machine := processor.target_machine(), options)
+    manager = passes.getModulePassManager()
+    manager.run(module, passes)
+    # llvmlite never frees a pass manager, since another base class hides the method for that.
+    llvm.newpassmanagers.NewPassManager._dispose(manager)
+    manager.detach()
+    return emit(module, processor, machine)
+
+
+def emit(module: llvm.ModuleRef, processor: Processor, machine: llvm.TargetMachine) -> bytes:
     if processor.output == "bitcode":
         return bytes(module.as_bitcode())
     if processor.system == "windows":
@@ -40,7 +54,7 @@ def emit(module: llvm.ModuleRef, processor: Processor) -> bytes:
             f" prologue {byte_array(bytes.fromhex(code))} {{ unreachable }}",
             llvm.create_context(),
         )
-    return bytes(processor.target_machine().emit_object(module))
+    return bytes(machine.emit_object(module))
 
 
 def byte_array(contents: bytes) -> str:

@@ -2,18 +2,16 @@
 
 import re
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from refc.abi import processors
+from refc.abi import commands, processors
 from refc.abi.processors import Processor
 from refc.codegen.builder import Expansion, KernelModule
 from refc.codegen.cpu import baseline, building, halves
 from refc.codegen.cpu.emitter import kernel_source
 from refc.codegen.cpu.extrema import with_short_extrema
-from refc.codegen.cpu.worker import Worker
 from refc.codegen.kernels import build_kernels
 from refc.codegen.machine import Cpu
 from refc.codegen.overrides import Overrides
@@ -34,14 +32,24 @@ def cpu_for(processor: Processor) -> Cpu:
 
 
 class CpuProgram:
-    """The kernels of a module, and the `panels` into which they need their weights packed."""
+    """The kernels of a module, and the `panels` into which they need their weights packed.
+
+    A `builder` starts on each kernel as soon as it is scheduled.
+    """
 
     def __init__(
-        self, module: ModuleOp, processor: Processor, overrides: Overrides, may_pack: bool = True
+        self,
+        module: ModuleOp,
+        processor: Processor,
+        overrides: Overrides,
+        may_pack: bool = True,
+        builder: building.Builder | None = None,
     ) -> None:
-        self._processor = processor
+        self._processor, self._builder = processor, builder
         count = sum(isinstance(op, flow.Executable) for op in module.ops)
-        self._worker = Worker.if_worthwhile(count)  # It starts while the kernels are scheduled.
+        self._is_large = count >= building.FEWEST_KERNELS
+        if builder and self._is_large:
+            builder.expect_many()
         machine = cpu_for(processor)
         target = f"cpu-{processor.instruction_set}-{machine.threads}"
         constants, self.panels = constant_arguments(module), dict[Argument, Panels]()
@@ -55,15 +63,14 @@ class CpuProgram:
         expand: Expansion = halves.expand if machine.has_fma else baseline.expand
         has_extrema = processor.facts.has_ieee_extrema
         self.kernels = KernelModule(expand if has_extrema else with_short_extrema(expand))
-        self._names = build_kernels(module, add_kernel, self.kernels)
+        # Each kernel's Python is named `kernel`, so that equal ones are cached once.
+        self.sources: dict[str, str] = {}
+        self._names = build_kernels(module, add_kernel, self.kernels, self._print)
 
-    @cached_property
-    def sources(self) -> dict[str, str]:
-        """Returns each kernel's Python. All are named `kernel`, so equal ones are cached once."""
-        return {
-            name: kernel_source(self.kernels.functions[name], "kernel")
-            for name in self._names.values()
-        }
+    def _print(self, name: str) -> None:
+        self.sources[name] = kernel_source(self.kernels.functions[name], "kernel")
+        if self._builder:
+            self._builder.add(self.sources[name])
 
     def listings(self) -> dict[str, bytes]:
         """Returns a file for each kernel, for a person to read."""
@@ -81,9 +88,12 @@ class CpuProgram:
         self, module: ModuleOp, add_blob: Callable[[bytes], int], track: building.Track
     ) -> dict[str, Any]:
         """Returns the target's part of the manifest. `track` shows the progress."""
-        replay, objects, symbols = building.build(
-            self.sources, self._processor, track, self._worker
-        )
+        with self._builder or building.Builder(self._processor) as builder:
+            if self._is_large:
+                builder.expect_many()
+            symbols = {name: builder.add(source) for name, source in self.sources.items()}
+            replay = builder.add(commands.REPLAY_SYMBOL)
+            code = builder.finish(track)
         functions = self.kernels.functions
         kernels = {
             old: (functions[f"{name}_plan"], symbols[name]) for old, name in self._names.items()
@@ -91,7 +101,7 @@ class CpuProgram:
         return {
             "instruction_set": self._processor.instruction_set,
             "triple": self._processor.triple,
-            "replay": add_blob(replay),
-            "objects": list(map(add_blob, objects.values())),
+            "replay": add_blob(code[replay]),
+            "objects": [add_blob(code[symbol]) for symbol in dict.fromkeys(symbols.values())],
             **encode(module, kernels, add_blob, calls_lapack=True),
         }

@@ -1,10 +1,9 @@
-"""This module compiles Python functions to a freestanding object file, with Numba and then LLVM."""
+"""This module has Numba lower Python functions to freestanding LLVM IR, as text."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
-from llvmlite import binding as llvm
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -12,7 +11,7 @@ from numba.core.compiler_lock import global_compiler_lock
 
 from refc.abi import commands
 from refc.abi.processors import Processor
-from refc.codegen.cpu import lapack, objects, replay
+from refc.codegen.cpu import lapack, replay
 from refc.codegen.cpu.language import NAMESPACE, Function
 from refc.codegen.cpu.numba_target import lower, native_type
 from refc.codegen.cpu.numba_types import Pointer
@@ -34,58 +33,48 @@ class _Attributes(ir.values.FunctionAttributes):  # type: ignore[misc]
     _known = frozenset({*ir.values.FunctionAttributes._known, '"no-builtins"'})
 
 
-class Toolchain:
-    """`kernel` and `replay` run Numba, and return LLVM text that any thread can `compile`."""
+def llvm_text(processor: Processor, source: str, symbol: str) -> str:
+    """Lowers the function `kernel` of generated source, and exports it as `symbol`.
 
-    def __init__(self, processor: Processor) -> None:
-        self._processor, self._machine = processor, processor.target_machine()
-        self._header = (
-            f'target triple = "{self._machine.triple}"\n'
-            f'target datalayout = "{self._machine.target_data}"'
-        )
-
-    def kernel(self, source: str, symbol: str) -> str:
-        """Lowers the function `kernel` of generated source, and exports it as `symbol`."""
+    In the place of source, `REPLAY_SYMBOL` stands for the native loop that runs the kernels.
+    """
+    with global_compiler_lock:
+        if source == commands.REPLAY_SYMBOL:
+            return _replay(processor)
         namespace = dict(NAMESPACE)
-        with global_compiler_lock:
-            exec(compile(source, "<kernel>", "exec"), namespace)
-            return self._module({symbol: namespace["kernel"].denotes}, {})
+        exec(compile(source, "<kernel>", "exec"), namespace)
+        return _module(processor, {symbol: namespace["kernel"].denotes}, {})
 
-    def replay(self) -> str:
-        plain = {
-            commands.REPLAY_SYMBOL: replay.replay.denotes,
-            commands.WORK_SYMBOL: replay.work.denotes,
-            commands.LAPACK_SYMBOL: lapack.call_lapack.denotes,
-        }
-        with global_compiler_lock:
-            return self._module({commands.COPY_SYMBOL: replay.copy.denotes}, plain)
 
-    def _module(self, kernels: Mapping[str, Function], plain: Mapping[str, Function]) -> str:
-        """Links functions with their helpers. The `kernels` take their arguments from an array."""
-        modules = [_lower(f, symbol, is_kernel=True).module for symbol, f in kernels.items()]
-        modules += [_lower(f, symbol, is_kernel=False).module for symbol, f in plain.items()]
-        helpers = _helpers([*kernels.values(), *plain.values()])
-        texts = {"refc_relax": _RELAX[self._processor.architecture]}
-        for functions in (*map(_texts, modules), *map(_helper_texts, helpers)):
-            for symbol, text in functions.items():
-                # One module declares a function that another defines.
-                if symbol not in texts or text.startswith("define"):
-                    texts[symbol] = text
-        return "\n".join([self._header, *texts.values()])
+def _replay(processor: Processor) -> str:
+    plain = {
+        commands.REPLAY_SYMBOL: replay.replay.denotes,
+        commands.WORK_SYMBOL: replay.work.denotes,
+        commands.LAPACK_SYMBOL: lapack.call_lapack.denotes,
+    }
+    return _module(processor, {commands.COPY_SYMBOL: replay.copy.denotes}, plain)
 
-    def compile(self, text: str) -> bytes:
-        module = llvm.parse_assembly(text, llvm.create_context())
-        options = llvm.create_pipeline_tuning_options(speed_level=2)
-        options.loop_vectorization = options.slp_vectorization = (
-            False  # The schedule has done that.
-        )
-        passes = llvm.create_pass_builder(self._machine, options)
-        manager = passes.getModulePassManager()
-        manager.run(module, passes)
-        # llvmlite never frees a pass manager, since another base class hides the method for that.
-        llvm.newpassmanagers.NewPassManager._dispose(manager)
-        manager.detach()
-        return objects.emit(module, self._processor)
+
+def _module(
+    processor: Processor, kernels: Mapping[str, Function], plain: Mapping[str, Function]
+) -> str:
+    """Links functions with their helpers. The `kernels` take their arguments from an array."""
+    modules = [_lower(f, symbol, is_kernel=True).module for symbol, f in kernels.items()]
+    modules += [_lower(f, symbol, is_kernel=False).module for symbol, f in plain.items()]
+    helpers = _helpers([*kernels.values(), *plain.values()])
+    texts = {"refc_relax": _RELAX[processor.architecture]}
+    for functions in (*map(_texts, modules), *map(_helper_texts, helpers)):
+        for symbol, text in functions.items():
+            # One module declares a function that another defines.
+            if symbol not in texts or text.startswith("define"):
+                texts[symbol] = text
+    return "\n".join([_header(processor), *texts.values()])
+
+
+@cache
+def _header(processor: Processor) -> str:
+    machine = processor.target_machine()
+    return f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"'
 
 
 def _helpers(callers: Sequence[Function]) -> Iterator[Function]:

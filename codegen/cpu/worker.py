@@ -1,27 +1,31 @@
-"""This module compiles a large program's kernels in a process of their own.
+"""This module runs Numba and LLVM in processes of their own, for a large program.
 
-The process imports Numba while the kernels are being scheduled, and takes Numba's memory with it
-when it ends. It is a new interpreter: a fork is not safe beside JAX or torch, and `multiprocessing`
-would run the user's script again.
+A worker has a core and a GIL to itself, and takes the memory of both libraries with it when it
+ends. It is a new interpreter: a fork is not safe beside JAX or torch, and `multiprocessing` would
+run the user's script again.
 """
 
 import pickle
 import subprocess
 import sys
-import weakref
-from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from refc.abi import bindings, commands, thread_pool
 from refc.abi.processors import Processor, core_count
 from refc.cache import digest
-from refc.dialects.core.collector import collecting_seldom
+from refc.collector import collecting_seldom
 
-FEWEST_KERNELS = 8  # Fewer kernels do not repay the start of a process.
-_COMMAND = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__}; {__name__}.serve()"
+_COMMAND = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__}; {__name__}.serve()"
+# Each stage is a function in a module that is imported on first use, since Numba is slow to import.
+_STAGES = {
+    "lower": ("refc.codegen.cpu.toolchain", "llvm_text"),
+    "compile": ("refc.codegen.cpu.objects", "compile_text"),
+}
 
 
 @cache
@@ -33,44 +37,55 @@ def toolchain_digest() -> str:
     return digest(version("numba"), version("llvmlite"), *sources)
 
 
+def run_stage(stage: str, processor: Processor, *arguments: str) -> Any:
+    module, function = _STAGES[stage]
+    return getattr(import_module(module), function)(processor, *arguments)
+
+
+def can_start_workers() -> bool:
+    # In a program that embeds Python, the executable is that program.
+    is_python = Path(sys.executable or "").name.lower().startswith("python")
+    return is_python and core_count() > 1 and "numba" not in sys.modules
+
+
 class Worker:
-    """A child process, which ends when it is stopped or collected, or when this process ends."""
+    """A child process, which ends when it is stopped or when this process ends."""
 
-    def __init__(self) -> None:
-        command = [sys.executable, "-c", _COMMAND, *map(str, sys.path)]
-        self._process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-        )
-        self.stop = weakref.finalize(self, _stop, self._process)
+    def __init__(self, uses_numba: bool) -> None:
+        first_stage = "lower" if uses_numba else "compile"
+        command = [sys.executable, "-c", _COMMAND, first_stage, *map(str, sys.path)]
+        self._process: subprocess.Popen[bytes] | None = None
+        self._has_greeted = False
+        with suppress(OSError):
+            self._process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+            )
 
-    @staticmethod
-    def if_worthwhile(kernel_count: int) -> "Worker | None":
-        if kernel_count < FEWEST_KERNELS or core_count() == 1 or "numba" in sys.modules:
+    def run(self, stage: str, processor: Processor, *arguments: str) -> Any:
+        """Returns what `run_stage` gives, or None if the process has failed in any way."""
+        if not self._process or self._process.returncode is not None:
             return None
-        # In a program that embeds Python, the executable is that program.
-        if Path(sys.executable or "").name.lower().startswith("python"):
-            with suppress(OSError):
-                return Worker()
-        return None
-
-    def compile(
-        self, jobs: Sequence[tuple[str, str]], processor: Processor
-    ) -> Iterator[tuple[str, bytes]]:
-        """Yields each symbol with its object file, and stops short if the process fails at all."""
         requests, answers = self._process.stdin, self._process.stdout
         assert requests and answers
         with suppress(OSError, ValueError, EOFError, pickle.UnpicklingError):
             # Another version of refc, or a site that prints, would answer otherwise.
-            if answers.readline() == _greeting():
-                requests.write(pickle.dumps((jobs, processor)))
+            if self._has_greeted or answers.readline() == _greeting():
+                self._has_greeted = True
+                requests.write(pickle.dumps((stage, processor, *arguments)))
                 requests.flush()
-                for _ in jobs:
-                    yield pickle.load(answers)
+                return pickle.load(answers)
+        self.stop()
+        return None
 
+    def kill(self) -> None:
+        """Ends the process, even while another thread waits in `run`."""
+        if self._process:
+            self._process.kill()
 
-def _stop(process: "subprocess.Popen[bytes]") -> None:
-    with suppress(OSError), process:
-        process.kill()
+    def stop(self) -> None:
+        if self._process:
+            with suppress(OSError), self._process:
+                self.kill()
 
 
 def _greeting() -> bytes:
@@ -79,12 +94,11 @@ def _greeting() -> bytes:
 
 @collecting_seldom()
 def serve() -> None:
-    from refc.codegen.cpu.jobs import compile_all
-
     def answer(message: bytes) -> None:
         sys.stdout.buffer.write(message)
         sys.stdout.buffer.flush()
 
+    import_module(_STAGES[sys.argv[1]][0])
     answer(_greeting())
-    jobs, processor = pickle.load(sys.stdin.buffer)
-    compile_all(jobs, processor, lambda *result: answer(pickle.dumps(result)))
+    while True:  # When the parent goes, reading fails.
+        answer(pickle.dumps(run_stage(*pickle.load(sys.stdin.buffer))))

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from xdsl.dialects.builtin import ModuleOp
 
 from refc.codegen.overrides import Overrides
+from refc.collector import collecting_seldom
 from refc.compiler import manifest
 from refc.compiler.compilation import Compilation
 from refc.compiler.exported_weights import exporting_weights
 from refc.compiler.steps import Steps, Watcher
 from refc.compiler.switches import overrides_for
-from refc.dialects.core.collector import collecting_seldom
 from refc.errors import CompileError
 from refc.files import all_or_none
 from refc.options import TARGETS, check_input_type, extra_args_parser, target_named

@@ -8,13 +8,15 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
+from refc.codegen.cpu.building import Builder
 from refc.codegen.machine import ANY_GPU
 from refc.codegen.overrides import Overrides, hinted_ops
 from refc.compiler import manifest
 from refc.compiler.library import build_library
 from refc.compiler.steps import Program, Steps, spell
 from refc.compiler.switches import as_flags_say
-from refc.compiler.targets import build, build_reference, program_for, record_of
+from refc.compiler.targets import build, build_reference, processor_for, program_for, record_of
+from refc.dialects.core.op import walk
 from refc.dialects.iree import hal
 from refc.dialects.iree.hints import Hint
 from refc.elements import Array
@@ -22,6 +24,8 @@ from refc.errors import CompileError, warn
 from refc.files import write_atomically
 from refc.lowering.pipeline import LEVELS, Pass, passes_for, passes_to_interpret
 from refc.runtime.artifact import ArtifactWriter
+
+_FEWEST_OPS_FOR_WORKERS = 200  # So many ops make many kernels, and their passes take long.
 
 
 @dataclass
@@ -32,6 +36,7 @@ class Compilation:
     flags: Namespace
     overrides: Overrides
     steps: Steps
+    builder: Builder | None = None  # It compiles the kernels of `cpu`.
 
     @property
     def _compiled_targets(self) -> list[str]:
@@ -47,6 +52,14 @@ class Compilation:
 
     def run(self, module: ModuleOp, weights: dict[str, Array]) -> bytes:
         """Returns the artifact, or the IR for `--compile-to`. Exported weights go to `weights`."""
+        if "cpu" not in self.targets or self.flags.compile_to:
+            return self._run(module, weights)
+        with Builder(processor_for(self.flags)) as builder:
+            if len(walk(module)) >= _FEWEST_OPS_FOR_WORKERS:
+                builder.expect_many()
+            return replace(self, builder=builder)._run(module, weights)
+
+    def _run(self, module: ModuleOp, weights: dict[str, Array]) -> bytes:
         pipelines = {
             target: as_flags_say(passes, self.flags, weights)
             for target, passes in self._pipelines(module).items()
@@ -103,7 +116,7 @@ class Compilation:
 
     def _schedule(self, target: str, module: ModuleOp) -> Program:
         may_pack = not self._mixes_targets(module)
-        program = program_for(target, module, self.flags, self.overrides, may_pack)
+        program = program_for(target, module, self.flags, self.overrides, may_pack, self.builder)
         if folder := self.flags.dump_kernels:
             _dump(program, Path(folder, target if len(self._compiled_targets) > 1 else ""))
         self.steps.watcher.scheduled(target, program)

@@ -6,6 +6,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from refc.abi.processors import Processor
+from refc.codegen.cpu.building import Builder
 from refc.codegen.cpu.processor import resolve_processor
 from refc.codegen.cpu.target import CpuProgram, cpu_for
 from refc.codegen.gpu.target import GpuProgram, emitter_of
@@ -41,11 +42,16 @@ def build_reference(module: ModuleOp, writer: ArtifactWriter) -> dict[str, Any]:
 
 
 def program_for(
-    target: str, module: ModuleOp, flags: Namespace, overrides: Overrides, may_pack: bool = True
+    target: str,
+    module: ModuleOp,
+    flags: Namespace,
+    overrides: Overrides,
+    may_pack: bool = True,
+    builder: Builder | None = None,
 ) -> Program:
     """Schedules the kernels of a module of stream IR. With `may_pack`, weights may be packed."""
     if target == "cpu":
-        return CpuProgram(module, processor_for(flags), overrides, may_pack)
+        return CpuProgram(module, processor_for(flags), overrides, may_pack, builder)
     return GpuProgram(module, target, flags.demote_i64_to_i32, overrides)
 
 

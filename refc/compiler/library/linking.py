@@ -64,7 +64,7 @@ def _object_file(artifact: Artifact, processor: Processor, prefix: str) -> bytes
     for function in module.functions:
         if not function.is_declaration:
             function.linkage = llvm.Linkage.internal  # A program may link several libraries.
-    code = memoryview(emitted := objects.emit(module, processor))
+    code = memoryview(emitted := objects.emit(module, processor, machine))
     start = emitted.index(mark)
     return b"".join([code[:start], tables.contents, code[start + size :]])
 

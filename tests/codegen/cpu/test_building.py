@@ -6,23 +6,23 @@ import threading
 import numpy as np
 import pytest
 
-from refc.codegen.cpu import building
+from refc.codegen.cpu.building import FEWEST_KERNELS, Builder
 from refc.codegen.cpu.processor import resolve_processor
-from refc.codegen.cpu.toolchain import Toolchain
-from refc.codegen.cpu.worker import FEWEST_KERNELS, Worker
 from refc.runtime.cpu.native import NativeCode
 
 HOST = resolve_processor(cpu="host")
 HEAD = "@function\ndef kernel(task: index, scratch: pointer(index)) -> None:\n"
 
 
-def results_of(sources, count, worker=None):
+def results_of(sources, count, builder=None):
     """What each kernel leaves in its scratch, as task 7."""
-    built = building.build(dict(enumerate(sources)), HOST, iter, worker)
-    code = NativeCode(HOST.instruction_set, built.objects.values())
+    with builder or Builder(HOST) as builder:
+        symbols = list(map(builder.add, sources))
+        objects = builder.finish(iter)
+    code = NativeCode(HOST.instruction_set, objects.values())
     results = np.zeros((len(sources), count), np.int64)
     for number, row in enumerate(results):
-        call = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3)(code.address(built.symbols[number]))
+        call = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3)(code.address(symbols[number]))
         call(7, row.ctypes.data, 0)
     return results.tolist()
 
@@ -56,13 +56,13 @@ def test_what_the_language_lacks_is_refused(line):
         results_of([f"{HEAD}    x = {line}\n"], 1)
 
 
-@pytest.mark.parametrize("stage", ["kernel", "compile"])
+@pytest.mark.parametrize("stage", ["toolchain.llvm_text", "objects.compile_text"])
 @pytest.mark.parametrize("error", [RuntimeError, KeyboardInterrupt])
 def test_a_failure_in_either_thread_is_raised_and_leaves_nothing_behind(stage, error, monkeypatch):
     def fail(*_):
         raise error("on purpose")
 
-    monkeypatch.setattr(Toolchain, stage, fail)
+    monkeypatch.setattr(f"refc.codegen.cpu.{stage}", fail)
     before = threading.active_count(), sys.getswitchinterval()
     with pytest.raises(error, match="on purpose"):
         results_of([f"{HEAD}    store(scratch, 0, {n})\n" for n in range(3)], 1)
@@ -93,6 +93,27 @@ def test_what_a_worker_fails_to_do_is_done_here(command, tmp_path, monkeypatch):
     monkeypatch.setenv("REFC_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr("refc.codegen.cpu.worker._COMMAND", f"import sys; {command}")
     monkeypatch.setenv("PYTHONUNBUFFERED", "1")
-    worker = Worker()
-    assert results_of([f"{HEAD}    store(scratch, 0, task)\n"], 1, worker) == [[7]]
-    assert worker._process.returncode is not None
+    monkeypatch.setattr("refc.codegen.cpu.building.can_start_workers", lambda: True)
+    (builder := Builder(HOST)).expect_many()
+    assert results_of([f"{HEAD}    store(scratch, 0, task)\n"], 1, builder) == [[7]]
+    assert {worker._process.returncode is None for worker in builder._workers} == {False}
+
+
+def test_a_variable_keeps_its_value_across_blocks():
+    body = """
+    a = 1
+    b = task
+    for i in range(5):
+        if i > 2:
+            a = a + b
+            if a > 10:
+                b = 0 - b
+        c = a
+        a = b + i
+        b = c
+    store(scratch, 0, a)
+    store(scratch, 1, b)
+    """
+    expected = {}
+    exec(f"if True:{body}", {"task": 7, "scratch": expected, "store": dict.__setitem__})
+    assert results_of([HEAD + body], 2) == [[expected[0], expected[1]]]

@@ -3,7 +3,7 @@ import pytest
 
 import refc
 from refc.abi import processors
-from refc.codegen.cpu.toolchain import Toolchain
+from refc.codegen.cpu import toolchain
 from refc.runtime.artifact import Artifact
 from tests.codegen.cpu.object_files import read_object
 from tests.programs import arguments_of, attention
@@ -31,8 +31,13 @@ def test_every_instruction_set_gives_freestanding_code(name):
 
 
 def test_the_cache_spares_compiles_and_survives_damage(tmp_path, monkeypatch):
-    compiles, kernel = [], Toolchain.kernel
-    monkeypatch.setattr(Toolchain, "kernel", lambda *xs: compiles.append(1) or kernel(*xs))
+    compiles, lower = [], toolchain.llvm_text
+
+    def counted(processor, source, symbol):
+        compiles.extend([symbol] * ("def kernel" in source))
+        return lower(processor, source, symbol)
+
+    monkeypatch.setattr(toolchain, "llvm_text", counted)
     monkeypatch.setenv("REFC_CACHE_DIR", str(tmp_path))
     x = np.float32([1, -2, 3])
     for expected_compiles in (1, 1):
