@@ -38,6 +38,7 @@ from refc.lowering.flow.skip_dilation import skip_holes
 from refc.lowering.flow.split_complex import split_complex
 from refc.lowering.flow.split_reductions import split_reductions
 from refc.lowering.flow.split_scans import split_scans
+from refc.lowering.flow.store_channels_last import store_channels_last
 from refc.lowering.flow.unfuse_attention import unfuse_attention
 from refc.lowering.flow.unroll_reductions import unroll_reductions
 from refc.lowering.input.assign_ranks import assign_ranks
@@ -214,6 +215,7 @@ PIPELINE = (
     Pass("flow", keep_updates_sparse, OPTIMISES),
     Pass("flow", unroll_reductions, OPTIMISES),
     Pass("flow", fuse_elementwise, OPTIMISES),
+    Pass("flow", store_channels_last, OPTIMISES, lambda x: not x.has_workgroups),
     Pass("flow", split_complex, LEGALIZES),
     Pass("flow", limit_sorts, OPTIMISES),
     Pass("flow", split_reductions, OPTIMISES, lambda x: not x.has_workgroups),

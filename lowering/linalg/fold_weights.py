@@ -10,6 +10,7 @@ applied once, when its bytes are written or loaded:
 """
 
 import math
+from collections.abc import Callable
 
 from refc.dialects import flow, linalg
 from refc.dialects.core.op import Op, Value
@@ -20,7 +21,7 @@ from refc.dialects.scalar.expression import Apply, Read, linear, terms_of
 from refc.dialects.upstream import arith
 from refc.elements import NAMES
 from refc.host.layouts import Layout, View
-from refc.lowering.analysis.constants import is_weight
+from refc.lowering.analysis.constants import is_constant, is_weight
 from refc.lowering.cleanup import op_pass
 from refc.lowering.rewriting import Inserter, replace
 
@@ -31,22 +32,28 @@ _FLOATS = ("bf16", "f16", "f32", "f64")
 def fold_weights(op: Op) -> None:
     """Transposes, reshapes, slices and converts each weight once, and not in every call."""
     if any(is_weight(value.owner) for value in op.operands):
-        _fold(op)
+        _fold(op, is_weight)
 
 
-def _fold(op: Op) -> None:
+def folded_into_constant(value: Value) -> Value:
+    """Returns a constant in place of `value`, if that only rearranges a constant of any size."""
+    assert isinstance(value.owner, Op)
+    return _fold(value.owner, is_constant) or value
+
+
+def _fold(op: Op, accepts: Callable[[Op], bool]) -> Value | None:
     source, step = _rearrangement(op) or (None, Layout())
-    if source is None or not is_weight(owner := source.owner):
-        return
-    assert isinstance(owner, arith.Constant | parameters.Constant)
+    owner = source and source.owner
+    if not (source and isinstance(owner, arith.Constant | parameters.Constant) and accepts(owner)):
+        return None
     value = parameters.WEIGHT.decode(owner.properties["value"])
     assert value
     if hal.device_of(op) not in (None, hal.device_of(owner)):
-        return
+        return None
     # Wider elements pay only if they are packed, and would make an artifact larger.
     is_wider = op.element_type.bytes > element_of(source).bytes
     if is_wider and not (is_parameter(value) and _is_factor(op.result)):
-        return
+        return None
     weight = WeightAttr.of(value)
     layout = weight.layout
     for view in step.views:
@@ -56,6 +63,7 @@ def _fold(op: Op) -> None:
     folded = parameters.Constant.of(weight.laid_out(layout, op.type))
     hal.pin(folded, hal.device_of(owner))
     replace(op, Inserter(op).insert(folded).results)
+    return folded.result
 
 
 def _rearrangement(op: Op) -> tuple[Value, Layout] | None:
