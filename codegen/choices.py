@@ -47,7 +47,7 @@ class Choices:
 
     def is_granted(self, name: str) -> bool:
         """Returns whether the schedule, which has run, did as was wanted."""
-        if name not in self.made:
+        if name not in self.made or name not in self.wanted:
             return False
         value, wanted = self.made[name].value, self.wanted[name]
         return value == wanted or (value > wanted and name in self.at_least)

@@ -248,14 +248,18 @@ class PlanBuilder(Encoder):
     def _dispatch(self, op: stream.CmdDispatch) -> None:
         task_count, symbol = self._kernels[op.callee]
         scalars = self._all(op.scalars)
-        self._registers.update(zip(task_count.body.args, scalars, strict=True))
+        self._registers.update(zip(task_count.body.args, scalars, strict=False))
+        for threads in task_count.body.args[len(scalars) :]:
+            # It takes a copy, since a call may gain threads while the host serves a request.
+            self._registers[threads] = self.compute(ADD, commands.THREADS)
         self._block(task_count.body)
-        tasks, scratch, *rounds = self._all(yielded(task_count.body))  # Only a GPU has rounds.
+        # A GPU's kernel is told its number of rounds, and a CPU's the number of threads.
+        tasks, scratch, *counters = self._all(yielded(task_count.body))
         if scratch != self.constant(0):
             self._reserve(requests.Scratch(scratch, commands.SCRATCH, commands.SCRATCH_BYTES))
         buffers = self._all(op.ins + op.outs)
         self._note_site(op, task_count, lambda: work.work_of(op.function), scalars, buffers)
-        self._launch(symbol, tasks, rounds + self._all(op.operands))
+        self._launch(symbol, tasks, counters + self._all(op.operands))
 
     def _copy(self, op: stream.CmdCopy | stream.CmdTransfer) -> None:
         size, step = self._registers[op.size], commands.COPY_BYTES_PER_TASK

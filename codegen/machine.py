@@ -15,7 +15,7 @@ class Cpu(Target):
     vector_bytes: int
     vector_registers: int
     cache_bytes: int  # This is the largest cache that a core has to itself.
-    threads: int  # It only guides the division of work: the code runs on any number.
+    tuned_threads: int  # The tuner starts from the choices for so many. No code depends on it.
     # Without the instruction, `fma` is emulated, which is exact and slow. So is converting f16.
     has_fma: bool = True
 

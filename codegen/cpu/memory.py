@@ -173,8 +173,8 @@ def _call_at(b: IRBuilder, result: Any, address: IRValue, *arguments: IRValue) -
 
 
 @intrinsic
-def call_address(address: Any, word: Any) -> Overload:
-    """Calls a C function with one word, and returns its result."""
+def call_address(address: Any, first: Any, second: Any) -> Overload:
+    """Calls a C function with two words, which it may ignore, and returns its result."""
     return types.int64, lambda b, *values: _call_at(b, _I64, *values)
 
 

@@ -2,7 +2,7 @@
 
 It is compiled as kernels are, and like them it calls no library. For whatever needs the operating
 system, it returns a request to the host, which then calls it again. Each thread has a queue of a
-dispatch's tasks, and steals from the others' queues once its own is empty.
+dispatch's tasks, and steals from a few others' queues once its own is empty.
 """
 
 from typing import Any
@@ -46,7 +46,7 @@ def call_host(pool: Words, service: Int) -> Int:
     address = load(pool, service, 1)
     if address == 0:
         return address
-    return call_address(address, index(0))
+    return call_address(address, index(0), index(0))
 
 
 @function
@@ -62,7 +62,7 @@ def rest(pool: Words) -> None:
     """Sleeps while a library's threads need the cores. Those spin too, and would wait for this."""
     nap, length = load(pool, layout.NAP, 1), index(_FIRST_NAP)
     while nap != 0 and acquire(pool, layout.IS_RESTING) != 0:
-        call_address(nap, length)
+        call_address(nap, length, index(0))
         length = minimum(length + (length >> 2), _LONGEST_NAP)
 
 
@@ -73,62 +73,98 @@ def run_task(kernel: Int, task: Int, registers: Words, thread: Int) -> None:
 
 
 @subroutine
-def take_tasks(pool: Words, thread: Int) -> None:
-    """Works through the thread's own queue, then through the others'."""
-    threads, done = load(pool, layout.THREADS, 1), 0
-    for distance in range(threads):
-        queue = layout.QUEUES + rem(thread + distance, threads) * layout.LINE
-        state = acquire(pool, queue)
-        while state & _LOW_HALF < state >> 32:
-            state = fetch_add(pool, queue, 1)
-            if state & _LOW_HALF < state >> 32:
-                # The job cannot change while this task is unfinished, so it is safe to read now.
-                registers = index_at(load(pool, layout.JOB_REGISTERS, 1))
-                run_task(load(pool, layout.JOB_KERNEL, 1), state & _LOW_HALF, registers, thread)
-                done = done + 1
-                state = state + 1
+def take_tasks(pool: Words, thread: Int, owner: Int) -> None:
+    """Works through the queue of the thread `owner`."""
+    queue, done = layout.QUEUES + owner * layout.LINE, 0
+    state = acquire(pool, queue)
+    while state & _LOW_HALF < state >> 32:
+        state = fetch_add(pool, queue, 1)
+        if state & _LOW_HALF < state >> 32:
+            # The job cannot change while this task is unfinished, so it is safe to read now.
+            registers = index_at(load(pool, layout.JOB_REGISTERS, 1))
+            run_task(load(pool, layout.JOB_KERNEL, 1), state & _LOW_HALF, registers, thread)
+            done = done + 1
+            state = state + 1
     if done > 0:
         fetch_add(pool, layout.TASKS_DONE, done)
 
 
 @subroutine
+def take_part(pool: Words, thread: Int) -> None:
+    """Empties the thread's own queue, and then those that lie 1, 2, 4, ... threads further on.
+
+    If every thread looked into every queue, the cache misses would grow with the square of their
+    number.
+    """
+    sharers, distance = load(pool, layout.JOB_THREADS, 1), 0
+    while thread < sharers and distance < sharers:
+        take_tasks(pool, thread, rem(thread + distance, sharers))
+        distance = maximum(2 * distance, 1)
+
+
+@function
+def alarm_of(pool: Words, thread: Int) -> Int:
+    return load(pool, layout.QUEUES + thread * layout.LINE + layout.ALARM, 1)
+
+
+@function
+def wake_followers(pool: Words, thread: Int) -> None:
+    """Workers wake each other as a tree, since each costs its waker a system call."""
+    take, end = load(pool, layout.TAKE_LOCK, 1), thread * layout.FAN_OUT + 2
+    if take != 0:
+        for follower in range(end - layout.FAN_OUT, minimum(end, load(pool, layout.THREADS, 1))):
+            # The lock is taken first if it is free, so that wake-ups never pile up.
+            call_address(take, alarm_of(pool, follower), index(0))
+            call_address(load(pool, layout.RELEASE_LOCK, 1), alarm_of(pool, follower), index(0))
+
+
+@subroutine
 def work(pool: Words, thread: Int) -> None:
-    """Runs a worker thread. It returns, to sleep, once the pool has been unused for a while."""
-    seen, idle, spins = -1, 0, 0
+    """Runs a worker thread. Once the pool has been unused for a while, it sleeps, or returns."""
+    seen, idle, spins, rounds = -1, 0, 0, 0
     while idle < _IDLE_SPINS:
+        if rem(rounds, _SPINS_PER_YIELD) == 0:  # While a worker is awake, so are its followers.
+            wake_followers(pool, thread)
         job = acquire(pool, layout.JOB_NUMBER)
         if job != seen:
             seen, idle, spins = job, 0, 0
-            take_tasks(pool, thread)
+            take_part(pool, thread)
         rest(pool)
         idle, spins = idle + 1 - acquire(pool, layout.IS_IN_USE), spins + 1
+        rounds = rounds + 1
         spin(pool, spins)
+        if idle == _IDLE_SPINS and load(pool, layout.TAKE_LOCK, 1) != 0:
+            call_address(load(pool, layout.TAKE_LOCK, 1), alarm_of(pool, thread), index(1))
+            idle, rounds = 0, 0
 
 
 @function
 def dispatch(pool: Words, registers: Words, kernel: Int, tasks: Int) -> None:
-    threads = load(pool, layout.THREADS, 1)
     if tasks == abi.OWN_THREADS:
         release(pool, layout.IS_RESTING, 1)
         run_task(kernel, 0, registers, 0)
         release(pool, layout.IS_RESTING, 0)
         return
-    if threads == 1 or tasks == 1:
+    sharers = minimum(load(pool, layout.THREADS, 1), tasks)
+    if sharers <= 1:
         for task in range(tasks):
             run_task(kernel, task, registers, 0)
         return
     store(pool, layout.JOB_KERNEL, kernel)
     store(pool, layout.JOB_REGISTERS, address_of(registers))
+    store(pool, layout.JOB_THREADS, sharers)
     release(pool, layout.TASKS_DONE, 0)
     # A thread gets the same share of each dispatch, so it tends to find its data in its cache.
-    for thread in range(threads):
-        first, end = div(thread * tasks, threads), div((thread + 1) * tasks, threads)
+    for thread in range(sharers):
+        first, end = div(thread * tasks, sharers), div((thread + 1) * tasks, sharers)
         release(pool, layout.QUEUES + thread * layout.LINE, end << 32 | first)
     release(pool, layout.JOB_NUMBER, load(pool, layout.JOB_NUMBER, 1) + 1)
-    take_tasks(pool, 0)
+    take_part(pool, 0)
     spins = 0
     while acquire(pool, layout.TASKS_DONE) < tasks:
         spins = spins + 1
+        if spins < sharers:  # The caller alone tries every queue, as some workers may never come.
+            take_tasks(pool, 0, spins)
         spin(pool, spins)
 
 
@@ -173,6 +209,7 @@ def compute(opcode: Int, x: Int, y: Int, z: Int) -> Int:
 @subroutine
 def replay(commands: Words, registers: Words, pool: Words) -> Int:
     at, jumps, started = load(registers, abi.POSITION, 1), 0, call_host(pool, layout.CLOCK)
+    store(registers, abi.THREADS, load(pool, layout.THREADS, 1))
     while True:
         opcode = load(commands, at, 1)
         first, second = load(commands, at + 1, 1), load(commands, at + 2, 1)

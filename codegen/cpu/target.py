@@ -20,7 +20,7 @@ from refc.codegen.schedules.cpu import schedule
 from refc.dialects import flow
 from refc.lowering.stream.pack_weights import Argument, Panels, constant_arguments
 
-_TYPICAL_THREADS = 8  # Code for another machine divides its work for so many threads.
+_TYPICAL_THREADS = 8  # Code for another machine takes the tuning for so many threads.
 
 
 def cpu_for(processor: Processor) -> Cpu:
@@ -51,7 +51,7 @@ class CpuProgram:
         if builder and self._is_large:
             builder.expect_many()
         machine = cpu_for(processor)
-        target = f"cpu-{processor.instruction_set}-{machine.threads}"
+        target = f"cpu-{processor.instruction_set}-{machine.tuned_threads}"
         constants, self.panels = constant_arguments(module), dict[Argument, Panels]()
 
         def add_kernel(executable: flow.Executable, name: str, kernels: KernelModule) -> None:

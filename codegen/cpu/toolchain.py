@@ -19,12 +19,13 @@ from refc.dialects.core.types import INDEX
 
 _I64 = ir.IntType(64)
 
-# Each architecture has its own hint that a core is spinning.
+# Each architecture has its own way to spin. Most AArch64 cores take `yield` for a no-op, while
+# `isb` holds them up for about as long as x86's `pause`.
 _RELAX = {
     "x86_64": "declare void @llvm.x86.sse2.pause()\n"
     "define internal void @refc_relax() { call void @llvm.x86.sse2.pause() ret void }",
-    "aarch64": "declare void @llvm.aarch64.hint(i32)\n"
-    "define internal void @refc_relax() { call void @llvm.aarch64.hint(i32 1) ret void }",
+    "aarch64": "declare void @llvm.aarch64.isb(i32)\n"
+    "define internal void @refc_relax() { call void @llvm.aarch64.isb(i32 15) ret void }",
 }
 
 

@@ -52,7 +52,7 @@ class Element(Scalar):
         """Returns the element at another address of the same buffer, without a guard."""
         return Element(self.type, (address, TRUE), self.pointer)
 
-    def advanced(self, loop: Index, steps: int) -> Element:
+    def advanced(self, loop: Index, steps: Index | int) -> Element:
         """Returns the element that this access touches so many steps of `loop` later."""
         return self.moved_to(*substitute([self.address], {loop: loop + steps}))
 

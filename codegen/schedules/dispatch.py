@@ -136,11 +136,23 @@ class Dispatch:
         self._scratch_bytes += round_up(as_scalar(count) * element.bytes, CACHE_LINE)
         return pointer
 
-    def finish_with(self, name: str, tasks: Index, *more: Index, **fields: object) -> None:
-        """Adds the kernel, and its plan: a function for `tasks`, the scratch size and `more`."""
+    def finish_with(
+        self,
+        name: str,
+        tasks: Index,
+        *more: Index,
+        threads_in: Index | None = None,
+        **fields: object,
+    ) -> None:
+        """Adds the kernel, and its plan: a function for `tasks`, the scratch size and `more`.
+
+        The plan takes the scalars, and then the number of threads if `threads_in` stands for it.
+        """
         plan = KernelBuilder(self.b.module, self.b.location)
         for scalar in self._scalars:
             plan.values[captured(scalar)] = plan.argument(scalar.type, "size")
+        if threads_in is not None:
+            plan.values[threads_in] = plan.argument(INDEX, "threads")
         needs = [tasks, self._scratch_bytes, *more]
         plan.finish(kernel.Func, f"{name}_plan", needs, sym_visibility="private")
         self.b.finish(kernel.Entry, name, (), plan=f"{name}_plan", **fields)

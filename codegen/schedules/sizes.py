@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from refc.dialects.scalar.expression import ONE, Index, Loop, ceil_div, constant, minimum, product
+from refc.dialects.scalar.expression import ONE, Index, Loop, as_scalar, ceil_div, minimum, product
 from refc.lowering.analysis.estimates import estimate, estimated_count
 
 
@@ -40,6 +40,6 @@ def is_multiple(size: Index, step: Index | int) -> bool:
     return (size % step).known == 0
 
 
-def tile_size(size: Index, start: Index, step: int) -> Index:
+def tile_size(size: Index, start: Index, step: Index | int) -> Index:
     """Returns the length of the tile at `start`, when a loop of `size` is tiled by `step`."""
-    return constant(step) if is_multiple(size, step) else minimum(step, size - start)
+    return as_scalar(step) if is_multiple(size, step) else minimum(step, size - start)

@@ -21,7 +21,8 @@ POSITION = 0  # The native loop starts at this position, and notes here where it
 SCRATCH = 1  # This is the address of thread 0's scratch memory.
 SCRATCH_BYTES = 2  # Each thread has this much scratch memory.
 ARGUMENTS = 3  # The native loop gathers a dispatch's arguments at this address.
-FIXED_REGISTERS = 4
+THREADS = 4  # The native loop notes here how many threads it has, for kernels to divide work by.
+FIXED_REGISTERS = 5
 
 # The native loop returns one of these, or else the number of a request.
 FINISHED = -1

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from llvmlite import binding as llvm
 
+from refc.abi.cgroups import cpu_quotas
 from refc.errors import CompileError, Error
 
 
@@ -21,6 +22,8 @@ class InstructionSet(NamedTuple):
     has_fma: bool = True
     has_ieee_extrema: bool = False  # One instruction takes a minimum in which NaN and -0 win.
 
+
+MOST_THREADS = 1024
 
 _V3 = ("avx2", "fma", "bmi", "bmi2", "lzcnt", "movbe", "f16c")
 _V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
@@ -123,11 +126,14 @@ def host_instruction_sets() -> list[str]:
 def thread_count() -> int:
     """Returns `REFC_THREADS`, or else the number of cores that this process may use."""
     if text := os.environ.get("REFC_THREADS"):
-        if not text.isdecimal() or not 1 <= int(text) <= 1024:
-            raise Error(f"REFC_THREADS must be a number from 1 to 1024, not '{text}'")
+        if not text.isdecimal() or not 1 <= int(text) <= MOST_THREADS:
+            raise Error(f"REFC_THREADS must be a number from 1 to {MOST_THREADS}, not '{text}'")
         return int(text)
     return core_count()
 
 
 def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Returns how many cores this process may keep busy."""
+    if not hasattr(os, "sched_getaffinity"):
+        return os.cpu_count() or 1
+    return min(len(os.sched_getaffinity(0)), *cpu_quotas(), MOST_THREADS)

@@ -59,5 +59,5 @@ def schedule(
     """Adds the kernel `name` to `module`, and returns which of `constants` it reads prepacked."""
     dispatch = CpuDispatch(executable, module, machine, constants, choices)
     emit_first_match(dispatch, SCHEDULES)
-    dispatch.finish_with(name, dispatch.tasks)
+    dispatch.finish(name)
     return dispatch.packed

@@ -68,16 +68,19 @@ def match(dispatch: CpuDispatch) -> Attention | None:
 
 
 def emit(dispatch: CpuDispatch, attention: Attention) -> None:
-    unit, threads = _Unit(dispatch, attention), dispatch.machine.threads
+    unit = _Unit(dispatch, attention)
     *batch, queries = map(size_of, attention.phases[0].rows)
     heads = product(size for size in batch if size.known is not None).known or 1
-    is_balanced = heads >= _ENOUGH_HEADS_PER_THREAD * threads or heads % threads == 0
-    parts = 1 if is_balanced else divide_up(_PARTS_PER_THREAD * threads, heads)
-    parts = min(parts, divide_up(estimate(queries), _MIN_PART_QUERIES))
-    parts = dispatch.choices.pick("parts", parts, (1, 2, 4, 8))
+
+    def default_parts(threads: Index) -> Index:
+        is_balanced = (heads >= _ENOUGH_HEADS_PER_THREAD * threads) | (heads % threads).eq(0)
+        parts = select(is_balanced, 1, ceil_div(_PARTS_PER_THREAD * threads, heads))
+        return minimum(parts, divide_up(estimate(queries), _MIN_PART_QUERIES))
+
+    parts = dispatch.pick_for_threads("parts", default_parts, (1, 2, 4, 8))
     part = ceil_div(queries, parts * unit.strip_rows) * unit.strip_rows
     cycles = part * round(unit.query_cycles)
-    with dispatch.distribute([product(batch), constant(parts)], cycles) as (head, number):
+    with dispatch.distribute([product(batch), parts], cycles) as (head, number):
         start = dispatch.b.named(number * part, "first_query")
         unit.emit(head, Span(start, minimum(part, queries - start)))
 

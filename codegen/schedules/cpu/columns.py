@@ -13,16 +13,16 @@ hardware prefetcher, and keeps the totals in the L1 cache. With two streams:
 
 import itertools
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from refc.codegen.schedules.body import Element, elements_in, joint_stride, stride
-from refc.codegen.schedules.cpu.tasks import LINE_ELEMENTS, CpuDispatch
+from refc.codegen.schedules.cpu.tasks import LINE_ELEMENTS, CpuDispatch, column_block
 from refc.codegen.schedules.cpu.vectorization import lanes_for
 from refc.codegen.schedules.loop_nest import SUM_BLOCK
 from refc.codegen.schedules.reducers import combined
 from refc.codegen.schedules.selection import Schedule
 from refc.codegen.schedules.sizes import (
-    divide_up,
     estimated_points,
     estimated_size,
     is_multiple,
@@ -90,12 +90,10 @@ def match(dispatch: CpuDispatch) -> ColumnReduction | None:
 def emit(dispatch: CpuDispatch, plan: ColumnReduction) -> None:
     batch = [x for x in dispatch.body.parallel if x is not plan.column and x not in plan.rows]
     size, columns = size_of(plan.column), estimated_size(plan.column)
-    # Blocks are as wide as they can be, if each thread gets one and its totals fit in the cache.
-    blocks = divide_up(dispatch.machine.threads, max(estimated_points(batch), 1))
-    blocks *= divide_up(columns * estimated_points(plan.rows), _MAX_TOTALS * blocks)
-    width = divide_up(columns, LINE_ELEMENTS * blocks) * LINE_ELEMENTS
+    widest = _MAX_TOTALS // estimated_points(plan.rows)
+    default = partial(column_block, columns, estimated_points(batch), widest)
     legal = range(LINE_ELEMENTS, 1 << 14, LINE_ELEMENTS)
-    width = dispatch.choices.pick("block-columns", width, (64, 256, 1024), legal)
+    width = dispatch.pick_for_threads("block-columns", default, (64, 256, 1024), legal)
 
     block = _Block(dispatch, plan, width)
     counts = [*map(size_of, batch), ceil_div(size, width)]
@@ -110,7 +108,7 @@ class _Block:
     Each of the body's `reductions`, a combining primitive and a term, has an array of totals.
     """
 
-    def __init__(self, dispatch: CpuDispatch, plan: ColumnReduction, width: int) -> None:
+    def __init__(self, dispatch: CpuDispatch, plan: ColumnReduction, width: Index) -> None:
         self.b, self.plan, self.width = dispatch.b, plan, width
         self.body = body = dispatch.body
         self.lanes, self.reductions = lanes_for(body, dispatch.machine), combiners(body.steps) or []

@@ -11,7 +11,12 @@ over the tasks, and so are chunks of the vector loop if those loops are too shor
 """
 
 from refc.codegen.schedules.body import Body, Element, elements_in, stride
-from refc.codegen.schedules.cpu.tasks import LINE_ELEMENTS, MIN_PARALLEL_CYCLES, CpuDispatch
+from refc.codegen.schedules.cpu.tasks import (
+    LINE_ELEMENTS,
+    MANY_THREADS,
+    MIN_PARALLEL_CYCLES,
+    CpuDispatch,
+)
 from refc.codegen.schedules.cpu.vectorization import Vectorization, streaming_accesses, vectorize
 from refc.codegen.schedules.selection import Schedule
 from refc.codegen.schedules.sizes import (
@@ -29,8 +34,9 @@ from refc.dialects.scalar.expression import ONE, Index, ceil_div, maximum, minim
 
 _ROW_OVERHEAD_CYCLES = 4  # Entering the inner loops takes about this long.
 _CYCLE_FRACTIONS = 16  # Sizes are integers, so a point's cost is counted in sixteenths of a cycle.
-_ENOUGH_ROWS_PER_THREAD = 4  # With this many rows, the vector loop need not be split.
-_CHUNKS_PER_THREAD = 8  # A map is split this finely, to balance the load.
+_CHUNKS_PER_THREAD = 4  # A map is split this finely, to balance the load.
+_MIN_CHUNK_CYCLES = 2000  # A shorter chunk of a map would not repay its start.
+_MIN_DYNAMIC_CHUNK = 1024  # Where the cost is not known, a chunk has at least so many elements.
 _PREFETCH_BYTES = 2048  # A contiguous access is prefetched this far ahead.
 _PREFETCH_STEPS = 8  # A reduction down columns prefetches this many rows ahead.
 _MIN_PREFETCHED_STEPS = 64  # In a shorter reduction, too many prefetches would fall past its end.
@@ -84,14 +90,21 @@ def _chunk_size(
     dispatch: CpuDispatch, body: Body, vectors: Vectorization, length: Index, rows: int
 ) -> Index:
     """Returns how much of the vector loop's `length` goes into one unit of work."""
-    threads = dispatch.machine.threads
     is_small = length.known is not None and vectors.cycles <= MIN_PARALLEL_CYCLES
-    if length is ONE or is_small or rows >= _ENOUGH_ROWS_PER_THREAD * threads:
+    if length is ONE or is_small:
         return length
-    # Each chunk of a scatter or a reduction runs all of the ordered loops, so those get few chunks.
-    units = threads if body.ordered else _CHUNKS_PER_THREAD * threads
-    chunks = divide_up(units, max(rows, 1))
-    return round_up(ceil_div(length, chunks), max(vectors.lanes, LINE_ELEMENTS))
+    step, rows = max(vectors.lanes, LINE_ELEMENTS), max(rows, 1)
+    if body.ordered:  # Each chunk runs all of the ordered loops, so a thread gets only one.
+        if rows >= MANY_THREADS:
+            return length
+        return round_up(ceil_div(length, ceil_div(dispatch.threads, rows)), step)
+    chunks = divide_up(_CHUNKS_PER_THREAD * MANY_THREADS, rows)
+    if length.known is not None:
+        chunks = min(chunks, round(vectors.cycles / rows / _MIN_CHUNK_CYCLES))
+    if chunks <= 1:
+        return length
+    chunk = round_up(ceil_div(length, chunks), step)
+    return chunk if length.known is not None else maximum(chunk, _MIN_DYNAMIC_CHUNK)
 
 
 def _prefetches(dispatch: CpuDispatch, body: Body, vectors: Vectorization) -> list[Element]:

@@ -9,11 +9,11 @@ Otherwise a task runs down a chunk of the columns, and keeps their totals in scr
                                   total = y[i, j + lanes - 1]
 """
 
-from refc.codegen.schedules.cpu.tasks import LINE_ELEMENTS, CpuDispatch
+from refc.codegen.schedules.cpu.tasks import CpuDispatch, column_block
 from refc.codegen.schedules.cpu.vectorization import lanes_for, vector_cycles
 from refc.codegen.schedules.running_totals import ScanLoops
 from refc.codegen.schedules.selection import Schedule
-from refc.codegen.schedules.sizes import divide_up, estimated_points, estimated_size, size_of
+from refc.codegen.schedules.sizes import estimated_points, estimated_size, size_of
 from refc.codegen.schedules.vectors import Point, Span
 from refc.dialects.flow import DispatchKind
 from refc.dialects.scalar.expression import ZERO, Index, ceil_div, constant, loops_in, minimum
@@ -37,8 +37,7 @@ def _emit_columns(dispatch: CpuDispatch, scan: ScanLoops, length: Index, lanes: 
     *outer, across = scan.body.parallel
     # Columns are cut only as finely as the threads need, since long rows are quicker to load.
     width, rows = estimated_size(across), estimated_points(outer) * (scan.runs.known or 1)
-    chunks = max(divide_up(dispatch.machine.threads, max(rows, 1)), divide_up(width, _MOST_COLUMNS))
-    chunk = max(divide_up(width, chunks * LINE_ELEMENTS), 1) * LINE_ELEMENTS
+    chunk = column_block(width, rows, _MOST_COLUMNS, dispatch.threads)
     totals = [dispatch.scratch(type, chunk, "totals") for type in scan.types * 2]
     counts = [*map(size_of, outer), scan.runs, ceil_div(size_of(across), chunk)]
     cycles = length * (chunk // lanes * _cycles(scan, across, lanes, 1))

@@ -20,7 +20,7 @@ from refc.codegen.schedules.sizes import estimated_points, estimated_size, point
 from refc.codegen.schedules.vectors import Point, Span
 from refc.dialects.core.types import INDEX
 from refc.dialects.flow import DispatchKind
-from refc.dialects.scalar.expression import ZERO, Index, constant, loops_in, minimum
+from refc.dialects.scalar.expression import ONE, ZERO, Index, loops_in, minimum
 
 _MIN_UPDATES = 256  # Fewer rows than this do not repay the listing.
 _MIN_ROW_LENGTH = 8  # A shorter row takes less time to update than to list.
@@ -40,10 +40,11 @@ def match(dispatch: CpuDispatch) -> Vectorization | None:
 
 
 def emit(dispatch: CpuDispatch, vectors: Vectorization) -> None:
-    b, body, threads = dispatch.b, dispatch.body, dispatch.machine.threads
+    b, body = dispatch.b, dispatch.body
     column, target, updates = vectors.loop, body.stores[0].place, points_in(body.ordered)
     is_large = vectors.cycles > MIN_PARALLEL_CYCLES
-    owners = dispatch.choices.pick("owners", threads if is_large else 1, (1, threads))
+    options = 1, dispatch.machine.tuned_threads
+    owners = dispatch.pick_for_threads("owners", lambda n: n if is_large else ONE, options)
     listed = dispatch.scratch(INDEX, _BATCH, "listed")
     rows = [
         place
@@ -63,7 +64,7 @@ def emit(dispatch: CpuDispatch, vectors: Vectorization) -> None:
         return Point(b).at_position(body.ordered, b.load(listed, n))
 
     with (
-        dispatch.distribute([constant(owners)], round(vectors.cycles / owners)) as [owner],
+        dispatch.distribute([owners], round(vectors.cycles) // owners) as [owner],
         b.loop("first", 0, updates, _BATCH) as first,
     ):
         count, batch = b.variable(0, "count"), Span(first, minimum(_BATCH, updates - first))

@@ -1,8 +1,13 @@
-"""This module divides a CPU kernel into tasks, which the runtime's threads take one at a time."""
+"""This module divides a CPU kernel into tasks, which the runtime's threads take one at a time.
 
-from collections.abc import Collection, Iterator, Sequence
+The number of threads is an argument of each kernel, so the same code suits 2 cores and 64. It may
+decide who computes a result, but never how, so that results are the same on any machine.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
+from refc.abi.processors import MOST_THREADS
 from refc.codegen.builder import KernelModule
 from refc.codegen.choices import Choices
 from refc.codegen.machine import Cpu
@@ -12,11 +17,14 @@ from refc.dialects.scalar.expression import (
     ONE,
     ZERO,
     Index,
-    as_scalar,
+    ceil_div,
+    clamp,
+    constant,
     maximum,
     minimum,
     product,
     select,
+    substitute,
 )
 from refc.dialects.scalar.indices import unravel
 from refc.lowering.stream.pack_weights import Panels
@@ -25,7 +33,8 @@ from refc.lowering.stream.pack_weights import Panels
 LINE_ELEMENTS = CACHE_LINE // 4
 # One thread finishes less work than this before the others would have its data in their caches.
 MIN_PARALLEL_CYCLES = 20_000
-_MIN_TASK_CYCLES = 5000  # A task this long hides the cost of taking it.
+MANY_THREADS = 64  # Where units of work have a fixed size, there are enough for so many threads.
+MIN_TASK_CYCLES = 5000  # A task this long hides the cost of taking it.
 _MAX_TASKS_PER_THREAD = 16  # This many balance the load among threads of unequal speed.
 
 
@@ -44,8 +53,9 @@ class CpuDispatch(Dispatch):
         constants: Collection[int],
         choices: Choices,
     ) -> None:
-        super().__init__(executable, module, choices)
+        super().__init__(executable, module, choices, ["threads"])
         self.machine, self.tasks = machine, ONE
+        self.threads = clamp(self.counters[0], 1, MOST_THREADS)
         self._has_tasks = False
         self.constants = {self.pointers[executable.body.args[n]]: n for n in constants}
         self.packed: dict[int, Panels] = {}
@@ -63,7 +73,10 @@ class CpuDispatch(Dispatch):
         """
         units = product(counts)
         if not self._has_tasks:
-            self.tasks = maximum(minimum(self._choose_tasks(units * cycles), units), 1)
+            tasks = maximum(minimum(self._choose_tasks(units * cycles), units), 1)
+            # A call wakes no thread if each of its kernels is known to be one task.
+            [most] = substitute([tasks], {self.threads: constant(MANY_THREADS)})
+            self.tasks = ONE if most is ONE else tasks
         tasks, self._has_tasks = self.tasks, True
         task = ZERO if tasks is ONE else self.task
         if units.known and tasks.known and units.known % tasks.known == 0:
@@ -74,13 +87,40 @@ class CpuDispatch(Dispatch):
             varying = iter(unravel(unit, [count for count in counts if count is not ONE]))
             yield [ZERO if count is ONE else self.b.named(next(varying), "i") for count in counts]
 
+    def pick_for_threads(
+        self,
+        name: str,
+        formula: Callable[[Index], Index],
+        options: Iterable[int],
+        legal: Collection[int] = (),
+    ) -> Index:
+        """Returns a formula of the number of threads, unless a hint or the tuner sets it."""
+        if (default := formula(constant(self.machine.tuned_threads)).known) is not None:
+            value = self.choices.pick(name, default, options, legal)
+            if self.choices.is_granted(name):
+                return constant(value)
+        return formula(self.threads)
+
+    def finish(self, name: str) -> None:
+        [threads] = self.counters
+        self.finish_with(name, self.tasks, threads, threads_in=threads)
+
     def _choose_tasks(self, cycles: Index) -> Index:
-        threads = self.machine.threads
-        most = threads * _MAX_TASKS_PER_THREAD
-        tasks = select(cycles < MIN_PARALLEL_CYCLES, 1, minimum(cycles // _MIN_TASK_CYCLES, most))
-        if (count := tasks.known) is None:
-            return tasks
-        if count > threads:
-            count -= count % threads
-        options = (1, threads, 4 * threads, most)
-        return as_scalar(self.choices.pick("tasks", count, options, range(1, 1 << 16)))
+        most = select(cycles < MIN_PARALLEL_CYCLES, 1, cycles // MIN_TASK_CYCLES)
+
+        def tasks(threads: Index) -> Index:
+            count = minimum(most, threads * _MAX_TASKS_PER_THREAD)
+            return select(count > threads, count - count % threads, count)
+
+        options = (1, *(n * self.machine.tuned_threads for n in (1, 4, _MAX_TASKS_PER_THREAD)))
+        return self.pick_for_threads("tasks", tasks, options, range(1, 1 << 16))
+
+
+def column_block(columns: int, rows: int, widest: int, threads: Index) -> Index:
+    """Returns the width of a block of columns, in whole cache lines.
+
+    Long runs are quicker to load, so blocks are as wide as they can be if each thread gets one.
+    """
+    blocks = ONE if rows >= MANY_THREADS else ceil_div(threads, max(rows, 1))
+    blocks *= maximum(ceil_div(columns, widest * blocks), 1)
+    return maximum(ceil_div(columns, blocks * LINE_ELEMENTS), 1) * LINE_ELEMENTS

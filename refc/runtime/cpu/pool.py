@@ -1,4 +1,4 @@
-"""The threads that help with dispatches. They spin in native code, and sleep in Python."""
+"""The threads that help with dispatches. They spin and sleep in native code, without the GIL."""
 
 import ctypes
 import os
@@ -16,6 +16,15 @@ from refc.runtime.cpu.buffers import Buffer
 from refc.runtime.cpu.native import NativeCode
 
 _WORD = ctypes.c_int64
+# CPython's plain locks are the same on every system, and need no GIL.
+_new_lock = ctypes.PYFUNCTYPE(_WORD)(("PyThread_allocate_lock", ctypes.pythonapi))
+_take_lock = ctypes.CFUNCTYPE(None, _WORD, ctypes.c_int)(
+    ("PyThread_acquire_lock", ctypes.pythonapi)
+)
+_try_lock = ctypes.PYFUNCTYPE(None, _WORD, ctypes.c_int)(
+    ("PyThread_acquire_lock", ctypes.pythonapi)
+)
+_release_lock = ctypes.PYFUNCTYPE(None, _WORD)(("PyThread_release_lock", ctypes.pythonapi))
 
 
 def _system_functions() -> dict[int, int]:
@@ -27,6 +36,7 @@ def _system_functions() -> dict[int, int]:
         libc = ctypes.CDLL(None)
         give_way, clock, nap = libc.sched_yield, libc.time, libc.usleep
     functions = {thread_pool.YIELD: give_way, thread_pool.CLOCK: clock, thread_pool.NAP: nap}
+    functions |= {thread_pool.TAKE_LOCK: _take_lock, thread_pool.RELEASE_LOCK: _release_lock}
     return {word: ctypes.cast(f, ctypes.c_void_p).value or 0 for word, f in functions.items()}
 
 
@@ -50,11 +60,13 @@ class Pool:
     def _forget_threads(self) -> None:
         for buffer, threads in ((self._alone, 1), (self._shared, self.threads)):
             ctypes.memset(buffer.address, 0, buffer.size)
-            self._words = (_WORD * thread_pool.QUEUES).from_address(buffer.address)
+            self._words = (_WORD * (buffer.size // 8)).from_address(buffer.address)
             for word, value in {thread_pool.THREADS: threads, **_system_functions()}.items():
                 self._words[word] = value
         self._owner = threading.Lock()
-        self._alarms = [threading.Lock() for _ in range(1, self.threads)]
+        self._alarms = {number: _new_lock() for number in range(1, self.threads)}
+        for number, alarm in self._alarms.items():
+            self._words[thread_pool.QUEUES + number * thread_pool.LINE + thread_pool.ALARM] = alarm
         self._are_started, self._numbers = False, count(1)
 
     def replays(self, commands: Array, registers: Array) -> list[Callable[[], int]]:
@@ -78,9 +90,12 @@ class Pool:
         self._words[thread_pool.IS_IN_USE] = 1
         if not self._are_started:
             self._start_threads()
-        for alarm in self._alarms:
-            if alarm.locked():
-                alarm.release()
+        self._wake(1, 2)
+
+    def _wake(self, first: int, end: int) -> None:
+        for number in range(first, min(end, self.threads)):
+            _try_lock(self._alarms[number], False)  # So wake-ups never pile up.
+            _release_lock(self._alarms[number])
 
     def release(self, has_threads: list[bool]) -> None:
         """Does all or nothing, so a caller that is interrupted just calls this again."""
@@ -98,9 +113,12 @@ class Pool:
         """After an interrupt the threads are started again, so each takes a number that is free."""
         if (number := next(self._numbers)) >= self.threads:
             return
-        alarm = self._alarms[number - 1]
-        while alarm.acquire():
+        end = number * thread_pool.FAN_OUT + 2
+        while True:
             self._work(self._shared.address, number)
+            # The loop in an artifact of refc 0.1.0 returns, and leaves sleep to the host.
+            _take_lock(self._alarms[number], True)
+            self._wake(end - thread_pool.FAN_OUT, end)
 
 
 def pool_for(instruction_set: str, replay_code: bytes) -> Pool:

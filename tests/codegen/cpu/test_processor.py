@@ -63,11 +63,11 @@ def test_what_cannot_be_built_is_refused(triple, cpu, features, cause):
         resolve_processor(triple, cpu, features)
 
 
-def test_code_for_elsewhere_ignores_this_machines_cores(monkeypatch):
+def test_code_ignores_this_machines_cores(monkeypatch):
     text, kernels = lowered(attention, *arguments_of(attention)), set()
     for threads in ("1", "64"):
         monkeypatch.setenv("REFC_THREADS", threads)
-        flags = ["--target-triple=arm64-apple-darwin", "--compile-to=kernel"]
+        flags = ["--compile-to=kernel"]
         kernels.add(refc.compile_str(text.replace("9x", "900x"), extra_args=flags))
     assert len(kernels) == 1
 

@@ -118,7 +118,8 @@ def test_both_loops_agree_on_random_arithmetic_and_jumps(run_natively, seed):
         encoder.set_target(skip, encoder.position)
     encoder.emit(commands.Return())
     status, registers = run_natively(encoder.plan)
-    assert status == commands.FINISHED and registers[1:] == run_in_python(encoder.plan)[1:]
+    own = slice(commands.FIXED_REGISTERS, None)
+    assert status == commands.FINISHED and registers[own] == run_in_python(encoder.plan)[own]
 
 
 def test_the_spec_has_the_numbers_of_the_code(pytestconfig):

@@ -37,6 +37,7 @@ from refc.lowering.analysis.radices import transform_cycles
 
 _TRANSPOSING_CYCLES = 3  # Each vector of a square costs this much to transpose.
 _COLLIDING_BYTES = 512  # Accesses a multiple of this apart reach an eighth of a cache at most.
+_FEWEST_UNITS = 16  # Wider copies must leave so many units of work for the threads.
 _MOST_VECTORS = 8  # So many vectors side by side use all that the processor fetches ahead.
 
 
@@ -144,7 +145,7 @@ class _Chain:
         vectors = _MOST_VECTORS if collides and rows * row_bytes >= machine.cache_bytes else 1
         most_rows = min(
             estimated_points(layout.across),
-            rows // (2 * machine.threads),
+            rows // _FEWEST_UNITS,
             2 * machine.cache_bytes // row_bytes,
         )
         while vectors > 1 and vectors * self.lanes > most_rows:

@@ -18,6 +18,7 @@ _MAX_BLOCK_ROWS = 1024
 _BLOCK_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 32)  # Rows and columns are tried in so many blocks.
 _PANELS_CACHE_SHARE = 3 / 8  # The next block and the left factor need the rest of the cache.
 _LEFT_CACHE_SHARE = 1 / 4
+_THREADS = 2  # Blocks are chosen for so many threads.
 _FINALISTS = 8  # Only this many of the best tiles get a search for their best blocks.
 _LEGAL_BLOCK_SIZES = range(1, 4097)
 
@@ -106,14 +107,12 @@ class _CostModel:
     def parallel_cycles(self, tile: Tile, block: Blocking) -> float:
         """Estimates the cycles until the last thread has finished its last unit."""
         units, unit = self.units(block), self.unit_cycles(tile, block)
-        if units * unit < MIN_PARALLEL_CYCLES or self.machine.threads == 1:
+        if units * unit < MIN_PARALLEL_CYCLES:
             return units * unit
         # Nothing prefetches a thread's first block.
         cold_bytes = 0 if self.gemm.right_stride(tile) else block.depth * block.columns * self.item
         waiting = unit * _DRIFT_UNITS if units * unit > _DRIFT_CYCLES else 0
-        return (
-            divide_up(units, self.machine.threads) * unit + waiting + cold_bytes * _COLD_BYTE_CYCLES
-        )
+        return divide_up(units, _THREADS) * unit + waiting + cold_bytes * _COLD_BYTE_CYCLES
 
     def rough_cycles(self, tile: Tile) -> float:
         """Estimates a tile's cycles on one thread with the largest blocks, without a search."""
