@@ -38,9 +38,11 @@ class ArgMax(NamedTuple):
 
     value: Scalar
     position: Scalar
+    is_value_first: bool  # The best value is the first accumulator, and its position the second.
     is_argmin: bool
     holds_with_nan: bool  # The parts give the same result if there is a NaN, counted as the best.
     holds_with_zeros: bool  # They give the same result if the best are zeros of both signs.
+    joins_runs: bool  # One step with the result of a run stands for the run, even if runs overlap.
 
 
 def as_argmax(
@@ -63,7 +65,7 @@ def as_argmax(
         stand_ins = dict(zip(leaves, accumulators([x.type for x in leaves]), strict=True))
         plain = tuple(substitute([value_step, position_step], stand_ins))
         if _only_orders(plain) and (found := _verdict(plain, best in used)):
-            return ArgMax(value, position, *found)
+            return ArgMax(value, position, best is held[0], *found)
     return None
 
 
@@ -99,16 +101,17 @@ def _only_orders(steps: Sequence[Scalar]) -> bool:
 
 
 @lru_cache(maxsize=64)
-def _verdict(steps: tuple[Scalar, ...], is_value_used: bool) -> tuple[bool, bool, bool] | None:
-    """Returns the last three fields of a `ArgMax`, by trying four values in every order."""
+def _verdict(steps: tuple[Scalar, ...], is_value_used: bool) -> tuple[bool, ...] | None:
+    """Returns the last four fields of an `ArgMax`, by trying four values in every order."""
     type = steps[0].type
     numbers = np.array(_FLOATS if type.is_float else range(min(4, type.limits[1] + 1)))
     *values, start = np.meshgrid(*[numbers] * 4, range(7), sparse=True)
     held, *elements = (x.astype(type.dtype) for x in values)
     positions = [np.array(n, steps[1].type.dtype) for n in _POSITIONS]
 
-    def outcome(are_taken: Sequence[Any]) -> list[Array]:
-        state = [held, start.astype(positions[0].dtype)]
+    initial = [held, start.astype(positions[0].dtype)]
+
+    def outcome(are_taken: Sequence[Any], state: list[Array] = initial) -> list[Array]:
         for is_taken, *term in zip(are_taken, elements, positions, strict=True):
             after = _evaluate(steps, [*state, *term])
             state = [np.where(is_taken, x, y) for x, y in zip(after, state, strict=True)]
@@ -120,6 +123,15 @@ def _verdict(steps: tuple[Scalar, ...], is_value_used: bool) -> tuple[bool, bool
         return ((x == y) & has_sign) | (np.isnan(x) & np.isnan(y))
 
     whole = outcome([True] * 3)
+
+    def agrees_in(*runs: Sequence[bool]) -> bool:
+        state = initial
+        for run in runs:
+            own = elements[first := run.index(True)], positions[first]
+            state = _evaluate(steps, [*state, *outcome(run, list(own))])
+        return all(is_same(x, y).all() for x, y in zip(whole, state, strict=True))
+
+    joins_runs = agrees_in([True] * 3) and agrees_in([True, True, False], [False, True, True])
     for is_argmin in (False, True):
         ranks = [np.where(np.isnan(x), np.inf, -x if is_argmin else x) for x in values[1:]]
         best = np.maximum(np.maximum(*ranks[:2]), ranks[2])
@@ -128,7 +140,12 @@ def _verdict(steps: tuple[Scalar, ...], is_value_used: bool) -> tuple[bool, bool
         fails = ~(is_same(whole[0], short[0]) & is_same(whole[1], short[1]))
         is_nan, is_zero = np.isinf(best), (best == 0) & type.is_float
         if not (fails & ~is_nan & ~is_zero).any():
-            return is_argmin, not (fails & is_nan).any(), not (fails & is_zero).any()
+            return (
+                is_argmin,
+                not (fails & is_nan).any(),
+                not (fails & is_zero).any(),
+                joins_runs,
+            )
     return None
 
 

@@ -12,7 +12,7 @@ beside moving the rows, and knowing its next updates lets it prefetch them:
 """
 
 from refc.codegen.schedules.body import elements_in, stride
-from refc.codegen.schedules.cpu.tasks import MIN_PARALLEL_CYCLES, CpuDispatch
+from refc.codegen.schedules.cpu.tasks import MIN_PARALLEL_CYCLES, CpuDispatch, hashed
 from refc.codegen.schedules.cpu.vectorization import Vectorization, vectorize
 from refc.codegen.schedules.dispatch import CACHE_LINE
 from refc.codegen.schedules.selection import Schedule
@@ -26,7 +26,6 @@ _MIN_UPDATES = 256  # Fewer rows than this do not repay the listing.
 _MIN_ROW_LENGTH = 8  # A shorter row takes less time to update than to list.
 _BATCH = 1024  # A list of this many updates fits in the L1 cache.
 _PREFETCH_BYTES = 8192  # The rows that are being prefetched add up to about this much.
-_FIBONACCI_HASH = 0x9E3779B1  # This is 2^32 over the golden ratio, whose multiples spread evenly.
 
 
 def match(dispatch: CpuDispatch) -> Vectorization | None:
@@ -57,8 +56,7 @@ def emit(dispatch: CpuDispatch, vectors: Vectorization) -> None:
 
     def owner_of(point: Point) -> Index:
         [start] = point.at([column], [ZERO]).evaluate([target.address])
-        row = start >> (row_bytes // target.type.bytes - 1).bit_length()
-        return (((row * _FIBONACCI_HASH) & 0xFFFFFFFF) * owners) >> 32
+        return hashed(start >> (row_bytes // target.type.bytes - 1).bit_length(), owners)
 
     def listed_update(n: Index) -> Point:
         return Point(b).at_position(body.ordered, b.load(listed, n))

@@ -18,21 +18,36 @@ from refc.codegen.builder import lane_numbers
 from refc.codegen.schedules.body import Store
 from refc.codegen.schedules.cpu.insertion import fits_registers, insertion_sort
 from refc.codegen.schedules.cpu.radix import POSITION_BITS, RadixSort
-from refc.codegen.schedules.cpu.tasks import CpuDispatch
+from refc.codegen.schedules.cpu.sample_sort import keep_own_range
+from refc.codegen.schedules.cpu.tasks import MANY_THREADS, CpuDispatch
 from refc.codegen.schedules.selection import Schedule
 from refc.codegen.schedules.sort_keys import Piece, key_pieces
-from refc.codegen.schedules.vectors import Point
+from refc.codegen.schedules.vectors import Point, Span
 from refc.dialects import linalg
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import INDEX, element_of
 from refc.dialects.flow import DispatchKind
 from refc.dialects.linalg.nest import accumulators, loops_over
-from refc.dialects.scalar.expression import FALSE, TRUE, Index, Scalar, minimum, select, substitute
+from refc.dialects.scalar.expression import (
+    FALSE,
+    ONE,
+    TRUE,
+    ZERO,
+    Index,
+    Scalar,
+    clamp,
+    minimum,
+    select,
+    substitute,
+)
 from refc.dialects.upstream.tensor import sizes_of
+from refc.lowering.analysis.estimates import estimated_count
 
 _CYCLES_PER_ELEMENT = 50
 _CYCLES_PER_INSERTION = 10
 _MIN_SELECTION_RATIO = 4  # A row is first cut down if it is this many times what is needed.
+_MIN_SHARED_LENGTH = 1 << 15  # A shorter row is sorted before other threads could help.
+_MOST_PARTS = 32  # Each part scans the whole row, so more would hardly be faster.
 _MIN_RADIX_LENGTH = 48  # For each piece of the key, it takes so many elements to repay the counts.
 
 
@@ -51,14 +66,19 @@ def emit(dispatch: CpuDispatch, op: linalg.Sort) -> None:
     elif pieces and uses("radix-sort"):
         by_keys = sort.length >= _MIN_RADIX_LENGTH * len(pieces)
     by_keys &= sort.length < 2**31  # Both of those sorts count in i32.
-    with dispatch.distribute(sort.row_counts, sort.length * cycles) as index:
+    rows, parts = estimated_count(sort.row_counts), ONE
+    is_long = (sort.length < _MIN_SHARED_LENGTH) is not TRUE and rows < MANY_THREADS
+    if is_long and by_keys is not FALSE and not op.needed and uses("sample-sort"):
+        parts = clamp(dispatch.threads // max(rows, 1), 1, _MOST_PARTS)
+        parts = select(by_keys & (sort.length >= _MIN_SHARED_LENGTH), parts, 1)
+    with dispatch.distribute([*sort.row_counts, parts], sort.length * cycles) as (*index, part):
         row = Point(dispatch.b).at(sort.rows, index)
         if by_keys is not FALSE:
             with dispatch.b.when(by_keys):
                 if inserts:
                     sort.insertion_sort(row, pieces, kept)
                 else:
-                    sort.radix_sort(row, pieces)
+                    sort.radix_sort(row, pieces, part, parts)
         if by_keys is not TRUE:
             with dispatch.b.when(~by_keys):
                 sort.merge_sort(row)
@@ -79,35 +99,45 @@ class _Sort:
         order = insertion_sort(self.dispatch, row, self.along, self._keys(pieces), kept)
         self._gather(row, lambda k: self.b.load(order, k).to(INDEX))
 
-    def radix_sort(self, row: Point, pieces: list[Piece]) -> None:
+    def radix_sort(self, row: Point, pieces: list[Piece], part: Index, parts: Index) -> None:
+        """Sorts the elements in one of so many ranges of the keys."""
         b, along, radix = self.b, self.along, RadixSort(self.dispatch, self.length)
         keys, needed = self._keys(pieces), self.op.needed
         selects = needed and not (self.length < _MIN_SELECTION_RATIO * needed).known
         if selects:
             radix.select(lambda k: row.at([along], [k]).evaluate(keys)[-1], pieces[-1].bits, needed)
+        start, is_alone, is_shared = ZERO, len(pieces) == 1, parts is not ONE
+        if is_shared:
+            start = keep_own_range(
+                self.dispatch, radix, row, along, keys[-1], is_alone, part, parts
+            )
         for n, (key, (_, bits)) in enumerate(zip(keys, pieces, strict=True)):
             # Once there is an order or a selection, the keys are read by way of its positions.
-            is_indirect = n or selects
+            is_indirect = n or selects or is_shared
             lanes = 1 if is_indirect else self.dispatch.machine.lanes(key.type)
-            for here in row.along(along, 0, radix.length, lanes, "k"):
+            has_entries = is_shared and is_alone
+            for here in () if has_entries else row.along(along, 0, radix.length, lanes, "k"):
                 at = radix.position(here.first) if is_indirect else here.first + lane_numbers(lanes)
                 [piece] = here.at([along], [at]).evaluate([key])
                 entry = (piece.to(INDEX) << POSITION_BITS) | at
                 b.store(radix.entries, here.first, entry, lanes, here.mask)
             radix.sort(bits)
-        self._gather(row, radix.position)
+        self._gather(row, radix.position, Span(start, radix.length) if is_shared else None)
 
     def _keys(self, pieces: list[Piece]) -> list[Scalar]:
         placeholders = accumulators([x.type for x in self.sources])
         elements = dict(zip(placeholders, self.sources, strict=True))
         return self.dispatch.addressed(substitute([piece.value for piece in pieces], elements))
 
-    def _gather(self, row: Point, position: Callable[[Index], Index]) -> None:
-        """Stores as each needed result the element that was at its `position`."""
+    def _gather(
+        self, row: Point, position: Callable[[Index], Index], own: Span | None = None
+    ) -> None:
+        """Stores as each needed or `own` result the element that was at its `position`."""
         count = minimum(self.op.needed, self.length) if self.op.needed else self.length
+        start, count = own or (ZERO, count)
         with self.b.loop("k", 0, count) as k:
             values = row.at([self.along], [position(k)]).evaluate(self.sources)
-            row.at([self.along], [k]).store(list(map(Store, self.targets, values)))
+            row.at([self.along], [start + k]).store(list(map(Store, self.targets, values)))
 
     def merge_sort(self, row: Point) -> None:
         b, length, along = self.b, self.length, self.along
@@ -147,4 +177,6 @@ class _Sort:
         return half.get()
 
 
-SCHEDULE = Schedule(DispatchKind.SORT, match, emit, inner_switches=("insertion-sort", "radix-sort"))
+SCHEDULE = Schedule(
+    DispatchKind.SORT, match, emit, inner_switches=("insertion-sort", "radix-sort", "sample-sort")
+)

@@ -36,6 +36,7 @@ MIN_PARALLEL_CYCLES = 20_000
 MANY_THREADS = 64  # Where units of work have a fixed size, there are enough for so many threads.
 MIN_TASK_CYCLES = 5000  # A task this long hides the cost of taking it.
 _MAX_TASKS_PER_THREAD = 16  # This many balance the load among threads of unequal speed.
+_FIBONACCI_HASH = 0x9E3779B1  # This is 2^32 over the golden ratio, whose multiples spread evenly.
 
 
 class CpuDispatch(Dispatch):
@@ -124,3 +125,8 @@ def column_block(columns: int, rows: int, widest: int, threads: Index) -> Index:
     blocks = ONE if rows >= MANY_THREADS else ceil_div(threads, max(rows, 1))
     blocks *= maximum(ceil_div(columns, widest * blocks), 1)
     return maximum(ceil_div(columns, blocks * LINE_ELEMENTS), 1) * LINE_ELEMENTS
+
+
+def hashed(number: Index, count: Index) -> Index:
+    """Spreads numbers evenly below `count`, whatever pattern they follow."""
+    return (((number * _FIBONACCI_HASH) & 0xFFFFFFFF) * count) >> 32
