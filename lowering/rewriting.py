@@ -1,6 +1,6 @@
 """The edits that passes make to the IR: insert, erase, replace and move.
 
-An inserted op takes the source location, the device and the tiling hint of the op beside it.
+An inserted op takes the source location, the device and the hints of the op beside it.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,7 +16,7 @@ from refc.dialects.core.attributes import DenseAttr
 from refc.dialects.core.op import Op, Value, ops_of, walk
 from refc.dialects.core.types import ElementType
 from refc.dialects.iree import hal
-from refc.dialects.iree.hints import HINT, hint_of
+from refc.dialects.iree.hints import HIGHEST_PRECISION, HINT, hint_of
 from refc.dialects.upstream.expressions import Emitter
 
 
@@ -39,6 +39,8 @@ class Inserter(Emitter):
             op.attributes.setdefault(hal.PIN, self.anchor.attributes[hal.PIN])
         if HINT in self.anchor.attributes:
             pass_on_hint(self.anchor, op)
+        if HIGHEST_PRECISION in self.anchor.attributes and _reduces(op):
+            op.attributes[HIGHEST_PRECISION] = self.anchor.attributes[HIGHEST_PRECISION]
         self.anchor.parent.insert_op_before(op, self.anchor)
 
     @contextmanager
@@ -124,12 +126,16 @@ def rebuild(
     return Inserter(op).insert(new)
 
 
+def _reduces(op: Operation) -> bool:
+    return op.name == "linalg.generic" and "reduction" in str(op.properties["iterator_types"])
+
+
 def pass_on_hint(old: Operation, new: Operation) -> None:
     """Gives `new` the hint of `old`, if it takes over the work that the hint is about."""
     if (hint := hint_of(old)) is None:
         return
     if new.name == "linalg.generic":
-        is_about = bool(hint.reduces) == ("reduction" in str(new.properties["iterator_types"]))
+        is_about = bool(hint.reduces) == _reduces(new)
     else:
         is_about = new.name in (
             old.name,

@@ -81,9 +81,14 @@ class Dispatch:
     @cached_property
     def body(self) -> Body:
         """The body of a dispatch that is one nest, with the later stages as its epilogue."""
+        return coalesced(self.uncoalesced_body)
+
+    @cached_property
+    def uncoalesced_body(self) -> Body:
+        """The same body, with each of the nest's loops kept apart."""
         outputs = as_epilogue(self.stages)
         assert outputs is not None
-        return self.flatten(self.stages[0].nest, outputs)
+        return self._in_memory(self.stages[0].nest, outputs, ())
 
     def element(self, tensor: Value, index: Sequence[Index]) -> Element:
         """Returns `tensor[index]` as a place in memory, guarded unless it is surely in bounds."""
@@ -114,6 +119,11 @@ class Dispatch:
         self, nest: linalg.Nest, outputs: Sequence[Output], fixed: Collection[Index] = ()
     ) -> Body:
         """Returns a nest in terms of memory. The caller runs the `fixed` parallel loops itself."""
+        return coalesced(self._in_memory(nest, outputs, fixed))
+
+    def _in_memory(
+        self, nest: linalg.Nest, outputs: Sequence[Output], fixed: Collection[Index]
+    ) -> Body:
         stores = []
         for tensor, value, position in outputs:
             if tensor in self.pointers:
@@ -128,7 +138,7 @@ class Dispatch:
         if nest.destinations:
             places = (store.place for store in body.stores)
             body = body.substituted(dict(zip(nest.accumulators, places, strict=True)))
-        return coalesced(body)
+        return body
 
     def scratch(self, element: ElementType, count: Index | int, name: str) -> Value:
         """Allocates memory that belongs to one thread on a CPU, and to the dispatch on a GPU."""

@@ -12,6 +12,8 @@ from refc.dialects.core.kinds import INT
 
 # This attribute holds the hint of an op, and later of the nests that the op becomes.
 HINT = "refc.hint"
+# This attribute marks a sum of products that must not trade accuracy for speed.
+HIGHEST_PRECISION = "refc.highest_precision"
 
 _LONGEST_TEXT = 1 << 16
 _STRING_COMMENT_OR_ALIAS = re.compile(r'"(?:[^"\\]|\\.)*+"|(//.*)|(#[\w$.-]++)')

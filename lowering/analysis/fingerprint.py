@@ -11,7 +11,7 @@ from xdsl.ir import Attribute
 
 from refc.dialects.core.op import Op, Value, walk
 from refc.dialects.iree import hal
-from refc.dialects.iree.hints import HINT
+from refc.dialects.iree.hints import HIGHEST_PRECISION, HINT
 
 
 class Description(NamedTuple):
@@ -41,7 +41,7 @@ def fingerprint(root: Op, ignoring: Collection[str] = ()) -> tuple[Description, 
             frozenset([item for item in op.properties.items() if item[0] not in ignoring]),
             tuple([value.type for value in defined]),
             tuple([(len(block.args), len(block.ops)) for block in blocks]),
-            (hal.device_of(op), op.attributes.get(HINT)),
+            (hal.device_of(op), op.attributes.get(HINT), HIGHEST_PRECISION in op.attributes),
         )
         descriptions.append(description)
     return tuple(descriptions)

@@ -24,6 +24,7 @@ from refc.codegen.schedules.cpu import (
     sort,
     staged_scatter,
     transposition,
+    winograd,
 )
 from refc.codegen.schedules.cpu.tasks import CpuDispatch
 from refc.codegen.schedules.selection import Schedule, emit_first_match
@@ -39,6 +40,7 @@ SCHEDULES: tuple[Schedule[CpuDispatch, Any], ...] = (
     attention.SCHEDULE,
     rows.SCHEDULE,
     columns.SCHEDULE,
+    winograd.SCHEDULE,
     contraction.SCHEDULE,
     transposition.SCHEDULE,
     scatter.SCHEDULE,

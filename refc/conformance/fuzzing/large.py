@@ -100,7 +100,6 @@ def convolution(w: Writer) -> None:
     inputs, outputs = (_size(w, 1, 48 // groups + 1) for _ in range(2))
     image: dict[str, int | None] = {"b": w.batch(w.between(1, 3)), "f": inputs * groups}
     kernel: dict[str, int | None] = {"i": inputs, "o": outputs * groups}
-    result = image | {"f": outputs * groups}
     windows, is_transposed = [], w.chance(0.3)
     for d in spatial:
         extent, dilation = w.choose((1, 2, 3, 3, 3, 4, 5)), w.choose((1, 1, 1, 2, 3))
@@ -109,7 +108,20 @@ def convolution(w: Writer) -> None:
         low, high = [span // 2] * 2 if w.chance(0.5) else [w.between(-1, span) for _ in range(2)]
         windows.append(Window(stride, low, high, spread, dilation))
         image[d], kernel[d] = span + 1 + _size(w, 1, 24 if len(spatial) > 1 else 400), extent
-        result[d] = windows[-1].positions(image[d], extent)
+    _convolve(w, element, image, kernel, windows, groups)
+
+
+def _convolve(
+    w: Writer,
+    element: str,
+    image: dict[str, int | None],
+    kernel: dict[str, int | None],
+    windows: list[Window],
+    groups: int = 1,
+) -> None:
+    """Writes a convolution in a random layout. The sizes go by the names of their dimensions."""
+    spatial, result = [str(d) for d in range(len(windows))], image | {"f": kernel["o"]}
+    result |= {d: x.positions(image[d], kernel[d]) for d, x in zip(spatial, windows, strict=True)}
     layouts = [
         (["b", *spatial, "f"], [*spatial, "i", "o"]),
         (["b", "f", *spatial], ["o", "i", *spatial]),
@@ -130,6 +142,15 @@ def convolution(w: Writer) -> None:
         feature_group_count=groups,
         batch_group_count=1,
     )
+
+
+def wide_convolution(w: Writer) -> None:
+    """Writes a 3x3 convolution with enough channels and pixels for Winograd's algorithm."""
+    image: dict[str, int | None] = {"b": w.batch(w.between(1, 2)), "f": _size(w, 32, 100)}
+    kernel: dict[str, int | None] = {"i": image["f"], "o": _size(w, 32, 100), "0": 3, "1": 3}
+    windows = [Window(1, w.between(0, 2), w.between(0, 2), 1, w.choose((1, 1, 1, 2))) for _ in "01"]
+    image |= {d: _size(w, 14, 30) for d in "01"}
+    _convolve(w, "f32", image, kernel, windows)
 
 
 def _large_tensor(w: Writer, least: int, most: int) -> Tensor:
@@ -188,5 +209,5 @@ def sort(w: Writer) -> None:
 
 LARGE: list[steps.Step] = [
     *[attention, matmul, convolution, reduction, narrow_sum] * 2,
-    *(movement, scatter, sort),
+    *(movement, scatter, sort, wide_convolution),
 ]

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from functools import partial
 
+from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Block
 
 from refc.dialects import stablehlo
 from refc.dialects.core.op import Op, Value
 from refc.dialects.core.types import element_of, type_of
 from refc.dialects.core.windows import Window
+from refc.dialects.iree.hints import HIGHEST_PRECISION
 from refc.dialects.scalar.expression import Scalar, constant, read
 from refc.dialects.scalar.indices import Indices
 from refc.dialects.stablehlo.combiners import Combiner
@@ -98,6 +100,8 @@ def dynamic_conv(op: stablehlo.DynamicConv, b: Builder) -> Value:
 
 
 def _convolve(b: Builder, op: stablehlo.Convolving, windows: Sequence[Window]) -> Value:
+    if "HIGHEST" in op.precision_config:
+        op.attributes[HIGHEST_PRECISION] = UnitAttr()  # The nest that replaces the op inherits it.
     groups = op.feature_group_count, op.batch_group_count
     total = convolved(b, op.lhs, op.rhs, op.dimension_numbers, windows, op.reversed_dims, *groups)
     return b.convert(total, op.element_type)
