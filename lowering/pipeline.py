@@ -50,6 +50,7 @@ from refc.lowering.input.expand_quantized import expand_quantized
 from refc.lowering.input.extract_weights import extract_weights
 from refc.lowering.input.flatten_tuples import flatten_tuples, require_flat
 from refc.lowering.input.inline import inline
+from refc.lowering.input.inline_dispatches import inline_dispatches
 from refc.lowering.input.prepare_custom_calls import prepare_custom_calls
 from refc.lowering.input.read_hints import read_hints
 from refc.lowering.input.resolve_ranks import resolve_ranks
@@ -76,8 +77,11 @@ from refc.lowering.read.legalize_ops import legalize_ops
 from refc.lowering.read.limits import check_nesting
 from refc.lowering.read.merge_modules import merge_modules
 from refc.lowering.read.normalize_functions import normalize_functions
+from refc.lowering.read.read_dispatches import read_dispatches
 from refc.lowering.read.structure_branches import structure_branches
+from refc.lowering.read.unwrap_buffer_views import unwrap_buffer_views
 from refc.lowering.read.upgrade_attributes import upgrade_attributes
+from refc.lowering.read.upgrade_iree import upgrade_iree
 from refc.lowering.read.upgrade_mhlo import upgrade_mhlo
 from refc.lowering.read.upgrade_tosa import upgrade_tosa
 from refc.lowering.stream.allocate import allocate
@@ -141,7 +145,7 @@ class Pass(ModulePass):
 
     def run(self, module: ModuleOp) -> None:
         """Runs the pass, unless it is out of order, and notes on the module how far it has come."""
-        if self.phase == "read" and self.role is CONVERTS and _LAST_PASS in module.attributes:
+        if self.phase not in LEVELS and self.role is CONVERTS and _LAST_PASS in module.attributes:
             return  # refc printed this IR, so it had the pass when it was first read.
         if self.phase not in LEVELS:
             self.function(module, **self.options)
@@ -173,6 +177,9 @@ class Pass(ModulePass):
 PIPELINE = (
     Pass("read", collect_devices, LEGALIZES),
     Pass("read", merge_modules, LEGALIZES),
+    Pass("read", upgrade_iree, LEGALIZES),
+    Pass("read", read_dispatches, LEGALIZES),
+    Pass("read", unwrap_buffer_views, LEGALIZES),
     Pass("read", upgrade_tosa, LEGALIZES),
     Pass("read", upgrade_attributes, LEGALIZES),
     Pass("read", normalize_functions, LEGALIZES),
@@ -184,6 +191,7 @@ PIPELINE = (
     Pass("read", convert_scf, LEGALIZES),
     Pass("read", legalize_ops, LEGALIZES),
     Pass("prepare", box_scalars, DEFINES),
+    Pass("prepare", inline_dispatches, CONVERTS),
     Pass("prepare", demote, ON_REQUEST),
     Pass("prepare", extract_weights, ON_REQUEST),
     Pass("prepare", read_hints, LEGALIZES),

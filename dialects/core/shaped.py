@@ -13,7 +13,8 @@ from refc.dialects.core.types import ElementType, Shape, TensorType, tensor_type
 
 MAX_RANK = 32
 MAX_ELEMENTS = 2**48
-_SPARSE = "sparse_tensor.encoding"
+# These encodings are only ways to store the same values.
+_LAYOUTS = ("sparse_tensor.encoding", "iree_encoding.")
 
 
 class Bounds(Data[Shape]):
@@ -43,8 +44,8 @@ def checked_tensor_type(
 ) -> TensorType:
     if not isinstance(element, ElementType):
         raise ValueError(f"a tensor cannot hold {element}")
-    if isinstance(encoding, UnregisteredAttr) and encoding.attr_name.data == _SPARSE:
-        encoding = None  # A sparse encoding is only a way to store the same values.
+    if isinstance(encoding, UnregisteredAttr) and encoding.attr_name.data.startswith(_LAYOUTS):
+        encoding = None
     if encoding is not None and not isinstance(encoding, Bounds):
         raise ValueError(f"the tensor encoding {str(encoding)[:60]!a} is not supported")
     bounds = encoding.data if encoding else (None,) * len(shape)

@@ -9,7 +9,7 @@ shared type, a list of operand types when there is no result, or a function type
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
-from xdsl.dialects.builtin import FunctionType
+from xdsl.dialects.builtin import FunctionType, UnitAttr
 from xdsl.ir import Attribute, Region, SSAValue
 from xdsl.parser import AttrParser, Parser, UnresolvedOperand
 from xdsl.printer import Printer
@@ -130,6 +130,25 @@ def parse_keyword_attributes(parser: Parser) -> dict[str, Attribute]:
     """Parses `attributes {...}` or nothing."""
     found = parser.parse_optional_attr_dict_with_keyword()
     return dict(found.data) if found else {}
+
+
+def parse_properties(parser: Parser) -> dict[str, Attribute]:
+    """Parses `<{key = value}>`, `<key = value, flag>` or nothing."""
+
+    def entry() -> tuple[str, Attribute]:
+        key = parser.parse_identifier()
+        return key, parser.parse_attribute() if parser.parse_optional_punctuation(
+            "="
+        ) else UnitAttr()
+
+    if not parser.parse_optional_punctuation("<"):
+        return {}
+    if parser._current_token.text in ("{", ">"):
+        found = parser.parse_optional_attr_dict()
+    else:
+        found = dict(parser.parse_comma_separated_list(parser.Delimiter.NONE, entry))
+    parser.parse_punctuation(">")
+    return found
 
 
 def parse_argument(parser: Parser) -> Parser.Argument:

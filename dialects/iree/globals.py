@@ -16,6 +16,7 @@ from refc.dialects.core.kinds import FLAG, STRING, SYMBOL, Kind, list_kind, unio
 from refc.dialects.core.op import Op, Operand, Option, Property, ops_of
 from refc.dialects.core.traits import ISOLATED_SYMBOL, PURE, READS_MEMORY, WRITES_MEMORY
 from refc.dialects.core.types import ElementType, TensorType, compatible, tensor_type
+from refc.dialects.iree.hal import DeviceQuery, DeviceType
 from refc.dialects.iree.parameters import WeightAttr
 from refc.dialects.upstream.func import Function, symbol_named
 
@@ -75,7 +76,8 @@ class Global(Op):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        attributes = _parse_declaration(parser) | parser.parse_optional_attr_dict()
+        attributes = _parse_declaration(parser) | syntax.parse_properties(parser)
+        attributes |= parser.parse_optional_attr_dict()
         if parser.parse_optional_punctuation(":"):
             attributes["type"] = parser.parse_type()
         if parser.parse_optional_punctuation("="):
@@ -85,6 +87,8 @@ class Global(Op):
             elif isinstance(value, Initial):
                 type = value.element if isinstance(value, NumberAttr) else value.type
                 attributes.setdefault("type", type)
+            elif isinstance(value, DeviceQuery):
+                attributes.setdefault("type", DeviceType(None))
         return syntax.assemble(cls, [], [], attributes)
 
     def print(self, printer: Printer) -> None:

@@ -4,7 +4,7 @@ A program only names its devices. Which hardware each stands for is decided when
 """
 
 from xdsl.dialects.builtin import ArrayAttr, ModuleOp, SymbolRefAttr
-from xdsl.ir import Attribute, Data, Operation
+from xdsl.ir import Attribute, Data, Operation, TypeAttribute
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
@@ -44,6 +44,46 @@ class Declared(Affinity):
     """This affinity names a device that a global of type `!hal.device` declares."""
 
     name = "hal.device.affinity"
+
+
+class DeviceType(Bare, TypeAttribute):
+    name = "hal.device"
+
+
+class DeviceQuery(Data[str]):
+    """A query says which hardware IREE would look for. refc keeps it as text, and ignores it."""
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> str:
+        if parser._current_token.text != "<":
+            parser.raise_error(f"expected '<' after #{cls.name}")
+        text = parser._parse_dialect_symbol_body()
+        if parser.parse_optional_punctuation(":"):
+            parser.parse_type()
+        return text
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{self.data}> : !{DeviceType.name}")
+
+
+class Target(DeviceQuery):
+    name = "hal.device.target"
+
+
+class Alias(DeviceQuery):
+    name = "hal.device.alias"
+
+
+class Ordinal(DeviceQuery):
+    name = "hal.device.ordinal"
+
+
+class Fallback(DeviceQuery):
+    name = "hal.device.fallback"
+
+
+class Select(DeviceQuery):
+    name = "hal.device.select"
 
 
 class Staging(Bare):

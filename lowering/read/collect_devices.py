@@ -58,7 +58,7 @@ def _take_declarations(module: ModuleOp) -> list[str]:
     for op in [op for op in module.walk() if op.name == "util.global" and not op.results]:
         fields = op.properties | op.attributes
         name = fields.get("sym_name")
-        if str(fields.get("type")) == "!hal.device" and isinstance(name, StringAttr):
+        if isinstance(fields.get("type"), hal.DeviceType) and isinstance(name, StringAttr):
             names.append(name.data)
             Rewriter.erase_op(op)
     return names

@@ -20,6 +20,8 @@ _RENAMED_OPS = {
     "util.call": "func.call",
     "util.return": "func.return",
     "util.initializer.return": "func.return",
+    "iree_tensor_ext.bitcast": "flow.tensor.bitcast",
+    "flow.tensor.alloca": "flow.tensor.empty",
     "ml_program.func": "func.func",
     "ml_program.return": "func.return",
     "mhlo.dynamic-slice": "stablehlo.dynamic_slice",

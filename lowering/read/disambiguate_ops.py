@@ -44,7 +44,7 @@ def disambiguate_ops(module: ModuleOp) -> None:
         if type(op) not in (*_ANYWHERE, *_IN_A_BODY, tensor.Extract, linalg.Fill):
             continue
         ancestors = _ancestors(op)
-        if any(ancestor.dialect_name() in ("flow", "stream", "kernel") for ancestor in ancestors):
+        if any(ancestor.dialect_name() == "kernel" for ancestor in ancestors):
             continue
         is_in_body = any(isinstance(ancestor, _WITH_SCALAR_BODY) for ancestor in ancestors)
         if form := _ANYWHERE.get(type(op)) or (is_in_body and _IN_A_BODY.get(type(op))):

@@ -26,14 +26,15 @@ from refc.dialects.tosa.movement import Slice
 from refc.dialects.upstream import builtin, func, tensor
 from refc.dialects.upstream.tensor.shapes import InitTensor, Rank
 from refc.lowering.boxing import Boxer
+from refc.lowering.read import iree_patterns
 from refc.lowering.read.convert_scf import build_if
 from refc.lowering.read.patterns import Patterns, apply_patterns
 from refc.lowering.rewriting import Inserter, move_body
 
 
 def legalize_ops(module: ModuleOp) -> None:
-    """Replaces the ops of MHLO, TFLite and older MLIR that equal some other op."""
-    apply_patterns(module, PATTERNS)
+    """Replaces the ops of MHLO, TFLite, IREE and older MLIR that equal some other op."""
+    apply_patterns(module, {**PATTERNS, **iree_patterns.PATTERNS})
 
 
 def _build_as(op: Op, cls: type[Op], **properties: Attribute) -> Sequence[Value]:

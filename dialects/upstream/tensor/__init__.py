@@ -27,6 +27,7 @@ from refc.dialects.core.types import (
 )
 from refc.dialects.scalar.expression import Index, captured, constant
 from refc.elements import Array
+from refc.errors import CompileError
 
 _GROUPS = list_kind(list_kind(INT))
 
@@ -59,6 +60,16 @@ def dynamic_sizes(value: Value) -> Sequence[Value]:
         assert isinstance(user, Op)
         raise user.error("uses a dynamic tensor whose sizes flow.tensor.tie_shape does not give")
     return op.dynamic_sizes(op.results.index(value))
+
+
+def known_sizes(value: Value) -> Sequence[Value]:
+    """Returns the dynamic sizes of any value, or none if the IR does not hold them."""
+    if not isinstance(value.type, TensorType) or not isinstance(value.owner, Sized):
+        return ()
+    try:
+        return dynamic_sizes(value)
+    except CompileError:  # An input need not tie its tensors to their sizes.
+        return ()
 
 
 def sizes_of(value: Value) -> tuple[Index, ...]:

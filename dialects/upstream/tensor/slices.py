@@ -14,9 +14,7 @@ from refc.dialects.core import syntax
 from refc.dialects.core.constraints import (
     checked_shape,
     joined_shape,
-    rank_of,
     require_shape,
-    same_element,
     shape_of,
     total_size,
     without,
@@ -25,7 +23,7 @@ from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INT, INTS, read_int
 from refc.dialects.core.op import Body, Op, Operand, Operands, Property, Terminator, Value
 from refc.dialects.core.traits import WRITES_MEMORY
-from refc.dialects.core.types import INDEX, ElementType, element_of, type_of
+from refc.dialects.core.types import INDEX, ElementType, TensorType, element_of, type_of
 from refc.dialects.core.windows import padded
 from refc.dialects.scalar.expression import Index, Scalar, all_of, constant
 from refc.dialects.scalar.ranges import within
@@ -113,16 +111,21 @@ class Slicing(Op):
         """Returns the numbers and the values of the offsets, the sizes and the strides."""
         return [(getattr(self, f"static_{name}"), self.group(name)) for name in _LISTS]
 
-    def check_slice(self, part: Value, whole: Value) -> None:
-        self.require(same_element(part, whole), "the element type is kept")
-        lists = [check_mixed(self, *each, rank_of(whole)) for each in self.lists]
+    def check_slice(self, part: Value, whole: TensorType) -> None:
+        self.require(element_of(part) is whole.element, "the element type is kept")
+        lists = [check_mixed(self, *each, whole.rank) for each in self.lists]
         self.kept(part)
-        _check_range(self.error, *lists, shape_of(whole))
+        _check_range(self.error, *lists, whole.shape)
+
+    def checked_lists(self, env: Interpreter, shape: Sequence[int]) -> list[list[int]]:
+        """Returns the offsets, the sizes and the strides, which must stay within `shape`."""
+        offsets, sizes, strides = (mixed(numbers, env.ints(xs)) for numbers, xs in self.lists)
+        _check_range(self.runtime_error, offsets, sizes, strides, shape)
+        return [offsets, sizes, strides]
 
     def view(self, env: Interpreter, whole: Array, part: Value) -> Array:
         """Returns the slice of `whole` as a view, in the rank of `part`."""
-        offsets, sizes, strides = (mixed(numbers, env.ints(xs)) for numbers, xs in self.lists)
-        _check_range(self.runtime_error, offsets, sizes, strides, whole.shape)
+        offsets, sizes, strides = self.checked_lists(env, whole.shape)
         steps = [slice(first, None, n or 1) for first, n in zip(offsets, strides, strict=True)]
         view = _view(_view(whole, steps), map(slice, sizes))
         return view.reshape([sizes[d] for d in self.kept(part)])
@@ -136,7 +139,7 @@ class ExtractSlice(Slicing):
     strides = Operands(ElementType)
 
     def check(self) -> None:
-        self.check_slice(self.result, self.source)
+        self.check_slice(self.result, type_of(self.source))
 
     def evaluate(self, env: Interpreter) -> Any:
         return self.view(env, env[self.source], self.result)
@@ -159,7 +162,7 @@ class InsertSlice(Slicing):
 
     def check(self) -> None:
         self.require(self.dest.type == self.result.type, "it gives the type of its destination")
-        self.check_slice(self.source, self.dest)
+        self.check_slice(self.source, type_of(self.dest))
 
     def evaluate(self, env: Interpreter) -> Any:
         result, part = env[self.dest].copy(), env[self.source]

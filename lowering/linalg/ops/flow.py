@@ -1,8 +1,11 @@
 """This module lowers the `flow` ops that an input may hold."""
 
+from collections.abc import Sequence
+
 from refc.dialects import flow
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import element_of
+from refc.dialects.iree.util import AssumeInt
 from refc.dialects.linalg.forms import Bitcast
 from refc.dialects.scalar.expression import product
 from refc.lowering.linalg.builder import Builder, lowers
@@ -20,6 +23,12 @@ def reshape(op: flow.Reshape, b: Builder) -> Value:
     """The op stays, once its sizes are known to cover the source exactly."""
     sizes = b.result_sizes(op)
     return b.checked_reshape(op.source, sizes)
+
+
+@lowers(AssumeInt)
+def assume_int(op: AssumeInt, b: Builder) -> Sequence[Value]:
+    """The results are the operands. Only the interpreter checks the assumptions."""
+    return op.values
 
 
 @lowers(Bitcast)
