@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 if not (Path(__file__).parent / "dialects").is_dir():
     __path__.append(str(Path(__file__).parent.parent))
 
+from refc import clock as _clock  # noqa: F401
 from refc.errors import (
     ArgumentError,
     ArtifactError,

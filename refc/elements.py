@@ -33,6 +33,11 @@ def _ml_dtypes() -> Any:
     return import_module("ml_dtypes")
 
 
+def dtype_named(name: str) -> np.dtype[Any]:
+    """Returns the dtype that NumPy or ml_dtypes has under a name, such as `bfloat16`."""
+    return _dtype_named(_MLIR_NAMES[name])
+
+
 @cache
 def _dtype_named(name: str) -> np.dtype[Any]:
     home = np if hasattr(np, _NUMPY_NAMES[name]) else _ml_dtypes()

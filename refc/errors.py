@@ -2,6 +2,9 @@
 
 import codecs
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 
 class Error(Exception):
@@ -47,7 +50,22 @@ class FallbackWarning(CompileWarning):
     """refc cannot compile an op of PyTorch's or a program of JAX's, so that framework runs it."""
 
 
+_given = ContextVar[list[tuple[str, str | None]] | None]("given", default=None)
+
+
+@contextmanager
+def recording_warnings() -> Iterator[list[tuple[str, str | None]]]:
+    """Lists the arguments of each `warn` within the block, whether or not Python shows it."""
+    token = _given.set(given := list[tuple[str, str | None]]())
+    try:
+        yield given
+    finally:
+        _given.reset(token)
+
+
 def warn(message: str, location: str | None) -> None:
+    if (given := _given.get()) is not None:
+        given.append((message, location))
     warnings.warn_explicit(CompileWarning(message, location), CompileWarning, "refc", 0, "program")
 
 

@@ -21,6 +21,7 @@ from refc.dialects.core.types import ELEMENTS, Builtin, ElementType, TensorType
 from refc.dialects.iree.util import DynamicConstant
 from refc.elements import NAMES, Array
 from refc.errors import ExecutionError
+from refc.host.derivations import note_derivation
 from refc.host.layouts import Layout, Recipe, View
 
 
@@ -201,4 +202,8 @@ def blob_of(value: DenseAttr | WeightAttr) -> bytes:
     origin, layout = weight.origin, weight.layout
     if isinstance(origin, Parameter):
         return origin.recipe(layout)
-    return origin.data[0] if layout == Layout() and not origin.is_splat else weight.array.tobytes()
+    if layout == Layout() and not origin.is_splat:
+        return origin.data[0]
+    blob = weight.array.tobytes()
+    note_derivation(blob, origin.data[0], Parameter("", "", origin.type).recipe(layout))
+    return blob

@@ -140,15 +140,12 @@ def _artifact(arguments: argparse.Namespace) -> Path | bytes:
             if file.read(len(MAGIC)) == MAGIC:
                 _refuse_overrides(arguments)
                 return path
-    contents, name = stdio.read(arguments.program)
-    if contents.startswith(MAGIC):
+    *held, name = stdio.read(arguments.program)  # `held.pop` lets a large program be freed.
+    if held[0].startswith(MAGIC):
         _refuse_overrides(arguments)
-        return contents
+        return held[0]
 
-    from refc.compiler import compile_module
-    from refc.inputs import read_program
+    from refc.inputs import compile_program
 
-    module = read_program(contents, name, arguments)
-    del contents  # The text may be most of a large model.
     targets = options.targets_for(arguments.target, _plain(arguments.device))
-    return compile_module(module, targets, arguments)
+    return compile_program(held.pop, name, targets, arguments)

@@ -30,12 +30,11 @@ def spellings() -> dict[str, Spelling]:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from refc.compiler import compile_module
-    from refc.inputs import read_program
+    from refc.inputs import compile_program
 
-    module = read_program(*stdio.read(arguments.program), arguments)
+    *held, name = stdio.read(arguments.program)  # `held.pop` lets a large program be freed.
     output = arguments.output or (
         "-" if arguments.compile_to else stdio.named_after(arguments.program, ".refc")
     )
     stdio.require_apart(arguments, ("IR" if arguments.compile_to else "output", output))
-    stdio.write(output, compile_module(module, arguments.target or ["cpu"], arguments))
+    stdio.write(output, compile_program(held.pop, name, arguments.target or ["cpu"], arguments))

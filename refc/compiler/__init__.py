@@ -14,14 +14,10 @@ from refc.compiler.steps import Steps, Watcher
 from refc.compiler.switches import overrides_for
 from refc.errors import CompileError
 from refc.files import all_or_none
-from refc.options import TARGETS, check_input_type, extra_args_parser, target_named
+from refc.options import TARGETS, check_input_type, flags_from, target_named
 from refc.options.files import declare_files
-from refc.options.iree_flags import COMPILE_FLAGS
 
-
-def flags_from(extra_args: Sequence[str]) -> Namespace:
-    words = extra_args.split() if isinstance(extra_args, str) else extra_args
-    return extra_args_parser().parse(words, COMPILE_FLAGS)
+__all__ = ["compile_module", "flags_from"]
 
 
 @collecting_seldom()
@@ -44,9 +40,3 @@ def compile_module(
             manifest.check_signatures(module)
         with exporting_weights(module, flags) as weights:
             return Compilation(targets, flags, overrides, steps).run(module, weights)
-
-
-def compile_for(module: ModuleOp, target: str, extra_args: Sequence[str]) -> bytes:
-    """Compiles a front end's module for `target`, and for any that `extra_args` add."""
-    flags = flags_from(extra_args)
-    return compile_module(module, [target, *(flags.target or [])], flags)

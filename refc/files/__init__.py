@@ -6,9 +6,10 @@ what it will write with `claim`. What it writes waits beside its place until the
 
 import os
 from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
+from typing import NamedTuple
 
 from refc.errors import ArgumentError
 from refc.files.paths import identity, is_stream
@@ -16,10 +17,12 @@ from refc.files.staging import Part, Staging
 
 __all__ = [
     "AnyPath",
+    "Read",
     "all_or_none",
     "claim",
     "is_stream",
     "note_read",
+    "recording_reads",
     "staged",
     "write_atomically",
 ]
@@ -70,7 +73,39 @@ def _refusal(written: str, other: str, path: AnyPath) -> ArgumentError:
     return ArgumentError(cause, os.fspath(path))
 
 
+class Read(NamedTuple):
+    """A file that was about to be read, what it is to the reader, and its version at that time."""
+
+    path: str
+    what: str
+    version: tuple[int, ...]
+
+    def is_unchanged(self) -> bool:
+        return _version_of(self.path) == self.version
+
+
+def _version_of(path: AnyPath) -> tuple[int, ...]:
+    with suppress(OSError, ValueError):
+        status = os.stat(path)
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return ()
+
+
+_reads = ContextVar[list[Read] | None]("reads", default=None)
+
+
+@contextmanager
+def recording_reads() -> Iterator[list[Read]]:
+    token = _reads.set(reads := list[Read]())
+    try:
+        yield reads
+    finally:
+        _reads.reset(token)
+
+
 def note_read(path: AnyPath, what: str) -> None:
+    if (reads := _reads.get()) is not None:
+        reads.append(Read(os.fspath(path), what, _version_of(path)))
     if (command := _current()) and (os.path.isfile(path) or not os.path.exists(path)):
         key = identity(Path(path))
         if command.claimed.get(key, what) != what:

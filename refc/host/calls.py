@@ -46,6 +46,10 @@ def is_registered(name: str) -> bool:
     return name in _registered
 
 
+def registered_names() -> list[str]:
+    return sorted(_registered)
+
+
 def find_target(name: str) -> Target | None:
     if name in _registered:
         return _registered[name]

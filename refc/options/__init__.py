@@ -9,6 +9,7 @@ from refc.options.compiling import (
     check_input_type,
     extra_args_parser,
 )
+from refc.options.extra_args import flags_from
 from refc.options.targets import (
     DEVICES,
     OTHER_DEVICES,

@@ -155,6 +155,13 @@ class Artifact:
         return blobs
 
 
+def blob_spans(artifact: bytes) -> list[tuple[int, int, int]]:
+    """Returns where each blob of a sound artifact starts and ends, and its checksum."""
+    end = _HEADER.size + _HEADER.unpack_from(artifact)[-1]
+    first, table = end + len(_padding(end)), json.loads(artifact[_HEADER.size : end])["blobs"]
+    return [(at := first + x["offset"], at + x["size"], x["crc32"]) for x in table]
+
+
 def _signatures(described: Mapping[str, Any]) -> dict[str, Signature]:
     return {name: Signature.of(signature) for name, signature in described.items()}
 

@@ -1,21 +1,26 @@
-"""Compiles the StableHLO that JAX has lowered, with the meaning that XLA gives it."""
+"""Compiles the StableHLO that JAX has lowered, or finds its artifact in the cache."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from refc.compiler import compile_for
-from refc.dialects.core.kinds import FLAG
-from refc.dialects.core.op import walk
-from refc.dialects.stablehlo import Scatter
+from refc.artifact_cache import cached_program
 from refc.frontends.jax.callbacks import Callbacks
-from refc.lowering.text import parse
+from refc.options import flags_from
+
+if TYPE_CHECKING:
+    from xdsl.dialects.builtin import ModuleOp
 
 
 def artifact_of(text: str, callbacks: Callbacks, target: str, extra_args: Sequence[str]) -> bytes:
     """Returns an artifact that runs in this process, for as long as `callbacks` lives."""
-    module = parse(text)
-    callbacks.link(module)
-    for op in walk(module):
-        # XLA drops the whole of a window that lies partly out of bounds, and JAX relies on that.
-        if isinstance(op, Scatter):
-            op.properties["refc.drops_windows"] = FLAG.encode(True)
-    return compile_for(module, target, extra_args)
+
+    def read(text: str | bytes) -> "ModuleOp":
+        from refc.frontends.jax.linking import link  # A warm start needs no compiler.
+        from refc.lowering.text import parse
+
+        link(module := parse(text), callbacks.number)
+        return module
+
+    flags = flags_from(extra_args)
+    reader = f"jax {callbacks.number}" if callbacks.functions else "jax"
+    return cached_program(lambda: text, read, reader, [target, *(flags.target or [])], flags)

@@ -21,7 +21,6 @@ from typing import Any, NamedTuple, Self
 import jax
 import numpy as np
 
-from refc.compiler import flags_from
 from refc.errors import CompileError, FallbackWarning
 from refc.frontends.jax.callbacks import Callbacks
 from refc.frontends.jax.compiling import artifact_of
@@ -30,7 +29,7 @@ from refc.frontends.jax.internals import private, private_function, replace_priv
 from refc.frontends.jax.interrupts import deferring
 from refc.frontends.jax.programs import Program
 from refc.frontends.jax.stubs import donations_of, stub_for
-from refc.options import target_for
+from refc.options import flags_from, target_for
 
 _HOOKED = "compile_or_get_cached"
 _HOOKED_PARAMETERS = ["backend", "computation", "devices", "compile_options", "host_callbacks"]

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from refc.compiler import compile_for
+from refc.artifact_cache import cached_program
 from refc.errors import ArgumentError
 from refc.frontends.tensorflow.export import export, is_recording, tf
 from refc.lowering.text import parse
+from refc.options import flags_from
 from refc.runtime.loading import load
 
 
@@ -80,7 +81,10 @@ def _compile(
     # The seed comes from TensorFlow, so that `tf.random.set_seed` makes the draws repeat.
     draws = "stablehlo.rng " in exported.text
     seed = int(tf.random.uniform([], 0, 2**62, tf.int64)) if draws else None
-    main = load(compile_for(parse(exported.text), target, extra_args), seed=seed).main
+    flags = flags_from(extra_args)
+    targets = [target, *(flags.target or [])]
+    artifact = cached_program(lambda: exported.text, parse, "tensorflow", targets, flags)
+    main = load(artifact, seed=seed).main
     variables, assigned, outputs = exported.variables, exported.assigned, exported.outputs
     leaves = tf.nest.flatten(outputs, expand_composites=True)
 

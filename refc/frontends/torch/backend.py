@@ -13,8 +13,8 @@ from torch._guards import TracingContext
 from torch._prims.rng_prims import run_and_save_rng_state, run_with_rng_state
 
 from refc.errors import ArgumentError
-from refc.frontends.torch.aten.decompositions import decompositions
 from refc.frontends.torch.cuda import portable_ops
+from refc.frontends.torch.decompositions import decompositions
 from refc.frontends.torch.graphs import Options
 from refc.frontends.torch.partition import compile_graph
 

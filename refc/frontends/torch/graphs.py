@@ -3,24 +3,19 @@
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, fx
-from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr
 
-from refc.compiler import compile_module, flags_from
-from refc.dialects.core.kinds import INT
-from refc.dialects.core.types import TensorType, element_of
-from refc.dialects.upstream.func import Func, entry_points
+from refc.artifact_cache import cached_artifact
 from refc.errors import ArgumentError
 from refc.frontends.torch import cuda
-from refc.frontends.torch.aten import lower
-from refc.frontends.torch.tensors import Snapshot, as_array, as_tensor
-from refc.lowering.parameters import bind_arguments
-from refc.lowering.read.normalize_functions import record_donations
-from refc.options import device_named, target_for, targets_for
+from refc.frontends.torch.fingerprints import Fingerprint
+from refc.frontends.torch.tensors import Snapshot, as_array, as_tensor, dtype_of
+from refc.options import device_named, flags_from, target_for, targets_for
+from refc.runtime.artifact import Artifact
 from refc.runtime.gpu.cuda.device import CudaDevice
 from refc.runtime.gpu.drivers import cuda_device_of, open_device
 from refc.runtime.loading import load
@@ -61,16 +56,31 @@ class CompiledGraph:
         self._compile(weights if options.pack_weights else ())
 
     def _compile(self, weights: Sequence[int]) -> None:
-        module, self._takes_seed = lower(self._graph)
-        [function] = entry_points(module)
-        self._input_dtypes = [element_of(x).dtype for x in function.body.args]
-        static = [n for n, x in enumerate(function.inputs) if cast(TensorType, x).is_static]
-        self._weights = {n: f"input {n}" for n in weights if n in static}
-        self._passed = [n for n in range(len(function.inputs)) if n not in self._weights]
-        bind_arguments(function, self._weights)
-        _donate(function, {self._passed.index(n): result for result, n in self._updates.items()})
+        examples = [x.meta["val"] for x in self._graph.graph.find_nodes(op="placeholder")]
+        self._weights = {n: f"input {n}" for n in weights if _is_static(examples[n])}
+        self._passed = [n for n in range(len(examples)) if n not in self._weights]
+        donations = {self._passed.index(n): result for result, n in self._updates.items()}
         targets = targets_for(self._options.target, self._options.device)
-        self._artifact = compile_module(module, targets, flags_from(self._options.extra_args))
+        flags, fingerprint = flags_from(self._options.extra_args), Fingerprint(self._graph)
+
+        def compile() -> bytes:
+            from refc.frontends.torch.compiling import (
+                artifact_of,  # A warm start needs no compiler.
+            )
+
+            return artifact_of(self._graph, self._weights, donations, targets, flags)
+
+        program = fingerprint.digest and f"{fingerprint.digest} {self._weights} {donations}"
+        self._artifact = cached_artifact(
+            program, targets, flags, compile, may_keep=fingerprint.is_current
+        )
+        specs = Artifact(self._artifact).functions["main"].arguments
+        # A graph with random ops takes a seed after its inputs.
+        self._takes_seed = len(specs) > len(self._passed)
+        self._passed += [len(examples)] * self._takes_seed
+        self._input_dtypes = {n: spec.dtype for n, spec in zip(self._passed, specs, strict=True)}
+        tensors = {n: x for n, x in enumerate(examples) if isinstance(x, Tensor)}
+        self._input_dtypes |= {n: dtype_of(x) for n, x in tensors.items()}
         self._loaded: tuple[Function, Snapshot] | None = None
         self._was_reloaded = False
 
@@ -118,14 +128,9 @@ class CompiledGraph:
         return main
 
 
-def _donate(function: Func, results: Mapping[int, int]) -> None:
-    """Donates each argument in `results` to the result that it is mapped to."""
-    hints = [
-        {"tf.aliasing_output": INT.encode(results[n])} if n in results else {}
-        for n in range(len(function.inputs))
-    ]
-    function.attributes["arg_attrs"] = ArrayAttr(map(DictionaryAttr, hints))
-    record_donations(function)
+def _is_static(example: Any) -> bool:
+    sizes = example.shape if isinstance(example, Tensor) else [None]
+    return all(type(n) is int or (n is not None and n.node.expr.is_Integer) for n in sizes)
 
 
 def _for_gpu(options: Options, ordinal: int) -> Options:

@@ -13,16 +13,20 @@ import operator
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, fx
 from torch.utils._pytree import tree_leaves
 
+from refc.artifact_cache import cached_answer
+from refc.collector import collecting_seldom
 from refc.errors import FallbackWarning
-from refc.frontends.torch.aten import source_of, why_not
-from refc.frontends.torch.aten.symbols import SYMBOLIC
+from refc.frontends.torch.fingerprints import Fingerprint
 from refc.frontends.torch.graphs import CompiledGraph, Options, Updates
+from refc.frontends.torch.sources import source_of
+from refc.frontends.torch.tensors import SYMBOLIC
 from refc.frontends.torch.trees import sizes_of
 
 aten = torch.ops.aten
@@ -30,6 +34,7 @@ Writes = list[tuple[fx.Node, fx.Node]]  # These pair each overwritten input with
 _WARNED: dict[Any, Any] = {}  # Python records here the warnings that it has shown.
 
 
+@collecting_seldom()
 def compile_graph(
     graph: fx.GraphModule, options: Options, weights: Collection[int], updates: Updates
 ) -> Callable[..., Any]:
@@ -45,7 +50,7 @@ class _Partition:
         placeholders, output = graph.graph.find_nodes(op="placeholder"), graph.graph.output_node()
         self._weights = {placeholders[n] for n in weights}
         self._symbol_sources = _sources_of_symbols(graph.graph)
-        self._fallbacks = _fallbacks(graph.graph)
+        self._fallbacks = _fallbacks(graph)
         self._stages = _stages(graph.graph, self._fallbacks)
         self._outer, self._attributes = fx.Graph(), dict[str, Any]()
         self._copies = {x: self._outer.node_copy(x) for x in placeholders}
@@ -159,17 +164,31 @@ class _Partition:
         return self._copies[node]
 
 
-def _fallbacks(graph: fx.Graph) -> dict[fx.Node, None]:
+def _objections(graph: fx.Graph, fingerprint: Fingerprint) -> list[str | None]:
+    """Returns why each node cannot be lowered, or None. Repeated layers are tried only once."""
+    from refc.frontends.torch.aten import why_not  # A warm start needs no compiler.
+
+    kinds = {x: fingerprint.kind_of(x) for x in graph.nodes if x.op == "call_function"}
+    samples = {kind: node for node, kind in kinds.items()}
+    causes = {kind: why_not(node) for kind, node in samples.items()}
+    return [causes[kinds[node]] if node in kinds else None for node in graph.nodes]
+
+
+def _fallbacks(graph: fx.GraphModule) -> dict[fx.Node, None]:
     """Returns the nodes that PyTorch must run, and the `getitem`s of them.
 
     It warns once for each op.
     """
     found, causes = dict[fx.Node, None](), dict[str, fx.Node]()
-    for node in graph.nodes:
+    fingerprint = Fingerprint(graph)
+    question = fingerprint.digest and f"fallbacks of {fingerprint.digest}"
+    ask = partial(_objections, graph.graph, fingerprint)
+    objections = cached_answer(question, ask, fingerprint.is_current)
+    for node, cause in zip(graph.graph.nodes, objections, strict=True):
         if node.target is operator.getitem:
             if node.args[0] in found:
                 found[node] = None
-        elif node.op == "call_function" and (cause := why_not(node)):
+        elif cause:
             found[node] = None
             causes.setdefault(cause, node)
     for cause, node in causes.items():

@@ -24,7 +24,7 @@ import torch
 from torch import Tensor, nn
 from torch._dynamo.callback import callback_handler
 
-from refc.frontends.torch.aten.symbols import SYMBOLIC
+from refc.frontends.torch.tensors import SYMBOLIC
 
 ABSENT = object()
 _PLAIN = {int, float, complex, bool, str, bytes, type(None), torch.dtype, torch.device}

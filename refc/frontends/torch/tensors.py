@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 
-from refc.elements import Array, raw
+from refc.elements import Array, dtype_named, raw
 from refc.errors import ArgumentError
 
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _SHARED_TYPES = {torch.float32, torch.float64, torch.int64, torch.complex64, torch.complex128}
 # Any other dtype crosses as its bits, since NumPy has no bf16 or f8.
 _BY_SIZE = {1: torch.uint8, 2: torch.uint16, 4: torch.uint32, 8: torch.uint64}
@@ -32,6 +34,20 @@ def as_array(tensor: Tensor, dtype: np.dtype[Any]) -> Array:
 def as_tensor(array: Array, dtype: torch.dtype) -> Tensor:
     bits = array if array.dtype.kind == "c" else raw(array)
     return torch.from_numpy(bits).view(dtype)
+
+
+def dtype_of(tensor: Tensor) -> np.dtype[Any]:
+    """Returns NumPy's dtype for a tensor's. The two, and ml_dtypes, use the same names."""
+    return dtype_named(str(tensor.dtype).removeprefix("torch."))
+
+
+def bytes_of(constant: Tensor) -> Array:
+    """Returns a copy of a real tensor's elements as bytes, even while PyTorch is tracing."""
+    with unset_fake_temporarily(), torch.utils._python_dispatch._disable_current_modes():
+        elements = constant.detach().cpu().resolve_conj().resolve_neg().contiguous()
+        flat = torch.empty(elements.numel(), dtype=constant.dtype).copy_(elements.flatten())
+        array: Array = flat.view(torch.uint8).numpy()
+    return array
 
 
 def _span_of(tensor: Tensor) -> tuple[int, int]:

@@ -19,10 +19,10 @@ from torch.fx.experimental.proxy_tensor import _ModuleStackTracer
 from torch.fx.experimental.symbolic_shapes import ConstraintViolationError
 
 from refc.errors import ArgumentError, CompileError, Error
-from refc.frontends.torch.aten.decompositions import decompositions
-from refc.frontends.torch.aten.sources import LIBRARY_FOLDERS
 from refc.frontends.torch.cuda import portable_ops
+from refc.frontends.torch.decompositions import decompositions
 from refc.frontends.torch.effects import unrepeatable
+from refc.frontends.torch.sources import LIBRARY_FOLDERS
 
 _BAD_SIZES = (UserError, ConstraintViolationError)
 _PLUMBING = *LIBRARY_FOLDERS, contextlib.__file__, "<frozen"

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
 from refc.errors import ArgumentError
-from refc.frontends.torch.aten.symbols import SYMBOLIC
+from refc.frontends.torch.tensors import SYMBOLIC
 
 _PLAIN = {NoneType, bool, int, str, bytes, torch.dtype, torch.device, torch.layout}
 _BY_IDENTITY = (Enum, type, FunctionType, BuiltinFunctionType)

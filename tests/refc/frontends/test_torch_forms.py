@@ -18,7 +18,8 @@ def dispatches(function, shapes, target, dtype, is_dynamic):
     from torch.fx.experimental import symbolic_shapes as symbols
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    from refc.frontends.torch.aten import decompositions, lower
+    from refc.frontends.torch.aten import lower
+    from refc.frontends.torch.decompositions import decompositions
 
     mode, inputs = FakeTensorMode(shape_env=symbols.ShapeEnv()), []
     for shape in shapes:

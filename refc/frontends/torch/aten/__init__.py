@@ -5,10 +5,9 @@ in `rules/`, and `lower` applies them in the graph's order.
 """
 
 from refc.dialects.core.discovery import import_all
-from refc.frontends.torch.aten.decompositions import decompositions
-from refc.frontends.torch.aten.sources import source_of
+from refc.frontends.torch.aten.registry import RULES
 from refc.frontends.torch.aten.walk import Lowered, lower, why_not
 
-__all__ = ["Lowered", "decompositions", "lower", "source_of", "why_not"]
+__all__ = ["RULES", "Lowered", "lower", "why_not"]
 
 import_all("refc.frontends.torch.aten.rules")  # Importing the rules registers them.

@@ -6,13 +6,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
-from torch._subclasses.fake_tensor import FakeTensor, unset_fake_temporarily
+from torch._subclasses.fake_tensor import FakeTensor
 
 from refc.dialects.core.types import BOOL, F64, I64, ElementType, tensor_type
 from refc.frontends import arrays as xp
 from refc.frontends.arrays import Array, Unsupported
 from refc.frontends.torch.aten.dtypes import element_type
-from refc.frontends.torch.aten.symbols import SYMBOLIC, Symbols
+from refc.frontends.torch.aten.symbols import Symbols
+from refc.frontends.torch.tensors import SYMBOLIC, bytes_of
 
 
 def require_plain(example: Any) -> None:
@@ -87,8 +88,4 @@ def attribute(node: fx.Node) -> Any:
     if isinstance(value, FakeTensor):
         raise Unsupported("is a constant whose elements are not known")
     dtype = element_type(value.dtype)
-    with unset_fake_temporarily(), torch.utils._python_dispatch._disable_current_modes():
-        elements = value.detach().cpu().resolve_conj().resolve_neg().contiguous()
-        raw = torch.empty(elements.numel(), dtype=value.dtype).copy_(elements.flatten())
-        array = raw.view(torch.uint8).numpy().view(dtype.dtype)
-        return xp.constant(array.reshape(value.shape), dtype)
+    return xp.constant(bytes_of(value).view(dtype.dtype).reshape(value.shape), dtype)

@@ -11,8 +11,8 @@ import torch
 from refc.dialects.core.types import BOOL, F64, I64
 from refc.frontends import arrays as xp
 from refc.frontends.arrays import Array, Size
+from refc.frontends.torch.tensors import SYMBOLIC
 
-SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 Number = Size | float | Array  # A symbolic float or boolean is an array of rank 0.
 
 

@@ -24,8 +24,9 @@ from refc.frontends.torch.aten.boundary import (
 )
 from refc.frontends.torch.aten.dtypes import element_type
 from refc.frontends.torch.aten.registry import RULES, Call, examples_of, is_empty, rule_for
-from refc.frontends.torch.aten.sources import position_of, source_of
-from refc.frontends.torch.aten.symbols import SYMBOLIC, Symbols
+from refc.frontends.torch.aten.symbols import Symbols
+from refc.frontends.torch.sources import position_of, source_of
+from refc.frontends.torch.tensors import SYMBOLIC
 
 _KEY_STEP = 0x9E3779B97F4A7C15  # This is 2^64 over the golden ratio, so no two ops' keys are near.
 

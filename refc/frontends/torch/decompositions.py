@@ -14,7 +14,8 @@ from torch._decomp import decomposition_table
 from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, guard_int
 
-from refc.frontends.torch.aten.registry import RULES, overloads
+from refc.artifact_cache import cached_answer
+from refc.frontends.torch.overloads import overloads
 
 _NEEDS_DATA = (
     DataDependentOutputException,
@@ -70,12 +71,19 @@ def _with_dim_from_the_front(
     return torch.ops.aten.unique_consecutive(x, inverse, counts, dim + x.ndim)
 
 
+def _ops_with_rules() -> list[str]:
+    from refc.frontends.torch.aten import RULES  # A warm start needs no compiler.
+
+    return [str(op) for op in RULES if isinstance(op, torch._ops.OpOverload)]
+
+
 @cache
 def _table() -> dict[Any, Callable[..., Any]]:
+    ruled = set(cached_answer(f"rules for torch {torch.__version__}", _ops_with_rules))
     theirs = {
         op: partial(_if_possible, decompose)
         for op, decompose in decomposition_table.items()
-        if isinstance(op, torch._ops.OpOverload) and op.namespace == "aten" and op not in RULES
+        if isinstance(op, torch._ops.OpOverload) and op.namespace == "aten" and str(op) not in ruled
     }
     for name, one in _ON_EACH.items():
         theirs |= dict.fromkeys(overloads(f"_foreach_{name}"), partial(_for_each, one))
