@@ -21,10 +21,10 @@ def torch():
 @pytest.fixture
 def compilations(torch, monkeypatch):
     """Grows by one with each."""
-    from refc.frontends.torch import graphs
+    from refc.frontends.torch import compiling
 
-    made, compile_module = [], graphs.compile_module
-    monkeypatch.setattr(graphs, "compile_module", lambda *xs: made.append(1) or compile_module(*xs))
+    made, compile_module = [], compiling.compile_module
+    monkeypatch.setattr(compiling, "compile_module", lambda *xs: made.append(1) or compile_module(*xs))
     return made
 
 
