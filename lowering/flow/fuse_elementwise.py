@@ -23,15 +23,18 @@ from refc.dialects.core.op import Op, Value
 from refc.dialects.core.types import BOOL, INDEX
 from refc.dialects.linalg import Nest
 from refc.dialects.scalar.expression import (
+    TRUE,
     Apply,
     Read,
     Scalar,
+    all_of,
     loops_in,
     nodes,
     product,
     reads_in,
     rewrite,
 )
+from refc.dialects.scalar.ranges import within
 from refc.dialects.upstream.tensor import sizes_of
 from refc.lowering.analysis.estimates import estimate, estimated_count
 from refc.lowering.cleanup import function_pass
@@ -131,6 +134,7 @@ class _Fusion:
                 and node.tensor.has_one_use()
                 and Counter(node.args) == Counter(nest.loops)
                 and node.args[-1:] == nest.loops[-1:]
+                and all_of(map(within, node.args, sizes_of(node.tensor))) is TRUE
                 for node in reads_in(*nest.values)
             )
             if follows or nest.factors():

@@ -24,6 +24,7 @@ from refc.codegen.schedules.cpu import (
     sort,
     staged_scatter,
     transposition,
+    windows,
     winograd,
 )
 from refc.codegen.schedules.cpu.tasks import CpuDispatch
@@ -39,6 +40,7 @@ SCHEDULES: tuple[Schedule[CpuDispatch, Any], ...] = (
     scan.SCHEDULE,
     attention.SCHEDULE,
     rows.SCHEDULE,
+    windows.SCHEDULE,
     columns.SCHEDULE,
     winograd.SCHEDULE,
     contraction.SCHEDULE,

@@ -30,6 +30,11 @@ VALUES = {
     "long division": (lambda x: (x // 10**9, x % -7), T([1790000000999999999, -5])),
     "half mean": (lambda x: (x.mean(), x.var(), x.sum() / 4), torch.full((90000,), 0.5).half()),
     "half norm": (lambda x: F.normalize(x, dim=0), T([300.0, 400]).half()),
+    "batch norm": (
+        lambda x, v: (F.batch_norm(x, v, v * v, v + 1, -v), F.batch_norm(x.half(), v, v * v)),
+        r(2, 3, 4),
+        T([0.5, -1, 2]),
+    ),
     "half and a number": (lambda x: ((1 - x) * -1e9, x / 1e5), T([1.0, 0]).half()),
     "nan": (
         lambda x: (x.clamp(x * 0, x * 0 + 1), x.relu(), x.sign(), *x.max(0), *x.cummin(0)),

@@ -70,10 +70,16 @@ class _Batch:
 
 @lowers(BatchNormInference)
 def batch_norm_inference(op: BatchNormInference, b: Builder) -> Value:
-    """result = scale * (operand - mean) / sqrt(variance + epsilon) + offset."""
+    """result = scale * (operand - mean) / sqrt(variance + epsilon) + offset.
+
+    Each feature divides once, so that an element needs no division.
+    """
     batch = _Batch(op, b)
-    normalized = batch.normalized(op.mean, batch.deviation(op.variance))
-    return batch.each_element(lambda at: at(op.scale) * normalized(at) + at(op.offset))
+    deviation = batch.deviation(op.variance)
+    factor = batch.each_feature(lambda at: at(op.scale) / at(deviation))
+    return batch.each_element(
+        lambda at: (at(op.operand) - at(op.mean)) * at(factor) + at(op.offset)
+    )
 
 
 @lowers(BatchNormTraining)

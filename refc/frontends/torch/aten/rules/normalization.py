@@ -1,4 +1,4 @@
-"""Lowers softmax and the normalizations of transformers. PyTorch decomposes the others."""
+"""Lowers softmax and the normalizations of inference. PyTorch decomposes the others."""
 
 from typing import Any
 
@@ -25,6 +25,27 @@ def layer_norm(
 ) -> tuple[Array, Array, Array]:
     y, mean, scale = xp.standardize(x, range(x.rank - len(shape), x.rank), eps)
     return xp.affine(y, weight, bias), mean, scale
+
+
+@rule("_native_batch_norm_legit_no_training.default")
+def batch_norm(
+    call: Call,
+    x: Array,
+    weight: Array | None,
+    bias: Array | None,
+    mean: Array,
+    variance: Array,
+    _momentum: float,
+    eps: float,
+) -> list[Array]:
+    """As in eager mode, each channel gets one scale and one shift, which constants fold into."""
+    x = x.widened()
+    mean, inverse = mean.to(x.dtype), 1 / xp.sqrt(variance.to(x.dtype) + eps)
+    scale = xp.affine(inverse, weight, None)
+    shift = xp.affine(-mean, scale, bias)
+    y = xp.affine(x, scale.broadcast(x.shape, [1]), shift.broadcast(x.shape, [1]))
+    # On a CPU the saved statistics are empty.
+    return [y, *(call.zeros()[1:] if call.examples[1].is_cpu else (mean, inverse))]
 
 
 @rule("_fused_rms_norm.default")
