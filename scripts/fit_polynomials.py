@@ -85,6 +85,11 @@ def exp_rest(t: mpf) -> mpf:
     return (exp(t) - 1 - t) / t**2 if t else mpf(0.5)
 
 
+def exp2_rest(t: mpf) -> mpf:
+    """(2^t - 1) / t"""
+    return (2**t - 1) / t if t else log(2)
+
+
 def tanh_rest(t: mpf) -> mpf:
     """(tanh(x) - x) / x^3, where t = x^2"""
     x = sqrt(t)
@@ -137,6 +142,7 @@ FITS = (
     Fit("i1e_far.f64", i1e_far, 0, 0.1, 21),
     Fit("lgamma.f64", lgamma_without_zeros, -0.5, 0.46, 26),
     Fit("digamma.f64", digamma_without_zero, -0.5, 0.46, 26),
+    Fit("exp2.f32", exp2_rest, -0.5, 0.5, 4),
     # The rest serve GPUs that estimate 2^x and 1/x. The last two give results of 16 bits.
     Fit("exp.f32", exp_rest, -0.3466, 0.3466, 4),
     Fit("tanh.f32", tanh_rest, 0, 0.4, 4),

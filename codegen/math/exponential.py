@@ -8,7 +8,7 @@ from fractions import Fraction
 
 from refc.dialects.core.types import I32
 from refc.dialects.scalar.expression import Scalar, apply, constant, fma, select
-from refc.dialects.scalar.formulas.coefficients import LN2
+from refc.dialects.scalar.formulas.coefficients import LN2, fitted
 from refc.dialects.scalar.formulas.floats import (
     Format,
     by_width,
@@ -59,6 +59,20 @@ def exp(x: Scalar, tail: Scalar | None = None) -> Scalar:
     """Returns exp(x + tail), where `tail` is a small correction."""
     k, m = _reduced_exp(fast_clamp(x, *_exp_range(x)), tail)
     return _scaled(m + 1, k, x)
+
+
+def scaled_exp_below(x: Scalar, scale: int) -> Scalar:
+    """Returns 2^scale exp(x) for the weights of a softmax, where `x` is an f32 of at most a few.
+
+    The relative error is 3e-7 near 0, and grows as the weight shrinks. A result is never below
+    the least normal number.
+    """
+    least = (2 - Format.of(x).bias - scale) * math.log(2)
+    x, large = select(x > least, x, least), (3 << 22) + scale
+    shifted = fma(x, float(1 / LN2), large)  # This rounds, and leaves the exponent in the low bits.
+    fraction = fma(x, float(1 / LN2), large - shifted)
+    power = fma(fitted("exp2", fraction), fraction, 1)
+    return (power.bitcast(I32) + (shifted.bitcast(I32) << 23)).bitcast(x.type)
 
 
 def _accurate_exp(x: Scalar, tail: Scalar) -> Scalar:

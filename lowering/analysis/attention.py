@@ -14,12 +14,17 @@ from refc.dialects import flow
 from refc.dialects.core.op import Op, Value
 from refc.dialects.linalg.nest import Nest
 from refc.dialects.scalar.expression import (
+    FALSE,
     ONE,
+    TRUE,
+    Accumulator,
+    Apply,
     Index,
     Loop,
     Read,
     Scalar,
     loops_in,
+    nodes,
     product,
     reads_in,
     terms_of,
@@ -132,3 +137,17 @@ def _runs_by_rows(nest: Nest, rows: tuple[Index, ...], inside: set[Value]) -> bo
 def factors_of(factors: Sequence[Scalar], queries: Index) -> list[Scalar]:
     """Returns the factor that depends on the queries, and then the other one."""
     return sorted(factors, key=lambda factor: not loops_in(queries) <= loops_in(factor))
+
+
+def uses_sum(value: Scalar) -> Scalar:
+    """Returns a condition outside of which a select keeps the accumulator out of `value`."""
+    uses: dict[Scalar, Scalar] = {}
+    for node in nodes([value]):
+        if isinstance(node, Apply) and node.primitive == "select" and uses[node.args[0]] is FALSE:
+            condition, if_true, if_false = node.args
+            uses[node] = (condition & uses[if_true]) | (~condition & uses[if_false])
+        else:
+            uses[node] = TRUE if isinstance(node, Accumulator) else FALSE
+            for arg in node.args:
+                uses[node] |= uses[arg]
+    return uses[value]

@@ -6,6 +6,7 @@ The peak is a row's greatest logit, and the total is the sum of its exponentials
 float types are looked through, since an online softmax keeps all of this in f32.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from refc.dialects.core.types import F32
 from refc.dialects.linalg.generic import Structured
 from refc.dialects.linalg.nest import accumulators, combiners
 from refc.dialects.scalar.expression import (
+    FALSE,
     ONE,
     Accumulator,
     Apply,
@@ -34,7 +36,7 @@ from refc.lowering.analysis.attention import Phase, as_attention, factors_of, is
 from refc.lowering.analysis.grouping import non_unit_indices
 
 # These stand for what the two products sum, and for the parts of the softmax.
-_SUM, SCORE, _PEAK, _WEIGHT, _TOTAL = accumulators([F32] * 5)
+_SUM, SCORE, PEAK, _WEIGHT, _TOTAL = accumulators([F32] * 5)
 
 
 class Softmax(NamedTuple):
@@ -45,6 +47,7 @@ class Softmax(NamedTuple):
     logit: Scalar  # It is written in terms of the loops of `scores`, and of `SCORE`.
     weighted_sum: Phase  # This is the product with the values, taken as divided already.
     divides_last: bool  # The program divides after that product, so a row with no key is NaN.
+    gives_zeros: Scalar  # A safe softmax gives weights of 0 where this formula of `PEAK` holds.
 
 
 class _Mismatch(Exception):
@@ -84,8 +87,8 @@ def _bare(x: Scalar) -> Scalar:
     match _operands(x, "convert"), _operands(x, "max"):
         case [source], _ if source.type.is_float and x.type.is_float and x.type.bits >= 16:
             return _bare(source)
-        case _, [first, second] if _PEAK in (_bare(first), _bare(second)):
-            return _PEAK if _is_lowest(first) or _is_lowest(second) else x
+        case _, [first, second] if PEAK in (_bare(first), _bare(second)):
+            return PEAK if _is_lowest(first) or _is_lowest(second) else x
     return x
 
 
@@ -112,6 +115,8 @@ class _Matcher:
         self._formulas: dict[Value, Scalar] = {}
         self._peak_of: Scalar | None = None
         self._logit: Scalar | None = None
+        self._least_peak = -math.inf
+        self._gives_zeros: Scalar = FALSE
 
     def softmax(self) -> Softmax:
         nest = self._scores.nest
@@ -123,7 +128,9 @@ class _Matcher:
         weighted_sum, divides_last = self._divided()
         _require(self._logit is not None and self._logit.type.bits <= 32)
         assert self._logit is not None
-        return Softmax(self._scores, self._key, self._logit, weighted_sum, divides_last)
+        return Softmax(
+            self._scores, self._key, self._logit, weighted_sum, divides_last, self._gives_zeros
+        )
 
     def _inlined(self, phase: Phase, roots: Sequence[Scalar]) -> dict[Scalar, Scalar]:
         """Maps reads of earlier phases to their formulas, and a loop over keys to `_key`."""
@@ -155,7 +162,7 @@ class _Matcher:
     def _as_weight(self, node: Scalar) -> Scalar:
         for power in _operands(node, "exp"):
             parts = _operands(_bare(power), "sub")
-            if parts and _bare(parts[0]) is self._peak_of and _bare(parts[1]) is _PEAK:
+            if parts and _bare(parts[0]) is self._peak_of and _bare(parts[1]) is PEAK:
                 _require(self._logit is None or self._logit is parts[0])
                 self._logit = parts[0]
                 return _WEIGHT.to(node.type)
@@ -172,7 +179,8 @@ class _Matcher:
             term = _bare(self._in_first_loops(phase, [term])[0])
             if primitive == "max" and self._peak_of is None:
                 _require(_is_lowest(start) and _accumulators_in(term) == {SCORE})
-                self._peak_of, whole = term, _PEAK
+                assert isinstance(start, Constant)
+                self._peak_of, self._least_peak, whole = term, float(start.value), PEAK
             else:
                 _require(primitive == "add" and term is _WEIGHT)
                 _require(isinstance(start, Constant) and start.value == 0)
@@ -182,12 +190,25 @@ class _Matcher:
         for output, x in zip(phase.outputs, self._in_first_loops(phase, elements), strict=True):
             self._formulas[output.tensor] = x
 
+    def _unguarded(self, weight: Scalar) -> Scalar:
+        """Strips the guard by which a safe softmax gives zeros in place of NaN."""
+        match _operands(weight, "select"):
+            case [test, zero, plain] if zero is constant(0, zero.type):
+                _require(_is_over_total(plain := _bare(plain), _WEIGHT))
+                if [_bare(x) for x in _operands(test, "ne")] == [plain, plain]:
+                    self._gives_zeros = ~(abs(PEAK) < math.inf)
+                else:
+                    _require(test is PEAK.eq(-math.inf) and self._least_peak == -math.inf)
+                    self._gives_zeros = test
+                return plain
+        return weight
+
     def _divided(self) -> tuple[Phase, bool]:
         """Returns the last phase without the softmax, and whether its epilogue did the dividing."""
         phase = self._weighted_sum
         left, _ = factors_of(phase.nest.factors() or (), phase.rows[-1])
         _require(phase.nest.ordered_loops[0] in self._inlined(phase, [left]))
-        left = _bare(self._in_first_loops(phase, [left])[0])
+        left = self._unguarded(_bare(self._in_first_loops(phase, [left])[0]))
         divides_last = left is _WEIGHT
         _require(divides_last or _is_over_total(left, _WEIGHT))
         elements = [output.element for output in phase.outputs]

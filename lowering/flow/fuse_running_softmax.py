@@ -17,7 +17,7 @@ from collections.abc import Sequence
 from xdsl.ir import Block
 
 from refc.dialects.core.op import Op
-from refc.dialects.scalar.expression import Index, Loop
+from refc.dialects.scalar.expression import FALSE, Index, Loop
 from refc.lowering.analysis.softmax import as_softmax
 from refc.lowering.cleanup import function_pass
 from refc.lowering.flow.fuse_attention import fuse_chains
@@ -34,7 +34,7 @@ def fuse_running_softmax(body: Block) -> None:
 
 
 def suits_online_softmax(chain: Sequence[Op]) -> bool:
-    if (softmax := as_softmax(chain)) is None:
+    if (softmax := as_softmax(chain)) is None or softmax.gives_zeros is not FALSE:
         return False
     scores, weighted_sum = softmax.scores, softmax.weighted_sum
     widths = [

@@ -1,8 +1,8 @@
 """This schedule runs attention a strip of queries at a time, so that its scores stay in the cache.
 
 As separate dispatches, the scores of all queries would go to memory and back several times. Here
-only MR rows of them exist at once. The arithmetic is that of the separate dispatches, with no
-online softmax, except that products which a mask makes irrelevant are skipped:
+only MR rows of them exist at once. It takes what `flash_attention` cannot, such as weights that are
+also a result. The arithmetic is that of the separate dispatches, less the products that are masked:
 
     s = q @ k.T             for each head, and each part of its queries:        # distributed
     p = softmax(s)    ->      pack k and v into panels
@@ -38,8 +38,6 @@ from refc.dialects.scalar.expression import (
     ONE,
     TRUE,
     ZERO,
-    Accumulator,
-    Apply,
     Index,
     Loop,
     Scalar,
@@ -47,12 +45,11 @@ from refc.dialects.scalar.expression import (
     constant,
     maximum,
     minimum,
-    nodes,
     product,
     rewrite,
     select,
 )
-from refc.lowering.analysis.attention import Attention, Phase, as_attention, factors_of
+from refc.lowering.analysis.attention import Attention, Phase, as_attention, factors_of, uses_sum
 from refc.lowering.analysis.estimates import estimate
 
 _MIN_KEYS_TO_SKIP = 96  # With fewer keys, finding the masked ones costs more than it saves.
@@ -128,7 +125,7 @@ class _Unit:
         gemm = self.keys.gemm
         block, is_used = _whole(gemm), FALSE
         for store in gemm.body.stores:
-            is_used |= _uses_sum(store.value)
+            is_used |= uses_sum(store.value)
         if self.skips and is_used is not TRUE:
             needed = _extent_where(is_used, point, gemm, strip, gemm.columns[0])
             block = block._replace(columns=Span(ZERO, needed))
@@ -202,20 +199,6 @@ def _choose_tiles(dispatch: CpuDispatch, gemms: Sequence[Gemm]) -> tuple[list[Ti
     cycles = {rows: sum(best(gemm, rows)[0] for gemm in gemms) for rows in heights}
     rows = dispatch.choices.pick("tile-rows", min(cycles, key=cycles.__getitem__), heights)
     return [best(gemm, rows)[1] for gemm in gemms], cycles[rows]
-
-
-def _uses_sum(value: Scalar) -> Scalar:
-    """Returns a condition outside of which a select keeps the accumulator out of `value`."""
-    uses: dict[Scalar, Scalar] = {}
-    for node in nodes([value]):
-        if isinstance(node, Apply) and node.primitive == "select" and uses[node.args[0]] is FALSE:
-            condition, if_true, if_false = node.args
-            uses[node] = (condition & uses[if_true]) | (~condition & uses[if_false])
-        else:
-            uses[node] = TRUE if isinstance(node, Accumulator) else FALSE
-            for arg in node.args:
-                uses[node] |= uses[arg]
-    return uses[value]
 
 
 def _extent_where(holds: Scalar, point: Point, gemm: Gemm, strip: Span, loop: Index) -> Index:

@@ -29,7 +29,7 @@ def transposed(b: KernelBuilder, lines: list[Scalar]) -> list[Scalar]:
 
 
 def transpose_square(
-    caller: KernelBuilder, lanes: int, source: Value, target: Value, row_stride: int
+    caller: KernelBuilder, lanes: int, source: Value, target: Value, row_stride: Index | int
 ) -> None:
     """Emits a call that sets `target[j * row_stride + i]` to `source[i * lanes + j]`."""
 

@@ -42,6 +42,7 @@ from refc.codegen.schedules.vectors import Point
 from refc.dialects.core.types import ELEMENTS, F32, I32, INDEX
 from refc.dialects.flow import DispatchKind
 from refc.dialects.scalar.expression import (
+    FALSE,
     TRUE,
     ZERO,
     Index,
@@ -64,7 +65,7 @@ _UNDERFLOW = 160  # In f32, e to minus this is 0, and so is 2 to minus this.
 
 
 def match(dispatch: GpuDispatch) -> Softmax:
-    if (softmax := as_softmax(dispatch.ops)) is None:
+    if (softmax := as_softmax(dispatch.ops)) is None or softmax.gives_zeros is not FALSE:
         raise dispatch.executable.error(
             "is attention that only a CPU runs as one kernel; compile it from an earlier level"
         )
