@@ -198,6 +198,13 @@ class KernelBuilder(Emitter):
         result.name_hint = name
         return result
 
+    def address_of(self, pointer: Value) -> Index:
+        return captured(self.insert(kernel.Address.build(INDEX, pointer=pointer)).result)
+
+    def pointer_to(self, address: Index, element: ElementType) -> Value:
+        op = kernel.Pointer.build(kernel.PointerType(element), address=self.emit(address))
+        return self.insert(op).result
+
     def load(
         self, pointer: Value, offset: Index | int, lanes: int = 1, mask: Scalar = TRUE
     ) -> Scalar:

@@ -204,6 +204,10 @@ def _primary(op: Op, uses: list[str]) -> str:
             moved = uses[0] if uses[1] == "0" else _call("advance", *uses)
             is_cast = op.result.type != op.pointer.type
             return _call(f"{kernel.pointee(op.result)}_at", moved) if is_cast else moved
+        case kernel.Address():
+            return _call("address_of", *uses)
+        case kernel.Pointer():
+            return _call(f"{kernel.pointee(op.result)}_at", *uses)
         case kernel.Call():
             return _call(op.callee, *uses)
     raise op.error("cannot be emitted for the cpu")

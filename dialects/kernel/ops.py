@@ -159,6 +159,28 @@ class Offset(Op):
     offset = Operand(ElementType)
 
 
+class Address(Op):
+    """Returns a pointer's address as an index, so that it can be computed with and stored."""
+
+    name = "kernel.address"
+    result_accepts = ElementType
+    pointer = Operand(PointerType)
+
+    def check(self) -> None:
+        self.require(self.result.type is INDEX, "an address is an index")
+
+
+class Pointer(Op):
+    """Returns a pointer to an address that comes from `kernel.address`."""
+
+    name = "kernel.pointer_to"
+    result_accepts = PointerType
+    address = Operand(ElementType)
+
+    def check(self) -> None:
+        self.require(self.address.type is INDEX, "an address is an index")
+
+
 class _Access(Op):
     """A load or a store. A scalar offset makes it contiguous, and a vector a gather or scatter.
 

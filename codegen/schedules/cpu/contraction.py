@@ -8,8 +8,9 @@ for the caches and then for the registers, so that each number that is loaded is
       for k:                            for each block of KC steps:
         c += a[i, k] * b[k, j]  ->        pack KC x NC of b into panels of NR columns
       y[i, j] = epilogue(c)               for each strip of MR rows:
-                                            for each panel: microkernel, prefetching the next block
-                                            in the last block: y[strip, :] = epilogue(sums)
+                                            for each panel:
+                                              microkernel, prefetching the next block
+                                              in the last block: y[strip, panel] = epilogue(sums)
 """
 
 from refc.codegen.schedules.cpu.gemm.macrokernel import Macrokernel, Prefetcher
@@ -20,21 +21,26 @@ from refc.codegen.schedules.cpu.tasks import CpuDispatch
 from refc.codegen.schedules.cpu.vectorization import vectorizations
 from refc.codegen.schedules.dispatch import CACHE_LINE
 from refc.codegen.schedules.selection import Schedule
-from refc.codegen.schedules.sizes import estimated_points, is_multiple, size_of, tile_size
+from refc.codegen.schedules.sizes import estimated_points, is_multiple, points_in, round_up, size_of
 from refc.codegen.schedules.vectors import Point, Span
 from refc.dialects.flow import DispatchKind
 from refc.dialects.scalar.expression import (
+    TRUE,
     ZERO,
     Index,
     ceil_div,
+    clamp,
     constant,
     maximum,
     minimum,
     product,
+    select,
 )
 from refc.dialects.scalar.indices import ravel, unravel
+from refc.lowering.analysis.estimates import estimate
 
 _MIN_PREFETCHED_BYTES = 1 << 16  # A smaller right factor is likely to be in the cache already.
+_FIXED_POINT = 64  # The cycles of one result are counted in so many parts.
 
 
 def match(dispatch: CpuDispatch) -> Tiling | None:
@@ -47,40 +53,77 @@ def beats_plain_loops(dispatch: CpuDispatch, tiling: Tiling) -> bool:
 
 
 def emit(dispatch: CpuDispatch, tiling: Tiling) -> None:
-    unit = _Unit(dispatch, tiling)
-    with dispatch.distribute(unit.counts, round(tiling.unit_cycles)) as index:
+    gemm, (rows, columns) = tiling.gemm, _block_sizes(tiling, dispatch.threads)
+    counts = [*map(size_of, gemm.batch), ceil_div(gemm.height, rows), ceil_div(gemm.width, columns)]
+    results = estimated_points(gemm.body.parallel)
+    cycles = rows * columns * round(tiling.total_cycles * _FIXED_POINT / results) // _FIXED_POINT
+    unit = _Unit(dispatch, tiling, counts, rows, columns)
+    with dispatch.distribute(counts, cycles) as index:
         unit.emit(index)
+
+
+def _block_sizes(tiling: Tiling, threads: Index) -> tuple[Index, Index]:
+    """Returns the rows and the columns of a block, for the threads and sizes of this call."""
+    gemm, tile = tiling.gemm, tiling.tile
+    *fewer, (_, last) = tiling.blocks.items()
+    rows, columns = constant(last.rows), constant(last.columns)
+    for most, block in reversed(fewer):
+        rows = select(threads <= most, block.rows, rows)
+        columns = select(threads <= most, block.columns, columns)
+    if gemm.height.known is None:
+        parts = maximum(ceil_div(gemm.height, rows), 1)
+        rows = round_up(maximum(ceil_div(gemm.height, parts), 1), tile.rows)
+    if points_in(gemm.body.parallel).known is None and not gemm.has_lines:
+        # With fewer results than the cost model took there to be, threads could lack a unit.
+        others = maximum(points_in(gemm.batch) * ceil_div(gemm.height, rows), 1)
+        share = ceil_div(gemm.width, ceil_div(threads, others))
+        columns = clamp(round_up(share, tile.columns), tile.columns, columns)
+    return rows, columns
 
 
 class _Unit:
     """Emits one unit of work, a block of results. The units form a grid of the shape `counts`."""
 
-    def __init__(self, dispatch: CpuDispatch, tiling: Tiling) -> None:
-        gemm, tile, block = tiling.gemm, tiling.tile, tiling.block
-        self.b, self.gemm, self.tile, self.block = dispatch.b, gemm, tile, block
-        blocks = ceil_div(gemm.height, block.rows), ceil_div(gemm.width, block.columns)
-        self.counts = [*map(size_of, gemm.batch), *blocks]
+    def __init__(
+        self,
+        dispatch: CpuDispatch,
+        tiling: Tiling,
+        counts: list[Index],
+        rows: Index,
+        columns: Index,
+    ) -> None:
+        gemm, tile, block = tiling.gemm, tiling.tile, next(iter(tiling.blocks.values()))
+        self.b, self.gemm, self.tile = dispatch.b, gemm, tile
+        self.counts, self.rows, self.columns = counts, rows, columns
 
-        # A block of the depth is either a part of one tap's steps, or several whole taps.
-        self.steps, self.taps = even_part(gemm.steps.known or block.depth, block.depth), 1
-        if self.steps == gemm.steps.known:
-            self.taps = even_part(estimated_points(gemm.depth[:-1]), block.depth // self.steps)
+        # A block of the depth is a part of one tap's steps, or several whole taps. If the right
+        # factor has its taps within its steps, it is a part of the steps of all taps.
+        self.taps = estimate(gemm.taps) if gemm.flat_right else 1
+        most = max(block.depth // self.taps, 1)
+        steps = gemm.steps.known or most
+        self.steps = min(even_part(steps, most, min(most, gemm.lanes)), steps)
+        if self.steps == gemm.steps.known and not gemm.flat_right:
+            self.taps = even_part(estimate(gemm.taps), block.depth // self.steps)
         # An empty sum still has one block, so that its results are written.
         self.step_blocks = maximum(ceil_div(gemm.steps, self.steps), 1)
         self.depth_blocks = self.step_blocks * maximum(ceil_div(gemm.taps, self.taps), 1)
         # With one block of the depth, a strip is finished at once, and the next reuses its sums.
         self.keeps_sums = self.depth_blocks.known != 1
-        limits = block.rows if self.keeps_sums else tile.rows, self.steps * self.taps, block.columns
+        largest = [constant(max(sizes)) for sizes in zip(*tiling.blocks.values(), strict=True)]
+        kept_rows = largest[0] if self.keeps_sums else constant(tile.rows)
+        limits = kept_rows, constant(self.steps * self.taps), largest[1]
 
         right_bytes = estimated_points(gemm.batch + gemm.depth + gemm.columns) * tile.element.bytes
         self.prefetches = dispatch.choices.uses("prefetch", right_bytes > _MIN_PREFETCHED_BYTES)
-        self.macrokernel = Macrokernel(dispatch, gemm, tile, *map(constant, limits))
+        # All the strips together must fetch the cache lines of one step of a panel.
+        self.rate = tile.columns * tile.element.bytes * tile.rows // (CACHE_LINE * block.rows) + 1
+        self.macrokernel = Macrokernel(dispatch, gemm, tile, *limits)
 
     def emit(self, index: list[Index]) -> None:
         b, gemm, tile, macrokernel = self.b, self.gemm, self.tile, self.macrokernel
         *batch, row_block, column_block = index
         point = Point(b).at(gemm.batch, batch)
-        rows = self._span("row", row_block, self.block.rows, gemm.height)
+        rows = self._span("row", row_block, self.rows, gemm.height)
         strips = ceil_div(rows.size, tile.rows)
         with b.loop("block", 0, self.depth_blocks) as number:
             block = self._block(column_block, number)
@@ -92,26 +135,32 @@ class _Unit:
                 strip = Span(rows.start + first, b.named(size, "strip_rows"))
                 sums_row = first if self.keeps_sums else ZERO
                 macrokernel.multiply(
-                    point, strip, block, number > 0, sums_row, prefetcher=prefetcher, strip_number=n
+                    point,
+                    strip,
+                    block,
+                    adds=number > 0,
+                    sums_row=sums_row,
+                    prefetcher=prefetcher,
+                    strip_number=n,
+                    finishes=number.eq(self.depth_blocks - 1),
                 )
-                with b.when(number.eq(self.depth_blocks - 1)):
-                    macrokernel.epilogue(point, strip, block.columns, sums_row)
 
-    def _span(self, name: str, number: Index, step: int, size: Index) -> Span:
+    def _span(self, name: str, number: Index, step: Index, size: Index) -> Span:
         """Returns tile `number` of a loop of `size` that is tiled by `step`."""
-        if size.known is not None and size.known <= step:
+        if (size <= step) is TRUE:
             return Span(ZERO, size)
         start = self.b.named(number * step, f"first_{name}")
-        return Span(start, self.b.named(tile_size(size, start, step), f"{name}s"))
+        length = step if is_multiple(size, step) else minimum(step, size - start)
+        return Span(start, self.b.named(length, f"{name}s"))
 
     def _block(self, column_block: Index, number: Index) -> Block:
         gemm, tap_block, step_block = self.gemm, ZERO, number
         if gemm.taps.known != 1:
             tap_block, step_block = number // self.step_blocks, number % self.step_blocks
         return Block(
-            self._span("column", column_block, self.block.columns, gemm.width),
-            self._span("tap", tap_block, self.taps, gemm.taps),
-            self._span("step", step_block, self.steps, gemm.steps),
+            self._span("column", column_block, self.columns, gemm.width),
+            self._span("tap", tap_block, constant(self.taps), gemm.taps),
+            self._span("step", step_block, constant(self.steps), gemm.steps),
         )
 
     def _prefetcher(self, index: list[Index], block: Block, strips: Index) -> Prefetcher | None:
@@ -124,9 +173,7 @@ class _Unit:
         point = Point(self.b).at(self.gemm.batch, batch)
         footprint = self.macrokernel.right.footprint(point, self._block(column_block, number))
         calls = strips * ceil_div(block.columns.size, tile.columns)
-        # All the strips together must fetch the cache lines of one step of a panel.
-        rate = tile.columns * tile.element.bytes * tile.rows // (CACHE_LINE * self.block.rows) + 1
-        return footprint and Prefetcher(self.b, footprint, calls, block.depth, rate)
+        return footprint and Prefetcher(self.b, footprint, calls, block.depth, self.rate)
 
 
 SCHEDULE = Schedule(

@@ -29,14 +29,23 @@ def transposed(b: KernelBuilder, lines: list[Scalar]) -> list[Scalar]:
 
 
 def transpose_square(
-    caller: KernelBuilder, lanes: int, source: Value, target: Value, row_stride: Index | int
+    caller: KernelBuilder,
+    lanes: int,
+    source: Value,
+    target: Value,
+    row_stride: Index | int,
+    source_stride: Index | None = None,
 ) -> None:
-    """Emits a call that sets `target[j * row_stride + i]` to `source[i * lanes + j]`."""
+    """Emits a call that sets `target[j * row_stride + i]` to `source[i * source_stride + j]`.
 
-    def define(b: KernelBuilder, source: Value, target: Value, row_stride: Index) -> None:
-        lines = [b.load(source, i * lanes, lanes) for i in range(lanes)]
-        for j, line in enumerate(transposed(b, lines)):
-            b.store(target, row_stride * j, line, lanes)
+    By default the source's lines follow one another.
+    """
 
-    name, names = f"transpose_{lanes}x{lanes}_{pointee(source)}", ("source", "target", "row")
-    caller.call(name, [source, target, row_stride], define, names, inline=False)
+    def define(b: KernelBuilder, source: Value, target: Value, row: Index, line: Index) -> None:
+        lines = [b.load(source, line * i, lanes) for i in range(lanes)]
+        for j, column in enumerate(transposed(b, lines)):
+            b.store(target, row * j, column, lanes)
+
+    name = f"transpose_{lanes}x{lanes}_{pointee(source)}"
+    arguments = source, target, row_stride, lanes if source_stride is None else source_stride
+    caller.call(name, arguments, define, ("source", "target", "row", "line"), inline=False)

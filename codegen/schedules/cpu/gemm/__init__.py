@@ -5,6 +5,7 @@
 | `views`       | sees a contraction as C += A B                       | the M, N and K of it  |
 | `tiling`      | chooses the register tile and the cache blocks       | MR, NR; MC, NC, KC    |
 | `packing`     | copies a block of B into panels, one tile wide each  | packm, micro-panels   |
+| `strips`      | finds a strip of A in place, or else packs it        | packm of A            |
 | `macrokernel` | multiplies a strip of A by all the panels of a block | the loop over JR      |
 | `microkernel` | computes one register tile of C                      | the gemm microkernel  |
 

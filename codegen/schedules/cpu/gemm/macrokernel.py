@@ -2,31 +2,34 @@
 
 A strip is MR rows of the left factor. It stays in the L1 cache while it is multiplied by each
 panel of a block in turn. The sums go to scratch memory, from which the epilogue makes the results.
+It follows each tile at once, so that its loads and stores overlap the next tile's arithmetic.
 """
 
 from dataclasses import replace
 
 from refc.codegen.builder import KernelBuilder
-from refc.codegen.schedules.body import Element
+from refc.codegen.schedules.body import elements_in, stride
 from refc.codegen.schedules.cpu.gemm.microkernel import Arguments, Tile
 from refc.codegen.schedules.cpu.gemm.packing import (
     Block,
     Footprint,
     RightFactor,
     along_columns,
-    corner,
 )
+from refc.codegen.schedules.cpu.gemm.strips import LeftFactor
 from refc.codegen.schedules.cpu.gemm.views import Gemm
 from refc.codegen.schedules.cpu.tasks import CpuDispatch
 from refc.codegen.schedules.dispatch import CACHE_LINE
-from refc.codegen.schedules.sizes import round_up
+from refc.codegen.schedules.sizes import is_multiple, round_up
 from refc.codegen.schedules.vectors import Point, Span
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import ELEMENTS
 from refc.dialects.kernel import pointee
 from refc.dialects.linalg.nest import accumulators
 from refc.dialects.scalar.expression import (
+    FALSE,
     ONE,
+    TRUE,
     ZERO,
     Index,
     Scalar,
@@ -48,12 +51,12 @@ class Prefetcher:
     def __init__(
         self, b: KernelBuilder, footprint: Footprint, calls: Index, depth: Index, rate: int
     ) -> None:
-        start, runs, length, stride = footprint
+        start, runs, length, stride, has_short_runs = footprint
         self.b, self.rate, item = b, rate, pointee(start).bytes
         self.start, self.run_bytes = b.offset(start, 0, _BYTE), stride * item
         calls, count = maximum(calls, 1), maximum(runs, 1)
         # A call takes several of the footprint's runs, or a piece of one.
-        self.runs = b.named(ceil_div(count, calls), "runs")
+        self.runs = b.named(ceil_div(count, calls), "runs") if has_short_runs else ONE
         self.pieces = b.named(maximum(calls // count, 1), "pieces")
         self.last = count - self.runs
         self.piece_bytes = b.named(ceil_div(length * item, self.pieces), "piece")
@@ -65,7 +68,8 @@ class Prefetcher:
         start = self.b.offset(self.start, run * self.run_bytes + piece * self.piece_bytes)
         # A run need not start where a cache line does, so it may reach into one more.
         step = (self.piece_bytes + CACHE_LINE) // maximum(self.run_steps * self.rate - 1, 1)
-        return start, minimum(step, CACHE_LINE), self.run_bytes, self.run_steps
+        next_run = ZERO if self.runs is ONE else self.run_bytes
+        return start, minimum(step, CACHE_LINE), next_run, self.run_steps
 
 
 class Macrokernel:
@@ -82,12 +86,10 @@ class Macrokernel:
     ) -> None:
         self.b, self.gemm, self.tile = dispatch.b, gemm, tile
         self.right = RightFactor(dispatch, gemm, tile, depth, columns)
-        # Each row has a spare vector, for unmasked stores and to spread rows over the cache's sets.
-        self.strip_stride = round_up(depth, tile.lanes) + tile.lanes
+        self.left = LeftFactor(dispatch, gemm, tile, depth)
+        # Each row has a spare vector, for unmasked loads and to spread rows over the cache's sets.
         self.sums_stride = round_up(columns, tile.columns) + tile.lanes
         self.sums = dispatch.scratch(tile.element, rows * self.sums_stride, "sums")
-        if not gemm.left_strides:
-            self.strip = dispatch.scratch(tile.element, tile.rows * self.strip_stride, "strip")
 
     def multiply(
         self,
@@ -99,41 +101,62 @@ class Macrokernel:
         packed_step: Index = ZERO,
         prefetcher: Prefetcher | None = None,
         strip_number: Index = ZERO,
+        finishes: Scalar = FALSE,
     ) -> None:
-        """Sets the sums from `sums_row` on to the strip times the block, or `adds` to them."""
-        b, tile = self.b, replace(self.tile, prefetches=prefetcher.rate if prefetcher else 0)
-        left, panels = self._left(point, strip, block), ceil_div(block.columns.size, tile.columns)
+        """Sets the sums from `sums_row` on to the strip times the block, or `adds` to them.
+
+        If that `finishes` them, it runs the epilogue too.
+        """
+        b, gemm, columns = self.b, self.gemm, block.columns
+        tile = replace(self.tile, prefetches=prefetcher.rate if prefetcher else 0)
+        left, panels = self.left.strip(point, strip, block), ceil_div(columns.size, tile.columns)
+        depth, taps = block.depth, (ONE, ZERO)
+        if gemm.left_runs:
+            depth, taps = block.steps.size, (block.taps.size, self.right.tap_stride(block))
+        by_tile = finishes is not FALSE and not gemm.has_lines
         with b.loop("panel", 0, panels) as n:
-            panel = self.right.panel(point, block, n, packed_step)
+            panel, first = self.right.panel(point, block, n, packed_step), n * tile.columns
             if prefetcher:
                 ahead = prefetcher.arguments(strip_number * panels + n)
             else:
-                ahead = b.offset(panel, 0, _BYTE), ZERO, ZERO, maximum(block.depth, 1)
-            sums = b.offset(self.sums, sums_row * self.sums_stride + n * tile.columns)
+                ahead = b.offset(panel, 0, _BYTE), ZERO, ZERO, ZERO
+            # Sums that are used up at once all take the same place, which stays in the L1 cache.
+            is_kept = not (by_tile and finishes is TRUE and adds is FALSE)
+            sums = b.offset(self.sums, sums_row * self.sums_stride + (first if is_kept else 0))
             operands = *left, panel, self.right.step_stride, sums, self.sums_stride
-            tile.multiply(b, Arguments(*operands, block.depth, strip.size, adds, *ahead))
+            tile.multiply(b, Arguments(*operands, depth, strip.size, adds, *ahead, *taps))
+            if by_tile:
+                with b.when(finishes):
+                    self._finish_tile(point, strip, columns, first, sums)
+        if finishes is not FALSE and not by_tile:
+            with b.when(finishes):
+                self.epilogue(point, strip, columns, sums_row)
 
-    def _left(self, point: Point, strip: Span, block: Block) -> tuple[Value, Index, Index]:
-        """Returns the strip's start and its two strides. It packs the strip first, if it must."""
-        gemm, lanes, steps = self.gemm, self.tile.lanes, block.steps
-        if gemm.left_strides:
-            assert isinstance(gemm.left, Element)
-            by_row, by_step = map(constant, gemm.left_strides)
-            return corner(point, gemm, block, gemm.left, gemm.rows, strip.start), by_row, by_step
-        for row, outer in point.each("row", gemm.rows, strip):
-            for tap, inner in outer.each("tap", gemm.depth[:-1], block.taps):
-                for here in inner.along(gemm.depth[-1], steps.start, steps.stop, lanes, "step"):
-                    at = row * self.strip_stride + tap * steps.size + here.first - steps.start
-                    self.b.store(self.strip, at, here.evaluate([gemm.left])[0], lanes)
-        return self.strip, self.strip_stride, ONE
+    def _finish_tile(
+        self, point: Point, strip: Span, columns: Span, first: Index, sums: Value
+    ) -> None:
+        gemm, width = self.gemm, self.tile.columns
+        size = (
+            constant(width)
+            if is_multiple(gemm.width, width)
+            else minimum(width, columns.size - first)
+        )
+        # Vectors of several registers hide the latency of a long formula, such as GELU's.
+        accesses = elements_in(*gemm.body.initial, *gemm.body.stored)
+        is_dense = all(stride(x.address, gemm.columns[0]) in (0, 1) for x in accesses)
+        lanes = min(self.tile.pieces.values()) if is_dense else gemm.lanes
+        self._finish(point, strip, Span(columns.start + first, size), sums, lanes)
 
     def epilogue(self, point: Point, strip: Span, columns: Span, sums_row: Index = ZERO) -> None:
         """Adds the initial values to a strip's finished sums, and runs the body's stores."""
+        sums = self.b.offset(self.sums, sums_row * self.sums_stride)
+        self._finish(point, strip, columns, sums, self.gemm.lanes)
+
+    def _finish(self, point: Point, strip: Span, columns: Span, sums: Value, lanes: int) -> None:
         gemm = self.gemm
         for row, outer in point.each("row", gemm.rows, strip):
-            for position, here in along_columns(outer, gemm, columns):
-                at = (sums_row + row) * self.sums_stride + position
-                total = self.b.load(self.sums, at, gemm.lanes)
+            for position, here in along_columns(outer, gemm, columns, lanes):
+                total = self.b.load(sums, row * self.sums_stride + position, lanes)
                 [initial] = here.evaluate(gemm.body.initial)
                 if initial is not constant(0, total.type):
                     total = initial + total

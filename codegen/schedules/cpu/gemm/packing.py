@@ -19,13 +19,23 @@ from refc.codegen.schedules.cpu.tasks import CpuDispatch
 from refc.codegen.schedules.sizes import estimated_size, is_multiple, round_up, size_of
 from refc.codegen.schedules.vectors import Point, Span, first_lanes
 from refc.dialects.core.op import Value
-from refc.dialects.scalar.expression import ZERO, Index, ceil_div, constant, minimum, terms_of
+from refc.dialects.scalar.expression import (
+    FALSE,
+    ONE,
+    TRUE,
+    ZERO,
+    Index,
+    ceil_div,
+    constant,
+    minimum,
+    terms_of,
+)
 from refc.dialects.scalar.indices import unravel
 from refc.lowering.stream.pack_weights import Panels
 
 
 class Block(NamedTuple):
-    """A KC x NC block of the right factor. If it has several taps, it has all steps of each."""
+    """A KC x NC block of the right factor. It has the same steps of each of its taps."""
 
     columns: Span
     taps: Span
@@ -36,20 +46,28 @@ class Block(NamedTuple):
         return self.taps.size * self.steps.size
 
 
-# A footprint is a pointer, a number of runs, each run's length, and the stride between runs.
-Footprint = tuple[Value, Index, Index, Index]
+class Footprint(NamedTuple):
+    """The memory that a block is read from, which is `runs` of one `length`, a `stride` apart."""
+
+    start: Value
+    runs: Index
+    length: Index
+    stride: Index
+    has_short_runs: bool = False  # One call of the microkernel then prefetches several.
 
 
-def along_columns(point: Point, gemm: Gemm, columns: Span) -> Iterator[tuple[Index, Point]]:
+def along_columns(
+    point: Point, gemm: Gemm, columns: Span, lanes: int
+) -> Iterator[tuple[Index, Point]]:
     """Opens loops over vectors of columns, and yields each with its position in the span."""
     *lines, column = gemm.columns
     if not lines:
-        for here in point.along(column, columns.start, columns.stop, gemm.lanes):
+        for here in point.along(column, columns.start, columns.stop, lanes):
             yield here.first - columns.start, here
         return
     length = size_of(column)
     for n, line in point.each("line", lines, Span(columns.start // length, columns.size // length)):
-        for here in line.along(column, 0, length, gemm.lanes):
+        for here in line.along(column, 0, length, lanes):
             yield n * length + here.first, here
 
 
@@ -69,9 +87,10 @@ class RightFactor:
     def __init__(
         self, dispatch: CpuDispatch, gemm: Gemm, tile: Tile, max_depth: Index, max_columns: Index
     ) -> None:
-        self.b, self.gemm, self.width = dispatch.b, gemm, tile.columns
-        self.in_place_stride = gemm.right_stride(tile)
-        self.step_stride = constant(self.in_place_stride or self.width)
+        self.b, self.width, self.in_place_stride = dispatch.b, tile.columns, gemm.right_stride(tile)
+        self.inner_taps = gemm.taps if gemm.flat_right else ONE
+        self.step_stride = self.inner_taps * (self.in_place_stride or self.width)
+        self.gemm = gemm = gemm.flat_right or gemm
         self.needs_packing = gemm.weights is None and not self.in_place_stride
         if gemm.weights is not None:
             loops, (terms, offset) = gemm.depth + gemm.columns, terms_of(gemm.weights.address)
@@ -89,6 +108,18 @@ class RightFactor:
         if gemm.has_lines:
             self.lines = dispatch.scratch(tile.element, count * self.width + lanes, "lines")
 
+    def tap_stride(self, block: Block) -> Index:
+        return (
+            block.steps.size * self.step_stride if self.inner_taps is ONE else constant(self.width)
+        )
+
+    def _as_packed(self, block: Block) -> Block:
+        """Returns the block in terms of `self.gemm`, whose steps may take in the taps."""
+        if self.inner_taps is ONE:
+            return block
+        steps = Span(block.steps.start * self.inner_taps, block.steps.size * self.inner_taps)
+        return Block(block.columns, Span(ZERO, ONE), steps)
+
     def panel(self, point: Point, block: Block, number: Index, packed_step: Index = ZERO) -> Value:
         """Returns a pointer to a panel. The block starts at `packed_step` of what was packed."""
         gemm, width = self.gemm, self.width
@@ -104,23 +135,26 @@ class RightFactor:
 
     def footprint(self, point: Point, block: Block) -> Footprint | None:
         """Returns the memory that the block is read from, if that has constant strides."""
-        gemm, width = self.gemm, self.width
+        gemm, width, block = self.gemm, self.width, self._as_packed(block)
         if gemm.weights is not None:
             panels, apart = ceil_div(block.columns.size, width), gemm.taps * gemm.steps * width
-            return self.panel(point, block, ZERO), panels, block.depth * width, apart
+            return Footprint(self.panel(point, block, ZERO), panels, block.depth * width, apart)
         for element in () if gemm.has_lines else elements_in(gemm.right):
             by_column = stride(element.address, gemm.columns[0])
             by_step = joint_stride(element.address, gemm.depth)
             is_dense = 1 in (by_column, by_step) and not elements_in(element.address)
             if by_column and by_step and is_dense:
                 start = corner(point, gemm, block, element, gemm.columns, block.columns.start)
+                runs, length, apart = block.columns.size, block.depth, constant(by_column)
                 if by_column == 1:
-                    return start, block.depth, block.columns.size, constant(by_step)
-                return start, block.columns.size, block.depth, constant(by_column)
+                    runs, length, apart = length, runs, constant(by_step)
+                if length is apart:
+                    return Footprint(start, ONE, runs * length, ZERO)
+                return Footprint(start, runs, length, apart, has_short_runs=True)
         return None
 
     def pack(self, point: Point, block: Block) -> None:
-        gemm = self.gemm
+        gemm, block = self.gemm, self._as_packed(block)
         if not self.needs_packing:
             return
         pack_step = self._pack_lines if gemm.has_lines else self._pack_row
@@ -150,7 +184,7 @@ class RightFactor:
     def _pack_lines(self, point: Point, columns: Span, at: Index) -> None:
         """Packs one step. Lines do not end where panels do, so it first lays them end to end."""
         b, gemm, width = self.b, self.gemm, self.width
-        for position, here in along_columns(point, gemm, columns):
+        for position, here in along_columns(point, gemm, columns, gemm.lanes):
             b.store(self.lines, position, here.evaluate([gemm.right])[0], gemm.lanes)
         with b.loop("panel", 0, ceil_div(columns.size, width)) as panel:
             # Stale bytes past the last line could be subnormal, and so slow to multiply.
@@ -161,13 +195,36 @@ class RightFactor:
     def _pack_transposed(self, point: Point, block: Block, first_step: Index) -> None:
         """Packs one tap by squares. A square that passes the last step spills into the next tap."""
         b, gemm, lanes, width = self.b, self.gemm, self.gemm.lanes, self.width
-        columns, steps = block.columns, block.steps
+        columns, steps, factor = block.columns, block.steps, gemm.right
+        is_plain = isinstance(factor, Element) and factor.guard is TRUE
+        is_dense = is_plain and stride(factor.args[0], gemm.depth[-1]) == 1
+        apart = stride(factor.args[0], gemm.columns[0]) if is_dense else None
         with b.loop("first", 0, round_up(columns.size, width), lanes) as first:
             start = first // width * self.panel_size + first % width + first_step * width
+            has_all_lines = (
+                TRUE if is_multiple(gemm.width, width) else first + lanes <= columns.size
+            )
             for here in point.along(gemm.depth[-1], steps.start, steps.stop, lanes, "step"):
-                with b.loop("line", 0, lanes) as line:
-                    column = columns.start + minimum(first + line, columns.size - 1)
-                    source = here.at(gemm.columns, [b.named(column, "column")])
-                    b.store(self.square, line * lanes, source.evaluate([gemm.right])[0], lanes)
                 target = b.offset(self.panels, start + (here.first - steps.start) * width)
-                transpose_square(b, lanes, self.square, target, width)
+                # A whole square of a plain matrix is transposed from where it lies.
+                is_whole = has_all_lines if apart and here.mask is TRUE else FALSE
+                if apart and is_whole is not FALSE:
+                    assert isinstance(factor, Element)
+                    at = point.at(
+                        [*gemm.columns, gemm.depth[-1]], [columns.start + first, here.first]
+                    )
+                    with b.when(is_whole):
+                        source = b.offset(factor.pointer, at.evaluate([factor.address])[0])
+                        transpose_square(b, lanes, source, target, width, constant(apart))
+                if is_whole is not TRUE:
+                    with b.when(~is_whole):
+                        self._stage_square(here, columns, first)
+                        transpose_square(b, lanes, self.square, target, width)
+
+    def _stage_square(self, here: Point, columns: Span, first: Index) -> None:
+        """Evaluates a vector of steps for each of the columns from `first` on."""
+        b, gemm = self.b, self.gemm
+        with b.loop("line", 0, gemm.lanes) as line:
+            column = columns.start + minimum(first + line, columns.size - 1)
+            source = here.at(gemm.columns, [b.named(column, "column")])
+            b.store(self.square, line * gemm.lanes, source.evaluate([gemm.right])[0], gemm.lanes)

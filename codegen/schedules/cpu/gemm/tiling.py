@@ -1,4 +1,8 @@
-"""This module chooses a GEMM's view, register tile and cache blocks, by a simple model of cost."""
+"""This module chooses a GEMM's view, register tile and cache blocks, by a simple model of cost.
+
+The tile and the depth of a block decide how sums are rounded, so they are the same on any machine.
+The rows and columns of a block are chosen for several numbers of threads, and picked at run time.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -7,19 +11,19 @@ from refc.codegen.choices import Choices
 from refc.codegen.machine import Cpu
 from refc.codegen.schedules.cpu.gemm.microkernel import Tile
 from refc.codegen.schedules.cpu.gemm.views import Gemm
-from refc.codegen.schedules.cpu.tasks import MIN_PARALLEL_CYCLES
+from refc.codegen.schedules.cpu.tasks import MANY_THREADS, MIN_PARALLEL_CYCLES
 from refc.codegen.schedules.sizes import divide_up, estimated_points, estimated_size
 
 # These bound the search.
 MAX_TILE_ROWS = 8
 _MAX_TILE_VECTORS = 8
-_DEPTH_BYTES = (1024, 1536, 2304)  # With rows of these lengths, a strip fits in the L1 cache.
+_DEPTH_BYTES = (768, 1536, 2304, 3072)  # With rows of these lengths, a strip fits in the L1 cache.
 _MAX_BLOCK_ROWS = 1024
-_BLOCK_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 32)  # Rows and columns are tried in so many blocks.
+_BLOCK_COUNTS = (1, 2, 3, 4, 6, 8, 16, 32, 64)  # Rows and columns are tried in so many blocks.
 _PANELS_CACHE_SHARE = 3 / 8  # The next block and the left factor need the rest of the cache.
-_LEFT_CACHE_SHARE = 1 / 4
-_THREADS = 2  # Blocks are chosen for so many threads.
-_FINALISTS = 8  # Only this many of the best tiles get a search for their best blocks.
+_LEFT_CACHE_SHARE = 1 / 2
+_THREADS = (2, 8, 32, MANY_THREADS)  # Blocks are chosen for up to so many threads.
+_FINALISTS = 5  # Only this many of the best tiles get a search for their best blocks.
 _LEGAL_BLOCK_SIZES = range(1, 4097)
 
 # These describe the core, and the microkernel's overheads on it, in cycles.
@@ -29,16 +33,19 @@ _FMA_LATENCY = 4
 _LOOP_CYCLES = 0.5  # The loop's own counter and branch take this long in each step.
 _BROADCAST_CYCLES = 0.1  # Each load from the strip adds this to a step.
 _PANEL_LOAD_CYCLES = 0.25  # Each load from the panel, which is in the L2 cache, adds this.
-_SUM_CYCLES = 3  # Each register of sums is cleared, added to and stored once in a call.
+_SUM_CYCLES = 2  # Each register of sums is cleared, added to and stored once in a call.
 _CALL_CYCLES = 20
 
 # These are the cycles that go to the loops around the microkernel, and to memory.
 _IN_PLACE_CYCLES = 0.1  # An element of a right factor that is not packed costs this.
-_CACHED_LEFT_CYCLES = 0.05  # An element of the left factor costs this if its block is cached.
-_UNCACHED_LEFT_CYCLES = 0.2
-_ROW_CYCLES = 40  # The epilogue takes this long to start on a row.
+_RIGHT_CYCLES = 0.04  # Prefetching an element of the right factor delays the arithmetic so long.
+_MEMORY_CYCLES = 0.6  # No unit is quicker than this for each element of a large right factor.
+_CACHED_LEFT_CYCLES = 0.01  # An element of the left factor costs this if its block is cached.
+_UNCACHED_LEFT_CYCLES = 0.04
+_CROSSING_CYCLES = 0.4  # An element costs this more if its row is in another core's cache.
+_ROW_CYCLES = 10  # The epilogue takes this long to start on a row.
 _UNIT_CYCLES = 100  # A unit of work takes this long to start.
-_COLD_BYTE_CYCLES = 0.25  # A byte that nothing has prefetched costs this.
+_COLD_BYTE_CYCLES = 0.15  # A byte that nothing has prefetched costs this.
 _DRIFT_CYCLES = 100_000  # In a longer dispatch the threads drift apart.
 _DRIFT_UNITS = 0.25  # One of them then waits for about this much of another's last unit.
 
@@ -54,8 +61,7 @@ class Blocking(NamedTuple):
 class Tiling(NamedTuple):
     gemm: Gemm
     tile: Tile
-    block: Blocking
-    unit_cycles: float
+    blocks: dict[int, Blocking]  # Each serves up to so many threads, and the last any number.
     total_cycles: float  # All the units take this long on one thread.
 
 
@@ -87,10 +93,16 @@ class _CostModel:
 
     def __init__(self, gemm: Gemm, machine: Cpu) -> None:
         self.gemm, self.machine, self.item = gemm, machine, gemm.left.type.bytes
-        self.height, self.width, self.depth, self.batch = map(
-            estimated_points, (gemm.rows, gemm.columns, gemm.depth, gemm.batch)
+        self.height, self.width, self.depth, self.steps, self.batch = map(
+            estimated_points, (gemm.rows, gemm.columns, gemm.depth, gemm.depth[-1:], gemm.batch)
         )
-        self.depths = sorted({even_part(self.depth, most // self.item) for most in _DEPTH_BYTES})
+        self.depths = sorted(
+            {
+                min(even_part(self.depth, n // self.item, gemm.lanes), self.depth)
+                for n in _DEPTH_BYTES
+            }
+        )
+        self.is_streamed = self.depth * self.width * self.item > machine.cache_bytes
 
     def units(self, block: Blocking) -> int:
         blocks = divide_up(self.height, block.rows) * divide_up(self.width, block.columns)
@@ -98,21 +110,35 @@ class _CostModel:
 
     def unit_cycles(self, tile: Tile, block: Blocking) -> float:
         (rows, columns, depth), (left, right, result) = block, self.gemm.element_cycles
-        right = _IN_PLACE_CYCLES if self.gemm.right_stride(tile) else right
-        is_cached = rows * depth * self.item <= self.machine.cache_bytes * _LEFT_CACHE_SHARE
+        right = _IN_PLACE_CYCLES if self.gemm.right_stride(tile) else right + _RIGHT_CYCLES
+        is_cached = rows * self.depth * self.item <= self.machine.cache_bytes * _LEFT_CACHE_SHARE
         left += _CACHED_LEFT_CYCLES if is_cached else _UNCACHED_LEFT_CYCLES
-        step = step_cycles(tile, rows, columns, depth) + rows * left + columns * right
+        arithmetic = step_cycles(tile, rows, columns, depth) + rows * left
+        step = max(arithmetic, self.is_streamed * columns * _MEMORY_CYCLES) + columns * right
         return self.depth * step + rows * (columns * result + _ROW_CYCLES) + _UNIT_CYCLES
 
-    def parallel_cycles(self, tile: Tile, block: Blocking) -> float:
+    def parallel_cycles(self, tile: Tile, block: Blocking, threads: int) -> float:
         """Estimates the cycles until the last thread has finished its last unit."""
         units, unit = self.units(block), self.unit_cycles(tile, block)
         if units * unit < MIN_PARALLEL_CYCLES:
             return units * unit
+        # The block also serves somewhat fewer threads, which should not be left with odd units.
+        rounds = (divide_up(units, threads) + divide_up(units, threads - threads // 4)) / 2
         # Nothing prefetches a thread's first block.
         cold_bytes = 0 if self.gemm.right_stride(tile) else block.depth * block.columns * self.item
         waiting = unit * _DRIFT_UNITS if units * unit > _DRIFT_CYCLES else 0
-        return divide_up(units, _THREADS) * unit + waiting + cold_bytes * _COLD_BYTE_CYCLES
+        crossing = self._crossing_elements(block, threads) * _CROSSING_CYCLES
+        return rounds * unit + waiting + cold_bytes * _COLD_BYTE_CYCLES + crossing
+
+    def _crossing_elements(self, block: Blocking, threads: int) -> float:
+        """Estimates what a thread reads and writes of the others' rows.
+
+        Most dispatches give each thread a range of rows, so its own share is in its cache.
+        """
+        sharers = threads / (self.batch * divide_up(self.height, block.rows))
+        if sharers <= 1:
+            return 0
+        return block.rows * (1 - 1 / sharers) * (self.steps + self.width / sharers)
 
     def rough_cycles(self, tile: Tile) -> float:
         """Estimates a tile's cycles on one thread with the largest blocks, without a search."""
@@ -132,7 +158,9 @@ class _CostModel:
         limits = (min(divide_up(self.width, n), room) for n in _BLOCK_COUNTS)
         return {even_part(self.width, columns, self.column_step(tile)) for columns in limits}
 
-    def best_block(self, tile: Tile, depths: Iterable[int]) -> tuple[float, Blocking]:
+    def best_block(
+        self, tile: Tile, depths: Iterable[int], threads: int = _THREADS[0]
+    ) -> tuple[float, Blocking]:
         """Returns the least cycles on all threads, and the block that gives them."""
         blocks = (
             Blocking(rows, columns, depth)
@@ -140,7 +168,7 @@ class _CostModel:
             for columns in self.column_options(tile, depth)
             for rows in self.row_options(tile)
         )
-        return min((self.parallel_cycles(tile, block), block) for block in blocks)
+        return min((self.parallel_cycles(tile, block, threads), block) for block in blocks)
 
 
 def choose_tiling(views: Sequence[Gemm], machine: Cpu, choices: Choices) -> Tiling:
@@ -163,12 +191,20 @@ def choose_tiling(views: Sequence[Gemm], machine: Cpu, choices: Choices) -> Tili
     _, best = model.best_block(tile, model.depths)
     depths = [model.depths[0] // 2 + 1, *model.depths, min(2 * model.depths[-1], model.depth)]
     depth = choices.pick("block-depth", best.depth, depths, _LEGAL_BLOCK_SIZES)
-    _, best = model.best_block(tile, [depth])
-    rows = choices.pick("block-rows", best.rows, model.row_options(tile), _LEGAL_BLOCK_SIZES)
-    widths = model.column_options(tile, depth // 2 + 1)
-    columns = choices.pick("block-columns", best.columns, widths, _LEGAL_BLOCK_SIZES)
-
-    step = model.column_step(tile)
-    block = Blocking(divide_up(rows, tile.rows) * tile.rows, divide_up(columns, step) * step, depth)
-    unit_cycles = model.unit_cycles(tile, block)
-    return Tiling(model.gemm, tile, block, unit_cycles, model.units(block) * unit_cycles)
+    blocks = {threads: model.best_block(tile, [depth], threads)[1] for threads in _THREADS}
+    best = next((x for n, x in blocks.items() if machine.tuned_threads <= n), blocks[MANY_THREADS])
+    for name, default, options, step in (
+        ("rows", best.rows, model.row_options(tile), tile.rows),
+        (
+            "columns",
+            best.columns,
+            model.column_options(tile, depth // 2 + 1),
+            model.column_step(tile),
+        ),
+    ):
+        size = choices.pick(f"block-{name}", default, options, _LEGAL_BLOCK_SIZES)
+        if choices.is_granted(f"block-{name}"):
+            wanted = {name: divide_up(size, step) * step}
+            blocks = {threads: block._replace(**wanted) for threads, block in blocks.items()}
+    block = blocks[_THREADS[0]]
+    return Tiling(model.gemm, tile, blocks, model.units(block) * model.unit_cycles(tile, block))

@@ -5,27 +5,56 @@ implicit GEMM: its window's loops are just more loops of the depth.
 """
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from refc.codegen.machine import Cpu
-from refc.codegen.schedules.body import Body, Element, elements_in, joint_stride, stride
+from refc.codegen.schedules.body import Body, Element, coalesced, elements_in, joint_stride, stride
 from refc.codegen.schedules.cpu.gemm.microkernel import Tile
 from refc.codegen.schedules.cpu.vectorization import vector_cycles
-from refc.codegen.schedules.sizes import divide_up, estimated_size, is_multiple, points_in, size_of
+from refc.codegen.schedules.sizes import (
+    divide_up,
+    estimated_size,
+    is_multiple,
+    points_in,
+    size_of,
+)
 from refc.dialects.core.op import Value
 from refc.dialects.linalg.nest import contraction_factors
-from refc.dialects.scalar.expression import TRUE, Index, Scalar, loops_in, nodes, terms_of
+from refc.dialects.scalar.expression import (
+    TRUE,
+    Apply,
+    Constant,
+    Index,
+    Scalar,
+    constant,
+    loops_in,
+    nodes,
+    terms_of,
+)
 from refc.lowering.analysis.estimates import estimate
 
 _LONG_LINE = 128  # A loop of this many columns fills panels well enough alone.
+_MAX_PADDING_SPAN = 1 << 21  # A run of padding spans at most so many elements of scratch memory.
+_MAX_INNER_TAPS = 128  # A block can hold all of so many taps.
 
 # These are the cycles that packing spends on a vector, beyond evaluating it.
 _STRIP_STORE_CYCLES = 1
 _PANEL_STORE_CYCLES = 2
-_TRANSPOSE_CYCLES = 5
+_TRANSPOSE_CYCLES = 3
 _TAP_CYCLES = 4  # Packing a strip pays this each time that it moves to another tap.
-_PANEL_FETCH_CYCLES = 0.2  # Each element of the right factor takes this long to reach the cache.
+_ADDRESS_CYCLES = 0.7  # Each entry of an indirection table takes this long to make and to use.
+_STRIDED_CYCLES = 0.1  # An element of the left factor costs this if its steps lie apart.
+
+
+class Runs(NamedTuple):
+    """A factor whose steps are, for each row and tap, all in a buffer or all in its padding."""
+
+    element: Element
+    stride: int  # The steps lie so far apart.
+    is_inside: Scalar
+    fill: Scalar
 
 
 @dataclass(frozen=True)
@@ -83,6 +112,38 @@ class Gemm:
         return None if across is None or along is None else (across, along)
 
     @cached_property
+    def left_runs(self) -> Runs | None:
+        """The runs of `left`, if it has no constant strides but can be read in place by a table."""
+        factor, is_inside, fills = self.left, TRUE, set[Scalar]()
+        while isinstance(factor, Apply) and factor.primitive == "select":
+            condition, factor, fill = factor.args
+            is_inside, fills = is_inside & condition, fills | {fill}
+        [fill, *others] = fills or [constant(0, factor.type)]
+        is_padded = isinstance(fill, Constant) and not others
+        if self.left_strides or not isinstance(factor, Element) or not is_padded:
+            return None
+        is_inside, step = is_inside & factor.guard, self.depth[-1]
+        apart = stride(factor.address, step) or 0
+        if apart <= 0 or step in nodes([is_inside]):
+            return None
+        fits = apart == 1 or is_inside is TRUE or apart * estimated_size(step) <= _MAX_PADDING_SPAN
+        return Runs(factor, apart, is_inside, fill) if fits else None
+
+    @cached_property
+    def flat_right(self) -> "Gemm | None":
+        """A view of `right` with one loop for the depth, if its taps lie within each step.
+
+        That is how an OIHW filter is stored. It is packed in that order, in which it is quick to
+        read, and the microkernel then strides through the panels tap by tap.
+        """
+        *taps, step = self.depth
+        is_small = 1 < (self.taps.known or 0) <= _MAX_INNER_TAPS
+        if not is_small or not self.left_runs or self.weights is not None:
+            return None
+        body = coalesced(Body((), (step, *taps), (self.right,), (self.right,), ()))
+        return replace(self, body=body, right=body.steps[0]) if len(body.ordered) == 1 else None
+
+    @cached_property
     def weights(self) -> Element | None:
         """The right factor, if it can be prepacked: it is a plain and sole read of a constant."""
         factor, loops = self.right, self.depth + self.columns
@@ -103,7 +164,12 @@ class Gemm:
         factor, height = self.right, self.height.known
         if not isinstance(factor, Element) or factor.guard is not TRUE or self.weights is not None:
             return None
-        if height is None or height > tile.rows or not is_multiple(self.width, tile.columns):
+        if (
+            self.flat_right
+            or height is None
+            or height > tile.rows
+            or not is_multiple(self.width, tile.columns)
+        ):
             return None
         is_row_major = not self.has_lines and stride(factor.address, self.columns[0]) == 1
         return joint_stride(factor.address, self.depth) if is_row_major else None
@@ -117,17 +183,30 @@ class Gemm:
     @cached_property
     def element_cycles(self) -> tuple[float, float, float]:
         """The cycles to pack one element of each factor, and to finish one result."""
-        left = right = 0.0
-        if not self.left_strides:
-            left = self._cycles([self.left], self.depth[-1], _STRIP_STORE_CYCLES)
-            left += 0 if self.taps.known == 1 else _TAP_CYCLES / estimate(self.steps)
-        if self.weights is None and self.is_transposed:
-            right = self._cycles([self.right], self.depth[-1], _TRANSPOSE_CYCLES)
-        elif self.weights is None:
-            stores = _PANEL_STORE_CYCLES * len(self.columns)
-            right = self._cycles([self.right], self.columns[-1], stores)
-        result = self._cycles(self.body.stored, self.columns[-1])
-        return left, right + _PANEL_FETCH_CYCLES, result
+        return (
+            self._left_cycles,
+            self._right_cycles,
+            self._cycles(self.body.stored, self.columns[-1]),
+        )
+
+    @property
+    def _left_cycles(self) -> float:
+        if self.left_strides:
+            return 0
+        if runs := self.left_runs:
+            return _ADDRESS_CYCLES / estimate(self.steps) + (runs.stride > 1) * _STRIDED_CYCLES
+        moving = 0 if self.taps.known == 1 else _TAP_CYCLES / estimate(self.steps)
+        return self._cycles([self.left], self.depth[-1], _STRIP_STORE_CYCLES) + moving
+
+    @property
+    def _right_cycles(self) -> float:
+        if self.weights is not None:
+            return 0
+        if self.flat_right:
+            return self.flat_right._right_cycles
+        if self.is_transposed:
+            return self._cycles([self.right], self.depth[-1], _TRANSPOSE_CYCLES)
+        return self._cycles([self.right], self.columns[-1], _PANEL_STORE_CYCLES * len(self.columns))
 
     def _cycles(self, roots: Sequence[Scalar], loop: Index, extra: float = 0) -> float:
         """Estimates the cycles for one element, if `loop` is vectorised at an `extra` cost."""
@@ -136,6 +215,20 @@ class Gemm:
 
 
 def gemm_views(body: Body, machine: Cpu, constants: Collection[Value]) -> Iterator[Gemm]:
+    """Yields the views with the depth in the body's order, and then some with other steps.
+
+    Those are for images that are padded along their innermost dimension, as in NCHW.
+    """
+    views = list(_views_in_order(body, machine, constants))
+    yield from views
+    for view in views:
+        if not (view.left_strides or view.left_runs):
+            orders = ((*(x for x in view.depth if x is not step), step) for step in view.depth)
+            others = (replace(view, body=replace(body, ordered=order)) for order in orders)
+            yield from (other for other in others if other.left_runs)
+
+
+def _views_in_order(body: Body, machine: Cpu, constants: Collection[Value]) -> Iterator[Gemm]:
     """Yields a view for each loop that only one factor depends on, with that as the columns."""
     factors = contraction_factors(body.steps, body.ordered)
     sizes = [size_of(loop).known for loop in (*body.parallel, *body.ordered)]
