@@ -140,7 +140,7 @@ def pass_on_hint(old: Operation, new: Operation) -> None:
         is_about = new.name in (
             old.name,
             "linalg_ext.scatter",
-            "linalg_ext.sort",
+            "iree_linalg_ext.sort",
             "linalg_ext.scan",
         )
     if is_about:

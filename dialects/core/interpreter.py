@@ -16,6 +16,9 @@ from refc.errors import ExecutionError
 class Interpreter:
     """Holds the values of one call. Tensors and scalars are NumPy arrays."""
 
+    # This makes an error of what an op leaves undefined, where it otherwise has a harmless result.
+    refuses_undefined = False
+
     def __init__(self, process: Process | None = None) -> None:
         self.process = process  # This is its place in a grid, if it is one of several calls.
         self.globals: dict[Op, Any] = {}  # These are the globals that it has stored.

@@ -1,19 +1,27 @@
 """This module defines scatter, sort and scan, which `linalg.generic` cannot express."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+
+from refc.dialects.core import syntax
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLAG, INT
-from refc.dialects.core.op import Body, Operands, Property, Value, last_op
-from refc.dialects.core.types import BOOL, INDEX, ElementType, element_of, type_of
+from refc.dialects.core.op import Body, Operands, Property, Terminator, Value, last_op
+from refc.dialects.core.types import BOOL, INDEX, ElementType, compatible, element_of, type_of
 from refc.dialects.linalg.evaluation import run_scan, run_sort
-from refc.dialects.linalg.generic import Structured, Yield
-from refc.dialects.linalg.nest import Nest, accumulators, combiners, loops_over
+from refc.dialects.linalg.generic import Structured, Yield, parse_ins_and_outs
+from refc.dialects.linalg.nest import Comparator, Nest, accumulators, combiners, loops_over
 from refc.dialects.scalar.expression import Scalar, read
 from refc.dialects.upstream.arith import expression_of
 from refc.dialects.upstream.expressions import lift
 from refc.dialects.upstream.tensor import Sized, dynamic_sizes
+
+
+class ExtYield(Terminator):
+    name = "iree_linalg_ext.yield"
 
 
 class Scatter(Structured):
@@ -49,19 +57,20 @@ class Scatter(Structured):
 
 
 class Sort(Sized):
-    """Sorts stably.
+    """Sorts stably, even where it need not. Its `outs` in text only repeat the types of its `ins`.
 
     The comparator takes two elements of each input, and says if the first go first.
     """
 
-    name = "linalg_ext.sort"
+    name = "iree_linalg_ext.sort"
     result_count = None
-    terminator = Yield
+    terminator = ExtYield
     ins = Operands()
     dimension = Property(INT, "dimension")
     needed = Property(
         INT, default=0
     )  # If this is positive, later results of a row may be anything.
+    is_stable = Property(FLAG, default=True)
     comparator = Body()
 
     def dynamic_sizes(self, position: int) -> Sequence[Value]:
@@ -69,22 +78,57 @@ class Sort(Sized):
 
     def check(self) -> None:
         self.require(self.ins and self.operand_types == self.result_types, "the types are kept")
-        self.require(len({type_of(x).shape for x in self.ins}) == 1, "the inputs have one shape")
+        self.require(compatible(*(type_of(x).shape for x in self.ins)), "the inputs have one shape")
         self.require(0 <= self.dimension < self.type.rank, "the dimension is in range")
         takes = tuple(element_of(value) for value in self.ins for _ in range(2))
         gives = last_op(self.comparator).operand_types
         fits = self.comparator.arg_types == takes and gives == (BOOL,)
         self.require(fits, "the comparator takes two elements of each input and yields an i1")
 
+    def strictly(self, holds: Comparator) -> Comparator:
+        """Returns a strict order, since an unstable sort may have a comparator such as `<=`."""
+
+        def one_way_only(pairs: list[Scalar]) -> Scalar:
+            return holds(pairs) & ~holds([pairs[n ^ 1] for n in range(len(pairs))])
+
+        return holds if self.is_stable else one_way_only
+
+    def _precedes(self, pairs: list[Scalar]) -> Scalar:
+        return self.strictly(lambda xs: lift(self.comparator, xs)[0])(pairs)
+
     def precedes(self, left: Sequence[Scalar], right: Sequence[Scalar]) -> Scalar:
-        return lift(self.comparator, [x for pair in zip(left, right, strict=True) for x in pair])[0]
+        return self._precedes([x for pair in zip(left, right, strict=True) for x in pair])
 
     def evaluate(self, env: Interpreter) -> Any:
-        def precedes(pairs: list[Scalar]) -> Scalar:
-            return lift(self.comparator, pairs)[0]
+        arrays, types = env.all(self.ins), list(map(element_of, self.ins))
+        env.require_equal(self, *(x.shape for x in arrays))
+        return run_sort(env, arrays, types, self.dimension, self._precedes)
 
-        types = list(map(element_of, self.ins))
-        return run_sort(env, env.all(self.ins), types, self.dimension, precedes)
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        if parser._current_token.text.startswith("%"):  # This is the syntax of refc 0.1.0.
+            return super().parse(parser)
+        attributes = parser.parse_optional_attr_dict() | {"is_stable": FLAG.encode(False)}
+        while setting := parser.parse_optional_keyword_in(("dimension", "is_stable")):
+            with parser.in_parens():
+                attributes[setting] = parser.parse_attribute()
+        if FLAG.decode(attributes["is_stable"]):
+            del attributes["is_stable"]
+        (ins, outs), body = parse_ins_and_outs(parser), parser.parse_region()
+        parser.parse_punctuation("->")
+        # IREE once sorted its outs, and had no ins.
+        return syntax.assemble(cls, ins or outs, syntax.parse_types(parser), attributes, [body])
+
+    def print(self, printer: Printer) -> None:
+        syntax.print_attributes(self, printer, ["dimension", "is_stable"])
+        printer.print_string(f" dimension({self.dimension})" + " is_stable(true)" * self.is_stable)
+        for keyword in ("ins", "outs"):
+            printer.print_string(f" {keyword}")
+            with printer.in_parens():
+                syntax.print_typed_operands(printer, self.ins)
+        printer.print_string(" ")
+        printer.print_region(self.regions[0])
+        printer.print_string(f" -> {syntax.spell_types(self.result_types)}")
 
 
 class Scan(Sized):

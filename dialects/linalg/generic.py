@@ -13,7 +13,7 @@ from refc.dialects.core import syntax
 from refc.dialects.core.attributes import IntsAttr
 from refc.dialects.core.declaration import SEGMENT_SIZES
 from refc.dialects.core.interpreter import Interpreter
-from refc.dialects.core.kinds import INT, STRING, list_kind, read_int
+from refc.dialects.core.kinds import STRING, list_kind
 from refc.dialects.core.op import (
     Body,
     Op,
@@ -52,13 +52,6 @@ class Index(LoopIndex):
         else:  # An op of the input checks its own body.
             fits = self.dim >= 0 and bool(parent and parent.dialect_name().startswith("linalg"))
         self.require(fits and self.result.type is INDEX, "it gives the index of an enclosing loop")
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        return syntax.parse_rest(cls, parser, [], {"dim": INT.encode(read_int(parser))})
-
-    def print(self, printer: Printer) -> None:
-        printer.print_string(f" {self.dim} : index")
 
 
 class Structured(Sized):
@@ -99,7 +92,7 @@ def parse_ins_and_outs(parser: Parser) -> list[Sequence[Value]]:
     return [group("ins"), group("outs")]
 
 
-def _print_ins_and_outs(op: Op, printer: Printer) -> None:
+def print_ins_and_outs(op: Op, printer: Printer) -> None:
     for keyword in ("ins", "outs"):
         if values := op.group(keyword):
             printer.print_string(f" {keyword}")
@@ -134,7 +127,7 @@ class Fill(Sized):
         return syntax.assemble(cls, [*ins, *outs], syntax.parse_result_types(parser), attributes)
 
     def print(self, printer: Printer) -> None:
-        _print_ins_and_outs(self, printer)
+        print_ins_and_outs(self, printer)
         printer.print_string(f" -> {self.type}")
 
 
@@ -232,7 +225,7 @@ class Generic(Structured):
 
     def print(self, printer: Printer) -> None:
         syntax.print_attributes(self, printer)
-        _print_ins_and_outs(self, printer)
+        print_ins_and_outs(self, printer)
         printer.print_string(" ")
         printer.print_region(self.regions[0])
         types = syntax.spell_types(self.result_types)

@@ -215,7 +215,10 @@ class _Splitter:
         arguments = [
             x for pair in zip(held[: len(ins)], held[len(ins) :], strict=True) for x in pair
         ]
-        comparator, types = emit_body(arguments, roots), (value.type for value in ins)
+        comparator, types = (
+            emit_body(arguments, roots, linalg.ExtYield),
+            (value.type for value in ins),
+        )
         sort = linalg.Sort.build(*types, ins=ins, dimension=op.dimension, comparator=comparator)
         return b.insert(sort).results
 

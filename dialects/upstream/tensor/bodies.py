@@ -7,16 +7,19 @@ may also assert, and read tensors at any index. Each of those becomes a `Check`.
 import math
 from collections.abc import Callable, Mapping, Sequence
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from xdsl.ir import Block
+from xdsl.parser import Parser
+from xdsl.printer import Printer
 
+from refc.dialects.core import syntax
 from refc.dialects.core.allowance import spend
 from refc.dialects.core.attributes import NumberAttr
 from refc.dialects.core.constraints import rank_of, shape_of
 from refc.dialects.core.interpreter import Interpreter
-from refc.dialects.core.kinds import INT
+from refc.dialects.core.kinds import INT, read_int
 from refc.dialects.core.op import Op, Property, Value, ops_of, yielded
 from refc.dialects.core.types import INDEX, ElementType, Shape
 from refc.dialects.scalar.elementwise import ElementwiseOp
@@ -61,10 +64,17 @@ class Unrolled(scf.Counting):
 
 
 class LoopIndex(Op):
-    """Gives the counter of one loop of the enclosing op. `linalg.index` is the only subclass."""
+    """Gives the counter of one loop of the enclosing op."""
 
     result_accepts = ElementType
     dim = Property(INT)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        return syntax.parse_rest(cls, parser, [], {"dim": INT.encode(read_int(parser))})
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f" {self.dim} : index")
 
 
 class Check(NamedTuple):

@@ -343,7 +343,7 @@ class Builder(Inserter):
         sizes = self.common_shape(*values)
         ins = [self.reshape(value, sizes) for value in values]
         pairs = comparator_arguments(map(element_of, ins))
-        body, types = emit_body(pairs, [precedes(pairs)]), (x.type for x in ins)
+        body, types = emit_body(pairs, [precedes(pairs)], linalg.ExtYield), (x.type for x in ins)
         return self.insert(
             linalg.Sort.build(*types, ins=ins, dimension=axis, comparator=body)
         ).results

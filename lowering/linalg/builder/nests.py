@@ -8,7 +8,7 @@ from xdsl.ir import Block
 from xdsl.ir.affine import AffineExpr, AffineMap
 
 from refc.dialects import flow, linalg
-from refc.dialects.core.op import Value
+from refc.dialects.core.op import Terminator, Value
 from refc.dialects.core.types import (
     BOOL,
     INDEX,
@@ -66,7 +66,9 @@ def emit_nest(host: Emitter, nest: Nest) -> Sequence[Value]:
     return (_emit_scatter if nest.destinations else _emit_generic)(host, nest)
 
 
-def emit_body(arguments: Sequence[Scalar], roots: Sequence[Scalar]) -> Block:
+def emit_body(
+    arguments: Sequence[Scalar], roots: Sequence[Scalar], end: type[Terminator] = linalg.Yield
+) -> Block:
     """Returns a block that takes `arguments` and yields `roots`. Loops become `linalg.index`."""
     block = Block(arg_types=[argument.type for argument in arguments])
     body = Emitter(block.add_op)
@@ -78,7 +80,7 @@ def emit_body(arguments: Sequence[Scalar], roots: Sequence[Scalar]) -> Block:
     for node in nodes(roots, body.values.__contains__):
         if isinstance(node, Loop):
             body.values[node] = body.insert(linalg.Index.build(INDEX, dim=node.position)).result
-    block.add_op(linalg.Yield.build(values=[body.emit(root) for root in roots]))
+    block.add_op(end.build(values=[body.emit(root) for root in roots]))
     return block
 
 

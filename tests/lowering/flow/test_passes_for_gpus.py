@@ -131,7 +131,7 @@ def test_a_long_softmax_stores_only_its_result(shape):
 )
 def test_a_top_k_sorts_where_that_takes_less_time(shape, k, sorts):
     text = lowered(lambda x: lax.top_k(x, k), jax.ShapeDtypeStruct(shape, F32))
-    assert ("linalg_ext.sort" in op_names(after(text, "convert-to-linalg", ANY_GPU))) == sorts
+    assert ("iree_linalg_ext.sort" in op_names(after(text, "convert-to-linalg", ANY_GPU))) == sorts
 
 
 def test_a_map_stays_ahead_of_an_update_to_what_it_reads():

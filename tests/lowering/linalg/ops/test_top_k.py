@@ -25,5 +25,5 @@ def test_few_of_many_need_no_sort_and_keep_ties_in_order(dtype):
     x[1], x[2], x[3, ::50] = limits.min, limits.max, limits.max
     assert_matches_xla(function, x, tolerance=0)
     searching = re.sub(r"k = \d+\)", r"\g<0> {refc.searches = true}", lowered(function, x))
-    assert "linalg_ext.sort" not in op_names(after(searching, "convert-to-linalg"))
+    assert "iree_linalg_ext.sort" not in op_names(after(searching, "convert-to-linalg"))
     assert_gives(searching, [x], on_xla(function, x), tolerance=0)

@@ -1,39 +1,32 @@
-"""This module defines the ops of `tm_tensor` that sort."""
+"""This module defines the ops of `iree_linalg_ext` that select by sorting."""
 
 from collections.abc import Iterable, Sequence
 from functools import partial
-from itertools import chain
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from refc.dialects.core.constraints import equal_shape, joined_shape, rank_of, shape_of
 from refc.dialects.core.interpreter import Interpreter
-from refc.dialects.core.kinds import INT
+from refc.dialects.core.kinds import FLAG, INT
 from refc.dialects.core.op import Property
-from refc.dialects.core.types import BOOL, ElementType, element_of
+from refc.dialects.core.types import BOOL, ElementType, TensorType, element_of
 from refc.dialects.linalg.evaluation import run_sort
 from refc.dialects.linalg.nest import comparator_arguments
+from refc.dialects.linalg_ext import WithBody
 from refc.dialects.scalar.expression import Scalar, select
 from refc.dialects.scalar.formulas.floats import is_nan
-from refc.dialects.tm_tensor import WithSettings
 from refc.dialects.upstream.tensor.bodies import STATIC, Scope, check_body
 from refc.elements import Array
 
 
-def _comparable(x: Scalar, y: Scalar) -> list[Scalar]:
-    """Replaces each NaN by 1 and a number by 0, if either of the two is a NaN."""
-    if not x.type.is_float:
-        return [x, y]
-    return [select(is_nan(x) | is_nan(y), is_nan(z).to(z.type), z) for z in (x, y)]
-
-
-class _Ordering(WithSettings):
-    settings = ("dimension",)
+class Ordering(WithBody):
+    settings: ClassVar[Sequence[str]] = ("dimension",)
     dimension = Property(INT)
 
     def check(self) -> None:
         super().check()
+        self.require(all(isinstance(t, TensorType) for t in self.operand_types), "it takes tensors")
         self.require({*map(rank_of, self.operands)} == {self.type.rank}, "all have one rank")
         self.require(0 <= self.dimension < self.type.rank, "the dimension is in range")
         equal_shape(self, *map(shape_of, self.ins))
@@ -47,53 +40,55 @@ class _Ordering(WithSettings):
     def precedes(self, scope: Scope, pairs: list[Scalar]) -> Scalar:
         """Returns whether the body holds one way round only, so that equal elements stay in order.
 
-        A NaN is greater than any number, as in PyTorch.
+        A NaN comes last, since no comparison prefers it.
         """
-        left, right = pairs[: len(self.body.args) : 2], pairs[1 : len(self.body.args) : 2]
-
-        def holds(first: Sequence[Scalar], second: Sequence[Scalar]) -> Scalar:
-            return self.apply_body(scope, *chain(*map(_comparable, first, second)))
-
-        return holds(left, right) & ~holds(right, left)
+        x, y = pairs[:2]
+        is_first = self.apply_body(scope, x, y) & ~self.apply_body(scope, y, x)
+        return select(is_nan(x) | is_nan(y), ~is_nan(x), is_first) if x.type.is_float else is_first
 
     def sorted(self, env: Interpreter, arrays: Sequence[Array]) -> list[Array]:
         types, precedes = list(map(element_of, self.outs)), partial(self.precedes, Scope.of(env))
         return run_sort(env, arrays, types, self.dimension, precedes)
 
 
-class Sort(_Ordering):
-    """Sorts its outs together. The body takes two elements of each."""
-
-    name = "tm_tensor.sort"
-
-    def check(self) -> None:
-        super().check()
-        self.require(not self.ins, "it has only outs")
-        self.check_comparator(map(element_of, self.outs))
-
-    def evaluate(self, env: Interpreter) -> Any:
-        env.require_equal(self, *(x.shape for x in env.all(self.outs)))
-        return self.sorted(env, env.all(self.outs))
-
-
-class TopK(_Ordering):
+class TopK(Ordering):
     """Gives the best values among the outs and the ins, and their indices."""
 
-    name = "tm_tensor.topk"
+    name = "iree_linalg_ext.topk"
+    starts_from_outs: ClassVar[bool] = True
 
     def check(self) -> None:
         super().check()
         ins, outs = list(map(element_of, self.ins)), list(map(element_of, self.outs))
         fits = len(outs) == 2 and outs[1].is_integer and ins in (outs[:1], outs)
-        self.require(fits, "it takes values and perhaps their indices, and gives both")
+        fits |= not self.starts_from_outs and len(outs) == 1 and ins == outs
+        self.require(fits, "it takes values and perhaps their indices, and gives them")
         self.check_comparator([self.element_type])
         joined_shape(self, self.operands, self.dimension)
+
+    def precedes(self, scope: Scope, pairs: list[Scalar]) -> Scalar:
+        """Of equal values, the one with the lesser index comes first."""
+        x, y, *indices = pairs
+        is_first, is_second = (Ordering.precedes(self, scope, z) for z in ([x, y], [y, x]))
+        if not (indices and self.starts_from_outs):
+            return is_first
+        return is_first | (~is_second & (indices[0] < indices[1]))
 
     def evaluate(self, env: Interpreter) -> Any:
         axis, ins, outs = self.dimension, env.all(self.ins), env.all(self.outs)
         for side in (ins, outs):
             env.require_equal(self, *(x.shape for x in side))
-        if len(ins) == 1:
+        if len(ins) < len(outs):
             ins.append(np.indices(ins[0].shape)[axis].astype(outs[1].dtype))
-        joined = [np.concatenate(pair, axis) for pair in zip(outs, ins, strict=True)]
-        return [x.take(np.arange(outs[0].shape[axis]), axis) for x in self.sorted(env, joined)]
+        if self.starts_from_outs:
+            ins = [np.concatenate(pair, axis) for pair in zip(outs, ins, strict=True)]
+        return [x.take(np.arange(outs[0].shape[axis]), axis) for x in self.sorted(env, ins)]
+
+
+class TopKOfIns(TopK):
+    """Gives the best values among the ins, in order, and perhaps their indices."""
+
+    name = "iree_linalg_ext.topk_v2"
+    settings = ("dimension", "is_sorted")
+    starts_from_outs = False
+    is_sorted = Property(FLAG, default=False)

@@ -1,4 +1,4 @@
-"""This module defines `tm_tensor.scan`."""
+"""This module defines `iree_linalg_ext.scan`."""
 
 from typing import Any
 
@@ -12,22 +12,22 @@ from refc.dialects.core.op import Property
 from refc.dialects.core.types import element_of
 from refc.dialects.linalg.nest import accumulators, combiners
 from refc.dialects.linalg.sums import widened_steps
+from refc.dialects.linalg_ext import WithBody
 from refc.dialects.scalar.expression import Scalar, read, substitute
 from refc.dialects.scalar.primitives import converted
-from refc.dialects.tm_tensor import WithSettings
 from refc.dialects.upstream.tensor.bodies import STATIC, Scope, check_body, evaluate_in
 from refc.elements import Array
 
 _MOST_IN_SEQUENCE = 32  # Past this length, a Python step for each element is too slow.
 
 
-class Scan(WithSettings):
+class Scan(WithBody):
     """Gives the running totals along a dimension, and the last of them.
 
     An inclusive scan starts from the first element, and an exclusive one from its second out.
     """
 
-    name = "tm_tensor.scan"
+    name = "iree_linalg_ext.scan"
     settings = ("dimension", "inclusive")
     dimension = Property(INT)
     inclusive = Property(FLAG)
