@@ -142,7 +142,7 @@ class _CostModel:
 
     def rough_cycles(self, tile: Tile) -> float:
         """Estimates a tile's cycles on one thread with the largest blocks, without a search."""
-        block = Blocking(min(self.height, _MAX_BLOCK_ROWS), self.width, self.depths[-1])
+        block = Blocking(even_part(self.height, _MAX_BLOCK_ROWS), self.width, self.depths[-1])
         return self.units(block) * self.unit_cycles(tile, block)
 
     def column_step(self, tile: Tile) -> int:
