@@ -44,7 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
                 verdicts[engine.name] = _find_nan(program, engine)
             else:
                 whole = _as_dispatches(program, engine) if arguments.dispatches else program
-                verdicts[engine.name] = _diff(whole, engine)
+                verdicts[engine.name] = _diff(whole.judged_for(engine), engine)
     for (first, one), (second, other) in combinations(verdicts.items(), 2):
         if one.results and other.results:
             relation = "the same" if are_same(one.results, other.results) else "different"
@@ -62,20 +62,25 @@ def _as_dispatches(program: Program, engine: Engine) -> Program:
 def _diff(program: Program, engine: Engine) -> Verdict:
     verdict = judge(program, engine)
     found = locate.locate(program, engine, verdict)
-    kind = found.verdict.kind if found else verdict.kind
+    kind = locate.conclusion(verdict, found)
     headline = {
         "same": "gives the same results as the reference",
         "rounding": "differs from the reference by rounding alone",
+        "ill-conditioned": "differs from the reference, but the program is ill-conditioned",
         "fault": "is at fault",
         "failure": "fails",
     }[kind]
     print(f"{engine.name} {headline}" + (f": {verdict.message}" if verdict.message else ""))
     if found:
-        what = "rounds otherwise" if kind == "rounding" else "diverges"
+        what = "diverges" if found.verdict.is_bad else "rounds otherwise"
         company = "" if found.is_alone else ", though only together with the ops before it"
         print(f"{_spelled(found.op)} is the first that {what}{company}")
         _show_inputs(found.op, found.values)
         print(f"  {found.verdict.message}")
+    if kind == "ill-conditioned":
+        first = next((op for op in program.ops if op in verdict.unstable), None)
+        where = f" of {_spelled(first)}" if first else ""
+        print(f"rounding alone changes the results{where} beyond recognition, and no step is wrong")
     return verdict._replace(kind=kind)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from refc.cli import calling, stdio
 from refc.compiler import flags_from
 from refc.conformance.engines import Engine
-from refc.conformance.faults.files import read_stored
+from refc.conformance.faults.files import stored_beside
 from refc.conformance.faults.program import Program, flattened
 from refc.conformance.host_checks import as_arguments_of
 from refc.dialects.core.types import TensorType, type_of
@@ -34,7 +34,7 @@ def add_engine_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def add_program_flags(parser: argparse.ArgumentParser) -> None:
-    input_help = "as for `refc run` (default: those in the .npz file beside it, or random ones)"
+    input_help = "as for `refc run` (default: the arrays beside it, or random ones)"
     calling.add_program_flags(parser, "an MLIR or ONNX file", input_help)
 
 
@@ -65,8 +65,8 @@ def program(arguments: argparse.Namespace) -> Program:
 def _inputs(arguments: argparse.Namespace, main: Func, names: list[str]) -> list[Any]:
     if arguments.input or not main.inputs:
         return calling.arguments_of(calling.values_of(arguments.input, "--input"), names)
-    if (stored := Path(arguments.program).with_suffix(".npz")).is_file():
-        return read_stored(stored)[0]
+    for stored, _ in stored_beside(Path(arguments.program)).values():
+        return stored
     print("refc: note: no --input is given, so the inputs are random", file=sys.stderr)
     random = np.random.default_rng(0)
     return [_random(random, type_of(x)) for x in main.body.args]

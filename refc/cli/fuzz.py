@@ -2,17 +2,13 @@
 
 import argparse
 import time
-from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
 from refc.cli import engine_flags, stdio
-from refc.conformance.engines import Engine
 from refc.conformance.faults.files import save
-from refc.conformance.faults.locate import locate
 from refc.conformance.faults.program import Program
-from refc.conformance.faults.reducer import reduce
-from refc.conformance.faults.verdict import Verdict, judge
+from refc.conformance.findings.campaign import Campaign
 from refc.conformance.fuzzing import generate
 from refc.errors import ArgumentError
 from refc.lowering.text import parse
@@ -44,60 +40,47 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.output.is_file():
         raise ArgumentError("findings need a folder, but this is a file", str(arguments.output))
     seeds, started = range(arguments.seed, arguments.seed + arguments.count), time.monotonic()
-    tallies = {engine: Counter[str]() for engine in engine_flags.engines(arguments)}
+    engines = engine_flags.engines(arguments)
+    campaigns = [Campaign(x, arguments.output, arguments.reduce_seconds) for x in engines]
     done = 0
     try:
         with ExitStack() as stack, Progress() as progress:
-            for engine in tallies:
+            for engine in engines:
                 stack.enter_context(engine)
             for seed in progress.track("program", seeds, len(seeds)):
-                _fuzz(seed, tallies, arguments)
+                _fuzz(seed, campaigns, arguments)
                 done += 1
                 if arguments.seconds is not None and time.monotonic() - started > arguments.seconds:
                     break
     finally:  # The totals are printed after Ctrl-C too.
-        for engine, tally in tallies.items():
-            print(
-                f"{engine.name}: {tally['same']} the same, {tally['rounding']} rounded otherwise, "
-                f"{tally['fault']} wrong, {tally['failure']} failed"
-            )
+        for campaign in campaigns:
+            _print_totals(campaign)
         print(f"{_counted(done, 'program')}; go on with --seed {arguments.seed + done}")
-    return int(any(tally["fault"] or tally["failure"] for tally in tallies.values()))
+    return int(any(campaign.groups for campaign in campaigns))
 
 
-def _fuzz(seed: int, tallies: dict[Engine, Counter[str]], arguments: argparse.Namespace) -> None:
+def _fuzz(seed: int, campaigns: list[Campaign], arguments: argparse.Namespace) -> None:
     text, inputs = generate(seed, arguments.large)
     program = Program(parse(text, f"seed {seed}"), inputs)
     if arguments.keep:
-        _save(program, arguments.output / f"{seed}.mlir")
-    for position, (engine, tally) in enumerate(tallies.items()):
-        small, verdict = _examine(program, engine, arguments.reduce_seconds)
-        tally[verdict.kind] += 1
-        if verdict.is_bad:
-            suffix = f"-{position}" if len(tallies) > 1 else ""
-            path = arguments.output / f"{seed}-reduced{suffix}.mlir"
-            _save(program, arguments.output / f"{seed}.mlir")
-            _save(small, path)
-            finding = f"{path} ({_counted(small.size, 'op')}): {engine.name}: {verdict.message}"
-            stdio.print_over_progress(finding)
+        arguments.output.mkdir(parents=True, exist_ok=True)
+        save(program, arguments.output / f"{seed}.mlir", program.text)
+    for campaign in campaigns:
+        if new := campaign.examine(program, f"--seed {seed} --large {arguments.large:g}"):
+            where = f"{arguments.output / new.name} ({_counted(new.program.size, 'op')})"
+            stdio.print_over_progress(f"{where}: {new.engine}: {new.verdict.message}")
 
 
-def _examine(program: Program, engine: Engine, seconds: float) -> tuple[Program, Verdict]:
-    """Judges the engine on a program, and returns the program reduced if the engine goes wrong."""
-    verdict = judge(program, engine)
-    if not verdict.is_bad:
-        return program, verdict
-    found = None if verdict.kind == "failure" else locate(program, engine, verdict)
-    # Every op is right, so rounding has only tipped a comparison.
-    if found and not found.verdict.is_bad:
-        return program, found.verdict
-    return reduce(program, engine, verdict, found, seconds)
+def _print_totals(campaign: Campaign) -> None:
+    tally = campaign.tally
+    unsure = f"{tally['ill-conditioned']} ill-conditioned, " if tally["ill-conditioned"] else ""
+    print(
+        f"{campaign.engine.name}: {tally['same']} the same, {tally['rounding']} rounded otherwise, "
+        f"{unsure}{tally['fault']} wrong, {tally['failure']} failed"
+    )
+    for name, programs in campaign.groups.most_common():
+        print(f"  {name}: {_counted(programs, 'program')}")
 
 
 def _counted(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
-
-
-def _save(program: Program, path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    save(program, path)

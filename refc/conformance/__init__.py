@@ -3,5 +3,5 @@
 `refc check` finds test cases in files (`cases`) or generates them (`suite`), runs each in a worker
 process (`workers`, `judge`) and reports the outcomes (`report`, `matrix`). `refc fuzz` writes
 random programs (`fuzzing`), and `refc diff` and `refc reduce` find and shrink the cause of a wrong
-result (`faults`).
+result (`faults`). Each fault is written up for the engine's makers (`findings`).
 """

@@ -11,7 +11,7 @@ from refc.compiler import compile_module
 from refc.conformance import diagnostics, host_checks, programs, run_lines
 from refc.conformance.cases import Case, Outcome, contents_of, is_binary
 from refc.conformance.engines import Run
-from refc.conformance.faults.files import read_stored
+from refc.conformance.faults.files import stored_beside
 from refc.dialects.upstream.func import Func, entry_points
 from refc.elements import Array, restored
 from refc.errors import ArgumentError, CompileError, Error
@@ -143,9 +143,9 @@ def _on_engine(engine: Run, text: str, *arguments: Array) -> Sequence[Array]:
 
 
 def _data_sets(case: Case, contents: bytes) -> DataSets:
-    """Finds the stored calls of a case: a .npz file beside it, or an ONNX model's test data."""
-    if (path := case.path.with_suffix(".npz")).is_file() and not case.line:
-        return {path.name: read_stored(path)}
+    """Finds the stored calls of a case: the arrays beside it, or an ONNX model's test data."""
+    if not case.line and (stored := stored_beside(case.path)):
+        return stored
     if not is_onnx(contents):
         return {}
     from refc.frontends.onnx.data_sets import read_data_sets

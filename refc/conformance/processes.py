@@ -2,8 +2,10 @@
 
 import multiprocessing
 import os
+import re
 import signal
 import sys
+import tempfile
 import time
 import traceback
 from collections.abc import Callable
@@ -18,6 +20,8 @@ T = TypeVar("T")
 
 # A process is replaced after this many calls, since Numba never frees a compiled kernel.
 _CALLS_PER_PROCESS = 500
+# This finds the line with which C, LLVM, Abseil or Python explains an abort.
+_FAILED_CHECK = re.compile(r"(Assertion |LLVM ERROR|Check failed|Fatal Python error|UNREACHABLE).*")
 _LONGEST_WAIT_SECONDS = 60  # `poll` overflows on a very long timeout, so it waits in stretches.
 
 
@@ -36,7 +40,11 @@ class Process(Generic[T]):
         method = "fork" if may_fork and sys.platform == "linux" else "spawn"
         context: Any = multiprocessing.get_context(method)
         self.connection, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, self.connection, function))
+        # The child's stderr goes through a file, so that a crash can be told by its last words.
+        descriptor, self._log_path = tempfile.mkstemp(prefix="refc-", suffix=".log")
+        self._log = open(descriptor, errors="replace")  # noqa: SIM115 (`stop` closes it)
+        served = theirs, self.connection, function, self._log_path
+        self._process = context.Process(target=_serve, args=served)
         self._process.start()
         theirs.close()
         self._calls_left = _CALLS_PER_PROCESS
@@ -62,7 +70,8 @@ class Process(Generic[T]):
             answer: T | Failure = self.connection.recv()
         except (EOFError, OSError):
             self._process.join()
-            raise crash(self._process.exitcode or 0) from None
+            raise crash(self._process.exitcode or 0, stderr=self._log.read()) from None
+        sys.stderr.write(self._log.read())
         if isinstance(answer, Failure):
             raise answer
         return answer
@@ -81,14 +90,21 @@ class Process(Generic[T]):
         self._process.kill()
         self._process.join()
         self.connection.close()
+        self._log.close()
+        os.unlink(self._log_path)
 
 
-def crash(exit_code: int) -> Failure:
+def crash(exit_code: int, program: str = "", stderr: str = "") -> Failure:
     cause = signal.strsignal(-exit_code) if exit_code < 0 else f"exit status {exit_code}"
-    return Failure(f"crashed: {cause}")
+    if check := _FAILED_CHECK.search(stderr):
+        cause += f": {check[0].strip()[:300]}"
+    return Failure(f"{program} crashed: {cause}".lstrip())
 
 
-def _serve(connection: Connection, parents_end: Connection, function: Callable[..., T]) -> None:
+def _serve(
+    connection: Connection, parents_end: Connection, function: Callable[..., T], log: str
+) -> None:
+    os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), 2)
     parents_end.close()  # Once this copy is closed, the child notices when the parent is gone.
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Ctrl-C, the parent stops the child.
     if sys.platform != "win32":

@@ -11,11 +11,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from refc import __version__
 from refc.conformance.engines import command, iree, own, xla
+from refc.conformance.engines.recipes import RUN_SCRIPT, Recipe, Step, script
 from refc.conformance.processes import Process
 from refc.elements import Array
 from refc.errors import ArgumentError
@@ -27,31 +29,59 @@ GROUP = "refc.engines"  # Plug-ins register engines in this group of entry point
 _FUNCTION = re.compile(r"[\w.]+:[\w.]+")
 
 
-def find(name: str, compiler_flags: Sequence[str] = ()) -> Run:
-    """Returns the engine that `--engine NAME` means. It runs in the process that calls it."""
+class Runner(NamedTuple):
+    """Runs an engine in the process that calls it."""
+
+    run: Run
+    recipe: Callable[[str, Sequence[Array]], Recipe]
+    is_own: bool = False  # This is set for refc itself, which promises more than StableHLO does.
+
+    def __call__(self, text: str, arguments: Sequence[Array]) -> Sequence[Array]:
+        return self.run(text, arguments)
+
+
+def find(name: str, compiler_flags: Sequence[str] = ()) -> Runner:
+    """Returns the engine that `--engine NAME` means."""
     if own.is_device(name):
-        return partial(own.run, name, compiler_flags)
+        return Runner(
+            partial(own.run, name, compiler_flags),
+            partial(own.recipe, name, compiler_flags),
+            is_own=True,
+        )
     if name.startswith("after:"):
-        return own.after_pass(name.removeprefix("after:"))
+        definition = f"from refc.conformance.engines import find\n\nrun = find({name!r})"
+        recipe = partial(_calling, definition, f"refc {__version__}")
+        return Runner(own.after_pass(name.removeprefix("after:")), recipe, is_own=True)
     try:
         first, *rest = shlex.split(name)
     except ValueError:
         raise ArgumentError(f"the engine '{name}' is no name and no command") from None
     if first == "iree":
         _require(name, "iree-base-compiler and iree-base-runtime", "iree.compiler", "iree.runtime")
-        return partial(iree.run, rest)
+        return Runner(partial(iree.run, rest), partial(iree.recipe, rest))
     if name == "xla":
         _require(name, "jax", "jax")
-        return xla.run
-    plug_ins = {point.name: point.value for point in entry_points(group=GROUP)}
+        return Runner(xla.run, xla.recipe)
+    plug_ins = {point.name: point for point in entry_points(group=GROUP)}
     if name in plug_ins or _FUNCTION.fullmatch(name):
-        function = plug_ins.get(name, name)
-        _require(name, "its module, or add it to PYTHONPATH", re.split("[.:]", function)[0])
-        return partial(_run_plug_in, function)
+        return _plug_in(name, plug_ins.get(name) or EntryPoint(name, name, GROUP))
     if shutil.which(first):
-        return partial(command.run, [first, *rest])
+        return Runner(partial(command.run, [first, *rest]), partial(command.recipe, [first, *rest]))
     known = ", ".join([*DEVICES, "xla", "iree", *plug_ins])
     raise ArgumentError(f"unknown engine '{name}'; choose {known}, MODULE:FUNCTION or a command")
+
+
+def _plug_in(name: str, point: EntryPoint) -> Runner:
+    _require(name, "its module, or add it to PYTHONPATH", re.split("[.:]", point.value)[0])
+    definition = f"from pkgutil import resolve_name\n\nrun = resolve_name({point.value!r})"
+    version = f"{point.dist.name} {point.dist.version}" if point.dist else ""
+    return Runner(partial(_run_plug_in, point.value), partial(_calling, definition, version))
+
+
+def _calling(definition: str, version: str, text: str, arguments: Sequence[Array]) -> Recipe:
+    """Returns the recipe for a Python function, which `definition` binds to the name `run`."""
+    files = script(definition, arguments, "print(run(text, arguments))")
+    return Recipe(version, [Step("engine", RUN_SCRIPT)], files)
 
 
 def _require(engine: str, libraries: str, *modules: str) -> None:
@@ -68,13 +98,13 @@ class Engine:
     """Runs an engine in a child process. A refusal, a crash or a hang raises `Failure`."""
 
     def __init__(self, name: str, timeout: float = 300, compiler_flags: Sequence[str] = ()) -> None:
-        self.name, self.timeout, self._run = name, timeout, find(name, compiler_flags)
+        self.name, self.timeout, self.runner = name, timeout, find(name, compiler_flags)
         self._process: Process[Sequence[Array]] | None = None
 
     def __call__(self, text: str, arguments: Sequence[Array]) -> Sequence[Array]:
         if not (self._process and self._process.is_reusable):
             self.close()
-            self._process = Process(self._run, may_fork=False)
+            self._process = Process(self.runner.run, may_fork=False)
         self._process.start(text, list(arguments))
         return self._process.result(self.timeout)
 

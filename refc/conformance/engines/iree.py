@@ -1,6 +1,7 @@
 """This engine runs IREE on the CPU, through the two tools that its Python packages install."""
 
 import math
+import re
 import tempfile
 from collections.abc import Sequence
 from importlib import import_module
@@ -9,8 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from refc.conformance.engines.command import declared_types, execute
+from refc.conformance.engines.recipes import PROGRAM, Recipe, Step, npy_files, write_files
 from refc.conformance.processes import Failure
-from refc.elements import Array, bits_of, describe, raw
+from refc.elements import Array, bits_of, describe, raw, storable
 
 _FLAGS = (
     "--iree-hal-target-device=local",
@@ -18,37 +20,68 @@ _FLAGS = (
     "--iree-llvmcpu-target-cpu=host",
     "--iree-input-demote-f64-to-f32=false",
 )
+# IREE leaves these functions of f64 to the C library, which only the system's linker brings in.
+_FUNCTIONS = re.compile(r"chlo\.|math\.|complex|sine|\.tan|atan2|cbrt|power|remainder|remf|fft|rng")
+_WITH_C_LIBRARY = "--iree-llvmcpu-link-embedded=false"
+_MODULE = "program.vmfb"
+
+
+def compile_command(flags: Sequence[str], text: str) -> list[str]:
+    """Returns the command that compiles `text`, but for its input and its output."""
+    compiler = import_module("iree.compiler.tools.binaries").find_tool("iree-compile")
+    is_chosen = any(flag.startswith(_WITH_C_LIBRARY.partition("=")[0]) for flag in flags)
+    needs_library = "f64" in text and _FUNCTIONS.search(text) and not is_chosen
+    return [compiler, *_FLAGS, *[_WITH_C_LIBRARY] * bool(needs_library), *flags]
+
+
+def _commands(
+    flags: Sequence[str], text: str, arguments: Sequence[Array]
+) -> tuple[list[str], list[str], dict[str, bytes]]:
+    """Returns the commands that compile and run, and the inputs that a .npy file cannot hold."""
+    runner = Path(import_module("iree._runtime.libs").library_path) / "iree-run-module"
+    words, files = (
+        [str(runner), f"--module={_MODULE}", "--device=local-sync", "--function=main"],
+        {},
+    )
+    for n, x in enumerate(arguments):
+        if storable(x).dtype == x.dtype:
+            words.append(f"--input=@arg{n}.npy")
+        else:
+            files[f"arg{n}.bin"] = _packed(x)
+            words.append(f"--input={_spelled(x)}" + (f"=@arg{n}.bin" if x.size else ""))
+    return [*compile_command(flags, text), PROGRAM, "-o", _MODULE], words, files
 
 
 def run(flags: Sequence[str], text: str, arguments: Sequence[Array]) -> list[Array]:
     """Compiles the program with these further `flags` for `iree-compile`, and runs it."""
-    compiler = import_module("iree.compiler.tools.binaries").find_tool("iree-compile")
-    runner = Path(import_module("iree._runtime.libs").library_path) / "iree-run-module"
+    compiling, running, files = _commands(flags, text, arguments)
     types = declared_types(text)
     dtypes, shapes = [t.element.dtype for t in types], [[n or 0 for n in t.shape] for t in types]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        (folder / "program.mlir").write_text(text, "utf-8")
-        execute([compiler, "program.mlir", "-o", "program.vmfb", *_FLAGS, *flags], folder)
-        words = [str(runner), "--module=program.vmfb", "--device=local-sync", "--function=main"]
-        for n, x in enumerate(arguments):
-            (folder / f"arg{n}.bin").write_bytes(_packed(x))
-            words.append(f"--input={_spelled(x)}" + (f"=@arg{n}.bin" if x.size else ""))
-        execute([*words, *(f"--output=@out{n}.bin" for n in range(len(dtypes)))], folder)
+        write_files(folder, {PROGRAM: text.encode(), **npy_files("arg", arguments), **files})
+        execute(compiling, folder)
+        execute([*running, *(f"--output=@out{n}.bin" for n in range(len(dtypes)))], folder)
         # Only the printed results show dynamic sizes, while only the files have every bit.
         if any(None in type.shape for type in types):
-            printed = execute([*words, "--output_max_element_count=0"], folder)
+            printed = execute([*running, "--output_max_element_count=0"], folder)
             shapes = [_shape(line) for line in printed.splitlines() if "=" in line]
         if len(shapes) != len(dtypes):
             raise Failure(f"gives {len(shapes)} results, not {len(dtypes)}")
-        files = [(folder / f"out{n}.bin").read_bytes() for n in range(len(dtypes))]
-    return list(map(_array, files, shapes, dtypes))
+        outputs = [(folder / f"out{n}.bin").read_bytes() for n in range(len(dtypes))]
+    return list(map(_array, outputs, shapes, dtypes))
+
+
+def recipe(flags: Sequence[str], text: str, arguments: Sequence[Array]) -> Recipe:
+    compiling, running, files = _commands(flags, text, arguments)
+    lines = execute([compiling[0], "--version"]).splitlines()
+    version = next((line.strip() for line in lines if "version" in line), "IREE")
+    return Recipe(version, [Step("compiler", compiling), Step("runtime", running)], files)
 
 
 def _spelled(array: Array) -> str:
-    """Spells an array's type for IREE, which has no signs and its own names for complex types."""
-    spelling = describe(array.shape, array.dtype).replace("ui", "i")
-    return spelling.replace("complex<f32>", "cf64").replace("complex<f64>", "cf128")
+    """Spells an array's type for IREE, whose integers have no signs."""
+    return describe(array.shape, array.dtype).replace("ui", "i")
 
 
 def _shape(printed: str) -> list[int]:

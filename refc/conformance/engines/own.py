@@ -1,9 +1,12 @@
 """These engines run refc itself: on a device, or in the interpreter after one of its passes."""
 
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from refc import __version__
 from refc.codegen.machine import ANY_CPU, ANY_GPU
+from refc.conformance.engines.recipes import PROGRAM, Recipe, Step
 from refc.elements import Array
 from refc.errors import ArtifactError
 from refc.inputs import compile_str
@@ -27,6 +30,19 @@ def run(
 ) -> Sequence[Array]:
     artifact = compile_str(text, [target_for(None, device)], extra_args=flags)
     return load(artifact, device)["main"].results(*arguments)
+
+
+def recipe(device: str, flags: Sequence[str], text: str, arguments: Sequence[Array]) -> Recipe:
+    refc, inputs = (
+        [sys.executable, "-m", "refc"],
+        (f"--input=@arg{n}.npy" for n in range(len(arguments))),
+    )
+    target = f"--target={target_for(None, device)}"
+    steps = [
+        Step("compiler", [*refc, "compile", PROGRAM, target, *flags, "-o", "program.refc"]),
+        Step("runtime", [*refc, "run", "program.refc", f"--device={device}", *inputs]),
+    ]
+    return Recipe(f"refc {__version__}", steps)
 
 
 def after_pass(name: str) -> Callable[[str, Sequence[Array]], Sequence[Array]]:

@@ -1,7 +1,7 @@
 """Finds the first op, pass or dispatch at which an engine diverges from the reference."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
@@ -10,9 +10,16 @@ import numpy as np
 
 from refc.codegen.machine import ANY_CPU
 from refc.conformance.engines import Run, own
-from refc.conformance.faults.program import Program, StepLimited, Values, inputs_of, is_tensor
+from refc.conformance.faults.program import (
+    Program,
+    StepLimited,
+    Values,
+    inputs_of,
+    is_tensor,
+    takes_steps,
+)
 from refc.conformance.faults.rounding import Rounding
-from refc.conformance.faults.verdict import Verdict, are_same, judge, results_on, verdict_on
+from refc.conformance.faults.verdict import Kind, Verdict, are_same, judge, results_on, verdict_on
 from refc.conformance.processes import Failure, guarded
 from refc.dialects.core.op import Op, Value
 from refc.dialects.upstream.func import entry_points
@@ -32,12 +39,21 @@ class Divergence(NamedTuple):
     is_alone: bool = True  # If this is False, the ops before `op` may share the blame.
 
     def inside(self, engine: Run) -> "Divergence":
-        """Narrows a faulty loop or branch down to an op inside it, if one is at fault."""
-        if self.verdict.is_bad and self.witness.ops:
-            unrolled = self.witness.unrolled(self.witness.ops[-1])
-            found = unrolled and locate(unrolled, engine, judge(unrolled, engine))
-            if found and found.verdict.is_bad:
-                return found
+        """Narrows a loop or a branch down to an op inside it, if one is at fault.
+
+        Where it is ill-conditioned, only such an op or a few of its trips can confirm a fault.
+        """
+        if not ((self.verdict.is_bad or self.verdict.unstable) and self.witness.ops):
+            return self
+        last = self.witness.ops[-1]
+        unrolled = self.witness.unrolled(last)
+        # The engine may refuse the unrolled program, which says nothing of a wrong result.
+        found = unrolled and locate(unrolled, engine, judge(unrolled, engine))
+        if found and found.verdict.kind == (self.verdict.kind if self.verdict.is_bad else "fault"):
+            return found
+        for short in () if self.verdict.is_bad else self.witness.last_trips(last):
+            if (verdict := judge(short, engine)).kind == "fault":
+                return Divergence(short.ops[-1], short.values, verdict, short)
         return self
 
 
@@ -50,18 +66,40 @@ def locate(program: Program, engine: Run, verdict: Verdict) -> Divergence | None
     """
     if verdict.kind == "same" or not program.ops:
         return None
-    if verdict.kind != "failure":
-        try:
-            values = every_value(program, engine)
-        except Error:
-            return _bisect(program, engine) if verdict.is_bad else None
-        found = _first_divergence(program, values)
-        is_repeated = are_same([values[x] for x in program.results], verdict.results)
-        if found and (found.verdict.is_bad or is_repeated):
-            return found.inside(engine)
-        if not verdict.is_bad:
+    if verdict.kind == "failure":
+        return _bisect(program, engine, verdict)
+    try:
+        values = every_value(program, engine)
+    except Error:
+        return _in_prefixes(program, engine, verdict)
+    first = None
+    for found in _divergences(program, values):
+        if (found := found.inside(engine)).verdict.is_bad:
             return found
-    return _bisect(program, engine)
+        first = first or found
+    # If the results are the same as before, the ops that were just judged are what gave them.
+    if first and are_same([values[x] for x in program.results], verdict.results):
+        return first
+    return _in_prefixes(program, engine, verdict) or (None if verdict.is_bad else first)
+
+
+def _in_prefixes(program: Program, engine: Run, verdict: Verdict) -> Divergence | None:
+    """Looks for a fault that needs several ops. The results of unstable ops become arguments."""
+    if verdict.kind == "ill-conditioned":
+        stable = [op for op in program.ops if op not in verdict.unstable]
+        program = program.part(stable)
+        verdict = judge(program, engine) if program.ops and program.results else verdict
+    return _bisect(program, engine, verdict) if verdict.kind == "fault" else None
+
+
+def conclusion(whole: Verdict, found: Divergence | None) -> Kind:
+    """Returns what to say of the engine, from the `whole` program's verdict and `locate`'s."""
+    if found and found.verdict.is_bad:
+        return found.verdict.kind
+    if whole.is_bad and not found:
+        return whole.kind
+    is_unsure = whole.kind == "ill-conditioned" or any(map(takes_steps, whole.unstable))
+    return "ill-conditioned" if is_unsure else found.verdict.kind if found else whole.kind
 
 
 def every_value(program: Program, engine: Run) -> Values:
@@ -73,34 +111,39 @@ def every_value(program: Program, engine: Run) -> Values:
     return {**program.values, **dict(zip(exposed, results, strict=True))}
 
 
-def _first_divergence(program: Program, values: Values) -> Divergence | None:
-    rounding, first = Rounding(program), None
+def _divergences(program: Program, values: Values) -> Iterator[Divergence]:
+    """Yields the first op whose results differ, and then each that is wrong or ill-conditioned."""
+    rounding, is_first = Rounding(program), True
     for op in program.ops:
         if not (op.results and all(map(is_tensor, op.results))):
             continue
         reference = StepLimited(program.ample_steps).run_ops([op], values)
         actual, expected = ([side[x] for x in op.results] for side in (values, reference))
-        if not are_same(actual, expected):
-            verdict = verdict_on(actual, expected, rounding.wrong_in(op, values, expected))
-            if verdict.is_bad or first is None:
-                first = Divergence(op, values, verdict, program.part([op], op.results, values))
-            if verdict.is_bad:
-                break
-    return first
+        if are_same(actual, expected):
+            continue
+        wrong = rounding.wrong_in(op, values, expected)
+        is_doubtful = takes_steps(op) and op in rounding.unstable
+        verdict = verdict_on(actual, expected, wrong, [is_doubtful] * len(actual))
+        if is_first or verdict.is_bad or is_doubtful:
+            verdict = verdict._replace(unstable=[op] * is_doubtful)
+            yield Divergence(op, values, verdict, program.part([op], op.results, values))
+        is_first = False
 
 
-def _bisect(program: Program, engine: Run) -> Divergence | None:
+def _bisect(program: Program, engine: Run, whole: Verdict) -> Divergence | None:
+    """Finds the shortest prefix with the same kind of verdict as the `whole` program."""
+
     @cache
     def prefix(last: int) -> tuple[Program, Verdict]:
         part = program.part(program.ops[: last + 1])
         return part, judge(part, engine) if part.ops else Verdict("same")
 
-    last = bisect_left(range(len(program.ops)), True, key=lambda n: prefix(n)[1].is_bad)
+    last = bisect_left(range(len(program.ops)), True, key=lambda n: prefix(n)[1].kind == whole.kind)
     if last == len(program.ops):
         return None
     op, (witness, verdict) = program.ops[last], prefix(last)
     alone = program.part([op], [x for x in op.results if is_tensor(x)])
-    if (by_itself := judge(alone, engine)).is_bad:
+    if (by_itself := judge(alone, engine)).kind == whole.kind:
         return Divergence(op, program.values, by_itself, alone).inside(engine)
     return Divergence(op, program.values, verdict, witness, is_alone=False)
 

@@ -1,18 +1,22 @@
 """Holds a program with its arguments, and cuts smaller programs out of it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, StringAttr
 from xdsl.ir import Attribute, Block, Operation
 
+from refc.conformance.engines import Engine
 from refc.conformance.programs import keep_public
 from refc.dialects import stablehlo
+from refc.dialects.chlo.scan import Scan
 from refc.dialects.core.interpreter import Interpreter
-from refc.dialects.core.op import Op, Value, captures, ops_of, yielded
+from refc.dialects.core.op import Op, Value, captures, ops_of, walk, yielded
 from refc.dialects.core.types import TensorType
 from refc.dialects.upstream import func
 from refc.dialects.upstream.func import Func, entry_points
@@ -28,12 +32,23 @@ from refc.lowering.input.inline import inline
 from refc.lowering.input.seed_random import seed_random
 from refc.lowering.input.utils.globals import has_state, resolve_globals
 from refc.lowering.text import to_text
-from refc.lowering.traversal import host_ops
+from refc.lowering.traversal import CONTROL_FLOW, host_ops
 
 Values = Mapping[Value, Any]
 
 _MOST_UNROLLED = 2000  # A loop is unrolled into about this many ops at most.
+_MOST_TRIPS = 8  # A loop is run for at most this many of its last trips.
 _DONOR = "jax.buffer_donor"
+# Each of these ops takes sizes as its operands, from this position on.
+_FIRST_SIZE = {
+    "stablehlo.dynamic_iota": 0,
+    "stablehlo.dynamic_broadcast_in_dim": 1,
+    "stablehlo.dynamic_reshape": 1,
+    "stablehlo.real_dynamic_slice": 1,
+    "stablehlo.dynamic_conv": 2,
+    "stablehlo.dynamic_gather": 2,
+    "stablehlo.dynamic_pad": 2,
+}
 
 
 class StepLimited(Interpreter):
@@ -69,6 +84,21 @@ def is_tensor(value: Value) -> bool:
     return isinstance(value.type, TensorType)
 
 
+def size_operands(op: Op) -> Sequence[Value]:
+    return op.operands[_FIRST_SIZE.get(op.name, len(op.operands)) :]
+
+
+def _sources_of_sizes(op: Op, sizes: set[Value]) -> Sequence[Value]:
+    """Returns the operands whose values decide a size, given the later values that do."""
+    computes_one = not sizes.isdisjoint(op.results) and op.name != "stablehlo.get_dimension_size"
+    return op.operands if computes_one else size_operands(op)
+
+
+def takes_steps(op: Op) -> bool:
+    """Returns whether the op runs a program of its own, in which errors may compound."""
+    return isinstance(op, (*CONTROL_FLOW, Scan))
+
+
 def flattened(module: ModuleOp, function: Func) -> ModuleOp:
     """Rewrites `module` so that `function` is `@main`, and has no calls, tuples or globals."""
     keep_public(module, [function])
@@ -97,6 +127,8 @@ class Program:
     module: ModuleOp
     arguments: Sequence[Array]
     most_steps: float = np.inf
+    # If this is set, the engine is held to StableHLO's specification, and not to refc's numerics.
+    is_for_peer: bool = False
 
     @cached_property
     def main(self) -> Func:
@@ -139,6 +171,15 @@ class Program:
         """Returns more steps than any variant of the program needs, if it ends at all."""
         return 10 * self._reference[1] + 1000
 
+    def downstream_of(self, ops: Collection[Op]) -> set[Value]:
+        """Returns what is computed from the ops' results. A loop computes from its own results."""
+        found: set[Value] = set()
+        for op in self.ops if ops else ():
+            follows = any(x in found or x.owner in ops for x in inputs_of(op))
+            if follows or (op in ops and takes_steps(op)):
+                found.update(op.results)
+        return found
+
     def part(
         self,
         ops: Iterable[Op],
@@ -154,19 +195,35 @@ class Program:
             outside = (x for op in ops_of(self.main.body) if op not in kept for x in inputs_of(op))
             results = [x for x in dict.fromkeys(outside) if x.owner in kept and is_tensor(x)]
         needed, wanted = list[Op](), dict.fromkeys(results)
+        sizes = set[Value]()
         for op in reversed(self.ops):
             used = [result for result in op.results if result in wanted]
-            # An op with a scalar result is kept, since a scalar cannot become an argument.
-            is_scalar = not all(map(is_tensor, used))
-            if is_scalar or (op in kept and (used or not op.results)):
+            # A scalar cannot become an argument. Nor can a size, which XLA must know to compile.
+            is_size = not sizes.isdisjoint(used)
+            if (
+                is_size
+                or not all(map(is_tensor, used))
+                or (op in kept and (used or not op.results))
+            ):
                 needed.insert(0, op)
                 wanted |= dict.fromkeys(inputs_of(op))
+                for inner in reversed(walk(op)):
+                    sizes.update(_sources_of_sizes(inner, sizes))
         missing = wanted.keys() - {result for op in needed for result in op.results}
         every = (*self.main.body.args, *(result for op in self.ops for result in op.results))
         taken = [x for x in every if x in missing]
         given = self.values if values is None else values
         arguments = [np.asarray(given[x], order="C") for x in taken]
-        return Program(self._module_of(taken, needed, results), arguments, self.ample_steps)
+        return self.variant(self._module_of(taken, needed, results), arguments)
+
+    def judged_for(self, engine: Engine) -> "Program":
+        """Returns the program with the rules that bind this engine."""
+        is_for_peer = not engine.runner.is_own
+        return self if is_for_peer == self.is_for_peer else replace(self, is_for_peer=is_for_peer)
+
+    def variant(self, module: ModuleOp, arguments: Sequence[Array]) -> "Program":
+        """Returns a program that is made from this one, and so takes no more steps."""
+        return replace(self, module=module, arguments=arguments, most_steps=self.ample_steps)
 
     def _module_of(
         self, arguments: Sequence[Value], ops: Sequence[Op], results: Sequence[Value]
@@ -192,7 +249,7 @@ class Program:
     def editable(self, op: Op) -> tuple["Program", Op]:
         """Returns a copy, which may be changed until it is first used, and the copy's `op`."""
         copies: dict[Value, Value] = {}
-        copy = replace(self, module=self.module.clone(copies), most_steps=self.ample_steps)
+        copy = self.variant(self.module.clone(copies), self.arguments)
         copied_op = copies[op.results[0]].owner
         assert isinstance(copied_op, Op)
         return copy, copied_op
@@ -203,7 +260,9 @@ class Program:
             return None
         copy, copied_op = self.editable(op)
         if isinstance(op, stablehlo.While):
-            blocks, carried = [copied_op.blocks[1]] * self._trips(op), list(copied_op.operands)
+            most = _MOST_UNROLLED // len(ops_of(op.body)) + 1
+            trips = sum(1 for _ in islice(self._states(op), most))
+            blocks, carried = [copied_op.blocks[1]] * trips, list(copied_op.operands)
         else:
             taken = op.blocks.index(op.branch(int(self.values[op.selector])))
             blocks, carried = [copied_op.blocks[taken]], []
@@ -215,11 +274,24 @@ class Program:
         rewriting.replace(copied_op, carried)
         return copy
 
-    def _trips(self, loop: stablehlo.While) -> int:
-        env, most = StepLimited(np.inf), _MOST_UNROLLED // len(ops_of(loop.body)) + 1
+    def last_trips(self, loop: Op) -> "Iterator[Program]":
+        """Yields programs in which the loop has only its last trip to run, then 2, 4 and so on."""
+        if not isinstance(loop, stablehlo.While):
+            return
+        states = deque(self._states(loop), _MOST_TRIPS)
+        copy, copied_loop = self.editable(loop)
+        body = copy.main.body
+        copied_loop.operands = [body.insert_arg(x.type, len(body.args)) for x in loop.inits]
+        copy.main.update_signature()
+        for power in range(len(states).bit_length()):
+            yield self.variant(copy.module, [*self.arguments, *map(np.array, states[-(2**power)])])
+
+    def _states(self, loop: stablehlo.While) -> Iterator[list[Any]]:
+        """Yields the values that the loop carries into each trip."""
+        env = StepLimited(np.inf)
         env.run_ops([], {x: self.values[x] for x in inputs_of(loop)})
-        carried, trips = env.all(loop.inits), 0
+        carried = env.all(loop.inits)
         with feeds.for_one_call():
-            while trips < most and env.run(loop.cond, carried)[0]:
-                carried, trips = env.run(loop.body, carried), trips + 1
-        return trips
+            while env.run(loop.cond, carried)[0]:
+                yield carried
+                carried = env.run(loop.body, carried)

@@ -1,23 +1,24 @@
 """Shrinks a program and its arguments, for as long as an engine still goes wrong on it.
 
-It drops ops as delta debugging does. Then it tries fewer results, unrolled control flow, bypassed
-ops, smaller sizes and simpler arguments, and keeps each change that keeps the symptom.
+It makes sizes static, and drops ops as delta debugging does. Then it tries fewer results, merged
+ops, unrolled control flow, bypassed ops, smaller sizes and simpler arguments. It keeps each change
+that keeps the symptom.
 """
 
 import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from refc.conformance.engines import Run
 from refc.conformance.faults.locate import Divergence
+from refc.conformance.faults.noise import widened
 from refc.conformance.faults.program import Program
-from refc.conformance.faults.rounding import widened
-from refc.conformance.faults.verdict import Verdict, judge
+from refc.conformance.faults.static_sizes import with_static_sizes
+from refc.conformance.faults.verdict import Verdict, judge, symptom_of
 from refc.dialects.core.op import Op, Value
 from refc.dialects.core.verifier import verify
 from refc.dialects.upstream.func import Func
@@ -26,6 +27,7 @@ from refc.errors import Error
 from refc.host.comparison import is_inexact
 from refc.lowering import rewriting
 from refc.lowering.cleanup import remove_dead_code
+from refc.lowering.input.simplify import simplify
 from refc.lowering.text import parse
 from refc.lowering.traversal import host_ops
 
@@ -42,31 +44,30 @@ def reduce(
     """
     reducer = _Reducer(program, engine, verdict, time.monotonic() + seconds)
     if found and found.verdict.is_bad:
-        reducer.symptom = _symptom(verdict if verdict.is_bad else found.verdict)
+        reducer.symptom = symptom_of(verdict if verdict.is_bad else found.verdict)
         reducer.try_variant(lambda: found.witness)
     with suppress(TimeoutError):
         reducer.run()
     return reducer.program, reducer.verdict
 
 
-def _symptom(verdict: Verdict) -> str:
-    """Returns what must stay the same in a verdict, so that one bug is not traded for another."""
-    if verdict.kind != "failure":
-        return verdict.kind
-    return re.sub(r"\S*[\d/]\S*", "", verdict.message)[:80]
+def _key(program: Program) -> int:
+    return hash((program.text, *(x.tobytes() for x in program.arguments)))
 
 
 class _Reducer:
     def __init__(self, program: Program, engine: Run, verdict: Verdict, deadline: float) -> None:
-        self.program, self.verdict, self.symptom = program, verdict, _symptom(verdict)
+        self.program, self.verdict, self.symptom = program, verdict, symptom_of(verdict)
         self._engine, self._deadline = engine, deadline
-        self._tried: set[int] = set()
+        self._tried = {_key(program)}
 
     def run(self) -> None:
         while self.verdict.is_bad:
+            self._try_in_time(partial(with_static_sizes, self.program))
             self._drop_ops()
-            if not any(map(self._repeat, (_fewer_results, _simpler_control, _bypasses))):
+            if not any(map(self._repeat, (_fewer_results, _merged, _simpler_control, _bypasses))):
                 break
+        self._try_in_time(partial(_without_donors, self.program))
         self._repeat(_smaller_sizes)
         self._repeat(_simpler_arguments)
 
@@ -79,12 +80,12 @@ class _Reducer:
             verdict = judge(program, self._engine)
         except Error:  # The variant is not a valid program.
             return False
-        if is_kept := verdict.is_bad and _symptom(verdict) == self.symptom:
+        if is_kept := verdict.is_bad and symptom_of(verdict) == self.symptom:
             self.program, self.verdict = program, verdict
         return is_kept
 
     def _is_new(self, program: Program) -> bool:
-        key = hash((program.text, *(x.tobytes() for x in program.arguments)))
+        key = _key(program)
         is_new = key not in self._tried
         self._tried.add(key)
         return is_new
@@ -115,6 +116,34 @@ def _fewer_results(program: Program) -> Iterator[Variant]:
     results = list(program.results)
     for n in range(len(results) if len(results) > 1 else 0):
         yield partial(program.part, program.ops, results[:n] + results[n + 1 :])
+
+
+def _merged(program: Program) -> Iterator[Variant]:
+    """Yields variants in which equal ops become one, and then two equal arguments."""
+
+    def merged(*pair: int) -> Program:
+        copy = program.variant(program.module.clone(), program.arguments)
+        if pair:
+            kept, dropped = (copy.main.body.args[n] for n in pair)
+            dropped.replace_all_uses_with(kept)
+        simplify(copy.module)
+        return copy.part(copy.ops, copy.results)
+
+    yield merged
+    typed = [
+        (x.type, y.tobytes())
+        for x, y in zip(program.main.body.args, program.arguments, strict=True)
+    ]
+    for n, argument in enumerate(typed):
+        if (first := typed.index(argument)) < n:
+            yield partial(merged, first, n)
+
+
+def _without_donors(program: Program) -> Program:
+    copy = program.variant(program.module.clone(), program.arguments)
+    for hints in (copy.main.properties, copy.main.attributes):
+        hints.pop("arg_attrs", None)
+    return copy
 
 
 def _simpler_control(program: Program) -> Iterator[Variant]:
@@ -150,7 +179,7 @@ def _smaller_sizes(program: Program) -> Iterator[Variant]:
             np.array(x[tuple(slice(new if size == old else size) for size in x.shape)])
             for x in program.arguments
         ]
-        return Program(parse(text), arguments, program.ample_steps)
+        return program.variant(parse(text), arguments)
 
     for size in sorted({size for x in program.arguments for size in x.shape}, reverse=True):
         for smaller in sorted({1, 2, size // 2, size * 3 // 4} & set(range(1, size))):
@@ -161,7 +190,7 @@ def _simpler_arguments(program: Program) -> Iterator[Variant]:
     def changed(position: int, value: Array) -> Program:
         arguments = list(program.arguments)
         arguments[position] = np.asarray(value).astype(arguments[position].dtype)
-        return replace(program, arguments=arguments, most_steps=program.ample_steps)
+        return program.variant(program.module, arguments)
 
     for position, x in enumerate(program.arguments):
         simplest_first = [np.zeros_like(x), np.ones_like(x)]

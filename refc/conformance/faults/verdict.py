@@ -1,27 +1,41 @@
 """Compares an engine's results with the reference's: the same, rounded differently, or wrong."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from refc.conformance.engines import Run
+from refc.conformance.faults.noise import ulp, widened
 from refc.conformance.faults.program import Program
-from refc.conformance.faults.rounding import Rounding, ulp, widened
+from refc.conformance.faults.rounding import Rounding
+from refc.dialects.core.op import Op
 from refc.elements import Array, describe
 from refc.errors import Error
 from refc.host.comparison import equal, is_inexact
 
+# A fault is a wrong result, and a failure gives no results at all. If the program is
+# ill-conditioned, its results cannot tell a fault from rounding.
+Kind = Literal["same", "rounding", "ill-conditioned", "fault", "failure"]
+
 
 class Verdict(NamedTuple):
-    # A fault is a wrong result, and a failure gives no results at all.
-    kind: Literal["same", "rounding", "fault", "failure"]
+    kind: Kind
     message: str = ""
     results: Sequence[Array] = ()
+    unstable: Collection[Op] = ()  # Rounding alone changes these ops' results beyond recognition.
 
     @property
     def is_bad(self) -> bool:
         return self.kind in ("fault", "failure")
+
+
+def symptom_of(verdict: Verdict) -> str:
+    """Returns what must stay the same in a verdict, so that one bug is not traded for another."""
+    if verdict.kind != "failure":
+        return verdict.kind
+    return " ".join(re.sub(r"\S*[\d/]\S*", "", verdict.message).split())[:100]
 
 
 def judge(program: Program, engine: Run) -> Verdict:
@@ -33,7 +47,11 @@ def judge(program: Program, engine: Run) -> Verdict:
         return Verdict("failure", error.message)
     if are_same(results, expected):
         return Verdict("same", "", results)
-    return verdict_on(results, expected, Rounding(program).wrong_results(results))
+    rounding = Rounding(program)
+    wrong = rounding.wrong_results(results)
+    doubtful = program.downstream_of(rounding.unstable)
+    verdict = verdict_on(results, expected, wrong, [x in doubtful for x in program.results])
+    return verdict._replace(unstable=rounding.unstable)
 
 
 def results_on(engine: Run, program: Program) -> Sequence[Array]:
@@ -52,16 +70,25 @@ def are_same(these: Sequence[Array], those: Sequence[Array]) -> bool:
 
 
 def verdict_on(
-    results: Sequence[Array], expected: Sequence[Array], wrong: Sequence[Array]
+    results: Sequence[Array],
+    expected: Sequence[Array],
+    wrong: Sequence[Array],
+    doubtful: Sequence[bool] = (),
 ) -> Verdict:
-    """Describes results that differ. `wrong` masks the elements that rounding does not explain."""
-    is_fault = any(mask.any() for mask in wrong)
-    masks = wrong if is_fault else [~equal(*pair) for pair in zip(results, expected, strict=True)]
-    n = next(n for n, mask in enumerate(masks) if mask.any())
+    """Describes results that differ.
+
+    `wrong` masks the elements that rounding does not explain, and `doubtful` marks the results in
+    which that proves nothing.
+    """
+    suspects = [n for n, mask in enumerate(wrong) if mask.any()]
+    faults = [n for n in suspects if not (doubtful and doubtful[n])]
+    masks = wrong if faults else [~equal(*pair) for pair in zip(results, expected, strict=True)]
+    n = (faults or suspects or [n for n, mask in enumerate(masks) if mask.any()])[0]
     count = f"in {masks[n].sum()} of {masks[n].size} elements"
     worst = _worst(results[n], expected[n], masks[n])
-    message = f"result {n} {'is wrong' if is_fault else 'differs'} {count}: {worst}"
-    return Verdict("fault" if is_fault else "rounding", message, results)
+    message = f"result {n} {'is wrong' if faults else 'differs'} {count}: {worst}"
+    kind: Kind = "fault" if faults else "ill-conditioned" if suspects else "rounding"
+    return Verdict(kind, message, results)
 
 
 def _worst(actual: Array, expected: Array, mask: Array) -> str:
