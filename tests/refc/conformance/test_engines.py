@@ -65,6 +65,10 @@ def test_an_unknown_engine_is_refused(name):
     [
         ("import sys; sys.exit(f'{len(sys.argv)} words')", "exits with 1: 8 words"),
         ("import os; os.kill(os.getpid(), 9)", "crashed: Killed"),
+        (
+            "import os; os.write(2, b'x.h:1] Check failed: a'); os.abort()",
+            "Aborted: Check failed: a",
+        ),
         ("pass", "did not write out0.npy"),
     ],
 )

@@ -24,7 +24,9 @@ def compilations(torch, monkeypatch):
     from refc.frontends.torch import compiling
 
     made, compile_module = [], compiling.compile_module
-    monkeypatch.setattr(compiling, "compile_module", lambda *xs: made.append(1) or compile_module(*xs))
+    monkeypatch.setattr(
+        compiling, "compile_module", lambda *xs: made.append(1) or compile_module(*xs)
+    )
     return made
 
 

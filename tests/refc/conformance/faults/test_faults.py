@@ -77,6 +77,8 @@ def test_the_commands(tmp_path, monkeypatch, capsys):
     assert "p.mlir:3:1: stablehlo.maximum is the first that diverges" in capsys.readouterr().out
     assert main(["reduce", "p.mlir", "--engine", FAULTY]) == 0
     assert "reduced.mlir has 1 of 3 ops" in capsys.readouterr().out
+    assert "stablehlo.maximum %" in (tmp_path / "reduced.mlir").read_text()
+    assert "spec.md#maximum" in (tmp_path / "reduced-finding/report.md").read_text()
     with np.load("reduced.npz") as arrays:
         assert sorted(arrays[key].tolist() for key in arrays) == [[0], [1], [1]]
 

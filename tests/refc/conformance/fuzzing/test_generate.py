@@ -70,9 +70,11 @@ def test_a_finding_is_reduced_and_can_be_run_again(tmp_path, monkeypatch, capsys
     monkeypatch.chdir(tmp_path)
     assert main(["fuzz", "--engine", engine, f"--seed={seed}", "--count=1", "--large=0"]) == 1
     finding, *summary = capsys.readouterr().out.splitlines()
-    assert finding.startswith(f"findings/{seed}-reduced.mlir (1 op)")
+    [folder] = (tmp_path / "findings").iterdir()
+    assert finding.startswith(f"findings/{folder.name} (1 op)")
     assert summary == [
         f"{engine}: 0 the same, 0 rounded otherwise, 1 wrong, 0 failed",
+        f"  {folder.name}: 1 program",
         f"1 program; go on with --seed {seed + 1}",
     ]
     assert main(["check", "findings", "--jobs=1", "--engine", engine]) == 1
