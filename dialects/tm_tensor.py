@@ -43,6 +43,10 @@ class Scatter(scatter.Scatter):
         depth = (*shape_of(self.ins[1]), 1, 1)[1] or 0
         return self.dimension_map or range(min(depth, self.type.rank))
 
+    @property
+    def has_disjoint_slices(self) -> bool:
+        return False  # Rows apply in order whatever the op claims, as those of `index_put` do.
+
     def skips_checks(self, env: Interpreter | None) -> bool:
         return False
 
@@ -51,6 +55,7 @@ class Attention(attention.AnyAttention):
     """Takes matrices that have the same leading dimensions."""
 
     name = "tm_tensor.attention"
+    zeroes_empty_rows = True
     scale = Option(FLOAT)  # The default is 1 / sqrt(depth).
 
     def check(self) -> None:

@@ -22,14 +22,18 @@ from refc.dialects.linalg.loops import DestinationStyle
 from refc.dialects.linalg.nest import Nest
 from refc.dialects.scalar.expression import Scalar
 from refc.dialects.scalar.primitives import converted
+from refc.dialects.upstream.tensor import Sized, dynamic_sizes
 from refc.dialects.upstream.tensor.bodies import STATIC, Iteration, Scope
 
 
-class WithSettings(DestinationStyle):
+class WithSettings(DestinationStyle, Sized):
     """This op is spelled `name key = value setting(value) ins(...) outs(...) {body} -> types`."""
 
     terminator: ClassVar[type[Op]] = ExtYield
     settings: ClassVar[Sequence[str]] = ()
+
+    def dynamic_sizes(self, position: int) -> Sequence[Value]:
+        return dynamic_sizes(self.outs[position])
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:

@@ -63,10 +63,9 @@ class Loops(NamedTuple):
 
 
 class AnyAttention(WithSettings):
-    """Computes softmax(scale query key^T + mask) value. A boolean mask keeps where it is true.
+    """Computes softmax(scale query key^T + mask) value. A boolean mask keeps where it is true."""
 
-    A row that the mask leaves nothing of is zero.
-    """
+    zeroes_empty_rows: ClassVar[bool] = False  # Else a row that the mask leaves nothing of is NaN.
 
     @property
     def loops(self) -> Loops:
@@ -124,7 +123,8 @@ class AnyAttention(WithSettings):
         return select(mask, x, -math.inf) if mask.type is BOOL else x + mask.to(x.type)
 
     def keeps(self, at: Point) -> Scalar:
-        if (mask := self._mask_at(at)) is None:
+        """Returns whether a score keeps its row from being zeroed."""
+        if (mask := self._mask_at(at)) is None or not self.zeroes_empty_rows:
             return TRUE
         return mask if mask.type is BOOL else mask.ne(-math.inf)
 
@@ -199,7 +199,9 @@ class Attention(AnyAttention):
 
     def scaled(self, scope: Scope, product: Scalar, at: Point) -> Scalar:
         iteration, [argument] = Iteration(self, scope, []), self.body.args
-        iteration.loops = tuple(at.get(d, ZERO) for d in range(self.indexing_maps[0].num_dims))
+        loops = self.loops  # IREE numbers those of the batch first, and those of the keys last.
+        rows = sorted(loops.rows, key=lambda d: (d not in loops.key, d))
+        iteration.loops = tuple(at[d] for d in (*rows, *sorted(loops.keys)))
         x = product * scope.scalar(self.ins[3]).to(product.type)
         if yielded(self.body) == (argument,):
             return x
@@ -240,7 +242,7 @@ class OnlineAttention(Attention):
 
 
 class ScoreIndex(LoopIndex):
-    """Gives the counter of one loop of the enclosing attention."""
+    """Gives the index of a score along one dimension, in the body of an attention."""
 
     name = "iree_linalg_ext.index"
 

@@ -89,6 +89,10 @@ class Scatter(_Indexed, WithBody):
         check_body(self, self.body, [self.element_type] * 2, [self.element_type])
         self.check_nest()
 
+    @property
+    def has_disjoint_slices(self) -> bool:
+        return self.unique_indices
+
     def skips_checks(self, env: Interpreter | None) -> bool:
         """IREE leaves a stray update undefined, but makes one of each that StableHLO would drop."""
         return env is None or not env.refuses_undefined
@@ -103,6 +107,8 @@ class Scatter(_Indexed, WithBody):
         loops = iteration.loops
         row, at = loops[parallel:][:count], (*loops[:parallel], *loops[parallel + count :])
         target, is_kept = self.place(iteration, row, at)
+        if self.has_disjoint_slices:
+            parallel = len(loops)
         [held] = accumulators([self.element_type])
         [value] = iteration.run(self.body, [read(self.slices, [*row, *at]), held], is_kept)
         nest = masked_scatter(iteration, parallel, value, target, is_kept, self.whole)

@@ -52,16 +52,15 @@ class Ordering(WithBody):
 
 
 class TopK(Ordering):
-    """Gives the best values among the outs and the ins, and their indices."""
+    """Gives the best values among the outs and the ins, and perhaps their indices."""
 
     name = "iree_linalg_ext.topk"
-    starts_from_outs: ClassVar[bool] = True
 
     def check(self) -> None:
         super().check()
         ins, outs = list(map(element_of, self.ins)), list(map(element_of, self.outs))
         fits = len(outs) == 2 and outs[1].is_integer and ins in (outs[:1], outs)
-        fits |= not self.starts_from_outs and len(outs) == 1 and ins == outs
+        fits |= len(outs) == 1 and ins == outs
         self.require(fits, "it takes values and perhaps their indices, and gives them")
         self.check_comparator([self.element_type])
         joined_shape(self, self.operands, self.dimension)
@@ -70,7 +69,7 @@ class TopK(Ordering):
         """Of equal values, the one with the lesser index comes first."""
         x, y, *indices = pairs
         is_first, is_second = (Ordering.precedes(self, scope, z) for z in ([x, y], [y, x]))
-        if not (indices and self.starts_from_outs):
+        if not indices:
             return is_first
         return is_first | (~is_second & (indices[0] < indices[1]))
 
@@ -80,15 +79,13 @@ class TopK(Ordering):
             env.require_equal(self, *(x.shape for x in side))
         if len(ins) < len(outs):
             ins.append(np.indices(ins[0].shape)[axis].astype(outs[1].dtype))
-        if self.starts_from_outs:
-            ins = [np.concatenate(pair, axis) for pair in zip(outs, ins, strict=True)]
+        ins = [np.concatenate(pair, axis) for pair in zip(outs, ins, strict=True)]
         return [x.take(np.arange(outs[0].shape[axis]), axis) for x in self.sorted(env, ins)]
 
 
-class TopKOfIns(TopK):
-    """Gives the best values among the ins, in order, and perhaps their indices."""
+class TopKV2(TopK):
+    """Works as the older op, and so is sorted even where it need not be."""
 
     name = "iree_linalg_ext.topk_v2"
     settings = ("dimension", "is_sorted")
-    starts_from_outs = False
     is_sorted = Property(FLAG, default=False)

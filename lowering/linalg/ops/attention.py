@@ -77,7 +77,9 @@ class _Nests:
 def attention(op: AnyAttention, b: Builder) -> Value:
     """The op becomes two products with a softmax between them, which `fuse-attention` finds."""
     nests = _Nests(op, b)
-    is_open = nests.fold_keys(~TRUE, lambda held, at: held | op.keeps(at)) if op.masks else None
+    is_open = None
+    if op.masks and op.zeroes_empty_rows:
+        is_open = nests.fold_keys(~TRUE, lambda held, at: held | op.keeps(at))
     score = nests.scores()
     peak = nests.greatest(score)
     _, power = nests.for_each_score(lambda at: apply("exp", score(at) - peak(at)))

@@ -89,12 +89,10 @@ def sort_outs(op: tm_tensor.Sort, b: Builder) -> Sequence[Value]:
 
 @lowers(TopK)
 def topk(op: TopK, b: Builder) -> Sequence[Value]:
-    """The results are the start of a stable sort of the ins, after the outs if those count."""
+    """The results are the start of a stable sort of the outs followed by the ins."""
     axis, sizes, ins = op.dimension, b.common_shape(*op.ins), list(op.ins)
     if len(ins) < len(op.outs):
         ins.append(b.tabulate(sizes, lambda *index: index[axis].to(element_of(op.outs[1]))))
-    if op.starts_from_outs:
-        ins = [concatenated(b, pair, axis) for pair in zip(op.outs, ins, strict=True)]
+    ins = [concatenated(b, pair, axis) for pair in zip(op.outs, ins, strict=True)]
     kept = b.common_shape(*op.outs)
-    b.require(kept[axis] <= b.shape(ins[0])[axis], "keeps more elements than it has")
     return [prefix(b, x, kept) for x in b.sort(ins, axis, partial(op.precedes, SCOPE))]
