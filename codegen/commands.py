@@ -112,6 +112,10 @@ class PlanBuilder(Encoder):
             case flow.Assert():
                 failure = requests.Fail(op.message, self._all(op.values), op.where)
                 self.ask(failure, unless=registers[op.condition])
+            case stream.Work(has_ranges=True) | stream.Alloc(uninitialized=False):
+                raise op.error(
+                    "in this form, which refc's passes never make, runs only on reference"
+                )
             case stream.Import():
                 return self.plan.inputs[self._inputs[op.tensor]].address
             case stream.Constant():
@@ -128,12 +132,12 @@ class PlanBuilder(Encoder):
                 return self.compute(ADD, registers[op.source], registers[op.offset])
             case stream.Load():
                 return self._load(op)
-            case stream.CmdExecute():
+            case stream.CmdExecute(resources=()):
                 # Work runs in order, and a replay waits for it before the host reads anything.
                 self._block(op.body)
             case stream.CmdDispatch():
                 self._dispatch(op)
-            case stream.CmdCopy() | stream.CmdTransfer():
+            case stream.CmdCopy():
                 self._copy(op)
             case stream.CmdCall():
                 self._call(op)
@@ -261,7 +265,7 @@ class PlanBuilder(Encoder):
         self._note_site(op, task_count, lambda: work.work_of(op.function), scalars, buffers)
         self._launch(symbol, tasks, counters + self._all(op.operands))
 
-    def _copy(self, op: stream.CmdCopy | stream.CmdTransfer) -> None:
+    def _copy(self, op: stream.CmdCopy) -> None:
         size, step = self._registers[op.size], commands.COPY_BYTES_PER_TASK
         if (known := expression_of(op.size).known) is None:
             rounded_up = self.compute(ADD, size, self.constant(step - 1))

@@ -101,7 +101,7 @@ class _HostBuilder(PlanBuilder):
         resources = list(filter(is_resource, used))
         scalars = [value for value in used if not is_resource(value)]
         for work in ops_of(op.body):
-            allowed = {_device(op), *[hal.STAGING] * isinstance(work, stream.CmdTransfer)}
+            allowed = {_device(op), *[hal.STAGING] * isinstance(work, stream.CmdCopy)}
             used_devices = map(_device_holding, filter(is_resource, work.operands))
             work.require(allowed.issuperset(used_devices), "it uses its own device's bytes")
         # Memory is ready as soon as the host has it, so only other regions are waited for.

@@ -53,6 +53,7 @@ from refc.lowering.input.inline import inline
 from refc.lowering.input.inline_dispatches import inline_dispatches
 from refc.lowering.input.prepare_custom_calls import prepare_custom_calls
 from refc.lowering.input.read_hints import read_hints
+from refc.lowering.input.refuse_iree_stream import refuse_iree_stream
 from refc.lowering.input.resolve_ranks import resolve_ranks
 from refc.lowering.input.scale_before_moving import scale_before_moving
 from refc.lowering.input.seed_random import seed_random
@@ -191,6 +192,7 @@ PIPELINE = (
     Pass("read", convert_scf, LEGALIZES),
     Pass("read", legalize_ops, LEGALIZES),
     Pass("prepare", box_scalars, DEFINES),
+    Pass("prepare", refuse_iree_stream, CONVERTS),
     Pass("prepare", inline_dispatches, CONVERTS),
     Pass("prepare", demote, ON_REQUEST),
     Pass("prepare", extract_weights, ON_REQUEST),

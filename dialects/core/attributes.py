@@ -47,6 +47,17 @@ class Bare(Data[None]):
         pass
 
 
+class Handle(TypeAttribute):
+    """The base of the types whose values only refer to something, as a resource does to bytes.
+
+    Control flow and globals pass them on as they are.
+    """
+
+    def first_value(self) -> Any:
+        """Returns what a global of this type holds until it is stored, or None if nothing."""
+        return None
+
+
 class Holding(Data[Attribute], TypeAttribute):
     """The base of the types that hold one other, such as `!util.ptr<f32>`."""
 

@@ -188,6 +188,12 @@ class DeclaredOp(Operation, metaclass=Nominal):
             raise AttributeError(name)
         return tuple.__getitem__(self._operands, span)
 
+    def set_group(self, name: str, values: Sequence[Value]) -> None:
+        groups = [values if f.name == name else self.group(f.name) for f in self.operand_fields]
+        if self.has_segments():
+            self.properties[SEGMENT_SIZES] = IntsAttr.of(map(len, groups), I32)
+        self.operands = [value for group in groups for value in group]
+
     @property
     def operands(self) -> OpOperands:
         return OpOperands(self)

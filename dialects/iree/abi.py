@@ -126,6 +126,9 @@ class Null(Protocol):
     name = "util.null"
     form = "attr-dict : type(results)"
 
+    def evaluate(self, env: object) -> None:
+        return None
+
 
 class GetDevice(Protocol):
     name = "hal.devices.get"

@@ -11,6 +11,7 @@
 | `mixed($x)` | A list such as `[1, %n]`, whose numbers are in the property `static_x` |
 | `(? ... ?)` | A part that is there if its first field is |
 | `attr-dict`, `attributes` | The other attributes, without or with that keyword |
+| `other($x)` | What the op's own `read_other` parses, and its `spell_other` prints |
 | Any other word | Itself |
 """
 
@@ -78,7 +79,7 @@ def with_groups(
 
 
 class _Word(NamedTuple):
-    role: str  # This is `literal`, `field`, `type`, `dims` or `mixed`.
+    role: str  # This is `literal`, `field`, `type`, `dims`, `mixed` or an op's own.
     text: str
 
 
@@ -107,7 +108,7 @@ class Formatted(Op):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        reader = _Reader(cls, parser)
+        reader = Reader(cls, parser)
         for is_optional, words in _parts(cls.form):
             if not is_optional or reader.is_next(words[0]):
                 for word in words:
@@ -118,9 +119,7 @@ class Formatted(Op):
         return syntax.assemble(cls, operands, types, reader.attributes)
 
     def print(self, printer: Printer) -> None:
-        shown, last = list[str](), ""
-        for _, words in _parts(self.form):
-            shown += (self._key(word) for word in words if word.role != "literal")
+        shown, last = self.shown_attributes(), ""
         for is_optional, words in _parts(self.form):
             if is_optional and not self._pieces(next(x for x in words if x.role != "literal")):
                 continue
@@ -134,6 +133,11 @@ class Formatted(Op):
                     write(printer, "" if is_glued else " ", *pieces)
                     last = word.text if word.role == "literal" else ""
 
+    def shown_attributes(self) -> list[str]:
+        """Returns the keys of the attributes that have a place of their own in the syntax."""
+        words = (word for _, run in _parts(self.form) for word in run)
+        return [self._key(word) for word in words if word.role != "literal"]
+
     @classmethod
     def _key(cls, word: _Word) -> str:
         """Returns the name in the IR of the property that a word stands for."""
@@ -145,6 +149,8 @@ class Formatted(Op):
         role, name = word
         if role == "literal":
             return [name]
+        if spell_own := getattr(self, f"spell_{role}", None):
+            return list(spell_own(name))
         if name == "results":
             return [self.result_types]
         if role == "mixed":
@@ -164,7 +170,7 @@ def _field(cls: type[Op], name: str) -> Any:
     return next(f for f in (*cls.operand_fields, *cls.property_fields) if f.name == name)
 
 
-class _Reader:
+class Reader:
     """Holds what has been parsed of one op."""
 
     def __init__(self, cls: type[Formatted], parser: Parser) -> None:
@@ -172,12 +178,16 @@ class _Reader:
         self.attributes: dict[str, Attribute] = {}
         self.results: list[Attribute] = []
         self._unresolved: dict[str, list[UnresolvedOperand]] = {}
-        self._resolved: dict[str, Sequence[Value]] = {}
+        self.resolved: dict[str, Sequence[Value]] = {}
 
     def values(self, name: str) -> Sequence[Value]:
-        if name in self._resolved:
-            return self._resolved[name]
+        if name in self.resolved:
+            return self.resolved[name]
         return [resolve(self.parser, operand) for operand in self._unresolved.get(name, ())]
+
+    def give_types(self, name: str, types: Sequence[Attribute]) -> None:
+        operands = self._unresolved[name]
+        self.resolved[name] = self.parser.resolve_operands(operands, types, self.parser.pos)
 
     def is_next(self, word: _Word) -> bool:
         """An optional part starts with a literal, an operand or a string."""
@@ -194,15 +204,16 @@ class _Reader:
             self.attributes |= parser.parse_optional_attr_dict()
         elif role == "literal":
             parser.parse_characters(name)
+        elif read_own := getattr(self.cls, f"read_{role}", None):
+            read_own(self, name)
         elif name == "results":
             self.results = syntax.parse_types(parser)
         elif role == "type":
-            position, types = parser.pos, syntax.parse_types(parser)
-            self._resolved[name] = parser.resolve_operands(self._unresolved[name], types, position)
+            self.give_types(name, syntax.parse_types(parser))
         elif role == "dims":
-            self._resolved[name] = parse_dims(parser)
+            self.resolved[name] = parse_dims(parser)
         elif role == "mixed":
-            numbers, self._resolved[name] = parse_mixed(parser)
+            numbers, self.resolved[name] = parse_mixed(parser)
             self.attributes[self.cls._key(word)] = IntsAttr.of(numbers)
         elif isinstance(field := _field(self.cls, name), Property):
             read = field.kind.read

@@ -10,7 +10,7 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 
 from refc.dialects.core import syntax
-from refc.dialects.core.attributes import DenseAttr, Holding, NumberAttr
+from refc.dialects.core.attributes import DenseAttr, Handle, Holding, NumberAttr
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import FLAG, STRING, SYMBOL, Kind, list_kind, union_kind
 from refc.dialects.core.op import Op, Operand, Option, Property, ops_of
@@ -20,7 +20,7 @@ from refc.dialects.iree.hal import DeviceQuery, DeviceType
 from refc.dialects.iree.parameters import WeightAttr
 from refc.dialects.upstream.func import Function, symbol_named
 
-Held = TensorType | ElementType
+Held = TensorType | ElementType | Handle
 _HELD: Kind[Held] = union_kind("a ranked tensor type or a scalar type", Held)
 Initial = DenseAttr | NumberAttr | WeightAttr
 _VALUE: Kind[Initial] = union_kind(
@@ -51,6 +51,7 @@ class Global(Op):
     @property
     def tensor(self) -> TensorType:
         """Returns the type of its storage. A scalar is stored as a tensor of rank 0."""
+        assert not isinstance(self.held, Handle)
         return self.held if isinstance(self.held, TensorType) else tensor_type((), self.held)
 
     @property
@@ -70,6 +71,9 @@ class Global(Op):
         return value if isinstance(value := self.initial_value, WeightAttr) else None
 
     def check(self) -> None:
+        if isinstance(self.held, Handle):
+            self.require(self.initial_value is None, f"a {self.held} comes from an initializer")
+            return
         given = (self.parameter or self.initial).type
         if given.element != self.tensor.element or not compatible(given.shape, self.tensor.shape):
             raise self.error(f"@{self.sym_name} holds {self.held}, but its value is {given}")
@@ -89,6 +93,8 @@ class Global(Op):
                 attributes.setdefault("type", type)
             elif isinstance(value, DeviceQuery):
                 attributes.setdefault("type", DeviceType(None))
+            if str(value) == "#stream.timepoint<immediate>":  # That is its type's first value.
+                del attributes["initial_value"]
         return syntax.assemble(cls, [], [], attributes)
 
     def print(self, printer: Printer) -> None:
@@ -146,6 +152,10 @@ class Reference(Op):
 def _read(env: Interpreter, variable: Global) -> Any:
     if variable in env.globals:
         return env.globals[variable]
+    if isinstance(variable.held, Handle):
+        if (first := variable.held.first_value()) is None:
+            raise variable.runtime_error(f"@{variable.sym_name} is loaded before it is stored")
+        return first
     return (variable.parameter or variable.initial).array
 
 
@@ -278,6 +288,14 @@ class ProgramStore(Store):
 
 def globals_of(module: ModuleOp) -> list[Global]:
     return [op for op in ops_of(module.body.block) if isinstance(op, Global)]
+
+
+def holds_handles(module: ModuleOp) -> bool:
+    """Returns whether a global holds a resource or the like, as those of IREE's stream IR do.
+
+    The runtime can keep only tensors, so all globals of such a module stay in the interpreter.
+    """
+    return any(isinstance(variable.held, Handle) for variable in globals_of(module))
 
 
 def set_initial_value(variable: Global, value: DenseAttr | WeightAttr | None) -> None:

@@ -9,10 +9,10 @@ from xdsl.printer import Printer
 from refc.dialects.core import syntax
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import DENSE, attribute_kind, list_kind
-from refc.dialects.core.op import Op, Operands, Property
+from refc.dialects.core.op import Op, Operand, Operands, Property
 from refc.dialects.core.traits import PURE
 from refc.dialects.core.types import ElementType, compatible, element_of
-from refc.dialects.iree.assembly import resolve, write
+from refc.dialects.iree.assembly import Formatted, resolve, write
 from refc.dialects.upstream import arith
 
 
@@ -154,3 +154,13 @@ class DynamicConstant(Op):
     def print(self, printer: Printer) -> None:
         syntax.print_attributes(self, printer, ["value"])
         printer.print_string(f" {self.value} -> {self.type}")
+
+
+class Align(Formatted):
+    """Rounds an integer up to a multiple of a power of two. `legalize-ops` writes that out."""
+
+    name = "util.align"
+    form = "$value , $alignment attr-dict : type(results)"
+    result_accepts = ElementType
+    value = Operand(ElementType)
+    alignment = Operand(ElementType)

@@ -10,7 +10,7 @@ from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 
 from refc.dialects.core import syntax
-from refc.dialects.core.attributes import NumberAttr
+from refc.dialects.core.attributes import Handle, NumberAttr
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INT, read_int
 from refc.dialects.core.op import Op, Operand, Operands, Property
@@ -32,7 +32,8 @@ class TokenType(Data[None], TypeAttribute):
 
 TOKEN = TokenType(None)
 TOKEN_TENSOR = tensor_type([0], BOOL)  # `flatten-tuples` makes this of a token.
-VALUES = TensorType | TokenType | TupleType  # StableHLO's ops pass only these to each other.
+# StableHLO's ops pass only these to each other. The handles are for `convert-scf`.
+VALUES = TensorType | TokenType | TupleType | Handle
 _HELD = VALUES | MemRefType  # A tuple may hold the buffers of a custom call too.
 
 

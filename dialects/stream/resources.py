@@ -1,29 +1,48 @@
 """Stream ops that the host runs: they make, view, read and free resources."""
 
-from typing import Any
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
+from xdsl.dialects.builtin import UnitAttr
+from xdsl.ir import Attribute
+from xdsl.parser import Parser
 
 from refc.dialects.core.interpreter import Interpreter
-from refc.dialects.core.op import Op, Operand, Operands, Property
+from refc.dialects.core.kinds import FLAG, Kind, union_kind
+from refc.dialects.core.op import Op, Operand, Operands, Property, Value
 from refc.dialects.core.traits import ALLOCATES, FREES, READS_MEMORY, UNKNOWN_EFFECTS, WRITES_MEMORY
-from refc.dialects.core.types import ElementType, type_of
+from refc.dialects.core.types import INDEX, ElementType, TensorType, element_of
+from refc.dialects.iree.abi import BufferView
 from refc.dialects.iree.hal import device_of
 from refc.dialects.iree.parameters import WEIGHT
-from refc.dialects.stream.memory import (
-    POISON,
-    TIMEPOINT,
-    TRANSIENT,
-    Resource,
-    ResourceType,
-    Timepoint,
-    TimepointType,
-)
+from refc.dialects.stream.memory import Resource, as_bytes
+from refc.dialects.stream.syntax import AWAITS, AWAITS_OR_COLON, ON, StreamOp
+from refc.dialects.stream.timeline import at, submission
+from refc.dialects.stream.types import TIMEPOINT, ResourceType, TimepointType
 from refc.dialects.upstream.func import Func
 from refc.dialects.upstream.tensor import Sized
+from refc.elements import Array
+
+ENCODING: Kind[TensorType] = union_kind("a ranked tensor type", TensorType)
 
 
-class Source(Op):
+def require_whole_bytes(op: Op, element: ElementType) -> None:
+    if element.bits < 8 and element.kind != "b":
+        raise op.error(f"packs several {element} into a byte, which is not supported")
+
+
+def read_tensor(op: Op, resource: Resource, shape: Sequence[int], element: ElementType) -> Array:
+    size = math.prod(shape) * element.bytes
+    return resource.range(op, 0, size).read(op).view(element.dtype).reshape(shape)
+
+
+def scalar_bytes(env: Interpreter, value: Value) -> Array:
+    return as_bytes(np.asarray(env[value], element_of(value).dtype))
+
+
+class Source(StreamOp):
     """An op that brings `size` bytes into being, on the device that it is pinned to."""
 
     result_accepts = ResourceType
@@ -31,132 +50,182 @@ class Source(Op):
 
 
 class Import(Source):
-    """Gives the bytes of an argument. They belong to the caller, so they are only read."""
+    """Gives the bytes of an argument. They are the caller's, so only read, unless it consumes them."""
 
     name = "stream.tensor.import"
+    form = f"{ON} flag($consume) $tensor : type($tensor) -> $encoding dims($sizes) in made($size) attributes"
     tensor = Operand()
+    sizes = Operands(ElementType)
+    encoding = Property(ENCODING, key="result_encoding")
+    consume = Property(FLAG, default=False)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        op = super().parse(parser)
+        # IREE may overwrite a buffer view whether or not it says that it consumes it.
+        if isinstance(op.tensor.type, BufferView):
+            op.properties["consume"] = UnitAttr()
+        return op
 
     def evaluate(self, env: Interpreter) -> Any:
-        return Resource.holding(env[self.tensor], device_of(self))
+        resource = Resource.holding(self, env[self.tensor], device_of(self))
+        if int(env[self.size]) < len(resource.bytes):
+            require_whole_bytes(self, self.encoding.element)
+        return resource.clone(self, device_of(self)) if self.consume else resource
 
 
 class Constant(Source):
-    name = "stream.resource.constant"
+    name = "stream.async.constant"
+    form = f"{ON} : made($size) = $value attributes"
     value = Property(WEIGHT)
 
     def evaluate(self, env: Interpreter) -> Any:
-        return Resource.holding(self.value.array, device_of(self))
+        return Resource.holding(self, self.value.array, device_of(self))
 
 
 class AsyncAlloca(Source):
     """Allocates bytes whose place `allocate` has yet to choose."""
 
     name = "stream.async.alloca"
+    form = f"{ON} attr-dict : made($size)"
     traits = ALLOCATES
 
     def evaluate(self, env: Interpreter) -> Any:
-        return Resource.fresh(int(env[self.size]), device_of(self))
+        return Resource.fresh(self, int(env[self.size]), device_of(self))
 
 
 class Alloc(AsyncAlloca):
-    """Allocates bytes for a result, which the caller will own."""
+    """Allocates bytes that outlive the call, such as those of a result."""
 
     name = "stream.resource.alloc"
+    form = f"flag($uninitialized) {AsyncAlloca.form}"
+    uninitialized = Property(FLAG, default=False)
+
+    def evaluate(self, env: Interpreter) -> Any:
+        resource: Resource = super().evaluate(env)
+        if not self.uninitialized:
+            resource.write(self, np.zeros((), np.uint8))
+        return resource
 
 
 class Alloca(Source):
-    """Allocates bytes for this call alone, usable from the timepoint that it also gives."""
+    """Allocates bytes in the order of a device's work. They are usable from its timepoint on."""
 
     name = "stream.resource.alloca"
+    form = f"uninitialized flag($indeterminate) {ON} {AWAITS_OR_COLON} attr-dict made($size) done(results)"
     traits = ALLOCATES
     result_count = 2
     result_accepts = ResourceType | TimepointType
+    awaits = Operands(TimepointType)
+    indeterminate = Property(FLAG, default=False)
 
     def check(self) -> None:
-        self.require(self.result_types == (TRANSIENT, TIMEPOINT), "it gives bytes and a timepoint")
+        fits = isinstance(self.result.type, ResourceType) and self.results[1].type == TIMEPOINT
+        self.require(fits, "it gives bytes and a timepoint")
 
     def evaluate(self, env: Interpreter) -> Any:
-        resource = Resource.fresh(int(env[self.size]), device_of(self))
-        resource.storage.pending = Timepoint()
-        return [resource, resource.storage.pending]
+        resource = Resource.fresh(self, int(env[self.size]), device_of(self))
+        with at(submission(env.all(self.awaits))) as done:
+            resource.note(self, writes=True)
+        return [resource, done]
 
 
-class Dealloca(Op):
+class Dealloca(StreamOp):
     name = "stream.resource.dealloca"
+    form = f"flag($origin) {ON} {AWAITS} $source : sized($source) done(results) attr-dict"
     traits = FREES
-    result_count = 0
+    result_accepts = TimepointType
     source = Operand(ResourceType)
     awaits = Operands(TimepointType)
+    origin = Property(FLAG, default=False)
 
     def evaluate(self, env: Interpreter) -> Any:
-        resource = env[self.source]
-        resource.ready(self, env.all(self.awaits))[:] = POISON
-        resource.storage.is_freed = True
+        with at(submission(env.all(self.awaits))) as done:
+            env[self.source].free(self)
+        return done
 
 
-class Subview(Op):
+class Subview(StreamOp):
     name = "stream.resource.subview"
+    form = "$source [ $offset ] : sized($source) -> made($size) attributes"
     result_accepts = ResourceType
     source = Operand(ResourceType)
     offset = Operand(ElementType)
     size = Operand(ElementType)
 
     def evaluate(self, env: Interpreter) -> Any:
-        whole, (offset, size) = env[self.source], env.ints([self.offset, self.size])
-        if not 0 <= offset <= offset + size <= len(whole.bytes):
-            raise ValueError("the range is outside the resource")
-        return Resource(whole.bytes[offset : offset + size], whole.storage)
+        return env[self.source].range(self, *env.ints([self.offset, self.size]))
 
 
-class Load(Op):
+class Size(StreamOp):
+    name = "stream.resource.size"
+    form = "$source attr-dict : type($source)"
+    result_accepts = ElementType
+    source = Operand(ResourceType)
+
+    @classmethod
+    def implied_results(cls, fields: Mapping[str, Any]) -> Iterable[Attribute]:
+        return [INDEX]
+
+    def evaluate(self, env: Interpreter) -> Any:
+        return np.int64(len(env[self.source].bytes))
+
+
+class Load(StreamOp):
     """Reads the element at a byte offset."""
 
     name = "stream.resource.load"
+    form = "$source [ $offset ] : sized($source) -> type(results) attributes"
     traits = READS_MEMORY
     result_accepts = ElementType
     source = Operand(ResourceType)
     offset = Operand(ElementType)
 
     def evaluate(self, env: Interpreter) -> Any:
-        contents = env[self.source].ready(self)
-        return np.frombuffer(contents, self.element_type.dtype, 1, int(env[self.offset]))[0]
+        element = self.element_type
+        resource = env[self.source].range(self, int(env[self.offset]), element.bytes)
+        return read_tensor(self, resource, (), element)[()]
 
 
-class Export(Sized):
+class Store(StreamOp):
+    """Writes the element at a byte offset."""
+
+    name = "stream.resource.store"
+    form = "$value , $target [ $offset ] : type($value) -> sized($target) attributes"
+    traits = WRITES_MEMORY
+    result_count = 0
+    value = Operand(ElementType)
+    target = Operand(ResourceType)
+    offset = Operand(ElementType)
+
+    def evaluate(self, env: Interpreter) -> Any:
+        contents = scalar_bytes(env, self.value)
+        env[self.target].range(self, int(env[self.offset]), contents.size).write(self, contents)
+
+
+class Export(StreamOp, Sized):
     """Hands bytes to the caller as a tensor."""
 
     name = "stream.tensor.export"
+    form = f"{ON} $source : $encoding dims($sizes) in sized($source) -> type(results) attributes"
     traits = UNKNOWN_EFFECTS  # Two exports must not merge, since each result owns its storage.
     source = Operand(ResourceType)
     sizes = Operands(ElementType)
+    encoding = Property(ENCODING, key="source_encoding")
 
     def check(self) -> None:
+        self.require(self.encoding == self.type, "it gives the tensor that the bytes hold")
         self.check_sizes()
 
     def evaluate(self, env: Interpreter) -> Any:
-        return env[self.source].ready(self).view(self.element_type.dtype).reshape(self.shape(env))
+        resource, shape = env[self.source], self.shape(env)
+        if len(resource.bytes) < math.prod(shape):
+            require_whole_bytes(self, self.element_type)
+        return read_tensor(self, resource, shape, self.element_type)
 
 
-class Await(Op):
-    """Waits on the host for a timepoint, and gives back the resources that are then complete."""
-
-    name = "stream.timepoint.await"
-    traits = UNKNOWN_EFFECTS
-    result_count = None
-    result_accepts = ResourceType
-    timepoint = Operand(TimepointType)
-    resources = Operands(ResourceType)
-
-    def check(self) -> None:
-        self.require(self.operand_types[1:] == self.result_types, "it gives its resources back")
-
-    def evaluate(self, env: Interpreter) -> Any:
-        for timepoint in env[self.timepoint].history():
-            timepoint.is_reached = True
-        return env.all(self.resources)
-
-
-# The ops below let a function write an argument: a global, or one that its caller donates.
+# The ops below are refc's own. They let a function write an argument: a global, or one that its
+# caller donates.
 
 
 class Reuse(Alloc):
@@ -166,6 +235,7 @@ class Reuse(Alloc):
     """
 
     name = "stream.resource.reuse"
+    form = f"flag($uninitialized) {ON} $tensor attr-dict : type($tensor) -> made($size)"
     tensor = Operand()
 
     def check(self) -> None:
@@ -178,7 +248,7 @@ class Reuse(Alloc):
         if array.nbytes == len(resource.bytes):
             # Later imports see what the result overwrites, but the caller's array is spared.
             own = env[self.tensor] = np.array(array, order="C")
-            resource.bytes = own.reshape(-1).view(np.uint8)
+            resource.bytes = as_bytes(own)
         return resource
 
 
@@ -189,15 +259,14 @@ class Borrow(Import):
     traits = UNKNOWN_EFFECTS  # It stays even if unused, as a later pass writes the global there.
 
     def evaluate(self, env: Interpreter) -> Any:
-        resource: Resource = super().evaluate(env)
-        resource.bytes = resource.bytes.copy()
-        return resource
+        return super().evaluate(env).clone(self, device_of(self))
 
 
 class WriteBack(Export):
     """Says that a borrowed argument is left holding `source`."""
 
     name = "stream.tensor.write_back"
+    form = "$source , $tensor : sized($source) -> $encoding attributes"
     traits = WRITES_MEMORY
     result_count = 0
     source = Operand(ResourceType)
@@ -205,8 +274,9 @@ class WriteBack(Export):
     tensor = Operand()
 
     def check(self) -> None:
-        self.require(not self.sizes and type_of(self.tensor).is_static, "its tensor is static")
+        self.require(self.encoding == self.tensor.type, "its tensor is what the bytes hold")
+        self.require(not self.sizes and self.encoding.is_static, "its tensor is static")
 
     def evaluate(self, env: Interpreter) -> Any:
         array = env[self.tensor]
-        array[...] = env[self.source].ready(self).view(array.dtype).reshape(array.shape)
+        array[...] = read_tensor(self, env[self.source], array.shape, self.encoding.element)

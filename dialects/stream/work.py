@@ -1,141 +1,197 @@
-"""Stream ops that a device runs.
+"""Stream ops that a device runs on its memory: copies, fills and calls of the host.
 
 `async` ops treat resources as values: each gives a new value for the storage of its `outs`.
 `cmd` ops are the same work once storage is assigned, and they write in place.
+An offset that is left out is 0.
 """
 
 from collections.abc import Sequence
 from typing import Any, cast
 
 from xdsl.dialects.builtin import FunctionType
+from xdsl.ir import OpResult
 
+from refc.dialects.core import syntax
 from refc.dialects.core.config import CONFIG
-from refc.dialects.core.declaration import Body, Operand, Operands, Property
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import STRING, attribute_kind
-from refc.dialects.core.op import Op, Terminator, Value, captures, ops_of, yielded
-from refc.dialects.core.traits import ALLOCATES, UNKNOWN_EFFECTS, WRITES_MEMORY
+from refc.dialects.core.op import Op, Operand, Operands, Property, Value
+from refc.dialects.core.traits import UNKNOWN_EFFECTS, WRITES_MEMORY
 from refc.dialects.core.types import ElementType, TensorType
-from refc.dialects.flow import Executable, is_sequence, with_sizes
-from refc.dialects.iree.hal import STAGING, device_of
-from refc.dialects.stream.memory import TIMEPOINT, Resource, ResourceType, Timepoint, TimepointType
-from refc.dialects.upstream.func import Caller
-from refc.elements import Array
+from refc.dialects.flow import with_sizes
+from refc.dialects.iree.hal import STAGING
+from refc.dialects.stream.memory import Hazard, Resource, as_bytes
+from refc.dialects.stream.resources import read_tensor, scalar_bytes
+from refc.dialects.stream.syntax import ON, StreamOp
+from refc.dialects.stream.timeline import now
+from refc.dialects.stream.types import ResourceType
 from refc.host import calls
 
 
-class Work(Op):
+class Work(StreamOp):
+    result_count = None
     result_accepts = ResourceType
     is_async = True
-    is_transfer = False
+    may_stage = False  # It may use staging memory, beside that of its device.
 
     @property
     def written(self) -> Sequence[Value]:
         """Returns the operands whose storage it writes."""
         return self.group("outs")
 
-    def write(self, env: Interpreter, outs: list[Array]) -> None:
+    @property
+    def has_ranges(self) -> bool:
+        """Returns whether it names parts of resources. refc's passes give it subviews instead."""
+        return any(self.group(f.name) for f in self.operand_fields if "offset" in f.name)
+
+    def size_source(self, resource: Value) -> Value | None:
+        assert isinstance(resource, OpResult)
+        return self.written[resource.index]
+
+    def write(self, env: Interpreter, outs: list[Resource]) -> None:
         raise NotImplementedError
 
     def check(self) -> None:
         types = tuple(value.type for value in self.written) if self.is_async else ()
         self.require(self.result_types == types, "each of its outs has a result, until allocation")
 
+    def check_devices(self, env: Interpreter) -> None:
+        """Only work that is submitted knows its device."""
+        for resource in (x for x in env.all(self.operands) if isinstance(x, Resource)):
+            device = resource.storage.device
+            if device == STAGING and not self.may_stage:
+                raise Hazard.of(self, "uses staging memory, which only a copy can")
+            if device not in (None, STAGING) and now().device not in (None, device):
+                raise Hazard.of(self, f"uses the bytes of another device, @{device}")
+
     def evaluate(self, env: Interpreter) -> Any:
-        resources = (x for x in env.all(self.operands) if isinstance(x, Resource))
-        devices = {resource.storage.device for resource in resources} - {None}
-        if len(devices - {STAGING}) > 1 or (STAGING in devices and not self.is_transfer):
-            raise self.runtime_error("uses the bytes of two devices")
+        self.check_devices(env)
         outs = env.all(self.written)
         if self.is_async:
-            outs = [out.copy() for out in outs]
-        self.write(env, [out.bytes for out in outs])
+            outs = [out.clone(self, out.storage.device) for out in outs]
+        self.write(env, outs)
         return outs if self.is_async else []
 
-
-class _Dispatch(Work, Caller):
-    scalars = Operands(ElementType)
-    ins = Operands(ResourceType)
-    outs = Operands(ResourceType)
-
-    @property
-    def updates(self) -> bool:
-        """Returns whether the executable reads what `outs` hold, rather than only writing them."""
-        return len(self.function.inputs) > len(self.scalars + self.ins)
-
-    def check(self) -> None:
-        super().check()
-        function, outs = self.function, len(self.outs)
-        self.require(isinstance(function, Executable), "it names an executable")
-        missing = len(function.inputs) - len(self.scalars + self.ins)
-        fits = missing in (0, outs) and len(function.outputs) == outs
-        self.require(fits, "operands match the executable")
-        self.require(self.updates or not is_sequence(self.function), "a sequence updates its outs")
-
-    def write(self, env: Interpreter, outs: list[Array]) -> None:
-        function = self.function
-        contents = [*env.all(self.scalars), *(x.bytes for x in env.all(self.ins)), *outs]
-        arguments = [
-            # A dynamic tensor stays flat until the executable ties its sizes to it.
-            x.view(t.element.dtype).reshape(t.static_shape if t.is_static else [-1])
-            if isinstance(t, TensorType)
-            else x
-            for x, t in zip(contents, function.inputs, strict=False)
-        ]
-        for out, result in zip(outs, env.run(function.body, arguments), strict=True):
-            out.view(result.dtype).reshape(result.shape)[...] = result
-
-
-class AsyncDispatch(_Dispatch):
-    name = "stream.async.dispatch"
-
-
-class CmdDispatch(_Dispatch):
-    name = "stream.cmd.dispatch"
-    is_async = False
-    traits = WRITES_MEMORY
+    def part(self, env: Interpreter, resource: Resource, offsets: Sequence[Value]) -> Resource:
+        """Returns `size` bytes of a resource."""
+        return resource.range(self, sum(env.ints(offsets)), *env.ints(self.group("size")))
 
 
 class _Copy(Work):
-    result_count = None
+    may_stage = True
     source = Operand(ResourceType)
     outs = Operand(ResourceType)
     size = Operand(ElementType)
+    source_offset = Operands(ElementType)
+    offset = Operands(ElementType)
 
-    def write(self, env: Interpreter, outs: list[Array]) -> None:
-        size = int(env[self.size])
-        outs[0][:size] = env[self.source].bytes[:size]
+    def write(self, env: Interpreter, outs: list[Resource]) -> None:
+        source = self.part(env, env[self.source], self.source_offset)
+        self.part(env, outs[0], self.offset).copy_from(self, source)
 
 
 class AsyncCopy(_Copy):
     name = "stream.async.copy"
+    form = (
+        f"{ON} $source (? [ $source_offset to $source_end ] ?) , $outs (? [ $offset to $end ] ?) , "
+        "$size : sized($source) -> tied($outs) attributes"
+    )
+    source_end = Operands(ElementType)
+    end = Operands(ElementType)
 
 
 class CmdCopy(_Copy):
     name = "stream.cmd.copy"
+    form = (
+        "$source (? [ $source_offset ] ?) , $outs (? [ $offset ] ?) , $size "
+        ": sized($source) -> sized($outs) attributes"
+    )
     is_async = False
     traits = WRITES_MEMORY
 
 
-class AsyncTransfer(_Copy):
-    """Copies between a device and staging memory, in either direction."""
+class _Fill(Work):
+    """Repeats the bytes of a scalar."""
 
-    name = "stream.async.transfer"
-    is_transfer = True
+    value = Operand(ElementType)
+    outs = Operand(ResourceType)
+    offset = Operand(ElementType)
+    size = Operand(ElementType)
+
+    def write(self, env: Interpreter, outs: list[Resource]) -> None:
+        self.part(env, outs[0], [self.offset]).fill(self, scalar_bytes(env, self.value))
 
 
-class CmdTransfer(_Copy):
-    name = "stream.cmd.transfer"
-    is_transfer = True
+class AsyncFill(_Fill):
+    name = "stream.async.fill"
+    form = f"{ON} $value , $outs [ $offset to $end for $size ] : type($value) -> tied($outs) attributes"
+    end = Operand(ElementType)
+
+
+class CmdFill(_Fill):
+    name = "stream.cmd.fill"
+    form = "$value , $outs [ $offset for $size ] : type($value) -> sized($outs) attributes"
     is_async = False
     traits = WRITES_MEMORY
+
+
+class AsyncUpdate(Work):
+    """Copies all of one resource into a range of another."""
+
+    name = "stream.async.update"
+    form = f"{ON} $source , $outs [ $offset to $end ] : sized($source) -> tied($outs) attributes"
+    may_stage = True
+    source = Operand(ResourceType)
+    outs = Operand(ResourceType)
+    offset = Operand(ElementType)
+    end = Operand(ElementType)
+
+    def write(self, env: Interpreter, outs: list[Resource]) -> None:
+        offset, end = env.ints([self.offset, self.end])
+        source = env[self.source].range(self, 0, end - offset)
+        outs[0].range(self, offset, end - offset).copy_from(self, source)
+
+
+class AsyncStore(Work):
+    name = "stream.async.store"
+    form = "$value , $outs [ $offset ] : type($value) -> tied($outs) attributes"
+    value = Operand(ElementType)
+    outs = Operand(ResourceType)
+    offset = Operand(ElementType)
+
+    def write(self, env: Interpreter, outs: list[Resource]) -> None:
+        contents = scalar_bytes(env, self.value)
+        outs[0].range(self, int(env[self.offset]), contents.size).write(self, contents)
+
+
+class Flush(Work):
+    """Makes a range visible to the host or another device. The model's memory is coherent."""
+
+    name = "stream.cmd.flush"
+    form = "peer($to) $outs [ $offset for $size ] : sized($outs) attributes"
+    is_async = False
+    traits = WRITES_MEMORY
+    outs = Operand(ResourceType)
+    offset = Operand(ElementType)
+    size = Operand(ElementType)
+
+    def evaluate(self, env: Interpreter) -> Any:
+        self.part(env, env[self.outs], [self.offset])
+
+
+class Invalidate(Flush):
+    name = "stream.cmd.invalidate"
+    form = Flush.form.replace("$to", "$from")
 
 
 class _Call(Work):
-    """Calls the host, as `flow.host_call` does. `sizes` fill its dynamic dimensions, in order."""
+    """Calls the host, as `flow.host_call` does. `sizes` fill its dynamic dimensions, in order.
 
+    IREE's op of this name calls a function of its runtime, so this one has a syntax of its own.
+    """
+
+    parse, print = classmethod(syntax.parse_op), Op.print  # type: ignore[assignment]
     traits = UNKNOWN_EFFECTS
-    result_count = None
     sizes = Operands(ElementType)
     ins = Operands(ResourceType)
     outs = Operands(ResourceType)
@@ -156,16 +212,15 @@ class _Call(Work):
         matches = counts == (len(self.ins), len(self.ins + self.outs), len(self.sizes))
         self.require(matches, "operands match the signature")
 
-    def write(self, env: Interpreter, outs: list[Array]) -> None:
+    def write(self, env: Interpreter, outs: list[Resource]) -> None:
         specs, count = with_sizes(self.tensor_types, env.ints(self.sizes)), len(self.ins)
-        contents = [*(resource.bytes for resource in env.all(self.ins)), *outs]
         arrays = [
-            x.view(spec.dtype).reshape(cast(tuple[int, ...], spec.shape))
-            for x, spec in zip(contents, specs, strict=True)
+            read_tensor(self, x, cast(tuple[int, ...], spec.shape), type.element)
+            for x, spec, type in zip(env.all(self.ins), specs, self.tensor_types, strict=False)
         ]
-        results = calls.call(self.target, arrays[:count], self.config, specs[count:], self.where)
-        for out, result in zip(arrays[count:], results, strict=True):
-            out[...] = result
+        results = calls.call(self.target, arrays, self.config, specs[count:], self.where)
+        for out, result in zip(outs, results, strict=True):
+            out.range(self, 0, result.nbytes).write(self, as_bytes(result))
 
 
 class AsyncCall(_Call):
@@ -175,58 +230,3 @@ class AsyncCall(_Call):
 class CmdCall(_Call):
     name = "stream.cmd.call"
     is_async = False
-
-
-class AsyncClone(Op):
-    """Gives the same bytes in storage of their own."""
-
-    name = "stream.async.clone"
-    traits = ALLOCATES
-    result_accepts = ResourceType
-    source = Operand(ResourceType)
-    size = Operand(ElementType)
-
-    def evaluate(self, env: Interpreter) -> Any:
-        return env[self.source].copy()
-
-
-class Yield(Terminator):
-    name = "stream.yield"
-
-
-class _Execute(Op):
-    """Submits work to its device, to run in order after `awaits`. Its last result says when."""
-
-    traits = UNKNOWN_EFFECTS
-    result_count = None
-    result_accepts = ResourceType | TimepointType
-    terminator = Yield
-    awaits = Operands(TimepointType)
-    body = Body()
-
-    def check(self) -> None:
-        fits = all(isinstance(op, Work | Yield) for op in self.body.ops)
-        self.require(fits, "it holds only work")
-        types = (*(value.type for value in yielded(self.body)), TIMEPOINT)
-        self.require(self.result_types == types, "it gives what it yields, then a timepoint")
-
-    def evaluate(self, env: Interpreter) -> Any:
-        awaited = env.all(self.awaits)
-        for value in captures(self):
-            if isinstance(value.type, ResourceType):
-                env[value].ready(self, awaited)
-                if (device := env[value].storage.device) not in (None, STAGING, device_of(self)):
-                    raise self.runtime_error(f"uses the bytes of another device, @{device}")
-        in_place = [op for op in ops_of(self.body) if isinstance(op, Work) and not op.is_async]
-        results, done = env.run(self.body), Timepoint(awaited)
-        for resource in results + env.all(out for op in in_place for out in op.written):
-            resource.storage.pending = done
-        return [*results, done]
-
-
-class AsyncExecute(_Execute):
-    name = "stream.async.execute"
-
-
-class CmdExecute(_Execute):
-    name = "stream.cmd.execute"

@@ -24,6 +24,7 @@ from refc.dialects.iree.globals import (
     Global,
     Load,
     Store,
+    holds_handles,
     list_globals,
 )
 from refc.dialects.stablehlo.common import Return
@@ -37,7 +38,7 @@ Current = dict[Global, Value]  # This is what each global holds at some point of
 
 def thread_globals(module: ModuleOp) -> None:
     """Passes a function the globals that it uses, and makes it return those that it stores."""
-    if not has_state(module):
+    if not has_state(module) or holds_handles(module):
         return
     resolve_globals(module)
     names = unused_names(module, "initializer")

@@ -31,6 +31,10 @@ _RENAMED_OPS = {
     "mhlo.dynamic-update-slice": "stablehlo.dynamic_update_slice",
     "stablehlo.dynamic-slice": "stablehlo.dynamic_slice",
     "stablehlo.dynamic-update-slice": "stablehlo.dynamic_update_slice",
+    # The tensors that this op names in its resources are skipped, as its executable has them too.
+    "stream.tensor.dispatch": "stream.async.dispatch",
+    "stream.resource.constant": "stream.async.constant",
+    "stream.cmd.transfer": "stream.cmd.copy",
     "mhlo.topk": "chlo.top_k",
     "stablehlo.trace": "mhlo.trace",
     "arith.maxf": "arith.maximumf",

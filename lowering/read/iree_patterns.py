@@ -5,8 +5,9 @@ from typing import Any
 
 from refc.dialects.core.op import Op, Value
 from refc.dialects.core.types import TensorType, type_of
-from refc.dialects.iree import tensor_ext, tensors
+from refc.dialects.iree import tensor_ext, tensors, util
 from refc.dialects.linalg.forms import CheckedExtract
+from refc.dialects.scalar.expression import captured
 from refc.dialects.upstream import tensor
 from refc.dialects.upstream.mixed_lists import DYNAMIC
 from refc.dialects.upstream.tensor import shapes, slices
@@ -50,6 +51,15 @@ def _load(op: tensors.Load) -> Sequence[Value]:
     return _build(op, cls, tensor=op.source, indices=op.indices)
 
 
+def _align(op: util.Align) -> Sequence[Value]:
+    op.require(
+        op.operand_types == (op.result.type,) * 2 and op.element_type.is_integer,
+        "it takes two integers",
+    )
+    value, alignment = captured(op.value), captured(op.alignment)
+    return [Inserter(op).emit((value + alignment - 1) & -alignment)]
+
+
 _IDENTITIES: tuple[type[Op], ...] = (
     tensors.Clone,
     tensors.Encode,
@@ -67,4 +77,5 @@ PATTERNS: Patterns = {
     tensors.Update: _update,
     tensors.Load: _load,
     tensors.Store: _store,
+    util.Align: _align,
 }

@@ -16,9 +16,11 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Block
 
 from refc.dialects import stablehlo
-from refc.dialects.core.attributes import DenseAttr
+from refc.dialects.core.attributes import DenseAttr, Handle
 from refc.dialects.core.op import Op, Value, last_op, walk
 from refc.dialects.core.types import BOOL, I32, TensorType, tensor_type
+from refc.dialects.iree.abi import Null
+from refc.dialects.iree.util import DynamicConstant
 from refc.dialects.stablehlo.elementwise import Compare
 from refc.dialects.upstream import cf, func
 from refc.lowering.boxing import Boxer, boxed_type
@@ -119,7 +121,12 @@ def _take_branch(
 def _zeros(boxer: Boxer, type: Attribute, function: func.Func) -> Value:
     """Returns what a slot holds until it is first written."""
     type = boxed_type(type)
-    if not (isinstance(type, TensorType) and type.is_static):
+    if isinstance(type, Handle):
+        return boxer.insert(Null.build(type)).result
+    if isinstance(type, TensorType) and not type.is_static:
+        empty = DenseAttr.zeros(tensor_type((size or 0 for size in type.shape), type.element))
+        return boxer.insert(DynamicConstant.build(type, value=empty)).result
+    if not isinstance(type, TensorType):
         raise function.error(f"passes {type} between blocks, which is not supported")
     return boxer.insert(stablehlo.Constant.build(type, value=DenseAttr.zeros(type))).result
 

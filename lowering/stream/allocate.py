@@ -50,7 +50,7 @@ def _place_allocations(function: Func) -> None:
             continue
         device = hal.device_of(op)
         if op.result.type == EXTERNAL:
-            alloc = hal.pin(stream.Alloc.build(EXTERNAL, size=op.size), device)
+            alloc = hal.pin(stream.Alloc.build(EXTERNAL, size=op.size, uninitialized=True), device)
             replace(op, Inserter(op).insert(alloc).results)
         elif not op.result.uses:
             erase(op)
@@ -82,7 +82,9 @@ def _allocate_until_block_ends(inserter: Inserter, size: Value, device: str | No
     resource, ready = inserter.insert(alloca).results
     block = inserter.anchor.parent
     assert isinstance(block, Block)
-    Inserter(last_op(block)).insert(stream.Dealloca.build(source=resource, awaits=[ready]))
+    Inserter(last_op(block)).insert(
+        stream.Dealloca.build(TIMEPOINT, source=resource, awaits=[ready])
+    )
     return resource
 
 
@@ -100,4 +102,4 @@ def _await_allocations(function: Func) -> None:
     for op in host_ops(function.body):
         if isinstance(op, stream.CmdExecute):
             allocas = dict.fromkeys(x for value in captures(op) for x in _allocas_behind(value))
-            op.operands = [*op.awaits, *(alloca.results[1] for alloca in allocas)]
+            op.set_group("awaits", [*op.awaits, *(alloca.results[1] for alloca in allocas)])

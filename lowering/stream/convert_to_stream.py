@@ -3,9 +3,9 @@
 A resource is untyped bytes with a size, so reshapes disappear, and each dispatch is given the
 storage for its results. From here on, passes can reason about memory without knowing any shape.
 
-                                         %in = stream.tensor.import %size, %x
-                                         %out = stream.async.alloca %size
-    %y = flow.dispatch ins(%x)     ->    %y = stream.async.dispatch ins(%in) outs(%out)
+                                         %in = stream.tensor.import %x
+                                         %out = stream.async.alloca
+    %y = flow.dispatch @f(%x)      ->    %y = stream.async.dispatch @f(%in, %out) -> %out
     %z = flow.tensor.reshape %y          %z = stream.tensor.export %y
     return %z                            return %z
 """
@@ -100,8 +100,8 @@ class _Converter(Emitter):
                     *(out.type for out in outs),
                     callee=op.callee,
                     scalars=[self.mapped[value] for value in op.scalars],
-                    ins=list(map(self._resource, op.ins)),
-                    outs=outs,
+                    resources=[*map(self._resource, op.ins), *outs],
+                    tied=range(len(op.ins), len(op.ins) + len(outs)),
                 )
                 return self.insert(dispatch).results
             case flow.HostCall():
@@ -135,7 +135,7 @@ class _Converter(Emitter):
         resource, size = self._resource(op.source), self._bytes(op.result)
         for device in (hal.STAGING, op.target):
             target = self.insert(allocation(size, device)).result
-            step = stream.AsyncTransfer.build(UNPLACED, source=resource, outs=target, size=size)
+            step = stream.AsyncCopy.build(UNPLACED, source=resource, outs=target, size=size)
             resource = self.insert(step).result
         return resource
 
@@ -147,13 +147,17 @@ class _Converter(Emitter):
         resource = self.mapped[value]
         if isinstance(resource.type, TensorType):
             size = self._bytes(shaped if shaped and not resource.type.is_static else value)
-            imported = stream.Import.build(UNPLACED, tensor=resource, size=size)
+            imported = stream.Import.build(
+                UNPLACED, tensor=resource, size=size, encoding=resource.type
+            )
             return self.insert(hal.pin(imported, self._devices.get(value))).result
         return resource
 
     def export(self, value: Value) -> Value:
         sizes = [self.mapped[size] for size in dynamic_sizes(value)]
-        export = stream.Export.build(value.type, source=self._resource(value), sizes=sizes)
+        export = stream.Export.build(
+            value.type, source=self._resource(value), sizes=sizes, encoding=value.type
+        )
         return self.insert(export).result
 
     def _call(self, op: flow.HostCall) -> Sequence[Value]:

@@ -38,7 +38,9 @@ def _donate(function: Func) -> None:
     top, borrows = Inserter(ops_of(body)[0]), {}
     for variable in donated:
         size = top.emit(constant((variable.tensor.count or 0) * variable.tensor.element.bytes))
-        borrow = stream.Borrow.build(stream.UNPLACED, tensor=arguments[variable], size=size)
+        borrow = stream.Borrow.build(
+            stream.UNPLACED, tensor=arguments[variable], size=size, encoding=variable.tensor
+        )
         borrows[variable] = top.insert(hal.pin(borrow, hal.device_of(variable)))
     for variable, borrow in borrows.items():
         for op in [use.operation for use in borrow.tensor.uses]:
@@ -46,7 +48,10 @@ def _donate(function: Func) -> None:
                 replace(op, borrow.results)
         export = results[variable].owner
         assert isinstance(export, stream.Export)
-        Inserter(end).insert(stream.WriteBack.build(source=export.source, tensor=borrow.tensor))
+        write = stream.WriteBack.build(
+            source=export.source, tensor=borrow.tensor, encoding=variable.tensor
+        )
+        Inserter(end).insert(write)
         erase(export)
     function.update_signature()
     list_globals(function, GIVES, kept)

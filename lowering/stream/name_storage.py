@@ -12,7 +12,10 @@ value can give way to its origin, and work, loops and awaits need no resource re
 from xdsl.ir import Block
 
 from refc.dialects import stream
+from refc.dialects.core.attributes import IntsAttr
+from refc.dialects.core.declaration import SEGMENT_SIZES
 from refc.dialects.core.op import Op, walk
+from refc.dialects.core.types import I32
 from refc.dialects.upstream import scf
 from refc.lowering.analysis.storage import Origins, is_resource
 from refc.lowering.cleanup import function_pass
@@ -23,7 +26,6 @@ _COMMANDS: dict[type[Op], type[Op]] = {
     stream.AsyncDispatch: stream.CmdDispatch,
     stream.AsyncCall: stream.CmdCall,
     stream.AsyncCopy: stream.CmdCopy,
-    stream.AsyncTransfer: stream.CmdTransfer,
     stream.AsyncExecute: stream.CmdExecute,
 }
 
@@ -53,6 +55,19 @@ def _drop_resource_results(op: Op) -> None:
             block.erase_arg(argument)
     kept = [result for result in op.results if not is_resource(result)]
     command = rebuild(op, op.operands, [result.type for result in kept], _COMMANDS.get(type(op)))
+    if isinstance(command, stream.CmdCopy | stream.CmdDispatch):
+        _fit_fields(command, op)
     for old, new in zip(kept, command.results, strict=True):
         old.replace_all_uses_with(new)
     erase(op)
+
+
+def _fit_fields(command: Op, op: Op) -> None:
+    """Drops the fields that only async work has. A dispatch's ties become its access modes."""
+    sizes = (len(op.group(field.name)) for field in command.operand_fields)
+    command.properties[SEGMENT_SIZES] = IntsAttr.of(sizes, I32)
+    if isinstance(op, stream.AsyncDispatch):
+        written = stream.UPDATE if op.updates else stream.WRITE
+        accesses = (stream.READ,) * len(op.ins) + (written,) * len(op.outs)
+        command.properties["accesses"] = stream.ACCESSES.encode(accesses)
+        del command.properties["tied"]

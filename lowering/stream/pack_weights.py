@@ -4,7 +4,7 @@ The CPU's contraction schedule reads its right factor a panel of columns at a ti
 each panel into that order first. For a constant the copy can be made once, at compile time. The
 schedule chooses the width, so this is the one pass that runs after the kernels are written:
 
-    stream.resource.constant : tensor<128x96xf32>    ->    ... : tensor<3x128x32xf32>
+    stream.async.constant : tensor<128x96xf32>    ->    ... : tensor<3x128x32xf32>
 """
 
 from collections import defaultdict

@@ -36,7 +36,9 @@ def _reuse(function: Func) -> None:
     pairs = _pairs(function, known={result for op in top for result in op.results})
     reuses = {}
     for alloc, argument in pairs.items():
-        new = stream.Reuse.build(stream.EXTERNAL, size=alloc.size, tensor=argument)
+        new = stream.Reuse.build(
+            stream.EXTERNAL, size=alloc.size, tensor=argument, uninitialized=True
+        )
         reuses[alloc] = Inserter(anchor).insert(hal.pin(new, hal.device_of(alloc)))
     for alloc, reuse in reuses.items():
         replace(alloc, reuse.results)

@@ -7,7 +7,14 @@ from xdsl.dialects.builtin import DictionaryAttr, ModuleOp, StringAttr
 
 from refc.dialects.core.types import ElementType, TensorType
 from refc.dialects.iree import hal
-from refc.dialects.iree.globals import IS_INITIALIZER, Global, given, globals_of, taken
+from refc.dialects.iree.globals import (
+    IS_INITIALIZER,
+    Global,
+    given,
+    globals_of,
+    holds_handles,
+    taken,
+)
 from refc.dialects.stablehlo.tuples import leaf_types
 from refc.dialects.upstream.func import Func, entry_points, names_of
 from refc.elements import NAMES
@@ -78,5 +85,5 @@ def variables(module: ModuleOp, writer: ArtifactWriter) -> dict[str, Any]:
             "initial_shape": variable.initial.type.shape,
             "value": writer.add_blob(variable.initial.data[0]),
         }
-        for variable in globals_of(module)
+        for variable in ([] if holds_handles(module) else globals_of(module))
     }

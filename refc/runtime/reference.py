@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from refc.abi.signatures import Signature
 from refc.dialects.core.interpreter import Interpreter, require_within_bounds
-from refc.dialects.core.op import walk
+from refc.dialects.core.op import Op, walk
 from refc.dialects.core.types import TensorType
 from refc.dialects.stablehlo.custom_call import ExternalCall
 from refc.dialects.stablehlo.tuples import leaf_types, leaves, nested
-from refc.dialects.upstream.func import Func, entry_points
+from refc.dialects.upstream.func import Func, entry_points, initializers
 from refc.elements import Array
 from refc.errors import ArtifactError
 from refc.lowering.parameters import give_parameters
@@ -31,7 +32,10 @@ def load(artifact: Artifact, plans: object) -> dict[str, Runner]:
     for name, signature in artifact.signatures(manifest).items():
         if name not in functions or not _has_signature(functions[name], signature):
             raise ArtifactError(f"this artifact is malformed: its IR lacks its @{name[:200]}")
-    return {name: partial(_run, function) for name, function in functions.items()}
+    start = Interpreter()
+    for initializer in initializers(module):  # Only a module that `holds_handles` still has any.
+        start.run(initializer.body)
+    return {name: partial(_run, function, start.globals) for name, function in functions.items()}
 
 
 def _has_signature(function: Func, signature: Signature) -> bool:
@@ -42,10 +46,12 @@ def _has_signature(function: Func, signature: Signature) -> bool:
     return (inputs, outputs) == (signature.inputs, signature.outputs)
 
 
-def _run(function: Func, arguments: Sequence[Array]) -> list[Array]:
+def _run(function: Func, globals: dict[Op, Any], arguments: Sequence[Array]) -> list[Array]:
     for position, type in enumerate(leaf_types(function.inputs)):
         assert isinstance(type, TensorType)
         require_within_bounds(arguments[position], type, f"argument {position}", function.where)
-    results = Interpreter().run(function.body, nested(function.inputs, iter(arguments)))
+    env = Interpreter()
+    env.globals = globals
+    results = env.run(function.body, nested(function.inputs, iter(arguments)))
     # The results are copied, since one may be a view of an argument or of a constant.
     return [result.copy() for result in leaves(results)]

@@ -107,5 +107,5 @@ def test_the_packing_of_weights_can_be_watched_as_any_pass_can(capsys):
     flags = ["--mlir-print-ir-before=pack-weights", "--mlir-print-ir-after=pack-weights"]
     refc.compile_str(lowered(lambda x: x @ weights, weights), extra_args=flags)
     dumps = capsys.readouterr().err
-    before, after = re.findall(r"resource.constant.*: tensor<([\dx]+)xf32>", dumps)
+    before, after = re.findall(r"async.constant.*: tensor<([\dx]+)xf32>", dumps)
     assert (before.count("x"), after.count("x")) == (1, 2)

@@ -8,12 +8,15 @@ from xdsl.ir import Attribute, Block, Operation
 from xdsl.parser import Parser
 
 from refc.dialects.core import syntax
+from refc.dialects.core.attributes import Handle
 from refc.dialects.core.declaration import Body, Operand, Operands, Property
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import INTS, read_int
 from refc.dialects.core.op import Op, Terminator, last_op, yielded
 from refc.dialects.core.traits import RECURSIVE_EFFECTS, UNKNOWN_EFFECTS
 from refc.dialects.core.types import BOOL, INDEX, ElementType, TensorType
+
+_CARRIED = ElementType | TensorType | Handle
 
 
 def parse_block(parser: Parser, arguments: Sequence[Parser.Argument] | None = None) -> Block:
@@ -41,7 +44,7 @@ class Yielding(Op):
 
     print = Operation.print
     result_count = None
-    result_accepts: ClassVar[Any] = ElementType | TensorType
+    result_accepts: ClassVar[Any] = _CARRIED
     terminator: ClassVar[type[Op] | None] = Yield
 
     def check(self) -> None:
@@ -68,7 +71,7 @@ class Counting(Yielding):
     lower = Operand(ElementType)
     upper = Operand(ElementType)
     step = Operand(ElementType)
-    inits = Operands(ElementType | TensorType)
+    inits = Operands(_CARRIED)
     body = Body()
 
     def check(self) -> None:
@@ -228,8 +231,8 @@ class InputWhile(_Loop):
     """`disambiguate-ops` renames an input's `scf.while` to this op, whose test may do more."""
 
     name = "linalg_ext.while"
-    result_accepts = ElementType | TensorType
-    inits = Operands(ElementType | TensorType)
+    result_accepts = _CARRIED
+    inits = Operands(_CARRIED)
 
 
 class For(Counting):

@@ -11,14 +11,16 @@ from xdsl.utils.mlir_lexer import MLIRTokenKind as Token
 
 from refc.dialects.core import syntax
 from refc.dialects.core.attributes import DenseAttr
+from refc.dialects.core.kinds import DENSE
 from refc.dialects.core.op import Op, describe_location
 from refc.dialects.core.shaped import MAX_RANK, Bounds
-from refc.dialects.core.types import BOOL, I64, ElementType
+from refc.dialects.core.types import BOOL, ELEMENTS, I64, ElementType, tensor_type
 from refc.dialects.tosa.base import ShapeType
 from refc.errors import CompileError
 from refc.lowering.read.context import ReadContext, unknown_class
 from refc.lowering.read.parser import literals
 from refc.lowering.read.parser.bounded import BoundedParser
+from refc.lowering.read.parser.old_stream import OLD_STREAM, parse_old_stream_op
 from refc.lowering.read.parser.ops import Source
 
 _OPERANDS_IN_PARENS = re.compile(r"\([\s%#,\w$.-]*+\)\s*+[{:]")
@@ -75,7 +77,13 @@ class TextParser(BoundedParser):
             if attributes or is_generic:
                 operands = syntax.parse_operands_in_parens(self)
                 return syntax.parse_rest(cls, self, operands, attributes)
+        if issubclass(cls, Op) and cls.name.startswith("stream.") and self._has_old_stream:
+            return parse_old_stream_op(cls, self)
         return super().parse_pretty_op(cls)
+
+    @cached_property
+    def _has_old_stream(self) -> bool:
+        return OLD_STREAM.search(self._text) is not None
 
     def _parse_block(self) -> Block:
         label = self._current_token.text
@@ -101,7 +109,26 @@ class TextParser(BoundedParser):
             return self._parse_filled(byte)
         if self.parse_optional_characters("#util.uninitialized"):
             return self._parse_filled(0)
+        if self.parse_optional_characters("#util.composite"):
+            return self._parse_composite()
         return super().parse_optional_attribute()
+
+    def _parse_composite(self) -> DenseAttr:
+        """Parses `<12xi8, [constants]>`, which stands for the bytes of those, one after another."""
+        with self.in_angle_brackets():
+            position, size = self.pos, self.parse_integer(allow_boolean=False)
+            self.parse_characters("xi8")
+            self.parse_punctuation(",")
+            self.parse_punctuation("[")
+            parts = list[DenseAttr]()
+            while not self.parse_optional_punctuation("]"):
+                parts.append(DENSE.value_from(self))
+                self.parse_optional_punctuation(",")
+        if size != sum((x.type.count or 0) * x.type.element.bytes for x in parts):
+            cause = "or has elements narrower than a byte, which are not supported"
+            self.raise_error(f"this #util.composite does not have {size} bytes, {cause}", position)
+        contents = b"".join(x.array.tobytes() if x.is_splat else x.data[0] for x in parts)
+        return DenseAttr((contents, tensor_type([size], ELEMENTS["i8"])))
 
     def _parse_element(self) -> ElementType:
         """TOSA requires that an i48 never overflows, so an i64 gives the same numbers."""

@@ -68,7 +68,7 @@ def _sort_keys(
         for x in earlier[op]:
             later[x].append(op)
     for op in work:  # Bytes arrive just before their first use, so that nothing else waits.
-        if foreign[op] and isinstance(op, stream.AsyncTransfer):
+        if foreign[op] and isinstance(op, stream.AsyncCopy):
             stage, first_use = min(map(keys.__getitem__, later[op]), default=(len(work), 0))
             keys[op] = stage, first_use - 0.5
     return keys

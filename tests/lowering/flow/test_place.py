@@ -237,10 +237,10 @@ def test_the_interpreter_checks_timepoints_and_devices():
     module = after(FORK, "allocate")
     last = [op for op in walk(module) if isinstance(op, stream.CmdExecute)][-1]
     awaits = last.awaits
-    last.operands = [point for point in awaits if hal.device_of(point.owner) != "b"]
+    last.set_group("awaits", [point for point in awaits if hal.device_of(point.owner) != "b"])
     with pytest.raises(refc.ExecutionError, match="before its timepoint"):
         interpret(module, X)
-    last.operands = awaits
+    last.set_group("awaits", awaits)
     hal.pin(last, "b")
     with pytest.raises(refc.CompileError, match="its own device's bytes"):
         refc.compile_str(to_text(module), ["opencl"])

@@ -68,7 +68,7 @@ def test_only_the_product_is_left_for_a_call(weight, dialect):
         assert_close(on_reference(module, X, w=W), [X @ W[16:144].T])
     assert op_names(module).count("stream.cmd.dispatch") == 1
     assert "util.global" not in op_names(module)
-    [value] = (op.value for op in walk(module) if op.name == "stream.resource.constant")
+    [value] = (op.value for op in walk(module) if op.name == "stream.async.constant")
     assert [view.merged() for view in value.layout.views] == [((128, 128), (1, 128), 2048)]
 
 
