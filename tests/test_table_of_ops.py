@@ -39,8 +39,10 @@ REWRITTEN_FOR_ALL = (
         "stablehlo.custom_call",
     ),
     *("stablehlo.uniform_quantize", "stablehlo.uniform_dequantize", sdy.NamedMesh.name),
-    *("linalg.init_tensor", "tensor.rank"),
+    *("linalg.init_tensor", "tensor.rank", "util.align"),
 )
+# Like the ops of the `stream` dialect, these appear only in IR that is not compiled.
+OF_THE_STREAM_LEVEL = ("util.buffer.constant", "util.null")
 STATE = ("util.global", "util.initializer", "tosa.variable")
 
 
@@ -58,7 +60,9 @@ def listed_ops():
     ops = [
         op
         for op in all_ops().values()
-        if op.dialect_name() in DIALECTS and not issubclass(op, Terminator)
+        if op.dialect_name() in DIALECTS
+        and not issubclass(op, Terminator)
+        and op.name not in OF_THE_STREAM_LEVEL
     ]
     return sorted(ops, key=lambda op: (DIALECTS.index(op.dialect_name()), support(op), op.name))
 
