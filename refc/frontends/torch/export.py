@@ -23,10 +23,10 @@ from refc.frontends.arrays.program import add_op
 from refc.frontends.torch.aten import lower
 from refc.frontends.torch.aten.dtypes import element_type
 from refc.frontends.torch.guards import check_sizes, symbols_that_may_be_one
-from refc.frontends.torch.state import Watch
 from refc.frontends.torch.tensors import as_array
 from refc.frontends.torch.traces import LOCK, Trace
 from refc.frontends.torch.trees import Arguments, build
+from refc.frontends.torch.watch import Watch
 
 
 def export_module(

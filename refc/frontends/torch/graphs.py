@@ -13,7 +13,9 @@ from refc.artifact_cache import cached_artifact
 from refc.errors import ArgumentError
 from refc.frontends.torch import cuda
 from refc.frontends.torch.fingerprints import Fingerprint
-from refc.frontends.torch.tensors import Snapshot, as_array, as_tensor, dtype_of
+from refc.frontends.torch.tensors import as_array, as_tensor, dtype_of
+from refc.frontends.torch.trees import picker
+from refc.frontends.torch.weights import Snapshot, Views
 from refc.options import device_named, flags_from, target_for, targets_for
 from refc.runtime.artifact import Artifact
 from refc.runtime.gpu.cuda.device import CudaDevice
@@ -22,6 +24,8 @@ from refc.runtime.loading import load
 from refc.runtime.module import Function
 
 Updates = Mapping[int, int]  # This maps an output to the input that it overwrites.
+# This maps each input that is a weight to the order in which the graph takes its dimensions.
+Weights = Mapping[int, Sequence[int] | None]
 
 
 @dataclass(frozen=True)
@@ -36,12 +40,12 @@ class Options:
 class CompiledGraph:
     """Takes a value for each of the graph's inputs, and gives one for each of its outputs.
 
-    `weights` are the positions of the inputs that `pack_weights` makes parameters, which are
+    `weights` are the inputs that seldom change. `pack_weights` makes them parameters, which are
     packed as the artifact loads.
     """
 
     def __init__(
-        self, graph: fx.GraphModule, options: Options, weights: Sequence[int], updates: Updates
+        self, graph: fx.GraphModule, options: Options, weights: Weights, updates: Updates
     ) -> None:
         outputs = [x.meta["val"] for x in graph.graph.output_node().args[0]]
         self._on_gpu: cuda.Calls | None = None
@@ -52,12 +56,13 @@ class CompiledGraph:
             self._on_gpu = cuda.Calls(device, outputs)
         self._options, self._updates, self._lock = options, updates, threading.Lock()
         self._dtypes = [getattr(x, "dtype", None) for x in outputs]
-        self._graph = graph
-        self._compile(weights if options.pack_weights else ())
+        self._graph, self._all_weights = graph, weights
+        self._compile(options.pack_weights)
 
-    def _compile(self, weights: Sequence[int]) -> None:
+    def _compile(self, packs: bool) -> None:
         examples = [x.meta["val"] for x in self._graph.graph.find_nodes(op="placeholder")]
-        self._weights = {n: f"input {n}" for n in weights if _is_static(examples[n])}
+        static = [n for n in self._all_weights if _is_static(examples[n])]
+        self._weights = {n: f"input {n}" for n in static if packs}
         self._passed = [n for n in range(len(examples)) if n not in self._weights]
         donations = {self._passed.index(n): result for result, n in self._updates.items()}
         targets = targets_for(self._options.target, self._options.device)
@@ -81,6 +86,13 @@ class CompiledGraph:
         self._input_dtypes = {n: spec.dtype for n, spec in zip(self._passed, specs, strict=True)}
         tensors = {n: x for n, x in enumerate(examples) if isinstance(x, Tensor)}
         self._input_dtypes |= {n: dtype_of(x) for n, x in tensors.items()}
+        viewed = [] if packs or self._on_gpu else static
+        self._viewed = viewed
+        self._views: Views | None = None
+        self._pick_packed, self._pick_viewed = picker(list(self._weights)), picker(viewed)
+        self._converted = sorted({*self._passed} - {*viewed})
+        places = {n: place for place, n in enumerate([*viewed, *self._converted])}
+        self._in_order = picker([places[n] for n in self._passed])
         self._loaded: tuple[Function, Snapshot] | None = None
         self._was_reloaded = False
 
@@ -90,7 +102,9 @@ class CompiledGraph:
             inputs += (torch.randint(2**63 - 1, (), device="cpu"),)
         with self._lock:
             main = self._main(inputs)
-            arguments = [self._argument(inputs[n], n) for n in self._passed]
+            viewed, _storages = self._views_of(self._pick_viewed(inputs))
+            converted = [self._argument(inputs[n], n) for n in self._converted]
+            arguments = self._in_order(viewed + converted)
         if self._on_gpu:
             outputs = self._on_gpu(main.results, arguments)
         else:
@@ -102,7 +116,19 @@ class CompiledGraph:
             _overwrite(inputs[position], outputs[result])
         return outputs
 
+    def _views_of(self, weights: Sequence[Tensor]) -> tuple[list[Any], object]:
+        """Returns arrays of the weights that are arguments, and what keeps their memory alive."""
+        if not weights:
+            return [], None
+        if self._views and (storages := self._views.hold(weights)):
+            return self._views.arrays, storages
+        arrays = list(map(self._argument, weights, self._viewed))
+        self._views = Views(weights, arrays) if all(map(Views.can_lie_over, weights)) else None
+        return arrays, None
+
     def _argument(self, value: Any, position: int) -> Any:
+        if order := self._all_weights.get(position):
+            value = value.permute(order)
         if self._on_gpu and getattr(value, "is_cuda", False):
             return value
         dtype = self._input_dtypes[position]
@@ -112,13 +138,13 @@ class CompiledGraph:
 
     def _main(self, inputs: Sequence[Any]) -> Function:
         """Returns the compiled function, loaded with the weights as they are now."""
-        weights = [inputs[n] for n in self._weights]
-        if self._loaded and self._loaded[1].matches(weights):
+        weights = self._pick_packed(inputs)
+        if self._loaded and (not weights or self._loaded[1].matches(weights)):
             self._was_reloaded = False
             return self._loaded[0]
         # The weights change from call to call, so packing them does not pay.
         if self._was_reloaded:
-            self._compile(())
+            self._compile(packs=False)
             return self._main(inputs)
         self._was_reloaded, self._loaded = self._loaded is not None, None
         on_host = {n: inputs[n].cpu() if self._on_gpu else inputs[n] for n in self._weights}

@@ -8,17 +8,19 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch._guards import detect_fake_mode
+from torch._guards import TracingContext, detect_fake_mode
 from torch.export import Dim
 
+from refc.collector import collecting_seldom
 from refc.errors import ArgumentError
 from refc.frontends.torch.effects import unrepeatable
 from refc.frontends.torch.graphs import Options
 from refc.frontends.torch.partition import compile_graph
-from refc.frontends.torch.state import Place, Watch
+from refc.frontends.torch.state import Place
 from refc.frontends.torch.tensors import require_no_overlap
 from refc.frontends.torch.traces import LOCK, Dimensions, Trace, placement_of
-from refc.frontends.torch.trees import Arguments, build, sizes_of
+from refc.frontends.torch.trees import Arguments, build, items_of, picker, sizes_of
+from refc.frontends.torch.watch import Watch
 
 _MOST_STATES = 8  # For the same arguments, programs are kept for this many states of the module.
 
@@ -114,7 +116,7 @@ class _ProgramCache:
     _reads_storage = _writes_arguments = False
 
     def __call__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if torch.compiler.is_dynamo_compiling() or detect_fake_mode():
+        if _is_tracing():
             return self._function(*args, **kwargs)  # A nested call is traced into its caller.
         arguments = Arguments(args, kwargs)
         with LOCK:
@@ -126,10 +128,11 @@ class _ProgramCache:
         placements = self._placements(arguments)
         known = self._programs.setdefault((arguments.kind, _modes(), placements), [])
         for program in known:
-            if program.admits(arguments.sizes) and program.watch.holds():
+            if program.admits(arguments.sizes) and program.holds():
                 return program
         dimensions = self._dimensions(arguments, known)
-        trace = Trace(self._module, self._function, arguments, dimensions, bool(placements))
+        with collecting_seldom():
+            trace = Trace(self._module, self._function, arguments, dimensions, bool(placements))
         self._reads_storage |= trace.reads_storage
         self._writes_arguments |= trace.writes_arguments
         if self._placements(arguments) != placements:
@@ -176,10 +179,21 @@ class _ProgramCache:
         return dimensions
 
 
+def _is_tracing() -> bool:
+    if torch.compiler.is_dynamo_compiling():
+        return True
+    # `detect_fake_mode` is slow, and looks only in these two places.
+    may_be_fake = torch._C._len_torch_dispatch_stack() or TracingContext.try_get()
+    return bool(may_be_fake and detect_fake_mode())
+
+
 def _modes() -> Hashable:
     """Returns the settings of PyTorch that change what a trace holds."""
-    casts = (torch.is_autocast_enabled(x) and torch.get_autocast_dtype(x) for x in ("cpu", "cuda"))
-    return torch.get_default_dtype(), *casts
+    return (
+        torch.get_default_dtype(),
+        torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu"),
+        torch.is_autocast_enabled("cuda") and torch.get_autocast_dtype("cuda"),
+    )
 
 
 def _require_settled(now: dict[Hashable, Any], earlier: dict[Hashable, Any]) -> None:
@@ -199,8 +213,11 @@ class _Program:
         self, trace: Trace, watch: Watch, sizes: tuple[int, ...], options: Options
     ) -> None:
         self.watch, self.sizes, self.unsettled = watch, sizes, trace.unsettled_in(watch)
-        self._inputs, self._updates, self._results = trace.inputs, trace.updates, trace.results
+        self._inputs, self._updates = trace.inputs, trace.updates
+        self._pick_inputs, self._pick_results = picker(trace.inputs), picker(trace.results)
         self._outcome, self._changed_arguments = trace.outcome, trace.changed_arguments
+        has_effects = trace.changed_arguments or trace.assigned
+        self._result_only = None if has_effects else items_of(trace.outcome)[0]
         tensors = {id(x): n for n, x in enumerate(watch.state.tensors)}
         needed = {*trace.inputs, *trace.results}
         self._held = [
@@ -211,24 +228,34 @@ class _Program:
         updates = {result: trace.inputs.index(n) for result, n in enumerate(trace.updates)}
         fixed = set(range(len(trace.held))) - set(trace.kept)
         weights = {position for position, n in enumerate(trace.inputs) if n in fixed}
-        self._graph = compile_graph(trace.graph, options, weights, updates)
+        self._graph = compile_graph(trace.graph, options, weights, updates, resets_modes=True)
         self.admits = trace.guard()
+        self._found: tuple[list[Tensor | None], list[Place]] | None = None
+
+    def holds(self) -> bool:
+        """Returns whether the trace holds for the state as it is now."""
+        earlier, holds = self.watch.state, self.watch.holds()
+        if self.watch.state is not earlier:
+            self._found = None
+        return holds
 
     def bound(self) -> Callable[[Arguments], Any]:
-        """Returns a function that runs the program on the state as it is now."""
-        tensors, tables = self.watch.state.tensors, self.watch.state.tables
-        held = [tensors[x] if type(x) is int else x for x in self._held]
-        places = [Place(tables[x] if type(x) is int else x, key) for x, key in self._assigned]
-        return partial(self._run, held, places)
+        """Returns a function that runs the program on the state that `holds` last saw."""
+        if self._found is None:
+            tensors, tables = self.watch.state.tensors, self.watch.state.tables
+            held = [tensors[x] if type(x) is int else x for x in self._held]
+            places = [Place(tables[x] if type(x) is int else x, key) for x, key in self._assigned]
+            self._found = held, places
+        return partial(self._run, *self._found)
 
     def _run(self, held: list[Tensor | None], places: list[Place], arguments: Arguments) -> Any:
         values = [*held, *arguments.leaves]
         if self._updates:
             require_no_overlap({n: values[n] for n in self._inputs}, set(self._updates))
-        # These modes apply to the ops that PyTorch runs.
-        with torch.no_grad(), torch._C._DisableAutocast():
-            values += self._graph(*[values[n] for n in self._inputs])[len(self._updates) :]
-        leaves = [values[n] for n in self._results]
+        values += self._graph(*self._pick_inputs(values))[len(self._updates) :]
+        leaves = self._pick_results(values)
+        if self._result_only:
+            return build(self._result_only, leaves, arguments.objects)
         result, tables, assigned = build(self._outcome, leaves, arguments.objects)
         for number, contents in zip(self._changed_arguments, tables, strict=True):
             (table := arguments.objects[number]).clear()

@@ -36,10 +36,24 @@ _WARNED: dict[Any, Any] = {}  # Python records here the warnings that it has sho
 
 @collecting_seldom()
 def compile_graph(
-    graph: fx.GraphModule, options: Options, weights: Collection[int], updates: Updates
+    graph: fx.GraphModule,
+    options: Options,
+    weights: Collection[int],
+    updates: Updates,
+    resets_modes: bool = False,
 ) -> Callable[..., Any]:
-    """Compiles a graph. `weights` are the inputs to pack, and `updates` maps outputs to inputs."""
-    return _Partition(graph, options, weights, updates).function
+    """Compiles a graph. `weights` are the inputs to pack, and `updates` maps outputs to inputs.
+
+    With `resets_modes`, the ops that are left to PyTorch run without gradients and autocast.
+    """
+    partition = _Partition(graph, options, weights, updates)
+    is_needed = resets_modes and partition.leaves_ops_outside
+    return partial(_without_modes, partition.function) if is_needed else partition.function
+
+
+def _without_modes(function: Callable[..., Any], *inputs: Any) -> Any:
+    with torch.no_grad(), torch._C._DisableAutocast():
+        return function(*inputs)
 
 
 class _Partition:
@@ -68,6 +82,7 @@ class _Partition:
             self._call_part(stage, *parts[stage], written if stage == last else [])
         results = [None if n in updates else x for n, x in enumerate(outputs)]
         self._outer.output(fx.map_arg(results, self._value_of))
+        self.leaves_ops_outside = any(x.op == "call_function" for x in self._outside)
         self.function: Callable[..., Any] = fx.GraphModule(self._attributes, self._outer).forward
 
     def _leave_outside(self, nodes: Iterable[fx.Node]) -> None:
@@ -124,7 +139,9 @@ class _Partition:
                 copies[node] = part.placeholder(node.name)
                 example = node.meta["val"]
                 copies[node].meta["val"] = example.permute(order) if order else example
-                arguments.append(self._permute(self._value_of(node), order))
+                # A weight stays itself, so that the part can tell quickly that it has not changed.
+                value = self._value_of(node)
+                arguments.append(value if node in self._weights else self._permute(value, order))
             for node, order in orders.items():
                 copies[node] = _permute_node(copies[node], _inverse(order))
             for node in nodes:
@@ -135,7 +152,7 @@ class _Partition:
             self._attributes[name := f"part_{stage}"] = CompiledGraph(
                 fx.GraphModule(self._graph, part),
                 self._options,
-                [n for n, node in enumerate(inputs) if node in self._weights],
+                {n: orders[node] for n, node in enumerate(inputs) if node in self._weights},
                 {len(dense) + n: inputs.index(target) for n, target in enumerate(targets)},
             )
             function = self._outer.get_attr(name)

@@ -1,8 +1,8 @@
-"""Finds all that a module's code can read beside its arguments, and notices when it changes.
+"""Finds all that a module's code can read beside its arguments.
 
 A trace bakes in whatever it reads. So refc follows a module's attributes and hooks into containers,
-objects, closures and globals, and looks at the same places before each call. This does the job of
-Dynamo's guards.
+objects, closures and globals. A `Watch` then looks at the same places before each call, which does
+the job of Dynamo's guards.
 """
 
 import itertools
@@ -104,27 +104,12 @@ class State:
         while self._pending:
             self.description.append(self._described(self._pending.popleft()))
         self._keys = [place.key for place in self.named.values()]
-        self._filled = [table for table in self.tables if table]
-        self._mappings = [table for table in self._filled if isinstance(table, dict)]
-        self._entries, self._measures = list(self._read_entries()), self._measure()
-
-    def is_current(self) -> bool:
-        """Returns whether each place still holds the same object. For speed, all loops run in C."""
-        is_alike = self._measure() == self._measures
-        return is_alike and all(map(operator.is_, self._read_entries(), self._entries))
-
-    def _read_entries(self) -> Iterator[Any]:
-        values = map(dict.values, self._mappings)
-        return chain(self.read_named(), *self._filled, *values)
 
     def read_named(self) -> Iterator[Any]:
         return map(operator.call, self._getters, self._keys, repeat(ABSENT))
 
     def read_opaque(self) -> list[Any]:
         return [read(value) for read, value in self.opaque]
-
-    def _measure(self) -> tuple[list[Any], ...]:
-        return list(map(len, self.tables)), list(map(_type_of, self.tensors)), self.read_opaque()
 
     def _described(self, value: Any) -> Any:
         """Describes one value, and queues the values that it refers to."""
@@ -168,8 +153,7 @@ class State:
 
     def _follow(self, owner: Any, name: str) -> None:
         if (id(owner), name) not in self.named:
-            table = vars(owner) if isinstance(owner, type) else owner
-            get = table.get if isinstance(table, Mapping) else partial(getattr, owner)
+            get = getter_of(owner)
             self.named[id(owner), name] = Place(owner, name)
             self._getters.append(get)
             self._pending.append(get(name, ABSENT))
@@ -229,7 +213,10 @@ class State:
                     self._follow(value, name)
 
 
-_type_of = operator.attrgetter("dtype", "shape", "device")
+def getter_of(owner: Any) -> Callable[[str, Any], Any]:
+    """Returns a function that reads one of the owner's named places, or else gives a default."""
+    table = vars(owner) if isinstance(owner, type) else owner
+    return table.get if isinstance(table, Mapping) else partial(getattr, owner)
 
 
 def _package_of(module_name: str | None) -> str:
@@ -256,21 +243,6 @@ def _is_users_module(module: ModuleType | None) -> bool:
 def _names_in(code: CodeType) -> list[str]:
     inner = (x for x in code.co_consts if isinstance(x, CodeType))
     return [*code.co_names, *chain.from_iterable(map(_names_in, inner))]
-
-
-class Watch:
-    """Tells whether a state is as it was when the watch was made."""
-
-    def __init__(self, roots: Iterable[Any], names: Mapping[int, Iterable[str]]) -> None:
-        self._look = partial(State, list(roots), names)
-        self.state = self._look()
-        self._traced, self._holds = self.state.description, True
-
-    def holds(self) -> bool:
-        if not self.state.is_current():
-            self.state = self._look()
-            self._holds = self.state.description == self._traced
-        return self._holds
 
 
 class Accesses(NamedTuple):

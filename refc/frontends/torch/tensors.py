@@ -1,6 +1,6 @@
-"""Converts tensors to NumPy arrays and back without a copy, and notices when weights change."""
+"""Converts tensors to NumPy arrays and back without a copy."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,6 @@ SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _SHARED_TYPES = {torch.float32, torch.float64, torch.int64, torch.complex64, torch.complex128}
 # Any other dtype crosses as its bits, since NumPy has no bf16 or f8.
 _BY_SIZE = {1: torch.uint8, 2: torch.uint16, 4: torch.uint32, 8: torch.uint64}
-# A `Snapshot` compares weights in full up to this total size, and beyond it by samples.
-_MOST_COMPARED_BYTES = 2**20
-_SAMPLES_OF_A_WEIGHT = 16
 
 
 def as_array(tensor: Tensor, dtype: np.dtype[Any]) -> Array:
@@ -28,12 +25,13 @@ def as_array(tensor: Tensor, dtype: np.dtype[Any]) -> Array:
     if tensor.dtype not in _SHARED_TYPES:
         tensor = tensor.detach().resolve_neg().view(_BY_SIZE[tensor.itemsize])
     array: Array = tensor.numpy(force=True)
-    return array.view(dtype)
+    return array if array.dtype is dtype else array.view(dtype)
 
 
 def as_tensor(array: Array, dtype: torch.dtype) -> Tensor:
-    bits = array if array.dtype.kind == "c" else raw(array)
-    return torch.from_numpy(bits).view(dtype)
+    if dtype in _SHARED_TYPES:
+        return torch.from_numpy(array)
+    return torch.from_numpy(raw(array)).view(dtype)
 
 
 def dtype_of(tensor: Tensor) -> np.dtype[Any]:
@@ -67,36 +65,3 @@ def require_no_overlap(inputs: Mapping[int, Any], written: set[int]) -> None:
             raise ArgumentError("a tensor that the call changes shares its memory with another")
         end = max(end, stop)
         end_of_written = stop if position in written else end_of_written
-
-
-class Snapshot:
-    """Tells whether some weights still hold what they did.
-
-    PyTorch counts the writes to a tensor, but not those through `.data` or NumPy. For those, the
-    bytes are compared: all of a small model's, and a few elements of each weight of a large one.
-    """
-
-    def __init__(self, weights: Sequence[Tensor], arrays: Sequence[Array]) -> None:
-        self._versions, self._kept = _versions_of(weights), [x.detach() for x in weights]
-        is_small = sum(array.nbytes for array in arrays) <= _MOST_COMPARED_BYTES
-        self._watched = [array if is_small else _sample_of(array) for array in arrays]
-        self._contents = self._read()
-
-    def _read(self) -> list[bytes]:
-        return [array.tobytes() for array in self._watched]
-
-    def matches(self, weights: Sequence[Tensor]) -> bool:
-        return _versions_of(weights) == self._versions and self._read() == self._contents
-
-
-def _versions_of(weights: Sequence[Tensor]) -> list[tuple[Any, ...]]:
-    """Identifies each weight. A snapshot keeps their memory alive, so no address is reused."""
-    return [(x.data_ptr(), x.stride(), x.is_inference() or x._version) for x in weights]
-
-
-def _sample_of(array: Array) -> Array:
-    """Returns a view of a few elements from all over. An odd step seldom stays in one column."""
-    in_memory_order = array.transpose(np.argsort(array.strides)[::-1])
-    if not in_memory_order.flags.c_contiguous:
-        return array
-    return in_memory_order.reshape(-1)[:: array.size // _SAMPLES_OF_A_WEIGHT | 1]

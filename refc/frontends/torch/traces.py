@@ -28,9 +28,10 @@ from refc.frontends.torch.effects import (
     swapped,
     unrepeatable,
 )
-from refc.frontends.torch.state import ABSENT, Place, State, Watch, recording_accesses
+from refc.frontends.torch.state import ABSENT, Place, State, recording_accesses
 from refc.frontends.torch.tracer import functional_program, plain_tracer
 from refc.frontends.torch.trees import Arguments, Flat, build, sizes_of
+from refc.frontends.torch.watch import Watch
 
 # A trace swaps a module's tensors, and patches PyTorch itself.
 LOCK = threading.RLock()

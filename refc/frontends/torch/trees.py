@@ -6,9 +6,11 @@ Unlike a pytree, this also reaches into plain objects, such as a Transformers ca
 
 import copy
 import inspect
+import operator
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from enum import Enum
-from functools import cache
+from functools import cache, lru_cache
+from itertools import chain
 from types import BuiltinFunctionType, FunctionType, NoneType
 from typing import Any
 
@@ -22,6 +24,9 @@ from refc.frontends.torch.tensors import SYMBOLIC
 
 _PLAIN = {NoneType, bool, int, str, bytes, torch.dtype, torch.device, torch.layout}
 _BY_IDENTITY = (Enum, type, FunctionType, BuiltinFunctionType)
+_ONLY_TENSORS = {Tensor}
+_tensor_type_of = operator.attrgetter("dtype", "ndim", "device", "layout")
+_shape_of = operator.attrgetter("shape")
 
 # A form is the method of `_Builder` that makes the value, followed by its arguments.
 Form = tuple[Any, ...]
@@ -165,15 +170,34 @@ def build(form: Form, leaves: Sequence[Any] = (), objects: Sequence[Any] = ()) -
     return _Builder(leaves, objects)(form)
 
 
+def items_of(form: Form) -> Sequence[Form]:
+    """Returns the forms of the items of a tuple, given its own."""
+    return form[2:]
+
+
+def picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """Returns a quick function that lists the items of a sequence at these positions."""
+    if len(positions) > 1:
+        return operator.itemgetter(*positions)
+    return lambda items: [items[n] for n in positions]
+
+
 class Arguments(Flat):
     """Flattens a call's arguments. Tensors and integers are leaves, and all else is its `kind`."""
 
     def __init__(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         super().__init__()
         self.unwatched: list[Any] = []  # A call cannot repeat a change to these other objects.
-        self.form = self.form_of((tuple(args), dict(kwargs)))
-        self.kind: Hashable = (self.form, *map(_type_of, self.leaves))
-        self.sizes = tuple(n for leaf in self.leaves for n in sizes_of(leaf))
+        leaves = [*args, *kwargs.values()]
+        if _ONLY_TENSORS.issuperset(map(type, leaves)):  # Most calls are such, and need no walk.
+            self.leaves, self.objects = leaves, [dict(kwargs)]
+            self.form = _form_of_tensors(len(args), tuple(kwargs))
+            types, sizes = map(_tensor_type_of, leaves), map(_shape_of, leaves)
+        else:
+            self.form = self.form_of((tuple(args), dict(kwargs)))
+            types, sizes = map(_type_of, self.leaves), map(sizes_of, self.leaves)
+        self.kind: Hashable = (self.form, *types)
+        self.sizes = tuple(chain.from_iterable(sizes))
 
     @property
     def has_objects(self) -> bool:
@@ -214,8 +238,16 @@ class Arguments(Flat):
         return [dict(found.get(id(mark), {})) for mark in marks]
 
 
+@lru_cache(256)
+def _form_of_tensors(count: int, names: tuple[str, ...]) -> Form:
+    """Returns the form of so many positional tensors, and of tensors under these keywords."""
+    leaves = [(_Builder.leaf, n) for n in range(count + len(names))]
+    kwargs = _Builder.dictionary, (_Builder.same, names), *leaves[count:]
+    return _Builder.sequence, tuple, (_Builder.sequence, tuple, *leaves[:count]), kwargs
+
+
 def _type_of(leaf: Any) -> Hashable:
-    return (leaf.dtype, leaf.ndim, leaf.device, leaf.layout) if isinstance(leaf, Tensor) else int
+    return _tensor_type_of(leaf) if isinstance(leaf, Tensor) else int
 
 
 def sizes_of(leaf: Any) -> Sequence[Any]:

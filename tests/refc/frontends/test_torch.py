@@ -80,7 +80,7 @@ def test_by_default_any_write_to_a_large_weight_is_seen(torch):
 
 
 def test_a_large_weight_that_is_rewritten_through_its_data_is_seen(torch):
-    from refc.frontends.torch.tensors import Snapshot
+    from refc.frontends.torch.weights import Snapshot
 
     weight = torch.ones(1024, 1024).T
     snapshot = Snapshot([weight], [weight.numpy()])
