@@ -94,9 +94,11 @@ class ObjectTripwire(Tripwire):
         versions = [id(x) + offset for x in dictionaries]
         super().__init__([*versions, *(id(x) + _FIRST_FIELD for x in others)])
 
-    def unchanged(self) -> list[dict[Any, Any]]:
-        [(read, words)] = self._stages
-        return list(compress(self._dictionaries, read() == np.frombuffer(words, np.uint64)))
+    def reset(self) -> list[dict[Any, Any]]:
+        """Takes the words as they are now, and returns the dictionaries that had changed."""
+        [(read, before)] = self._stages
+        self._stages = [(read, (now := read()).tobytes())]
+        return list(compress(self._dictionaries, now != np.frombuffer(before, np.uint64)))
 
 
 class _Offsets(NamedTuple):

@@ -25,6 +25,7 @@ class Watch:
 
     def __init__(self, roots: Iterable[Any], names: Mapping[int, Iterable[str]]) -> None:
         self._look = partial(State, list(roots), names)
+        self._busy: set[int] = set()
         self._renew()
         self._traced, self._holds = self.state.description, True
 
@@ -38,12 +39,13 @@ class Watch:
         self.state = state = self._look()
         self._all, self._opaque = _Entries(state.named.values(), state.tables), state.read_opaque()
         self._tensors = TensorGuard(state.tensors, _type_of, "layout")
-        self._watch([*map(_dictionary_of, state.named.values()), *filter(len, state.tables)])
+        self._watch()
 
-    def _watch(self, candidates: Iterable[Any]) -> None:
-        """Puts a tripwire on the candidates that have versions, on cells and on empty tables."""
+    def _watch(self) -> None:
+        """Puts a tripwire on the dictionaries that have versions, on cells and on empty tables."""
         places, tables = self.state.named.values(), self.state.tables
-        versioned = {id(x): x for x in candidates if _has_version(x)}
+        candidates = [*map(_dictionary_of, places), *filter(len, tables)]
+        versioned = {id(x): x for x in candidates if _has_version(x) and id(x) not in self._busy}
         others = [x for x in tables if type(x) in _TABLES and not x]
         others += [owner for owner, _ in places if type(owner) is CellType]
         self._tripwire = ObjectTripwire(list(versioned.values()), others)
@@ -58,8 +60,10 @@ class Watch:
         if self._tripwire.is_intact():
             is_alike = self._unwatched.are_current()
         else:
-            # A dictionary whose other entries change, such as a script's globals, is let go.
-            self._watch(self._tripwire.unchanged())
+            # A script's globals change with each turn of its loop, so their entries are compared.
+            if busy := [x for x in self._tripwire.reset() if "__builtins__" in x]:
+                self._busy.update(map(id, busy))
+                self._watch()
             is_alike = self._all.are_current()
         state = self.state
         is_alike = is_alike and self._tensors.holds(state.tensors, are_same=True)
