@@ -1,30 +1,20 @@
 """Times refc beside XLA and IREE, and prints a Markdown table. It needs the `bench` extra.
 
-Each engine has a process to itself, and they take turns, so that a slow minute of the machine
-slows all alike. Results are checked against XLA's first.
+Results are checked against XLA's first.
 """
 
 import argparse
-import multiprocessing
-import os
-import statistics
 import sys
-import tempfile
-import time
-import timeit
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
 
 import jax
 import numpy as np
 from programs import PROGRAMS, instantiate
 from science import WORKLOADS
+from turns import Race, summary
 
 import refc
 
-TURNS, SECONDS_A_TURN = 7, 0.2
 SCIENCE = {make.__name__: make for make in WORKLOADS}
-_call = None  # This calls the engine of this process.
 
 
 def on_refc(lowered, arguments):
@@ -58,43 +48,22 @@ def on_iree_optimised(lowered, arguments):
 ENGINES = {"XLA": on_xla, "IREE": on_iree, "IREE O3": on_iree_optimised, "refc": on_refc}
 
 
-def start(engine, name):
-    """Starts an engine in this process. Returns the seconds to its first results, and those."""
-    global _call
+def lower(name):
     function, arguments = SCIENCE[name]() if name in SCIENCE else instantiate(name)
-    lowered = jax.jit(function).lower(*arguments)
-    with tempfile.TemporaryDirectory() as os.environ["REFC_CACHE_DIR"]:
-        before = time.perf_counter()
-        _call = ENGINES[engine](lowered, arguments)
-        results = [np.array(x) for x in jax.tree.leaves(_call())]
-        return time.perf_counter() - before, results
-
-
-def take_turn():
-    calls = max(3, int(SECONDS_A_TURN / timeit.timeit(_call, number=1)))
-    return statistics.median(timeit.repeat(_call, number=1, repeat=calls))
+    return jax.jit(lambda *xs: jax.tree.leaves(function(*xs))).lower(*arguments), arguments
 
 
 def measure(name):
-    """Returns the seconds a call, and to the first result, of each engine that agrees with XLA."""
-    with ExitStack() as stack:
-        processes, firsts, expected = {}, {}, None
+    """Returns the seconds a call of each engine that agrees with XLA, and refc's first result."""
+    with Race() as race:
         for engine in ("XLA", "refc") if name in SCIENCE else ENGINES:
-            process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
             try:
-                firsts[engine], results = (
-                    stack.enter_context(process).submit(start, engine, name).result()
-                )
-                expected = expected or results
-                for result, wanted in zip(results, expected, strict=True):
-                    np.testing.assert_allclose(result, wanted, atol=1e-4 * np.abs(wanted).max())
-                processes[engine] = process
+                race.enter(engine, ENGINES[engine], lower, name)
             except Exception as error:
                 if engine in ("XLA", "refc"):
                     raise
                 print(f"{engine} fails on {name}: {type(error).__name__}", file=sys.stderr)
-        turns = [[p.submit(take_turn).result() for p in processes.values()] for _ in range(TURNS)]
-    return dict(zip(processes, np.median(turns, 0), strict=True)), firsts["refc"]
+        return race.seconds_a_call(), race.first_seconds["refc"]
 
 
 def plot(speedups, path):
@@ -136,7 +105,7 @@ def main():
         shown = (xla, ours) if options.science else (xla, iree, ours)
         times = " | ".join(f"{1e3 * x:.3g}" if x < np.inf else "fails" for x in shown)
         print(f"| `{name}` | {times} | {speedups[name]:.2f} | {first:.1f} |", flush=True)
-    print(f"\nGeometric mean of the speed-ups: {statistics.geometric_mean(speedups.values()):.2f}")
+    print(f"\nSpeed-ups: {summary(speedups.values())}")
     if options.plot:
         plot(speedups, options.plot)
 

@@ -1,6 +1,6 @@
 """PyTorch models as they come. Each function returns a module and its keyword arguments.
 
-`PRETRAINED` are downloaded from Hugging Face. The others have random weights, and batch norms
+Those that call `pretrained` come from Hugging Face. The others have random weights, and batch norms
 that have seen data.
 """
 
@@ -8,6 +8,17 @@ import torch
 import transformers
 from torch import nn
 from transformers import AutoModel
+
+
+class FirstResult(nn.Module):
+    """Calls a model with its keyword arguments in order, as an export needs."""
+
+    def __init__(self, model, names):
+        super().__init__()
+        self.model, self.names = model, names
+
+    def forward(self, *tensors):
+        return self.model(**dict(zip(self.names, tensors, strict=True)))[0]
 
 
 def pretrained(name):

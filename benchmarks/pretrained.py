@@ -1,4 +1,4 @@
-"""Times four pretrained models under refc, PyTorch eager and ONNX Runtime, as a Markdown table.
+"""Times the examples of language models beside PyTorch and ONNX Runtime, as a Markdown table.
 
 The engines take turns in one process, with a pause in which the last one's threads fall asleep.
 Results are checked against PyTorch's first. refc runs as it does by default, and with
@@ -22,13 +22,10 @@ import torch
 from torch import nn
 from transformers import Cache
 
-import refc
-
 sys.path.append(str(Path(__file__).parent.parent / "examples" / "pytorch"))
 import generation
 import gpt2
 import minilm
-import resnet50
 import smollm2
 
 TURNS, SECONDS_A_TURN, PAUSE = 7, 0.4, 0.2
@@ -87,17 +84,10 @@ def embeddings(settings):
         yield f"{length} tokens, dynamic", calls_of(embeds, *arguments), embedder, arguments
 
 
-def classifier(_):
-    model, pixels = resnet50.load(), torch.randn(1, 3, 224, 224)
-    classifiers = [refc.jit(model, pack_weights=packs) for packs in PACKINGS]
-    yield "one image", calls_of(classifiers, pixels), model, (pixels,)
-
-
 MODELS = {
     "gpt2": partial(language_model, gpt2.NAME),
     "smollm2": partial(language_model, smollm2.NAME),
     "minilm": embeddings,
-    "resnet50": classifier,
 }
 
 
