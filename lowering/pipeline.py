@@ -17,6 +17,10 @@ from xdsl.utils.arg_spec import ArgSpec
 
 from refc.dialects.core.verifier import verify
 from refc.errors import CompileError
+from refc.lowering.export import LAST_PASS
+from refc.lowering.export.drop_signs import drop_signs
+from refc.lowering.export.guard_undefined import guard_undefined
+from refc.lowering.export.spell_control import spell_control
 from refc.lowering.flow.classify_dispatches import classify_dispatches
 from refc.lowering.flow.deduplicate_executables import deduplicate_executables
 from refc.lowering.flow.expand_fft import expand_fft
@@ -66,6 +70,7 @@ from refc.lowering.linalg.count_on_host import count_on_host
 from refc.lowering.linalg.expand_scans import expand_scans
 from refc.lowering.linalg.fft_by_butterflies import fft_by_butterflies
 from refc.lowering.linalg.fold_weights import fold_weights
+from refc.lowering.linalg.solve_by_routines import solve_by_routines
 from refc.lowering.linalg.sort_for_top_k import sort_for_top_k
 from refc.lowering.linalg.transpose_for_lapack import transpose_for_lapack
 from refc.lowering.linalg.unify_sizes import unify_sizes
@@ -146,7 +151,7 @@ class Pass(ModulePass):
 
     def run(self, module: ModuleOp) -> None:
         """Runs the pass, unless it is out of order, and notes on the module how far it has come."""
-        if self.phase not in LEVELS and self.role is CONVERTS and _LAST_PASS in module.attributes:
+        if self.phase not in LEVELS and self.role is CONVERTS and LAST_PASS in module.attributes:
             return  # refc printed this IR, so it had the pass when it was first read.
         if self.phase not in LEVELS:
             self.function(module, **self.options)
@@ -160,7 +165,7 @@ class Pass(ModulePass):
                 raise CompileError(f"{self.name} cannot run after {other.name}")
         self.function(module, **self.options)
         if self.role is CONVERTS or position == done:
-            module.attributes[_LAST_PASS] = StringAttr(self.name)
+            module.attributes[LAST_PASS] = StringAttr(self.name)
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         self.run(op)
@@ -212,7 +217,8 @@ PIPELINE = (
     Pass("input", scale_before_moving, OPTIMISES),
     Pass("input", thread_globals, DEFINES),
     Pass("linalg", sort_for_top_k, OPTIMISES, lambda x: x.has_costly_launches),
-    Pass("linalg", fft_by_butterflies, OPTIMISES, lambda x: x.has_large_cache),
+    Pass("linalg", fft_by_butterflies, OPTIMISES, lambda x: x.has_large_cache and x.has_own_ops),
+    Pass("linalg", solve_by_routines, OPTIMISES, lambda x: x.has_own_ops),
     Pass("linalg", convert_to_linalg, CONVERTS),
     Pass("linalg", compile_small_matrices, OPTIMISES),
     Pass("linalg", expand_scans, OPTIMISES, lambda x: x.has_workgroups),
@@ -261,31 +267,35 @@ PIPELINE = (
     Pass("stream", allocate, CONVERTS),
     Pass("stream", reuse_donated, OPTIMISES),
     Pass("kernel", pack_weights, ON_REQUEST),
+    Pass("export", guard_undefined, ON_REQUEST),
+    Pass("export", spell_control, ON_REQUEST),
+    Pass("export", drop_signs, ON_REQUEST),
 )
 PASSES = {step.name: step for step in PIPELINE}
 # Every program has these passes as it is parsed, before the verifier first sees it.
 READ_PHASE = tuple(step for step in PIPELINE if step.phase == "read")
+# These passes respell the level `linalg` as upstream MLIR, just before it is printed.
+EXPORT_PHASE = tuple(step for step in PIPELINE if step.phase == "export")
 
 # Each of these phases ends in a level of IR. The passes of any other phase take IR of any level.
 LEVELS = ("input", "linalg", "flow", "stream")
 _LOWERING = tuple(step for step in PIPELINE if step.phase in LEVELS)
 
-# This attribute of the module lets printed IR be compiled further.
-_LAST_PASS = "refc.last_pass"
-
 
 def _passes_done(module: ModuleOp) -> int:
     """Returns how many of the lowering passes the module has behind it."""
-    if (last := module.attributes.get(_LAST_PASS)) is None:
+    if (last := module.attributes.get(LAST_PASS)) is None:
         return 0
     if not isinstance(last, StringAttr) or last.data not in PASSES:
-        raise CompileError(f"{_LAST_PASS} names no pass: {last}")
+        raise CompileError(f"{LAST_PASS} names no pass: {last}")
     return _LOWERING.index(step) + 1 if (step := PASSES[last.data]) in _LOWERING else 0
 
 
 def passes_for(target: Target, module: ModuleOp, through: str = LEVELS[-1]) -> list[Pass]:
     """Returns the passes that take `module` from where it is to the end of the phase `through`."""
     levels = LEVELS[: LEVELS.index(through) + 1]
+    # The level `linalg` is printed for other compilers to read too.
+    target = replace(target, has_own_ops=through != "linalg")
     preparing = [step for step in PIPELINE if step.phase == "prepare"]
     ahead = [step for step in _LOWERING[_passes_done(module) :] if step.phase in levels]
     return [

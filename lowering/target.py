@@ -19,3 +19,5 @@ class Target:
     has_large_cache: bool = True
     # Kernels run in the host's own process, so they can call its libraries, such as LAPACK.
     runs_on_host: bool = True
+    # It has schedules for refc's own ops of whole Fourier transforms and small matrices.
+    has_own_ops: bool = True

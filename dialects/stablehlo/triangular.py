@@ -27,6 +27,8 @@ class Triangular(Op):
 
     takes_per_axis = False
     a = Operand()
+    # This changes only how the op is lowered.
+    by_routine = Property(FLAG, default=False, key="refc.routine")
 
     def check_matrices(self, rank: str, square: str) -> None:
         shape = shape_of(self.a)

@@ -151,7 +151,7 @@ class _Select(Arithmetic):
 class _OnParts(Arithmetic):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        """MLIR spells only the complex type, and refc the types of both sides."""
+        """MLIR spells only the complex type. Tensors and vectors need the types of both sides."""
         operands, attributes = parse_flagged_operands(parser), parser.parse_optional_attr_dict()
         parser.parse_punctuation(":")
         position, type = parser.pos, parser.parse_type()
@@ -163,6 +163,15 @@ class _OnParts(Arithmetic):
             parser.raise_error(f"{cls.name} needs a complex type", position)
         values = parser.resolve_operands(operands, type.inputs.data, position)
         return syntax.assemble(cls, values, type.outputs.data, attributes)
+
+    def print(self, printer: Printer) -> None:
+        whole = self.result if self.primitive == "complex" else self.arguments[0]
+        if not isinstance(whole.type, ElementType):
+            super().print(printer)
+            return
+        syntax.print_operands(printer, self.operands)
+        syntax.print_attributes(self, printer)
+        printer.print_string(f" : {whole.type}")
 
 
 class _Cast(Arithmetic):

@@ -22,7 +22,7 @@ from refc.dialects.iree.hints import Hint
 from refc.elements import Array
 from refc.errors import CompileError, warn
 from refc.files import write_atomically
-from refc.lowering.pipeline import LEVELS, Pass, passes_for, passes_to_interpret
+from refc.lowering.pipeline import EXPORT_PHASE, LEVELS, Pass, passes_for, passes_to_interpret
 from refc.runtime.artifact import ArtifactWriter
 
 _FEWEST_OPS_FOR_WORKERS = 200  # So many ops make many kernels, and their passes take long.
@@ -91,6 +91,8 @@ class Compilation:
 
     def _ir(self, lowered: Mapping[str, ModuleOp]) -> bytes:
         [(target, module)] = lowered.items()
+        if self.flags.compile_to == "linalg":
+            self.steps.run(module, EXPORT_PHASE)
         if self.flags.compile_to not in LEVELS:
             with self.steps.step(f"{target} code", module):
                 module = self._schedule(target, module).kernels.module

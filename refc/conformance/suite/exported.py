@@ -15,7 +15,7 @@ from refc.elements import DTYPES, NAMES, Array, restored, storable
 from refc.errors import ArgumentError
 from refc.files import all_or_none, note_read, write_atomically
 from refc.inputs import read_program
-from refc.lowering.pipeline import passes_for, run_passes
+from refc.lowering.pipeline import EXPORT_PHASE, passes_for, run_passes
 from refc.lowering.text import to_text
 
 LIST = "suite.json"
@@ -41,6 +41,7 @@ def _write(case: Case, root: Path, level: str) -> dict[str, Any]:
         module = read_program(text, case.name)
         # Every target can run the dispatches that are formed for a GPU.
         list(run_passes(module, passes_for(ANY_GPU, module, level)))
+        list(run_passes(module, EXPORT_PHASE if level == "linalg" else ()))
         text = to_text(module)
     folder.mkdir(parents=True, exist_ok=True)
     write_atomically(folder / _PROGRAM, text.encode(), within=root)

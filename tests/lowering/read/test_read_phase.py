@@ -4,7 +4,7 @@ import pytest
 import refc
 from refc.lowering.pipeline import READ_PHASE
 from refc.lowering.text import parse, parse_as_written, to_text
-from tests.support import assert_gives
+from tests.support import after, assert_gives
 
 # The loop's test holds ops that have patterns of their own, and `convert-scf` copies that test.
 NESTED = """
@@ -54,13 +54,13 @@ def test_reading_twice_changes_nothing():
 def test_the_ir_around_a_read_pass_can_be_printed(capsys):
     flags = ["--mlir-print-ir-before=convert-scf", "--mlir-print-ir-after=convert-scf"]
     refc.compile_str(NESTED, ["reference"], extra_args=flags)
-    before, after = capsys.readouterr().err.split("IR after convert-scf (read)")
+    before, later = capsys.readouterr().err.split("IR after convert-scf (read)")
     assert "linalg_ext.while" in before
-    assert "linalg_ext.while" not in after
+    assert "linalg_ext.while" not in later
 
 
 def test_ir_that_refc_printed_keeps_its_own_ops():
-    text = refc.compile_str(NESTED, extra_args=["--compile-to=linalg"]).decode()
+    text = to_text(after(NESTED, "convert-to-linalg"))
     assert "scf.while" in text
     assert to_text(parse(text)) == text
 

@@ -42,7 +42,7 @@ def cholesky(op: Cholesky, b: Builder) -> Value:
     """upper[j] = (a[j] - the sum over k < j of conj(upper[k, j]) * upper[k]) / upper[j, j]."""
     *batch, rows, columns = b.shape(op.a)
     size, type = b.equal(rows, columns), op.working_type
-    if factored := _by_routine(b, "potrf", [op.a], type, op.options):
+    if op.by_routine and (factored := _by_routine(b, "potrf", [op.a], type, op.options)):
         factor, info = _matrix(b, factored[0], type), factored[1]
 
         def kept(n: Batch, i: Index, j: Index) -> Scalar:
@@ -78,7 +78,7 @@ def triangular_solve(op: TriangularSolve, b: Builder) -> Value:
     batch, type = list(map(b.equal, a_batch, b_batch)), op.working_type
     unknowns, count = (height, width) if op.left_side else (width, height)
     size = b.equal(rows, columns, unknowns)
-    if solved := _by_routine(b, "trsm", [op.a, op.b], type, op.options):
+    if op.by_routine and (solved := _by_routine(b, "trsm", [op.a, op.b], type, op.options)):
         return b.convert(solved[0], op.element_type)
     a, rhs = _matrix(b, op.a, type, op.is_transposed), _matrix(b, op.b, type, not op.left_side)
 

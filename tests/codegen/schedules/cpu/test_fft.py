@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 import refc
+from refc.lowering.text import to_text
 from tests.gpus import device_for
 from tests.support import (
+    after,
     assert_close,
     assert_matches_xla,
     assert_passes_keep_meaning,
@@ -136,11 +138,11 @@ def test_each_pass_can_be_switched_off(switch):
     assert_within_bound("rfft", [5, 12], [1], np.float32, f"--disable={switch}")
 
 
-@pytest.mark.parametrize("level", ["linalg", "flow"])
-def test_ir_that_was_made_for_a_cpu_runs_on_a_gpu(level):
+@pytest.mark.parametrize("last_pass", ["convert-to-linalg", "outline-dispatches"])
+def test_ir_that_was_made_for_a_cpu_runs_on_a_gpu(last_pass):
     arguments = [random_array(np.random.default_rng(0), shape) for shape in ((3, 24), (24,))]
     text = lowered(reversal, *arguments)
-    made = refc.compile_str(text, ["cpu"], extra_args=[f"--compile-to={level}"]).decode()
+    made = to_text(after(text, last_pass))
     assert "linalg_ext.fft" in made
     main = refc.load(refc.compile_str(made, ["opencl"]), device_for("opencl")).main
     assert_close([main(*arguments)], run(text, *arguments, target="reference"))
