@@ -10,14 +10,14 @@ from functools import partial
 
 from refc.codegen.builder import Estimated
 from refc.codegen.math import special
-from refc.dialects.core.types import ELEMENTS, F32, I32, ElementType
+from refc.codegen.math.exponential import LOG2_E, exp_of_f32
+from refc.dialects.core.types import ELEMENTS, F32, ElementType
 from refc.dialects.scalar.expression import Apply, Scalar, clamp, constant, fma, minimum, select
-from refc.dialects.scalar.formulas.coefficients import LN2, fitted
+from refc.dialects.scalar.formulas.coefficients import fitted
 from refc.dialects.scalar.formulas.elementary import logistic
-from refc.dialects.scalar.formulas.floats import split, with_sign_of
+from refc.dialects.scalar.formulas.floats import with_sign_of
 
 _F16, _BF16 = ELEMENTS["f16"], ELEMENTS["bf16"]
-_LOG2_E = float(1 / LN2)
 
 
 def _exp2(x: Scalar) -> Scalar:
@@ -39,22 +39,12 @@ def _quotient(x: Scalar, y: Scalar) -> Scalar:
 
 def _exp(x: Scalar) -> Scalar:
     """Returns 2^k exp(r), by a polynomial. The estimate of 2^x is too far off for f32."""
-    x = clamp(x, -104.5, 89)
-    # Adding a large number rounds to k. This one leaves k and twice the bias in the low bits.
-    large = 3 * 2**22 + 254
-    shifted = fma(x, _LOG2_E, large)
-    high, low = split(-LN2, F32, 2)
-    r = fma(shifted - large, low, fma(shifted - large, high, x))
-    series = fma(fma(fitted("exp", r), r, 1), r, 1)
-    # Two factors reach the subnormals and infinity.
-    first = (shifted.bitcast(I32) << 22) & 0x7F800000
-    second = (shifted.bitcast(I32) << 23) - first
-    return series * first.bitcast(F32) * second.bitcast(F32)
+    return exp_of_f32(clamp(x, -104.5, 89))
 
 
 def _tanh_beyond(x: Scalar) -> Scalar:
     """Returns tanh(x) away from zero, near which this formula cancels."""
-    return fma(_reciprocal(1 + _exp2(x * (2 * _LOG2_E))), -2, 1)
+    return fma(_reciprocal(1 + _exp2(x * (2 * LOG2_E))), -2, 1)
 
 
 def _tanh(x: Scalar) -> Scalar:
@@ -83,7 +73,7 @@ def _short_erf(x: Scalar) -> Scalar:
 
 def _short_erfc(x: Scalar) -> Scalar:
     t = _reciprocal(fma(abs(x), 0.5, 1))
-    half = fma(x * x, -_LOG2_E / 2, fitted("short_erfc", t))
+    half = fma(x * x, -LOG2_E / 2, fitted("short_erfc", t))
     tail = _exp2_keeping_subnormals(half) * t
     return select(x < 0, 2 - tail, tail)
 
@@ -111,7 +101,7 @@ def _divide_bf16(x: Scalar, y: Scalar) -> Scalar:
 
 def _short_logistic(x: Scalar) -> Scalar:
     """Returns 1 / (1 + exp(-x)), scaled so that the subnormals of bf16 are within reach."""
-    return _reciprocal(_exp2(fma(x, -_LOG2_E, -24)) + 2.0**-24) * 2.0**-24
+    return _reciprocal(_exp2(fma(x, -LOG2_E, -24)) + 2.0**-24) * 2.0**-24
 
 
 def recognised(node: Scalar) -> Scalar | None:
@@ -137,7 +127,7 @@ FORMULAS: dict[ElementType, dict[str, Callable[..., Scalar]]] = {
         "erf": partial(special.erf_of_f32, exp2=_exp2),
         "erfc": partial(special.erfc, divide=_quotient),
     },
-    _F16: _FOR_16_BITS | {"exp": lambda x: _exp2(x * _LOG2_E), "div": _divide_f16},
+    _F16: _FOR_16_BITS | {"exp": lambda x: _exp2(x * LOG2_E), "div": _divide_f16},
     _BF16: _FOR_16_BITS
-    | {"exp": lambda x: _exp2_keeping_subnormals(x * (_LOG2_E / 2)), "div": _divide_bf16},
+    | {"exp": lambda x: _exp2_keeping_subnormals(x * (LOG2_E / 2)), "div": _divide_bf16},
 }

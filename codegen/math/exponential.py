@@ -6,7 +6,7 @@ Each reduces its argument to a short range, and then sums a series.
 import math
 from fractions import Fraction
 
-from refc.dialects.core.types import I32
+from refc.dialects.core.types import F32, I32
 from refc.dialects.scalar.expression import Scalar, apply, constant, fma, select
 from refc.dialects.scalar.formulas.coefficients import LN2, fitted
 from refc.dialects.scalar.formulas.floats import (
@@ -24,6 +24,9 @@ from refc.dialects.scalar.formulas.floats import (
     with_sign_of,
 )
 from refc.dialects.scalar.fused import exact_sum
+
+LOG2_E = float(1 / LN2)
+_ROUNDER = 3 << 22  # Adding this rounds a small f32 to an integer, which lands in the low bits.
 
 
 def _exp_series(r: Scalar, last: int) -> Scalar:
@@ -57,22 +60,38 @@ def _scaled(value: Scalar, k: Scalar, x: Scalar) -> Scalar:
 
 def exp(x: Scalar, tail: Scalar | None = None) -> Scalar:
     """Returns exp(x + tail), where `tail` is a small correction."""
-    k, m = _reduced_exp(fast_clamp(x, *_exp_range(x)), tail)
+    least, greatest = _exp_range(x)
+    if x.type is F32:
+        # Zero is selected, since underflowing is slow.
+        vanishes = x < least
+        inside = select(vanishes, 0, select(x > greatest, greatest, x))
+        return select(vanishes, 0, exp_of_f32(inside, tail))
+    k, m = _reduced_exp(fast_clamp(x, least, greatest), tail)
     return _scaled(m + 1, k, x)
 
 
-def scaled_exp_below(x: Scalar, scale: int) -> Scalar:
-    """Returns 2^scale exp(x) for the weights of a softmax, where `x` is an f32 of at most a few.
+def exp_of_f32(x: Scalar, tail: Scalar | None = None) -> Scalar:
+    """Returns exp(x + tail) as 2^k exp(r), for an `x` from -105 to 90."""
+    # Adding a large number rounds to k. This one leaves k and twice the bias in the low bits.
+    large = _ROUNDER + 254
+    shifted = fma(x, LOG2_E, large)
+    high, low = split(-LN2, F32, 2)
+    r = fma(shifted - large, low, fma(shifted - large, high, x))
+    r = r if tail is None else r + tail
+    series = fma(fma(fitted("exp", r), r, 1), r, 1)
+    # Two factors reach the subnormals and infinity.
+    first = (shifted.bitcast(I32) << 22) & 0x7F800000
+    second = (shifted.bitcast(I32) << 23) - first
+    return series * first.bitcast(F32) * second.bitcast(F32)
 
-    The relative error is 3e-7 near 0, and grows as the weight shrinks. A result is never below
-    the least normal number.
-    """
-    least = (2 - Format.of(x).bias - scale) * math.log(2)
-    x, large = select(x > least, x, least), (3 << 22) + scale
-    shifted = fma(x, float(1 / LN2), large)  # This rounds, and leaves the exponent in the low bits.
-    fraction = fma(x, float(1 / LN2), large - shifted)
+
+def short_exp2(x: Scalar, factor: float = 1, scale: int = 0) -> Scalar:
+    """Returns 2^(x factor + scale) in f32 within 3e-7 of itself, if that is a normal number."""
+    large = _ROUNDER + scale
+    shifted = x + large if factor == 1 else fma(x, factor, large)
+    fraction = x + (large - shifted) if factor == 1 else fma(x, factor, large - shifted)
     power = fma(fitted("exp2", fraction), fraction, 1)
-    return (power.bitcast(I32) + (shifted.bitcast(I32) << 23)).bitcast(x.type)
+    return (power.bitcast(I32) + (shifted.bitcast(I32) << 23)).bitcast(F32)
 
 
 def _accurate_exp(x: Scalar, tail: Scalar) -> Scalar:
@@ -98,8 +117,19 @@ def expm1(x: Scalar) -> Scalar:
 
 
 def tanh(x: Scalar) -> Scalar:
-    grown = _moderate_expm1(select(abs(x) > 20, 40, 2 * abs(x)))
+    """Returns g / (g + 2), where g = exp(2 |x|) - 1."""
+    size = select(abs(x) > 20, 20, abs(x))
+    grown = _grown_in_f32(size) if x.type is F32 else _moderate_expm1(2 * size)
     return with_sign_of(grown / (grown + 2), x)
+
+
+def _grown_in_f32(x: Scalar) -> Scalar:
+    """Returns exp(2x) - 1. It loses digits as `x` grows, but tanh then no longer needs them."""
+    large = _ROUNDER + 127
+    shifted = fma(x, 2 * LOG2_E, large)
+    r = fma(shifted - large, -float(LN2), x + x)
+    scale = (shifted.bitcast(I32) << 23).bitcast(F32)
+    return fma(scale, fma(r * r, fitted("exp", r), r), scale - 1)
 
 
 def _reduced_log(x: Scalar) -> tuple[Scalar, Scalar]:

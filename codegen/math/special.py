@@ -5,10 +5,10 @@ import operator
 from collections.abc import Callable
 from fractions import Fraction
 
-from refc.codegen.math.exponential import exp
+from refc.codegen.math.exponential import exp, short_exp2
 from refc.dialects.core.types import F32
 from refc.dialects.scalar.expression import Scalar, apply, fma, minimum, select
-from refc.dialects.scalar.formulas.coefficients import LN2, LOG2_ERFC_1, fitted
+from refc.dialects.scalar.formulas.coefficients import LOG2_ERFC_1, fitted
 from refc.dialects.scalar.formulas.floats import by_width, exact_product, polynomial, with_sign_of
 
 _TAYLOR_TERMS = 18  # These reach the last place of an f64, where the series is used.
@@ -30,13 +30,13 @@ def erf_of_f32(x: Scalar, exp2: Callable[[Scalar], Scalar]) -> Scalar:
     size = minimum(abs(x), 4)  # From here on, erf rounds to 1.
     near = fma(fitted("erf_near", x * x), size, size)
     exponent = fma(fitted("erf_far", size - 1), size - 1, float(LOG2_ERFC_1))
-    return with_sign_of(select(size < 1, near, 1 - exp2(exponent)), x)
+    return with_sign_of(select(size >= 1, 1 - exp2(exponent), near), x)
 
 
 def erf(x: Scalar) -> Scalar:
     """Returns in f64 the Taylor series near 0, and 1 - erfc elsewhere."""
     if x.type is F32:
-        return erf_of_f32(x, lambda power: exp(power * float(LN2)))
+        return erf_of_f32(x, short_exp2)
     terms = [
         Fraction((-1) ** n, math.factorial(n) * (2 * n + 1)) * 2 / math.sqrt(math.pi)
         for n in range(_TAYLOR_TERMS)

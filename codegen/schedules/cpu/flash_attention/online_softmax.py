@@ -10,7 +10,7 @@ NaN of a plain softmax, and not dividing gives the zeros of a safe one.
 import math
 from collections.abc import Callable
 
-from refc.codegen.math.exponential import scaled_exp_below
+from refc.codegen.math.exponential import LOG2_E, short_exp2
 from refc.codegen.schedules.cpu.flash_attention.tiling import Tiling
 from refc.codegen.schedules.cpu.tasks import CpuDispatch
 from refc.dialects.core.op import Value
@@ -30,6 +30,7 @@ from refc.lowering.analysis.softmax import PEAK, Softmax
 
 _SLACK = 4  # A logit may exceed its peak by this much, so that the sums are seldom rescaled.
 _UNDERFLOW = -103.97  # In f32, e to anything lower is 0.
+_LEAST_EXPONENT = -125  # A weight below 2 to this is raised to that, since subnormals are slow.
 _MOST_KEYS = 1 << 20  # A dynamic number of keys is taken to be no more than this.
 _LOWEST = constant(-math.inf, F32)
 
@@ -44,6 +45,7 @@ class OnlineSoftmax:
         )
         # Weights are scaled so that their total is below 1, and a sum of values cannot overflow.
         self.scale = -math.ceil(math.log2((keys.known or _MOST_KEYS) * math.exp(_SLACK)))
+        self.least = (_LEAST_EXPONENT - self.scale) / LOG2_E
 
     def start(self, at: Index) -> None:
         self.b.store(self.peaks, at, _LOWEST, self.width)
@@ -104,7 +106,8 @@ class OnlineSoftmax:
         total = b.variable(constant(0, F32), "total", width)
         with b.loop("key", 0, count) as n:
             x = power(n)
-            weight = b.named(select(x > _UNDERFLOW, scaled_exp_below(x, self.scale), 0), "weight")
+            weight = short_exp2(select(x > self.least, x, self.least), LOG2_E, self.scale)
+            weight = b.named(select(x > _UNDERFLOW, weight, 0), "weight")
             b.store(logits, n * width, weight, width)
             total.set(total.get() + weight)
         b.store(self.totals, at, b.load(self.totals, at, width) + total.get(), width)
