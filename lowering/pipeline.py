@@ -34,10 +34,12 @@ from refc.lowering.flow.fuse_scans import fuse_scans
 from refc.lowering.flow.group_single_rows import group_single_rows
 from refc.lowering.flow.keep_updates_sparse import keep_updates_sparse
 from refc.lowering.flow.limit_sorts import limit_sorts
+from refc.lowering.flow.narrow_to_slices import narrow_to_slices
 from refc.lowering.flow.outline_dispatches import outline_dispatches
 from refc.lowering.flow.place import place
 from refc.lowering.flow.read_before_updates import read_before_updates
 from refc.lowering.flow.recompute_maps import recompute_maps
+from refc.lowering.flow.sink_reshapes import sink_reshapes
 from refc.lowering.flow.skip_dilation import skip_holes
 from refc.lowering.flow.split_complex import split_complex
 from refc.lowering.flow.split_reductions import split_reductions
@@ -231,6 +233,7 @@ PIPELINE = (
     Pass("flow", keep_updates_sparse, OPTIMISES),
     Pass("flow", unroll_reductions, OPTIMISES),
     Pass("flow", fuse_elementwise, OPTIMISES),
+    Pass("flow", narrow_to_slices, OPTIMISES),
     Pass("flow", store_channels_last, OPTIMISES, lambda x: not x.has_workgroups),
     Pass("flow", split_complex, LEGALIZES),
     Pass("flow", limit_sorts, OPTIMISES),
@@ -240,6 +243,7 @@ PIPELINE = (
     Pass("flow", fuse_attention, OPTIMISES, lambda x: x.has_large_cache),
     Pass("flow", fuse_running_softmax, OPTIMISES, lambda x: not x.has_large_cache),
     Pass("flow", fuse_fft, OPTIMISES, lambda x: x.has_large_cache),
+    Pass("flow", sink_reshapes, OPTIMISES),
     Pass("flow", group_single_rows, OPTIMISES, lambda x: x.has_costly_launches),
     Pass("flow", recompute_maps, OPTIMISES, lambda x: x.has_costly_launches),
     Pass("flow", form_dispatches, CONVERTS),
