@@ -172,6 +172,13 @@ class KernelBuilder(Emitter):
         op = kernel.Shuffle.build(type, lhs=self.emit(lhs), rhs=self.emit(rhs), lanes=tuple(lanes))
         return captured(self.insert(op).result)
 
+    def dot(self, instruction: str, sums: Scalar, lhs: Scalar, rhs: Scalar) -> Scalar:
+        """Applies a `DotInstruction` to whole registers of sums. A factor may be a single word."""
+        total, lanes = self.emit(sums), self.lanes(sums)
+        factors = {"lhs": self.vector(lhs, lanes), "rhs": self.vector(rhs, lanes)}
+        op = kernel.Dot.build(total.type, sums=total, instruction=instruction, **factors)
+        return captured(self.insert(op).result)
+
     def across_lanes(self, primitive: str, x: Scalar, kept: int = 1) -> Scalar:
         """Reduces a vector horizontally, to a scalar or by halving to `kept` lanes."""
         lanes = self.lanes(x)

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
+from refc.abi.dots import DotInstruction
 from refc.dialects.core.types import ElementType
 from refc.lowering.target import Target
 
@@ -18,6 +19,7 @@ class Cpu(Target):
     tuned_threads: int  # The tuner starts from the choices for so many. No code depends on it.
     # Without the instruction, `fma` is emulated, which is exact and slow. So is converting f16.
     has_fma: bool = True
+    dots: Sequence[DotInstruction] = ()  # It has these, the best first.
 
     def lanes(self, element: ElementType) -> int:
         return self.vector_bytes // max(element.bytes, 4)

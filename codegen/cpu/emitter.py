@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from xdsl.ir import Attribute, Block
 
+from refc.abi.dots import DOTS
 from refc.dialects import kernel
 from refc.dialects.core.attributes import NumberAttr
 from refc.dialects.core.op import Op, Value, ops_of, walk
@@ -196,6 +197,8 @@ def _primary(op: Op, uses: list[str]) -> str:
             return numbers if op.element_type is INDEX else _call(str(op.element_type), numbers)
         case kernel.Shuffle():
             return _call("shuffle", *uses, f'"{" ".join(map(str, op.lanes))}"')
+        case kernel.Dot():
+            return _call("dot", *uses, f'"{DOTS[op.instruction].name}"')
         case kernel.Load():
             pointer, offset, *mask = uses
             name = "masked_load" if mask else "load"

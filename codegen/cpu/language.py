@@ -10,7 +10,7 @@ only the names in `NAMESPACE`, to which `memory.py` adds the loads and stores.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
@@ -19,6 +19,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from refc.abi.dots import DOTS
+from refc.abi.processors import INSTRUCTION_SETS
 from refc.codegen.cpu.arithmetic import INSTRUCTIONS, convert
 from refc.codegen.cpu.emitter import FUNCTION_NAMES, OPERATORS
 from refc.codegen.cpu.numba_target import BUILTINS, Intrinsic, Overload, native_type
@@ -133,10 +135,36 @@ def shuffle(x: Any, y: Any, lanes: Any) -> Overload:
     chosen = list(map(int, lanes.literal_value.split()))
 
     def write(b: IRBuilder, lhs: IRValue, rhs: IRValue, _: IRValue) -> IRValue:
-        picked = b.shuffle_vector(lhs, rhs, ir.Constant(ir.VectorType(_I32, len(chosen)), chosen))
+        picked = _lanes(b, lhs, rhs, chosen)
         return picked if len(chosen) > 1 else b.extract_element(picked, _I32(0))
 
     return Lanes(x.element, len(chosen)).numba, write
+
+
+@intrinsic
+def dot(sums: Any, x: Any, y: Any, name: Any) -> Overload:
+    """Applies one of `DOTS` to each register of the vectors, whose number is a power of two."""
+    found = DOTS[name.literal_value]
+    lanes = INSTRUCTION_SETS[found.instruction_set].vector_bytes // 4
+
+    def write(b: IRBuilder, *operands: IRValue) -> IRValue:
+        total, *factors = operands[:3]
+        if (count := total.type.count) > lanes:
+            halves = range(count // 2), range(count // 2, count)
+            low, high = (write(b, *(_lanes(b, v, v, own) for v in operands[:3])) for own in halves)
+            return _lanes(b, low, high, range(count))
+        if found.left == "i16":  # This one has no operand for the sums.
+            pairs = (b.bitcast(v, ir.VectorType(ir.IntType(16), 2 * lanes)) for v in factors)
+            return b.add(total, call_llvm(b, f"llvm.{found.intrinsic}", total.type, *pairs))
+        if found.instruction_set == "neon":
+            factors = [b.bitcast(v, ir.VectorType(ir.IntType(8), 16)) for v in factors]
+        return call_llvm(b, f"llvm.{found.intrinsic}", total.type, total, *factors)
+
+    return sums, write
+
+
+def _lanes(b: IRBuilder, x: IRValue, y: IRValue, chosen: Sequence[int]) -> IRValue:
+    return b.shuffle_vector(x, y, ir.Constant(ir.VectorType(_I32, len(chosen)), list(chosen)))
 
 
 # Loops

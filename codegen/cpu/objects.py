@@ -2,6 +2,7 @@
 
 from llvmlite import binding as llvm
 
+from refc.abi.dots import extensions_for
 from refc.abi.processors import Processor
 
 # On Windows a stack grows a page at a time, so a large frame first calls a routine that touches
@@ -32,6 +33,8 @@ _STACK_PROBES = {
 
 def compile_text(processor: Processor, text: str) -> bytes:
     module = llvm.parse_assembly(text, llvm.create_context())
+    # With any other extension, LLVM could use an instruction that the artifact does not name.
+    processor = processor._replace(extensions=extensions_for(lambda dot: dot.intrinsic in text))
     options = llvm.create_pipeline_tuning_options(speed_level=2)
     # The schedule has vectorised the kernel already.
     options.loop_vectorization = options.slp_vectorization = False

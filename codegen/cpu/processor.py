@@ -9,6 +9,7 @@ from refc.abi.processors import (
     INSTRUCTION_SETS,
     Platform,
     Processor,
+    host_extensions,
     host_instruction_sets,
     host_platform,
 )
@@ -25,6 +26,16 @@ _CPUS = {
     "|atom|bonnell|slm|(silver|gold|tre)mont(.plus)?",
     "neon": "(cortex|neoverse|apple|exynos|oryon)-[a-z0-9-]+|(ampere|thunderx)[a-z0-9]*"
     "|cyclone|a64fx|carmel|cobalt-100|falkor|grace|kryo|saphira|tsv110",
+}
+_RAPIDS = "(sapphire|emerald|granite|diamond)rapids(.d)?"
+_CPUS_WITH = {
+    "avx512vnni": f"znver[4-9]|(cascade|cooper|rocket|tiger)lake|icelake.(client|server)|{_RAPIDS}",
+    "avx512bf16": f"znver[4-9]|cooperlake|{_RAPIDS}",
+    "avxvnni": f"znver[5-9]|gracemont|(alder|raptor|meteor|arrow|lunar|panther)lake(.s)?|{_RAPIDS}"
+    "|(sierra|clearwater)forest|grandridge",
+    "dotprod": "neoverse-[env].*|cortex-(a55|a7[5-8]|a[57][1-9][0-9]|x[0-9]+)"
+    "|apple-(m[0-9]|a1[3-9])|ampere1.*|oryon-1|grace|cobalt-100",
+    "bf16": "neoverse-(v[1-9]|n[2-9])|apple-(m[2-9]|a1[5-9])|ampere1.*|oryon-1|grace|cobalt-100",
 }
 # Each of x86's vector extensions implies those before it.
 _X86_EXTENSIONS = ("sse", "sse2", "sse3", "ssse3", "sse4.1", "sse4.2", "avx", "avx2", "avx512f")
@@ -54,8 +65,16 @@ def resolve_processor(
     is_like_host = cpu == "host" or features == "host" or not (cpu or any(requested.values()))
     start = host_instruction_sets() if is_like_host and platform == host_platform() else []
     name = _with_features(named or (start or candidates[-1:])[0], requested, candidates)
+    present = host_extensions() if start else _extensions_of(cpu or "")
+    extensions = tuple(
+        x for x in INSTRUCTION_SETS[name].extensions if requested.get(x, x in present)
+    )
     is_elsewhere = bool(triple) or name not in host_instruction_sets()
-    return Processor(name, platform.system, is_elsewhere)
+    return Processor(name, platform.system, is_elsewhere, extensions=extensions)
+
+
+def _extensions_of(cpu: str) -> list[str]:
+    return [name for name, pattern in _CPUS_WITH.items() if re.fullmatch(pattern, cpu)]
 
 
 def _instruction_set_of(cpu: str) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from refc.abi import commands, processors
+from refc.abi.dots import dots_of, extensions_for
 from refc.abi.processors import Processor
 from refc.codegen.builder import Expansion, KernelModule
 from refc.codegen.cpu import baseline, building, halves
@@ -17,7 +18,8 @@ from refc.codegen.machine import Cpu
 from refc.codegen.overrides import Overrides
 from refc.codegen.regions import encode
 from refc.codegen.schedules.cpu import schedule
-from refc.dialects import flow
+from refc.dialects import flow, kernel
+from refc.dialects.core.op import walk
 from refc.lowering.stream.pack_weights import Argument, Panels, constant_arguments
 
 _TYPICAL_THREADS = 8  # Code for another machine takes the tuning for so many threads.
@@ -27,7 +29,12 @@ def cpu_for(processor: Processor) -> Cpu:
     facts = processor.facts
     threads = _TYPICAL_THREADS if processor.is_elsewhere else processors.thread_count()
     return Cpu(
-        facts.vector_bytes, facts.vector_registers, facts.cache_bytes, threads, facts.has_fma
+        facts.vector_bytes,
+        facts.vector_registers,
+        facts.cache_bytes,
+        threads,
+        facts.has_fma,
+        dots_of(processor),
     )
 
 
@@ -98,8 +105,11 @@ class CpuProgram:
         kernels = {
             old: (functions[f"{name}_plan"], symbols[name]) for old, name in self._names.items()
         }
+        used = {op.instruction for op in walk(self.kernels.module) if isinstance(op, kernel.Dot)}
+        extensions = extensions_for(lambda dot: dot.name in used)
         return {
             "instruction_set": self._processor.instruction_set,
+            **({"extensions": extensions} if extensions else {}),
             "triple": self._processor.triple,
             "replay": add_blob(code[replay]),
             "objects": [add_blob(code[symbol]) for symbol in dict.fromkeys(symbols.values())],

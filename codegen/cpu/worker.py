@@ -15,7 +15,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from refc.abi import bindings, commands, thread_pool
+from refc.abi import bindings, commands, dots, thread_pool
 from refc.abi.processors import Processor, core_count
 from refc.cache import digest
 from refc.collector import collecting_seldom
@@ -31,7 +31,7 @@ _STAGES = {
 @cache
 def toolchain_digest() -> str:
     """Returns a digest of all that decides a kernel's object code, other than its source."""
-    paths = [Path(commands.__file__), Path(thread_pool.__file__), Path(bindings.__file__)]
+    paths = [Path(str(module.__file__)) for module in (bindings, commands, dots, thread_pool)]
     paths += sorted(Path(__file__).parent.glob("*.py"))
     sources = (path.read_text("utf-8") for path in paths)
     return digest(version("numba"), version("llvmlite"), *sources)

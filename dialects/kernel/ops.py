@@ -3,7 +3,7 @@
 from xdsl.ir import Attribute
 
 from refc.dialects.core.attributes import Holding
-from refc.dialects.core.kinds import FLAG, INT, INTS, SYMBOL
+from refc.dialects.core.kinds import FLAG, INT, INTS, STRING, SYMBOL
 from refc.dialects.core.op import Body, Op, Operand, Operands, Property, Terminator, Value
 from refc.dialects.core.traits import (
     ALLOCATES,
@@ -14,6 +14,7 @@ from refc.dialects.core.traits import (
 )
 from refc.dialects.core.types import (
     BOOL,
+    I32,
     INDEX,
     ElementType,
     VectorType,
@@ -257,3 +258,19 @@ class Shuffle(Op):
         self.require(all(0 <= n < 2 * lanes_of(self.lhs) for n in self.lanes), "the lanes exist")
         gives = lanes_type(len(self.lanes), element_of(self.lhs))
         self.require(self.result.type == gives, f"it gives {gives}")
+
+
+class Dot(Op):
+    """Adds to each lane of `sums` the products of the narrow numbers in that lane of two others."""
+
+    name = "kernel.dot"
+    result_accepts = VectorType
+    sums = Operand(VectorType)
+    lhs = Operand(VectorType)
+    rhs = Operand(VectorType)
+    instruction = Property(STRING, "instruction")
+
+    def check(self) -> None:
+        words = lanes_type(lanes_of(self.sums), I32)
+        self.require(self.lhs.type == self.rhs.type == words, "the factors are an i32 for each sum")
+        self.require(self.result.type == self.sums.type, "it gives the type of the sums")

@@ -21,6 +21,7 @@ class InstructionSet(NamedTuple):
     cache_bytes: int  # This is the second-level cache of a typical core.
     has_fma: bool = True
     has_ieee_extrema: bool = False  # One instruction takes a minimum in which NaN and -0 win.
+    extensions: tuple[str, ...] = ()  # Some such processors have these dot products too.
 
 
 MOST_THREADS = 1024
@@ -28,10 +29,16 @@ MOST_THREADS = 1024
 _V3 = ("avx2", "fma", "bmi", "bmi2", "lzcnt", "movbe", "f16c")
 _V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 INSTRUCTION_SETS = {  # The best comes first, so an architecture's last is its baseline.
-    "avx512": InstructionSet("x86_64", "x86-64-v4", _V4, 64, 32, 1 << 20),
-    "avx2": InstructionSet("x86_64", "x86-64-v3", _V3, 32, 16, 1 << 19),
+    "avx512": InstructionSet(
+        "x86_64", "x86-64-v4", _V4, 64, 32, 1 << 20, extensions=("avx512vnni", "avx512bf16")
+    ),
+    "avx2": InstructionSet("x86_64", "x86-64-v3", _V3, 32, 16, 1 << 19, extensions=("avxvnni",)),
     "sse2": InstructionSet("x86_64", "x86-64", (), 16, 16, 1 << 18, has_fma=False),
-    "neon": InstructionSet("aarch64", "generic", (), 16, 32, 1 << 19, has_ieee_extrema=True),
+    "neon": InstructionSet(
+        *("aarch64", "generic", (), 16, 32, 1 << 19),
+        has_ieee_extrema=True,
+        extensions=("dotprod", "bf16"),
+    ),
 }
 _ARCHITECTURES = {"x86_64": "x86_64h?|amd64", "aarch64": "aarch64|arm64"}
 _SYSTEMS = {  # Each matches a part of a triple. Bare metal and the BSDs count as Linux.
@@ -74,6 +81,7 @@ class Processor(NamedTuple):
     system: str
     is_elsewhere: bool = False  # If so, nothing about this machine may shape the code.
     output: Literal["loadable", "bitcode", "linkable"] = "loadable"
+    extensions: tuple[str, ...] = ()  # Kernels may use these, of its instruction set's extensions.
 
     @property
     def facts(self) -> InstructionSet:
@@ -97,7 +105,8 @@ class Processor(NamedTuple):
         # LLVM's loader is dependable for ELF but not for COFF. The calling convention is Windows'.
         is_elf = self.system == "windows" and self.output == "loadable"
         # Apple, Windows and Android each keep the register x18 for themselves.
-        features = "+reserve-x18" if self.architecture == "aarch64" else ""
+        reserved = ("reserve-x18",) if self.architecture == "aarch64" else ()
+        features = ",".join(f"+{name}" for name in (*reserved, *self.extensions))
         return llvm.Target.from_triple(self.triple + "-elf" * is_elf).create_target_machine(
             self.facts.llvm_cpu, features, reloc="pic", codemodel="small"
         )
@@ -121,6 +130,13 @@ def host_instruction_sets() -> list[str]:
         if candidate.architecture == host_platform().architecture
         and all(llvm.get_host_cpu_features().get(feature) for feature in candidate.features)
     ]
+
+
+@cache
+def host_extensions() -> list[str]:
+    """Returns the extensions of any instruction set that this processor has."""
+    known = (name for facts in INSTRUCTION_SETS.values() for name in facts.extensions)
+    return [name for name in known if llvm.get_host_cpu_features().get(name)]
 
 
 def thread_count() -> int:

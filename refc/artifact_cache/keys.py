@@ -86,7 +86,11 @@ def _tuning_digest(path: str) -> str:
 
 
 def _host() -> list[object]:
-    return [processors.host_platform(), *processors.host_instruction_sets()]
+    return [
+        processors.host_platform(),
+        *processors.host_instruction_sets(),
+        *processors.host_extensions(),
+    ]
 
 
 @cache

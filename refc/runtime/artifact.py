@@ -40,7 +40,8 @@ def _version_for(targets: Mapping[str, Any]) -> int:
     """Returns the oldest version that can hold the targets, so that older runtimes can run them."""
     plans = [plan for target in targets.values() for plan in target.get("functions", {}).values()]
     parts = (part for plan in plans for part in (plan, *plan.get("regions", ())))
-    return VERSION if any(LAPACK_SYMBOL in part["symbols"] for part in parts) else OLDEST_VERSION
+    binds_lapack = any(LAPACK_SYMBOL in part["symbols"] for part in parts)
+    return VERSION if binds_lapack or "extensions" in targets.get("cpu", ()) else OLDEST_VERSION
 
 
 def _manifest_checksum(manifest: bytes, version: int) -> int:

@@ -24,7 +24,8 @@ def write_library(artifact: Artifact, processor: Processor, path: Path) -> None:
         raise CompileError(f"a static library needs a name such as model.o, not '{path}'")
     _require_fit_for_c(artifact)
     prefix, target = prefix_for(path.stem), f"{processor.instruction_set} on {processor.triple}"
-    code = _object_file(artifact, processor._replace(output="linkable"), prefix)
+    used = tuple(artifact.targets["cpu"].get("extensions", ()))
+    code = _object_file(artifact, processor._replace(output="linkable", extensions=used), prefix)
     try:
         write_atomically(path, code)
         header = header_text(prefix, target, artifact.functions)

@@ -6,7 +6,13 @@ from typing import Any
 
 from llvmlite import binding as llvm
 
-from refc.abi.processors import Platform, Processor, host_instruction_sets, host_platform
+from refc.abi.processors import (
+    Platform,
+    Processor,
+    host_extensions,
+    host_instruction_sets,
+    host_platform,
+)
 from refc.errors import ArtifactError, CompileError
 
 
@@ -15,6 +21,11 @@ def runnable_instruction_set(manifest: Mapping[str, Any]) -> str:
     name, triple = str(manifest["instruction_set"]), str(manifest["triple"])
     with suppress(CompileError):
         if Platform.of(triple) == host_platform() and name in host_instruction_sets():
+            if lacking := set(manifest.get("extensions", ())) - set(host_extensions()):
+                cause = (
+                    f"this artifact needs {', '.join(sorted(lacking))}, which this processor lacks"
+                )
+                raise ArtifactError(f"{cause}; compile it here, or with --target-cpu={name}")
             return name
     here = f"{', '.join(host_instruction_sets()) or 'no'} code for {host_platform().triple}"
     raise ArtifactError(f"this artifact holds {name} code for {triple}; this machine runs {here}")
