@@ -28,6 +28,7 @@ from refc.lowering.flow.form_dispatches import form_dispatches
 from refc.lowering.flow.fuse_attention import fuse_attention
 from refc.lowering.flow.fuse_elementwise import fuse_elementwise
 from refc.lowering.flow.fuse_fft import fuse_fft
+from refc.lowering.flow.fuse_insertions import fuse_insertions
 from refc.lowering.flow.fuse_loops import fuse_loops, fuse_tiny_loops
 from refc.lowering.flow.fuse_running_softmax import fuse_running_softmax
 from refc.lowering.flow.fuse_scans import fuse_scans
@@ -42,6 +43,7 @@ from refc.lowering.flow.recompute_maps import recompute_maps
 from refc.lowering.flow.sink_reshapes import sink_reshapes
 from refc.lowering.flow.skip_dilation import skip_holes
 from refc.lowering.flow.split_complex import split_complex
+from refc.lowering.flow.split_concatenations import split_concatenations
 from refc.lowering.flow.split_reductions import split_reductions
 from refc.lowering.flow.split_scans import split_scans
 from refc.lowering.flow.store_channels_last import store_channels_last
@@ -57,6 +59,7 @@ from refc.lowering.input.extract_weights import extract_weights
 from refc.lowering.input.flatten_tuples import flatten_tuples, require_flat
 from refc.lowering.input.inline import inline
 from refc.lowering.input.inline_dispatches import inline_dispatches
+from refc.lowering.input.nest_concatenations import nest_concatenations
 from refc.lowering.input.prepare_custom_calls import prepare_custom_calls
 from refc.lowering.input.read_hints import read_hints
 from refc.lowering.input.refuse_iree_stream import refuse_iree_stream
@@ -217,6 +220,7 @@ PIPELINE = (
     Pass("input", simplify, OPTIMISES),
     Pass("input", evaluate_constants, LEGALIZES),
     Pass("input", scale_before_moving, OPTIMISES),
+    Pass("input", nest_concatenations, OPTIMISES, lambda x: not x.has_workgroups),
     Pass("input", thread_globals, DEFINES),
     Pass("linalg", sort_for_top_k, OPTIMISES, lambda x: x.has_costly_launches),
     Pass("linalg", fft_by_butterflies, OPTIMISES, lambda x: x.has_large_cache and x.has_own_ops),
@@ -246,7 +250,9 @@ PIPELINE = (
     Pass("flow", sink_reshapes, OPTIMISES),
     Pass("flow", group_single_rows, OPTIMISES, lambda x: x.has_costly_launches),
     Pass("flow", recompute_maps, OPTIMISES, lambda x: x.has_costly_launches),
+    Pass("flow", split_concatenations, OPTIMISES, lambda x: not x.has_workgroups),
     Pass("flow", form_dispatches, CONVERTS),
+    Pass("flow", fuse_insertions, OPTIMISES, lambda x: not x.has_workgroups),
     Pass("flow", read_before_updates, OPTIMISES),
     Pass("flow", fuse_loops, OPTIMISES, lambda x: not x.has_workgroups),
     Pass("flow", fuse_tiny_loops, OPTIMISES, lambda x: x.has_workgroups),

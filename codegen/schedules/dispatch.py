@@ -64,7 +64,8 @@ class Dispatch:
             b.values[captured(scalar)] = b.argument(scalar.type, "size")
         # A tensor that is updated in place is passed once, as a result.
         results = yielded(executable.body)
-        updated = len(results) if self.kind in flow.DispatchKind.IN_PLACE else 0
+        inserts = any(stage.nest.destinations for stage in self.stages)
+        updated = len(results) if inserts or self.kind in flow.DispatchKind.IN_PLACE else 0
         sources = arguments[len(self._scalars) : len(arguments) - updated]
         self.buffers = [
             b.argument(kernel.PointerType(element_of(value)), name)
@@ -86,7 +87,7 @@ class Dispatch:
     @cached_property
     def uncoalesced_body(self) -> Body:
         """The same body, with each of the nest's loops kept apart."""
-        outputs = as_epilogue(self.stages)
+        outputs = as_epilogue(self.stages, may_insert=True)
         assert outputs is not None
         return self._in_memory(self.stages[0].nest, outputs, ())
 

@@ -21,6 +21,7 @@ from refc.dialects.scalar.expression import (
     substitute,
 )
 from refc.dialects.scalar.indices import loops_at
+from refc.lowering.analysis.concatenations import is_insertion
 
 _LONGEST_SINGLE_ROW = 1 << 14  # One workgroup, or one core, can take a row this long alone.
 
@@ -44,10 +45,11 @@ class Output(NamedTuple):
     position: tuple[Index, ...]
 
 
-def as_epilogue(stages: Sequence[Stage]) -> list[Output] | None:
+def as_epilogue(stages: Sequence[Stage], may_insert: bool = False) -> list[Output] | None:
     """Returns every result in the first nest's loops, if the others follow it point by point.
 
-    The accumulators stand for the results of a first nest that reduces.
+    The accumulators stand for the results of a first nest that reduces. With `may_insert`, the
+    last nest may be an insertion, which writes its elements into a window of a larger tensor.
     """
     root, results = stages[0]
     values = root.accumulators if root.initial else root.values
@@ -63,7 +65,8 @@ def as_epilogue(stages: Sequence[Stage]) -> list[Output] | None:
         renamed: dict[Scalar, Scalar] = dict(pairs)
         is_one_to_one = len(pairs) == len(renamed) == len(set(renamed.values()))
         covers = set(renamed) == set(nest.parallel_loops) and all(map(_same_size, pairs))
-        if root.destinations or not (nest.is_map and reads and is_one_to_one and covers):
+        follows = nest.is_map or (may_insert and nest is stages[-1].nest and is_insertion(nest))
+        if root.destinations or not (follows and reads and is_one_to_one and covers):
             return None
         renamed |= {node: outputs[node.tensor].element for node in reads}
         position = tuple(substitute(nest.index, renamed))

@@ -50,7 +50,7 @@ def kind_of(ops: Sequence[Op], stages: Sequence[Stage] = ()) -> DispatchKind | N
         if any(isinstance(op, linalg.SmallMatrices) for op in ops):
             return DispatchKind.MATRICES
         return DispatchKind.SORT if any(isinstance(op, linalg.Sort) for op in ops) else None
-    if as_epilogue(stages) is not None:
+    if as_epilogue(stages, may_insert=True) is not None:
         root = stages[0].nest
         if root.is_map:
             return DispatchKind.MAP

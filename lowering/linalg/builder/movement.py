@@ -13,11 +13,11 @@ from refc.dialects.scalar.indices import Indices
 from refc.dialects.stablehlo.common import pick
 from refc.dialects.stablehlo.conversion import from_bits, to_bits
 from refc.dialects.upstream.expressions import Emitter
+from refc.lowering.analysis.concatenations import MOST_SELECTED_INPUTS
 from refc.lowering.linalg.builder import Builder, Sizes
 from refc.lowering.linalg.builder.nests import emit_empty, emit_sizes, type_with
 from refc.lowering.linalg.builder.windows import padded_element
 
-_MOST_SELECTED_INPUTS = 4  # A concatenation of more inputs writes each one in its place.
 _LONGEST_SHAPE = 32  # A vector of this many single elements may be a shape, which the host reads.
 
 
@@ -74,7 +74,7 @@ def concatenated(b: Builder, parts: Sequence[Value], axis: int) -> Value:
         return chosen
 
     is_shape = len(sizes) == 1 and total.known == len(parts) <= _LONGEST_SHAPE
-    if len(parts) <= _MOST_SELECTED_INPUTS or is_shape:
+    if len(parts) <= MOST_SELECTED_INPUTS or is_shape:
         return b.tabulate(sizes, element)
     result = emit_empty(b, list(map(b.size, sizes)), element_of(parts[0]))
     for part, start in zip(parts, starts, strict=True):

@@ -12,8 +12,9 @@ import numpy as np
 
 from refc.conformance.faults.program import Program, StepLimited, inputs_of
 from refc.conformance.programs import is_inexact_op
+from refc.dialects import stablehlo
 from refc.dialects.core.op import Op, Value, walk
-from refc.dialects.core.types import F32, F64, ElementType, TensorType, element_of
+from refc.dialects.core.types import F32, F64, ElementType, TensorType, element_of, type_of
 from refc.dialects.upstream.func import Caller
 from refc.elements import Array, info_of
 from refc.host.comparison import is_inexact
@@ -24,6 +25,8 @@ MARGIN = 8  # An element is wrong if its error is this many times that of the wo
 _ROUNDED_ULPS, _APPROXIMATED_ULPS = 1.5, 4
 # With `MARGIN`, this share of the root of its length covers a sum that rounds at each step.
 _NARROW_WALK = 1 / 4
+# With so many channels, a result may err by so many ULP of the largest that is so near to it.
+_WINOGRAD_CHANNELS, _WINOGRAD_ULPS, _WINOGRAD_REACH = 8, 8, range(-4, 5)
 
 _ROUNDED = ("add", "subtract", "multiply", "divide", "sqrt", "addf", "subf", "mulf", "divf")
 _SOLVERS = ("cholesky", "triangular")
@@ -124,8 +127,21 @@ class NoisyInterpreter(StepLimited):
             if holds_floats(result):
                 element = element_of(result)
                 x = self.perturbed(x, element, drift) if np.any(drift) else x
+                x = self._blurred(x, narrow) if isinstance(narrow, stablehlo.Convolving) else x
                 x = self._rounded(x, element, narrow, ulps)
             self[twin] = x
+
+    def _blurred(self, x: Array, op: stablehlo.Convolving) -> Array:
+        """Adds the error that Winograd's algorithm spreads over a tile, where it may be used."""
+        _, channels, *taps = (type_of(op.rhs).shape[d] or 0 for d in op.dimension_numbers.kernel)
+        is_allowed = op.element_type is F32 and "HIGHEST" not in op.precision_config
+        if not (self._random and is_allowed and 3 in taps and channels >= _WINOGRAD_CHANNELS):
+            return x
+        peak = np.where(np.isfinite(x), np.abs(x), 0)
+        for axis in op.dimension_numbers.output[2:]:
+            peak = np.max([np.roll(peak, n, axis) for n in _WINOGRAD_REACH], axis=0)
+        noise = self._random.uniform(-_WINOGRAD_ULPS, _WINOGRAD_ULPS, x.shape)
+        return np.asarray(np.where(x != 0, x + noise * ulp(peak, F32.dtype), x))
 
     def _exactly(self, op: Op) -> list[Any]:
         """Runs the op with no noise inside its regions, and returns its results."""

@@ -146,10 +146,10 @@ def _convolve(
 
 def wide_convolution(w: Writer) -> None:
     """Writes a 3x3 convolution with enough channels and pixels for Winograd's algorithm."""
-    image: dict[str, int | None] = {"b": w.batch(w.between(1, 2)), "f": _size(w, 32, 100)}
-    kernel: dict[str, int | None] = {"i": image["f"], "o": _size(w, 32, 100), "0": 3, "1": 3}
+    image: dict[str, int | None] = {"b": w.batch(w.between(1, 2)), "f": _size(w, 48, 130)}
+    kernel: dict[str, int | None] = {"i": image["f"], "o": _size(w, 48, 130), "0": 3, "1": 3}
     windows = [Window(1, w.between(0, 2), w.between(0, 2), 1, w.choose((1, 1, 1, 2))) for _ in "01"]
-    image |= {d: _size(w, 14, 30) for d in "01"}
+    image |= {d: _size(w, 12, 26) for d in "01"}
     _convolve(w, "f32", image, kernel, windows)
 
 
@@ -195,6 +195,15 @@ def movement(w: Writer) -> None:
     w.choose([*moves, *[steps.strided_slice, steps.pool] * x.is_static])(w, x)
 
 
+def concatenations(w: Writer) -> None:
+    """Writes a chain of concatenations, each of which adds a computed part to the last one's."""
+    shape, element = (w.batch(_size(w, 20, 90)), _size(w, 40, 150)), w.element()
+    parts = [steps.binary(w, w.argument(shape, element))]
+    for _ in range(w.between(1, 5)):
+        parts.append(steps.binary(w, w.choose([*parts, _source(w, shape, element)])))
+        w.op("concatenate", parts, (shape[0], shape[1] * len(parts)), dimension=1)
+
+
 def scatter(w: Writer) -> None:
     shape = (_size(w, 4, 3000), *[_size(w, 2, 130)] * w.chance(0.8))
     steps.scatter_rows(w, _source(w, shape, w.element()), 0, w.batch(_size(w, 100, 4000)))
@@ -209,5 +218,5 @@ def sort(w: Writer) -> None:
 
 LARGE: list[steps.Step] = [
     *[attention, matmul, convolution, reduction, narrow_sum] * 2,
-    *(movement, scatter, sort, wide_convolution),
+    *(movement, scatter, sort, wide_convolution, concatenations),
 ]

@@ -14,7 +14,10 @@ from refc.abi import processors
 from refc.codegen import tuning_file
 from refc.codegen.overrides import key_of
 from refc.codegen.tuning_file import Entry
+from refc.conformance.faults.program import Program
+from refc.conformance.faults.verdict import judge
 from refc.dialects import flow
+from refc.lowering.text import parse
 from tests.hinted import chosen
 from tests.support import after, assert_close, compiled, exported, lowered, random_array, run
 
@@ -190,3 +193,13 @@ def test_small_integers_give_exact_sums(layer):
     main, x, w, _ = layer
     for pixels, weights in ((np.round(x * 30), np.round(w * 9) / 4), (x * 0 + 1, w * 0 + 1)):
         np.testing.assert_array_equal(main(pixels, weights), exactly(pixels, weights))
+
+
+def test_the_judge_takes_its_error_for_rounding_and_a_larger_one_for_a_fault():
+    x, w = arrays(6, (1, 24, 24, 64), (3, 3, 64, 64))
+    x *= np.random.default_rng(6).lognormal(0, 1.5, (1, 24, 24, 1)).astype(np.float32)
+    text = lowered(lambda x, w: conv(x, w, ((2, 2), (2, 2))), x, w)
+    assert uses_winograd(text)
+    program, [y] = Program(parse(text), [x, w]), run(text, x, w)
+    assert judge(program, lambda *_: [y]).kind == "rounding"
+    assert judge(program, lambda *_: [y * np.float32(1.0001)]).kind == "fault"
