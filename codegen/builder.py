@@ -38,7 +38,7 @@ Definition = Callable[..., Scalar | None]
 # An expansion returns an op's value in terms of simpler ops, or None if the target has that op.
 Expansion = Callable[["KernelBuilder", str, Sequence[Value], ElementType], Scalar | None]
 # An idiom recogniser returns a cheaper form of a whole formula, or None if it knows of none.
-IdiomRecogniser = Callable[[Scalar], Scalar | None]
+IdiomRecogniser = Callable[["KernelBuilder", Scalar], Scalar | None]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -120,6 +120,14 @@ class KernelBuilder(Emitter):
 
     # Values
 
+    def has_value(self, node: Scalar) -> bool:
+        """An idiom gets its value before its parts are visited, so that they are never emitted."""
+        if node in self.values:
+            return True
+        if (cheaper := self.module.recognise and self.module.recognise(self, node)) is not None:
+            self.values[node] = self.emit(cheaper)
+        return cheaper is not None
+
     def emit_node(self, node: Scalar) -> Value:
         if isinstance(node, Lane):
             return self.insert(kernel.LaneNumbers.build(lanes_type(node.lanes, node.type))).result
@@ -128,8 +136,6 @@ class KernelBuilder(Emitter):
                 node.type, value=self.values[node.args[0]], function=node.function
             )
             return self.insert(op).result
-        if self.module.recognise and (cheaper := self.module.recognise(node)) is not None:
-            return self.emit(cheaper)
         return super().emit_node(node)
 
     def arithmetic(self, primitive: str, args: list[Value], type: ElementType) -> Value:

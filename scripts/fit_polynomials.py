@@ -142,10 +142,11 @@ FITS = (
     Fit("i1e_far.f64", i1e_far, 0, 0.1, 21),
     Fit("lgamma.f64", lgamma_without_zeros, -0.5, 0.46, 26),
     Fit("digamma.f64", digamma_without_zero, -0.5, 0.46, 26),
-    Fit("exp2.f32", exp2_rest, -0.5, 0.5, 4),
+    Fit("exp2.f32", exp2_rest, -0.5, 0.5, 5),
     Fit("exp.f32", exp_rest, -0.3466, 0.3466, 4),
     Fit("erf_near.f32", erf_rest, 0, 1, 6),
     Fit("erf_far.f32", log2_erfc_from_1, 0, 2.2, 6),
+    Fit("erf_plus_one.f32", log2_erfc_from_0, 0, 2.2, 7),
     # The rest serve GPUs that estimate 2^x and 1/x. The last two give results of 16 bits.
     Fit("tanh.f32", tanh_rest, 0, 0.4, 4),
     Fit("short_erf.f32", log2_erfc_from_0, 0, 2.4, 5),

@@ -15,6 +15,7 @@ from refc.codegen.cpu.emitter import kernel_source
 from refc.codegen.cpu.extrema import with_short_extrema
 from refc.codegen.kernels import build_kernels
 from refc.codegen.machine import Cpu
+from refc.codegen.math import recognised
 from refc.codegen.overrides import Overrides
 from refc.codegen.regions import encode
 from refc.codegen.schedules.cpu import schedule
@@ -69,7 +70,8 @@ class CpuProgram:
 
         expand: Expansion = halves.expand if machine.has_fma else baseline.expand
         has_extrema = processor.facts.has_ieee_extrema
-        self.kernels = KernelModule(expand if has_extrema else with_short_extrema(expand))
+        expand = expand if has_extrema else with_short_extrema(expand)
+        self.kernels = KernelModule(expand, recognised)
         # Each kernel's Python is named `kernel`, so that equal ones are cached once.
         self.sources: dict[str, str] = {}
         self._names = build_kernels(module, add_kernel, self.kernels, self._print)

@@ -10,8 +10,8 @@ from refc.codegen.builder import Definition, KernelBuilder
 from refc.codegen.math import exponential, integral, narrow, special, sub_byte, trigonometric
 from refc.dialects import kernel
 from refc.dialects.core.op import Value
-from refc.dialects.core.types import ElementType, element_of, lanes_of
-from refc.dialects.scalar.expression import Scalar, apply, captured
+from refc.dialects.core.types import F32, ElementType, element_of, lanes_of
+from refc.dialects.scalar.expression import Apply, Scalar, apply, captured, constant
 from refc.dialects.scalar.formulas.floats import Formula
 from refc.dialects.upstream import arith
 
@@ -77,6 +77,16 @@ def expand(
         return call(primitive, _FORMULAS[primitive])
     if primitive in _WITH_LOOPS and (source.is_float or primitive != "rem"):
         return called(b, primitive, _WITH_LOOPS[primitive], args)
+    return None
+
+
+def recognised(b: KernelBuilder, node: Scalar) -> Scalar | None:
+    """Returns a call of a shorter formula if `node` is `1 + erf(x)`, as in GELU."""
+    if isinstance(node, Apply) and node.primitive == "add" and node.type is F32:
+        for one, term in (node.args, node.args[::-1]):
+            if isinstance(term, Apply) and term.primitive == "erf" and one is constant(1, F32):
+                x = b.emit(term.args[0])
+                return called(b, "erf_plus_one", lambda _, x: special.erf_plus_one(x), [x])
     return None
 
 

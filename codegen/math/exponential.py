@@ -7,7 +7,7 @@ import math
 from fractions import Fraction
 
 from refc.dialects.core.types import F32, I32
-from refc.dialects.scalar.expression import Scalar, apply, constant, fma, select
+from refc.dialects.scalar.expression import Operand, Scalar, apply, constant, fma, select
 from refc.dialects.scalar.formulas.coefficients import LN2, fitted
 from refc.dialects.scalar.formulas.floats import (
     Format,
@@ -85,13 +85,21 @@ def exp_of_f32(x: Scalar, tail: Scalar | None = None) -> Scalar:
     return series * first.bitcast(F32) * second.bitcast(F32)
 
 
-def short_exp2(x: Scalar, factor: float = 1, scale: int = 0) -> Scalar:
-    """Returns 2^(x factor + scale) in f32 within 3e-7 of itself, if that is a normal number."""
-    large = _ROUNDER + scale
-    shifted = x + large if factor == 1 else fma(x, factor, large)
-    fraction = x + (large - shifted) if factor == 1 else fma(x, factor, large - shifted)
-    power = fma(fitted("exp2", fraction), fraction, 1)
-    return (power.bitcast(I32) + (shifted.bitcast(I32) << 23)).bitcast(F32)
+def exp2_factors(x: Scalar, factor: Operand = 1, scale: int = 0) -> tuple[Scalar, Scalar]:
+    """Returns a power of two and a number near 1, whose product is 2^(x factor + scale).
+
+    It tests for nothing, so that must be a normal f32.
+    """
+    large = _ROUNDER + 127 + scale
+    shifted = fma(x, factor, large)
+    fraction = fma(x, factor, large - shifted)
+    return (shifted.bitcast(I32) << 23).bitcast(F32), fma(fitted("exp2", fraction), fraction, 1)
+
+
+def short_exp2(x: Scalar, factor: Operand = 1, scale: int = 0) -> Scalar:
+    """Returns the product of those factors, by adding their exponents. It does not keep NaN."""
+    power, rest = exp2_factors(x, factor, scale - 127)
+    return (power.bitcast(I32) + rest.bitcast(I32)).bitcast(F32)
 
 
 def _accurate_exp(x: Scalar, tail: Scalar) -> Scalar:

@@ -35,4 +35,4 @@ def module_for(gpu: Gpu) -> KernelModule:
             return math.called(b, "div_by_inverse", quotients.by_inverse, operands)
         return math.expand(b, primitive, args, type)
 
-    return KernelModule(expand, estimated.recognised if gpu.estimates else None)
+    return KernelModule(expand, (lambda _, x: estimated.recognised(x)) if gpu.estimates else None)

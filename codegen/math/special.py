@@ -5,12 +5,18 @@ import operator
 from collections.abc import Callable
 from fractions import Fraction
 
-from refc.codegen.math.exponential import exp, short_exp2
+from refc.codegen.math.exponential import exp, exp2_factors, short_exp2
 from refc.dialects.core.types import F32
 from refc.dialects.scalar.expression import Scalar, apply, fma, minimum, select
 from refc.dialects.scalar.formulas.coefficients import LOG2_ERFC_1, fitted
-from refc.dialects.scalar.formulas.floats import by_width, exact_product, polynomial, with_sign_of
+from refc.dialects.scalar.formulas.floats import (
+    by_width,
+    exact_product,
+    polynomial,
+    with_sign_of,
+)
 
+_ERF_IS_ONE = 4  # From here on, erf rounds to 1 in f32.
 _TAYLOR_TERMS = 18  # These reach the last place of an f64, where the series is used.
 
 
@@ -27,10 +33,20 @@ def erfc(x: Scalar, divide: Callable[[Scalar, Scalar], Scalar] = operator.truedi
 
 def erf_of_f32(x: Scalar, exp2: Callable[[Scalar], Scalar]) -> Scalar:
     """Returns a polynomial near 0, and elsewhere 1 - erfc, whose logarithm is a polynomial."""
-    size = minimum(abs(x), 4)  # From here on, erf rounds to 1.
+    size = minimum(abs(x), _ERF_IS_ONE)
     near = fma(fitted("erf_near", x * x), size, size)
     exponent = fma(fitted("erf_far", size - 1), size - 1, float(LOG2_ERFC_1))
     return with_sign_of(select(size >= 1, 1 - exp2(exponent), near), x)
+
+
+def erf_plus_one(x: Scalar) -> Scalar:
+    """Returns 1 + erf(x) in f32, as GELU needs it.
+
+    The sum loses the last places of a small erf, so one formula serves near 0 and far from it.
+    """
+    size = select(abs(x) > _ERF_IS_ONE, _ERF_IS_ONE, abs(x))
+    power, rest = exp2_factors(size, fitted("erf_plus_one", size))
+    return 1 + with_sign_of(fma(-power, rest, 1), x)
 
 
 def erf(x: Scalar) -> Scalar:

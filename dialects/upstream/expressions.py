@@ -46,9 +46,13 @@ class Emitter:
 
     def emit(self, root: Scalar) -> Value:
         if root not in self.values:
-            for node in nodes([root], self.values.__contains__):
-                self.values[node] = self.emit_node(node)
+            for node in nodes([root], self.has_value):
+                if node not in self.values:  # Emitting an earlier node may have needed it.
+                    self.values[node] = self.emit_node(node)
         return self.values[root]
+
+    def has_value(self, node: Scalar) -> bool:
+        return node in self.values
 
     def emit_node(self, node: Scalar) -> Value:
         args = [self.values[arg] for arg in node.args]

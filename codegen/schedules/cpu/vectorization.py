@@ -49,7 +49,8 @@ _SEARCH_CYCLES = 80  # It takes this long to merge the lanes of an argmax.
 _MAX_INNER_POINTS = 16  # A vector spans inner loops of at most this many points.
 _SPANNING_CYCLES = 500  # Spanning inner loops must save this much, since it compiles more slowly.
 _LONG_CHAIN_OPS = 32  # A core cannot look past so many dependent ops to start the next vector.
-_LONG_FORMULAS = ("erf", "erfc", "log", "log1p", "pow", "atan2", "cbrt")  # Each is such a chain.
+# Each of these is such a chain.
+_LONG_FORMULAS = ("exp", "expm1", "tanh", "erf", "erfc", "log", "log1p", "pow", "atan2", "cbrt")
 _MAX_UNROLLED_OPS = 1000  # This bounds the size of a map's machine code.
 _TUNED_LOOPS = 3  # The tuner tries this many of the best loops.
 

@@ -1,11 +1,15 @@
+import math
 import re
 
 import mpmath
 import numpy as np
 import pytest
+from jax import lax
 
+import refc
 from refc.cli import main
 from tests.elementwise import arity, full_name, pairs, run_each
+from tests.support import lowered, run
 
 IN_F32_ALONE = [
     *("exponential", "exponential_minus_one", "log", "log_plus_one", "logistic", "power", "cbrt"),
@@ -44,3 +48,13 @@ def test_powers_that_the_type_holds_are_exact(dtype):
 def test_the_float_that_is_nearest_to_a_quarter_turn(x):
     [result] = run_each({"cosine": [np.array([x])]}, "cpu")["cosine"]
     assert abs(float(result) - mpmath.cos(float(x))) <= abs(np.spacing(result))
+
+
+def test_one_plus_erf_is_one_formula_with_a_small_absolute_error():
+    x = np.random.default_rng(0).uniform(-4, 4, 50_000).astype(np.float32)
+    x[:9] = 0, -0.0, 4, -4, 1e30, -1e30, np.inf, -np.inf, np.nan
+    text = lowered(lambda x: 1 + lax.erf(x), x)
+    assert b"@erf_f32" not in refc.compile_str(text, extra_args=["--compile-to=kernel"])
+    [result] = run(text, x)
+    np.testing.assert_array_equal(result[:9], [1, 1, 2, 0, 2, 0, 2, 0, np.nan])
+    np.testing.assert_allclose(result, [math.erfc(-v) for v in x.tolist()], rtol=0, atol=2e-7)
