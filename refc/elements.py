@@ -16,7 +16,7 @@ _SMALL_FLOATS = [
 ]
 
 # A type of fewer than 8 bits takes the low bits of a byte, and the others are 0.
-_NUMPY_NAMES = {
+NUMPY_NAMES = {
     "i1": "bool",
     **{f"i{bits}": f"int{bits}" for bits in (2, 4, 8, 16, 32, 64)},
     **{f"ui{bits}": f"uint{bits}" for bits in (2, 4, 8, 16, 32, 64)},
@@ -25,7 +25,7 @@ _NUMPY_NAMES = {
     **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
     **{f"complex<f{bits}>": f"complex{2 * bits}" for bits in (32, 64)},
 }
-_MLIR_NAMES = {numpys: mlirs for mlirs, numpys in _NUMPY_NAMES.items()}
+_MLIR_NAMES = {numpys: mlirs for mlirs, numpys in NUMPY_NAMES.items()}
 
 
 def _ml_dtypes() -> Any:
@@ -40,8 +40,8 @@ def dtype_named(name: str) -> np.dtype[Any]:
 
 @cache
 def _dtype_named(name: str) -> np.dtype[Any]:
-    home = np if hasattr(np, _NUMPY_NAMES[name]) else _ml_dtypes()
-    scalar: type[np.generic] = getattr(home, _NUMPY_NAMES[name])
+    home = np if hasattr(np, NUMPY_NAMES[name]) else _ml_dtypes()
+    scalar: type[np.generic] = getattr(home, NUMPY_NAMES[name])
     return np.dtype(scalar)
 
 
@@ -58,10 +58,10 @@ class _Dtypes(Mapping[str, np.dtype[Any]]):
         return _dtype_named(name)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(_NUMPY_NAMES)
+        return iter(NUMPY_NAMES)
 
     def __len__(self) -> int:
-        return len(_NUMPY_NAMES)
+        return len(NUMPY_NAMES)
 
 
 class _Names(Mapping[np.dtype[Any], str]):
