@@ -6,6 +6,8 @@ const source = new Source(data.panes[0]);
 const listings = [source, ...data.panes.slice(1).map((pane) => new Listing(pane))];
 const views = [new Graph(), new Arena(), ...(data.profile ? [new Profile(data.profile)] : [])];
 const panels = [...listings, ...views];
+// The page opens with only these panes, so that each is wide enough for its lines.
+const OPEN_AT_FIRST = ["source", "flow", data.profile ? "profile" : "graph"];
 let current = source; // This pane had the focus last.
 let shown = null;
 
@@ -42,6 +44,7 @@ function showDetails() {
     const button = html("button", {}, node.name + (node.share ? ` ${spellShare(node.share)}` : ""));
     button.addEventListener("click", () => {
       select([node.origin], null, `${node.name}: ${node.types}`);
+      if (views[0].element.hidden) toggle(views[0]);
       views[0].body.focus();
     });
     return button;
@@ -67,8 +70,9 @@ selection.onChange = (from) => {
 };
 
 function arrange() {
-  const count = listings.filter((panel) => !panel.element.hidden).length + 1;
-  byId("phases").style.setProperty("--columns", count > 4 ? Math.ceil(count / 2) : count);
+  const count = listings.filter((panel) => !panel.element.hidden).length;
+  byId("phases").style.setProperty("--columns", count > 3 ? Math.ceil(count / 2) : count);
+  byId("phases").hidden = count === 0;
   byId("views").hidden = views.every((panel) => panel.element.hidden);
   for (const panel of panels) if (panel.cursor >= 0) panel.reveal("center");
 }
@@ -113,12 +117,14 @@ document.addEventListener("keydown", (event) => {
 });
 
 panels.forEach((panel, position) => {
-  panel.button = html("button", { "aria-pressed": true }, `${(position + 1) % 10} ${panel.name}`);
+  const isOpen = OPEN_AT_FIRST.includes(panel.name);
+  panel.element.hidden = !isOpen;
+  panel.button = html("button", { "aria-pressed": isOpen }, `${(position + 1) % 10} ${panel.name}`);
   panel.button.addEventListener("click", () => toggle(panel));
   panel.body.addEventListener("focus", () => (current = panel));
   byId("toggles").append(panel.button);
 });
-byId("phases").prepend(...listings.map((panel) => panel.element));
+byId("phases").append(...listings.map((panel) => panel.element));
 byId("views").append(...views.map((panel) => panel.element));
 byId("function").append(...data.functions.map(({ name }) => html("option", {}, `@${name}`)));
 byId("function").hidden = data.functions.length === 1;

@@ -150,6 +150,10 @@ def test_the_page_in_a_browser(explore, tmp_path, monkeypatch):
             for key in keys:
                 page.keyboard.press(key)
 
+        shown = [pane.get_attribute("id") for pane in page.locator(".panel:visible").all()]
+        assert shown == ["source", "flow", "profile"]
+        press(*"2356789")
+        assert page.locator(".panel:visible").count() == 10
         assert ODD in page.text_content("#source-3") and ODD in page.text_content("#function")
         assert page.locator("img").count() == 0
         assert "2 buffers of 1.0 KiB" in page.text_content("#arena")
