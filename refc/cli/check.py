@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _LEVELS = ("input", "linalg", "flow", "stream")
 _REPORTS = {"junit": report.as_junit, "json": report.as_json, "html": matrix.as_html}
+_SUBJECT_FLAGS = ("paths", "engine", "target", "device", *_REPORTS)
 
 
 class _Subject(NamedTuple):
@@ -42,6 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for what in ("op", "dtype", "corner"):
         flag(f"--{what} NAME", f"only the suite's cases of this {what}; repeatable", **REPEATED)
     flag("--export FOLDER", "write the suite there, and run nothing", type=Path)
+    flag("--mutants", "count the faulty engines that the suite catches, and test no other")
     flag("--level", "the level of IR to export (default: input)", choices=_LEVELS)
     flag("-j --jobs N", "processes (default: one for each core)", type=count)
     flag("--timeout SECONDS", "per case (default: 300)", type=number, default=300)
@@ -63,6 +65,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if arguments.export or arguments.level:
         return _export(arguments)
+    if arguments.mutants:
+        return _score(arguments)
     subjects = _subjects(arguments)
     reports = {key: path for key in _REPORTS if (path := getattr(arguments, key))}
     stdio.require_apart(arguments, *((f"{key} report", path) for key, path in reports.items()))
@@ -91,8 +95,7 @@ def _export(arguments: argparse.Namespace) -> int:
 
     if not arguments.export:
         raise ArgumentError("--level needs --export")
-    others = ("paths", "engine", "target", "device", *_REPORTS)
-    if any(getattr(arguments, name) for name in others):
+    if any(getattr(arguments, name) for name in (*_SUBJECT_FLAGS, "mutants")):
         raise ArgumentError("--export only writes the suite: it takes no path, engine or report")
     cases = [case for case in _cases(arguments) if not isinstance(case, Case)]
     if not cases:
@@ -102,6 +105,25 @@ def _export(arguments: argparse.Namespace) -> int:
         export(tracked, arguments.export, arguments.level or "input")
     print(f"{len(cases)} cases written to {arguments.export}")
     return 0
+
+
+def _score(arguments: argparse.Namespace) -> int:
+    from refc.conformance.mutants.scoring import catches
+    from refc.conformance.suite.catalog import Selection
+
+    if any(getattr(arguments, name) for name in (*_SUBJECT_FLAGS, "sample")):
+        raise ArgumentError("--mutants has its own engines: it takes no path, engine or report")
+    outcomes = []
+    for mutant, case in catches(Selection(arguments.op, arguments.dtype, arguments.corner)):
+        outcomes.append(case is not None)
+        if not case or arguments.verbose:
+            print(f"CAUGHT {mutant.name}: {case.name}" if case else f"MISSED {mutant.name}")
+    if not outcomes:
+        raise ArgumentError("no mutant changes such an op")
+    print(
+        f"{sum(outcomes)} of {len(outcomes)} mutants caught ({sum(outcomes) / len(outcomes):.1%})"
+    )
+    return int(not all(outcomes))
 
 
 def _cases(arguments: argparse.Namespace) -> list[report.AnyCase]:
