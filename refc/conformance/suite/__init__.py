@@ -2,5 +2,6 @@
 
 A `case` is one op on one dtype in one corner, such as NaN or empty. `algebra`, `control`,
 `conversions`, `elementwise`, `indexing`, `movement` and `reductions` generate them, with expected
-results from NumPy. `catalog` selects cases, `program` batches them, and `running` judges an engine.
+results from NumPy. `precision` and `large` add the corners of those names. `catalog` selects cases,
+`program` batches them, and `running` judges an engine.
 """

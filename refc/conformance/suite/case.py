@@ -10,7 +10,8 @@ from refc.elements import Array, describe, kind_of
 from refc.host.comparison import equal
 
 CORNERS = (
-    "ordinary", "empty", "zeros", "nan", "infinity", "extremes", "subnormal", "out-of-bounds"
+    "ordinary", "empty", "zeros", "nan", "infinity", "extremes", "subnormal", "out-of-bounds",
+    "precision", "large",
 )  # fmt: skip
 
 

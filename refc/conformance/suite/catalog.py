@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -14,12 +14,14 @@ from refc.conformance.suite import (  # noqa: F401 (each registers its generator
     conversions,
     elementwise,
     indexing,
+    large,
     movement,
+    precision,
     reductions,
 )
 from refc.conformance.suite.case import CORNERS, Case
 from refc.conformance.suite.values import Draw, is_narrow
-from refc.conformance.suite.writing import COVERED, full_names
+from refc.conformance.suite.writing import COVERED, EXTENDED, full_names
 from refc.elements import DTYPES
 from refc.errors import ArgumentError
 
@@ -89,9 +91,15 @@ def generate(selection: Selection) -> list[Case]:
             for op in ops
             for dtype in COVERED[op].dtypes
             if dtype in dtypes
-            for case in _cases_of(op, dtype)
+            for case in chain(_cases_of(op, dtype), _further_cases(op, dtype, corners))
             if case.corner in corners
         ]
+
+
+def _further_cases(op: str, dtype: str, corners: Collection[str]) -> Iterator[Case]:
+    for corner, generator in EXTENDED.get((op, dtype), ()):
+        if corner in corners:
+            yield from generator(Draw(op, dtype, corner))
 
 
 def _cases_of(op: str, dtype: str) -> Iterator[Case]:

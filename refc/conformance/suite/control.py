@@ -8,6 +8,7 @@ from refc.conformance.spelling import dense, named, region, spelled
 from refc.conformance.suite.case import Case
 from refc.conformance.suite.values import Draw, widened
 from refc.conformance.suite.writing import case, combining, computed, covers
+from refc.elements import Array
 
 
 def _branching_code(draw: Draw, branches: int) -> str:
@@ -35,9 +36,8 @@ def case_(draw: Draw) -> Iterator[Case]:
         yield case(draw, corner, given, [choices[taken]], code=code, variant=f"index{index}")
 
 
-@covers("while")
-def while_(draw: Draw) -> Iterator[Case]:
-    """Each iteration swaps two tensors."""
+def swapping_case(draw: Draw, corner: str, trips: int, x: Array, variant: str = "") -> Case:
+    """Makes a loop in which each iteration swaps two tensors."""
     state = {"%n": "$x0", "%a": "$x1", "%b": "$x2"}
     zero = "%zero = stablehlo.constant dense<0> : $x0"
     test = "%goes = stablehlo.compare GT, %n, %zero : ($x0, $x0) -> tensor<i1>"
@@ -46,12 +46,19 @@ def while_(draw: Draw) -> Iterator[Case]:
         region(state, [zero, test], {"%goes": "tensor<i1>"}),
         region(state, step, {"%left": "$x0", "%b": "$x2", "%a": "$x1"}),
     ]
+    y = draw.varied(*x.shape)
+    given, results = (
+        [np.array(trips, np.int32), x, y],
+        [np.int32(0), *((y, x) if trips % 2 else (x, y))],
+    )
+    return case(draw, corner, given, results, regions=regions, variant=variant)
+
+
+@covers("while")
+def while_(draw: Draw) -> Iterator[Case]:
     for corner, x in draw.tensors(3, 4):
-        y = draw.varied(*x.shape)
-        results = [np.int32(0), y, x]
-        yield case(draw, corner, [np.array(3, np.int32), x, y], results, regions=regions)
-    given = [np.array(0, np.int32), draw.varied(3, 4), draw.varied(3, 4)]
-    yield case(draw, "zeros", given, given, regions=regions, variant="no-turn")
+        yield swapping_case(draw, corner, 3, x)
+    yield swapping_case(draw, "zeros", 0, draw.varied(3, 4), "no-turn")
 
 
 @covers("map", "iufc")

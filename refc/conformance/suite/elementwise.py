@@ -48,7 +48,7 @@ def combinations(draw: Draw, arity: int) -> list[Array]:
     return [values[row] for row in indices]
 
 
-def _evaluated(meaning: Meaning, draw: Draw, operands: list[Array]) -> tuple[list[Array], Array]:
+def evaluated(meaning: Meaning, draw: Draw, operands: list[Array]) -> tuple[list[Array], Array]:
     """Returns the operands that have a defined result, and those results."""
     defined, result = (_on_integers if draw.kind in "iu" else _on_numbers)(meaning, draw, operands)
     return [x[defined] for x in operands], result
@@ -96,7 +96,7 @@ def _tolerance(meaning: Meaning, draw: Draw) -> Tolerance:
 
 def _by_meaning(draw: Draw) -> Iterator[Case]:
     meaning = MEANINGS[draw.op]
-    operands, result = _evaluated(meaning, draw, combinations(draw, meaning.arity))
+    operands, result = evaluated(meaning, draw, combinations(draw, meaning.arity))
     yield from by_corner(draw, operands, [result], tolerance=_tolerance(meaning, draw))
     if draw.op == "stablehlo.clamp":
         least, most = draw.of(1), draw.of(3)
@@ -203,7 +203,7 @@ def _broadcast_operands(draw: Draw) -> Iterator[tuple[str, str, list[Array], lis
 def _broadcasting(draw: Draw) -> Iterator[Case]:
     for corner, variant, given, (x, y), attributes in _broadcast_operands(draw):
         if meaning := _BROADCAST.get(draw.op):
-            result = _evaluated(meaning, draw, [x.ravel(), y.ravel()])[1].reshape(x.shape)
+            result = evaluated(meaning, draw, [x.ravel(), y.ravel()])[1].reshape(x.shape)
             tolerance = _tolerance(meaning, draw)
         else:
             result = (_complex if draw.op.endswith("complex") else _next_after)(x, y)

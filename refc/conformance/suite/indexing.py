@@ -7,7 +7,7 @@ import numpy as np
 
 from refc.conformance.spelling import named, record, region
 from refc.conformance.suite.case import Case
-from refc.conformance.suite.values import Draw, limits, narrowed
+from refc.conformance.suite.values import Draw, limits, narrowed, widened
 from refc.conformance.suite.writing import case, combining, computed, covers
 from refc.elements import Array
 
@@ -140,6 +140,21 @@ def scatter(draw: Draw) -> Iterator[Case]:
     at, updates, result = draw.whole(0, 5, 5, 3), draw.small(5, 3), x.copy()
     np.add.at(result, (np.arange(5)[:, None], at), updates)
     yield one("ordinary", "batched", [x, at, updates], result, _BATCHED, adding)
+
+
+def taking_rows(draw: Draw, corner: str, x: Array, at: Array) -> Case:
+    numbers = f"dimension_numbers = {_ROWS.attribute('stablehlo.gather', _GATHER_KEYS)}"
+    sizes = {"slice_sizes": [1, x.shape[1]]}
+    return case(draw, corner, [x, at[:, None]], [x[at]], numbers, sizes=sizes)
+
+
+def adding_rows(draw: Draw, corner: str, x: Array, updates: Array, **more: Any) -> Case:
+    """Makes a case that adds each row of `updates` to a random row of `x`."""
+    at, result = draw.whole(0, len(x) - 1, len(updates)), widened(x)
+    np.add.at(result, at, widened(updates))
+    stated = f"scatter_dimension_numbers = {_ROWS.attribute('stablehlo.scatter', _SCATTER_KEYS)}"
+    given, body = [x, at[:, None], updates], combining("add", draw.scalar_type)
+    return computed(draw, corner, given, [draw.of(result)], stated, regions=[body], **more)
 
 
 @covers("torch_index_select")

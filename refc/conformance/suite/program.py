@@ -30,6 +30,9 @@ _SPLITS: tuple[Key, ...] = (
 )
 
 
+_APART = {"out-of-bounds": "unsafe", "precision": "slow", "large": "slow"}
+
+
 def _grouped(cases: Sequence[Case], key: Key) -> list[list[Case]]:
     groups: dict[Hashable, list[Case]] = {}
     for case in cases:
@@ -105,9 +108,12 @@ def _joined(use: list[Case]) -> Case:
 
 
 def programs_of(cases: Sequence[Case]) -> list[Program]:
-    """Batches the cases by op. Out-of-bounds cases go apart, since they may corrupt memory."""
+    """Batches the cases by op.
+
+    Out-of-bounds cases go apart, since they may corrupt memory. So do those that take longer.
+    """
 
     def key(case: Case) -> Hashable:
-        return case if case.program else (case.op, case.corner == "out-of-bounds")
+        return case if case.program else (case.op, _APART.get(case.corner))
 
     return list(map(Program, _grouped(cases, key)))

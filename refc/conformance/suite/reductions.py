@@ -1,6 +1,7 @@
 """Generates cases of reductions and sorts, whose results do not depend on the order of work."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -35,19 +36,38 @@ def _folded(draw: Draw, op: str, x: Array, dimensions: tuple[int, ...]) -> Array
 
 
 def _reduction(
-    draw: Draw, corner: str, op: str, x: Array, result: Array, attributes: str, variant: str
+    draw: Draw,
+    corner: str,
+    op: str,
+    x: Array,
+    result: Array,
+    attributes: str,
+    variant: str,
+    **more: Any,
 ) -> Case:
     """Makes a case that folds `x` with `op`, starting from the op's identity."""
     given, body, variant = [x, _identity(draw, op)], combining(op, draw.scalar_type), variant or op
-    return computed(draw, corner, given, [result], attributes, regions=[body], variant=variant)
+    return computed(
+        draw, corner, given, [result], attributes, regions=[body], variant=variant, **more
+    )
+
+
+def reduction_case(
+    draw: Draw,
+    corner: str,
+    op: str,
+    x: Array,
+    axes: tuple[int, ...],
+    variant: str = "",
+    **more: Any,
+) -> Case:
+    result = _folded(draw, op, x, axes)
+    return _reduction(draw, corner, op, x, result, named(dimensions=axes), variant, **more)
 
 
 @covers("reduce")
 def reduce(draw: Draw) -> Iterator[Case]:
-    def one(corner: str, op: str, x: Array, dimensions: tuple[int, ...], variant: str = "") -> Case:
-        result = _folded(draw, op, x, dimensions)
-        return _reduction(draw, corner, op, x, result, named(dimensions=dimensions), variant)
-
+    one = partial(reduction_case, draw)
     yield one("ordinary", "add", draw.small(3, 4, 2), (0, 2))
     yield one("ordinary", "add", draw.small(1031), (0,), "long")
     yield one("ordinary", "add", draw.small(3, 4), (), "no-dimension")
@@ -77,23 +97,41 @@ def _two_at_once(draw: Draw) -> Case:
     return computed(draw, "ordinary", given, results, axes, regions=[body], variant="variadic")
 
 
+def pooling_case(
+    draw: Draw,
+    corner: str,
+    op: str,
+    x: Array,
+    variant: str = "",
+    edge: int = 1,
+    dilation: int = 1,
+    **more: Any,
+) -> Case:
+    whole = padded(x, _identity(draw, op), [0, 0, edge], [0, 1, edge], [0, dilation - 1, 0])
+    windows = sliding_window_view(whole, (2, 2 * dilation + 1), (1, 2))
+    result = _folded(draw, op, windows[:, ::2, :, :, ::dilation], (3, 4))
+    attributes = named(
+        window_dimensions=[1, 2, 3],
+        window_strides=[1, 2, 1],
+        base_dilations=[1, dilation, 1],
+        window_dilations=[1, 1, dilation],
+    )
+    attributes += f", padding = {dense([[0, 0], [0, 1], [edge, edge]])}"
+    return _reduction(draw, corner, op, x, result, attributes, variant, **more)
+
+
+def cumulative_case(draw: Draw, corner: str, x: Array) -> Case:
+    """Makes a cumulative sum along the rows of a matrix, as JAX writes it."""
+    result, length = draw.of(np.cumsum(widened(x), 1)), x.shape[1]
+    attributes = (
+        f"{named(window_dimensions=[1, length])}, padding = {dense([[0, 0], [length - 1, 0]])}"
+    )
+    return _reduction(draw, corner, "add", x, result, attributes, "cumulative")
+
+
 @covers("reduce_window")
 def reduce_window(draw: Draw) -> Iterator[Case]:
-    def one(
-        corner: str, op: str, x: Array, variant: str = "", edge: int = 1, dilation: int = 1
-    ) -> Case:
-        whole = padded(x, _identity(draw, op), [0, 0, edge], [0, 1, edge], [0, dilation - 1, 0])
-        windows = sliding_window_view(whole, (2, 2 * dilation + 1), (1, 2))
-        result = _folded(draw, op, windows[:, ::2, :, :, ::dilation], (3, 4))
-        attributes = named(
-            window_dimensions=[1, 2, 3],
-            window_strides=[1, 2, 1],
-            base_dilations=[1, dilation, 1],
-            window_dilations=[1, 1, dilation],
-        )
-        attributes += f", padding = {dense([[0, 0], [0, 1], [edge, edge]])}"
-        return _reduction(draw, corner, op, x, result, attributes, variant)
-
+    one = partial(pooling_case, draw)
     yield one("ordinary", "add", draw.small(2, 5, 6))
     yield one("ordinary", "add", draw.small(2, 5, 6), "dilated", dilation=2)
     yield one("out-of-bounds", "add", draw.small(2, 5, 6), "negative-padding", edge=-1)
@@ -118,23 +156,31 @@ def select_and_scatter(draw: Draw) -> Iterator[Case]:
         yield computed(draw, corner, [x, source, draw.of(0)], [result], windows, regions=regions)
 
 
+def sorting_case(draw: Draw, corner: str, x: Array, dimension: int, variant: str = "") -> Case:
+    indices = np.argsort(widened(x), dimension, kind="stable").astype(np.int32)
+    given = [x, np.indices(x.shape, np.int32)[dimension]]
+    results = [np.take_along_axis(x, indices, dimension), indices]
+    attributes = f"{named(dimension=dimension)}, is_stable = true"
+    body = comparing("LT", draw.scalar_type, "tensor<i32>")
+    return case(draw, corner, given, results, attributes, regions=[body], variant=variant)
+
+
 @covers("sort", "biuf")
 def sort(draw: Draw) -> Iterator[Case]:
     """The cases have no NaN, since `LT` is no order with one."""
 
-    def one(corner: str, x: Array, dimension: int, variant: str = "") -> Case:
-        indices = np.argsort(widened(x), dimension, kind="stable").astype(np.int32)
-        given = [x, np.indices(x.shape, np.int32)[dimension]]
-        results = [np.take_along_axis(x, indices, dimension), indices]
-        attributes = f"{named(dimension=dimension)}, is_stable = true"
-        body = comparing("LT", draw.scalar_type, "tensor<i32>")
-        return case(draw, corner, given, results, attributes, regions=[body], variant=variant)
-
+    one = partial(sorting_case, draw)
     for corner, x in draw.tensors(2, 9, empty=1):
         if corner != "nan":
             yield one(corner, x, 1)
     yield one("ordinary", draw.small(70, 2), 0, "ties")
     yield one("ordinary", draw.varied(2, 5), -1, "negative-dimension")
+
+
+def top_k_case(draw: Draw, corner: str, x: Array, k: int, variant: str = "") -> Case:
+    indices = np.argsort(-widened(x), kind="stable")[:, :k].astype(np.int32)
+    results = [np.take_along_axis(x, indices, 1), indices]
+    return case(draw, corner, [x], results, named(k=k), variant=variant)
 
 
 @covers("chlo.top_k", "iuf")
@@ -145,9 +191,7 @@ def top_k(draw: Draw) -> Iterator[Case]:
         ("extremes", "", draw.among((2, 9), "extremes", "infinity"), 9),
         ("empty", "", draw.varied(2, 9), 0),
     ):
-        indices = np.argsort(-widened(x), kind="stable")[:, :k].astype(np.int32)
-        results = [np.take_along_axis(x, indices, 1), indices]
-        yield case(draw, corner, [x], results, named(k=k), variant=variant)
+        yield top_k_case(draw, corner, x, k, variant)
 
 
 @covers("chlo.scan", "iufc")

@@ -86,7 +86,7 @@ def pool(dtype: str) -> Array:
         held = np.array(sorted(x for x in integers if least <= x <= most), object)
         return narrowed(held, dtype)
     eps, normal = float(info.eps), float(info.smallest_normal)
-    magnitudes = [0.3, 0.5, 1, 1.5, 2, 2.5, 3, 0, math.inf, math.nan, float(info.max), normal / 4]
+    magnitudes = [0.3, 0.5, 1, 1.5, 2, 2.5, 3, 0.0, math.inf, math.nan, float(info.max), normal / 4]
     positives = [0.9, 7.1, 20, 100, 0.5 - eps / 4, 1 / eps + 1, eps / 4, normal]
     wanted = np.array([*magnitudes, *positives, *(-x for x in magnitudes)])
     floats = narrowed(wanted, dtype)
@@ -125,19 +125,22 @@ def _traits(x: Array) -> dict[str, Array]:
 class Draw:
     """Draws tensors of one dtype for one op. They are the same on every run."""
 
-    def __init__(self, op: str, dtype: str) -> None:
+    def __init__(self, op: str, dtype: str, corner: str = "") -> None:
         self.op, self.dtype, self.kind = op, dtype, kind(dtype)
         self.scalar_type = f"tensor<{dtype}>"
         # A dynamic op takes as operands what its static variant has as attributes.
         self.is_dynamic = "dynamic" in op
         # Unlike a `Generator`, a `RandomState` gives the same numbers in every version of NumPy.
-        self._random = np.random.RandomState(zlib.crc32(f"{op} {dtype}".encode()))
+        self._random = np.random.RandomState(zlib.crc32(f"{op} {dtype}{corner}".encode()))
 
     def of(self, values: Any) -> Array:
         return narrowed(values, self.dtype)
 
     def whole(self, least: int, most: int, *shape: int) -> Array:
         return np.asarray(self._random.randint(least, most + 1, shape, np.int32))
+
+    def uniform(self, least: float, most: float, *shape: int) -> Array:
+        return np.asarray(self._random.uniform(least, most, shape))
 
     def small(self, *shape: int) -> Array:
         """Draws whole numbers so small that sums of their products are exact in any order."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,8 @@ class Coverage(NamedTuple):
 
 
 COVERED: dict[str, Coverage] = {}
+# These are the further generators for an op and a dtype, each with the one corner that it fills.
+EXTENDED: dict[tuple[str, str], list[tuple[str, Generator]]] = {}
 
 
 def full_names(ops: str) -> list[str]:
@@ -38,6 +41,17 @@ def covers(
     def register(generate: Generator) -> Generator:
         for name in full_names(ops):
             COVERED[name] = Coverage(generate, list(only) or dtypes_of(kinds, narrow))
+        return generate
+
+    return register
+
+
+def extends(ops: str, corner: str, *dtypes: str) -> Callable[[Generator], Generator]:
+    """Registers a generator of one more corner, for ops that another one `covers`."""
+
+    def register(generate: Generator) -> Generator:
+        for key in product(full_names(ops), dtypes):
+            EXTENDED.setdefault(key, []).append((corner, generate))
         return generate
 
     return register
