@@ -3,6 +3,7 @@
 import ml_dtypes
 import numpy as np
 
+from refc.conformance.engines import find
 from refc.dialects.core.discovery import import_all
 from refc.dialects.core.op import DEFINED
 from refc.elements import NAMES, kind_of
@@ -38,7 +39,10 @@ def run_each(cases, target):
             f"%r{n + 1} = stablehlo.select %is{n}, %v{n}, %r{n} : {flags}, {data}",
         ]
     lines.append(f"return %r{len(cases)} : {data} }}")
-    [result] = run("\n".join(lines), choice, x, y, target=target)
+    if target == "formulas":  # The interpreter runs these once they are in a loop nest.
+        [result] = find("after:convert-to-linalg")("\n".join(lines), [choice, x, y])
+    else:
+        [result] = run("\n".join(lines), choice, x, y, target=target)
     return dict(zip(cases, np.split(result, np.cumsum(sizes))[:-1], strict=True))
 
 

@@ -1,15 +1,16 @@
 """This module defines `result_accuracy`, which asks for more than the usual accuracy."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from refc.dialects.core.kinds import FLOAT
 from refc.dialects.core.op import Property
-from refc.dialects.core.types import F64
+from refc.dialects.core.types import F64, ElementType
 from refc.dialects.scalar.expression import Scalar
 from refc.dialects.scalar.formulas.floats import at_least
 from refc.dialects.stablehlo.attributes import enumeration, record
 from refc.dialects.stablehlo.elementwise import Unary
-from refc.elements import info_of
+from refc.elements import Array, info_of
 
 _ULPS_IN_F64 = 4  # No real function that takes the attribute errs by more.
 
@@ -43,11 +44,20 @@ class Approximate(Unary):
         self.require(mode == "TOLERANCE" or not any(tolerances), f"{mode} has no tolerances")
 
     def formula(self, *xs: Scalar) -> Scalar:
-        asked, part = self.result_accuracy, xs[0].type.part
-        if asked.mode == "DEFAULT":
+        if self.result_accuracy.mode == "DEFAULT":
             return super().formula(*xs)
+        self._require_reachable(xs[0].type.part)
+        return at_least(F64)(super().formula)(*xs)
+
+    def on_arrays(self, *arrays: Array) -> Any:
+        self._require_reachable(self.element_type.part)
+        return super().on_arrays(*arrays)
+
+    def _require_reachable(self, part: ElementType) -> None:
+        asked = self.result_accuracy
+        if asked.mode != "TOLERANCE":
+            return
         promised = _ULPS_IN_F64 if part is F64 else 1
         allowed = max(asked.ulps, asked.rtol / float(info_of(part.dtype).eps))
-        if asked.mode == "TOLERANCE" and not asked.atol and allowed < promised:
+        if not asked.atol and allowed < promised:
             raise self.error(f"cannot promise a result_accuracy below {promised} ULP in {part}")
-        return at_least(F64)(super().formula)(*xs)

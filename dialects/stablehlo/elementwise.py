@@ -18,8 +18,10 @@ from refc.dialects.scalar.expression import Scalar, apply, clamp, select
 from refc.dialects.scalar.formulas import complex_arithmetic
 from refc.dialects.scalar.formulas.bits import total_order_key
 from refc.dialects.scalar.formulas.floats import Formula
+from refc.dialects.stablehlo import functions
 from refc.dialects.stablehlo.attributes import DIRECTION, ORDERING
 from refc.dialects.stablehlo.common import same_baseline, same_baseline_type, same_shape
+from refc.elements import Array
 
 __all__ = ["Constant", "Elementwise"]
 
@@ -88,6 +90,11 @@ class Elementwise(ElementwiseOp):
         if meaning is None:
             raise self.error("has no defined meaning on complex numbers")
         return apply(meaning, *xs) if isinstance(meaning, str) else meaning(*xs)
+
+    def on_arrays(self, *arrays: Array) -> Any:
+        if not (meaning := functions.meaning_of(self.name, element_of(self.operands[-1]))):
+            return super().on_arrays(*arrays)
+        return functions.applied(meaning, arrays, self.element_type, super().on_arrays)
 
     def check(self) -> None:
         allowed = ", ".join(_KINDS[kind] for kind in self.kinds)

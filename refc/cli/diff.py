@@ -1,6 +1,7 @@
 """`refc diff` finds the first op, pass or dispatch at which an engine goes wrong."""
 
 import argparse
+import sys
 from itertools import combinations
 
 import numpy as np
@@ -14,6 +15,9 @@ from refc.conformance.faults.program import Program, Values, inputs_of, is_tenso
 from refc.conformance.faults.verdict import Verdict, are_same, judge
 from refc.dialects import flow
 from refc.dialects.core.op import Op, walk
+from refc.dialects.core.types import element_of
+from refc.dialects.stablehlo.elementwise import Elementwise
+from refc.dialects.stablehlo.functions import has_only_its_formula
 from refc.errors import ArgumentError
 from refc.options import target_for
 from refc.options.parsing import flags_of
@@ -33,6 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     engines, program = engine_flags.engines(arguments), engine_flags.program(arguments)
+    if not arguments.nan:
+        _note_shared_formulas(program)
     if arguments.passes:
         if arguments.engine:
             raise ArgumentError("--passes runs on the reference, so it takes no --engine")
@@ -50,6 +56,18 @@ def run(arguments: argparse.Namespace) -> int:
             relation = "the same" if are_same(one.results, other.results) else "different"
             print(f"{first} and {second} give {relation} results")
     return int(any(verdict.is_bad for verdict in verdicts.values()))
+
+
+def _note_shared_formulas(program: Program) -> None:
+    ops = (op for op in walk(program.main) if isinstance(op, Elementwise))
+    if names := {
+        op.name for op in ops if has_only_its_formula(op.name, element_of(op.operands[-1]))
+    }:
+        print(
+            f"refc: note: the reference computes {', '.join(sorted(names))} by the formula that"
+            " refc compiles, which is checked only against mpmath",
+            file=sys.stderr,
+        )
 
 
 def _as_dispatches(program: Program, engine: Engine) -> Program:

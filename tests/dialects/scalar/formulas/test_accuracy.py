@@ -120,10 +120,11 @@ def real_operands(name, random, dtype):
 
 
 def results_of(cases, dtype):
-    """For each op, what the reference gives, and then what `cpu` does if it runs the op."""
+    """For each op, what the reference and its formula give, and `cpu` too if it runs the op."""
     skipped = REFERENCE_ONLY.get(np.dtype(dtype).name, cases)
     compiled = {name: operands for name, operands in cases.items() if name not in skipped}
-    results = [run_each(cases, "reference"), run_each(compiled, "cpu") if compiled else {}]
+    results = [run_each(cases, "reference"), run_each(cases, "formulas")]
+    results.append(run_each(compiled, "cpu") if compiled else {})
     return {name: [found[name] for found in results if name in found] for name in cases}
 
 

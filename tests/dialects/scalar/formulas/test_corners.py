@@ -6,12 +6,15 @@ import numpy as np
 import pytest
 from scipy import special
 
-from refc.elements import DTYPES, bits_of, kind_of
+from refc.dialects.core.types import ELEMENTS
+from refc.dialects.stablehlo.functions import meaning_of
+from refc.elements import DTYPES, NAMES, bits_of, kind_of
 from tests.elementwise import (
     assert_same,
     complex_array,
     corner_operands,
     corners,
+    full_name,
     pairs,
     run_each,
 )
@@ -44,8 +47,18 @@ REAL = BOTH | {
 
 
 def on_reference(name, *operands):
-    """test_accuracy.py shows that `cpu` gives the same."""
-    return run_each({name: list(map(np.asarray, operands))}, "reference")[name]
+    """What the formula gives, if the reference agrees. test_accuracy.py shows that `cpu` does."""
+    cases = {name: list(map(np.asarray, operands))}
+    result, own = (run_each(cases, target)[name] for target in ("formulas", "reference"))
+    if result.dtype.kind in "fc" and has_own_meaning(name, result.dtype):
+        assert_near(own, result, ulps=64)
+    else:
+        assert_same(own, result)
+    return result
+
+
+def has_own_meaning(name, dtype):
+    return bool(meaning_of(full_name(name), ELEMENTS[NAMES[dtype]]))
 
 
 def assert_near(result, expected, ulps=8):

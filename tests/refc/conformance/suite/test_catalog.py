@@ -91,7 +91,11 @@ def test_an_unknown_name_is_refused(selection, message):
 )
 def test_what_the_spec_leaves_open_is_never_tried(op, dtype, is_open):
     cases = generate(Selection([op], [dtype]))
-    tried = [xs for case in cases for xs in zip(*(x.tolist() for x in case.arguments), strict=True)]
+    tried = [
+        xs
+        for case in cases
+        for xs in zip(*(x.ravel().tolist() for x in case.arguments), strict=True)
+    ]
     assert len(tried) > 10
     assert [xs for xs in tried if is_open(*xs)] == []
 

@@ -31,7 +31,7 @@ def check(tmp_path, monkeypatch, capsys):
 
 
 def test_with_no_path_the_suite_runs_on_the_cpu(check):
-    assert check("--op=maximum --dtype=f32") == (0, {}, "7 passed, 0 failed, 0 skipped")
+    assert check("--op=maximum --dtype=f32") == (0, {}, "8 passed, 0 failed, 0 skipped")
 
 
 def test_a_wrong_result_fails_only_its_case_and_names_its_operands(check):
@@ -46,7 +46,7 @@ def test_a_dtype_that_stops_an_engine_hides_no_other(check):
         "stablehlo.reverse/ui8/ordinary": MARKUP,
         "stablehlo.reverse/f16/ordinary": "crashed: exit status 3",
     }
-    assert last == "17 passed, 2 failed, 0 skipped"
+    assert last == "18 passed, 2 failed, 0 skipped"
 
 
 @pytest.mark.parametrize(
