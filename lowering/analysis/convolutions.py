@@ -131,6 +131,8 @@ class Channels:
             value = self._waiting.popleft()
             for op in self.neighbours[value]:
                 self._follow(value, op)
+        for reshape in reversed(reshapes):
+            self._settle(reshape)
 
     def _tensors_read_by(self, op: Op) -> list[Value]:
         if isinstance(op, flow.Reshape):
@@ -157,6 +159,16 @@ class Channels:
                 self.convolutions[op] = roles
                 self._note_loops(op, roles.channels)
                 return
+
+    def _settle(self, op: flow.Reshape) -> None:
+        """Lets a reshape's result say what its source's channels are, if a map gives that source.
+
+        The map of a pixel shuffle turns some channels into positions, which only its users show.
+        """
+        nest, dims = self.nests.get(op.source.owner), self.dims.get(op.result)
+        moved = dims and reshaped_dims(dims, sizes_of(op.result), sizes_of(op.source))
+        if nest and nest.is_map and moved:
+            self.dims[op.source] = moved
 
     def _note_loops(self, op: Op, loops: Dims) -> None:
         nest, roles = self.nests[op], self.convolutions.get(op)

@@ -28,7 +28,7 @@ def element_at(nest: Nest, position: int, index: tuple[Index, ...]) -> Scalar:
 def through_reshapes(node: Scalar) -> Scalar:
     """Rewrites a read of a reshape as a read of its source, as far back as needs no division."""
     while isinstance(node, Read) and type(op := node.tensor.owner) is flow.Reshape:
-        index = _source_index(node.args, sizes_of(op.result), sizes_of(op.source))
+        index = merged_index(node.args, sizes_of(op.result), sizes_of(op.source))
         if index is None:
             break
         node = read(op.source, index)
@@ -80,7 +80,7 @@ def rejoined(node: Scalar) -> Scalar:
     return node
 
 
-def _source_index(
+def merged_index(
     index: tuple[Index, ...], sizes: tuple[Index, ...], source_sizes: tuple[Index, ...]
 ) -> list[Index] | None:
     """Returns the source's index, if each of its dimensions is a run of the result's."""

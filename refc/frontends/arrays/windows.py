@@ -133,12 +133,12 @@ def _by_phases(x: Array, weight: Array, windows: Sequence[Window], lengths: Size
     taps = [(w.size + w.stride - 1) // w.stride for w in windows]
     whole = resize(weight, [filters, depth, *map(count, zip(taps, strides, strict=True))])
     split = whole.reshape([filters, depth, *chain(*zip(taps, strides, strict=True))])
-    phases = split.permute([1, *range(3, split.rank, 2), 0, *range(2, split.rank, 2)])
+    phases = split.permute([*range(3, split.rank, 2), 1, 0, *range(2, split.rank, 2)])
     kernels = flip(phases.reshape([depth * count(strides), filters, *taps]), range(2, x.rank))
     y = convolve(x, kernels, [Window(n, 1, n - 1, n - 1) for n in taps])
     batch, _, *steps = y.shape
-    axes = chain(*((2 + rank + d, 2 + d) for d in range(rank)))
-    y = y.reshape([batch, depth, *strides, *steps]).permute([0, 1, *axes])
+    axes = chain(*((2 + rank + d, 1 + d) for d in range(rank)))
+    y = y.reshape([batch, *strides, depth, *steps]).permute([0, 1 + rank, *axes])
     y = y.reshape([batch, depth, *map(count, zip(steps, strides, strict=True))])
     high = [w.low + kept - n for w, kept, n in zip(windows, lengths, y.shape[2:], strict=True)]
     return pad(y, [-w.low for w in windows], high).with_shape([batch, depth, *lengths])
