@@ -26,6 +26,7 @@ from refc.lowering.flow.deduplicate_executables import deduplicate_executables
 from refc.lowering.flow.expand_fft import expand_fft
 from refc.lowering.flow.form_dispatches import form_dispatches
 from refc.lowering.flow.fuse_attention import fuse_attention
+from refc.lowering.flow.fuse_bands import fuse_bands
 from refc.lowering.flow.fuse_elementwise import fuse_elementwise
 from refc.lowering.flow.fuse_fft import fuse_fft
 from refc.lowering.flow.fuse_insertions import fuse_insertions
@@ -48,6 +49,7 @@ from refc.lowering.flow.split_reductions import split_reductions
 from refc.lowering.flow.split_scans import split_scans
 from refc.lowering.flow.store_channels_last import store_channels_last
 from refc.lowering.flow.unfuse_attention import unfuse_attention
+from refc.lowering.flow.unfuse_bands import unfuse_bands
 from refc.lowering.flow.unroll_reductions import unroll_reductions
 from refc.lowering.input.assign_ranks import assign_ranks
 from refc.lowering.input.box_scalars import box_scalars
@@ -256,9 +258,11 @@ PIPELINE = (
     Pass("flow", read_before_updates, OPTIMISES),
     Pass("flow", fuse_loops, OPTIMISES, lambda x: not x.has_workgroups),
     Pass("flow", fuse_tiny_loops, OPTIMISES, lambda x: x.has_workgroups),
+    Pass("flow", fuse_bands, OPTIMISES, lambda x: x.has_large_cache),
     Pass("flow", outline_dispatches, CONVERTS),
     Pass("flow", deduplicate_executables, OPTIMISES),
     Pass("flow", unfuse_attention, LEGALIZES, lambda x: not x.has_large_cache),
+    Pass("flow", unfuse_bands, LEGALIZES, lambda x: not x.has_large_cache),
     Pass("flow", expand_fft, LEGALIZES, lambda x: not x.has_large_cache),
     Pass("stream", convert_to_stream, CONVERTS),
     Pass("stream", donate_globals, LEGALIZES),

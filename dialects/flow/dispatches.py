@@ -55,6 +55,7 @@ class DispatchKind(Flag):
     SCAN = auto()  # One scan runs with the map that gives its terms, and with an epilogue.
     ROWS = auto()  # Several nests run row by row, as those of a softmax do.
     ATTENTION = auto()
+    BANDS = auto()  # Layers of a convolutional network take turns, row by row.
     FFT = auto()
     MATRICES = auto()  # A routine such as LU runs on a batch of small matrices.
     SEQUENCE = auto()  # One thread runs small nests and control flow, in order.

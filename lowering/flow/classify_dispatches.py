@@ -17,6 +17,7 @@ from refc.dialects.core.op import Op, ops_of
 from refc.dialects.flow import DispatchKind
 from refc.dialects.upstream.func import functions
 from refc.lowering.analysis.attention import as_attention
+from refc.lowering.analysis.bands import as_bands
 from refc.lowering.analysis.fft_planes import as_fft_planes
 from refc.lowering.analysis.grouping import Stage, as_epilogue, is_one_row, shared_rows, stages_of
 from refc.lowering.analysis.scans import as_scan
@@ -59,4 +60,7 @@ def kind_of(ops: Sequence[Op], stages: Sequence[Stage] = ()) -> DispatchKind | N
         return DispatchKind.CONTRACTION if root.factors() else DispatchKind.REDUCTION
     if shared_rows(stages) or is_one_row(stages):
         return DispatchKind.ROWS
-    return DispatchKind.ATTENTION if as_attention(ops) else None
+    if as_attention(ops):
+        return DispatchKind.ATTENTION
+    results = ops[-1].operands if ops[-1].is_terminator else ()
+    return DispatchKind.BANDS if as_bands(stages, results) else None

@@ -31,6 +31,7 @@ _PREFIXES: dict[flow.DispatchKind | None, str] = {
     flow.DispatchKind.ROWS: "reduce",
     flow.DispatchKind.CONTRACTION: "contract",
     flow.DispatchKind.ATTENTION: "contract",
+    flow.DispatchKind.BANDS: "contract",
 }
 
 

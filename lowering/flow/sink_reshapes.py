@@ -22,15 +22,17 @@ from refc.dialects.scalar.expression import (
     Index,
     Loop,
     Read,
+    loops_in,
     nodes,
     product,
     read,
     reads_in,
     substitute,
 )
-from refc.dialects.scalar.indices import ravel
+from refc.dialects.scalar.indices import loops_at, ravel
 from refc.dialects.upstream.tensor import sizes_of
 from refc.lowering.cleanup import function_pass
+from refc.lowering.linalg.builder.inlining import merged_index
 from refc.lowering.linalg.builder.nests import emit_nest, emit_sizes, type_with
 from refc.lowering.rewriting import Inserter, move_before, replace
 from refc.lowering.traversal import host_blocks, positions_in, users_in
@@ -80,15 +82,27 @@ def _is_in_order(node: Read, nest: Nest) -> bool:
 def _is_reduced(op: Op) -> bool:
     """Returns whether a map is better left to share its rows with a reduction, as in a norm."""
     users = (use.operation for result in op.results for use in result.uses)
-    return any(isinstance(x, linalg.Generic) and not (x.is_map or x.nest.factors()) for x in users)
+    nests = (x.nest for x in users if isinstance(x, linalg.Generic))
+    return any(
+        node.tensor in op.results and not loops_in(*node.args[-1:]) & loops_in(*nest.parallel_loops)
+        for nest in nests
+        if not (nest.is_map or nest.factors())
+        for node in reads_in(*nest.values)
+    )
 
 
 def _emit_in_shape(op: linalg.Generic, sizes: tuple[Index, ...]) -> Sequence[Value]:
-    """Emits the map with other loops, unless it needs one that the reshape merges or splits."""
+    """Emits the map with other loops, unless it needs one that the reshape has split off."""
     nest, loops = op.nest, loops_over(sizes)
     # The last dimensions, along which a bias runs, are often the same in both shapes.
     axes = zip(nest.loops[::-1], loops[::-1], nest.sizes[::-1], sizes[::-1], strict=False)
     renamed = {old: new for old, new, *_ in takewhile(lambda x: x[2] is x[3], axes)}
+    # The channels of a grouped convolution are merged from a loop over groups and one within them.
+    renamed = (
+        loops_at(nest.loops, index)
+        if (index := merged_index(loops, sizes, nest.sizes))
+        else renamed
+    )
     whole = [node for node in reads_in(*nest.values) if _is_in_order(node, nest)]
     if any(isinstance(x, Loop) for x in nodes(nest.values, {*whole, *renamed}.__contains__)):
         return []

@@ -30,11 +30,15 @@ def unfuse_attention(module: ModuleOp) -> None:
         if isinstance(op, flow.Executable) and op.kind is flow.DispatchKind.ATTENTION
         if not suits_online_softmax(ops_of(op.body))
     }
-    if not unsuited:
-        return
-    inline_executables(module, unsuited)
-    form_dispatches(module)
-    outline_dispatches(module)
+    form_again(module, unsuited)
+
+
+def form_again(module: ModuleOp, executables: Collection[Op]) -> None:
+    """Replaces the dispatches of these executables by those that their nests form by default."""
+    if executables:
+        inline_executables(module, executables)
+        form_dispatches(module)
+        outline_dispatches(module)
 
 
 def inline_executables(module: ModuleOp, executables: Collection[Op]) -> None:

@@ -11,6 +11,7 @@ from refc.codegen.choices import Choices
 from refc.codegen.machine import Cpu
 from refc.codegen.schedules.cpu import (
     attention,
+    bands,
     columns,
     contraction,
     fft,
@@ -41,6 +42,7 @@ SCHEDULES: tuple[Schedule[CpuDispatch, Any], ...] = (
     scan.SCHEDULE,
     flash_attention.SCHEDULE,
     attention.SCHEDULE,
+    bands.SCHEDULE,
     rows.SCHEDULE,
     winograd.SCHEDULE,
     windows.SCHEDULE,

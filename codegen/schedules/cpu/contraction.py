@@ -25,6 +25,8 @@ from refc.codegen.schedules.sizes import estimated_points, is_multiple, points_i
 from refc.codegen.schedules.vectors import Point, Span
 from refc.dialects.flow import DispatchKind
 from refc.dialects.scalar.expression import (
+    FALSE,
+    ONE,
     TRUE,
     ZERO,
     Index,
@@ -45,7 +47,8 @@ _FIXED_POINT = 64  # The cycles of one result are counted in so many parts.
 
 def match(dispatch: CpuDispatch) -> Tiling | None:
     views = list(gemm_views(dispatch.body, dispatch.machine, dispatch.constants))
-    return choose_tiling(views, dispatch.machine, dispatch.choices) if views else None
+    is_serial = dispatch.threads is ONE
+    return choose_tiling(views, dispatch.machine, dispatch.choices, is_serial) if views else None
 
 
 def beats_plain_loops(dispatch: CpuDispatch, tiling: Tiling) -> bool:
@@ -117,6 +120,9 @@ class _Unit:
         self.prefetches = dispatch.choices.uses("prefetch", right_bytes > _MIN_PREFETCHED_BYTES)
         # All the strips together must fetch the cache lines of one step of a panel.
         self.rate = tile.columns * tile.element.bytes * tile.rows // (CACHE_LINE * block.rows) + 1
+        # The only block of a fixed right factor is still packed when the same code runs again.
+        is_whole = product([*counts, self.depth_blocks]) is ONE
+        self.is_packed = dispatch.has_seen(gemm.right) if is_whole else FALSE
         self.macrokernel = Macrokernel(dispatch, gemm, tile, *limits)
 
     def emit(self, index: list[Index]) -> None:
@@ -127,7 +133,8 @@ class _Unit:
         strips = ceil_div(rows.size, tile.rows)
         with b.loop("block", 0, self.depth_blocks) as number:
             block = self._block(column_block, number)
-            macrokernel.right.pack(point, block)
+            with b.when(~self.is_packed):
+                macrokernel.right.pack(point, block)
             prefetcher = self._prefetcher([*index, number], block, strips)
             with b.loop("strip", 0, strips) as n:
                 first, is_whole = n * tile.rows, is_multiple(gemm.height, tile.rows)

@@ -14,9 +14,11 @@ from refc.codegen.machine import Cpu
 from refc.codegen.schedules.dispatch import CACHE_LINE, Dispatch
 from refc.dialects import flow
 from refc.dialects.scalar.expression import (
+    FALSE,
     ONE,
     ZERO,
     Index,
+    Scalar,
     ceil_div,
     clamp,
     constant,
@@ -60,6 +62,10 @@ class CpuDispatch(Dispatch):
         self._has_tasks = False
         self.constants = {self.pointers[executable.body.args[n]]: n for n in constants}
         self.packed: dict[int, Panels] = {}
+
+    def has_seen(self, factor: Scalar) -> Scalar:
+        """Returns whether this task has run the schedule's code before, with the same `factor`."""
+        return FALSE
 
     def prefetches(self, touched_bytes: int) -> bool:
         """Returns whether to prefetch. Data that fits in a core's cache is likely to be there."""

@@ -158,9 +158,7 @@ class _CostModel:
         limits = (min(divide_up(self.width, n), room) for n in _BLOCK_COUNTS)
         return {even_part(self.width, columns, self.column_step(tile)) for columns in limits}
 
-    def best_block(
-        self, tile: Tile, depths: Iterable[int], threads: int = _THREADS[0]
-    ) -> tuple[float, Blocking]:
+    def best_block(self, tile: Tile, depths: Iterable[int], threads: int) -> tuple[float, Blocking]:
         """Returns the least cycles on all threads, and the block that gives them."""
         blocks = (
             Blocking(rows, columns, depth)
@@ -171,13 +169,17 @@ class _CostModel:
         return min((self.parallel_cycles(tile, block, threads), block) for block in blocks)
 
 
-def choose_tiling(views: Sequence[Gemm], machine: Cpu, choices: Choices) -> Tiling:
+def choose_tiling(
+    views: Sequence[Gemm], machine: Cpu, choices: Choices, is_serial: bool = False
+) -> Tiling:
     """Chooses the view, the tile and the block in turn, each the best given the earlier choices."""
+    counts = (1,) if is_serial else _THREADS
     models = [_CostModel(gemm, machine) for gemm in views]
     ranked = [(model, tile) for model in models for tile in tiles_for(model.gemm, machine)]
     ranked.sort(key=lambda option: option[0].rough_cycles(option[1]))
     ranked[:_FINALISTS] = sorted(
-        ranked[:_FINALISTS], key=lambda option: option[0].best_block(option[1], option[0].depths)
+        ranked[:_FINALISTS],
+        key=lambda option: option[0].best_block(option[1], option[0].depths, counts[0]),
     )
     best_model, _ = ranked[0]
     model = models[choices.pick("product", models.index(best_model), range(len(models)))]
@@ -188,11 +190,11 @@ def choose_tiling(views: Sequence[Gemm], machine: Cpu, choices: Choices) -> Tili
     tile = by_columns[choices.pick("tile-columns", next(iter(by_columns)), by_columns)]
 
     # The tuner may also try blocks half and twice as deep, and twice as wide, as the model would.
-    _, best = model.best_block(tile, model.depths)
+    _, best = model.best_block(tile, model.depths, counts[0])
     depths = [model.depths[0] // 2 + 1, *model.depths, min(2 * model.depths[-1], model.depth)]
     depth = choices.pick("block-depth", best.depth, depths, _LEGAL_BLOCK_SIZES)
-    blocks = {threads: model.best_block(tile, [depth], threads)[1] for threads in _THREADS}
-    best = next((x for n, x in blocks.items() if machine.tuned_threads <= n), blocks[MANY_THREADS])
+    blocks = {threads: model.best_block(tile, [depth], threads)[1] for threads in counts}
+    best = next((x for n, x in blocks.items() if machine.tuned_threads <= n), blocks[counts[-1]])
     for name, default, options, step in (
         ("rows", best.rows, model.row_options(tile), tile.rows),
         (
@@ -206,5 +208,5 @@ def choose_tiling(views: Sequence[Gemm], machine: Cpu, choices: Choices) -> Tili
         if choices.is_granted(f"block-{name}"):
             wanted = {name: divide_up(size, step) * step}
             blocks = {threads: block._replace(**wanted) for threads, block in blocks.items()}
-    block = blocks[_THREADS[0]]
+    block = blocks[counts[0]]
     return Tiling(model.gemm, tile, blocks, model.units(block) * model.unit_cycles(tile, block))
