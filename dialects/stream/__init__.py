@@ -4,12 +4,12 @@ The ops have IREE's syntax, and run on one model of memory whether refc or IREE 
 refc's passes make no op of `files.py` or `tensors.py`, and few of `values.py`.
 """
 
+from refc.dialects.stream.async_dispatch import AsyncDispatch
 from refc.dialects.stream.dispatches import (
     ACCESSES,
     READ,
     UPDATE,
     WRITE,
-    AsyncDispatch,
     CmdDispatch,
     Dispatch,
 )

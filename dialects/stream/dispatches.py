@@ -8,24 +8,30 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from xdsl.dialects.builtin import SymbolRefAttr
-from xdsl.ir import Attribute, OpResult
+from xdsl.ir import Attribute
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
 from refc.dialects import flow
 from refc.dialects.core import syntax
 from refc.dialects.core.interpreter import Interpreter
-from refc.dialects.core.kinds import INTS, STRING, list_kind
+from refc.dialects.core.kinds import STRING, list_kind
 from refc.dialects.core.op import Operands, Property, Value
 from refc.dialects.core.traits import WRITES_MEMORY
 from refc.dialects.core.types import ElementType, TensorType
 from refc.dialects.iree import hal
 from refc.dialects.iree.assembly import resolve, write
-from refc.dialects.iree.signatures import UNTIED, Shaped, parse_result
 from refc.dialects.stream.executables import Executable
 from refc.dialects.stream.launch import Binding, Launch, launch
 from refc.dialects.stream.memory import Resource
-from refc.dialects.stream.syntax import joined, parse_affinity, parse_listed, parse_sized, sized
+from refc.dialects.stream.syntax import (
+    bracketed,
+    parse_affinity,
+    parse_listed,
+    parse_sized,
+    sized,
+    when,
+)
 from refc.dialects.stream.types import ResourceType
 from refc.dialects.stream.work import Work
 from refc.dialects.upstream.func import Caller
@@ -108,7 +114,7 @@ class Dispatch(Work, Caller):
         function, name = self.function, SymbolRefAttr(self.callee)
         export = SymbolRefAttr(function.export) if isinstance(function, Executable) else name
         write(printer, *(f" {x}" for x in self.spell_on("")), f" {name}::{export}")
-        write(printer, *(["[", self.workload, "]"] if self.workload else []))
+        write(printer, *when(self.workload, *bracketed(self.workload)))
 
     def print_attributes(self, printer: Printer, keyword: bool = False) -> None:
         shown = [hal.PIN, *(field.key for field in self.property_fields)]
@@ -123,7 +129,7 @@ def parse_callee(parser: Parser) -> tuple[dict[str, Attribute], dict[str, Any]]:
     return attributes, {"callee": callee.root_reference.data, "workload": parse_listed(parser)}
 
 
-def _parse_range(parser: Parser, *keywords: str) -> list[Value]:
+def parse_range(parser: Parser, *keywords: str) -> list[Value]:
     """Parses `[%a keyword %b ...]` if it comes next."""
     if not parser.parse_optional_punctuation("["):
         return []
@@ -164,7 +170,7 @@ class CmdDispatch(Dispatch):
     def parse(cls, parser: Parser) -> Self:
         def binding() -> tuple[str, Value, list[Value]]:
             access = parser.parse_keyword_in((READ, WRITE, UPDATE))
-            operand, range = parser.parse_unresolved_operand(), _parse_range(parser, "for")
+            operand, range = parser.parse_unresolved_operand(), parse_range(parser, "for")
             parser.parse_punctuation(":")
             return access, parser.resolve_operand(operand, parse_sized(parser)), range
 
@@ -190,9 +196,7 @@ class CmdDispatch(Dispatch):
         printer.print_string(" {")
         with printer.indented():
             for n, (access, resource) in enumerate(zip(self.accesses, self.resources, strict=True)):
-                range = (
-                    ["[", self.offsets[n], " for ", self.lengths[n], "]"] if self.offsets else []
-                )
+                range = bracketed(self.offsets[n], " for ", self.lengths[n]) if self.offsets else []
                 write(
                     printer,
                     "," * bool(n),
@@ -204,122 +208,3 @@ class CmdDispatch(Dispatch):
                 )
         printer.print_string("\n}")
         self.print_attributes(printer, keyword=True)
-
-
-class AsyncDispatch(Dispatch):
-    """Each result is an update of the resource that it is `tied` to, or new, with a size."""
-
-    name = "stream.async.dispatch"
-    ends = Operands(ElementType)
-    sizes = Operands(ElementType)
-    tied = Property(INTS)
-
-    @property
-    def written(self) -> Sequence[Value]:
-        return [self.resources[n] for n in self.tied if n != UNTIED]
-
-    def size_source(self, resource: Value) -> Value | None:
-        assert isinstance(resource, OpResult)
-        tied, earlier = self.tied[resource.index], self.tied[: resource.index]
-        return self.sizes[earlier.count(UNTIED)] if tied == UNTIED else self.resources[tied]
-
-    def check(self) -> None:
-        tied, count = self.tied, len(self.resources)
-        fits = len(tied) == len(self.results) and all(UNTIED <= n < count for n in tied)
-        self.require(
-            fits and tied.count(UNTIED) == len(self.sizes), "each result is tied, or has a size"
-        )
-        self.require(len(self.ends) == len(self.offsets), "each range has an end")
-        self.check_callee(count + len(self.sizes))
-
-    def _tied_bindings(self) -> list[int]:
-        """Returns `tied`. A tie is written as a name, and one value may be several operands."""
-        if not isinstance(function := self.function, Executable):
-            return list(self.tied)
-        resources, found = self.resources, list[int]()
-        written = [n for n in function.written_bindings() if n < len(resources)]
-        for tied in self.tied:
-            same = (n for n in written if n not in found and resources[n] is resources[tied])
-            found.append(tied if tied == UNTIED else next(same, tied))
-        return found
-
-    def evaluate(self, env: Interpreter) -> Any:
-        self.check_devices(env)
-        resources, sizes, results = env.all(self.resources), iter(env.ints(self.sizes)), []
-        accesses = [READ] * len(resources)
-        for n in self._tied_bindings():
-            if n == UNTIED:
-                resources.append(Resource.fresh(self, next(sizes)))
-                accesses.append(WRITE)
-            else:
-                resources[n] = resources[n].clone(self, resources[n].storage.device)
-                accesses[n] = UPDATE
-            results.append(resources[n])
-        self.run(env, resources, accesses)
-        return results
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        def operand() -> tuple[Value, list[Value]]:
-            return resolve(parser, parser.parse_unresolved_operand()), _parse_range(
-                parser, "to", "for"
-            )
-
-        attributes, fields = parse_callee(parser)
-        operands = parser.parse_comma_separated_list(parser.Delimiter.PAREN, operand)
-        attributes |= parser.parse_optional_attr_dict()
-        parser.parse_punctuation(":")
-        _parse_types(parser)
-        parser.parse_punctuation("->")
-        results = _parse_types(parser)
-        resources = [x for x, _ in operands if isinstance(x.type, ResourceType)]
-        ranges = [range for _, range in operands if range]
-        op = cls.build(
-            *(x.type for x in results),
-            scalars=[x for x, _ in operands if not isinstance(x.type, ResourceType)],
-            resources=resources,
-            sizes=[size for x in results if not x.tied for size in x.sizes],
-            tied=_ties(parser, results, resources),
-            **dict(zip(("offsets", "ends", "lengths"), zip(*ranges, strict=True), strict=False)),
-            **fields,
-        )
-        op.attributes |= attributes
-        return op
-
-    def print(self, printer: Printer) -> None:
-        self.print_callee(printer)
-        ranges = [
-            ["[", a, " to ", b, " for ", c, "]"]
-            for a, b, c in zip(self.offsets, self.ends, self.lengths, strict=True)
-        ]
-        resources = [[x, *(ranges[n] if ranges else [])] for n, x in enumerate(self.resources)]
-        write(printer, "(", *joined([*([x] for x in self.scalars), *resources]), ")")
-        self.print_attributes(printer)
-        types = [sized(x) for x in self.scalars + self.resources]
-        results = [
-            [*([] if n == UNTIED else [self.resources[n], " as "]), *sized(result)]
-            for n, result in zip(self.tied, self.results, strict=True)
-        ]
-        write(printer, " : (", *joined(types), ") -> (", *joined(results), ")")
-
-
-def _parse_types(parser: Parser) -> list[Shaped]:
-    """Parses `(T{%size}, %tied{%size})`, or one of those. The tensor in a resource is skipped."""
-
-    def item() -> Shaped:
-        first = parse_result(parser)
-        return parse_result(parser) if parser.parse_optional_keyword("in") else first
-
-    listed = parser.parse_optional_comma_separated_list(parser.Delimiter.PAREN, item)
-    return [item()] if listed is None else list(listed)
-
-
-def _ties(parser: Parser, results: Sequence[Shaped], resources: Sequence[Value]) -> list[int]:
-    """Ties each result to the last free operand of its name, since refc's outs come last."""
-    ties = list[int]()
-    for result in reversed(results):
-        free = [n for n, x in enumerate(resources) if x is result.tied and n not in ties]
-        if result.tied and not free:
-            parser.raise_error("a result is tied to a value that is not an operand")
-        ties.insert(0, free[-1] if free else UNTIED)
-    return ties

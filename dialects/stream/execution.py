@@ -24,6 +24,7 @@ from refc.dialects.stream.syntax import (
     parse_listed,
     parse_sized,
     sized,
+    when,
 )
 from refc.dialects.stream.timeline import at, now, submission
 from refc.dialects.stream.timepoints import Await
@@ -69,7 +70,7 @@ class WorkRegion(StreamOp):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        once = {"once": True} if parser.parse_optional_keyword("once") else {}
+        once: dict[str, Any] = {"once": True} if parser.parse_optional_keyword("once") else {}
         attributes, awaits = parse_affinity(parser), list[Value]()
         if cls.is_submitted and parser.parse_optional_keyword("await"):
             awaits = parse_listed(parser, "(", ")")
@@ -86,7 +87,7 @@ class WorkRegion(StreamOp):
 
     def print(self, printer: Printer) -> None:
         write(printer, " once" * self.once, *(f" {x}" for x in self.spell_on("")))
-        write(printer, *([" await(", self.awaits, ") =>"] if self.awaits else []))
+        write(printer, *when(self.awaits, " await(", self.awaits, ") =>"))
         if self.has_with:
             pairs = zip(self.resources, self.body.args, strict=True)
             write(

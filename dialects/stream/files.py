@@ -74,7 +74,10 @@ class TryMap(StreamOp):
 
 class FileConstant(StreamOp):
     name = "stream.file.constant"
-    form = f"{ON} $source [ $offset for $size ] : type($source) dims($source_size) -> type(results) attributes"
+    form = (
+        f"{ON} $source [ $offset for $size ] "
+        ": type($source) dims($source_size) -> type(results) attributes"
+    )
     result_accepts = FileType
     source = Operand(BufferType)
     offset = Operand(ElementType)

@@ -102,7 +102,7 @@ class Storage:
 
 @dataclass(eq=False)
 class Resource:
-    """A resource is a view of some bytes of a storage. It is flat, unless it stands for a tensor."""
+    """A resource views some bytes of a storage. It is flat, unless it stands for a tensor."""
 
     bytes: Array
     unwritten: Array  # This has a flag for each byte.

@@ -50,10 +50,13 @@ class Source(StreamOp):
 
 
 class Import(Source):
-    """Gives the bytes of an argument. They are the caller's, so only read, unless it consumes them."""
+    """Gives the bytes of an argument. They are only read, unless it consumes them."""
 
     name = "stream.tensor.import"
-    form = f"{ON} flag($consume) $tensor : type($tensor) -> $encoding dims($sizes) in made($size) attributes"
+    form = (
+        f"{ON} flag($consume) $tensor "
+        ": type($tensor) -> $encoding dims($sizes) in made($size) attributes"
+    )
     tensor = Operand()
     sizes = Operands(ElementType)
     encoding = Property(ENCODING, key="result_encoding")
@@ -112,7 +115,10 @@ class Alloca(Source):
     """Allocates bytes in the order of a device's work. They are usable from its timepoint on."""
 
     name = "stream.resource.alloca"
-    form = f"uninitialized flag($indeterminate) {ON} {AWAITS_OR_COLON} attr-dict made($size) done(results)"
+    form = (
+        f"uninitialized flag($indeterminate) {ON} {AWAITS_OR_COLON} "
+        "attr-dict made($size) done(results)"
+    )
     traits = ALLOCATES
     result_count = 2
     result_accepts = ResourceType | TimepointType

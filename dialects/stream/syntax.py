@@ -153,3 +153,11 @@ def sized(resource: Value) -> list[Piece]:
 
 def joined(items: Sequence[Sequence[Piece]]) -> list[Piece]:
     return [piece for item in items for piece in (", ", *item)][1:]
+
+
+def when(condition: object, *pieces: Piece) -> list[Piece]:
+    return list(pieces) if condition else []
+
+
+def bracketed(*pieces: Piece) -> list[Piece]:
+    return ["[", *pieces, "]"]

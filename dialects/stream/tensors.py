@@ -5,7 +5,7 @@ A tensor's elements lie densely, in row-major order, and an `i1` takes a byte.
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -25,7 +25,7 @@ _SOURCE = "$source_encoding dims($source_sizes) in sized($source)"
 
 
 class TensorOp(StreamOp):
-    result_accepts = ResourceType
+    result_accepts: ClassVar[Any] = ResourceType
     sizes = Operands(ElementType)
     encoding = Property(ENCODING)
 

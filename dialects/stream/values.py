@@ -13,10 +13,17 @@ from refc.dialects.core.kinds import INTS, read_ints
 from refc.dialects.core.op import Operand, Operands, Property, Value
 from refc.dialects.core.traits import ALLOCATES
 from refc.dialects.core.types import INDEX, ElementType
-from refc.dialects.iree.assembly import resolve, write
+from refc.dialects.iree.assembly import Piece, resolve, write
 from refc.dialects.stream.memory import Resource
 from refc.dialects.stream.resources import Load, scalar_bytes
-from refc.dialects.stream.syntax import ON, StreamOp, joined, parse_affinity, parse_listed
+from refc.dialects.stream.syntax import (
+    ON,
+    StreamOp,
+    joined,
+    parse_affinity,
+    parse_listed,
+    when,
+)
 from refc.dialects.stream.types import ResourceType
 
 _ALIGNMENT = 64  # Packed slices start at multiples of this many bytes, as IREE's do by default.
@@ -127,7 +134,9 @@ class Pack(StreamOp):
 
     def print(self, printer: Printer) -> None:
         steps = iter(self.lifetime_intervals)
-        pieces = [[f"[{next(steps)}, {next(steps)}] = ", size] for size in self.sizes]
-        write(printer, *([" offset(", self.offset, ")"] if self.offset else []))
+        pieces: list[list[Piece]] = [
+            [f"[{next(steps)}, {next(steps)}] = ", size] for size in self.sizes
+        ]
+        write(printer, *when(self.offset, " offset(", self.offset, ")"))
         write(printer, " slices({", *joined(pieces), "}) : index")
         syntax.print_attributes(self, printer, ["lifetime_intervals"], keyword=True)

@@ -6,10 +6,11 @@ An offset that is left out is 0.
 """
 
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any, Self, cast
 
 from xdsl.dialects.builtin import FunctionType
 from xdsl.ir import OpResult
+from xdsl.parser import Parser
 
 from refc.dialects.core import syntax
 from refc.dialects.core.config import CONFIG
@@ -74,7 +75,8 @@ class Work(StreamOp):
 
     def part(self, env: Interpreter, resource: Resource, offsets: Sequence[Value]) -> Resource:
         """Returns `size` bytes of a resource."""
-        return resource.range(self, sum(env.ints(offsets)), *env.ints(self.group("size")))
+        [size] = env.ints(self.group("size"))
+        return resource.range(self, sum(env.ints(offsets)), size)
 
 
 class _Copy(Work):
@@ -124,7 +126,10 @@ class _Fill(Work):
 
 class AsyncFill(_Fill):
     name = "stream.async.fill"
-    form = f"{ON} $value , $outs [ $offset to $end for $size ] : type($value) -> tied($outs) attributes"
+    form = (
+        f"{ON} $value , $outs [ $offset to $end for $size ] "
+        ": type($value) -> tied($outs) attributes"
+    )
     end = Operand(ElementType)
 
 
@@ -190,7 +195,7 @@ class _Call(Work):
     IREE's op of this name calls a function of its runtime, so this one has a syntax of its own.
     """
 
-    parse, print = classmethod(syntax.parse_op), Op.print  # type: ignore[assignment]
+    print = Op.print
     traits = UNKNOWN_EFFECTS
     sizes = Operands(ElementType)
     ins = Operands(ResourceType)
@@ -198,6 +203,10 @@ class _Call(Work):
     target = Property(STRING, "target")
     signature = Property(attribute_kind(FunctionType))
     config = Property(CONFIG, default={})
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        return syntax.parse_op(cls, parser)
 
     @property
     def tensor_types(self) -> list[TensorType]:

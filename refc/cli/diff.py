@@ -6,7 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from refc.cli import engine_flags
+from refc.cli import engine_flags, phases
 from refc.cli.values import spell_value
 from refc.codegen.machine import ANY_CPU, ANY_GPU
 from refc.conformance.engines import Engine, own
@@ -32,10 +32,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flag("--passes", "interpret it after each of refc's passes instead")
     flag("--dispatches", "name a dispatch of refc's, and not an op")
     flag("--nan", "find where the first NaN comes from instead")
+    flag("--phases", "name the phase or pass of IREE after which the IR is wrong")
+    flag = flags_of(parser)
+    flag("--dumps PATH", "for --phases: a folder of dumps, or a log of --mlir-print-ir-after-all")
+    flag("--keep-dumps FOLDER", "for --phases: where IREE writes the dumps, which then stay")
     parser.epilog = "Each engine is compared with the reference. Repeat --engine for several."
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if arguments.phases:
+        return phases.run(arguments)
+    if arguments.dumps or arguments.keep_dumps:
+        raise ArgumentError("--dumps and --keep-dumps need --phases")
     engines, program = engine_flags.engines(arguments), engine_flags.program(arguments)
     if not arguments.nan:
         _note_shared_formulas(program)

@@ -54,12 +54,17 @@ def engines(arguments: argparse.Namespace) -> list[Engine]:
 
 
 def program(arguments: argparse.Namespace) -> Program:
+    return named_program(arguments)[0]
+
+
+def named_program(arguments: argparse.Namespace) -> tuple[Program, str]:
+    """Also returns the name that the program's `@main` has in its file."""
     module = read_program(*stdio.read(arguments.program))
     public = {function.sym_name: function for function in entry_points(module)}
-    function = public[chosen_function(list(public), arguments.function)]
+    function = public[name := chosen_function(list(public), arguments.function)]
     names, _ = names_of(function)
     [main] = entry_points(flattened(module, function))
-    return Program(module, as_arguments_of(main, _inputs(arguments, main, names)))
+    return Program(module, as_arguments_of(main, _inputs(arguments, main, names))), name
 
 
 def _inputs(arguments: argparse.Namespace, main: Func, names: list[str]) -> list[Any]:

@@ -6,7 +6,7 @@ They had StableHLO's syntax then, with their operands in one list:
 """
 
 import re
-from typing import Any
+from typing import Any, ClassVar
 
 from xdsl.ir import Attribute
 from xdsl.parser import Parser
@@ -20,7 +20,7 @@ OLD_STREAM = re.compile(r"stream\.tensor\.(?:export|borrow|import) %[^:\n]*: \("
 
 
 class _Giving(Op):
-    result_count = None
+    result_count: ClassVar[int | None] = None
     values = Operands(Attribute)
 
 
@@ -63,6 +63,7 @@ def parse_old_stream_op(cls: type[Op], parser: Parser) -> Op:
 
 def _fields(cls: type[Op], old: Op) -> dict[str, Any]:
     values = list(old.operands)
+    fields: dict[str, Any] = {}
     if isinstance(old, _Dispatch):
         first, resources = len(old.ins), old.ins + old.outs
         fields = {"callee": old.callee, "scalars": old.scalars, "resources": resources}
@@ -73,10 +74,9 @@ def _fields(cls: type[Op], old: Op) -> dict[str, Any]:
         return {"awaits": values, "body": old.regions[0].detach_block(0)}
     if issubclass(cls, stream.WriteBack):
         return {"source": values[0], "tensor": values[1], "encoding": values[1].type}
-    fields = {}
     for field in cls.operand_fields:
         is_list = isinstance(field, Operands)
         fields[field.name], values = (values, []) if is_list else (values[0], values[1:])
     if issubclass(cls, stream.Import | stream.Export):
-        fields["encoding"] = fields.get("tensor", old.result).type
+        fields["encoding"] = (fields["tensor"] if "tensor" in fields else old.result).type
     return fields | ({"uninitialized": True} if issubclass(cls, stream.Alloc) else {})

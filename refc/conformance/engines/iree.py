@@ -12,6 +12,7 @@ import numpy as np
 from refc.conformance.engines.command import declared_types, execute
 from refc.conformance.engines.recipes import PROGRAM, Recipe, Step, npy_files, write_files
 from refc.conformance.processes import Failure
+from refc.dialects.core.types import TensorType
 from refc.elements import Array, bits_of, describe, raw, storable
 
 _FLAGS = (
@@ -35,12 +36,12 @@ def compile_command(flags: Sequence[str], text: str) -> list[str]:
 
 
 def _commands(
-    flags: Sequence[str], text: str, arguments: Sequence[Array]
+    flags: Sequence[str], text: str, arguments: Sequence[Array], function: str = "main"
 ) -> tuple[list[str], list[str], dict[str, bytes]]:
     """Returns the commands that compile and run, and the inputs that a .npy file cannot hold."""
     runner = Path(import_module("iree._runtime.libs").library_path) / "iree-run-module"
     words, files = (
-        [str(runner), f"--module={_MODULE}", "--device=local-sync", "--function=main"],
+        [str(runner), f"--module={_MODULE}", "--device=local-sync", f"--function={function}"],
         {},
     )
     for n, x in enumerate(arguments):
@@ -52,10 +53,19 @@ def _commands(
     return [*compile_command(flags, text), PROGRAM, "-o", _MODULE], words, files
 
 
-def run(flags: Sequence[str], text: str, arguments: Sequence[Array]) -> list[Array]:
-    """Compiles the program with these further `flags` for `iree-compile`, and runs it."""
-    compiling, running, files = _commands(flags, text, arguments)
-    types = declared_types(text)
+def run(
+    flags: Sequence[str],
+    text: str,
+    arguments: Sequence[Array],
+    types: Sequence[TensorType] = (),
+    function: str = "main",
+) -> list[Array]:
+    """Compiles the program with these further `flags` for `iree-compile`, and runs it.
+
+    `types` are those of the results. Without them, the text is read for those of `@main`.
+    """
+    compiling, running, files = _commands(flags, text, arguments, function)
+    types = types or declared_types(text)
     dtypes, shapes = [t.element.dtype for t in types], [[n or 0 for n in t.shape] for t in types]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

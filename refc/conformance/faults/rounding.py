@@ -11,6 +11,7 @@ the runs are only a few samples of what may happen. The ops where it gets so lar
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import tee
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,7 @@ class Rounding:
         self._program, wide = program, program.module.clone()
         retype(wide, _wider)
         self.unstable: set[Op] = set()  # This grows with each question.
+        self._whole_runs: Iterator[list[Array]] | None = None
         self._wide = dict(zip(walk(program.module), walk(wide), strict=True))
         self._narrow = {twin: op for op, twin in self._wide.items()}
         for op in self._narrow:
@@ -74,7 +76,10 @@ class Rounding:
             with feeds.for_one_call():
                 return env.run(main, list(map(widened, program.arguments)))
 
-        return self._wrong(program.results, actual, run, program.values)
+        shapes = [np.shape(x) for x in program.expected]
+        # Each question goes through the same runs, and only makes those that none has needed yet.
+        self._whole_runs, runs = tee(self._whole_runs or self._runs(run, shapes, program.values))
+        return self._wrong(program.results, actual, runs, program.values)
 
     def wrong_in(self, op: Op, values: Values, expected: Sequence[Array]) -> list[Array]:
         """Returns such a mask for each result of `op`. `values` holds its operands and results."""
@@ -91,14 +96,18 @@ class Rounding:
             return [found[result] for result in twin.results]
 
         reference: Values = dict(zip(op.results, expected, strict=True))
-        return self._wrong(op.results, [values[x] for x in op.results], run, reference)
+        runs = self._runs(run, [np.shape(x) for x in expected], reference)
+        return self._wrong(op.results, [values[x] for x in op.results], runs, reference)
 
     def _wrong(
-        self, results: Sequence[Value], actual: Sequence[Array], run: _Run, reference: Values
+        self,
+        results: Sequence[Value],
+        actual: Sequence[Array],
+        runs: Iterator[list[Array]],
+        reference: Values,
     ) -> list[Array]:
         expected = [reference[x] for x in results]
         with np.errstate(all="ignore"):
-            runs = self._runs(run, [np.shape(x) for x in expected], reference)
             truths = next(runs, None) or list(map(widened, expected))
             errors = list(map(_distance, actual, truths))
             wrong = [~equal(*pair) for pair in zip(actual, expected, strict=True)]

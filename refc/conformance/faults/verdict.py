@@ -1,7 +1,7 @@
 """Compares an engine's results with the reference's: the same, rounded differently, or wrong."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -45,9 +45,19 @@ def judge(program: Program, engine: Run) -> Verdict:
         results = results_on(engine, program)
     except Error as error:
         return Verdict("failure", error.message)
+    return judge_results(results, expected, program, lambda: Rounding(program))
+
+
+def judge_results(
+    results: Sequence[Array],
+    expected: Sequence[Array],
+    program: Program,
+    get_rounding: Callable[[], Rounding],
+) -> Verdict:
+    """Judges results of the right shapes. One `Rounding` may serve many, and runs only once."""
     if are_same(results, expected):
         return Verdict("same", "", results)
-    rounding = Rounding(program)
+    rounding = get_rounding()
     wrong = rounding.wrong_results(results)
     doubtful = program.downstream_of(rounding.unstable)
     verdict = verdict_on(results, expected, wrong, [x in doubtful for x in program.results])
