@@ -4,14 +4,17 @@
 """
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Self
 
-from xdsl.ir import Attribute
+from xdsl.ir import Attribute, Operation
+from xdsl.parser import Parser
 
+from refc.dialects.core import syntax
 from refc.dialects.core.constraints import rank_of
-from refc.dialects.core.op import Operand, Operands
+from refc.dialects.core.op import Op, Operand, Operands, Value
 from refc.dialects.core.types import ElementType, TensorType
 from refc.dialects.iree.assembly import Formatted
+from refc.dialects.iree.signatures import parse_result
 from refc.dialects.iree.tensor_ext import Annotation
 from refc.dialects.upstream.mixed_lists import check_indices
 from refc.dialects.upstream.tensor import Sized
@@ -90,6 +93,29 @@ class Clone(Annotation):
     name = "flow.tensor.clone"
     form = "$source : type(results) dims($dims) attributes"
     dims = Operands(ElementType)
+
+
+class Trace(Op):
+    """Asks IREE's runtime to print tensors."""
+
+    name = "flow.tensor.trace"
+    print = Operation.print
+    result_count = 0
+    values = Operands()
+    dims = Operands(ElementType)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        def traced() -> Value:
+            operand = parser.parse_unresolved_operand()
+            parser.parse_punctuation(":")
+            return parser.resolve_operand(operand, parse_result(parser).type)
+
+        parser.parse_str_literal()
+        parser.parse_punctuation("=")
+        values = parser.parse_comma_separated_list(parser.Delimiter.SQUARE, traced)
+        syntax.parse_keyword_attributes(parser)
+        return cls.build(values=values)
 
 
 # An encoding is a layout in memory. refc's types leave it out, so these ops keep the type.

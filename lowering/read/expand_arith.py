@@ -8,6 +8,8 @@ becomes logic, and a comparison that treats NaN in another way than refc's becom
                                            %y = arith.trunci %b : i32 to ui32
                                            %q = arith.divui %x, %y : ui32
                                            %r = arith.trunci %q : ui32 to i32
+
+`affine.linearize_index` and its inverse become arithmetic here too.
 """
 
 from collections.abc import Callable
@@ -22,6 +24,7 @@ from refc.dialects.core.types import BOOL, ElementType, TensorType, integer_type
 from refc.dialects.scalar.expression import Constant, Scalar, apply, captured, constant, select
 from refc.dialects.scalar.formulas.floats import Formula, is_nan
 from refc.dialects.upstream import arith
+from refc.dialects.upstream.affine import MixedRadix
 from refc.dialects.upstream.elementwise import unsigned
 from refc.lowering.rewriting import Inserter, replace
 
@@ -51,6 +54,9 @@ def expand_arith(module: ModuleOp) -> None:
     for op in walk(module):
         if isinstance(op, arith.Arithmetic) or op.name in _ON_BITS:
             _expand(op)
+        elif isinstance(op, MixedRadix):
+            op.check_fields()
+            replace(op, list(map(Inserter(op).emit, op.formulas())))
 
 
 def _expand(op: Op) -> None:

@@ -77,5 +77,6 @@ PATTERNS: Patterns = {
     tensors.Update: _update,
     tensors.Load: _load,
     tensors.Store: _store,
+    tensors.Trace: lambda op: [],
     util.Align: _align,
 }

@@ -19,6 +19,7 @@ from refc.dialects.core.op import Op, walk
 from refc.dialects.core.types import TensorType
 from refc.dialects.flow.dispatches import DispatchWorkgroups
 from refc.dialects.iree.assembly import with_groups
+from refc.dialects.linalg.packing import Unpack
 from refc.dialects.linalg_ext import OneNest, WithSettings
 from refc.lowering.rewriting import Inserter, erase
 
@@ -37,6 +38,10 @@ def upgrade_iree(module: ModuleOp) -> None:
             _keep_groups(op, kept)
         if isinstance(op, flow.DispatchRegion | DispatchWorkgroups) and len(op.regions) == 2:
             op.detach_region(1).drop_all_references()
+        if isinstance(op, linalg.Fill) and len(op.regions) == 1:
+            op.detach_region(0).drop_all_references()
+        if isinstance(op, linalg.Fill | Unpack):
+            op.properties.pop(SEGMENT_SIZES, None)
         if isinstance(op, linalg.Sort):
             _upgrade_sort(op)
         if isinstance(op, WithSettings | OneNest):

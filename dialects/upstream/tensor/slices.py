@@ -179,12 +179,16 @@ class InsertSlice(Slicing):
         source = parse_type_of(parser, part)
         parser.parse_keyword("into")
         dest = parse_type_of(parser, whole)
-        return cls.build(dest.type, source=source, dest=dest, **fields)
+        return cls.build(*[dest.type][: cls.result_count], source=source, dest=dest, **fields)
 
 
 class ParallelInsertSlice(InsertSlice):
     name = "tensor.parallel_insert_slice"
     traits = WRITES_MEMORY
+    result_count = 0
+
+    def check(self) -> None:
+        self.check_slice(self.source, type_of(self.dest))
 
 
 class Insert(Op):
