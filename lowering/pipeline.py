@@ -21,6 +21,7 @@ from refc.lowering.export import LAST_PASS
 from refc.lowering.export.drop_signs import drop_signs
 from refc.lowering.export.guard_undefined import guard_undefined
 from refc.lowering.export.spell_control import spell_control
+from refc.lowering.export.spell_linalg_ext import spell_linalg_ext
 from refc.lowering.flow.classify_dispatches import classify_dispatches
 from refc.lowering.flow.deduplicate_executables import deduplicate_executables
 from refc.lowering.flow.expand_fft import expand_fft
@@ -281,6 +282,7 @@ PIPELINE = (
     Pass("stream", allocate, CONVERTS),
     Pass("stream", reuse_donated, OPTIMISES),
     Pass("kernel", pack_weights, ON_REQUEST),
+    Pass("export", spell_linalg_ext, ON_REQUEST),
     Pass("export", guard_undefined, ON_REQUEST),
     Pass("export", spell_control, ON_REQUEST),
     Pass("export", drop_signs, ON_REQUEST),

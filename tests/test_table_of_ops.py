@@ -20,7 +20,8 @@ and `math` ops run on every target. [conformance.md](conformance.md) has the pas
 
 """
 DIALECTS = [
-    "stablehlo", "chlo", "tosa", "shape", "tensor", "linalg", "complex", "cf", "util", "sdy",
+    "stablehlo", "chlo", "tosa", "shape", "tensor", "linalg", "iree_linalg_ext",
+    "complex", "cf", "util", "sdy",
     "check", "interpreter",
 ]  # fmt: skip
 # Those that a pass of their own rewrites, or that are part of the linalg level.
@@ -39,7 +40,7 @@ REWRITTEN_FOR_ALL = (
         "stablehlo.custom_call",
     ),
     *("stablehlo.uniform_quantize", "stablehlo.uniform_dequantize", sdy.NamedMesh.name),
-    *("linalg.init_tensor", "tensor.rank", "util.align"),
+    *("linalg.init_tensor", "tensor.rank", "util.align", "iree_linalg_ext.index"),
 )
 # Like the ops of the `stream` dialect, these appear only in IR that is not compiled.
 OF_THE_STREAM_LEVEL = ("util.buffer.constant", "util.null")

@@ -57,7 +57,7 @@ class Scatter(Structured):
 
 
 class Sort(Sized):
-    """Sorts stably, even where it need not. Its `outs` in text only repeat the types of its `ins`.
+    """Sorts stably, even where it need not. Only IREE needs `outs`, as storage for the results.
 
     The comparator takes two elements of each input, and says if the first go first.
     """
@@ -66,6 +66,7 @@ class Sort(Sized):
     result_count = None
     terminator = ExtYield
     ins = Operands()
+    outs = Operands()
     dimension = Property(INT, "dimension")
     needed = Property(
         INT, default=0
@@ -77,7 +78,8 @@ class Sort(Sized):
         return dynamic_sizes(self.ins[position])
 
     def check(self) -> None:
-        self.require(self.ins and self.operand_types == self.result_types, "the types are kept")
+        types = [tuple(x.type for x in each) for each in (self.ins, self.outs or self.ins)]
+        self.require(self.ins and types == [self.result_types] * 2, "the types are kept")
         self.require(compatible(*(type_of(x).shape for x in self.ins)), "the inputs have one shape")
         self.require(0 <= self.dimension < self.type.rank, "the dimension is in range")
         takes = tuple(element_of(value) for value in self.ins for _ in range(2))
@@ -107,7 +109,8 @@ class Sort(Sized):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         if parser._current_token.text.startswith("%"):  # This is the syntax of refc 0.1.0.
-            return super().parse(parser)
+            operands = syntax.parse_operands(parser)
+            return syntax.parse_rest(cls, parser, operands, syntax.parse_keywords(cls, parser))
         attributes = parser.parse_optional_attr_dict() | {"is_stable": FLAG.encode(False)}
         while setting := parser.parse_optional_keyword_in(("dimension", "is_stable")):
             with parser.in_parens():
@@ -122,10 +125,10 @@ class Sort(Sized):
     def print(self, printer: Printer) -> None:
         syntax.print_attributes(self, printer, ["dimension", "is_stable"])
         printer.print_string(f" dimension({self.dimension})" + " is_stable(true)" * self.is_stable)
-        for keyword in ("ins", "outs"):
+        for keyword, values in (("ins", self.ins), ("outs", self.outs or self.ins)):
             printer.print_string(f" {keyword}")
             with printer.in_parens():
-                syntax.print_typed_operands(printer, self.ins)
+                syntax.print_typed_operands(printer, values)
         printer.print_string(" ")
         printer.print_region(self.regions[0])
         printer.print_string(f" -> {syntax.spell_types(self.result_types)}")

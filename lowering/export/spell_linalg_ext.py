@@ -44,6 +44,7 @@ from refc.dialects.scalar.expression import (
 from refc.dialects.scalar.indices import Indices, loops_at, switch
 from refc.dialects.scalar.ranges import within
 from refc.lowering.analysis.identities import identity
+from refc.lowering.export import mark_as_input
 from refc.lowering.linalg.builder import Builder
 from refc.lowering.linalg.builder.movement import flipped
 from refc.lowering.linalg.builder.nests import emit_body, emit_empty
@@ -54,7 +55,12 @@ from refc.lowering.rewriting import replace
 def spell_linalg_ext(module: ModuleOp) -> None:
     """Rewrites refc's scatters and scans as those of `iree_linalg_ext`, or as reductions."""
     for op in walk(module):
-        if isinstance(op, linalg.Scatter):
+        if isinstance(op, linalg.Scatter | linalg.Scan):
+            mark_as_input(module)
+        if isinstance(op, linalg.Sort):  # IREE cannot compile a sort into its own operand.
+            b = Builder(op)
+            op.set_group("outs", [emit_empty(b, b.shape(x), element_of(x)) for x in op.ins])
+        elif isinstance(op, linalg.Scatter):
             replace(op, _scatter(Builder(op), op.nest))
         elif isinstance(op, linalg.Scan) and not op.period and (names := op.primitives):
             b = Builder(op)

@@ -60,9 +60,9 @@ def _keep_groups(op: Op, kept: tuple[bool, ...]) -> None:
 
 
 def _upgrade_sort(op: linalg.Sort) -> None:
-    if op.properties.pop(SEGMENT_SIZES, None):
-        op.operands = op.operands[: len(op.results)]
+    if len(op.operands) == 2 * len(op.results):  # Only IREE's generic form still has the outs.
         op.properties.setdefault("is_stable", FLAG.encode(False))
+    op.operands = with_groups(type(op), [op.operands[: len(op.results)], []], op.properties)
     for end in (block.last_op for block in op.blocks):
         if isinstance(end, linalg.Yield):  # refc 0.1.0 ended the comparator so.
             Inserter(end).insert(linalg.ExtYield.build(values=end.operands))

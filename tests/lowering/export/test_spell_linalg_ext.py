@@ -37,7 +37,6 @@ def respelled(text):
     spell_linalg_ext(module)
     verify(module)
     assert not [name for name in op_names(module) if name.startswith("linalg_ext.")]
-    del module.attributes["refc.last_pass"]
     return module
 
 

@@ -56,6 +56,6 @@ def test_dynamic_sizes_and_their_checks():
     text = printed(exported(lambda x, y: (x + y).astype("u1").cumsum(), "n", "n"))
     ir.Module.parse(text, ir.Context())
     x = np.arange(5, dtype="f4")
-    assert_close(run(text, x, x), [np.cumsum(2 * x).astype("u4")], 0)
+    assert_close(run(text, x, x), [np.cumsum(2 * x).astype("u1")], 0)
     with pytest.raises(refc.Error):
         run(text, x, x[:3])
