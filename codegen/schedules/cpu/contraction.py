@@ -42,6 +42,8 @@ from refc.dialects.scalar.indices import ravel, unravel
 from refc.lowering.analysis.estimates import estimate
 
 _MIN_PREFETCHED_BYTES = 1 << 16  # A smaller right factor is likely to be in the cache already.
+# A thread that takes over another's task finds neither factor in its cache, so that must be long.
+_SPARE_TASK_CYCLES = 50_000
 _FIXED_POINT = 64  # The cycles of one result are counted in so many parts.
 
 
@@ -61,7 +63,7 @@ def emit(dispatch: CpuDispatch, tiling: Tiling) -> None:
     results = estimated_points(gemm.body.parallel)
     cycles = rows * columns * round(tiling.total_cycles * _FIXED_POINT / results) // _FIXED_POINT
     unit = _Unit(dispatch, tiling, counts, rows, columns)
-    with dispatch.distribute(counts, cycles) as index:
+    with dispatch.distribute(counts, cycles, _SPARE_TASK_CYCLES) as index:
         unit.emit(index)
 
 

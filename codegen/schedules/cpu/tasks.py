@@ -72,15 +72,18 @@ class CpuDispatch(Dispatch):
         return self.choices.uses("prefetch", touched_bytes > self.machine.cache_bytes)
 
     @contextmanager
-    def distribute(self, counts: Sequence[Index], cycles: Index | int) -> Iterator[list[Index]]:
+    def distribute(
+        self, counts: Sequence[Index], cycles: Index | int, spare_cycles: int = MIN_TASK_CYCLES
+    ) -> Iterator[list[Index]]:
         """Opens a loop over this task's share of a grid of independent units of work.
 
         The grid has the shape `counts`, and a unit takes about `cycles`. It yields their indices.
         The kernel's first grid sets the number of tasks, and those share any later grid too.
+        A thread gets more than one task only if each then takes `spare_cycles` or longer.
         """
         units = product(counts)
         if not self._has_tasks:
-            tasks = maximum(minimum(self._choose_tasks(units * cycles), units), 1)
+            tasks = maximum(minimum(self._choose_tasks(units * cycles, spare_cycles), units), 1)
             # A call wakes no thread if each of its kernels is known to be one task.
             [most] = substitute([tasks], {self.threads: constant(MANY_THREADS)})
             self.tasks = ONE if most is ONE else tasks
@@ -112,11 +115,12 @@ class CpuDispatch(Dispatch):
         [threads] = self.counters
         self.finish_with(name, self.tasks, threads, threads_in=threads)
 
-    def _choose_tasks(self, cycles: Index) -> Index:
+    def _choose_tasks(self, cycles: Index, spare_cycles: int) -> Index:
         most = select(cycles < MIN_PARALLEL_CYCLES, 1, cycles // MIN_TASK_CYCLES)
 
         def tasks(threads: Index) -> Index:
-            count = minimum(most, threads * _MAX_TASKS_PER_THREAD)
+            most_spare = minimum(cycles // spare_cycles, threads * _MAX_TASKS_PER_THREAD)
+            count = minimum(most, maximum(most_spare, threads))
             return select(count > threads, count - count % threads, count)
 
         options = (1, *(n * self.machine.tuned_threads for n in (1, 4, _MAX_TASKS_PER_THREAD)))

@@ -124,28 +124,27 @@ class Macrokernel:
             is_kept = not (by_tile and finishes is TRUE and adds is FALSE)
             sums = b.offset(self.sums, sums_row * self.sums_stride + (first if is_kept else 0))
             operands = *left, panel, self.right.step_stride, sums, self.sums_stride
-            tile.multiply(b, Arguments(*operands, depth, strip.size, adds, *ahead, *taps))
+            is_whole = is_multiple(gemm.width, tile.columns)
+            size = (
+                constant(tile.columns) if is_whole else minimum(tile.columns, columns.size - first)
+            )
+            tile.multiply(b, Arguments(*operands, depth, strip.size, adds, *ahead, *taps, size))
             if by_tile:
                 with b.when(finishes):
-                    self._finish_tile(point, strip, columns, first, sums)
+                    self._finish(
+                        point, strip, Span(columns.start + first, size), sums, self.tile_lanes
+                    )
         if finishes is not FALSE and not by_tile:
             with b.when(finishes):
                 self.epilogue(point, strip, columns, sums_row)
 
-    def _finish_tile(
-        self, point: Point, strip: Span, columns: Span, first: Index, sums: Value
-    ) -> None:
-        gemm, width = self.gemm, self.tile.columns
-        size = (
-            constant(width)
-            if is_multiple(gemm.width, width)
-            else minimum(width, columns.size - first)
-        )
-        # Vectors of several registers hide the latency of a long formula, such as GELU's.
+    @property
+    def tile_lanes(self) -> int:
+        """The lanes of a tile's epilogue. Several registers hide a long formula's latency."""
+        gemm = self.gemm
         accesses = elements_in(*gemm.body.initial, *gemm.body.stored)
         is_dense = all(stride(x.address, gemm.columns[0]) in (0, 1) for x in accesses)
-        lanes = min(self.tile.pieces.values()) if is_dense else gemm.lanes
-        self._finish(point, strip, Span(columns.start + first, size), sums, lanes)
+        return min(self.tile.pieces.values()) if is_dense else gemm.lanes
 
     def epilogue(self, point: Point, strip: Span, columns: Span, sums_row: Index = ZERO) -> None:
         """Adds the initial values to a strip's finished sums, and runs the body's stores."""

@@ -48,6 +48,7 @@ class Arguments(NamedTuple):
     run_steps: Index
     taps: Index = ONE
     b_tap: Index = ZERO
+    columns: Index = ZERO  # Only a tile of dot products asks how many columns `b` has.
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ class Tile:
     lanes: int
     has_fma: bool
     prefetches: int = 0  # Each step issues this many.
+
+    name = "tile"
 
     @property
     def columns(self) -> int:
@@ -78,39 +81,40 @@ class Tile:
     def multiply(self, caller: KernelBuilder, arguments: Arguments) -> None:
         """Emits a call of this tile's microkernel, which all the kernels of a program share."""
         has_runs = self.prefetches > 0 and arguments.ahead_run is not ZERO
-        name = f"tile_{self.rows}x{self.columns}_{self.element}_{self.prefetches}"
+        name = f"{self.name}_{self.rows}x{self.columns}_{self.element}_{self.prefetches}"
         name += "_runs" * has_runs + "_indirect" * (pointee(arguments.a) is INDEX)
 
         def define(b: KernelBuilder, *parameters: Any) -> None:
-            self._define(b, Arguments(*parameters), has_runs)
+            self.define(b, Arguments(*parameters), has_runs)
 
         caller.call(name, arguments, define, Arguments._fields, inline=False)
 
-    def _define(self, b: KernelBuilder, x: Arguments, has_runs: bool) -> None:
+    def define(self, b: KernelBuilder, x: Arguments, has_runs: bool) -> None:
         zero, pieces = constant(0, self.element), self.pieces
         sums = {
             (i, j): b.variable(zero, f"sum{i}x{j}", lanes)
             for i in range(self.rows)
             for j, lanes in pieces.items()
         }
-        cursor = _Cursor(b, x, self.prefetches, has_runs)
-        for rows, panel in self._taps(b, x):
+        cursor = Cursor(b, x, self.prefetches, has_runs)
+        for rows, panel in self.taps(b, x):
             with b.loop("k", 0, x.depth) as k:
                 cursor.prefetch()
                 rights = {j: b.load(panel, k * x.b_step + j, lanes) for j, lanes in pieces.items()}
                 for i, row in enumerate(rows):
                     left = b.load(row, k * x.a_step)
                     for j, right in rights.items():
-                        old = sums[i, j].get()
-                        new = fma(left, right, old) if self.has_fma else left * right + old
-                        sums[i, j].set(new)
+                        sums[i, j].set(self.multiply_add(left, right, sums[i, j].get()))
         with b.when(x.adds):
             for (i, j), total in sums.items():
                 total.set(total.get() + b.load(x.c, x.c_row * i + j, total.lanes))
         for (i, j), total in sums.items():
             b.store(x.c, x.c_row * i + j, total.get(), total.lanes)
 
-    def _taps(self, b: KernelBuilder, x: Arguments) -> Iterator[tuple[list[Value], Value]]:
+    def multiply_add(self, left: Scalar, right: Scalar, total: Scalar) -> Scalar:
+        return fma(left, right, total) if self.has_fma else left * right + total
+
+    def taps(self, b: KernelBuilder, x: Arguments) -> Iterator[tuple[list[Value], Value]]:
         """Opens any loop over taps, and yields the start of each row of `a`, and that of `b`."""
         if pointee(x.a) is not INDEX:
             # Rows past the edge repeat the last one, so that the loop needs no masks.
@@ -123,7 +127,7 @@ class Tile:
             yield rows, b.offset(x.b, tap * x.b_tap, name="panel")
 
 
-class _Cursor:
+class Cursor:
     """Walks through the memory that a call prefetches, by `rate` prefetches in each step."""
 
     def __init__(self, b: KernelBuilder, x: Arguments, rate: int, has_runs: bool) -> None:

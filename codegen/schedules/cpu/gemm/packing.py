@@ -87,7 +87,8 @@ class RightFactor:
     def __init__(
         self, dispatch: CpuDispatch, gemm: Gemm, tile: Tile, max_depth: Index, max_columns: Index
     ) -> None:
-        self.b, self.width, self.in_place_stride = dispatch.b, tile.columns, gemm.right_stride(tile)
+        self.b, self.width = dispatch.b, tile.columns
+        self.in_place_stride = gemm.column_stride if gemm.by_dots else gemm.right_stride(tile)
         self.inner_taps = gemm.taps if gemm.flat_right else ONE
         self.step_stride = self.inner_taps * (self.in_place_stride or self.width)
         self.gemm = gemm = gemm.flat_right or gemm
@@ -126,7 +127,9 @@ class RightFactor:
         if self.in_place_stride:
             assert isinstance(gemm.right, Element)
             start = corner(point, gemm, block, gemm.right, gemm.columns, block.columns.start)
-            return self.b.offset(start, number * width)
+            return self.b.offset(
+                start, number * width * (self.in_place_stride if gemm.by_dots else 1)
+            )
         if gemm.weights is None:
             return self.b.offset(self.panels, number * self.panel_size + packed_step * width)
         tap = (block.columns.start // width + number) * gemm.taps + block.taps.start
@@ -196,9 +199,7 @@ class RightFactor:
         """Packs one tap by squares. A square that passes the last step spills into the next tap."""
         b, gemm, lanes, width = self.b, self.gemm, self.gemm.lanes, self.width
         columns, steps, factor = block.columns, block.steps, gemm.right
-        is_plain = isinstance(factor, Element) and factor.guard is TRUE
-        is_dense = is_plain and stride(factor.args[0], gemm.depth[-1]) == 1
-        apart = stride(factor.args[0], gemm.columns[0]) if is_dense else None
+        apart = gemm.column_stride
         with b.loop("first", 0, round_up(columns.size, width), lanes) as first:
             start = first // width * self.panel_size + first % width + first_step * width
             has_all_lines = (

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from refc.codegen.choices import Choices
 from refc.codegen.machine import Cpu
+from refc.codegen.schedules.cpu.gemm.dots import SECTION, DotTile
 from refc.codegen.schedules.cpu.gemm.microkernel import Tile
 from refc.codegen.schedules.cpu.gemm.views import Gemm
 from refc.codegen.schedules.cpu.tasks import MANY_THREADS, MIN_PARALLEL_CYCLES
@@ -35,17 +36,18 @@ _BROADCAST_CYCLES = 0.1  # Each load from the strip adds this to a step.
 _PANEL_LOAD_CYCLES = 0.25  # Each load from the panel, which is in the L2 cache, adds this.
 _SUM_CYCLES = 2  # Each register of sums is cleared, added to and stored once in a call.
 _CALL_CYCLES = 20
+_TOTAL_CYCLES = 4  # It takes this long to add up the lanes of one row of dot products.
 
 # These are the cycles that go to the loops around the microkernel, and to memory.
 _IN_PLACE_CYCLES = 0.1  # An element of a right factor that is not packed costs this.
 _RIGHT_CYCLES = 0.04  # Prefetching an element of the right factor delays the arithmetic so long.
-_MEMORY_CYCLES = 0.6  # No unit is quicker than this for each element of a large right factor.
+_MEMORY_CYCLES = 0.9  # No unit is quicker than this for each element of a large right factor.
 _CACHED_LEFT_CYCLES = 0.01  # An element of the left factor costs this if its block is cached.
 _UNCACHED_LEFT_CYCLES = 0.04
 _CROSSING_CYCLES = 0.4  # An element costs this more if its row is in another core's cache.
 _ROW_CYCLES = 10  # The epilogue takes this long to start on a row.
 _UNIT_CYCLES = 100  # A unit of work takes this long to start.
-_COLD_BYTE_CYCLES = 0.15  # A byte that nothing has prefetched costs this.
+_COLD_BYTE_CYCLES = 0.1  # A byte that nothing has prefetched costs this.
 _DRIFT_CYCLES = 100_000  # In a longer dispatch the threads drift apart.
 _DRIFT_UNITS = 0.25  # One of them then waits for about this much of another's last unit.
 
@@ -73,10 +75,11 @@ def even_part(size: int, most: int, step: int = 1) -> int:
 
 def tiles_for(gemm: Gemm, machine: Cpu) -> Iterator[Tile]:
     """Yields tiles whose sums fit in the registers, beside a row of B and one element of A."""
+    kind, widest = (DotTile, SECTION) if gemm.by_dots else (Tile, _MAX_TILE_VECTORS)
     for rows in range(1, min(estimated_points(gemm.rows), MAX_TILE_ROWS) + 1):
-        most = min((machine.vector_registers - 1) // (rows + 1), _MAX_TILE_VECTORS)
+        most = min((machine.vector_registers - 1) // (rows + 1), widest)
         for vectors in sorted({most, *(n for n in (1, 2, 3, 4) if n < most)}):
-            yield Tile(gemm.left.type, rows, vectors, gemm.lanes, machine.has_fma)
+            yield kind(gemm.left.type, rows, vectors, gemm.lanes, machine.has_fma)
 
 
 def step_cycles(tile: Tile, rows: int, columns: int, depth: int) -> float:
@@ -84,6 +87,8 @@ def step_cycles(tile: Tile, rows: int, columns: int, depth: int) -> float:
     sums, loads = tile.rows * tile.vectors, tile.rows + tile.vectors
     step = max(sums / _FMAS_PER_CYCLE, loads / _LOADS_PER_CYCLE + _LOOP_CYCLES, _FMA_LATENCY)
     stalls = _BROADCAST_CYCLES * tile.rows + _PANEL_LOAD_CYCLES * tile.vectors
+    if isinstance(tile, DotTile):
+        stalls += _TOTAL_CYCLES * tile.rows * tile.lanes / depth
     step += stalls + (_SUM_CYCLES * sums + _CALL_CYCLES) / depth
     return divide_up(rows, tile.rows) * divide_up(columns, tile.columns) * step
 
@@ -102,7 +107,7 @@ class _CostModel:
                 for n in _DEPTH_BYTES
             }
         )
-        self.is_streamed = self.depth * self.width * self.item > machine.cache_bytes
+        self.is_streamed = self.depth * self.width * self.item > machine.cache_bytes // 4
 
     def units(self, block: Blocking) -> int:
         blocks = divide_up(self.height, block.rows) * divide_up(self.width, block.columns)

@@ -42,7 +42,7 @@ _MAX_INNER_TAPS = 128  # A block can hold all of so many taps.
 # These are the cycles that packing spends on a vector, beyond evaluating it.
 _STRIP_STORE_CYCLES = 1
 _PANEL_STORE_CYCLES = 2
-_TRANSPOSE_CYCLES = 3
+_TRANSPOSE_CYCLES = 4
 _TAP_CYCLES = 4  # Packing a strip pays this each time that it moves to another tap.
 _ADDRESS_CYCLES = 0.7  # Each entry of an indirection table takes this long to make and to use.
 _STRIDED_CYCLES = 0.1  # An element of the left factor costs this if its steps lie apart.
@@ -74,6 +74,7 @@ class Gemm:
     columns: tuple[Index, ...]
     lanes: int
     constants: Collection[Value] = ()  # The compiler may prepack the buffers at these pointers.
+    by_dots: bool = False  # If so, both factors are read along the depth, as `dots.py` describes.
 
     @property
     def batch(self) -> tuple[Index, ...]:
@@ -156,6 +157,22 @@ class Gemm:
         is_alone = reads == [factor] and factor not in nodes([self.left, *self.body.stored])
         return factor if is_plain and is_static and is_alone else None
 
+    @cached_property
+    def column_stride(self) -> int | None:
+        """The stride from column to column, if `right` is a plain matrix that lies along the steps."""
+        factor = self.right
+        if not isinstance(factor, Element) or factor.guard is not TRUE or self.has_lines:
+            return None
+        is_dense = stride(factor.address, self.depth[-1]) == 1
+        return stride(factor.address, self.columns[0]) if is_dense else None
+
+    @property
+    def allows_dots(self) -> bool:
+        is_plain = self.weights is None and bool(self.column_stride) and len(self.depth) == 1
+        left_is_dense = self.left_strides[1] == 1 if self.left_strides else not self.left_runs
+        has_whole_vectors = is_multiple(self.steps, self.lanes) and self.left.type.bits == 32
+        return is_plain and left_is_dense and has_whole_vectors
+
     def right_stride(self, tile: Tile) -> int | None:
         """Returns the stride from step to step, if `right` is best read in place.
 
@@ -200,7 +217,7 @@ class Gemm:
 
     @property
     def _right_cycles(self) -> float:
-        if self.weights is not None:
+        if self.weights is not None or self.by_dots:
             return 0
         if self.flat_right:
             return self.flat_right._right_cycles
@@ -215,9 +232,9 @@ class Gemm:
 
 
 def gemm_views(body: Body, machine: Cpu, constants: Collection[Value]) -> Iterator[Gemm]:
-    """Yields the views with the depth in the body's order, and then some with other steps.
+    """Yields the views with the depth in the body's order, and then their variants.
 
-    Those are for images that are padded along their innermost dimension, as in NCHW.
+    Another loop as the steps suits an image that is padded along its innermost dimension.
     """
     views = list(_views_in_order(body, machine, constants))
     yield from views
@@ -226,6 +243,7 @@ def gemm_views(body: Body, machine: Cpu, constants: Collection[Value]) -> Iterat
             orders = ((*(x for x in view.depth if x is not step), step) for step in view.depth)
             others = (replace(view, body=replace(body, ordered=order)) for order in orders)
             yield from (other for other in others if other.left_runs)
+    yield from (replace(view, by_dots=True) for view in views if view.allows_dots)
 
 
 def _views_in_order(body: Body, machine: Cpu, constants: Collection[Value]) -> Iterator[Gemm]:
