@@ -140,9 +140,10 @@ class _CostModel:
 
         Most dispatches give each thread a range of rows, so its own share is in its cache.
         """
-        sharers = threads / (self.batch * divide_up(self.height, block.rows))
-        if sharers <= 1:
+        blocks = self.batch * divide_up(self.height, block.rows)
+        if blocks % threads == 0 or block.columns >= self.width:
             return 0
+        sharers = max(threads / blocks, 2)
         return block.rows * (1 - 1 / sharers) * (self.steps + self.width / sharers)
 
     def rough_cycles(self, tile: Tile) -> float:
