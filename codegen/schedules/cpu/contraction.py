@@ -44,6 +44,9 @@ from refc.lowering.analysis.estimates import estimate
 _MIN_PREFETCHED_BYTES = 1 << 16  # A smaller right factor is likely to be in the cache already.
 # A thread that takes over another's task finds neither factor in its cache, so that must be long.
 _SPARE_TASK_CYCLES = 50_000
+# An inlined microkernel finishes its sums in registers, but takes longer to compile. It is for sums
+# of up to so many steps, and epilogues of up to so many cycles for a vector.
+_MAX_INLINED_DEPTH, _MAX_INLINED_CYCLES = 256, 12
 _FIXED_POINT = 64  # The cycles of one result are counted in so many parts.
 
 
@@ -51,6 +54,10 @@ def match(dispatch: CpuDispatch) -> Tiling | None:
     views = list(gemm_views(dispatch.body, dispatch.machine, dispatch.constants))
     is_serial = dispatch.threads is ONE
     return choose_tiling(views, dispatch.machine, dispatch.choices, is_serial) if views else None
+    views = list(
+        gemm_views(dispatch.body, dispatch.machine, dispatch.constants, dispatch.choices.uses)
+    )
+    return choose_tiling(views, dispatch.machine, dispatch.choices) if views else None
 
 
 def beats_plain_loops(dispatch: CpuDispatch, tiling: Tiling) -> bool:
@@ -113,7 +120,7 @@ class _Unit:
         self.step_blocks = maximum(ceil_div(gemm.steps, self.steps), 1)
         self.depth_blocks = self.step_blocks * maximum(ceil_div(gemm.taps, self.taps), 1)
         # With one block of the depth, a strip is finished at once, and the next reuses its sums.
-        self.keeps_sums = self.depth_blocks.known != 1
+        self.keeps_sums = self.depth_blocks.known != 1 or gemm.turns_results
         largest = [constant(max(sizes)) for sizes in zip(*tiling.blocks.values(), strict=True)]
         kept_rows = largest[0] if self.keeps_sums else constant(tile.rows)
         limits = kept_rows, constant(self.steps * self.taps), largest[1]
@@ -125,7 +132,20 @@ class _Unit:
         # The only block of a fixed right factor is still packed when the same code runs again.
         is_whole = product([*counts, self.depth_blocks]) is ONE
         self.is_packed = dispatch.has_seen(gemm.right) if is_whole else FALSE
-        self.macrokernel = Macrokernel(dispatch, gemm, tile, *limits)
+        has_static_tiles = (
+            is_multiple(gemm.width, tile.columns) or (gemm.width <= tile.columns) is TRUE
+        )
+        is_plain = gemm.has_dense_epilogue and not (
+            self.keeps_sums or gemm.has_lines or gemm.by_dots
+        )
+        is_short = self.steps * self.taps <= _MAX_INLINED_DEPTH
+        is_light = gemm.element_cycles[2] * gemm.lanes <= _MAX_INLINED_CYCLES
+        is_inlined = (
+            has_static_tiles
+            and is_plain
+            and dispatch.choices.uses("inline-tiles", is_short and is_light)
+        )
+        self.macrokernel = Macrokernel(dispatch, gemm, tile, *limits, is_inlined)
 
     def emit(self, index: list[Index]) -> None:
         b, gemm, tile, macrokernel = self.b, self.gemm, self.tile, self.macrokernel
@@ -153,6 +173,9 @@ class _Unit:
                     strip_number=n,
                     finishes=number.eq(self.depth_blocks - 1),
                 )
+        if gemm.turns_results:
+            columns = self._span("column", column_block, self.columns, gemm.width)
+            macrokernel.results.store_turned(point, rows, columns)
 
     def _span(self, name: str, number: Index, step: Index, size: Index) -> Span:
         """Returns tile `number` of a loop of `size` that is tiled by `step`."""
@@ -190,6 +213,6 @@ SCHEDULE = Schedule(
     match,
     emit,
     switch="register-tiles",
-    inner_switches=("prefetch",),
+    inner_switches=("prefetch", "indirection", "dot-products", "inline-tiles", "turned-squares"),
     is_profitable=beats_plain_loops,
 )

@@ -8,6 +8,8 @@
 | `strips`      | finds a strip of A in place, or else packs it        | packm of A            |
 | `macrokernel` | multiplies a strip of A by all the panels of a block | the loop over JR      |
 | `microkernel` | computes one register tile of C                      | the gemm microkernel  |
+| `dots`        | computes one from a B that lies along the depth      |                       |
+| `epilogues`   | makes the results from the sums                      |                       |
 
 A strip is MR rows of A. Unlike in BLIS, a strip stays in the L1 cache and the block of B in L2.
 """

@@ -1,31 +1,29 @@
-"""This module emits the loop around the microkernel, and the epilogue that follows it.
+"""This module emits the loop around the microkernel.
 
 A strip is MR rows of the left factor. It stays in the L1 cache while it is multiplied by each
-panel of a block in turn. The sums go to scratch memory, from which the epilogue makes the results.
-It follows each tile at once, so that its loads and stores overlap the next tile's arithmetic.
+panel of a block in turn. The epilogue follows each tile at once, so that its loads and stores
+overlap the next tile's arithmetic.
 """
 
 from dataclasses import replace
 
 from refc.codegen.builder import KernelBuilder
-from refc.codegen.schedules.body import elements_in, stride
+from refc.codegen.schedules.cpu.gemm.epilogues import Epilogue
 from refc.codegen.schedules.cpu.gemm.microkernel import Arguments, Tile
 from refc.codegen.schedules.cpu.gemm.packing import (
     Block,
     Footprint,
     RightFactor,
-    along_columns,
 )
 from refc.codegen.schedules.cpu.gemm.strips import LeftFactor
 from refc.codegen.schedules.cpu.gemm.views import Gemm
 from refc.codegen.schedules.cpu.tasks import CpuDispatch
 from refc.codegen.schedules.dispatch import CACHE_LINE
-from refc.codegen.schedules.sizes import is_multiple, round_up
+from refc.codegen.schedules.sizes import is_multiple
 from refc.codegen.schedules.vectors import Point, Span
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import ELEMENTS
 from refc.dialects.kernel import pointee
-from refc.dialects.linalg.nest import accumulators
 from refc.dialects.scalar.expression import (
     FALSE,
     ONE,
@@ -73,7 +71,10 @@ class Prefetcher:
 
 
 class Macrokernel:
-    """Multiplies strips by blocks of up to `depth` by `columns`, and keeps `rows` rows of sums."""
+    """Multiplies strips by blocks of up to `depth` by `columns`, and keeps `rows` rows of sums.
+
+    If the microkernel `is_inlined`, each call must compute whole sums, and finish them.
+    """
 
     def __init__(
         self,
@@ -83,13 +84,12 @@ class Macrokernel:
         rows: Index,
         depth: Index,
         columns: Index,
+        is_inlined: bool = False,
     ) -> None:
-        self.b, self.gemm, self.tile = dispatch.b, gemm, tile
+        self.b, self.gemm, self.tile, self.is_inlined = dispatch.b, gemm, tile, is_inlined
         self.right = RightFactor(dispatch, gemm, tile, depth, columns)
         self.left = LeftFactor(dispatch, gemm, tile, depth)
-        # Each row has a spare vector, for unmasked loads and to spread rows over the cache's sets.
-        self.sums_stride = round_up(columns, tile.columns) + tile.lanes
-        self.sums = dispatch.scratch(tile.element, rows * self.sums_stride, "sums")
+        self.results = Epilogue(dispatch, gemm, tile, rows, columns)
 
     def multiply(
         self,
@@ -121,42 +121,34 @@ class Macrokernel:
             else:
                 ahead = b.offset(panel, 0, _BYTE), ZERO, ZERO, ZERO
             # Sums that are used up at once all take the same place, which stays in the L1 cache.
-            is_kept = not (by_tile and finishes is TRUE and adds is FALSE)
-            sums = b.offset(self.sums, sums_row * self.sums_stride + (first if is_kept else 0))
-            operands = *left, panel, self.right.step_stride, sums, self.sums_stride
+            is_kept = gemm.turns_results or not (by_tile and finishes is TRUE and adds is FALSE)
+            sums = self._sums(sums_row, first if is_kept else ZERO)
+            operands = *left, panel, self.right.step_stride, sums, self.results.stride
             is_whole = is_multiple(gemm.width, tile.columns)
             size = (
                 constant(tile.columns) if is_whole else minimum(tile.columns, columns.size - first)
             )
-            tile.multiply(b, Arguments(*operands, depth, strip.size, adds, *ahead, *taps, size))
-            if by_tile:
-                with b.when(finishes):
-                    self._finish(
-                        point, strip, Span(columns.start + first, size), sums, self.tile_lanes
-                    )
+            part = Span(columns.start + first, size)
+            arguments = Arguments(*operands, depth, strip.size, adds, *ahead, *taps, size)
+            if self.is_inlined:
+                totals = tile.accumulate(b, arguments, tile.has_runs(arguments))
+                self.results.from_registers(point, strip, part, totals)
+            else:
+                tile.multiply(b, arguments)
+                if by_tile:
+                    # Vectors of several registers hide the latency of a long formula.
+                    lanes = min(tile.pieces.values()) if gemm.has_dense_epilogue else gemm.lanes
+                    with b.when(finishes):
+                        self.results.from_scratch(point, strip, part, sums, lanes)
         if finishes is not FALSE and not by_tile:
             with b.when(finishes):
                 self.epilogue(point, strip, columns, sums_row)
 
-    @property
-    def tile_lanes(self) -> int:
-        """The lanes of a tile's epilogue. Several registers hide a long formula's latency."""
-        gemm = self.gemm
-        accesses = elements_in(*gemm.body.initial, *gemm.body.stored)
-        is_dense = all(stride(x.address, gemm.columns[0]) in (0, 1) for x in accesses)
-        return min(self.tile.pieces.values()) if is_dense else gemm.lanes
-
     def epilogue(self, point: Point, strip: Span, columns: Span, sums_row: Index = ZERO) -> None:
         """Adds the initial values to a strip's finished sums, and runs the body's stores."""
-        sums = self.b.offset(self.sums, sums_row * self.sums_stride)
-        self._finish(point, strip, columns, sums, self.gemm.lanes)
+        self.results.from_scratch(
+            point, strip, columns, self._sums(sums_row, ZERO), self.gemm.lanes
+        )
 
-    def _finish(self, point: Point, strip: Span, columns: Span, sums: Value, lanes: int) -> None:
-        gemm = self.gemm
-        for row, outer in point.each("row", gemm.rows, strip):
-            for position, here in along_columns(outer, gemm, columns, lanes):
-                total = self.b.load(sums, row * self.sums_stride + position, lanes)
-                [initial] = here.evaluate(gemm.body.initial)
-                if initial is not constant(0, total.type):
-                    total = initial + total
-                here.at(accumulators([total.type]), [total]).store(gemm.body.stores)
+    def _sums(self, row: Index, column: Index) -> Value:
+        return self.b.offset(self.results.sums, row * self.results.stride + column)

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from refc.codegen.builder import KernelBuilder
+from refc.codegen.builder import KernelBuilder, Variable
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import INDEX, ElementType
 from refc.dialects.kernel import pointee
@@ -80,7 +80,7 @@ class Tile:
 
     def multiply(self, caller: KernelBuilder, arguments: Arguments) -> None:
         """Emits a call of this tile's microkernel, which all the kernels of a program share."""
-        has_runs = self.prefetches > 0 and arguments.ahead_run is not ZERO
+        has_runs = self.has_runs(arguments)
         name = f"{self.name}_{self.rows}x{self.columns}_{self.element}_{self.prefetches}"
         name += "_runs" * has_runs + "_indirect" * (pointee(arguments.a) is INDEX)
 
@@ -89,7 +89,21 @@ class Tile:
 
         caller.call(name, arguments, define, Arguments._fields, inline=False)
 
+    def has_runs(self, arguments: Arguments) -> bool:
+        return self.prefetches > 0 and arguments.ahead_run is not ZERO
+
     def define(self, b: KernelBuilder, x: Arguments, has_runs: bool) -> None:
+        sums = self.accumulate(b, x, has_runs)
+        with b.when(x.adds):
+            for (i, j), total in sums.items():
+                total.set(total.get() + b.load(x.c, x.c_row * i + j, total.lanes))
+        for (i, j), total in sums.items():
+            b.store(x.c, x.c_row * i + j, total.get(), total.lanes)
+
+    def accumulate(
+        self, b: KernelBuilder, x: Arguments, has_runs: bool
+    ) -> dict[tuple[int, int], Variable]:
+        """Emits the loop over the depth, and returns the sums by their row and first column."""
         zero, pieces = constant(0, self.element), self.pieces
         sums = {
             (i, j): b.variable(zero, f"sum{i}x{j}", lanes)
@@ -105,11 +119,7 @@ class Tile:
                     left = b.load(row, k * x.a_step)
                     for j, right in rights.items():
                         sums[i, j].set(self.multiply_add(left, right, sums[i, j].get()))
-        with b.when(x.adds):
-            for (i, j), total in sums.items():
-                total.set(total.get() + b.load(x.c, x.c_row * i + j, total.lanes))
-        for (i, j), total in sums.items():
-            b.store(x.c, x.c_row * i + j, total.get(), total.lanes)
+        return sums
 
     def multiply_add(self, left: Scalar, right: Scalar, total: Scalar) -> Scalar:
         return fma(left, right, total) if self.has_fma else left * right + total

@@ -9,17 +9,19 @@ its steps for each tap. A tap that falls in the padding gets the address of a ro
 Any other formula is evaluated into scratch memory, so a strip is all the im2col that ever exists.
 """
 
+from collections.abc import Iterator, Sequence
+
 from refc.codegen.builder import lane_numbers
 from refc.codegen.schedules.body import Element
 from refc.codegen.schedules.cpu.gemm.microkernel import Tile
 from refc.codegen.schedules.cpu.gemm.packing import Block, corner
 from refc.codegen.schedules.cpu.gemm.views import Gemm, Runs
 from refc.codegen.schedules.cpu.tasks import CpuDispatch
-from refc.codegen.schedules.sizes import round_up
+from refc.codegen.schedules.sizes import points_in, round_up, size_of
 from refc.codegen.schedules.vectors import Point, Span
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import INDEX
-from refc.dialects.scalar.expression import ONE, TRUE, Index, constant, minimum, select
+from refc.dialects.scalar.expression import ONE, TRUE, ZERO, Index, constant, minimum, select
 
 # The microkernel takes a strip as its start or its table, and the strides of its rows and steps.
 Strip = tuple[Value, Index, Index]
@@ -57,7 +59,7 @@ class LeftFactor:
         positions = b.named(minimum(rows.start + lane_numbers(lanes), rows.stop - 1), "rows")
         start = Point(b, point.bound, lanes).at_position(gemm.rows, positions)
         start = start.at(gemm.depth[-1:], [block.steps.start])
-        for tap, here in start.each("tap", gemm.depth[:-1], block.taps):
+        for tap, here in _each_tap(start, gemm.depth[:-1], block.taps):
             offset, is_inside = here.evaluate([element.address, runs.is_inside])
             address = b.address_of(element.pointer) + offset * element.type.bytes
             if runs.is_inside is not TRUE:
@@ -73,6 +75,16 @@ class LeftFactor:
                     at = row * self.stride + tap * steps.size + here.first - steps.start
                     self.b.store(self.packed, at, here.evaluate([gemm.left])[0], lanes)
         return self.packed, self.stride, ONE
+
+
+def _each_tap(point: Point, loops: Sequence[Index], taps: Span) -> Iterator[tuple[Index, Point]]:
+    """Opens a loop over a span of taps. All taps get a nest, which needs no divisions."""
+    if len(loops) < 2 or taps.size is not points_in(loops):
+        yield from point.each("tap", loops, taps)
+        return
+    for n, outer in point.each("tap", loops[:1], Span(ZERO, size_of(loops[0]))):
+        for m, here in _each_tap(outer, loops[1:], Span(ZERO, points_in(loops[1:]))):
+            yield n * points_in(loops[1:]) + m, here
 
 
 def _padding(dispatch: CpuDispatch, gemm: Gemm, runs: Runs, steps: Index) -> Value:

@@ -120,7 +120,8 @@ class _CostModel:
         left += _CACHED_LEFT_CYCLES if is_cached else _UNCACHED_LEFT_CYCLES
         arithmetic = step_cycles(tile, rows, columns, depth) + rows * left
         step = max(arithmetic, self.is_streamed * columns * _MEMORY_CYCLES) + columns * right
-        return self.depth * step + rows * (columns * result + _ROW_CYCLES) + _UNIT_CYCLES
+        starts = rows + self.gemm.turns_results * columns
+        return self.depth * step + rows * columns * result + starts * _ROW_CYCLES + _UNIT_CYCLES
 
     def parallel_cycles(self, tile: Tile, block: Blocking, threads: int) -> float:
         """Estimates the cycles until the last thread has finished its last unit."""

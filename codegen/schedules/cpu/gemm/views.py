@@ -4,7 +4,7 @@ Each factor is a formula, which may pad, transpose or convert as it reads. A con
 implicit GEMM: its window's loops are just more loops of the depth.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -75,6 +75,8 @@ class Gemm:
     lanes: int
     constants: Collection[Value] = ()  # The compiler may prepack the buffers at these pointers.
     by_dots: bool = False  # If so, both factors are read along the depth, as `dots.py` describes.
+    by_table: bool = False  # If so, `left` may be read by a table, as `strips.py` describes.
+    turns_results: bool = False  # If so, results are transposed, as `epilogues.py` describes.
 
     @property
     def batch(self) -> tuple[Index, ...]:
@@ -121,7 +123,7 @@ class Gemm:
             is_inside, fills = is_inside & condition, fills | {fill}
         [fill, *others] = fills or [constant(0, factor.type)]
         is_padded = isinstance(fill, Constant) and not others
-        if self.left_strides or not isinstance(factor, Element) or not is_padded:
+        if not (self.by_table and is_padded and isinstance(factor, Element)) or self.left_strides:
             return None
         is_inside, step = is_inside & factor.guard, self.depth[-1]
         apart = stride(factor.address, step) or 0
@@ -159,7 +161,7 @@ class Gemm:
 
     @cached_property
     def column_stride(self) -> int | None:
-        """The stride from column to column, if `right` is a plain matrix that lies along the steps."""
+        """The stride from column to column, if `right` is a matrix that lies along the steps."""
         factor = self.right
         if not isinstance(factor, Element) or factor.guard is not TRUE or self.has_lines:
             return None
@@ -172,6 +174,32 @@ class Gemm:
         left_is_dense = self.left_strides[1] == 1 if self.left_strides else not self.left_runs
         has_whole_vectors = is_multiple(self.steps, self.lanes) and self.left.type.bits == 32
         return is_plain and left_is_dense and has_whole_vectors
+
+    @property
+    def allows_turning(self) -> bool:
+        """Returns whether there is one result, which lies along the rows and not the columns."""
+        if len(self.body.stores) != 1 or not self.rows or self.has_lines:
+            return False
+        [(place, _)] = self.body.stores
+        by_row, by_column = (stride(place.address, x[-1]) for x in (self.rows, self.columns))
+        is_plain = place.guard is TRUE and place.type is self.left.type
+        return (
+            is_plain
+            and by_row == 1
+            and by_column != 1
+            and 2 * estimated_size(self.rows[-1]) >= self.lanes
+        )
+
+    @cached_property
+    def epilogue(self) -> list[Scalar]:
+        """The expressions that are evaluated along the columns, once a sum is finished."""
+        return [*self.body.initial, *self.body.stored[self.turns_results :]]
+
+    @property
+    def has_dense_epilogue(self) -> bool:
+        return all(
+            stride(x.address, self.columns[-1]) in (0, 1) for x in elements_in(*self.epilogue)
+        )
 
     def right_stride(self, tile: Tile) -> int | None:
         """Returns the stride from step to step, if `right` is best read in place.
@@ -200,11 +228,10 @@ class Gemm:
     @cached_property
     def element_cycles(self) -> tuple[float, float, float]:
         """The cycles to pack one element of each factor, and to finish one result."""
-        return (
-            self._left_cycles,
-            self._right_cycles,
-            self._cycles(self.body.stored, self.columns[-1]),
-        )
+        result = self._cycles(self.epilogue, self.columns[-1])
+        if self.turns_results:
+            result += self._cycles(self.body.stored[:1], self.rows[-1], _TRANSPOSE_CYCLES)
+        return self._left_cycles, self._right_cycles, result
 
     @property
     def _left_cycles(self) -> float:
@@ -231,19 +258,28 @@ class Gemm:
         return (vector_cycles(roots, loop, self.lanes) + extra) * divide_up(size, self.lanes) / size
 
 
-def gemm_views(body: Body, machine: Cpu, constants: Collection[Value]) -> Iterator[Gemm]:
+def gemm_views(
+    body: Body, machine: Cpu, constants: Collection[Value], uses: Callable[[str], bool]
+) -> Iterator[Gemm]:
     """Yields the views with the depth in the body's order, and then their variants.
 
-    Another loop as the steps suits an image that is padded along its innermost dimension.
+    `uses` says whether an optimisation is switched on, and is asked only if it would apply.
     """
-    views = list(_views_in_order(body, machine, constants))
+
+    def improved(view: Gemm) -> Gemm:
+        if (by_table := replace(view, by_table=True)).left_runs and uses("indirection"):
+            view = by_table
+        return replace(view, turns_results=view.allows_turning and uses("turned-squares"))
+
+    views = list(map(improved, _views_in_order(body, machine, constants)))
     yield from views
+    # If an image is padded along its innermost dimension, another loop may do for the steps.
     for view in views:
         if not (view.left_strides or view.left_runs):
             orders = ((*(x for x in view.depth if x is not step), step) for step in view.depth)
-            others = (replace(view, body=replace(body, ordered=order)) for order in orders)
+            others = (improved(replace(view, body=replace(body, ordered=x))) for x in orders)
             yield from (other for other in others if other.left_runs)
-    yield from (replace(view, by_dots=True) for view in views if view.allows_dots)
+    yield from (replace(x, by_dots=True) for x in views if x.allows_dots and uses("dot-products"))
 
 
 def _views_in_order(body: Body, machine: Cpu, constants: Collection[Value]) -> Iterator[Gemm]:
