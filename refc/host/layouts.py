@@ -94,15 +94,18 @@ class Layout(NamedTuple):
         columns = self.views[-1].sizes[-1]
         return count // columns * (columns + -columns % self.panel_width)
 
-    def apply(self, array: Array) -> Array:
-        """Returns a contiguous array, which shares the memory of `array` if nothing has to move."""
+    def apply(self, array: Array, room: Array | None = None) -> Array:
+        """Returns a contiguous array, which shares the memory of `array` if nothing has to move.
+
+        Panels are made in the bytes of `room`, if that is given.
+        """
         for view in self.views:
             array = view.of(array)
         for position, element in enumerate(self.conversions):
             convert = narrowed if self.is_demoted and position == 0 else _converted
             array = convert(array, DTYPES[element])
         if self.panel_width:
-            return _packed(array, self.panel_width)
+            return _packed(array, self.panel_width, room)
         return array if array.flags.c_contiguous else _copied(array)
 
 
@@ -144,9 +147,14 @@ def _copied(array: Array) -> Array:
     return copy
 
 
-def _packed(array: Array, width: int) -> Array:
+def _packed(array: Array, width: int, room: Array | None) -> Array:
     *depth, columns = array.shape
-    panels = aligned_empty((-(-columns // width), *depth, width), array.dtype)
+    shape = -(-columns // width), *depth, width
+    panels = (
+        aligned_empty(shape, array.dtype)
+        if room is None
+        else np.ndarray(shape, array.dtype, room.data)
+    )
     panels[-1] = 0
     for panel, start in zip(panels, range(0, columns, width), strict=True):
         panel[..., : columns - start] = array[..., start : start + width]

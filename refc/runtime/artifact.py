@@ -95,6 +95,14 @@ class Artifact:
             return self.parameters.weight(self.blob(number))
         return self._blobs[number]
 
+    def constants(self, numbers: Sequence[int]) -> list[Array]:
+        """Returns constants that are used together, and stay in the host's memory."""
+        recipes = [n for n in numbers if self._table[n].get("is_recipe")]
+        made = dict(
+            zip(recipes, self.parameters.weights(list(map(self.blob, recipes))), strict=True)
+        )
+        return [made.get(number, self._blobs[number]) for number in numbers]
+
     def blob(self, number: int) -> bytes:
         return self._blobs[number].tobytes()
 

@@ -1,18 +1,20 @@
 """The weights that a module is given as it loads."""
 
 import json
+import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
+from itertools import accumulate
 from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from refc.abi.signatures import TensorSpec
-from refc.elements import Array
+from refc.elements import DTYPES, Array
 from refc.errors import ArgumentError, ExecutionError
-from refc.host.layouts import Layout
+from refc.host.layouts import ALIGNMENT, Layout, aligned_empty
 from refc.options.files import scope_and_path
 from refc.runtime.checkpoints import Checkpoint
 from refc.runtime.contents import aligned_copy
@@ -56,6 +58,14 @@ def _keys(source: _Source) -> Mapping[str, Any]:
     return source.files if isinstance(source, Checkpoint) else source
 
 
+def _packed_bytes(recipe: Mapping[str, Any]) -> int:
+    """Returns the room that a weight's panels take, which is 0 if it has none."""
+    layout = Layout.of(recipe["layout"])
+    count = layout.result_count(math.prod(recipe["shape"])) if layout.panel_width else 0
+    size = (count or 0) * DTYPES[[recipe["element"], *layout.conversions][-1]].itemsize
+    return size + -size % ALIGNMENT
+
+
 class Parameters:
     """A key is looked for in its own scope, and then in the sources that have none.
 
@@ -67,13 +77,26 @@ class Parameters:
         # Functions and ranks share a weight, and it is freed once a GPU has its own copy.
         self._made = WeakValueDictionary[bytes, Array]()
 
-    def weight(self, recipe: bytes) -> Array:
+    def weight(self, recipe: bytes, room: Array | None = None) -> Array:
         """Returns the bytes that a `Recipe` describes."""
         if (array := self._made.get(recipe)) is None:
-            array = self._made[recipe] = self._make(json.loads(recipe))
+            array = self._made[recipe] = self._make(json.loads(recipe), room)
         return array
 
-    def _make(self, recipe: Mapping[str, Any]) -> Array:
+    def weights(self, recipes: Sequence[bytes]) -> list[Array]:
+        """Returns the bytes of each recipe, and makes all the packed ones in one allocation.
+
+        That is large enough for NumPy to ask for huge pages, from which panels stream faster.
+        """
+        sizes = {x: _packed_bytes(json.loads(x)) for x in recipes if x not in self._made}
+        try:
+            whole = aligned_empty([sum(sizes.values())], np.dtype(np.uint8))
+        except MemoryError as error:
+            raise ExecutionError(f"there is no memory for the packed parameters: {error}") from None
+        rooms = dict(zip(sizes, np.split(whole, list(accumulate(sizes.values()))), strict=False))
+        return [self.weight(recipe, rooms.get(recipe)) for recipe in recipes]
+
+    def _make(self, recipe: Mapping[str, Any], room: Array | None) -> Array:
         scope, key, spec = recipe["scope"], recipe["key"], TensorSpec.of(recipe)
         what = f'the parameter "{scope}"::"{key}"' if scope else f'the parameter "{key}"'
         source = self._source_of(scope, key, f"{what} ({spec})")
@@ -82,7 +105,7 @@ class Parameters:
         value = file.array(key, spec.dtype, what) if file else _keys(source)[key]
         try:
             stored = spec.checked(value, what)
-            array = Layout.of(recipe["layout"]).apply(stored)
+            array = Layout.of(recipe["layout"]).apply(stored, room)
             if self._copies and not file and np.may_share_memory(array, stored):
                 array = aligned_copy(array)
         except ArgumentError as error:

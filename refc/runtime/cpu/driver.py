@@ -41,8 +41,8 @@ class NativeFunction:
         self._plan, self._code, self._pool = plan, code, pool
         for symbol, register in plan.symbols.items():
             plan.registers[register] = pool.kernels.get(symbol) or code.address(symbol)
-        self._constants = {register: artifact.constant(blob) for register, blob in plan.constants}
-        for register, constant in self._constants.items():
+        self._constants = artifact.constants([blob for _, blob in plan.constants])
+        for (register, _), constant in zip(plan.constants, self._constants, strict=True):
             plan.registers[register] = constant.ctypes.data
         prologue = self.prologue_type(plan)
         self._start, self._arrays = prologue.start, prologue.arrays
