@@ -127,13 +127,15 @@ def _convolve(
         (["b", "f", *spatial], ["o", "i", *spatial]),
     ]
     x_order, y_order = w.choose([*layouts, *layouts, (w.shuffled(image), w.shuffled(kernel))])
-    numbers = f"#stablehlo.conv<{x_order}x{y_order}->{x_order}>".replace("'", "")
+    y_order = w.choose([y_order] * 3 + [layouts[1][1]])
+    z_order = w.choose([x_order] * 4 + [order for order, _ in layouts])
+    numbers = f"#stablehlo.conv<{x_order}x{y_order}->{z_order}>".replace("'", "")
     x = _source(w, tuple(image[name] for name in x_order), element)
     y = _source(w, tuple(kernel[name] for name in y_order), element, may_be_constant=True)
     w.op(
         "convolution",
         [x, y],
-        [result[name] for name in x_order],
+        [result[name] for name in z_order],
         dimension_numbers=numbers,
         window_strides=[window.stride for window in windows],
         padding=ops.padding_of(windows),
