@@ -14,9 +14,10 @@ for the caches and then for the registers, so that each number that is loaded is
 """
 
 from refc.codegen.schedules.cpu.gemm.macrokernel import Macrokernel, Prefetcher
+from refc.codegen.schedules.cpu.gemm.microkernel import Tile
 from refc.codegen.schedules.cpu.gemm.packing import Block
 from refc.codegen.schedules.cpu.gemm.tiling import Tiling, choose_tiling, even_part
-from refc.codegen.schedules.cpu.gemm.views import gemm_views
+from refc.codegen.schedules.cpu.gemm.views import Gemm, gemm_views
 from refc.codegen.schedules.cpu.tasks import CpuDispatch
 from refc.codegen.schedules.cpu.vectorization import vectorizations
 from refc.codegen.schedules.dispatch import CACHE_LINE
@@ -51,13 +52,10 @@ _FIXED_POINT = 64  # The cycles of one result are counted in so many parts.
 
 
 def match(dispatch: CpuDispatch) -> Tiling | None:
-    views = list(gemm_views(dispatch.body, dispatch.machine, dispatch.constants))
+    machine, choices = dispatch.machine, dispatch.choices
+    views = list(gemm_views(dispatch.body, machine, dispatch.constants, choices.uses))
     is_serial = dispatch.threads is ONE
-    return choose_tiling(views, dispatch.machine, dispatch.choices, is_serial) if views else None
-    views = list(
-        gemm_views(dispatch.body, dispatch.machine, dispatch.constants, dispatch.choices.uses)
-    )
-    return choose_tiling(views, dispatch.machine, dispatch.choices) if views else None
+    return choose_tiling(views, machine, choices, is_serial) if views else None
 
 
 def beats_plain_loops(dispatch: CpuDispatch, tiling: Tiling) -> bool:
@@ -91,6 +89,16 @@ def _block_sizes(tiling: Tiling, threads: Index) -> tuple[Index, Index]:
         share = ceil_div(gemm.width, ceil_div(threads, others))
         columns = clamp(round_up(share, tile.columns), tile.columns, columns)
     return rows, columns
+
+
+def _inlines(dispatch: CpuDispatch, gemm: Gemm, tile: Tile) -> bool:
+    """Returns whether to inline the microkernel, and so to finish its sums in registers."""
+    has_static_tiles = is_multiple(gemm.width, tile.columns) or (gemm.width <= tile.columns) is TRUE
+    if gemm.has_lines or gemm.by_dots or not (has_static_tiles and gemm.has_dense_epilogue):
+        return False
+    is_short = estimated_points(gemm.depth) <= _MAX_INLINED_DEPTH
+    is_light = gemm.element_cycles[2] * gemm.lanes <= _MAX_INLINED_CYCLES
+    return dispatch.choices.uses("inline-tiles", is_short and is_light)
 
 
 class _Unit:
@@ -132,19 +140,7 @@ class _Unit:
         # The only block of a fixed right factor is still packed when the same code runs again.
         is_whole = product([*counts, self.depth_blocks]) is ONE
         self.is_packed = dispatch.has_seen(gemm.right) if is_whole else FALSE
-        has_static_tiles = (
-            is_multiple(gemm.width, tile.columns) or (gemm.width <= tile.columns) is TRUE
-        )
-        is_plain = gemm.has_dense_epilogue and not (
-            self.keeps_sums or gemm.has_lines or gemm.by_dots
-        )
-        is_short = self.steps * self.taps <= _MAX_INLINED_DEPTH
-        is_light = gemm.element_cycles[2] * gemm.lanes <= _MAX_INLINED_CYCLES
-        is_inlined = (
-            has_static_tiles
-            and is_plain
-            and dispatch.choices.uses("inline-tiles", is_short and is_light)
-        )
+        is_inlined = not self.keeps_sums and _inlines(dispatch, gemm, tile)
         self.macrokernel = Macrokernel(dispatch, gemm, tile, *limits, is_inlined)
 
     def emit(self, index: list[Index]) -> None:
