@@ -27,6 +27,7 @@ from refc.lowering.flow.deduplicate_executables import deduplicate_executables
 from refc.lowering.flow.expand_fft import expand_fft
 from refc.lowering.flow.form_dispatches import form_dispatches
 from refc.lowering.flow.fuse_attention import fuse_attention
+from refc.lowering.flow.fuse_attention_operands import fuse_attention_operands
 from refc.lowering.flow.fuse_bands import fuse_bands
 from refc.lowering.flow.fuse_elementwise import fuse_elementwise
 from refc.lowering.flow.fuse_fft import fuse_fft
@@ -256,6 +257,7 @@ PIPELINE = (
     Pass("flow", split_concatenations, OPTIMISES, lambda x: not x.has_workgroups),
     Pass("flow", form_dispatches, CONVERTS),
     Pass("flow", fuse_insertions, OPTIMISES, lambda x: not x.has_workgroups),
+    Pass("flow", fuse_attention_operands, OPTIMISES, lambda x: x.has_large_cache),
     Pass("flow", read_before_updates, OPTIMISES),
     Pass("flow", fuse_loops, OPTIMISES, lambda x: not x.has_workgroups),
     Pass("flow", fuse_tiny_loops, OPTIMISES, lambda x: x.has_workgroups),

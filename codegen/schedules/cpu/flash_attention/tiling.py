@@ -11,7 +11,7 @@ from refc.lowering.analysis.softmax import Softmax
 _PANEL_VECTORS = (2, 1, 4)  # The first is the default, with which a step's loads keep pace.
 _TILE_ROWS = range(8, 3, -1)  # With fewer rows, each multiply-add would wait for the last.
 _BLOCK_KEYS = 128  # A panel's scores for so many keys stay in the L1 cache.
-_BLOCK_QUERIES = 256  # So many queries repay the copying of a block of keys and values.
+_BLOCK_QUERIES = 512  # So many queries repay the copying of a block of keys and values.
 _UNITS_PER_THREAD = 4  # Heads are split until each thread has about this many units.
 _MIN_KEYS_TO_SKIP = 48  # With fewer keys, finding the masked ones costs more than it saves.
 _SOFTMAX_CYCLES = 8  # The softmax takes this long for a vector of scores.

@@ -10,7 +10,17 @@ import pytest
 import refc
 from tests.codegen.schedules.forcing import artifact_with
 from tests.hinted import chosen
-from tests.support import assert_close, compiled, exported, lowered, random_array, run
+from tests.support import (
+    assert_close,
+    assert_passes_keep_meaning,
+    assert_targets_agree,
+    compiled,
+    dispatches_in,
+    exported,
+    lowered,
+    random_array,
+    run,
+)
 
 
 def softmax(x):
@@ -92,3 +102,37 @@ def test_any_layout_and_type(seed):
     native = compiled(text, "cpu", *["--target-cpu=avx2"] * (seed % 2))
     expected = run(text, *arguments, target="reference")
     assert_close(native.results(*arguments), expected, 2**-6 if seed == 3 else 1e-5)
+
+
+def rotated_and_repeated(q, k, v, cos, sin):
+    """As a Llama has it, with three heads of queries to each of keys."""
+
+    def rotated(x):
+        first, second = jnp.split(x, 2, -1)
+        return x * cos + jnp.concatenate([-second, first], -1) * sin
+
+    def repeated(x):
+        return jnp.broadcast_to(x[:, None], (2, 3, *x.shape[1:])).reshape(6, *x.shape[1:])
+
+    return softmax(rotated(q) @ repeated(rotated(k)).mT) @ repeated(v)
+
+
+def test_rotations_and_repeats_are_computed_as_attention_reads():
+    random = np.random.default_rng(2)
+    shapes = (6, 70, 24), (2, 70, 24), (2, 70, 24), (70, 24), (70, 24)
+    arguments = [random_array(random, shape) / 2 for shape in shapes]
+    static = lowered(rotated_and_repeated, *arguments)
+    dynamic = exported(rotated_and_repeated, "6, n, 24", *["2, n, 24"] * 2, *["n, 24"] * 2)
+    assert_passes_keep_meaning(static, *arguments)
+    for text in (static, dynamic):
+        assert dispatches_in(text) == 1
+        assert_targets_agree(text, *arguments)
+
+
+def test_keys_that_are_also_a_result_are_computed_once():
+    def attend(q, k, v, bias):
+        return biased(softmax)(q, keys := k * k, v, bias), keys
+
+    arguments = arguments_for(np.random.default_rng(3), 2, 20, 30)
+    flow = refc.compile_str(lowered(attend, *arguments), extra_args=["--compile-to=flow"])
+    assert flow.count(b"arith.mulf") == 3
