@@ -59,7 +59,25 @@ class While(Op):
             regions.append(parser.parse_region(arguments))
         return syntax.assemble(cls, values, types, extra, regions)
 
-    print = Operation.print  # xDSL cannot give the arguments of two blocks one name.
+    def print(self, printer: Printer) -> None:
+        groups = self.inits, self.cond.args, self.body.args, self.results
+        if len({tuple(value.type for value in group) for group in groups}) > 1:
+            Operation.print(self, printer)  # The pretty syntax states each type only once.
+            return
+
+        def bind(n: int) -> None:
+            # The two blocks share their arguments' names, for which xDSL has no public way.
+            printer._ssa_values[self.body.args[n]] = printer.print_ssa_value(self.cond.args[n])
+            printer.print_string(" = ")
+            printer.print_ssa_value(self.inits[n])
+
+        with printer.in_parens():
+            printer.print_list(range(len(self.inits)), bind)
+        printer.print_string(f" : {syntax.spell_types(self.operand_types)}" if self.inits else "")
+        syntax.print_attributes(self, printer, keyword=True)
+        for keyword, region in zip(("cond", "do"), self.regions, strict=True):
+            printer.print_string(f" {keyword} ")
+            printer.print_region(region, print_entry_block_args=False)
 
 
 class Branching(Op):

@@ -96,14 +96,20 @@ def _diff(program: Program, engine: Engine) -> Verdict:
         "fault": "is at fault",
         "failure": "fails",
     }[kind]
+    is_open = verdict.left_open and kind not in ("fault", "failure")
+    if is_open:
+        headline = "differs from the reference, as StableHLO allows"
     print(f"{engine.name} {headline}" + (f": {verdict.message}" if verdict.message else ""))
     if found:
-        what = "diverges" if found.verdict.is_bad else "rounds otherwise"
+        what = "diverges" if found.verdict.is_bad else "differs" if is_open else "rounds otherwise"
         company = "" if found.is_alone else ", though only together with the ops before it"
         print(f"{_spelled(found.op)} is the first that {what}{company}")
         _show_inputs(found.op, found.values)
         print(f"  {found.verdict.message}")
-    if kind == "ill-conditioned":
+    if is_open:
+        op = next(op for op in walk(program.main) if op in verdict.left_open)
+        print(f"{_spelled(op)} has operands for which its result is up to the implementation")
+    elif kind == "ill-conditioned":
         first = next((op for op in program.ops if op in verdict.unstable), None)
         where = f" of {_spelled(first)}" if first else ""
         print(f"rounding alone changes the results{where} beyond recognition, and no step is wrong")

@@ -1,15 +1,18 @@
 """Interprets a program with the errors that an honest implementation of each op may have.
 
 The errors are random, and of the size that refc's own numerics allow. Another compiler is bound
-only by StableHLO's specification, so its sums may also drift, and its functions may underflow.
+only by StableHLO's specification. So its sums may drift, its functions may lose half their bits,
+and what the specification leaves open may be anything.
 """
 
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from refc.conformance.faults.left_open import open_elements
 from refc.conformance.faults.program import Program, StepLimited, inputs_of
 from refc.conformance.programs import is_inexact_op
 from refc.dialects import stablehlo
@@ -31,6 +34,10 @@ _WINOGRAD_CHANNELS, _WINOGRAD_ULPS, _WINOGRAD_REACH = 8, 8, range(-4, 5)
 _ROUNDED = ("add", "subtract", "multiply", "divide", "sqrt", "addf", "subf", "mulf", "divf")
 _SOLVERS = ("cholesky", "triangular")
 _SUMS = ("dot", "conv", "einsum", "matmul", "fft", "batch_norm", *_SOLVERS)
+_FUNCTION = re.compile(
+    r"\.a?(exp(?!and)|log(?!ical)|pow|sin|cos|tan|erf|cbrt|rsqrt|sigmoid|.*gamma|zeta)"
+)
+_PERIODIC = re.compile(r"\.(sine?|cos(ine)?|tan)$")
 # An op with one of these in its name means something else in f64, so it runs in its own types.
 _NEEDS_ITS_TYPES = ("bitcast", "next_after", "rng", "custom_call", "host_call", "check.", "quant")
 
@@ -87,6 +94,7 @@ class NoisyInterpreter(StepLimited):
         super().__init__(program.ample_steps)
         self._program, self._narrow, self._watch = program, narrow, watch
         self._is_nested = False
+        self.left_open: set[Op] = set()  # These ops had operands for which any result is right.
         self._random = None if seed is None else np.random.default_rng(seed)
         # Every other run flushes subnormals to zero, as XLA and GPUs do.
         self._flushes = (seed or 0) % 2 == 1
@@ -111,18 +119,14 @@ class NoisyInterpreter(StepLimited):
             self[twin] = widened(found[result])
 
     def _step_perturbed(self, op: Op, narrow: Op) -> None:
-        ulps: float = _APPROXIMATED_ULPS if is_inexact_op(narrow) and not op.regions else 0
-        terms = {}
-        # The terms are perturbed too, since their errors outweigh the sum's where they cancel.
-        if _is_sum(narrow):
-            ulps = self._ulps_of_sum(op, narrow)
-            for x, twin in zip(inputs_of(narrow), inputs_of(op), strict=True):
-                if holds_floats(x):
-                    terms[twin] = self[twin]
-                    self[twin] = self.perturbed(self[twin], element_of(x), ulps)
+        given = {x: self[x] for x in inputs_of(op)}
+        ulps = self._ulps_of_sum(op, narrow) if _is_sum(narrow) else self._ulps_of_function(narrow)
+        for x, twin in zip(inputs_of(narrow), given, strict=True):
+            if holds_floats(x) and (blur := self._ulps_of_operand(x, narrow, ulps)):
+                self[twin] = self.perturbed(self[twin], element_of(x), blur)
         results = self._exactly(op)
-        drifts = self._drifts(op, terms, results)
-        self._values.update(terms)
+        drifts = self._drifts(op, given, results) if _is_sum(narrow) else [0] * len(results)
+        self._values.update(given)
         for result, twin, x, drift in zip(narrow.results, op.results, results, drifts, strict=True):
             if holds_floats(result):
                 element = element_of(result)
@@ -130,6 +134,33 @@ class NoisyInterpreter(StepLimited):
                 x = self._blurred(x, narrow) if isinstance(narrow, stablehlo.Convolving) else x
                 x = self._rounded(x, element, narrow, ulps)
             self[twin] = x
+        if self._program.is_for_peer and np.any(mask := open_elements(op, given, results)):
+            self.left_open.add(narrow)
+            for twin in op.results:
+                self[twin] = np.where(mask, self._anything(self[twin]), self[twin])
+
+    def _anything(self, like: Array) -> Array:
+        assert self._random
+        if is_inexact(like.dtype):
+            return np.full_like(like, self._random.choice([np.nan, np.inf, -1e9]))
+        return np.asarray(self._random.integers(-(2**31), 2**31, like.shape)).astype(like.dtype)
+
+    def _ulps_of_function(self, op: Op) -> float:
+        if not is_inexact_op(op) or op.regions:
+            return 0
+        if self._program.is_for_peer and _FUNCTION.search(op.name) and holds_floats(op.results[0]):
+            half_the_bits = float(info_of(op.element_type.dtype).eps) ** -0.5
+            return max(_APPROXIMATED_ULPS, half_the_bits / MARGIN)
+        return _APPROXIMATED_ULPS
+
+    def _ulps_of_operand(self, x: Value, op: Op, ulps: float) -> float:
+        # The errors of a sum's terms outweigh its own where they cancel.
+        if _is_sum(op):
+            return ulps
+        # A peer may fuse a product into one sum and round it for another, or reduce an angle by a
+        # rounded multiple of pi.
+        is_fused = may_be_fused_unrounded(x) and (_is_rounded(op) or op.name.endswith("compare"))
+        return 1 if self._program.is_for_peer and (is_fused or _PERIODIC.search(op.name)) else 0
 
     def _blurred(self, x: Array, op: stablehlo.Convolving) -> Array:
         """Adds the error that Winograd's algorithm spreads over a tile, where it may be used."""
@@ -166,15 +197,16 @@ class NoisyInterpreter(StepLimited):
         # refc holds a sum of narrow floats in f32, so it rounds only once.
         return 1 + self._program.is_for_peer * math.sqrt(self._depth(op)) * _NARROW_WALK
 
-    def _drifts(self, op: Op, terms: dict[Value, Any], results: list[Any]) -> list[Any]:
+    def _drifts(self, op: Op, given: dict[Value, Any], results: list[Any]) -> list[Any]:
         """Returns the ULP by which each result may drift if a peer adds its terms one by one.
 
         Where the terms have one sign, each addition may lose half an ULP in the same direction.
         So a sum of ones in bf16 stops at 256. The share of such terms shows in how near the sum is
         to that of their magnitudes.
         """
-        if not (terms and self._program.is_for_peer) or any(x in op.name for x in _SOLVERS):
+        if not self._program.is_for_peer or any(x in op.name for x in _SOLVERS):
             return [0] * len(results)
+        terms = {twin: x for twin, x in given.items() if holds_floats(twin)}
         self._values.update({twin: np.abs(x).astype(x.dtype) for twin, x in terms.items()})
         worst = self._depth(op) / 2 / MARGIN
         return [

@@ -19,7 +19,8 @@ from refc.conformance.faults.noise import widened
 from refc.conformance.faults.program import Program
 from refc.conformance.faults.static_sizes import with_static_sizes
 from refc.conformance.faults.verdict import Verdict, judge, symptom_of
-from refc.dialects.core.op import Op, Value
+from refc.dialects import stablehlo
+from refc.dialects.core.op import Op, Value, last_op
 from refc.dialects.core.verifier import verify
 from refc.dialects.upstream.func import Func
 from refc.elements import Array
@@ -147,7 +148,33 @@ def _without_donors(program: Program) -> Program:
 
 
 def _simpler_control(program: Program) -> Iterator[Variant]:
-    return (partial(program.unrolled, op) for op in program.ops)
+    yield from (partial(program.unrolled, op) for op in program.ops)
+    for op in host_ops(program.main.body):
+        if isinstance(op, stablehlo.While | stablehlo.Branching) and len(op.results) > 1:
+            yield from (partial(_without_result, program, op, n) for n in range(len(op.results)))
+
+
+def _without_result(program: Program, op: Op, n: int) -> Program | None:
+    """Drops a result of a loop or a branch. What a loop carried there keeps its first value."""
+    copy, op = program.editable(op)
+    operands, is_loop = list(op.operands), isinstance(op, stablehlo.While)
+    if is_loop:
+        for value in (op.results[n], *(block.args[n] for block in op.blocks)):
+            value.replace_all_uses_with(operands[n])
+        for block in op.blocks:
+            block.erase_arg(block.args[n])
+        del operands[n]
+    elif op.results[n].first_use:
+        return None
+    for end in map(last_op, op.blocks[is_loop:]):
+        end.operands = [*end.operands[:n], *end.operands[n + 1 :]]
+    kept = [*op.results[:n], *op.results[n + 1 :]]
+    smaller = rewriting.rebuild(op, operands, [x.type for x in kept])
+    for old, new in zip(kept, smaller.results, strict=True):
+        old.replace_all_uses_with(new)
+    rewriting.erase(op)
+    remove_dead_code(copy.main.body)
+    return copy.part(copy.ops, copy.results)
 
 
 def _bypasses(program: Program) -> Iterator[Variant]:

@@ -55,7 +55,8 @@ class Rounding:
     def __init__(self, program: Program) -> None:
         self._program, wide = program, program.module.clone()
         retype(wide, _wider)
-        self.unstable: set[Op] = set()  # This grows with each question.
+        self.unstable: set[Op] = set()  # These two grow with each question.
+        self.left_open: set[Op] = set()
         self._whole_runs: Iterator[list[Array]] | None = None
         self._wide = dict(zip(walk(program.module), walk(wide), strict=True))
         self._narrow = {twin: op for op, twin in self._wide.items()}
@@ -139,7 +140,8 @@ class Rounding:
         watch = partial(self._watch, reference)
         for seed in (None, *range(_RUNS)):
             with suppress(Error):
-                results = run(NoisyInterpreter(self._program, self._narrow, seed, watch))
+                results = run(env := NoisyInterpreter(self._program, self._narrow, seed, watch))
+                self.left_open |= env.left_open
                 if list(map(np.shape, results)) == shapes:
                     yield list(map(np.asarray, results))
 

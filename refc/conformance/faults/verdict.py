@@ -25,6 +25,7 @@ class Verdict(NamedTuple):
     message: str = ""
     results: Sequence[Array] = ()
     unstable: Collection[Op] = ()  # Rounding alone changes these ops' results beyond recognition.
+    left_open: Collection[Op] = ()  # StableHLO does not define these ops for their operands.
 
     @property
     def is_bad(self) -> bool:
@@ -61,7 +62,7 @@ def judge_results(
     wrong = rounding.wrong_results(results)
     doubtful = program.downstream_of(rounding.unstable)
     verdict = verdict_on(results, expected, wrong, [x in doubtful for x in program.results])
-    return verdict._replace(unstable=rounding.unstable)
+    return verdict._replace(unstable=rounding.unstable, left_open=rounding.left_open)
 
 
 def results_on(engine: Run, program: Program) -> Sequence[Array]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from refc.conformance.faults.program import Program, is_tensor
 from refc.conformance.faults.verdict import Verdict, symptom_of
+from refc.conformance.programs import is_inexact_op
 from refc.dialects.core.op import Op, walk
 from refc.dialects.core.types import element_of
 
@@ -39,7 +40,7 @@ class Finding(NamedTuple):
         """Returns a name for a folder, which is the same for each finding of this fault.
 
         A refusal is known by its message. A wrong result or a crash is known by the ops of the
-        reduced program, and by the kind of number that the last one gives.
+        reduced program, and by the kind of number that the last one computes.
         """
         engine = _slug(self.engine.split()[0].rpartition("/")[2])
         if self.has_cause:
@@ -52,7 +53,12 @@ class Finding(NamedTuple):
 
 
 def _kind_of(op: Op) -> Sequence[str]:
-    """Returns the kind of the op's first result, and then the ops of a reducer's body."""
+    """Returns the kind of the op's first result, and then the ops of a reducer's body.
+
+    An op that only moves elements treats all kinds alike, so it gets nothing.
+    """
+    if not (op.is_elementwise or op.regions or is_inexact_op(op)):
+        return []
     kinds = [_KINDS.get(element_of(x).kind, "") for x in op.results if is_tensor(x)]
     inner = {x.name for x in walk(op)[1:] if not _FILLERS.fullmatch(x.name)}
     return [*kinds[:1], *sorted(inner)]

@@ -84,11 +84,68 @@ def test_a_peer_may_add_one_by_one_in_the_type_of_the_terms(element, length):
     program = program_of(lambda x: jax.lax.reduce(x, np.zeros((), x.dtype), jax.lax.add, [0]), x)
     total = np.add.accumulate(x)[-1]
     assert judge(program, lambda *_: [np.asarray(total)]).kind == "fault"
-    for_peer = replace(program, is_for_peer=True)
-    assert judge(for_peer, lambda *_: [np.asarray(total)]).kind == "rounding"
+    assert (
+        judge(replace(program, is_for_peer=True), lambda *_: [np.asarray(total)]).kind == "rounding"
+    )
 
 
 def test_a_peer_may_not_lose_a_term():
     x = np.random.default_rng(1).standard_normal((5000, 16), np.float32)
     program = replace(program_of(lambda x: x.sum(0), x), is_for_peer=True)
     assert judge(program, lambda *_: [x[1:].sum(0)]).kind == "fault"
+
+
+def for_peer(function, *arguments):
+    return replace(program_of(function, *map(np.asarray, arguments)), is_for_peer=True)
+
+
+def overwrite(x, at):
+    numbers = jax.lax.ScatterDimensionNumbers((), (0,), (0,))
+    return jax.lax.scatter(x, at[:, None], at * 0 + jnp.arange(3, dtype=at.dtype), numbers)
+
+
+i32, f32 = np.int32, np.float32
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments", "allowed", "wrong"),
+    [
+        (jax.lax.div, [i32([6, 6]), i32([0, 2])], [0, 3], [0, 4]),
+        (jax.lax.shift_left, [i32([1, 1]), i32([33, 2])], [2, 4], [2, 2]),
+        (lambda x: jax.lax.convert_element_type(x, i32), [f32([1e20, 2.5])], [-(2**31), 2], [0, 3]),
+        (overwrite, [i32([7, 7]), i32([0, 0, 1])], [0, 2], [0, 7]),
+        (
+            lambda x, y: jax.lax.sort((x, y), 1, is_stable=False)[1],
+            [i32([[1, 1], [2, 1]]), i32([[3, 4], [5, 6]])],
+            [[4, 3], [6, 5]],
+            [[3, 4], [5, 6]],
+        ),
+        (
+            lambda x, y: jnp.stack([jax.lax.reduce(x, y, jax.lax.add, [0]), x[0]]),
+            [i32([1, 2]), i32(5)],
+            [13, 1],
+            [8, 2],
+        ),
+    ],
+)
+def test_a_peer_may_do_what_the_spec_leaves_open_and_no_more(function, arguments, allowed, wrong):
+    program = for_peer(function, *arguments)
+    verdict = judge(program, lambda *_: [i32(allowed)])
+    assert verdict.left_open
+    assert not verdict.is_bad
+    assert judge(replace(program, is_for_peer=False), lambda *_: [i32(allowed)]).kind == "fault"
+    assert judge(program, lambda *_: [i32(wrong)]).kind == "fault"
+
+
+def test_a_peer_may_fuse_a_product_for_one_user_and_round_it_for_another():
+    x, y = np.random.default_rng(0).standard_normal((2, 1, 1), f32)
+    program = for_peer(lambda x, y: (p := x * y) - p.max(1), x, y)
+    fused = f32(np.float64(x) * y - x * y)
+    assert fused
+    assert judge(program, lambda *_: [fused]).kind == "rounding"
+
+
+@pytest.mark.parametrize(("error", "kind"), [(1e-4, "rounding"), (3e-3, "fault")])
+def test_a_peer_s_function_keeps_half_its_bits(error, kind):
+    x = np.linspace(-3, 3, 50, dtype=f32)
+    assert judge(for_peer(jnp.exp, x), lambda *_: [np.exp(x) * f32(1 + error)]).kind == kind

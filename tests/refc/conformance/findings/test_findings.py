@@ -3,6 +3,7 @@ import subprocess
 import sys
 from importlib.util import find_spec
 
+import jax
 import numpy as np
 import pytest
 
@@ -15,8 +16,9 @@ from refc.conformance.faults.verdict import are_same, judge
 from refc.conformance.findings.campaign import Campaign
 from refc.conformance.fuzzing import generate
 from refc.errors import Error
-from refc.lowering.text import parse
+from refc.lowering.text import parse, to_text
 from tests.gpus import missing
+from tests.support import lowered
 
 FAULTY = "planted:takes_minimum_for_maximum"
 X, Y = np.float32([1, 5, 2]), np.float32([4, 3, 7])
@@ -123,3 +125,18 @@ def test_no_part_of_a_program_takes_its_sizes_as_arguments(seed):
     program = Program(parse(generate(seed, 0)[0]), generate(seed, 0)[1])
     op = next(op for op in program.ops if "dynamic_broadcast" in op.name)
     assert judge(program.part([op], op.results), find("xla")).kind == "same"
+
+
+def test_a_loop_loses_what_it_need_not_carry_and_xla_reads_its_pretty_syntax():
+    def engine(text, arguments):
+        if "while" in text:
+            raise Error("a loop")
+        return find("reference")(text, arguments)
+
+    text = lowered(lambda *xs: jax.lax.fori_loop(0, 3, lambda _, xs: xs[::-1], xs)[0], X, Y)
+    program = Program(parse(text), [X, Y])
+    pretty = to_text(program.module)
+    assert "stablehlo.while(" in pretty
+    assert are_same(find("xla")(pretty, [X, Y]), [Y])
+    small, _ = reduce(program, engine, judge(program, engine), None, 60)
+    assert len(small.ops[-1].results) == 1
