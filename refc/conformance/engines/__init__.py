@@ -8,10 +8,11 @@ import re
 import shlex
 import shutil
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
@@ -29,7 +30,8 @@ GROUP = "refc.engines"  # Plug-ins register engines in this group of entry point
 _FUNCTION = re.compile(r"[\w.]+:[\w.]+")
 
 
-class Runner(NamedTuple):
+@dataclass(frozen=True)
+class Runner:
     """Runs an engine in the process that calls it."""
 
     run: Run

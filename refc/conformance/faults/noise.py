@@ -121,9 +121,9 @@ class NoisyInterpreter(StepLimited):
     def _step_perturbed(self, op: Op, narrow: Op) -> None:
         given = {x: self[x] for x in inputs_of(op)}
         ulps = self._ulps_of_sum(op, narrow) if _is_sum(narrow) else self._ulps_of_function(narrow)
-        for x, twin in zip(inputs_of(narrow), given, strict=True):
-            if holds_floats(x) and (blur := self._ulps_of_operand(x, narrow, ulps)):
-                self[twin] = self.perturbed(self[twin], element_of(x), blur)
+        for value, twin in zip(inputs_of(narrow), given, strict=True):
+            if holds_floats(value) and (blur := self._ulps_of_operand(value, narrow, ulps)):
+                self[twin] = self.perturbed(self[twin], element_of(value), blur)
         results = self._exactly(op)
         drifts = self._drifts(op, given, results) if _is_sum(narrow) else [0] * len(results)
         self._values.update(given)
