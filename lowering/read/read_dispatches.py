@@ -53,9 +53,13 @@ def read_dispatches(module: ModuleOp) -> None:
         if isinstance(op, flow.Dispatch) and ENTRY_POINTS in op.properties | op.attributes
     }
     counts = {path: len(_call(op).arguments) for op, path in paths.items()}
-    entries = _flatten_executables(module, counts)
+    executables = [op for op in ops_of(module.body.block) if isinstance(op, flow.Executable)]
+    flat = {op.sym_name for op in executables if "function_type" in op.properties}
+    entries = _flatten_executables([x for x in executables if x.sym_name not in flat], counts)
     for op, path in paths.items():
         call = _call(op)
+        if path not in entries and path[-1] not in flat:
+            raise op.error(f"names @{'::@'.join(path)}, which is not defined")
         # An executable that was spelled as a function takes its operands as they come.
         count = len(call.arguments)
         as_written = Positions([*range(count)], [*range(count, count + len(op.results))])
@@ -83,14 +87,9 @@ def _call(op: Op) -> _Call:
 
 
 def _flatten_executables(
-    module: ModuleOp, counts: dict[Path, int]
+    executables: Sequence[flow.Executable], counts: dict[Path, int]
 ) -> dict[Path, tuple[str, Positions]]:
     """Makes an executable of each export, and returns its name and the order of its arguments."""
-    executables = [
-        op
-        for op in ops_of(module.body.block)
-        if isinstance(op, flow.Executable) and "function_type" not in op.properties
-    ]
     exports = [(op, x) for op in executables for x in walk(op) if isinstance(x, Export)]
     uses, entries = Counter(export.sym_name for _, export in exports), {}
     for old, export in exports:
