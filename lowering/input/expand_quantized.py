@@ -47,7 +47,8 @@ def expand_quantized(module: ModuleOp) -> None:
     for op in walk(module):
         for key, value in op.properties.items():
             if isinstance(value, DenseAttr):
-                op.properties[key] = DenseAttr((value.data[0], retyped(value.type, stored)))
+                plain = DenseAttr((value.data[0], retyped(value.type, stored)))
+                op.properties[key] = plain.named(value.resource)
             elif isinstance(value, WeightAttr):
                 op.properties[key] = value.laid_out(value.layout, retyped(value.type, stored))
         if any(map(_is_quantized, (*op.operands, *op.results))):

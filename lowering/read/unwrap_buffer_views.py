@@ -17,16 +17,17 @@ from contextlib import suppress
 from xdsl.dialects.builtin import DictionaryAttr, FunctionType, ModuleOp, StringAttr
 from xdsl.ir import Attribute
 
-from refc.dialects import flow
+from refc.dialects import flow, stream
 from refc.dialects.core.constraints import without
-from refc.dialects.core.op import Op, Value, walk
+from refc.dialects.core.op import Op, Value, ops_of, walk
 from refc.dialects.core.types import INDEX, TensorType, type_of
 from refc.dialects.iree import abi
 from refc.dialects.scalar.expression import constant
+from refc.dialects.stream import timepoints
 from refc.dialects.upstream import func, tensor
 from refc.lowering.read.context import new_context
 from refc.lowering.read.parser.legacy import parse_attribute
-from refc.lowering.rewriting import Inserter, erase, is_used, replace
+from refc.lowering.rewriting import Inserter, erase, is_used, move_before, replace
 
 # An op that imports or exports a buffer view has the tensor's type in one of these properties.
 _ENCODINGS = ("target_encoding", "result_encoding", "source_encoding")
@@ -137,8 +138,22 @@ def _unwrap(op: Op) -> None:
             replace(op, inserter.insert(dim).results)
         case abi.Join():
             replace(op, op.sources)
+        case timepoints.ImportFence():
+            replace(op, inserter.insert(timepoints.Immediate.build(stream.TIMEPOINT)).results)
+        case timepoints.SignalFence():
+            _await_for_caller(op)
         case abi.AwaitFences() if is_used(op):
             replace(op, [inserter.emit(constant(0, op.element_type))])  # The status is success.
+
+
+def _await_for_caller(op: timepoints.SignalFence) -> None:
+    """The caller waits for the fence before it reads any result, so no export comes earlier."""
+    assert op.parent
+    ops = ops_of(op.parent)
+    exports = [x for x in ops[: ops.index(op)] if isinstance(x, stream.Export)]
+    Inserter(op).insert(stream.Await.build(timepoint=op.timepoint))
+    move_before(exports, op)
+    erase(op)
 
 
 def _drop_protocol(module: ModuleOp) -> bool:

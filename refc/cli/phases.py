@@ -16,6 +16,7 @@ from refc.conformance.faults.phases.kernels import first_wrong_kernel
 from refc.conformance.faults.phases.peer import Peer
 from refc.conformance.faults.phases.search import Search
 from refc.conformance.faults.phases.trace import DISPATCHES
+from refc.conformance.faults.phases.weights import WITHOUT_WEIGHTS
 from refc.dialects.core.op import Op
 from refc.dialects.upstream.func import Caller
 from refc.errors import ArgumentError, Error
@@ -46,6 +47,8 @@ def run(arguments: argparse.Namespace) -> int:
         if flags is not None and not arguments.dumps:
             kept = _empty_folder(arguments.keep_dumps) if arguments.keep_dumps else folder
             command = iree.compile_command(flags, text)
+            if not arguments.keep_dumps and search.weights.has_all_of(text.encode()):
+                command.append(WITHOUT_WEIGHTS)
             search.dumps = dumps.write_dumps(command, text, kept, arguments.timeout)
         del text  # It may be most of a large model.
         return _Report(search, peer, not arguments.dumps, f"{folder}{os.sep}").run()
@@ -131,7 +134,7 @@ class _Report:
                 causes.add(cause)
             elif kind == "right" and search.are_few:
                 self.say(f"after {search.dumps[n].step}, the IR {_HOW_RIGHT[message]}")
-        if not search.are_few:
+        if not search.are_few or (bad is None and len(search.outcomes) < len(search.dumps)):
             unread = sum(x.kind == "unread" for x in search.outcomes.values())
             judged = f"refc has judged {len(search.outcomes) - unread} of {len(search.dumps)} dumps"
             self.say(judged + f", and cannot judge {unread} more" * bool(unread))
@@ -167,7 +170,7 @@ class _Report:
         search, right = self.search, self.search.last_right(len(self.search.dumps))
         if not self.peer:
             if right is None:
-                raise Error("refc cannot judge any of these dumps")
+                raise Error("none of these dumps can be judged")
             self.say(f"no dump that refc has judged is wrong, up to {search.dumps[right].step}")
             return 0
         verdict = self.peer.verdict

@@ -78,5 +78,5 @@ def _fields(cls: type[Op], old: Op) -> dict[str, Any]:
         is_list = isinstance(field, Operands)
         fields[field.name], values = (values, []) if is_list else (values[0], values[1:])
     if issubclass(cls, stream.Import | stream.Export):
-        fields["encoding"] = (fields["tensor"] if "tensor" in fields else old.result).type
+        fields["encoding"] = (fields.get("tensor") or old.result).type
     return fields | ({"uninitialized": True} if issubclass(cls, stream.Alloc) else {})

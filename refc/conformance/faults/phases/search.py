@@ -17,6 +17,7 @@ from xdsl.ir import Attribute
 
 from refc.conformance.faults.phases.dumps import Dump
 from refc.conformance.faults.phases.trace import DISPATCHES, Tracer, first_stray_step
+from refc.conformance.faults.phases.weights import Weights
 from refc.conformance.faults.program import Program
 from refc.conformance.faults.rounding import Rounding
 from refc.conformance.faults.verdict import Verdict, judge_results
@@ -32,8 +33,8 @@ from refc.host import feeds
 from refc.lowering.pipeline import PASSES, passes_to_interpret, run_passes
 from refc.lowering.text import parse
 
-_FEW = 12  # With at most this many dumps, each is judged in turn.
-_SWEEP_SECONDS = 30  # If the last of many dumps is right, the others are judged for this long.
+_FEW = 12  # With at most this many dumps, each is judged if time allows, and listed.
+_SWEEP_SECONDS = 30  # After this long, only the dumps that bisection needs are judged.
 
 
 class Outcome(NamedTuple):
@@ -66,23 +67,21 @@ class Search:
     def first_bad(self) -> int | None:
         """Returns the position of the first dump that is wrong or fails.
 
-        A fault stays in the IR, so many dumps are bisected. But a later pass may hide it again,
-        so if the last dump is right, the others are still judged while time allows.
+        A fault stays in the IR, so the last dump is judged first, and bisection does the rest. But
+        a later pass may hide a fault again, so the others are judged too, while time allows.
         """
-        every = range(len(self.dumps))
-        if self.are_few:
-            return next((n for n in every if self.outcome(n).is_bad), None)
-        if (last := self._first_read(reversed(every))) is None:
-            return None
-        if self.outcome(last).is_bad:
-            return self._bisect(0, last)
+        every, bad = range(len(self.dumps)), None
         deadline = time.monotonic() + _SWEEP_SECONDS
-        for n in _spread(len(every)):
-            if time.monotonic() > deadline:
-                break
-            if self.outcome(n).is_bad:
-                return self._bisect(0, n)
-        return None
+        last = self._first_read(reversed(every))
+        if last is not None and self.outcome(last).is_bad:
+            bad = self._bisect(0, last)
+        if bad is None or self.are_few:
+            for n in every[:bad] if self.are_few else _spread(len(every)):
+                if time.monotonic() > deadline:
+                    break
+                if self.outcome(n).is_bad:
+                    return self._bisect(0, n)
+        return bad
 
     def _bisect(self, low: int, bad: int) -> int:
         high = bad  # No dump from `high` up to `bad` can be read.
@@ -124,6 +123,10 @@ class Search:
         )
 
     @cached_property
+    def weights(self) -> Weights:
+        return Weights(self.program.module)
+
+    @cached_property
     def _rounding(self) -> Rounding:
         return Rounding(self.program)
 
@@ -141,7 +144,8 @@ class Search:
 
         def prepared() -> list[Func] | Error:
             try:
-                module = parse(dump.contents(), str(dump.path))
+                contents, blobs = self.weights.lent_to(dump.contents())
+                module = parse(contents, str(dump.path), blobs)
                 passes = [x for x in passes_to_interpret() if x is not PASSES["thread-globals"]]
                 list(run_passes(module, passes))
             except Error as error:

@@ -4,11 +4,13 @@ import re
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
 
 from refc.cli import main
 from refc.conformance.engines.iree import compile_command
 from refc.conformance.faults.phases.dumps import PHASES, write_dumps
+from refc.conformance.faults.phases.weights import WITHOUT_WEIGHTS
 
 pytest.importorskip("iree.compiler")
 
@@ -149,6 +151,22 @@ def test_rounding_is_not_blamed(edited):
 
     status, printed = edited(input=reassociated)
     assert status == 0 and "input, the IR differs from the reference by rounding" in printed
+
+
+def test_weights_that_dumps_leave_out_come_from_the_program(tmp_path, diff):
+    weights = np.arange(1024, dtype=np.float32).tobytes().hex()
+    text = f"""func.func @main(%x: tensor<1024xf32>) -> tensor<1024xf32> {{
+      %w = arith.constant dense_resource<w> : tensor<1024xf32>
+      %r = stablehlo.add %x, %w : tensor<1024xf32>
+      return %r : tensor<1024xf32>
+    }}
+    {{-# dialect_resources: {{builtin: {{w: "0x04000000{weights}"}}}} #-}}"""
+    (path := tmp_path / "program.mlir").write_text(text)
+    (folder := tmp_path / "dumps").mkdir()
+    dumps = write_dumps([*compile_command([], text), WITHOUT_WEIGHTS], text, folder, 300)
+    assert not any(weights.upper() in dump.path.read_text() for dump in dumps)
+    status, printed = diff(path, "--dumps", folder)
+    assert (status, printed.count("the same results as the reference")) == (0, len(PHASES))
 
 
 def sections_of(made):
