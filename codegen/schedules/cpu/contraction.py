@@ -209,6 +209,13 @@ SCHEDULE = Schedule(
     match,
     emit,
     switch="register-tiles",
-    inner_switches=("prefetch", "indirection", "dot-products", "inline-tiles", "turned-squares"),
+    inner_switches=(
+        "prefetch",
+        "indirection",
+        "dot-products",
+        "unpacked-panels",
+        "inline-tiles",
+        "turned-squares",
+    ),
     is_profitable=beats_plain_loops,
 )

@@ -5,7 +5,7 @@ evaluates the factor's formula, so padding, transposes and convolution windows c
 
     panels[p][k][0:NR] = right(first_step + k, first_column + p * NR + 0:NR)
 
-Constant weights are packed once, by the compiler, and a matrix that is used once is not packed.
+Constant weights are packed once, by the compiler, and a matrix that few strips use is not packed.
 """
 
 from collections.abc import Iterator, Sequence

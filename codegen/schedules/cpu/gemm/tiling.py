@@ -4,6 +4,7 @@ The tile and the depth of a block decide how sums are rounded, so they are the s
 The rows and columns of a block are chosen for several numbers of threads, and picked at run time.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -16,9 +17,10 @@ from refc.codegen.schedules.cpu.tasks import MANY_THREADS, MIN_PARALLEL_CYCLES
 from refc.codegen.schedules.sizes import divide_up, estimated_points, estimated_size
 
 # These bound the search.
-MAX_TILE_ROWS = 8
+MAX_TILE_ROWS = 9
 _MAX_TILE_VECTORS = 8
 _DEPTH_BYTES = (768, 1536, 2304, 3072)  # With rows of these lengths, a strip fits in the L1 cache.
+_MIN_DEPTH = 64
 _MAX_BLOCK_ROWS = 1024
 _BLOCK_COUNTS = (1, 2, 3, 4, 6, 8, 16, 32, 64)  # Rows and columns are tried in so many blocks.
 _PANELS_CACHE_SHARE = 3 / 8  # The next block and the left factor need the rest of the cache.
@@ -36,12 +38,15 @@ _BROADCAST_CYCLES = 0.1  # Each load from the strip adds this to a step.
 _PANEL_LOAD_CYCLES = 0.25  # Each load from the panel, which is in the L2 cache, adds this.
 _SUM_CYCLES = 2  # Each register of sums is cleared, added to and stored once in a call.
 _CALL_CYCLES = 20
-_TOTAL_CYCLES = 4  # It takes this long to add up the lanes of one row of dot products.
+_WAYS = 16  # The L2 cache has so many lines in each set.
+_TOTAL_CYCLES = 6  # It takes this long to add up the lanes of one row of dot products.
 
 # These are the cycles that go to the loops around the microkernel, and to memory.
-_IN_PLACE_CYCLES = 0.1  # An element of a right factor that is not packed costs this.
+_STRIDED_STEP_CYCLES = 1  # A step takes so much longer if the right factor is not packed.
+_RUN_CYCLES = 20  # Each row of a row-major block takes this long to start coming from memory.
+_DOT_CYCLES = 0.1  # An element that dot products read in place costs this.
 _RIGHT_CYCLES = 0.04  # Prefetching an element of the right factor delays the arithmetic so long.
-_MEMORY_CYCLES = 0.9  # No unit is quicker than this for each element of a large right factor.
+_MEMORY_CYCLES = 0.9  # An element of a large factor takes this long to come from memory.
 _CACHED_LEFT_CYCLES = 0.01  # An element of the left factor costs this if its block is cached.
 _UNCACHED_LEFT_CYCLES = 0.04
 _CROSSING_CYCLES = 0.4  # An element costs this more if its row is in another core's cache.
@@ -101,13 +106,18 @@ class _CostModel:
         self.height, self.width, self.depth, self.steps, self.batch = map(
             estimated_points, (gemm.rows, gemm.columns, gemm.depth, gemm.depth[-1:], gemm.batch)
         )
+        limits = [n // self.item for n in _DEPTH_BYTES]
+        if gemm.skips_packing and (apart := gemm.step_stride):
+            # Rows that lie a large power of two apart compete for a few of the cache's sets.
+            room = machine.cache_bytes // math.gcd(apart * self.item, machine.cache_bytes // _WAYS)
+            limits = [min(limit, max(room, _MIN_DEPTH)) for limit in limits]
         self.depths = sorted(
-            {
-                min(even_part(self.depth, n // self.item, gemm.lanes), self.depth)
-                for n in _DEPTH_BYTES
-            }
+            {min(even_part(self.depth, n, gemm.lanes), self.depth) for n in limits}
         )
         self.is_streamed = self.depth * self.width * self.item > machine.cache_bytes // 4
+        is_large = self.height * self.depth * self.item > machine.cache_bytes // 4
+        # In a transposed product, a large left factor is likely to be weights.
+        self.left_is_streamed = is_large and gemm.turns_results and gemm.weights is None
 
     def units(self, block: Blocking) -> int:
         blocks = divide_up(self.height, block.rows) * divide_up(self.width, block.columns)
@@ -115,11 +125,21 @@ class _CostModel:
 
     def unit_cycles(self, tile: Tile, block: Blocking) -> float:
         (rows, columns, depth), (left, right, result) = block, self.gemm.element_cycles
-        right = _IN_PLACE_CYCLES if self.gemm.right_stride(tile) else right + _RIGHT_CYCLES
+        step = step_cycles(tile, rows, columns, depth)
+        if self.gemm.right_stride(tile):
+            tiles = divide_up(rows, tile.rows) * divide_up(columns, tile.columns)
+            step, right = step + tiles * _STRIDED_STEP_CYCLES, 0
+        if self.is_streamed and self.gemm.step_stride:
+            step += _RUN_CYCLES
+        right += _DOT_CYCLES if self.gemm.by_dots else _RIGHT_CYCLES
+        if self.is_streamed:  # The first pass over the right factor takes as long in any tiling.
+            waiting = max(_MEMORY_CYCLES - rows / (_FMAS_PER_CYCLE * tile.lanes), 0)
+            right += waiting * (1 - min(rows / self.height, 1))
         is_cached = rows * self.depth * self.item <= self.machine.cache_bytes * _LEFT_CACHE_SHARE
         left += _CACHED_LEFT_CYCLES if is_cached else _UNCACHED_LEFT_CYCLES
-        arithmetic = step_cycles(tile, rows, columns, depth) + rows * left
-        step = max(arithmetic, self.is_streamed * columns * _MEMORY_CYCLES) + columns * right
+        if self.left_is_streamed:  # Nothing prefetches it.
+            left += _MEMORY_CYCLES * min(columns / self.width, 1)
+        step += rows * left + columns * right
         starts = rows + self.gemm.turns_results * columns
         return self.depth * step + rows * columns * result + starts * _ROW_CYCLES + _UNIT_CYCLES
 
@@ -131,7 +151,7 @@ class _CostModel:
         # The block also serves somewhat fewer threads, which should not be left with odd units.
         rounds = (divide_up(units, threads) + divide_up(units, threads - threads // 4)) / 2
         # Nothing prefetches a thread's first block.
-        cold_bytes = 0 if self.gemm.right_stride(tile) else block.depth * block.columns * self.item
+        cold_bytes = block.depth * block.columns * self.item
         waiting = unit * _DRIFT_UNITS if units * unit > _DRIFT_CYCLES else 0
         crossing = self._crossing_elements(block, threads) * _CROSSING_CYCLES
         return rounds * unit + waiting + cold_bytes * _COLD_BYTE_CYCLES + crossing

@@ -13,6 +13,7 @@ from refc.codegen.machine import Cpu
 from refc.codegen.schedules.body import Body, Element, coalesced, elements_in, joint_stride, stride
 from refc.codegen.schedules.cpu.gemm.microkernel import Tile
 from refc.codegen.schedules.cpu.vectorization import vector_cycles
+from refc.codegen.schedules.dispatch import CACHE_LINE
 from refc.codegen.schedules.sizes import (
     divide_up,
     estimated_size,
@@ -37,15 +38,17 @@ from refc.lowering.analysis.estimates import estimate
 
 _LONG_LINE = 128  # A loop of this many columns fills panels well enough alone.
 _MAX_PADDING_SPAN = 1 << 21  # A run of padding spans at most so many elements of scratch memory.
+_MAX_UNPACKED_ROWS = 256  # Up to so many rows multiply a row-major matrix where it lies.
 _MAX_INNER_TAPS = 128  # A block can hold all of so many taps.
 
 # These are the cycles that packing spends on a vector, beyond evaluating it.
 _STRIP_STORE_CYCLES = 1
-_PANEL_STORE_CYCLES = 2
+_PANEL_STORE_CYCLES = 4
 _TRANSPOSE_CYCLES = 4
 _TAP_CYCLES = 4  # Packing a strip pays this each time that it moves to another tap.
 _ADDRESS_CYCLES = 0.7  # Each entry of an indirection table takes this long to make and to use.
-_STRIDED_CYCLES = 0.1  # An element of the left factor costs this if its steps lie apart.
+_STRIDED_CYCLES = 0.5  # An element of the left factor costs this if its steps lie apart.
+_FEW_STEPS = 32  # The cache lines of so many steps stay in the L1 cache for the next strip.
 
 
 class Runs(NamedTuple):
@@ -76,6 +79,7 @@ class Gemm:
     constants: Collection[Value] = ()  # The compiler may prepack the buffers at these pointers.
     by_dots: bool = False  # If so, both factors are read along the depth, as `dots.py` describes.
     by_table: bool = False  # If so, `left` may be read by a table, as `strips.py` describes.
+    skips_packing: bool = False  # If so, too few rows use `right` to repay a copy of it.
     turns_results: bool = False  # If so, results are transposed, as `epilogues.py` describes.
 
     @property
@@ -201,23 +205,25 @@ class Gemm:
             stride(x.address, self.columns[-1]) in (0, 1) for x in elements_in(*self.epilogue)
         )
 
+    @cached_property
+    def step_stride(self) -> int | None:
+        """The stride from step to step, if `right` is a row-major matrix that is not prepacked."""
+        factor = self.right
+        if not isinstance(factor, Element) or factor.guard is not TRUE or self.weights is not None:
+            return None
+        if self.flat_right or self.has_lines or stride(factor.address, self.columns[0]) != 1:
+            return None
+        return joint_stride(factor.address, self.depth)
+
     def right_stride(self, tile: Tile) -> int | None:
         """Returns the stride from step to step, if `right` is best read in place.
 
-        That holds for a row-major matrix that only one strip uses, so that packing cannot pay.
+        Packing never pays for one strip. With a few more, a panel must be whole cache lines wide.
         """
-        factor, height = self.right, self.height.known
-        if not isinstance(factor, Element) or factor.guard is not TRUE or self.weights is not None:
-            return None
-        if (
-            self.flat_right
-            or height is None
-            or height > tile.rows
-            or not is_multiple(self.width, tile.columns)
-        ):
-            return None
-        is_row_major = not self.has_lines and stride(factor.address, self.columns[0]) == 1
-        return joint_stride(factor.address, self.depth) if is_row_major else None
+        is_one_strip = (self.height <= tile.rows) is TRUE
+        is_suited = self.skips_packing and tile.columns * tile.element.bytes % CACHE_LINE == 0
+        is_whole = is_multiple(self.width, tile.columns)
+        return self.step_stride if is_whole and (is_one_strip or is_suited) else None
 
     @cached_property
     def is_transposed(self) -> bool:
@@ -236,11 +242,16 @@ class Gemm:
     @property
     def _left_cycles(self) -> float:
         if self.left_strides:
-            return 0
+            return self._strided_cycles(self.left_strides[1])
         if runs := self.left_runs:
-            return _ADDRESS_CYCLES / estimate(self.steps) + (runs.stride > 1) * _STRIDED_CYCLES
+            return _ADDRESS_CYCLES / estimate(self.steps) + self._strided_cycles(runs.stride)
         moving = 0 if self.taps.known == 1 else _TAP_CYCLES / estimate(self.steps)
         return self._cycles([self.left], self.depth[-1], _STRIP_STORE_CYCLES) + moving
+
+    def _strided_cycles(self, apart: int) -> float:
+        """Steps that each lie on another cache line are slow, unless they are only a few."""
+        is_far = abs(apart) * self.left.type.bytes >= CACHE_LINE
+        return _STRIDED_CYCLES if is_far and estimate(self.steps) > _FEW_STEPS else 0
 
     @property
     def _right_cycles(self) -> float:
@@ -269,6 +280,8 @@ def gemm_views(
     def improved(view: Gemm) -> Gemm:
         if (by_table := replace(view, by_table=True)).left_runs and uses("indirection"):
             view = by_table
+        if view.step_stride and estimate(view.height) <= _MAX_UNPACKED_ROWS:
+            view = replace(view, skips_packing=uses("unpacked-panels"))
         return replace(view, turns_results=view.allows_turning and uses("turned-squares"))
 
     views = list(map(improved, _views_in_order(body, machine, constants)))

@@ -98,6 +98,11 @@ def test_dot_products_take_any_number_of_rows(rows, vectors):
         assert_close([native(x, w)], [x @ w.T])
 
 
+def test_few_rows_read_a_row_major_matrix_in_place(instruction_set):
+    arguments = arrays(12, (45, 301), (301, 1024))
+    assert_uses_and_agrees("unpacked-panels", instruction_set, jnp.matmul, *arguments)
+
+
 def test_short_sums_are_finished_in_registers(instruction_set):
     def function(x, w, v, bias):
         y = jnp.clip(x @ w + bias, 0, 6)
