@@ -82,6 +82,19 @@ def emit(dispatch: CpuDispatch, attention: Attention) -> None:
         unit.emit(head, Span(start, minimum(part, queries - start)))
 
 
+def emit_by_queries(dispatch: CpuDispatch, attention: Attention) -> None:
+    """Runs each query through all the nests as plain loops, which suits a step of decoding."""
+    strides, phases = _allocate_strips(dispatch, attention), attention.phases
+    bodies = [_body_of(dispatch, phase, strides) for phase in phases]
+    vectors = [vectorize(dispatch, body, f"nest{n}-") for n, body in enumerate(bodies)]
+    *batch, queries = map(size_of, phases[0].rows)
+    cycles = round(sum(x.cycles for x in vectors))
+    with dispatch.distribute([product(batch), queries], cycles) as (head, query):
+        for phase, body, its_vectors in zip(phases, bodies, vectors, strict=True):
+            point = Point(dispatch.b).at_position(phase.rows[:-1], head, "head")
+            its_vectors.emit(point.at([phase.rows[-1], _FIRST_QUERY], [query, query]), body)
+
+
 class _Unit:
     """Emits one unit of work, which is a span of one head's queries."""
 

@@ -19,18 +19,28 @@ import math
 from dataclasses import replace
 
 from refc.codegen.schedules.body import Element, invariant_parts
+from refc.codegen.schedules.cpu.attention import emit_by_queries
 from refc.codegen.schedules.cpu.flash_attention.online_softmax import OnlineSoftmax
 from refc.codegen.schedules.cpu.flash_attention.products import multiply
 from refc.codegen.schedules.cpu.flash_attention.staging import Stager
 from refc.codegen.schedules.cpu.flash_attention.tiling import choose_tiling
 from refc.codegen.schedules.cpu.tasks import CpuDispatch
 from refc.codegen.schedules.selection import Schedule
-from refc.codegen.schedules.sizes import is_multiple, points_in, round_up, size_of, tile_size
+from refc.codegen.schedules.sizes import (
+    divide_up,
+    estimated_size,
+    is_multiple,
+    points_in,
+    round_up,
+    size_of,
+    tile_size,
+)
 from refc.codegen.schedules.vectors import Point, Span
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import BOOL, F32
 from refc.dialects.flow import DispatchKind
 from refc.dialects.scalar.expression import (
+    FALSE,
     TRUE,
     ZERO,
     Index,
@@ -40,15 +50,36 @@ from refc.dialects.scalar.expression import (
     minimum,
     select,
 )
-from refc.lowering.analysis.attention import factors_of, uses_sum
+from refc.lowering.analysis.attention import as_attention, factors_of, uses_sum
 from refc.lowering.analysis.softmax import SCORE, Softmax, as_softmax
+
+_LEAST_SHARE_OF_LANES = 0.7  # With more lanes idle, strips of queries are quicker.
+_FEW_KEYS = 64  # For so few, a strip's reductions across lanes cost more than idle lanes do.
 
 
 def match(dispatch: CpuDispatch) -> Softmax | None:
     return as_softmax(dispatch.ops)
 
 
+def fills_lanes(dispatch: CpuDispatch, softmax: Softmax) -> bool:
+    """Returns whether there are enough queries, or so few keys that idle lanes cost little."""
+    queries, lanes = estimated_size(softmax.scores.rows[-1]), dispatch.machine.lanes(F32)
+    share = queries / (divide_up(queries, lanes) * lanes)
+    return share >= _LEAST_SHARE_OF_LANES or estimated_size(softmax.key) <= _FEW_KEYS
+
+
 def emit(dispatch: CpuDispatch, softmax: Softmax) -> None:
+    # A dynamic number of queries may be 1, as it is in each step of decoding.
+    queries = size_of(softmax.scores.rows[-1])
+    is_thin = FALSE if queries.known else queries <= dispatch.machine.lanes(F32) // 2
+    with dispatch.b.when(~is_thin):
+        _emit_by_panels(dispatch, softmax)
+    if is_thin is not FALSE and (attention := as_attention(dispatch.ops)):
+        with dispatch.b.when(is_thin):
+            emit_by_queries(dispatch, attention)
+
+
+def _emit_by_panels(dispatch: CpuDispatch, softmax: Softmax) -> None:
     unit = _Unit(dispatch, softmax)
     queries, width, parts = size_of(unit.query), unit.tiling.width, unit.tiling.parts
     counts = [points_in(softmax.scores.rows[:-1]), parts]
@@ -202,5 +233,10 @@ def _element(pointer: Value, address: Index) -> Scalar:
 
 
 SCHEDULE = Schedule(
-    DispatchKind.ATTENTION, match, emit, switch="online-softmax", inner_switches=("skip-masked",)
+    DispatchKind.ATTENTION,
+    match,
+    emit,
+    switch="online-softmax",
+    inner_switches=("skip-masked",),
+    is_profitable=fills_lanes,
 )
