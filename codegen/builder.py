@@ -292,10 +292,11 @@ class KernelBuilder(Emitter):
         define: Definition,
         names: Sequence[str] = (),
         inline: bool = True,
+        shared: bool = False,
     ) -> Scalar | None:
         """Calls the helper `name`, which `define` writes if it is not yet in the module.
 
-        `names` are for its parameters, in the generated code.
+        `names` are for its parameters, in the generated code. `kernel.Func` explains the rest.
         """
         values = [x if isinstance(x, Value) else self.emit(as_scalar(x)) for x in arguments]
         if name not in self.module.functions:
@@ -305,7 +306,8 @@ class KernelBuilder(Emitter):
                 parameter.name_hint = hint
             result = define(helper, *map(_as_operand, parameters))
             results = [] if result is None else [result]
-            helper.finish(kernel.Func, name, results, sym_visibility="private", inline=inline)
+            options = {"inline": inline} | ({"shared": True} if shared else {})
+            helper.finish(kernel.Func, name, results, sym_visibility="private", **options)
         op = kernel.Call.build(*self.module.functions[name].outputs, callee=name, arguments=values)
         self.insert(op)
         return captured(op.result) if op.results else None

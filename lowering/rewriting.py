@@ -5,7 +5,6 @@ An inserted op takes the source location, the device and the hints of the op bes
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from operator import attrgetter
 
 import numpy as np
 from xdsl.dialects.builtin import FileLineColLoc
@@ -64,7 +63,9 @@ def can_be_pinned(op: Op) -> bool:
 
 
 def is_used(op: Operation) -> bool:
-    return any(map(attrgetter("first_use"), op.results))
+    if len(results := op.results) == 1:
+        return results[0].first_use is not None
+    return any(result.first_use for result in results)
 
 
 def erase(op: Operation) -> None:

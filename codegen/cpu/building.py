@@ -9,6 +9,7 @@ Each thread of a large program hands its jobs to a `Worker`. They are plain thre
 `ThreadPoolExecutor` refuses work once the main thread has ended.
 """
 
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -28,6 +29,8 @@ _MOST_LLVM_WORKERS = 3  # Numba cannot keep more of them busy.
 # After each job, a thread waits this long for the GIL. Python's default is 5 ms.
 _SWITCH_SECONDS = 0.0002
 _PREFIX = "refc_"  # A kernel's symbol is this, followed by its key in the cache.
+_DEFINITION = re.compile(r"^(@(\w+)\ndef (\w+).*\n(?: .*\n)+)", re.MULTILINE)
+_CALL = re.compile(r"(\w+)\(")
 _NO_MORE_TEXTS = (0, "", "")  # It sorts after every text.
 
 
@@ -37,13 +40,14 @@ class Builder:
     def __init__(self, processor: Processor) -> None:
         self._processor, self._cleanup = processor, ExitStack()
         self._code: dict[str, bytes | None] = {}  # The key is the symbol that the code defines.
-        self._sources = SimpleQueue[tuple[str, str] | None]()
+        self._sources = SimpleQueue[tuple[str, str, dict[str, str]] | None]()
         # The longest text comes first, so that all threads finish at about the same time.
         self._texts = PriorityQueue[tuple[int, str, str]]()
         self._outcomes = SimpleQueue[tuple[str, bytes] | BaseException]()
         self._threads: list[Thread] = []
         self._workers: list[Worker] = []
         self._is_stopped = False
+        self.subroutines: dict[str, None] = {}  # These are the symbols that kernels import.
 
     def __enter__(self) -> Self:
         return self
@@ -66,11 +70,17 @@ class Builder:
 
     def add(self, source: str) -> str:
         """Starts to build a kernel, and returns its symbol. Equal sources share an object file."""
-        key = digest(toolchain_digest(), repr(self._processor), source)
+        shared = _subroutines_in(source) if self._processor.output == "loadable" else {}
+        imports = {name: self._add(own, {}) for name, own in shared.items()}
+        self.subroutines.update(dict.fromkeys(imports.values()))
+        return self._add(source, imports)
+
+    def _add(self, source: str, imports: dict[str, str]) -> str:
+        key = digest(toolchain_digest(), repr(self._processor), source, *imports)
         if (symbol := _PREFIX + key) not in self._code:
             self._code[symbol] = lookup(key)
             if self._code[symbol] is None:
-                self._sources.put((symbol, source))
+                self._sources.put((source, symbol, imports))
                 if not self._threads:
                     self._start_threads()
         return symbol
@@ -114,8 +124,8 @@ class Builder:
 
     def _lower_all(self, worker: Worker | None) -> None:
         while (job := self._sources.get()) and not self._is_stopped:
-            symbol, source = job
-            text = self._run(worker, "lower", source, symbol)
+            source, symbol, imports = job
+            text = self._run(worker, "lower", source, symbol, imports)
             self._texts.put((-len(text), symbol, text))
         self._texts.put(_NO_MORE_TEXTS)
         if worker:
@@ -129,13 +139,24 @@ class Builder:
             self._outcomes.put((symbol, code))
         self._texts.put(_NO_MORE_TEXTS)  # The other threads wait for it too.
 
-    def _run(self, worker: Worker | None, stage: str, *arguments: str) -> Any:
+    def _run(self, worker: Worker | None, stage: str, *arguments: object) -> Any:
         """Runs a stage. If a worker fails through a kernel's fault, this raises the error."""
         if worker and (result := worker.run(stage, self._processor, *arguments)):
             return result
         if self._is_stopped:
             raise InterruptedError
         return run_stage(stage, self._processor, *arguments)
+
+
+def _subroutines_in(source: str) -> dict[str, str]:
+    """Returns the source of each shared subroutine, with that of the helpers which it calls."""
+    needs, found = dict[str, dict[str, None]](), {}
+    for text, kind, name in _DEFINITION.findall(source):
+        callees = [x for x in _CALL.findall(text) if x in needs]
+        needs[name] = {**{x: None for callee in callees for x in needs[callee]}, text: None}
+        if kind == "shared":
+            found[name] = "".join(needs[name])
+    return found
 
 
 @contextmanager

@@ -85,7 +85,9 @@ class _Printer:
             f"{self._name(arg)}: {_annotation(arg.type)}" for arg in op.body.args
         )
         result = _annotation(op.outputs[0]) if op.outputs else None
-        decorator = "subroutine" if isinstance(op, kernel.Func) and not op.inline else "function"
+        decorator = "function"
+        if isinstance(op, kernel.Func) and not op.inline:
+            decorator = "shared" if op.shared else "subroutine"
         self._lines += [f"@{decorator}", f"def {name}({parameters}) -> {result}:"]
         self._block(op.body, 1)
         return "\n".join(self._lines) + "\n"

@@ -260,3 +260,4 @@ def subroutine(python: Callable[..., Any]) -> Any:
 
 
 NAMESPACE.update(vector=vector, pointer=pointer, function=function, subroutine=subroutine)
+NAMESPACE["shared"] = subroutine  # `building` compiles such a one once, for all its callers.

@@ -1,5 +1,7 @@
 """This module optimises LLVM IR, and turns it into an object file that needs no library."""
 
+from functools import cache
+
 from llvmlite import binding as llvm
 
 from refc.abi.dots import extensions_for
@@ -31,6 +33,9 @@ _STACK_PROBES = {
 }
 
 
+_machine_for = cache(Processor.target_machine)  # It keeps tables that are slow to make.
+
+
 def compile_text(processor: Processor, text: str) -> bytes:
     module = llvm.parse_assembly(text, llvm.create_context())
     # With any other extension, LLVM could use an instruction that the artifact does not name.
@@ -38,7 +43,7 @@ def compile_text(processor: Processor, text: str) -> bytes:
     options = llvm.create_pipeline_tuning_options(speed_level=2)
     # The schedule has vectorised the kernel already.
     options.loop_vectorization = options.slp_vectorization = False
-    passes = llvm.create_pass_builder(machine := processor.target_machine(), options)
+    passes = llvm.create_pass_builder(machine := _machine_for(processor), options)
     manager = passes.getModulePassManager()
     manager.run(module, passes)
     # llvmlite never frees a pass manager, since another base class hides the method for that.

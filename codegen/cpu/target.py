@@ -103,6 +103,7 @@ class CpuProgram:
             symbols = {name: builder.add(source) for name, source in self.sources.items()}
             replay = builder.add(commands.REPLAY_SYMBOL)
             code = builder.finish(track)
+        objects = [*dict.fromkeys(symbols.values()), *builder.subroutines]
         functions = self.kernels.functions
         kernels = {
             old: (functions[f"{name}_plan"], symbols[name]) for old, name in self._names.items()
@@ -114,6 +115,6 @@ class CpuProgram:
             **({"extensions": extensions} if extensions else {}),
             "triple": self._processor.triple,
             "replay": add_blob(code[replay]),
-            "objects": [add_blob(code[symbol]) for symbol in dict.fromkeys(symbols.values())],
+            "objects": [add_blob(code[symbol]) for symbol in objects],
             **encode(module, kernels, add_blob, calls_lapack=True),
         }

@@ -1,7 +1,9 @@
 """This module has Numba lower Python functions to freestanding LLVM IR, as text."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Container, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
+from types import CodeType
 from typing import Any
 
 from llvmlite import ir
@@ -34,17 +36,26 @@ class _Attributes(ir.values.FunctionAttributes):  # type: ignore[misc]
     _known = frozenset({*ir.values.FunctionAttributes._known, '"no-builtins"'})
 
 
-def llvm_text(processor: Processor, source: str, symbol: str) -> str:
-    """Lowers the function `kernel` of generated source, and exports it as `symbol`.
+def llvm_text(processor: Processor, source: str, symbol: str, imports: Mapping[str, str]) -> str:
+    """Lowers the last function of generated source, and exports it as `symbol`.
 
-    In the place of source, `REPLAY_SYMBOL` stands for the native loop that runs the kernels.
+    `imports` has the symbol of each subroutine that another object file defines. In the place of
+    source, `REPLAY_SYMBOL` stands for the native loop that runs the kernels.
     """
     with global_compiler_lock:
         if source == commands.REPLAY_SYMBOL:
             return _replay(processor)
         namespace = dict(NAMESPACE)
-        exec(compile(source, "<kernel>", "exec"), namespace)
-        return _module(processor, {symbol: namespace["kernel"].denotes}, {})
+        for definition in re.split(r"^(?=@)", source, flags=re.MULTILINE):
+            exec(_compiled(definition), namespace)
+        last = {symbol: next(reversed(namespace.values())).denotes}
+        kernels, plain = (last, {}) if "kernel" in namespace else ({}, last)
+        return _module(processor, kernels, plain, imports)
+
+
+@lru_cache(maxsize=256)  # Many kernels repeat a helper's source.
+def _compiled(definition: str) -> CodeType:
+    return compile(definition, "<kernel>", "exec")
 
 
 def _replay(processor: Processor) -> str:
@@ -53,18 +64,23 @@ def _replay(processor: Processor) -> str:
         commands.WORK_SYMBOL: replay.work.denotes,
         commands.LAPACK_SYMBOL: lapack.call_lapack.denotes,
     }
-    return _module(processor, {commands.COPY_SYMBOL: replay.copy.denotes}, plain)
+    return _module(processor, {commands.COPY_SYMBOL: replay.copy.denotes}, plain, {})
 
 
 def _module(
-    processor: Processor, kernels: Mapping[str, Function], plain: Mapping[str, Function]
+    processor: Processor,
+    kernels: Mapping[str, Function],
+    plain: Mapping[str, Function],
+    imports: Mapping[str, str],
 ) -> str:
     """Links functions with their helpers. The `kernels` take their arguments from an array."""
     modules = [_lower(f, symbol, is_kernel=True).module for symbol, f in kernels.items()]
     modules += [_lower(f, symbol, is_kernel=False).module for symbol, f in plain.items()]
-    helpers = _helpers([*kernels.values(), *plain.values()])
+    helpers = list(_helpers([*kernels.values(), *plain.values()], imports))
+    own = [helper for helper in helpers if helper.name not in imports]
+    stubs = {x.name: _stub(x, imports[x.name]) for x in helpers if x.name in imports}
     texts = {"refc_relax": _RELAX[processor.architecture]}
-    for functions in (*map(_texts, modules), *map(_helper_texts, helpers)):
+    for functions in (*map(_texts, modules), *map(_helper_texts, own), stubs):
         for symbol, text in functions.items():
             # One module declares a function that another defines.
             if symbol not in texts or text.startswith("define"):
@@ -78,10 +94,24 @@ def _header(processor: Processor) -> str:
     return f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"'
 
 
-def _helpers(callers: Sequence[Function]) -> Iterator[Function]:
+def _helpers(callers: Sequence[Function], imported: Container[str]) -> Iterator[Function]:
     for caller in callers:
         yield from caller.callees
-        yield from _helpers(caller.callees)
+        yield from _helpers([x for x in caller.callees if x.name not in imported], imported)
+
+
+def _stub(function: Function, symbol: str) -> str:
+    """Returns a function that calls `symbol` by its address, since it may be loaded far away."""
+    output, address = native_type(function.output), f'@"{function.name}.address"'
+    arguments = ", ".join(f"{native_type(type)} %x{n}" for n, type in enumerate(function.inputs))
+    assign, result = ("", "") if function.output is types.void else ("%y = ", "%y")
+    return f"""define internal {output} @"{function.name}"({arguments}) alwaysinline {{
+      %callee = load ptr, ptr {address}, !invariant.load !{{}}
+      {assign}call {output} %callee({arguments}) nounwind
+      ret {output} {result}
+    }}
+    declare {output} @{symbol}({arguments})
+    {address} = internal externally_initialized global ptr @{symbol}"""
 
 
 @lru_cache(maxsize=256)  # Many kernels share a helper, so it is lowered only once.

@@ -37,7 +37,7 @@ def toolchain_digest() -> str:
     return digest(version("numba"), version("llvmlite"), *sources)
 
 
-def run_stage(stage: str, processor: Processor, *arguments: str) -> Any:
+def run_stage(stage: str, processor: Processor, *arguments: object) -> Any:
     module, function = _STAGES[stage]
     return getattr(import_module(module), function)(processor, *arguments)
 
@@ -61,7 +61,7 @@ class Worker:
                 command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
             )
 
-    def run(self, stage: str, processor: Processor, *arguments: str) -> Any:
+    def run(self, stage: str, processor: Processor, *arguments: object) -> Any:
         """Returns what `run_stage` gives, or None if the process has failed in any way."""
         if not self._process or self._process.returncode is not None:
             return None

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, takewhile
 from operator import attrgetter
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -48,6 +48,8 @@ class OperandField(Field):
 
 class Operand(OperandField):
     def __get__(self, op: DeclaredOp, owner: type) -> Value:
+        if (position := op._fixed_positions.get(self.name)) is not None:
+            return op._operands[position]  # type: ignore[no-any-return]
         return op.group(self.name)[0]
 
 
@@ -118,13 +120,19 @@ class DeclaredOp(Operation, metaclass=Nominal):
     property_fields: ClassVar[tuple[Property[Any], ...]] = ()
     body_fields: ClassVar[tuple[Body, ...]] = ()
     _variadic_count: ClassVar[int] = 0
+    _fixed_positions: ClassVar[dict[str, int]] = {}  # These operands come before any group.
 
     def __init_subclass__(cls) -> None:
-        declared = {name: f for base in reversed(cls.__mro__) for name, f in vars(base).items()}
+        # `object`, xDSL's classes and their many members hold no fields.
+        bases = [base for base in reversed(cls.__mro__) if base not in DeclaredOp.__mro__]
+        members = {name: x for base in bases for name, x in vars(base).items()}
+        declared = {name: x for name, x in members.items() if isinstance(x, Field)}
         cls.operand_fields = tuple(f for f in declared.values() if isinstance(f, OperandField))
         cls.property_fields = tuple(f for f in declared.values() if isinstance(f, Property))
         cls.body_fields = tuple(f for f in declared.values() if isinstance(f, Body))
         cls._variadic_count = sum(isinstance(f, Operands) for f in cls.operand_fields)
+        singles = takewhile(lambda field: isinstance(field, Operand), cls.operand_fields)
+        cls._fixed_positions = {field.name: n for n, field in enumerate(singles)}
 
     @classmethod
     def create(
@@ -140,7 +148,7 @@ class DeclaredOp(Operation, metaclass=Nominal):
     ) -> Self:
         """Does what xDSL's `create` does, with fewer calls of Python."""
         op = cls.__new__(cls)
-        op.operands = operands
+        op._use(_Values(operands))
         op.results = _Values([_Result(type, op, n) for n, type in enumerate(result_types)])
         op.properties, op.attributes = dict(properties), dict(attributes)
         op.location = location or UNKNOWN_LOC
@@ -204,9 +212,12 @@ class DeclaredOp(Operation, metaclass=Nominal):
             return
         for operand, use in zip(self._operands, self._operand_uses, strict=False):
             operand.remove_use(use)
-        self._operands = values
-        self._operand_uses = tuple([Use(self, n) for n in range(len(values))])
-        for operand, use in zip(values, self._operand_uses, strict=True):
+        self._use(values)
+
+    def _use(self, values: _Values) -> None:
+        uses = [Use(self, n) for n in range(len(values))]
+        self._operands, self._operand_uses = values, tuple(uses)
+        for operand, use in zip(values, uses):  # noqa: B905 (`strict` would double its time)
             operand.add_use(use)
 
     @property

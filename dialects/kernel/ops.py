@@ -44,6 +44,8 @@ class Func(Function):
 
     name = "kernel.func"
     inline = Property(FLAG, default=True)
+    # If it is not inlined, this compiles it once for all kernels, and not for each one's constants.
+    shared = Property(FLAG, default=False)
 
 
 class Entry(Function):

@@ -31,6 +31,9 @@ _ON_INTEGERS: dict[str, Callable[[int, int], int]] = {
 }
 
 
+_PLAIN = int, str, bytes, tuple  # These are quick to test for, and `Value`, an ABC, is not.
+
+
 class _Interned(type):
     """This metaclass makes a constructor return the equal node, if one is alive already."""
 
@@ -39,7 +42,10 @@ class _Interned(type):
 
     def __call__(cls, type: ElementType, args: tuple[Any, ...], *rest: Any) -> Any:
         # An op keeps its expressions, so a key that held a value would keep the whole program.
-        others = [id(x) if isinstance(x, (Value, Scalar)) else x for x in rest]
+        others = [
+            x if isinstance(x, _PLAIN) or not isinstance(x, (Scalar, Value)) else id(x)
+            for x in rest
+        ]
         key = (cls, type, *others, *map(id, args))
         if (node := cls._nodes.get(key)) is None:
             with cls._lock:

@@ -4,6 +4,7 @@ import json
 import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from difflib import get_close_matches
 from itertools import accumulate
 from typing import Any
@@ -11,6 +12,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from refc.abi.processors import thread_count
 from refc.abi.signatures import TensorSpec
 from refc.elements import DTYPES, Array
 from refc.errors import ArgumentError, ExecutionError
@@ -18,6 +20,9 @@ from refc.host.layouts import ALIGNMENT, Layout, aligned_empty
 from refc.options.files import scope_and_path
 from refc.runtime.checkpoints import Checkpoint
 from refc.runtime.contents import aligned_copy
+
+_LEAST_BYTES_FOR_THREADS = 8 << 20  # Packing so much repays the start of threads.
+_MOST_THREADS = 4  # Each may hold a weight of a file twice while it packs that.
 
 # A source is a checkpoint, arrays by key, a mapping from scopes to these, or a list of sources.
 Sources = str | os.PathLike[str] | Mapping[str, Any] | Sequence["Sources"] | None
@@ -94,6 +99,10 @@ class Parameters:
         except MemoryError as error:
             raise ExecutionError(f"there is no memory for the packed parameters: {error}") from None
         rooms = dict(zip(sizes, np.split(whole, list(accumulate(sizes.values()))), strict=False))
+        made: list[Array] = []  # This keeps the weights alive until they are returned.
+        if whole.size >= _LEAST_BYTES_FOR_THREADS:
+            with ThreadPoolExecutor(min(thread_count(), _MOST_THREADS)) as threads:
+                made += threads.map(self.weight, rooms, rooms.values())
         return [self.weight(recipe, rooms.get(recipe)) for recipe in recipes]
 
     def _make(self, recipe: Mapping[str, Any], room: Array | None) -> Array:

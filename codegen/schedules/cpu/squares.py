@@ -48,4 +48,6 @@ def transpose_square(
 
     name = f"transpose_{lanes}x{lanes}_{pointee(source)}"
     arguments = source, target, row_stride, lanes if source_stride is None else source_stride
-    caller.call(name, arguments, define, ("source", "target", "row", "line"), inline=False)
+    caller.call(
+        name, arguments, define, ("source", "target", "row", "line"), inline=False, shared=True
+    )

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, fx
 
 from refc.artifact_cache import cached_artifact
+from refc.collector import collecting_seldom
 from refc.errors import ArgumentError
 from refc.frontends.torch import cuda
 from refc.frontends.torch.fingerprints import Fingerprint
@@ -146,6 +147,10 @@ class CompiledGraph:
         if self._was_reloaded:
             self._compile(packs=False)
             return self._main(inputs)
+        return self._load(inputs, weights)
+
+    @collecting_seldom()
+    def _load(self, inputs: Sequence[Any], weights: Sequence[Tensor]) -> Function:
         self._was_reloaded, self._loaded = self._loaded is not None, None
         on_host = {n: inputs[n].cpu() if self._on_gpu else inputs[n] for n in self._weights}
         arrays = {name: self._argument(on_host[n], n) for n, name in self._weights.items()}

@@ -131,8 +131,7 @@ class _ProgramCache:
             if program.admits(arguments.sizes) and program.holds():
                 return program
         dimensions = self._dimensions(arguments, known)
-        with collecting_seldom():
-            trace = Trace(self._module, self._function, arguments, dimensions, bool(placements))
+        trace = Trace(self._module, self._function, arguments, dimensions, bool(placements))
         self._reads_storage |= trace.reads_storage
         self._writes_arguments |= trace.writes_arguments
         if self._placements(arguments) != placements:
@@ -152,6 +151,7 @@ class _ProgramCache:
         ]
         return tuple(found) if any(found) else ()
 
+    @collecting_seldom()
     def _add(self, trace: Trace, arguments: Arguments, known: list["_Program"]) -> "_Program":
         watch = Watch(trace.roots, trace.reads)
         stale = [x for x in known if x.admits(arguments.sizes)]

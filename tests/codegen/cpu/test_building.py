@@ -50,6 +50,18 @@ def test_helpers_of_one_name_are_told_apart():
     assert results_of(sources, 1) == [[15], [22], [15]]
 
 
+def test_a_shared_subroutine_is_compiled_once_and_called_from_other_object_files():
+    sources = [
+        f"@function\ndef inner(x: index) -> index:\n    return x * {factor}\n\n\n"
+        "@shared\ndef outer(to: pointer(index), x: index, adds: i1) -> index:\n"
+        "    if adds:\n        store(to, 1, x + 1)\n    return inner(x)\n\n\n"
+        f"{HEAD}    store(scratch, 0, outer(scratch, task + {n}, {n > 0}))\n"
+        for n, factor in enumerate((2, 3, 2))
+    ]
+    assert results_of(sources, 2, builder := Builder(HOST)) == [[14, 0], [24, 9], [18, 10]]
+    assert len(builder.subroutines) == 2
+
+
 @pytest.mark.parametrize("line", ["task // 2", "f32(1.0) + i32(1)", "task + (task > 0)"])
 def test_what_the_language_lacks_is_refused(line):
     with pytest.raises(TypeError):

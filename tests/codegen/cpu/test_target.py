@@ -23,8 +23,11 @@ def test_every_instruction_set_gives_freestanding_code(name):
     contents = refc.compile_str(text, extra_args=[f"--target-cpu={name}"])
     artifact = Artifact(contents)
     manifest = artifact.targets["cpu"]
-    for blob in (manifest["replay"], *manifest["objects"]):
-        assert read_object(artifact.blob(blob)).undefined == []
+    for blobs in ([manifest["replay"]], manifest["objects"]):  # Each list is linked by itself.
+        files = [read_object(artifact.blob(blob)) for blob in blobs]
+        assert {x for file in files for x in file.undefined} <= {
+            x for f in files for x in f.defined
+        }
     if name not in processors.host_instruction_sets():
         with pytest.raises(refc.ArtifactError, match=f"{name} code"):
             refc.load(contents)
@@ -33,9 +36,9 @@ def test_every_instruction_set_gives_freestanding_code(name):
 def test_the_cache_spares_compiles_and_survives_damage(tmp_path, monkeypatch):
     compiles, lower = [], toolchain.llvm_text
 
-    def counted(processor, source, symbol):
+    def counted(processor, source, symbol, imports):
         compiles.extend([symbol] * ("def kernel" in source))
-        return lower(processor, source, symbol)
+        return lower(processor, source, symbol, imports)
 
     monkeypatch.setattr(toolchain, "llvm_text", counted)
     monkeypatch.setenv("REFC_CACHE_DIR", str(tmp_path))

@@ -89,7 +89,7 @@ class Transforms:
 
         names = "source", "source_step", "target", "target_step", "columns"
         name = f"transform_{name}_{'x'.join([str(self.side)] * self.axes)}"
-        caller.call(name, arguments, define, names, inline=False)
+        caller.call(name, arguments, define, names, inline=False, shared=True)
 
     # Each transform along one axis lists its points in this order: 0, the pairs, and infinity.
 
