@@ -43,6 +43,7 @@ from refc.lowering.flow.outline_dispatches import outline_dispatches
 from refc.lowering.flow.place import place
 from refc.lowering.flow.read_before_updates import read_before_updates
 from refc.lowering.flow.recompute_maps import recompute_maps
+from refc.lowering.flow.reduce_by_channel import reduce_by_channel
 from refc.lowering.flow.sink_reshapes import sink_reshapes
 from refc.lowering.flow.skip_dilation import skip_holes
 from refc.lowering.flow.split_complex import split_complex
@@ -108,6 +109,7 @@ from refc.lowering.stream.copy_on_write import copy_on_write
 from refc.lowering.stream.delay_writes import delay_writes
 from refc.lowering.stream.donate_globals import donate_globals
 from refc.lowering.stream.elide_copies import elide_copies
+from refc.lowering.stream.encode_weights import encode_weights
 from refc.lowering.stream.expand_clones import expand_clones
 from refc.lowering.stream.hoist_sizes import hoist_sizes
 from refc.lowering.stream.name_storage import name_storage
@@ -245,6 +247,7 @@ PIPELINE = (
     Pass("flow", store_channels_last, OPTIMISES, lambda x: not x.has_workgroups),
     Pass("flow", split_complex, LEGALIZES),
     Pass("flow", limit_sorts, OPTIMISES),
+    Pass("flow", reduce_by_channel, OPTIMISES, lambda x: not x.has_workgroups),
     Pass("flow", split_reductions, OPTIMISES, lambda x: not x.has_workgroups),
     Pass("flow", split_scans, OPTIMISES, lambda x: not x.has_workgroups),
     Pass("flow", fuse_scans, OPTIMISES),
@@ -283,6 +286,7 @@ PIPELINE = (
     Pass("stream", swap_carried, OPTIMISES),
     Pass("stream", allocate, CONVERTS),
     Pass("stream", reuse_donated, OPTIMISES),
+    Pass("stream", encode_weights, OPTIMISES, lambda x: x.has_large_cache),
     Pass("kernel", pack_weights, ON_REQUEST),
     Pass("export", spell_linalg_ext, ON_REQUEST),
     Pass("export", guard_undefined, ON_REQUEST),

@@ -21,7 +21,7 @@ from refc.codegen.regions import encode
 from refc.codegen.schedules.cpu import schedule
 from refc.dialects import flow, kernel
 from refc.dialects.core.op import walk
-from refc.lowering.stream.pack_weights import Argument, Panels, constant_arguments
+from refc.lowering.stream.pack_weights import Argument, Panels, encoded_arguments
 
 _TYPICAL_THREADS = 8  # Code for another machine takes the tuning for so many threads.
 
@@ -60,7 +60,7 @@ class CpuProgram:
             builder.expect_many()
         machine = cpu_for(processor)
         target = f"cpu-{processor.instruction_set}-{machine.tuned_threads}"
-        constants, self.panels = constant_arguments(module), dict[Argument, Panels]()
+        constants, self.panels = encoded_arguments(module), dict[Argument, Panels]()
 
         def add_kernel(executable: flow.Executable, name: str, kernels: KernelModule) -> None:
             own = constants[executable.sym_name] if may_pack else ()

@@ -2,13 +2,9 @@
 
 from collections.abc import Iterable
 
-from refc.dialects.scalar.expression import ONE, Index, Loop, as_scalar, ceil_div, minimum, product
+from refc.dialects.linalg.nest import size_of as size_of
+from refc.dialects.scalar.expression import Index, as_scalar, ceil_div, minimum, product
 from refc.lowering.analysis.estimates import estimate, estimated_count
-
-
-def size_of(loop: Index) -> Index:
-    """Returns a loop's trip count. A nest has the constant 0 in place of a loop that runs once."""
-    return loop.size if isinstance(loop, Loop) else ONE
 
 
 def points_in(loops: Iterable[Index]) -> Index:

@@ -10,10 +10,12 @@ from itertools import count
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import ElementType
 from refc.dialects.scalar.expression import (
+    ONE,
     ZERO,
     Accumulator,
     Apply,
     Index,
+    Loop,
     Scalar,
     loop,
     loops_in,
@@ -29,6 +31,11 @@ Comparator = Callable[[list[Scalar]], Scalar]
 
 def loops_over(sizes: Sequence[Index]) -> tuple[Index, ...]:
     return tuple(map(loop, count(), sizes))
+
+
+def size_of(loop: Index) -> Index:
+    """Returns a loop's trip count. A nest has the constant 0 in place of a loop that runs once."""
+    return loop.size if isinstance(loop, Loop) else ONE
 
 
 def accumulators(types: Sequence[ElementType]) -> list[Scalar]:

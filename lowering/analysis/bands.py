@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from refc.dialects.core.op import Value
 from refc.dialects.linalg import Nest
+from refc.dialects.linalg.nest import size_of
 from refc.dialects.scalar.expression import Index, Loop, Read, reads_in, terms_of
 from refc.dialects.scalar.ranges import bounds
 from refc.lowering.analysis.grouping import Output, Stage, as_epilogue, non_unit_indices
@@ -81,8 +82,3 @@ def _band(before: Layer, layer: Layer) -> Band | None:
     if not last - first < float("inf"):
         return None
     return Band(strides.pop(), int(first), int(last - first) + 1)
-
-
-def size_of(loop: Index) -> Index:
-    assert isinstance(loop, Loop)
-    return loop.size

@@ -20,9 +20,10 @@ from refc.dialects.core.op import Op, Value, ops_of, yielded
 from refc.dialects.core.types import element_of
 from refc.dialects.iree import hal
 from refc.dialects.iree.hints import hint_of
+from refc.dialects.linalg.nest import size_of
 from refc.dialects.scalar.expression import Read, Scalar, loops_in, read, reads_in, rewrite
 from refc.dialects.upstream.tensor import sizes_of
-from refc.lowering.analysis.bands import Layer, as_bands, size_of
+from refc.lowering.analysis.bands import Layer, as_bands
 from refc.lowering.analysis.convolutions import convolution_of
 from refc.lowering.analysis.estimates import estimated_count
 from refc.lowering.analysis.grouping import Stage, non_unit_indices, stages_of

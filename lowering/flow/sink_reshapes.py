@@ -14,7 +14,6 @@ from xdsl.ir import Block
 
 from refc.dialects import flow, linalg
 from refc.dialects.core.op import Op, Value, ops_of
-from refc.dialects.core.types import element_of
 from refc.dialects.linalg import Nest
 from refc.dialects.linalg.nest import loops_over
 from refc.dialects.scalar.expression import (
@@ -33,7 +32,7 @@ from refc.dialects.scalar.indices import loops_at, ravel
 from refc.dialects.upstream.tensor import sizes_of
 from refc.lowering.cleanup import function_pass
 from refc.lowering.linalg.builder.inlining import merged_index
-from refc.lowering.linalg.builder.nests import emit_nest, emit_sizes, type_with
+from refc.lowering.linalg.builder.nests import emit_nest, emit_reshape
 from refc.lowering.rewriting import Inserter, move_before, replace
 from refc.lowering.traversal import host_blocks, positions_in, users_in
 
@@ -113,9 +112,7 @@ def _emit_in_shape(op: linalg.Generic, sizes: tuple[Index, ...]) -> Sequence[Val
 def _view(before: Op, tensor: Value, sizes: tuple[Index, ...]) -> Value:
     if sizes_of(tensor := _source(tensor)) == sizes:
         return tensor
-    inserter, type = Inserter(before), type_with(sizes, element_of(tensor))
-    view = flow.Reshape.build(type, source=tensor, sizes=emit_sizes(inserter, sizes))
-    return inserter.insert(view).result
+    return emit_reshape(Inserter(before), tensor, sizes)
 
 
 def _move_to_first_users(views: list[Value], block: Block) -> None:

@@ -35,7 +35,7 @@ from refc.dialects.upstream.tensor import sizes_of
 from refc.lowering.analysis.convolutions import Channels, Dims, are_last, dims_along, reshaped_dims
 from refc.lowering.analysis.estimates import estimated_count
 from refc.lowering.cleanup import function_pass
-from refc.lowering.linalg.builder.nests import emit_nest, emit_sizes, type_with
+from refc.lowering.linalg.builder.nests import emit_nest, emit_reshape
 from refc.lowering.linalg.fold_weights import folded_into_constant
 from refc.lowering.rewriting import Inserter
 from refc.lowering.traversal import host_ops
@@ -206,10 +206,8 @@ class _Rewriter:
         )
 
     def _reshape(self, op: flow.Reshape) -> Value:
-        host, sizes = Inserter(op), [sizes_of(op.result)[d] for d in self._order(op.result)]
-        type, [source] = type_with(sizes, op.element_type), self.channels.sources[op]
-        reshape = flow.Reshape.build(type, source=self.new[source], sizes=emit_sizes(host, sizes))
-        return host.insert(reshape).result
+        sizes = [sizes_of(op.result)[d] for d in self._order(op.result)]
+        return emit_reshape(Inserter(op), self.new[self.channels.sources[op][0]], sizes)
 
     def _nest(self, op: Op, is_permuted: bool) -> Sequence[Value]:
         nest, channel_loops = self.channels.nests[op], self.channels.loops.get(op, Dims())

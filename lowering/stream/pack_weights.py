@@ -1,10 +1,9 @@
-"""This pass packs constant weights into the panels that a contraction's microkernel reads.
+"""This pass lays out each weight that `encode-weights` has marked in panels of the right width.
 
-The CPU's contraction schedule reads its right factor a panel of columns at a time, and copies
-each panel into that order first. For a constant the copy can be made once, at compile time. The
-schedule chooses the width, so this is the one pass that runs after the kernels are written:
+A panel is as wide as the register tile that reads it, which a schedule or the tuner chooses. So
+this is the one pass that runs after the kernels are written, as IREE materializes its encodings:
 
-    stream.async.constant : tensor<128x96xf32>    ->    ... : tensor<3x128x32xf32>
+    constant : tensor<128x96xf32> {refc.encoding = "panels"}   ->   constant : tensor<3x128x32xf32>
 """
 
 from collections import defaultdict
@@ -19,8 +18,7 @@ from refc.dialects.core.op import walk
 from refc.dialects.core.types import tensor_type
 from refc.dialects.iree.parameters import WeightAttr
 from refc.host.layouts import View
-
-Argument = tuple[str, int]  # This names an executable, and a position among its arguments.
+from refc.lowering.stream.encode_weights import ENCODING, PANELS, Argument, sole_argument
 
 
 class Panels(NamedTuple):
@@ -40,22 +38,18 @@ class Panels(NamedTuple):
         return weight.laid_out(layout, tensor_type(shape, constant.type.element))
 
 
-def _argument(constant: stream.Constant) -> Argument | None:
-    """Returns the one argument that a constant is passed as. With more, packing would copy it."""
-    found = {
-        (use.operation.callee, use.index) if isinstance(use.operation, stream.CmdDispatch) else None
-        for use in constant.result.uses
-    }
-    return found.pop() if len(found) == 1 else None
+def _is_encoded(constant: stream.Constant) -> bool:
+    """Returns whether a constant has the mark, and no edit of the IR has given it a second use."""
+    return constant.attributes.get(ENCODING) == PANELS and sole_argument(constant) is not None
 
 
-def constant_arguments(module: ModuleOp) -> dict[str, set[int]]:
-    """Returns the positions at which each executable always gets a constant that can be packed."""
+def encoded_arguments(module: ModuleOp) -> dict[str, set[int]]:
+    """Returns the positions at which each executable always gets a constant in panels."""
     found: dict[str, set[int]] = {}
     for op in walk(module):
         if isinstance(op, stream.CmdDispatch):
             owners = enumerate(value.owner for value in op.operands)
-            own = {n for n, x in owners if isinstance(x, stream.Constant) and _argument(x)}
+            own = {n for n, x in owners if isinstance(x, stream.Constant) and _is_encoded(x)}
             found[op.callee] = found.get(op.callee, own) & own
     return defaultdict(set, found)
 
@@ -63,5 +57,7 @@ def constant_arguments(module: ModuleOp) -> dict[str, set[int]]:
 def pack_weights(module: ModuleOp, panels: Mapping[Argument, Panels] = {}) -> None:
     """Lays out each constant as the panels that the schedule of its dispatch has asked for."""
     for op in walk(module):
-        if isinstance(op, stream.Constant) and (argument := _argument(op)) and argument in panels:
-            op.properties["value"] = panels[argument].pack(op.value)
+        if isinstance(op, stream.Constant) and op.attributes.get(ENCODING) == PANELS:
+            del op.attributes[ENCODING]
+            if (argument := sole_argument(op)) and argument in panels:
+                op.properties["value"] = panels[argument].pack(op.value)

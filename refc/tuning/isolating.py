@@ -28,7 +28,7 @@ from refc.dialects.upstream import arith, func
 from refc.dialects.upstream.tensor import sizes_of
 from refc.elements import Array
 from refc.lowering.pipeline import PIPELINE
-from refc.lowering.stream.pack_weights import constant_arguments
+from refc.lowering.stream.pack_weights import encoded_arguments
 from refc.profiling.timing import Timed
 from refc.runtime.gpu.device import Address
 from refc.runtime.instrumentation import Run, as_address
@@ -70,7 +70,7 @@ def isolate(module: ModuleOp, executable: flow.Executable, program: Timed) -> Is
     dispatches = (op for op in walk(module) if isinstance(op, stream.CmdDispatch))
     dispatch = next(op for op in dispatches if op.callee == name)
     # Weights stay constants, since how they are packed is part of the schedule.
-    weights = {n: dispatch.operands[n].owner for n in constant_arguments(module)[name]}
+    weights = {n: dispatch.operands[n].owner for n in encoded_arguments(module)[name]}
     largest, arrays = list[Run](), dict[int, Array]()
 
     def capture(run: Run, buffers: list[Address | int]) -> None:

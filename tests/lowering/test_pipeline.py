@@ -13,10 +13,12 @@ from refc.lowering.pipeline import LEVELS, PASSES, Pass, passes_for
 from refc.lowering.text import parse, to_text
 from tests.programs import PROGRAMS, arguments_of, attention, nested_control
 from tests.support import (
+    assert_close,
     assert_gives,
     assert_matches_xla,
     assert_parses_back,
     assert_passes_keep_meaning,
+    compiled,
     exported,
     lowered,
     on_xla,
@@ -109,3 +111,12 @@ def test_the_packing_of_weights_can_be_watched_as_any_pass_can(capsys):
     dumps = capsys.readouterr().err
     before, after = re.findall(r"async.constant.*: tensor<([\dx]+)xf32>", dumps)
     assert (before.count("x"), after.count("x")) == (1, 2)
+    assert dumps.count('refc.encoding = "panels"') == 1
+
+
+def test_weights_that_are_not_encoded_are_not_packed(capsys):
+    weights = random_array(np.random.default_rng(0), (128, 128))
+    flags = ["--mlir-print-ir-after=pack-weights", "--disable=encode-weights"]
+    main = compiled(lowered(lambda x: x @ weights, weights), "cpu", *flags)
+    assert "constant" not in capsys.readouterr().err
+    assert_close([main(weights)], [weights @ weights])

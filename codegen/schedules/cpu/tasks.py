@@ -11,7 +11,9 @@ from refc.abi.processors import MOST_THREADS
 from refc.codegen.builder import KernelModule
 from refc.codegen.choices import Choices
 from refc.codegen.machine import Cpu
+from refc.codegen.schedules.body import Element
 from refc.codegen.schedules.dispatch import CACHE_LINE, Dispatch
+from refc.codegen.schedules.sizes import estimated_size
 from refc.dialects import flow
 from refc.dialects.scalar.expression import (
     FALSE,
@@ -27,6 +29,7 @@ from refc.dialects.scalar.expression import (
     product,
     select,
     substitute,
+    terms_of,
 )
 from refc.dialects.scalar.indices import unravel
 from refc.lowering.stream.pack_weights import Panels
@@ -44,8 +47,8 @@ _FIBONACCI_HASH = 0x9E3779B1  # This is 2^32 over the golden ratio, whose multip
 class CpuDispatch(Dispatch):
     """A dispatch for a CPU.
 
-    `constants` maps the pointer of each constant that no other dispatch reads to its position
-    among the arguments. A schedule that wants one prepacked enters that position in `packed`.
+    `constants` maps the pointer of each weight that `encode-weights` has marked to its position
+    among the arguments. A schedule may read those in panels, which `packed` then records.
     """
 
     def __init__(
@@ -62,6 +65,12 @@ class CpuDispatch(Dispatch):
         self._has_tasks = False
         self.constants = {self.pointers[executable.body.args[n]]: n for n in constants}
         self.packed: dict[int, Panels] = {}
+
+    def read_in_panels(self, weight: Element, loops: Sequence[Index], width: int) -> None:
+        """Has one of `constants` stored in the order of `loops`, with the last cut into panels."""
+        terms, offset = terms_of(weight.address)
+        sizes, strides = tuple(map(estimated_size, loops)), tuple(terms[x] for x in loops)
+        self.packed[self.constants[weight.pointer]] = Panels(sizes, strides, offset, width)
 
     def has_seen(self, factor: Scalar) -> Scalar:
         """Returns whether this task has run the schedule's code before, with the same `factor`."""

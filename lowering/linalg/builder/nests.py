@@ -52,6 +52,11 @@ def emit_empty(host: Emitter, sizes: Sequence[Index], element: ElementType) -> V
     return host.insert(op).result
 
 
+def emit_reshape(host: Emitter, value: Value, sizes: Sequence[Index]) -> Value:
+    type = type_with(sizes, element_of(value))
+    return host.insert(flow.Reshape.build(type, source=value, sizes=emit_sizes(host, sizes))).result
+
+
 def emit_tie(host: Emitter, value: Value, sizes: Sequence[Value]) -> Value:
     """Gives sizes to an argument or a result of control flow, for all that already use it."""
     if not sizes:

@@ -132,10 +132,16 @@ def _convolve(
     numbers = f"#stablehlo.conv<{x_order}x{y_order}->{z_order}>".replace("'", "")
     x = _source(w, tuple(image[name] for name in x_order), element)
     y = _source(w, tuple(kernel[name] for name in y_order), element, may_be_constant=True)
-    w.op(
+    _convolution(w, [x, y], tuple(result[name] for name in z_order), numbers, windows, groups)
+
+
+def _convolution(
+    w: Writer, factors: list[Tensor], shape: Shape, numbers: str, windows: list[Window], groups: int
+) -> Tensor:
+    return w.op(
         "convolution",
-        [x, y],
-        [result[name] for name in z_order],
+        factors,
+        shape,
         dimension_numbers=numbers,
         window_strides=[window.stride for window in windows],
         padding=ops.padding_of(windows),
@@ -153,6 +159,35 @@ def wide_convolution(w: Writer) -> None:
     windows = [Window(1, w.between(0, 2), w.between(0, 2), 1, w.choose((1, 1, 1, 2))) for _ in "01"]
     image |= {d: _size(w, 12, 26) for d in "01"}
     _convolve(w, "f32", image, kernel, windows)
+
+
+def network(w: Writer) -> None:
+    """Writes a few layers with channels first, on images large enough to be run in bands."""
+    sides = [_size(w, 30, 70) for _ in "01"]
+    x = w.argument((w.batch(w.between(1, 2)), w.choose((3, 16)), *sides), "f32")
+    x = _layer(w, x, _size(w, 4, 12) * 8)
+    for _ in range(w.between(1, 3)):
+        channels = x.shape[1] or 0
+        if w.chance(0.2):
+            windows = [Window(), Window(), *[Window(w.between(1, 2), w.between(0, 1), 1)] * 2]
+            x = ops.reduce_window(w, w.choose(("add", "maximum")), x, windows, [1, 1, 3, 3])
+        elif w.chance(0.6):
+            x = _layer(w, x, channels, channels // w.choose((1, 1, 4, 8)))
+        else:
+            x = _layer(w, x, _size(w, 2, 8) * 8)
+
+
+def _layer(w: Writer, x: Tensor, filters: int, groups: int = 1) -> Tensor:
+    """Writes a convolution of an NCHW image, with a bias and a ReLU."""
+    batch, channels, *sides = x.shape
+    extent = w.choose((3, 3, 5) if groups > 1 or channels == 3 else (1, 1, 3))
+    window = Window(w.choose((1, 1, 2)), w.between(0, extent // 2), extent // 2)
+    filter = _source(w, (filters, (channels or 0) // groups, extent, extent), "f32", True)
+    shape = (batch, filters, *(window.positions(side, extent) for side in sides))
+    numbers = "#stablehlo.conv<[b, f, 0, 1]x[o, i, 0, 1]->[b, f, 0, 1]>"
+    y = _convolution(w, [x, filter], shape, numbers, [window] * 2, groups)
+    y = w.map("add", y, ops.broadcast(w, w.argument((filters,), "f32"), shape, [1]))
+    return w.map("maximum", y, ops.full(w, 0, y))
 
 
 def _large_tensor(w: Writer, least: int, most: int) -> Tensor:
@@ -220,5 +255,5 @@ def sort(w: Writer) -> None:
 
 LARGE: list[steps.Step] = [
     *[attention, matmul, convolution, reduction, narrow_sum] * 2,
-    *(movement, scatter, sort, wide_convolution, concatenations),
+    *(movement, scatter, sort, wide_convolution, network, concatenations),
 ]

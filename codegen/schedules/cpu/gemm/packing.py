@@ -16,7 +16,7 @@ from refc.codegen.schedules.cpu.gemm.microkernel import Tile
 from refc.codegen.schedules.cpu.gemm.views import Gemm
 from refc.codegen.schedules.cpu.squares import transpose_square
 from refc.codegen.schedules.cpu.tasks import CpuDispatch
-from refc.codegen.schedules.sizes import estimated_size, is_multiple, round_up, size_of
+from refc.codegen.schedules.sizes import is_multiple, round_up, size_of
 from refc.codegen.schedules.vectors import Point, Span, first_lanes
 from refc.dialects.core.op import Value
 from refc.dialects.scalar.expression import (
@@ -28,10 +28,8 @@ from refc.dialects.scalar.expression import (
     ceil_div,
     constant,
     minimum,
-    terms_of,
 )
 from refc.dialects.scalar.indices import unravel
-from refc.lowering.stream.pack_weights import Panels
 
 
 class Block(NamedTuple):
@@ -94,10 +92,7 @@ class RightFactor:
         self.gemm = gemm = gemm.flat_right or gemm
         self.needs_packing = gemm.weights is None and not self.in_place_stride
         if gemm.weights is not None:
-            loops, (terms, offset) = gemm.depth + gemm.columns, terms_of(gemm.weights.address)
-            sizes, strides = tuple(map(estimated_size, loops)), tuple(terms[x] for x in loops)
-            argument = dispatch.constants[gemm.weights.pointer]
-            dispatch.packed[argument] = Panels(sizes, strides, offset, self.width)
+            dispatch.read_in_panels(gemm.weights, gemm.depth + gemm.columns, self.width)
         if not self.needs_packing:
             return
         count, lanes = ceil_div(max_columns, self.width), gemm.lanes

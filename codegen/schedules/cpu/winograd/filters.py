@@ -11,7 +11,7 @@ from refc.codegen.schedules.cpu.squares import transpose_square
 from refc.codegen.schedules.cpu.tasks import LINE_ELEMENTS, CpuDispatch
 from refc.codegen.schedules.cpu.vectorization import vector_cycles
 from refc.codegen.schedules.cpu.winograd.convolution import Convolution
-from refc.codegen.schedules.sizes import estimated_points, estimated_size, points_in, size_of
+from refc.codegen.schedules.sizes import estimated_points, points_in, size_of
 from refc.codegen.schedules.vectors import Point, Span
 from refc.dialects.core.op import Value
 from refc.dialects.scalar.expression import (
@@ -25,7 +25,6 @@ from refc.dialects.scalar.expression import (
     terms_of,
 )
 from refc.dialects.scalar.indices import ravel
-from refc.lowering.stream.pack_weights import Panels
 
 # These are the cycles that a copy spends on a vector, beyond evaluating it.
 _STORE_CYCLES = 1
@@ -80,13 +79,7 @@ class FilterReader:
         self.taps, self.lanes = estimated_points(self.conv.taps), source.lanes
         element = self.conv.weight.type
         if source.constant is not None:
-            loops, (terms, offset) = (
-                (*source.depth, self.conv.filter),
-                terms_of(source.constant.address),
-            )
-            sizes, strides = tuple(map(estimated_size, loops)), tuple(terms[x] for x in loops)
-            argument = dispatch.constants[source.constant.pointer]
-            dispatch.packed[argument] = Panels(sizes, strides, offset, width)
+            dispatch.read_in_panels(source.constant, (*source.depth, self.conv.filter), width)
             return
         self.copy = dispatch.scratch(element, self.lanes * self.taps * width, "weights")
         if source.is_transposed:
