@@ -66,7 +66,8 @@ class Epilogue:
         self, point: Point, strip: Span, columns: Span, sums: Mapping[tuple[int, int], Variable]
     ) -> None:
         """Finishes a tile, whose number of columns must be static."""
-        gemm, width = self.gemm, columns.size.known or 0
+        gemm, width = self.gemm, columns.size.known
+        assert width is not None
         for i in range(self.tile.rows):
             with self.b.when(strip.size > i if i else TRUE):
                 row = point.at_position(gemm.rows, strip.start + i)

@@ -128,6 +128,9 @@ class Macrokernel:
             size = (
                 constant(tile.columns) if is_whole else minimum(tile.columns, columns.size - first)
             )
+            # A block's width may be a run-time value even if the matrix has only one panel.
+            if self.is_inlined and not is_whole:
+                size = gemm.width
             part = Span(columns.start + first, size)
             arguments = Arguments(*operands, depth, strip.size, adds, *ahead, *taps, size)
             if self.is_inlined:

@@ -189,3 +189,9 @@ def test_constant_weights_are_packed_while_compiling(instruction_set, tmp_path):
     kernels = [path.read_text() for path in sorted(tmp_path.glob("contract*"))]
     assert len(kernels) == 4
     assert not any("panels" in source for source in kernels[:3])
+
+
+def test_a_dynamic_number_of_rows_times_a_matrix_narrower_than_a_tile():
+    random = np.random.default_rng(0)
+    x, w = random_array(random, (50, 16)), random_array(random, (16, 40))
+    assert_close(run(exported(lambda x, w: x @ w, "n, 16", "16, 40"), x, w), [x @ w])
