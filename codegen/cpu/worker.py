@@ -5,6 +5,7 @@ ends. It is a new interpreter: a fork is not safe beside JAX or torch, and `mult
 run the user's script again.
 """
 
+import os
 import pickle
 import subprocess
 import sys
@@ -94,9 +95,12 @@ def _greeting() -> bytes:
 
 @collecting_seldom()
 def serve() -> None:
+    # Under PYTHONUNBUFFERED, `sys.stdout` would drop the rest of a write that a signal cuts short.
+    answers = os.fdopen(sys.stdout.fileno(), "wb", closefd=False)
+
     def answer(message: bytes) -> None:
-        sys.stdout.buffer.write(message)
-        sys.stdout.buffer.flush()
+        answers.write(message)
+        answers.flush()
 
     import_module(_STAGES[sys.argv[1]][0])
     answer(_greeting())

@@ -1,4 +1,7 @@
 import ctypes
+import os
+import pickle
+import signal
 import subprocess
 import sys
 import threading
@@ -8,6 +11,7 @@ import pytest
 
 from refc.codegen.cpu.building import FEWEST_KERNELS, Builder
 from refc.codegen.cpu.processor import resolve_processor
+from refc.codegen.cpu.worker import Worker
 from refc.runtime.cpu.native import NativeCode
 
 HOST = resolve_processor(cpu="host")
@@ -109,6 +113,22 @@ def test_what_a_worker_fails_to_do_is_done_here(command, tmp_path, monkeypatch):
     (builder := Builder(HOST)).expect_many()
     assert results_of([f"{HEAD}    store(scratch, 0, task)\n"], 1, builder) == [[7]]
     assert {worker._process.returncode is None for worker in builder._workers} == {False}
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGSTOP"), reason="needs POSIX's job control")
+def test_a_worker_that_is_suspended_in_a_long_answer_finishes_it(monkeypatch):
+    monkeypatch.setenv("PYTHONUNBUFFERED", "1")
+    process = (worker := Worker(uses_numba=False))._process
+    text = f"@x = constant [{1 << 22} x i8] zeroinitializer"  # No pipe holds so much.
+    process.stdin.write(pickle.dumps(("compile", HOST, text)))
+    process.stdin.close()
+    process.stdout.readline()
+    process.stdout.peek()
+    process.send_signal(signal.SIGSTOP)
+    os.waitpid(process.pid, os.WUNTRACED)
+    process.send_signal(signal.SIGCONT)
+    assert len(pickle.loads(process.stdout.read())) > 1 << 22
+    worker.stop()
 
 
 def test_a_variable_keeps_its_value_across_blocks():
