@@ -24,6 +24,7 @@ from refc.lowering.export.spell_control import spell_control
 from refc.lowering.export.spell_linalg_ext import spell_linalg_ext
 from refc.lowering.flow.classify_dispatches import classify_dispatches
 from refc.lowering.flow.deduplicate_executables import deduplicate_executables
+from refc.lowering.flow.encode_weights import encode_weights
 from refc.lowering.flow.expand_fft import expand_fft
 from refc.lowering.flow.form_dispatches import form_dispatches
 from refc.lowering.flow.fuse_attention import fuse_attention
@@ -44,6 +45,7 @@ from refc.lowering.flow.place import place
 from refc.lowering.flow.read_before_updates import read_before_updates
 from refc.lowering.flow.recompute_maps import recompute_maps
 from refc.lowering.flow.reduce_by_channel import reduce_by_channel
+from refc.lowering.flow.round_activations import round_activations
 from refc.lowering.flow.sink_reshapes import sink_reshapes
 from refc.lowering.flow.skip_dilation import skip_holes
 from refc.lowering.flow.split_complex import split_complex
@@ -242,8 +244,10 @@ PIPELINE = (
     Pass("flow", skip_holes, OPTIMISES),
     Pass("flow", keep_updates_sparse, OPTIMISES),
     Pass("flow", unroll_reductions, OPTIMISES),
+    Pass("flow", encode_weights, OPTIMISES, lambda x: not x.has_workgroups),
     Pass("flow", fuse_elementwise, OPTIMISES),
     Pass("flow", narrow_to_slices, OPTIMISES),
+    Pass("flow", round_activations, OPTIMISES, lambda x: x.rounds_activations),
     Pass("flow", store_channels_last, OPTIMISES, lambda x: not x.has_workgroups),
     Pass("flow", split_complex, LEGALIZES),
     Pass("flow", limit_sorts, OPTIMISES),

@@ -21,3 +21,5 @@ class Target:
     runs_on_host: bool = True
     # It has schedules for refc's own ops of whole Fourier transforms and small matrices.
     has_own_ops: bool = True
+    # It multiplies bf16 faster than f32, and the user lets it round a product's factors for that.
+    rounds_activations: bool = False

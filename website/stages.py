@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -69,11 +70,8 @@ def change_by_pass(step: Pass) -> Change:
     example = entries()[step.name].example
     is_reading = step in READ_PHASE  # The IR may not verify yet, so it prints in the generic form.
     module = parse_as_written(example.program, "example.mlir") if is_reading else _module(example)
-    passes = (
-        READ_PHASE
-        if is_reading
-        else passes_for(ANY_CPU if step.suits(ANY_CPU) else ANY_GPU, module)
-    )
+    target = next(filter(step.suits, (ANY_CPU, ANY_GPU, replace(ANY_CPU, rounds_activations=True))))
+    passes = READ_PHASE if is_reading else passes_for(target, module)
     for earlier in passes[: passes.index(step)]:
         earlier.run(module)
     before = to_text(module, generic=is_reading)

@@ -74,3 +74,21 @@ def simplified_by_bounds(node: Scalar) -> Scalar:
             return whole if is_small else whole + rest // divisor
         return rest if is_small else rest % divisor
     return node
+
+
+def divided_around(outer: Index, node: Scalar) -> Scalar:
+    """Takes the loop `outer` out of a division: (32 i + j) / 8 is 4 i + j / 8.
+
+    By a multiple of the loop's factor, it drops the rest: (32 i + j) / 64 is i / 2 if j < 32.
+    """
+    if not (isinstance(node, Apply) and node.primitive in ("div", "rem") and node.type is INDEX):
+        return node
+    (whole, divisor), factor = node.args, terms_of(node.args[0])[0].get(outer, 0)
+    low, high = bounds(rest := whole - factor * outer)
+    if factor <= 0 or (divisor.known or 0) <= 0 or low < 0:
+        return node
+    if (factor % divisor).known == 0:
+        own = simplified_by_bounds(apply(node.primitive, rest, divisor))
+        return own if node.primitive == "rem" else outer * (factor // divisor) + own
+    is_coarse = node.primitive == "div" and (divisor % factor).known == 0 and high < factor
+    return outer // (divisor // factor) if is_coarse else node

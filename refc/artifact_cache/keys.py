@@ -29,6 +29,7 @@ _LIBRARIES = "numpy", "ml_dtypes", "xdsl", "numba", "llvmlite"
 _SHAPING_FLAGS = {
     *("target", "input_type", "target_triple", "target_cpu", "target_cpu_features", "disable"),
     *("demote_i64_to_i32", "demote_f64_to_f32", "const_eval_budget", "tuning"),
+    "round_activations",
 }
 _CHUNK = 1 << 20  # A string is encoded this many characters at a time, since it may be vast.
 

@@ -1,6 +1,7 @@
 """This module goes from a target's name to its record, its kernels and its part of an artifact."""
 
 from argparse import Namespace
+from dataclasses import replace
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
@@ -26,7 +27,11 @@ def processor_for(flags: Namespace) -> Processor:
 
 def record_of(target: str, flags: Namespace) -> Target:
     """Returns what a compiled target has. The schedules for it ask the same record."""
-    return cpu_for(processor_for(flags)) if target == "cpu" else emitter_of(target).GPU
+    if target != "cpu":
+        return emitter_of(target).GPU
+    cpu = cpu_for(processor_for(flags))
+    multiplies_bf16 = any(dot.left == "bf16" for dot in cpu.dots)
+    return replace(cpu, rounds_activations=flags.round_activations and multiplies_bf16)
 
 
 def build_reference(module: ModuleOp, writer: ArtifactWriter) -> dict[str, Any]:

@@ -51,6 +51,7 @@ def add_compiler_flags(parser: argparse.ArgumentParser) -> None:
     for wide, narrow in (("i64", "i32"), ("f64", "f32")):
         help = f"compute, take and give {narrow} wherever the program has {wide}"
         flag(f"--demote-{wide}-to-{narrow}", help)
+    flag("--round-activations", "let a product with narrow weights round its factors to bf16")
     flag(
         "--const-eval-budget BYTES",
         "what constant evaluation may compute while compiling; the rest runs at load",

@@ -9,11 +9,14 @@ hardware prefetcher, and keeps the totals in the L1 cache. With two streams:
       for k:                            for k in range(K / 2):
         y[j] += x[k] * a[k, j]  ->        t[:] += x[k] * a[k, block] + x[k+K/2] * a[k+K/2, block]
                                         y[block] = t[:]
+
+Where `encode-weights` has split the depth into the periods of a decoding formula, one period is
+unrolled, and the rows of words in it are the streams.
 """
 
 import itertools
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 from refc.codegen.schedules.body import Element, elements_in, joint_stride, stride
@@ -23,6 +26,7 @@ from refc.codegen.schedules.loop_nest import SUM_BLOCK
 from refc.codegen.schedules.reducers import combined
 from refc.codegen.schedules.selection import Schedule
 from refc.codegen.schedules.sizes import (
+    divide_up,
     estimated_points,
     estimated_size,
     is_multiple,
@@ -35,7 +39,9 @@ from refc.dialects.core.op import Value
 from refc.dialects.flow import DispatchKind
 from refc.dialects.linalg.nest import accumulators, combiners
 from refc.dialects.scalar.expression import (
+    TRUE,
     ZERO,
+    Apply,
     Index,
     Scalar,
     apply,
@@ -47,14 +53,17 @@ from refc.dialects.scalar.expression import (
     nodes,
     substitute,
 )
-from refc.dialects.scalar.indices import unravel
+from refc.dialects.scalar.indices import loops_at, unravel
 from refc.lowering.analysis.identities import identity
+from refc.lowering.flow.decoding import FEW_ROWS
 
 _MAX_ROWS = 2  # With more rows of results, register tiles reuse the matrix better.
 _MIN_DEPTH = 32  # A shorter reduction does not repay clearing and reloading the totals.
 _MIN_MATRIX_BYTES = 1 << 15  # A smaller matrix stays in the L1 cache, in whatever order it is read.
 _MAX_TOTALS = 4096  # A block's totals take about half of the L1 cache.
 _STREAMS = (1, 2, 4, 8)
+_MAX_PERIOD = 32
+_CHAINS = 4  # A long run of steps is added up in so many chains, to hide the latency of each.
 _MAX_UNROLLED_NODES = 160  # A long formula gets fewer streams, to bound the size of the code.
 _PREFETCH_BYTES = 1024  # Each stream is prefetched this far ahead.
 _ELEMENTS_PER_CYCLE = 4  # A core reads the matrix at about this rate.
@@ -64,26 +73,34 @@ class ColumnReduction(NamedTuple):
     matrix: Element
     column: Index  # The matrix is contiguous along this loop.
     rows: tuple[Index, ...]  # The matrix does not depend on these loops, which are unrolled.
+    period: tuple[Index, ...]  # This is the last ordered loop if it is unrolled too, or else empty.
 
 
 def match(dispatch: CpuDispatch) -> ColumnReduction | None:
     body = dispatch.body
     if not body.steps or not combiners(body.steps) or estimated_points(body.ordered) < _MIN_DEPTH:
         return None
-    reads = elements_in(*body.steps)
+    reads, last = elements_in(*body.steps), body.ordered[-1]
+    divisions = (x for x in nodes(body.steps) if isinstance(x, Apply) and x.primitive == "rem")
+    is_period = len(body.ordered) > 1 and (size_of(last) <= _MAX_PERIOD) is TRUE
+    period = (last,) if is_period and any(x.args[0] is last for x in divisions) else ()
+    outer = body.ordered[: -1 if period else None]
     for matrix in reads:
         column = next((x for x in body.parallel if stride(matrix.address, x) == 1), None)
         rows = tuple(x for x in body.parallel if not loops_in(x) <= loops_in(matrix))
         if (
             column is not None
             and all(stride(x.address, column) in (0, 1) for x in reads)
-            and (joint_stride(matrix.address, body.ordered) or size_of(column).known is None)
-            and loops_in(*body.ordered) <= loops_in(matrix)
-            and 0 < (points_in(rows).known or 0) <= _MAX_ROWS
+            and (joint_stride(matrix.address, outer) or size_of(column).known is None)
+            and loops_in(*outer) <= loops_in(matrix)
+            and 0 < (points_in(rows).known or 0) <= (FEW_ROWS if period else _MAX_ROWS)
             and estimated_size(column) >= 2 * lanes_for(body, dispatch.machine)
-            and estimated_points([column, *body.ordered]) * matrix.type.bytes >= _MIN_MATRIX_BYTES
+            and (
+                period
+                or estimated_points([column, *outer]) * matrix.type.bytes >= _MIN_MATRIX_BYTES
+            )
         ):
-            return ColumnReduction(matrix, column, rows)
+            return ColumnReduction(matrix, column, rows, period)
     return None
 
 
@@ -97,7 +114,10 @@ def emit(dispatch: CpuDispatch, plan: ColumnReduction) -> None:
 
     block = _Block(dispatch, plan, width)
     counts = [*map(size_of, batch), ceil_div(size, width)]
-    with dispatch.distribute(counts, block.depth * width // _ELEMENTS_PER_CYCLE) as (*index, n):
+    with dispatch.distribute(counts, block.depth * block.period * width // _ELEMENTS_PER_CYCLE) as (
+        *index,
+        n,
+    ):
         start = dispatch.b.named(n * width, "first_column")
         block.emit(Point(dispatch.b).at(batch, index), Span(start, tile_size(size, start, width)))
 
@@ -114,8 +134,10 @@ class _Block:
         self.lanes, self.reductions = lanes_for(body, dispatch.machine), combiners(body.steps) or []
         self.combine = combined if dispatch.machine.has_fma else apply
         self.rows = list(itertools.product(*(range(estimated_size(x)) for x in plan.rows)))
-        self.count, self.depth = len(self.rows) * width, points_in(body.ordered)
-        room = max(_MAX_UNROLLED_NODES // len(nodes(body.steps)), 1)
+        self.ordered = body.ordered[: len(body.ordered) - len(plan.period)]
+        self.count, self.depth = len(self.rows) * width, points_in(self.ordered)
+        self.period = estimated_points(plan.period)
+        room = max(_MAX_UNROLLED_NODES // len(nodes(body.steps)) // divide_up(self.period, 2), 1)
         most = max(n for n in _STREAMS if n <= room)
         self.streams = dispatch.choices.pick("streams", most, _STREAMS)
         # A long sum is taken in blocks, each in its own partial totals, to keep its error small.
@@ -160,30 +182,42 @@ class _Block:
         self, point: Point, columns: Span, totals: Sequence[Value], steps: Sequence[Index]
     ) -> None:
         """Combines the matrix's rows at these `steps` into `totals`."""
-        ordered, matrix, count = self.body.ordered, self.plan.matrix, len(self.reductions)
-        sizes = list(map(size_of, ordered))
-        indices = [[self.b.named(i, "at") for i in unravel(step, sizes)] for step in steps]
+        sizes, count = list(map(size_of, self.ordered)), len(self.reductions)
+        starts = [[self.b.named(i, "at") for i in unravel(step, sizes)] for step in steps]
+        within = [[constant(n)] for n in range(self.period)] if self.plan.period else [[]]
+        indices = [[*start, *rest] for start in starts for rest in within]
         roots = [value for row in self.rows for value in self._combined_terms(row, indices)]
-        if self.prefetches and not elements_in(matrix.address):
-            distance = _PREFETCH_BYTES // (self.width * matrix.type.bytes) + 1
-            later = matrix.advanced(ordered[-1], distance).address
-            places = (dict(zip(ordered, index, strict=True)) for index in indices)
-            point = point.prefetching(matrix.moved_to(*substitute([later], x)) for x in places)
+        point = point.prefetching(self._ahead(indices) if self.prefetches else ())
         for here in point.along(self.plan.column, columns.start, columns.stop, self.lanes):
             here.prefetch()
             values, at = here.evaluate(roots), here.first - columns.start
             for n in range(len(self.rows)):
                 self._merge(totals, n * self.width + at, values[n * count : (n + 1) * count])
 
+    def _ahead(self, indices: list[list[Index]]) -> list[Element]:
+        """Returns the places to prefetch, for each row of a matrix that these indices read."""
+        matrix, column, ordered = self.plan.matrix, self.plan.column, self.body.ordered
+        reads = elements_in(*self.body.steps) if self.plan.period else [matrix]
+        distance = _PREFETCH_BYTES // (self.width * matrix.type.bytes) + 1
+        later = [
+            x.advanced(self.ordered[-1], distance)
+            for x in reads
+            if stride(x.address, column) == 1 and not elements_in(x.address)
+        ]
+        places = (substitute(later, loops_at(ordered, index)) for index in indices)
+        return elements_in(*(x for own in places for x in own))
+
     def _combined_terms(self, row: Sequence[int], indices: list[list[Index]]) -> Iterator[Scalar]:
         """Yields each reduction of one row of results, over these indices of the ordered loops."""
         loops = *self.plan.rows, *self.body.ordered
         places = [dict(zip(loops, [*map(constant, row), *at], strict=True)) for at in indices]
         for primitive, term in self.reductions:
-            total, *others = (substitute([term], place)[0] for place in places)
-            for other in others:
-                total = self.combine(primitive, total, other)
-            yield total
+            terms = [substitute([term], place)[0] for place in places]
+            chains = _CHAINS if len(terms) > max(_STREAMS) else 1
+            totals = (
+                reduce(partial(self.combine, primitive), terms[n::chains]) for n in range(chains)
+            )
+            yield reduce(partial(apply, primitive), totals)
 
     def _store_results(self, point: Point, columns: Span) -> None:
         held = accumulators([step.type for step in self.body.steps])

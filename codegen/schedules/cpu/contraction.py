@@ -13,11 +13,14 @@ for the caches and then for the registers, so that each number that is loaded is
                                               in the last block: y[strip, panel] = epilogue(sums)
 """
 
+from dataclasses import replace
+
 from refc.codegen.schedules.cpu.gemm.macrokernel import Macrokernel, Prefetcher
 from refc.codegen.schedules.cpu.gemm.microkernel import Tile
 from refc.codegen.schedules.cpu.gemm.packing import Block
 from refc.codegen.schedules.cpu.gemm.tiling import Tiling, choose_tiling, even_part
 from refc.codegen.schedules.cpu.gemm.views import Gemm, gemm_views
+from refc.codegen.schedules.cpu.gemm.words import in_words
 from refc.codegen.schedules.cpu.tasks import CpuDispatch
 from refc.codegen.schedules.cpu.vectorization import vectorizations
 from refc.codegen.schedules.dispatch import CACHE_LINE
@@ -55,6 +58,10 @@ def match(dispatch: CpuDispatch) -> Tiling | None:
     machine, choices = dispatch.machine, dispatch.choices
     views = list(gemm_views(dispatch.body, machine, dispatch.constants, choices.uses))
     is_serial = dispatch.threads is ONE
+    if (words := in_words(dispatch)) and dispatch.choices.uses("dot-instructions"):
+        body, dot = words
+        own = gemm_views(body, dispatch.machine, (), dispatch.choices.uses)
+        views += (replace(view, dot=dot) for view in own)
     return choose_tiling(views, machine, choices, is_serial) if views else None
 
 
@@ -214,6 +221,7 @@ SCHEDULE = Schedule(
         "indirection",
         "dot-products",
         "unpacked-panels",
+        "dot-instructions",
         "inline-tiles",
         "turned-squares",
     ),

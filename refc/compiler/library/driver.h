@@ -328,7 +328,7 @@ static inline refc_status refc_accept(refc_model *model, const refc_host *host) 
     return refc_refuse(model, REFC_BAD_ARGUMENT, "the host has `threads`, but no `in_parallel`");
   if (model->program->version != REFC_VERSION)
     return refc_refuse(model, REFC_UNSUITED, "the object and the header are from different refcs");
-  if (refc_processor_runs(model->program->vector_bytes)) return REFC_OK;
+  if (refc_processor_runs(model->program->vector_bytes, model->program->extensions)) return REFC_OK;
   refc_say(model, "this processor lacks ");
   return refc_refuse(model, REFC_UNSUITED, REFC_AT(char, model, model->program->instruction_set));
 }

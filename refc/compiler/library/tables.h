@@ -33,6 +33,7 @@ typedef struct {
 
 struct refc_program {
   int64_t version, instruction_set, vector_bytes;
+  int64_t extensions; /* These are the bits that `refc_processor_runs` asks CPUID for. */
   refc_list functions, globals;
   int64_t rng_counter; /* This is the number of the RNG counter's global, or -1. */
 };

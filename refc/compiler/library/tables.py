@@ -15,7 +15,9 @@ from refc.runtime.artifact import ALIGNMENT, Artifact
 
 MOST_DIMENSIONS = 16
 REQUEST_KINDS = ("result", "arena", "scratch", "fail")
-_PROGRAM_WORDS = 8
+_PROGRAM_WORDS = 9
+# CPUID's leaf 7 reports these: the low half is ECX of its first part, the high EAX of its second.
+_CPUID_BITS = {"avx512vnni": 11, "avxvnni": 32 + 4, "avx512bf16": 32 + 5}
 
 Words = list[int]
 
@@ -29,9 +31,10 @@ class Tables:
         self._offsets: dict[int, int] = {}  # This holds each constant's offset, by its blob.
         self.kernels: dict[str, int] = {}  # This holds the number of each symbol.
         self.contents = bytearray(8 * _PROGRAM_WORDS)
-        plans = artifact.plans(manifest)
+        plans, used = artifact.plans(manifest), manifest.get("extensions", ())
         program = [
-            *(version, self._string(manifest["instruction_set"]), vector_bytes),
+            *(version, self._string(" ".join([manifest["instruction_set"], *used])), vector_bytes),
+            sum(1 << bit for name, bit in _CPUID_BITS.items() if name in used),
             *self._list(self._function(name, plans[name]) for name in artifact.functions),
             *self._list(self._first_value(*item) for item in manifest["globals"].items()),
             self._globals.get(RNG_COUNTER, -1),

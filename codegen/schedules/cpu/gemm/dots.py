@@ -44,7 +44,7 @@ class DotTile(Tile):
                 for row, totals in zip(rows, sums, strict=True):
                     left = b.load(row, k, lanes)
                     for right, total in zip(rights, totals, strict=True):
-                        total.set(self.multiply_add(left, right, total.get()))
+                        total.set(self.multiply_add(b, left, right, total.get()))
             # The spare lanes of a section are zeros, so they leave the next columns' sums alone.
             spare = [captured(b.vector(zero, lanes))] * (SECTION - self.vectors)
             for i, totals in enumerate(sums):

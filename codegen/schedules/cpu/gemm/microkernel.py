@@ -14,9 +14,10 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, NamedTuple
 
+from refc.abi.dots import DotInstruction
 from refc.codegen.builder import KernelBuilder, Variable
 from refc.dialects.core.op import Value
-from refc.dialects.core.types import INDEX, ElementType
+from refc.dialects.core.types import I32, INDEX, ElementType
 from refc.dialects.kernel import pointee
 from refc.dialects.scalar.expression import ONE, ZERO, Index, Scalar, constant, fma, minimum
 
@@ -61,6 +62,7 @@ class Tile:
     lanes: int
     has_fma: bool
     prefetches: int = 0  # Each step issues this many.
+    dot: DotInstruction | None = None  # If there is one, the factors are words of narrow numbers.
 
     name = "tile"
 
@@ -82,6 +84,7 @@ class Tile:
         """Emits a call of this tile's microkernel, which all the kernels of a program share."""
         has_runs = self.has_runs(arguments)
         name = f"{self.name}_{self.rows}x{self.columns}_{self.element}_{self.prefetches}"
+        name += f"_{self.dot.left}" if self.dot else ""
         name += "_runs" * has_runs + "_indirect" * (pointee(arguments.a) is INDEX)
 
         def define(b: KernelBuilder, *parameters: Any) -> None:
@@ -118,10 +121,12 @@ class Tile:
                 for i, row in enumerate(rows):
                     left = b.load(row, k * x.a_step)
                     for j, right in rights.items():
-                        sums[i, j].set(self.multiply_add(left, right, sums[i, j].get()))
+                        sums[i, j].set(self.multiply_add(b, left, right, sums[i, j].get()))
         return sums
 
-    def multiply_add(self, left: Scalar, right: Scalar, total: Scalar) -> Scalar:
+    def multiply_add(self, b: KernelBuilder, left: Scalar, right: Scalar, total: Scalar) -> Scalar:
+        if self.dot:
+            return b.dot(self.dot.name, total, left.bitcast(I32), right.bitcast(I32))
         return fma(left, right, total) if self.has_fma else left * right + total
 
     def taps(self, b: KernelBuilder, x: Arguments) -> Iterator[tuple[list[Value], Value]]:

@@ -24,10 +24,13 @@ from refc.dialects.scalar.expression import (
     ONE,
     TRUE,
     ZERO,
+    Apply,
     Index,
     ceil_div,
     constant,
     minimum,
+    substitute,
+    terms_of,
 )
 from refc.dialects.scalar.indices import unravel
 
@@ -77,6 +80,14 @@ def corner(
     taps = unravel(block.taps.start, list(map(size_of, gemm.depth[:-1])))
     start = point.at([*loops, *gemm.depth], [*index, *taps, block.steps.start])
     return point.b.offset(element.pointer, start.evaluate([element.address])[0])
+
+
+def _by_words(address: Index, step: Index) -> tuple[int, Index]:
+    """Returns how many steps share an element, and the address with `step` counting elements."""
+    for term in terms_of(address)[0]:
+        if isinstance(term, Apply) and term.primitive == "div" and term.args[0] is step:
+            return term.args[1].known or 1, substitute([address], {term: step})[0]
+    return 1, address
 
 
 class RightFactor:
@@ -139,11 +150,13 @@ class RightFactor:
             return Footprint(self.panel(point, block, ZERO), panels, block.depth * width, apart)
         for element in () if gemm.has_lines else elements_in(gemm.right):
             by_column = stride(element.address, gemm.columns[0])
-            by_step = joint_stride(element.address, gemm.depth)
+            per_word, address = _by_words(element.address, gemm.depth[-1])
+            by_step = joint_stride(address, gemm.depth)
             is_dense = 1 in (by_column, by_step) and not elements_in(element.address)
             if by_column and by_step and is_dense:
                 start = corner(point, gemm, block, element, gemm.columns, block.columns.start)
-                runs, length, apart = block.columns.size, block.depth, constant(by_column)
+                runs, apart = block.columns.size, constant(by_column)
+                length = ceil_div(block.depth, per_word)
                 if by_column == 1:
                     runs, length, apart = length, runs, constant(by_step)
                 if length is apart:

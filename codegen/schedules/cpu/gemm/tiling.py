@@ -84,7 +84,7 @@ def tiles_for(gemm: Gemm, machine: Cpu) -> Iterator[Tile]:
     for rows in range(1, min(estimated_points(gemm.rows), MAX_TILE_ROWS) + 1):
         most = min((machine.vector_registers - 1) // (rows + 1), widest)
         for vectors in sorted({most, *(n for n in (1, 2, 3, 4) if n < most)}):
-            yield kind(gemm.left.type, rows, vectors, gemm.lanes, machine.has_fma)
+            yield kind(gemm.left.type, rows, vectors, gemm.lanes, machine.has_fma, dot=gemm.dot)
 
 
 def step_cycles(tile: Tile, rows: int, columns: int, depth: int) -> float:

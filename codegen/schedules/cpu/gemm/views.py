@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
+from refc.abi.dots import DotInstruction
 from refc.codegen.machine import Cpu
 from refc.codegen.schedules.body import Body, Element, coalesced, elements_in, joint_stride, stride
 from refc.codegen.schedules.cpu.gemm.microkernel import Tile
@@ -81,6 +82,7 @@ class Gemm:
     by_table: bool = False  # If so, `left` may be read by a table, as `strips.py` describes.
     skips_packing: bool = False  # If so, too few rows use `right` to repay a copy of it.
     turns_results: bool = False  # If so, results are transposed, as `epilogues.py` describes.
+    dot: DotInstruction | None = None  # It takes the factors, if `words.py` has made them words.
 
     @property
     def batch(self) -> tuple[Index, ...]:

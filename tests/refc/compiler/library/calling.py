@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 import refc
-from refc.codegen.machine import ANY_CPU
 from refc.compiler.library import build_library
 from refc.compiler.steps import Steps
 from refc.compiler.switches import overrides_for
+from refc.compiler.targets import record_of
 from refc.inputs import read_program
 from refc.lowering.pipeline import passes_for, run_passes
 from refc.options import extra_args_parser
@@ -40,8 +40,8 @@ def output_of(*command, **options):
 def write_library(text, path, *flags):
     """As `--static-library` does, but in half the time, since it makes no artifact."""
     module = read_program(text, "model.mlir")
-    list(run_passes(module, passes_for(ANY_CPU, module)))
     parsed = extra_args_parser().parse([f"--static-library={path}", *flags], {})
+    list(run_passes(module, passes_for(record_of("cpu", parsed), module)))
     build_library(module, parsed, Steps(module, parsed), overrides_for(parsed))
 
 

@@ -43,6 +43,22 @@ def test_baseline_code_runs_on_a_baseline_processor(tmp_path, triple, compiler, 
         assert_close(answer, caller.reference.main.results(x, w))
 
 
+def test_four_bit_weights_on_arms_bf16_instruction(tmp_path):
+    random = np.random.default_rng(0)
+    codes = random.integers(-8, 8, (70, 96), np.int8).astype(jnp.int4)
+    caller = Caller(
+        exported(lambda x: x @ jnp.asarray(codes).astype("f4").T, "batch, 96"),
+        tmp_path,
+        *("--target-triple=aarch64-linux-gnu", "--target-cpu=neoverse-v1", "--round-activations"),
+        compiler=["aarch64-linux-gnu-gcc", "-static"],
+        emulator=["qemu-aarch64", "-cpu", "max"],
+    )
+    assert b"neon bf16" in (tmp_path / "model.o").read_bytes()
+    x = random.integers(-99, 99, (37, 96)).astype("f4")
+    _, answer = caller.run([("main", x)], threads=2)
+    assert_close(answer, [x @ codes.astype("f4").T], 0)
+
+
 ROUNDING = """
 func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> {
   %y = stablehlo.exponential %x : tensor<?xf32>
