@@ -68,7 +68,7 @@ class DestinationStyle(Op):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        op = cls.parse_operands(parser, {})
+        op = cls.parse_operands(parser, syntax.parse_properties(parser))
         op.attributes |= parser.parse_optional_attr_dict()
         syntax.claim_properties(op)
         op.parse_results(parser)

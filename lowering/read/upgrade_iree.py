@@ -21,6 +21,7 @@ from refc.dialects.flow.dispatches import DispatchWorkgroups
 from refc.dialects.iree.assembly import with_groups
 from refc.dialects.linalg.packing import Unpack
 from refc.dialects.linalg_ext import OneNest, WithSettings
+from refc.dialects.linalg_ext.quantization import AffineQuantization
 from refc.lowering.rewriting import Inserter, erase
 
 # These say, for each of IREE's groups of operands, whether refc's op has it.
@@ -44,7 +45,7 @@ def upgrade_iree(module: ModuleOp) -> None:
             op.properties.pop(SEGMENT_SIZES, None)
         if isinstance(op, linalg.Sort):
             _upgrade_sort(op)
-        if isinstance(op, WithSettings | OneNest):
+        if isinstance(op, WithSettings | OneNest | AffineQuantization):
             _group_ins_and_outs(op)
         if isinstance(op, flow.Barrier) and "target" in op.properties:
             op.properties[op.key_of_target()] = op.properties.pop("target")

@@ -205,6 +205,21 @@ def online_attention(random):
     return body, [q, k, v, weighted, peak, total], results
 
 
+def quantized_and_back(random):
+    """The levels are unsigned, and the scales are halves, in which the division is rounded."""
+    x, scales = floats(random, 9, 3) * 40, np.float16([0.1, 0.5, 3])
+    zeros, x[0] = np.uint8([200, 3, 128]), [np.nan, np.inf, 7.5]
+    levels = np.nan_to_num(np.round(x.astype("f2") / scales) + zeros.astype("f2")).clip(0, 255)
+    back = ((levels.astype(int) - zeros).astype("f2") * scales).astype("f4")
+    listed = f"{maps('ij', 'ij', 'j', 'j', 'ij')}, zp_unsigned"
+    body = f"""%levels = iree_linalg_ext.quantize_affine
+        <{listed}, quant_min = 0, quant_max = 255, storage_unsigned>
+        ins(%a, %b, %c : !a, !b, !c) outs(%d : !d) -> !d
+      %r = iree_linalg_ext.dequantize_affine <{listed}, input_unsigned>
+        ins(%levels, %b, %c : !d, !b, !c) outs(%a : !a) -> !a"""
+    return body, [x, scales, zeros.view("i1"), np.zeros(x.shape, "i1")], [back]
+
+
 BUILDERS = {
     "stable_sort": sort("is_stable(true)", "ogt"),
     "sort_by_a_weak_order": sort("", "oge"),
@@ -213,7 +228,7 @@ BUILDERS = {
     for build in (
         *(scatter_with_batches_and_a_mask, scatter_of_unique_rows, gather_with_a_mask),
         *(exclusive_scan, top_k_after_its_outs, top_k_with_given_indices, arg_compare_from_a_base),
-        *(fft_in_two_stages, map_load_with_padding, map_store_with_a_mask),
+        *(fft_in_two_stages, map_load_with_padding, map_store_with_a_mask, quantized_and_back),
         *(attention_of_grouped_heads, attention_over_a_plane_of_keys, online_attention),
     )
 }
