@@ -223,7 +223,9 @@ class Dispatch(Caller, Sized):
     def print(self, printer: Printer) -> None:
         name, arguments = SymbolRefAttr(self.callee), self.scalars + self.ins + self.outs
         workload = [x for x in self.scalars if x.type is INDEX]
-        write(printer, f" {name}::{name}", *(["[", workload, "]"] if workload else []))
+        write(printer, f" {name}::{name}")
+        if workload:
+            write(printer, "[", workload, "]")
         write(printer, "(", arguments, ")")
         syntax.print_attributes(self, printer, ["callee"])
         printer.print_string(" : ")

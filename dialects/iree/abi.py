@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Attribute, TypeAttribute
 
 from refc.dialects.core.attributes import Bare
-from refc.dialects.core.kinds import INT, STRING, Kind, union_kind
+from refc.dialects.core.kinds import FLAG, INT, STRING, Kind, union_kind
 from refc.dialects.core.op import Operand, Operands, Option, Property
 from refc.dialects.core.traits import UNKNOWN_EFFECTS
 from refc.dialects.core.types import ElementType, TensorType
@@ -37,12 +37,13 @@ class Import(Formatted):
 
     name = "hal.tensor.import"
     form = (
-        "(? on ( $affinity ) ?) (? wait ( $fence ) = > ?) $source (? $label ?) "
+        "(? on ( $affinity ) ?) (? wait ( $fence ) = > ?) flag($consume) $source (? $label ?) "
         ": type($source) -> $encoding (? as type(results) ?) dims($sizes) attr-dict"
     )
     source = Operand(BufferView)
     sizes = Operands(ElementType)
     fence = Operands(Fence)
+    consume = Property(FLAG, default=False)  # This lets IREE overwrite the argument.
     offset = Operands(())  # A view of part of a buffer is not supported.
     encoding = Property(_TENSOR_TYPE, key="target_encoding")
     label = Option(STRING, key="name")

@@ -9,7 +9,7 @@ from xdsl.printer import Printer
 from refc.dialects.core import syntax
 from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.kinds import DENSE, attribute_kind, list_kind
-from refc.dialects.core.op import Op, Operand, Operands, Property
+from refc.dialects.core.op import Op, Operand, Operands, Property, Value
 from refc.dialects.core.traits import PURE
 from refc.dialects.core.types import ElementType, compatible, element_of
 from refc.dialects.iree.assembly import Formatted, resolve, write
@@ -114,7 +114,7 @@ class AssumeInt(Op):
         def assumption() -> Assumption:
             return Assumption(Assumption.parse_parameter(parser))
 
-        values, assumptions = [], []
+        values, assumptions = list[Value](), []
         while not values or parser.parse_optional_punctuation(","):
             values.append(resolve(parser, parser.parse_unresolved_operand()))
             listed = parser.parse_optional_comma_separated_list(parser.Delimiter.SQUARE, assumption)

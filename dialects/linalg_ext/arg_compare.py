@@ -24,7 +24,7 @@ class ArgCompare(WithBody, OneNest):
     """
 
     name = "iree_linalg_ext.arg_compare"
-    print = Operation.print  # type: ignore[assignment]
+    print = Operation.print
     settings = ("dimension",)
     dimension = Property(INT)
 

@@ -151,7 +151,7 @@ class AnyAttention(WithSettings):
         (scores, is_kept), keys = self.scores_in(env), _last(len(self.loops.keys))
         powers = np.exp(scores - scores.max(keys, keepdims=True, initial=-np.inf))
         total = self.weighted_in(env, powers / powers.sum(keys, keepdims=True))
-        is_open = _aligned(is_kept.any(keys), self.loops.rows, self.loops.out)
+        is_open = _aligned(np.asarray(is_kept.any(keys)), self.loops.rows, self.loops.out)
         return [converted(np.where(is_open, total, 0), self.element_type)]
 
 

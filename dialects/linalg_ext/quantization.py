@@ -18,7 +18,7 @@ from refc.dialects.upstream.tensor.bodies import Iteration
 class AffineQuantization(Looping):
     """Takes a tensor, a scale and perhaps a zero point, which its maps may broadcast."""
 
-    kinds: ClassVar[str]  # These are the kinds of the tensor and of the result.
+    kinds: ClassVar[tuple[str, str]]  # These are the kinds of the tensor and of the result.
     indexing_maps = Property(MAPS)
     zp_unsigned = Property(FLAG, default=False)
 
@@ -41,7 +41,7 @@ class Quantize(AffineQuantization):
     """Computes clamp(round(x / scale) + zero point) in the scale's type. NaN gives the least."""
 
     name = "iree_linalg_ext.quantize_affine"
-    kinds = "fi"
+    kinds = "f", "i"
     quant_min = Property(INT)
     quant_max = Property(INT)
     storage_unsigned = Property(FLAG, default=False)
@@ -60,7 +60,7 @@ class Dequantize(AffineQuantization):
     """Computes (x - zero point) * scale. The difference is exact."""
 
     name = "iree_linalg_ext.dequantize_affine"
-    kinds = "if"
+    kinds = "i", "f"
     input_unsigned = Property(FLAG, default=False)
 
     def step(self, iteration: Iteration, xs: Sequence[Scalar]) -> Sequence[Scalar]:

@@ -10,7 +10,7 @@ from refc.dialects.core.types import INDEX, TensorType, element_of
 from refc.dialects.linalg.nest import Nest, accumulators
 from refc.dialects.linalg.sums import with_wide_totals
 from refc.dialects.linalg_ext import OneNest, WithBody, WithSettings, paired_sizes
-from refc.dialects.scalar.expression import ONE, TRUE, ZERO, Index, Scalar, read, select
+from refc.dialects.scalar.expression import ONE, TRUE, ZERO, Index, Scalar, constant, read, select
 from refc.dialects.scalar.indices import Indices
 from refc.dialects.upstream.tensor.bodies import Iteration, Scope, check_body
 
@@ -62,7 +62,7 @@ class _Indexed(WithSettings, OneNest):
         is_kept = (read(masks[0], row).to(INDEX) & 1).eq(1) if masks else TRUE
         place = [ZERO] * (rank_of(self.whole) - len(at)) + list(at)
         for part, d in enumerate(self.indexed_dims):
-            place[d] += read(indices, [*row, part][: rank_of(indices)]).to(INDEX)
+            place[d] += read(indices, [*row, constant(part)][: rank_of(indices)]).to(INDEX)
         for i, size in zip(place, iteration.scope.shape(self.whole), strict=True):
             iteration.keep_within(i, size, is_kept)
         return place, is_kept

@@ -74,8 +74,9 @@ def _scan(b: Builder, op: linalg.Scan, source: Value, primitive: str) -> Value:
     start = b.tabulate(without(sizes, axis), lambda *_: identity(primitive, type))
     outs, sides = [emit_empty(b, sizes, type), start], accumulators([type] * 2)
     body = emit_body(sides, [apply(primitive, *sides)], linalg.ExtYield)
-    fields = {"ins": [source], "outs": outs, "dimension": axis, "inclusive": True, "body": body}
-    result = b.insert(Scan.build(*(out.type for out in outs), **fields)).result
+    types = (out.type for out in outs)
+    scan = Scan.build(*types, ins=[source], outs=outs, dimension=axis, inclusive=True, body=body)
+    result = b.insert(scan).result
     return flipped(b, result, [axis]) if op.is_reversed else result
 
 

@@ -91,7 +91,8 @@ def _flatten_executables(
 ) -> dict[Path, tuple[str, Positions]]:
     """Makes an executable of each export, and returns its name and the order of its arguments."""
     exports = [(op, x) for op in executables for x in walk(op) if isinstance(x, Export)]
-    uses, entries = Counter(export.sym_name for _, export in exports), {}
+    uses = Counter(export.sym_name for _, export in exports)
+    entries: dict[Path, tuple[str, Positions]] = {}
     for old, export in exports:
         path = old.sym_name, export.sym_name
         name = export.sym_name if uses[export.sym_name] == 1 else "_".join(path)
@@ -156,8 +157,10 @@ def _to_dispatch(call: _Call, callee: str, positions: Positions) -> None:
     ):
         ins, outs = ins[: -len(order)], ins[-len(order) :]
     types, sizes = _results(call, order)
-    fields = {"scalars": scalars, "ins": ins, "outs": outs, "sizes": sizes}
-    _take_place(call, flow.Dispatch.build(*types, callee=callee, **fields), order)
+    new = flow.Dispatch.build(
+        *types, callee=callee, scalars=scalars, ins=ins, outs=outs, sizes=sizes
+    )
+    _take_place(call, new, order)
 
 
 def _to_region(op: DispatchWorkgroups) -> None:

@@ -127,10 +127,11 @@ def _unwrap(op: Op) -> None:
             if op.affinity:
                 barrier = flow.Barrier.build(value.type, source=value, target=op.affinity)
                 value = inserter.insert(barrier).result
-            if value.type != op.type or op.sizes:
+            sizes = () if op.type.is_static else op.sizes
+            if value.type != op.type or sizes:
                 is_reshape = type_of(value).element is op.element_type
                 view = flow.Reshape if is_reshape else flow.Bitcast
-                value = inserter.insert(view.build(op.type, source=value, sizes=op.sizes)).result
+                value = inserter.insert(view.build(op.type, source=value, sizes=sizes)).result
             replace(op, [value])
         case abi.Dim():
             index = inserter.emit(constant(op.index))
