@@ -9,6 +9,7 @@
 | `type($x)`, `type(results)` | Their types. Other operands have the types that they were given. |
 | `dims($x)` | The `{%a, %b}` that follows a dynamic type |
 | `mixed($x)` | A list such as `[1, %n]`, whose numbers are in the property `static_x` |
+| `flag($x)` | The word `x`, if that property is set |
 | `(? ... ?)` | A part that is there if its first field is |
 | `attr-dict`, `attributes` | The other attributes, without or with that keyword |
 | `other($x)` | What the op's own `read_other` parses, and its `spell_other` prints |
@@ -20,6 +21,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, ClassVar, NamedTuple, Self
 
+from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Attribute
 from xdsl.parser import Parser, UnresolvedOperand
 from xdsl.printer import Printer
@@ -144,6 +146,14 @@ class Formatted(Op):
         if word.role == "mixed":
             return f"static_{word.text}"
         return next((f.key for f in cls.property_fields if f.name == word.text), "")
+
+    @staticmethod
+    def read_flag(reader: "Reader", name: str) -> None:
+        if reader.parser.parse_optional_keyword(name):
+            reader.attributes[name] = UnitAttr()
+
+    def spell_flag(self, name: str) -> list[Piece]:
+        return [name] if getattr(self, name) else []
 
     def _pieces(self, word: _Word) -> list[Piece]:
         role, name = word

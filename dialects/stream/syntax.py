@@ -16,7 +16,6 @@ no operand here: it is skipped when parsed, and looked up when printed.
 
 from collections.abc import Sequence
 
-from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Attribute, Block
 from xdsl.parser import Parser
 
@@ -53,14 +52,6 @@ class StreamOp(Formatted):
 
     def shown_attributes(self) -> list[str]:
         return [*super().shown_attributes(), *[hal.PIN] * (ON in self.form)]
-
-    @staticmethod
-    def read_flag(reader: Reader, name: str) -> None:
-        if reader.parser.parse_optional_keyword(name):
-            reader.attributes[name] = UnitAttr()
-
-    def spell_flag(self, name: str) -> list[Piece]:
-        return [name] if getattr(self, name) else []
 
     @staticmethod
     def read_colon(reader: Reader, name: str) -> None:
