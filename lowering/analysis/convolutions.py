@@ -154,11 +154,18 @@ class Channels:
         if not nest.factors():
             self._note_loops(op, loops)
         for roles in _possible_roles(nest):
-            is_filter = any(node.tensor is value for node in reads_in(roles.filter))
-            if loops and loops <= roles.channels and not is_filter:
+            filters = [node.tensor for node in reads_in(roles.filter)]
+            # The heads of attention look like groups, but there both factors are computed.
+            is_attention = roles.groups and not roles.taps and any(map(self._is_computed, filters))
+            if loops and loops <= roles.channels and not (value in filters or is_attention):
                 self.convolutions[op] = roles
                 self._note_loops(op, roles.channels)
                 return
+
+    def _is_computed(self, value: Value) -> bool:
+        while isinstance(op := value.owner, flow.Reshape):
+            value = op.source
+        return op in self.nests
 
     def _settle(self, op: flow.Reshape) -> None:
         """Lets a reshape's result say what its source's channels are, if a map gives that source.

@@ -32,7 +32,14 @@ from refc.dialects.scalar.expression import (
 )
 from refc.dialects.scalar.indices import loops_at
 from refc.dialects.upstream.tensor import sizes_of
-from refc.lowering.analysis.convolutions import Channels, Dims, are_last, dims_along, reshaped_dims
+from refc.lowering.analysis.convolutions import (
+    Channels,
+    Dims,
+    are_last,
+    dims_along,
+    points_of,
+    reshaped_dims,
+)
 from refc.lowering.analysis.estimates import estimated_count
 from refc.lowering.cleanup import function_pass
 from refc.lowering.linalg.builder.nests import emit_nest, emit_reshape
@@ -41,7 +48,10 @@ from refc.lowering.rewriting import Inserter
 from refc.lowering.traversal import host_ops
 
 # Channels last saves about as much on so many multiply-adds as it costs to transpose an element.
-_PRODUCTS_PER_CONVERSION = 32
+_PRODUCTS_PER_CONVERSION = 24
+_POINTWISE_DISCOUNT = 4  # A 1x1 convolution is a matmul in either order, and gains so much less.
+# A lone convolution and a filter's gradient gain only if their channels fill the widest vector.
+_FULL_VECTOR = 16
 
 
 @function_pass
@@ -76,20 +86,24 @@ def _networks(channels: Channels) -> Iterator[list[Value]]:
 def _pays(network: list[Value], channels: Channels) -> bool:
     """Returns whether the convolutions gain more than the conversions at the ends cost."""
     ops = {op for value in network for op in channels.neighbours[value] if op in channels.nests}
-    products = [op for op in ops if channels.nests[op].factors()]
-    convolutions = [op for op in products if op in channels.convolutions]
-    # The gradient of a filter multiplies two activations, and sums along their rows.
-    if any(_multiplies_activations(channels.nests[op], channels) for op in products):
+    convolutions = {op: x for op, x in channels.convolutions.items() if op in ops}
+    narrow = {x for x in network if points_of(sizes_of(x), channels.dims[x]) < _FULL_VECTOR}
+    gradients = (op for op in ops if _multiplies_activations(channels.nests[op], channels))
+    if any(narrow.intersection(channels.sources[op]) for op in gradients):
         return False
     ends = [x for x in network if not _is_computed(x, channels) or _has_outside_use(x, channels)]
-    converted = sum(estimated_count(sizes_of(value)) for value in ends)
-    work = sum(estimated_count(channels.nests[op].sizes) for op in convolutions)
-    return not ends or (len(convolutions) > 1 and work >= _PRODUCTS_PER_CONVERSION * converted)
+    if len(convolutions) < 2:
+        return not (ends or narrow)
+    work = sum(
+        estimated_count(channels.nests[op].sizes) / (1 if roles.taps else _POINTWISE_DISCOUNT)
+        for op, roles in convolutions.items()
+    )
+    return work >= _PRODUCTS_PER_CONVERSION * sum(estimated_count(sizes_of(x)) for x in ends)
 
 
 def _multiplies_activations(nest: Nest, channels: Channels) -> bool:
-    factors = nest.factors() or ()
-    return all(any(node.tensor in channels.dims for node in reads_in(x)) for x in factors)
+    reads = [{node.tensor for node in reads_in(factor)} for factor in nest.factors() or ()]
+    return bool(reads) and not any(map(channels.dims.keys().isdisjoint, reads))
 
 
 def _is_computed(value: Value, channels: Channels) -> bool:

@@ -49,6 +49,23 @@ def test_channels_stay_last_through(layer):
     assert (shapes[0], shapes[-1]) == ((10, 12, 32), (10, 12, 24))
 
 
+def test_a_training_step_has_channels_last_and_keeps_its_meaning():
+    import jax
+
+    def loss(filters, x):
+        for stride, filter in enumerate(filters, 1):
+            x = jax.nn.relu(jax.lax.conv(x, filter, (stride, stride), "SAME"))
+        return (x * x).sum()
+
+    random = np.random.default_rng(0)
+    *filters, x = (random_array(random, x) for x in ((16, 3, 3, 3), (32, 16, 3, 3), (2, 3, 9, 8)))
+    text = lowered(jax.grad(loss), filters, x)
+    assert not is_left_alone(jax.grad(loss), filters, x)
+    assert_close(
+        interpret(after(text, PASS), *filters, x), run(text, *filters, x, target="reference")
+    )
+
+
 def test_a_single_convolution_and_a_filter_of_one_channel_are_left_alone():
     net = Network(np.random.default_rng(0))
     assert is_left_alone(lambda x: net.convolve(x, 32), np.zeros((1, 32, 10, 12), np.float32))
