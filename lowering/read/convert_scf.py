@@ -18,7 +18,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 
 from refc.dialects import stablehlo
-from refc.dialects.core.op import Op, Value, last_op, ops_of
+from refc.dialects.core.attributes import Handle
+from refc.dialects.core.op import Op, Value, last_op, ops_of, walk
 from refc.dialects.core.types import BOOL, I32, INDEX
 from refc.dialects.scalar.expression import captured, constant, select
 from refc.dialects.upstream import cf, scf
@@ -27,12 +28,15 @@ from refc.dialects.upstream.scf.forall import Forall
 from refc.dialects.upstream.tensor.slices import InsertSlice
 from refc.lowering.boxing import Boxer, box_arguments
 from refc.lowering.read.patterns import Patterns, apply_patterns
-from refc.lowering.rewriting import Inserter, copy_body, move_body
+from refc.lowering.rewriting import Inserter, copy_body, move_body, replace
 
 
 def convert_scf(module: ModuleOp) -> None:
     """Converts an input's `scf` ops between tensor ops to StableHLO's control flow."""
     apply_patterns(module, {Forall: _forall})
+    for op in walk(module):
+        if op.name == "arith.select" and any(isinstance(x, Handle) for x in op.result_types):
+            _select_by_branch(op)
     apply_patterns(module, PATTERNS)
 
 
@@ -51,6 +55,15 @@ def build_case(
     default, *others = blocks
     types, chosen = last_op(default).operand_types, boxer.box(boxer.emit(position))
     return stablehlo.Case.build(*types, selector=chosen, more=[*others, default])
+
+
+def _select_by_branch(op: Op) -> None:
+    """IREE selects between resources, and refc's `arith.select` only between numbers."""
+    op.require(len(op.operands) == 3 and len(op.results) == 1, "it chooses one of two values")
+    condition, *choices = op.operands
+    then, otherwise = (Block([scf.Yield.build(values=[x])]) for x in choices)
+    branch = scf.If.build(op.result.type, condition=condition, then=then, otherwise=otherwise)
+    replace(op, Inserter(op).insert(branch).results)
 
 
 def _take_branches(op: Op) -> list[Block]:

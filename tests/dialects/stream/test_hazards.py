@@ -259,6 +259,14 @@ def test_globals_keep_resources_between_calls_and_blocks_pass_them_on():
     assert refc.load(artifact).main(1).tolist() == [2] * 4
 
 
+def test_a_select_chooses_between_timepoints():
+    choice = "%c = arith.constant {} \n%last = arith.select %c, %a, %first : !stream.timepoint"
+    work = execute("a", "first", FIRST, SECOND)
+    np.testing.assert_array_equal(run(program(work, choice.format("true"))), 4 * X)
+    with pytest.raises(refc.ExecutionError, match="before its timepoint"):
+        run(program(work, choice.format("false")))
+
+
 def test_a_timepoint_that_a_loop_drops_is_missed():
     text = COUNTER.replace("%next, %new, %done", "%next, %new, %made")
     with pytest.raises(refc.ExecutionError, match="before its timepoint"):
