@@ -1,6 +1,7 @@
 """Maps between MLIR's element types and NumPy's dtypes, for both the compiler and the runtime."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -100,6 +101,33 @@ def bits_of(dtype: np.dtype[Any]) -> int:
 def raw(array: Array) -> Array:
     """Views each element's bytes as one value, to move or to compare them exactly."""
     return np.asarray(array).view(f"{'u' if array.itemsize <= 8 else 'V'}{array.itemsize}")
+
+
+def packed_bits(dtype: np.dtype[Any]) -> int:
+    """Returns an element's width in IREE, which packs sub-byte types but not booleans."""
+    return 8 if dtype.kind == "b" else bits_of(dtype)
+
+
+def packed_size(count: int, dtype: np.dtype[Any]) -> int:
+    return -(-count * packed_bits(dtype) // 8)
+
+
+def packed(array: Array) -> Array:
+    """Returns the flat bytes of an array as IREE stores them, with the first element lowest."""
+    octets = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    if (width := packed_bits(array.dtype)) >= 8:
+        return octets
+    bits = np.unpackbits(octets.reshape(-1, 1), axis=1, count=width, bitorder="little")
+    return np.packbits(bits, bitorder="little")
+
+
+def unpacked(octets: Array, shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
+    """Does the reverse of `packed`."""
+    count, width = math.prod(shape), packed_bits(dtype)
+    if width < 8:
+        bits = np.unpackbits(octets, count=count * width, bitorder="little")
+        octets = np.packbits(bits.reshape(count, width), axis=1, bitorder="little")
+    return octets.view(dtype).reshape(shape)
 
 
 def storable(array: Array) -> Array:

@@ -18,10 +18,10 @@ from refc.dialects.core.types import ElementType
 from refc.dialects.flow.dispatches import Export
 from refc.dialects.iree import tensor_ext
 from refc.dialects.iree.assembly import Formatted
-from refc.dialects.stream.resources import require_whole_bytes
 from refc.dialects.stream.types import BindingType
 from refc.dialects.upstream.func import Func, Function, Return
 from refc.dialects.upstream.mixed_lists import check_indices
+from refc.elements import packed_bits
 
 
 class WorkgroupCountReturn(Return):
@@ -108,9 +108,10 @@ class Subspan(Formatted):
     def check(self) -> None:
         tensor = self.spanned.tensor
         check_indices(self, self.sizes, tensor.shape.count(None), "the tensor's sizes")
-        require_whole_bytes(self, tensor.element)
 
     def evaluate(self, env: Interpreter) -> Any:
         tensor, sizes = self.spanned.tensor, iter(env.ints(self.sizes))
         shape = checked_shape(self, [next(sizes) if n is None else n for n in tensor.shape])
-        return env[self.binding].span(self, int(env[self.offset]), shape, tensor.element)
+        binding, is_packed = env[self.binding], packed_bits(tensor.element.dtype) < 8
+        span = binding.packed_span if is_packed else binding.span
+        return span(self, int(env[self.offset]), shape, tensor.element)

@@ -35,6 +35,7 @@ from refc.dialects.stream.types import (
     ResourceType,
     TimepointType,
 )
+from refc.elements import packed
 
 
 class BufferConstant(StreamOp):
@@ -132,7 +133,10 @@ class Constants(StreamOp):
 
     def evaluate(self, env: Interpreter) -> Any:
         with at(submission([])) as done:
-            return [*(Resource.holding(self, x.array).clone(self) for x in self.values), done]
+            return [
+                *(Resource.holding(self, packed(x.array)).clone(self) for x in self.values),
+                done,
+            ]
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:

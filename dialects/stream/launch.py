@@ -13,10 +13,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from refc.dialects.core.op import Op
-from refc.dialects.core.types import ElementType
+from refc.dialects.core.types import ELEMENTS, ElementType
 from refc.dialects.stream.memory import POISON, Access, Hazard, Resource, as_bytes, placed
-from refc.elements import Array
+from refc.elements import Array, packed, packed_size, unpacked
 
 _OTHER_POISON = 0x42  # Bytes of this value are an ordinary number in every type, or false.
 
@@ -95,6 +97,14 @@ class Binding(NamedTuple):
         resource = self.resource.range(self.launch.op, offset, size, whole)
         return Span(self, (id(self), user), resource.as_tensor(shape, element.bytes), element)
 
+    def packed_span(
+        self, user: Op, offset: int, shape: Sequence[int], element: ElementType
+    ) -> PackedSpan:
+        size = packed_size(math.prod(shape), element.dtype)
+        return PackedSpan(
+            user, self.span(user, offset, [size], ELEMENTS["ui8"]), tuple(shape), element
+        )
+
 
 @dataclass(frozen=True)
 class Span:
@@ -118,3 +128,23 @@ class Span:
     def __setitem__(self, slices: Any, value: Array) -> None:
         target = self._slice(slices)
         self.binding.launch.store(target, as_bytes(value).reshape(target.resource.bytes.shape))
+
+
+@dataclass(frozen=True)
+class PackedSpan:
+    """This is a span with several elements in a byte. Any load counts as one of all its bytes."""
+
+    user: Op
+    octets: Span
+    shape: tuple[int, ...]
+    element: ElementType
+
+    def __getitem__(self, slices: Any) -> Array:
+        return np.asarray(unpacked(self.octets[...], self.shape, self.element.dtype)[slices])
+
+    def __setitem__(self, slices: Any, value: Array) -> None:
+        if value.shape != self.shape:
+            raise self.user.error(
+                f"of packed {self.element} is stored in parts, which is not supported"
+            )
+        self.octets[...] = packed(value)

@@ -23,19 +23,24 @@ from refc.dialects.stream.timeline import at, submission
 from refc.dialects.stream.types import TIMEPOINT, ResourceType, TimepointType
 from refc.dialects.upstream.func import Func
 from refc.dialects.upstream.tensor import Sized
-from refc.elements import Array
+from refc.elements import Array, packed, packed_size, unpacked
 
 ENCODING: Kind[TensorType] = union_kind("a ranked tensor type", TensorType)
 
 
-def require_whole_bytes(op: Op, element: ElementType) -> None:
-    if element.bits < 8 and element.kind != "b":
-        raise op.error(f"packs several {element} into a byte, which is not supported")
+# refc gives an element narrower than a byte a whole one, while IREE packs such elements. The size
+# of a resource tells which it holds.
+
+
+def holding(op: Op, array: Array, size: int, device: str | None = None) -> Resource:
+    return Resource.holding(op, packed(array) if size < array.nbytes else array, device)
 
 
 def read_tensor(op: Op, resource: Resource, shape: Sequence[int], element: ElementType) -> Array:
-    size = math.prod(shape) * element.bytes
-    return resource.range(op, 0, size).read(op).view(element.dtype).reshape(shape)
+    count, dtype = math.prod(shape), element.dtype
+    if len(resource.bytes) < count:
+        return unpacked(resource.range(op, 0, packed_size(count, dtype)).read(op), shape, dtype)
+    return resource.range(op, 0, count * element.bytes).read(op).view(dtype).reshape(shape)
 
 
 def scalar_bytes(env: Interpreter, value: Value) -> Array:
@@ -71,9 +76,7 @@ class Import(Source):
         return op
 
     def evaluate(self, env: Interpreter) -> Any:
-        resource = Resource.holding(self, env[self.tensor], device_of(self))
-        if int(env[self.size]) < len(resource.bytes):
-            require_whole_bytes(self, self.encoding.element)
+        resource = holding(self, env[self.tensor], int(env[self.size]), device_of(self))
         return resource.clone(self, device_of(self)) if self.consume else resource
 
 
@@ -83,7 +86,7 @@ class Constant(Source):
     value = Property(WEIGHT)
 
     def evaluate(self, env: Interpreter) -> Any:
-        return Resource.holding(self, self.value.array, device_of(self))
+        return holding(self, self.value.array, int(env[self.size]), device_of(self))
 
 
 class AsyncAlloca(Source):
@@ -224,10 +227,7 @@ class Export(StreamOp, Sized):
         self.check_sizes()
 
     def evaluate(self, env: Interpreter) -> Any:
-        resource, shape = env[self.source], self.shape(env)
-        if len(resource.bytes) < math.prod(shape):
-            require_whole_bytes(self, self.element_type)
-        return read_tensor(self, resource, shape, self.element_type)
+        return read_tensor(self, env[self.source], self.shape(env), self.element_type)
 
 
 # The ops below are refc's own. They let a function write an argument: a global, or one that its

@@ -15,10 +15,11 @@ from refc.dialects.core.op import Operand, Operands, Property, Value
 from refc.dialects.core.types import ElementType, TensorType
 from refc.dialects.iree.parameters import WEIGHT
 from refc.dialects.stream.memory import Hazard, Resource
-from refc.dialects.stream.resources import ENCODING, require_whole_bytes, scalar_bytes
+from refc.dialects.stream.resources import ENCODING, scalar_bytes
 from refc.dialects.stream.syntax import ON, StreamOp
 from refc.dialects.stream.types import ResourceType
 from refc.dialects.upstream.mixed_lists import check_indices
+from refc.elements import packed_bits
 
 _TENSOR = "$encoding dims($sizes) in"
 _SOURCE = "$source_encoding dims($source_sizes) in sized($source)"
@@ -34,7 +35,8 @@ class TensorOp(StreamOp):
 
     def check_tensor(self, type: TensorType, sizes: Sequence[Value]) -> None:
         check_indices(self, sizes, type.shape.count(None), "the tensor's sizes")
-        require_whole_bytes(self, type.element)
+        if packed_bits(type.element.dtype) < 8:
+            raise self.error(f"packs several {type.element} into a byte, which is not supported")
 
     def shape(self, env: Interpreter, type: TensorType, sizes: Sequence[Value]) -> Sequence[int]:
         dynamic = iter(env.ints(sizes))

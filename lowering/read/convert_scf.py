@@ -33,10 +33,10 @@ from refc.lowering.rewriting import Inserter, copy_body, move_body, replace
 
 def convert_scf(module: ModuleOp) -> None:
     """Converts an input's `scf` ops between tensor ops to StableHLO's control flow."""
-    apply_patterns(module, {Forall: _forall})
     for op in walk(module):
         if op.name == "arith.select" and any(isinstance(x, Handle) for x in op.result_types):
             _select_by_branch(op)
+    apply_patterns(module, {Forall: _forall})
     apply_patterns(module, PATTERNS)
 
 

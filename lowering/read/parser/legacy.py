@@ -16,6 +16,7 @@ from refc.dialects.core.op import Op, describe_location
 from refc.dialects.core.shaped import MAX_RANK, Bounds
 from refc.dialects.core.types import BOOL, ELEMENTS, I64, ElementType, tensor_type
 from refc.dialects.tosa.base import ShapeType
+from refc.elements import packed, packed_size
 from refc.errors import CompileError
 from refc.lowering.read.context import ReadContext, unknown_class
 from refc.lowering.read.parser import literals
@@ -124,10 +125,9 @@ class TextParser(BoundedParser):
             while not self.parse_optional_punctuation("]"):
                 parts.append(DENSE.value_from(self))
                 self.parse_optional_punctuation(",")
-        if size != sum((x.type.count or 0) * x.type.element.bytes for x in parts):
-            cause = "or has elements narrower than a byte, which are not supported"
-            self.raise_error(f"this #util.composite does not have {size} bytes, {cause}", position)
-        contents = b"".join(x.array.tobytes() if x.is_splat else x.data[0] for x in parts)
+        if size != sum(packed_size(x.type.count or 0, x.type.element.dtype) for x in parts):
+            self.raise_error(f"this #util.composite does not have {size} bytes", position)
+        contents = b"".join(packed(x.array).data for x in parts)
         return DenseAttr((contents, tensor_type([size], ELEMENTS["i8"])))
 
     def _parse_element(self) -> ElementType:

@@ -13,7 +13,7 @@ from refc.conformance.engines.command import declared_types, execute
 from refc.conformance.engines.recipes import PROGRAM, Recipe, Step, npy_files, write_files
 from refc.conformance.processes import Failure
 from refc.dialects.core.types import TensorType
-from refc.elements import Array, bits_of, describe, raw, storable
+from refc.elements import Array, describe, packed, packed_size, storable, unpacked
 
 _FLAGS = (
     "--iree-hal-target-device=local",
@@ -48,7 +48,7 @@ def _commands(
         if storable(x).dtype == x.dtype:
             words.append(f"--input=@arg{n}.npy")
         else:
-            files[f"arg{n}.bin"] = _packed(x)
+            files[f"arg{n}.bin"] = packed(x).tobytes()
             words.append(f"--input={_spelled(x)}" + (f"=@arg{n}.bin" if x.size else ""))
     return [*compile_command(flags, text), PROGRAM, "-o", _MODULE], words, files
 
@@ -98,24 +98,7 @@ def _shape(printed: str) -> list[int]:
     return [int(size) for size in printed.partition("=")[0].split("x") if size.isdecimal()]
 
 
-def _stored_bits(dtype: np.dtype[np.generic]) -> int:
-    """Returns an element's width in IREE, which packs sub-byte types but not booleans."""
-    return 8 if dtype.kind == "b" else bits_of(dtype)
-
-
-def _packed(array: Array) -> bytes:
-    if (width := _stored_bits(array.dtype)) >= 8:
-        return array.tobytes()
-    bits = np.unpackbits(raw(array).reshape(-1, 1), axis=1, count=width, bitorder="little")
-    return np.packbits(bits, bitorder="little").tobytes()
-
-
 def _array(contents: bytes, shape: list[int], dtype: np.dtype[np.generic]) -> Array:
-    count, width = math.prod(shape), _stored_bits(dtype)
-    if len(contents) != math.ceil(count * width / 8):
+    if len(contents) != packed_size(math.prod(shape), dtype):
         raise Failure(f"gives {len(contents)} bytes for {describe(tuple(shape), dtype)}")
-    if width < 8:
-        packed = np.frombuffer(contents, np.uint8)
-        bits = np.unpackbits(packed, count=count * width, bitorder="little")
-        contents = np.packbits(bits.reshape(count, width), axis=1, bitorder="little").tobytes()
-    return np.frombuffer(contents, dtype).reshape(shape)
+    return unpacked(np.frombuffer(contents, np.uint8), shape, dtype)

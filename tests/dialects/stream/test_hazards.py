@@ -1,8 +1,8 @@
 """The model of memory reports what IREE's stream IR leaves to chance, and nothing else."""
 
-import re
 from itertools import combinations
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -281,18 +281,15 @@ def test_an_argument_that_iree_overwrites_is_spared():
     assert X.tolist() == [1, 2, 3, 4]
 
 
-@pytest.mark.parametrize(
-    ("target", "old", "new", "cause"),
-    [
-        ("cpu", "", "", "stream.executable is of IREE's stream level, which refc only interprets"),
-        (
-            "reference",
-            "f32",
-            "f4E2M1FN",
-            "stream.binding.subspan packs several f4E2M1FN into a byte",
-        ),
-    ],
-)
-def test_what_is_unsupported_is_refused_with_its_place(target, old, new, cause):
-    with pytest.raises(refc.CompileError, match=rf":\d+:\d+: {re.escape(cause)}"):
-        refc.compile_str(program(execute("last", "first", FIRST)).replace(old, new), [target])
+def test_a_compiled_target_refuses_irees_stream_ir_with_its_place():
+    with pytest.raises(refc.CompileError, match=r":1:1: stream\.executable is of IREE's stream"):
+        refc.compile_str(program(execute("last", "first", FIRST)), ["cpu"])
+
+
+def test_narrow_elements_are_packed():
+    text = program(execute("last", "first", FIRST), result=16)
+    text = text.replace("4xf32", "32xi4").replace("sizes = [4]", "sizes = [32]")
+    text = text.replace("arith.addf", "arith.addi").replace("dense<1.0>", "dense<1>")
+    x = (np.arange(32) % 7 - 3).astype(ml_dtypes.int4)
+    doubled = refc.load(refc.compile_str(text, ["reference"])).main(x)
+    assert doubled.astype(int).tolist() == (2 * x.astype(int)).tolist()
