@@ -24,12 +24,12 @@ from refc.lowering.export.spell_control import spell_control
 from refc.lowering.export.spell_linalg_ext import spell_linalg_ext
 from refc.lowering.flow.classify_dispatches import classify_dispatches
 from refc.lowering.flow.deduplicate_executables import deduplicate_executables
-from refc.lowering.flow.encode_weights import encode_weights
 from refc.lowering.flow.expand_fft import expand_fft
 from refc.lowering.flow.form_dispatches import form_dispatches
 from refc.lowering.flow.fuse_attention import fuse_attention
 from refc.lowering.flow.fuse_attention_operands import fuse_attention_operands
 from refc.lowering.flow.fuse_bands import fuse_bands
+from refc.lowering.flow.fuse_decoding import fuse_decoding
 from refc.lowering.flow.fuse_elementwise import fuse_elementwise
 from refc.lowering.flow.fuse_fft import fuse_fft
 from refc.lowering.flow.fuse_insertions import fuse_insertions
@@ -244,7 +244,7 @@ PIPELINE = (
     Pass("flow", skip_holes, OPTIMISES),
     Pass("flow", keep_updates_sparse, OPTIMISES),
     Pass("flow", unroll_reductions, OPTIMISES),
-    Pass("flow", encode_weights, OPTIMISES, lambda x: not x.has_workgroups),
+    Pass("flow", fuse_decoding, OPTIMISES, lambda x: not x.has_workgroups),
     Pass("flow", fuse_elementwise, OPTIMISES),
     Pass("flow", narrow_to_slices, OPTIMISES),
     Pass("flow", round_activations, OPTIMISES, lambda x: x.rounds_activations),

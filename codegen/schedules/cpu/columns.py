@@ -10,7 +10,7 @@ hardware prefetcher, and keeps the totals in the L1 cache. With two streams:
         y[j] += x[k] * a[k, j]  ->        t[:] += x[k] * a[k, block] + x[k+K/2] * a[k+K/2, block]
                                         y[block] = t[:]
 
-Where `encode-weights` has split the depth into the periods of a decoding formula, one period is
+Where `fuse-decoding` has split the depth into the periods of a decoding formula, one period is
 unrolled, and the rows of words in it are the streams.
 """
 

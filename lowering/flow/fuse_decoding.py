@@ -90,7 +90,7 @@ class _Encoded(NamedTuple):
 
 
 @function_pass
-def encode_weights(body: Block) -> None:
+def fuse_decoding(body: Block) -> None:
     """Stores quantized weights in words along the depth, and decodes them inside their product."""
     encoded: dict[tuple[Value, View], _Encoded] = {}
     for op in host_ops(body):
