@@ -39,6 +39,7 @@ from refc.lowering.flow.fuse_scans import fuse_scans
 from refc.lowering.flow.group_single_rows import group_single_rows
 from refc.lowering.flow.keep_updates_sparse import keep_updates_sparse
 from refc.lowering.flow.limit_sorts import limit_sorts
+from refc.lowering.flow.merge_siblings import merge_siblings
 from refc.lowering.flow.narrow_to_slices import narrow_to_slices
 from refc.lowering.flow.outline_dispatches import outline_dispatches
 from refc.lowering.flow.place import place
@@ -52,6 +53,7 @@ from refc.lowering.flow.split_complex import split_complex
 from refc.lowering.flow.split_concatenations import split_concatenations
 from refc.lowering.flow.split_reductions import split_reductions
 from refc.lowering.flow.split_scans import split_scans
+from refc.lowering.flow.split_siblings import split_siblings
 from refc.lowering.flow.store_channels_last import store_channels_last
 from refc.lowering.flow.unfuse_attention import unfuse_attention
 from refc.lowering.flow.unfuse_bands import unfuse_bands
@@ -269,10 +271,12 @@ PIPELINE = (
     Pass("flow", fuse_loops, OPTIMISES, lambda x: not x.has_workgroups),
     Pass("flow", fuse_tiny_loops, OPTIMISES, lambda x: x.has_workgroups),
     Pass("flow", fuse_bands, OPTIMISES, lambda x: x.has_large_cache),
+    Pass("flow", merge_siblings, OPTIMISES, lambda x: x.has_large_cache),
     Pass("flow", outline_dispatches, CONVERTS),
     Pass("flow", deduplicate_executables, OPTIMISES),
     Pass("flow", unfuse_attention, LEGALIZES, lambda x: not x.has_large_cache),
     Pass("flow", unfuse_bands, LEGALIZES, lambda x: not x.has_large_cache),
+    Pass("flow", split_siblings, LEGALIZES, lambda x: not x.has_large_cache),
     Pass("flow", expand_fft, LEGALIZES, lambda x: not x.has_large_cache),
     Pass("stream", convert_to_stream, CONVERTS),
     Pass("stream", donate_globals, LEGALIZES),

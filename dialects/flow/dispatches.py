@@ -56,6 +56,7 @@ class DispatchKind(Flag):
     ROWS = auto()  # Several nests run row by row, as those of a softmax do.
     ATTENTION = auto()
     BANDS = auto()  # Layers of a convolutional network take turns, row by row.
+    SIBLINGS = auto()  # Products of one input with different weights take turns.
     FFT = auto()
     MATRICES = auto()  # A routine such as LU runs on a batch of small matrices.
     SEQUENCE = auto()  # One thread runs small nests and control flow, in order.

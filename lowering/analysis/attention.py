@@ -5,7 +5,7 @@ of those rows. Flow asks whether nests make such a chain in order to form a disp
 schedules use the same answer to write its loops.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from xdsl.ir import Operation
@@ -30,7 +30,7 @@ from refc.dialects.scalar.expression import (
     terms_of,
 )
 from refc.dialects.upstream.tensor import sizes_of
-from refc.lowering.analysis.grouping import Output, Stage, as_epilogue, stages_of
+from refc.lowering.analysis.grouping import Output, stages_of, with_epilogues
 
 
 class Phase(NamedTuple):
@@ -50,7 +50,7 @@ def as_attention(ops: Sequence[Op]) -> Attention | None:
     """Returns the nests as attention, if each row of each needs only that row of earlier ones."""
     views = {op.result: op.source for op in ops if type(op) is flow.Reshape}
     stages = stages_of(ops)
-    grouped = list(_with_epilogues(stages))
+    grouped = list(with_epilogues(stages))
     has_factors = [nest.factors() is not None for nest, _ in grouped]
     if has_factors != [True, *[False] * (len(grouped) - 2), True]:
         return None
@@ -85,14 +85,6 @@ def as_attention(ops: Sequence[Op]) -> Attention | None:
 
 def is_among(user: Operation, ops: Sequence[Op]) -> bool:
     return any(op.is_ancestor(user) for op in ops)
-
-
-def _with_epilogues(stages: Sequence[Stage]) -> Iterator[tuple[Nest, list[Output]]]:
-    start = 0
-    for stop in range(1, len(stages) + 1):
-        if stop == len(stages) or as_epilogue(stages[start : stop + 1]) is None:
-            yield stages[start].nest, as_epilogue(stages[start:stop]) or []
-            start = stop
 
 
 def _dimensions(node: Read) -> list[tuple[Index, Index]]:

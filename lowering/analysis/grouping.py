@@ -3,10 +3,11 @@
 Flow asks these questions to form dispatches, and the schedules use the answers to write the loops.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from refc.dialects.core.op import Op, Value
+from refc.dialects import flow
+from refc.dialects.core.op import Op, Value, ops_of, yielded
 from refc.dialects.core.types import type_of
 from refc.dialects.linalg.generic import Structured
 from refc.dialects.linalg.nest import Nest
@@ -17,7 +18,9 @@ from refc.dialects.scalar.expression import (
     Scalar,
     loops_in,
     product,
+    read,
     reads_in,
+    rewrite,
     substitute,
 )
 from refc.dialects.scalar.indices import loops_at
@@ -35,6 +38,19 @@ class Stage(NamedTuple):
 
 def stages_of(ops: Iterable[Op]) -> list[Stage]:
     return [Stage(op.nest, tuple(op.results)) for op in ops if isinstance(op, Structured)]
+
+
+def stages_of_regions(chain: Sequence[flow.DispatchRegion]) -> list[Stage]:
+    """Returns the nests as they would be in one dispatch, where they read each other's results."""
+    inner = {x: y for op in chain for x, y in zip(op.results, yielded(op.body), strict=True)}
+
+    def change(node: Scalar) -> Scalar:
+        if isinstance(node, Read) and node.tensor in inner:
+            return read(inner[node.tensor], node.args)
+        return node
+
+    stages = (stage for op in chain for stage in stages_of(ops_of(op.body)))
+    return [Stage(nest.with_roots(rewrite(nest.roots, change)), xs) for nest, xs in stages]
 
 
 class Output(NamedTuple):
@@ -73,6 +89,15 @@ def as_epilogue(stages: Sequence[Stage], may_insert: bool = False) -> list[Outpu
         for result, value in zip(results, substitute(nest.values, renamed), strict=True):
             outputs[result] = Output(result, value, position)
     return list(outputs.values())
+
+
+def with_epilogues(stages: Sequence[Stage]) -> Iterator[tuple[Nest, list[Output]]]:
+    """Yields each nest that starts a run of stages, with the results of that run."""
+    start = 0
+    for stop in range(1, len(stages) + 1):
+        if stop == len(stages) or as_epilogue(stages[start : stop + 1]) is None:
+            yield stages[start].nest, as_epilogue(stages[start:stop]) or []
+            start = stop
 
 
 def _same_size(pair: tuple[Index, Index]) -> bool:

@@ -21,6 +21,7 @@ from refc.lowering.analysis.bands import as_bands
 from refc.lowering.analysis.fft_planes import as_fft_planes
 from refc.lowering.analysis.grouping import Stage, as_epilogue, is_one_row, shared_rows, stages_of
 from refc.lowering.analysis.scans import as_scan
+from refc.lowering.analysis.siblings import as_siblings
 from refc.lowering.traversal import CONTROL_FLOW, host_ops
 
 
@@ -62,5 +63,7 @@ def kind_of(ops: Sequence[Op], stages: Sequence[Stage] = ()) -> DispatchKind | N
         return DispatchKind.ROWS
     if as_attention(ops):
         return DispatchKind.ATTENTION
+    if as_siblings(stages):
+        return DispatchKind.SIBLINGS
     results = ops[-1].operands if ops[-1].is_terminator else ()
     return DispatchKind.BANDS if as_bands(stages, results) else None

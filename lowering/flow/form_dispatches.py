@@ -12,7 +12,7 @@ one of several nests that work on the same rows:
 
 import math
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -29,7 +29,7 @@ from refc.lowering.cleanup import function_pass
 from refc.lowering.flow.arrivals import arrivals
 from refc.lowering.flow.classify_dispatches import kind_of
 from refc.lowering.flow.fuse_elementwise import MOST_TENSORS
-from refc.lowering.rewriting import Inserter, move_to_end
+from refc.lowering.rewriting import Inserter, move_body, move_to_end, replace
 from refc.lowering.traversal import host_blocks, is_used_outside
 
 _MOST_STAGES = 12  # This bounds the size of a kernel.
@@ -155,6 +155,22 @@ def wrap(
     last_op(body).location = region.location
     copy_in_helpers(body)
     return region
+
+
+def join_regions(
+    regions: Sequence[flow.DispatchRegion],
+    block: Block,
+    kind: flow.DispatchKind,
+    stores_all: bool = False,
+) -> None:
+    """Makes one region of several, where the last of them stands."""
+    ops, stored = list[Op](), list[Value]()
+    for region in regions:
+        ops += ops_of(region.body)[:-1]
+        results = move_body(region.body, [], regions[-1])
+        stored += results if stores_all else ()
+        replace(region, results)
+    wrap(ops, block, kind, stored)
 
 
 def _row_bytes(value: Value, rows: int) -> float:

@@ -16,20 +16,19 @@ from collections.abc import Sequence
 from xdsl.ir import Block
 
 from refc.dialects import flow
-from refc.dialects.core.op import Op, Value, ops_of, yielded
+from refc.dialects.core.op import Op, Value, ops_of
 from refc.dialects.core.types import element_of
 from refc.dialects.iree import hal
 from refc.dialects.iree.hints import hint_of
 from refc.dialects.linalg.nest import size_of
-from refc.dialects.scalar.expression import Read, Scalar, loops_in, read, reads_in, rewrite
+from refc.dialects.scalar.expression import loops_in, reads_in
 from refc.dialects.upstream.tensor import sizes_of
 from refc.lowering.analysis.bands import Layer, as_bands
 from refc.lowering.analysis.convolutions import convolution_of
 from refc.lowering.analysis.estimates import estimated_count
-from refc.lowering.analysis.grouping import Stage, non_unit_indices, stages_of
+from refc.lowering.analysis.grouping import non_unit_indices, stages_of_regions
 from refc.lowering.cleanup import function_pass
-from refc.lowering.flow.form_dispatches import wrap
-from refc.lowering.rewriting import move_body, replace
+from refc.lowering.flow.form_dispatches import join_regions
 from refc.lowering.traversal import host_blocks, users_in
 
 _LEAST_BYTES = 1 << 19  # A smaller image stays in the cores' own caches anyway.
@@ -49,7 +48,7 @@ def fuse_bands(body: Block) -> None:
         for op in ops_of(block):
             if op not in taken and len(chain := _chain_from(op, block)) > 1:
                 taken.update(chain)
-                _merge(chain, block)
+                join_regions(chain, block, flow.DispatchKind.BANDS)
 
 
 def _chain_from(first: Op, block: Block) -> list[flow.DispatchRegion]:
@@ -59,7 +58,7 @@ def _chain_from(first: Op, block: Block) -> list[flow.DispatchRegion]:
     while isinstance(op, flow.DispatchRegion) and op.parent is block and _is_layer(op, first):
         chain.append(op)
         if len(chain) > 1:
-            if not (layers := as_bands(_stages(chain))) or not _fits(layers):
+            if not (layers := as_bands(stages_of_regions(chain))) or not _fits(layers):
                 break
             found = chain[:] if any(layer.nest.factors() for layer in layers) else found
         users, is_large = set(users_in(block, op.results[0])), _bytes(op.results[0]) >= _LEAST_BYTES
@@ -73,19 +72,6 @@ def _is_layer(op: flow.DispatchRegion, first: Op) -> bool:
     is_nest = op.kind is not None and op.kind in _KINDS and bool(op.results)
     is_hinted = any(hint_of(inner) for inner in op.body.ops)
     return is_nest and not is_hinted and hal.device_of(op) == hal.device_of(first)
-
-
-def _stages(chain: Sequence[flow.DispatchRegion]) -> list[Stage]:
-    """Returns the nests as they would be in one dispatch, where they read each other's results."""
-    inner = {x: y for op in chain for x, y in zip(op.results, yielded(op.body), strict=True)}
-
-    def change(node: Scalar) -> Scalar:
-        if isinstance(node, Read) and node.tensor in inner:
-            return read(inner[node.tensor], node.args)
-        return node
-
-    stages = (stage for op in chain for stage in stages_of(ops_of(op.body)))
-    return [Stage(nest.with_roots(rewrite(nest.roots, change)), xs) for nest, xs in stages]
 
 
 def _bytes(value: Value) -> int:
@@ -122,12 +108,3 @@ def _suits_rows(layer: Layer) -> bool:
     is_deep = roles and not roles.groups and depth > _MOST_DENSE_DEPTH
     has_filter = any(loops_in(x) >= channels and not loops_in(x) & pixels for x in factors)
     return has_filter and not is_deep
-
-
-def _merge(chain: Sequence[flow.DispatchRegion], block: Block) -> None:
-    ops = list[Op]()
-    for region in chain:
-        ops += ops_of(region.body)[:-1]
-        results = move_body(region.body, [], chain[-1])
-        replace(region, results)
-    wrap(ops, block, flow.DispatchKind.BANDS)

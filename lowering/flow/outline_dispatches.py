@@ -32,6 +32,7 @@ _PREFIXES: dict[flow.DispatchKind | None, str] = {
     flow.DispatchKind.CONTRACTION: "contract",
     flow.DispatchKind.ATTENTION: "contract",
     flow.DispatchKind.BANDS: "contract",
+    flow.DispatchKind.SIBLINGS: "contract",
 }
 
 

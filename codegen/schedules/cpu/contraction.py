@@ -15,6 +15,7 @@ for the caches and then for the registers, so that each number that is loaded is
 
 from dataclasses import replace
 
+from refc.codegen.schedules.body import elements_in
 from refc.codegen.schedules.cpu.gemm.macrokernel import Macrokernel, Prefetcher
 from refc.codegen.schedules.cpu.gemm.microkernel import Tile
 from refc.codegen.schedules.cpu.gemm.packing import Block
@@ -120,7 +121,7 @@ class _Unit:
         columns: Index,
     ) -> None:
         gemm, tile, block = tiling.gemm, tiling.tile, next(iter(tiling.blocks.values()))
-        self.b, self.gemm, self.tile = dispatch.b, gemm, tile
+        self.dispatch, self.b, self.gemm, self.tile = dispatch, dispatch.b, gemm, tile
         self.counts, self.rows, self.columns = counts, rows, columns
 
         # A block of the depth is a part of one tap's steps, or several whole taps. If the right
@@ -203,10 +204,18 @@ class _Unit:
         if not self.prefetches:
             return None
         tile, counts = self.tile, [*self.counts, self.depth_blocks]
-        following = minimum(ravel(index, counts) + 1, product(counts) - 1)
+        following, distance = ravel(index, counts) + 1, ZERO
+        turn, pointers = self.dispatch.next_turn, [x.pointer for x in elements_in(self.gemm.right)]
+        if turn and turn.pointer in pointers:
+            start, stop = (unit * self.depth_blocks for unit in self.dispatch.share)
+            distance = select(following.eq(stop), turn.distance, 0)
+            following = select(following.eq(stop) & turn.repeats_share, start, following)
+        following = minimum(following, product(counts) - 1)
         *batch, _, column_block, number = unravel(following, counts)
         point = Point(self.b).at(self.gemm.batch, batch)
         footprint = self.macrokernel.right.footprint(point, self._block(column_block, number))
+        if footprint and distance is not ZERO:
+            footprint = footprint._replace(start=self.b.offset(footprint.start, distance))
         calls = strips * ceil_div(block.columns.size, tile.columns)
         return footprint and Prefetcher(self.b, footprint, calls, block.depth, self.rate)
 

@@ -6,6 +6,7 @@ decide who computes a result, but never how, so that results are the same on any
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from refc.abi.processors import MOST_THREADS
 from refc.codegen.builder import KernelModule
@@ -15,6 +16,7 @@ from refc.codegen.schedules.body import Element
 from refc.codegen.schedules.dispatch import CACHE_LINE, Dispatch
 from refc.codegen.schedules.sizes import estimated_size
 from refc.dialects import flow
+from refc.dialects.core.op import Value
 from refc.dialects.scalar.expression import (
     FALSE,
     ONE,
@@ -44,6 +46,14 @@ _MAX_TASKS_PER_THREAD = 16  # This many balance the load among threads of unequa
 _FIBONACCI_HASH = 0x9E3779B1  # This is 2^32 over the golden ratio, whose multiples spread evenly.
 
 
+class NextTurn(NamedTuple):
+    """After its share of a grid, a task goes on with the weights a `distance` from `pointer`."""
+
+    pointer: Value
+    distance: Index
+    repeats_share: Scalar  # If not, the next task takes over, with the units that follow.
+
+
 class CpuDispatch(Dispatch):
     """A dispatch for a CPU.
 
@@ -63,6 +73,8 @@ class CpuDispatch(Dispatch):
         self.machine, self.tasks = machine, ONE
         self.threads = clamp(self.counters[0], 1, MOST_THREADS)
         self._has_tasks = False
+        self.share = ZERO, ONE  # This task's units of the latest grid start and stop here.
+        self.next_turn: NextTurn | None = None
         self.constants = {self.pointers[executable.body.args[n]]: n for n in constants}
         self.packed: dict[int, Panels] = {}
 
@@ -102,6 +114,7 @@ class CpuDispatch(Dispatch):
             first, last = task * (units // tasks), (task + 1) * (units // tasks)
         else:
             first, last = task * units // tasks, (task + 1) * units // tasks
+        self.share = first, last
         with self.b.loop("unit", first, last) as unit:
             varying = iter(unravel(unit, [count for count in counts if count is not ONE]))
             yield [ZERO if count is ONE else self.b.named(next(varying), "i") for count in counts]

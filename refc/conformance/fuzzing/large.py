@@ -90,8 +90,13 @@ def matmul(w: Writer) -> None:
     x_matrix.insert(left, depth)
     y_matrix.insert(right, depth)
     x = _source(w, (*batch, *x_matrix), element)
-    y = _source(w, (*batch, *y_matrix), element, may_be_constant=True)
-    ops.dot(w, x, y, (len(batch) + left, len(batch) + right), range(len(batch)))
+    # Several weights make siblings, and their products may meet as those of a gated layer do.
+    products, contracted = [], (len(batch) + left, len(batch) + right)
+    for _ in range(w.choose((1, 1, 1, 2, 3))):
+        y = _source(w, (*batch, *y_matrix), element, may_be_constant=True)
+        products.append(ops.dot(w, x, y, contracted, range(len(batch))))
+    if len(products) > 1 and w.chance(0.5):
+        w.map("multiply", *products[:2])
 
 
 def convolution(w: Writer) -> None:
