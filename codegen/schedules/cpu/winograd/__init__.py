@@ -11,40 +11,51 @@ becomes 36 matrix products, which the GEMM's microkernel computes:
                                                   for p in range(36): m[p] += v[p] @ u[p]
                                                 out[tile] = epilogue(inverse(m[:, tile]))
 
-Even constant filters are transformed in each call. They grow fourfold, and reading that much from
-memory takes longer than computing it in the cache. A tile whose results `doubts.py` does not trust
-is summed again directly. `spec/numerics.md` gives the error.
+Even constant filters are transformed in each call. They would grow fourfold, and where filters are
+large, reading that much from memory takes longer than computing it in the cache. A tile whose
+results are in doubt is summed again directly. `spec/numerics.md` gives the error.
+
+| Module                | Its job                                                |
+| --------------------- | ------------------------------------------------------ |
+| `convolution`         | finds the roles of a contraction's loops               |
+| `costs`, `planning`   | choose the tiles and the division of the work          |
+| `unit`, `factors`     | emit the loops above                                   |
+| `transforms`          | emits the three transforms                             |
+| `pixels`, `planar`    | read patches of the image, and write tiles of results  |
+| `filters`             | reads the weights                                      |
+| `few_tiles`           | transforms the weights in registers, for a small image |
+| `results`, `doubts`   | test a tile's results, and sum them directly if needed |
 """
 
 from refc.codegen.schedules.cpu.tasks import CpuDispatch
 from refc.codegen.schedules.cpu.winograd.convolution import as_convolution
 from refc.codegen.schedules.cpu.winograd.filters import FilterSource
-from refc.codegen.schedules.cpu.winograd.planning import Candidate, candidates_for, choose_plan
+from refc.codegen.schedules.cpu.winograd.planning import Planner
 from refc.codegen.schedules.cpu.winograd.unit import Unit
 from refc.codegen.schedules.selection import Schedule
 from refc.dialects.flow import DispatchKind
 from refc.dialects.iree.hints import HIGHEST_PRECISION
 
-_MIN_SPEEDUP = 1.15  # A smaller gain is not worth the larger error.
+_MIN_SPEEDUP = 1.1  # A smaller gain is not worth the larger error.
 _MIN_DIRECT_CYCLES = 150_000  # Less work than this does not repay compiling a longer kernel.
 # A hint or a tuning file that sets any other choice is meant for the direct sum.
 _OWN_CHOICES = ("winograd", "prefetch", "tasks")
 
 
-def match(dispatch: CpuDispatch) -> list[Candidate] | None:
+def match(dispatch: CpuDispatch) -> Planner | None:
     if not dispatch.machine.has_fma or any(HIGHEST_PRECISION in x.attributes for x in dispatch.ops):
         return None
     conv = as_convolution(dispatch.uncoalesced_body)
-    return candidates_for(FilterSource(dispatch, conv), dispatch.machine) if conv else None
+    return Planner(FilterSource(dispatch, conv), dispatch.machine) if conv else None
 
 
-def beats_direct_sum(dispatch: CpuDispatch, candidates: list[Candidate]) -> bool:
-    best, is_free = candidates[0], all(x.startswith(_OWN_CHOICES) for x in dispatch.choices.wanted)
-    return is_free and best.speedup > _MIN_SPEEDUP and best.model.direct_cycles > _MIN_DIRECT_CYCLES
+def beats_direct_sum(dispatch: CpuDispatch, planner: Planner) -> bool:
+    is_free = all(name.startswith(_OWN_CHOICES) for name in dispatch.choices.wanted)
+    return is_free and planner.direct_cycles > _MIN_DIRECT_CYCLES and planner.speedup > _MIN_SPEEDUP
 
 
-def emit(dispatch: CpuDispatch, candidates: list[Candidate]) -> None:
-    unit = Unit(dispatch, choose_plan(candidates, dispatch.choices))
+def emit(dispatch: CpuDispatch, planner: Planner) -> None:
+    unit = Unit(dispatch, planner.plan(dispatch.choices))
     with dispatch.distribute(unit.counts, unit.cycles) as index:
         unit.emit(index)
 

@@ -4,13 +4,16 @@ That order is [channel][tap][filter]. Constant filters are packed so by the comp
 are copied from their formula, and transposed on the way if their filters do not lie side by side.
 """
 
+from collections.abc import Callable
 from functools import cached_property
+from typing import NamedTuple
 
 from refc.codegen.schedules.body import Body, Element, coalesced, elements_in
 from refc.codegen.schedules.cpu.squares import transpose_square
 from refc.codegen.schedules.cpu.tasks import LINE_ELEMENTS, CpuDispatch
 from refc.codegen.schedules.cpu.vectorization import vector_cycles
 from refc.codegen.schedules.cpu.winograd.convolution import Convolution
+from refc.codegen.schedules.cpu.winograd.planar import TRANSPOSE_CYCLES
 from refc.codegen.schedules.sizes import estimated_points, points_in, size_of
 from refc.codegen.schedules.vectors import Point, Span
 from refc.dialects.core.op import Value
@@ -18,17 +21,22 @@ from refc.dialects.scalar.expression import (
     TRUE,
     ZERO,
     Index,
-    Scalar,
     ceil_div,
+    constant,
     minimum,
     nodes,
     terms_of,
 )
-from refc.dialects.scalar.indices import ravel
+from refc.dialects.scalar.indices import ravel, unravel
 
-# These are the cycles that a copy spends on a vector, beyond evaluating it.
-_STORE_CYCLES = 1
-_TRANSPOSE_CYCLES = 4
+_STORE_CYCLES = 1  # A plain copy spends this long on a vector, beyond evaluating it.
+
+
+class Prefetcher(NamedTuple):
+    """A number of cache lines, and what emits a prefetch of the one with a given number."""
+
+    lines: Index
+    prefetch: Callable[[Index], None]
 
 
 class FilterSource:
@@ -59,7 +67,7 @@ class FilterSource:
     @cached_property
     def _copy_cycles(self) -> tuple[float, float]:
         plain = vector_cycles([self.conv.weight], self.conv.filter, self.lanes) + _STORE_CYCLES
-        return plain, vector_cycles([self.along_run], self.run, self.lanes) + _TRANSPOSE_CYCLES
+        return plain, vector_cycles([self.along_run], self.run, self.lanes) + TRANSPOSE_CYCLES
 
     @property
     def is_transposed(self) -> bool:
@@ -72,16 +80,23 @@ class FilterSource:
 
 
 class FilterReader:
-    """Emits the reads of filters, for panels of `width` filters and `lanes` channels at a time."""
+    """Emits the reads of so many `channels` at a time, of a panel of `width` filters."""
 
-    def __init__(self, dispatch: CpuDispatch, source: FilterSource, width: int) -> None:
+    def __init__(
+        self,
+        dispatch: CpuDispatch,
+        source: FilterSource,
+        width: int,
+        block_channels: int,
+        channels: int,
+    ) -> None:
         self.b, self.source, self.conv, self.width = dispatch.b, source, source.conv, width
         self.taps, self.lanes = estimated_points(self.conv.taps), source.lanes
-        element = self.conv.weight.type
+        self.block_channels, element = block_channels, self.conv.weight.type
         if source.constant is not None:
             dispatch.read_in_panels(source.constant, (*source.depth, self.conv.filter), width)
             return
-        self.copy = dispatch.scratch(element, self.lanes * self.taps * width, "weights")
+        self.copy = dispatch.scratch(element, channels * self.taps * width, "weights")
         if source.is_transposed:
             self.square = dispatch.scratch(element, self.lanes**2, "square")
 
@@ -136,30 +151,30 @@ class FilterReader:
                     target = b.offset(self.copy, step * row_stride + tap * width + first)
                     transpose_square(b, lanes, self.square, target, row_stride)
 
-    def prefetch(
-        self, point: Point, channels: Span, filters: Span, part: Index, parts: Index
-    ) -> None:
-        """Prefetches one of so many parts of the weights, which a later `read` will take."""
+    def prefetcher(self, point: Point, channels: Span, filters: Span) -> Prefetcher:
+        """Returns the cache lines of a whole block of weights that starts where these spans do."""
         b, conv, source = self.b, self.conv, self.source
-        weight: Scalar = conv.weight
+        channels = Span(channels.start, constant(self.block_channels))
+        filters = Span(filters.start, constant(self.width))
         if source.is_transposed:
             taps, run = self._runs(channels)
             rows, loops, along, weight = filters, (conv.filter, *taps), source.run, source.along_run
         else:
             taps, run = conv.taps, filters
-            rows, loops, along = channels, (conv.channel, *taps), conv.filter
-        count = rows.size * points_in(taps)
-        share = ceil_div(count, parts)
-        with b.loop("row", part * share, minimum((part + 1) * share, count)) as row:
-            if source.constant is not None:
-                start = self._packed_address(point, channels.start, filters) + row * self.width
-                places = [(source.constant.pointer, start)]
-            else:
-                here = point.at_position(loops, rows.start * points_in(taps) + row).at(
-                    [along], [run.start]
-                )
-                plain = [x for x in elements_in(weight) if not elements_in(x.address)]
-                places = [(x.pointer, here.evaluate([x.address])[0]) for x in plain]
-            with b.loop("j", 0, run.size, LINE_ELEMENTS) as j:
-                for pointer, start in places:
-                    b.prefetch(pointer, start + j)
+            rows, loops, along, weight = channels, (conv.channel, *taps), conv.filter, conv.weight
+        count, row_lines = rows.size * points_in(taps), ceil_div(run.size, LINE_ELEMENTS)
+        if source.constant is not None:
+            start = self._packed_address(point, channels.start, filters)
+            block = b.offset(source.constant.pointer, start, name="ahead")
+            lines = ceil_div(count * run.size, LINE_ELEMENTS)
+            return Prefetcher(lines, lambda line: b.prefetch(block, line * LINE_ELEMENTS))
+
+        def prefetch(line: Index) -> None:
+            row, *tap = unravel(line // row_lines, [rows.size, *map(size_of, taps)])
+            step = run.start + line % row_lines * LINE_ELEMENTS
+            here = point.at([*loops, along], [rows.start + row, *tap, step])
+            for x in elements_in(weight):
+                if not elements_in(x.address):
+                    b.prefetch(x.pointer, here.evaluate([x.address])[0])
+
+        return Prefetcher(count * row_lines, prefetch)

@@ -53,7 +53,7 @@ class Transforms:
         self._call(b, "patch", self._pixels, self.span, arguments)
 
     def of_filters(self, b: KernelBuilder, *arguments: Value | Index | int) -> None:
-        self._call(b, "filters", self._weights, TAPS, arguments)
+        self._call(b, "filters", self.weights, TAPS, arguments)
 
     def of_products(self, b: KernelBuilder, *arguments: Value | Index | int) -> None:
         """Emits the inverse transform. Each result goes where its window starts in a patch."""
@@ -93,7 +93,7 @@ class Transforms:
 
     # Each transform along one axis lists its points in this order: 0, the pairs, and infinity.
 
-    def _weights(self, taps: _Line) -> _Line:
+    def weights(self, taps: _Line) -> _Line:
         pairs = (_pair(_dot([1, x * x], taps[::2]), x, taps[1]) for x in POINTS[self.side])
         return [taps[0], *(value for pair in pairs for value in pair), taps[-1]]
 

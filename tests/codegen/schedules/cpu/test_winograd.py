@@ -1,6 +1,7 @@
 """Winograd convolutions stay within their bound, and give way to the direct sum where it shows."""
 
 import re
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -66,13 +67,12 @@ def assert_agrees(forced, function, *arguments, **options):
     assert_close(results, run(text, *arguments, target="reference"))
 
 
-@pytest.mark.parametrize("side", [2, 4])
-def test_a_residual_block_at_odd_sizes(forced, instruction_set, side):
+def test_a_residual_block_at_odd_sizes(forced, instruction_set):
     def block(x, w, bias, residual):
         return jnp.maximum(conv(x, w, ((2, 0), (1, 1))) + bias + residual, 0)
 
-    arguments = arrays(side, (2, 13, 10, 83), (3, 3, 83, 75), (75,), (2, 13, 10, 75))
-    assert_agrees(forced, block, *arguments, side=side, instruction_set=instruction_set)
+    arguments = arrays(0, (2, 13, 10, 83), (3, 3, 83, 75), (75,), (2, 13, 10, 75))
+    assert_agrees(forced, block, *arguments, instruction_set=instruction_set)
 
 
 def test_planar_images_with_pytorch_filters(forced, instruction_set):
@@ -109,12 +109,22 @@ def test_other_kinds_of_convolution(forced, kind):
     assert_agrees(forced, function, *arrays(1, *shapes))
 
 
-def test_dynamic_images_with_a_constant_filter_on_any_number_of_threads(monkeypatch):
-    [w] = arrays(2, (3, 3, 70, 100))
-    text = exported(lambda x: conv(x, w, ((1, 1), (1, 1))), "n, h, w, 70")
+@pytest.mark.parametrize("is_constant", [False, True])
+def test_few_tiles_with_filters_transformed_in_registers(is_constant):
+    x, w = arrays(7, (1, 7, 6, 150), (136, 150, 3, 3))
+    layer = partial(conv, layout=("NHWC", "OIHW", "NHWC"))
+    function, arguments = (partial(layer, w=w), [x]) if is_constant else (layer, [x, w])
+    text = lowered(function, *arguments)
+    assert uses_winograd(text, "--target-cpu=avx512")
+    assert_close(run(text, *arguments), run(text, *arguments, target="reference"))
+
+
+def test_dynamic_planar_images_with_a_constant_filter_on_any_number_of_threads(monkeypatch):
+    [w] = arrays(2, (100, 70, 3, 3))
+    text = exported(lambda x: conv(x, w, ((1, 1), (1, 1)), NCHW), "n, 70, h, w")
     assert uses_winograd(text)
     artifact, reference = refc.compile_str(text, ["cpu"]), compiled(text, "reference")
-    for x in arrays(3, (1, 1, 1, 70), (3, 5, 18, 70), (1, 41, 37, 70)):
+    for x in arrays(3, (1, 70, 1, 1), (3, 70, 5, 18), (1, 70, 41, 37)):
         results = []
         for threads in (1, 7, 64):
             monkeypatch.setenv("REFC_THREADS", str(threads))
