@@ -60,7 +60,7 @@ class Convolution:
 def as_convolution(body: Body) -> Convolution | None:
     """Returns the convolution, if the body is one in f32 whose filters have static sizes."""
     factors = contraction_factors(body.steps, body.ordered)
-    if not factors or factors[0].type is not F32 or all(map(_is_widened, factors)):
+    if not factors or factors[0].type is not F32:
         return None
     if any(size_of(loop).known == 0 for loop in body.parallel):
         return None
@@ -76,7 +76,8 @@ def _with_roles(body: Body, image: Scalar, weight: Scalar) -> Convolution | None
     axes = _axes(image, pixels, taps)[-_MAX_AXES:]
     summed = [loop for loop in body.ordered if all(loop is not axis.tap for axis in axes)]
     filters = [x for x in body.parallel if x not in in_image and x in in_weight]
-    if not (axes and summed and filters):
+    # Narrow pixels often meet narrow weights, and `doubts.py` would then sum every tile directly.
+    if not (axes and summed and filters) or _is_widened(image):
         return None
     channel, filter = max(summed, key=estimated_size), max(filters, key=estimated_size)
     if not size_of(filter).known:
