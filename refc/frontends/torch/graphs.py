@@ -37,6 +37,10 @@ class Options:
     # This promises that the weights change only in ways that PyTorch's version counters see.
     pack_weights: bool = False
 
+    @property
+    def packs_on_cpu(self) -> bool:
+        return self.pack_weights and target_for(self.target, self.device) == "cpu"
+
 
 class CompiledGraph:
     """Takes a value for each of the graph's inputs, and gives one for each of its outputs.

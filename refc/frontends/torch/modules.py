@@ -16,6 +16,7 @@ from refc.errors import ArgumentError
 from refc.frontends.torch.effects import unrepeatable
 from refc.frontends.torch.graphs import Options
 from refc.frontends.torch.partition import compile_graph
+from refc.frontends.torch.prefaulting import packed_bytes, prefaulting
 from refc.frontends.torch.state import Place
 from refc.frontends.torch.tensors import require_no_overlap
 from refc.frontends.torch.traces import LOCK, Dimensions, Trace, placement_of
@@ -131,7 +132,8 @@ class _ProgramCache:
             if program.admits(arguments.sizes) and program.holds():
                 return program
         dimensions = self._dimensions(arguments, known)
-        trace = Trace(self._module, self._function, arguments, dimensions, bool(placements))
+        with prefaulting(packed_bytes(self._module) if self._options.packs_on_cpu else 0):
+            trace = Trace(self._module, self._function, arguments, dimensions, bool(placements))
         self._reads_storage |= trace.reads_storage
         self._writes_arguments |= trace.writes_arguments
         if self._placements(arguments) != placements:

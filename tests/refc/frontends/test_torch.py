@@ -261,3 +261,22 @@ def test_jit_runs_an_op_whose_check_has_an_effect_token(torch):
     torch.testing.assert_close(solve(2 * torch.eye(2), b), torch.tensor([1.0, 2.0]))
     with pytest.raises(refc.Error, match="singular"):
         solve(torch.zeros(2, 2), b)
+
+
+def test_memory_is_prefaulted_only_for_what_is_packed_and_nothing_outlasts_the_trace(torch):
+    import threading
+    import tracemalloc
+
+    from refc.frontends.torch.prefaulting import packed_bytes, prefaulting
+
+    tied = torch.nn.Linear(8, 4)
+    assert packed_bytes(torch.nn.Sequential(torch.nn.Embedding(9, 8), tied, tied)) == 8 * 4 * 4
+    threads = threading.active_count()
+    tracemalloc.start()
+    try:
+        with pytest.raises(KeyError), prefaulting(64 << 20):
+            raise KeyError
+        assert tracemalloc.get_traced_memory()[0] < 1 << 20
+    finally:
+        tracemalloc.stop()
+    assert threading.active_count() == threads
