@@ -49,7 +49,7 @@ class OperandField(Field):
 class Operand(OperandField):
     def __get__(self, op: DeclaredOp, owner: type) -> Value:
         if (position := op._fixed_positions.get(self.name)) is not None:
-            return op._operands[position]  # type: ignore[no-any-return]
+            return op._operands[position]
         return op.group(self.name)[0]
 
 

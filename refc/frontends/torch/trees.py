@@ -25,7 +25,9 @@ from refc.frontends.torch.tensors import SYMBOLIC
 _PLAIN = {NoneType, bool, int, str, bytes, torch.dtype, torch.device, torch.layout}
 _BY_IDENTITY = (Enum, type, FunctionType, BuiltinFunctionType)
 _ONLY_TENSORS = {Tensor}
-_tensor_type_of = operator.attrgetter("dtype", "ndim", "device", "layout")
+_tensor_type_of: Callable[[Any], Hashable] = operator.attrgetter(
+    "dtype", "ndim", "device", "layout"
+)
 _shape_of = operator.attrgetter("shape")
 
 # A form is the method of `_Builder` that makes the value, followed by its arguments.

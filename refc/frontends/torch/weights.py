@@ -70,7 +70,9 @@ class Snapshot:
         is_small = sum(array.nbytes for array in arrays) <= _MOST_COMPARED_BYTES
         ordered = [array.transpose(np.argsort(array.strides)[::-1]) for array in arrays]
         is_sampled = [not is_small and x.flags.c_contiguous and x.size > 0 for x in ordered]
-        self._readers = [x.tobytes for x, y in zip(ordered, is_sampled, strict=True) if not y]
+        self._readers: list[Callable[[], bytes]] = [
+            x.tobytes for x, y in zip(ordered, is_sampled, strict=True) if not y
+        ]
         if any(is_sampled):
             self._readers.append(_sampler(list(compress(ordered, is_sampled))))
         self._contents = list(map(operator.call, self._readers))
