@@ -6,10 +6,12 @@ find the data on which a user would see them. They look at bits, since the bits 
 ordered as integers are, with infinity and NaN on top.
 """
 
+from collections.abc import Iterator, Sequence
+
 from refc.codegen.builder import KernelBuilder
 from refc.codegen.schedules.vectors import first_lanes
 from refc.dialects.core.op import Value
-from refc.dialects.core.types import I32
+from refc.dialects.core.types import F32, I32
 from refc.dialects.scalar.expression import Index, Scalar, constant, maximum, minimum, select
 
 _MANTISSA_BITS = 23
@@ -21,6 +23,11 @@ _DWARFED_BITS = 10
 _DWARFED_SHARE = 4
 _DROWNED_BITS = 13  # One filter is enough if two of its results are smaller by this much.
 _LOW_BITS = 0xFFF  # A number without these has at most 12 significant bits, so products are exact.
+# Results are rounded only if they are below this limit, and then by at most 2 to the minus so many
+# bits of the largest. Together these keep the change far below one half.
+_LARGEST_ROUNDED, _ERROR_BITS = 2**16, 19
+_ROUNDER = 1.5 * 2**_MANTISSA_BITS  # Adding this to a smaller number leaves no fraction.
+_NAMES = "results", "row_step", "pixel_step", "rows", "pixels", "filters"
 
 
 def are_doubtful(
@@ -29,49 +36,32 @@ def are_doubtful(
     results: Value,
     strides: tuple[int, int],
     counts: tuple[Index, Index, Index],
-    is_exact: Scalar,
 ) -> Scalar:
-    """Returns whether a tile's results must be summed directly.
+    """Returns whether one of a tile's results is not finite, or some are tiny beside the others.
 
-    They must if one is not finite, or if some are tiny beside the others. That happens near a
-    huge pixel or weight, and where a window holds only zeros. If the direct sum `is_exact`, they
-    must unless all are zero. The `counts` are of rows, of pixels in a row, and of filters.
+    The latter happens near a huge pixel or weight, and where a window holds only zeros. The
+    `counts` are of rows, of pixels in a row, and of filters.
     """
 
-    def define(
-        b: KernelBuilder,
-        results: Value,
-        row_step: Index,
-        pixel_step: Index,
-        rows: Index,
-        pixels: Index,
-        filters: Index,
-        is_exact: Scalar,
-    ) -> Scalar:
-        zero, allowed = constant(0, I32), maximum(filters // _DWARFED_SHARE, 1).to(I32)
-        peak, dwarfed = b.variable(zero, "peak", lanes), b.variable(zero, "dwarfed", lanes)
+    def define(b: KernelBuilder, results: Value, *shape: Index) -> Scalar:
+        zero, top, filters = constant(0, I32), constant(_MAGNITUDE, I32), shape[-1]
+        allowed = maximum(filters // _DWARFED_SHARE, 1).to(I32)
+        votes = b.variable(zero, "votes", lanes)
         with b.loop("j", 0, filters, lanes) as j:
-            least = b.variable(constant(_MAGNITUDE, I32), "least", lanes)
-            second = b.variable(constant(_MAGNITUDE, I32), "second", lanes)
+            least, second = b.variable(top, "least", lanes), b.variable(top, "second", lanes)
             most = b.variable(zero, "most", lanes)
-            is_filter = first_lanes(lanes, filters - j)
-            with b.loop("row", 0, rows) as row, b.loop("pixel", 0, pixels) as pixel:
-                value = b.load(results, row * row_step + pixel * pixel_step + j, lanes, is_filter)
-                magnitude = value.bitcast(I32) & _MAGNITUDE
-                second.set(minimum(second.get(), maximum(least.get(), magnitude)))
-                least.set(minimum(least.get(), magnitude))
-                most.set(maximum(most.get(), magnitude))
+            for _, value in _vectors(b, lanes, results, shape, j):
+                second.set(minimum(second.get(), maximum(least.get(), _magnitude(value))))
+                least.set(minimum(least.get(), _magnitude(value)))
+                most.set(maximum(most.get(), _magnitude(value)))
             is_dwarfed = least.get() < most.get() - (_DWARFED_BITS << _MANTISSA_BITS)
             is_drowned = second.get() < most.get() - (_DROWNED_BITS << _MANTISSA_BITS)
-            votes = select(is_drowned, allowed + 1, select(is_dwarfed, constant(1, I32), 0))
-            dwarfed.set(dwarfed.get() + votes)
-            peak.set(maximum(peak.get(), most.get()))
-        largest, count = b.across_lanes("max", peak.get()), b.across_lanes("add", dwarfed.get())
-        return (count > allowed) | (largest >= _INFINITY) | (is_exact & (largest > 0))
+            decides = is_drowned | (most.get() >= _INFINITY)
+            votes.set(votes.get() + select(decides, allowed + 1, is_dwarfed.to(I32)))
+        return b.across_lanes("add", votes.get()) > allowed
 
-    names = "results", "row_step", "pixel_step", "rows", "pixels", "filters", "is_exact"
-    arguments = results, *strides, *counts, is_exact
-    answer = caller.call("are_doubtful", arguments, define, names, inline=False)
+    arguments = results, *strides, *counts
+    answer = caller.call("are_doubtful", arguments, define, _NAMES, inline=False, shared=True)
     assert answer is not None
     return answer
 
@@ -91,6 +81,54 @@ def are_short(
         return (b.across_lanes("or", bits.get()) & _LOW_BITS).eq(0)
 
     names = "values", "stride", "rows", "columns"
-    answer = caller.call("are_short", (values, stride, rows, columns), define, names, inline=False)
+    answer = caller.call(
+        "are_short", (values, stride, rows, columns), define, names, inline=False, shared=True
+    )
     assert answer is not None
     return answer
+
+
+def round_to_integers(
+    caller: KernelBuilder,
+    lanes: int,
+    results: Value,
+    strides: tuple[int, int],
+    counts: tuple[Index, Index, Index],
+) -> Scalar:
+    """Rounds a tile's results, and returns whether that changed none by more than its error.
+
+    If so, and the pixels and weights are integers, the results are exact without the direct sum.
+    """
+
+    def define(b: KernelBuilder, results: Value, *shape: Index) -> Scalar:
+        zero = constant(0, I32)
+        peak, change = b.variable(zero, "peak", lanes), b.variable(zero, "change", lanes)
+        with b.loop("j", 0, shape[-1], lanes) as j:
+            for at, value in _vectors(b, lanes, results, shape, j):
+                whole = value + _ROUNDER - _ROUNDER
+                b.store(results, at, whole, lanes)
+                peak.set(maximum(peak.get(), _magnitude(value)))
+                change.set(maximum(change.get(), _magnitude(value - whole)))
+        largest, changed = (b.across_lanes("max", x.get()) for x in (peak, change))
+        is_small = largest < constant(_LARGEST_ROUNDED, F32).bitcast(I32)
+        return is_small & (changed <= maximum(largest - (_ERROR_BITS << _MANTISSA_BITS), 0))
+
+    arguments = results, *strides, *counts
+    answer = caller.call("round_to_integers", arguments, define, _NAMES, inline=False, shared=True)
+    assert answer is not None
+    return answer
+
+
+def _vectors(
+    b: KernelBuilder, lanes: int, results: Value, shape: Sequence[Index], first: Index
+) -> Iterator[tuple[Index, Scalar]]:
+    """Opens loops over a tile, and yields each pixel's vector of filters, with its offset."""
+    row_step, pixel_step, rows, pixels, filters = shape
+    is_filter = first_lanes(lanes, filters - first)
+    with b.loop("row", 0, rows) as row, b.loop("pixel", 0, pixels) as pixel:
+        at = row * row_step + pixel * pixel_step + first
+        yield at, b.load(results, at, lanes, is_filter)
+
+
+def _magnitude(value: Scalar) -> Scalar:
+    return value.bitcast(I32) & _MAGNITUDE

@@ -31,6 +31,7 @@ from refc.dialects.scalar.expression import (
 from refc.dialects.scalar.indices import unravel
 
 _HALO = TAPS - 1  # A patch has this many more pixels along an axis than its tile has results.
+_GATHER_MISSES = 3  # A gather across planes misses the cache, and so takes this many times as long.
 
 
 class Place(NamedTuple):
@@ -63,7 +64,8 @@ def best_moves(conv: Convolution, transforms: Transforms) -> tuple[Move, Move]:
     def best(roots: Sequence[Scalar], channel: Index, halo: int) -> Move:
         rows, tiles = (side + halo) ** (transforms.axes - 1), (lanes - halo) // side
         pixels = rows * (side + halo)
-        plain = Move(0, pixels * vector_cycles(roots, channel, lanes))
+        vector = vector_cycles(roots, channel, lanes)
+        plain = Move(0, pixels * vector * (_GATHER_MISSES if vector > 2 * lanes else 1))
         if not tiles or last.dilation != 1:
             return plain
         line = vector_cycles(roots, last.position, lanes) + TRANSPOSE_CYCLES

@@ -1,14 +1,14 @@
 """This module makes a tile's results from its products, or else by the direct sum."""
 
 from refc.codegen.schedules.cpu.tasks import CpuDispatch
-from refc.codegen.schedules.cpu.winograd.doubts import are_doubtful, are_short
+from refc.codegen.schedules.cpu.winograd.doubts import are_doubtful, are_short, round_to_integers
 from refc.codegen.schedules.cpu.winograd.factors import Factors, Panel
 from refc.codegen.schedules.cpu.winograd.pixels import Place
 from refc.codegen.schedules.cpu.winograd.transforms import TAPS
 from refc.codegen.schedules.vectors import Point, Span
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import F32
-from refc.dialects.scalar.expression import FALSE, ONE, ZERO, Index, Scalar, constant, minimum
+from refc.dialects.scalar.expression import ONE, ZERO, Index, Scalar, constant, minimum
 from refc.dialects.scalar.indices import ravel, unravel
 
 
@@ -27,12 +27,14 @@ class Results:
         """Transforms a tile's products, which lie `step` apart, and runs the epilogue on them."""
         b, width = self.b, self.factors.width
         self.transforms.of_products(b, products, step, self.sums, width, filters.size)
-        is_exact, alone = b.variable(FALSE, "is_exact"), place._replace(before=ZERO)
-        with b.when(self.has_short_weights):
-            is_exact.set(self._has_short_pixels(alone))
         rows, pixels = [ONE, *place.counts][-2:]
-        strides, counts = (self.transforms.span * width, width), (rows, pixels, filters.size)
-        with b.when(are_doubtful(b, self.lanes, self.sums, strides, counts, is_exact.get())):
+        tile = self.sums, (self.transforms.span * width, width), (rows, pixels, filters.size)
+        is_doubtful = b.variable(are_doubtful(b, self.lanes, *tile), "is_doubtful")
+        alone = place._replace(before=ZERO)
+        # The direct sum of short numbers is exact, and so these results must be too.
+        with b.when(self.has_short_weights), b.when(self._has_short_pixels(alone)):
+            is_doubtful.set(~round_to_integers(b, self.lanes, *tile))
+        with b.when(is_doubtful.get()):
             self._sum_directly(alone, filters)
         self.factors.pixels.write(self.point, place, filters, self.sums)
 

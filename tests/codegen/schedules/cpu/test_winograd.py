@@ -201,7 +201,9 @@ def test_a_window_of_zeros_gives_zero(layer):
 
 def test_small_integers_give_exact_sums(layer):
     main, x, w, _ = layer
-    for pixels, weights in ((np.round(x * 30), np.round(w * 9) / 4), (x * 0 + 1, w * 0 + 1)):
+    scales = (1, 1), (30, 9), (300, 20)
+    cases = [(np.round(x * m), np.round(w * n)) for m, n in scales] + [(x * 0 + 1, w * 0 + 1)]
+    for pixels, weights in [*cases, *((a / 1024, b / 4) for a, b in cases)]:
         np.testing.assert_array_equal(main(pixels, weights), exactly(pixels, weights))
 
 
