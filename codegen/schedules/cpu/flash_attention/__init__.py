@@ -20,9 +20,10 @@ from dataclasses import replace
 
 from refc.codegen.schedules.body import Element, invariant_parts
 from refc.codegen.schedules.cpu.attention import emit_by_queries
+from refc.codegen.schedules.cpu.flash_attention.masks import added_mask
 from refc.codegen.schedules.cpu.flash_attention.online_softmax import OnlineSoftmax
 from refc.codegen.schedules.cpu.flash_attention.products import multiply
-from refc.codegen.schedules.cpu.flash_attention.staging import Stager
+from refc.codegen.schedules.cpu.flash_attention.staging import Magnitude, Stager
 from refc.codegen.schedules.cpu.flash_attention.tiling import choose_tiling
 from refc.codegen.schedules.cpu.tasks import CpuDispatch
 from refc.codegen.schedules.selection import Schedule
@@ -35,7 +36,7 @@ from refc.codegen.schedules.sizes import (
     size_of,
     tile_size,
 )
-from refc.codegen.schedules.vectors import Point, Span
+from refc.codegen.schedules.vectors import Point, Span, first_lanes
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import BOOL, F32
 from refc.dialects.flow import DispatchKind
@@ -80,13 +81,23 @@ def emit(dispatch: CpuDispatch, softmax: Softmax) -> None:
 
 
 def _emit_by_panels(dispatch: CpuDispatch, softmax: Softmax) -> None:
-    unit = _Unit(dispatch, softmax)
-    queries, width, parts = size_of(unit.query), unit.tiling.width, unit.tiling.parts
-    counts = [points_in(softmax.scores.rows[:-1]), parts]
-    with dispatch.distribute(counts, unit.tiling.unit_cycles) as (head, n):
-        start, stop = (x * ceil_div(queries, width) // parts * width for x in (n, n + 1))
-        start = dispatch.b.named(start, "first_query")
-        unit.emit(head, Span(start, dispatch.b.named(minimum(stop, queries) - start, "queries")))
+    b, unit = dispatch.b, _Unit(dispatch, softmax)
+    queries, tiling = size_of(unit.query), unit.tiling
+    in_head = ceil_div(queries, tiling.width)
+    panels = points_in(softmax.scores.rows[:-1]) * in_head
+    with dispatch.distribute([tiling.runs], tiling.run_cycles) as [run]:
+        # A run of panels is taken in blocks, each of which lies within one head.
+        cursor = b.variable(run * panels // tiling.runs, "cursor")
+        stop = b.named((run + 1) * panels // tiling.runs, "stop")
+        with b.while_loop(lambda: cursor.get() < stop):
+            at = cursor.get()
+            head, first = b.named(at // in_head, "head"), b.named(at % in_head, "first")
+            count = minimum(
+                minimum(stop - at, in_head - first), tiling.block_queries // tiling.width
+            )
+            cursor.set(at + count)
+            size = minimum(count * tiling.width, queries - first * tiling.width)
+            unit.emit(head, Span(first * tiling.width, b.named(size, "queries")))
 
 
 class _Unit:
@@ -111,6 +122,7 @@ class _Unit:
         self.features, self.columns = (Span(ZERO, size_of(x)) for x in (self.feature, self.column))
         self.tiling = tiling = choose_tiling(dispatch, softmax, self.feature, self.column)
         self.skips = dispatch.choices.uses("skip-masked", tiling.may_skip)
+        self.added_mask = added_mask(self.logit) if self.skips else None
         self.stager = stager = Stager(dispatch)
         self.online = OnlineSoftmax(dispatch, tiling, size_of(self.key))
         keys, width = constant(tiling.block_keys), constant(tiling.width)
@@ -148,15 +160,22 @@ class _Unit:
             Point(b).at_position(phase.rows[:-1], head, "head")
             for phase in (softmax.scores, softmax.weighted_sum)
         )
+        largest = Magnitude(b, tiling.width) if self.added_mask else None
         with b.loop("lane", 0, queries.size, tiling.width) as at:
-            self._start(first, self._panel(queries, at), at)
+            self._start(first, self._panel(queries, at), at, largest)
+        largest_query = largest.get() if largest else None
         with b.loop("block", 0, size_of(self.key), tiling.block_keys) as start:
             keys = self._tile("keys", start, tiling.block_keys, Span(ZERO, size_of(self.key)))
-            self.keys.copy(first, keys, self.features)
+            logit, are_finite = self.logit, FALSE
+            largest_key = self.keys.copy(first, keys, self.features, bool(self.added_mask))
+            if self.added_mask and largest_query is not None and largest_key is not None:
+                bound = largest_query * largest_key * self.features.size.to(F32)
+                logit = self.added_mask.as_select(b.named(bound, "largest_score"))
             # A weight of 0 times a value that is not finite gives NaN, so that cannot be skipped.
-            are_finite = self.values.copy(last, keys, self.columns, checks=self.skips)
+            if (most := self.values.copy(last, keys, self.columns, self.skips)) is not None:
+                are_finite = b.named(most < math.inf, "are_finite")
             with b.loop("lane", 0, queries.size, tiling.width) as at:
-                self._attend(first, self._panel(queries, at), at, keys, are_finite)
+                self._attend(first, self._panel(queries, at), at, keys, logit, are_finite)
         with b.loop("lane", 0, queries.size, tiling.width) as at:
             self._finish(last, self._panel(queries, at), at)
 
@@ -169,18 +188,23 @@ class _Unit:
         """Returns the panel whose first query is number `at` of the unit."""
         return self.b.offset(panels, at * (rows.size + self.tiling.spare_rows))
 
-    def _start(self, point: Point, panel: Span, at: Index) -> None:
+    def _start(self, point: Point, panel: Span, at: Index, largest: Magnitude | None) -> None:
         """Packs a panel of queries, and clears its sums."""
         b, width = self.b, self.tiling.width
         packed = self._panel_in(self.queries, self.features, at)
         loops = (self.feature, self.features), (self.query, panel)
         self.stager.copy(point, self.q, *loops, packed, constant(width))
+        if largest:
+            with b.loop("feature", 0, self.features.size) as n:
+                largest.add(b.load(packed, n * width, width), first_lanes(width, panel.size))
         sums = self._panel_in(self.sums, self.columns, at)
         with b.loop("column", 0, round_up(self.columns.size, self.tiling.column_rows)) as column:
             b.store(sums, column * width, constant(0, F32), width)
         self.online.start(at)
 
-    def _attend(self, point: Point, panel: Span, at: Index, keys: Span, are_finite: Scalar) -> None:
+    def _attend(
+        self, point: Point, panel: Span, at: Index, keys: Span, logit: Scalar, are_finite: Scalar
+    ) -> None:
         """Adds a block of keys to a panel's sums."""
         b, tiling, width = self.b, self.tiling, self.tiling.width
         for part, copy in self.biases.items():
@@ -195,17 +219,17 @@ class _Unit:
             return point.at(list(known), list(known.values())).evaluate([formula])[0]
 
         shown = keys.size
-        if self.skips and (is_used := uses_sum(self.logit)) is not TRUE:
+        if self.skips and (is_used := uses_sum(logit)) is not TRUE:
             shown = self.online.trimmed(shown, lambda n: point.mask & at_key(n, is_used))
         packed = self._panel_in(self.queries, self.features, at)
         sizes = shown, self.features.size, panel.size
         multiply(b, tiling, tiling.key_rows, self.keys.matrix, packed, self.scores, *sizes)
 
-        def logit(n: Index) -> Scalar:
-            return select(point.mask, at_key(n, self.logit), -math.inf)
+        def logits(n: Index) -> Scalar:
+            return select(point.mask, at_key(n, logit), -math.inf)
 
         sums = self._panel_in(self.sums, self.columns, at)
-        peaks = self.online.raise_peaks(at, self.scores, keys.size, logit, sums, self.columns.size)
+        peaks = self.online.raise_peaks(at, self.scores, keys.size, logits, sums, self.columns.size)
         weighed = self.online.weigh(at, self.scores, keys.size, peaks, are_finite)
         values, sizes = self.values.matrix.transposed, (self.columns.size, weighed, panel.size)
         multiply(b, tiling, tiling.column_rows, values, self.scores, sums, *sizes, adds=True)

@@ -4,11 +4,11 @@ A copy evaluates the operand's formula, so slices, transposes of heads and conve
 more. It also brings rows that lie far apart into the same few pages.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from refc.codegen.builder import KernelBuilder
 from refc.codegen.schedules.cpu.squares import transpose_square
 from refc.codegen.schedules.cpu.tasks import LINE_ELEMENTS, CpuDispatch
 from refc.codegen.schedules.cpu.vectorization import vector_cycles
@@ -17,7 +17,6 @@ from refc.codegen.schedules.vectors import Point, Span
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import F32, I32
 from refc.dialects.scalar.expression import (
-    FALSE,
     ONE,
     Index,
     Scalar,
@@ -44,6 +43,20 @@ class Matrix(NamedTuple):
         return Matrix(self.pointer, self.step, self.row)
 
 
+class Magnitude:
+    """Finds the largest magnitude among vectors of floats. A NaN counts as the largest of all."""
+
+    def __init__(self, b: KernelBuilder, lanes: int) -> None:
+        # Floats without their signs are in the same order as integers.
+        self.b, self.bits = b, b.variable(constant(0, I32), "largest", lanes)
+
+    def add(self, value: Scalar, mask: Scalar) -> None:
+        self.bits.set(maximum(self.bits.get(), select(mask, abs(value).bitcast(I32), 0)))
+
+    def get(self) -> Scalar:
+        return self.b.across_lanes("max", self.bits.get()).bitcast(F32)
+
+
 @dataclass(frozen=True)
 class Block:
     """Holds a block of the keys or of the values, in whichever order their tensor has."""
@@ -53,24 +66,20 @@ class Block:
     matrix: Matrix
     lanes: int
 
-    def copy(self, point: Point, rows: Span, steps: Span, checks: bool = False) -> Scalar:
-        """Fills the block. Returns whether it `checks` the elements and finds them all finite."""
+    def copy(self, point: Point, rows: Span, steps: Span, measures: bool) -> Scalar | None:
+        """Fills the block. If it `measures` the elements, it returns their largest magnitude."""
         b, axes, matrix = point.b, list(zip(self.loops, (rows, steps), strict=True)), self.matrix
         if matrix.step is not ONE:
             axes, matrix = axes[::-1], matrix.transposed
         (outer, lines), (inner, span) = axes
-        # Without its sign, an infinity or a NaN is greater as an integer than any finite float.
-        most = b.variable(constant(0, I32), "most", self.lanes) if checks else None
+        largest = Magnitude(b, self.lanes) if measures else None
         for n, line in point.each("line", [outer], lines):
             for here in line.along(inner, span.start, span.stop, self.lanes):
                 [value] = here.evaluate([self.formula])
                 b.store(matrix.pointer, n * matrix.row + here.first - span.start, value, self.lanes)
-                if most:
-                    bits = select(here.mask, abs(value).bitcast(I32), 0)
-                    most.set(maximum(most.get(), bits))
-        if not most:
-            return FALSE
-        return b.named(b.across_lanes("max", most.get()).bitcast(F32) < math.inf, "are_finite")
+                if largest:
+                    largest.add(value, here.mask)
+        return largest.get() if largest else None
 
 
 class Stager:

@@ -5,14 +5,14 @@ from typing import NamedTuple
 from refc.codegen.schedules.cpu.tasks import CpuDispatch
 from refc.codegen.schedules.sizes import divide_up, estimated_size, points_in, size_of
 from refc.dialects.core.types import F32
-from refc.dialects.scalar.expression import Index, ceil_div, maximum, minimum, nodes
+from refc.dialects.scalar.expression import Index, ceil_div, maximum, minimum, nodes, select
 from refc.lowering.analysis.softmax import Softmax
 
 _PANEL_VECTORS = (2, 1, 4)  # The first is the default, with which a step's loads keep pace.
 _TILE_ROWS = range(8, 3, -1)  # With fewer rows, each multiply-add would wait for the last.
 _BLOCK_KEYS = 128  # A panel's scores for so many keys stay in the L1 cache.
 _BLOCK_QUERIES = 512  # So many queries repay the copying of a block of keys and values.
-_UNITS_PER_THREAD = 4  # Heads are split until each thread has about this many units.
+_RUNS_IF_UNEVEN = 4  # With so many runs of panels each, threads even out their loads.
 _MIN_KEYS_TO_SKIP = 48  # With fewer keys, finding the masked ones costs more than it saves.
 _SOFTMAX_CYCLES = 8  # The softmax takes this long for a vector of scores.
 
@@ -24,10 +24,10 @@ class Tiling(NamedTuple):
     column_rows: int  # A register tile of the second product has so many columns of the result.
     block_queries: int  # A unit of work has at most so many queries.
     block_keys: int
-    parts: Index  # A head's panels are shared among so many units.
+    runs: Index  # The panels of all heads are cut into so many runs, which threads share.
     has_fma: bool
     may_skip: bool
-    unit_cycles: Index
+    run_cycles: Index
 
     @property
     def spare_rows(self) -> int:
@@ -54,19 +54,21 @@ def choose_tiling(dispatch: CpuDispatch, softmax: Softmax, feature: Index, colum
     block_keys = _even_part(softmax.key, most_keys, key_rows)
     most_queries = pick("block-rows", _BLOCK_QUERIES, (32, 64, 128, 256, 512), range(1, 4097))
     block_queries = _even_part(query, most_queries, width)
-    heads, panels = points_in(batch), ceil_div(size_of(query), width)
+    heads, may_skip = points_in(batch), keys >= _MIN_KEYS_TO_SKIP and _may_mask(softmax)
+    panels = heads * ceil_div(size_of(query), width)
 
-    def default_parts(threads: Index) -> Index:
-        return ceil_div(_UNITS_PER_THREAD * threads, maximum(heads, 1))
+    def default_runs(threads: Index) -> Index:
+        # A causal mask gives a head's last panels the most work, which matters if heads are few.
+        least = select(heads < 2 * threads, _RUNS_IF_UNEVEN, 1) if may_skip else 1
+        return maximum(ceil_div(panels, threads * (block_queries // width)), least)
 
-    parts = minimum(dispatch.pick_for_threads("parts", default_parts, (1, 2, 4, 8)), panels)
-    parts = maximum(parts, maximum(ceil_div(panels, block_queries // width), 1))
-    vectors = panels * (width // lanes) * size_of(softmax.key) // parts
+    runs = dispatch.threads * dispatch.pick_for_threads("parts", default_runs, (1, 2, 4, 8))
+    runs = maximum(minimum(runs, panels), 1)
+    vectors = panels * (width // lanes) * size_of(softmax.key) // runs
     cycles = vectors * ((size_of(feature) + size_of(column)) // 2 + _SOFTMAX_CYCLES)
-    may_skip = keys >= _MIN_KEYS_TO_SKIP and _may_mask(softmax)
     tiles = key_rows, rows_for(estimated_size(column))
     return Tiling(
-        lanes, width, *tiles, block_queries, block_keys, parts, machine.has_fma, may_skip, cycles
+        lanes, width, *tiles, block_queries, block_keys, runs, machine.has_fma, may_skip, cycles
     )
 
 

@@ -67,13 +67,19 @@ def test_any_size_with_any_special_values(normalize):
     for size in sizes:
         q, k, v, bias = arguments = arguments_for(random, *size)
         bias += np.arange(size[2]) * random.choice([0, 0.2, 10, -10])
-        bias[..., random.integers(70) :] = random.choice([-np.inf, -1e9])
+        bias[..., random.integers(70) :] = random.choice([-np.inf, -1e9, -3.4e38])
         bias[..., : random.integers(20)] = -np.inf
         bias[:, random.random(size[1]) < 0.1] = -np.inf
         for x in (q, k, v, bias) if min(size) else ():
             if random.random() < 0.3:
                 x.flat[random.integers(x.size)] = random.choice([np.nan, np.inf, -np.inf])
         assert_close(native.results(*arguments), reference.results(*arguments), 1e-4)
+
+
+def test_a_huge_score_outweighs_an_added_mask():
+    arguments = q, k, _, bias = arguments_for(np.random.default_rng(1), 2, 32, 64)
+    bias[..., 40:], q[1, 7], k[1, 60] = -2e38, 1e19, 6e18
+    assert_targets_agree(lowered(biased(softmax), *arguments), *arguments)
 
 
 def test_the_greatest_values_do_not_overflow():
