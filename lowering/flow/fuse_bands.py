@@ -31,8 +31,8 @@ from refc.lowering.cleanup import function_pass
 from refc.lowering.flow.form_dispatches import join_regions
 from refc.lowering.traversal import host_blocks, users_in
 
-_LEAST_BYTES = 1 << 19  # A smaller image stays in the cores' own caches anyway.
-_MOST_CACHED_BYTES = 1 << 19  # The bands and all the filters must fit in half of such a cache.
+_LEAST_BYTES = 256 << 10  # A smaller image passes between the cores' own caches quickly enough.
+_MOST_CACHED_BYTES = 640 << 10  # The bands and all the filters must fit well in such a cache.
 _FEWEST_COLUMNS = 14  # A shorter row cannot fill a product's register tiles.
 _FEWEST_CHANNELS = 8  # With fewer, vectors would not run along the channels.
 _MOST_DENSE_DEPTH = 256  # A dense window of more steps is better run whole, as by Winograd.

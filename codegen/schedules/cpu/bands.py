@@ -8,7 +8,7 @@ which stays in the cache. A row is computed when it is first needed, by the laye
     for y:                       ->      ring[r % 3] = expand(x[r])
       b[y] = conv(a[y-1 : y+2])        b[y] = conv(ring)
 
-Neighbouring tasks both compute the rows at their border, so each task is long.
+Neighbouring tasks both compute the rows at their border, so there are few tasks.
 """
 
 from collections.abc import Iterator, Sequence
@@ -43,7 +43,6 @@ from refc.dialects.upstream.tensor import sizes_of
 from refc.lowering.analysis.bands import Band, Layer, as_bands
 
 _SCHEDULES = windows.SCHEDULE, contraction.SCHEDULE, segments.SCHEDULE, loops.SCHEDULE
-_FEWEST_ROWS = 2  # A task of fewer rows would do little but repeat its neighbours' work.
 _LONG_ROWS = 56  # A thread with several times so many rows takes them in several tasks.
 _MOST_TASKS_PER_THREAD = 8
 _TASK_CYCLES = 1 << 20  # Any task is long enough for a thread of its own.
@@ -57,7 +56,7 @@ def emit(dispatch: CpuDispatch, layers: list[Layer]) -> None:
     b, sizes = dispatch.b, list(map(size_of, layers[-1].outer))
     rows, threads = product(sizes), dispatch.threads
     per_thread = clamp(rows // (threads * _LONG_ROWS), 1, _MOST_TASKS_PER_THREAD)
-    parts = clamp(rows // _FEWEST_ROWS, 1, threads * per_thread)
+    parts = clamp(rows, 1, threads * per_thread)
     pipeline = _Pipeline(dispatch, layers)
     with dispatch.distribute([parts], _TASK_CYCLES) as [part]:
         first = b.named(part * rows // parts, "first")
