@@ -21,7 +21,8 @@ from refc.codegen.regions import encode
 from refc.codegen.schedules.cpu import schedule
 from refc.dialects import flow, kernel
 from refc.dialects.core.op import walk
-from refc.lowering.stream.pack_weights import Argument, Panels, encoded_arguments
+from refc.lowering.stream.encode_weights import Argument
+from refc.lowering.stream.pack_weights import Panels, encoded_arguments
 
 _TYPICAL_THREADS = 8  # Code for another machine takes the tuning for so many threads.
 

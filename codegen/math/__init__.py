@@ -12,6 +12,7 @@ from refc.dialects import kernel
 from refc.dialects.core.op import Value
 from refc.dialects.core.types import F32, ElementType, element_of, lanes_of
 from refc.dialects.scalar.expression import Apply, Scalar, apply, captured, constant
+from refc.dialects.scalar.formulas.elementary import logistic_argument
 from refc.dialects.scalar.formulas.floats import Formula
 from refc.dialects.upstream import arith
 
@@ -81,7 +82,11 @@ def expand(
 
 
 def recognised(b: KernelBuilder, node: Scalar) -> Scalar | None:
-    """Returns a call of a shorter formula if `node` is `1 + erf(x)`, as in GELU."""
+    """Returns a call of a shorter formula if `node` is a logistic, or GELU's `1 + erf(x)`."""
+    if node.type is F32 and (argument := logistic_argument(node)) is not None:
+        return called(
+            b, "logistic", lambda _, x: exponential.logistic_of_f32(x), [b.emit(argument)]
+        )
     if isinstance(node, Apply) and node.primitive == "add" and node.type is F32:
         for one, term in (node.args, node.args[::-1]):
             if isinstance(term, Apply) and term.primitive == "erf" and one is constant(1, F32):

@@ -12,9 +12,9 @@ from refc.codegen.builder import Estimated
 from refc.codegen.math import special
 from refc.codegen.math.exponential import LOG2_E, exp_of_f32
 from refc.dialects.core.types import ELEMENTS, F32, ElementType
-from refc.dialects.scalar.expression import Apply, Scalar, clamp, constant, fma, minimum, select
+from refc.dialects.scalar.expression import Scalar, clamp, constant, fma, minimum, select
 from refc.dialects.scalar.formulas.coefficients import fitted
-from refc.dialects.scalar.formulas.elementary import logistic
+from refc.dialects.scalar.formulas.elementary import logistic_argument
 from refc.dialects.scalar.formulas.floats import with_sign_of
 
 _F16, _BF16 = ELEMENTS["f16"], ELEMENTS["bf16"]
@@ -106,15 +106,7 @@ def _short_logistic(x: Scalar) -> Scalar:
 
 def recognised(node: Scalar) -> Scalar | None:
     """Returns a shorter form of `node` if it is a logistic, which has no primitive of its own."""
-    if node.type not in FORMULAS or not isinstance(node, Apply):
-        return None
-    if node.primitive != ("div" if node.type is F32 else "convert"):
-        return None
-    # The argument is five last operands down in `logistic`, and seven with its two conversions.
-    x: Scalar = node
-    for _ in range(5 if node.type is F32 else 7):
-        x = x.args[-1] if x.args else x
-    if x.type is not node.type or node is not logistic(x):
+    if node.type not in FORMULAS or (x := logistic_argument(node)) is None:
         return None
     return _quotient(*node.args) if x.type is F32 else _short_logistic(x.to(F32)).to(x.type)
 

@@ -72,17 +72,27 @@ def exp(x: Scalar, tail: Scalar | None = None) -> Scalar:
 
 def exp_of_f32(x: Scalar, tail: Scalar | None = None) -> Scalar:
     """Returns exp(x + tail) as 2^k exp(r), for an `x` from -105 to 90."""
-    # Adding a large number rounds to k. This one leaves k and twice the bias in the low bits.
-    large = _ROUNDER + 254
-    shifted = fma(x, LOG2_E, large)
-    high, low = split(-LN2, F32, 2)
-    r = fma(shifted - large, low, fma(shifted - large, high, x))
-    r = r if tail is None else r + tail
-    series = fma(fma(fitted("exp", r), r, 1), r, 1)
+    shifted, series = _rounded_and_series(x, 254, tail)
     # Two factors reach the subnormals and infinity.
     first = (shifted.bitcast(I32) << 22) & 0x7F800000
     second = (shifted.bitcast(I32) << 23) - first
     return series * first.bitcast(F32) * second.bitcast(F32)
+
+
+def _rounded_and_series(x: Scalar, bias: int, tail: Scalar | None = None) -> tuple[Scalar, Scalar]:
+    """Returns an f32 whose low bits hold k + `bias`, and exp(r), where x + tail = k ln 2 + r."""
+    large = _ROUNDER + bias
+    shifted = fma(x, LOG2_E, large)
+    high, low = split(-LN2, F32, 2)
+    r = fma(shifted - large, low, fma(shifted - large, high, x))
+    r = r if tail is None else r + tail
+    return shifted, fma(fma(fitted("exp", r), r, 1), r, 1)
+
+
+def logistic_of_f32(x: Scalar) -> Scalar:
+    """Returns 1 / (1 + exp(-x)). Both terms are scaled by 2^-64, so that exp cannot overflow."""
+    shifted, series = _rounded_and_series(fast_clamp(0 - x, -40, 104), 127 - 64)
+    return 2.0**-64 / fma(series, (shifted.bitcast(I32) << 23).bitcast(F32), 2.0**-64)
 
 
 def exp2_factors(x: Scalar, factor: Operand = 1, scale: int = 0) -> tuple[Scalar, Scalar]:

@@ -12,7 +12,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from refc.dialects import flow
+from refc.dialects import flow, linalg
 from refc.dialects.core.op import Op, Value
 from refc.dialects.linalg import Nest
 from refc.dialects.scalar.expression import (
@@ -172,9 +172,9 @@ class Channels:
 
         The map of a pixel shuffle turns some channels into positions, which only its users show.
         """
-        nest, dims = self.nests.get(op.source.owner), self.dims.get(op.result)
+        owner, dims = op.source.owner, self.dims.get(op.result)
         moved = dims and reshaped_dims(dims, sizes_of(op.result), sizes_of(op.source))
-        if nest and nest.is_map and moved:
+        if isinstance(owner, linalg.Generic) and owner.is_map and moved:
             self.dims[op.source] = moved
 
     def _note_loops(self, op: Op, loops: Dims) -> None:

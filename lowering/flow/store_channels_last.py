@@ -58,7 +58,7 @@ _FULL_VECTOR = 16
 def store_channels_last(body: Block) -> None:
     """Moves the channels of a convolutional network's activations to the last dimension."""
     ops = host_ops(body)
-    nests = {op: op.nest for op in ops if isinstance(op, linalg.Generic)}
+    nests: dict[Op, Nest] = {op: op.nest for op in ops if isinstance(op, linalg.Generic)}
     channels = Channels(nests, [op for op in ops if type(op) is flow.Reshape])
     chosen = {
         value for network in _networks(channels) if _pays(network, channels) for value in network
@@ -110,7 +110,7 @@ def _is_computed(value: Value, channels: Channels) -> bool:
     """Returns whether the op that gives `value` could give it with its channels last."""
     if isinstance(op := value.owner, flow.Reshape):
         return _keeps_channels(op, channels) and _is_computed(op.source, channels)
-    if op not in channels.loops:
+    if not isinstance(op, Op) or op not in channels.loops:
         return False
     return all(channels.dims.get(result) == channels.dims[value] for result in op.results)
 

@@ -93,7 +93,8 @@ class Windows(NamedTuple):
 
 def match(dispatch: CpuDispatch) -> Windows | None:
     body = dispatch.body
-    if len(reductions := combiners(body.steps) or ()) != 1 or points_in(body.parallel) is ZERO:
+    reductions = combiners(body.steps) or []
+    if len(reductions) != 1 or points_in(body.parallel) is ZERO:
         return None
     [(primitive, term)], lanes = reductions, lanes_for(body, dispatch.machine)
     is_short = 0 < (points_in(body.ordered).known or 0) <= 2 * SUM_BLOCK
@@ -102,7 +103,8 @@ def match(dispatch: CpuDispatch) -> Windows | None:
     for channels in (body.parallel[-1:], body.parallel[-2:]):
         columns = body.parallel[: -len(channels)][-1:]
         if columns and _are_channels(channels, term) and (tap := _tap(body, term, *columns)):
-            return Windows(primitive, term, *columns, *tap, *_vector(channels, lanes), lanes)
+            channel, inner = _vector(channels, lanes)
+            return Windows(primitive, term, columns[0], tap[0], channel, inner, lanes)
     return None
 
 
@@ -185,34 +187,35 @@ class _Tile:
         self.columns = constant(self.width) if columns is None else columns
         self.step = windows.lanes // estimated_points(windows.inner)
         self.vectors = ceil_div(size_of(windows.channel), self.step)
+        [initial] = self.body.initial
+        is_uniform = isinstance(initial, Constant)
+        self.start = initial if is_uniform else identity(windows.primitive, initial.type)
         self.totals = dispatch.scratch(windows.term.type, self.width * windows.lanes, "totals")
         epilogue = vector_cycles(self.body.stored, self.body.parallel[-1], windows.lanes)
         self.cycles = self.width * (estimated_points(self.body.ordered) * _TERM_CYCLES + epilogue)
 
     def emit(self, point: Point, number: Index, vector: Index) -> None:
-        b, body, windows = self.b, self.body, self.windows
-        start, channels = _overlapping(vector, self.step, size_of(windows.channel))
-        point = point.at([self.number], [number]).vector_at(
-            windows.channel, b.named(start, "channel"), self.step, channels, windows.inner
-        )
-        point, lanes = replace(point, spanning=None), windows.lanes
-        [initial] = body.initial
-        start = (
-            initial if isinstance(initial, Constant) else identity(windows.primitive, initial.type)
-        )
-        totals = [b.variable(start, "total", lanes) for _ in range(self.width)]
-        rolled = [loop for loop in body.ordered if loop not in self.unrolled]
-        self._add_rows(point, rolled, totals)
+        b, windows, lanes = self.b, self.windows, self.windows.lanes
+        channel, count = _overlapping(vector, self.step, size_of(windows.channel))
+        point, channel = point.at([self.number], [number]), b.named(channel, "channel")
+        point = point.vector_at(windows.channel, channel, self.step, count, windows.inner)
+        # A group's element reaches its lanes by a shuffled load, which the columns can share.
+        point = replace(point, spanning=None)
+        totals = [b.variable(self.start, "total", lanes) for _ in range(self.width)]
+        self._add_rows(point, [x for x in self.body.ordered if x not in self.unrolled], totals)
         for n, total in enumerate(totals):
             b.store(self.totals, n * lanes, total.get(), lanes)
+        self._finish(point)
+
+    def _finish(self, point: Point) -> None:
+        """Runs the epilogue in a loop over the tile's totals, so that its code is not repeated."""
+        body, windows = self.body, self.windows
         first, columns = point.evaluate([self.first, self.columns])
-        with b.loop("column", 0, columns) as n:
-            here, total = (
-                point.at([windows.column], [first + n]),
-                b.load(self.totals, n * lanes, lanes),
-            )
-            if initial is not start:
-                total = apply(windows.primitive, *here.evaluate([initial]), total)
+        with self.b.loop("column", 0, columns) as n:
+            here = point.at([windows.column], [first + n])
+            total = self.b.load(self.totals, n * windows.lanes, windows.lanes)
+            if body.initial != (self.start,):
+                total = apply(windows.primitive, *here.evaluate(body.initial), total)
             here.at(accumulators([total.type]), [total]).store(body.stores)
 
     def _add_rows(self, point: Point, loops: Sequence[Index], totals: list[Variable]) -> None:

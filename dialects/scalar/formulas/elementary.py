@@ -3,7 +3,7 @@
 import math
 
 from refc.dialects.core.types import F32
-from refc.dialects.scalar.expression import Scalar, apply, fma, select
+from refc.dialects.scalar.expression import Apply, Scalar, apply, fma, select
 from refc.dialects.scalar.formulas.floats import Formula, at_least, by_width, with_sign_of
 
 _LARGE = 2.0**60  # Adding 1 to this changes nothing, and its square is still finite.
@@ -22,6 +22,17 @@ sin, cos, tan = map(_primitive, ("sin", "cos", "tan"))
 def logistic(x: Scalar) -> Scalar:
     decay = exp(-abs(x))  # This cannot overflow.
     return select(x < 0, decay, 1) / (1 + decay)
+
+
+def logistic_argument(node: Scalar) -> Scalar | None:
+    """Returns `x` if `node` is `logistic(x)` in a float of up to 32 bits."""
+    if not isinstance(node, Apply) or node.primitive != ("div" if node.type is F32 else "convert"):
+        return None
+    # The argument is five last operands down in `logistic`, and seven with its two conversions.
+    x: Scalar = node
+    for _ in range(5 if node.type is F32 else 7):
+        x = x.args[-1] if x.args else x
+    return x if x.type is node.type and node is logistic(x) else None
 
 
 @at_least(F32)
