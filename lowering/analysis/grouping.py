@@ -42,7 +42,9 @@ def stages_of(ops: Iterable[Op]) -> list[Stage]:
 
 def stages_of_regions(chain: Sequence[flow.DispatchRegion]) -> list[Stage]:
     """Returns the nests as they would be in one dispatch, where they read each other's results."""
-    inner = {x: y for op in chain for x, y in zip(op.results, yielded(op.body), strict=True)}
+    inner: dict[Value, Value] = {
+        x: y for op in chain for x, y in zip(op.results, yielded(op.body), strict=True)
+    }
 
     def change(node: Scalar) -> Scalar:
         if isinstance(node, Read) and node.tensor in inner:

@@ -42,11 +42,11 @@ _LEAST_SHRINKAGE = 2  # A smaller gain would not repay the fusion that unlike sh
 
 
 class _Slice(NamedTuple):
-    """The indices `start + stride * n` along one dimension, for each `n` below `count`."""
+    """The indices `start + stride * n` along one dimension, for each `n` below `size`."""
 
     start: Index
     stride: int
-    count: Index
+    size: Index
 
 
 @function_pass
@@ -76,7 +76,7 @@ def _slices_read(nest: Nest, reads: list[Read]) -> dict[int, _Slice]:
         taken = {_as_slice(node.args[d]) for node in reads}
         if size is ONE or len(taken) != 1 or (part := taken.pop()) is None:
             continue
-        count, length = part.count.known, size.known
+        count, length = part.size.known, size.known
         is_short = count == 1 if length is None else count and count * _LEAST_SHRINKAGE <= length
         # A start that depends only on the nest's own sizes is known by the time that it runs.
         leaves = {x for x in nodes([part.start]) if isinstance(x, Captured | Loop | Read)}
@@ -95,7 +95,7 @@ def _as_slice(index: Index) -> _Slice | None:
 
 
 def _narrowed(nest: Nest, slices: dict[int, _Slice]) -> Nest:
-    sizes = tuple(slices[d].count if d in slices else size for d, size in enumerate(nest.sizes))
+    sizes = tuple(slices[d].size if d in slices else size for d, size in enumerate(nest.sizes))
     small = replace(nest, sizes=sizes)
     moved = {nest.loops[d]: x.start + x.stride * small.loops[d] for d, x in slices.items()}
     return small.with_roots(rewrite(nest.roots, _through_reshapes, moved))
