@@ -151,8 +151,10 @@ class _Report:
         kind, message = search.outcome(bad)
         self.say(f"  {dump.place}: {message}" if kind == "wrong" else f"  {message}")
         for holder, op in search.culprits(bad):
-            role = "goes wrong first" if holder is dump else f"holds the fault after {holder.step}"
-            self._show(holder, op, role)
+            role = "fails" if kind == "fails" else "is the first that strays"
+            self._show(
+                holder, op, role if holder is dump else f"holds the fault after {holder.step}"
+            )
 
     def _show(self, dump: Dump, op: Op, role: str) -> None:
         name = op.name

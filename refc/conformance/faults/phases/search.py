@@ -16,7 +16,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute
 
 from refc.conformance.faults.phases.dumps import Dump
-from refc.conformance.faults.phases.trace import DISPATCHES, Tracer, first_stray_step
+from refc.conformance.faults.phases.suspects import first_stray_step, unaffected
+from refc.conformance.faults.phases.trace import DISPATCHES, Tensor, Tracer
 from refc.conformance.faults.phases.weights import Weights
 from refc.conformance.faults.program import Program
 from refc.conformance.faults.rounding import Rounding
@@ -112,7 +113,9 @@ class Search:
         try:
             main = self.read(dump)
             verdict = self.verdict_on(self.run(main, Tracer(self.timeout, records=False)))
-            if verdict.is_bad and _has_f64(self.program.main) and not _has_f64(main):
+            # IREE may also have folded the f64 away, which excuses no error beyond that of f32.
+            is_narrowed = verdict.is_bad and _has_f64(self.program.main) and not _has_f64(main)
+            if is_narrowed and _agree_in_f32(verdict.results, self.program.expected):
                 raise Unreadable(_DEMOTED)
         except Unreadable as error:
             return Outcome("unread", str(error))
@@ -182,31 +185,34 @@ class Search:
             raise Unreadable(f"refc cannot run it: {error or type(error).__name__}") from None
         return [x.view(y.dtype) for x, y in zip(results, self.program.expected, strict=True)]
 
-    def culprit(self, n: int, right: int | None) -> Op | None:
-        """Returns the op or dispatch that goes wrong in dump `n`, beside the dump `right`."""
-        fails = self.outcome(n).kind == "fails"
-        wrong, good = Tracer(self.timeout, records=not fails), Tracer(self.timeout, records=True)
-        try:
-            self.run(self.read(self.dumps[n]), wrong)
-            self.run(self.program.main if right is None else self.read(self.dumps[right]), good)
-        except ExecutionError:
-            return wrong.current.op if wrong.current else None
-        except Unreadable:
-            return None
-        return first_stray_step(wrong, good, self.program.arguments)
-
     def culprits(self, bad: int) -> Iterator[tuple[Dump, Op]]:
         """Yields what goes wrong in a bad dump, and the dispatch that it becomes, if it is none."""
-        right = self.last_right(bad)
-        if op := self.culprit(bad, right):
+        good, right = Tracer(self.timeout, records=True), self.last_right(bad)
+        if self.outcome(bad).kind == "wrong":
+            self.run(self.program.main if right is None else self.read(self.dumps[right]), good)
+            good.learn(map(Tensor, self.program.arguments))
+        if op := self._culprit(bad, good):
             yield self.dumps[bad], op
         if self.dumps[bad].has_executables():
             return
         later = range(bad + 1, len(self.dumps))
         n = bad + 1 + bisect_left(later, True, key=lambda n: self.dumps[n].has_executables())
-        is_bad = n < len(self.dumps) and self.outcome(n).is_bad
-        if is_bad and isinstance(op := self.culprit(n, right), DISPATCHES):
+        is_alike = n < len(self.dumps) and self.outcome(n).kind == self.outcome(bad).kind
+        if is_alike and isinstance(op := self._culprit(n, good), DISPATCHES):
             yield self.dumps[n], op
+
+    def _culprit(self, n: int, good: Tracer) -> Op | None:
+        """Returns the op or dispatch that goes wrong in a dump. `good` learns the right values."""
+        wrong = Tracer(self.timeout, records=self.outcome(n).kind == "wrong")
+        try:
+            self.run(self.read(self.dumps[n]), wrong)
+        except ExecutionError:
+            return wrong.current.op if wrong.current else None
+        wrong.learn(map(Tensor, self.program.arguments))
+        if not (step := first_stray_step(wrong, good)):
+            return None
+        good.learn(unaffected(wrong, step))
+        return step.op
 
 
 def _spread(count: int) -> list[int]:
@@ -215,6 +221,12 @@ def _spread(count: int) -> list[int]:
 
 
 _DEMOTED = "IREE has narrowed the program's f64; give it --iree-input-demote-f64-to-f32=false"
+
+
+def _agree_in_f32(results: Sequence[Array], expected: Sequence[Array]) -> bool:
+    narrowed = [Tensor(x.astype(np.float32) if x.dtype == np.float64 else x) for x in results]
+    pairs = zip(narrowed, map(Tensor, expected), strict=False)
+    return bool(results) and all(x.is_like(y, in_any_order=False) for x, y in pairs)
 
 
 def _has_f64(function: Func) -> bool:

@@ -1,13 +1,8 @@
-"""Runs a program while it records each op's results, and compares two such traces.
-
-Two dumps share no ops, but they compute mostly the same values, up to shapes and layouts. So the
-op to suspect in a wrong dump is the first whose result the right dump never computes. It is
-cleared if all that it leads to is right, as are the steps into which a pass has split an op.
-"""
+"""Runs a program while it records the tensors that each op or dispatch takes and gives."""
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -41,20 +36,24 @@ class Tensor:
         return np.nan_to_num(parts.astype(np.float64), nan=3e30, posinf=2e30, neginf=-2e30)
 
     @cached_property
-    def key(self) -> tuple[int, float, float]:
+    def key(self) -> int:
         """Stands for the elements, in any shape."""
-        numbers = self.numbers()
-        return self.array.size, float(np.abs(numbers).sum()), float(numbers.sum())
+        return hash(self.array.tobytes())
+
+    @cached_property
+    def norm(self) -> float:
+        return float(np.abs(self.numbers()).sum())
 
     def is_like(self, other: "Tensor", in_any_order: bool) -> bool:
         dtype = self.array.dtype
         tolerance = float(info_of(dtype).eps) ** 0.5 if is_inexact(dtype) else 0
-        if abs(self.key[1] - other.key[1]) > 2 * tolerance * other.key[1]:
+        if abs(self.norm - other.norm) > 2 * tolerance * other.norm:
             return False
         mine, theirs = self.numbers(), other.numbers()
         if mine.size != theirs.size:
             return False
-        typical = np.median(np.abs(theirs[theirs != 0])) if theirs.any() else 0
+        # A low quantile gives the scale, since most of the scores under a mask may be huge.
+        typical = np.quantile(np.abs(theirs[theirs != 0]), 0.1) if theirs.any() else 0
         if np.allclose(mine, theirs, tolerance, tolerance * typical):
             return True
         return in_any_order and np.allclose(
@@ -99,8 +98,7 @@ class Tracer(Interpreter):
         if not records:
             return None
         outputs = self._tensors(op.results)
-        for tensor in outputs:
-            self.values[tensor.array.size].append(tensor)
+        self.learn(outputs)
         if not outer:
             step.inputs += inputs
             step.outputs += outputs
@@ -117,32 +115,10 @@ class Tracer(Interpreter):
     def computes(self, tensor: Tensor, in_any_order: bool) -> bool:
         return any(tensor.is_like(x, in_any_order) for x in self.values[tensor.array.size])
 
+    def learn(self, tensors: Iterable[Tensor]) -> None:
+        for tensor in tensors:
+            self.values[tensor.array.size].append(tensor)
+
     @property
     def has_dispatches(self) -> bool:
         return any(isinstance(step.op, DISPATCHES) for step in self.steps)
-
-
-def first_stray_step(wrong: Tracer, right: Tracer, arguments: Sequence[Array]) -> Op | None:
-    """Returns the first op or dispatch of `wrong` that strays from what `right` computes."""
-    for argument in arguments:
-        right.values[argument.size].append(Tensor(argument))
-    # An op without operands only makes a constant, or room, and its user is more telling.
-    steps = [x for x in wrong.steps if x.inputs or isinstance(x.op, DISPATCHES)]
-    if wrong.has_dispatches:
-        steps = [x for x in steps if isinstance(x.op, DISPATCHES)]
-    # Passes choose layouts only until they have formed dispatches.
-    for in_any_order in (False,) if right.has_dispatches else (True, False):
-        if found := _first_suspect(steps, right, in_any_order):
-            return found
-    return None
-
-
-def _first_suspect(steps: list[Step], right: Tracer, in_any_order: bool) -> Op | None:
-    first, is_cleared = None, dict[object, bool]()
-    for step in reversed(steps):
-        strays = [x for x in step.outputs if not right.computes(x, in_any_order)]
-        is_innocent = all(is_cleared.get(x.key, False) for x in strays)
-        first = first if is_innocent else step.op
-        for tensor in step.inputs:
-            is_cleared[tensor.key] = is_innocent and is_cleared.get(tensor.key, True)
-    return first

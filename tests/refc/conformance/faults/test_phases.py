@@ -140,6 +140,15 @@ def test_the_dump_after_one_that_refc_cannot_read_is_not_blamed_alone(edited):
     assert status == 1 and "the phase flow, or a later one up to the phase stream" in printed
 
 
+def test_an_f64_that_iree_folds_away_excuses_no_fault(made, tmp_path, diff):
+    unused = "%c = stablehlo.constant dense<1.0> : tensor<f64>\n  return"
+    (path := tmp_path / "layers.mlir").write_text(LAYERS.replace("return", unused))
+    (folder := tmp_path / "dumps").mkdir()
+    (folder / "flow.mlir").write_text(planted((made / "dumps/flow.mlir").read_text()))
+    status, printed = diff(path, "--dumps", folder)
+    assert status == 1 and BLAMED.format("the phase flow") in printed
+
+
 def test_rounding_is_not_blamed(edited):
     def reassociated(text):
         return re.sub(
