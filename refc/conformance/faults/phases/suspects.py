@@ -19,21 +19,26 @@ def first_stray_step(wrong: Tracer, right: Tracer) -> Step | None:
             lacking = _suspects(right, wrong, in_any_order)
             # Without dispatches, the runs have so much in common that the first one is known.
             lacking = lacking if wrong.has_dispatches else lacking[:1]
-            sizes = {x.array.size for step in lacking for x in step.outputs}
-            fitting = (
-                step for step in suspects if any(x.array.size in sizes for x in step.outputs)
-            )
-            return next(fitting, suspects[0])
-    return None
+            return _first_in_place_of(lacking, suspects) or suspects[0]
+    # The wrong result equals some right value, as that of a dropped op does.
+    return _first_in_place_of(_suspects(right, wrong, False)[:1], _telling(wrong)[::-1])
+
+
+def _first_in_place_of(lacking: list[Step], steps: list[Step]) -> Step | None:
+    sizes = {x.array.size for step in lacking for x in step.outputs}
+    return next((step for step in steps if any(x.array.size in sizes for x in step.outputs)), None)
+
+
+def _telling(run: Tracer) -> list[Step]:
+    if run.has_dispatches:
+        return [x for x in run.steps if isinstance(x.op, DISPATCHES)]
+    # An op without operands only makes a constant, so its user is named instead.
+    return [x for x in run.steps if x.inputs]
 
 
 def _suspects(run: Tracer, other: Tracer, in_any_order: bool) -> list[Step]:
-    if run.has_dispatches:
-        steps = [x for x in run.steps if isinstance(x.op, DISPATCHES)]
-    else:  # An op without operands only makes a constant, or room, and its user is more telling.
-        steps = [x for x in run.steps if x.inputs]
     suspects, is_cleared = list[Step](), dict[int, bool]()
-    for step in reversed(steps):
+    for step in reversed(_telling(run)):
         strays = [x for x in step.outputs if not other.computes(x, in_any_order)]
         if not (is_innocent := all(is_cleared.get(x.key, False) for x in strays)):
             suspects.append(step)

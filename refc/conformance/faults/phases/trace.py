@@ -14,6 +14,7 @@ from refc.dialects.core.interpreter import Interpreter
 from refc.dialects.core.op import Op, Value
 from refc.dialects.iree import tensor_ext
 from refc.dialects.upstream.func import Call
+from refc.dialects.upstream.tensor import Empty
 from refc.elements import Array, info_of
 from refc.host.comparison import is_inexact
 from refc.lowering.traversal import CONTROL_FLOW
@@ -53,7 +54,7 @@ class Tensor:
         if mine.size != theirs.size:
             return False
         # A low quantile gives the scale, since most of the scores under a mask may be huge.
-        typical = np.quantile(np.abs(theirs[theirs != 0]), 0.1) if theirs.any() else 0
+        typical = min(np.quantile(np.abs(x[x != 0]), 0.1) if x.any() else 0 for x in (mine, theirs))
         if np.allclose(mine, theirs, tolerance, tolerance * typical):
             return True
         return in_any_order and np.allclose(
@@ -91,7 +92,7 @@ class Tracer(Interpreter):
         outer, step = self.current, self.current or Step(op)
         self.current = step
         self._runs[op] += 1
-        records = self._records and self._runs[op] <= _MOST_RUNS
+        records = self._records and self._runs[op] <= _MOST_RUNS and not isinstance(op, Empty)
         inputs = self._tensors(inputs_of(op)) if records else []
         super().step(op)
         self.current = outer

@@ -10,6 +10,7 @@ import pytest
 from refc.cli import main
 from refc.conformance.engines.iree import compile_command
 from refc.conformance.faults.phases.dumps import PHASES, write_dumps
+from refc.conformance.faults.phases.trace import Tensor
 from refc.conformance.faults.phases.weights import WITHOUT_WEIGHTS
 
 pytest.importorskip("iree.compiler")
@@ -147,6 +148,13 @@ def test_an_f64_that_iree_folds_away_excuses_no_fault(made, tmp_path, diff):
     (folder / "flow.mlir").write_text(planted((made / "dumps/flow.mlir").read_text()))
     status, printed = diff(path, "--dumps", folder)
     assert status == 1 and BLAMED.format("the phase flow") in printed
+
+
+def test_masked_scores_are_not_like_their_mask():
+    mask = np.float32([0, -3e38, -3e38, 0])
+    scores = Tensor(mask + np.float32([1, 2, 3, 4]))
+    assert not scores.is_like(Tensor(mask), in_any_order=True)
+    assert scores.is_like(Tensor(scores.array * np.float32(1 + 1e-6)), in_any_order=False)
 
 
 def test_rounding_is_not_blamed(edited):
