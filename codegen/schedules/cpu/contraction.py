@@ -142,7 +142,10 @@ class _Unit:
         limits = kept_rows, constant(self.steps * self.taps), largest[1]
 
         right_bytes = estimated_points(gemm.batch + gemm.depth + gemm.columns) * tile.element.bytes
-        self.prefetches = dispatch.choices.uses("prefetch", right_bytes > _MIN_PREFETCHED_BYTES)
+        # One strip reads a small matrix in place faster than prefetches could run ahead of it.
+        is_one_pass = gemm.right_stride(tile) and estimated_points(gemm.rows) <= tile.rows
+        least = dispatch.machine.cache_bytes // 2 if is_one_pass else _MIN_PREFETCHED_BYTES
+        self.prefetches = dispatch.choices.uses("prefetch", right_bytes > least)
         # All the strips together must fetch the cache lines of one step of a panel.
         self.rate = tile.columns * tile.element.bytes * tile.rows // (CACHE_LINE * block.rows) + 1
         # The only block of a fixed right factor is still packed when the same code runs again.
