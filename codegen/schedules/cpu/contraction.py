@@ -18,6 +18,7 @@ from dataclasses import replace
 from refc.codegen.schedules.body import elements_in
 from refc.codegen.schedules.cpu.gemm.macrokernel import Macrokernel, Prefetcher
 from refc.codegen.schedules.cpu.gemm.microkernel import Tile
+from refc.codegen.schedules.cpu.gemm.operand_costs import result_cycles
 from refc.codegen.schedules.cpu.gemm.packing import Block
 from refc.codegen.schedules.cpu.gemm.tiling import Tiling, choose_tiling, even_part
 from refc.codegen.schedules.cpu.gemm.views import Gemm, gemm_views
@@ -26,7 +27,14 @@ from refc.codegen.schedules.cpu.tasks import CpuDispatch
 from refc.codegen.schedules.cpu.vectorization import vectorizations
 from refc.codegen.schedules.dispatch import CACHE_LINE
 from refc.codegen.schedules.selection import Schedule
-from refc.codegen.schedules.sizes import estimated_points, is_multiple, points_in, round_up, size_of
+from refc.codegen.schedules.sizes import (
+    estimated_points,
+    is_multiple,
+    points_in,
+    round_up,
+    size_of,
+    tile_size,
+)
 from refc.codegen.schedules.vectors import Point, Span
 from refc.dialects.flow import DispatchKind
 from refc.dialects.scalar.expression import (
@@ -105,7 +113,7 @@ def _inlines(dispatch: CpuDispatch, gemm: Gemm, tile: Tile) -> bool:
     if gemm.has_lines or gemm.by_dots or not (has_static_tiles and gemm.has_dense_epilogue):
         return False
     is_short = estimated_points(gemm.depth) <= _MAX_INLINED_DEPTH
-    is_light = gemm.element_cycles[2] * gemm.lanes <= _MAX_INLINED_CYCLES
+    is_light = result_cycles(gemm) * gemm.lanes <= _MAX_INLINED_CYCLES
     return dispatch.choices.uses("inline-tiles", is_short and is_light)
 
 
@@ -127,7 +135,7 @@ class _Unit:
         # A block of the depth is a part of one tap's steps, or several whole taps. If the right
         # factor has its taps within its steps, it is a part of the steps of all taps.
         self.taps = estimate(gemm.taps) if gemm.flat_right else 1
-        most = max(block.depth // self.taps, 1)
+        most = max(block.depth // self.taps, gemm.lanes if gemm.by_dots else 1)
         steps = gemm.steps.known or most
         self.steps = min(even_part(steps, most, min(most, gemm.lanes)), steps)
         if self.steps == gemm.steps.known and not gemm.flat_right:
@@ -189,8 +197,7 @@ class _Unit:
         if (size <= step) is TRUE:
             return Span(ZERO, size)
         start = self.b.named(number * step, f"first_{name}")
-        length = step if is_multiple(size, step) else minimum(step, size - start)
-        return Span(start, self.b.named(length, f"{name}s"))
+        return Span(start, self.b.named(tile_size(size, start, step), f"{name}s"))
 
     def _block(self, column_block: Index, number: Index) -> Block:
         gemm, tap_block, step_block = self.gemm, ZERO, number

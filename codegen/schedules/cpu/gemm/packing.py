@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from refc.codegen.schedules.body import Element, elements_in, joint_stride, stride
 from refc.codegen.schedules.cpu.gemm.microkernel import Tile
+from refc.codegen.schedules.cpu.gemm.operand_costs import is_transposed
 from refc.codegen.schedules.cpu.gemm.views import Gemm
 from refc.codegen.schedules.cpu.squares import transpose_square
 from refc.codegen.schedules.cpu.tasks import CpuDispatch
@@ -106,11 +107,12 @@ class RightFactor:
             dispatch.read_in_panels(gemm.weights, gemm.depth + gemm.columns, self.width)
         if not self.needs_packing:
             return
+        self.is_transposed = is_transposed(gemm)
         count, lanes = ceil_div(max_columns, self.width), gemm.lanes
         # Spare steps take what a transposed square spills, and spread panels over the cache's sets.
-        self.panel_size = (max_depth + (lanes if gemm.is_transposed else 1)) * self.width
+        self.panel_size = (max_depth + (lanes if self.is_transposed else 1)) * self.width
         self.panels = dispatch.scratch(tile.element, count * self.panel_size, "panels")
-        if gemm.is_transposed:
+        if self.is_transposed:
             self.square = dispatch.scratch(tile.element, lanes**2, "square")
         if gemm.has_lines:
             self.lines = dispatch.scratch(tile.element, count * self.width + lanes, "lines")
@@ -171,7 +173,7 @@ class RightFactor:
         pack_step = self._pack_lines if gemm.has_lines else self._pack_row
         for tap, outer in point.each("tap", gemm.depth[:-1], block.taps):
             first_step = tap * block.steps.size
-            if gemm.is_transposed:
+            if self.is_transposed:
                 self._pack_transposed(outer, block, first_step)
             else:
                 for step, here in outer.each("step", gemm.depth[-1:], block.steps):

@@ -12,6 +12,7 @@ from refc.codegen.choices import Choices
 from refc.codegen.machine import Cpu
 from refc.codegen.schedules.cpu.gemm.dots import SECTION, DotTile
 from refc.codegen.schedules.cpu.gemm.microkernel import Tile
+from refc.codegen.schedules.cpu.gemm.operand_costs import left_cycles, result_cycles, right_cycles
 from refc.codegen.schedules.cpu.gemm.views import Gemm
 from refc.codegen.schedules.cpu.tasks import MANY_THREADS, MIN_PARALLEL_CYCLES
 from refc.codegen.schedules.sizes import divide_up, estimated_points, estimated_size
@@ -20,7 +21,7 @@ from refc.codegen.schedules.sizes import divide_up, estimated_points, estimated_
 MAX_TILE_ROWS = 9
 _MAX_TILE_VECTORS = 8
 _DEPTH_BYTES = (768, 1536, 2304, 3072)  # With rows of these lengths, a strip fits in the L1 cache.
-_MIN_DEPTH = 64
+_MIN_DEPTH = 64  # A shallower block would spend too long on loading and storing its sums.
 _MAX_BLOCK_ROWS = 1024
 _BLOCK_COUNTS = (1, 2, 3, 4, 6, 8, 16, 32, 64)  # Rows and columns are tried in so many blocks.
 _PANELS_CACHE_SHARE = 3 / 8  # The next block and the left factor need the rest of the cache.
@@ -106,6 +107,7 @@ class _CostModel:
         self.height, self.width, self.depth, self.steps, self.batch = map(
             estimated_points, (gemm.rows, gemm.columns, gemm.depth, gemm.depth[-1:], gemm.batch)
         )
+        self.element_cycles = left_cycles(gemm), right_cycles(gemm), result_cycles(gemm)
         limits = [n // self.item for n in _DEPTH_BYTES]
         if gemm.skips_packing and (apart := gemm.step_stride):
             # Rows that lie a large power of two apart compete for a few of the cache's sets.
@@ -124,7 +126,7 @@ class _CostModel:
         return self.batch * blocks
 
     def unit_cycles(self, tile: Tile, block: Blocking) -> float:
-        (rows, columns, depth), (left, right, result) = block, self.gemm.element_cycles
+        (rows, columns, depth), (left, right, result) = block, self.element_cycles
         step = step_cycles(tile, rows, columns, depth)
         if self.gemm.right_stride(tile):
             tiles = divide_up(rows, tile.rows) * divide_up(columns, tile.columns)
@@ -222,14 +224,10 @@ def choose_tiling(
     depth = choices.pick("block-depth", best.depth, depths, _LEGAL_BLOCK_SIZES)
     blocks = {threads: model.best_block(tile, [depth], threads)[1] for threads in counts}
     best = next((x for n, x in blocks.items() if machine.tuned_threads <= n), blocks[counts[-1]])
+    heights, widths = model.row_options(tile), model.column_options(tile, depth // 2 + 1)
     for name, default, options, step in (
-        ("rows", best.rows, model.row_options(tile), tile.rows),
-        (
-            "columns",
-            best.columns,
-            model.column_options(tile, depth // 2 + 1),
-            model.column_step(tile),
-        ),
+        ("rows", best.rows, heights, tile.rows),
+        ("columns", best.columns, widths, model.column_step(tile)),
     ):
         size = choices.pick(f"block-{name}", default, options, _LEGAL_BLOCK_SIZES)
         if choices.is_granted(f"block-{name}"):

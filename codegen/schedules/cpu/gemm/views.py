@@ -1,10 +1,10 @@
-"""This module lists the ways to see a contraction as a batched GEMM, and costs their operands.
+"""This module lists the ways to see a contraction as a batched GEMM, and to read its factors.
 
 Each factor is a formula, which may pad, transpose or convert as it reads. A convolution is so an
 implicit GEMM: its window's loops are just more loops of the depth.
 """
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -13,10 +13,8 @@ from refc.abi.dots import DotInstruction
 from refc.codegen.machine import Cpu
 from refc.codegen.schedules.body import Body, Element, coalesced, elements_in, joint_stride, stride
 from refc.codegen.schedules.cpu.gemm.microkernel import Tile
-from refc.codegen.schedules.cpu.vectorization import vector_cycles
 from refc.codegen.schedules.dispatch import CACHE_LINE
 from refc.codegen.schedules.sizes import (
-    divide_up,
     estimated_size,
     is_multiple,
     points_in,
@@ -41,15 +39,6 @@ _LONG_LINE = 128  # A loop of this many columns fills panels well enough alone.
 _MAX_PADDING_SPAN = 1 << 21  # A run of padding spans at most so many elements of scratch memory.
 _MAX_UNPACKED_ROWS = 256  # Up to so many rows multiply a row-major matrix where it lies.
 _MAX_INNER_TAPS = 128  # A block can hold all of so many taps.
-
-# These are the cycles that packing spends on a vector, beyond evaluating it.
-_STRIP_STORE_CYCLES = 1
-_PANEL_STORE_CYCLES = 4
-_TRANSPOSE_CYCLES = 4
-_TAP_CYCLES = 4  # Packing a strip pays this each time that it moves to another tap.
-_ADDRESS_CYCLES = 0.7  # Each entry of an indirection table takes this long to make and to use.
-_STRIDED_CYCLES = 0.5  # An element of the left factor costs this if its steps lie apart.
-_FEW_STEPS = 32  # The cache lines of so many steps stay in the L1 cache for the next strip.
 
 
 class Runs(NamedTuple):
@@ -226,49 +215,6 @@ class Gemm:
         is_suited = self.skips_packing and tile.columns * tile.element.bytes % CACHE_LINE == 0
         is_whole = is_multiple(self.width, tile.columns)
         return self.step_stride if is_whole and (is_one_strip or is_suited) else None
-
-    @cached_property
-    def is_transposed(self) -> bool:
-        """Returns whether `right` is best loaded along the depth, and then transposed."""
-        by_depth = self._cycles([self.right], self.depth[-1], _TRANSPOSE_CYCLES)
-        return not self.has_lines and by_depth < self._cycles([self.right], self.columns[-1])
-
-    @cached_property
-    def element_cycles(self) -> tuple[float, float, float]:
-        """The cycles to pack one element of each factor, and to finish one result."""
-        result = self._cycles(self.epilogue, self.columns[-1])
-        if self.turns_results:
-            result += self._cycles(self.body.stored[:1], self.rows[-1], _TRANSPOSE_CYCLES)
-        return self._left_cycles, self._right_cycles, result
-
-    @property
-    def _left_cycles(self) -> float:
-        if self.left_strides:
-            return self._strided_cycles(self.left_strides[1])
-        if runs := self.left_runs:
-            return _ADDRESS_CYCLES / estimate(self.steps) + self._strided_cycles(runs.stride)
-        moving = 0 if self.taps.known == 1 else _TAP_CYCLES / estimate(self.steps)
-        return self._cycles([self.left], self.depth[-1], _STRIP_STORE_CYCLES) + moving
-
-    def _strided_cycles(self, apart: int) -> float:
-        """Steps that each lie on another cache line are slow, unless they are only a few."""
-        is_far = abs(apart) * self.left.type.bytes >= CACHE_LINE
-        return _STRIDED_CYCLES if is_far and estimate(self.steps) > _FEW_STEPS else 0
-
-    @property
-    def _right_cycles(self) -> float:
-        if self.weights is not None or self.by_dots:
-            return 0
-        if self.flat_right:
-            return self.flat_right._right_cycles
-        if self.is_transposed:
-            return self._cycles([self.right], self.depth[-1], _TRANSPOSE_CYCLES)
-        return self._cycles([self.right], self.columns[-1], _PANEL_STORE_CYCLES * len(self.columns))
-
-    def _cycles(self, roots: Sequence[Scalar], loop: Index, extra: float = 0) -> float:
-        """Estimates the cycles for one element, if `loop` is vectorised at an `extra` cost."""
-        size = estimated_size(loop)
-        return (vector_cycles(roots, loop, self.lanes) + extra) * divide_up(size, self.lanes) / size
 
 
 def gemm_views(

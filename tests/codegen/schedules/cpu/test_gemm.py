@@ -87,11 +87,11 @@ def test_few_rows_take_dot_products_with_a_matrix_in_place(instruction_set):
     assert_uses_and_agrees("dot-products", instruction_set, function, *arguments)
 
 
-@pytest.mark.parametrize(("rows", "vectors"), [(1, 4), (3, 1), (4, 3)])
-def test_dot_products_take_any_number_of_rows(rows, vectors):
+@pytest.mark.parametrize(("rows", "vectors", "depth"), [(1, 4, 64), (3, 1, 3), (4, 3, 50)])
+def test_dot_products_take_any_number_of_rows(rows, vectors, depth):
     lanes = processors.INSTRUCTION_SETS[processors.host_instruction_sets()[0]].vector_bytes // 4
     text = exported(lambda x, w: x @ w.T, "m, 160", "n, 160")
-    tile = {"tile_rows": rows, "tile_columns": vectors * lanes, "block_depth": 64}
+    tile = {"tile_rows": rows, "tile_columns": vectors * lanes, "block_depth": depth}
     native = refc.load(artifact_with("cpu", text, product=2, **tile)).main
     for m, n in [(1, 1), (7, 50), (40, 203)]:
         x, w = arrays(5, (m, 160), (n, 160))
