@@ -48,8 +48,9 @@ class Part(NamedTuple):
     def tensor(self) -> Value | None:
         """The tensor that the part is, if it is a whole one as it is stored."""
         [value], nest = self.nest.values, self.nest
-        is_plain = isinstance(value, Read) and value.args == nest.loops
-        return value.tensor if is_plain and sizes_of(value.tensor) == nest.sizes else None
+        if not (isinstance(value, Read) and value.args == nest.loops):
+            return None
+        return value.tensor if sizes_of(value.tensor) == nest.sizes else None
 
 
 def parts_of(nest: Nest) -> list[Part]:

@@ -62,7 +62,7 @@ class _Splitter:
         self.root, self.block = root, block
         self.insertions = list[_Insertion]()
         self.windows = dict[Value, Part]()  # These tensors will be read from the result.
-        self.concatenations = list[Op]()
+        self.concatenations = list[linalg.Generic]()
         self.saved = 0  # So many elements need no copy any more.
         self._plan(root, 0)
 
