@@ -9,6 +9,7 @@ An element type such as `f32` annotates and converts, and `as_f32` reinterprets 
 only the names in `NAMESPACE`, to which `memory.py` adds the loads and stores.
 """
 
+import inspect
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -39,6 +40,7 @@ from refc.dialects.core.types import BOOL, ELEMENTS, INDEX, ElementType
 from refc.dialects.scalar.primitives import COMPARISONS
 
 NAMESPACE: dict[str, Any] = {}
+SOURCE = "__source__"  # Generated code has no file, so this global holds the definition that runs.
 REAL_ELEMENTS = [element for name, element in ELEMENTS.items() if "complex" not in name]
 _I32, _I64 = cgutils.int32_t, ir.IntType(64)
 
@@ -78,9 +80,8 @@ _METHODS = {name: name for name in OPERATORS} | {
 }
 for _name in INSTRUCTIONS:
     _intrinsic = intrinsic(_arithmetic(_name), FUNCTION_NAMES.get(_name, _name))
-    for _method in (f"__{_METHODS.get(_name)}__", f"__i{_METHODS.get(_name)}__"):
-        if hasattr(operator, _method):
-            BUILTINS[getattr(operator, _method)] = _intrinsic
+    if hasattr(operator, _method := f"__{_METHODS.get(_name)}__"):
+        BUILTINS[getattr(operator, _method)] = _intrinsic
 
 
 @intrinsic
@@ -223,6 +224,7 @@ class Function:
     """A function to compile, which others call by its symbol. Equal ones compile alike."""
 
     python: Callable[..., Any] = field(compare=False)
+    source: str = field(compare=False)
     code: CodeType
     inputs: tuple[Any, ...]
     output: Any
@@ -242,10 +244,11 @@ class Function:
 def _define(python: Callable[..., Any], is_inlined: bool) -> Intrinsic:
     """Makes a Python function callable from kernels. Its own callees must be defined already."""
     code = python.__code__.replace(co_firstlineno=1)
+    source = python.__globals__.get(SOURCE) or inspect.getsource(python)
     *inputs, output = map(_annotated, python.__annotations__.values())
     named = (getattr(python.__globals__.get(name), "denotes", None) for name in code.co_names)
     callees = tuple(denotes for denotes in named if isinstance(denotes, Function))
-    defined = Function(python, code, tuple(inputs), output, callees, is_inlined)
+    defined = Function(python, source, code, tuple(inputs), output, callees, is_inlined)
     return Intrinsic(defined.name, defined.call, defined)
 
 

@@ -7,14 +7,13 @@ several times as long as compiling a kernel.
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import cache, cached_property, lru_cache
-from types import ModuleType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
 from numba.core import (
     base,
-    bytecode,
     callconv,
     cgutils,
     compiler,
@@ -25,10 +24,10 @@ from numba.core import (
 )
 from numba.core import ir as numba_ir
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.interpreter import Interpreter
 from numba.core.targetconfig import ConfigStack
 from numba.extending import models, register_model
 
+from refc.codegen.cpu.numba_ir import function_ir
 from refc.codegen.cpu.numba_types import IRBuilder, IRValue
 
 # An overload is the type of a result, and a function that emits it from a builder and the operands.
@@ -67,16 +66,11 @@ def _intrinsic_for(function: Any) -> Intrinsic:
 
 class _Typing(typing.BaseContext):  # type: ignore[misc]
     def resolve_value_type(self, value: Any) -> Any:
-        if isinstance(value, ModuleType):
-            return types.Module(value)
         return _intrinsic_for(value) if callable(value) else super().resolve_value_type(value)
 
     def resolve_function_type(self, function: Any, operands: Any, keywords: Any) -> Any:
         returns, _ = _intrinsic_for(function).define(*operands)
         return typing.signature(returns, *operands)
-
-    def resolve_static_getitem(self, value: Any, index: int) -> Any:
-        return typing.signature(value[index], value, types.int64)
 
 
 class _Target(base.BaseContext):  # type: ignore[misc]
@@ -92,11 +86,8 @@ class _Target(base.BaseContext):  # type: ignore[misc]
         return 0
 
     def get_constant_generic(self, b: IRBuilder, type: Any, value: Any) -> IRValue:
-        if isinstance(type, types.Opaque | types.StringLiteral | types.Module):
+        if isinstance(type, types.Opaque | types.StringLiteral):
             return self.get_dummy_value()
-        if isinstance(type, types.BaseTuple):
-            items = [self.get_constant_generic(b, *pair) for pair in zip(type, value, strict=True)]
-            return self.make_tuple(b, type, items)
         return self.get_value_type(type)(value)
 
     def cast(self, b: IRBuilder, value: IRValue, source: Any, to: Any) -> IRValue:
@@ -109,21 +100,6 @@ class _Target(base.BaseContext):  # type: ignore[misc]
 
     def pair_second(self, b: IRBuilder, pair: IRValue, type: Any) -> IRValue:
         return b.extract_value(pair, 1)
-
-
-class _Interpreter(Interpreter):  # type: ignore[misc]
-    def post_process(self, peepholes: Any, code: Any) -> Any:
-        """Skips the peephole rewrites, which are for lists, dicts and `with`."""
-        return code
-
-
-def _bytecode_of(identity: Any) -> Any:
-    """Decodes a function. Most of Python 3.11's instructions are inline caches, which it skips."""
-    code = bytecode.ByteCode(identity)
-    for instruction in reversed(code.table.values()):
-        if (following := code.table.get(instruction.next)) and following.opname == "CACHE":
-            instruction.next = following.next
-    return code
 
 
 class _Call(NamedTuple):
@@ -149,7 +125,7 @@ def _call_in(expression: Any) -> tuple[str | Intrinsic, list[str]] | None:
     match expression.op:
         case "call" if not (expression.kws or expression.vararg):
             return expression.func.name, [x.name for x in expression.args]
-        case "binop" | "inplace_binop":
+        case "binop":
             return _intrinsic_for(expression.fn), [expression.lhs.name, expression.rhs.name]
         case "getiter" | "iternext":
             return BUILTINS[expression.op], [expression.value.name]
@@ -161,10 +137,7 @@ _literal_type = lru_cache(4096, typed=True)(types.literal)
 
 class _Inference(typeinfer.TypeInferer):  # type: ignore[misc]
     def typeof_global(self, statement: Any, target: Any, variable: Any) -> None:
-        if callable(variable.value):
-            self.lock_type(target.name, _intrinsic_for(variable.value), statement.loc)
-        else:
-            super().typeof_global(statement, target, variable)
+        self.lock_type(target.name, _intrinsic_for(variable.value), statement.loc)
 
     def typeof_const(self, statement: Any, target: Any, constant: Any) -> None:
         if type(constant) is int and statement.value.use_literal_type:
@@ -185,12 +158,15 @@ class _Lowering(lowering.Lower):  # type: ignore[misc]
     def init(self) -> None:
         self._known: dict[str, IRValue] = {}  # These are the variables' values in this block.
         self._assigned: dict[str, IRValue] = {}
+        self._everywhere: dict[str, IRValue] = {}  # Constants are known in every block.
         self._block_ends: list[tuple[Any, dict[str, IRValue]]] = []
 
     def emit_environment_object(self) -> None:
         """Emits nothing, since a kernel refers to no Python object."""
 
     def loadvar(self, name: str) -> IRValue:
+        if (constant := self._everywhere.get(name)) is not None:
+            return constant
         if name not in self._known:
             if name not in self.varmap:
                 type = self.context.get_value_type(self.typeof(name))
@@ -206,6 +182,8 @@ class _Lowering(lowering.Lower):  # type: ignore[misc]
                 name = statement.target.name
                 value = self.lower_assign(self.typeof(name), statement)
                 self._known[name] = self._assigned[name] = value
+                if isinstance(statement.value, numba_ir.Const | numba_ir.Global):
+                    self._everywhere[name] = value
             else:
                 self.lower_inst(statement)
         self._block_ends.append((self.builder.block, self._assigned))
@@ -219,8 +197,6 @@ class _Lowering(lowering.Lower):  # type: ignore[misc]
                     self.builder.store(value, self.varmap[name])
 
     def lower_expr(self, result: Any, expression: Any) -> IRValue:
-        if expression.op == "static_getitem":
-            return self.builder.extract_value(self.loadvar(expression.value.name), expression.index)
         if not (call := _call_in(expression)):
             return super().lower_expr(result, expression)
         callee, operands = call
@@ -242,11 +218,10 @@ def native_type(type: Any) -> Any:
         return ir.VoidType() if type is types.void else _target().get_value_type(type)
 
 
-def lower(python: Callable[..., Any], inputs: Sequence[Any], output: Any) -> Any:
+def lower(python: Callable[..., Any], source: str, inputs: Sequence[Any], output: Any) -> Any:
     """Returns an LLVM function in a new module, whose first argument points to its result."""
     with global_compiler_lock, ConfigStack().enter(compiler.Flags()):
-        identity = bytecode.FunctionIdentity.from_function(python)
-        code = _Interpreter(identity).interpret(_bytecode_of(identity))
+        code = function_ir(python, source)
         descriptor = funcdesc.PythonFunctionDescriptor.from_specialized_function(
             code,
             *_infer(code, inputs, output),

@@ -14,7 +14,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from refc.abi import commands
 from refc.abi.processors import Processor
 from refc.codegen.cpu import lapack, replay
-from refc.codegen.cpu.language import NAMESPACE, Function
+from refc.codegen.cpu.language import NAMESPACE, SOURCE, Function
 from refc.codegen.cpu.numba_target import lower, native_type
 from refc.codegen.cpu.numba_types import Pointer
 from refc.dialects.core.types import INDEX
@@ -45,8 +45,9 @@ def llvm_text(processor: Processor, source: str, symbol: str, imports: Mapping[s
     with global_compiler_lock:
         if source == commands.REPLAY_SYMBOL:
             return _replay(processor)
-        namespace = dict(NAMESPACE)
+        namespace = {SOURCE: ""} | NAMESPACE
         for definition in re.split(r"^(?=@)", source, flags=re.MULTILINE):
+            namespace[SOURCE] = definition
             exec(_compiled(definition), namespace)
         last = {symbol: next(reversed(namespace.values())).denotes}
         kernels, plain = (last, {}) if "kernel" in namespace else ({}, last)
@@ -130,7 +131,7 @@ def _texts(module: Any) -> dict[str, str]:
 def _lower(function: Function, symbol: str, is_kernel: bool) -> Any:
     """Returns an LLVM function named `symbol`, which wraps Numba's in C's calling convention."""
     inputs, output = function.inputs, function.output
-    inner = lower(function.python, inputs, output)
+    inner = lower(function.python, function.source, inputs, output)
     inner.linkage = "internal"
     for argument, type in zip(inner.args[1:], inputs, strict=True):
         # Buffers never overlap where they are written. Threads do share arrays of `index`.

@@ -58,7 +58,7 @@ class ElementType(Builtin[str], TypeAttribute):
         """Returns NumPy's letter for the kind (`b`, `i`, `u`, `f` or `c`), or `q` if quantized."""
         return kind_of(self.dtype)
 
-    @property
+    @cached_property
     def is_float(self) -> bool:
         return self.kind == "f"
 
@@ -66,7 +66,7 @@ class ElementType(Builtin[str], TypeAttribute):
     def is_integer(self) -> bool:
         return self.kind in "iu"
 
-    @property
+    @cached_property
     def is_complex(self) -> bool:
         return self.kind == "c"
 

@@ -334,6 +334,9 @@ def _simplify(primitive: str, args: tuple[Scalar, ...], type: ElementType) -> Sc
     x, y, result = args[0], args[-1], BOOL if primitive in COMPARISONS else type
     if primitive in _ON_INTEGERS and x.known is not None and y.known is not None:
         return _integer(int(_ON_INTEGERS[primitive](x.known, y.known)), result)
+    # Python's division rounds down, which is truncation if neither operand is negative.
+    if primitive in ("div", "rem") and x.known and y.known and min(x.known, y.known) > 0:
+        return _integer(divmod(x.known, y.known)[primitive == "rem"], result)
     if type is INDEX and primitive in ("add", "sub"):
         return linear([(x, 1), (y, 1 if primitive == "add" else -1)])
     for variable, fixed in ((x, y), (y, x)):

@@ -1,6 +1,7 @@
 import ctypes
 import os
 import pickle
+import random
 import signal
 import subprocess
 import sys
@@ -131,21 +132,42 @@ def test_a_worker_that_is_suspended_in_a_long_answer_finishes_it(monkeypatch):
     worker.stop()
 
 
-def test_a_variable_keeps_its_value_across_blocks():
-    body = """
-    a = 1
-    b = task
-    for i in range(5):
-        if i > 2:
-            a = a + b
-            if a > 10:
-                b = 0 - b
-        c = a
-        a = b + i
-        b = c
-    store(scratch, 0, a)
-    store(scratch, 1, b)
-    """
-    expected = {}
-    exec(f"if True:{body}", {"task": 7, "scratch": expected, "store": dict.__setitem__})
-    assert results_of([HEAD + body], 2) == [[expected[0], expected[1]]]
+def random_statements(rng, depth, in_loop):
+    def value(depth=2):
+        if not depth or rng.random() < 0.3:
+            return rng.choice(["a", "b", "c", "task", "-3", "5"])
+        x, y = value(depth - 1), value(depth - 1)
+        is_choice = rng.random() < 0.2
+        return f"({x} if {test(0)} else {y})" if is_choice else f"({x} {rng.choice('+-&|^')} {y})"
+
+    def test(depth=2):
+        if not depth or rng.random() < 0.4:
+            return f"{rng.choice('abc')} {rng.choice(['<', '>=', '==', '!='])} {value(0)}"
+        return (
+            f"({rng.choice(['', 'not '])}{test(depth - 1)} {rng.choice(['and', 'or'])} {test(0)})"
+        )
+
+    for _ in range(rng.randint(1, 3)):
+        kind = rng.choice(["=", "+=", "swap", *["if", "if", "else", "for", "break"] * bool(depth)])
+        if kind in ("if", "else", "for"):
+            yield f"for i{depth} in range(c & 3):" if kind == "for" else f"if {test()}:"
+            inner = random_statements(rng, depth - 1, in_loop or kind == "for")
+            yield from (f"    {line}" for line in inner)
+            yield from ["else:", f"    b = {value()}"] * (kind == "else")
+        elif kind == "break":
+            yield from [f"if {test()}:", "    break" if in_loop else "    pass"]
+        else:
+            yield "a, b = b, a" if kind == "swap" else f"{rng.choice('abc')} {kind} {value()} & 63"
+
+
+def test_random_control_flow_means_what_it_does_in_python():
+    rng, sources, expected = random.Random(0), [], []
+    for _ in range(12):
+        lines = ["a, b, c = 1, task, 3"]
+        for n in range(6):
+            lines += [*random_statements(rng, 3, False), f"store(scratch, {n}, a + (b << 9) + c)"]
+        scratch = [0] * 6
+        exec("\n".join(lines), {"task": 7, "scratch": scratch, "store": list.__setitem__})
+        sources.append(HEAD + "".join(f"    {line}\n" for line in lines))
+        expected.append(scratch)
+    assert results_of(sources, 6) == expected

@@ -81,11 +81,11 @@ class Gemm:
     def depth(self) -> tuple[Index, ...]:
         return self.body.ordered
 
-    @property
+    @cached_property
     def height(self) -> Index:
         return points_in(self.rows)
 
-    @property
+    @cached_property
     def width(self) -> Index:
         return points_in(self.columns)
 
