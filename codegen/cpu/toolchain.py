@@ -36,7 +36,9 @@ class _Attributes(ir.values.FunctionAttributes):  # type: ignore[misc]
     _known = frozenset({*ir.values.FunctionAttributes._known, '"no-builtins"'})
 
 
-def llvm_text(processor: Processor, source: str, symbol: str, imports: Mapping[str, str]) -> str:
+def llvm_text(
+    processor: Processor, source: str, symbol: str, imports: Mapping[str, str] = {}
+) -> str:
     """Lowers the last function of generated source, and exports it as `symbol`.
 
     `imports` has the symbol of each subroutine that another object file defines. In the place of
