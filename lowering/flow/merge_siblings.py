@@ -52,12 +52,13 @@ def _may_merge(op: Op, first: Op) -> bool:
 
 def _next_sibling(siblings: Sequence[flow.DispatchRegion]) -> flow.DispatchRegion | None:
     """Finds one, and moves after it the ops on the way that use the results of those so far."""
-    op, users = siblings[-1].next_op, list[Op]()
+    op, users, inputs = siblings[-1].next_op, list[Op](), set(captures(siblings[0]))
     for _ in range(_FARTHEST):
         if not isinstance(op, Op) or _is_barrier(op):
             break
-        sources = {value.owner for value in (*op.operands, *captures(op))}
-        if sources.isdisjoint(users) and _may_merge(op, siblings[0]):
+        used = {*op.operands, *captures(op)}
+        sources = {value.owner for value in used}
+        if used & inputs and sources.isdisjoint(users) and _may_merge(op, siblings[0]):
             assert isinstance(op, flow.DispatchRegion)
             if as_siblings(stages_of_regions([*siblings, op])):
                 assert op.next_op

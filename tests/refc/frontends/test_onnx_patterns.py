@@ -38,7 +38,7 @@ ATTENTION = """(float[%s, 32] x, float[32, 32] wq, float[32, 32] wk) => (float[?
 def test_attention_is_one_dispatch_after_its_projections(sizes):
     model = model_of(ATTENTION % sizes)
     flow = ir_of(model, "flow")
-    assert (flow.count("flow.dispatch "), flow.count('kind = "attention"')) == (3, 1)
+    assert (flow.count("flow.dispatch "), flow.count('kind = "attention"')) == (2, 1)
     weights = floats(32, 32) / 8
     assert_agrees(model, [[floats(2, 24, 32), weights, weights.T.copy()]])
 
