@@ -47,7 +47,7 @@ def llvm_text(
     with global_compiler_lock:
         if source == commands.REPLAY_SYMBOL:
             return _replay(processor)
-        namespace = {SOURCE: ""} | NAMESPACE
+        namespace: dict[str, Any] = {SOURCE: ""} | NAMESPACE
         for definition in re.split(r"^(?=@)", source, flags=re.MULTILINE):
             namespace[SOURCE] = definition
             exec(_compiled(definition), namespace)

@@ -142,9 +142,8 @@ def _search_tensor() -> _Offsets:
     # The count has 32 bits, and padding follows it.
     [version] = np.flatnonzero(words.astype(np.uint32) == count) * _WORD
     impl = _offset_of(x._cdata, id(x), Tensor.__basicsize__)
-    return _Offsets(
-        impl, first, last, counter, version, _offset_of(x.data_ptr(), storage._cdata, size)
-    )
+    address = _offset_of(x.data_ptr(), storage._cdata, size)
+    return _Offsets(impl, first, last, int(counter), int(version), address)
 
 
 # A tripwire must notice each of these.
