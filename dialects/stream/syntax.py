@@ -76,6 +76,8 @@ class StreamOp(Formatted):
     def read_made(reader: Reader, name: str) -> None:
         reader.results.append(reader.parser.parse_type())
         reader.resolved[name] = parse_dims(reader.parser)
+        if len(reader.resolved[name]) != 1:
+            reader.parser.raise_error("expected the size of the resource, as in {%size}")
 
     def spell_made(self, name: str) -> list[Piece]:
         [type] = (type for type in self.result_types if isinstance(type, ResourceType))

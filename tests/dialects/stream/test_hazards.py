@@ -286,6 +286,12 @@ def test_a_compiled_target_refuses_irees_stream_ir_with_its_place():
         refc.compile_str(program(execute("last", "first", FIRST)), ["cpu"])
 
 
+def test_a_new_resource_needs_its_size():
+    text = program(execute("last", "first")).replace(f"in {ARGUMENT}", f"in {ARGUMENT[:-6]}")
+    with pytest.raises(refc.CompileError, match="expected the size of the resource"):
+        parse(text)
+
+
 def test_narrow_elements_are_packed():
     text = program(execute("last", "first", FIRST), result=16)
     text = text.replace("4xf32", "32xi4").replace("sizes = [4]", "sizes = [32]")
