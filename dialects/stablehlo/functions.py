@@ -6,13 +6,15 @@ is one primitive, such as a real `exponential`, has such a meaning already.
 """
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
-from refc.dialects.core.types import F64, ElementType
+from refc.dialects.core.op import Op
+from refc.dialects.core.types import F64, ElementType, element_of
 from refc.dialects.scalar.primitives import converted
 from refc.elements import Array
 
@@ -74,23 +76,29 @@ _COMPLEX: dict[str, Function] = _BOTH | {
     "tan": np.tan,
     "tanh": np.tanh,
 }
-_FROM_FORMULAS = ("bessel_i1e", "digamma", "lgamma", "polygamma", "zeta")
-
-
-def _short(op: str) -> str:
-    return op.partition(".")[2].removeprefix("broadcast_")
+# For some type, each of these has no meaning above.
+_ALL_FORMULAS = re.compile(
+    r"chlo\.(broadcast_)?(bessel_i1e|digamma|lgamma|polygamma|zeta)|stablehlo\.log_plus_one"
+    r"|math\.(a(sin|cos|tan)h?|sinh|cosh)"
+    r"|complex\.(abs|atan2|div|exp|expm1|log|log1p|powi?|r?sqrt|sign|sin|cos|tanh?)"
+)
 
 
 def meaning_of(op: str, element: ElementType) -> Function | None:
+    name = op.partition(".")[2].removeprefix("broadcast_")
     if element.is_complex:
-        return _COMPLEX.get(_short(op))
-    return (_IN_F64 if element is F64 else _NARROWER).get(_short(op)) if element.is_float else None
+        return _COMPLEX.get(name)
+    return (_IN_F64 if element is F64 else _NARROWER).get(name) if element.is_float else None
 
 
-def has_only_its_formula(op: str, element: ElementType) -> bool:
+def has_only_its_formula(op: Op) -> bool:
     """Returns whether the interpreter approximates the op by the formula that is compiled."""
-    is_long = _short(op) == "log_plus_one" if element.is_complex else _short(op) in _FROM_FORMULAS
-    return is_long and not meaning_of(op, element)
+    if not _ALL_FORMULAS.fullmatch(op.name):
+        return False
+    element = element_of(op.operands[-1])
+    if op.dialect_name() == "stablehlo":
+        return element.is_complex
+    return op.dialect_name() != "chlo" or not meaning_of(op.name, element)
 
 
 def applied(

@@ -15,8 +15,6 @@ from refc.conformance.faults.program import Program, Values, inputs_of, is_tenso
 from refc.conformance.faults.verdict import Verdict, are_same, judge
 from refc.dialects import flow
 from refc.dialects.core.op import Op, walk
-from refc.dialects.core.types import element_of
-from refc.dialects.stablehlo.elementwise import Elementwise
 from refc.dialects.stablehlo.functions import has_only_its_formula
 from refc.errors import ArgumentError
 from refc.options import target_for
@@ -67,10 +65,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _note_shared_formulas(program: Program) -> None:
-    ops = (op for op in walk(program.main) if isinstance(op, Elementwise))
-    if names := {
-        op.name for op in ops if has_only_its_formula(op.name, element_of(op.operands[-1]))
-    }:
+    if names := {op.name for op in walk(program.main) if has_only_its_formula(op)}:
         print(
             f"refc: note: the reference computes {', '.join(sorted(names))} by the formula that"
             " refc compiles, which is checked only against mpmath",
