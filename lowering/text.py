@@ -64,7 +64,13 @@ def _without_utf16(text: str | bytes) -> str | bytes:
 
 def to_text(op: Operation, *, generic: bool = False, locations: bool = False) -> str:
     text = StringIO()
-    Printer(text, print_generic_format=generic, print_debuginfo=locations).print_op(op)
+    # MLIR drops a property that its own op lacks, but sorts a dictionary of attributes by itself.
+    Printer(
+        text,
+        print_generic_format=generic,
+        print_properties_as_attributes=generic,
+        print_debuginfo=locations,
+    ).print_op(op)
     return text.getvalue() + "\n"
 
 

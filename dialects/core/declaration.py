@@ -115,6 +115,7 @@ class DeclaredOp(Operation, metaclass=Nominal):
     result_accepts: ClassVar[Any] = TensorType
     has_equal_groups: ClassVar[bool] = False  # All its `Operands` fields are equally long.
     has_more_regions: ClassVar[bool] = False  # Any number of regions follow the declared bodies.
+    has_short_form: ClassVar[bool] = True  # If all its types are the same, it prints only one.
 
     operand_fields: ClassVar[tuple[OperandField, ...]] = ()
     property_fields: ClassVar[tuple[Property[Any], ...]] = ()

@@ -233,7 +233,8 @@ def print_op(op: DeclaredOp, printer: Printer) -> None:
         print_operands(printer, op.operands)
     if keywords := spell_keywords(op):
         printer.print_string(f", {keywords}" if op.operands else f" {keywords}")
-    print_rest(op, printer, [field.key for field in op.property_fields if field.keyword])
+    shown = [field.key for field in op.property_fields if field.keyword]
+    print_rest(op, printer, shown, op.has_short_form)
 
 
 def spell_keywords(op: DeclaredOp) -> str:

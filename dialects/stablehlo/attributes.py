@@ -64,12 +64,17 @@ _FIELD_KINDS: dict[Any, Kind[Any]] = {int: INT, Dims: INTS, bool: FLAG, float: F
 
 
 def record(
-    mnemonic: str, dataclass: type[Any], dialect: str = "stablehlo", **kinds: Kind[Any]
+    mnemonic: str,
+    dataclass: type[Any],
+    dialect: str = "stablehlo",
+    spells_defaults: bool = False,
+    **kinds: Kind[Any],
 ) -> Kind[Any]:
     """Defines `#stablehlo.mnemonic<field = [1, 2], other = 3>`, or `<...>` after a keyword.
 
-    A field with a default may be left out. `kinds` gives the kinds of the fields that are neither
-    numbers nor `Dims`.
+    A field with a default may be left out, but is printed if upstream's parser needs it, as
+    `spells_defaults` says. `kinds` gives the kinds of the fields that are neither numbers nor
+    `Dims`.
     """
     defaults = {field.name: field.default for field in dataclasses.fields(dataclass)}
     hints = get_type_hints(dataclass)
@@ -85,7 +90,7 @@ def record(
         return dataclass(**values)
 
     def spell(value: Any) -> str:
-        shown = {key: field for key, field in vars(value).items() if field != defaults[key]}
+        shown = {k: v for k, v in vars(value).items() if spells_defaults or v != defaults[k]}
         return "<" + ", ".join(f"{k} = {kinds[k].text_of(v)}" for k, v in shown.items()) + ">"
 
     class Record(Data[Any]):

@@ -59,6 +59,7 @@ def from_bits(bits: Scalar, type: ElementType) -> Scalar:
 
 class BitcastConvert(Unary):
     name = "stablehlo.bitcast_convert"
+    has_short_form = False
     takes_per_axis = True
 
     @property

@@ -44,7 +44,7 @@ class Alias:
     operand_tuple_indices: Dims = ()
 
 
-_ALIASES = list_kind(record("output_operand_alias", Alias))
+_ALIASES = list_kind(record("output_operand_alias", Alias, spells_defaults=True))
 _BACKEND_CONFIG = Kind[Attribute](
     "a string or a dictionary",
     lambda a: a if isinstance(a, StringAttr | DictionaryAttr) else None,

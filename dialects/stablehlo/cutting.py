@@ -121,6 +121,7 @@ class RealDynamicSlice(Op):
 
 class Concatenate(Op):
     name = "stablehlo.concatenate"
+    has_short_form = False
     takes_per_axis = False
     inputs = Operands()
     dimension = Property(INT, "dim")

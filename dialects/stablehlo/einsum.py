@@ -77,6 +77,7 @@ class Summing(Op):
 
 class Einsum(Summing):
     name = "stablehlo.einsum"
+    has_short_form = False
     lhs = Operand()
     rhs = Operand()
 

@@ -21,6 +21,7 @@ class Fft(Op):
     """IRFFT ignores the imaginary parts that the spectrum of a real signal cannot have."""
 
     name = "stablehlo.fft"
+    has_short_form = False
     operand = Operand()
     fft_type = Property(FFT_TYPE, "type")
     fft_length = Property(INTS, "length")

@@ -45,6 +45,7 @@ class Broadcast(Op):
     """Repeats the operand along new leading dimensions."""
 
     name = "stablehlo.broadcast"
+    has_short_form = False
     operand = Operand()
     broadcast_sizes = Property(INTS, "sizes")
 

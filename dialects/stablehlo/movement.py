@@ -94,6 +94,7 @@ class DynamicIota(Counting):
 
 
 class Broadcasting(ShapedByOperand):
+    has_short_form = False
     operand = Operand()
     broadcast_dimensions = Property(INTS, "dims")
 
@@ -150,6 +151,7 @@ class DynamicBroadcastInDim(Broadcasting):
 
 
 class Reshaping(ShapedByOperand):
+    has_short_form = False
     operand = Operand()
 
     def check(self) -> None:
@@ -192,6 +194,7 @@ class GetDimensionSize(Op):
 
 class Transpose(Op):
     name = "stablehlo.transpose"
+    has_short_form = False
     operand = Operand()
     permutation = Property(INTS, "dims")
 

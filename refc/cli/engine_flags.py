@@ -1,6 +1,7 @@
 """Reads the flags that name engines, a program and its inputs, for `diff`, `reduce` and `fuzz`."""
 
 import argparse
+import re
 import shlex
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ import numpy as np
 
 from refc.cli import calling, stdio
 from refc.compiler import flags_from
+from refc.conformance.cases import is_binary
 from refc.conformance.engines import Engine
 from refc.conformance.faults.files import stored_beside
 from refc.conformance.faults.program import Program, flattened
@@ -23,6 +25,11 @@ from refc.options.parsing import REPEATED, flags_of, number
 from refc.runtime.module import chosen_function
 
 _DYNAMIC_SIZE = 3  # Random inputs have this size in each dynamic dimension.
+_SNIFFED_BYTES = 256  # A flatbuffer, or text in UTF-16, has a zero byte among this many.
+# Without these expansions, an engine would not compute what the reference does.
+_EXPANDED = re.compile(
+    rb"!quant\.|hlo\.rng\b|util\.global|ml_program\.|refc\.|mhlo\.num_replicas = (?!1 )"
+)
 
 
 def add_engine_flags(parser: argparse.ArgumentParser) -> None:
@@ -59,12 +66,23 @@ def program(arguments: argparse.Namespace) -> Program:
 
 def named_program(arguments: argparse.Namespace) -> tuple[Program, str]:
     """Also returns the name that the program's `@main` has in its file."""
-    module = read_program(*stdio.read(arguments.program))
+    contents, path = stdio.read(arguments.program)
+    module = read_program(contents, path)
     public = {function.sym_name: function for function in entry_points(module)}
     function = public[name := chosen_function(list(public), arguments.function)]
     names, _ = names_of(function)
+    signature = function.function_type
     [main] = entry_points(flattened(module, function))
-    return Program(module, as_arguments_of(main, _inputs(arguments, main, names))), name
+    is_same = name == "main" and main.function_type == signature
+    given = as_arguments_of(main, _inputs(arguments, main, names))
+    return Program(module, given, source=_text_for_peers(contents) if is_same else ""), name
+
+
+def _text_for_peers(contents: bytes) -> str:
+    """Returns the file's text, or nothing if it is binary or has what `flattened` must expand."""
+    if is_binary(contents) or b"\0" in contents[:_SNIFFED_BYTES] or _EXPANDED.search(contents):
+        return ""
+    return bytes(contents).decode("utf-8-sig", errors="replace")
 
 
 def _inputs(arguments: argparse.Namespace, main: Func, names: list[str]) -> list[Any]:

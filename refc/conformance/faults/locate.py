@@ -19,7 +19,15 @@ from refc.conformance.faults.program import (
     takes_steps,
 )
 from refc.conformance.faults.rounding import Rounding
-from refc.conformance.faults.verdict import Kind, Verdict, are_same, judge, results_on, verdict_on
+from refc.conformance.faults.verdict import (
+    Kind,
+    Verdict,
+    are_same,
+    judge,
+    results_on,
+    symptom_of,
+    verdict_on,
+)
 from refc.conformance.processes import Failure, guarded
 from refc.dialects.core.op import Op, Value
 from refc.dialects.upstream.func import entry_points
@@ -49,7 +57,8 @@ class Divergence(NamedTuple):
         unrolled = self.witness.unrolled(last)
         # The engine may refuse the unrolled program, which says nothing of a wrong result.
         found = unrolled and locate(unrolled, engine, judge(unrolled, engine))
-        if found and found.verdict.kind == (self.verdict.kind if self.verdict.is_bad else "fault"):
+        symptom = symptom_of(self.verdict) if self.verdict.is_bad else "fault"
+        if found and symptom_of(found.verdict) == symptom:
             return found
         for short in () if self.verdict.is_bad else self.witness.last_trips(last):
             if (verdict := judge(short, engine)).kind == "fault":
@@ -131,19 +140,22 @@ def _divergences(program: Program, values: Values) -> Iterator[Divergence]:
 
 
 def _bisect(program: Program, engine: Run, whole: Verdict) -> Divergence | None:
-    """Finds the shortest prefix with the same kind of verdict as the `whole` program."""
+    """Finds the shortest prefix with the same symptom as the `whole` program."""
+    symptom = symptom_of(whole)
 
     @cache
     def prefix(last: int) -> tuple[Program, Verdict]:
         part = program.part(program.ops[: last + 1])
         return part, judge(part, engine) if part.ops else Verdict("same")
 
-    last = bisect_left(range(len(program.ops)), True, key=lambda n: prefix(n)[1].kind == whole.kind)
+    last = bisect_left(
+        range(len(program.ops)), True, key=lambda n: symptom_of(prefix(n)[1]) == symptom
+    )
     if last == len(program.ops):
         return None
     op, (witness, verdict) = program.ops[last], prefix(last)
     alone = program.part([op], [x for x in op.results if is_tensor(x)])
-    if (by_itself := judge(alone, engine)).kind == whole.kind:
+    if symptom_of(by_itself := judge(alone, engine)) == symptom:
         return Divergence(op, program.values, by_itself, alone).inside(engine)
     return Divergence(op, program.values, verdict, witness, is_alone=False)
 

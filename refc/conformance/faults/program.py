@@ -129,6 +129,9 @@ class Program:
     most_steps: float = np.inf
     # If this is set, the engine is held to StableHLO's specification, and not to refc's numerics.
     is_for_peer: bool = False
+    # This is the text as its author wrote it. A peer gets that, since refc's reader drops hints
+    # and its printer has spellings of its own.
+    source: str = ""
 
     @cached_property
     def main(self) -> Func:
@@ -149,7 +152,7 @@ class Program:
 
     @cached_property
     def text(self) -> str:
-        return to_text(self.module, generic=True)
+        return (self.is_for_peer and self.source) or to_text(self.module, generic=True)
 
     @cached_property
     def _reference(self) -> tuple[Values, int]:
@@ -223,7 +226,9 @@ class Program:
 
     def variant(self, module: ModuleOp, arguments: Sequence[Array]) -> "Program":
         """Returns a program that is made from this one, and so takes no more steps."""
-        return replace(self, module=module, arguments=arguments, most_steps=self.ample_steps)
+        return replace(
+            self, module=module, arguments=arguments, most_steps=self.ample_steps, source=""
+        )
 
     def _module_of(
         self, arguments: Sequence[Value], ops: Sequence[Op], results: Sequence[Value]

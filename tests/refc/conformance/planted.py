@@ -32,3 +32,8 @@ def dies_of_negate_and_hangs_on_abs(text, arguments):
     if "stablehlo.abs" in text:
         time.sleep(600)
     return right(text, arguments)
+
+
+def needs_the_first_comment(text, arguments):
+    assert text.startswith("// A peer needs this.")
+    return right(text, arguments)
