@@ -64,13 +64,17 @@ def _without_utf16(text: str | bytes) -> str | bytes:
 
 def to_text(op: Operation, *, generic: bool = False, locations: bool = False) -> str:
     text = StringIO()
-    # MLIR drops a property that its own op lacks, but sorts a dictionary of attributes by itself.
-    Printer(
-        text,
-        print_generic_format=generic,
-        print_properties_as_attributes=generic,
-        print_debuginfo=locations,
-    ).print_op(op)
+    Printer(text, print_generic_format=generic, print_debuginfo=locations).print_op(op)
+    return text.getvalue() + "\n"
+
+
+def to_text_for_peers(op: Operation) -> str:
+    """Returns the generic syntax, with each op's properties among its attributes.
+
+    MLIR drops a property that its own op lacks, but sorts a dictionary of attributes by itself.
+    """
+    text = StringIO()
+    Printer(text, print_generic_format=True, print_properties_as_attributes=True).print_op(op)
     return text.getvalue() + "\n"
 
 

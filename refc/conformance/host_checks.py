@@ -26,7 +26,7 @@ from refc.errors import ArgumentError, Error
 from refc.lowering.input.flatten_tuples import flatten_tuples
 from refc.lowering.input.inline import inline
 from refc.lowering.rewriting import Inserter
-from refc.lowering.text import to_text
+from refc.lowering.text import to_text_for_peers
 
 
 class Unsuitable(Error):
@@ -70,7 +70,7 @@ def call(
         main.properties.pop(key, None)
         main.attributes.pop(key, None)
 
-    results = engine(to_text(module, generic=True), arguments)
+    results = engine(to_text_for_peers(module), arguments)
     if len(results) != len(main.outputs):
         raise Failure(f"the engine gives {len(results)} results, not {len(main.outputs)}")
     host = Interpreter()

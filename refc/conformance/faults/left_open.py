@@ -1,7 +1,7 @@
 """Finds the elements of an op's results that StableHLO leaves to the implementation.
 
-refc makes a choice for each (`spec/numerics.md`), but another compiler need not share it. Integer
-overflow is not among them: every known compiler wraps, and programs that hash count on that.
+refc makes a choice for each (`spec/numerics.md`), but another compiler need not share it. The
+overflow of unsigned integers is not among them, since programs that hash count on its wrapping.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,6 +18,13 @@ from refc.host.comparison import equal
 
 # A rule takes an op, the values that it uses, and its results. It masks them all alike.
 _Rule = Callable[[Any, Values, Sequence[Array]], Any]
+_ARITHMETIC: dict[str, Callable[..., Any]] = {
+    "add": np.add,
+    "subtract": np.subtract,
+    "multiply": np.multiply,
+    "negate": np.negative,
+    "abs": np.abs,
+}
 
 
 def open_elements(op: Op, values: Values, results: Sequence[Array]) -> Any:
@@ -32,6 +39,14 @@ def _division(op: Any, values: Values, _: Sequence[Array]) -> Any:
         return False
     overflows = element.kind == "i" and (x == info_of(element.dtype).min) & (y == -1)
     return (y == 0) | overflows
+
+
+def _overflow(op: Any, values: Values, results: Sequence[Array]) -> Any:
+    """Masks the signed results that have wrapped, which are far from the exact ones."""
+    if op.element_type.kind != "i":
+        return False
+    exact = _ARITHMETIC[op.name.partition(".")[2]](*(values[x].astype(float) for x in op.operands))
+    return abs(exact - results[0].astype(float)) > 2.0 ** (op.element_type.bits - 1)
 
 
 def _shift(op: Any, values: Values, _: Sequence[Array]) -> Any:
@@ -97,6 +112,7 @@ def _other_triangle(op: Any, _: Values, results: Sequence[Array]) -> Any:
 _RULES: dict[str, _Rule] = {
     f"stablehlo.{name}": rule
     for names, rule in (
+        (" ".join(_ARITHMETIC), _overflow),
         ("divide remainder", _division),
         ("shift_left shift_right_logical shift_right_arithmetic", _shift),
         ("power", _power),

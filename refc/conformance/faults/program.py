@@ -31,7 +31,7 @@ from refc.lowering.input.flatten_tuples import flatten_tuples
 from refc.lowering.input.inline import inline
 from refc.lowering.input.seed_random import seed_random
 from refc.lowering.input.utils.globals import has_state, resolve_globals
-from refc.lowering.text import to_text
+from refc.lowering.text import to_text_for_peers
 from refc.lowering.traversal import CONTROL_FLOW, host_ops
 
 Values = Mapping[Value, Any]
@@ -152,7 +152,7 @@ class Program:
 
     @cached_property
     def text(self) -> str:
-        return (self.is_for_peer and self.source) or to_text(self.module, generic=True)
+        return (self.is_for_peer and self.source) or to_text_for_peers(self.module)
 
     @cached_property
     def _reference(self) -> tuple[Values, int]:

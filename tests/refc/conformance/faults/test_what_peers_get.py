@@ -8,7 +8,7 @@ from jax._src.interpreters import mlir
 from jaxlib.mlir import ir
 
 from refc.cli import main
-from refc.lowering.text import parse, to_text
+from refc.lowering.text import parse, to_text, to_text_for_peers
 from tests.support import lowered
 
 X = np.eye(3, dtype=np.float32) * 2
@@ -25,14 +25,14 @@ def polymorphic():
     return jax.export.export(jax.jit(lambda x: jnp.sin(x) + 1))(shape).mlir_module()
 
 
-@pytest.mark.parametrize("generic", [False, True])
-def test_upstream_reads_what_refc_prints(generic):
+@pytest.mark.parametrize("printed", [to_text, to_text_for_peers])
+def test_upstream_reads_what_refc_prints(printed):
     for text, kept in (
         (lowered(varied, X), "output_operand_alias"),
         (polymorphic(), "error_message"),
     ):
         with mlir.make_ir_context():
-            assert kept in str(ir.Module.parse(to_text(parse(text), generic=generic)))
+            assert kept in str(ir.Module.parse(printed(parse(text))))
 
 
 def test_xla_runs_lapack_and_shape_assertions(tmp_path):
