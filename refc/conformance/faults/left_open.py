@@ -45,8 +45,15 @@ def _overflow(op: Any, values: Values, results: Sequence[Array]) -> Any:
     """Masks the signed results that have wrapped, which are far from the exact ones."""
     if op.element_type.kind != "i":
         return False
+    source = op.operands[0].owner
+    if op.name == "stablehlo.abs" and _is_square(source):  # XLA takes a square to be positive.
+        return values[op.operands[0]] < 0
     exact = _ARITHMETIC[op.name.partition(".")[2]](*(values[x].astype(float) for x in op.operands))
     return abs(exact - results[0].astype(float)) > 2.0 ** (op.element_type.bits - 1)
+
+
+def _is_square(op: object) -> bool:
+    return isinstance(op, Op) and op.name == "stablehlo.multiply" and len(set(op.operands)) == 1
 
 
 def _shift(op: Any, values: Values, _: Sequence[Array]) -> Any:

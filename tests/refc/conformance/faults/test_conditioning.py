@@ -111,7 +111,7 @@ i32, f32 = np.int32, np.float32
     ("function", "arguments", "allowed", "wrong"),
     [
         (jax.lax.div, [i32([6, 6]), i32([0, 2])], [0, 3], [0, 4]),
-        (lambda x: abs(x * x), [i32([50_000, 3])], [-1794967296, 9], [1794967296, 8]),
+        (lambda x: jnp.sign(abs(x * x)), [i32([50_000, 3])], [-1, 1], [1, -1]),
         (jax.lax.shift_left, [i32([1, 1]), i32([33, 2])], [2, 4], [2, 2]),
         (lambda x: jax.lax.convert_element_type(x, i32), [f32([1e20, 2.5])], [-(2**31), 2], [0, 3]),
         (overwrite, [i32([7, 7]), i32([0, 0, 1])], [0, 2], [0, 7]),
