@@ -12,6 +12,7 @@ take turns, row by row, and the wide tensors are never stored whole (depth-first
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 from xdsl.ir import Block
 
@@ -33,6 +34,8 @@ from refc.lowering.traversal import host_blocks, users_in
 
 _LEAST_BYTES = 256 << 10  # A smaller image passes between the cores' own caches quickly enough.
 _MOST_CACHED_BYTES = 640 << 10  # The bands and all the filters must fit well in such a cache.
+# Each thread packs all filters that are arguments, so those must be this small beside an image.
+_MOST_PACKED_SHARE = 1 / 4
 _FEWEST_COLUMNS = 14  # A shorter row cannot fill a product's register tiles.
 _FEWEST_CHANNELS = 8  # With fewer, vectors would not run along the channels.
 _MOST_DENSE_DEPTH = 256  # A dense window of more steps is better run whole, as by Winograd.
@@ -80,16 +83,18 @@ def _bytes(value: Value) -> int:
 
 def _fits(layers: Sequence[Layer]) -> bool:
     """Returns whether each layer is quick on one row, and all that rows share fits in the cache."""
-    cached = 0
-    for before, layer in zip([None, *layers], layers, strict=False):
-        if not _suits_rows(layer):
-            return False
-        outer = loops_in(*layer.outer)
-        cached += sum(map(_bytes, {x.tensor for x in layer.reads if not loops_in(x) & outer}))
-        if before and layer.band:
-            row = _bytes(before.outputs[-1].tensor) // estimated_count(map(size_of, before.outer))
-            cached += row * layer.band.height
-    return cached <= _MOST_CACHED_BYTES
+    if not all(map(_suits_rows, layers)):
+        return False
+    filters = {x.tensor for y in layers for x in y.reads if not loops_in(x) & loops_in(*y.outer)}
+    images = [_bytes(layer.outputs[-1].tensor) for layer in layers[:-1]]
+    rings = sum(
+        image // max(estimated_count(map(size_of, before.outer)), 1) * after.band.height
+        for image, (before, after) in zip(images, pairwise(layers), strict=True)
+        if after.band
+    )
+    packed = sum(_bytes(x) for x in filters if isinstance(x.owner, Block))
+    is_cached = rings + sum(map(_bytes, filters)) <= _MOST_CACHED_BYTES
+    return is_cached and packed <= _MOST_PACKED_SHARE * max(images)
 
 
 def _suits_rows(layer: Layer) -> bool:

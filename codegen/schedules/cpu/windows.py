@@ -134,6 +134,9 @@ def _tap(body: Body, term: Scalar, column: Index) -> list[Index]:
         return []
     dilations = {loop: abs(stride(places[0].address, loop) or 0) for loop in body.ordered}
     near = [x for x, n in dilations.items() if step <= _MOST_STRIDE * n <= _MOST_STRIDE**2 * step]
+    if len(elements_in(term)) == 1:
+        # Without a filter, neighbours share loads only if their windows overlap.
+        near = [loop for loop in near if step < dilations[loop] * estimated_size(loop)]
     return sorted(near, key=lambda loop: abs(math.log(dilations[loop] / step)))[:1]
 
 

@@ -12,6 +12,7 @@ from tests.support import after, assert_close, exported, lowered, random_array, 
 @pytest.fixture(autouse=True)
 def small_images_are_fused(monkeypatch):
     monkeypatch.setattr(fuse_bands, "_LEAST_BYTES", 0)
+    monkeypatch.setattr(fuse_bands, "_MOST_PACKED_SHARE", 1)
 
 
 def fused(text):

@@ -50,6 +50,15 @@ def test_an_infinite_tap_gives_nan_in_the_padding():
     assert_slides_rightly(lowered(convolution(2, 16), *arguments), *arguments, tile_columns=4)
 
 
+def test_a_sum_whose_windows_do_not_overlap_is_left_to_other_schedules():
+    text = lowered(lambda x: x.sum(1), np.zeros((9, 6, 32), np.float32))
+    default, without = (
+        refc.compile_str(text, extra_args=["--compile-to=kernel", *flags])
+        for flags in ([], ["--disable=sliding-windows"])
+    )
+    assert default == without
+
+
 def test_dynamic_rows_may_be_shorter_than_a_tile():
     text = exported(convolution(2, 20), "n, h, w, 20", "3, 3, 1, 20", "20")
     function, random = sliding(text), np.random.default_rng(0)
