@@ -97,7 +97,7 @@ class Process(Generic[T]):
 def crash(exit_code: int, program: str = "", stderr: str = "") -> Failure:
     cause = signal.strsignal(-exit_code) if exit_code < 0 else f"exit status {exit_code}"
     if check := _FAILED_CHECK.search(stderr):
-        cause += f": {check[0].strip()[:300]}"
+        cause = f"{cause}: {check[0].strip()[:300]}"
     return Failure(f"{program} crashed: {cause}".lstrip())
 
 

@@ -9,7 +9,6 @@ import jax
 import numpy as np
 from jax._src.interpreters import mlir
 from jax.extend import backend
-from jaxlib import lapack
 from jaxlib.mlir import ir, passmanager
 from jaxlib.mlir.dialects import stablehlo
 
@@ -25,7 +24,7 @@ def compiled(text: str, arguments: Sequence[Any]) -> Any:
     options = backend.get_compile_options(num_replicas=1, num_partitions=1)
     if "lapack_" in text:  # JAX loads LAPACK as it lowers such a call, which it does not do here.
         import_module("jax._src.lax.linalg")
-        lapack.prepare_lapack_call("getrf_ffi", np.dtype("float32"))
+        import_module("jaxlib.lapack").prepare_lapack_call("getrf_ffi", np.dtype("float32"))
     program = refined(text, arguments) if _NEEDS_REFINING.search(text) else text
     with jax.enable_x64():
         return client.compile_and_load(program, client.devices()[:1], options)

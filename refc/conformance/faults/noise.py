@@ -95,9 +95,10 @@ class NoisyInterpreter(StepLimited):
         self._program, self._narrow, self._watch = program, narrow, watch
         self._is_nested = False
         self.left_open: set[Op] = set()  # These ops had operands for which any result is right.
+        self._seed = seed or 0
         self._random = None if seed is None else np.random.default_rng(seed)
         # Every other run flushes subnormals to zero, as XLA and GPUs do.
-        self._flushes = (seed or 0) % 2 == 1
+        self._flushes = self._seed % 2 == 1
 
     def step(self, op: Op) -> None:
         narrow, is_leaf = self._narrow[op], not isinstance(op, (*CONTROL_FLOW, Caller))
@@ -140,10 +141,11 @@ class NoisyInterpreter(StepLimited):
                 self[twin] = np.where(mask, self._anything(self[twin]), self[twin])
 
     def _anything(self, like: Array) -> Array:
+        """Returns values for an open result. A run takes one kind, so that its effects add up."""
         assert self._random
-        if is_inexact(like.dtype):
-            return np.full_like(like, self._random.choice([np.nan, np.inf, -1e9]))
-        return np.asarray(self._random.integers(-(2**31), 2**31, like.shape)).astype(like.dtype)
+        drawn = self._random.integers(-(2**31), 2**31, like.shape)
+        extremes = (np.nan, np.inf, -1e9) if is_inexact(like.dtype) else (-1, 0, 1)
+        return np.asarray((*extremes, drawn, drawn)[self._seed % 5]).astype(like.dtype)
 
     def _ulps_of_function(self, op: Op) -> float:
         if not is_inexact_op(op) or op.regions:
