@@ -2,6 +2,7 @@
 
 from typing import Self
 
+from xdsl.ir import Operation
 from xdsl.parser import Parser
 
 from refc.dialects import stablehlo
@@ -16,6 +17,7 @@ class Yield(Return):
 
 class WhileLoop(stablehlo.While):
     name = "tosa.while_loop"
+    print = Operation.print  # Its pretty syntax is not that of `stablehlo.while`.
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
