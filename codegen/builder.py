@@ -181,8 +181,8 @@ class KernelBuilder(Emitter):
     def dot(self, instruction: str, sums: Scalar, lhs: Scalar, rhs: Scalar) -> Scalar:
         """Applies a `DotInstruction` to whole registers of sums. A factor may be a single word."""
         total, lanes = self.emit(sums), self.lanes(sums)
-        factors = {"lhs": self.vector(lhs, lanes), "rhs": self.vector(rhs, lanes)}
-        op = kernel.Dot.build(total.type, sums=total, instruction=instruction, **factors)
+        x, y = self.vector(lhs, lanes), self.vector(rhs, lanes)
+        op = kernel.Dot.build(total.type, sums=total, lhs=x, rhs=y, instruction=instruction)
         return captured(self.insert(op).result)
 
     def across_lanes(self, primitive: str, x: Scalar, kept: int = 1) -> Scalar:

@@ -4,7 +4,7 @@ Front ends spell blocks, transposes and nibbles in many ways. So the maps behind
 inlined, and each read of a constant is then judged by the addresses that it gives, not by its form.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -129,7 +129,7 @@ def _inlined(formula: Scalar, user: Op) -> Scalar | None:
         if not all(x.primitive in _CHEAP_ON_FLOATS for x in floats):
             return None
         if (deeper := rewrite([formula], opened)[0]) is formula:
-            owners = [x.tensor.owner for x in reads_in(formula) if _value_of(x.tensor)]
+            owners = [cast(Op, x.tensor.owner) for x in reads_in(formula) if _value_of(x.tensor)]
             is_here = all(hal.device_of(x) in (None, hal.device_of(user)) for x in owners)
             return formula if is_here and len(owners) == len(reads_in(formula)) else None
         formula = deeper

@@ -95,7 +95,7 @@ def fuse_decoding(body: Block) -> None:
     encoded: dict[tuple[Value, View], _Encoded] = {}
     for op in host_ops(body):
         if isinstance(op, linalg.Generic) and (found := decoded_factor(op)):
-            reads = {}
+            reads = dict[Scalar, Scalar]()
             for node, stored in found.reads.items():
                 if (key := (stored.constant, stored.view)) not in encoded:
                     encoded[key] = _encode(stored)

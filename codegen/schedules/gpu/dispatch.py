@@ -103,4 +103,6 @@ class GpuDispatch(Dispatch):
 
     def finish(self, name: str) -> None:
         bounds = {"resident": self.resident} if self.resident else {}
-        self.finish_with(name, self.tasks, self.rounds, threads=self.threads, **bounds)
+        self.finish_with(
+            name, self.tasks, self.rounds, threads_in=None, threads=self.threads, **bounds
+        )

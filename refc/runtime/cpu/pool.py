@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
 from itertools import count
+from typing import Any
 
 from refc.abi import commands as abi
 from refc.abi import processors, thread_pool
@@ -35,8 +36,13 @@ def _system_functions() -> dict[int, int]:
     else:
         libc = ctypes.CDLL(None)
         give_way, clock, nap = libc.sched_yield, libc.time, libc.usleep
-    functions = {thread_pool.YIELD: give_way, thread_pool.CLOCK: clock, thread_pool.NAP: nap}
-    functions |= {thread_pool.TAKE_LOCK: _take_lock, thread_pool.RELEASE_LOCK: _release_lock}
+    functions: dict[int, Any] = {
+        thread_pool.YIELD: give_way,
+        thread_pool.CLOCK: clock,
+        thread_pool.NAP: nap,
+        thread_pool.TAKE_LOCK: _take_lock,
+        thread_pool.RELEASE_LOCK: _release_lock,
+    }
     return {word: ctypes.cast(f, ctypes.c_void_p).value or 0 for word, f in functions.items()}
 
 
