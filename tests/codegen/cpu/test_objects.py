@@ -23,7 +23,7 @@ define i64 @answer() nounwind {
 def large_frame_for(processor):
     module, machine = llvm.parse_assembly(LARGE_FRAME), processor.target_machine()
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    return objects.emit(module, processor)
+    return objects.emit(module, processor, processor.target_machine())
 
 
 @pytest.mark.parametrize("output", ["loadable", "linkable"])

@@ -37,7 +37,7 @@ def in_words(dispatch: CpuDispatch) -> tuple[Body, DotInstruction] | None:
     """Returns the dispatch's body with words for its factors, if an instruction takes them."""
     body = dispatch.body
     factors = contraction_factors(body.steps, body.ordered)
-    if not factors or not isinstance(step := body.ordered[-1], Loop):
+    if not (factors and body.ordered and isinstance(step := body.ordered[-1], Loop)):
         return None
     narrow = [x.args[0] for x in factors if isinstance(x, Apply) and x.primitive == "convert"]
     types = [str(x.type) for x in narrow]
