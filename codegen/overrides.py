@@ -23,6 +23,11 @@ from refc.lowering.target import Target
 # Tile sizes mean little unless a contraction is tiled, and its factors are in the hint's order.
 _TILED = {"streamed-columns": 0, "register-tiles": 1, "product": 0}
 _SIZES = ("-rows", "-columns", "-depth", "lanes")  # Choices whose names end so are rounded up.
+# Released tuning files know these ops by other names, and without their groups of operands.
+_NAMES_IN_KEYS = {
+    "iree_linalg_ext.sort": "linalg_ext.sort",
+    "iree_linalg_ext.yield": "linalg.yield",
+}
 
 
 def key_of(executable: flow.Executable) -> str:
@@ -31,7 +36,10 @@ def key_of(executable: flow.Executable) -> str:
     for op in fingerprint(executable, ignoring=("sym_name", "kind")):
         properties = sorted(f"{name}={value}" for name, value in op.properties)
         types = [str(type) for type in op.defined_types]
-        lines.append(f"{op.name} {list(op.operands)} {properties} {types}")
+        name = _NAMES_IN_KEYS.get(op.name, op.name)
+        if name != op.name:
+            properties = [x for x in properties if not x.startswith("operandSegmentSizes")]
+        lines.append(f"{name} {list(op.operands)} {properties} {types}")
     return digest(*lines)
 
 

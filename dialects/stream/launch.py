@@ -78,6 +78,8 @@ def launch(op: Op, run: Callable[[Launch], None]) -> None:
         raise first.guessed.unwritten_read(op)
     for (target, _, one), (_, _, other) in zip(first.stores, second.stores, strict=True):
         is_moved = (one == POISON) & (other == _OTHER_POISON)
+        # The first junk is a NaN, whose bits NumPy need not keep as it moves a narrow float.
+        is_moved |= (other == _OTHER_POISON).all(-1, keepdims=True) & (one != other)
         if one.shape[-1] == 1:  # A boolean keeps only the lowest bit of its byte.
             is_moved |= (one == 1) & (other == 0)
         if ((one != other) & ~is_moved).any():

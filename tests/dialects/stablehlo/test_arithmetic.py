@@ -37,7 +37,9 @@ def test_exact_ops_agree_on_corners(element):
         names = [name for name in names if name not in ("remainder", "abs")]
     names += ["power"] * (kind_of(dtype) in "iu")
     cases = {name: corner_operands(name, dtype) for name in names}
-    expected, results = (run_each(cases, target) for target in TARGETS)
+    # `reference` divides complex numbers in a wider type, so only the formulas agree to the bit.
+    targets = ("formulas", "cpu") if kind_of(dtype) == "c" else TARGETS
+    expected, results = (run_each(cases, target) for target in targets)
     for name in cases:
         assert_same(results[name], expected[name], name)
 

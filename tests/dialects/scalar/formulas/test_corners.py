@@ -50,7 +50,9 @@ def on_reference(name, *operands):
     """What the formula gives, if the reference agrees. test_accuracy.py shows that `cpu` does."""
     cases = {name: list(map(np.asarray, operands))}
     result, own = (run_each(cases, target)[name] for target in ("formulas", "reference"))
-    if result.dtype.kind in "fc" and has_own_meaning(name, result.dtype):
+    if result.dtype.kind == "c" and name == "power":  # Its bound is on the larger part.
+        np.testing.assert_allclose(own, result, rtol=64 * np.finfo(result.dtype).eps)
+    elif result.dtype.kind in "fc" and has_own_meaning(name, result.dtype):
         assert_near(own, result, ulps=64)
     else:
         assert_same(own, result)
