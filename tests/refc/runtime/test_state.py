@@ -267,7 +267,7 @@ def test_a_wrong_file_changes_nothing(tmp_path, contents, cause):
         (f"@g : {V}", "load @main", "@main, which is a func.func"),
         (f"@g : {V} = dense<1> : tensor<3xi32>", "load @g", "but its value is tensor<3xi32>"),
         (f"@g = #util.byte_pattern<256> : {V}", "load @g", "from 0 to 255"),
-        ("@g : !util.buffer", "load @g", "a ranked tensor type or a scalar type"),
+        ("@g : tuple<>", "load @g", "a ranked tensor type or a scalar type"),
     ],
 )
 def test_misuse_is_named(target, declaration, use, cause):
