@@ -37,8 +37,9 @@ def _module(example: Example) -> ModuleOp:
 def _stages(example: Example) -> Iterator[tuple[str, ModuleOp]]:
     module = _module(example)
     yield "", module
-    for step in run_passes(module, passes_for(ANY_CPU, module)):
-        yield step.name, module
+    if not any(op.dialect_name() == "stream" for op in walk(module)):  # It is only interpreted.
+        for step in run_passes(module, passes_for(ANY_CPU, module)):
+            yield step.name, module
 
 
 def is_written(name: str) -> bool:
