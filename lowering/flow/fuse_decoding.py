@@ -17,7 +17,6 @@ import math
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
 from xdsl.ir import Block
 
 from refc.dialects import flow, linalg
@@ -50,7 +49,7 @@ from refc.dialects.scalar.expression import (
 from refc.dialects.scalar.indices import ravel
 from refc.dialects.scalar.ranges import divided_around
 from refc.dialects.upstream.tensor import sizes_of
-from refc.elements import Array, raw
+from refc.elements import Array, packed
 from refc.host.layouts import View
 from refc.lowering.cleanup import function_pass, remove_dead_code
 from refc.lowering.flow.decoding import FEW_ROWS, WORD_BITS, DecodedFactor, Stored, decoded_factor
@@ -149,9 +148,7 @@ def _encode(stored: Stored) -> _Encoded:
     layout = weight.layout.viewed(View(sizes, (by_step * per_word, by_column, by_step), offset))
     value = weight.laid_out(layout, tensor_type(sizes if per_word > 1 else sizes[:2], element))
     is_sub_byte, inserter = per_word > 1 and element.bits < 8, Inserter(original)
-    constant = parameters.Constant.of(
-        _bit_packed(value.array, element.bits) if is_sub_byte else value
-    )
+    constant = parameters.Constant.of(_bit_packed(value.array) if is_sub_byte else value)
     matrix = inserter.insert(constant).result
     if per_word > 1 and not is_sub_byte:
         words = flow.Bitcast.build(tensor_type(sizes[:2], I32), source=matrix, sizes=[])
@@ -159,11 +156,9 @@ def _encode(stored: Stored) -> _Encoded:
     return _Encoded(matrix, stored)
 
 
-def _bit_packed(fields: Array, bits: int) -> DenseAttr:
+def _bit_packed(fields: Array) -> DenseAttr:
     """Joins the last dimension into words, with its first element in the lowest bits."""
-    parts = raw(fields).reshape(-1, 8 // bits) & (2**bits - 1)
-    packed = sum(part << n * bits for n, part in enumerate(parts.T))
-    return DenseAttr.of(np.asarray(packed).view("<i4").reshape(fields.shape[:-1]), I32)
+    return DenseAttr.of(packed(fields).view("<i4").reshape(fields.shape[:-1]), I32)
 
 
 def _widened_at_once(node: Scalar) -> Scalar:
